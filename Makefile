@@ -1,0 +1,41 @@
+# Every target sets up what it needs. Pass flags with ARGS, as in: make serve ARGS="--listen 127.0.0.1:9000"
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve test check format proto bench
+
+serve: $(VENV)/.runtime
+	@exec $(BIN)/ravenna serve $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 3 $(ARGS)
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/generate_proto.py --check
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format -q .
+	$(BIN)/ruff check -q --fix .
+
+proto: $(VENV)/.dev
+	$(BIN)/python scripts/generate_proto.py
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(or $(ARGS),push)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ravenna needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.runtime

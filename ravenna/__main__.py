@@ -1,0 +1,5 @@
+"""`python -m ravenna` is the `ravenna` command."""
+
+from ravenna.cli import main
+
+main()

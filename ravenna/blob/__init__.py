@@ -1,0 +1,6 @@
+"""Blob stores: where packs, checkpoints and the log's archive are kept."""
+
+from ravenna.blob.folder import FolderStore
+from ravenna.blob.store import BlobInfo, BlobMissing, BlobStore, Tagged
+
+__all__ = ["BlobInfo", "BlobMissing", "BlobStore", "FolderStore", "Tagged"]

@@ -1,0 +1,35 @@
+"""The `ravenna` command."""
+
+import sys
+
+import click
+
+from ravenna import __version__
+from ravenna.cli.repo import repo
+from ravenna.cli.serve import serve
+from ravenna.errors import RavennaError
+
+
+@click.group(commands=[serve, repo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ravenna")
+def command() -> None:
+    """Git storage for fleets of coding agents.
+
+    Client commands find the server by RAVENNA_URL and RAVENNA_TOKEN, or else by the data folder.
+    """
+
+
+def main() -> None:
+    """Every failure is one line on stderr."""
+    try:
+        sys.exit(command(prog_name="ravenna", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        print(f"ravenna: {' '.join(error.format_message().split())}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except RavennaError as error:
+        sys.exit(f"ravenna: {error}")

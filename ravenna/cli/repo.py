@@ -1,0 +1,78 @@
+"""`ravenna repo`."""
+
+import click
+
+from ravenna.cli.common import Result, api_text, client_command
+from ravenna.client import Client, Repository
+
+_name = click.argument("name", type=api_text)
+
+
+@click.group()
+def repo() -> None:
+    """Create, list, show, rename and delete repositories. A NAME is owner/name."""
+
+
+@repo.command()
+@_name
+@click.option("--object-format", type=click.Choice(["sha1", "sha256"]), default="sha1", show_default=True)
+@click.option("--default-branch", type=api_text, metavar="BRANCH", help="By default, the first one pushed.")
+@client_command
+def create(client: Client, name: str, object_format: str, default_branch: str | None) -> Result:
+    """Create an empty repository, and print its Git URL."""
+    created = client.create_repository(name, object_format=object_format, default_branch=default_branch)
+    return Result(_fields(client, created), client.git_url(name))
+
+
+@repo.command("list")
+@click.argument("prefix", type=api_text, default="")
+@client_command
+def list_(client: Client, prefix: str) -> Result:
+    """List the repositories, or those whose names start with PREFIX."""
+    rows = [{"name": found.name, "id": found.id} for found in client.list_repositories(prefix)]
+    return Result(rows, "\n".join(row["name"] for row in rows))
+
+
+@repo.command()
+@_name
+@client_command
+def show(client: Client, name: str) -> Result:
+    """Show a repository's settings and size."""
+    fields = _fields(client, client.get_repository(name))
+    return Result(fields, "\n".join(f"{key:<16}{value}" for key, value in fields.items()))
+
+
+@repo.command()
+@_name
+@click.argument("new_name", type=api_text)
+@client_command
+def rename(client: Client, name: str, new_name: str) -> Result:
+    """Rename a repository, and print its new Git URL. The old name is free at once."""
+    return Result(_fields(client, client.rename_repository(name, new_name)), client.git_url(new_name))
+
+
+@repo.command()
+@_name
+@click.argument("branch", type=api_text)
+@client_command
+def set_default_branch(client: Client, name: str, branch: str) -> Result:
+    """Choose the branch that a clone checks out."""
+    changed = client.set_default_branch(name, branch)
+    return Result(_fields(client, changed), f"The default branch of {name} is {changed.default_branch}.")
+
+
+@repo.command()
+@_name
+@click.option("--yes", is_flag=True, help="Confirm it.")
+@client_command
+def delete(client: Client, name: str, yes: bool) -> Result:
+    """Delete a repository."""
+    if not yes:
+        raise click.UsageError(f"this deletes {name} with all its history; add --yes to confirm")
+    client.delete_repository(name)
+    return Result({"name": name, "deleted": True}, f"Deleted {name}.")
+
+
+def _fields(client: Client, repository: Repository) -> dict[str, object]:
+    fields = {field.name: getattr(repository, field.name) for field in repository.DESCRIPTOR.fields}
+    return {**fields, "url": client.git_url(repository.name)}

@@ -1,0 +1,69 @@
+"""A typed method for each call of the API."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from ravenna.client.transport import Transport, discover
+from ravenna.proto import api_pb2 as api
+
+_TIMEOUT_SECONDS = 150.0
+
+
+class Client:
+    """Keeps its connection open between calls. Every failure is a `RavennaError`."""
+
+    def __init__(self, url: str, token: str, *, timeout_seconds: float = _TIMEOUT_SECONDS) -> None:
+        self._transport = Transport(url, token, timeout_seconds)
+
+    @classmethod
+    def from_environment(cls, data: Path | None = None) -> Self:
+        """Use RAVENNA_URL and RAVENNA_TOKEN, or else the server of a data folder on this machine."""
+        return cls(*discover(data))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def git_url(self, name: str) -> str:
+        return f"{self._transport.url}/{name}.git"
+
+    def create_repository(
+        self, name: str, *, object_format: str = "sha1", default_branch: str | None = None
+    ) -> api.Repository:
+        request = api.CreateRepositoryRequest(
+            name=name, object_format=object_format, default_branch=default_branch
+        )
+        return self._transport.call("Repositories/CreateRepository", request, api.Repository)
+
+    def get_repository(self, name: str) -> api.Repository:
+        request = api.GetRepositoryRequest(name=name)
+        return self._transport.call("Repositories/GetRepository", request, api.Repository)
+
+    def list_repositories(self, prefix: str = "") -> Iterator[api.RepositorySummary]:
+        request = api.ListRepositoriesRequest(prefix=prefix)
+        while True:
+            page = self._transport.call(
+                "Repositories/ListRepositories", request, api.ListRepositoriesResponse
+            )
+            yield from page.repositories
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def rename_repository(self, name: str, new_name: str) -> api.Repository:
+        request = api.RenameRepositoryRequest(name=name, new_name=new_name)
+        return self._transport.call("Repositories/RenameRepository", request, api.Repository)
+
+    def set_default_branch(self, name: str, branch: str) -> api.Repository:
+        request = api.SetDefaultBranchRequest(name=name, branch=branch)
+        return self._transport.call("Repositories/SetDefaultBranch", request, api.Repository)
+
+    def delete_repository(self, name: str) -> None:
+        request = api.DeleteRepositoryRequest(name=name)
+        self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)

@@ -1,0 +1,98 @@
+"""The faults that users can be shown. Each has a code that gRPC and Connect share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class RavennaError(Exception):
+    """Its text is one line, names the cause and holds no secret."""
+
+    code = "internal"
+    http_status = 500
+
+
+class InvalidArgument(RavennaError):
+    code = "invalid_argument"
+    http_status = 400
+
+
+class FailedPrecondition(RavennaError):
+    code = "failed_precondition"
+    http_status = 400
+
+
+class Unauthenticated(RavennaError):
+    code = "unauthenticated"
+    http_status = 401
+
+
+class PermissionDenied(RavennaError):
+    code = "permission_denied"
+    http_status = 403
+
+
+class NotFound(RavennaError):
+    code = "not_found"
+    http_status = 404
+
+
+class AlreadyExists(RavennaError):
+    code = "already_exists"
+    http_status = 409
+
+
+class Aborted(RavennaError):
+    """Lost a race, or the client left."""
+
+    code = "aborted"
+    http_status = 409
+
+
+class LimitExceeded(RavennaError):
+    code = "resource_exhausted"
+    http_status = 429
+
+
+class DataLoss(RavennaError):
+    """Something stored is missing or corrupt."""
+
+    code = "data_loss"
+
+
+class Unavailable(RavennaError):
+    """Nothing was changed, and trying again may work."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+class OutcomeUnknown(RavennaError):
+    """A write may or may not have taken effect."""
+
+    code = "unknown"
+
+
+class DeadlineExceeded(RavennaError):
+    code = "deadline_exceeded"
+    http_status = 504
+
+
+def from_code(code: str, message: str) -> RavennaError:
+    kinds = {kind.code: kind for kind in RavennaError.__subclasses__()}
+    return kinds.get(code, RavennaError)(message)
+
+
+def show(text: bytes, bytes_max: int = 200) -> str:
+    """Users' bytes as one short, printable line, for use in a message."""
+    decoded = text[:bytes_max].decode(errors="backslashreplace")
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in decoded)
+    return printable + "..." * (len(text) > bytes_max)
+
+
+@contextmanager
+def disk_errors(action: str) -> Iterator[None]:
+    """Report a failure of the server's disk by its cause, and without the server's paths."""
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"the server cannot {action}: {error.strerror or error}") from error

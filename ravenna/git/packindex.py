@@ -1,0 +1,78 @@
+"""Write and search Git's version 2 pack index."""
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from ravenna.git.entries import Buffer
+from ravenna.git.hashes import ObjectFormat
+
+Row = tuple[bytes, int, int, int]  # id, offset, the entry's CRC-32, kind
+
+_MAGIC = b"\xfftOc\0\0\0\2"
+_OIDS_AT = len(_MAGIC) + 256 * 4
+_LARGE = 1 << 31
+
+
+def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
+    """A pack's index, and the kind of each object in the index's order.
+
+    dulwich has a writer, but it makes a call per field, and this runs for every batch of pushes.
+    """
+    ordered = sorted(rows)
+    oids, offsets, crcs, kinds = zip(*ordered, strict=True) if ordered else ((), (), (), ())
+    fanout = [0] * 256
+    for oid in oids:
+        fanout[oid[0]] += 1
+    large = [offset for offset in offsets if offset >= _LARGE]
+    if large:
+        slots = {offset: _LARGE | slot for slot, offset in enumerate(large)}
+        offsets = tuple(slots.get(offset, offset) for offset in offsets)
+    index = b"".join(
+        (
+            _MAGIC,
+            struct.pack(">256I", *accumulate(fanout)),
+            *oids,
+            struct.pack(f">{2 * len(oids)}I{len(large)}Q", *crcs, *offsets, *large),
+            pack_checksum,
+        )
+    )
+    return index + format.hasher(index).digest(), bytes(kinds)
+
+
+class PackIndex:
+    """Over an index whose checksum the caller has verified. Objects are known by their position."""
+
+    def __init__(self, data: Buffer, format: ObjectFormat) -> None:
+        self._data = data
+        self._oid_bytes = format.oid_bytes
+        self.count: int = struct.unpack_from(">I", data, _OIDS_AT - 4)[0]
+        self._crcs_at = _OIDS_AT + self.count * format.oid_bytes
+        self._offsets_at = self._crcs_at + 4 * self.count
+
+    def oid(self, position: int) -> bytes:
+        at = _OIDS_AT + position * self._oid_bytes
+        return self._data[at : at + self._oid_bytes]
+
+    def oids(self) -> list[bytes]:
+        data, step = self._data, self._oid_bytes
+        return [data[at : at + step] for at in range(_OIDS_AT, self._crcs_at, step)]
+
+    def position(self, oid: bytes) -> int | None:
+        low, high = struct.unpack_from(">II", self._data, len(_MAGIC) + 4 * oid[0] - 4)
+        position = bisect_left(range(self.count), oid, low if oid[0] else 0, high, key=self.oid)
+        return position if position < high and self.oid(position) == oid else None
+
+    def positions(self, oids: set[bytes]) -> Iterator[tuple[bytes, int]]:
+        """Of those that are here, in time that follows the smaller of the two sets."""
+        if self.count < 16 * len(oids):
+            return ((oid, position) for position, oid in enumerate(self.oids()) if oid in oids)
+        return ((oid, position) for oid in oids if (position := self.position(oid)) is not None)
+
+    def offset(self, position: int) -> int:
+        offset: int = struct.unpack_from(">I", self._data, self._offsets_at + 4 * position)[0]
+        if offset >= _LARGE:
+            at = self._offsets_at + 4 * self.count + 8 * (offset - _LARGE)
+            offset = struct.unpack_from(">Q", self._data, at)[0]
+        return offset

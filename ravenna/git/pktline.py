@@ -1,0 +1,82 @@
+"""Git's pkt-line framing, and the side-band channels inside it."""
+
+import enum
+import re
+from collections.abc import Iterator
+
+from ravenna.errors import InvalidArgument, show
+
+LINE_BYTES_MAX = 65520
+FLUSH = b"0000"
+KEEPALIVE = b"0005\x01"
+
+_LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
+
+
+class Marker(enum.Enum):
+    FLUSH = 0
+    DELIMITER = 1
+    RESPONSE_END = 2
+
+
+class Band(enum.IntEnum):
+    DATA = 1
+    PROGRESS = 2
+    ERROR = 3
+
+
+def encode(payload: bytes) -> bytes:
+    assert len(payload) + 4 <= LINE_BYTES_MAX
+    return b"%04x%s" % (len(payload) + 4, payload)
+
+
+def sideband(band: Band, data: bytes) -> bytes:
+    step = LINE_BYTES_MAX - 5
+    return b"".join([encode(b"%c%s" % (band, data[at : at + step])) for at in range(0, len(data), step)])
+
+
+def error(message: str) -> bytes:
+    """A line that makes git stop, and print the message."""
+    return encode(b"ERR %s\n" % message.encode()[:1000])
+
+
+class Reader:
+    """Takes a stream in pieces of any size. Read out, it holds back less than one line."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self._data = data
+        self._at = 0
+
+    def feed(self, data: bytes) -> None:
+        self._data = self.rest() + data
+        self._at = 0
+
+    def next(self) -> bytes | Marker | None:
+        """The next line's payload or marker, or None if it has not all arrived."""
+        at = self._at
+        head = self._data[at : at + 4]
+        if len(head) < 4:
+            return None
+        length = int(head, 16) if _LENGTH.match(head) else -1
+        if 0 <= length < 3:
+            self._at = at + 4
+            return Marker(length)
+        if not 4 <= length <= LINE_BYTES_MAX:
+            raise InvalidArgument(f"protocol error: '{show(head)}' is not a pkt-line length")
+        if at + length > len(self._data):
+            return None
+        self._at = at + length
+        return self._data[at + 4 : at + length]
+
+    def rest(self) -> bytes:
+        """What has been fed and not read."""
+        return self._data[self._at :]
+
+
+def split(data: bytes) -> Iterator[bytes | Marker]:
+    """The lines of a whole message."""
+    reader = Reader(data)
+    while (line := reader.next()) is not None:
+        yield line
+    if reader.rest():
+        raise InvalidArgument("protocol error: the request ends inside a pkt-line")

@@ -1,0 +1,106 @@
+"""Every bound on a size, a queue or a wait. docs/limits.md states the ones that users can meet."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+MIB = 1024**2
+GIB = 1024**3
+
+
+@dataclass(frozen=True)
+class Limits:
+    # One push
+    pack_bytes_max: int = 16 * GIB
+    pack_objects_max: int = 12_000_000
+    file_bytes_max: int = 8 * GIB
+    metadata_object_bytes_max: int = 64 * MIB  # a commit, tree or tag
+    # Git makes no delta of a file over 512 MiB, nor one that more than doubles its base.
+    delta_object_bytes_max: int = 512 * MIB
+    delta_growth_max: int = 8
+    delta_growth_free_bytes: int = 8 * MIB
+    delta_depth_max: int = 4095
+    delta_bases_held_bytes_max: int = 2 * GIB
+    inflated_free_bytes: int = 16 * GIB
+    inflated_ratio_max: int = 1000
+    tag_depth_max: int = 64
+    ancestry_steps_max: int = 100_000
+    push_refs_max: int = 100_000
+    push_commands_bytes_max: int = 32 * MIB
+    push_options_max: int = 100
+    push_options_bytes_max: int = 64 * KIB
+
+    # Where a pack is checked: on the event loop, else in a thread, else in a helper process
+    inline_pack_bytes_max: int = 128 * KIB
+    inline_objects_max: int = 256
+    inline_inflated_bytes_max: int = 1 * MIB
+    memory_pack_bytes_max: int = 1 * MIB
+    memory_objects_max: int = 2048
+    memory_inflated_bytes_max: int = 16 * MIB
+
+    # One request
+    fetch_request_bytes_max: int = 32 * MIB
+    api_request_bytes_max: int = 4 * MIB
+    gzip_free_bytes: int = 32 * MIB
+    gzip_ratio_max: int = 20
+    page_size_max: int = 1000
+    client_idle_seconds: float = 30.0
+    client_packing_seconds: float = 1800.0
+    client_reading_seconds: float = 120.0
+    client_bytes_per_second_min: int = 1 * KIB
+    drain_seconds: float = 10.0
+    keepalive_seconds: float = 5.0
+
+    # One node
+    connections_max: int = 16_384
+    buffered_bytes_max: int = 512 * MIB
+    spooled_pushes_max: int = 128
+    helpers_max: int = 4
+    git_processes_max: int = 64
+    slot_wait_seconds: float = 600.0
+    subprocess_idle_seconds: float = 600.0
+    downloads_max: int = 8
+    cache_bytes_max: int = 20 * GIB
+    cache_writes_max: int = 192
+    known_objects_max: int = 200_000
+    repositories_open_max: int = 2048
+    repository_idle_seconds: float = 120.0
+    shutdown_seconds: float = 30.0
+
+    # Coalescing
+    batch_bytes_max: int = 8 * MIB
+    batch_refs_max: int = 4096
+    queued_pushes_max: int = 16_384
+
+    # Ref-CAS
+    queued_commits_max: int = 4096
+    record_transactions_max: int = 4096
+    append_attempts_max: int = 16
+    commit_tries_max: int = 6
+    commit_seconds: float = 20.0
+    fence_retries_max: int = 8
+    recent_records_bytes_max: int = 2 * MIB
+    lookback_versions_max: int = 1_000_000
+    archive_interval_seconds: float = 15.0
+    segment_bytes_max: int = 8 * MIB
+    checkpoint_segments_max: int = 64
+    checkpoint_after_bytes_min: int = 256 * KIB
+
+    def __post_init__(self) -> None:
+        ascending = [
+            ("inline_pack_bytes_max", "memory_pack_bytes_max"),
+            ("inline_objects_max", "memory_objects_max"),
+            ("inline_inflated_bytes_max", "memory_inflated_bytes_max"),
+            ("memory_pack_bytes_max", "pack_bytes_max"),
+            ("memory_pack_bytes_max", "batch_bytes_max"),
+            ("delta_object_bytes_max", "delta_bases_held_bytes_max"),
+        ]
+        for low, high in ascending:
+            if getattr(self, low) > getattr(self, high):
+                raise ValueError(f"{low} must not exceed {high}")
+
+
+def size_text(size_bytes: int) -> str:
+    for unit, name in (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"):
+        if size_bytes >= unit:
+            return f"{round(size_bytes / unit, 1):g} {name}"
+    return f"{size_bytes} bytes"

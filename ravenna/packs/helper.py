@@ -1,0 +1,107 @@
+"""Helper processes, for work that would hold the serving process's interpreter for too long."""
+
+import asyncio
+import gc
+import os
+import pickle
+import struct
+import sys
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import Any, BinaryIO, Protocol, TypeVar
+
+from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
+from ravenna.git.process import child_process, last_words
+from ravenna.limits import Limits
+from ravenna.runtime import Slots
+
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
+T = TypeVar("T")
+
+_LENGTH = struct.Struct(">Q")
+_ALIVE, _ASKS, _RETURNED, _RAISED = range(4)
+
+
+class Helpers(Protocol):
+    async def run(
+        self,
+        job: Callable[..., Generator[Question, Answer, T]],
+        arguments: Sequence[object],
+        answer: Callable[[Question], Awaitable[Answer]],
+    ) -> T:
+        """Run a generator function, answering each value that it yields. Before its arguments it
+        gets a function to call now and then, to show that it is alive. Cancelling ends it."""
+
+
+class HelperProcesses:
+    """A process for each job, so its memory goes with it. The pickles pass between our own processes."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._idle_seconds = limits.subprocess_idle_seconds
+        self._slots = Slots(limits.helpers_max, limits.slot_wait_seconds, "large pushes")
+
+    async def run(
+        self,
+        job: Callable[..., Generator[Question, Answer, T]],
+        arguments: Sequence[object],
+        answer: Callable[[Question], Awaitable[Answer]],
+    ) -> T:
+        # -P keeps the working folder off its path, and the admin token stays out of its environment.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("RAVENNA_")}
+        async with self._slots.hold(), child_process([sys.executable, "-P", "-m", __name__], env) as process:
+            assert process.stdin and process.stdout
+            complaint = asyncio.create_task(last_words(process))
+            try:
+                process.stdin.write(_frame((job, arguments)))
+                while True:
+                    async with asyncio.timeout(self._idle_seconds):
+                        (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
+                        event, value = pickle.loads(await process.stdout.readexactly(length))
+                    if event == _ASKS:
+                        process.stdin.write(_frame(await answer(value)))
+                    elif event == _RETURNED:
+                        result: T = value
+                        return result
+                    elif event == _RAISED:
+                        raise value
+            except asyncio.IncompleteReadError:
+                cause = show((await complaint).rpartition(b"\n")[2]) or f"status {await process.wait()}"
+                raise Unavailable(f"the server's helper process died: {cause}") from None
+            except TimeoutError:
+                raise DeadlineExceeded(
+                    f"the server's helper was silent for {self._idle_seconds:g} s"
+                ) from None
+            finally:
+                complaint.cancel()
+
+
+def _frame(value: object) -> bytes:
+    data = pickle.dumps(value)
+    return _LENGTH.pack(len(data)) + data
+
+
+def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    def receive() -> Any:
+        return pickle.loads(requests.read(_LENGTH.unpack(requests.read(_LENGTH.size))[0]))
+
+    def send(event: int, value: object = None) -> None:  # If the server has gone, this ends the helper.
+        replies.write(_frame((event, value)))
+        replies.flush()
+
+    job, arguments = receive()
+    steps, answer = job(lambda: send(_ALIVE), *arguments), None
+    try:
+        while True:
+            with disk_errors("write to its cache"):
+                question = steps.send(answer)
+            send(_ASKS, question)
+            answer = receive()
+    except StopIteration as stop:
+        send(_RETURNED, stop.value)
+    except RavennaError as error:
+        send(_RAISED, error)
+
+
+if __name__ == "__main__":
+    gc.disable()  # It makes millions of objects and no cycles.
+    _serve(sys.stdin.buffer, sys.stdout.buffer)

@@ -1,0 +1,62 @@
+"""Remember which objects are present, so that most pushes are checked without opening an index."""
+
+from collections.abc import Iterable
+from weakref import WeakSet
+
+from ravenna.git.hashes import KIND_NAMES
+
+
+class KnownObjects:
+    """Objects in one repository's trusted packs. That set only grows within an epoch, so an entry
+    holds until the epoch changes."""
+
+    def __init__(self, epoch: int, pool: "KnownPool") -> None:
+        self.epoch = epoch
+        self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
+        self._pool = pool
+        self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
+        self._old: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
+
+    def unknown(self, kind: int, oids: set[bytes]) -> set[bytes]:
+        """Those that are not known to be present with this kind."""
+        if (rest := oids - self._young[kind]) and (aged := rest & self._old[kind]):
+            self.add(kind, aged)
+            rest -= aged
+        return rest
+
+    def add(self, kind: int, oids: Iterable[bytes]) -> None:
+        young = self._young[kind]
+        before = len(young)
+        young.update(oids)
+        self._pool.grew(len(young) - before)
+
+    def add_safe_gitmodules(self, oids: set[bytes]) -> None:
+        self.safe_gitmodules |= oids
+        self._pool.grew(len(oids))
+
+    def age(self, keep: bool) -> None:
+        self.safe_gitmodules = set()
+        self._old = self._young if keep else {kind: set() for kind in KIND_NAMES}
+        self._young = {kind: set() for kind in KIND_NAMES}
+
+
+class KnownPool:
+    """Bounds the entries of all repositories together. Each time half of the bound has been added,
+    whatever has not been used since the time before is forgotten."""
+
+    def __init__(self, entries_max: int) -> None:
+        self._entries_max = entries_max
+        self._added = 0
+        self._members: WeakSet[KnownObjects] = WeakSet()
+
+    def new(self, epoch: int) -> KnownObjects:
+        known = KnownObjects(epoch, self)
+        self._members.add(known)
+        return known
+
+    def grew(self, entries: int) -> None:
+        self._added += entries
+        if self._added >= self._entries_max // 2:
+            for known in self._members:
+                known.age(keep=self._added <= self._entries_max)
+            self._added = 0

@@ -1,0 +1,340 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Envelope(_message.Message):
+    __slots__ = ("format", "crc32", "body")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    format: int
+    crc32: int
+    body: bytes
+    def __init__(self, format: _Optional[int] = ..., crc32: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+
+class Installation(_message.Message):
+    __slots__ = ("id", "paired", "archive_round")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PAIRED_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_ROUND_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    paired: bool
+    archive_round: int
+    def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ...) -> None: ...
+
+class NameEntry(_message.Message):
+    __slots__ = ("repository_id",)
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEYS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    header: Header
+    refs: _containers.RepeatedCompositeFieldContainer[Ref]
+    packs: _containers.RepeatedCompositeFieldContainer[Pack]
+    idempotency_keys: _containers.RepeatedCompositeFieldContainer[IdempotencyKey]
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ...) -> None: ...
+
+class Header(_message.Message):
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    HEAD_CHOSEN_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    DELETED_MS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    name: str
+    object_format: str
+    head: bytes
+    head_chosen: bool
+    settings: Settings
+    settings_version: int
+    epoch: int
+    created_ms: int
+    deleted_ms: int
+    collection: Collection
+    horizon_version: int
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ...) -> None: ...
+
+class Settings(_message.Message):
+    __slots__ = ("retain_seconds", "rules")
+    RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    retain_seconds: int
+    rules: _containers.RepeatedCompositeFieldContainer[RefRule]
+    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ...) -> None: ...
+
+class RefRule(_message.Message):
+    __slots__ = ("pattern", "deny_force", "deny_delete")
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    DENY_FORCE_FIELD_NUMBER: _ClassVar[int]
+    DENY_DELETE_FIELD_NUMBER: _ClassVar[int]
+    pattern: bytes
+    deny_force: bool
+    deny_delete: bool
+    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ...) -> None: ...
+
+class Ref(_message.Message):
+    __slots__ = ("name", "oid", "peeled")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    PEELED_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    oid: bytes
+    peeled: bytes
+    def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ...) -> None: ...
+
+class Pack(_message.Message):
+    __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACTIVE: _ClassVar[Pack.Status]
+        SEALED: _ClassVar[Pack.Status]
+        CONDEMNED: _ClassVar[Pack.Status]
+    ACTIVE: Pack.Status
+    SEALED: Pack.Status
+    CONDEMNED: Pack.Status
+    class Content(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        MIXED: _ClassVar[Pack.Content]
+        HISTORY: _ClassVar[Pack.Content]
+        FILES: _ClassVar[Pack.Content]
+    MIXED: Pack.Content
+    HISTORY: Pack.Content
+    FILES: Pack.Content
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    PACK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    INDEX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PACK_CRC32_FIELD_NUMBER: _ClassVar[int]
+    INDEX_CRC32_FIELD_NUMBER: _ClassVar[int]
+    KINDS_CRC32_FIELD_NUMBER: _ClassVar[int]
+    TIER_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    objects: int
+    pack_bytes: int
+    index_bytes: int
+    pack_crc32: int
+    index_crc32: int
+    kinds_crc32: int
+    tier: int
+    content: Pack.Content
+    status: Pack.Status
+    created_ms: int
+    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., pack_bytes: _Optional[int] = ..., index_bytes: _Optional[int] = ..., pack_crc32: _Optional[int] = ..., index_crc32: _Optional[int] = ..., kinds_crc32: _Optional[int] = ..., tier: _Optional[int] = ..., content: _Optional[_Union[Pack.Content, str]] = ..., status: _Optional[_Union[Pack.Status, str]] = ..., created_ms: _Optional[int] = ...) -> None: ...
+
+class Collection(_message.Message):
+    __slots__ = ("id", "phase")
+    class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        SEALED: _ClassVar[Collection.Phase]
+        CONDEMNED: _ClassVar[Collection.Phase]
+    SEALED: Collection.Phase
+    CONDEMNED: Collection.Phase
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    phase: Collection.Phase
+    def __init__(self, id: _Optional[str] = ..., phase: _Optional[_Union[Collection.Phase, str]] = ...) -> None: ...
+
+class IdempotencyKey(_message.Message):
+    __slots__ = ("key", "version", "time_ms", "oid")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    version: int
+    time_ms: int
+    oid: bytes
+    def __init__(self, key: _Optional[str] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ..., oid: _Optional[bytes] = ...) -> None: ...
+
+class LogRecord(_message.Message):
+    __slots__ = ("first_version", "last_version", "time_ms", "entries", "spill_key")
+    FIRST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    SPILL_KEY_FIELD_NUMBER: _ClassVar[int]
+    first_version: int
+    last_version: int
+    time_ms: int
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    spill_key: str
+    def __init__(self, first_version: _Optional[int] = ..., last_version: _Optional[int] = ..., time_ms: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., spill_key: _Optional[str] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("commit", "outcomes", "head")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    commit: Commit
+    outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
+    head: bytes
+    def __init__(self, commit: _Optional[_Union[Commit, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., head: _Optional[bytes] = ...) -> None: ...
+
+class Commit(_message.Message):
+    __slots__ = ("id", "since_version", "epoch", "settings_version", "packs", "origins", "transactions")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SINCE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTIONS_FIELD_NUMBER: _ClassVar[int]
+    id: bytes
+    since_version: int
+    epoch: int
+    settings_version: int
+    packs: _containers.RepeatedCompositeFieldContainer[Pack]
+    origins: _containers.RepeatedCompositeFieldContainer[Origin]
+    transactions: _containers.RepeatedCompositeFieldContainer[Transaction]
+    def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("actor", "time_ms", "push_options")
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    actor: str
+    time_ms: int
+    push_options: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Transaction(_message.Message):
+    __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    CREATE_FIELD_NUMBER: _ClassVar[int]
+    RENAME_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    SET_HEAD_FIELD_NUMBER: _ClassVar[int]
+    CONFIGURE_FIELD_NUMBER: _ClassVar[int]
+    origin: int
+    updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
+    idempotency_key: str
+    create: Create
+    rename: Rename
+    delete: Delete
+    set_head: SetHead
+    configure: Settings
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ...) -> None: ...
+
+class RefUpdate(_message.Message):
+    __slots__ = ("name", "expected", "new", "peeled", "fast_forward")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    PEELED_FIELD_NUMBER: _ClassVar[int]
+    FAST_FORWARD_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    expected: bytes
+    new: bytes
+    peeled: bytes
+    fast_forward: bool
+    def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ...) -> None: ...
+
+class Create(_message.Message):
+    __slots__ = ("name", "object_format", "head")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    object_format: str
+    head: bytes
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ...) -> None: ...
+
+class Rename(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Delete(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SetHead(_message.Message):
+    __slots__ = ("head",)
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    head: bytes
+    def __init__(self, head: _Optional[bytes] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("version", "refusal", "reason", "ref", "oid")
+    class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NONE: _ClassVar[Outcome.Refusal]
+        MOVED: _ClassVar[Outcome.Refusal]
+        NAME_CLASH: _ClassVar[Outcome.Refusal]
+        RULE: _ClassVar[Outcome.Refusal]
+        INVALID: _ClassVar[Outcome.Refusal]
+        FENCED: _ClassVar[Outcome.Refusal]
+        DELETED: _ClassVar[Outcome.Refusal]
+        NAME_TAKEN: _ClassVar[Outcome.Refusal]
+        PRECONDITION: _ClassVar[Outcome.Refusal]
+        UNAVAILABLE: _ClassVar[Outcome.Refusal]
+        REPEATED: _ClassVar[Outcome.Refusal]
+    NONE: Outcome.Refusal
+    MOVED: Outcome.Refusal
+    NAME_CLASH: Outcome.Refusal
+    RULE: Outcome.Refusal
+    INVALID: Outcome.Refusal
+    FENCED: Outcome.Refusal
+    DELETED: Outcome.Refusal
+    NAME_TAKEN: Outcome.Refusal
+    PRECONDITION: Outcome.Refusal
+    UNAVAILABLE: Outcome.Refusal
+    REPEATED: Outcome.Refusal
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    refusal: Outcome.Refusal
+    reason: str
+    ref: bytes
+    oid: bytes
+    def __init__(self, version: _Optional[int] = ..., refusal: _Optional[_Union[Outcome.Refusal, str]] = ..., reason: _Optional[str] = ..., ref: _Optional[bytes] = ..., oid: _Optional[bytes] = ...) -> None: ...
+
+class ArchiveSegment(_message.Message):
+    __slots__ = ("records",)
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[LogRecord]
+    def __init__(self, records: _Optional[_Iterable[_Union[LogRecord, _Mapping]]] = ...) -> None: ...
+
+class ArchiveMark(_message.Message):
+    __slots__ = ("checkpoint_version", "checkpoint_bytes", "segments_since", "bytes_since")
+    CHECKPOINT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_SINCE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_SINCE_FIELD_NUMBER: _ClassVar[int]
+    checkpoint_version: int
+    checkpoint_bytes: int
+    segments_since: int
+    bytes_since: int
+    def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,76 @@
+"""A repository's archive in the blob store: segments of its log, checkpoints and spilled records.
+
+A segment's key is its first version, and a key is written once. So however many archivers race,
+there is one chain of segments, and it can be followed with no listing.
+"""
+
+from ravenna.blob import BlobMissing, BlobStore
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.state import State
+from ravenna.runtime import Runtime
+
+
+def repository_folder(repository_id: str) -> str:
+    return f"repos/{repository_id}"
+
+
+def key_version(key: str) -> int:
+    """The version in the key of a segment, a checkpoint or a spilled record."""
+    return int(key.rpartition("/")[2].partition("-")[0])
+
+
+class Archive:
+    def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._folder = repository_folder(repository_id)
+        self._blobs = blobs
+        self._runtime = runtime
+
+    async def segment(self, first_version: int) -> list[pb.LogRecord]:
+        """The records of the segment that starts at a version, if one does."""
+        key = self._key("log", first_version)
+        try:
+            return list(unwrap(pb.ArchiveSegment, await self._blobs.get(key), key).records)
+        except BlobMissing:
+            return []
+
+    async def records_after(self, version: int) -> list[pb.LogRecord]:
+        """From the record that holds the next version to the end of its segment, if it is archived."""
+        if records := await self.segment(version + 1):
+            return records
+        starts = [key_version(blob.key) async for blob in self._blobs.list(f"{self._folder}/log")]
+        start = max((start for start in starts if start <= version + 1), default=None)
+        records = await self.segment(start) if start else []
+        return [record for record in records if record.last_version > version]
+
+    async def add_segment(self, records: list[pb.LogRecord]) -> list[pb.LogRecord]:
+        """Returns the records that the segment holds, which are a rival's if it came first."""
+        first = records[0].first_version
+        data = await self._runtime.threads.run(lambda: wrap(pb.ArchiveSegment(records=records)))
+        return (
+            records if await self._blobs.create(self._key("log", first), data) else await self.segment(first)
+        )
+
+    async def checkpoint(self, version: int) -> State:
+        key = self._key("checkpoints", version)
+        data = await self._blobs.get(key)
+        return await self._runtime.threads.run(
+            lambda: State.from_checkpoint(unwrap(pb.Checkpoint, data, key))
+        )
+
+    async def add_checkpoint(self, state: State) -> int:
+        """Returns its size. The state must be the caller's own copy."""
+        data = await self._runtime.threads.run(lambda: wrap(state.to_checkpoint()))
+        await self._blobs.create(self._key("checkpoints", state.version), data)
+        return len(data)
+
+    async def spill(self, last_version: int, data: bytes) -> str:
+        key = f"{self._key('spill', last_version)}-{self._runtime.new_id()}"
+        await self._blobs.upload(key, [data])
+        return key
+
+    async def spilled(self, key: str) -> pb.LogRecord:
+        return unwrap(pb.LogRecord, await self._blobs.get(key), key)
+
+    def _key(self, kind: str, version: int) -> str:
+        return f"{self._folder}/{kind}/{version:020d}"

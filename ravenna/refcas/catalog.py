@@ -1,0 +1,50 @@
+"""Repository names, and their entries in the catalog."""
+
+import re
+
+from ravenna.errors import InvalidArgument, show
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.logstore import LogStore, Swap
+
+_PREFIX = "names/"
+_PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
+_NAME = re.compile(f"{_PART}/{_PART}")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or name.lower().endswith(".git") or ".." in name:
+        raise InvalidArgument(
+            f"invalid repository name '{show(name.encode(errors='replace'))}': use owner/name, each up to "
+            "100 letters, digits, '.', '_' or '-', not starting with '.' or '-', with no '..' and no .git"
+        )
+    return name
+
+
+def swaps_for(header: pb.Header, record: pb.LogRecord) -> list[Swap]:
+    """What a record changes in the catalog. The log store makes both changes at once, so a name
+    always leads to the live repository whose log says that it has that name."""
+    transaction = record.entries[0].commit.transactions[0]
+    change = transaction.WhichOneof("change")
+    if change not in ("create", "rename", "delete"):
+        return []
+    old = header.name
+    new = {"create": transaction.create.name, "rename": transaction.rename.name, "delete": ""}[change]
+    entry = wrap(pb.NameEntry(repository_id=header.repository_id))
+    release = [Swap(_PREFIX + old, entry, None)] if old and old != new else []
+    claim = [Swap(_PREFIX + new, None, entry)] if new and old != new else []
+    return release + claim
+
+
+async def resolve(log: LogStore, name: str) -> str | None:
+    entry = await log.get(_PREFIX + name)
+    return None if entry is None else _repository_id(name, entry)
+
+
+async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
+    rows = await log.scan(_PREFIX + prefix, _PREFIX + after, limit)
+    return [(name := key.removeprefix(_PREFIX), _repository_id(name, entry)) for key, entry in rows]
+
+
+def _repository_id(name: str, entry: bytes) -> str:
+    return unwrap(pb.NameEntry, entry, f"the catalog's entry for {name}").repository_id

@@ -1,0 +1,95 @@
+"""The rules for updating refs, applied to a state plus the updates accepted so far."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ravenna.errors import show
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.state import State
+
+BRANCHES = b"refs/heads/"
+
+
+def matches(pattern: bytes, name: bytes) -> bool:
+    return name.startswith(pattern[:-1]) if pattern.endswith(b"*") else name == pattern
+
+
+class Draft:
+    """Leaves the state as it is. The sequencer decides with one; a replica uses one to refuse a
+    push early, before it stores anything."""
+
+    def __init__(self, state: State) -> None:
+        self._refs = state.refs
+        self._rules = state.header.settings.rules
+        self.head = state.header.head
+        self._changed: dict[bytes, bytes] = {}
+        # For each folder, how many more or fewer refs it holds than in the state.
+        self._growth: Counter[bytes] | None = None
+
+    def oid(self, name: bytes) -> bytes:
+        oid = self._changed.get(name)
+        return self._refs.oid(name) if oid is None else oid
+
+    def update(self, updates: Sequence[pb.RefUpdate]) -> pb.Outcome | None:
+        """Make all of the updates, or none and say why."""
+        if len(updates) > 1:
+            [(name, count)] = Counter(update.name for update in updates).most_common(1)
+            if count > 1:
+                return _refusal(pb.Outcome.INVALID, name, "the ref is updated twice")
+        created = []
+        for update in updates:
+            if refusal := self._judge(update):
+                return refusal
+            if update.new and not update.expected:
+                created.append(update.name)
+        for update in updates:
+            self._put(update.name, update.new)
+        # Judged on the result, so that one transaction can replace `a` by `a/b`.
+        for name in created:
+            if clash := self._clash(name):
+                for update in updates:
+                    self._put(update.name, update.expected)
+                return _refusal(pb.Outcome.NAME_CLASH, name, f"name conflict: {clash}")
+        return None
+
+    def _judge(self, update: pb.RefUpdate) -> pb.Outcome | None:
+        name, expected, new = update.name, update.expected, update.new
+        if (current := self.oid(name)) != expected:
+            where = f"is now at {current.hex()}" if current else "no longer exists"
+            return _refusal(pb.Outcome.MOVED, name, f"fetch first: the ref {where}")
+        if expected and not new and name == self.head:
+            return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
+        for rule in self._rules if expected and new != expected else ():
+            if matches(rule.pattern, name):
+                if rule.deny_delete and not new:
+                    return _refusal(pb.Outcome.RULE, name, "the ref is protected from deletion")
+                if rule.deny_force and new and not update.fast_forward:
+                    return _refusal(pb.Outcome.RULE, name, "the ref is protected from force pushes")
+        return None
+
+    def _put(self, name: bytes, oid: bytes) -> None:
+        if growth := bool(oid) - bool(self.oid(name)):
+            if self._growth is None:
+                self._growth = Counter()
+            for folder in _folders(name):
+                self._growth[folder] += growth
+        self._changed[name] = oid
+
+    def _clash(self, name: bytes) -> str | None:
+        for folder in _folders(name):
+            if self.oid(folder):
+                return f"{show(folder)} exists"
+        names = self._refs.names
+        stored = names.bisect_left(name + b"0") - names.bisect_left(name + b"/")  # "0" follows "/"
+        if stored + (self._growth[name] if self._growth else 0):
+            return f"there are refs under {show(name)}/"
+        return None
+
+
+def _folders(name: bytes) -> Iterator[bytes]:
+    while name := name.rpartition(b"/")[0]:
+        yield name
+
+
+def _refusal(refusal: pb.Outcome.Refusal, name: bytes, reason: str) -> pb.Outcome:
+    return pb.Outcome(refusal=refusal, ref=name, reason=reason)

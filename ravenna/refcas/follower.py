@@ -1,0 +1,32 @@
+"""A copy of one repository's state, kept current through Read."""
+
+from collections.abc import Callable
+
+from ravenna.refcas.interface import RefCas
+from ravenna.refcas.state import State
+from ravenna.runtime import SharedCheck
+
+
+class Follower:
+    """`state` changes only between awaits. After `refresh` it holds every write acknowledged before."""
+
+    def __init__(
+        self, repository_id: str, refcas: RefCas, changed: Callable[[list[bytes] | None], None] | None = None
+    ) -> None:
+        """`changed` is told which refs moved, or None if any may have."""
+        self.id = repository_id
+        self.state = State.empty(repository_id)
+        self.refresh = SharedCheck(self._read)
+        self._refcas = refcas
+        self._changed = changed
+
+    async def _read(self) -> None:
+        records, snapshot = await self._refcas.read(self.id, self.state.version)
+        if snapshot:
+            self.state = snapshot
+            if self._changed:
+                self._changed(None)
+        for record in records:
+            names = self.state.apply(record)
+            if self._changed:
+                self._changed(names)

@@ -1,0 +1,69 @@
+"""What Ref-CAS offers the other roles, and how a sender turns its answers into definite ones."""
+
+import asyncio
+import enum
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from ravenna.errors import OutcomeUnknown
+from ravenna.limits import Limits
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.state import State
+
+
+class Status(enum.Enum):
+    COMMITTED = enum.auto()  # The Commit is in the log. Some of its transactions may be refused.
+    REJECTED = enum.auto()  # This try changed nothing.
+    UNKNOWN = enum.auto()
+
+
+class Verdict(NamedTuple):
+    status: Status
+    outcomes: Sequence[pb.Outcome] = ()  # one for each transaction, unless unknown
+    reason: str = ""  # why it is unknown
+
+
+class Reading(NamedTuple):
+    """The records since the caller's version, or else a snapshot for the caller to keep. With
+    neither, nothing has changed."""
+
+    records: Sequence[pb.LogRecord] = ()
+    snapshot: State | None = None
+
+
+class RefCas(Protocol):
+    async def resolve(self, name: str) -> str | None:
+        """The id of the repository that has this name."""
+
+    async def list_names(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
+        """Names and ids, in order of name."""
+
+    async def create(self, repository_id: str, creation: pb.Commit, first: pb.Commit | None) -> Verdict:
+        """Start a log with a Create. With `first`, which the verdict is then about, the repository
+        comes to exist only together with something that `first` does."""
+
+    async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict: ...
+
+    async def read(self, repository_id: str, version: int) -> Reading:
+        """Bring a state at `version` up to a head that was current after this call began."""
+
+
+async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limits) -> Verdict:
+    """Repeat one Commit until it is committed or rejected, or raise `OutcomeUnknown`.
+
+    A try whose outcome is unknown may still land later, so after one only "committed" counts.
+    """
+    doubt = None
+    for tries in range(limits.commit_tries_max):
+        if tries > 1:
+            await asyncio.sleep(0.05 * 2**tries)
+        try:
+            async with asyncio.timeout(limits.commit_seconds):
+                verdict = await attempt()
+        except TimeoutError:
+            verdict = Verdict(Status.UNKNOWN, reason="the log did not answer in time")
+        if verdict.status is Status.UNKNOWN:
+            doubt = verdict.reason
+        elif verdict.status is Status.COMMITTED or doubt is None:
+            return verdict
+    raise OutcomeUnknown(f"outcome unknown ({doubt}): it may have been stored, so look before you retry")

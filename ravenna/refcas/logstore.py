@@ -1,0 +1,60 @@
+"""The interface of a log store. tests/test_log_contract.py holds every store to it."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class Head(NamedTuple):
+    """All zero for a log that has never been written."""
+
+    version: int = 0
+    trimmed: int = 0  # the records up to this version are gone, and so in the archive
+    mark: bytes = b""  # what the last trim left here
+
+
+class Swap(NamedTuple):
+    """A conditional change of the catalog. None means that the key is absent."""
+
+    key: str
+    expected: bytes | None
+    new: bytes | None
+
+
+class Appended(enum.Enum):
+    DONE = enum.auto()
+    HEAD_MOVED = enum.auto()
+    SWAP_REFUSED = enum.auto()
+
+
+class LogStore(Protocol):
+    """A log for each repository, and the catalog. Every call is linearizable, and every write is
+    durable when it returns. A write that fails raises `Unavailable` if it certainly did not happen,
+    and otherwise `OutcomeUnknown`."""
+
+    record_bytes_max: int
+
+    async def head(self, log: str) -> Head: ...
+
+    async def append(
+        self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
+    ) -> Appended:
+        """If the head is still `expected` and every swap holds, store the record, move the head to
+        `version` and make the swaps, all at once."""
+
+    async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
+        """The stored records that end after a version, in order, up to the one that passes `bytes_max`."""
+
+    async def trim(self, log: str, through: int, mark: bytes) -> None:
+        """Drop the records that end at or before a version. Does nothing if they are gone already."""
+
+    async def untrimmed(self, after: str, limit: int) -> list[str]:
+        """The logs that hold a record, in order, at a cost that does not grow with the others."""
+
+    async def get(self, key: str) -> bytes | None: ...
+
+    async def swap(self, swaps: Sequence[Swap]) -> bool:
+        """Make all of the swaps, or none."""
+
+    async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """The catalog's keys that start with `prefix` and follow `after`, in order, with their values."""

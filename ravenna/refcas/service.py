@@ -1,0 +1,106 @@
+"""Ref-CAS in this process: a sequencer for each active repository, and the archiver."""
+
+import logging
+from collections import OrderedDict
+
+from ravenna.blob import BlobStore
+from ravenna.errors import RavennaError
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import catalog, installation, rules
+from ravenna.refcas.interface import Reading, Status, Verdict
+from ravenna.refcas.journal import Journal
+from ravenna.refcas.logstore import Appended, LogStore
+from ravenna.refcas.sequencer import Sequencer, failure_verdict
+from ravenna.refcas.state import State
+from ravenna.runtime import Runtime, each
+
+log = logging.getLogger(__name__)
+
+_ARCHIVE_PAGE = 256
+_ARCHIVES_AT_ONCE = 4
+
+
+class RefCasService:
+    def __init__(self, log_store: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
+        self._log = log_store
+        self._blobs = blobs
+        self._runtime = runtime
+        self._sequencers: OrderedDict[str, Sequencer] = OrderedDict()  # least recently used first
+        self._used: set[str] = set()
+
+    async def resolve(self, name: str) -> str | None:
+        return await catalog.resolve(self._log, name)
+
+    async def list_names(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
+        return await catalog.list_names(self._log, prefix, after, limit)
+
+    async def read(self, repository_id: str, version: int) -> Reading:
+        return await self._sequencer(repository_id).read(version)
+
+    async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
+        return await self._sequencer(repository_id).commit(commit)
+
+    async def create(self, repository_id: str, creation: pb.Commit, first: pb.Commit | None) -> Verdict:
+        if first is None:
+            return await self.commit(repository_id, creation)
+        # No one else knows the id yet, so the two need no sequencer to share a record.
+        state, now_ms = State.empty(repository_id), self._runtime.now_ms()
+        record, _ = rules.decide(state, [creation], now_ms)
+        assert record
+        swaps = catalog.swaps_for(state.header, record)
+        state.apply(record)
+        rest, [outcomes] = rules.decide(state, [first], now_ms)
+        if rest is None:
+            return Verdict(Status.REJECTED, outcomes)
+        record.entries.extend(rest.entries)
+        record.last_version = rest.last_version
+        try:
+            appended = await self._journal(repository_id).append(record, swaps)
+        except RavennaError as error:
+            return failure_verdict(first, error)
+        if appended is Appended.SWAP_REFUSED:
+            return Verdict(
+                Status.REJECTED, rules.refuse_all(first, pb.Outcome.NAME_TAKEN, "the name is taken")
+            )
+        return Verdict(Status.COMMITTED, outcomes)  # If the head had moved, an earlier try moved it.
+
+    async def archive(self) -> None:
+        """Archive and trim every log that has a tail, whichever node wrote it."""
+        failures: list[RavennaError] = []
+
+        async def archive(repository_id: str) -> None:
+            try:
+                await self._journal(repository_id).archive(lambda: self._sequencer(repository_id).snapshot())
+            except RavennaError as error:  # One repository's trouble must not hold up the others.
+                log.error("archiving failed", extra={"repository_id": repository_id, "cause": str(error)})
+                failures[:] = [error]
+
+        page = await self._log.untrimmed("", _ARCHIVE_PAGE)
+        if page:
+            await installation.begin_archive_round(self._log, self._blobs)
+        while page:
+            await each(page, archive, _ARCHIVES_AT_ONCE)
+            page = await self._log.untrimmed(page[-1], _ARCHIVE_PAGE)
+        if failures:
+            raise failures[0]
+
+    async def drop_idle(self) -> None:
+        """Forget the repositories that have not been used since the last call."""
+        for repository_id, sequencer in list(self._sequencers.items()):
+            if repository_id not in self._used and not sequencer.busy:
+                del self._sequencers[repository_id]
+        self._used.clear()
+
+    def _journal(self, repository_id: str) -> Journal:
+        return Journal(repository_id, self._log, self._blobs, self._runtime)
+
+    def _sequencer(self, repository_id: str) -> Sequencer:
+        self._used.add(repository_id)
+        if sequencer := self._sequencers.get(repository_id):
+            self._sequencers.move_to_end(repository_id)
+            return sequencer
+        if len(self._sequencers) >= self._runtime.limits.repositories_open_max:
+            self._sequencers.popitem(last=False)  # If it is busy it finishes, as any second sequencer may.
+        sequencer = Sequencer(repository_id, self._journal(repository_id), self._runtime)
+        self._sequencers[repository_id] = sequencer
+        return sequencer

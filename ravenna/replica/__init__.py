@@ -1,0 +1,1 @@
+"""The replica role: it checks pushes and serves reads, and its disk is only a cache."""

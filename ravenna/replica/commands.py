@@ -1,0 +1,98 @@
+"""Decide what becomes of a push's commands, as far as a replica can before Ref-CAS does. Pure."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ravenna.git import refnames
+from ravenna.git.hashes import COMMIT, describe
+from ravenna.git.receive import Command
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.draft import Draft
+from ravenna.refcas.state import State
+from ravenna.replica.connectivity import Target
+
+ATOMIC_FAILED = "atomic push failed: another ref was refused"
+
+
+class Plan:
+    """Which of a push's commands are still going ahead, and why the others are not."""
+
+    def __init__(self, commands: Sequence[Command], atomic: bool) -> None:
+        # Deletions go first, so that one push can replace `a` by `a/b`.
+        self.pending = sorted(commands, key=lambda command: bool(command.new))
+        self.refusals: dict[bytes, str] = {}
+        self._atomic = atomic
+
+    def refuse(self, refusals: Mapping[bytes, str]) -> None:
+        if refusals:
+            self.refusals.update(refusals)
+            self.pending = [command for command in self.pending if command.name not in refusals]
+            if self._atomic:
+                self.refuse_rest(ATOMIC_FAILED)
+
+    def refuse_rest(self, reason: str) -> None:
+        self.refusals.update((command.name, reason) for command in self.pending)
+        self.pending = []
+
+    def check_names(self) -> None:
+        refusals = {name: problem for name, _, _ in self.pending if (problem := _name_problem(name))}
+        if len(self.pending) > 1:
+            counts = Counter(command.name for command in self.pending)
+            refusals.update((name, "the ref is updated twice") for name, count in counts.items() if count > 1)
+        self.refuse(refusals)
+
+    def check_state(self, state: State) -> None:
+        """Refuse what Ref-CAS would refuse in this state, even if every update is a fast-forward."""
+        draft = Draft(state)
+        updates = [
+            pb.RefUpdate(name=n, expected=old, new=new, fast_forward=True) for n, old, new in self.pending
+        ]
+        refused = [outcome for group in self._grouped(updates) if (outcome := draft.update(group))]
+        self.refuse({outcome.ref: outcome.reason for outcome in refused})
+        if not state.version and not any(command.new for command in self.pending):
+            self.refuse_rest("the repository does not exist")
+
+    def check_targets(self, targets: Mapping[bytes, Target]) -> None:
+        refusals = {}
+        for name, _, new in self.pending:
+            if not new:
+                continue
+            if (target := targets.get(new)) is None:
+                refusals[name] = f"missing necessary objects: {new.hex()}"
+            elif target.kind != COMMIT and name.startswith(refnames.BRANCHES):
+                refusals[name] = f"a branch must point to a commit, not to {describe(target.kind, new)}"
+            elif target.peeled is None:
+                refusals[name] = "its chain of tags is over the limit"
+        self.refuse(refusals)
+
+    def transactions(self, targets: Mapping[bytes, Target], forward: set[bytes]) -> list[list[pb.RefUpdate]]:
+        return self._grouped(
+            [
+                pb.RefUpdate(
+                    name=name,
+                    expected=old,
+                    new=new,
+                    peeled=targets[new].peeled if new else None,
+                    fast_forward=name in forward,
+                )
+                for name, old, new in self.pending
+            ]
+        )
+
+    def conclude(self, outcomes: Sequence[pb.Outcome]) -> None:
+        """Take Ref-CAS's answer to the transactions."""
+        if not self._atomic:
+            self.refuse({c.name: o.reason for c, o in zip(self.pending, outcomes, strict=True) if o.refusal})
+        elif outcomes[0].ref:
+            self.refuse({outcomes[0].ref: outcomes[0].reason})
+        elif outcomes[0].refusal:
+            self.refuse_rest(outcomes[0].reason)
+
+    def _grouped(self, updates: list[pb.RefUpdate]) -> list[list[pb.RefUpdate]]:
+        return [updates] if self._atomic else [[update] for update in updates]
+
+
+def _name_problem(name: bytes) -> str | None:
+    if name.startswith((refnames.LANDING, refnames.OWN)) or name + b"/" in (refnames.LANDING, refnames.OWN):
+        return "refs/land/ and refs/ravenna/ are reserved"
+    return refnames.name_problem(name)

@@ -1,0 +1,28 @@
+"""What a replica offers a frontend for Git's smart HTTP protocol."""
+
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+from ravenna.access import Caller
+
+# Closing a stream ends the work behind it.
+Reply = bytes | AsyncGenerator[bytes, None]
+
+
+class Body(Protocol):
+    async def read(self, patient: bool = False) -> bytes:
+        """The next piece, or nothing at the end. Raises if the client stalls or leaves; `patient`
+        allows it the time to pack a large repository first."""
+
+    async def drain(self) -> None:
+        """Discard the rest, for a bounded time. Git shows an answer only once it has sent everything."""
+
+
+class GitService(Protocol):
+    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes: ...
+
+    async def push(self, caller: Caller, name: str, body: Body) -> Reply: ...
+
+    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes: ...
+
+    async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply: ...

@@ -1,0 +1,144 @@
+"""Ref lists, as Git's protocols send them, kept encoded in memory."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+from ravenna import __version__
+from ravenna.git import pktline, receive, upload
+from ravenna.git.hashes import FORMATS
+from ravenna.git.refnames import OWN
+from ravenna.git.upload import ListRefs
+from ravenna.refcas.state import Ref, Refs, State
+
+_AGENT = b"agent=ravenna/%s" % __version__.encode()
+_AFTER_OWN = OWN[:-1] + b"0"  # "0" follows "/"
+_ANSWERS_MAX = 8
+_ANSWER_PREFIXES_MAX = 16
+
+Encode = Callable[[bytes, Ref], bytes]
+
+
+def _plain(name: bytes, ref: Ref) -> bytes:
+    return pktline.encode(b"%s %s\n" % (ref.oid.hex().encode(), name))
+
+
+def _peeled_v0(name: bytes, ref: Ref) -> bytes:
+    return _plain(name, ref) + (_plain(name + b"^{}", Ref(ref.peeled, b"")) if ref.peeled else b"")
+
+
+def _peeled_v2(name: bytes, ref: Ref) -> bytes:
+    return _plain(b"%s peeled:%s" % (name, ref.peeled.hex().encode()) if ref.peeled else name, ref)
+
+
+class _Lines(dict[bytes, bytes]):
+    """Each ref's line in one style, made when it is first asked for."""
+
+    def __init__(self, refs: Refs, encode: Encode) -> None:
+        self._refs = refs
+        self._encode = encode
+
+    def __missing__(self, name: bytes) -> bytes:
+        line = self[name] = self._encode(name, self._refs.targets[name])
+        return line
+
+
+class Listings:
+    """A change costs one line, and each version's list one join."""
+
+    def __init__(self) -> None:
+        self._styles: dict[Encode, _Lines] = {}
+        self._answers: dict[object, bytes] = {}
+
+    def changed(self, names: list[bytes] | None) -> None:
+        self._answers.clear()
+        if names is None:
+            self._styles.clear()
+        for lines in self._styles.values():
+            for name in names or ():
+                lines.pop(name, None)
+
+    def for_push(self, state: State, protocol: int) -> bytes:
+        key = "push", protocol
+        if answer := self._answers.get(key):
+            return answer
+        refs = self._join(state, _plain, _visible(state.refs, b""))
+        return self._keep(key, _push_advertisement(refs, [state.header.object_format], protocol))
+
+    def for_fetch(self, state: State, protocol: int) -> bytes:
+        """What GET info/refs answers. In version 2 that holds no refs."""
+        key, header = ("fetch", protocol), state.header
+        if answer := self._answers.get(key):
+            return answer
+        format = b"object-format=%s" % header.object_format.encode()
+        if protocol == 2:
+            lines = (b"version 2", _AGENT, *upload.V2_CAPABILITIES, format)
+            return self._keep(key, b"".join(pktline.encode(line + b"\n") for line in lines) + pktline.FLUSH)
+        refs = self._join(state, _peeled_v0, _visible(state.refs, b""))
+        capabilities = [upload.V0_CAPABILITIES, format, _AGENT]
+        if head := state.refs.targets.get(header.head):
+            refs = _plain(b"HEAD", head) + refs
+            capabilities.append(b"symref=HEAD:%s" % header.head)
+        answer = _advertisement(b"git-upload-pack", refs, capabilities, header.object_format, protocol)
+        return self._keep(key, answer)
+
+    def ls_refs(self, state: State, request: ListRefs) -> bytes:
+        if answer := self._answers.get(request):
+            return answer
+        head = b""
+        if any(b"HEAD".startswith(prefix) for prefix in request.prefixes):
+            name = b"HEAD symref-target:%s" % state.header.head if request.symrefs else b"HEAD"
+            if ref := state.refs.targets.get(state.header.head):
+                head = _plain(name, ref)
+            elif request.unborn and request.symrefs:
+                head = pktline.encode(b"unborn %s\n" % name)
+        names = chain.from_iterable(_visible(state.refs, prefix) for prefix in request.prefixes)
+        answer = head + self._join(state, _peeled_v2 if request.peel else _plain, names) + pktline.FLUSH
+        return self._keep(request, answer) if len(request.prefixes) <= _ANSWER_PREFIXES_MAX else answer
+
+    def _join(self, state: State, encode: Encode, names: Iterable[bytes]) -> bytes:
+        if encode not in self._styles:
+            self._styles[encode] = _Lines(state.refs, encode)
+        return b"".join(map(self._styles[encode].__getitem__, names))
+
+    def _keep(self, key: object, answer: bytes) -> bytes:
+        if len(self._answers) >= _ANSWERS_MAX:
+            del self._answers[next(iter(self._answers))]
+        self._answers[key] = answer
+        return answer
+
+
+def for_creation(protocol: int) -> bytes:
+    """For a push to a name that is free. The client takes whichever hash its repository has."""
+    return _push_advertisement(b"", list(FORMATS), protocol)
+
+
+def _visible(refs: Refs, prefix: bytes) -> Iterable[bytes]:
+    """The product's own refs are listed only for a prefix that names them."""
+    if not OWN.startswith(prefix) or prefix == OWN:
+        return refs.under(prefix)
+    end = prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else None
+    half_open = (True, False)
+    return chain(refs.names.irange(prefix, OWN, half_open), refs.names.irange(_AFTER_OWN, end, half_open))
+
+
+def _push_advertisement(refs: bytes, formats: list[str], protocol: int) -> bytes:
+    capabilities = [receive.CAPABILITIES, *(b"object-format=%s" % name.encode() for name in formats), _AGENT]
+    return _advertisement(b"git-receive-pack", refs, capabilities, formats[0], protocol)
+
+
+def _advertisement(
+    service: bytes, refs: bytes, capabilities: list[bytes], format: str, protocol: int
+) -> bytes:
+    """Versions 0 and 1, in which the first line carries the capabilities."""
+    refs = refs or _plain(b"capabilities^{}", Ref(bytes(FORMATS[format].oid_bytes), b""))
+    first_end = int(refs[:4], 16)
+    return b"".join(
+        (
+            pktline.encode(b"# service=%s\n" % service),
+            pktline.FLUSH,
+            pktline.encode(b"version 1\n") if protocol == 1 else b"",
+            pktline.encode(b"%s\0%s\n" % (refs[4 : first_end - 1], b" ".join(capabilities))),
+            memoryview(refs)[first_end:],
+            pktline.FLUSH,
+        )
+    )

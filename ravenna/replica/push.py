@@ -1,0 +1,186 @@
+"""One push, from its first byte to its report."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+
+from ravenna.access import Caller
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.git import pktline
+from ravenna.git.entries import PACK_HEADER_BYTES
+from ravenna.git.receive import PushRequest
+from ravenna.limits import KIB
+from ravenna.packs.examine import no_pack
+from ravenna.proto import records_pb2 as pb
+from ravenna.replica import connectivity
+from ravenna.replica.commands import Plan
+from ravenna.replica.connectivity import MissingLink
+from ravenna.replica.intake import Examined, Spool, examine_in_memory
+from ravenna.replica.interface import Body, Reply
+from ravenna.replica.parts import Parts
+from ravenna.replica.repository import Registry, Repository
+from ravenna.replica.writer import Write
+
+log = logging.getLogger(__name__)
+
+# Git opens its request once it has 1 MiB to send. With that much of commands, it then falls silent
+# for as long as packing takes.
+_LONG_COMMANDS_BYTES = 512 * KIB
+_CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
+
+
+class Push:
+    def __init__(self, caller: Caller, name: str, body: Body, registry: Registry, parts: Parts) -> None:
+        self._caller = caller
+        self._name = name
+        self._body = body
+        self._registry = registry
+        self._parts = parts
+        self._limits = parts.runtime.limits
+        self._request = PushRequest(self._limits)
+        self._plan: Plan
+        self._buffered_bytes = 0
+        self._storing = False
+
+    async def run(self) -> Reply:
+        try:
+            try:
+                start = await self._read_commands()
+            except (InvalidArgument, LimitExceeded, Unavailable) as error:
+                await self._body.drain()
+                if not self._request.sideband:
+                    raise
+                return self._request.fatal(str(error))
+            if not self._request.commands:  # Git's probe before a large push
+                return b""
+            self._plan = Plan(self._request.commands, self._request.atomic)
+            try:
+                return await self._receive(start)
+            except RavennaError as error:
+                await self._body.drain()
+                return self._report(error)
+        finally:
+            self._parts.buffered_bytes.give_back(self._buffered_bytes)
+
+    async def _read(self, patient: bool = False) -> bytes:
+        piece = await self._body.read(patient)
+        self._parts.buffered_bytes.take(len(piece))
+        self._buffered_bytes += len(piece)
+        return piece
+
+    async def _read_commands(self) -> bytes:
+        """Returns what has arrived of the pack."""
+        while piece := await self._read(patient=self._buffered_bytes >= _LONG_COMMANDS_BYTES):
+            if (rest := self._request.feed(piece)) is not None:
+                return rest
+        raise InvalidArgument("protocol error: the push ends inside its commands")
+
+    async def _receive(self, start: bytes) -> Reply:
+        plan = self._plan
+        plan.check_names()
+        repository = await self._open()
+        if not any(command.new for command in plan.pending):
+            await self._body.drain()
+            return await self._store(repository, Examined(no_pack(), [], 0))
+        pieces, size = [start], len(start)
+        while size <= self._limits.memory_pack_bytes_max and (
+            piece := await self._read(
+                size < PACK_HEADER_BYTES and self._buffered_bytes >= _LONG_COMMANDS_BYTES
+            )
+        ):
+            pieces.append(piece)
+            size += len(piece)
+        data = b"".join(pieces)
+        if size <= self._limits.memory_pack_bytes_max and (
+            examined := await examine_in_memory(data, repository, plan.pending, self._parts)
+        ):
+            return await self._store(repository, examined)
+        spool = Spool(self._parts)
+        try:
+            await spool.fill(data, self._body)
+        except BaseException:
+            spool.close()
+            raise
+        work = self._parts.runtime.tasks.spawn(self._store_spooled(spool))
+        work.add_done_callback(lambda _: spool.close())
+        return self._keep_alive(work)
+
+    async def _open(self) -> Repository:
+        """The repository as it is now, with the commands that it would refuse taken out of the plan."""
+        format = self._request.format
+        repository = await self._registry.find(self._name) or self._registry.provisional(self._name, format)
+        if repository.format is not format:
+            raise InvalidArgument(f"the repository uses {repository.format.name}, and the push {format.name}")
+        self._plan.check_state(repository.state)
+        return repository
+
+    async def _store_spooled(self, spool: Spool) -> bytes:
+        try:
+            repository = await self._open()
+            if not self._plan.pending:
+                return self._report()
+            examined = await spool.examine(repository, self._plan.pending)
+            self._storing = True
+            return await self._store(await self._open(), examined)
+        except RavennaError as error:
+            return self._report(error)
+
+    async def _keep_alive(self, work: asyncio.Task[bytes]) -> AsyncGenerator[bytes, None]:
+        try:
+            while not (await asyncio.wait([work], timeout=self._limits.keepalive_seconds))[0]:
+                if self._request.sideband:
+                    yield pktline.KEEPALIVE
+            yield work.result()
+        finally:
+            if not self._storing:  # Once it may have uploaded, it must go on to list or delete the pack.
+                work.cancel()
+
+    async def _store(self, repository: Repository, examined: Examined) -> bytes:
+        plan, findings = self._plan, examined.findings
+        origin = pb.Origin(
+            actor=self._caller.name, time_ms=self._parts.runtime.now_ms(), push_options=self._request.options
+        )
+        for _ in range(self._limits.fence_retries_max):
+            # Taken before the check: if either moves during it, the Commit is fenced.
+            known, settings_version = repository.known, repository.state.header.settings_version
+            tips = {command.new for command in plan.pending if command.new}
+            if not tips:
+                examined, findings = Examined(no_pack(), [], 0), no_pack()
+            targets = await connectivity.check(repository, known, findings, tips, self._limits)
+            plan.check_targets(targets)
+            if not plan.pending:
+                return self._report()
+            transactions = plan.transactions(targets, findings.fast_forwards)
+            outcomes = await repository.writer.write(
+                Write(
+                    origin, transactions, examined.objects, examined.size_bytes, known.epoch, settings_version
+                )
+            )
+            if outcomes[0].refusal not in _CHECK_AGAIN:
+                plan.conclude(outcomes)
+                if plan.pending and isinstance(examined.objects, list):
+                    connectivity.learn(known, examined.objects)
+                return self._report()
+            repository = await self._open()
+        raise Unavailable("the repository keeps changing under the push; try again")
+
+    def _report(self, error: RavennaError | None = None) -> bytes:
+        plan, metrics, unpack_error = self._plan, self._parts.runtime.metrics, None
+        if isinstance(error, MissingLink):
+            hint = "; shallow update not allowed, run git fetch --unshallow" if self._request.shallow else ""
+            plan.refuse_rest(f"{error}{hint}")
+        elif error:
+            plan.refuse_rest(str(error))
+            unpack_error = str(error) if isinstance(error, InvalidArgument | LimitExceeded) else None
+        if not plan.refusals:
+            metrics.pushes_accepted.inc()
+            return self._request.report({})
+        metrics.pushes_refused.inc()
+        ref, reason = next(iter(plan.refusals.items()))
+        details = {"repository": self._name, "actor": self._caller.name, "ref": show(ref), "cause": reason}
+        log.log(
+            logging.ERROR if error and error.http_status >= 500 else logging.INFO, "refused", extra=details
+        )
+        if not self._request.wants_report:  # Such a client takes any 200 for success.
+            raise error or InvalidArgument(f"{show(ref)}: {reason}")
+        return self._request.report(plan.refusals, unpack_error)

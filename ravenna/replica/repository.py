@@ -1,0 +1,94 @@
+"""One repository as a replica holds it in memory, and the registry that finds it by name."""
+
+from collections import OrderedDict
+
+from ravenna.errors import NotFound, Unavailable
+from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.packs.known import KnownObjects
+from ravenna.packs.objects import StoredObjects
+from ravenna.packs.views import Views
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.catalog import check_name
+from ravenna.refcas.follower import Follower
+from ravenna.replica.listing import Listings
+from ravenna.replica.parts import Parts
+from ravenna.replica.writer import Writer
+
+
+class Repository(Follower):
+    def __init__(self, repository_id: str, parts: Parts) -> None:
+        self.listings = Listings()
+        super().__init__(repository_id, parts.refcas, self.listings.changed)
+        self.objects = StoredObjects(self, parts.cache, parts.runtime)
+        self.views = Views(self, parts.cache, parts.runtime)
+        self.writer = Writer(self, parts)
+        self.used = True
+        self._pool = parts.known
+        self._known = parts.known.new(0)
+
+    @property
+    def format(self) -> ObjectFormat:
+        return FORMATS[self.state.header.object_format]
+
+    @property
+    def known(self) -> KnownObjects:
+        """For the current epoch. Take it before a search, and add the search's results to that one."""
+        if self._known.epoch != self.state.header.epoch:
+            self._known = self._pool.new(self.state.header.epoch)
+        return self._known
+
+
+class Registry:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._open: OrderedDict[str, Repository] = OrderedDict()  # by name, least recently used first
+        parts.runtime.metrics.repositories_open.set_function(lambda: len(self._open))
+
+    async def find(self, name: str) -> Repository | None:
+        """The repository that has this name now, brought up to date."""
+        for _ in range(self._parts.runtime.limits.fence_retries_max):
+            if repository := self._open.get(name):
+                self._open.move_to_end(name)
+            elif repository_id := await self._parts.refcas.resolve(check_name(name)):
+                repository = self._open.get(name) or self._add(name, repository_id)
+            else:
+                return None
+            await repository.refresh()
+            header = repository.state.header
+            if header.name == name and not header.deleted_ms:
+                repository.used = True
+                return repository
+            if self._open.get(name) is repository:
+                self._drop(name)
+        raise Unavailable(f"the name {name} keeps changing hands; try again")
+
+    async def get(self, name: str) -> Repository:
+        if repository := await self.find(name):
+            return repository
+        raise NotFound(f"repository {name} does not exist")
+
+    def provisional(self, name: str, format: ObjectFormat) -> Repository:
+        """An empty repository with no log, which comes to exist if a write to it is accepted."""
+        repository = Repository(self._parts.runtime.new_id(), self._parts)
+        repository.state.header = pb.Header(repository_id=repository.id, name=name, object_format=format.name)
+        return repository
+
+    async def drop_idle(self) -> None:
+        """Forget the repositories that have not been used since the last call."""
+        for name, repository in list(self._open.items()):
+            if not repository.used:
+                self._drop(name)
+            repository.used = False
+
+    def close(self) -> None:
+        for name in list(self._open):
+            self._drop(name)
+
+    def _add(self, name: str, repository_id: str) -> Repository:
+        if len(self._open) >= self._parts.runtime.limits.repositories_open_max:
+            self._drop(next(iter(self._open)))
+        repository = self._open[name] = Repository(repository_id, self._parts)
+        return repository
+
+    def _drop(self, name: str) -> None:
+        self._open.pop(name).views.close()  # Requests that hold the repository finish with it.

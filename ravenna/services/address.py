@@ -1,0 +1,44 @@
+"""Addresses to listen on."""
+
+import errno
+import socket
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from ravenna.errors import FailedPrecondition, InvalidArgument
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int  # 0 asks for any that is free
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        try:
+            url = urlsplit(f"//{text.strip()}")
+            if url.port is not None and not url.path:
+                return cls(url.hostname or "127.0.0.1", url.port)
+        except ValueError:
+            pass
+        raise InvalidArgument(f"'{text}' is not an address: use HOST:PORT, such as 127.0.0.1:8420")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def reachable(self) -> "Address":
+        """Where a client on this machine connects."""
+        return Address(_LOOPBACK_OF.get(self.host, self.host), self.port)
+
+    def bind(self, flag: str) -> socket.socket:
+        """A listening socket that shares its port with no one. `flag` is how the user chooses another."""
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            return socket.create_server(self, family=family)
+        except (OSError, OverflowError) as error:
+            in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+            cause = "the port is in use" if in_use else str(error).partition(" (while")[0]
+            raise FailedPrecondition(
+                f"cannot listen on {self}: {cause}; choose another with {flag}"
+            ) from None

@@ -1,0 +1,69 @@
+"""The API over HTTP, in the Connect convention: a POST with a JSON or a protobuf body."""
+
+import json
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+
+from ravenna.access import Caller
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, show
+from ravenna.limits import Limits, size_text
+from ravenna.services.http import Exchange, Headers
+from ravenna.services.methods import Method
+
+PREFIX = b"/ravenna.v1."
+
+_JSON, _PROTO = b"application/json", b"application/proto"
+
+
+async def serve(exchange: Exchange, caller: Caller, method: Method | None, limits: Limits) -> None:
+    content_type = exchange.content_type
+    if method is None:
+        await _fail(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
+    elif exchange.method != "POST":
+        await _fail(exchange, 405, "unimplemented", "use POST", [(b"allow", b"POST")])
+    elif content_type not in (_JSON, _PROTO):
+        await _fail(exchange, 415, "invalid_argument", "send the header Content-Type: application/json")
+    else:
+        request = _decode(method.request, content_type, await _read(exchange, limits))
+        await exchange.respond(
+            200, [(b"content-type", content_type)], _encode(await method.call(caller, request), content_type)
+        )
+
+
+async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
+    await _fail(exchange, error.http_status, error.code, str(error), headers)
+
+
+async def _fail(exchange: Exchange, status: int, code: str, message: str, headers: Headers = ()) -> None:
+    body = json.dumps({"code": code, "message": message}).encode()
+    await exchange.respond(status, [(b"content-type", _JSON), *headers], body)
+
+
+async def _read(exchange: Exchange, limits: Limits) -> bytes:
+    body, data = exchange.body(), bytearray()
+    while piece := await body.read():
+        data += piece
+        if len(data) > limits.api_request_bytes_max:
+            await body.drain()
+            raise LimitExceeded(f"the request is over the limit of {size_text(limits.api_request_bytes_max)}")
+    return bytes(data)
+
+
+def _decode(kind: type[Message], content_type: bytes, data: bytes) -> Message:
+    try:
+        if content_type == _PROTO:
+            return kind.FromString(data)
+        fields = json.loads(data or b"{}")
+        if not isinstance(fields, dict):
+            raise ValueError("it is not a JSON object")
+        return json_format.ParseDict(fields, kind())
+    except (DecodeError, json_format.ParseError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).split()).encode(errors="replace")
+        raise InvalidArgument(f"bad {kind.DESCRIPTOR.name}: {show(cause, 300)}") from None
+
+
+def _encode(message: Message, content_type: bytes) -> bytes:
+    if content_type == _PROTO:
+        return message.SerializeToString()
+    return json.dumps(json_format.MessageToDict(message, always_print_fields_with_no_presence=True)).encode()

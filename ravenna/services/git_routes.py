@@ -1,0 +1,51 @@
+"""The routes of Git's smart HTTP protocol, as gitprotocol-http(5) gives them."""
+
+import re
+from urllib.parse import parse_qs
+
+from ravenna.access import Caller
+from ravenna.git.upload import protocol_version
+from ravenna.refcas.catalog import check_name
+from ravenna.replica.interface import GitService
+from ravenna.services.http import Exchange, Headers
+
+PATH = re.compile(rb"/(.*?)(?:\.git)?/(info/refs|git-receive-pack|git-upload-pack)")
+
+_PUSH, _FETCH = b"git-receive-pack", b"git-upload-pack"
+_QUERIES = {b"service=" + service: service for service in (_PUSH, _FETCH)}
+
+
+def _headers(service: bytes, kind: bytes) -> Headers:
+    return [(b"content-type", b"application/x-%s-%s" % (service, kind)), (b"cache-control", b"no-cache")]
+
+
+_ADVERTISEMENT = {service: _headers(service, b"advertisement") for service in (_PUSH, _FETCH)}
+_RESULT = {service: _headers(service, b"result") for service in (_PUSH, _FETCH)}
+
+
+async def serve(exchange: Exchange, caller: Caller, path: re.Match[bytes], git: GitService) -> None:
+    name, endpoint = check_name(path[1].decode(errors="replace")), path[2]
+    protocol = protocol_version(exchange.headers.get(b"git-protocol", b""))
+    method = "GET" if endpoint == b"info/refs" else "POST"
+    if exchange.method != method:
+        await exchange.respond_text(405, f"use {method}", [(b"allow", method.encode())])
+    elif method == "GET":
+        await _advertise(exchange, caller, name, protocol, git)
+    elif exchange.content_type != (content_type := b"application/x-%s-request" % endpoint):
+        await exchange.respond_text(415, f"the content type must be {content_type.decode()}")
+    elif endpoint == _PUSH:
+        await exchange.respond(200, _RESULT[_PUSH], await git.push(caller, name, exchange.body()))
+    else:
+        await exchange.respond(200, _RESULT[_FETCH], await git.fetch(caller, name, protocol, exchange.body()))
+
+
+async def _advertise(exchange: Exchange, caller: Caller, name: str, protocol: int, git: GitService) -> None:
+    service = _QUERIES.get(exchange.query) or (
+        parse_qs(exchange.query.decode("latin-1")).get("service", [""])[0].encode()
+    )
+    if service == _PUSH:
+        await exchange.respond(200, _ADVERTISEMENT[_PUSH], await git.advertise_push(caller, name, protocol))
+    elif service == _FETCH:
+        await exchange.respond(200, _ADVERTISEMENT[_FETCH], await git.advertise_fetch(caller, name, protocol))
+    else:
+        await exchange.respond_text(403, "only Git's smart protocol is served: name a service")

@@ -1,0 +1,65 @@
+"""The API over gRPC."""
+
+import logging
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from ravenna.access import Authenticator
+from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
+from ravenna.limits import Limits
+from ravenna.services.address import Address
+from ravenna.services.methods import Method
+
+log = logging.getLogger(__name__)
+
+
+async def start(
+    address: Address, authenticator: Authenticator, methods: dict[str, Method], limits: Limits
+) -> tuple[grpc.aio.Server, Address]:
+    """Returns the server, and the address that it got."""
+    address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
+    server = grpc.aio.server(
+        handlers=[_Handler(authenticator, methods)],
+        options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limits.api_request_bytes_max)],
+        maximum_concurrent_rpcs=limits.connections_max,
+    )
+    try:
+        port = server.add_insecure_port(str(address))
+    except RuntimeError:
+        raise FailedPrecondition(f"cannot listen on {address}; choose another with --grpc-listen") from None
+    await server.start()
+    return server, Address(address.host, port)
+
+
+class _Handler(grpc.GenericRpcHandler):
+    def __init__(self, authenticator: Authenticator, methods: dict[str, Method]) -> None:
+        self._authenticator = authenticator
+        self._methods = methods
+
+    def service(
+        self, handler_call_details: grpc.HandlerCallDetails
+    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        if not (method := self._methods.get(handler_call_details.method)):
+            return None
+        authorization = str(dict(handler_call_details.invocation_metadata).get("authorization", "")).encode()
+
+        async def call(data: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+            try:
+                caller = await self._authenticator.authenticate(authorization)
+                try:
+                    request = method.request.FromString(data)
+                except DecodeError:
+                    raise InvalidArgument(
+                        f"bad {method.request.DESCRIPTOR.name}: it does not parse"
+                    ) from None
+                return (await method.call(caller, request)).SerializeToString()
+            except RavennaError as error:
+                code, message = grpc.StatusCode[error.code.upper()], str(error)
+            except Exception:
+                log.exception("request failed", extra={"route": handler_call_details.method})
+                code, message = grpc.StatusCode.INTERNAL, "internal error; the server's log has the details"
+            return await context.abort(code, message)
+
+        return grpc.unary_unary_rpc_method_handler(call)

@@ -1,0 +1,66 @@
+"""Structured logs: a JSON object a line, on stderr."""
+
+import json
+import logging
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+_QUEUED_LINES_MAX = 10_000
+_FLUSH_SECONDS = 2
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class _Handler(logging.Handler):
+    """A thread does the writing. If stderr is not read, lines are dropped and the server goes on."""
+
+    def __init__(self, secrets: list[str]) -> None:
+        super().__init__()
+        self.lines: queue.Queue[bytes] = queue.Queue(_QUEUED_LINES_MAX)
+        self._secrets = secrets
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+            **{key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS},
+        }
+        if record.exc_info:
+            fields["traceback"] = logging.Formatter().formatException(record.exc_info)
+        line = json.dumps({key: self._hide(value) for key, value in fields.items()})
+        with suppress(queue.Full):
+            self.lines.put_nowait(line.encode() + b"\n")
+
+    def _hide(self, value: object) -> object:
+        """A user may put a token where a name belongs."""
+        if isinstance(value, int | float | None):
+            return value
+        text = str(value)
+        for secret in self._secrets:
+            text = text.replace(secret, "[token]")
+        return text
+
+    def write_all(self) -> None:
+        with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stderr:
+            while line := self.lines.get():
+                with suppress(OSError):
+                    stderr.write(line)
+
+
+@contextmanager
+def structured_logs(secrets: list[str]) -> Iterator[None]:
+    handler, root = _Handler(secrets), logging.getLogger()
+    writer = threading.Thread(target=handler.write_all, name="logs", daemon=True)
+    writer.start()
+    root.addHandler(handler)
+    root.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        with suppress(queue.Full):
+            handler.lines.put_nowait(b"")
+        writer.join(_FLUSH_SECONDS)
