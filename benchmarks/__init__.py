@@ -1,0 +1,1 @@
+"""Recipes that remake the figures in docs/benchmarks.md. Run one with `make bench ARGS=NAME`."""

@@ -1,0 +1,130 @@
+"""Throwaway servers on loopback, Ravenna and stock Git, and the load generator."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+GIT_ENV = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def git(*arguments: str | Path) -> str:
+    identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.invalid"]
+    return subprocess.check_output(["git", *identity, *arguments], env=GIT_ENV, text=True)
+
+
+def timed_git(*arguments: str | Path) -> float:
+    started = time.perf_counter()
+    git(*arguments)
+    return time.perf_counter() - started
+
+
+def start_load(url: str, *flags: object) -> subprocess.Popen:
+    """Returns once the pushes have begun."""
+    command = [sys.executable, HERE / "pushload.py", url, *map(str, flags)]
+    load = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    if (line := load.stderr.readline()) != "pushing\n":
+        sys.exit(f"the load did not start: {line}{load.communicate()[1]}")
+    return load
+
+
+def finish_load(load: subprocess.Popen, errors_allowed: bool = False) -> dict:
+    output, complaints = load.communicate()
+    result = json.loads(output or "null")
+    if not result or result["lost"] or (result["errors"] and not errors_allowed):
+        sys.exit(f"the load failed: {output}{complaints[-2000:]}")
+    return result
+
+
+def pushload(url: str, *flags: object) -> dict:
+    return finish_load(start_load(url, *flags))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _wait_for(port: int, process: subprocess.Popen) -> None:
+    deadline = time.monotonic() + 30
+    while process.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if not probe.connect_ex(("127.0.0.1", port)):
+                return
+        time.sleep(0.05)
+    sys.exit(f"{process.args[0]} did not start")
+
+
+class Ravenna:
+    """With default settings: syncing and auth are on."""
+
+    def __init__(self, folder: Path) -> None:
+        self.data, self._port, self._token = folder / "ravenna", _free_port(), secrets.token_hex(16)
+        self._env = {**os.environ, "RAVENNA_ADMIN_TOKEN": self._token, "RAVENNA_DATA": str(self.data)}
+        self._env.update(RAVENNA_URL=f"http://127.0.0.1:{self._port}", RAVENNA_TOKEN=self._token)
+        self._log = folder / "ravenna.log"
+
+    def __enter__(self) -> "Ravenna":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def start(self) -> None:
+        flags = ["--listen", f"127.0.0.1:{self._port}", "--grpc-listen", "127.0.0.1:0"]
+        with self._log.open("ab") as log:
+            command = [sys.executable, "-m", "ravenna", "serve", *flags]
+            self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
+        _wait_for(self._port, self.process)
+        self.command("repo", "list")
+
+    def command(self, *arguments: str) -> str:
+        return subprocess.check_output(
+            [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
+        )
+
+    def url(self, name: str) -> str:
+        return f"http://admin:{self._token}@127.0.0.1:{self._port}/bench/{name}.git"
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    def cpu_seconds(self) -> float:
+        return sum(psutil.Process(self.process.pid).cpu_times()[:2])
+
+
+class Stock:
+    def __init__(self, root: Path, port: int) -> None:
+        self._root, self._port = root, port
+
+    def url(self, name: str) -> str:
+        git("init", "-q", "--bare", "-b", "main", self._root / f"{name}.git")
+        return f"http://127.0.0.1:{self._port}/{name}.git"
+
+
+@contextmanager
+def stock_git(folder: Path) -> Iterator[Stock]:
+    if not all(shutil.which(program, path="/usr/sbin") for program in ("nginx", "fcgiwrap")):
+        sys.exit("the stock Git baseline needs: apt-get install nginx-light fcgiwrap")
+    root, port = folder / "stock", _free_port()
+    root.mkdir()
+    process = subprocess.Popen([HERE / "stock-git-server", root, str(port)], stderr=subprocess.DEVNULL)
+    try:
+        _wait_for(port, process)
+        yield Stock(root, port)
+    finally:
+        process.terminate()
+        process.wait()

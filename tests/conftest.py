@@ -1,0 +1,63 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.server import Server, Work, new_name, until
+from tests.support.site import Site
+
+# Every run tries the same examples. For others, and more: HYPOTHESIS_PROFILE=long make test
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def check_and_stop(server):
+    """No test may leave a child process, a temporary file or a traceback behind."""
+    try:
+        if server.process.poll() is None:
+            until(lambda: not server.leftovers())
+    finally:
+        server.stop()
+    assert not [line for line in server.logs() if "traceback" in line]
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared between tests, with default settings."""
+    shared = Server(tmp_path_factory.mktemp("server"))
+    yield shared
+    check_and_stop(shared)
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    started = []
+
+    def start(**options):
+        (folder := tmp_path / f"server{len(started)}").mkdir()
+        started.append(Server(folder, **options))
+        return started[-1]
+
+    yield start
+    for own in started:
+        check_and_stop(own)
+
+
+@pytest.fixture
+def name():
+    return new_name()
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Work(tmp_path / "work")
+
+
+@pytest.fixture
+async def site(tmp_path):
+    made = Site(tmp_path)
+    yield made
+    await made.runtime.tasks.wait()

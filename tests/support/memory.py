@@ -1,0 +1,179 @@
+"""Stores, threads and helpers that live in memory, and a wrapper that pauses or breaks their calls."""
+
+import asyncio
+import hashlib
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+from ravenna.blob import BlobInfo, BlobMissing, Tagged
+from ravenna.refcas.logstore import Appended, Head
+
+
+class InlineThreads:
+    async def run(self, job, *args):
+        await asyncio.sleep(0)
+        return job(*args)
+
+
+class InlineHelpers:
+    async def run(self, job, arguments, answer):
+        steps, reply = job(lambda: None, *arguments), None
+        try:
+            while True:
+                reply = await answer(steps.send(reply))
+        except StopIteration as stop:
+            return stop.value
+
+
+class MemoryBlobs:
+    def __init__(self, now_ms=lambda: 1):
+        self.blobs, self._modified, self._now_ms = {}, {}, now_ms
+
+    def _put(self, key, data):
+        self.blobs[key], self._modified[key] = data, self._now_ms()
+        return True
+
+    async def create(self, key, data):
+        return key not in self.blobs and self._put(key, data)
+
+    async def upload(self, key, parts):
+        self._put(key, b"".join(part if isinstance(part, bytes) else part.read_bytes() for part in parts))
+
+    async def replace(self, key, data, tag):
+        current = await self.get_tagged(key)
+        return bool(current) and current.tag == tag and self._put(key, data)
+
+    async def get(self, key, start=0, length=None):
+        if key not in self.blobs:
+            raise BlobMissing(f"{key} is missing from the blob store")
+        return self.blobs[key][start : None if length is None else start + length]
+
+    async def get_tagged(self, key):
+        data = self.blobs.get(key)
+        return None if data is None else Tagged(data, hashlib.sha1(data).hexdigest())
+
+    async def download(self, key, target, start, length):
+        target.write_bytes(await self.get(key, start, length))
+
+    async def delete(self, key):
+        self.blobs.pop(key, None)
+
+    async def list(self, folder):
+        keys = sorted(key for key in self.blobs if key.startswith(f"{folder}/"))
+        for info in [BlobInfo(key, len(self.blobs[key]), self._modified[key]) for key in keys]:
+            yield info
+
+
+class MemoryLog:
+    record_bytes_max = 64 * 1024
+
+    def __init__(self):
+        self.heads, self.records, self.catalog = {}, defaultdict(dict), {}
+
+    async def head(self, log):
+        return self.heads.get(log, Head())
+
+    async def append(self, log, expected, version, record, swaps=()):
+        head = await self.head(log)
+        if head.version != expected:
+            return Appended.HEAD_MOVED
+        if not await self.swap(swaps):
+            return Appended.SWAP_REFUSED
+        self.heads[log], self.records[log][version] = head._replace(version=version), record
+        return Appended.DONE
+
+    async def read(self, log, after, bytes_max):
+        found = []
+        for version, record in self.records[log].items():
+            if version > after and bytes_max > 0:
+                found.append(record)
+                bytes_max -= len(record)
+        return found
+
+    async def trim(self, log, through, mark):
+        head = await self.head(log)
+        if head.trimmed < through <= head.version:
+            self.heads[log] = Head(head.version, through, mark)
+            self.records[log] = {v: record for v, record in self.records[log].items() if v > through}
+
+    async def untrimmed(self, after, limit):
+        return sorted(log for log, records in self.records.items() if records and log > after)[:limit]
+
+    async def get(self, key):
+        return self.catalog.get(key)
+
+    async def swap(self, swaps):
+        if any(self.catalog.get(key) != expected for key, expected, _ in swaps):
+            return False
+        for key, _, new in swaps:
+            self.catalog.pop(key, None) if new is None else self.catalog.update({key: new})
+        return True
+
+    async def scan(self, prefix, after, limit):
+        return sorted(row for row in self.catalog.items() if row[0].startswith(prefix) and row[0] > after)[
+            :limit
+        ]
+
+
+class Pause:
+    def __init__(self):
+        self._reached, self._released = asyncio.Event(), asyncio.Event()
+
+    async def __call__(self):
+        self._reached.set()
+        await self._released.wait()
+
+    async def reached(self):
+        await asyncio.wait_for(self._reached.wait(), 30)
+
+    def release(self):
+        self._released.set()
+
+
+class Intercepted:
+    """Counts an object's async calls, and runs a hook once at a point such as "before append"."""
+
+    def __init__(self, inner):
+        self.inner, self.calls, self._hooks = inner, Counter(), defaultdict(list)
+
+    def __getattr__(self, name):
+        member = getattr(self.inner, name)
+        if not asyncio.iscoroutinefunction(member):
+            return member
+
+        async def call(*args, **kwargs):
+            self.calls[name] += 1
+            await self.at(f"before {name}")
+            result = await member(*args, **kwargs)
+            await self.at(f"after {name}")
+            return result
+
+        return call
+
+    async def at(self, point):
+        if self._hooks[point]:
+            await self._hooks[point].pop(0)()
+
+    def once(self, point, hook):
+        self._hooks[point].append(hook)
+
+    def fail_once(self, point, error):
+        async def fail():
+            raise error
+
+        self.once(point, fail)
+
+    @contextmanager
+    def pause_once(self, point):
+        pause = Pause()
+        self.once(point, pause)
+        try:
+            yield pause
+        finally:
+            pause.release()
+
+
+async def settled():
+    """Let every task run until it waits for something outside. With in-memory stores that is exact."""
+    for _ in range(200):
+        await asyncio.sleep(0)

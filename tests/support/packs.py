@@ -1,0 +1,127 @@
+"""Build Git objects and packs by hand, sound or not, with no code of the product."""
+
+import hashlib
+import struct
+import zlib
+from typing import NamedTuple
+
+TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
+WHO = b"A <a@example.invalid> 1700000000 +0000"
+
+
+class Obj(NamedTuple):
+    kind: str
+    data: bytes
+    hash: str = "sha1"
+
+    @property
+    def oid(self):
+        return hashlib.new(self.hash, b"%s %d\0%s" % (self.kind.encode(), len(self.data), self.data)).digest()
+
+    @property
+    def hex(self):
+        return self.oid.hex()
+
+
+def blob(data):
+    return Obj("blob", data)
+
+
+def tree(*entries):
+    """Each entry is a mode, a name and an object, in the order given."""
+    return Obj("tree", b"".join(b"%s %s\0%s" % (mode, name, obj.oid) for mode, name, obj in entries))
+
+
+def commit(root, *parents, message=b"m"):
+    lines = [b"tree " + root.hex.encode(), *(b"parent " + parent.hex.encode() for parent in parents)]
+    return Obj("commit", b"\n".join([*lines, b"author " + WHO, b"committer " + WHO, b"", message, b""]))
+
+
+def tag(target, kind=None):
+    text = f"object {target.hex}\ntype {kind or target.kind}\ntag name\ntagger {WHO.decode()}\n\nm\n"
+    return Obj("tag", text.encode())
+
+
+def snapshot(content, *parents):
+    """A commit of one file, its tree and its blob."""
+    file = blob(content)
+    root = tree((b"100644", b"file", file))
+    return [commit(root, *parents), root, file]
+
+
+def varint(value):
+    return bytes([value]) if value < 128 else bytes([128 | value & 127]) + varint(value >> 7)
+
+
+def header(type_number, size):
+    first = type_number << 4 | size & 15
+    return bytes([first]) if size < 16 else bytes([128 | first]) + varint(size >> 4)
+
+
+def whole(obj, level=1):
+    return header(TYPES[obj.kind], len(obj.data)) + zlib.compress(obj.data, level)
+
+
+def copy(start, length):
+    return b"\xff" + struct.pack("<I", start) + struct.pack("<I", length)[:3]
+
+
+def insert(data):
+    return b"".join(
+        bytes([len(data[at : at + 127])]) + data[at : at + 127] for at in range(0, len(data), 127)
+    )
+
+
+def delta(base, target):
+    """Copy the common start, and insert the rest."""
+    pairs = enumerate(zip(base, target, strict=False))
+    shared = next((at for at, (a, b) in pairs if a != b), min(len(base), len(target)))
+    return (
+        varint(len(base))
+        + varint(len(target))
+        + (copy(0, shared) if shared else b"")
+        + insert(target[shared:])
+    )
+
+
+def ref_delta(base, instructions):
+    return header(7, len(instructions)) + base.oid + zlib.compress(instructions)
+
+
+def ofs_delta(distance, instructions):
+    encoded = [distance & 127]
+    while distance := distance >> 7:
+        distance -= 1
+        encoded.insert(0, 128 | distance & 127)
+    return header(6, len(instructions)) + bytes(encoded) + zlib.compress(instructions)
+
+
+def pack(*entries, count=None, hash="sha1"):
+    """Each entry is an object, or its bytes in a pack."""
+    body = b"PACK" + struct.pack(">II", 2, len(entries) if count is None else count)
+    body += b"".join(whole(entry) if isinstance(entry, Obj) else entry for entry in entries)
+    return body + hashlib.new(hash, body).digest()
+
+
+def pkt(line):
+    return b"%04x%s" % (len(line) + 4, line)
+
+
+def push_body(commands, data=b"", capabilities=b"report-status"):
+    """Each command is a ref, the object it is at and the object to move it to; either may be None."""
+    lines = [
+        b"%s %s %s" % (*((obj.hex if obj else "0" * 40).encode() for obj in (old, new)), name)
+        for name, old, new in commands
+    ]
+    return b"".join(map(pkt, [lines[0] + b"\0" + capabilities, *lines[1:]])) + b"0000" + data
+
+
+def read_report(body):
+    """The unpack status, and for each ref "ok" or the reason why not."""
+    lines = []
+    while length := int(body[:4], 16):
+        lines.append(body[4:length].rstrip(b"\n"))
+        body = body[length:]
+    rows = (line.split(b" ", 2) for line in lines[1:])
+    refs = {row[1]: "ok" if row[0] == b"ok" else row[2].decode() for row in rows}
+    return lines[0].removeprefix(b"unpack ").decode(), refs

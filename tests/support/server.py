@@ -1,0 +1,193 @@
+"""A real server in its own process, and stock git as its client."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+from ravenna.client import Client
+from tests.support import packs
+
+ROOT = Path(__file__).parents[2]
+RAVENNA = [sys.executable, "-m", "ravenna"]
+PUSH_TYPE = "application/x-git-receive-pack-request"
+ENV = {
+    "PATH": os.environ["PATH"],
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": str(Path(__file__).with_name("gitconfig")),
+    "GIT_TERMINAL_PROMPT": "0",
+}
+
+
+def run(*command, cwd=None, stdin=b"", env=None, check=True):
+    done = subprocess.run(command, cwd=cwd, input=stdin, env={**ENV, **(env or {})}, capture_output=True)
+    assert not (check and done.returncode), (command, done.stderr.decode(errors="replace"))
+    return done
+
+
+def until(condition, seconds=60):
+    """Wait for something that another process does."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
+
+
+class Work:
+    """A local repository."""
+
+    def __init__(self, path, *init):
+        self.path = path
+        if not path.exists():
+            run("git", "init", "-q", "-b", "main", *init, path)
+
+    @classmethod
+    def clone(cls, url, path, *flags):
+        run("git", "clone", "-q", *flags, url, path)
+        return cls(path)
+
+    def git(self, *arguments, **options):
+        return run("git", *arguments, cwd=self.path, **options).stdout.decode(errors="replace").strip()
+
+    def fails(self, *arguments):
+        """Git's complaint."""
+        done = run("git", *arguments, cwd=self.path, check=False)
+        assert done.returncode, done.stderr
+        return done.stderr.decode(errors="replace")
+
+    def commit(self, content=None, name="file"):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_bytes(content or uuid.uuid4().bytes)
+        self.git("add", name)
+        self.git("commit", "-qm", "change")
+        return self.git("rev-parse", "HEAD")
+
+
+class Server:
+    """With `limits`, even none, it is started through launch.py and takes faults."""
+
+    def __init__(self, folder, limits=None, flags=()):
+        self.folder, self.data, self.port = folder, folder / "data", 0
+        self._limits, self._flags = limits, flags
+        self.start()
+
+    def start(self):
+        listen = f"127.0.0.1:{self.port}"
+        command = [*RAVENNA, "serve", "--data", self.data, "--listen", listen, "--grpc-listen", "127.0.0.1:0"]
+        if self._limits is not None:
+            command = [
+                sys.executable,
+                "-m",
+                "tests.support.launch",
+                self.data,
+                json.dumps(self._limits),
+                listen,
+            ]
+        with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
+            self.process = subprocess.Popen(
+                [*command, *self._flags], cwd=ROOT, stdout=stdout, stderr=stderr, env=ENV
+            )
+        until(lambda: "git clone" in self.greeting or self.process.poll() is not None)
+        assert self.process.poll() is None, (self.folder / "stderr").read_text()
+        self.token, self.base = ((self.data / name).read_text().strip() for name in ("admin-token", "url"))
+        self.port = int(self.base.rpartition(":")[2])
+        self.client = Client(self.base, self.token)
+
+    @property
+    def greeting(self):
+        return (self.folder / "stdout").read_text()
+
+    def logs(self):
+        return [json.loads(line) for line in (self.folder / "stderr").read_text().splitlines()]
+
+    def stop(self):
+        self.client.close()
+        if self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(90) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def arm(self, fault):
+        (self.folder / "arming").write_text(fault)
+        (self.folder / "arming").rename(self.folder / "fault")
+
+    def wait_until_paused(self):
+        until((self.folder / "paused").exists)
+
+    def resume(self):
+        (self.folder / "paused").unlink()
+
+    def url(self, name):
+        return f"http://anyone:{self.token}@127.0.0.1:{self.port}/{name}.git"
+
+    def cli(self, *arguments, check=True):
+        return run(*RAVENNA, *arguments, env={"RAVENNA_DATA": str(self.data)}, check=check)
+
+    def request(self, method, path, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        try:
+            connection.request(
+                method, path, body, {"Authorization": f"Bearer {self.token}", **(headers or {})}
+            )
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+        finally:
+            connection.close()
+
+    def post(self, name, body, headers=None, service="git-receive-pack"):
+        content_type = {"Content-Type": f"application/x-{service}-request"}
+        return self.request("POST", f"/{name}.git/{service}", body, {**content_type, **(headers or {})})
+
+    def push(self, name, commands, data=b"", **options):
+        """The unpack status, and for each ref "ok" or the reason why not."""
+        response = self.post(name, packs.push_body(commands, data, **options))
+        assert response.status == 200, response.body
+        return packs.read_report(response.body)
+
+    def begin_post(self, name, length, start, service="git-receive-pack"):
+        """A socket on which a request has been partly sent."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        head = (
+            f"POST /{name}.git/{service} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {self.token}\r\n"
+            f"Content-Type: application/x-{service}-request\r\nContent-Length: {length}\r\n\r\n"
+        )
+        connection.sendall(head.encode() + start)
+        return connection
+
+    def refs(self, name):
+        rows = run("git", "ls-remote", "--refs", self.url(name)).stdout.splitlines()
+        return {row.split()[1]: row.split()[0].decode() for row in rows}
+
+    def metric(self, name):
+        rows = self.request("GET", "/metrics").body.decode().splitlines()
+        return sum(float(row.rpartition(" ")[2]) for row in rows if row.startswith(name))
+
+    def stored_packs(self):
+        return sorted((self.data / "blobs").rglob("*.pack"))
+
+    def leftovers(self):
+        """Child processes that serve requests, and temporary files."""
+        spools = [*self.data.glob("cache/*/scratch/*/incoming*"), *self.data.glob("blobs/.incoming/*")]
+        return spools + psutil.Process(self.process.pid).children(recursive=True)
+
+
+def answer_on(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response.status, response.read()
+
+
+def new_name():
+    return f"test/r{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,83 @@
+"""Ref-CAS and replicas in the test's own process, over in-memory stores."""
+
+import random
+
+from ravenna.access import Caller
+from ravenna.git.process import GitProcess
+from ravenna.limits import Limits
+from ravenna.packs.cache import PackCache
+from ravenna.packs.stored import PackStore
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.service import RefCasService
+from ravenna.replica.parts import Parts
+from ravenna.replica.repositories import Repositories
+from ravenna.replica.service import Replica
+from ravenna.runtime import Runtime
+from tests.support import packs
+from tests.support.memory import InlineHelpers, InlineThreads, Intercepted, MemoryBlobs, MemoryLog
+
+CALLER = Caller("tester")
+NAME = "test/repo"
+
+
+class BytesBody:
+    def __init__(self, data):
+        self._data = data
+
+    async def read(self, patient=False):
+        piece, self._data = self._data[:65536], self._data[65536:]
+        return piece
+
+    async def drain(self):
+        self._data = b""
+
+
+async def collect(reply):
+    return reply if isinstance(reply, bytes) else b"".join([chunk async for chunk in reply])
+
+
+class Site:
+    def __init__(self, folder, **limits):
+        self.now = 1_700_000_000.0
+        self.runtime = Runtime(InlineThreads(), Limits(**limits), lambda: self.now, random.Random(1))
+        self.blobs, self.log = Intercepted(MemoryBlobs(self.runtime.now_ms)), Intercepted(MemoryLog())
+        self.folder = folder
+        self.git = GitProcess("git", self.runtime.limits)
+        self.refcas = Intercepted(self.new_refcas())
+        self.replica = self.new_replica()
+        self.api = Repositories(self.replica.registry, self.replica.parts)
+
+    def new_refcas(self):
+        return RefCasService(self.log, self.blobs, self.runtime)
+
+    def new_replica(self, refcas=None, folder=None):
+        store = PackStore(self.blobs, self.runtime)
+        cache = PackCache(folder or self.folder / self.runtime.new_id(), store, self.runtime)
+        return Replica(Parts(self.runtime, refcas or self.refcas, store, cache, self.git, InlineHelpers()))
+
+    async def push(self, commands, *entries, name=NAME, replica=None, capabilities=b"report-status"):
+        """For each ref, "ok" or the reason why not."""
+        body = BytesBody(packs.push_body(commands, packs.pack(*entries), capabilities))
+        return packs.read_report(await collect(await (replica or self.replica).push(CALLER, name, body)))[1]
+
+    async def state(self, name=NAME):
+        """As a Ref-CAS that has only the stores sees it."""
+        refcas = self.new_refcas()
+        return (await refcas.read(await refcas.resolve(name), 0)).snapshot
+
+    async def refs(self, name=NAME):
+        return {ref: target.oid for ref, target in (await self.state(name)).refs.targets.items()}
+
+    async def change(self, name=NAME, **change):
+        state = await self.state(name)
+        commit = pb.Commit(
+            id=bytes.fromhex(self.runtime.new_id()),
+            since_version=state.version,
+            epoch=state.header.epoch,
+            settings_version=state.header.settings_version,
+            transactions=[pb.Transaction(**change)],
+        )
+        return (await self.new_refcas().commit(state.header.repository_id, commit)).outcomes[0]
+
+    def stored_packs(self):
+        return [key for key in self.blobs.blobs if key.endswith(".pack")]

@@ -1,0 +1,189 @@
+"""Packs that a real server must refuse or accept, the same in memory as through a helper process."""
+
+import os
+import zlib
+
+import pytest
+
+from tests.support import packs
+from tests.support.packs import WHO, Obj, blob, commit, copy, ref_delta, snapshot, tag, tree, varint
+from tests.support.server import Work, until
+
+MAIN, NEW = b"refs/heads/main", b"refs/heads/new"
+BASE = snapshot(b"stored already")
+FILE, EMPTY = blob(b"file"), tree()
+MEGABYTE = blob(bytes(2**20))
+EVIL_MODULES = blob(b'[submodule "../../x"]\n\tpath = x\n\turl = https://example.invalid/x\n')
+PADDING = packs.whole(blob(os.urandom(1_100_000)), 0)
+
+
+def with_tree(*entries):
+    root = tree(*entries)
+    return [commit(root), root, FILE, EMPTY]
+
+
+def named(name, mode=b"100644"):
+    return with_tree((mode, name, FILE))
+
+
+def with_modules(text):
+    return [*with_tree((b"100644", b".gitmodules", blob(text))), blob(text)]
+
+
+def raw_commit(text):
+    return [Obj("commit", text.replace(b"TREE", EMPTY.hex.encode()).replace(b"WHO", WHO)), EMPTY]
+
+
+def beside(*entries):
+    """A sound commit, and entries that it does not reach."""
+    return [*snapshot(b"sound"), *entries]
+
+
+def delta_on(base, size, instructions):
+    return ref_delta(base, varint(len(base.data)) + varint(size) + instructions)
+
+
+REFUSED = {
+    "missing blob": (snapshot(b"x")[:2], "missing necessary objects: blob"),
+    "missing tree": (snapshot(b"x")[:1], "missing necessary objects: tree"),
+    "missing parent": (snapshot(b"x", commit(EMPTY)), "missing necessary objects: commit"),
+    "missing link of an unreachable object": (beside(tag(blob(b"gone"))), "missing necessary objects"),
+    "blob as tree": ([commit(FILE), FILE], "is used as a tree"),
+    "tree as blob": (with_tree((b"100644", b"f", EMPTY)), "is used as a blob"),
+    "stored blob as tree": (with_tree((b"40000", b"d", BASE[2])), "is used as a tree"),
+    "stored tree as parent": (snapshot(b"x", BASE[1]), "is used as a commit"),
+    "one id as two kinds": (with_tree((b"100644", b"a", FILE), (b"40000", b"b", FILE)), "is used as a tree"),
+    "tag that lies": (beside(tag(BASE[2], "commit")), "is used as a commit"),
+    **{
+        f"entry {name!r}": (named(name), "unsafe to check out")
+        for name in [b".git", b".GiT", b"..", b".", b"", b"a/b", b".git. ", b"GIT~1", b"a\\.git", b".git::$X"]
+    },
+    "entry with ignored code point": (named(".g\u200cit".encode()), "unsafe to check out"),
+    "same name twice": (
+        with_tree((b"120000", b"a", FILE), (b"100644", b"a.b", FILE), (b"40000", b"a", EMPTY)),
+        "same name",
+    ),
+    "unsorted tree": (with_tree((b"100644", b"b", FILE), (b"100644", b"a", FILE)), "not in order"),
+    "unknown mode": (named(b"a", b"70000"), "unknown mode"),
+    "mode that is no number": (named(b"a", b"10x644"), "no valid mode"),
+    "cut tree": (beside(Obj("tree", tree((b"100644", b"a", FILE)).data[:-1])), "ends inside an entry"),
+    "linked .gitmodules": (named(b".gitmodules", b"120000"), "not a regular file"),
+    "submodule name": (with_modules(EVIL_MODULES.data), "submodule name"),
+    "stored .gitmodules": (with_tree((b"100644", b".gitmodules", EVIL_MODULES)), "submodule name"),
+    "submodule url": (with_modules(b'[submodule "x"] URL = "-oProxyCommand=x"\n[broken'), "submodule url"),
+    "submodule command": (with_modules(b"[submodule.x]\r\nupdate = \\\r\n!rm"), "submodule update"),
+    "commit of noise": (raw_commit(b"noise"), "bad commit"),
+    "commit with a short parent": (
+        raw_commit(b"tree TREE\nparent abc\nauthor WHO\ncommitter WHO\n\n"),
+        "bad commit",
+    ),
+    "commit with a NUL": (raw_commit(b"tree TREE\nauthor WHO\ncommitter \0WHO\n\n"), "NUL"),
+    "tag of noise": (beside(Obj("tag", b"noise" * 20)), "bad tag"),
+    "unknown type": (beside(packs.header(5, 1) + zlib.compress(b"x")), "unknown type 5"),
+    "bad stream": (beside(packs.header(3, 1) + b"not zlib"), "does not inflate"),
+    "longer than declared": (beside(packs.header(3, 5) + zlib.compress(bytes(10**7))), "that it declares"),
+    "shorter than declared": (beside(packs.header(3, 2**30) + zlib.compress(b"x")), "that it declares"),
+    "huge file": (beside(packs.header(3, 2**40) + zlib.compress(b"x")), "over the size limit"),
+    "huge tree": (beside(packs.header(2, 2**30) + zlib.compress(b"x")), "over the size limit"),
+    "delta bomb": (beside(MEGABYTE, delta_on(MEGABYTE, 2**27, copy(0, 2**20) * 128)), "would inflate"),
+    "huge delta result": (beside(FILE, delta_on(FILE, 2**40, copy(0, 4))), "over the size limit"),
+    "many large deltas": (beside(*[ref_delta(FILE, varint(2**29) * 2 + copy(0, 1))] * 40), "inflates past"),
+    "delta past its base": (beside(FILE, delta_on(FILE, 9, copy(0, 9))), "delta is malformed"),
+    "delta with a bad last step": (
+        beside(FILE, delta_on(FILE, 3, copy(0, 3) + copy(9, 2))),
+        "delta is malformed",
+    ),
+    "delta on nothing": (beside(delta_on(blob(b"gone"), 3, copy(0, 3))), "missing delta base"),
+    "delta on itself": (beside(packs.ofs_delta(0, b"\1\1\1x")), "out of range"),
+    "delta inside an entry": (beside(packs.ofs_delta(3, b"\1\1\1x")), "not the start of an entry"),
+}
+
+ACCEPTED = {
+    "zero-padded mode": with_tree((b"040000", b"d", EMPTY)),
+    "group-writable mode": named(b"a", b"100664"),
+    "names near .git": with_tree(
+        *((b"100644", n, FILE) for n in (b"...", b".git-x", b".gitignore", b"a\\b", b"git"))
+    ),
+    "folder after a longer name": with_tree((b"100644", b"a.b", FILE), (b"40000", b"a", EMPTY)),
+    "broken identities": raw_commit(b"tree TREE\nauthor nobody\ncommitter <x> 99999999999999999999 +5\n\nm"),
+    "two authors and no message": raw_commit(b"tree TREE\nauthor WHO\nauthor WHO\ncommitter WHO\n"),
+    "NUL in the message": raw_commit(b"tree TREE\nauthor WHO\ncommitter WHO\n\na\0b"),
+    "tag with no tagger": beside(Obj("tag", b"object %s\ntype blob\ntag v1\n\nm\n" % BASE[2].hex.encode())),
+    "an object twice": beside(FILE, FILE),
+    "thin": beside(delta_on(BASE[2], 6, copy(0, 6))),
+    "ordinary .gitmodules": with_modules(
+        b'# -\n[submodule "a/b"]\n\tpath = a/b\n\turl = ../b.git ; -\n[x]\nurl=-'
+    ),
+}
+
+sizes = pytest.mark.parametrize("padding", [[], [PADDING]], ids=["small", "large"])
+
+
+@pytest.fixture
+def seeded(server, name):
+    assert server.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE, EVIL_MODULES)) == ("ok", {MAIN: "ok"})
+    return name
+
+
+def check_refused(server, name, tip, data, cause):
+    before = server.client.get_repository(name), server.stored_packs()
+    _, refs = server.push(name, [(NEW, None, tip)], data)
+    assert cause in refs[NEW]
+    assert (server.client.get_repository(name), server.stored_packs()) == before
+    until(lambda: not server.leftovers())
+
+
+@sizes
+@pytest.mark.parametrize("case", REFUSED)
+def test_refused(server, seeded, case, padding):
+    objects, cause = REFUSED[case]
+    check_refused(server, seeded, objects[0], packs.pack(*objects, *padding), cause)
+
+
+@sizes
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[:-1], "truncated pack"),
+        (lambda data: data[:-40], "truncated pack"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum does not match"),
+        (lambda data: data + b"junk", "4 bytes follow its checksum"),
+        (lambda data: b"JUNK" + data[4:], "does not start with PACK"),
+        (lambda data: data[:7] + b"\x09" + data[8:], "unknown version 9"),
+        (lambda data: data[:8] + b"\xff" + data[9:], "over the limit"),
+        (lambda data: b"", "ends before its pack"),
+    ],
+)
+def test_a_damaged_pack_is_refused(server, seeded, damage, cause, padding):
+    objects = snapshot(b"sound")
+    check_refused(server, seeded, objects[0], damage(packs.pack(*objects, *padding)), cause)
+
+
+@sizes
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_accepted_and_returned_byte_for_byte(server, seeded, tmp_path, case, padding):
+    objects = ACCEPTED[case]
+    assert server.push(seeded, [(NEW, None, objects[0])], packs.pack(*objects, *padding)) == (
+        "ok",
+        {NEW: "ok"},
+    )
+    clone = Work.clone(server.url(seeded), tmp_path / "clone", "--mirror")
+    assert clone.git("rev-parse", "new") == objects[0].hex
+
+
+def test_a_small_delta_on_a_large_stored_file_is_accepted(server, seeded, tmp_path):
+    old = snapshot(os.urandom(1000) + bytes(20 * 2**20))
+    new = snapshot(old[2].data[:1000] + b"end")
+    server.push(seeded, [(NEW, None, old[0])], packs.pack(*old))
+    thin = packs.pack(*new[:2], delta_on(old[2], 1003, copy(0, 1000) + packs.insert(b"end")))
+    assert server.push(seeded, [(NEW, old[0], new[0])], thin)[1] == {NEW: "ok"}
+    Work.clone(server.url(seeded), tmp_path / "clone", "-b", "new")
+    assert (tmp_path / "clone/file").read_bytes() == new[2].data
+
+
+def test_another_repositorys_objects_are_not_present(server, seeded):
+    other = f"{seeded}-other"
+    assert "missing" in server.push(other, [(NEW, None, BASE[0])], packs.pack())[1][NEW]
+    thin = packs.pack(*beside(delta_on(BASE[2], 6, copy(0, 6))))
+    assert "missing delta base" in server.push(other, [(NEW, None, beside()[0])], thin)[1][NEW]
+    assert not list(server.client.list_repositories(other))

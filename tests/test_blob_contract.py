@@ -1,0 +1,102 @@
+"""What every blob store must do. A new store adds a parameter to the fixture."""
+
+import asyncio
+import os
+from contextlib import closing
+
+import pytest
+
+from ravenna.blob import BlobMissing, FolderStore, folder
+from ravenna.errors import Unavailable
+from ravenna.runtime import ThreadPool
+from tests.support.memory import MemoryBlobs
+
+
+@pytest.fixture
+async def folder_store(tmp_path):
+    with closing(ThreadPool(8, "test")) as threads:
+        store = FolderStore(tmp_path / "blobs", threads)
+        await store.open()
+        yield store
+
+
+@pytest.fixture
+def memory_store():
+    return MemoryBlobs()
+
+
+@pytest.fixture(params=["folder", "memory"])
+def store(request):
+    return request.getfixturevalue(f"{request.param}_store")
+
+
+async def test_one_of_many_racing_creates_wins(store):
+    bodies = [b"%d" % n * 1000 for n in range(8)]
+    created = await asyncio.gather(*(store.create("a/b/c", body) for body in bodies))
+    assert created.count(True) == 1
+    assert await store.get("a/b/c") == bodies[created.index(True)]
+
+
+async def test_one_of_many_racing_replaces_wins(store):
+    await store.create("lease", b"free")
+    tag = (await store.get_tagged("lease")).tag
+    replaced = await asyncio.gather(*(store.replace("lease", b"%d" % n, tag) for n in range(8)))
+    assert replaced.count(True) == 1
+    assert (await store.get_tagged("lease")).data == b"%d" % replaced.index(True)
+    assert not await store.replace("lease", b"late", tag)
+
+
+async def test_replace_does_not_bring_back_a_deleted_blob(store):
+    await store.create("lease", b"held")
+    tag = (await store.get_tagged("lease")).tag
+    await store.delete("lease")
+    await store.delete("lease")
+    assert not await store.replace("lease", b"again", tag)
+    assert await store.get_tagged("lease") is None
+
+
+async def test_a_missing_blob_is_named(store, tmp_path):
+    await store.create("a/b", b"")
+    assert await store.get("a/b") == b""
+    for key in "a", "a/c", "a/b/c":
+        with pytest.raises(BlobMissing, match=key):
+            await store.get(key)
+        with pytest.raises(BlobMissing):
+            await store.download(key, tmp_path / "target", 0, 1)
+
+
+async def test_an_upload_joins_its_parts_and_is_read_by_range(store, tmp_path):
+    middle = os.urandom(5 * 2**20)
+    (tmp_path / "part").write_bytes(middle)
+    await store.upload("big", [b"head", tmp_path / "part", b"tail"])
+    assert await store.get("big") == b"head" + middle + b"tail"
+    assert await store.get("big", 2, 4) == b"ad" + middle[:2]
+    assert await store.get("big", len(middle) + 4, 100) == b"tail"
+    await store.download("big", tmp_path / "copy", 4, len(middle))
+    assert (tmp_path / "copy").read_bytes() == middle
+
+
+async def test_a_listing_is_of_whole_segments_and_in_order(store):
+    keys = ["p/a-b", "p/a.x", "p/a/1", "p/a/2/deep", "p/ab", "q/a"]
+    for key in reversed(keys):
+        await store.create(key, key.encode())
+    assert [(b.key, b.size_bytes) async for b in store.list("p")] == [(key, len(key)) for key in keys[:5]]
+    assert [b.key async for b in store.list("p/a")] == keys[2:4]
+    assert [b async for b in store.list("nothing")] == []
+
+
+async def test_the_folder_store_syncs_the_file_before_its_name_and_then_every_folder(
+    folder_store, tmp_path, monkeypatch
+):
+    target, synced = tmp_path / "blobs/a/b/c", []
+    monkeypatch.setattr(folder, "sync_file", lambda fd: synced.append((os.fstat(fd).st_ino, target.exists())))
+    await folder_store.create("a/b/c", b"data")
+    assert synced[0] == (target.stat().st_ino, False)
+    assert synced[-1] == (target.parent.stat().st_ino, True)
+    assert {inode for inode, _ in synced} == {p.stat().st_ino for p in [target, *target.parents[:3]]}
+
+
+async def test_a_failed_write_leaves_nothing_in_the_folder(folder_store, tmp_path):
+    with pytest.raises(Unavailable, match="No such file"):
+        await folder_store.upload("a", [b"start", tmp_path / "gone"])
+    assert not [path for path in (tmp_path / "blobs").rglob("*") if path.is_file()]

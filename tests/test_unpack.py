@@ -1,0 +1,188 @@
+"""The pack reader and writer, against C git."""
+
+import hashlib
+import itertools
+import struct
+import tempfile
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ravenna.errors import InvalidArgument, LimitExceeded
+from ravenna.git import entries, packfile, packindex
+from ravenna.git.hashes import FORMATS, SHA1
+from ravenna.git.packindex import PackIndex
+from ravenna.git.unpack import Unpacker
+from ravenna.limits import Limits
+from tests.support import packs
+from tests.support.packs import Obj, blob, copy, insert, ofs_delta, pack, ref_delta, varint, whole
+from tests.support.server import Work, run
+
+
+def git_index(data, hash="sha1"):
+    """The index that C git makes of a pack, or None if it refuses the pack."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "p.pack").write_bytes(data)
+        done = run("git", "index-pack", f"--object-format={hash}", "p.pack", cwd=folder, check=False)
+        return None if done.returncode else Path(folder, "p.idx").read_bytes()
+
+
+def unpack(data, hash="sha1", outside=(), **limits):
+    unpacker = Unpacker(data, FORMATS[hash], Limits(**limits), lambda *_: None)
+    unpacker.read()
+    if unpacker.missing_bases():
+        unpacker.complete({obj.oid: (3, obj.data) for obj in outside}.get)
+    return unpacker
+
+
+def our_index(data, hash="sha1"):
+    format = FORMATS[hash]
+    return packindex.encode(unpack(data, hash).rows(), data[-format.oid_bytes :], format)[0]
+
+
+def rewritten(unpacker, hash="sha1"):
+    chunks = []
+    written = packfile.write_pack(unpacker.entries(), len(unpacker.objects), FORMATS[hash], chunks.append)
+    return b"".join(chunks), written
+
+
+@st.composite
+def blob_packs(draw, hashes=("sha1", "sha256"), unique=True):
+    """Blobs, whole or as deltas of both kinds, with reference deltas before or after their bases."""
+    hash = draw(st.sampled_from(hashes))
+    stems = st.sampled_from([b"", b"shared start " * 3, bytes(70_000)])
+    contents = st.builds(bytes.__add__, stems, st.binary(min_size=2, max_size=300 if unique else 2))
+    blobs = [Obj("blob", data, hash) for data in draw(st.lists(contents, max_size=12, unique=unique))]
+    bases = [draw(st.none() | st.integers(0, n - 1)) if n else None for n in range(len(blobs))]
+    encoded, offsets, offset = [], {}, 12
+    for n in draw(st.permutations(range(len(blobs)))):
+        if (base := bases[n]) is None:
+            encoded.append(whole(blobs[n], draw(st.sampled_from([0, 1, 9]))))
+        else:
+            delta = packs.delta(blobs[base].data, blobs[n].data)
+            by_offset = base in offsets and draw(st.booleans())
+            encoded.append(
+                ofs_delta(offset - offsets[base], delta) if by_offset else ref_delta(blobs[base], delta)
+            )
+        offsets[n] = offset
+        offset += len(encoded[-1])
+    return hash, blobs, pack(*encoded, hash=hash)
+
+
+@given(blob_packs())
+def test_a_pack_gets_the_same_index_as_from_git(case):
+    hash, _, data = case
+    assert our_index(data, hash) == git_index(data, hash)
+
+
+@given(blob_packs(unique=False))
+def test_a_rewritten_pack_holds_each_object_once_and_git_agrees(case):
+    hash, blobs, data = case
+    output, written = rewritten(unpack(data, hash), hash)
+    assert written.idx == git_index(output, hash)
+    assert (written.pack_bytes, written.pack_crc32) == (len(output), zlib.crc32(output))
+    index = PackIndex(written.idx, FORMATS[hash])
+    assert index.oids() == sorted({obj.oid for obj in blobs})
+    for obj in blobs:
+        assert packfile.read_object(output, index, obj.oid, FORMATS[hash], 10**6) == (3, obj.data)
+
+
+@given(blob_packs(hashes=["sha1"]), st.data())
+def test_a_damaged_pack_is_accepted_only_as_git_reads_it(case, data):
+    body = bytearray(case[2][:-20])
+    at = data.draw(st.integers(0, len(body) - 1))
+    body[at : at + data.draw(st.integers(0, 2))] = data.draw(st.binary(max_size=2))
+    damaged = bytes(body) + hashlib.sha1(body).digest()
+    try:
+        ours = our_index(damaged)
+    except (InvalidArgument, LimitExceeded):
+        ours = None
+    assert ours == git_index(damaged)
+
+
+instructions = st.lists(
+    st.builds(copy, st.integers(0, 9), st.integers(0, 9))
+    | st.builds(insert, st.binary(min_size=1, max_size=3))
+    | st.binary(min_size=1, max_size=2),
+    max_size=3,
+).map(b"".join)
+
+
+@given(st.integers(0, 8), instructions)
+def test_a_delta_is_sound_exactly_when_git_says_so(size, tail):
+    base = blob(b"12345678")
+    data = pack(base, ref_delta(base, varint(8) + varint(size + 2) + insert(b"x") + copy(0, size + 1) + tail))
+    try:
+        ours = our_index(data)
+    except InvalidArgument:
+        ours = None
+    assert ours == git_index(data)
+
+
+@given(blob_packs(), st.data())
+def test_every_truncation_is_called_one(case, data):
+    hash, _, whole_pack = case
+    with pytest.raises(InvalidArgument, match="truncated"):
+        unpack(whole_pack[: data.draw(st.integers(1, len(whole_pack) - 1))], hash)
+
+
+@pytest.mark.parametrize("hash", FORMATS)
+@pytest.mark.parametrize("flags", [[], ["--delta-base-offset"]])
+def test_a_pack_that_git_made_gets_gits_index(tmp_path, hash, flags):
+    work = Work(tmp_path / "work", f"--object-format={hash}")
+    for n in range(12):
+        work.commit(b"line\n" * 500 + b"%d\n" % n * n, f"folder/{n % 3}")
+    work.commit(bytes(3 * 2**20), "large")
+    work.git("tag", "-am", "m", "v1")
+    data = run("git", "pack-objects", "--all", "--stdout", *flags, cwd=work.path).stdout
+    assert our_index(data, hash) == git_index(data, hash)
+
+
+def test_a_thin_pack_is_completed_even_if_a_base_is_both_outside_and_inside():
+    old, middle, new = (blob(b"the same start, " + end) for end in (b"old", b"middle", b"new"))
+    data = pack(
+        ref_delta(middle, packs.delta(middle.data, new.data)),
+        ref_delta(old, packs.delta(old.data, middle.data)),
+    )
+    output, written = rewritten(unpack(data, outside=[old, middle]))
+    assert written.idx == git_index(output)
+    assert PackIndex(written.idx, SHA1).oids() == sorted(obj.oid for obj in (old, middle, new))
+
+
+def test_a_stream_that_is_far_longer_than_its_content_is_read():
+    padded = b"\x78\x01" + b"\0\0\0\xff\xff" * 100 + zlib.compress(b"data")[2:]
+    data = pack(packs.header(3, 4) + padded)
+    assert our_index(data) == git_index(data)
+
+
+def test_the_limits_on_deltas_hold_at_their_edges():
+    chain = [blob(b"start of each %d" % n) for n in range(5)]
+    deltas = [ref_delta(a, packs.delta(a.data, b.data)) for a, b in itertools.pairwise(chain)]
+    assert len(unpack(pack(chain[0], *deltas), delta_depth_max=4).objects) == 5
+    with pytest.raises(LimitExceeded, match="deeper"):
+        unpack(pack(chain[0], *deltas), delta_depth_max=3)
+    with pytest.raises(LimitExceeded, match="inflates past"):
+        unpack(pack(chain[0], *deltas), inflated_free_bytes=100, inflated_ratio_max=0)
+
+
+def test_offsets_past_two_gigabytes_are_indexed_as_git_reads_them():
+    rows = [(bytes([n]) * 20, offset, n, 3) for n, offset in enumerate([2**33, 12, 2**31, 2**31 - 1])]
+    index = packindex.encode(rows, bytes(20), SHA1)[0]
+    shown = run("git", "show-index", stdin=index).stdout.decode().splitlines()
+    assert [int(line.split()[0]) for line in shown] == [row[1] for row in rows]
+    assert [PackIndex(index, SHA1).offset(n) for n in range(4)] == [row[1] for row in rows]
+
+
+def test_a_stored_object_that_does_not_match_its_id_is_not_returned():
+    real, other = blob(b"real"), blob(b"fake")
+    index = PackIndex(our_index(pack(real)), SHA1)
+    with pytest.raises(entries.BadEntry, match="does not match"):
+        packfile.read_object(pack(other), index, real.oid, SHA1, 100)
+
+
+def test_a_count_past_the_limit_is_refused_at_once():
+    with pytest.raises(LimitExceeded, match="4294967295 objects"):
+        unpack(b"PACK" + struct.pack(">II", 2, 2**32 - 1))
