@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 
 import grpc
@@ -16,7 +17,7 @@ from ravenna.client import (
     Unauthenticated,
 )
 from ravenna.proto import api_pb2 as api
-from tests.support.server import RAVENNA, Work, run
+from tests.support.server import RAVENNA, ROOT, Work, run
 
 SERVICE = "/ravenna.v1.Repositories"
 METHODS = [method.name for method in api.DESCRIPTOR.services_by_name["Repositories"].methods]
@@ -198,3 +199,11 @@ def test_a_command_finds_the_server_by_the_environment_and_fails_in_one_line(ser
 def test_a_client_command_does_not_load_the_server():
     loaded = run(sys.executable, "-c", "import sys, ravenna.cli; print(*sys.modules)").stdout.decode().split()
     assert not {"grpc", "granian", "dulwich", "ravenna.services", "ravenna.refcas"} & set(loaded)
+
+
+def test_the_examples_in_the_manual_run(server):
+    examples = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL))
+    env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": server.token}
+    assert json.loads(run("sh", "-c", examples["sh"], env=env).stdout)["name"] == "acme/app"
+    printed = run(sys.executable, "-c", examples["python"], env=env).stdout.decode()
+    assert printed == f"1 {server.base}/acme/tools.git\n"
