@@ -60,7 +60,7 @@ class Limits:
     subprocess_idle_seconds: float = 600.0
     downloads_max: int = 8
     cache_bytes_max: int = 20 * GIB
-    cache_writes_max: int = 192
+    recent_packs_bytes_max: int = 16 * MIB
     known_objects_max: int = 200_000
     repositories_open_max: int = 2048
     repository_idle_seconds: float = 120.0
@@ -92,6 +92,7 @@ class Limits:
             ("inline_inflated_bytes_max", "memory_inflated_bytes_max"),
             ("memory_pack_bytes_max", "pack_bytes_max"),
             ("memory_pack_bytes_max", "batch_bytes_max"),
+            ("metadata_object_bytes_max", "file_bytes_max"),
             ("delta_object_bytes_max", "delta_bases_held_bytes_max"),
         ]
         for low, high in ascending:

@@ -168,14 +168,18 @@ async def test_an_outcome_that_stays_unknown_is_told_and_its_pack_is_kept(tmp_pa
 
 @pytest.mark.parametrize("damage", ["wipe", "overwrite", "truncate"])
 async def test_a_damaged_cache_is_fetched_again(site, tmp_path, damage):
-    for path in list(tmp_path.glob("*/packs/*")):
+    replica = site.new_replica()
+    assert await site.push([(A, None, BASE[0])], replica=replica) == {A: "ok"}
+    files = list(tmp_path.glob("*/packs/*"))
+    assert files
+    for path in files:
         if damage == "wipe":
             shutil.rmtree(path.parents[1], ignore_errors=True)
         else:
             path.write_bytes(bytes(path.stat().st_size if damage == "overwrite" else 3))
     new = snapshot(BASE[2].data + b"!", BASE[0])
     thin = ref_delta(BASE[2], packs.delta(BASE[2].data, new[2].data))
-    assert await site.push([(MAIN, BASE[0], new[0])], *new[:2], thin) == {MAIN: "ok"}
+    assert await site.push([(MAIN, BASE[0], new[0])], *new[:2], thin, replica=replica) == {MAIN: "ok"}
 
 
 async def test_a_corrupt_pack_in_the_store_is_named(site):
@@ -199,7 +203,7 @@ async def test_the_log_records_who_pushed_and_what_the_replica_knew(site):
 
 
 async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_path):
-    site, parents = Site(tmp_path, known_objects_max=8, cache_bytes_max=4000), []
+    site, parents = Site(tmp_path, known_objects_max=8, cache_bytes_max=4000, recent_packs_bytes_max=3000), []
     await site.replica.parts.cache.open()
     first = snapshot(b"first")
     await site.push([(MAIN, None, first[0])], *first)

@@ -41,16 +41,17 @@ class Entry(NamedTuple):
 
     oid: bytes
     kind: int
-    size: int  # of the inflated stream
-    base: bytes | None  # set if the stream is a delta
-    source: Buffer  # the zlib stream is source[start:end]
+    base: bytes | None  # set if it is a delta
+    delta_bytes: int  # the inflated size of a delta
+    # source[start:end] is the whole entry; or of a delta, whose header depends on its place, the stream.
+    source: Buffer
     start: int
     end: int
 
 
 def whole_entry(oid: bytes, kind: int, data: bytes) -> Entry:
-    stream = zlib.compress(data, 1)
-    return Entry(oid, kind, len(data), None, stream, 0, len(stream))
+    encoded = encode_header(kind, len(data)) + zlib.compress(data, 1)
+    return Entry(oid, kind, None, 0, encoded, 0, len(encoded))
 
 
 def read_header(data: Buffer, offset: int, oid_bytes: int) -> tuple[int, int, int | bytes | None, int]:

@@ -11,6 +11,8 @@ from ravenna.errors import InvalidArgument, show
 COMMIT, TREE, BLOB, TAG = 1, 2, 3, 4
 KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
 
+_JOINED_BYTES_MAX = 16384  # Below this, copying an object costs less than a second call.
+
 
 class Hasher(Protocol):
     def update(self, data: bytes | memoryview, /) -> None: ...
@@ -27,6 +29,8 @@ class ObjectFormat:
         return self.hasher(b"%s %d\0" % (KIND_NAMES[kind], size))
 
     def oid(self, kind: int, data: bytes) -> bytes:
+        if len(data) < _JOINED_BYTES_MAX:
+            return self.hasher(b"%s %d\0%s" % (KIND_NAMES[kind], len(data), data)).digest()
         hasher = self.object_hasher(kind, len(data))
         hasher.update(data)
         return hasher.digest()

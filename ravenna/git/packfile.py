@@ -38,23 +38,23 @@ def write_pack(
         flushed += len(chunk)
         write(chunk)
 
-    for oid, kind, size, base, data, start, end in source:
-        if base is None:
-            header = entries.encode_header(kind, size)
-        else:
-            header = entries.encode_header(OFS_DELTA, size) + entries.encode_distance(offset - rows[base][1])
-        pending.append(header)
-        crc, entry_offset = zlib.crc32(header), offset
-        offset += len(header)
-        while start < end:
-            chunk = data[start : min(end, start + CHUNK_BYTES)]
-            pending.append(chunk)
+    for oid, kind, base, delta_bytes, data, start, end in source:
+        crc, entry_offset = 0, offset
+        if base is not None:
+            distance = entries.encode_distance(offset - rows[base][1])
+            pending.append(header := entries.encode_header(OFS_DELTA, delta_bytes) + distance)
+            crc = zlib.crc32(header)
+            offset += len(header)
+        offset += end - start
+        while end - start > CHUNK_BYTES:
+            pending.append(chunk := data[start : start + CHUNK_BYTES])
             crc = zlib.crc32(chunk, crc)
-            start += len(chunk)
-            offset += len(chunk)
-            if offset - flushed >= CHUNK_BYTES:
-                flush()
-        rows[oid] = oid, entry_offset, crc, kind
+            start += CHUNK_BYTES
+            flush()
+        pending.append(chunk := data[start:end])
+        rows[oid] = oid, entry_offset, zlib.crc32(chunk, crc), kind
+        if offset - flushed >= CHUNK_BYTES:
+            flush()
     assert len(rows) == count
     flush()
     checksum = hasher.digest()

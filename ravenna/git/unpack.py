@@ -125,11 +125,12 @@ class Unpacker:
     def entries(self) -> Iterator[Entry]:
         data = self._data
         for oid, item in self.objects.items():
-            if item.offset < 0:
+            if item.base:
+                yield Entry(oid, item.kind, item.base.oid, item.size, data, item.start, item.end)
+            elif item.offset < 0:
                 yield entries.whole_entry(oid, item.kind, self._content(item))
             else:
-                base = item.base.oid if item.base else None
-                yield Entry(oid, item.kind, item.size, base, data, item.start, item.end)
+                yield Entry(oid, item.kind, None, 0, data, item.offset, item.end)
 
     def content(self, oid: bytes, bytes_max: int) -> bytes:
         item = self.objects[oid]
@@ -172,7 +173,8 @@ class Unpacker:
 
     def _scan_whole(self, item: _Item) -> None:
         kind, size = item.kind, item.size
-        self._check_size(kind, size)
+        if size > self._limits.metadata_object_bytes_max:
+            self._check_size(kind, size)
         self._account(size)
         if kind == BLOB and size > CHUNK_BYTES:
             hasher = self._format.object_hasher(kind, size)

@@ -40,7 +40,11 @@ def stamps(paths: Iterable[str]) -> list[Stamp | None]:
 
 class PackCache:
     """A file is used only after this process has checked it against the manifest's checksum, and
-    only while its stamp is the same. The least recently used go when the cache is over its size."""
+    only while its stamp is the same. The least recently used go when the cache is over its size.
+
+    The newest small packs stay in memory instead. The next pushes mostly refer to them, most are
+    merged before C git needs them, and making three files for each would cost more than its upload.
+    """
 
     def __init__(self, folder: Path, store: PackStore, runtime: Runtime) -> None:
         self._packs = f"{folder.absolute()}/packs"
@@ -51,6 +55,8 @@ class PackCache:
         self._bytes = 0
         self._pins: Counter[str] = Counter()
         self._busy: dict[str, asyncio.Task[None]] = {}  # files that are being written or removed
+        self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()  # by stem, oldest first
+        self._recent_bytes = 0
 
     async def open(self) -> None:
         def scan() -> list[tuple[str, Stamp]]:
@@ -76,18 +82,20 @@ class PackCache:
 
     @asynccontextmanager
     async def pinned(
-        self, repository_id: str, packs: Sequence[pb.Pack], parts: Sequence[str]
+        self, repository_id: str, packs: Sequence[pb.Pack], parts: Sequence[str], on_disk: bool = False
     ) -> AsyncIterator[list[LocalPack]]:
-        """Have these parts of the packs on disk until the block ends. Raises `BlobMissing`."""
-        local = [self._local(repository_id, pack) for pack in packs]
-        wanted = {
-            at.stem + part: (pack, part) for pack, at in zip(packs, local, strict=True) for part in parts
-        }
+        """Have these parts of the packs at hand until the block ends. Raises `BlobMissing`."""
+        local, wanted = [], {}
+        for pack in packs:
+            stem = self._stem(repository_id, pack)
+            local.append(LocalPack(pack.name, stem, None if on_disk else self._recent.get(stem)))
+            if not local[-1].in_memory:
+                wanted.update({stem + part: (pack, part) for part in parts})
         self._pins.update(wanted.keys())
         try:
             lacking = []
             with disk_errors("read its cache"):
-                seen = await self._runtime.threads.run(stamps, wanted)
+                seen = await self._runtime.threads.run(stamps, wanted) if wanted else []
             for path, current in zip(wanted, seen, strict=True):
                 if current and current == self._files.get(path) and path not in self._busy:
                     self._files.move_to_end(path)
@@ -104,24 +112,27 @@ class PackCache:
                     del self._pins[path]
             self._shrink()
 
-    def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> asyncio.Task[None] | None:
-        """Spare the download of a pack that was just uploaded, if that is easy. Its files are moved."""
-        stem = self._local(repository_id, pack).stem
-        sources = {stem + part: source for part, source in new.parts.items()}
-        if len(self._busy) > self._runtime.limits.cache_writes_max or not self._busy.keys().isdisjoint(
-            sources
-        ):
-            return None
+    async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
+        """Spare the download of a pack that was just uploaded. Any files of it are moved here."""
+        stem = self._stem(repository_id, pack)
+        if in_memory := {part: data for part, data in new.parts.items() if isinstance(data, bytes)}:
+            self._recent[stem] = in_memory
+            self._recent_bytes += sum(map(len, in_memory.values()))
+            while self._recent_bytes > self._runtime.limits.recent_packs_bytes_max:
+                self._recent_bytes -= sum(map(len, self._recent.popitem(last=False)[1].values()))
+            return
+        sources = {stem + part: path for part, path in new.parts.items() if isinstance(path, Path)}
 
-        async def write() -> None:
-            for path, written in (await self._runtime.threads.run(self._place_all, sources)).items():
-                self._record(path, written)
+        async def move() -> None:
+            for path, moved in (await self._runtime.threads.run(_move_all, sources)).items():
+                self._record(path, moved)
             self._shrink()
 
-        return self._start(list(sources), write())
+        if self._busy.keys().isdisjoint(sources):
+            await asyncio.shield(self._start(list(sources), move()))
 
-    def _local(self, repository_id: str, pack: pb.Pack) -> LocalPack:
-        return LocalPack(pack.name, f"{self._packs}/{repository_id}-{pack.name}")
+    def _stem(self, repository_id: str, pack: pb.Pack) -> str:
+        return f"{self._packs}/{repository_id}-{pack.name}"
 
     def _start(self, paths: list[str], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run the only work on these files. It goes on if whoever asked for it leaves."""
@@ -148,7 +159,10 @@ class PackCache:
             if not (good := await run(self._verify, path, expected, self._files.get(path))):
                 download = self.scratch_path()
                 try:
-                    await self._store.download(repository_id, pack, part, download)
+                    if recent := self._recent.get(self._stem(repository_id, pack)):
+                        await run(download.write_bytes, recent[part])
+                    else:
+                        await self._store.download(repository_id, pack, part, download)
                     good = await run(self._install, download, path, expected)
                 except BaseException:
                     await run(download.unlink, True)
@@ -172,23 +186,6 @@ class PackCache:
             return None
         download.replace(path)
         return stamp(path)
-
-    def _place_all(self, sources: dict[str, bytes | Path]) -> dict[str, Stamp]:
-        placed = {}
-        for path, source in sources.items():
-            try:
-                if isinstance(source, Path):
-                    source.replace(path)
-                else:
-                    with open(path, "xb") as file:
-                        file.write(source)
-                if written := stamp(path):
-                    placed[path] = written
-            except FileExistsError:  # A reader has downloaded it already.
-                pass
-            except OSError:
-                _unlink_all([path])
-        return placed
 
     def _record(self, path: str, seen: Stamp) -> None:
         old = self._files.pop(path, None)
@@ -220,6 +217,13 @@ def _matches(path: str, expected: Extent) -> bool:
         while chunk := file.read(min(MIB, expected.length + 1)):
             size, crc = size + len(chunk), zlib.crc32(chunk, crc)
     return (size, crc) == (expected.length, expected.crc32)
+
+
+def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
+    with suppress(OSError):
+        for path, source in sources.items():
+            source.replace(path)
+    return {path: moved for path, source in sources.items() if not source.exists() and (moved := stamp(path))}
 
 
 def _unlink_all(paths: list[str]) -> None:

@@ -1,8 +1,8 @@
 """Read packs that are in the disk cache. All of this blocks: run it in a thread or a helper."""
 
 import mmap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from ravenna.errors import DataLoss
@@ -17,6 +17,10 @@ PACK, INDEX, KINDS = ".pack", ".idx", ".kinds"
 class LocalPack(NamedTuple):
     name: str
     stem: str  # a part's path, less its suffix
+    in_memory: Mapping[str, bytes] | None = None  # if set, the parts, which may not be on disk
+
+    def open(self, part: str) -> AbstractContextManager[Buffer]:
+        return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
 
 
 @contextmanager
@@ -33,10 +37,10 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
     """For each object that is there, the name of a pack that holds it, and its kind."""
     found: dict[bytes, tuple[str, int]] = {}
     for pack in packs:
-        with mapped(pack.stem + INDEX) as data:
+        with pack.open(INDEX) as data:
             positions = dict(PackIndex(data, format).positions(oids))
         if positions:
-            with mapped(pack.stem + KINDS) as kinds:
+            with pack.open(KINDS) as kinds:
                 found.update((oid, (pack.name, kinds[position])) for oid, position in positions.items())
             if not (oids := oids - positions.keys()):
                 break
@@ -44,7 +48,7 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
 
 
 def read(pack: LocalPack, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:
-    with mapped(pack.stem + INDEX) as index, mapped(pack.stem + PACK) as data:
+    with pack.open(INDEX) as index, pack.open(PACK) as data:
         try:
             return packfile.read_object(data, PackIndex(index, format), oid, format, bytes_max)
         except BadEntry as problem:

@@ -57,7 +57,7 @@ class StoredObjects:
 
     @asynccontextmanager
     async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, LocalPack]]:
-        """For each object that is present, a pack that holds it and is on disk until the block ends."""
+        """For each object that is present, a pack that holds it and is at hand until the block ends."""
         wanted = set(oids)
         async with AsyncExitStack() as stack:
 
@@ -90,9 +90,9 @@ class StoredObjects:
         at, step = 0, _FIRST_SEARCH_PACKS
         while oids and at < len(packs):
             some = {pack.name: pack for pack in packs[at : at + step]}
-            async with self._cache.pinned(self._follower.id, list(some.values()), (INDEX, KINDS)) as on_disk:
+            async with self._cache.pinned(self._follower.id, list(some.values()), (INDEX, KINDS)) as at_hand:
                 with disk_errors("read its cache"):
-                    found = await self._runtime.threads.run(local.find, on_disk, oids, self._format)
+                    found = await self._runtime.threads.run(local.find, at_hand, oids, self._format)
             places.update((oid, Place(some[name], kind)) for oid, (name, kind) in found.items())
             oids = oids - found.keys()
             at, step = at + step, min(4 * step, _SEARCH_PACKS_MAX)

@@ -110,7 +110,7 @@ class Views:
 
         try:
             async with self._cache.pinned(
-                self._follower.id, list(state.packs.values()), (PACK, INDEX)
+                self._follower.id, list(state.packs.values()), (PACK, INDEX), on_disk=True
             ) as packs:
                 with disk_errors("write to its cache"):
                     await self._runtime.to_completion(write, packs)

@@ -121,8 +121,8 @@ class Writer:
         if pack and new:
             if verdict.status is not Status.COMMITTED:
                 await parts.store.abandon(follower.id, pack)
-            elif (keeping := parts.cache.keep(follower.id, pack, new)) and new is writes[0].objects:
-                await keeping  # Its files are the caller's to remove.
+            else:
+                await parts.cache.keep(follower.id, pack, new)
         outcomes = iter(verdict.outcomes)
         return [list(islice(outcomes, len(write.transactions))) for write in writes]
 
