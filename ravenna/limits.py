@@ -20,8 +20,10 @@ class Limits:
     delta_growth_free_bytes: int = 8 * MIB
     delta_depth_max: int = 4095
     delta_bases_held_bytes_max: int = 2 * GIB
-    inflated_free_bytes: int = 16 * GIB
+    inflated_free_bytes: int = 8 * GIB
     inflated_ratio_max: int = 1000
+    outside_links_max: int = 1_000_000
+    tree_depth_max: int = 2048
     tag_depth_max: int = 64
     ancestry_steps_max: int = 100_000
     push_refs_max: int = 100_000

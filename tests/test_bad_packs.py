@@ -39,6 +39,13 @@ def beside(*entries):
     return [*snapshot(b"sound"), *entries]
 
 
+def nested(levels):
+    trees = [EMPTY]
+    for _ in range(levels):
+        trees.append(tree((b"40000", b"d", trees[-1])))
+    return [commit(trees[-1]), *trees]
+
+
 def delta_on(base, size, instructions):
     return ref_delta(base, varint(len(base.data)) + varint(size) + instructions)
 
@@ -63,6 +70,7 @@ REFUSED = {
         with_tree((b"120000", b"a", FILE), (b"100644", b"a.b", FILE), (b"40000", b"a", EMPTY)),
         "same name",
     ),
+    "folders too deep": (nested(2049), "nested deeper"),
     "unsorted tree": (with_tree((b"100644", b"b", FILE), (b"100644", b"a", FILE)), "not in order"),
     "unknown mode": (named(b"a", b"70000"), "unknown mode"),
     "mode that is no number": (named(b"a", b"10x644"), "no valid mode"),
@@ -109,6 +117,8 @@ ACCEPTED = {
     "two authors and no message": raw_commit(b"tree TREE\nauthor WHO\nauthor WHO\ncommitter WHO\n"),
     "NUL in the message": raw_commit(b"tree TREE\nauthor WHO\ncommitter WHO\n\na\0b"),
     "tag with no tagger": beside(Obj("tag", b"object %s\ntype blob\ntag v1\n\nm\n" % BASE[2].hex.encode())),
+    "deep folders": nested(2000),
+    "long submodule name": with_modules(b'[submodule "%s"]\n' % (b"a" * 400_000) + b"k\n" * 200_000),
     "an object twice": beside(FILE, FILE),
     "thin": beside(delta_on(BASE[2], 6, copy(0, 6))),
     "ordinary .gitmodules": with_modules(

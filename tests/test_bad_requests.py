@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import packs
 from tests.support.packs import pkt, push_body, snapshot
-from tests.support.server import answer_on, until
+from tests.support.server import PUSH_TYPE, answer_on, run, until
 
 MAIN = b"refs/heads/main"
 BASE = snapshot(b"base")
@@ -24,6 +24,7 @@ def test_a_bad_ref_name_is_refused_and_the_rest_lands(server, name):
         b"a..b",
         b".a",
         b"a.lock",
+        b"a/" * 30 + b"a",
         b"a.lock/b",
         b"a/",
         b"a//b",
@@ -175,3 +176,16 @@ def test_a_full_disk_is_named_in_gits_output_and_service_resumes(start_server, n
     assert not server.stored_packs() and not list(server.client.list_repositories())
     work.git("push", server.url(name), "main")
     assert server.refs(name) == {MAIN: tip}
+
+
+def test_an_http2_body_needs_no_length(server, name):
+    headers = ["-H", f"Content-Type: {PUSH_TYPE}", "--http2-prior-knowledge", "-X", "POST", "-T", "-"]
+    answer = run("curl", "-sS", *headers, f"{server.url(name)}/git-receive-pack", stdin=BODY).stdout
+    assert packs.read_report(answer) == ("ok", {MAIN: "ok"})
+
+
+def test_a_pack_may_link_to_only_so_many_stored_objects(start_server, name):
+    server = start_server(limits={"outside_links_max": 1})
+    server.post(name, BODY)
+    child = packs.commit(BASE[1], BASE[0])
+    assert "limit of 1 objects" in server.push(name, [(MAIN, BASE[0], child)], packs.pack(child))[1][MAIN]

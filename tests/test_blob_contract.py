@@ -18,6 +18,7 @@ async def folder_store(tmp_path):
         store = FolderStore(tmp_path / "blobs", threads)
         await store.open()
         yield store
+        store.close()
 
 
 @pytest.fixture

@@ -25,8 +25,6 @@ STEPS = {
 def restart(server):
     assert server.process.wait(60) == -9
     shutil.rmtree(server.data / "cache")
-    for staged in (server.data / "blobs/.incoming").iterdir():
-        os.utime(staged, (0, 0))  # A start clears these once they are old enough to have no writer.
     server.start()
 
 

@@ -112,12 +112,17 @@ async def test_a_push_is_checked_again_when_the_settings_change_under_it(site, r
     assert len(site.stored_packs()) == len((await site.state()).packs)
 
 
-async def test_a_push_does_not_follow_its_repository_to_a_new_name(site):
-    child = snapshot(b"child", BASE[0])
-    with site.blobs.pause_once("after upload") as pause:
-        pushing = asyncio.create_task(site.push([(MAIN, BASE[0], child[0])], *child))
+@pytest.mark.parametrize("point", ["before download", "after upload"])
+async def test_a_push_does_not_follow_its_repository_to_a_new_name(site, point):
+    child, replica = snapshot(BASE[2].data + b"!", BASE[0]), site.new_replica()
+    thin = ref_delta(BASE[2], packs.delta(BASE[2].data, child[2].data))
+    with site.blobs.pause_once(point) as pause:
+        pushing = asyncio.create_task(
+            site.push([(MAIN, BASE[0], child[0])], *child[:2], thin, replica=replica)
+        )
         await pause.reached()
         await site.change(rename=pb.Rename(name="test/renamed"))
+        assert await replica.registry.find(NAME) is None
     assert "no longer exists" in (await pushing)[MAIN]
     assert await site.refs("test/renamed") == {MAIN: BASE[0].oid}
     assert await site.refcas.resolve(NAME) is None

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import math
 import os
 import re
 import time
@@ -64,6 +65,9 @@ class FolderStore:
         """Make the folder, and clear what dead writers left half-written."""
         await self._run("open its blob store", self._open)
 
+    def close(self) -> None:
+        os.close(self._presence)
+
     async def create(self, key: str, data: bytes) -> bool:
         return await self._run("write to its blob store", self._create, self._path(key), [data])
 
@@ -117,10 +121,17 @@ class FolderStore:
 
     def _open(self) -> None:
         make_folder(Path(self._incoming))
+        self._presence = os.open(self._incoming, os.O_RDONLY)
+        try:  # Every user of the folder holds a shared lock, so this shows whether there is another.
+            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            abandoned_before = math.inf
+        except BlockingIOError:
+            abandoned_before = time.time() - _ABANDONED_SECONDS
         for entry in os.scandir(self._incoming):
             with suppress(FileNotFoundError):
-                if entry.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                if entry.stat().st_mtime < abandoned_before:
                     os.unlink(entry)
+        fcntl.flock(self._presence, fcntl.LOCK_SH)
 
     def _reading(self, key: str, start: int) -> BinaryIO:
         try:

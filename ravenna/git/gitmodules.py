@@ -23,9 +23,11 @@ _NO_HOST = re.compile(rb"(?:https?|ftps?)(?:::(?![^:/]+://[^/])|://(?:[^/@]*@)?(
 
 
 def check(oid: bytes, data: bytes) -> None:
+    checked = None
     for name, key, value in _settings(data):
-        if not name or b".." in re.split(rb"[/\\]", name):
+        if name is not checked and (not name or b".." in re.split(rb"[/\\]", name)):
             raise _refusal(oid, f"the submodule name '{show(name)}' is unsafe")
+        checked = name
         if (
             (key in (b"url", b"path") and value.startswith(b"-"))
             or (key == b"update" and value.startswith(b"!"))

@@ -113,7 +113,10 @@ def _check_header(data: bytes) -> None:
 class Links:
     """Gathers what a set of objects links to. Submodule entries are not links."""
 
-    def __init__(self, format: ObjectFormat) -> None:
+    def __init__(self, format: ObjectFormat, nesting: bool = False) -> None:
+        """`nesting` also keeps what `deepest_tree` needs."""
+        self._subtrees: dict[bytes, tuple[bytes, ...]] | None = {} if nesting else None
+        self._shared: dict[bytes, bytes] = {}  # so that an id in many trees takes memory once
         self._grammar = _GRAMMARS[format.oid_bytes]
         self._oid_bytes = format.oid_bytes
         self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
@@ -124,7 +127,7 @@ class Links:
     def add(self, oid: bytes, kind: int, data: bytes) -> None:
         try:
             if kind == TREE:
-                self._add_tree(data)
+                self._add_tree(oid, data)
             elif kind == COMMIT:
                 self._add_commit(oid, data)
             elif kind == TAG:
@@ -142,7 +145,21 @@ class Links:
                     pending.append(parent)
         return ancestor in seen
 
-    def _add_tree(self, data: bytes) -> None:
+    def deepest_tree(self) -> int:
+        """How many levels of folders the gathered trees hold below one of them."""
+        subtrees = self._subtrees or {}
+        depths = {oid: 0 for oid in self._shared if oid not in subtrees}
+        pending = list(subtrees)
+        while pending:
+            children = subtrees[oid := pending.pop()]
+            if oid not in depths:
+                if unmeasured := set(children).difference(depths):
+                    pending += [oid, *unmeasured]
+                else:
+                    depths[oid] = 1 + max(map(depths.__getitem__, children))
+        return max(depths.values(), default=0)
+
+    def _add_tree(self, oid: bytes, data: bytes) -> None:
         parts = self._grammar.tree_oid.split(data)
         if parts.pop():
             raise _Malformed("it ends inside an entry")
@@ -152,6 +169,8 @@ class Links:
         shape = (_cached_shape if len(heads) <= _CACHED_SHAPE_BYTES_MAX else _shape)(heads)
         self.wanted[BLOB].update(compress(oids, shape.blobs))
         self.wanted[TREE].update(compress(oids, shape.trees))
+        if self._subtrees is not None and (subtrees := [*compress(oids, shape.trees)]):
+            self._subtrees[oid] = tuple(map(self._shared.setdefault, subtrees, subtrees))
         for position in shape.gitmodules:
             self.gitmodules.add(oids[position])
         for position in shape.submodules:

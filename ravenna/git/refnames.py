@@ -7,6 +7,7 @@ LANDING = b"refs/land/"
 OWN = b"refs/ravenna/"
 
 NAME_BYTES_MAX = 1024
+PARTS_MAX = 32
 # A client keeps a ref in a file of that name, and locks it with one 5 bytes longer.
 PART_BYTES_MAX = 250
 
@@ -19,8 +20,7 @@ def name_problem(name: bytes) -> str | None:
         return "invalid ref name: it must start with refs/ and a folder, such as refs/heads/"
     if _FORBIDDEN.search(name):
         return "invalid ref name: see git-check-ref-format(1)"
-    if len(name) > PART_BYTES_MAX and (
-        len(name) > NAME_BYTES_MAX or max(map(len, name.split(b"/"))) > PART_BYTES_MAX
-    ):
-        return f"ref name too long: the limit is {NAME_BYTES_MAX} bytes, and {PART_BYTES_MAX} between slashes"
+    parts = name.split(b"/", PARTS_MAX)
+    if len(name) > NAME_BYTES_MAX or len(parts) > PARTS_MAX or max(map(len, parts)) > PART_BYTES_MAX:
+        return f"ref name too long: the limit is {NAME_BYTES_MAX} bytes, in {PARTS_MAX} parts of {PART_BYTES_MAX}"
     return None

@@ -4,13 +4,13 @@ same rules. It decides all that the pack alone can decide, and reports what the 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ravenna.errors import InvalidArgument
+from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import gitmodules
 from ravenna.git.entries import Buffer, TooLarge
 from ravenna.git.hashes import KIND_NAMES, ObjectFormat, describe
 from ravenna.git.objects import Links
 from ravenna.git.receive import Command
-from ravenna.git.unpack import Budget, ReadBase, Unpacker
+from ravenna.git.unpack import Budget, ReadBase, Unpacker, object_count
 from ravenna.limits import Limits
 
 
@@ -42,9 +42,15 @@ class Examination:
         worked: Callable[[int], None] | None = None,
     ) -> None:
         self._limits = limits
-        self._links = Links(format)
+        # A thin pack adds a base for each delta at most. The usual pack is too small to nest too deeply.
+        self._links = Links(format, nesting=2 * object_count(data, limits) > limits.tree_depth_max)
         self.unpacker = Unpacker(data, format, limits, self._links.add, budget, worked)
         self.unpacker.read()
+
+    @property
+    def is_quick_to_finish(self) -> bool:
+        unpacker = self.unpacker
+        return not unpacker.missing_bases() and unpacker.objects.keys().isdisjoint(self._links.gitmodules)
 
     def finish(self, commands: Sequence[Command], read_base: ReadBase | None) -> Findings:
         links, objects = self._links, self.unpacker.objects
@@ -57,6 +63,10 @@ class Examination:
                     raise mistyped(oid, kind, objects[oid].kind)
             if len(inside) < len(wanted):
                 outside[kind] = wanted - inside
+        if sum(map(len, outside.values())) > (limit := self._limits.outside_links_max):
+            raise LimitExceeded(f"the pack links to over the limit of {limit} objects that it does not hold")
+        if links.deepest_tree() > (limit := self._limits.tree_depth_max):
+            raise LimitExceeded(f"folders are nested deeper than the limit of {limit}")
         for oid in objects.keys() & links.gitmodules:
             try:
                 gitmodules.check(oid, self.unpacker.content(oid, gitmodules.BYTES_MAX))

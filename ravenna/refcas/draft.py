@@ -1,7 +1,9 @@
 """The rules for updating refs, applied to a state plus the updates accepted so far."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+
+from sortedcontainers import SortedList
 
 from ravenna.errors import show
 from ravenna.proto import records_pb2 as pb
@@ -23,8 +25,8 @@ class Draft:
         self._rules = state.header.settings.rules
         self.head = state.header.head
         self._changed: dict[bytes, bytes] = {}
-        # For each folder, how many more or fewer refs it holds than in the state.
-        self._growth: Counter[bytes] | None = None
+        # A name each time that a ref came to exist (True) or ceased to (False). Most drafts have none.
+        self._events: defaultdict[bool, SortedList[bytes]] = defaultdict(SortedList)
 
     def oid(self, name: bytes) -> bytes:
         oid = self._changed.get(name)
@@ -68,22 +70,22 @@ class Draft:
         return None
 
     def _put(self, name: bytes, oid: bytes) -> None:
-        if growth := bool(oid) - bool(self.oid(name)):
-            if self._growth is None:
-                self._growth = Counter()
-            for folder in _folders(name):
-                self._growth[folder] += growth
+        if bool(oid) != bool(self.oid(name)):
+            self._events[bool(oid)].add(name)
         self._changed[name] = oid
 
     def _clash(self, name: bytes) -> str | None:
         for folder in _folders(name):
             if self.oid(folder):
                 return f"{show(folder)} exists"
-        names = self._refs.names
-        stored = names.bisect_left(name + b"0") - names.bisect_left(name + b"/")  # "0" follows "/"
-        if stored + (self._growth[name] if self._growth else 0):
+        came, went = self._events[True], self._events[False]
+        if _count_under(self._refs.names, name) + _count_under(came, name) - _count_under(went, name):
             return f"there are refs under {show(name)}/"
         return None
+
+
+def _count_under(names: "SortedList[bytes]", folder: bytes) -> int:
+    return names.bisect_left(folder + b"0") - names.bisect_left(folder + b"/")  # "0" follows "/"
 
 
 def _folders(name: bytes) -> Iterator[bytes]:

@@ -41,7 +41,7 @@ async def examine_in_memory(
             examination = Examination(data, format, limits, inline)
         except TooLarge:
             examination = None
-        if examination and not examination.unpacker.missing_bases():
+        if examination and examination.is_quick_to_finish:
             return Examined(
                 examination.finish(commands, None), list(examination.unpacker.entries()), len(data)
             )

@@ -14,8 +14,8 @@ class Body(Protocol):
         """The next piece, or nothing at the end. Raises if the client stalls or leaves; `patient`
         allows it the time to pack a large repository first."""
 
-    async def drain(self) -> None:
-        """Discard the rest, for a bounded time. Git shows an answer only once it has sent everything."""
+    async def drain(self, patient: bool = False) -> None:
+        """Discard the rest, unless it pauses. Git shows an answer only once it has sent everything."""
 
 
 class GitService(Protocol):

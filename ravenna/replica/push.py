@@ -40,6 +40,8 @@ class Push:
         self._request = PushRequest(self._limits)
         self._plan: Plan
         self._buffered_bytes = 0
+        self._pack_begun = False
+        self._settings_version = 0
         self._storing = False
 
     async def run(self) -> Reply:
@@ -47,7 +49,7 @@ class Push:
             try:
                 start = await self._read_commands()
             except (InvalidArgument, LimitExceeded, Unavailable) as error:
-                await self._body.drain()
+                await self._body.drain(self._may_be_packing)
                 if not self._request.sideband:
                     raise
                 return self._request.fatal(str(error))
@@ -57,20 +59,24 @@ class Push:
             try:
                 return await self._receive(start)
             except RavennaError as error:
-                await self._body.drain()
+                await self._body.drain(self._may_be_packing)
                 return self._report(error)
         finally:
             self._parts.buffered_bytes.give_back(self._buffered_bytes)
 
-    async def _read(self, patient: bool = False) -> bytes:
-        piece = await self._body.read(patient)
+    @property
+    def _may_be_packing(self) -> bool:
+        return self._buffered_bytes >= _LONG_COMMANDS_BYTES and not self._pack_begun
+
+    async def _read(self) -> bytes:
+        piece = await self._body.read(self._may_be_packing)
         self._parts.buffered_bytes.take(len(piece))
         self._buffered_bytes += len(piece)
         return piece
 
     async def _read_commands(self) -> bytes:
         """Returns what has arrived of the pack."""
-        while piece := await self._read(patient=self._buffered_bytes >= _LONG_COMMANDS_BYTES):
+        while piece := await self._read():
             if (rest := self._request.feed(piece)) is not None:
                 return rest
         raise InvalidArgument("protocol error: the push ends inside its commands")
@@ -80,16 +86,16 @@ class Push:
         plan.check_names()
         repository = await self._open()
         if not any(command.new for command in plan.pending):
-            await self._body.drain()
+            await self._body.drain(self._may_be_packing)
             return await self._store(repository, Examined(no_pack(), [], 0))
         pieces, size = [start], len(start)
-        while size <= self._limits.memory_pack_bytes_max and (
-            piece := await self._read(
-                size < PACK_HEADER_BYTES and self._buffered_bytes >= _LONG_COMMANDS_BYTES
-            )
-        ):
+        while size <= self._limits.memory_pack_bytes_max:
+            self._pack_begun = size > PACK_HEADER_BYTES
+            if not (piece := await self._read()):
+                break
             pieces.append(piece)
             size += len(piece)
+        self._pack_begun = True
         data = b"".join(pieces)
         if size <= self._limits.memory_pack_bytes_max and (
             examined := await examine_in_memory(data, repository, plan.pending, self._parts)
@@ -111,6 +117,7 @@ class Push:
         repository = await self._registry.find(self._name) or self._registry.provisional(self._name, format)
         if repository.format is not format:
             raise InvalidArgument(f"the repository uses {repository.format.name}, and the push {format.name}")
+        self._settings_version = repository.state.header.settings_version  # A later rename fences the push.
         self._plan.check_state(repository.state)
         return repository
 
@@ -141,8 +148,9 @@ class Push:
             actor=self._caller.name, time_ms=self._parts.runtime.now_ms(), push_options=self._request.options
         )
         for _ in range(self._limits.fence_retries_max):
-            # Taken before the check: if either moves during it, the Commit is fenced.
-            known, settings_version = repository.known, repository.state.header.settings_version
+            known = (
+                repository.known
+            )  # Taken first: if the epoch moves during the check, the Commit is fenced.
             tips = {command.new for command in plan.pending if command.new}
             if not tips:
                 examined, findings = Examined(no_pack(), [], 0), no_pack()
@@ -153,7 +161,12 @@ class Push:
             transactions = plan.transactions(targets, findings.fast_forwards)
             outcomes = await repository.writer.write(
                 Write(
-                    origin, transactions, examined.objects, examined.size_bytes, known.epoch, settings_version
+                    origin,
+                    transactions,
+                    examined.objects,
+                    examined.size_bytes,
+                    known.epoch,
+                    self._settings_version,
                 )
             )
             if outcomes[0].refusal not in _CHECK_AGAIN:

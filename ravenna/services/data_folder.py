@@ -40,7 +40,7 @@ def admin_token(folder: Path) -> str:
 def announce(folder: Path, url: str) -> None:
     """Tell the client commands on this machine where the server is."""
     with _naming(folder):
-        if read_line(folder / URL_FILE) != url:  # A server must start on a full disk, to serve reads.
+        if read_line(folder / URL_FILE) != url:  # So a full disk does not stop a restart.
             _write(folder / URL_FILE, url)
 
 

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from ravenna.errors import Aborted, DeadlineExceeded, InvalidArgument, LimitExceeded, RavennaError, show
-from ravenna.limits import KIB, Limits, size_text
+from ravenna.limits import GIB, KIB, Limits, size_text
 from ravenna.replica.interface import Reply
 
 Message = dict[str, Any]
@@ -24,7 +24,8 @@ class RequestBody:
     def __init__(self, headers: dict[bytes, bytes], receive: Receive, limits: Limits) -> None:
         self._receive = receive
         self._limits = limits
-        self._length = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+        declared = b"content-length" in headers and b"transfer-encoding" not in headers
+        self._length = int(headers[b"content-length"]) if declared else None
         self._received_bytes = 0
         self._waited_seconds = 0.0
         self._ended = self._length == 0
@@ -56,12 +57,12 @@ class RequestBody:
                 return piece
         return b""
 
-    async def drain(self) -> None:
-        if not self._ended:
-            with suppress(TimeoutError, RavennaError):
-                async with asyncio.timeout(self._limits.drain_seconds):
-                    while await RequestBody.read(self):
-                        pass
+    async def drain(self, patient: bool = False) -> None:
+        limits = self._limits
+        with suppress(TimeoutError, RavennaError):
+            while not self._ended and self._received_bytes < 2 * max(limits.pack_bytes_max, GIB):
+                async with asyncio.timeout(None if patient else limits.drain_seconds):
+                    await RequestBody.read(self, patient)
 
 
 class GzipBody(RequestBody):

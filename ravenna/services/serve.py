@@ -89,6 +89,7 @@ async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:
     runtime = Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))), limits)
     blobs = FolderStore(_blob_folder(settings), runtime.threads)
     await blobs.open()
+    stack.callback(blobs.close)
     log_store = SqliteLog(settings.data / "log.sqlite", stack.enter_context(closing(ThreadPool(1, "log"))))
     await log_store.open()
     stack.push_async_callback(log_store.close)

@@ -28,7 +28,7 @@ class BytesBody:
         piece, self._data = self._data[:65536], self._data[65536:]
         return piece
 
-    async def drain(self):
+    async def drain(self, patient=False):
         self._data = b""
 
 
