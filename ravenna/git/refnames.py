@@ -22,5 +22,5 @@ def name_problem(name: bytes) -> str | None:
         return "invalid ref name: see git-check-ref-format(1)"
     parts = name.split(b"/", PARTS_MAX)
     if len(name) > NAME_BYTES_MAX or len(parts) > PARTS_MAX or max(map(len, parts)) > PART_BYTES_MAX:
-        return f"ref name too long: the limit is {NAME_BYTES_MAX} bytes, in {PARTS_MAX} parts of {PART_BYTES_MAX}"
+        return f"ref name over the limit of {NAME_BYTES_MAX} bytes, in {PARTS_MAX} parts of {PART_BYTES_MAX}"
     return None
