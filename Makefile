@@ -25,7 +25,8 @@ format: $(VENV)/.dev
 proto: $(VENV)/.dev
 	$(BIN)/python scripts/generate_proto.py
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.runtime
+	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
 	$(BIN)/python -m benchmarks $(or $(ARGS),push)
 
 $(BIN)/pip:

@@ -11,6 +11,7 @@ from statistics import median
 
 import click
 
+from benchmarks.plot import Sample, draw
 from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
 
 EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
@@ -117,6 +118,66 @@ def large(folder: Path, megabytes: int) -> None:
         if git("-C", folder / "back", "rev-parse", "big") != git("-C", big, "rev-parse", "big"):
             sys.exit("the clone differs")
         print(f"after cloning it back: peak memory {ours.peak_megabytes():.0f} MB")
+
+
+@recipes.command()
+@click.option("--seconds", default=600)
+@click.option("--plot", type=click.Path(path_type=Path), default="docs/soak.svg", show_default=True)
+@click.pass_obj
+def soak(folder: Path, seconds: int, plot: Path) -> None:
+    """Constant pushes with no operator: the pack count, the server's memory and the rate over time."""
+    flags, samples = ("--files", 1, "--pushes", 0), []
+    with stock_git(folder) as stock:
+        theirs = pushload(stock.url("soak"), *flags)["pushes_per_s"]
+    with Ravenna(folder) as ours, ours.client() as client:
+        load, started = start_load(ours.url("soak"), *flags, "--seconds", seconds), time.monotonic()
+        while (elapsed := time.monotonic() - started) < seconds:
+            packs, pushes = client.get_repository("bench/soak").packs, ours.metric("pushes_total")
+            samples.append(Sample(elapsed, packs, ours.megabytes(), pushes))
+            time.sleep(1)
+        draw(samples, theirs, plot)
+        settled = [sample.megabytes for sample in samples if sample.seconds >= min(120, seconds / 2)]
+        print(f"at most {max(sample.packs for sample in samples)} packs")
+        print(f"memory {settled[0]:.0f} MB after two minutes, then at most {max(settled):.0f} MB")
+        pushed, rewritten = ours.metric("uploaded_bytes_total"), ours.metric("rewritten_bytes_total")
+        print(f"{pushed / 1e6:.0f} MB pushed, {rewritten / 1e6:.0f} MB rewritten")
+        print(f"pushes were held back for {ours.metric('throttled_seconds_total'):.1f} s")
+        result = finish_load(load)
+        rate = result["pushes_per_s"]
+        print(
+            f"{rate:.0f} pushes/s, stock {theirs}: {rate / theirs:.1f} times; by minute {result['minutes']}"
+        )
+        started = time.monotonic()
+        print(ours.command("compact", "bench/soak").strip(), f"in {time.monotonic() - started:.0f} s")
+
+
+@recipes.command()
+@click.argument("repository", type=click.Path(exists=True, path_type=Path))
+@click.option("--steps", default=1, help="Push the default branch in this many steps first.")
+@click.pass_obj
+def space(folder: Path, repository: Path, steps: int) -> None:
+    """What a real REPOSITORY's packs and indexes take after a collection, beside `git gc`."""
+    with Ravenna(folder) as ours, stock_git(folder) as stock, ours.client() as client:
+        commits = git("-C", repository, "rev-list", "--first-parent", "--reverse", "HEAD").split()
+        for url in ours.url("space"), stock.url("space"):
+            for step in range(1, steps):
+                tip = commits[len(commits) * step // steps]
+                git("-C", repository, "push", "-q", url, f"{tip}:refs/heads/steps")
+            git("-C", repository, "push", "-q", url, *EVERYTHING)
+        started = time.perf_counter()
+        size = client.collect_garbage("bench/space", retain_seconds=0, now=True).bytes
+        seconds, their_seconds = (
+            time.perf_counter() - started,
+            timed_git("-C", folder / "stock/space.git", "gc", "-q"),
+        )
+        files = (folder / "stock/space.git/objects/pack").iterdir()
+        theirs = sum(path.stat().st_size for path in files if path.suffix in (".pack", ".idx"))
+        stored = sum(path.stat().st_size for path in (ours.data / "blobs").rglob("*") if path.is_file())
+        print(f"{size / 1e6:.1f} MB, git gc {theirs / 1e6:.1f} MB: {size / theirs:.2f} times")
+        print(
+            f"the whole blob store {stored / 1e6:.1f} MB; gc took {seconds:.0f} s, git gc {their_seconds:.0f} s"
+        )
+        print(ours.command("fsck", "bench/space").strip())
 
 
 recipes(prog_name="python -m benchmarks")

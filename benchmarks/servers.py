@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import urllib3
+
+from ravenna.client import Client
 
 HERE = Path(__file__).resolve().parent
 GIT_ENV = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -102,8 +105,16 @@ class Ravenna:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
-    def cpu_seconds(self) -> float:
-        return sum(psutil.Process(self.process.pid).cpu_times()[:2])
+    def megabytes(self) -> float:
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    def client(self) -> Client:
+        return Client(self._env["RAVENNA_URL"], self._token)
+
+    def metric(self, name: str) -> float:
+        headers = {"authorization": f"Bearer {self._token}"}
+        rows = urllib3.request("GET", f"{self._env['RAVENNA_URL']}/metrics", headers=headers).data.decode()
+        return sum(float(row.split()[-1]) for row in rows.splitlines() if row.startswith(f"ravenna_{name}"))
 
 
 class Stock:

@@ -1,6 +1,6 @@
 """Every bound on a size, a queue or a wait. docs/limits.md states the ones that users can meet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KIB = 1024
 MIB = 1024**2
@@ -79,13 +79,56 @@ class Limits:
     append_attempts_max: int = 16
     commit_tries_max: int = 6
     commit_seconds: float = 20.0
-    fence_retries_max: int = 8
+    fence_retries_max: int = 32
     recent_records_bytes_max: int = 2 * MIB
     lookback_versions_max: int = 1_000_000
     archive_interval_seconds: float = 15.0
     segment_bytes_max: int = 8 * MIB
     checkpoint_segments_max: int = 64
     checkpoint_after_bytes_min: int = 256 * KIB
+
+    # Merging
+    pack_size_limit_bytes: int = 512 * MIB  # A pack this large is merged no further.
+    tier_bytes_min: int = 1 * MIB
+    tier_growth: int = 8
+    split_bytes_min: int = 8 * MIB
+    segment_packs: int = 32
+    segment_packs_max: int = 256
+    segment_age_seconds: float = 30.0
+    shard_packs_per_second: int = 64
+    shards_max: int = 16
+    merge_in_memory_bytes_max: int = 16 * MIB
+    merges_max: int = 4
+    throttle_packs: int = 200
+    throttle_seconds_per_pack: float = 0.001
+    backlog_packs_max: int = 2200
+
+    # Collecting and sweeping
+    collect_garbage_share_min: float = 0.1
+    collect_unsearched_bytes_min: int = 32 * MIB
+    collect_idle_seconds: float = 600.0
+    collect_busy_seconds: float = 3600.0
+    collect_interval_seconds_min: float = 60.0
+    collect_interval_seconds_max: float = 86400.0
+    collect_pace_bytes_per_second: int = 128 * KIB
+    accelerate_objects_min: int = 5000
+    accelerate_idle_seconds: float = 30.0
+    sweep_grace_seconds: float = 60.0
+    sweep_listing_seconds: float = 600.0
+    abandoned_upload_seconds: float = 3600.0
+
+    # Workers
+    abandoned_creation_seconds: float = 86400.0
+    lease_seconds: float = 6.0
+    work_poll_seconds: float = 0.2
+    work_wait_seconds: float = 2.0
+    work_retry_seconds: float = 30.0
+    visits_max: int = 8
+    job_seconds_max: float = 86400.0
+    maintenance_jobs_max: int = 4
+    rpc_seconds: float = 120.0
+    follow_seconds: float = 5.0
+    problems_max: int = 1000
 
     def __post_init__(self) -> None:
         ascending = [
@@ -95,11 +138,17 @@ class Limits:
             ("memory_pack_bytes_max", "pack_bytes_max"),
             ("memory_pack_bytes_max", "batch_bytes_max"),
             ("metadata_object_bytes_max", "file_bytes_max"),
+            ("segment_packs", "segment_packs_max"),
+            ("throttle_packs", "backlog_packs_max"),
             ("delta_object_bytes_max", "delta_bases_held_bytes_max"),
         ]
         for low, high in ascending:
             if getattr(self, low) > getattr(self, high):
                 raise ValueError(f"{low} must not exceed {high}")
+
+    def for_stored_packs(self) -> "Limits":
+        """What has been accepted must stay readable, however it has been packed since."""
+        return replace(self, pack_objects_max=2**32, inflated_free_bytes=2**62, delta_depth_max=2**32)
 
 
 def size_text(size_bytes: int) -> str:

@@ -27,6 +27,24 @@ class Metrics:
         self.log_appends = self._counter("log_appends", "Records appended to the log")
         self.transactions = self._counter("transactions", "Transactions committed")
         self.background_failures = self._counter("background_failures", "Failures of periodic work", "job")
+        self.packs = self._gauge("packs", "Listed packs of the open repositories")
+        self.backlog_packs = self._gauge("compaction_backlog_packs", "Those of them that may yet be merged")
+        self.throttled_seconds = self._counter("throttled_seconds", "Time that pushes waited for compaction")
+        self.worker_restarts = self._counter("worker_restarts", "Deaths of a compaction worker")
+        self.merges = self._counter("merges", "Segments merged")
+        self.collections = self._counter("collections", "Garbage collections finished")
+        self.rewritten_bytes = self._counter("rewritten_bytes", "Bytes written by merges and collections")
+        self.swept_blobs = self._counter("swept_blobs", "Blobs deleted by the sweep")
+        self.damaged_packs = self._counter("damaged_packs", "Times that a worker met a damaged pack")
+        # Workers count these in their own process, and report them to the node.
+        self.of_workers = {
+            "merges": self.merges,
+            "collections": self.collections,
+            "rewritten_bytes": self.rewritten_bytes,
+            "swept_blobs": self.swept_blobs,
+            "damaged_packs": self.damaged_packs,
+            "failures": self.background_failures.labels("compaction"),
+        }
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"ravenna_{name}", text, labels, registry=self.registry)

@@ -27,7 +27,7 @@ def check_and_stop(server):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared between tests, with default settings."""
-    shared = Server(tmp_path_factory.mktemp("server"))
+    shared = Server(tmp_path_factory.mktemp("server"), compactors=1)
     yield shared
     check_and_stop(shared)
 

@@ -136,10 +136,10 @@ def seeded(server, name):
 
 
 def check_refused(server, name, tip, data, cause):
-    before = server.client.get_repository(name), server.stored_packs()
+    before = server.client.get_repository(name), server.stored_packs(name)
     _, refs = server.push(name, [(NEW, None, tip)], data)
     assert cause in refs[NEW]
-    assert (server.client.get_repository(name), server.stored_packs()) == before
+    assert (server.client.get_repository(name), server.stored_packs(name)) == before
     until(lambda: not server.leftovers())
 
 

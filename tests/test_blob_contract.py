@@ -18,7 +18,6 @@ async def folder_store(tmp_path):
         store = FolderStore(tmp_path / "blobs", threads)
         await store.open()
         yield store
-        store.close()
 
 
 @pytest.fixture

@@ -61,10 +61,12 @@ async def test_a_trim_keeps_the_head_and_never_goes_back(store):
     for log in "cab":
         await store.append(log, 0, 2, b"first")
         await store.append(log, 2, 3, b"second")
-    await store.trim("a", 2, b"mark")
-    await store.trim("b", 3, b"newer")
-    await store.trim("b", 2, b"older")
-    await store.trim("c", 4, b"past the head")
+    assert await store.trim("a", Head(), 2, b"mark")
+    assert await store.trim("b", Head(), 3, b"first")
+    assert await store.trim("b", Head(3, 3, b"first"), 3, b"newer")
+    assert not await store.trim("b", Head(3, 3, b"first"), 3, b"stale")
+    assert not await store.trim("b", Head(3, 3, b"newer"), 2, b"older")
+    assert not await store.trim("c", Head(), 4, b"past the head")
     assert await store.read("a", 0, 100) == [b"second"]
     assert [await store.head(log) for log in "abc"] == [Head(3, 2, b"mark"), Head(3, 3, b"newer"), Head(3)]
     assert [await store.untrimmed(*page) for page in (("", 9), ("", 1), ("a", 9))] == [

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import math
 import os
 import re
 import time
@@ -65,9 +64,6 @@ class FolderStore:
         """Make the folder, and clear what dead writers left half-written."""
         await self._run("open its blob store", self._open)
 
-    def close(self) -> None:
-        os.close(self._presence)
-
     async def create(self, key: str, data: bytes) -> bool:
         return await self._run("write to its blob store", self._create, self._path(key), [data])
 
@@ -121,17 +117,13 @@ class FolderStore:
 
     def _open(self) -> None:
         make_folder(Path(self._incoming))
-        self._presence = os.open(self._incoming, os.O_RDONLY)
-        try:  # Every user of the folder holds a shared lock, so this shows whether there is another.
-            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            abandoned_before = math.inf
-        except BlockingIOError:
-            abandoned_before = time.time() - _ABANDONED_SECONDS
         for entry in os.scandir(self._incoming):
-            with suppress(FileNotFoundError):
-                if entry.stat().st_mtime < abandoned_before:
+            with suppress(FileNotFoundError, BlockingIOError), open(entry, "rb") as staged:
+                status = os.fstat(staged.fileno())
+                # A writer locks its file before the first byte, and the lock ends with the writer.
+                if status.st_size or status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                    fcntl.flock(staged, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     os.unlink(entry)
-        fcntl.flock(self._presence, fcntl.LOCK_SH)
 
     def _reading(self, key: str, start: int) -> BinaryIO:
         try:
@@ -206,6 +198,7 @@ class FolderStore:
         path = f"{self._incoming}/{uuid.uuid4().hex}"
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
             unsynced = 0
             for chunk in _chunks(parts):
                 view = memoryview(chunk)
@@ -217,9 +210,9 @@ class FolderStore:
             sync_file(descriptor)
             yield path
         finally:
-            os.close(descriptor)
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.unlink(path)
+            os.close(descriptor)
 
 
 def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:

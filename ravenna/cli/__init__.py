@@ -5,12 +5,15 @@ import sys
 import click
 
 from ravenna import __version__
+from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.repo import repo
 from ravenna.cli.serve import serve
 from ravenna.errors import RavennaError
 
 
-@click.group(commands=[serve, repo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[serve, repo, compact, gc, fsck], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="ravenna")
 def command() -> None:
     """Git storage for fleets of coding agents.

@@ -3,23 +3,52 @@
 import functools
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from ravenna.client import Client
+from ravenna.client import Client, RavennaError
+
+_TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_BYTES = {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+} | {"b": 1}
 
 
 class Result(NamedTuple):
     value: object  # for --json
     text: str
+    failure: str | None = None  # The result is printed, and then the command fails with this.
 
 
 def api_text(argument: str) -> str:
     """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
     return os.fsencode(argument).decode(errors="backslashreplace")
+
+
+def duration(text: str) -> int:
+    """In seconds, from the likes of 90s, 7d or 1h30m."""
+    return _amount(text, _SECONDS, "a duration, such as 0s, 30m, 12h or 7d")
+
+
+def size(text: str) -> int:
+    return _amount(text, _BYTES, "a size, such as 500MiB or 20GB")
+
+
+def _amount(text: str, units: dict[str, int], expected: str) -> int:
+    compact = "".join(str(text).lower().split())
+    terms = _TERM.findall(compact)
+    if compact != "0" and (
+        not terms or _TERM.sub("", compact) or any(unit not in units for _, unit in terms)
+    ):
+        raise click.BadParameter(f"'{text}' is not {expected}")
+    return min(int(sum(float(number) * units[unit] for number, unit in terms)), 2**63)
 
 
 def client_command(work: Callable[..., Result]) -> Callable[..., None]:
@@ -35,5 +64,7 @@ def client_command(work: Callable[..., Result]) -> Callable[..., None]:
             result = work(client, **arguments)
         if text := json.dumps(result.value) if as_json else result.text:
             click.echo(text)
+        if result.failure:
+            raise RavennaError(result.failure)
 
     return command

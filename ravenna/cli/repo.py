@@ -1,8 +1,10 @@
 """`ravenna repo`."""
 
+from datetime import timedelta
+
 import click
 
-from ravenna.cli.common import Result, api_text, client_command
+from ravenna.cli.common import Result, api_text, client_command, duration
 from ravenna.client import Client, Repository
 
 _name = click.argument("name", type=api_text)
@@ -59,6 +61,16 @@ def set_default_branch(client: Client, name: str, branch: str) -> Result:
     """Choose the branch that a clone checks out."""
     changed = client.set_default_branch(name, branch)
     return Result(_fields(client, changed), f"The default branch of {name} is {changed.default_branch}.")
+
+
+@repo.command()
+@_name
+@click.argument("retention", metavar="DURATION", type=duration)
+@client_command
+def set_retention(client: Client, name: str, retention: int) -> Result:
+    """Choose how long replaced and deleted tips are kept, such as 12h or 30d."""
+    changed = client.set_retention(name, retention)
+    return Result(_fields(client, changed), f"{name} retains tips for {timedelta(seconds=retention)}.")
 
 
 @repo.command()

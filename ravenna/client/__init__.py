@@ -17,15 +17,17 @@ from ravenna.errors import (
     Unauthenticated,
     Unavailable,
 )
-from ravenna.proto.api_pb2 import Repository, RepositorySummary
+from ravenna.proto.api_pb2 import MaintenanceResult, Progress, Repository, RepositorySummary
 
 __all__ = [
     "AlreadyExists",
     "Client",
     "FailedPrecondition",
     "InvalidArgument",
+    "MaintenanceResult",
     "NotFound",
     "OutcomeUnknown",
+    "Progress",
     "RavennaError",
     "Repository",
     "RepositorySummary",

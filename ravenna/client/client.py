@@ -1,13 +1,18 @@
 """A typed method for each call of the API."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Self
+
+from google.protobuf.message import Message
 
 from ravenna.client.transport import Transport, discover
 from ravenna.proto import api_pb2 as api
 
 _TIMEOUT_SECONDS = 150.0
+
+OnProgress = Callable[[api.Progress], None] | None
 
 
 class Client:
@@ -64,6 +69,38 @@ class Client:
         request = api.SetDefaultBranchRequest(name=name, branch=branch)
         return self._transport.call("Repositories/SetDefaultBranch", request, api.Repository)
 
+    def set_retention(self, name: str, retain_seconds: int) -> api.Repository:
+        request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
+        return self._transport.call("Repositories/SetRetention", request, api.Repository)
+
     def delete_repository(self, name: str) -> None:
         request = api.DeleteRepositoryRequest(name=name)
         self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)
+
+    def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
+        """Like the two below, it waits for the result. Look at that result's `problems`."""
+        return self._maintain("Compact", api.CompactRequest(name=name), on_progress)
+
+    def collect_garbage(
+        self,
+        name: str,
+        *,
+        retain_seconds: int | None = None,
+        now: bool = False,
+        on_progress: OnProgress = None,
+    ) -> api.MaintenanceResult:
+        request = api.CollectGarbageRequest(name=name, retain_seconds=retain_seconds, now=now)
+        return self._maintain("CollectGarbage", request, on_progress)
+
+    def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
+        return self._maintain("Check", api.CheckRequest(name=name), on_progress)
+
+    def _maintain(self, method: str, request: Message, on_progress: OnProgress) -> api.MaintenanceResult:
+        result = api.MaintenanceResult()
+        with closing(self._transport.stream(f"Maintenance/{method}", request, api.Progress)) as updates:
+            for progress in updates:
+                if progress.HasField("result"):
+                    result = progress.result
+                elif on_progress:
+                    on_progress(progress)
+        return result

@@ -2,6 +2,9 @@
 
 import json
 import os
+import struct
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +18,8 @@ from ravenna.layout import TOKEN_FILE, URL_FILE, default_data_folder, read_line
 M = TypeVar("M", bound=Message)
 
 _CONNECT_SECONDS = 10
-_PROTO = "application/proto"
+_PROTO, _STREAMING = "application/proto", "application/connect+proto"
+_ENVELOPE = struct.Struct(">BI")
 
 
 def discover(data: Path | None) -> tuple[str, str]:
@@ -54,7 +58,7 @@ class Transport:
             raise InvalidArgument("the token holds characters that no token has")
         self.url = parsed._replace(auth=None, query=None, fragment=None).url.rstrip("/")
         self._pool = urllib3.PoolManager(
-            headers={"authorization": f"Bearer {token}", "content-type": _PROTO},
+            headers={"authorization": f"Bearer {token}"},
             timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
             retries=False,
         )
@@ -63,20 +67,37 @@ class Transport:
         self._pool.clear()
 
     def call(self, method: str, request: Message, kind: type[M]) -> M:
+        with self._posting(method, _PROTO, request.SerializeToString()) as response:
+            return kind.FromString(response.read())
+
+    def stream(self, method: str, request: Message, kind: type[M]) -> Generator[M, None, None]:
+        data = request.SerializeToString()
+        with self._posting(method, _STREAMING, _ENVELOPE.pack(0, len(data)) + data) as response:
+            while True:
+                flags, length = _ENVELOPE.unpack(response.read(_ENVELOPE.size))
+                data = response.read(length) if length else b""
+                if flags:
+                    break
+                yield kind.FromString(data)
+            response.read()
+            if failure := json.loads(data).get("error"):
+                raise errors.from_code(failure["code"], failure["message"])
+
+    @contextmanager
+    def _posting(self, method: str, content_type: str, body: bytes) -> Iterator[urllib3.BaseHTTPResponse]:
+        url, headers = f"{self.url}/ravenna.v1.{method}", {**self._pool.headers, "content-type": content_type}
         try:
-            response = self._pool.request(
-                "POST", f"{self.url}/ravenna.v1.{method}", body=request.SerializeToString()
-            )
+            with closing(
+                self._pool.request("POST", url, body=body, headers=headers, preload_content=False)
+            ) as response:
+                if response.status != 200 or response.headers.get("content-type") != content_type:
+                    failure = json.loads(response.read())
+                    raise errors.from_code(failure["code"], failure["message"])
+                yield response
         except (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.SSLError) as error:
             cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error
             raise Unavailable(f"cannot reach the server at {self.url}: {cause}") from None
-        except urllib3.exceptions.HTTPError as error:
-            raise OutcomeUnknown(f"the server at {self.url} did not answer: {error}") from None
-        try:
-            if response.status == 200 and response.headers.get("content-type") == _PROTO:
-                return kind.FromString(response.data)
-            failure = json.loads(response.data)
-            error_of_server = errors.from_code(failure["code"], failure["message"])
+        except (urllib3.exceptions.HTTPError, struct.error) as error:
+            raise OutcomeUnknown(f"the server at {self.url} did not finish its answer: {error}") from None
         except (DecodeError, ValueError, LookupError, TypeError):
-            raise OutcomeUnknown(f"{self.url} answered {response.status}, but not as Ravenna does") from None
-        raise error_of_server
+            raise OutcomeUnknown(f"{self.url} answered, but not as Ravenna does") from None

@@ -70,6 +70,10 @@ class PackIndex:
             return ((oid, position) for position, oid in enumerate(self.oids()) if oid in oids)
         return ((oid, position) for oid in oids if (position := self.position(oid)) is not None)
 
+    def offsets(self) -> list[int]:
+        small = struct.unpack_from(f">{self.count}I", self._data, self._offsets_at)
+        return [offset if offset < _LARGE else self.offset(at) for at, offset in enumerate(small)]
+
     def offset(self, position: int) -> int:
         offset: int = struct.unpack_from(">I", self._data, self._offsets_at + 4 * position)[0]
         if offset >= _LARGE:

@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 import signal
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -40,29 +41,47 @@ class Git(Protocol):
         end if git did. Closing the stream ends git and its children."""
 
 
+async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes = b"") -> bytes:
+    """For a command that prints little."""
+    async with aclosing(git.stream(arguments, folder, stdin)) as output:
+        return b"".join([chunk async for chunk in output])
+
+
+def python_command(module: str) -> tuple[list[str], dict[str, str]]:
+    """To run one of our modules: with the working folder off its path, and no token in its environment."""
+    env = {key: value for key, value in os.environ.items() if not key.startswith("RAVENNA_")}
+    return [sys.executable, "-P", "-m", module], env
+
+
 @asynccontextmanager
 async def child_process(
-    command: Sequence[str], env: Mapping[str, str], folder: Path | None = None
+    command: Sequence[str],
+    env: Mapping[str, str],
+    folder: Path | None = None,
+    *,
+    own_group: bool = True,
+    stderr: int | None = asyncio.subprocess.PIPE,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """A child with pipes, in a group of its own, which is gone when the block ends."""
+    """A child with pipes, which is gone when the block ends; and with a group of its own, so are its
+    children. A process that may itself be killed keeps its children in its own group instead."""
     pipe = asyncio.subprocess.PIPE
     with disk_errors(f"start {Path(command[0]).name}"):
         process = await asyncio.create_subprocess_exec(
             *command,
             stdin=pipe,
             stdout=pipe,
-            stderr=pipe,
+            stderr=stderr,
             env=env,
             cwd=folder,
             limit=_READ_BYTES,
-            start_new_session=True,
+            start_new_session=own_group,
         )
     try:
         yield process
     finally:
-        if process.returncode is None:
+        if process.returncode is None or (own_group and process.returncode < 0):
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+                (os.killpg if own_group else os.kill)(process.pid, signal.SIGKILL)
         assert process.stdin and process.stdout
         process.stdin.close()
         while await process.stdout.read(_READ_BYTES):  # A pipe that is paused never sees its end.
@@ -80,21 +99,22 @@ async def last_words(process: asyncio.subprocess.Process) -> bytes:
 
 
 class GitProcess:
-    def __init__(self, program: str, limits: Limits) -> None:
+    def __init__(self, program: str, limits: Limits, own_groups: bool = True) -> None:
+        self._own_groups = own_groups
         self._program = program
         self._idle_seconds = limits.subprocess_idle_seconds
         self._slots = Slots(limits.git_processes_max, limits.slot_wait_seconds, "fetches")
         self._environment = {**_ENVIRONMENT, "PATH": os.environ.get("PATH", os.defpath)}
 
     @classmethod
-    async def find(cls, limits: Limits) -> "GitProcess":
+    async def find(cls, limits: Limits, own_groups: bool = True) -> "GitProcess":
         """The git on PATH, if it is new enough."""
         needed = "Ravenna needs git {}.{} or later".format(*VERSION_MIN)
         if not (program := shutil.which("git")):
             raise FailedPrecondition(f"git is not on PATH; {needed}")
-        git = cls(os.path.abspath(program), limits)
+        git = cls(os.path.abspath(program), limits, own_groups)
         try:
-            answer = b"".join([chunk async for chunk in git.stream(["--version"], Path("/"))]).strip()
+            answer = (await run_git(git, ["--version"], Path("/"))).strip()
         except RavennaError as error:
             raise FailedPrecondition(f"{program} does not run ({error}); {needed}") from None
         match = re.match(rb"git version (\d+)\.(\d+)", answer)
@@ -108,7 +128,9 @@ class GitProcess:
         environment = {**self._environment, "GIT_DIR": str(folder), **(env or {})}
         async with (
             self._slots.hold(),
-            child_process([self._program, *arguments], environment, folder) as process,
+            child_process(
+                [self._program, *arguments], environment, folder, own_group=self._own_groups
+            ) as process,
         ):
             assert process.stdin and process.stdout
             complaint = asyncio.create_task(last_words(process))

@@ -109,7 +109,12 @@ class Unpacker:
     @property
     def pristine(self) -> bool:
         """Whether the pack can be kept as it came: it was not thin, and holds no object twice."""
-        return self._read_base is None and len(self.objects) == self._count
+        return self._read_base is None and not self.has_duplicates
+
+    @property
+    def has_duplicates(self) -> bool:
+        """For a pack that is not thin."""
+        return len(self.objects) != self._count
 
     def rows(self) -> Iterator[Row]:
         """For the index of a pristine pack."""

@@ -3,17 +3,15 @@
 import asyncio
 import os
 import shutil
-import zlib
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Container, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ravenna.errors import DataLoss, disk_errors
-from ravenna.limits import MIB
+from ravenna.errors import disk_errors
 from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import Extent, NewPack, PackStore, extent, pack_key
+from ravenna.packs.stored import NewPack, PackStore, Piece, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime, each
 
@@ -52,6 +50,7 @@ class PackCache:
         self._store = store
         self._runtime = runtime
         self._files: OrderedDict[str, Stamp] = OrderedDict()  # least recently used first
+        self._by_repository: dict[str, dict[str, None]] = {}
         self._bytes = 0
         self._pins: Counter[str] = Counter()
         self._busy: dict[str, asyncio.Task[None]] = {}  # files that are being written or removed
@@ -84,13 +83,20 @@ class PackCache:
     async def pinned(
         self, repository_id: str, packs: Sequence[pb.Pack], parts: Sequence[str], on_disk: bool = False
     ) -> AsyncIterator[list[LocalPack]]:
-        """Have these parts of the packs at hand until the block ends. Raises `BlobMissing`."""
-        local, wanted = [], {}
+        """Have these parts of the packs at hand until the block ends. Raises `Damaged`."""
+        local, pieces = [], []
         for pack in packs:
-            stem = self._stem(repository_id, pack)
+            stem = self._stem(repository_id, pack.name)
             local.append(LocalPack(pack.name, stem, None if on_disk else self._recent.get(stem)))
             if not local[-1].in_memory:
-                wanted.update({stem + part: (pack, part) for part in parts})
+                pieces += [piece(repository_id, pack, part) for part in parts]
+        async with self.files(repository_id, pieces):
+            yield local
+
+    @asynccontextmanager
+    async def files(self, repository_id: str, pieces: Sequence[Piece]) -> AsyncIterator[list[str]]:
+        """Have the pieces on disk until the block ends. Gives their paths."""
+        wanted = {self._stem(repository_id, piece.name) + piece.suffix: piece for piece in pieces}
         self._pins.update(wanted.keys())
         try:
             lacking = []
@@ -103,8 +109,8 @@ class PackCache:
                     lacking.append(path)
             if lacking:
                 at_once = self._runtime.limits.downloads_max
-                await each(lacking, lambda path: self._obtain(path, repository_id, *wanted[path]), at_once)
-            yield local
+                await each(lacking, lambda path: self._obtain(path, wanted[path]), at_once)
+            yield list(wanted)
         finally:
             for path in wanted:
                 self._pins[path] -= 1
@@ -114,7 +120,7 @@ class PackCache:
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
         """Spare the download of a pack that was just uploaded. Any files of it are moved here."""
-        stem = self._stem(repository_id, pack)
+        stem = self._stem(repository_id, pack.name)
         if in_memory := {part: data for part, data in new.parts.items() if isinstance(data, bytes)}:
             self._recent[stem] = in_memory
             self._recent_bytes += sum(map(len, in_memory.values()))
@@ -131,8 +137,16 @@ class PackCache:
         if self._busy.keys().isdisjoint(sources):
             await asyncio.shield(self._start(list(sources), move()))
 
-    def _stem(self, repository_id: str, pack: pb.Pack) -> str:
-        return f"{self._packs}/{repository_id}-{pack.name}"
+    def retain(self, repository_id: str, names: Container[str]) -> None:
+        """Drop a repository's files but for those of these packs, and any that are in use."""
+        paths = self._by_repository.get(repository_id, ())
+        self._remove([path for path in paths if _owner(path)[1] not in names and self._is_free(path)])
+
+    def _stem(self, repository_id: str, name: str) -> str:
+        return f"{self._packs}/{repository_id}-{name}"
+
+    def _is_free(self, path: str) -> bool:
+        return path not in self._pins and path not in self._busy
 
     def _start(self, paths: list[str], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run the only work on these files. It goes on if whoever asked for it leaves."""
@@ -148,48 +162,39 @@ class PackCache:
         self._busy.update(dict.fromkeys(paths, task))
         return task
 
-    async def _obtain(self, path: str, repository_id: str, pack: pb.Pack, part: str) -> None:
+    async def _obtain(self, path: str, wanted: Piece) -> None:
         while other := self._busy.get(path):
             await asyncio.shield(other)
-        await asyncio.shield(self._start([path], self._fetch(path, repository_id, pack, part)))
+        await asyncio.shield(self._start([path], self._fetch(path, wanted)))
 
-    async def _fetch(self, path: str, repository_id: str, pack: pb.Pack, part: str) -> None:
-        run, expected = self._runtime.threads.run, extent(pack, part)
+    async def _fetch(self, path: str, wanted: Piece) -> None:
+        run = self._runtime.threads.run
         with disk_errors("write to its cache"):
-            if not (good := await run(self._verify, path, expected, self._files.get(path))):
+            if not (good := await run(self._verify, path, wanted, self._files.get(path))):
                 download = self.scratch_path()
                 try:
-                    if recent := self._recent.get(self._stem(repository_id, pack)):
-                        await run(download.write_bytes, recent[part])
+                    if recent := self._recent.get(path.removesuffix(wanted.suffix)):
+                        await run(download.write_bytes, recent[wanted.suffix])
                     else:
-                        await self._store.download(repository_id, pack, part, download)
-                    good = await run(self._install, download, path, expected)
+                        await self._store.download(wanted, download)
+                    good = await run(_move, download, path)
                 except BaseException:
                     await run(download.unlink, True)
                     raise
-                if not good:
-                    key = pack_key(repository_id, pack.name)
-                    raise DataLoss(f"{key} is corrupt in the blob store: its {part} part fails its checksum")
         self._record(path, good)
 
-    def _verify(self, path: str, expected: Extent, trusted: Stamp | None) -> Stamp | None:
+    def _verify(self, path: str, wanted: Piece, trusted: Stamp | None) -> Stamp | None:
         seen = stamp(path)
-        if seen and (seen == trusted or _matches(path, expected)):
+        if seen and (seen == trusted or wanted.matches(file_chunks(path))):
             return seen
         os.makedirs(self._packs, exist_ok=True)
         os.makedirs(self._scratch, exist_ok=True)
         return None
 
-    def _install(self, download: Path, path: str, expected: Extent) -> Stamp | None:
-        if not _matches(str(download), expected):
-            download.unlink()
-            return None
-        download.replace(path)
-        return stamp(path)
-
     def _record(self, path: str, seen: Stamp) -> None:
         old = self._files.pop(path, None)
         self._files[path] = seen
+        self._by_repository.setdefault(_owner(path)[0], {})[path] = None
         self._bytes += seen.size - (old.size if old else 0)
 
     def _shrink(self) -> None:
@@ -197,7 +202,7 @@ class PackCache:
         for path, seen in self._files.items():
             if excess <= 0:
                 break
-            if path not in self._pins and path not in self._busy:
+            if self._is_free(path):
                 victims.append(path)
                 excess -= seen.size
         self._remove(victims)
@@ -206,24 +211,34 @@ class PackCache:
         async def remove() -> None:
             await self._runtime.threads.run(_unlink_all, paths)
 
+        for path in paths:
+            self._bytes -= self._files.pop(path).size
+            repository_id, _ = _owner(path)
+            del self._by_repository[repository_id][path]
+            if not self._by_repository[repository_id]:
+                del self._by_repository[repository_id]
         if paths:
-            self._bytes -= sum(self._files.pop(path).size for path in paths)
             self._start(paths, remove())
 
 
-def _matches(path: str, expected: Extent) -> bool:
-    size = crc = 0
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(min(MIB, expected.length + 1)):
-            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
-    return (size, crc) == (expected.length, expected.crc32)
+def _owner(path: str) -> tuple[str, str]:
+    """The repository's id and the pack's name."""
+    repository_id, _, rest = path.rpartition("/")[2].partition("-")
+    return repository_id, rest.partition(".")[0]
+
+
+def _move(source: Path, path: str) -> Stamp:
+    status = source.stat()
+    source.replace(path)
+    return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
 
 
 def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
+    moved = {}
     with suppress(OSError):
         for path, source in sources.items():
-            source.replace(path)
-    return {path: moved for path, source in sources.items() if not source.exists() and (moved := stamp(path))}
+            moved[path] = _move(source, path)
+    return moved
 
 
 def _unlink_all(paths: list[str]) -> None:

@@ -2,21 +2,21 @@
 
 import asyncio
 import gc
-import os
 import pickle
 import struct
 import sys
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
-from ravenna.git.process import child_process, last_words
+from ravenna.git.process import child_process, last_words, python_command
 from ravenna.limits import Limits
 from ravenna.runtime import Slots
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _LENGTH = struct.Struct(">Q")
 _ALIVE, _ASKS, _RETURNED, _RAISED = range(4)
@@ -33,10 +33,26 @@ class Helpers(Protocol):
         gets a function to call now and then, to show that it is alive. Cancelling ends it."""
 
 
+async def call(helpers: Helpers, function: Callable[[*Args], T], *arguments: *Args) -> T:
+    """Run a plain function in a helper."""
+
+    async def answer(question: None) -> None:
+        raise AssertionError("it asks nothing")
+
+    result: T = await helpers.run(_plain, (function, *arguments), answer)
+    return result
+
+
+def _plain(alive: object, function: Callable[..., Any], *arguments: object) -> Generator[None, None, Any]:
+    yield from ()
+    return function(*arguments)
+
+
 class HelperProcesses:
     """A process for each job, so its memory goes with it. The pickles pass between our own processes."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, own_groups: bool = True) -> None:
+        self._own_groups = own_groups
         self._idle_seconds = limits.subprocess_idle_seconds
         self._slots = Slots(limits.helpers_max, limits.slot_wait_seconds, "large pushes")
 
@@ -46,9 +62,8 @@ class HelperProcesses:
         arguments: Sequence[object],
         answer: Callable[[Question], Awaitable[Answer]],
     ) -> T:
-        # -P keeps the working folder off its path, and the admin token stays out of its environment.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("RAVENNA_")}
-        async with self._slots.hold(), child_process([sys.executable, "-P", "-m", __name__], env) as process:
+        child = child_process(*python_command(__name__), own_group=self._own_groups)
+        async with self._slots.hold(), child as process:
             assert process.stdin and process.stdout
             complaint = asyncio.create_task(last_words(process))
             try:

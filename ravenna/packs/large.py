@@ -48,7 +48,9 @@ def examine_file(
             written = _index(data, examination.unpacker, format, worked)
         else:
             written = _rewrite(stem + PACK, examination.unpacker, format, worked)
-    return findings, stored.write_sidecars(stem, written).SerializeToString()
+    description = stored.write_sidecars(stem, written)
+    description.delta_searched = any(item.base for item in examination.unpacker.objects.values())
+    return findings, description.SerializeToString()
 
 
 def _index(data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]) -> Written:

@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from ravenna.blob import BlobMissing
 from ravenna.errors import Unavailable, disk_errors
 from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.packs import local
 from ravenna.packs.cache import PackCache
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.stored import Damaged
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.runtime import Runtime
@@ -29,12 +29,11 @@ class Place(NamedTuple):
 async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
     """Run a job that reads the listed packs, and again if one of them is replaced under it."""
     for _ in range(runtime.limits.fence_retries_max):
-        listed = list(follower.state.packs)
         try:
             return await job()
-        except BlobMissing:
+        except Damaged as damage:
             await follower.refresh()
-            if all(name in follower.state.packs for name in listed):
+            if damage.name in follower.state.packs:
                 raise
     raise Unavailable("the repository's packs keep changing; try again")
 
@@ -51,9 +50,9 @@ class StoredObjects:
     def _format(self) -> ObjectFormat:
         return FORMATS[self._follower.state.header.object_format]
 
-    async def find(self, oids: set[bytes], trusted_only: bool) -> dict[bytes, Place]:
-        """Where those that are present are. A condemned pack is served, but not trusted."""
-        return await following_manifest(self._follower, self._runtime, lambda: self._find(oids, trusted_only))
+    async def find(self, oids: set[bytes]) -> dict[bytes, Place]:
+        """Where those that are listed are: in a condemned pack only if they are in no other."""
+        return await following_manifest(self._follower, self._runtime, lambda: self._find(oids))
 
     @asynccontextmanager
     async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, LocalPack]]:
@@ -62,7 +61,7 @@ class StoredObjects:
         async with AsyncExitStack() as stack:
 
             async def pin() -> dict[bytes, LocalPack]:
-                places = await self._find(wanted, trusted_only=False)
+                places = await self._find(wanted)
                 packs = list({place.pack.name: place.pack for place in places.values()}.values())
                 pinned = self._cache.pinned(self._follower.id, packs, (PACK, INDEX))
                 by_name = {pack.name: pack for pack in await stack.enter_async_context(pinned)}
@@ -83,9 +82,10 @@ class StoredObjects:
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, packs)
 
-    async def _find(self, oids: set[bytes], trusted_only: bool) -> dict[bytes, Place]:
-        listed = self._follower.state.packs.values()
-        packs = _likeliest_first([p for p in listed if not (trusted_only and p.status == pb.Pack.CONDEMNED)])
+    async def _find(self, oids: set[bytes]) -> dict[bytes, Place]:
+        state = self._follower.state
+        packs = _likeliest_first(state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED))
+        packs += state.packs_that_are(pb.Pack.CONDEMNED)
         places: dict[bytes, Place] = {}
         at, step = 0, _FIRST_SEARCH_PACKS
         while oids and at < len(packs):

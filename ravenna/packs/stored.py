@@ -2,13 +2,17 @@
 
 import logging
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.blob import BlobStore
-from ravenna.errors import RavennaError
+from ravenna.blob import BlobMissing, BlobStore
+from ravenna.errors import DataLoss, RavennaError, disk_errors
 from ravenna.git.packfile import Written
-from ravenna.packs.local import INDEX, KINDS, PACK
+from ravenna.limits import MIB, Limits
+from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import repository_folder
 from ravenna.refcas.state import pack_name
@@ -17,10 +21,40 @@ from ravenna.runtime import Runtime
 log = logging.getLogger(__name__)
 
 
-class Extent(NamedTuple):
+PARTS = (PACK, INDEX, KINDS)
+PACKS, ACCELERATORS = "packs", "accelerators"
+
+_OBJECT_WEIGHT_BYTES = 256
+
+
+class Damaged(DataLoss):
+    """A blob is missing or corrupt. That is no loss if it has been unlisted meanwhile."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class Piece(NamedTuple):
+    """A range of a blob that becomes one file."""
+
+    key: str
+    name: str  # as the manifest has it
+    suffix: str
     start: int
     length: int
     crc32: int
+
+    def matches(self, chunks: Iterable[bytes]) -> bool:
+        size = crc = 0
+        for chunk in chunks:
+            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+        return (size, crc) == (self.length, self.crc32)
+
+    def corrupt(self) -> Damaged:
+        return Damaged(
+            f"{self.key} is corrupt in the blob store: its {self.suffix} part fails its checksum", self.name
+        )
 
 
 class NewPack(NamedTuple):
@@ -31,15 +65,48 @@ class NewPack(NamedTuple):
 
 
 def pack_key(repository_id: str, name: str) -> str:
-    return f"{repository_folder(repository_id)}/packs/{name}.pack"
+    return f"{repository_folder(repository_id)}/{PACKS}/{name}{PACK}"
 
 
-def extent(pack: pb.Pack, part: str) -> Extent:
+def accelerators_key(repository_id: str, name: str) -> str:
+    return f"{repository_folder(repository_id)}/{ACCELERATORS}/{name}"
+
+
+def piece(repository_id: str, pack: pb.Pack, part: str) -> Piece:
+    key = pack_key(repository_id, pack.name)
     if part == PACK:
-        return Extent(0, pack.pack_bytes, pack.pack_crc32)
+        return Piece(key, pack.name, part, 0, pack.pack_bytes, pack.pack_crc32)
     if part == INDEX:
-        return Extent(pack.pack_bytes, pack.index_bytes, pack.index_crc32)
-    return Extent(pack.pack_bytes + pack.index_bytes, pack.objects, pack.kinds_crc32)
+        return Piece(key, pack.name, part, pack.pack_bytes, pack.index_bytes, pack.index_crc32)
+    return Piece(key, pack.name, part, pack.pack_bytes + pack.index_bytes, pack.objects, pack.kinds_crc32)
+
+
+def accelerator_pieces(repository_id: str, accelerators: pb.Accelerators) -> dict[str, Piece]:
+    """By their paths inside a repository's objects/."""
+    key, start, pieces = accelerators_key(repository_id, accelerators.name), 0, {}
+    for number, file in enumerate(accelerators.files):
+        pieces[file.path] = Piece(key, accelerators.name, f".{number}", start, file.bytes, file.crc32)
+        start += file.bytes
+    return pieces
+
+
+def weight(pack: pb.Pack) -> int:
+    """What merging it costs, in bytes. Each object counts for a least amount, since each takes memory."""
+    return max(pack.pack_bytes, pack.objects * _OBJECT_WEIGHT_BYTES)
+
+
+def may_be_merged(pack: pb.Pack, limits: Limits) -> bool:
+    return pack.status == pb.Pack.ACTIVE and weight(pack) < limits.pack_size_limit_bytes
+
+
+def tier(pack: pb.Pack, limits: Limits) -> int:
+    return next(n for n in count() if weight(pack) < limits.tier_bytes_min * limits.tier_growth**n)
+
+
+def file_chunks(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while chunk := file.read(MIB):
+            yield chunk
 
 
 def stored_bytes(pack: pb.Pack) -> int:
@@ -69,7 +136,7 @@ def write_sidecars(stem: str, written: Written) -> pb.Pack:
 
 
 def on_disk(stem: str, description: pb.Pack) -> NewPack:
-    return NewPack(description, {part: Path(stem + part) for part in (PACK, INDEX, KINDS)})
+    return NewPack(description, {part: Path(stem + part) for part in PARTS})
 
 
 class PackStore:
@@ -81,6 +148,7 @@ class PackStore:
         """Store a pack under a new name, which the caller may then list under one Commit id."""
         pack = pb.Pack(name=pack_name(epoch, self._runtime.new_id()), created_ms=self._runtime.now_ms())
         pack.MergeFrom(new.description)
+        pack.tier = tier(pack, self._runtime.limits)
         try:
             await self._blobs.upload(pack_key(repository_id, pack.name), list(new.parts.values()))
         except RavennaError:
@@ -97,7 +165,30 @@ class PackStore:
         except RavennaError as error:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
-    async def download(self, repository_id: str, pack: pb.Pack, part: str, target: Path) -> None:
-        start, length, _ = extent(pack, part)
-        await self._blobs.download(pack_key(repository_id, pack.name), target, start, length)
-        self._runtime.metrics.downloaded_bytes.inc(length)
+    async def download(self, wanted: Piece, target: Path) -> None:
+        """Raises `Damaged` unless the file is then as the manifest says."""
+        with _missing_is_damage(wanted):
+            await self._blobs.download(wanted.key, target, wanted.start, wanted.length)
+        self._runtime.metrics.downloaded_bytes.inc(wanted.length)
+        with disk_errors("read its cache"):
+            if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
+                raise wanted.corrupt()
+
+    async def read(self, repository_id: str, pack: pb.Pack) -> LocalPack:
+        """A small pack, in memory. Raises `Damaged`."""
+        pieces, parts = [piece(repository_id, pack, part) for part in PARTS], {}
+        with _missing_is_damage(pieces[0]):
+            data = await self._blobs.get(pieces[0].key, 0, stored_bytes(pack))
+        for wanted in pieces:
+            parts[wanted.suffix] = data[wanted.start : wanted.start + wanted.length]
+            if not wanted.matches([parts[wanted.suffix]]):
+                raise wanted.corrupt()
+        return LocalPack(pack.name, "", parts)
+
+
+@contextmanager
+def _missing_is_damage(wanted: Piece) -> Iterator[None]:
+    try:
+        yield
+    except BlobMissing as error:
+        raise Damaged(str(error), wanted.name) from None

@@ -1,9 +1,10 @@
 """Views: bare repositories that show C git exactly one version."""
 
 import asyncio
+import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,9 +13,12 @@ from ravenna.git.refnames import OWN
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.local import INDEX, PACK, LocalPack
 from ravenna.packs.objects import following_manifest
+from ravenna.packs.stored import Damaged, accelerator_pieces
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 # A tip that a force push replaced after it was advertised must still be served.
 _CONFIG = """\
@@ -37,9 +41,15 @@ class _View:
     users: int = 1
 
 
-def write_view(folder: Path, state: State, packs: list[LocalPack]) -> list[str]:
-    """Returns the files written. Packs are hard links, so the cache may drop its own at any time."""
+def write_view(
+    folder: Path, state: State, packs: list[LocalPack], extras: Mapping[str, str] = {}
+) -> list[str]:
+    """Returns the files written. `extras` go under objects/, from the paths given.
+
+    Packs and extras are hard links, so the cache may drop its own at any time.
+    """
     (folder / "objects/pack").mkdir(parents=True)
+    (folder / "objects/info").mkdir()
     (folder / "refs").mkdir()
     lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
     for name in state.refs.names:
@@ -56,6 +66,7 @@ def write_view(folder: Path, state: State, packs: list[LocalPack]) -> list[str]:
     for file_name, text in texts.items():
         (folder / file_name).write_bytes(text)
     links = {f"{folder}/objects/pack/{p.name}{part}": p.stem + part for p in packs for part in (PACK, INDEX)}
+    links.update((f"{folder}/objects/{path}", source) for path, source in extras.items())
     for link, source in links.items():
         os.link(source, link)
     return [*(f"{folder}/{file_name}" for file_name in texts), *links]
@@ -81,6 +92,11 @@ class Views:
         finally:
             self._release(view)
 
+    def drop_stale(self) -> None:
+        """A view keeps its packs on disk, whether or not the cache does."""
+        if self._newest and self._newest.version < self._follower.state.version:
+            self._replace_newest(None)
+
     def close(self) -> None:
         self._closed = True
         self._replace_newest(None)
@@ -104,20 +120,36 @@ class Views:
         state = self._follower.state.copy()
         view = _View(self._cache.scratch_path(), state.version)
 
-        def write(packs: list[LocalPack]) -> None:
-            files = write_view(view.folder, state, packs)
+        def write(packs: list[LocalPack], extras: dict[str, str]) -> None:
+            files = write_view(view.folder, state, packs, extras)
             view.files = dict(zip(files, stamps(files), strict=True))
 
         try:
-            async with self._cache.pinned(
-                self._follower.id, list(state.packs.values()), (PACK, INDEX), on_disk=True
-            ) as packs:
+            async with AsyncExitStack() as pins:
+                pinned = self._cache.pinned(
+                    self._follower.id, list(state.packs.values()), (PACK, INDEX), True
+                )
+                packs, extras = await pins.enter_async_context(pinned), await self._accelerators(state, pins)
                 with disk_errors("write to its cache"):
-                    await self._runtime.to_completion(write, packs)
+                    await self._runtime.to_completion(write, packs, extras)
         except BaseException:
             self._release(view)
             raise
         return view
+
+    async def _accelerators(self, state: State, pins: AsyncExitStack) -> dict[str, str]:
+        """Git is only slower without them."""
+        pieces = accelerator_pieces(self._follower.id, state.header.accelerators)
+        if not all(name in state.packs for name in state.header.accelerators.packs):
+            pieces = {path: piece for path, piece in pieces.items() if not path.startswith("pack/")}
+        try:
+            paths = await pins.enter_async_context(
+                self._cache.files(self._follower.id, list(pieces.values()))
+            )
+        except Damaged as damage:
+            log.warning("serving without accelerators", extra={"cause": str(damage)})
+            return {}
+        return dict(zip(pieces, paths, strict=True))
 
     def _replace_newest(self, view: _View | None) -> None:
         if self._newest:

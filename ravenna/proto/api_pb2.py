@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ravenna/proto/api.proto\x12\nravenna.v1\"\xb9\x01\n\nRepository\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x15\n\robject_format\x18\x03 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0c\n\x04refs\x18\x06 \x01(\x04\x12\r\n\x05packs\x18\x07 \x01(\x04\x12\r\n\x05\x62ytes\x18\x08 \x01(\x04\x12\x10\n\x08gc_epoch\x18\t \x01(\x04\x12\x13\n\x0b\x63reate_time\x18\n \x01(\t\"V\n\x17\x43reateRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\robject_format\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x03 \x01(\t\"$\n\x14GetRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"P\n\x17ListRepositoriesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"h\n\x18ListRepositoriesResponse\x12\x33\n\x0crepositories\x18\x01 \x03(\x0b\x32\x1d.ravenna.v1.RepositorySummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"-\n\x11RepositorySummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"9\n\x17RenameRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08new_name\x18\x02 \x01(\t\"7\n\x17SetDefaultBranchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\"\'\n\x17\x44\x65leteRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteRepositoryResponse2\x8a\x04\n\x0cRepositories\x12O\n\x10\x43reateRepository\x12#.ravenna.v1.CreateRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12I\n\rGetRepository\x12 .ravenna.v1.GetRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12]\n\x10ListRepositories\x12#.ravenna.v1.ListRepositoriesRequest\x1a$.ravenna.v1.ListRepositoriesResponse\x12O\n\x10RenameRepository\x12#.ravenna.v1.RenameRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12O\n\x10SetDefaultBranch\x12#.ravenna.v1.SetDefaultBranchRequest\x1a\x16.ravenna.v1.Repository\x12]\n\x10\x44\x65leteRepository\x12#.ravenna.v1.DeleteRepositoryRequest\x1a$.ravenna.v1.DeleteRepositoryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ravenna/proto/api.proto\x12\nravenna.v1\"\xd1\x01\n\nRepository\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x15\n\robject_format\x18\x03 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0c\n\x04refs\x18\x06 \x01(\x04\x12\r\n\x05packs\x18\x07 \x01(\x04\x12\r\n\x05\x62ytes\x18\x08 \x01(\x04\x12\x10\n\x08gc_epoch\x18\t \x01(\x04\x12\x13\n\x0b\x63reate_time\x18\n \x01(\t\x12\x16\n\x0eretain_seconds\x18\x0b \x01(\x04\"V\n\x17\x43reateRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\robject_format\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x03 \x01(\t\"$\n\x14GetRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"P\n\x17ListRepositoriesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"h\n\x18ListRepositoriesResponse\x12\x33\n\x0crepositories\x18\x01 \x03(\x0b\x32\x1d.ravenna.v1.RepositorySummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"-\n\x11RepositorySummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"9\n\x17RenameRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08new_name\x18\x02 \x01(\t\"7\n\x17SetDefaultBranchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\"\'\n\x17\x44\x65leteRepositoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteRepositoryResponse\";\n\x13SetRetentionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0eretain_seconds\x18\x02 \x01(\x04\"\x1e\n\x0e\x43ompactRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"b\n\x15\x43ollectGarbageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1b\n\x0eretain_seconds\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0b\n\x03now\x18\x03 \x01(\x08\x42\x11\n\x0f_retain_seconds\"\x1c\n\x0c\x43heckRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"e\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\x12-\n\x06result\x18\x04 \x01(\x0b\x32\x1d.ravenna.v1.MaintenanceResult\"\x91\x01\n\x11MaintenanceResult\x12\x14\n\x0cpacks_before\x18\x01 \x01(\x04\x12\x14\n\x0c\x62ytes_before\x18\x02 \x01(\x04\x12\r\n\x05packs\x18\x03 \x01(\x04\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x0f\n\x07objects\x18\x05 \x01(\x04\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12\x10\n\x08problems\x18\x07 \x03(\t2\xd3\x04\n\x0cRepositories\x12O\n\x10\x43reateRepository\x12#.ravenna.v1.CreateRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12I\n\rGetRepository\x12 .ravenna.v1.GetRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12]\n\x10ListRepositories\x12#.ravenna.v1.ListRepositoriesRequest\x1a$.ravenna.v1.ListRepositoriesResponse\x12O\n\x10RenameRepository\x12#.ravenna.v1.RenameRepositoryRequest\x1a\x16.ravenna.v1.Repository\x12O\n\x10SetDefaultBranch\x12#.ravenna.v1.SetDefaultBranchRequest\x1a\x16.ravenna.v1.Repository\x12G\n\x0cSetRetention\x12\x1f.ravenna.v1.SetRetentionRequest\x1a\x16.ravenna.v1.Repository\x12]\n\x10\x44\x65leteRepository\x12#.ravenna.v1.DeleteRepositoryRequest\x1a$.ravenna.v1.DeleteRepositoryResponse2\xd4\x01\n\x0bMaintenance\x12=\n\x07\x43ompact\x12\x1a.ravenna.v1.CompactRequest\x1a\x14.ravenna.v1.Progress0\x01\x12K\n\x0e\x43ollectGarbage\x12!.ravenna.v1.CollectGarbageRequest\x1a\x14.ravenna.v1.Progress0\x01\x12\x39\n\x05\x43heck\x12\x18.ravenna.v1.CheckRequest\x1a\x14.ravenna.v1.Progress0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,25 +32,39 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ravenna.proto.api_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_REPOSITORY']._serialized_start=40
-  _globals['_REPOSITORY']._serialized_end=225
-  _globals['_CREATEREPOSITORYREQUEST']._serialized_start=227
-  _globals['_CREATEREPOSITORYREQUEST']._serialized_end=313
-  _globals['_GETREPOSITORYREQUEST']._serialized_start=315
-  _globals['_GETREPOSITORYREQUEST']._serialized_end=351
-  _globals['_LISTREPOSITORIESREQUEST']._serialized_start=353
-  _globals['_LISTREPOSITORIESREQUEST']._serialized_end=433
-  _globals['_LISTREPOSITORIESRESPONSE']._serialized_start=435
-  _globals['_LISTREPOSITORIESRESPONSE']._serialized_end=539
-  _globals['_REPOSITORYSUMMARY']._serialized_start=541
-  _globals['_REPOSITORYSUMMARY']._serialized_end=586
-  _globals['_RENAMEREPOSITORYREQUEST']._serialized_start=588
-  _globals['_RENAMEREPOSITORYREQUEST']._serialized_end=645
-  _globals['_SETDEFAULTBRANCHREQUEST']._serialized_start=647
-  _globals['_SETDEFAULTBRANCHREQUEST']._serialized_end=702
-  _globals['_DELETEREPOSITORYREQUEST']._serialized_start=704
-  _globals['_DELETEREPOSITORYREQUEST']._serialized_end=743
-  _globals['_DELETEREPOSITORYRESPONSE']._serialized_start=745
-  _globals['_DELETEREPOSITORYRESPONSE']._serialized_end=771
-  _globals['_REPOSITORIES']._serialized_start=774
-  _globals['_REPOSITORIES']._serialized_end=1296
+  _globals['_REPOSITORY']._serialized_end=249
+  _globals['_CREATEREPOSITORYREQUEST']._serialized_start=251
+  _globals['_CREATEREPOSITORYREQUEST']._serialized_end=337
+  _globals['_GETREPOSITORYREQUEST']._serialized_start=339
+  _globals['_GETREPOSITORYREQUEST']._serialized_end=375
+  _globals['_LISTREPOSITORIESREQUEST']._serialized_start=377
+  _globals['_LISTREPOSITORIESREQUEST']._serialized_end=457
+  _globals['_LISTREPOSITORIESRESPONSE']._serialized_start=459
+  _globals['_LISTREPOSITORIESRESPONSE']._serialized_end=563
+  _globals['_REPOSITORYSUMMARY']._serialized_start=565
+  _globals['_REPOSITORYSUMMARY']._serialized_end=610
+  _globals['_RENAMEREPOSITORYREQUEST']._serialized_start=612
+  _globals['_RENAMEREPOSITORYREQUEST']._serialized_end=669
+  _globals['_SETDEFAULTBRANCHREQUEST']._serialized_start=671
+  _globals['_SETDEFAULTBRANCHREQUEST']._serialized_end=726
+  _globals['_DELETEREPOSITORYREQUEST']._serialized_start=728
+  _globals['_DELETEREPOSITORYREQUEST']._serialized_end=767
+  _globals['_DELETEREPOSITORYRESPONSE']._serialized_start=769
+  _globals['_DELETEREPOSITORYRESPONSE']._serialized_end=795
+  _globals['_SETRETENTIONREQUEST']._serialized_start=797
+  _globals['_SETRETENTIONREQUEST']._serialized_end=856
+  _globals['_COMPACTREQUEST']._serialized_start=858
+  _globals['_COMPACTREQUEST']._serialized_end=888
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_start=890
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_end=988
+  _globals['_CHECKREQUEST']._serialized_start=990
+  _globals['_CHECKREQUEST']._serialized_end=1018
+  _globals['_PROGRESS']._serialized_start=1020
+  _globals['_PROGRESS']._serialized_end=1121
+  _globals['_MAINTENANCERESULT']._serialized_start=1124
+  _globals['_MAINTENANCERESULT']._serialized_end=1269
+  _globals['_REPOSITORIES']._serialized_start=1272
+  _globals['_REPOSITORIES']._serialized_end=1867
+  _globals['_MAINTENANCE']._serialized_start=1870
+  _globals['_MAINTENANCE']._serialized_end=2082
 # @@protoc_insertion_point(module_scope)

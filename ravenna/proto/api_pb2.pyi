@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Repository(_message.Message):
-    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time")
+    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Repository(_message.Message):
     BYTES_FIELD_NUMBER: _ClassVar[int]
     GC_EPOCH_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
     object_format: str
@@ -28,7 +29,8 @@ class Repository(_message.Message):
     bytes: int
     gc_epoch: int
     create_time: str
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ...) -> None: ...
+    retain_seconds: int
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
     __slots__ = ("name", "object_format", "default_branch")
@@ -97,3 +99,63 @@ class DeleteRepositoryRequest(_message.Message):
 class DeleteRepositoryResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class SetRetentionRequest(_message.Message):
+    __slots__ = ("name", "retain_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    retain_seconds: int
+    def __init__(self, name: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
+
+class CompactRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class CollectGarbageRequest(_message.Message):
+    __slots__ = ("name", "retain_seconds", "now")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    retain_seconds: int
+    now: bool
+    def __init__(self, name: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., now: _Optional[bool] = ...) -> None: ...
+
+class CheckRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("stage", "done", "total", "result")
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    stage: str
+    done: int
+    total: int
+    result: MaintenanceResult
+    def __init__(self, stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., result: _Optional[_Union[MaintenanceResult, _Mapping]] = ...) -> None: ...
+
+class MaintenanceResult(_message.Message):
+    __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems")
+    PACKS_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    packs_before: int
+    bytes_before: int
+    packs: int
+    bytes: int
+    objects: int
+    version: int
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -34,21 +34,33 @@ class NameEntry(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
     PACKS_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEYS_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_MS_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
     packs: _containers.RepeatedCompositeFieldContainer[Pack]
     idempotency_keys: _containers.RepeatedCompositeFieldContainer[IdempotencyKey]
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ...) -> None: ...
+    unlisted: _containers.RepeatedCompositeFieldContainer[Unlisted]
+    updated_ms: int
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ...) -> None: ...
+
+class Unlisted(_message.Message):
+    __slots__ = ("name", "time_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    time_ms: int
+    def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +73,11 @@ class Header(_message.Message):
     DELETED_MS_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_FIELD_NUMBER: _ClassVar[int]
     HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_MS_FIELD_NUMBER: _ClassVar[int]
+    SEALED_MS_FIELD_NUMBER: _ClassVar[int]
+    MERGES_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATORS_FIELD_NUMBER: _ClassVar[int]
+    PURGED_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -73,7 +90,12 @@ class Header(_message.Message):
     deleted_ms: int
     collection: Collection
     horizon_version: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ...) -> None: ...
+    horizon_ms: int
+    sealed_ms: int
+    merges: _containers.RepeatedCompositeFieldContainer[Merge]
+    accelerators: Accelerators
+    purged: bool
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules")
@@ -104,7 +126,7 @@ class Ref(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms")
+    __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms", "delta_searched")
     class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ACTIVE: _ClassVar[Pack.Status]
@@ -132,6 +154,7 @@ class Pack(_message.Message):
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    DELTA_SEARCHED_FIELD_NUMBER: _ClassVar[int]
     name: str
     objects: int
     pack_bytes: int
@@ -143,10 +166,40 @@ class Pack(_message.Message):
     content: Pack.Content
     status: Pack.Status
     created_ms: int
-    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., pack_bytes: _Optional[int] = ..., index_bytes: _Optional[int] = ..., pack_crc32: _Optional[int] = ..., index_crc32: _Optional[int] = ..., kinds_crc32: _Optional[int] = ..., tier: _Optional[int] = ..., content: _Optional[_Union[Pack.Content, str]] = ..., status: _Optional[_Union[Pack.Status, str]] = ..., created_ms: _Optional[int] = ...) -> None: ...
+    delta_searched: bool
+    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., pack_bytes: _Optional[int] = ..., index_bytes: _Optional[int] = ..., pack_crc32: _Optional[int] = ..., index_crc32: _Optional[int] = ..., kinds_crc32: _Optional[int] = ..., tier: _Optional[int] = ..., content: _Optional[_Union[Pack.Content, str]] = ..., status: _Optional[_Union[Pack.Status, str]] = ..., created_ms: _Optional[int] = ..., delta_searched: _Optional[bool] = ...) -> None: ...
+
+class Merge(_message.Message):
+    __slots__ = ("inputs", "outputs")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Accelerators(_message.Message):
+    __slots__ = ("name", "files", "packs", "created_ms")
+    class File(_message.Message):
+        __slots__ = ("path", "bytes", "crc32")
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        CRC32_FIELD_NUMBER: _ClassVar[int]
+        path: str
+        bytes: int
+        crc32: int
+        def __init__(self, path: _Optional[str] = ..., bytes: _Optional[int] = ..., crc32: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    files: _containers.RepeatedCompositeFieldContainer[Accelerators.File]
+    packs: _containers.RepeatedScalarFieldContainer[str]
+    created_ms: int
+    def __init__(self, name: _Optional[str] = ..., files: _Optional[_Iterable[_Union[Accelerators.File, _Mapping]]] = ..., packs: _Optional[_Iterable[str]] = ..., created_ms: _Optional[int] = ...) -> None: ...
 
 class Collection(_message.Message):
-    __slots__ = ("id", "phase")
+    __slots__ = ("id", "phase", "marked_version", "live_packs")
     class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         SEALED: _ClassVar[Collection.Phase]
@@ -155,9 +208,13 @@ class Collection(_message.Message):
     CONDEMNED: Collection.Phase
     ID_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
+    MARKED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LIVE_PACKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     phase: Collection.Phase
-    def __init__(self, id: _Optional[str] = ..., phase: _Optional[_Union[Collection.Phase, str]] = ...) -> None: ...
+    marked_version: int
+    live_packs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., phase: _Optional[_Union[Collection.Phase, str]] = ..., marked_version: _Optional[int] = ..., live_packs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class IdempotencyKey(_message.Message):
     __slots__ = ("key", "version", "time_ms", "oid")
@@ -224,7 +281,7 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure")
+    __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +290,16 @@ class Transaction(_message.Message):
     DELETE_FIELD_NUMBER: _ClassVar[int]
     SET_HEAD_FIELD_NUMBER: _ClassVar[int]
     CONFIGURE_FIELD_NUMBER: _ClassVar[int]
+    LIST_MERGED_FIELD_NUMBER: _ClassVar[int]
+    UNLIST_MERGED_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    CONDEMN_FIELD_NUMBER: _ClassVar[int]
+    RETIRE_FIELD_NUMBER: _ClassVar[int]
+    ABORT_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATE_FIELD_NUMBER: _ClassVar[int]
+    RAISE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SWEPT_FIELD_NUMBER: _ClassVar[int]
+    PURGE_FIELD_NUMBER: _ClassVar[int]
     origin: int
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
@@ -241,7 +308,17 @@ class Transaction(_message.Message):
     delete: Delete
     set_head: SetHead
     configure: Settings
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ...) -> None: ...
+    list_merged: Merge
+    unlist_merged: Merge
+    seal: Seal
+    condemn: Cycle
+    retire: Cycle
+    abort: Cycle
+    accelerate: Accelerators
+    raise_epoch: Empty
+    swept: Swept
+    purge: Empty
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward")
@@ -282,6 +359,34 @@ class SetHead(_message.Message):
     HEAD_FIELD_NUMBER: _ClassVar[int]
     head: bytes
     def __init__(self, head: _Optional[bytes] = ...) -> None: ...
+
+class Seal(_message.Message):
+    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_MS_FIELD_NUMBER: _ClassVar[int]
+    MARKED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    horizon_version: int
+    horizon_ms: int
+    marked_version: int
+    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ...) -> None: ...
+
+class Cycle(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class Swept(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("version", "refusal", "reason", "ref", "oid")
@@ -338,3 +443,17 @@ class ArchiveMark(_message.Message):
     segments_since: int
     bytes_since: int
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
+
+class Lease(_message.Message):
+    __slots__ = ("holder", "expires_ms")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
+    holder: str
+    expires_ms: int
+    def __init__(self, holder: _Optional[str] = ..., expires_ms: _Optional[int] = ...) -> None: ...
+
+class Visit(_message.Message):
+    __slots__ = ("ticket",)
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    ticket: str
+    def __init__(self, ticket: _Optional[str] = ...) -> None: ...

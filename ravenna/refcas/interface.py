@@ -9,6 +9,7 @@ from ravenna.errors import OutcomeUnknown
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
+from ravenna.runtime import Runtime
 
 
 class Status(enum.Enum):
@@ -31,6 +32,22 @@ class Reading(NamedTuple):
     snapshot: State | None = None
 
 
+class Archived(NamedTuple):
+    version: int
+    checkpoint_version: int  # of the checkpoint that loading starts from
+
+
+class Due(NamedTuple):
+    repository_id: str
+    time_ms: int
+    ticket: bytes
+
+
+class Work(NamedTuple):
+    busy: Sequence[str]  # repositories that have just gained packs, and have many
+    due: Sequence[Due]
+
+
 class RefCas(Protocol):
     async def resolve(self, name: str) -> str | None:
         """The id of the repository that has this name."""
@@ -46,6 +63,30 @@ class RefCas(Protocol):
 
     async def read(self, repository_id: str, version: int) -> Reading:
         """Bring a state at `version` up to a head that was current after this call began."""
+
+    async def load(self, repository_id: str) -> State:
+        """The state as the stores have it, whatever is in memory."""
+
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+        """Archive all that was committed before this call; with `checkpoint`, up to a checkpoint."""
+
+    async def find_work(self) -> Work:
+        """May wait a little, if no repository is busy. Its cost does not grow with idle repositories."""
+
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+        """Have a worker visit the repository at a time, and clear the visits that have been made."""
+
+
+def change_commit(state: State, transaction: pb.Transaction, actor: str, runtime: Runtime) -> pb.Commit:
+    """A Commit of one change that was decided on in this state."""
+    return pb.Commit(
+        id=bytes.fromhex(runtime.new_id()),
+        since_version=state.version,
+        epoch=state.header.epoch,
+        settings_version=state.header.settings_version,
+        origins=[pb.Origin(actor=actor, time_ms=runtime.now_ms())],
+        transactions=[transaction],
+    )
 
 
 async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limits) -> Verdict:

@@ -3,17 +3,14 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.errors import DataLoss, FailedPrecondition
+from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.archive import Archive
+from ravenna.refcas.archive import Archive, HistoryGone
+from ravenna.refcas.interface import Archived
 from ravenna.refcas.logstore import Appended, Head, LogStore, Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
-
-
-class HistoryGone(DataLoss):
-    """A loss only if the versions asked for are within retention."""
 
 
 class Journal:
@@ -40,44 +37,61 @@ class Journal:
     async def load(self) -> State:
         """The state at the head: the newest checkpoint, and the records since."""
         head = await self._log.head(self._id)
-        await self._refuse_if_behind_archive(head)
-        start = self._mark(head).checkpoint_version
-        state = await self._archive.checkpoint(start) if start else State.empty(self._id)
-        async for records in self.history(start, head.version):
-            await self._runtime.threads.run(_fold, state, records)
-        return state
+        for _ in range(self._runtime.limits.append_attempts_max):
+            try:
+                await self._refuse_if_behind_archive(head)
+                start = self._mark(head).checkpoint_version
+                state = await self._archive.checkpoint(start) if start else State.empty(self._id)
+                async for records in self.history(start, head.version):
+                    await self._runtime.threads.run(_fold, state, records)
+                return state
+            except (BlobMissing, HistoryGone):  # Once there is a newer checkpoint, the sweep may take these.
+                before, head = head, await self._log.head(self._id)
+                if self._mark(head).checkpoint_version == self._mark(before).checkpoint_version:
+                    raise
+        raise Unavailable(f"the archive of repository {self._id} keeps changing; try again")
 
     async def history(self, after: int, through: int) -> AsyncIterator[list[pb.LogRecord]]:
         """The records that hold the versions in a range, some at a time."""
         while after < through:
             records = await self._tail(after) or await self._archive.records_after(after)
             if not records:
-                raise HistoryGone(f"version {after + 1} of repository {self._id} is not in its archive")
+                raise self._archive.gone(after + 1)
             yield [record for record in records if record.first_version <= through]
             after = records[-1].last_version
 
-    async def archive(self, snapshot: Callable[[], Awaitable[State]], checkpoint: bool = False) -> None:
-        """Move the tail, as it stands now, into the archive, with a checkpoint if one is due."""
+    async def archive(self, snapshot: Callable[[], Awaitable[State]], checkpoint: bool = False) -> Archived:
+        """Archive and trim all that the log holds now, with a checkpoint if one is due or asked for."""
         head = await self._log.head(self._id)
-        mark, done, through = self._mark(head), head.trimmed, head.version
-        if done == through:
-            return
-        state = await snapshot() if checkpoint or self._checkpoint_due(mark) else None
-        through = state.version if state else through
-        while done < through:
-            tail = [record for record in await self._tail(done) if record.last_version <= through]
-            if not tail:  # A rival has trimmed them.
-                return
-            archived = await self._archive.add_segment(tail)
-            if not archived or archived[: len(tail)] != tail[: len(archived)]:
-                raise self._behind_archive()
-            done = archived[-1].last_version
-            mark.segments_since += 1
-            mark.bytes_since += sum(record.ByteSize() for record in archived)
+        wanted = head.version
+        for _ in range(self._runtime.limits.append_attempts_max):
+            mark = self._mark(head)
+            if (mark.checkpoint_version if checkpoint else head.trimmed) >= wanted:
+                return Archived(head.trimmed, mark.checkpoint_version)
+            state = await snapshot() if checkpoint or self._checkpoint_due(mark) else None
+            await self._archive_through(state.version if state else wanted, head, state)
+            head = await self._log.head(self._id)
+        raise Unavailable(f"the archive of repository {self._id} is contended; try again")
+
+    async def _archive_through(self, through: int, head: Head, state: State | None) -> None:
+        """Stops early if a rival gets in between."""
+        mark, done = self._mark(head), head.trimmed
+        while done < through or (state and done == through > mark.checkpoint_version):
+            if done < through:
+                tail = [record for record in await self._tail(done) if record.last_version <= through]
+                if not tail or not (archived := await self._archive.add_segment(tail)):
+                    return
+                if archived[: len(tail)] != tail[: len(archived)]:
+                    raise self._behind_archive()
+                done = archived[-1].last_version
+                mark.segments_since += 1
+                mark.bytes_since += sum(record.ByteSize() for record in archived)
             if state and done == state.version:
                 size = await self._archive.add_checkpoint(state)
                 mark = pb.ArchiveMark(checkpoint_version=done, checkpoint_bytes=size)
-            await self._log.trim(self._id, done, wrap(mark))
+            if not await self._log.trim(self._id, head, done, wrap(mark)):
+                return
+            head = Head(head.version, done, wrap(mark))
 
     def _checkpoint_due(self, mark: pb.ArchiveMark) -> bool:
         """Once replaying costs more than loading a checkpoint, so neither outgrows the other."""

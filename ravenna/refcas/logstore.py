@@ -45,8 +45,9 @@ class LogStore(Protocol):
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
         """The stored records that end after a version, in order, up to the one that passes `bytes_max`."""
 
-    async def trim(self, log: str, through: int, mark: bytes) -> None:
-        """Drop the records that end at or before a version. Does nothing if they are gone already."""
+    async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
+        """Drop the records that end at or before a version, and leave a mark, if no other trim has
+        happened since `seen`. A stalled archiver must not put back a mark whose checkpoint has gone."""
 
     async def untrimmed(self, after: str, limit: int) -> list[str]:
         """The logs that hold a record, in order, at a cost that does not grow with the others."""

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ravenna.errors import show
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.changes import change_problem
 from ravenna.refcas.draft import BRANCHES, Draft
 from ravenna.refcas.state import IDEMPOTENCY_MS, State, pack_epoch, remembered
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")
+_BLIND_TO_SETTINGS = ("list_merged", "unlist_merged", "condemn", "retire", "abort", "accelerate", "swept")
 
 
 class Decision(NamedTuple):
@@ -66,12 +67,12 @@ class _RecordBuilder:
 
     def _fence(self, commit: pb.Commit) -> tuple[pb.Outcome.Refusal, str] | None:
         header = self._state.header
-        creates = stands_alone(commit) and commit.transactions[0].HasField("create")
-        if header.deleted_ms or not (self._state.version or creates):
+        change = commit.transactions[0].WhichOneof("change") if commit.transactions else None
+        if (header.deleted_ms or not (self._state.version or change == "create")) and change != "purge":
             return pb.Outcome.DELETED, "the repository has been deleted"
         if commit.epoch != header.epoch:
             return pb.Outcome.FENCED, "a garbage collection has moved on"
-        if commit.settings_version != header.settings_version:
+        if commit.settings_version != header.settings_version and change not in _BLIND_TO_SETTINGS:
             return pb.Outcome.FENCED, "the repository's name or settings have changed"
         for pack in commit.packs:
             if pack_epoch(pack.name) != header.epoch:
@@ -87,7 +88,8 @@ class _RecordBuilder:
         if transaction.WhichOneof("change") is None:
             refusal = self._draft.update(transaction.updates)
         elif alone and not transaction.updates:
-            refusal = _judge_change(self._state, transaction)
+            problem = change_problem(self._state, transaction)
+            refusal = pb.Outcome(refusal=pb.Outcome.PRECONDITION, reason=problem) if problem else None
         else:
             refusal = pb.Outcome(refusal=pb.Outcome.INVALID, reason="a change must be alone in its Commit")
         if refusal:
@@ -100,15 +102,3 @@ class _RecordBuilder:
     def _seen(self, key: str) -> pb.IdempotencyKey | None:
         seen = self._keys.get(key) or self._state.idempotency_keys.get(key)
         return seen if seen and seen.time_ms >= self.record.time_ms - IDEMPOTENCY_MS else None
-
-
-def _judge_change(state: State, transaction: pb.Transaction) -> pb.Outcome | None:
-    problem = None
-    match transaction.WhichOneof("change"):
-        case "create" if state.version:
-            problem = "the repository id is in use"
-        case "set_head":
-            head = transaction.set_head.head
-            if not state.refs.oid(head) and any(state.refs.under(BRANCHES)):
-                problem = f"there is no branch {show(head.removeprefix(BRANCHES))}; push it first"
-    return pb.Outcome(refusal=pb.Outcome.PRECONDITION, reason=problem) if problem else None

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog, rules
+from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.interface import Reading, Status, Verdict
-from ravenna.refcas.journal import HistoryGone, Journal
+from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, SharedCheck, settle
@@ -75,6 +76,10 @@ class Sequencer:
     @property
     def busy(self) -> bool:
         return self._draining
+
+    @property
+    def pack_count(self) -> int:
+        return len(self._state.packs)
 
     async def read(self, version: int) -> Reading:
         await self._confirm()

@@ -1,13 +1,16 @@
 """Ref-CAS in this process: a sequencer for each active repository, and the archiver."""
 
+import asyncio
 import logging
 from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
 
 from ravenna.blob import BlobStore
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas import catalog, installation, rules
-from ravenna.refcas.interface import Reading, Status, Verdict
+from ravenna.refcas import agenda, catalog, installation, rules
+from ravenna.refcas.interface import Archived, Due, Reading, Status, Verdict, Work
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended, LogStore
 from ravenna.refcas.sequencer import Sequencer, failure_verdict
@@ -27,6 +30,8 @@ class RefCasService:
         self._runtime = runtime
         self._sequencers: OrderedDict[str, Sequencer] = OrderedDict()  # least recently used first
         self._used: set[str] = set()
+        self._busy: dict[str, float] = {}  # until when, by the loop's clock
+        self._became_busy = asyncio.Event()
 
     async def resolve(self, name: str) -> str | None:
         return await catalog.resolve(self._log, name)
@@ -38,7 +43,12 @@ class RefCasService:
         return await self._sequencer(repository_id).read(version)
 
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
-        return await self._sequencer(repository_id).commit(commit)
+        sequencer, limits = self._sequencer(repository_id), self._runtime.limits
+        verdict = await sequencer.commit(commit)
+        if commit.packs and sequencer.pack_count >= limits.segment_packs:
+            self._busy[repository_id] = asyncio.get_running_loop().time() + limits.work_wait_seconds
+            self._became_busy.set()
+        return verdict
 
     async def create(self, repository_id: str, creation: pb.Commit, first: pb.Commit | None) -> Verdict:
         if first is None:
@@ -62,7 +72,31 @@ class RefCasService:
             return Verdict(
                 Status.REJECTED, rules.refuse_all(first, pb.Outcome.NAME_TAKEN, "the name is taken")
             )
-        return Verdict(Status.COMMITTED, outcomes)  # If the head had moved, an earlier try moved it.
+        if (
+            appended is Appended.HEAD_MOVED
+        ):  # By an earlier try, or by the sweep of an upload that took too long.
+            return await self.commit(repository_id, first)
+        return Verdict(Status.COMMITTED, outcomes)
+
+    async def load(self, repository_id: str) -> State:
+        return await self._journal(repository_id).load()
+
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+        await installation.begin_archive_round(self._log, self._blobs)  # An old log must not lead to a sweep.
+        return await self._archive(repository_id, checkpoint)
+
+    async def find_work(self) -> Work:
+        self._forget_busy()
+        due = await agenda.due(self._log, self._runtime.now_ms(), _ARCHIVE_PAGE)
+        if not self._busy and not due:
+            self._became_busy.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._runtime.limits.work_wait_seconds):
+                    await self._became_busy.wait()
+        return Work(list(self._busy), due)
+
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+        await agenda.schedule(self._log, self._runtime, repository_id, time_ms, done)
 
     async def archive(self) -> None:
         """Archive and trim every log that has a tail, whichever node wrote it."""
@@ -70,7 +104,7 @@ class RefCasService:
 
         async def archive(repository_id: str) -> None:
             try:
-                await self._journal(repository_id).archive(lambda: self._sequencer(repository_id).snapshot())
+                await self._archive(repository_id, checkpoint=False)
             except RavennaError as error:  # One repository's trouble must not hold up the others.
                 log.error("archiving failed", extra={"repository_id": repository_id, "cause": str(error)})
                 failures[:] = [error]
@@ -90,6 +124,19 @@ class RefCasService:
             if repository_id not in self._used and not sequencer.busy:
                 del self._sequencers[repository_id]
         self._used.clear()
+        self._forget_busy()
+
+    def _forget_busy(self) -> None:
+        now = asyncio.get_running_loop().time()
+        self._busy = {repository_id: until for repository_id, until in self._busy.items() if until > now}
+
+    async def _archive(self, repository_id: str, checkpoint: bool) -> Archived:
+        # Every write passes here, and this comes before the trim, so no crash hides one from the workers.
+        head = await self._log.head(repository_id)
+        if head.trimmed < head.version:
+            await agenda.schedule(self._log, self._runtime, repository_id, 0)
+        journal = self._journal(repository_id)
+        return await journal.archive(lambda: self._sequencer(repository_id).snapshot(), checkpoint)
 
     def _journal(self, repository_id: str) -> Journal:
         return Journal(repository_id, self._log, self._blobs, self._runtime)

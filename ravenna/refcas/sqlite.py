@@ -76,14 +76,16 @@ class SqliteLog:
 
         return await self._run(read)
 
-    async def trim(self, log: str, through: int, mark: bytes) -> None:
-        def trim() -> None:
+    async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
+        def trim() -> bool:
             head = self._head(log)
-            if head.trimmed < through <= head.version:
-                with self._writing(log, Head(head.version, through, mark)):
-                    self._db.execute("DELETE FROM records WHERE log = ? AND version <= ?", (log, through))
+            if head[1:] != seen[1:] or not head.trimmed <= through <= head.version:
+                return False
+            with self._writing(log, Head(head.version, through, mark)):
+                self._db.execute("DELETE FROM records WHERE log = ? AND version <= ?", (log, through))
+            return True
 
-        await self._run(trim)
+        return await self._run(trim)
 
     async def untrimmed(self, after: str, limit: int) -> list[str]:
         query = "SELECT DISTINCT log FROM records WHERE log > ? ORDER BY log LIMIT ?"

@@ -1,6 +1,6 @@
 """A repository's state, and the fold that makes it from the log. No I/O, and no decisions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 
 IDEMPOTENCY_MS = 10 * 60 * 1000
+DEFAULT_RETAIN_SECONDS = 7 * 86400
 DEFAULT_HEAD = b"refs/heads/main"
 
 
@@ -52,6 +53,16 @@ class State:
     refs: Refs = field(default_factory=Refs)
     packs: dict[str, pb.Pack] = field(default_factory=dict)  # by name, in the order of their listing
     idempotency_keys: dict[str, pb.IdempotencyKey] = field(default_factory=dict)  # oldest first
+    unlisted: dict[str, int] = field(default_factory=dict)  # names that await the sweep, and since when
+    updated_ms: int = 0  # when a ref last changed
+
+    @property
+    def retain_seconds(self) -> int:
+        settings = self.header.settings
+        return settings.retain_seconds if settings.HasField("retain_seconds") else DEFAULT_RETAIN_SECONDS
+
+    def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
+        return [pack for pack in self.packs.values() if pack.status in statuses]
 
     @classmethod
     def empty(cls, repository_id: str) -> "State":
@@ -65,6 +76,8 @@ class State:
             Refs({ref.name: Ref(ref.oid, ref.peeled) for ref in checkpoint.refs}),
             {pack.name: detached(pack) for pack in checkpoint.packs},
             {key.key: detached(key) for key in checkpoint.idempotency_keys},
+            {unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
+            checkpoint.updated_ms,
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
@@ -73,6 +86,8 @@ class State:
             header=self.header,
             packs=self.packs.values(),
             idempotency_keys=self.idempotency_keys.values(),
+            unlisted=[pb.Unlisted(name=name, time_ms=time_ms) for name, time_ms in self.unlisted.items()],
+            updated_ms=self.updated_ms,
         )
         for name in self.refs.names:
             oid, peeled = self.refs.targets[name]
@@ -82,7 +97,8 @@ class State:
     def copy(self) -> "State":
         refs = Refs()
         refs.targets, refs.names = dict(self.refs.targets), self.refs.names.copy()
-        return State(self.header, self.version, refs, dict(self.packs), dict(self.idempotency_keys))
+        packs, keys, unlisted = dict(self.packs), dict(self.idempotency_keys), dict(self.unlisted)
+        return State(self.header, self.version, refs, packs, keys, unlisted, self.updated_ms)
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
         """Fold in the next record. Returns the names of the refs that it changed."""
@@ -103,7 +119,7 @@ class State:
                     changed.append(name := update.name)
                     self.refs.put(name, update.new, update.peeled)
                 if transaction.WhichOneof("change"):
-                    self._change(transaction, outcome.version, record.time_ms)
+                    changed += self._change(entry.commit, outcome.version, record.time_ms)
                 if transaction.idempotency_key:
                     key = remembered(transaction, outcome.version, record.time_ms)
                     self.idempotency_keys[key.key] = key
@@ -111,10 +127,13 @@ class State:
                 self.header = detached(self.header)
                 self.header.head, self.header.head_chosen = entry.head, True
         self.version = record.last_version
+        if changed:
+            self.updated_ms = record.time_ms
         return changed
 
-    def _change(self, transaction: pb.Transaction, version: int, time_ms: int) -> None:
+    def _change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
         header = self.header = detached(self.header)
+        transaction = commit.transactions[0]
         match transaction.WhichOneof("change"):
             case "create":
                 create = transaction.create
@@ -130,6 +149,66 @@ class State:
             case "configure":
                 header.settings.CopyFrom(transaction.configure)
                 header.settings_version = version
+            case "purge":
+                dropped, self.refs, self.packs, self.unlisted = list(self.refs.names), Refs(), {}, {}
+                for name in "collection", "merges", "accelerators":
+                    header.ClearField(name)
+                header.deleted_ms = header.deleted_ms or max(time_ms, 1)
+                header.purged, header.epoch, header.horizon_version = True, header.epoch + 1, version
+                return dropped
+            case _:
+                self._maintain(transaction, [pack.name for pack in commit.packs], time_ms)
+        return []
+
+    def _maintain(self, transaction: pb.Transaction, new_packs: list[str], time_ms: int) -> None:
+        header = self.header
+        match transaction.WhichOneof("change"):
+            case "list_merged":
+                header.merges.add(inputs=transaction.list_merged.inputs, outputs=new_packs)
+            case "unlist_merged":
+                header.merges.remove(transaction.unlist_merged)
+                self._unlist(transaction.unlist_merged.inputs, time_ms)
+            case "seal":
+                seal = transaction.seal
+                header.collection.CopyFrom(pb.Collection(id=seal.id, marked_version=seal.marked_version))
+                header.horizon_version, header.sealed_ms = seal.horizon_version, time_ms
+                header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
+                header.ClearField("merges")
+                self._set_status(pb.Pack.SEALED, pb.Pack.ACTIVE)
+            case "condemn":
+                header.collection.phase, header.epoch = pb.Collection.CONDEMNED, header.epoch + 1
+                header.collection.live_packs.extend(new_packs)
+                self._set_status(pb.Pack.CONDEMNED, pb.Pack.SEALED)
+                self._drop_accelerators(time_ms)  # They name objects that are about to go.
+            case "retire":
+                header.ClearField("collection")
+                self._unlist([pack.name for pack in self.packs_that_are(pb.Pack.CONDEMNED)], time_ms)
+            case "abort":
+                header.ClearField("collection")
+                self._set_status(pb.Pack.ACTIVE, pb.Pack.SEALED, pb.Pack.CONDEMNED)
+            case "accelerate":
+                self._drop_accelerators(time_ms)
+                header.accelerators.CopyFrom(transaction.accelerate)
+            case "raise_epoch":
+                header.epoch += 1
+            case "swept":
+                for name in transaction.swept.names:
+                    self.unlisted.pop(name, None)
+
+    def _set_status(self, status: pb.Pack.Status, *of_those: pb.Pack.Status) -> None:
+        for pack in map(detached, self.packs_that_are(*of_those)):
+            pack.status = status
+            self.packs[pack.name] = pack
+
+    def _unlist(self, names: Iterable[str], time_ms: int) -> None:
+        for name in names:
+            del self.packs[name]
+            self.unlisted[name] = time_ms
+
+    def _drop_accelerators(self, time_ms: int) -> None:
+        if name := self.header.accelerators.name:
+            self.unlisted[name] = time_ms
+            self.header.ClearField("accelerators")
 
     def _forget_keys(self, before_ms: int) -> None:
         for key in list(takewhile(lambda key: key.time_ms < before_ms, self.idempotency_keys.values())):

@@ -12,11 +12,19 @@ from ravenna.limits import Limits
 from ravenna.packs.examine import Findings, mistyped
 from ravenna.packs.known import KnownObjects
 from ravenna.packs.objects import Place
+from ravenna.proto import records_pb2 as pb
 from ravenna.replica.repository import Repository
 
 
 class MissingLink(InvalidArgument):
     pass
+
+
+class Condemned(Exception):
+    """The write needs objects that only condemned packs hold. Copy them forward, and check again."""
+
+    def __init__(self, oids: set[bytes]) -> None:
+        self.oids = oids
 
 
 class Target(NamedTuple):
@@ -62,11 +70,13 @@ def learn(known: KnownObjects, entries: Iterable[Entry]) -> None:
 
 async def _search(repository: Repository, known: KnownObjects, oids: set[bytes]) -> dict[bytes, Place]:
     version = repository.state.version
-    places = await repository.objects.find(oids, trusted_only=True)
+    places = await repository.objects.find(oids)
     if absent := oids - places.keys():  # Someone else may just have pushed them.
         await repository.refresh()
         if repository.state.version != version:
-            places |= await repository.objects.find(absent, trusted_only=True)
+            places |= await repository.objects.find(absent)
+    if condemned := {oid for oid, place in places.items() if place.pack.status == pb.Pack.CONDEMNED}:
+        raise Condemned(condemned)
     if known is repository.known:
         for kind in KIND_NAMES:
             known.add(kind, (oid for oid, place in places.items() if place.kind == kind))

@@ -14,19 +14,19 @@ from ravenna.packs.examine import no_pack
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica import connectivity
 from ravenna.replica.commands import Plan
-from ravenna.replica.connectivity import MissingLink
+from ravenna.replica.connectivity import Condemned, MissingLink
+from ravenna.replica.forward import copy_forward
 from ravenna.replica.intake import Examined, Spool, examine_in_memory
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Registry, Repository
-from ravenna.replica.writer import Write
+from ravenna.replica.writer import CHECK_AGAIN, Write
 
 log = logging.getLogger(__name__)
 
 # Git opens its request once it has 1 MiB to send. With that much of commands, it then falls silent
 # for as long as packing takes.
 _LONG_COMMANDS_BYTES = 512 * KIB
-_CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 
 
 class Push:
@@ -148,13 +148,17 @@ class Push:
             actor=self._caller.name, time_ms=self._parts.runtime.now_ms(), push_options=self._request.options
         )
         for _ in range(self._limits.fence_retries_max):
-            known = (
-                repository.known
-            )  # Taken first: if the epoch moves during the check, the Commit is fenced.
+            # Taken first: if the epoch moves during the check, the Commit is fenced.
+            known = repository.known
             tips = {command.new for command in plan.pending if command.new}
             if not tips:
                 examined, findings = Examined(no_pack(), [], 0), no_pack()
-            targets = await connectivity.check(repository, known, findings, tips, self._limits)
+            try:
+                targets = await connectivity.check(repository, known, findings, tips, self._limits)
+            except Condemned as condemned:
+                await copy_forward(repository, condemned.oids, origin, self._parts)
+                repository = await self._open()
+                continue
             plan.check_targets(targets)
             if not plan.pending:
                 return self._report()
@@ -169,7 +173,7 @@ class Push:
                     self._settings_version,
                 )
             )
-            if outcomes[0].refusal not in _CHECK_AGAIN:
+            if outcomes[0].refusal not in CHECK_AGAIN:
                 plan.conclude(outcomes)
                 if plan.pending and isinstance(examined.objects, list):
                     connectivity.learn(known, examined.objects)

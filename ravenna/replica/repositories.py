@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -14,12 +15,14 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.interface import until_definite
+from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Registry
 
 log = logging.getLogger(__name__)
+
+_RETAIN_SECONDS_MAX = 36525 * 86400
 
 
 class Repositories:
@@ -35,7 +38,7 @@ class Repositories:
             head=_branch_ref(request.default_branch) if request.default_branch else b"",
         )
         repository = Follower(self._runtime.new_id(), self._refcas)
-        commit = self._commit(caller, repository.state, pb.Transaction(create=create))
+        commit = change_commit(repository.state, pb.Transaction(create=create), caller.name, self._runtime)
         attempt = partial(self._refcas.create, repository.id, commit, None)
         _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], request.name)
         await repository.refresh()
@@ -57,24 +60,34 @@ class Repositories:
 
     async def rename_repository(self, caller: Caller, request: api.RenameRepositoryRequest) -> api.Repository:
         rename = pb.Rename(name=check_name(request.new_name))
-        return _describe(await self._change(caller, request.name, pb.Transaction(rename=rename)))
+        return _describe(await self._change(caller, request.name, lambda _: pb.Transaction(rename=rename)))
 
     async def set_default_branch(
         self, caller: Caller, request: api.SetDefaultBranchRequest
     ) -> api.Repository:
         set_head = pb.SetHead(head=_branch_ref(request.branch))
-        return _describe(await self._change(caller, request.name, pb.Transaction(set_head=set_head)))
+        return _describe(
+            await self._change(caller, request.name, lambda _: pb.Transaction(set_head=set_head))
+        )
+
+    async def set_retention(self, caller: Caller, request: api.SetRetentionRequest) -> api.Repository:
+        def configure(state: State) -> pb.Transaction:
+            transaction = pb.Transaction(configure=state.header.settings)
+            transaction.configure.retain_seconds = check_retention(request.retain_seconds)
+            return transaction
+
+        return _describe(await self._change(caller, request.name, configure))
 
     async def delete_repository(
         self, caller: Caller, request: api.DeleteRepositoryRequest
     ) -> api.DeleteRepositoryResponse:
-        await self._change(caller, request.name, pb.Transaction(delete=pb.Delete()))
+        await self._change(caller, request.name, lambda _: pb.Transaction(delete=pb.Delete()))
         return api.DeleteRepositoryResponse()
 
-    async def _change(self, caller: Caller, name: str, transaction: pb.Transaction) -> State:
+    async def _change(self, caller: Caller, name: str, make: Callable[[State], pb.Transaction]) -> State:
         for _ in range(self._runtime.limits.fence_retries_max):
             repository = await self._registry.get(name)
-            commit = self._commit(caller, repository.state, transaction)
+            commit = change_commit(repository.state, make(repository.state), caller.name, self._runtime)
             attempt = partial(self._refcas.commit, repository.id, commit)
             [outcome] = (await until_definite(attempt, self._runtime.limits)).outcomes
             if outcome.refusal not in (pb.Outcome.FENCED, pb.Outcome.DELETED):
@@ -83,15 +96,11 @@ class Repositories:
                 return repository.state
         raise Unavailable(f"repository {name} keeps changing; try again")
 
-    def _commit(self, caller: Caller, state: State, transaction: pb.Transaction) -> pb.Commit:
-        return pb.Commit(
-            id=bytes.fromhex(self._runtime.new_id()),
-            since_version=state.version,
-            epoch=state.header.epoch,
-            settings_version=state.header.settings_version,
-            origins=[pb.Origin(actor=caller.name, time_ms=self._runtime.now_ms())],
-            transactions=[transaction],
-        )
+
+def check_retention(seconds: int) -> int:
+    if seconds > _RETAIN_SECONDS_MAX:
+        raise InvalidArgument("the retention is over the limit of 100 years")
+    return seconds
 
 
 def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
@@ -126,5 +135,6 @@ def _describe(state: State) -> api.Repository:
         packs=len(state.packs),
         bytes=sum(map(stored_bytes, state.packs.values())),
         gc_epoch=header.epoch,
+        retain_seconds=state.retain_seconds,
         create_time=f"{datetime.fromtimestamp(header.created_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
     )

@@ -12,7 +12,7 @@ from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
-from ravenna.replica.writer import Writer
+from ravenna.replica.writer import Writer, backlog
 
 
 class Repository(Follower):
@@ -80,6 +80,17 @@ class Registry:
                 self._drop(name)
             repository.used = False
 
+    async def follow(self) -> None:
+        """Keep up with the manifests: let go of the packs that workers have replaced."""
+        runtime, packs, mergeable = self._parts.runtime, 0, 0
+        for repository in list(self._open.values()):
+            await repository.refresh()
+            self._tidy(repository)
+            packs += len(repository.state.packs)
+            mergeable += backlog(repository.state, runtime.limits)
+        runtime.metrics.packs.set(packs)
+        runtime.metrics.backlog_packs.set(mergeable)
+
     def close(self) -> None:
         for name in list(self._open):
             self._drop(name)
@@ -91,4 +102,13 @@ class Registry:
         return repository
 
     def _drop(self, name: str) -> None:
-        self._open.pop(name).views.close()  # Requests that hold the repository finish with it.
+        repository = self._open.pop(name)  # Requests that hold it finish with it.
+        repository.views.close()
+        self._tidy(repository)
+
+    def _tidy(self, repository: Repository) -> None:
+        state = repository.state
+        if state.version:
+            listed = () if state.header.deleted_ms else {*state.packs, state.header.accelerators.name}
+            repository.views.drop_stale()
+            self._parts.cache.retain(repository.id, listed)

@@ -11,13 +11,17 @@ from ravenna.errors import RavennaError, Unavailable
 from ravenna.git import packfile
 from ravenna.git.entries import Entry
 from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.limits import Limits
 from ravenna.packs import stored
 from ravenna.packs.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import Status, until_definite
+from ravenna.refcas.state import State
 from ravenna.replica.parts import Parts
 from ravenna.runtime import settle
+
+CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 
 _INLINE_BYTES_MAX = 1024**2
 _INLINE_OBJECTS_MAX = 2048
@@ -45,6 +49,8 @@ class Writer:
     async def write(self, write: Write) -> Sequence[pb.Outcome]:
         """The outcome of each transaction. Raises `OutcomeUnknown`, or a fault that changed nothing."""
         runtime = self._parts.runtime
+        if write.objects and self._backlog() > runtime.limits.backlog_packs_max:
+            raise Unavailable("compaction is too far behind for this repository to take pushes; try again")
         if isinstance(write.objects, NewPack):  # It goes alone, so that no small write waits for it.
             return (await self._publish([write], write.objects))[0]
         if len(self._queue) >= runtime.limits.queued_pushes_max:
@@ -60,6 +66,7 @@ class Writer:
         """All that arrives while a batch is in flight goes out as the next one. There is no timer."""
         try:
             while self._queue:
+                await self._throttle()
                 writes, answers = zip(*self._take_batch(), strict=True)
                 try:
                     results = await self._publish(writes, await self._coalesce(writes))
@@ -72,6 +79,18 @@ class Writer:
                         settle(answer, outcomes)
         finally:
             self._draining = False
+
+    def _backlog(self) -> int:
+        state, limits = self._follower.state, self._parts.runtime.limits
+        return backlog(state, limits) if len(state.packs) > limits.throttle_packs else 0
+
+    async def _throttle(self) -> None:
+        """While compaction is behind, wait before each batch: the same pushes then make fewer packs."""
+        runtime = self._parts.runtime
+        if (excess := self._backlog() - runtime.limits.throttle_packs) > 0:
+            seconds = excess * runtime.limits.throttle_seconds_per_pack
+            runtime.metrics.throttled_seconds.inc(seconds)
+            await asyncio.sleep(seconds)
 
     def _take_batch(self) -> list[tuple[Write, asyncio.Future[Sequence[pb.Outcome]]]]:
         limits = self._parts.runtime.limits
@@ -99,6 +118,11 @@ class Writer:
     async def _publish(self, writes: Sequence[Write], new: NewPack | None) -> list[Sequence[pb.Outcome]]:
         follower, parts = self._follower, self._parts
         commit = _commit(bytes.fromhex(parts.runtime.new_id()), writes)
+        if (
+            new and not follower.state.version
+        ):  # If no repository comes of this upload, the sweep must find it.
+            due_ms = parts.runtime.now_ms() + int(parts.runtime.limits.abandoned_creation_seconds * 1000)
+            await parts.refcas.schedule(follower.id, due_ms, ())
         pack = await parts.store.upload(follower.id, commit.epoch, new) if new else None
         if pack:
             commit.packs.append(pack)
@@ -125,6 +149,10 @@ class Writer:
                 await parts.cache.keep(follower.id, pack, new)
         outcomes = iter(verdict.outcomes)
         return [list(islice(outcomes, len(write.transactions))) for write in writes]
+
+
+def backlog(state: State, limits: Limits) -> int:
+    return sum(stored.may_be_merged(pack, limits) for pack in state.packs.values())
 
 
 def _pack(entries: dict[bytes, Entry], format: ObjectFormat) -> NewPack:

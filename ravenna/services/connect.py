@@ -1,6 +1,9 @@
 """The API over HTTP, in the Connect convention: a POST with a JSON or a protobuf body."""
 
 import json
+import struct
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -14,6 +17,8 @@ from ravenna.services.methods import Method
 PREFIX = b"/ravenna.v1."
 
 _JSON, _PROTO = b"application/json", b"application/proto"
+_STREAMING = {b"application/connect+json": _JSON, b"application/connect+proto": _PROTO}
+_END_OF_STREAM = 2
 
 
 async def serve(exchange: Exchange, caller: Caller, method: Method | None, limits: Limits) -> None:
@@ -22,13 +27,43 @@ async def serve(exchange: Exchange, caller: Caller, method: Method | None, limit
         await _fail(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
     elif exchange.method != "POST":
         await _fail(exchange, 405, "unimplemented", "use POST", [(b"allow", b"POST")])
+    elif method.streams and content_type in _STREAMING:
+        data, inner = await _read(exchange, limits), _STREAMING[content_type]
+        if data[:5] != _frame(0, data[5:])[:5]:
+            raise InvalidArgument("the request must be one uncompressed Connect envelope")
+        replies = method.call(caller, _decode(method.request, inner, data[5:]))
+        await exchange.respond(200, [(b"content-type", content_type)], _framed(replies, inner))
     elif content_type not in (_JSON, _PROTO):
         await _fail(exchange, 415, "invalid_argument", "send the header Content-Type: application/json")
     else:
         request = _decode(method.request, content_type, await _read(exchange, limits))
-        await exchange.respond(
-            200, [(b"content-type", content_type)], _encode(await method.call(caller, request), content_type)
-        )
+        result = method.call(caller, request)
+        reply = _last(result, content_type) if method.streams else _encode(await result, content_type)
+        await exchange.respond(200, [(b"content-type", content_type)], reply)
+
+
+async def _framed(replies: AsyncGenerator[Message, None], content_type: bytes) -> AsyncGenerator[bytes, None]:
+    end = {}
+    try:
+        async with aclosing(replies):
+            async for reply in replies:
+                yield _frame(0, _encode(reply, content_type))
+    except RavennaError as error:
+        end = {"error": {"code": error.code, "message": str(error)}}
+    yield _frame(_END_OF_STREAM, json.dumps(end).encode())
+
+
+async def _last(replies: AsyncGenerator[Message, None], content_type: bytes) -> AsyncGenerator[bytes, None]:
+    """Still a stream, so that the work stops if the client leaves."""
+    last = b""
+    async with aclosing(replies):
+        async for reply in replies:
+            last = _encode(reply, content_type)
+    yield last
+
+
+def _frame(flags: int, data: bytes) -> bytes:
+    return struct.pack(">BI", flags, len(data)) + data
 
 
 async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:

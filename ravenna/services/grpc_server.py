@@ -1,10 +1,12 @@
-"""The API over gRPC."""
+"""The API and the internal services, over gRPC."""
 
 import logging
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeAlias
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ravenna.access import Authenticator
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
@@ -13,6 +15,8 @@ from ravenna.services.address import Address
 from ravenna.services.methods import Method
 
 log = logging.getLogger(__name__)
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
 async def start(
@@ -45,21 +49,37 @@ class _Handler(grpc.GenericRpcHandler):
             return None
         authorization = str(dict(handler_call_details.invocation_metadata).get("authorization", "")).encode()
 
-        async def call(data: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        def parse(data: bytes) -> Message:
             try:
-                caller = await self._authenticator.authenticate(authorization)
-                try:
-                    request = method.request.FromString(data)
-                except DecodeError:
-                    raise InvalidArgument(
-                        f"bad {method.request.DESCRIPTOR.name}: it does not parse"
-                    ) from None
-                return (await method.call(caller, request)).SerializeToString()
-            except RavennaError as error:
-                code, message = grpc.StatusCode[error.code.upper()], str(error)
-            except Exception:
-                log.exception("request failed", extra={"route": handler_call_details.method})
-                code, message = grpc.StatusCode.INTERNAL, "internal error; the server's log has the details"
-            return await context.abort(code, message)
+                return method.request.FromString(data)
+            except DecodeError:
+                raise InvalidArgument(f"bad {method.request.DESCRIPTOR.name}: it does not parse") from None
 
-        return grpc.unary_unary_rpc_method_handler(call)
+        async def unary(data: bytes, context: Context) -> bytes:
+            async with _statuses(context, handler_call_details.method):
+                caller = await self._authenticator.authenticate(authorization)
+                reply: Message = await method.call(caller, parse(data))
+                return reply.SerializeToString()
+
+        async def stream(data: bytes, context: Context) -> None:
+            async with _statuses(context, handler_call_details.method):
+                caller = await self._authenticator.authenticate(authorization)
+                async with aclosing(method.call(caller, parse(data))) as replies:
+                    async for reply in replies:
+                        await context.write(reply.SerializeToString())
+
+        if method.streams:
+            return grpc.unary_stream_rpc_method_handler(stream)
+        return grpc.unary_unary_rpc_method_handler(unary)
+
+
+@asynccontextmanager
+async def _statuses(context: Context, route: str) -> AsyncIterator[None]:
+    try:
+        yield
+    except RavennaError as error:
+        await context.abort(grpc.StatusCode[error.code.upper()], str(error))
+    except Exception:
+        if not context.done():
+            log.exception("request failed", extra={"route": route})
+            await context.abort(grpc.StatusCode.INTERNAL, "internal error; the server's log has the details")

@@ -17,7 +17,7 @@ from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
-from ravenna.refcas import installation
+from ravenna.refcas import installation, rpc
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.replica.parts import Parts
@@ -29,6 +29,8 @@ from ravenna.services.address import Address
 from ravenna.services.frontend import Frontend
 from ravenna.services.http_server import HttpServer
 from ravenna.services.methods import methods_of
+from ravenna.services.orders import Orders
+from ravenna.services.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,8 @@ class World:
     git: Git
     helpers: Helpers
     cache_folder: Path
+    blob_folder: Path  # where workers find `blobs`
+    compactors: int
 
 
 class Node(NamedTuple):
@@ -70,7 +74,13 @@ async def running(
     authenticator = Authenticator(admin_token)
     services = api_pb2.DESCRIPTOR.services_by_name
     methods = methods_of(services["Repositories"], Repositories(replica.registry, replica.parts))
-    grpc, grpc_address = await grpc_server.start(grpc_address, authenticator, methods, limits)
+    workers = Workers(replica.parts)
+    methods |= methods_of(services["Maintenance"], workers)
+    internal = methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, installation_id, runtime))
+    grpc, grpc_address = await grpc_server.start(grpc_address, authenticator, methods | internal, limits)
+    workers.orders = Orders(
+        str(grpc_address.reachable()), admin_token, installation_id, str(world.blob_folder), limits
+    )
     frontend = Frontend(authenticator, replica, methods, runtime)
     http = HttpServer(frontend, listener, limits)
 
@@ -78,10 +88,15 @@ async def running(
     chores.spawn(runtime.every(limits.archive_interval_seconds, "archive", refcas.archive))
     chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle))
     chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", replica.registry.drop_idle))
+    chores.spawn(runtime.every(limits.follow_seconds, "follow", replica.registry.follow))
+    compactors = Tasks()
+    for _ in range(world.compactors):
+        compactors.spawn(workers.keep_one_running())
     try:
         yield Node(installation_id, grpc_address, refcas, replica)
     finally:
         frontend.ready = False
+        await compactors.cancel()  # Any worker can resume from any step.
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
                 await asyncio.gather(http.close(), grpc.stop(limits.shutdown_seconds))

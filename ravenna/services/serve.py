@@ -41,6 +41,7 @@ class Settings:
     grpc_listen: Address | None = None
     blob_url: str | None = None
     admin_token: str | None = field(default=None, repr=False)
+    compactors: int = 1
     limits: Limits = field(default_factory=Limits)
 
 
@@ -87,13 +88,22 @@ async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:
     limits = settings.limits
     git = await GitProcess.find(limits)
     runtime = Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))), limits)
-    blobs = FolderStore(_blob_folder(settings), runtime.threads)
+    blob_folder = _blob_folder(settings)
+    blobs = FolderStore(blob_folder, runtime.threads)
     await blobs.open()
-    stack.callback(blobs.close)
     log_store = SqliteLog(settings.data / "log.sqlite", stack.enter_context(closing(ThreadPool(1, "log"))))
     await log_store.open()
     stack.push_async_callback(log_store.close)
-    return World(runtime, log_store, blobs, git, HelperProcesses(limits), settings.data / "cache")
+    return World(
+        runtime,
+        log_store,
+        blobs,
+        git,
+        HelperProcesses(limits),
+        settings.data / "cache",
+        blob_folder,
+        settings.compactors,
+    )
 
 
 def _blob_folder(settings: Settings) -> Path:

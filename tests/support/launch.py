@@ -68,7 +68,9 @@ for target in (folder, "sync_file"), (folder, "sync_folder"), (os, "link"), (Pat
     with_points(*target)
 Exchange.respond = respond
 serve(
-    Settings(DATA, Address.parse(sys.argv[3]), Address("127.0.0.1", 0), limits=LIMITS),
+    Settings(
+        DATA, Address.parse(sys.argv[3]), Address("127.0.0.1", 0), compactors=int(sys.argv[4]), limits=LIMITS
+    ),
     lambda world: dataclasses.replace(
         world, blobs=Faulty(world.blobs), log_store=Faulty(world.log_store), helpers=Faulty(world.helpers)
     ),

@@ -90,11 +90,13 @@ class MemoryLog:
                 bytes_max -= len(record)
         return found
 
-    async def trim(self, log, through, mark):
+    async def trim(self, log, seen, through, mark):
         head = await self.head(log)
-        if head.trimmed < through <= head.version:
-            self.heads[log] = Head(head.version, through, mark)
-            self.records[log] = {v: record for v, record in self.records[log].items() if v > through}
+        if head[1:] != seen[1:] or not head.trimmed <= through <= head.version:
+            return False
+        self.heads[log] = Head(head.version, through, mark)
+        self.records[log] = {v: record for v, record in self.records[log].items() if v > through}
+        return True
 
     async def untrimmed(self, after, limit):
         return sorted(log for log, records in self.records.items() if records and log > after)[:limit]

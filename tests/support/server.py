@@ -74,14 +74,15 @@ class Work:
 class Server:
     """With `limits`, even none, it is started through launch.py and takes faults."""
 
-    def __init__(self, folder, limits=None, flags=()):
+    def __init__(self, folder, limits=None, flags=(), compactors=0):
         self.folder, self.data, self.port = folder, folder / "data", 0
-        self._limits, self._flags = limits, flags
+        self._limits, self._flags, self._compactors = limits, flags, str(compactors)
         self.start()
 
     def start(self):
         listen = f"127.0.0.1:{self.port}"
         command = [*RAVENNA, "serve", "--data", self.data, "--listen", listen, "--grpc-listen", "127.0.0.1:0"]
+        command += ["--compactors", self._compactors]
         if self._limits is not None:
             command = [
                 sys.executable,
@@ -90,6 +91,7 @@ class Server:
                 self.data,
                 json.dumps(self._limits),
                 listen,
+                self._compactors,
             ]
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
             self.process = subprocess.Popen(
@@ -174,13 +176,26 @@ class Server:
         rows = self.request("GET", "/metrics").body.decode().splitlines()
         return sum(float(row.rpartition(" ")[2]) for row in rows if row.startswith(name))
 
-    def stored_packs(self):
-        return sorted((self.data / "blobs").rglob("*.pack"))
+    def stored_packs(self, name=None):
+        folder = self.client.get_repository(name).id if name else "*"
+        return sorted(self.data.glob(f"blobs/repos/{folder}/packs/*.pack"))
 
     def leftovers(self):
         """Child processes that serve requests, and temporary files."""
         spools = [*self.data.glob("cache/*/scratch/*/incoming*"), *self.data.glob("blobs/.incoming/*")]
-        return spools + psutil.Process(self.process.pid).children(recursive=True)
+        return spools + [
+            child for child in psutil.Process(self.process.pid).children() if not is_worker(child)
+        ]
+
+    def workers(self):
+        return [child for child in psutil.Process(self.process.pid).children() if is_worker(child)]
+
+
+def is_worker(process):
+    try:
+        return process.cmdline()[-1:] == ["ravenna.services.worker_process"]
+    except psutil.Error:
+        return False
 
 
 def answer_on(connection):

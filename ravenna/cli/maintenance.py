@@ -1,0 +1,85 @@
+"""`ravenna compact`, `ravenna gc` and `ravenna fsck`. Progress goes to stderr."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+from ravenna.cli.common import Result, api_text, client_command, duration
+from ravenna.client import Client, MaintenanceResult, Progress
+from ravenna.limits import size_text
+
+_name = click.argument("name", type=api_text)
+
+
+@click.command()
+@_name
+@client_command
+def compact(client: Client, name: str) -> Result:
+    """Merge a repository's packs now, and wait for it."""
+    with _progress() as show:
+        return _changed(name, client.compact(name, on_progress=show))
+
+
+@click.command()
+@_name
+@click.option(
+    "--retain",
+    type=duration,
+    metavar="DURATION",
+    help="Keep tips replaced within this time, such as 0s or 2h.  [default: the repository's retention]",
+)
+@click.option("--now", is_flag=True, help="Delete the garbage at once, with no grace time.")
+@client_command
+def gc(client: Client, name: str, retain: int | None, now: bool) -> Result:
+    """Collect a repository's garbage now, and wait for it."""
+    with _progress() as show:
+        return _changed(name, client.collect_garbage(name, retain_seconds=retain, now=now, on_progress=show))
+
+
+@click.command()
+@_name
+@client_command
+def fsck(client: Client, name: str) -> Result:
+    """Check all that is stored of a repository, and name what is wrong."""
+    with _progress() as show:
+        result = client.check(name, on_progress=show)
+    return _result(
+        name,
+        result,
+        f"{name} is sound at version {result.version}: {result.objects} objects in {result.packs} packs",
+    )
+
+
+def _changed(name: str, result: MaintenanceResult) -> Result:
+    packs, size = f"{result.packs_before} -> {result.packs} packs", size_text(result.bytes)
+    return _result(name, result, f"{name}: {packs}, {size_text(result.bytes_before)} -> {size}")
+
+
+def _result(name: str, result: MaintenanceResult, summary: str) -> Result:
+    problems = list(result.problems)
+    fields = {field.name: getattr(result, field.name) for field in result.DESCRIPTOR.fields}
+    failure = f"{name} has {len(problems)} problem(s), the first: {problems[0]}" if problems else None
+    return Result({**fields, "problems": problems}, "\n".join(problems) or summary, failure)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[Progress], None]]:
+    """On a terminal, one line that changes; elsewhere, a line for each stage."""
+    terminal, stage = sys.stderr.isatty(), "starting"
+
+    def show(progress: Progress) -> None:
+        nonlocal stage
+        text = progress.stage + (f": {progress.done} of {progress.total}" if progress.total else "")
+        if terminal:
+            click.echo(f"\r\x1b[K{text}", err=True, nl=False, color=True)
+        elif progress.stage != stage:
+            click.echo(text, err=True)
+        stage = progress.stage
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            click.echo("\r\x1b[K", err=True, nl=False, color=True)

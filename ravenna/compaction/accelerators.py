@@ -1,0 +1,67 @@
+"""Have C git build a multi-pack index, bitmaps and a commit-graph, and list them for replicas."""
+
+import zlib
+from pathlib import Path
+
+from ravenna.compaction.target import Target
+from ravenna.errors import Aborted
+from ravenna.git.process import run_git
+from ravenna.packs.local import PACK, LocalPack
+from ravenna.packs.objects import following_manifest
+from ravenna.packs.stored import accelerators_key, file_chunks
+from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.state import State, pack_name
+
+_FILES = ("pack/multi-pack-index", "pack/multi-pack-index-*.bitmap", "info/commit-graph")
+
+
+async def accelerate_all(target: Target, report: Report = quietly) -> None:
+    async with target.workspace() as space:
+
+        async def fetch() -> tuple[State, list[LocalPack]]:
+            state = target.state.copy()
+            return state, await space.fetch(list(state.packs.values()), report)
+
+        state, packs = await following_manifest(target, target.runtime, fetch)
+        await accelerate(target, space, state, list(state.packs.values()), packs, report)
+
+
+async def accelerate(
+    target: Target,
+    space: Workspace,
+    state: State,
+    packs: list[pb.Pack],
+    local: list[LocalPack],
+    report: Report,
+) -> None:
+    """The packs must hold all that the state's refs reach. Raises `Aborted` if one has been replaced."""
+    if sum(pack.objects for pack in packs) < target.limits.accelerate_objects_min:
+        return
+    report("writing bitmaps and the commit-graph")
+    view, git = await space.view(state, local), target.tools.git
+    preferred = f"--preferred-pack={max(packs, key=lambda pack: pack.pack_bytes).name}{PACK}"
+    await run_git(git, ["-c", "core.fsync=none", "commit-graph", "write", "--reachable"], view)
+    await run_git(git, ["-c", "core.fsync=none", "multi-pack-index", "write", "--bitmap", preferred], view)
+    files = await target.runtime.threads.run(_describe, view / "objects")
+    await target.refresh()
+    name = pack_name(target.state.header.epoch, target.runtime.new_id())
+    key = accelerators_key(target.id, name)
+    await target.tools.blobs.upload(key, [view / "objects" / file.path for file in files])
+    listing = pb.Accelerators(
+        name=name, files=files, packs=[p.name for p in packs], created_ms=target.runtime.now_ms()
+    )
+    try:
+        await target.change(pb.Transaction(accelerate=listing))
+    except Aborted:
+        await target.tools.blobs.delete(key)
+        raise
+
+
+def _describe(objects: Path) -> list[pb.Accelerators.File]:
+    files = []
+    for path in (path for pattern in _FILES for path in objects.glob(pattern)):
+        files.append(file := pb.Accelerators.File(path=str(path.relative_to(objects))))
+        for chunk in file_chunks(path):
+            file.bytes, file.crc32 = file.bytes + len(chunk), zlib.crc32(chunk, file.crc32)
+    return files

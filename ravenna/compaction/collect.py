@@ -1,0 +1,138 @@
+"""A garbage collection: seal, mark, condemn, rescue, retire. docs/compaction.md says why it is safe."""
+
+import logging
+from contextlib import suppress
+
+from ravenna.compaction import mark, plan
+from ravenna.compaction.accelerators import accelerate
+from ravenna.compaction.merge import verified_index
+from ravenna.compaction.target import Target
+from ravenna.errors import Aborted, RavennaError
+from ravenna.packs import helper
+from ravenna.packs.local import LocalPack
+from ravenna.packs.objects import following_manifest
+from ravenna.packs.salvage import salvage
+from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.archive import discarded_tips
+from ravenna.refcas.state import State
+
+log = logging.getLogger(__name__)
+
+
+async def take_over(target: Target, report: Report = quietly) -> None:
+    """End a collection that another worker began. If that one is only slow, its next step is refused."""
+    await target.refresh()
+    collection = target.state.header.collection
+    if collection.id and collection.phase == pb.Collection.SEALED:  # Its marks went with it.
+        await target.change(pb.Transaction(abort=pb.Cycle(id=collection.id)))
+    elif collection.id:
+        async with target.workspace() as space:
+            try:
+                await _rescue_and_retire(target, space, collection.id, report)
+            except RavennaError:
+                await _give_up(target, collection.id)
+                raise
+
+
+async def collect(
+    target: Target, retain_seconds: int | None = None, if_worthwhile: bool = False, report: Report = quietly
+) -> None:
+    """Raises `Aborted` if another worker intervenes. After any failure every pack is still listed."""
+    await target.refresh()
+    settings_version = target.state.header.settings_version
+    report("finding the tips to keep")
+    roots = await mark.find_roots(
+        target, target.state.retain_seconds if retain_seconds is None else retain_seconds
+    )
+    cycle = pb.Cycle(id=target.runtime.new_id())
+    seal = pb.Seal(
+        id=cycle.id,
+        horizon_version=roots.horizon_version,
+        horizon_ms=roots.horizon_ms,
+        marked_version=roots.state.version,
+    )
+    async with target.workspace() as space:
+        rewrite = not if_worthwhile or await _is_worthwhile(target, space, roots, report)
+        await target.change(pb.Transaction(seal=seal), settings_version=settings_version)
+        try:
+            if not rewrite:  # The horizon has moved, which lets the sweep shorten the archive.
+                await target.change(pb.Transaction(abort=cycle))
+                return
+            _require(target.state, cycle.id)
+            live = await mark.pack_live(
+                target, space, roots, target.state.packs_that_are(pb.Pack.SEALED), report
+            )
+            report("storing what is live")
+            listed = await target.change(pb.Transaction(condemn=cycle), live)
+            local = [mark.as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]
+            space.adopt(local)
+            try:
+                # Before the collection ends, because until then no merge takes the live packs.
+                await accelerate(target, space, roots.state, listed, local, report)
+            except RavennaError as error:
+                log.warning(
+                    "no accelerators were built", extra={"repository_id": target.id, "cause": str(error)}
+                )
+            await _rescue_and_retire(target, space, cycle.id, report)
+        except RavennaError:
+            await _give_up(target, cycle.id)
+            raise
+
+
+async def _is_worthwhile(target: Target, space: Workspace, roots: mark.Roots, report: Report) -> bool:
+    if plan.is_mostly_unsearched(roots.state, target.limits):
+        return True
+    if not roots.any_expired:
+        return False
+    total = sum(pack.pack_bytes for pack in roots.state.packs.values())
+    return (
+        total - await mark.live_bytes(target, space, roots, report)
+        >= total * target.limits.collect_garbage_share_min
+    )
+
+
+async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> None:
+    """Any state after the condemnation will do: it has every object that was active just then, and
+    every ref of that moment is either still there or among the tips discarded since the marks."""
+
+    async def fetch() -> tuple[State, dict[str, LocalPack]]:
+        state = _require(target.state, cycle_id).copy()
+        return state, dict(
+            zip(state.packs, await space.fetch(list(state.packs.values()), report), strict=True)
+        )
+
+    state, local = await following_manifest(target, target.runtime, fetch)
+    report("rescuing what was pushed meanwhile")
+    collection, roots = state.header.collection, mark.tips(state)
+    await target.tools.refcas.archive_log(target.id, checkpoint=False)
+    async for record in target.archive.history(collection.marked_version, state.version):
+        roots |= discarded_tips(record)
+    active = state.packs_that_are(pb.Pack.ACTIVE)
+    linking = [p for p in active if p.name not in collection.live_packs and p.content != pb.Pack.FILES]
+    rescued = await helper.call(
+        target.tools.helpers,
+        salvage,
+        roots,
+        [local[pack.name] for pack in linking],
+        [local[pack.name] for pack in active],
+        [local[pack.name] for pack in state.packs_that_are(pb.Pack.CONDEMNED)],
+        str(space.new_path()),
+        state.header.object_format,
+        target.limits,
+    )
+    if rescued:
+        await verified_index(target, space, rescued)
+    await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
+    target.runtime.metrics.collections.inc()
+
+
+def _require(state: State, cycle_id: str) -> State:
+    if state.header.collection.id != cycle_id:
+        raise Aborted("another worker has ended this collection")
+    return state
+
+
+async def _give_up(target: Target, cycle_id: str) -> None:
+    with suppress(RavennaError):  # Then the next worker to visit does.
+        await target.change(pb.Transaction(abort=pb.Cycle(id=cycle_id)))

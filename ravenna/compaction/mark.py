@@ -1,0 +1,123 @@
+"""What a collection keeps: find its roots, and have C git pack all that they reach."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ravenna.compaction.merge import verified_copy
+from ravenna.compaction.target import Target
+from ravenna.git.process import run_git
+from ravenna.packs import helper
+from ravenna.packs.copying import write_kinds
+from ravenna.packs.local import PACK, LocalPack
+from ravenna.packs.stored import NewPack, weight
+from ravenna.packs.workspace import Report, Workspace
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.archive import discarded_tips
+from ravenna.refcas.state import State
+
+# With bigFileThreshold, a file over 8 MiB is copied as it is, so that a range of it can be read.
+_PACK_OBJECTS = (
+    *("-c", "core.fsync=none", "-c", "core.bigFileThreshold=8m", "-c", "pack.windowMemory=256m"),
+    *("pack-objects", "--revs", "--delta-base-offset", "--non-empty", "--quiet"),
+)
+
+
+class Roots(NamedTuple):
+    state: State  # whose refs are among them
+    oids: set[bytes]
+    horizon_version: int
+    horizon_ms: int
+    any_expired: bool  # whether a discarded tip has left retention since the last horizon
+
+
+def tips(state: State) -> set[bytes]:
+    return {ref.oid for ref in state.refs.targets.values()}
+
+
+async def find_roots(target: Target, retain_seconds: int) -> Roots:
+    """The refs, and the tips that were replaced or deleted within retention."""
+    horizon_ms, refcas = target.runtime.now_ms() - retain_seconds * 1000, target.tools.refcas
+    await refcas.archive_log(
+        target.id, checkpoint=True
+    )  # One that the sweep can later keep in place of all before.
+    horizon = after = target.state.header.horizon_version
+    retained: set[bytes] = set()
+    any_expired = False
+    # The second pass is short, so few tips are newer than the roots and left for the rescue.
+    for _ in range(2):
+        await target.refresh()
+        state = target.state.copy()
+        await refcas.archive_log(target.id, checkpoint=False)
+        async for record in target.archive.history(after, state.version):
+            if horizon == record.first_version - 1 and (record.time_ms <= horizon_ms or not retain_seconds):
+                horizon, any_expired = record.last_version, any_expired or bool(discarded_tips(record))
+            else:
+                retained |= discarded_tips(record)
+        after = state.version
+    return Roots(state, retained | tips(state), horizon, horizon_ms, any_expired)
+
+
+async def live_bytes(target: Target, space: Workspace, roots: Roots, report: Report) -> int:
+    """How much of the packs that were listed then the roots reach."""
+    view = await space.view(roots.state, await space.fetch(list(roots.state.packs.values()), report))
+    return int(
+        await run_git(
+            target.tools.git, ["rev-list", "--objects", "--disk-usage", "--stdin"], view, _lines(roots)
+        )
+    )
+
+
+async def pack_live(
+    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], report: Report
+) -> list[NewPack]:
+    """New packs that hold all that the roots reach, and nothing else."""
+    if not roots.oids:
+        return []
+    sources = await space.fetch(sealed, report)
+    searched = [local for pack, local in zip(sealed, sources, strict=True) if pack.delta_searched]
+    report("packing what is live")
+    # Git assumes that two whole objects of one pack have been tried against each other, which is not so
+    # in a pack of coalesced pushes. So those are searched afresh, and then joined with the others,
+    # whose deltas are kept.
+    packed = []
+    if len(searched) < len(sources):
+        flags = ["--no-reuse-delta", *(f"--keep-pack={pack.name}{PACK}" for pack in searched)]
+        packed = await _pack_objects(target, space, roots, sources, flags)
+    if searched:
+        packed = await _pack_objects(target, space, roots, searched + packed, [])
+
+    report("verifying")
+    live, limits = [], target.limits
+    small = sum(map(weight, sealed)) <= limits.merge_in_memory_bytes_max
+    split = sum(map(weight, sealed)) >= limits.split_bytes_min
+    for pack in packed:
+        if small:
+            await target.runtime.threads.run(write_kinds, pack, roots.state.header.object_format)
+        else:
+            await helper.call(target.tools.helpers, write_kinds, pack, roots.state.header.object_format)
+        live += await verified_copy(target, space, [pack], split, small)
+    for new in live:
+        new.description.delta_searched = True
+    # The sealed packs are about to go on the strength of these, so walk them once more on their own.
+    view = await space.view(roots.state, [as_local(new, str(number)) for number, new in enumerate(live)])
+    await run_git(target.tools.git, ["rev-list", "--objects", "--quiet", "--stdin"], view, _lines(roots))
+    return live
+
+
+def as_local(new: NewPack, name: str) -> LocalPack:
+    return LocalPack(name, str(new.parts[PACK]).removesuffix(PACK))
+
+
+async def _pack_objects(
+    target: Target, space: Workspace, roots: Roots, sources: list[LocalPack], flags: list[str]
+) -> list[LocalPack]:
+    view, stem = await space.view(roots.state, sources), space.new_path()
+    size_flag = f"--max-pack-size={max(2 * target.limits.pack_size_limit_bytes, 2**20)}"
+    written = await run_git(
+        target.tools.git, [*_PACK_OBJECTS, size_flag, *flags, str(stem)], view, _lines(roots)
+    )
+    return [LocalPack(Path(path).name, path) for path in (f"{stem}-{id}" for id in written.decode().split())]
+
+
+def _lines(roots: Roots) -> bytes:
+    return "".join(f"{oid.hex()}\n" for oid in sorted(roots.oids)).encode()

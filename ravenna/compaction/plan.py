@@ -1,0 +1,135 @@
+"""Which packs to merge, and when a repository needs what. Pure."""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from ravenna.limits import Limits
+from ravenna.packs.stored import may_be_merged, weight
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.changes import in_merges
+from ravenna.refcas.state import State
+
+NEVER = math.inf
+
+# Above the first tier, merging fewer packs than this is not worth a rewrite.
+_AGED_PACKS_MIN = 4
+# Accelerators are outgrown once this share more objects are outside them.
+_UNCOVERED_SHARE_MAX = 0.25
+
+
+class Segment(NamedTuple):
+    packs: Sequence[pb.Pack]
+    leases: frozenset[str]
+    due_ms: float  # when it is sealed, by count, size or age
+
+
+def segments(state: State, limits: Limits, skip: Container[str] = ()) -> list[Segment]:
+    """The segment that is gathering in each shard of each tier."""
+    kept = () if _outgrown(state, limits) else set(state.header.accelerators.packs)
+    shards = _shards(
+        [p for p in _candidates(state, limits) if p.name not in skip and p.name not in kept], limits
+    )
+    return [_gather(lease, packs, limits) for lease, packs in shards.items()]
+
+
+def thorough_segment(state: State, limits: Limits, small: bool, skip: Container[str]) -> Segment | None:
+    """The next step towards the fewest packs, whatever their tiers: among the small ones, or the others."""
+    chosen = [p for p in _candidates(state, limits) if (weight(p) < limits.split_bytes_min) == small]
+    chosen = [pack for pack in chosen if pack.name not in skip]
+    groups = (
+        [chosen] if small else [[p for p in chosen if p.content == kind] for kind in pb.Pack.Content.values()]
+    )
+    for group in groups:
+        packs = _up_to_limit(group, limits)
+        if len(packs) > 1 or (packs and not small and packs[0].content == pb.Pack.MIXED):
+            return Segment(packs, frozenset(_shards(packs, limits)), 0)
+    return None
+
+
+def shard_count(packs: Sequence[pb.Pack], limits: Limits) -> int:
+    """A power of two that follows the rate at which these packs came, so all workers agree on it."""
+    if len(packs) < 2 * limits.segment_packs:
+        return 1
+    times_ms = [pack.created_ms for pack in packs]
+    per_second = len(packs) * 1000 / max(max(times_ms) - min(times_ms), 1)
+    wanted = min(math.ceil(per_second / limits.shard_packs_per_second), len(packs) // limits.segment_packs)
+    return 1 << (min(wanted, limits.shards_max).bit_length() - 1)
+
+
+def accelerators_due_ms(state: State, limits: Limits) -> float:
+    """Once the repository is idle. One that never is gets them from its collections."""
+    return state.updated_ms + limits.accelerate_idle_seconds * 1000 if _outgrown(state, limits) else NEVER
+
+
+def collection_due_ms(state: State, limits: Limits) -> float:
+    """When tips leave retention, or much of the repository has had no search for deltas. The larger
+    the repository, the longer since the last time."""
+    header, total = state.header, sum(pack.pack_bytes for pack in state.packs.values())
+    if header.collection.id:  # Its worker may have died.
+        return 0
+    last_ms, retain_ms, due = header.sealed_ms or header.created_ms, state.retain_seconds * 1000, NEVER
+    if state.updated_ms > header.horizon_ms:
+        due = min(state.updated_ms + retain_ms, last_ms + retain_ms)
+    if is_mostly_unsearched(state, limits):
+        idle_ms = state.updated_ms + limits.collect_idle_seconds * 1000
+        due = min(due, idle_ms, last_ms + limits.collect_busy_seconds * 1000)
+    pause = max(total / limits.collect_pace_bytes_per_second, limits.collect_interval_seconds_min)
+    return max(due, last_ms + min(pause, limits.collect_interval_seconds_max) * 1000)
+
+
+def is_mostly_unsearched(state: State, limits: Limits) -> bool:
+    unsearched = sum(pack.pack_bytes for pack in state.packs.values() if not pack.delta_searched)
+    searched = sum(pack.pack_bytes for pack in state.packs.values() if pack.delta_searched)
+    return unsearched >= max(searched, limits.collect_unsearched_bytes_min)
+
+
+def purge_due_ms(state: State) -> float:
+    header = state.header
+    return (
+        header.deleted_ms + state.retain_seconds * 1000 if header.deleted_ms and not header.purged else NEVER
+    )
+
+
+def _outgrown(state: State, limits: Limits) -> bool:
+    names = state.header.accelerators.packs
+    covered = sum(state.packs[name].objects for name in names) if all(n in state.packs for n in names) else 0
+    uncovered = sum(pack.objects for pack in state.packs.values()) - covered
+    return uncovered >= max(limits.accelerate_objects_min, covered * _UNCOVERED_SHARE_MAX)
+
+
+def _candidates(state: State, limits: Limits) -> list[pb.Pack]:
+    taken = in_merges(state).union(state.header.collection.live_packs)
+    return [pack for pack in state.packs.values() if may_be_merged(pack, limits) and pack.name not in taken]
+
+
+def _shards(packs: Iterable[pb.Pack], limits: Limits) -> dict[str, list[pb.Pack]]:
+    """By the name of their lease."""
+    tiers, shards = defaultdict(list), defaultdict(list)
+    for pack in packs:
+        tiers[pack.tier, pack.content if pack.tier else pb.Pack.MIXED].append(pack)
+    for (tier, content), its_packs in tiers.items():
+        count = shard_count(its_packs, limits)
+        for pack in its_packs:
+            shards[f"merge-{tier}-{content}-{zlib.crc32(pack.name.encode()) % count}"].append(pack)
+    return shards
+
+
+def _up_to_limit(packs: Sequence[pb.Pack], limits: Limits) -> Sequence[pb.Pack]:
+    total = 0
+    for count, pack in enumerate(packs, 1):
+        total += weight(pack)
+        if total >= limits.pack_size_limit_bytes or count == limits.segment_packs_max:
+            return packs[:count]
+    return packs
+
+
+def _gather(lease: str, waiting: Sequence[pb.Pack], limits: Limits) -> Segment:
+    packs, tier, due_ms = _up_to_limit(waiting, limits), waiting[0].tier, NEVER
+    if len(packs) >= limits.segment_packs or sum(map(weight, packs)) >= limits.pack_size_limit_bytes:
+        due_ms = 0
+    elif len(packs) >= (_AGED_PACKS_MIN if tier else 2):
+        due_ms = packs[1].created_ms + limits.segment_age_seconds * 1000 * limits.tier_growth**tier
+    return Segment(packs, frozenset([lease]), due_ms)

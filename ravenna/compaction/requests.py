@@ -1,0 +1,89 @@
+"""`ravenna compact` and `ravenna gc`: the workers' jobs, at once and to their end."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from ravenna.compaction import collect, merge, plan, sweep
+from ravenna.compaction.accelerators import accelerate_all
+from ravenna.compaction.leases import WHOLE, Held, leased
+from ravenna.compaction.target import Target
+from ravenna.errors import Aborted, NotFound
+from ravenna.packs.stored import Damaged
+from ravenna.packs.workspace import Report
+
+
+async def compact(target: Target, report: Report) -> list[str]:
+    """Merge down to the fewest packs, and build accelerators. Returns what is wrong with any that it left."""
+    damaged: dict[str, str] = {}
+
+    async def merge_all(small: bool) -> None:
+        # Small packs keep coming under load, so only as many rounds as there are packs now.
+        rounds = (
+            len(target.state.packs) // target.limits.segment_packs_max + 2
+            if small
+            else len(target.state.packs)
+        )
+        while rounds > 0:
+            await _refresh(target)
+            for record in target.state.header.merges:
+                await merge.finish(target, record)
+            if not (segment := plan.thorough_segment(target.state, target.limits, small, damaged)):
+                return
+            try:
+                await merge.merge(target, segment, report)
+                rounds -= 1
+            except Damaged as damage:
+                await target.refresh()
+                if damage.name in target.state.packs:
+                    target.runtime.metrics.damaged_packs.inc()
+                    damaged[damage.name] = str(damage)
+
+    async def work() -> None:
+        await collect.take_over(target, report)
+        await merge_all(small=True)
+        await merge_all(small=False)
+        if not damaged and plan.accelerators_due_ms(target.state, target.limits) < plan.NEVER:
+            with suppress(Aborted):  # Under load, its small packs are merged before it is done.
+                await accelerate_all(target, report)
+
+    await _in_turn(target, work, report)
+    return list(damaged.values())
+
+
+async def collect_now(target: Target, retain_seconds: int | None, now: bool, report: Report) -> None:
+    grace_seconds = 0 if now else target.limits.sweep_grace_seconds
+
+    async def work() -> None:
+        await collect.take_over(target, report)
+        await collect.collect(target, retain_seconds, report=report)
+
+    async def sweep_all() -> None:
+        report("deleting")
+        await sweep.sweep_unlisted(target, grace_seconds)
+        await sweep.sweep_rest(target, grace_seconds)
+
+    await _in_turn(target, work, report)
+    await _in_turn(target, sweep_all, report)
+
+
+async def _in_turn(target: Target, work: Callable[[], Awaitable[None]], report: Report) -> None:
+    """Wait for the workers that are in the way, and start again after losing a race."""
+    losses = 0
+    while True:
+        await _refresh(target)
+        try:
+            async with leased(target, [WHOLE]):
+                return await work()
+        except Held:
+            report("waiting for another worker")
+        except Aborted:
+            if (losses := losses + 1) > target.limits.fence_retries_max:
+                raise
+        await asyncio.sleep(target.limits.work_poll_seconds)
+
+
+async def _refresh(target: Target) -> None:
+    await target.refresh()
+    if target.state.header.deleted_ms:
+        raise NotFound("the repository has been deleted")

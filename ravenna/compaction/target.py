@@ -1,0 +1,68 @@
+"""A repository as a worker sees it, and the steps that all of a worker's jobs share."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ravenna.blob import BlobStore
+from ravenna.errors import Aborted, Unavailable
+from ravenna.git.process import Git
+from ravenna.packs.helper import Helpers
+from ravenna.packs.stored import NewPack, PackStore, stored_bytes
+from ravenna.packs.workspace import Workspace, workspace
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.archive import Archive
+from ravenna.refcas.follower import Follower
+from ravenna.refcas.interface import RefCas, change_commit, until_definite
+from ravenna.runtime import Runtime
+
+ACTOR = "ravenna"
+
+
+@dataclass(frozen=True)
+class Tools:
+    runtime: Runtime
+    refcas: RefCas
+    blobs: BlobStore
+    git: Git
+    helpers: Helpers
+    scratch: Path
+
+
+class Target(Follower):
+    def __init__(self, repository_id: str, tools: Tools) -> None:
+        super().__init__(repository_id, tools.refcas)
+        self.tools = tools
+        self.runtime = tools.runtime
+        self.limits = tools.runtime.limits
+        self.store = PackStore(tools.blobs, tools.runtime)
+        self.archive = Archive(repository_id, tools.blobs, tools.runtime)
+
+    def workspace(self) -> AbstractAsyncContextManager[Workspace]:
+        return workspace(self.tools.scratch, self.id, self.store, self.runtime)
+
+    async def change(
+        self, transaction: pb.Transaction, new: Sequence[NewPack] = (), settings_version: int | None = None
+    ) -> list[pb.Pack]:
+        """Upload the packs under new names, and commit. Raises `Aborted` if the rules refuse it."""
+        await self.refresh()
+        epoch = self.state.header.epoch
+        packs = [await self.store.upload(self.id, epoch, pack) for pack in new]
+        if packs:
+            await self.refresh()
+        commit = change_commit(self.state, transaction, ACTOR, self.runtime)
+        commit.packs.extend(packs)
+        if settings_version is not None:
+            commit.settings_version = settings_version
+        [outcome] = (
+            await until_definite(partial(self.tools.refcas.commit, self.id, commit), self.limits)
+        ).outcomes
+        if outcome.refusal:
+            for pack in packs:
+                await self.store.abandon(self.id, pack)
+            raise (Unavailable if outcome.refusal == pb.Outcome.UNAVAILABLE else Aborted)(outcome.reason)
+        self.runtime.metrics.rewritten_bytes.inc(sum(map(stored_bytes, packs)))
+        await self.refresh()
+        return packs

@@ -1,0 +1,155 @@
+from ravenna.proto import records_pb2 as _records_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("installation_id", "name")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    name: str
+    def __init__(self, installation_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Name(_message.Message):
+    __slots__ = ("name", "repository_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    repository_id: str
+    def __init__(self, name: _Optional[str] = ..., repository_id: _Optional[str] = ...) -> None: ...
+
+class ListNamesRequest(_message.Message):
+    __slots__ = ("installation_id", "prefix", "after", "limit")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    prefix: str
+    after: str
+    limit: int
+    def __init__(self, installation_id: _Optional[str] = ..., prefix: _Optional[str] = ..., after: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedCompositeFieldContainer[Name]
+    def __init__(self, names: _Optional[_Iterable[_Union[Name, _Mapping]]] = ...) -> None: ...
+
+class CreateRequest(_message.Message):
+    __slots__ = ("installation_id", "repository_id", "creation", "first")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    CREATION_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    repository_id: str
+    creation: _records_pb2.Commit
+    first: _records_pb2.Commit
+    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., creation: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ..., first: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
+
+class CommitRequest(_message.Message):
+    __slots__ = ("installation_id", "repository_id", "commit")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    repository_id: str
+    commit: _records_pb2.Commit
+    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., commit: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("status", "outcomes", "reason")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[Verdict.Status]
+        COMMITTED: _ClassVar[Verdict.Status]
+        REJECTED: _ClassVar[Verdict.Status]
+    UNKNOWN: Verdict.Status
+    COMMITTED: Verdict.Status
+    REJECTED: Verdict.Status
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    status: Verdict.Status
+    outcomes: _containers.RepeatedCompositeFieldContainer[_records_pb2.Outcome]
+    reason: str
+    def __init__(self, status: _Optional[_Union[Verdict.Status, str]] = ..., outcomes: _Optional[_Iterable[_Union[_records_pb2.Outcome, _Mapping]]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("installation_id", "repository_id", "version")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    repository_id: str
+    version: int
+    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Reading(_message.Message):
+    __slots__ = ("records", "snapshot")
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[_records_pb2.LogRecord]
+    snapshot: _records_pb2.Checkpoint
+    def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ...) -> None: ...
+
+class ArchiveLogRequest(_message.Message):
+    __slots__ = ("installation_id", "repository_id", "checkpoint")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    repository_id: str
+    checkpoint: bool
+    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., checkpoint: _Optional[bool] = ...) -> None: ...
+
+class Archived(_message.Message):
+    __slots__ = ("version", "checkpoint_version")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    checkpoint_version: int
+    def __init__(self, version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ...) -> None: ...
+
+class FindWorkRequest(_message.Message):
+    __slots__ = ("installation_id",)
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    def __init__(self, installation_id: _Optional[str] = ...) -> None: ...
+
+class Work(_message.Message):
+    __slots__ = ("busy", "due")
+    BUSY_FIELD_NUMBER: _ClassVar[int]
+    DUE_FIELD_NUMBER: _ClassVar[int]
+    busy: _containers.RepeatedScalarFieldContainer[str]
+    due: _containers.RepeatedCompositeFieldContainer[Due]
+    def __init__(self, busy: _Optional[_Iterable[str]] = ..., due: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...
+
+class Due(_message.Message):
+    __slots__ = ("repository_id", "time_ms", "ticket")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    time_ms: int
+    ticket: bytes
+    def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., ticket: _Optional[bytes] = ...) -> None: ...
+
+class ScheduleRequest(_message.Message):
+    __slots__ = ("installation_id", "repository_id", "time_ms", "done")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    repository_id: str
+    time_ms: int
+    done: _containers.RepeatedCompositeFieldContainer[Due]
+    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...

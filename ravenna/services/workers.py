@@ -1,0 +1,110 @@
+"""A node's worker processes: those that always run, and one for each call of the Maintenance service."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+from google.protobuf.json_format import ParseDict
+
+from ravenna import errors
+from ravenna.access import Caller
+from ravenna.errors import DeadlineExceeded, NotFound, RavennaError, Unavailable
+from ravenna.git.process import child_process, python_command
+from ravenna.proto import api_pb2 as api
+from ravenna.refcas.catalog import check_name
+from ravenna.replica.parts import Parts
+from ravenna.replica.repositories import check_retention
+from ravenna.runtime import Slots
+from ravenna.services.orders import Orders
+
+log = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 1.0
+
+
+class Workers:
+    def __init__(self, parts: Parts) -> None:
+        self.orders: Orders  # set once the node knows its gRPC address
+        self._parts = parts
+        self._limits = parts.runtime.limits
+        self._jobs = Slots(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
+
+    async def keep_one_running(self) -> None:
+        while True:
+            try:
+                async with aclosing(self._run(self.orders)) as updates:
+                    async for _ in updates:
+                        pass
+            except RavennaError as error:
+                self._parts.runtime.metrics.worker_restarts.inc()
+                log.error("restarting a worker", extra={"cause": str(error)})
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    def compact(self, caller: Caller, request: api.CompactRequest) -> AsyncGenerator[api.Progress, None]:
+        return self._job(caller, request.name, replace(self.orders, job="compact"))
+
+    def collect_garbage(
+        self, caller: Caller, request: api.CollectGarbageRequest
+    ) -> AsyncGenerator[api.Progress, None]:
+        retain = check_retention(request.retain_seconds) if request.HasField("retain_seconds") else None
+        return self._job(
+            caller, request.name, replace(self.orders, job="gc", retain_seconds=retain, now=request.now)
+        )
+
+    def check(self, caller: Caller, request: api.CheckRequest) -> AsyncGenerator[api.Progress, None]:
+        return self._job(caller, request.name, replace(self.orders, job="fsck"))
+
+    async def _job(self, caller: Caller, name: str, orders: Orders) -> AsyncGenerator[api.Progress, None]:
+        # By the catalog alone, so that fsck can be asked about a repository that does not load.
+        if not (repository_id := await self._parts.refcas.resolve(check_name(name))):
+            raise NotFound(f"repository {name} does not exist")
+        log.info("maintenance", extra={"repository": name, "job": orders.job, "actor": caller.name})
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._limits.job_seconds_max
+        async with (
+            self._jobs.hold(),
+            aclosing(self._run(replace(orders, repository_id=repository_id))) as updates,
+        ):
+            async for progress in updates:
+                if loop.time() > deadline:
+                    raise DeadlineExceeded(
+                        f"the job took over the limit of {self._limits.job_seconds_max:g} s"
+                    )
+                for problem in progress.result.problems[:1]:
+                    log.error("maintenance found problems", extra={"repository": name, "cause": problem})
+                yield progress
+
+    async def _run(self, orders: Orders) -> AsyncGenerator[api.Progress, None]:
+        """Ends after a result. While the worker is silent, it repeats the last progress."""
+        cache, progress = self._parts.cache, api.Progress(stage="starting")
+        scratch = cache.scratch_path()
+        try:
+            async with child_process(
+                *python_command("ravenna.services.worker_process"), stderr=None
+            ) as process:
+                assert process.stdin and process.stdout
+                process.stdin.write(replace(orders, scratch=str(scratch)).encode())
+                while not progress.HasField("result"):
+                    yield progress
+                    try:
+                        async with asyncio.timeout(self._limits.keepalive_seconds):
+                            line = await process.stdout.readline()
+                    except TimeoutError:
+                        continue
+                    if not line.endswith(b"\n"):
+                        raise Unavailable(
+                            f"the worker died with status {await process.wait()}; nothing is lost"
+                        )
+                    message = json.loads(line)
+                    for counter, amount in message.get("counts", {}).items():
+                        self._parts.runtime.metrics.of_workers[counter].inc(amount)
+                    if "error" in message:
+                        raise errors.from_code(*message["error"])
+                    if "progress" in message:
+                        progress = ParseDict(message["progress"], api.Progress())
+        finally:
+            cache.remove_scratch(scratch)
+        yield progress
