@@ -174,9 +174,7 @@ def space(folder: Path, repository: Path, steps: int) -> None:
         theirs = sum(path.stat().st_size for path in files if path.suffix in (".pack", ".idx"))
         stored = sum(path.stat().st_size for path in (ours.data / "blobs").rglob("*") if path.is_file())
         print(f"{size / 1e6:.1f} MB, git gc {theirs / 1e6:.1f} MB: {size / theirs:.2f} times")
-        print(
-            f"the whole blob store {stored / 1e6:.1f} MB; gc took {seconds:.0f} s, git gc {their_seconds:.0f} s"
-        )
+        print(f"whole store {stored / 1e6:.1f} MB; gc took {seconds:.0f} s, git gc {their_seconds:.0f} s")
         print(ours.command("fsck", "bench/space").strip())
 
 
