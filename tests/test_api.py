@@ -31,8 +31,7 @@ def call_json(server, method, body, **headers):
 
 
 def call_grpc(server, method, request, token):
-    [address] = [line["grpc"] for line in server.logs() if line["event"] == "serving"]
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with server.grpc() as channel:
         metadata = [("authorization", f"Bearer {token}")] if token else []
         return channel.unary_unary(f"{SERVICE}/{method}")(request, metadata=metadata, timeout=60)
 

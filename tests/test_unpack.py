@@ -54,7 +54,8 @@ def blob_packs(draw, hashes=("sha1", "sha256"), unique=True):
     """Blobs, whole or as deltas of both kinds, with reference deltas before or after their bases."""
     hash = draw(st.sampled_from(hashes))
     stems = st.sampled_from([b"", b"shared start " * 3, bytes(70_000)])
-    contents = st.builds(bytes.__add__, stems, st.binary(min_size=2, max_size=300 if unique else 2))
+    ends = st.binary(min_size=2, max_size=300) if unique else st.sampled_from([b"aa", b"bb"])
+    contents = st.tuples(stems, ends).map(b"".join)
     blobs = [Obj("blob", data, hash) for data in draw(st.lists(contents, max_size=12, unique=unique))]
     bases = [draw(st.none() | st.integers(0, n - 1)) if n else None for n in range(len(blobs))]
     encoded, offsets, offset = [], {}, 12
@@ -186,3 +187,9 @@ def test_a_stored_object_that_does_not_match_its_id_is_not_returned():
 def test_a_count_past_the_limit_is_refused_at_once():
     with pytest.raises(LimitExceeded, match="4294967295 objects"):
         unpack(b"PACK" + struct.pack(">II", 2, 2**32 - 1))
+
+
+def test_a_delta_on_the_second_copy_of_an_object_is_resolved():
+    base, new = blob(b"a start, and one end"), blob(b"a start, and another")
+    data = pack(base, base, ofs_delta(len(whole(base)), packs.delta(base.data, new.data)))
+    assert list(unpack(data).objects) == [base.oid, new.oid]

@@ -36,15 +36,15 @@ def segments(state: State, limits: Limits, skip: Container[str] = ()) -> list[Se
 
 
 def thorough_segment(state: State, limits: Limits, small: bool, skip: Container[str]) -> Segment | None:
-    """The next step towards the fewest packs, whatever their tiers: among the small ones, or the others."""
-    chosen = [p for p in _candidates(state, limits) if (weight(p) < limits.split_bytes_min) == small]
-    chosen = [pack for pack in chosen if pack.name not in skip]
-    groups = (
-        [chosen] if small else [[p for p in chosen if p.content == kind] for kind in pb.Pack.Content.values()]
-    )
-    for group in groups:
-        packs = _up_to_limit(group, limits)
-        if len(packs) > 1 or (packs and not small and packs[0].content == pb.Pack.MIXED):
+    """The next step towards the fewest packs, whatever their tiers: among the small mixed ones, which keep
+    coming under load, or among the others."""
+    groups: defaultdict[int, list[pb.Pack]] = defaultdict(list)
+    for pack in _candidates(state, limits):
+        is_small = pack.content == pb.Pack.MIXED and weight(pack) < limits.split_bytes_min
+        if is_small == small and pack.name not in skip:
+            groups[pack.content].append(pack)
+    for content, group in sorted(groups.items()):
+        if len(packs := _up_to_limit(group, limits)) > 1 or (content == pb.Pack.MIXED and not small):
             return Segment(packs, frozenset(_shards(packs, limits)), 0)
     return None
 
@@ -109,7 +109,7 @@ def _shards(packs: Iterable[pb.Pack], limits: Limits) -> dict[str, list[pb.Pack]
     """By the name of their lease."""
     tiers, shards = defaultdict(list), defaultdict(list)
     for pack in packs:
-        tiers[pack.tier, pack.content if pack.tier else pb.Pack.MIXED].append(pack)
+        tiers[pack.tier, pack.content].append(pack)
     for (tier, content), its_packs in tiers.items():
         count = shard_count(its_packs, limits)
         for pack in its_packs:

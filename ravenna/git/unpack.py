@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded
@@ -83,9 +83,10 @@ class Unpacker:
         self.objects: dict[bytes, _Item] = {}
 
     def read(self) -> None:
-        self._scan()
+        items = self._scan()
         if self._waiting:
-            for item in list(self.objects.values()):
+            # Second copies of an object too, since a delta may name one by its offset.
+            for item in [item for item in items if item.oid]:
                 if deltas := self._take_deltas(item):
                     self._resolve(item, self._content(item), deltas)
 
@@ -143,7 +144,7 @@ class Unpacker:
             raise TooLarge
         return self._content(item)
 
-    def _scan(self) -> None:
+    def _scan(self) -> Iterable[_Item]:
         data, format = self._data, self._format
         self._count = object_count(data, self._limits)
         if self._budget and self._count > self._budget.objects:
@@ -175,6 +176,7 @@ class Unpacker:
             for item in reversed(by_offset.values()):
                 if item.base:
                     item.base.weight += item.weight
+        return by_offset.values()
 
     def _scan_whole(self, item: _Item) -> None:
         kind, size = item.kind, item.size

@@ -62,7 +62,8 @@ class StoredObjects:
 
             async def pin() -> dict[bytes, LocalPack]:
                 places = await self._find(wanted)
-                packs = list({place.pack.name: place.pack for place in places.values()}.values())
+                held = {place.pack.name: place.pack for place in places.values()}
+                packs = [held[name] for name in sorted(held)]
                 pinned = self._cache.pinned(self._follower.id, packs, (PACK, INDEX))
                 by_name = {pack.name: pack for pack in await stack.enter_async_context(pinned)}
                 return {oid: by_name[place.pack.name] for oid, place in places.items()}

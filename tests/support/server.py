@@ -10,6 +10,7 @@ import time
 import uuid
 from pathlib import Path
 
+import grpc
 import psutil
 
 from ravenna.client import Client
@@ -147,6 +148,10 @@ class Server:
             return response
         finally:
             connection.close()
+
+    def grpc(self):
+        address = [line["grpc"] for line in self.logs() if line["event"] == "serving"][-1]
+        return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
 
     def post(self, name, body, headers=None, service="git-receive-pack"):
         content_type = {"Content-Type": f"application/x-{service}-request"}

@@ -3,11 +3,16 @@
 import random
 
 from ravenna.access import Caller
+from ravenna.compaction.target import Target, Tools
+from ravenna.git.hashes import SHA1
+from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess
 from ravenna.limits import Limits
 from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import PackStore
+from ravenna.packs.stored import PackStore, pack_key
+from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
+from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService
 from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import Repositories
@@ -81,3 +86,22 @@ class Site:
 
     def stored_packs(self):
         return [key for key in self.blobs.blobs if key.endswith(".pack")]
+
+    @property
+    def id(self):
+        """Of the first repository."""
+        return next(iter(self.log.heads))
+
+    async def target(self, repository_id=None, refcas=None):
+        tools = Tools(self.runtime, refcas or self.refcas, self.blobs, self.git, InlineHelpers(), self.folder)
+        return Target(repository_id or self.id, tools)
+
+    async def fsck(self, repository_id=None):
+        fsck = Fsck(repository_id or self.id, self.refcas, self.blobs, InlineHelpers(), self.runtime, quietly)
+        return (await fsck.run(self.folder))[1]
+
+    async def objects(self):
+        """The ids in the listed packs."""
+        listed = (await self.state()).packs.values()
+        indexes = (self.blobs.blobs[pack_key(self.id, pack.name)][pack.pack_bytes :] for pack in listed)
+        return {oid for index in indexes for oid in PackIndex(index, SHA1).oids()}

@@ -1,0 +1,106 @@
+"""What the stores hold, and the promises, checked after every change to either store."""
+
+import hashlib
+from collections import Counter
+
+from ravenna.git.hashes import SHA1
+from ravenna.git.packindex import PackIndex
+from ravenna.packs.stored import pack_key
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap
+from ravenna.refcas.journal import Journal
+from ravenna.refcas.logstore import Appended
+from ravenna.refcas.state import State
+from ravenna.runtime import Runtime
+from tests.support.memory import MemoryBlobs, MemoryLog
+
+
+class Broken(AssertionError):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Broken(message)
+
+
+def at_once(coroutine):
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("it waited")
+
+
+class _Now:
+    async def run(self, job, *args):
+        return job(*args)
+
+
+class Truth:
+    def __init__(self, repository_id, now_ms):
+        self.log, self.blobs = MemoryLog(), MemoryBlobs(now_ms)
+        self.state = State.empty(repository_id)
+        self.links = {}  # of every object that a client has made, as the client knows them
+        self.refs_at = [{}]  # for each version, by a plain model
+        self.present = set()  # in the listed packs
+        self.commits = Counter()  # how often each push is in the log
+        self.changes = Counter()
+        self.trace = hashlib.sha1()
+        self._id = repository_id
+        self._packs_at = {0: []}
+        self._discarded = []  # versions and tips
+        self._contents = {}
+        self._journal = Journal(repository_id, self.log, self.blobs, Runtime(_Now()))
+
+    def after(self, operation, args, result):
+        self.trace.update(f"{operation} {args[0] if isinstance(args[0], str) else ''}".encode())
+        if operation == "append" and result is Appended.DONE:
+            record = unwrap(pb.LogRecord, args[3], "record")
+            self._apply(
+                unwrap(pb.LogRecord, self._blob(record.spill_key), "spill") if record.spill_key else record
+            )
+        if operation in ("append", "trim", "delete"):
+            self._check_closed()
+        if operation == "trim" or (operation == "delete" and "/packs/" not in args[0]):
+            loaded = at_once(self._journal.load())
+            require(
+                loaded.to_checkpoint() == self.state.to_checkpoint(), "durable: the stores have lost a write"
+            )
+
+    def _blob(self, key):
+        require(key in self.blobs.blobs, f"closed: {key} is needed and not stored")
+        return self.blobs.blobs[key]
+
+    def _apply(self, record):
+        self.state.apply(record)
+        for entry in record.entries:
+            for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
+                if outcome.refusal:
+                    continue
+                refs = dict(self.refs_at[-1])
+                for update in transaction.updates:
+                    require(refs.get(update.name, b"") == update.expected, "linearizable: an update was lost")
+                    refs[update.name] = update.new
+                    self._discarded.append((outcome.version, update.expected))
+                    self.commits.update(entry.commit.origins[transaction.origin].push_options)
+                self.refs_at.append({name: oid for name, oid in refs.items() if oid})
+                self.changes[
+                    transaction.WhichOneof("change") or ("push" if transaction.updates else "forward")
+                ] += 1
+        self._packs_at[record.last_version] = list(self.state.packs)
+
+    def _check_closed(self):
+        present = self.present = set()
+        for pack in self.state.packs.values():
+            data = self._blob(pack_key(self._id, pack.name))
+            if pack.name not in self._contents:
+                self._contents[pack.name] = PackIndex(data[pack.pack_bytes :], SHA1).oids()
+            present.update(self._contents[pack.name])
+        require(present >= set(self.refs_at[-1].values()), "closed: a ref has lost its target")
+        require(all(present >= self.links[oid] for oid in present), "closed: a listed object has lost a link")
+        horizon = self.state.header.horizon_version
+        retained = {oid for version, oid in self._discarded if oid and version > horizon}
+        require(present >= retained, "closed: a retained tip is lost")
+        for name in self._packs_at[at_once(self.log.head(self._id)).trimmed]:
+            self._blob(pack_key(self._id, name))  # The blob store alone is a whole, older copy.

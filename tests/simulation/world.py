@@ -1,0 +1,270 @@
+"""Two of each role, an operator and some clients, on one repository."""
+
+import asyncio
+import logging
+import os
+import random
+import re
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from ravenna.compaction import requests
+from ravenna.compaction.target import Target, Tools
+from ravenna.compaction.worker import work_for_ever
+from ravenna.limits import Limits
+from ravenna.packs.cache import PackCache
+from ravenna.packs.stored import PackStore
+from ravenna.packs.workspace import quietly
+from ravenna.proto import records_pb2 as pb
+from ravenna.recovery.fsck import Fsck
+from ravenna.refcas import installation, rpc
+from ravenna.refcas.service import RefCasService
+from ravenna.replica.parts import Parts
+from ravenna.replica.service import Replica
+from ravenna.runtime import Runtime
+from ravenna.services.methods import methods_of
+from tests.simulation.machine import Channel, Chaos, Process, Programs, Remote, VirtualLoop, spawn, tolerating
+from tests.simulation.truth import Truth, require
+from tests.support import packs
+from tests.support.site import CALLER, NAME, BytesBody, collect
+
+ID = "0" * 32
+SECONDS = 90
+REFS = [b"refs/heads/a", b"refs/heads/b", b"refs/heads/c"]
+LIMITS = Limits(
+    segment_packs=2,
+    segment_age_seconds=1,
+    split_bytes_min=4000,
+    lease_seconds=1,
+    work_poll_seconds=0.5,
+    work_retry_seconds=1,
+    archive_interval_seconds=2,
+    checkpoint_segments_max=3,
+    recent_records_bytes_max=3000,
+    recent_packs_bytes_max=5000,
+    commit_seconds=4,
+    collect_interval_seconds_min=15,
+    collect_garbage_share_min=0,
+    sweep_grace_seconds=0,
+    sweep_listing_seconds=1,
+    abandoned_upload_seconds=10,
+    downloads_max=4,
+)
+
+
+class World:
+    def __init__(self, seed, folder):
+        self.rng, self.folder, self.loop = random.Random(seed), folder, asyncio.get_running_loop()
+        self.chaos = Chaos(self.rng)
+        self.truth = Truth(ID, lambda: int((10**9 + self.loop.time()) * 1000))
+        self.failure = self.loop.create_future()
+        self.nodes, self.history, self.refused = {}, [], []
+
+    def fail(self, error):
+        if not self.failure.done():
+            self.failure.set_result(error)
+
+    def observe(self, *operation):
+        try:
+            self.truth.after(*operation)
+        except Exception as error:  # Raised into the product, it might be swallowed.
+            self.fail(error)
+
+    def start(self, role, number):
+        process, skew = Process(self.chaos), self.rng.choice([0, 0, 0, -5, 5])
+        randomness = random.Random(self.rng.random())
+        runtime = Runtime(process, LIMITS, lambda: 10**9 + self.loop.time() + skew, randomness)
+        blobs, programs = Remote(process, self.truth.blobs, self.observe), Programs(process)
+        node = self.nodes[role, number] = SimpleNamespace(process=process)
+        folder = self.folder / runtime.new_id()
+        # Mostly one sequencer, but now and then the other.
+        channel = Channel(process, lambda: self.nodes["refcas", int(self.rng.random() < 0.1)])
+        refcas = rpc.RemoteRefCas(channel, "installation", runtime)
+        node.tools = Tools(runtime, refcas, blobs, programs, programs, folder)
+        if role == "refcas":
+            service = RefCasService(Remote(process, self.truth.log, self.observe), blobs, runtime)
+            node.methods = methods_of(rpc.SERVICE, rpc.RefCasMethods(service, "installation", runtime))
+            spawn(runtime.every(LIMITS.archive_interval_seconds, "archive", service.archive), process)
+        elif role == "replica":
+            store = PackStore(blobs, runtime)
+            node.replica = Replica(
+                Parts(runtime, refcas, store, PackCache(folder, store, runtime), programs, programs)
+            )
+            spawn(runtime.every(LIMITS.follow_seconds, "follow", node.replica.registry.follow), process)
+        elif role == "worker":
+            spawn(work_for_ever(node.tools), process)
+
+    async def on(self, role, work):
+        """None if the work fails or its process dies."""
+        node = self.nodes[role, self.rng.randrange(2)]
+        task = spawn(tolerating(work(node)), node.process)
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    async def read(self):
+        first = self.truth.state.version
+        listing = await self.on("replica", lambda node: node.replica.advertise_push(CALLER, NAME, 0))
+        if listing is None:
+            return None
+        refs = {
+            name: bytes.fromhex(oid.decode())
+            for oid, name in re.findall(rb"(\w{40}) (refs/heads/\w)", listing)
+        }
+        require(
+            refs in self.truth.refs_at[first:], "linearizable: a read saw no state that was current during it"
+        )
+        return refs
+
+    def make_commit(self, parents):
+        commit, root, file = objects = packs.snapshot(b"%d" % len(self.history), *parents)
+        links = {
+            commit.oid: {root.oid, *(parent.oid for parent in parents)},
+            root.oid: {file.oid},
+            file.oid: set(),
+        }
+        self.truth.links.update(links)
+        self.history.append(commit)
+        return objects
+
+    def some_commit(self):
+        """Most often one that is stored and that no ref reaches, as a collection is about to find."""
+        reached, pending = set(), list(self.truth.refs_at[-1].values())
+        while pending:
+            reached.add(oid := pending.pop())
+            pending += self.truth.links[oid] - reached
+        stored = [commit for commit in self.history if commit.oid in self.truth.present]
+        garbage = [commit for commit in stored if commit.oid not in reached]
+        choices = garbage if garbage and self.rng.random() < 0.7 else stored
+        return [self.rng.choice(choices)] if choices else []
+
+    async def push(self):
+        if (refs := await self.read()) is None:
+            return
+        rng, ref = self.rng, self.rng.choice(REFS)
+        old = SimpleNamespace(hex=refs[ref].hex()) if ref in refs else None
+        action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing"])
+        objects = (
+            self.make_commit(self.some_commit() * (action == "child")) if action in ("root", "child") else []
+        )
+        new = next(iter(self.some_commit() if action == "existing" else objects), None)
+        if new and rng.random() < 0.2:  # Objects that no ref will reach
+            objects = objects + self.make_commit(self.some_commit())
+        if not (old or new):
+            return
+        label = b"%x" % rng.getrandbits(64)
+        rest = packs.pkt(label) + b"0000" + packs.pack(*objects)
+        body = BytesBody(packs.push_body([(ref, old, new)], rest, b"report-status push-options"))
+
+        async def send(node):
+            return await collect(await node.replica.push(CALLER, NAME, body))
+
+        if report := await self.on("replica", send):
+            verdict = packs.read_report(report)[1][ref]
+            if verdict == "ok":
+                require(
+                    self.truth.commits[label] == 1, "durable: an acknowledged push is not once in the log"
+                )
+            elif "outcome unknown" not in verdict:
+                self.refused.append(label)
+
+    async def operate(self):
+        retain, compact = self.rng.choice([0, 0, 0, None]), self.rng.random() < 0.1
+
+        def job(node):
+            target = Target(ID, node.tools)
+            return (
+                requests.compact(target, quietly)
+                if compact
+                else requests.collect_now(target, retain, True, quietly)
+            )
+
+        await self.on("operator", job)
+
+    async def crash(self):
+        role, number = self.rng.choice(list(self.nodes))
+        self.nodes[role, number].process.crash()
+        self.start(role, number)
+
+    async def repeat(self, action, mean_seconds):
+        try:
+            while self.loop.time() < SECONDS:
+                await asyncio.sleep(self.rng.expovariate(1 / mean_seconds))
+                await action()
+        except Exception as error:
+            self.fail(error)
+
+    async def story(self):
+        runtime = Runtime(Process(self.chaos), LIMITS, lambda: 10**9, random.Random(0))
+        await installation.pair(self.truth.log, self.truth.blobs, runtime)
+        for role in "refcas", "replica", "worker", "operator":
+            for number in range(2):
+                self.start(role, number)
+        create = pb.Transaction(create=pb.Create(name=NAME, object_format="sha1", head=b"refs/heads/unborn"))
+        retain = pb.Transaction(configure=pb.Settings(retain_seconds=self.rng.choice([0, 3, 10])))
+        for version, transaction in enumerate([create, retain]):
+            commit = pb.Commit(id=b"%d" % version, since_version=version, settings_version=version)
+            commit.transactions.append(transaction)
+            while self.truth.state.version == version:
+                await self.on("operator", lambda node, commit=commit: node.tools.refcas.commit(ID, commit))
+        pace = self.rng.choice([0.3, 1, 2])
+        actors = [*[(self.push, pace)] * 3, (self.read, 2), (self.operate, 1), (self.crash, 8)]
+        await asyncio.gather(*(self.repeat(*actor) for actor in actors))
+
+        self.chaos.calm()
+        await asyncio.sleep(30)
+        tools = self.nodes["operator", 0].tools
+        await requests.collect_now(Target(ID, tools), 0, True, quietly)
+        _, problems = await Fsck(ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, quietly).run(
+            self.folder
+        )
+        require(not problems, f"fsck: {problems}")
+        require(not any(self.truth.commits[label] for label in self.refused), "a refused push is in the log")
+        require(max(self.truth.commits.values(), default=0) <= 1, "a push is in the log twice")
+        await asyncio.sleep(60)
+        stored = {key for key in self.truth.blobs.blobs if key.endswith(".pack")}
+        require(len(stored) == len(self.truth.state.packs), "the sweep has left a pack")
+
+
+class _Bugs(logging.Handler):
+    """The product logs a traceback only for what it did not expect."""
+
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def emit(self, record):
+        if record.exc_info and record.exc_info[1]:
+            self._world.fail(record.exc_info[1])
+
+
+async def _run(seed, folder):
+    world, logger = World(seed, folder), logging.getLogger("ravenna")
+    logger.addHandler(bugs := _Bugs(world))
+    logger.propagate = False
+    try:
+        story = spawn(world.story())
+        await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
+        if error := world.failure.result() if world.failure.done() else story.exception():
+            error.add_note(f"To run it again: python -m tests.simulation --seed {seed}")
+            raise error
+        return {**world.truth.changes, "trace": world.truth.trace.hexdigest()[:12]}
+    finally:
+        for node in world.nodes.values():
+            node.process.crash()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+        logger.removeHandler(bugs)
+        logger.propagate = True
+
+
+def simulate(seed):
+    """How many transactions of each kind it made, and a digest of every step. Raises what it found."""
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with (
+        tempfile.TemporaryDirectory(dir=in_memory) as folder,
+        asyncio.Runner(loop_factory=VirtualLoop) as runner,
+    ):
+        return runner.run(_run(seed, Path(folder)))

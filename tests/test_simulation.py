@@ -1,0 +1,58 @@
+import inspect
+import sys
+import textwrap
+from collections import Counter
+
+import pytest
+
+from ravenna.compaction import collect, sweep
+from ravenna.refcas import changes, rules
+from ravenna.replica import connectivity
+from tests.simulation.truth import Broken
+from tests.simulation.world import simulate
+from tests.support.server import ROOT, run
+
+# Each rule of safe deletion: the function that holds it, and the edits to its source that remove it.
+RULES = {
+    "fence": (
+        rules._RecordBuilder._fence,
+        {"commit.epoch != header.epoch": "False", "pack_epoch(pack.name) != header.epoch": "False"},
+    ),
+    "copy-forward": (connectivity._search, {"place.pack.status == pb.Pack.CONDEMNED": "False"}),
+    "rescue-refs": (collect._rescue_and_retire, {"mark.tips(state)": "set()"}),
+    "rescue-packs": (collect._rescue_and_retire, {"for pack in linking": "for pack in []"}),
+    "merge-inputs": (changes.change_problem, {"not _all_active(state, inputs)": "False"}),
+    "sweep-epoch": (sweep.strays, {"pack_epoch(name) < state.header.epoch": "True"}),
+}
+
+
+@pytest.mark.parametrize("first", [0, 4, 8])
+def test_the_promises_hold(first):
+    done = Counter()
+    for seed in range(first, first + 4):
+        done.update({kind: count for kind, count in simulate(seed).items() if kind != "trace"})
+    assert all(done[kind] for kind in ("push", "unlist_merged", "retire", "swept")), done
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    again = run(
+        sys.executable, "-m", "tests.simulation", "--seed", "3", cwd=ROOT, env={"PYTHONHASHSEED": "1"}
+    )
+    assert again.stdout.decode() == f"seed 3: {simulate(3)}\n"
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("rule", RULES)
+def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
+    function, edits = RULES[rule]
+    source, namespace = textwrap.dedent(inspect.getsource(function)), {}
+    for old, new in edits.items():
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    exec(source, function.__globals__, namespace)
+    monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
+    with pytest.raises(Broken, match="closed: ") as caught:
+        for seed in range(150):
+            simulate(seed)
+    assert caught.value.__notes__ == [f"To run it again: python -m tests.simulation --seed {seed}"]
+    print(f"seed {seed}: {caught.value}")
