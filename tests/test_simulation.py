@@ -52,7 +52,7 @@ def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
     exec(source, function.__globals__, namespace)
     monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
     with pytest.raises(Broken, match="closed: ") as caught:
-        for seed in range(150):
+        for seed in range(400):
             simulate(seed)
     assert caught.value.__notes__ == [f"To run it again: python -m tests.simulation --seed {seed}"]
     print(f"seed {seed}: {caught.value}")

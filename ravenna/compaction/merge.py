@@ -37,7 +37,9 @@ async def merge(target: Target, segment: Segment, report: Report = quietly) -> N
             sources = await space.fetch(inputs, report)
         report("merging packs", 0, len(inputs))
         # Packs that are apart already stay so, and are only ever merged with their like.
-        split = inputs[0].content != pb.Pack.MIXED or sum(map(weight, inputs)) >= target.limits.split_bytes_min
+        split = (
+            inputs[0].content != pb.Pack.MIXED or sum(map(weight, inputs)) >= target.limits.split_bytes_min
+        )
         outputs = await verified_copy(target, space, sources, split, small)
         searched_bytes = sum(pack.pack_bytes for pack in inputs if pack.delta_searched)
         for output in outputs:
