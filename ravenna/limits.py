@@ -62,6 +62,7 @@ class Limits:
     subprocess_idle_seconds: float = 600.0
     downloads_max: int = 8
     cache_bytes_max: int = 20 * GIB
+    cache_trust_seconds: float = 3600.0
     recent_packs_bytes_max: int = 16 * MIB
     known_objects_max: int = 200_000
     repositories_open_max: int = 2048

@@ -1,6 +1,7 @@
 """The push path in process, with races and faults at fixed points."""
 
 import asyncio
+import os
 import shutil
 
 import pytest
@@ -221,3 +222,15 @@ async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_pat
     assert await site.push([(B, None, first[0])]) == {B: "ok"}
     await site.runtime.tasks.wait()
     assert 0 < sum(path.stat().st_size for path in tmp_path.glob("*/packs/*")) <= 4000
+
+
+async def test_rot_that_leaves_no_stamp_is_found_at_the_next_periodic_check(site):
+    repository = await site.replica.registry.get(NAME)
+    async with repository.views.open() as view:
+        [path] = view.glob("objects/pack/*.pack")
+        good, status = path.read_bytes(), path.stat()
+        path.write_bytes(bytes(len(good)))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    await site.replica.registry.distrust_cache()
+    async with repository.views.open() as view:
+        assert [path.read_bytes() for path in view.glob("objects/pack/*.pack")] == [good]

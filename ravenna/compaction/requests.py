@@ -18,12 +18,9 @@ async def compact(target: Target, report: Report) -> list[str]:
     damaged: dict[str, str] = {}
 
     async def merge_all(small: bool) -> None:
-        # Small packs keep coming under load, so only as many rounds as there are packs now.
-        rounds = (
-            len(target.state.packs) // target.limits.segment_packs_max + 2
-            if small
-            else len(target.state.packs)
-        )
+        # Packs keep coming under load, so only as many rounds as those that are here now can need.
+        packs = len(target.state.packs)
+        rounds = packs // target.limits.segment_packs_max + 2 if small else 2 * packs + 2
         while rounds > 0:
             await _refresh(target)
             for record in target.state.header.merges:

@@ -83,7 +83,7 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         dead, pending = strays(target.state, stored)
     archived = await target.tools.refcas.archive_log(target.id, checkpoint=header.purged)
     before_ms = runtime.now_ms() - grace_seconds * 1000
-    young = [blob for blob in dead if grace_seconds and blob.modified_ms > before_ms]
+    young = {blob for blob in dead if grace_seconds and blob.modified_ms > before_ms}
     keys = [blob.key for blob in dead if blob not in young]
     checkpoints, segments = await target.archive.keys(CHECKPOINTS), await target.archive.keys(SEGMENTS)
     keys += expired_archive(header.horizon_version, archived, checkpoints, segments)

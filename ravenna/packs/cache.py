@@ -66,7 +66,8 @@ class PackCache:
 
         with disk_errors("open its cache"):
             for path, seen in await self._runtime.threads.run(scan):
-                self._record(path, Stamp(seen.size, 0, 0))  # A power cut may have torn it.
+                self._record(path, seen)
+        self.distrust()  # A power cut may have torn any of them.
         self._shrink()
 
     def scratch_path(self) -> Path:
@@ -136,6 +137,11 @@ class PackCache:
 
         if self._busy.keys().isdisjoint(sources):
             await asyncio.shield(self._start(list(sources), move()))
+
+    def distrust(self) -> None:
+        """Have every file checked again before its next use: a disk can rot with no change of stamp."""
+        for path, seen in self._files.items():
+            self._files[path] = Stamp(seen.size, 0, 0)
 
     def retain(self, repository_id: str, names: Container[str]) -> None:
         """Drop a repository's files but for those of these packs, and any that are in use."""

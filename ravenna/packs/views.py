@@ -97,6 +97,9 @@ class Views:
         if self._newest and self._newest.version < self._follower.state.version:
             self._replace_newest(None)
 
+    def drop(self) -> None:
+        self._replace_newest(None)
+
     def close(self) -> None:
         self._closed = True
         self._replace_newest(None)

@@ -91,6 +91,11 @@ class Registry:
         runtime.metrics.packs.set(packs)
         runtime.metrics.backlog_packs.set(mergeable)
 
+    async def distrust_cache(self) -> None:
+        self._parts.cache.distrust()
+        for repository in self._open.values():
+            repository.views.drop()
+
     def close(self) -> None:
         for name in list(self._open):
             self._drop(name)

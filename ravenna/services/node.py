@@ -89,6 +89,7 @@ async def running(
     chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle))
     chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", replica.registry.drop_idle))
     chores.spawn(runtime.every(limits.follow_seconds, "follow", replica.registry.follow))
+    chores.spawn(runtime.every(limits.cache_trust_seconds, "distrust", replica.registry.distrust_cache))
     compactors = Tasks()
     for _ in range(world.compactors):
         compactors.spawn(workers.keep_one_running())
