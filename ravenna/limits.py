@@ -121,6 +121,7 @@ class Limits:
     # Workers
     abandoned_creation_seconds: float = 86400.0
     lease_seconds: float = 6.0
+    worker_silence_seconds: float = 120.0
     work_poll_seconds: float = 0.2
     work_wait_seconds: float = 2.0
     work_retry_seconds: float = 30.0

@@ -90,8 +90,12 @@ class Runtime:
             running.exception()
             raise
 
-    async def every(self, seconds: float, name: str, job: Callable[[], Awaitable[object]]) -> None:
+    async def every(
+        self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
+    ) -> None:
         """Repeat a job until cancelled. A failure is reported, and does not end the series."""
+        if not at_once:
+            await asyncio.sleep(seconds)
         while True:
             try:
                 await job()

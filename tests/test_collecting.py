@@ -5,8 +5,11 @@ import asyncio
 import pytest
 
 from ravenna.compaction import collect, requests, sweep
+from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.worker import Worker
-from ravenna.errors import Aborted, OutcomeUnknown, Unavailable
+from ravenna.errors import Aborted, DataLoss, OutcomeUnknown, Unavailable
+from ravenna.git.hashes import SHA1
+from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
 from ravenna.packs.stored import Damaged
 from ravenna.packs.workspace import quietly
@@ -266,3 +269,80 @@ async def test_pushes_slow_down_and_then_stop_when_nothing_merges(tmp_path):
     assert site.runtime.metrics.registry.get_sample_value("ravenna_throttled_seconds_total") == 0.003
     await merge_all(await site.target())
     assert await site.push([(B, None, new[0])], *new) == {B: "ok"}
+
+
+@pytest.mark.parametrize("fault", [asyncio.CancelledError(), Unavailable("the disk is full")])
+async def test_an_interrupted_collection_is_tried_again(site, fault):
+    await let_a_worker_run(site, 100)
+    site.now += 9 * DAY
+    site.blobs.fail_once("before download", fault)
+    with pytest.raises(type(fault)):
+        await collect.collect(await site.target(), if_worthwhile=True)
+    for _ in range(3):
+        await let_a_worker_run(site, 100)
+    assert await site.objects() == oids(BASE)
+
+
+@pytest.mark.parametrize("step", ["list_merged", "condemn"])
+async def test_good_packs_stay_if_their_replacement_goes_bad(tmp_path, step):
+    site = await start(tmp_path)
+    good = set(site.stored_packs())
+    refcas, reached, released = pause_at_commit(site.refcas, step, "after")
+    target = await site.target(refcas=refcas)
+    job = asyncio.create_task(merge_all(target) if step == "list_merged" else collect.collect(target, 0))
+    await reached.wait()
+    [new] = set(site.stored_packs()) - good
+    site.blobs.blobs[new] = site.blobs.blobs[new][::-1]
+    job.cancel() if step == "list_merged" else released.set()
+    await asyncio.gather(job, return_exceptions=True)
+    for _ in range(3):
+        await let_a_worker_run(site, 100)
+    assert oids(BASE, OLD, OLDER) == {
+        oid for key in site.stored_packs() if key != new for oid in oids_in(site.blobs.blobs[key])
+    }
+    assert [new in problem for problem in await site.fsck()] == [True]
+
+
+def oids_in(blob):
+    return PackIndex(blob[blob.index(b"\xfftOc") :], SHA1).oids()
+
+
+async def test_a_pack_that_is_stored_wrongly_is_not_listed(site):
+    before = set(site.stored_packs())
+
+    async def rot():
+        [new] = set(site.stored_packs()) - before
+        site.blobs.blobs[new] = site.blobs.blobs[new][:-1]
+
+    site.blobs.once("after upload", rot)
+    with pytest.raises(Unavailable, match="did not read back"):
+        await merge_all(await site.target())
+    assert set(site.stored_packs()) == before
+
+
+async def test_a_damaged_or_stray_file_in_the_archive_does_not_stop_an_erasure(site):
+    await site.refcas.archive()
+    [segment] = [key for key in site.blobs.blobs if "/log/" in key]
+    await site.blobs.upload(f"{segment}.bak", [b"someone's copy"])
+    site.blobs.blobs[segment] = b"rot"
+    with pytest.raises(DataLoss, match="corrupt"):
+        await gc(site, retain=None)
+    await gc(site)
+    assert await site.objects() == oids(BASE)
+    assert [key for key in site.blobs.blobs if key.startswith(segment)] == [f"{segment}.bak"]
+
+
+async def test_accelerators_do_not_hold_a_backlog_in_place(tmp_path):
+    site, tip = (
+        await start(tmp_path, accelerate_objects_min=9, throttle_packs=6, throttle_seconds_per_pack=0),
+        BASE,
+    )
+    for n in range(6):
+        old, tip = tip, snapshot(b"%d" % n, tip[0])
+        await site.push([(MAIN, old[0], tip[0])], *tip)
+    target = await site.target()
+    await target.refresh()
+    await accelerate_all(target)
+    assert len(target.state.header.accelerators.packs) == 9
+    await let_a_worker_run(site, 60)
+    assert len((await site.state()).packs) == 1

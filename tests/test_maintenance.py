@@ -6,6 +6,7 @@ import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import grpc
 import psutil
@@ -114,6 +115,55 @@ def test_a_large_uncompressed_file_stays_as_it_is(server, name):
     server.client.collect_garbage(name, now=True)
     stored = b"".join(path.read_bytes() for path in server.stored_packs(name))
     assert all(packs.whole(new[2], 0) in stored for new in versions)
+
+
+@pytest.mark.parametrize("compressible", [True, False])
+def test_revisions_of_a_large_file_stay_deltas(server, name, work, compressible):
+    content = os.urandom(5 * 2**20).hex().encode() if compressible else os.urandom(9 * 2**20)
+    for revision in range(4):
+        work.commit(content + b"%d" % revision)
+        work.git("push", "-q", server.url(name), "main")
+        if revision == 0:
+            one = server.client.get_repository(name).bytes
+        if revision >= 2:
+            server.client.compact(name)
+            assert server.client.collect_garbage(name, retain_seconds=0, now=True).bytes < 1.2 * one
+    assert not server.client.check(name).problems
+
+
+def test_fsck_reports_a_thousand_long_problems(start_server, name):
+    server, objects = start_server(), packs.snapshot(b"one")
+    refs = [f"refs/heads/{'分' * 70}{n}".encode() for n in range(1100)]
+    server.push(name, [(ref, None, objects[0]) for ref in refs], packs.pack(*objects))
+    server.stored_packs()[0].unlink()
+    assert len(server.client.check(name).problems) == 1000
+
+
+def test_gc_clears_the_cache_of_a_repository_that_is_not_open(start_server, name, work):
+    server = start_server()
+    work.commit()
+    work.git("push", "-q", server.url(name), "main")
+    work.commit(secret := os.urandom(2**21))
+    work.git("push", "-q", server.url(name), "main:secret")
+    work.git("push", "-q", server.url(name), ":secret")
+    server.stop()
+    server.start()
+
+    def cached():
+        with suppress(FileNotFoundError):
+            return [secret[:99] in path.read_bytes() for path in server.data.glob("cache/*/packs/*")]
+        return [True]
+
+    assert any(cached())
+    server.client.collect_garbage(name, retain_seconds=0, now=True)
+    until(lambda: not any(cached()))
+
+
+def test_a_stalled_worker_is_replaced(start_server):
+    server = start_server(limits={"keepalive_seconds": 0.5, "worker_silence_seconds": 5}, compactors=1)
+    [stalled] = until(server.workers)
+    stalled.suspend()
+    until(lambda: server.workers() not in ([], [stalled]))
 
 
 def test_accelerators_are_built_used_and_dispensable(start_server, name, tmp_path):

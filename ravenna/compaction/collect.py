@@ -53,16 +53,14 @@ async def collect(
         marked_version=roots.state.version,
     )
     async with target.workspace() as space:
-        rewrite = not if_worthwhile or await _is_worthwhile(target, space, roots, report)
         await target.change(pb.Transaction(seal=seal), settings_version=settings_version)
         try:
-            if not rewrite:  # The horizon has moved, which lets the sweep shorten the archive.
-                await target.change(pb.Transaction(abort=cycle))
+            sealed = _require(target.state, cycle.id).packs_that_are(pb.Pack.SEALED)
+            if if_worthwhile and not await _is_worthwhile(target, space, roots, sealed, report):
+                # The horizon has moved even so, which lets the sweep shorten the archive.
+                await target.change(pb.Transaction(abort=pb.Cycle(id=cycle.id, not_worthwhile=True)))
                 return
-            _require(target.state, cycle.id)
-            live = await mark.pack_live(
-                target, space, roots, target.state.packs_that_are(pb.Pack.SEALED), report
-            )
+            live = await mark.pack_live(target, space, roots, sealed, report)
             report("storing what is live")
             listed = await target.change(pb.Transaction(condemn=cycle), live)
             local = [mark.as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]
@@ -80,16 +78,16 @@ async def collect(
             raise
 
 
-async def _is_worthwhile(target: Target, space: Workspace, roots: mark.Roots, report: Report) -> bool:
+async def _is_worthwhile(
+    target: Target, space: Workspace, roots: mark.Roots, sealed: list[pb.Pack], report: Report
+) -> bool:
     if plan.is_mostly_unsearched(roots.state, target.limits):
         return True
-    if not roots.any_expired:
+    if not (roots.any_expired or roots.state.header.collection_owed):
         return False
-    total = sum(pack.pack_bytes for pack in roots.state.packs.values())
-    return (
-        total - await mark.live_bytes(target, space, roots, report)
-        >= total * target.limits.collect_garbage_share_min
-    )
+    total = sum(pack.pack_bytes for pack in sealed)
+    live = await mark.live_bytes(target, space, roots, sealed, report)
+    return total - live >= total * target.limits.collect_garbage_share_min
 
 
 async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> None:
@@ -123,6 +121,8 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
     )
     if rescued:
         await verified_index(target, space, rescued)
+    for name in collection.live_packs:  # They are about to be the only copy.
+        await target.store.check(target.id, state.packs[name])
     await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
     target.runtime.metrics.collections.inc()
 

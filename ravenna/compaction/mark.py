@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.compaction.merge import verified_copy
+from ravenna.compaction.merge import verified_copy, verified_index
 from ravenna.compaction.target import Target
+from ravenna.errors import DataLoss
 from ravenna.git.process import run_git
 from ravenna.packs import helper
-from ravenna.packs.copying import write_kinds
+from ravenna.packs.copying import copy_packs, uncompressed, write_kinds
 from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import NewPack, weight
 from ravenna.packs.workspace import Report, Workspace
@@ -15,10 +16,17 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
 
-# With bigFileThreshold, a file over 8 MiB is copied as it is, so that a range of it can be read.
 _PACK_OBJECTS = (
-    *("-c", "core.fsync=none", "-c", "core.bigFileThreshold=8m", "-c", "pack.windowMemory=256m"),
+    *("-c", "core.fsync=none", "-c", "pack.windowMemory=256m"),
     *("pack-objects", "--revs", "--delta-base-offset", "--non-empty", "--quiet"),
+)
+_LIST_LARGE_FILES = (
+    "rev-list",
+    "--objects",
+    "--quiet",
+    "--filter=blob:limit=8m",
+    "--filter-print-omitted",
+    "--stdin",
 )
 
 
@@ -37,9 +45,8 @@ def tips(state: State) -> set[bytes]:
 async def find_roots(target: Target, retain_seconds: int) -> Roots:
     """The refs, and the tips that were replaced or deleted within retention."""
     horizon_ms, refcas = target.runtime.now_ms() - retain_seconds * 1000, target.tools.refcas
-    await refcas.archive_log(
-        target.id, checkpoint=True
-    )  # One that the sweep can later keep in place of all before.
+    # One that the sweep can later keep in place of all before.
+    await refcas.archive_log(target.id, checkpoint=True)
     horizon = after = target.state.header.horizon_version
     retained: set[bytes] = set()
     any_expired = False
@@ -48,23 +55,32 @@ async def find_roots(target: Target, retain_seconds: int) -> Roots:
         await target.refresh()
         state = target.state.copy()
         await refcas.archive_log(target.id, checkpoint=False)
-        async for record in target.archive.history(after, state.version):
-            if horizon == record.first_version - 1 and (record.time_ms <= horizon_ms or not retain_seconds):
-                horizon, any_expired = record.last_version, any_expired or bool(discarded_tips(record))
-            else:
-                retained |= discarded_tips(record)
+        try:
+            async for record in target.archive.history(after, state.version):
+                if horizon == record.first_version - 1 and (
+                    record.time_ms <= horizon_ms or not retain_seconds
+                ):
+                    horizon, any_expired = record.last_version, any_expired or bool(discarded_tips(record))
+                else:
+                    retained |= discarded_tips(record)
+        except DataLoss:
+            if retain_seconds:
+                raise
+            horizon, any_expired = (
+                state.version,
+                True,
+            )  # With nothing to retain, a damaged log is no obstacle.
         after = state.version
     return Roots(state, retained | tips(state), horizon, horizon_ms, any_expired)
 
 
-async def live_bytes(target: Target, space: Workspace, roots: Roots, report: Report) -> int:
-    """How much of the packs that were listed then the roots reach."""
-    view = await space.view(roots.state, await space.fetch(list(roots.state.packs.values()), report))
-    return int(
-        await run_git(
-            target.tools.git, ["rev-list", "--objects", "--disk-usage", "--stdin"], view, _lines(roots)
-        )
-    )
+async def live_bytes(
+    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], report: Report
+) -> int:
+    """How much of the sealed packs the roots reach."""
+    view = await space.view(roots.state, await space.fetch(sealed, report))
+    arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
+    return int(await run_git(target.tools.git, arguments, view, _lines(roots)))
 
 
 async def pack_live(
@@ -76,18 +92,20 @@ async def pack_live(
     sources = await space.fetch(sealed, report)
     searched = [local for pack, local in zip(sealed, sources, strict=True) if pack.delta_searched]
     report("packing what is live")
+    live = await _copy_uncompressed(target, space, roots, sources)
+    apart = [as_local(new, "uncompressed") for new in live]
     # Git assumes that two whole objects of one pack have been tried against each other, which is not so
     # in a pack of coalesced pushes. So those are searched afresh, and then joined with the others,
     # whose deltas are kept.
     packed = []
     if len(searched) < len(sources):
-        flags = ["--no-reuse-delta", *(f"--keep-pack={pack.name}{PACK}" for pack in searched)]
-        packed = await _pack_objects(target, space, roots, sources, flags)
+        flags = ["--no-reuse-delta", *_leave_out(searched + apart)]
+        packed = await _pack_objects(target, space, roots, sources + apart, flags)
     if searched:
-        packed = await _pack_objects(target, space, roots, searched + packed, [])
+        packed = await _pack_objects(target, space, roots, searched + packed + apart, _leave_out(apart))
 
     report("verifying")
-    live, limits = [], target.limits
+    limits = target.limits
     small = sum(map(weight, sealed)) <= limits.merge_in_memory_bytes_max
     split = sum(map(weight, sealed)) >= limits.split_bytes_min
     for pack in packed:
@@ -106,6 +124,25 @@ async def pack_live(
 
 def as_local(new: NewPack, name: str) -> LocalPack:
     return LocalPack(name, str(new.parts[PACK]).removesuffix(PACK))
+
+
+async def _copy_uncompressed(
+    target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]
+) -> list[NewPack]:
+    """A large file that arrived uncompressed stays as it is, so that a range of it can be read."""
+    view, helpers = await space.view(roots.state, sources), target.tools.helpers
+    omitted = await run_git(target.tools.git, _LIST_LARGE_FILES, view, _lines(roots))
+    large = {bytes.fromhex(line.removeprefix("~")) for line in omitted.decode().split()}
+    format_name = roots.state.header.object_format
+    if not large or not (oids := await helper.call(helpers, uncompressed, sources, large, format_name)):
+        return []
+    [new] = await helper.call(helpers, copy_packs, sources, str(space.new_path()), format_name, True, oids)
+    await verified_index(target, space, new)
+    return [new]
+
+
+def _leave_out(packs: list[LocalPack]) -> list[str]:
+    return [f"--keep-pack={pack.name}{PACK}" for pack in packs]
 
 
 async def _pack_objects(

@@ -51,11 +51,18 @@ async def merge(target: Target, segment: Segment, report: Report = quietly) -> N
             pack.name for pack in await target.change(pb.Transaction(list_merged=record), outputs)
         )
         report("merging packs", len(inputs), len(inputs))
-        await finish(target, record)
+        await _finish(target, record)
 
 
-async def finish(target: Target, record: pb.Merge) -> None:
-    """The second transaction. The first left its record in the state, so any worker can make it."""
+async def resume(target: Target, record: pb.Merge) -> None:
+    """The first transaction left its record in the state, so any worker can make the second. Raises
+    `Damaged`, and keeps the inputs, if an output has gone bad meanwhile."""
+    for pack in filter(None, [target.state.packs.get(name) for name in record.outputs]):
+        await target.store.check(target.id, pack)
+    await _finish(target, record)
+
+
+async def _finish(target: Target, record: pb.Merge) -> None:
     with suppress(Aborted):  # Another has, or a collection has sealed the packs.
         await target.change(pb.Transaction(unlist_merged=record))
         target.runtime.metrics.merges.inc()

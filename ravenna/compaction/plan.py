@@ -28,10 +28,11 @@ class Segment(NamedTuple):
 
 def segments(state: State, limits: Limits, skip: Container[str] = ()) -> list[Segment]:
     """The segment that is gathering in each shard of each tier."""
-    kept = () if _outgrown(state, limits) else set(state.header.accelerators.packs)
-    shards = _shards(
-        [p for p in _candidates(state, limits) if p.name not in skip and p.name not in kept], limits
-    )
+    candidates = _candidates(state, limits)
+    # Accelerators are worth leaving packs unmerged for, but not so many that pushes would be held back.
+    spared = not _outgrown(state, limits) and len(candidates) <= limits.throttle_packs // 2
+    kept = set(state.header.accelerators.packs) if spared else ()
+    shards = _shards([p for p in candidates if p.name not in skip and p.name not in kept], limits)
     return [_gather(lease, packs, limits) for lease, packs in shards.items()]
 
 
@@ -73,6 +74,8 @@ def collection_due_ms(state: State, limits: Limits) -> float:
     last_ms, retain_ms, due = header.sealed_ms or header.created_ms, state.retain_seconds * 1000, NEVER
     if state.updated_ms > header.horizon_ms:
         due = min(state.updated_ms + retain_ms, last_ms + retain_ms)
+    if header.collection_owed:
+        due = 0
     if is_mostly_unsearched(state, limits):
         idle_ms = state.updated_ms + limits.collect_idle_seconds * 1000
         due = min(due, idle_ms, last_ms + limits.collect_busy_seconds * 1000)

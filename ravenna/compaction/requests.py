@@ -23,11 +23,12 @@ async def compact(target: Target, report: Report) -> list[str]:
         rounds = packs // target.limits.segment_packs_max + 2 if small else 2 * packs + 2
         while rounds > 0:
             await _refresh(target)
-            for record in target.state.header.merges:
-                await merge.finish(target, record)
-            if not (segment := plan.thorough_segment(target.state, target.limits, small, damaged)):
-                return
             try:
+                for record in target.state.header.merges:
+                    if damaged.keys().isdisjoint(record.outputs):
+                        await merge.resume(target, record)
+                if not (segment := plan.thorough_segment(target.state, target.limits, small, damaged)):
+                    return
                 await merge.merge(target, segment, report)
                 rounds -= 1
             except Damaged as damage:

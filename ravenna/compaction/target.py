@@ -10,7 +10,7 @@ from ravenna.blob import BlobStore
 from ravenna.errors import Aborted, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import NewPack, PackStore, stored_bytes
+from ravenna.packs.stored import Damaged, NewPack, PackStore, stored_bytes
 from ravenna.packs.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
@@ -50,6 +50,15 @@ class Target(Follower):
         await self.refresh()
         epoch = self.state.header.epoch
         packs = [await self.store.upload(self.id, epoch, pack) for pack in new]
+        try:
+            for pack in packs:  # Others are about to be deleted on the strength of it.
+                await self.store.check(self.id, pack)
+        except Damaged as damage:
+            await self._abandon(packs)
+            await self.refresh()
+            if self.state.header.epoch != epoch:  # Then the sweep was free to take it.
+                raise Aborted("a garbage collection has moved on") from None
+            raise Unavailable(f"a new pack did not read back as it was written: {damage}") from None
         if packs:
             await self.refresh()
         commit = change_commit(self.state, transaction, ACTOR, self.runtime)
@@ -60,9 +69,12 @@ class Target(Follower):
             await until_definite(partial(self.tools.refcas.commit, self.id, commit), self.limits)
         ).outcomes
         if outcome.refusal:
-            for pack in packs:
-                await self.store.abandon(self.id, pack)
+            await self._abandon(packs)
             raise (Unavailable if outcome.refusal == pb.Outcome.UNAVAILABLE else Aborted)(outcome.reason)
         self.runtime.metrics.rewritten_bytes.inc(sum(map(stored_bytes, packs)))
         await self.refresh()
         return packs
+
+    async def _abandon(self, packs: Sequence[pb.Pack]) -> None:
+        for pack in packs:
+            await self.store.abandon(self.id, pack)

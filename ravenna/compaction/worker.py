@@ -128,12 +128,13 @@ class Worker:
         now_ms = self._runtime.now_ms()
         if target.state.header.deleted_ms:
             return NEVER
-        for record in target.state.header.merges:  # Its own worker gets the time of a lease.
-            listed = target.state.packs.get(record.outputs[0])
-            if listed and listed.created_ms + self._limits.lease_seconds * 1000 <= now_ms:
-                await merge.finish(target, record)
-            due_ms = now_ms
         repository.damaged = {name: until for name, until in repository.damaged.items() if until > now_ms}
+        for record in target.state.header.merges:  # Its own worker gets the time of a lease.
+            listed_ms = target.state.packs[record.outputs[0]].created_ms
+            abandoned = listed_ms + self._limits.lease_seconds * 1000 <= now_ms
+            if abandoned and repository.damaged.keys().isdisjoint(record.outputs):
+                self._start(repository, record.outputs[0], "small", partial(merge.resume, target, record))
+            due_ms = now_ms
         for segment in plan.segments(
             target.state, self._limits, repository.merging | repository.damaged.keys()
         ):

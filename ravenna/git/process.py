@@ -61,6 +61,7 @@ async def child_process(
     *,
     own_group: bool = True,
     stderr: int | None = asyncio.subprocess.PIPE,
+    line_bytes_max: int = _READ_BYTES,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """A child with pipes, which is gone when the block ends; and with a group of its own, so are its
     children. A process that may itself be killed keeps its children in its own group instead."""
@@ -73,7 +74,7 @@ async def child_process(
             stderr=stderr,
             env=env,
             cwd=folder,
-            limit=_READ_BYTES,
+            limit=line_bytes_max,
             start_new_session=own_group,
         )
     try:

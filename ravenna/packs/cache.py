@@ -143,6 +143,10 @@ class PackCache:
         for path, seen in self._files.items():
             self._files[path] = Stamp(seen.size, 0, 0)
 
+    def repositories(self) -> list[str]:
+        """The ids of those that have files here."""
+        return list(self._by_repository)
+
     def retain(self, repository_id: str, names: Container[str]) -> None:
         """Drop a repository's files but for those of these packs, and any that are in use."""
         paths = self._by_repository.get(repository_id, ())

@@ -53,6 +53,24 @@ def holds_exactly(indexes: Sequence[Path], sources: Sequence[LocalPack], format_
     return len(found) == len(expected) and not expected.symmetric_difference(found)
 
 
+def uncompressed(sources: Sequence[LocalPack], oids: set[bytes], format_name: str) -> set[bytes]:
+    """Those of the objects that some pack holds uncompressed, or as a delta on one that it holds so."""
+    format, found = FORMATS[format_name], set()
+    for source in sources:
+        with source.open(INDEX) as index_data, source.open(PACK) as data:
+            index = PackIndex(index_data, format)
+            for oid, position in index.positions(oids):
+                base: int | bytes | None = index.offset(position)
+                while base is not None:
+                    offset = (
+                        base if isinstance(base, int) else index.offset(dict(index.positions({base}))[base])
+                    )
+                    _, _, base, start = entries.read_header(data, offset, format.oid_bytes)
+                if not data[start + 2] & 0b110:  # The type of the first block, after zlib's two bytes.
+                    found.add(oid)
+    return found
+
+
 def write_kinds(pack: LocalPack, format_name: str) -> None:
     """For a pack that git has written with offset deltas, in which a base comes first."""
     format, kinds = FORMATS[format_name], dict[int, int]()

@@ -25,6 +25,7 @@ PARTS = (PACK, INDEX, KINDS)
 PACKS, ACCELERATORS = "packs", "accelerators"
 
 _OBJECT_WEIGHT_BYTES = 256
+_CHECK_BYTES = 8 * MIB
 
 
 class Damaged(DataLoss):
@@ -172,6 +173,20 @@ class PackStore:
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
         with disk_errors("read its cache"):
             if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
+                raise wanted.corrupt()
+
+    async def check(self, repository_id: str, pack: pb.Pack) -> None:
+        """Read a pack back from the store. Raises `Damaged`."""
+        if stored_bytes(pack) <= _CHECK_BYTES:
+            await self.read(repository_id, pack)
+            return
+        for wanted in (piece(repository_id, pack, part) for part in PARTS):
+            crc, end = 0, wanted.start + wanted.length
+            for at in range(wanted.start, end, _CHECK_BYTES):
+                with _missing_is_damage(wanted):
+                    data = await self._blobs.get(wanted.key, at, min(_CHECK_BYTES, end - at))
+                crc = await self._runtime.threads.run(zlib.crc32, data, crc)
+            if crc != wanted.crc32:
                 raise wanted.corrupt()
 
     async def read(self, repository_id: str, pack: pb.Pack) -> LocalPack:

@@ -4,6 +4,7 @@ A segment's key is its first version, and a key is written once. So however many
 there is one chain of segments, and it can be followed with no listing.
 """
 
+import re
 from collections.abc import AsyncIterator
 
 from ravenna.blob import BlobMissing, BlobStore
@@ -15,6 +16,8 @@ from ravenna.runtime import Runtime
 
 SEGMENTS, CHECKPOINTS, SPILLS = "log", "checkpoints", "spill"
 
+_KEY = re.compile(r"repos/\w+/\w+/(\d{20})(?:-[0-9a-f]+)?")
+
 
 class HistoryGone(DataLoss):
     """A loss only if the versions asked for are within retention."""
@@ -22,11 +25,6 @@ class HistoryGone(DataLoss):
 
 def repository_folder(repository_id: str) -> str:
     return f"repos/{repository_id}"
-
-
-def key_version(key: str) -> int:
-    """The version in the key of a segment, a checkpoint or a spilled record."""
-    return int(key.rpartition("/")[2].partition("-")[0])
 
 
 class Archive:
@@ -64,7 +62,8 @@ class Archive:
 
     async def keys(self, kind: str) -> dict[str, int]:
         """The keys of the segments, checkpoints or spilled records, in order, with their versions."""
-        return {blob.key: key_version(blob.key) async for blob in self._blobs.list(f"{self._folder}/{kind}")}
+        matches = [_KEY.fullmatch(blob.key) async for blob in self._blobs.list(f"{self._folder}/{kind}")]
+        return {match[0]: int(match[1]) for match in matches if match}
 
     def gone(self, version: int) -> HistoryGone:
         return HistoryGone(f"version {version} is missing from {self._folder}/{SEGMENTS}")

@@ -174,6 +174,7 @@ class State:
                 header.horizon_version, header.sealed_ms = seal.horizon_version, time_ms
                 header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
                 header.ClearField("merges")
+                header.collection_owed = True
                 self._set_status(pb.Pack.SEALED, pb.Pack.ACTIVE)
             case "condemn":
                 header.collection.phase, header.epoch = pb.Collection.CONDEMNED, header.epoch + 1
@@ -181,9 +182,11 @@ class State:
                 self._set_status(pb.Pack.CONDEMNED, pb.Pack.SEALED)
                 self._drop_accelerators(time_ms)  # They name objects that are about to go.
             case "retire":
+                header.collection_owed = False
                 header.ClearField("collection")
                 self._unlist([pack.name for pack in self.packs_that_are(pb.Pack.CONDEMNED)], time_ms)
             case "abort":
+                header.collection_owed = not transaction.abort.not_worthwhile
                 header.ClearField("collection")
                 self._set_status(pb.Pack.ACTIVE, pb.Pack.SEALED, pb.Pack.CONDEMNED)
             case "accelerate":

@@ -96,6 +96,17 @@ class Registry:
         for repository in self._open.values():
             repository.views.drop()
 
+    async def tidy_cache(self, repository_id: str) -> None:
+        """Drop the files that a repository no longer lists, whether or not it is open."""
+        repository = next((found for found in self._open.values() if found.id == repository_id), None)
+        repository = repository or Repository(repository_id, self._parts)
+        await repository.refresh()
+        self._tidy(repository)
+
+    async def tidy_whole_cache(self) -> None:
+        for repository_id in self._parts.cache.repositories():
+            await self.tidy_cache(repository_id)
+
     def close(self) -> None:
         for name in list(self._open):
             self._drop(name)

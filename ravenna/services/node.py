@@ -74,7 +74,7 @@ async def running(
     authenticator = Authenticator(admin_token)
     services = api_pb2.DESCRIPTOR.services_by_name
     methods = methods_of(services["Repositories"], Repositories(replica.registry, replica.parts))
-    workers = Workers(replica.parts)
+    workers = Workers(replica.registry, replica.parts)
     methods |= methods_of(services["Maintenance"], workers)
     internal = methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, installation_id, runtime))
     grpc, grpc_address = await grpc_server.start(grpc_address, authenticator, methods | internal, limits)
@@ -90,6 +90,7 @@ async def running(
     chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", replica.registry.drop_idle))
     chores.spawn(runtime.every(limits.follow_seconds, "follow", replica.registry.follow))
     chores.spawn(runtime.every(limits.cache_trust_seconds, "distrust", replica.registry.distrust_cache))
+    chores.spawn(runtime.every(limits.cache_trust_seconds, "tidy", replica.registry.tidy_whole_cache, False))
     compactors = Tasks()
     for _ in range(world.compactors):
         compactors.spawn(workers.keep_one_running())

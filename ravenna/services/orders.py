@@ -1,5 +1,5 @@
 """What a node tells a worker process on its stdin. The worker answers on its stdout, a JSON object a line,
-with one of the keys `counts`, `progress` and `error`."""
+empty or with one of the keys `counts`, `progress` and `error`."""
 
 import json
 from dataclasses import asdict, dataclass, field

@@ -33,6 +33,7 @@ from ravenna.services.orders import Orders
 _THREADS = 12
 _NICENESS = 5
 _REPORT_SECONDS = 0.25
+_REPORTS_PER_SIGN = 4
 
 
 class _Reporter:
@@ -63,8 +64,10 @@ class _Reporter:
 
     async def keep_flushing(self) -> None:
         while True:
-            await asyncio.sleep(_REPORT_SECONDS)
-            self.flush()
+            self.send()  # A sign of life.
+            for _ in range(_REPORTS_PER_SIGN):
+                await asyncio.sleep(_REPORT_SECONDS)
+                self.flush()
 
     def send(self, **message: object) -> None:
         print(json.dumps(message), flush=True)

@@ -11,22 +11,26 @@ from google.protobuf.json_format import ParseDict
 
 from ravenna import errors
 from ravenna.access import Caller
-from ravenna.errors import DeadlineExceeded, NotFound, RavennaError, Unavailable
+from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
 from ravenna.git.process import child_process, python_command
+from ravenna.limits import MIB
 from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import check_retention
+from ravenna.replica.repository import Registry
 from ravenna.runtime import Slots
 from ravenna.services.orders import Orders
 
 log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 1.0
+_RESULT_BYTES_MAX = 16 * MIB
 
 
 class Workers:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, registry: Registry, parts: Parts) -> None:
+        self._registry = registry
         self.orders: Orders  # set once the node knows its gRPC address
         self._parts = parts
         self._limits = parts.runtime.limits
@@ -38,7 +42,7 @@ class Workers:
                 async with aclosing(self._run(self.orders)) as updates:
                     async for _ in updates:
                         pass
-            except RavennaError as error:
+            except Exception as error:
                 self._parts.runtime.metrics.worker_restarts.inc()
                 log.error("restarting a worker", extra={"cause": str(error)})
             await asyncio.sleep(_RESTART_SECONDS)
@@ -75,15 +79,19 @@ class Workers:
                     )
                 for problem in progress.result.problems[:1]:
                     log.error("maintenance found problems", extra={"repository": name, "cause": problem})
+                if progress.HasField("result") and orders.job == "gc":
+                    await self._registry.tidy_cache(repository_id)
                 yield progress
 
     async def _run(self, orders: Orders) -> AsyncGenerator[api.Progress, None]:
         """Ends after a result. While the worker is silent, it repeats the last progress."""
         cache, progress = self._parts.cache, api.Progress(stage="starting")
-        scratch = cache.scratch_path()
+        scratch, silent_seconds = cache.scratch_path(), 0.0
         try:
             async with child_process(
-                *python_command("ravenna.services.worker_process"), stderr=None
+                *python_command("ravenna.services.worker_process"),
+                stderr=None,
+                line_bytes_max=_RESULT_BYTES_MAX,
             ) as process:
                 assert process.stdin and process.stdout
                 process.stdin.write(replace(orders, scratch=str(scratch)).encode())
@@ -93,7 +101,11 @@ class Workers:
                         async with asyncio.timeout(self._limits.keepalive_seconds):
                             line = await process.stdout.readline()
                     except TimeoutError:
+                        silent_seconds += self._limits.keepalive_seconds
+                        if silent_seconds >= self._limits.worker_silence_seconds:
+                            raise Unavailable("the worker stalled, and was ended; nothing is lost") from None
                         continue
+                    silent_seconds = 0
                     if not line.endswith(b"\n"):
                         raise Unavailable(
                             f"the worker died with status {await process.wait()}; nothing is lost"

@@ -1,7 +1,5 @@
 """A small repository with garbage in it, and the jobs of a worker, in process."""
 
-
-
 from ravenna.compaction import merge, plan, requests
 from ravenna.compaction.worker import Worker
 from ravenna.packs.workspace import quietly
