@@ -88,6 +88,11 @@ class Limits:
     checkpoint_segments_max: int = 64
     checkpoint_after_bytes_min: int = 256 * KIB
 
+    # The stores of a cluster. Each bounds one call with its retries, or a transfer that makes no progress.
+    etcd_seconds: float = 5.0
+    etcd_history_seconds: float = 60.0
+    blob_seconds: float = 10.0
+
     # Merging
     pack_size_limit_bytes: int = 512 * MIB  # A pack this large is merged no further.
     tier_bytes_min: int = 1 * MIB
