@@ -3,12 +3,15 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test check format proto bench
+.PHONY: serve servers test check format proto bench
 
 serve: $(VENV)/.runtime
 	@exec $(BIN)/ravenna serve $(ARGS)
 
-test: $(VENV)/.dev
+servers:
+	@$(PYTHON) scripts/install_servers.py
+
+test: $(VENV)/.dev servers
 	$(BIN)/pytest -q -n 3 $(ARGS)
 
 check: $(VENV)/.dev

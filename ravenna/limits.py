@@ -79,7 +79,7 @@ class Limits:
     record_transactions_max: int = 4096
     append_attempts_max: int = 16
     commit_tries_max: int = 6
-    commit_seconds: float = 20.0
+    commit_seconds: float = 15.0  # for all tries
     fence_retries_max: int = 32
     recent_records_bytes_max: int = 2 * MIB
     lookback_versions_max: int = 1_000_000
@@ -92,6 +92,24 @@ class Limits:
     etcd_seconds: float = 5.0
     etcd_history_seconds: float = 60.0
     blob_seconds: float = 10.0
+
+    # Between nodes
+    start_wait_seconds: float = 15.0
+    beat_seconds: float = 1.0
+    member_silence_seconds: float = 4.0
+    member_forgotten_seconds: float = 600.0
+    ping_seconds: float = 0.5
+    ping_answer_seconds: float = 2.0
+    reconnect_seconds: float = 0.25
+    route_wait_seconds: float = 3.0
+    link_calls_max: int = 65_536
+    link_batch_bytes_max: int = 1 * MIB
+    link_payload_bytes_max: int = 2 * GIB - 1
+    batched_body_bytes_max: int = 256 * KIB
+    forwarded_seconds: float = 900.0
+    group_replicas_min: int = 2
+    group_requests_per_replica: int = 32
+    group_memory_seconds: float = 10.0
 
     # Merging
     pack_size_limit_bytes: int = 512 * MIB  # A pack this large is merged no further.

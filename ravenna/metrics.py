@@ -24,6 +24,7 @@ class Metrics:
         self.packs_uploaded = self._counter("packs_uploaded", "Packs written to the blob store")
         self.uploaded_bytes = self._counter("uploaded_bytes", "Bytes of packs written to the blob store")
         self.downloaded_bytes = self._counter("downloaded_bytes", "Bytes of packs read into the cache")
+        self.blob_requests = self._counter("blob_requests", "Calls of the blob store")
         self.log_appends = self._counter("log_appends", "Records appended to the log")
         self.transactions = self._counter("transactions", "Transactions committed")
         self.background_failures = self._counter("background_failures", "Failures of periodic work", "job")
@@ -38,6 +39,7 @@ class Metrics:
         self.damaged_packs = self._counter("damaged_packs", "Times that a worker met a damaged pack")
         # Workers count these in their own process, and report them to the node.
         self.of_workers = {
+            "blob_requests": self.blob_requests,
             "merges": self.merges,
             "collections": self.collections,
             "rewritten_bytes": self.rewritten_bytes,

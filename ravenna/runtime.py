@@ -109,7 +109,8 @@ class Runtime:
 
 
 class SharedCheck:
-    """Lets concurrent callers share one run of a check, but only a run that began after they asked."""
+    """Lets concurrent callers share one run of a check, but only a run that began after they asked.
+    A failure is shared at once, so that an outage costs each caller one wait and not two."""
 
     def __init__(self, check: Callable[[], Awaitable[None]]) -> None:
         self._check = check
@@ -120,14 +121,14 @@ class SharedCheck:
         self._waiters: list[asyncio.Future[None]] = []
 
     async def __call__(self) -> None:
-        needed = self._started + 1
+        needed, finished = self._started + 1, self._finished
         while self._running:
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.append(waiter)
             await waiter
+            if self._failure and self._finished > finished:
+                raise self._failure
             if self._finished >= needed:
-                if self._failure:
-                    raise self._failure
                 return
         # The caller runs the check itself, so one that needs no I/O costs no turn of the loop.
         # If the caller is cancelled, the run does not count and a waiter starts another.

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.clouds import Azurite, Minio
+from tests.support.cluster import ROLES, Cluster
 from tests.support.server import Server, Work, new_name, until
 from tests.support.site import Site
 
@@ -37,13 +39,44 @@ def start_server(tmp_path):
     started = []
 
     def start(**options):
-        (folder := tmp_path / f"server{len(started)}").mkdir()
-        started.append(Server(folder, **options))
+        started.append(Server(tmp_path / f"server{len(started)}", **options))
         return started[-1]
 
     yield start
     for own in started:
         check_and_stop(own)
+
+
+@pytest.fixture(scope="session")
+def split(tmp_path_factory):
+    """The frontend of a shared cluster in which each role has its own process, and there are two replicas."""
+    with Cluster(tmp_path_factory.mktemp("cluster")) as shared:
+        frontend, *_ = shared.add(*ROLES, "replica")
+        shared.settle()
+        frontend.cluster = shared
+        yield frontend
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path / "cluster") as own:
+        yield own
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    shared = Azurite(tmp_path_factory.mktemp("azurite"))
+    shared.start()
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    shared = Minio(tmp_path_factory.mktemp("minio"))
+    shared.start()
+    yield shared
+    shared.stop()
 
 
 @pytest.fixture

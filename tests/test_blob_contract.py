@@ -2,14 +2,16 @@
 
 import asyncio
 import os
-from contextlib import closing
+import time
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from ravenna.blob import BlobMissing, FolderStore, folder
+from ravenna.blob import BlobMissing, FolderStore, check_conditional_writes, folder, open_store
 from ravenna.errors import Unavailable
-from ravenna.runtime import ThreadPool
-from tests.support.memory import MemoryBlobs
+from ravenna.runtime import Runtime, ThreadPool
+from tests.support.clouds import use_env
+from tests.support.memory import InlineThreads, MemoryBlobs
 
 
 @pytest.fixture
@@ -22,10 +24,30 @@ async def folder_store(tmp_path):
 
 @pytest.fixture
 def memory_store():
-    return MemoryBlobs()
+    return MemoryBlobs(lambda: int(time.time() * 1000))
 
 
-@pytest.fixture(params=["folder", "memory"])
+@asynccontextmanager
+async def cloud_store(cloud, monkeypatch):
+    use_env(monkeypatch, cloud.env)
+    with closing(ThreadPool(8, "test")) as threads:
+        async with open_store(cloud.new_url(), Runtime(threads)) as store:
+            yield store
+
+
+@pytest.fixture
+async def azure_store(azurite, monkeypatch):
+    async with cloud_store(azurite, monkeypatch) as store:
+        yield store
+
+
+@pytest.fixture
+async def s3_store(minio, monkeypatch):
+    async with cloud_store(minio, monkeypatch) as store:
+        yield store
+
+
+@pytest.fixture(params=["folder", "memory", "azure", "s3"])
 def store(request):
     return request.getfixturevalue(f"{request.param}_store")
 
@@ -83,6 +105,55 @@ async def test_a_listing_is_of_whole_segments_and_in_order(store):
     assert [(b.key, b.size_bytes) async for b in store.list("p")] == [(key, len(key)) for key in keys[:5]]
     assert [b.key async for b in store.list("p/a")] == keys[2:4]
     assert [b async for b in store.list("nothing")] == []
+
+
+@pytest.mark.parametrize("data", [b"", b"0123456789"])
+async def test_a_range_is_cut_short_at_the_end(store, tmp_path, data):
+    await store.upload("blob", [data])
+    for start, length in (0, 0), (3, 0), (0, 10), (0, 11), (9, 5), (10, 0), (10, 1), (11, 1), (99, 0):
+        assert await store.get("blob", start, length) == data[start : start + length]
+        assert await store.get("blob", start) == data[start:]
+        (tmp_path / "copy").write_bytes(b"what was there before")
+        await store.download("blob", tmp_path / "copy", start, length)
+        assert (tmp_path / "copy").read_bytes() == data[start : start + length]
+    with pytest.raises(BlobMissing):
+        await store.get("other", 0, 0)
+
+
+async def test_a_create_loses_even_to_the_same_content(store):
+    assert await store.create("a", b"same")
+    assert not await store.create("a", b"same")
+    await store.delete("a")
+    assert await store.create("a", b"same")
+
+
+async def test_an_empty_blob_has_a_tag(store):
+    await store.create("a", b"")
+    data, tag = await store.get_tagged("a")
+    assert data == b""
+    assert await store.replace("a", b"full", tag)
+
+
+async def test_a_large_create_is_conditional_too(store):
+    data = os.urandom(11 * 2**20)
+    assert await store.create("a", data)
+    assert not await store.create("a", data[::-1])
+    assert await store.get("a") == data
+
+
+async def test_a_listing_tells_when_a_blob_was_written_and_omits_the_deleted(store):
+    for key in "p/a", "p/b":
+        await store.upload(key, [b"data"])
+    await store.delete("p/a")
+    [blob] = [blob async for blob in store.list("p")]
+    assert blob.key == "p/b"
+    assert blob.modified_ms == pytest.approx(time.time() * 1000, abs=600_000)
+    assert [blob async for blob in store.list("p/b")] == []
+
+
+async def test_the_check_at_start_passes_and_leaves_nothing(store):
+    await check_conditional_writes(store, Runtime(InlineThreads()))
+    assert [blob async for blob in store.list("probes")] == []
 
 
 async def test_the_folder_store_syncs_the_file_before_its_name_and_then_every_folder(

@@ -3,13 +3,17 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
 from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.refcas.etcd import EtcdLog
+from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.logstore import Appended, Head, Swap
 from ravenna.refcas.sqlite import SqliteLog
-from ravenna.runtime import ThreadPool
+from ravenna.runtime import Runtime, ThreadPool
+from tests.support.etcd import EtcdCluster
 from tests.support.memory import InlineThreads, MemoryLog
 
 
@@ -27,7 +31,15 @@ def memory_store():
     return MemoryLog()
 
 
-@pytest.fixture(params=["sqlite", "memory"])
+@pytest.fixture
+async def etcd_store(tmp_path):
+    with EtcdCluster(tmp_path) as cluster:
+        client = EtcdClient(EtcdAccess(tuple(cluster.endpoints)), Runtime(InlineThreads()))
+        yield EtcdLog(client)
+        await client.close()
+
+
+@pytest.fixture(params=["sqlite", "memory", "etcd"])
 def store(request):
     return request.getfixturevalue(f"{request.param}_store")
 
@@ -95,6 +107,60 @@ async def test_the_catalog_swaps_and_scans(store):
     assert await store.scan("n/", "", 1) == [("n/a", b"n/a")]
     assert await store.scan("n/", "n/a", 10) == [("n/b", b"")]
     assert await store.scan("n/a", "", 10) == [("n/a", b"n/a")]
+
+
+async def test_a_long_log_is_read_whole_and_its_head_may_leap(store):
+    versions = [0, *range(10**9, 10**9 + 100), 2**62]
+    for old, new in pairwise(versions):
+        assert await store.append("a", old, new, b"%20d" % new) is Appended.DONE
+    records = [b"%20d" % version for version in versions[1:]]
+    assert await store.read("a", 0, 10**6) == records
+    assert await store.read("a", 0, 20 * 64) == records[:64]
+    assert await store.read("a", 10**9, 20 * 64 + 1) == records[1:66]
+    assert await store.head("a") == Head(2**62)
+
+
+async def test_a_repeated_or_premature_write_is_refused(store):
+    assert await store.append("a", 1, 2, b"r") is Appended.HEAD_MOVED
+    for appended, done in (Appended.DONE, True), (Appended.HEAD_MOVED, False):
+        assert await store.append("a", 0, 2, b"r") is appended
+        assert await store.swap([Swap("key", None, b"value")]) is done
+        assert await store.trim("a", Head(), 2, b"mark") is done
+
+
+async def test_logs_and_keys_with_like_names_stay_apart(store):
+    names = ["a", "a/0", "a0", "ab", "\u00e9", "\U0001f600"]
+    for name in names:
+        await store.append(name, 0, 1, name.encode(), [Swap(name, None, b"")])
+    assert [await store.read(name, 0, 100) for name in names] == [[name.encode()] for name in names]
+    assert await store.trim("a", Head(), 1, b"")
+    assert await store.untrimmed("", 9) == names[1:]
+    assert await store.scan("", "", 9) == [(name, b"") for name in names]
+    assert await store.scan("a", "b", 9) == await store.scan("", "", 0) == []
+
+
+async def test_a_log_is_untrimmed_exactly_while_it_holds_a_record(store):
+    assert not await store.trim("a", Head(), 1, b"")
+    assert await store.trim("a", Head(), 0, b"")
+    assert await store.trim("a", Head(), 0, b"early")
+    assert await store.untrimmed("", 9) == []
+    await store.append("a", 0, 5, b"r")
+    assert await store.trim("a", Head(0, 0, b"early"), 4, b"")
+    assert (await store.untrimmed("", 9), await store.read("a", 0, 9)) == (["a"], [b"r"])
+    assert await store.trim("a", Head(5, 4), 5, b"")
+    assert (await store.untrimmed("", 9), await store.read("a", 0, 9)) == ([], [])
+    await store.append("a", 5, 6, b"r")
+    assert await store.untrimmed("", 9) == ["a"]
+
+
+async def test_an_empty_value_is_not_an_absent_one(store):
+    assert not await store.swap([Swap("key", b"", b"value")])
+    assert await store.swap([Swap("key", None, b""), Swap("other", None, None)])
+    assert not await store.swap([Swap("key", None, b"value")])
+    assert (await store.get("key"), await store.get("other")) == (b"", None)
+    assert await store.swap([Swap("key", b"", None)])
+    assert await store.swap([])
+    assert await store.get("key") is None
 
 
 async def test_sqlite_syncs_and_keeps_everything_across_a_reopening(tmp_path):

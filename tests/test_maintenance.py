@@ -287,19 +287,6 @@ def test_maintenance_is_served_as_plain_json_and_as_a_grpc_stream(server, name):
         assert failure.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
-@pytest.mark.parametrize(
-    "method", [method.name for method in wire.DESCRIPTOR.services_by_name["RefCas"].methods]
-)
-def test_the_internal_service_wants_the_token_and_the_installation_id(server, method):
-    path = f"/ravenna.internal.v1.RefCas/{method}"
-    with server.grpc() as channel:
-        for token, code in ("wrong", "UNAUTHENTICATED"), (server.token, "FAILED_PRECONDITION"):
-            with pytest.raises(grpc.RpcError) as failure:
-                channel.unary_unary(path)(b"", metadata=[("authorization", f"Bearer {token}")])
-            assert failure.value.code().name == code
-    assert server.request("POST", path, b"{}", {"Content-Type": "application/json"}).status == 404
-
-
 def test_retention_is_set_for_each_repository(server, name):
     assert server.client.create_repository(name).retain_seconds == 7 * 86400
     assert (

@@ -10,6 +10,14 @@ from ravenna.errors import Unauthenticated
 class Caller(NamedTuple):
     name: str  # the actor in the log
 
+    def encode(self) -> bytes:
+        """For another node, which believes it."""
+        return self.name.encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Caller":
+        return cls(data.decode())
+
 
 ADMIN = Caller("admin")
 

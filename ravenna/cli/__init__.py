@@ -5,14 +5,17 @@ import sys
 import click
 
 from ravenna import __version__
+from ravenna.cli.cluster import cluster
 from ravenna.cli.maintenance import compact, fsck, gc
+from ravenna.cli.recovery import move, restore
 from ravenna.cli.repo import repo
 from ravenna.cli.serve import serve
 from ravenna.errors import RavennaError
 
 
 @click.group(
-    commands=[serve, repo, compact, gc, fsck], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, repo, compact, gc, fsck, cluster, move, restore],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="ravenna")
 def command() -> None:

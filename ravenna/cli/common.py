@@ -4,7 +4,9 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,8 @@ _BYTES = {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 } | {"b": 1}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 class Result(NamedTuple):
@@ -51,20 +55,51 @@ def _amount(text: str, units: dict[str, int], expected: str) -> int:
     return min(int(sum(float(number) * units[unit] for number, unit in terms)), 2**63)
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
+
+
 def client_command(work: Callable[..., Result]) -> Callable[..., None]:
     """Give a command --data and --json, and a client as its first argument."""
 
     @click.option(
         "--data", type=click.Path(path_type=Path), help="The data folder of a server on this machine."
     )
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @json_option
     @functools.wraps(work)
     def command(data: Path | None, as_json: bool, **arguments: Any) -> None:
         with Client.from_environment(data) as client:
             result = work(client, **arguments)
-        if text := json.dumps(result.value) if as_json else result.text:
-            click.echo(text)
-        if result.failure:
-            raise RavennaError(result.failure)
+        print_result(result, as_json)
 
     return command
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if text := json.dumps(result.value) if as_json else result.text:
+        click.echo(text)
+    if result.failure:
+        raise RavennaError(result.failure)
+
+
+@contextmanager
+def progress_lines() -> Iterator[Any]:
+    """Gives a function of a stage, and of how much of it is done. On a terminal, stderr has one line
+    that changes; elsewhere, a line for each stage."""
+    terminal, shown = sys.stderr.isatty(), "starting"
+
+    def show(stage: str, done: int = 0, total: int = 0) -> None:
+        nonlocal shown
+        text = stage + (f": {done} of {total}" if total else "")
+        if terminal:
+            click.echo(f"\r\x1b[K{text}", err=True, nl=False, color=True)
+        elif stage != shown:
+            click.echo(text, err=True)
+        shown = stage
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            click.echo("\r\x1b[K", err=True, nl=False, color=True)

@@ -1,12 +1,11 @@
 """`ravenna compact`, `ravenna gc` and `ravenna fsck`. Progress goes to stderr."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, duration
+from ravenna.cli.common import Result, api_text, client_command, duration, progress_lines
 from ravenna.client import Client, MaintenanceResult, Progress
 from ravenna.limits import size_text
 
@@ -66,20 +65,5 @@ def _result(name: str, result: MaintenanceResult, summary: str) -> Result:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[Progress], None]]:
-    """On a terminal, one line that changes; elsewhere, a line for each stage."""
-    terminal, stage = sys.stderr.isatty(), "starting"
-
-    def show(progress: Progress) -> None:
-        nonlocal stage
-        text = progress.stage + (f": {progress.done} of {progress.total}" if progress.total else "")
-        if terminal:
-            click.echo(f"\r\x1b[K{text}", err=True, nl=False, color=True)
-        elif progress.stage != stage:
-            click.echo(text, err=True)
-        stage = progress.stage
-
-    try:
-        yield show
-    finally:
-        if terminal:
-            click.echo("\r\x1b[K", err=True, nl=False, color=True)
+    with progress_lines() as show:
+        yield lambda progress: show(progress.stage, progress.done, progress.total)

@@ -17,11 +17,12 @@ from ravenna.errors import (
     Unauthenticated,
     Unavailable,
 )
-from ravenna.proto.api_pb2 import MaintenanceResult, Progress, Repository, RepositorySummary
+from ravenna.proto.api_pb2 import ClusterStatus, MaintenanceResult, Progress, Repository, RepositorySummary
 
 __all__ = [
     "AlreadyExists",
     "Client",
+    "ClusterStatus",
     "FailedPrecondition",
     "InvalidArgument",
     "MaintenanceResult",

@@ -95,6 +95,10 @@ class Client:
     def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
         return self._maintain("Check", api.CheckRequest(name=name), on_progress)
 
+    def cluster_status(self, name: str = "") -> api.ClusterStatus:
+        """With a name, it also says which nodes serve that repository."""
+        return self._transport.call("Cluster/GetStatus", api.GetStatusRequest(name=name), api.ClusterStatus)
+
     def _maintain(self, method: str, request: Message, on_progress: OnProgress) -> api.MaintenanceResult:
         result = api.MaintenanceResult()
         with closing(self._transport.stream(f"Maintenance/{method}", request, api.Progress)) as updates:

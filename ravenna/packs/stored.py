@@ -153,7 +153,7 @@ class PackStore:
         try:
             await self._blobs.upload(pack_key(repository_id, pack.name), list(new.parts.values()))
         except RavennaError:
-            await self.abandon(repository_id, pack)
+            self._runtime.tasks.spawn(self.abandon(repository_id, pack))  # The store may be slow to fail.
             raise
         self._runtime.metrics.packs_uploaded.inc()
         self._runtime.metrics.uploaded_bytes.inc(stored_bytes(pack))

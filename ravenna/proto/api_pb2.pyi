@@ -159,3 +159,41 @@ class MaintenanceResult(_message.Message):
     version: int
     problems: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class ClusterStatus(_message.Message):
+    __slots__ = ("installation_id", "nodes", "problems", "replicas", "sequencer")
+    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCER_FIELD_NUMBER: _ClassVar[int]
+    installation_id: str
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    replicas: _containers.RepeatedScalarFieldContainer[str]
+    sequencer: str
+    def __init__(self, installation_id: _Optional[str] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., replicas: _Optional[_Iterable[str]] = ..., sequencer: _Optional[str] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("address", "roles", "read_only", "problem", "load", "version", "start_time")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    roles: _containers.RepeatedScalarFieldContainer[str]
+    read_only: bool
+    problem: str
+    load: float
+    version: str
+    start_time: str
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., problem: _Optional[str] = ..., load: _Optional[float] = ..., version: _Optional[str] = ..., start_time: _Optional[str] = ...) -> None: ...

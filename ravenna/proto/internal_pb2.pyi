@@ -8,13 +8,91 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class ResolveRequest(_message.Message):
-    __slots__ = ("installation_id", "name")
+class Batch(_message.Message):
+    __slots__ = ("frames", "nonce", "proof", "installation_id", "closing")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
     INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
+    CLOSING_FIELD_NUMBER: _ClassVar[int]
+    frames: _containers.RepeatedCompositeFieldContainer[Frame]
+    nonce: bytes
+    proof: bytes
     installation_id: str
+    closing: bool
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., nonce: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., installation_id: _Optional[str] = ..., closing: _Optional[bool] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("id", "method", "caller", "payload", "more", "failure")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    method: str
+    caller: bytes
+    payload: bytes
+    more: bool
+    failure: Failure
+    def __init__(self, id: _Optional[int] = ..., method: _Optional[str] = ..., caller: _Optional[bytes] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    message: str
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Members(_message.Message):
+    __slots__ = ("members",)
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedCompositeFieldContainer[_records_pb2.Member]
+    def __init__(self, members: _Optional[_Iterable[_Union[_records_pb2.Member, _Mapping]]] = ...) -> None: ...
+
+class GitRequest(_message.Message):
+    __slots__ = ("name", "push", "protocol", "body", "ended", "failure")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PUSH_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     name: str
-    def __init__(self, installation_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    push: bool
+    protocol: int
+    body: bytes
+    ended: bool
+    failure: Failure
+    def __init__(self, name: _Optional[str] = ..., push: _Optional[bool] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ..., ended: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class GitReply(_message.Message):
+    __slots__ = ("data", "need", "patient")
+    class Need(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NOTHING: _ClassVar[GitReply.Need]
+        NEXT_PIECE: _ClassVar[GitReply.Need]
+        DRAIN: _ClassVar[GitReply.Need]
+        STREAM: _ClassVar[GitReply.Need]
+    NOTHING: GitReply.Need
+    NEXT_PIECE: GitReply.Need
+    DRAIN: GitReply.Need
+    STREAM: GitReply.Need
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    NEED_FIELD_NUMBER: _ClassVar[int]
+    PATIENT_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    need: GitReply.Need
+    patient: bool
+    def __init__(self, data: _Optional[bytes] = ..., need: _Optional[_Union[GitReply.Need, str]] = ..., patient: _Optional[bool] = ...) -> None: ...
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name", "repository_id")
@@ -25,16 +103,14 @@ class Name(_message.Message):
     def __init__(self, name: _Optional[str] = ..., repository_id: _Optional[str] = ...) -> None: ...
 
 class ListNamesRequest(_message.Message):
-    __slots__ = ("installation_id", "prefix", "after", "limit")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("prefix", "after", "limit")
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     prefix: str
     after: str
     limit: int
-    def __init__(self, installation_id: _Optional[str] = ..., prefix: _Optional[str] = ..., after: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+    def __init__(self, prefix: _Optional[str] = ..., after: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("names",)
@@ -43,26 +119,22 @@ class Names(_message.Message):
     def __init__(self, names: _Optional[_Iterable[_Union[Name, _Mapping]]] = ...) -> None: ...
 
 class CreateRequest(_message.Message):
-    __slots__ = ("installation_id", "repository_id", "creation", "first")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("repository_id", "creation", "first")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     CREATION_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     repository_id: str
     creation: _records_pb2.Commit
     first: _records_pb2.Commit
-    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., creation: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ..., first: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., creation: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ..., first: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
 
 class CommitRequest(_message.Message):
-    __slots__ = ("installation_id", "repository_id", "commit")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("repository_id", "commit")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     repository_id: str
     commit: _records_pb2.Commit
-    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., commit: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., commit: _Optional[_Union[_records_pb2.Commit, _Mapping]] = ...) -> None: ...
 
 class Verdict(_message.Message):
     __slots__ = ("status", "outcomes", "reason")
@@ -83,14 +155,12 @@ class Verdict(_message.Message):
     def __init__(self, status: _Optional[_Union[Verdict.Status, str]] = ..., outcomes: _Optional[_Iterable[_Union[_records_pb2.Outcome, _Mapping]]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("installation_id", "repository_id", "version")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("repository_id", "version")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     repository_id: str
     version: int
-    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Reading(_message.Message):
     __slots__ = ("records", "snapshot")
@@ -101,14 +171,12 @@ class Reading(_message.Message):
     def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ...) -> None: ...
 
 class ArchiveLogRequest(_message.Message):
-    __slots__ = ("installation_id", "repository_id", "checkpoint")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("repository_id", "checkpoint")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     repository_id: str
     checkpoint: bool
-    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., checkpoint: _Optional[bool] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., checkpoint: _Optional[bool] = ...) -> None: ...
 
 class Archived(_message.Message):
     __slots__ = ("version", "checkpoint_version")
@@ -119,10 +187,8 @@ class Archived(_message.Message):
     def __init__(self, version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ...) -> None: ...
 
 class FindWorkRequest(_message.Message):
-    __slots__ = ("installation_id",)
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
-    def __init__(self, installation_id: _Optional[str] = ...) -> None: ...
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Work(_message.Message):
     __slots__ = ("busy", "due")
@@ -143,13 +209,11 @@ class Due(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., ticket: _Optional[bytes] = ...) -> None: ...
 
 class ScheduleRequest(_message.Message):
-    __slots__ = ("installation_id", "repository_id", "time_ms", "done")
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("repository_id", "time_ms", "done")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
-    installation_id: str
     repository_id: str
     time_ms: int
     done: _containers.RepeatedCompositeFieldContainer[Due]
-    def __init__(self, installation_id: _Optional[str] = ..., repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...

@@ -1,1 +1,1 @@
-"""Checking what is stored."""
+"""Checking, moving and restoring what is stored."""

@@ -30,21 +30,26 @@ def swaps_for(header: pb.Header, record: pb.LogRecord) -> list[Swap]:
         return []
     old = header.name
     new = {"create": transaction.create.name, "rename": transaction.rename.name, "delete": ""}[change]
-    entry = wrap(pb.NameEntry(repository_id=header.repository_id))
-    release = [Swap(_PREFIX + old, entry, None)] if old and old != new else []
-    claim = [Swap(_PREFIX + new, None, entry)] if new and old != new else []
+    _, value = entry(new, header.repository_id)
+    release = [Swap(_PREFIX + old, value, None)] if old and old != new else []
+    claim = [Swap(_PREFIX + new, None, value)] if new and old != new else []
     return release + claim
 
 
+def entry(name: str, repository_id: str) -> tuple[str, bytes]:
+    """The key and the value that give a repository a name."""
+    return _PREFIX + name, wrap(pb.NameEntry(repository_id=repository_id))
+
+
 async def resolve(log: LogStore, name: str) -> str | None:
-    entry = await log.get(_PREFIX + name)
-    return None if entry is None else _repository_id(name, entry)
+    value = await log.get(_PREFIX + name)
+    return None if value is None else _repository_id(name, value)
 
 
 async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
     rows = await log.scan(_PREFIX + prefix, _PREFIX + after, limit)
-    return [(name := key.removeprefix(_PREFIX), _repository_id(name, entry)) for key, entry in rows]
+    return [(name := key.removeprefix(_PREFIX), _repository_id(name, value)) for key, value in rows]
 
 
-def _repository_id(name: str, entry: bytes) -> str:
-    return unwrap(pb.NameEntry, entry, f"the catalog's entry for {name}").repository_id
+def _repository_id(name: str, value: bytes) -> str:
+    return unwrap(pb.NameEntry, value, f"the catalog's entry for {name}").repository_id

@@ -13,6 +13,8 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
     match change := transaction.WhichOneof("change"):
         case "create" if state.version:
             return "the repository id is in use"
+        case "restore":
+            return "only a restore writes that"
         case "set_head":
             head = transaction.set_head.head
             if not state.refs.oid(head) and any(state.refs.under(BRANCHES)):

@@ -95,16 +95,16 @@ async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limi
     A try whose outcome is unknown may still land later, so after one only "committed" counts.
     """
     doubt = None
-    for tries in range(limits.commit_tries_max):
-        if tries > 1:
-            await asyncio.sleep(0.05 * 2**tries)
-        try:
-            async with asyncio.timeout(limits.commit_seconds):
+    try:
+        async with asyncio.timeout(limits.commit_seconds):
+            for tries in range(limits.commit_tries_max):
+                if tries > 1:
+                    await asyncio.sleep(0.05 * 2**tries)
                 verdict = await attempt()
-        except TimeoutError:
-            verdict = Verdict(Status.UNKNOWN, reason="the log did not answer in time")
-        if verdict.status is Status.UNKNOWN:
-            doubt = verdict.reason
-        elif verdict.status is Status.COMMITTED or doubt is None:
-            return verdict
+                if verdict.status is Status.UNKNOWN:
+                    doubt = verdict.reason
+                elif verdict.status is Status.COMMITTED or doubt is None:
+                    return verdict
+    except TimeoutError:
+        doubt = doubt or "the log did not answer in time"
     raise OutcomeUnknown(f"outcome unknown ({doubt}): it may have been stored, so look before you retry")

@@ -1,7 +1,7 @@
 """The interface of a log store. tests/test_log_contract.py holds every store to it."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -59,3 +59,11 @@ class LogStore(Protocol):
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         """The catalog's keys that start with `prefix` and follow `after`, in order, with their values."""
+
+
+async def scan_all(log: LogStore, prefix: str, page: int = 1000) -> AsyncIterator[tuple[str, bytes]]:
+    after = ""
+    while rows := await log.scan(prefix, after, page):
+        for row in rows:
+            yield row
+        after = rows[-1][0]

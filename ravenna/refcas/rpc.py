@@ -1,11 +1,11 @@
 """Ref-CAS across processes: the two ends of its internal service."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
 
-from ravenna.errors import FailedPrecondition, RavennaError
+from ravenna.errors import RavennaError, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Status, Verdict, Work
@@ -17,15 +17,18 @@ M = TypeVar("M", bound=Message)
 SERVICE = wire.DESCRIPTOR.services_by_name["RefCas"]
 
 
+class NotSent(Unavailable):
+    """The call never left this process."""
+
+
 class Channel(Protocol):
     async def call(self, path: str, request: Message, kind: type[M]) -> M:
         """Raises `RavennaError`."""
 
 
 class RemoteRefCas:
-    def __init__(self, channel: Channel, installation_id: str, runtime: Runtime) -> None:
+    def __init__(self, channel: Channel, runtime: Runtime) -> None:
         self._channel = channel
-        self._installation_id = installation_id
         self._threads = runtime.threads
 
     async def resolve(self, name: str) -> str | None:
@@ -74,71 +77,59 @@ class RemoteRefCas:
     async def _write(self, method: str, request: Message) -> Verdict:
         try:
             reply = await self._call(method, request, wire.Verdict)
+        except NotSent:
+            raise
         except RavennaError as error:  # The request may have arrived, whatever became of the answer.
             return Verdict(Status.UNKNOWN, reason=str(error))
         return Verdict(Status[wire.Verdict.Status.Name(reply.status)], reply.outcomes, reply.reason)
 
-    async def _call(self, method: str, request: Any, kind: type[M]) -> M:
-        request.installation_id = self._installation_id
+    async def _call(self, method: str, request: Message, kind: type[M]) -> M:
         return await self._channel.call(f"/{SERVICE.full_name}/{method}", request, kind)
 
 
 class RefCasMethods:
     """Serves a Ref-CAS. The server has authenticated the caller."""
 
-    def __init__(self, refcas: RefCas, installation_id: str, runtime: Runtime) -> None:
+    def __init__(self, refcas: RefCas, runtime: Runtime) -> None:
         self._refcas = refcas
-        self._installation_id = installation_id
         self._threads = runtime.threads
 
     async def resolve(self, _: object, request: wire.ResolveRequest) -> wire.Name:
-        return wire.Name(repository_id=await self._of(request.installation_id).resolve(request.name))
+        return wire.Name(repository_id=await self._refcas.resolve(request.name))
 
     async def list_names(self, _: object, request: wire.ListNamesRequest) -> wire.Names:
-        rows = await self._of(request.installation_id).list_names(
-            request.prefix, request.after, request.limit
-        )
+        rows = await self._refcas.list_names(request.prefix, request.after, request.limit)
         return wire.Names(names=[wire.Name(name=name, repository_id=id) for name, id in rows])
 
     async def create(self, _: object, request: wire.CreateRequest) -> wire.Verdict:
-        refcas, first = (
-            self._of(request.installation_id),
-            request.first if request.HasField("first") else None,
-        )
-        return _verdict(await refcas.create(request.repository_id, request.creation, first))
+        first = request.first if request.HasField("first") else None
+        return _verdict(await self._refcas.create(request.repository_id, request.creation, first))
 
     async def commit(self, _: object, request: wire.CommitRequest) -> wire.Verdict:
-        return _verdict(await self._of(request.installation_id).commit(request.repository_id, request.commit))
+        return _verdict(await self._refcas.commit(request.repository_id, request.commit))
 
     async def read(self, _: object, request: wire.ReadRequest) -> wire.Reading:
-        records, state = await self._of(request.installation_id).read(request.repository_id, request.version)
+        records, state = await self._refcas.read(request.repository_id, request.version)
         return wire.Reading(
             records=records, snapshot=await self._threads.run(state.to_checkpoint) if state else None
         )
 
     async def load(self, _: object, request: wire.ReadRequest) -> pb.Checkpoint:
-        state = await self._of(request.installation_id).load(request.repository_id)
+        state = await self._refcas.load(request.repository_id)
         return await self._threads.run(state.to_checkpoint)
 
     async def archive_log(self, _: object, request: wire.ArchiveLogRequest) -> wire.Archived:
-        archived = await self._of(request.installation_id).archive_log(
-            request.repository_id, request.checkpoint
-        )
+        archived = await self._refcas.archive_log(request.repository_id, request.checkpoint)
         return wire.Archived(**archived._asdict())
 
     async def find_work(self, _: object, request: wire.FindWorkRequest) -> wire.Work:
-        busy, due = await self._of(request.installation_id).find_work()
+        busy, due = await self._refcas.find_work()
         return wire.Work(busy=busy, due=[wire.Due(**visit._asdict()) for visit in due])
 
     async def schedule(self, _: object, request: wire.ScheduleRequest) -> pb.Empty:
         time_ms = request.time_ms if request.HasField("time_ms") else None
-        await self._of(request.installation_id).schedule(request.repository_id, time_ms, _dues(request.done))
+        await self._refcas.schedule(request.repository_id, time_ms, _dues(request.done))
         return pb.Empty()
-
-    def _of(self, installation_id: str) -> RefCas:
-        if installation_id != self._installation_id:
-            raise FailedPrecondition(f"this Ref-CAS belongs to installation {self._installation_id}")
-        return self._refcas
 
 
 def _verdict(verdict: Verdict) -> wire.Verdict:

@@ -32,6 +32,7 @@ class RefCasService:
         self._used: set[str] = set()
         self._busy: dict[str, float] = {}  # until when, by the loop's clock
         self._became_busy = asyncio.Event()
+        self._archived_ms = 0  # when the last whole pass of the archiver began
 
     async def resolve(self, name: str) -> str | None:
         return await catalog.resolve(self._log, name)
@@ -109,14 +110,16 @@ class RefCasService:
                 log.error("archiving failed", extra={"repository_id": repository_id, "cause": str(error)})
                 failures[:] = [error]
 
+        started_ms = self._runtime.now_ms()
         page = await self._log.untrimmed("", _ARCHIVE_PAGE)
         if page:
-            await installation.begin_archive_round(self._log, self._blobs)
+            await installation.begin_archive_round(self._log, self._blobs, self._archived_ms)
         while page:
             await each(page, archive, _ARCHIVES_AT_ONCE)
             page = await self._log.untrimmed(page[-1], _ARCHIVE_PAGE)
         if failures:
             raise failures[0]
+        self._archived_ms = started_ms
 
     async def drop_idle(self) -> None:
         """Forget the repositories that have not been used since the last call."""

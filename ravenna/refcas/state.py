@@ -142,6 +142,9 @@ class State:
                 header.created_ms, header.settings_version = time_ms, version
             case "rename":
                 header.name, header.settings_version = transaction.rename.name, version
+            case "restore":
+                header.name, header.settings_version = transaction.restore.name, version
+                header.restored_version = version
             case "delete":
                 header.deleted_ms, header.settings_version = max(time_ms, 1), version
             case "set_head":

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ravenna.access import Caller
 
-# Closing a stream ends the work behind it.
+# Closing a stream ends the work behind it. That of a fetch does none until it is read.
 Reply = bytes | AsyncGenerator[bytes, None]
 
 

@@ -27,8 +27,10 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def reachable(self) -> "Address":
-        """Where a client on this machine connects."""
+    def reachable(self, from_afar: bool = False) -> "Address":
+        """Where a client on this machine connects, or one on another."""
+        if from_afar and self.host in _LOOPBACK_OF:
+            return Address(socket.gethostname(), self.port)
         return Address(_LOOPBACK_OF.get(self.host, self.host), self.port)
 
     def bind(self, flag: str) -> socket.socket:

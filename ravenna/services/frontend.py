@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import cache
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -28,9 +29,15 @@ class Frontend:
     """An ASGI application."""
 
     def __init__(
-        self, authenticator: Authenticator, git: GitService, methods: dict[str, Method], runtime: Runtime
+        self,
+        authenticator: Authenticator,
+        git: GitService | None,
+        methods: dict[str, Method],
+        is_ready: Callable[[], bool],
+        runtime: Runtime,
     ) -> None:
-        self.ready = True
+        """Without `git`, it serves only health and metrics."""
+        self._is_ready = is_ready
         self._authenticator = authenticator
         self._git = git
         self._methods = methods
@@ -56,7 +63,9 @@ class Frontend:
                 await self._probe(exchange)
                 return
             caller = await self._authenticator.authenticate(exchange.headers.get(b"authorization", b""))
-            if git_path:
+            if route != "other" and not self._git:
+                raise NotFound("this node does not have the frontend role; ask one that does")
+            if git_path and self._git:
                 await git_routes.serve(exchange, caller, git_path, self._git)
             elif route == "api":
                 method = self._methods.get(exchange.path.decode("latin-1"))
@@ -82,8 +91,8 @@ class Frontend:
             task.cancel()
 
     async def _probe(self, exchange: Exchange) -> None:
-        if exchange.path == b"/readyz" and not self.ready:
-            raise Unavailable("shutting down")
+        if exchange.path == b"/readyz" and not self._is_ready():
+            raise Unavailable("not ready; the node's log and `ravenna cluster status` say why")
         await exchange.respond_text(200, "ok")
 
 

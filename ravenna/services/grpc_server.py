@@ -1,76 +1,139 @@
-"""The API and the internal services, over gRPC."""
+"""The gRPC port: the API, health and reflection, and links from other nodes."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf.message import DecodeError, Message
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from ravenna.access import Authenticator
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.limits import Limits
 from ravenna.services.address import Address
+from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.methods import Method
+from ravenna.services.tls import Tls
 
 log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
-
-async def start(
-    address: Address, authenticator: Authenticator, methods: dict[str, Method], limits: Limits
-) -> tuple[grpc.aio.Server, Address]:
-    """Returns the server, and the address that it got."""
-    address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
-    server = grpc.aio.server(
-        handlers=[_Handler(authenticator, methods)],
-        options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limits.api_request_bytes_max)],
-        maximum_concurrent_rpcs=limits.connections_max,
-    )
-    try:
-        port = server.add_insecure_port(str(address))
-    except RuntimeError:
-        raise FailedPrecondition(f"cannot listen on {address}; choose another with --grpc-listen") from None
-    await server.start()
-    return server, Address(address.host, port)
+# The two versions of reflection differ only in name.
+_REFLECTION = [
+    f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo" for version in ("v1", "v1alpha")
+]
 
 
-class _Handler(grpc.GenericRpcHandler):
-    def __init__(self, authenticator: Authenticator, methods: dict[str, Method]) -> None:
-        self._authenticator = authenticator
-        self._methods = methods
+class GrpcServer:
+    """It has its port from the start, and answers once it is started."""
+
+    def __init__(self, address: Address, tls: Tls | None, limits: Limits) -> None:
+        address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
+        options = [
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_receive_message_length", limits.api_request_bytes_max),
+            ("grpc.keepalive_time_ms", int(limits.client_idle_seconds * 1000)),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
+        ]
+        server = self._server = grpc.aio.server(
+            options=options, maximum_concurrent_rpcs=limits.connections_max
+        )
+        self._health: Any = health.aio.HealthServicer()
+        self._services = [""]
+        try:
+            where = str(address)
+            port = server.add_secure_port(where, tls.for_server()) if tls else server.add_insecure_port(where)
+        except RuntimeError:
+            raise FailedPrecondition(
+                f"cannot listen on {address}; choose another with --grpc-listen"
+            ) from None
+        self.address = Address(address.host, port)
+        # The certificate need not name this machine's loopback, where the node's own workers connect.
+        self.own_address = (
+            Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0")) if tls else self.address.reachable()
+        )
+
+    async def start(
+        self, authenticator: Authenticator, methods: dict[str, Method], links: LinkServer
+    ) -> None:
+        services = sorted({path.split("/")[1] for path in methods})
+        self._services += services
+        reflecting = _reflection(authenticator, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        handlers = {path: _handler(authenticator, path, method) for path, method in methods.items()}
+        self._server.add_generic_rpc_handlers(
+            [_Table(handlers | links.handlers() | dict.fromkeys(_REFLECTION, reflecting))]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        await self.set_ready(False)
+        await self._server.start()
+
+    async def set_ready(self, ready: bool) -> None:
+        status = (
+            health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
+        )
+        for service in self._services:
+            await self._health.set(service, status)
+
+    async def stop(self, grace_seconds: float | None) -> None:
+        await self._server.stop(grace_seconds)
+
+
+class _Table(grpc.GenericRpcHandler):
+    def __init__(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]") -> None:
+        self._handlers = handlers
 
     def service(
         self, handler_call_details: grpc.HandlerCallDetails
     ) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        if not (method := self._methods.get(handler_call_details.method)):
-            return None
-        authorization = str(dict(handler_call_details.invocation_metadata).get("authorization", "")).encode()
+        return self._handlers.get(handler_call_details.method)
 
-        def parse(data: bytes) -> Message:
-            try:
-                return method.request.FromString(data)
-            except DecodeError:
-                raise InvalidArgument(f"bad {method.request.DESCRIPTOR.name}: it does not parse") from None
 
-        async def unary(data: bytes, context: Context) -> bytes:
-            async with _statuses(context, handler_call_details.method):
-                caller = await self._authenticator.authenticate(authorization)
-                reply: Message = await method.call(caller, parse(data))
-                return reply.SerializeToString()
+def _handler(authenticator: Authenticator, path: str, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
+    def parse(data: bytes) -> Message:
+        try:
+            return method.request.FromString(data)
+        except DecodeError:
+            raise InvalidArgument(f"bad {method.request.DESCRIPTOR.name}: it does not parse") from None
 
-        async def stream(data: bytes, context: Context) -> None:
-            async with _statuses(context, handler_call_details.method):
-                caller = await self._authenticator.authenticate(authorization)
-                async with aclosing(method.call(caller, parse(data))) as replies:
-                    async for reply in replies:
-                        await context.write(reply.SerializeToString())
+    async def unary(data: bytes, context: Context) -> bytes:
+        async with _statuses(context, path):
+            caller = await authenticator.authenticate(_authorization(context))
+            reply: Message = await method.call(caller, parse(data))
+            return reply.SerializeToString()
 
-        if method.streams:
-            return grpc.unary_stream_rpc_method_handler(stream)
-        return grpc.unary_unary_rpc_method_handler(unary)
+    async def stream(data: bytes, context: Context) -> None:
+        async with _statuses(context, path):
+            caller = await authenticator.authenticate(_authorization(context))
+            async with aclosing(method.call(caller, parse(data))) as replies:
+                async for reply in replies:
+                    await context.write(reply.SerializeToString())
+
+    if method.streams:
+        return grpc.unary_stream_rpc_method_handler(stream)
+    return grpc.unary_unary_rpc_method_handler(unary)
+
+
+def _reflection(authenticator: Authenticator, services: Iterable[str]) -> "grpc.RpcMethodHandler[Any, Any]":
+    servicer: Any = reflection.aio.ReflectionServicer(services)
+
+    async def reflect(requests: AsyncIterator[Message], context: Context) -> None:
+        async with _statuses(context, "reflection"):
+            await authenticator.authenticate(_authorization(context))
+            async for reply in servicer.ServerReflectionInfo(requests, context):
+                await context.write(reply.SerializeToString())
+
+    return grpc.stream_stream_rpc_method_handler(reflect, reflection_pb2.ServerReflectionRequest.FromString)
+
+
+def _authorization(context: Context) -> bytes:
+    return next(
+        (str(v) for key, v in context.invocation_metadata() or () if key == "authorization"), ""
+    ).encode()
 
 
 @asynccontextmanager

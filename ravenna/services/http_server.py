@@ -3,21 +3,23 @@
 import asyncio
 import socket
 import sys
+from pathlib import Path
 from typing import Any
 
-from granian.constants import HTTPModes, Interfaces
+from granian.constants import HTTPModes, Interfaces, SSLProtocols
 from granian.http import HTTP1Settings
 from granian.net import SocketHolder  # type: ignore[attr-defined]
 from granian.server.embed import Server
 
 from ravenna.limits import Limits
 from ravenna.services.frontend import Frontend
+from ravenna.services.tls import Tls
 
 
 class HttpServer(Server):
     """It is given its socket: granian's own would share a busy port without a word."""
 
-    def __init__(self, frontend: Frontend, listener: socket.socket, limits: Limits) -> None:
+    def __init__(self, frontend: Frontend, listener: socket.socket, tls: Tls | None, limits: Limits) -> None:
         super().__init__(
             frontend,
             interface=Interfaces.ASGINL,
@@ -27,6 +29,9 @@ class HttpServer(Server):
             backpressure=limits.connections_max,
             http1_settings=HTTP1Settings(header_read_timeout=int(limits.client_idle_seconds * 1000)),
             log_enabled=False,
+            ssl_cert=Path(tls.cert) if tls else None,
+            ssl_key=Path(tls.key) if tls else None,
+            ssl_protocol_min=SSLProtocols.tls12,
         )
         # Connections inherit these. Only the kernel can drop one whose client has stopped reading.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

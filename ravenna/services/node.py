@@ -2,39 +2,53 @@
 
 import asyncio
 import logging
+import shutil
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ravenna.access import Authenticator
-from ravenna.blob import BlobStore
-from ravenna.errors import RavennaError
+from ravenna.blob import BlobStore, check_conditional_writes
+from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
 from ravenna.refcas import installation, rpc
+from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
-from ravenna.services import grpc_server
 from ravenna.services.address import Address
+from ravenna.services.cluster import directory, git_rpc
+from ravenna.services.cluster.directory import CatalogDirectory, Directory, MemoryDirectory, RemoteDirectory
+from ravenna.services.cluster.frames import Identity
+from ravenna.services.cluster.link import Link
+from ravenna.services.cluster.link_server import LinkServer
+from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ROLES, ranked
+from ravenna.services.cluster.refcas_router import RoutedRefCas
+from ravenna.services.cluster.roster import Roster
+from ravenna.services.cluster.router import Router
+from ravenna.services.cluster.status import DirectoryMethods, Status
 from ravenna.services.frontend import Frontend
+from ravenna.services.grpc_server import GrpcServer
 from ravenna.services.http_server import HttpServer
-from ravenna.services.methods import methods_of
+from ravenna.services.methods import Method, methods_of
 from ravenna.services.orders import Orders
+from ravenna.services.settings import Settings
+from ravenna.services.vitals import Vitals
 from ravenna.services.workers import Workers
 
 log = logging.getLogger(__name__)
 
 _CANCEL_SECONDS = 5
+_API = api_pb2.DESCRIPTOR.services_by_name
 
 
 @dataclass(frozen=True)
@@ -42,78 +56,225 @@ class World:
     """All that a node has of the outside."""
 
     runtime: Runtime
-    log_store: LogStore
+    log_store: LogStore | None  # None if it joins the process that has it
     blobs: BlobStore
     git: Git
     helpers: Helpers
-    cache_folder: Path
-    blob_folder: Path  # where workers find `blobs`
-    compactors: int
-
-
-class Node(NamedTuple):
-    installation_id: str
-    grpc_address: Address
-    refcas: RefCasService
-    replica: Replica
 
 
 @asynccontextmanager
 async def running(
-    world: World, admin_token: str, listener: socket.socket, grpc_address: Address
-) -> AsyncIterator[Node]:
+    world: World, settings: Settings, admin_token: str, listener: socket.socket, grpc_address: Address
+) -> AsyncIterator["Node"]:
     """Serve until the block ends; then finish the work in flight, and archive the log."""
-    runtime, limits = world.runtime, world.runtime.limits
-    installation_id = await installation.pair(world.log_store, world.blobs, runtime)
-    refcas = RefCasService(world.log_store, world.blobs, runtime)
-    store = PackStore(world.blobs, runtime)
-    cache = PackCache(world.cache_folder / installation_id, store, runtime)
-    await cache.open()
-    replica = Replica(Parts(runtime, refcas, store, cache, world.git, world.helpers))
+    grpc = GrpcServer(grpc_address, settings.tls, world.runtime.limits)
+    installation_id = await _installation_id(world)
+    node = Node(world, settings, Identity(installation_id, settings.cluster_secret or admin_token), grpc)
+    async with AsyncExitStack() as stack:
+        await node.start(Authenticator(admin_token), listener, stack)
+        yield node
 
-    authenticator = Authenticator(admin_token)
-    services = api_pb2.DESCRIPTOR.services_by_name
-    methods = methods_of(services["Repositories"], Repositories(replica.registry, replica.parts))
-    workers = Workers(replica.registry, replica.parts)
-    methods |= methods_of(services["Maintenance"], workers)
-    internal = methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, installation_id, runtime))
-    grpc, grpc_address = await grpc_server.start(grpc_address, authenticator, methods | internal, limits)
-    workers.orders = Orders(
-        str(grpc_address.reachable()), admin_token, installation_id, str(world.blob_folder), limits
-    )
-    frontend = Frontend(authenticator, replica, methods, runtime)
-    http = HttpServer(frontend, listener, limits)
 
-    chores = Tasks()
-    chores.spawn(runtime.every(limits.archive_interval_seconds, "archive", refcas.archive))
-    chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle))
-    chores.spawn(runtime.every(limits.repository_idle_seconds, "drop_idle", replica.registry.drop_idle))
-    chores.spawn(runtime.every(limits.follow_seconds, "follow", replica.registry.follow))
-    chores.spawn(runtime.every(limits.cache_trust_seconds, "distrust", replica.registry.distrust_cache))
-    chores.spawn(runtime.every(limits.cache_trust_seconds, "tidy", replica.registry.tidy_whole_cache, False))
-    compactors = Tasks()
-    for _ in range(world.compactors):
-        compactors.spawn(workers.keep_one_running())
-    try:
-        yield Node(installation_id, grpc_address, refcas, replica)
-    finally:
-        frontend.ready = False
-        await compactors.cancel()  # Any worker can resume from any step.
+async def _installation_id(world: World) -> str:
+    """Waits a little for stores that are starting along with the node."""
+    loop, limits = asyncio.get_running_loop(), world.runtime.limits
+    deadline = loop.time() + limits.start_wait_seconds
+    while True:
+        try:
+            await check_conditional_writes(world.blobs, world.runtime)
+            if world.log_store:
+                return await installation.pair(world.log_store, world.blobs, world.runtime)
+            if found := (await installation.read_from_store(world.blobs))[0]:
+                return found.id
+            raise Unavailable("the blob store is empty: give --blob the store of the node to join")
+        except RavennaError as error:
+            if error.code not in ("unavailable", "unknown") or loop.time() > deadline:
+                raise
+        await asyncio.sleep(limits.reconnect_seconds)
+
+
+class Node:
+    def __init__(self, world: World, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
+        self.identity = identity
+        self.grpc = grpc
+        self.address = str(settings.advertise or grpc.address.reachable(from_afar=bool(settings.etcd)))
+        self._world = world
+        self._settings = settings
+        self._runtime = world.runtime
+        self._limits = world.runtime.limits
+        self._credentials = settings.tls.for_channel() if settings.tls else None
+        self._vitals = Vitals(self.address, settings, world.runtime)
+        self._links = LinkServer(identity, world.runtime)
+        self._chores, self._compactors = Tasks(), Tasks()
+        self._watches: list[asyncio.Task[None]] = []
+        self._stopping = False
+        self._local_refcas: RefCasService | None = None
+        self._replica: Replica | None = None
+
+    async def start(
+        self, authenticator: Authenticator, listener: socket.socket, stack: AsyncExitStack
+    ) -> None:
+        roles, runtime = self._settings.roles, self._runtime
+        if isinstance(self._world.log_store, EtcdLog):
+            self._world.log_store.require(installation.fence_key(self.identity.installation_id))
+        members = await self._directory(stack)
+        needed = ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,))
+        self._roster = Roster(members, self._vitals.describe, needed, self._connect, runtime)
+        stack.push_async_callback(self._roster.close)
+        stack.push_async_callback(self._chores.cancel)
+        stack.push_async_callback(self._compactors.cancel)
+        self._links.methods |= methods_of(directory.SERVICE, DirectoryMethods(members, self._roster))
+        if REFCAS in roles:
+            self._add_refcas()
+        self._refcas = RoutedRefCas(self._roster, self._local_refcas, runtime)
+        cache_folder = await self._cache_folder()
+        of_replicas, of_compactors = await self._add_replica(cache_folder), self._add_compactor(cache_folder)
+        router, api = self._add_frontend(of_replicas, of_compactors) if FRONTEND in roles else (None, {})
+
+        await self.grpc.start(authenticator, api, self._links)
+        stack.push_async_callback(self.grpc.stop, None)
+        await self._roster.refresh()
+        self._frontend = Frontend(authenticator, router, api, self.is_ready, runtime)
+        self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
+        stack.push_async_callback(self._stop)
+        self._watches = [
+            self._chores.spawn(self._roster.keep_fresh()),
+            self._chores.spawn(self._vitals.watch_store(self._world.blobs, self.identity.installation_id)),
+        ]
+        self._every(self._limits.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
+
+    async def until_fenced(self) -> None:
+        """Raises once a store has passed to another installation."""
+        done, _ = await asyncio.wait(self._watches, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    def is_ready(self) -> bool:
+        roles, roster = self._settings.roles, self._roster
+        if self._stopping or roster.problem or self._vitals.problem:
+            return False
+        return bool(roster.usable(REFCAS)) and (FRONTEND not in roles or bool(roster.usable(REPLICA)))
+
+    def _connect(self, address: str) -> Link:
+        return Link(address, self.identity, self._credentials, self._runtime)
+
+    def _every(
+        self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
+    ) -> None:
+        self._chores.spawn(self._runtime.every(seconds, name, job, at_once))
+
+    async def _directory(self, stack: AsyncExitStack) -> Directory:
+        if self._settings.join:
+            link = self._connect(str(self._settings.join))
+            stack.push_async_callback(link.close)
+            await link.wait_until_up(self._limits.start_wait_seconds)
+            return RemoteDirectory(link, self._runtime)
+        if self._settings.etcd and self._world.log_store:
+            return CatalogDirectory(self._world.log_store, self._runtime)
+        return MemoryDirectory(self._runtime)
+
+    async def _cache_folder(self) -> Path:
+        """Cleared of what earlier installations left there."""
+        folder = self._settings.data / "cache" / self.identity.installation_id
+        for other in await self._runtime.threads.run(
+            lambda: list(folder.parent.glob("?" * len(folder.name)))
+        ):
+            if other != folder:
+                await self._runtime.threads.run(shutil.rmtree, other, True)
+        await self._runtime.threads.run(shutil.rmtree, folder / "workers", True)
+        return folder
+
+    def _add_refcas(self) -> None:
+        log_store, limits = self._world.log_store, self._limits
+        assert log_store
+        refcas = self._local_refcas = RefCasService(log_store, self._world.blobs, self._runtime)
+        self._links.methods |= methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, self._runtime))
+
+        async def archive() -> None:
+            """One node does it for all. Two at once would only waste work."""
+            peers = [p for p in self._roster.peers.values() if REFCAS in p.member.roles and not p.problem]
+            if not peers or ranked(peers, "archive")[0].is_local:
+                try:
+                    await refcas.archive()
+                finally:
+                    if isinstance(log_store, EtcdLog):
+                        await log_store.compact_history()
+
+        self._every(limits.archive_interval_seconds, "archive", archive)
+        self._every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle)
+
+    async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
+        """Returns the methods of the API that replicas answer."""
+        if REPLICA not in self._settings.roles:
+            return methods_of(_API["Repositories"], None)
+        world, limits = self._world, self._limits
+        store = PackStore(world.blobs, world.runtime)
+        cache = PackCache(cache_folder, store, world.runtime)
+        await cache.open()
+        self._replica = Replica(Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers))
+        registry = self._replica.registry
+        self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
+        self._every(limits.follow_seconds, "follow", registry.follow)
+        self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
+        self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
+        api = methods_of(_API["Repositories"], Repositories(registry, self._replica.parts))
+        self._links.methods |= api | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
+        return api
+
+    def _add_compactor(self, cache_folder: Path) -> dict[str, Method]:
+        """Returns the methods of the API that compactors answer."""
+        settings = self._settings
+        if COMPACTOR not in settings.roles:
+            return methods_of(_API["Maintenance"], None)
+        orders = Orders(
+            self.address,
+            str(self.grpc.own_address),
+            self.identity,
+            settings.tls,
+            settings.blob_url,
+            self._limits,
+        )
+        collected = self._replica.registry.tidy_cache if self._replica else None
+        workers = Workers(orders, cache_folder / "workers", self._refcas, collected, self._runtime)
+        for _ in range(settings.compactors):
+            self._compactors.spawn(workers.keep_one_running())
+        api = methods_of(_API["Maintenance"], workers)
+        self._links.methods |= api
+        return api
+
+    def _add_frontend(
+        self, of_replicas: dict[str, Method], of_compactors: dict[str, Method]
+    ) -> tuple[Router, dict[str, Method]]:
+        router = Router(self._roster, self._replica, self._limits)
+        self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
+        status = Status(self.identity.installation_id, self._roster, router.groups, self._refcas)
+        api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
+        return router, api | methods_of(_API["Cluster"], status)
+
+    async def _stop(self) -> None:
+        limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks
+        self._stopping = True
+        self._links.begin_closing()
+        await self._compactors.cancel()  # Any worker can resume from any step.
+        await self._chores.cancel()
+        await self.grpc.set_ready(False)
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
-                await asyncio.gather(http.close(), grpc.stop(limits.shutdown_seconds))
+                await asyncio.gather(
+                    self._roster.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
+                )
                 await frontend.finish()
-                replica.registry.close()
-                await runtime.tasks.wait()
+                if self._replica:
+                    self._replica.registry.close()
+                await tasks.wait()
         except TimeoutError:
             log.warning("work in flight did not finish in time, and is abandoned")
             frontend.cancel()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
-                    await asyncio.gather(frontend.finish(), grpc.stop(None), runtime.tasks.cancel())
-        await chores.cancel()
+                    await asyncio.gather(frontend.finish(), self.grpc.stop(None), tasks.cancel())
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
-                await refcas.archive()
+                if self._local_refcas:
+                    await self._local_refcas.archive()
         except (RavennaError, TimeoutError) as error:
-            log.warning("the log will be archived at the next start", extra={"cause": str(error)})
+            log.warning("the log will be archived later", extra={"cause": str(error)})

@@ -2,17 +2,20 @@
 empty or with one of the keys `counts`, `progress` and `error`."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 
 from ravenna.limits import Limits
+from ravenna.services.cluster.frames import Identity
+from ravenna.services.tls import Tls
 
 
 @dataclass(frozen=True)
 class Orders:
-    grpc_address: str
-    token: str = field(repr=False)
-    installation_id: str
-    blob_folder: str
+    node: str  # its address in the cluster
+    node_here: str  # where it answers on this machine, with no TLS
+    identity: Identity
+    tls: Tls | None
+    blob_url: str
     limits: Limits
     scratch: str = ""
     job: str = ""  # compact, gc or fsck; or empty, to find work for ever
@@ -26,4 +29,5 @@ class Orders:
     @classmethod
     def decode(cls, line: bytes) -> "Orders":
         fields = json.loads(line)
-        return cls(**{**fields, "limits": Limits(**fields["limits"])})
+        identity, tls = Identity(**fields["identity"]), fields["tls"] and Tls(*fields["tls"])
+        return cls(**{**fields, "identity": identity, "tls": tls, "limits": Limits(**fields["limits"])})

@@ -1,4 +1,4 @@
-"""`ravenna serve`: make a one-machine node's world from its settings, and run until a signal."""
+"""`ravenna serve`: make a node's world from its settings, and run until a signal."""
 
 import asyncio
 import gc
@@ -9,40 +9,26 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import uvloop
 
 from ravenna import __version__
-from ravenna.blob import FolderStore
-from ravenna.errors import InvalidArgument
+from ravenna.blob import open_store
 from ravenna.git.process import GitProcess
 from ravenna.layout import TOKEN_FILE
-from ravenna.limits import Limits
 from ravenna.packs.helper import HelperProcesses
-from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services import data_folder, node
 from ravenna.services.address import Address
+from ravenna.services.cluster.placement import FRONTEND
 from ravenna.services.logs import structured_logs
 from ravenna.services.node import World
+from ravenna.services.settings import Settings
+from ravenna.services.stores import open_log
 
 log = logging.getLogger(__name__)
 
 _THREADS = 16
-
-
-@dataclass(frozen=True)
-class Settings:
-    data: Path
-    listen: Address
-    grpc_listen: Address | None = None
-    blob_url: str | None = None
-    admin_token: str | None = field(default=None, repr=False)
-    compactors: int = 1
-    limits: Limits = field(default_factory=Limits)
 
 
 def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: world) -> None:
@@ -50,7 +36,8 @@ def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: wo
     with data_folder.locked(settings.data):
         token = settings.admin_token or data_folder.admin_token(settings.data)
         _tune_process()
-        with structured_logs([token]):
+        secrets = token, settings.cluster_secret, settings.etcd and settings.etcd.password
+        with structured_logs([secret for secret in secrets if secret]):
             uvloop.run(_serve(settings, token, adapt))
 
 
@@ -72,47 +59,42 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             address.host, settings.listen.port and address.port + 1
         )
         world = adapt(await _open_world(settings, stack))
-        running = await stack.enter_async_context(node.running(world, token, listener, grpc_address))
-        data_folder.announce(settings.data, f"http://{address.reachable()}")
+        running = await stack.enter_async_context(
+            node.running(world, settings, token, listener, grpc_address)
+        )
+        url = f"{'https' if settings.tls else 'http'}://{address.reachable()}"
+        data_folder.announce(settings.data, url)
         gc.freeze()
-        details = {"http": address, "grpc": running.grpc_address, "installation": running.installation_id}
-        log.info("serving", extra={"version": __version__, **details})
+        details = {
+            "http": address,
+            "grpc": running.grpc.address,
+            "installation": running.identity.installation_id,
+        }
+        log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
         with suppress(OSError):
-            print(_greeting(settings, address.reachable(), running.grpc_address.reachable()), flush=True)
-        await stop.wait()
+            print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
+        fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())
+        await asyncio.wait([fenced, stopped], return_when=asyncio.FIRST_COMPLETED)
         log.info("stopping")
+        stopped.cancel()
+        if not fenced.cancel():
+            fenced.result()
     log.info("stopped")
 
 
 async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:
     limits = settings.limits
+    if settings.tls:
+        settings.tls.check()
     git = await GitProcess.find(limits)
     runtime = Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))), limits)
-    blob_folder = _blob_folder(settings)
-    blobs = FolderStore(blob_folder, runtime.threads)
-    await blobs.open()
-    log_store = SqliteLog(settings.data / "log.sqlite", stack.enter_context(closing(ThreadPool(1, "log"))))
-    await log_store.open()
-    stack.push_async_callback(log_store.close)
-    return World(
-        runtime,
-        log_store,
-        blobs,
-        git,
-        HelperProcesses(limits),
-        settings.data / "cache",
-        blob_folder,
-        settings.compactors,
+    blobs = await stack.enter_async_context(open_store(settings.blob_url, runtime))
+    log_store = (
+        None
+        if settings.join
+        else await stack.enter_async_context(open_log(settings.etcd or settings.data, runtime))
     )
-
-
-def _blob_folder(settings: Settings) -> Path:
-    if settings.blob_url is None:
-        return settings.data / "blobs"
-    url = urlsplit(settings.blob_url.strip())
-    if url.scheme != "file" or url.netloc not in ("", "localhost") or not url.path.startswith("/"):
-        raise InvalidArgument("--blob must be file:///PATH, with an absolute path")
-    return Path(unquote(url.path))
+    return World(runtime, log_store, blobs, git, HelperProcesses(limits))
 
 
 def _tune_process() -> None:
@@ -125,13 +107,15 @@ def _tune_process() -> None:
     gc.set_threshold(20_000, 10, 10)
 
 
-def _greeting(settings: Settings, address: Address, grpc_address: Address) -> str:
+def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
     """The shell fills in the token, so that this text can end up in a log."""
+    first = f"Ravenna is serving {url} (gRPC on {grpc_address}), with its data in {settings.data}"
+    if FRONTEND not in settings.roles:
+        return (
+            f"{first}\nIts roles are {','.join(settings.roles)}; clients use a node with the frontend role."
+        )
     token_file = shlex.quote(str(settings.data / TOKEN_FILE))
     token = "$RAVENNA_ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
-    url = f'"http://admin:{token}@{address}/me/demo.git"'
-    return (
-        f"Ravenna is serving http://{address} (gRPC on {grpc_address}), with its data in {settings.data}\n\n"
-        f"In any Git repository, run:\n\n    git push {url} HEAD\n\n"
-        f"To get it back:\n\n    git clone {url}\n"
-    )
+    demo = f'"{url.replace("://", f"://admin:{token}@")}/me/demo.git"'
+    push = f"In any Git repository, run:\n\n    git push {demo} HEAD"
+    return f"{first}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n"

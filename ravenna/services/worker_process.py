@@ -6,14 +6,15 @@ import os
 import signal
 import sys
 import threading
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 
 import uvloop
 from google.protobuf.json_format import MessageToDict
 
-from ravenna.blob import FolderStore
+from ravenna.blob import open_store
 from ravenna.compaction import requests
 from ravenna.compaction.target import Target, Tools
 from ravenna.compaction.worker import work_for_ever
@@ -22,11 +23,16 @@ from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
+from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
-from ravenna.refcas.rpc import RemoteRefCas
+from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services.grpc_channel import GrpcChannel
+from ravenna.services.cluster.directory import RemoteDirectory
+from ravenna.services.cluster.link import Link
+from ravenna.services.cluster.placement import REFCAS
+from ravenna.services.cluster.refcas_router import RoutedRefCas
+from ravenna.services.cluster.roster import Roster
 from ravenna.services.logs import structured_logs
 from ravenna.services.orders import Orders
 
@@ -78,28 +84,44 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
     seconds = orders.limits.job_seconds_max
     limits = replace(orders.limits, subprocess_idle_seconds=seconds, slot_wait_seconds=seconds)
     runtime = Runtime(threads, limits)
-    report, channel = _Reporter(runtime), GrpcChannel(orders.grpc_address, orders.token, limits)
+    report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
     try:
-        blobs = FolderStore(Path(orders.blob_folder), threads)
-        await blobs.open()
-        refcas = RemoteRefCas(channel, orders.installation_id, runtime)
-        git, helpers = (
-            await GitProcess.find(limits, own_groups=False),
-            HelperProcesses(limits, own_groups=False),
-        )
-        tools = Tools(runtime, refcas, blobs, git, helpers, Path(orders.scratch))
-        if not orders.job:
-            await work_for_ever(tools)
-        result = await _job(orders, tools, report)
-        report.flush()
-        report.send(progress=MessageToDict(api.Progress(stage="done", result=result)))
+        async with open_store(orders.blob_url, runtime) as blobs, _refcas(orders, runtime) as refcas:
+            git = await GitProcess.find(limits, own_groups=False)
+            tools = Tools(
+                runtime, refcas, blobs, git, HelperProcesses(limits, own_groups=False), Path(orders.scratch)
+            )
+            if not orders.job:
+                await work_for_ever(tools)
+            result = await _job(orders, tools, report)
+            report.flush()
+            report.send(progress=MessageToDict(api.Progress(stage="done", result=result)))
     except RavennaError as error:
         report.flush()
         report.send(error=[error.code, str(error)])
     finally:
         await runtime.tasks.cancel()
-        await channel.close()
+
+
+@asynccontextmanager
+async def _refcas(orders: Orders, runtime: Runtime) -> AsyncIterator[RefCas]:
+    """It learns of the other nodes from its own, and calls them itself."""
+
+    def connect(address: str) -> Link:
+        if address == orders.node:
+            return Link(orders.node_here, orders.identity, None, runtime)
+        return Link(address, orders.identity, orders.tls.for_channel() if orders.tls else None, runtime)
+
+    own = connect(orders.node)
+    roster = Roster(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
+    try:
+        await own.wait_until_up(runtime.limits.start_wait_seconds)
+        await roster.refresh()
+        runtime.tasks.spawn(roster.keep_fresh())
+        yield RoutedRefCas(roster, None, runtime)
+    finally:
+        await asyncio.gather(roster.close(), own.close())
 
 
 async def _job(orders: Orders, tools: Tools, report: _Reporter) -> api.MaintenanceResult:
@@ -140,7 +162,7 @@ def main() -> None:
     threading.Thread(target=_die_with_node, daemon=True).start()
     os.nice(_NICENESS)
     sys.setswitchinterval(0.001)
-    with structured_logs([orders.token]), closing(ThreadPool(_THREADS, "work")) as threads:
+    with structured_logs([orders.identity.secret]), closing(ThreadPool(_THREADS, "work")) as threads:
         uvloop.run(_run(orders, threads))
 
 

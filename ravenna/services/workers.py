@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncGenerator
+import shutil
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
 
@@ -16,10 +18,9 @@ from ravenna.git.process import child_process, python_command
 from ravenna.limits import MIB
 from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
-from ravenna.replica.parts import Parts
+from ravenna.refcas.interface import RefCas
 from ravenna.replica.repositories import check_retention
-from ravenna.replica.repository import Registry
-from ravenna.runtime import Slots
+from ravenna.runtime import Runtime, Slots
 from ravenna.services.orders import Orders
 
 log = logging.getLogger(__name__)
@@ -29,41 +30,51 @@ _RESULT_BYTES_MAX = 16 * MIB
 
 
 class Workers:
-    def __init__(self, registry: Registry, parts: Parts) -> None:
-        self._registry = registry
-        self.orders: Orders  # set once the node knows its gRPC address
-        self._parts = parts
-        self._limits = parts.runtime.limits
+    def __init__(
+        self,
+        orders: Orders,
+        scratch: Path,
+        refcas: RefCas,
+        collected: Callable[[str], Awaitable[None]] | None,
+        runtime: Runtime,
+    ) -> None:
+        """`collected` is told the id of each repository that a call has collected."""
+        self._orders = orders
+        self._scratch = scratch
+        self._refcas = refcas
+        self._collected = collected
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._jobs = Slots(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
 
     async def keep_one_running(self) -> None:
         while True:
             try:
-                async with aclosing(self._run(self.orders)) as updates:
+                async with aclosing(self._run(self._orders)) as updates:
                     async for _ in updates:
                         pass
             except Exception as error:
-                self._parts.runtime.metrics.worker_restarts.inc()
+                self._runtime.metrics.worker_restarts.inc()
                 log.error("restarting a worker", extra={"cause": str(error)})
             await asyncio.sleep(_RESTART_SECONDS)
 
     def compact(self, caller: Caller, request: api.CompactRequest) -> AsyncGenerator[api.Progress, None]:
-        return self._job(caller, request.name, replace(self.orders, job="compact"))
+        return self._job(caller, request.name, replace(self._orders, job="compact"))
 
     def collect_garbage(
         self, caller: Caller, request: api.CollectGarbageRequest
     ) -> AsyncGenerator[api.Progress, None]:
         retain = check_retention(request.retain_seconds) if request.HasField("retain_seconds") else None
         return self._job(
-            caller, request.name, replace(self.orders, job="gc", retain_seconds=retain, now=request.now)
+            caller, request.name, replace(self._orders, job="gc", retain_seconds=retain, now=request.now)
         )
 
     def check(self, caller: Caller, request: api.CheckRequest) -> AsyncGenerator[api.Progress, None]:
-        return self._job(caller, request.name, replace(self.orders, job="fsck"))
+        return self._job(caller, request.name, replace(self._orders, job="fsck"))
 
     async def _job(self, caller: Caller, name: str, orders: Orders) -> AsyncGenerator[api.Progress, None]:
         # By the catalog alone, so that fsck can be asked about a repository that does not load.
-        if not (repository_id := await self._parts.refcas.resolve(check_name(name))):
+        if not (repository_id := await self._refcas.resolve(check_name(name))):
             raise NotFound(f"repository {name} does not exist")
         log.info("maintenance", extra={"repository": name, "job": orders.job, "actor": caller.name})
         loop = asyncio.get_running_loop()
@@ -79,14 +90,14 @@ class Workers:
                     )
                 for problem in progress.result.problems[:1]:
                     log.error("maintenance found problems", extra={"repository": name, "cause": problem})
-                if progress.HasField("result") and orders.job == "gc":
-                    await self._registry.tidy_cache(repository_id)
+                if progress.HasField("result") and orders.job == "gc" and self._collected:
+                    await self._collected(repository_id)
                 yield progress
 
     async def _run(self, orders: Orders) -> AsyncGenerator[api.Progress, None]:
         """Ends after a result. While the worker is silent, it repeats the last progress."""
-        cache, progress = self._parts.cache, api.Progress(stage="starting")
-        scratch, silent_seconds = cache.scratch_path(), 0.0
+        progress = api.Progress(stage="starting")
+        scratch, silent_seconds = self._scratch / self._runtime.new_id(), 0.0
         try:
             async with child_process(
                 *python_command("ravenna.services.worker_process"),
@@ -112,11 +123,14 @@ class Workers:
                         )
                     message = json.loads(line)
                     for counter, amount in message.get("counts", {}).items():
-                        self._parts.runtime.metrics.of_workers[counter].inc(amount)
+                        self._runtime.metrics.of_workers[counter].inc(amount)
                     if "error" in message:
                         raise errors.from_code(*message["error"])
                     if "progress" in message:
                         progress = ParseDict(message["progress"], api.Progress())
         finally:
-            cache.remove_scratch(scratch)
+            self._runtime.tasks.spawn(self._remove(scratch))
         yield progress
+
+    async def _remove(self, scratch: Path) -> None:
+        await self._runtime.threads.run(shutil.rmtree, scratch, True)

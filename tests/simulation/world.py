@@ -80,11 +80,11 @@ class World:
         folder = self.folder / runtime.new_id()
         # Mostly one sequencer, but now and then the other.
         channel = Channel(process, lambda: self.nodes["refcas", int(self.rng.random() < 0.1)])
-        refcas = rpc.RemoteRefCas(channel, "installation", runtime)
+        refcas = rpc.RemoteRefCas(channel, runtime)
         node.tools = Tools(runtime, refcas, blobs, programs, programs, folder)
         if role == "refcas":
             service = RefCasService(Remote(process, self.truth.log, self.observe), blobs, runtime)
-            node.methods = methods_of(rpc.SERVICE, rpc.RefCasMethods(service, "installation", runtime))
+            node.methods = methods_of(rpc.SERVICE, rpc.RefCasMethods(service, runtime))
             spawn(runtime.every(LIMITS.archive_interval_seconds, "archive", service.archive), process)
         elif role == "replica":
             store = PackStore(blobs, runtime)

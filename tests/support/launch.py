@@ -6,23 +6,22 @@ file `paused`, and waits until that is gone.
 """
 
 import asyncio
-import dataclasses
 import errno
 import json
 import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+from ravenna import cli
 from ravenna.blob import folder
-from ravenna.limits import Limits
-from ravenna.services.address import Address
+from ravenna.services import serve
 from ravenna.services.http import Exchange
-from ravenna.services.serve import Settings, serve
 from tests.support.memory import Intercepted
 
-DATA, LIMITS = Path(sys.argv[1]), Limits(**json.loads(sys.argv[2]))
+LIMITS, DATA = json.loads(sys.argv.pop(1)), Path(sys.argv[sys.argv.index("--data") + 1])
 FAULT, PAUSED = DATA.parent / "fault", DATA.parent / "paused"
 
 
@@ -64,14 +63,15 @@ async def respond(exchange, *args, inner=Exchange.respond):
     await inner(exchange, *args)
 
 
+def serve_with_faults(settings, inner=serve.serve):
+    def adapt(world):
+        log_store = world.log_store if settings.etcd or settings.join else Faulty(world.log_store)
+        return replace(world, blobs=Faulty(world.blobs), log_store=log_store, helpers=Faulty(world.helpers))
+
+    inner(replace(settings, limits=replace(settings.limits, **LIMITS)), adapt)
+
+
 for target in (folder, "sync_file"), (folder, "sync_folder"), (os, "link"), (Path, "mkdir"):
     with_points(*target)
-Exchange.respond = respond
-serve(
-    Settings(
-        DATA, Address.parse(sys.argv[3]), Address("127.0.0.1", 0), compactors=int(sys.argv[4]), limits=LIMITS
-    ),
-    lambda world: dataclasses.replace(
-        world, blobs=Faulty(world.blobs), log_store=Faulty(world.log_store), helpers=Faulty(world.helpers)
-    ),
-)
+Exchange.respond, serve.serve = respond, serve_with_faults
+cli.main()

@@ -15,6 +15,7 @@ import psutil
 
 from ravenna.client import Client
 from tests.support import packs
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 RAVENNA = [sys.executable, "-m", "ravenna"]
@@ -75,33 +76,30 @@ class Work:
 class Server:
     """With `limits`, even none, it is started through launch.py and takes faults."""
 
-    def __init__(self, folder, limits=None, flags=(), compactors=0):
-        self.folder, self.data, self.port = folder, folder / "data", 0
-        self._limits, self._flags, self._compactors = limits, flags, str(compactors)
-        self.start()
+    def __init__(self, folder, limits=None, flags=(), compactors=0, env=None, wait=True, grpc_port=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.data, self.client = folder, folder / "data", None
+        self.port, self.grpc_port = free_port(), grpc_port or free_port()
+        self.address = f"127.0.0.1:{self.grpc_port}"
+        self.flags, self.env = [*flags], {**ENV, **(env or {})}
+        self._limits, self._compactors = limits, str(compactors)
+        self.start(wait)
 
-    def start(self):
-        listen = f"127.0.0.1:{self.port}"
-        command = [*RAVENNA, "serve", "--data", self.data, "--listen", listen, "--grpc-listen", "127.0.0.1:0"]
-        command += ["--compactors", self._compactors]
-        if self._limits is not None:
-            command = [
-                sys.executable,
-                "-m",
-                "tests.support.launch",
-                self.data,
-                json.dumps(self._limits),
-                listen,
-                self._compactors,
-            ]
+    def start(self, wait=True):
+        launcher = [sys.executable, "-m", "tests.support.launch", json.dumps(self._limits)]
+        command = [*(RAVENNA if self._limits is None else launcher), "serve", "--data", self.data]
+        command += ["--listen", f"127.0.0.1:{self.port}", "--grpc-listen", self.address]
+        command += ["--compactors", self._compactors, *self.flags]
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
-            self.process = subprocess.Popen(
-                [*command, *self._flags], cwd=ROOT, stdout=stdout, stderr=stderr, env=ENV
-            )
-        until(lambda: "git clone" in self.greeting or self.process.poll() is not None)
+            self.process = subprocess.Popen(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=self.env)
+        if wait:
+            self.wait()
+
+    def wait(self):
+        until(lambda: self.greeting.endswith("\n") or self.process.poll() is not None)
         assert self.process.poll() is None, (self.folder / "stderr").read_text()
-        self.token, self.base = ((self.data / name).read_text().strip() for name in ("admin-token", "url"))
-        self.port = int(self.base.rpartition(":")[2])
+        self.token = self.env.get("RAVENNA_ADMIN_TOKEN") or (self.data / "admin-token").read_text().strip()
+        self.base = (self.data / "url").read_text().strip()
         self.client = Client(self.base, self.token)
 
     @property
@@ -109,10 +107,12 @@ class Server:
         return (self.folder / "stdout").read_text()
 
     def logs(self):
-        return [json.loads(line) for line in (self.folder / "stderr").read_text().splitlines()]
+        lines = (self.folder / "stderr").read_text().splitlines()
+        return [json.loads(line) for line in lines if not line.startswith("ravenna: ")]
 
     def stop(self):
-        self.client.close()
+        if self.client:
+            self.client.close()
         if self.process.poll() is None:
             self.process.terminate()
             assert self.process.wait(90) == 0
@@ -135,7 +135,7 @@ class Server:
         return f"http://anyone:{self.token}@127.0.0.1:{self.port}/{name}.git"
 
     def cli(self, *arguments, check=True):
-        return run(*RAVENNA, *arguments, env={"RAVENNA_DATA": str(self.data)}, check=check)
+        return run(*RAVENNA, *arguments, env={**self.env, "RAVENNA_DATA": str(self.data)}, check=check)
 
     def request(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
@@ -150,8 +150,7 @@ class Server:
             connection.close()
 
     def grpc(self):
-        address = [line["grpc"] for line in self.logs() if line["event"] == "serving"][-1]
-        return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        return grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
 
     def post(self, name, body, headers=None, service="git-receive-pack"):
         content_type = {"Content-Type": f"application/x-{service}-request"}

@@ -1,0 +1,88 @@
+"""`ravenna move` and `ravenna restore`. They open the stores themselves, with no server."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ravenna.cli.common import Result, json_option, print_result, progress_lines, table
+from ravenna.cli.stores import store_options
+from ravenna.limits import size_text
+
+
+@click.command()
+@store_options
+@click.option("--from-blob", metavar="URL", help="The blob store that it has now.  [default: DATA/blobs]")
+@json_option
+def move(data: Path, blob: str | None, etcd: Any, from_blob: str | None, as_json: bool) -> None:
+    """Move the stopped installation in DATA to --etcd and --blob, and verify it there.
+
+    If it is interrupted, run it again.
+    """
+    import uvloop
+
+    from ravenna.services.offline import run_move
+
+    if not etcd or not blob:
+        raise click.UsageError("say where to, with --etcd and --blob")
+    with progress_lines() as report:
+        moved = uvloop.run(run_move(data, from_blob, etcd, blob, report))
+    lines = [
+        *moved.problems,
+        f"Moved and verified {moved.repositories} repositories, of {size_text(moved.size_bytes)}.",
+        "Start every node with these --etcd and --blob, and with the same admin token as before.",
+    ]
+    failure = f"the move is done, but fsck found {len(moved.problems)} problem(s)" if moved.problems else None
+    print_result(Result(moved._asdict(), "\n".join(lines), failure), as_json)
+
+
+@click.command()
+@store_options
+@click.option("--yes", is_flag=True, help="Confirm it.")
+@click.option(
+    "--skip-damaged", is_flag=True, help="Finish without the repositories whose archives are damaged."
+)
+@json_option
+def restore(data: Path, blob: str | None, etcd: Any, yes: bool, skip_damaged: bool, as_json: bool) -> None:
+    """Rebuild a lost log from the blob store, in an empty --etcd or else in DATA.
+
+    The last writes before the loss may be missing, and every token is revoked. If it is interrupted,
+    run it again.
+    """
+    import uvloop
+
+    from ravenna.services.offline import run_restore
+
+    if not yes:
+        raise click.UsageError(
+            "a restore shuts the old log out of the blob store for good; if that log is lost, add --yes"
+        )
+    with progress_lines() as report:
+        done = uvloop.run(run_restore(data, etcd, blob, skip_damaged, report))
+    rows = [(found.name, found.id, _time(found.last_change_ms) or "") for found in done.repositories]
+    since = _time(done.complete_ms)
+    lines = [
+        table(("REPOSITORY", "ID", "LAST CHANGE OF A REF"), rows),
+        *done.notes,
+        *done.problems,
+        f"Restored {len(rows)} repositories, as installation {done.installation_id}.",
+        f"Writes from {since or 'the start'} until the log was lost may be missing; all before are there.",
+        "Every token is revoked. The admin token is a setting of the nodes, and stays as it is.",
+    ]
+    failure = None
+    if done.problems and not skip_damaged:
+        lines[-3:] = []
+        failure = "not finished: put the damaged blobs back and run it again, or add --skip-damaged"
+    fields = {
+        "installation_id": done.installation_id,
+        "may_be_missing_since": since,
+        "repositories": [dict(zip(("name", "id", "last_change"), row, strict=True)) for row in rows],
+        "notes": done.notes,
+        "problems": done.problems,
+    }
+    print_result(Result(fields, "\n".join(lines), failure), as_json)
+
+
+def _time(time_ms: int) -> str | None:
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}" if time_ms else None

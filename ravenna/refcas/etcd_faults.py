@@ -1,0 +1,59 @@
+"""What a failed request to etcd means. Status codes do not tell, so this reads the messages."""
+
+import enum
+from typing import NamedTuple
+
+import grpc
+
+from ravenna.errors import show
+
+
+class Kind(enum.Enum):
+    UNSENT = enum.auto()  # It had no effect, and another try may work.
+    LOST = enum.auto()  # It may have taken effect, or may yet.
+    FULL = enum.auto()  # etcd may apply a write and only then find that it is over its quota.
+    ANONYMOUS = enum.auto()  # It had no effect, for want of a login.
+    REFUSED = enum.auto()  # It had no effect, and another try would fare no better.
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    cause: str
+
+
+SILENT = Fault(Kind.LOST, "it does not answer")
+AUTH_OFF = Fault(Kind.REFUSED, "authentication is not enabled")
+DENIED = Fault(Kind.REFUSED, "permission denied: its user must be able to read and write ravenna/")
+NO_SUCH_REVISION = Fault(Kind.REFUSED, "it does not hold that revision")
+
+_BY_MESSAGE = {
+    "etcdserver: no leader": Fault(Kind.UNSENT, "it has no leader, so most members may be down"),
+    "etcdserver: too many requests": Fault(Kind.UNSENT, "it is overloaded"),
+    "invalid auth token": Fault(Kind.UNSENT, "it does not accept its own token"),
+    "revision of auth store is old": Fault(Kind.UNSENT, "its users keep changing"),
+    "user name is empty": Fault(Kind.ANONYMOUS, "it needs a user name and a password"),
+    "authentication failed": Fault(Kind.REFUSED, "the user name or the password is wrong"),
+    "authentication is not enabled": AUTH_OFF,
+    "permission denied": DENIED,
+    "required revision": NO_SUCH_REVISION,
+    "database space exceeded": Fault(Kind.FULL, "it is full (database space exceeded)"),
+}
+_WHEN_CONNECTING = {
+    "certificate_verify_failed": "its TLS certificate is not trusted, so check the CA file",
+    "verification check failed": "its TLS certificate is for another host name",
+    "alert": "it refuses this node's TLS client certificate",
+    "connection refused": "connection refused",
+}
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
+
+
+def diagnose(error: grpc.aio.AioRpcError) -> Fault:
+    """Whatever is not known to have had no effect counts as lost."""
+    message = (error.details() or error.code().name).lower()
+    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return SILENT
+    if message.startswith("failed to connect to all addresses"):
+        known = (cause for sign, cause in _WHEN_CONNECTING.items() if sign in message)
+        return Fault(Kind.UNSENT, next(known, show(message.encode())))
+    other = Fault(Kind.REFUSED if error.code() in _REFUSALS else Kind.LOST, show(message.encode()))
+    return next((fault for sign, fault in _BY_MESSAGE.items() if sign in message), other)

@@ -1,0 +1,1 @@
+"""How the processes of one installation find, trust and call each other."""

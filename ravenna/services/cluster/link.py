@@ -1,0 +1,237 @@
+"""The calling end of a link to another process."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from ravenna.errors import OutcomeUnknown, RavennaError, Unauthenticated
+from ravenna.proto import internal_pb2 as wire
+from ravenna.refcas.rpc import NotSent
+from ravenna.runtime import Runtime, settle
+from ravenna.services.cluster import frames
+from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=Message)
+
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
+_BROKEN = (grpc.RpcError, asyncio.InvalidStateError)
+
+
+class LinkLost(OutcomeUnknown):
+    """The other process may have had the call, and may yet act on it."""
+
+
+class Link:
+    """It connects again by itself. gRPC's own threads answer its pings, so a peer whose event loop is
+    merely busy is not taken for one that is dead, stopped or cut off."""
+
+    def __init__(
+        self,
+        address: str,
+        identity: Identity,
+        credentials: grpc.ChannelCredentials | None,
+        runtime: Runtime,
+    ) -> None:
+        self.address = address
+        self.problem = "not connected yet"  # empty while it takes calls
+        self.refused = False  # whether the problem is one that waiting will not mend
+        self.on_change: Callable[[], None] = lambda: None
+        self._identity = identity
+        self._runtime = runtime
+        limits = self._limits = runtime.limits
+        options = [
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.initial_reconnect_backoff_ms", int(limits.reconnect_seconds * 1000)),
+            ("grpc.max_reconnect_backoff_ms", int(limits.reconnect_seconds * 4000)),
+            ("grpc.min_reconnect_backoff_ms", int(limits.ping_answer_seconds * 1000)),  # for connecting
+            ("grpc.keepalive_time_ms", int(limits.ping_seconds * 1000)),
+            ("grpc.keepalive_timeout_ms", int(limits.ping_answer_seconds * 1000)),
+            ("grpc.http2.ping_timeout_ms", int(limits.ping_answer_seconds * 1000)),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.max_receive_message_length", limits.link_payload_bytes_max),
+        ]
+        self._channel = (
+            grpc.aio.secure_channel(address, credentials, options)
+            if credentials
+            else grpc.aio.insecure_channel(address, options)
+        )
+        self._open = self._channel.stream_stream(
+            frames.LINK, wire.Batch.SerializeToString, wire.Batch.FromString
+        )
+        self._stream = self._channel.stream_stream(
+            frames.STREAM, wire.Frame.SerializeToString, wire.Frame.FromString
+        )
+        self._ids = count(1)
+        self._answers: dict[int, asyncio.Future[bytes | RavennaError]] = {}
+        self._outbox = Outbox(limits)
+        self._session = ""
+        self._changed = asyncio.Event()
+        self._running = asyncio.create_task(self._keep_connected())
+
+    async def close(self, grace_seconds: float | None = None) -> None:
+        self.problem = "closed"
+        self._outbox.end()
+        await self._channel.close(grace_seconds)
+        self._running.cancel()
+        await asyncio.wait([self._running])
+
+    async def wait_until_up(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.problem and not self.refused:
+                    self._changed.clear()
+                    await self._changed.wait()
+        self._require_up()
+
+    async def call(
+        self, path: str, request: Message, kind: type[M], caller: bytes = b"", seconds: float | None = None
+    ) -> M:
+        """Raises `NotSent`, `LinkLost`, or what the method raised."""
+        self._require_up()
+        if len(self._answers) >= self._limits.link_calls_max:
+            raise NotSent(f"node {self.address} is busy; try again")
+        loop, id = asyncio.get_running_loop(), next(self._ids)
+        answer = self._answers[id] = loop.create_future()
+        self._outbox.put(id, request.SerializeToString(), method=path, caller=caller)
+        timer = loop.call_later(seconds or self._limits.rpc_seconds, self._time_out, answer)
+        try:
+            result = await answer
+        finally:
+            timer.cancel()
+            del self._answers[id]
+        if isinstance(result, RavennaError):
+            raise result
+        return kind.FromString(result)
+
+    @asynccontextmanager
+    async def stream(self, path: str, request: Message, caller: bytes) -> AsyncIterator[Stream]:
+        """Leaving the block ends the work at the other end."""
+        self._require_up()
+        call = self._stream(metadata=(("session", self._session),))
+        pipe = _Pipe(call, self._lost, self._limits.forwarded_seconds)
+        try:
+            await pipe.write(wire.Frame(method=path, caller=caller, payload=request.SerializeToString()))
+            yield Stream(pipe)
+        finally:
+            call.cancel()
+
+    def _require_up(self) -> None:
+        if self.problem:
+            raise NotSent(f"node {self.address} cannot be reached ({self.problem}); try again")
+
+    def _lost(self) -> LinkLost:
+        return LinkLost(f"node {self.address} stopped answering")
+
+    def _time_out(self, answer: "asyncio.Future[bytes | RavennaError]") -> None:
+        settle(answer, self._lost())
+
+    def _become(self, problem: str, refused: bool = False) -> None:
+        if self.problem != "closed":
+            if refused and problem != self.problem:
+                log.error("a node is not trusted", extra={"node": self.address, "cause": problem})
+            self.problem, self.refused = problem, refused
+            self._changed.set()
+            self.on_change()
+
+    async def _keep_connected(self) -> None:
+        while self.problem != "closed":
+            call = self._open()
+            try:
+                async with asyncio.timeout(
+                    self._limits.ping_answer_seconds + self._limits.route_wait_seconds
+                ):
+                    await self._greet(call)
+                await self._converse(call)
+                self._become("it has stopped")
+            except grpc.aio.AioRpcError as error:
+                self._become(_cause(error), error.code() in _REFUSALS)
+            except (TimeoutError, asyncio.InvalidStateError):
+                self._become("no answer")
+            except RavennaError as error:
+                self._become(str(error), refused=True)
+            finally:
+                call.cancel()
+                for answer in self._answers.values():
+                    settle(answer, self._lost())
+            await asyncio.sleep(self._limits.reconnect_seconds * (8 if self.refused else 1))
+
+    async def _greet(self, call: Any) -> None:
+        async def ask(batch: wire.Batch) -> wire.Batch:
+            with suppress(*_BROKEN):  # The read says why.
+                await call.write(batch)
+            if isinstance(reply := await call.read(), wire.Batch):
+                return reply
+            raise TimeoutError
+
+        nonce = self._runtime.randomness.randbytes(frames.NONCE_BYTES)
+        nonces = nonce + (await ask(wire.Batch(nonce=nonce))).nonce
+        proof = self._identity.proof(b"sender", nonces)
+        reply = await ask(wire.Batch(proof=proof, installation_id=self._identity.installation_id))
+        if not hmac.compare_digest(reply.proof, self._identity.proof(b"receiver", nonces)):
+            raise Unauthenticated("it does not know the cluster's secret")
+        self._session = proof.hex()
+
+    async def _converse(self, call: Any) -> None:
+        async def send() -> None:
+            with suppress(*_BROKEN):  # The read says why.
+                await self._outbox.send_all(call.write)
+                await call.done_writing()
+
+        self._outbox, inbox = Outbox(self._limits), Inbox(self._limits)
+        sending = asyncio.create_task(send())
+        try:
+            self._become("")
+            while isinstance(batch := await call.read(), wire.Batch):
+                for frame, payload in inbox.whole(batch):
+                    if answer := self._answers.get(frame.id):
+                        settle(
+                            answer, frames.error_of(frame.failure) if frame.HasField("failure") else payload
+                        )
+                if batch.closing:
+                    self._become("it is stopping")
+                    self._outbox.end()
+        finally:
+            sending.cancel()
+
+
+class _Pipe:
+    """A call on which every wait is bounded, and every breakage is the link's."""
+
+    def __init__(self, call: Any, lost: Callable[[], LinkLost], seconds: float) -> None:
+        self._call = call
+        self._lost = lost
+        self._seconds = seconds
+
+    async def read(self) -> Any:
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await self._call.read()
+        except (*_BROKEN, TimeoutError):
+            raise self._lost() from None
+
+    async def write(self, message: Any) -> None:
+        try:
+            async with asyncio.timeout(self._seconds):
+                await self._call.write(message)
+        except (*_BROKEN, TimeoutError):
+            raise self._lost() from None
+
+
+def _cause(error: grpc.aio.AioRpcError) -> str:
+    details = error.details() or ""
+    if error.code() in _REFUSALS:
+        return details
+    if any(word in details.lower() for word in ("tls", "ssl", "certificate", "peer name")):
+        return f"TLS failed: {details.rpartition('last error: ')[2][:200]}"
+    return "no connection"

@@ -1,0 +1,207 @@
+"""A frontend's view of the replicas and compactors: take each request to one that can answer it.
+
+A read goes to a second node if the first fails. A write does only if it never left: the first node may
+yet make it, and a second copy could undo what a third client did in between."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from ravenna.access import Caller
+from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
+from ravenna.git import pktline
+from ravenna.git.receive import PushRequest
+from ravenna.limits import Limits
+from ravenna.proto import internal_pb2 as wire
+from ravenna.refcas.rpc import NotSent
+from ravenna.replica.interface import Body, GitService, Reply
+from ravenna.replica.parts import Allowance
+from ravenna.services.cluster.git_rpc import ForwardedBody, RemoteGit, read_start
+from ravenna.services.cluster.groups import Groups
+from ravenna.services.cluster.link import LinkLost
+from ravenna.services.cluster.placement import REPLICA
+from ravenna.services.cluster.roster import Peer, Roster
+from ravenna.services.methods import Method
+
+T = TypeVar("T")
+
+
+class Router:
+    def __init__(self, roster: Roster, local: GitService | None, limits: Limits) -> None:
+        self.groups = Groups(roster, limits)
+        self._roster = roster
+        self._local = local
+        self._limits = limits
+        self._buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
+
+    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
+        return await self._advertise(caller, name, protocol, push=True)
+
+    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
+        return await self._advertise(caller, name, protocol, push=False)
+
+    async def push(self, caller: Caller, name: str, body: Body) -> Reply:
+        return await self._post(caller, wire.GitRequest(name=name, push=True), body)
+
+    async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
+        return await self._post(caller, wire.GitRequest(name=name, protocol=protocol), body)
+
+    def forwarding(self, methods: dict[str, Method], role: str) -> dict[str, Method]:
+        """The same methods, answered by a node that has the role. Their own `call` is for this node."""
+        return {
+            path: method._replace(
+                call=partial(self._stream if method.streams else self._call, path, method, role)
+            )
+            for path, method in methods.items()
+        }
+
+    async def _advertise(self, caller: Caller, name: str, protocol: int, push: bool) -> bytes:
+        def attempt(peer: Peer) -> Awaitable[bytes]:
+            if peer.link:
+                request = wire.GitRequest(name=name, push=push, protocol=protocol)
+                return RemoteGit(peer.link, caller, self._limits).advertise(request)
+            assert self._local
+            return (self._local.advertise_push if push else self._local.advertise_fetch)(
+                caller, name, protocol
+            )
+
+        return await self._route(name, REPLICA, attempt, writes=push, repeatable=lambda: True)
+
+    async def _post(self, caller: Caller, request: wire.GitRequest, body: Body) -> Reply:
+        name, held_bytes, answered_here = request.name, 0, False
+
+        async def attempt(peer: Peer) -> Reply:
+            nonlocal held_bytes, answered_here
+            if peer.link:
+                if not request.ended:
+                    self._buffered_bytes.take(self._limits.batched_body_bytes_max)
+                    held_bytes = self._limits.batched_body_bytes_max
+                    await read_start(request, body, self._limits)
+                    self._buffered_bytes.give_back(spare := max(held_bytes - request.ByteSize(), 0))
+                    held_bytes -= spare
+                reply = await RemoteGit(peer.link, caller, self._limits).answer(request, body)
+            else:
+                assert self._local
+                answered_here, source = True, ForwardedBody(request) if request.ended else body
+                if request.push:
+                    reply = await self._local.push(caller, name, source)
+                else:
+                    reply = await self._local.fetch(caller, name, request.protocol, source)
+            if isinstance(reply, bytes):
+                return reply
+            if request.push:
+                return _explaining_loss(reply, request.body, self._limits) if peer.link else reply
+            return self.groups.counted(name, peer, reply)
+
+        try:
+            return await self._route(
+                name,
+                REPLICA,
+                attempt,
+                request.push,
+                lambda: request.ended and not request.push,
+                lambda: request.ended,
+            )
+        except (Unavailable, OutcomeUnknown) as error:  # Git shows these words, and not an error's body.
+            if not request.push:
+                await body.drain()
+                return pktline.error(str(error))
+            if not (answered_here or request.body or request.ended):
+                await read_start(request, body, self._limits)
+            await body.drain()
+            return _refuse_push(request.body, error, self._limits)
+        finally:
+            self._buffered_bytes.give_back(held_bytes)
+
+    async def _call(self, path: str, method: Method, role: str, caller: Caller, request: Message) -> Message:
+        def attempt(peer: Peer) -> Awaitable[Message]:
+            if peer.link:
+                return peer.link.call(
+                    path, request, method.reply, caller.encode(), self._limits.forwarded_seconds
+                )
+            answer: Awaitable[Message] = method.call(caller, request)
+            return answer
+
+        name = getattr(request, "name", "")
+        return await self._route(name, role, attempt, not method.reads_only, lambda: method.reads_only)
+
+    async def _stream(
+        self, path: str, method: Method, role: str, caller: Caller, request: Message
+    ) -> AsyncGenerator[Message, None]:
+        writes = role == REPLICA and not method.reads_only
+        peer = self.groups.choose(getattr(request, "name", ""), await self._roster.wait_for(role, writes))
+        if peer.link:
+            async with peer.link.stream(path, request, caller.encode()) as stream:
+                while (reply := await stream.receive(method.reply)) is not None:
+                    yield reply
+        else:
+            async with aclosing(method.call(caller, request)) as replies:
+                async for own in replies:
+                    yield own
+
+    async def _route(
+        self,
+        name: str,
+        role: str,
+        attempt: Callable[[Peer], Awaitable[T]],
+        writes: bool,
+        repeatable: Callable[[], bool],
+        intact: Callable[[], bool] = lambda: True,
+    ) -> T:
+        """After a failure: `repeatable` says that the request may run twice, and `intact` that it is
+        still at hand."""
+        peers = self._roster.usable(role, writes) or await self._roster.wait_for(role, writes)
+        failed = None
+        while True:
+            peer = self.groups.choose(name, peers)
+            self.groups.begin(name, peer)
+            try:
+                return await attempt(peer)
+            except (Unavailable, LinkLost) as error:
+                again = (
+                    intact()
+                    if isinstance(error, NotSent)
+                    else repeatable() and _is_the_nodes_own(error, peer)
+                )
+                peers = [other for other in self._roster.usable(role, writes) if other is not peer]
+                if failed or not (again and peers):
+                    raise _for_user(error, repeatable()) from None
+                failed = peer
+            finally:
+                self.groups.end(name, peer)
+
+
+def _is_the_nodes_own(error: RavennaError, peer: Peer) -> bool:
+    """A replica has tried two Ref-CAS nodes itself, so mostly a second would only double the wait."""
+    return isinstance(error, LinkLost) or bool(peer.problem)
+
+
+def _for_user(error: RavennaError, harmless: bool) -> RavennaError:
+    if not isinstance(error, LinkLost):
+        return error
+    if harmless:
+        return Unavailable(f"{error}; try again")
+    return OutcomeUnknown(f"outcome unknown ({error}): it may have been stored, so look before you retry")
+
+
+async def _explaining_loss(
+    chunks: AsyncGenerator[bytes, None], start: bytes, limits: Limits
+) -> AsyncGenerator[bytes, None]:
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+    except LinkLost as error:
+        yield _refuse_push(start, _for_user(error, harmless=False), limits)
+
+
+def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
+    request = PushRequest(limits)
+    with suppress(RavennaError):
+        request.feed(start)
+    if not request.sideband:
+        raise error
+    return request.fatal(str(error))

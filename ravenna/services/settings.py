@@ -1,0 +1,50 @@
+"""What an operator tells a node."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ravenna.errors import InvalidArgument
+from ravenna.limits import Limits
+from ravenna.refcas.etcd_client import EtcdAccess
+from ravenna.services.address import Address
+from ravenna.services.cluster.placement import REFCAS, REPLICA, ROLES
+from ravenna.services.tls import Tls
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    listen: Address
+    grpc_listen: Address | None = None
+    advertise: Address | None = None
+    blob: str | None = None
+    etcd: EtcdAccess | None = None
+    join: Address | None = None  # the process that holds the SQLite log
+    roles: tuple[str, ...] = ROLES
+    read_only: bool = False
+    admin_token: str | None = field(default=None, repr=False)
+    cluster_secret: str | None = field(default=None, repr=False)
+    tls: Tls | None = None
+    compactors: int = 1
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        if not self.roles or not set(self.roles) <= set(ROLES):
+            unknown = ",".join(role for role in self.roles if role not in ROLES)
+            raise InvalidArgument(f"'{unknown}' is not a role: --roles takes some of {','.join(ROLES)}")
+        if self.etcd and self.join:
+            raise InvalidArgument("give --etcd or --join, and not both: nodes on etcd find each other there")
+        if self.join and REFCAS in self.roles:
+            raise InvalidArgument("a node with --join has no log, so leave refcas out of its --roles")
+        if self.join and not self.blob:
+            raise InvalidArgument("--join needs --blob, with the blob store of the node that it joins")
+        if not (self.etcd or self.join or REFCAS in self.roles):
+            raise InvalidArgument(
+                "a node without the refcas role needs --etcd, or --join with a node that has it"
+            )
+        if self.read_only and REPLICA not in self.roles:
+            raise InvalidArgument("--read-only is for a node with the replica role")
+
+    @property
+    def blob_url(self) -> str:
+        return self.blob or (self.data / "blobs").as_uri()

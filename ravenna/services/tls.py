@@ -1,0 +1,35 @@
+"""The files that put TLS on a node's ports, and by which it trusts other nodes."""
+
+import ssl
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+
+from ravenna.errors import InvalidArgument
+
+
+class Tls(NamedTuple):
+    cert: str
+    key: str
+    ca: str = ""  # Without one, other nodes' certificates must be publicly trusted.
+
+    def check(self) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        files = f"--tls-cert {self.cert} and --tls-key {self.key}"
+        try:
+            context.load_cert_chain(self.cert, self.key, password="")
+            if self.ca:
+                files = f"--tls-ca {self.ca}"
+                context.load_verify_locations(self.ca)
+        except ssl.SSLError as error:
+            cause = error.reason or "not PEM, or locked by a password"
+            raise InvalidArgument(f"cannot use {files}: {cause}") from None
+        except OSError as error:
+            raise InvalidArgument(f"cannot read {files}: {error.strerror}") from None
+
+    def for_server(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials([(Path(self.key).read_bytes(), Path(self.cert).read_bytes())])
+
+    def for_channel(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(Path(self.ca).read_bytes() if self.ca else None)

@@ -1,0 +1,1 @@
+"""Real processes are killed, paused and cut off while clients race, and the history is checked."""

@@ -1,0 +1,122 @@
+"""Real etcd members on loopback."""
+
+import platform
+import shutil
+import subprocess
+from contextlib import suppress
+
+import urllib3
+
+from tests.support.ports import free_port
+from tests.support.programs import program
+from tests.support.server import until
+
+
+class EtcdMember:
+    def __init__(self, cluster, name):
+        self._cluster, self.name = cluster, name
+        self.data, self.log = cluster.folder / name, cluster.folder / f"{name}.log"
+        self.client_port, self.peer_port, self._metrics_port = free_port(), free_port(), free_port()
+        self.endpoint = f"127.0.0.1:{self.client_port}"
+        self.peer_url = f"http://127.0.0.1:{self.peer_port}"  # where the others are told to find it
+        self.process = None
+
+    def start(self):
+        """Does not wait: alone, it may never be ready. See `EtcdCluster.wait`."""
+        cluster = self._cluster
+        options = {
+            "name": self.name,
+            "data-dir": self.data,
+            "listen-client-urls": f"{cluster.scheme}://{self.endpoint}",
+            "advertise-client-urls": f"{cluster.scheme}://{self.endpoint}",
+            "listen-peer-urls": f"http://127.0.0.1:{self.peer_port}",
+            "initial-advertise-peer-urls": self.peer_url,
+            "initial-cluster": ",".join(f"{member.name}={member.peer_url}" for member in cluster.members),
+            "listen-metrics-urls": f"http://127.0.0.1:{self._metrics_port}",  # It needs no certificate.
+            "logger": "zap",
+        }
+        command = [program("etcd"), *(f"--{name}={value}" for name, value in options.items()), *cluster.flags]
+        # Before 3.5, etcd does not start on Arm without this.
+        env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    @property
+    def running(self):
+        return bool(self.process) and self.process.poll() is None
+
+    def metric(self, name):
+        """None if the member does not answer."""
+        with suppress(urllib3.exceptions.HTTPError), urllib3.PoolManager(timeout=0.5, retries=False) as http:
+            text = http.request("GET", f"http://127.0.0.1:{self._metrics_port}/metrics").data.decode()
+            return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith(name))
+        return None
+
+
+class EtcdCluster:
+    """`advertise(member)` gives the URL at which its peers are to reach a member, such as a proxy's."""
+
+    def __init__(self, folder, members=1, flags=(), advertise=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.flags = folder, list(flags)
+        self.scheme = "https" if any(flag.startswith("--cert-file") for flag in self.flags) else "http"
+        if members == 1:  # It has no one to wait for before it elects itself.
+            self.flags[:0] = ["--heartbeat-interval=10", "--election-timeout=100"]
+        self.members = [EtcdMember(self, f"etcd{n}") for n in range(members)]
+        self.endpoints = [member.endpoint for member in self.members]
+        for member in self.members if advertise else ():
+            member.peer_url = advertise(member)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        """Start the members that are not running, and wait for all."""
+        try:
+            for member in self.members:
+                if not member.running:
+                    member.start()
+            self.wait()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def wait(self):
+        """Until every member serves and knows a leader."""
+
+        def ready():
+            for member in self.members:
+                assert member.running, f"etcd has stopped:\n{member.log.read_text()[-2000:]}"
+            return all(member.metric("etcd_server_has_leader ") for member in self.members)
+
+        until(ready)
+
+    def stop(self):
+        for member in self.members:
+            member.kill()
+
+    def leader(self):
+        """Waits for exactly one of the members that answer to say that it leads."""
+
+        def only_leader():
+            leaders = [member for member in self.members if member.metric("etcd_server_is_leader ")]
+            return len(leaders) == 1 and leaders[0]
+
+        return until(only_leader)
+
+    def wipe(self):
+        self.stop()
+        for member in self.members:
+            shutil.rmtree(member.data)
+        self.start()

@@ -1,0 +1,58 @@
+"""An HTTP relay in front of a test's own server, which records requests and can spoil them."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager, closing, suppress
+
+
+def reply(status, body="", headers=""):
+    head = f"HTTP/1.1 {status} Made up\r\nContent-Length: {len(body)}\r\nConnection: close\r\n{headers}"
+    return f"{head}\r\n{body}".encode()
+
+
+def error_reply(status, code):
+    body = f"<Error><Code>{code}</Code><Message>Made up</Message></Error>"
+    return reply(status, body, f"Content-Type: application/xml\r\nx-ms-error-code: {code}\r\n")
+
+
+class Relay:
+    """A hook is given the request's first line and a function that asks the server. It returns the
+    reply, or b"" to hang up."""
+
+    def __init__(self, server_port):
+        self.requests, self.hook = [], None
+        self._server_port, self._tasks = server_port, set()
+
+    @asynccontextmanager
+    async def running(self):
+        with closing(await asyncio.start_server(self._serve, "127.0.0.1", 0)) as listener:
+            self.port = listener.sockets[0].getsockname()[1]
+            yield self
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def once(self, hook, matching=""):
+        async def first(line, ask):
+            if not re.search(matching, line):
+                return await ask()
+            self.hook = None
+            return await hook(line, ask)
+
+        self.hook = first
+
+    async def _serve(self, reader, writer):
+        async def ask():
+            answer, server = await asyncio.open_connection("127.0.0.1", self._server_port)
+            with closing(server):
+                server.write(head[:-2] + b"Connection: close\r\n\r\n" + body)
+                return await answer.read()
+
+        self._tasks.add(asyncio.current_task())
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
+            head = re.sub(rb"(?i)\r\nconnection: [^\r]*", b"", await reader.readuntil(b"\r\n\r\n"))
+            length = re.search(rb"(?i)\r\ncontent-length: (\d+)", head)
+            body = await reader.readexactly(int(length[1]) if length else 0)
+            self.requests.append(line := head.partition(b"\r\n")[0].decode())
+            writer.write(await (self.hook(line, ask) if self.hook else ask()))
+            await writer.drain()

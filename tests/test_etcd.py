@@ -1,0 +1,383 @@
+"""The log store on real etcd, when things go wrong. test_log_contract.py has the rest."""
+
+import asyncio
+import signal
+from base64 import b64encode
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import pytest
+import trustme
+import urllib3
+
+from ravenna.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, Unavailable
+from ravenna.limits import MIB, Limits
+from ravenna.proto import etcd_pb2 as pb
+from ravenna.refcas.etcd import EtcdLog
+from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
+from ravenna.refcas.logstore import Appended, Head, Swap
+from ravenna.runtime import Runtime
+from tests.support.etcd import EtcdCluster
+from tests.support.memory import InlineThreads, Intercepted
+from tests.support.ports import free_port
+from tests.support.server import until
+
+# Calls that must succeed get time for a busy machine, and those that must fail get little.
+PATIENT, HASTY = Limits(etcd_seconds=60), Limits(etcd_seconds=1)
+
+
+@pytest.fixture
+def start_etcd(tmp_path):
+    with ExitStack() as stack:
+        yield lambda *flags, members=1: stack.enter_context(EtcdCluster(tmp_path / "etcd", members, flags))
+
+
+@pytest.fixture
+async def connect():
+    """Makes a log, whose `client` is `Intercepted`."""
+    clients = []
+
+    def connect(endpoints, limits=PATIENT, **access):
+        clients.append(EtcdClient(EtcdAccess(tuple(endpoints), **access), Runtime(InlineThreads(), limits)))
+        client = Intercepted(clients[-1])
+        log = EtcdLog(client)
+        log.client = client
+        return log
+
+    yield connect
+    for client in clients:
+        await client.close()
+
+
+async def eventually(call):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(Unavailable):
+                return await call()
+
+
+def ask(cluster, path, **body):
+    """Administer etcd through its JSON gateway."""
+    url = f"http://{cluster.endpoints[0]}/v3/{path}"
+    reply = urllib3.request("POST", url, json=body, timeout=60)
+    assert reply.status == 200, reply.data
+    return reply.json()
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
+async def test_no_append_is_lost_or_doubled_as_each_member_fails(start_etcd, connect, fault):
+    cluster = start_etcd("--heartbeat-interval=50", "--election-timeout=500", members=3)
+    log, heads = connect(cluster.endpoints), dict.fromkeys("abcd", 0)
+
+    async def extend(name):
+        for _ in range(10):
+            old = heads[name]
+            assert await log.append(name, old, old + 1, b"%d" % old) is Appended.DONE
+            heads[name] += 1
+
+    # The leader goes first. Then all go, so one of them is the member in use.
+    for member in [cluster.leader(), *cluster.members]:
+        writers = asyncio.gather(*map(extend, heads))
+        await log.head("a")
+        member.process.send_signal(fault)
+        await writers
+        await extend("a")
+        member.process.send_signal(signal.SIGCONT) if fault == signal.SIGSTOP else member.kill()
+        cluster.start()
+    for name, version in heads.items():
+        assert await log.read(name, 0, MIB) == [b"%d" % n for n in range(version)]
+
+
+async def test_with_no_quorum_calls_fail_and_then_resume(start_etcd, connect):
+    cluster = start_etcd("--heartbeat-interval=50", "--election-timeout=500", members=3)
+    log = connect(cluster.endpoints, HASTY)
+    await connect(cluster.endpoints).append("a", 0, 1, b"r")
+    await eventually(lambda: log.head("a"))
+    for member in cluster.members[1:]:
+        member.kill()
+    until(lambda: cluster.members[0].metric("etcd_server_has_leader ") == 0)
+    for call in log.head("a"), log.append("a", 1, 2, b"refused"):
+        with pytest.raises(Unavailable, match=r"no leader.*connection refused.*try again"):
+            await call
+    cluster.start()
+    assert await eventually(lambda: log.head("a")) == Head(1)
+
+
+class Proxy:
+    """Stands before a member, and can lose or delay what passes."""
+
+    def __init__(self, port):
+        self._port, self._writers, self._losing = port, [], None
+        self._passed, self.delay_seconds = asyncio.Event(), 0
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.endpoint = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self._cut()
+
+    @asynccontextmanager
+    async def losing(self, what, write):
+        """Start a write of b"ours" and lose its "request" or "reply". It tries again after the block."""
+        self._losing = what
+        task = asyncio.create_task(write)
+        await self._passed.wait()
+        yield task
+        self._cut()
+
+    def _cut(self):
+        for writer in self._writers:
+            writer.close()
+        self._losing = None
+
+    async def _serve(self, reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
+        self._writers += writer, far_writer
+        await asyncio.gather(
+            self._pipe(reader, far_writer, "request"), self._pipe(far_reader, writer, "reply")
+        )
+
+    async def _pipe(self, reader, writer, what):
+        with suppress(ConnectionError):
+            while data := await reader.read(MIB):
+                if b"ours" in data:
+                    self._passed.set()
+                    await asyncio.sleep(self.delay_seconds)
+                if self._losing != what:
+                    writer.write(data)
+        writer.close()
+
+
+@pytest.fixture
+async def lossy(start_etcd, connect):
+    """A proxy, a log that goes through it, and one that does not."""
+    cluster = start_etcd()
+    async with Proxy(cluster.members[0].client_port) as proxy:
+        log, rival = connect([proxy.endpoint]), connect(cluster.endpoints)
+        await log.swap([Swap("installation", None, b"")])
+        log.require("installation")
+        yield proxy, log, rival
+
+
+WRITES = {
+    "append": lambda log: log.append("a", 0, 5, b"ours", [Swap("key", None, b"ours")]),
+    "swap": lambda log: log.swap([Swap("key", None, b"ours")]),
+    "trim": lambda log: log.trim("a", Head(), 0, b"ours"),
+}
+MEANWHILE = {
+    "nothing": lambda log: log.head("a"),
+    "a later append": lambda log: log.append("a", 5, 6, b"theirs"),
+    "a shorter append": lambda log: log.append("a", 0, 3, b"theirs"),
+    "an equal append": lambda log: log.append("a", 0, 5, b"theirs"),
+    "a trim": lambda log: log.trim("a", Head(), 5, b""),
+    "a later trim": lambda log: log.trim("a", Head(0, 0, b"ours"), 0, b"theirs"),
+    "a claim": lambda log: log.swap([Swap("key", None, b"theirs")]),
+    "a change": lambda log: log.swap([Swap("key", b"ours", b"theirs")]),
+    "a restore": lambda log: log.swap([Swap("installation", b"", None)]),
+}
+
+
+@pytest.mark.parametrize(
+    ("write", "lost", "meanwhile", "outcome"),
+    [
+        ("append", "reply", "a later append", Appended.DONE),
+        ("append", "reply", "a trim", OutcomeUnknown),
+        ("append", "reply", "a restore", OutcomeUnknown),
+        ("append", "request", "nothing", Appended.DONE),
+        ("append", "request", "a shorter append", Appended.HEAD_MOVED),
+        ("append", "request", "an equal append", Appended.HEAD_MOVED),
+        ("append", "request", "a claim", OutcomeUnknown),  # It could land once the key is released.
+        ("swap", "reply", "nothing", True),
+        ("swap", "reply", "a change", OutcomeUnknown),
+        ("trim", "reply", "nothing", True),
+        ("trim", "reply", "a later trim", OutcomeUnknown),
+    ],
+)
+async def test_a_lost_try_is_resolved_only_by_proof(lossy, write, lost, meanwhile, outcome):
+    proxy, log, rival = lossy
+    async with proxy.losing(lost, WRITES[write](log)) as writing:
+        while lost == "reply" and b"ours" not in (await rival.get("key"), (await rival.head("a")).mark):
+            pass
+        assert await MEANWHILE[meanwhile](rival)
+    if outcome is OutcomeUnknown:
+        with pytest.raises(OutcomeUnknown):
+            await writing
+    else:
+        assert await writing is outcome
+
+
+async def test_a_slow_member_is_given_longer(lossy):
+    proxy, log, _ = lossy
+    proxy.delay_seconds = 1.2
+    assert await log.append("a", 0, 1, b"ours") is Appended.DONE
+
+
+async def test_only_the_write_that_a_silent_member_took_is_in_doubt(start_etcd, connect):
+    cluster = start_etcd()
+    log = connect(cluster.endpoints, HASTY)
+    await eventually(lambda: log.head("a"))
+    cluster.members[0].process.send_signal(signal.SIGSTOP)
+    with pytest.raises(OutcomeUnknown, match=r"does not answer.*try again"):
+        await log.append("a", 0, 1, b"r")
+    with pytest.raises(Unavailable, match=r"does not answer.*try again"):
+        await log.append("b", 0, 1, b"r")
+    cluster.members[0].process.send_signal(signal.SIGCONT)
+    assert await eventually(lambda: log.head("b")) == Head()
+
+
+@pytest.mark.parametrize("through", [10, 50, 70])
+async def test_a_trim_between_pages_leaves_no_gap(start_etcd, connect, through):
+    log = connect(start_etcd().endpoints)
+    for version in range(1, 71):
+        await log.append("a", version - 1, version, b"%d" % version)
+    log.client.once("after call", lambda: log.trim("a", Head(), through, b""))
+    assert await log.read("a", 0, MIB) == [b"%d" % version for version in range(through + 1, 71)]
+
+
+async def test_a_node_that_outlives_its_etcd_is_fenced(start_etcd, connect):
+    cluster = start_etcd()
+    log = connect(cluster.endpoints)
+    await log.swap([Swap("installation", None, b"")])
+    log.require("installation")
+    assert await log.append("a", 0, 1, b"r") is Appended.DONE
+    assert await log.append("a", 0, 1, b"r") is Appended.HEAD_MOVED
+    assert log.client.calls == {"write": 3}
+    cluster.wipe()
+    reads = log.head("a"), log.read("a", 0, 9), log.untrimmed("", 9), log.get("key"), log.scan("", "", 9)
+    for call in *reads, log.compact_history(), *(write(log) for write in WRITES.values()):
+        with pytest.raises(FailedPrecondition, match="no longer holds this node's installation"):
+            await call
+    fresh = connect(cluster.endpoints)
+    assert (await fresh.head("a"), await fresh.scan("", "", 9)) == (Head(), [])
+
+
+async def test_tls_with_client_certificates(start_etcd, connect, tmp_path):
+    ca, other = trustme.CA(), trustme.CA()
+    server, node = ca.issue_cert("127.0.0.1"), ca.issue_cert("node")
+    pems = {
+        "ca": ca.cert_pem,
+        "other": other.cert_pem,
+        "server": server.private_key_and_cert_chain_pem,
+        "cert": node.cert_chain_pems[0],
+        "key": node.private_key_pem,
+        "stranger": other.issue_cert("node").private_key_and_cert_chain_pem,
+    }
+    for name, pem in pems.items():
+        pem.write_to_path(tmp_path / name)
+    cluster = start_etcd(
+        f"--cert-file={tmp_path}/server",
+        f"--key-file={tmp_path}/server",
+        f"--trusted-ca-file={tmp_path}/ca",
+        "--client-cert-auth",
+    )
+
+    def head(limits, host="127.0.0.1", **changes):
+        names = {"ca": "ca", "cert": "cert", "key": "key"} | changes
+        files = {role: name and tmp_path / name for role, name in names.items()}
+        return connect([f"https://{host}:{cluster.members[0].client_port}"], limits, **files).head("a")
+
+    assert await head(PATIENT) == Head()
+    failures = {
+        "certificate is not trusted": head(HASTY, ca="other"),
+        "for another host name": head(HASTY, host="localhost"),
+        "client certificate": head(HASTY, cert="stranger", key=None),
+        "cannot read the TLS CA file .*absent for etcd: No such file": head(HASTY, ca="absent"),
+        "cannot read the TLS CA file .*key for etcd: not unencrypted PEM": head(HASTY, ca="key"),
+        "cannot read the TLS certificate .*not a pair": head(HASTY, key="stranger"),
+    }
+
+    async def fails(cause):
+        with pytest.raises(FailedPrecondition if "cannot read" in cause else Unavailable, match=cause):
+            await failures[cause]
+
+    await asyncio.gather(*map(fails, failures))
+
+
+def turn_auth_on(cluster):
+    """Adds root, and node, who may use only Ravenna's keys, and guest, who may use none."""
+    for name in "root", "node", "guest":
+        ask(cluster, "auth/user/add", name=name, password=f"{name}-secret")
+        ask(cluster, "auth/role/add", name=name)
+        ask(cluster, "auth/user/grant", user=name, role=name)
+    keys = {"key": b64encode(b"ravenna/").decode(), "range_end": b64encode(b"ravenna0").decode()}
+    ask(cluster, "auth/role/grant", name="node", perm={"permType": "READWRITE", **keys})
+    ask(cluster, "auth/enable")
+
+
+async def test_passwords_and_an_expired_token(start_etcd, connect):
+    cluster = start_etcd("--auth-token-ttl=1", "--bcrypt-cost=4")
+    log = connect(cluster.endpoints, user="node", password="node-secret")
+    assert await log.append("a", 0, 1, b"before") is Appended.DONE
+    turn_auth_on(cluster)
+    assert await log.append("a", 1, 2, b"after") is Appended.DONE
+    until(lambda: "deleted a simple token" in cluster.members[0].log.read_text())
+    assert await log.append("a", 1, 2, b"after") is Appended.HEAD_MOVED  # So the first try left no doubt.
+    assert await log.trim("a", Head(), 2, b"")
+
+    for cause, login in {
+        "the password is wrong": {"user": "node", "password": "wrong-secret"},
+        "needs a user name": {},
+        "permission denied": {"user": "guest", "password": "guest-secret"},
+    }.items():
+        with pytest.raises(FailedPrecondition, match=cause) as raised:
+            await connect(cluster.endpoints, **login).append("a", 2, 3, b"r")
+        assert "secret" not in str(raised.value) + repr(EtcdAccess(("host:1",), **login))
+
+
+@pytest.mark.parametrize("endpoints", [(), ("host",), ("unix:///socket",), ("https://me:secret@host:1",)])
+def test_a_malformed_endpoint_is_refused(endpoints):
+    with pytest.raises(InvalidArgument, match="HOST:PORT"):
+        EtcdAccess(endpoints)
+
+
+async def test_history_is_compacted_once_it_is_old(start_etcd, connect):
+    cluster = start_etcd()
+    keeping = connect([f"127.0.0.1:{free_port()}", f"http://{cluster.endpoints[0]}"])
+    eager = [connect(cluster.endpoints, Limits(etcd_seconds=60, etcd_history_seconds=0)) for _ in range(3)]
+    for version in 1, 2:
+        await keeping.append("a", version - 1, version, b"r")
+        await keeping.compact_history()
+    assert ask(cluster, "kv/range", key="AA==", revision=1)
+    await asyncio.gather(*(log.compact_history() for log in eager))
+    with pytest.raises(AssertionError, match="has been compacted"):
+        ask(cluster, "kv/range", key="AA==", revision=2)
+    assert await keeping.read("a", 0, 9) == [b"r", b"r"]
+
+
+async def fill(log):
+    """With history alone."""
+    with pytest.raises(OutcomeUnknown, match=r"it is full.*try again"):
+        for _ in range(10_000):
+            head = await log.head("a")
+            await log.append("a", head.version, head.version + 1, bytes(MIB // 8))
+            await log.trim("a", head, head.version + 1, b"")
+    with pytest.raises(Unavailable, match=r"it is full.*try again"):
+        await log.append("b", 0, 1, b"refused")
+
+
+async def test_a_full_etcd_recovers(start_etcd, connect):
+    cluster = start_etcd(f"--quota-backend-bytes={8 * MIB}", members=3)
+    log, *others = (connect(cluster.endpoints) for _ in range(3))
+    await log.append("kept", 0, 1, b"r")
+    for nodes in [log], others:
+        await fill(log)
+        await asyncio.gather(*(node.compact_history() for node in nodes))
+        assert not (await log.client.call("Maintenance/Alarm", pb.AlarmRequest(), pb.Alarms)).raised
+        assert all(member.metric("etcd_mvcc_db_total_size_in_bytes ") < MIB for member in cluster.members)
+    assert await log.append("b", 0, 1, b"accepted") is Appended.DONE
+    assert await log.read("kept", 0, 9) == [b"r"]
+
+
+async def test_recovery_needs_the_root_role(start_etcd, connect):
+    cluster = start_etcd(f"--quota-backend-bytes={4 * MIB}", "--bcrypt-cost=4")
+    turn_auth_on(cluster)
+    log, root = (
+        connect(cluster.endpoints, user=name, password=f"{name}-secret") for name in ("node", "root")
+    )
+    await fill(log)
+    with pytest.raises(FailedPrecondition, match="root role"):
+        await log.compact_history()
+    await root.compact_history()
+    assert await log.append("b", 0, 1, b"accepted") is Appended.DONE
