@@ -3,10 +3,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve servers test check format proto bench
+.PHONY: serve cluster servers test check format proto bench
 
 serve: $(VENV)/.runtime
 	@exec $(BIN)/ravenna serve $(ARGS)
+
+cluster: $(VENV)/.dev
+	@$(PYTHON) scripts/install_servers.py etcd
+	@exec $(BIN)/python -m scripts.cluster $(ARGS)
 
 servers:
 	@$(PYTHON) scripts/install_servers.py
@@ -28,7 +32,7 @@ format: $(VENV)/.dev
 proto: $(VENV)/.dev
 	$(BIN)/python scripts/generate_proto.py
 
-bench: $(VENV)/.runtime
+bench: $(VENV)/.dev servers
 	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
 	$(BIN)/python -m benchmarks $(or $(ARGS),push)
 

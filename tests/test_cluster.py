@@ -44,7 +44,10 @@ def test_large_bodies_and_every_call_cross_the_processes(split, name, work, tmp_
 def test_a_client_that_leaves_ends_the_work_on_the_replica(split, name):
     split.client.create_repository(name)
     objects = packs.snapshot(os.urandom(4 * 2**20))
-    body, replicas = packs.push_body([(MAIN, None, objects[0])], packs.pack(*objects)), split.cluster.having("replica")
+    body, replicas = (
+        packs.push_body([(MAIN, None, objects[0])], packs.pack(*objects)),
+        split.cluster.having("replica"),
+    )
     with split.begin_post(name, len(body), body[:-100]):
         until(lambda: any(node.leftovers() for node in replicas))
     until(lambda: not any(node.leftovers() for node in replicas))
@@ -54,7 +57,9 @@ def test_a_client_that_leaves_ends_the_work_on_the_replica(split, name):
 def test_status_names_the_nodes_and_only_a_frontend_serves_clients(split, name):
     split.client.create_repository(name)
     status, cluster = json.loads(split.cli("cluster", "status", name, "--json").stdout), split.cluster
-    assert {node["address"]: node["roles"] for node in status["nodes"]} == {n.name: n.roles for n in cluster.nodes}
+    assert {node["address"]: node["roles"] for node in status["nodes"]} == {
+        n.name: n.roles for n in cluster.nodes
+    }
     assert sorted(status["replicas"]) == sorted(node.name for node in cluster.having("replica"))
     assert (status["sequencer"], status["problems"]) == (cluster.having("refcas")[0].name, [])
     for node in cluster.nodes:
@@ -71,7 +76,10 @@ def test_grpc_has_health_for_all_and_reflection_for_those_with_a_token(server):
 
     with server.grpc() as channel:
         request = health_pb2.HealthCheckRequest(service="ravenna.v1.Repositories")
-        assert health_pb2_grpc.HealthStub(channel).Check(request).status == health_pb2.HealthCheckResponse.SERVING
+        assert (
+            health_pb2_grpc.HealthStub(channel).Check(request).status
+            == health_pb2.HealthCheckResponse.SERVING
+        )
         assert "ravenna.v1.Repositories" in services(server.token)
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             services("wrong")
@@ -87,7 +95,9 @@ def test_the_internal_services_are_closed_to_a_client_even_with_the_admin_token(
             (frames.STREAM, [call]),
         ):
             with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
-                list(channel.stream_stream(route)((m.SerializeToString() for m in messages), metadata=metadata))
+                list(
+                    channel.stream_stream(route)((m.SerializeToString() for m in messages), metadata=metadata)
+                )
         with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
             channel.unary_unary(path)(b"", metadata=metadata)
     assert server.request("POST", path, b"{}", {"Content-Type": "application/json"}).status == 404
@@ -123,8 +133,12 @@ def test_nodes_come_and_go_with_no_data_moved_and_a_read_only_one_takes_no_push(
     first.kill()
     assert frontend.refs(name) == {MAIN: tip}
     work.commit()
-    assert "no replica node that takes writes can be reached; try again" in work.fails("push", reader.url(name), "main")
-    assert f"{first.name}: cannot be reached" in frontend.cli("cluster", "status", check=False).stderr.decode()
+    assert "no replica node that takes writes can be reached; try again" in work.fails(
+        "push", reader.url(name), "main"
+    )
+    assert (
+        f"{first.name}: cannot be reached" in frontend.cli("cluster", "status", check=False).stderr.decode()
+    )
     [second] = cluster.add("replica")
     cluster.settle()
     work.git("push", reader.url(name), "main")
@@ -182,7 +196,9 @@ def test_git_is_told_when_the_replica_dies_with_its_push(cluster, name, work):
 def test_nodes_use_tls_and_a_secret_of_their_own(cluster, name, work, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "node.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "node.pem"
+    )
     flags, env = ["--tls-cert", pem, "--tls-key", pem, "--tls-ca", ca], {"SSL_CERT_FILE": str(ca)}
     roles = "frontend", "replica,compactor", "refcas"
     frontend, *_ = cluster.add(*roles, flags=flags, env={**env, "RAVENNA_CLUSTER_SECRET": "hush"})

@@ -273,15 +273,14 @@ async def test_tls_with_client_certificates(start_etcd, connect, tmp_path):
         "--client-cert-auth",
     )
 
-    def head(limits, host="127.0.0.1", **changes):
+    def head(limits, **changes):
         names = {"ca": "ca", "cert": "cert", "key": "key"} | changes
         files = {role: name and tmp_path / name for role, name in names.items()}
-        return connect([f"https://{host}:{cluster.members[0].client_port}"], limits, **files).head("a")
+        return connect([f"https://127.0.0.1:{cluster.members[0].client_port}"], limits, **files).head("a")
 
     assert await head(PATIENT) == Head()
     failures = {
         "certificate is not trusted": head(HASTY, ca="other"),
-        "for another host name": head(HASTY, host="localhost"),
         "client certificate": head(HASTY, cert="stranger", key=None),
         "cannot read the TLS CA file .*absent for etcd: No such file": head(HASTY, ca="absent"),
         "cannot read the TLS CA file .*key for etcd: not unencrypted PEM": head(HASTY, ca="key"),

@@ -14,7 +14,6 @@ import pytest
 
 from ravenna.cli.common import duration, size
 from ravenna.proto import api_pb2 as api
-from ravenna.proto import internal_pb2 as wire
 from tests.support import packs
 from tests.support.server import Work, run, until
 

@@ -44,7 +44,7 @@ def test_a_laptop_moves_to_a_cluster(request, laptop, kind, tmp_path, work):
         Work.clone(node.url("a/kept"), tmp_path / "clone").git("fetch", "origin", laptop.dropped)
         work.git("push", node.url("a/kept"), "main")
         assert node.client.check("a/kept").problems == []
-        assert b"needs an empty one" in cluster.command("move", "--data", laptop.data, check=False).stderr or not cloud
+        assert cluster.command("move", "--data", laptop.data, check=False).returncode == 1
     if cloud:
         laptop.start()
         assert laptop.refs("a/kept") == {MAIN: laptop.first}
@@ -73,7 +73,15 @@ def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path
     tip = work.commit()
     work.git("push", old.url("a/quiet"), "main")
     acknowledged = time.time()
-    command = [sys.executable, ROOT / "benchmarks/pushload.py", old.url(name), "--agents", "16", "--pushes", "0"]
+    command = [
+        sys.executable,
+        ROOT / "benchmarks/pushload.py",
+        old.url(name),
+        "--agents",
+        "16",
+        "--pushes",
+        "0",
+    ]
     with subprocess.Popen(command, env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as load:
         try:
             until(lambda: old.metric("ravenna_merges_total") > 3 and time.time() > acknowledged + 3)
@@ -87,7 +95,9 @@ def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path
         finally:
             load.kill()
     assert [found["name"] for found in restored["repositories"]] == ["a/quiet", name]
-    assert acknowledged - 1 < datetime.fromisoformat(restored["may_be_missing_since"]).timestamp() < time.time()
+    assert (
+        acknowledged - 1 < datetime.fromisoformat(restored["may_be_missing_since"]).timestamp() < time.time()
+    )
 
     [new] = cluster.add()
     work.git("push", new.url(name), "main:refs/heads/after")
@@ -117,7 +127,11 @@ def test_a_lost_sqlite_log_is_restored_and_a_damaged_archive_is_named(laptop, wo
 
     restore = [*RAVENNA, "restore", "--yes", "--data", laptop.data]
     failed = run(*restore, check=False)
-    assert (failed.returncode, b"is corrupt" in failed.stdout, b"--skip-damaged" in failed.stderr) == (1, True, True)
+    assert (failed.returncode, b"is corrupt" in failed.stdout, b"--skip-damaged" in failed.stderr) == (
+        1,
+        True,
+        True,
+    )
     assert "`ravenna restore` has not finished" in refusal(laptop.data)
     shutil.copytree(tmp_path / "backup", folder / "log", dirs_exist_ok=True)
     assert b"Restored 2 repositories" in run(*restore).stdout

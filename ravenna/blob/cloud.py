@@ -129,17 +129,15 @@ class CloudStore(ABC):
                 return
 
     async def _write_if(self, name: str, data: bytes, tag: str | None) -> bool:
-        write_id, tries = self._runtime.new_id(), 0
+        write_id = self._runtime.new_id()
 
         async def write() -> bool:
-            nonlocal tries
-            tries += 1
             with suppress(ConditionFailed, Missing):
                 await self._put_if(name, data, tag, write_id)
                 return True
-            # We may have lost to an earlier try of our own, whose reply never came. The content
-            # would not tell, since a rival's can be the same.
-            return tries > 1 and await self._write_id(name) == write_id
+            # We may have lost to an earlier try of our own, whose reply never came, even one that aiohttp
+            # repeated unasked. The content would not tell, since a rival's can be the same.
+            return await self._write_id(name) == write_id
 
         return await self._call(WRITE, write, pieces=len(data) / PIECE_BYTES)
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -30,7 +30,7 @@ from ravenna.limits import GIB
 from ravenna.runtime import Runtime
 
 if TYPE_CHECKING:
-    from obstore import GetOptions, PutMode
+    from obstore import GetOptions, ObjectMeta, PutMode
     from obstore.store import ClientConfig, RetryConfig
 
 _PAGE_BLOBS = 1000
@@ -115,8 +115,9 @@ class S3Store(CloudStore):
             await self._client.delete_async(name)
 
     async def _list(self, prefix: str, marker: str | None) -> Page:
-        with _faults():
-            rows = await anext(self._client.list(prefix, offset=marker, chunk_size=_PAGE_BLOBS), ())
+        rows: Sequence[ObjectMeta] = ()
+        with _faults(), suppress(StopAsyncIteration):  # With a default, Python 3.11 fails on obstore's end.
+            rows = await anext(self._client.list(prefix, offset=marker, chunk_size=_PAGE_BLOBS))
         blobs = [BlobInfo(r["path"], r["size"], int(r["last_modified"].timestamp() * 1000)) for r in rows]
         # A folder made in a web console is a blob, named like the prefix.
         inside = [blob for blob in blobs if blob.key.startswith(prefix)]

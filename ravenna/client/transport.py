@@ -18,6 +18,7 @@ from ravenna.layout import TOKEN_FILE, URL_FILE, default_data_folder, read_line
 M = TypeVar("M", bound=Message)
 
 _CONNECT_SECONDS = 10
+_CONNECTIONS_KEPT = 32
 _PROTO, _STREAMING = "application/proto", "application/connect+proto"
 _ENVELOPE = struct.Struct(">BI")
 
@@ -61,6 +62,7 @@ class Transport:
             headers={"authorization": f"Bearer {token}"},
             timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
             retries=False,
+            maxsize=_CONNECTIONS_KEPT,
         )
 
     def close(self) -> None:

@@ -23,7 +23,7 @@ class HttpServer(Server):
         super().__init__(
             frontend,
             interface=Interfaces.ASGINL,
-            http=HTTPModes.auto,
+            http=HTTPModes.http1,  # Over HTTP/2, git 2.39 stalls in a large push.
             websockets=False,
             backlog=limits.connections_max,
             backpressure=limits.connections_max,

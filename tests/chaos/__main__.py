@@ -19,8 +19,13 @@ def main(rounds, seed):
     print(f"seed {seed}: pushes {dict(result.outcomes)}, {result.collections} collections")
     print("the most seconds until every other frontend had acknowledged ten new pushes:")
     for kind in sorted({kind for _, kind, _ in result.resumed}):
-        worst = [max(seconds for *step, seconds in result.resumed if step == [fault, kind]) for fault in FAULTS]
-        print(f"  {kind:10}", *(f"{fault} {seconds:.1f}  " for fault, seconds in zip(FAULTS, worst, strict=True)))
+        worst = [
+            max(seconds for *step, seconds in result.resumed if step == [fault, kind]) for fault in FAULTS
+        ]
+        print(
+            f"  {kind:10}",
+            *(f"{fault} {seconds:.1f}  " for fault, seconds in zip(FAULTS, worst, strict=True)),
+        )
     print("\n".join(result.problems) or "the history is linearizable, and fsck is clean")
     sys.exit(bool(result.problems))
 

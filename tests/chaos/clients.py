@@ -45,7 +45,9 @@ class Clients:
             commands.append((ref.encode(), old, made[0]))
             objects += made
         written = {ref.decode(): new.hex for ref, _, new in commands}
-        op = Operation(time.monotonic(), read={ref: seen[ref] for ref in refs}, written=written, by=frontend.name)
+        op = Operation(
+            time.monotonic(), read={ref: seen[ref] for ref in refs}, written=written, by=frontend.name
+        )
         self.history.append(op)
         with suppress(*_BROKEN):
             body = packs.push_body(commands, packs.pack(*objects), b"report-status atomic")

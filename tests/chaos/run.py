@@ -27,7 +27,9 @@ class Result(NamedTuple):
     problems: list[str]
     outcomes: Counter  # of the pushes
     collections: int
-    resumed: list[tuple[str, str, float]]  # the fault, its victim's role, and the seconds until pushes went on
+    resumed: list[
+        tuple[str, str, float]
+    ]  # the fault, its victim's role, and the seconds until pushes went on
 
 
 def run(folder, seed, rounds=1, everyone=False):
@@ -59,7 +61,9 @@ class _Chaos:
 
         clients, frontends, stop = self.clients, self._frontends, threading.Event()
         steps = [lambda rng, n=n: clients.push(frontends[n % 2], n, rng) for n in range(_PUSHERS)]
-        steps += [lambda rng, step=step: step(rng.choice(frontends)) for step in (clients.clone, clients.maintain)]
+        steps += [
+            lambda rng, step=step: step(rng.choice(frontends)) for step in (clients.clone, clients.maintain)
+        ]
         with ThreadPoolExecutor(len(steps)) as pool:
             running = [pool.submit(repeat, step) for step in steps]
             try:
@@ -71,7 +75,9 @@ class _Chaos:
 
     def steps(self, everyone):
         counts = {"etcd": 3, **dict.fromkeys(ROLES, 2)}
-        victims = [(kind, n) for kind, count in counts.items() for n in (range(count) if everyone else [None])]
+        victims = [
+            (kind, n) for kind, count in counts.items() for n in (range(count) if everyone else [None])
+        ]
         steps = [(*victim, fault) for victim in victims for fault in FAULTS]
         return self._rng.sample(steps, len(steps))
 
@@ -117,7 +123,11 @@ class _Chaos:
 
         def tenth():
             recent = self.clients.history[-5000:]
-            ends = [op.end for op in recent if op.by == frontend.name and op.start > since and op.outcome == history.OK]
+            ends = [
+                op.end
+                for op in recent
+                if op.by == frontend.name and op.start > since and op.outcome == history.OK
+            ]
             time.sleep(0.1)
             return len(ends) >= 10 and sorted(ends)[9]
 
@@ -126,7 +136,8 @@ class _Chaos:
     def check(self):
         clients, frontend = self.clients, self._frontends[0]
         last = until(lambda: clients.clone(frontend))
-        problems = history.problems(clients.history, clients.first, last) + [*frontend.client.check(NAME).problems]
+        problems = history.problems(clients.history, clients.first, last)
+        problems += frontend.client.check(NAME).problems
         outcomes = Counter(op.outcome for op in clients.history if op.written)
         return Result(problems, outcomes, clients.maintained, self._resumed)
 

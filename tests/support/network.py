@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import closing, contextmanager, suppress
 
 import psutil
@@ -59,7 +60,7 @@ class Network:
     async def _serve(self, reader, writer, port, delay_seconds):
         self._tasks.add(task := asyncio.current_task())
         task.add_done_callback(self._tasks.discard)
-        ends = writer.get_extra_info("peername")[1], port
+        ends = (writer.get_extra_info("peername")[1], port), time.monotonic()
         with closing(writer), suppress(OSError, asyncio.CancelledError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
             with closing(far_writer):
@@ -71,7 +72,7 @@ class Network:
     async def _pipe(self, reader, writer, ends, delay_seconds):
         with closing(writer), suppress(OSError):
             while data := await reader.read(2**20):
-                if (cut := self._cut) and cut.has_any(ends):
+                if (cut := self._cut) and cut.has_any(*ends):
                     await self._healed.wait()
                 if delay_seconds:
                     self._loop.call_later(delay_seconds, writer.write, data)
@@ -85,13 +86,16 @@ class _Ports:
     """Those of a process and its children, which may open more at any time."""
 
     def __init__(self, process):
-        self._process, self._known = process, {}
+        self._process = process
+        self._look()
 
-    def has_any(self, ports):
-        if ports not in self._known:
-            own = set()
-            for process in self._process, *self._process.children():
-                with suppress(psutil.Error):
-                    own |= {connection.laddr.port for connection in process.net_connections("tcp")}
-            self._known[ports] = not own.isdisjoint(ports)
-        return self._known[ports]
+    def has_any(self, ports, opened):
+        if opened > self._looked:
+            self._look()
+        return not self._own.isdisjoint(ports)
+
+    def _look(self):
+        self._looked, self._own = time.monotonic(), set()
+        for process in self._process, *self._process.children():
+            with suppress(psutil.Error):
+                self._own |= {connection.laddr.port for connection in process.net_connections("tcp")}

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -140,6 +141,8 @@ class Server:
     def request(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         try:
+            connection.connect()  # A reset at its end keeps it out of the system's tables.
+            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             connection.request(
                 method, path, body, {"Authorization": f"Bearer {self.token}", **(headers or {})}
             )

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -17,8 +16,6 @@ from ravenna.refcas.rpc import NotSent
 from ravenna.runtime import Runtime, settle
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
-
-log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Message)
 
@@ -128,7 +125,8 @@ class Link:
 
     def _require_up(self) -> None:
         if self.problem:
-            raise NotSent(f"node {self.address} cannot be reached ({self.problem}); try again")
+            advice = "" if self.refused else "; try again"
+            raise NotSent(f"node {self.address} cannot be reached ({self.problem}){advice}")
 
     def _lost(self) -> LinkLost:
         return LinkLost(f"node {self.address} stopped answering")
@@ -138,8 +136,6 @@ class Link:
 
     def _become(self, problem: str, refused: bool = False) -> None:
         if self.problem != "closed":
-            if refused and problem != self.problem:
-                log.error("a node is not trusted", extra={"node": self.address, "cause": problem})
             self.problem, self.refused = problem, refused
             self._changed.set()
             self.on_change()

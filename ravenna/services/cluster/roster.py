@@ -21,9 +21,11 @@ class Peer:
     address: str
     member: pb.Member
     is_local: bool
+    joined_seconds: float
     heard_seconds: float  # when its heartbeat last changed, by this process's own clock
     link: Link | None = None
     silent: bool = False
+    reported: str = ""  # the problem that the log last gave
     in_flight: int = 0
 
     @property
@@ -76,13 +78,16 @@ class Roster:
         peers = {}
         for member in members:
             address = member.address
-            peer = self.peers.pop(address, None) or Peer(address, member, address == own.address, now)
+            peer = self.peers.pop(address, None) or Peer(address, member, address == own.address, now, now)
             if member.beat_ms != peer.member.beat_ms:
                 peer.heard_seconds = now
             peer.member, peer.silent = member, now - peer.heard_seconds > limits.member_silence_seconds
             if not (peer.link or peer.is_local or self._needed_roles.isdisjoint(member.roles)):
                 peer.link = self._connect(address)
                 peer.link.on_change = self._on_change
+            if peer.problem != peer.reported and now - peer.joined_seconds > limits.member_silence_seconds:
+                peer.reported = peer.problem
+                log.warning("a node has changed", extra={"node": address, "state": peer.problem or "up"})
             peers[address] = peer
         for peer in self.peers.values():  # They have left, and may still be answering.
             if peer.link:

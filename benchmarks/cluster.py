@@ -1,0 +1,176 @@
+"""The recipes that need etcd. They start their servers as the tests do."""
+
+import asyncio
+import os
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+import click
+import psutil
+import uvloop
+
+from benchmarks.servers import finish_load, pushload, start_load, stock_git
+from ravenna.proto import etcd_pb2 as etcd
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
+from ravenna.refcas.rpc import RemoteRefCas
+from ravenna.runtime import Runtime, ThreadPool
+from ravenna.services.cluster.frames import Identity
+from ravenna.services.cluster.link import Link
+from tests.support.clouds import Minio
+from tests.support.cluster import ALL, ROLES, Cluster
+from tests.support.network import Network
+
+_REFS = [b"refs/heads/agent/%05d" % n for n in range(5000)]
+
+
+@click.command()
+@click.option("--rounds", default=3)
+@click.pass_obj
+def cluster(folder: Path, rounds: int) -> None:
+    """The push rate of two nodes with all roles, on three members of etcd and a shared folder."""
+    ratios = []
+    with Cluster(folder, members=3) as ours, stock_git(folder) as stock:
+        nodes = ours.add(ALL, ALL)
+        ours.settle()
+        for n in range(rounds):
+            theirs = pushload(stock.url(f"r{n}"))["pushes_per_s"]
+            before = [node.metric("ravenna_pushes_total") for node in nodes]
+            rate = pushload(nodes[n % 2].url(f"bench/r{n}"))["pushes_per_s"]
+            shares = [
+                int(node.metric("ravenna_pushes_total") - b) for node, b in zip(nodes, before, strict=True)
+            ]
+            ratios.append(rate / theirs)
+            print(f"{rate:.0f} pushes/s, by node {shares}; stock {theirs}: {ratios[-1]:.1f} times")
+    print(f"median {median(ratios):.1f} times")
+
+
+@click.command()
+@click.option("--seconds", default=20)
+@click.pass_obj
+def refcas(folder: Path, seconds: int) -> None:
+    """Transactions a second through Ref-CAS's gRPC service, beside a key for each ref in the same etcd."""
+    with Cluster(folder, members=3) as ours, closing(ThreadPool(2, "bench")) as threads:
+        [node] = ours.add("refcas")
+        identity, runtime = Identity(node.logs()[0]["installation"], ours.token), Runtime(threads)
+        theirs = uvloop.run(_key_for_each_ref(ours.etcd.leader().endpoint, seconds, runtime))
+        rate = uvloop.run(_through_refcas(node.address, identity, seconds, runtime))
+    print(f"{rate:.0f} transactions/s; with a key for each ref {theirs:.0f}: {rate / theirs:.1f} times")
+
+
+async def _rate(seconds, senders):
+    """Each sender is called again and again, and says how many transactions it has committed."""
+
+    async def repeat(send):
+        done = 0
+        while time.perf_counter() < started + seconds:
+            done += await send()
+        return done
+
+    started = time.perf_counter()
+    return sum(await asyncio.gather(*map(repeat, senders))) / (time.perf_counter() - started)
+
+
+async def _key_for_each_ref(endpoint, seconds, runtime):
+    client, tips = EtcdClient(EtcdAccess((endpoint,)), runtime), {}
+
+    def sender(refs):
+        async def send():
+            refs.append(ref := refs.pop(0))
+            same = etcd.Compare(key=ref, version=0)
+            if ref in tips:
+                same = etcd.Compare(key=ref, target=etcd.Compare.VALUE, value=tips[ref])
+            tips[ref] = os.urandom(20)
+            put = etcd.Op(put=etcd.Put(key=ref, value=tips[ref]))
+            reply, _ = await client.write(etcd.Txn(compare=[same], success=[put]))
+            assert reply.succeeded
+            return 1
+
+        return send
+
+    try:
+        return await _rate(seconds, [sender(_REFS[n::128]) for n in range(128)])
+    finally:
+        await client.close()
+
+
+async def _through_refcas(address, identity, seconds, runtime):
+    link, repository_id, tips, version = Link(address, identity, None, runtime), runtime.new_id(), {}, 1
+    await link.wait_until_up(30)
+    service = RemoteRefCas(link, runtime)
+    create = pb.Transaction(create=pb.Create(name="bench/refs", object_format="sha1"))
+    await service.create(repository_id, pb.Commit(id=os.urandom(16), transactions=[create]), None)
+
+    def sender(refs):
+        async def send():
+            nonlocal version
+            commit = pb.Commit(id=os.urandom(16), since_version=version, settings_version=1)
+            commit.origins.add(actor="bench", time_ms=runtime.now_ms())
+            for ref in refs[:64]:
+                update = commit.transactions.add().updates.add(
+                    name=ref, expected=tips.get(ref), new=os.urandom(20)
+                )
+                tips[ref] = update.new
+            refs[:] = refs[64:] + refs[:64]
+            outcomes = (await service.commit(repository_id, commit)).outcomes
+            assert len(outcomes) == 64 and not any(outcome.refusal for outcome in outcomes)
+            version = max(version, outcomes[-1].version)
+            return 64
+
+        return send
+
+    try:
+        rate = await _rate(seconds, [sender(_REFS[n::16]) for n in range(16)])
+        stored = await service.load(repository_id)
+        assert {name: ref.oid for name, ref in stored.refs.targets.items()} == tips
+        return rate
+    finally:
+        await link.close()
+
+
+@click.command()
+@click.option("--seconds", default=30)
+@click.pass_obj
+def costs(folder: Path, seconds: int) -> None:
+    """What a push costs each role, on a folder, on MinIO, and on MinIO with 20 ms added to each request."""
+    for label, delay_seconds in ("folder", None), ("MinIO", 0), ("MinIO + 20 ms", 0.02):
+        with ExitStack() as stack:
+            blob = env = None
+            if delay_seconds is not None:
+                minio, network = Minio(folder / label / "minio"), stack.enter_context(closing(Network()))
+                minio.start()
+                stack.callback(minio.stop)
+                port = network.relay(minio.port, delay_seconds) if delay_seconds else minio.port
+                blob, env = minio.new_url(), minio.env_for(port, minio.secret)
+            ours = stack.enter_context(Cluster(folder / label, 3, blob, env))
+            frontend, *_ = ours.add(*ROLES)
+            ours.settle()
+            load = start_load(frontend.url("bench/costs"), "--pushes", 0, "--seconds", seconds)
+            before = _spent(ours)
+            time.sleep(seconds - 1)
+            spent = {key: amount - before[key] for key, amount in _spent(ours).items()}
+            result, pushes = finish_load(load), spent.pop("pushes")
+            print(f"{label}: {result['pushes_per_s']} pushes/s, median {result['p50_ms']} ms. For each push:")
+            for key, amount in spent.items():
+                print(f"  {key:30}{amount / pushes:9.3f}")
+
+
+def _spent(ours: Cluster) -> dict[str, float]:
+    def cpu_ms(*processes):
+        family = [
+            p
+            for process in processes
+            for p in (psutil.Process(process.pid), *psutil.Process(process.pid).children())
+        ]
+        return 1000 * sum(sum(p.cpu_times()[:4]) for p in family)
+
+    spent = {"pushes": ours.having("replica")[0].metric("ravenna_pushes_total")}
+    for node in ours.nodes:
+        spent[f"{node.roles[0]}: CPU ms"] = cpu_ms(node.process)
+        spent[f"{node.roles[0]}: blob requests"] = node.metric("ravenna_blob_requests_total")
+    spent["refcas: log writes"] = ours.having("refcas")[0].metric("ravenna_log_appends_total")
+    spent["etcd, all members: CPU ms"] = cpu_ms(*(member.process for member in ours.etcd.members))
+    spent["etcd: writes of any kind"] = ours.etcd.members[0].metric("etcd_server_proposals_committed_total")
+    return spent

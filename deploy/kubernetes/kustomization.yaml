@@ -1,0 +1,14 @@
+# Set the image and the blob store here, make the secret, and apply:
+#   kubectl create secret generic ravenna --from-literal=RAVENNA_ADMIN_TOKEN=...   (and the store's keys)
+#   kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [etcd.yaml, ravenna.yaml]
+images:
+  - {name: ravenna, newName: registry.example.com/ravenna, newTag: 0.1.0}
+configMapGenerator:
+  - name: ravenna-settings
+    literals:
+      - RAVENNA_BLOB=s3://BUCKET/ravenna
+      - RAVENNA_ETCD=etcd-0.etcd:2379,etcd-1.etcd:2379,etcd-2.etcd:2379
+      - RAVENNA_CACHE_SIZE=20GiB

@@ -1,0 +1,47 @@
+"""What can be checked of deploy/ with no container engine, and `make cluster`."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from ravenna.cli.serve import serve
+from tests.support.ports import free_range
+from tests.support.server import ENV, ROOT, Work, run
+
+FILES = [path for path in (ROOT / "deploy").rglob("*") if path.is_file() and "RAVENNA_" in path.read_text()]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_every_variable_and_flag_is_one_that_the_server_reads(path):
+    text, names = path.read_text(), {flag for option in serve.params for flag in option.opts}
+    variables = {f"--{name.lower().replace('_', '-')}" for name in re.findall(r"RAVENNA_(\w+)", text)}
+    assert variables | set(re.findall(r'serve, "(--[\w-]+)', text)) <= names | {"--admin-token"}
+
+
+def test_the_local_cluster_serves_the_printed_lines_and_keeps_its_data(tmp_path, work):
+    command = [
+        sys.executable,
+        "-m",
+        "scripts.cluster",
+        "--data",
+        tmp_path / "c",
+        "--port",
+        str(port := free_range(50)),
+    ]
+    tip = work.commit()
+    for again in False, True:
+        with subprocess.Popen(command, cwd=ROOT, env=ENV, stdout=subprocess.PIPE, text=True) as cluster:
+            try:
+                export = next(line for line in cluster.stdout if "export" in line)
+                if not again:
+                    run("sh", "-ec", export + next(cluster.stdout), cwd=work.path)
+                token = (tmp_path / "c/admin-token").read_text().strip()
+                clone = Work.clone(
+                    f"http://a:{token}@127.0.0.1:{port + 2}/me/demo", tmp_path / f"clone{again}"
+                )
+                assert clone.git("rev-parse", "HEAD") == tip
+            finally:
+                cluster.terminate()
+        assert cluster.returncode == 0
