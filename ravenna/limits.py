@@ -64,6 +64,8 @@ class Limits:
     cache_bytes_max: int = 20 * GIB
     cache_trust_seconds: float = 3600.0
     recent_packs_bytes_max: int = 16 * MIB
+    learned_packs_max: int = 16
+    learned_pack_objects_max: int = 4096
     known_objects_max: int = 200_000
     repositories_open_max: int = 2048
     repository_idle_seconds: float = 120.0
@@ -75,6 +77,7 @@ class Limits:
     queued_pushes_max: int = 16_384
 
     # Ref-CAS
+    check_gather_seconds: float = 0.008
     queued_commits_max: int = 4096
     record_transactions_max: int = 4096
     append_attempts_max: int = 16

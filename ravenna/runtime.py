@@ -110,10 +110,14 @@ class Runtime:
 
 class SharedCheck:
     """Lets concurrent callers share one run of a check, but only a run that began after they asked.
-    A failure is shared at once, so that an outage costs each caller one wait and not two."""
+    A failure is shared at once, so that an outage costs each caller one wait and not two.
 
-    def __init__(self, check: Callable[[], Awaitable[None]]) -> None:
+    A run that would follow another at once waits `gather_seconds` first, so that more callers share it.
+    """
+
+    def __init__(self, check: Callable[[], Awaitable[None]], gather_seconds: float = 0) -> None:
         self._check = check
+        self._gather_seconds = gather_seconds
         self._started = 0
         self._finished = 0
         self._failure: RavennaError | None = None
@@ -121,7 +125,7 @@ class SharedCheck:
         self._waiters: list[asyncio.Future[None]] = []
 
     async def __call__(self) -> None:
-        needed, finished = self._started + 1, self._finished
+        needed, finished, queued = self._started + 1, self._finished, self._running
         while self._running:
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.append(waiter)
@@ -133,8 +137,10 @@ class SharedCheck:
         # The caller runs the check itself, so one that needs no I/O costs no turn of the loop.
         # If the caller is cancelled, the run does not count and a waiter starts another.
         self._running = True
-        self._started += 1
         try:
+            if queued and self._gather_seconds:
+                await asyncio.sleep(self._gather_seconds)
+            self._started += 1
             await self._check()
             self._finished, self._failure = self._started, None
         except RavennaError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from contextlib import asynccontextmanager, closing
 
@@ -171,3 +172,23 @@ async def test_a_failed_write_leaves_nothing_in_the_folder(folder_store, tmp_pat
     with pytest.raises(Unavailable, match="No such file"):
         await folder_store.upload("a", [b"start", tmp_path / "gone"])
     assert not [path for path in (tmp_path / "blobs").rglob("*") if path.is_file()]
+
+
+async def test_a_writer_that_stalls_in_a_replace_holds_up_no_rival_and_then_loses(folder_store, monkeypatch):
+    await folder_store.create("lease", b"free")
+    tag = (await folder_store.get_tagged("lease")).tag
+    reached, released, rename = threading.Event(), threading.Event(), os.replace
+
+    def stall_once(source, target):
+        if not reached.is_set():
+            reached.set()
+            released.wait(60)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "replace", stall_once)
+    stalled = asyncio.create_task(folder_store.replace("lease", b"stalled", tag))
+    await asyncio.to_thread(reached.wait, 60)
+    won = await folder_store.replace("lease", b"rival", tag)
+    released.set()
+    assert won and not await stalled
+    assert await folder_store.get("lease") == b"rival"

@@ -262,10 +262,10 @@ async def test_a_creation_that_wakes_after_its_upload_was_swept_starts_again(sit
 async def test_pushes_slow_down_and_then_stop_when_nothing_merges(tmp_path):
     site = await start(tmp_path, throttle_packs=3, backlog_packs_max=5)
     verdicts = []
-    for n in range(4):
+    for n in range(5):
         new = snapshot(b"%d" % n)
         verdicts += (await site.push([(b"refs/heads/%d" % n, None, new[0])], *new)).values()
-    assert verdicts[:3] == ["ok"] * 3 and "compaction is too far behind" in verdicts[3]
+    assert verdicts[:4] == ["ok"] * 4 and "compaction is too far behind" in verdicts[4]
     assert site.runtime.metrics.registry.get_sample_value("ravenna_throttled_seconds_total") == 0.003
     await merge_all(await site.target())
     assert await site.push([(B, None, new[0])], *new) == {B: "ok"}

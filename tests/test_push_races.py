@@ -234,3 +234,15 @@ async def test_rot_that_leaves_no_stamp_is_found_at_the_next_periodic_check(site
     await site.replica.registry.distrust_cache()
     async with repository.views.open() as view:
         assert [path.read_bytes() for path in view.glob("objects/pack/*.pack")] == [good]
+
+
+async def test_a_replica_that_is_behind_accepts_a_push_that_builds_on_what_it_has_not_seen(site):
+    behind, first = site.new_replica(), packs.snapshot(b"first")
+    await site.push([(b"refs/heads/main", None, first[0])], *first, replica=behind)
+    await behind.registry.get("test/repo")
+    base = packs.snapshot(b"a base that only the other replica has seen")
+    await site.push([(b"refs/heads/base", None, base[0])], *base)
+    new = packs.snapshot(base[2].data + b", and more", base[0])
+    thin = packs.ref_delta(base[2], packs.delta(base[2].data, new[2].data))
+    report = await site.push([(b"refs/heads/new", None, new[0])], *new[:2], thin, replica=behind)
+    assert report == {b"refs/heads/new": "ok"}

@@ -26,6 +26,7 @@ _COPY_BYTES = 1 * MIB
 _SYNC_BYTES = 4 * MIB
 _ABANDONED_SECONDS = 3600
 _SYNCED_FOLDERS_MAX = 4096
+_BIDS_MAX = 64
 
 
 def sync_file(descriptor: int) -> None:
@@ -162,23 +163,28 @@ class FolderStore:
         return created
 
     def _replace(self, path: str, data: bytes, tag: str) -> bool:
+        """No lock is taken, since its holder might stall for ever. A writer puts up a bid, takes down its
+        rivals' bids, checks the tag and renames its bid into place. Of two that saw one tag, at least one
+        has lost its bid, and tries again."""
+        bids = f"{self._incoming}/{_tag(path.removeprefix(self._root).encode())}"
         with self._staged([data]) as staged:
-            try:
-                current = open(path, "rb")  # noqa: SIM115
-            except FileNotFoundError:
-                return False
-            with current:
-                try:
-                    fcntl.flock(current, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:  # A rival is replacing it, and may stall for ever.
+            bid = f"{bids}.{uuid.uuid4().hex}"
+            for _ in range(_BIDS_MAX):
+                if _tag_of_file(path) != tag:
                     return False
-                with suppress(FileNotFoundError):
-                    still_there = os.path.samestat(os.fstat(current.fileno()), os.stat(path))
-                    if still_there and _tag(current.read()) == tag:
-                        os.replace(staged, path)
-                        sync_folder(os.path.dirname(path))
-                        return True
-                return False
+                os.link(staged, bid)
+                try:
+                    for entry in os.scandir(self._incoming):
+                        if entry.path.startswith(bids) and entry.path != bid:
+                            Path(entry).unlink(missing_ok=True)
+                    if _tag_of_file(path) == tag:
+                        with suppress(FileNotFoundError):
+                            os.replace(bid, path)
+                            sync_folder(os.path.dirname(path))
+                            return True
+                finally:
+                    Path(bid).unlink(missing_ok=True)
+        return False
 
     def _prepare(self, folder: str) -> None:
         """Make the folder's whole path durable. That it exists does not show that its maker synced it."""
@@ -227,3 +233,10 @@ def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:
 
 def _tag(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _tag_of_file(path: str) -> str | None:
+    try:
+        return _tag(Path(path).read_bytes())
+    except FileNotFoundError:
+        return None

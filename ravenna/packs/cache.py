@@ -138,6 +138,9 @@ class PackCache:
         if self._busy.keys().isdisjoint(sources):
             await asyncio.shield(self._start(list(sources), move()))
 
+    def in_memory(self, repository_id: str, name: str) -> bool:
+        return self._stem(repository_id, name) in self._recent
+
     def distrust(self) -> None:
         """Have every file checked again before its next use: a disk can rot with no change of stamp."""
         for path, seen in self._files.items():

@@ -13,6 +13,7 @@ class KnownObjects:
     def __init__(self, epoch: int, pool: "KnownPool") -> None:
         self.epoch = epoch
         self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
+        self.packs: set[str] = set()  # the newest packs, whose objects have all been added
         self._pool = pool
         self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
         self._old: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}

@@ -84,6 +84,15 @@ class StoredObjects:
                 await self._runtime.threads.run(read_all, packs)
 
     async def _find(self, oids: set[bytes]) -> dict[bytes, Place]:
+        version = self._follower.state.version
+        places = await self._search(oids)
+        if absent := oids - places.keys():  # Someone else may just have pushed them.
+            await self._follower.refresh()
+            if self._follower.state.version != version:
+                places |= await self._search(absent)
+        return places
+
+    async def _search(self, oids: set[bytes]) -> dict[bytes, Place]:
         state = self._follower.state
         packs = _likeliest_first(state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED))
         packs += state.packs_that_are(pb.Pack.CONDEMNED)

@@ -189,13 +189,15 @@ class PackStore:
             if crc != wanted.crc32:
                 raise wanted.corrupt()
 
-    async def read(self, repository_id: str, pack: pb.Pack) -> LocalPack:
+    async def read(self, repository_id: str, pack: pb.Pack, with_objects: bool = True) -> LocalPack:
         """A small pack, in memory. Raises `Damaged`."""
-        pieces, parts = [piece(repository_id, pack, part) for part in PARTS], {}
+        pieces, parts = [piece(repository_id, pack, part) for part in PARTS[not with_objects :]], {}
+        start = pieces[0].start
         with _missing_is_damage(pieces[0]):
-            data = await self._blobs.get(pieces[0].key, 0, stored_bytes(pack))
+            data = await self._blobs.get(pieces[0].key, start, stored_bytes(pack) - start)
+        self._runtime.metrics.downloaded_bytes.inc(len(data))
         for wanted in pieces:
-            parts[wanted.suffix] = data[wanted.start : wanted.start + wanted.length]
+            parts[wanted.suffix] = data[wanted.start - start :][: wanted.length]
             if not wanted.matches([parts[wanted.suffix]]):
                 raise wanted.corrupt()
         return LocalPack(pack.name, "", parts)

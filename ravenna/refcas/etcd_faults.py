@@ -42,6 +42,7 @@ _WHEN_CONNECTING = {
     "certificate_verify_failed": "its TLS certificate is not trusted, so check the CA file",
     "verification check failed": "its TLS certificate is for another host name",
     "alert": "it refuses this node's TLS client certificate",
+    "tsi_data_corrupted": "it refuses this node's TLS client certificate",  # The alert, when read late.
     "connection refused": "connection refused",
 }
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)

@@ -68,7 +68,7 @@ class Sequencer:
         self._state = State.empty(repository_id)
         self._loaded = False
         self._recent = _Recent(0, 0)
-        self._confirm = SharedCheck(self._catch_up)
+        self._confirm = SharedCheck(self._catch_up, runtime.limits.check_gather_seconds)
         self._queue: deque[_Waiting] = deque()
         self._draining = False
         self._appending: asyncio.Event | None = None

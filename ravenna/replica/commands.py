@@ -42,15 +42,18 @@ class Plan:
         self.refuse(refusals)
 
     def check_state(self, state: State) -> None:
-        """Refuse what Ref-CAS would refuse in this state, even if every update is a fast-forward."""
+        self.refuse(self.refusals_in(state))
+        if not state.version and not any(command.new for command in self.pending):
+            self.refuse_rest("the repository does not exist")
+
+    def refusals_in(self, state: State) -> dict[bytes, str]:
+        """What Ref-CAS would refuse in this state, even if every update is a fast-forward."""
         draft = Draft(state)
         updates = [
             pb.RefUpdate(name=n, expected=old, new=new, fast_forward=True) for n, old, new in self.pending
         ]
         refused = [outcome for group in self._grouped(updates) if (outcome := draft.update(group))]
-        self.refuse({outcome.ref: outcome.reason for outcome in refused})
-        if not state.version and not any(command.new for command in self.pending):
-            self.refuse_rest("the repository does not exist")
+        return {outcome.ref: outcome.reason for outcome in refused}
 
     def check_targets(self, targets: Mapping[bytes, Target]) -> None:
         refusals = {}

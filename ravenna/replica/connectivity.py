@@ -36,7 +36,9 @@ async def check(
     repository: Repository, known: KnownObjects, findings: Findings, tips: set[bytes], limits: Limits
 ) -> dict[bytes, Target]:
     """Raise unless every link of the pack is present with the right kind. Describe the tips that are."""
-    unknown = {kind: rest for kind, oids in findings.outside.items() if (rest := known.unknown(kind, oids))}
+    if unknown := _unknown(known, findings.outside):
+        await repository.learn_newest()
+        unknown = _unknown(known, unknown)
     kinds = {oid: findings.tip_kinds[oid] for oid in tips & findings.tip_kinds.keys()}
     if outside := tips - kinds.keys():
         for kind in KIND_NAMES:
@@ -59,6 +61,10 @@ async def check(
     return {oid: Target(kind, peeled.get(oid) if kind == TAG else b"") for oid, kind in kinds.items()}
 
 
+def _unknown(known: KnownObjects, links: dict[int, set[bytes]]) -> dict[int, set[bytes]]:
+    return {kind: rest for kind, oids in links.items() if (rest := known.unknown(kind, oids))}
+
+
 def learn(known: KnownObjects, entries: Iterable[Entry]) -> None:
     """Note the objects of a pack that has been listed in the epoch of `known`."""
     by_kind: dict[int, list[bytes]] = {}
@@ -69,12 +75,7 @@ def learn(known: KnownObjects, entries: Iterable[Entry]) -> None:
 
 
 async def _search(repository: Repository, known: KnownObjects, oids: set[bytes]) -> dict[bytes, Place]:
-    version = repository.state.version
     places = await repository.objects.find(oids)
-    if absent := oids - places.keys():  # Someone else may just have pushed them.
-        await repository.refresh()
-        if repository.state.version != version:
-            places |= await repository.objects.find(absent)
     if condemned := {oid for oid, place in places.items() if place.pack.status == pb.Pack.CONDEMNED}:
         raise Condemned(condemned)
     if known is repository.known:

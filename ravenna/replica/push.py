@@ -84,7 +84,16 @@ class Push:
     async def _receive(self, start: bytes) -> Reply:
         plan = self._plan
         plan.check_names()
-        repository = await self._open()
+        # Only a refusal needs a fresh state: Ref-CAS decides the rest, and fences a name that has moved.
+        repository = self._registry.last_seen(self._name)
+        if (
+            repository
+            and repository.format is self._request.format
+            and not plan.refusals_in(repository.state)
+        ):
+            self._settings_version = repository.state.header.settings_version
+        else:
+            repository = await self._open()
         if not any(command.new for command in plan.pending):
             await self._body.drain(self._may_be_packing)
             return await self._store(repository, Examined(no_pack(), [], 0))

@@ -1,11 +1,16 @@
 """One repository as a replica holds it in memory, and the registry that finds it by name."""
 
 from collections import OrderedDict
+from contextlib import suppress
+from itertools import compress, islice
 
 from ravenna.errors import NotFound, Unavailable
-from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.git.hashes import FORMATS, KIND_NAMES, ObjectFormat
+from ravenna.git.packindex import PackIndex
 from ravenna.packs.known import KnownObjects
+from ravenna.packs.local import INDEX, KINDS
 from ravenna.packs.objects import StoredObjects
+from ravenna.packs.stored import Damaged
 from ravenna.packs.views import Views
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.catalog import check_name
@@ -13,6 +18,7 @@ from ravenna.refcas.follower import Follower
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
 from ravenna.replica.writer import Writer, backlog
+from ravenna.runtime import SharedCheck, each
 
 
 class Repository(Follower):
@@ -25,6 +31,8 @@ class Repository(Follower):
         self.used = True
         self._pool = parts.known
         self._known = parts.known.new(0)
+        self._parts = parts
+        self.learn_newest = SharedCheck(self._learn_newest)
 
     @property
     def format(self) -> ObjectFormat:
@@ -36,6 +44,31 @@ class Repository(Follower):
         if self._known.epoch != self.state.header.epoch:
             self._known = self._pool.new(self.state.header.epoch)
         return self._known
+
+    async def _learn_newest(self) -> None:
+        """Add to `known` the small packs that other replicas have just listed: pushes build on those."""
+        known, limits, format = self.known, self._parts.runtime.limits, self.format
+        newest = list(islice(reversed(self.state.packs.values()), limits.learned_packs_max))
+
+        async def learn(pack: pb.Pack) -> None:
+            with suppress(Damaged):  # It has been merged, or else a search will say what is wrong.
+                found = await self._parts.store.read(self.id, pack, with_objects=False)
+                with found.open(INDEX) as index, found.open(KINDS) as kinds:
+                    oids = PackIndex(index, format).oids()
+                    for kind in KIND_NAMES:
+                        known.add(kind, compress(oids, map(kind.__eq__, kinds[:])))
+
+        unread = [
+            pack
+            for pack in newest
+            if pack.name not in known.packs
+            and pack.status != pb.Pack.CONDEMNED
+            and pack.objects <= limits.learned_pack_objects_max
+            and not self._parts.cache.in_memory(self.id, pack.name)
+        ]
+        if unread:
+            await each(unread, learn, min(len(unread), limits.downloads_max))
+        known.packs = {pack.name for pack in newest}
 
 
 class Registry:
@@ -61,6 +94,12 @@ class Registry:
             if self._open.get(name) is repository:
                 self._drop(name)
         raise Unavailable(f"the name {name} keeps changing hands; try again")
+
+    def last_seen(self, name: str) -> Repository | None:
+        """The repository that had this name when it was last brought up to date."""
+        repository = self._open.get(name)
+        header = repository and repository.state.header
+        return repository if header and header.name == name and not header.deleted_ms else None
 
     async def get(self, name: str) -> Repository:
         if repository := await self.find(name):

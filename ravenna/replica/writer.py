@@ -50,7 +50,11 @@ class Writer:
         """The outcome of each transaction. Raises `OutcomeUnknown`, or a fault that changed nothing."""
         runtime = self._parts.runtime
         if write.objects and self._backlog() > runtime.limits.backlog_packs_max:
-            raise Unavailable("compaction is too far behind for this repository to take pushes; try again")
+            await self._follower.refresh()
+            if self._backlog() > runtime.limits.backlog_packs_max:
+                raise Unavailable(
+                    "compaction is too far behind for this repository to take pushes; try again"
+                )
         if isinstance(write.objects, NewPack):  # It goes alone, so that no small write waits for it.
             return (await self._publish([write], write.objects))[0]
         if len(self._queue) >= runtime.limits.queued_pushes_max:

@@ -23,7 +23,8 @@ class HttpServer(Server):
         super().__init__(
             frontend,
             interface=Interfaces.ASGINL,
-            http=HTTPModes.http1,  # Over HTTP/2, git 2.39 stalls in a large push.
+            # Under TLS git chooses HTTP/2 if it is offered, and version 2.39 then stalls in a large push.
+            http=HTTPModes.http1 if tls else HTTPModes.auto,
             websockets=False,
             backlog=limits.connections_max,
             backpressure=limits.connections_max,
