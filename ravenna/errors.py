@@ -90,9 +90,9 @@ def show(text: bytes, bytes_max: int = 200) -> str:
 
 
 @contextmanager
-def disk_errors(action: str) -> Iterator[None]:
+def disk_errors(action: str, advice: str = "") -> Iterator[None]:
     """Report a failure of the server's disk by its cause, and without the server's paths."""
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"the server cannot {action}: {error.strerror or error}") from error
+        raise Unavailable(f"the server cannot {action}: {error.strerror or error}{advice}") from error

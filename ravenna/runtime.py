@@ -100,6 +100,7 @@ class Runtime:
             try:
                 await job()
             except Exception as error:
+                stay_cancelled()
                 self.metrics.background_failures.labels(name).inc()
                 expected = isinstance(error, RavennaError)
                 log.error(
@@ -173,6 +174,12 @@ class Slots:
             yield
         finally:
             self._semaphore.release()
+
+
+def stay_cancelled() -> None:
+    """For a loop that outlives its failures: one that is raised during a clean-up replaces a cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def settle(future: asyncio.Future[T], result: T) -> None:

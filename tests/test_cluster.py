@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,10 +14,15 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from ravenna.client import NotFound, Unavailable
 from ravenna.proto import internal_pb2 as wire
+from ravenna.refcas.etcd_client import EtcdAccess
+from ravenna.runtime import Runtime
 from ravenna.services.cluster import frames
+from ravenna.services.stores import open_log
 from tests.support import packs
 from tests.support.cluster import ALL, Cluster
+from tests.support.memory import InlineThreads
 from tests.support.server import Work, run, until
+from tests.test_etcd import fill
 from tests.test_serve import refusal
 
 MAIN = b"refs/heads/main"
@@ -265,3 +271,29 @@ def test_with_no_blob_store_pushes_fail_and_then_resume(request, kind, tmp_path,
             assert Work.clone(node.url(name), tmp_path / "clone").git("rev-parse", "HEAD") == tip
     finally:
         cloud.stop()
+
+
+def test_a_running_node_exits_if_etcd_goes_back_to_an_old_copy(cluster, name, work, tmp_path):
+    [node], [member] = cluster.add(ALL, limits={"archive_interval_seconds": 0.2}), cluster.etcd.members
+    member.kill()
+    shutil.copytree(member.data, tmp_path / "copy")
+    cluster.etcd.start()
+    work.commit()
+    until(lambda: not run("git", "push", node.url(name), "main", cwd=work.path, check=False).returncode)
+    until(lambda: list(cluster.folder.glob("blobs/repos/*/log/*")))
+    member.kill()
+    shutil.rmtree(member.data)
+    (tmp_path / "copy").rename(member.data)
+    cluster.etcd.start()
+    assert node.process.wait(120) == 1
+    assert "old copy" in (node.folder / "stderr").read_text().splitlines()[-1]
+
+
+async def test_a_node_starts_on_a_full_etcd_and_mends_it_though_its_keeper_is_dead(tmp_path, name):
+    with Cluster(tmp_path, etcd_flags=[f"--quota-backend-bytes={4 * 2**20}"]) as cluster:
+        cluster.add("refcas")[0].kill()
+        async with open_log(EtcdAccess((cluster.endpoints,)), Runtime(InlineThreads())) as log:
+            await fill(log)
+        [node] = cluster.add(ALL, limits={"archive_interval_seconds": 3600})
+        until(lambda: node.request("GET", "/readyz").status == 200)
+        assert node.client.create_repository(name).version == 1

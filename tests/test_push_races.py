@@ -246,3 +246,31 @@ async def test_a_replica_that_is_behind_accepts_a_push_that_builds_on_what_it_ha
     thin = packs.ref_delta(base[2], packs.delta(base[2].data, new[2].data))
     report = await site.push([(b"refs/heads/new", None, new[0])], *new[:2], thin, replica=behind)
     assert report == {b"refs/heads/new": "ok"}
+
+
+@pytest.mark.parametrize("needs", ["a link", "a tip", "a delta base"])
+async def test_a_replica_that_last_saw_another_owner_of_the_name_judges_by_the_new_one(site, needs):
+    other, start = site.new_replica(), snapshot(b"the start of the new owner")
+    await other.registry.get(NAME)
+    await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
+    await site.push([(MAIN, None, start[0])], *start)
+    tip, root, file = snapshot(start[2].data + b", and more", start[0])
+    entries = {
+        "a link": [tip, root, file],
+        "a tip": [],
+        "a delta base": [tip, root, ref_delta(start[2], packs.delta(start[2].data, file.data))],
+    }[needs]
+    target = tip if entries else start[0]
+    assert await site.push([(A, None, target)], *entries, replica=other) == {A: "ok"}
+    assert await site.refs() == {MAIN: start[0].oid, A: target.oid}
+
+
+async def test_a_delta_base_is_not_taken_from_the_last_owner_of_the_name(site):
+    other, start = site.new_replica(), snapshot(b"the start of the new owner")
+    await other.registry.get(NAME)
+    await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
+    await site.push([(MAIN, None, start[0])], *start)
+    tip, root, file = snapshot(BASE[2].data + b", and more")
+    thin = ref_delta(BASE[2], packs.delta(BASE[2].data, file.data))
+    assert BASE[2].hex in (await site.push([(A, None, tip)], tip, root, thin, replica=other))[A]
+    assert await site.refs() == {MAIN: start[0].oid}

@@ -10,6 +10,8 @@ from datetime import datetime
 
 import pytest
 
+from ravenna.refcas.etcd_client import EtcdAccess
+from ravenna.services.offline import run_move
 from tests.support.cluster import ALL, Cluster
 from tests.support.server import ENV, RAVENNA, ROOT, Work, run, until
 from tests.test_serve import refusal
@@ -138,3 +140,16 @@ def test_a_lost_sqlite_log_is_restored_and_a_damaged_archive_is_named(laptop, wo
     laptop.start()
     assert laptop.refs("a/kept") == {MAIN: laptop.first}
     assert laptop.client.check("a/damaged").problems == []
+
+
+async def test_a_move_in_place_that_is_cut_short_can_start_over_with_another_etcd(laptop, tmp_path):
+    def report(stage, *_):
+        if stage == "checking repositories":
+            raise InterruptedError
+
+    with Cluster(tmp_path / "cluster", blob=(laptop.data / "blobs").as_uri()) as cluster:
+        with pytest.raises(InterruptedError):
+            await run_move(laptop.data, None, EtcdAccess((cluster.endpoints,)), cluster.blob, report)
+        cluster.etcd.wipe()
+        cluster.command("move", "--data", laptop.data)
+        assert cluster.add()[0].refs("a/kept") == {MAIN: laptop.first}

@@ -109,7 +109,7 @@ class FolderStore:
                     yield nested
 
     async def _run(self, action: str, job: Callable[[*Args], T], *args: *Args) -> T:
-        with disk_errors(action):
+        with disk_errors(action, "; try again"):
             return await self._threads.run(job, *args)
 
     def _path(self, key: str) -> str:

@@ -9,6 +9,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, disk_errors
 from ravenna.packs.helper import Helpers
 from ravenna.packs.workspace import Report, quietly
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation
@@ -57,7 +58,10 @@ class Move:
         if not old:
             raise FailedPrecondition("the data folder holds no installation; check --data")
         begun, _ = await installation.read_from_log(target.log)
-        shared, _ = await installation.read_from_store(source.blobs)
+        shared, tag = await installation.read_from_store(source.blobs)
+        if not begun and shared and shared.unfinished == "move" and shared.origin_id == old.id:
+            # An earlier run took the store for a log that has since been given up.
+            await source.blobs.replace(installation.KEY, wrap(old), tag)
         if begun and shared and shared.id == begun.id:  # An earlier run got as far as the last check.
             new, blobs = await adoption.begin(target.log, "move", old, self._runtime), list[BlobInfo]()
         else:

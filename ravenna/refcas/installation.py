@@ -26,6 +26,14 @@ def mismatch(in_log: pb.Installation | None, in_store: pb.Installation | None) -
     return None
 
 
+def require_pair(in_log: pb.Installation | None, in_store: pb.Installation | None) -> None:
+    """The store's record must have been read first."""
+    if problem := mismatch(in_log, in_store):
+        raise FailedPrecondition(
+            f"{problem}; they belong together, and if the log is lost, see `ravenna restore`"
+        )
+
+
 async def pair(log: LogStore, blobs: BlobStore, runtime: Runtime) -> str:
     """Check that the stores belong together, making them a pair if both are new. Returns the id."""
     for _ in range(_ATTEMPTS_MAX):
@@ -95,8 +103,5 @@ async def _read_both(
     # Another node may have paired them meanwhile.
     if in_store is None and in_log and in_log.paired and await blobs.get_tagged(KEY):
         return await _read_both(log, blobs, starting)
-    if problem := mismatch(in_log, in_store):
-        raise FailedPrecondition(
-            f"{problem}; they belong together, and if the log is lost, see `ravenna restore`"
-        )
+    require_pair(in_log, in_store)
     return in_log, in_store, raw, tag

@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 _LONG_COMMANDS_BYTES = 512 * KIB
 
 
+class _NameMoved(Exception):
+    """The push was examined against a repository that had lost its name before the push began."""
+
+
 class Push:
     def __init__(self, caller: Caller, name: str, body: Body, registry: Registry, parts: Parts) -> None:
         self._caller = caller
@@ -43,6 +47,7 @@ class Push:
         self._pack_begun = False
         self._settings_version = 0
         self._storing = False
+        self._guessed = False  # whether the repository was taken with no check that it still has the name
 
     async def run(self) -> Reply:
         try:
@@ -91,11 +96,12 @@ class Push:
             and repository.format is self._request.format
             and not plan.refusals_in(repository.state)
         ):
-            self._settings_version = repository.state.header.settings_version
+            self._settings_version, self._guessed = repository.state.header.settings_version, True
         else:
             repository = await self._open()
         if not any(command.new for command in plan.pending):
             await self._body.drain(self._may_be_packing)
+            self._guessed = False  # Nothing is taken from the repository, so the fence is enough.
             return await self._store(repository, Examined(no_pack(), [], 0))
         pieces, size = [start], len(start)
         while size <= self._limits.memory_pack_bytes_max:
@@ -106,10 +112,13 @@ class Push:
             size += len(piece)
         self._pack_begun = True
         data = b"".join(pieces)
-        if size <= self._limits.memory_pack_bytes_max and (
-            examined := await examine_in_memory(data, repository, plan.pending, self._parts)
-        ):
-            return await self._store(repository, examined)
+        if size <= self._limits.memory_pack_bytes_max:
+            try:
+                report = await self._store_small(repository, data)
+            except _NameMoved:
+                report = await self._store_small(await self._open(), data)
+            if report is not None:
+                return report
         spool = Spool(self._parts)
         try:
             await spool.fill(data, self._body)
@@ -120,9 +129,27 @@ class Push:
         work.add_done_callback(lambda _: spool.close())
         return self._keep_alive(work)
 
+    async def _store_small(self, repository: Repository, data: bytes) -> bytes | None:
+        """None if the pack is too much work to examine here."""
+        if not self._plan.pending:
+            return self._report()
+        try:
+            examined = await examine_in_memory(data, repository, self._plan.pending, self._parts)
+            return await self._store(repository, examined) if examined else None
+        except InvalidArgument:
+            if self._guessed:
+                await self._reopen(repository)
+            raise
+
+    async def _reopen(self, repository: Repository) -> Repository:
+        guessed, current = self._guessed, await self._open()
+        if guessed and current.id != repository.id:
+            raise _NameMoved
+        return current
+
     async def _open(self) -> Repository:
         """The repository as it is now, with the commands that it would refuse taken out of the plan."""
-        format = self._request.format
+        format, self._guessed = self._request.format, False
         repository = await self._registry.find(self._name) or self._registry.provisional(self._name, format)
         if repository.format is not format:
             raise InvalidArgument(f"the repository uses {repository.format.name}, and the push {format.name}")
@@ -166,8 +193,10 @@ class Push:
                 targets = await connectivity.check(repository, known, findings, tips, self._limits)
             except Condemned as condemned:
                 await copy_forward(repository, condemned.oids, origin, self._parts)
-                repository = await self._open()
+                repository = await self._reopen(repository)
                 continue
+            if self._guessed and len(targets) < len(tips):
+                repository = await self._reopen(repository)
             plan.check_targets(targets)
             if not plan.pending:
                 return self._report()
@@ -187,7 +216,7 @@ class Push:
                 if plan.pending and isinstance(examined.objects, list):
                     connectivity.learn(known, examined.objects)
                 return self._report()
-            repository = await self._open()
+            repository = await self._reopen(repository)
         raise Unavailable("the repository keeps changing under the push; try again")
 
     def _report(self, error: RavennaError | None = None) -> bytes:

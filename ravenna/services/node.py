@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ravenna.access import Authenticator
 from ravenna.blob import BlobStore, check_conditional_writes
-from ravenna.errors import RavennaError, Unavailable
+from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
@@ -133,13 +133,19 @@ class Node:
 
         await self.grpc.start(authenticator, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
-        await self._roster.refresh()
+        with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
+            await self._roster.refresh()
+        self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
         self._frontend = Frontend(authenticator, router, api, self.is_ready, runtime)
         self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
             self._chores.spawn(self._roster.keep_fresh()),
-            self._chores.spawn(self._vitals.watch_store(self._world.blobs, self.identity.installation_id)),
+            self._chores.spawn(
+                self._vitals.watch_stores(
+                    self._world.blobs, self._world.log_store, self.identity.installation_id
+                )
+            ),
         ]
         self._every(self._limits.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
 
@@ -153,6 +159,12 @@ class Node:
         if self._stopping or roster.problem or self._vitals.problem:
             return False
         return bool(roster.usable(REFCAS)) and (FRONTEND not in roles or bool(roster.usable(REPLICA)))
+
+    async def _mend_etcd(self) -> None:
+        """A full etcd takes no heartbeat, so no one knows whether the node that looks after it is alive."""
+        if self._roster.problem and isinstance(self._world.log_store, EtcdLog):
+            with suppress(Unavailable):  # The heartbeat has reported that.
+                await self._world.log_store.compact_history()
 
     def _connect(self, address: str) -> Link:
         return Link(address, self.identity, self._credentials, self._runtime)

@@ -71,6 +71,8 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             "installation": running.identity.installation_id,
         }
         log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
+        if (settings.etcd or settings.join) and not settings.admin_token:
+            log.warning("this node has its own admin token; give every node the same RAVENNA_ADMIN_TOKEN")
         with suppress(OSError):
             print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
         fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
 from ravenna import __version__
 from ravenna.blob import BlobStore
-from ravenna.errors import FailedPrecondition, RavennaError
+from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
+from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
 from ravenna.services.settings import Settings
 
@@ -36,8 +38,8 @@ class Vitals:
         member.beat_ms, member.problem = max(self._runtime.now_ms(), member.beat_ms + 1), self.problem
         return pb.Member.FromString(member.SerializeToString())
 
-    async def watch_store(self, blobs: BlobStore, installation_id: str) -> None:
-        """Ends only if a restore or a move has given the blob store to another installation."""
+    async def watch_stores(self, blobs: BlobStore, log_store: LogStore | None, installation_id: str) -> None:
+        """Ends only if the blob store has passed to another installation, or the log is an old copy."""
         limits = self._runtime.limits
         while True:
             await asyncio.sleep(2 * limits.beat_seconds)
@@ -52,3 +54,6 @@ class Vitals:
             if not found and not self.problem:
                 log.warning("the blob store fails", extra={"cause": problem})
             self.problem = "" if found else problem
+            if found and log_store:
+                with suppress(Unavailable):  # The heartbeat reports that.
+                    installation.require_pair((await installation.read_from_log(log_store))[0], found)

@@ -20,7 +20,7 @@ from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.repositories import check_retention
-from ravenna.runtime import Runtime, Slots
+from ravenna.runtime import Runtime, Slots, stay_cancelled
 from ravenna.services.orders import Orders
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,7 @@ class Workers:
                     async for _ in updates:
                         pass
             except Exception as error:
+                stay_cancelled()
                 self._runtime.metrics.worker_restarts.inc()
                 log.error("restarting a worker", extra={"cause": str(error)})
             await asyncio.sleep(_RESTART_SECONDS)

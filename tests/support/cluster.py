@@ -16,13 +16,13 @@ ALL = ",".join(ROLES)
 class Cluster:
     """With a `network`, all that nodes and members of etcd say to each other passes through it."""
 
-    def __init__(self, folder, members=1, blob=None, env=None, network=None):
+    def __init__(self, folder, members=1, blob=None, env=None, network=None, etcd_flags=()):
         self.folder, self.nodes, self._network = folder, [], network
         self.blob = blob or (folder / "blobs").as_uri()
         self.token = secrets.token_hex(16)
         self.env = {"RAVENNA_ADMIN_TOKEN": self.token, **(env or {})}
         advertise = network and (lambda member: f"http://127.0.0.1:{network.relay(member.peer_port)}")
-        self.etcd = EtcdCluster(folder / "etcd", members, advertise=advertise)
+        self.etcd = EtcdCluster(folder / "etcd", members, etcd_flags, advertise)
         ports = [member.client_port for member in self.etcd.members]
         self.endpoints = ",".join(f"127.0.0.1:{network.relay(port) if network else port}" for port in ports)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ravenna.errors import FailedPrecondition, RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.rpc import NotSent
-from ravenna.runtime import Runtime, Tasks
+from ravenna.runtime import Runtime, Tasks, stay_cancelled
 from ravenna.services.cluster.directory import Directory
 from ravenna.services.cluster.link import Link
 
@@ -105,6 +105,7 @@ class Roster:
             except FailedPrecondition:
                 raise
             except RavennaError as error:
+                stay_cancelled()
                 if not before:
                     log.warning("heartbeats fail", extra={"cause": str(error)})
             else:
