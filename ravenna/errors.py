@@ -53,6 +53,14 @@ class LimitExceeded(RavennaError):
     http_status = 429
 
 
+class Throttled(LimitExceeded):
+    """Over a quota that time refills."""
+
+    def __init__(self, message: str, retry_seconds: int = 1) -> None:
+        super().__init__(f"{message}; try again in {retry_seconds} s")
+        self.retry_seconds = retry_seconds
+
+
 class DataLoss(RavennaError):
     """Something stored is missing or corrupt."""
 

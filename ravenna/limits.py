@@ -58,6 +58,7 @@ class Limits:
     spooled_pushes_max: int = 128
     helpers_max: int = 4
     git_processes_max: int = 64
+    git_young_processes_max: int = 4  # Starting more at once only makes each slower.
     slot_wait_seconds: float = 600.0
     subprocess_idle_seconds: float = 600.0
     downloads_max: int = 8
@@ -70,6 +71,28 @@ class Limits:
     repositories_open_max: int = 2048
     repository_idle_seconds: float = 120.0
     shutdown_seconds: float = 30.0
+
+    # Fair shares
+    requests_max: int = 16_384  # on a replica, being answered or waiting
+    token_requests_max: int = 8192  # on a frontend
+    turn_requests_max: int = 64
+    contended_turn_requests_max: int = 2
+    contention_seconds: float = 1.0
+    usage_seconds: float = 30.0
+    usage_rows_max: int = 65_536
+
+    # Tokens and rules
+    tokens_per_call_max: int = 10_000
+    token_patterns_max: int = 64
+    token_bytes_max: int = 8 * KIB
+    tokens_cached_max: int = 65_536
+    token_poll_seconds: float = 0.5
+    token_trust_seconds: float = 1.5
+    token_changes_kept: int = 512
+    token_sweep_seconds: float = 60.0
+    fetched_tips_max: int = 16
+    fetched_tips_trust_seconds: float = 2.0
+    ref_rules_max: int = 100
 
     # Coalescing
     batch_bytes_max: int = 8 * MIB

@@ -5,13 +5,13 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
-from ravenna.errors import RavennaError, Unavailable
+from ravenna.errors import RavennaError
 from ravenna.limits import Limits
 from ravenna.metrics import Metrics
 
@@ -155,31 +155,15 @@ class SharedCheck:
                     settle(waiter, None)
 
 
-class Slots:
-    """Bounds how many of something run at once, and how long one waits for its turn."""
-
-    def __init__(self, count: int, wait_seconds: float, what: str) -> None:
-        self._semaphore = asyncio.Semaphore(count)
-        self._wait_seconds = wait_seconds
-        self._what = what
-
-    @asynccontextmanager
-    async def hold(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._wait_seconds):
-                await self._semaphore.acquire()
-        except TimeoutError:
-            raise Unavailable(f"the server is busy with other {self._what}; try again") from None
-        try:
-            yield
-        finally:
-            self._semaphore.release()
-
-
 def stay_cancelled() -> None:
     """For a loop that outlives its failures: one that is raised during a clean-up replaces a cancellation."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
+
+
+def time_text(time_ms: int) -> str:
+    """RFC 3339."""
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def settle(future: asyncio.Future[T], result: T) -> None:

@@ -30,7 +30,7 @@ from tests.support.garbage import (
 )
 from tests.support.memory import Intercepted, settled
 from tests.support.packs import commit, snapshot
-from tests.support.site import NAME
+from tests.support.site import CALLER, NAME
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ async def test_a_collector_that_wakes_after_another_took_over_changes_nothing(si
 
 
 async def test_a_reader_whose_packs_are_swept_reads_the_manifest_again(site):
-    repository = await site.new_replica().registry.get(NAME)
+    repository = await site.new_replica().registry.get(CALLER, NAME)
 
     async def clone():
         async with repository.views.open() as view:

@@ -217,7 +217,7 @@ async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_pat
         new = snapshot(b"%d" % n, *parents)
         assert await site.push([(A, parents[0] if parents else None, new[0])], *new) == {A: "ok"}
         parents = new[:1]
-    known = (await site.replica.registry.get(NAME)).known
+    known = (await site.replica.registry.get(CALLER, NAME)).known
     assert known.unknown(1, {first[0].oid})
     assert await site.push([(B, None, first[0])]) == {B: "ok"}
     await site.runtime.tasks.wait()
@@ -225,7 +225,7 @@ async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_pat
 
 
 async def test_rot_that_leaves_no_stamp_is_found_at_the_next_periodic_check(site):
-    repository = await site.replica.registry.get(NAME)
+    repository = await site.replica.registry.get(CALLER, NAME)
     async with repository.views.open() as view:
         [path] = view.glob("objects/pack/*.pack")
         good, status = path.read_bytes(), path.stat()
@@ -239,7 +239,7 @@ async def test_rot_that_leaves_no_stamp_is_found_at_the_next_periodic_check(site
 async def test_a_replica_that_is_behind_accepts_a_push_that_builds_on_what_it_has_not_seen(site):
     behind, first = site.new_replica(), packs.snapshot(b"first")
     await site.push([(b"refs/heads/main", None, first[0])], *first, replica=behind)
-    await behind.registry.get("test/repo")
+    await behind.registry.get(CALLER, "test/repo")
     base = packs.snapshot(b"a base that only the other replica has seen")
     await site.push([(b"refs/heads/base", None, base[0])], *base)
     new = packs.snapshot(base[2].data + b", and more", base[0])
@@ -251,7 +251,7 @@ async def test_a_replica_that_is_behind_accepts_a_push_that_builds_on_what_it_ha
 @pytest.mark.parametrize("needs", ["a link", "a tip", "a delta base"])
 async def test_a_replica_that_last_saw_another_owner_of_the_name_judges_by_the_new_one(site, needs):
     other, start = site.new_replica(), snapshot(b"the start of the new owner")
-    await other.registry.get(NAME)
+    await other.registry.get(CALLER, NAME)
     await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
     await site.push([(MAIN, None, start[0])], *start)
     tip, root, file = snapshot(start[2].data + b", and more", start[0])
@@ -267,7 +267,7 @@ async def test_a_replica_that_last_saw_another_owner_of_the_name_judges_by_the_n
 
 async def test_a_delta_base_is_not_taken_from_the_last_owner_of_the_name(site):
     other, start = site.new_replica(), snapshot(b"the start of the new owner")
-    await other.registry.get(NAME)
+    await other.registry.get(CALLER, NAME)
     await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
     await site.push([(MAIN, None, start[0])], *start)
     tip, root, file = snapshot(BASE[2].data + b", and more")

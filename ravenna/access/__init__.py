@@ -1,5 +1,5 @@
-"""Who a request comes from."""
+"""Who a request comes from, and what they may do."""
 
-from ravenna.access.tokens import Authenticator, Caller
+from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
 
-__all__ = ["Authenticator", "Caller"]
+__all__ = ["ADMIN", "ANONYMOUS", "Caller"]

@@ -1,28 +1,29 @@
-"""Tell who is calling from an Authorization header."""
+"""A token's text, its record, and the keys that the catalog has for it. Pure."""
 
 import base64
-import hmac
-from typing import NamedTuple
+import hashlib
+import random
+import re
 
-from ravenna.errors import Unauthenticated
+from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
+from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.git import refnames
+from ravenna.limits import Limits, size_text
+from ravenna.proto import api_pb2 as api
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap
+from ravenna.refcas.catalog import check_scope
+from ravenna.runtime import time_text
+
+TOKENS, FETCHED, CHANGES = "tokens/", "fetched/", "token-changes"
+TEXT = re.compile(r"rvt_[0-9a-f]{48}")
+
+_ID = re.compile(r"[0-9a-f]{16}")
+_NAME_LENGTH_MAX = 200
+_TTL_SECONDS_MAX = 36525 * 86400
 
 
-class Caller(NamedTuple):
-    name: str  # the actor in the log
-
-    def encode(self) -> bytes:
-        """For another node, which believes it."""
-        return self.name.encode()
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Caller":
-        return cls(data.decode())
-
-
-ADMIN = Caller("admin")
-
-
-def presented_token(authorization: bytes) -> bytes:
+def presented(authorization: bytes) -> bytes:
     """The Bearer token or the Basic password, whatever the user name. Empty if there is neither."""
     scheme, _, value = authorization.strip().partition(b" ")
     match scheme.lower():
@@ -36,15 +37,104 @@ def presented_token(authorization: bytes) -> bytes:
     return b""
 
 
-class Authenticator:
-    def __init__(self, admin_token: str) -> None:
-        assert admin_token
-        self._admin_token = admin_token.encode()
+def hashed(text: bytes) -> tuple[str, bytes]:
+    """The id and the hash. A token has 192 random bits, so a fast hash with no salt is enough."""
+    digest = hashlib.sha256(text).digest()
+    return digest[:8].hex(), digest
 
-    async def authenticate(self, authorization: bytes) -> Caller:
-        token = presented_token(authorization)
-        if hmac.compare_digest(token, self._admin_token):
-            return ADMIN
-        if token:
-            raise Unauthenticated("the token is not valid")
-        raise Unauthenticated("a token is needed, as the Basic password or as a Bearer token")
+
+def id_of(token_or_id: str) -> str:
+    if TEXT.fullmatch(text := token_or_id.strip()):
+        return hashed(text.encode())[0]
+    if _ID.fullmatch(text):
+        return text
+    # It is not repeated, since it may be most of a secret.
+    raise InvalidArgument("that is neither a token (rvt_ and 48 hex digits) nor a token's id (16 hex digits)")
+
+
+def parse(key: str, value: bytes) -> pb.Token:
+    return unwrap(pb.Token, value, f"the catalog's {key}")
+
+
+def parse_changes(value: bytes | None) -> pb.TokenChanges:
+    return unwrap(pb.TokenChanges, value, f"the catalog's {CHANGES}") if value else pb.TokenChanges()
+
+
+def is_expired(token: pb.Token, now_ms: int) -> bool:
+    return 0 < token.expires_ms <= now_ms
+
+
+def expiry_ms(ttl_seconds: int, now_ms: int) -> int:
+    if ttl_seconds > _TTL_SECONDS_MAX:
+        raise InvalidArgument("the lifetime is over the limit of 100 years")
+    return ttl_seconds and now_ms + ttl_seconds * 1000
+
+
+def make(
+    spec: api.TokenSpec, issuer: Caller, now_ms: int, randomness: random.Random, limits: Limits
+) -> tuple[str, pb.Token]:
+    """A new token's text, and its record."""
+    if not spec.repositories and not spec.monitor:
+        raise InvalidArgument("a token needs a repository: owner/name, owner/* or *")
+    if max(len(spec.repositories), len(spec.refs)) > limits.token_patterns_max:
+        raise LimitExceeded(f"a token has over the limit of {limits.token_patterns_max} patterns")
+    text = f"rvt_{randomness.randbytes(24).hex()}"
+    id, digest = hashed(text.encode())
+    refs = [*dict.fromkeys(map(refnames.parse_pattern, spec.refs))]
+    token = pb.Token(
+        id=id,
+        hash=digest,
+        name=_checked_name(spec.name) if spec.name else _default_name(refs, id),
+        repositories=dict.fromkeys(map(check_scope, spec.repositories)),
+        write=spec.write,
+        refs=refs,
+        created_ms=now_ms,
+        expires_ms=expiry_ms(spec.ttl_seconds, now_ms) or issuer.token.expires_ms,
+        issuer=spec.issuer,
+        issuer_id=issuer.id,
+        monitor=spec.monitor,
+        requests_per_second=spec.requests_per_second or issuer.token.requests_per_second,
+        push_bytes_max=spec.push_bytes_max or issuer.token.push_bytes_max,
+    )
+    if token.ByteSize() > limits.token_bytes_max:
+        raise LimitExceeded(f"a token's patterns are over the limit of {size_text(limits.token_bytes_max)}")
+    return text, token
+
+
+def describe(token: pb.Token, text: str = "") -> api.Token:
+    return api.Token(
+        id=token.id,
+        name=token.name,
+        repositories=token.repositories,
+        write=token.write,
+        refs=map(refnames.to_text, token.refs),
+        create_time=time_text(token.created_ms),
+        expire_time=time_text(token.expires_ms) if token.expires_ms else "",
+        issuer=token.issuer,
+        issuer_id=token.issuer_id,
+        monitor=token.monitor,
+        requests_per_second=token.requests_per_second,
+        push_bytes_max=token.push_bytes_max,
+        token=text,
+    )
+
+
+def _name_problem(name: str) -> str | None:
+    if not name or len(name) > _NAME_LENGTH_MAX or not name.isprintable():
+        return f"use up to {_NAME_LENGTH_MAX} printable characters"
+    if name.lower() in (ADMIN.name, ANONYMOUS.name) or name.lower().split()[0] == "ravenna":
+        return "that name is the server's own"
+    return None
+
+
+def _checked_name(name: str) -> str:
+    if TEXT.search(name):
+        raise InvalidArgument("a token's name is no secret, so it must not hold a token")
+    if problem := _name_problem(name := name.strip()):
+        raise InvalidArgument(f"bad token name '{show(name.encode())}': {problem}")
+    return name
+
+
+def _default_name(refs: list[bytes], id: str) -> str:
+    branch = refnames.to_text(refs[0].removeprefix(refnames.BRANCHES)).rstrip("/*") if len(refs) == 1 else ""
+    return f"token-{id[:8]}" if _name_problem(branch) else branch

@@ -5,16 +5,18 @@ import sys
 import click
 
 from ravenna import __version__
-from ravenna.cli.cluster import cluster
+from ravenna.cli.cluster import cluster, top
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.recovery import move, restore
 from ravenna.cli.repo import repo
+from ravenna.cli.rules import expire, protect, unprotect
 from ravenna.cli.serve import serve
+from ravenna.cli.tokens import token
 from ravenna.errors import RavennaError
 
 
 @click.group(
-    commands=[serve, repo, compact, gc, fsck, cluster, move, restore],
+    commands=[serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="ravenna")

@@ -1,10 +1,11 @@
-"""`ravenna cluster`."""
+"""`ravenna cluster` and `ravenna top`."""
 
 import click
 from google.protobuf.json_format import MessageToDict
 
-from ravenna.cli.common import Result, api_text, client_command, table
+from ravenna.cli.common import Result, api_text, client_command, fields_of, table
 from ravenna.client import Client
+from ravenna.limits import size_text
 
 
 @click.group()
@@ -34,3 +35,26 @@ def status(client: Client, name: str) -> Result:
         text += f"\n\n{name}: replicas {', '.join(found.replicas)}; sequencer {found.sequencer}"
     fields = MessageToDict(found, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
     return Result(fields, text, "; ".join(found.problems))
+
+
+@click.command()
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), default=20, show_default=True, help="Rows of each list."
+)
+@client_command
+def top(client: Client, limit: int) -> Result:
+    """Show the busiest tokens and repositories of the last minute."""
+    usage, tables = client.usage(limit), []
+    for title, rows in ("TOKEN", usage.tokens), ("REPOSITORY", usage.repositories):
+        cells = [
+            (
+                f"{row.name} ({row.id})" if row.id else row.name,
+                f"{row.in_flight:.2f}",
+                f"{row.requests_per_second:.1f}",
+                f"{row.refused_per_second:.1f}",
+                size_text(round(row.bytes_per_second)),
+            )
+            for row in rows
+        ]
+        tables.append(table((title, "IN FLIGHT", "REQUESTS/S", "REFUSED/S", "BYTES/S"), cells))
+    return Result(fields_of(usage), "\n\n".join(tables), "; ".join(usage.problems))

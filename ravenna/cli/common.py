@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import click
+import webencodings
+from google.protobuf.message import Message
 
-from ravenna.client import Client, RavennaError
+from ravenna.client import Client, InvalidArgument, RavennaError
 
 _TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -22,6 +24,8 @@ _BYTES = {
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 } | {"b": 1}
 
+name_argument = click.argument("name", type=lambda text: api_text(text), metavar="NAME")
+rate = click.IntRange(0, 10**9)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -34,6 +38,43 @@ class Result(NamedTuple):
 def api_text(argument: str) -> str:
     """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
     return os.fsencode(argument).decode(errors="backslashreplace")
+
+
+def lifetime(text: str) -> int:
+    """Like `duration`, but zero is spelled "never", so that no one gets it by mistake."""
+    if text.strip().lower() == "never":
+        return 0
+    if not (seconds := duration(text)):
+        raise click.BadParameter(f"'{text}' is under a second; for no limit, write never")
+    return seconds
+
+
+def read_text(data: bytes, where: str) -> str:
+    """UTF-8, or what a byte order mark says."""
+    try:
+        return webencodings.decode(data, "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidArgument(f"{where}, line {line}: it is not UTF-8; save it as that") from None
+
+
+def fields_of(message: Message) -> dict[str, object]:
+    """For --json. Unlike protobuf's own JSON, it has every integer as a number."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, Message):
+            return fields_of(value)
+        return value if isinstance(value, str | int | float) else [plain(item) for item in cast(Any, value)]
+
+    return {field.name: plain(getattr(message, field.name)) for field in message.DESCRIPTOR.fields}
+
+
+def duration_text(seconds: int) -> str:
+    parts = []
+    for unit in "dhms":
+        count, seconds = divmod(seconds, _SECONDS[unit])
+        parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts) or "0s"
 
 
 def duration(text: str) -> int:

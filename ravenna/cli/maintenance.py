@@ -5,15 +5,13 @@ from contextlib import contextmanager
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, duration, progress_lines
+from ravenna.cli.common import Result, client_command, duration, fields_of, name_argument, progress_lines
 from ravenna.client import Client, MaintenanceResult, Progress
 from ravenna.limits import size_text
 
-_name = click.argument("name", type=api_text)
-
 
 @click.command()
-@_name
+@name_argument
 @client_command
 def compact(client: Client, name: str) -> Result:
     """Merge a repository's packs now, and wait for it."""
@@ -22,7 +20,7 @@ def compact(client: Client, name: str) -> Result:
 
 
 @click.command()
-@_name
+@name_argument
 @click.option(
     "--retain",
     type=duration,
@@ -38,7 +36,7 @@ def gc(client: Client, name: str, retain: int | None, now: bool) -> Result:
 
 
 @click.command()
-@_name
+@name_argument
 @client_command
 def fsck(client: Client, name: str) -> Result:
     """Check all that is stored of a repository, and name what is wrong."""
@@ -58,9 +56,8 @@ def _changed(name: str, result: MaintenanceResult) -> Result:
 
 def _result(name: str, result: MaintenanceResult, summary: str) -> Result:
     problems = list(result.problems)
-    fields = {field.name: getattr(result, field.name) for field in result.DESCRIPTOR.fields}
     failure = f"{name} has {len(problems)} problem(s), the first: {problems[0]}" if problems else None
-    return Result({**fields, "problems": problems}, "\n".join(problems) or summary, failure)
+    return Result(fields_of(result), "\n".join(problems) or summary, failure)
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """`ravenna move` and `ravenna restore`. They open the stores themselves, with no server."""
 
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,12 +9,15 @@ from ravenna.cli.common import Result, json_option, print_result, progress_lines
 from ravenna.cli.stores import store_options
 from ravenna.limits import size_text
 
+if TYPE_CHECKING:
+    from ravenna.cli.config import Config
+
 
 @click.command()
 @store_options
 @click.option("--from-blob", metavar="URL", help="The blob store that it has now.  [default: DATA/blobs]")
 @json_option
-def move(data: Path, blob: str | None, etcd: Any, from_blob: str | None, as_json: bool) -> None:
+def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
     """Move the stopped installation in DATA to --etcd and --blob, and verify it there.
 
     If it is interrupted, run it again.
@@ -24,10 +26,10 @@ def move(data: Path, blob: str | None, etcd: Any, from_blob: str | None, as_json
 
     from ravenna.services.offline import run_move
 
-    if not etcd or not blob:
+    if not (etcd := config.etcd_access) or not config.blob:
         raise click.UsageError("say where to, with --etcd and --blob")
     with progress_lines() as report:
-        moved = uvloop.run(run_move(data, from_blob, etcd, blob, report))
+        moved = uvloop.run(run_move(config.data, from_blob, etcd, config.blob, report))
     lines = [
         *moved.problems,
         f"Moved and verified {moved.repositories} repositories, of {size_text(moved.size_bytes)}.",
@@ -44,7 +46,7 @@ def move(data: Path, blob: str | None, etcd: Any, from_blob: str | None, as_json
     "--skip-damaged", is_flag=True, help="Finish without the repositories whose archives are damaged."
 )
 @json_option
-def restore(data: Path, blob: str | None, etcd: Any, yes: bool, skip_damaged: bool, as_json: bool) -> None:
+def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> None:
     """Rebuild a lost log from the blob store, in an empty --etcd or else in DATA.
 
     The last writes before the loss may be missing, and every token is revoked. If it is interrupted,
@@ -59,7 +61,7 @@ def restore(data: Path, blob: str | None, etcd: Any, yes: bool, skip_damaged: bo
             "a restore shuts the old log out of the blob store for good; if that log is lost, add --yes"
         )
     with progress_lines() as report:
-        done = uvloop.run(run_restore(data, etcd, blob, skip_damaged, report))
+        done = uvloop.run(run_restore(config.data, config.etcd_access, config.blob, skip_damaged, report))
     rows = [(found.name, found.id, _time(found.last_change_ms) or "") for found in done.repositories]
     since = _time(done.complete_ms)
     lines = [

@@ -4,19 +4,28 @@ from datetime import timedelta
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, duration
+from ravenna.cli.common import (
+    Result,
+    api_text,
+    client_command,
+    duration,
+    fields_of,
+    name_argument,
+    rate,
+    size,
+)
+from ravenna.cli.rules import rules_text
 from ravenna.client import Client, Repository
-
-_name = click.argument("name", type=api_text)
+from ravenna.limits import size_text
 
 
 @click.group()
 def repo() -> None:
-    """Create, list, show, rename and delete repositories. A NAME is owner/name."""
+    """Create, list, show, set up and delete repositories. A NAME is owner/name."""
 
 
 @repo.command()
-@_name
+@name_argument
 @click.option("--object-format", type=click.Choice(["sha1", "sha256"]), default="sha1", show_default=True)
 @click.option("--default-branch", type=api_text, metavar="BRANCH", help="By default, the first one pushed.")
 @client_command
@@ -36,16 +45,17 @@ def list_(client: Client, prefix: str) -> Result:
 
 
 @repo.command()
-@_name
+@name_argument
 @client_command
 def show(client: Client, name: str) -> Result:
     """Show a repository's settings and size."""
-    fields = _fields(client, client.get_repository(name))
-    return Result(fields, "\n".join(f"{key:<16}{value}" for key, value in fields.items()))
+    fields = _fields(client, found := client.get_repository(name))
+    shown = {**fields, "rules": "; ".join(rules_text(found)) or "none"}
+    return Result(fields, "\n".join(f"{key:<19}{value}" for key, value in shown.items()))
 
 
 @repo.command()
-@_name
+@name_argument
 @click.argument("new_name", type=api_text)
 @client_command
 def rename(client: Client, name: str, new_name: str) -> Result:
@@ -54,7 +64,7 @@ def rename(client: Client, name: str, new_name: str) -> Result:
 
 
 @repo.command()
-@_name
+@name_argument
 @click.argument("branch", type=api_text)
 @client_command
 def set_default_branch(client: Client, name: str, branch: str) -> Result:
@@ -64,7 +74,7 @@ def set_default_branch(client: Client, name: str, branch: str) -> Result:
 
 
 @repo.command()
-@_name
+@name_argument
 @click.argument("retention", metavar="DURATION", type=duration)
 @client_command
 def set_retention(client: Client, name: str, retention: int) -> Result:
@@ -74,7 +84,32 @@ def set_retention(client: Client, name: str, retention: int) -> Result:
 
 
 @repo.command()
-@_name
+@name_argument
+@click.argument("visibility", type=click.Choice(["public", "private"], case_sensitive=False))
+@client_command
+def set_visibility(client: Client, name: str, visibility: str) -> Result:
+    """Let anyone read a repository with no token, or stop that."""
+    changed = client.set_visibility(name, public=visibility == "public")
+    return Result(_fields(client, changed), f"{name} is {visibility}.")
+
+
+@repo.command()
+@name_argument
+@click.option("--size", "bytes_max", type=size, metavar="SIZE", help="Of its packs, such as 10GB.")
+@click.option("--push-rate", type=rate, metavar="N", help="Pushes a second, on each replica.")
+@client_command
+def set_quota(client: Client, name: str, bytes_max: int | None, push_rate: int | None) -> Result:
+    """Limit a repository's size or its rate of pushes. 0 lifts a quota."""
+    if bytes_max is None and push_rate is None:
+        raise click.UsageError("give --size, --push-rate or both")
+    changed = client.set_quota(name, bytes_max=bytes_max, pushes_per_second=push_rate)
+    room = size_text(changed.bytes_max) if changed.bytes_max else "any size"
+    pace = changed.pushes_per_second or "any number of"
+    return Result(_fields(client, changed), f"{name} may reach {room}, and take {pace} pushes a second.")
+
+
+@repo.command()
+@name_argument
 @click.option("--yes", is_flag=True, help="Confirm it.")
 @client_command
 def delete(client: Client, name: str, yes: bool) -> Result:
@@ -86,5 +121,4 @@ def delete(client: Client, name: str, yes: bool) -> Result:
 
 
 def _fields(client: Client, repository: Repository) -> dict[str, object]:
-    fields = {field.name: getattr(repository, field.name) for field in repository.DESCRIPTOR.fields}
-    return {**fields, "url": client.git_url(repository.name)}
+    return {**fields_of(repository), "url": client.git_url(repository.name)}

@@ -1,6 +1,6 @@
 """A typed method for each call of the API."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Self
@@ -73,6 +73,26 @@ class Client:
         request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
         return self._transport.call("Repositories/SetRetention", request, api.Repository)
 
+    def set_visibility(self, name: str, *, public: bool) -> api.Repository:
+        request = api.SetVisibilityRequest(name=name, public=public)
+        return self._transport.call("Repositories/SetVisibility", request, api.Repository)
+
+    def set_quota(
+        self, name: str, *, bytes_max: int | None = None, pushes_per_second: int | None = None
+    ) -> api.Repository:
+        """None leaves a quota as it is, and zero lifts it."""
+        request = api.SetQuotaRequest(name=name, bytes_max=bytes_max, pushes_per_second=pushes_per_second)
+        return self._transport.call("Repositories/SetQuota", request, api.Repository)
+
+    def set_ref_rule(
+        self, name: str, pattern: str, *, protected: bool | None = None, expire_seconds: int | None = None
+    ) -> api.Repository:
+        """None leaves that part of the pattern's rule as it is."""
+        request = api.SetRefRuleRequest(
+            name=name, pattern=pattern, protected=protected, expire_seconds=expire_seconds
+        )
+        return self._transport.call("Repositories/SetRefRule", request, api.Repository)
+
     def delete_repository(self, name: str) -> None:
         request = api.DeleteRepositoryRequest(name=name)
         self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)
@@ -98,6 +118,35 @@ class Client:
     def cluster_status(self, name: str = "") -> api.ClusterStatus:
         """With a name, it also says which nodes serve that repository."""
         return self._transport.call("Cluster/GetStatus", api.GetStatusRequest(name=name), api.ClusterStatus)
+
+    def usage(self, limit: int = 20) -> api.Usage:
+        return self._transport.call("Cluster/GetUsage", api.GetUsageRequest(limit=limit), api.Usage)
+
+    def create_token(self, spec: api.TokenSpec) -> api.Token:
+        """Its field `token` is the secret, which cannot be had again."""
+        return self.create_tokens([spec])[0]
+
+    def create_tokens(self, specs: Iterable[api.TokenSpec]) -> list[api.Token]:
+        request = api.CreateTokensRequest(tokens=specs)
+        return list(self._transport.call("Tokens/CreateTokens", request, api.CreateTokensResponse).tokens)
+
+    def list_tokens(self) -> Iterator[api.Token]:
+        request = api.ListTokensRequest()
+        while True:
+            page = self._transport.call("Tokens/ListTokens", request, api.ListTokensResponse)
+            yield from page.tokens
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def renew_tokens(self, *tokens_or_ids: str, ttl_seconds: int) -> api.ChangedTokens:
+        """Like the one below, it skips those that it does not find: look at `unknown_ids`."""
+        request = api.RenewTokensRequest(tokens=tokens_or_ids, ttl_seconds=ttl_seconds)
+        return self._transport.call("Tokens/RenewTokens", request, api.ChangedTokens)
+
+    def revoke_tokens(self, *tokens_or_ids: str) -> api.ChangedTokens:
+        request = api.RevokeTokensRequest(tokens=tokens_or_ids)
+        return self._transport.call("Tokens/RevokeTokens", request, api.ChangedTokens)
 
     def _maintain(self, method: str, request: Message, on_progress: OnProgress) -> api.MaintenanceResult:
         result = api.MaintenanceResult()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ravenna.compaction import collect, merge, plan, sweep
+from ravenna.compaction import collect, expiry, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE, leased
 from ravenna.compaction.plan import NEVER, Segment
@@ -173,6 +173,7 @@ class Worker:
         if header.deleted_ms and not header.purged:
             return plan.purge_due_ms(target.state)
         if not header.purged:
+            due.append(await expiry.expire(target))
             due.append(self._whole_due_ms(repository))
             if due[-1] <= now_ms:
                 self._start(repository, WHOLE, WHOLE, partial(self._work_on_whole, repository))

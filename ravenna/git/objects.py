@@ -135,15 +135,16 @@ class Links:
         except _Malformed as problem:
             raise InvalidArgument(f"bad {describe(kind, oid)}: {problem}") from None
 
-    def descends(self, commit: bytes, ancestor: bytes, steps_max: int) -> bool:
-        """Whether the gathered commits show that `ancestor` is in the history of `commit`."""
+    def history(self, commit: bytes, until: bytes, steps_max: int) -> set[bytes]:
+        """What the gathered commits show of a commit's history. It stops early if it meets `until`, or
+        once it has over `steps_max` commits."""
         seen, pending = {commit}, [commit]
-        while pending and ancestor not in seen and len(seen) <= steps_max:
+        while pending and until not in seen and len(seen) <= steps_max:
             for parent in self.parents.get(pending.pop(), ()):
                 if parent not in seen:
                     seen.add(parent)
                     pending.append(parent)
-        return ancestor in seen
+        return seen
 
     def deepest_tree(self) -> int:
         """How many levels of folders the gathered trees hold below one of them."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Protocol
 
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, disk_errors, show
+from ravenna.fairness import Slots
 from ravenna.limits import Limits
-from ravenna.runtime import Slots
 
 VERSION_MIN = (2, 39)
 
@@ -30,7 +30,9 @@ _ENVIRONMENT = {
 
 
 class GitFailed(RavennaError):
-    pass
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Git(Protocol):
@@ -104,7 +106,9 @@ class GitProcess:
         self._own_groups = own_groups
         self._program = program
         self._idle_seconds = limits.subprocess_idle_seconds
-        self._slots = Slots(limits.git_processes_max, limits.slot_wait_seconds, "fetches")
+        self._slots = Slots(
+            limits.git_processes_max, limits.slot_wait_seconds, "fetches", limits.git_young_processes_max
+        )
         self._environment = {**_ENVIRONMENT, "PATH": os.environ.get("PATH", os.defpath)}
 
     @classmethod
@@ -151,4 +155,4 @@ class GitProcess:
                 complaint.cancel()
         if status:
             cause = words.replace(os.fsencode(folder), b".").replace(b"\n", b"; ")
-            raise GitFailed(f"git failed: {show(cause[-600:], 600) or f'exit status {status}'}")
+            raise GitFailed(f"git failed: {show(cause[-600:], 600) or f'exit status {status}'}", status)

@@ -1,8 +1,12 @@
 """Which names a ref may have."""
 
 import re
+from collections.abc import Iterable
+
+from ravenna.errors import InvalidArgument, show
 
 BRANCHES = b"refs/heads/"
+TAGS = b"refs/tags/"
 LANDING = b"refs/land/"
 OWN = b"refs/ravenna/"
 
@@ -24,3 +28,37 @@ def name_problem(name: bytes) -> str | None:
     if len(name) > NAME_BYTES_MAX or len(parts) > PARTS_MAX or max(map(len, parts)) > PART_BYTES_MAX:
         return f"ref name over the limit of {NAME_BYTES_MAX} bytes, in {PARTS_MAX} parts of {PART_BYTES_MAX}"
     return None
+
+
+def from_text(text: str) -> bytes:
+    """The API writes a byte that is not part of valid UTF-8 as \\xNN."""
+    return re.sub(rb"\\x([0-9a-fA-F]{2})", lambda match: bytes([int(match[1], 16)]), text.encode())
+
+
+def to_text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def parse_pattern(text: str) -> bytes:
+    """A full ref name, or a prefix and *."""
+    pattern = from_text(text.strip())
+    if pattern in (b"*", b"refs/*"):
+        return b"refs/*"
+    if not pattern.startswith(b"refs/"):
+        problem = f"write it in full, such as refs/heads/{show(pattern) or 'main'}"
+    elif b"*" in pattern[:-1]:
+        problem = "only its last character may be *"
+    elif pattern.endswith(b"/"):
+        problem = "for all refs in a folder, end it with *"
+    elif not (problem := name_problem(pattern[:-1] + b"x/x" if pattern.endswith(b"*") else pattern) or ""):
+        return pattern
+    raise InvalidArgument(f"bad ref pattern '{show(pattern)}': {problem}")
+
+
+def matches(pattern: bytes, name: bytes) -> bool:
+    """`name` may be a pattern too, and then all that it matches must match."""
+    return name.startswith(pattern[:-1]) if pattern.endswith(b"*") else name == pattern
+
+
+def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
+    return any(matches(pattern, name) for pattern in patterns)

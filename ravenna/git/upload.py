@@ -1,5 +1,7 @@
 """The requests of a fetch, as gitprotocol-v2(5) and gitprotocol-pack(5) give them."""
 
+import re
+from itertools import islice
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
@@ -16,6 +18,7 @@ V2_CAPABILITIES = (b"ls-refs=unborn", b"fetch=shallow wait-for-done filter", b"s
 
 _PREFIXES_MAX = 65536  # Past this Git too lists everything, and the client filters.
 _CAPABILITY_LINES_MAX = 1024
+_WANT = re.compile(rb"want ((?:[0-9a-f]{2}){20,32})")
 
 
 class ListRefs(NamedTuple):
@@ -53,6 +56,16 @@ def v2_command(body: bytes, format: ObjectFormat) -> bytes | None:
     if client_format != format.name.encode():
         raise InvalidArgument(f"the repository uses {format.name}, and the client {show(client_format)}")
     return command
+
+
+def needs_refs(request: bytes) -> bool:
+    """Whether git may look at the repository's branches to answer it."""
+    return any(word in request for word in (b"deepen-not", b"deepen-relative", b"sparse"))
+
+
+def first_wants(request: bytes, count: int) -> list[bytes]:
+    found = islice(_WANT.finditer(request, 0, 4096 + 128 * count), count)
+    return [bytes.fromhex(match[1].decode()) for match in found]
 
 
 def parse_list_refs(body: bytes) -> ListRefs:

@@ -20,10 +20,13 @@ class Findings(NamedTuple):
     tip_kinds: dict[bytes, int]  # of the new ref targets that are in the pack
     tag_targets: dict[bytes, tuple[bytes, int]]
     fast_forwards: set[bytes]  # the refs that the pack shows to move forward
+    frontiers: dict[
+        bytes, set[bytes]
+    ]  # for the other refs that move: where their new history leaves the pack
 
 
 def no_pack() -> Findings:
-    return Findings({}, set(), {}, {}, set())
+    return Findings({}, set(), {}, {}, set(), {})
 
 
 def mistyped(oid: bytes, expected: int, actual: int) -> InvalidArgument:
@@ -72,11 +75,24 @@ class Examination:
                 gitmodules.check(oid, self.unpacker.content(oid, gitmodules.BYTES_MAX))
             except TooLarge:
                 raise gitmodules.too_large(oid) from None
-        steps_max = self._limits.ancestry_steps_max // len(commands) + 1
         return Findings(
             outside,
             {oid for oid in links.gitmodules if oid not in objects},
             {new: objects[new].kind for _, _, new in commands if new in objects},
             links.tag_targets,
-            {name for name, old, new in commands if old and links.descends(new, old, steps_max)},
+            *self._ancestry(commands),
         )
+
+    def _ancestry(self, commands: Sequence[Command]) -> tuple[set[bytes], dict[bytes, set[bytes]]]:
+        """A ref that comes after the steps have run out is in neither."""
+        links, forward, frontiers = self._links, set(), {}
+        steps = self._limits.ancestry_steps_max + 4 * len(links.parents)
+        for name, old, new in commands:
+            if old and new:
+                history = links.history(new, old, steps)
+                steps -= len(history)
+                if old in history:
+                    forward.add(name)
+                elif steps >= 0:
+                    frontiers[name] = {oid for oid in history if oid not in links.parents}
+        return forward, frontiers

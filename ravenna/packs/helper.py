@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
+from ravenna.fairness import Slots
 from ravenna.git.process import child_process, last_words, python_command
 from ravenna.limits import Limits
-from ravenna.runtime import Slots
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")

@@ -14,6 +14,7 @@ class KnownObjects:
         self.epoch = epoch
         self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
         self.packs: set[str] = set()  # the newest packs, whose objects have all been added
+        self.absent: set[bytes] = set()  # Only for hints: these were no trusted commits when last sought.
         self._pool = pool
         self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
         self._old: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
@@ -35,8 +36,12 @@ class KnownObjects:
         self.safe_gitmodules |= oids
         self._pool.grew(len(oids))
 
+    def add_absent(self, oids: set[bytes]) -> None:
+        self.absent |= oids
+        self._pool.grew(len(oids))
+
     def age(self, keep: bool) -> None:
-        self.safe_gitmodules = set()
+        self.safe_gitmodules, self.absent = set(), set()
         self._old = self._young if keep else {kind: set() for kind in KIND_NAMES}
         self._young = {kind: set() for kind in KIND_NAMES}
 

@@ -15,7 +15,7 @@ from ravenna.packs.local import INDEX, PACK, LocalPack
 from ravenna.packs.objects import following_manifest
 from ravenna.packs.stored import Damaged, accelerator_pieces
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.state import State
+from ravenna.refcas.state import Refs, State
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def write_view(
     lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
     for name in state.refs.names:
         if not name.startswith(OWN):
-            oid, peeled = state.refs.targets[name]
+            oid, peeled, _ = state.refs.targets[name]
             lines.append(b"%s %s\n" % (oid.hex().encode(), name))
             if peeled:
                 lines.append(b"^%s\n" % peeled.hex().encode())
@@ -72,10 +72,21 @@ def write_view(
     return [*(f"{folder}/{file_name}" for file_name in texts), *links]
 
 
+def _lean(state: State) -> State:
+    targets = state.refs.targets
+    refs = {name: targets[name] for name in (state.header.head, *state.refs.annotated) if name in targets}
+    return State(state.header, state.version, Refs(refs), dict(state.packs))
+
+
 class Views:
     """One repository's views. Requests share the newest, and an older one goes with its last user."""
 
-    def __init__(self, follower: Follower, cache: PackCache, runtime: Runtime) -> None:
+    def __init__(
+        self, follower: Follower, cache: PackCache, runtime: Runtime, all_refs: bool = False
+    ) -> None:
+        """Requests name objects by id. So without `all_refs` a view has only the default branch and the
+        annotated tags, which git may add to a pack, and its cost does not grow with the other refs."""
+        self._all_refs = all_refs
         self._follower = follower
         self._cache = cache
         self._runtime = runtime
@@ -120,7 +131,7 @@ class Views:
             return view
 
     async def _build(self) -> _View:
-        state = self._follower.state.copy()
+        state = self._follower.state.copy() if self._all_refs else _lean(self._follower.state)
         view = _View(self._cache.scratch_path(), state.version)
 
         def write(packs: list[LocalPack], extras: dict[str, str]) -> None:

@@ -22,68 +22,83 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ravenna.proto import api_pb2 as ravenna_dot_proto_dot_api__pb2
 from ravenna.proto import records_pb2 as ravenna_dot_proto_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/internal.proto\x12\x13ravenna.internal.v1\x1a\x1bravenna/proto/records.proto\"{\n\x05\x42\x61tch\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.ravenna.internal.v1.Frame\x12\r\n\x05nonce\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x17\n\x0finstallation_id\x18\x04 \x01(\t\x12\x0f\n\x07\x63losing\x18\x05 \x01(\x08\"\x81\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"6\n\x07Members\x12+\n\x07members\x18\x01 \x03(\x0b\x32\x1a.ravenna.storage.v1.Member\"\x86\x01\n\nGitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04push\x18\x02 \x01(\x08\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"\x97\x01\n\x08GitReply\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x30\n\x04need\x18\x02 \x01(\x0e\x32\".ravenna.internal.v1.GitReply.Need\x12\x0f\n\x07patient\x18\x03 \x01(\x08\":\n\x04Need\x12\x0b\n\x07NOTHING\x10\x00\x12\x0e\n\nNEXT_PIECE\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\n\n\x06STREAM\x10\x03\"\x1e\n\x0eResolveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rrepository_id\x18\x02 \x01(\t\"@\n\x10ListNamesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"1\n\x05Names\x12(\n\x05names\x18\x01 \x03(\x0b\x32\x19.ravenna.internal.v1.Name\"\x7f\n\rCreateRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12,\n\x08\x63reation\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\x12)\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"R\n\rCommitRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12*\n\x06\x63ommit\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"\xb1\x01\n\x07Verdict\x12\x33\n\x06status\x18\x01 \x01(\x0e\x32#.ravenna.internal.v1.Verdict.Status\x12-\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1b.ravenna.storage.v1.Outcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\"2\n\x06Status\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tCOMMITTED\x10\x01\x12\x0c\n\x08REJECTED\x10\x02\"5\n\x0bReadRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"k\n\x07Reading\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.ravenna.storage.v1.LogRecord\x12\x30\n\x08snapshot\x18\x02 \x01(\x0b\x32\x1e.ravenna.storage.v1.Checkpoint\">\n\x11\x41rchiveLogRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x08\"7\n\x08\x41rchived\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1a\n\x12\x63heckpoint_version\x18\x02 \x01(\x04\"\x11\n\x0f\x46indWorkRequest\";\n\x04Work\x12\x0c\n\x04\x62usy\x18\x01 \x03(\t\x12%\n\x03\x64ue\x18\x02 \x03(\x0b\x32\x18.ravenna.internal.v1.Due\"=\n\x03\x44ue\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"r\n\x0fScheduleRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x14\n\x07time_ms\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12&\n\x04\x64one\x18\x03 \x03(\x0b\x32\x18.ravenna.internal.v1.DueB\n\n\x08_time_ms2\x90\x01\n\x04Node\x12\x42\n\x04Link\x12\x1a.ravenna.internal.v1.Batch\x1a\x1a.ravenna.internal.v1.Batch(\x01\x30\x01\x12\x44\n\x06Stream\x12\x1a.ravenna.internal.v1.Frame\x1a\x1a.ravenna.internal.v1.Frame(\x01\x30\x01\x32\xbc\x05\n\x06RefCas\x12I\n\x07Resolve\x12#.ravenna.internal.v1.ResolveRequest\x1a\x19.ravenna.internal.v1.Name\x12N\n\tListNames\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x1a.ravenna.internal.v1.Names\x12J\n\x06\x43reate\x12\".ravenna.internal.v1.CreateRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12J\n\x06\x43ommit\x12\".ravenna.internal.v1.CommitRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12\x46\n\x04Read\x12 .ravenna.internal.v1.ReadRequest\x1a\x1c.ravenna.internal.v1.Reading\x12H\n\x04Load\x12 .ravenna.internal.v1.ReadRequest\x1a\x1e.ravenna.storage.v1.Checkpoint\x12S\n\nArchiveLog\x12&.ravenna.internal.v1.ArchiveLogRequest\x1a\x1d.ravenna.internal.v1.Archived\x12K\n\x08\x46indWork\x12$.ravenna.internal.v1.FindWorkRequest\x1a\x19.ravenna.internal.v1.Work\x12K\n\x08Schedule\x12$.ravenna.internal.v1.ScheduleRequest\x1a\x19.ravenna.storage.v1.Empty2\xec\x01\n\x03Git\x12K\n\tAdvertise\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12H\n\x06\x41nswer\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12N\n\x08\x45xchange\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply(\x01\x30\x01\x32M\n\tDirectory\x12@\n\x04\x42\x65\x61t\x12\x1a.ravenna.storage.v1.Member\x1a\x1c.ravenna.internal.v1.Membersb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/internal.proto\x12\x13ravenna.internal.v1\x1a\x17ravenna/proto/api.proto\x1a\x1bravenna/proto/records.proto\"{\n\x05\x42\x61tch\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.ravenna.internal.v1.Frame\x12\r\n\x05nonce\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x17\n\x0finstallation_id\x18\x04 \x01(\t\x12\x0f\n\x07\x63losing\x18\x05 \x01(\x08\"\x81\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"A\n\x06\x43\x61ller\x12(\n\x05token\x18\x01 \x01(\x0b\x32\x19.ravenna.storage.v1.Token\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"6\n\x07Members\x12+\n\x07members\x18\x01 \x03(\x0b\x32\x1a.ravenna.storage.v1.Member\"\x86\x01\n\nGitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04push\x18\x02 \x01(\x08\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"\x97\x01\n\x08GitReply\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x30\n\x04need\x18\x02 \x01(\x0e\x32\".ravenna.internal.v1.GitReply.Need\x12\x0f\n\x07patient\x18\x03 \x01(\x08\":\n\x04Need\x12\x0b\n\x07NOTHING\x10\x00\x12\x0e\n\nNEXT_PIECE\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\n\n\x06STREAM\x10\x03\"\x1e\n\x0eResolveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rrepository_id\x18\x02 \x01(\t\"@\n\x10ListNamesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"1\n\x05Names\x12(\n\x05names\x18\x01 \x03(\x0b\x32\x19.ravenna.internal.v1.Name\"\x7f\n\rCreateRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12,\n\x08\x63reation\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\x12)\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"R\n\rCommitRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12*\n\x06\x63ommit\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"\xb1\x01\n\x07Verdict\x12\x33\n\x06status\x18\x01 \x01(\x0e\x32#.ravenna.internal.v1.Verdict.Status\x12-\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1b.ravenna.storage.v1.Outcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\"2\n\x06Status\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tCOMMITTED\x10\x01\x12\x0c\n\x08REJECTED\x10\x02\"5\n\x0bReadRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"k\n\x07Reading\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.ravenna.storage.v1.LogRecord\x12\x30\n\x08snapshot\x18\x02 \x01(\x0b\x32\x1e.ravenna.storage.v1.Checkpoint\">\n\x11\x41rchiveLogRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x08\"7\n\x08\x41rchived\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1a\n\x12\x63heckpoint_version\x18\x02 \x01(\x04\"\x11\n\x0f\x46indWorkRequest\";\n\x04Work\x12\x0c\n\x04\x62usy\x18\x01 \x03(\t\x12%\n\x03\x64ue\x18\x02 \x03(\x0b\x32\x18.ravenna.internal.v1.Due\"=\n\x03\x44ue\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"r\n\x0fScheduleRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x14\n\x07time_ms\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12&\n\x04\x64one\x18\x03 \x03(\x0b\x32\x18.ravenna.internal.v1.DueB\n\n\x08_time_ms\"e\n\x04Rows\x12+\n\x04rows\x18\x01 \x03(\x0b\x32\x1d.ravenna.internal.v1.Rows.Row\x1a\x30\n\x03Row\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x42\x08\n\x06_value\"\x8a\x01\n\x05Swaps\x12.\n\x05swaps\x18\x01 \x03(\x0b\x32\x1f.ravenna.internal.v1.Swaps.Swap\x1aQ\n\x04Swap\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x15\n\x08\x65xpected\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x10\n\x03new\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x42\x0b\n\t_expectedB\x06\n\x04_new\"\x17\n\x07Swapped\x12\x0c\n\x04\x64one\x18\x01 \x01(\x08\x32\x90\x01\n\x04Node\x12\x42\n\x04Link\x12\x1a.ravenna.internal.v1.Batch\x1a\x1a.ravenna.internal.v1.Batch(\x01\x30\x01\x12\x44\n\x06Stream\x12\x1a.ravenna.internal.v1.Frame\x1a\x1a.ravenna.internal.v1.Frame(\x01\x30\x01\x32\x91\x07\n\x06RefCas\x12I\n\x07Resolve\x12#.ravenna.internal.v1.ResolveRequest\x1a\x19.ravenna.internal.v1.Name\x12N\n\tListNames\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x1a.ravenna.internal.v1.Names\x12J\n\x06\x43reate\x12\".ravenna.internal.v1.CreateRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12J\n\x06\x43ommit\x12\".ravenna.internal.v1.CommitRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12\x46\n\x04Read\x12 .ravenna.internal.v1.ReadRequest\x1a\x1c.ravenna.internal.v1.Reading\x12H\n\x04Load\x12 .ravenna.internal.v1.ReadRequest\x1a\x1e.ravenna.storage.v1.Checkpoint\x12S\n\nArchiveLog\x12&.ravenna.internal.v1.ArchiveLogRequest\x1a\x1d.ravenna.internal.v1.Archived\x12K\n\x08\x46indWork\x12$.ravenna.internal.v1.FindWorkRequest\x1a\x19.ravenna.internal.v1.Work\x12K\n\x08Schedule\x12$.ravenna.internal.v1.ScheduleRequest\x1a\x19.ravenna.storage.v1.Empty\x12?\n\x07GetKeys\x12\x19.ravenna.internal.v1.Rows\x1a\x19.ravenna.internal.v1.Rows\x12L\n\x08ScanKeys\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x19.ravenna.internal.v1.Rows\x12\x44\n\x08SwapKeys\x12\x1a.ravenna.internal.v1.Swaps\x1a\x1c.ravenna.internal.v1.Swapped2\xec\x01\n\x03Git\x12K\n\tAdvertise\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12H\n\x06\x41nswer\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12N\n\x08\x45xchange\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply(\x01\x30\x01\x32M\n\tDirectory\x12@\n\x04\x42\x65\x61t\x12\x1a.ravenna.storage.v1.Member\x1a\x1c.ravenna.internal.v1.Members2I\n\x08\x46rontend\x12=\n\x0bGetOwnUsage\x12\x1b.ravenna.v1.GetUsageRequest\x1a\x11.ravenna.v1.Usageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ravenna.proto.internal_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BATCH']._serialized_start=82
-  _globals['_BATCH']._serialized_end=205
-  _globals['_FRAME']._serialized_start=208
-  _globals['_FRAME']._serialized_end=337
-  _globals['_FAILURE']._serialized_start=339
-  _globals['_FAILURE']._serialized_end=379
-  _globals['_MEMBERS']._serialized_start=381
-  _globals['_MEMBERS']._serialized_end=435
-  _globals['_GITREQUEST']._serialized_start=438
-  _globals['_GITREQUEST']._serialized_end=572
-  _globals['_GITREPLY']._serialized_start=575
-  _globals['_GITREPLY']._serialized_end=726
-  _globals['_GITREPLY_NEED']._serialized_start=668
-  _globals['_GITREPLY_NEED']._serialized_end=726
-  _globals['_RESOLVEREQUEST']._serialized_start=728
-  _globals['_RESOLVEREQUEST']._serialized_end=758
-  _globals['_NAME']._serialized_start=760
-  _globals['_NAME']._serialized_end=803
-  _globals['_LISTNAMESREQUEST']._serialized_start=805
-  _globals['_LISTNAMESREQUEST']._serialized_end=869
-  _globals['_NAMES']._serialized_start=871
-  _globals['_NAMES']._serialized_end=920
-  _globals['_CREATEREQUEST']._serialized_start=922
-  _globals['_CREATEREQUEST']._serialized_end=1049
-  _globals['_COMMITREQUEST']._serialized_start=1051
-  _globals['_COMMITREQUEST']._serialized_end=1133
-  _globals['_VERDICT']._serialized_start=1136
-  _globals['_VERDICT']._serialized_end=1313
-  _globals['_VERDICT_STATUS']._serialized_start=1263
-  _globals['_VERDICT_STATUS']._serialized_end=1313
-  _globals['_READREQUEST']._serialized_start=1315
-  _globals['_READREQUEST']._serialized_end=1368
-  _globals['_READING']._serialized_start=1370
-  _globals['_READING']._serialized_end=1477
-  _globals['_ARCHIVELOGREQUEST']._serialized_start=1479
-  _globals['_ARCHIVELOGREQUEST']._serialized_end=1541
-  _globals['_ARCHIVED']._serialized_start=1543
-  _globals['_ARCHIVED']._serialized_end=1598
-  _globals['_FINDWORKREQUEST']._serialized_start=1600
-  _globals['_FINDWORKREQUEST']._serialized_end=1617
-  _globals['_WORK']._serialized_start=1619
-  _globals['_WORK']._serialized_end=1678
-  _globals['_DUE']._serialized_start=1680
-  _globals['_DUE']._serialized_end=1741
-  _globals['_SCHEDULEREQUEST']._serialized_start=1743
-  _globals['_SCHEDULEREQUEST']._serialized_end=1857
-  _globals['_NODE']._serialized_start=1860
-  _globals['_NODE']._serialized_end=2004
-  _globals['_REFCAS']._serialized_start=2007
-  _globals['_REFCAS']._serialized_end=2707
-  _globals['_GIT']._serialized_start=2710
-  _globals['_GIT']._serialized_end=2946
-  _globals['_DIRECTORY']._serialized_start=2948
-  _globals['_DIRECTORY']._serialized_end=3025
+  _globals['_BATCH']._serialized_start=107
+  _globals['_BATCH']._serialized_end=230
+  _globals['_FRAME']._serialized_start=233
+  _globals['_FRAME']._serialized_end=362
+  _globals['_CALLER']._serialized_start=364
+  _globals['_CALLER']._serialized_end=429
+  _globals['_FAILURE']._serialized_start=431
+  _globals['_FAILURE']._serialized_end=471
+  _globals['_MEMBERS']._serialized_start=473
+  _globals['_MEMBERS']._serialized_end=527
+  _globals['_GITREQUEST']._serialized_start=530
+  _globals['_GITREQUEST']._serialized_end=664
+  _globals['_GITREPLY']._serialized_start=667
+  _globals['_GITREPLY']._serialized_end=818
+  _globals['_GITREPLY_NEED']._serialized_start=760
+  _globals['_GITREPLY_NEED']._serialized_end=818
+  _globals['_RESOLVEREQUEST']._serialized_start=820
+  _globals['_RESOLVEREQUEST']._serialized_end=850
+  _globals['_NAME']._serialized_start=852
+  _globals['_NAME']._serialized_end=895
+  _globals['_LISTNAMESREQUEST']._serialized_start=897
+  _globals['_LISTNAMESREQUEST']._serialized_end=961
+  _globals['_NAMES']._serialized_start=963
+  _globals['_NAMES']._serialized_end=1012
+  _globals['_CREATEREQUEST']._serialized_start=1014
+  _globals['_CREATEREQUEST']._serialized_end=1141
+  _globals['_COMMITREQUEST']._serialized_start=1143
+  _globals['_COMMITREQUEST']._serialized_end=1225
+  _globals['_VERDICT']._serialized_start=1228
+  _globals['_VERDICT']._serialized_end=1405
+  _globals['_VERDICT_STATUS']._serialized_start=1355
+  _globals['_VERDICT_STATUS']._serialized_end=1405
+  _globals['_READREQUEST']._serialized_start=1407
+  _globals['_READREQUEST']._serialized_end=1460
+  _globals['_READING']._serialized_start=1462
+  _globals['_READING']._serialized_end=1569
+  _globals['_ARCHIVELOGREQUEST']._serialized_start=1571
+  _globals['_ARCHIVELOGREQUEST']._serialized_end=1633
+  _globals['_ARCHIVED']._serialized_start=1635
+  _globals['_ARCHIVED']._serialized_end=1690
+  _globals['_FINDWORKREQUEST']._serialized_start=1692
+  _globals['_FINDWORKREQUEST']._serialized_end=1709
+  _globals['_WORK']._serialized_start=1711
+  _globals['_WORK']._serialized_end=1770
+  _globals['_DUE']._serialized_start=1772
+  _globals['_DUE']._serialized_end=1833
+  _globals['_SCHEDULEREQUEST']._serialized_start=1835
+  _globals['_SCHEDULEREQUEST']._serialized_end=1949
+  _globals['_ROWS']._serialized_start=1951
+  _globals['_ROWS']._serialized_end=2052
+  _globals['_ROWS_ROW']._serialized_start=2004
+  _globals['_ROWS_ROW']._serialized_end=2052
+  _globals['_SWAPS']._serialized_start=2055
+  _globals['_SWAPS']._serialized_end=2193
+  _globals['_SWAPS_SWAP']._serialized_start=2112
+  _globals['_SWAPS_SWAP']._serialized_end=2193
+  _globals['_SWAPPED']._serialized_start=2195
+  _globals['_SWAPPED']._serialized_end=2218
+  _globals['_NODE']._serialized_start=2221
+  _globals['_NODE']._serialized_end=2365
+  _globals['_REFCAS']._serialized_start=2368
+  _globals['_REFCAS']._serialized_end=3281
+  _globals['_GIT']._serialized_start=3284
+  _globals['_GIT']._serialized_end=3520
+  _globals['_DIRECTORY']._serialized_start=3522
+  _globals['_DIRECTORY']._serialized_end=3599
+  _globals['_FRONTEND']._serialized_start=3601
+  _globals['_FRONTEND']._serialized_end=3674
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from ravenna.proto import api_pb2 as _api_pb2
 from ravenna.proto import records_pb2 as _records_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -37,6 +38,14 @@ class Frame(_message.Message):
     more: bool
     failure: Failure
     def __init__(self, id: _Optional[int] = ..., method: _Optional[str] = ..., caller: _Optional[bytes] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Caller(_message.Message):
+    __slots__ = ("token", "admin")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ADMIN_FIELD_NUMBER: _ClassVar[int]
+    token: _records_pb2.Token
+    admin: bool
+    def __init__(self, token: _Optional[_Union[_records_pb2.Token, _Mapping]] = ..., admin: _Optional[bool] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("code", "message")
@@ -217,3 +226,37 @@ class ScheduleRequest(_message.Message):
     time_ms: int
     done: _containers.RepeatedCompositeFieldContainer[Due]
     def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...
+
+class Rows(_message.Message):
+    __slots__ = ("rows",)
+    class Row(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[Rows.Row]
+    def __init__(self, rows: _Optional[_Iterable[_Union[Rows.Row, _Mapping]]] = ...) -> None: ...
+
+class Swaps(_message.Message):
+    __slots__ = ("swaps",)
+    class Swap(_message.Message):
+        __slots__ = ("key", "expected", "new")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        EXPECTED_FIELD_NUMBER: _ClassVar[int]
+        NEW_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        expected: bytes
+        new: bytes
+        def __init__(self, key: _Optional[str] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ...) -> None: ...
+    SWAPS_FIELD_NUMBER: _ClassVar[int]
+    swaps: _containers.RepeatedCompositeFieldContainer[Swaps.Swap]
+    def __init__(self, swaps: _Optional[_Iterable[_Union[Swaps.Swap, _Mapping]]] = ...) -> None: ...
+
+class Swapped(_message.Message):
+    __slots__ = ("done",)
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    def __init__(self, done: _Optional[bool] = ...) -> None: ...

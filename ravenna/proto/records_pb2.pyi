@@ -61,8 +61,52 @@ class NameEntry(_message.Message):
     repository_id: str
     def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
 
+class Token(_message.Message):
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
+    ISSUER_FIELD_NUMBER: _ClassVar[int]
+    ISSUER_ID_FIELD_NUMBER: _ClassVar[int]
+    MONITOR_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    hash: bytes
+    name: str
+    repositories: _containers.RepeatedScalarFieldContainer[str]
+    write: bool
+    refs: _containers.RepeatedScalarFieldContainer[bytes]
+    created_ms: int
+    expires_ms: int
+    issuer: bool
+    issuer_id: str
+    monitor: bool
+    requests_per_second: int
+    push_bytes_max: int
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ...) -> None: ...
+
+class TokenChanges(_message.Message):
+    __slots__ = ("count", "ids")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, count: _Optional[int] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FetchedTips(_message.Message):
+    __slots__ = ("oids",)
+    OIDS_FIELD_NUMBER: _ClassVar[int]
+    oids: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +114,7 @@ class Checkpoint(_message.Message):
     IDEMPOTENCY_KEYS_FIELD_NUMBER: _ClassVar[int]
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
     UPDATED_MS_FIELD_NUMBER: _ClassVar[int]
+    PAST_TIPS_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
@@ -77,7 +122,16 @@ class Checkpoint(_message.Message):
     idempotency_keys: _containers.RepeatedCompositeFieldContainer[IdempotencyKey]
     unlisted: _containers.RepeatedCompositeFieldContainer[Unlisted]
     updated_ms: int
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ...) -> None: ...
+    past_tips: _containers.RepeatedCompositeFieldContainer[PastTip]
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ...) -> None: ...
+
+class PastTip(_message.Message):
+    __slots__ = ("serial", "oid")
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    serial: int
+    oid: bytes
+    def __init__(self, serial: _Optional[int] = ..., oid: _Optional[bytes] = ...) -> None: ...
 
 class Unlisted(_message.Message):
     __slots__ = ("name", "time_ms")
@@ -130,32 +184,42 @@ class Header(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("retain_seconds", "rules")
+    __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second")
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_FIELD_NUMBER: _ClassVar[int]
+    BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
+    PUSHES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     retain_seconds: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
-    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ...) -> None: ...
+    public: bool
+    bytes_max: int
+    pushes_per_second: int
+    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
-    __slots__ = ("pattern", "deny_force", "deny_delete")
+    __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     DENY_FORCE_FIELD_NUMBER: _ClassVar[int]
     DENY_DELETE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     pattern: bytes
     deny_force: bool
     deny_delete: bool
-    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ...) -> None: ...
+    expire_seconds: int
+    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ...) -> None: ...
 
 class Ref(_message.Message):
-    __slots__ = ("name", "oid", "peeled")
+    __slots__ = ("name", "oid", "peeled", "time_ms")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OID_FIELD_NUMBER: _ClassVar[int]
     PEELED_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
     name: bytes
     oid: bytes
     peeled: bytes
-    def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ...) -> None: ...
+    time_ms: int
+    def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Pack(_message.Message):
     __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms", "delta_searched")
@@ -303,14 +367,16 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
     actor: str
     time_ms: int
     push_options: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    token_id: str
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore")

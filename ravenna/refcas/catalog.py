@@ -21,6 +21,20 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_scope(pattern: str) -> str:
+    """owner/name, owner/* or *. A name may be given as it ends a Git URL."""
+    pattern = pattern.strip().strip("/").removesuffix(".git")
+    if pattern in ("*", "*/*"):
+        return "*"
+    if "*" not in pattern:
+        return check_name(pattern)
+    if not re.fullmatch(rf"{_PART}/\*", pattern):
+        raise InvalidArgument(
+            f"bad repository pattern '{show(pattern.encode())}': use owner/name, owner/* or *"
+        )
+    return pattern
+
+
 def swaps_for(header: pb.Header, record: pb.LogRecord) -> list[Swap]:
     """What a record changes in the catalog. The log store makes both changes at once, so a name
     always leads to the live repository whose log says that it has that name."""

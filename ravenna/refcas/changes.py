@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ravenna.errors import show
+from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.draft import BRANCHES
 from ravenna.refcas.state import State, pack_epoch
 
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from sortedcontainers import SortedList
 
 from ravenna.errors import show
+from ravenna.git.refnames import TAGS, matches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 
-BRANCHES = b"refs/heads/"
+NO_FORCE = "the ref is protected from force pushes"
 
 
-def matches(pattern: bytes, name: bytes) -> bool:
-    return name.startswith(pattern[:-1]) if pattern.endswith(b"*") else name == pattern
+def forbids_force(state: State, name: bytes) -> bool:
+    return any(rule.deny_force and matches(rule.pattern, name) for rule in state.header.settings.rules)
 
 
 class Draft:
@@ -65,8 +66,9 @@ class Draft:
             if matches(rule.pattern, name):
                 if rule.deny_delete and not new:
                     return _refusal(pb.Outcome.RULE, name, "the ref is protected from deletion")
-                if rule.deny_force and new and not update.fast_forward:
-                    return _refusal(pb.Outcome.RULE, name, "the ref is protected from force pushes")
+                # To Git, any move of a tag is forced.
+                if rule.deny_force and new and (not update.fast_forward or name.startswith(TAGS)):
+                    return _refusal(pb.Outcome.RULE, name, NO_FORCE)
         return None
 
     def _put(self, name: bytes, oid: bytes) -> None:

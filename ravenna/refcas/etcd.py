@@ -113,6 +113,9 @@ class EtcdLog:
     async def get(self, key: str) -> bytes | None:
         return _values(await self._read(_get(_CATALOG + key.encode())))[0]
 
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        return _values(await self._read(*(_get(_CATALOG + key.encode()) for key in keys)))
+
     async def swap(self, swaps: Sequence[Swap]) -> bool:
         return await self._change(*_swapping(swaps))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from ravenna.errors import OutcomeUnknown
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -48,7 +49,17 @@ class Work(NamedTuple):
     due: Sequence[Due]
 
 
-class RefCas(Protocol):
+class Catalog(Protocol):
+    """The catalog's keys, as `LogStore` has them."""
+
+    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]: ...
+
+    async def swap_keys(self, swaps: Sequence[Swap]) -> bool: ...
+
+
+class RefCas(Catalog, Protocol):
     async def resolve(self, name: str) -> str | None:
         """The id of the repository that has this name."""
 

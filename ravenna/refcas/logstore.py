@@ -4,6 +4,8 @@ import enum
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
+KEYS_MAX = 100  # etcd takes 128 operations in a transaction.
+
 
 class Head(NamedTuple):
     """All zero for a log that has never been written."""
@@ -54,8 +56,11 @@ class LogStore(Protocol):
 
     async def get(self, key: str) -> bytes | None: ...
 
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """Up to `KEYS_MAX`, as they were at one moment."""
+
     async def swap(self, swaps: Sequence[Swap]) -> bool:
-        """Make all of the swaps, or none."""
+        """Make all of the swaps, up to `KEYS_MAX`, or none."""
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         """The catalog's keys that start with `prefix` and follow `after`, in order, with their values."""

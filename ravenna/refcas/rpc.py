@@ -1,6 +1,6 @@
 """Ref-CAS across processes: the two ends of its internal service."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -9,6 +9,7 @@ from ravenna.errors import RavennaError, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Status, Verdict, Work
+from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -74,6 +75,18 @@ class RemoteRefCas:
         request = wire.ScheduleRequest(repository_id=repository_id, time_ms=time_ms, done=visits)
         await self._call("Schedule", request, pb.Empty)
 
+    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
+        reply = await self._call("GetKeys", _rows((key, None) for key in keys), wire.Rows)
+        return [_optional(row, "value") for row in reply.rows]
+
+    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        request = wire.ListNamesRequest(prefix=prefix, after=after, limit=limit)
+        return [(row.key, row.value) for row in (await self._call("ScanKeys", request, wire.Rows)).rows]
+
+    async def swap_keys(self, swaps: Sequence[Swap]) -> bool:
+        request = wire.Swaps(swaps=[wire.Swaps.Swap(**swap._asdict()) for swap in swaps])
+        return (await self._call("SwapKeys", request, wire.Swapped)).done
+
     async def _write(self, method: str, request: Message) -> Verdict:
         try:
             reply = await self._call(method, request, wire.Verdict)
@@ -130,6 +143,26 @@ class RefCasMethods:
         time_ms = request.time_ms if request.HasField("time_ms") else None
         await self._refcas.schedule(request.repository_id, time_ms, _dues(request.done))
         return pb.Empty()
+
+    async def get_keys(self, _: object, request: wire.Rows) -> wire.Rows:
+        return _rows(("", value) for value in await self._refcas.get_keys([row.key for row in request.rows]))
+
+    async def scan_keys(self, _: object, request: wire.ListNamesRequest) -> wire.Rows:
+        return _rows(await self._refcas.scan_keys(request.prefix, request.after, request.limit))
+
+    async def swap_keys(self, _: object, request: wire.Swaps) -> wire.Swapped:
+        swaps = [
+            Swap(swap.key, _optional(swap, "expected"), _optional(swap, "new")) for swap in request.swaps
+        ]
+        return wire.Swapped(done=await self._refcas.swap_keys(swaps))
+
+
+def _rows(rows: Iterable[tuple[str, bytes | None]]) -> wire.Rows:
+    return wire.Rows(rows=[wire.Rows.Row(key=key, value=value) for key, value in rows])
+
+
+def _optional(message: Message, field: str) -> bytes | None:
+    return getattr(message, field) if message.HasField(field) else None
 
 
 def _verdict(verdict: Verdict) -> wire.Verdict:

@@ -12,7 +12,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import agenda, catalog, installation, rules
 from ravenna.refcas.interface import Archived, Due, Reading, Status, Verdict, Work
 from ravenna.refcas.journal import Journal
-from ravenna.refcas.logstore import Appended, LogStore
+from ravenna.refcas.logstore import Appended, LogStore, Swap
 from ravenna.refcas.sequencer import Sequencer, failure_verdict
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, each
@@ -39,6 +39,15 @@ class RefCasService:
 
     async def list_names(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
         return await catalog.list_names(self._log, prefix, after, limit)
+
+    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self._log.get_many(keys)
+
+    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        return await self._log.scan(prefix, after, limit)
+
+    async def swap_keys(self, swaps: Sequence[Swap]) -> bool:
+        return await self._log.swap(swaps)
 
     async def read(self, repository_id: str, version: int) -> Reading:
         return await self._sequencer(repository_id).read(version)

@@ -94,6 +94,11 @@ class SqliteLog:
     async def get(self, key: str) -> bytes | None:
         return await self._run(self._get, key)
 
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        query = f"SELECT key, value FROM catalog WHERE key IN ({','.join('?' * len(keys))})"
+        found = await self._run(lambda: dict(self._db.execute(query, keys)))
+        return [found.get(key) for key in keys]
+
     async def swap(self, swaps: Sequence[Swap]) -> bool:
         def swap() -> bool:
             if holds := self._holds(swaps):

@@ -15,10 +15,15 @@ IDEMPOTENCY_MS = 10 * 60 * 1000
 DEFAULT_RETAIN_SECONDS = 7 * 86400
 DEFAULT_HEAD = b"refs/heads/main"
 
+_RECENT_TIPS = 8
+
+PastTips = tuple[tuple[int, bytes], ...]  # serial numbers and ids, oldest first
+
 
 class Ref(NamedTuple):
     oid: bytes
     peeled: bytes  # empty unless the ref names an annotated tag
+    time_ms: int = 0  # when it last moved
 
 
 class Refs:
@@ -27,6 +32,7 @@ class Refs:
     def __init__(self, targets: dict[bytes, Ref] | None = None) -> None:
         self.targets = targets or {}
         self.names = SortedList(self.targets)
+        self.annotated = {name for name, ref in self.targets.items() if ref.peeled}
 
     def oid(self, name: bytes) -> bytes:
         ref = self.targets.get(name)
@@ -35,11 +41,12 @@ class Refs:
     def under(self, prefix: bytes) -> Iterator[bytes]:
         return takewhile(lambda name: name.startswith(prefix), self.names.irange(prefix))
 
-    def put(self, name: bytes, oid: bytes, peeled: bytes) -> None:
+    def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int) -> None:
+        (self.annotated.add if peeled else self.annotated.discard)(name)
         if oid:
             if name not in self.targets:
                 self.names.add(name)
-            self.targets[name] = Ref(oid, peeled)
+            self.targets[name] = Ref(oid, peeled, time_ms)
         elif self.targets.pop(name, None):
             self.names.remove(name)
 
@@ -55,6 +62,7 @@ class State:
     idempotency_keys: dict[str, pb.IdempotencyKey] = field(default_factory=dict)  # oldest first
     unlisted: dict[str, int] = field(default_factory=dict)  # names that await the sweep, and since when
     updated_ms: int = 0  # when a ref last changed
+    past_tips: PastTips = ()  # of the default branch
 
     @property
     def retain_seconds(self) -> int:
@@ -73,11 +81,12 @@ class State:
         return cls(
             detached(checkpoint.header),
             checkpoint.version,
-            Refs({ref.name: Ref(ref.oid, ref.peeled) for ref in checkpoint.refs}),
+            Refs({ref.name: Ref(ref.oid, ref.peeled, ref.time_ms) for ref in checkpoint.refs}),
             {pack.name: detached(pack) for pack in checkpoint.packs},
             {key.key: detached(key) for key in checkpoint.idempotency_keys},
             {unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
             checkpoint.updated_ms,
+            tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
@@ -88,17 +97,19 @@ class State:
             idempotency_keys=self.idempotency_keys.values(),
             unlisted=[pb.Unlisted(name=name, time_ms=time_ms) for name, time_ms in self.unlisted.items()],
             updated_ms=self.updated_ms,
+            past_tips=[pb.PastTip(serial=serial, oid=oid) for serial, oid in self.past_tips],
         )
         for name in self.refs.names:
-            oid, peeled = self.refs.targets[name]
-            checkpoint.refs.add(name=name, oid=oid, peeled=peeled)
+            oid, peeled, time_ms = self.refs.targets[name]
+            checkpoint.refs.add(name=name, oid=oid, peeled=peeled, time_ms=time_ms)
         return checkpoint
 
     def copy(self) -> "State":
         refs = Refs()
         refs.targets, refs.names = dict(self.refs.targets), self.refs.names.copy()
+        refs.annotated = set(self.refs.annotated)
         packs, keys, unlisted = dict(self.packs), dict(self.idempotency_keys), dict(self.unlisted)
-        return State(self.header, self.version, refs, packs, keys, unlisted, self.updated_ms)
+        return State(self.header, self.version, refs, packs, keys, unlisted, self.updated_ms, self.past_tips)
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
         """Fold in the next record. Returns the names of the refs that it changed."""
@@ -108,7 +119,7 @@ class State:
                 f"to {record.first_version}"
             )
         self._forget_keys(record.time_ms - IDEMPOTENCY_MS)
-        changed = []
+        changed, head, time_ms = [], self.header.head, record.time_ms
         for entry in record.entries:
             for pack in entry.commit.packs:
                 self.packs[pack.name] = detached(pack)
@@ -117,7 +128,9 @@ class State:
                     continue
                 for update in transaction.updates:
                     changed.append(name := update.name)
-                    self.refs.put(name, update.new, update.peeled)
+                    self.refs.put(name, update.new, update.peeled, time_ms)
+                    if name == head and update.expected:
+                        self.past_tips = with_tip(self.past_tips, update.expected)
                 if transaction.WhichOneof("change"):
                     changed += self._change(entry.commit, outcome.version, record.time_ms)
                 if transaction.idempotency_key:
@@ -126,6 +139,7 @@ class State:
             if entry.head:
                 self.header = detached(self.header)
                 self.header.head, self.header.head_chosen = entry.head, True
+                head = entry.head
         self.version = record.last_version
         if changed:
             self.updated_ms = record.time_ms
@@ -148,6 +162,8 @@ class State:
             case "delete":
                 header.deleted_ms, header.settings_version = max(time_ms, 1), version
             case "set_head":
+                if tip := self.refs.oid(header.head):
+                    self.past_tips = with_tip(self.past_tips, tip)
                 header.head, header.head_chosen = transaction.set_head.head, True
             case "configure":
                 header.settings.CopyFrom(transaction.configure)
@@ -219,6 +235,15 @@ class State:
     def _forget_keys(self, before_ms: int) -> None:
         for key in list(takewhile(lambda key: key.time_ms < before_ms, self.idempotency_keys.values())):
             del self.idempotency_keys[key.key]
+
+
+def with_tip(tips: PastTips, oid: bytes) -> PastTips:
+    """Keeps the first, the newest few, and two for each doubling of age."""
+    serial = tips[-1][0] + 1 if tips else 0
+    return (
+        *((n, old) for n, old in tips if not n or serial - n < max(4 * (n & -n), _RECENT_TIPS)),
+        (serial, oid),
+    )
 
 
 def remembered(transaction: pb.Transaction, version: int, time_ms: int) -> pb.IdempotencyKey:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ravenna.access import Caller
+from ravenna.access.rights import ref_refusal
 from ravenna.git import refnames
 from ravenna.git.hashes import COMMIT, describe
 from ravenna.git.receive import Command
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.draft import Draft
+from ravenna.refcas.draft import Draft, forbids_force
 from ravenna.refcas.state import State
 from ravenna.replica.connectivity import Target
 
@@ -40,6 +42,27 @@ class Plan:
             counts = Counter(command.name for command in self.pending)
             refusals.update((name, "the ref is updated twice") for name, count in counts.items() if count > 1)
         self.refuse(refusals)
+
+    def denied_to(self, caller: Caller) -> dict[bytes, str]:
+        return {name: refusal for name, _, _ in self.pending if (refusal := ref_refusal(caller, name))}
+
+    def check_rights(self, denied: Mapping[bytes, str], state: State) -> None:
+        """A scoped client is not shown the tags, so it may offer one that is there. That is no change."""
+        there = {
+            name
+            for name, old, new in self.pending
+            if name in denied
+            and name.startswith(refnames.TAGS)
+            and not old
+            and state.refs.oid(name) == new != b""
+        }
+        self.pending = [command for command in self.pending if command.name not in there]
+        self.refuse({name: refusal for name, refusal in denied.items() if name not in there})
+
+    def needing_proof(self, state: State, forward: set[bytes]) -> list[Command]:
+        """The updates of protected refs that are not yet known to be fast-forwards."""
+        moves = (command for command in self.pending if command.old and command.new)
+        return [move for move in moves if move.name not in forward and forbids_force(state, move.name)]
 
     def check_state(self, state: State) -> None:
         self.refuse(self.refusals_in(state))

@@ -1,7 +1,7 @@
 """One request of a fetch: refs come from memory, and packs from C git."""
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError
@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 _INLINE_REQUEST_BYTES_MAX = 64 * KIB
 
 
-async def fetch(repository: Repository, protocol: int, body: Body, parts: Parts) -> Reply:
+async def fetch(
+    repository: Repository, protocol: int, body: Body, parts: Parts, wanted: Callable[[bytes], None]
+) -> Reply:
+    """`wanted` is given each request that may ask for objects."""
     try:
         request = await _read_request(body, parts)
         if request == pktline.FLUSH:  # Git's probe before a large request, or a client that wants nothing
@@ -33,19 +36,18 @@ async def fetch(repository: Repository, protocol: int, body: Body, parts: Parts)
     except (InvalidArgument, LimitExceeded) as error:  # Git shows this line, and not an error's body.
         await body.drain()
         return pktline.error(str(error))
+    wanted(request)
     return _upload_pack(repository, protocol, request, parts)
 
 
 async def _read_request(body: Body, parts: Parts) -> bytes:
-    pieces, size, limit = [], 0, parts.runtime.limits.fetch_request_bytes_max
-    try:
+    pieces, limit = [], parts.runtime.limits.fetch_request_bytes_max
+    with parts.buffered_bytes.hold() as held:
         while piece := await body.read():
-            parts.buffered_bytes.take(len(piece))
+            held.take(len(piece))
             pieces.append(piece)
-            if (size := size + len(piece)) > limit:
+            if held.amount > limit:
                 raise LimitExceeded(f"the fetch request is over the size limit of {size_text(limit)}")
-    finally:
-        parts.buffered_bytes.give_back(size)
     return b"".join(pieces)
 
 
@@ -53,12 +55,12 @@ async def _upload_pack(
     repository: Repository, protocol: int, request: bytes, parts: Parts
 ) -> AsyncGenerator[bytes, None]:
     arguments, env = ["upload-pack", "--stateless-rpc", "."], {"GIT_PROTOCOL": f"version={protocol}"}
-    silent, held_bytes = True, 0
+    views = repository.full_views if upload.needs_refs(request) else repository.views
+    silent, held = True, parts.buffered_bytes.hold()
     try:
-        parts.buffered_bytes.take(len(request))
-        held_bytes = len(request)
+        held.take(len(request))
         async with (
-            repository.views.open() as view,
+            views.open() as view,
             aclosing(parts.git.stream(arguments, view, request, env)) as output,
         ):
             async for chunk in output:
@@ -69,4 +71,4 @@ async def _upload_pack(
         if silent:  # Otherwise git has told the client itself, or the answer's early end does.
             yield pktline.error(str(error))
     finally:
-        parts.buffered_bytes.give_back(held_bytes)
+        held.release()

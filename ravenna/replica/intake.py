@@ -1,7 +1,7 @@
 """Take in a push's pack and have it examined: on the event loop if it is tiny, in a thread if it is
 small, and otherwise from a file, by a helper process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import cache
 from typing import NamedTuple
@@ -67,17 +67,17 @@ class Spool:
     """A pack in a scratch folder. Whoever makes one must close it."""
 
     def __init__(self, parts: Parts) -> None:
-        parts.spools.take(1)
+        self._place = parts.spools.hold(1)
         self._parts = parts
         self._folder = parts.cache.scratch_path()
         self._stem = str(self._folder / "incoming")
         self._size_bytes = 0
 
     def close(self) -> None:
-        self._parts.spools.give_back(1)
+        self._place.release()
         self._parts.cache.remove_scratch(self._folder)
 
-    async def fill(self, start: bytes, body: Body) -> None:
+    async def fill(self, start: bytes, body: Body, check_size: Callable[[int], None]) -> None:
         limits = self._parts.runtime.limits
         object_count(start, limits)
         pieces, held = [start], len(start)
@@ -86,6 +86,7 @@ class Spool:
             held += len(piece)
             if self._size_bytes + held > limits.pack_bytes_max:
                 raise LimitExceeded(f"the pack is over the size limit of {size_text(limits.pack_bytes_max)}")
+            check_size(self._size_bytes + held)
             if held >= _WRITE_BYTES:
                 await self._append(pieces)
                 pieces, held = [], 0

@@ -1,6 +1,7 @@
 """Ref lists, as Git's protocols send them, kept encoded in memory."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import chain
 
 from ravenna import __version__
@@ -20,6 +21,11 @@ Encode = Callable[[bytes, Ref], bytes]
 
 def _plain(name: bytes, ref: Ref) -> bytes:
     return pktline.encode(b"%s %s\n" % (ref.oid.hex().encode(), name))
+
+
+@lru_cache(maxsize=1024)
+def _have(oid: bytes) -> bytes:
+    return _plain(b".have", Ref(oid, b""))
 
 
 def _peeled_v0(name: bytes, ref: Ref) -> bytes:
@@ -63,6 +69,16 @@ class Listings:
             return answer
         refs = self._join(state, _plain, _visible(state.refs, b""))
         return self._keep(key, _push_advertisement(refs, [state.header.object_format], protocol))
+
+    def for_scoped_push(
+        self, state: State, protocol: int, patterns: Iterable[bytes], haves: Iterable[bytes]
+    ) -> bytes:
+        """Only the refs that match, and the default branch."""
+        names, targets = {state.header.head}, state.refs.targets
+        for pattern in patterns:
+            names.update(_visible(state.refs, pattern[:-1]) if pattern.endswith(b"*") else [pattern])
+        refs = self._join(state, _plain, sorted(name for name in names if name in targets))
+        return _push_advertisement(refs + b"".join(map(_have, haves)), [state.header.object_format], protocol)
 
     def for_fetch(self, state: State, protocol: int) -> bytes:
         """What GET info/refs answers. In version 2 that holds no refs."""

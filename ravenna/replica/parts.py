@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ravenna.errors import Unavailable
+from ravenna.fairness import Allowance
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
@@ -10,22 +10,6 @@ from ravenna.packs.known import KnownPool
 from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime
-
-
-class Allowance:
-    """A bound on what all requests hold together. Past it they are refused, and do not wait."""
-
-    def __init__(self, amount: int, what: str) -> None:
-        self._left = amount
-        self._what = what
-
-    def take(self, amount: int) -> None:
-        if amount > self._left:
-            raise Unavailable(f"the server is busy with other {self._what}; try again")
-        self._left -= amount
-
-    def give_back(self, amount: int) -> None:
-        self._left += amount
 
 
 @dataclass

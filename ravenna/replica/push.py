@@ -4,15 +4,15 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator
 
-from ravenna.access import Caller
-from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.access import Caller, rights
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Throttled, Unavailable, show
 from ravenna.git import pktline
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import PushRequest
 from ravenna.limits import KIB
 from ravenna.packs.examine import no_pack
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica import connectivity
+from ravenna.replica import ancestry, connectivity, quotas
 from ravenna.replica.commands import Plan
 from ravenna.replica.connectivity import Condemned, MissingLink
 from ravenna.replica.forward import copy_forward
@@ -43,7 +43,7 @@ class Push:
         self._limits = parts.runtime.limits
         self._request = PushRequest(self._limits)
         self._plan: Plan
-        self._buffered_bytes = 0
+        self._buffered = parts.buffered_bytes.hold()
         self._pack_begun = False
         self._settings_version = 0
         self._storing = False
@@ -67,16 +67,15 @@ class Push:
                 await self._body.drain(self._may_be_packing)
                 return self._report(error)
         finally:
-            self._parts.buffered_bytes.give_back(self._buffered_bytes)
+            self._buffered.release()
 
     @property
     def _may_be_packing(self) -> bool:
-        return self._buffered_bytes >= _LONG_COMMANDS_BYTES and not self._pack_begun
+        return self._buffered.amount >= _LONG_COMMANDS_BYTES and not self._pack_begun
 
     async def _read(self) -> bytes:
         piece = await self._body.read(self._may_be_packing)
-        self._parts.buffered_bytes.take(len(piece))
-        self._buffered_bytes += len(piece)
+        self._buffered.take(len(piece))
         return piece
 
     async def _read_commands(self) -> bytes:
@@ -89,16 +88,26 @@ class Push:
     async def _receive(self, start: bytes) -> Reply:
         plan = self._plan
         plan.check_names()
+        if self._caller.refs and (denied := plan.denied_to(self._caller)):
+            plan.check_rights(denied, (await self._registry.get(self._caller, self._name)).state)
         # Only a refusal needs a fresh state: Ref-CAS decides the rest, and fences a name that has moved.
         repository = self._registry.last_seen(self._name)
         if (
             repository
             and repository.format is self._request.format
+            and not repository.state.header.settings.bytes_max
             and not plan.refusals_in(repository.state)
         ):
             self._settings_version, self._guessed = repository.state.header.settings_version, True
         else:
             repository = await self._open()
+        rate = repository.state.header.settings.pushes_per_second
+        if (
+            rate
+            and plan.pending
+            and (wait := repository.push_rate.take(rate, asyncio.get_running_loop().time()))
+        ):
+            raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait)
         if not any(command.new for command in plan.pending):
             await self._body.drain(self._may_be_packing)
             self._guessed = False  # Nothing is taken from the repository, so the fence is enough.
@@ -111,7 +120,8 @@ class Push:
             pieces.append(piece)
             size += len(piece)
         self._pack_begun = True
-        data = b"".join(pieces)
+        data, room = b"".join(pieces), quotas.room_for(self._caller, repository.state)
+        room.check(size)
         if size <= self._limits.memory_pack_bytes_max:
             try:
                 report = await self._store_small(repository, data)
@@ -121,7 +131,7 @@ class Push:
                 return report
         spool = Spool(self._parts)
         try:
-            await spool.fill(data, self._body)
+            await spool.fill(data, self._body, room.check)
         except BaseException:
             spool.close()
             raise
@@ -150,7 +160,10 @@ class Push:
     async def _open(self) -> Repository:
         """The repository as it is now, with the commands that it would refuse taken out of the plan."""
         format, self._guessed = self._request.format, False
-        repository = await self._registry.find(self._name) or self._registry.provisional(self._name, format)
+        if not (repository := await self._registry.find(self._name)):
+            if not rights.may_create(self._caller):
+                raise rights.hidden(self._caller, self._name)
+            repository = self._registry.provisional(self._name, format)
         if repository.format is not format:
             raise InvalidArgument(f"the repository uses {repository.format.name}, and the push {format.name}")
         self._settings_version = repository.state.header.settings_version  # A later rename fences the push.
@@ -181,7 +194,10 @@ class Push:
     async def _store(self, repository: Repository, examined: Examined) -> bytes:
         plan, findings = self._plan, examined.findings
         origin = pb.Origin(
-            actor=self._caller.name, time_ms=self._parts.runtime.now_ms(), push_options=self._request.options
+            actor=self._caller.name,
+            time_ms=self._parts.runtime.now_ms(),
+            push_options=self._request.options,
+            token_id=self._caller.id,
         )
         for _ in range(self._limits.fence_retries_max):
             # Taken first: if the epoch moves during the check, the Commit is fenced.
@@ -198,6 +214,13 @@ class Push:
             if self._guessed and len(targets) < len(tips):
                 repository = await self._reopen(repository)
             plan.check_targets(targets)
+            if unproven := plan.needing_proof(repository.state, findings.fast_forwards):
+                if self._guessed:
+                    repository = await self._reopen(repository)
+                    continue
+                refusals = await ancestry.forced(repository, unproven, findings, self._parts.git)
+                findings.fast_forwards.update(name for name, _, _ in unproven if name not in refusals)
+                plan.refuse(refusals)
             if not plan.pending:
                 return self._report()
             transactions = plan.transactions(targets, findings.fast_forwards)

@@ -1,9 +1,7 @@
 """The Repositories service of the public API."""
 
 import logging
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 
 from ravenna.access import Caller
@@ -17,12 +15,12 @@ from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
+from ravenna.replica import settings
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Registry
+from ravenna.runtime import time_text
 
 log = logging.getLogger(__name__)
-
-_RETAIN_SECONDS_MAX = 36525 * 86400
 
 
 class Repositories:
@@ -45,14 +43,20 @@ class Repositories:
         return _describe(repository.state)
 
     async def get_repository(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Repository:
-        return _describe((await self._registry.get(request.name)).state)
+        return _describe((await self._registry.get(caller, request.name)).state)
 
     async def list_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
         size_max = self._runtime.limits.page_size_max
         size = min(request.page_size or size_max, size_max)
-        rows = await self._refcas.list_names(request.prefix, request.page_token, size + 1)
+        rows: list[tuple[str, str]] = []
+        for pattern in _outermost(caller):
+            start, exact = pattern.removesuffix("*"), not pattern.endswith("*")
+            if len(rows) <= size and (start.startswith(request.prefix) or request.prefix.startswith(start)):
+                prefix, count = max(start, request.prefix, key=len), 1 if exact else size + 1 - len(rows)
+                found = await self._refcas.list_names(prefix, request.page_token, count)
+                rows += [row for row in found if not exact or row[0] == pattern]
         return api.ListRepositoriesResponse(
             repositories=[api.RepositorySummary(name=name, id=id) for name, id in rows[:size]],
             next_page_token=rows[size - 1][0] if len(rows) > size else "",
@@ -71,12 +75,22 @@ class Repositories:
         )
 
     async def set_retention(self, caller: Caller, request: api.SetRetentionRequest) -> api.Repository:
-        def configure(state: State) -> pb.Transaction:
-            transaction = pb.Transaction(configure=state.header.settings)
-            transaction.configure.retain_seconds = check_retention(request.retain_seconds)
-            return transaction
+        seconds = settings.check_seconds(request.retain_seconds)
+        return await self._configure(
+            caller, request.name, lambda new: setattr(new, "retain_seconds", seconds)
+        )
 
-        return _describe(await self._change(caller, request.name, configure))
+    async def set_visibility(self, caller: Caller, request: api.SetVisibilityRequest) -> api.Repository:
+        return await self._configure(caller, request.name, lambda new: setattr(new, "public", request.public))
+
+    async def set_quota(self, caller: Caller, request: api.SetQuotaRequest) -> api.Repository:
+        return await self._configure(caller, request.name, lambda new: settings.set_quota(new, request))
+
+    async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
+        limits = self._runtime.limits
+        return await self._configure(
+            caller, request.name, lambda new: settings.set_rule(new, request, limits)
+        )
 
     async def delete_repository(
         self, caller: Caller, request: api.DeleteRepositoryRequest
@@ -84,9 +98,19 @@ class Repositories:
         await self._change(caller, request.name, lambda _: pb.Transaction(delete=pb.Delete()))
         return api.DeleteRepositoryResponse()
 
+    async def _configure(
+        self, caller: Caller, name: str, edit: Callable[[pb.Settings], None]
+    ) -> api.Repository:
+        def configure(state: State) -> pb.Transaction:
+            transaction = pb.Transaction(configure=state.header.settings)
+            edit(transaction.configure)
+            return transaction
+
+        return _describe(await self._change(caller, name, configure))
+
     async def _change(self, caller: Caller, name: str, make: Callable[[State], pb.Transaction]) -> State:
         for _ in range(self._runtime.limits.fence_retries_max):
-            repository = await self._registry.get(name)
+            repository = await self._registry.get(caller, name)
             commit = change_commit(repository.state, make(repository.state), caller.name, self._runtime)
             attempt = partial(self._refcas.commit, repository.id, commit)
             [outcome] = (await until_definite(attempt, self._runtime.limits)).outcomes
@@ -97,10 +121,12 @@ class Repositories:
         raise Unavailable(f"repository {name} keeps changing; try again")
 
 
-def check_retention(seconds: int) -> int:
-    if seconds > _RETAIN_SECONDS_MAX:
-        raise InvalidArgument("the retention is over the limit of 100 years")
-    return seconds
+def _outermost(caller: Caller) -> list[str]:
+    """Its patterns in the order of the names that they match, with none inside another."""
+    scope = caller.repositories
+    if "*" in scope:
+        return ["*"]
+    return sorted(p for p in scope if p.endswith("*") or f"{p.partition('/')[0]}/*" not in scope)
 
 
 def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
@@ -116,7 +142,7 @@ def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
 
 
 def _branch_ref(branch: str) -> bytes:
-    name = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda match: bytes([int(match[1], 16)]), branch.encode())
+    name = refnames.from_text(branch)
     ref = refnames.BRANCHES + name.removeprefix(refnames.BRANCHES)
     if problem := refnames.name_problem(ref):
         raise InvalidArgument(f"branch '{show(name)}': {problem}")
@@ -129,12 +155,16 @@ def _describe(state: State) -> api.Repository:
         name=header.name,
         id=header.repository_id,
         object_format=header.object_format,
-        default_branch=header.head.removeprefix(refnames.BRANCHES).decode(errors="backslashreplace"),
+        default_branch=refnames.to_text(header.head.removeprefix(refnames.BRANCHES)),
         version=state.version,
         refs=len(state.refs.targets),
         packs=len(state.packs),
         bytes=sum(map(stored_bytes, state.packs.values())),
         gc_epoch=header.epoch,
         retain_seconds=state.retain_seconds,
-        create_time=f"{datetime.fromtimestamp(header.created_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        create_time=time_text(header.created_ms),
+        public=header.settings.public,
+        bytes_max=header.settings.bytes_max,
+        pushes_per_second=header.settings.pushes_per_second,
+        rules=map(settings.describe_rule, header.settings.rules),
     )

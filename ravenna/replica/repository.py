@@ -4,7 +4,9 @@ from collections import OrderedDict
 from contextlib import suppress
 from itertools import compress, islice
 
-from ravenna.errors import NotFound, Unavailable
+from ravenna.access import Caller, rights
+from ravenna.errors import Unavailable
+from ravenna.fairness import Bucket
 from ravenna.git.hashes import FORMATS, KIND_NAMES, ObjectFormat
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.known import KnownObjects
@@ -27,6 +29,8 @@ class Repository(Follower):
         super().__init__(repository_id, parts.refcas, self.listings.changed)
         self.objects = StoredObjects(self, parts.cache, parts.runtime)
         self.views = Views(self, parts.cache, parts.runtime)
+        self.full_views = Views(self, parts.cache, parts.runtime, all_refs=True)
+        self.push_rate = Bucket()
         self.writer = Writer(self, parts)
         self.used = True
         self._pool = parts.known
@@ -101,10 +105,13 @@ class Registry:
         header = repository and repository.state.header
         return repository if header and header.name == name and not header.deleted_ms else None
 
-    async def get(self, name: str) -> Repository:
-        if repository := await self.find(name):
-            return repository
-        raise NotFound(f"repository {name} does not exist")
+    async def get(self, caller: Caller, name: str) -> Repository:
+        """One that the caller may read. Whether it is public is judged by the state that will be served."""
+        if not (repository := await self.find(name)):
+            raise rights.hidden(caller, name)
+        if not caller.covers(name):
+            rights.check_repository(caller, rights.Need.READ, name, repository.state.header.settings.public)
+        return repository
 
     def provisional(self, name: str, format: ObjectFormat) -> Repository:
         """An empty repository with no log, which comes to exist if a write to it is accepted."""
@@ -134,6 +141,7 @@ class Registry:
         self._parts.cache.distrust()
         for repository in self._open.values():
             repository.views.drop()
+            repository.full_views.drop()
 
     async def tidy_cache(self, repository_id: str) -> None:
         """Drop the files that a repository no longer lists, whether or not it is open."""
@@ -159,6 +167,7 @@ class Registry:
     def _drop(self, name: str) -> None:
         repository = self._open.pop(name)  # Requests that hold it finish with it.
         repository.views.close()
+        repository.full_views.close()
         self._tidy(repository)
 
     def _tidy(self, repository: Repository) -> None:
@@ -166,4 +175,5 @@ class Registry:
         if state.version:
             listed = () if state.header.deleted_ms else {*state.packs, state.header.accelerators.name}
             repository.views.drop_stale()
+            repository.full_views.drop_stale()
             self._parts.cache.retain(repository.id, listed)

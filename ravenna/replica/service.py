@@ -1,8 +1,12 @@
 """A replica in this process."""
 
-from ravenna.access import Caller
+from functools import partial
+
+from ravenna.access import Caller, rights
+from ravenna.fairness import Flow, Turnstile
 from ravenna.replica import listing
 from ravenna.replica.fetch import fetch
+from ravenna.replica.haves import Haves
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
 from ravenna.replica.push import Push
@@ -10,21 +14,36 @@ from ravenna.replica.repository import Registry
 
 
 class Replica:
+    """The frontend has checked each caller's rights, but for those to single refs."""
+
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self.registry = Registry(parts)
+        self.haves = Haves(parts)
+        self._turnstile = Turnstile(parts.runtime.limits)
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
-        if repository := await self.registry.find(name):
-            return repository.listings.for_push(repository.state, protocol)
-        return listing.for_creation(protocol)
+        with await self._turnstile.enter(Flow((name, True), caller.key)):
+            if not (repository := await self.registry.find(name)):
+                if rights.may_create(caller):
+                    return listing.for_creation(protocol)
+                raise rights.hidden(caller, name)
+            if not caller.refs:
+                return repository.listings.for_push(repository.state, protocol)
+            haves = await self.haves.of(caller, repository)
+            return repository.listings.for_scoped_push(repository.state, protocol, caller.refs, haves)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        return await Push(caller, name, body, self.registry, self.parts).run()
+        with await self._turnstile.enter(Flow((name, True), caller.key)):
+            return await Push(caller, name, body, self.registry, self.parts).run()
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
-        repository = await self.registry.get(name)
-        return repository.listings.for_fetch(repository.state, protocol)
+        with await self._turnstile.enter(Flow((name, False), caller.key)):
+            repository = await self.registry.get(caller, name)
+            return repository.listings.for_fetch(repository.state, protocol)
 
     async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
-        return await fetch(await self.registry.get(name), protocol, body, self.parts)
+        with await self._turnstile.enter(Flow((name, False), caller.key)):
+            repository = await self.registry.get(caller, name)
+            wanted = partial(self.haves.note, caller, repository)
+            return await fetch(repository, protocol, body, self.parts, wanted)

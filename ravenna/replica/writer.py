@@ -1,13 +1,13 @@
 """Store and commit checked writes, many small ones as one pack, one upload and one Commit."""
 
 import asyncio
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from ravenna.errors import RavennaError, Unavailable
+from ravenna.fairness import FLOW, FairQueue
 from ravenna.git import packfile
 from ravenna.git.entries import Entry
 from ravenna.git.hashes import FORMATS, ObjectFormat
@@ -43,7 +43,7 @@ class Writer:
     def __init__(self, follower: Follower, parts: Parts) -> None:
         self._follower = follower
         self._parts = parts
-        self._queue: deque[tuple[Write, asyncio.Future[Sequence[pb.Outcome]]]] = deque()
+        self._queue: FairQueue[tuple[Write, asyncio.Future[Sequence[pb.Outcome]]]] = FairQueue()
         self._draining = False
 
     async def write(self, write: Write) -> Sequence[pb.Outcome]:
@@ -60,7 +60,7 @@ class Writer:
         if len(self._queue) >= runtime.limits.queued_pushes_max:
             raise Unavailable("the repository is busy with other pushes; try again")
         answer: asyncio.Future[Sequence[pb.Outcome]] = asyncio.get_running_loop().create_future()
-        self._queue.append((write, answer))
+        self._queue.put(FLOW.get(), (write, answer))
         if not self._draining:
             self._draining = True
             runtime.tasks.spawn(self._drain())
@@ -100,7 +100,7 @@ class Writer:
         limits = self._parts.runtime.limits
         batch, size_bytes, refs = [], 0, 0
         while self._queue and size_bytes < limits.batch_bytes_max and refs < limits.batch_refs_max:
-            batch.append(self._queue.popleft())
+            batch.append(self._queue.take())
             size_bytes += batch[-1][0].size_bytes
             refs += sum(map(len, batch[-1][0].transactions))
         return batch

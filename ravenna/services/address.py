@@ -1,6 +1,7 @@
 """Addresses to listen on."""
 
 import errno
+import ipaddress
 import socket
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -26,6 +27,13 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def reachable(self, from_afar: bool = False) -> "Address":
         """Where a client on this machine connects, or one on another."""

@@ -8,11 +8,11 @@ from contextlib import aclosing
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
-from ravenna.access import Caller
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, show
 from ravenna.limits import Limits, size_text
+from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
-from ravenna.services.methods import Method
+from ravenna.services.methods import Method, start
 
 PREFIX = b"/ravenna.v1."
 
@@ -21,7 +21,7 @@ _STREAMING = {b"application/connect+json": _JSON, b"application/connect+proto": 
 _END_OF_STREAM = 2
 
 
-async def serve(exchange: Exchange, caller: Caller, method: Method | None, limits: Limits) -> None:
+async def serve(exchange: Exchange, visit: Visit, method: Method | None, limits: Limits) -> None:
     content_type = exchange.content_type
     if method is None:
         await _fail(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
@@ -31,26 +31,32 @@ async def serve(exchange: Exchange, caller: Caller, method: Method | None, limit
         data, inner = await _read(exchange, limits), _STREAMING[content_type]
         if data[:5] != _frame(0, data[5:])[:5]:
             raise InvalidArgument("the request must be one uncompressed Connect envelope")
-        replies = method.call(caller, _decode(method.request, inner, data[5:]))
+        replies = await start(method, visit, _decode(method.request, inner, data[5:]))
+        exchange.last_words = _end_of_stream
         await exchange.respond(200, [(b"content-type", content_type)], _framed(replies, inner))
     elif content_type not in (_JSON, _PROTO):
         await _fail(exchange, 415, "invalid_argument", "send the header Content-Type: application/json")
     else:
         request = _decode(method.request, content_type, await _read(exchange, limits))
-        result = method.call(caller, request)
+        result = await start(method, visit, request)
         reply = _last(result, content_type) if method.streams else _encode(await result, content_type)
         await exchange.respond(200, [(b"content-type", content_type)], reply)
 
 
 async def _framed(replies: AsyncGenerator[Message, None], content_type: bytes) -> AsyncGenerator[bytes, None]:
-    end = {}
     try:
         async with aclosing(replies):
             async for reply in replies:
                 yield _frame(0, _encode(reply, content_type))
     except RavennaError as error:
-        end = {"error": {"code": error.code, "message": str(error)}}
-    yield _frame(_END_OF_STREAM, json.dumps(end).encode())
+        yield _end_of_stream(error)
+    else:
+        yield _end_of_stream(None)
+
+
+def _end_of_stream(error: RavennaError | None) -> bytes:
+    end = {"error": {"code": error.code, "message": str(error)}} if error else {}
+    return _frame(_END_OF_STREAM, json.dumps(end).encode())
 
 
 async def _last(replies: AsyncGenerator[Message, None], content_type: bytes) -> AsyncGenerator[bytes, None]:

@@ -2,27 +2,34 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable
 from functools import cache
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ravenna.access import Authenticator
-from ravenna.errors import NotFound, RavennaError, Unauthenticated, Unavailable
+from ravenna.access import rights
+from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable
 from ravenna.replica.interface import GitService
 from ravenna.runtime import Runtime
 from ravenna.services import connect, git_routes
+from ravenna.services.gate import Gate
 from ravenna.services.http import Exchange, Headers, Message, Receive, Send
 from ravenna.services.methods import Method
 
 log = logging.getLogger(__name__)
 
+OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
+
 _CLIENT_LEFT = 499
-# Without the challenge, git never sends its password.
-_ERROR_HEADERS: dict[str, Headers] = {
-    Unauthenticated.code: [(b"www-authenticate", b'Basic realm="Ravenna"')],
-    Unavailable.code: [(b"retry-after", b"1")],
-}
+
+
+async def _metrics(exchange: Exchange, runtime: Runtime) -> None:
+    text = await runtime.threads.run(generate_latest, runtime.metrics.registry)
+    await exchange.respond(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], text)
+
+
+PAGES = {b"/metrics": (rights.METRICS, _metrics)}
 
 
 class Frontend:
@@ -30,7 +37,7 @@ class Frontend:
 
     def __init__(
         self,
-        authenticator: Authenticator,
+        gate: Gate,
         git: GitService | None,
         methods: dict[str, Method],
         is_ready: Callable[[], bool],
@@ -38,7 +45,7 @@ class Frontend:
     ) -> None:
         """Without `git`, it serves only health and metrics."""
         self._is_ready = is_ready
-        self._authenticator = authenticator
+        self._gate = gate
         self._git = git
         self._methods = methods
         self._runtime = runtime
@@ -59,22 +66,10 @@ class Frontend:
         )
         self._requests.add(task)
         try:
-            if exchange.path in (b"/healthz", b"/readyz"):
+            if exchange.path in OPEN_PATHS:
                 await self._probe(exchange)
-                return
-            caller = await self._authenticator.authenticate(exchange.headers.get(b"authorization", b""))
-            if route != "other" and not self._git:
-                raise NotFound("this node does not have the frontend role; ask one that does")
-            if git_path and self._git:
-                await git_routes.serve(exchange, caller, git_path, self._git)
-            elif route == "api":
-                method = self._methods.get(exchange.path.decode("latin-1"))
-                await connect.serve(exchange, caller, method, self._runtime.limits)
-            elif exchange.path == b"/metrics":
-                text = await self._runtime.threads.run(generate_latest, self._runtime.metrics.registry)
-                await exchange.respond(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], text)
             else:
-                raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
+                await self._serve(exchange, git_path)
         except Exception as error:
             await _fail(exchange, route, error)
         finally:
@@ -89,6 +84,31 @@ class Frontend:
     def cancel(self) -> None:
         for task in filter(None, self._requests):
             task.cancel()
+
+    async def _serve(self, exchange: Exchange, git_path: re.Match[bytes] | None) -> None:
+        page = method = None
+        if git_path:
+            route = git_routes.route_of(exchange, git_path)
+        elif method := self._methods.get(path := exchange.path.decode("latin-1")):
+            route = path
+        else:
+            route, page = PAGES.get(exchange.path, (rights.NO_ROUTE, None))
+        under_way = bool(git_path) and exchange.method == "POST"
+        with await self._gate.enter(exchange.headers.get(b"authorization", b""), route, under_way) as visit:
+            exchange.before_chunk = visit.confirm
+            try:
+                if page:
+                    await page(exchange, self._runtime)
+                elif not (git_path or exchange.path.startswith(connect.PREFIX)):
+                    raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
+                elif not self._git:
+                    raise NotFound("this node does not have the frontend role; ask one that does")
+                elif git_path:
+                    await git_routes.serve(exchange, visit, route, git_path, self._git)
+                else:
+                    await connect.serve(exchange, visit, method, self._runtime.limits)
+            finally:
+                visit.moved_bytes = exchange.moved_bytes
 
     async def _probe(self, exchange: Exchange) -> None:
         if exchange.path == b"/readyz" and not self._is_ready():
@@ -106,9 +126,18 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
         error = RavennaError("internal error; the server's log has the details")
         log.error("request failed", extra={"route": route}, exc_info=fault)
     if exchange.status:
+        await exchange.cut_short(error)
         return
-    headers = _ERROR_HEADERS.get(error.code, ())
+    headers = _headers_of(error)
     if route == "api":
         await connect.respond_error(exchange, error, headers)
     else:
         await exchange.respond_text(error.http_status, str(error), headers)
+
+
+def _headers_of(error: RavennaError) -> Headers:
+    if isinstance(error, Unauthenticated):  # Without the challenge, git never sends its password.
+        return [(b"www-authenticate", b'Basic realm="Ravenna"')]
+    if isinstance(error, Throttled):
+        return [(b"retry-after", b"%d" % error.retry_seconds)]
+    return [(b"retry-after", b"1")] if isinstance(error, Unavailable) else []

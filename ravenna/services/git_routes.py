@@ -3,15 +3,16 @@
 import re
 from urllib.parse import parse_qs
 
-from ravenna.access import Caller
+from ravenna.access import rights
 from ravenna.git.upload import protocol_version
-from ravenna.refcas.catalog import check_name
 from ravenna.replica.interface import GitService
+from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
 
 PATH = re.compile(rb"/(.*?)(?:\.git)?/(info/refs|git-receive-pack|git-upload-pack)")
 
 _PUSH, _FETCH = b"git-receive-pack", b"git-upload-pack"
+_ROUTES = {_PUSH: rights.PUSH, _FETCH: rights.FETCH}
 _QUERIES = {b"service=" + service: service for service in (_PUSH, _FETCH)}
 
 
@@ -23,29 +24,32 @@ _ADVERTISEMENT = {service: _headers(service, b"advertisement") for service in (_
 _RESULT = {service: _headers(service, b"result") for service in (_PUSH, _FETCH)}
 
 
-async def serve(exchange: Exchange, caller: Caller, path: re.Match[bytes], git: GitService) -> None:
-    name, endpoint = check_name(path[1].decode(errors="replace")), path[2]
+def route_of(exchange: Exchange, path: re.Match[bytes]) -> str:
+    service = path[2]
+    if service == b"info/refs":
+        service = _QUERIES.get(exchange.query) or (
+            parse_qs(exchange.query.decode("latin-1")).get("service", [""])[0].encode()
+        )
+    return _ROUTES.get(service, rights.NO_ROUTE)
+
+
+async def serve(exchange: Exchange, visit: Visit, route: str, path: re.Match[bytes], git: GitService) -> None:
+    caller, name, endpoint = visit.caller, path[1].decode(errors="replace"), path[2]
+    if route == rights.NO_ROUTE:
+        await exchange.respond_text(403, "only Git's smart protocol is served: name a service")
+        return
+    await visit.authorize(name)
     protocol = protocol_version(exchange.headers.get(b"git-protocol", b""))
     method = "GET" if endpoint == b"info/refs" else "POST"
     if exchange.method != method:
         await exchange.respond_text(405, f"use {method}", [(b"allow", method.encode())])
+    elif method == "GET" and route == rights.PUSH:
+        await exchange.respond(200, _ADVERTISEMENT[_PUSH], await git.advertise_push(caller, name, protocol))
     elif method == "GET":
-        await _advertise(exchange, caller, name, protocol, git)
+        await exchange.respond(200, _ADVERTISEMENT[_FETCH], await git.advertise_fetch(caller, name, protocol))
     elif exchange.content_type != (content_type := b"application/x-%s-request" % endpoint):
         await exchange.respond_text(415, f"the content type must be {content_type.decode()}")
-    elif endpoint == _PUSH:
+    elif route == rights.PUSH:
         await exchange.respond(200, _RESULT[_PUSH], await git.push(caller, name, exchange.body()))
     else:
         await exchange.respond(200, _RESULT[_FETCH], await git.fetch(caller, name, protocol, exchange.body()))
-
-
-async def _advertise(exchange: Exchange, caller: Caller, name: str, protocol: int, git: GitService) -> None:
-    service = _QUERIES.get(exchange.query) or (
-        parse_qs(exchange.query.decode("latin-1")).get("service", [""])[0].encode()
-    )
-    if service == _PUSH:
-        await exchange.respond(200, _ADVERTISEMENT[_PUSH], await git.advertise_push(caller, name, protocol))
-    elif service == _FETCH:
-        await exchange.respond(200, _ADVERTISEMENT[_FETCH], await git.advertise_fetch(caller, name, protocol))
-    else:
-        await exchange.respond_text(403, "only Git's smart protocol is served: name a service")

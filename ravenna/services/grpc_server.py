@@ -1,5 +1,6 @@
 """The gRPC port: the API, health and reflection, and links from other nodes."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
@@ -10,12 +11,13 @@ from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from ravenna.access import Authenticator
-from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
+from ravenna.access import rights
+from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.limits import Limits
 from ravenna.services.address import Address
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.methods import Method
+from ravenna.services.gate import Gate
+from ravenna.services.methods import Method, start
 from ravenna.services.tls import Tls
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,10 @@ class GrpcServer:
             ("grpc.so_reuseport", 0),
             ("grpc.max_receive_message_length", limits.api_request_bytes_max),
             ("grpc.keepalive_time_ms", int(limits.client_idle_seconds * 1000)),
+            ("grpc.max_connection_idle_ms", int(limits.client_idle_seconds * 1000)),
+            ("grpc.server_handshake_timeout_ms", int(limits.client_idle_seconds * 1000)),
+            ("grpc.max_allowed_incoming_connections", limits.connections_max),
+            ("grpc.max_concurrent_streams", limits.connections_max // 4),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
         ]
@@ -45,6 +51,7 @@ class GrpcServer:
         )
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]
+        self._limits = limits
         try:
             where = str(address)
             port = server.add_secure_port(where, tls.for_server()) if tls else server.add_insecure_port(where)
@@ -58,13 +65,11 @@ class GrpcServer:
             Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0")) if tls else self.address.reachable()
         )
 
-    async def start(
-        self, authenticator: Authenticator, methods: dict[str, Method], links: LinkServer
-    ) -> None:
+    async def start(self, gate: Gate, methods: dict[str, Method], links: LinkServer) -> None:
         services = sorted({path.split("/")[1] for path in methods})
         self._services += services
-        reflecting = _reflection(authenticator, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
-        handlers = {path: _handler(authenticator, path, method) for path, method in methods.items()}
+        reflecting = _reflection(gate, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        handlers = {path: _handler(gate, path, method, self._limits) for path, method in methods.items()}
         self._server.add_generic_rpc_handlers(
             [_Table(handlers | links.handlers() | dict.fromkeys(_REFLECTION, reflecting))]
         )
@@ -93,39 +98,52 @@ class _Table(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
-def _handler(authenticator: Authenticator, path: str, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
-    def parse(data: bytes) -> Message:
+def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.RpcMethodHandler[Any, Any]":
+    """To gRPC the request is a stream, which is the same on the wire. Otherwise it would wait for the
+    request itself, for ever and before the token is checked."""
+
+    async def read(context: Context) -> Message:
         try:
+            async with asyncio.timeout(limits.client_idle_seconds):
+                data = await context.read()
+            if not isinstance(data, bytes):
+                raise InvalidArgument("the call has no request")
             return method.request.FromString(data)
+        except TimeoutError:
+            raise DeadlineExceeded(f"the client stalled for {limits.client_idle_seconds:g} s") from None
         except DecodeError:
             raise InvalidArgument(f"bad {method.request.DESCRIPTOR.name}: it does not parse") from None
 
-    async def unary(data: bytes, context: Context) -> bytes:
+    async def write(reply: Message, context: Context) -> None:
+        try:
+            async with asyncio.timeout(limits.client_reading_seconds):
+                await context.write(reply.SerializeToString())
+        except TimeoutError:
+            raise DeadlineExceeded("the client stopped reading") from None
+
+    async def serve(_: object, context: Context) -> None:
         async with _statuses(context, path):
-            caller = await authenticator.authenticate(_authorization(context))
-            reply: Message = await method.call(caller, parse(data))
-            return reply.SerializeToString()
+            with await gate.enter(_authorization(context), path) as visit:
+                result = await start(method, visit, await read(context))
+                if not method.streams:
+                    await write(await result, context)
+                    return
+                async with aclosing(result) as replies:
+                    async for reply in replies:
+                        await visit.confirm()
+                        await write(reply, context)
 
-    async def stream(data: bytes, context: Context) -> None:
-        async with _statuses(context, path):
-            caller = await authenticator.authenticate(_authorization(context))
-            async with aclosing(method.call(caller, parse(data))) as replies:
-                async for reply in replies:
-                    await context.write(reply.SerializeToString())
-
-    if method.streams:
-        return grpc.unary_stream_rpc_method_handler(stream)
-    return grpc.unary_unary_rpc_method_handler(unary)
+    return grpc.stream_stream_rpc_method_handler(serve)
 
 
-def _reflection(authenticator: Authenticator, services: Iterable[str]) -> "grpc.RpcMethodHandler[Any, Any]":
+def _reflection(gate: Gate, services: Iterable[str]) -> "grpc.RpcMethodHandler[Any, Any]":
     servicer: Any = reflection.aio.ReflectionServicer(services)
 
     async def reflect(requests: AsyncIterator[Message], context: Context) -> None:
-        async with _statuses(context, "reflection"):
-            await authenticator.authenticate(_authorization(context))
-            async for reply in servicer.ServerReflectionInfo(requests, context):
-                await context.write(reply.SerializeToString())
+        async with _statuses(context, rights.REFLECTION):
+            with await gate.enter(_authorization(context), rights.REFLECTION):
+                async for reply in servicer.ServerReflectionInfo(requests, context):
+                    await context.write(reply.SerializeToString())
 
     return grpc.stream_stream_rpc_method_handler(reflect, reflection_pb2.ServerReflectionRequest.FromString)
 

@@ -26,7 +26,7 @@ class RequestBody:
         self._limits = limits
         declared = b"content-length" in headers and b"transfer-encoding" not in headers
         self._length = int(headers[b"content-length"]) if declared else None
-        self._received_bytes = 0
+        self.received_bytes = 0
         self._waited_seconds = 0.0
         self._ended = self._length == 0
 
@@ -34,7 +34,7 @@ class RequestBody:
         limits, loop = self._limits, asyncio.get_running_loop()
         while not self._ended:
             # A trickle is a stall too: each byte buys a little more time.
-            credit = self._received_bytes / limits.client_bytes_per_second_min - self._waited_seconds
+            credit = self.received_bytes / limits.client_bytes_per_second_min - self._waited_seconds
             seconds = (
                 limits.client_packing_seconds if patient else limits.client_idle_seconds + min(credit, 0)
             )
@@ -51,8 +51,8 @@ class RequestBody:
                 self._ended = True
                 raise Aborted("the client hung up before the end of its request")
             piece: bytes = message["body"]
-            self._received_bytes += len(piece)
-            self._ended = self._received_bytes == self._length or not message["more_body"]
+            self.received_bytes += len(piece)
+            self._ended = self.received_bytes == self._length or not message["more_body"]
             if piece:
                 return piece
         return b""
@@ -60,7 +60,7 @@ class RequestBody:
     async def drain(self, patient: bool = False) -> None:
         limits = self._limits
         with suppress(TimeoutError, RavennaError):
-            while not self._ended and self._received_bytes < 2 * max(limits.pack_bytes_max, GIB):
+            while not self._ended and self.received_bytes < 2 * max(limits.pack_bytes_max, GIB):
                 async with asyncio.timeout(None if patient else limits.drain_seconds):
                     await RequestBody.read(self, patient)
 
@@ -81,7 +81,7 @@ class GzipBody(RequestBody):
             except zlib.error:
                 raise InvalidArgument("the request's gzip body is corrupt") from None
             self._inflated_bytes += len(piece)
-            limit = limits.gzip_free_bytes + limits.gzip_ratio_max * self._received_bytes
+            limit = limits.gzip_free_bytes + limits.gzip_ratio_max * self.received_bytes
             if self._inflated_bytes > limit:
                 raise LimitExceeded(f"the request's gzip body inflates past its limit of {size_text(limit)}")
             if piece:
@@ -100,6 +100,10 @@ class Exchange:
         self.query: bytes = scope["query_string"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0  # until the answer has begun
+        self.before_chunk: Callable[[], Awaitable[None]] | None = None  # It may raise, to end a stream.
+        self.last_words: Callable[[RavennaError], bytes] | None = None  # for a stream that is cut short
+        self._body: RequestBody | None = None
+        self._sent_bytes = 0
         self._receive = receive
         self._send = send
         self._limits = limits
@@ -113,10 +117,23 @@ class Exchange:
         if encoding not in (b"identity", b"gzip", b"x-gzip"):
             raise InvalidArgument(f"the content encoding '{show(encoding)}' is not supported: use gzip")
         kind = RequestBody if encoding == b"identity" else GzipBody
-        return kind(self.headers, self._receive, self._limits)
+        self._body = kind(self.headers, self._receive, self._limits)
+        return self._body
+
+    @property
+    def moved_bytes(self) -> int:
+        return self._sent_bytes + (self._body.received_bytes if self._body else 0)
+
+    async def cut_short(self, error: RavennaError) -> None:
+        """End an answer that has begun."""
+        if self.last_words:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._limits.drain_seconds):
+                    await self._send({"type": "http.response.body", "body": self.last_words(error)})
 
     async def respond(self, status: int, headers: Headers, reply: Reply) -> None:
         if isinstance(reply, bytes):
+            self._sent_bytes = len(reply)
             await self._begin(status, headers)
             await self._send({"type": "http.response.body", "body": reply})
             return
@@ -142,6 +159,9 @@ class Exchange:
     async def _stream(self, status: int, headers: Headers, chunks: AsyncGenerator[bytes, None]) -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
+                if self.before_chunk:
+                    await self.before_chunk()
+                self._sent_bytes += len(chunk)
                 if not self.status:  # Until now, a failure can still have its own status.
                     await self._begin(status, headers)
                 try:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+from ravenna.access import tokens
+
 _QUEUED_LINES_MAX = 10_000
 _FLUSH_SECONDS = 2
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -39,7 +41,7 @@ class _Handler(logging.Handler):
         """A user may put a token where a name belongs."""
         if isinstance(value, int | float | None):
             return value
-        text = str(value)
+        text = tokens.TEXT.sub("[token]", str(value))
         for secret in self._secrets:
             text = text.replace(secret, "[token]")
         return text

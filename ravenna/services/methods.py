@@ -9,6 +9,9 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from ravenna.access.rights import OF_A_REPOSITORY
+from ravenna.services.gate import Visit
+
 
 class Method(NamedTuple):
     request: type[Message]
@@ -19,6 +22,13 @@ class Method(NamedTuple):
     duplex: bool = False  # `call` also takes the stream, and reads and writes it
     reads_only: bool = False
     reply: type[Message] = Message
+
+
+async def start(method: Method, visit: Visit, request: Message) -> Any:
+    """Call a method of the public API, if the caller may."""
+    if visit.need in OF_A_REPOSITORY:
+        await visit.authorize(getattr(request, "name", ""))
+    return method.call(visit.caller, request)
 
 
 def methods_of(service: ServiceDescriptor, implementation: object | None) -> dict[str, Method]:

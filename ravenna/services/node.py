@@ -9,7 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ravenna.access import Authenticator
+from ravenna.access.authenticator import Authenticator
+from ravenna.access.book import TokenBook
 from ravenna.blob import BlobStore, check_conditional_writes
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.git.process import Git
@@ -35,8 +36,9 @@ from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPL
 from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.cluster.roster import Roster
 from ravenna.services.cluster.router import Router
-from ravenna.services.cluster.status import DirectoryMethods, Status
+from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, Status
 from ravenna.services.frontend import Frontend
+from ravenna.services.gate import Gate
 from ravenna.services.grpc_server import GrpcServer
 from ravenna.services.http_server import HttpServer
 from ravenna.services.methods import Method, methods_of
@@ -71,7 +73,7 @@ async def running(
     installation_id = await _installation_id(world)
     node = Node(world, settings, Identity(installation_id, settings.cluster_secret or admin_token), grpc)
     async with AsyncExitStack() as stack:
-        await node.start(Authenticator(admin_token), listener, stack)
+        await node.start(admin_token, listener, stack)
         yield node
 
 
@@ -111,9 +113,7 @@ class Node:
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
 
-    async def start(
-        self, authenticator: Authenticator, listener: socket.socket, stack: AsyncExitStack
-    ) -> None:
+    async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
         roles, runtime = self._settings.roles, self._runtime
         if isinstance(self._world.log_store, EtcdLog):
             self._world.log_store.require(installation.fence_key(self.identity.installation_id))
@@ -127,16 +127,17 @@ class Node:
         if REFCAS in roles:
             self._add_refcas()
         self._refcas = RoutedRefCas(self._roster, self._local_refcas, runtime)
+        self._add_gate(admin_token)
         cache_folder = await self._cache_folder()
         of_replicas, of_compactors = await self._add_replica(cache_folder), self._add_compactor(cache_folder)
         router, api = self._add_frontend(of_replicas, of_compactors) if FRONTEND in roles else (None, {})
 
-        await self.grpc.start(authenticator, api, self._links)
+        await self.grpc.start(self._gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._roster.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
-        self._frontend = Frontend(authenticator, router, api, self.is_ready, runtime)
+        self._frontend = Frontend(self._gate, router, api, self.is_ready, runtime)
         self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
@@ -195,6 +196,25 @@ class Node:
         await self._runtime.threads.run(shutil.rmtree, folder / "workers", True)
         return folder
 
+    def _leads(self) -> bool:
+        """One Ref-CAS node does the chores of all. Two at once would only waste work."""
+        peers = [p for p in self._roster.peers.values() if REFCAS in p.member.roles and not p.problem]
+        return REFCAS in self._settings.roles and (not peers or ranked(peers, "archive")[0].is_local)
+
+    def _add_gate(self, admin_token: str) -> None:
+        authenticator, limits = Authenticator(admin_token, self._refcas, self._runtime), self._limits
+        self._gate = Gate(authenticator, self._runtime)
+        self._tokens = TokenBook(self._refcas, self._runtime, authenticator.forget)
+
+        async def sweep() -> None:
+            if self._leads():
+                await self._tokens.sweep()
+
+        self._every(limits.token_poll_seconds, "tokens", self._gate.watch)
+        self._every(limits.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
+        self._every(limits.repository_idle_seconds, "drop_idle", self._gate.drop_idle)
+        self._every(limits.usage_seconds, "usage", self._gate.usage.turn)
+
     def _add_refcas(self) -> None:
         log_store, limits = self._world.log_store, self._limits
         assert log_store
@@ -202,9 +222,7 @@ class Node:
         self._links.methods |= methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, self._runtime))
 
         async def archive() -> None:
-            """One node does it for all. Two at once would only waste work."""
-            peers = [p for p in self._roster.peers.values() if REFCAS in p.member.roles and not p.problem]
-            if not peers or ranked(peers, "archive")[0].is_local:
+            if self._leads():
                 try:
                     await refcas.archive()
                 finally:
@@ -225,6 +243,8 @@ class Node:
         self._replica = Replica(Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers))
         registry = self._replica.registry
         self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
+        self._every(limits.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
+        self._every(limits.token_poll_seconds, "fetched_tips", self._replica.haves.save)
         self._every(limits.follow_seconds, "follow", registry.follow)
         self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
@@ -258,9 +278,14 @@ class Node:
     ) -> tuple[Router, dict[str, Method]]:
         router = Router(self._roster, self._replica, self._limits)
         self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
-        status = Status(self.identity.installation_id, self._roster, router.groups, self._refcas)
+        status = Status(
+            self.identity.installation_id, self._roster, router.groups, self._refcas, self._gate.usage
+        )
         api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
-        return router, api | methods_of(_API["Cluster"], status)
+        get_repository = api["/ravenna.v1.Repositories/GetRepository"].call
+        self._gate.look = lambda caller, name: get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
+        self._links.methods |= methods_of(FRONTEND_SERVICE, self._gate.usage)
+        return router, api | methods_of(_API["Cluster"], status) | methods_of(_API["Tokens"], self._tokens)
 
     async def _stop(self) -> None:
         limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks
@@ -276,6 +301,8 @@ class Node:
                 )
                 await frontend.finish()
                 if self._replica:
+                    with suppress(RavennaError):
+                        await self._replica.haves.save()
                     self._replica.registry.close()
                 await tasks.wait()
         except TimeoutError:

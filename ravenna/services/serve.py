@@ -71,6 +71,11 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             "installation": running.identity.installation_id,
         }
         log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
+        for exposed in (own for own in (address, grpc_address) if not (settings.tls or own.is_loopback)):
+            advice = "tokens travel in the clear; give --tls-cert and --tls-key, or use a TLS proxy"
+            log.warning("serving beyond loopback without TLS", extra={"address": exposed, "advice": advice})
+        for name in settings.unread_variables:
+            log.warning("an environment variable is not a setting, and is ignored", extra={"variable": name})
         if (settings.etcd or settings.join) and not settings.admin_token:
             log.warning("this node has its own admin token; give every node the same RAVENNA_ADMIN_TOKEN")
         with suppress(OSError):

@@ -26,6 +26,7 @@ class Settings:
     cluster_secret: str | None = field(default=None, repr=False)
     tls: Tls | None = None
     compactors: int = 1
+    unread_variables: tuple[str, ...] = ()  # RAVENNA_* names that mean nothing
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:

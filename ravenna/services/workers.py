@@ -14,13 +14,14 @@ from google.protobuf.json_format import ParseDict
 from ravenna import errors
 from ravenna.access import Caller
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
+from ravenna.fairness import Slots
 from ravenna.git.process import child_process, python_command
 from ravenna.limits import MIB
 from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
-from ravenna.replica.repositories import check_retention
-from ravenna.runtime import Runtime, Slots, stay_cancelled
+from ravenna.replica.settings import check_seconds
+from ravenna.runtime import Runtime, stay_cancelled
 from ravenna.services.orders import Orders
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Workers:
     def collect_garbage(
         self, caller: Caller, request: api.CollectGarbageRequest
     ) -> AsyncGenerator[api.Progress, None]:
-        retain = check_retention(request.retain_seconds) if request.HasField("retain_seconds") else None
+        retain = check_seconds(request.retain_seconds) if request.HasField("retain_seconds") else None
         return self._job(
             caller, request.name, replace(self._orders, job="gc", retain_seconds=retain, now=request.now)
         )

@@ -104,6 +104,9 @@ class MemoryLog:
     async def get(self, key):
         return self.catalog.get(key)
 
+    async def get_many(self, keys):
+        return [self.catalog.get(key) for key in keys]
+
     async def swap(self, swaps):
         if any(self.catalog.get(key) != expected for key, expected, _ in swaps):
             return False

@@ -21,7 +21,7 @@ from ravenna.runtime import Runtime
 from tests.support import packs
 from tests.support.memory import InlineHelpers, InlineThreads, Intercepted, MemoryBlobs, MemoryLog
 
-CALLER = Caller("tester")
+CALLER = Caller(pb.Token(name="tester", repositories=["*"], write=True), admin=True)
 NAME = "test/repo"
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Verdict, Work
+from ravenna.refcas.logstore import Swap
 from ravenna.refcas.rpc import NotSent, RemoteRefCas
 from ravenna.refcas.sequencer import failure_verdict
 from ravenna.refcas.state import State
@@ -45,6 +46,15 @@ class RoutedRefCas:
 
     async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
         await self._repeatable(repository_id, lambda refcas: refcas.schedule(repository_id, time_ms, done))
+
+    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self._repeatable(keys[0], lambda refcas: refcas.get_keys(keys))
+
+    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        return await self._repeatable(prefix, lambda refcas: refcas.scan_keys(prefix, after, limit))
+
+    async def swap_keys(self, swaps: Sequence[Swap]) -> bool:
+        return await self._at(await self._owner(swaps[0].key)).swap_keys(swaps)
 
     async def create(self, repository_id: str, creation: pb.Commit, first: pb.Commit | None) -> Verdict:
         try:

@@ -12,13 +12,13 @@ from google.protobuf.message import Message
 
 from ravenna.access import Caller
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
+from ravenna.fairness import Allowance, Flow, Hold
 from ravenna.git import pktline
 from ravenna.git.receive import PushRequest
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.rpc import NotSent
 from ravenna.replica.interface import Body, GitService, Reply
-from ravenna.replica.parts import Allowance
 from ravenna.services.cluster.git_rpc import ForwardedBody, RemoteGit, read_start
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
@@ -71,17 +71,16 @@ class Router:
         return await self._route(name, REPLICA, attempt, writes=push, repeatable=lambda: True)
 
     async def _post(self, caller: Caller, request: wire.GitRequest, body: Body) -> Reply:
-        name, held_bytes, answered_here = request.name, 0, False
+        name, answered_here = request.name, False
+        held = Hold(self._buffered_bytes, Flow((name, request.push), caller.key))
 
         async def attempt(peer: Peer) -> Reply:
-            nonlocal held_bytes, answered_here
+            nonlocal answered_here
             if peer.link:
                 if not request.ended:
-                    self._buffered_bytes.take(self._limits.batched_body_bytes_max)
-                    held_bytes = self._limits.batched_body_bytes_max
+                    held.take(self._limits.batched_body_bytes_max)
                     await read_start(request, body, self._limits)
-                    self._buffered_bytes.give_back(spare := max(held_bytes - request.ByteSize(), 0))
-                    held_bytes -= spare
+                    held.take(min(request.ByteSize() - held.amount, 0))
                 reply = await RemoteGit(peer.link, caller, self._limits).answer(request, body)
             else:
                 assert self._local
@@ -114,7 +113,7 @@ class Router:
             await body.drain()
             return _refuse_push(request.body, error, self._limits)
         finally:
-            self._buffered_bytes.give_back(held_bytes)
+            held.release()
 
     async def _call(self, path: str, method: Method, role: str, caller: Caller, request: Message) -> Message:
         def attempt(peer: Peer) -> Awaitable[Message]:

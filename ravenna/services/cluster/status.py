@@ -1,23 +1,33 @@
 """The Cluster service of the public API, and the Directory that a node offers its joiners and workers."""
 
+import asyncio
 from contextlib import suppress
-from datetime import UTC, datetime
 
-from ravenna.access import Caller
-from ravenna.errors import NotFound, Unavailable
+from ravenna.access import Caller, rights
+from ravenna.errors import NotFound, RavennaError, Unavailable
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
+from ravenna.runtime import time_text
 from ravenna.services.cluster.directory import Directory
 from ravenna.services.cluster.groups import Groups
-from ravenna.services.cluster.placement import REFCAS, REPLICA, ROLES, ranked
-from ravenna.services.cluster.roster import Roster
+from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES, ranked
+from ravenna.services.cluster.roster import Peer, Roster
+from ravenna.services.usage import UsageMeter, busiest
+
+FRONTEND_SERVICE = wire.DESCRIPTOR.services_by_name["Frontend"]
+
+_ROWS, _ROWS_MAX = 20, 1000
+_USAGE_SECONDS = 5
 
 
 class Status:
-    def __init__(self, installation_id: str, roster: Roster, groups: Groups, refcas: RefCas) -> None:
+    def __init__(
+        self, installation_id: str, roster: Roster, groups: Groups, refcas: RefCas, usage: UsageMeter
+    ) -> None:
+        self._usage = usage
         self._installation_id = installation_id
         self._roster = roster
         self._groups = groups
@@ -36,16 +46,35 @@ class Status:
                 problem=peer.problem,
                 load=round(member.load, 2),
                 version=member.version,
-                start_time=f"{datetime.fromtimestamp(member.started_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
+                start_time=time_text(member.started_ms),
             )
         for role in ROLES:
             if not any(role in node.roles and not node.problem for node in status.nodes):
                 status.problems.append(f"no {role} node is up")
         status.problems.extend(f"{node.address}: {node.problem}" for node in status.nodes if node.problem)
         if request.name:
+            rights.check_repository(caller, rights.Need.READ, check_name(request.name))
             with suppress(Unavailable):  # The problems say why.
-                await self._place(check_name(request.name), status)
+                await self._place(request.name, status)
         return status
+
+    async def get_usage(self, caller: Caller, request: api.GetUsageRequest) -> api.Usage:
+        async def ask(peer: Peer) -> api.Usage:
+            asked, path = api.GetUsageRequest(limit=_ROWS_MAX), f"/{FRONTEND_SERVICE.full_name}/GetOwnUsage"
+            if not peer.link:
+                return await self._usage.get_own_usage(caller, asked)
+            try:
+                return await peer.link.call(path, asked, api.Usage, seconds=_USAGE_SECONDS)
+            except RavennaError as error:
+                return api.Usage(problems=[str(error)])
+
+        frontends = [peer for peer in self._roster.peers.values() if FRONTEND in peer.member.roles]
+        parts, limit = await asyncio.gather(*map(ask, frontends)), min(request.limit or _ROWS, _ROWS_MAX)
+        return api.Usage(
+            tokens=busiest((row for part in parts for row in part.tokens), limit),
+            repositories=busiest((row for part in parts for row in part.repositories), limit),
+            problems=[problem for part in parts for problem in part.problems],
+        )
 
     async def _place(self, name: str, status: api.ClusterStatus) -> None:
         status.replicas.extend(

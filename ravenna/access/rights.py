@@ -1,0 +1,137 @@
+"""The one place that decides who may do what, for Git, JSON and gRPC alike. Pure."""
+
+import enum
+
+from ravenna.access.caller import Caller
+from ravenna.errors import NotFound, PermissionDenied, RavennaError, Unauthenticated, show
+from ravenna.git.refnames import matches_any
+from ravenna.proto import records_pb2 as pb
+
+
+class Need(enum.Enum):
+    """What a route asks of its caller. Each value ends the sentence "this token may not"."""
+
+    TOKEN = "call this"
+    MONITOR = "read metrics and status; that needs a token made with --monitor"
+    ISSUE = "manage tokens; that needs the admin token, or one made with --issuer"
+    ADMIN = "call this; that needs the admin token"
+    # These are about one repository.
+    READ = "read"
+    WRITE = "write to"
+    CREATE = "create"
+    MANAGE = "manage"
+
+
+PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflection", "none"
+OF_A_REPOSITORY = frozenset((Need.READ, Need.WRITE, Need.CREATE, Need.MANAGE))
+
+_NEEDS = {
+    PUSH: Need.WRITE,
+    FETCH: Need.READ,
+    METRICS: Need.MONITOR,
+    REFLECTION: Need.TOKEN,
+    NO_ROUTE: Need.TOKEN,
+    **{
+        f"/ravenna.v1.{method}": need
+        for need, methods in {
+            Need.TOKEN: ["Repositories/ListRepositories"],  # It lists only what the token covers.
+            Need.MONITOR: ["Cluster/GetStatus"],
+            Need.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
+            Need.READ: ["Repositories/GetRepository"],
+            Need.CREATE: ["Repositories/CreateRepository"],
+            Need.MANAGE: [
+                "Repositories/RenameRepository",
+                "Repositories/SetDefaultBranch",
+                "Repositories/SetRetention",
+                "Repositories/SetVisibility",
+                "Repositories/SetQuota",
+                "Repositories/SetRefRule",
+                "Repositories/DeleteRepository",
+                "Maintenance/Compact",
+                "Maintenance/CollectGarbage",
+                "Maintenance/Check",
+            ],
+        }.items()
+        for method in methods
+    },
+}
+
+
+def need_of(route: str) -> Need:
+    """A route that is not in the table is the admin's alone."""
+    return _NEEDS.get(route, Need.ADMIN)
+
+
+def check_route(caller: Caller, need: Need) -> None:
+    """All that can be decided before a repository is named."""
+    if caller.admin or need is Need.READ:
+        return
+    if caller.anonymous:
+        raise _needs_token()
+    if (
+        need is Need.ADMIN
+        or (need is Need.MONITOR and not caller.token.monitor)
+        or (need is Need.ISSUE and not caller.token.issuer)
+    ):
+        raise PermissionDenied(f"token {caller.name} may not {need.value}")
+
+
+def check_repository(caller: Caller, need: Need, name: str, public: bool = False) -> None:
+    covered = caller.covers(name)
+    if caller.admin or (need is Need.READ and (covered or public)):
+        return
+    if covered and ((need is Need.WRITE and caller.write) or (need is Need.CREATE and may_create(caller))):
+        return
+    if not (covered or public or need is Need.CREATE):
+        raise hidden(caller, name)
+    advice = "; that needs the admin token" if need is Need.MANAGE else ""
+    raise PermissionDenied(f"token {caller.name} may not {need.value} {name}{advice}")
+
+
+def hidden(caller: Caller, name: str) -> RavennaError:
+    """The one answer for a repository that does not exist, and for one that the caller cannot read."""
+    return _needs_token() if caller.anonymous else NotFound(f"repository {name} does not exist")
+
+
+def may_create(caller: Caller) -> bool:
+    """A repository in its scope."""
+    return caller.write and not caller.refs
+
+
+def ref_refusal(caller: Caller, ref: bytes) -> str | None:
+    if not caller.refs or matches_any(caller.refs, ref):
+        return None
+    return f"permission denied: token {caller.name} may update only {show(b', '.join(caller.refs))}"
+
+
+def check_issue(issuer: Caller, token: pb.Token) -> None:
+    """Raise unless the token is no wider than the issuer's own."""
+    if not issuer.admin and (excess := _excess(issuer, token)):
+        raise PermissionDenied(f"token {issuer.name} may not give {excess}")
+
+
+def _excess(issuer: Caller, token: pb.Token) -> str | None:
+    own = issuer.token
+    if token.issuer:
+        return "the right to issue tokens; only the admin token may"
+    if token.write > own.write or token.monitor > own.monitor:
+        return f"the right to {'write' if token.write > own.write else 'monitor'}, which it lacks"
+    for pattern in token.repositories:
+        if not issuer.covers(pattern):
+            return f"{pattern}, which is outside its own repositories"
+    if token.write and issuer.refs:
+        for ref in token.refs or [b"refs/*"]:
+            if not matches_any(issuer.refs, ref):
+                return f"{show(ref)}, which is outside its own refs"
+    for what, theirs, ours in (
+        ("a longer life", token.expires_ms, own.expires_ms),
+        ("a higher rate", token.requests_per_second, own.requests_per_second),
+        ("a larger push size", token.push_bytes_max, own.push_bytes_max),
+    ):
+        if ours and not 0 < theirs <= ours:
+            return f"{what} than its own"
+    return None
+
+
+def _needs_token() -> Unauthenticated:
+    return Unauthenticated("a token is needed, as the Basic password or as a Bearer token")

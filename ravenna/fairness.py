@@ -1,0 +1,274 @@
+"""Share what is scarce between repositories, and within each between tokens."""
+
+import asyncio
+import math
+from collections import OrderedDict, deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Generic, NamedTuple, TypeVar
+
+from ravenna.errors import Unavailable
+from ravenna.limits import Limits
+
+T = TypeVar("T")
+
+_SHARE = 0.75  # the most of anything that one token, or one repository, may hold
+_LIGHT = 8  # A flow is light if the average one has this many times its requests.
+_YOUNG_SECONDS = 1.0
+
+
+class Flow(NamedTuple):
+    """Whose work something is. A repository's reads and its writes are two groups."""
+
+    group: tuple[str, bool] = ("", False)
+    token: str = ""
+
+
+# Set where a request reaches a replica. Tasks inherit it, so it need not be passed down.
+FLOW: ContextVar[Flow] = ContextVar("flow", default=Flow())  # noqa: B039  It is immutable.
+
+
+def _busy(what: str) -> Unavailable:
+    return Unavailable(f"the server is busy with other {what}; try again")
+
+
+class FairQueue(Generic[T]):
+    """Groups take turns, and within a group tokens do. Its user bounds it."""
+
+    def __init__(self) -> None:
+        self._groups: OrderedDict[object, OrderedDict[str, deque[T]]] = OrderedDict()
+        self._length = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def put(self, flow: Flow, item: T) -> None:
+        if (tokens := self._groups.get(flow.group)) is None:
+            tokens = self._groups[flow.group] = OrderedDict()
+        if (items := tokens.get(flow.token)) is None:
+            items = tokens[flow.token] = deque()
+        items.append(item)
+        self._length += 1
+
+    def take(self) -> T:
+        group, tokens = next(iter(self._groups.items()))
+        token, items = next(iter(tokens.items()))
+        item = items.popleft()
+        self._rotate(group, token)
+        return item
+
+    def take_if(self, eligible: Callable[[T], bool]) -> T | None:
+        """Like `take`, but it passes over the flows whose first item is not eligible."""
+        for group, tokens in self._groups.items():
+            for token, items in tokens.items():
+                if eligible(items[0]):
+                    item = items.popleft()
+                    self._rotate(group, token)
+                    return item
+        return None
+
+    def remove(self, flow: Flow, item: T) -> None:
+        self._groups[flow.group][flow.token].remove(item)
+        self._rotate(flow.group, flow.token)
+
+    def _rotate(self, group: object, token: str) -> None:
+        tokens = self._groups[group]
+        self._length -= 1
+        if tokens[token]:
+            tokens.move_to_end(token)
+        else:
+            del tokens[token]
+        if tokens:
+            self._groups.move_to_end(group)
+        else:
+            del self._groups[group]
+
+
+class Allowance:
+    """A bound on what all requests hold together, of which no token and no group gets all. Past it they
+    are refused, and do not wait."""
+
+    def __init__(self, amount: int, what: str) -> None:
+        self.total = 0
+        self.by_group: dict[object, int] = {}
+        self.by_token: dict[str, int] = {}
+        self.refusal = what
+        self._amount = amount
+        self._share = math.ceil(amount * _SHARE)
+
+    def has_room(self, flow: Flow, amount: int) -> bool:
+        held = max(self.by_group.get(flow.group, 0), self.by_token.get(flow.token, 0))
+        return self.total + amount <= self._amount and (held + amount <= self._share or flow == Flow())
+
+    def add(self, flow: Flow, amount: int) -> None:
+        """A negative amount gives back."""
+        self.total += amount
+        _count(self.by_group, flow.group, amount)
+        _count(self.by_token, flow.token, amount)
+
+    def hold(self, amount: int = 0) -> "Hold":
+        hold = Hold(self, FLOW.get())
+        hold.take(amount)
+        return hold
+
+
+def _count(counts: dict[T, int], key: T, amount: int) -> None:
+    if total := counts.get(key, 0) + amount:
+        counts[key] = total
+    else:
+        counts.pop(key, None)
+
+
+class Hold:
+    """One request's part of an allowance."""
+
+    __slots__ = ("_allowance", "_flow", "amount")
+
+    def __init__(self, allowance: Allowance, flow: Flow) -> None:
+        self.amount = 0
+        self._allowance = allowance
+        self._flow = flow
+
+    def __enter__(self) -> "Hold":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def take(self, amount: int) -> None:
+        if amount:
+            if amount > 0 and not self._allowance.has_room(self._flow, amount):
+                raise _busy(self._allowance.refusal)
+            self._allowance.add(self._flow, amount)
+            self.amount += amount
+
+    def release(self) -> None:
+        self.take(-self.amount)
+
+
+class _Waiter(NamedTuple):
+    flow: Flow
+    turn: asyncio.Future[None]
+
+
+class Slots:
+    """Bounds how many of something run at once, and how long one waits for its turn.
+
+    With `young_max`, only so many may have started in the last second. Short jobs then do not crowd the
+    cores, and long ones, which mostly wait for their clients, can still be many.
+    """
+
+    def __init__(self, count: int, wait_seconds: float, what: str, young_max: int | None = None) -> None:
+        self._running = Allowance(count, what)
+        self._young: set[_Waiter] = set()
+        self._young_max = young_max or count
+        self._queue: FairQueue[_Waiter] = FairQueue()
+        self._count = count
+        self._wait_seconds = wait_seconds
+
+    @asynccontextmanager
+    async def hold(self) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        waiter, timer = _Waiter(FLOW.get(), loop.create_future()), None
+        self._queue.put(waiter.flow, waiter)
+        self._admit()
+        try:
+            if not waiter.turn.done():
+                await asyncio.wait([waiter.turn], timeout=self._wait_seconds)
+            if not waiter.turn.done():
+                raise _busy(self._running.refusal)
+            timer = loop.call_later(_YOUNG_SECONDS, self._age, waiter)
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+            if waiter.turn.done():
+                self._running.add(waiter.flow, -1)
+                self._age(waiter)
+            else:
+                self._queue.remove(waiter.flow, waiter)
+
+    def _age(self, waiter: _Waiter) -> None:
+        self._young.discard(waiter)
+        self._admit()
+
+    def _admit(self) -> None:
+        while len(self._young) < self._young_max and self._running.total < self._count:
+            if not (waiter := self._queue.take_if(lambda each: self._running.has_room(each.flow, 1))):
+                return
+            self._running.add(waiter.flow, 1)
+            self._young.add(waiter)
+            waiter.turn.set_result(None)
+
+
+class Turnstile:
+    """Shares the event loop. A request needs many turns of it, so its latency is that of a turn, and a
+    turn is as long as the work let into it. While a light flow runs beside a heavy one, turns are kept
+    short, which costs the heavy one some of its rate. Whoever has to wait, waits in a fair queue."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._requests = Allowance(limits.requests_max, "requests")
+        self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
+        self._entered = 0  # in this turn
+        self._entered_max = limits.turn_requests_max
+        self._contended_until = 0.0
+
+    async def enter(self, flow: Flow) -> Hold:
+        """Release the hold once the request is answered."""
+        FLOW.set(flow)
+        hold, loop = self._requests.hold(1), asyncio.get_running_loop()
+        if self._is_light(flow):
+            self._contended_until = loop.time() + self._limits.contention_seconds
+        elif self._queue or self._entered >= self._entered_max:
+            self._queue.put(flow, turn := loop.create_future())
+            try:
+                await turn
+            except BaseException:
+                hold.release()
+                raise
+            return hold
+        if not self._entered:
+            loop.call_soon(self._next_turn)
+        self._entered += 1
+        return hold
+
+    def _is_light(self, flow: Flow) -> bool:
+        requests = self._requests
+        groups, tokens = requests.by_group, requests.by_token
+        return requests.total > _LIGHT * min(
+            groups[flow.group] * len(groups), tokens[flow.token] * len(tokens)
+        )
+
+    def _next_turn(self) -> None:
+        loop, limits = asyncio.get_running_loop(), self._limits
+        contended = loop.time() < self._contended_until
+        self._entered_max = limits.contended_turn_requests_max if contended else limits.turn_requests_max
+        self._entered = 0
+        while self._queue and self._entered < self._entered_max:
+            if not (turn := self._queue.take()).done():
+                turn.set_result(None)
+                self._entered += 1
+        if self._entered:
+            loop.call_soon(self._next_turn)
+
+
+class Bucket:
+    """A rate, with bursts of a second's worth. Pure."""
+
+    __slots__ = ("_at_seconds", "_used")
+
+    def __init__(self) -> None:
+        self._used = 0.0
+        self._at_seconds = 0.0
+
+    def take(self, per_second: int, now_seconds: float, may_owe: bool = False) -> int:
+        """Zero, or else the seconds to wait. Work that is under way `may_owe` a second burst."""
+        self._used = max(self._used - (now_seconds - self._at_seconds) * per_second, 0)
+        self._at_seconds = now_seconds
+        excess = self._used + 1 - (2 * per_second + _LIGHT if may_owe else per_second)
+        if excess > 0:
+            return math.ceil(excess / per_second)
+        self._used += 1
+        return 0

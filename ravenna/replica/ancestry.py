@@ -1,0 +1,43 @@
+"""Whether an update of a protected ref is a fast-forward, where the pushed pack alone does not show it."""
+
+from collections.abc import Sequence
+
+from ravenna.git.process import Git, GitFailed, run_git
+from ravenna.git.receive import Command
+from ravenna.packs.examine import Findings
+from ravenna.refcas.draft import NO_FORCE
+from ravenna.refcas.keys import in_batches
+from ravenna.replica.repository import Repository
+
+_ARGUMENTS_MAX = 1000
+_NO_MERGE_BASE = 1
+
+
+async def forced(
+    repository: Repository, commands: Sequence[Command], findings: Findings, git: Git
+) -> dict[bytes, str]:
+    """The refusals of those that are not. Ref-CAS makes an update only if the ref is still at `old`, so
+    the answer cannot go stale."""
+    refusals = {}
+    for name, old, _ in commands:
+        if (frontier := findings.frontiers.get(name)) is None:
+            refusals[name] = "the ref is protected, and the push has too much history to check; push it alone"
+        elif not await _reaches(repository, sorted(frontier), old, git):
+            refusals[name] = NO_FORCE
+    return refusals
+
+
+async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: bytes, git: Git) -> bool:
+    for some in in_batches(commits, _ARGUMENTS_MAX):
+        async with repository.views.open() as view:
+            try:
+                bases = await run_git(
+                    git, ["merge-base", "--all", ancestor.hex(), *map(bytes.hex, some)], view
+                )
+            except GitFailed as failure:
+                if failure.status != _NO_MERGE_BASE:
+                    raise
+                continue
+        if ancestor.hex().encode() in bases.split():
+            return True
+    return False

@@ -1,0 +1,43 @@
+"""The size quotas of a token and of a repository, as they bear on one push. Pure."""
+
+import math
+from typing import NamedTuple
+
+from ravenna.access import Caller
+from ravenna.errors import LimitExceeded
+from ravenna.git.entries import PACK_HEADER_BYTES
+from ravenna.limits import size_text
+from ravenna.packs.stored import stored_bytes
+from ravenna.refcas.state import State
+
+_EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32
+
+
+class Room(NamedTuple):
+    bytes_max: float = math.inf
+    refusal: str = ""
+
+    def check(self, pack_bytes: int) -> None:
+        """A push that brings no object always fits."""
+        if pack_bytes > self.bytes_max and pack_bytes > _EMPTY_PACK_BYTES_MAX:
+            raise LimitExceeded(self.refusal)
+
+
+def room_for(caller: Caller, state: State) -> Room:
+    room = Room()
+    if quota := caller.token.push_bytes_max:
+        room = Room(quota, f"the pack is over the token's quota of {size_text(quota)} for one push")
+    if quota := state.header.settings.bytes_max:
+        used = used_bytes(state)
+        refusal = (
+            f"the push would take the repository from {size_text(used)} past its quota of {size_text(quota)}"
+        )
+        room = min(room, Room(quota - used, refusal))
+    return room
+
+
+def used_bytes(state: State) -> int:
+    """Without the second copies that a merge or a collection lists for a while."""
+    header = state.header
+    copies = {*header.collection.live_packs, *(name for merge in header.merges for name in merge.outputs)}
+    return sum(stored_bytes(pack) for name, pack in state.packs.items() if name not in copies)

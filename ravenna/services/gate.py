@@ -1,0 +1,124 @@
+"""What every request passes, over HTTP or gRPC: its token, its quotas and its rights. The gate also ends
+the open requests of a token that ceases to be valid."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from types import TracebackType
+
+from ravenna.access import Caller, rights
+from ravenna.access.authenticator import Authenticator
+from ravenna.access.rights import Need
+from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated
+from ravenna.fairness import Bucket
+from ravenna.refcas.catalog import check_name
+from ravenna.runtime import Runtime, each
+from ravenna.services.usage import UsageMeter
+
+# Reads a repository as a caller, and so raises for one that is not public and not the caller's.
+Look = Callable[[Caller, str], Awaitable[object]]
+
+_LAST_WORDS_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
+_CHECKS_AT_ONCE = 100
+
+
+class Visit:
+    """One request. Run all of it inside `with`."""
+
+    __slots__ = ("_began", "_ended_by", "_gate", "_task", "caller", "moved_bytes", "need", "repository")
+
+    def __init__(self, gate: "Gate", caller: Caller, need: Need) -> None:
+        self.caller = caller
+        self.need = need
+        self.repository = ""  # once the caller has the right to it
+        self.moved_bytes = 0
+        self._gate = gate
+        self._task = asyncio.current_task()
+        self._began = asyncio.get_running_loop().time()
+        self._ended_by: RavennaError | None = None
+
+    def __enter__(self) -> "Visit":
+        self._gate.open.setdefault(self.caller.key, set()).add(self)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        gate, task, self._task = self._gate, self._task, None
+        visits = gate.open[self.caller.key]
+        visits.remove(self)
+        if not visits:
+            del gate.open[self.caller.key]
+        seconds = asyncio.get_running_loop().time() - self._began
+        gate.usage.record(self.caller, self.repository, seconds, self.moved_bytes, error)
+        if task and self._ended_by and not task.uncancel() and isinstance(error, asyncio.CancelledError):
+            raise self._ended_by
+
+    async def authorize(self, name: str) -> None:
+        """For a route that is about one repository."""
+        caller, need, public = self.caller, self.need, False
+        if not caller.covers(check_name(name)) and need is not Need.CREATE and self._gate.look:
+            with suppress(NotFound, Unauthenticated):
+                await self._gate.look(caller, name)
+                public = True
+        rights.check_repository(caller, need, name, public)
+        self.repository = name
+
+    async def confirm(self) -> None:
+        """Call it before each piece of a long answer. It holds even if this node is cut off."""
+        authenticator, id = self._gate.authenticator, self.caller.id
+        if id and not authenticator.at_hand(id):
+            await authenticator.current(id)
+
+    def end(self) -> None:
+        if self._task and not self._ended_by:
+            advice = "" if self.need is Need.READ else "; a write that was under way may have been stored"
+            self._ended_by = Unauthenticated(f"the token was revoked, or has expired{advice}")
+            self._task.cancel()
+
+
+class Gate:
+    def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
+        self.authenticator = authenticator
+        self.look: Look | None = None  # Without it, nothing counts as public.
+        self.usage = UsageMeter(runtime.limits)
+        self.open: dict[str, set[Visit]] = {}  # by token
+        self._limits = runtime.limits
+        self._buckets: dict[str, Bucket] = {}
+        self._older_buckets: dict[str, Bucket] = {}
+
+    async def enter(self, authorization: bytes, route: str, under_way: bool = False) -> Visit:
+        """Git shows why only its first request is refused, so one that is `under_way` is treated gently."""
+        caller, need = await self.authenticator.authenticate(authorization), rights.need_of(route)
+        try:
+            self._check_quotas(caller, under_way)
+            rights.check_route(caller, need)
+        except RavennaError as error:
+            self.usage.record(caller, "", 0, 0, error)
+            raise
+        return Visit(self, caller, need)
+
+    async def watch(self) -> None:
+        """Call it at each poll of the tokens."""
+        await self.authenticator.poll()
+        callers = (next(iter(visits)).caller for visits in self.open.values())
+        if doubtful := [c.id for c in callers if c.id and not self.authenticator.at_hand(c.id)]:
+            await each(doubtful, self._check, min(len(doubtful), _CHECKS_AT_ONCE))
+
+    async def drop_idle(self) -> None:
+        self._older_buckets, self._buckets = self._buckets, {}
+        await self.authenticator.drop_idle()
+
+    async def _check(self, id: str) -> None:
+        try:
+            await self.authenticator.current(id)
+        except Unauthenticated:
+            for visit in self.open.get(id, ()):
+                asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, visit.end)
+
+    def _check_quotas(self, caller: Caller, under_way: bool) -> None:
+        if len(self.open.get(caller.key, ())) >= (limit := self._limits.token_requests_max):
+            raise Throttled(f"token {caller.name} has the limit of {limit} requests open")
+        if rate := caller.token.requests_per_second:
+            if not (bucket := self._buckets.get(caller.id)):
+                bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, Bucket())
+            if wait := bucket.take(rate, asyncio.get_running_loop().time(), under_way):
+                raise Throttled(f"token {caller.name} is over its quota of {rate} requests a second", wait)
