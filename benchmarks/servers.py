@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import urllib3
 
-from ravenna.client import Client
+from ravenna.client import Client, TokenSpec
 
 HERE = Path(__file__).resolve().parent
 GIT_ENV = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -64,7 +64,7 @@ def _wait_for(port: int, process: subprocess.Popen) -> None:
         with socket.socket() as probe:
             if not probe.connect_ex(("127.0.0.1", port)):
                 return
-        time.sleep(0.05)
+        time.sleep(0.01)
     sys.exit(f"{process.args[0]} did not start")
 
 
@@ -91,15 +91,22 @@ class Ravenna:
             command = [sys.executable, "-m", "ravenna", "serve", *flags]
             self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
         _wait_for(self._port, self.process)
-        self.command("repo", "list")
+        while urllib3.request("GET", f"{self._env['RAVENNA_URL']}/readyz", timeout=30).status != 200:
+            time.sleep(0.01)
 
     def command(self, *arguments: str) -> str:
         return subprocess.check_output(
             [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
         )
 
-    def url(self, name: str) -> str:
-        return f"http://admin:{self._token}@127.0.0.1:{self._port}/bench/{name}.git"
+    def url(self, name: str, token: str = "") -> str:
+        return f"http://admin:{token or self._token}@127.0.0.1:{self._port}/bench/{name}.git"
+
+    def tokens(self, name: str, patterns: list[str]) -> list[str]:
+        """One that may write for each pattern."""
+        specs = [TokenSpec(repositories=[f"bench/{name}"], write=True, refs=[each]) for each in patterns]
+        with self.client() as client:
+            return [made.token for made in client.create_tokens(specs)]
 
     def peak_megabytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -107,6 +114,14 @@ class Ravenna:
 
     def megabytes(self) -> float:
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    def cores_used(self, seconds: float) -> float:
+        """By the server and its workers, over the time to come."""
+        server = psutil.Process(self.process.pid)
+        processes = [server, *server.children()]
+        before = sum(sum(process.cpu_times()[:4]) for process in processes)
+        time.sleep(seconds)
+        return (sum(sum(process.cpu_times()[:4]) for process in processes) - before) / seconds
 
     def client(self) -> Client:
         return Client(self._env["RAVENNA_URL"], self._token)

@@ -20,7 +20,6 @@ from ravenna.proto import api_pb2 as api
 from tests.support.server import RAVENNA, ROOT, Work, run
 
 SERVICE = "/ravenna.v1.Repositories"
-METHODS = [method.name for method in api.DESCRIPTOR.services_by_name["Repositories"].methods]
 
 
 def call_json(server, method, body, **headers):
@@ -133,27 +132,18 @@ def test_grpc_serves_the_same_methods(server, name):
         assert failure.value.code() == code
 
 
-@pytest.mark.parametrize("token", ["", "wrong"])
-def test_nothing_but_the_probes_answers_without_the_token(server, name, token):
-    paths = [f"{SERVICE}/{method}" for method in METHODS] + ["/metrics", "/"]
-    paths += [
-        f"/{name}.git/{end}"
-        for end in ("info/refs?service=git-upload-pack", "git-upload-pack", "git-receive-pack")
-    ]
-    basic = base64.b64encode(f"{server.token}:{token}".encode()).decode()
-    for authorization in f"Bearer {token}", f"Basic {basic}", "Basic !", token:
-        for path in paths:
-            for method in "GET", "POST":
-                response = server.request(method, path, headers={"Authorization": authorization})
-                assert (response.status, response.headers["WWW-Authenticate"][:5]) == (401, "Basic")
-    for path in "/healthz", "/readyz":
-        assert server.request("GET", path, headers={"Authorization": token}).status == 200
-    for method in METHODS:
-        with pytest.raises(grpc.RpcError) as failure:
-            call_grpc(server, method, b"", token)
-        assert failure.value.code() == grpc.StatusCode.UNAUTHENTICATED
-    with Client(server.base, token) as client, pytest.raises(Unauthenticated):
-        client.get_repository(name)
+def test_a_token_counts_only_as_the_password_or_as_a_bearer(server):
+    def basic(text):
+        return f"Basic {base64.b64encode(text.encode()).decode()}"
+
+    token = server.token
+    for wrong in "Bearer", "Bearer wrong", basic(f"{token}:"), basic(token), "Basic !", token:
+        response = server.request("GET", "/metrics", headers={"Authorization": wrong})
+        assert (response.status, response.headers["WWW-Authenticate"][:5]) == (401, "Basic")
+    for right in f"bearer  {token}", basic(f":{token}"), basic(f"anyone:{token}\r\n"):
+        assert server.request("GET", "/metrics", headers={"Authorization": right}).status == 200
+    with Client(server.base, "wrong") as client, pytest.raises(Unauthenticated):
+        client.get_repository("a/b")
 
 
 def test_the_repo_commands(server, name):

@@ -212,10 +212,10 @@ async def test_a_large_blob_moves_in_pieces_of_which_only_a_failed_one_is_repeat
 
 async def test_a_transfer_may_outlast_the_deadline_while_it_makes_progress(relay, connect, tmp_path):
     async def slowly(line, ask):
-        await asyncio.sleep(0.7 if re.search(f"^GET|{PART}", line) else 0)
+        await asyncio.sleep(2.1 if re.search(f"^GET|{PART}", line) else 0)
         return await ask()
 
-    store, relay.hook = await connect(relay.url, relay.env, seconds=2), slowly
+    store, relay.hook = await connect(relay.url, relay.env, seconds=6), slowly
     await store.upload("a/big", [BIG])
     assert await store.get("a/big") == BIG
 

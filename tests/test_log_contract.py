@@ -10,7 +10,7 @@ import pytest
 from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
-from ravenna.refcas.logstore import Appended, Head, Swap
+from ravenna.refcas.logstore import KEYS_MAX, Appended, Head, Swap
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support.etcd import EtcdCluster
@@ -107,6 +107,15 @@ async def test_the_catalog_swaps_and_scans(store):
     assert await store.scan("n/", "", 1) == [("n/a", b"n/a")]
     assert await store.scan("n/", "n/a", 10) == [("n/b", b"")]
     assert await store.scan("n/a", "", 10) == [("n/a", b"n/a")]
+
+
+async def test_many_keys_are_read_in_the_order_asked(store):
+    assert await store.swap([Swap("a", None, b"1"), Swap("b", None, b"")])
+    assert await store.get_many(["b", "none", "a", "b"]) == [b"", None, b"1", b""]
+    assert await store.get_many([]) == []
+    keys = [f"k{n}" for n in range(KEYS_MAX)]
+    assert await store.swap([Swap(key, None, key.encode()) for key in keys])
+    assert await store.get_many(keys) == [key.encode() for key in keys]
 
 
 async def test_a_long_log_is_read_whole_and_its_head_may_leap(store):

@@ -29,6 +29,7 @@ def laptop(start_server, work):
     work.git("push", "-f", server.url("a/kept"), f"{server.first}:refs/heads/main")
     server.client.delete_repository("a/deleted")
     server.before = server.client.get_repository("a/kept")
+    server.reader = server.new_token("a/kept", write=False)
     server.kill()
     return server
 
@@ -43,7 +44,9 @@ def test_a_laptop_moves_to_a_cluster(request, laptop, kind, tmp_path, work):
         [node] = cluster.add()
         assert [found.name for found in node.client.list_repositories()] == ["a/kept"]
         assert node.client.get_repository("a/kept") == laptop.before
-        Work.clone(node.url("a/kept"), tmp_path / "clone").git("fetch", "origin", laptop.dropped)
+        Work.clone(node.url("a/kept", laptop.reader), tmp_path / "clone").git(
+            "fetch", "origin", laptop.dropped
+        )
         work.git("push", node.url("a/kept"), "main")
         assert node.client.check("a/kept").problems == []
         assert cluster.command("move", "--data", laptop.data, check=False).returncode == 1
@@ -140,6 +143,7 @@ def test_a_lost_sqlite_log_is_restored_and_a_damaged_archive_is_named(laptop, wo
     laptop.start()
     assert laptop.refs("a/kept") == {MAIN: laptop.first}
     assert laptop.client.check("a/damaged").problems == []
+    assert "Authentication failed" in work.fails("ls-remote", laptop.url("a/kept", laptop.reader))
 
 
 async def test_a_move_in_place_that_is_cut_short_can_start_over_with_another_etcd(laptop, tmp_path):

@@ -12,6 +12,8 @@ from ravenna.refcas.state import State
 
 log = logging.getLogger(__name__)
 
+_NEAR_MS = 60_000
+
 
 def deadlines_ms(state: State) -> dict[bytes, int]:
     """Where rules overlap, the longest time holds. Protected branches and the default one never expire."""
@@ -26,7 +28,7 @@ def deadlines_ms(state: State) -> dict[bytes, int]:
 
 
 async def expire(target: Target) -> float:
-    """Returns when the next is due. A branch that is pushed to meanwhile has moved, and so stays."""
+    """Returns when to look again. A branch that is pushed to meanwhile has moved, and so stays."""
     state, now_ms, size = target.state, target.runtime.now_ms(), target.limits.batch_refs_max
     deadlines = deadlines_ms(state)
     deletions = [
@@ -45,4 +47,8 @@ async def expire(target: Target) -> float:
     if commits:
         await target.refresh()
         deadlines = deadlines_ms(target.state)
-    return min(deadlines.values(), default=NEVER)
+    if not deadlines:
+        return NEVER
+    # A visit comes late by up to a quarter of its distance, so approach a far deadline in steps.
+    wait_ms = min(deadlines.values()) - now_ms
+    return now_ms + (wait_ms if wait_ms < _NEAR_MS else wait_ms * 3 // 4)

@@ -23,8 +23,9 @@ class HttpServer(Server):
         super().__init__(
             frontend,
             interface=Interfaces.ASGINL,
-            # Under TLS git chooses HTTP/2 if it is offered, and version 2.39 then stalls in a large push.
-            http=HTTPModes.http1 if tls else HTTPModes.auto,
+            # With HTTP/2 on offer, granian lets a silent connection stay for ever, and git 2.39 under TLS
+            # stalls in a large push.
+            http=HTTPModes.http1,
             websockets=False,
             backlog=limits.connections_max,
             backpressure=limits.connections_max,

@@ -71,13 +71,8 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             "installation": running.identity.installation_id,
         }
         log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
-        for exposed in (own for own in (address, grpc_address) if not (settings.tls or own.is_loopback)):
-            advice = "tokens travel in the clear; give --tls-cert and --tls-key, or use a TLS proxy"
-            log.warning("serving beyond loopback without TLS", extra={"address": exposed, "advice": advice})
-        for name in settings.unread_variables:
-            log.warning("an environment variable is not a setting, and is ignored", extra={"variable": name})
-        if (settings.etcd or settings.join) and not settings.admin_token:
-            log.warning("this node has its own admin token; give every node the same RAVENNA_ADMIN_TOKEN")
+        for event, extra in warnings(settings, [address, grpc_address]):
+            log.warning(event, extra=extra)
         with suppress(OSError):
             print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
         fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())
@@ -87,6 +82,19 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
         if not fenced.cancel():
             fenced.result()
     log.info("stopped")
+
+
+def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, dict[str, object]]]:
+    found: list[tuple[str, dict[str, object]]] = []
+    for address in addresses:
+        if not (settings.tls or address.is_loopback):
+            advice = "tokens travel in the clear; give --tls-cert and --tls-key, or use a TLS proxy"
+            found.append(("serving beyond loopback without TLS", {"address": address, "advice": advice}))
+    for name in settings.unread_variables:
+        found.append(("an environment variable is not a setting, and is ignored", {"variable": name}))
+    if (settings.etcd or settings.join) and not settings.admin_token:
+        found.append(("this node has its own admin token; give every node the same RAVENNA_ADMIN_TOKEN", {}))
+    return found
 
 
 async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:

@@ -14,7 +14,7 @@ from pathlib import Path
 import grpc
 import psutil
 
-from ravenna.client import Client
+from ravenna.client import Client, TokenSpec
 from tests.support import packs
 from tests.support.ports import free_port
 
@@ -132,8 +132,11 @@ class Server:
     def resume(self):
         (self.folder / "paused").unlink()
 
-    def url(self, name):
-        return f"http://anyone:{self.token}@127.0.0.1:{self.port}/{name}.git"
+    def url(self, name, token=None):
+        return f"http://anyone:{token or self.token}@127.0.0.1:{self.port}/{name}.git"
+
+    def new_token(self, scope, *refs, write=True, **spec):
+        return self.client.create_token(TokenSpec(repositories=[scope], write=write, refs=refs, **spec)).token
 
     def cli(self, *arguments, check=True):
         return run(*RAVENNA, *arguments, env={**self.env, "RAVENNA_DATA": str(self.data)}, check=check)
@@ -159,17 +162,18 @@ class Server:
         content_type = {"Content-Type": f"application/x-{service}-request"}
         return self.request("POST", f"/{name}.git/{service}", body, {**content_type, **(headers or {})})
 
-    def push(self, name, commands, data=b"", **options):
+    def push(self, name, commands, data=b"", token=None, **options):
         """The unpack status, and for each ref "ok" or the reason why not."""
-        response = self.post(name, packs.push_body(commands, data, **options))
+        response = self.post(name, packs.push_body(commands, data, **options), bearer(token or self.token))
         assert response.status == 200, response.body
         return packs.read_report(response.body)
 
-    def begin_post(self, name, length, start, service="git-receive-pack"):
+    def begin_post(self, name, length, start, service="git-receive-pack", token=None):
         """A socket on which a request has been partly sent."""
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
         head = (
-            f"POST /{name}.git/{service} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {self.token}\r\n"
+            f"POST /{name}.git/{service} HTTP/1.1\r\nHost: test\r\n"
+            f"Authorization: Bearer {token or self.token}\r\n"
             f"Content-Type: application/x-{service}-request\r\nContent-Length: {length}\r\n\r\n"
         )
         connection.sendall(head.encode() + start)
@@ -196,6 +200,10 @@ class Server:
 
     def workers(self):
         return [child for child in psutil.Process(self.process.pid).children() if is_worker(child)]
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}" if token else ""}
 
 
 def is_worker(process):

@@ -60,10 +60,12 @@ class Site:
         cache = PackCache(folder or self.folder / self.runtime.new_id(), store, self.runtime)
         return Replica(Parts(self.runtime, refcas or self.refcas, store, cache, self.git, InlineHelpers()))
 
-    async def push(self, commands, *entries, name=NAME, replica=None, capabilities=b"report-status"):
+    async def push(
+        self, commands, *entries, name=NAME, replica=None, capabilities=b"report-status", caller=CALLER
+    ):
         """For each ref, "ok" or the reason why not."""
         body = BytesBody(packs.push_body(commands, packs.pack(*entries), capabilities))
-        return packs.read_report(await collect(await (replica or self.replica).push(CALLER, name, body)))[1]
+        return packs.read_report(await collect(await (replica or self.replica).push(caller, name, body)))[1]
 
     async def state(self, name=NAME):
         """As a Ref-CAS that has only the stores sees it."""

@@ -1,0 +1,234 @@
+"""The recipes about many agents, refs and repositories, and about one token that floods the server."""
+
+import asyncio
+import os
+import random
+import resource
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+import click
+import uvloop
+
+from benchmarks.pushload import ZERO, Connection, Pack, agent_pushes, base_commit
+from benchmarks.servers import Ravenna, git, pushload, timed_git
+
+ROOT, BASE, FIRST_PUSH = base_commit(random.Random(1))
+_FLOODERS = 128
+
+
+def _pkt(line: str) -> bytes:
+    return f"{len(line) + 4:04x}{line}".encode()
+
+
+async def _push(connection: Connection, body: bytes) -> None:
+    if problem := await connection.push(body):
+        sys.exit(f"a push failed: {problem}")
+
+
+def _send(url: str, *bodies: bytes) -> list[float]:
+    """The seconds that each push took."""
+
+    async def send() -> list[float]:
+        connection, times = Connection(urlsplit(url)), []
+        for body in bodies:
+            started = time.perf_counter()
+            await _push(connection, body)
+            times.append(time.perf_counter() - started)
+        connection.close()
+        return times
+
+    return uvloop.run(send())
+
+
+def _pushes(ref: str, count: int) -> list[bytes]:
+    return [body for _, body in agent_pushes(ref, ROOT, BASE, count, 10, random.Random(ref))]
+
+
+@click.command()
+@click.option("--rounds", default=3)
+@click.option("--pushes", default=30_000, help="Of all agents together, in each run.")
+@click.pass_obj
+def fleet(folder: Path, rounds: int, pushes: int) -> None:
+    """5,000 agents beside 128, each with its own connection, branch and token."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ratios = []
+    with Ravenna(folder) as ours:
+        for n in range(rounds):
+            rates = []
+            for agents in 128, 5000:
+                name, file = f"fleet{agents}-{n}", folder / "tokens"
+                file.write_text(
+                    "\n".join(ours.tokens(name, [f"refs/heads/agent/{a:05d}" for a in range(agents)]))
+                )
+                flags = "--agents", agents, "--tokens", file, "--pushes", pushes // agents, "--seconds", 120
+                result = pushload(ours.url(name), *flags)
+                rates.append(result["pushes_per_s"])
+                print(f"{agents} agents: {rates[-1]:.0f} pushes/s, p99 {result['p99_ms']:.0f} ms")
+            ratios.append(rates[1] / rates[0])
+        print(
+            f"ratio {median(ratios):.2f}, lowest {min(ratios):.2f}; peak memory {ours.peak_megabytes():.0f} MB"
+        )
+
+
+@click.command()
+@click.option("--rounds", default=60)
+@click.pass_obj
+def refs(folder: Path, rounds: int) -> None:
+    """A scoped push, and a fetch of one branch, among 100,000 refs and among 100."""
+    counts, times = (100, 100_000), {}
+    with Ravenna(folder) as ours:
+        for count in counts:
+            name = f"refs{count}"
+            names = [f"refs/heads/other/{n}" for n in range(count - 1)]
+            more = b"".join(_pkt(f"{ZERO} {BASE} {ref}") for ref in names[1:])
+            first, end, pack = Pack().request(names[0], ZERO, BASE).partition(b"0000PACK")
+            _send(ours.url(name), FIRST_PUSH, first + more + end + pack)
+            url = ours.url(name, *ours.tokens(name, ["refs/heads/own/*"]))
+            for role in "writer", "reader":
+                git("clone", "-q", "--single-branch", url, folder / f"{role}{count}")
+        for n in range(rounds):
+            for count in counts:
+                writer, reader = folder / f"writer{count}", folder / f"reader{count}"
+                (writer / "file").write_bytes(os.urandom(1024))
+                git("-C", writer, "add", "file")
+                git("-C", writer, "commit", "-qm", "change")
+                url = git("-C", writer, "remote", "get-url", "origin").strip()
+                for what, seconds in {
+                    "git push": timed_git("-C", writer, "push", "-q", "origin", "HEAD:refs/heads/own/work"),
+                    "git fetch": timed_git("-C", reader, "fetch", "-q", "origin", "own/work:refs/seen"),
+                    "a push with no git": _send(url, *_pushes(f"refs/heads/own/{n}", 2))[1],
+                }.items():
+                    times.setdefault(what, {}).setdefault(count, []).append(seconds * 1000)
+    for what, by_count in times.items():
+        few, many = (median(by_count[count]) for count in counts)
+        print(f"{what}: median {many:.1f} ms, with 100 refs {few:.1f} ms: {many / few:.2f} times")
+
+
+@click.command()
+@click.option("--repositories", default=10_000)
+@click.pass_obj
+def idle(folder: Path, repositories: int) -> None:
+    """Start-up time and memory with many repositories, each of one commit, and with none."""
+
+    def restarts(ours: Ravenna) -> tuple[float, float]:
+        seconds, megabytes = [], []
+        for _ in range(5):
+            ours.process.terminate()
+            ours.process.wait()
+            started = time.perf_counter()
+            ours.start()
+            seconds.append(time.perf_counter() - started)
+            time.sleep(5)
+            megabytes.append(ours.megabytes())
+        return median(seconds), median(megabytes)
+
+    async def create(ours: Ravenna, first: int) -> None:
+        pack, connection = Pack(), Connection(urlsplit(ours.url("")))
+        body = pack.request("refs/heads/main", ZERO, pack.commit(pack.tree({}), ZERO, 0))
+        for n in range(first, repositories, 32):
+            connection.url = urlsplit(ours.url(f"idle{n}"))
+            await _push(connection, body)
+        connection.close()
+
+    async def create_all(ours: Ravenna) -> None:
+        await asyncio.gather(*(create(ours, first) for first in range(32)))
+
+    with Ravenna(folder) as ours:
+        none = restarts(ours)
+        uvloop.run(create_all(ours))
+        while ours.cores_used(20) > 0.1:  # Until each has been archived, and seen by a worker.
+            pass
+        many = restarts(ours)
+    print(f"start-up {many[0]:.2f} s, with none {none[0]:.2f} s: {many[0] / none[0]:.2f} times")
+    print(f"memory {many[1]:.0f} MB, with none {none[1]:.0f} MB: {many[1] / none[1]:.2f} times")
+
+
+def _flood(kind: str, url: str, start: float, seconds: float) -> float:
+    """Requests a second. Runs in a process of its own."""
+
+    def pusher(connection: Connection, number: int) -> Callable[[], Awaitable[None]]:
+        ref = f"refs/heads/flood/{start:.0f}-{number}"
+        plan = agent_pushes(ref, ROOT, BASE, 0, 10, random.Random(ref))
+        return lambda: _push(connection, next(plan)[1])
+
+    def cloner(connection: Connection, _: int) -> Callable[[], Awaitable[None]]:
+        path, version = connection.url.path, "Git-Protocol: version=2\r\n"
+
+        async def post(command: str, *lines: str) -> bytes:
+            body = _pkt(f"command={command}") + b"0001" + b"".join(map(_pkt, lines)) + b"0000"
+            headers = (
+                f"Content-Type: application/x-git-upload-pack-request\r\nContent-Length: {len(body)}\r\n"
+            )
+            return (await connection.exchange(f"POST {path}/git-upload-pack", version + headers, body))[1]
+
+        async def clone() -> None:
+            await connection.exchange(f"GET {path}/info/refs?service=git-upload-pack", version)
+            tip = (await post("ls-refs", "ref-prefix refs/heads/main"))[4:44].decode()
+            if b"\x01PACK" not in (reply := await post("fetch", "ofs-delta", f"want {tip}", "done")):
+                sys.exit(f"a clone failed: {reply[:200]!r}")
+
+        return clone
+
+    async def repeat(number: int) -> int:
+        connection, done = Connection(urlsplit(url)), 0
+        request = (pusher if kind == "pushes" else cloner)(connection, number)
+        while time.time() < start + seconds:
+            await request()
+            done += 1
+        connection.close()
+        return done
+
+    async def run() -> float:
+        return sum(await asyncio.gather(*map(repeat, range(_FLOODERS)))) / (time.time() - start)
+
+    return uvloop.run(run())
+
+
+def _victim(url: str, ref: str, seconds: float) -> list[float]:
+    """The milliseconds of each push, sorted."""
+
+    async def run() -> list[float]:
+        connection, times, end = Connection(urlsplit(url)), [], time.time() + seconds
+        for _, body in agent_pushes(ref, ROOT, BASE, 0, 10, random.Random(ref)):
+            started = time.perf_counter()
+            await _push(connection, body)
+            times.append((time.perf_counter() - started) * 1000)
+            if time.time() > end:
+                break
+        connection.close()
+        return sorted(times)
+
+    return uvloop.run(run())
+
+
+@click.command()
+@click.option("--seconds", default=15)
+@click.option(
+    "--kind", "kinds", type=click.Choice(["pushes", "clones"]), multiple=True, default=["pushes", "clones"]
+)
+@click.pass_obj
+def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
+    """One token's pushes, while another floods its repository or a second one on 128 connections."""
+    for kind, target in ((kind, target) for kind in kinds for target in ("same", "other")):
+        (own := folder / f"{kind}-{target}").mkdir()
+        with Ravenna(own) as ours, ProcessPoolExecutor(1) as pool:
+            for name in "same", "other":
+                _send(ours.url(name), FIRST_PUSH)
+            flooder = ours.url(target, *ours.tokens(target, ["refs/heads/flood/*"]))
+            victim = ours.url("same", *ours.tokens("same", ["refs/heads/victim/*"]))
+            calm = median(_victim(victim, "refs/heads/victim/calm", seconds / 3))
+            alone = pool.submit(_flood, kind, flooder, time.time(), seconds).result()
+            flooding = pool.submit(_flood, kind, flooder, time.time(), seconds)
+            time.sleep(1)
+            times = _victim(victim, "refs/heads/victim/flooded", seconds - 1)
+            middle, tail, rate = median(times), times[len(times) * 99 // 100], flooding.result()
+        print(
+            f"{kind}, {target} repository: idle median {calm:.1f} ms; median {middle / calm:.1f} times that, "
+            f"p99 {tail / calm:.1f} times; the flood {rate:.0f} a second, alone {alone:.0f}: {rate / alone:.2f}"
+        )
