@@ -71,9 +71,7 @@ def fleet(folder: Path, rounds: int, pushes: int) -> None:
                 rates.append(result["pushes_per_s"])
                 print(f"{agents} agents: {rates[-1]:.0f} pushes/s, p99 {result['p99_ms']:.0f} ms")
             ratios.append(rates[1] / rates[0])
-        print(
-            f"ratio {median(ratios):.2f}, lowest {min(ratios):.2f}; peak memory {ours.peak_megabytes():.0f} MB"
-        )
+        print(f"ratio {median(ratios):.2f}, lowest {min(ratios):.2f}; peak {ours.peak_megabytes():.0f} MB")
 
 
 @click.command()
@@ -230,5 +228,5 @@ def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
             middle, tail, rate = median(times), times[len(times) * 99 // 100], flooding.result()
         print(
             f"{kind}, {target} repository: idle median {calm:.1f} ms; median {middle / calm:.1f} times that, "
-            f"p99 {tail / calm:.1f} times; the flood {rate:.0f} a second, alone {alone:.0f}: {rate / alone:.2f}"
+            f"p99 {tail / calm:.1f} times; the flood {rate:.0f}/s, alone {alone:.0f}: {rate / alone:.2f}"
         )

@@ -9,12 +9,11 @@ from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
 from ravenna.errors import Unavailable
-from ravenna.limits import Limits
 
 T = TypeVar("T")
 
 _SHARE = 0.75  # the most of anything that one token, or one repository, may hold
-_LIGHT = 8  # A flow is light if the average one has this many times its requests.
+_OWED_REQUESTS = 8  # about what one git command makes
 _YOUNG_SECONDS = 1.0
 
 
@@ -202,58 +201,6 @@ class Slots:
             waiter.turn.set_result(None)
 
 
-class Turnstile:
-    """Shares the event loop. A request needs many turns of it, so its latency is that of a turn, and a
-    turn is as long as the work let into it. While a light flow runs beside a heavy one, turns are kept
-    short, which costs the heavy one some of its rate. Whoever has to wait, waits in a fair queue."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._requests = Allowance(limits.requests_max, "requests")
-        self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
-        self._entered = 0  # in this turn
-        self._entered_max = limits.turn_requests_max
-        self._contended_until = 0.0
-
-    async def enter(self, flow: Flow) -> Hold:
-        """Release the hold once the request is answered."""
-        FLOW.set(flow)
-        hold, loop = self._requests.hold(1), asyncio.get_running_loop()
-        if self._is_light(flow):
-            self._contended_until = loop.time() + self._limits.contention_seconds
-        elif self._queue or self._entered >= self._entered_max:
-            self._queue.put(flow, turn := loop.create_future())
-            try:
-                await turn
-            except BaseException:
-                hold.release()
-                raise
-            return hold
-        if not self._entered:
-            loop.call_soon(self._next_turn)
-        self._entered += 1
-        return hold
-
-    def _is_light(self, flow: Flow) -> bool:
-        requests = self._requests
-        groups, tokens = requests.by_group, requests.by_token
-        return requests.total > _LIGHT * min(
-            groups[flow.group] * len(groups), tokens[flow.token] * len(tokens)
-        )
-
-    def _next_turn(self) -> None:
-        loop, limits = asyncio.get_running_loop(), self._limits
-        contended = loop.time() < self._contended_until
-        self._entered_max = limits.contended_turn_requests_max if contended else limits.turn_requests_max
-        self._entered = 0
-        while self._queue and self._entered < self._entered_max:
-            if not (turn := self._queue.take()).done():
-                turn.set_result(None)
-                self._entered += 1
-        if self._entered:
-            loop.call_soon(self._next_turn)
-
-
 class Bucket:
     """A rate, with bursts of a second's worth. Pure."""
 
@@ -267,7 +214,7 @@ class Bucket:
         """Zero, or else the seconds to wait. Work that is under way `may_owe` a second burst."""
         self._used = max(self._used - (now_seconds - self._at_seconds) * per_second, 0)
         self._at_seconds = now_seconds
-        excess = self._used + 1 - (2 * per_second + _LIGHT if may_owe else per_second)
+        excess = self._used + 1 - (2 * per_second + _OWED_REQUESTS if may_owe else per_second)
         if excess > 0:
             return math.ceil(excess / per_second)
         self._used += 1

@@ -78,6 +78,8 @@ class Limits:
     turn_requests_max: int = 64
     contended_turn_requests_max: int = 2
     contention_seconds: float = 1.0
+    pause_share: float = 0.33
+    pause_seconds: float = 0.12
     usage_seconds: float = 30.0
     usage_rows_max: int = 65_536
 

@@ -13,8 +13,9 @@ import pytest
 import trustme
 
 from ravenna.errors import Unavailable
-from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots, Turnstile
+from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
+from ravenna.replica.turnstile import Pauses, Turnstile
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.memory import settled
@@ -89,6 +90,14 @@ async def test_a_light_flow_passes_a_flood_that_waits_at_the_turnstile(light):
 
     await asyncio.gather(*map(request, [FLOOD] * 100 + [light]))
     assert (order.index(light), len(order)) == (4, 101)
+
+
+def test_a_flood_stands_still_for_no_more_than_its_share_and_in_pauses_of_some_length():
+    pauses = Pauses(0.25, 0.04)
+    assert not pauses.update(False, 100) and pauses.update(True, 100)
+    ticks = "".join("x" if pauses.update(True, 100 + n / 1000) else " " for n in range(10_000))
+    assert 2450 < ticks.count("x") < 2600
+    assert min(map(len, ticks.split()[:-1])) >= 40
 
 
 def test_a_token_over_its_rate_is_told_when_to_come_back_and_others_are_not(server, name, work):

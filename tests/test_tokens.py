@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import re
+import shlex
 
 import pytest
 
@@ -14,7 +16,7 @@ from ravenna.proto import api_pb2 as api
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.packs import pkt, snapshot
-from tests.support.server import answer_on, bearer, until
+from tests.support.server import RAVENNA, ROOT, answer_on, bearer, run, until
 from tests.support.site import NAME, Site
 
 MAIN = b"refs/heads/main"
@@ -81,6 +83,16 @@ def test_a_file_of_refs_gives_a_token_a_line_in_order(server, name, tmp_path, en
     for at in 0, 150, 299:
         assert server.client.revoke_tokens(tokens[at]).tokens[0].refs == [refs[at]]
     assert len(server.client.revoke_tokens(*tokens).tokens) == 297
+
+
+def test_the_example_in_the_manual_runs(start_server, tmp_path):
+    server = start_server()
+    example = re.search(r"```sh\n(.*?)```", (ROOT / "docs/access.md").read_text(), re.DOTALL)[1]
+    script = f'ravenna() {{ {shlex.join(RAVENNA)} "$@"; }}\n{example}'
+    run("sh", "-ec", script, cwd=tmp_path, env={"RAVENNA_DATA": str(server.data)})
+    tokens = (tmp_path / "tokens.txt").read_text().split()
+    assert len(set(tokens)) == 5000 and is_valid(server, tokens[-1])
+    assert len(list(server.client.list_tokens())) == 5001
 
 
 def test_a_bad_token_is_named_and_none_of_its_batch_is_made(server, name):

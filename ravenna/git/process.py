@@ -4,21 +4,20 @@ import asyncio
 import os
 import re
 import shutil
-import signal
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import Protocol
 
-from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, disk_errors, show
+from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
 from ravenna.fairness import Slots
+from ravenna.git.child import READ_BYTES, child_process
 from ravenna.limits import Limits
 
 VERSION_MIN = (2, 39)
 
-_READ_BYTES = 256 * 1024
-_STDERR_BYTES_MAX = 2048
+_NICENESS = 10  # Every push needs the event loop, so that goes first.
 _ENVIRONMENT = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -55,52 +54,6 @@ def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-m", module], env
 
 
-@asynccontextmanager
-async def child_process(
-    command: Sequence[str],
-    env: Mapping[str, str],
-    folder: Path | None = None,
-    *,
-    own_group: bool = True,
-    stderr: int | None = asyncio.subprocess.PIPE,
-    line_bytes_max: int = _READ_BYTES,
-) -> AsyncIterator[asyncio.subprocess.Process]:
-    """A child with pipes, which is gone when the block ends; and with a group of its own, so are its
-    children. A process that may itself be killed keeps its children in its own group instead."""
-    pipe = asyncio.subprocess.PIPE
-    with disk_errors(f"start {Path(command[0]).name}"):
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=stderr,
-            env=env,
-            cwd=folder,
-            limit=line_bytes_max,
-            start_new_session=own_group,
-        )
-    try:
-        yield process
-    finally:
-        if process.returncode is None or (own_group and process.returncode < 0):
-            with suppress(ProcessLookupError, PermissionError):
-                (os.killpg if own_group else os.kill)(process.pid, signal.SIGKILL)
-        assert process.stdin and process.stdout
-        process.stdin.close()
-        while await process.stdout.read(_READ_BYTES):  # A pipe that is paused never sees its end.
-            pass
-        await process.wait()
-
-
-async def last_words(process: asyncio.subprocess.Process) -> bytes:
-    """Read a child's stderr to its end, and keep the last of it."""
-    assert process.stderr
-    kept = b""
-    while chunk := await process.stderr.read(_READ_BYTES):
-        kept = (kept + chunk)[-_STDERR_BYTES_MAX:]
-    return kept.strip()
-
-
 class GitProcess:
     def __init__(self, program: str, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
@@ -134,18 +87,20 @@ class GitProcess:
         async with (
             self._slots.hold(),
             child_process(
-                [self._program, *arguments], environment, folder, own_group=self._own_groups
+                [self._program, *arguments],
+                environment,
+                folder,
+                own_group=self._own_groups,
+                niceness=_NICENESS,
             ) as process,
         ):
-            assert process.stdin and process.stdout
-            complaint = asyncio.create_task(last_words(process))
+            complaint = asyncio.create_task(process.last_words())
             try:
-                with suppress(RuntimeError):  # uvloop's word for a child that has already gone
-                    process.stdin.write(stdin)
+                process.write(stdin)
                 process.stdin.close()
                 while True:
                     async with asyncio.timeout(self._idle_seconds):
-                        if not (chunk := await process.stdout.read(_READ_BYTES)):
+                        if not (chunk := await process.stdout.read(READ_BYTES)):
                             status, words = await process.wait(), await complaint
                             break
                     yield chunk

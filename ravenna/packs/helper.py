@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
 from ravenna.fairness import Slots
-from ravenna.git.process import child_process, last_words, python_command
+from ravenna.git.child import child_process
+from ravenna.git.process import python_command
 from ravenna.limits import Limits
 
 Question = TypeVar("Question")
@@ -64,16 +65,15 @@ class HelperProcesses:
     ) -> T:
         child = child_process(*python_command(__name__), own_group=self._own_groups)
         async with self._slots.hold(), child as process:
-            assert process.stdin and process.stdout
-            complaint = asyncio.create_task(last_words(process))
+            complaint = asyncio.create_task(process.last_words())
             try:
-                process.stdin.write(_frame((job, arguments)))
+                process.write(_frame((job, arguments)))
                 while True:
                     async with asyncio.timeout(self._idle_seconds):
                         (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
                         event, value = pickle.loads(await process.stdout.readexactly(length))
                     if event == _ASKS:
-                        process.stdin.write(_frame(await answer(value)))
+                        process.write(_frame(await answer(value)))
                     elif event == _RETURNED:
                         result: T = value
                         return result

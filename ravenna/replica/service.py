@@ -3,7 +3,7 @@
 from functools import partial
 
 from ravenna.access import Caller, rights
-from ravenna.fairness import Flow, Turnstile
+from ravenna.fairness import Flow
 from ravenna.replica import listing
 from ravenna.replica.fetch import fetch
 from ravenna.replica.haves import Haves
@@ -11,6 +11,7 @@ from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
 from ravenna.replica.push import Push
 from ravenna.replica.repository import Registry
+from ravenna.replica.turnstile import Turnstile
 
 
 class Replica:

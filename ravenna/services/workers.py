@@ -15,7 +15,8 @@ from ravenna import errors
 from ravenna.access import Caller
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
 from ravenna.fairness import Slots
-from ravenna.git.process import child_process, python_command
+from ravenna.git.child import child_process
+from ravenna.git.process import python_command
 from ravenna.limits import MIB
 from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
@@ -103,11 +104,10 @@ class Workers:
         try:
             async with child_process(
                 *python_command("ravenna.services.worker_process"),
-                stderr=None,
+                shared_stderr=True,
                 line_bytes_max=_RESULT_BYTES_MAX,
             ) as process:
-                assert process.stdin and process.stdout
-                process.stdin.write(replace(orders, scratch=str(scratch)).encode())
+                process.write(replace(orders, scratch=str(scratch)).encode())
                 while not progress.HasField("result"):
                     yield progress
                     try:
