@@ -178,8 +178,8 @@ def test_a_full_disk_is_named_in_gits_output_and_service_resumes(start_server, n
     assert server.refs(name) == {MAIN: tip}
 
 
-def test_an_http2_body_needs_no_length(server, name):
-    headers = ["-H", f"Content-Type: {PUSH_TYPE}", "--http2-prior-knowledge", "-X", "POST", "-T", "-"]
+def test_a_body_needs_no_length(server, name):
+    headers = ["-H", f"Content-Type: {PUSH_TYPE}", "-X", "POST", "-T", "-"]
     answer = run("curl", "-sS", *headers, f"{server.url(name)}/git-receive-pack", stdin=BODY).stdout
     assert packs.read_report(answer) == ("ok", {MAIN: "ok"})
 

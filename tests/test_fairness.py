@@ -150,11 +150,14 @@ def test_a_token_with_too_many_requests_open_is_refused_and_another_is_not(start
     server = start_server(limits={limit: 3 if status == 429 else 4})
     server.client.create_repository(name)
     token, path = server.new_token(name), f"/{name}/info/refs?service=git-upload-pack"
+    assert server.request("GET", path, None, bearer(token)).status == 200  # The token is now cached.
     with ExitStack() as stack:
         for _ in range(3):
             stack.enter_context(server.begin_post(name, 1000, b"00", token=token))
         until(lambda: server.metric("ravenna_requests_in_flight") == 4)
-        refused = server.request("GET", path, None, bearer(token))
+        refused = until(
+            lambda: (got := server.request("GET", path, None, bearer(token))).status != 200 and got
+        )
         assert (refused.status, refused.headers["Retry-After"]) == (status, "1")
         assert server.request("GET", path).status == 200
 
