@@ -12,7 +12,8 @@ from ravenna.errors import Unavailable
 
 T = TypeVar("T")
 
-_SHARE = 0.75  # the most of anything that one token, or one repository, may hold
+# The most of anything that one repository may hold, and one token. The second leaves room within the first.
+_GROUP_SHARE, _TOKEN_SHARE = 0.75, 0.5
 _OWED_REQUESTS = 8  # about what one git command makes
 _YOUNG_SECONDS = 1.0
 
@@ -94,11 +95,14 @@ class Allowance:
         self.by_token: dict[str, int] = {}
         self.refusal = what
         self._amount = amount
-        self._share = math.ceil(amount * _SHARE)
+        self._group_max, self._token_max = math.ceil(amount * _GROUP_SHARE), math.ceil(amount * _TOKEN_SHARE)
 
     def has_room(self, flow: Flow, amount: int) -> bool:
-        held = max(self.by_group.get(flow.group, 0), self.by_token.get(flow.token, 0))
-        return self.total + amount <= self._amount and (held + amount <= self._share or flow == Flow())
+        within_shares = (
+            self.by_group.get(flow.group, 0) + amount <= self._group_max
+            and self.by_token.get(flow.token, 0) + amount <= self._token_max
+        )
+        return self.total + amount <= self._amount and (within_shares or flow == Flow())
 
     def add(self, flow: Flow, amount: int) -> None:
         """A negative amount gives back."""

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import threading
+from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, suppress
 
 import grpc
@@ -15,6 +16,7 @@ import trustme
 from ravenna.errors import Unavailable
 from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
+from ravenna.replica.quotas import PushRate
 from ravenna.replica.turnstile import Pauses, Turnstile
 from tests.support import packs
 from tests.support.cluster import ALL
@@ -38,11 +40,12 @@ def test_repositories_take_turns_and_within_one_tokens_do():
 def test_no_token_or_repository_holds_all_of_an_allowance():
     allowance = Allowance(100, "things")
     with Hold(allowance, FLOOD) as held:
-        held.take(75)
-        for flow in FLOOD, NEIGHBOUR, Flow(("c", True), "flood"):
+        held.take(50)
+        for flow in FLOOD, Flow(("c", True), "flood"):
             with pytest.raises(Unavailable, match="busy with other things"):
                 Hold(allowance, flow).take(1)
-        assert allowance.has_room(ELSEWHERE, 25) and not allowance.has_room(ELSEWHERE, 26)
+        for flow, room in (NEIGHBOUR, 25), (ELSEWHERE, 50):
+            assert allowance.has_room(flow, room) and not allowance.has_room(flow, room + 1)
     assert (allowance.total, allowance.by_group, allowance.by_token) == (0, {}, {})
 
 
@@ -125,7 +128,7 @@ def test_a_repository_over_its_push_rate_says_so_through_git(server, name):
         ref = b"refs/heads/" + os.urandom(4).hex().encode()
         return server.push(name, [(ref, None, BASE[0])], packs.pack())[1][ref]
 
-    assert "over its quota of 1 pushes a second; try again in 1 s" in until(lambda: push().removeprefix("ok"))
+    assert "over its quota of 1 pushes a second; try again in" in until(lambda: push().removeprefix("ok"))
     server.cli("repo", "set-quota", name, "--push-rate", "0")
     assert [push() for _ in range(5)] == ["ok"] * 5
 
@@ -147,9 +150,9 @@ def test_size_quotas_refuse_a_pack_and_still_let_refs_move(start_server, name, w
 
 @pytest.mark.parametrize(("limit", "status"), [("token_requests_max", 429), ("requests_max", 503)])
 def test_a_token_with_too_many_requests_open_is_refused_and_another_is_not(start_server, name, limit, status):
-    server = start_server(limits={limit: 3 if status == 429 else 4})
+    server = start_server(limits={limit: 3 if status == 429 else 6})
     server.client.create_repository(name)
-    token, path = server.new_token(name), f"/{name}/info/refs?service=git-upload-pack"
+    token, path = server.new_token(name), f"/{name}/info/refs?service=git-receive-pack"
     assert server.request("GET", path, None, bearer(token)).status == 200  # The token is now cached.
     with ExitStack() as stack:
         for _ in range(3):
@@ -160,6 +163,32 @@ def test_a_token_with_too_many_requests_open_is_refused_and_another_is_not(start
         )
         assert (refused.status, refused.headers["Retry-After"]) == (status, "1")
         assert server.request("GET", path).status == 200
+
+
+def test_requests_with_no_token_do_not_lock_out_git_which_starts_with_one(start_server, name, work):
+    server = start_server(limits={"token_requests_max": 1})
+    with socket.create_connection(("127.0.0.1", server.port)) as stalled:
+        head = "POST /ravenna.v1.Repositories/GetRepository HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n"
+        stalled.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode())
+        until(lambda: server.metric("ravenna_requests_in_flight") == 2)
+        work.commit()
+        work.git("push", server.url(name), "main")
+
+
+def test_an_agent_in_a_loop_leaves_others_their_part_of_a_push_rate():
+    rate, passed = PushRate(), Counter()
+    for tick in range(6000):
+        for token in ["loop", "calm"][: 1 + (tick % 33 == 0)]:
+            passed[token] += not rate.take(token, 5, 100 + tick / 100)
+    assert passed["calm"] == 182 and 290 < passed.total() < 320
+
+
+def test_top_shows_requests_that_are_still_open(start_server, name):
+    server = start_server()
+    with server.begin_post(name, 1000, b"00", token=server.new_token(name, name="stuck")):
+        usage = until(lambda: (now := server.client.usage()).repositories and now)
+    assert [row.name for row in usage.repositories] == [name]
+    assert [row.requests_per_second for row in usage.tokens if row.name == "stuck"] == [0]
 
 
 @pytest.mark.parametrize("secure", [False, True])

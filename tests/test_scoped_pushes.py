@@ -68,6 +68,14 @@ def test_the_list_holds_only_its_own_refs_and_the_default_branch(server, name, w
     assert len(work.git("ls-remote", "--refs", server.url(name, token)).splitlines()) == 7
 
 
+def test_an_agent_that_pushes_first_does_not_choose_the_default_branch(server, name, work):
+    server.client.create_repository(name)
+    work.git("push", server.url(name, server.new_token(name, "refs/heads/agent/1")), "main:agent/1")
+    assert server.client.get_repository(name).default_branch == "main"
+    work.git("push", server.url(name), "main:trunk")
+    assert server.client.get_repository(name).default_branch == "trunk"
+
+
 def test_a_clone_that_main_has_left_far_behind_sends_only_its_change(start_server, name, work, tmp_path):
     server = start_server()
     work.git("push", server.url(name), "main")

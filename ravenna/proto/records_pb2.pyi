@@ -367,16 +367,18 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options", "token_id")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    REF_SCOPED_FIELD_NUMBER: _ClassVar[int]
     actor: str
     time_ms: int
     push_options: _containers.RepeatedScalarFieldContainer[bytes]
     token_id: str
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ...) -> None: ...
+    ref_scoped: bool
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore")

@@ -23,11 +23,10 @@ def check_name(name: str) -> str:
 
 def check_scope(pattern: str) -> str:
     """owner/name, owner/* or *. A name may be given as it ends a Git URL."""
-    pattern = pattern.strip().strip("/").removesuffix(".git")
-    if pattern in ("*", "*/*"):
+    if (pattern := pattern.strip()) in ("*", "*/*"):
         return "*"
     if "*" not in pattern:
-        return check_name(pattern)
+        return check_name(pattern.strip("/").removesuffix(".git"))
     if not re.fullmatch(rf"{_PART}/\*", pattern):
         raise InvalidArgument(
             f"bad repository pattern '{show(pattern.encode())}': use owner/name, owner/* or *"

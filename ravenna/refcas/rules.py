@@ -34,6 +34,12 @@ def decide(state: State, commits: Sequence[pb.Commit], time_ms: int) -> Decision
     return Decision(builder.record if builder.record.entries else None, outcomes)
 
 
+def _possible_heads(commit: pb.Commit, transaction: pb.Transaction) -> list[bytes]:
+    scoped = transaction.origin < len(commit.origins) and commit.origins[transaction.origin].ref_scoped
+    names = (update.name for update in transaction.updates if update.new and update.name.startswith(BRANCHES))
+    return [name for name in names if not scoped or name in _PREFERRED_HEADS]
+
+
 class _RecordBuilder:
     def __init__(self, state: State, time_ms: int) -> None:
         self.record = pb.LogRecord(first_version=state.version + 1, time_ms=time_ms)
@@ -55,7 +61,7 @@ class _RecordBuilder:
             outcomes.append(outcome)
             if not self._head_chosen:
                 if not outcome.refusal:
-                    branches += [u.name for u in transaction.updates if u.new and u.name.startswith(BRANCHES)]
+                    branches += _possible_heads(commit, transaction)
                 ends_push = at + 1 == len(transactions) or transactions[at + 1].origin != transaction.origin
                 if branches and ends_push:
                     head = next((name for name in _PREFERRED_HEADS if name in branches), branches[0])

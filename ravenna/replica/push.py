@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 
 from ravenna.access import Caller, rights
-from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Throttled, Unavailable, show
+from ravenna.errors import Aborted, InvalidArgument, LimitExceeded, RavennaError, Throttled, Unavailable, show
 from ravenna.git import pktline
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import PushRequest
@@ -46,7 +47,7 @@ class Push:
         self._buffered = parts.buffered_bytes.hold()
         self._pack_begun = False
         self._settings_version = 0
-        self._storing = False
+        self._storing = self._ended = False
         self._guessed = False  # whether the repository was taken with no check that it still has the name
 
     async def run(self) -> Reply:
@@ -105,7 +106,7 @@ class Push:
         if (
             rate
             and plan.pending
-            and (wait := repository.push_rate.take(rate, asyncio.get_running_loop().time()))
+            and (wait := repository.push_rate.take(self._caller.key, rate, asyncio.get_running_loop().time()))
         ):
             raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait)
         if not any(command.new for command in plan.pending):
@@ -176,7 +177,6 @@ class Push:
             if not self._plan.pending:
                 return self._report()
             examined = await spool.examine(repository, self._plan.pending)
-            self._storing = True
             return await self._store(await self._open(), examined)
         except RavennaError as error:
             return self._report(error)
@@ -188,8 +188,18 @@ class Push:
                     yield pktline.KEEPALIVE
             yield work.result()
         finally:
-            if not self._storing:  # Once it may have uploaded, it must go on to list or delete the pack.
+            self._ended = True
+            if not self._storing:
                 work.cancel()
+
+    @contextmanager
+    def _unbroken(self) -> Iterator[None]:
+        """Once it may have uploaded, it must go on to list or delete the pack, even if the request ends."""
+        self._storing = True
+        try:
+            yield
+        finally:
+            self._storing = False
 
     async def _store(self, repository: Repository, examined: Examined) -> bytes:
         plan, findings = self._plan, examined.findings
@@ -198,8 +208,11 @@ class Push:
             time_ms=self._parts.runtime.now_ms(),
             push_options=self._request.options,
             token_id=self._caller.id,
+            ref_scoped=bool(self._caller.refs),
         )
         for _ in range(self._limits.fence_retries_max):
+            if self._ended:
+                raise Aborted("the request ended before the push was stored")
             # Taken first: if the epoch moves during the check, the Commit is fenced.
             known = repository.known
             tips = {command.new for command in plan.pending if command.new}
@@ -208,7 +221,8 @@ class Push:
             try:
                 targets = await connectivity.check(repository, known, findings, tips, self._limits)
             except Condemned as condemned:
-                await copy_forward(repository, condemned.oids, origin, self._parts)
+                with self._unbroken():
+                    await copy_forward(repository, condemned.oids, origin, self._parts)
                 repository = await self._reopen(repository)
                 continue
             if self._guessed and len(targets) < len(tips):
@@ -224,16 +238,16 @@ class Push:
             if not plan.pending:
                 return self._report()
             transactions = plan.transactions(targets, findings.fast_forwards)
-            outcomes = await repository.writer.write(
-                Write(
-                    origin,
-                    transactions,
-                    examined.objects,
-                    examined.size_bytes,
-                    known.epoch,
-                    self._settings_version,
-                )
+            write = Write(
+                origin,
+                transactions,
+                examined.objects,
+                examined.size_bytes,
+                known.epoch,
+                self._settings_version,
             )
+            with self._unbroken():
+                outcomes = await repository.writer.write(write)
             if outcomes[0].refusal not in CHECK_AGAIN:
                 plan.conclude(outcomes)
                 if plan.pending and isinstance(examined.objects, list):

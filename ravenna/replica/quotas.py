@@ -1,16 +1,37 @@
-"""The size quotas of a token and of a repository, as they bear on one push. Pure."""
+"""The quotas of a token and of a repository, as they bear on one push. Pure."""
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
+from ravenna.fairness import Bucket
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
 from ravenna.packs.stored import stored_bytes
 from ravenna.refcas.state import State
 
 _EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32
+
+
+class PushRate:
+    """A token that alone stays within the rate may borrow, and one that alone exceeds it pays that back."""
+
+    def __init__(self) -> None:
+        self._bucket = Bucket()
+        self._second = 0
+        self._tries: Counter[str] = Counter()  # in this second
+        self._earlier_tries: Counter[str] = Counter()
+
+    def take(self, token: str, per_second: int, now_seconds: float) -> int:
+        """Zero, or else the seconds to wait."""
+        if passed := int(now_seconds) - self._second:
+            self._earlier_tries, self._tries = self._tries if passed == 1 else Counter(), Counter()
+            self._second += passed
+        self._tries[token] += 1
+        modest = max(self._tries[token], self._earlier_tries[token]) <= per_second
+        return self._bucket.take(per_second, now_seconds, may_owe=modest)
 
 
 class Room(NamedTuple):

@@ -6,7 +6,6 @@ from itertools import compress, islice
 
 from ravenna.access import Caller, rights
 from ravenna.errors import Unavailable
-from ravenna.fairness import Bucket
 from ravenna.git.hashes import FORMATS, KIND_NAMES, ObjectFormat
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.known import KnownObjects
@@ -19,6 +18,7 @@ from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
+from ravenna.replica.quotas import PushRate
 from ravenna.replica.writer import Writer, backlog
 from ravenna.runtime import SharedCheck, each
 
@@ -30,7 +30,7 @@ class Repository(Follower):
         self.objects = StoredObjects(self, parts.cache, parts.runtime)
         self.views = Views(self, parts.cache, parts.runtime)
         self.full_views = Views(self, parts.cache, parts.runtime, all_refs=True)
-        self.push_rate = Bucket()
+        self.push_rate = PushRate()
         self.writer = Writer(self, parts)
         self.used = True
         self._pool = parts.known

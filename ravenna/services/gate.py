@@ -2,7 +2,7 @@
 the open requests of a token that ceases to be valid."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from types import TracebackType
 
@@ -25,7 +25,7 @@ _CHECKS_AT_ONCE = 100
 class Visit:
     """One request. Run all of it inside `with`."""
 
-    __slots__ = ("_began", "_ended_by", "_gate", "_task", "caller", "moved_bytes", "need", "repository")
+    __slots__ = ("_ended_by", "_gate", "_task", "began", "caller", "moved_bytes", "need", "repository")
 
     def __init__(self, gate: "Gate", caller: Caller, need: Need) -> None:
         self.caller = caller
@@ -34,7 +34,7 @@ class Visit:
         self.moved_bytes = 0
         self._gate = gate
         self._task = asyncio.current_task()
-        self._began = asyncio.get_running_loop().time()
+        self.began = asyncio.get_running_loop().time()
         self._ended_by: RavennaError | None = None
 
     def __enter__(self) -> "Visit":
@@ -47,7 +47,7 @@ class Visit:
         visits.remove(self)
         if not visits:
             del gate.open[self.caller.key]
-        seconds = asyncio.get_running_loop().time() - self._began
+        seconds = asyncio.get_running_loop().time() - self.began
         gate.usage.record(self.caller, self.repository, seconds, self.moved_bytes, error)
         if task and self._ended_by and not task.uncancel() and isinstance(error, asyncio.CancelledError):
             raise self._ended_by
@@ -79,7 +79,7 @@ class Gate:
     def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
         self.authenticator = authenticator
         self.look: Look | None = None  # Without it, nothing counts as public.
-        self.usage = UsageMeter(runtime.limits)
+        self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[Visit]] = {}  # by token
         self._limits = runtime.limits
         self._buckets: dict[str, Bucket] = {}
@@ -107,6 +107,9 @@ class Gate:
         self._older_buckets, self._buckets = self._buckets, {}
         await self.authenticator.drop_idle()
 
+    def _under_way(self) -> Iterator[tuple[Caller, str, float]]:
+        return ((v.caller, v.repository, v.began) for visits in self.open.values() for v in visits)
+
     async def _check(self, id: str) -> None:
         try:
             await self.authenticator.current(id)
@@ -116,6 +119,8 @@ class Gate:
 
     def _check_quotas(self, caller: Caller, under_way: bool) -> None:
         if len(self.open.get(caller.key, ())) >= (limit := self._limits.token_requests_max):
+            if caller.anonymous:  # Git sends its token only once it has been challenged.
+                raise Unauthenticated("too many requests with no token are open; send one, or try again")
             raise Throttled(f"token {caller.name} has the limit of {limit} requests open")
         if rate := caller.token.requests_per_second:
             if not (bucket := self._buckets.get(caller.id)):

@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ravenna.access import Caller
@@ -25,45 +25,56 @@ class _Tally:
 
 
 class _Window:
-    def __init__(self) -> None:
+    def __init__(self, rows_max: int) -> None:
+        self._rows_max = rows_max
         self.began_seconds = asyncio.get_running_loop().time()
         self.tokens: dict[_Key, _Tally] = {}
         self.repositories: dict[_Key, _Tally] = {}
 
+    def tallies(self, caller: Caller, repository: str) -> Iterator[_Tally]:
+        for table, key in (self.tokens, (caller.name, caller.id)), (self.repositories, (repository, "")):
+            if key[0]:
+                yield table.get(key) or table.setdefault(
+                    key if len(table) < self._rows_max else _OTHERS, _Tally()
+                )
+
 
 class UsageMeter:
-    """A request counts when it ends."""
+    """A request counts when it ends. Until then only its time does."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, under_way: Callable[[], Iterable[tuple[Caller, str, float]]]) -> None:
+        """`under_way` gives each open request's caller, repository and start."""
         self._rows_max = limits.usage_rows_max
-        self._older = self._newer = _Window()
+        self._under_way = under_way
+        self._older = self._newer = _Window(self._rows_max)
 
     async def turn(self) -> None:
-        self._older, self._newer = self._newer, _Window()
+        self._older, self._newer = self._newer, _Window(self._rows_max)
 
     def record(
         self, caller: Caller, repository: str, seconds: float, moved_bytes: int, error: BaseException | None
     ) -> None:
-        window, refused = self._newer, isinstance(error, LimitExceeded | Unavailable)
-        for tallies, key in (
-            (window.tokens, (caller.name, caller.id)),
-            (window.repositories, (repository, "")),
-        ):
-            if key[0]:
-                if not (tally := tallies.get(key)):
-                    tally = tallies.setdefault(key if len(tallies) < self._rows_max else _OTHERS, _Tally())
-                tally.requests += 1
-                tally.refused += refused
-                tally.moved_bytes += moved_bytes
-                tally.seconds += seconds
+        refused = isinstance(error, LimitExceeded | Unavailable)
+        seconds = min(seconds, self._span_seconds())
+        for tally in self._newer.tallies(caller, repository):
+            tally.requests += 1
+            tally.refused += refused
+            tally.moved_bytes += moved_bytes
+            tally.seconds += seconds
 
     async def get_own_usage(self, _: object, request: api.GetUsageRequest) -> api.Usage:
-        windows = {self._older, self._newer}
-        seconds = max(asyncio.get_running_loop().time() - self._older.began_seconds, 1)
+        now, seconds = _Window(self._rows_max), self._span_seconds()
+        for caller, repository, began in self._under_way():
+            for tally in now.tallies(caller, repository):
+                tally.seconds += min(now.began_seconds - began, seconds)
+        windows = {self._older, self._newer, now}
         return api.Usage(
             tokens=_top([window.tokens for window in windows], seconds, request.limit),
             repositories=_top([window.repositories for window in windows], seconds, request.limit),
         )
+
+    def _span_seconds(self) -> float:
+        return max(asyncio.get_running_loop().time() - self._older.began_seconds, 1)
 
 
 def _top(tables: list[dict[_Key, _Tally]], seconds: float, limit: int) -> list[api.Usage.Row]:
