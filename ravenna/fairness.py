@@ -106,21 +106,17 @@ class Allowance:
 
     def add(self, flow: Flow, amount: int) -> None:
         """A negative amount gives back."""
+        (group, token), by_group, by_token = flow, self.by_group, self.by_token
         self.total += amount
-        _count(self.by_group, flow.group, amount)
-        _count(self.by_token, flow.token, amount)
+        if held := by_group.pop(group, 0) + amount:
+            by_group[group] = held
+        if held := by_token.pop(token, 0) + amount:
+            by_token[token] = held
 
     def hold(self, amount: int = 0) -> "Hold":
         hold = Hold(self, FLOW.get())
         hold.take(amount)
         return hold
-
-
-def _count(counts: dict[T, int], key: T, amount: int) -> None:
-    if total := counts.get(key, 0) + amount:
-        counts[key] = total
-    else:
-        counts.pop(key, None)
 
 
 class Hold:
@@ -147,7 +143,9 @@ class Hold:
             self.amount += amount
 
     def release(self) -> None:
-        self.take(-self.amount)
+        if self.amount:
+            self._allowance.add(self._flow, -self.amount)
+            self.amount = 0
 
 
 class _Waiter(NamedTuple):

@@ -1,6 +1,7 @@
 """Repository names, and their entries in the catalog."""
 
 import re
+from functools import lru_cache
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.proto import records_pb2 as pb
@@ -12,6 +13,7 @@ _PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
 _NAME = re.compile(f"{_PART}/{_PART}")
 
 
+@lru_cache(maxsize=4096)
 def check_name(name: str) -> str:
     if not _NAME.fullmatch(name) or name.lower().endswith(".git") or ".." in name:
         raise InvalidArgument(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ravenna.access import Caller, rights
 from ravenna.errors import Aborted, InvalidArgument, LimitExceeded, RavennaError, Throttled, Unavailable, show
+from ravenna.fairness import FLOW, Hold
 from ravenna.git import pktline
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import PushRequest
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 # Git opens its request once it has 1 MiB to send. With that much of commands, it then falls silent
 # for as long as packing takes.
 _LONG_COMMANDS_BYTES = 512 * KIB
+_UNCOUNTED_BYTES = 16 * KIB  # The bound on requests is enough for pushes this small.
 
 
 class _NameMoved(Exception):
@@ -44,7 +46,8 @@ class Push:
         self._limits = parts.runtime.limits
         self._request = PushRequest(self._limits)
         self._plan: Plan
-        self._buffered = parts.buffered_bytes.hold()
+        self._buffered = Hold(parts.buffered_bytes, FLOW.get())
+        self._read_bytes = 0
         self._pack_begun = False
         self._settings_version = 0
         self._storing = self._ended = False
@@ -72,11 +75,13 @@ class Push:
 
     @property
     def _may_be_packing(self) -> bool:
-        return self._buffered.amount >= _LONG_COMMANDS_BYTES and not self._pack_begun
+        return self._read_bytes >= _LONG_COMMANDS_BYTES and not self._pack_begun
 
     async def _read(self) -> bytes:
         piece = await self._body.read(self._may_be_packing)
-        self._buffered.take(len(piece))
+        self._read_bytes += len(piece)
+        if self._read_bytes > _UNCOUNTED_BYTES:
+            self._buffered.take(self._read_bytes - self._buffered.amount)
         return piece
 
     async def _read_commands(self) -> bytes:

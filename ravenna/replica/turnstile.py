@@ -5,8 +5,7 @@ runs beside a heavy one, the heavy one gets little of each turn, and for a bound
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from ravenna.fairness import FLOW, Allowance, FairQueue, Flow, Hold
 from ravenna.limits import Limits
@@ -70,7 +69,8 @@ class Turnstile:
             self._light_writes += 1
             self._precedence_until = loop.time() + _PRECEDENCE_SECONDS
         else:
-            hold = self._requests.hold(1)
+            hold = Hold(self._requests, flow)
+            hold.take(1)
         if not self._turning:
             self._turning = True
             loop.call_soon(self._next_turn)
@@ -89,9 +89,12 @@ class Turnstile:
 
     def _is_light(self, flow: Flow) -> bool:
         """Counting the request that is about to enter."""
-        requests = self._requests
-        weight = min(_weight(requests.by_group, flow.group), _weight(requests.by_token, flow.token))
-        return requests.total + 1 > _LIGHT * weight
+        groups, tokens = self._requests.by_group, self._requests.by_token
+        of_group, of_token = groups.get(flow.group, 0), tokens.get(flow.token, 0)
+        bar = (self._requests.total + 1) / _LIGHT
+        return (of_group + 1) * (len(groups) + (not of_group)) < bar or (of_token + 1) * (
+            len(tokens) + (not of_token)
+        ) < bar
 
     def _light_write_left(self) -> None:
         self._light_writes -= 1
@@ -115,9 +118,3 @@ class Turnstile:
                     turn.set_result(None)
                     self._room -= 1
             loop.call_soon(self._next_turn)
-
-
-def _weight(counts: Mapping[Any, int], key: object) -> int:
-    """How many requests there would be if all had as many as this one."""
-    own = counts.get(key, 0)
-    return (own + 1) * (len(counts) + (not own))

@@ -33,8 +33,8 @@ class Visit:
         self.repository = ""  # once the caller has the right to it
         self.moved_bytes = 0
         self._gate = gate
-        self._task = asyncio.current_task()
-        self.began = asyncio.get_running_loop().time()
+        self._task = asyncio.current_task(gate.loop)
+        self.began = gate.loop.time()
         self._ended_by: RavennaError | None = None
 
     def __enter__(self) -> "Visit":
@@ -47,8 +47,7 @@ class Visit:
         visits.remove(self)
         if not visits:
             del gate.open[self.caller.key]
-        seconds = asyncio.get_running_loop().time() - self.began
-        gate.usage.record(self.caller, self.repository, seconds, self.moved_bytes, error)
+        gate.usage.record(self.caller, self.repository, self.began, gate.loop.time(), self.moved_bytes, error)
         if task and self._ended_by and not task.uncancel() and isinstance(error, asyncio.CancelledError):
             raise self._ended_by
 
@@ -78,6 +77,7 @@ class Visit:
 class Gate:
     def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
         self.authenticator = authenticator
+        self.loop = asyncio.get_running_loop()
         self.look: Look | None = None  # Without it, nothing counts as public.
         self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[Visit]] = {}  # by token
@@ -92,7 +92,7 @@ class Gate:
             self._check_quotas(caller, under_way)
             rights.check_route(caller, need)
         except RavennaError as error:
-            self.usage.record(caller, "", 0, 0, error)
+            self.usage.record(caller, "", now := self.loop.time(), now, 0, error)
             raise
         return Visit(self, caller, need)
 
@@ -115,7 +115,7 @@ class Gate:
             await self.authenticator.current(id)
         except Unauthenticated:
             for visit in self.open.get(id, ()):
-                asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, visit.end)
+                self.loop.call_later(_LAST_WORDS_SECONDS, visit.end)
 
     def _check_quotas(self, caller: Caller, under_way: bool) -> None:
         if len(self.open.get(caller.key, ())) >= (limit := self._limits.token_requests_max):
@@ -125,5 +125,5 @@ class Gate:
         if rate := caller.token.requests_per_second:
             if not (bucket := self._buckets.get(caller.id)):
                 bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, Bucket())
-            if wait := bucket.take(rate, asyncio.get_running_loop().time(), under_way):
+            if wait := bucket.take(rate, self.loop.time(), under_way):
                 raise Throttled(f"token {caller.name} is over its quota of {rate} requests a second", wait)

@@ -31,8 +31,8 @@ class RequestBody:
         self._ended = self._length == 0
 
     async def read(self, patient: bool = False) -> bytes:
-        limits, loop = self._limits, asyncio.get_running_loop()
         while not self._ended:
+            limits, loop = self._limits, asyncio.get_running_loop()
             # A trickle is a stall too: each byte buys a little more time.
             credit = self.received_bytes / limits.client_bytes_per_second_min - self._waited_seconds
             seconds = (

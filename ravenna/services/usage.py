@@ -2,7 +2,8 @@
 
 import asyncio
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ravenna.access import Caller
@@ -10,10 +11,11 @@ from ravenna.errors import LimitExceeded, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
 
-_OTHERS = "(others)", ""
+_OTHERS = "(others)", "", "(others)"
 _RATES = ("requests_per_second", "refused_per_second", "bytes_per_second", "in_flight")
 
-_Key = tuple[str, str]  # a name, and a token's id
+_Key = tuple[str, str, str]  # a token's name and id, and a repository
+_Name = tuple[str, str]  # a name, and a token's id
 
 
 @dataclass(slots=True)
@@ -26,17 +28,15 @@ class _Tally:
 
 class _Window:
     def __init__(self, rows_max: int) -> None:
-        self._rows_max = rows_max
         self.began_seconds = asyncio.get_running_loop().time()
-        self.tokens: dict[_Key, _Tally] = {}
-        self.repositories: dict[_Key, _Tally] = {}
+        self.tallies: dict[_Key, _Tally] = {}
+        self._rows_max = rows_max
 
-    def tallies(self, caller: Caller, repository: str) -> Iterator[_Tally]:
-        for table, key in (self.tokens, (caller.name, caller.id)), (self.repositories, (repository, "")):
-            if key[0]:
-                yield table.get(key) or table.setdefault(
-                    key if len(table) < self._rows_max else _OTHERS, _Tally()
-                )
+    def tally(self, caller: Caller, repository: str) -> _Tally:
+        tallies, key = self.tallies, (caller.name, caller.id, repository)
+        return tallies.get(key) or tallies.setdefault(
+            key if len(tallies) < self._rows_max else _OTHERS, _Tally()
+        )
 
 
 class UsageMeter:
@@ -52,54 +52,56 @@ class UsageMeter:
         self._older, self._newer = self._newer, _Window(self._rows_max)
 
     def record(
-        self, caller: Caller, repository: str, seconds: float, moved_bytes: int, error: BaseException | None
+        self,
+        caller: Caller,
+        repository: str,
+        began: float,
+        now: float,
+        moved_bytes: int,
+        error: BaseException | None,
     ) -> None:
-        refused = isinstance(error, LimitExceeded | Unavailable)
-        seconds = min(seconds, self._span_seconds())
-        for tally in self._newer.tallies(caller, repository):
-            tally.requests += 1
-            tally.refused += refused
-            tally.moved_bytes += moved_bytes
-            tally.seconds += seconds
+        tally = self._newer.tally(caller, repository)
+        tally.requests += 1
+        tally.moved_bytes += moved_bytes
+        tally.seconds += now - max(began, self._older.began_seconds)
+        if error:
+            tally.refused += isinstance(error, LimitExceeded | Unavailable)
 
     async def get_own_usage(self, _: object, request: api.GetUsageRequest) -> api.Usage:
-        now, seconds = _Window(self._rows_max), self._span_seconds()
+        now, start = _Window(self._rows_max), self._older.began_seconds
         for caller, repository, began in self._under_way():
-            for tally in now.tallies(caller, repository):
-                tally.seconds += min(now.began_seconds - began, seconds)
-        windows = {self._older, self._newer, now}
+            now.tally(caller, repository).seconds += now.began_seconds - max(began, start)
+        tokens, repositories = defaultdict[_Name, list[_Tally]](list), defaultdict[_Name, list[_Tally]](list)
+        for window in {self._older, self._newer, now}:
+            for (name, id, repository), tally in window.tallies.items():
+                tokens[name, id].append(tally)
+                if repository:
+                    repositories[repository, ""].append(tally)
+        seconds = max(now.began_seconds - start, 1)
         return api.Usage(
-            tokens=_top([window.tokens for window in windows], seconds, request.limit),
-            repositories=_top([window.repositories for window in windows], seconds, request.limit),
+            tokens=_top(tokens, seconds, request.limit),
+            repositories=_top(repositories, seconds, request.limit),
         )
 
-    def _span_seconds(self) -> float:
-        return max(asyncio.get_running_loop().time() - self._older.began_seconds, 1)
 
-
-def _top(tables: list[dict[_Key, _Tally]], seconds: float, limit: int) -> list[api.Usage.Row]:
-    keys = {
-        key for table in tables for key, _ in heapq.nlargest(limit, table.items(), lambda r: r[1].seconds)
-    }
-    rows = (
+def _top(table: dict[_Name, list[_Tally]], seconds: float, limit: int) -> list[api.Usage.Row]:
+    chosen = heapq.nlargest(limit, table.items(), lambda row: sum(tally.seconds for tally in row[1]))
+    return [
         api.Usage.Row(
-            name=key[0],
-            id=key[1],
-            requests_per_second=tally.requests / seconds,
-            refused_per_second=tally.refused / seconds,
-            bytes_per_second=tally.moved_bytes / seconds,
-            in_flight=tally.seconds / seconds,
+            name=name,
+            id=id,
+            requests_per_second=sum(tally.requests for tally in tallies) / seconds,
+            refused_per_second=sum(tally.refused for tally in tallies) / seconds,
+            bytes_per_second=sum(tally.moved_bytes for tally in tallies) / seconds,
+            in_flight=sum(tally.seconds for tally in tallies) / seconds,
         )
-        for table in tables
-        for key in keys
-        if (tally := table.get(key))
-    )
-    return busiest(rows, limit)
+        for (name, id), tallies in chosen
+    ]
 
 
 def busiest(rows: Iterable[api.Usage.Row], limit: int) -> list[api.Usage.Row]:
     """Adds up the rows that are about the same thing."""
-    sums: dict[_Key, api.Usage.Row] = {}
+    sums: dict[_Name, api.Usage.Row] = {}
     for row in rows:
         if (total := sums.setdefault((row.name, row.id), row)) is not row:
             for rate in _RATES:

@@ -36,7 +36,8 @@ class Groups:
         self._in_flight[name] += 1
         # The other frontends are taken to see as much of it.
         demand = self._in_flight[name] * self._frontends
-        if demand > self._limits.group_requests_per_replica and demand > self._level(name):
+        busy = demand > self._limits.group_requests_per_replica
+        if busy and len(self._roster.peers) > 1 and demand > self._level(name):
             self._demand[name] = Demand(demand, asyncio.get_running_loop().time())
 
     def end(self, name: str, peer: Peer) -> None:
