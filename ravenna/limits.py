@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 KIB = 1024
 MIB = 1024**2
 GIB = 1024**3
+CENTURY_SECONDS = 36525 * 86400  # the longest lifetime, retention or time to expiry
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames
-from ravenna.limits import Limits, size_text
+from ravenna.limits import CENTURY_SECONDS, Limits, size_text
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
@@ -20,7 +20,6 @@ TEXT = re.compile(r"rvt_[0-9a-f]{48}")
 
 _ID = re.compile(r"[0-9a-f]{16}")
 _NAME_LENGTH_MAX = 200
-_TTL_SECONDS_MAX = 36525 * 86400
 
 
 def presented(authorization: bytes) -> bytes:
@@ -65,7 +64,7 @@ def is_expired(token: pb.Token, now_ms: int) -> bool:
 
 
 def expiry_ms(ttl_seconds: int, now_ms: int) -> int:
-    if ttl_seconds > _TTL_SECONDS_MAX:
+    if ttl_seconds > CENTURY_SECONDS:
         raise InvalidArgument("the lifetime is over the limit of 100 years")
     return ttl_seconds and now_ms + ttl_seconds * 1000
 

@@ -2,15 +2,13 @@
 
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames
-from ravenna.limits import Limits
+from ravenna.limits import CENTURY_SECONDS, Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 
-_SECONDS_MAX = 36525 * 86400
-
 
 def check_seconds(seconds: int, what: str = "retention") -> int:
-    if seconds > _SECONDS_MAX:
+    if seconds > CENTURY_SECONDS:
         raise InvalidArgument(f"the {what} is over the limit of 100 years")
     return seconds
 

@@ -88,13 +88,12 @@ class Turnstile:
         return hold
 
     def _is_light(self, flow: Flow) -> bool:
-        """Counting the request that is about to enter."""
+        """Compares the total with what it would be if all had as many as this flow, its new request too."""
         groups, tokens = self._requests.by_group, self._requests.by_token
         of_group, of_token = groups.get(flow.group, 0), tokens.get(flow.token, 0)
-        bar = (self._requests.total + 1) / _LIGHT
-        return (of_group + 1) * (len(groups) + (not of_group)) < bar or (of_token + 1) * (
-            len(tokens) + (not of_token)
-        ) < bar
+        by_group = (of_group + 1) * (len(groups) + (not of_group))
+        by_token = (of_token + 1) * (len(tokens) + (not of_token))
+        return _LIGHT * min(by_group, by_token) < self._requests.total + 1
 
     def _light_write_left(self) -> None:
         self._light_writes -= 1
