@@ -40,6 +40,35 @@ class Limits:
     memory_objects_max: int = 2048
     memory_inflated_bytes_max: int = 16 * MIB
 
+    # Where a fetch's pack is made: at once, else in turn and for the response cache, else by C git
+    quick_objects_max: int = 512  # read, for whatever reason
+    quick_inflated_bytes_max: int = 4 * MIB
+    quick_pack_bytes_max: int = 256 * KIB
+    read_objects_max: int = 8192
+    read_inflated_bytes_max: int = 64 * MIB
+    read_pack_bytes_max: int = 8 * MIB
+    read_object_bytes_max: int = 16 * MIB
+    parsed_fetch_bytes_max: int = 1 * MIB
+    packings_max: int = 4
+
+    # Reading objects in process
+    read_memory_bytes_max: int = 64 * MIB
+    index_memory_bytes_max: int = 32 * MIB
+    range_reads_max: int = 64
+    range_request_bytes: int = 512 * KIB  # what could have been downloaded in the time of one request
+    staleness_seconds_max: float = 0.0
+
+    # The response cache and prepared views. Each may take this share of the disk cache.
+    response_cache_share: float = 0.25
+    responses_max: int = 16_384
+    streamed_bytes_max: int = 32 * MIB  # that all readers of answers together take at one time
+    prepared_views_max: int = 256
+    prepared_views_alike_max: int = 4
+    prepared_index_bytes_max: int = 128 * MIB
+    shared_responses_max: int = 16  # of one repository, in the blob store
+    shared_responses_per_minute: int = 4
+    shared_response_seconds: float = 86400.0
+
     # One request
     fetch_request_bytes_max: int = 32 * MIB
     api_request_bytes_max: int = 4 * MIB
@@ -192,6 +221,8 @@ class Limits:
             ("memory_pack_bytes_max", "pack_bytes_max"),
             ("memory_pack_bytes_max", "batch_bytes_max"),
             ("metadata_object_bytes_max", "file_bytes_max"),
+            ("quick_objects_max", "read_objects_max"),
+            ("quick_pack_bytes_max", "read_pack_bytes_max"),
             ("segment_packs", "segment_packs_max"),
             ("throttle_packs", "backlog_packs_max"),
             ("delta_object_bytes_max", "delta_bases_held_bytes_max"),
@@ -199,6 +230,14 @@ class Limits:
         for low, high in ascending:
             if getattr(self, low) > getattr(self, high):
                 raise ValueError(f"{low} must not exceed {high}")
+
+    @property
+    def response_cache_bytes_max(self) -> int:
+        return int(self.cache_bytes_max * self.response_cache_share)
+
+    @property
+    def staleness_ms_max(self) -> int:
+        return int(self.staleness_seconds_max * 1000)
 
     def for_stored_packs(self) -> "Limits":
         """What has been accepted must stay readable, however it has been packed since."""

@@ -3,6 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
+_SOURCES = ("process", "cache", "blob_store", "prepared", "git")
 
 
 class Metrics:
@@ -23,7 +24,12 @@ class Metrics:
         self.pushes_refused = pushes.labels("refused")
         self.packs_uploaded = self._counter("packs_uploaded", "Packs written to the blob store")
         self.uploaded_bytes = self._counter("uploaded_bytes", "Bytes of packs written to the blob store")
-        self.downloaded_bytes = self._counter("downloaded_bytes", "Bytes of packs read into the cache")
+        self.downloaded_bytes = self._counter("downloaded_bytes", "Bytes of packs and answers read from it")
+        self.range_reads = self._counter("range_reads", "Parts of packs read from it")
+        self.version_checks = self._counter("version_checks", "Times that a replica asked for a version")
+        answers = self._counter("fetch_answers", "Packs sent to fetches, by where they came from", "source")
+        self.fetch_answers = {source: answers.labels(source) for source in _SOURCES}
+        self.response_cache_bytes = self._gauge("response_cache_bytes", "Cached answers on disk")
         self.blob_requests = self._counter("blob_requests", "Calls of the blob store")
         self.log_appends = self._counter("log_appends", "Records appended to the log")
         self.transactions = self._counter("transactions", "Transactions committed")

@@ -9,7 +9,7 @@ from ravenna.proto import records_pb2 as pb
 class Caller:
     """A token's rights, in a form that is quick to ask. It never changes."""
 
-    def __init__(self, token: pb.Token, admin: bool = False) -> None:
+    def __init__(self, token: pb.Token, admin: bool = False, staleness_ms: int = 0) -> None:
         self.token = token
         self.admin = admin
         self.id = token.id  # empty for the admin, and with no token
@@ -18,6 +18,10 @@ class Caller:
         self.repositories = frozenset(token.repositories)
         self.write = token.write
         self.refs = tuple(token.refs)  # If there is none, it may update all.
+        self.shown_refs = (*token.shown_refs, *token.refs) if token.shown_refs else ()  # or else all
+        self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from
+        self._staleness_ms = staleness_ms
+        self._tolerant: Caller | None = None
 
     @property
     def anonymous(self) -> bool:
@@ -28,6 +32,12 @@ class Caller:
         scope = self.repositories
         return name in scope or "*" in scope or f"{name.partition('/')[0]}/*" in scope
 
+    def tolerating(self, staleness_ms: int) -> "Caller":
+        """The same caller, for a read on a node that allows staleness."""
+        if not self._tolerant or self._tolerant._staleness_ms != staleness_ms:
+            self._tolerant = Caller(self.token, self.admin, staleness_ms)
+        return self._tolerant
+
     def encode(self) -> bytes:
         """For another node, which believes it."""
         return self._encoded
@@ -36,11 +46,13 @@ class Caller:
     @lru_cache(maxsize=16_384)
     def decode(data: bytes) -> "Caller":
         caller = wire.Caller.FromString(data)
-        return Caller(caller.token, caller.admin)
+        return Caller(caller.token, caller.admin, caller.max_staleness_ms)
 
     @cached_property
     def _encoded(self) -> bytes:
-        return wire.Caller(token=self.token, admin=self.admin).SerializeToString()
+        return wire.Caller(
+            token=self.token, admin=self.admin, max_staleness_ms=self._staleness_ms
+        ).SerializeToString()
 
 
 ADMIN = Caller(pb.Token(name="admin", repositories=["*"], write=True, issuer=True, monitor=True), admin=True)

@@ -75,7 +75,7 @@ def make(
     """A new token's text, and its record."""
     if not spec.repositories and not spec.monitor:
         raise InvalidArgument("a token needs a repository: owner/name, owner/* or *")
-    if max(len(spec.repositories), len(spec.refs)) > limits.token_patterns_max:
+    if max(len(spec.repositories), len(spec.refs), len(spec.shown_refs)) > limits.token_patterns_max:
         raise LimitExceeded(f"a token has over the limit of {limits.token_patterns_max} patterns")
     text = f"rvt_{randomness.randbytes(24).hex()}"
     id, digest = hashed(text.encode())
@@ -87,6 +87,7 @@ def make(
         repositories=dict.fromkeys(map(check_scope, spec.repositories)),
         write=spec.write,
         refs=refs,
+        shown_refs=dict.fromkeys(map(refnames.parse_pattern, spec.shown_refs)),
         created_ms=now_ms,
         expires_ms=expiry_ms(spec.ttl_seconds, now_ms) or issuer.token.expires_ms,
         issuer=spec.issuer,
@@ -107,6 +108,7 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         repositories=token.repositories,
         write=token.write,
         refs=map(refnames.to_text, token.refs),
+        shown_refs=map(refnames.to_text, token.shown_refs),
         create_time=time_text(token.created_ms),
         expire_time=time_text(token.expires_ms) if token.expires_ms else "",
         issuer=token.issuer,

@@ -82,6 +82,11 @@ def duration(text: str) -> int:
     return _amount(text, _SECONDS, "a duration, such as 0s, 30m, 12h or 7d")
 
 
+def milliseconds(text: str) -> int:
+    units = {"ms": 1, **{unit: 1000 * seconds for unit, seconds in _SECONDS.items()}}
+    return _amount(text, units, "a duration, such as 500ms or 2s")
+
+
 def size(text: str) -> int:
     return _amount(text, _BYTES, "a size, such as 500MiB or 20GB")
 

@@ -11,7 +11,7 @@ import click
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
-from ravenna.cli.common import duration, read_text, size
+from ravenna.cli.common import duration, milliseconds, read_text, size
 from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.layout import default_data_folder
 from ravenna.limits import MIB, Limits
@@ -50,6 +50,12 @@ def _timeout(value: object) -> int:
     return seconds
 
 
+def _staleness(value: object) -> float:
+    if (count := milliseconds(str(value))) and not 100 <= count <= 3_600_000:
+        raise ValueError(f"'{value}' is not 0s, or between 100ms and 1h")
+    return count / 1000
+
+
 _File = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(str(path).strip())).absolute())]
 _Address = Annotated[Address, _parsed(lambda value: Address.parse(str(value)))]
 _Items = Annotated[tuple[str, ...], _parsed(_items)]
@@ -78,6 +84,7 @@ class Config(BaseSettings):
     roles: _Items | None = None
     join: _Address | None = None
     read_only: bool = False
+    max_staleness: Annotated[float, _parsed(_staleness)] = 0
     tls_cert: _File | None = None
     tls_key: _File | None = None
     tls_ca: _File | None = None
@@ -151,6 +158,7 @@ class Config(BaseSettings):
             unread_variables=tuple(unread),
             limits=Limits(
                 cache_bytes_max=self.cache_size,
+                staleness_seconds_max=self.max_staleness,
                 client_idle_seconds=self.idle_timeout,
                 shutdown_seconds=self.shutdown_timeout,
             ),

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 )
 @click.option("--join", metavar="HOST:PORT", help="The gRPC port of the process that holds the SQLite log.")
 @click.option("--read-only", is_flag=True, default=None, help="This replica serves only reads.")
+@click.option(
+    "--max-staleness",
+    metavar="DURATION",
+    help="Answer reads from state up to this old.  [default: 0s, exact]",
+)
 @click.option("--tls-cert", metavar="FILE", help="Serve both ports with TLS, and use it with other nodes.")
 @click.option("--tls-key", metavar="FILE", help="Its key.")
 @click.option("--tls-ca", metavar="FILE", help="The CA of other nodes' certificates.")

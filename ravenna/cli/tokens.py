@@ -40,6 +40,14 @@ def token() -> None:
     metavar="PATTERN",
     help="It may update only these: a full ref name, or a prefix and *. Repeatable.",
 )
+@click.option(
+    "--show",
+    type=api_text,
+    multiple=True,
+    metavar="PATTERN",
+    help="A plain clone or fetch brings only these, its own refs and the default branch. "
+    "It hides nothing. Repeatable.",
+)
 @click.option("--refs-from", type=click.File("rb"), metavar="FILE", help="A token for each line of patterns.")
 @click.option(
     "--ttl", type=lifetime, default="never", metavar="DURATION", help="Such as 30m or 7d.  [default: never]"
@@ -61,6 +69,7 @@ def create(
     repo: tuple[str, ...],
     write: bool,
     ref: tuple[str, ...],
+    show: tuple[str, ...],
     refs_from: BinaryIO | None,
     ttl: int,
     name: str,
@@ -78,6 +87,7 @@ def create(
             repositories=repo,
             write=write,
             refs=[*own, *ref],
+            shown_refs=show,
             ttl_seconds=ttl,
             issuer=issuer,
             monitor=monitor,
@@ -147,6 +157,7 @@ def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
 
 def _rights(found: Token) -> str:
     rights = [f"write {' '.join(found.refs)}".strip() if found.write else "read"] * bool(found.repositories)
+    rights += [f"shown {' '.join(found.shown_refs)}"] * bool(found.shown_refs)
     return ", ".join([*rights, *["issuer"] * found.issuer, *["monitor"] * found.monitor])
 
 

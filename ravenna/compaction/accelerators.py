@@ -1,14 +1,12 @@
 """Have C git build a multi-pack index, bitmaps and a commit-graph, and list them for replicas."""
 
-import zlib
 from pathlib import Path
 
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted
 from ravenna.git.process import run_git
 from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.objects import following_manifest
-from ravenna.packs.stored import accelerators_key, file_chunks
+from ravenna.packs.stored import accelerators_key, checksum, file_chunks, following_manifest
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
@@ -61,7 +59,6 @@ async def accelerate(
 def _describe(objects: Path) -> list[pb.Accelerators.File]:
     files = []
     for path in (path for pattern in _FILES for path in objects.glob(pattern)):
-        files.append(file := pb.Accelerators.File(path=str(path.relative_to(objects))))
-        for chunk in file_chunks(path):
-            file.bytes, file.crc32 = file.bytes + len(chunk), zlib.crc32(chunk, file.crc32)
+        size, crc = checksum(file_chunks(path))
+        files.append(pb.Accelerators.File(path=str(path.relative_to(objects)), bytes=size, crc32=crc))
     return files

@@ -10,8 +10,8 @@ from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
 from ravenna.packs.local import LocalPack
-from ravenna.packs.objects import following_manifest
 from ravenna.packs.salvage import salvage
+from ravenna.packs.stored import following_manifest
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips

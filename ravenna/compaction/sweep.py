@@ -8,7 +8,8 @@ from ravenna.blob import BlobInfo
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.target import Target
-from ravenna.packs.stored import ACCELERATORS, PACKS, pack_key
+from ravenna.limits import Limits
+from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
 from ravenna.refcas.interface import Archived
@@ -16,6 +17,7 @@ from ravenna.refcas.state import State, pack_epoch
 from ravenna.runtime import each
 
 _NAME = re.compile(r".*/(\d+-[0-9a-f]+)(?:\.pack)?")
+_RESPONSE = re.compile(r".*/(\d+)-[0-9a-f]+(?:\.[0-9a-f]+)?")
 _NAMES_PER_TRANSACTION = 10_000
 
 
@@ -34,6 +36,16 @@ def strays(state: State, blobs: Iterable[BlobInfo]) -> tuple[list[BlobInfo], lis
             ):
                 (dead if pack_epoch(name) < state.header.epoch else pending).append(blob)
     return dead, pending
+
+
+def response_due_ms(blob: BlobInfo, state: State, limits: Limits) -> float:
+    """A cached answer goes with its epoch, or once it is old."""
+    match = _RESPONSE.fullmatch(blob.key)
+    if not match:
+        return NEVER
+    return (
+        0 if int(match[1]) < state.header.epoch else blob.modified_ms + limits.shared_response_seconds * 1000
+    )
 
 
 def expired_archive(
@@ -92,10 +104,14 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
     ]
     if header.purged:
         keys += [blob.key async for blob in blobs.list(_folder(target, LEASES))]
+    later = [b.modified_ms + abandoned_ms for b in pending]
+    later += [b.modified_ms + grace_seconds * 1000 for b in young]
+    async for blob in blobs.list(_folder(target, RESPONSES)):
+        if (due_ms := response_due_ms(blob, target.state, target.limits)) <= runtime.now_ms():
+            keys.append(blob.key)
+        else:
+            later.append(due_ms)
     await _delete(target, keys)
-    later = [b.modified_ms + abandoned_ms for b in pending] + [
-        b.modified_ms + grace_seconds * 1000 for b in young
-    ]
     return min(later, default=NEVER)
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -37,11 +37,13 @@ class Child:
             seconds = min(2 * seconds, _POLL_SECONDS_MAX)
         return status
 
-    async def last_words(self) -> bytes:
+    async def last_words(self, overhear: Callable[[bytes], None] | None = None) -> bytes:
         """Read stderr to its end, and keep the last of it."""
         kept = b""
         while chunk := await self.stderr.read(READ_BYTES):
             kept = (kept + chunk)[-_STDERR_BYTES_MAX:]
+            if overhear:
+                overhear(chunk)
         return kept.strip()
 
 

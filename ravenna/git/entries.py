@@ -49,13 +49,20 @@ class Entry(NamedTuple):
     end: int
 
 
+def encode_whole(kind: int, data: bytes, level: int = zlib.Z_DEFAULT_COMPRESSION) -> bytes:
+    return encode_header(kind, len(data)) + zlib.compress(data, level)
+
+
 def whole_entry(oid: bytes, kind: int, data: bytes) -> Entry:
-    encoded = encode_header(kind, len(data)) + zlib.compress(data, 1)
+    encoded = encode_whole(kind, data, 1)
     return Entry(oid, kind, None, 0, encoded, 0, len(encoded))
 
 
-def read_header(data: Buffer, offset: int, oid_bytes: int) -> tuple[int, int, int | bytes | None, int]:
-    """An entry's type, its inflated size, its base's offset or id, and where its stream starts."""
+def read_header(
+    data: Buffer, offset: int, oid_bytes: int, origin: int = 0
+) -> tuple[int, int, int | bytes | None, int]:
+    """An entry's type, its inflated size, its base's offset or id, and where its stream starts. If `data` is
+    a part of a pack, `origin` is where that starts, and only the base's offset is from the pack's start."""
     try:
         byte = data[offset]
         kind, size, shift, at = byte >> 4 & 7, byte & 15, 4, offset + 1
@@ -72,7 +79,7 @@ def read_header(data: Buffer, offset: int, oid_bytes: int) -> tuple[int, int, in
             return kind, size, data[at : at + oid_bytes], at + oid_bytes
         if kind != OFS_DELTA:
             raise BadEntry(f"it has the unknown type {kind}")
-        distance, byte = -1, 128
+        distance, byte, offset = -1, 128, origin + offset
         while byte & 128 and distance < offset:
             byte = data[at]
             distance = (distance + 1) << 7 | byte & 127

@@ -33,7 +33,7 @@ def _grammar(oid_bytes: int) -> _Grammar:
     )
 
 
-_GRAMMARS = {format.oid_bytes: _grammar(format.oid_bytes) for format in FORMATS.values()}
+GRAMMARS = {format.oid_bytes: _grammar(format.oid_bytes) for format in FORMATS.values()}
 
 # macOS ignores some code points in a name. Windows ignores trailing dots and spaces, reads what
 # follows a colon as a stream, splits at backslashes and knows each long name by a short one too.
@@ -117,7 +117,7 @@ class Links:
         """`nesting` also keeps what `deepest_tree` needs."""
         self._subtrees: dict[bytes, tuple[bytes, ...]] | None = {} if nesting else None
         self._shared: dict[bytes, bytes] = {}  # so that an id in many trees takes memory once
-        self._grammar = _GRAMMARS[format.oid_bytes]
+        self._grammar = GRAMMARS[format.oid_bytes]
         self._oid_bytes = format.oid_bytes
         self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
         self.parents: dict[bytes, list[bytes]] = {}

@@ -20,12 +20,16 @@ class Written(NamedTuple):
     kinds: bytes
 
 
+def pack_header(count: int) -> bytes:
+    return b"PACK" + struct.pack(">II", 2, count)
+
+
 def write_pack(
     source: Iterable[Entry], count: int, format: ObjectFormat, write: Callable[[bytes], object]
 ) -> Written:
     """Write `count` entries of different objects, of which each delta comes after its base."""
     hasher, pack_crc = format.hasher(b""), 0
-    pending = [b"PACK" + struct.pack(">II", 2, count)]
+    pending = [pack_header(count)]
     offset, flushed = len(pending[0]), 0
     rows: dict[bytes, Row] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ravenna.errors import InvalidArgument, show
 
 LINE_BYTES_MAX = 65520
-FLUSH = b"0000"
+FLUSH, DELIMITER = b"0000", b"0001"
 KEEPALIVE = b"0005\x01"
 
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
@@ -31,8 +31,10 @@ def encode(payload: bytes) -> bytes:
 
 
 def sideband(band: Band, data: bytes) -> bytes:
-    step = LINE_BYTES_MAX - 5
-    return b"".join([encode(b"%c%s" % (band, data[at : at + step])) for at in range(0, len(data), step)])
+    step, view, pieces = LINE_BYTES_MAX - 5, memoryview(data), list[bytes | memoryview]()
+    for at in range(0, len(data), step):
+        pieces += b"%04x%c" % (len(piece := view[at : at + step]) + 5, band), piece
+    return b"".join(pieces)
 
 
 def error(message: str) -> bytes:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Protocol
@@ -36,7 +36,12 @@ class GitFailed(RavennaError):
 
 class Git(Protocol):
     def stream(
-        self, arguments: Sequence[str], folder: Path, stdin: bytes = b"", env: Mapping[str, str] | None = None
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        stderr: Callable[[bytes], None] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Run git in a bare repository, and give its output as it comes. Raises `GitFailed` at the
         end if git did. Closing the stream ends git and its children."""
@@ -81,7 +86,12 @@ class GitProcess:
         return git
 
     async def stream(
-        self, arguments: Sequence[str], folder: Path, stdin: bytes = b"", env: Mapping[str, str] | None = None
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        stderr: Callable[[bytes], None] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         environment = {**self._environment, "GIT_DIR": str(folder), **(env or {})}
         async with (
@@ -94,7 +104,7 @@ class GitProcess:
                 niceness=_NICENESS,
             ) as process,
         ):
-            complaint = asyncio.create_task(process.last_words())
+            complaint = asyncio.create_task(process.last_words(stderr))
             try:
                 process.write(stdin)
                 process.stdin.close()

@@ -1,6 +1,8 @@
 """The requests of a fetch, as gitprotocol-v2(5) and gitprotocol-pack(5) give them."""
 
 import re
+from binascii import unhexlify
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,10 +21,38 @@ V2_CAPABILITIES = (b"ls-refs=unborn", b"fetch=shallow wait-for-done filter", b"s
 _PREFIXES_MAX = 65536  # Past this Git too lists everything, and the client filters.
 _CAPABILITY_LINES_MAX = 1024
 _WANT = re.compile(rb"want ((?:[0-9a-f]{2}){20,32})")
+_DEPTH = re.compile(rb"[1-9][0-9]{0,9}")
+_GENERAL_PREFIXES = frozenset((b"", b"refs/", b"refs/heads/", b"refs/tags/"))
+
+THIN, OFS_DELTA, INCLUDE_TAG = _OPTIONS = b"thin-pack", b"ofs-delta", b"include-tag"
+NO_BLOBS, NO_TREES = b"blob:none", b"tree:0"
+PACKFILE = pktline.encode(b"packfile\n")
+
+
+class Fetch(NamedTuple):
+    """What decides the pack of a fetch in version 2. Two that are equal get the same pack."""
+
+    wants: frozenset[bytes]
+    haves: frozenset[bytes]
+    shallows: frozenset[bytes]
+    depth: int  # zero for none
+    other_depths: tuple[bytes, ...]  # the lines that limit history in other ways
+    filter: bytes
+    options: frozenset[bytes]
+
+
+class Round(NamedTuple):
+    """One request of a fetch's negotiation."""
+
+    fetch: Fetch
+    done: bool
+    waits_for_done: bool
+    progress: bool
 
 
 class ListRefs(NamedTuple):
     prefixes: tuple[bytes, ...]  # in order, and none inside another
+    named: tuple[bytes, ...]  # the same, of those that are not what every clone and fetch asks for
     peel: bool
     symrefs: bool
     unborn: bool
@@ -74,7 +104,12 @@ def parse_list_refs(body: bytes) -> ListRefs:
     in_arguments = False
     for line in pktline.split(body):
         if line is Marker.FLUSH:
-            return ListRefs(_outermost(prefixes), b"peel" in flags, b"symrefs" in flags, b"unborn" in flags)
+            if not 0 < len(prefixes) < _PREFIXES_MAX:
+                prefixes = [b""]
+            named = _outermost(set(prefixes) - _GENERAL_PREFIXES)
+            return ListRefs(
+                _outermost(prefixes), named, *(f in flags for f in (b"peel", b"symrefs", b"unborn"))
+            )
         if isinstance(line, Marker):
             in_arguments = True
         elif in_arguments:
@@ -88,9 +123,81 @@ def parse_list_refs(body: bytes) -> ListRefs:
     raise InvalidArgument("protocol error: the request ends early")
 
 
-def _outermost(prefixes: list[bytes]) -> tuple[bytes, ...]:
-    if not 0 < len(prefixes) < _PREFIXES_MAX:
-        return (b"",)
+def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
+    """None for anything out of the ordinary. C git then knows what it means, or what is wrong with it."""
+    ids: dict[bytes, set[bytes]] = {b"want": set(), b"have": set(), b"shallow": set()}
+    flags, other_depths, depth, filter, in_arguments = set(), [], 0, b"", False
+    for line in pktline.split(body):
+        if line is Marker.FLUSH:
+            break
+        if isinstance(line, Marker):
+            if in_arguments:
+                return None
+            in_arguments = True
+        elif in_arguments:
+            word, _, value = (line := line.removesuffix(b"\n")).partition(b" ")
+            if word in ids and len(value) == 2 * format.oid_bytes:
+                try:
+                    ids[word].add(unhexlify(value))
+                except ValueError:
+                    return None
+            elif line in (*_OPTIONS, b"done", b"wait-for-done", b"no-progress"):
+                flags.add(line)
+            elif word == b"deepen" and _DEPTH.fullmatch(value):
+                depth = int(value)
+            elif word == b"filter" and value and not filter:
+                filter = value
+            elif word in (b"deepen-since", b"deepen-not", b"deepen-relative"):
+                other_depths.append(line)
+            else:
+                return None
+    else:
+        return None
+    wants, haves, shallows = map(frozenset, ids.values())
+    fetch = Fetch(
+        wants, haves, shallows, depth, (*other_depths,), filter, frozenset(flags.intersection(_OPTIONS))
+    )
+    return Round(fetch, b"done" in flags, b"wait-for-done" in flags, b"no-progress" not in flags)
+
+
+def encode_fetch(fetch: Fetch, format: ObjectFormat, progress: bool = True) -> bytes:
+    """The one request that asks for this pack, with nothing left to negotiate."""
+    lines = [*sorted(fetch.options), *fetch.other_depths, *[b"no-progress"] * (not progress)]
+    lines += [b"deepen %d" % fetch.depth] * bool(fetch.depth) + [b"filter " + fetch.filter] * bool(
+        fetch.filter
+    )
+    return b"".join(
+        (
+            pktline.encode(b"command=fetch"),
+            pktline.encode(b"object-format=%s" % format.name.encode()),
+            pktline.DELIMITER,
+            *map(pktline.encode, lines),
+            _id_lines(b"want", fetch.wants),
+            _id_lines(b"shallow", fetch.shallows),
+            _id_lines(b"have", fetch.haves),
+            b"0008done0000",
+        )
+    )
+
+
+def acknowledgments(common: Iterable[bytes], ready: bool) -> bytes:
+    """Unless the server is ready, this is all of its answer."""
+    end = pktline.encode(b"ready\n") + pktline.DELIMITER if ready else pktline.FLUSH
+    return (
+        pktline.encode(b"acknowledgments\n") + (_id_lines(b"ACK", common) or pktline.encode(b"NAK\n")) + end
+    )
+
+
+def shallow_info(shallow: Iterable[bytes], unshallow: Iterable[bytes]) -> bytes:
+    lines = _id_lines(b"shallow", shallow, b"") + _id_lines(b"unshallow", unshallow, b"")
+    return pktline.encode(b"shallow-info\n") + lines + pktline.DELIMITER
+
+
+def _id_lines(word: bytes, oids: Iterable[bytes], end: bytes = b"\n") -> bytes:
+    return b"".join([pktline.encode(b"%s %s%s" % (word, oid.hex().encode(), end)) for oid in sorted(oids)])
+
+
+def _outermost(prefixes: Iterable[bytes]) -> tuple[bytes, ...]:
     kept: list[bytes] = []
     for prefix in sorted(prefixes):
         if not kept or not prefix.startswith(kept[-1]):

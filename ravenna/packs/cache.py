@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ravenna.errors import disk_errors
-from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import NewPack, PackStore, Piece, file_chunks, piece
+from ravenna.packs.local import PACK, LocalPack
+from ravenna.packs.stored import PARTS, NewPack, PackStore, Piece, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime, each
 
@@ -26,9 +26,12 @@ class Stamp(NamedTuple):
 
 def stamp(path: str) -> Stamp | None:
     try:
-        status = os.stat(path)
+        return stamp_of(os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
 
 
@@ -45,6 +48,7 @@ class PackCache:
     """
 
     def __init__(self, folder: Path, store: PackStore, runtime: Runtime) -> None:
+        self.folder = folder.absolute()
         self._packs = f"{folder.absolute()}/packs"
         self._scratch = f"{folder.absolute()}/scratch"
         self._store = store
@@ -141,10 +145,27 @@ class PackCache:
     def in_memory(self, repository_id: str, name: str) -> bool:
         return self._stem(repository_id, name) in self._recent
 
-    def distrust(self) -> None:
-        """Have every file checked again before its next use: a disk can rot with no change of stamp."""
-        for path, seen in self._files.items():
-            self._files[path] = Stamp(seen.size, 0, 0)
+    def at_hand(self, repository_id: str, name: str) -> LocalPack | None:
+        """A pack whose entries may be here. They are neither checked nor pinned."""
+        stem = self._stem(repository_id, name)
+        if recent := self._recent.get(stem):
+            return LocalPack(name, stem, recent)
+        if stem + PACK not in self._files:
+            return None
+        self._files.move_to_end(stem + PACK)
+        return LocalPack(name, stem)
+
+    def distrust(self, repository_id: str = "", name: str = "") -> None:
+        """Have one pack's files, or all, checked again before their next use: a disk can rot with no change
+        of stamp."""
+        stem = self._stem(repository_id, name)
+        for path in self._files.keys() & {stem + part for part in PARTS} if name else self._files:
+            self._files[path] = Stamp(self._files[path].size, 0, 0)
+
+    def share_room(self, size_bytes: int) -> None:
+        """Count other files against the cache's size, or with a negative size, cease to."""
+        self._bytes += size_bytes
+        self._shrink()
 
     def repositories(self) -> list[str]:
         """The ids of those that have files here."""
@@ -222,7 +243,7 @@ class PackCache:
 
     def _remove(self, paths: list[str]) -> None:
         async def remove() -> None:
-            await self._runtime.threads.run(_unlink_all, paths)
+            await self._runtime.threads.run(unlink_all, paths)
 
         for path in paths:
             self._bytes -= self._files.pop(path).size
@@ -243,7 +264,7 @@ def _owner(path: str) -> tuple[str, str]:
 def _move(source: Path, path: str) -> Stamp:
     status = source.stat()
     source.replace(path)
-    return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
+    return stamp_of(status)
 
 
 def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
@@ -254,7 +275,7 @@ def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
     return moved
 
 
-def _unlink_all(paths: list[str]) -> None:
+def unlink_all(paths: list[str]) -> None:
     for path in paths:
         with suppress(OSError):
             os.unlink(path)

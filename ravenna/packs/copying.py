@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ravenna.git import entries, packfile
+from ravenna.git.content import tree_links
 from ravenna.git.entries import OFS_DELTA, Buffer, Entry
-from ravenna.git.hashes import BLOB, FORMATS, ObjectFormat
+from ravenna.git.hashes import BLOB, FORMATS, TREE, ObjectFormat
 from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
@@ -41,6 +42,20 @@ def copy_packs(
             description.content = content
             outputs.append(stored.on_disk(f"{stem}-{content}", description))
     return outputs
+
+
+def copy_reached(source: LocalPack, roots: set[bytes], stem: str, format_name: str) -> NewPack:
+    """These trees and files, and all that they link to as far as the source holds that."""
+    format, reached = FORMATS[format_name], set(roots)
+    with source.open(INDEX) as index_data, source.open(KINDS) as kinds, source.open(PACK) as data:
+        index = PackIndex(index_data, format)
+        trees = {oid for oid, kind in zip(index.oids(), kinds[:], strict=True) if kind == TREE}
+        pending = list(roots & trees)
+        for oid in pending:
+            content = packfile.read_object(data, index, oid, format, _UNBOUNDED_BYTES)[1]
+            reached |= (new := set(tree_links(content, format).values()) - reached)
+            pending += new & trees
+    return copy_packs([source], stem, format_name, split=False, only=reached)[0]
 
 
 def holds_exactly(indexes: Sequence[Path], sources: Sequence[LocalPack], format_name: str) -> bool:

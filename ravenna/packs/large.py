@@ -15,12 +15,12 @@ from ravenna.git.unpack import Unpacker
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.packs import local, stored
 from ravenna.packs.examine import Examination, Findings
-from ravenna.packs.local import PACK, LocalPack
+from ravenna.packs.local import PACK, Source
 
 _RESIDENT_BYTES_MAX = 32 * MIB
 
 # It asks where the missing bases are, and gives the findings and the pack's serialised description.
-Job = Generator[list[bytes], dict[bytes, LocalPack], tuple[Findings, bytes]]
+Job = Generator[list[bytes], dict[bytes, Source], tuple[Findings, bytes]]
 
 
 def examine_file(

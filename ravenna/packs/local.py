@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ravenna.errors import DataLoss
 from ravenna.git import packfile
-from ravenna.git.entries import BadEntry, Buffer
+from ravenna.git.entries import BadEntry, Buffer, TooLarge
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packindex import PackIndex
 
@@ -21,6 +21,9 @@ class LocalPack(NamedTuple):
 
     def open(self, part: str) -> AbstractContextManager[Buffer]:
         return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
+
+
+Source = LocalPack | tuple[int, bytes]  # of an object: a pack that holds it, or its kind and content
 
 
 @contextmanager
@@ -47,7 +50,11 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
     return found
 
 
-def read(pack: LocalPack, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:
+def read(pack: Source, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:
+    if not isinstance(pack, LocalPack):
+        if len(pack[1]) > bytes_max:
+            raise TooLarge
+        return pack
     with pack.open(INDEX) as index, pack.open(PACK) as data:
         try:
             return packfile.read_object(data, PackIndex(index, format), oid, format, bytes_max)

@@ -1,24 +1,19 @@
-"""Find and read the objects of one repository's listed packs."""
+"""Find and read many of one repository's objects at once, as a push does."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from ravenna.errors import Unavailable, disk_errors
-from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.errors import disk_errors
+from ravenna.git.entries import TooLarge
+from ravenna.git.unpack import Budget
 from ravenna.packs import local
-from ravenna.packs.cache import PackCache
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.packs.stored import Damaged
+from ravenna.packs.local import INDEX, KINDS, PACK, Source
+from ravenna.packs.locator import Locator
+from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.packs.stored import following_manifest, search_batches
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.follower import Follower
-from ravenna.runtime import Runtime
-
-T = TypeVar("T")
-
-_FIRST_SEARCH_PACKS = 4
-_SEARCH_PACKS_MAX = 256
 
 
 class Place(NamedTuple):
@@ -26,62 +21,67 @@ class Place(NamedTuple):
     kind: int
 
 
-async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
-    """Run a job that reads the listed packs, and again if one of them is replaced under it."""
-    for _ in range(runtime.limits.fence_retries_max):
-        try:
-            return await job()
-        except Damaged as damage:
-            await follower.refresh()
-            if damage.name in follower.state.packs:
-                raise
-    raise Unavailable("the repository's packs keep changing; try again")
-
-
 class StoredObjects:
     """Only the manifest says what is present: a file left in the cache proves nothing."""
 
-    def __init__(self, follower: Follower, cache: PackCache, runtime: Runtime) -> None:
-        self._follower = follower
-        self._cache = cache
-        self._runtime = runtime
-
-    @property
-    def _format(self) -> ObjectFormat:
-        return FORMATS[self._follower.state.header.object_format]
+    def __init__(self, locator: Locator) -> None:
+        self._locator = locator
+        self._follower = locator.follower
+        self._cache = locator.ranges.cache
+        self._runtime = locator.ranges.runtime
 
     async def find(self, oids: set[bytes]) -> dict[bytes, Place]:
         """Where those that are listed are: in a condemned pack only if they are in no other."""
         return await following_manifest(self._follower, self._runtime, lambda: self._find(oids))
 
     @asynccontextmanager
-    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, LocalPack]]:
-        """For each object that is present, a pack that holds it and is at hand until the block ends."""
+    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, Source]]:
+        """For each object that is present, its content; or if there is too much of that, a pack that holds
+        it and is at hand until the block ends."""
         wanted = set(oids)
+        sources, rest = await self._read_some(wanted)
         async with AsyncExitStack() as stack:
 
-            async def pin() -> dict[bytes, LocalPack]:
-                places = await self._find(wanted)
+            async def pin() -> dict[bytes, Source]:
+                places = await self._find(rest)
                 held = {place.pack.name: place.pack for place in places.values()}
                 packs = [held[name] for name in sorted(held)]
                 pinned = self._cache.pinned(self._follower.id, packs, (PACK, INDEX))
                 by_name = {pack.name: pack for pack in await stack.enter_async_context(pinned)}
                 return {oid: by_name[place.pack.name] for oid, place in places.items()}
 
-            yield await following_manifest(self._follower, self._runtime, pin) if wanted else {}
+            yield sources | (await following_manifest(self._follower, self._runtime, pin) if rest else {})
 
     async def visit(
         self, oids: set[bytes], bytes_max: int, visit: Callable[[bytes, int, bytes], None]
     ) -> None:
         """Call `visit`, in a thread, with the id, kind and content of each object that is present."""
 
-        def read_all(packs: dict[bytes, LocalPack]) -> None:
-            for oid, pack in packs.items():
-                visit(oid, *local.read(pack, oid, self._format, bytes_max))
+        def read_all(sources: dict[bytes, Source]) -> None:
+            for oid, source in sources.items():
+                visit(oid, *local.read(source, oid, self._locator.format, bytes_max))
 
-        async with self.readable(oids) as packs:
+        async with self.readable(oids) as sources:
             with disk_errors("read its cache"):
-                await self._runtime.threads.run(read_all, packs)
+                await self._runtime.threads.run(read_all, sources)
+
+    async def _read_some(self, oids: set[bytes]) -> tuple[dict[bytes, Source], set[bytes]]:
+        """Returns the contents, and the objects that are left."""
+        limits, sources = self._runtime.limits, dict[bytes, Source]()
+        reader = Reader(self._locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
+        bytes_left = limits.memory_inflated_bytes_max
+
+        async def read(oid: bytes) -> None:
+            nonlocal bytes_left
+            with suppress(ObjectMissing):
+                sources[oid] = found = await reader.read(oid)
+                if (bytes_left := bytes_left - len(found[1])) < 0:
+                    raise TooLarge
+
+        if len(oids) <= reader.objects_left:
+            with suppress(TooLarge):
+                await reader.for_each(sorted(oids), read)
+        return sources, oids - sources.keys()
 
     async def _find(self, oids: set[bytes]) -> dict[bytes, Place]:
         version = self._follower.state.version
@@ -93,24 +93,15 @@ class StoredObjects:
         return places
 
     async def _search(self, oids: set[bytes]) -> dict[bytes, Place]:
-        state = self._follower.state
-        packs = _likeliest_first(state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED))
-        packs += state.packs_that_are(pb.Pack.CONDEMNED)
-        places: dict[bytes, Place] = {}
-        at, step = 0, _FIRST_SEARCH_PACKS
-        while oids and at < len(packs):
-            some = {pack.name: pack for pack in packs[at : at + step]}
-            async with self._cache.pinned(self._follower.id, list(some.values()), (INDEX, KINDS)) as at_hand:
+        state, places = self._follower.state, dict[bytes, Place]()
+        trusted = state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED)
+        for batch in chain(search_batches(trusted), search_batches(state.packs_that_are(pb.Pack.CONDEMNED))):
+            if not oids:
+                break
+            some = {pack.name: pack for pack in batch}
+            async with self._cache.pinned(self._follower.id, batch, (INDEX, KINDS)) as at_hand:
                 with disk_errors("read its cache"):
-                    found = await self._runtime.threads.run(local.find, at_hand, oids, self._format)
+                    found = await self._runtime.threads.run(local.find, at_hand, oids, self._locator.format)
             places.update((oid, Place(some[name], kind)) for oid, (name, kind) in found.items())
             oids = oids - found.keys()
-            at, step = at + step, min(4 * step, _SEARCH_PACKS_MAX)
         return places
-
-
-def _likeliest_first(packs: Sequence[pb.Pack]) -> list[pb.Pack]:
-    """What a push refers to is mostly either very new or in one of the largest packs."""
-    largest = sorted(packs, key=lambda pack: -pack.objects)
-    alternating = chain.from_iterable(zip(reversed(packs), largest, strict=True))
-    return list({pack.name: pack for pack in alternating}.values())

@@ -2,30 +2,34 @@
 
 import logging
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.errors import DataLoss, RavennaError, disk_errors
+from ravenna.errors import DataLoss, RavennaError, Unavailable, disk_errors
 from ravenna.git.packfile import Written
 from ravenna.limits import MIB, Limits
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import pack_name
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
 PARTS = (PACK, INDEX, KINDS)
-PACKS, ACCELERATORS = "packs", "accelerators"
+PACKS, ACCELERATORS, RESPONSES = "packs", "accelerators", "responses"
 
 _OBJECT_WEIGHT_BYTES = 256
 _CHECK_BYTES = 8 * MIB
+_FIRST_SEARCH_PACKS = 4
+_SEARCH_PACKS_MAX = 256
 
 
 class Damaged(DataLoss):
@@ -47,10 +51,7 @@ class Piece(NamedTuple):
     crc32: int
 
     def matches(self, chunks: Iterable[bytes]) -> bool:
-        size = crc = 0
-        for chunk in chunks:
-            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
-        return (size, crc) == (self.length, self.crc32)
+        return checksum(chunks) == (self.length, self.crc32)
 
     def corrupt(self) -> Damaged:
         return Damaged(
@@ -67,6 +68,10 @@ class NewPack(NamedTuple):
 
 def pack_key(repository_id: str, name: str) -> str:
     return f"{repository_folder(repository_id)}/{PACKS}/{name}{PACK}"
+
+
+def responses_folder(repository_id: str) -> str:
+    return f"{repository_folder(repository_id)}/{RESPONSES}"
 
 
 def accelerators_key(repository_id: str, name: str) -> str:
@@ -102,6 +107,14 @@ def may_be_merged(pack: pb.Pack, limits: Limits) -> bool:
 
 def tier(pack: pb.Pack, limits: Limits) -> int:
     return next(n for n in count() if weight(pack) < limits.tier_bytes_min * limits.tier_growth**n)
+
+
+def checksum(chunks: Iterable[bytes]) -> tuple[int, int]:
+    """Their size and their CRC-32."""
+    size = crc = 0
+    for chunk in chunks:
+        size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+    return size, crc
 
 
 def file_chunks(path: str | Path) -> Iterator[bytes]:
@@ -140,9 +153,32 @@ def on_disk(stem: str, description: pb.Pack) -> NewPack:
     return NewPack(description, {part: Path(stem + part) for part in PARTS})
 
 
+def search_batches(packs: Sequence[pb.Pack]) -> Iterator[list[pb.Pack]]:
+    """Packs, given oldest first, in ever larger batches. What is sought is mostly either very new or in one
+    of the largest, so a search can stop before it has downloaded every index."""
+    largest = sorted(packs, key=lambda pack: -pack.objects)
+    alternating = chain.from_iterable(zip(reversed(packs), largest, strict=True))
+    ordered, at, step = list({pack.name: pack for pack in alternating}.values()), 0, _FIRST_SEARCH_PACKS
+    while at < len(ordered):
+        yield ordered[at : at + step]
+        at, step = at + step, min(4 * step, _SEARCH_PACKS_MAX)
+
+
+async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
+    """Run a job that reads the listed packs, and again if one of them is replaced under it."""
+    for _ in range(runtime.limits.fence_retries_max):
+        try:
+            return await job()
+        except Damaged as damage:
+            await follower.refresh()
+            if damage.name in follower.state.packs:
+                raise
+    raise Unavailable("the repository's packs keep changing; try again")
+
+
 class PackStore:
     def __init__(self, blobs: BlobStore, runtime: Runtime) -> None:
-        self._blobs = blobs
+        self.blobs = blobs
         self._runtime = runtime
 
     async def upload(self, repository_id: str, epoch: int, new: NewPack) -> pb.Pack:
@@ -151,7 +187,7 @@ class PackStore:
         pack.MergeFrom(new.description)
         pack.tier = tier(pack, self._runtime.limits)
         try:
-            await self._blobs.upload(pack_key(repository_id, pack.name), list(new.parts.values()))
+            await self.blobs.upload(pack_key(repository_id, pack.name), list(new.parts.values()))
         except RavennaError:
             self._runtime.tasks.spawn(self.abandon(repository_id, pack))  # The store may be slow to fail.
             raise
@@ -162,18 +198,28 @@ class PackStore:
     async def abandon(self, repository_id: str, pack: pb.Pack) -> None:
         """For its uploader to call, once it is certain that the pack was not and will not be listed."""
         try:
-            await self._blobs.delete(pack_key(repository_id, pack.name))
+            await self.blobs.delete(pack_key(repository_id, pack.name))
         except RavennaError as error:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
     async def download(self, wanted: Piece, target: Path) -> None:
         """Raises `Damaged` unless the file is then as the manifest says."""
         with _missing_is_damage(wanted):
-            await self._blobs.download(wanted.key, target, wanted.start, wanted.length)
+            await self.blobs.download(wanted.key, target, wanted.start, wanted.length)
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
         with disk_errors("read its cache"):
             if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
                 raise wanted.corrupt()
+
+    async def read_range(self, wanted: Piece, start: int, length: int) -> bytes:
+        """A part of a piece, which cannot be checked here. Raises `Damaged`."""
+        with _missing_is_damage(wanted):
+            data = await self.blobs.get(wanted.key, wanted.start + start, length)
+        self._runtime.metrics.downloaded_bytes.inc(len(data))
+        self._runtime.metrics.range_reads.inc()
+        if len(data) < length:
+            raise wanted.corrupt()
+        return data
 
     async def check(self, repository_id: str, pack: pb.Pack) -> None:
         """Read a pack back from the store. Raises `Damaged`."""
@@ -184,7 +230,7 @@ class PackStore:
             crc, end = 0, wanted.start + wanted.length
             for at in range(wanted.start, end, _CHECK_BYTES):
                 with _missing_is_damage(wanted):
-                    data = await self._blobs.get(wanted.key, at, min(_CHECK_BYTES, end - at))
+                    data = await self.blobs.get(wanted.key, at, min(_CHECK_BYTES, end - at))
                 crc = await self._runtime.threads.run(zlib.crc32, data, crc)
             if crc != wanted.crc32:
                 raise wanted.corrupt()
@@ -194,7 +240,7 @@ class PackStore:
         pieces, parts = [piece(repository_id, pack, part) for part in PARTS[not with_objects :]], {}
         start = pieces[0].start
         with _missing_is_damage(pieces[0]):
-            data = await self._blobs.get(pieces[0].key, start, stored_bytes(pack) - start)
+            data = await self.blobs.get(pieces[0].key, start, stored_bytes(pack) - start)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
         for wanted in pieces:
             parts[wanted.suffix] = data[wanted.start - start :][: wanted.length]

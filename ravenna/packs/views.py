@@ -12,8 +12,7 @@ from ravenna.errors import disk_errors
 from ravenna.git.refnames import OWN
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.objects import following_manifest
-from ravenna.packs.stored import Damaged, accelerator_pieces
+from ravenna.packs.stored import Damaged, accelerator_pieces, following_manifest
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
 from ravenna.runtime import Runtime
@@ -102,6 +101,12 @@ class Views:
             yield view.folder
         finally:
             self._release(view)
+
+    def downloaded_bytes(self) -> tuple[int, int]:
+        """How much of the packs is here, and of how much."""
+        id, packs = self._follower.id, self._follower.state.packs.values()
+        here = sum(pack.pack_bytes for pack in packs if self._cache.at_hand(id, pack.name))
+        return here, sum(pack.pack_bytes for pack in packs)
 
     def drop_stale(self) -> None:
         """A view keeps its packs on disk, whether or not the cache does."""

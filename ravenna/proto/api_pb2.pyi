@@ -157,7 +157,7 @@ class SetRefRuleRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
-    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max")
+    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "shown_refs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +167,7 @@ class TokenSpec(_message.Message):
     MONITOR_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
     write: bool
@@ -176,10 +177,11 @@ class TokenSpec(_message.Message):
     monitor: bool
     requests_per_second: int
     push_bytes_max: int
-    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ...) -> None: ...
+    shown_refs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "token")
+    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "token", "shown_refs")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
@@ -193,6 +195,7 @@ class Token(_message.Message):
     REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
@@ -206,7 +209,8 @@ class Token(_message.Message):
     requests_per_second: int
     push_bytes_max: int
     token: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., token: _Optional[str] = ...) -> None: ...
+    shown_refs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CreateTokensRequest(_message.Message):
     __slots__ = ("tokens",)

@@ -40,12 +40,14 @@ class Frame(_message.Message):
     def __init__(self, id: _Optional[int] = ..., method: _Optional[str] = ..., caller: _Optional[bytes] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class Caller(_message.Message):
-    __slots__ = ("token", "admin")
+    __slots__ = ("token", "admin", "max_staleness_ms")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
+    MAX_STALENESS_MS_FIELD_NUMBER: _ClassVar[int]
     token: _records_pb2.Token
     admin: bool
-    def __init__(self, token: _Optional[_Union[_records_pb2.Token, _Mapping]] = ..., admin: _Optional[bool] = ...) -> None: ...
+    max_staleness_ms: int
+    def __init__(self, token: _Optional[_Union[_records_pb2.Token, _Mapping]] = ..., admin: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("code", "message")

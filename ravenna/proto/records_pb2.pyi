@@ -34,7 +34,7 @@ class Installation(_message.Message):
     def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +44,7 @@ class Member(_message.Message):
     LOAD_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
+    MAX_STALENESS_MS_FIELD_NUMBER: _ClassVar[int]
     address: str
     roles: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
@@ -53,7 +54,8 @@ class Member(_message.Message):
     load: float
     problem: str
     leaving: bool
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ...) -> None: ...
+    max_staleness_ms: int
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id",)
@@ -62,7 +64,7 @@ class NameEntry(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max")
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs")
     ID_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +78,7 @@ class Token(_message.Message):
     MONITOR_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     id: str
     hash: bytes
     name: str
@@ -89,7 +92,8 @@ class Token(_message.Message):
     monitor: bool
     requests_per_second: int
     push_bytes_max: int
-    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ...) -> None: ...
+    shown_refs: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class TokenChanges(_message.Message):
     __slots__ = ("count", "ids")
@@ -547,6 +551,16 @@ class ArchiveMark(_message.Message):
     segments_since: int
     bytes_since: int
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
+
+class SharedResponse(_message.Message):
+    __slots__ = ("body", "bytes", "crc32")
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    body: str
+    bytes: int
+    crc32: int
+    def __init__(self, body: _Optional[str] = ..., bytes: _Optional[int] = ..., crc32: _Optional[int] = ...) -> None: ...
 
 class Lease(_message.Message):
     __slots__ = ("holder", "expires_ms")

@@ -1,5 +1,7 @@
 """A copy of one repository's state, kept current through Read."""
 
+import asyncio
+import math
 from collections.abc import Callable
 
 from ravenna.refcas.interface import RefCas
@@ -19,8 +21,19 @@ class Follower:
         self.refresh = SharedCheck(self._read)
         self._refcas = refcas
         self._changed = changed
+        self._current_at = self._outdated_at = -math.inf  # by the loop's clock
+
+    def age_seconds(self) -> float:
+        """The state holds every write that was acknowledged this long ago."""
+        known = self._current_at > self._outdated_at
+        return asyncio.get_running_loop().time() - self._current_at if known else math.inf
+
+    def outdate(self) -> None:
+        """For a write through this node, which its next read is to see."""
+        self._outdated_at = asyncio.get_running_loop().time()
 
     async def _read(self) -> None:
+        began = asyncio.get_running_loop().time()
         records, snapshot = await self._refcas.read(self.id, self.state.version)
         if snapshot:
             self.state = snapshot
@@ -30,3 +43,4 @@ class Follower:
             names = self.state.apply(record)
             if self._changed:
                 self._changed(names)
+        self._current_at = began

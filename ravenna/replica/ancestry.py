@@ -1,16 +1,23 @@
 """Whether an update of a protected ref is a fast-forward, where the pushed pack alone does not show it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from ravenna.git.entries import TooLarge
 from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
+from ravenna.git.unpack import Budget
+from ravenna.limits import MIB
 from ravenna.packs.examine import Findings
+from ravenna.packs.reader import ObjectMissing, Reader
 from ravenna.refcas.draft import NO_FORCE
 from ravenna.refcas.keys import in_batches
+from ravenna.replica.fetching.history import History
 from ravenna.replica.repository import Repository
 
 _ARGUMENTS_MAX = 1000
 _NO_MERGE_BASE = 1
+_BUDGET = Budget(objects=1024, inflated_bytes=4 * MIB)
 
 
 async def forced(
@@ -28,6 +35,8 @@ async def forced(
 
 
 async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: bytes, git: Git) -> bool:
+    with suppress(TooLarge, ObjectMissing):  # Mostly it is near, and then a cold replica needs no whole pack.
+        return await History(Reader(repository.locator, _BUDGET)).reaches(commits, {ancestor})
     for some in in_batches(commits, _ARGUMENTS_MAX):
         async with repository.views.open() as view:
             try:

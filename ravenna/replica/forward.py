@@ -3,9 +3,8 @@
 from ravenna.errors import Unavailable, disk_errors
 from ravenna.packs import helper
 from ravenna.packs.local import INDEX
-from ravenna.packs.objects import following_manifest
 from ravenna.packs.salvage import salvage
-from ravenna.packs.stored import PARTS
+from ravenna.packs.stored import PARTS, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository

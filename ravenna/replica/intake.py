@@ -13,7 +13,7 @@ from ravenna.git.unpack import Budget, object_count
 from ravenna.limits import MIB, size_text
 from ravenna.packs import large, local, stored
 from ravenna.packs.examine import Examination, Findings
-from ravenna.packs.local import PACK, LocalPack
+from ravenna.packs.local import PACK, Source
 from ravenna.packs.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.interface import Body
@@ -46,7 +46,7 @@ async def examine_in_memory(
                 examination.finish(commands, None), list(examination.unpacker.entries()), len(data)
             )
 
-    def finish(examination: Examination, places: dict[bytes, LocalPack]) -> Examined:
+    def finish(examination: Examination, places: dict[bytes, Source]) -> Examined:
         @cache
         def read_base(oid: bytes) -> tuple[int, bytes] | None:
             return local.read(places[oid], oid, format, budget.inflated_bytes) if oid in places else None
@@ -95,7 +95,7 @@ class Spool:
     async def examine(self, repository: Repository, commands: Sequence[Command]) -> Examined:
         async with AsyncExitStack() as pins:
 
-            async def locate(oids: list[bytes]) -> dict[bytes, LocalPack]:
+            async def locate(oids: list[bytes]) -> dict[bytes, Source]:
                 return await pins.enter_async_context(repository.objects.readable(oids))
 
             arguments = (self._stem, repository.format.name, commands, self._parts.runtime.limits)

@@ -74,22 +74,21 @@ class Listings:
         self, state: State, protocol: int, patterns: Iterable[bytes], haves: Iterable[bytes]
     ) -> bytes:
         """Only the refs that match, and the default branch."""
-        names, targets = {state.header.head}, state.refs.targets
-        for pattern in patterns:
-            names.update(_visible(state.refs, pattern[:-1]) if pattern.endswith(b"*") else [pattern])
-        refs = self._join(state, _plain, sorted(name for name in names if name in targets))
+        refs = self._join(state, _plain, sorted(_matching(state, patterns)))
         return _push_advertisement(refs + b"".join(map(_have, haves)), [state.header.object_format], protocol)
 
-    def for_fetch(self, state: State, protocol: int) -> bytes:
+    def for_fetch(self, state: State, protocol: int, shown: tuple[bytes, ...] = ()) -> bytes:
         """What GET info/refs answers. In version 2 that holds no refs."""
-        key, header = ("fetch", protocol), state.header
+        key, header = ("fetch", protocol, protocol != 2 and shown), state.header
         if answer := self._answers.get(key):
             return answer
         format = b"object-format=%s" % header.object_format.encode()
         if protocol == 2:
             lines = (b"version 2", _AGENT, *upload.V2_CAPABILITIES, format)
             return self._keep(key, b"".join(pktline.encode(line + b"\n") for line in lines) + pktline.FLUSH)
-        refs = self._join(state, _peeled_v0, _visible(state.refs, b""))
+        refs = self._join(
+            state, _peeled_v0, sorted(_matching(state, shown)) if shown else _visible(state.refs, b"")
+        )
         capabilities = [upload.V0_CAPABILITIES, format, _AGENT]
         if head := state.refs.targets.get(header.head):
             refs = _plain(b"HEAD", head) + refs
@@ -97,8 +96,9 @@ class Listings:
         answer = _advertisement(b"git-upload-pack", refs, capabilities, header.object_format, protocol)
         return self._keep(key, answer)
 
-    def ls_refs(self, state: State, request: ListRefs) -> bytes:
-        if answer := self._answers.get(request):
+    def ls_refs(self, state: State, request: ListRefs, shown: tuple[bytes, ...] = ()) -> bytes:
+        """With `shown` patterns, other refs are listed only for a prefix that goes beyond the usual ones."""
+        if answer := self._answers.get((request, shown)):
             return answer
         head = b""
         if any(b"HEAD".startswith(prefix) for prefix in request.prefixes):
@@ -107,9 +107,14 @@ class Listings:
                 head = _plain(name, ref)
             elif request.unborn and request.symrefs:
                 head = pktline.encode(b"unborn %s\n" % name)
-        names = chain.from_iterable(_visible(state.refs, prefix) for prefix in request.prefixes)
+        names: Iterable[bytes] = chain.from_iterable(
+            _visible(state.refs, prefix) for prefix in (request.named if shown else request.prefixes)
+        )
+        if shown:
+            general = tuple(set(request.prefixes).difference(request.named))
+            names = sorted({*names, *(name for name in _matching(state, shown) if name.startswith(general))})
         answer = head + self._join(state, _peeled_v2 if request.peel else _plain, names) + pktline.FLUSH
-        return self._keep(request, answer) if len(request.prefixes) <= _ANSWER_PREFIXES_MAX else answer
+        return self._keep((request, shown), answer) if len(request.named) <= _ANSWER_PREFIXES_MAX else answer
 
     def _join(self, state: State, encode: Encode, names: Iterable[bytes]) -> bytes:
         if encode not in self._styles:
@@ -126,6 +131,14 @@ class Listings:
 def for_creation(protocol: int) -> bytes:
     """For a push to a name that is free. The client takes whichever hash its repository has."""
     return _push_advertisement(b"", list(FORMATS), protocol)
+
+
+def _matching(state: State, patterns: Iterable[bytes]) -> set[bytes]:
+    """With the default branch."""
+    names = {state.header.head}
+    for pattern in patterns:
+        names.update(_visible(state.refs, pattern[:-1]) if pattern.endswith(b"*") else [pattern])
+    return {name for name in names if name in state.refs.targets}
 
 
 def _visible(refs: Refs, prefix: bytes) -> Iterable[bytes]:

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from ravenna.fairness import Allowance
+from ravenna.fairness import Allowance, Slots
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
+from ravenna.packs.ranges import Ranges
 from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
+from ravenna.replica.fetching.prepared import PreparedViews
+from ravenna.replica.fetching.responses import Responses
 from ravenna.runtime import Runtime
 
 
@@ -26,3 +29,7 @@ class Parts:
         self.known = KnownPool(limits.known_objects_max)
         self.buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
         self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
+        self.ranges = Ranges(self.cache, self.store, self.runtime)
+        self.packings = Slots(limits.packings_max, limits.slot_wait_seconds, "fetches")
+        self.responses = Responses(self.cache, self.runtime)
+        self.prepared = PreparedViews(self.cache, self.helpers, self.runtime)

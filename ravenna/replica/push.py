@@ -21,7 +21,8 @@ from ravenna.replica.forward import copy_forward
 from ravenna.replica.intake import Examined, Spool, examine_in_memory
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
-from ravenna.replica.repository import Registry, Repository
+from ravenna.replica.registry import Registry
+from ravenna.replica.repository import Repository
 from ravenna.replica.writer import CHECK_AGAIN, Write
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
 from ravenna.replica import settings
 from ravenna.replica.parts import Parts
-from ravenna.replica.repository import Registry
+from ravenna.replica.registry import Registry
 from ravenna.runtime import time_text
 
 log = logging.getLogger(__name__)

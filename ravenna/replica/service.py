@@ -5,12 +5,12 @@ from functools import partial
 from ravenna.access import Caller, rights
 from ravenna.fairness import Flow
 from ravenna.replica import listing
-from ravenna.replica.fetch import fetch
+from ravenna.replica.fetching.request import FetchRequest
 from ravenna.replica.haves import Haves
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
 from ravenna.replica.push import Push
-from ravenna.replica.repository import Registry
+from ravenna.replica.registry import Registry
 from ravenna.replica.turnstile import Turnstile
 
 
@@ -40,11 +40,14 @@ class Replica:
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, False), caller.key)):
-            repository = await self.registry.get(caller, name)
-            return repository.listings.for_fetch(repository.state, protocol)
+            # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
+            repository = self.registry.last_seen(name) if protocol == 2 else None
+            if not (repository and (caller.covers(name) or repository.state.header.settings.public)):
+                repository = await self.registry.get(caller, name)
+            return repository.listings.for_fetch(repository.state, protocol, caller.shown_refs)
 
     async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
         with await self._turnstile.enter(Flow((name, False), caller.key)):
             repository = await self.registry.get(caller, name)
             wanted = partial(self.haves.note, caller, repository)
-            return await fetch(repository, protocol, body, self.parts, wanted)
+            return await FetchRequest(caller, repository, self.parts).run(protocol, body, wanted)

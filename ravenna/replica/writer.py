@@ -146,6 +146,7 @@ class Writer:
             creation = pb.Commit(id=commit.id[::-1], origins=[writes[0].origin], transactions=[create])
             attempt = partial(parts.refcas.create, follower.id, creation, commit)
         verdict = await until_definite(attempt, parts.runtime.limits)
+        follower.outdate()
         if pack and new:
             if verdict.status is not Status.COMMITTED:
                 await parts.store.abandon(follower.id, pack)

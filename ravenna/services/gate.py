@@ -94,6 +94,8 @@ class Gate:
         except RavennaError as error:
             self.usage.record(caller, "", now := self.loop.time(), now, 0, error)
             raise
+        if self._limits.staleness_seconds_max and need is Need.READ:
+            caller = caller.tolerating(self._limits.staleness_ms_max)
         return Visit(self, caller, need)
 
     async def watch(self) -> None:

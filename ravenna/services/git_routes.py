@@ -5,7 +5,8 @@ from urllib.parse import parse_qs
 
 from ravenna.access import rights
 from ravenna.git.upload import protocol_version
-from ravenna.replica.interface import GitService
+from ravenna.refcas.catalog import check_name
+from ravenna.replica.interface import GitService, Reply
 from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
 
@@ -38,7 +39,8 @@ async def serve(exchange: Exchange, visit: Visit, route: str, path: re.Match[byt
     if route == rights.NO_ROUTE:
         await exchange.respond_text(403, "only Git's smart protocol is served: name a service")
         return
-    await visit.authorize(name)
+    if route == rights.PUSH or caller.covers(check_name(name)):
+        await visit.authorize(name)  # Otherwise the replica's one check also shows whether it is public.
     protocol = protocol_version(exchange.headers.get(b"git-protocol", b""))
     method = "GET" if endpoint == b"info/refs" else "POST"
     if exchange.method != method:
@@ -46,10 +48,14 @@ async def serve(exchange: Exchange, visit: Visit, route: str, path: re.Match[byt
     elif method == "GET" and route == rights.PUSH:
         await exchange.respond(200, _ADVERTISEMENT[_PUSH], await git.advertise_push(caller, name, protocol))
     elif method == "GET":
-        await exchange.respond(200, _ADVERTISEMENT[_FETCH], await git.advertise_fetch(caller, name, protocol))
+        reply: Reply = await git.advertise_fetch(caller, name, protocol)
+        visit.repository = name
+        await exchange.respond(200, _ADVERTISEMENT[_FETCH], reply)
     elif exchange.content_type != (content_type := b"application/x-%s-request" % endpoint):
         await exchange.respond_text(415, f"the content type must be {content_type.decode()}")
     elif route == rights.PUSH:
         await exchange.respond(200, _RESULT[_PUSH], await git.push(caller, name, exchange.body()))
     else:
-        await exchange.respond(200, _RESULT[_FETCH], await git.fetch(caller, name, protocol, exchange.body()))
+        reply = await git.fetch(caller, name, protocol, exchange.body())
+        visit.repository = name
+        await exchange.respond(200, _RESULT[_FETCH], reply)

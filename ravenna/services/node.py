@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import shutil
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -241,11 +242,14 @@ class Node:
         cache = PackCache(cache_folder, store, world.runtime)
         await cache.open()
         self._replica = Replica(Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers))
+        await self._replica.parts.responses.open()
         registry = self._replica.registry
         self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
         self._every(limits.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
         self._every(limits.token_poll_seconds, "fetched_tips", self._replica.haves.save)
-        self._every(limits.follow_seconds, "follow", registry.follow)
+        # Often enough that a read which may be stale seldom has to wait for the log.
+        follow_seconds = min(limits.follow_seconds, limits.staleness_seconds_max / 3 or math.inf)
+        self._every(follow_seconds, "follow", registry.follow)
         self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
         api = methods_of(_API["Repositories"], Repositories(registry, self._replica.parts))

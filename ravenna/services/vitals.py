@@ -25,6 +25,7 @@ class Vitals:
             address=address,
             roles=settings.roles,
             read_only=settings.read_only,
+            max_staleness_ms=runtime.limits.staleness_ms_max,
             started_ms=runtime.now_ms(),
             version=__version__,
         )

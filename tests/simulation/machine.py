@@ -169,7 +169,7 @@ class Programs:
     def __init__(self, process):
         self._process = process
 
-    async def stream(self, arguments, folder, stdin=b"", env=None):
+    async def stream(self, arguments, folder, stdin=b"", env=None, stderr=None):
         await self._process.pause()
         env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
         done = subprocess.run(["git", *arguments], input=stdin, cwd=folder, env=env, capture_output=True)

@@ -18,6 +18,10 @@ class Place(Protocol):
     @property
     def load(self) -> float: ...
 
+    @property
+    def is_far(self) -> bool:
+        """From the log. Such a node may answer reads from older state."""
+
 
 P = TypeVar("P", bound=Place)
 
@@ -29,6 +33,12 @@ def ranked(places: Sequence[P], key: str) -> Sequence[P]:
     return sorted(
         places, key=lambda p: hashlib.blake2b(f"{key} {p.address}".encode(), digest_size=8).digest()
     )
+
+
+def nearest(places: list[P], far: bool) -> list[P]:
+    """The replicas for a frontend that is far from the log, or for one that is not."""
+    own = [place for place in places if far and place.is_local]
+    return own or [place for place in places if place.is_far == far] or places
 
 
 class Demand(NamedTuple):

@@ -12,6 +12,7 @@ from ravenna.refcas.rpc import NotSent
 from ravenna.runtime import Runtime, Tasks, stay_cancelled
 from ravenna.services.cluster.directory import Directory
 from ravenna.services.cluster.link import Link
+from ravenna.services.cluster.placement import REPLICA, nearest
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,10 @@ class Peer:
     @property
     def load(self) -> float:
         return self.member.load
+
+    @property
+    def is_far(self) -> bool:
+        return bool(self.member.max_staleness_ms)
 
     @property
     def reachable(self) -> bool:
@@ -134,7 +139,10 @@ class Roster:
             sound = [
                 peer for peer in reachable if not (self.problem if peer.is_local else "") and not peer.problem
             ]
-            found = self._usable[role, writes] = sound or reachable
+            found = sound or reachable
+            if role == REPLICA:
+                found = nearest(found, far=bool(self._runtime.limits.staleness_seconds_max))
+            self._usable[role, writes] = found
         return found
 
     async def wait_for(self, role: str, writes: bool = False) -> Sequence[Peer]:

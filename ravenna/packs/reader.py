@@ -1,0 +1,237 @@
+"""Read single objects, and their stored entries, on the event loop and a little at a time."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from typing import NamedTuple, TypeVar, TypeVarTuple
+
+from ravenna.errors import DataLoss
+from ravenna.git import entries
+from ravenna.git.entries import REF_DELTA, BadEntry, TooLarge, Truncated
+from ravenna.git.unpack import Budget
+from ravenna.limits import KIB
+from ravenna.packs.locator import Location, Locator
+from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
+from ravenna.packs.stored import following_manifest
+from ravenna.runtime import each
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+# Work is counted in inflated bytes. The loop gets a turn after about a millisecond's worth.
+_TURN_BYTES = 192 * KIB
+_OBJECT_BYTES = 4 * KIB
+_SEARCH_BYTES = 2 * KIB
+_INLINE_BYTES_MAX = 256 * KIB
+_INLINE_DEFLATED_BYTES_MAX = 16 * KIB
+_BLOCKS_AHEAD_MAX = 31
+_DELTA_DEPTH_MAX = 100_000
+
+
+class ObjectMissing(DataLoss):
+    """No loss if a collection has just dropped it."""
+
+
+class Packed(NamedTuple):
+    """An entry that is valid at any place in any pack."""
+
+    base: bytes | None  # set if it is a delta
+    data: bytes
+
+
+class _Stored(NamedTuple):
+    kind: int
+    base: int | bytes | None
+    header: bytes
+    stream: bytes
+    inflated: bytes
+
+
+class Reader:
+    """For one job. Past its budget, or at an object over the size limit, it raises `TooLarge`. Whatever it
+    gives has matched the object's id, or the checksum that the index has for the entry."""
+
+    def __init__(self, locator: Locator, budget: Budget) -> None:
+        self.format = locator.format
+        self._locator = locator
+        self._ranges = locator.ranges
+        self._memory = locator.ranges.memory
+        self._runtime = locator.ranges.runtime
+        self._objects_left, self._bytes_left = budget
+        self._turn_bytes_left = _TURN_BYTES
+        self._large: dict[bytes, Location] = {}
+
+    @property
+    def objects_left(self) -> int:
+        return self._objects_left
+
+    async def kind(self, oid: bytes) -> int:
+        """Zero if the object is not listed. This is not held to the budget."""
+        await self._pace(_SEARCH_BYTES)
+        found = await following_manifest(
+            self._locator.follower, self._runtime, lambda: self._locator.locate(oid)
+        )
+        return found.kind if found else 0
+
+    async def read(self, oid: bytes) -> tuple[int, bytes]:
+        """Its kind and content."""
+        return await self._with_location(oid, self._read)
+
+    async def entry(self, oid: bytes) -> Packed:
+        """As it is stored."""
+        return await self._with_location(oid, self._entry)
+
+    async def whole_entry(self, oid: bytes) -> Packed:
+        return await self._with_location(oid, self._whole_entry)
+
+    async def is_large(self, oid: bytes, size_bytes: int) -> bool:
+        """Whether it is stored whole, and is over this size. `stream_entry` then gives it."""
+
+        async def look(_: bytes, location: Location) -> bool:
+            number, at = divmod(location.offset, BLOCK_BYTES)
+            block = await self._ranges.block(location.listed, number)
+            size, base = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:3]
+            if base is None and size > size_bytes:
+                self._large[oid] = location
+            return oid in self._large
+
+        return await self._with_location(oid, look)
+
+    async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
+        """If the entry is damaged, that shows only at its end."""
+        location, crc = self._large[oid], 0
+        end = await self._locator.end_of(location)
+        async with aclosing(self._ranges.stream(location.listed, location.offset, end)) as pieces:
+            async for piece in pieces:
+                crc = await self._runtime.threads.run(zlib.crc32, piece, crc)
+                yield piece
+        if crc != location.crc32:
+            await self._ranges.repair(location.listed)
+            raise _corrupt(oid, location, "it fails its checksum; try again")
+
+    async def for_each(self, oids: Iterable[bytes], work: Callable[[bytes], Awaitable[object]]) -> None:
+        """One after another, and several at once from the moment that one needs the blob store."""
+        pending, far_reads = iter(oids), self._ranges.far_reads
+        for oid in pending:
+            await work(oid)
+            if self._ranges.far_reads != far_reads:
+                await each(pending, work, self._runtime.limits.downloads_max)
+
+    async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            for repaired in False, True:
+                if not (location := await self._locator.locate(oid)):
+                    raise ObjectMissing(f"object {oid.hex()} is in no listed pack")
+                try:
+                    return await job(oid, location)
+                except BadEntry as problem:
+                    if repaired:
+                        raise _corrupt(oid, location, str(problem) or "it is cut short") from None
+                    await self._ranges.repair(location.listed)
+            raise AssertionError
+
+        self._objects_left -= 1
+        if self._objects_left < 0:
+            raise TooLarge
+        await self._pace(_OBJECT_BYTES)
+        return await following_manifest(self._locator.follower, self._runtime, attempt)
+
+    async def _read(self, oid: bytes, location: Location) -> tuple[int, bytes]:
+        kind, content = await self._resolve(location.listed, location.offset)
+        if await self._heavy(len(content), self.format.oid, kind, content) != oid:
+            raise BadEntry("its content does not match its id")
+        return kind, content
+
+    async def _entry(self, oid: bytes, location: Location) -> Packed:
+        listed, offset, crc, _ = location
+        packed: Packed | None = self._memory.get(key := (listed.key, offset, "entry"))
+        if not packed:
+            _, base, header, stream, inflated = await self._inflate(listed, offset)
+            if zlib.crc32(stream, zlib.crc32(header)) != crc:
+                raise BadEntry("it fails its checksum")
+            if isinstance(base, int):  # An index leads from ids to offsets, and not back.
+                kind, content = await self._resolve(listed, base)
+                base = await self._heavy(len(content), self.format.oid, kind, content)
+                header = entries.encode_header(REF_DELTA, len(inflated)) + base
+            packed = Packed(base, header + stream)
+            self._memory.put(key, packed, len(packed.data))
+        return packed
+
+    async def _whole_entry(self, oid: bytes, location: Location) -> Packed:
+        packed: Packed | None = self._memory.get(key := (location.listed.key, location.offset, "whole"))
+        if not packed:
+            kind, content = await self._read(oid, location)
+            weight = len(content) * (_INLINE_BYTES_MAX // _INLINE_DEFLATED_BYTES_MAX)
+            packed = Packed(None, await self._heavy(weight, entries.encode_whole, kind, content))
+            self._memory.put(key, packed, len(packed.data))
+        return packed
+
+    async def _resolve(self, listed: ListedPack, offset: int) -> tuple[int, bytes]:
+        deltas: list[tuple[int, bytes]] = []
+        while not (found := self._memory.get((listed.key, offset))):
+            kind, base, _, _, inflated = await self._inflate(listed, offset)
+            if base is None:
+                self._memory.put((listed.key, offset), found := (kind, inflated), len(inflated))
+                break
+            deltas.append((offset, inflated))
+            if len(deltas) > _DELTA_DEPTH_MAX:
+                raise BadEntry("its deltas form a loop")
+            offset = base if isinstance(base, int) else await self._locator.offset_in(listed, base)
+        else:
+            self._spend(len(found[1]))
+        kind, content = found
+        for offset, delta in reversed(deltas):
+            self._spend(size := entries.delta_sizes(delta)[1])
+            content = await self._heavy(size, entries.apply_delta, content, delta)
+            self._memory.put((listed.key, offset), (kind, content), size)
+        return kind, content
+
+    async def _inflate(self, listed: ListedPack, offset: int) -> _Stored:
+        number, at = divmod(offset, BLOCK_BYTES)
+        block = await self._ranges.block(listed, number)
+        kind, size, base, start = entries.read_header(block, at, self.format.oid_bytes, offset - at)
+        self._spend(size)
+        header, inflater, left = block[at:start], zlib.decompressobj(), size
+        streams, chunks, ahead = list[bytes](), list[bytes](), 0
+        while not inflater.eof:
+            if start >= BLOCK_BYTES:
+                number, start = number + 1, start - BLOCK_BYTES
+                ahead = min(2 * ahead + 1, left // BLOCK_BYTES, _BLOCKS_AHEAD_MAX)
+                block = await self._ranges.block(listed, number, ahead)
+            # zlib copies whatever follows the stream, so it gets little more than a sane stream needs.
+            piece = block[start : min(start + left + (left >> 3) + 64, BLOCK_BYTES)]
+            try:
+                chunks.append(chunk := inflater.decompress(piece, min(left + 1, _TURN_BYTES)))
+            except zlib.error:
+                raise BadEntry("its data does not inflate") from None
+            if not (piece or chunk or inflater.eof):
+                raise Truncated
+            used = len(piece) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
+            streams.append(piece[:used])
+            start, left = start + used, left - len(chunk)
+            if left < 0 or (left and inflater.eof):
+                raise BadEntry(f"it does not inflate to the {size} bytes that it declares")
+            await self._pace(len(chunk) + _SEARCH_BYTES // 2)
+        return _Stored(kind, base, header, b"".join(streams), b"".join(chunks))
+
+    def _spend(self, size_bytes: int) -> None:
+        self._bytes_left -= size_bytes
+        if self._bytes_left < 0 or size_bytes > self._runtime.limits.read_object_bytes_max:
+            raise TooLarge
+
+    async def _pace(self, weight_bytes: int) -> None:
+        self._turn_bytes_left -= weight_bytes
+        if self._turn_bytes_left < 0:
+            self._turn_bytes_left = _TURN_BYTES
+            await asyncio.sleep(0)
+
+    async def _heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
+        if weight_bytes > _INLINE_BYTES_MAX:
+            return await self._runtime.threads.run(job, *args)
+        await self._pace(weight_bytes // 2)
+        return job(*args)
+
+
+def _corrupt(oid: bytes, location: Location, problem: str) -> DataLoss:
+    return DataLoss(f"object {oid.hex()} in pack {location.listed.pack.name} is corrupt: {problem}")

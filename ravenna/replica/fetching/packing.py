@@ -1,0 +1,93 @@
+"""Make a pack in process, from entries as they are stored."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+
+from ravenna.git import pktline
+from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import ObjectFormat
+from ravenna.git.packfile import pack_header
+from ravenna.git.pktline import Band
+from ravenna.limits import MIB
+from ravenna.packs.reader import Packed, Reader
+from ravenna.runtime import Threads
+
+_DELTA_DEPTH_MAX = 50
+_PIECE_BYTES = 1 * MIB
+
+
+def unusable_deltas(
+    bases: Mapping[bytes, bytes | None], is_elsewhere: Callable[[bytes], bool]
+) -> list[bytes]:
+    """The objects that must be sent whole, given each one's base: those whose base the client would lack, and
+    enough others to leave no long chain and no loop. Entries of different packs can form either. Pure."""
+    depths: dict[bytes, int] = {}
+    unusable = []
+    for start in bases:
+        chain: dict[bytes, None] = {}
+        oid = start
+        while oid not in depths:
+            if (base := bases[oid]) is None:
+                depths[oid] = 0
+            elif base not in bases and is_elsewhere(oid):
+                depths[oid] = 1
+            elif base not in bases or base in chain:
+                depths[oid] = 0
+                unusable.append(oid)
+            else:
+                chain[oid], oid = None, base
+        depth = depths[oid]
+        for oid in reversed(chain):
+            depth = depths[oid] = (depth + 1) % (_DELTA_DEPTH_MAX + 1)
+            if not depth:
+                unusable.append(oid)
+    return unusable
+
+
+async def gather_entries(
+    objects: Mapping[bytes, int], may_be_base: Callable[[bytes, int], bool], reader: Reader, bytes_max: int
+) -> list[bytes]:
+    """Raises `TooLarge`."""
+    entries: dict[bytes, Packed] = {}
+
+    async def add(oid: bytes) -> None:
+        nonlocal bytes_max
+        entry = entries[oid] = await (reader.whole_entry if oid in entries else reader.entry)(oid)
+        if (bytes_max := bytes_max - len(entry.data)) < 0:
+            raise TooLarge
+
+    await reader.for_each(objects, add)
+    bases = {oid: entry.base for oid, entry in entries.items()}
+    await reader.for_each(
+        unusable_deltas(bases, lambda oid: may_be_base(bases[oid] or b"", objects[oid])), add
+    )
+    return [entries[oid].data for oid in objects]
+
+
+def small_pack(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
+    """As the rest of an answer."""
+    pack = b"".join((pack_header(len(entries)), *entries))
+    return pktline.sideband(Band.DATA, pack + format.hasher(pack).digest()) + pktline.FLUSH
+
+
+async def long_pack(
+    count: int,
+    streams: Iterable[AsyncIterator[bytes]],
+    entries: Iterable[bytes],
+    format: ObjectFormat,
+    threads: Threads,
+) -> AsyncGenerator[bytes, None]:
+    """The same in pieces, with the entries of the streams first."""
+    hasher, pending, size = format.hasher(b""), [pack_header(count)], 0
+
+    def frame(pieces: Iterable[bytes]) -> bytes:
+        hasher.update(data := b"".join(pieces))
+        return pktline.sideband(Band.DATA, data)
+
+    for stream in streams:
+        async for piece in stream:
+            pending.append(piece)
+            if (size := size + len(piece)) >= _PIECE_BYTES:
+                yield await threads.run(frame, pending)
+                pending, size = [], 0
+    last = await threads.run(frame, [*pending, *entries])
+    yield last + pktline.sideband(Band.DATA, hasher.digest()) + pktline.FLUSH

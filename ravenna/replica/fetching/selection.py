@@ -1,0 +1,151 @@
+"""Choose the objects of a fetch's pack. One is left out only if the client is shown to have it."""
+
+from collections.abc import Collection, Container, Iterable, Sequence
+
+from ravenna.git import upload
+from ravenna.git.content import is_folder, tree_links
+from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE
+from ravenna.limits import KIB, MIB
+from ravenna.replica.fetching.history import History
+from ravenna.replica.fetching.negotiation import Order, peel
+from ravenna.replica.fetching.tags import Tags
+
+FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)
+
+_COMPARED_HAVES_MAX = 2
+_TREE_BYTES_MAX = 512 * KIB
+_TREES_BYTES_MAX = 8 * MIB
+
+
+class Unsure(TooLarge):
+    """C git knows better."""
+
+
+class Selection:
+    """`prepared` are objects that reach the pack some other way, with all that they link to. In a shallow
+    clone that holds only for trees and files."""
+
+    def __init__(
+        self, order: Order, history: History, tags: Tags | None, prepared: Container[bytes] = ()
+    ) -> None:
+        self.objects: dict[bytes, int] = {}  # with their kinds
+        self.met: set[bytes] = set()  # the prepared objects that the wants or these link to
+        self._order = order
+        self._fetch = order.fetch
+        self._history = history
+        self._reader = history.reader
+        self._tags = tags
+        self._prepared = prepared
+        self._prepared_history = () if order.fetch.depth else prepared
+        # Trees and files that the client will have, as far as its filter lets it.
+        self._covered: set[bytes] = set()
+        self._trees: dict[bytes, dict[bytes, bytes]] = {}
+        self._tree_bytes = 0
+
+    async def choose(self) -> None:
+        order, fetch, history = self._order, self._fetch, self._history
+        if fetch.filter not in FILTERS:
+            raise Unsure
+        tips = await self._add_wants()
+        for oid in order.deepened:
+            tips.update((await history.commit(oid)).parents)
+        cuts, haves = order.cuts | fetch.shallows, fetch.haves | order.deepened
+        commits = await history.between(haves, tips, cuts, self._prepared_history)
+        self.objects.update(dict.fromkeys(reversed(commits), COMMIT))
+        newest = await self._newest(haves)
+        for oid in commits:  # Parents come first, so whatever is in a parent's tree is covered by now.
+            commit = await history.commit(oid)
+            parents = () if oid in cuts else commit.parents
+            self.met.update(parent for parent in parents if parent in self._prepared_history)
+            if fetch.filter != upload.NO_TREES:
+                await self._add_tree(commit.tree, [(await history.commit(p)).tree for p in parents or newest])
+        if self._tags:
+            for target in sorted(self._tags.by_target.keys() & self.objects.keys()):
+                for tag in self._tags.by_target[target]:
+                    self._add_tags((await peel(tag, self._reader))[0])
+
+    def may_be_base(self, oid: bytes, kind: int) -> bool:
+        """For a delta in the pack, whose base is not among `objects`."""
+        if oid in self._prepared_history:
+            return True
+        thin = upload.THIN in self._fetch.options and self._fetch.haves
+        return bool(thin) and oid in self._covered and not (kind == BLOB and self._fetch.filter)
+
+    async def _add_wants(self) -> set[bytes]:
+        """Returns the commits."""
+        fetch, tips = self._fetch, set()
+        for oid, kind in sorted(self._order.kinds.items()):
+            tagged = kind == TAG
+            if oid in self._prepared_history:
+                self.met.add(oid)
+                continue
+            if tagged:
+                chain, oid, kind = await peel(oid, self._reader)
+                self._add_tags(chain)
+            if oid in self._prepared_history:
+                self.met.add(oid)
+            elif kind == COMMIT:
+                tips.add(oid)
+            elif fetch.filter and (
+                fetch.haves or tagged or (kind == TREE and fetch.filter == upload.NO_TREES)
+            ):
+                raise Unsure
+            elif kind == TREE:
+                await self._add_tree(oid, [])
+            else:
+                self._take(oid, BLOB)
+        return tips
+
+    def _add_tags(self, chain: Iterable[bytes]) -> None:
+        for oid in chain:
+            if oid in self._prepared_history:
+                self.met.add(oid)
+            else:
+                self.objects[oid] = TAG
+
+    async def _newest(self, haves: Collection[bytes]) -> list[bytes]:
+        dated = [((await self._history.commit(oid)).time, oid) for oid in haves]
+        return [oid for _, oid in sorted(dated)[-_COMPARED_HAVES_MAX:]]
+
+    async def _add_tree(self, root: bytes, covered: Sequence[bytes]) -> None:
+        """Compares it with trees that are covered, folder by folder, so the cost follows the change."""
+        self._covered.update(covered)
+        level, with_files = {root: covered} if self._take(root, TREE) else {}, not self._fetch.filter
+        while level:
+            olds = {old for its_olds in level.values() for old in its_olds}
+            await self._reader.for_each(sorted(olds.union(level).difference(self._trees)), self._read_tree)
+            for old in olds:
+                self._covered.update(self._trees[old].values())
+            below: dict[bytes, Sequence[bytes]] = {}
+            for tree, its_olds in level.items():
+                for head, oid in self._trees[tree].items():
+                    if oid in self._covered:
+                        continue
+                    if not is_folder(head):
+                        if with_files:
+                            self._take(oid, BLOB)
+                    elif self._take(oid, TREE):
+                        below[oid] = [*filter(None, {self._trees[old].get(head) for old in its_olds})]
+            level = below
+
+    def _take(self, oid: bytes, kind: int) -> bool:
+        """Whether it was added."""
+        if oid in self._covered:
+            return False
+        self._covered.add(oid)
+        if oid in self._prepared:
+            self.met.add(oid)
+            return False
+        self.objects[oid] = kind
+        if len(self.objects) > self._reader.objects_left:
+            raise TooLarge
+        return True
+
+    async def _read_tree(self, oid: bytes) -> None:
+        content = (await self._reader.read(oid))[1]
+        # A tree is parsed in one turn of the loop, and then takes six times its size.
+        self._tree_bytes += len(content)
+        if len(content) > _TREE_BYTES_MAX or self._tree_bytes > _TREES_BYTES_MAX:
+            raise TooLarge
+        self._trees[oid] = tree_links(content, self._reader.format)
