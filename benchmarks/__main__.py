@@ -14,12 +14,16 @@ import click
 from benchmarks.cluster import cluster, costs, refcas
 from benchmarks.fleet import fleet, flood, idle, refs
 from benchmarks.plot import Sample, draw
+from benchmarks.reads import busy, cold, moving, reads, steps
 from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
 
 EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
 
 
-@click.group(help=__doc__, commands=[cluster, costs, fleet, flood, idle, refcas, refs])
+@click.group(
+    help=__doc__,
+    commands=[busy, cluster, cold, costs, fleet, flood, idle, moving, reads, refcas, refs, steps],
+)
 @click.pass_context
 def recipes(context: click.Context) -> None:
     context.obj = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="ravenna-bench-")))

@@ -16,14 +16,11 @@ import click
 import uvloop
 
 from benchmarks.pushload import ZERO, Connection, Pack, agent_pushes, base_commit
+from benchmarks.readers import Reader, pkt
 from benchmarks.servers import Ravenna, git, pushload, timed_git
 
 ROOT, BASE, FIRST_PUSH = base_commit(random.Random(1))
 _FLOODERS = 128
-
-
-def _pkt(line: str) -> bytes:
-    return f"{len(line) + 4:04x}{line}".encode()
 
 
 async def _push(connection: Connection, body: bytes) -> None:
@@ -84,7 +81,7 @@ def refs(folder: Path, rounds: int) -> None:
         for count in counts:
             name = f"refs{count}"
             names = [f"refs/heads/other/{n}" for n in range(count - 1)]
-            more = b"".join(_pkt(f"{ZERO} {BASE} {ref}") for ref in names[1:])
+            more = b"".join(pkt(f"{ZERO} {BASE} {ref}") for ref in names[1:])
             first, end, pack = Pack().request(names[0], ZERO, BASE).partition(b"0000PACK")
             _send(ours.url(name), FIRST_PUSH, first + more + end + pack)
             url = ours.url(name, *ours.tokens(name, ["refs/heads/own/*"]))
@@ -155,26 +152,14 @@ def _flood(kind: str, url: str, start: float, seconds: float) -> float:
         plan = agent_pushes(ref, ROOT, BASE, 0, 10, random.Random(ref))
         return lambda: _push(connection, next(plan)[1])
 
-    def cloner(connection: Connection, _: int) -> Callable[[], Awaitable[None]]:
-        path, version = connection.url.path, "Git-Protocol: version=2\r\n"
-
-        async def post(command: str, *lines: str) -> bytes:
-            body = _pkt(f"command={command}") + b"0001" + b"".join(map(_pkt, lines)) + b"0000"
-            headers = (
-                f"Content-Type: application/x-git-upload-pack-request\r\nContent-Length: {len(body)}\r\n"
-            )
-            return (await connection.exchange(f"POST {path}/git-upload-pack", version + headers, body))[1]
-
+    def cloner(reader: Reader, _: int) -> Callable[[], Awaitable[None]]:
         async def clone() -> None:
-            await connection.exchange(f"GET {path}/info/refs?service=git-upload-pack", version)
-            tip = (await post("ls-refs", "ref-prefix refs/heads/main"))[4:44].decode()
-            if b"\x01PACK" not in (reply := await post("fetch", "ofs-delta", f"want {tip}", "done")):
-                sys.exit(f"a clone failed: {reply[:200]!r}")
+            await reader.fetch(await reader.poll())
 
         return clone
 
     async def repeat(number: int) -> int:
-        connection, done = Connection(urlsplit(url)), 0
+        connection, done = Reader(urlsplit(url)), 0
         request = (pusher if kind == "pushes" else cloner)(connection, number)
         while time.time() < start + seconds:
             await request()

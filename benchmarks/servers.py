@@ -94,6 +94,11 @@ class Ravenna:
         while urllib3.request("GET", f"{self._env['RAVENNA_URL']}/readyz", timeout=30).status != 200:
             time.sleep(0.01)
 
+    def restart_cold(self) -> None:
+        self.__exit__()
+        shutil.rmtree(self.data / "cache")
+        self.start()
+
     def command(self, *arguments: str) -> str:
         return subprocess.check_output(
             [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
@@ -136,8 +141,11 @@ class Stock:
     def __init__(self, root: Path, port: int) -> None:
         self._root, self._port = root, port
 
+    def path(self, name: str) -> Path:
+        return self._root / f"{name}.git"
+
     def url(self, name: str) -> str:
-        git("init", "-q", "--bare", "-b", "main", self._root / f"{name}.git")
+        git("init", "-q", "--bare", "-b", "main", self.path(name))
         return f"http://127.0.0.1:{self._port}/{name}.git"
 
 

@@ -1,0 +1,217 @@
+"""The recipes about fetches, and about a replica with an empty cache."""
+
+import asyncio
+import itertools
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+import click
+import uvloop
+
+from benchmarks.pushload import Pack, new_file
+from benchmarks.readers import Figures, Reader, repeat
+from benchmarks.servers import Ravenna, Stock, finish_load, git, pushload, start_load, stock_git
+
+_MAIN = "refs/heads/main"
+_history = click.argument("repository", type=click.Path(exists=True, path_type=Path))
+
+
+def _count(repository: Path, *revisions: str) -> int:
+    return int(git("-C", repository, "rev-list", "--objects", "--count", *revisions))
+
+
+def _copy(repository: Path, ours: Ravenna, stock: Stock, name: str, *refspecs: str) -> tuple[str, str]:
+    """Stock's URL and Ravenna's, each after its own upkeep."""
+    urls = stock.url(name), ours.url(name)
+    for url in urls:
+        git("-C", repository, "push", "-q", url, *refspecs)
+    git("-C", stock.path(name), "repack", "-adbq")
+    ours.command("compact", f"bench/{name}")
+    return urls
+
+
+def _compare(what: str, rounds: int, measure: Callable[[str], Figures], urls: tuple[str, str]) -> None:
+    theirs, rates = zip(*([measure(url).per_second for url in urls] for _ in range(rounds)), strict=True)
+    ratios = [rate / base for rate, base in zip(rates, theirs, strict=True)]
+    print(
+        f"{what}: {min(rates):.1f} to {max(rates):.1f} a second, stock {min(theirs):.1f} to "
+        f"{max(theirs):.1f}: {median(ratios):.1f} times, lowest {min(ratios):.1f}"
+    )
+
+
+def _cloning(objects: int, *arguments: str) -> Callable[[Reader], Awaitable[None]]:
+    async def clone(reader: Reader) -> None:
+        if (sent := await reader.fetch(await reader.poll(), *arguments)) < objects:
+            sys.exit(f"a clone got {sent} objects of {objects}")
+
+    return clone
+
+
+@click.command()
+@_history
+@click.option("--rounds", default=3)
+@click.option("--seconds", default=10)
+@click.pass_obj
+def reads(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
+    """Polls, depth-1 clones and whole clones of a real REPOSITORY's default branch."""
+    with Ravenna(folder) as ours, stock_git(folder) as stock:
+        urls = _copy(repository, ours, stock, "reads", f"HEAD:{_MAIN}")
+        print(f"{_count(repository, 'HEAD')} objects")
+        for what, read in {
+            "poll": Reader.poll,
+            "depth-1 clone": _cloning(_count(repository, "--no-walk", "HEAD"), "deepen 1"),
+            "clone": _cloning(_count(repository, "HEAD")),
+        }.items():
+            _compare(what, rounds, lambda url, read=read: uvloop.run(repeat(url, read, seconds)), urls)
+
+
+@click.command()
+@click.option("--rounds", default=3)
+@click.option("--seconds", default=10)
+@click.pass_obj
+def steps(folder: Path, rounds: int, seconds: int) -> None:
+    """Fetches of one commit, no two alike, from a server that has just started with an empty cache."""
+    mirror = folder / "mirror"
+    with Ravenna(folder) as ours, stock_git(folder) as stock:
+        pushload(ours.url("steps"))
+        git("clone", "-q", "--mirror", ours.url("steps"), mirror)
+        urls = _copy(mirror, ours, stock, "steps", "refs/*:refs/*")
+        rows = git("-C", mirror, "rev-list", "--all", "--parents", "--min-parents=1").splitlines()
+
+        def measure(url: str) -> Figures:
+            async def step(reader: Reader) -> None:
+                commit, parent = pending.pop().split()
+                await reader.poll()
+                if await reader.fetch(commit, f"have {parent}", "thin-pack") < 4:
+                    sys.exit(f"a fetch of {commit} lacks a commit, two trees and a file")
+
+            pending = random.Random(1).sample(rows, len(rows))
+            if url == urls[1]:
+                ours.restart_cold()
+            return uvloop.run(repeat(url, step, seconds))
+
+        _compare("step", rounds, measure, urls)
+
+
+class _Branch:
+    """Pushes one new file after another to main."""
+
+    def __init__(self, url: str, clone: Path) -> None:
+        self.tip = git("-C", clone, "rev-parse", "HEAD").strip()
+        self.depths = {self.tip: 0}
+        self._root = subprocess.check_output(["git", "-C", clone, "cat-file", "tree", "HEAD"])
+        self._url = urlsplit(url)
+
+    async def move(self, per_second: int) -> None:
+        connection, began = Reader(self._url), time.monotonic()
+        try:
+            for count in itertools.count(1):
+                pack, depth = Pack(), self.depths[self.tip] + 1
+                entry = b"%s ~last\0%s" % new_file(pack, random.Random(depth))
+                commit = pack.commit(pack.add(b"tree", self._root + entry), self.tip, 10**8 + depth)
+                self.depths[commit] = depth
+                if problem := await connection.push(pack.request(_MAIN, self.tip, commit)):
+                    sys.exit(f"a push to main failed: {problem}")
+                self.tip = commit
+                await asyncio.sleep(began + count / per_second - time.monotonic())
+        finally:
+            connection.close()
+
+    async def poll(self, reader: Reader) -> None:
+        acknowledged = self.depths[self.tip]
+        if self.depths[await reader.poll()] < acknowledged:
+            sys.exit("a poll missed a push that had been acknowledged")
+
+    async def beside(self, reading: Awaitable[Figures]) -> Figures:
+        moving = asyncio.create_task(self.move(10))
+        try:
+            return await reading
+        finally:
+            moving.cancel()
+
+
+@click.command()
+@_history
+@click.option("--rounds", default=3)
+@click.option("--seconds", default=10)
+@click.pass_obj
+def moving(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
+    """Clones of a real REPOSITORY whose default branch moves ten times a second."""
+    with Ravenna(folder) as ours, stock_git(folder) as stock:
+        names = (f"moving{n}" for n in itertools.count())
+
+        def measure(server: str, clone: Callable[[Reader], Awaitable[None]]) -> Figures:
+            url = _copy(repository, ours, stock, next(names), f"HEAD:{_MAIN}")[server == "ours"]
+            branch = _Branch(url, repository)
+            figures = uvloop.run(branch.beside(repeat(url, clone, seconds)))
+            print(f"  {server}: main moved {branch.depths[branch.tip]} times")
+            return figures
+
+        for what, clone in {
+            "depth-1 clone": _cloning(_count(repository, "--no-walk", "HEAD"), "deepen 1"),
+            "clone": _cloning(_count(repository, "HEAD")),
+        }.items():
+            _compare(what, rounds, lambda server, clone=clone: measure(server, clone), ("stock", "ours"))
+
+
+@click.command()
+@click.option("--rounds", default=3)
+@click.option("--seconds", default=10)
+@click.pass_obj
+def busy(folder: Path, rounds: int, seconds: int) -> None:
+    """16 readers poll while 128 agents push. Each poll must show every acknowledged push to main."""
+    with Ravenna(folder) as ours:
+        for n in range(rounds):
+            url, clone = ours.url(f"busy{n}"), folder / f"clone{n}"
+            alone = pushload(ours.url(f"alone{n}"))["pushes_per_s"]
+            time.sleep(2)
+            idle = uvloop.run(repeat(ours.url(f"alone{n}"), Reader.poll, seconds / 2))
+            load = start_load(url, "--pushes", 400, "--seconds", seconds + 2)
+            git("clone", "-q", "--bare", "--single-branch", url, clone)
+            branch, before = _Branch(url, clone), ours.metric("pushes_total")
+            loaded = uvloop.run(branch.beside(repeat(url, branch.poll, seconds)))
+            rate = (ours.metric("pushes_total") - before) / seconds
+            finish_load(load)
+            print(
+                f"median poll {loaded.median_ms:.1f} ms, idle {idle.median_ms:.1f} ms: "
+                f"{loaded.median_ms / idle.median_ms:.1f} times; {loaded.per_second:.0f} polls and "
+                f"{rate:.0f} pushes a second, with no readers {alone:.0f} pushes"
+            )
+
+
+@click.command()
+@click.option("--megabytes", default=1000)
+@click.pass_obj
+def cold(folder: Path, megabytes: int) -> None:
+    """What a replica with an empty cache downloads from a large, compacted repository."""
+    work = folder / "work"
+    with Ravenna(folder) as ours, ours.client() as client:
+        load = start_load(ours.url("cold"), "--pushes", megabytes * 10**6 // (128 * 6500), "--seconds", 3600)
+        finish_load(load)
+        ours.command("compact", "bench/cold")
+        git("clone", "-q", "--depth=1", "--branch=agent/00007", ours.url("cold"), work)
+        found = client.get_repository("bench/cold")
+        print(f"{found.bytes / 1e6:.0f} MB in {found.packs} packs")
+        with (work / "work/f00").open("a") as file:
+            file.write("more")
+        git("-C", work, "commit", "-qam", "small")
+        lazy = folder / "lazy"
+        git("clone", "-q", "--bare", "--depth=1", "--filter=blob:none", ours.url("cold"), lazy)
+        for what, arguments in {
+            "a ref list": ("-C", work, "ls-remote", "origin"),
+            "a small push": ("-C", work, "push", "-q"),
+            "one file": ("-C", lazy, "cat-file", "blob", "HEAD:d07/f07"),
+        }.items():
+            ours.restart_cold()
+            started = time.perf_counter()
+            git(*arguments)
+            seconds = time.perf_counter() - started
+            time.sleep(2)  # for any download that goes on in the background
+            read = ours.metric("downloaded_bytes_total")
+            print(f"{what}: {seconds:.2f} s, {read / 1e6:.1f} MB downloaded: {read / found.bytes:.2%}")
