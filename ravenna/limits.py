@@ -44,6 +44,7 @@ class Limits:
     quick_objects_max: int = 512  # read, for whatever reason
     quick_inflated_bytes_max: int = 4 * MIB
     quick_pack_bytes_max: int = 256 * KIB
+    quick_memory_bytes_max: int = 8 * MIB  # of all such packs that are kept
     read_objects_max: int = 8192
     read_inflated_bytes_max: int = 64 * MIB
     read_pack_bytes_max: int = 8 * MIB

@@ -87,7 +87,7 @@ def test_the_products_own_refs_are_listed_only_by_name():
     state = State(pb.Header(object_format="sha1"), refs=Refs({name: Ref(bytes(20), b"") for name in names}))
 
     def listed(prefix):
-        answer = Listings().ls_refs(state, ListRefs((prefix,), False, False, False))
+        answer = Listings().ls_refs(state, ListRefs((prefix,), (), False, False, False))
         return [name for name in names if name in answer]
 
     assert listed(b"") == listed(b"refs/") == [*names[:2], names[3]]

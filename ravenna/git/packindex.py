@@ -46,7 +46,7 @@ def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> t
 class Section:
     """A copy of the rows whose ids start with certain bytes, made for quick searches."""
 
-    __slots__ = ("__weakref__", "_first_byte", "_oids", "_starts", "crcs", "kinds", "offsets")
+    __slots__ = ("__weakref__", "_first_byte", "_oids", "_starts", "crcs", "kinds", "lengths", "offsets")
 
     def __init__(
         self, first_byte: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
@@ -57,10 +57,11 @@ class Section:
         self.offsets = array("Q", offsets)
         self.crcs = array("I", crcs)
         self.kinds = b""
+        self.lengths = array("I", bytes(4 * len(self.crcs)))  # of the entries, once a reader has learned them
 
     @property
     def size_bytes(self) -> int:
-        return len(self._oids) + 13 * len(self.offsets) + 4 * len(self._starts)
+        return len(self._oids) + 17 * len(self.offsets) + 4 * len(self._starts)
 
     def row(self, oid: bytes) -> int:
         """Negative if the object is not here."""

@@ -78,7 +78,6 @@ class Reader:
 def split(data: bytes) -> Iterator[bytes | Marker]:
     """The lines of a whole message."""
     reader = Reader(data)
-    while (line := reader.next()) is not None:
-        yield line
+    yield from iter(reader.next, None)
     if reader.rest():
         raise InvalidArgument("protocol error: the request ends inside a pkt-line")

@@ -1,7 +1,6 @@
 """Find where one repository's objects are stored, from sections of its indexes that are held in memory."""
 
 import weakref
-from typing import NamedTuple
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
@@ -13,11 +12,16 @@ from ravenna.packs.stored import search_batches
 from ravenna.refcas.follower import Follower
 
 
-class Location(NamedTuple):
-    listed: ListedPack
-    offset: int
-    crc32: int  # of the entry
-    kind: int
+class Location:
+    __slots__ = ("crc32", "kind", "lengths", "listed", "offset", "row")
+
+    def __init__(self, listed: ListedPack, section: Section, row: int) -> None:
+        self.listed = listed
+        self.offset = section.offsets[row]
+        self.crc32 = section.crcs[row]  # of the entry
+        self.kind = section.kinds[row]
+        self.lengths = section.lengths
+        self.row = row
 
 
 class Locator:
@@ -26,34 +30,39 @@ class Locator:
     def __init__(self, follower: Follower, ranges: Ranges) -> None:
         self.follower = follower
         self.ranges = ranges
-        self._packs: list[
-            ListedPack
-        ] = []  # Objects that belong together mostly lie together: last hit first.
+        # Objects that belong together mostly lie together, so the last hit comes first.
+        self._packs: list[ListedPack] = []
         self._version = 0
 
     @property
     def format(self) -> ObjectFormat:
         return FORMATS[self.follower.state.header.object_format]
 
-    async def locate(self, oid: bytes) -> Location | None:
-        """Raises `Damaged`."""
+    def at_hand(self, oid: bytes) -> Location | None:
+        """Searches only what is in memory."""
         if self._version != self.follower.state.version:
             self._follow()
-        packs, first_byte, unread = self._packs, oid[0], []
+        packs, first_byte = self._packs, oid[0]
         for listed in packs:
-            if not (section := listed.sections[first_byte >> listed.shift]()):
-                unread.append(listed)
-            elif (row := section.row(oid)) >= 0:
+            if (section := listed.sections[first_byte >> listed.shift]()) and (row := section.row(oid)) >= 0:
                 if listed is not packs[0]:
                     packs.remove(listed)
                     packs.insert(0, listed)
-                return Location(listed, section.offsets[row], section.crcs[row], section.kinds[row])
+                return Location(listed, section, row)
+        return None
+
+    async def locate(self, oid: bytes) -> Location | None:
+        """Raises `Damaged`."""
+        if location := self.at_hand(oid):
+            return location
+        first_byte = oid[0]
+        unread = [listed for listed in self._packs if not listed.sections[first_byte >> listed.shift]()]
         by_name = {listed.pack.name: listed for listed in unread}
         for batch in search_batches(sorted((each.pack for each in unread), key=lambda pack: pack.created_ms)):
             some = [by_name[pack.name] for pack in batch]
             for listed, section in zip(some, await self._load(some, first_byte), strict=True):
                 if (row := section.row(oid)) >= 0:
-                    return Location(listed, section.offsets[row], section.crcs[row], section.kinds[row])
+                    return Location(listed, section, row)
         return None
 
     async def offset_in(self, listed: ListedPack, base: bytes) -> int:

@@ -65,12 +65,15 @@ class Ranges:
         self._slots = Slots(limits.range_reads_max, limits.slot_wait_seconds, "reads of the blob store")
         self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}
 
+    def at_hand(self, listed: ListedPack, number: int) -> bytes | None:
+        block: bytes | None = self.memory.get((listed.key, -1 - number))  # Offsets are the keys of objects.
+        return block
+
     async def block(self, listed: ListedPack, number: int, ahead: int = 0) -> bytes:
         """Empty past the pack's end. If it has to be read, so are the `ahead` that follow."""
-        key = listed.key, -1 - number  # Offsets are the keys of objects.
-        if block := self.memory.get(key):
-            assert isinstance(block, bytes)
+        if block := self.at_hand(listed, number):
             return block
+        key = listed.key, -1 - number
 
         async def load(read: bytes | None) -> bytes:
             data = read or await self._read_far(listed, start, length)

@@ -68,21 +68,38 @@ class Reader:
 
     async def kind(self, oid: bytes) -> int:
         """Zero if the object is not listed. This is not held to the budget."""
-        await self._pace(_SEARCH_BYTES)
-        found = await following_manifest(
+        if self._is_tired(_SEARCH_BYTES):
+            await asyncio.sleep(0)
+        found = self._locator.at_hand(oid) or await following_manifest(
             self._locator.follower, self._runtime, lambda: self._locator.locate(oid)
         )
         return found.kind if found else 0
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
         """Its kind and content."""
+        if self._count_object():
+            await asyncio.sleep(0)
+        location = self._locator.at_hand(oid)
+        if (
+            location
+            and (content := self._plain_content(location))
+            and self.format.oid(location.kind, content) == oid
+        ):
+            return location.kind, content
         return await self._with_location(oid, self._read)
 
     async def entry(self, oid: bytes) -> Packed:
         """As it is stored."""
+        if self._count_object():
+            await asyncio.sleep(0)
+        location = self._locator.at_hand(oid)
+        if location and (data := self._plain_entry(location)) and zlib.crc32(data) == location.crc32:
+            return Packed(None, data)
         return await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> Packed:
+        if self._count_object():
+            await asyncio.sleep(0)
         return await self._with_location(oid, self._whole_entry)
 
     async def is_large(self, oid: bytes, size_bytes: int) -> bool:
@@ -96,6 +113,8 @@ class Reader:
                 self._large[oid] = location
             return oid in self._large
 
+        if self._count_object():
+            await asyncio.sleep(0)
         return await self._with_location(oid, look)
 
     async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
@@ -118,6 +137,35 @@ class Reader:
             if self._ranges.far_reads != far_reads:
                 await each(pending, work, self._runtime.limits.downloads_max)
 
+    def _plain_content(self, location: Location) -> bytes | None:
+        """Most objects are small, stored whole, and inside a block that is in memory. They need no wait. For
+        any other, and for damage, it is None."""
+        number, at = divmod(location.offset, BLOCK_BYTES)
+        if not (block := self._ranges.at_hand(location.listed, number)):
+            return None
+        try:
+            _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
+            if base is not None or size > BLOCK_BYTES:
+                return None
+            inflater, piece = zlib.decompressobj(), block[start : start + _sane_stream_bytes(size)]
+            content = inflater.decompress(piece, size + 1)
+        except (BadEntry, zlib.error):
+            return None
+        if not inflater.eof:
+            return None
+        self._spend(size)
+        self._turn_bytes_left -= size
+        location.lengths[location.row] = start - at + len(piece) - len(inflater.unused_data)
+        return content
+
+    def _plain_entry(self, location: Location) -> bytes | None:
+        """Only inflating an entry shows where it ends."""
+        if not location.lengths[location.row]:
+            self._plain_content(location)
+        number, at = divmod(location.offset, BLOCK_BYTES)
+        block = self._ranges.at_hand(location.listed, number)
+        return block and block[at : at + location.lengths[location.row]]
+
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
         async def attempt() -> T:
             for repaired in False, True:
@@ -131,10 +179,6 @@ class Reader:
                     await self._ranges.repair(location.listed)
             raise AssertionError
 
-        self._objects_left -= 1
-        if self._objects_left < 0:
-            raise TooLarge
-        await self._pace(_OBJECT_BYTES)
         return await following_manifest(self._locator.follower, self._runtime, attempt)
 
     async def _read(self, oid: bytes, location: Location) -> tuple[int, bytes]:
@@ -144,11 +188,11 @@ class Reader:
         return kind, content
 
     async def _entry(self, oid: bytes, location: Location) -> Packed:
-        listed, offset, crc, _ = location
+        listed, offset = location.listed, location.offset
         packed: Packed | None = self._memory.get(key := (listed.key, offset, "entry"))
         if not packed:
             _, base, header, stream, inflated = await self._inflate(listed, offset)
-            if zlib.crc32(stream, zlib.crc32(header)) != crc:
+            if zlib.crc32(stream, zlib.crc32(header)) != location.crc32:
                 raise BadEntry("it fails its checksum")
             if isinstance(base, int):  # An index leads from ids to offsets, and not back.
                 kind, content = await self._resolve(listed, base)
@@ -199,8 +243,7 @@ class Reader:
                 number, start = number + 1, start - BLOCK_BYTES
                 ahead = min(2 * ahead + 1, left // BLOCK_BYTES, _BLOCKS_AHEAD_MAX)
                 block = await self._ranges.block(listed, number, ahead)
-            # zlib copies whatever follows the stream, so it gets little more than a sane stream needs.
-            piece = block[start : min(start + left + (left >> 3) + 64, BLOCK_BYTES)]
+            piece = block[start : min(start + _sane_stream_bytes(left), BLOCK_BYTES)]
             try:
                 chunks.append(chunk := inflater.decompress(piece, min(left + 1, _TURN_BYTES)))
             except zlib.error:
@@ -220,10 +263,21 @@ class Reader:
         if self._bytes_left < 0 or size_bytes > self._runtime.limits.read_object_bytes_max:
             raise TooLarge
 
-    async def _pace(self, weight_bytes: int) -> None:
+    def _count_object(self) -> bool:
+        """Whether to give the loop a turn."""
+        self._objects_left -= 1
+        if self._objects_left < 0:
+            raise TooLarge
+        return self._is_tired(_OBJECT_BYTES)
+
+    def _is_tired(self, weight_bytes: int) -> bool:
         self._turn_bytes_left -= weight_bytes
-        if self._turn_bytes_left < 0:
+        if tired := self._turn_bytes_left < 0:
             self._turn_bytes_left = _TURN_BYTES
+        return tired
+
+    async def _pace(self, weight_bytes: int) -> None:
+        if self._is_tired(weight_bytes):
             await asyncio.sleep(0)
 
     async def _heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
@@ -231,6 +285,11 @@ class Reader:
             return await self._runtime.threads.run(job, *args)
         await self._pace(weight_bytes // 2)
         return job(*args)
+
+
+def _sane_stream_bytes(size: int) -> int:
+    """zlib copies whatever follows a stream, so it is given little more than this size can need."""
+    return size + (size >> 3) + 64
 
 
 def _corrupt(oid: bytes, location: Location, problem: str) -> DataLoss:

@@ -4,7 +4,7 @@ through the response cache."""
 import hashlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import lru_cache, partial
 
 from ravenna.access import Caller
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _INLINE_REQUEST_BYTES_MAX = 64 * KIB
 _REMEMBERED_REQUEST_BYTES_MAX = 1 * KIB
+_ID_BYTES = 128  # in a set
 
 
 def _parse(request: bytes, format_name: str, fetch_bytes_max: int) -> ListRefs | Round | bool:
@@ -110,33 +111,44 @@ class FetchRequest:
             return self._leave_to_git(
                 start, upload.encode_fetch(order.fetch, repository.format, round.progress), 2
             )
+        if not order.is_clone and (pack := await self._quick_pack(order, history)):
+            return start + pack
         request = upload.encode_fetch(order.fetch, repository.format)
         key, tags = self._key(b"pack", request)
-        if not order.is_clone and key not in parts.responses:
-            with suppress(TooLarge, ObjectMissing):
-                return start + await self._quick_pack(order, key, tags, history)
 
         def make(spool: Spool) -> Awaitable[str]:
             return Making(order, key, tags, repository, parts, spool).run()
 
         return self._stream(start, self._job(key, tags, True, make), len(request), round.progress)
 
-    async def _quick_pack(self, order: Order, key: Key, tags: Tags | None, history: History) -> bytes:
-        """It costs less to make than to write to a file, so it is kept in memory."""
-        memory, answers, reader = (
-            self._parts.ranges.memory,
-            self._parts.runtime.metrics.fetch_answers,
-            history.reader,
+    async def _quick_pack(self, order: Order, history: History) -> bytes:
+        """Empty if it is not quick. It costs less to make than to file, so it is kept in memory."""
+        repository, fetch, reader = self._repository, order.fetch, history.reader
+        memory, answers = self._parts.responses.in_memory, self._parts.runtime.metrics.fetch_answers
+        tags = repository.tags if upload.INCLUDE_TAG in fetch.options else None
+        key = (
+            repository.id,
+            repository.era,
+            repository.state.header.restored_version,
+            tags and tags.digest,
+            fetch,
         )
         pack: bytes | None = memory.get(key)
         if pack:
             answers["cache"].inc()
-            return pack
-        selection, bytes_max = Selection(order, history, tags), self._limits.quick_pack_bytes_max
-        await selection.choose()
-        entries = await packing.gather_entries(selection.objects, selection.may_be_base, reader, bytes_max)
-        memory.put(key, pack := packing.small_pack(entries, reader.format), len(pack))
-        answers["process"].inc()
+        elif pack is None:
+            selection, bytes_max = Selection(order, history, tags), self._limits.quick_pack_bytes_max
+            try:
+                await selection.choose()
+                entries = await packing.gather_entries(
+                    selection.objects, selection.may_be_base, reader, bytes_max
+                )
+                pack = packing.small_pack(entries, reader.format)
+                answers["process"].inc()
+            except (TooLarge, ObjectMissing):
+                pack = b""
+            ids = len(fetch.wants) + len(fetch.haves) + len(fetch.shallows)
+            memory.put(key, pack, len(pack) + len(fetch.filter) + _ID_BYTES * ids)
         return pack
 
     def _leave_to_git(self, start: bytes, request: bytes, protocol: int, negotiates: bool = False) -> Reply:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ravenna.errors import RavennaError, Unavailable, disk_errors
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
+from ravenna.packs.memory import Memory
 from ravenna.packs.stored import checksum, file_chunks
 from ravenna.replica.fetching.spool import Spool, read_exactly
 from ravenna.runtime import Runtime
@@ -65,6 +66,7 @@ class Responses:
     checked before its first use by this process, and is then trusted while its stamp is the same."""
 
     def __init__(self, cache: PackCache, runtime: Runtime) -> None:
+        self.in_memory = Memory(runtime.limits.quick_memory_bytes_max)
         self._folder = f"{cache.folder}/responses"
         self._cache = cache
         self._runtime = runtime
@@ -87,9 +89,6 @@ class Responses:
                 if match := _FILE_NAME.fullmatch(name):
                     key = Key(match[1], Era(int(match[2]), bool(match[3])), match[4])
                     self._keep(key, Kept(f"{self._folder}/{name}", seen.size, int(match[5], 16), None))
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self._kept or key in self._joinable
 
     async def answer(self, job: Job, progress: bool) -> AsyncGenerator[bytes, None]:
         """The work stops once no one reads it."""
