@@ -28,7 +28,11 @@ class Reader(Connection):
         answer = await self._post("fetch", f"want {want}", *arguments, "ofs-delta", "no-progress", "done")
         if (at := answer.find(b"\x01PACK", 0, 4096)) < 0:
             sys.exit(f"a fetch got no pack: {answer[:200]!r}")
-        return int.from_bytes(answer[at + 9 : at + 13])
+        header, at = b"", at - 4
+        while len(header) < 12:  # It may be split between lines.
+            end = at + int(answer[at : at + 4], 16)
+            header, at = header + answer[at + 5 : end], end
+        return int.from_bytes(header[8:12])
 
     async def _post(self, command: str, *arguments: str) -> bytes:
         body = pkt(f"command={command}") + b"0001" + b"".join(map(pkt, arguments)) + b"0000"
