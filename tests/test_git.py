@@ -181,7 +181,7 @@ def test_a_large_push_sends_keepalives_and_holds_up_no_small_one(start_server, n
     assert server.refs(name)[b"refs/heads/main"] == tip
 
 
-@pytest.mark.parametrize("damage", ["rm -rf cache", "for f in cache/*/packs/*; do echo junk >$f; done"])
+@pytest.mark.parametrize("damage", ["rm -rf cache", "for f in $(find cache -type f); do echo junk >$f; done"])
 def test_the_cache_can_be_damaged_under_a_running_server(start_server, name, work, tmp_path, damage):
     server = start_server()
     tip = work.commit()

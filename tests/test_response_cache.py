@@ -1,0 +1,264 @@
+"""The response cache and prepared views, in process, with races and faults at fixed points."""
+
+import asyncio
+import errno
+import random
+
+import pytest
+
+from ravenna.errors import Unavailable
+from ravenna.replica.fetching.spool import Spool
+from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
+from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_worker_run, start
+from tests.support.memory import settled
+from tests.support.packs import blob, commit, snapshot, tag, tree
+from tests.support.site import collect
+
+BIG = snapshot(random.Random(1).randbytes(3 << 20), BASE[0])
+NEXT = snapshot(b"next", BIG[0])
+ALL = clone(BIG[0], "include-tag")
+
+
+async def start_big(folder, **limits):
+    """Returns a site whose replica has an empty cache."""
+    site = await start(folder, **limits)
+    await site.push([(MAIN, BASE[0], BIG[0])], *BIG)
+    site.replica = site.new_replica(folder=folder / "cache")
+    return site
+
+
+@pytest.fixture
+async def site(tmp_path):
+    made = await start_big(tmp_path)
+    yield made
+    await made.runtime.tasks.wait()
+
+
+def sources(site):
+    counts = {source: site.runtime.metrics.fetch_answers[source]._value.get() for source in SOURCES}
+    return {source: count for source, count in counts.items() if count}
+
+
+async def kept(site):
+    await site.runtime.tasks.wait()
+    return sorted(site.folder.glob("cache/responses/*"))
+
+
+async def shared(site):
+    await site.runtime.tasks.wait()
+    return sorted(key for key in site.blobs.blobs if "/responses/" in key)
+
+
+async def test_equal_requests_share_one_computation_however_they_are_spelled(site):
+    with site.blobs.pause_once("before download") as pause:
+        reordered = request("no-progress", "include-tag", "ofs-delta", f"want {BIG[0].hex}", "done")
+        readers = [asyncio.create_task(fetch(site.replica, body)) for body in (ALL, ALL, reordered)]
+        await pause.reached()
+        await settled()
+    answers = [*await asyncio.gather(*readers), await fetch(site.replica, ALL)]
+    assert {(answer.objects, answer.pack) for answer in answers} == {(6, answers[0].pack)}
+    assert sum(sources(site).values()) == 4
+    assert sources(site)["cache"] == 3
+
+
+async def test_a_reader_that_has_stopped_holds_up_no_other(site):
+    slow = await begin(site.replica, ALL)
+    start = await anext(slow) + await anext(slow)
+    quick = await fetch(site.replica, ALL)
+    assert (quick.objects, sources(site)["cache"]) == (6, 1)
+    assert Answer(start + await collect(slow)).pack == quick.pack
+
+
+async def test_the_work_goes_on_when_its_first_reader_leaves(site):
+    with site.blobs.pause_once("before download") as pause:
+        first, second = (asyncio.create_task(fetch(site.replica, ALL)) for _ in range(2))
+        await pause.reached()
+        await settled()
+        first.cancel()
+        await settled()
+    assert (await second).objects == 6
+
+
+async def test_an_answer_that_all_have_left_is_not_kept(site, monkeypatch):
+    write, written = Spool.write, asyncio.Event()
+
+    async def write_once(spool, data):
+        await write(spool, data)
+        written.set()
+        await asyncio.Future()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Spool, "write", write_once)
+        reader = asyncio.create_task(fetch(site.replica, ALL))
+        await written.wait()
+        reader.cancel()
+        assert await kept(site) == []
+    assert (await fetch(site.replica, ALL)).objects == 6
+
+
+async def test_an_answer_that_failed_is_not_kept(site):
+    await fetch(site.replica, clone(BIG[1], "filter blob:none"))  # The index is then at hand.
+    site.blobs.fail_once("before download", Unavailable("the blob store is away"))
+    assert "the blob store is away" in (await fetch(site.replica, ALL)).error
+    assert await kept(site) == []
+    assert (await fetch(site.replica, ALL)).objects == 6
+
+
+async def test_a_disk_that_fills_up_spoils_no_answer(tmp_path, monkeypatch):
+    site, append = await start_big(tmp_path, read_pack_bytes_max=1 << 20), Spool._append
+
+    def append_once(spool, data):
+        if spool.size_bytes:
+            raise OSError(errno.ENOSPC, "full")
+        append(spool, data)
+
+    monkeypatch.setattr(Spool, "_append", append_once)
+    answers = await asyncio.gather(fetch(site.replica, ALL), fetch(site.replica, ALL))
+    assert ([answer.objects for answer in answers], await kept(site)) == ([6, 6], [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "objects"),
+    [([], 9), (["deepen 1"], 3), ([f"have {BIG[0].hex}"], 3), (["deepen-since 1"], 9)],
+    ids=["clone", "shallow", "step", "left to git"],
+)
+async def test_an_answer_follows_the_tags(site, arguments, objects):
+    body, label = clone(NEXT[0], "include-tag", *arguments), tag(NEXT[0])
+    await site.push([(MAIN, BIG[0], NEXT[0])], *NEXT)
+    counts = [(await fetch(site.replica, body)).objects for _ in range(2)]
+    for command in (b"refs/tags/v1", None, label), (b"refs/tags/v1", label, None):
+        await site.push([command], label, replica=site.new_replica())
+        counts += [(await fetch(replica, body)).objects for replica in (site.replica, site.new_replica())]
+    assert counts == [objects, objects, objects + 1, objects + 1, objects, objects]
+
+
+@pytest.mark.parametrize("arguments", [[], [f"have {BASE[0].hex}"], ["deepen-since 1"]])
+async def test_what_was_collected_is_in_no_cache(site, arguments):
+    body = clone(OLDER[0], *arguments)
+    for _ in range(2):
+        assert (await fetch(site.replica, body)).objects >= 6
+    await site.runtime.tasks.wait()
+    await gc(site)
+    for replica in site.replica, site.new_replica():
+        assert "not our ref" in (await fetch(replica, body)).error
+    await site.replica.registry.follow()
+    assert (await kept(site), await shared(site)) == ([], [])
+
+
+@pytest.mark.parametrize("arguments", [[], ["deepen 1"], [f"have {BASE[0].hex}"], ["deepen-since 1"]])
+async def test_an_answer_never_reaches_another_repository(site, arguments):
+    body = clone(OLDER[0], *arguments)
+    await site.push([(MAIN, None, BASE[0])], *BASE, name="test/other")
+    for _ in range(2):
+        assert (await fetch(site.replica, body)).objects >= 3
+    await site.runtime.tasks.wait()
+    assert "not our ref" in (await fetch(site.replica, body, "test/other")).error
+
+
+async def test_a_refusal_is_forgotten_once_the_object_is_pushed(site):
+    bodies = clone(NEXT[0]), clone(NEXT[0], f"have {BIG[0].hex}")
+    for body in bodies:
+        assert "not our ref" in (await fetch(site.replica, body)).error
+    await site.push([(MAIN, BIG[0], NEXT[0])], *NEXT, replica=site.new_replica())
+    assert [(await fetch(site.replica, body)).objects for body in bodies] == [9, 3]
+
+
+async def test_the_least_recently_used_answers_go_at_the_size_limit(tmp_path):
+    site = await start_big(tmp_path, cache_bytes_max=28 << 20)  # a quarter holds two answers
+    first, second, third = (clone(BIG[0], *more) for more in ([], ["thin-pack"], ["include-tag"]))
+    hits = []
+    for body in first, second, first, third, first, second:
+        assert (await fetch(site.replica, body)).objects == 6
+        assert len(await kept(site)) <= 2
+        hits.append(sources(site).get("cache", 0))
+    assert hits == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+async def test_answers_outlive_a_restart_unless_they_are_damaged(site, damaged):
+    await fetch(site.replica, ALL)
+    (path,) = await kept(site)
+    if damaged:
+        path.write_bytes(path.read_bytes().replace(BIG[2].data[:8], bytes(8)))
+    restarted = site.new_replica(folder=site.folder / "cache")
+    await restarted.parts.responses.open()
+    assert (await fetch(restarted, ALL)).objects == 6
+    assert ("cache" in sources(site)) != damaged
+
+
+# ---- In the blob store
+
+
+async def test_only_a_repeated_answer_is_shared_with_other_replicas(site):
+    await fetch(site.replica, ALL)
+    assert await shared(site) == []
+    first = await fetch(site.replica, ALL)
+    assert len(await shared(site)) == 2
+    assert (await fetch(site.new_replica(), ALL)).pack == first.pack
+    assert sources(site)["blob_store"] == 1
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["record", "body"])
+async def test_a_damaged_shared_answer_is_made_again(site, which):
+    for _ in range(2):
+        await fetch(site.replica, ALL)
+    key = (await shared(site))[which]
+    site.blobs.blobs[key] = site.blobs.blobs[key][:-9] + b"different"
+    assert (await fetch(site.new_replica(), ALL)).objects == 6
+    assert "blob_store" not in sources(site)
+
+
+async def test_an_answer_is_not_found_until_it_is_wholly_stored(site):
+    await fetch(site.replica, ALL)
+    with site.blobs.pause_once("after upload") as pause:
+        await fetch(site.replica, ALL)
+        await pause.reached()
+        assert (await fetch(site.new_replica(), ALL)).objects == 6
+    assert "blob_store" not in sources(site)
+
+
+async def test_shared_answers_are_few_and_go_after_a_day(tmp_path):
+    site = await start_big(tmp_path, shared_responses_max=2)
+    for depth in 1, 1, 2, 2, 3, 3:
+        await fetch(site.replica, clone(BIG[0], f"deepen {depth}"))
+        await site.runtime.tasks.wait()
+        site.now += 1
+    await let_a_worker_run(site, DAY / 2)
+    assert len(await shared(site)) == 2 * 2
+    await let_a_worker_run(site, DAY)
+    assert await shared(site) == []
+
+
+# ---- Prepared views
+
+
+def wide(changed, *parents):
+    """A commit of 20 folders, with its objects. The first few folders differ from those of `wide(0)`."""
+    files = [blob(b"%d %d" % (n, n < changed)) for n in range(20)]
+    folders = [tree((b"100644", b"file", file)) for file in files]
+    root = tree(*((b"40000", b"d%02d" % n, folder) for n, folder in enumerate(folders)))
+    return [commit(root, *parents), root, *folders, *files]
+
+
+@pytest.mark.parametrize("depth", [[], ["deepen 1"]], ids=["whole", "shallow"])
+async def test_a_clone_of_a_later_tip_builds_on_an_earlier_one(tmp_path, work, depth):
+    site, tip, history = await start(tmp_path, quick_objects_max=16, read_objects_max=32), BASE[0], {*BASE}
+    for changed in range(4):
+        objects = wide(changed, tip)
+        await site.push([(MAIN, tip, objects[0])], *objects)
+        tip, history = objects[0], history | {*objects}
+        answer = await fetch(site.replica, clone(tip, *depth))
+        name = work.git("index-pack", "--stdin", stdin=answer.pack).split()[1]
+        index = (work.path / f".git/objects/pack/pack-{name}.idx").read_bytes()
+        sent = [row.split()[1] for row in work.git("show-index", stdin=index).splitlines()]
+        assert sorted(sent) == sorted(obj.hex for obj in (objects if depth else history))
+    assert sources(site) == {"git": 1, "prepared": 3}
+
+
+async def test_a_clone_after_a_force_push_has_nothing_of_the_old_tip(tmp_path):
+    site, old = await start(tmp_path, quick_objects_max=16, read_objects_max=32), wide(0, BASE[0])
+    new = wide(1, BASE[0])
+    await site.push([(MAIN, BASE[0], old[0])], *old)
+    await fetch(site.replica, clone(old[0]))
+    await site.push([(MAIN, old[0], new[0])], *new)
+    assert (await fetch(site.replica, clone(new[0]))).objects == len(BASE + new)
