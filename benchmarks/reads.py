@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
@@ -17,6 +18,8 @@ import uvloop
 from benchmarks.pushload import Pack, new_file
 from benchmarks.readers import Figures, Reader, repeat
 from benchmarks.servers import Ravenna, Stock, finish_load, git, pushload, start_load, stock_git
+from tests.support.clouds import Minio
+from tests.support.network import Network
 
 _MAIN = "refs/heads/main"
 _history = click.argument("repository", type=click.Path(exists=True, path_type=Path))
@@ -189,9 +192,14 @@ def busy(folder: Path, rounds: int, seconds: int) -> None:
 @click.option("--megabytes", default=1000)
 @click.pass_obj
 def cold(folder: Path, megabytes: int) -> None:
-    """What a replica with an empty cache downloads from a large, compacted repository."""
-    work = folder / "work"
-    with Ravenna(folder) as ours, ours.client() as client:
+    """What a replica with an empty cache downloads from a large, compacted repository on MinIO."""
+    work, minio = folder / "work", Minio(folder / "minio")
+    with ExitStack() as stack:
+        minio.start()
+        stack.callback(minio.stop)
+        network = stack.enter_context(closing(Network()))
+        ours = stack.enter_context(Ravenna(folder, RAVENNA_BLOB=minio.new_url(), **minio.env))
+        client = stack.enter_context(ours.client())
         load = start_load(ours.url("cold"), "--pushes", megabytes * 10**6 // (128 * 6500), "--seconds", 3600)
         finish_load(load)
         ours.command("compact", "bench/cold")
@@ -203,15 +211,18 @@ def cold(folder: Path, megabytes: int) -> None:
         git("-C", work, "commit", "-qam", "small")
         lazy = folder / "lazy"
         git("clone", "-q", "--bare", "--depth=1", "--filter=blob:none", ours.url("cold"), lazy)
+        counted = minio.env_for(network.relay(minio.port), minio.secret)
+        ours.restart_cold(RAVENNA_COMPACTORS="0", **counted)
         for what, arguments in {
             "a ref list": ("-C", work, "ls-remote", "origin"),
             "a small push": ("-C", work, "push", "-q"),
             "one file": ("-C", lazy, "cat-file", "blob", "HEAD:d07/f07"),
         }.items():
+            before = network.relayed_bytes
             ours.restart_cold()
             started = time.perf_counter()
             git(*arguments)
             seconds = time.perf_counter() - started
             time.sleep(2)  # for any download that goes on in the background
-            read = ours.metric("downloaded_bytes_total")
-            print(f"{what}: {seconds:.2f} s, {read / 1e6:.1f} MB downloaded: {read / found.bytes:.2%}")
+            read = network.relayed_bytes - before
+            print(f"{what}: {seconds:.2f} s, {read / 1e6:.1f} MB from and to MinIO: {read / found.bytes:.2%}")

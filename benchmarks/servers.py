@@ -71,10 +71,10 @@ def _wait_for(port: int, process: subprocess.Popen) -> None:
 class Ravenna:
     """With default settings: syncing and auth are on."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, **env: str) -> None:
         self.data, self._port, self._token = folder / "ravenna", _free_port(), secrets.token_hex(16)
         self._env = {**os.environ, "RAVENNA_ADMIN_TOKEN": self._token, "RAVENNA_DATA": str(self.data)}
-        self._env.update(RAVENNA_URL=f"http://127.0.0.1:{self._port}", RAVENNA_TOKEN=self._token)
+        self._env.update(RAVENNA_URL=f"http://127.0.0.1:{self._port}", RAVENNA_TOKEN=self._token, **env)
         self._log = folder / "ravenna.log"
 
     def __enter__(self) -> "Ravenna":
@@ -94,8 +94,9 @@ class Ravenna:
         while urllib3.request("GET", f"{self._env['RAVENNA_URL']}/readyz", timeout=30).status != 200:
             time.sleep(0.01)
 
-    def restart_cold(self) -> None:
+    def restart_cold(self, **env: str) -> None:
         self.__exit__()
+        self._env.update(env)
         shutil.rmtree(self.data / "cache")
         self.start()
 

@@ -1,5 +1,6 @@
 """Fetches of generated histories, from Ravenna and from C git, must come to the same."""
 
+import os
 import random
 import shutil
 from collections import Counter
@@ -11,6 +12,7 @@ from tests.support.fetches import Answer, post, request, sources
 from tests.support.histories import History
 from tests.support.server import Work, run
 
+SEEDS = range(30 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 1)
 FILTERS = {"": (), "blob:none": ("blob",), "tree:0": ("blob", "tree")}
 # With these, the same requests are answered at once, in turn, and more and more by C git.
 LIMITS = {
@@ -74,7 +76,7 @@ def acknowledged(answer):
     return {line[:3] for line in answer.sections.get("acknowledgments", ())}
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("limits", LIMITS)
 def test_random_requests_get_the_answers_of_c_git(start_server, name, tmp_path, limits, seed):
     rng, server, sent = random.Random(f"{limits}{seed}"), start_server(limits=LIMITS[limits]), Counter()
@@ -123,11 +125,11 @@ def picture(clone):
 
 
 @pytest.mark.parametrize("filter", ["blob:none", "tree:0"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_client_that_is_shallow_partial_and_sparse_ends_up_as_with_c_git(
     start_server, name, tmp_path, seed, filter
 ):
-    rng, server = random.Random(seed), start_server()
+    rng, server = random.Random(f"{filter}{seed}"), start_server()
     history = History(rng, 48)
     stock, clones = reference(tmp_path / "stock", history), []
     for length in range(12, 49, 6):

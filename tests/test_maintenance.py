@@ -1,6 +1,7 @@
 """Workers, `ravenna compact`, `gc` and `fsck`, with a real server and stock git."""
 
 import http.client
+import itertools
 import json
 import os
 import random
@@ -20,6 +21,7 @@ from tests.support.server import Work, run, until
 MAIN = b"refs/heads/main"
 EAGER = {"segment_packs": 3, "segment_age_seconds": 0.2, "archive_interval_seconds": 0.2, "lease_seconds": 1}
 EAGER |= {"sweep_grace_seconds": 0, "work_retry_seconds": 0.2, "follow_seconds": 0.1}
+_DATES = itertools.count(10**9)
 
 
 def push_some(server, name, count, branch=MAIN):
@@ -31,12 +33,18 @@ def push_some(server, name, count, branch=MAIN):
     return tip
 
 
+def clone_through_git(server, name, folder):
+    """A whole clone, by a request that is left to C git and is in no cache."""
+    since = next(_DATES)
+    return Work.clone(server.url(name), folder / str(since), f"--shallow-since=@{since} +0000")
+
+
 def test_workers_merge_and_sweep_by_themselves_and_the_cache_follows(start_server, name, tmp_path):
     server = start_server(limits=EAGER, compactors=2)
     tip = push_some(server, name, 40)
-    Work.clone(server.url(name), tmp_path / "early")
+    clone_through_git(server, name, tmp_path)
     until(lambda: server.client.get_repository(name).packs == len(server.stored_packs()) == 1)
-    clone = Work.clone(server.url(name), tmp_path / "late")
+    clone = clone_through_git(server, name, tmp_path)
     assert clone.git("rev-parse", "HEAD") == tip.hex
     until(lambda: len(list(server.data.glob("cache/*/packs/*.pack"))) == server.metric("ravenna_packs ") == 1)
     until(
@@ -172,7 +180,7 @@ def test_accelerators_are_built_used_and_dispensable(start_server, name, tmp_pat
     tip = push_some(server, name, 10)
 
     def view_of_a_clone():
-        Work.clone(server.url(name), tmp_path / os.urandom(4).hex()).git("fsck")
+        clone_through_git(server, name, tmp_path).git("fsck")
         return next(server.data.glob("cache/*/scratch/*/objects/pack/multi-pack-index-*.bitmap"), None)
 
     view = until(view_of_a_clone).parents[2]

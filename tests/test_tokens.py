@@ -5,9 +5,7 @@ import json
 import os
 import re
 import shlex
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from ravenna.access import ADMIN
@@ -184,30 +182,20 @@ def test_a_revocation_reaches_another_node_and_ends_its_open_streams(cluster, na
 
 
 def test_a_large_push_that_is_still_being_checked_ends_with_its_token(start_server, name):
-    server = start_server(limits={"git_processes_max": 1, "keepalive_seconds": 0.1})
-    stored = snapshot(os.urandom(40 * 2**20), BASE[0])
+    server = start_server(limits={"keepalive_seconds": 0.1})
     server.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE))
-    server.push(
-        name, [(b"refs/heads/a", None, stored[0])], packs.pack(*stored[:2], packs.whole(stored[2], 0))
-    )
-    server.client.set_ref_rule(name, "refs/heads/main", protected=True)
-    token, new = server.new_token(name), snapshot(os.urandom(2 * 2**20), stored[0])
+    token, new = server.new_token(name), snapshot(os.urandom(2 * 2**20), BASE[0])
     body = packs.push_body([(MAIN, BASE[0], new[0])], packs.pack(*new), b"report-status side-band-64k")
-    want = pkt(b"want %s" % stored[0].hex.encode()) + b"0000" + pkt(b"done")
-    with server.begin_post(name, len(want), want, "git-upload-pack") as fetch:  # It holds the one git.
-        assert fetch.recv(12) == b"HTTP/1.1 200"
-        with server.begin_post(name, len(body), body, token=token) as push:
-            assert push.recv(12) == b"HTTP/1.1 200"
-            until(lambda: not [p for p in server.leftovers() if "helper" in command_of(p)])
-            server.client.revoke_tokens(token)
-            until(lambda: server.metric("ravenna_requests_in_flight") == 2)
+    server.arm("pause after run")
+    with server.begin_post(name, len(body), body, token=token) as push:
+        server.wait_until_paused()
+        assert push.recv(12) == b"HTTP/1.1 200"
+        server.client.revoke_tokens(token)
+        until(lambda: server.metric("ravenna_requests_in_flight") == 1)
+        server.resume()
     until(lambda: not server.leftovers())
     assert server.refs(name)[MAIN] == BASE[0].hex
 
-
-def command_of(leftover):
-    with suppress(psutil.Error, AttributeError):
-        return " ".join(leftover.cmdline())
     return ""
 
 

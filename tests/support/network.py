@@ -17,7 +17,7 @@ class Network:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._listeners, self._tasks = [], set()
+        self._listeners, self._tasks, self.relayed_bytes = [], set(), 0
         self._cut, self._healed = None, asyncio.Event()
 
     def relay(self, port, delay_seconds=0):
@@ -72,6 +72,7 @@ class Network:
     async def _pipe(self, reader, writer, ends, delay_seconds):
         with closing(writer), suppress(OSError):
             while data := await reader.read(2**20):
+                self.relayed_bytes += len(data)
                 if (cut := self._cut) and cut.has_any(*ends):
                     await self._healed.wait()
                 if delay_seconds:
