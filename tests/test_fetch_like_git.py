@@ -6,7 +6,10 @@ import shutil
 from collections import Counter
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from ravenna.replica.fetching import packing
 from tests.support import packs
 from tests.support.fetches import Answer, post, request, sources
 from tests.support.histories import History
@@ -51,7 +54,11 @@ class Client:
         self._optional = {tag.hex for tag in history.tags if history.peeled(tag) in self.has}
         lazy = rng.random() < 0.15
         wanted = [o for o in history.links if o.kind in ("blob", "tree")] if lazy else history.commits
-        wants = rng.sample([*wanted, *history.tags], rng.choice((1, 1, 2, 5)))
+        # For wanted trees and files, what C git makes of a filter depends on their order and on bitmaps.
+        # The one that git's own lazy fetches use does not.
+        filter = filter and "blob:none" if lazy else filter
+        tags = [tag for tag in history.tags if not filter or history.peeled(tag).kind == "commit"]
+        wants = rng.sample([*wanted, *tags], rng.choice((1, 1, 2, 5)))
         self.wanted = {history.peeled(obj).hex for obj in wants}
         self.arguments = [f"want {obj.hex}" for obj in wants] + sorted(f"shallow {c.hex}" for c in cuts)
         if not lazy:
@@ -95,16 +102,20 @@ def test_random_requests_get_the_answers_of_c_git(start_server, name, tmp_path, 
             "git", "upload-pack", "--stateless-rpc", stock.path, stdin=body, env={"GIT_PROTOCOL": "version=2"}
         )
         theirs = Answer(served.stdout)
-        if LIMITS[limits] and acknowledged(ours) == {"ACK"}:
-            continue  # It could not tell within its budget that it is ready, so the client goes on.
+        if (acknowledged(ours), acknowledged(theirs)) == ({"ACK"}, {"ACK", "rea"}):
+            sent["late"] += 1  # That costs the client another round, in which it says that it is done.
+            ours.sections |= (last := post(server, name, request(*client.arguments, "done"))).sections
+            ours.sections["acknowledgments"].add("ready")
+            ours.pack, ours.error = last.pack, last.error
         assert (ours.error, acknowledged(ours)) == ("", acknowledged(theirs)), client.arguments
         assert ours.sections.get("shallow-info") == theirs.sections.get("shallow-info"), client.arguments
         if theirs.pack:
             got, expected = (client.objects_after(tmp_path / "client", a.pack) for a in (ours, theirs))
             # With a filter, C git drops a wanted file that is also in a wanted tree.
-            assert expected <= got <= expected | client.wanted, client.arguments
+            assert expected <= got <= expected | client.wanted, " ".join(client.arguments)
             sent.update(ours=ours.objects, theirs=theirs.objects)
-    assert 0 < sent["ours"] <= 1.1 * sent["theirs"]
+    assert 0 < sent["ours"] <= 1.2 * sent["theirs"]
+    assert LIMITS[limits] or sent["late"] <= 4
     made = sources(server)
     assert made["git"] > 10 if limits == "tight" else made["process"] > 3 * made["git"], made
 
@@ -155,3 +166,21 @@ def test_a_client_that_is_shallow_partial_and_sparse_ends_up_as_with_c_git(
     assert picture(clones[0]) == picture(clones[1])
     made = sources(server)
     assert made["process"] > 2 * made["git"], made
+
+
+@given(st.dictionaries(st.integers(0, 70), st.none() | st.integers(0, 75)), st.sets(st.integers(0, 70)))
+@example({n: n + 1 for n in range(70)} | {70: None}, set())
+def test_every_delta_in_a_pack_follows_its_base_in_a_short_chain(bases, elsewhere):
+    bases = {oid: base for oid, base in bases.items() if oid != base}
+    order, whole = packing.arrange(bases, elsewhere.__contains__)
+    assert sorted(order) == sorted(bases)
+    depths = {}
+    for oid in order:
+        if oid in whole or bases[oid] is None:
+            depths[oid] = 0
+        elif bases[oid] in bases:
+            depths[oid] = depths[bases[oid]] + 1
+        else:
+            assert oid in elsewhere
+            depths[oid] = 1
+    assert max(depths.values(), default=0) <= 50

@@ -196,8 +196,6 @@ def test_a_large_push_that_is_still_being_checked_ends_with_its_token(start_serv
     until(lambda: not server.leftovers())
     assert server.refs(name)[MAIN] == BASE[0].hex
 
-    return ""
-
 
 async def test_the_tokens_name_is_the_actor(site):
     node = Node(site)

@@ -15,11 +15,14 @@ _DELTA_DEPTH_MAX = 50
 _PIECE_BYTES = 1 * MIB
 
 
-def unusable_deltas(
+def arrange(
     bases: Mapping[bytes, bytes | None], is_elsewhere: Callable[[bytes], bool]
-) -> list[bytes]:
-    """The objects that must be sent whole, given each one's base: those whose base the client would lack, and
-    enough others to leave no long chain and no loop. Entries of different packs can form either. Pure."""
+) -> tuple[list[bytes], list[bytes]]:
+    """Given each object's base, their order in the pack, and those that must be sent whole. Pure.
+
+    A base comes before its deltas: otherwise git refuses a thin pack if the client has that base already.
+    Whole are those whose base the client would lack, and enough others to leave no long chain and no loop.
+    Entries of different packs can form either."""
     depths: dict[bytes, int] = {}
     unusable = []
     for start in bases:
@@ -40,7 +43,7 @@ def unusable_deltas(
             depth = depths[oid] = (depth + 1) % (_DELTA_DEPTH_MAX + 1)
             if not depth:
                 unusable.append(oid)
-    return unusable
+    return list(depths), unusable
 
 
 async def gather_entries(
@@ -56,11 +59,10 @@ async def gather_entries(
             raise TooLarge
 
     await reader.for_each(objects, add)
-    bases = {oid: entry.base for oid, entry in entries.items()}
-    await reader.for_each(
-        unusable_deltas(bases, lambda oid: may_be_base(bases[oid] or b"", objects[oid])), add
-    )
-    return [entries[oid].data for oid in objects]
+    bases = {oid: entries[oid].base for oid in objects}
+    order, unusable = arrange(bases, lambda oid: may_be_base(bases[oid] or b"", objects[oid]))
+    await reader.for_each(unusable, add)
+    return [entries[oid].data for oid in order]
 
 
 def small_pack(entries: Sequence[bytes], format: ObjectFormat) -> bytes:

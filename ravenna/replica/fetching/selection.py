@@ -1,6 +1,6 @@
 """Choose the objects of a fetch's pack. One is left out only if the client is shown to have it."""
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from ravenna.git import upload
 from ravenna.git.content import is_folder, tree_links
@@ -61,9 +61,7 @@ class Selection:
             if fetch.filter != upload.NO_TREES:
                 await self._add_tree(commit.tree, [(await history.commit(p)).tree for p in parents or newest])
         if self._tags:
-            for target in sorted(self._tags.by_target.keys() & self.objects.keys()):
-                for tag in self._tags.by_target[target]:
-                    self._add_tags((await peel(tag, self._reader))[0])
+            await self._include_tags(self._tags.by_target)
 
     def may_be_base(self, oid: bytes, kind: int) -> bool:
         """For a delta in the pack, whose base is not among `objects`."""
@@ -96,6 +94,15 @@ class Selection:
             else:
                 self._take(oid, BLOB)
         return tips
+
+    async def _include_tags(self, by_target: Mapping[bytes, Sequence[bytes]]) -> None:
+        if self._prepared and self._fetch.depth:
+            for target in by_target.keys() - self.objects.keys():
+                if target in self._prepared and await self._reader.kind(target) != COMMIT:
+                    raise Unsure  # whether this tagged file or tree is among those that are cut from the view
+        for target in sorted(by_target.keys() & self.objects.keys()):
+            for tag in by_target[target]:
+                self._add_tags((await peel(tag, self._reader))[0])
 
     def _add_tags(self, chain: Iterable[bytes]) -> None:
         for oid in chain:
