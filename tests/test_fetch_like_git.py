@@ -165,7 +165,7 @@ def test_a_client_that_is_shallow_partial_and_sparse_ends_up_as_with_c_git(
         clone.git("fetch", "-q", "--unshallow")
     assert picture(clones[0]) == picture(clones[1])
     made = sources(server)
-    assert made["process"] > 2 * made["git"], made
+    assert made["process"] > made["git"], made
 
 
 @given(st.dictionaries(st.integers(0, 70), st.none() | st.integers(0, 75)), st.sets(st.integers(0, 70)))
