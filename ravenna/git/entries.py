@@ -1,6 +1,7 @@
 """The encoding of one entry of a pack: its header, its zlib stream and its delta."""
 
 import mmap
+import struct
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,8 @@ Buffer = bytes | mmap.mmap
 # fails on its zeros.
 _SENTINEL_BYTES = 127
 _SENTINEL = bytes([_SENTINEL_BYTES]) + bytes(_SENTINEL_BYTES)
+
+_UNDEFLATED_BYTES_MAX = 1024
 
 
 class BadEntry(Exception):
@@ -51,6 +54,14 @@ class Entry(NamedTuple):
 
 def encode_whole(kind: int, data: bytes, level: int = zlib.Z_DEFAULT_COMPRESSION) -> bytes:
     return encode_header(kind, len(data)) + zlib.compress(data, level)
+
+
+def encode_quickly(kind: int, data: bytes) -> bytes:
+    """For a small object, setting zlib up costs far more than the few bytes that it would save."""
+    if (size := len(data)) > _UNDEFLATED_BYTES_MAX:
+        return encode_whole(kind, data)
+    stored_block = struct.pack("<3sHH", b"\x78\x01\x01", size, size ^ 0xFFFF) + data
+    return encode_header(kind, size) + stored_block + zlib.adler32(data).to_bytes(4)
 
 
 def whole_entry(oid: bytes, kind: int, data: bytes) -> Entry:

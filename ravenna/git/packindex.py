@@ -46,7 +46,7 @@ def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> t
 class Section:
     """A copy of the rows whose ids start with certain bytes, made for quick searches."""
 
-    __slots__ = ("__weakref__", "_first_byte", "_oids", "_starts", "crcs", "kinds", "lengths", "offsets")
+    __slots__ = ("__weakref__", "_first_byte", "_oids", "_starts", "crcs", "kinds", "offsets")
 
     def __init__(
         self, first_byte: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
@@ -57,11 +57,10 @@ class Section:
         self.offsets = array("Q", offsets)
         self.crcs = array("I", crcs)
         self.kinds = b""
-        self.lengths = array("I", bytes(4 * len(self.crcs)))  # of the entries, once a reader has learned them
 
     @property
     def size_bytes(self) -> int:
-        return len(self._oids) + 17 * len(self.offsets) + 4 * len(self._starts)
+        return len(self._oids) + 13 * len(self.offsets) + 4 * len(self._starts)
 
     def row(self, oid: bytes) -> int:
         """Negative if the object is not here."""
@@ -79,6 +78,30 @@ class Section:
         while at > 0 and at % width:
             at = oids.find(oid, at + 1, high * width)
         return at // width
+
+
+class Layout:
+    """An index turned round. With it an entry can be copied without inflating it or its base."""
+
+    __slots__ = ("__weakref__", "_offsets", "_oid_bytes", "_oids")
+
+    def __init__(self, index: "PackIndex", pack_bytes: int, format: ObjectFormat) -> None:
+        offsets, oids = index.offsets(), index.oids()
+        order = sorted(range(index.count), key=offsets.__getitem__)
+        self._offsets = array("Q", [*map(offsets.__getitem__, order), pack_bytes - format.oid_bytes])
+        self._oids = b"".join(map(oids.__getitem__, order))
+        self._oid_bytes = format.oid_bytes
+
+    @staticmethod
+    def size_bytes(objects: int, format: ObjectFormat) -> int:
+        return objects * (8 + format.oid_bytes)
+
+    def end_of(self, offset: int) -> int:
+        return self._offsets[bisect_left(self._offsets, offset) + 1]
+
+    def oid_at(self, offset: int) -> bytes:
+        at = bisect_left(self._offsets, offset) * self._oid_bytes
+        return self._oids[at : at + self._oid_bytes]
 
 
 class PackIndex:

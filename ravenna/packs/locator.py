@@ -5,23 +5,23 @@ import weakref
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import FORMATS, ObjectFormat
-from ravenna.git.packindex import PackIndex, Section
+from ravenna.git.packindex import Layout, PackIndex, Section
 from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranges import ListedPack, Ranges
 from ravenna.packs.stored import search_batches
 from ravenna.refcas.follower import Follower
 
+_LAID_OUT_PER_COPY = 64  # Laying out this many objects costs about as much as one copy with no layout.
+
 
 class Location:
-    __slots__ = ("crc32", "kind", "lengths", "listed", "offset", "row")
+    __slots__ = ("crc32", "kind", "listed", "offset")
 
     def __init__(self, listed: ListedPack, section: Section, row: int) -> None:
         self.listed = listed
         self.offset = section.offsets[row]
         self.crc32 = section.crcs[row]  # of the entry
         self.kind = section.kinds[row]
-        self.lengths = section.lengths
-        self.row = row
 
 
 class Locator:
@@ -84,6 +84,27 @@ class Locator:
         async with self.ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
             with disk_errors("read its cache"):
                 return await self.ranges.runtime.threads.run(search, local)
+
+    async def note_copy(self, listed: ListedPack) -> None:
+        """Load the pack's layout, once copies of its entries have cost as much as that does."""
+        format, pack, ranges = self.format, listed.pack, self.ranges
+        listed.copied += 1
+        size_bytes = Layout.size_bytes(pack.objects, format)
+        if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_bytes_max:
+            return
+        listed.copied = 0
+
+        def lay_out(local: LocalPack) -> Layout:
+            with local.open(INDEX) as index:
+                return Layout(PackIndex(index, format), pack.pack_bytes, format)
+
+        async with ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
+            with disk_errors("read its cache"):
+                layout = (
+                    lay_out(local) if local.in_memory else await ranges.runtime.threads.run(lay_out, local)
+                )
+        listed.layout = weakref.ref(layout)
+        ranges.sections.put(layout, layout, size_bytes)
 
     def _follow(self) -> None:
         state = self.follower.state

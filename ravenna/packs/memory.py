@@ -13,7 +13,7 @@ class Memory:
     def __init__(self, bytes_max: int) -> None:
         self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes_left = bytes_max
-        self._item_bytes_max = bytes_max // 8
+        self.item_bytes_max = bytes_max // 8
 
     def get(self, key: Hashable) -> Any:
         if item := self._items.get(key):
@@ -22,7 +22,7 @@ class Memory:
         return None
 
     def put(self, key: Hashable, value: object, size_bytes: int) -> None:
-        if size_bytes <= self._item_bytes_max and key not in self._items:
+        if size_bytes <= self.item_bytes_max and key not in self._items:
             self._items[key] = value, size_bytes + _ITEM_BYTES
             self._bytes_left -= size_bytes + _ITEM_BYTES
             while self._bytes_left < 0:

@@ -9,7 +9,7 @@ from itertools import count
 
 from ravenna.errors import RavennaError
 from ravenna.fairness import Slots
-from ravenna.git.packindex import Section
+from ravenna.git.packindex import Layout, Section
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache
 from ravenna.packs.local import PACK
@@ -26,14 +26,24 @@ _SECTION_OBJECTS = 2048
 _keys = count()
 
 
-def _no_section() -> None:
+def _not_loaded() -> None:
     return None
 
 
 class ListedPack:
     """A pack of one repository's manifest, with what a reader has learned of it."""
 
-    __slots__ = ("downloading", "key", "pack", "repository_id", "sections", "shift", "spent_bytes")
+    __slots__ = (
+        "copied",
+        "downloading",
+        "key",
+        "layout",
+        "pack",
+        "repository_id",
+        "sections",
+        "shift",
+        "spent_bytes",
+    )
 
     def __init__(self, repository_id: str, pack: pb.Pack) -> None:
         self.repository_id = repository_id
@@ -47,7 +57,9 @@ class ListedPack:
     def forget(self) -> None:
         """Disown whatever is in memory."""
         self.key = next(_keys)
-        self.sections: list[Callable[[], Section | None]] = [_no_section] * (256 >> self.shift)  # weak
+        self.copied = 0  # entries, with no layout at hand
+        self.layout: Callable[[], Layout | None] = _not_loaded  # weak
+        self.sections: list[Callable[[], Section | None]] = [_not_loaded] * (256 >> self.shift)  # weak
 
 
 class Ranges:

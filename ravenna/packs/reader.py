@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar, TypeVarTuple
 from ravenna.errors import DataLoss
 from ravenna.git import entries
 from ravenna.git.entries import REF_DELTA, BadEntry, TooLarge, Truncated
+from ravenna.git.hashes import KIND_NAMES
 from ravenna.git.unpack import Budget
 from ravenna.limits import KIB
 from ravenna.packs.locator import Location, Locator
@@ -93,8 +94,8 @@ class Reader:
         if self._count_object():
             await asyncio.sleep(0)
         location = self._locator.at_hand(oid)
-        if location and (data := self._plain_entry(location)) and zlib.crc32(data) == location.crc32:
-            return Packed(None, data)
+        if location and (packed := self._plain_entry(location)):
+            return packed
         return await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> Packed:
@@ -155,16 +156,24 @@ class Reader:
             return None
         self._spend(size)
         self._turn_bytes_left -= size
-        location.lengths[location.row] = start - at + len(piece) - len(inflater.unused_data)
         return content
 
-    def _plain_entry(self, location: Location) -> bytes | None:
-        """Only inflating an entry shows where it ends."""
-        if not location.lengths[location.row]:
-            self._plain_content(location)
-        number, at = divmod(location.offset, BLOCK_BYTES)
-        block = self._ranges.at_hand(location.listed, number)
-        return block and block[at : at + location.lengths[location.row]]
+    def _plain_entry(self, location: Location) -> Packed | None:
+        """Likewise, if its pack's layout is at hand too. Otherwise only inflating it shows where it ends."""
+        listed, offset = location.listed, location.offset
+        number, at = divmod(offset, BLOCK_BYTES)
+        if not ((layout := listed.layout()) and (block := self._ranges.at_hand(listed, number))):
+            return None
+        data = block[at : at + (length := layout.end_of(offset) - offset)]
+        if len(data) < length or zlib.crc32(data) != location.crc32:
+            return None
+        if data[0] >> 4 & 7 in KIND_NAMES:
+            return Packed(None, data)
+        _, size, base, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
+        if isinstance(base, int):
+            base = layout.oid_at(base)
+            data = entries.encode_header(REF_DELTA, size) + base + data[start:]
+        return Packed(base, data)
 
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
         async def attempt() -> T:
@@ -189,6 +198,8 @@ class Reader:
 
     async def _entry(self, oid: bytes, location: Location) -> Packed:
         listed, offset = location.listed, location.offset
+        if not listed.layout():
+            await self._locator.note_copy(listed)
         packed: Packed | None = self._memory.get(key := (listed.key, offset, "entry"))
         if not packed:
             _, base, header, stream, inflated = await self._inflate(listed, offset)
@@ -207,7 +218,7 @@ class Reader:
         if not packed:
             kind, content = await self._read(oid, location)
             weight = len(content) * (_INLINE_BYTES_MAX // _INLINE_DEFLATED_BYTES_MAX)
-            packed = Packed(None, await self._heavy(weight, entries.encode_whole, kind, content))
+            packed = Packed(None, await self._heavy(weight, entries.encode_quickly, kind, content))
             self._memory.put(key, packed, len(packed.data))
         return packed
 
