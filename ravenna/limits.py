@@ -65,9 +65,11 @@ class Limits:
     streamed_bytes_max: int = 32 * MIB  # that all readers of answers together take at one time
     prepared_views_max: int = 256
     prepared_views_alike_max: int = 4
+    prepared_wait_seconds: float = 30.0
     prepared_index_bytes_max: int = 128 * MIB
     shared_responses_max: int = 16  # of one repository, in the blob store
     shared_responses_per_minute: int = 4
+    shared_response_wait_seconds: float = 0.25
     shared_response_seconds: float = 86400.0
 
     # One request

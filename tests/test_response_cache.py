@@ -262,3 +262,64 @@ async def test_a_clone_after_a_force_push_has_nothing_of_the_old_tip(tmp_path):
     await fetch(site.replica, clone(old[0]))
     await site.push([(MAIN, old[0], new[0])], *new)
     assert (await fetch(site.replica, clone(new[0]))).objects == len(BASE + new)
+
+
+def record_git(site):
+    """The commands that git is run for, from now on."""
+    stream, commands = site.git.stream, []
+
+    def recording(arguments, *rest, **options):
+        commands.append(next(word for word in arguments if "pack" in word))
+        return stream(arguments, *rest, **options)
+
+    site.git.stream = recording
+    return commands
+
+
+async def test_a_view_that_is_too_large_to_keep_is_prepared_only_once(tmp_path):
+    site = await start_big(tmp_path, cache_bytes_max=10 << 20, read_pack_bytes_max=1 << 20)
+    tips = [commit(BIG[1], BIG[0], message=b"%d" % n) for n in range(3)]
+    await site.push([(b"refs/heads/b%d" % n, None, tip) for n, tip in enumerate(tips)], *tips)
+    commands = record_git(site)
+    answers = await asyncio.gather(*(fetch(site.replica, clone(tip)) for tip in tips))
+    assert [answer.objects for answer in answers] == [7] * 3
+    assert commands == ["pack-objects", "upload-pack", "upload-pack"]
+    await site.runtime.tasks.wait()
+
+
+async def test_a_view_that_cannot_be_used_is_prepared_only_once(tmp_path):
+    site = await start_big(tmp_path, read_pack_bytes_max=1 << 20)
+    tips, tagged_file = [commit(BIG[1], BIG[0], message=b"%d" % n) for n in range(2)], tag(BIG[2])
+    refs = [(b"refs/tags/%d" % n, None, target) for n, target in enumerate([*tips, tagged_file])]
+    await site.push(refs, *tips, tagged_file)
+    commands = record_git(site)
+    assert [(await fetch(site.replica, clone(t, "deepen 1", "include-tag"))).objects for t in tips] == [4, 4]
+    assert commands == ["pack-objects", "upload-pack", "upload-pack"]
+    await site.runtime.tasks.wait()
+
+
+async def test_a_warm_replica_does_not_wait_long_for_a_shared_answer(tmp_path):
+    site = await start(tmp_path, shared_response_wait_seconds=0.01)
+    await fetch(site.replica, clone(BASE[0], "deepen-since 1"))
+    with site.blobs.pause_once("before get"):
+        assert (await fetch(site.replica, clone(BASE[0]))).objects == 3
+    await site.runtime.tasks.wait()
+
+
+async def test_a_large_file_is_read_on_from_the_pack_that_replaced_its_own(tmp_path):
+    site = await start(tmp_path)
+    files = [blob(random.Random(n).randbytes(5 << 20)) for n in range(3)]
+    root = tree(*((b"100644", b"f%d" % n, file) for n, file in enumerate(files)))
+    await site.push([(MAIN, BASE[0], tip := commit(root, BASE[0]))], tip, root, *files)
+    get, collected = site.blobs.inner.get, []
+
+    async def collecting_before_its_second_piece(key, start=0, length=None):
+        if not collected and 1 << 20 < (length or 0) < 2 << 20:
+            collected.append(key)
+            await gc(site)
+        return await get(key, start, length)
+
+    site.blobs.inner.get = collecting_before_its_second_piece
+    assert (await fetch(site.new_replica(), clone(files[2], "filter blob:none"))).objects == 1
+    assert collected[0] not in site.blobs.blobs
+    await site.runtime.tasks.wait()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.server import Work
+from tests.support.server import Work, run
 
 BRANCHES = ["main", "release/1", "agent/1", "agent/2"]
 
@@ -54,3 +54,15 @@ def test_the_command_makes_and_lists_such_a_token(server, name):
     assert "shown refs/heads/release/*" in row
     refused = server.cli("token", "create", "--repo", name, "--show", "release/*", check=False)
     assert (refused.returncode, b"release/*" in refused.stderr) == (1, True)
+
+
+def test_a_mirror_s_push_does_not_delete_what_it_was_not_shown(fleet, name, tmp_path):
+    url, before = (
+        fleet.url(name, fleet.new_token(name, shown_refs=["refs/heads/release/*"])),
+        fleet.refs(name),
+    )
+    mirror = Work.clone(url, tmp_path / "mirror", "--mirror")
+    mirror.git("branch", "-D", "release/1")
+    refused = run("git", "push", cwd=mirror.path, check=False)
+    assert b"may not delete a ref that it is not shown" in refused.stderr
+    assert before.keys() - fleet.refs(name).keys() == {b"refs/heads/release/1"}

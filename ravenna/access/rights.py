@@ -104,6 +104,13 @@ def ref_refusal(caller: Caller, ref: bytes) -> str | None:
     return f"permission denied: token {caller.name} may update only {show(b', '.join(caller.refs))}"
 
 
+def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
+    """To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete."""
+    if not caller.shown_refs or matches_any(caller.shown_refs, ref):
+        return None
+    return f"permission denied: token {caller.name} may not delete a ref that it is not shown"
+
+
 def check_issue(issuer: Caller, token: pb.Token) -> None:
     """Raise unless the token is no wider than the issuer's own."""
     if not issuer.admin and (excess := _excess(issuer, token)):

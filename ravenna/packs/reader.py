@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
-from ravenna.errors import DataLoss
+from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries
 from ravenna.git.entries import REF_DELTA, BadEntry, TooLarge, Truncated
 from ravenna.git.hashes import KIND_NAMES
@@ -14,7 +14,7 @@ from ravenna.git.unpack import Budget
 from ravenna.limits import KIB
 from ravenna.packs.locator import Location, Locator
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
-from ravenna.packs.stored import following_manifest
+from ravenna.packs.stored import Damaged, following_manifest
 from ravenna.runtime import each
 
 T = TypeVar("T")
@@ -120,12 +120,24 @@ class Reader:
 
     async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
         """If the entry is damaged, that shows only at its end."""
-        location, crc = self._large[oid], 0
-        end = await self._locator.end_of(location)
-        async with aclosing(self._ranges.stream(location.listed, location.offset, end)) as pieces:
-            async for piece in pieces:
-                crc = await self._runtime.threads.run(zlib.crc32, piece, crc)
-                yield piece
+        location, crc, done = self._large[oid], 0, 0
+        for tries_left in reversed(range(self._runtime.limits.fence_retries_max)):
+            try:
+                start, end = location.offset + done, await self._locator.end_of(location)
+                async with aclosing(self._ranges.stream(location.listed, start, end)) as pieces:
+                    async for piece in pieces:
+                        crc, done = await self._runtime.threads.run(zlib.crc32, piece, crc), done + len(piece)
+                        yield piece
+                break
+            except Damaged:
+                await self._locator.follower.refresh()
+                if location.listed.pack.name in self._locator.follower.state.packs or not tries_left:
+                    raise
+            # Merges copy an entry as it is, and so mostly do collections.
+            moved = await self._with_location(oid, _itself)
+            if moved.crc32 != location.crc32:
+                raise Unavailable(f"object {oid.hex()} was repacked while it was read; try again")
+            location = moved
         if crc != location.crc32:
             await self._ranges.repair(location.listed)
             raise _corrupt(oid, location, "it fails its checksum; try again")
@@ -296,6 +308,10 @@ class Reader:
             return await self._runtime.threads.run(job, *args)
         await self._pace(weight_bytes // 2)
         return job(*args)
+
+
+async def _itself(_: bytes, location: Location) -> Location:
+    return location
 
 
 def _sane_stream_bytes(size: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import COMMIT
 from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
 from ravenna.git.unpack import Budget
@@ -36,7 +37,9 @@ async def forced(
 
 async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: bytes, git: Git) -> bool:
     with suppress(TooLarge, ObjectMissing):  # Mostly it is near, and then a cold replica needs no whole pack.
-        return await History(Reader(repository.locator, _BUDGET)).reaches(commits, {ancestor})
+        reader = Reader(repository.locator, _BUDGET)
+        if {await reader.kind(oid) for oid in commits} <= {COMMIT}:
+            return await History(reader).reaches(commits, {ancestor})
     for some in in_batches(commits, _ARGUMENTS_MAX):
         async with repository.views.open() as view:
             try:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ravenna.access import Caller
-from ravenna.access.rights import ref_refusal
+from ravenna.access.rights import deletion_refusal, ref_refusal
 from ravenna.git import refnames
 from ravenna.git.hashes import COMMIT, describe
 from ravenna.git.receive import Command
@@ -44,7 +44,11 @@ class Plan:
         self.refuse(refusals)
 
     def denied_to(self, caller: Caller) -> dict[bytes, str]:
-        return {name: refusal for name, _, _ in self.pending if (refusal := ref_refusal(caller, name))}
+        return {
+            name: refusal
+            for name, _, new in self.pending
+            if (refusal := ref_refusal(caller, name) or (not new and deletion_refusal(caller, name)))
+        }
 
     def check_rights(self, denied: Mapping[bytes, str], state: State) -> None:
         """A scoped client is not shown the tags, so it may offer one that is there. That is no change."""

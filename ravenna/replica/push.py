@@ -95,7 +95,7 @@ class Push:
     async def _receive(self, start: bytes) -> Reply:
         plan = self._plan
         plan.check_names()
-        if self._caller.refs and (denied := plan.denied_to(self._caller)):
+        if (self._caller.refs or self._caller.shown_refs) and (denied := plan.denied_to(self._caller)):
             plan.check_rights(denied, (await self._registry.get(self._caller, self._name)).state)
         # Only a refusal needs a fresh state: Ref-CAS decides the rest, and fences a name that has moved.
         repository = self._registry.last_seen(self._name)

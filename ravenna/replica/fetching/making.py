@@ -95,20 +95,29 @@ class Making:
         return False
 
     async def _from_newly_prepared(self) -> str | None:
-        prepared = self._parts.prepared
-        async with prepared.lock(self._family):
-            others = set(prepared.likeliest(self._family, self._fetch.wants)) - self._tried
-            view = None if others else await self._prepare()
+        prepared, wants = self._parts.prepared, self._fetch.wants
+        kind = self._family, self._tags and self._tags.digest, len(wants).bit_length()
+
+        async def prepare() -> PreparedView | None:
+            view = None if prepared.futile.get(kind) else await self._prepare()
+            if view and (not self._tags or self._tags is self._repository.tags) and not prepared.add(view):
+                prepared.futile.put(kind, True, 0)
+            return view
+
+        if prepared.futile.get(kind):
+            return None
+        async with prepared.turn(self._family):
+            others = set(prepared.likeliest(self._family, wants)) - self._tried
+            view = None if others else await prepare()
         if others:
             if await self._from_prepared():
                 return "prepared"
-            view = await self._prepare()
+            view = await prepare()
         if view:
             with prepared.using(view):
-                if not self._tags or self._tags is self._repository.tags:
-                    prepared.add(view)
                 if await self._extend(view):
                     return "git"
+            prepared.futile.put(kind, True, 0)
         return None
 
     async def _prepare(self) -> PreparedView | None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -19,11 +19,13 @@ from ravenna.packs import copying, helper
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.memory import Memory
 from ravenna.replica.fetching.responses import Era
 from ravenna.replica.fetching.spool import read_exactly
 from ravenna.runtime import Runtime
 
 _PIECE_BYTES = 2 * MIB
+_FUTILE_BYTES = 1 * MIB
 _THREAD_OBJECTS_MAX = 20_000  # A larger view is cut by a helper process.
 
 
@@ -58,11 +60,22 @@ class PreparedViews:
         self._helpers = helpers
         self._runtime = runtime
         self._views: OrderedDict[PreparedView, None] = OrderedDict()
+        self.futile = Memory(_FUTILE_BYTES)  # the kinds of clone for which a view proved useless
         self._locks: WeakValueDictionary[Family, asyncio.Lock] = WeakValueDictionary()
 
-    def lock(self, family: Family) -> asyncio.Lock:
-        """Held while a view is made, so that clones of later tips wait for it and make none of their own."""
-        return self._locks.setdefault(family, asyncio.Lock())
+    @asynccontextmanager
+    async def turn(self, family: Family) -> AsyncIterator[None]:
+        """Held while a view is made, so that clones of later tips wait for it and make none of their own. It
+        is only a courtesy: after a long wait the block runs all the same."""
+        lock, held = self._locks.setdefault(family, asyncio.Lock()), False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._runtime.limits.prepared_wait_seconds):
+                held = await lock.acquire()
+        try:
+            yield
+        finally:
+            if held:
+                lock.release()
 
     def likeliest(self, family: Family, wants: frozenset[bytes]) -> list[PreparedView]:
         alike = [view for view in reversed(self._views) if view.family == family]
@@ -84,7 +97,8 @@ class PreparedViews:
         with disk_errors("write to its cache"):
             return await self._runtime.to_completion(read)
 
-    def add(self, view: PreparedView) -> None:
+    def add(self, view: PreparedView) -> bool:
+        """False if it is too large to keep."""
         limits = self._runtime.limits
 
         def fit(views: list[PreparedView]) -> bool:
@@ -94,7 +108,7 @@ class PreparedViews:
                 and sum(each.size_bytes(INDEX) for each in views) <= limits.prepared_index_bytes_max
             )
 
-        if fit([view]):
+        if fits := fit([view]):
             self._views[view], view.users = None, view.users + 1
             self._cache.share_room(view.size_bytes())
             for old in [each for each in self._views if each.family == view.family][
@@ -103,6 +117,7 @@ class PreparedViews:
                 self.drop(old)
             while not fit(list(self._views)):
                 self.drop(next(iter(self._views)))
+        return fits
 
     @contextmanager
     def using(self, view: PreparedView) -> Iterator[None]:
@@ -160,6 +175,7 @@ class PreparedViews:
                 self.drop(view)
 
     def drop_all(self) -> None:
+        self.futile = Memory(_FUTILE_BYTES)
         for view in list(self._views):
             self.drop(view)
 

@@ -69,7 +69,7 @@ class SharedResponses:
 
     async def replay(self, key: Key, spool: Spool) -> bool:
         """Write the answer, if the blob store has it whole."""
-        if key.era.condemning or not (body := await self._find(key)):
+        if key.era.condemning or not (body := await self._find_soon(key)):
             return False
         folder, run = self._cache.scratch_path(), self._runtime.to_completion
         try:
@@ -93,6 +93,15 @@ class SharedResponses:
 
     def _record_key(self, key: Key) -> str:
         return f"{responses_folder(self._follower.id)}/{pack_name(key.era.epoch, key.digest)}"
+
+    async def _find_soon(self, key: Key) -> Piece | None:
+        """A replica that has every pack does not need the blob store, so it hardly waits for it."""
+        id, packs = self._follower.id, self._follower.state.packs
+        warm = all(self._cache.at_hand(id, name) for name in packs)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._runtime.limits.shared_response_wait_seconds if warm else None):
+                return await self._find(key)
+        return None
 
     async def _find(self, key: Key) -> Piece | None:
         try:
