@@ -41,8 +41,8 @@ class Replica:
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, False), caller.key)):
             # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
-            repository = self.registry.last_seen(name) if protocol == 2 else None
-            if not (repository and (caller.covers(name) or repository.state.header.settings.public)):
+            # Whether a repository is still public is checked here too: git shows why only this request fails.
+            if not (protocol == 2 and caller.covers(name) and (repository := self.registry.last_seen(name))):
                 repository = await self.registry.get(caller, name)
             return repository.listings.for_fetch(repository.state, protocol, caller.shown_refs)
 
