@@ -1,6 +1,6 @@
 """The faults that users can be shown. Each has a code that gRPC and Connect share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -46,6 +46,15 @@ class Aborted(RavennaError):
 
     code = "aborted"
     http_status = 409
+
+
+class Conflict(Aborted):
+    """Commits cannot land, since these paths conflict with the branch."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        shown = show(", ".join(paths).encode(), 1000)
+        super().__init__(f"nothing landed: the commits conflict with the branch{' in ' * bool(paths)}{shown}")
+        self.paths = list(paths)
 
 
 class LimitExceeded(RavennaError):

@@ -85,6 +85,41 @@ class Limits:
     drain_seconds: float = 10.0
     keepalive_seconds: float = 5.0
 
+    # Reading with no clone
+    answer_bytes_max: int = 3 * MIB  # gRPC's clients take 4 MiB, unless they are told otherwise.
+    request_paths_max: int = 1000
+    patch_bytes_max: int = 1 * MIB
+    message_bytes_max: int = 64 * KIB
+    match_bytes_max: int = 2000
+    pattern_bytes_max: int = 4 * KIB
+    query_seconds: float = 20.0
+    past_states_bytes_max: int = 256 * MIB
+    past_reads_max: int = 4
+
+    # Writing with no clone, and landing
+    commit_request_bytes_max: int = 32 * MIB
+    request_changes_max: int = 10_000
+    idempotency_key_bytes_max: int = 256
+    series_commits_max: int = 1000
+    conflicts_max: int = 1000
+    landing_batch_max: int = 256
+    landing_tries_max: int = 64
+    queued_landings_max: int = 8192  # for one branch
+    mainline_commits_max: int = 50_000
+    mainlines_max: int = 16
+    merged_bytes_max: int = 64 * MIB  # of the objects that one landing makes
+    merge_seconds: float = 60.0
+    forks_max: int = 4
+
+    # Events
+    log_wait_seconds: float = 1.0
+    feed_bytes_max: int = 1 * MIB
+    feed_pause_seconds: float = 0.01
+    feed_pause_seconds_per_subscriber: float = 0.0005
+    backlog_bytes_max: int = 128 * MIB  # of old events, for all subscribers that are catching up
+    batch_events_max: int = 1000
+    history_versions_max: int = 250_000  # searched for one page
+
     # One node
     connections_max: int = 16_384
     buffered_bytes_max: int = 512 * MIB

@@ -37,7 +37,18 @@ _NEEDS = {
             Need.TOKEN: ["Repositories/ListRepositories"],  # It lists only what the token covers.
             Need.MONITOR: ["Cluster/GetStatus"],
             Need.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
-            Need.READ: ["Repositories/GetRepository"],
+            Need.READ: [
+                "Repositories/GetRepository",
+                "Repositories/ForkRepository",  # It also takes the right to create the new one.
+                *(
+                    f"Contents/{name}"
+                    for name in ("Resolve", "ListRefs", "ListTree", "ReadFiles", "ReadFile")
+                ),
+                *(f"Contents/{name}" for name in ("Log", "Diff", "MergeBase", "Grep")),
+                "Events/Watch",
+                "Events/History",
+            ],
+            Need.WRITE: [f"Changes/{name}" for name in ("Commit", "Land", "UpdateRefs", "Undo")],
             Need.CREATE: ["Repositories/CreateRepository"],
             Need.MANAGE: [
                 "Repositories/RenameRepository",
@@ -47,6 +58,7 @@ _NEEDS = {
                 "Repositories/SetQuota",
                 "Repositories/SetRefRule",
                 "Repositories/DeleteRepository",
+                "Repositories/UndeleteRepository",
                 "Maintenance/Compact",
                 "Maintenance/CollectGarbage",
                 "Maintenance/Check",
@@ -84,6 +96,8 @@ def check_repository(caller: Caller, need: Need, name: str, public: bool = False
         return
     if not (covered or public or need is Need.CREATE):
         raise hidden(caller, name)
+    if caller.anonymous:
+        raise _needs_token()
     advice = "; that needs the admin token" if need is Need.MANAGE else ""
     raise PermissionDenied(f"token {caller.name} may not {need.value} {name}{advice}")
 

@@ -12,6 +12,7 @@ from ravenna.limits import CENTURY_SECONDS, Limits, size_text
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
+from ravenna.proto.spelling import to_text
 from ravenna.refcas.catalog import check_scope
 from ravenna.runtime import time_text
 
@@ -107,8 +108,8 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         name=token.name,
         repositories=token.repositories,
         write=token.write,
-        refs=map(refnames.to_text, token.refs),
-        shown_refs=map(refnames.to_text, token.shown_refs),
+        refs=map(to_text, token.refs),
+        shown_refs=map(to_text, token.shown_refs),
         create_time=time_text(token.created_ms),
         expire_time=time_text(token.expires_ms) if token.expires_ms else "",
         issuer=token.issuer,
@@ -137,5 +138,5 @@ def _checked_name(name: str) -> str:
 
 
 def _default_name(refs: list[bytes], id: str) -> str:
-    branch = refnames.to_text(refs[0].removeprefix(refnames.BRANCHES)).rstrip("/*") if len(refs) == 1 else ""
+    branch = to_text(refs[0].removeprefix(refnames.BRANCHES)).rstrip("/*") if len(refs) == 1 else ""
     return f"token-{id[:8]}" if _name_problem(branch) else branch

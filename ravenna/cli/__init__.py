@@ -5,7 +5,9 @@ import sys
 import click
 
 from ravenna import __version__
+from ravenna.cli import reading, writing
 from ravenna.cli.cluster import cluster, top
+from ravenna.cli.events import history, watch
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.recovery import move, restore
 from ravenna.cli.repo import repo
@@ -16,7 +18,10 @@ from ravenna.errors import RavennaError
 
 
 @click.group(
-    commands=[serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore],
+    commands=[
+        *(serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore),
+        *(*reading.COMMANDS, *writing.COMMANDS, watch, history),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="ravenna")

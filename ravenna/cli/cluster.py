@@ -3,9 +3,10 @@
 import click
 from google.protobuf.json_format import MessageToDict
 
-from ravenna.cli.common import Result, api_text, client_command, fields_of, table
+from ravenna.cli.common import Result, api_text, client_command, table
 from ravenna.client import Client
 from ravenna.limits import size_text
+from ravenna.proto.spelling import fields_of
 
 
 @click.group()

@@ -7,16 +7,21 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import webencodings
 from google.protobuf.message import Message
 
-from ravenna.client import Client, InvalidArgument, RavennaError
+from ravenna.client import Client, InvalidArgument, Listing, RavennaError
+from ravenna.proto.spelling import fields_of
+
+M = TypeVar("M", bound=Message)
 
 _TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _BYTES = {
     prefix + suffix: base**power
@@ -25,6 +30,12 @@ _BYTES = {
 } | {"b": 1}
 
 name_argument = click.argument("name", type=lambda text: api_text(text), metavar="NAME")
+at_version = click.option(
+    "--at", "version", type=click.IntRange(1, 2**63), metavar="VERSION", help="Read this past version."
+)
+count_option = click.option(
+    "-n", "--max-count", "count", type=click.IntRange(1, 2**62), metavar="N", help="At most N."
+)
 rate = click.IntRange(0, 10**9)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -38,6 +49,13 @@ class Result(NamedTuple):
 def api_text(argument: str) -> str:
     """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
     return os.fsencode(argument).decode(errors="backslashreplace")
+
+
+def printable(text: str, kept: str = "") -> str:
+    """Users' text, in which a control character is shown as the API would spell its bytes."""
+    return _CONTROL.sub(
+        lambda c: c[0] if c[0] in kept else "".join(f"\\x{b:02x}" for b in c[0].encode()), text
+    )
 
 
 def lifetime(text: str) -> int:
@@ -56,17 +74,6 @@ def read_text(data: bytes, where: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidArgument(f"{where}, line {line}: it is not UTF-8; save it as that") from None
-
-
-def fields_of(message: Message) -> dict[str, object]:
-    """For --json. Unlike protobuf's own JSON, it has every integer as a number."""
-
-    def plain(value: object) -> object:
-        if isinstance(value, Message):
-            return fields_of(value)
-        return value if isinstance(value, str | int | float) else [plain(item) for item in cast(Any, value)]
-
-    return {field.name: plain(getattr(message, field.name)) for field in message.DESCRIPTOR.fields}
 
 
 def duration_text(seconds: int) -> str:
@@ -106,7 +113,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
 
 
-def client_command(work: Callable[..., Result]) -> Callable[..., None]:
+def connected(work: Callable[..., None]) -> Callable[..., None]:
     """Give a command --data and --json, and a client as its first argument."""
 
     @click.option(
@@ -114,12 +121,40 @@ def client_command(work: Callable[..., Result]) -> Callable[..., None]:
     )
     @json_option
     @functools.wraps(work)
-    def command(data: Path | None, as_json: bool, **arguments: Any) -> None:
+    def command(data: Path | None, **arguments: Any) -> None:
         with Client.from_environment(data) as client:
-            result = work(client, **arguments)
-        print_result(result, as_json)
+            work(client, **arguments)
 
     return command
+
+
+def client_command(work: Callable[..., Result]) -> Callable[..., None]:
+    """The same, for one that has a single result."""
+
+    @connected
+    @functools.wraps(work)
+    def command(client: Client, as_json: bool, **arguments: Any) -> None:
+        print_result(work(client, **arguments), as_json)
+
+    return command
+
+
+def print_items(
+    key: str,
+    listing: Listing[M],
+    as_json: bool,
+    text_of: Callable[[M], str | bytes],
+    count: int | None = None,
+) -> int:
+    """As they arrive. The JSON is one object, with the version and a list. Returns how many there were."""
+    out, printed = sys.stdout.buffer, 0
+    out.write(f'{{"version": {listing.version}, "{key}": ['.encode() if as_json else b"")
+    for printed, item in enumerate(islice(listing, count), 1):
+        text = ", " * (printed > 1) + json.dumps(fields_of(item)) if as_json else text_of(item)
+        out.write(text.encode() if isinstance(text, str) else text)
+    out.write(b"]}\n" if as_json else b"")
+    out.flush()
+    return printed
 
 
 def print_result(result: Result, as_json: bool) -> None:

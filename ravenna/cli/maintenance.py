@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import click
 
-from ravenna.cli.common import Result, client_command, duration, fields_of, name_argument, progress_lines
+from ravenna.cli.common import Result, client_command, duration, name_argument, progress_lines
 from ravenna.client import Client, MaintenanceResult, Progress
 from ravenna.limits import size_text
+from ravenna.proto.spelling import fields_of
 
 
 @click.command()

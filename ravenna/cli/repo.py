@@ -9,19 +9,20 @@ from ravenna.cli.common import (
     api_text,
     client_command,
     duration,
-    fields_of,
     name_argument,
+    progress_lines,
     rate,
     size,
 )
 from ravenna.cli.rules import rules_text
 from ravenna.client import Client, Repository
 from ravenna.limits import size_text
+from ravenna.proto.spelling import fields_of
 
 
 @click.group()
 def repo() -> None:
-    """Create, list, show, set up and delete repositories. A NAME is owner/name."""
+    """Create, list, show, set up, fork and delete repositories. A NAME is owner/name."""
 
 
 @repo.command()
@@ -37,9 +38,15 @@ def create(client: Client, name: str, object_format: str, default_branch: str | 
 
 @repo.command("list")
 @click.argument("prefix", type=api_text, default="")
+@click.option("--deleted", is_flag=True, help="Those that `ravenna repo undelete` can put back.")
 @client_command
-def list_(client: Client, prefix: str) -> Result:
+def list_(client: Client, prefix: str, deleted: bool) -> Result:
     """List the repositories, or those whose names start with PREFIX."""
+    if deleted:
+        found = list(client.list_repositories(prefix, deleted=True))
+        return Result(
+            [*map(fields_of, found)], "\n".join(f"{r.name}  {r.id}  {r.delete_time}" for r in found)
+        )
     rows = [{"name": found.name, "id": found.id} for found in client.list_repositories(prefix)]
     return Result(rows, "\n".join(row["name"] for row in rows))
 
@@ -118,6 +125,30 @@ def delete(client: Client, name: str, yes: bool) -> Result:
         raise click.UsageError(f"this deletes {name} with all its history; add --yes to confirm")
     client.delete_repository(name)
     return Result({"name": name, "deleted": True}, f"Deleted {name}.")
+
+
+@repo.command()
+@name_argument
+@click.option("--id", type=api_text, default="", help="Which one; by default the last that was deleted.")
+@click.option("--as", "new_name", type=api_text, default="", metavar="NEW_NAME", help="If its name is taken.")
+@client_command
+def undelete(client: Client, name: str, id: str, new_name: str) -> Result:
+    """Put back a repository that was deleted within its retention, and print its Git URL."""
+    found = client.undelete_repository(name, id=id, new_name=new_name)
+    return Result(_fields(client, found), client.git_url(found.name))
+
+
+@repo.command()
+@name_argument
+@click.argument("new_name", type=api_text)
+@client_command
+def fork(client: Client, name: str, new_name: str) -> Result:
+    """Copy a repository's refs and objects into a new one, and print its Git URL."""
+    with progress_lines() as show:
+        created = client.fork_repository(
+            name, new_name, on_progress=lambda at: show(at.stage, at.done, at.total)
+        )
+    return Result(_fields(client, created), client.git_url(new_name))
 
 
 def _fields(client: Client, repository: Repository) -> dict[str, object]:

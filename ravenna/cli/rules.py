@@ -7,11 +7,11 @@ from ravenna.cli.common import (
     api_text,
     client_command,
     duration_text,
-    fields_of,
     lifetime,
     name_argument,
 )
 from ravenna.client import Client, Repository
+from ravenna.proto.spelling import fields_of
 
 _pattern = click.argument("pattern", type=api_text)
 
@@ -19,13 +19,16 @@ _pattern = click.argument("pattern", type=api_text)
 @click.command()
 @name_argument
 @_pattern
+@click.option(
+    "--land-only", is_flag=True, help="Refuse all other pushes too: these branches move only by landing."
+)
 @client_command
-def protect(client: Client, name: str, pattern: str) -> Result:
+def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
     """Refuse force pushes and deletions of refs.
 
     PATTERN is a full ref name, or a prefix and *, such as refs/heads/main or 'refs/tags/*'.
     """
-    return _result(client.set_ref_rule(name, pattern, protected=True))
+    return _result(client.set_ref_rule(name, pattern, protected=True, land_only=land_only or None))
 
 
 @click.command()
@@ -34,7 +37,7 @@ def protect(client: Client, name: str, pattern: str) -> Result:
 @client_command
 def unprotect(client: Client, name: str, pattern: str) -> Result:
     """Take back a `ravenna protect` of the same PATTERN."""
-    return _result(client.set_ref_rule(name, pattern, protected=False))
+    return _result(client.set_ref_rule(name, pattern, protected=False, land_only=False))
 
 
 @click.command()
@@ -55,6 +58,7 @@ def rules_text(repository: Repository) -> list[str]:
     lines = []
     for rule in repository.rules:
         lines += [f"{rule.pattern} is protected"] * rule.protected
+        lines += [f"{rule.pattern} moves only by landing"] * rule.land_only
         lines += [f"{rule.pattern} expires after {duration_text(rule.expire_seconds)}"] * bool(
             rule.expire_seconds
         )

@@ -8,7 +8,6 @@ from ravenna.cli.common import (
     Result,
     api_text,
     client_command,
-    fields_of,
     lifetime,
     rate,
     read_text,
@@ -17,6 +16,7 @@ from ravenna.cli.common import (
 )
 from ravenna.client import ChangedTokens, Client, InvalidArgument, Token, TokenSpec
 from ravenna.limits import MIB, Limits, size_text
+from ravenna.proto.spelling import fields_of
 
 _FILE_BYTES_MAX = 4 * MIB
 

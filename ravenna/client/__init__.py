@@ -7,8 +7,12 @@ with Client("http://127.0.0.1:8420", token) as client:
 """
 
 from ravenna.client.client import Client
+from ravenna.client.reading import Listing
+from ravenna.client.watching import Watch
 from ravenna.errors import (
+    Aborted,
     AlreadyExists,
+    Conflict,
     FailedPrecondition,
     InvalidArgument,
     LimitExceeded,
@@ -31,27 +35,59 @@ from ravenna.proto.api_pb2 import (
     TokenSpec,
     Usage,
 )
+from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs
+from ravenna.proto.contents_pb2 import (
+    Commit,
+    File,
+    FileDiff,
+    Files,
+    Match,
+    MergeBases,
+    Person,
+    Ref,
+    Resolved,
+    TreeEntry,
+)
+from ravenna.proto.events_pb2 import Event
 
 __all__ = [
+    "Aborted",
     "AlreadyExists",
     "ChangedTokens",
     "Client",
     "ClusterStatus",
+    "Commit",
+    "CommitResult",
+    "Conflict",
+    "Event",
     "FailedPrecondition",
+    "File",
+    "FileDiff",
+    "Files",
     "InvalidArgument",
     "LimitExceeded",
+    "Listing",
     "MaintenanceResult",
+    "Match",
+    "MergeBases",
     "NotFound",
     "OutcomeUnknown",
     "PermissionDenied",
+    "Person",
     "Progress",
     "RavennaError",
+    "Ref",
     "RefRule",
+    "RefUpdate",
     "Repository",
     "RepositorySummary",
+    "Resolved",
     "Token",
     "TokenSpec",
+    "TreeEntry",
     "Unauthenticated",
     "Unavailable",
+    "UpdatedRefs",
     "Usage",
+    "Watch",
 ]

@@ -1,4 +1,4 @@
-"""A typed method for each call of the API."""
+"""The client, and its calls that manage repositories and tokens."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -7,15 +7,19 @@ from typing import Self
 
 from google.protobuf.message import Message
 
+from ravenna.client.reading import Name, Reading, all_spelled
 from ravenna.client.transport import Transport, discover
+from ravenna.client.watching import Watch
+from ravenna.client.writing import Writing
 from ravenna.proto import api_pb2 as api
+from ravenna.proto.events_pb2 import WatchRequest
 
 _TIMEOUT_SECONDS = 150.0
 
 OnProgress = Callable[[api.Progress], None] | None
 
 
-class Client:
+class Client(Reading, Writing):
     """Keeps its connection open between calls. Every failure is a `RavennaError`."""
 
     def __init__(self, url: str, token: str, *, timeout_seconds: float = _TIMEOUT_SECONDS) -> None:
@@ -50,12 +54,14 @@ class Client:
         request = api.GetRepositoryRequest(name=name)
         return self._transport.call("Repositories/GetRepository", request, api.Repository)
 
-    def list_repositories(self, prefix: str = "") -> Iterator[api.RepositorySummary]:
+    def list_repositories(
+        self, prefix: str = "", *, deleted: bool = False
+    ) -> Iterator[api.RepositorySummary]:
+        """With `deleted`, those that can be put back instead."""
+        method = "Repositories/ListDeletedRepositories" if deleted else "Repositories/ListRepositories"
         request = api.ListRepositoriesRequest(prefix=prefix)
         while True:
-            page = self._transport.call(
-                "Repositories/ListRepositories", request, api.ListRepositoriesResponse
-            )
+            page = self._transport.call(method, request, api.ListRepositoriesResponse)
             yield from page.repositories
             if not page.next_page_token:
                 return
@@ -85,17 +91,49 @@ class Client:
         return self._transport.call("Repositories/SetQuota", request, api.Repository)
 
     def set_ref_rule(
-        self, name: str, pattern: str, *, protected: bool | None = None, expire_seconds: int | None = None
+        self,
+        name: str,
+        pattern: str,
+        *,
+        protected: bool | None = None,
+        expire_seconds: int | None = None,
+        land_only: bool | None = None,
     ) -> api.Repository:
         """None leaves that part of the pattern's rule as it is."""
         request = api.SetRefRuleRequest(
-            name=name, pattern=pattern, protected=protected, expire_seconds=expire_seconds
+            name=name,
+            pattern=pattern,
+            protected=protected,
+            expire_seconds=expire_seconds,
+            land_only=land_only,
         )
         return self._transport.call("Repositories/SetRefRule", request, api.Repository)
 
     def delete_repository(self, name: str) -> None:
         request = api.DeleteRepositoryRequest(name=name)
         self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)
+
+    def undelete_repository(self, name: str, *, id: str = "", new_name: str = "") -> api.Repository:
+        """With no id, the last one that was deleted under the name."""
+        request = api.UndeleteRepositoryRequest(name=name, id=id, new_name=new_name)
+        return self._transport.call("Repositories/UndeleteRepository", request, api.Repository)
+
+    def fork_repository(self, name: str, new_name: str, *, on_progress: OnProgress = None) -> api.Repository:
+        request = api.ForkRepositoryRequest(name=name, new_name=new_name)
+        return self._follow("Repositories/ForkRepository", request, on_progress).repository
+
+    def watch(
+        self,
+        name: str,
+        refs: Name | Iterable[Name] = (),
+        *,
+        from_version: int | None = None,
+        outage_seconds: float = 600,
+    ) -> Watch:
+        """The changes of refs after a version, or from now on. It raises once the server has been out of
+        reach for `outage_seconds`."""
+        request = WatchRequest(name=name, refs=all_spelled(refs), from_version=from_version)
+        return Watch(self._transport, request, outage_seconds)
 
     def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
         """Like the two below, it waits for the result. Look at that result's `problems`."""
@@ -149,11 +187,13 @@ class Client:
         return self._transport.call("Tokens/RevokeTokens", request, api.ChangedTokens)
 
     def _maintain(self, method: str, request: Message, on_progress: OnProgress) -> api.MaintenanceResult:
-        result = api.MaintenanceResult()
-        with closing(self._transport.stream(f"Maintenance/{method}", request, api.Progress)) as updates:
-            for progress in updates:
-                if progress.HasField("result"):
-                    result = progress.result
-                elif on_progress:
-                    on_progress(progress)
-        return result
+        return self._follow(f"Maintenance/{method}", request, on_progress).result
+
+    def _follow(self, method: str, request: Message, on_progress: OnProgress) -> api.Progress:
+        """Returns the last message."""
+        last = api.Progress()
+        with closing(self._transport.stream(method, request, api.Progress)) as updates:
+            for last in updates:
+                if on_progress and not (last.HasField("result") or last.HasField("repository")):
+                    on_progress(last)
+        return last

@@ -23,7 +23,7 @@ def deadlines_ms(state: State) -> dict[bytes, int]:
         pattern, life_ms = rule.pattern, rule.expire_seconds * 1000
         names = state.refs.under(pattern[:-1]) if pattern.endswith(b"*") else targets.keys() & {pattern}
         deadlines.update((name, targets[name].time_ms + life_ms) for name in names)
-    spared = [state.header.head, *(rule.pattern for rule in rules if rule.deny_delete)]
+    spared = [state.header.head, *(rule.pattern for rule in rules if rule.deny_delete or rule.land_only)]
     return {name: time_ms for name, time_ms in deadlines.items() if not matches_any(spared, name)}
 
 

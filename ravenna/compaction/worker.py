@@ -15,6 +15,7 @@ from ravenna.compaction.target import Target, Tools
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs.stored import Damaged
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import catalog
 from ravenna.refcas.interface import Due
 
 log = logging.getLogger(__name__)
@@ -168,8 +169,10 @@ class Worker:
         state, now_ms = target.state, self._runtime.now_ms()
         # With no log, the visit is the one that a push asked for before it failed to create the repository.
         if not state.version or plan.purge_due_ms(state) <= now_ms:
-            await target.change(pb.Transaction(purge=pb.Empty()))
-        header = target.state.header
+            # Fenced, if it has been put back meanwhile.
+            await target.change(pb.Transaction(purge=pb.Empty()), [], state.header.settings_version)
+        if (header := target.state.header).purged:
+            await catalog.forget_deleted(self._tools.refcas, catalog.Deleted.of(header))
         if header.deleted_ms and not header.purged:
             return plan.purge_due_ms(target.state)
         if not header.purged:

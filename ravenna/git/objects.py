@@ -66,6 +66,10 @@ class _Shape(NamedTuple):
     gitmodules: tuple[int, ...]
 
 
+def is_unsafe_name(name: bytes) -> bool:
+    return name in (b"", b".", b"..") or b"/" in name or bool(_DOT_GIT.search(_MACOS_IGNORED.sub(b"", name)))
+
+
 @lru_cache(maxsize=8192)
 def _entry(head: bytes) -> _Entry:
     if not (match := _ENTRY.fullmatch(head)):
@@ -75,10 +79,9 @@ def _entry(head: bytes) -> _Entry:
         raise _Malformed(f"entry '{show(name)}' has the unknown mode {match[1].decode()}")
     if len(name) > _NAME_BYTES_MAX:
         raise _Malformed(f"entry '{show(name)}' has a name of over {_NAME_BYTES_MAX} bytes")
-    visible = _MACOS_IGNORED.sub(b"", name)
-    if name in (b"", b".", b"..") or b"/" in name or _DOT_GIT.search(visible):
+    if is_unsafe_name(name):
         raise _Malformed(f"an entry is named '{show(name)}', which is unsafe to check out")
-    is_gitmodules = bool(_DOT_GITMODULES.search(visible))
+    is_gitmodules = bool(_DOT_GITMODULES.search(_MACOS_IGNORED.sub(b"", name)))
     if is_gitmodules and file_type != _FILE:
         raise _Malformed(f"entry '{show(name)}' is not a regular file")
     return _Entry(name + b"/" if file_type == _FOLDER else name, name, file_type, is_gitmodules)

@@ -2,7 +2,7 @@
 
 import re
 from binascii import unhexlify
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded, show
@@ -68,6 +68,11 @@ class PushRequest:
                 self._in_options = True
         return None
 
+    def say(self, lines: Iterable[str]) -> bytes:
+        """For git to print, before the report."""
+        text = "".join(f"{line}\n" for line in lines).encode()
+        return pktline.sideband(Band.PROGRESS, text) if text and self.sideband else b""
+
     def report(self, refusals: Mapping[bytes, str], unpack_error: str | None = None) -> bytes:
         """The answer: every ref that is not among the refusals was updated."""
         if not self.wants_report:
@@ -109,11 +114,14 @@ class PushRequest:
         self.commands.append(Command(match[3], b"" if old == zero else old, b"" if new == zero else new))
 
     def _add_option(self, option: bytes) -> None:
-        limits = self._limits
         self.options.append(option)
         self._option_bytes += len(option)
-        if len(self.options) > limits.push_options_max or self._option_bytes > limits.push_options_bytes_max:
-            raise LimitExceeded(
-                f"the push options are over the limit of {limits.push_options_max}, "
-                f"or of {size_text(limits.push_options_bytes_max)} in all"
-            )
+        check_options(len(self.options), self._option_bytes, self._limits)
+
+
+def check_options(count: int, size_bytes: int, limits: Limits) -> None:
+    if count > limits.push_options_max or size_bytes > limits.push_options_bytes_max:
+        raise LimitExceeded(
+            f"the push options are over the limit of {limits.push_options_max}, "
+            f"or of {size_text(limits.push_options_bytes_max)} in all"
+        )

@@ -1,9 +1,10 @@
 """Which names a ref may have."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from ravenna.errors import InvalidArgument, show
+from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.proto.spelling import from_text
 
 BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
@@ -30,15 +31,6 @@ def name_problem(name: bytes) -> str | None:
     return None
 
 
-def from_text(text: str) -> bytes:
-    """The API writes a byte that is not part of valid UTF-8 as \\xNN."""
-    return re.sub(rb"\\x([0-9a-fA-F]{2})", lambda match: bytes([int(match[1], 16)]), text.encode())
-
-
-def to_text(name: bytes) -> str:
-    return name.decode(errors="backslashreplace")
-
-
 def parse_pattern(text: str) -> bytes:
     """A full ref name, or a prefix and *."""
     pattern = from_text(text.strip())
@@ -62,3 +54,36 @@ def matches(pattern: bytes, name: bytes) -> bool:
 
 def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
     return any(matches(pattern, name) for pattern in patterns)
+
+
+def parse_patterns(texts: Sequence[str], count_max: int) -> tuple[bytes, ...]:
+    """With none, the pattern of all refs."""
+    if len(texts) > count_max:
+        raise LimitExceeded(f"the request has over the limit of {count_max} ref patterns")
+    return (*sorted({*map(parse_pattern, texts)}),) or (b"refs/*",)
+
+
+def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
+    """Like `matches_any`, and quick. The product's own refs match only a pattern that names their folder."""
+    exact = {pattern for pattern in patterns if not pattern.endswith(b"*")}
+    prefixes = (*(pattern[:-1] for pattern in patterns if pattern.endswith(b"*")),)
+    own = (*(prefix for prefix in prefixes if prefix.startswith(OWN)),)
+    return lambda name: name in exact or name.startswith(own if name.startswith(OWN) else prefixes)
+
+
+def parse_branch(text: str) -> bytes:
+    """Its full name, whether or not it was given in full."""
+    name = from_text(text)
+    ref = BRANCHES + name.removeprefix(BRANCHES)
+    if problem := name_problem(ref):
+        raise InvalidArgument(f"branch '{show(name)}': {problem}")
+    return ref
+
+
+def landing_ref(branch: bytes) -> bytes:
+    return LANDING + branch.removeprefix(BRANCHES)
+
+
+def landed_on(ref: bytes) -> bytes:
+    """The branch of a ref, or of a pattern, under refs/land/. Any other is returned as it is."""
+    return BRANCHES + ref.removeprefix(LANDING) if ref.startswith(LANDING) else ref

@@ -1,6 +1,7 @@
 """Read packs that are in the disk cache. All of this blocks: run it in a thread or a helper."""
 
 import mmap
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packindex import PackIndex
 
 PACK, INDEX, KINDS = ".pack", ".idx", ".kinds"
+
+_ALIKE_MAX = 64
 
 
 class LocalPack(NamedTuple):
@@ -48,6 +51,17 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
             if not (oids := oids - positions.keys()):
                 break
     return found
+
+
+def starting_with(packs: Sequence[LocalPack], digits: str, format: ObjectFormat) -> list[bytes]:
+    lowest, found = bytes.fromhex(digits.ljust(2 * format.oid_bytes, "0")), set[bytes]()
+    for pack in packs:
+        with pack.open(INDEX) as data:
+            index = PackIndex(data, format)
+            first = bisect_left(range(index.count), lowest, key=index.oid)
+            near = map(index.oid, range(first, min(first + _ALIKE_MAX, index.count)))
+            found.update(oid for oid in near if oid.hex().startswith(digits))
+    return sorted(found)
 
 
 def read(pack: Source, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:

@@ -34,6 +34,19 @@ class StoredObjects:
         """Where those that are listed are: in a condemned pack only if they are in no other."""
         return await following_manifest(self._follower, self._runtime, lambda: self._find(oids))
 
+    async def starting_with(self, digits: str) -> list[bytes]:
+        """The ids that start with these hex digits, or some of them if there are many."""
+
+        async def search() -> list[bytes]:
+            packs = list(self._follower.state.packs.values())
+            async with self._cache.pinned(self._follower.id, packs, (INDEX,)) as at_hand:
+                with disk_errors("read its cache"):
+                    return await self._runtime.threads.run(
+                        local.starting_with, at_hand, digits, self._locator.format
+                    )
+
+        return await following_manifest(self._follower, self._runtime, search)
+
     @asynccontextmanager
     async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, Source]]:
         """For each object that is present, its content; or if there is too much of that, a pack that holds

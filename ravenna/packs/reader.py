@@ -28,6 +28,7 @@ _INLINE_BYTES_MAX = 256 * KIB
 _INLINE_DEFLATED_BYTES_MAX = 16 * KIB
 _BLOCKS_AHEAD_MAX = 31
 _DELTA_DEPTH_MAX = 100_000
+_DELTA_HEADER_BYTES = 20
 
 
 class ObjectMissing(DataLoss):
@@ -102,6 +103,23 @@ class Reader:
         if self._count_object():
             await asyncio.sleep(0)
         return await self._with_location(oid, self._whole_entry)
+
+    async def size(self, oid: bytes) -> int:
+        async def look(_oid: bytes, location: Location) -> int:
+            number, at = divmod(location.offset, BLOCK_BYTES)
+            block = await self._ranges.block(location.listed, number)
+            _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
+            if base is None:
+                return size
+            stream = block[start:BLOCK_BYTES] + await self._ranges.block(location.listed, number + 1)
+            try:
+                return entries.delta_sizes(zlib.decompressobj().decompress(stream, _DELTA_HEADER_BYTES))[1]
+            except zlib.error:
+                raise BadEntry("its data does not inflate") from None
+
+        if self._count_object():
+            await asyncio.sleep(0)
+        return await self._with_location(oid, look)
 
     async def is_large(self, oid: bytes, size_bytes: int) -> bool:
         """Whether it is stored whole, and is over this size. `stream_entry` then gives it."""

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Repository(_message.Message):
-    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "rules")
+    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "rules", "oldest_version", "horizon_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,8 @@ class Repository(_message.Message):
     BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
     PUSHES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
     object_format: str
@@ -38,17 +40,21 @@ class Repository(_message.Message):
     bytes_max: int
     pushes_per_second: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ...) -> None: ...
+    oldest_version: int
+    horizon_version: int
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
-    __slots__ = ("pattern", "protected", "expire_seconds")
+    __slots__ = ("pattern", "protected", "expire_seconds", "land_only")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
     pattern: str
     protected: bool
     expire_seconds: int
-    def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ...) -> None: ...
+    land_only: bool
+    def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
     __slots__ = ("name", "object_format", "default_branch")
@@ -85,12 +91,32 @@ class ListRepositoriesResponse(_message.Message):
     def __init__(self, repositories: _Optional[_Iterable[_Union[RepositorySummary, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class RepositorySummary(_message.Message):
-    __slots__ = ("name", "id")
+    __slots__ = ("name", "id", "delete_time")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    DELETE_TIME_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+    delete_time: str
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., delete_time: _Optional[str] = ...) -> None: ...
+
+class UndeleteRepositoryRequest(_message.Message):
+    __slots__ = ("name", "id", "new_name")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    id: str
+    new_name: str
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+
+class ForkRepositoryRequest(_message.Message):
+    __slots__ = ("name", "new_name")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    new_name: str
+    def __init__(self, name: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
 
 class RenameRepositoryRequest(_message.Message):
     __slots__ = ("name", "new_name")
@@ -145,16 +171,18 @@ class SetQuotaRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ...) -> None: ...
 
 class SetRefRuleRequest(_message.Message):
-    __slots__ = ("name", "pattern", "protected", "expire_seconds")
+    __slots__ = ("name", "pattern", "protected", "expire_seconds", "land_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     pattern: str
     protected: bool
     expire_seconds: int
-    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ...) -> None: ...
+    land_only: bool
+    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
     __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "shown_refs")
@@ -316,16 +344,18 @@ class CheckRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("stage", "done", "total", "result")
+    __slots__ = ("stage", "done", "total", "result", "repository")
     STAGE_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_FIELD_NUMBER: _ClassVar[int]
     stage: str
     done: int
     total: int
     result: MaintenanceResult
-    def __init__(self, stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., result: _Optional[_Union[MaintenanceResult, _Mapping]] = ...) -> None: ...
+    repository: Repository
+    def __init__(self, stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., result: _Optional[_Union[MaintenanceResult, _Mapping]] = ..., repository: _Optional[_Union[Repository, _Mapping]] = ...) -> None: ...
 
 class MaintenanceResult(_message.Message):
     __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems")

@@ -26,7 +26,7 @@ from ravenna.proto import api_pb2 as ravenna_dot_proto_dot_api__pb2
 from ravenna.proto import records_pb2 as ravenna_dot_proto_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/internal.proto\x12\x13ravenna.internal.v1\x1a\x17ravenna/proto/api.proto\x1a\x1bravenna/proto/records.proto\"{\n\x05\x42\x61tch\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.ravenna.internal.v1.Frame\x12\r\n\x05nonce\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x17\n\x0finstallation_id\x18\x04 \x01(\t\x12\x0f\n\x07\x63losing\x18\x05 \x01(\x08\"\x81\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"[\n\x06\x43\x61ller\x12(\n\x05token\x18\x01 \x01(\x0b\x32\x19.ravenna.storage.v1.Token\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\x18\n\x10max_staleness_ms\x18\x03 \x01(\r\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"6\n\x07Members\x12+\n\x07members\x18\x01 \x03(\x0b\x32\x1a.ravenna.storage.v1.Member\"\x86\x01\n\nGitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04push\x18\x02 \x01(\x08\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"\x97\x01\n\x08GitReply\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x30\n\x04need\x18\x02 \x01(\x0e\x32\".ravenna.internal.v1.GitReply.Need\x12\x0f\n\x07patient\x18\x03 \x01(\x08\":\n\x04Need\x12\x0b\n\x07NOTHING\x10\x00\x12\x0e\n\nNEXT_PIECE\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\n\n\x06STREAM\x10\x03\"\x1e\n\x0eResolveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rrepository_id\x18\x02 \x01(\t\"@\n\x10ListNamesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"1\n\x05Names\x12(\n\x05names\x18\x01 \x03(\x0b\x32\x19.ravenna.internal.v1.Name\"\x7f\n\rCreateRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12,\n\x08\x63reation\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\x12)\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"R\n\rCommitRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12*\n\x06\x63ommit\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"\xb1\x01\n\x07Verdict\x12\x33\n\x06status\x18\x01 \x01(\x0e\x32#.ravenna.internal.v1.Verdict.Status\x12-\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1b.ravenna.storage.v1.Outcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\"2\n\x06Status\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tCOMMITTED\x10\x01\x12\x0c\n\x08REJECTED\x10\x02\"5\n\x0bReadRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"k\n\x07Reading\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.ravenna.storage.v1.LogRecord\x12\x30\n\x08snapshot\x18\x02 \x01(\x0b\x32\x1e.ravenna.storage.v1.Checkpoint\">\n\x11\x41rchiveLogRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x08\"7\n\x08\x41rchived\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1a\n\x12\x63heckpoint_version\x18\x02 \x01(\x04\"\x11\n\x0f\x46indWorkRequest\";\n\x04Work\x12\x0c\n\x04\x62usy\x18\x01 \x03(\t\x12%\n\x03\x64ue\x18\x02 \x03(\x0b\x32\x18.ravenna.internal.v1.Due\"=\n\x03\x44ue\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"r\n\x0fScheduleRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x14\n\x07time_ms\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12&\n\x04\x64one\x18\x03 \x03(\x0b\x32\x18.ravenna.internal.v1.DueB\n\n\x08_time_ms\"e\n\x04Rows\x12+\n\x04rows\x18\x01 \x03(\x0b\x32\x1d.ravenna.internal.v1.Rows.Row\x1a\x30\n\x03Row\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x42\x08\n\x06_value\"\x8a\x01\n\x05Swaps\x12.\n\x05swaps\x18\x01 \x03(\x0b\x32\x1f.ravenna.internal.v1.Swaps.Swap\x1aQ\n\x04Swap\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x15\n\x08\x65xpected\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x10\n\x03new\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x42\x0b\n\t_expectedB\x06\n\x04_new\"\x17\n\x07Swapped\x12\x0c\n\x04\x64one\x18\x01 \x01(\x08\x32\x90\x01\n\x04Node\x12\x42\n\x04Link\x12\x1a.ravenna.internal.v1.Batch\x1a\x1a.ravenna.internal.v1.Batch(\x01\x30\x01\x12\x44\n\x06Stream\x12\x1a.ravenna.internal.v1.Frame\x1a\x1a.ravenna.internal.v1.Frame(\x01\x30\x01\x32\x91\x07\n\x06RefCas\x12I\n\x07Resolve\x12#.ravenna.internal.v1.ResolveRequest\x1a\x19.ravenna.internal.v1.Name\x12N\n\tListNames\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x1a.ravenna.internal.v1.Names\x12J\n\x06\x43reate\x12\".ravenna.internal.v1.CreateRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12J\n\x06\x43ommit\x12\".ravenna.internal.v1.CommitRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12\x46\n\x04Read\x12 .ravenna.internal.v1.ReadRequest\x1a\x1c.ravenna.internal.v1.Reading\x12H\n\x04Load\x12 .ravenna.internal.v1.ReadRequest\x1a\x1e.ravenna.storage.v1.Checkpoint\x12S\n\nArchiveLog\x12&.ravenna.internal.v1.ArchiveLogRequest\x1a\x1d.ravenna.internal.v1.Archived\x12K\n\x08\x46indWork\x12$.ravenna.internal.v1.FindWorkRequest\x1a\x19.ravenna.internal.v1.Work\x12K\n\x08Schedule\x12$.ravenna.internal.v1.ScheduleRequest\x1a\x19.ravenna.storage.v1.Empty\x12?\n\x07GetKeys\x12\x19.ravenna.internal.v1.Rows\x1a\x19.ravenna.internal.v1.Rows\x12L\n\x08ScanKeys\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x19.ravenna.internal.v1.Rows\x12\x44\n\x08SwapKeys\x12\x1a.ravenna.internal.v1.Swaps\x1a\x1c.ravenna.internal.v1.Swapped2\xec\x01\n\x03Git\x12K\n\tAdvertise\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12H\n\x06\x41nswer\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12N\n\x08\x45xchange\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply(\x01\x30\x01\x32M\n\tDirectory\x12@\n\x04\x42\x65\x61t\x12\x1a.ravenna.storage.v1.Member\x1a\x1c.ravenna.internal.v1.Members2I\n\x08\x46rontend\x12=\n\x0bGetOwnUsage\x12\x1b.ravenna.v1.GetUsageRequest\x1a\x11.ravenna.v1.Usageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/internal.proto\x12\x13ravenna.internal.v1\x1a\x17ravenna/proto/api.proto\x1a\x1bravenna/proto/records.proto\"{\n\x05\x42\x61tch\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.ravenna.internal.v1.Frame\x12\r\n\x05nonce\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x17\n\x0finstallation_id\x18\x04 \x01(\t\x12\x0f\n\x07\x63losing\x18\x05 \x01(\x08\"\x81\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61ller\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"[\n\x06\x43\x61ller\x12(\n\x05token\x18\x01 \x01(\x0b\x32\x19.ravenna.storage.v1.Token\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\x18\n\x10max_staleness_ms\x18\x03 \x01(\r\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"6\n\x07Members\x12+\n\x07members\x18\x01 \x03(\x0b\x32\x1a.ravenna.storage.v1.Member\"\x86\x01\n\nGitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04push\x18\x02 \x01(\x08\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12-\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1c.ravenna.internal.v1.Failure\"\x97\x01\n\x08GitReply\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x30\n\x04need\x18\x02 \x01(\x0e\x32\".ravenna.internal.v1.GitReply.Need\x12\x0f\n\x07patient\x18\x03 \x01(\x08\":\n\x04Need\x12\x0b\n\x07NOTHING\x10\x00\x12\x0e\n\nNEXT_PIECE\x10\x01\x12\t\n\x05\x44RAIN\x10\x02\x12\n\n\x06STREAM\x10\x03\"\x1e\n\x0eResolveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rrepository_id\x18\x02 \x01(\t\"@\n\x10ListNamesRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\"1\n\x05Names\x12(\n\x05names\x18\x01 \x03(\x0b\x32\x19.ravenna.internal.v1.Name\"\x7f\n\rCreateRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12,\n\x08\x63reation\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\x12)\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"R\n\rCommitRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12*\n\x06\x63ommit\x18\x02 \x01(\x0b\x32\x1a.ravenna.storage.v1.Commit\"\xb1\x01\n\x07Verdict\x12\x33\n\x06status\x18\x01 \x01(\x0e\x32#.ravenna.internal.v1.Verdict.Status\x12-\n\x08outcomes\x18\x02 \x03(\x0b\x32\x1b.ravenna.storage.v1.Outcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\"2\n\x06Status\x12\x0b\n\x07UNKNOWN\x10\x00\x12\r\n\tCOMMITTED\x10\x01\x12\x0c\n\x08REJECTED\x10\x02\"5\n\x0bReadRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"D\n\x0eReadLogRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x0c\n\x04wait\x18\x03 \x01(\x08\"y\n\x07Reading\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.ravenna.storage.v1.LogRecord\x12\x30\n\x08snapshot\x18\x02 \x01(\x0b\x32\x1e.ravenna.storage.v1.Checkpoint\x12\x0c\n\x04gone\x18\x03 \x01(\x08\">\n\x11\x41rchiveLogRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x08\"7\n\x08\x41rchived\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1a\n\x12\x63heckpoint_version\x18\x02 \x01(\x04\"\x11\n\x0f\x46indWorkRequest\";\n\x04Work\x12\x0c\n\x04\x62usy\x18\x01 \x03(\t\x12%\n\x03\x64ue\x18\x02 \x03(\x0b\x32\x18.ravenna.internal.v1.Due\"=\n\x03\x44ue\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x0f\n\x07time_ms\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\"r\n\x0fScheduleRequest\x12\x15\n\rrepository_id\x18\x01 \x01(\t\x12\x14\n\x07time_ms\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12&\n\x04\x64one\x18\x03 \x03(\x0b\x32\x18.ravenna.internal.v1.DueB\n\n\x08_time_ms\"e\n\x04Rows\x12+\n\x04rows\x18\x01 \x03(\x0b\x32\x1d.ravenna.internal.v1.Rows.Row\x1a\x30\n\x03Row\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x42\x08\n\x06_value\"\x8a\x01\n\x05Swaps\x12.\n\x05swaps\x18\x01 \x03(\x0b\x32\x1f.ravenna.internal.v1.Swaps.Swap\x1aQ\n\x04Swap\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x15\n\x08\x65xpected\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x10\n\x03new\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x42\x0b\n\t_expectedB\x06\n\x04_new\"\x17\n\x07Swapped\x12\x0c\n\x04\x64one\x18\x01 \x01(\x08\"X\n\tPageToken\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0c\n\x04oids\x18\x02 \x03(\x0c\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x0c\x12\x0c\n\x04skip\x18\x04 \x01(\x04\x12\x0f\n\x07through\x18\x05 \x01(\x04\x32\x90\x01\n\x04Node\x12\x42\n\x04Link\x12\x1a.ravenna.internal.v1.Batch\x1a\x1a.ravenna.internal.v1.Batch(\x01\x30\x01\x12\x44\n\x06Stream\x12\x1a.ravenna.internal.v1.Frame\x1a\x1a.ravenna.internal.v1.Frame(\x01\x30\x01\x32\xdf\x07\n\x06RefCas\x12I\n\x07Resolve\x12#.ravenna.internal.v1.ResolveRequest\x1a\x19.ravenna.internal.v1.Name\x12N\n\tListNames\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x1a.ravenna.internal.v1.Names\x12J\n\x06\x43reate\x12\".ravenna.internal.v1.CreateRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12J\n\x06\x43ommit\x12\".ravenna.internal.v1.CommitRequest\x1a\x1c.ravenna.internal.v1.Verdict\x12\x46\n\x04Read\x12 .ravenna.internal.v1.ReadRequest\x1a\x1c.ravenna.internal.v1.Reading\x12L\n\x07ReadLog\x12#.ravenna.internal.v1.ReadLogRequest\x1a\x1c.ravenna.internal.v1.Reading\x12H\n\x04Load\x12 .ravenna.internal.v1.ReadRequest\x1a\x1e.ravenna.storage.v1.Checkpoint\x12S\n\nArchiveLog\x12&.ravenna.internal.v1.ArchiveLogRequest\x1a\x1d.ravenna.internal.v1.Archived\x12K\n\x08\x46indWork\x12$.ravenna.internal.v1.FindWorkRequest\x1a\x19.ravenna.internal.v1.Work\x12K\n\x08Schedule\x12$.ravenna.internal.v1.ScheduleRequest\x1a\x19.ravenna.storage.v1.Empty\x12?\n\x07GetKeys\x12\x19.ravenna.internal.v1.Rows\x1a\x19.ravenna.internal.v1.Rows\x12L\n\x08ScanKeys\x12%.ravenna.internal.v1.ListNamesRequest\x1a\x19.ravenna.internal.v1.Rows\x12\x44\n\x08SwapKeys\x12\x1a.ravenna.internal.v1.Swaps\x1a\x1c.ravenna.internal.v1.Swapped2\xec\x01\n\x03Git\x12K\n\tAdvertise\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12H\n\x06\x41nswer\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply\x12N\n\x08\x45xchange\x12\x1f.ravenna.internal.v1.GitRequest\x1a\x1d.ravenna.internal.v1.GitReply(\x01\x30\x01\x32M\n\tDirectory\x12@\n\x04\x42\x65\x61t\x12\x1a.ravenna.storage.v1.Member\x1a\x1c.ravenna.internal.v1.Members2I\n\x08\x46rontend\x12=\n\x0bGetOwnUsage\x12\x1b.ravenna.v1.GetUsageRequest\x1a\x11.ravenna.v1.Usageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -67,38 +67,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VERDICT_STATUS']._serialized_end=1431
   _globals['_READREQUEST']._serialized_start=1433
   _globals['_READREQUEST']._serialized_end=1486
-  _globals['_READING']._serialized_start=1488
-  _globals['_READING']._serialized_end=1595
-  _globals['_ARCHIVELOGREQUEST']._serialized_start=1597
-  _globals['_ARCHIVELOGREQUEST']._serialized_end=1659
-  _globals['_ARCHIVED']._serialized_start=1661
-  _globals['_ARCHIVED']._serialized_end=1716
-  _globals['_FINDWORKREQUEST']._serialized_start=1718
-  _globals['_FINDWORKREQUEST']._serialized_end=1735
-  _globals['_WORK']._serialized_start=1737
-  _globals['_WORK']._serialized_end=1796
-  _globals['_DUE']._serialized_start=1798
-  _globals['_DUE']._serialized_end=1859
-  _globals['_SCHEDULEREQUEST']._serialized_start=1861
-  _globals['_SCHEDULEREQUEST']._serialized_end=1975
-  _globals['_ROWS']._serialized_start=1977
-  _globals['_ROWS']._serialized_end=2078
-  _globals['_ROWS_ROW']._serialized_start=2030
-  _globals['_ROWS_ROW']._serialized_end=2078
-  _globals['_SWAPS']._serialized_start=2081
-  _globals['_SWAPS']._serialized_end=2219
-  _globals['_SWAPS_SWAP']._serialized_start=2138
-  _globals['_SWAPS_SWAP']._serialized_end=2219
-  _globals['_SWAPPED']._serialized_start=2221
-  _globals['_SWAPPED']._serialized_end=2244
-  _globals['_NODE']._serialized_start=2247
-  _globals['_NODE']._serialized_end=2391
-  _globals['_REFCAS']._serialized_start=2394
-  _globals['_REFCAS']._serialized_end=3307
-  _globals['_GIT']._serialized_start=3310
-  _globals['_GIT']._serialized_end=3546
-  _globals['_DIRECTORY']._serialized_start=3548
-  _globals['_DIRECTORY']._serialized_end=3625
-  _globals['_FRONTEND']._serialized_start=3627
-  _globals['_FRONTEND']._serialized_end=3700
+  _globals['_READLOGREQUEST']._serialized_start=1488
+  _globals['_READLOGREQUEST']._serialized_end=1556
+  _globals['_READING']._serialized_start=1558
+  _globals['_READING']._serialized_end=1679
+  _globals['_ARCHIVELOGREQUEST']._serialized_start=1681
+  _globals['_ARCHIVELOGREQUEST']._serialized_end=1743
+  _globals['_ARCHIVED']._serialized_start=1745
+  _globals['_ARCHIVED']._serialized_end=1800
+  _globals['_FINDWORKREQUEST']._serialized_start=1802
+  _globals['_FINDWORKREQUEST']._serialized_end=1819
+  _globals['_WORK']._serialized_start=1821
+  _globals['_WORK']._serialized_end=1880
+  _globals['_DUE']._serialized_start=1882
+  _globals['_DUE']._serialized_end=1943
+  _globals['_SCHEDULEREQUEST']._serialized_start=1945
+  _globals['_SCHEDULEREQUEST']._serialized_end=2059
+  _globals['_ROWS']._serialized_start=2061
+  _globals['_ROWS']._serialized_end=2162
+  _globals['_ROWS_ROW']._serialized_start=2114
+  _globals['_ROWS_ROW']._serialized_end=2162
+  _globals['_SWAPS']._serialized_start=2165
+  _globals['_SWAPS']._serialized_end=2303
+  _globals['_SWAPS_SWAP']._serialized_start=2222
+  _globals['_SWAPS_SWAP']._serialized_end=2303
+  _globals['_SWAPPED']._serialized_start=2305
+  _globals['_SWAPPED']._serialized_end=2328
+  _globals['_PAGETOKEN']._serialized_start=2330
+  _globals['_PAGETOKEN']._serialized_end=2418
+  _globals['_NODE']._serialized_start=2421
+  _globals['_NODE']._serialized_end=2565
+  _globals['_REFCAS']._serialized_start=2568
+  _globals['_REFCAS']._serialized_end=3559
+  _globals['_GIT']._serialized_start=3562
+  _globals['_GIT']._serialized_end=3798
+  _globals['_DIRECTORY']._serialized_start=3800
+  _globals['_DIRECTORY']._serialized_end=3877
+  _globals['_FRONTEND']._serialized_start=3879
+  _globals['_FRONTEND']._serialized_end=3952
 # @@protoc_insertion_point(module_scope)

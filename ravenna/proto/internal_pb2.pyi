@@ -173,13 +173,25 @@ class ReadRequest(_message.Message):
     version: int
     def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
+class ReadLogRequest(_message.Message):
+    __slots__ = ("repository_id", "after", "wait")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    after: int
+    wait: bool
+    def __init__(self, repository_id: _Optional[str] = ..., after: _Optional[int] = ..., wait: _Optional[bool] = ...) -> None: ...
+
 class Reading(_message.Message):
-    __slots__ = ("records", "snapshot")
+    __slots__ = ("records", "snapshot", "gone")
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    GONE_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[_records_pb2.LogRecord]
     snapshot: _records_pb2.Checkpoint
-    def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ...) -> None: ...
+    gone: bool
+    def __init__(self, records: _Optional[_Iterable[_Union[_records_pb2.LogRecord, _Mapping]]] = ..., snapshot: _Optional[_Union[_records_pb2.Checkpoint, _Mapping]] = ..., gone: _Optional[bool] = ...) -> None: ...
 
 class ArchiveLogRequest(_message.Message):
     __slots__ = ("repository_id", "checkpoint")
@@ -262,3 +274,17 @@ class Swapped(_message.Message):
     DONE_FIELD_NUMBER: _ClassVar[int]
     done: bool
     def __init__(self, done: _Optional[bool] = ...) -> None: ...
+
+class PageToken(_message.Message):
+    __slots__ = ("version", "oids", "after", "skip", "through")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    OIDS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    SKIP_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    oids: _containers.RepeatedScalarFieldContainer[bytes]
+    after: bytes
+    skip: int
+    through: int
+    def __init__(self, version: _Optional[int] = ..., oids: _Optional[_Iterable[bytes]] = ..., after: _Optional[bytes] = ..., skip: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...

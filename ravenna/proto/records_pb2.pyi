@@ -202,16 +202,18 @@ class Settings(_message.Message):
     def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
-    __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds")
+    __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds", "land_only")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     DENY_FORCE_FIELD_NUMBER: _ClassVar[int]
     DENY_DELETE_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
     pattern: bytes
     deny_force: bool
     deny_delete: bool
     expire_seconds: int
-    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ...) -> None: ...
+    land_only: bool
+    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
 
 class Ref(_message.Message):
     __slots__ = ("name", "oid", "peeled", "time_ms")
@@ -317,16 +319,18 @@ class Collection(_message.Message):
     def __init__(self, id: _Optional[str] = ..., phase: _Optional[_Union[Collection.Phase, str]] = ..., marked_version: _Optional[int] = ..., live_packs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class IdempotencyKey(_message.Message):
-    __slots__ = ("key", "version", "time_ms", "oid")
+    __slots__ = ("key", "version", "time_ms", "oid", "digest")
     KEY_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     OID_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     key: str
     version: int
     time_ms: int
     oid: bytes
-    def __init__(self, key: _Optional[str] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ..., oid: _Optional[bytes] = ...) -> None: ...
+    digest: bytes
+    def __init__(self, key: _Optional[str] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ..., oid: _Optional[bytes] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class LogRecord(_message.Message):
     __slots__ = ("first_version", "last_version", "time_ms", "entries", "spill_key")
@@ -385,10 +389,11 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_DIGEST_FIELD_NUMBER: _ClassVar[int]
     CREATE_FIELD_NUMBER: _ClassVar[int]
     RENAME_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
@@ -405,9 +410,11 @@ class Transaction(_message.Message):
     SWEPT_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
     RESTORE_FIELD_NUMBER: _ClassVar[int]
+    UNDELETE_FIELD_NUMBER: _ClassVar[int]
     origin: int
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
+    idempotency_digest: bytes
     create: Create
     rename: Rename
     delete: Delete
@@ -424,21 +431,24 @@ class Transaction(_message.Message):
     swept: Swept
     purge: Empty
     restore: Rename
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ...) -> None: ...
+    undelete: Rename
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
-    __slots__ = ("name", "expected", "new", "peeled", "fast_forward")
+    __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
     NAME_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
     NEW_FIELD_NUMBER: _ClassVar[int]
     PEELED_FIELD_NUMBER: _ClassVar[int]
     FAST_FORWARD_FIELD_NUMBER: _ClassVar[int]
+    LANDED_FIELD_NUMBER: _ClassVar[int]
     name: bytes
     expected: bytes
     new: bytes
     peeled: bytes
     fast_forward: bool
-    def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ...) -> None: ...
+    landed: bool
+    def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
     __slots__ = ("name", "object_format", "head")

@@ -136,4 +136,6 @@ async def _install(log: LogStore, blobs: BlobStore, state: State, runtime: Runti
     size = await Archive(repository_id, blobs, runtime).add_checkpoint(state)
     mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=size)
     await adoption.set_head(log, repository_id, state.version, wrap(mark))
+    if state.header.deleted_ms and not state.header.purged:
+        await adoption.put(log, catalog.Deleted.of(state.header).key, catalog.entry("", repository_id)[1])
     await agenda.schedule(log, runtime, repository_id, 0)

@@ -2,15 +2,35 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import LogStore, Swap
 
 _PREFIX = "names/"
+_DELETED = "deleted/"
+_PAGE = 1000
 _PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
 _NAME = re.compile(f"{_PART}/{_PART}")
+
+
+class Deleted(NamedTuple):
+    """A hint, by which a deleted repository is found. It goes soon after a purge or an undeletion."""
+
+    name: str
+    time_ms: int
+    repository_id: str
+
+    @classmethod
+    def of(cls, header: pb.Header) -> "Deleted":
+        return cls(header.name, header.deleted_ms, header.repository_id)
+
+    @property
+    def key(self) -> str:
+        return f"{_DELETED}{self.name} {self.time_ms:020d} {self.repository_id}"
 
 
 @lru_cache(maxsize=4096)
@@ -41,13 +61,15 @@ def swaps_for(header: pb.Header, record: pb.LogRecord) -> list[Swap]:
     always leads to the live repository whose log says that it has that name."""
     transaction = record.entries[0].commit.transactions[0]
     change = transaction.WhichOneof("change")
-    if change not in ("create", "rename", "delete"):
+    if change not in ("create", "rename", "delete", "undelete"):
         return []
-    old = header.name
-    new = {"create": transaction.create.name, "rename": transaction.rename.name, "delete": ""}[change]
+    old = "" if header.deleted_ms else header.name
+    new = "" if change == "delete" else getattr(transaction, change).name
     _, value = entry(new, header.repository_id)
     release = [Swap(_PREFIX + old, value, None)] if old and old != new else []
     claim = [Swap(_PREFIX + new, None, value)] if new and old != new else []
+    if change == "delete":
+        claim = [Swap(Deleted(old, max(record.time_ms, 1), header.repository_id).key, None, value)]
     return release + claim
 
 
@@ -64,6 +86,26 @@ async def resolve(log: LogStore, name: str) -> str | None:
 async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
     rows = await log.scan(_PREFIX + prefix, _PREFIX + after, limit)
     return [(name := key.removeprefix(_PREFIX), _repository_id(name, value)) for key, value in rows]
+
+
+async def list_deleted(catalog: Catalog, prefix: str, after: str, limit: int) -> list[Deleted]:
+    """In order of name, and then of time. `after` is a key."""
+    rows = await catalog.scan_keys(_DELETED + prefix, after, limit)
+    fields = (key.removeprefix(_DELETED).split(" ") for key, _ in rows)
+    return [Deleted(name, int(time_ms), id) for name, time_ms, id in fields]
+
+
+async def last_deleted(catalog: Catalog, name: str) -> str:
+    """The id, or nothing."""
+    last = None
+    while rows := await list_deleted(catalog, f"{name} ", last.key if last else "", _PAGE):
+        last = rows[-1]
+    return last.repository_id if last else ""
+
+
+async def forget_deleted(catalog: Catalog, deleted: Deleted) -> None:
+    if value := (await catalog.get_keys([deleted.key]))[0]:
+        await catalog.swap_keys([Swap(deleted.key, value, None)])
 
 
 def _repository_id(name: str, value: bytes) -> str:

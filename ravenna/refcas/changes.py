@@ -46,6 +46,8 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             accelerators = transaction.accelerate
             if pack_epoch(accelerators.name) != header.epoch or not _all_active(state, accelerators.packs):
                 return "a pack is no longer active"
+        case "undelete" if header.purged or not header.deleted_ms:
+            return "it is past its retention, and has been erased" if header.purged else "it is not deleted"
         case "purge" if header.purged or (state.version and not header.deleted_ms):
             return "the repository is not waiting to be purged"
     return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sortedcontainers import SortedList
 
 from ravenna.errors import show
-from ravenna.git.refnames import TAGS, matches
+from ravenna.git.refnames import BRANCHES, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 
@@ -62,8 +62,13 @@ class Draft:
             return _refusal(pb.Outcome.MOVED, name, f"fetch first: the ref {where}")
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
-        for rule in self._rules if expected and new != expected else ():
+        for rule in self._rules if new != expected else ():
             if matches(rule.pattern, name):
+                if rule.land_only and not update.landed and name.startswith(BRANCHES):
+                    reason = f"the branch moves only by landing: push to {show(landing_ref(name))}"
+                    return _refusal(pb.Outcome.RULE, name, reason)
+                if not expected:
+                    continue
                 if rule.deny_delete and not new:
                     return _refusal(pb.Outcome.RULE, name, "the ref is protected from deletion")
                 # To Git, any move of a tag is forced.

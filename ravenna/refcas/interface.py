@@ -75,6 +75,10 @@ class RefCas(Catalog, Protocol):
     async def read(self, repository_id: str, version: int) -> Reading:
         """Bring a state at `version` up to a head that was current after this call began."""
 
+    async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
+        """Some records, from the one that holds the next version. None only if there was none when this call
+        began; with `wait` it then waits a little for one. Raises `HistoryGone`."""
+
     async def load(self, repository_id: str) -> State:
         """The state as the stores have it, whatever is in memory."""
 

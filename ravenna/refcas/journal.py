@@ -1,6 +1,6 @@
 """One repository's whole log: its tail in the log store, and the rest in the archive."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import FailedPrecondition, Unavailable
@@ -51,7 +51,7 @@ class Journal:
                     raise
         raise Unavailable(f"the archive of repository {self._id} keeps changing; try again")
 
-    async def history(self, after: int, through: int) -> AsyncIterator[list[pb.LogRecord]]:
+    async def history(self, after: int, through: int) -> AsyncGenerator[list[pb.LogRecord], None]:
         """The records that hold the versions in a range, some at a time."""
         while after < through:
             records = await self._tail(after) or await self._archive.records_after(after)

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Status, Verdict, Work
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
@@ -56,6 +57,12 @@ class RemoteRefCas:
         if reply.HasField("snapshot"):
             return Reading(snapshot=await self._threads.run(State.from_checkpoint, reply.snapshot))
         return Reading(reply.records)
+
+    async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
+        request = wire.ReadLogRequest(repository_id=repository_id, after=after, wait=wait)
+        if (reply := await self._call("ReadLog", request, wire.Reading)).gone:
+            raise HistoryGone(f"version {after + 1} is missing from the log of repository {repository_id}")
+        return reply.records
 
     async def load(self, repository_id: str) -> State:
         reply = await self._call("Load", wire.ReadRequest(repository_id=repository_id), pb.Checkpoint)
@@ -126,6 +133,14 @@ class RefCasMethods:
         return wire.Reading(
             records=records, snapshot=await self._threads.run(state.to_checkpoint) if state else None
         )
+
+    async def read_log(self, _: object, request: wire.ReadLogRequest) -> wire.Reading:
+        try:
+            return wire.Reading(
+                records=await self._refcas.read_log(request.repository_id, request.after, request.wait)
+            )
+        except HistoryGone:
+            return wire.Reading(gone=True)
 
     async def load(self, _: object, request: wire.ReadRequest) -> pb.Checkpoint:
         state = await self._refcas.load(request.repository_id)

@@ -75,7 +75,8 @@ class _RecordBuilder:
     def _fence(self, commit: pb.Commit) -> tuple[pb.Outcome.Refusal, str] | None:
         header = self._state.header
         change = commit.transactions[0].WhichOneof("change") if commit.transactions else None
-        if (header.deleted_ms or not (self._state.version or change == "create")) and change != "purge":
+        absent = header.deleted_ms or not (self._state.version or change == "create")
+        if absent and change not in ("purge", "undelete"):
             return pb.Outcome.DELETED, "the repository has been deleted"
         if commit.epoch != header.epoch:
             return pb.Outcome.FENCED, "a garbage collection has moved on"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Sequence
+from contextlib import aclosing, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Sequencer:
         self._confirm = SharedCheck(self._catch_up, runtime.limits.check_gather_seconds)
         self._queue: deque[_Waiting] = deque()
         self._draining = False
+        self._grown = asyncio.Event()
         self._appending: asyncio.Event | None = None
 
     @property
@@ -90,6 +92,20 @@ class Sequencer:
         if version and version >= self._recent.after:
             return Reading(records=self._recent.since(version))
         return Reading(snapshot=self._state.copy())
+
+    async def read_log(self, after: int, wait: bool) -> Sequence[pb.LogRecord]:
+        if wait and self._loaded and after == self._state.version:
+            with suppress(TimeoutError):  # A record that another sequencer appends is not heard of.
+                async with asyncio.timeout(self._runtime.limits.log_wait_seconds):
+                    await self._grown.wait()
+        if after >= self._state.version:
+            await self._confirm()
+        if after > self._state.version:
+            raise self._gone_back(after)
+        if after >= self._recent.after:
+            return self._recent.since(after)
+        async with aclosing(self._journal.history(after, self._state.version)) as history:
+            return await anext(history)
 
     async def snapshot(self) -> State:
         await self._confirm()
@@ -218,6 +234,8 @@ class Sequencer:
         if record.last_version > self._state.version:
             self._state.apply(record)
             self._recent.add(record)
+            self._grown.set()
+            self._grown.clear()
 
     def _gone_back(self, version: int) -> DataLoss:
         return DataLoss(f"the log of repository {self._id} has gone back to before version {version}")

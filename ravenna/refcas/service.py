@@ -52,6 +52,9 @@ class RefCasService:
     async def read(self, repository_id: str, version: int) -> Reading:
         return await self._sequencer(repository_id).read(version)
 
+    async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
+        return await self._sequencer(repository_id).read_log(after, wait)
+
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
         sequencer, limits = self._sequencer(repository_id), self._runtime.limits
         verdict = await sequencer.commit(commit)

@@ -69,6 +69,11 @@ class State:
         settings = self.header.settings
         return settings.retain_seconds if settings.HasField("retain_seconds") else DEFAULT_RETAIN_SECONDS
 
+    @property
+    def oldest_version(self) -> int:
+        """That can be read: every tip that it had is still stored, and no restore has come since."""
+        return max(self.header.horizon_version, self.header.restored_version)
+
     def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
         return [pack for pack in self.packs.values() if pack.status in statuses]
 
@@ -161,6 +166,12 @@ class State:
                 header.restored_version = version
             case "delete":
                 header.deleted_ms, header.settings_version = max(time_ms, 1), version
+            case "undelete":
+                header.name, header.deleted_ms, header.settings_version = (
+                    transaction.undelete.name,
+                    0,
+                    version,
+                )
             case "set_head":
                 if tip := self.refs.oid(header.head):
                     self.past_tips = with_tip(self.past_tips, tip)
@@ -248,7 +259,8 @@ def with_tip(tips: PastTips, oid: bytes) -> PastTips:
 
 def remembered(transaction: pb.Transaction, version: int, time_ms: int) -> pb.IdempotencyKey:
     oid = transaction.updates[0].new if transaction.updates else b""
-    return pb.IdempotencyKey(key=transaction.idempotency_key, version=version, time_ms=time_ms, oid=oid)
+    key, digest = transaction.idempotency_key, transaction.idempotency_digest
+    return pb.IdempotencyKey(key=key, version=version, time_ms=time_ms, oid=oid, digest=digest)
 
 
 def pack_name(epoch: int, unique: str) -> str:

@@ -63,6 +63,11 @@ class Haves:
             oids += unsaved[1]
         return await _present(repository, oids) if oids else []
 
+    async def of_all(self, repository: Repository) -> list[bytes]:
+        """For a list of all refs. One who lands has no branch there, and may know only an older main."""
+        tips = repository.state.past_tips
+        return await _present(repository, [oid for _, oid in tips]) if tips else []
+
     async def save(self) -> None:
         for some in in_batches(list(self._unsaved.items())):
             values, swaps, tips = await self._catalog.get_keys([key for key, _ in some]), [], {}

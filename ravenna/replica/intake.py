@@ -1,8 +1,8 @@
 """Take in a push's pack and have it examined: on the event loop if it is tiny, in a thread if it is
 small, and otherwise from a file, by a helper process."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ravenna.git.receive import Command
 from ravenna.git.unpack import Budget, object_count
 from ravenna.limits import MIB, size_text
 from ravenna.packs import large, local, stored
-from ravenna.packs.examine import Examination, Findings
+from ravenna.packs.examine import Examination, Findings, no_pack
 from ravenna.packs.local import PACK, Source
 from ravenna.packs.stored import NewPack
 from ravenna.proto import records_pb2 as pb
@@ -27,6 +27,11 @@ class Examined(NamedTuple):
     findings: Findings
     objects: list[Entry] | NewPack
     size_bytes: int
+    content: Callable[[bytes, int], bytes] | None = None  # of an object in a list, if it is under a size
+
+
+def nothing() -> Examined:
+    return Examined(no_pack(), [], 0)
 
 
 async def examine_in_memory(
@@ -42,9 +47,8 @@ async def examine_in_memory(
         except TooLarge:
             examination = None
         if examination and examination.is_quick_to_finish:
-            return Examined(
-                examination.finish(commands, None), list(examination.unpacker.entries()), len(data)
-            )
+            findings, unpacker = examination.finish(commands, None), examination.unpacker
+            return Examined(findings, list(unpacker.entries()), len(data), unpacker.content)
 
     def finish(examination: Examination, places: dict[bytes, Source]) -> Examined:
         @cache
@@ -52,7 +56,8 @@ async def examine_in_memory(
             return local.read(places[oid], oid, format, budget.inflated_bytes) if oid in places else None
 
         findings, entries = examination.finish(commands, read_base), list(examination.unpacker.entries())
-        return Examined(findings, entries, sum(entry.end - entry.start for entry in entries))
+        size_bytes = sum(entry.end - entry.start for entry in entries)
+        return Examined(findings, entries, size_bytes, examination.unpacker.content)
 
     try:
         examination = await threads.run(Examination, data, format, limits, budget)
@@ -61,6 +66,20 @@ async def examine_in_memory(
                 return await threads.run(finish, examination, places)
     except TooLarge:
         return None
+
+
+@asynccontextmanager
+async def examined_at_hand(
+    data: bytes, repository: Repository, commands: Sequence[Command], parts: Parts
+) -> AsyncIterator[Examined]:
+    """A pack that the server has made itself."""
+    small = len(data) <= parts.runtime.limits.memory_pack_bytes_max
+    if examined := small and await examine_in_memory(data, repository, commands, parts):
+        yield examined
+        return
+    with closing(Spool(parts)) as spool:
+        await spool.append([data])
+        yield await spool.examine(repository, commands)
 
 
 class Spool:
@@ -88,9 +107,9 @@ class Spool:
                 raise LimitExceeded(f"the pack is over the size limit of {size_text(limits.pack_bytes_max)}")
             check_size(self._size_bytes + held)
             if held >= _WRITE_BYTES:
-                await self._append(pieces)
+                await self.append(pieces)
                 pieces, held = [], 0
-        await self._append(pieces)
+        await self.append(pieces)
 
     async def examine(self, repository: Repository, commands: Sequence[Command]) -> Examined:
         async with AsyncExitStack() as pins:
@@ -105,12 +124,12 @@ class Spool:
             return Examined(findings, [], 0)
         return Examined(findings, stored.on_disk(self._stem, description), description.pack_bytes)
 
-    async def _append(self, pieces: list[bytes]) -> None:
-        def append() -> None:
+    async def append(self, pieces: list[bytes]) -> None:
+        def write() -> None:
             if not self._size_bytes:
                 self._folder.mkdir(parents=True)
             with open(self._stem + PACK, "ab") as file:
                 self._size_bytes += file.write(b"".join(pieces))
 
         with disk_errors("store the pack"):
-            await self._parts.runtime.to_completion(append)
+            await self._parts.runtime.to_completion(write)

@@ -1,13 +1,13 @@
 """Ref lists, as Git's protocols send them, kept encoded in memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
 from ravenna import __version__
 from ravenna.git import pktline, receive, upload
 from ravenna.git.hashes import FORMATS
-from ravenna.git.refnames import OWN
+from ravenna.git.refnames import OWN, landed_on
 from ravenna.git.upload import ListRefs
 from ravenna.refcas.state import Ref, Refs, State
 
@@ -63,11 +63,11 @@ class Listings:
             for name in names or ():
                 lines.pop(name, None)
 
-    def for_push(self, state: State, protocol: int) -> bytes:
-        key = "push", protocol
+    def for_push(self, state: State, protocol: int, haves: Sequence[bytes]) -> bytes:
+        key = "push", protocol, *haves
         if answer := self._answers.get(key):
             return answer
-        refs = self._join(state, _plain, _visible(state.refs, b""))
+        refs = self._join(state, _plain, _visible(state.refs, b"")) + b"".join(map(_have, haves))
         return self._keep(key, _push_advertisement(refs, [state.header.object_format], protocol))
 
     def for_scoped_push(
@@ -136,7 +136,7 @@ def for_creation(protocol: int) -> bytes:
 def _matching(state: State, patterns: Iterable[bytes]) -> set[bytes]:
     """With the default branch."""
     names = {state.header.head}
-    for pattern in patterns:
+    for pattern in map(landed_on, patterns):
         names.update(_visible(state.refs, pattern[:-1]) if pattern.endswith(b"*") else [pattern])
     return {name for name in names if name in state.refs.targets}
 

@@ -46,6 +46,9 @@ class Registry:
         header = repository and repository.state.header
         return repository if header and header.name == name and not header.deleted_ms else None
 
+    def is_open(self, repository_id: str) -> bool:
+        return any(repository.id == repository_id for repository in self._open.values())
+
     async def get(self, caller: Caller, name: str) -> Repository:
         """One that the caller may read. Whether it is public is judged by the state that will be served."""
         staleness_seconds = min(caller.staleness_seconds, self._parts.runtime.limits.staleness_seconds_max)

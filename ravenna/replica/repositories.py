@@ -1,26 +1,44 @@
 """The Repositories service of the public API."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from functools import partial
 
-from ravenna.access import Caller
-from ravenna.errors import AlreadyExists, FailedPrecondition, InvalidArgument, Unavailable, show
+from ravenna.access import Caller, rights
+from ravenna.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    RavennaError,
+    Unavailable,
+    show,
+)
+from ravenna.fairness import FLOW, Flow, Slots
 from ravenna.git import refnames
 from ravenna.git.hashes import object_format
 from ravenna.packs.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.spelling import to_text
+from ravenna.refcas import catalog
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
 from ravenna.replica import settings
+from ravenna.replica.forking import Fork
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
+from ravenna.replica.submission import origin_of
 from ravenna.runtime import time_text
 
 log = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 1.0
 
 
 class Repositories:
@@ -28,12 +46,14 @@ class Repositories:
         self._registry = registry
         self._refcas = parts.refcas
         self._runtime = parts.runtime
+        self._parts = parts
+        self._forks = Slots(parts.runtime.limits.forks_max, parts.runtime.limits.slot_wait_seconds, "forks")
 
     async def create_repository(self, caller: Caller, request: api.CreateRepositoryRequest) -> api.Repository:
         create = pb.Create(
             name=check_name(request.name),
             object_format=object_format(request.object_format or "sha1").name,
-            head=_branch_ref(request.default_branch) if request.default_branch else b"",
+            head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
         )
         repository = Follower(self._runtime.new_id(), self._refcas)
         commit = change_commit(repository.state, pb.Transaction(create=create), caller.name, self._runtime)
@@ -69,7 +89,7 @@ class Repositories:
     async def set_default_branch(
         self, caller: Caller, request: api.SetDefaultBranchRequest
     ) -> api.Repository:
-        set_head = pb.SetHead(head=_branch_ref(request.branch))
+        set_head = pb.SetHead(head=refnames.parse_branch(request.branch))
         return _describe(
             await self._change(caller, request.name, lambda _: pb.Transaction(set_head=set_head))
         )
@@ -97,6 +117,66 @@ class Repositories:
     ) -> api.DeleteRepositoryResponse:
         await self._change(caller, request.name, lambda _: pb.Transaction(delete=pb.Delete()))
         return api.DeleteRepositoryResponse()
+
+    async def list_deleted_repositories(
+        self, caller: Caller, request: api.ListRepositoriesRequest
+    ) -> api.ListRepositoriesResponse:
+        size_max = self._runtime.limits.page_size_max
+        size = min(request.page_size or size_max, size_max)
+        rows = await catalog.list_deleted(self._refcas, request.prefix, request.page_token, size + 1)
+        return api.ListRepositoriesResponse(
+            repositories=[
+                api.RepositorySummary(name=name, id=id, delete_time=time_text(time_ms))
+                for name, time_ms, id in rows[:size]
+            ],
+            next_page_token=rows[size - 1].key if len(rows) > size else "",
+        )
+
+    async def undelete_repository(
+        self, caller: Caller, request: api.UndeleteRepositoryRequest
+    ) -> api.Repository:
+        name, new_name = check_name(request.name), check_name(request.new_name or request.name)
+        if request.id and not re.fullmatch("[0-9a-f]{32}", request.id):
+            raise InvalidArgument(f"bad repository id '{show(request.id.encode())}': it has 32 hex digits")
+        repository = Follower(request.id or await catalog.last_deleted(self._refcas, name), self._refcas)
+        if repository.id:
+            await repository.refresh()
+        if (header := repository.state.header).name != name or not header.deleted_ms:
+            raise NotFound(f"there is no deleted repository {name} to put back")
+        transaction = pb.Transaction(undelete=pb.Rename(name=new_name))
+        commit = change_commit(repository.state, transaction, caller.name, self._runtime)
+        attempt = partial(self._refcas.commit, repository.id, commit)
+        _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], new_name)
+        with suppress(RavennaError):  # It is only a hint.
+            await catalog.forget_deleted(self._refcas, catalog.Deleted.of(header))
+        await repository.refresh()
+        return _describe(repository.state)
+
+    async def fork_repository(
+        self, caller: Caller, request: api.ForkRepositoryRequest
+    ) -> AsyncGenerator[api.Progress, None]:
+        name, runtime = check_name(request.new_name), self._runtime
+        rights.check_repository(caller, rights.Need.CREATE, name)
+        source = await self._registry.get(caller, request.name)
+        if await self._refcas.resolve(name):
+            raise AlreadyExists(f"repository {name} already exists")
+        fork = Fork(source, name, origin_of(caller, [], runtime.now_ms()), self._parts)
+
+        async def run() -> pb.Outcome:
+            FLOW.set(Flow((request.name, False), caller.key))
+            async with self._forks.hold():
+                return await fork.run()
+
+        work = runtime.tasks.spawn(run())
+        try:
+            while not (await asyncio.wait([work], timeout=_PROGRESS_SECONDS))[0]:
+                yield api.Progress(stage="copying packs", done=fork.done, total=fork.total)
+        finally:
+            work.cancel()
+        _raise_refusal(work.result(), name)
+        log.info("repository changed", extra={"repository": name, "change": "fork", "actor": caller.name})
+        await (created := Follower(fork.id, self._refcas)).refresh()
+        yield api.Progress(repository=_describe(created.state))
 
     async def _configure(
         self, caller: Caller, name: str, edit: Callable[[pb.Settings], None]
@@ -129,24 +209,20 @@ def _outermost(caller: Caller) -> list[str]:
     return sorted(p for p in scope if p.endswith("*") or f"{p.partition('/')[0]}/*" not in scope)
 
 
-def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
-    transaction = commit.transactions[0]
+def _raise_refusal(outcome: pb.Outcome, name: str) -> None:
     if outcome.refusal == pb.Outcome.NAME_TAKEN:
-        raise AlreadyExists(f"repository {transaction.rename.name or name} already exists")
+        raise AlreadyExists(f"repository {name} already exists")
     if outcome.refusal == pb.Outcome.UNAVAILABLE:
         raise Unavailable(outcome.reason)
     if outcome.refusal:
         raise FailedPrecondition(f"{name}: {outcome.reason}")
+
+
+def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
+    transaction = commit.transactions[0]
+    _raise_refusal(outcome, transaction.rename.name or name)
     change, actor = transaction.WhichOneof("change"), commit.origins[0].actor
     log.info("repository changed", extra={"repository": name, "change": change, "actor": actor})
-
-
-def _branch_ref(branch: str) -> bytes:
-    name = refnames.from_text(branch)
-    ref = refnames.BRANCHES + name.removeprefix(refnames.BRANCHES)
-    if problem := refnames.name_problem(ref):
-        raise InvalidArgument(f"branch '{show(name)}': {problem}")
-    return ref
 
 
 def _describe(state: State) -> api.Repository:
@@ -155,7 +231,7 @@ def _describe(state: State) -> api.Repository:
         name=header.name,
         id=header.repository_id,
         object_format=header.object_format,
-        default_branch=refnames.to_text(header.head.removeprefix(refnames.BRANCHES)),
+        default_branch=to_text(header.head.removeprefix(refnames.BRANCHES)),
         version=state.version,
         refs=len(state.refs.targets),
         packs=len(state.packs),
@@ -166,5 +242,7 @@ def _describe(state: State) -> api.Repository:
         public=header.settings.public,
         bytes_max=header.settings.bytes_max,
         pushes_per_second=header.settings.pushes_per_second,
+        oldest_version=state.oldest_version,
+        horizon_version=header.horizon_version,
         rules=map(settings.describe_rule, header.settings.rules),
     )

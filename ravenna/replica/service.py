@@ -8,9 +8,11 @@ from ravenna.replica import listing
 from ravenna.replica.fetching.request import FetchRequest
 from ravenna.replica.haves import Haves
 from ravenna.replica.interface import Body, Reply
+from ravenna.replica.landing.queue import Queues
 from ravenna.replica.parts import Parts
 from ravenna.replica.push import Push
 from ravenna.replica.registry import Registry
+from ravenna.replica.scenes import Scenes
 from ravenna.replica.turnstile import Turnstile
 
 
@@ -21,7 +23,9 @@ class Replica:
         self.parts = parts
         self.registry = Registry(parts)
         self.haves = Haves(parts)
+        self.queues = Queues(self.registry, parts)
         self._turnstile = Turnstile(parts.runtime.limits)
+        self.scenes = Scenes(self.registry, self._turnstile, parts)
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
@@ -30,13 +34,14 @@ class Replica:
                     return listing.for_creation(protocol)
                 raise rights.hidden(caller, name)
             if not caller.refs:
-                return repository.listings.for_push(repository.state, protocol)
+                haves = await self.haves.of_all(repository)
+                return repository.listings.for_push(repository.state, protocol, haves)
             haves = await self.haves.of(caller, repository)
             return repository.listings.for_scoped_push(repository.state, protocol, caller.refs, haves)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
-            return await Push(caller, name, body, self.registry, self.parts).run()
+            return await Push(caller, name, body, self.registry, self.queues, self.parts).run()
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, False), caller.key)):

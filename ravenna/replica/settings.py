@@ -5,6 +5,7 @@ from ravenna.git import refnames
 from ravenna.limits import CENTURY_SECONDS, Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.spelling import to_text
 
 
 def check_seconds(seconds: int, what: str = "retention") -> int:
@@ -28,6 +29,10 @@ def set_rule(settings: pb.Settings, request: api.SetRefRuleRequest, limits: Limi
         rule.deny_force = rule.deny_delete = request.protected
     if request.HasField("expire_seconds"):
         rule.expire_seconds = check_seconds(request.expire_seconds, "time to expiry")
+    if request.HasField("land_only"):
+        rule.land_only = request.land_only
+    if rule.land_only and not pattern.startswith(refnames.BRANCHES):
+        raise InvalidArgument("only branches are landed on: the pattern must start with refs/heads/")
     if rule.expire_seconds and not pattern.startswith(refnames.BRANCHES):
         raise InvalidArgument("only branches expire: the pattern must start with refs/heads/")
     if rule == pb.RefRule(pattern=pattern):
@@ -43,5 +48,10 @@ def set_rule(settings: pb.Settings, request: api.SetRefRuleRequest, limits: Limi
 
 
 def describe_rule(rule: pb.RefRule) -> api.RefRule:
-    pattern = refnames.to_text(rule.pattern)
-    return api.RefRule(pattern=pattern, protected=rule.deny_force, expire_seconds=rule.expire_seconds)
+    pattern = to_text(rule.pattern)
+    return api.RefRule(
+        pattern=pattern,
+        protected=rule.deny_force,
+        expire_seconds=rule.expire_seconds,
+        land_only=rule.land_only,
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.fairness import FLOW, FairQueue
@@ -27,6 +28,14 @@ _INLINE_BYTES_MAX = 1024**2
 _INLINE_OBJECTS_MAX = 2048
 
 
+class Mark(NamedTuple):
+    """Who asked for a transaction, and under which idempotency key."""
+
+    origin: pb.Origin
+    key: str = ""
+    digest: bytes = b""
+
+
 @dataclass(slots=True)
 class Write:
     """Ref updates, with objects whose every link is among them or was present in `epoch`."""
@@ -37,6 +46,7 @@ class Write:
     size_bytes: int
     epoch: int
     settings_version: int
+    marks: Sequence[Mark] = ()  # If there are any, one for each transaction, in place of `origin`.
 
 
 class Writer:
@@ -172,9 +182,18 @@ def _commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
         id=commit_id,
         epoch=min(write.epoch for write in writes),
         settings_version=min(write.settings_version for write in writes),
-        origins=[write.origin for write in writes],
     )
-    for origin, write in enumerate(writes):
-        for updates in write.transactions:
-            commit.transactions.add(origin=origin, updates=updates)
+    origins: list[pb.Origin] = []
+    for write in writes:
+        if write.marks:
+            for updates, (origin, key, digest) in zip(write.transactions, write.marks, strict=True):
+                commit.transactions.add(
+                    origin=len(origins), updates=updates, idempotency_key=key, idempotency_digest=digest
+                )
+                origins.append(origin)
+        else:
+            for updates in write.transactions:
+                commit.transactions.add(origin=len(origins), updates=updates)
+            origins.append(write.origin)
+    commit.origins.extend(origins)
     return commit

@@ -13,6 +13,7 @@ from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, U
 from ravenna.replica.interface import GitService
 from ravenna.runtime import Runtime
 from ravenna.services import connect, git_routes
+from ravenna.services.events import sse
 from ravenna.services.gate import Gate
 from ravenna.services.http import Exchange, Headers, Message, Receive, Send
 from ravenna.services.methods import Method
@@ -49,6 +50,7 @@ class Frontend:
         self._git = git
         self._methods = methods
         self._runtime = runtime
+        self._encoder = connect.Encoder(runtime.threads)
         self._requests: set[asyncio.Task[object] | None] = set()
         self._histogram = cache(runtime.metrics.request_seconds.labels)
         runtime.metrics.requests_in_flight.set_function(lambda: len(self._requests))
@@ -86,11 +88,13 @@ class Frontend:
             task.cancel()
 
     async def _serve(self, exchange: Exchange, git_path: re.Match[bytes] | None) -> None:
-        page = method = None
+        page = method = watched = None
         if git_path:
             route = git_routes.route_of(exchange, git_path)
         elif method := self._methods.get(path := exchange.path.decode("latin-1")):
             route = path
+        elif watched := sse.PATH.fullmatch(exchange.path):
+            route = sse.METHOD
         else:
             route, page = PAGES.get(exchange.path, (rights.NO_ROUTE, None))
         under_way = bool(git_path) and exchange.method == "POST"
@@ -99,14 +103,16 @@ class Frontend:
             try:
                 if page:
                     await page(exchange, self._runtime)
-                elif not (git_path or exchange.path.startswith(connect.PREFIX)):
+                elif not (git_path or watched or exchange.path.startswith(connect.PREFIX)):
                     raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
                 elif not self._git:
                     raise NotFound("this node does not have the frontend role; ask one that does")
                 elif git_path:
                     await git_routes.serve(exchange, visit, route, git_path, self._git)
+                elif watched:
+                    await sse.serve(exchange, visit, watched[1], self._methods[route], self._encoder)
                 else:
-                    await connect.serve(exchange, visit, method, self._runtime.limits)
+                    await connect.serve(exchange, visit, method, self._encoder)
             finally:
                 visit.moved_bytes = exchange.moved_bytes
 

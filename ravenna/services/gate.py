@@ -9,8 +9,9 @@ from types import TracebackType
 from ravenna.access import Caller, rights
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.rights import Need
-from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated
-from ravenna.fairness import Bucket
+from ravenna.errors import LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
+from ravenna.fairness import Allowance, Bucket, Flow, Hold
+from ravenna.limits import KIB, size_text
 from ravenna.refcas.catalog import check_name
 from ravenna.runtime import Runtime, each
 from ravenna.services.usage import UsageMeter
@@ -20,19 +21,34 @@ Look = Callable[[Caller, str], Awaitable[object]]
 
 _LAST_WORDS_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
 _CHECKS_AT_ONCE = 100
+_COMMIT = "/ravenna.v1.Changes/Commit"
+_UNCOUNTED_BYTES = 16 * KIB
 
 
 class Visit:
     """One request. Run all of it inside `with`."""
 
-    __slots__ = ("_ended_by", "_gate", "_task", "began", "caller", "moved_bytes", "need", "repository")
+    __slots__ = (
+        "_ended_by",
+        "_gate",
+        "_held",
+        "_route",
+        "_task",
+        "began",
+        "caller",
+        "moved_bytes",
+        "need",
+        "repository",
+    )
 
-    def __init__(self, gate: "Gate", caller: Caller, need: Need) -> None:
+    def __init__(self, gate: "Gate", caller: Caller, route: str, need: Need) -> None:
         self.caller = caller
         self.need = need
         self.repository = ""  # once the caller has the right to it
         self.moved_bytes = 0
         self._gate = gate
+        self._route = route
+        self._held: Hold | None = None
         self._task = asyncio.current_task(gate.loop)
         self.began = gate.loop.time()
         self._ended_by: RavennaError | None = None
@@ -43,6 +59,8 @@ class Visit:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         gate, task, self._task = self._gate, self._task, None
+        if self._held:
+            self._held.release()
         visits = gate.open[self.caller.key]
         visits.remove(self)
         if not visits:
@@ -50,6 +68,19 @@ class Visit:
         gate.usage.record(self.caller, self.repository, self.began, gate.loop.time(), self.moved_bytes, error)
         if task and self._ended_by and not task.uncancel() and isinstance(error, asyncio.CancelledError):
             raise self._ended_by
+
+    def admit_request(self, size_bytes: int) -> None:
+        """For a call of the API, as its request arrives."""
+        limits = self._gate.limits
+        limit = limits.commit_request_bytes_max if self._route == _COMMIT else limits.api_request_bytes_max
+        if size_bytes > limit:
+            advice = "; push larger changes with git" * (self._route == _COMMIT)
+            raise LimitExceeded(f"the request is over the limit of {size_text(limit)}{advice}")
+        if size_bytes > _UNCOUNTED_BYTES:
+            self._held = self._held or Hold(
+                self._gate.buffered_bytes, Flow((self.caller.key, True), self.caller.key)
+            )
+            self._held.take(size_bytes - self._held.amount)
 
     async def authorize(self, name: str) -> None:
         """For a route that is about one repository."""
@@ -81,7 +112,8 @@ class Gate:
         self.look: Look | None = None  # Without it, nothing counts as public.
         self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[Visit]] = {}  # by token
-        self._limits = runtime.limits
+        self.limits = runtime.limits
+        self.buffered_bytes = Allowance(runtime.limits.buffered_bytes_max, "requests")
         self._buckets: dict[str, Bucket] = {}
         self._older_buckets: dict[str, Bucket] = {}
 
@@ -94,9 +126,9 @@ class Gate:
         except RavennaError as error:
             self.usage.record(caller, "", now := self.loop.time(), now, 0, error)
             raise
-        if self._limits.staleness_seconds_max and need is Need.READ:
-            caller = caller.tolerating(self._limits.staleness_ms_max)
-        return Visit(self, caller, need)
+        if self.limits.staleness_seconds_max and need is Need.READ:
+            caller = caller.tolerating(self.limits.staleness_ms_max)
+        return Visit(self, caller, route, need)
 
     async def watch(self) -> None:
         """Call it at each poll of the tokens."""
@@ -120,7 +152,7 @@ class Gate:
                 self.loop.call_later(_LAST_WORDS_SECONDS, visit.end)
 
     def _check_quotas(self, caller: Caller, under_way: bool) -> None:
-        if len(self.open.get(caller.key, ())) >= (limit := self._limits.token_requests_max):
+        if len(self.open.get(caller.key, ())) >= (limit := self.limits.token_requests_max):
             if caller.anonymous:  # Git sends its token only once it has been challenged.
                 raise Unauthenticated("too many requests with no token are open; send one, or try again")
             raise Throttled(f"token {caller.name} has the limit of {limit} requests open")

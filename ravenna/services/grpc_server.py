@@ -16,7 +16,7 @@ from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
 from ravenna.limits import Limits
 from ravenna.services.address import Address
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.gate import Gate
+from ravenna.services.gate import Gate, Visit
 from ravenna.services.methods import Method, start
 from ravenna.services.tls import Tls
 
@@ -37,7 +37,10 @@ class GrpcServer:
         address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
         options = [
             ("grpc.so_reuseport", 0),
-            ("grpc.max_receive_message_length", limits.api_request_bytes_max),
+            (
+                "grpc.max_receive_message_length",
+                max(limits.api_request_bytes_max, limits.commit_request_bytes_max),
+            ),
             ("grpc.keepalive_time_ms", int(limits.client_idle_seconds * 1000)),
             ("grpc.max_connection_idle_ms", int(limits.client_idle_seconds * 1000)),
             ("grpc.server_handshake_timeout_ms", int(limits.client_idle_seconds * 1000)),
@@ -102,12 +105,13 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
     """To gRPC the request is a stream, which is the same on the wire. Otherwise it would wait for the
     request itself, for ever and before the token is checked."""
 
-    async def read(context: Context) -> Message:
+    async def read(context: Context, visit: Visit) -> Message:
         try:
             async with asyncio.timeout(limits.client_idle_seconds):
                 data = await context.read()
             if not isinstance(data, bytes):
                 raise InvalidArgument("the call has no request")
+            visit.admit_request(len(data))
             return method.request.FromString(data)
         except TimeoutError:
             raise DeadlineExceeded(f"the client stalled for {limits.client_idle_seconds:g} s") from None
@@ -124,7 +128,7 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
     async def serve(_: object, context: Context) -> None:
         async with _statuses(context, path):
             with await gate.enter(_authorization(context), path) as visit:
-                result = await start(method, visit, await read(context))
+                result = await start(method, visit, await read(context, visit))
                 if not method.streams:
                     await write(await result, context)
                     return

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ravenna.access import Caller
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.book import TokenBook
 from ravenna.blob import BlobStore, check_conditional_writes
@@ -19,10 +20,13 @@ from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
+from ravenna.proto.public import SERVICES
 from ravenna.refcas import installation, rpc
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
+from ravenna.replica.browsing.service import Contents
+from ravenna.replica.editing.service import Changes
 from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
@@ -38,6 +42,7 @@ from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.cluster.roster import Roster
 from ravenna.services.cluster.router import Router
 from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, Status
+from ravenna.services.events.service import Events
 from ravenna.services.frontend import Frontend
 from ravenna.services.gate import Gate
 from ravenna.services.grpc_server import GrpcServer
@@ -51,7 +56,6 @@ from ravenna.services.workers import Workers
 log = logging.getLogger(__name__)
 
 _CANCEL_SECONDS = 5
-_API = api_pb2.DESCRIPTOR.services_by_name
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,15 @@ async def _installation_id(world: World) -> str:
         await asyncio.sleep(limits.reconnect_seconds)
 
 
+def _methods(**implementations: object) -> dict[str, Method]:
+    """Of services of the public API."""
+    return {
+        path: method
+        for service, implementation in implementations.items()
+        for path, method in methods_of(SERVICES[service], implementation).items()
+    }
+
+
 class Node:
     def __init__(self, world: World, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
         self.identity = identity
@@ -113,6 +126,7 @@ class Node:
         self._stopping = False
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
+        self._events: Events | None = None
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
         roles, runtime = self._settings.roles, self._runtime
@@ -236,7 +250,7 @@ class Node:
     async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
         """Returns the methods of the API that replicas answer."""
         if REPLICA not in self._settings.roles:
-            return methods_of(_API["Repositories"], None)
+            return _methods(Repositories=None, Contents=None, Changes=None)
         world, limits = self._world, self._limits
         store = PackStore(world.blobs, world.runtime)
         cache = PackCache(cache_folder, store, world.runtime)
@@ -252,7 +266,13 @@ class Node:
         self._every(follow_seconds, "follow", registry.follow)
         self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
-        api = methods_of(_API["Repositories"], Repositories(registry, self._replica.parts))
+        parts, scenes, queues = self._replica.parts, self._replica.scenes, self._replica.queues
+        self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
+        api = _methods(
+            Repositories=Repositories(registry, parts),
+            Contents=Contents(scenes, parts),
+            Changes=Changes(scenes, registry, queues, parts),
+        )
         self._links.methods |= api | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
         return api
 
@@ -260,7 +280,7 @@ class Node:
         """Returns the methods of the API that compactors answer."""
         settings = self._settings
         if COMPACTOR not in settings.roles:
-            return methods_of(_API["Maintenance"], None)
+            return _methods(Maintenance=None)
         orders = Orders(
             self.address,
             str(self.grpc.own_address),
@@ -273,7 +293,7 @@ class Node:
         workers = Workers(orders, cache_folder / "workers", self._refcas, collected, self._runtime)
         for _ in range(settings.compactors):
             self._compactors.spawn(workers.keep_one_running())
-        api = methods_of(_API["Maintenance"], workers)
+        api = _methods(Maintenance=workers)
         self._links.methods |= api
         return api
 
@@ -287,14 +307,21 @@ class Node:
         )
         api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
         get_repository = api["/ravenna.v1.Repositories/GetRepository"].call
-        self._gate.look = lambda caller, name: get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
+
+        async def look(caller: Caller, name: str) -> api_pb2.Repository:
+            found: api_pb2.Repository = await get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
+            return found
+
+        self._gate.look, self._events = look, Events(look, self._refcas, self._runtime)
         self._links.methods |= methods_of(FRONTEND_SERVICE, self._gate.usage)
-        return router, api | methods_of(_API["Cluster"], status) | methods_of(_API["Tokens"], self._tokens)
+        return router, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
 
     async def _stop(self) -> None:
         limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks
         self._stopping = True
         self._links.begin_closing()
+        if self._events:
+            self._events.stop()
         await self._compactors.cancel()  # Any worker can resume from any step.
         await self._chores.cancel()
         await self.grpc.set_ready(False)

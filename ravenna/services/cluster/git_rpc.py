@@ -111,8 +111,13 @@ class GitMethods:
 
 
 class ForwardedBody:
-    def __init__(self, start: wire.GitRequest, stream: Stream | None = None) -> None:
+    """What follows its start comes over a stream, or else from the client's own body."""
+
+    def __init__(
+        self, start: wire.GitRequest, stream: Stream | None = None, rest: Body | None = None
+    ) -> None:
         self._stream = stream
+        self._rest = rest
         self._piece, self._ended = b"", False
         self._failure: RavennaError | None = None
         self._take(start)
@@ -130,8 +135,12 @@ class ForwardedBody:
             await self._ask(_Need.DRAIN, patient)
 
     async def _ask(self, need: "wire.GitReply.Need", patient: bool) -> None:
+        asked = wire.GitReply(need=need, patient=patient)
+        if self._rest:
+            self._take(await _next_piece(self._rest, asked))
+            return
         assert self._stream
-        await self._stream.send(wire.GitReply(need=need, patient=patient))
+        await self._stream.send(asked)
         gone = wire.GitRequest(ended=True, failure=failure_of(Aborted("the frontend hung up")))
         self._take(await self._stream.receive(wire.GitRequest) or gone)
 

@@ -36,6 +36,11 @@ class RoutedRefCas:
     async def read(self, repository_id: str, version: int) -> Reading:
         return await self._repeatable(repository_id, lambda refcas: refcas.read(repository_id, version))
 
+    async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
+        return await self._repeatable(
+            repository_id, lambda refcas: refcas.read_log(repository_id, after, wait)
+        )
+
     async def load(self, repository_id: str) -> State:
         return await self._repeatable(repository_id, lambda refcas: refcas.load(repository_id))
 

@@ -15,18 +15,23 @@ from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.fairness import Allowance, Flow, Hold
 from ravenna.git import pktline
 from ravenna.git.receive import PushRequest
+from ravenna.git.refnames import LANDING
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.changes_pb2 import LandRequest
 from ravenna.refcas.rpc import NotSent
 from ravenna.replica.interface import Body, GitService, Reply
 from ravenna.services.cluster.git_rpc import ForwardedBody, RemoteGit, read_start
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
-from ravenna.services.cluster.placement import REPLICA
+from ravenna.services.cluster.placement import REPLICA, ranked
 from ravenna.services.cluster.roster import Peer, Roster
 from ravenna.services.methods import Method
 
 T = TypeVar("T")
+
+_LANDING = b" " + LANDING
+_FIRST_COMMAND_BYTES = 1024
 
 
 class Router:
@@ -74,17 +79,23 @@ class Router:
         name, answered_here = request.name, False
         held = Hold(self._buffered_bytes, Flow((name, request.push), caller.key))
 
+        async def begin_reading() -> None:
+            if not (request.ended or request.body):
+                held.take(self._limits.batched_body_bytes_max)
+                await read_start(request, body, self._limits)
+                held.take(min(request.ByteSize() - held.amount, 0))
+
         async def attempt(peer: Peer) -> Reply:
             nonlocal answered_here
             if peer.link:
-                if not request.ended:
-                    held.take(self._limits.batched_body_bytes_max)
-                    await read_start(request, body, self._limits)
-                    held.take(min(request.ByteSize() - held.amount, 0))
+                await begin_reading()
                 reply = await RemoteGit(peer.link, caller, self._limits).answer(request, body)
             else:
                 assert self._local
-                answered_here, source = True, ForwardedBody(request) if request.ended else body
+                answered_here, source = (
+                    True,
+                    ForwardedBody(request, rest=body) if request.ended or request.body else body,
+                )
                 if request.push:
                     reply = await self._local.push(caller, name, source)
                 else:
@@ -96,6 +107,8 @@ class Router:
             return self.groups.counted(name, peer, reply)
 
         try:
+            if request.push and len(self._roster.usable(REPLICA, True)) > 1:
+                await begin_reading()
             return await self._route(
                 name,
                 REPLICA,
@@ -103,6 +116,7 @@ class Router:
                 request.push,
                 lambda: request.ended and not request.push,
                 lambda: request.ended,
+                together=request.push and _LANDING in request.body[:_FIRST_COMMAND_BYTES],
             )
         except (Unavailable, OutcomeUnknown) as error:  # Git shows these words, and not an error's body.
             if not request.push:
@@ -125,21 +139,39 @@ class Router:
             return answer
 
         name = getattr(request, "name", "")
-        return await self._route(name, role, attempt, not method.reads_only, lambda: method.reads_only)
+        return await self._route(
+            name,
+            role,
+            attempt,
+            not method.reads_only,
+            lambda: method.reads_only,
+            together=isinstance(request, LandRequest) or getattr(request, "land", False),
+        )
 
     async def _stream(
         self, path: str, method: Method, role: str, caller: Caller, request: Message
     ) -> AsyncGenerator[Message, None]:
-        writes = role == REPLICA and not method.reads_only
-        peer = self.groups.choose(getattr(request, "name", ""), await self._roster.wait_for(role, writes))
-        if peer.link:
-            async with peer.link.stream(path, request, caller.encode()) as stream:
-                while (reply := await stream.receive(method.reply)) is not None:
-                    yield reply
-        else:
-            async with aclosing(method.call(caller, request)) as replies:
-                async for own in replies:
-                    yield own
+        """A read goes to a second node if the first fails before it has answered."""
+
+        async def replies(peer: Peer) -> AsyncGenerator[Message, None]:
+            if peer.link:
+                async with peer.link.stream(path, request, caller.encode()) as stream:
+                    while (reply := await stream.receive(method.reply)) is not None:
+                        yield reply
+            else:
+                async with aclosing(method.call(caller, request)) as own:
+                    async for reply in own:
+                        yield reply
+
+        async def begin(peer: Peer) -> tuple[Message, AsyncGenerator[Message, None]]:
+            return await anext(rest := replies(peer)), rest
+
+        name, writes = getattr(request, "name", ""), role == REPLICA and not method.reads_only
+        first, rest = await self._route(name, role, begin, writes, lambda: method.reads_only)
+        async with aclosing(rest):
+            yield first
+            async for reply in rest:
+                yield reply
 
     async def _route(
         self,
@@ -149,13 +181,14 @@ class Router:
         writes: bool,
         repeatable: Callable[[], bool],
         intact: Callable[[], bool] = lambda: True,
+        together: bool = False,
     ) -> T:
         """After a failure: `repeatable` says that the request may run twice, and `intact` that it is
-        still at hand."""
+        still at hand. Landings go `together` to one replica, since those of two would race."""
         peers = self._roster.usable(role, writes) or await self._roster.wait_for(role, writes)
         failed = None
         while True:
-            peer = self.groups.choose(name, peers)
+            peer = ranked(peers, name)[0] if together else self.groups.choose(name, peers)
             self.groups.begin(name, peer)
             try:
                 return await attempt(peer)

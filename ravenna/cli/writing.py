@@ -1,0 +1,196 @@
+"""The commands that change a repository with no clone."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+import click
+
+from ravenna.cli.common import Result, api_text, client_command, name_argument, printable
+from ravenna.client import Client, CommitResult, Conflict, LimitExceeded, Person, RefUpdate, UpdatedRefs
+from ravenna.limits import Limits, size_text
+from ravenna.proto.spelling import fields_of
+
+_PERSON = re.compile(r"([^<>]*)(?:<([^<>]*)>\s*)?")
+_MODES = {"644": "100644", "755": "100755"}
+
+_branch = click.option(
+    "-b", "--branch", type=api_text, default="", metavar="B", help="By default, the default branch."
+)
+_key = click.option("--key", type=api_text, default="", help="An idempotency key, which makes a retry safe.")
+_options = click.option(
+    "-o",
+    "--push-option",
+    "options",
+    type=api_text,
+    multiple=True,
+    metavar="TEXT",
+    help="For the event. Repeatable.",
+)
+
+
+@click.command()
+@name_argument
+@_branch
+@click.option(
+    "-m", "--message", type=api_text, required=True, multiple=True, help="Repeat it for more paragraphs."
+)
+@click.option(
+    "--expect", type=api_text, metavar="COMMIT", help="Where the branch must be; '' if it must not exist."
+)
+@click.option("--from", "start", type=api_text, default="", metavar="REV", help="Where a new branch starts.")
+@click.option("--put", "puts", multiple=True, metavar="PATH=FILE", help="A FILE of - is stdin. Repeatable.")
+@click.option("--delete", "deletes", type=api_text, multiple=True, metavar="PATH", help="A file or a folder.")
+@click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="A file or a folder.")
+@click.option(
+    "--mode", "modes", multiple=True, metavar="PATH=MODE", help="644, 755, or 120000 for a symlink."
+)
+@click.option(
+    "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
+)
+@click.option("--land", is_flag=True, help="Land it, so the branch may have moved on from --expect.")
+@click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
+@_key
+@_options
+@client_command
+def commit(
+    client: Client,
+    name: str,
+    branch: str,
+    message: Sequence[str],
+    expect: str | None,
+    start: str,
+    puts: Sequence[str],
+    deletes: Sequence[str],
+    renames: Sequence[str],
+    modes: Sequence[str],
+    author: str,
+    land: bool,
+    allow_empty: bool,
+    key: str,
+    options: Sequence[str],
+) -> Result:
+    """Commit changes to files, and print the commit's id. A branch that does not exist is created."""
+    if not (puts or deletes or renames or modes or allow_empty):
+        raise click.UsageError("give --put, --delete, --rename, --mode or --allow-empty")
+    if not (person := _PERSON.fullmatch(author)):
+        raise click.UsageError("write --author as 'NAME <EMAIL>'")
+    files = _read_files(
+        _pairs("--put", puts, lambda file: file == "-" or os.path.exists(os.path.expanduser(file)))
+    )
+    return _landed(
+        lambda: client.commit(
+            name,
+            branch,
+            "\n\n".join(message),
+            put=files,
+            delete=deletes,
+            rename=_pairs("--rename", renames),
+            modes={
+                path: _MODES.get(mode, mode) for path, mode in _pairs("--mode", modes, str.isdigit).items()
+            },
+            expected=expect,
+            start=start,
+            land=land,
+            author=Person(name=person[1], email=person[2]),
+            allow_empty=allow_empty,
+            idempotency_key=key,
+            push_options=options,
+        )
+    )
+
+
+@click.command()
+@name_argument
+@click.argument("revision", metavar="REV", type=api_text)
+@_branch
+@_key
+@_options
+@client_command
+def land(client: Client, name: str, revision: str, branch: str, key: str, options: Sequence[str]) -> Result:
+    """Put the commits of REV onto a branch, and print where the branch then is."""
+    return _landed(lambda: client.land(name, branch, revision, idempotency_key=key, push_options=options))
+
+
+@click.command()
+@name_argument
+@click.argument("updates", metavar="[REV]:REF[:EXPECTED]...", type=api_text, nargs=-1, required=True)
+@_key
+@_options
+@client_command
+def update_refs(
+    client: Client, name: str, updates: Sequence[str], key: str, options: Sequence[str]
+) -> Result:
+    """Move, create and delete refs, all or none.
+
+    main:refs/tags/v1 points that tag at main, and :refs/heads/old deletes that branch. EXPECTED is the id
+    that the ref must have; left empty after its colon, the ref must not exist.
+    """
+    parsed = []
+    for update in updates:
+        if len(parts := update.split(":")) not in (2, 3):
+            raise click.UsageError(f"write '{printable(update)}' as REV:REF, or as :REF to delete it")
+        new, ref, *expected = parts
+        parsed.append(RefUpdate(ref=ref, new=new, delete=not new, expected=next(iter(expected), None)))
+    return _moved(client.update_refs(name, parsed, idempotency_key=key, push_options=options))
+
+
+@click.command()
+@name_argument
+@click.argument("ref", type=api_text)
+@click.option(
+    "--to", "version", type=click.IntRange(1, 2**63), metavar="VERSION", help="Where it was at this version."
+)
+@client_command
+def undo(client: Client, name: str, ref: str, version: int | None) -> Result:
+    """Put a ref back where it was before its last change. REF is a full name, or a branch."""
+    return _moved(client.undo(name, ref, to_version=version or 0))
+
+
+def _landed(call: Callable[[], CommitResult]) -> Result:
+    try:
+        result = call()
+    except Conflict as conflict:
+        return Result(
+            fields_of(CommitResult(outcome="conflict", conflicts=conflict.paths)), "", str(conflict)
+        )
+    return Result(fields_of(result), result.commit)
+
+
+def _moved(result: UpdatedRefs) -> Result:
+    lines = [f"{printable(move.ref)}: {move.old or 'none'} -> {move.new or 'none'}" for move in result.moves]
+    return Result(fields_of(result), "\n".join(lines))
+
+
+def _pairs(flag: str, arguments: Sequence[str], may_be_value: Callable[[str], bool] = bool) -> dict[str, str]:
+    """Either side may hold = too, as long as only one way to split it makes sense."""
+    pairs: dict[str, str] = {}
+    for argument in arguments:
+        splits = [(argument[: sign.start()], argument[sign.end() :]) for sign in re.finditer("=", argument)]
+        if len(splits) > 1:
+            splits = [split for split in splits if may_be_value(split[1])] or splits[-1:]
+        if len(splits) != 1:
+            advice = "it is ambiguous; write an = in a path as \\x3d" if splits else "it needs an ="
+            raise click.UsageError(f"{flag} '{printable(api_text(argument))}': {advice}")
+        if (path := splits[0][0]) in pairs:
+            raise click.UsageError(f"{flag} has '{printable(api_text(path))}' twice")
+        pairs[path] = splits[0][1]
+    return pairs
+
+
+def _read_files(files: dict[str, str]) -> dict[str, bytes]:
+    contents, left = {}, (limit := Limits().commit_request_bytes_max)
+    if list(files.values()).count("-") > 1:
+        raise click.UsageError("only one --put can read stdin")
+    for path, file in files.items():
+        try:
+            with click.open_file(os.path.expanduser(file), "rb") as source:
+                contents[path] = source.read(left + 1)
+        except OSError as error:
+            raise click.UsageError(f"cannot read '{printable(api_text(file))}': {error.strerror}") from None
+        if (left := left - len(contents[path])) < 0:
+            raise LimitExceeded(f"the files are over the limit of {size_text(limit)}; push them with git")
+    return contents
+
+
+COMMANDS = [commit, land, update_refs, undo]

@@ -1,0 +1,110 @@
+"""The client's calls that change a repository with no clone."""
+
+from collections.abc import Iterable, Mapping
+
+from ravenna.client.reading import Name, all_spelled, spelled
+from ravenna.client.transport import Transport
+from ravenna.errors import Conflict
+from ravenna.proto import changes_pb2 as api
+from ravenna.proto.contents_pb2 import Person
+
+Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Name, bytes | str]
+Names = Mapping[str, str] | Mapping[bytes, Name] | Mapping[Name, Name]
+
+
+class Writing:
+    """A call that has an `idempotency_key` is safe to repeat after any failure, for ten minutes."""
+
+    _transport: Transport
+
+    def commit(
+        self,
+        name: str,
+        branch: Name,
+        message: str,
+        *,
+        put: Contents | None = None,
+        delete: Iterable[Name] = (),
+        rename: Names | None = None,
+        modes: Names | None = None,
+        expected: str | None = None,
+        start: Name = "",
+        land: bool = False,
+        author: Person | None = None,
+        allow_empty: bool = False,
+        idempotency_key: str = "",
+        push_options: Iterable[str] = (),
+    ) -> api.CommitResult:
+        """Deletes, renames (old path to new), puts, and then sets modes. Raises `Aborted` unless the
+        branch is at `expected`; or with `land`, `Conflict` if the change cannot be rebased from there."""
+        changes = [api.FileChange(path=path, delete=True) for path in all_spelled(delete)]
+        changes += [
+            api.FileChange(path=spelled(new), rename_from=spelled(old)) for old, new in (rename or {}).items()
+        ]
+        changes += [
+            api.FileChange(
+                path=spelled(path), content=content.encode() if isinstance(content, str) else content
+            )
+            for path, content in (put or {}).items()
+        ]
+        changes += [
+            api.FileChange(path=spelled(path), mode=spelled(mode)) for path, mode in (modes or {}).items()
+        ]
+        request = api.CommitRequest(
+            name=name,
+            branch=spelled(branch),
+            message=message,
+            changes=changes,
+            expected=expected,
+            start=spelled(start),
+            land=land,
+            author=author,
+            allow_empty=allow_empty,
+            idempotency_key=idempotency_key,
+            push_options=push_options,
+        )
+        return _unless_conflict(self._transport.call("Changes/Commit", request, api.CommitResult))
+
+    def land(
+        self,
+        name: str,
+        branch: Name,
+        revision: Name,
+        *,
+        idempotency_key: str = "",
+        push_options: Iterable[str] = (),
+    ) -> api.CommitResult:
+        """Put the revision's commits onto the branch. Raises `Conflict`."""
+        request = api.LandRequest(
+            name=name,
+            branch=spelled(branch),
+            revision=spelled(revision),
+            idempotency_key=idempotency_key,
+            push_options=push_options,
+        )
+        return _unless_conflict(self._transport.call("Changes/Land", request, api.CommitResult))
+
+    def update_refs(
+        self,
+        name: str,
+        updates: Iterable[api.RefUpdate],
+        *,
+        idempotency_key: str = "",
+        push_options: Iterable[str] = (),
+    ) -> api.UpdatedRefs:
+        """All of them, or none."""
+        request = api.UpdateRefsRequest(
+            name=name, updates=updates, idempotency_key=idempotency_key, push_options=push_options
+        )
+        return self._transport.call("Changes/UpdateRefs", request, api.UpdatedRefs)
+
+    def undo(self, name: str, ref: Name, *, to_version: int = 0) -> api.UpdatedRefs:
+        """Put a ref back where it was at a version, or else before its last change."""
+        request = api.UndoRequest(name=name, ref=spelled(ref), to_version=to_version)
+        return self._transport.call("Changes/Undo", request, api.UpdatedRefs)
+
+
+def _unless_conflict(result: api.CommitResult) -> api.CommitResult:
+    if result.outcome == "conflict":
+        raise Conflict(result.conflicts)
+    return result

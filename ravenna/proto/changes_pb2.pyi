@@ -1,0 +1,127 @@
+from ravenna.proto import contents_pb2 as _contents_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CommitRequest(_message.Message):
+    __slots__ = ("name", "branch", "expected", "start", "changes", "message", "author", "idempotency_key", "push_options", "allow_empty", "land")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    AUTHOR_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    LAND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    branch: str
+    expected: str
+    start: str
+    changes: _containers.RepeatedCompositeFieldContainer[FileChange]
+    message: str
+    author: _contents_pb2.Person
+    idempotency_key: str
+    push_options: _containers.RepeatedScalarFieldContainer[str]
+    allow_empty: bool
+    land: bool
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., expected: _Optional[str] = ..., start: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., allow_empty: _Optional[bool] = ..., land: _Optional[bool] = ...) -> None: ...
+
+class FileChange(_message.Message):
+    __slots__ = ("path", "content", "text", "delete", "rename_from", "mode")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    RENAME_FROM_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    content: bytes
+    text: str
+    delete: bool
+    rename_from: str
+    mode: str
+    def __init__(self, path: _Optional[str] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., delete: _Optional[bool] = ..., rename_from: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
+
+class CommitResult(_message.Message):
+    __slots__ = ("version", "commit", "outcome", "conflicts")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    CONFLICTS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    outcome: str
+    conflicts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class LandRequest(_message.Message):
+    __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    branch: str
+    revision: str
+    idempotency_key: str
+    push_options: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., revision: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class UpdateRefsRequest(_message.Message):
+    __slots__ = ("name", "updates", "idempotency_key", "push_options")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
+    idempotency_key: str
+    push_options: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RefUpdate(_message.Message):
+    __slots__ = ("ref", "expected", "new", "delete")
+    REF_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    ref: str
+    expected: str
+    new: str
+    delete: bool
+    def __init__(self, ref: _Optional[str] = ..., expected: _Optional[str] = ..., new: _Optional[str] = ..., delete: _Optional[bool] = ...) -> None: ...
+
+class UpdatedRefs(_message.Message):
+    __slots__ = ("version", "moves")
+    class Move(_message.Message):
+        __slots__ = ("ref", "old", "new")
+        REF_FIELD_NUMBER: _ClassVar[int]
+        OLD_FIELD_NUMBER: _ClassVar[int]
+        NEW_FIELD_NUMBER: _ClassVar[int]
+        ref: str
+        old: str
+        new: str
+        def __init__(self, ref: _Optional[str] = ..., old: _Optional[str] = ..., new: _Optional[str] = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    moves: _containers.RepeatedCompositeFieldContainer[UpdatedRefs.Move]
+    def __init__(self, version: _Optional[int] = ..., moves: _Optional[_Iterable[_Union[UpdatedRefs.Move, _Mapping]]] = ...) -> None: ...
+
+class UndoRequest(_message.Message):
+    __slots__ = ("name", "ref", "to_version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    TO_VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    ref: str
+    to_version: int
+    def __init__(self, name: _Optional[str] = ..., ref: _Optional[str] = ..., to_version: _Optional[int] = ...) -> None: ...

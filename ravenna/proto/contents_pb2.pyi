@@ -1,0 +1,363 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("name", "revision", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Resolved(_message.Message):
+    __slots__ = ("version", "oid", "kind", "commit", "ref")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    oid: str
+    kind: str
+    commit: str
+    ref: str
+    def __init__(self, version: _Optional[int] = ..., oid: _Optional[str] = ..., kind: _Optional[str] = ..., commit: _Optional[str] = ..., ref: _Optional[str] = ...) -> None: ...
+
+class ListRefsRequest(_message.Message):
+    __slots__ = ("name", "refs", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    refs: _containers.RepeatedScalarFieldContainer[str]
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class RefPage(_message.Message):
+    __slots__ = ("version", "refs", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    refs: _containers.RepeatedCompositeFieldContainer[Ref]
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class Ref(_message.Message):
+    __slots__ = ("name", "oid", "peeled", "time")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    PEELED_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    oid: str
+    peeled: str
+    time: str
+    def __init__(self, name: _Optional[str] = ..., oid: _Optional[str] = ..., peeled: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
+
+class ListTreeRequest(_message.Message):
+    __slots__ = ("name", "revision", "path", "recursive", "version", "page_size", "page_token", "with_sizes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    RECURSIVE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    WITH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    path: str
+    recursive: bool
+    version: int
+    page_size: int
+    page_token: str
+    with_sizes: bool
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., recursive: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., with_sizes: _Optional[bool] = ...) -> None: ...
+
+class TreePage(_message.Message):
+    __slots__ = ("version", "commit", "entries", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    entries: _containers.RepeatedCompositeFieldContainer[TreeEntry]
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[TreeEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class TreeEntry(_message.Message):
+    __slots__ = ("path", "kind", "mode", "oid", "size")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    kind: str
+    mode: str
+    oid: str
+    size: int
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[str] = ..., mode: _Optional[str] = ..., oid: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class ReadFilesRequest(_message.Message):
+    __slots__ = ("name", "revision", "paths", "version", "as_text")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AS_TEXT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    version: int
+    as_text: bool
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., as_text: _Optional[bool] = ...) -> None: ...
+
+class Files(_message.Message):
+    __slots__ = ("version", "commit", "files")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    files: _containers.RepeatedCompositeFieldContainer[File]
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ...) -> None: ...
+
+class File(_message.Message):
+    __slots__ = ("path", "mode", "oid", "size", "content", "text", "missing", "omitted")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    mode: str
+    oid: str
+    size: int
+    content: bytes
+    text: str
+    missing: bool
+    omitted: bool
+    def __init__(self, path: _Optional[str] = ..., mode: _Optional[str] = ..., oid: _Optional[str] = ..., size: _Optional[int] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., missing: _Optional[bool] = ..., omitted: _Optional[bool] = ...) -> None: ...
+
+class ReadFileRequest(_message.Message):
+    __slots__ = ("name", "revision", "path", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    path: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class FileChunk(_message.Message):
+    __slots__ = ("version", "commit", "file", "data")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    file: File
+    data: bytes
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class LogRequest(_message.Message):
+    __slots__ = ("name", "revision", "exclude", "paths", "first_parent", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_PARENT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    exclude: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    first_parent: bool
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., exclude: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., first_parent: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class LogPage(_message.Message):
+    __slots__ = ("version", "commits", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commits: _containers.RepeatedCompositeFieldContainer[Commit]
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., commits: _Optional[_Iterable[_Union[Commit, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class Commit(_message.Message):
+    __slots__ = ("oid", "tree", "parents", "author", "committer", "message", "truncated")
+    OID_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    PARENTS_FIELD_NUMBER: _ClassVar[int]
+    AUTHOR_FIELD_NUMBER: _ClassVar[int]
+    COMMITTER_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    oid: str
+    tree: str
+    parents: _containers.RepeatedScalarFieldContainer[str]
+    author: Person
+    committer: Person
+    message: str
+    truncated: bool
+    def __init__(self, oid: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., author: _Optional[_Union[Person, _Mapping]] = ..., committer: _Optional[_Union[Person, _Mapping]] = ..., message: _Optional[str] = ..., truncated: _Optional[bool] = ...) -> None: ...
+
+class Person(_message.Message):
+    __slots__ = ("name", "email", "time")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EMAIL_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    email: str
+    time: str
+    def __init__(self, name: _Optional[str] = ..., email: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
+
+class DiffRequest(_message.Message):
+    __slots__ = ("name", "base", "revision", "paths", "names_only", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    base: str
+    revision: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    names_only: bool
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revision: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., names_only: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class DiffPage(_message.Message):
+    __slots__ = ("version", "base", "commit", "files", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    base: str
+    commit: str
+    files: _containers.RepeatedCompositeFieldContainer[FileDiff]
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class FileDiff(_message.Message):
+    __slots__ = ("status", "path", "old_path", "old_mode", "new_mode", "old_oid", "new_oid", "patch", "patch_bytes", "truncated")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    OLD_PATH_FIELD_NUMBER: _ClassVar[int]
+    OLD_MODE_FIELD_NUMBER: _ClassVar[int]
+    NEW_MODE_FIELD_NUMBER: _ClassVar[int]
+    OLD_OID_FIELD_NUMBER: _ClassVar[int]
+    NEW_OID_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    PATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    status: str
+    path: str
+    old_path: str
+    old_mode: str
+    new_mode: str
+    old_oid: str
+    new_oid: str
+    patch: str
+    patch_bytes: bytes
+    truncated: bool
+    def __init__(self, status: _Optional[str] = ..., path: _Optional[str] = ..., old_path: _Optional[str] = ..., old_mode: _Optional[str] = ..., new_mode: _Optional[str] = ..., old_oid: _Optional[str] = ..., new_oid: _Optional[str] = ..., patch: _Optional[str] = ..., patch_bytes: _Optional[bytes] = ..., truncated: _Optional[bool] = ...) -> None: ...
+
+class MergeBaseRequest(_message.Message):
+    __slots__ = ("name", "first", "second", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    SECOND_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    first: str
+    second: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., first: _Optional[str] = ..., second: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class MergeBases(_message.Message):
+    __slots__ = ("version", "commits")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commits: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., commits: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GrepRequest(_message.Message):
+    __slots__ = ("name", "revision", "pattern", "fixed", "ignore_case", "paths", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    FIXED_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_CASE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    pattern: str
+    fixed: bool
+    ignore_case: bool
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., pattern: _Optional[str] = ..., fixed: _Optional[bool] = ..., ignore_case: _Optional[bool] = ..., paths: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class GrepPage(_message.Message):
+    __slots__ = ("version", "commit", "matches", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    MATCHES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    matches: _containers.RepeatedCompositeFieldContainer[Match]
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., matches: _Optional[_Iterable[_Union[Match, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class Match(_message.Message):
+    __slots__ = ("path", "line_number", "line", "truncated")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    LINE_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    line_number: int
+    line: str
+    truncated: bool
+    def __init__(self, path: _Optional[str] = ..., line_number: _Optional[int] = ..., line: _Optional[str] = ..., truncated: _Optional[bool] = ...) -> None: ...

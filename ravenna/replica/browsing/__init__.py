@@ -1,0 +1,1 @@
+"""Read a repository with no clone."""

@@ -1,0 +1,1 @@
+"""Change a repository with no clone."""

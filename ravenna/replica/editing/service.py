@@ -1,0 +1,340 @@
+"""The Changes service of the public API."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from ravenna.access import Caller, rights
+from ravenna.errors import (
+    Aborted,
+    FailedPrecondition,
+    InvalidArgument,
+    LimitExceeded,
+    PermissionDenied,
+    Unavailable,
+    show,
+)
+from ravenna.git import refnames
+from ravenna.git.commits import Person, compose
+from ravenna.git.hashes import COMMIT
+from ravenna.git.receive import Command, check_options
+from ravenna.git.revisions import parse_oid
+from ravenna.proto import changes_pb2 as api
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.spelling import from_text, to_text
+from ravenna.replica import idempotency, quotas
+from ravenna.replica.commands import Plan
+from ravenna.replica.editing import requests
+from ravenna.replica.editing.edits import Edit, Editor, parse_edits
+from ravenna.replica.intake import Examined, examined_at_hand, nothing
+from ravenna.replica.landing.batch import Landing
+from ravenna.replica.landing.queue import Queues
+from ravenna.replica.landing.result import REPEATED, UNCHANGED, Result
+from ravenna.replica.parts import Parts
+from ravenna.replica.registry import Registry
+from ravenna.replica.repository import Repository
+from ravenna.replica.scenes import Scene, Scenes
+from ravenna.replica.submission import Submission, count_push, origin_of
+from ravenna.replica.writer import Mark
+
+T = TypeVar("T")
+
+_COMMITTED = "committed"
+
+
+class _Outrun(Aborted):
+    """A ref moved after it was read."""
+
+
+class Changes:
+    def __init__(self, scenes: Scenes, registry: Registry, queues: Queues, parts: Parts) -> None:
+        self._scenes = scenes
+        self._registry = registry
+        self._queues = queues
+        self._parts = parts
+        self._limits = parts.runtime.limits
+        self._turns: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
+
+    async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
+        self._check_count(len(request.changes), "changes")
+        size_bytes = request.ByteSize()
+        async with self._scenes.enter(caller, request.name, writes=True) as first:
+            repository, branch = first.repository, _branch(first, request.branch)
+            _check_right(caller, refnames.landing_ref(branch) if request.land else branch)
+            edits = await first.objects.heavy(
+                size_bytes + 512 * len(request.changes), parse_edits, request.changes
+            )
+            digest = (
+                await first.objects.heavy(size_bytes, requests.digest_of, request)
+                if request.idempotency_key
+                else b""
+            )
+            mark = self._mark(caller, request, branch, digest)
+            count_push(caller, repository)
+
+            async def attempt(scene: Scene) -> Result:
+                if seen := idempotency.earlier(scene.state, mark):
+                    return Result(REPEATED, seen.oid, version=seen.version)
+                return await self._commit(caller, request, scene, branch, edits, mark)
+
+            with self._parts.buffered_bytes.hold(size_bytes):
+                if request.land or request.HasField("expected"):
+                    return _describe(await self._until_done(repository, attempt))
+                async with self._turn(repository, branch):  # Otherwise all but one would have to start again.
+                    return _describe(await self._until_done(repository, attempt))
+
+    async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
+        if not request.revision:
+            raise InvalidArgument("give the revision that is to land")
+        async with self._scenes.enter(caller, request.name, writes=True) as scene:
+            branch = _branch(scene, request.branch)
+            _check_right(caller, refnames.landing_ref(branch))
+            mark = self._mark(caller, request, branch, request.revision.encode())
+            if seen := idempotency.earlier(scene.state, mark):
+                return _describe(Result(REPEATED, seen.oid, version=seen.version))
+            count_push(caller, scene.repository)
+            [head] = await scene.commits(request.revision)
+            return _describe(
+                await self._queues.land(
+                    scene.repository, branch, Landing(head, nothing(), mark, request.name)
+                )
+            )
+
+    async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
+        self._check_count(len(updates := request.updates), "updates")
+        if not updates or any(update.delete == bool(update.new) for update in updates):
+            raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
+        names = [from_text(update.ref) for update in updates]
+        digest = repr([(update.ref, update.new) for update in updates]).encode()
+
+        async def attempt(scene: Scene) -> api.UpdatedRefs:
+            if seen := idempotency.earlier(scene.state, mark):
+                return api.UpdatedRefs(version=seen.version)
+            olds = [scene.state.refs.oid(name) for name in names]
+            for name, update, old in zip(names, updates, olds, strict=True):
+                if update.HasField("expected"):
+                    _check_expected(
+                        name, parse_oid(update.expected, scene.repository.format, "expected id"), old
+                    )
+            found = iter(await scene.resolve(*(update.new for update in updates if update.new)))
+            news = [next(found).oid if update.new else b"" for update in updates]
+            return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
+
+        async with self._scenes.enter(caller, request.name, writes=True) as first:
+            _plan(
+                caller,
+                [
+                    Command(name, b"", update.new.encode())
+                    for name, update in zip(names, updates, strict=True)
+                ],
+            )
+            mark = self._mark(caller, request, min(names), digest)
+            count_push(caller, first.repository)
+            return await self._until_done(first.repository, attempt)
+
+    async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
+        ref = (
+            from_text(request.ref) if request.ref.startswith("refs/") else refnames.parse_branch(request.ref)
+        )
+        async with self._scenes.enter(caller, request.name, writes=True) as scene:
+            _check_right(caller, ref)
+            repository, old = scene.repository, scene.state.refs.oid(ref)
+            count_push(caller, repository)
+            if request.to_version:
+                new = (await self._scenes.at(repository, request.to_version)).state.refs.oid(ref)
+                when = f"at version {request.to_version}"
+            else:
+                new, when = await self._before_last_change(scene, ref), "before its last change"
+            if not new:
+                raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
+            mark = Mark(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
+            return await self._move(caller, request.name, scene, [Command(ref, old, new)], mark)
+
+    async def _commit(
+        self,
+        caller: Caller,
+        request: api.CommitRequest,
+        scene: Scene,
+        branch: bytes,
+        edits: Sequence[Edit],
+        mark: Mark,
+    ) -> Result:
+        repository, objects, tip = scene.repository, scene.objects, scene.state.refs.oid(branch)
+        parents = await _parents(request, scene, branch)
+        base = (await objects.commit(parents[0])).tree if parents else objects.empty_tree
+        committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
+        author, message = requests.author_of(request, committer), requests.message_of(request, self._limits)
+        tree = await Editor(objects, base).apply(edits)
+        if tree != base or request.allow_empty:
+            head = await objects.add(COMMIT, compose(tree, parents, author, committer, message))
+        elif tip:
+            return Result(UNCHANGED, tip, version=scene.version)
+        elif parents:
+            [head] = parents
+            objects.keep_first(0, 0)
+        else:
+            raise InvalidArgument("the first commit of a repository needs a file, or `allow_empty`")
+        data, _ = await objects.pack()
+        quotas.room_for(caller, repository.state).check(len(data))
+        commands = [Command(branch, tip, head)]
+        async with examined_at_hand(data, repository, commands, self._parts) as examined:
+            if not request.land:
+                return Result(
+                    _COMMITTED,
+                    head,
+                    version=await self._submit(caller, request.name, repository, commands, mark, examined),
+                )
+            await self._submission(caller, request.name, repository, Plan([], True)).admit(
+                repository, examined, mark.origin
+            )
+            return await self._queues.land(repository, branch, Landing(head, examined, mark, request.name))
+
+    async def _move(
+        self, caller: Caller, name: str, scene: Scene, commands: Sequence[Command], mark: Mark
+    ) -> api.UpdatedRefs:
+        examined = nothing()
+        examined.findings.frontiers.update((ref, {new}) for ref, old, new in commands if old and new)
+        version = await self._submit(caller, name, scene.repository, commands, mark, examined)
+        moves = [
+            api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
+        ]
+        return api.UpdatedRefs(version=version, moves=moves)
+
+    async def _submit(
+        self,
+        caller: Caller,
+        name: str,
+        repository: Repository,
+        commands: Sequence[Command],
+        mark: Mark,
+        examined: Examined,
+    ) -> int:
+        """Returns the version."""
+        plan = _plan(caller, commands)
+        submission = self._submission(caller, name, repository, plan)
+        await submission.store(repository, examined, mark.origin, [mark])
+        if plan.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in plan.outcomes):
+            raise _Outrun(
+                f"{show(next(iter(plan.refusals)))} has just moved, and nothing was changed; try again"
+            )
+        plan.raise_refusal()
+        return plan.outcomes[0].version
+
+    def _submission(self, caller: Caller, name: str, repository: Repository, plan: Plan) -> Submission:
+        submission = Submission(caller, name, plan, repository.format, self._registry, self._parts)
+        submission.begin_in(repository)
+        return submission
+
+    async def _until_done(self, repository: Repository, attempt: Callable[[Scene], Awaitable[T]]) -> T:
+        """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
+        expect."""
+        for _ in range(self._limits.fence_retries_max - 1):
+            try:
+                return await attempt(await self._scenes.at(repository))
+            except _Outrun:
+                await repository.refresh()
+        return await attempt(await self._scenes.at(repository))
+
+    @asynccontextmanager
+    async def _turn(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
+        lock = self._turns.setdefault((repository.id, branch), asyncio.Lock())
+        try:
+            async with asyncio.timeout(self._limits.rpc_seconds):
+                await lock.acquire()
+        except TimeoutError:
+            raise Unavailable(
+                "the branch is busy with other commits; land them instead, or try again"
+            ) from None
+        try:
+            if repository.age_seconds() == math.inf:  # The turn before has written.
+                await repository.refresh()
+            yield
+        finally:
+            lock.release()
+
+    async def _before_last_change(self, scene: Scene, ref: bytes) -> bytes:
+        past, floor = self._scenes.past(scene.repository), scene.state.header.horizon_version
+        try:
+            async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.merge_seconds):
+                change = await past.last_change(ref, scene.version, floor)
+        except TimeoutError:
+            raise LimitExceeded(
+                "its last change lies too far back; find it in the history, and name a version"
+            ) from None
+        if not change:
+            raise FailedPrecondition(f"{show(ref)} has not changed within retention")
+        return change.old
+
+    def _mark(
+        self,
+        caller: Caller,
+        request: api.CommitRequest | api.LandRequest | api.UpdateRefsRequest,
+        scope: bytes,
+        digest: bytes,
+    ) -> Mark:
+        options = [option.encode() for option in request.push_options]
+        check_options(len(options), sum(map(len, options)), self._limits)
+        origin = origin_of(caller, options, self._parts.runtime.now_ms())
+        return idempotency.marked(origin, request.idempotency_key, scope, digest, self._limits)
+
+    def _check_count(self, count: int, what: str) -> None:
+        if count > (limit := self._limits.request_changes_max):
+            raise LimitExceeded(f"the request has over the limit of {limit} {what}")
+
+
+async def _parents(request: api.CommitRequest, scene: Scene, branch: bytes) -> list[bytes]:
+    refs = scene.state.refs
+    tip, default = refs.oid(branch), refs.oid(scene.state.header.head)
+    if request.HasField("expected"):
+        expected = parse_oid(request.expected, scene.repository.format, "expected commit")
+        if request.land and expected:
+            return await scene.commits(expected.hex())
+        _check_expected(branch, expected, tip)
+    if tip:
+        return [tip]
+    return await scene.commits(request.start) if request.start or default else []
+
+
+def _plan(caller: Caller, commands: Sequence[Command]) -> Plan:
+    plan = Plan(commands, atomic=True)
+    plan.refuse({name: "use Land for that" for name, _, _ in commands if name.startswith(refnames.LANDING)})
+    plan.check_names()
+    plan.refuse(plan.denied_to(caller), PermissionDenied)
+    plan.raise_refusal()
+    return plan
+
+
+def _branch(scene: Scene, text: str) -> bytes:
+    if (
+        text.startswith("-")
+        or (text.startswith("refs/") and not text.startswith("refs/heads/"))
+        or text == "HEAD"
+    ):
+        raise InvalidArgument(
+            f"bad branch '{show(text.encode())}': if it is one, give it in full, from refs/heads/"
+        )
+    return refnames.parse_branch(text) if text else scene.state.header.head
+
+
+def _check_right(caller: Caller, ref: bytes) -> None:
+    if refusal := rights.ref_refusal(caller, ref):
+        raise PermissionDenied(f"{show(ref)}: {refusal}")
+
+
+def _check_expected(ref: bytes, expected: bytes, actual: bytes) -> None:
+    if expected != actual:
+        where = f"is at {actual.hex()}" if actual else "does not exist"
+        wanted = f"at {expected.hex()}" if expected else "not to exist"
+        raise Aborted(f"conflict: {show(ref)} {where}, and was expected {wanted}")
+
+
+def _describe(result: Result) -> api.CommitResult:
+    return api.CommitResult(
+        version=result.version,
+        commit=result.commit.hex(),
+        outcome=result.outcome,
+        conflicts=map(to_text, result.conflicts),
+    )

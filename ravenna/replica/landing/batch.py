@@ -1,0 +1,181 @@
+"""Land several at once: each on the result of the one before, and all in one pack and one Commit."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ravenna.access import ADMIN
+from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.git import refnames
+from ravenna.git.commits import Person
+from ravenna.git.entries import Entry, TooLarge
+from ravenna.git.receive import Command
+from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.state import State
+from ravenna.replica import idempotency
+from ravenna.replica.commands import Plan
+from ravenna.replica.connectivity import Target
+from ravenna.replica.intake import Examined, examined_at_hand
+from ravenna.replica.landing.mainline import Mainline
+from ravenna.replica.landing.native import Native
+from ravenna.replica.landing.placing import Placing
+from ravenna.replica.landing.result import CONFLICT, REPEATED, Conflict, Result
+from ravenna.replica.objects import BUDGET, Objects
+from ravenna.replica.parts import Parts
+from ravenna.replica.registry import Registry
+from ravenna.replica.repository import Repository
+from ravenna.replica.submission import Submission
+from ravenna.replica.writer import Mark
+
+
+class Landing(NamedTuple):
+    head: bytes
+    examined: Examined  # objects that are checked, and may not be stored
+    mark: Mark
+    name: str  # that the repository was asked for by
+
+
+class _Chain(Plan):
+    """One branch, moved forward in steps, each of which is a transaction."""
+
+    landed = True
+
+    def __init__(self, branch: bytes, tips: Sequence[bytes]) -> None:
+        super().__init__([Command(branch, tips[0], tips[-1])], atomic=True)
+        self._tips = tips
+
+    def needing_proof(self, state: State, forward: set[bytes]) -> list[Command]:
+        return []
+
+    def transactions(self, targets: Mapping[bytes, Target], forward: set[bytes]) -> list[list[pb.RefUpdate]]:
+        name = self.pending[0].name
+        return [
+            [pb.RefUpdate(name=name, expected=old, new=new, fast_forward=True, landed=True)]
+            for old, new in pairwise(self._tips)
+        ]
+
+
+class Batch:
+    """One try, from the repository's state of the moment."""
+
+    def __init__(self, repository: Repository, branch: bytes, mainline: Mainline, parts: Parts) -> None:
+        self._repository = repository
+        self._branch = branch
+        self._parts = parts
+        self._limits = limits = parts.runtime.limits
+        self._objects = objects = Objects(repository, parts.runtime)
+        self._placing = Placing(mainline, objects, Native(objects, repository, parts), limits)
+        self._mainline = mainline
+        self._version = repository.state.version
+        self._tips = [repository.state.refs.oid(branch)]
+        self._marks: list[Mark] = []
+        self._pushed_bytes = 0
+        self._name = repository.state.header.name
+        # Each holds only if that many steps are committed.
+        self._results: list[tuple[Result | RavennaError, int]] = []
+
+    @property
+    def is_full(self) -> bool:
+        """Its pack is to stay small enough to be examined in memory, and to share an upload."""
+        objects, limits = self._objects, self._limits
+        return (
+            len(self._results) >= limits.landing_batch_max
+            or 4 * (objects.made_bytes + self._pushed_bytes) > 3 * limits.memory_pack_bytes_max
+            or 4 * (len(objects.made) + len(objects.pushed)) > 3 * limits.memory_objects_max
+        )
+
+    def holds_key_of(self, landing: Landing) -> bool:
+        return bool(landing.mark.key) and any(mark.key == landing.mark.key for mark in self._marks)
+
+    async def add(self, landing: Landing) -> None:
+        objects, tip = self._objects, self._tips[-1]
+        counts = len(objects.made), len(objects.pushed)
+        result: Result | RavennaError
+        try:
+            result = await self._place(landing)
+        except Conflict as conflict:
+            result = Result(CONFLICT, conflicts=conflict.paths)
+        except TooLarge:
+            result = LimitExceeded("a commit or a tree is too large to land; rebase it yourself")
+        except ObjectMissing:
+            result = Unavailable("a garbage collection has taken some of the commits' objects; try again")
+        except RavennaError as error:
+            result = error
+        if isinstance(result, Result) and result.outcome != REPEATED and result.commit not in (b"", tip):
+            self._tips.append(result.commit)
+            self._marks.append(landing.mark)
+            self._pushed_bytes += landing.examined.size_bytes if len(objects.pushed) > counts[1] else 0
+        else:
+            objects.keep_first(*counts)
+            if isinstance(result, RavennaError):
+                self._mainline.reset()  # It may have been stopped halfway.
+        self._results.append((result, len(self._marks)))
+
+    async def commit(self, registry: Registry) -> list[Result | RavennaError]:
+        """The results of the first few. The rest lost a race, and must be tried again."""
+        versions = [self._version]
+        try:
+            if self._marks:
+                versions += await self._submit(registry)
+        finally:
+            if len(versions) < len(self._tips):
+                self._mainline.reset()
+        return [
+            result
+            if isinstance(result, RavennaError) or result.version
+            else result._replace(version=versions[steps])
+            for result, steps in self._results
+            if steps < len(versions)
+        ]
+
+    async def _place(self, landing: Landing) -> Result:
+        state, objects, branch = self._repository.state, self._objects, self._branch
+        if landing.name != self._name or state.header.deleted_ms:
+            raise FailedPrecondition(f"repository {landing.name} has been renamed or deleted")
+        if seen := idempotency.earlier(state, landing.mark):
+            return Result(REPEATED, seen.oid, version=seen.version)
+        if not (self._tips[-1] or may_create(state, branch)):
+            raise FailedPrecondition(
+                f"there is no branch {show(branch.removeprefix(refnames.BRANCHES))} to land on"
+            )
+        objects.reader = Reader(self._repository.locator, BUDGET)
+        objects.take(landing.examined)
+        committer = Person.of_actor(landing.mark.origin.actor, self._parts.runtime.now_ms())
+        return await self._placing.place(self._tips[-1], landing.head, committer)
+
+    async def _submit(self, registry: Registry) -> list[int]:
+        """The versions of the steps that were committed."""
+        repository, plan = self._repository, _Chain(self._branch, self._tips)
+        submission = Submission(ADMIN, self._name, plan, repository.format, registry, self._parts)
+        submission.begin_in(repository)
+        if plan.pending:
+            data, _ = await self._objects.pack(self._new_entries())
+            async with examined_at_hand(data, repository, plan.pending, self._parts) as examined:
+                await submission.store(repository, examined, self._marks[0].origin, self._marks)
+        versions: list[int] = []
+        for outcome in plan.outcomes:
+            if outcome.refusal == pb.Outcome.REPEATED:
+                return versions
+            if outcome.refusal:
+                break
+            versions.append(outcome.version)
+        if not plan.is_outrun:
+            plan.raise_refusal()
+        return versions
+
+    def _new_entries(self) -> list[Entry]:
+        """Git resends commits of the branch that it is not sure the server has."""
+        known, pushed, needed = self._repository.known, self._objects.pushed, set[bytes]()
+        for entry, _ in reversed(pushed.values()):
+            if entry.oid in needed or known.unknown(entry.kind, {entry.oid}):
+                needed.update((entry.oid, entry.base or entry.oid))
+        return [entry for entry, _ in pushed.values() if entry.oid in needed]
+
+
+def may_create(state: State, branch: bytes) -> bool:
+    """Otherwise a slip of the hand would make a branch, and the work would seem to have landed."""
+    rules = state.header.settings.rules
+    return not any(state.refs.under(refnames.BRANCHES)) or any(
+        rule.land_only and refnames.matches(rule.pattern, branch) for rule in rules
+    )

@@ -1,0 +1,129 @@
+"""The commits and trees that one job reads, and the objects that it makes before any is stored."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar, TypeVarTuple
+
+from ravenna.errors import LimitExceeded
+from ravenna.git import entries, packfile
+from ravenna.git.commits import Text
+from ravenna.git.content import Commit, parse_commit
+from ravenna.git.entries import Entry
+from ravenna.git.hashes import TREE, ObjectFormat
+from ravenna.git.packfile import Written
+from ravenna.git.trees import FOLDER, Item, Path, Tree
+from ravenna.git.unpack import Budget
+from ravenna.limits import GIB, KIB, MIB, size_text
+from ravenna.packs.memory import Memory
+from ravenna.packs.reader import Reader
+from ravenna.replica.intake import Examined
+from ravenna.replica.repository import Repository
+from ravenna.runtime import Runtime
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+BUDGET = Budget(objects=250_000, inflated_bytes=2 * GIB)
+
+_INLINE_BYTES_MAX = 128 * KIB
+_PARSED_BYTES_MAX = 32 * MIB
+_PARSED_GROWTH = 6
+
+
+class Objects:
+    """Past its budget, or at a commit or a tree that is too large to read in process, it raises
+    `TooLarge`."""
+
+    def __init__(self, repository: Repository, runtime: Runtime) -> None:
+        self.format = repository.format
+        self.reader = Reader(repository.locator, BUDGET)
+        self.empty_tree = self.format.oid(TREE, b"")
+        self.made: dict[bytes, tuple[int, bytes]] = {}
+        self.made_bytes = 0
+        self.pushed: dict[bytes, tuple[Entry, Examined]] = {}
+        self._runtime = runtime
+        self._parsed = Memory(_PARSED_BYTES_MAX)
+
+    def take(self, examined: Examined) -> None:
+        """A pack that is checked and not stored."""
+        if isinstance(examined.objects, list):
+            for entry in examined.objects:
+                self.pushed.setdefault(entry.oid, (entry, examined))
+
+    async def add(self, kind: int, data: bytes) -> bytes:
+        oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)
+        if oid not in self.made:
+            self.made[oid], self.made_bytes = (kind, data), self.made_bytes + len(data)
+            if self.made_bytes > (limit := self._runtime.limits.merged_bytes_max):
+                raise LimitExceeded(f"the change makes over the limit of {size_text(limit)} of new objects")
+        return oid
+
+    def keep_first(self, made: int, pushed: int) -> None:
+        """Forget what has been added since there were this many."""
+        while len(self.made) > made:
+            self.made_bytes -= len(self.made.popitem()[1][1])
+        while len(self.pushed) > pushed:
+            self.pushed.popitem()
+
+    async def kind(self, oid: bytes) -> int:
+        """Zero if there is no such object."""
+        if oid in self.pushed:
+            return self.pushed[oid][0].kind
+        return self.made[oid][0] if oid in self.made else await self.reader.kind(oid)
+
+    async def read(self, oid: bytes) -> bytes:
+        if oid in self.made:
+            return self.made[oid][1]
+        if oid in self.pushed:
+            examined = self.pushed[oid][1]
+            assert examined.content
+            limit = self._runtime.limits.read_object_bytes_max
+            return await self.heavy(examined.size_bytes, examined.content, oid, limit)
+        return b"" if oid == self.empty_tree else (await self.reader.read(oid))[1]
+
+    async def commit(self, oid: bytes) -> Commit:
+        commit: Commit | None = self._parsed.get(oid)
+        if not commit:
+            self._parsed.put(oid, commit := parse_commit(await self.read(oid), self.format), 0)
+        return commit
+
+    async def text(self, commit: bytes) -> Text:
+        return Text.parse(await self.read(commit))
+
+    async def tree(self, oid: bytes) -> Tree:
+        tree: Tree | None = self._parsed.get(oid)
+        if tree is None:
+            tree = await self.heavy(len(data := await self.read(oid)), Tree, data, self.format)
+            self._parsed.put(oid, tree, _PARSED_GROWTH * len(data))
+        return tree
+
+    async def find(self, root: bytes, path: Path) -> Item | None:
+        item: Item | None = Item(FOLDER, root)
+        for name in path:
+            item = (await self.tree(item.oid)).get(name) if item and item.mode == FOLDER else None
+        return item
+
+    async def edit(self, oid: bytes, changes: Mapping[bytes, Item | None]) -> bytes:
+        """The id of the tree that has these entries instead. The empty one is not added."""
+        tree = await self.tree(oid)
+        if not (changes := {name: item for name, item in changes.items() if tree.get(name) != item}):
+            return oid
+        data = await self.heavy(32 * (len(tree) + 8 * len(changes)), tree.edited, changes)
+        return await self.add(TREE, data) if data else self.empty_tree
+
+    async def pack(self, pushed: Iterable[Entry] = ()) -> tuple[bytes, Written]:
+        """Of these entries, and all that has been made."""
+        taken = {entry.oid: entry for entry in pushed}
+        weight = 8 * self.made_bytes + sum(entry.end - entry.start + 256 for entry in taken.values())
+        return await self.heavy(weight, _pack, taken, dict(self.made), self.format)
+
+    async def heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
+        return await self._runtime.threads.run(job, *args) if weight_bytes > _INLINE_BYTES_MAX else job(*args)
+
+
+def _pack(
+    taken: dict[bytes, Entry], made: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat
+) -> tuple[bytes, Written]:
+    rows = [*taken.values(), *(entries.whole_entry(o, *made[o]) for o in made if o not in taken)]
+    chunks: list[bytes] = []
+    written = packfile.write_pack(rows, len(rows), format, chunks.append)
+    return b"".join(chunks), written
