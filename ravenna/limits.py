@@ -103,6 +103,7 @@ class Limits:
     series_commits_max: int = 1000
     conflicts_max: int = 1000
     landing_batch_max: int = 256
+    landing_batch_seconds: float = 0.25  # After a slow merge, those that are ready wait for no more.
     landing_tries_max: int = 64
     queued_landings_max: int = 8192  # for one branch
     mainline_commits_max: int = 50_000

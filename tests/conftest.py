@@ -57,6 +57,12 @@ def split(tmp_path_factory):
         yield frontend
 
 
+@pytest.fixture(params=["server", "split"])
+def anywhere(request):
+    """One process, and then a process for each role."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def cluster(tmp_path):
     with Cluster(tmp_path / "cluster") as own:

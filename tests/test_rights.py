@@ -12,9 +12,9 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from ravenna.access import Caller, rights
 from ravenna.client import Client, NotFound, PermissionDenied, TokenSpec
-from ravenna.proto import api_pb2 as api
 from ravenna.proto import internal_pb2
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.public import SERVICES
 from ravenna.services import frontend, git_routes
 from tests.support import packs
 from tests.support.packs import pkt, snapshot
@@ -33,6 +33,9 @@ WRITE = (401, 401, 401, 403, 404, "ok", "ok")
 UPDATE = (401, 401, 401, 403, 404, "ref", "ok")
 MANAGE = (401, 401, 401, 403, 404, 403, "ok")
 ADMIN = (401, 401, 401, 403, 403, 403, "ok")
+# These two pass the gate, and then fail: nothing is deleted, and a stream of events would never end.
+UNDELETE = (*MANAGE[:-1], 404)
+WATCH = (401, 401, 401, 400, 404, 400, 400)
 
 PAGES = {"/healthz": ANYONE, "/readyz": ANYONE, "/metrics": ADMIN}
 GIT = {
@@ -54,6 +57,23 @@ API = {
     "Repositories/SetQuota": (MANAGE, {"name": "NAME", "bytesMax": 1}),
     "Repositories/SetRefRule": (MANAGE, {"name": "NAME", "pattern": "refs/*", "protected": True}),
     "Repositories/DeleteRepository": (MANAGE, {"name": "NAME"}),
+    "Repositories/ListDeletedRepositories": (ADMIN, {}),
+    "Repositories/UndeleteRepository": (UNDELETE, {"name": "NAME"}),
+    "Repositories/ForkRepository": (MANAGE, {"name": "NAME", "newName": "NAME-new"}),
+    **{
+        f"Contents/{method}": (READ, {"name": "NAME"})
+        for method in ("Resolve", "ListRefs", "ListTree", "Log", "Diff")
+    },
+    "Contents/ReadFiles": (READ, {"name": "NAME", "paths": ["file"]}),
+    "Contents/ReadFile": (READ, {"name": "NAME", "path": "file"}),
+    "Contents/MergeBase": (READ, {"name": "NAME"}),
+    "Contents/Grep": (READ, {"name": "NAME", "pattern": "base"}),
+    "Changes/Commit": (MANAGE, {"name": "NAME", "message": "m", "allowEmpty": True}),
+    "Changes/Land": (MANAGE, {"name": "NAME", "revision": "main"}),
+    "Changes/UpdateRefs": (MANAGE, {"name": "NAME", "updates": [{"ref": "refs/tags/t", "new": "main"}]}),
+    "Changes/Undo": (MANAGE, {"name": "NAME", "ref": "main", "toVersion": 2}),
+    "Events/Watch": (WATCH, {"name": "NAME", "fromVersion": 99}),
+    "Events/History": (READ, {"name": "NAME"}),
     "Tokens/CreateTokens": (ADMIN, {"tokens": [{"repositories": ["NAME"]}]}),
     "Tokens/ListTokens": (ADMIN, {}),
     "Tokens/RenewTokens": (ADMIN, {"tokens": NO_SUCH, "ttlSeconds": 60}),
@@ -64,8 +84,8 @@ API = {
     "Cluster/GetStatus": (ADMIN, {}),
     "Cluster/GetUsage": (ADMIN, {}),
 }
-METHODS = {f"{s.name}/{m.name}": m for s in api.DESCRIPTOR.services_by_name.values() for m in s.methods}
-STATUSES = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "NOT_FOUND": 404}
+METHODS = {f"{s.name}/{m.name}": m for s in SERVICES.values() for m in s.methods}
+STATUSES = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "NOT_FOUND": 404, "INVALID_ARGUMENT": 400}
 
 
 @pytest.fixture(scope="module", params=["server", "split"])
@@ -141,7 +161,11 @@ def test_a_route_that_has_no_rule_is_the_admins_alone():
 
 
 def test_pages(scene):
-    for path, expected in {**PAGES, "/nothing": (401, 401, 401, 404, 404, 404, 404)}.items():
+    for path, expected in {
+        **PAGES,
+        f"/{scene.name}/events?from=99": WATCH,
+        "/nothing": (401, 401, 401, 404, 404, 404, 404),
+    }.items():
         walk(scene, lambda t, at=path: outcome(scene.node.request("GET", at, None, bearer(t))), expected)
 
 

@@ -155,6 +155,12 @@ class Server:
         finally:
             connection.close()
 
+    def call(self, method, token=None, **fields):
+        """As curl would: the status, and the JSON."""
+        headers = {"Content-Type": "application/json", **bearer(token or self.token)}
+        response = self.request("POST", f"/ravenna.v1.{method}", json.dumps(fields), headers)
+        return response.status, json.loads(response.body)
+
     def grpc(self):
         return grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
 

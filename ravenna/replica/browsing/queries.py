@@ -80,7 +80,7 @@ class Queries:
                     ):
                         matches.append(match)
         except GitFailed as failure:
-            if "pcre2_match failed" in str(failure):
+            if "match failed with error" in str(failure):
                 raise LimitExceeded("the pattern takes too many steps to match; simplify it") from None
             if "fatal: -e option" in str(failure):
                 cause = str(failure).rpartition("': ")[2]

@@ -18,8 +18,6 @@ from ravenna.runtime import settle
 
 log = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 0.25  # After a slow merge, those that are ready do not wait for more.
-
 
 @dataclass
 class _Waiting:
@@ -112,7 +110,7 @@ class Queues:
 
     async def _fill(self, batch: Batch, pending: deque[_Waiting], taken: list[_Waiting]) -> None:
         loop = asyncio.get_running_loop()
-        until = loop.time() + _BATCH_SECONDS
+        until = loop.time() + self._limits.landing_batch_seconds
         while pending and not batch.is_full and not batch.holds_key_of(pending[0].landing):
             if taken and (taken[0].alone or pending[0].alone or loop.time() > until):
                 break

@@ -1,0 +1,298 @@
+"""Landing, by real git and by the API, and its races in process."""
+
+import asyncio
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ravenna.client import Client, Conflict, FailedPrecondition, NotFound, PermissionDenied, RefUpdate
+from ravenna.proto import api_pb2 as api
+from tests.support import packs
+from tests.support.edits import files_of, put
+from tests.support.garbage import BASE, MAIN, OLD, gc, start
+from tests.support.memory import settled
+from tests.support.server import Work, run
+from tests.support.site import CALLER, NAME
+
+LAND = "HEAD:refs/land/main"
+LINES = b"".join(b"line %d\n" % n for n in range(30))
+
+
+@pytest.fixture
+def agent(server, name, work, tmp_path):
+    """A clone that main has since moved on from."""
+    work.commit(LINES, "shared")
+    work.git("push", server.url(name), "main")
+    clone = Work.clone(server.url(name, server.new_token(name, "refs/land/main")), tmp_path / "agent")
+    server.client.commit(name, "main", "moved", put={"other": "1"})
+    return clone
+
+
+def land(work, *flags):
+    """What git prints."""
+    return run("git", "push", *flags, "origin", LAND, cwd=work.path).stderr.decode()
+
+
+def subjects(server, name):
+    return [commit.message.strip() for commit in server.client.log(name, first_parent=True)]
+
+
+def test_commits_are_rebased_with_their_authors_and_messages(server, name, agent):
+    agent.commit(b"1", "a")
+    agent.git(
+        "commit", "--amend", "-m", "one\n\nwhy", "--author=Zoë <z@example.invalid>", "--date=1500000000 +0530"
+    )
+    agent.git("commit", "--allow-empty", "-m", "empty")
+    before, merges = (
+        agent.git("log", "-2", "--format=%an %ae %aI %B"),
+        server.metric("ravenna_git_merges_total"),
+    )
+    said = land(agent, "-q", "-o", "task=7")
+    agent.git("fetch")
+    assert f"Landed on main as {agent.git('rev-parse', 'origin/main')} (rebased)" in said
+    assert agent.git("log", "-2", "--format=%an %ae %aI %B", "origin/main") == before
+    assert agent.git("ls-tree", "--name-only", "origin/main").split() == ["a", "other", "shared"]
+    assert server.metric("ravenna_git_merges_total") == merges
+    assert list(server.refs(name)) == [MAIN]
+    event = next(iter(server.client.history(name)))
+    assert (event.ref, event.actor, event.push_options) == ("refs/heads/main", "refs/land/main", ["task=7"])
+
+
+def test_a_fast_forward_keeps_its_ids(server, name, agent):
+    agent.git("pull", "-q")
+    head = agent.commit()
+    assert f"as {head} (fast-forward)" in land(agent)
+    assert f"already on main, at {head}" in land(agent)
+
+
+def test_git_merges_what_touches_one_file_and_follows_a_rename(server, name, agent):
+    server.client.commit(
+        name, "main", "rename", rename={"shared": "moved"}, put={"moved": LINES + b"theirs\n"}
+    )
+    agent.commit(b"mine\n" + LINES, "shared")
+    assert "(rebased)" in land(agent)
+    assert server.client.read_file(name, "main", "moved") == b"mine\n" + LINES + b"theirs\n"
+    assert server.client.check(name).problems == []
+
+
+def test_a_conflict_names_its_paths_and_lands_no_part_of_the_series(server, name, agent):
+    server.client.commit(name, "main", "m", put={b"odd\xff\n": "theirs"})
+    before = server.client.get_repository(name)
+    agent.commit(b"fine", "a")
+    (agent.path / "odd\udcff\n").write_text("mine")
+    agent.git("add", ".")
+    agent.commit(b"2", "other")
+    said = agent.fails("push", "origin", LAND)
+    assert re.findall(r"remote: conflict: (\S+)", said) == ["odd\\xff\\n", "other"]
+    assert "[remote rejected] HEAD -> refs/land/main (conflict" in said
+    assert server.client.get_repository(name) == before
+
+
+@pytest.mark.parametrize("kind", ["merge", "signed"])
+def test_a_merge_or_a_signed_commit_lands_as_a_merge(server, name, agent, kind):
+    side = agent.commit(b"1", "a")
+    if kind == "merge":
+        agent.git("reset", "--hard", "HEAD~")
+        agent.commit(b"2", "b")
+        agent.git("merge", "--no-edit", side)
+    else:
+        signed = agent.git("cat-file", "commit", "HEAD").replace(
+            "\n\n", "\ngpgsig -----BEGIN\n x\n -----END\n\n", 1
+        )
+        agent.git(
+            "reset", "--hard", agent.git("hash-object", "-wt", "commit", "--stdin", stdin=signed.encode())
+        )
+    tip, head = server.client.resolve(name).oid, agent.git("rev-parse", "HEAD")
+    assert "(merged)" in land(agent)
+    agent.git("fetch")
+    assert agent.git("log", "-1", "--format=%P %T", "origin/main").split() == [
+        tip,
+        head,
+        agent.git("merge-tree", tip, head),
+    ]
+    assert "Nothing to land" in land(agent)
+
+
+def test_an_agent_that_never_fetches_lands_each_change_once(start_server, name, work):
+    server = start_server()
+    work.commit(b"0")
+    work.git("remote", "add", "origin", server.url(name))
+    work.git("push", "origin", "main")
+    for n in range(1, 5):
+        server.client.commit(name, "main", "other", put={"other": str(n)})
+        work.commit(b"%d" % n)
+        assert "(rebased)" in land(work)
+        if n == 2:  # It forgets what it has landed, and has to recognise it.
+            server.stop()
+            server.start()
+    assert "Nothing to land" in land(work)
+    assert subjects(server, name) == ["change", "other"] * 4 + ["change"]
+    work.git("reset", "--soft", "HEAD~")
+    (work.path / "amended").write_text("new")
+    work.git("add", ".")
+    work.git("commit", "-C", "ORIG_HEAD")
+    assert "(rebased)" in land(work)
+    assert server.client.read_file(name, "main", "amended") == b"new"
+
+
+def test_a_change_that_is_there_in_another_form_lands_as_nothing(server, name, agent):
+    agent.commit(b"draft", "a")
+    agent.commit(b"final", "a")
+    tip = server.client.commit(name, "main", "squashed", put={"a": "final"}).commit
+    assert f"already on main, at {tip}" in land(agent)
+
+
+def test_landing_is_a_right_of_its_own_and_can_be_the_only_way(server, name, agent):
+    agent.git("pull", "-q")
+    agent.commit()
+    assert "may update only refs/land/main" in agent.fails("push", "origin", "main")
+    pusher = server.new_token(name, "refs/heads/main")
+    assert "may update only refs/heads/main" in agent.fails("push", server.url(name, pusher), LAND)
+    with Client(server.base, pusher) as client, pytest.raises(PermissionDenied):
+        client.commit(name, "main", "m", put={"x": ""}, land=True)
+    assert b"moves only by landing" in server.cli("protect", name, "refs/heads/main", "--land-only").stdout
+    assert "push to refs/land/main" in agent.fails("push", server.url(name), "main")
+    with pytest.raises(FailedPrecondition, match="only by landing"):
+        server.client.commit(name, "main", "m", put={"x": ""})
+    assert "(fast-forward)" in land(agent)
+    server.cli("unprotect", name, "refs/heads/main")
+    server.client.update_refs(name, [RefUpdate(ref="refs/heads/main", new="main~")])
+
+
+def test_what_cannot_land_is_explained(server, name, agent):
+    url = server.url(name)
+    agent.commit()
+    agent.git("tag", "-am", "t", "t")
+    before = server.refs(name)
+    assert "no branch mian" in agent.fails("push", url, "HEAD:refs/land/mian")
+    assert "only a commit can land" in agent.fails("push", url, "t:refs/land/main")
+    assert "nothing to delete" in agent.fails("push", url, ":refs/land/main")
+    assert "atomic" in agent.fails("push", "--atomic", url, LAND, "HEAD:refs/heads/x")
+    assert "does not exist" in agent.fails("push", server.url(f"{name}-none"), LAND)
+    agent.git("checkout", "--orphan", "unrelated")
+    agent.commit()
+    assert "no history in common" in agent.fails("push", url, LAND)
+    assert server.refs(name) == before
+
+
+@pytest.mark.parametrize("size", [10, 3 << 20])
+@pytest.mark.parametrize("also", [[], ["HEAD:refs/heads/mine"]])
+def test_a_shallow_clone_lands_any_size_also_beside_a_branch(anywhere, name, work, tmp_path, size, also):
+    anywhere.client.create_repository(name)
+    work.commit()
+    work.commit()
+    work.git("push", anywhere.url(name), LAND)
+    clone = Work.clone(anywhere.url(name), tmp_path / "clone", "--depth=1")
+    anywhere.client.commit(name, "main", "m", put={"other": ""})
+    clone.commit(content := random.Random(1).randbytes(size), "new")
+    clone.git("push", "origin", LAND, *also)
+    assert anywhere.client.read_file(name, "main", "new") == content
+    assert (len(anywhere.refs(name)), anywhere.client.check(name).problems) == (1 + len(also), [])
+
+
+def test_many_agents_land_every_change_once(anywhere, name, tmp_path):
+    client = anywhere.client
+    client.create_repository(name)
+    base = client.commit(name, "main", "base", put={"hot": "0"}).commit
+
+    def by_git(number):
+        clone = Work.clone(anywhere.url(name), tmp_path / str(number))
+        for n in range(3):
+            clone.commit(b"%d" % n, f"git/{number}")
+            land(clone)
+
+    def by_api(number):
+        client.commit(name, f"agent/{number}", "m", put={f"api/{number}": "1"}, start=base)
+        assert client.land(name, "main", f"agent/{number}").outcome in ("rebased", "fast_forward")
+        try:
+            client.commit(name, "main", "hot", put={"hot": f"by {number}"}, expected=base, land=True)
+        except Conflict as conflict:
+            return conflict.paths
+
+    with ThreadPoolExecutor(12) as pool:
+        pushed, called = pool.map(by_git, range(6)), pool.map(by_api, range(6))
+        assert (list(pushed), sorted(called, key=bool)) == ([None] * 6, [None, *[["hot"]] * 5])
+    assert sorted(subjects(anywhere, name)) == ["base", *["change"] * 18, "hot", *["m"] * 6]
+    assert (len(list(client.list_tree(name, recursive=True))), client.check(name).problems) == (13, [])
+
+
+async def queued(site, *changes):
+    """Each from BASE, and all while the first is being committed. Returns the tasks."""
+    tasks = []
+    with site.refcas.pause_once("before commit") as pause:
+        for files in changes:
+            tasks.append(asyncio.create_task(put(site.replica, files, expected=BASE[0].hex, land=True)))
+            await pause.reached()
+            await settled()
+        assert not any(task.done() for task in tasks)
+    return tasks
+
+
+async def test_those_that_wait_share_a_record_in_order_and_a_conflict_holds_up_none(tmp_path):
+    site = await start(tmp_path, landing_batch_seconds=600)
+    appends = site.log.calls["append"]
+    results = await asyncio.gather(
+        *await queued(site, {"a": "1"}, {"b": "1"}, {"b": "2"}, {"b": "1"}, {"c": "1"})
+    )
+    first = results[0].version
+    assert [(r.outcome, r.version - first, r.conflicts) for r in results] == [
+        ("fast_forward", 0, []),
+        ("rebased", 1, []),
+        ("conflict", 1, ["b"]),
+        ("unchanged", 1, []),
+        ("rebased", 2, []),
+    ]
+    assert site.log.calls["append"] == appends + 2
+    assert await files_of(site.replica) == {"a": "1", "b": "1", "c": "1", "file": "base"}
+
+
+async def test_a_batch_that_is_outrun_is_worked_out_again(tmp_path):
+    site = await start(tmp_path, landing_batch_seconds=600)
+    tasks = await queued(site, {"a": "1"}, {"b": "1"}, {"b": "2"})
+    site.refcas.once("before commit", lambda: put(site.new_replica(), {"b": "2"}, land=True))
+    assert [r.outcome for r in await asyncio.gather(*tasks)] == ["fast_forward", "conflict", "unchanged"]
+    assert (await files_of(site.replica), await site.fsck()) == ({"a": "1", "b": "2", "file": "base"}, [])
+
+
+async def test_a_landing_whose_base_is_collected_spoils_no_other(tmp_path):
+    site = await start(tmp_path, landing_batch_seconds=600)
+    keeps_old_file = packs.tree((b"100644", b"file", BASE[2]), (b"100644", b"old", OLD[2]))
+    head = packs.commit(keeps_old_file, BASE[0])
+    with site.refcas.pause_once("before commit") as pause:
+        first = asyncio.create_task(put(site.replica, {"a": "1"}, land=True))
+        await pause.reached()
+        spoiled = asyncio.create_task(site.push([(b"refs/land/main", None, head)], head, keeps_old_file))
+        last = asyncio.create_task(put(site.replica, {"b": "1"}, land=True))
+        await settled()
+        await gc(site)
+    assert "missing necessary objects" in (await spoiled)[b"refs/land/main"]
+    await asyncio.gather(first, last)
+    assert (await files_of(site.replica), await site.fsck()) == ({"a": "1", "b": "1", "file": "base"}, [])
+
+
+async def test_a_landing_does_not_follow_its_repository_to_another_name(tmp_path):
+    site = await start(tmp_path)
+    rename = api.RenameRepositoryRequest(name=NAME, new_name="test/other")
+    site.refcas.once("before commit", lambda: site.api.rename_repository(CALLER, rename))
+    with pytest.raises(NotFound):
+        await put(site.replica, {"a": "1"}, land=True)
+    assert await site.refs("test/other") == {MAIN: BASE[0].oid}
+
+
+async def test_a_base_that_lies_too_far_back_is_found_by_git(tmp_path):
+    site = await start(tmp_path, mainline_commits_max=4)
+    for n in range(8):
+        site.now += 1
+        await put(site.replica, {"n": str(n)})
+    assert (await put(site.replica, {"late": "1"}, expected=BASE[0].hex, land=True)).outcome == "rebased"
+    assert await files_of(site.replica) == {"file": "base", "late": "1", "n": "7"}
+
+
+def test_a_change_lands_again_after_a_force_push_has_removed_it(server, name, agent):
+    agent.commit(b"1", "a")
+    land(agent)
+    server.client.undo(name, "main")
+    assert "(rebased)" in land(agent)
+    assert server.client.read_file(name, "main", "a") == b"1"
