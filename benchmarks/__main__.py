@@ -11,7 +11,9 @@ from statistics import median
 
 import click
 
+from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
+from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
 from benchmarks.plot import Sample, draw
 from benchmarks.reads import busy, cold, moving, reads, steps
@@ -22,7 +24,23 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
 
 @click.group(
     help=__doc__,
-    commands=[busy, cluster, cold, costs, fleet, flood, idle, moving, reads, refcas, refs, steps],
+    commands=[
+        busy,
+        cluster,
+        cold,
+        costs,
+        edit,
+        fleet,
+        flood,
+        idle,
+        land,
+        moving,
+        reads,
+        refcas,
+        refs,
+        steps,
+        watch,
+    ],
 )
 @click.pass_context
 def recipes(context: click.Context) -> None:

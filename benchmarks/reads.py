@@ -213,15 +213,16 @@ def cold(folder: Path, megabytes: int) -> None:
         git("clone", "-q", "--bare", "--depth=1", "--filter=blob:none", ours.url("cold"), lazy)
         counted = minio.env_for(network.relay(minio.port), minio.secret)
         ours.restart_cold(RAVENNA_COMPACTORS="0", **counted)
-        for what, arguments in {
-            "a ref list": ("-C", work, "ls-remote", "origin"),
-            "a small push": ("-C", work, "push", "-q"),
-            "one file": ("-C", lazy, "cat-file", "blob", "HEAD:d07/f07"),
+        for what, act in {
+            "a ref list": lambda: git("-C", work, "ls-remote", "origin"),
+            "a small push": lambda: git("-C", work, "push", "-q"),
+            "one file": lambda: git("-C", lazy, "cat-file", "blob", "HEAD:d07/f07"),
+            "one file, by the API": lambda: ours.command("cat", "bench/cold", "agent/00042", "work/f00"),
         }.items():
             before = network.relayed_bytes
             ours.restart_cold()
             started = time.perf_counter()
-            git(*arguments)
+            act()
             seconds = time.perf_counter() - started
             time.sleep(2)  # for any download that goes on in the background
             read = network.relayed_bytes - before

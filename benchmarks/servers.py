@@ -75,6 +75,7 @@ class Ravenna:
         self.data, self._port, self._token = folder / "ravenna", _free_port(), secrets.token_hex(16)
         self._env = {**os.environ, "RAVENNA_ADMIN_TOKEN": self._token, "RAVENNA_DATA": str(self.data)}
         self._env.update(RAVENNA_URL=f"http://127.0.0.1:{self._port}", RAVENNA_TOKEN=self._token, **env)
+        self.grpc_address = f"127.0.0.1:{_free_port()}"
         self._log = folder / "ravenna.log"
 
     def __enter__(self) -> "Ravenna":
@@ -86,7 +87,7 @@ class Ravenna:
         self.process.wait()
 
     def start(self) -> None:
-        flags = ["--listen", f"127.0.0.1:{self._port}", "--grpc-listen", "127.0.0.1:0"]
+        flags = ["--listen", f"127.0.0.1:{self._port}", "--grpc-listen", self.grpc_address]
         with self._log.open("ab") as log:
             command = [sys.executable, "-m", "ravenna", "serve", *flags]
             self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
