@@ -91,6 +91,7 @@ class Limits:
     patch_bytes_max: int = 1 * MIB
     message_bytes_max: int = 64 * KIB
     match_bytes_max: int = 2000
+    diff_paths_max: int = 500_000  # Git holds them all in memory.
     pattern_bytes_max: int = 4 * KIB
     query_seconds: float = 20.0
     past_states_bytes_max: int = 256 * MIB
@@ -109,7 +110,8 @@ class Limits:
     mainline_commits_max: int = 50_000
     mainlines_max: int = 16
     merged_bytes_max: int = 64 * MIB  # of the objects that one landing makes
-    merge_seconds: float = 60.0
+    merge_seconds: float = 10.0  # for all of one landing's runs of git
+    undo_seconds: float = 60.0
     forks_max: int = 4
 
     # Events

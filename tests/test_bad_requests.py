@@ -34,7 +34,7 @@ def test_a_bad_ref_name_is_refused_and_the_rest_lands(server, name):
         b"a\x7f",
         b"x" * 251,
     ]
-    bad = [b"HEAD", b"refs/heads", b"heads/a/b", b"refs/land/main", b"refs/ravenna/x"]
+    bad = [b"HEAD", b"refs/heads", b"heads/a/b", b"refs/land", b"refs/ravenna/x"]
     bad += [b"refs/heads/" + tail for tail in [*tails, *(b"a%cb" % c for c in b"~^:?*[\t")]]
     _, refs = server.push(name, [(ref, None, BASE[0]) for ref in [*bad, MAIN]], packs.pack(*BASE))
     assert [ref for ref, verdict in refs.items() if verdict == "ok"] == [MAIN]

@@ -282,3 +282,19 @@ def test_the_command(server, client, name, tmp_path):
     assert b"cannot read" in server.cli("commit", name, "-m", "m", "--put", "a=/none", check=False).stderr
     moved = json.loads(server.cli("update-refs", name, "main~:refs/tags/v1:", "--json").stdout)
     assert moved["moves"] == [{"ref": "refs/tags/v1", "old": "", "new": tip}]
+
+
+@pytest.mark.parametrize("land", [False, True])
+def test_a_retry_of_a_commit_that_changed_nothing_overwrites_no_later_change(client, name, land):
+    client.set_ref_rule(name, "refs/heads/main", protected=True)
+    call = {"put": {"a/b": "b"}, "idempotency_key": "k", "land": land}
+    first = client.commit(name, "main", "m", **call)
+    client.commit(name, "main", "m", put={"a/b": "newer"})
+    assert (first.outcome, client.commit(name, "main", "m", **call).commit) == ("unchanged", first.commit)
+    assert (client.read_file(name, "main", "a/b"), len(list(client.history(name)))) == (b"newer", 2)
+
+
+def test_renames_cannot_build_a_path_past_the_limit(client, name):
+    renames = {"a": "x0/" + "d/" * 200, "x0": "x1/" + "d/" * 200}
+    with pytest.raises(FailedPrecondition, match="limit of 256 names"):
+        client.commit(name, "main", "m", rename=renames)

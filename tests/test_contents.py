@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -188,6 +190,7 @@ def test_grep(project):
         ("ListRefs", {"refs": ["--all"]}, "bad ref pattern"),
         ("Grep", {"pattern": "--open-files-in-pager=sh"}, "looks like an option"),
         ("Grep", {"pattern": "(a"}, "missing closing parenthesis"),
+        ("Grep", {"pattern": "é" * 900 + "("}, "missing closing parenthesis"),
         ("Grep", {"pattern": "a\nb"}, "newline"),
     ],
 )
@@ -297,3 +300,40 @@ def test_the_commands_print_text_and_json(project):
     assert cli("diff", "v1..main", "a0", "--name-status") == "type_changed\ta0\n"
     assert cli("resolve", "v1^0") == cli("merge-base", "v1", "main")
     assert cli("refs", "refs/tags/*") == f"{project.git('rev-parse', 'v1')}\trefs/tags/v1\n"
+
+
+def test_text_is_read_as_unicode_and_a_name_keeps_its_odd_spaces(server, name):
+    client = server.client
+    client.create_repository(name)
+    client.commit(name, "main", "m", put={"a": "“x”\na — É\n", "b": b"\xff\na - \xc3\xa9\n"})
+    assert [(m.path, m.line_number) for m in client.grep(name, "[—!]")] == [("a", 2)]
+    assert [m.path for m in client.grep(name, "^a . é$", ignore_case=True)] == ["a", "b"]
+    made = client.commit(name, "main\u00a0", "m", put={"a": "other"})
+    assert client.resolve(name, " main\u00a0").oid == made.commit
+    assert [ref.oid for ref in client.list_refs(name, "refs/heads/main\u00a0")] == [made.commit]
+    assert len(list(client.diff(name, packs.tree().hex, "main"))) == 2
+    full = subprocess.run(
+        f"{sys.executable} -m ravenna cat {name} main a --data {server.data} >/dev/full",
+        shell=True,
+        capture_output=True,
+    )
+    assert (full.returncode, full.stderr.count(b"\n")) == (1, 1)
+
+
+def test_a_tree_of_billions_of_paths_is_refused_unless_it_is_narrowed(start_server, name):
+    server, objects = start_server(limits={"diff_paths_max": 5000}), [packs.blob(b"")]
+    for depth in range(10):
+        objects.append(
+            packs.tree(*((b"40000" if depth else b"100644", b"%d" % n, objects[-1]) for n in range(10)))
+        )
+    server.push(name, [(MAIN, None, tip := packs.commit(objects[-1]))], packs.pack(tip, *objects))
+    with pytest.raises(LimitExceeded, match="too many paths"):
+        server.client.diff(name, "", "main")
+    assert len(list(server.client.diff(name, "", "main", paths=["1/2/3/4/5/6/7/8"]))) == 100
+
+
+def test_a_wide_folder_is_read_once_for_all_of_its_files(server, name):
+    file, paths = packs.blob(b"x"), [f"{n:060}" for n in range(60_000)]
+    root = packs.tree(*((b"100644", path.encode(), file) for path in paths))
+    server.push(name, [(MAIN, None, tip := packs.commit(root))], packs.pack(tip, root, file))
+    assert [found.content for found in server.client.read_files(name, "", paths[::60]).files] == [b"x"] * 1000

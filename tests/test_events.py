@@ -217,10 +217,11 @@ def test_a_watch_ends_with_its_right_or_its_repository(server, name, how):
             admin.delete_repository(name)
             if how == "replaced":
                 begin(admin, name)
-        with pytest.raises(
-            (NotFound, FailedPrecondition) if how in ("deleted", "replaced") else Unauthenticated
-        ):
-            next(events)
+        for _ in range(2):
+            with pytest.raises(
+                (NotFound, FailedPrecondition) if how in ("deleted", "replaced") else Unauthenticated
+            ):
+                next(events)
 
 
 def test_server_sent_events_resume_from_their_last_id(anywhere, name):
@@ -279,3 +280,4 @@ def test_the_commands_print_a_line_for_each_change(server, name):
         .endswith(f"none -> {first.commit[:12]}  \\x1b[2J")
     )
     assert json.loads(server.cli("history", name, "main", "--json").stdout) == rows[0]
+    assert [json.loads(server.cli("history", name, ref, "--json").stdout) for ref in ("HEAD", "t")] == rows

@@ -96,7 +96,7 @@ def test_the_products_own_refs_are_listed_only_by_name():
         names[2:3],
         names[2:3],
     )
-    assert names[2] not in Listings().for_fetch(state, 0) + Listings().for_push(state, 0)
+    assert names[2] not in Listings().for_fetch(state, 0) + Listings().for_push(state, 0, ())
 
 
 @protocols

@@ -10,12 +10,13 @@ import pytest
 from ravenna.client import Client, Conflict, FailedPrecondition, NotFound, PermissionDenied, RefUpdate
 from ravenna.proto import api_pb2 as api
 from tests.support import packs
-from tests.support.edits import files_of, put
+from tests.support.edits import files_of, nested, put
 from tests.support.garbage import BASE, MAIN, OLD, gc, start
 from tests.support.memory import settled
 from tests.support.server import Work, run
 from tests.support.site import CALLER, NAME
 
+BASE_FILE = b"100644", b"base"
 LAND = "HEAD:refs/land/main"
 LINES = b"".join(b"line %d\n" % n for n in range(30))
 
@@ -238,7 +239,7 @@ async def test_those_that_wait_share_a_record_in_order_and_a_conflict_holds_up_n
     )
     first = results[0].version
     assert [(r.outcome, r.version - first, r.conflicts) for r in results] == [
-        ("fast_forward", 0, []),
+        ("committed", 0, []),
         ("rebased", 1, []),
         ("conflict", 1, ["b"]),
         ("unchanged", 1, []),
@@ -252,7 +253,7 @@ async def test_a_batch_that_is_outrun_is_worked_out_again(tmp_path):
     site = await start(tmp_path, landing_batch_seconds=600)
     tasks = await queued(site, {"a": "1"}, {"b": "1"}, {"b": "2"})
     site.refcas.once("before commit", lambda: put(site.new_replica(), {"b": "2"}, land=True))
-    assert [r.outcome for r in await asyncio.gather(*tasks)] == ["fast_forward", "conflict", "unchanged"]
+    assert [r.outcome for r in await asyncio.gather(*tasks)] == ["committed", "conflict", "unchanged"]
     assert (await files_of(site.replica), await site.fsck()) == ({"a": "1", "b": "2", "file": "base"}, [])
 
 
@@ -281,13 +282,100 @@ async def test_a_landing_does_not_follow_its_repository_to_another_name(tmp_path
     assert await site.refs("test/other") == {MAIN: BASE[0].oid}
 
 
-async def test_a_base_that_lies_too_far_back_is_found_by_git(tmp_path):
-    site = await start(tmp_path, mainline_commits_max=4)
+@pytest.mark.parametrize("remembered", [4, 1000])
+async def test_what_has_landed_is_known_however_far_back_it_lies(tmp_path, remembered):
+    site, one = (
+        await start(tmp_path, mainline_commits_max=remembered),
+        nested({"file": BASE_FILE, "a": BASE_FILE}),
+    )
+    two = nested({"file": BASE_FILE, "a": BASE_FILE, "b": BASE_FILE})
+    first = packs.commit(one[0], BASE[0])
+    second = packs.commit(two[0], first)
+    await put(site.replica, {"n": "moved"})
+    await site.push([(b"refs/land/main", None, first)], first, one[0])
     for n in range(8):
         site.now += 1
-        await put(site.replica, {"n": str(n)})
-    assert (await put(site.replica, {"late": "1"}, expected=BASE[0].hex, land=True)).outcome == "rebased"
-    assert await files_of(site.replica) == {"file": "base", "late": "1", "n": "7"}
+        await put(site.replica, {"a": str(n)})
+    assert await site.push(
+        [(b"refs/land/main", None, second)], second, two[0], replica=site.new_replica()
+    ) == {b"refs/land/main": "ok"}
+    assert await files_of(site.replica) == {"file": "base", "a": "7", "b": "base", "n": "moved"}
+
+
+def test_a_change_that_was_reverted_lands_again_as_a_new_commit(server, name, agent):
+    agent.git("pull", "-q")
+    first = agent.commit(b"1", "a")
+    agent.git("revert", "--no-edit", first)
+    land(agent)
+    agent.git("cherry-pick", first)
+    server.client.commit(name, "main", "m", put={"other": "2"})
+    assert "(rebased)" in land(agent)
+    assert server.client.read_file(name, "main", "a") == b"1"
+
+
+def test_a_restart_changes_nothing_about_what_has_landed(start_server, name, work):
+    server = start_server()
+    work.commit(b"0")
+    work.git("remote", "add", "origin", server.url(name))
+    work.git("push", "origin", "main")
+    server.client.commit(name, "main", "m", put={"same": "1"})
+    work.commit(b"1", "same")  # It lands as nothing, and must not land later.
+    work.git("rm", "-q", "same")
+    changed = work.commit(b"1")
+    land(work)
+    server.client.commit(name, "main", "m", put={"file": "2"})
+    server.stop()
+    server.start()
+    work.commit(b"1", "new")
+    land(work)
+    assert [entry.path for entry in server.client.list_tree(name)] == ["file", "new"]
+    work.git("revert", "--no-edit", changed)
+    assert "conflict: file" in work.fails("push", "origin", LAND)
+
+
+@pytest.mark.parametrize("side_starts", ["HEAD", "HEAD~"])
+def test_a_merge_on_top_of_what_was_rebased_takes_that_as_its_base(server, name, agent, side_starts):
+    agent.commit(b"1", "secret")
+    land(agent)
+    agent.git("checkout", "-qb", "side", side_starts)
+    agent.commit(b"1", "side")
+    agent.git("checkout", "-q", "main")
+    agent.git("rm", "-q", "secret")
+    agent.git("commit", "-qm", "remove")
+    agent.git("merge", "--no-edit", "side")
+    assert "(merged)" in land(agent)
+    assert [entry.path for entry in server.client.list_tree(name)] == ["other", "shared", "side"]
+
+
+def test_a_clock_that_is_ahead_does_not_hide_the_common_history(server, name, work):
+    work.git("commit", "--allow-empty", "-m", "root", env={"GIT_COMMITTER_DATE": "4000000000 +0000"})
+    work.git("remote", "add", "origin", server.url(name))
+    work.git("push", "origin", "main")
+    server.client.commit(name, "main", "m", put={"other": ""})
+    work.commit()
+    assert "(rebased)" in land(work)
+
+
+def test_the_api_lands_only_its_own_changes_and_with_no_base_overwrites(server, name, agent):
+    client = server.client
+    undone = client.commit(name, "main", "m", put={"secret": ""}).commit
+    client.undo(name, "main")
+    assert client.commit(name, "main", "m", put={"b": ""}, expected=undone, land=True).outcome == "rebased"
+    assert [entry.path for entry in client.list_tree(name)] == ["b", "other", "shared"]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(
+            pool.map(lambda text: client.commit(name, "main", text, put={"b": text}, land=True), "abcdefgh")
+        )
+    assert [client.read_file(name, result.commit, "b").decode() for result in results] == list("abcdefgh")
+
+
+def test_one_landing_has_a_bounded_time_in_git(start_server, name, work):
+    server = start_server(limits={"merge_seconds": 0})
+    work.commit(LINES)
+    work.git("push", server.url(name), "main")
+    server.client.commit(name, "main", "m", put={"file": LINES + b"more"})
+    work.commit(b"first\n" + LINES)
+    assert "over the limit of 0 s; rebase it yourself" in work.fails("push", server.url(name), LAND)
 
 
 def test_a_change_lands_again_after_a_force_push_has_removed_it(server, name, agent):

@@ -1,5 +1,6 @@
 """The `ravenna` command."""
 
+import os
 import sys
 
 import click
@@ -45,4 +46,7 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except RavennaError as error:
+        sys.exit(f"ravenna: {error}")
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # It may be the output that failed, and would again.
         sys.exit(f"ravenna: {error}")

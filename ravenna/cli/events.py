@@ -1,7 +1,7 @@
 """`ravenna watch` and `ravenna history`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import click
@@ -25,7 +25,7 @@ def watch(
     client: Client, name: str, version: int | None, patterns: Sequence[str], count: int | None, as_json: bool
 ) -> None:
     """Print a line for each change of a ref, from now on. It resumes by itself if the server restarts."""
-    with client.watch(name, map(_in_full, patterns), from_version=version) as events:
+    with client.watch(name, _in_full(client, name, patterns), from_version=version) as events:
         for event in islice(events, count):
             _print(event, as_json)
 
@@ -36,15 +36,22 @@ def watch(
 @count_option
 @connected
 def history(client: Client, name: str, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
-    """Print who moved refs and when, newest first. A REF is a full name, a branch, or a prefix and *."""
+    """Print who moved refs and when, newest first. A REF is a full name, a branch, a tag, or a prefix and
+    *."""
     for event in islice(
-        client.history(name, map(_in_full, patterns), page_size=min(count or 1000, 1000)), count
+        client.history(name, _in_full(client, name, patterns), page_size=min(count or 1000, 1000)), count
     ):
         _print(event, as_json)
 
 
-def _in_full(pattern: str) -> str:
-    return pattern if pattern.startswith(("refs/", "*")) else f"refs/heads/{pattern}"
+def _in_full(client: Client, name: str, patterns: Sequence[str]) -> Iterator[str]:
+    for pattern in patterns:
+        if pattern == "HEAD":
+            yield f"refs/heads/{client.get_repository(name).default_branch}"
+        elif pattern.startswith(("refs/", "*")):
+            yield pattern
+        else:
+            yield from (f"refs/heads/{pattern}", f"refs/tags/{pattern}")
 
 
 def _print(event: Event, as_json: bool) -> None:

@@ -210,7 +210,7 @@ def merge_base(client: Client, name: str, first: str, second: str, version: int 
 
 @click.command()
 @name_argument
-@click.argument("pattern", type=api_text)
+@click.argument("pattern")
 @_revision
 @_paths
 @click.option("-F", "--fixed", is_flag=True, help="PATTERN is plain text.")

@@ -7,7 +7,7 @@ from copy import copy
 from typing import Generic, TypeVar
 
 from ravenna.client.transport import Transport
-from ravenna.errors import NotFound, show
+from ravenna.errors import InvalidArgument, NotFound, show
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import events_pb2
 from ravenna.proto.spelling import to_text
@@ -167,6 +167,8 @@ class Reading:
         ignore_case: bool = False,
         version: int = 0,
     ) -> Listing[api.Match]:
+        if spelled(pattern) != pattern:
+            raise InvalidArgument("the pattern is not UTF-8")
         request = api.GrepRequest(
             name=name,
             pattern=pattern,

@@ -4,10 +4,11 @@ import random
 import time
 from collections import deque
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Self
 
 from ravenna.client.transport import Transport
-from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, Unavailable
+from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import events_pb2 as api
 
 _PASSING = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
@@ -44,14 +45,21 @@ class Watch:
 
     def __next__(self) -> api.Event:
         while not (self._ready or self._closed):
-            self._take(self._next_batch())
+            try:
+                self._take(self._next_batch())
+            except RavennaError:
+                self._batches = self._connect()  # Another call tries again.
+                raise
         if self._closed:
+            self._batches.close()
             raise StopIteration
         return self._ready.popleft()
 
     def close(self) -> None:
+        """Another thread that is waiting for an event stops at the next message, so within 10 seconds."""
         self._closed = True
-        self._batches.close()
+        with suppress(ValueError):  # That thread is in it.
+            self._batches.close()
 
     def _connect(self) -> Generator[api.EventBatch, None, None]:
         self._unfinished = []

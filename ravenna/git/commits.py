@@ -12,6 +12,8 @@ _FIELD = re.compile(rb"^([^ \n]+) (.*(?:\n .*)*)", re.MULTILINE)  # A line that 
 _PERSON = re.compile(rb"([^<]*)<?([^>]*)>? *(\d{1,18})?(?: ([+-])(\d\d)(\d\d))?")
 _NOT_IN_A_NAME = re.compile(rb"[<>\n\0]")
 _SIGNATURES = (b"gpgsig", b"gpgsig-sha256")
+_LANDED_FROM = b"landed-from"
+LANDED_FROM = re.compile(rb"\n%s ((?:[0-9a-f]{2}){20,32})$" % _LANDED_FROM, re.MULTILINE)  # in a header
 _OF_ITS_PLACE = (b"tree", b"parent", b"committer")
 
 
@@ -60,10 +62,10 @@ class Text(NamedTuple):
     def is_signed(self) -> bool:
         return any(key in _SIGNATURES for key, _ in self.fields)
 
-    @property
-    def fingerprint(self) -> int:
-        """A rebase leaves it as it is."""
-        return hash((self.field(b"author"), self.message))
+    def landing(self, original: bytes) -> "Text":
+        """For the commit that stands for this one, and for all of its history, on a branch."""
+        fields = [field for field in self.fields if field[0] != _LANDED_FROM]
+        return Text([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
 
     def placed(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
         """The commit that has this author, message and other fields, in another place."""

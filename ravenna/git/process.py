@@ -1,12 +1,14 @@
 """The one launcher of C git."""
 
 import asyncio
+import math
 import os
 import re
 import shutil
 import sys
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -34,6 +36,13 @@ class GitFailed(RavennaError):
         self.status = status
 
 
+@dataclass
+class RunningTime:
+    """What is left for one or more runs of git. Waiting for a turn to start does not count."""
+
+    seconds: float
+
+
 class Git(Protocol):
     def stream(
         self,
@@ -42,9 +51,11 @@ class Git(Protocol):
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         stderr: Callable[[bytes], None] | None = None,
+        time: RunningTime | None = None,
     ) -> AsyncGenerator[bytes, None]:
-        """Run git in a bare repository, and give its output as it comes. Raises `GitFailed` at the
-        end if git did. Closing the stream ends git and its children."""
+        """Run git in a bare repository, and give its output as it comes. Raises `GitFailed` at the end if
+        git did. Out of `time`, it raises `DeadlineExceeded`. Closing the stream ends git and its
+        children."""
 
 
 async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes = b"") -> bytes:
@@ -92,6 +103,7 @@ class GitProcess:
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         stderr: Callable[[bytes], None] | None = None,
+        time: RunningTime | None = None,
     ) -> AsyncGenerator[bytes, None]:
         environment = {**self._environment, "GIT_DIR": str(folder), **(env or {})}
         async with (
@@ -105,19 +117,25 @@ class GitProcess:
             ) as process,
         ):
             complaint = asyncio.create_task(process.last_words(stderr))
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + (time.seconds if time else math.inf)
             try:
                 process.write(stdin)
                 process.stdin.close()
                 while True:
-                    async with asyncio.timeout(self._idle_seconds):
+                    if (seconds := deadline - loop.time()) <= 0:
+                        raise DeadlineExceeded("git ran out of time")
+                    async with asyncio.timeout(seconds := min(seconds, self._idle_seconds)):
                         if not (chunk := await process.stdout.read(READ_BYTES)):
                             status, words = await process.wait(), await complaint
                             break
                     yield chunk
             except TimeoutError:
-                raise DeadlineExceeded(f"git was silent for {self._idle_seconds:g} s") from None
+                raise DeadlineExceeded(f"git was silent for {seconds:g} s") from None
             finally:
                 complaint.cancel()
+                if time:
+                    time.seconds = deadline - loop.time()
         if status:
             cause = words.replace(os.fsencode(folder), b".").replace(b"\n", b"; ")
             raise GitFailed(f"git failed: {show(cause[-600:], 600) or f'exit status {status}'}", status)

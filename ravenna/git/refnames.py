@@ -33,7 +33,10 @@ def name_problem(name: bytes) -> str | None:
 
 def parse_pattern(text: str) -> bytes:
     """A full ref name, or a prefix and *."""
-    pattern = from_text(text.strip())
+    return _checked_pattern(from_text(text.strip()))
+
+
+def _checked_pattern(pattern: bytes) -> bytes:
     if pattern in (b"*", b"refs/*"):
         return b"refs/*"
     if not pattern.startswith(b"refs/"):
@@ -60,7 +63,7 @@ def parse_patterns(texts: Sequence[str], count_max: int) -> tuple[bytes, ...]:
     """With none, the pattern of all refs."""
     if len(texts) > count_max:
         raise LimitExceeded(f"the request has over the limit of {count_max} ref patterns")
-    return (*sorted({*map(parse_pattern, texts)}),) or (b"refs/*",)
+    return (*sorted({_checked_pattern(from_text(text).strip()) for text in texts}),) or (b"refs/*",)
 
 
 def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:

@@ -30,7 +30,7 @@ class Revision(NamedTuple):
 
 
 def parse_revision(text: str) -> Revision:
-    raw = from_text(text.strip())
+    raw = from_text(text).strip()  # Other spaces than ASCII's may be part of a name.
     match = _REVISION.fullmatch(raw)
     start = match[1] if match and match[1] not in (b"HEAD", b"@") else b""
     if raw.startswith(b"-"):

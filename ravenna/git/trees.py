@@ -95,6 +95,10 @@ class Tree:
         return b"".join(map(b"\0".join, rows))
 
     @cached_property
+    def folders(self) -> set[bytes]:
+        return {head[len(FOLDER) + 1 :] for head in self._oids if head.startswith(FOLDER)}
+
+    @cached_property
     def _heads(self) -> list[bytes]:
         return list(self._oids)
 

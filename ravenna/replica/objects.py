@@ -8,7 +8,7 @@ from ravenna.git import entries, packfile
 from ravenna.git.commits import Text
 from ravenna.git.content import Commit, parse_commit
 from ravenna.git.entries import Entry
-from ravenna.git.hashes import TREE, ObjectFormat
+from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
 from ravenna.git.packfile import Written
 from ravenna.git.trees import FOLDER, Item, Path, Tree
 from ravenna.git.unpack import Budget
@@ -27,6 +27,7 @@ BUDGET = Budget(objects=250_000, inflated_bytes=2 * GIB)
 _INLINE_BYTES_MAX = 128 * KIB
 _PARSED_BYTES_MAX = 32 * MIB
 _PARSED_GROWTH = 6
+_WIDE_TREES_MAX = 3
 
 
 class Objects:
@@ -42,6 +43,7 @@ class Objects:
         self.pushed: dict[bytes, tuple[Entry, Examined]] = {}
         self._runtime = runtime
         self._parsed = Memory(_PARSED_BYTES_MAX)
+        self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
 
     def take(self, examined: Examined) -> None:
         """A pack that is checked and not stored."""
@@ -57,6 +59,11 @@ class Objects:
                 raise LimitExceeded(f"the change makes over the limit of {size_text(limit)} of new objects")
         return oid
 
+    async def add_commit(self, data: bytes, tree: bytes) -> bytes:
+        if tree == self.empty_tree:
+            await self.add(TREE, b"")
+        return await self.add(COMMIT, data)
+
     def keep_first(self, made: int, pushed: int) -> None:
         """Forget what has been added since there were this many."""
         while len(self.made) > made:
@@ -68,6 +75,8 @@ class Objects:
         """Zero if there is no such object."""
         if oid in self.pushed:
             return self.pushed[oid][0].kind
+        if oid == self.empty_tree:  # Git knows it too, stored or not.
+            return TREE
         return self.made[oid][0] if oid in self.made else await self.reader.kind(oid)
 
     async def read(self, oid: bytes) -> bytes:
@@ -90,10 +99,13 @@ class Objects:
         return Text.parse(await self.read(commit))
 
     async def tree(self, oid: bytes) -> Tree:
-        tree: Tree | None = self._parsed.get(oid)
+        tree: Tree | None = self._parsed.get(oid) or self._wide.get(oid)
         if tree is None:
             tree = await self.heavy(len(data := await self.read(oid)), Tree, data, self.format)
-            self._parsed.put(oid, tree, _PARSED_GROWTH * len(data))
+            if (size_bytes := _PARSED_GROWTH * len(data)) <= self._parsed.item_bytes_max:
+                self._parsed.put(oid, tree, size_bytes)
+            else:
+                self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}
         return tree
 
     async def find(self, root: bytes, path: Path) -> Item | None:

@@ -1,11 +1,12 @@
 """List folders, and read files."""
 
 import asyncio
+import itertools
 import zlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 
-from ravenna.errors import InvalidArgument, NotFound, show
+from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git import entries
 from ravenna.git.entries import TooLarge
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Item, Path, join, sort_key
@@ -59,6 +60,24 @@ async def walk(
             stack.append(await enter(entry[1].oid, (*path, entry[0])))
         else:
             yield (*path, entry[0]), entry[1]
+
+
+async def check_diff_size(
+    objects: Objects, roots: Sequence[bytes], paths: Sequence[Path], paths_max: int
+) -> None:
+    """A few trees can nest to billions of paths."""
+    pending = [[await objects.find(root, path) for root in roots] for path in set(paths or [()])]
+    for count in itertools.count(1):
+        if not pending:
+            return
+        oids = [item.oid if item and item.mode == FOLDER else objects.empty_tree for item in pending.pop()]
+        old, new = [await objects.tree(oid) for oid in oids]
+        changed = await objects.heavy(64 * (len(old) + len(new)), old.names_changed_in, new)
+        if (paths_max := paths_max - len(changed)) < 0:
+            raise LimitExceeded("the diff has too many paths; narrow it to some folders")
+        pending += ([old.get(name), new.get(name)] for name in changed & (old.folders | new.folders))
+        if not count % _TURN_FOLDERS:
+            await asyncio.sleep(0)
 
 
 async def sizes_of(reader: Reader, oids: Sequence[bytes]) -> dict[bytes, int]:

@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path as FolderPath
 
-from ravenna.errors import InvalidArgument, LimitExceeded, show
-from ravenna.git.process import GitFailed
+from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
+from ravenna.git.process import GitFailed, RunningTime
 from ravenna.git.trees import Path, join
 from ravenna.limits import KIB, Limits, size_text
 from ravenna.proto import contents_pb2 as api
@@ -23,6 +23,7 @@ _FIELD_BYTES_MAX = 64 * KIB
 _ARGUMENT_BYTES_MAX = 100 * KIB
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "renamed", b"T": "type_changed"}
 _OPTION = re.compile(r"--?[A-Za-z]")
+_GREP_ENVIRONMENT = {"GIT_LITERAL_PATHSPECS": "0", "LC_ALL": "C.UTF-8"}
 _NEXT_PATCH = b"diff --git "
 
 
@@ -66,7 +67,7 @@ class Queries:
         arguments = ["grep", "--threads=1", "-z", "-n", "-I", *flags, tree.hex()]
         matches, skip, bytes_max = [], page.start.skip, self._limits.match_bytes_max
         try:
-            async with self._run(arguments, paths, {"GIT_LITERAL_PATHSPECS": "0"}, ":(top)") as output:
+            async with self._run(arguments, paths, _GREP_ENVIRONMENT, ":(top)") as output:
                 while not page.overflowed:
                     place, number = await output.until(b"\0"), await output.until(b"\0")
                     line = await output.until(b"\n", bytes_max + 1)
@@ -82,7 +83,7 @@ class Queries:
         except GitFailed as failure:
             if "match failed with error" in str(failure):
                 raise LimitExceeded("the pattern takes too many steps to match; simplify it") from None
-            if "fatal: -e option" in str(failure):
+            if f"{show(request.pattern[-1].encode())}': " in str(failure):  # Git quotes it, and says why.
                 cause = str(failure).rpartition("': ")[2]
                 raise InvalidArgument(f"bad pattern '{show(request.pattern.encode())}': {cause}") from None
             raise
@@ -132,18 +133,20 @@ class Queries:
         command, seconds = [*arguments, *["--"] * bool(words), *words], self._limits.query_seconds
         async with self._repository.views.open() as view:
             try:
-                async with asyncio.timeout(seconds), aclosing(self._chunks(command, view, env)) as chunks:
+                async with aclosing(self._chunks(command, view, env)) as chunks:
                     yield _Output(chunks)
             except EOFError:
                 pass
-            except TimeoutError:
+            except DeadlineExceeded:
                 raise LimitExceeded(f"the query takes over the limit of {seconds:g} s; narrow it") from None
 
     async def _chunks(
         self, command: Sequence[str], view: FolderPath, env: Mapping[str, str] | None
     ) -> AsyncGenerator[bytes, None]:
         try:
-            async with aclosing(self._git.stream(command, view, b"", env)) as chunks:
+            async with aclosing(
+                self._git.stream(command, view, b"", env, None, RunningTime(self._limits.query_seconds))
+            ) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except GitFailed as failure:

@@ -43,6 +43,8 @@ class Contents:
 
     async def list_refs(self, caller: Caller, request: api.ListRefsRequest) -> api.RefPage:
         page = Page(request, self._limits)
+        if page.start.oids:
+            raise bad_token()
         patterns = refnames.parse_patterns(request.refs, self._limits.token_patterns_max)
         async with self._scenes.enter(caller, request.name, page.start.version or request.version) as scene:
             reply, refs, last = api.RefPage(version=scene.version), scene.state.refs, b""
@@ -136,6 +138,7 @@ class Contents:
                     else (b"", scene.objects.empty_tree)
                 )
             (commit, new), (base, old) = sides
+            await files.check_diff_size(scene.objects, [old, new], paths, self._limits.diff_paths_max)
             found = await Queries(scene.repository, self._parts).diff(
                 [old, new], paths, not request.names_only, page
             )

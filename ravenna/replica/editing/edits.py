@@ -5,8 +5,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, show
-from ravenna.git.hashes import BLOB, TREE
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Item, Path, join, parse_path
+from ravenna.git.hashes import BLOB
+from ravenna.git.trees import (
+    EXECUTABLE,
+    FILE,
+    FOLDER,
+    PATH_NAMES_MAX,
+    SUBMODULE,
+    SYMLINK,
+    Item,
+    Path,
+    join,
+    parse_path,
+)
 from ravenna.proto import changes_pb2 as api
 from ravenna.replica.objects import Objects
 
@@ -52,31 +63,35 @@ class _Folder:
 
     def __init__(self, oid: bytes) -> None:
         self.oid = oid
+        self.height = 0  # how deep its changed folders go, at most
         self.changed: dict[bytes, _Folder | Item | None] = {}
 
 
-class Editor:
+async def apply_edits(edits: Sequence[Edit], objects: Objects, root: bytes) -> bytes:
+    """The new tree. Like git, it leaves no empty folder."""
+    editor = _Editor(objects, root)
+    for count, edit in enumerate(edits, 1):
+        await editor.apply(edit)
+        if not count % _TURN_EDITS:
+            await asyncio.sleep(0)
+    return await editor.write(editor.root)
+
+
+class _Editor:
     def __init__(self, objects: Objects, root: bytes) -> None:
+        self.root = _Folder(root)
         self._objects = objects
-        self._root = _Folder(root)
 
-    async def apply(self, edits: Sequence[Edit]) -> bytes:
-        """The new tree. Like git, it leaves no empty folder."""
-        for count, edit in enumerate(edits, 1):
-            await self._apply(edit)
-            if not count % _TURN_EDITS:
-                await asyncio.sleep(0)
-        if (oid := await self._write(self._root)) == self._objects.empty_tree:
-            await self._objects.add(TREE, b"")
-        return oid
-
-    async def _apply(self, edit: Edit) -> None:
+    async def apply(self, edit: Edit) -> None:
         path = edit.path
         if edit.deletes:
             await self._take(path)
             return
         node = await self._take(edit.source) if edit.source else None
-        folder = await self._folder(path[:-1])
+        height = node.height + 1 if isinstance(node, _Folder) else 0
+        if len(path) + height > PATH_NAMES_MAX + 1:
+            raise _refusal(path, f"would hold a path of over the limit of {PATH_NAMES_MAX} names")
+        folder = await self._folder(path[:-1], height)
         there = await self._get(folder, path[-1])
         if node and there:
             raise _refusal(path, "exists already; delete it first")
@@ -100,13 +115,14 @@ class Editor:
         folder.changed[path[-1]] = None
         return node
 
-    async def _folder(self, path: Path) -> _Folder:
-        folder = self._root
+    async def _folder(self, path: Path, height: int = 0) -> _Folder:
+        """`height` is that of the changes which it is about to hold."""
+        folder = self.root
         for depth, name in enumerate(path, 1):
             if isinstance(node := await self._get(folder, name, as_folder=True), Item):
                 raise _refusal(path[:depth], "is a file, where a folder must be")
             folder.changed[name] = node = node or _Folder(self._objects.empty_tree)
-            folder = node
+            folder, node.height = node, max(node.height, len(path) - depth + height)
         return folder
 
     async def _get(self, folder: _Folder, name: bytes, as_folder: bool = False) -> _Folder | Item | None:
@@ -128,11 +144,11 @@ class Editor:
                 return False
         return True
 
-    async def _write(self, folder: _Folder) -> bytes:
+    async def write(self, folder: _Folder) -> bytes:
         changes: dict[bytes, Item | None] = {}
         for name, node in folder.changed.items():
             if isinstance(node, _Folder):
-                oid = await self._write(node)
+                oid = await self.write(node)
                 node = None if oid == self._objects.empty_tree else Item(FOLDER, oid)
             changes[name] = node
         return await self._objects.edit(folder.oid, changes) if changes else folder.oid

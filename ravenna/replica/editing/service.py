@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -18,8 +19,7 @@ from ravenna.errors import (
     show,
 )
 from ravenna.git import refnames
-from ravenna.git.commits import Person, compose
-from ravenna.git.hashes import COMMIT
+from ravenna.git.commits import Person
 from ravenna.git.receive import Command, check_options
 from ravenna.git.revisions import parse_oid
 from ravenna.proto import changes_pb2 as api
@@ -28,9 +28,10 @@ from ravenna.proto.spelling import from_text, to_text
 from ravenna.replica import idempotency, quotas
 from ravenna.replica.commands import Plan
 from ravenna.replica.editing import requests
-from ravenna.replica.editing.edits import Edit, Editor, parse_edits
+from ravenna.replica.editing.edits import apply_edits, parse_edits
 from ravenna.replica.intake import Examined, examined_at_hand, nothing
 from ravenna.replica.landing.batch import Landing
+from ravenna.replica.landing.drafts import Draft, make_commit
 from ravenna.replica.landing.queue import Queues
 from ravenna.replica.landing.result import REPEATED, UNCHANGED, Result
 from ravenna.replica.parts import Parts
@@ -41,8 +42,6 @@ from ravenna.replica.submission import Submission, count_push, origin_of
 from ravenna.replica.writer import Mark
 
 T = TypeVar("T")
-
-_COMMITTED = "committed"
 
 
 class _Outrun(Aborted):
@@ -75,10 +74,27 @@ class Changes:
             mark = self._mark(caller, request, branch, digest)
             count_push(caller, repository)
 
+            committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
+            author, message = (
+                requests.author_of(request, committer),
+                requests.message_of(request, self._limits),
+            )
+
             async def attempt(scene: Scene) -> Result:
                 if seen := idempotency.earlier(scene.state, mark):
                     return Result(REPEATED, seen.oid, version=seen.version)
-                return await self._commit(caller, request, scene, branch, edits, mark)
+                tip = scene.state.refs.oid(branch)
+                base, start = await _base_and_start(request, scene, branch)
+                draft = Draft(base, start, partial(apply_edits, edits), author, message, request.allow_empty)
+                if not request.land:
+                    result = await make_commit(scene.objects, tip, draft, committer)
+                    return await self._store(
+                        caller, request.name, scene, Command(branch, tip, result.commit), mark, result
+                    )
+                quotas.room_for(caller, repository.state).check(size_bytes)
+                return await self._queues.land(
+                    repository, branch, Landing(draft, nothing(), mark, request.name)
+                )
 
             with self._parts.buffered_bytes.hold(size_bytes):
                 if request.land or request.HasField("expected"):
@@ -153,44 +169,22 @@ class Changes:
             mark = Mark(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
             return await self._move(caller, request.name, scene, [Command(ref, old, new)], mark)
 
-    async def _commit(
-        self,
-        caller: Caller,
-        request: api.CommitRequest,
-        scene: Scene,
-        branch: bytes,
-        edits: Sequence[Edit],
-        mark: Mark,
+    async def _store(
+        self, caller: Caller, name: str, scene: Scene, command: Command, mark: Mark, result: Result
     ) -> Result:
-        repository, objects, tip = scene.repository, scene.objects, scene.state.refs.oid(branch)
-        parents = await _parents(request, scene, branch)
-        base = (await objects.commit(parents[0])).tree if parents else objects.empty_tree
-        committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
-        author, message = requests.author_of(request, committer), requests.message_of(request, self._limits)
-        tree = await Editor(objects, base).apply(edits)
-        if tree != base or request.allow_empty:
-            head = await objects.add(COMMIT, compose(tree, parents, author, committer, message))
-        elif tip:
-            return Result(UNCHANGED, tip, version=scene.version)
-        elif parents:
-            [head] = parents
-            objects.keep_first(0, 0)
-        else:
-            raise InvalidArgument("the first commit of a repository needs a file, or `allow_empty`")
-        data, _ = await objects.pack()
-        quotas.room_for(caller, repository.state).check(len(data))
-        commands = [Command(branch, tip, head)]
-        async with examined_at_hand(data, repository, commands, self._parts) as examined:
-            if not request.land:
-                return Result(
-                    _COMMITTED,
-                    head,
-                    version=await self._submit(caller, request.name, repository, commands, mark, examined),
-                )
-            await self._submission(caller, request.name, repository, Plan([], True)).admit(
-                repository, examined, mark.origin
+        if result.outcome == UNCHANGED:  # A key is recorded even so.
+            version = (
+                (await self._move(caller, name, scene, [command], mark)).version
+                if mark.key
+                else scene.version
             )
-            return await self._queues.land(repository, branch, Landing(head, examined, mark, request.name))
+            return result._replace(version=version)
+        repository, (data, _) = scene.repository, await scene.objects.pack()
+        quotas.room_for(caller, repository.state).check(len(data))
+        async with examined_at_hand(data, repository, [command], self._parts) as examined:
+            return result._replace(
+                version=await self._submit(caller, name, repository, [command], mark, examined)
+            )
 
     async def _move(
         self, caller: Caller, name: str, scene: Scene, commands: Sequence[Command], mark: Mark
@@ -214,7 +208,8 @@ class Changes:
     ) -> int:
         """Returns the version."""
         plan = _plan(caller, commands)
-        submission = self._submission(caller, name, repository, plan)
+        submission = Submission(caller, name, plan, repository.format, self._registry, self._parts)
+        submission.begin_in(repository)
         await submission.store(repository, examined, mark.origin, [mark])
         if plan.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in plan.outcomes):
             raise _Outrun(
@@ -222,11 +217,6 @@ class Changes:
             )
         plan.raise_refusal()
         return plan.outcomes[0].version
-
-    def _submission(self, caller: Caller, name: str, repository: Repository, plan: Plan) -> Submission:
-        submission = Submission(caller, name, plan, repository.format, self._registry, self._parts)
-        submission.begin_in(repository)
-        return submission
 
     async def _until_done(self, repository: Repository, attempt: Callable[[Scene], Awaitable[T]]) -> T:
         """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
@@ -258,7 +248,7 @@ class Changes:
     async def _before_last_change(self, scene: Scene, ref: bytes) -> bytes:
         past, floor = self._scenes.past(scene.repository), scene.state.header.horizon_version
         try:
-            async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.merge_seconds):
+            async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
                 change = await past.last_change(ref, scene.version, floor)
         except TimeoutError:
             raise LimitExceeded(
@@ -285,17 +275,16 @@ class Changes:
             raise LimitExceeded(f"the request has over the limit of {limit} {what}")
 
 
-async def _parents(request: api.CommitRequest, scene: Scene, branch: bytes) -> list[bytes]:
+async def _base_and_start(request: api.CommitRequest, scene: Scene, branch: bytes) -> tuple[bytes, bytes]:
+    """As a `Draft` has them."""
     refs = scene.state.refs
     tip, default = refs.oid(branch), refs.oid(scene.state.header.head)
     if request.HasField("expected"):
         expected = parse_oid(request.expected, scene.repository.format, "expected commit")
         if request.land and expected:
-            return await scene.commits(expected.hex())
+            return (await scene.commits(expected.hex()))[0], b""
         _check_expected(branch, expected, tip)
-    if tip:
-        return [tip]
-    return await scene.commits(request.start) if request.start or default else []
+    return b"", (await scene.commits(request.start))[0] if not tip and (request.start or default) else b""
 
 
 def _plan(caller: Caller, commands: Sequence[Command]) -> Plan:

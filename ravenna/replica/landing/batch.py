@@ -17,6 +17,7 @@ from ravenna.replica import idempotency
 from ravenna.replica.commands import Plan
 from ravenna.replica.connectivity import Target
 from ravenna.replica.intake import Examined, examined_at_hand
+from ravenna.replica.landing.drafts import Draft
 from ravenna.replica.landing.mainline import Mainline
 from ravenna.replica.landing.native import Native
 from ravenna.replica.landing.placing import Placing
@@ -30,7 +31,7 @@ from ravenna.replica.writer import Mark
 
 
 class Landing(NamedTuple):
-    head: bytes
+    head: bytes | Draft
     examined: Examined  # objects that are checked, and may not be stored
     mark: Mark
     name: str  # that the repository was asked for by
@@ -63,9 +64,8 @@ class Batch:
         self._repository = repository
         self._branch = branch
         self._parts = parts
-        self._limits = limits = parts.runtime.limits
-        self._objects = objects = Objects(repository, parts.runtime)
-        self._placing = Placing(mainline, objects, Native(objects, repository, parts), limits)
+        self._limits = parts.runtime.limits
+        self._objects = Objects(repository, parts.runtime)
         self._mainline = mainline
         self._version = repository.state.version
         self._tips = [repository.state.refs.oid(branch)]
@@ -102,14 +102,15 @@ class Batch:
             result = Unavailable("a garbage collection has taken some of the commits' objects; try again")
         except RavennaError as error:
             result = error
-        if isinstance(result, Result) and result.outcome != REPEATED and result.commit not in (b"", tip):
-            self._tips.append(result.commit)
+        reached = result.commit if isinstance(result, Result) and result.outcome != REPEATED else b""
+        if reached in (b"", tip):
+            objects.keep_first(*counts)
+        if reached and (reached != tip or landing.mark.key):  # A key is recorded even if nothing moves.
+            self._tips.append(reached)
             self._marks.append(landing.mark)
             self._pushed_bytes += landing.examined.size_bytes if len(objects.pushed) > counts[1] else 0
-        else:
-            objects.keep_first(*counts)
-            if isinstance(result, RavennaError):
-                self._mainline.reset()  # It may have been stopped halfway.
+        if isinstance(result, RavennaError):
+            self._mainline.reset()  # It may have been stopped halfway.
         self._results.append((result, len(self._marks)))
 
     async def commit(self, registry: Registry) -> list[Result | RavennaError]:
@@ -142,7 +143,12 @@ class Batch:
         objects.reader = Reader(self._repository.locator, BUDGET)
         objects.take(landing.examined)
         committer = Person.of_actor(landing.mark.origin.actor, self._parts.runtime.now_ms())
-        return await self._placing.place(self._tips[-1], landing.head, committer)
+        placing = Placing(
+            self._mainline, objects, Native(objects, self._repository, self._parts), self._limits
+        )
+        if isinstance(landing.head, Draft):
+            return await placing.make(self._tips[-1], landing.head, committer)
+        return await placing.place(self._tips[-1], landing.head, committer)
 
     async def _submit(self, registry: Registry) -> list[int]:
         """The versions of the steps that were committed."""

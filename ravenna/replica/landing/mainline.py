@@ -3,11 +3,10 @@ far the branch has moved since its author last fetched."""
 
 import heapq
 
-from ravenna.git.commits import Text
+from ravenna.git.commits import LANDED_FROM
 from ravenna.git.entries import TooLarge
 from ravenna.replica.objects import Objects
 
-_TWINS_MAX = 4
 _MOVED_COMMITS_MAX = 4096
 
 
@@ -17,15 +16,14 @@ class Mainline:
     def __init__(self, commits_max: int) -> None:
         self.tip = b""
         self.reached: set[bytes] = set()  # the tip, and the ancestors that have been found
-        self.rebased: dict[bytes, None] = {}  # commits that have landed under another id
-        self._twins: dict[int, tuple[bytes, ...]] = {}  # by fingerprint
+        self.rebased: set[bytes] = set()  # the commits that those say they were landed from
         self._frontier: list[
             tuple[int, bytes]
         ] = []  # reached, and with parents that may not be; newest first
         self._commits_max = commits_max
 
     def reset(self) -> None:
-        self.tip, self.reached, self.rebased, self._twins, self._frontier = b"", set(), {}, {}, []
+        self.tip, self.reached, self.rebased, self._frontier = b"", set(), set(), []
 
     async def move_to(self, tip: bytes, objects: Objects) -> None:
         """What it knows still holds if the new tip descends from the old one."""
@@ -52,30 +50,24 @@ class Mainline:
             await self._reach(oid, objects)
         self.tip = tip
 
+    def knows(self, oid: bytes) -> bool:
+        return oid in self.reached or oid in self.rebased
+
     async def has(self, oid: bytes, objects: Objects) -> bool:
-        """Raises `TooLarge` if that lies too far back."""
-        if oid in self.reached or not (oid in objects.made or await objects.reader.kind(oid)):
-            return oid in self.reached
-        time = (await objects.commit(oid)).time
-        while oid not in self.reached and self._frontier and -self._frontier[0][0] >= time:
-            if len(self.reached) >= self._commits_max:
-                raise TooLarge
-            for parent in (await objects.commit(heapq.heappop(self._frontier)[1])).parents:
-                await self._reach(parent, objects)
-        return oid in self.reached
-
-    def twins_of(self, text: Text) -> tuple[bytes, ...]:
-        """Commits that have been reached, and have the same author, date and message."""
-        return self._twins.get(text.fingerprint, ())
-
-    def note_rebased(self, oid: bytes) -> None:
-        self.rebased[oid] = None
-        if len(self.rebased) > self._commits_max:
-            del self.rebased[next(iter(self.rebased))]
+        """Under its own id, or rebased. Raises `TooLarge` if that lies too far back."""
+        if not self.knows(oid) and await objects.reader.kind(oid):
+            time = (await objects.commit(oid)).time
+            while not self.knows(oid) and self._frontier and -self._frontier[0][0] >= time:
+                if len(self.reached) >= self._commits_max:
+                    raise TooLarge
+                for parent in (await objects.commit(heapq.heappop(self._frontier)[1])).parents:
+                    await self._reach(parent, objects)
+        return self.knows(oid)
 
     async def _reach(self, oid: bytes, objects: Objects) -> None:
         if oid not in self.reached:
-            time, key = (await objects.commit(oid)).time, (await objects.text(oid)).fingerprint
+            time, data = (await objects.commit(oid)).time, await objects.read(oid)
             self.reached.add(oid)
-            self._twins[key] = (*self._twins.get(key, ()), oid)[-_TWINS_MAX:]
+            if original := LANDED_FROM.search(data.partition(b"\n\n")[0]):
+                self.rebased.add(bytes.fromhex(original[1].decode()))
             heapq.heappush(self._frontier, (-time, oid))

@@ -1,16 +1,15 @@
 """What a landing leaves to C git, which sees the objects that are not yet stored as one more pack."""
 
-import asyncio
 import zlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ravenna.errors import LimitExceeded, disk_errors
-from ravenna.git.commits import Person, compose
+from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
+from ravenna.git.commits import LANDED_FROM, Person, compose
 from ravenna.git.hashes import COMMIT, KIND_NAMES
-from ravenna.git.process import GitFailed
+from ravenna.git.process import GitFailed, RunningTime
 from ravenna.limits import MIB, size_text
 from ravenna.replica.landing.result import Conflict
 from ravenna.replica.objects import Objects
@@ -20,16 +19,20 @@ from ravenna.replica.repository import Repository
 _MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
 _CONFLICTS = 1  # its exit status
 _OUTPUT_BYTES_MAX = 8 * MIB
+_LINE_BYTES_MAX = 128
 _KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 
 
 class Native:
+    """For one landing, whose runs of git share one allowance of time, since others wait behind it."""
+
     def __init__(self, objects: Objects, repository: Repository, parts: Parts) -> None:
         self._objects = objects
         self._repository = repository
         self._parts = parts
         self._limits = parts.runtime.limits
+        self._time = RunningTime(self._limits.merge_seconds)
 
     async def merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
         """Git 2.39 cannot be given a base, so it is given three commits that have that shape."""
@@ -43,15 +46,30 @@ class Native:
             objects.keep_first(*before)
             return await self._merge(folder, sides)
 
-    async def merge_commits(self, ours: bytes, theirs: bytes) -> bytes:
-        """The tree. Like the one above, it raises `Conflict`."""
+    async def merge_commits(self, tip: bytes, bases: Sequence[bytes], head: bytes) -> bytes:
+        """The tree. Some of the bases may be on the branch only as rebased, so they are given as its
+        parents."""
+        objects = self._objects
+        before, tree = (len(objects.made), len(objects.pushed)), (await objects.commit(tip)).tree
+        ours = await objects.add(COMMIT, compose(tree, [tip, *bases], _NOBODY, _NOBODY, b""))
         async with self._folder() as folder:
-            return await self._merge(folder, [ours, theirs])
+            objects.keep_first(*before)
+            return await self._merge(folder, [ours, head])
 
-    async def commits_beyond(self, tip: bytes, head: bytes, count_max: int) -> list[bytes]:
+    async def commits_beyond(self, tip: bytes, head: bytes) -> set[bytes]:
+        """Those of the head's history that are not in the tip's, and that no commit there was landed from."""
         async with self._folder() as folder:
-            arguments = ["rev-list", f"--max-count={count_max}", head.hex(), f"^{tip.hex()}"]
-            return [bytes.fromhex(line.decode()) for line in (await self._run(arguments, folder))[1].split()]
+            output = (await self._run(["rev-list", head.hex(), f"^{tip.hex()}"], folder))[1]
+            commits, end = {bytes.fromhex(line.decode()) for line in output.split(b"\n")[:-1]}, b""
+
+            def strike_landed(chunk: bytes) -> None:
+                nonlocal end
+                found = LANDED_FROM.findall(text := end + chunk)
+                commits.difference_update(bytes.fromhex(oid.decode()) for oid in found)
+                end = text[-_LINE_BYTES_MAX:]
+
+            await self._run(["rev-list", "--header", tip.hex(), f"^{head.hex()}"], folder, strike_landed)
+        return commits
 
     async def _merge(self, folder: Path, commits: Sequence[bytes]) -> bytes:
         status, output = await self._run([*_MERGE_TREE, *map(bytes.hex, commits)], folder)
@@ -67,20 +85,24 @@ class Native:
             await self._objects.add(kind, data)
         return bytes.fromhex(tree.decode())
 
-    async def _run(self, arguments: Sequence[str], folder: Path) -> tuple[int, bytes]:
+    async def _run(
+        self, arguments: Sequence[str], folder: Path, take: Callable[[bytes], None] | None = None
+    ) -> tuple[int, bytes]:
+        """The exit status, and the start of the output unless that is taken."""
         env = {"GIT_OBJECT_DIRECTORY": str(folder), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
-        output, seconds = bytearray(), self._limits.merge_seconds
+        output, git = bytearray(), self._parts.git
         async with self._repository.views.open() as view:
             try:
-                async with (
-                    asyncio.timeout(seconds),
-                    aclosing(self._parts.git.stream(arguments, view, b"", env)) as run,
-                ):
-                    async for chunk in run:
-                        output += chunk[: _OUTPUT_BYTES_MAX - len(output)]
-            except TimeoutError:
+                async with aclosing(git.stream(arguments, view, b"", env, None, self._time)) as chunks:
+                    async for chunk in chunks:
+                        if take:
+                            take(chunk)
+                        else:
+                            output += chunk[: _OUTPUT_BYTES_MAX - len(output)]
+            except DeadlineExceeded:
+                seconds = self._limits.merge_seconds
                 raise LimitExceeded(
-                    f"the merge takes over the limit of {seconds:g} s; rebase it yourself"
+                    f"merging takes over the limit of {seconds:g} s; rebase it yourself"
                 ) from None
             except GitFailed as failure:
                 if failure.status != _CONFLICTS or not output:  # It also exits so for a commit that it lacks.

@@ -7,7 +7,7 @@ from ravenna.errors import show
 from ravenna.git.refnames import BRANCHES
 from ravenna.git.trees import PATH_BYTES_MAX
 
-FAST_FORWARD, REBASED, MERGED = "fast_forward", "rebased", "merged"
+COMMITTED, FAST_FORWARD, REBASED, MERGED = "committed", "fast_forward", "rebased", "merged"
 UNCHANGED, CONFLICT, REPEATED = "unchanged", "conflict", "repeated"
 
 _HOW = {FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}

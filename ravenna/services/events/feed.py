@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from ravenna.errors import RavennaError
+from ravenna.errors import RavennaError, Unavailable
 from ravenna.limits import MIB, Limits
 from ravenna.packs.memory import Memory
 from ravenna.refcas.past import Change, Past
@@ -51,7 +51,7 @@ class Feed:
         except RavennaError as error:
             self.end(error)
         finally:
-            self.end(RavennaError("the stream of events broke; resume it"))
+            self.end(Unavailable("the stream of events broke; resume it"))
 
     def end(self, error: RavennaError) -> None:
         self.failure = self.failure or error

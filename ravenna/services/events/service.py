@@ -13,7 +13,7 @@ from ravenna.proto import events_pb2 as api
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.pages import Page, bad_token
 from ravenna.refcas.interface import RefCas
-from ravenna.refcas.past import Past, Stretch, check_version
+from ravenna.refcas.past import Past, Stretch, check_version, expired
 from ravenna.runtime import Runtime
 from ravenna.services.events.batches import Cursor, Step, event_of, next_step
 from ravenna.services.events.feed import Feed
@@ -80,6 +80,8 @@ class Events:
             page.start.oids != [found.id.encode()] or page.start.through > found.version
         ):
             raise bad_token()
+        if not page.is_first and page.start.through <= found.horizon_version:
+            raise expired(page.start.through)
         reply = api.HistoryPage(version=page.start.version or found.version)
         through = first = found.version if page.is_first else page.start.through
         last_ref = page.start.after  # Of that version's events, those up to this one have been given.
