@@ -10,11 +10,14 @@ import sys
 import pytest
 
 from ravenna.client import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, RefUpdate
+from ravenna.packs.ranges import BLOCK_BYTES
 from ravenna.proto import contents_pb2 as api
+from ravenna.replica.objects import Objects
 from tests.support import packs
 from tests.support.edits import files_of, put
 from tests.support.garbage import BASE, MAIN, gc, start
 from tests.support.server import Work, new_name, run
+from tests.support.site import NAME
 
 ODD = b"caf\xe9/a\\x41 \n-.txt"
 ODD_TEXT = "caf\\xe9/a\\x5cx41 \n-.txt"
@@ -337,3 +340,14 @@ def test_a_wide_folder_is_read_once_for_all_of_its_files(server, name):
     root = packs.tree(*((b"100644", path.encode(), file) for path in paths))
     server.push(name, [(MAIN, None, tip := packs.commit(root))], packs.pack(tip, root, file))
     assert [found.content for found in server.client.read_files(name, "", paths[::60]).files] == [b"x"] * 1000
+
+
+async def test_the_size_of_a_delta_is_read_wherever_its_header_meets_the_end_of_a_block(site):
+    await site.push([(MAIN, None, BASE[0])], *BASE)
+    for length in range(BLOCK_BYTES - 40, BLOCK_BYTES - 20):
+        base = packs.blob(random.Random(length).randbytes(length))
+        file = packs.blob(base.data[:100])
+        entries = packs.whole(base, 0), packs.ref_delta(base, packs.delta(base.data, file.data))
+        await site.push([(b"refs/tags/%d" % length, None, file)], *entries)
+        objects = Objects(await site.replica.registry.find(NAME), site.runtime)
+        assert await objects.reader.size(file.oid) == 100

@@ -29,6 +29,7 @@ _INLINE_DEFLATED_BYTES_MAX = 16 * KIB
 _BLOCKS_AHEAD_MAX = 31
 _DELTA_DEPTH_MAX = 100_000
 _DELTA_HEADER_BYTES = 20
+_DELTA_START_BYTES = 4 * KIB  # ample to inflate those from
 
 
 class ObjectMissing(DataLoss):
@@ -105,13 +106,14 @@ class Reader:
         return await self._with_location(oid, self._whole_entry)
 
     async def size(self, oid: bytes) -> int:
-        async def look(_oid: bytes, location: Location) -> int:
-            number, at = divmod(location.offset, BLOCK_BYTES)
-            block = await self._ranges.block(location.listed, number)
-            _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
+        async def look(_: bytes, location: Location) -> int:
+            block, size, base, start = await self._header(location)
             if base is None:
                 return size
-            stream = block[start:BLOCK_BYTES] + await self._ranges.block(location.listed, number + 1)
+            stream = block[start:]
+            if len(stream) < _DELTA_START_BYTES:
+                following = await self._ranges.block(location.listed, location.offset // BLOCK_BYTES + 1)
+                stream = (block[:BLOCK_BYTES] + following)[start:]
             try:
                 return entries.delta_sizes(zlib.decompressobj().decompress(stream, _DELTA_HEADER_BYTES))[1]
             except zlib.error:
@@ -125,9 +127,7 @@ class Reader:
         """Whether it is stored whole, and is over this size. `stream_entry` then gives it."""
 
         async def look(_: bytes, location: Location) -> bool:
-            number, at = divmod(location.offset, BLOCK_BYTES)
-            block = await self._ranges.block(location.listed, number)
-            size, base = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:3]
+            size, base = (await self._header(location))[1:3]
             if base is None and size > size_bytes:
                 self._large[oid] = location
             return oid in self._large
@@ -167,6 +167,12 @@ class Reader:
             await work(oid)
             if self._ranges.far_reads != far_reads:
                 await each(pending, work, self._runtime.limits.downloads_max)
+
+    async def _header(self, location: Location) -> tuple[bytes, int, int | bytes | None, int]:
+        """An entry's block, its inflated size, its base, and where in the block its stream starts."""
+        number, at = divmod(location.offset, BLOCK_BYTES)
+        block = await self._ranges.block(location.listed, number)
+        return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
 
     def _plain_content(self, location: Location) -> bytes | None:
         """Most objects are small, stored whole, and inside a block that is in memory. They need no wait. For
