@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ import webencodings
 from google.protobuf.message import Message
 
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError
-from ravenna.proto.spelling import fields_of
+from ravenna.proto.spelling import fields_of, spelled
 
 M = TypeVar("M", bound=Message)
 
@@ -48,7 +47,7 @@ class Result(NamedTuple):
 
 def api_text(argument: str) -> str:
     """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
-    return os.fsencode(argument).decode(errors="backslashreplace")
+    return spelled(argument)
 
 
 def printable(text: str, kept: str = "") -> str:

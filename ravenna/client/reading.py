@@ -1,6 +1,5 @@
 """The client's calls that read a repository with no clone."""
 
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
@@ -10,7 +9,7 @@ from ravenna.client.transport import Transport
 from ravenna.errors import InvalidArgument, NotFound, show
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import events_pb2
-from ravenna.proto.spelling import to_text
+from ravenna.proto.spelling import spelled
 
 T = TypeVar("T")
 P = TypeVar("P", api.RefPage, api.TreePage, api.LogPage, api.DiffPage, api.GrepPage, events_pb2.HistoryPage)
@@ -24,10 +23,6 @@ _PagedRequest = (
     | api.GrepRequest
     | events_pb2.HistoryRequest
 )
-
-
-def spelled(name: Name) -> str:
-    return to_text(name) if isinstance(name, bytes) else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def all_spelled(names: Name | Iterable[Name]) -> list[str]:

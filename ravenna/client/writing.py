@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from ravenna.client.reading import Name, all_spelled, spelled
+from ravenna.client.reading import Name, all_spelled
 from ravenna.client.transport import Transport
 from ravenna.errors import Conflict
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto.contents_pb2 import Person
+from ravenna.proto.spelling import spelled
 
 Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Name, bytes | str]
 Names = Mapping[str, str] | Mapping[bytes, Name] | Mapping[Name, Name]

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from ravenna.git import entries, packindex
@@ -65,6 +65,12 @@ def write_pack(
     write(checksum)
     index, kinds = packindex.encode(rows.values(), checksum, format)
     return Written(offset + len(checksum), zlib.crc32(checksum, pack_crc), index, kinds)
+
+
+def pack_in_memory(source: Collection[Entry], format: ObjectFormat) -> tuple[bytes, Written]:
+    chunks: list[bytes] = []
+    written = write_pack(source, len(source), format, chunks.append)
+    return b"".join(chunks), written
 
 
 def read_object(

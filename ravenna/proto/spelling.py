@@ -1,5 +1,6 @@
 """How the API writes Git's names, which are bytes, as text; and messages as plain values."""
 
+import os
 import re
 from base64 import b64encode
 from typing import Any, cast
@@ -16,6 +17,11 @@ def from_text(text: str) -> bytes:
 def to_text(name: bytes) -> str:
     """A byte that is not part of valid UTF-8 becomes \\xNN, and so does a backslash that looks like that."""
     return _ESCAPE.sub(rb"\\x5cx\1", name).decode(errors="backslashreplace")
+
+
+def spelled(name: str | bytes) -> str:
+    """A text is taken to be spelled already, but for the bytes that Python could not decode."""
+    return to_text(name) if isinstance(name, bytes) else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def fields_of(message: Message) -> dict[str, object]:

@@ -136,6 +136,4 @@ def _pack(
     taken: dict[bytes, Entry], made: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat
 ) -> tuple[bytes, Written]:
     rows = [*taken.values(), *(entries.whole_entry(o, *made[o]) for o in made if o not in taken)]
-    chunks: list[bytes] = []
-    written = packfile.write_pack(rows, len(rows), format, chunks.append)
-    return b"".join(chunks), written
+    return packfile.pack_in_memory(rows, format)

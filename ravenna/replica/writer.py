@@ -171,9 +171,7 @@ def backlog(state: State, limits: Limits) -> int:
 
 
 def _pack(entries: dict[bytes, Entry], format: ObjectFormat) -> NewPack:
-    chunks: list[bytes] = []
-    written = packfile.write_pack(entries.values(), len(entries), format, chunks.append)
-    return stored.in_memory(b"".join(chunks), written)
+    return stored.in_memory(*packfile.pack_in_memory(entries.values(), format))
 
 
 def _commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
