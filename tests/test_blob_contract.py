@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from ravenna.blob import BlobMissing, FolderStore, check_conditional_writes, folder, open_store
-from ravenna.errors import Unavailable
+from ravenna.errors import InvalidArgument, Unavailable
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support.clouds import use_env
 from tests.support.memory import InlineThreads, MemoryBlobs
@@ -97,6 +97,45 @@ async def test_an_upload_joins_its_parts_and_is_read_by_range(store, tmp_path):
     assert await store.get("big", len(middle) + 4, 100) == b"tail"
     await store.download("big", tmp_path / "copy", 4, len(middle))
     assert (tmp_path / "copy").read_bytes() == middle
+
+
+@pytest.mark.parametrize("size", [0, 100, 5 * 2**20, 10 * 2**20, 11 * 2**20])
+async def test_a_stream_is_stored_only_if_it_ends_well(store, size):
+    data = os.urandom(size)
+
+    async def chunks(failure=None):
+        for at in range(0, size, 3 * 2**20):
+            yield data[at : at + 3 * 2**20]
+        if failure:
+            raise failure
+
+    with pytest.raises(InvalidArgument, match="at the very end"):
+        await store.upload_stream("a/b", chunks(InvalidArgument("at the very end")), size)
+    assert await store.size("a/b") is None
+    for _ in range(2):
+        await store.upload_stream("a/b", chunks(), size)
+    assert (await store.size("a/b"), await store.size("a"), await store.get("a/b")) == (size, None, data)
+
+
+async def test_a_stream_that_fails_leaves_no_trace_in_a_rivals(store):
+    size, reached, released = 16 * 2**20, asyncio.Event(), asyncio.Event()
+
+    async def good():
+        yield b"g" * size
+        reached.set()
+        await released.wait()
+
+    async def bad():
+        yield b"b" * size
+        raise InvalidArgument("bad")
+
+    writing = asyncio.create_task(store.upload_stream("a", good(), size))
+    await reached.wait()
+    with pytest.raises(InvalidArgument):
+        await store.upload_stream("a", bad(), size)
+    released.set()
+    await writing
+    assert set(await store.get("a")) == {ord("g")}
 
 
 async def test_a_listing_is_of_whole_segments_and_in_order(store):

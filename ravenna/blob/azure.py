@@ -1,20 +1,22 @@
 """A blob store in a container of Azure Blob Storage."""
 
+import asyncio
 import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from aiohttp import ClientError
 from azure.core import MatchConditions
 from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
 from azure.identity.aio import DefaultAzureCredential
-from azure.storage.blob import BlobBlock
+from azure.storage.blob import BlobBlock, generate_blob_sas
 from azure.storage.blob.aio import ContainerClient
 
-from ravenna.blob.cloud import PIECES_AT_ONCE, WRITE, WRITE_ID, CloudStore, Page, Read, Source
+from ravenna.blob.cloud import PIECE_BYTES, PIECES_AT_ONCE, WRITE, WRITE_ID, CloudStore, Page, Read
 from ravenna.blob.faults import Fault, Missing, answered, unanswered
 from ravenna.blob.store import BlobInfo
 from ravenna.errors import InvalidArgument
@@ -75,25 +77,39 @@ class AzureStore(CloudStore):
         with _faults():
             await self._client.upload_blob(name, data, metadata={WRITE_ID: write_id}, **condition)
 
-    async def _put_pieces(self, name: str, source: Source) -> None:
+    async def _put_pieces(self, name: str, pieces: AsyncIterator[bytes], size_bytes: int) -> None:
         """Blocks that are never committed stay unseen, and Azure drops them after a week."""
-        blob = self._client.get_blob_client(name)
-        ids = {start: f"{start:016x}" for start in source.starts}  # They must be of one length.
+        blob, blocks, taking = self._client.get_blob_client(name), list[BlobBlock](), asyncio.Lock()
 
-        async def stage(start: int, data: bytes) -> None:
+        async def stage(block: BlobBlock, data: bytes) -> None:
             with _faults():
-                await blob.stage_block(ids[start], data)
+                await blob.stage_block(block.id, data)
 
-        async def send(start: int) -> None:
-            data = await self._runtime.threads.run(source.piece, start)
-            await self._call(WRITE, lambda: stage(start, data))
+        async def send(_: int) -> None:
+            async with taking:
+                if (data := await anext(pieces, None)) is None:
+                    return
+                # Ids must be of one length. They are random, so that no rival can replace a block.
+                blocks.append(block := BlobBlock(self._runtime.new_id()[:16]))
+            await self._call(WRITE, lambda: stage(block, data))
 
         async def commit() -> None:
             with _faults():
-                await blob.commit_block_list([BlobBlock(block_id) for block_id in ids.values()])
+                await blob.commit_block_list(blocks)
 
-        await each(source.starts, send, PIECES_AT_ONCE)
-        await self._call(WRITE, commit, pieces=1 + source.size_bytes / GIB)
+        await each(range(size_bytes // PIECE_BYTES + 2), send, PIECES_AT_ONCE)  # The last sees the end.
+        await self._call(WRITE, commit, pieces=1 + size_bytes / GIB)
+
+    async def _sign(self, name: str, life: timedelta) -> str | None:
+        """It takes the account's key."""
+        blob = self._client.get_blob_client(name)
+        if not (key := getattr(blob.credential, "account_key", None)):
+            return None
+        expiry = datetime.fromtimestamp(self._runtime.clock(), UTC) + life
+        signature = generate_blob_sas(
+            str(blob.account_name), blob.container_name, name, account_key=key, permission="r", expiry=expiry
+        )
+        return f"{blob.url}?{signature}"
 
     async def _write_id(self, name: str) -> str | None:
         with suppress(Missing), _faults():

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -37,7 +38,7 @@ class Page(NamedTuple):
     next_marker: str | None
 
 
-class Source:
+class _Source:
     """The parts of an upload, read as one blob."""
 
     def __init__(self, parts: Sequence[bytes | Path]) -> None:
@@ -73,12 +74,33 @@ class CloudStore(ABC):
         name, threads = self._prefix + key, self._runtime.threads
         in_memory = all(isinstance(part, bytes) for part in parts)
         with _own_disk("read a file for"):
-            source = Source(parts) if in_memory else await threads.run(Source, parts)
+            source = _Source(parts) if in_memory else await threads.run(_Source, parts)
             if source.size_bytes > PIECE_BYTES:
-                await self._put_pieces(name, source)
+                pieces = (await threads.run(source.piece, start) for start in source.starts)
+                await self._put_pieces(name, pieces, source.size_bytes)
             else:
                 data = source.piece(0) if in_memory else await threads.run(source.piece, 0)
                 await self._call(WRITE, lambda: self._put(name, data))
+
+    async def upload_stream(self, key: str, chunks: AsyncIterator[bytes], size_bytes: int) -> None:
+        if size_bytes > PIECE_BYTES:
+            await self._put_pieces(self._prefix + key, _in_pieces(chunks), size_bytes)
+        else:
+            await self.upload(key, [chunk async for chunk in chunks])
+
+    async def size(self, key: str) -> int | None:
+        async def look() -> int | None:
+            try:  # The answer to a HEAD has no code, to tell a missing blob from a missing bucket.
+                return (await self._read(self._prefix + key, range(1))).blob_bytes
+            except PastTheEnd:
+                return 0
+            except Missing:
+                return None
+
+        return await self._call("read", look)
+
+    async def signed_url(self, key: str, seconds: int) -> str | None:
+        return await self._call("read", lambda: self._sign(self._prefix + key, timedelta(seconds=seconds)))
 
     async def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         pieces: dict[int, bytes] = {}
@@ -192,8 +214,12 @@ class CloudStore(ABC):
         """With no tag, the condition is that there is no such blob."""
 
     @abstractmethod
-    async def _put_pieces(self, name: str, source: Source) -> None:
-        """Unlike the others, this makes many requests, sees to their retries, and raises `Unavailable`."""
+    async def _put_pieces(self, name: str, pieces: AsyncIterator[bytes], size_bytes: int) -> None:
+        """Unlike the others, this makes many requests, sees to their retries, and raises `Unavailable`.
+        Waiting for a piece counts against no deadline."""
+
+    @abstractmethod
+    async def _sign(self, name: str, life: timedelta) -> str | None: ...
 
     @abstractmethod
     async def _write_id(self, name: str) -> str | None: ...
@@ -206,6 +232,17 @@ class CloudStore(ABC):
 
     @abstractmethod
     async def _list(self, prefix: str, marker: str | None) -> Page: ...
+
+
+async def _in_pieces(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    held = bytearray()
+    async for chunk in chunks:
+        held += chunk
+        while len(held) >= PIECE_BYTES:
+            yield bytes(memoryview(held)[:PIECE_BYTES])
+            del held[:PIECE_BYTES]
+    if held:
+        yield bytes(held)
 
 
 def unavailable(action: str, cause: str) -> Unavailable:

@@ -4,10 +4,12 @@ import fcntl
 import hashlib
 import os
 import re
+import stat
+import threading
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar, TypeVarTuple
 
@@ -52,6 +54,38 @@ def make_folder(folder: Path, mode: int = 0o777) -> None:
         sync_folder(folder.parent)
 
 
+class _Staged:
+    """A temporary file. One thread may close it while another, whose caller was cancelled, still writes."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = f"{folder}/{uuid.uuid4().hex}"
+        self._descriptor = -1
+        self._closed = False
+        self._unsynced_bytes = 0
+        self._lock = threading.Lock()
+
+    def write(self, chunk: bytes, last: bool = False) -> None:
+        with self._lock:
+            if self._descriptor < 0 and not self._closed:
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            view = memoryview(chunk)
+            while view:
+                view = view[os.write(self._descriptor, view) :]
+            self._unsynced_bytes += len(chunk)
+            if last or self._unsynced_bytes >= _SYNC_BYTES:
+                sync_file(self._descriptor)
+                self._unsynced_bytes = 0
+
+    def close(self) -> None:
+        with self._lock:
+            descriptor, self._descriptor, self._closed = self._descriptor, -1, True
+            if descriptor >= 0:
+                with suppress(OSError):
+                    os.unlink(self.path)
+                os.close(descriptor)
+
+
 class FolderStore:
     """Several processes may share the folder. It must support hard links and flock."""
 
@@ -71,6 +105,16 @@ class FolderStore:
     async def upload(self, key: str, parts: Sequence[bytes | Path]) -> None:
         await self._run("write to its blob store", self._create, self._path(key), parts)
 
+    async def upload_stream(self, key: str, chunks: AsyncIterator[bytes], size_bytes: int) -> None:
+        staged, action = _Staged(self._incoming), "write to its blob store"
+        try:
+            async for chunk in chunks:
+                await self._run(action, staged.write, chunk)
+            await self._run(action, staged.write, b"", True)
+            await self._run(action, self._publish, staged.path, self._path(key))
+        finally:
+            await self._run(action, staged.close)
+
     async def replace(self, key: str, data: bytes, tag: str) -> bool:
         return await self._run("write to its blob store", self._replace, self._path(key), data, tag)
 
@@ -80,6 +124,19 @@ class FolderStore:
                 return source.read(-1 if length is None else length)
 
         return await self._run("read its blob store", read)
+
+    async def size(self, key: str) -> int | None:
+        def look() -> int | None:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if stat.S_ISREG((status := os.stat(path := self._path(key))).st_mode):
+                    sync_folder(os.path.dirname(path))  # The caller may rely on it before its writer has.
+                    return status.st_size
+            return None
+
+        return await self._run("read its blob store", look)
+
+    async def signed_url(self, key: str, seconds: int) -> str | None:
+        return None
 
     async def get_tagged(self, key: str) -> Tagged | None:
         try:
@@ -150,14 +207,16 @@ class FolderStore:
         return sorted(rows.items())
 
     def _create(self, path: str, parts: Sequence[bytes | Path]) -> bool:
-        folder = os.path.dirname(path)
         with self._staged(parts) as staged:
-            self._prepare(folder)
-            try:
-                os.link(staged, path)
-                created = True
-            except FileExistsError:
-                created = False
+            return self._publish(staged, path)
+
+    def _publish(self, staged: str, path: str) -> bool:
+        self._prepare(folder := os.path.dirname(path))
+        try:
+            os.link(staged, path)
+            created = True
+        except FileExistsError:
+            created = False
         # Also for the loser, who may act on the blob before the winner has synced it.
         sync_folder(folder)
         return created
@@ -201,24 +260,11 @@ class FolderStore:
     @contextmanager
     def _staged(self, parts: Sequence[bytes | Path]) -> Iterator[str]:
         """A synced temporary file that holds the parts."""
-        path = f"{self._incoming}/{uuid.uuid4().hex}"
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            unsynced = 0
+        with closing(_Staged(self._incoming)) as staged:
             for chunk in _chunks(parts):
-                view = memoryview(chunk)
-                while view:
-                    view = view[os.write(descriptor, view) :]
-                if (unsynced := unsynced + len(chunk)) >= _SYNC_BYTES:
-                    sync_file(descriptor)
-                    unsynced = 0
-            sync_file(descriptor)
-            yield path
-        finally:
-            with suppress(OSError):
-                os.unlink(path)
-            os.close(descriptor)
+                staged.write(chunk)
+            staged.write(b"", last=True)
+            yield staged.path
 
 
 def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:

@@ -27,18 +27,19 @@ class _Counted:
 
 
 @asynccontextmanager
-async def open_store(url: str, runtime: Runtime) -> AsyncIterator[BlobStore]:
-    async with _open(url, runtime) as store:
+async def open_store(url: str, runtime: Runtime, to_write: bool = True) -> AsyncIterator[BlobStore]:
+    async with _open(url, runtime, to_write) as store:
         yield _Counted(store, runtime)
 
 
 @asynccontextmanager
-async def _open(url: str, runtime: Runtime) -> AsyncIterator[BlobStore]:
+async def _open(url: str, runtime: Runtime, to_write: bool) -> AsyncIterator[BlobStore]:
     """A cloud is not contacted until the first call. Its SDK is slow to import, and so only on demand."""
     cloud = _CLOUD_URL.fullmatch(url.strip())
     if not cloud:
         folder = FolderStore(_folder(url.strip()), runtime.threads)
-        await folder.open()
+        if to_write:
+            await folder.open()
         yield folder
     elif cloud[1].lower() == "az":
         from ravenna.blob.azure import open_azure

@@ -20,7 +20,6 @@ from ravenna.blob.cloud import (
     CloudStore,
     Page,
     Read,
-    Source,
     unavailable,
 )
 from ravenna.blob.faults import ConditionFailed, Fault, answered, unanswered
@@ -59,33 +58,38 @@ class S3Store(CloudStore):
         with _faults():
             await self._client.put_async(name, data, mode=mode, attributes={WRITE_ID: write_id})
 
-    async def _put_pieces(self, name: str, source: Source) -> None:
+    async def _put_pieces(self, name: str, pieces: AsyncIterator[bytes], size_bytes: int) -> None:
         """Parts that are left behind cost money. Obstore aborts an upload whose input fails, but not
         one that is cancelled, so it runs in a task of its own and is stopped through its input."""
         runtime, loop, waited_for = self._runtime, asyncio.get_running_loop(), True
-        seconds = runtime.limits.blob_seconds
+        seconds, input_failures = runtime.limits.blob_seconds, list[Exception]()
 
-        def allow(times: float) -> None:
+        def allow(times: float | None) -> None:
             if not waited_for or deadline.expired():
                 raise Fault("the upload was given up")
-            deadline.reschedule(loop.time() + seconds * times)
+            deadline.reschedule(times and loop.time() + seconds * times)
 
-        async def pieces() -> AsyncIterator[bytes]:
-            for start in source.starts:
+        async def timed() -> AsyncIterator[bytes]:
+            try:
+                allow(None)
+                async for piece in pieces:
+                    allow(1)
+                    yield piece
+                    allow(None)
+            except Exception as error:
+                input_failures.extend([error] * (not isinstance(error, Fault)))
                 allow(1)
-                yield await runtime.threads.run(source.piece, start)
-            allow(1 + source.size_bytes / GIB)  # Joining many parts takes a store a while.
+                raise Fault("the upload was given up") from None
+            allow(1 + size_bytes / GIB)  # Joining many parts takes a store a while.
 
         async def send() -> Exception | None:
             try:
                 with _faults():
                     await self._uploader.put_async(
-                        name, pieces(), chunk_size=PIECE_BYTES, max_concurrency=PIECES_AT_ONCE
+                        name, timed(), chunk_size=PIECE_BYTES, max_concurrency=PIECES_AT_ONCE
                     )
             except Fault as fault:
                 return unavailable(WRITE, str(fault))
-            except OSError as error:
-                return error
             return None
 
         try:
@@ -95,8 +99,12 @@ class S3Store(CloudStore):
             failure = unavailable(WRITE, f"it did not answer in {seconds:.3g} s")
         finally:
             waited_for = False
-        if failure:
-            raise failure
+        for error in filter(None, [*input_failures, failure]):
+            raise error
+
+    async def _sign(self, name: str, life: timedelta) -> str | None:
+        with _faults():
+            return await obstore.sign_async(self._client, "GET", name, life)
 
     async def _write_id(self, name: str) -> str | None:
         with _faults(), suppress(FileNotFoundError):

@@ -32,11 +32,21 @@ class BlobStore(Protocol):
     async def upload(self, key: str, parts: Sequence[bytes | Path]) -> None:
         """Write the parts as one blob, streaming the files, under a key that no one else uses."""
 
+    async def upload_stream(self, key: str, chunks: AsyncIterator[bytes], size_bytes: int) -> None:
+        """Write a blob as it arrives. If `chunks` raises, even at its very end, so does this, and nothing
+        is stored. Whoever else finishes a write to the key must bring the same content."""
+
     async def replace(self, key: str, data: bytes, tag: str) -> bool:
         """Overwrite a blob if it still has this tag. Equal contents may have equal tags."""
 
     async def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         """A blob or a range of it, cut short at the blob's end. Raises `BlobMissing`."""
+
+    async def size(self, key: str) -> int | None:
+        """None if there is no such blob."""
+
+    async def signed_url(self, key: str, seconds: int) -> str | None:
+        """Where anyone can read the blob for so long, if the store has such URLs."""
 
     async def get_tagged(self, key: str) -> Tagged | None:
         """A small blob, with the tag that `replace` needs."""

@@ -39,6 +39,15 @@ class MemoryBlobs:
     async def upload(self, key, parts):
         self._put(key, b"".join(part if isinstance(part, bytes) else part.read_bytes() for part in parts))
 
+    async def upload_stream(self, key, chunks, size_bytes):
+        self._put(key, b"".join([chunk async for chunk in chunks]))
+
+    async def size(self, key):
+        return len(self.blobs[key]) if key in self.blobs else None
+
+    async def signed_url(self, key, seconds):
+        return None
+
     async def replace(self, key, data, tag):
         current = await self.get_tagged(key)
         return bool(current) and current.tag == tag and self._put(key, data)
