@@ -15,6 +15,7 @@ from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
+from benchmarks.moving import import_, lfs
 from benchmarks.plot import Sample, draw
 from benchmarks.reads import busy, cold, moving, reads, steps
 from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
@@ -33,6 +34,8 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         fleet,
         flood,
         idle,
+        import_,
+        lfs,
         land,
         moving,
         reads,

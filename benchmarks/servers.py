@@ -19,6 +19,7 @@ from ravenna.client import Client, TokenSpec
 
 HERE = Path(__file__).resolve().parent
 GIT_ENV = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+GIT_ENV["PATH"] = f"{HERE.parent / '.servers/bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def git(*arguments: str | Path) -> str:
@@ -73,7 +74,7 @@ class Ravenna:
 
     def __init__(self, folder: Path, **env: str) -> None:
         self.data, self._port, self._token = folder / "ravenna", _free_port(), secrets.token_hex(16)
-        self._env = {**os.environ, "RAVENNA_ADMIN_TOKEN": self._token, "RAVENNA_DATA": str(self.data)}
+        self._env = {**GIT_ENV, "RAVENNA_ADMIN_TOKEN": self._token, "RAVENNA_DATA": str(self.data)}
         self._env.update(RAVENNA_URL=f"http://127.0.0.1:{self._port}", RAVENNA_TOKEN=self._token, **env)
         self.grpc_address = f"127.0.0.1:{_free_port()}"
         self._log = folder / "ravenna.log"
@@ -105,6 +106,11 @@ class Ravenna:
         return subprocess.check_output(
             [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
         )
+
+    def timed(self, *arguments: str) -> float:
+        started = time.perf_counter()
+        self.command(*arguments)
+        return time.perf_counter() - started
 
     def url(self, name: str, token: str = "") -> str:
         return f"http://admin:{token or self._token}@127.0.0.1:{self._port}/bench/{name}.git"

@@ -114,6 +114,14 @@ class Limits:
     undo_seconds: float = 60.0
     forks_max: int = 4
 
+    # Git LFS
+    lfs_object_bytes_max: int = 32 * GIB
+    lfs_batch_objects_max: int = 1000
+    lfs_uploads_max: int = 32
+    lfs_downloads_max: int = 64
+    lfs_usage_trust_seconds: float = 30.0
+    signed_url_seconds: int = 600  # 0 turns them off.
+
     # Events
     log_wait_seconds: float = 1.0
     feed_bytes_max: int = 1 * MIB

@@ -1,4 +1,4 @@
-"""Put the servers that the tests run into .servers/bin. Name some to install only those. Needs no root."""
+"""Put the programs that the tests run into .servers/bin. Name some to install only those. Needs no root."""
 
 import fcntl
 import os
@@ -64,6 +64,8 @@ SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = 
         [(from_debian, "etcd-server"), (from_conda_forge, "etcd")],
         "etcd 3.4 or later (apt-get install etcd-server, or brew install etcd), or micromamba",
     ),
+    "git-lfs": ([(from_debian, "git-lfs"), (from_conda_forge, "git-lfs")], "Git LFS 3.3 or later"),
+    "rsync": ([(from_debian, "rsync"), (from_conda_forge, "rsync")], "rsync 3.2 or later"),
     "minio": ([(from_conda_forge, "minio-server")], "MinIO's server as `minio`, or micromamba"),
     "azurite-blob": ([(from_npm, "azurite@3.35")], "Node.js 20 or later with npm, or Azurite 3.35"),
 }

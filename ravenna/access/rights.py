@@ -23,11 +23,14 @@ class Need(enum.Enum):
 
 
 PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflection", "none"
+READ_FILES, WRITE_FILES = "read files", "write files"  # as plain HTTP
 OF_A_REPOSITORY = frozenset((Need.READ, Need.WRITE, Need.CREATE, Need.MANAGE))
 
 _NEEDS = {
     PUSH: Need.WRITE,
     FETCH: Need.READ,
+    READ_FILES: Need.READ,
+    WRITE_FILES: Need.WRITE,
     METRICS: Need.MONITOR,
     REFLECTION: Need.TOKEN,
     NO_ROUTE: Need.TOKEN,

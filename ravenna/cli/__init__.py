@@ -1,6 +1,7 @@
 """The `ravenna` command."""
 
 import os
+import re
 import sys
 
 import click
@@ -10,18 +11,21 @@ from ravenna.cli import reading, writing
 from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
 from ravenna.cli.maintenance import compact, fsck, gc
-from ravenna.cli.recovery import move, restore
+from ravenna.cli.mirror import mirror
+from ravenna.cli.recovery import export, move, restore
 from ravenna.cli.repo import repo
 from ravenna.cli.rules import expire, protect, unprotect
 from ravenna.cli.serve import serve
 from ravenna.cli.tokens import token
 from ravenna.errors import RavennaError
 
+_CREDENTIALS = re.compile(r"(?<=://)\S*@")  # A URL may have been given where something else belongs.
+
 
 @click.group(
     commands=[
         *(serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore),
-        *(*reading.COMMANDS, *writing.COMMANDS, watch, history),
+        *(*reading.COMMANDS, *writing.COMMANDS, watch, history, mirror, export),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -41,12 +45,13 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
-        print(f"ravenna: {' '.join(error.format_message().split())}", file=sys.stderr)
+        text = _CREDENTIALS.sub("", " ".join(error.format_message().split()))
+        print(f"ravenna: {text}", file=sys.stderr)
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)
     except RavennaError as error:
-        sys.exit(f"ravenna: {error}")
+        sys.exit(f"ravenna: {_CREDENTIALS.sub('', str(error))}")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # It may be the output that failed, and would again.
         sys.exit(f"ravenna: {error}")

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -20,6 +21,7 @@ from ravenna.proto.spelling import fields_of, spelled
 M = TypeVar("M", bound=Message)
 
 _TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
+_PROGRESS_SECONDS = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _BYTES = {
@@ -166,16 +168,17 @@ def print_result(result: Result, as_json: bool) -> None:
 @contextmanager
 def progress_lines() -> Iterator[Any]:
     """Gives a function of a stage, and of how much of it is done. On a terminal, stderr has one line
-    that changes; elsewhere, a line for each stage."""
-    terminal, shown = sys.stderr.isatty(), "starting"
+    that changes; elsewhere, a line for each stage, and one now and then. An empty stage clears it."""
+    terminal, shown, shown_at = sys.stderr.isatty(), "starting", time.monotonic()
 
     def show(stage: str, done: int = 0, total: int = 0) -> None:
-        nonlocal shown
+        nonlocal shown, shown_at
         text = stage + (f": {done} of {total}" if total else "")
         if terminal:
             click.echo(f"\r\x1b[K{text}", err=True, nl=False, color=True)
-        elif stage != shown:
+        elif stage and (stage != shown or (total and time.monotonic() > shown_at + _PROGRESS_SECONDS)):
             click.echo(text, err=True)
+            shown_at = time.monotonic()
         shown = stage
 
     try:

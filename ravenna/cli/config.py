@@ -85,6 +85,7 @@ class Config(BaseSettings):
     join: _Address | None = None
     read_only: bool = False
     max_staleness: Annotated[float, _parsed(_staleness)] = 0
+    presign: bool = True
     tls_cert: _File | None = None
     tls_key: _File | None = None
     tls_ca: _File | None = None
@@ -159,6 +160,7 @@ class Config(BaseSettings):
             limits=Limits(
                 cache_bytes_max=self.cache_size,
                 staleness_seconds_max=self.max_staleness,
+                signed_url_seconds=Limits.signed_url_seconds if self.presign else 0,
                 client_idle_seconds=self.idle_timeout,
                 shutdown_seconds=self.shutdown_timeout,
             ),

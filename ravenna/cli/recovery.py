@@ -1,11 +1,13 @@
-"""`ravenna move` and `ravenna restore`. They open the stores themselves, with no server."""
+"""`ravenna move`, `ravenna restore` and `ravenna export`. They open the stores themselves, with no server."""
 
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ravenna.cli.common import Result, json_option, print_result, progress_lines, table
+from ravenna.cli.common import Result, json_option, name_argument, print_result, progress_lines, table
 from ravenna.cli.stores import store_options
 from ravenna.limits import size_text
 
@@ -84,6 +86,38 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
         "problems": done.problems,
     }
     print_result(Result(fields, "\n".join(lines), failure), as_json)
+
+
+@click.command()
+@name_argument
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@store_options
+@click.option("--id", default="", help="The repository's id. It spares a search, and finds a deleted one.")
+@json_option
+def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) -> None:
+    """Write a repository and its LFS objects to DIR, as an ordinary bare repository.
+
+    It reads only the blob store, and needs no server.
+    """
+    import uvloop
+
+    from ravenna.services.offline import run_export
+
+    if id and not re.fullmatch("[0-9a-f]{32}", id):
+        raise click.UsageError("--id takes a repository's id, of 32 hex digits")
+    blob_url, folder = config.blob or (config.data / "blobs").as_uri(), folder.expanduser().resolve()
+    with progress_lines() as report:
+        done = uvloop.run(run_export(blob_url, name, id, folder, report))
+    changed, since = _time(done.last_change_ms), _time(done.complete_ms)
+    lines = [
+        f"Exported {name} to {folder}: {done.refs} refs and {done.lfs_objects} LFS objects.",
+        f"It is version {done.version}"
+        + (f", in which a ref last changed at {changed}." if changed else "."),
+        f"Writes after {since} may be missing if a server is running or was killed; all before are there.",
+    ]
+    fields = {"name": name, "id": done.id, "version": done.version, "refs": done.refs}
+    fields |= {"lfs_objects": done.lfs_objects, "last_change": changed, "may_be_missing_since": since}
+    print_result(Result(fields, "\n".join(lines)), as_json)
 
 
 def _time(time_ms: int) -> str | None:

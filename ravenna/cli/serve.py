@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     metavar="DURATION",
     help="Answer reads from state up to this old.  [default: 0s, exact]",
 )
+@click.option(
+    "--presign/--no-presign", default=None, help="Send LFS downloads to a cloud store itself.  [default: on]"
+)
 @click.option("--tls-cert", metavar="FILE", help="Serve both ports with TLS, and use it with other nodes.")
 @click.option("--tls-key", metavar="FILE", help="Its key.")
 @click.option("--tls-ca", metavar="FILE", help="The CA of other nodes' certificates.")

@@ -3,7 +3,7 @@
 import json
 import os
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -87,14 +87,21 @@ class Transport:
 
     @contextmanager
     def _posting(self, method: str, content_type: str, body: bytes) -> Iterator[urllib3.BaseHTTPResponse]:
-        url, headers = f"{self.url}/ravenna.v1.{method}", {**self._pool.headers, "content-type": content_type}
+        with self.request("POST", f"/ravenna.v1.{method}", {"content-type": content_type}, body) as response:
+            if response.status != 200 or response.headers.get("content-type") != content_type:
+                failure = json.loads(response.read())
+                raise errors.from_code(failure["code"], failure["message"])
+            yield response
+
+    @contextmanager
+    def request(
+        self, verb: str, path: str, headers: Mapping[str, str], body: bytes | Iterable[bytes] | None = None
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        url, headers = self.url + path, {**self._pool.headers, **headers}
         try:
             with closing(
-                self._pool.request("POST", url, body=body, headers=headers, preload_content=False)
+                self._pool.request(verb, url, body=body, headers=headers, preload_content=False)
             ) as response:
-                if response.status != 200 or response.headers.get("content-type") != content_type:
-                    failure = json.loads(response.read())
-                    raise errors.from_code(failure["code"], failure["message"])
                 yield response
         except (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.SSLError) as error:
             cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error

@@ -9,6 +9,7 @@ from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.target import Target
 from ravenna.limits import Limits
+from ravenna.packs.lfs import LFS
 from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
@@ -103,7 +104,7 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         key for key, version in (await target.archive.keys(SPILLS)).items() if version <= archived.version
     ]
     if header.purged:
-        keys += [blob.key async for blob in blobs.list(_folder(target, LEASES))]
+        keys += [blob.key for kind in (LEASES, LFS) async for blob in blobs.list(_folder(target, kind))]
     later = [b.modified_ms + abandoned_ms for b in pending]
     later += [b.modified_ms + grace_seconds * 1000 for b in young]
     async for blob in blobs.list(_folder(target, RESPONSES)):

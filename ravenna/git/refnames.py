@@ -10,6 +10,7 @@ BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
 LANDING = b"refs/land/"
 OWN = b"refs/ravenna/"
+MIRROR = OWN + b"mirror/"  # What syncs keep here, they write as any client does.
 
 NAME_BYTES_MAX = 1024
 PARTS_MAX = 32

@@ -6,6 +6,7 @@ from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
+from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import Damaged, PackStore, accelerator_pieces, pack_key
 from ravenna.packs.workspace import Report, Workspace, workspace
@@ -56,6 +57,7 @@ class Fsck:
                     *damaged.values(),
                     *log_problems,
                     *await self._check_objects(state, packs, retained),
+                    *await self._check_lfs_objects(),
                 ]
                 return state, problems[: self._runtime.limits.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
@@ -74,6 +76,17 @@ class Fsck:
             except Damaged as damage:
                 damaged[damage.name] = f"{damage} (nothing is lost: ravenna gc builds new ones)"
         return packs, damaged
+
+    async def _check_lfs_objects(self) -> list[str]:
+        objects, problems = LfsObjects(self._id, self._store.blobs, self._runtime), []
+        pointers = [pointer async for pointer in objects.list()]
+        for done, pointer in enumerate(pointers):
+            self._report("checking LFS objects", done, len(pointers))
+            try:
+                await objects.check(pointer)
+            except DataLoss as error:
+                problems.append(str(error))
+        return problems
 
     async def _check_archive(self, state: State) -> tuple[dict[bytes, int], list[str]]:
         """Replay the retained log. Returns each retained tip with the version that discarded it."""

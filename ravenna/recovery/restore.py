@@ -8,8 +8,9 @@ from ravenna.packs.workspace import Report
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
+from ravenna.recovery.archived import archived_state, catch_up
 from ravenna.refcas import agenda, catalog, installation
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive
+from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, each
@@ -90,32 +91,15 @@ async def restore(
 async def _close(archive: Archive, repository_id: str, runtime: Runtime, name: str = "") -> State | None:
     """End the old installation's archive with a record of the restore. A segment's key is written
     once, so an old archiver that wakes later can add nothing after it."""
-    segments = (await archive.keys(SEGMENTS)).values()
-    state = await _newest_checkpoint(archive, repository_id)
+    if not (state := await archived_state(archive, repository_id)).version:
+        return None
     for _ in range(runtime.limits.append_attempts_max):
-        while records := await archive.segment(state.version + 1):
-            for record in records:
-                state.apply(record)
-        if max(segments, default=0) > state.version + 1:
-            raise archive.gone(state.version + 1)
-        if not state.version:
-            return None
+        await catch_up(state, archive)
         record = _restore_record(state, name or state.header.name, runtime)
         if await archive.add_segment([record]) == [record]:
             state.apply(record)
             return state
     raise Unavailable("an old node is still archiving; stop it, and try again")
-
-
-async def _newest_checkpoint(archive: Archive, repository_id: str) -> State:
-    """The newest that can be read. The log after an older one says the same, if it is still there."""
-    for version in reversed((await archive.keys(CHECKPOINTS)).values()):
-        try:
-            return await archive.checkpoint(version)
-        except DataLoss:
-            if not await archive.records_after(version - 1):
-                raise
-    return State.empty(repository_id)
 
 
 def _restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sortedcontainers import SortedList
 
 from ravenna.errors import show
-from ravenna.git.refnames import BRANCHES, TAGS, landing_ref, matches
+from ravenna.git.refnames import BRANCHES, OWN, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 
@@ -14,7 +14,8 @@ NO_FORCE = "the ref is protected from force pushes"
 
 
 def forbids_force(state: State, name: bytes) -> bool:
-    return any(rule.deny_force and matches(rule.pattern, name) for rule in state.header.settings.rules)
+    rules = () if name.startswith(OWN) else state.header.settings.rules
+    return any(rule.deny_force and matches(rule.pattern, name) for rule in rules)
 
 
 class Draft:
@@ -62,7 +63,7 @@ class Draft:
             return _refusal(pb.Outcome.MOVED, name, f"fetch first: the ref {where}")
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
-        for rule in self._rules if new != expected else ():
+        for rule in self._rules if new != expected and not name.startswith(OWN) else ():
             if matches(rule.pattern, name):
                 if rule.land_only and not update.landed and name.startswith(BRANCHES):
                     reason = f"the branch moves only by landing: push to {show(landing_ref(name))}"
@@ -86,12 +87,12 @@ class Draft:
             if self.oid(folder):
                 return f"{show(folder)} exists"
         came, went = self._events[True], self._events[False]
-        if _count_under(self._refs.names, name) + _count_under(came, name) - _count_under(went, name):
+        if count_under(self._refs.names, name) + count_under(came, name) - count_under(went, name):
             return f"there are refs under {show(name)}/"
         return None
 
 
-def _count_under(names: "SortedList[bytes]", folder: bytes) -> int:
+def count_under(names: "SortedList[bytes]", folder: bytes) -> int:
     return names.bisect_left(folder + b"0") - names.bisect_left(folder + b"/")  # "0" follows "/"
 
 

@@ -168,6 +168,7 @@ class Plan:
 
 
 def _name_problem(name: bytes) -> str | None:
-    if name.startswith(refnames.OWN) or name + b"/" in (refnames.LANDING, refnames.OWN):
+    reserved = name.startswith(refnames.OWN) and not name.startswith(refnames.MIRROR)
+    if reserved or name + b"/" in (refnames.LANDING, refnames.OWN):
         return "refs/land and refs/ravenna/ are reserved"
     return refnames.name_problem(refnames.landed_on(name))

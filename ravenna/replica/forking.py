@@ -1,10 +1,13 @@
-"""Fork a repository: copy the packs of one manifest under a new id, and create a log that lists them."""
+"""Fork a repository: copy the packs of one manifest, and the LFS objects, under a new id. Then create a log
+that lists the packs."""
 
 from functools import partial
 from pathlib import Path
 
 from ravenna.errors import NotFound, Unavailable
+from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import OWN
+from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.stored import PARTS, Damaged, NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
@@ -30,7 +33,7 @@ def needed_packs(state: State) -> list[pb.Pack]:
 class Fork:
     def __init__(self, source: Repository, name: str, origin: pb.Origin, parts: Parts) -> None:
         self.id = parts.runtime.new_id()
-        self.done = self.total = 0  # in packs
+        self.done = self.total = 0  # in packs and LFS objects
         self._source = source
         self._name = name
         self._origin = origin
@@ -47,6 +50,7 @@ class Fork:
         header, listed = state.header, {pack.name for pack in needed_packs(state)}
         for name in self._copies.keys() - listed:
             await parts.store.abandon(self.id, self._copies.pop(name))
+        await self._copy_lfs_objects()
         create = pb.Create(
             name=self._name,
             object_format=header.object_format,
@@ -78,6 +82,25 @@ class Fork:
                 if damage.name in source.state.packs:
                     raise
         raise Unavailable("the repository's packs keep changing; try again")
+
+    async def _copy_lfs_objects(self) -> None:
+        """Those of the version that has been copied were uploaded before it."""
+        blobs, runtime = self._parts.store.blobs, self._parts.runtime
+        source, target = LfsObjects(self._source.id, blobs, runtime), LfsObjects(self.id, blobs, runtime)
+        pointers = [pointer async for pointer in source.list()]
+        self.total += len(pointers)
+
+        async def copy(pointer: Pointer) -> None:
+            await target.put(pointer, source.read(pointer))
+            await target.check(pointer)
+            self.done += 1
+
+        try:
+            await each(pointers, copy, _COPIES_AT_ONCE)
+        finally:
+            await self._source.refresh()
+            if (header := self._source.state.header).purged:  # Then the listing may have been short, too.
+                raise NotFound(f"repository {header.name} has been deleted")
 
     async def _copy(self, pack: pb.Pack) -> None:
         description = detached(pack)

@@ -26,6 +26,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas import catalog
 from ravenna.refcas.catalog import check_name
+from ravenna.refcas.draft import count_under
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
@@ -233,7 +234,7 @@ def _describe(state: State) -> api.Repository:
         object_format=header.object_format,
         default_branch=to_text(header.head.removeprefix(refnames.BRANCHES)),
         version=state.version,
-        refs=len(state.refs.targets),
+        refs=len(state.refs.targets) - count_under(state.refs.names, refnames.OWN[:-1]),
         packs=len(state.packs),
         bytes=sum(map(stored_bytes, state.packs.values())),
         gc_epoch=header.epoch,

@@ -67,7 +67,7 @@ async def serve(exchange: Exchange, visit: Visit, method: Method | None, encoder
     elif exchange.method != "POST":
         await _fail(exchange, 405, "unimplemented", "use POST", [(b"allow", b"POST")])
     elif method.streams and content_type in _STREAMING:
-        data, inner = await _read(exchange, visit), _STREAMING[content_type]
+        data, inner = await read_body(exchange, visit), _STREAMING[content_type]
         if data[:5] != _frame(0, data[5:])[:5]:
             raise InvalidArgument("the request must be one uncompressed Connect envelope")
         replies = await start(method, visit, await encoder.decode(method.request, inner, data[5:]))
@@ -78,7 +78,7 @@ async def serve(exchange: Exchange, visit: Visit, method: Method | None, encoder
     ):
         await _fail(exchange, 415, "invalid_argument", "send the header Content-Type: application/json")
     else:
-        request = await encoder.decode(method.request, content_type, await _read(exchange, visit))
+        request = await encoder.decode(method.request, content_type, await read_body(exchange, visit))
         result = await start(method, visit, request)
         reply: Reply
         if not method.streams:
@@ -138,7 +138,7 @@ async def _fail(exchange: Exchange, status: int, code: str, message: str, header
     await exchange.respond(status, [(b"content-type", _JSON), *headers], body)
 
 
-async def _read(exchange: Exchange, visit: Visit) -> bytes:
+async def read_body(exchange: Exchange, visit: Visit) -> bytes:
     body, data = exchange.body(), bytearray()
     while piece := await body.read():
         data += piece

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -12,7 +13,7 @@ from ravenna.access import rights
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable
 from ravenna.replica.interface import GitService
 from ravenna.runtime import Runtime
-from ravenna.services import connect, git_routes
+from ravenna.services import connect, git_routes, lfs
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate
 from ravenna.services.http import Exchange, Headers, Message, Receive, Send
@@ -33,21 +34,37 @@ async def _metrics(exchange: Exchange, runtime: Runtime) -> None:
 PAGES = {b"/metrics": (rights.METRICS, _metrics)}
 
 
+class Backends(NamedTuple):
+    """What answers the routes of a repository."""
+
+    git: GitService
+    lfs: lfs.Lfs
+
+
+def _kind_of(path: bytes) -> tuple[str, re.Match[bytes] | None]:
+    """The kind of route, as metrics and logs name it."""
+    if match := git_routes.PATH.fullmatch(path):
+        return match[2].decode(), match
+    if match := lfs.PATH.fullmatch(path):
+        return "lfs", match
+    return "api" if path.startswith(connect.PREFIX) else "other", None
+
+
 class Frontend:
     """An ASGI application."""
 
     def __init__(
         self,
         gate: Gate,
-        git: GitService | None,
+        backends: Backends | None,
         methods: dict[str, Method],
         is_ready: Callable[[], bool],
         runtime: Runtime,
     ) -> None:
-        """Without `git`, it serves only health and metrics."""
+        """Without `backends`, it serves only health and metrics."""
         self._is_ready = is_ready
         self._gate = gate
-        self._git = git
+        self._backends = backends
         self._methods = methods
         self._runtime = runtime
         self._encoder = connect.Encoder(runtime.threads)
@@ -58,25 +75,18 @@ class Frontend:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         exchange, started = Exchange(scope, receive, send, self._runtime.limits), loop.time()
-        git_path = git_routes.PATH.fullmatch(exchange.path)
-        route = (
-            git_path[2].decode()
-            if git_path
-            else "api"
-            if exchange.path.startswith(connect.PREFIX)
-            else "other"
-        )
+        kind, match = _kind_of(exchange.path)
         self._requests.add(task)
         try:
             if exchange.path in OPEN_PATHS:
                 await self._probe(exchange)
             else:
-                await self._serve(exchange, git_path)
+                await self._serve(exchange, kind, match)
         except Exception as error:
-            await _fail(exchange, route, error)
+            await _fail(exchange, kind, error)
         finally:
             self._requests.remove(task)
-            self._histogram(route, exchange.status or _CLIENT_LEFT).observe(loop.time() - started)
+            self._histogram(kind, exchange.status or _CLIENT_LEFT).observe(loop.time() - started)
 
     async def finish(self) -> None:
         """Wait for the requests in flight."""
@@ -87,28 +97,32 @@ class Frontend:
         for task in filter(None, self._requests):
             task.cancel()
 
-    async def _serve(self, exchange: Exchange, git_path: re.Match[bytes] | None) -> None:
+    async def _serve(self, exchange: Exchange, kind: str, match: re.Match[bytes] | None) -> None:
         page = method = watched = None
-        if git_path:
-            route = git_routes.route_of(exchange, git_path)
+        if kind == "lfs":
+            route = lfs.route_of(exchange)
+        elif match:
+            route = git_routes.route_of(exchange, match)
         elif method := self._methods.get(path := exchange.path.decode("latin-1")):
             route = path
         elif watched := sse.PATH.fullmatch(exchange.path):
             route = sse.METHOD
         else:
             route, page = PAGES.get(exchange.path, (rights.NO_ROUTE, None))
-        under_way = bool(git_path) and exchange.method == "POST"
+        under_way = bool(match) and exchange.method == "POST"
         with await self._gate.enter(exchange.headers.get(b"authorization", b""), route, under_way) as visit:
             exchange.before_chunk = visit.confirm
             try:
                 if page:
                     await page(exchange, self._runtime)
-                elif not (git_path or watched or exchange.path.startswith(connect.PREFIX)):
+                elif kind == "other" and not watched:
                     raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
-                elif not self._git:
+                elif not (backends := self._backends):
                     raise NotFound("this node does not have the frontend role; ask one that does")
-                elif git_path:
-                    await git_routes.serve(exchange, visit, route, git_path, self._git)
+                elif match and kind == "lfs":
+                    await backends.lfs.serve(exchange, visit, match)
+                elif match:
+                    await git_routes.serve(exchange, visit, route, match, backends.git)
                 elif watched:
                     await sse.serve(exchange, visit, watched[1], self._methods[route], self._encoder)
                 else:
@@ -137,6 +151,8 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     headers = _headers_of(error)
     if route == "api":
         await connect.respond_error(exchange, error, headers)
+    elif route == "lfs":
+        await lfs.respond_error(exchange, error, headers)
     else:
         await exchange.respond_text(error.http_status, str(error), headers)
 

@@ -98,6 +98,7 @@ class Exchange:
         self.method: str = scope["method"]
         self.path: bytes = scope["raw_path"]  # The decoded one cannot tell %2F from a slash.
         self.query: bytes = scope["query_string"]
+        self.scheme: str = scope["scheme"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0  # until the answer has begun
         self.before_chunk: Callable[[], Awaitable[None]] | None = None  # It may raise, to end a stream.
@@ -111,6 +112,19 @@ class Exchange:
     @property
     def content_type(self) -> bytes:
         return self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1").strip()
+
+    @property
+    def base_url(self) -> str:
+        """The server's own, as the client knows it. Trust it only in an answer to that client."""
+
+        def forwarded(name: bytes) -> str:
+            return self.header(b"x-forwarded-" + name).partition(",")[0].strip()
+
+        host = forwarded(b"host") or self.header(b"host")
+        return f"{forwarded(b'proto') or self.scheme}://{host}/{forwarded(b'prefix').strip('/')}".rstrip("/")
 
     def body(self) -> RequestBody:
         encoding = self.headers.get(b"content-encoding", b"identity").lower()

@@ -43,10 +43,11 @@ from ravenna.services.cluster.roster import Roster
 from ravenna.services.cluster.router import Router
 from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, Status
 from ravenna.services.events.service import Events
-from ravenna.services.frontend import Frontend
+from ravenna.services.frontend import Backends, Frontend
 from ravenna.services.gate import Gate
 from ravenna.services.grpc_server import GrpcServer
 from ravenna.services.http_server import HttpServer
+from ravenna.services.lfs import Lfs
 from ravenna.services.methods import Method, methods_of
 from ravenna.services.orders import Orders
 from ravenna.services.settings import Settings
@@ -145,14 +146,14 @@ class Node:
         self._add_gate(admin_token)
         cache_folder = await self._cache_folder()
         of_replicas, of_compactors = await self._add_replica(cache_folder), self._add_compactor(cache_folder)
-        router, api = self._add_frontend(of_replicas, of_compactors) if FRONTEND in roles else (None, {})
+        backends, api = self._add_frontend(of_replicas, of_compactors) if FRONTEND in roles else (None, {})
 
         await self.grpc.start(self._gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._roster.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
-        self._frontend = Frontend(self._gate, router, api, self.is_ready, runtime)
+        self._frontend = Frontend(self._gate, backends, api, self.is_ready, runtime)
         self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
@@ -299,7 +300,7 @@ class Node:
 
     def _add_frontend(
         self, of_replicas: dict[str, Method], of_compactors: dict[str, Method]
-    ) -> tuple[Router, dict[str, Method]]:
+    ) -> tuple[Backends, dict[str, Method]]:
         router = Router(self._roster, self._replica, self._limits)
         self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
         status = Status(
@@ -312,9 +313,15 @@ class Node:
             found: api_pb2.Repository = await get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
             return found
 
+        async def create(caller: Caller, name: str) -> api_pb2.Repository:
+            method = api["/ravenna.v1.Repositories/CreateRepository"]
+            made: api_pb2.Repository = await method.call(caller, api_pb2.CreateRepositoryRequest(name=name))
+            return made
+
+        backends = Backends(router, Lfs(look, create, self._refcas, self._world.blobs, self._runtime))
         self._gate.look, self._events = look, Events(look, self._refcas, self._runtime)
         self._links.methods |= methods_of(FRONTEND_SERVICE, self._gate.usage)
-        return router, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
+        return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
 
     async def _stop(self) -> None:
         limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks

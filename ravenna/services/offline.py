@@ -4,14 +4,18 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 
 from ravenna.blob import check_conditional_writes, open_store
 from ravenna.errors import FailedPrecondition
+from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.workspace import Report
+from ravenna.recovery.export import Export, Exported
 from ravenna.recovery.move import Move, Moved, Stores
 from ravenna.recovery.restore import Restoration, restore
+from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services import data_folder
@@ -49,6 +53,15 @@ async def run_restore(
         await check_conditional_writes(blobs, runtime)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         return await restore(log, blobs, runtime, report, skip_damaged)
+
+
+async def run_export(blob_url: str, name: str, repository_id: str, target: Path, report: Report) -> Exported:
+    async with _opened() as (stack, runtime):
+        blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))
+        git = await GitProcess.find(
+            replace(runtime.limits, subprocess_idle_seconds=runtime.limits.job_seconds_max)
+        )
+        return await Export(blobs, git, runtime, report).run(check_name(name), repository_id, target)
 
 
 @asynccontextmanager

@@ -1,12 +1,12 @@
-"""Finds the servers that `make servers` installs."""
+"""Finds the programs that `make servers` installs."""
 
 import shutil
 from pathlib import Path
 
-_BIN = Path(__file__).resolve().parents[2] / ".servers" / "bin"
+BIN = Path(__file__).resolve().parents[2] / ".servers" / "bin"
 
 
 def program(name):
-    found = shutil.which(name, path=_BIN) or shutil.which(name)
+    found = shutil.which(name, path=BIN) or shutil.which(name)
     assert found, f"{name} is not installed: run `make servers`"
     return found

@@ -17,12 +17,13 @@ import psutil
 from ravenna.client import Client, TokenSpec
 from tests.support import packs
 from tests.support.ports import free_port
+from tests.support.programs import BIN
 
 ROOT = Path(__file__).parents[2]
 RAVENNA = [sys.executable, "-m", "ravenna"]
 PUSH_TYPE = "application/x-git-receive-pack-request"
 ENV = {
-    "PATH": os.environ["PATH"],
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": str(Path(__file__).with_name("gitconfig")),
     "GIT_TERMINAL_PROMPT": "0",
@@ -65,6 +66,10 @@ class Work:
         done = run("git", *arguments, cwd=self.path, check=False)
         assert done.returncode, done.stderr
         return done.stderr.decode(errors="replace")
+
+    def use_lfs(self):
+        self.git("lfs", "install", "--local")
+        self.commit(b"*.bin filter=lfs diff=lfs merge=lfs -text\n", ".gitattributes")
 
     def commit(self, content=None, name="file"):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)

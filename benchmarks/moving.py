@@ -1,0 +1,76 @@
+"""Moving in and out: an import, and a large LFS file."""
+
+import hashlib
+import os
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import click
+
+from benchmarks.servers import Ravenna, git, stock_git, timed_git
+from tests.support.clouds import Azurite, Minio
+
+
+@click.command("import")
+@click.argument("repository", type=click.Path(exists=True, path_type=Path))
+@click.option("--rounds", default=3)
+@click.pass_obj
+def import_(folder: Path, repository: Path, rounds: int) -> None:
+    """Import a real REPOSITORY from stock Git, beside a mirror clone and a push to stock Git."""
+    ratios = []
+    with Ravenna(folder) as ours, stock_git(folder) as stock, ours.client() as client:
+        git("-C", repository, "push", "-q", source := stock.url("source"), "refs/heads/*", "refs/tags/*")
+        for n in range(rounds):
+            theirs = timed_git("clone", "-q", "--mirror", source, folder / f"clone{n}")
+            theirs += timed_git("-C", folder / f"clone{n}", "push", "-q", "--mirror", stock.url(f"copy{n}"))
+            sync = ("mirror", "sync", f"bench/copy{n}", source, "--cache", str(folder / "cache"))
+            seconds, before = ours.timed(*sync), client.get_repository(f"bench/copy{n}")
+            again = ours.timed(*sync)
+            if git("ls-remote", "--refs", source) != git("ls-remote", "--refs", ours.url(f"copy{n}")):
+                sys.exit("the refs differ")
+            ratios.append(seconds / theirs)
+            written = client.get_repository(f"bench/copy{n}").version - before.version
+            print(f"{seconds:.1f} s, stock {theirs:.1f} s; with no change {again:.2f} s and {written} writes")
+    print(f"median of {rounds} rounds: {median(ratios):.2f} times")
+
+
+@click.command()
+@click.option("--megabytes", default=1024)
+@click.pass_obj
+def lfs(folder: Path, megabytes: int) -> None:
+    """Push one large LFS file and fetch it through the server, on each kind of blob store."""
+    git("init", "-q", "-b", "main", work := folder / "work")
+    git("-C", work, "lfs", "install", "--local")
+    git("-C", work, "lfs", "track", "file")
+    with (work / "file").open("wb") as file:
+        for _ in range(megabytes):
+            file.write(os.urandom(2**20))
+    git("-C", work, "add", ".")
+    git("-C", work, "commit", "-qm", "large")
+    for label, kind in ("folder", None), ("S3", Minio), ("Azure", Azurite):
+        (home := folder / label).mkdir()
+        with ExitStack() as stack:
+            env = {"RAVENNA_PRESIGN": "false"}
+            if kind:
+                (cloud := kind(home / "cloud")).start()
+                stack.callback(cloud.stop)
+                env |= {**cloud.env, "RAVENNA_BLOB": cloud.new_url()}
+            ours = stack.enter_context(Ravenna(home, **env))
+            pushed, started = (
+                timed_git("-C", work, "push", "-q", ours.url("lfs"), "main"),
+                time.perf_counter(),
+            )
+            git("clone", "-q", "--bare", ours.url("lfs"), home / "back")
+            git("-C", home / "back", "lfs", "fetch", "origin", "main")
+            fetched, [back] = time.perf_counter() - started, home.glob("back/lfs/objects/*/*/*")
+            if _digest(back) != _digest(work / "file"):
+                sys.exit("the file differs")
+            print(f"{label}: in {pushed:.1f} s, out {fetched:.1f} s, peak {ours.peak_megabytes():.0f} MB")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,32 @@
+"""The pointer files of Git LFS. Pure."""
+
+import re
+from typing import NamedTuple
+
+POINTER_BYTES = range(100, 1024)  # the sizes that one can have
+MEDIA_TYPE = "application/vnd.git-lfs+json"
+OID = re.compile("[0-9a-f]{64}")
+
+_POINTER = re.compile(
+    rb"\s*version (?:https://(?:git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"
+    rb"(?:ext-[^\n]*\n)*oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,18})\s*"
+)
+
+
+class Pointer(NamedTuple):
+    oid: str  # the SHA-256 of the content, in hex
+    size_bytes: int
+
+    def encode(self) -> bytes:
+        version = b"version https://git-lfs.github.com/spec/v1\n"
+        return b"%soid sha256:%s\nsize %d\n" % (version, self.oid.encode(), self.size_bytes)
+
+    @property
+    def path(self) -> str:
+        """Inside a Git repository."""
+        return f"lfs/objects/{self.oid[:2]}/{self.oid[2:4]}/{self.oid}"
+
+
+def parse_pointer(content: bytes) -> Pointer | None:
+    match = _POINTER.fullmatch(content) if len(content) in POINTER_BYTES else None
+    return Pointer(match[1].decode(), int(match[2])) if match else None

@@ -1,0 +1,159 @@
+"""One repository on a Ravenna server, as a sync uses it: its API, pushes of ready-made packs, and LFS."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from itertools import chain
+from typing import BinaryIO, NamedTuple
+
+from urllib3 import BaseHTTPResponse
+
+from ravenna import errors
+from ravenna.client import Client, Repository
+from ravenna.client.transport import Transport
+from ravenna.errors import DataLoss, LimitExceeded, NotFound, OutcomeUnknown, RavennaError, Unavailable
+from ravenna.git import pktline
+from ravenna.git.entries import encode_whole
+from ravenna.git.hashes import ObjectFormat
+from ravenna.git.lfs import MEDIA_TYPE, Pointer
+from ravenna.git.packfile import pack_header
+from ravenna.git.receive import Command
+from ravenna.limits import MIB, Limits
+from ravenna.proto.spelling import from_text, to_text
+
+_TIMEOUT_SECONDS = Limits.slot_wait_seconds + 60
+_BY_STATUS = {
+    400: errors.InvalidArgument,
+    401: errors.Unauthenticated,
+    403: errors.PermissionDenied,
+    404: NotFound,
+    413: LimitExceeded,
+}
+_ONLY_IN_SYMPATHY = "atomic push failed"
+_RACE = "fetch first"
+
+
+class Listed(NamedTuple):
+    oid: bytes
+    moved_seconds: float
+
+
+class PackTooLarge(LimitExceeded):
+    """A smaller one may be taken."""
+
+
+def file_chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, MIB), b"")
+
+
+def pack_of(objects: Sequence[tuple[int, bytes]], format: ObjectFormat) -> list[bytes]:
+    data = b"".join([pack_header(len(objects)), *(encode_whole(*each) for each in objects)])
+    return [data, format.hasher(data).digest()]
+
+
+def read_report(data: bytes) -> dict[bytes, str]:
+    """The refs that were refused for reasons of their own. Raises if it was the pack, a race or an outage."""
+    bands = [line for line in pktline.split(data) if isinstance(line, bytes) and line]
+    said = {band: b"".join(line[1:] for line in bands if line[0] == band) for band in pktline.Band}
+    lines = [line.rstrip(b"\n") for line in pktline.split(said[pktline.Band.DATA]) if isinstance(line, bytes)]
+    if not lines:
+        cause = said[pktline.Band.ERROR].decode(errors="replace").removeprefix("error: ").strip()
+        raise OutcomeUnknown(cause or "the server did not say what became of a push")
+    if (problem := lines[0].removeprefix(b"unpack ").decode(errors="replace")) != "ok":
+        if "try again" in problem:
+            raise Unavailable(problem)
+        too_large = "limit" in problem or "token's quota" in problem
+        raise (PackTooLarge if too_large else errors.FailedPrecondition)(f"the server refuses it: {problem}")
+    rows = (line.split(b" ", 2) for line in lines if line.startswith(b"ng "))
+    refusals = {name: reason.decode(errors="replace") for _, name, reason in rows}
+    for name, reason in refusals.items():
+        if reason.startswith(_RACE):
+            raise errors.Aborted(f"{to_text(name)} was moved meanwhile")
+        if "try again" in reason or "outcome unknown" in reason:
+            raise Unavailable(reason)
+    return {name: reason for name, reason in refusals.items() if not reason.startswith(_ONLY_IN_SYMPATHY)}
+
+
+class Destination:
+    def __init__(self, url: str, token: str, name: str) -> None:
+        self.name = name
+        self.token = token
+        self.client = Client(url, token)
+        self._transport = Transport(url, token, _TIMEOUT_SECONDS)
+
+    def close(self) -> None:
+        self.client.close()
+        self._transport.close()
+
+    def look(self) -> Repository | None:
+        try:
+            return self.client.get_repository(self.name)
+        except NotFound:
+            return None
+
+    def refs(self, patterns: Iterable[bytes]) -> dict[bytes, Listed]:
+        """Of one version."""
+        return {
+            from_text(ref.name): Listed(bytes.fromhex(ref.oid), datetime.fromisoformat(ref.time).timestamp())
+            for ref in self.client.list_refs(self.name, patterns)
+        }
+
+    def try_push(
+        self, commands: Sequence[Command], format: ObjectFormat, pack: Iterable[bytes] | None = None
+    ) -> dict[bytes, str]:
+        """All of the commands, or none and the refusals. Raises `Aborted` if a ref is not as expected."""
+        zero, capabilities = bytes(format.oid_bytes), b"report-status side-band-64k atomic object-format="
+        lines = [
+            b"%s %s %s" % ((old or zero).hex().encode(), (new or zero).hex().encode(), name)
+            for name, old, new in commands
+        ]
+        lines[0] += b"\0" + capabilities + format.name.encode()
+        pack = pack or pack_of([], format) if any(command.new for command in commands) else ()
+        body = chain([b"".join(map(pktline.encode, lines)) + pktline.FLUSH], pack)
+        headers = {"content-type": "application/x-git-receive-pack-request"}
+        with self._request("POST", "git-receive-pack", headers, body) as response:
+            return read_report(response.read())
+
+    def push(
+        self, commands: Sequence[Command], format: ObjectFormat, pack: Iterable[bytes] | None = None
+    ) -> None:
+        for name, reason in (self.try_push(commands, format, pack) if commands else {}).items():
+            denied = reason.startswith("permission denied")
+            raise (errors.PermissionDenied if denied else errors.FailedPrecondition)(
+                f"{to_text(name)}: {reason}"
+            )
+
+    def lacking_lfs(self, pointers: Sequence[Pointer]) -> Iterator[Pointer]:
+        headers = {"content-type": MEDIA_TYPE, "accept": MEDIA_TYPE}
+        for at in range(0, len(pointers), Limits.lfs_batch_objects_max):
+            some = pointers[at : at + Limits.lfs_batch_objects_max]
+            batch = {"operation": "download", "objects": [{"oid": oid, "size": size} for oid, size in some]}
+            with self._request(
+                "POST", "info/lfs/objects/batch", headers, json.dumps(batch).encode()
+            ) as reply:
+                lacks = ["error" in entry for entry in reply.json()["objects"]]
+            yield from (pointer for pointer, lacking in zip(some, lacks, strict=True) if lacking)
+
+    def upload_lfs(self, pointer: Pointer, source: BinaryIO) -> None:
+        path = f"info/lfs/objects/{pointer.oid}?size={pointer.size_bytes}"
+        with self._request("PUT", path, {}, file_chunks(source)) as response:
+            response.read()
+
+    def download_lfs(self, pointer: Pointer, sink: BinaryIO) -> None:
+        with self._request("GET", f"info/lfs/objects/{pointer.oid}", {}) as response:
+            if sum(map(sink.write, response.stream(MIB))) != pointer.size_bytes:
+                raise DataLoss(f"LFS object {pointer.oid} has another size than its pointer says")
+
+    @contextmanager
+    def _request(
+        self, verb: str, path: str, headers: dict[str, str], body: bytes | Iterable[bytes] | None = None
+    ) -> Iterator[BaseHTTPResponse]:
+        with self._transport.request(verb, f"/{self.name}.git/{path}", headers, body) as response:
+            if response.status != 200:
+                text = response.read(4096).decode(errors="replace")
+                is_json = response.headers.get("content-type") == MEDIA_TYPE
+                kind: type[RavennaError] = _BY_STATUS.get(response.status, Unavailable)
+                raise kind(json.loads(text)["message"] if is_json else " ".join(text.split()))
+            yield response

@@ -1,0 +1,1 @@
+"""Syncs with another Git server, in both directions."""

@@ -1,0 +1,224 @@
+"""Git LFS: the batch API and the basic transfer. The frontend moves the bytes itself, since objects that are
+named by their content need no agreement."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import parse_qs
+
+from ravenna.access import Caller, rights
+from ravenna.blob import BlobStore
+from ravenna.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFound, RavennaError
+from ravenna.fairness import FLOW, Flow, Slots
+from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
+from ravenna.limits import MIB, Limits, size_text
+from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.memory import Memory
+from ravenna.proto.api_pb2 import Repository
+from ravenna.refcas.interface import RefCas
+from ravenna.runtime import Runtime, each
+from ravenna.services.connect import read_body
+from ravenna.services.downloads import Validators, respond_file
+from ravenna.services.gate import Visit
+from ravenna.services.http import Exchange, Headers, RequestBody
+
+PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/info/lfs/(.*)")
+
+Json = dict[str, Any]
+Find = Callable[[Caller, str], Awaitable[Repository]]
+
+_JSON: Headers = [(b"content-type", MEDIA_TYPE.encode()), (b"cache-control", b"no-store")]
+_CONTENT: Headers = [
+    (b"content-type", b"application/octet-stream"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"private"),
+]
+_LOOKS_AT_ONCE = 16
+
+
+def route_of(exchange: Exchange) -> str:
+    """A batch says only in its body whether it is for an upload."""
+    return rights.WRITE_FILES if exchange.method == "PUT" else rights.READ_FILES
+
+
+async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
+    # Git LFS repeats what is answered with 429, and waiting lifts no limit on size.
+    status = 413 if type(error) is LimitExceeded else error.http_status
+    await exchange.respond(status, [*_JSON, *headers], json.dumps({"message": str(error)}).encode())
+
+
+def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:
+    """Whether it is for an upload, and its objects."""
+    try:
+        batch = json.loads(data)
+        operation, objects = batch["operation"], [{**entry} for entry in batch["objects"] or ()]
+        basic = "basic" in (batch.get("transfers") or ["basic"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InvalidArgument("a batch is a JSON object with an operation and a list of objects") from None
+    if operation not in ("upload", "download"):
+        raise InvalidArgument("the operation must be upload or download")
+    if not basic or batch.get("hash_algo") not in (None, "", "sha256"):
+        raise InvalidArgument("only the basic transfer, and only sha256, are supported")
+    if len(objects) > limits.lfs_batch_objects_max:
+        raise LimitExceeded(f"the batch has over the limit of {limits.lfs_batch_objects_max} objects")
+    return operation == "upload", [{"oid": entry.get("oid"), "size": entry.get("size")} for entry in objects]
+
+
+class Lfs:
+    def __init__(self, look: Find, create: Find, refcas: RefCas, blobs: BlobStore, runtime: Runtime) -> None:
+        limits = self._limits = runtime.limits
+        self._look = look
+        self._create = create
+        self._refcas = refcas
+        self._blobs = blobs
+        self._runtime = runtime
+        self._uploads = Slots(limits.lfs_uploads_max, limits.slot_wait_seconds, "uploads")
+        self._downloads = Slots(limits.lfs_downloads_max, limits.slot_wait_seconds, "downloads")
+        self._usage = Memory(1 * MIB)  # of the repositories that have a quota
+
+    async def serve(self, exchange: Exchange, visit: Visit, path: re.Match[bytes]) -> None:
+        name, rest = path[1].decode(errors="replace"), path[2].decode("latin-1")
+        oid = rest.removeprefix("objects/") if rest.startswith("objects/") else ""
+        FLOW.set(Flow((name, exchange.method == "PUT"), visit.caller.key))
+        await visit.authorize(name)
+        if rest.startswith("locks"):  # At a 404, the client stops asking before each push.
+            raise NotFound("this server has no file locking")
+        if oid == "batch" and exchange.method == "POST":
+            await self._batch(exchange, visit, name)
+        elif OID.fullmatch(oid) and exchange.method == "PUT":
+            await self._upload(exchange, visit.caller, name, oid)
+        elif OID.fullmatch(oid) and exchange.method in ("GET", "HEAD"):
+            repository = await self._look(visit.caller, name)
+            if (size := await self.objects(repository.id).size(oid)) is None:
+                raise NotFound(f"there is no LFS object {oid} in {name}")
+            pointer = Pointer(oid, size)
+            await respond_file(
+                exchange,
+                _CONTENT,
+                Validators(oid),
+                size,
+                lambda part: self.read(repository.id, pointer, part),
+            )
+        else:
+            raise NotFound("there is nothing here; POST to objects/batch")
+
+    def objects(self, repository_id: str) -> LfsObjects:
+        return LfsObjects(repository_id, self._blobs, self._runtime)
+
+    async def read(self, repository_id: str, pointer: Pointer, wanted: range) -> AsyncGenerator[bytes, None]:
+        async with (
+            self._downloads.hold(),
+            aclosing(self.objects(repository_id).read(pointer, wanted)) as data,
+        ):
+            async for piece in data:
+                yield piece
+
+    async def _batch(self, exchange: Exchange, visit: Visit, name: str) -> None:
+        data, caller = await read_body(exchange, visit), visit.caller
+        uploading, entries = await self._runtime.threads.run(parse_batch, data, self._limits)
+        if uploading:
+            visit.need = rights.Need.WRITE
+            await visit.authorize(name)
+        repository = await (self._look_or_create if uploading else self._look)(caller, name)
+        objects, folder = self.objects(repository.id), f"{exchange.base_url}/{name}.git/info/lfs/objects"
+        login = {"Authorization": value} if (value := exchange.header(b"authorization")) else {}
+
+        async def actions(pointer: Pointer) -> Json:
+            oid, stored_bytes = pointer.oid, await objects.size(pointer.oid)
+            if stored_bytes not in (None, pointer.size_bytes):
+                raise InvalidArgument(f"the object has {stored_bytes} bytes, and not {pointer.size_bytes}")
+            if uploading and stored_bytes is None:
+                await self._check_room(caller, repository, pointer)
+                return {"upload": {"href": f"{folder}/{oid}?size={pointer.size_bytes}", "header": login}}
+            if uploading:
+                return {}
+            if stored_bytes is None:
+                raise NotFound(f"the object is not in {name}")
+            if (seconds := self._limits.signed_url_seconds) and (url := await objects.signed_url(oid)):
+                return {"download": {"href": url, "expires_in": seconds}}
+            return {"download": {"href": f"{folder}/{oid}", "header": login}}
+
+        async def answer(entry: Json) -> None:
+            oid, size = entry["oid"], entry["size"]
+            try:
+                if not (isinstance(oid, str) and OID.fullmatch(oid) and type(size) is int and size >= 0):
+                    entry.update(oid=oid if isinstance(oid, str) else "", size=0)
+                    raise InvalidArgument("an object needs a size, and an oid of 64 lower-case hex digits")
+                if found := await actions(Pointer(oid, size)):
+                    entry.update(authenticated=True, actions=found)
+            except (InvalidArgument, LimitExceeded, NotFound) as error:
+                entry["error"] = {"code": 404 if isinstance(error, NotFound) else 422, "message": str(error)}
+
+        await each(entries, answer, _LOOKS_AT_ONCE)
+        reply = {"transfer": "basic", "objects": entries, "hash_algo": "sha256"}
+        await exchange.respond(200, _JSON, json.dumps(reply).encode())
+
+    async def _look_or_create(self, caller: Caller, name: str) -> Repository:
+        """Git LFS uploads before the push that would create the repository."""
+        try:
+            return await self._look(caller, name)
+        except NotFound:
+            if not rights.may_create(caller):
+                raise
+        with suppress(AlreadyExists):
+            return await self._create(caller, name)
+        return await self._look(caller, name)
+
+    async def _upload(self, exchange: Exchange, caller: Caller, name: str, oid: str) -> None:
+        declared = parse_qs(exchange.query.decode("latin-1")).get(
+            "size", [exchange.header(b"content-length")]
+        )
+        if not re.fullmatch("[0-9]{1,18}", declared[0]):
+            raise InvalidArgument("an upload needs a Content-Length, or ?size=BYTES")
+        pointer, repository = Pointer(oid, int(declared[0])), await self._look(caller, name)
+        await self._check_room(caller, repository, pointer)
+        async with self._uploads.hold():
+            await self.objects(repository.id).put(pointer, _chunks(exchange.body()))
+        self._runtime.metrics.uploaded_bytes.inc(pointer.size_bytes)
+        if repository.bytes_max:
+            (await self._used_bytes(repository))[0] += pointer.size_bytes
+        with suppress(NotFound):
+            if (await self._look(caller, name)).id == repository.id:
+                await exchange.respond(200, [], b"")
+                return
+        await self._refcas.schedule(repository.id, self._runtime.now_ms(), ())  # It may have been swept.
+        raise NotFound(f"repository {name} was renamed or deleted during the upload")
+
+    async def _check_room(self, caller: Caller, repository: Repository, pointer: Pointer) -> None:
+        if pointer.size_bytes > (limit := self._limits.lfs_object_bytes_max):
+            raise LimitExceeded(f"the object is over the limit of {size_text(limit)}")
+        if 0 < (quota := caller.token.push_bytes_max) < pointer.size_bytes:
+            raise LimitExceeded(f"the object is over the token's quota of {size_text(quota)} for one push")
+        if quota := repository.bytes_max:
+            used = repository.bytes + (await self._used_bytes(repository))[0]
+            if used + pointer.size_bytes > quota:
+                raise LimitExceeded(
+                    f"the object would take the repository from {size_text(used)} past its quota of "
+                    f"{size_text(quota)}"
+                )
+
+    async def _used_bytes(self, repository: Repository) -> list[int]:
+        """By its LFS objects, in a cell to which uploads add. Counting takes a listing, and so is shared."""
+
+        async def count() -> list[int]:
+            return [sum([pointer.size_bytes async for pointer in self.objects(repository.id).list()])]
+
+        key = repository.id, self._runtime.clock() // self._limits.lfs_usage_trust_seconds
+        if not (counting := self._usage.get(key)):
+            self._usage.put(key, counting := self._runtime.tasks.spawn(count()), 0)
+        cell: list[int] = await asyncio.shield(counting)
+        return cell
+
+
+async def _chunks(body: RequestBody) -> AsyncIterator[bytes]:
+    """Each is worth a trip to a thread."""
+    held = bytearray()
+    while piece := await body.read():
+        held += piece
+        if len(held) >= MIB:
+            yield bytes(held)
+            held.clear()
+    yield bytes(held)
