@@ -82,6 +82,8 @@ class _Round:
             self._store(entries)
             self._local.tidy()
         self._follow_head(head if head in entries or ledger[head].here else b"")
+        if last:
+            self._store(last)
         self._destination.push(
             [Command(ledger.step_ref(o), o, b"") for o in ledger.steps], self._local.format
         )
