@@ -15,7 +15,7 @@ from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
-from benchmarks.moving import import_, lfs
+from benchmarks.moving import import_, lfs, rsync
 from benchmarks.plot import Sample, draw
 from benchmarks.reads import busy, cold, moving, reads, steps
 from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
@@ -41,6 +41,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         reads,
         refcas,
         refs,
+        rsync,
         steps,
         watch,
     ],

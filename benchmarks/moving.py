@@ -1,10 +1,12 @@
-"""Moving in and out: an import, and a large LFS file."""
+"""Moving in and out: an import, a large LFS file, and an rsync mirror."""
 
 import hashlib
+import json
 import os
+import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +14,8 @@ import click
 
 from benchmarks.servers import Ravenna, git, stock_git, timed_git
 from tests.support.clouds import Azurite, Minio
+from tests.support.programs import program
+from tests.support.rsyncd import Rsyncd
 
 
 @click.command("import")
@@ -69,6 +73,58 @@ def lfs(folder: Path, megabytes: int) -> None:
             if _digest(back) != _digest(work / "file"):
                 sys.exit("the file differs")
             print(f"{label}: in {pushed:.1f} s, out {fetched:.1f} s, peak {ours.peak_megabytes():.0f} MB")
+
+
+@click.command()
+@click.option("--rounds", default=3)
+@click.pass_obj
+def rsync(folder: Path, rounds: int) -> None:
+    """Mirror 50,000 files of 1 KB and thirty of 10 MB, beside rsync -a; then change a file of 200 MB."""
+
+    def stock(target: Path) -> float:
+        started = time.perf_counter()
+        subprocess.run([program("rsync"), "-a", f"{upstream.url}/", target], check=True)
+        os.sync()
+        return time.perf_counter() - started
+
+    def sync(name: str) -> tuple[float, dict]:
+        started = time.perf_counter()
+        output, megabytes = ours.measured(
+            "mirror", "sync", name, upstream.url, "--json", "--cache", str(folder)
+        )
+        peaks.append(megabytes)
+        return time.perf_counter() - started, json.loads(output)
+
+    peaks, firsts, seconds = [], [], []
+    with closing(Rsyncd(folder / "upstream")) as upstream, Ravenna(folder) as ours, ours.client() as client:
+        for n in range(50_000):
+            upstream.put(f"small/{n // 500}/{n}", os.urandom(1000))
+        for n in range(30):
+            upstream.put(f"large/{n}", os.urandom(10**7))
+        for n in range(rounds):
+            name = f"bench/mirror{n}"
+            os.sync()
+            theirs, (first, _) = stock(folder / f"copy{n}"), sync(name)
+            client.compact(name)  # Otherwise a worker would be at it during the next measurements.
+            version = client.get_repository(name).version
+            theirs_again, (again, _) = stock(folder / f"copy{n}"), sync(name)
+            firsts.append(first / theirs)
+            seconds.append(again / (3 * theirs_again + 1))
+            written = client.get_repository(name).version - version
+            print(
+                f"first {first:.1f} s, rsync {theirs:.1f} s; "
+                f"again {again:.2f} s, rsync {theirs_again:.2f} s, {written} writes"
+            )
+        print(
+            f"medians: first {median(firsts):.1f} times; "
+            f"again {median(seconds):.2f} of 3 times rsync's plus 1 s"
+        )
+        upstream.put("huge", content := os.urandom(200 * 10**6))
+        sync(name)
+        upstream.put("huge", content[: 10**8] + b"a small change" + content[10**8 :], 1)
+        took, done = sync(name)
+        print(f"a small change in 200 MB: {done['received_bytes'] / len(content):.2%} of it, in {took:.1f} s")
+        print(f"peak memory: the command {max(peaks):.0f} MB, the server {ours.peak_megabytes():.0f} MB")
 
 
 def _digest(path: Path) -> str:

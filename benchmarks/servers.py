@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -106,6 +106,18 @@ class Ravenna:
         return subprocess.check_output(
             [sys.executable, "-m", "ravenna", *arguments], env=self._env, text=True
         )
+
+    def measured(self, *arguments: str) -> tuple[str, float]:
+        """A command's output, and the most megabytes that it and its children had together."""
+        command, peak = [sys.executable, "-m", "ravenna", *arguments], 0
+        with psutil.Popen(command, env=self._env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            while child.poll() is None:
+                with suppress(psutil.Error):
+                    peak = max(peak, sum(p.memory_info().rss for p in (child, *child.children(True))))
+                time.sleep(0.05)
+            if child.returncode:
+                sys.exit(f"ravenna {arguments[0]} failed")
+            return child.stdout.read().decode(), peak / 1e6
 
     def timed(self, *arguments: str) -> float:
         started = time.perf_counter()

@@ -122,6 +122,14 @@ class Limits:
     lfs_usage_trust_seconds: float = 30.0
     signed_url_seconds: int = 600  # 0 turns them off.
 
+    # Files over HTTP
+    inline_file_bytes_max: int = 256 * KIB
+    manifest_memory_bytes_max: int = 160 * MIB
+    symlinks_max: int = 40  # on the way to one file, as in Linux
+    archive_entries_max: int = 500_000
+    archive_bytes_max: int = 16 * GIB
+    archives_max: int = 4
+
     # Events
     log_wait_seconds: float = 1.0
     feed_bytes_max: int = 1 * MIB

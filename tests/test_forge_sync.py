@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from ravenna.errors import InvalidArgument
+from ravenna.errors import InvalidArgument, NotFound
 from ravenna.mirror.address import Address
 from tests.support.forge import Forge, Mirror
 from tests.support.server import Work, until
@@ -316,6 +316,66 @@ def test_a_branch_that_was_brought_goes_out_only_forwards(mirror, forge, work):
     assert "non-fast-forward" in mirror.fails("push") and forge.refs()[MAIN] == tip
 
 
+def test_a_ref_that_the_upstream_had_first_is_never_forced_there(mirror, forge, work):
+    work.git("push", "-q", "forge", "main:theirs")
+    tip = work.commit()
+    work.git("push", "-q", "forge", "main")
+    push_here(mirror, work, "main", "main:theirs")
+    assert len(mirror.push()["changes"]) == 1
+    push_here(mirror, work, "+main~1:main", "+main~1:theirs")
+    assert "2 ref(s) rejected" in mirror.fails("push") and set(forge.refs().values()) == {tip}
+    work.commit()
+    work.git("push", "-q", "forge", "main")
+    assert "--overwrite" in mirror.fails("sync")
+
+
+def test_the_records_of_a_rejected_ref_neither_keep_nor_revive_it(mirror, forge, work):
+    work.git("push", "-q", "forge", "main:brought")
+    mirror.sync()
+    (hook := forge.path / "hooks/pre-receive").write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    secret = commit_here(mirror, "agent/1")
+    commit_here(mirror, "brought")
+    assert "2 ref(s) rejected" in mirror.fails("push")
+    hook.unlink()
+    push_here(mirror, work, ":agent/1", "+main:brought")
+    work.git("push", "-q", "forge", ":brought")
+    assert not mirror.push()["changes"] and set(forge.refs()) == {MAIN}
+    mirror.server.client.collect_garbage(mirror.name, retain_seconds=0, now=True)
+    with pytest.raises(NotFound):
+        mirror.server.client.resolve(mirror.name, secret)
+
+
+def test_an_upstream_that_is_renamed_or_emptied(mirror, forge, work):
+    mirror.sync()
+    tip = work.commit()
+    work.git("push", "-q", "forge", "main")
+    mirror.url = forge.path
+    assert mirror.sync("--known-as", forge.url, "--ref", "refs/heads/mian")["notes"]
+    mirror.sync("--known-as", forge.url)
+    assert refs(mirror) == {MAIN: tip}
+    mirror.url = forge.url
+    forge.bare.git("update-ref", "-d", "refs/heads/main")
+    assert "has become empty" in mirror.fails("push")
+    mirror.run("forget")
+    mirror.push()
+    assert forge.refs() == {MAIN: tip}
+
+
+def test_the_upstreams_lfs_settings_hold_both_ways_and_an_agents_do_not(mirror, forge, work, tmp_path):
+    with closing(Forge(tmp_path / "elsewhere")) as store:
+        work.use_lfs()
+        work.commit(f"[lfs]\nurl = {store.url}/info/lfs\n".encode(), ".lfsconfig")
+        work.commit(b"first", "a.bin")
+        work.git("push", "-q", "forge", "main")
+        assert mirror.sync()["lfs_objects"] == 1
+        work.git("rm", "-q", ".lfsconfig")
+        work.commit(b"second", "a.bin")
+        push_here(mirror, work, "main:agent/1")
+        mirror.push()
+        assert (list(store.lfs.values()), forge.lfs) == ([b"first", b"second"], {})
+
+
 def test_following_outlasts_outages_and_a_rejected_ref_holds_up_no_other(mirror, forge):
     hook = forge.path / "hooks/pre-receive"
     hook.write_text("#!/bin/sh\n! grep -q agent/bad || { echo no bad branches; exit 1; }\n")
@@ -340,13 +400,16 @@ def test_an_upstream_has_one_key_and_shows_no_secret():
     urls = [
         "https://u:pass@word@Host.example/o/r.git",
         "git@host.example:o/r",
-        "ssh://git@host.example:2/o/r/",
+        "ssh://git@host.example:22/o/r/",
     ]
     urls += ["https://password@host.example/o/r", " https://host.example/o/r?token=password\n"]
     addresses = [Address.parse(url) for url in urls]
-    assert len({address.key for address in addresses}) == 1 != Address.parse("git@host.example:o/s").key
+    assert len({address.key for address in addresses}) == 1
+    others = ["http://h:1/r", "http://h:2/r", "/a/r", "/a/r.git", "alice@h:r", "bob@h:r", "git@h:r"]
+    assert len({Address.parse(url).key for url in others}) == len(others)
     for address in addresses:
         assert "word" not in repr(address) + address.scrub(f"at {address.url}")
-    for text in "", "--upload-pack=x", "a\nb", "https://u:pass/word@host/r":
+    mistyped = ["https://u:pass/word@h/r", "https://u:12/word@h/r", "https://a/word@h", "https:/u:word@h/r"]
+    for text in "", "--upload-pack=x", "a\nb", "u:word@h/r", *mistyped:
         with pytest.raises(InvalidArgument):
             Address.parse(text)

@@ -43,10 +43,18 @@ class Client(Reading, Writing):
         return f"{self._transport.url}/{name}.git"
 
     def create_repository(
-        self, name: str, *, object_format: str = "sha1", default_branch: str | None = None
+        self,
+        name: str,
+        *,
+        object_format: str = "sha1",
+        default_branch: str | None = None,
+        retain_seconds: int | None = None,
     ) -> api.Repository:
         request = api.CreateRepositoryRequest(
-            name=name, object_format=object_format, default_branch=default_branch
+            name=name,
+            object_format=object_format,
+            default_branch=default_branch,
+            retain_seconds=retain_seconds,
         )
         return self._transport.call("Repositories/CreateRepository", request, api.Repository)
 

@@ -70,6 +70,10 @@ def is_unsafe_name(name: bytes) -> bool:
     return name in (b"", b".", b"..") or b"/" in name or bool(_DOT_GIT.search(_MACOS_IGNORED.sub(b"", name)))
 
 
+def is_gitmodules_name(name: bytes) -> bool:
+    return bool(_DOT_GITMODULES.search(_MACOS_IGNORED.sub(b"", name)))
+
+
 @lru_cache(maxsize=8192)
 def _entry(head: bytes) -> _Entry:
     if not (match := _ENTRY.fullmatch(head)):
@@ -81,7 +85,7 @@ def _entry(head: bytes) -> _Entry:
         raise _Malformed(f"entry '{show(name)}' has a name of over {_NAME_BYTES_MAX} bytes")
     if is_unsafe_name(name):
         raise _Malformed(f"an entry is named '{show(name)}', which is unsafe to check out")
-    is_gitmodules = bool(_DOT_GITMODULES.search(_MACOS_IGNORED.sub(b"", name)))
+    is_gitmodules = is_gitmodules_name(name)
     if is_gitmodules and file_type != _FILE:
         raise _Malformed(f"entry '{show(name)}' is not a regular file")
     return _Entry(name + b"/" if file_type == _FOLDER else name, name, file_type, is_gitmodules)

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
 from ravenna.limits import KIB
 from ravenna.mirror.address import Address
 from ravenna.mirror.destination import Destination
+
+T = TypeVar("T")
 
 _SAID_BYTES_MAX = 256 * KIB
 
@@ -98,6 +100,21 @@ class Job:
                 return said
             elif heard and (silent_seconds := silent_seconds + 1) >= self.timeout_seconds:
                 raise Unavailable(f"a transfer was silent for {self.timeout_seconds:g} s; see --timeout")
+
+
+def batches(
+    items: Iterable[T], size_of: Callable[[T], int], count_max: int, bytes_max: int
+) -> Iterator[list[T]]:
+    """An item that is over the size has a batch to itself."""
+    batch, size_bytes = list[T](), 0
+    for item in items:
+        if batch and (len(batch) == count_max or size_bytes + size_of(item) > bytes_max):
+            yield batch
+            batch, size_bytes = [], 0
+        batch.append(item)
+        size_bytes += size_of(item)
+    if batch:
+        yield batch
 
 
 def outside_env() -> dict[str, str]:

@@ -21,6 +21,7 @@ from ravenna.runtime import Runtime
 BLOCK_BYTES = 64 * KIB
 _OVERLAP_BYTES = 64  # Each block has the start of the next, so no entry's header is ever split.
 _STREAM_BYTES = 2 * MIB
+_AWAITED_BYTES_MAX = 64 * MIB  # No first byte waits for the download of a larger pack.
 _SECTION_OBJECTS = 2048
 
 _keys = count()
@@ -107,12 +108,20 @@ class Ranges:
 
     async def stream(self, listed: ListedPack, start: int, end: int) -> AsyncGenerator[bytes, None]:
         """A long range, which is not kept in memory."""
+        if listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
+            self._download_behind(listed)
         listed.spent_bytes += end - start
-        if 2 * listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
+        if min(2 * listed.spent_bytes, _AWAITED_BYTES_MAX) >= listed.pack.pack_bytes and self._fits_cache(
+            listed
+        ):
             await self._download(listed)
         for at in range(start, end, _STREAM_BYTES):
             length = min(_STREAM_BYTES, end - at)
             yield await self._read_near(listed, at, length) or await self._get(listed, at, length)
+
+    async def read(self, listed: ListedPack, start: int, length: int) -> bytes:
+        """A short range, likewise."""
+        return await self._read_near(listed, start, length) or await self._read_far(listed, start, length)
 
     async def repair(self, listed: ListedPack) -> None:
         """For a pack that read wrongly. Raises `Damaged` if the blob store's copy is at fault."""
@@ -135,10 +144,15 @@ class Ranges:
                 await self._download(listed)
                 if data := await self._read_near(listed, start, length):
                     return data
-            elif not listed.downloading:  # Ranges go on meanwhile, so no reader waits for all of it.
-                listed.downloading = True
-                self.runtime.tasks.spawn(self._download_quietly(listed))
+            else:
+                self._download_behind(listed)
         return await self._get(listed, start, length)
+
+    def _download_behind(self, listed: ListedPack) -> None:
+        """Ranges go on meanwhile, so no reader waits for all of it."""
+        if not listed.downloading:
+            listed.downloading = True
+            self.runtime.tasks.spawn(self._download_quietly(listed))
 
     def _fits_cache(self, listed: ListedPack) -> bool:
         return 2 * listed.pack.pack_bytes <= self.runtime.limits.cache_bytes_max

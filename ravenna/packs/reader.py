@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from ravenna.errors import DataLoss, Unavailable
-from ravenna.git import entries
+from ravenna.git import entries, uncompressed
 from ravenna.git.entries import REF_DELTA, BadEntry, TooLarge, Truncated
 from ravenna.git.hashes import KIND_NAMES
 from ravenna.git.unpack import Budget
@@ -27,6 +27,7 @@ _SEARCH_BYTES = 2 * KIB
 _INLINE_BYTES_MAX = 256 * KIB
 _INLINE_DEFLATED_BYTES_MAX = 16 * KIB
 _BLOCKS_AHEAD_MAX = 31
+_PART_BYTES = 1024 * KIB
 _DELTA_DEPTH_MAX = 100_000
 _DELTA_HEADER_BYTES = 20
 _DELTA_START_BYTES = 4 * KIB  # ample to inflate those from
@@ -53,7 +54,7 @@ class _Stored(NamedTuple):
 
 class Reader:
     """For one job. Past its budget, or at an object over the size limit, it raises `TooLarge`. Whatever it
-    gives has matched the object's id, or the checksum that the index has for the entry."""
+    gives whole has matched the object's id, or the checksum that the index has for the entry."""
 
     def __init__(self, locator: Locator, budget: Budget) -> None:
         self.format = locator.format
@@ -159,6 +160,35 @@ class Reader:
         if crc != location.crc32:
             await self._ranges.repair(location.listed)
             raise _corrupt(oid, location, "it fails its checksum; try again")
+
+    async def stream_part(self, oid: bytes, wanted: range) -> AsyncGenerator[bytes, None]:
+        """A part of a large object's content, unchecked, with nothing else read. It ends early, mostly at
+        once, unless the object is stored uncompressed."""
+
+        async def layout(_: bytes, location: Location) -> tuple[Location, int, int] | None:
+            _, size, base, start = await self._header(location)
+            start += location.offset - location.offset % BLOCK_BYTES
+            fits = base is None and await self._locator.end_of(location) == start + uncompressed.stream_bytes(
+                size
+            )
+            return (location, start, size) if fits else None
+
+        found = await self._with_location(oid, layout)
+        while found and wanted:
+            (location, start, size), part = found, wanted[:_PART_BYTES]
+            frames = uncompressed.frames_of(part, size)
+            try:
+                data = await self._ranges.read(location.listed, start + frames.start, len(frames))
+            except Damaged:
+                await self._locator.follower.refresh()
+                if location.listed.pack.name in self._locator.follower.state.packs:
+                    raise
+                found = await self._with_location(oid, layout)
+                continue
+            if (content := uncompressed.decode(data, part, size)) is None:
+                return
+            yield content
+            wanted = wanted[_PART_BYTES:]
 
     async def for_each(self, oids: Iterable[bytes], work: Callable[[bytes], Awaitable[object]]) -> None:
         """One after another, and several at once from the moment that one needs the blob store."""

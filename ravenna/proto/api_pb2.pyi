@@ -57,14 +57,16 @@ class RefRule(_message.Message):
     def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
-    __slots__ = ("name", "object_format", "default_branch")
+    __slots__ = ("name", "object_format", "default_branch", "retain_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_BRANCH_FIELD_NUMBER: _ClassVar[int]
+    RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     default_branch: str
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ...) -> None: ...
+    retain_seconds: int
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
 
 class GetRepositoryRequest(_message.Message):
     __slots__ = ("name",)

@@ -288,3 +288,69 @@ class PageToken(_message.Message):
     skip: int
     through: int
     def __init__(self, version: _Optional[int] = ..., oids: _Optional[_Iterable[bytes]] = ..., after: _Optional[bytes] = ..., skip: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...
+
+class LookRequest(_message.Message):
+    __slots__ = ("name", "location", "revision_only")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    REVISION_ONLY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    location: bytes
+    revision_only: bool
+    def __init__(self, name: _Optional[str] = ..., location: _Optional[bytes] = ..., revision_only: _Optional[bool] = ...) -> None: ...
+
+class Sight(_message.Message):
+    __slots__ = ("repository_id", "public", "version", "pinned", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    IS_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LFS_OID_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    public: bool
+    version: bytes
+    pinned: bool
+    path: bytes
+    is_folder: bool
+    oid: bytes
+    size_bytes: int
+    modified_seconds: int
+    content: bytes
+    lfs_oid: str
+    def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., pinned: _Optional[bool] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ...) -> None: ...
+
+class ReadBlobRequest(_message.Message):
+    __slots__ = ("name", "oid", "start", "stop")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    oid: bytes
+    start: int
+    stop: int
+    def __init__(self, name: _Optional[str] = ..., oid: _Optional[bytes] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+
+class ReadArchiveRequest(_message.Message):
+    __slots__ = ("name", "version", "format", "top")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: bytes
+    format: str
+    top: bytes
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[bytes] = ..., format: _Optional[str] = ..., top: _Optional[bytes] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

@@ -56,11 +56,18 @@ class Repositories:
             object_format=object_format(request.object_format or "sha1").name,
             head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
         )
+        seconds = settings.check_seconds(request.retain_seconds)
         repository = Follower(self._runtime.new_id(), self._refcas)
         commit = change_commit(repository.state, pb.Transaction(create=create), caller.name, self._runtime)
         attempt = partial(self._refcas.create, repository.id, commit, None)
         _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], request.name)
         await repository.refresh()
+        if request.HasField("retain_seconds"):
+            retain = pb.Transaction(configure=pb.Settings(retain_seconds=seconds))
+            commit = change_commit(repository.state, retain, caller.name, self._runtime)
+            commit.settings_version = 1  # It is fenced by whatever anyone else has set since.
+            await until_definite(partial(self._refcas.commit, repository.id, commit), self._runtime.limits)
+            await repository.refresh()
         return _describe(repository.state)
 
     async def get_repository(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Repository:

@@ -53,6 +53,13 @@ class Scene:
             found.append(Found(oid, kind, ref))
         return found
 
+    def has_ref(self, text: str) -> bool:
+        """Whether a revision starts at a ref."""
+        try:
+            return bool(self._ref_of(parse_revision(text))[1])
+        except InvalidArgument:
+            return False
+
     async def commits(self, *texts: str) -> list[bytes]:
         return [await self.commit_of(found) for found in await self.resolve(*texts)]
 

@@ -1,11 +1,12 @@
 """Answer a GET or a HEAD of a file: conditions and ranges, as RFC 9110 gives them."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from werkzeug import http
 
+from ravenna.replica.interface import Reply
 from ravenna.services.http import Exchange, Headers
 
 
@@ -55,7 +56,7 @@ async def respond_file(
     headers: Headers,
     validators: Validators,
     size_bytes: int,
-    read: Callable[[range], AsyncGenerator[bytes, None]],
+    read: Callable[[range], Reply],
 ) -> None:
     headers = [*headers, *validators.headers, (b"accept-ranges", b"bytes")]
     if status := unmet_condition(exchange, validators):

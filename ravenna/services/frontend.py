@@ -13,7 +13,7 @@ from ravenna.access import rights
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable
 from ravenna.replica.interface import GitService
 from ravenna.runtime import Runtime
-from ravenna.services import connect, git_routes, lfs
+from ravenna.services import connect, gateway, git_routes, lfs
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate
 from ravenna.services.http import Exchange, Headers, Message, Receive, Send
@@ -39,10 +39,13 @@ class Backends(NamedTuple):
 
     git: GitService
     lfs: lfs.Lfs
+    gateway: gateway.Gateway
 
 
 def _kind_of(path: bytes) -> tuple[str, re.Match[bytes] | None]:
     """The kind of route, as metrics and logs name it."""
+    if match := gateway.PATH.fullmatch(path):  # It comes first, since a file may be called info/refs.
+        return "files", match
     if match := git_routes.PATH.fullmatch(path):
         return match[2].decode(), match
     if match := lfs.PATH.fullmatch(path):
@@ -101,6 +104,8 @@ class Frontend:
         page = method = watched = None
         if kind == "lfs":
             route = lfs.route_of(exchange)
+        elif kind == "files":
+            route = rights.READ_FILES
         elif match:
             route = git_routes.route_of(exchange, match)
         elif method := self._methods.get(path := exchange.path.decode("latin-1")):
@@ -121,6 +126,8 @@ class Frontend:
                     raise NotFound("this node does not have the frontend role; ask one that does")
                 elif match and kind == "lfs":
                     await backends.lfs.serve(exchange, visit, match)
+                elif match and kind == "files":
+                    await backends.gateway.serve(exchange, visit, match)
                 elif match:
                     await git_routes.serve(exchange, visit, route, match, backends.git)
                 elif watched:
@@ -148,7 +155,7 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     if exchange.status:
         await exchange.cut_short(error)
         return
-    headers = _headers_of(error)
+    headers = [*_headers_of(error), (b"cache-control", b"no-store")]
     if route == "api":
         await connect.respond_error(exchange, error, headers)
     elif route == "lfs":

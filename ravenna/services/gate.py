@@ -76,6 +76,10 @@ class Visit:
         if size_bytes > limit:
             advice = "; push larger changes with git" * (self._route == _COMMIT)
             raise LimitExceeded(f"the request is over the limit of {size_text(limit)}{advice}")
+        self.hold(size_bytes)
+
+    def hold(self, size_bytes: int) -> None:
+        """Count this much memory as the request's, until it ends."""
         if size_bytes > _UNCOUNTED_BYTES:
             self._held = self._held or Hold(
                 self._gate.buffered_bytes, Flow((self.caller.key, True), self.caller.key)

@@ -47,7 +47,7 @@ def route_of(exchange: Exchange) -> str:
 async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
     # Git LFS repeats what is answered with 429, and waiting lifts no limit on size.
     status = 413 if type(error) is LimitExceeded else error.http_status
-    await exchange.respond(status, [*_JSON, *headers], json.dumps({"message": str(error)}).encode())
+    await exchange.respond(status, [_JSON[0], *headers], json.dumps({"message": str(error)}).encode())
 
 
 def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:

@@ -27,6 +27,7 @@ from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.replica.browsing.service import Contents
 from ravenna.replica.editing.service import Changes
+from ravenna.replica.gateway import service as files
 from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
@@ -45,6 +46,7 @@ from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, 
 from ravenna.services.events.service import Events
 from ravenna.services.frontend import Backends, Frontend
 from ravenna.services.gate import Gate
+from ravenna.services.gateway import Gateway
 from ravenna.services.grpc_server import GrpcServer
 from ravenna.services.http_server import HttpServer
 from ravenna.services.lfs import Lfs
@@ -128,6 +130,7 @@ class Node:
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
         self._events: Events | None = None
+        self._files = methods_of(files.SERVICE, None)
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
         roles, runtime = self._settings.roles, self._runtime
@@ -274,7 +277,10 @@ class Node:
             Contents=Contents(scenes, parts),
             Changes=Changes(scenes, registry, queues, parts),
         )
-        self._links.methods |= api | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
+        self._files = methods_of(files.SERVICE, files.Gateway(scenes, parts))
+        self._links.methods |= (
+            api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
+        )
         return api
 
     def _add_compactor(self, cache_folder: Path) -> dict[str, Method]:
@@ -318,7 +324,8 @@ class Node:
             made: api_pb2.Repository = await method.call(caller, api_pb2.CreateRepositoryRequest(name=name))
             return made
 
-        backends = Backends(router, Lfs(look, create, self._refcas, self._world.blobs, self._runtime))
+        lfs = Lfs(look, create, self._refcas, self._world.blobs, self._runtime)
+        backends = Backends(router, lfs, Gateway(router.forwarding(self._files, REPLICA), lfs))
         self._gate.look, self._events = look, Events(look, self._refcas, self._runtime)
         self._links.methods |= methods_of(FRONTEND_SERVICE, self._gate.usage)
         return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)

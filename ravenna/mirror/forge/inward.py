@@ -71,6 +71,10 @@ class _Round:
         outcome.notes += [
             f"{to_text(name)} went out from here, and has changed upstream" for name in diverged
         ]
+        unknown = (
+            p for p in self._options.patterns if not (p.endswith(b"*") or p in upstream.refs or p in entries)
+        )
+        outcome.notes += [f"the upstream has no {to_text(pattern)}" for pattern in unknown]
         head = upstream.head if entries.get(upstream.head, ledger[upstream.head]).brought else b""
         # The default branch can be deleted only once another has arrived and taken its place.
         last = {
@@ -109,8 +113,7 @@ class _Round:
                 raise Aborted(str(error)) from None
             raise
         self._known = here.intersection(self._stored.values())
-        if (tip := upstream.refs.get(upstream.head)) in here:  # Git LFS reads its .lfsconfig.
-            (local.folder / "HEAD").write_text(f"{tip.hex()}\n")
+        local.trust_lfs_settings_of(upstream.refs.get(upstream.head), here)
 
     def _create(self, head: bytes) -> Repository:
         client, name = self._destination.client, self._destination.name

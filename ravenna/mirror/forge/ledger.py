@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     brought: bytes = b""  # as a sync last brought it in
     sent: bytes = b""  # as the upstream took it, since then
     sending: bytes = b""  # as the upstream may have taken it
+    shared: bytes = b""  # any id, if it was not brought in, and yet the upstream had it before it was sent
 
     @property
     def agreed(self) -> bytes:

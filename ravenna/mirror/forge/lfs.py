@@ -12,6 +12,7 @@ from ravenna.git.hashes import COMMIT
 from ravenna.git.lfs import Pointer
 from ravenna.limits import GIB
 from ravenna.mirror.forge.local import UPSTREAM, Local
+from ravenna.mirror.job import batches
 
 _BATCH_OBJECTS_MAX = 200
 _BATCH_BYTES_MAX = 2 * GIB
@@ -64,15 +65,7 @@ def send(local: Local, pointers: Sequence[Pointer]) -> None:
 
 
 def _batches(pointers: Iterable[Pointer]) -> Iterator[list[Pointer]]:
-    batch, size_bytes = list[Pointer](), 0
-    for pointer in pointers:
-        if batch and (len(batch) == _BATCH_OBJECTS_MAX or size_bytes + pointer.size_bytes > _BATCH_BYTES_MAX):
-            yield batch
-            batch, size_bytes = [], 0
-        batch.append(pointer)
-        size_bytes += pointer.size_bytes
-    if batch:
-        yield batch
+    return batches(pointers, lambda pointer: pointer.size_bytes, _BATCH_OBJECTS_MAX, _BATCH_BYTES_MAX)
 
 
 def _commit_of(local: Local, blobs: Iterable[bytes]) -> str:

@@ -154,6 +154,11 @@ class Local:
         new.replace(self.folder / "packed-refs")
         return here
 
+    def trust_lfs_settings_of(self, commit: bytes | None, here: Collection[bytes]) -> None:
+        """Git LFS reads the .lfsconfig of HEAD."""
+        if commit and commit in here:
+            (self.folder / "HEAD").write_text(f"{commit.hex()}\n")
+
     def tidy(self) -> None:
         with self.git("gc", "--auto", "--quiet"):
             pass

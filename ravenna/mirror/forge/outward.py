@@ -4,26 +4,26 @@ and an event is only a reason to start one."""
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ravenna.errors import Aborted, FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.lfs import Pointer
-from ravenna.git.refnames import name_problem, selector
-from ravenna.limits import Limits
+from ravenna.git.refnames import BRANCHES, name_problem, selector
 from ravenna.mirror.destination import Destination
 from ravenna.mirror.forge import history, lfs
-from ravenna.mirror.forge.ledger import Entry, Ledger, folder_of
-from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, Local, cause_in
-from ravenna.mirror.forge.plan import Change, Outcome, Send, delivered, plan_outward, unsent
+from ravenna.mirror.forge.ledger import Ledger, folder_of
+from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, Advertised, Local, cause_in
+from ravenna.mirror.forge.plan import Change, Outcome, Send, delivered, left_behind, plan_outward, unsent
+from ravenna.mirror.forge.records import record
 from ravenna.mirror.job import Job
+from ravenna.proto.spelling import from_text, to_text
 
 RETRY_SECONDS = 60.0
 
 _REFS_PER_PUSH = 200
-_ENTRIES_PER_UPDATE = Limits.push_refs_max // len(Entry._fields)
 _OF_THE_WHOLE_PUSH = re.compile("pre-receive hook|unpack")
 
 
@@ -58,11 +58,17 @@ class Forwarder:
         self._options = options
         self._wanted = selector(options.patterns)
         self._rejected: dict[bytes, tuple[bytes, float]] = {}  # at which id, and when to try again
+        self._listed_at = 0.0  # when the upstream last was
+        self._default = b""
 
     def round(self) -> Outcome:
         """A ref that has been rejected at the same id is tried only now and then, and not reported again."""
         destination, outcome = self._job.destination, Outcome()
-        format = FORMATS[destination.client.get_repository(destination.name).object_format]
+        repository = destination.client.get_repository(destination.name)
+        format, self._default = (
+            FORMATS[repository.object_format],
+            BRANCHES + from_text(repository.default_branch),
+        )
         listed = destination.refs([*self._options.patterns, folder_of(self._job.upstream.key) + b"*"])
         ledger = Ledger(self._job.upstream.key, {name: ref.oid for name, ref in listed.items()})
         names, now = unsent(ledger, self._wanted, self._options.deleting), time.time()
@@ -74,7 +80,9 @@ class Forwarder:
             name: it for name in names if (it := self._rejected.get(name)) and it[0] == ledger[name].here
         }
         self._rejected = dict(rejected)
-        if due := [name for name in names if name not in rejected or rejected[name][1] <= now]:
+        due = [name for name in names if name not in rejected or rejected[name][1] <= now]
+        untidy = left_behind(ledger, self._wanted) and self._listed_at + RETRY_SECONDS <= now
+        if due or untidy or not self._listed_at:
             with self._job.folder("out") as folder:
                 self._forward(Local(self._job, folder, format), ledger, due, outcome)
         for name in due:
@@ -86,38 +94,53 @@ class Forwarder:
         return outcome
 
     def _forward(self, local: Local, ledger: Ledger, names: list[bytes], outcome: Outcome) -> None:
-        upstream = local.list_upstream(self._options.patterns)
-        if upstream.format not in (None, local.format):
-            shown, name = self._job.upstream.shown, self._job.destination.name
-            raise FailedPrecondition(f"{shown} does not use {local.format.name}, as {name} does")
+        upstream = self._list_upstream(local, ledger, outcome)
         for ref in names:
             if any(name_problem(c.name) for c in ledger.commands({ref: ledger[ref]._replace(sending=b"?")})):
                 outcome.problems[ref] = "its name is too long to keep track of"
         names = [ref for ref in names if ref not in outcome.problems]
         entries, sends, problems = plan_outward(ledger, upstream.refs, names, self._wanted)
         outcome.problems |= problems
-        self._record(local, ledger, entries)
+        record(self._job.destination, local.format, ledger, entries)
         # What both sides have had shows which LFS objects, and which commits, need not be sent.
-        agreed = {entry.agreed for entry in ledger.entries.values()} - {b""}
+        agreed = {entry.agreed for entry in ledger.entries.values() if entry.agreed and upstream.refs}
         if tips := {send.new for send in sends if send.new}:
             here = local.fetch(DESTINATION, tips | agreed, upstream.refs.values())
+            local.trust_lfs_settings_of(ledger[self._default].brought, here)  # An agent's may name any URL.
             self._send_lfs(local, sends, here & {*agreed, *upstream.refs.values()}, outcome)
         sends = [send for send in sends if send.ref not in outcome.problems]
         for some in _grouped(sends):
             outcome.problems |= self._push(local, some)
             taken = [send for send in some if send.ref not in outcome.problems]
             with suppress(Aborted):  # A sync the other way has noted some. The next round does the rest.
-                self._record(local, ledger, {ref: delivered(ledger[ref], new) for ref, new, _, _ in taken})
+                record(
+                    self._job.destination,
+                    local.format,
+                    ledger,
+                    {ref: delivered(ledger[ref], new) for ref, new, _, _ in taken},
+                )
             for ref, new, theirs, _ in taken:
                 outcome.changes.append(Change(ref, theirs, new, max(int(time.time() - self.waiting[ref]), 0)))
         local.tidy()
 
-    def _record(self, local: Local, ledger: Ledger, entries: Mapping[bytes, Entry]) -> None:
-        rows = list(entries.items())
-        for at in range(0, len(rows), _ENTRIES_PER_UPDATE):
-            some = dict(rows[at : at + _ENTRIES_PER_UPDATE])
-            self._job.destination.push(ledger.commands(some), local.format)
-            ledger.entries |= some
+    def _list_upstream(self, local: Local, ledger: Ledger, outcome: Outcome) -> Advertised:
+        upstream = local.list_upstream(self._options.patterns)
+        shown, name = self._job.upstream.shown, self._job.destination.name
+        if upstream.format not in (None, local.format):
+            raise FailedPrecondition(f"{shown} does not use {local.format.name}, as {name} does")
+        if not upstream.refs and any(entry.brought for entry in ledger.entries.values()):
+            raise FailedPrecondition(
+                f"{shown} has become empty; to fill it anew, see `ravenna mirror forget`"
+            )
+        settled = (ref for ref, entry in ledger.entries.items() if entry.here and entry.here == entry.agreed)
+        if not self._listed_at and (
+            gone := [ref for ref in settled if self._wanted(ref) and ref not in upstream.refs]
+        ):
+            outcome.notes.append(
+                f"{len(gone)} ref(s) were deleted upstream and are not sent again, such as {to_text(gone[0])}"
+            )
+        self._listed_at = time.time()
+        return upstream
 
     def _send_lfs(self, local: Local, sends: Sequence[Send], known: set[bytes], outcome: Outcome) -> None:
         """A ref whose objects do not get there is rejected."""

@@ -9,6 +9,7 @@ from ravenna.mirror.forge.ledger import Entry, Ledger, may_be_synced
 Selector = Callable[[bytes], bool]
 
 _ADVICE = "--overwrite takes the upstream's"
+_FOREIGN = f"it was made here, and differs from the upstream's; {_ADVICE}"
 
 
 class Change(NamedTuple):
@@ -49,14 +50,16 @@ def plan_inward(
             elif theirs != entry.agreed:
                 plan.entries[name] = taken
         elif entry.sent or entry.sending:
-            if theirs and theirs not in entry:
+            if theirs and theirs not in entry and entry.shared:
+                plan.problems[name] = _FOREIGN
+            elif theirs and theirs not in entry:
                 plan.diverged.append(name)
             elif not (theirs or entry.here or entry.sending):
                 plan.entries[name] = Entry()
         elif not entry.here:
             plan.entries[name] = taken
         elif theirs and theirs != entry.here:
-            plan.problems[name] = f"it was made here, and differs from the upstream's; {_ADVICE}"
+            plan.problems[name] = _FOREIGN
     return plan
 
 
@@ -82,22 +85,34 @@ def unsent(ledger: Ledger, wanted: Selector, deleting: bool) -> list[bytes]:
     )
 
 
+def left_behind(ledger: Ledger, wanted: Selector) -> list[bytes]:
+    """Deleted here. Their records keep their objects, and so should go as soon as they can."""
+    return [name for name, entry in ledger.entries.items() if not entry.here and any(entry) and wanted(name)]
+
+
 def plan_outward(
     ledger: Ledger, upstream: Mapping[bytes, bytes], names: list[bytes], wanted: Selector
 ) -> Outward:
     plan = Outward({}, [], {})
-    for name, entry in ledger.entries.items():
-        if wanted(name) and not (entry.here or upstream.get(name)):
-            plan.entries[name] = Entry()
+    for name in left_behind(ledger, wanted):
+        theirs = upstream.get(name, b"")
+        plan.entries[name] = _settled(ledger[name], theirs) if theirs else Entry()
     for name in names:
-        entry, theirs = ledger[name], upstream.get(name, b"")
-        if theirs and theirs == entry.sending:
-            entry = delivered(entry, theirs)
+        theirs = upstream.get(name, b"")
+        entry = _settled(ledger[name], theirs)
+        if not theirs or entry.brought:
+            entry = entry._replace(shared=b"")
+        elif entry.here and (entry.shared or not entry.sent):
+            entry = entry._replace(shared=entry.here)
         if theirs == entry.here:
             plan.entries[name] = delivered(entry, theirs)
+        elif entry.here == entry.agreed:
+            plan.entries[name] = entry if entry.agreed else Entry()
         elif entry.here or theirs == entry.agreed:
-            # Only history that went out from here is ever rewritten there.
-            forced = not (theirs and entry.here) or (theirs == entry.sent and not entry.brought)
+            # Only a ref that was created there from here is ever rewritten there.
+            forced = not (theirs and entry.here) or (
+                theirs == entry.sent and not (entry.brought or entry.shared)
+            )
             plan.entries[name] = entry._replace(sending=entry.here)
             plan.sends.append(Send(name, entry.here, theirs, forced))
         else:
@@ -106,4 +121,12 @@ def plan_outward(
 
 
 def delivered(entry: Entry, oid: bytes) -> Entry:
-    return Entry(entry.here, entry.brought if oid else b"", b"" if oid == entry.brought else oid)
+    sent = b"" if oid == entry.brought else oid
+    return Entry(entry.here, entry.brought if oid else b"", sent, b"", entry.shared and oid)
+
+
+def _settled(entry: Entry, theirs: bytes) -> Entry:
+    """The upstream shows whether it took what was being sent."""
+    if theirs and theirs == entry.sending:
+        return delivered(entry, theirs)
+    return entry._replace(sending=b"", shared=entry.shared and entry.sent)

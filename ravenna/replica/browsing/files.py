@@ -16,9 +16,9 @@ from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.replica.objects import BUDGET, Objects
 from ravenna.replica.parts import Parts
-from ravenna.replica.scenes import Scene
+from ravenna.replica.repository import Repository
 
-_KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
+KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
 _CHUNK_BYTES = 1 * MIB
 _TURN_FOLDERS = 256
 
@@ -29,7 +29,7 @@ def mode_text(mode: bytes) -> str:
 
 def describe_entry(path: Path, item: Item) -> api.TreeEntry:
     return api.TreeEntry(
-        path=to_text(join(path)), kind=_KINDS[item.mode], mode=mode_text(item.mode), oid=item.oid.hex()
+        path=to_text(join(path)), kind=KINDS[item.mode], mode=mode_text(item.mode), oid=item.oid.hex()
     )
 
 
@@ -94,7 +94,7 @@ async def describe_files(objects: Objects, root: bytes, paths: Sequence[Path]) -
     items = [await objects.find(root, path) for path in paths]
     for path, item in zip(paths, items, strict=True):
         if item and item.mode in (FOLDER, SUBMODULE):
-            raise InvalidArgument(f"'{show(join(path))}' is a {_KINDS[item.mode]}, and not a file")
+            raise InvalidArgument(f"'{show(join(path))}' is a {KINDS[item.mode]}, and not a file")
     sizes = await sizes_of(objects.reader, [item.oid for item in items if item])
     return [
         api.File(
@@ -130,9 +130,9 @@ async def fill(files: Sequence[api.File], reader: Reader, bytes_max: int, as_tex
                 file.text = content.decode()
 
 
-async def chunks_of(oid: bytes, scene: Scene, parts: Parts) -> AsyncGenerator[bytes, None]:
+async def chunks_of(oid: bytes, repository: Repository, parts: Parts) -> AsyncGenerator[bytes, None]:
     """Damage may show only at the end."""
-    reader = scene.objects.reader
+    reader = Reader(repository.locator, BUDGET)
     if await reader.is_large(oid, _CHUNK_BYTES):
         async with aclosing(_inflated(oid, reader, parts)) as chunks:
             async for chunk in chunks:
@@ -142,7 +142,7 @@ async def chunks_of(oid: bytes, scene: Scene, parts: Parts) -> AsyncGenerator[by
         content = (await reader.read(oid))[1]
     except TooLarge:  # a large delta
         async with (
-            scene.repository.views.open() as view,
+            repository.views.open() as view,
             aclosing(parts.git.stream(["cat-file", "blob", oid.hex()], view)) as chunks,
         ):
             async for chunk in chunks:

@@ -101,7 +101,9 @@ class Contents:
             [file] = await files.describe_files(scene.objects, root, [path])
             if file.missing:
                 raise files.no_such(path)
-            async with aclosing(files.chunks_of(bytes.fromhex(file.oid), scene, self._parts)) as chunks:
+            async with aclosing(
+                files.chunks_of(bytes.fromhex(file.oid), scene.repository, self._parts)
+            ) as chunks:
                 yield api.FileChunk(
                     version=scene.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
                 )

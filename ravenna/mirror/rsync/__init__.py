@@ -1,0 +1,1 @@
+"""Mirror an rsync upstream, with each sync a commit."""

@@ -1,0 +1,1 @@
+"""A repository as plain files: paths with symlinks, listings, ranges and archives."""

@@ -1,0 +1,130 @@
+"""The internal Gateway service."""
+
+import hashlib
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from ravenna.access import Caller
+from ravenna.errors import DataLoss, LimitExceeded, NotFound
+from ravenna.fairness import Slots
+from ravenna.git import refnames
+from ravenna.git.archives import WRITERS
+from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import BLOB
+from ravenna.git.lfs import parse_pointer
+from ravenna.git.trees import FOLDER
+from ravenna.packs.memory import Memory
+from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.spelling import to_text
+from ravenna.replica.browsing.files import chunks_of
+from ravenna.replica.fetching.responses import Job, Key
+from ravenna.replica.fetching.spool import Spool
+from ravenna.replica.gateway.archiving import Archiving
+from ravenna.replica.gateway.folders import Folders
+from ravenna.replica.parts import Parts
+from ravenna.replica.scenes import Scene, Scenes
+
+SERVICE = wire.DESCRIPTOR.services_by_name["Gateway"]
+
+
+class Gateway:
+    def __init__(self, scenes: Scenes, parts: Parts) -> None:
+        limits = self._limits = parts.runtime.limits
+        self._scenes = scenes
+        self._parts = parts
+        self._manifests = Memory(limits.manifest_memory_bytes_max)
+        self._archives = Slots(limits.archives_max, limits.slot_wait_seconds, "archives")
+
+    async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:
+        async with self._scenes.enter(caller, request.name) as scene:
+            revision, path = (
+                (request.location, b"") if request.revision_only else _split(request.location, scene)
+            )
+            public = scene.state.header.settings.public
+            [found] = await scene.resolve(to_text(revision))
+            folders = await Folders(scene.repository, self._manifests, self._parts.runtime).open(scene, found)
+            record = await folders.resolve(path)
+            sight = wire.Sight(
+                repository_id=scene.repository.id,
+                public=public,
+                version=folders.version,
+                pinned=revision.lower() == found.oid.hex().encode(),
+                path=path,
+                is_folder=record.mode == FOLDER,
+                oid=record.oid,
+                modified_seconds=record.modified_seconds,
+            )
+            if sight.is_folder:
+                sight.content = b"" if request.revision_only else await folders.encoded(record)
+                return sight
+            sight.size_bytes = await folders.size_of(record)
+            small = sight.size_bytes <= self._limits.inline_file_bytes_max
+            if small and (content := await folders.content_of(record)) is not None:
+                if not folders.is_mirror and (pointer := parse_pointer(content)) and pointer.size_bytes:
+                    sight.lfs_oid, sight.size_bytes = pointer
+                else:
+                    sight.content = content
+            return sight
+
+    async def read_blob(
+        self, caller: Caller, request: wire.ReadBlobRequest
+    ) -> AsyncGenerator[wire.Piece, None]:
+        oid, wanted = request.oid, range(request.start, request.stop)
+        async with self._scenes.enter(caller, request.name) as scene:
+            if await (reader := scene.objects.reader).kind(oid) != BLOB:
+                raise NotFound("the file has just been dropped from the repository")
+            if len(wanted) < (size_bytes := await reader.size(oid)):
+                async with aclosing(reader.stream_part(oid, wanted)) as parts:
+                    async for part in parts:
+                        yield wire.Piece(data=part)
+                        wanted = wanted[len(part) :]
+                if not wanted:
+                    return
+            at, held = 0, b""  # Damage shows only at the end, so the last piece waits for that.
+            async with aclosing(chunks_of(oid, scene.repository, self._parts)) as chunks:
+                async for chunk in chunks:
+                    if held:
+                        yield wire.Piece(data=held)
+                    held, at = chunk[max(wanted.start - at, 0) : wanted.stop - at], at + len(chunk)
+                    if wanted.stop <= at < size_bytes:
+                        break
+            if at < wanted.stop:
+                raise DataLoss(f"blob {oid.hex()} is shorter than it declares")
+            yield wire.Piece(data=held)
+
+    async def read_archive(
+        self, caller: Caller, request: wire.ReadArchiveRequest
+    ) -> AsyncGenerator[wire.Piece, None]:
+        async with self._scenes.enter(caller, request.name) as scene:
+            repository, [found] = scene.repository, await scene.resolve(request.version.hex())
+            folders = await Folders(repository, self._manifests, self._parts.runtime).open(scene, found)
+
+            async def make(spool: Spool) -> bool:
+                async with self._archives.hold():
+                    archiving = Archiving(folders, repository, WRITERS[request.format](), self._parts)
+                    try:
+                        return await archiving.write(request.top, spool)
+                    except TooLarge:
+                        raise LimitExceeded("a folder is too large for an archive; clone it") from None
+
+            digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
+            job = Job(Key(repository.id, repository.era, digest), False, make, lambda _: None)
+            async with aclosing(self._parts.responses.answer(job, progress=False)) as pieces:
+                async for piece in pieces:
+                    yield wire.Piece(data=piece)
+
+
+def _split(location: bytes, scene: Scene) -> tuple[bytes, bytes]:
+    """The revision is the shortest start that names a ref; but a whole id always stands for itself."""
+    names = location.split(b"/", refnames.PARTS_MAX)
+    counts = (
+        range(1, len(names) + 1)
+        if len(names[0]) != 2 * scene.repository.format.oid_bytes or not _is_hex(names[0])
+        else ()
+    )
+    count = next((n for n in counts if scene.has_ref(to_text(b"/".join(names[:n])))), 1)
+    return b"/".join(names[:count]), b"/".join(names[count:])
+
+
+def _is_hex(name: bytes) -> bool:
+    return not name.lower().strip(b"0123456789abcdef")

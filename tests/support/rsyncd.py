@@ -1,0 +1,61 @@
+"""A real rsync daemon on loopback."""
+
+import os
+import socket
+import subprocess
+
+from tests.support.ports import free_port
+from tests.support.programs import program
+from tests.support.server import until
+
+PASSWORD = "hunter2 and more"
+
+
+class Rsyncd:
+    """The module `open` needs no login, and `closed` has the same files. Before each connection it runs the
+    shell script that `before` has set for that connection's number."""
+
+    def __init__(self, folder, *flags):
+        self.folder, self.root, self.port = folder, folder / "files", free_port()
+        self.root.mkdir(parents=True)
+        (folder / "secrets").write_text(f"me:{PASSWORD}\n")
+        (hook := folder / "hook").write_text(
+            f"#!/bin/sh\ncd {folder}; echo >> count; n=$(wc -l < count); [ ! -e before$n ] || . ./before$n\n"
+        )
+        hook.chmod(0o755)
+        (folder / "count").touch()
+        owner = "uid = 0\ngid = 0\n" * (os.geteuid() == 0)
+        (folder / "config").write_text(
+            f"use chroot = no\nmunge symlinks = no\nstrict modes = no\nreverse lookup = no\n{owner}"
+            f"log file = {folder}/log\npath = {self.root}\npre-xfer exec = {hook}\n[open]\n"
+            f"[closed]\nauth users = me\nsecrets file = {folder}/secrets\n"
+        )
+        command = [program("rsync"), "--daemon", "--no-detach", f"--config={folder}/config", *flags]
+        command += ["--address=127.0.0.1", f"--port={self.port}"]
+        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        self.url = f"rsync://127.0.0.1:{self.port}/open"
+        until(self._listens)
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def put(self, path, content, seconds=1_600_000_000):
+        (file := self.root / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        os.utime(file, (seconds, seconds))
+        return file
+
+    def before(self, later, script):
+        """The next connection is number 1."""
+        (self.folder / f"before{len((self.folder / 'count').read_text()) + later}").write_text(script)
+
+    def pause(self, later):
+        """Gives a file that exists while that connection is held. Delete it to go on."""
+        self.before(later, "touch held; for i in $(seq 3000); do [ -e held ] || break; sleep 0.02; done")
+        return self.folder / "held"
+
+    def _listens(self):
+        assert self.process.poll() is None
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", self.port))
