@@ -124,10 +124,11 @@ class Limits:
 
     # Files over HTTP
     inline_file_bytes_max: int = 256 * KIB
-    manifest_memory_bytes_max: int = 160 * MIB
+    folder_memory_bytes_max: int = 128 * MIB
     symlinks_max: int = 40  # on the way to one file, as in Linux
     archive_entries_max: int = 500_000
     archive_bytes_max: int = 16 * GIB
+    archive_path_bytes_max: int = 64 * MIB  # of all entries together, which a zip keeps in memory
     archives_max: int = 4
 
     # Events

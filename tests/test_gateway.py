@@ -199,13 +199,20 @@ def test_an_archive_is_cached_and_bounded_and_damage_never_looks_like_an_end(
     work.git("push", "-q", server.url(name), f"{work.git('commit-tree', '-m', 'bomb', tree)}:refs/heads/bomb")
     assert b"limited to 1000 entries" in server.request("GET", f"/{name}/archive/bomb.zip").body
 
+    tree = work.git("rev-parse", "HEAD^{tree}")
+    for _ in range(2):
+        tree = work.git("mktree", stdin=f"040000 tree {tree}\t{'n' * 3000}\n".encode())
+    work.git("push", "-q", server.url(name), f"{tree}:refs/tags/long")
+    assert b"limited to paths of" in server.request("GET", f"/{name}/archive/long.zip").body
+
     [stored] = server.data.glob("blobs/repos/*/lfs/*/*")
     stored.write_bytes(LARGE)
     for path in "raw/main/model.bin", "archive/main.zip":
         with pytest.raises(http.client.IncompleteRead):
             server.request("GET", f"/{name}/{path}")
     stored.unlink()
-    assert b"has not been uploaded" in server.request("GET", f"/{name}/raw/main/model.bin").body
+    for path in "raw/main/model.bin", "archive/main.zip":
+        assert b"has not been uploaded" in server.request("GET", f"/{name}/{path}").body
 
 
 def test_a_range_of_a_file_that_git_left_uncompressed(server, name, work):

@@ -88,6 +88,7 @@ def test_a_tree_with_everything_comes_out_byte_for_byte(mirror, upstream, tmp_pa
         ("a => b", "x\ny"),
     ):
         (root / link).symlink_to(target)
+    os.link(root / "current", root / "also current", follow_symlinks=False)
     done = mirror.sync("--step-size", "1MB")
     assert len(large) < done["received_bytes"] < 1.1 * len(large)
     assert in_archive(mirror) == on_disk(root)
@@ -127,18 +128,51 @@ def test_a_tree_with_everything_comes_out_byte_for_byte(mirror, upstream, tmp_pa
 
 
 def test_excludes_and_a_password_as_users_save_them(mirror, upstream, tmp_path):
-    for path in "keep", "a.iso", "tmp/x", "d/tmp/x", "#not a comment", "café":
+    for path in "keep", "a.iso", "#b#", "tmp/x", "d/tmp/x", "#not a comment", "café":
         upstream.put(path, b"content")
     mirror.url = upstream.url.replace("://", "://me@").replace("open", "closed")
     assert "refuses the login" in mirror.fails("sync")
     (password := tmp_path / "password").write_text(f"{PASSWORD}\r\n", "utf-8-sig")
     (excludes := tmp_path / "excludes").write_text("/tmp/ \r\n\r\n#not a comment\r\ncafé", "utf-16")
-    mirror.sync("--password-file", password, "--exclude-from", excludes, "--exclude", "*.iso")
+    mirror.sync(
+        "--password-file", password, "--exclude-from", excludes, "--exclude", "*.iso", "--exclude", "#*#"
+    )
     assert names(mirror) == ["#not a comment", "d", "keep"]
     mirror.url = mirror.url.replace("me@", f"me:{quote(PASSWORD)}@") + "/d"
     mirror.sync()
     assert names(mirror) == ["tmp"]
     assert "only for a Git upstream" in mirror.fails("sync", "--ref", "refs/heads/main")
+
+
+def test_an_odd_folder_a_fork_and_the_date_of_a_symlink(mirror, upstream):
+    for version in "v1", "v2":
+        upstream.put(f"s p@ce/{version}", version.encode() * 2**20)
+    mirror.url += "/s p%40ce"
+    for seconds, version in enumerate(["v1", "v2"], 1_700_000_000):
+        (link := upstream.root / "s p@ce/current").unlink(missing_ok=True)
+        link.symlink_to(version)
+        os.utime(link, (seconds, seconds), follow_symlinks=False)
+        mirror.sync()
+        response = get(mirror, "current")
+        assert response.body[:2] == version.encode()
+        assert parsedate_to_datetime(response.headers["Last-Modified"]).timestamp() == seconds
+    mirror.name = mirror.server.client.fork_repository(mirror.name, f"{mirror.name}-fork").name
+    upstream.put("s p@ce/v1", b"v1" * 2**20 + b"more")
+    assert mirror.sync()["received_bytes"] < 100_000 and get(mirror, "v1").body.endswith(b"1more")
+
+
+def test_a_manifest_cannot_show_what_the_tree_does_not_have(mirror, work):
+    work.commit(b"good", "install")
+    other = work.git("hash-object", "-w", "--stdin", stdin=b"other")
+    work.commit(b"other", "elsewhere")
+    work.commit(
+        f"ravenna-mirror 1\0install/100644 5 1 {other}\0extra/100644 5 1 {other}".encode(), ".ravenna"
+    )
+    work.commit(b"x", ".ravenna=..")
+    text = f"tree {work.git('rev-parse', 'HEAD^{tree}')}\nauthor A <a> 1 +0000\ncommitter A <a> 1 +0000\n"
+    commit = work.git("hash-object", "-wt", "commit", "--stdin", stdin=f"{text}ravenna-mirror 1\n\n".encode())
+    work.git("push", "-q", mirror.server.url(mirror.name), f"{commit}:refs/heads/main")
+    assert (get(mirror, "install").body, names(mirror)) == (b"good", ["elsewhere", "install"])
 
 
 def test_a_file_that_vanishes_is_left_out_and_one_that_changes_is_taken_as_it_is(mirror, upstream):

@@ -248,7 +248,11 @@ def _rsync_round(
 ) -> Callable[[], Result]:
     from ravenna.mirror.rsync import sync as rsync
 
-    excludes = [*exclude, *(line for file in exclude_from for line in _lines(file))]
+    # They pass as the lines of a file, where a # or a ; would start a comment.
+    excludes = [
+        *(f"- {each}" if each.startswith(("#", ";")) else each for each in exclude),
+        *(line for file in exclude_from for line in _lines(file)),
+    ]
     if password_file and len(passwords := _lines(password_file)) != 1:
         raise InvalidArgument(f"{password_file.name} must hold one line, with the password alone")
     password = passwords[0] if password_file else None

@@ -11,7 +11,7 @@ from ravenna.errors import InvalidArgument
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(?:([^/]*)@)?([^/?]*)([^?]*)(\?.*)?")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]*))?")
 _SCP = re.compile(r"(?:([^/@]*)@)?(\[[^\]]*\]|[^/:]+):(.*)")
-_RSYNC = re.compile(r"([^/:]+)::((?!\w+://)[^:]+)")  # HOST::MODULE. Git writes HELPER::URL.
+_RSYNC = re.compile(r"((?:[^/]*@)?[^/:@]+)::((?!\w+://)[^:]+)")  # HOST::MODULE. Git writes HELPER::URL.
 _ANY_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _USUAL_PORTS = (None, "", "22", "80", "443", "9418")
 _SECRET_LENGTH_MIN = 4  # Blotting out every such text would only garble a message.
@@ -73,7 +73,7 @@ class Address:
 
 def _ambiguous() -> InvalidArgument:
     return InvalidArgument(
-        "the URL is not like SCHEME://USER:PASSWORD@HOST:PORT/PATH; "
+        "the URL's login, host and path cannot be told apart; "
         "in a password write / as %2F and ? as %3F, and in a path @ as %40"
     )
 

@@ -10,10 +10,10 @@ _ITEM_BYTES = 320  # what Python spends on a key, a value and their place
 class Memory:
     """The least recently used go first."""
 
-    def __init__(self, bytes_max: int) -> None:
+    def __init__(self, bytes_max: int, items_min: int = 8) -> None:
         self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes_left = bytes_max
-        self.item_bytes_max = bytes_max // 8
+        self.item_bytes_max = bytes_max // items_min
 
     def get(self, key: Hashable) -> Any:
         if item := self._items.get(key):

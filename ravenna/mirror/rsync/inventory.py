@@ -15,7 +15,7 @@ PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -65536;
 CREATE TABLE entries (
-    folder, name, mode, size, time, link, is_file, inode, oid, tree, old, old_size,
+    folder, name, mode, size, time, target, twin, is_file, inode, oid, tree, old, old_size,
     PRIMARY KEY (folder, name)
 ) WITHOUT ROWID;
 CREATE TABLE missing (path PRIMARY KEY) WITHOUT ROWID;
@@ -58,17 +58,21 @@ class Inventory:
 
     def add(self, entries: Iterable[Entry]) -> None:
         def rows() -> Iterator[tuple[object, ...]]:
-            for path, mode, size, time, link in entries:
-                is_file = mode in (FILE, EXECUTABLE)
-                self._has_hard_links |= is_file and bool(link)
-                yield *_key(path), mode, size, time, link, is_file, (link or path) if is_file else None
+            for path, mode, size, time, target, twin in entries:
+                self._has_hard_links |= bool(twin)
+                yield *_key(path), mode, size, time, target, twin, mode in (FILE, EXECUTABLE), twin or path
 
-        columns = "folder, name, mode, size, time, link, is_file, inode"
+        columns = "folder, name, mode, size, time, target, twin, is_file, inode"
         self._db.executemany(
-            f"INSERT OR REPLACE INTO entries ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows()
+            f"INSERT OR REPLACE INTO entries ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows()
         )
         if self._has_hard_links:
-            self._db.execute("CREATE INDEX by_inode ON entries (inode, oid)")
+            self._db.execute("CREATE INDEX by_inode ON entries (inode, twin)")
+            self._db.execute("CREATE INDEX by_content ON entries (inode, oid)")
+            self._db.execute(  # For such a symlink, rsync lists no target.
+                "UPDATE entries SET (target, size) = (SELECT target, size FROM entries AS first "
+                "WHERE first.inode = entries.inode AND first.twin IS NULL) WHERE twin NOT NULL AND NOT is_file"
+            )
 
     def count_files(self) -> int:
         """With symlinks."""
@@ -90,19 +94,19 @@ class Inventory:
     def share_hard_links(self) -> None:
         if self._has_hard_links:
             self._db.execute(
-                "UPDATE entries SET oid = (SELECT oid FROM entries AS twin WHERE twin.inode = entries.inode "
-                "AND twin.oid NOT NULL AND twin.size = entries.size AND twin.time = entries.time) "
+                "UPDATE entries SET oid = (SELECT oid FROM entries AS same WHERE same.inode = entries.inode "
+                "AND same.oid NOT NULL AND same.size = entries.size AND same.time = entries.time) "
                 "WHERE is_file AND oid IS NULL"
             )
 
     def count_wanted(self) -> int:
-        query = "SELECT count(*) FROM entries WHERE is_file AND oid IS NULL AND link IS NULL"
+        query = "SELECT count(*) FROM entries WHERE is_file AND oid IS NULL AND twin IS NULL"
         return int(self._db.execute(query).fetchone()[0])
 
     def wanted(self, with_hard_links: bool) -> Iterator[Wanted]:
         query = (
             "SELECT folder, name, size, time, old, old_size FROM entries WHERE (folder, name) > (?, ?) "
-            "AND is_file AND oid IS NULL AND (link IS NULL OR ?) ORDER BY folder, name LIMIT ?"
+            "AND is_file AND oid IS NULL AND (twin IS NULL OR ?) ORDER BY folder, name LIMIT ?"
         )
         after = b"", b""
         while rows := self._db.execute(query, (*after, with_hard_links, _PAGE_ROWS)).fetchall():
@@ -143,7 +147,7 @@ class Inventory:
         return ((joined(folder, name), old) for folder, name, old in self._db.execute(query, [FOLDER]))
 
     def rows(self, folder: bytes, count_max: int) -> list[Row]:
-        columns = "name, mode, size, time, oid, tree, link"
+        columns = "name, mode, size, time, oid, tree, target"
         query = f"SELECT {columns} FROM entries WHERE folder = ? ORDER BY name LIMIT ?"
         return [Row(Record(*row[:5]), *row[5:]) for row in self._db.execute(query, (folder, count_max))]
 

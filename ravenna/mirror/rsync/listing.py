@@ -13,7 +13,7 @@ from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK
 FORMAT = "//%i %B %l %M %n//%L"
 
 _LINE = re.compile(
-    rb"//.([fdL]).{9} ..(.).{6} (\d{1,18}) (\d+/\d\d/\d\d-\d\d:\d\d:\d\d) (.+?)/?//(?: [-=]> (.*))?\n"
+    rb"//.([fdL]).{9} ..(.).{6} (\d{1,18}) (\d+/\d\d/\d\d-\d\d:\d\d:\d\d) (.+?)/?//(?: ([-=])> (.*))?\n"
 )
 _ESCAPE = re.compile(rb"\\#([0-3][0-7]{2})")
 _OUTSIDE = re.compile(rb"(?:\A|/)\.{0,2}(?:/|\Z)|\0")
@@ -24,7 +24,8 @@ class Entry(NamedTuple):
     mode: bytes
     size_bytes: int
     modified_seconds: int
-    link: bytes | None  # a symlink's target, or the path of a file that this is a hard link to
+    target: bytes | None = None  # of a symlink that has no twin
+    twin: bytes | None = None  # the path that it is a hard link to
 
 
 def kept_seconds(seconds: float) -> int:
@@ -37,22 +38,26 @@ def parse_line(line: bytes) -> Entry | None:
         return None
     if not (match := _LINE.fullmatch(line)):
         raise FailedPrecondition(f"rsync lists something that is not understood: {show(line)}")
-    kind, execute, size, time, path, link = match.groups()
+    kind, execute, size, time, path, arrow, link = match.groups()
     if path == b".":
         return None
     if _OUTSIDE.search(path := _unescaped(path)):
         raise FailedPrecondition(f"the upstream lists the unsafe path '{show(path)}'")
-    if kind == b"f":
-        return Entry(
-            path,
-            EXECUTABLE if execute in b"xs" else FILE,
-            int(size),
-            _seconds(time),
-            link and _unescaped(link),
-        )
     if kind == b"d":
-        return Entry(path, FOLDER, 0, _seconds(time), None)
-    return Entry(path, SYMLINK, len(target := _unescaped(link or b"")), _seconds(time), target)
+        return Entry(path, FOLDER, 0, _seconds(time))
+    link, mode = (
+        _unescaped(link or b""),
+        SYMLINK if kind == b"L" else EXECUTABLE if execute in b"xs" else FILE,
+    )
+    if arrow == b"=":
+        return Entry(path, mode, int(size), _seconds(time), twin=link)
+    return Entry(
+        path,
+        mode,
+        len(link) if mode == SYMLINK else int(size),
+        _seconds(time),
+        link if mode == SYMLINK else None,
+    )
 
 
 def _unescaped(text: bytes) -> bytes:

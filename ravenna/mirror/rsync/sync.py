@@ -116,7 +116,7 @@ class _Sync:
         pack, root = self._build_folders()
         outcome.changed = root[1] != self._old_root
         message = os.fsencode(f"Mirror of {job.upstream.shown}\n")
-        versions.publish(pack, root if outcome.changed else None, message, self._options.keep)
+        versions.publish(pack, root[0] if outcome.changed else None, message, self._options.keep)
         if outcome.changed and (skipped := self._upstream.skipped):
             outcome.notes.append(f"{skipped} device(s), socket(s) or pipe(s) are left out")
 
@@ -156,9 +156,13 @@ class _Sync:
     def _fetch(self, batch: Sequence[Wanted]) -> None:
         folder, outcome = self._scratch / "batch", self._outcome
         (target := folder / "new").mkdir(parents=True)
-        bases = self._download_bases(filter(self._has_basis, batch), folder / "old")
-        fault = self._upstream.fetch((file.path for file in batch), target, bases)
-        pack, arrived, top = Pack(self._versions.format), list[tuple[bytes, Record]](), bytes(target)
+        self._download_bases(filter(self._has_basis, batch), (bases := folder / "old") / self._upstream.path)
+        fault = self._upstream.fetch((file.path for file in batch), target, bases if bases.exists() else None)
+        pack, arrived, top = (
+            Pack(self._versions.format),
+            list[tuple[bytes, Record]](),
+            bytes(target / self._upstream.path),
+        )
         for file in batch:
             if status := _status_of_file(path := b"%s/%s" % (top, file.path)):
                 parent, _, name = file.path.rpartition(b"/")
@@ -182,12 +186,11 @@ class _Sync:
         outcome.fetched += len(arrived)
         shutil.rmtree(folder)
 
-    def _download_bases(self, files: Iterable[Wanted], folder: Path) -> Path | None:
+    def _download_bases(self, files: Iterable[Wanted], folder: Path) -> None:
         for file in files:
             (path := folder / os.fsdecode(file.path)).parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as basis:
                 basis.writelines(self._versions.old_content(file.path))
-        return folder if folder.exists() else None
 
     def _confirm_vanished(self) -> None:
         """Rsync's status is the same for a file that it cannot read as for one that is gone."""

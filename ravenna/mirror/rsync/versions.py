@@ -37,10 +37,18 @@ class Versions:
         self._kept = {
             int(match[1]): ref.oid for name, ref in refs.items() if (match := _NUMBERED.fullmatch(name))
         }
-        if repository and repository.refs and (not self.main or self.main not in self._kept.values()):
+        if repository and repository.refs and not self._is_a_mirror():
             raise FailedPrecondition(
                 f"{self._name} has refs, and its main is not a version of an rsync mirror; use another name"
             )
+
+    def _is_a_mirror(self) -> bool:
+        """A fork of one has its main, and no record of its versions."""
+        if not self.main or self.main in self._kept.values():
+            return bool(self.main)
+        commit = next(iter(self._client.log(self._name, self.main.hex(), page_size=1)))
+        [file] = self._client.read_files(self._name, commit.oid, [manifest.NAME]).files
+        return not commit.parents and manifest.is_readable(file.content)
 
     def manifests(self, folders: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Of the version that is served."""
@@ -78,11 +86,11 @@ class Versions:
         self._push([Command(STAGING, self._staging, commit)], pack)
         self._staging = commit
 
-    def publish(self, pack: Pack, root: tuple[bytes, bytes] | None, message: bytes, keep: int) -> None:
-        """`root` is the new version's tree and manifest. With none, it only drops what is not to be kept."""
+    def publish(self, pack: Pack, root: bytes | None, message: bytes, keep: int) -> None:
+        """`root` is the new version's tree. With none, it only drops what is not to be kept."""
         commands, kept, main = [], dict(self._kept), self.main
         if root:
-            main = pack.add(COMMIT, _commit(root[0], [], message, manifest.version_field(*root)))
+            main = pack.add(COMMIT, _commit(root, [], message, manifest.FIELD))
             kept[number := max(kept, default=0) + 1] = main
             commands += [Command(MAIN, self.main, main), Command(VERSIONS + b"%d" % number, b"", main)]
         dropped = [number for number in sorted(kept)[:-keep] if kept[number] != main or root]

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import NamedTuple
 
-from ravenna.errors import DataLoss, LimitExceeded, show
+from ravenna.errors import DataLoss, LimitExceeded, NotFound, show
 from ravenna.git.archives import Member, Writer
 from ravenna.git.lfs import Pointer
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK
+from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
 from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs import LfsObjects
 from ravenna.replica.browsing.files import chunks_of
@@ -18,7 +19,26 @@ from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
 
 _BATCH_BYTES = 1 * MIB
+_MEASURED_PER_TURN = 512
 _MEMBER_BYTES = 4 * KIB  # what one costs, beside its content
+
+
+class _Size(NamedTuple):
+    """Of all that is below a folder."""
+
+    entries: int = 0
+    content_bytes: int = 0
+    path_bytes: int = 0
+    longest_path_bytes: int = 0
+
+    def with_entry(self, record: Record, below: "_Size") -> "_Size":
+        name_bytes = len(record.name) + 1
+        return _Size(
+            self.entries + 1 + below.entries,
+            self.content_bytes + record.size_bytes + below.content_bytes,
+            self.path_bytes + name_bytes * (1 + below.entries) + below.path_bytes,
+            max(self.longest_path_bytes, name_bytes + below.longest_path_bytes),
+        )
 
 
 class Archiving:
@@ -28,41 +48,43 @@ class Archiving:
         self._writer = writer
         self._parts = parts
         self._lfs = LfsObjects(repository.id, parts.store.blobs, parts.runtime)
-        self._measured: dict[bytes, tuple[int, int]] = {}
-        self._whole = True
+        self._measured: dict[bytes, _Size] = {}
         self._batch: list[Member | bytes] = []
         self._batch_bytes = self._content_bytes = 0
 
-    async def write(self, top: bytes, spool: Spool) -> bool:
-        """Whether it may be kept: an LFS object that is not stored yet goes in as its pointer."""
-        root = self._folders.root._replace(name=top)
-        await self._measure(root, 0)
-        await self._add_folder(root, top, spool)
+    async def write(self, top: bytes, spool: Spool) -> None:
+        await self._measure(self._folders.root, 0)
+        await self._add_folder(self._folders.root, top, spool)
         await self._flush(spool, last=True)
-        return self._whole
 
-    async def _measure(self, folder: Record, depth: int) -> tuple[int, int]:
-        """Entries and bytes. A few trees can nest to billions, and a refusal must come before the answer."""
+    async def _measure(self, folder: Record, depth: int) -> _Size:
+        """A few trees can nest to billions of entries, and a refusal must come before the answer begins."""
         if depth > PATH_NAMES_MAX:
             raise LimitExceeded(f"the folders nest over the limit of {PATH_NAMES_MAX} for an archive")
         if folder.oid not in self._measured:
-            records = (await self._folders.list(folder)).records
-            count, size_bytes = len(records), sum(record.size_bytes for record in records)
-            for child in (record for record in records if record.mode == FOLDER):
-                below = await self._measure(child, depth + 1)
-                self._check(count := count + below[0], size_bytes := size_bytes + below[1])
-            self._check(count, size_bytes)
-            self._measured[folder.oid] = count, size_bytes
-            await asyncio.sleep(0)
+            (records, pointers), size = await self._folders.list(folder), _Size()
+            for pointer in pointers.values():
+                if await self._lfs.size(pointer.oid) != pointer.size_bytes:
+                    raise NotFound(f"the LFS object {pointer.oid} has not been uploaded")
+            for number, record in enumerate(records):
+                below = await self._measure(record, depth + 1) if record.mode == FOLDER else _Size()
+                self._check(size := size.with_entry(record, below))
+                if not number % _MEASURED_PER_TURN:
+                    await asyncio.sleep(0)
+            self._measured[folder.oid] = size
         return self._measured[folder.oid]
 
-    def _check(self, count: int, size_bytes: int) -> None:
+    def _check(self, size: _Size) -> None:
         limits = self._parts.runtime.limits
-        if count > limits.archive_entries_max or size_bytes > limits.archive_bytes_max:
-            raise LimitExceeded(
-                f"an archive is limited to {limits.archive_entries_max} entries and "
-                f"{size_text(limits.archive_bytes_max)}; clone it, or fetch single files"
-            )
+        if size.entries > limits.archive_entries_max:
+            limit = f"{limits.archive_entries_max} entries"
+        elif size.content_bytes > limits.archive_bytes_max:
+            limit = size_text(limits.archive_bytes_max)
+        elif size.longest_path_bytes > PATH_BYTES_MAX or size.path_bytes > limits.archive_path_bytes_max:
+            limit = f"paths of {PATH_BYTES_MAX} bytes, and {size_text(limits.archive_path_bytes_max)} in all"
+        else:
+            return
+        raise LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")
 
     async def _add_folder(self, folder: Record, path: bytes, spool: Spool) -> None:
         await self._add(self._member(folder, path, 0), spool)
@@ -80,14 +102,13 @@ class Archiving:
 
     async def _add_file(self, file: Record, pointer: Pointer | None, path: bytes, spool: Spool) -> None:
         chunks: AsyncGenerator[bytes, None]
-        if pointer and await self._lfs.size(pointer.oid) == pointer.size_bytes:
+        if pointer:
             left, chunks = pointer.size_bytes, self._lfs.read(pointer)
         else:
-            self._whole &= not pointer
-            left = await self._folders.size_of(file)
+            left = await self._folders.size_of(file.oid)
             chunks = chunks_of(file.oid, self._repository, self._parts)
         self._content_bytes += left
-        self._check(0, self._content_bytes)
+        self._check(_Size(content_bytes=self._content_bytes))  # A manifest may have understated it.
         await self._add(self._member(file, path, left), spool)
         async with aclosing(chunks):
             async for chunk in chunks:

@@ -32,7 +32,7 @@ class Gateway:
         limits = self._limits = parts.runtime.limits
         self._scenes = scenes
         self._parts = parts
-        self._manifests = Memory(limits.manifest_memory_bytes_max)
+        self._folders = Memory(limits.folder_memory_bytes_max, items_min=2)
         self._archives = Slots(limits.archives_max, limits.slot_wait_seconds, "archives")
 
     async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:
@@ -42,7 +42,7 @@ class Gateway:
             )
             public = scene.state.header.settings.public
             [found] = await scene.resolve(to_text(revision))
-            folders = await Folders(scene.repository, self._manifests, self._parts.runtime).open(scene, found)
+            folders = await Folders(scene.repository, self._folders, self._parts.runtime).open(scene, found)
             record = await folders.resolve(path)
             sight = wire.Sight(
                 repository_id=scene.repository.id,
@@ -57,9 +57,9 @@ class Gateway:
             if sight.is_folder:
                 sight.content = b"" if request.revision_only else await folders.encoded(record)
                 return sight
-            sight.size_bytes = await folders.size_of(record)
+            sight.size_bytes = await folders.size_of(record.oid)
             small = sight.size_bytes <= self._limits.inline_file_bytes_max
-            if small and (content := await folders.content_of(record)) is not None:
+            if small and (content := await folders.content_of(record.oid)) is not None:
                 if not folders.is_mirror and (pointer := parse_pointer(content)) and pointer.size_bytes:
                     sight.lfs_oid, sight.size_bytes = pointer
                 else:
@@ -97,13 +97,14 @@ class Gateway:
     ) -> AsyncGenerator[wire.Piece, None]:
         async with self._scenes.enter(caller, request.name) as scene:
             repository, [found] = scene.repository, await scene.resolve(request.version.hex())
-            folders = await Folders(repository, self._manifests, self._parts.runtime).open(scene, found)
+            folders = await Folders(repository, self._folders, self._parts.runtime).open(scene, found)
 
             async def make(spool: Spool) -> bool:
                 async with self._archives.hold():
                     archiving = Archiving(folders, repository, WRITERS[request.format](), self._parts)
                     try:
-                        return await archiving.write(request.top, spool)
+                        await archiving.write(request.top, spool)
+                        return True
                     except TooLarge:
                         raise LimitExceeded("a folder is too large for an archive; clone it") from None
 
