@@ -34,7 +34,7 @@ proto: $(VENV)/.dev
 
 bench: $(VENV)/.dev servers
 	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
-	$(BIN)/python -m benchmarks $(or $(ARGS),push)
+	$(BIN)/python -m benchmarks $(or $(ARGS),all)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ravenna needs Python 3.11 or later: set PYTHON")'

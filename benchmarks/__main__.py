@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,10 +16,11 @@ from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
+from benchmarks.huge import huge
 from benchmarks.moving import import_, lfs, rsync
-from benchmarks.plot import Sample, draw
 from benchmarks.reads import busy, cold, moving, reads, steps
 from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
+from benchmarks.soak import soak
 
 EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
 
@@ -33,6 +35,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         edit,
         fleet,
         flood,
+        huge,
         idle,
         import_,
         lfs,
@@ -42,6 +45,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         refcas,
         refs,
         rsync,
+        soak,
         steps,
         watch,
     ],
@@ -55,18 +59,18 @@ def recipes(context: click.Context) -> None:
 @click.option("--rounds", default=3)
 @click.pass_obj
 def push(folder: Path, rounds: int) -> None:
-    """The push rate of 128 agents, and the latency of one."""
-    rates, latencies = [], []
+    """The push rate of 128 agents, also with one file a push, and the latency of one agent."""
+    loads = {
+        "128 agents": ("per_second", ()),
+        "one file": ("per_second", ("--files", 1)),
+        "one agent": ("p50_ms", ("--clients", 1)),
+    }
     with Ravenna(folder) as ours, stock_git(folder) as stock:
-        for n in range(rounds):
-            theirs = pushload(stock.url(f"many{n}"))["pushes_per_s"]
-            rate = pushload(ours.url(f"many{n}"))["pushes_per_s"]
-            rates.append(rate / theirs)
-            print(f"128 agents: {rate:.0f} pushes/s, stock {theirs:.1f}: {rates[-1]:.1f} times")
-            theirs, alone = (pushload(s.url(f"one{n}"), "--agents", 1)["p50_ms"] for s in (stock, ours))
-            latencies.append(alone / theirs)
-            print(f"one agent: median {alone} ms, stock {theirs}: {latencies[-1]:.2f} of it")
-    print(f"median of {rounds} rounds: rate {median(rates):.1f} times, latency {median(latencies):.2f}")
+        for number, (label, (key, flags)) in enumerate(loads.items()):
+            urls = [(stock.url(f"r{number}-{n}"), ours.url(f"r{number}-{n}")) for n in range(rounds)]
+            pairs = [[pushload(url, "--seconds", 15, *flags)[key] for url in both] for both in urls]
+            ratio = median(our / their for their, our in pairs)
+            print(f"{label}, {key}, of stock and of Ravenna: {pairs}; the median ratio is {ratio:.2f}")
 
 
 @recipes.command()
@@ -83,7 +87,7 @@ def crash(folder: Path, rounds: int) -> None:
             shutil.rmtree(ours.data / "cache")
             ours.start()
             result = finish_load(load, errors_allowed=True)
-            print(f"{result['pushes']} acknowledged, {result['errors']} cut off, {result['lost']} lost")
+            print(f"{result['operations']} acknowledged, {result['errors']} cut off, none lost")
 
 
 @recipes.command()
@@ -149,37 +153,6 @@ def large(folder: Path, megabytes: int) -> None:
 
 
 @recipes.command()
-@click.option("--seconds", default=600)
-@click.option("--plot", type=click.Path(path_type=Path), default="docs/soak.svg", show_default=True)
-@click.pass_obj
-def soak(folder: Path, seconds: int, plot: Path) -> None:
-    """Constant pushes with no operator: the pack count, the server's memory and the rate over time."""
-    flags, samples = ("--files", 1, "--pushes", 0), []
-    with stock_git(folder) as stock:
-        theirs = pushload(stock.url("soak"), *flags)["pushes_per_s"]
-    with Ravenna(folder) as ours, ours.client() as client:
-        load, started = start_load(ours.url("soak"), *flags, "--seconds", seconds), time.monotonic()
-        while (elapsed := time.monotonic() - started) < seconds:
-            packs, pushes = client.get_repository("bench/soak").packs, ours.metric("pushes_total")
-            samples.append(Sample(elapsed, packs, ours.megabytes(), pushes))
-            time.sleep(1)
-        draw(samples, theirs, plot)
-        settled = [sample.megabytes for sample in samples if sample.seconds >= min(120, seconds / 2)]
-        print(f"at most {max(sample.packs for sample in samples)} packs")
-        print(f"memory {settled[0]:.0f} MB after two minutes, then at most {max(settled):.0f} MB")
-        pushed, rewritten = ours.metric("uploaded_bytes_total"), ours.metric("rewritten_bytes_total")
-        print(f"{pushed / 1e6:.0f} MB pushed, {rewritten / 1e6:.0f} MB rewritten")
-        print(f"pushes were held back for {ours.metric('throttled_seconds_total'):.1f} s")
-        result = finish_load(load)
-        rate = result["pushes_per_s"]
-        print(
-            f"{rate:.0f} pushes/s, stock {theirs}: {rate / theirs:.1f} times; by minute {result['minutes']}"
-        )
-        started = time.monotonic()
-        print(ours.command("compact", "bench/soak").strip(), f"in {time.monotonic() - started:.0f} s")
-
-
-@recipes.command()
 @click.argument("repository", type=click.Path(exists=True, path_type=Path))
 @click.option("--steps", default=1, help="Push the default branch in this many steps first.")
 @click.pass_obj
@@ -204,6 +177,19 @@ def space(folder: Path, repository: Path, steps: int) -> None:
         print(f"{size / 1e6:.1f} MB, git gc {theirs / 1e6:.1f} MB: {size / theirs:.2f} times")
         print(f"whole store {stored / 1e6:.1f} MB; gc took {seconds:.0f} s, git gc {their_seconds:.0f} s")
         print(ours.command("fsck", "bench/space").strip())
+
+
+@recipes.command("all")
+@click.argument("repository", type=click.Path(exists=True), default=".")
+def all_(repository: str) -> None:
+    """Every recipe, in about two hours. Those that need a real history take that of REPOSITORY."""
+    failed = []
+    for name, recipe in sorted(recipes.commands.items()):
+        if recipe is not all_:
+            print(f"\n== {name}: {recipe.help}", flush=True)
+            needs = [repository for parameter in recipe.params if parameter.name == "repository"]
+            failed += [name] * bool(subprocess.call([sys.executable, "-m", "benchmarks", name, *needs]))
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 recipes(prog_name="python -m benchmarks")

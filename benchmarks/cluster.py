@@ -12,8 +12,8 @@ import psutil
 import uvloop
 
 from benchmarks.servers import finish_load, pushload, start_load, stock_git
+from ravenna.bench.refcas import PER_COMMIT, REFS, drive
 from ravenna.proto import etcd_pb2 as etcd
-from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.rpc import RemoteRefCas
 from ravenna.runtime import Runtime, ThreadPool
@@ -22,8 +22,6 @@ from ravenna.services.cluster.link import Link
 from tests.support.clouds import Minio
 from tests.support.cluster import ALL, ROLES, Cluster
 from tests.support.network import Network
-
-_REFS = [b"refs/heads/agent/%05d" % n for n in range(5000)]
 
 
 @click.command()
@@ -36,9 +34,9 @@ def cluster(folder: Path, rounds: int) -> None:
         nodes = ours.add(ALL, ALL)
         ours.settle()
         for n in range(rounds):
-            theirs = pushload(stock.url(f"r{n}"))["pushes_per_s"]
+            theirs = pushload(stock.url(f"r{n}"))["per_second"]
             before = [node.metric("ravenna_pushes_total") for node in nodes]
-            rate = pushload(nodes[n % 2].url(f"bench/r{n}"))["pushes_per_s"]
+            rate = pushload(nodes[n % 2].url(f"bench/r{n}"))["per_second"]
             shares = [
                 int(node.metric("ravenna_pushes_total") - b) for node, b in zip(nodes, before, strict=True)
             ]
@@ -91,43 +89,20 @@ async def _key_for_each_ref(endpoint, seconds, runtime):
         return send
 
     try:
-        return await _rate(seconds, [sender(_REFS[n::128]) for n in range(128)])
+        return await _rate(seconds, [sender(REFS[n::128]) for n in range(128)])
     finally:
         await client.close()
 
 
 async def _through_refcas(address, identity, seconds, runtime):
-    link, repository_id, tips, version = Link(address, identity, None, runtime), runtime.new_id(), {}, 1
-    await link.wait_until_up(30)
-    service = RemoteRefCas(link, runtime)
-    create = pb.Transaction(create=pb.Create(name="bench/refs", object_format="sha1"))
-    await service.create(repository_id, pb.Commit(id=os.urandom(16), transactions=[create]), None)
-
-    def sender(refs):
-        async def send():
-            nonlocal version
-            commit = pb.Commit(id=os.urandom(16), since_version=version, settings_version=1)
-            commit.origins.add(actor="bench", time_ms=runtime.now_ms())
-            for ref in refs[:64]:
-                update = commit.transactions.add().updates.add(
-                    name=ref, expected=tips.get(ref), new=os.urandom(20)
-                )
-                tips[ref] = update.new
-            refs[:] = refs[64:] + refs[:64]
-            outcomes = (await service.commit(repository_id, commit)).outcomes
-            assert len(outcomes) == 64 and not any(outcome.refusal for outcome in outcomes)
-            version = max(version, outcomes[-1].version)
-            return 64
-
-        return send
-
+    link = Link(address, identity, None, runtime)
     try:
-        rate = await _rate(seconds, [sender(_REFS[n::16]) for n in range(16)])
-        stored = await service.load(repository_id)
-        assert {name: ref.oid for name, ref in stored.refs.targets.items()} == tips
-        return rate
+        await link.wait_until_up(30)
+        tally, lost = await drive(RemoteRefCas(link, runtime), runtime, seconds)
     finally:
         await link.close()
+    assert not (lost or tally.errors), (lost, tally.errors)
+    return len(tally.dues) * PER_COMMIT / tally.seconds
 
 
 @click.command()
@@ -152,7 +127,7 @@ def costs(folder: Path, seconds: int) -> None:
             time.sleep(seconds - 1)
             spent = {key: amount - before[key] for key, amount in _spent(ours).items()}
             result, pushes = finish_load(load), spent.pop("pushes")
-            print(f"{label}: {result['pushes_per_s']} pushes/s, median {result['p50_ms']} ms. For each push:")
+            print(f"{label}: {result['per_second']} pushes/s, median {result['p50_ms']} ms. For each push:")
             for key, amount in spent.items():
                 print(f"  {key:30}{amount / pushes:9.3f}")
 

@@ -16,8 +16,9 @@ import click
 import grpc
 import uvloop
 
-from benchmarks.pushload import ZERO, Connection, Pack, new_file
 from benchmarks.servers import Ravenna
+from ravenna.bench.connection import Connection
+from ravenna.bench.packs import ZERO, Pack
 from ravenna.proto import events_pb2 as api
 
 _NAME, _PUSHERS = "bench/watch", 10
@@ -26,7 +27,8 @@ _EVENT = re.compile(rb'"version": (\d+)')
 
 async def _by_sse(ours: Ravenna, version: int) -> AsyncIterator[list[int]]:
     """The versions of the events, as they come."""
-    connection = Connection(url := urlsplit(ours.url("watch")))
+    connection = Connection(ours.url("watch"))
+    url = urlsplit(connection.bare_url)
     reader, writer = await asyncio.open_connection(url.hostname, url.port, limit=2**24)
     try:
         writer.write(
@@ -75,7 +77,7 @@ class _Subscriber:
 async def _push(ours: Ravenna, number: int, per_second: float, seconds: int, sent: dict[str, float]) -> None:
     """At a fixed rate. It notes when each push was due, so a stall counts as lag."""
     connection, tip, began = (
-        Connection(urlsplit(ours.url("watch"))),
+        Connection(ours.url("watch")),
         ZERO,
         time.monotonic() + random.random() / per_second,
     )
@@ -83,9 +85,8 @@ async def _push(ours: Ravenna, number: int, per_second: float, seconds: int, sen
     for n in range(int(seconds * per_second)):
         await asyncio.sleep((due := began + n / per_second) - time.monotonic())
         pack = Pack()
-        commit = pack.commit(pack.tree({b"file": new_file(pack, random.Random())}), tip, n)
-        if problem := await connection.push(pack.request(ref, tip, commit)):
-            sys.exit(f"a push failed: {problem}")
+        commit = pack.commit(pack.tree({b"file": pack.file(random.Random())}), tip, n)
+        await connection.push(pack.request(ref, tip, commit))
         sent[tip := commit] = due
     connection.close()
 

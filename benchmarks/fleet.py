@@ -2,40 +2,35 @@
 
 import asyncio
 import os
-import random
 import resource
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from pathlib import Path
 from statistics import median
-from urllib.parse import urlsplit
 
 import click
 import uvloop
 
-from benchmarks.pushload import ZERO, Connection, Pack, agent_pushes, base_commit
-from benchmarks.readers import Reader, pkt
 from benchmarks.servers import Ravenna, git, pushload, timed_git
+from ravenna.bench import packs
+from ravenna.bench.connection import Connection
+from ravenna.bench.packs import ZERO, Pack
+from ravenna.git import pktline
 
-ROOT, BASE, FIRST_PUSH = base_commit(random.Random(1))
+_, BASE, _, FIRST_PUSH = packs.base()
 _FLOODERS = 128
-
-
-async def _push(connection: Connection, body: bytes) -> None:
-    if problem := await connection.push(body):
-        sys.exit(f"a push failed: {problem}")
 
 
 def _send(url: str, *bodies: bytes) -> list[float]:
     """The seconds that each push took."""
 
     async def send() -> list[float]:
-        connection, times = Connection(urlsplit(url)), []
+        connection, times = Connection(url), []
         for body in bodies:
             started = time.perf_counter()
-            await _push(connection, body)
+            await connection.push(body)
             times.append(time.perf_counter() - started)
         connection.close()
         return times
@@ -44,7 +39,7 @@ def _send(url: str, *bodies: bytes) -> list[float]:
 
 
 def _pushes(ref: str, count: int) -> list[bytes]:
-    return [body for _, body in agent_pushes(ref, ROOT, BASE, count, 10, random.Random(ref))]
+    return [body for _, body in islice(packs.pushes(ref), count)]
 
 
 @click.command()
@@ -63,9 +58,9 @@ def fleet(folder: Path, rounds: int, pushes: int) -> None:
                 file.write_text(
                     "\n".join(ours.tokens(name, [f"refs/heads/agent/{a:05d}" for a in range(agents)]))
                 )
-                flags = "--agents", agents, "--tokens", file, "--pushes", pushes // agents, "--seconds", 120
+                flags = "--clients", agents, "--tokens", file, "--pushes", pushes // agents, "--seconds", 120
                 result = pushload(ours.url(name), *flags)
-                rates.append(result["pushes_per_s"])
+                rates.append(result["per_second"])
                 print(f"{agents} agents: {rates[-1]:.0f} pushes/s, p99 {result['p99_ms']:.0f} ms")
             ratios.append(rates[1] / rates[0])
         print(f"ratio {median(ratios):.2f}, lowest {min(ratios):.2f}; peak {ours.peak_megabytes():.0f} MB")
@@ -81,7 +76,7 @@ def refs(folder: Path, rounds: int) -> None:
         for count in counts:
             name = f"refs{count}"
             names = [f"refs/heads/other/{n}" for n in range(count - 1)]
-            more = b"".join(pkt(f"{ZERO} {BASE} {ref}") for ref in names[1:])
+            more = b"".join(pktline.encode(f"{ZERO} {BASE} {ref}".encode()) for ref in names[1:])
             first, end, pack = Pack().request(names[0], ZERO, BASE).partition(b"0000PACK")
             _send(ours.url(name), FIRST_PUSH, first + more + end + pack)
             url = ours.url(name, *ours.tokens(name, ["refs/heads/own/*"]))
@@ -124,11 +119,11 @@ def idle(folder: Path, repositories: int) -> None:
         return median(seconds), median(megabytes)
 
     async def create(ours: Ravenna, first: int) -> None:
-        pack, connection = Pack(), Connection(urlsplit(ours.url("")))
+        pack, connection = Pack(), Connection(ours.url(""))
         body = pack.request("refs/heads/main", ZERO, pack.commit(pack.tree({}), ZERO, 0))
         for n in range(first, repositories, 32):
-            connection.url = urlsplit(ours.url(f"idle{n}"))
-            await _push(connection, body)
+            connection.path = f"/bench/idle{n}.git"
+            await connection.push(body)
         connection.close()
 
     async def create_all(ours: Ravenna) -> None:
@@ -149,17 +144,17 @@ def _flood(kind: str, url: str, start: float, seconds: float) -> float:
 
     def pusher(connection: Connection, number: int) -> Callable[[], Awaitable[None]]:
         ref = f"refs/heads/flood/{start:.0f}-{number}"
-        plan = agent_pushes(ref, ROOT, BASE, 0, 10, random.Random(ref))
-        return lambda: _push(connection, next(plan)[1])
+        plan = packs.pushes(ref)
+        return lambda: connection.push(next(plan)[1])
 
-    def cloner(reader: Reader, _: int) -> Callable[[], Awaitable[None]]:
+    def cloner(reader: Connection, _: int) -> Callable[[], Awaitable[None]]:
         async def clone() -> None:
             await reader.fetch(await reader.poll())
 
         return clone
 
     async def repeat(number: int) -> int:
-        connection, done = Reader(urlsplit(url)), 0
+        connection, done = Connection(url), 0
         request = (pusher if kind == "pushes" else cloner)(connection, number)
         while time.time() < start + seconds:
             await request()
@@ -177,10 +172,10 @@ def _victim(url: str, ref: str, seconds: float) -> list[float]:
     """The milliseconds of each push, sorted."""
 
     async def run() -> list[float]:
-        connection, times, end = Connection(urlsplit(url)), [], time.time() + seconds
-        for _, body in agent_pushes(ref, ROOT, BASE, 0, 10, random.Random(ref)):
+        connection, times, end = Connection(url), [], time.time() + seconds
+        for _, body in packs.pushes(ref):
             started = time.perf_counter()
-            await _push(connection, body)
+            await connection.push(body)
             times.append((time.perf_counter() - started) * 1000)
             if time.time() > end:
                 break

@@ -7,22 +7,42 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from statistics import median
-from urllib.parse import urlsplit
+from typing import NamedTuple
 
 import click
 import uvloop
 
-from benchmarks.pushload import Pack, new_file
-from benchmarks.readers import Figures, Reader, repeat
 from benchmarks.servers import Ravenna, Stock, finish_load, git, pushload, start_load, stock_git
+from ravenna.bench.connection import Connection
+from ravenna.bench.packs import Pack
+from ravenna.git.hashes import TREE
 from tests.support.clouds import Minio
 from tests.support.network import Network
 
 _MAIN = "refs/heads/main"
 _history = click.argument("repository", type=click.Path(exists=True, path_type=Path))
+
+
+class Figures(NamedTuple):
+    per_second: float
+    median_ms: float
+
+
+async def repeat(url: str, read: Callable[[Connection], Awaitable[object]], seconds: float) -> Figures:
+    """16 readers read without a break, until the time is up or `read` raises `IndexError`."""
+    times, began = [], time.perf_counter()
+
+    async def run(reader: Connection) -> None:
+        with closing(reader), suppress(IndexError):
+            while (sent := time.perf_counter()) < began + seconds:
+                await read(reader)
+                times.append(time.perf_counter() - sent)
+
+    await asyncio.gather(*(run(Connection(url)) for _ in range(16)))
+    return Figures(len(times) / (time.perf_counter() - began), median(times) * 1000)
 
 
 def _count(repository: Path, *revisions: str) -> int:
@@ -48,10 +68,9 @@ def _compare(what: str, rounds: int, measure: Callable[[str], Figures], urls: tu
     )
 
 
-def _cloning(objects: int, *arguments: str) -> Callable[[Reader], Awaitable[None]]:
-    async def clone(reader: Reader) -> None:
-        if (sent := await reader.fetch(await reader.poll(), *arguments)) < objects:
-            sys.exit(f"a clone got {sent} objects of {objects}")
+def _cloning(objects: int, *arguments: str) -> Callable[[Connection], Awaitable[None]]:
+    async def clone(reader: Connection) -> None:
+        await reader.fetch(await reader.poll(), *arguments, objects_min=objects)
 
     return clone
 
@@ -67,7 +86,7 @@ def reads(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
         urls = _copy(repository, ours, stock, "reads", f"HEAD:{_MAIN}")
         print(f"{_count(repository, 'HEAD')} objects")
         for what, read in {
-            "poll": Reader.poll,
+            "poll": Connection.poll,
             "depth-1 clone": _cloning(_count(repository, "--no-walk", "HEAD"), "deepen 1"),
             "clone": _cloning(_count(repository, "HEAD")),
         }.items():
@@ -88,11 +107,10 @@ def steps(folder: Path, rounds: int, seconds: int) -> None:
         rows = git("-C", mirror, "rev-list", "--all", "--parents", "--min-parents=1").splitlines()
 
         def measure(url: str) -> Figures:
-            async def step(reader: Reader) -> None:
+            async def step(reader: Connection) -> None:
                 commit, parent = pending.pop().split()
                 await reader.poll()
-                if await reader.fetch(commit, f"have {parent}", "thin-pack") < 4:
-                    sys.exit(f"a fetch of {commit} lacks a commit, two trees and a file")
+                await reader.fetch(commit, f"have {parent}", "thin-pack", objects_min=4)
 
             pending = random.Random(1).sample(rows, len(rows))
             if url == urls[1]:
@@ -109,24 +127,23 @@ class _Branch:
         self.tip = git("-C", clone, "rev-parse", "HEAD").strip()
         self.depths = {self.tip: 0}
         self._root = subprocess.check_output(["git", "-C", clone, "cat-file", "tree", "HEAD"])
-        self._url = urlsplit(url)
+        self._url = url
 
     async def move(self, per_second: int) -> None:
-        connection, began = Reader(self._url), time.monotonic()
+        connection, began = Connection(self._url), time.monotonic()
         try:
             for count in itertools.count(1):
                 pack, depth = Pack(), self.depths[self.tip] + 1
-                entry = b"%s ~last\0%s" % new_file(pack, random.Random(depth))
-                commit = pack.commit(pack.add(b"tree", self._root + entry), self.tip, 10**8 + depth)
+                entry = b"%s ~last\0%s" % pack.file(random.Random(depth))
+                commit = pack.commit(pack.add(TREE, self._root + entry), self.tip, 10**8 + depth)
                 self.depths[commit] = depth
-                if problem := await connection.push(pack.request(_MAIN, self.tip, commit)):
-                    sys.exit(f"a push to main failed: {problem}")
+                await connection.push(pack.request(_MAIN, self.tip, commit))
                 self.tip = commit
                 await asyncio.sleep(began + count / per_second - time.monotonic())
         finally:
             connection.close()
 
-    async def poll(self, reader: Reader) -> None:
+    async def poll(self, reader: Connection) -> None:
         acknowledged = self.depths[self.tip]
         if self.depths[await reader.poll()] < acknowledged:
             sys.exit("a poll missed a push that had been acknowledged")
@@ -149,7 +166,7 @@ def moving(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
     with Ravenna(folder) as ours, stock_git(folder) as stock:
         names = (f"moving{n}" for n in itertools.count())
 
-        def measure(server: str, clone: Callable[[Reader], Awaitable[None]]) -> Figures:
+        def measure(server: str, clone: Callable[[Connection], Awaitable[None]]) -> Figures:
             url = _copy(repository, ours, stock, next(names), f"HEAD:{_MAIN}")[server == "ours"]
             branch = _Branch(url, repository)
             figures = uvloop.run(branch.beside(repeat(url, clone, seconds)))
@@ -172,9 +189,9 @@ def busy(folder: Path, rounds: int, seconds: int) -> None:
     with Ravenna(folder) as ours:
         for n in range(rounds):
             url, clone = ours.url(f"busy{n}"), folder / f"clone{n}"
-            alone = pushload(ours.url(f"alone{n}"))["pushes_per_s"]
+            alone = pushload(ours.url(f"alone{n}"))["per_second"]
             time.sleep(2)
-            idle = uvloop.run(repeat(ours.url(f"alone{n}"), Reader.poll, seconds / 2))
+            idle = uvloop.run(repeat(ours.url(f"alone{n}"), Connection.poll, seconds / 2))
             load = start_load(url, "--pushes", 400, "--seconds", seconds + 2)
             git("clone", "-q", "--bare", "--single-branch", url, clone)
             branch, before = _Branch(url, clone), ours.metric("pushes_total")

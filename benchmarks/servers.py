@@ -33,21 +33,31 @@ def timed_git(*arguments: str | Path) -> float:
     return time.perf_counter() - started
 
 
-def start_load(url: str, *flags: object) -> subprocess.Popen:
-    """Returns once the pushes have begun."""
-    command = [sys.executable, HERE / "pushload.py", url, *map(str, flags)]
+def start_bench(url: str, *flags: object) -> subprocess.Popen:
+    """Returns once the clock has started."""
+    command = [sys.executable, "-m", "ravenna", "bench", url, "--json", *map(str, flags)]
     load = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    if (line := load.stderr.readline()) != "pushing\n":
-        sys.exit(f"the load did not start: {line}{load.communicate()[1]}")
+    while not (line := load.stderr.readline()).startswith("running"):
+        if not line or line.startswith("ravenna:"):
+            sys.exit(f"the load did not start: {line}")
     return load
 
 
-def finish_load(load: subprocess.Popen, errors_allowed: bool = False) -> dict:
+def finish_bench(load: subprocess.Popen, errors_allowed: bool = False) -> list[dict]:
     output, complaints = load.communicate()
     result = json.loads(output or "null")
-    if not result or result["lost"] or (result["errors"] and not errors_allowed):
-        sys.exit(f"the load failed: {output}{complaints[-2000:]}")
-    return result
+    if not result or result["lost"] or (load.returncode and not errors_allowed):
+        errors = [row["first_error"] for row in result["workloads"]] if result else []
+        sys.exit(f"the load failed: {errors} {complaints[-2000:]}")
+    return result["workloads"]
+
+
+def start_load(url: str, *flags: object) -> subprocess.Popen:
+    return start_bench(url, "-w", "push", "--seconds", 30, "--pushes", 50, *flags)
+
+
+def finish_load(load: subprocess.Popen, errors_allowed: bool = False) -> dict:
+    return finish_bench(load, errors_allowed)[0]
 
 
 def pushload(url: str, *flags: object) -> dict:

@@ -9,6 +9,7 @@ class RavennaError(Exception):
 
     code = "internal"
     http_status = 500
+    request_id = ""  # for a client: what the server's log calls the request
 
 
 class InvalidArgument(RavennaError):

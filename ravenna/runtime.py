@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar, TypeVarTuple
@@ -19,6 +20,9 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 log = logging.getLogger(__name__)
+
+# Set where a request arrives, from a client or another node. Work that serves many requests clears it.
+REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="")
 
 
 class Threads(Protocol):

@@ -1,10 +1,12 @@
 """What can be checked of deploy/ with no container engine, and `make cluster`."""
 
+import json
 import re
 import subprocess
 import sys
 
 import pytest
+import yaml
 
 from ravenna.cli.serve import serve
 from tests.support.ports import free_range
@@ -18,6 +20,24 @@ def test_every_variable_and_flag_is_one_that_the_server_reads(path):
     text, names = path.read_text(), {flag for option in serve.params for flag in option.opts}
     variables = {f"--{name.lower().replace('_', '-')}" for name in re.findall(r"RAVENNA_(\w+)", text)}
     assert variables | set(re.findall(r'serve, "(--[\w-]+)', text)) <= names | {"--admin-token"}
+
+
+def test_the_alerts_and_the_dashboard_name_only_metrics_that_exist(server, name, work):
+    work.commit()
+    work.git("push", "-q", server.url(name), "main", "main:refs/land/main")
+    text = server.request("GET", "/metrics").body.decode()
+    served = {
+        "up",
+        *re.findall(r"^# TYPE (\w+)", text, re.MULTILINE),
+        *re.findall(r"^\w+", text, re.MULTILINE),
+    }
+    [group] = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yaml").read_text())["groups"]
+    panels = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())["panels"]
+    for query in [*group["rules"], *(target for panel in panels for target in panel["targets"])]:
+        bare = re.sub(r"\{.*?\}|\[.*?\]|by \(\w+\)", "", query["expr"])
+        named = set(re.findall(r"\b[a-z]\w+\b(?! *\()", bare))
+        assert named and named <= served, query
+        assert all(route in text for route in re.findall('route="[^"]*"', query["expr"]))
 
 
 def test_the_local_cluster_serves_the_printed_lines_and_keeps_its_data(tmp_path, work):

@@ -1,10 +1,45 @@
-"""The examples of docs/agents.md, run in order in one shell."""
+"""The examples of the README and of docs/agents.md, each page's in order in one shell."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import ROOT, run
+from ravenna.cli.config import Config
+from tests.support.ports import free_range
+from tests.support.server import ENV, ROOT, run
+
+
+def test_the_readmes_commands_run(tmp_path, work):
+    port, output = free_range(2), tmp_path / "output"
+    text = (ROOT / "README.md").read_text().replace(":8420", f":{port}")
+    serve, *rest = re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    wait = f"trap 'kill $!; wait' EXIT; until grep -q 'git clone' {output}; do kill -0 $!; sleep 0.05; done"
+    env = {**ENV, "HOME": str(tmp_path), "RAVENNA_LISTEN": f"127.0.0.1:{port}"}
+    env["PATH"] = f"{Path(sys.executable).parent}:{ENV['PATH']}"
+    work.commit(b"Read me.\n", "README.md")
+    with output.open("wb") as file:
+        subprocess.run(
+            ["bash", "-euc", "\n".join([serve, wait, *rest])], cwd=work.path, env=env, stdout=file, check=True
+        )
+    assert output.read_text().endswith("Read me.\n") and (work.path / "demo-again/README.md").exists()
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_every_setting_is_in_the_manual():
+    text = (ROOT / "docs/configuration.md").read_text()
+    for name in Config.model_fields:
+        assert re.search(f"`--(no-)?{name.replace('_', '-')}[ `]|`RAVENNA_{name.upper()}`", text), name
 
 
 def test_every_example_runs(start_server, tmp_path):

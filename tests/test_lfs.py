@@ -11,6 +11,7 @@ import urllib3
 from ravenna.git.lfs import Pointer, parse_pointer
 from tests.support.server import Work, bearer, new_name, until
 
+JSON = {"Content-Type": "application/vnd.git-lfs+json"}
 CONTENT = b"0123456789" * 1000
 OID = hashlib.sha256(CONTENT).hexdigest()
 
@@ -18,7 +19,7 @@ OID = hashlib.sha256(CONTENT).hexdigest()
 def batch(server, name, operation, *objects, token=None, headers=None):
     objects = [{"oid": oid, "size": size} for oid, size in objects or [(OID, len(CONTENT))]]
     body = json.dumps({"operation": operation, "objects": objects})
-    headers = {**({} if token is None else bearer(token)), **(headers or {})}
+    headers = {**JSON, **({} if token is None else bearer(token)), **(headers or {})}
     response = server.request("POST", f"/{name}.git/info/lfs/objects/batch", body, headers)
     return json.loads(response.body)["objects"] if response.status == 200 else response.status
 
@@ -140,10 +141,11 @@ def test_rights_and_quotas(server, name):
 def test_bad_batches_and_a_proxy(server, name):
     path = f"/{name}.git/info/lfs/objects/batch"
     for body in "", "[]", '{"operation": "x", "objects": []}', '{"operation": "upload", "objects": [1]}':
-        response = server.request("POST", path, body)
+        response = server.request("POST", path, body, JSON)
         assert response.status == 400 and json.loads(response.body)["message"]
     answers = batch(server, name, "upload", ("../../x", 1), (OID, -1), (OID, "1"), (None, 1), (OID, 2**60))
     assert [entry["error"]["code"] for entry in answers] == [422] * 5
+    assert batch(server, name, "upload", headers={"Content-Type": "text/plain"}) == 400
     assert batch(server, name, "upload", *[(OID, 1)] * 1001) == 413
     proxy = {
         "X-Forwarded-Proto": "https",

@@ -37,7 +37,7 @@ ADMIN = (401, 401, 401, 403, 403, 403, "ok")
 UNDELETE = (*MANAGE[:-1], 404)
 WATCH = (401, 401, 401, 400, 404, 400, 400)
 
-PAGES = {"/healthz": ANYONE, "/readyz": ANYONE, "/metrics": ADMIN}
+PAGES = {"/healthz": ANYONE, "/readyz": ANYONE, "/metrics": ADMIN, "/": TOKEN}
 GIT = {
     "info/refs?service=git-upload-pack": (READ, None),
     "git-upload-pack": (READ, pkt(b"want %s" % BASE[0].hex.encode()) + b"0000" + pkt(b"done")),
@@ -100,7 +100,7 @@ def node(request):
 def scene(node, name):
     node.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE))
     revoked = node.new_token(name)
-    assert node.request("GET", "/", headers=bearer(revoked)).status == 404  # The node now knows it.
+    assert node.request("GET", "/", headers=bearer(revoked)).status == 200  # The node now knows it.
     node.client.revoke_tokens(revoked)
     tokens = ["", node.expired, revoked, node.new_token(name, write=False), node.new_token(new_name())]
     tokens += [node.new_token(name, OWN.decode()), node.token]
@@ -164,6 +164,8 @@ def test_pages(scene):
     for path, expected in {
         **PAGES,
         f"/{scene.name}/events?from=99": WATCH,
+        f"/{scene.name}/raw/main/file": READ,
+        f"/{scene.name}/archive/main.zip": READ,
         "/nothing": (401, 401, 401, 404, 404, 404, 404),
     }.items():
         walk(scene, lambda t, at=path: outcome(scene.node.request("GET", at, None, bearer(t))), expected)

@@ -23,6 +23,7 @@ class Need(enum.Enum):
 
 
 PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflection", "none"
+CONSOLE = "console"  # It shows what the token's own calls give.
 READ_FILES, WRITE_FILES = "read files", "write files"  # as plain HTTP
 OF_A_REPOSITORY = frozenset((Need.READ, Need.WRITE, Need.CREATE, Need.MANAGE))
 
@@ -32,6 +33,7 @@ _NEEDS = {
     READ_FILES: Need.READ,
     WRITE_FILES: Need.WRITE,
     METRICS: Need.MONITOR,
+    CONSOLE: Need.TOKEN,
     REFLECTION: Need.TOKEN,
     NO_ROUTE: Need.TOKEN,
     **{

@@ -8,6 +8,7 @@ import click
 
 from ravenna import __version__
 from ravenna.cli import reading, writing
+from ravenna.cli.bench import bench
 from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
 from ravenna.cli.maintenance import compact, fsck, gc
@@ -25,7 +26,7 @@ _CREDENTIALS = re.compile(r"(?<=://)\S*@")  # A URL may have been given where so
 @click.group(
     commands=[
         *(serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore),
-        *(*reading.COMMANDS, *writing.COMMANDS, watch, history, mirror, export),
+        *(*reading.COMMANDS, *writing.COMMANDS, watch, history, mirror, export, bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -51,7 +52,8 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except RavennaError as error:
-        sys.exit(f"ravenna: {_CREDENTIALS.sub('', str(error))}")
+        trace = f" (request {error.request_id})" if error.request_id and error.http_status >= 500 else ""
+        sys.exit(f"ravenna: {_CREDENTIALS.sub('', str(error))}{trace}")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # It may be the output that failed, and would again.
         sys.exit(f"ravenna: {error}")

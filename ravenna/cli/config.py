@@ -90,6 +90,7 @@ class Config(BaseSettings):
     tls_key: _File | None = None
     tls_ca: _File | None = None
     compactors: int = Field(1, ge=0, le=64)
+    workers: int = Field(1, ge=1, le=256)
     cache_size: Annotated[int, _parsed(size)] = Limits.cache_bytes_max
     idle_timeout: _Timeout = int(Limits.client_idle_seconds)
     shutdown_timeout: _Timeout = int(Limits.shutdown_seconds)
@@ -156,9 +157,10 @@ class Config(BaseSettings):
             cluster_secret=self.cluster_secret or None,
             tls=Tls(str(self.tls_cert), str(self.tls_key), str(self.tls_ca or "")) if self.tls_cert else None,
             compactors=self.compactors,
+            workers=self.workers,
             unread_variables=tuple(unread),
             limits=Limits(
-                cache_bytes_max=self.cache_size,
+                cache_bytes_max=self.cache_size // self.workers,
                 staleness_seconds_max=self.max_staleness,
                 signed_url_seconds=Limits.signed_url_seconds if self.presign else 0,
                 client_idle_seconds=self.idle_timeout,

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 @click.option("--tls-key", metavar="FILE", help="Its key.")
 @click.option("--tls-ca", metavar="FILE", help="The CA of other nodes' certificates.")
 @click.option("--compactors", metavar="N", help="Workers that merge packs and collect garbage.  [default: 1]")
+@click.option(
+    "--workers", metavar="N", help="Processes that serve requests, to use more cores.  [default: 1]"
+)
 @click.option("--cache-size", metavar="SIZE", help="Of the disk cache.  [default: 20GiB]")
 @click.option("--idle-timeout", metavar="DURATION", help="How long a client may be silent.  [default: 30s]")
 @click.option(

@@ -102,7 +102,11 @@ class Transport:
             with closing(
                 self._pool.request(verb, url, body=body, headers=headers, preload_content=False)
             ) as response:
-                yield response
+                try:
+                    yield response
+                except errors.RavennaError as error:
+                    error.request_id = response.headers.get("x-request-id", "")
+                    raise
         except (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.SSLError) as error:
             cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error
             raise Unavailable(f"cannot reach the server at {self.url}: {cause}") from None

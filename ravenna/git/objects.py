@@ -156,6 +156,8 @@ class Links:
     def deepest_tree(self) -> int:
         """How many levels of folders the gathered trees hold below one of them."""
         subtrees = self._subtrees or {}
+        if not subtrees:
+            return 0
         depths = {oid: 0 for oid in self._shared if oid not in subtrees}
         pending = list(subtrees)
         while pending:

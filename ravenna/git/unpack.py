@@ -76,6 +76,7 @@ class Unpacker:
         self._worked = worked
         self._inflated_bytes = 0
         self._inflated_bytes_max = limits.inflated_free_bytes + limits.inflated_ratio_max * len(data)
+        self._budget_bytes = budget.inflated_bytes if budget else self._inflated_bytes_max
         self._count = 0
         self._waiting: defaultdict[int | bytes, list[_Item]] = defaultdict(list)  # by base offset or id
         self._read_base: ReadBase | None = None
@@ -135,8 +136,8 @@ class Unpacker:
                 yield Entry(oid, item.kind, item.base.oid, item.size, data, item.start, item.end)
             elif item.offset < 0:
                 yield entries.whole_entry(oid, item.kind, self._content(item))
-            else:
-                yield Entry(oid, item.kind, None, 0, data, item.offset, item.end)
+            else:  # The usual case, for which a named tuple's own constructor is slow.
+                yield tuple.__new__(Entry, (oid, item.kind, None, 0, data, item.offset, item.end))
 
     def content(self, oid: bytes, bytes_max: int) -> bytes:
         item = self.objects[oid]
@@ -151,14 +152,28 @@ class Unpacker:
             raise TooLarge
         by_offset: dict[int, _Item] = {}
         offset, last = PACK_HEADER_BYTES, len(data) - format.oid_bytes
+        read_header, inflate, oid_of, oid_bytes = (
+            entries.read_header,
+            entries.inflate,
+            format.oid,
+            format.oid_bytes,
+        )
+        checked_bytes_min = self._limits.metadata_object_bytes_max
         try:
             for _ in range(self._count):
                 if offset >= last:
                     raise Truncated
-                kind, size, base, start = entries.read_header(data, offset, format.oid_bytes)
+                kind, size, base, start = read_header(data, offset, oid_bytes)
                 item = by_offset[offset] = _Item(offset, start, kind, size)
                 if base is None:
-                    self._scan_whole(item)
+                    if size > checked_bytes_min:
+                        self._check_size(kind, size)
+                    self._account(size)
+                    if kind == BLOB and size > CHUNK_BYTES:
+                        self._scan_large_blob(item)
+                    else:
+                        content, item.end = inflate(data, start, size)
+                        self._name(item, oid_of(kind, content), content)
                 else:
                     if isinstance(base, int):
                         if base not in by_offset:
@@ -178,22 +193,14 @@ class Unpacker:
                     item.base.weight += item.weight
         return by_offset.values()
 
-    def _scan_whole(self, item: _Item) -> None:
-        kind, size = item.kind, item.size
-        if size > self._limits.metadata_object_bytes_max:
-            self._check_size(kind, size)
-        self._account(size)
-        if kind == BLOB and size > CHUNK_BYTES:
-            hasher = self._format.object_hasher(kind, size)
-            for chunk, end in entries.inflate_chunks(self._data, item.start, size):
-                item.end = end
-                hasher.update(chunk)
-                if self._worked:
-                    self._worked(CHUNK_BYTES)
-            self._name(item, hasher.digest(), b"")
-        else:
-            content, item.end = entries.inflate(self._data, item.start, size)
-            self._name(item, self._format.oid(kind, content), content)
+    def _scan_large_blob(self, item: _Item) -> None:
+        hasher = self._format.object_hasher(BLOB, item.size)
+        for chunk, end in entries.inflate_chunks(self._data, item.start, item.size):
+            item.end = end
+            hasher.update(chunk)
+            if self._worked:
+                self._worked(CHUNK_BYTES)
+        self._name(item, hasher.digest(), b"")
 
     def _scan_delta(self, item: _Item) -> None:
         """Check what a delta will cost, before any is applied."""
@@ -288,7 +295,7 @@ class Unpacker:
         self._inflated_bytes += size
         if self._inflated_bytes > self._inflated_bytes_max:
             raise LimitExceeded(f"the pack inflates past its limit of {size_text(self._inflated_bytes_max)}")
-        if self._budget and self._inflated_bytes > self._budget.inflated_bytes:
+        if self._inflated_bytes > self._budget_bytes:
             raise TooLarge
 
     def _check_size(self, kind: int, size: int) -> None:

@@ -29,7 +29,7 @@ class EventBatch(_message.Message):
     def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., version: _Optional[int] = ..., repository_id: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("version", "ref", "old", "new", "actor", "time", "push_options", "token_id")
+    __slots__ = ("version", "ref", "old", "new", "actor", "time", "push_options", "token_id", "request_id")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REF_FIELD_NUMBER: _ClassVar[int]
     OLD_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class Event(_message.Message):
     TIME_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     version: int
     ref: str
     old: str
@@ -46,7 +47,8 @@ class Event(_message.Message):
     time: str
     push_options: _containers.RepeatedScalarFieldContainer[str]
     token_id: str
-    def __init__(self, version: _Optional[int] = ..., ref: _Optional[str] = ..., old: _Optional[str] = ..., new: _Optional[str] = ..., actor: _Optional[str] = ..., time: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., token_id: _Optional[str] = ...) -> None: ...
+    request_id: str
+    def __init__(self, version: _Optional[int] = ..., ref: _Optional[str] = ..., old: _Optional[str] = ..., new: _Optional[str] = ..., actor: _Optional[str] = ..., time: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., token_id: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class HistoryRequest(_message.Message):
     __slots__ = ("name", "refs", "page_size", "page_token")

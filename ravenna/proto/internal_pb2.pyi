@@ -24,20 +24,22 @@ class Batch(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., nonce: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., installation_id: _Optional[str] = ..., closing: _Optional[bool] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("id", "method", "caller", "payload", "more", "failure")
+    __slots__ = ("id", "method", "caller", "payload", "more", "failure", "request_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     id: int
     method: str
     caller: bytes
     payload: bytes
     more: bool
     failure: Failure
-    def __init__(self, id: _Optional[int] = ..., method: _Optional[str] = ..., caller: _Optional[bytes] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    request_id: str
+    def __init__(self, id: _Optional[int] = ..., method: _Optional[str] = ..., caller: _Optional[bytes] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Caller(_message.Message):
     __slots__ = ("token", "admin", "max_staleness_ms")

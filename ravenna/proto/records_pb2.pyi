@@ -34,7 +34,7 @@ class Installation(_message.Message):
     def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "family", "worker")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,8 @@ class Member(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     MAX_STALENESS_MS_FIELD_NUMBER: _ClassVar[int]
+    FAMILY_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
     address: str
     roles: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
@@ -55,7 +57,9 @@ class Member(_message.Message):
     problem: str
     leaving: bool
     max_staleness_ms: int
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ...) -> None: ...
+    family: str
+    worker: int
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., family: _Optional[str] = ..., worker: _Optional[int] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id",)
@@ -375,18 +379,20 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
     REF_SCOPED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     actor: str
     time_ms: int
     push_options: _containers.RepeatedScalarFieldContainer[bytes]
     token_id: str
     ref_scoped: bool
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ...) -> None: ...
+    request_id: str
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete")

@@ -16,7 +16,7 @@ from ravenna.refcas.interface import Reading, Status, Verdict
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, SharedCheck, settle
+from ravenna.runtime import REQUEST_ID, Runtime, SharedCheck, settle
 
 log = logging.getLogger(__name__)
 
@@ -123,6 +123,7 @@ class Sequencer:
 
     async def _drain(self) -> None:
         """All that arrives while an append is in flight goes out as the next record."""
+        REQUEST_ID.set("")
         try:
             while self._queue:
                 batch = self._take_batch()

@@ -24,6 +24,7 @@ from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
 from ravenna.replica.submission import NameMoved, Submission, origin_of
 from ravenna.replica.writer import Mark
+from ravenna.runtime import REQUEST_ID
 
 log = logging.getLogger(__name__)
 
@@ -216,4 +217,5 @@ class Push:
         )
         if not self._request.wants_report:  # Such a client takes any 200 for success.
             raise error or InvalidArgument(f"{show(ref)}: {reason}")
-        return self._request.say(self._words) + self._request.report(plan.refusals, unpack_error)
+        words = [*self._words, *(f"request {each}" for each in [REQUEST_ID.get()] if each)]
+        return self._request.say(words) + self._request.report(plan.refusals, unpack_error)

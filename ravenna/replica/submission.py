@@ -17,6 +17,7 @@ from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
 from ravenna.replica.writer import CHECK_AGAIN, Mark, Write
+from ravenna.runtime import REQUEST_ID
 
 
 class NameMoved(Exception):
@@ -30,6 +31,7 @@ def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Orig
         push_options=options,
         token_id=caller.id,
         ref_scoped=bool(caller.refs),
+        request_id=REQUEST_ID.get(),
     )
 
 

@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Awaitable, Callable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable
 from ravenna.replica.interface import GitService
-from ravenna.runtime import Runtime
-from ravenna.services import connect, gateway, git_routes, lfs
+from ravenna.runtime import REQUEST_ID, Runtime
+from ravenna.services import connect, console, gateway, git_routes, lfs, request_ids
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate
 from ravenna.services.http import Exchange, Headers, Message, Receive, Send
@@ -24,14 +24,10 @@ log = logging.getLogger(__name__)
 OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
 
 _CLIENT_LEFT = 499
+_PATH_BYTES_MAX = 256  # of those that are remembered
 
 
-async def _metrics(exchange: Exchange, runtime: Runtime) -> None:
-    text = await runtime.threads.run(generate_latest, runtime.metrics.registry)
-    await exchange.respond(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], text)
-
-
-PAGES = {b"/metrics": (rights.METRICS, _metrics)}
+PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
 
 
 class Backends(NamedTuple):
@@ -53,6 +49,9 @@ def _kind_of(path: bytes) -> tuple[str, re.Match[bytes] | None]:
     return "api" if path.startswith(connect.PREFIX) else "other", None
 
 
+_remembered_kind_of = lru_cache(maxsize=1024)(_kind_of)
+
+
 class Frontend:
     """An ASGI application."""
 
@@ -62,10 +61,12 @@ class Frontend:
         backends: Backends | None,
         methods: dict[str, Method],
         is_ready: Callable[[], bool],
+        metrics: Callable[[], Awaitable[bytes]],
         runtime: Runtime,
     ) -> None:
         """Without `backends`, it serves only health and metrics."""
         self._is_ready = is_ready
+        self._metrics = metrics
         self._gate = gate
         self._backends = backends
         self._methods = methods
@@ -78,7 +79,11 @@ class Frontend:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         exchange, started = Exchange(scope, receive, send, self._runtime.limits), loop.time()
-        kind, match = _kind_of(exchange.path)
+        kind, match = (_remembered_kind_of if len(exchange.path) < _PATH_BYTES_MAX else _kind_of)(
+            exchange.path
+        )
+        given = exchange.headers.get(request_ids.HEADER)
+        self._gate.request_ids.begin(given.decode("latin-1") if given else "")
         self._requests.add(task)
         try:
             if exchange.path in OPEN_PATHS:
@@ -101,7 +106,7 @@ class Frontend:
             task.cancel()
 
     async def _serve(self, exchange: Exchange, kind: str, match: re.Match[bytes] | None) -> None:
-        page = method = watched = None
+        method = watched = None
         if kind == "lfs":
             route = lfs.route_of(exchange)
         elif kind == "files":
@@ -113,14 +118,15 @@ class Frontend:
         elif watched := sse.PATH.fullmatch(exchange.path):
             route = sse.METHOD
         else:
-            route, page = PAGES.get(exchange.path, (rights.NO_ROUTE, None))
+            route = PAGES.get(exchange.path, rights.NO_ROUTE)
         under_way = bool(match) and exchange.method == "POST"
         with await self._gate.enter(exchange.headers.get(b"authorization", b""), route, under_way) as visit:
             exchange.before_chunk = visit.confirm
             try:
-                if page:
-                    await page(exchange, self._runtime)
-                elif kind == "other" and not watched:
+                if route == rights.METRICS:
+                    content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]
+                    await exchange.respond(200, content_type, await self._metrics())
+                elif kind == "other" and not (watched or route == rights.CONSOLE):
                     raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
                 elif not (backends := self._backends):
                     raise NotFound("this node does not have the frontend role; ask one that does")
@@ -130,6 +136,8 @@ class Frontend:
                     await backends.gateway.serve(exchange, visit, match)
                 elif match:
                     await git_routes.serve(exchange, visit, route, match, backends.git)
+                elif route == rights.CONSOLE:
+                    await console.serve(exchange)
                 elif watched:
                     await sse.serve(exchange, visit, watched[1], self._methods[route], self._encoder)
                 else:
@@ -155,13 +163,18 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     if exchange.status:
         await exchange.cut_short(error)
         return
-    headers = [*_headers_of(error), (b"cache-control", b"no-store")]
+    headers = [
+        *_headers_of(error),
+        (b"cache-control", b"no-store"),
+        (request_ids.HEADER, REQUEST_ID.get().encode()),
+    ]
     if route == "api":
         await connect.respond_error(exchange, error, headers)
     elif route == "lfs":
         await lfs.respond_error(exchange, error, headers)
     else:
-        await exchange.respond_text(error.http_status, str(error), headers)
+        trace = f"\nrequest {REQUEST_ID.get()}" * (error.http_status >= 500)  # Git shows no header.
+        await exchange.respond_text(error.http_status, f"{error}{trace}", headers)
 
 
 def _headers_of(error: RavennaError) -> Headers:

@@ -14,6 +14,7 @@ from ravenna.fairness import Allowance, Bucket, Flow, Hold
 from ravenna.limits import KIB, size_text
 from ravenna.refcas.catalog import check_name
 from ravenna.runtime import Runtime, each
+from ravenna.services.request_ids import RequestIds
 from ravenna.services.usage import UsageMeter
 
 # Reads a repository as a caller, and so raises for one that is not public and not the caller's.
@@ -114,6 +115,7 @@ class Gate:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
         self.look: Look | None = None  # Without it, nothing counts as public.
+        self.request_ids = RequestIds(runtime)
         self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[Visit]] = {}  # by token
         self.limits = runtime.limits

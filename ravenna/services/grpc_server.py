@@ -14,10 +14,12 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from ravenna.access import rights
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.limits import Limits
+from ravenna.runtime import REQUEST_ID
 from ravenna.services.address import Address
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.gate import Gate, Visit
 from ravenna.services.methods import Method, start
+from ravenna.services.request_ids import HEADER
 from ravenna.services.tls import Tls
 
 log = logging.getLogger(__name__)
@@ -126,6 +128,7 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
             raise DeadlineExceeded("the client stopped reading") from None
 
     async def serve(_: object, context: Context) -> None:
+        gate.request_ids.begin(_metadata(context, HEADER.decode()))
         async with _statuses(context, path):
             with await gate.enter(_authorization(context), path) as visit:
                 result = await start(method, visit, await read(context, visit))
@@ -152,19 +155,24 @@ def _reflection(gate: Gate, services: Iterable[str]) -> "grpc.RpcMethodHandler[A
     return grpc.stream_stream_rpc_method_handler(reflect, reflection_pb2.ServerReflectionRequest.FromString)
 
 
+def _metadata(context: Context, name: str) -> str:
+    return next((str(value) for key, value in context.invocation_metadata() or () if key == name), "")
+
+
 def _authorization(context: Context) -> bytes:
-    return next(
-        (str(v) for key, v in context.invocation_metadata() or () if key == "authorization"), ""
-    ).encode()
+    return _metadata(context, "authorization").encode()
 
 
 @asynccontextmanager
 async def _statuses(context: Context, route: str) -> AsyncIterator[None]:
+    trailers = ((HEADER.decode(), REQUEST_ID.get()),)
     try:
         yield
     except RavennaError as error:
-        await context.abort(grpc.StatusCode[error.code.upper()], str(error))
+        await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)
     except Exception:
         if not context.done():
             log.exception("request failed", extra={"route": route})
-            await context.abort(grpc.StatusCode.INTERNAL, "internal error; the server's log has the details")
+            await context.abort(
+                grpc.StatusCode.INTERNAL, "internal error; the server's log has the details", trailers
+            )

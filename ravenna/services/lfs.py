@@ -117,6 +117,9 @@ class Lfs:
                 yield piece
 
     async def _batch(self, exchange: Exchange, visit: Visit, name: str) -> None:
+        # A page of another site cannot send these types, and so cannot use a browser's login.
+        if exchange.content_type not in (MEDIA_TYPE.encode(), b"application/json"):
+            raise InvalidArgument(f"send the header Content-Type: {MEDIA_TYPE}")
         data, caller = await read_body(exchange, visit), visit.caller
         uploading, entries = await self._runtime.threads.run(parse_batch, data, self._limits)
         if uploading:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from ravenna.access import tokens
+from ravenna.runtime import REQUEST_ID
 
 _QUEUED_LINES_MAX = 10_000
 _FLUSH_SECONDS = 2
@@ -31,6 +32,8 @@ class _Handler(logging.Handler):
             "event": record.getMessage(),
             **{key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS},
         }
+        if request_id := REQUEST_ID.get():
+            fields["request"] = request_id
         if record.exc_info:
             fields["traceback"] = logging.Formatter().formatException(record.exc_info)
         line = json.dumps({key: self._hide(value) for key, value in fields.items()})

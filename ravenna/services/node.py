@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 from ravenna.access import Caller
 from ravenna.access.authenticator import Authenticator
@@ -44,6 +45,7 @@ from ravenna.services.cluster.roster import Roster
 from ravenna.services.cluster.router import Router
 from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, Status
 from ravenna.services.events.service import Events
+from ravenna.services.family import FamilyMetrics
 from ravenna.services.frontend import Backends, Frontend
 from ravenna.services.gate import Gate
 from ravenna.services.gateway import Gateway
@@ -116,13 +118,15 @@ class Node:
     def __init__(self, world: World, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
         self.identity = identity
         self.grpc = grpc
-        self.address = str(settings.advertise or grpc.address.reachable(from_afar=bool(settings.etcd)))
+        host, port = settings.advertise or grpc.address.reachable(from_afar=bool(settings.etcd))
+        self.address = str(Address(host, port or grpc.address.port))
+        self._family = settings.family or self.address * (settings.workers > 1)
         self._world = world
         self._settings = settings
         self._runtime = world.runtime
         self._limits = world.runtime.limits
         self._credentials = settings.tls.for_channel() if settings.tls else None
-        self._vitals = Vitals(self.address, settings, world.runtime)
+        self._vitals = Vitals(self.address, self._family, settings, world.runtime)
         self._links = LinkServer(identity, world.runtime)
         self._chores, self._compactors = Tasks(), Tasks()
         self._watches: list[asyncio.Task[None]] = []
@@ -139,6 +143,7 @@ class Node:
         members = await self._directory(stack)
         needed = ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,))
         self._roster = Roster(members, self._vitals.describe, needed, self._connect, runtime)
+        self._metrics = FamilyMetrics(self._family, self._roster, runtime)
         stack.push_async_callback(self._roster.close)
         stack.push_async_callback(self._chores.cancel)
         stack.push_async_callback(self._compactors.cancel)
@@ -156,7 +161,7 @@ class Node:
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._roster.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
-        self._frontend = Frontend(self._gate, backends, api, self.is_ready, runtime)
+        self._frontend = Frontend(self._gate, backends, api, self.is_ready, self._metrics, runtime)
         self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
@@ -326,8 +331,11 @@ class Node:
 
         lfs = Lfs(look, create, self._refcas, self._world.blobs, self._runtime)
         backends = Backends(router, lfs, Gateway(router.forwarding(self._files, REPLICA), lfs))
+        own = SimpleNamespace(
+            get_own_usage=self._gate.usage.get_own_usage, get_own_metrics=self._metrics.get_own_metrics
+        )
         self._gate.look, self._events = look, Events(look, self._refcas, self._runtime)
-        self._links.methods |= methods_of(FRONTEND_SERVICE, self._gate.usage)
+        self._links.methods |= methods_of(FRONTEND_SERVICE, own)
         return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
 
     async def _stop(self) -> None:

@@ -6,6 +6,7 @@ import logging
 import resource
 import shlex
 import signal
+import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
@@ -18,7 +19,7 @@ from ravenna.git.process import GitProcess
 from ravenna.layout import TOKEN_FILE
 from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services import data_folder, node
+from ravenna.services import data_folder, family, node
 from ravenna.services.address import Address
 from ravenna.services.cluster.placement import FRONTEND
 from ravenna.services.logs import structured_logs
@@ -31,17 +32,24 @@ log = logging.getLogger(__name__)
 _THREADS = 16
 
 
-def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: world) -> None:
-    """`adapt` may wrap or replace any part of the node's world."""
+def serve(
+    settings: Settings,
+    adapt: Callable[[World], World] = lambda world: world,
+    listener: socket.socket | None = None,
+) -> None:
+    """`adapt` may wrap or replace any part of the node's world. A `listener` is shared with the process that
+    gave it."""
     with data_folder.locked(settings.data):
         token = settings.admin_token or data_folder.admin_token(settings.data)
         _tune_process()
         secrets = token, settings.cluster_secret, settings.etcd and settings.etcd.password
         with structured_logs([secret for secret in secrets if secret]):
-            uvloop.run(_serve(settings, token, adapt))
+            uvloop.run(_serve(settings, token, adapt, listener))
 
 
-async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]) -> None:
+async def _serve(
+    settings: Settings, token: str, adapt: Callable[[World], World], shared: socket.socket | None
+) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int) -> None:
@@ -53,7 +61,8 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
         loop.add_signal_handler(number, on_signal, number)
 
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(settings.listen.bind("--listen"))
+        listener = stack.enter_context(shared or settings.listen.bind("--listen"))
+        spare = stack.enter_context(listener.dup()) if settings.workers > 1 and not shared else None
         address = Address(settings.listen.host, listener.getsockname()[1])
         grpc_address = settings.grpc_listen or Address(
             address.host, settings.listen.port and address.port + 1
@@ -62,6 +71,10 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
         running = await stack.enter_async_context(
             node.running(world, settings, token, listener, grpc_address)
         )
+        if spare:
+            stack.callback(spare.close)
+            others = family.others_running(settings, token, running.address, spare, world.runtime)
+            await stack.enter_async_context(others)
         url = f"{'https' if settings.tls else 'http'}://{address.reachable()}"
         data_folder.announce(settings.data, url)
         gc.freeze()
@@ -71,10 +84,11 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             "installation": running.identity.installation_id,
         }
         log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
-        for event, extra in warnings(settings, [address, grpc_address]):
-            log.warning(event, extra=extra)
-        with suppress(OSError):
-            print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
+        if not shared:
+            for event, extra in warnings(settings, [address, grpc_address]):
+                log.warning(event, extra=extra)
+            with suppress(OSError):
+                print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
         fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())
         await asyncio.wait([fenced, stopped], return_when=asyncio.FIRST_COMPLETED)
         log.info("stopping")

@@ -7,7 +7,7 @@ from ravenna.errors import InvalidArgument
 from ravenna.limits import Limits
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.address import Address
-from ravenna.services.cluster.placement import REFCAS, REPLICA, ROLES
+from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES
 from ravenna.services.tls import Tls
 
 
@@ -26,6 +26,9 @@ class Settings:
     cluster_secret: str | None = field(default=None, repr=False)
     tls: Tls | None = None
     compactors: int = 1
+    workers: int = 1  # processes that serve the HTTP port
+    worker: int = 0  # which of them this is
+    family: str = ""  # for all but the first, its address
     unread_variables: tuple[str, ...] = ()  # RAVENNA_* names that mean nothing
     limits: Limits = field(default_factory=Limits)
 
@@ -43,6 +46,8 @@ class Settings:
             raise InvalidArgument(
                 "a node without the refcas role needs --etcd, or --join with a node that has it"
             )
+        if self.workers > 1 and not {FRONTEND, REPLICA} <= set(self.roles):
+            raise InvalidArgument("--workers is for a node with the frontend and replica roles")
         if self.read_only and REPLICA not in self.roles:
             raise InvalidArgument("--read-only is for a node with the replica role")
 

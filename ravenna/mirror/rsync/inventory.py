@@ -71,7 +71,8 @@ class Inventory:
             self._db.execute("CREATE INDEX by_content ON entries (inode, oid)")
             self._db.execute(  # For such a symlink, rsync lists no target.
                 "UPDATE entries SET (target, size) = (SELECT target, size FROM entries AS first "
-                "WHERE first.inode = entries.inode AND first.twin IS NULL) WHERE twin NOT NULL AND NOT is_file"
+                "WHERE first.inode = entries.inode AND first.twin IS NULL) "
+                "WHERE twin NOT NULL AND NOT is_file"
             )
 
     def count_files(self) -> int:

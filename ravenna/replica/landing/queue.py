@@ -14,7 +14,7 @@ from ravenna.replica.landing.result import Result
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
-from ravenna.runtime import settle
+from ravenna.runtime import REQUEST_ID, settle
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,7 @@ class Queues:
         """All that arrives while a batch is in flight goes out as the next one."""
         key = queue.repository.id, queue.branch
         FLOW.set(Flow(FLOW.get().group, "landings"))
+        REQUEST_ID.set("")
         try:
             while queue.next or queue.new:
                 await self._try_batch(queue)

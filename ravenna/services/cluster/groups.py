@@ -27,9 +27,14 @@ class Groups:
         return placement.group(peers, name, self._level(name), self._limits)
 
     def choose(self, name: str, peers: Sequence[Peer]) -> Peer:
-        return (
-            peers[0] if len(peers) == 1 else placement.least_loaded(self.of(name, peers), next(self._turns))
-        )
+        if len(peers) == 1:
+            return peers[0]
+        group = self.of(name, peers)
+        # The system has shared the connections out among this machine's processes. A hop would only add work.
+        own = next((peer for peer in peers if peer.is_local and peer.member.family), None)
+        if own and any(peer.member.family == own.member.family for peer in group):
+            return own
+        return placement.least_loaded(group, next(self._turns))
 
     def begin(self, name: str, peer: Peer) -> None:
         peer.in_flight += 1

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from ravenna.errors import OutcomeUnknown, RavennaError, Unauthenticated
 from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.rpc import NotSent
-from ravenna.runtime import Runtime, settle
+from ravenna.runtime import REQUEST_ID, Runtime, settle
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
 
@@ -100,7 +100,9 @@ class Link:
             raise NotSent(f"node {self.address} is busy; try again")
         loop, id = asyncio.get_running_loop(), next(self._ids)
         answer = self._answers[id] = loop.create_future()
-        self._outbox.put(id, request.SerializeToString(), method=path, caller=caller)
+        self._outbox.put(
+            id, request.SerializeToString(), method=path, caller=caller, request_id=REQUEST_ID.get()
+        )
         timer = loop.call_later(seconds or self._limits.rpc_seconds, self._time_out, answer)
         try:
             result = await answer
@@ -118,7 +120,14 @@ class Link:
         call = self._stream(metadata=(("session", self._session),))
         pipe = _Pipe(call, self._lost, self._limits.forwarded_seconds)
         try:
-            await pipe.write(wire.Frame(method=path, caller=caller, payload=request.SerializeToString()))
+            await pipe.write(
+                wire.Frame(
+                    method=path,
+                    caller=caller,
+                    payload=request.SerializeToString(),
+                    request_id=REQUEST_ID.get(),
+                )
+            )
             yield Stream(pipe)
         finally:
             call.cancel()

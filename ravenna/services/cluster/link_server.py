@@ -12,7 +12,7 @@ import grpc
 from ravenna.access import Caller
 from ravenna.errors import FailedPrecondition, RavennaError, Unauthenticated, Unavailable
 from ravenna.proto import internal_pb2 as wire
-from ravenna.runtime import Runtime, Tasks
+from ravenna.runtime import REQUEST_ID, Runtime, Tasks
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
 from ravenna.services.methods import Method
@@ -97,6 +97,7 @@ class LinkServer:
         return proof.hex(), self._identity.proof(b"receiver", nonces)
 
     async def _answer(self, frame: wire.Frame, payload: bytes, outbox: Outbox) -> None:
+        REQUEST_ID.set(frame.request_id)
         try:
             method = self._method(frame.method)
             reply = await method.call(Caller.decode(frame.caller), method.request.FromString(payload))
@@ -112,6 +113,7 @@ class LinkServer:
         if not isinstance(frame := await context.read(), wire.Frame):
             return
         stream = Stream(context)
+        REQUEST_ID.set(frame.request_id)
         try:
             method = self._method(frame.method)
             caller, request = Caller.decode(frame.caller), method.request.FromString(frame.payload)

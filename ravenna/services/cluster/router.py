@@ -3,6 +3,7 @@
 A read goes to a second node if the first fails. A write does only if it never left: the first node may
 yet make it, and a second copy could undo what a third client did in between."""
 
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -21,12 +22,15 @@ from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.changes_pb2 import LandRequest
 from ravenna.refcas.rpc import NotSent
 from ravenna.replica.interface import Body, GitService, Reply
+from ravenna.runtime import REQUEST_ID
 from ravenna.services.cluster.git_rpc import ForwardedBody, RemoteGit, read_start
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
 from ravenna.services.cluster.placement import REPLICA, ranked
 from ravenna.services.cluster.roster import Peer, Roster
 from ravenna.services.methods import Method
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -236,4 +240,5 @@ def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
         request.feed(start)
     if not request.sideband:
         raise error
-    return request.fatal(str(error))
+    log.warning("refused", extra={"cause": str(error)})
+    return request.say([f"request {REQUEST_ID.get()}"]) + request.fatal(str(error))

@@ -32,7 +32,7 @@ def event_of(change: Change) -> api.Event:
         version=version, ref=to_text(ref), old=old.hex(), new=new.hex(), time=time_text(time_ms)
     )
     if origin:
-        event.actor, event.token_id = origin.actor, origin.token_id
+        event.actor, event.token_id, event.request_id = origin.actor, origin.token_id, origin.request_id
         event.push_options.extend(option.decode(errors="backslashreplace") for option in origin.push_options)
     return event
 

@@ -1,0 +1,191 @@
+"""What one simulated client does, again and again. It speaks the protocol itself."""
+
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice, pairwise
+
+from ravenna.bench import packs
+from ravenna.bench.connection import Connection, Failed, Refused
+from ravenna.bench.packs import ZERO, Pack, base
+
+HISTORY, CONTENDED, LANDED = (f"refs/heads/{name}" for name in ("history", "contended", "landed"))
+HISTORY_COMMITS = 4000
+
+_RESTART_EVERY = 50
+
+
+@dataclass
+class Claims:
+    """What the server has acknowledged."""
+
+    tips: dict[str, set[str]] = field(
+        default_factory=dict
+    )  # where a ref may be, after a push of unknown fate
+    subjects: dict[str, list[str]] = field(default_factory=dict)  # of commits that a ref must have once
+
+    def add(self, other: "Claims") -> None:
+        self.tips |= other.tips
+        for ref, subjects in other.subjects.items():
+            self.subjects.setdefault(ref, []).extend(subjects)
+
+
+@dataclass(frozen=True)
+class Orders:
+    url: str = field(repr=False)
+    token: str = field(repr=False)
+    folder: str  # of branches, such as refs/heads/agent/
+    number: int
+    of: int  # agents of its kind
+    files_max: int
+    prepared: int  # pushes that are built before the clock starts
+    scratch: str
+
+    @property
+    def ref(self) -> str:
+        return f"{self.folder}{self.number:05d}"
+
+
+@cache
+def history() -> tuple[list[str], bytes]:
+    """A branch for small fetches to step along: its commits from the base, and the request that makes it."""
+    whole, commits = Pack(), [base().commit]
+    for commit, pack in islice(packs.changes(HISTORY, 1), HISTORY_COMMITS):
+        commits.append(commit)
+        whole.entries += pack.entries
+    return commits, whole.request(HISTORY, ZERO, commits[-1])
+
+
+def steps_of(orders: Orders) -> Iterator[tuple[str, str]]:
+    """Parents and children. No two agents ask for the same, until all have been asked for."""
+    own = list(pairwise(history()[0]))[orders.number % HISTORY_COMMITS :: orders.of]
+    while True:
+        yield from own
+
+
+class Agent:
+    def __init__(self, orders: Orders) -> None:
+        self.orders = orders
+        self.claims = Claims()
+        self.retries = 0
+        self.connection = Connection(orders.url, orders.token)
+        self.randomness = random.Random(orders.ref)
+        self.serial = 0
+
+    async def prepare(self) -> None:
+        """Before the clock starts."""
+
+    async def step(self) -> bool:
+        """One operation. False if it lost a race, and is to be tried again."""
+        raise NotImplementedError
+
+    def subject(self) -> str:
+        self.serial += 1
+        return f"{self.orders.ref} {self.serial}"
+
+
+class Pusher(Agent):
+    restart_every = 0
+
+    async def prepare(self) -> None:
+        self._later = packs.pushes(self.orders.ref, self.orders.files_max, self.restart_every)
+        self._ready = iter([*islice(self._later, self.orders.prepared)])
+        self.claims.tips[self.orders.ref] = {""}
+
+    async def step(self) -> bool:
+        tip, request = next(self._ready, None) or next(self._later)
+        self.claims.tips[self.orders.ref].add(tip)
+        await self.connection.push(request)
+        self.claims.tips[self.orders.ref] = {tip}
+        return True
+
+
+class Worker(Pusher):
+    """Now and then it gives up its branch, and starts again."""
+
+    restart_every = _RESTART_EVERY
+
+
+class Contender(Agent):
+    """It builds on the branch's tip with no fetch, so only the server's side of the race is measured."""
+
+    async def step(self) -> bool:
+        shown = re.search(
+            rb"([0-9a-f]{40}) %s[\0\n]" % CONTENDED.encode(), await self.connection.advertisement()
+        )
+        if not shown:
+            raise Failed(f"{CONTENDED} is not advertised")
+        pack, tip, subject = Pack(), shown[1].decode(), self.subject()
+        commit = pack.commit(
+            pack.tree({**base().root, b"file": pack.file(self.randomness)}), tip, self.serial, subject
+        )
+        try:
+            await self.connection.send(pack.request(CONTENDED, tip, commit))
+        except Refused as refusal:
+            if not re.search("fetch first|failed to (update|lock)|cannot lock|incorrect old", str(refusal)):
+                raise
+            return False
+        self.claims.subjects.setdefault(CONTENDED, []).append(subject)
+        return True
+
+
+class Lander(Agent):
+    """It changes a file of its own, and never fetches."""
+
+    async def prepare(self) -> None:
+        self._tip = base().commit
+
+    async def step(self) -> bool:
+        pack, subject = Pack(), self.subject()
+        own = {self.orders.ref.replace("/", "-").encode(): pack.file(self.randomness)}
+        self._tip = pack.commit(pack.tree(base().root | own), self._tip, self.serial, subject)
+        await self.connection.push(pack.request(LANDED.replace("/heads/", "/land/"), ZERO, self._tip))
+        self.claims.subjects.setdefault(LANDED, []).append(subject)
+        return True
+
+
+class Poller(Agent):
+    async def step(self) -> bool:
+        if await self.connection.poll(packs.MAIN) != base().commit:
+            raise Failed("a poll did not show main")
+        return True
+
+
+class Fetcher(Agent):
+    async def prepare(self) -> None:
+        history()
+        self._steps = steps_of(self.orders)
+
+    async def step(self) -> bool:
+        parent, commit = next(self._steps)
+        await self.connection.poll(HISTORY)
+        await self.connection.fetch(commit, f"have {parent}", "thin-pack", objects_min=4)
+        return True
+
+
+class Cloner(Agent):
+    async def step(self) -> bool:
+        tip = await self.connection.poll(HISTORY)
+        await self.connection.fetch(tip, objects_min=base().objects + 4 * HISTORY_COMMITS)
+        return True
+
+
+class ShallowCloner(Agent):
+    async def step(self) -> bool:
+        await self.connection.fetch(
+            await self.connection.poll(HISTORY), "deepen 1", objects_min=base().objects
+        )
+        return True
+
+
+class Builder(Agent):
+    """CI: it checks out the newest commit of some agent's branch."""
+
+    async def step(self) -> bool:
+        tip = await self.connection.poll(
+            f"{self.orders.folder}{self.randomness.randrange(self.orders.of):05d}"
+        )
+        await self.connection.fetch(tip or base().commit, "deepen 1", objects_min=base().objects)
+        return True

@@ -1,0 +1,117 @@
+"""Run clients against the clock, in one process or several."""
+
+import asyncio
+import multiprocessing
+import os
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from itertools import count, islice
+from typing import NamedTuple
+
+import uvloop
+
+from ravenna.bench.agents import Agent, Claims, Orders
+from ravenna.bench.connection import FAULTS
+from ravenna.bench.figures import Tally
+from ravenna.errors import Unavailable
+from ravenna.runtime import each
+
+_OPERATION_SECONDS = 120
+_PREPARED_AT_ONCE = 8
+
+
+class Client(NamedTuple):
+    label: str
+    kind: type[Agent]
+    orders: Orders
+    operations_max: int  # or zero
+    pause_seconds: float  # between the times at which its operations are due; zero for none at all
+    first_due_seconds: float
+
+
+Measured = tuple[dict[str, Tally], Claims]
+
+
+def run(clients: Sequence[Client], seconds: float, processes: int, began: Callable[[], None]) -> Measured:
+    if (processes := min(processes, len(clients))) == 1:
+        return _run_share(clients, seconds, began)
+    context, tallies, claims = multiprocessing.get_context("spawn"), defaultdict[str, Tally](Tally), Claims()
+    with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool:
+        start = manager.Barrier(processes + 1)
+        shares = [
+            pool.submit(_run_share, clients[n::processes], seconds, start.wait) for n in range(processes)
+        ]
+        for share in shares:
+            share.add_done_callback(lambda done: start.abort() if done.exception() else None)
+        with suppress(RuntimeError):  # A process has failed, and its result says how.
+            start.wait()
+            began()
+        for share in sorted(shares, key=lambda share: isinstance(share.exception(), RuntimeError)):
+            some, claimed = share.result()
+            claims.add(claimed)
+            for label, tally in some.items():
+                tallies[label].add(tally)
+    return dict(tallies), claims
+
+
+def _run_share(clients: Sequence[Client], seconds: float, begin: Callable[[], object]) -> Measured:
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    return uvloop.run(_drive_all(clients, seconds, begin))
+
+
+async def _drive_all(clients: Sequence[Client], seconds: float, begin: Callable[[], object]) -> Measured:
+    agents, tallies = [client.kind(client.orders) for client in clients], {c.label: Tally() for c in clients}
+    try:
+        await each(agents, lambda agent: agent.prepare(), _PREPARED_AT_ONCE)
+    except FAULTS as fault:
+        raise Unavailable(f"a client could not get ready: {fault}") from None
+    begin()
+    start, cpu, claims = time.perf_counter(), sum(os.times()[:4]), Claims()
+    await asyncio.gather(
+        *(
+            _drive(c, agent, tallies[c.label], start, seconds)
+            for c, agent in zip(clients, agents, strict=True)
+        )
+    )
+    elapsed = time.perf_counter() - start
+    for tally in tallies.values():
+        tally.cores = (sum(os.times()[:4]) - cpu) / elapsed
+    for agent in agents:
+        claims.add(agent.claims)
+    return tallies, claims
+
+
+async def _drive(client: Client, agent: Agent, tally: Tally, start: float, seconds: float) -> None:
+    """At a fixed rate, an operation's time runs from when it was due, so a stall counts for all that it held
+    up. A client stops at its first failure, after which it cannot know where its ref is."""
+
+    def clock() -> float:
+        return time.perf_counter() - start
+
+    for number in islice(count(), client.operations_max or None):
+        due = client.first_due_seconds + number * client.pause_seconds if client.pause_seconds else clock()
+        if due >= seconds:
+            await asyncio.sleep(seconds - clock())
+            break
+        if clock() >= seconds:
+            tally.unsent.append(clock() - due)
+            continue
+        if client.pause_seconds:
+            await asyncio.sleep(due - clock())
+        try:
+            while clock() < seconds:
+                async with asyncio.timeout(_OPERATION_SECONDS):
+                    if await agent.step():
+                        tally.note(due, max(clock(), due))
+                        break
+                tally.retries += 1
+        except FAULTS as fault:
+            tally.errors.append(str(fault) or repr(fault))
+            break
+    tally.seconds = max(tally.seconds, clock())
+    agent.connection.close()

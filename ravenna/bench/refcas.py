@@ -1,0 +1,54 @@
+"""Ref-CAS alone: transactions with no objects and no HTTP."""
+
+import asyncio
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+
+from ravenna.bench.figures import Tally
+from ravenna.blob import open_store
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.interface import RefCas
+from ravenna.refcas.service import RefCasService
+from ravenna.runtime import Runtime, ThreadPool
+from ravenna.services.stores import open_log
+
+REFS = [b"refs/heads/agent/%05d" % n for n in range(5000)]
+SENDERS, PER_COMMIT = 16, 64
+
+
+async def on_sqlite(folder: Path, seconds: float) -> tuple[Tally, int]:
+    with closing(ThreadPool(4, "bench")) as threads:
+        runtime = Runtime(threads)
+        async with open_store(folder.as_uri(), runtime) as blobs, open_log(folder, runtime) as log:
+            return await drive(RefCasService(log, blobs, runtime), runtime, seconds)
+
+
+async def drive(refcas: RefCas, runtime: Runtime, seconds: float) -> tuple[Tally, int]:
+    """The tally counts Commits. Also returns how many refs are not stored as they were acknowledged."""
+    repository_id, tips, version, tally = runtime.new_id(), dict[bytes, bytes](), 1, Tally()
+    create = pb.Transaction(create=pb.Create(name="bench/refs", object_format="sha1"))
+    await refcas.create(repository_id, pb.Commit(id=os.urandom(16), transactions=[create]), None)
+
+    async def send(refs: list[bytes]) -> None:
+        nonlocal version
+        while (due := time.perf_counter() - start) < seconds:
+            commit = pb.Commit(id=os.urandom(16), since_version=version, settings_version=1)
+            commit.origins.add(actor="bench", time_ms=runtime.now_ms())
+            moved = {ref: os.urandom(20) for ref in refs[:PER_COMMIT]}
+            for ref, new in moved.items():
+                commit.transactions.add().updates.add(name=ref, expected=tips.get(ref), new=new)
+            refs = refs[PER_COMMIT:] + refs[:PER_COMMIT]
+            verdict = await refcas.commit(repository_id, commit)
+            if not verdict.outcomes or any(outcome.refusal for outcome in verdict.outcomes):
+                tally.errors.append(verdict.reason or "a transaction was refused")
+                return
+            tips.update(moved)
+            version = max(version, verdict.outcomes[-1].version)
+            tally.note(due, time.perf_counter() - start)
+
+    start = time.perf_counter()
+    await asyncio.gather(*(send(REFS[n::SENDERS]) for n in range(SENDERS)))
+    tally.seconds, stored = time.perf_counter() - start, (await refcas.load(repository_id)).refs
+    return tally, sum(stored.oid(ref) != oid for ref, oid in tips.items())

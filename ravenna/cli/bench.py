@@ -1,0 +1,144 @@
+"""`ravenna bench`."""
+
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from ravenna.cli.common import Result, json_option, print_result, progress_lines, read_text, table
+
+_NAMES = ("push", "contend", "land", "poll", "fetch", "shallow", "clone", "mix", "refcas")
+_COLUMNS = {
+    "clients": "CLIENTS",
+    "per_second": "A SECOND",
+    "p50_ms": "P50 MS",
+    "p99_ms": "P99 MS",
+    "errors": "ERRORS",
+}
+
+
+@click.command()
+@click.argument("url", required=False)
+@click.option(
+    "-w", "--workload", "names", type=click.Choice(_NAMES), multiple=True, help="Repeatable.  [default: all]"
+)
+@click.option(
+    "--clients", type=click.IntRange(1, 99_999), metavar="N", help="[default: 4 to 128, by workload]"
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0.1, 86400), metavar="N", help="Of each workload.  [default: 3]"
+)
+@click.option(
+    "--pushes",
+    type=click.IntRange(0, 10**5),
+    metavar="N",
+    help="push: for each client.  [default: 50, unless timed]",
+)
+@click.option(
+    "--files", type=click.IntRange(1, 10), default=10, show_default=True, help="A push changes up to so many."
+)
+@click.option(
+    "--rate", type=click.FloatRange(0.001), metavar="N", help="Hold N operations a second, however it goes."
+)
+@click.option("--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="That make the load.")
+@click.option("--git", "real_git", is_flag=True, help="Run the real git program for each operation.")
+@click.option(
+    "--tokens", type=click.File("rb"), help="push: a file with a token for each client, one a line."
+)
+@click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="For the throwaway server.")
+@click.option(
+    "--scratch", type=click.Path(exists=True, file_okay=False), metavar="DIR", help="The disk to use."
+)
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write a plot, as .svg or .png."
+)
+@json_option
+def bench(
+    url: str | None,
+    names: Sequence[str],
+    files: int,
+    tokens: BinaryIO | None,
+    workers: int | None,
+    scratch: str | None,
+    plot: Path | None,
+    as_json: bool,
+    **numbers: Any,
+) -> None:
+    """Load a server, print what it can do, and verify that it lost nothing.
+
+    URL is a new or empty repository on any smart-HTTP Git server, with the login in it. With none, it
+    starts a throwaway server.
+    """
+    import uvloop
+
+    from ravenna.bench import workloads
+    from ravenna.bench.throwaway import throwaway
+
+    if url and (workers or workloads.REFCAS in names):
+        raise click.UsageError("--workers and the workload refcas measure this machine, so give no URL")
+    if plot and not (plot.suffix in (".svg", ".png") and plot.parent.is_dir() and find_spec("matplotlib")):
+        raise click.UsageError(
+            "--plot needs matplotlib, and the name of a .svg or a .png in a folder that exists"
+        )
+    names = [name for name in _NAMES if name in names or not (names or (url and name == workloads.REFCAS))]
+    options = workloads.Options(
+        workloads=[name for name in names if name != workloads.REFCAS],
+        files_max=files,
+        tokens=read_text(tokens.read(), tokens.name).split() if tokens else (),
+        **numbers,
+    )
+    result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0}
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # The server ends too.
+    with (
+        tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as name,
+        progress_lines() as report,
+    ):
+        folder = Path(name).absolute()
+        if options.workloads:
+            with nullcontext(url) if url else throwaway(folder / "server", workers or 1) as target:
+                result = workloads.run(target, options, folder, report)
+        if workloads.REFCAS in names:
+            from ravenna.bench import refcas
+
+            report("running refcas")
+            tally, lost = uvloop.run(refcas.on_sqlite(folder / "refcas", options.seconds or 3))
+            result["workloads"].append(tally.figures(workloads.REFCAS, refcas.SENDERS, refcas.PER_COMMIT))
+            result["lost"] += lost
+    if plot:
+        from ravenna.bench.plot import draw
+
+        draw(result["workloads"], plot)
+    print_result(_described(result, options.real_git), as_json)
+
+
+def _described(result: dict[str, Any], real_git: bool) -> Result:
+    rows, lost = result["workloads"], result["lost"]
+    cells = [
+        [row["workload"], *("-" if row[key] is None else f"{row[key]:,}" for key in _COLUMNS)] for row in rows
+    ]
+    lines = [table(["WORKLOAD", *_COLUMNS.values()], cells), "", *result["notes"]]
+    for row in rows:
+        advice = "run it on a larger machine" if real_git else "add --processes, or run it on another machine"
+        remarks = {
+            f"the load generator was the limit, and not the server; {advice}": row["generator_is_the_limit"],
+            f"{row['unsent']:,} operations were due, and never sent: the rate was not held": row["unsent"],
+            f"{row['retries']:,} tries lost the race for the branch": row["retries"],
+            f"the first error: {row['first_error']}": row["errors"],
+        }
+        lines += [f"{row['workload']}: {remark}" for remark, holds in remarks.items() if holds]
+    errors = sum(row["errors"] for row in rows)
+    lines += [] if lost else ["Verified: every acknowledged write is there."]
+    failure = (
+        f"{lost} acknowledged write(s) are lost"
+        if lost
+        else f"{errors} operation(s) failed"
+        if errors
+        else None
+    )
+    return Result(result, "\n".join(lines), failure)

@@ -1,0 +1,223 @@
+"""Each target feeds bytes to some parsers. Only a refusal that users can be shown may come out. An input that
+has once shown a fault stays among the seeds."""
+
+import hashlib
+import os
+import zlib
+from contextlib import suppress
+
+import click
+
+from ravenna.access import tokens
+from ravenna.cli import common
+from ravenna.errors import RavennaError
+from ravenna.git import content, gitmodules, manifest, pktline, refnames, upload
+from ravenna.git.commits import Person, Text
+from ravenna.git.entries import TooLarge, encode_header
+from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
+from ravenna.git.lfs import Pointer, parse_pointer
+from ravenna.git.objects import Links, is_unsafe_name
+from ravenna.git.packfile import pack_header, pack_in_memory
+from ravenna.git.receive import PushRequest
+from ravenna.git.revisions import parse_revision
+from ravenna.git.trees import Tree, parse_path
+from ravenna.git.unpack import Budget
+from ravenna.limits import Limits
+from ravenna.mirror.address import Address as Upstream
+from ravenna.mirror.destination import read_report
+from ravenna.mirror.rsync.listing import parse_line
+from ravenna.packs.examine import Examination
+from ravenna.proto.spelling import from_text, spelled, to_text
+from ravenna.services import downloads, lfs, listings
+from ravenna.services.address import Address
+from ravenna.services.http import Exchange
+from tests.support import packs
+from tests.support.packs import pkt
+
+LIMITS, BUDGET = Limits(), Budget(256, 2**20)
+COMMIT_OBJECT, TREE_OBJECT, BLOB_OBJECT = SNAPSHOT = packs.snapshot(b"some content " * 5)
+HEX = COMMIT_OBJECT.oid.hex().encode()
+
+
+def attempt(parse, *arguments):
+    with suppress(RavennaError, click.BadParameter):
+        return parse(*arguments)
+    return None
+
+
+def requests(data):
+    push = PushRequest(LIMITS)
+    with suppress(RavennaError):
+        if push.feed(data[:7]) is None:
+            push.feed(data[7:])
+        push.report({command.name: "no" for command in push.commands[::2]})
+    attempt(upload.v2_command, data, SHA1)
+    attempt(upload.parse_list_refs, data)
+    attempt(upload.parse_fetch, data, SHA1)
+    upload.first_wants(data, 4), upload.needs_refs(data), upload.protocol_version(data)
+
+
+def pack(data):
+    """As it is, and as entries whose content is deflated here, since a fuzzer seldom gets past zlib."""
+    entries = [entry for entry in data.split(b"\xff\xff") if entry]
+    encoded = (
+        encode_header(kind := entry[0] & 7, len(entry) - 1)
+        + BLOB_OBJECT.oid * (kind == 7)
+        + zlib.compress(entry[1:])
+        for entry in entries
+    )
+    for body in data, b"".join([pack_header(len(entries)), *encoded]):
+        with suppress(RavennaError, TooLarge):
+            examination = Examination(body + hashlib.sha1(body).digest(), SHA1, LIMITS, BUDGET)
+            examination.finish([], {BLOB_OBJECT.oid: (BLOB, BLOB_OBJECT.data)}.get)
+            stored, _ = pack_in_memory(list(examination.unpacker.entries()), SHA1)
+            again = Examination(stored, SHA1, LIMITS).unpacker
+            assert again.objects.keys() == examination.unpacker.objects.keys()
+
+
+def objects(data):
+    """Whatever a push may store, every reader must take."""
+    for kind in COMMIT, TREE, TAG:
+        try:
+            Links(SHA1).add(bytes(20), kind, data)
+        except RavennaError:
+            continue
+        if kind == COMMIT:
+            content.parse_commit(data, SHA1)
+            manifest.is_version(text := Text.parse(data))
+            for field in b"author", b"committer":
+                if time := Person.parse(text.field(field)).time:
+                    time.isoformat()
+        elif kind == TREE:
+            content.tree_links(data, SHA1)
+            for name, item in (tree := Tree(data, SHA1)).after(b""):
+                assert tree.get(name) == item and not is_unsafe_name(name)
+        else:
+            content.tag_target(data, SHA1)
+
+
+def modules(data):
+    attempt(gitmodules.check, bytes(20), data)
+
+
+def names(data):
+    text = to_text(data)
+    assert from_text(text) == data
+    for parse in refnames.parse_pattern, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
+        attempt(parse, text)
+    attempt(tokens.presented, data)
+    if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
+        assert manifest.true_name(stored := manifest.stored_name(data)) == data and not is_unsafe_name(stored)
+
+
+def arguments(data):
+    text = os.fsdecode(data.replace(b"\0", b""))
+    for parse in common.duration, common.milliseconds, common.size, common.lifetime, Address.parse, spelled:
+        attempt(parse, text)
+    attempt(common.read_text, data, "file")
+    if upstream := attempt(Upstream.parse, text):
+        assert not (upstream.password and f":{upstream.password}@" in upstream.shown)
+
+
+def mirrors(data):
+    parse_pointer(data), manifest.true_name(data)
+    attempt(read_report, data)
+    if entry := attempt(parse_line, data):
+        assert b".." not in entry.path.split(b"/") and entry.modified_seconds in manifest.SECONDS
+    records = list(manifest.decode(data))
+    assert list(manifest.decode(manifest.encode(records))) == records
+    assert "<script" not in "".join(listings.as_html(data, records, "./", None))
+    "".join(listings.as_json(records, "./")).encode()
+
+
+def web(data):
+    attempt(lfs.parse_batch, data, LIMITS)
+    keys = b"range", b"if-range", b"if-none-match", b"if-modified-since", b"if-match", b"if-unmodified-since"
+    scope = {"method": "GET", "raw_path": b"/", "query_string": b"", "scheme": "http"}
+    exchange = Exchange({**scope, "headers": zip(keys, data.split(b"\n"), strict=False)}, None, None, LIMITS)
+    validators = downloads.Validators("tag", 0)
+    downloads.unmet_condition(exchange, validators)
+    if wanted := downloads.wanted_range(exchange, validators, 100):
+        assert 0 <= wanted.start < wanted.stop <= 100
+
+
+_DATE = b"Thu, 01 Jan 1970 00:00:00 GMT"
+_DELTA = packs.delta(BLOB_OBJECT.data, BLOB_OBJECT.data + b"more")
+TARGETS = {
+    "requests": (
+        requests,
+        [
+            pkt(b"%s %s refs/heads/a\0report-status side-band-64k push-options" % (HEX, HEX))
+            + b"0000"
+            + pkt(b"o")
+            + b"0000",
+            pkt(b"command=ls-refs")
+            + pkt(b"object-format=sha1")
+            + b"0001"
+            + pkt(b"peel")
+            + pkt(b"ref-prefix refs/a")
+            + b"0000",
+            pkt(b"command=fetch")
+            + b"0001"
+            + b"".join(
+                map(
+                    pkt,
+                    [
+                        b"want " + HEX,
+                        b"have " + HEX,
+                        b"shallow " + HEX,
+                        b"deepen 1",
+                        b"filter blob:limit=1k",
+                        b"done",
+                    ],
+                )
+            )
+            + b"0000",
+        ],
+    ),
+    "pack": (
+        pack,
+        [
+            packs.pack(*SNAPSHOT)[:-20],
+            b"\2%s\xff\xff\1%s\xff\xff\7%s" % (TREE_OBJECT.data, COMMIT_OBJECT.data, _DELTA),
+        ],
+    ),
+    "objects": (objects, [COMMIT_OBJECT.data, TREE_OBJECT.data, packs.tag(COMMIT_OBJECT).data]),
+    "modules": (
+        modules,
+        [b'[submodule "a"]\n\tpath = a # b\n\turl = "https://h/a\\n"\n[submodule.b] update = !x\\\n'],
+    ),
+    "names": (
+        names,
+        [b"refs/heads/a*", b"main~2^{tree}", b"a/.git", b".ravenna=x", b"Basic dTpw", b"\\x41\xff"],
+    ),
+    "arguments": (
+        arguments,
+        [
+            b"1h30m",
+            b"1.5GiB",
+            b"[::1]:80",
+            b"https://u:p@h:1/r?q",
+            b"u@h::m/p",
+            b"file://~u/a%41",
+            b"\xff\xfea\0",
+        ],
+    ),
+    "mirrors": (
+        mirrors,
+        [
+            Pointer("a" * 64, 1).encode(),
+            b"//hf+++++++++ rwxr-xr-x 2 2020/01/01-00:00:00 a\\#012// => b\n",
+            manifest.encode([manifest.Record(b"a", b"100644", 1, -1, bytes(20))]),
+            pktline.sideband(pktline.Band.DATA, pkt(b"unpack ok") + pkt(b"ng refs/a why") + b"0000"),
+        ],
+    ),
+    "web": (
+        web,
+        [
+            b'{"operation": "upload", "transfers": ["basic"], "objects": [{"oid": "a", "size": 1}]}',
+            b'bytes=1-2,-3\n%s\nW/"tag", "b"\n%s\n*\n%s' % (_DATE, _DATE, _DATE),
+            b'bytes=-5\n"tag"\n\n%s\n\n%s' % (_DATE, _DATE),
+        ],
+    ),
+}

@@ -1,0 +1,84 @@
+"""`ravenna bench`. Nothing here is timed."""
+
+import asyncio
+import json
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from ravenna.bench import load, packs, verify
+from ravenna.bench.agents import Claims
+from ravenna.bench.figures import Tally
+from tests.support.forge import Forge
+from tests.support.server import RAVENNA, run
+
+BRIEFLY = ("--seconds", "0.3", "--clients", "2")
+
+
+def bench(*flags, check=True):
+    return run(*RAVENNA, "bench", *flags, check=check)
+
+
+def test_with_no_url_it_runs_every_workload_on_a_server_of_its_own(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    result = json.loads(
+        bench(
+            "--seconds", "1", "--clients", "2", "--json", "--scratch", scratch, "--plot", tmp_path / "p.svg"
+        ).stdout
+    )
+    assert len(result["workloads"]) == 13 and result["lost"] == 0
+    assert all(row["operations"] and not row["errors"] for row in result["workloads"])
+    assert not list(scratch.iterdir()) and "<svg" in (tmp_path / "p.svg").read_text()
+
+
+def test_several_processes_with_tokens_and_a_count(server, name, tmp_path):
+    tokens = [server.new_token(name, f"refs/heads/agent/{n:05d}") for n in range(3)]
+    (file := tmp_path / "tokens").write_text("\r\n".join(tokens), "utf-8-sig")
+    flags = "-w", "push", "--clients", "3", "--pushes", "4", "--processes", "2", "--tokens", file
+    assert b"Verified" in bench(server.url(name), *flags).stdout
+    actors = [event.actor for event in server.client.history(name)]
+    assert (len(actors), len(set(actors))) == (13, 4)
+    again = bench(server.url(name), *flags, check=False)
+    assert b"not empty" in again.stderr and server.token.encode() not in again.stderr
+
+
+def test_real_git_clients(server, name):
+    rows = json.loads(bench(server.url(name), "--git", *BRIEFLY, "--json").stdout)["workloads"]
+    assert len(rows) == 12 and all(row["operations"] for row in rows)
+
+
+def test_stock_git_takes_all_but_landings(tmp_path):
+    with closing(Forge(tmp_path)) as forge:
+        output = bench(forge.url, *BRIEFLY, "-w", "contend", "-w", "land", "-w", "mix").stdout
+        assert b"only Ravenna takes landings" in output and b"Verified" in output
+
+
+def test_a_loss_is_noticed(server, name, tmp_path):
+    server.post(name, packs.base().request)
+    tips = {packs.MAIN: {packs.base().commit}, "refs/heads/gone": {"1" * 40}, "refs/heads/never": {""}}
+    claims = Claims(tips, {packs.MAIN: ["change 0", "not there"]})
+    assert verify.count_lost(server.url(name), claims, tmp_path / "check") == 2
+
+
+async def test_at_a_fixed_rate_a_stall_counts_for_all_that_it_holds_up(monkeypatch):
+    now, costs, tally = 0.0, iter([0.0, 3.5, 0.0, 0.0, 0.0, 9.0]), Tally()
+
+    async def sleep(seconds):
+        nonlocal now
+        now += max(seconds, 0)
+
+    async def step():
+        await sleep(next(costs))
+        return True
+
+    monkeypatch.setattr(load, "time", SimpleNamespace(perf_counter=lambda: now))
+    monkeypatch.setattr(load, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
+    agent = SimpleNamespace(step=step, connection=SimpleNamespace(close=lambda: None))
+    await load._drive(load.Client("x", None, None, 0, 1.0, 0.0), agent, tally, 0, 8)
+    assert (list(tally.latencies), list(tally.unsent)) == ([0, 3.5, 2.5, 1.5, 0.5, 9], [8, 7])
+
+
+@pytest.mark.parametrize(("cores", "limited"), [(0.5, False), (0.97, True)])
+def test_it_says_when_the_generator_is_the_limit(cores, limited):
+    assert Tally(cores=cores).figures("x", 1)["generator_is_the_limit"] is limited
