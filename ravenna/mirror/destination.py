@@ -66,8 +66,8 @@ def read_report(data: bytes) -> dict[bytes, str]:
             raise Unavailable(problem)
         too_large = "limit" in problem or "token's quota" in problem
         raise (PackTooLarge if too_large else errors.FailedPrecondition)(f"the server refuses it: {problem}")
-    rows = (line.split(b" ", 2) for line in lines if line.startswith(b"ng "))
-    refusals = {name: reason.decode(errors="replace") for _, name, reason in rows}
+    rows = (line[3:].partition(b" ") for line in lines if line.startswith(b"ng "))
+    refusals = {name: reason.decode(errors="replace") for name, _, reason in rows}
     for name, reason in refusals.items():
         if reason.startswith(_RACE):
             raise errors.Aborted(f"{to_text(name)} was moved meanwhile")

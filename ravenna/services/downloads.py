@@ -25,18 +25,25 @@ class Validators(NamedTuple):
         return [(b"etag", http.quote_etag(self.etag, self.weak).encode()), *dated]
 
 
+def _date(text: str) -> datetime | None:
+    try:
+        return http.parse_date(text)
+    except OverflowError:
+        return None
+
+
 def unmet_condition(exchange: Exchange, validators: Validators) -> int | None:
     """The status, if the request's conditions rule out the usual answer."""
     header, etag, modified = exchange.header, validators.etag, validators.modified
     if tags := header(b"if-match"):
         if not http.parse_etags(tags).contains(etag):
             return 412
-    elif modified and (date := http.parse_date(header(b"if-unmodified-since"))) and modified > date:
+    elif modified and (date := _date(header(b"if-unmodified-since"))) and modified > date:
         return 412
     if tags := header(b"if-none-match"):
         return 304 if http.parse_etags(tags).contains_weak(etag) else None
     # Only the very date counts: an upstream may replace a file by an older one.
-    return 304 if modified and modified == http.parse_date(header(b"if-modified-since")) else None
+    return 304 if modified and modified == _date(header(b"if-modified-since")) else None
 
 
 def wanted_range(exchange: Exchange, validators: Validators, size_bytes: int) -> range | None:
@@ -45,7 +52,7 @@ def wanted_range(exchange: Exchange, validators: Validators, size_bytes: int) ->
     if not asked or asked.units != "bytes" or len(asked.ranges) > 1 or exchange.method != "GET":
         return None
     if condition := exchange.header(b"if-range"):
-        date = http.parse_date(condition)
+        date = _date(condition)
         if date != validators.modified if date else condition != http.quote_etag(validators.etag):
             return None
     return range(size_bytes)[slice(*asked.ranges[0])]

@@ -210,6 +210,7 @@ TARGETS = {
             b"//hf+++++++++ rwxr-xr-x 2 2020/01/01-00:00:00 a\\#012// => b\n",
             manifest.encode([manifest.Record(b"a", b"100644", 1, -1, bytes(20))]),
             pktline.sideband(pktline.Band.DATA, pkt(b"unpack ok") + pkt(b"ng refs/a why") + b"0000"),
+            pktline.sideband(pktline.Band.DATA, pkt(b"unpack ok") + pkt(b"ng refs/a") + b"0000"),
         ],
     ),
     "web": (
@@ -218,6 +219,7 @@ TARGETS = {
             b'{"operation": "upload", "transfers": ["basic"], "objects": [{"oid": "a", "size": 1}]}',
             b'bytes=1-2,-3\n%s\nW/"tag", "b"\n%s\n*\n%s' % (_DATE, _DATE, _DATE),
             b'bytes=-5\n"tag"\n\n%s\n\n%s' % (_DATE, _DATE),
+            b"bytes=1-\n%s\n\n%s\n\n%s" % ((_DATE.replace(b"1970", b"9" * 30),) * 3),
         ],
     ),
 }
