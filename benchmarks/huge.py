@@ -76,7 +76,7 @@ def _measured(label: str, ours: Ravenna) -> Iterator[None]:
 @click.option("--clones", default=50)
 @click.pass_obj
 def huge(folder: Path, objects: int, files: int, clones: int) -> None:
-    """A million objects, 200,000 files and 2 GB: an import, small pushes, a collection, and clones at once."""
+    """A million objects, 200,000 files and 2 GB: an import, small pushes, a collection, and clones."""
 
     def small_push(name: str) -> float:
         (work := folder / name).joinpath("new").write_bytes(os.urandom(1024))

@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar, TypeVarTuple
@@ -21,7 +21,7 @@ Args = TypeVarTuple("Args")
 
 log = logging.getLogger(__name__)
 
-# Set where a request arrives, from a client or another node. Work that serves many requests clears it.
+# Set where a request arrives, from a client or another node.
 REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="")
 
 
@@ -52,6 +52,11 @@ class Tasks:
         self._running[task] = None
         task.add_done_callback(self._finished)
         return task
+
+    def share(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Spawn work that serves many requests, and so carries the id of none."""
+        (context := copy_context()).run(REQUEST_ID.set, "")
+        return context.run(self.spawn, work)
 
     async def wait(self) -> None:
         while self._running:

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import closing
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from ravenna.bench import load, packs, verify
 from ravenna.bench.agents import Claims
 from ravenna.bench.figures import Tally
 from tests.support.forge import Forge
-from tests.support.server import RAVENNA, run
+from tests.support.server import RAVENNA, run, until
+from tests.test_workers import has_ended
 
 BRIEFLY = ("--seconds", "0.3", "--clients", "2")
 
@@ -82,3 +85,18 @@ async def test_at_a_fixed_rate_a_stall_counts_for_all_that_it_holds_up(monkeypat
 @pytest.mark.parametrize(("cores", "limited"), [(0.5, False), (0.97, True)])
 def test_it_says_when_the_generator_is_the_limit(cores, limited):
     assert Tally(cores=cores).figures("x", 1)["generator_is_the_limit"] is limited
+
+
+def test_a_password_with_a_slash_is_not_shown():
+    refused = bench("http://127.0.0.1:1/hush@127.0.0.1:1/a/b.git", check=False)
+    assert b"%2F" in refused.stderr and b"hush" not in refused.stderr
+
+
+def test_a_signal_ends_the_generators_and_the_server():
+    command = [*RAVENNA, "bench", "-w", "poll", "--seconds", "3600", "--processes", "2", "--clients", "2"]
+    with psutil.Popen(command, stderr=subprocess.PIPE) as process:
+        assert any(line.startswith(b"running") for line in process.stderr)
+        children = process.children()
+        process.terminate()
+        assert process.wait(60) == 143
+    until(lambda: all(map(has_ended, children)))

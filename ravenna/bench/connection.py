@@ -38,6 +38,8 @@ class Connection:
             parts = urlsplit("")
         if parts.scheme not in ("http", "https") or not parts.hostname or not parts.path.strip("/"):
             raise InvalidArgument("give the URL of a repository, over http or https, with its login in it")
+        if "@" in parts.path + parts.query + parts.fragment:  # What follows would show the password.
+            raise InvalidArgument("the URL's login has a /, ? or # in it: write those as %2F, %3F and %23")
         self.path = parts.path.rstrip("/")
         self.bare_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{self.path}"
         login = f"{unquote(parts.username or 'bench')}:{token or unquote(parts.password or '')}"

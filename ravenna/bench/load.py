@@ -6,9 +6,9 @@ import os
 import resource
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ def run(clients: Sequence[Client], seconds: float, processes: int, began: Callab
     if (processes := min(processes, len(clients))) == 1:
         return _run_share(clients, seconds, began)
     context, tallies, claims = multiprocessing.get_context("spawn"), defaultdict[str, Tally](Tally), Claims()
-    with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool:
+    with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool, _ending_children():
         start = manager.Barrier(processes + 1)
         shares = [
             pool.submit(_run_share, clients[n::processes], seconds, start.wait) for n in range(processes)
@@ -56,6 +56,17 @@ def run(clients: Sequence[Client], seconds: float, processes: int, began: Callab
             for label, tally in some.items():
                 tallies[label].add(tally)
     return dict(tallies), claims
+
+
+@contextmanager
+def _ending_children() -> Iterator[None]:
+    """On a signal or a failure. The pool would wait for the end of their run."""
+    try:
+        yield
+    except BaseException:
+        for child in multiprocessing.active_children():
+            child.terminate()
+        raise
 
 
 def _run_share(clients: Sequence[Client], seconds: float, begin: Callable[[], object]) -> Measured:
@@ -110,6 +121,9 @@ async def _drive(client: Client, agent: Agent, tally: Tally, start: float, secon
                         tally.note(due, max(clock(), due))
                         break
                 tally.retries += 1
+            else:
+                if client.pause_seconds:
+                    tally.unsent.append(clock() - due)
         except FAULTS as fault:
             tally.errors.append(str(fault) or repr(fault))
             break

@@ -93,6 +93,10 @@ def run(url: str, options: Options, scratch: Path, report: Callable[[str], None]
         report(f"preparing {name}")
         tallies, claimed = load.run(clients, seconds, options.processes, partial(report, f"running {name}"))
         claims.add(claimed)
+        if (done := sum(len(tally.dues) for tally in tallies.values())) < sum(
+            c.operations_max for c in clients
+        ):
+            notes.append(f"{name}: stopped after {done:,} pushes; --seconds allows more than {seconds:g} s")
         # Git's processes may use every core, and the generator's own only one each.
         cores_max = 0.7 * (os.cpu_count() or 1) / options.processes if options.real_git else 0.9
         for label in dict.fromkeys(client.label for client in clients):

@@ -38,7 +38,7 @@ _COLUMNS = {
     "--pushes",
     type=click.IntRange(0, 10**5),
     metavar="N",
-    help="push: for each client.  [default: 50, unless timed]",
+    help="push: for each client, within --seconds or 15 s.  [default: 50, unless timed]",
 )
 @click.option(
     "--files", type=click.IntRange(1, 10), default=10, show_default=True, help="A push changes up to so many."

@@ -192,7 +192,7 @@ class PackCache:
                 for path in paths:
                     del self._busy[path]
 
-        task = self._runtime.tasks.spawn(run())
+        task = self._runtime.tasks.share(run())
         self._busy.update(dict.fromkeys(paths, task))
         return task
 

@@ -101,7 +101,7 @@ class Ranges:
         if near := await self._read_near(listed, start, length):
             return await load(near)
         if not (task := self._loading.get(key)):
-            task = self._loading[key] = self.runtime.tasks.spawn(load(None))
+            task = self._loading[key] = self.runtime.tasks.share(load(None))
             task.add_done_callback(lambda _: self._loading.pop(key))
         self.far_reads += 1
         return await asyncio.shield(task)
@@ -152,7 +152,7 @@ class Ranges:
         """Ranges go on meanwhile, so no reader waits for all of it."""
         if not listed.downloading:
             listed.downloading = True
-            self.runtime.tasks.spawn(self._download_quietly(listed))
+            self.runtime.tasks.share(self._download_quietly(listed))
 
     def _fits_cache(self, listed: ListedPack) -> bool:
         return 2 * listed.pack.pack_bytes <= self.runtime.limits.cache_bytes_max

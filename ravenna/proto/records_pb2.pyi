@@ -34,7 +34,7 @@ class Installation(_message.Message):
     def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "family", "worker")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "family", "worker", "nearby_address")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class Member(_message.Message):
     MAX_STALENESS_MS_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
+    NEARBY_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     address: str
     roles: _containers.RepeatedScalarFieldContainer[str]
     read_only: bool
@@ -59,7 +60,8 @@ class Member(_message.Message):
     max_staleness_ms: int
     family: str
     worker: int
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., family: _Optional[str] = ..., worker: _Optional[int] = ...) -> None: ...
+    nearby_address: str
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., family: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id",)

@@ -42,7 +42,7 @@ class KeyReader:
         self._asked.setdefault(key, []).append(answer)
         if len(self._asked) > self._readers * KEYS_MAX and self._readers < _READS_MAX:
             self._readers += 1
-            self._runtime.tasks.spawn(self._read())
+            self._runtime.tasks.share(self._read())
         value: bytes | Exception | None = await answer
         if isinstance(value, Exception):
             raise value

@@ -16,7 +16,7 @@ from ravenna.refcas.interface import Reading, Status, Verdict
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
-from ravenna.runtime import REQUEST_ID, Runtime, SharedCheck, settle
+from ravenna.runtime import Runtime, SharedCheck, settle
 
 log = logging.getLogger(__name__)
 
@@ -118,12 +118,11 @@ class Sequencer:
         self._queue.append(_Waiting(commit, answer))
         if not self._draining:
             self._draining = True
-            self._runtime.tasks.spawn(self._drain())
+            self._runtime.tasks.share(self._drain())
         return await answer
 
     async def _drain(self) -> None:
         """All that arrives while an append is in flight goes out as the next record."""
-        REQUEST_ID.set("")
         try:
             while self._queue:
                 batch = self._take_batch()

@@ -20,7 +20,7 @@ from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import Status, until_definite
 from ravenna.refcas.state import State
 from ravenna.replica.parts import Parts
-from ravenna.runtime import REQUEST_ID, settle
+from ravenna.runtime import settle
 
 CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 
@@ -73,12 +73,11 @@ class Writer:
         self._queue.put(FLOW.get(), (write, answer))
         if not self._draining:
             self._draining = True
-            runtime.tasks.spawn(self._drain())
+            runtime.tasks.share(self._drain())
         return await answer
 
     async def _drain(self) -> None:
         """All that arrives while a batch is in flight goes out as the next one. There is no timer."""
-        REQUEST_ID.set("")
         try:
             while self._queue:
                 await self._throttle()

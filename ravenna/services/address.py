@@ -35,17 +35,30 @@ class Address(NamedTuple):
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def _family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
+
     def reachable(self, from_afar: bool = False) -> "Address":
         """Where a client on this machine connects, or one on another."""
         if from_afar and self.host in _LOOPBACK_OF:
             return Address(socket.gethostname(), self.port)
         return Address(_LOOPBACK_OF.get(self.host, self.host), self.port)
 
+    def bind_shared(self) -> socket.socket:
+        """Once it listens, the system gives it an even part of the port's connections."""
+        listener = socket.socket(self._family)
+        for option in socket.SO_REUSEADDR, socket.SO_REUSEPORT:
+            listener.setsockopt(socket.SOL_SOCKET, option, 1)
+        if self._family == socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        listener.bind(self)
+        return listener
+
     def bind(self, flag: str) -> socket.socket:
         """A listening socket that shares its port with no one. `flag` is how the user chooses another."""
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
-            return socket.create_server(self, family=family)
+            return socket.create_server(self, family=self._family)
         except (OSError, OverflowError) as error:
             in_use = getattr(error, "errno", None) == errno.EADDRINUSE
             cause = "the port is in use" if in_use else str(error).partition(" (while")[0]

@@ -4,11 +4,11 @@ and a cache of its own. The first has the other roles too, and keeps the rest ru
 import asyncio
 import logging
 import pickle
-import socket
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
@@ -32,36 +32,39 @@ _METRICS_SECONDS = 2
 _WATCH_SECONDS = 1.0
 
 
-def settings_of(worker: int, first: Settings, token: str, address: str) -> Settings:
-    """`address` is where the first is reached."""
-    return replace(
-        first,
-        data=first.data / "cache" / "workers" / str(worker),
-        blob=first.blob_url,
-        admin_token=token,
-        roles=(FRONTEND, REPLICA),
-        join=None if first.etcd else first.join or Address.parse(address),
-        grpc_listen=Address((first.grpc_listen or first.listen).host, 0),
-        advertise=Address(Address.parse(address).host, 0),
-        family=address,
-        worker=worker,
-    )
+class First(NamedTuple):
+    settings: Settings
+    token: str
+    address: str  # its name in the cluster
+    nearby_address: Address
+
+    def settings_of(self, worker: int) -> Settings:
+        own = self.settings
+        return replace(
+            own,
+            data=own.data / "cache" / "workers" / str(worker),
+            blob=own.blob_url,
+            admin_token=self.token,
+            roles=(FRONTEND, REPLICA),
+            join=None if own.etcd else own.join or self.nearby_address,
+            joins_first=not (own.etcd or own.join),
+            grpc_listen=Address((own.grpc_listen or own.listen).host, 0),
+            advertise=Address(Address.parse(self.address).host, 0),
+            family=self.address,
+            worker=worker,
+        )
 
 
 @asynccontextmanager
-async def others_running(
-    first: Settings, token: str, address: str, listener: socket.socket, runtime: Runtime
-) -> AsyncIterator[None]:
+async def others_running(first: First, runtime: Runtime) -> AsyncIterator[None]:
     """They need the first, and so stop before the block ends. If it is killed, they see their input end."""
 
     def start(worker: int) -> "subprocess.Popen[bytes]":
         command, env = python_command("ravenna.services.family_process")
-        process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, env=env, pass_fds=[listener.fileno()], process_group=0
-        )
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, process_group=0)
         assert process.stdin
         with suppress(OSError):  # It has died already.
-            process.stdin.write(pickle.dumps((settings_of(worker, first, token, address), listener.fileno())))
+            process.stdin.write(pickle.dumps(first.settings_of(worker)))
             process.stdin.flush()
         return process
 
@@ -72,15 +75,16 @@ async def others_running(
                 while process.poll() is None:
                     await asyncio.sleep(_WATCH_SECONDS)
             finally:
+                process.terminate()
+                await _ended(process, 2 * runtime.limits.shutdown_seconds)
                 assert process.stdin
                 with suppress(OSError):
                     process.stdin.close()
-                await _ended(process, 2 * runtime.limits.shutdown_seconds)
             runtime.metrics.worker_restarts.inc()
             log.error("restarting a serving process", extra={"worker": worker, "status": process.returncode})
 
     tasks = Tasks()
-    for worker in range(1, first.workers):
+    for worker in range(1, first.settings.workers):
         tasks.spawn(keep_running(worker))
     try:
         yield

@@ -1,9 +1,7 @@
-"""One of the further processes of `ravenna serve --workers`. It stops when its input ends."""
+"""One of the further processes of `ravenna serve --workers`. It ends when its input does."""
 
 import os
 import pickle
-import signal
-import socket
 import sys
 import threading
 
@@ -14,12 +12,12 @@ from ravenna.services.serve import serve
 def main() -> None:
     def watch() -> None:
         os.read(0, 1)
-        os.kill(os.getpid(), signal.SIGTERM)
+        os._exit(1)  # The first was killed, and its successor needs the port and the folder.
 
-    settings, descriptor = pickle.load(sys.stdin.buffer)
+    settings = pickle.load(sys.stdin.buffer)
     threading.Thread(target=watch, daemon=True).start()
     try:
-        serve(settings, listener=socket.socket(fileno=descriptor))
+        serve(settings)
     except RavennaError as error:
         sys.exit(f"ravenna: {error}")
 

@@ -41,6 +41,7 @@ class HttpServer(Server):
             timeout_ms = int(limits.client_reading_seconds * 1000)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
         listener.setblocking(False)
+        listener.listen(limits.connections_max)
         self._listener = listener
         self._serving = asyncio.create_task(self.serve())
 

@@ -21,6 +21,7 @@ from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
+from ravenna.proto import records_pb2 as pb
 from ravenna.proto.public import SERVICES
 from ravenna.refcas import installation, rpc
 from ravenna.refcas.etcd import EtcdLog
@@ -126,7 +127,7 @@ class Node:
         self._runtime = world.runtime
         self._limits = world.runtime.limits
         self._credentials = settings.tls.for_channel() if settings.tls else None
-        self._vitals = Vitals(self.address, self._family, settings, world.runtime)
+        self._vitals = Vitals(self.address, str(grpc.own_address), self._family, settings, world.runtime)
         self._links = LinkServer(identity, world.runtime)
         self._chores, self._compactors = Tasks(), Tasks()
         self._watches: list[asyncio.Task[None]] = []
@@ -179,6 +180,10 @@ class Node:
         done, _ = await asyncio.wait(self._watches, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
+    def stop_accepting(self) -> None:
+        self._stopping = True
+        self._http.stop()  # type: ignore[no-untyped-call]
+
     def is_ready(self) -> bool:
         roles, roster = self._settings.roles, self._roster
         if self._stopping or roster.problem or self._vitals.problem:
@@ -191,8 +196,10 @@ class Node:
             with suppress(Unavailable):  # The heartbeat has reported that.
                 await self._world.log_store.compact_history()
 
-    def _connect(self, address: str) -> Link:
-        return Link(address, self.identity, self._credentials, self._runtime)
+    def _connect(self, member: pb.Member) -> Link:
+        if member.family and member.family == self._family:
+            return Link(member.nearby_address, self.identity, None, self._runtime)
+        return Link(member.address, self.identity, self._credentials, self._runtime)
 
     def _every(
         self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
@@ -201,7 +208,8 @@ class Node:
 
     async def _directory(self, stack: AsyncExitStack) -> Directory:
         if self._settings.join:
-            link = self._connect(str(self._settings.join))
+            address, family = str(self._settings.join), self._family * self._settings.joins_first
+            link = self._connect(pb.Member(address=address, family=family, nearby_address=address))
             stack.push_async_callback(link.close)
             await link.wait_until_up(self._limits.start_wait_seconds)
             return RemoteDirectory(link, self._runtime)

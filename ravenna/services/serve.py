@@ -10,6 +10,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import replace
 
 import uvloop
 
@@ -32,24 +33,17 @@ log = logging.getLogger(__name__)
 _THREADS = 16
 
 
-def serve(
-    settings: Settings,
-    adapt: Callable[[World], World] = lambda world: world,
-    listener: socket.socket | None = None,
-) -> None:
-    """`adapt` may wrap or replace any part of the node's world. A `listener` is shared with the process that
-    gave it."""
+def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: world) -> None:
+    """`adapt` may wrap or replace any part of the node's world."""
     with data_folder.locked(settings.data):
         token = settings.admin_token or data_folder.admin_token(settings.data)
         _tune_process()
         secrets = token, settings.cluster_secret, settings.etcd and settings.etcd.password
         with structured_logs([secret for secret in secrets if secret]):
-            uvloop.run(_serve(settings, token, adapt, listener))
+            uvloop.run(_serve(settings, token, adapt))
 
 
-async def _serve(
-    settings: Settings, token: str, adapt: Callable[[World], World], shared: socket.socket | None
-) -> None:
+async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int) -> None:
@@ -61,8 +55,7 @@ async def _serve(
         loop.add_signal_handler(number, on_signal, number)
 
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(shared or settings.listen.bind("--listen"))
-        spare = stack.enter_context(listener.dup()) if settings.workers > 1 and not shared else None
+        listener = stack.enter_context(_bind(settings))
         address = Address(settings.listen.host, listener.getsockname()[1])
         grpc_address = settings.grpc_listen or Address(
             address.host, settings.listen.port and address.port + 1
@@ -71,10 +64,12 @@ async def _serve(
         running = await stack.enter_async_context(
             node.running(world, settings, token, listener, grpc_address)
         )
-        if spare:
-            stack.callback(spare.close)
-            others = family.others_running(settings, token, running.address, spare, world.runtime)
-            await stack.enter_async_context(others)
+        if settings.workers > 1 and not settings.worker:
+            first = family.First(
+                replace(settings, listen=address), token, running.address, running.grpc.own_address
+            )
+            await stack.enter_async_context(family.others_running(first, world.runtime))
+            stack.callback(running.stop_accepting)
         url = f"{'https' if settings.tls else 'http'}://{address.reachable()}"
         data_folder.announce(settings.data, url)
         gc.freeze()
@@ -84,7 +79,7 @@ async def _serve(
             "installation": running.identity.installation_id,
         }
         log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
-        if not shared:
+        if not settings.worker:
             for event, extra in warnings(settings, [address, grpc_address]):
                 log.warning(event, extra=extra)
             with suppress(OSError):
@@ -96,6 +91,17 @@ async def _serve(
         if not fenced.cancel():
             fenced.result()
     log.info("stopped")
+
+
+def _bind(settings: Settings) -> socket.socket:
+    if settings.worker:
+        return settings.listen.bind_shared()
+    alone = settings.listen.bind("--listen")
+    if settings.workers == 1:
+        return alone
+    with alone:  # It has shown that the port is no one else's.
+        port = alone.getsockname()[1]
+    return Address(settings.listen.host, port).bind_shared()
 
 
 def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, dict[str, object]]]:
@@ -133,7 +139,8 @@ def _tune_process() -> None:
     # A thread that syncs a file needs the interpreter between system calls, and by default waits
     # 5 ms for it each time that the event loop is busy.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(20_000, 10, 10)
+    # Above what the requests of a busy moment hold, so that no collection walks through those in vain.
+    gc.set_threshold(100_000, 10, 10)
 
 
 def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:

@@ -29,6 +29,7 @@ class Settings:
     workers: int = 1  # processes that serve the HTTP port
     worker: int = 0  # which of them this is
     family: str = ""  # for all but the first, its address
+    joins_first: bool = False  # `join` is where the first is reached from this machine
     unread_variables: tuple[str, ...] = ()  # RAVENNA_* names that mean nothing
     limits: Limits = field(default_factory=Limits)
 

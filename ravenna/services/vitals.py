@@ -18,12 +18,13 @@ log = logging.getLogger(__name__)
 
 
 class Vitals:
-    def __init__(self, address: str, family: str, settings: Settings, runtime: Runtime) -> None:
+    def __init__(self, address: str, nearby: str, family: str, settings: Settings, runtime: Runtime) -> None:
         self.problem = ""  # with the blob store
         self._runtime = runtime
         self._member = pb.Member(
             address=address,
             family=family,
+            nearby_address=nearby if family else "",
             worker=settings.worker,
             roles=settings.roles,
             read_only=settings.read_only,

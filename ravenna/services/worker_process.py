@@ -108,12 +108,14 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
 async def _refcas(orders: Orders, runtime: Runtime) -> AsyncIterator[RefCas]:
     """It learns of the other nodes from its own, and calls them itself."""
 
-    def connect(address: str) -> Link:
-        if address == orders.node:
+    def connect(member: pb.Member) -> Link:
+        if member.address == orders.node:
             return Link(orders.node_here, orders.identity, None, runtime)
-        return Link(address, orders.identity, orders.tls.for_channel() if orders.tls else None, runtime)
+        return Link(
+            member.address, orders.identity, orders.tls.for_channel() if orders.tls else None, runtime
+        )
 
-    own = connect(orders.node)
+    own = connect(pb.Member(address=orders.node))
     roster = Roster(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
     try:
         await own.wait_until_up(runtime.limits.start_wait_seconds)

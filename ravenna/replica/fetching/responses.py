@@ -158,7 +158,7 @@ class Responses:
                 < self._runtime.limits.response_cache_bytes_max
             )
             making = _Making(Spool(self._cache.scratch_path() if room else None, job.in_band, self._runtime))
-            making.task = self._runtime.tasks.spawn(self._make(job, making))
+            making.task = self._runtime.tasks.share(self._make(job, making))
             self._joinable[job.key] = making
             self._spools.add(making.spool)
         making.readers += 1

@@ -14,7 +14,7 @@ from ravenna.replica.landing.result import Result
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
-from ravenna.runtime import REQUEST_ID, settle
+from ravenna.runtime import settle
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Queues:
         if not (queue := self._queues.get(key)):
             mainline = self._resting.pop(key, None) or Mainline(self._limits.mainline_commits_max)
             queue = self._queues[key] = _Queue(repository, branch, mainline)
-            self._parts.runtime.tasks.spawn(self._drain(queue))
+            self._parts.runtime.tasks.share(self._drain(queue))
         if len(queue.new) >= self._limits.queued_landings_max:
             raise Unavailable("the branch is busy with other landings; try again")
         waiting = _Waiting(landing, loop.create_future(), loop.time() + self._limits.slot_wait_seconds)
@@ -72,7 +72,6 @@ class Queues:
         """All that arrives while a batch is in flight goes out as the next one."""
         key = queue.repository.id, queue.branch
         FLOW.set(Flow(FLOW.get().group, "landings"))
-        REQUEST_ID.set("")
         try:
             while queue.next or queue.new:
                 await self._try_batch(queue)

@@ -21,9 +21,13 @@ class Directory(Protocol):
         """Record a heartbeat, unless the member has no address. Returns the last one of each node."""
 
 
-def _forgotten(member: pb.Member, runtime: Runtime) -> bool:
-    """If a wrong clock says so of a live node, that comes back with its next heartbeat."""
-    return member.beat_ms < runtime.now_ms() - runtime.limits.member_forgotten_seconds * 1000
+def _forgotten(member: pb.Member, beating: pb.Member, runtime: Runtime) -> bool:
+    """Long silent, or a process of `--workers` in whose place `beating` has started. If a wrong clock says
+    so of a live node, that comes back with its next heartbeat."""
+    same_place = member.family and (member.family, member.worker) == (beating.family, beating.worker)
+    return bool(same_place and member.started_ms < beating.started_ms) or (
+        member.beat_ms < runtime.now_ms() - runtime.limits.member_forgotten_seconds * 1000
+    )
 
 
 class MemoryDirectory:
@@ -37,7 +41,7 @@ class MemoryDirectory:
         self._members = {
             known.address: known
             for known in {**self._members, member.address: member}.values()
-            if known.address and not known.leaving and not _forgotten(known, self._runtime)
+            if known.address and not known.leaving and not _forgotten(known, member, self._runtime)
         }
         return list(self._members.values())
 
@@ -54,7 +58,8 @@ class CatalogDirectory:
                 [Swap(own_key, rows.pop(own_key, None), None if member.leaving else wrap(member))]
             )
         members = {key: unwrap(pb.Member, value, f"the catalog's {key}") for key, value in rows.items()}
-        if dead := next((key for key, other in members.items() if _forgotten(other, self._runtime)), None):
+        forgotten = (key for key, other in members.items() if _forgotten(other, member, self._runtime))
+        if dead := next(forgotten, None):
             await self._log.swap([Swap(dead, rows[dead], None)])
         return [*members.values(), *([member] if member.address else [])]
 

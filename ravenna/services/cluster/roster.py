@@ -56,7 +56,7 @@ class Roster:
         directory: Directory,
         describe: Callable[[], pb.Member],
         needed_roles: Collection[str],
-        connect: Callable[[str], Link],
+        connect: Callable[[pb.Member], Link],
         runtime: Runtime,
     ) -> None:
         """`describe` gives this process's heartbeat; with no address, it is not a member."""
@@ -88,7 +88,7 @@ class Roster:
                 peer.heard_seconds = now
             peer.member, peer.silent = member, now - peer.heard_seconds > limits.member_silence_seconds
             if not (peer.link or peer.is_local or self._needed_roles.isdisjoint(member.roles)):
-                peer.link = self._connect(address)
+                peer.link = self._connect(member)
                 peer.link.on_change = self._on_change
             if peer.problem != peer.reported and now - peer.joined_seconds > limits.member_silence_seconds:
                 peer.reported = peer.problem

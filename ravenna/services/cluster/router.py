@@ -47,13 +47,23 @@ class Router:
         self._buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
+        if own := self._alone():
+            return await own.advertise_push(caller, name, protocol)
         return await self._advertise(caller, name, protocol, push=True)
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
+        if own := self._alone():
+            return await own.advertise_fetch(caller, name, protocol)
         return await self._advertise(caller, name, protocol, push=False)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        return await self._post(caller, wire.GitRequest(name=name, push=True), body)
+        if not (own := self._alone()):
+            return await self._post(caller, wire.GitRequest(name=name, push=True), body)
+        try:
+            return await own.push(caller, name, body)
+        except (Unavailable, OutcomeUnknown):
+            await body.drain()
+            raise
 
     async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
         return await self._post(caller, wire.GitRequest(name=name, protocol=protocol), body)
@@ -66,6 +76,11 @@ class Router:
             )
             for path, method in methods.items()
         }
+
+    def _alone(self) -> GitService | None:
+        """This node's replica, if there is no other node to choose or to count requests for."""
+        peers = self._roster.usable(REPLICA, True)
+        return self._local if len(self._roster.peers) == 1 and peers and peers[0].is_local else None
 
     async def _advertise(self, caller: Caller, name: str, protocol: int, push: bool) -> bytes:
         def attempt(peer: Peer) -> Awaitable[bytes]:

@@ -122,7 +122,7 @@ class Events:
             raise Unavailable(str(self._stopping))
         if found.id not in self._feeds or self._feeds[found.id][0].failure:
             new = Feed(Past(found.id, self._refcas, self._runtime.threads), found.version, self._limits)
-            self._feeds[found.id] = new, self._runtime.tasks.spawn(new.follow())
+            self._feeds[found.id] = new, self._runtime.tasks.share(new.follow())
         feed, following = entry = self._feeds[found.id]
         feed.subscribers += 1
         self._runtime.metrics.subscribers.inc()
