@@ -1,7 +1,13 @@
 """The faults that users can be shown. Each has a code that gRPC and Connect share."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
+
+# How some refusals of a ref begin. Git's protocol has no codes, so clients go by these words.
+DENIED, FETCH_FIRST, ATOMIC_FAILED = "permission denied", "fetch first", "atomic push failed"
 
 
 class RavennaError(Exception):
@@ -98,6 +104,14 @@ class DeadlineExceeded(RavennaError):
 def from_code(code: str, message: str) -> RavennaError:
     kinds = {kind.code: kind for kind in RavennaError.__subclasses__()}
     return kinds.get(code, RavennaError)(message)
+
+
+def presentable(error: Exception, event: str, **fields: str) -> RavennaError:
+    """A bug goes to the log, and users hear only that there was one."""
+    if isinstance(error, RavennaError):
+        return error
+    log.error(event, extra=fields, exc_info=error)
+    return RavennaError("internal error; the server's log has the details")
 
 
 def show(text: bytes, bytes_max: int = 200) -> str:

@@ -26,9 +26,13 @@ class Metrics:
         self.git_merges = self._counter("git_merges", "Merges of landings that were left to C git")
         self.subscribers = self._gauge("subscribers", "Open streams of events")
         self.packs_uploaded = self._counter("packs_uploaded", "Packs written to the blob store")
-        self.uploaded_bytes = self._counter("uploaded_bytes", "Bytes of packs written to the blob store")
-        self.downloaded_bytes = self._counter("downloaded_bytes", "Bytes of packs and answers read from it")
-        self.range_reads = self._counter("range_reads", "Parts of packs read from it")
+        self.uploaded_bytes = self._counter(
+            "uploaded_bytes", "Bytes of packs and LFS objects written to the blob store"
+        )
+        self.downloaded_bytes = self._counter(
+            "downloaded_bytes", "Bytes of packs, LFS objects and answers read from the blob store"
+        )
+        self.range_reads = self._counter("range_reads", "Parts of packs read from the blob store")
         self.version_checks = self._counter("version_checks", "Times that a replica asked for a version")
         answers = self._counter("fetch_answers", "Packs sent to fetches, by where they came from", "source")
         self.fetch_answers = {source: answers.labels(source) for source in _SOURCES}
@@ -38,7 +42,7 @@ class Metrics:
         self.transactions = self._counter("transactions", "Transactions committed")
         self.background_failures = self._counter("background_failures", "Failures of periodic work", "job")
         self.packs = self._gauge("packs", "Listed packs of the open repositories")
-        self.backlog_packs = self._gauge("compaction_backlog_packs", "Those of them that may yet be merged")
+        self.backlog_packs = self._gauge("compaction_backlog_packs", "Listed packs that may yet be merged")
         self.throttled_seconds = self._counter("throttled_seconds", "Time that pushes waited for compaction")
         self.worker_restarts = self._counter("worker_restarts", "Deaths of a compaction worker")
         self.merges = self._counter("merges", "Segments merged")

@@ -5,7 +5,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -197,3 +197,22 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_on
     for result in await asyncio.gather(*(worker() for _ in range(at_once)), return_exceptions=True):
         if result:
             raise result
+
+
+async def each_apart(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    """Like `each`, but one item's failure does not keep the others from their turn."""
+    failures: list[RavennaError] = []
+
+    async def attempt(item: T) -> None:
+        try:
+            await work(item)
+        except RavennaError as error:
+            failures[:] = [error]
+
+    await each(items, attempt, at_once)
+    if failures:
+        raise failures[0]
+
+
+def in_batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[at : at + size] for at in range(0, len(items), size))

@@ -2,8 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from ravenna.errors import Unavailable
-from ravenna.runtime import Runtime
+from ravenna.runtime import Runtime, each_apart
 from tests.support.memory import InlineThreads, settled
 
 
@@ -19,3 +21,16 @@ async def test_periodic_work_ends_when_cancelled_though_its_clean_up_fails():
     task.cancel()
     await settled()
     assert task.cancelled()
+
+
+async def test_one_failure_does_not_keep_the_other_items_from_their_turn():
+    done = []
+
+    async def work(item):
+        if item == 1:
+            raise Unavailable("this one is broken")
+        done.append(item)
+
+    with pytest.raises(Unavailable, match="this one is broken"):
+        await each_apart(range(4), work, 1)
+    assert done == [0, 2, 3]

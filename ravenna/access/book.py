@@ -12,10 +12,11 @@ from ravenna.fairness import Slots
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached, wrap
+from ravenna.proto.pages import page_size
 from ravenna.refcas.interface import Catalog
-from ravenna.refcas.keys import in_batches, pages
+from ravenna.refcas.keys import pages
 from ravenna.refcas.logstore import KEYS_MAX, Swap
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime, each, in_batches
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +44,12 @@ class TokenBook:
             if not await self._catalog.swap_keys(some):
                 raise Unavailable("a new token's id is in use; try again")
 
-        await each(in_batches(swaps), store, _WRITES_AT_ONCE)
+        await each(in_batches(swaps, KEYS_MAX), store, _WRITES_AT_ONCE)
         log.info("tokens made", extra={"count": len(swaps), "actor": caller.name})
         return response
 
     async def list_tokens(self, caller: Caller, request: api.ListTokensRequest) -> api.ListTokensResponse:
-        size = min(request.page_size or self._limits.page_size_max, self._limits.page_size_max)
+        size = page_size(request, self._limits)
         rows = await self._catalog.scan_keys(TOKENS, TOKENS + request.page_token, size + 1)
         found = [tokens.parse(*row) for row in rows[:size]]
         return api.ListTokensResponse(
@@ -144,13 +145,13 @@ class TokenBook:
 
     async def _read(self, ids: set[str]) -> dict[str, pb.Token]:
         found = []
-        for keys in in_batches([TOKENS + id for id in ids]):
+        for keys in in_batches([TOKENS + id for id in ids], KEYS_MAX):
             rows = zip(keys, await self._catalog.get_keys(keys), strict=True)
             found += [tokens.parse(key, value) for key, value in rows if value]
         return {token.id: token for token in found}
 
     async def _delete(self, rows: list[tuple[str, bytes]]) -> None:
-        for some in in_batches(rows):  # If one has changed, the next sweep looks again.
+        for some in in_batches(rows, KEYS_MAX):  # If one has changed, the next sweep looks again.
             await self._catalog.swap_keys([Swap(key, value, None) for key, value in some])
 
 

@@ -3,7 +3,7 @@
 import enum
 
 from ravenna.access.caller import Caller
-from ravenna.errors import NotFound, PermissionDenied, RavennaError, Unauthenticated, show
+from ravenna.errors import DENIED, NotFound, PermissionDenied, RavennaError, Unauthenticated, show
 from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
 
@@ -120,14 +120,14 @@ def may_create(caller: Caller) -> bool:
 def ref_refusal(caller: Caller, ref: bytes) -> str | None:
     if not caller.refs or matches_any(caller.refs, ref):
         return None
-    return f"permission denied: token {caller.name} may update only {show(b', '.join(caller.refs))}"
+    return f"{DENIED}: token {caller.name} may update only {show(b', '.join(caller.refs))}"
 
 
 def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
     """To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete."""
     if not caller.shown_refs or matches_any(caller.shown_refs, ref):
         return None
-    return f"permission denied: token {caller.name} may not delete a ref that it is not shown"
+    return f"{DENIED}: token {caller.name} may not delete a ref that it is not shown"
 
 
 def check_issue(issuer: Caller, token: pb.Token) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 
 from ravenna.bench import packs
 from ravenna.bench.connection import Connection, Failed, Refused
@@ -60,9 +60,7 @@ def history() -> tuple[list[str], bytes]:
 
 def steps_of(orders: Orders) -> Iterator[tuple[str, str]]:
     """Parents and children. No two agents ask for the same, until all have been asked for."""
-    own = list(pairwise(history()[0]))[orders.number % HISTORY_COMMITS :: orders.of]
-    while True:
-        yield from own
+    return cycle(list(pairwise(history()[0]))[orders.number % HISTORY_COMMITS :: orders.of])
 
 
 class Agent:

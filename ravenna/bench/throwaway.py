@@ -1,6 +1,5 @@
 """A server of its own for a run, on loopback, with default settings."""
 
-import os
 import secrets
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ravenna.errors import Unavailable
-from ravenna.layout import URL_FILE, read_line
+from ravenna.layout import URL_FILE, foreign_env, read_line
 
 _START_SECONDS = 60
 
@@ -18,7 +17,7 @@ _START_SECONDS = 60
 @contextmanager
 def throwaway(folder: Path, workers: int) -> Iterator[str]:
     """Gives the URL of a repository that the first push creates."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RAVENNA_")}
+    env = foreign_env()
     env["RAVENNA_ADMIN_TOKEN"] = token = secrets.token_hex(16)
     command = [
         sys.executable,

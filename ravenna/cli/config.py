@@ -13,7 +13,7 @@ from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDi
 
 from ravenna.cli.common import duration, milliseconds, read_text, size
 from ravenna.errors import InvalidArgument, RavennaError, show
-from ravenna.layout import default_data_folder
+from ravenna.layout import VARIABLE_PREFIX, default_data_folder
 from ravenna.limits import MIB, Limits
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.address import Address
@@ -21,7 +21,6 @@ from ravenna.services.cluster.placement import REFCAS, ROLES
 from ravenna.services.settings import Settings
 from ravenna.services.tls import Tls
 
-_PREFIX = "RAVENNA_"
 _NOT_SETTINGS = ("config", "url", "token")  # The last two are the client's.
 _PATHS = ("data", "tls_cert", "tls_key", "tls_ca", "etcd_ca", "etcd_cert", "etcd_key")
 _FILE_BYTES_MAX = 1 * MIB
@@ -64,7 +63,7 @@ _Timeout = Annotated[int, _parsed(_timeout)]
 
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=_PREFIX,
+        env_prefix=VARIABLE_PREFIX,
         env_ignore_empty=True,
         enable_decoding=False,
         str_strip_whitespace=True,
@@ -122,7 +121,9 @@ class Config(BaseSettings):
                 where = f"--{name.replace('_', '-')}"
             else:
                 where = (
-                    variable if os.environ.get(variable := _PREFIX + name.upper()) else f"{name} in {file}"
+                    variable
+                    if os.environ.get(variable := VARIABLE_PREFIX + name.upper())
+                    else f"{name} in {file}"
                 )
             raise InvalidArgument(f"bad {where}: {cause[0].lower()}{cause[1:]}") from None
 
@@ -138,7 +139,7 @@ class Config(BaseSettings):
         if (self.tls_cert or self.tls_key or self.tls_ca) and not (self.tls_cert and self.tls_key):
             raise InvalidArgument("TLS needs both --tls-cert and --tls-key")
         possible = tuple(role for role in ROLES if role != REFCAS or not self.join)
-        known = {_PREFIX + name.upper() for name in (*Config.model_fields, *_NOT_SETTINGS)}
+        known = {VARIABLE_PREFIX + name.upper() for name in (*Config.model_fields, *_NOT_SETTINGS)}
         # Only near misses: Kubernetes makes many variables from the name of a service.
         unread = [
             name for name in os.environ if name not in known and get_close_matches(name, known, 1, 0.88)

@@ -1,19 +1,19 @@
 """`ravenna mirror`."""
 
 import functools
-import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 from platformdirs import user_cache_path
 
+from ravenna.cli import rounds
 from ravenna.cli.common import (
     Result,
     api_text,
@@ -21,26 +21,16 @@ from ravenna.cli.common import (
     json_option,
     name_argument,
     print_result,
-    printable,
     progress_lines,
-    read_text,
     size,
 )
 from ravenna.client.transport import discover
-from ravenna.errors import InvalidArgument, PermissionDenied, RavennaError, Throttled, Unauthenticated
-from ravenna.git import refnames
-from ravenna.limits import GIB, MIB, size_text
-from ravenna.proto.spelling import to_text
+from ravenna.errors import RavennaError
 
 if TYPE_CHECKING:
-    from ravenna.mirror.forge.plan import Outcome
     from ravenna.mirror.job import Job
 
-_PATTERNS_MAX = 60
-_FILE_BYTES_MAX = 16 * MIB
 _RSYNC_FLAGS = ("keep", "exclude", "exclude_from", "password_file", "no_delta")
-_CHANGES_SHOWN_MAX = 20
-_PASSING = ("unavailable", "unknown", "aborted", "deadline_exceeded")
 _ROUND_PAUSE_SECONDS, _OUTAGE_PAUSE_SECONDS_MAX = 0.2, 10.0
 
 ref_option = click.option(
@@ -157,11 +147,11 @@ def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **
     for name in filter(flags.get, flags):
         kind = "a Git upstream" if is_rsync else "an rsync:// upstream"
         raise click.UsageError(f"--{'ref' if name == 'refs' else name.replace('_', '-')} is only for {kind}")
-    once = (_rsync_round if is_rsync else _git_round)(job, step_size, **own)
+    once = (rounds.rsync_round if is_rsync else rounds.git_round)(job, step_size, **own)
     if not every:
-        _show(job, once(), as_json)
+        rounds.show(job, once(), as_json)
         return
-    _repeat(job, once, lambda began, _: time.sleep(max(began + every - time.monotonic(), 0)), as_json)
+    rounds.repeat(job, once, lambda began, _: time.sleep(max(began + every - time.monotonic(), 0)), as_json)
 
 
 @mirror.command()
@@ -183,7 +173,7 @@ def push(
         raise click.UsageError("refs can be sent only to a Git repository")
 
     forwarder = outward.Forwarder(
-        job, outward.Options(patterns := _patterns(refs), delete, allow_missing_lfs)
+        job, outward.Options(patterns := rounds.patterns_of(refs), delete, allow_missing_lfs)
     )
 
     def lag() -> tuple[int, int]:
@@ -199,7 +189,9 @@ def push(
             )
             raise
         waiting, seconds = lag()
-        return _result(outcome, f"to {job.upstream.shown}", "rejected", waiting=waiting, lag_seconds=seconds)
+        return rounds.result_of(
+            outcome, f"to {job.upstream.shown}", "rejected", waiting=waiting, lag_seconds=seconds
+        )
 
     def wait(_: float, failures: int) -> None:
         time.sleep(min(_ROUND_PAUSE_SECONDS * 2 ** min(failures, 16), _OUTAGE_PAUSE_SECONDS_MAX))
@@ -207,10 +199,10 @@ def push(
         changed.clear()
 
     if not follow:
-        _show(job, once(), as_json)
+        rounds.show(job, once(), as_json)
         return
     changed = outward.changes(job.destination, patterns)
-    _repeat(job, once, wait, as_json)
+    rounds.repeat(job, once, wait, as_json)
 
 
 @mirror.command()
@@ -223,134 +215,5 @@ def forget(job: "Job", refs: Sequence[str], as_json: bool) -> None:
     """
     from ravenna.mirror.forge import records
 
-    count = records.forget(job, _patterns(refs))
+    count = records.forget(job, rounds.patterns_of(refs))
     print_result(Result({"forgotten": count}, f"Forgot {count} ref(s) of {job.upstream.shown}."), as_json)
-
-
-def _git_round(
-    job: "Job", step_size: int | None, refs: Sequence[str], overwrite: Sequence[str], allow_missing_lfs: bool
-) -> Callable[[], Result]:
-    from ravenna.mirror.forge import inward
-
-    overwritten = _patterns(overwrite) if overwrite else ()
-    options = inward.Options(_patterns(refs), overwritten, step_size or GIB, allow_missing_lfs)
-    return lambda: _result(inward.sync(job, options), f"from {job.upstream.shown}", "not brought in")
-
-
-def _rsync_round(
-    job: "Job",
-    step_size: int | None,
-    keep: int | None,
-    exclude: Sequence[str],
-    exclude_from: Sequence[BinaryIO],
-    password_file: BinaryIO | None,
-    no_delta: bool,
-) -> Callable[[], Result]:
-    from ravenna.mirror.rsync import sync as rsync
-
-    # They pass as the lines of a file, where a # or a ; would start a comment.
-    excludes = [
-        *(f"- {each}" if each.startswith(("#", ";")) else each for each in exclude),
-        *(line for file in exclude_from for line in _lines(file)),
-    ]
-    if password_file and len(passwords := _lines(password_file)) != 1:
-        raise InvalidArgument(f"{password_file.name} must hold one line, with the password alone")
-    password = passwords[0] if password_file else None
-    options = rsync.Options(excludes, password, keep or 2, not no_delta, step_size or 256 * MIB)
-
-    def once() -> Result:
-        done = rsync.sync(job, options)
-        lines = [f"note: {note}" for note in done.notes]
-        if done.changed:
-            fetched = f"fetched {done.fetched}, in {size_text(done.received_bytes)}"
-            lines.append(f"{job.destination.name} is now {done.commit}, with {done.files} files; {fetched}.")
-        else:
-            lines.append(f"Nothing new from {job.upstream.shown}.")
-        return Result(asdict(done), "\n".join(lines))
-
-    return once
-
-
-def _lines(file: BinaryIO) -> list[str]:
-    if len(data := file.read(_FILE_BYTES_MAX + 1)) > _FILE_BYTES_MAX:
-        raise InvalidArgument(f"{file.name} is over the limit of {size_text(_FILE_BYTES_MAX)}")
-    if "\0" in (text := read_text(data, file.name)):
-        raise InvalidArgument(f"{file.name} holds a NUL; save it as UTF-8")
-    return [line.strip() for line in re.split("[\r\n]", text) if line.strip()]
-
-
-def _patterns(texts: Sequence[str]) -> tuple[bytes, ...]:
-    return refnames.parse_patterns(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
-
-
-def _repeat(
-    job: "Job", once: Callable[[], Result], wait: Callable[[float, int], None], as_json: bool
-) -> None:
-    """Until it is stopped. Only a token that is refused ends it, or a fault that is there from the start and
-    that waiting would not mend. A round with no news prints nothing."""
-    failures, last = 0, None
-    while True:
-        began = time.monotonic()
-        try:
-            result = once()
-            if failures or not last or (result != last and not _is_quiet(result)):
-                _show(job, result._replace(failure=None), as_json)
-            failures, last = 0, result
-        except RavennaError as error:
-            passing = error.code in _PASSING or isinstance(error, Throttled)
-            if isinstance(error, Unauthenticated | PermissionDenied) or not (last or passing):
-                raise
-            failures += 1
-            job.report("")
-            click.echo(f"ravenna: {error}; it will try again", err=True)
-        wait(began, failures)
-
-
-def _is_quiet(result: Result) -> bool:
-    assert isinstance(result.value, dict)
-    return not any(result.value.get(key) for key in ("changed", "changes", "problems", "notes"))
-
-
-def _show(job: "Job", result: Result, as_json: bool) -> None:
-    job.report("")
-    print_result(result, as_json)
-
-
-def _result(outcome: "Outcome", where: str, left: str, **figures: int) -> Result:
-    changes = [
-        {
-            "ref": to_text(ref),
-            "old": old.hex(),
-            "new": new.hex(),
-            **({} if lag is None else {"lag_seconds": lag}),
-        }
-        for ref, old, new, lag in outcome.changes
-    ]
-    problems = [{"ref": to_text(ref), "reason": reason} for ref, reason in outcome.problems.items()]
-    lines = [
-        f"{to_text(ref)}  {old.hex()[:12] or 'none'} -> {new.hex()[:12] or 'none'}"
-        + ("" if lag is None else f"  lag {lag} s")
-        for ref, old, new, lag in outcome.changes[:_CHANGES_SHOWN_MAX]
-    ]
-    lines += [f"and {more} more"] if (more := len(changes) - len(lines)) else []
-    lines += [f"{problem['ref']}  {left}: {problem['reason']}" for problem in problems]
-    lines += [f"note: {note}" for note in outcome.notes]
-    objects = f" and {outcome.lfs_objects} LFS object(s)" if outcome.lfs_objects else ""
-    behind = "; {waiting} waiting, lag {lag_seconds} s".format(**figures) if figures.get("waiting") else ""
-    lines.append(
-        f"Synced {len(changes)} ref(s){objects} {where}{behind}."
-        if changes
-        else f"Nothing new {where}{behind}."
-    )
-    fields = {
-        "changes": changes,
-        "problems": problems,
-        "notes": outcome.notes,
-        "lfs_objects": outcome.lfs_objects,
-    }
-    failure = (
-        f"{len(problems)} ref(s) {left}, such as {problems[0]['ref']}: {problems[0]['reason']}"
-        if problems
-        else None
-    )
-    return Result(fields | figures, "\n".join(map(printable, lines)), failure and printable(failure))

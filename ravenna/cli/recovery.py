@@ -1,15 +1,16 @@
 """`ravenna move`, `ravenna restore` and `ravenna export`. They open the stores themselves, with no server."""
 
 import re
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from ravenna import layout
 from ravenna.cli.common import Result, json_option, name_argument, print_result, progress_lines, table
 from ravenna.cli.stores import store_options
 from ravenna.limits import size_text
+from ravenna.runtime import time_text
 
 if TYPE_CHECKING:
     from ravenna.cli.config import Config
@@ -105,7 +106,7 @@ def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) ->
 
     if id and not re.fullmatch("[0-9a-f]{32}", id):
         raise click.UsageError("--id takes a repository's id, of 32 hex digits")
-    blob_url, folder = config.blob or (config.data / "blobs").as_uri(), folder.expanduser().resolve()
+    blob_url, folder = layout.blob_url(config.blob, config.data), folder.expanduser().resolve()
     with progress_lines() as report:
         done = uvloop.run(run_export(blob_url, name, id, folder, report))
     changed, since = _time(done.last_change_ms), _time(done.complete_ms)
@@ -121,4 +122,4 @@ def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) ->
 
 
 def _time(time_ms: int) -> str | None:
-    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}" if time_ms else None
+    return time_text(time_ms) if time_ms else None

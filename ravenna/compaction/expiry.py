@@ -9,6 +9,7 @@ from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import change_commit, until_definite
 from ravenna.refcas.state import State
+from ravenna.runtime import in_batches
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +38,11 @@ async def expire(target: Target) -> float:
         if time_ms <= now_ms
     ]
     commits = []
-    for at in range(0, len(deletions), size):  # All are fenced by the rules that they were chosen under.
-        commits.append(change_commit(state, deletions[at], ACTOR, target.runtime))
-        commits[-1].transactions.extend(deletions[at + 1 : at + size])
+    for first, *others in in_batches(
+        deletions, size
+    ):  # All are fenced by the rules that they were chosen under.
+        commits.append(change_commit(state, first, ACTOR, target.runtime))
+        commits[-1].transactions.extend(others)
     for commit in commits:
         verdict = await until_definite(partial(target.tools.refcas.commit, target.id, commit), target.limits)
         count = sum(not outcome.refusal for outcome in verdict.outcomes)

@@ -15,7 +15,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
 from ravenna.refcas.interface import Archived
 from ravenna.refcas.state import State, pack_epoch
-from ravenna.runtime import each
+from ravenna.runtime import each, in_batches
 
 _NAME = re.compile(r".*/(\d+-[0-9a-f]+)(?:\.pack)?")
 _RESPONSE = re.compile(r".*/(\d+)-[0-9a-f]+(?:\.[0-9a-f]+)?")
@@ -71,8 +71,7 @@ async def sweep_unlisted(target: Target, grace_seconds: float) -> None:
     if names:
         # Archived first, so that the blob store alone is always a whole copy.
         await target.tools.refcas.archive_log(target.id, checkpoint=False)
-    for at in range(0, len(names), _NAMES_PER_TRANSACTION):
-        some = names[at : at + _NAMES_PER_TRANSACTION]
+    for some in in_batches(names, _NAMES_PER_TRANSACTION):
         await _delete(target, [pack_key(target.id, name) for name in some])
         gone = set(some)
         stale = [b.key async for b in target.tools.blobs.list(_folder(target, ACCELERATORS))]

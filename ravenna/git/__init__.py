@@ -1,1 +1,1 @@
-"""Git's own formats and protocols. Only `process` does I/O; the rest takes bytes and gives bytes."""
+"""Git's own formats and protocols. Only `process`, `child` and `bare` start programs or create files."""

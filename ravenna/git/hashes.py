@@ -10,6 +10,7 @@ from ravenna.errors import InvalidArgument, show
 # As packs number them.
 COMMIT, TREE, BLOB, TAG = 1, 2, 3, 4
 KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
+KINDS_BY_NAME = {name: kind for kind, name in KIND_NAMES.items()}
 
 _JOINED_BYTES_MAX = 16384  # Below this, copying an object costs less than a second call.
 

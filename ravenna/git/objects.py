@@ -11,11 +11,10 @@ from itertools import compress
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
-from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KIND_NAMES, TAG, TREE, ObjectFormat, describe
+from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TAG, TREE, ObjectFormat, describe
 
 _NAME_BYTES_MAX = 4096
 _CACHED_SHAPE_BYTES_MAX = 65536
-_KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 
 
 class _Grammar(NamedTuple):
@@ -200,5 +199,5 @@ class Links:
         if len(data) < 2 * self._oid_bytes + 24 or not (match := self._grammar.tag.match(data)):
             raise _Malformed("it does not start with valid object, type and tag lines")
         _check_header(data)
-        target, kind = self.tag_targets[oid] = unhexlify(match[1]), _KINDS[match[2]]
+        target, kind = self.tag_targets[oid] = unhexlify(match[1]), KINDS_BY_NAME[match[2]]
         self.wanted[kind].add(target)

@@ -1,4 +1,4 @@
-"""The one launcher of C git."""
+"""How the server launches C git, and its own helper modules."""
 
 import asyncio
 import math
@@ -15,6 +15,7 @@ from typing import Protocol
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
 from ravenna.fairness import Slots
 from ravenna.git.child import READ_BYTES, child_process
+from ravenna.layout import foreign_env
 from ravenna.limits import Limits
 
 VERSION_MIN = (2, 39)
@@ -66,8 +67,7 @@ async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes
 
 def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     """To run one of our modules: with the working folder off its path, and no token in its environment."""
-    env = {key: value for key, value in os.environ.items() if not key.startswith("RAVENNA_")}
-    return [sys.executable, "-P", "-m", module], env
+    return [sys.executable, "-P", "-m", module], foreign_env()
 
 
 class GitProcess:

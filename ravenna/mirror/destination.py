@@ -22,6 +22,7 @@ from ravenna.git.packfile import pack_header
 from ravenna.git.receive import Command
 from ravenna.limits import MIB, Limits
 from ravenna.proto.spelling import from_text, to_text
+from ravenna.runtime import in_batches
 
 _TIMEOUT_SECONDS = Limits.slot_wait_seconds + 60
 _BY_STATUS = {
@@ -31,8 +32,6 @@ _BY_STATUS = {
     404: NotFound,
     413: LimitExceeded,
 }
-_ONLY_IN_SYMPATHY = "atomic push failed"
-_RACE = "fetch first"
 
 
 class Listed(NamedTuple):
@@ -69,11 +68,11 @@ def read_report(data: bytes) -> dict[bytes, str]:
     rows = (line[3:].partition(b" ") for line in lines if line.startswith(b"ng "))
     refusals = {name: reason.decode(errors="replace") for name, _, reason in rows}
     for name, reason in refusals.items():
-        if reason.startswith(_RACE):
+        if reason.startswith(errors.FETCH_FIRST):
             raise errors.Aborted(f"{to_text(name)} was moved meanwhile")
         if "try again" in reason or "outcome unknown" in reason:
             raise Unavailable(reason)
-    return {name: reason for name, reason in refusals.items() if not reason.startswith(_ONLY_IN_SYMPATHY)}
+    return {name: reason for name, reason in refusals.items() if not reason.startswith(errors.ATOMIC_FAILED)}
 
 
 class Destination:
@@ -120,15 +119,14 @@ class Destination:
         self, commands: Sequence[Command], format: ObjectFormat, pack: Iterable[bytes] | None = None
     ) -> None:
         for name, reason in (self.try_push(commands, format, pack) if commands else {}).items():
-            denied = reason.startswith("permission denied")
+            denied = reason.startswith(errors.DENIED)
             raise (errors.PermissionDenied if denied else errors.FailedPrecondition)(
                 f"{to_text(name)}: {reason}"
             )
 
     def lacking_lfs(self, pointers: Sequence[Pointer]) -> Iterator[Pointer]:
         headers = {"content-type": MEDIA_TYPE, "accept": MEDIA_TYPE}
-        for at in range(0, len(pointers), Limits.lfs_batch_objects_max):
-            some = pointers[at : at + Limits.lfs_batch_objects_max]
+        for some in in_batches(pointers, Limits.lfs_batch_objects_max):
             batch = {"operation": "download", "objects": [{"oid": oid, "size": size} for oid, size in some]}
             with self._request(
                 "POST", "info/lfs/objects/batch", headers, json.dumps(batch).encode()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
+from ravenna.layout import foreign_env
 from ravenna.limits import KIB
 from ravenna.mirror.address import Address
 from ravenna.mirror.destination import Destination
@@ -119,5 +120,4 @@ def batches(
 
 def outside_env() -> dict[str, str]:
     """The user's own, so that credentials work as they do in a shell; but for Ravenna's tokens."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RAVENNA_")}
-    return {**env, "LC_ALL": "C"}
+    return {**foreign_env(), "LC_ALL": "C"}

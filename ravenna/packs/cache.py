@@ -4,16 +4,18 @@ import asyncio
 import os
 import shutil
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Container, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ravenna.errors import disk_errors
 from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import PARTS, NewPack, PackStore, Piece, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime, each
+
+T = TypeVar("T")
 
 
 class Stamp(NamedTuple):
@@ -83,6 +85,29 @@ class PackCache:
             await self._runtime.threads.run(shutil.rmtree, path, True)
 
         self._runtime.tasks.spawn(remove())
+
+    @asynccontextmanager
+    async def scratch_folder(self) -> AsyncIterator[Path]:
+        """An empty folder, until the block ends."""
+        folder = self.scratch_path()
+        try:
+            with disk_errors("write to its cache"):
+                await self._runtime.to_completion(lambda: folder.mkdir(parents=True))
+            yield folder
+        finally:
+            self.remove_scratch(folder)
+
+    async def read(
+        self,
+        repository_id: str,
+        packs: Sequence[pb.Pack],
+        parts: Sequence[str],
+        job: Callable[[list[LocalPack]], T],
+    ) -> T:
+        """Run a job on these parts of the packs, in a thread."""
+        async with self.pinned(repository_id, packs, parts) as local:
+            with disk_errors("read its cache"):
+                return await self._runtime.threads.run(job, local)
 
     @asynccontextmanager
     async def pinned(

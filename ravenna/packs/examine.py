@@ -20,9 +20,7 @@ class Findings(NamedTuple):
     tip_kinds: dict[bytes, int]  # of the new ref targets that are in the pack
     tag_targets: dict[bytes, tuple[bytes, int]]
     fast_forwards: set[bytes]  # the refs that the pack shows to move forward
-    frontiers: dict[
-        bytes, set[bytes]
-    ]  # for the other refs that move: where their new history leaves the pack
+    frontiers: dict[bytes, set[bytes]]  # for other refs that move: where their new history leaves the pack
 
 
 def no_pack() -> Findings:

@@ -76,14 +76,12 @@ class Locator:
         """Where an entry ends. This reads all of an index, so it is for large entries."""
         format, pack = self.format, location.listed.pack
 
-        def search(local: LocalPack) -> int:
-            with local.open(INDEX) as index:
+        def search(local: list[LocalPack]) -> int:
+            with local[0].open(INDEX) as index:
                 later = filter(location.offset.__lt__, PackIndex(index, format).offsets())
                 return min(later, default=pack.pack_bytes - format.oid_bytes)
 
-        async with self.ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
-            with disk_errors("read its cache"):
-                return await self.ranges.runtime.threads.run(search, local)
+        return await self.ranges.cache.read(self.follower.id, [pack], (INDEX,), search)
 
     async def note_copy(self, listed: ListedPack) -> None:
         """Load the pack's layout, once copies of its entries have cost as much as that does."""

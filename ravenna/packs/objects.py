@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -39,11 +40,8 @@ class StoredObjects:
 
         async def search() -> list[bytes]:
             packs = list(self._follower.state.packs.values())
-            async with self._cache.pinned(self._follower.id, packs, (INDEX,)) as at_hand:
-                with disk_errors("read its cache"):
-                    return await self._runtime.threads.run(
-                        local.starting_with, at_hand, digits, self._locator.format
-                    )
+            find = partial(local.starting_with, digits=digits, format=self._locator.format)
+            return await self._cache.read(self._follower.id, packs, (INDEX,), find)
 
         return await following_manifest(self._follower, self._runtime, search)
 
@@ -112,9 +110,8 @@ class StoredObjects:
             if not oids:
                 break
             some = {pack.name: pack for pack in batch}
-            async with self._cache.pinned(self._follower.id, batch, (INDEX, KINDS)) as at_hand:
-                with disk_errors("read its cache"):
-                    found = await self._runtime.threads.run(local.find, at_hand, oids, self._locator.format)
+            find = partial(local.find, oids=oids, format=self._locator.format)
+            found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
             places.update((oid, Place(some[name], kind)) for oid, (name, kind) in found.items())
             oids = oids - found.keys()
         return places

@@ -1,1 +1,1 @@
-"""Code generated from proto/ by `make proto`, and the envelope around stored records."""
+"""Code generated from proto/ by `make proto`, and what goes with it: envelopes, pages and spellings."""

@@ -15,11 +15,15 @@ class Paged(Protocol):
     page_token: str
 
 
+def page_size(request: Paged, limits: Limits) -> int:
+    return min(request.page_size or limits.page_size_max, limits.page_size_max)
+
+
 class Page:
     """Room for a page's items, by count and by size."""
 
     def __init__(self, request: Paged, limits: Limits) -> None:
-        self.size = self.items_left = min(request.page_size or limits.page_size_max, limits.page_size_max)
+        self.size = self.items_left = page_size(request, limits)
         self.is_first = not request.page_token
         self.overflowed = False  # whether an item had no room
         self._bytes_left = limits.answer_bytes_max

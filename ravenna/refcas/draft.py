@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sortedcontainers import SortedList
 
-from ravenna.errors import show
+from ravenna.errors import FETCH_FIRST, show
 from ravenna.git.refnames import BRANCHES, OWN, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
@@ -60,7 +60,7 @@ class Draft:
         name, expected, new = update.name, update.expected, update.new
         if (current := self.oid(name)) != expected:
             where = f"is now at {current.hex()}" if current else "no longer exists"
-            return _refusal(pb.Outcome.MOVED, name, f"fetch first: the ref {where}")
+            return _refusal(pb.Outcome.MOVED, name, f"{FETCH_FIRST}: the ref {where}")
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
         for rule in self._rules if new != expected and not name.startswith(OWN) else ():

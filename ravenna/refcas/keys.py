@@ -1,23 +1,16 @@
 """Read many of the catalog's keys with few calls."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice
-from typing import TypeVar
 
 from ravenna.errors import RavennaError
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import KEYS_MAX
 from ravenna.runtime import Runtime, settle
 
-T = TypeVar("T")
-
 _PAGE_ROWS = 1000
 _READS_MAX = 4
-
-
-def in_batches(items: Sequence[T], size: int = KEYS_MAX) -> Iterator[Sequence[T]]:
-    return (items[at : at + size] for at in range(0, len(items), size))
 
 
 async def pages(catalog: Catalog, prefix: str) -> AsyncIterator[list[tuple[str, bytes]]]:

@@ -66,9 +66,9 @@ class LogStore(Protocol):
         """The catalog's keys that start with `prefix` and follow `after`, in order, with their values."""
 
 
-async def scan_all(log: LogStore, prefix: str, page: int = 1000) -> AsyncIterator[tuple[str, bytes]]:
+async def scan_all(log: LogStore, prefix: str) -> AsyncIterator[tuple[str, bytes]]:
     after = ""
-    while rows := await log.scan(prefix, after, page):
+    while rows := await log.scan(prefix, after, 1000):
         for row in rows:
             yield row
         after = rows[-1][0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ravenna.blob import BlobMissing
 from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import detached
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -141,8 +142,7 @@ def _fold_through(state: State, records: Iterable[pb.LogRecord], version: int) -
 
 def _cut(record: pb.LogRecord, version: int) -> pb.LogRecord:
     """As if its transactions after this version had been refused."""
-    cut = pb.LogRecord()
-    cut.CopyFrom(record)
+    cut = detached(record)
     cut.last_version = version
     for entry in cut.entries:
         for outcome in entry.outcomes:

@@ -85,9 +85,7 @@ class RefCasService:
             return Verdict(
                 Status.REJECTED, rules.refuse_all(first, pb.Outcome.NAME_TAKEN, "the name is taken")
             )
-        if (
-            appended is Appended.HEAD_MOVED
-        ):  # By an earlier try, or by the sweep of an upload that took too long.
+        if appended is Appended.HEAD_MOVED:  # By an earlier try, or by the sweep of too slow an upload.
             return await self.commit(repository_id, first)
         return Verdict(Status.COMMITTED, outcomes)
 

@@ -12,9 +12,9 @@ from ravenna.limits import MIB
 from ravenna.packs.examine import Findings
 from ravenna.packs.reader import ObjectMissing, Reader
 from ravenna.refcas.draft import NO_FORCE
-from ravenna.refcas.keys import in_batches
 from ravenna.replica.fetching.history import History
 from ravenna.replica.repository import Repository
+from ravenna.runtime import in_batches
 
 _ARGUMENTS_MAX = 1000
 _NO_MERGE_BASE = 1

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from ravenna.access import Caller
 from ravenna.access.rights import deletion_refusal, ref_refusal
 from ravenna.errors import (
+    ATOMIC_FAILED,
+    FETCH_FIRST,
     Aborted,
     FailedPrecondition,
     InvalidArgument,
@@ -22,7 +24,7 @@ from ravenna.refcas.draft import Draft, forbids_force
 from ravenna.refcas.state import State
 from ravenna.replica.connectivity import Target
 
-ATOMIC_FAILED = "atomic push failed: another ref was refused"
+IN_SYMPATHY = f"{ATOMIC_FAILED}: another ref was refused"
 
 
 class Plan:
@@ -45,7 +47,7 @@ class Plan:
             self.refusals.update(refusals)
             self.pending = [command for command in self.pending if command.name not in refusals]
             if self._atomic:
-                self.refuse_rest(ATOMIC_FAILED)
+                self.refuse_rest(IN_SYMPATHY)
 
     def refuse_rest(self, reason: str) -> None:
         self.refusals.update((command.name, reason) for command in self.pending)
@@ -59,7 +61,7 @@ class Plan:
     def raise_refusal(self) -> None:
         """For the API, where any refusal is the call's."""
         for name, reason in self.refusals.items():
-            raise self._fault(f"{show(name)}: {reason.removeprefix('fetch first: ')}")
+            raise self._fault(f"{show(name)}: {reason.removeprefix(FETCH_FIRST + ': ')}")
 
     def set_landings_aside(self) -> None:
         landings = [command for command in self.pending if command.name.startswith(refnames.LANDING)]

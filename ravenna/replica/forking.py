@@ -4,17 +4,18 @@ that lists the packs."""
 from functools import partial
 from pathlib import Path
 
-from ravenna.errors import NotFound, Unavailable
+from ravenna.errors import NotFound
 from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import OWN
 from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.stored import PARTS, Damaged, NewPack
+from ravenna.packs.stored import PARTS, NewPack, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 from ravenna.refcas.interface import until_definite
 from ravenna.refcas.state import State
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
+from ravenna.replica.writer import schedule_sweep_of_creation
 from ravenna.runtime import each
 
 _COPIES_AT_ONCE = 4
@@ -43,9 +44,7 @@ class Fork:
     async def run(self) -> pb.Outcome:
         """Copies that no log comes to list are swept, as for any creation that fails."""
         parts, runtime = self._parts, self._parts.runtime
-        await parts.refcas.schedule(
-            self.id, runtime.now_ms() + int(runtime.limits.abandoned_creation_seconds * 1000), ()
-        )
+        await schedule_sweep_of_creation(self.id, parts)
         state = await self._copy_one_version()
         header, listed = state.header, {pack.name for pack in needed_packs(state)}
         for name in self._copies.keys() - listed:
@@ -68,20 +67,16 @@ class Fork:
     async def _copy_one_version(self) -> State:
         """If a pack is swept meanwhile, it goes on with a newer manifest, and keeps the copies that that
         lists."""
-        source = self._source
-        for _ in range(self._parts.runtime.limits.fence_retries_max):
-            if (state := source.state.copy()).header.deleted_ms:
+
+        async def copy() -> State:
+            if (state := self._source.state.copy()).header.deleted_ms:
                 raise NotFound(f"repository {state.header.name} has been deleted")
             missing = [pack for pack in needed_packs(state) if pack.name not in self._copies]
             self.total = self.done + len(missing)
-            try:
-                await each(missing, self._copy, _COPIES_AT_ONCE)
-                return state
-            except Damaged as damage:
-                await source.refresh()
-                if damage.name in source.state.packs:
-                    raise
-        raise Unavailable("the repository's packs keep changing; try again")
+            await each(missing, self._copy, _COPIES_AT_ONCE)
+            return state
+
+        return await following_manifest(self._source, self._parts.runtime, copy)
 
     async def _copy_lfs_objects(self) -> None:
         """Those of the version that has been copied were uploaded before it."""

@@ -1,6 +1,6 @@
 """Copy forward: save the condemned objects that a write needs from the collection under way."""
 
-from ravenna.errors import Unavailable, disk_errors
+from ravenna.errors import Unavailable
 from ravenna.packs import helper
 from ravenna.packs.local import INDEX
 from ravenna.packs.salvage import salvage
@@ -14,7 +14,7 @@ from ravenna.replica.writer import CHECK_AGAIN, Write
 async def copy_forward(repository: Repository, oids: set[bytes], origin: pb.Origin, parts: Parts) -> None:
     """List a pack of these objects and what they reach in condemned packs, as far as they are still
     there. The caller then checks its write afresh, so it need not know whether this was fenced."""
-    runtime, folder = parts.runtime, parts.cache.scratch_path()
+    runtime = parts.runtime
 
     async def copy() -> Write | None:
         header, packs_that_are = repository.state.header, repository.state.packs_that_are
@@ -34,12 +34,8 @@ async def copy_forward(repository: Repository, oids: set[bytes], origin: pb.Orig
     # Within one epoch, what is condemned stays listed for as long as any condemned pack does.
     epoch = repository.state.header.epoch
     roots = set(await repository.objects.find(oids))
-    try:
-        with disk_errors("write to its cache"):
-            await runtime.to_completion(lambda: folder.mkdir(parents=True))
+    async with parts.cache.scratch_folder() as folder:
         if write := await following_manifest(repository, runtime, copy):
             [outcome] = await repository.writer.write(write)
             if outcome.refusal and outcome.refusal not in CHECK_AGAIN:
                 raise Unavailable(outcome.reason)
-    finally:
-        parts.cache.remove_scratch(folder)

@@ -15,10 +15,11 @@ from ravenna.git import upload
 from ravenna.git.hashes import COMMIT
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.keys import KeyReader, in_batches
-from ravenna.refcas.logstore import Swap
+from ravenna.refcas.keys import KeyReader
+from ravenna.refcas.logstore import KEYS_MAX, Swap
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
+from ravenna.runtime import in_batches
 
 _WANTS_MAX = 4  # of one request, beside the default branch
 _SEARCHED_REQUEST_BYTES_MAX = 1024**2
@@ -69,7 +70,7 @@ class Haves:
         return await _present(repository, [oid for _, oid in tips]) if tips else []
 
     async def save(self) -> None:
-        for some in in_batches(list(self._unsaved.items())):
+        for some in in_batches(list(self._unsaved.items()), KEYS_MAX):
             values, swaps, tips = await self._catalog.get_keys([key for key, _ in some]), [], {}
             for (key, (repository, wants)), value in zip(some, values, strict=True):
                 # A partial clone also asks for trees and files by id.

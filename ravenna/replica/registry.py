@@ -10,7 +10,7 @@ from ravenna.refcas.catalog import check_name
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
 from ravenna.replica.writer import backlog
-from ravenna.runtime import each
+from ravenna.runtime import each_apart
 
 _FOLLOWED_AT_ONCE = 32
 
@@ -79,9 +79,11 @@ class Registry:
             await repository.refresh()
             self._tidy(repository)
 
-        await each(repositories, follow, min(len(repositories), _FOLLOWED_AT_ONCE))
-        runtime.metrics.packs.set(sum(len(repository.state.packs) for repository in repositories))
-        runtime.metrics.backlog_packs.set(sum(backlog(one.state, runtime.limits) for one in repositories))
+        try:
+            await each_apart(repositories, follow, min(len(repositories), _FOLLOWED_AT_ONCE))
+        finally:
+            runtime.metrics.packs.set(sum(len(repository.state.packs) for repository in repositories))
+            runtime.metrics.backlog_packs.set(sum(backlog(one.state, runtime.limits) for one in repositories))
 
     async def distrust_cache(self) -> None:
         self._parts.cache.distrust()
@@ -99,10 +101,8 @@ class Registry:
         self._tidy(repository)
 
     async def tidy_whole_cache(self) -> None:
-        for repository_id in sorted(
-            {*self._parts.cache.repositories(), *self._parts.responses.repositories()}
-        ):
-            await self.tidy_cache(repository_id)
+        ids = {*self._parts.cache.repositories(), *self._parts.responses.repositories()}
+        await each_apart(sorted(ids), self.tidy_cache, 1)
 
     def close(self) -> None:
         for name in list(self._open):

@@ -23,6 +23,7 @@ from ravenna.git.hashes import object_format
 from ravenna.packs.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.pages import page_size
 from ravenna.proto.spelling import to_text
 from ravenna.refcas import catalog
 from ravenna.refcas.catalog import check_name
@@ -66,7 +67,10 @@ class Repositories:
             retain = pb.Transaction(configure=pb.Settings(retain_seconds=seconds))
             commit = change_commit(repository.state, retain, caller.name, self._runtime)
             commit.settings_version = 1  # It is fenced by whatever anyone else has set since.
-            await until_definite(partial(self._refcas.commit, repository.id, commit), self._runtime.limits)
+            attempt = partial(self._refcas.commit, repository.id, commit)
+            [outcome] = (await until_definite(attempt, self._runtime.limits)).outcomes
+            if outcome.refusal != pb.Outcome.FENCED:
+                _raise_refusal(outcome, request.name)
             await repository.refresh()
         return _describe(repository.state)
 
@@ -76,8 +80,7 @@ class Repositories:
     async def list_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
-        size_max = self._runtime.limits.page_size_max
-        size = min(request.page_size or size_max, size_max)
+        size = page_size(request, self._runtime.limits)
         rows: list[tuple[str, str]] = []
         for pattern in _outermost(caller):
             start, exact = pattern.removesuffix("*"), not pattern.endswith("*")
@@ -129,8 +132,7 @@ class Repositories:
     async def list_deleted_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
-        size_max = self._runtime.limits.page_size_max
-        size = min(request.page_size or size_max, size_max)
+        size = page_size(request, self._runtime.limits)
         rows = await catalog.list_deleted(self._refcas, request.prefix, request.page_token, size + 1)
         return api.ListRepositoriesResponse(
             repositories=[

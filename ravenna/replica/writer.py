@@ -132,11 +132,8 @@ class Writer:
     async def _publish(self, writes: Sequence[Write], new: NewPack | None) -> list[Sequence[pb.Outcome]]:
         follower, parts = self._follower, self._parts
         commit = _commit(bytes.fromhex(parts.runtime.new_id()), writes)
-        if (
-            new and not follower.state.version
-        ):  # If no repository comes of this upload, the sweep must find it.
-            due_ms = parts.runtime.now_ms() + int(parts.runtime.limits.abandoned_creation_seconds * 1000)
-            await parts.refcas.schedule(follower.id, due_ms, ())
+        if new and not follower.state.version:
+            await schedule_sweep_of_creation(follower.id, parts)
         pack = await parts.store.upload(follower.id, commit.epoch, new) if new else None
         if pack:
             commit.packs.append(pack)
@@ -164,6 +161,12 @@ class Writer:
                 await parts.cache.keep(follower.id, pack, new)
         outcomes = iter(verdict.outcomes)
         return [list(islice(outcomes, len(write.transactions))) for write in writes]
+
+
+async def schedule_sweep_of_creation(repository_id: str, parts: Parts) -> None:
+    """Before an upload for a repository that has no log yet: if none comes of it, the sweep must find it."""
+    due_ms = parts.runtime.now_ms() + int(parts.runtime.limits.abandoned_creation_seconds * 1000)
+    await parts.refcas.schedule(repository_id, due_ms, ())
 
 
 def backlog(state: State, limits: Limits) -> int:

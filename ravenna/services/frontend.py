@@ -10,7 +10,7 @@ from typing import NamedTuple
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
-from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable
+from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, presentable
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services import connect, console, gateway, git_routes, lfs, request_ids
@@ -153,13 +153,8 @@ class Frontend:
 
 async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     # The path and the headers stay out of the log, since either may hold a token.
-    if isinstance(fault, RavennaError):
-        error = fault
-        if error.http_status >= 500:
-            log.warning("request failed", extra={"route": route, "cause": str(error)})
-    else:
-        error = RavennaError("internal error; the server's log has the details")
-        log.error("request failed", extra={"route": route}, exc_info=fault)
+    if (error := presentable(fault, "request failed", route=route)) is fault and error.http_status >= 500:
+        log.warning("request failed", extra={"route": route, "cause": str(error)})
     if exchange.status:
         await exchange.cut_short(error)
         return

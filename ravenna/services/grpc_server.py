@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from ravenna.access import rights
-from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError
+from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError, presentable
 from ravenna.limits import Limits
 from ravenna.runtime import REQUEST_ID
 from ravenna.services.address import Address
@@ -168,11 +168,7 @@ async def _statuses(context: Context, route: str) -> AsyncIterator[None]:
     trailers = ((HEADER.decode(), REQUEST_ID.get()),)
     try:
         yield
-    except RavennaError as error:
-        await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)
-    except Exception:
-        if not context.done():
-            log.exception("request failed", extra={"route": route})
-            await context.abort(
-                grpc.StatusCode.INTERNAL, "internal error; the server's log has the details", trailers
-            )
+    except Exception as fault:
+        if isinstance(fault, RavennaError) or not context.done():
+            error = presentable(fault, "request failed", route=route)
+            await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)

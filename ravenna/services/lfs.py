@@ -178,11 +178,12 @@ class Lfs:
             raise InvalidArgument("an upload needs a Content-Length, or ?size=BYTES")
         pointer, repository = Pointer(oid, int(declared[0])), await self._look(caller, name)
         await self._check_room(caller, repository, pointer)
+        # A later count may have this object in it already.
+        used = await self._used_bytes(repository) if repository.bytes_max else [0]
         async with self._uploads.hold():
             await self.objects(repository.id).put(pointer, _chunks(exchange.body()))
         self._runtime.metrics.uploaded_bytes.inc(pointer.size_bytes)
-        if repository.bytes_max:
-            (await self._used_bytes(repository))[0] += pointer.size_bytes
+        used[0] += pointer.size_bytes
         with suppress(NotFound):
             if (await self._look(caller, name)).id == repository.id:
                 await exchange.respond(200, [], b"")
@@ -210,7 +211,7 @@ class Lfs:
             return [sum([pointer.size_bytes async for pointer in self.objects(repository.id).list()])]
 
         key = repository.id, self._runtime.clock() // self._limits.lfs_usage_trust_seconds
-        if not (counting := self._usage.get(key)):
+        if not (counting := self._usage.get(key)) or (counting.done() and counting.exception()):
             self._usage.put(key, counting := self._runtime.tasks.spawn(count()), 0)
         cell: list[int] = await asyncio.shield(counting)
         return cell

@@ -15,9 +15,7 @@ from ravenna.services.gate import Visit
 
 class Method(NamedTuple):
     request: type[Message]
-    call: Callable[
-        ..., Any
-    ]  # takes a caller and a request; gives an awaitable of a message, or an async generator of them
+    call: Callable[..., Any]  # from a caller and a request, to an awaitable or an async generator
     streams: bool
     duplex: bool = False  # `call` also takes the stream, and reads and writes it
     reads_only: bool = False

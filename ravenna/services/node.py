@@ -1,78 +1,39 @@
-"""Wire the roles of a node together over the stores that it is given, and run them."""
+"""The life of a node: pair with its stores, join the others, serve, and stop."""
 
 import asyncio
 import logging
-import math
-import shutil
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from types import SimpleNamespace
 
-from ravenna.access import Caller
-from ravenna.access.authenticator import Authenticator
-from ravenna.access.book import TokenBook
-from ravenna.blob import BlobStore, check_conditional_writes
+from ravenna.blob import check_conditional_writes
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
-from ravenna.git.process import Git
-from ravenna.packs.cache import PackCache
-from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import PackStore
-from ravenna.proto import api_pb2
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.public import SERVICES
-from ravenna.refcas import installation, rpc
+from ravenna.refcas import installation
 from ravenna.refcas.etcd import EtcdLog
-from ravenna.refcas.logstore import LogStore
-from ravenna.refcas.service import RefCasService
-from ravenna.replica.browsing.service import Contents
-from ravenna.replica.editing.service import Changes
-from ravenna.replica.gateway import service as files
-from ravenna.replica.parts import Parts
-from ravenna.replica.repositories import Repositories
-from ravenna.replica.service import Replica
-from ravenna.runtime import Runtime, Tasks
+from ravenna.runtime import Tasks
 from ravenna.services.address import Address
-from ravenna.services.cluster import directory, git_rpc
+from ravenna.services.cluster import directory
 from ravenna.services.cluster.directory import CatalogDirectory, Directory, MemoryDirectory, RemoteDirectory
 from ravenna.services.cluster.frames import Identity
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ROLES, ranked
-from ravenna.services.cluster.refcas_router import RoutedRefCas
+from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES
 from ravenna.services.cluster.roster import Roster
-from ravenna.services.cluster.router import Router
-from ravenna.services.cluster.status import FRONTEND_SERVICE, DirectoryMethods, Status
-from ravenna.services.events.service import Events
+from ravenna.services.cluster.status import DirectoryMethods
 from ravenna.services.family import FamilyMetrics
-from ravenna.services.frontend import Backends, Frontend
-from ravenna.services.gate import Gate
-from ravenna.services.gateway import Gateway
+from ravenna.services.frontend import Frontend
 from ravenna.services.grpc_server import GrpcServer
 from ravenna.services.http_server import HttpServer
-from ravenna.services.lfs import Lfs
-from ravenna.services.methods import Method, methods_of
+from ravenna.services.methods import methods_of
 from ravenna.services.orders import Orders
+from ravenna.services.roles import Roles, World
 from ravenna.services.settings import Settings
 from ravenna.services.vitals import Vitals
-from ravenna.services.workers import Workers
 
 log = logging.getLogger(__name__)
 
 _CANCEL_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class World:
-    """All that a node has of the outside."""
-
-    runtime: Runtime
-    log_store: LogStore | None  # None if it joins the process that has it
-    blobs: BlobStore
-    git: Git
-    helpers: Helpers
 
 
 @asynccontextmanager
@@ -106,15 +67,6 @@ async def _installation_id(world: World) -> str:
         await asyncio.sleep(limits.reconnect_seconds)
 
 
-def _methods(**implementations: object) -> dict[str, Method]:
-    """Of services of the public API."""
-    return {
-        path: method
-        for service, implementation in implementations.items()
-        for path, method in methods_of(SERVICES[service], implementation).items()
-    }
-
-
 class Node:
     def __init__(self, world: World, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
         self.identity = identity
@@ -129,16 +81,12 @@ class Node:
         self._credentials = settings.tls.for_channel() if settings.tls else None
         self._vitals = Vitals(self.address, str(grpc.own_address), self._family, settings, world.runtime)
         self._links = LinkServer(identity, world.runtime)
-        self._chores, self._compactors = Tasks(), Tasks()
+        self._chores = Tasks()
         self._watches: list[asyncio.Task[None]] = []
         self._stopping = False
-        self._local_refcas: RefCasService | None = None
-        self._replica: Replica | None = None
-        self._events: Events | None = None
-        self._files = methods_of(files.SERVICE, None)
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
-        roles, runtime = self._settings.roles, self._runtime
+        settings, roles, runtime = self._settings, self._settings.roles, self._runtime
         if isinstance(self._world.log_store, EtcdLog):
             self._world.log_store.require(installation.fence_key(self.identity.installation_id))
         members = await self._directory(stack)
@@ -147,22 +95,25 @@ class Node:
         self._metrics = FamilyMetrics(self._family, self._roster, runtime)
         stack.push_async_callback(self._roster.close)
         stack.push_async_callback(self._chores.cancel)
-        stack.push_async_callback(self._compactors.cancel)
         self._links.methods |= methods_of(directory.SERVICE, DirectoryMethods(members, self._roster))
-        if REFCAS in roles:
-            self._add_refcas()
-        self._refcas = RoutedRefCas(self._roster, self._local_refcas, runtime)
-        self._add_gate(admin_token)
-        cache_folder = await self._cache_folder()
-        of_replicas, of_compactors = await self._add_replica(cache_folder), self._add_compactor(cache_folder)
-        backends, api = self._add_frontend(of_replicas, of_compactors) if FRONTEND in roles else (None, {})
+        orders = Orders(
+            self.address,
+            str(self.grpc.own_address),
+            self.identity,
+            settings.tls,
+            settings.blob_url,
+            self._limits,
+        )
+        self._roles = Roles(self._world, settings, self.identity, self._roster, self._links, self._every)
+        stack.push_async_callback(self._roles.stop_own_work)
+        backends, api = await self._roles.start(admin_token, orders, self._metrics)
 
-        await self.grpc.start(self._gate, api, self._links)
+        await self.grpc.start(self._roles.gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._roster.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
-        self._frontend = Frontend(self._gate, backends, api, self.is_ready, self._metrics, runtime)
+        self._frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
         self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
@@ -217,142 +168,11 @@ class Node:
             return CatalogDirectory(self._world.log_store, self._runtime)
         return MemoryDirectory(self._runtime)
 
-    async def _cache_folder(self) -> Path:
-        """Cleared of what earlier installations left there."""
-        folder = self._settings.data / "cache" / self.identity.installation_id
-        for other in await self._runtime.threads.run(
-            lambda: list(folder.parent.glob("?" * len(folder.name)))
-        ):
-            if other != folder:
-                await self._runtime.threads.run(shutil.rmtree, other, True)
-        await self._runtime.threads.run(shutil.rmtree, folder / "workers", True)
-        return folder
-
-    def _leads(self) -> bool:
-        """One Ref-CAS node does the chores of all. Two at once would only waste work."""
-        peers = [p for p in self._roster.peers.values() if REFCAS in p.member.roles and not p.problem]
-        return REFCAS in self._settings.roles and (not peers or ranked(peers, "archive")[0].is_local)
-
-    def _add_gate(self, admin_token: str) -> None:
-        authenticator, limits = Authenticator(admin_token, self._refcas, self._runtime), self._limits
-        self._gate = Gate(authenticator, self._runtime)
-        self._tokens = TokenBook(self._refcas, self._runtime, authenticator.forget)
-
-        async def sweep() -> None:
-            if self._leads():
-                await self._tokens.sweep()
-
-        self._every(limits.token_poll_seconds, "tokens", self._gate.watch)
-        self._every(limits.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
-        self._every(limits.repository_idle_seconds, "drop_idle", self._gate.drop_idle)
-        self._every(limits.usage_seconds, "usage", self._gate.usage.turn)
-
-    def _add_refcas(self) -> None:
-        log_store, limits = self._world.log_store, self._limits
-        assert log_store
-        refcas = self._local_refcas = RefCasService(log_store, self._world.blobs, self._runtime)
-        self._links.methods |= methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, self._runtime))
-
-        async def archive() -> None:
-            if self._leads():
-                try:
-                    await refcas.archive()
-                finally:
-                    if isinstance(log_store, EtcdLog):
-                        await log_store.compact_history()
-
-        self._every(limits.archive_interval_seconds, "archive", archive)
-        self._every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle)
-
-    async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
-        """Returns the methods of the API that replicas answer."""
-        if REPLICA not in self._settings.roles:
-            return _methods(Repositories=None, Contents=None, Changes=None)
-        world, limits = self._world, self._limits
-        store = PackStore(world.blobs, world.runtime)
-        cache = PackCache(cache_folder, store, world.runtime)
-        await cache.open()
-        self._replica = Replica(Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers))
-        await self._replica.parts.responses.open()
-        registry = self._replica.registry
-        self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
-        self._every(limits.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
-        self._every(limits.token_poll_seconds, "fetched_tips", self._replica.haves.save)
-        # Often enough that a read which may be stale seldom has to wait for the log.
-        follow_seconds = min(limits.follow_seconds, limits.staleness_seconds_max / 3 or math.inf)
-        self._every(follow_seconds, "follow", registry.follow)
-        self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
-        self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
-        parts, scenes, queues = self._replica.parts, self._replica.scenes, self._replica.queues
-        self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
-        api = _methods(
-            Repositories=Repositories(registry, parts),
-            Contents=Contents(scenes, parts),
-            Changes=Changes(scenes, registry, queues, parts),
-        )
-        self._files = methods_of(files.SERVICE, files.Gateway(scenes, parts))
-        self._links.methods |= (
-            api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
-        )
-        return api
-
-    def _add_compactor(self, cache_folder: Path) -> dict[str, Method]:
-        """Returns the methods of the API that compactors answer."""
-        settings = self._settings
-        if COMPACTOR not in settings.roles:
-            return _methods(Maintenance=None)
-        orders = Orders(
-            self.address,
-            str(self.grpc.own_address),
-            self.identity,
-            settings.tls,
-            settings.blob_url,
-            self._limits,
-        )
-        collected = self._replica.registry.tidy_cache if self._replica else None
-        workers = Workers(orders, cache_folder / "workers", self._refcas, collected, self._runtime)
-        for _ in range(settings.compactors):
-            self._compactors.spawn(workers.keep_one_running())
-        api = _methods(Maintenance=workers)
-        self._links.methods |= api
-        return api
-
-    def _add_frontend(
-        self, of_replicas: dict[str, Method], of_compactors: dict[str, Method]
-    ) -> tuple[Backends, dict[str, Method]]:
-        router = Router(self._roster, self._replica, self._limits)
-        self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
-        status = Status(
-            self.identity.installation_id, self._roster, router.groups, self._refcas, self._gate.usage
-        )
-        api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
-        get_repository = api["/ravenna.v1.Repositories/GetRepository"].call
-
-        async def look(caller: Caller, name: str) -> api_pb2.Repository:
-            found: api_pb2.Repository = await get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
-            return found
-
-        async def create(caller: Caller, name: str) -> api_pb2.Repository:
-            method = api["/ravenna.v1.Repositories/CreateRepository"]
-            made: api_pb2.Repository = await method.call(caller, api_pb2.CreateRepositoryRequest(name=name))
-            return made
-
-        lfs = Lfs(look, create, self._refcas, self._world.blobs, self._runtime)
-        backends = Backends(router, lfs, Gateway(router.forwarding(self._files, REPLICA), lfs))
-        own = SimpleNamespace(
-            get_own_usage=self._gate.usage.get_own_usage, get_own_metrics=self._metrics.get_own_metrics
-        )
-        self._gate.look, self._events = look, Events(look, self._refcas, self._runtime)
-        self._links.methods |= methods_of(FRONTEND_SERVICE, own)
-        return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
-
     async def _stop(self) -> None:
         limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks
         self._stopping = True
         self._links.begin_closing()
-        if self._events:
-            self._events.stop()
-        await self._compactors.cancel()  # Any worker can resume from any step.
+        await self._roles.stop_own_work()
         await self._chores.cancel()
         await self.grpc.set_ready(False)
         try:
@@ -361,10 +181,7 @@ class Node:
                     self._roster.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
                 )
                 await frontend.finish()
-                if self._replica:
-                    with suppress(RavennaError):
-                        await self._replica.haves.save()
-                    self._replica.registry.close()
+                await self._roles.close_replica()
                 await tasks.wait()
         except TimeoutError:
             log.warning("work in flight did not finish in time, and is abandoned")
@@ -374,7 +191,6 @@ class Node:
                     await asyncio.gather(frontend.finish(), self.grpc.stop(None), tasks.cancel())
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
-                if self._local_refcas:
-                    await self._local_refcas.archive()
+                await self._roles.archive()
         except (RavennaError, TimeoutError) as error:
             log.warning("the log will be archived later", extra={"cause": str(error)})

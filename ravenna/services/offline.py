@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 
+from ravenna import layout
 from ravenna.blob import check_conditional_writes, open_store
 from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
@@ -27,7 +28,7 @@ _THREADS = 16
 async def run_move(data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: Report) -> Moved:
     if not (data / SQLITE_FILE).exists():
         raise FailedPrecondition(f"no server has kept its log in {data}; check --data")
-    from_blob = from_blob or (data / "blobs").as_uri()
+    from_blob = layout.blob_url(from_blob, data)
     async with _opened() as (stack, runtime):
         stack.enter_context(data_folder.locked(data))
         source_blobs = await stack.enter_async_context(open_store(from_blob, runtime))
@@ -49,7 +50,7 @@ async def run_restore(
     async with _opened() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
-        blobs = await stack.enter_async_context(open_store(blob or (data / "blobs").as_uri(), runtime))
+        blobs = await stack.enter_async_context(open_store(layout.blob_url(blob, data), runtime))
         await check_conditional_writes(blobs, runtime)
         log = await stack.enter_async_context(open_log(etcd or data, runtime))
         return await restore(log, blobs, runtime, report, skip_damaged)

@@ -24,7 +24,7 @@ from ravenna.services import data_folder, family, node
 from ravenna.services.address import Address
 from ravenna.services.cluster.placement import FRONTEND
 from ravenna.services.logs import structured_logs
-from ravenna.services.node import World
+from ravenna.services.roles import World
 from ravenna.services.settings import Settings
 from ravenna.services.stores import open_log
 

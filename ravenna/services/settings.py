@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ravenna import layout
 from ravenna.errors import InvalidArgument
 from ravenna.limits import Limits
 from ravenna.refcas.etcd_client import EtcdAccess
@@ -54,4 +55,4 @@ class Settings:
 
     @property
     def blob_url(self) -> str:
-        return self.blob or (self.data / "blobs").as_uri()
+        return layout.blob_url(self.blob, self.data)

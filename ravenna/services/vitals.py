@@ -9,6 +9,7 @@ from ravenna import __version__
 from ravenna.blob import BlobStore
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import detached
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
@@ -40,7 +41,7 @@ class Vitals:
         if member.beat_ms:
             member.load = (self._measured[0] - cpu) / max(self._measured[1] - wall, 0.001)
         member.beat_ms, member.problem = max(self._runtime.now_ms(), member.beat_ms + 1), self.problem
-        return pb.Member.FromString(member.SerializeToString())
+        return detached(member)
 
     async def watch_stores(self, blobs: BlobStore, log_store: LogStore | None, installation_id: str) -> None:
         """Ends only if the blob store has passed to another installation, or the log is an old copy."""

@@ -4,7 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ravenna.client import Repository
-from ravenna.errors import Aborted, FailedPrecondition, LimitExceeded, NotFound, PermissionDenied, Unavailable
+from ravenna.errors import (
+    DENIED,
+    Aborted,
+    FailedPrecondition,
+    LimitExceeded,
+    NotFound,
+    PermissionDenied,
+    Unavailable,
+)
 from ravenna.git.hashes import BLOB, FORMATS, SHA1
 from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, selector
@@ -151,7 +159,7 @@ class _Round:
             if not refusals:
                 break
             for name, reason in refusals.items():
-                if name != ledger.subject_of(name) and reason.startswith("permission denied"):
+                if name != ledger.subject_of(name) and reason.startswith(DENIED):
                     raise PermissionDenied(f"{reason}; a sync also updates refs/ravenna/mirror/*")
                 outcome.problems.setdefault(ledger.subject_of(name), reason)
                 entries.pop(ledger.subject_of(name), None)

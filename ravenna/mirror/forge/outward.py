@@ -20,6 +20,7 @@ from ravenna.mirror.forge.plan import Change, Outcome, Send, delivered, left_beh
 from ravenna.mirror.forge.records import record
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
+from ravenna.runtime import in_batches
 
 RETRY_SECONDS = 60.0
 
@@ -191,4 +192,4 @@ class Forwarder:
 def _grouped(sends: Sequence[Send]) -> Iterator[Sequence[Send]]:
     """Deletions go first, so that `a/b` can replace `a`."""
     for group in [send for send in sends if not send.new], [send for send in sends if send.new]:
-        yield from (group[at : at + _REFS_PER_PUSH] for at in range(0, len(group), _REFS_PER_PUSH))
+        yield from in_batches(group, _REFS_PER_PUSH)

@@ -8,6 +8,7 @@ from ravenna.limits import Limits
 from ravenna.mirror.destination import Destination
 from ravenna.mirror.forge.ledger import Entry, Ledger, folder_of
 from ravenna.mirror.job import Job
+from ravenna.runtime import in_batches
 
 _ENTRIES_PER_UPDATE = Limits.push_refs_max // len(Entry._fields)
 
@@ -15,9 +16,7 @@ _ENTRIES_PER_UPDATE = Limits.push_refs_max // len(Entry._fields)
 def record(
     destination: Destination, format: ObjectFormat, ledger: Ledger, entries: Mapping[bytes, Entry]
 ) -> None:
-    rows = list(entries.items())
-    for at in range(0, len(rows), _ENTRIES_PER_UPDATE):
-        some = dict(rows[at : at + _ENTRIES_PER_UPDATE])
+    for some in map(dict, in_batches(list(entries.items()), _ENTRIES_PER_UPDATE)):
         destination.push(ledger.commands(some), format)
         ledger.entries |= some
 

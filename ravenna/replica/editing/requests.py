@@ -1,12 +1,18 @@
-"""Check the parts of a request to commit that need no repository. Pure."""
+"""Check a request to change a repository, as far as that needs none of its objects. Pure."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 
-from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.access import Caller, rights
+from ravenna.errors import Aborted, InvalidArgument, LimitExceeded, PermissionDenied, show
+from ravenna.git import refnames
 from ravenna.git.commits import Person
+from ravenna.git.receive import Command
 from ravenna.limits import Limits, size_text
 from ravenna.proto import changes_pb2 as api
+from ravenna.refcas.state import State
+from ravenna.replica.commands import Plan
 
 
 def message_of(request: api.CommitRequest, limits: Limits) -> bytes:
@@ -40,3 +46,36 @@ def digest_of(request: api.CommitRequest) -> bytes:
         hasher.update(b"\0%d\0" % change.ByteSize())
         hasher.update(change.SerializeToString(deterministic=True))
     return hasher.digest()
+
+
+def plan_of(caller: Caller, commands: Sequence[Command]) -> Plan:
+    plan = Plan(commands, atomic=True)
+    plan.refuse({name: "use Land for that" for name, _, _ in commands if name.startswith(refnames.LANDING)})
+    plan.check_names()
+    plan.refuse(plan.denied_to(caller), PermissionDenied)
+    plan.raise_refusal()
+    return plan
+
+
+def branch_of(state: State, text: str) -> bytes:
+    if (
+        text.startswith("-")
+        or (text.startswith("refs/") and not text.startswith("refs/heads/"))
+        or text == "HEAD"
+    ):
+        raise InvalidArgument(
+            f"bad branch '{show(text.encode())}': if it is one, give it in full, from refs/heads/"
+        )
+    return refnames.parse_branch(text) if text else state.header.head
+
+
+def check_right(caller: Caller, ref: bytes) -> None:
+    if refusal := rights.ref_refusal(caller, ref):
+        raise PermissionDenied(f"{show(ref)}: {refusal}")
+
+
+def check_expected(ref: bytes, expected: bytes, actual: bytes) -> None:
+    if expected != actual:
+        where = f"is at {actual.hex()}" if actual else "does not exist"
+        wanted = f"at {expected.hex()}" if expected else "not to exist"
+        raise Aborted(f"conflict: {show(ref)} {where}, and was expected {wanted}")

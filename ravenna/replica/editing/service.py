@@ -8,13 +8,12 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from ravenna.access import Caller, rights
+from ravenna.access import Caller
 from ravenna.errors import (
     Aborted,
     FailedPrecondition,
     InvalidArgument,
     LimitExceeded,
-    PermissionDenied,
     Unavailable,
     show,
 )
@@ -26,7 +25,6 @@ from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.replica import idempotency, quotas
-from ravenna.replica.commands import Plan
 from ravenna.replica.editing import requests
 from ravenna.replica.editing.edits import apply_edits, parse_edits
 from ravenna.replica.intake import Examined, examined_at_hand, nothing
@@ -61,8 +59,8 @@ class Changes:
         self._check_count(len(request.changes), "changes")
         size_bytes = request.ByteSize()
         async with self._scenes.enter(caller, request.name, writes=True) as first:
-            repository, branch = first.repository, _branch(first, request.branch)
-            _check_right(caller, refnames.landing_ref(branch) if request.land else branch)
+            repository, branch = first.repository, requests.branch_of(first.state, request.branch)
+            requests.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
             edits = await first.objects.heavy(
                 size_bytes + 512 * len(request.changes), parse_edits, request.changes
             )
@@ -106,8 +104,8 @@ class Changes:
         if not request.revision:
             raise InvalidArgument("give the revision that is to land")
         async with self._scenes.enter(caller, request.name, writes=True) as scene:
-            branch = _branch(scene, request.branch)
-            _check_right(caller, refnames.landing_ref(branch))
+            branch = requests.branch_of(scene.state, request.branch)
+            requests.check_right(caller, refnames.landing_ref(branch))
             mark = self._mark(caller, request, branch, request.revision.encode())
             if seen := idempotency.earlier(scene.state, mark):
                 return _describe(Result(REPEATED, seen.oid, version=seen.version))
@@ -132,7 +130,7 @@ class Changes:
             olds = [scene.state.refs.oid(name) for name in names]
             for name, update, old in zip(names, updates, olds, strict=True):
                 if update.HasField("expected"):
-                    _check_expected(
+                    requests.check_expected(
                         name, parse_oid(update.expected, scene.repository.format, "expected id"), old
                     )
             found = iter(await scene.resolve(*(update.new for update in updates if update.new)))
@@ -140,7 +138,7 @@ class Changes:
             return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
 
         async with self._scenes.enter(caller, request.name, writes=True) as first:
-            _plan(
+            requests.plan_of(
                 caller,
                 [
                     Command(name, b"", update.new.encode())
@@ -156,7 +154,7 @@ class Changes:
             from_text(request.ref) if request.ref.startswith("refs/") else refnames.parse_branch(request.ref)
         )
         async with self._scenes.enter(caller, request.name, writes=True) as scene:
-            _check_right(caller, ref)
+            requests.check_right(caller, ref)
             repository, old = scene.repository, scene.state.refs.oid(ref)
             count_push(caller, repository)
             if request.to_version:
@@ -207,7 +205,7 @@ class Changes:
         examined: Examined,
     ) -> int:
         """Returns the version."""
-        plan = _plan(caller, commands)
+        plan = requests.plan_of(caller, commands)
         submission = Submission(caller, name, plan, repository.format, self._registry, self._parts)
         submission.begin_in(repository)
         await submission.store(repository, examined, mark.origin, [mark])
@@ -283,41 +281,8 @@ async def _base_and_start(request: api.CommitRequest, scene: Scene, branch: byte
         expected = parse_oid(request.expected, scene.repository.format, "expected commit")
         if request.land and expected:
             return (await scene.commits(expected.hex()))[0], b""
-        _check_expected(branch, expected, tip)
+        requests.check_expected(branch, expected, tip)
     return b"", (await scene.commits(request.start))[0] if not tip and (request.start or default) else b""
-
-
-def _plan(caller: Caller, commands: Sequence[Command]) -> Plan:
-    plan = Plan(commands, atomic=True)
-    plan.refuse({name: "use Land for that" for name, _, _ in commands if name.startswith(refnames.LANDING)})
-    plan.check_names()
-    plan.refuse(plan.denied_to(caller), PermissionDenied)
-    plan.raise_refusal()
-    return plan
-
-
-def _branch(scene: Scene, text: str) -> bytes:
-    if (
-        text.startswith("-")
-        or (text.startswith("refs/") and not text.startswith("refs/heads/"))
-        or text == "HEAD"
-    ):
-        raise InvalidArgument(
-            f"bad branch '{show(text.encode())}': if it is one, give it in full, from refs/heads/"
-        )
-    return refnames.parse_branch(text) if text else scene.state.header.head
-
-
-def _check_right(caller: Caller, ref: bytes) -> None:
-    if refusal := rights.ref_refusal(caller, ref):
-        raise PermissionDenied(f"{show(ref)}: {refusal}")
-
-
-def _check_expected(ref: bytes, expected: bytes, actual: bytes) -> None:
-    if expected != actual:
-        where = f"is at {actual.hex()}" if actual else "does not exist"
-        wanted = f"at {expected.hex()}" if expected else "not to exist"
-        raise Aborted(f"conflict: {show(ref)} {where}, and was expected {wanted}")
 
 
 def _describe(result: Result) -> api.CommitResult:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ravenna.errors import RavennaError, Unavailable, disk_errors
+from ravenna.errors import Unavailable, disk_errors, presentable
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
 from ravenna.packs.memory import Memory
@@ -195,11 +195,8 @@ class Responses:
                 # A client may leave as soon as it has the last byte, and that must not undo this.
                 await asyncio.shield(self._runtime.tasks.spawn(self._file(job, making)))
             spool.end()
-        except RavennaError as error:
-            spool.end(error)
-        except Exception:
-            log.exception("a fetch failed", extra={"repository_id": job.key.repository_id})
-            spool.end(RavennaError("internal error; the server's log has the details"))
+        except Exception as error:
+            spool.end(presentable(error, "a fetch failed", repository_id=job.key.repository_id))
         except asyncio.CancelledError:
             spool.end(failure)
             raise

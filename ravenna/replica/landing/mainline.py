@@ -17,9 +17,7 @@ class Mainline:
         self.tip = b""
         self.reached: set[bytes] = set()  # the tip, and the ancestors that have been found
         self.rebased: set[bytes] = set()  # the commits that those say they were landed from
-        self._frontier: list[
-            tuple[int, bytes]
-        ] = []  # reached, and with parents that may not be; newest first
+        self._frontier: list[tuple[int, bytes]] = []  # reached, but perhaps not their parents; newest first
         self._commits_max = commits_max
 
     def reset(self) -> None:

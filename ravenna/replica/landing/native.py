@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
 from ravenna.git.commits import LANDED_FROM, Person, compose
-from ravenna.git.hashes import COMMIT, KIND_NAMES
+from ravenna.git.hashes import COMMIT, KINDS_BY_NAME
 from ravenna.git.process import GitFailed, RunningTime
 from ravenna.limits import MIB, size_text
 from ravenna.replica.landing.result import Conflict
@@ -20,7 +20,6 @@ _MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--n
 _CONFLICTS = 1  # its exit status
 _OUTPUT_BYTES_MAX = 8 * MIB
 _LINE_BYTES_MAX = 128
-_KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 
 
@@ -112,20 +111,18 @@ class Native:
 
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:
-        objects, folder = self._objects, self._parts.cache.scratch_path()
+        objects = self._objects
         data, written = await objects.pack(entry for entry, _ in objects.pushed.values())
 
         def write() -> None:
-            (folder / "pack").mkdir(parents=True)
+            (folder / "pack").mkdir()
             (folder / "pack/new.pack").write_bytes(data)
             (folder / "pack/new.idx").write_bytes(written.idx)
 
-        try:
+        async with self._parts.cache.scratch_folder() as folder:
             with disk_errors("write to its cache"):
                 await self._parts.runtime.to_completion(write)
             yield folder
-        finally:
-            self._parts.cache.remove_scratch(folder)
 
 
 def _read_loose(folder: Path, bytes_max: int) -> list[tuple[int, bytes]]:
@@ -138,5 +135,5 @@ def _read_loose(folder: Path, bytes_max: int) -> list[tuple[int, bytes]]:
                 f"the merge makes over the limit of {size_text(bytes_max)}; rebase it yourself"
             )
         header, _, data = raw.partition(b"\0")
-        objects.append((_KINDS[header.split()[0]], data))
+        objects.append((KINDS_BY_NAME[header.split()[0]], data))
     return objects

@@ -82,9 +82,7 @@ class Placing:
             series = await walk(has := lambda oid: mainline.has(oid, objects))
             if any(map(mainline.knows, series)):  # The search for an older commit has passed one of them.
                 series = await walk(has)
-            if all(
-                commit.parents for commit in series.values()
-            ):  # Otherwise a wrong clock may have misled it.
+            if all(commit.parents for commit in series.values()):  # Else a wrong clock may have misled it.
                 return series
         new = await self._native.commits_beyond(tip, head)
 

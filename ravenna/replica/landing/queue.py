@@ -6,7 +6,7 @@ import logging
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 
-from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
 from ravenna.fairness import FLOW, FairQueue, Flow
 from ravenna.replica.landing.batch import Batch, Landing
 from ravenna.replica.landing.mainline import Mainline
@@ -98,12 +98,11 @@ class Queues:
                     waiting.alone = True
                 results = []
             else:
-                if not isinstance(error, RavennaError):
-                    log.exception("a landing failed", extra={"repository_id": queue.repository.id})
-                    error = RavennaError("internal error; the server's log has the details")
                 if not taken:
                     taken, queue.next = list(queue.next), deque()
-                results = [error] * len(taken)
+                results = [presentable(error, "a landing failed", repository_id=queue.repository.id)] * len(
+                    taken
+                )
         for waiting, result in zip(taken, results, strict=False):
             settle(waiting.answer, result)
         queue.next.extendleft(reversed(taken[len(results) :]))

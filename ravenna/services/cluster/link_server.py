@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from ravenna.access import Caller
-from ravenna.errors import FailedPrecondition, RavennaError, Unauthenticated, Unavailable
+from ravenna.errors import FailedPrecondition, RavennaError, Unauthenticated, Unavailable, presentable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.runtime import REQUEST_ID, Runtime, Tasks
 from ravenna.services.cluster import frames
@@ -136,7 +136,4 @@ class LinkServer:
 
 
 def _failure(error: Exception, route: str) -> wire.Failure:
-    if not isinstance(error, RavennaError):
-        log.error("request failed", extra={"route": route}, exc_info=error)
-        error = RavennaError("internal error; the server's log has the details")
-    return frames.failure_of(error)
+    return frames.failure_of(presentable(error, "request failed", route=route))
