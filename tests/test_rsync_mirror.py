@@ -128,6 +128,7 @@ def test_a_tree_with_everything_comes_out_byte_for_byte(mirror, upstream, tmp_pa
 
 
 def test_excludes_and_a_password_as_users_save_them(mirror, upstream, tmp_path):
+    mirror.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}  # an ASCII locale
     for path in "keep", "a.iso", "#b#", "tmp/x", "d/tmp/x", "#not a comment", "café":
         upstream.put(path, b"content")
     mirror.url = upstream.url.replace("://", "://me@").replace("open", "closed")

@@ -8,7 +8,7 @@ from tests.support.ports import free_port
 from tests.support.programs import program
 from tests.support.server import until
 
-PASSWORD = "hunter2 and more"
+PASSWORD = "hunter2 and möre"
 
 
 class Rsyncd:
@@ -18,7 +18,7 @@ class Rsyncd:
     def __init__(self, folder, *flags):
         self.folder, self.root, self.port = folder, folder / "files", free_port()
         self.root.mkdir(parents=True)
-        (folder / "secrets").write_text(f"me:{PASSWORD}\n")
+        (folder / "secrets").write_text(f"me:{PASSWORD}\n", "utf-8")
         (hook := folder / "hook").write_text(
             f"#!/bin/sh\ncd {folder}; echo >> count; n=$(wc -l < count); [ ! -e before$n ] || . ./before$n\n"
         )

@@ -34,7 +34,7 @@ class Upstream:
         # With no password at all, rsync would ask for one at each batch.
         self._env = {"RSYNC_PASSWORD": "", **outside_env(), "TZ": "UTC"}
         if password := password or address.password:
-            self._env["RSYNC_PASSWORD"] = password
+            self._env["RSYNC_PASSWORD"] = os.fsdecode(password.encode(errors="surrogateescape"))  # UTF-8
 
     @contextmanager
     def listing(self) -> Iterator[BinaryIO]:
