@@ -69,7 +69,7 @@ def test_a_bad_flag_or_variable_or_a_missing_file_is_named(tmp_path):
 
 
 def test_the_example_in_the_manual_loads(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)[1]
     (file := tmp_path / "r.toml").write_text(example)
     assert Config.load(file, {}).for_node().tls
 

@@ -1,13 +1,13 @@
 """kill -9, a deleted cache and a restart."""
 
+import json
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
-from tests.support.server import ENV, ROOT, Work, until
+from tests.support.server import ENV, RAVENNA, Work, until
 
 MAIN = b"refs/heads/main"
 # Every step of a push from its upload to its answer, and whether the push is stored by then.
@@ -72,10 +72,10 @@ def test_a_crash_while_archiving_loses_nothing(start_server, name, work, step):
 
 def test_every_push_acknowledged_under_load_survives(start_server, name):
     server = start_server(limits={"archive_interval_seconds": 0.2})
-    flags = ["--agents", "32", "--pushes", "0", "--seconds", "60"]
-    command = [sys.executable, ROOT / "benchmarks/pushload.py", server.url(name), *flags]
+    flags = ["-w", "push", "--clients", "32", "--seconds", "60", "--json"]
+    command = [*RAVENNA, "bench", server.url(name), *flags]
     with subprocess.Popen(command, env=ENV, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as load:
         until(lambda: server.metric("ravenna_transactions_total") > 1000)
         server.kill()
         restart(server)
-        assert b'"lost": 0' in load.stdout.read()
+        assert json.load(load.stdout)["lost"] == 0

@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from datetime import datetime
 
@@ -13,7 +12,7 @@ import pytest
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.offline import run_move
 from tests.support.cluster import ALL, Cluster
-from tests.support.server import ENV, RAVENNA, ROOT, Work, run, until
+from tests.support.server import ENV, RAVENNA, Work, run, until
 from tests.test_serve import refusal
 
 MAIN = b"refs/heads/main"
@@ -78,15 +77,7 @@ def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path
     tip = work.commit()
     work.git("push", old.url("a/quiet"), "main")
     acknowledged = time.time()
-    command = [
-        sys.executable,
-        ROOT / "benchmarks/pushload.py",
-        old.url(name),
-        "--agents",
-        "16",
-        "--pushes",
-        "0",
-    ]
+    command = [*RAVENNA, "bench", old.url(name), "-w", "push", "--clients", "16", "--seconds", "60"]
     with subprocess.Popen(command, env=ENV, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as load:
         try:
             until(lambda: old.metric("ravenna_merges_total") > 3 and time.time() > acknowledged + 3)
@@ -98,7 +89,7 @@ def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path
             assert b"add --yes" in cluster.command("restore", check=False).stderr
             restored = json.loads(cluster.command("restore", "--yes", "--json").stdout)
         finally:
-            load.kill()
+            load.terminate()
     assert [found["name"] for found in restored["repositories"]] == ["a/quiet", name]
     assert (
         acknowledged - 1 < datetime.fromisoformat(restored["may_be_missing_since"]).timestamp() < time.time()

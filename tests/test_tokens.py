@@ -24,7 +24,7 @@ BASE = snapshot(b"base")
 
 
 def is_valid(server, token):
-    return {404: True, 401: False}[server.request("GET", "/", headers=bearer(token)).status]
+    return {404: True, 401: False}[server.request("GET", "/nothing", headers=bearer(token)).status]
 
 
 class Node:
