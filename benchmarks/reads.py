@@ -22,7 +22,7 @@ from ravenna.git.hashes import TREE
 from tests.support.clouds import Minio
 from tests.support.network import Network
 
-_MAIN = "refs/heads/main"
+_MAIN, _POLLED = "refs/heads/main", "refs/heads/polled"
 _history = click.argument("repository", type=click.Path(exists=True, path_type=Path))
 
 
@@ -121,13 +121,13 @@ def steps(folder: Path, rounds: int, seconds: int) -> None:
 
 
 class _Branch:
-    """Pushes one new file after another to main."""
+    """Pushes one new file after another to a branch that is at the clone's HEAD."""
 
-    def __init__(self, url: str, clone: Path) -> None:
+    def __init__(self, url: str, clone: Path, ref: str = _MAIN) -> None:
         self.tip = git("-C", clone, "rev-parse", "HEAD").strip()
         self.depths = {self.tip: 0}
         self._root = subprocess.check_output(["git", "-C", clone, "cat-file", "tree", "HEAD"])
-        self._url = url
+        self._url, self._ref = url, ref
 
     async def move(self, per_second: int) -> None:
         connection, began = Connection(self._url), time.monotonic()
@@ -137,7 +137,7 @@ class _Branch:
                 entry = b"%s ~last\0%s" % pack.file(random.Random(depth))
                 commit = pack.commit(pack.add(TREE, self._root + entry), self.tip, 10**8 + depth)
                 self.depths[commit] = depth
-                await connection.push(pack.request(_MAIN, self.tip, commit))
+                await connection.push(pack.request(self._ref, self.tip, commit))
                 self.tip = commit
                 await asyncio.sleep(began + count / per_second - time.monotonic())
         finally:
@@ -145,7 +145,7 @@ class _Branch:
 
     async def poll(self, reader: Connection) -> None:
         acknowledged = self.depths[self.tip]
-        if self.depths[await reader.poll()] < acknowledged:
+        if self.depths[await reader.poll(self._ref)] < acknowledged:
             sys.exit("a poll missed a push that had been acknowledged")
 
     async def beside(self, reading: Awaitable[Figures]) -> Figures:
@@ -185,7 +185,7 @@ def moving(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
 @click.option("--seconds", default=10)
 @click.pass_obj
 def busy(folder: Path, rounds: int, seconds: int) -> None:
-    """16 readers poll while 128 agents push. Each poll must show every acknowledged push to main."""
+    """16 readers poll while 128 agents push. Each poll must show every acknowledged push to its branch."""
     with Ravenna(folder) as ours:
         for n in range(rounds):
             url, clone = ours.url(f"busy{n}"), folder / f"clone{n}"
@@ -194,7 +194,9 @@ def busy(folder: Path, rounds: int, seconds: int) -> None:
             idle = uvloop.run(repeat(ours.url(f"alone{n}"), Connection.poll, seconds / 2))
             load = start_load(url, "--pushes", 400, "--seconds", seconds + 2)
             git("clone", "-q", "--bare", "--single-branch", url, clone)
-            branch, before = _Branch(url, clone), ours.metric("pushes_total")
+            # Not main, which the load expects to find where it left it.
+            git("-C", clone, "push", "-q", url, f"HEAD:{_POLLED}")
+            branch, before = _Branch(url, clone, _POLLED), ours.metric("pushes_total")
             loaded = uvloop.run(branch.beside(repeat(url, branch.poll, seconds)))
             rate = (ours.metric("pushes_total") - before) / seconds
             finish_load(load)
