@@ -23,6 +23,7 @@ from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services import data_folder, family, node
 from ravenna.services.address import Address
 from ravenna.services.cluster.placement import FRONTEND
+from ravenna.services.heap import share_one_heap
 from ravenna.services.logs import structured_logs
 from ravenna.services.roles import World
 from ravenna.services.settings import Settings
@@ -141,6 +142,7 @@ def _tune_process() -> None:
     sys.setswitchinterval(0.0005)
     # Above what the requests of a busy moment hold, so that no collection walks through those in vain.
     gc.set_threshold(100_000, 10, 10)
+    share_one_heap()
 
 
 def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:

@@ -33,6 +33,7 @@ from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.placement import REFCAS
 from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.cluster.roster import Roster
+from ravenna.services.heap import share_one_heap
 from ravenna.services.logs import structured_logs
 from ravenna.services.orders import Orders
 
@@ -160,6 +161,7 @@ def _die_with_node() -> None:
 
 
 def main() -> None:
+    share_one_heap()
     orders = Orders.decode(sys.stdin.buffer.readline())
     threading.Thread(target=_die_with_node, daemon=True).start()
     os.nice(_NICENESS)
