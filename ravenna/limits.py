@@ -165,6 +165,7 @@ class Limits:
     token_requests_max: int = 8192  # on a frontend
     turn_requests_max: int = 64
     contended_turn_requests_max: int = 2
+    contended_pieces_max: int = 2  # of streamed answers, being read at once
     contention_seconds: float = 1.0
     pause_share: float = 0.33
     pause_seconds: float = 0.12

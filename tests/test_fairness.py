@@ -95,6 +95,29 @@ async def test_a_light_flow_passes_a_flood_that_waits_at_the_turnstile(light):
     assert (order.index(light), len(order)) == (4, 101)
 
 
+@pytest.mark.parametrize(("neighbour", "at_once"), [(False, 100), (True, 3)])
+async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_light_flow(neighbour, at_once):
+    turnstile = Turnstile(Limits(contended_pieces_max=3, contention_seconds=600))
+
+    async def stream(begun, disk):
+        FLOW.set(Flow(("a", False), "flood"))
+        async with turnstile.piece():
+            begun.append(True)
+            await disk.wait()
+
+    earlier, later, disk = [], [], asyncio.Event()
+    streams = [asyncio.create_task(stream(earlier, disk)) for _ in range(100)]
+    await settled()
+    if neighbour:  # It is light only if streams count, since the flood has no request left.
+        (await turnstile.enter(NEIGHBOUR)).release()
+    streams += [asyncio.create_task(stream(later, disk)) for _ in range(100)]
+    await settled()
+    assert (len(earlier), len(later)) == (100, at_once)
+    disk.set()
+    await asyncio.gather(*streams)
+    assert len(later) == 100
+
+
 def test_a_flood_stands_still_for_no_more_than_its_share_and_in_pauses_of_some_length():
     pauses = Pauses(0.25, 0.04)
     assert not pauses.update(False, 100) and pauses.update(True, 100)

@@ -12,6 +12,7 @@ from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetching.prepared import PreparedViews
 from ravenna.replica.fetching.responses import Responses
+from ravenna.replica.turnstile import Turnstile
 from ravenna.runtime import Runtime
 
 
@@ -31,5 +32,6 @@ class Parts:
         self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
         self.ranges = Ranges(self.cache, self.store, self.runtime)
         self.packings = Slots(limits.packings_max, limits.slot_wait_seconds, "fetches")
-        self.responses = Responses(self.cache, self.runtime)
+        self.turnstile = Turnstile(self.runtime.limits)
+        self.responses = Responses(self.cache, self.turnstile, self.runtime)
         self.prepared = PreparedViews(self.cache, self.helpers, self.runtime)

@@ -13,7 +13,6 @@ from ravenna.replica.parts import Parts
 from ravenna.replica.push import Push
 from ravenna.replica.registry import Registry
 from ravenna.replica.scenes import Scenes
-from ravenna.replica.turnstile import Turnstile
 
 
 class Replica:
@@ -24,7 +23,7 @@ class Replica:
         self.registry = Registry(parts)
         self.haves = Haves(parts)
         self.queues = Queues(self.registry, parts)
-        self._turnstile = Turnstile(parts.runtime.limits)
+        self._turnstile = parts.turnstile
         self.scenes = Scenes(self.registry, self._turnstile, parts)
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:

@@ -5,7 +5,8 @@ runs beside a heavy one, the heavy one gets little of each turn, and for a bound
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 
 from ravenna.fairness import FLOW, Allowance, FairQueue, Flow, Hold
 from ravenna.limits import Limits
@@ -58,6 +59,7 @@ class Turnstile:
         self._room = limits.turn_requests_max  # in this turn
         self._contended_until = self._precedence_until = 0.0
         self._light_writes = 0
+        self._pieces = asyncio.Semaphore(limits.contended_pieces_max)
 
     async def enter(self, flow: Flow) -> Hold:
         """Release the hold once the request is answered."""
@@ -86,6 +88,18 @@ class Turnstile:
                 hold.release()
                 raise
         return hold
+
+    @asynccontextmanager
+    async def piece(self) -> AsyncIterator[None]:
+        """Held while a piece of an answer is read from the disk, after its request has left. It counts as
+        that request did. Only contention bounds these: a few in each long turn would starve clones."""
+        flow, contended = FLOW.get(), asyncio.get_running_loop().time() < self._contended_until
+        self._requests.add(flow, 1)
+        try:
+            async with self._pieces if contended else nullcontext():
+                yield
+        finally:
+            self._requests.add(flow, -1)
 
     def _is_light(self, flow: Flow) -> bool:
         """Compares the total with what it would be if all had as many as this flow, its new request too."""

@@ -6,7 +6,7 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
 from ravenna.packs.memory import Memory
 from ravenna.packs.stored import checksum, file_chunks
 from ravenna.replica.fetching.spool import Spool, read_exactly
+from ravenna.replica.turnstile import Turnstile
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -65,10 +66,11 @@ class Responses:
     """A file gets its name only once it is whole, and that name has its checksum. Like a cached pack, it is
     checked before its first use by this process, and is then trusted while its stamp is the same."""
 
-    def __init__(self, cache: PackCache, runtime: Runtime) -> None:
+    def __init__(self, cache: PackCache, turnstile: Turnstile, runtime: Runtime) -> None:
         self.in_memory = Memory(runtime.limits.quick_memory_bytes_max)
         self._folder = f"{cache.folder}/responses"
         self._cache = cache
+        self._turnstile = turnstile
         self._runtime = runtime
         self._kept: OrderedDict[Key, Kept] = OrderedDict()  # least recently used first
         self._by_repository: dict[str, set[Key]] = {}
@@ -100,11 +102,11 @@ class Responses:
                     at = len(piece)
                     yield piece
                     while length := min(kept.size_bytes - at, self._piece_bytes()):
-                        yield await self._runtime.to_completion(read_exactly, descriptor, at, length)
+                        yield await self._read(descriptor, at, length)
                         at += length
                 else:
                     spool = self._join(job, stack)
-                    async with aclosing(spool.read(progress, self._piece_bytes)) as pieces:
+                    async with aclosing(spool.read(progress, self._piece_bytes, self._read)) as pieces:
                         async for piece in pieces:
                             yield piece
         finally:
@@ -125,6 +127,10 @@ class Responses:
         share = self._runtime.limits.streamed_bytes_max // max(self._readers, 1)
         return min(max(share, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
+    async def _read(self, descriptor: int, start: int, length: int) -> bytes:
+        async with self._turnstile.piece():
+            return await self._runtime.to_completion(read_exactly, descriptor, start, length)
+
     async def _open(self, job: Job, kept: Kept, stack: ExitStack) -> tuple[int, bytes] | None:
         """The file and its first piece, unless it is gone or damaged."""
         length = min(kept.size_bytes, self._piece_bytes())
@@ -140,7 +146,9 @@ class Responses:
             return None
 
         self._kept.move_to_end(job.key)
-        if opened := await self._runtime.to_completion(start):
+        async with self._turnstile.piece() if kept.stamp else nullcontext():  # A check reads the whole file.
+            opened = await self._runtime.to_completion(start)
+        if opened:
             self._runtime.metrics.fetch_answers["cache"].inc()
             job.repeated(kept)
         elif self._kept.get(job.key) is kept:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import zlib
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -79,7 +79,12 @@ class Spool:
             with suppress(OSError):
                 self.path.unlink()
 
-    async def read(self, progress: bool, piece_bytes: Callable[[], int]) -> AsyncGenerator[bytes, None]:
+    async def read(
+        self,
+        progress: bool,
+        piece_bytes: Callable[[], int],
+        read_file: Callable[[int, int, int], Awaitable[bytes]],
+    ) -> AsyncGenerator[bytes, None]:
         """A reader may start only while `on_file`, or before the first write. Raises the maker's failure."""
         reader, at, heard, loop = object(), 0, self._said, asyncio.get_running_loop()
         self._positions[reader], quiet_since = at, loop.time()
@@ -88,7 +93,7 @@ class Spool:
                 if at < self.filed_bytes:
                     assert self._descriptor is not None
                     length = min(self.filed_bytes - at, piece_bytes())
-                    piece = await self._runtime.to_completion(read_exactly, self._descriptor, at, length)
+                    piece = await read_file(self._descriptor, at, length)
                     at += length
                 elif at < self.size_bytes:
                     piece, at = self._passing, self.size_bytes
