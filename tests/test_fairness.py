@@ -7,7 +7,8 @@ import socket
 import ssl
 import threading
 from collections import Counter
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -16,8 +17,10 @@ import trustme
 from ravenna.errors import Unavailable
 from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
+from ravenna.replica.fetching.responses import Era, Job, Key, Responses
 from ravenna.replica.quotas import PushRate
 from ravenna.replica.turnstile import Pauses, Turnstile
+from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.memory import settled
@@ -99,8 +102,8 @@ async def test_a_light_flow_passes_a_flood_that_waits_at_the_turnstile(light):
 async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_light_flow(neighbour, at_once):
     turnstile = Turnstile(Limits(contended_pieces_max=3, contention_seconds=600))
 
-    async def stream(begun, disk):
-        FLOW.set(Flow(("a", False), "flood"))
+    async def stream(begun, disk, flow=FLOOD):
+        FLOW.set(flow)
         async with turnstile.piece():
             begun.append(True)
             await disk.wait()
@@ -113,9 +116,38 @@ async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_l
     streams += [asyncio.create_task(stream(later, disk)) for _ in range(100)]
     await settled()
     assert (len(earlier), len(later)) == (100, at_once)
+    streams.append(asyncio.create_task(stream(light := [], disk, ELSEWHERE)))
+    await settled()
+    assert light
+    streams.pop(-2).cancel()
     disk.set()
     await asyncio.gather(*streams)
-    assert len(later) == 100
+    assert len(later) == 100 - neighbour
+    assert turnstile._requests.total == 0
+
+
+async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_turnstile(tmp_path):
+    class Counting(Turnstile):
+        pieces = 0
+
+        def piece(self):
+            self.pieces += 1
+            return super().piece()
+
+    async def make(spool):
+        await spool.write(content)
+        return True
+
+    content, repeats = os.urandom(3 << 20), []
+    job = Job(Key("ab", Era(1, False), "0" * 64), False, make, repeats.append)
+    cache = SimpleNamespace(folder=tmp_path, scratch_path=lambda: tmp_path / "new", share_room=lambda _: None)
+    with closing(ThreadPool(2, "test")) as threads:
+        runtime = Runtime(threads)
+        responses = Responses(cache, turnstile := Counting(runtime.limits), runtime)
+        for asked in 1, 2:
+            assert b"".join([piece async for piece in responses.answer(job, False)]) == content
+            await runtime.tasks.wait()
+            assert (turnstile.pieces, len(repeats)) == (3 * asked, asked - 1)
 
 
 def test_a_flood_stands_still_for_no_more_than_its_share_and_in_pauses_of_some_length():

@@ -2,6 +2,7 @@
 
 A request needs many turns of the loop, and a turn is as long as the work let into it. So while a light flow
 runs beside a heavy one, the heavy one gets little of each turn, and for a bounded share of the time none.
+Answers that are already streaming go on, a few pieces at a time.
 """
 
 import asyncio
@@ -91,12 +92,13 @@ class Turnstile:
 
     @asynccontextmanager
     async def piece(self) -> AsyncIterator[None]:
-        """Held while a piece of an answer is read from the disk, after its request has left. It counts as
-        that request did. Only contention bounds these: a few in each long turn would starve clones."""
+        """Held while a piece of an answer is read from the disk. It counts as a request, since a fetch has
+        left by then. Only contention bounds these: a few in each long turn would starve clones."""
         flow, contended = FLOW.get(), asyncio.get_running_loop().time() < self._contended_until
+        bounded = contended and not self._is_light(flow)
         self._requests.add(flow, 1)
         try:
-            async with self._pieces if contended else nullcontext():
+            async with self._pieces if bounded else nullcontext():
                 yield
         finally:
             self._requests.add(flow, -1)

@@ -6,7 +6,7 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import ExitStack, aclosing, nullcontext, suppress
+from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -135,19 +135,23 @@ class Responses:
         """The file and its first piece, unless it is gone or damaged."""
         length = min(kept.size_bytes, self._piece_bytes())
 
-        def start() -> tuple[int, bytes] | None:
+        def start(may_check: bool) -> tuple[int, bytes] | None:
             with suppress(OSError, Unavailable):
                 descriptor = os.open(kept.path, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
                 seen = stamp_of(os.fstat(descriptor))
-                if seen == kept.stamp or checksum(file_chunks(kept.path)) == (kept.size_bytes, kept.crc32):
+                if seen == kept.stamp or (
+                    may_check and checksum(file_chunks(kept.path)) == (kept.size_bytes, kept.crc32)
+                ):
                     kept.stamp = seen
                     return descriptor, read_exactly(descriptor, 0, length)
             return None
 
         self._kept.move_to_end(job.key)
-        async with self._turnstile.piece() if kept.stamp else nullcontext():  # A check reads the whole file.
-            opened = await self._runtime.to_completion(start)
+        async with self._turnstile.piece():
+            opened = await self._runtime.to_completion(start, False)
+        # A check reads the whole file, which is too long for other streams to wait.
+        opened = opened or await self._runtime.to_completion(start, True)
         if opened:
             self._runtime.metrics.fetch_answers["cache"].inc()
             job.repeated(kept)
