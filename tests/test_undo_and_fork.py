@@ -16,7 +16,6 @@ from ravenna.client import (
 from ravenna.compaction.sweep import sweep_unlisted
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import wrap
 from ravenna.replica.repositories import Repositories
 from tests.support.edits import files_of
 from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, A, gc, let_a_worker_run, merge_all, start
@@ -101,20 +100,6 @@ async def test_a_purge_and_an_undeletion_exclude_each_other(tmp_path):
     with pytest.raises(FailedPrecondition):
         await site.api.undelete_repository(CALLER, undelete)
     assert not (await site.api.list_deleted_repositories(CALLER, api.ListRepositoriesRequest())).repositories
-
-
-def test_only_records_that_an_older_release_would_misread_have_the_new_format():
-    def format_of(record):
-        return pb.Envelope.FromString(wrap(record)).format
-
-    def record(**change):
-        return pb.LogRecord(entries=[pb.Entry(commit=pb.Commit(transactions=[pb.Transaction(**change)]))])
-
-    old, new = (pb.Settings(rules=[pb.RefRule(deny_force=True, land_only=flag)]) for flag in (False, True))
-    for settings, format in (old, 1), (new, 2):
-        segment = pb.ArchiveSegment(records=[record(), record(configure=settings)])
-        assert format_of(segment) == format_of(pb.Checkpoint(header=pb.Header(settings=settings))) == format
-    assert (format_of(record(undelete=pb.Rename())), format_of(record(delete=pb.Delete()))) == (2, 1)
 
 
 def test_a_fork_has_its_source_s_refs_and_then_a_life_of_its_own(anywhere, name, work, tmp_path):

@@ -48,5 +48,10 @@ def object_format(name: str) -> ObjectFormat:
     return FORMATS[name]
 
 
+def content_digest(kind: int, data: bytes) -> bytes:
+    """Tells apart two objects whose ids collide: it is the id that each would have under SHA-256."""
+    return SHA256.oid(kind, data)
+
+
 def describe(kind: int, oid: bytes) -> str:
     return f"{KIND_NAMES[kind].decode()} {oid.hex()}"

@@ -1,5 +1,6 @@
 """Read a pack that no one has vouched for: inflate, resolve and name every object, under limits."""
 
+import enum
 import struct
 import zlib
 from collections import defaultdict
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import entries
 from ravenna.git.entries import CHUNK_BYTES, PACK_HEADER_BYTES, BadEntry, Buffer, Entry, TooLarge, Truncated
-from ravenna.git.hashes import BLOB, KIND_NAMES, ObjectFormat
+from ravenna.git.hashes import BLOB, KIND_NAMES, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import Row
 from ravenna.limits import Limits, size_text
 
@@ -24,8 +25,24 @@ class Budget(NamedTuple):
     inflated_bytes: int
 
 
+class Keep(enum.Enum):
+    """What an `Unpacker` keeps of each object. With either, it notices ids that collide within the pack."""
+
+    NOTHING = enum.auto()
+    DIGEST = enum.auto()  # its `content_digest`
+    CONTENT = enum.auto()
+
+
+class MissingBase(InvalidArgument):
+    """A thin pack has a delta on an object that the repository lacks."""
+
+
+def collision(oid: bytes) -> InvalidArgument:
+    return InvalidArgument(f"hash collision: another object already has the id {oid.hex()}")
+
+
 class _Item:
-    __slots__ = ("base", "end", "kind", "offset", "oid", "result_size", "size", "start", "weight")
+    __slots__ = ("base", "end", "kept", "kind", "offset", "oid", "result_size", "size", "start", "weight")
 
     def __init__(self, offset: int, start: int, kind: int, size: int) -> None:
         self.offset = offset  # negative for a base from outside the pack
@@ -33,6 +50,7 @@ class _Item:
         self.kind = kind
         self.size = self.result_size = size
         self.oid = b""
+        self.kept = b""
         self.base: _Item | None = None
         self.weight = 1  # itself and the deltas known to rest on it
 
@@ -67,7 +85,9 @@ class Unpacker:
         visit: Visit,
         budget: Budget | None = None,
         worked: Callable[[int], None] | None = None,
+        keep: Keep = Keep.NOTHING,
     ) -> None:
+        self._keep = keep
         self._data = data
         self._format = format
         self._limits = limits
@@ -106,7 +126,7 @@ class Unpacker:
                 self._name(item, oid, content)
                 self._resolve(item, content, self._take_deltas(item))
         if missing := self.missing_bases():
-            raise InvalidArgument(f"missing delta base {missing[0].hex()}: fetch, then push again")
+            raise MissingBase(f"missing delta base {missing[0].hex()}: fetch, then push again")
 
     @property
     def pristine(self) -> bool:
@@ -169,7 +189,7 @@ class Unpacker:
                     if size > checked_bytes_min:
                         self._check_size(kind, size)
                     self._account(size)
-                    if kind == BLOB and size > CHUNK_BYTES:
+                    if kind == BLOB and size > CHUNK_BYTES and self._keep is not Keep.CONTENT:
                         self._scan_large_blob(item)
                     else:
                         content, item.end = inflate(data, start, size)
@@ -195,12 +215,17 @@ class Unpacker:
 
     def _scan_large_blob(self, item: _Item) -> None:
         hasher = self._format.object_hasher(BLOB, item.size)
+        digester = SHA256.object_hasher(BLOB, item.size) if self._keep is Keep.DIGEST else None
         for chunk, end in entries.inflate_chunks(self._data, item.start, item.size):
             item.end = end
             hasher.update(chunk)
+            if digester:
+                digester.update(chunk)
             if self._worked:
                 self._worked(CHUNK_BYTES)
-        self._name(item, hasher.digest(), b"")
+        item.oid = hasher.digest()
+        item.kept = digester.digest() if digester else b""
+        self._record(item)
 
     def _scan_delta(self, item: _Item) -> None:
         """Check what a delta will cost, before any is applied."""
@@ -286,10 +311,21 @@ class Unpacker:
 
     def _name(self, item: _Item, oid: bytes, content: bytes) -> None:
         item.oid = oid
-        if self.objects.setdefault(oid, item) is item and item.kind != BLOB:
+        if self._keep is Keep.CONTENT:
+            item.kept = content
+        elif self._keep is Keep.DIGEST:
+            item.kept = content_digest(item.kind, content)
+        if self._record(item) and item.kind != BLOB:
             self._visit(oid, item.kind, content)
         if self._worked:
             self._worked(len(content) + 1024)
+
+    def _record(self, item: _Item) -> bool:
+        """Whether this is the object's first copy."""
+        first = self.objects.setdefault(item.oid, item)
+        if first is not item and (first.kind, first.kept) != (item.kind, item.kept):
+            raise collision(item.oid)
+        return first is item
 
     def _account(self, size: int) -> None:
         self._inflated_bytes += size

@@ -2,19 +2,23 @@
 
 import mmap
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from ravenna.errors import DataLoss
-from ravenna.git import packfile
+from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Buffer, TooLarge
-from ravenna.git.hashes import ObjectFormat
+from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import PackIndex
+from ravenna.limits import MIB
+from ravenna.packs.memory import Memory
+from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, Base
 
 PACK, INDEX, KINDS = ".pack", ".idx", ".kinds"
 
 _ALIKE_MAX = 64
+_RECENT_BYTES_MAX = 32 * MIB
 
 
 class LocalPack(NamedTuple):
@@ -26,7 +30,12 @@ class LocalPack(NamedTuple):
         return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
 
 
-Source = LocalPack | tuple[int, bytes]  # of an object: a pack that holds it, or its kind and content
+class Found(NamedTuple):
+    """Which pack holds an object, and as what."""
+
+    pack_name: str
+    kind: int
+    rank: int
 
 
 @contextmanager
@@ -39,15 +48,16 @@ def mapped(path: str) -> Iterator[Buffer]:
             yield data
 
 
-def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> dict[bytes, tuple[str, int]]:
-    """For each object that is there, the name of a pack that holds it, and its kind."""
-    found: dict[bytes, tuple[str, int]] = {}
+def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> dict[bytes, Found]:
+    """For each object that is there, its copy in the first pack that has one."""
+    found: dict[bytes, Found] = {}
     for pack in packs:
         with pack.open(INDEX) as data:
             positions = dict(PackIndex(data, format).positions(oids))
         if positions:
             with pack.open(KINDS) as kinds:
-                found.update((oid, (pack.name, kinds[position])) for oid, position in positions.items())
+                for oid, position in positions.items():
+                    found[oid] = Found(pack.name, KIND_OF[kinds[position]], RANK_OF[kinds[position]])
             if not (oids := oids - positions.keys()):
                 break
     return found
@@ -64,13 +74,211 @@ def starting_with(packs: Sequence[LocalPack], digits: str, format: ObjectFormat)
     return sorted(found)
 
 
+class Copy(NamedTuple):
+    """One entry of a pack in a `PackSet`."""
+
+    pack: LocalPack
+    offset: int
+    kind: int
+    rank: int
+
+
+class PackSet:
+    """Reads objects out of some packs together, following deltas from one pack into another.
+
+    A pack's files are opened when they are first needed, and stay open until the `with` block ends.
+    """
+
+    def __init__(self, packs: Sequence[LocalPack], format: ObjectFormat) -> None:
+        self._packs = packs
+        self._format = format
+        self._files = ExitStack()
+        self._recent = Memory(_RECENT_BYTES_MAX)  # contents, since chains share their bases
+        self._parts: dict[tuple[str, str, str], Buffer] = {}
+        self._indexes: dict[tuple[str, str], PackIndex] = {}
+
+    def __enter__(self) -> "PackSet":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def find(self, oid: bytes) -> Copy | None:
+        """The object's copy of least rank."""
+        least = None
+        for pack in self._packs:
+            copy = self._copy_in(pack, oid)
+            if copy and (not least or copy.rank < least.rank):
+                least = copy
+                if not copy.rank:
+                    break
+        return least
+
+    def base_of(self, delta: Copy) -> tuple[bytes, Copy | None]:
+        """For an entry whose rank is above 0: its base's id, and a copy of that with a lower rank."""
+        base = entries.read_header(self._part(delta.pack, PACK), delta.offset, self._format.oid_bytes)[2]
+        if not isinstance(base, bytes):
+            raise BadEntry("it has a rank, and does not name a base")
+        for pack in (delta.pack, *self._packs):  # After a merge, it is mostly in the same pack.
+            copy = self._copy_in(pack, base)
+            if copy and copy.rank < delta.rank:
+                return base, copy
+        return base, None
+
+    def read(self, oid: bytes, bytes_max: int) -> tuple[int, bytes]:
+        """An object's kind and content, checked against its id.
+
+        Raises `TooLarge` if it, or a base of it, is over `bytes_max`, and `DataLoss` if it cannot be read.
+        """
+        with self._reading(oid) as copy:
+            content = self._content(copy, bytes_max)
+            if self._format.oid(copy.kind, content) != oid:
+                raise BadEntry("its content does not match its id")
+            return copy.kind, content
+
+    def digest(self, oid: bytes, bytes_max: int) -> bytes:
+        """An object's `content_digest`. One that is stored whole may be of any size."""
+        with self._reading(oid) as copy:
+            data = self._part(copy.pack, PACK)
+            _, size, base, start = entries.read_header(data, copy.offset, self._format.oid_bytes)
+            if base is not None or size <= entries.CHUNK_BYTES:
+                return content_digest(*self.read(oid, bytes_max))
+            hasher = SHA256.object_hasher(copy.kind, size)
+            for chunk, _ in entries.inflate_chunks(data, start, size):
+                hasher.update(chunk)
+            return hasher.digest()
+
+    @contextmanager
+    def _reading(self, oid: bytes) -> Iterator[Copy]:
+        copy = self.find(oid)
+        if not copy:
+            raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
+        try:
+            yield copy
+        except BadEntry as problem:
+            raise DataLoss(f"object {oid.hex()} in pack {copy.pack.name} is corrupt: {problem}") from None
+
+    def _content(self, copy: Copy, bytes_max: int) -> bytes:
+        """Walks down the chain to a whole entry or a recent result, and then applies the deltas."""
+        deltas: list[tuple[Copy, int, int]] = []  # each with the start and the inflated size of its stream
+        while (content := self._recent.get(_key(copy))) is None:
+            data = self._part(copy.pack, PACK)
+            _, size, base, start = entries.read_header(data, copy.offset, self._format.oid_bytes)
+            if size > bytes_max:
+                raise TooLarge
+            if base is None:
+                content, _ = entries.inflate(data, start, size)
+                self._recent.put(_key(copy), content, size)
+                break
+            deltas.append((copy, start, size))
+            if len(deltas) > RANK_MAX + self._index(copy.pack).count:
+                raise BadEntry("its deltas form a loop")
+            copy = self._next_in_chain(copy, base)
+        for copy, start, size in reversed(deltas):
+            instructions, _ = entries.inflate(self._part(copy.pack, PACK), start, size)
+            _, result_size, _ = entries.delta_sizes(instructions)
+            if result_size > bytes_max:
+                raise TooLarge
+            content = entries.apply_delta(content, instructions)
+            self._recent.put(_key(copy), content, result_size)
+        if len(content) > bytes_max:
+            raise TooLarge
+        return bytes(content)
+
+    def _next_in_chain(self, delta: Copy, base: int | bytes) -> Copy:
+        if delta.rank:
+            oid, copy = self.base_of(delta)
+            if not copy:
+                raise BadEntry(f"no listed pack holds the delta base {oid.hex()} with a lower rank")
+            return copy
+        if isinstance(base, int):
+            return Copy(delta.pack, base, delta.kind, 0)
+        copy = self._copy_in(delta.pack, base)
+        if not copy or copy.rank:
+            raise BadEntry("its delta base is not in the pack with rank 0")
+        return copy
+
+    def _copy_in(self, pack: LocalPack, oid: bytes) -> Copy | None:
+        index = self._index(pack)
+        position = index.position(oid)
+        if position is None:
+            return None
+        byte = self._part(pack, KINDS)[position]
+        return Copy(pack, index.offset(position), KIND_OF[byte], RANK_OF[byte])
+
+    def _index(self, pack: LocalPack) -> PackIndex:
+        key = pack.name, pack.stem
+        if key not in self._indexes:
+            self._indexes[key] = PackIndex(self._part(pack, INDEX), self._format)
+        return self._indexes[key]
+
+    def _part(self, pack: LocalPack, part: str) -> Buffer:
+        key = pack.name, pack.stem, part
+        if key not in self._parts:
+            self._parts[key] = self._files.enter_context(pack.open(part))
+        return self._parts[key]
+
+
+def _key(copy: Copy) -> tuple[str, str, int]:
+    return copy.pack.name, copy.pack.stem, copy.offset
+
+
+def bases_elsewhere(packs: Sequence[LocalPack], oids: Iterable[bytes], format: ObjectFormat) -> set[bytes]:
+    """The objects at which the delta chains of these objects leave these packs."""
+    elsewhere = set()
+    with PackSet(packs, format) as pack_set:
+        for oid in oids:
+            copy = pack_set.find(oid)
+            try:
+                while copy and copy.rank:
+                    base, copy = pack_set.base_of(copy)
+                    if not copy:
+                        elsewhere.add(base)
+            except BadEntry as problem:
+                raise DataLoss(f"a delta base of object {oid.hex()} is corrupt: {problem}") from None
+    return elsewhere
+
+
+class Sources(NamedTuple):
+    """Some stored objects, in a form that a thread or a helper process can read."""
+
+    contents: dict[bytes, Base]  # of those that have been read already
+    ranks: dict[bytes, int]  # of the others, as a `Base` has them
+    packs: Sequence[LocalPack]  # They hold the others, with all of their delta chains.
+
+    @contextmanager
+    def reading(self, format: ObjectFormat, bytes_max: int) -> Iterator[Callable[[bytes], Base | None]]:
+        """Gives a function that reads one, or says that it is not stored. It raises as `PackSet.read`."""
+
+        def read(oid: bytes) -> Base | None:
+            if oid in self.ranks:
+                return Base(*pack_set.read(oid, bytes_max), self.ranks[oid])
+            base = self.contents.get(oid)
+            if base and len(base.content) > bytes_max:
+                raise TooLarge
+            return base
+
+        with PackSet(self.packs, format) as pack_set:
+            yield read
+
+    def digests(self, format_name: str, bytes_max: int) -> dict[bytes, bytes]:
+        """The `content_digest` of each."""
+        digests = {oid: content_digest(kind, content) for oid, (kind, content, _) in self.contents.items()}
+        with PackSet(self.packs, FORMATS[format_name]) as pack_set:
+            copies = {oid: copy for oid in self.ranks if (copy := pack_set.find(oid))}
+            # In the order of the packs, objects that share bases come together.
+            for oid in sorted(copies, key=lambda oid: _key(copies[oid])):
+                digests[oid] = pack_set.digest(oid, bytes_max)
+        return digests
+
+
+Source = LocalPack | tuple[int, bytes]  # of an object: a pack that holds it, or its kind and content
+
+
 def read(pack: Source, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:
     if not isinstance(pack, LocalPack):
         if len(pack[1]) > bytes_max:
             raise TooLarge
         return pack
-    with pack.open(INDEX) as index, pack.open(PACK) as data:
-        try:
-            return packfile.read_object(data, PackIndex(index, format), oid, format, bytes_max)
-        except BadEntry as problem:
-            raise DataLoss(f"object {oid.hex()} in pack {pack.name} is corrupt: {problem}") from None
+    with PackSet([pack], format) as packs:
+        return packs.read(oid, bytes_max)

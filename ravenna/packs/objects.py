@@ -112,6 +112,6 @@ class StoredObjects:
             some = {pack.name: pack for pack in batch}
             find = partial(local.find, oids=oids, format=self._locator.format)
             found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
-            places.update((oid, Place(some[name], kind)) for oid, (name, kind) in found.items())
+            places.update((oid, Place(some[name], kind)) for oid, (name, kind, _) in found.items())
             oids = oids - found.keys()
         return places

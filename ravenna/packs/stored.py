@@ -1,4 +1,4 @@
-"""A pack as one blob: the Git pack, then its index, then the kind of each object."""
+"""A pack as one blob: the Git pack, then its index, then each object's kinds byte."""
 
 import logging
 import zlib
@@ -13,6 +13,7 @@ from ravenna.errors import DataLoss, RavennaError, Unavailable, disk_errors
 from ravenna.git.packfile import Written
 from ravenna.limits import MIB, Limits
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.ranks import is_thin
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import repository_folder
 from ravenna.refcas.follower import Follower
@@ -135,6 +136,7 @@ def describe(written: Written) -> pb.Pack:
         pack_crc32=written.pack_crc32,
         index_crc32=zlib.crc32(written.idx),
         kinds_crc32=zlib.crc32(written.kinds),
+        thin=is_thin(written.kinds),
     )
 
 

@@ -6,33 +6,17 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from ravenna.errors import DataLoss, FailedPrecondition
-from ravenna.proto.records_pb2 import ArchiveSegment, Checkpoint, Envelope, LogRecord, Settings
+from ravenna.proto.records_pb2 import Envelope
 
-FORMAT = 2  # the newest
+# Every record is written in this format. Each earlier one is a subset of it, and is read as it is.
+FORMAT = 3
 
 M = TypeVar("M", bound=Message)
 
 
 def wrap(record: Message) -> bytes:
     body = record.SerializeToString()
-    return Envelope(
-        format=2 if _needs_format_2(record) else 1, crc32=zlib.crc32(body), body=body
-    ).SerializeToString()
-
-
-def _needs_format_2(record: Message) -> bool:
-    """A record has the lowest format that is enough, so nodes can be upgraded one at a time."""
-    match record:
-        case ArchiveSegment():
-            return any(map(_needs_format_2, record.records))
-        case LogRecord() if record.entries and record.entries[0].commit.transactions:
-            change = record.entries[0].commit.transactions[0]  # A change has its record to itself.
-            return change.HasField("undelete") or _needs_format_2(change.configure)
-        case Checkpoint():
-            return _needs_format_2(record.header.settings)
-        case Settings():
-            return any(rule.land_only for rule in record.rules)
-    return False
+    return Envelope(format=FORMAT, crc32=zlib.crc32(body), body=body).SerializeToString()
 
 
 def unwrap(kind: type[M], data: bytes, where: str) -> M:

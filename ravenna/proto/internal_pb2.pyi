@@ -10,18 +10,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ("frames", "nonce", "proof", "installation_id", "closing")
+    __slots__ = ("frames", "nonce", "proof", "installation_id", "closing", "storage_format")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
     CLOSING_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_FORMAT_FIELD_NUMBER: _ClassVar[int]
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
     nonce: bytes
     proof: bytes
     installation_id: str
     closing: bool
-    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., nonce: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., installation_id: _Optional[str] = ..., closing: _Optional[bool] = ...) -> None: ...
+    storage_format: int
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., nonce: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., installation_id: _Optional[str] = ..., closing: _Optional[bool] = ..., storage_format: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("id", "method", "caller", "payload", "more", "failure", "request_id")

@@ -234,7 +234,7 @@ class Ref(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms", "delta_searched")
+    __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms", "delta_searched", "thin")
     class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ACTIVE: _ClassVar[Pack.Status]
@@ -263,6 +263,7 @@ class Pack(_message.Message):
     STATUS_FIELD_NUMBER: _ClassVar[int]
     CREATED_MS_FIELD_NUMBER: _ClassVar[int]
     DELTA_SEARCHED_FIELD_NUMBER: _ClassVar[int]
+    THIN_FIELD_NUMBER: _ClassVar[int]
     name: str
     objects: int
     pack_bytes: int
@@ -275,7 +276,8 @@ class Pack(_message.Message):
     status: Pack.Status
     created_ms: int
     delta_searched: bool
-    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., pack_bytes: _Optional[int] = ..., index_bytes: _Optional[int] = ..., pack_crc32: _Optional[int] = ..., index_crc32: _Optional[int] = ..., kinds_crc32: _Optional[int] = ..., tier: _Optional[int] = ..., content: _Optional[_Union[Pack.Content, str]] = ..., status: _Optional[_Union[Pack.Status, str]] = ..., created_ms: _Optional[int] = ..., delta_searched: _Optional[bool] = ...) -> None: ...
+    thin: bool
+    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., pack_bytes: _Optional[int] = ..., index_bytes: _Optional[int] = ..., pack_crc32: _Optional[int] = ..., index_crc32: _Optional[int] = ..., kinds_crc32: _Optional[int] = ..., tier: _Optional[int] = ..., content: _Optional[_Union[Pack.Content, str]] = ..., status: _Optional[_Union[Pack.Status, str]] = ..., created_ms: _Optional[int] = ..., delta_searched: _Optional[bool] = ..., thin: _Optional[bool] = ...) -> None: ...
 
 class Merge(_message.Message):
     __slots__ = ("inputs", "outputs")

@@ -51,7 +51,7 @@ def _check_one(pack: LocalPack, format: ObjectFormat, limits: Limits) -> dict[in
     }
 
 
-def _broken(links: Mapping[int, set[bytes]], found: Mapping[bytes, tuple[str, int]]) -> Iterator[str]:
+def _broken(links: Mapping[int, set[bytes]], found: Mapping[bytes, local.Found]) -> Iterator[str]:
     for kind, oids in links.items():
         for oid in oids:
             if oid not in found:
@@ -67,15 +67,16 @@ def check_tips(
     format_name: str,
     limits: Limits,
 ) -> list[str]:
-    format, by_name = FORMATS[format_name], {pack.name: pack for pack in listed}
+    format = FORMATS[format_name]
     found = local.find(listed, {ref.oid for ref in refs.values()} | retained.keys(), format)
 
     def peeled(oid: bytes) -> bytes | None:
         links, kind = Links(format), TAG
         while kind == TAG:
-            if not (place := found.get(oid) or local.find(listed, {oid}, format).get(oid)):
+            if not (oid in found or local.find(listed, {oid}, format)):
                 return None
-            links.add(oid, *local.read(by_name[place[0]], oid, format, limits.metadata_object_bytes_max))
+            with local.PackSet(listed, format) as packs:
+                links.add(oid, *packs.read(oid, limits.metadata_object_bytes_max))
             oid, kind = links.tag_targets.get(oid, (b"", 0))
         return oid
 

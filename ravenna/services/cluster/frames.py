@@ -10,9 +10,10 @@ from typing import Any, Protocol, TypeVar
 from google.protobuf.message import Message
 
 from ravenna import errors
-from ravenna.errors import LimitExceeded, RavennaError
+from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError
 from ravenna.limits import Limits, size_text
 from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.envelope import FORMAT
 
 M = TypeVar("M", bound=Message)
 
@@ -56,6 +57,13 @@ class Stream:
         if frame.HasField("failure"):
             raise error_of(frame.failure)
         return kind.FromString(frame.payload)
+
+
+def check_storage_format(greeting: wire.Batch) -> None:
+    """Records cross a link with no envelope. So only this check keeps a node from being handed a manifest
+    that it would misread."""
+    if greeting.storage_format != FORMAT:
+        raise FailedPrecondition("the nodes write different storage formats; run the same release on all")
 
 
 def failure_of(error: RavennaError) -> wire.Failure:

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from ravenna.errors import OutcomeUnknown, RavennaError, Unauthenticated
 from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.envelope import FORMAT
 from ravenna.refcas.rpc import NotSent
 from ravenna.runtime import REQUEST_ID, Runtime, settle
 from ravenna.services.cluster import frames
@@ -182,9 +183,11 @@ class Link:
         nonce = self._runtime.randomness.randbytes(frames.NONCE_BYTES)
         nonces = nonce + (await ask(wire.Batch(nonce=nonce))).nonce
         proof = self._identity.proof(b"sender", nonces)
-        reply = await ask(wire.Batch(proof=proof, installation_id=self._identity.installation_id))
+        installation_id = self._identity.installation_id
+        reply = await ask(wire.Batch(proof=proof, installation_id=installation_id, storage_format=FORMAT))
         if not hmac.compare_digest(reply.proof, self._identity.proof(b"receiver", nonces)):
             raise Unauthenticated("it does not know the cluster's secret")
+        frames.check_storage_format(reply)
         self._session = proof.hex()
 
     async def _converse(self, call: Any) -> None:

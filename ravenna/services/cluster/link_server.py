@@ -12,6 +12,7 @@ import grpc
 from ravenna.access import Caller
 from ravenna.errors import FailedPrecondition, RavennaError, Unauthenticated, Unavailable, presentable
 from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.envelope import FORMAT
 from ravenna.runtime import REQUEST_ID, Runtime, Tasks
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
@@ -56,6 +57,7 @@ class LinkServer:
             await context.abort(grpc.StatusCode[error.code.upper()], str(error))
         outbox = self._sessions[session] = Outbox(limits)
         outbox.batch().proof = proof
+        outbox.batch().storage_format = FORMAT
         inbox, calls = Inbox(limits), Tasks()
 
         async def send() -> None:
@@ -92,6 +94,7 @@ class LinkServer:
             raise FailedPrecondition(
                 f"it belongs to installation {ours}, and not to {answer.installation_id}"
             )
+        frames.check_storage_format(answer)
         if self._closing:
             raise Unavailable("it is stopping")
         return proof.hex(), self._identity.proof(b"receiver", nonces)
