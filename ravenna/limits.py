@@ -54,7 +54,9 @@ class Limits:
 
     # Reading objects in process
     read_memory_bytes_max: int = 64 * MIB
+    waypoint_memory_bytes_max: int = 48 * MIB  # of versions along chains of deltas
     index_memory_bytes_max: int = 32 * MIB
+    open_packs_max: int = 256
     range_reads_max: int = 64
     range_request_bytes: int = 512 * KIB  # what could have been downloaded in the time of one request
     staleness_seconds_max: float = 0.0

@@ -169,6 +169,21 @@ def apply_delta(base: bytes, delta: bytes) -> bytes:
     return result[:result_size]
 
 
+def delta_result_size(delta: bytes) -> int:
+    """The second of `delta_sizes`."""
+    if len(delta) >= 4 and delta[0] >= 128 > delta[1] and delta[2] >= 128 > delta[3]:
+        return delta[2] & 127 | delta[3] << 7  # Both sizes take two bytes, as most do.
+    return delta_sizes(delta)[1]
+
+
+def apply_stored_delta(base: bytes, delta: bytes) -> bytes:
+    """A quicker `apply_delta`, for a delta that passed that when it was pushed."""
+    try:
+        return b"".join(dulwich_apply_delta(base, delta))
+    except ApplyDeltaError:
+        raise BadEntry("its delta does not fit its base") from None
+
+
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:
     value = shift = 0
     for at, byte in enumerate(data[start : start + 9], start + 1):

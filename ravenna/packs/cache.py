@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ravenna.errors import disk_errors
+from ravenna.packs.descriptors import OpenFile
 from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import PARTS, NewPack, PackStore, Piece, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
@@ -62,6 +63,7 @@ class PackCache:
         self._busy: dict[str, asyncio.Task[None]] = {}  # files that are being written or removed
         self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()  # by stem, oldest first
         self._recent_bytes = 0
+        self._open: dict[str, OpenFile] = {}  # packs that are read in parts, by stem, oldest first
 
     async def open(self) -> None:
         def scan() -> list[tuple[str, Stamp]]:
@@ -116,7 +118,7 @@ class PackCache:
         """Have these parts of the packs at hand until the block ends. Raises `Damaged`."""
         local, pieces = [], []
         for pack in packs:
-            stem = self._stem(repository_id, pack.name)
+            stem = self.stem(repository_id, pack.name)
             local.append(LocalPack(pack.name, stem, None if on_disk else self._recent.get(stem)))
             if not local[-1].in_memory:
                 pieces += [piece(repository_id, pack, part) for part in parts]
@@ -126,7 +128,7 @@ class PackCache:
     @asynccontextmanager
     async def files(self, repository_id: str, pieces: Sequence[Piece]) -> AsyncIterator[list[str]]:
         """Have the pieces on disk until the block ends. Gives their paths."""
-        wanted = {self._stem(repository_id, piece.name) + piece.suffix: piece for piece in pieces}
+        wanted = {self.stem(repository_id, piece.name) + piece.suffix: piece for piece in pieces}
         self._pins.update(wanted.keys())
         try:
             lacking = []
@@ -150,7 +152,7 @@ class PackCache:
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
         """Spare the download of a pack that was just uploaded. Any files of it are moved here."""
-        stem = self._stem(repository_id, pack.name)
+        stem = self.stem(repository_id, pack.name)
         if in_memory := {part: data for part, data in new.parts.items() if isinstance(data, bytes)}:
             self._recent[stem] = in_memory
             self._recent_bytes += sum(map(len, in_memory.values()))
@@ -168,11 +170,11 @@ class PackCache:
             await asyncio.shield(self._start(list(sources), move()))
 
     def in_memory(self, repository_id: str, name: str) -> bool:
-        return self._stem(repository_id, name) in self._recent
+        return self.stem(repository_id, name) in self._recent
 
     def at_hand(self, repository_id: str, name: str) -> LocalPack | None:
         """A pack whose entries may be here. They are neither checked nor pinned."""
-        stem = self._stem(repository_id, name)
+        stem = self.stem(repository_id, name)
         if recent := self._recent.get(stem):
             return LocalPack(name, stem, recent)
         if stem + PACK not in self._files:
@@ -180,10 +182,43 @@ class PackCache:
         self._files.move_to_end(stem + PACK)
         return LocalPack(name, stem)
 
+    def peek(self, stem: str, start: int, length: int) -> bytes:
+        """As much of the start of a range of a pack as is here with no wait. It is not checked."""
+        if file := self._open.get(stem):
+            self._files.move_to_end(file.path)
+            return file.peek(start, length)
+        if recent := self._recent.get(stem):
+            return recent[PACK][start : start + length]
+        return b""
+
+    async def read_range(self, stem: str, start: int, length: int) -> bytes | None:
+        """A range of a pack, unchecked, or None if it is not here. The file stays open for `peek`."""
+        if recent := self._recent.get(stem):
+            return recent[PACK][start : start + length]
+        path = stem + PACK
+        recorded = self._files.get(path)
+        if not recorded:
+            return None
+        self._files.move_to_end(path)
+
+        def read(file: OpenFile | None) -> tuple[OpenFile, bytes]:
+            file = file or OpenFile(path)
+            return file, file.read(start, length)
+
+        try:
+            file, data = await self._runtime.threads.run(read, self._open.get(stem))
+        except OSError:
+            return None
+        if self._files.get(path) is recorded:  # Otherwise the path may name another file by now.
+            self._open[stem] = file
+            if len(self._open) > self._runtime.limits.open_packs_max:
+                self._close(next(iter(self._open.values())).path)
+        return data if len(data) == length else None
+
     def distrust(self, repository_id: str = "", name: str = "") -> None:
         """Have one pack's files, or all, checked again before their next use: a disk can rot with no change
         of stamp."""
-        stem = self._stem(repository_id, name)
+        stem = self.stem(repository_id, name)
         for path in self._files.keys() & {stem + part for part in PARTS} if name else self._files:
             self._files[path] = Stamp(self._files[path].size, 0, 0)
 
@@ -201,8 +236,20 @@ class PackCache:
         paths = self._by_repository.get(repository_id, ())
         self._remove([path for path in paths if _owner(path)[1] not in names and self._is_free(path)])
 
-    def _stem(self, repository_id: str, name: str) -> str:
+    def stem(self, repository_id: str, name: str) -> str:
+        """The path of a pack's files, less their suffix."""
         return f"{self._packs}/{repository_id}-{name}"
+
+    def _close(self, path: str) -> None:
+        """Let go of a file that `peek` reads, if it is one."""
+        files = [self._open.pop(path.removesuffix(PACK), None)]
+
+        async def release() -> None:
+            # Closing a file that has been deleted frees its blocks, which can be slow.
+            await self._runtime.threads.run(files.clear)
+
+        if files[0]:
+            self._runtime.tasks.spawn(release())
 
     def _is_free(self, path: str) -> bool:
         return path not in self._pins and path not in self._busy
@@ -251,6 +298,7 @@ class PackCache:
         return None
 
     def _record(self, path: str, seen: Stamp) -> None:
+        self._close(path)
         old = self._files.pop(path, None)
         self._files[path] = seen
         self._by_repository.setdefault(_owner(path)[0], {})[path] = None
@@ -271,6 +319,7 @@ class PackCache:
             await self._runtime.threads.run(unlink_all, paths)
 
         for path in paths:
+            self._close(path)
             self._bytes -= self._files.pop(path).size
             repository_id, _ = _owner(path)
             del self._by_repository[repository_id][path]

@@ -1,6 +1,7 @@
 """Find where one repository's objects are stored, from sections of its indexes that are held in memory."""
 
 import weakref
+from collections.abc import Iterable
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
@@ -8,20 +9,29 @@ from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.packindex import Layout, PackIndex, Section
 from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranges import ListedPack, Ranges
-from ravenna.packs.stored import search_batches
+from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF
+from ravenna.packs.stored import Damaged, search_batches
+from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 
 _LAID_OUT_PER_COPY = 64  # Laying out this many objects costs about as much as one copy with no layout.
 
 
+_ANY_RANK = RANK_MAX + 1
+
+
 class Location:
-    __slots__ = ("crc32", "kind", "listed", "offset")
+    """One stored copy of an object."""
+
+    __slots__ = ("crc32", "kind", "listed", "offset", "rank")
 
     def __init__(self, listed: ListedPack, section: Section, row: int) -> None:
         self.listed = listed
         self.offset = section.offsets[row]
         self.crc32 = section.crcs[row]  # of the entry
-        self.kind = section.kinds[row]
+        kinds_byte = section.kinds[row]
+        self.kind = KIND_OF[kinds_byte]
+        self.rank = RANK_OF[kinds_byte]
 
 
 class Locator:
@@ -38,39 +48,55 @@ class Locator:
     def format(self) -> ObjectFormat:
         return FORMATS[self.follower.state.header.object_format]
 
-    def at_hand(self, oid: bytes) -> Location | None:
+    def at_hand(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
         """Searches only what is in memory."""
         if self._version != self.follower.state.version:
             self._follow()
-        packs, first_byte = self._packs, oid[0]
-        for listed in packs:
-            if (section := listed.sections[first_byte >> listed.shift]()) and (row := section.row(oid)) >= 0:
-                if listed is not packs[0]:
-                    packs.remove(listed)
-                    packs.insert(0, listed)
-                return Location(listed, section, row)
-        return None
+        packs = self._packs
+        location = _search(packs, oid, rank_below)
+        if location and location.listed is not packs[0]:
+            packs.remove(location.listed)
+            packs.insert(0, location.listed)
+        return location
 
-    async def locate(self, oid: bytes) -> Location | None:
+    async def locate(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
         """Raises `Damaged`."""
-        if location := self.at_hand(oid):
-            return location
-        first_byte = oid[0]
-        unread = [listed for listed in self._packs if not listed.sections[first_byte >> listed.shift]()]
-        by_name = {listed.pack.name: listed for listed in unread}
-        for batch in search_batches(sorted((each.pack for each in unread), key=lambda pack: pack.created_ms)):
-            some = [by_name[pack.name] for pack in batch]
-            for listed, section in zip(some, await self._load(some, first_byte), strict=True):
-                if (row := section.row(oid)) >= 0:
-                    return Location(listed, section, row)
-        return None
+        return self.at_hand(oid, rank_below) or await self._search_unread(self._packs, oid, rank_below)
 
-    async def offset_in(self, listed: ListedPack, base: bytes) -> int:
-        """Of a delta's base. Another pack's copy might itself be a delta on that very object."""
-        section = listed.sections[base[0] >> listed.shift]() or (await self._load([listed], base[0]))[0]
-        if (row := section.row(base)) < 0:
-            raise BadEntry("its delta base is not in the pack")
-        return section.offsets[row]
+    async def locate_trusted(self, oid: bytes) -> Location | None:
+        """A copy in a pack that is not condemned. Raises `Damaged`."""
+        location = self.at_hand(oid)
+        if location and location.listed.pack.status != pb.Pack.CONDEMNED:
+            return location
+        trusted = [listed for listed in self._packs if listed.pack.status != pb.Pack.CONDEMNED]
+        return _search(trusted, oid, _ANY_RANK) or await self._search_unread(trusted, oid, _ANY_RANK)
+
+    def base_at_hand(self, base: bytes, listed: ListedPack, rank: int) -> Location | None:
+        """Like `locate_base`, but it searches only what is in memory."""
+        if not rank:
+            return _search((listed,), base, 1)
+        # Neighbouring deltas mostly have their bases in one pack: their own, or the one written before it.
+        likely = (listed.base_pack, listed) if listed.base_pack else (listed,)
+        location = _search(likely, base, rank)
+        if not location:
+            location = self.at_hand(base, rank)
+            if location:
+                listed.base_pack = location.listed
+        return location
+
+    async def locate_base(self, base: bytes, listed: ListedPack, rank: int) -> Location:
+        """The base of a delta of this rank in this pack. Raises `Damaged`."""
+        if not rank:
+            location = _search((listed,), base, 1) or await self._search_unread([listed], base, 1)
+            if not location:
+                raise BadEntry("its delta base is not in the pack")
+            return location
+        location = await self.locate(base, rank)
+        if not location:
+            # That is no loss if a collection has just dropped the delta's pack too.
+            name = listed.pack.name
+            raise Damaged(f"pack {name} has a delta on {base.hex()}, but no listed pack has that base", name)
+        return location
 
     async def end_of(self, location: Location) -> int:
         """Where an entry ends. This reads all of an index, so it is for large entries."""
@@ -105,14 +131,38 @@ class Locator:
         ranges.sections.put(layout, layout, size_bytes)
 
     def _follow(self) -> None:
-        state = self.follower.state
-        kept = [listed for listed in self._packs if listed.pack.name in state.packs]
-        if len(kept) < len(state.packs):
-            old = {listed.pack.name for listed in kept}
-            kept[:0] = [
-                ListedPack(self.follower.id, p) for p in reversed(state.packs.values()) if p.name not in old
-            ]
-        self._packs, self._version = kept, state.version
+        """Take up the follower's current list of packs."""
+        state, repository_id = self.follower.state, self.follower.id
+        unseen = dict(state.packs)
+        kept = []
+        for listed in self._packs:
+            if pack := unseen.pop(listed.pack.name, None):
+                listed.pack = pack  # Its status may have changed.
+                kept.append(listed)
+        if len(kept) < len(self._packs):
+            for listed in self._packs:
+                listed.base_pack = None  # It may lead to a pack that has gone.
+        new = [
+            ListedPack(repository_id, pack, self.ranges.cache.stem(repository_id, pack.name))
+            for pack in reversed(unseen.values())
+        ]
+        self._packs = new + kept
+        self._version = state.version
+
+    async def _search_unread(self, packs: list[ListedPack], oid: bytes, rank_below: int) -> Location | None:
+        """Search those of the packs whose section for this object is not in memory."""
+        first_byte = oid[0]
+        unread = {
+            listed.pack.name: listed for listed in packs if not listed.sections[first_byte >> listed.shift]()
+        }
+        oldest_first = sorted((listed.pack for listed in unread.values()), key=lambda pack: pack.created_ms)
+        for batch in search_batches(oldest_first):
+            some = [unread[pack.name] for pack in batch]
+            for listed, section in zip(some, await self._load(some, first_byte), strict=True):
+                row = section.row(oid)
+                if row >= 0 and RANK_OF[section.kinds[row]] < rank_below:
+                    return Location(listed, section, row)
+        return None
 
     async def _load(self, some: list[ListedPack], first_byte: int) -> list[Section]:
         format, ranges = self.format, self.ranges
@@ -138,3 +188,15 @@ class Locator:
                 listed.sections[first_byte >> listed.shift] = weakref.ref(section)
                 ranges.sections.put(section, section, section.size_bytes)
         return sections
+
+
+def _search(packs: Iterable[ListedPack], oid: bytes, rank_below: int) -> Location | None:
+    """The first copy of a low enough rank, in the sections that are in memory."""
+    first_byte = oid[0]
+    for listed in packs:
+        section = listed.sections[first_byte >> listed.shift]()
+        if section:
+            row = section.row(oid)
+            if row >= 0 and RANK_OF[section.kinds[row]] < rank_below:
+                return Location(listed, section, row)
+    return None

@@ -2,7 +2,6 @@
 checked against a checksum, so whoever reads an entry checks that."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from itertools import count
@@ -23,8 +22,9 @@ _OVERLAP_BYTES = 64  # Each block has the start of the next, so no entry's heade
 _STREAM_BYTES = 2 * MIB
 _AWAITED_BYTES_MAX = 64 * MIB  # No first byte waits for the download of a larger pack.
 _SECTION_OBJECTS = 2048
+_WAYPOINTS_MIN = 256  # One chain of a large file must not push out all others.
 
-_keys = count()
+_keys = count(step=1 << 48)  # so far apart that a key plus an offset names an entry
 
 
 def _not_loaded() -> None:
@@ -35,6 +35,7 @@ class ListedPack:
     """A pack of one repository's manifest, with what a reader has learned of it."""
 
     __slots__ = (
+        "base_pack",
         "copied",
         "downloading",
         "key",
@@ -44,11 +45,14 @@ class ListedPack:
         "sections",
         "shift",
         "spent_bytes",
+        "stem",
     )
 
-    def __init__(self, repository_id: str, pack: pb.Pack) -> None:
+    def __init__(self, repository_id: str, pack: pb.Pack, stem: str) -> None:
         self.repository_id = repository_id
         self.pack = pack
+        self.stem = stem  # in the disk cache
+        self.base_pack: ListedPack | None = None  # the other pack that last had a base of its deltas
         # An object's section is the first byte of its id, shifted by this.
         self.shift = max(8 - (pack.objects // _SECTION_OBJECTS).bit_length(), 0)
         self.spent_bytes = 0  # on ranges, since it was last downloaded
@@ -72,19 +76,28 @@ class Ranges:
         self.cache = cache
         self.runtime = runtime
         self.memory = Memory(limits.read_memory_bytes_max)
+        self.waypoints = Memory(limits.waypoint_memory_bytes_max, _WAYPOINTS_MIN)
         self.sections = Memory(limits.index_memory_bytes_max)
         self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store
         self._slots = Slots(limits.range_reads_max, limits.slot_wait_seconds, "reads of the blob store")
         self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}
 
-    def at_hand(self, listed: ListedPack, number: int) -> bytes | None:
-        block: bytes | None = self.memory.get((listed.key, -1 - number))  # Offsets are the keys of objects.
+    def peek(self, listed: ListedPack, start: int, length: int) -> bytes:
+        """As much of the start of a short range as can be had with no wait, which may be nothing."""
+        if data := self.cache.peek(listed.stem, start, length):
+            return data
+        number, at = divmod(start, BLOCK_BYTES)
+        block = self._block_in_memory(listed, number)
+        return block[at : at + length] if block else b""
+
+    def _block_in_memory(self, listed: ListedPack, number: int) -> bytes | None:
+        block: bytes | None = self.memory.get((listed.key, -1 - number))
         return block
 
     async def block(self, listed: ListedPack, number: int, ahead: int = 0) -> bytes:
         """Empty past the pack's end. If it has to be read, so are the `ahead` that follow."""
-        if block := self.at_hand(listed, number):
+        if block := self._block_in_memory(listed, number):
             return block
         key = listed.key, -1 - number
 
@@ -130,11 +143,7 @@ class Ranges:
         listed.forget()
 
     async def _read_near(self, listed: ListedPack, start: int, length: int) -> bytes | None:
-        if not (local := self.cache.at_hand(listed.repository_id, listed.pack.name)):
-            return None
-        if local.in_memory:
-            return local.in_memory[PACK][start : start + length]
-        return await self.runtime.threads.run(_read_file, local.stem + PACK, start, length)
+        return await self.cache.read_range(listed.stem, start, length)
 
     async def _read_far(self, listed: ListedPack, start: int, length: int) -> bytes:
         cost = length + self.runtime.limits.range_request_bytes
@@ -169,12 +178,3 @@ class Ranges:
         with suppress(RavennaError):  # A range will meet the same fault, unless it is the disk's.
             await self._download(listed)
         listed.downloading, listed.spent_bytes = False, 0
-
-
-def _read_file(path: str, start: int, length: int) -> bytes | None:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            data = os.pread(file.fileno(), length, start)
-    except OSError:
-        return None
-    return data if len(data) == length else None

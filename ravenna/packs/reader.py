@@ -4,31 +4,27 @@ import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar
 
 from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries, uncompressed
-from ravenna.git.entries import REF_DELTA, BadEntry, TooLarge, Truncated
+from ravenna.git.entries import REF_DELTA, BadEntry
 from ravenna.git.hashes import KIND_NAMES
 from ravenna.git.unpack import Budget
 from ravenna.limits import KIB
+from ravenna.packs import ranks
+from ravenna.packs.chains import ChainReader, Misread
 from ravenna.packs.locator import Location, Locator
+from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
 from ravenna.packs.stored import Damaged, following_manifest
 from ravenna.runtime import each
 
 T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
-# Work is counted in inflated bytes. The loop gets a turn after about a millisecond's worth.
-_TURN_BYTES = 192 * KIB
-_OBJECT_BYTES = 4 * KIB
-_SEARCH_BYTES = 2 * KIB
-_INLINE_BYTES_MAX = 256 * KIB
-_INLINE_DEFLATED_BYTES_MAX = 16 * KIB
-_BLOCKS_AHEAD_MAX = 31
+_SEARCH_BYTES = 2 * KIB  # the weight of finding an object
+_DEFLATING_WEIGHT = 16  # times that of inflating
 _PART_BYTES = 1024 * KIB
-_DELTA_DEPTH_MAX = 100_000
 _DELTA_HEADER_BYTES = 20
 _DELTA_START_BYTES = 4 * KIB  # ample to inflate those from
 
@@ -44,14 +40,6 @@ class Packed(NamedTuple):
     data: bytes
 
 
-class _Stored(NamedTuple):
-    kind: int
-    base: int | bytes | None
-    header: bytes
-    stream: bytes
-    inflated: bytes
-
-
 class Reader:
     """For one job. Past its budget, or at an object over the size limit, it raises `TooLarge`. Whatever it
     gives whole has matched the object's id, or the checksum that the index has for the entry."""
@@ -62,17 +50,17 @@ class Reader:
         self._ranges = locator.ranges
         self._memory = locator.ranges.memory
         self._runtime = locator.ranges.runtime
-        self._objects_left, self._bytes_left = budget
-        self._turn_bytes_left = _TURN_BYTES
+        self._meter = Meter(budget, self._runtime)
+        self._chains = ChainReader(locator, self._meter)
         self._large: dict[bytes, Location] = {}
 
     @property
     def objects_left(self) -> int:
-        return self._objects_left
+        return self._meter.objects_left
 
     async def kind(self, oid: bytes) -> int:
         """Zero if the object is not listed. This is not held to the budget."""
-        if self._is_tired(_SEARCH_BYTES):
+        if self._meter.ends_turn(_SEARCH_BYTES):
             await asyncio.sleep(0)
         found = self._locator.at_hand(oid) or await following_manifest(
             self._locator.follower, self._runtime, lambda: self._locator.locate(oid)
@@ -81,20 +69,31 @@ class Reader:
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
         """Its kind and content."""
-        if self._count_object():
+        if self._meter.count_object():
             await asyncio.sleep(0)
-        location = self._locator.at_hand(oid)
-        if (
-            location
-            and (content := self._plain_content(location))
-            and self.format.oid(location.kind, content) == oid
-        ):
-            return location.kind, content
         return await self._with_location(oid, self._read)
+
+    async def base(self, oid: bytes) -> ranks.Base | None:
+        """An object for a pushed delta to be stored on, or None if it is not listed.
+
+        Its rank is that of a copy in a pack that is not condemned, or `UNTRUSTED` if there is none.
+        """
+
+        async def read(_: bytes, location: Location) -> ranks.Base:
+            trusted = await self._locator.locate_trusted(oid)
+            content = await self._chains.read(oid, trusted or location)
+            return ranks.Base(location.kind, content, trusted.rank if trusted else ranks.UNTRUSTED)
+
+        if self._meter.count_object():
+            await asyncio.sleep(0)
+        try:
+            return await self._with_location(oid, read)
+        except ObjectMissing:
+            return None
 
     async def entry(self, oid: bytes) -> Packed:
         """As it is stored."""
-        if self._count_object():
+        if self._meter.count_object():
             await asyncio.sleep(0)
         location = self._locator.at_hand(oid)
         if location and (packed := self._plain_entry(location)):
@@ -102,7 +101,7 @@ class Reader:
         return await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> Packed:
-        if self._count_object():
+        if self._meter.count_object():
             await asyncio.sleep(0)
         return await self._with_location(oid, self._whole_entry)
 
@@ -120,7 +119,7 @@ class Reader:
             except zlib.error:
                 raise BadEntry("its data does not inflate") from None
 
-        if self._count_object():
+        if self._meter.count_object():
             await asyncio.sleep(0)
         return await self._with_location(oid, look)
 
@@ -133,7 +132,7 @@ class Reader:
                 self._large[oid] = location
             return oid in self._large
 
-        if self._count_object():
+        if self._meter.count_object():
             await asyncio.sleep(0)
         return await self._with_location(oid, look)
 
@@ -159,7 +158,7 @@ class Reader:
             location = moved
         if crc != location.crc32:
             await self._ranges.repair(location.listed)
-            raise _corrupt(oid, location, "it fails its checksum; try again")
+            raise _corrupt(oid, location.listed, "it fails its checksum; try again")
 
     async def stream_part(self, oid: bytes, wanted: range) -> AsyncGenerator[bytes, None]:
         """A part of a large object's content, unchecked, with nothing else read. It ends early, mostly at
@@ -204,33 +203,16 @@ class Reader:
         block = await self._ranges.block(location.listed, number)
         return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
 
-    def _plain_content(self, location: Location) -> bytes | None:
-        """Most objects are small, stored whole, and inside a block that is in memory. They need no wait. For
-        any other, and for damage, it is None."""
-        number, at = divmod(location.offset, BLOCK_BYTES)
-        if not (block := self._ranges.at_hand(location.listed, number)):
-            return None
-        try:
-            _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
-            if base is not None or size > BLOCK_BYTES:
-                return None
-            inflater, piece = zlib.decompressobj(), block[start : start + _sane_stream_bytes(size)]
-            content = inflater.decompress(piece, size + 1)
-        except (BadEntry, zlib.error):
-            return None
-        if not inflater.eof:
-            return None
-        self._spend(size)
-        self._turn_bytes_left -= size
-        return content
-
     def _plain_entry(self, location: Location) -> Packed | None:
-        """Likewise, if its pack's layout is at hand too. Otherwise only inflating it shows where it ends."""
+        """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
         listed, offset = location.listed, location.offset
-        number, at = divmod(offset, BLOCK_BYTES)
-        if not ((layout := listed.layout()) and (block := self._ranges.at_hand(listed, number))):
+        layout = listed.layout()
+        if not layout:
             return None
-        data = block[at : at + (length := layout.end_of(offset) - offset)]
+        length = layout.end_of(offset) - offset
+        if length > BLOCK_BYTES:
+            return None
+        data = self._ranges.peek(listed, offset, length)
         if len(data) < length or zlib.crc32(data) != location.crc32:
             return None
         if data[0] >> 4 & 7 in KIND_NAMES:
@@ -242,136 +224,78 @@ class Reader:
         return Packed(base, data)
 
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
+        """Run a job on a copy of an object, and again if a pack that it reads is replaced or misread."""
+        location = self._locator.at_hand(oid)
+        misread = None
+        if location:
+            try:
+                return await job(oid, location)
+            except BadEntry as problem:
+                misread = _blamed(problem, location)
+            except Damaged:
+                pass  # The next attempt looks into it.
+        repaired: set[ListedPack] = set()
+
         async def attempt() -> T:
-            for repaired in False, True:
-                if not (location := await self._locator.locate(oid)):
+            nonlocal misread
+            while True:
+                if misread:
+                    listed, misread = misread, None
+                    repaired.add(listed)
+                    await self._ranges.repair(listed)
+                location = await self._locator.locate(oid)
+                if not location:
                     raise ObjectMissing(f"object {oid.hex()} is in no listed pack")
                 try:
                     return await job(oid, location)
                 except BadEntry as problem:
-                    if repaired:
-                        raise _corrupt(oid, location, str(problem) or "it is cut short") from None
-                    await self._ranges.repair(location.listed)
-            raise AssertionError
+                    misread = _blamed(problem, location)
+                    if misread in repaired:
+                        raise _corrupt(oid, misread, str(problem) or "it is cut short") from None
 
         return await following_manifest(self._locator.follower, self._runtime, attempt)
 
     async def _read(self, oid: bytes, location: Location) -> tuple[int, bytes]:
-        kind, content = await self._resolve(location.listed, location.offset)
-        if await self._heavy(len(content), self.format.oid, kind, content) != oid:
-            raise BadEntry("its content does not match its id")
-        return kind, content
+        return location.kind, await self._chains.read(oid, location)
 
     async def _entry(self, oid: bytes, location: Location) -> Packed:
         listed, offset = location.listed, location.offset
         if not listed.layout():
             await self._locator.note_copy(listed)
-        packed: Packed | None = self._memory.get(key := (listed.key, offset, "entry"))
+        key = listed.key, offset, "entry"
+        packed: Packed | None = self._memory.get(key)
         if not packed:
-            _, base, header, stream, inflated = await self._inflate(listed, offset)
-            if zlib.crc32(stream, zlib.crc32(header)) != location.crc32:
+            base, data, stream_start, inflated = await self._chains.entry(listed, offset)
+            if zlib.crc32(data) != location.crc32:
                 raise BadEntry("it fails its checksum")
             if isinstance(base, int):  # An index leads from ids to offsets, and not back.
-                kind, content = await self._resolve(listed, base)
-                base = await self._heavy(len(content), self.format.oid, kind, content)
-                header = entries.encode_header(REF_DELTA, len(inflated)) + base
-            packed = Packed(base, header + stream)
-            self._memory.put(key, packed, len(packed.data))
+                content, _ = await self._chains.rebuild(listed, base, None)
+                base = await self._meter.run(len(content), self.format.oid, location.kind, content)
+                data = entries.encode_header(REF_DELTA, len(inflated)) + base + data[stream_start:]
+            packed = Packed(base, data)
+            self._memory.put(key, packed, len(data))
         return packed
 
     async def _whole_entry(self, oid: bytes, location: Location) -> Packed:
-        packed: Packed | None = self._memory.get(key := (location.listed.key, location.offset, "whole"))
+        key = location.listed.key, location.offset, "whole"
+        packed: Packed | None = self._memory.get(key)
         if not packed:
-            kind, content = await self._read(oid, location)
-            weight = len(content) * (_INLINE_BYTES_MAX // _INLINE_DEFLATED_BYTES_MAX)
-            packed = Packed(None, await self._heavy(weight, entries.encode_quickly, kind, content))
+            content = await self._chains.read(oid, location)
+            weight = len(content) * _DEFLATING_WEIGHT
+            packed = Packed(
+                None, await self._meter.run(weight, entries.encode_quickly, location.kind, content)
+            )
             self._memory.put(key, packed, len(packed.data))
         return packed
-
-    async def _resolve(self, listed: ListedPack, offset: int) -> tuple[int, bytes]:
-        deltas: list[tuple[int, bytes]] = []
-        while not (found := self._memory.get((listed.key, offset))):
-            kind, base, _, _, inflated = await self._inflate(listed, offset)
-            if base is None:
-                self._memory.put((listed.key, offset), found := (kind, inflated), len(inflated))
-                break
-            deltas.append((offset, inflated))
-            if len(deltas) > _DELTA_DEPTH_MAX:
-                raise BadEntry("its deltas form a loop")
-            offset = base if isinstance(base, int) else await self._locator.offset_in(listed, base)
-        else:
-            self._spend(len(found[1]))
-        kind, content = found
-        for offset, delta in reversed(deltas):
-            self._spend(size := entries.delta_sizes(delta)[1])
-            content = await self._heavy(size, entries.apply_delta, content, delta)
-            self._memory.put((listed.key, offset), (kind, content), size)
-        return kind, content
-
-    async def _inflate(self, listed: ListedPack, offset: int) -> _Stored:
-        number, at = divmod(offset, BLOCK_BYTES)
-        block = await self._ranges.block(listed, number)
-        kind, size, base, start = entries.read_header(block, at, self.format.oid_bytes, offset - at)
-        self._spend(size)
-        header, inflater, left = block[at:start], zlib.decompressobj(), size
-        streams, chunks, ahead = list[bytes](), list[bytes](), 0
-        while not inflater.eof:
-            if start >= BLOCK_BYTES:
-                number, start = number + 1, start - BLOCK_BYTES
-                ahead = min(2 * ahead + 1, left // BLOCK_BYTES, _BLOCKS_AHEAD_MAX)
-                block = await self._ranges.block(listed, number, ahead)
-            piece = block[start : min(start + _sane_stream_bytes(left), BLOCK_BYTES)]
-            try:
-                chunks.append(chunk := inflater.decompress(piece, min(left + 1, _TURN_BYTES)))
-            except zlib.error:
-                raise BadEntry("its data does not inflate") from None
-            if not (piece or chunk or inflater.eof):
-                raise Truncated
-            used = len(piece) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
-            streams.append(piece[:used])
-            start, left = start + used, left - len(chunk)
-            if left < 0 or (left and inflater.eof):
-                raise BadEntry(f"it does not inflate to the {size} bytes that it declares")
-            await self._pace(len(chunk) + _SEARCH_BYTES // 2)
-        return _Stored(kind, base, header, b"".join(streams), b"".join(chunks))
-
-    def _spend(self, size_bytes: int) -> None:
-        self._bytes_left -= size_bytes
-        if self._bytes_left < 0 or size_bytes > self._runtime.limits.read_object_bytes_max:
-            raise TooLarge
-
-    def _count_object(self) -> bool:
-        """Whether to give the loop a turn."""
-        self._objects_left -= 1
-        if self._objects_left < 0:
-            raise TooLarge
-        return self._is_tired(_OBJECT_BYTES)
-
-    def _is_tired(self, weight_bytes: int) -> bool:
-        self._turn_bytes_left -= weight_bytes
-        if tired := self._turn_bytes_left < 0:
-            self._turn_bytes_left = _TURN_BYTES
-        return tired
-
-    async def _pace(self, weight_bytes: int) -> None:
-        if self._is_tired(weight_bytes):
-            await asyncio.sleep(0)
-
-    async def _heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
-        if weight_bytes > _INLINE_BYTES_MAX:
-            return await self._runtime.threads.run(job, *args)
-        await self._pace(weight_bytes // 2)
-        return job(*args)
 
 
 async def _itself(_: bytes, location: Location) -> Location:
     return location
 
 
-def _sane_stream_bytes(size: int) -> int:
-    """zlib copies whatever follows a stream, so it is given little more than this size can need."""
-    return size + (size >> 3) + 64
+def _blamed(problem: BadEntry, location: Location) -> ListedPack:
+    return problem.listed if isinstance(problem, Misread) else location.listed
 
 
-def _corrupt(oid: bytes, location: Location, problem: str) -> DataLoss:
-    return DataLoss(f"object {oid.hex()} in pack {location.listed.pack.name} is corrupt: {problem}")
+def _corrupt(oid: bytes, listed: ListedPack, problem: str) -> DataLoss:
+    return DataLoss(f"object {oid.hex()} in pack {listed.pack.name} is corrupt: {problem}")
