@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# An install compiles the pack checker, so it is repeated when the C changes.
+INSTALL_INPUTS := pyproject.toml constraints.txt scripts/build_checker.py scripts/hatch_build.py $(wildcard csrc/*.[ch])
 
 .PHONY: serve cluster servers test check format proto bench
 
@@ -33,17 +35,17 @@ proto: $(VENV)/.dev
 	$(BIN)/python scripts/generate_proto.py
 
 bench: $(VENV)/.dev servers
-	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
+	REQUIRE_COMPILED_CHECKER=1 $(BIN)/pip install -q -c constraints.txt -e '.[bench]'
 	$(BIN)/python -m benchmarks $(or $(ARGS),all)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Ravenna needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.runtime: $(INSTALL_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e .
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+$(VENV)/.dev: $(INSTALL_INPUTS) | $(BIN)/pip
+	REQUIRE_COMPILED_CHECKER=1 $(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.runtime

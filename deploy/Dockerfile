@@ -1,11 +1,21 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t ravenna .
+
+# Only this stage has a compiler, for the pack checker.
+FROM python:3.11-slim-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
+COPY pyproject.toml README.md /source/
+COPY scripts/build_checker.py scripts/hatch_build.py /source/scripts/
+COPY csrc /source/csrc
+COPY ravenna /source/ravenna
+RUN REQUIRE_COMPILED_CHECKER=1 pip wheel --no-deps --wheel-dir /wheels /source
+
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
     && apt-get install -y --no-install-recommends git tini \
     && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml constraints.txt README.md /source/
-COPY ravenna /source/ravenna
-RUN pip install --no-cache-dir -c /source/constraints.txt /source \
+COPY constraints.txt /wheels/
+COPY --from=build /wheels /wheels
+RUN pip install --no-cache-dir -c /wheels/constraints.txt /wheels/*.whl \
     && useradd --uid 8420 ravenna \
     && install -d -o ravenna -m 700 /data /blobs
 USER 8420

@@ -1,0 +1,9 @@
+"""The extension that is built from `csrc/`. Use it through `ravenna.packs.compiled`."""
+
+from ravenna.packs.compiled import Accepted, FindBase
+
+def accept(
+    pack: bytes, oid_bytes: int, find_base: FindBase, objects_max: int, inflated_bytes_max: int, /
+) -> Accepted | None: ...
+def link_zlib(path: str | None, /) -> bool: ...
+def link_hashes(path: str | None, /) -> bool: ...

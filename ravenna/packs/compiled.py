@@ -1,0 +1,69 @@
+"""Load the compiled pack checker, if it was built. Its source is in `csrc/`.
+
+    accept(pack, oid_bytes, find_base, objects_max, inflated_bytes_max)
+
+does the work of the Python checker for an ordinary pack, many times faster. It never refuses a pack. At any
+fault, oddity or limit it returns None, and the Python checker decides. It is not told the server's `Limits`:
+what it accepts is within their defaults.
+
+`find_base` is asked once for each delta base that is not an earlier entry of the pack. If it lacks one, it is
+still asked for the others, so that the caller can load them all before it tries again.
+
+Calls may overlap, on any threads. The GIL is released only while a large pack is checked.
+"""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# Given an id, returns the stored object's kind, content and rank, or None.
+FindBase = Callable[[bytes], tuple[int, bytes, int] | None]
+
+Accepted = tuple[
+    # The objects, in pack order: id -> (kind, id of its delta base, entry, content). The entry is valid at
+    # any place in any pack, since an OFS_DELTA is rewritten as a REF_DELTA.
+    dict[bytes, tuple[int, bytes | None, bytes, bytes]],
+    # The bases outside the pack: id -> what `find_base` returned.
+    dict[bytes, Any],
+    # By kind, the links that are neither in the pack nor vouched for by a trusted base.
+    dict[int, set[bytes]],
+    # The parents of each commit.
+    dict[bytes, list[bytes]],
+    # The blobs that the pack's trees name .gitmodules. None of them is in the pack.
+    set[bytes],
+]
+
+Accept = Callable[[bytes, int, FindBase, int, int], Accepted | None]
+
+SLOW_CHECKER_ADVICE = (
+    "pushes are checked by the slow Python checker, because the compiled one is not installed. "
+    "Install a C compiler and Python's headers (on Debian: gcc python3-dev), "
+    "then install Ravenna again with pip's --force-reinstall --no-cache-dir."
+)
+
+
+def link_libraries(extension: ModuleType) -> None:
+    """Let the extension call the zlib and OpenSSL that Python has loaded.
+
+    Where one cannot be found, the extension goes through Python's module for it, which is a little slower.
+    """
+    for module_name, link in ("zlib", extension.link_zlib), ("_hashlib", extension.link_hashes):
+        try:
+            module = importlib.import_module(module_name)
+        except ImportError:
+            continue
+        # A module that is built into Python has no file, and None searches the program itself.
+        link(getattr(module, "__file__", None))
+
+
+def _load() -> Accept | None:
+    try:
+        import ravenna.packs._checker as extension
+    except ImportError:
+        return None
+    link_libraries(extension)
+    return extension.accept
+
+
+accept: Accept | None = _load()
