@@ -79,6 +79,10 @@ class Limits:
     api_request_bytes_max: int = 4 * MIB
     gzip_free_bytes: int = 32 * MIB
     gzip_ratio_max: int = 20
+    request_head_bytes_max: int = 64 * KIB  # also for a chunk's size line, and for trailers
+    request_headers_max: int = 100
+    unread_input_bytes_max: int = 256 * KIB  # Past this, a connection is not read until its handler has.
+    tls_handshake_seconds: float = 10.0
     page_size_max: int = 1000
     client_idle_seconds: float = 30.0
     client_packing_seconds: float = 1800.0
@@ -144,6 +148,7 @@ class Limits:
 
     # One node
     connections_max: int = 16_384
+    accepts_per_turn_max: int = 256  # of the event loop
     buffered_bytes_max: int = 512 * MIB
     spooled_pushes_max: int = 128
     helpers_max: int = 4

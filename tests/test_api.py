@@ -187,7 +187,7 @@ def test_a_command_finds_the_server_by_the_environment_and_fails_in_one_line(ser
 
 def test_a_client_command_does_not_load_the_server():
     loaded = run(sys.executable, "-c", "import sys, ravenna.cli; print(*sys.modules)").stdout.decode().split()
-    assert not {"grpc", "granian", "dulwich", "ravenna.services", "ravenna.refcas"} & set(loaded)
+    assert not {"grpc", "httptools", "dulwich", "ravenna.services", "ravenna.refcas"} & set(loaded)
 
 
 def test_the_examples_in_the_manual_run(server):

@@ -11,12 +11,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, presentable
+from ravenna.fairness import FLOW, Flow
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services import connect, console, gateway, git_routes, lfs, request_ids
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate
-from ravenna.services.http import Exchange, Headers, Message, Receive, Send
+from ravenna.services.http import Exchange, Headers
 from ravenna.services.methods import Method
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ _remembered_kind_of = lru_cache(maxsize=1024)(_kind_of)
 
 
 class Frontend:
-    """An ASGI application."""
+    """The handler of every HTTP request."""
 
     def __init__(
         self,
@@ -72,19 +73,20 @@ class Frontend:
         self._methods = methods
         self._runtime = runtime
         self._encoder = connect.Encoder(runtime.threads)
-        self._requests: set[asyncio.Task[object] | None] = set()
+        self._in_flight = 0
         self._histogram = cache(runtime.metrics.request_seconds.labels)
-        runtime.metrics.requests_in_flight.set_function(lambda: len(self._requests))
+        runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        exchange, started = Exchange(scope, receive, send, self._runtime.limits), loop.time()
+    async def handle(self, exchange: Exchange) -> None:
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        FLOW.set(Flow())  # The task may have served another request before.
         kind, match = (_remembered_kind_of if len(exchange.path) < _PATH_BYTES_MAX else _kind_of)(
             exchange.path
         )
         given = exchange.headers.get(request_ids.HEADER)
         self._gate.request_ids.begin(given.decode("latin-1") if given else "")
-        self._requests.add(task)
+        self._in_flight += 1
         try:
             if exchange.path in OPEN_PATHS:
                 await self._probe(exchange)
@@ -93,17 +95,8 @@ class Frontend:
         except Exception as error:
             await _fail(exchange, kind, error)
         finally:
-            self._requests.remove(task)
+            self._in_flight -= 1
             self._histogram(kind, exchange.status or _CLIENT_LEFT).observe(loop.time() - started)
-
-    async def finish(self) -> None:
-        """Wait for the requests in flight."""
-        while tasks := [task for task in self._requests if task]:
-            await asyncio.wait(tasks)
-
-    def cancel(self) -> None:
-        for task in filter(None, self._requests):
-            task.cancel()
 
     async def _serve(self, exchange: Exchange, kind: str, match: re.Match[bytes] | None) -> None:
         method = watched = None
@@ -156,7 +149,7 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     if (error := presentable(fault, "request failed", route=route)) is fault and error.http_status >= 500:
         log.warning("request failed", extra={"route": route, "cause": str(error)})
     if exchange.status:
-        await exchange.cut_short(error)
+        exchange.cut_short(error)
         return
     headers = [
         *_headers_of(error),

@@ -24,7 +24,7 @@ from ravenna.services.cluster.status import DirectoryMethods
 from ravenna.services.family import FamilyMetrics
 from ravenna.services.frontend import Frontend
 from ravenna.services.grpc_server import GrpcServer
-from ravenna.services.http_server import HttpServer
+from ravenna.services.http import HttpServer
 from ravenna.services.methods import methods_of
 from ravenna.services.orders import Orders
 from ravenna.services.roles import Roles, World
@@ -113,8 +113,9 @@ class Node:
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._roster.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
-        self._frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
-        self._http = HttpServer(self._frontend, listener, self._settings.tls, self._limits)
+        frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
+        tls = settings.tls.for_http() if settings.tls else None
+        self._http = HttpServer(frontend.handle, listener, tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
             self._chores.spawn(self._roster.keep_fresh()),
@@ -133,7 +134,7 @@ class Node:
 
     def stop_accepting(self) -> None:
         self._stopping = True
-        self._http.stop()  # type: ignore[no-untyped-call]
+        self._http.stop()
 
     def is_ready(self) -> bool:
         roles, roster = self._settings.roles, self._roster
@@ -169,7 +170,8 @@ class Node:
         return MemoryDirectory(self._runtime)
 
     async def _stop(self) -> None:
-        limits, frontend, tasks = self._limits, self._frontend, self._runtime.tasks
+        limits = self._limits
+        tasks = self._runtime.tasks
         self._stopping = True
         self._links.begin_closing()
         await self._roles.stop_own_work()
@@ -180,15 +182,14 @@ class Node:
                 await asyncio.gather(
                     self._roster.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
                 )
-                await frontend.finish()
                 await self._roles.close_replica()
                 await tasks.wait()
         except TimeoutError:
             log.warning("work in flight did not finish in time, and is abandoned")
-            frontend.cancel()
+            self._http.cancel()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
-                    await asyncio.gather(frontend.finish(), self.grpc.stop(None), tasks.cancel())
+                    await asyncio.gather(self._http.close(), self.grpc.stop(None), tasks.cancel())
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
                 await self._roles.archive()

@@ -28,6 +28,14 @@ class Tls(NamedTuple):
         except OSError as error:
             raise InvalidArgument(f"cannot read {files}: {error.strerror}") from None
 
+    def for_http(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.set_alpn_protocols(["http/1.1"])
+        context.load_cert_chain(self.cert, self.key, password="")
+        return context
+
     def for_server(self) -> grpc.ServerCredentials:
         return grpc.ssl_server_credentials([(Path(self.key).read_bytes(), Path(self.cert).read_bytes())])
 

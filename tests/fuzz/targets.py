@@ -31,6 +31,7 @@ from ravenna.proto.spelling import from_text, spelled, to_text
 from ravenna.services import downloads, lfs, listings
 from ravenna.services.address import Address
 from ravenna.services.http import Exchange
+from ravenna.services.http.parser import Request
 from tests.support import packs
 from tests.support.packs import pkt
 
@@ -133,8 +134,8 @@ def mirrors(data):
 def web(data):
     attempt(lfs.parse_batch, data, LIMITS)
     keys = b"range", b"if-range", b"if-none-match", b"if-modified-since", b"if-match", b"if-unmodified-since"
-    scope = {"method": "GET", "raw_path": b"/", "query_string": b"", "scheme": "http"}
-    exchange = Exchange({**scope, "headers": zip(keys, data.split(b"\n"), strict=False)}, None, None, LIMITS)
+    headers = dict(zip(keys, data.split(b"\n"), strict=False))
+    exchange = Exchange(Request("GET", b"/", headers, is_http_1_0=False, keep_alive=True), None)
     validators = downloads.Validators("tag", 0)
     downloads.unmet_condition(exchange, validators)
     if wanted := downloads.wanted_range(exchange, validators, 100):

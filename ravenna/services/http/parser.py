@@ -1,0 +1,169 @@
+"""Turn the bytes of a connection into requests. No I/O.
+
+httptools finds the syntax errors, but bounds nothing and accepts some requests that HTTP/1.1 forbids.
+This module adds the bounds and the missing checks. httptools also cannot pause: it runs through all
+that it is fed, so the caller bounds memory by feeding it small slices.
+"""
+
+import re
+from collections import deque
+
+import httptools
+
+from ravenna.errors import InvalidArgument, show
+from ravenna.limits import Limits, size_text
+
+_ABSOLUTE_TARGET = re.compile(rb"https?://([^/?#]+)/?(.*)", re.IGNORECASE)
+# If one of these came twice, a proxy in front might go by the other one.
+_SINGLE_HEADERS = (b"host", b"transfer-encoding")
+
+
+class BadRequest(InvalidArgument):
+    """Input that is not acceptable HTTP. Nothing after it on the connection can be trusted."""
+
+    def __init__(self, message: str, http_status: int = 400) -> None:
+        super().__init__(message)
+        self.http_status = http_status
+
+
+class Request:
+    """A request's head, and the part of its body that has arrived and has not been read."""
+
+    __slots__ = ("complete", "headers", "is_http_1_0", "keep_alive", "method", "pieces", "target")
+
+    def __init__(
+        self, method: str, target: bytes, headers: dict[bytes, bytes], is_http_1_0: bool, keep_alive: bool
+    ) -> None:
+        self.method = method
+        self.target = target
+        self.headers = headers  # Names are in lower case. Of a repeated header, the last counts.
+        self.is_http_1_0 = is_http_1_0
+        self.keep_alive = keep_alive
+        self.pieces: list[bytes] = []
+        self.complete = False  # whether the end of the body has arrived
+
+
+class RequestParser:
+    """Feed it bytes, and take from `requests`. The `on_` methods are the callbacks of httptools."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.requests: deque[Request] = deque()  # Each is added as soon as its head is whole.
+        self.error: BadRequest | None = None  # what follows the last of the requests
+        self.unread_body_bytes = 0  # Whoever takes a request's pieces subtracts them.
+        self._limits = limits
+        self._parser = httptools.HttpRequestParser(self)
+        self._target = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._header_count = 0
+        self._receiving: Request | None = None
+        self._head_without_upgrade = b""
+        # httptools buffers a header, a chunk's size line or a trailer unseen until it ends. So we count
+        # what was fed since the last head or piece of a body, which is exact to within a slice.
+        self._framing_bytes = 0
+
+    def feed(self, data: bytes) -> None:
+        """Do not call it again once `error` is set."""
+        self._framing_bytes += len(data)
+        while data:
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                # We switch to no other protocol, but httptools has skipped the body, and would take
+                # it for the next request. So a new parser reads the same request with no such offer.
+                self._parser = httptools.HttpRequestParser(self)
+                data = self._head_without_upgrade + data[upgrade.args[0] :]
+            except httptools.HttpParserCallbackError as error:
+                if not isinstance(error.__context__, BadRequest):
+                    raise
+                self.error = error.__context__
+                return
+            except httptools.HttpParserError as error:
+                self.error = BadRequest(f"the request is not valid HTTP/1.1: {error}")
+                return
+        if self._framing_bytes > self._limits.request_head_bytes_max:
+            limit = size_text(self._limits.request_head_bytes_max)
+            self.error = BadRequest(f"the request's headers are over the limit of {limit}", 431)
+
+    def close(self) -> None:
+        """Break the cycle with httptools, so that the memory is freed without the garbage collector."""
+        del self._parser
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name in self._headers and name in _SINGLE_HEADERS:
+            raise BadRequest(f"the request has more than one {name.decode()} header")
+        self._headers[name] = value.rstrip()
+        self._header_count += 1
+        if self._header_count > self._limits.request_headers_max:
+            limit = self._limits.request_headers_max
+            raise BadRequest(f"the request has over the limit of {limit} headers", 431)
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        version = parser.get_http_version()
+        headers = self._headers
+        request = Request(
+            parser.get_method().decode(), self._target, headers, version == "1.0", parser.should_keep_alive()
+        )
+        self._target = b""
+        self._headers = {}  # Trailers go here, and so never reach the request.
+        self._framing_bytes = 0
+
+        if version != "1.1" and version != "1.0":
+            raise BadRequest(f"HTTP/{version} is not supported: use HTTP/1.1", 505)
+        if b"host" not in headers and version == "1.1":
+            raise BadRequest("the request has no host header")
+        if b"transfer-encoding" in headers:
+            _check_transfer_encoding(request)
+        if request.target[:1] != b"/":
+            _make_target_relative(request)
+        if parser.should_upgrade():
+            self._head_without_upgrade = _without_upgrade(request, version)
+        else:
+            self._receiving = request
+            self.requests.append(request)
+
+    def on_body(self, piece: bytes) -> None:
+        assert self._receiving
+        self._receiving.pieces.append(piece)
+        self.unread_body_bytes += len(piece)
+        self._framing_bytes = 0
+
+    def on_message_complete(self) -> None:
+        if self._receiving:
+            self._receiving.complete = True
+            self._receiving = None
+        self._headers.clear()
+        self._header_count = 0
+        self._framing_bytes = 0
+
+
+def _check_transfer_encoding(request: Request) -> None:
+    if request.is_http_1_0:
+        raise BadRequest("HTTP/1.0 has no transfer encodings")
+    encoding = request.headers[b"transfer-encoding"]
+    if encoding.lower() != b"chunked":
+        raise BadRequest(f"the transfer encoding '{show(encoding)}' is not supported: use chunked", 501)
+
+
+def _make_target_relative(request: Request) -> None:
+    """A client may send a whole URL, as it would to a proxy. Its host then overrides the header."""
+    url = _ABSOLUTE_TARGET.fullmatch(request.target)
+    if not url:
+        raise BadRequest("the request's target must be a path or an HTTP URL")
+    request.headers[b"host"] = url[1].rpartition(b"@")[2]
+    request.target = b"/" + url[2]
+
+
+def _without_upgrade(request: Request, version: str) -> bytes:
+    """The request's head again, less its offer to switch protocols."""
+    if request.method == "CONNECT":  # To httptools it is an upgrade whatever its headers say.
+        raise BadRequest("this server is not a proxy", 501)
+    headers = {**request.headers, b"connection": b"keep-alive" if request.keep_alive else b"close"}
+    headers.pop(b"upgrade", None)
+    start_line = b"%s %s HTTP/%s\r\n" % (request.method.encode(), request.target, version.encode())
+    return start_line + b"".join(b"%s: %s\r\n" % header for header in headers.items()) + b"\r\n"
