@@ -37,7 +37,7 @@ Accepted = tuple[
 Accept = Callable[[bytes, int, FindBase, int, int], Accepted | None]
 
 SLOW_CHECKER_ADVICE = (
-    "pushes are checked by the slow Python checker, because the compiled one is not installed. "
+    "Pushes are checked by the slow Python checker, because the compiled one is not installed. "
     "Install a C compiler and Python's headers (on Debian: gcc python3-dev), "
     "then install Ravenna again with pip's --force-reinstall --no-cache-dir."
 )

@@ -18,11 +18,12 @@ from ravenna import __version__
 from ravenna.blob import open_store
 from ravenna.git.process import GitProcess
 from ravenna.layout import TOKEN_FILE
+from ravenna.packs import compiled
 from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services import data_folder, family, node
 from ravenna.services.address import Address
-from ravenna.services.cluster.placement import FRONTEND
+from ravenna.services.cluster.placement import FRONTEND, REPLICA
 from ravenna.services.heap import share_one_heap
 from ravenna.services.logs import structured_logs
 from ravenna.services.roles import World
@@ -83,6 +84,8 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
         if not settings.worker:
             for event, extra in warnings(settings, [address, grpc_address]):
                 log.warning(event, extra=extra)
+            if _checks_slowly(settings):
+                log.warning("the slow pack checker is in use", extra={"advice": compiled.SLOW_CHECKER_ADVICE})
             with suppress(OSError):
                 print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
         fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())
@@ -145,9 +148,15 @@ def _tune_process() -> None:
     share_one_heap()
 
 
+def _checks_slowly(settings: Settings) -> bool:
+    return compiled.accept is None and REPLICA in settings.roles
+
+
 def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
     """The shell fills in the token, so that this text can end up in a log."""
     first = f"Ravenna is serving {url} (gRPC on {grpc_address}), with its data in {settings.data}"
+    if _checks_slowly(settings):
+        first += f"\n{compiled.SLOW_CHECKER_ADVICE}"
     if FRONTEND not in settings.roles:
         return (
             f"{first}\nIts roles are {','.join(settings.roles)}; clients use a node with the frontend role."

@@ -32,6 +32,7 @@ from ravenna.services import downloads, lfs, listings
 from ravenna.services.address import Address
 from ravenna.services.http import Exchange
 from ravenna.services.http.parser import Request
+from tests.fuzz import checkers
 from tests.support import packs
 from tests.support.packs import pkt
 
@@ -183,6 +184,7 @@ TARGETS = {
             b"\2%s\xff\xff\1%s\xff\xff\7%s" % (TREE_OBJECT.data, COMMIT_OBJECT.data, _DELTA),
         ],
     ),
+    "checkers": (checkers.checkers, checkers.SEEDS),
     "objects": (objects, [COMMIT_OBJECT.data, TREE_OBJECT.data, packs.tag(COMMIT_OBJECT).data]),
     "modules": (
         modules,
