@@ -1,22 +1,58 @@
 """The node's Prometheus metrics. No label holds a user's text, so their number is fixed."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+import time
+from bisect import bisect_left
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.metrics_core import HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 _SOURCES = ("process", "cache", "blob_store", "prepared", "git")
+
+
+class _Series:
+    """The requests of one route that had one status."""
+
+    def __init__(self) -> None:
+        self.counts = [0] * (len(_SECONDS) + 1)  # by bucket; the last has no upper bound
+        self.total_seconds = 0.0
+        self.created = time.time()
+
+
+class RequestHistogram:
+    """How long requests took. The library's own histogram takes two locks for each; this one needs none,
+    since only the event loop writes to it."""
+
+    def __init__(self) -> None:
+        self._series: dict[tuple[str, int], _Series] = {}
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        series = self._series.get((route, status))
+        if not series:
+            series = self._series[route, status] = _Series()
+        series.counts[bisect_left(_SECONDS, seconds)] += 1
+        series.total_seconds += seconds
+
+    def collect(self) -> list[Metric]:
+        """The registry calls this from another thread, so it reads copies."""
+        name = "ravenna_request_seconds"
+        family = HistogramMetricFamily(name, "Time to answer a request", labels=["route", "status"])
+        bounds = [*map(floatToGoString, _SECONDS), "+Inf"]
+        for (route, status), series in self._series.copy().items():
+            buckets = list(zip(bounds, accumulate(series.counts.copy()), strict=True))
+            family.add_metric([route, str(status)], buckets, series.total_seconds)
+            family.add_sample(f"{name}_created", {"route": route, "status": str(status)}, series.created)
+        return [family]
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.request_seconds = Histogram(
-            "ravenna_request_seconds",
-            "Time to answer a request",
-            ["route", "status"],
-            buckets=_SECONDS,
-            registry=self.registry,
-        )
+        self.request_seconds = RequestHistogram()
+        self.registry.register(self.request_seconds)
         self.requests_in_flight = self._gauge("requests_in_flight", "HTTP requests being answered")
         self.repositories_open = self._gauge("repositories_open", "Repositories held in memory")
         pushes = self._counter("pushes", "Pushes, by whether every ref was accepted", "outcome")

@@ -1,6 +1,7 @@
 """Tell who is calling, from a cache of tokens that is never far behind the catalog."""
 
 import asyncio
+import hashlib
 import hmac
 import math
 from dataclasses import dataclass
@@ -36,22 +37,35 @@ class Authenticator:
         self._reader = KeyReader(catalog, runtime)
         self._runtime = runtime
         self._known: dict[str, _Known] = {}
+        # The token's id for each Authorization header that has passed, or "" for the admin's. The key is
+        # a hash of the header, so that no secret is kept and the time of a lookup tells nothing.
+        self._ids_by_header: dict[bytes, str] = {}
+        self._loop = asyncio.get_running_loop()
         self._loading: dict[object, set[str] | None] = {}  # for each load, the ids that changed; None for any
         self._changes = 0
         self._trusted_until = -math.inf
         self._sync = SharedCheck(self._read_changes)
 
+    def recognize(self, authorization: bytes) -> Caller | None:
+        """The caller, if that can be told with no wait. Otherwise, ask `authenticate`."""
+        if not authorization:
+            return ANONYMOUS
+        id = self._ids_by_header.get(hashlib.blake2s(authorization).digest())
+        if id is None:
+            return None
+        return self.at_hand(id) if id else ADMIN
+
     async def authenticate(self, authorization: bytes) -> Caller:
-        if not (text := tokens.presented(authorization)):
+        text = tokens.presented(authorization)
+        if not text:
             return ANONYMOUS
         if hmac.compare_digest(text, self._admin_token):
-            return ADMIN
-        if not tokens.TEXT.fullmatch(text.decode("latin-1")):
-            raise Unauthenticated(_INVALID)
-        id, digest = tokens.hashed(text)
-        caller = self.at_hand(id) or await self.current(id)
-        if not hmac.compare_digest(digest, caller.token.hash):
-            raise Unauthenticated(_INVALID)
+            caller = ADMIN
+        else:
+            caller = await self._verify(text)
+        if len(self._ids_by_header) >= self._runtime.limits.tokens_cached_max:
+            self._ids_by_header.clear()
+        self._ids_by_header[hashlib.blake2s(authorization).digest()] = caller.id
         return caller
 
     def at_hand(self, id: str) -> Caller | None:
@@ -94,12 +108,22 @@ class Authenticator:
         self._known = {id: known for id, known in self._known.items() if known.used}
         for known in self._known.values():
             known.used = False
+        self._ids_by_header = {key: id for key, id in self._ids_by_header.items() if id in self._known}
 
     def _is_trusted(self) -> bool:
-        return asyncio.get_running_loop().time() < self._trusted_until
+        return self._loop.time() < self._trusted_until
+
+    async def _verify(self, text: bytes) -> Caller:
+        if not tokens.TEXT.fullmatch(text.decode("latin-1")):
+            raise Unauthenticated(_INVALID)
+        id, digest = tokens.hashed(text)
+        caller = self.at_hand(id) or await self.current(id)
+        if not hmac.compare_digest(digest, caller.token.hash):
+            raise Unauthenticated(_INVALID)
+        return caller
 
     async def _read_changes(self) -> None:
-        began = asyncio.get_running_loop().time()
+        began = self._loop.time()
         changes = tokens.parse_changes((await self._catalog.get_keys([CHANGES]))[0])
         if missed := changes.count - self._changes:
             self.forget(set(changes.ids[-missed:]) if 0 < missed <= len(changes.ids) else None)

@@ -13,19 +13,17 @@ class Caller:
         self.token = token
         self.admin = admin
         self.id = token.id  # empty for the admin, and with no token
+        self.anonymous = not (token.id or admin)
         self.name = token.name  # the actor in the log
         self.key = token.id or token.name
         self.repositories = frozenset(token.repositories)
         self.write = token.write
+        self.requests_per_second = token.requests_per_second  # zero for no quota
         self.refs = tuple(token.refs)  # If there is none, it may update all.
         self.shown_refs = (*token.shown_refs, *token.refs) if token.shown_refs else ()  # or else all
         self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from
         self._staleness_ms = staleness_ms
         self._tolerant: Caller | None = None
-
-    @property
-    def anonymous(self) -> bool:
-        return not (self.id or self.admin)
 
     def covers(self, name: str) -> bool:
         """Whether a repository is in its scope. `name` may be a pattern too."""

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable
-from functools import cache, lru_cache
 from typing import NamedTuple
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -16,17 +14,17 @@ from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services import connect, console, gateway, git_routes, lfs, request_ids
 from ravenna.services.events import sse
-from ravenna.services.gate import Gate
+from ravenna.services.gate import Gate, Visit
 from ravenna.services.http import Exchange, Headers
 from ravenna.services.methods import Method
+from ravenna.services.routing import Route, route_of
 
 log = logging.getLogger(__name__)
 
 OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
 
 _CLIENT_LEFT = 499
-_PATH_BYTES_MAX = 256  # of those that are remembered
-
+_NO_FLOW = Flow()
 
 PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
 
@@ -37,20 +35,6 @@ class Backends(NamedTuple):
     git: GitService
     lfs: lfs.Lfs
     gateway: gateway.Gateway
-
-
-def _kind_of(path: bytes) -> tuple[str, re.Match[bytes] | None]:
-    """The kind of route, as metrics and logs name it."""
-    if match := gateway.PATH.fullmatch(path):  # It comes first, since a file may be called info/refs.
-        return "files", match
-    if match := git_routes.PATH.fullmatch(path):
-        return match[2].decode(), match
-    if match := lfs.PATH.fullmatch(path):
-        return "lfs", match
-    return "api" if path.startswith(connect.PREFIX) else "other", None
-
-
-_remembered_kind_of = lru_cache(maxsize=1024)(_kind_of)
 
 
 class Frontend:
@@ -71,72 +55,77 @@ class Frontend:
         self._gate = gate
         self._backends = backends
         self._methods = methods
-        self._runtime = runtime
+        self._loop = asyncio.get_running_loop()
         self._encoder = connect.Encoder(runtime.threads)
         self._in_flight = 0
-        self._histogram = cache(runtime.metrics.request_seconds.labels)
+        self._histogram = runtime.metrics.request_seconds
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
 
     async def handle(self, exchange: Exchange) -> None:
-        loop = asyncio.get_running_loop()
-        started = loop.time()
-        FLOW.set(Flow())  # The task may have served another request before.
-        kind, match = (_remembered_kind_of if len(exchange.path) < _PATH_BYTES_MAX else _kind_of)(
-            exchange.path
-        )
-        given = exchange.headers.get(request_ids.HEADER)
-        self._gate.request_ids.begin(given.decode("latin-1") if given else "")
+        gate = self._gate
+        started = self._loop.time()
+        route = route_of(exchange.path, exchange.query)
+        given_id = exchange.headers.get(request_ids.HEADER)
+        gate.request_ids.begin(given_id.decode("latin-1") if given_id else "")
+        FLOW.set(_NO_FLOW)  # The connection's task may have served another request before.
         self._in_flight += 1
         try:
             if exchange.path in OPEN_PATHS:
                 await self._probe(exchange)
-            else:
-                await self._serve(exchange, kind, match)
+                return
+            authorization = exchange.headers.get(b"authorization", b"")
+            caller = gate.authenticator.recognize(authorization)
+            if not caller:
+                caller = await gate.authenticator.authenticate(authorization)
+            right = route.git.right if route.git else self._right_of(exchange, route)
+            under_way = route.match is not None and exchange.method == "POST"
+            with gate.admit(caller, right, under_way) as visit:
+                exchange.before_chunk = visit.confirm
+                try:
+                    if route.git and self._backends:
+                        await git_routes.serve(exchange, visit, route.git, self._backends.git)
+                    else:
+                        await self._serve_other(exchange, visit, route, right)
+                finally:
+                    visit.moved_bytes = exchange.moved_bytes
         except Exception as error:
-            await _fail(exchange, kind, error)
+            await _fail(exchange, route.kind, error)
         finally:
             self._in_flight -= 1
-            self._histogram(kind, exchange.status or _CLIENT_LEFT).observe(loop.time() - started)
+            self._histogram.observe(route.kind, exchange.status or _CLIENT_LEFT, self._loop.time() - started)
 
-    async def _serve(self, exchange: Exchange, kind: str, match: re.Match[bytes] | None) -> None:
-        method = watched = None
-        if kind == "lfs":
-            route = lfs.route_of(exchange)
-        elif kind == "files":
-            route = rights.READ_FILES
-        elif match:
-            route = git_routes.route_of(exchange, match)
-        elif method := self._methods.get(path := exchange.path.decode("latin-1")):
-            route = path
-        elif watched := sse.PATH.fullmatch(exchange.path):
-            route = sse.METHOD
+    def _right_of(self, exchange: Exchange, route: Route) -> str:
+        """What the table of rights calls a request that is not Git's."""
+        if route.kind == "lfs":
+            return lfs.route_of(exchange)
+        if route.kind == "files":
+            return rights.READ_FILES
+        path = exchange.path.decode("latin-1")
+        if path in self._methods:
+            return path
+        if sse.PATH.fullmatch(exchange.path):
+            return sse.METHOD
+        return PAGES.get(exchange.path, rights.NO_ROUTE)
+
+    async def _serve_other(self, exchange: Exchange, visit: Visit, route: Route, right: str) -> None:
+        watched = sse.PATH.fullmatch(exchange.path) if right == sse.METHOD else None
+        if right == rights.METRICS:
+            content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]
+            await exchange.respond(200, content_type, await self._metrics())
+        elif route.kind == "other" and not (watched or right == rights.CONSOLE):
+            raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
+        elif not self._backends:
+            raise NotFound("this node does not have the frontend role; ask one that does")
+        elif route.match and route.kind == "lfs":
+            await self._backends.lfs.serve(exchange, visit, route.match)
+        elif route.match and route.kind == "files":
+            await self._backends.gateway.serve(exchange, visit, route.match)
+        elif right == rights.CONSOLE:
+            await console.serve(exchange)
+        elif watched:
+            await sse.serve(exchange, visit, watched[1], self._methods[right], self._encoder)
         else:
-            route = PAGES.get(exchange.path, rights.NO_ROUTE)
-        under_way = bool(match) and exchange.method == "POST"
-        with await self._gate.enter(exchange.headers.get(b"authorization", b""), route, under_way) as visit:
-            exchange.before_chunk = visit.confirm
-            try:
-                if route == rights.METRICS:
-                    content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]
-                    await exchange.respond(200, content_type, await self._metrics())
-                elif kind == "other" and not (watched or route == rights.CONSOLE):
-                    raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
-                elif not (backends := self._backends):
-                    raise NotFound("this node does not have the frontend role; ask one that does")
-                elif match and kind == "lfs":
-                    await backends.lfs.serve(exchange, visit, match)
-                elif match and kind == "files":
-                    await backends.gateway.serve(exchange, visit, match)
-                elif match:
-                    await git_routes.serve(exchange, visit, route, match, backends.git)
-                elif route == rights.CONSOLE:
-                    await console.serve(exchange)
-                elif watched:
-                    await sse.serve(exchange, visit, watched[1], self._methods[route], self._encoder)
-                else:
-                    await connect.serve(exchange, visit, method, self._encoder)
-            finally:
-                visit.moved_bytes = exchange.moved_bytes
+            await connect.serve(exchange, visit, self._methods.get(right), self._encoder)
 
     async def _probe(self, exchange: Exchange) -> None:
         if exchange.path == b"/readyz" and not self._is_ready():
@@ -146,7 +135,8 @@ class Frontend:
 
 async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     # The path and the headers stay out of the log, since either may hold a token.
-    if (error := presentable(fault, "request failed", route=route)) is fault and error.http_status >= 500:
+    error = presentable(fault, "request failed", route=route)
+    if error is fault and error.http_status >= 500:
         log.warning("request failed", extra={"route": route, "cause": str(error)})
     if exchange.status:
         exchange.cut_short(error)
@@ -161,7 +151,7 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     elif route == "lfs":
         await lfs.respond_error(exchange, error, headers)
     else:
-        trace = f"\nrequest {REQUEST_ID.get()}" * (error.http_status >= 500)  # Git shows no header.
+        trace = f"\nrequest {REQUEST_ID.get()}" if error.http_status >= 500 else ""  # Git shows no header.
         await exchange.respond_text(error.http_status, f"{error}{trace}", headers)
 
 

@@ -89,13 +89,24 @@ class Visit:
 
     async def authorize(self, name: str) -> None:
         """For a route that is about one repository."""
-        caller, need, public = self.caller, self.need, False
-        if not caller.covers(check_name(name)) and need is not Need.CREATE and self._gate.look:
+        if self.authorize_in_scope(check_name(name)):
+            return
+        public = False
+        if self.need is not Need.CREATE and self._gate.look:
             with suppress(NotFound, Unauthenticated):
-                await self._gate.look(caller, name)
+                await self._gate.look(self.caller, name)
                 public = True
-        rights.check_repository(caller, need, name, public)
+        rights.check_repository(self.caller, self.need, name, public)
         self.repository = name
+
+    def authorize_in_scope(self, name: str) -> bool:
+        """The part of `authorize` that needs no wait, for a valid name. False if the repository is outside
+        the token's scope, so that it matters whether it is public."""
+        if not self.caller.covers(name):
+            return False
+        rights.check_repository(self.caller, self.need, name)
+        self.repository = name
+        return True
 
     async def confirm(self) -> None:
         """Call it before each piece of a long answer. It holds even if this node is cut off."""
@@ -111,6 +122,8 @@ class Visit:
 
 
 class Gate:
+    """Admits requests, and keeps track of those that are open."""
+
     def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
@@ -123,14 +136,23 @@ class Gate:
         self._buckets: dict[str, Bucket] = {}
         self._older_buckets: dict[str, Bucket] = {}
 
-    async def enter(self, authorization: bytes, route: str, under_way: bool = False) -> Visit:
+    async def enter(self, authorization: bytes, route: str) -> Visit:
+        authenticator = self.authenticator
+        caller = authenticator.recognize(authorization) or await authenticator.authenticate(authorization)
+        return self.admit(caller, route)
+
+    def admit(self, caller: Caller, route: str, under_way: bool = False) -> Visit:
         """Git shows why only its first request is refused, so one that is `under_way` is treated gently."""
-        caller, need = await self.authenticator.authenticate(authorization), rights.need_of(route)
+        need = rights.need_of(route)
         try:
-            self._check_quotas(caller, under_way)
+            if len(self.open.get(caller.key, ())) >= self.limits.token_requests_max:
+                raise self._too_many_open(caller)
+            if caller.requests_per_second:
+                self._check_rate(caller, under_way)
             rights.check_route(caller, need)
         except RavennaError as error:
-            self.usage.record(caller, "", now := self.loop.time(), now, 0, error)
+            now = self.loop.time()
+            self.usage.record(caller, "", now, now, 0, error)
             raise
         if self.limits.staleness_seconds_max and need is Need.READ:
             caller = caller.tolerating(self.limits.staleness_ms_max)
@@ -157,13 +179,20 @@ class Gate:
             for visit in self.open.get(id, ()):
                 self.loop.call_later(_LAST_WORDS_SECONDS, visit.end)
 
-    def _check_quotas(self, caller: Caller, under_way: bool) -> None:
-        if len(self.open.get(caller.key, ())) >= (limit := self.limits.token_requests_max):
-            if caller.anonymous:  # Git sends its token only once it has been challenged.
-                raise Unauthenticated("too many requests with no token are open; send one, or try again")
-            raise Throttled(f"token {caller.name} has the limit of {limit} requests open")
-        if rate := caller.token.requests_per_second:
-            if not (bucket := self._buckets.get(caller.id)):
-                bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, Bucket())
-            if wait := bucket.take(rate, self.loop.time(), under_way):
-                raise Throttled(f"token {caller.name} is over its quota of {rate} requests a second", wait)
+    def _too_many_open(self, caller: Caller) -> RavennaError:
+        if caller.anonymous:  # Git sends its token only once it has been challenged.
+            return Unauthenticated("too many requests with no token are open; send one, or try again")
+        return Throttled(
+            f"token {caller.name} has the limit of {self.limits.token_requests_max} requests open"
+        )
+
+    def _check_rate(self, caller: Caller, under_way: bool) -> None:
+        rate = caller.requests_per_second
+        bucket = self._buckets.get(caller.id)
+        if not bucket:
+            bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, Bucket())
+        wait_seconds = bucket.take(rate, self.loop.time(), under_way)
+        if wait_seconds:
+            raise Throttled(
+                f"token {caller.name} is over its quota of {rate} requests a second", wait_seconds
+            )

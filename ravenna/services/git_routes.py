@@ -1,6 +1,7 @@
 """The routes of Git's smart HTTP protocol, as gitprotocol-http(5) gives them."""
 
 import re
+from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 from ravenna.access import rights
@@ -12,50 +13,58 @@ from ravenna.services.http import Exchange, Headers
 
 PATH = re.compile(rb"/(.*?)(?:\.git)?/(info/refs|git-receive-pack|git-upload-pack)")
 
-_PUSH, _FETCH = b"git-receive-pack", b"git-upload-pack"
-_ROUTES = {_PUSH: rights.PUSH, _FETCH: rights.FETCH}
-_QUERIES = {b"service=" + service: service for service in (_PUSH, _FETCH)}
+_RIGHTS = {b"git-receive-pack": rights.PUSH, b"git-upload-pack": rights.FETCH}
 
 
-def _headers(service: bytes, kind: bytes) -> Headers:
-    return [(b"content-type", b"application/x-%s-%s" % (service, kind)), (b"cache-control", b"no-cache")]
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """What a URL of the protocol asks for."""
+
+    name: str  # of the repository; it has not been checked
+    right: str  # rights.PUSH, rights.FETCH, or rights.NO_ROUTE if no service is named
+    method: str  # GET for the ref advertisement, POST for the service itself
+    request_type: bytes
+    response_headers: Headers
 
 
-_ADVERTISEMENT = {service: _headers(service, b"advertisement") for service in (_PUSH, _FETCH)}
-_RESULT = {service: _headers(service, b"result") for service in (_PUSH, _FETCH)}
+def endpoint_of(path: re.Match[bytes], query: bytes) -> Endpoint:
+    advertises = path[2] == b"info/refs"
+    service = parse_qs(query.decode("latin-1")).get("service", [""])[0].encode() if advertises else path[2]
+    response_type = b"application/x-%s-%s" % (service, b"advertisement" if advertises else b"result")
+    return Endpoint(
+        name=path[1].decode(errors="replace"),
+        right=_RIGHTS.get(service, rights.NO_ROUTE),
+        method="GET" if advertises else "POST",
+        request_type=b"application/x-%s-request" % service,
+        response_headers=((b"content-type", response_type), (b"cache-control", b"no-cache")),
+    )
 
 
-def route_of(exchange: Exchange, path: re.Match[bytes]) -> str:
-    service = path[2]
-    if service == b"info/refs":
-        service = _QUERIES.get(exchange.query) or (
-            parse_qs(exchange.query.decode("latin-1")).get("service", [""])[0].encode()
-        )
-    return _ROUTES.get(service, rights.NO_ROUTE)
-
-
-async def serve(exchange: Exchange, visit: Visit, route: str, path: re.Match[bytes], git: GitService) -> None:
-    caller, name, endpoint = visit.caller, path[1].decode(errors="replace"), path[2]
-    if route == rights.NO_ROUTE:
+async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitService) -> None:
+    if endpoint.right == rights.NO_ROUTE:
         await exchange.respond_text(403, "only Git's smart protocol is served: name a service")
         return
-    if route == rights.PUSH or caller.covers(check_name(name)):
-        await visit.authorize(name)  # Otherwise the replica's one check also shows whether it is public.
-    protocol = protocol_version(exchange.headers.get(b"git-protocol", b""))
-    method = "GET" if endpoint == b"info/refs" else "POST"
-    if exchange.method != method:
-        await exchange.respond_text(405, f"use {method}", [(b"allow", method.encode())])
-    elif method == "GET" and route == rights.PUSH:
-        await exchange.respond(200, _ADVERTISEMENT[_PUSH], await git.advertise_push(caller, name, protocol))
-    elif method == "GET":
-        reply: Reply = await git.advertise_fetch(caller, name, protocol)
-        visit.repository = name
-        await exchange.respond(200, _ADVERTISEMENT[_FETCH], reply)
-    elif exchange.content_type != (content_type := b"application/x-%s-request" % endpoint):
-        await exchange.respond_text(415, f"the content type must be {content_type.decode()}")
-    elif route == rights.PUSH:
-        await exchange.respond(200, _RESULT[_PUSH], await git.push(caller, name, exchange.body()))
+    name = check_name(endpoint.name)
+    pushes = endpoint.right == rights.PUSH
+    # For a fetch from outside the token's scope, the replica's one check also shows whether it is public.
+    if not visit.authorize_in_scope(name) and pushes:
+        await visit.authorize(name)
+    if exchange.method != endpoint.method:
+        await exchange.respond_text(405, f"use {endpoint.method}", [(b"allow", endpoint.method.encode())])
+        return
+
+    protocol_header = exchange.headers.get(b"git-protocol")
+    protocol = protocol_version(protocol_header) if protocol_header else 0
+    reply: Reply
+    if endpoint.method == "GET":
+        advertise = git.advertise_push if pushes else git.advertise_fetch
+        reply = await advertise(visit.caller, name, protocol)
+    elif exchange.content_type != endpoint.request_type:
+        await exchange.respond_text(415, f"the content type must be {endpoint.request_type.decode()}")
+        return
+    elif pushes:
+        reply = await git.push(visit.caller, name, exchange.body())
     else:
-        reply = await git.fetch(caller, name, protocol, exchange.body())
-        visit.repository = name
-        await exchange.respond(200, _RESULT[_FETCH], reply)
+        reply = await git.fetch(visit.caller, name, protocol, exchange.body())
+    visit.repository = name
+    await exchange.respond(200, endpoint.response_headers, reply)

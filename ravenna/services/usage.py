@@ -12,6 +12,7 @@ from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
 
 _OTHERS = "(others)", "", "(others)"
+_REFUSALS = LimitExceeded, Unavailable
 _RATES = ("requests_per_second", "refused_per_second", "bytes_per_second", "in_flight")
 
 _Key = tuple[str, str, str]  # a token's name and id, and a repository
@@ -33,10 +34,11 @@ class _Window:
         self._rows_max = rows_max
 
     def tally(self, caller: Caller, repository: str) -> _Tally:
-        tallies, key = self.tallies, (caller.name, caller.id, repository)
-        return tallies.get(key) or tallies.setdefault(
-            key if len(tallies) < self._rows_max else _OTHERS, _Tally()
-        )
+        key = caller.name, caller.id, repository
+        tally = self.tallies.get(key)
+        if tally:
+            return tally
+        return self.tallies.setdefault(key if len(self.tallies) < self._rows_max else _OTHERS, _Tally())
 
 
 class UsageMeter:
@@ -63,9 +65,10 @@ class UsageMeter:
         tally = self._newer.tally(caller, repository)
         tally.requests += 1
         tally.moved_bytes += moved_bytes
-        tally.seconds += now - max(began, self._older.began_seconds)
-        if error:
-            tally.refused += isinstance(error, LimitExceeded | Unavailable)
+        start = self._older.began_seconds
+        tally.seconds += now - (began if began > start else start)
+        if error and isinstance(error, _REFUSALS):
+            tally.refused += 1
 
     async def get_own_usage(self, _: object, request: api.GetUsageRequest) -> api.Usage:
         now, start = _Window(self._rows_max), self._older.began_seconds

@@ -4,10 +4,10 @@ A read goes to a second node if the first fails. A write does only if it never l
 yet make it, and a second copy could undo what a third client did in between."""
 
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -46,15 +46,17 @@ class Router:
         self._limits = limits
         self._buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
 
-    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
-        if own := self._alone():
-            return await own.advertise_push(caller, name, protocol)
-        return await self._advertise(caller, name, protocol, push=True)
+    # These two hand on the coroutine that does the work, and so add none of their own to each request.
 
-    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
+    def advertise_push(self, caller: Caller, name: str, protocol: int) -> Coroutine[Any, Any, bytes]:
         if own := self._alone():
-            return await own.advertise_fetch(caller, name, protocol)
-        return await self._advertise(caller, name, protocol, push=False)
+            return own.advertise_push(caller, name, protocol)
+        return self._advertise(caller, name, protocol, push=True)
+
+    def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> Coroutine[Any, Any, bytes]:
+        if own := self._alone():
+            return own.advertise_fetch(caller, name, protocol)
+        return self._advertise(caller, name, protocol, push=False)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         if not (own := self._alone()):
@@ -66,7 +68,12 @@ class Router:
             raise
 
     async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
-        return await self._post(caller, wire.GitRequest(name=name, protocol=protocol), body)
+        if not (own := self._alone()):
+            return await self._post(caller, wire.GitRequest(name=name, protocol=protocol), body)
+        try:
+            return await own.fetch(caller, name, protocol, body)
+        except (Unavailable, OutcomeUnknown) as error:
+            return await _refuse_fetch(body, error)
 
     def forwarding(self, methods: dict[str, Method], role: str) -> dict[str, Method]:
         """The same methods, answered by a node that has the role. Their own `call` is for this node."""
@@ -139,8 +146,7 @@ class Router:
             )
         except (Unavailable, OutcomeUnknown) as error:  # Git shows these words, and not an error's body.
             if not request.push:
-                await body.drain()
-                return pktline.error(str(error))
+                return await _refuse_fetch(body, error)
             if not (answered_here or request.body or request.ended):
                 await read_start(request, body, self._limits)
             await body.drain()
@@ -247,6 +253,12 @@ async def _explaining_loss(
                 yield chunk
     except LinkLost as error:
         yield _refuse_push(start, _for_user(error, harmless=False), limits)
+
+
+async def _refuse_fetch(body: Body, error: RavennaError) -> bytes:
+    """Git shows these words, and not the body of an HTTP error."""
+    await body.drain()
+    return pktline.error(str(error))
 
 
 def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
