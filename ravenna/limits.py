@@ -247,6 +247,7 @@ class Limits:
     shards_max: int = 16
     merge_in_memory_bytes_max: int = 16 * MIB
     merges_max: int = 4
+    view_thread_objects_max: int = 1024  # More objects of thin packs are completed in a helper process.
     throttle_packs: int = 200
     throttle_seconds_per_pack: float = 0.001
     backlog_packs_max: int = 2200

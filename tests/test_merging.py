@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ravenna.compaction import merge, plan, requests
+from ravenna.compaction import plan, requests
 from ravenna.compaction.leases import WHOLE, Held, leased
 from ravenna.errors import Aborted, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB, Limits
-from ravenna.packs import copying, stored
+from ravenna.packs import copying, stored, verifying
 from ravenna.packs.local import INDEX, PACK, LocalPack
 from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
@@ -102,7 +102,7 @@ async def test_merging_thin_pushes_keeps_their_deltas_but_cuts_their_chain(site)
     await merge_all(await site.target())
     [pack] = (await site.state()).packs.values()
     data = site.blobs.blobs[stored.pack_key(site.id, pack.name)][: pack.pack_bytes]
-    assert sum(bool(item.base) for item in unpack(data, delta_depth_max=50).objects.values()) > 110
+    assert sum(bool(item.base) for item in unpack(data, delta_depth_max=64).objects.values()) > 110
 
 
 async def test_a_pack_whose_delta_precedes_its_base_is_merged(tmp_path):
@@ -126,7 +126,10 @@ async def test_upper_tiers_keep_file_contents_apart(tmp_path):
 
 
 async def test_an_output_that_lacks_an_object_is_not_listed(site, monkeypatch):
-    monkeypatch.setattr(merge, "copy_packs", lambda sources, *rest: copying.copy_packs(sources[1:], *rest))
+    def lose_a_pack(sources, *rest, **options):
+        return copying.copy_packs(sources[1:], *rest, **options)
+
+    monkeypatch.setattr(verifying, "copy_packs", lose_a_pack)
     with pytest.raises(RavennaError, match="exactly the objects"):
         await merge_all(await site.target())
     assert len(site.stored_packs()) == 3

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ravenna.compaction.merge import complete_thin_packs
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted
 from ravenna.git.process import run_git
@@ -15,10 +16,14 @@ _FILES = ("pack/multi-pack-index", "pack/multi-pack-index-*.bitmap", "info/commi
 
 
 async def accelerate_all(target: Target, report: Report = quietly) -> None:
+    """Raises `Aborted` if the repository turns out not to be idle."""
+    await complete_thin_packs(target, report)
     async with target.workspace() as space:
 
         async def fetch() -> tuple[State, list[LocalPack]]:
             state = target.state.copy()
+            if any(pack.thin for pack in state.packs.values()):
+                raise Aborted("accelerators cover only complete packs, and thin ones keep coming")
             return state, await space.fetch(list(state.packs.values()), report)
 
         state, packs = await following_manifest(target, target.runtime, fetch)

@@ -5,13 +5,12 @@ from contextlib import suppress
 
 from ravenna.compaction import mark, plan
 from ravenna.compaction.accelerators import accelerate
-from ravenna.compaction.merge import verified_index
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
 from ravenna.packs.local import LocalPack
-from ravenna.packs.salvage import salvage
-from ravenna.packs.stored import following_manifest
+from ravenna.packs.salvage import rescue
+from ravenna.packs.stored import as_local, following_manifest
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
@@ -56,14 +55,15 @@ async def collect(
         await target.change(pb.Transaction(seal=seal), settings_version=settings_version)
         try:
             sealed = _require(target.state, cycle.id).packs_that_are(pb.Pack.SEALED)
-            if if_worthwhile and not await _is_worthwhile(target, space, roots, sealed, report):
+            sources = await _sources_to_collect(target, space, roots, sealed, if_worthwhile, report)
+            if sources is None:
                 # The horizon has moved even so, which lets the sweep shorten the archive.
                 await target.change(pb.Transaction(abort=pb.Cycle(id=cycle.id, not_worthwhile=True)))
                 return
-            live = await mark.pack_live(target, space, roots, sealed, report)
+            live = await mark.pack_live(target, space, roots, sealed, sources, report)
             report("storing what is live")
             listed = await target.change(pb.Transaction(condemn=cycle), live)
-            local = [mark.as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]
+            local = [as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]
             space.adopt(local)
             try:
                 # Before the collection ends, because until then no merge takes the live packs.
@@ -78,16 +78,26 @@ async def collect(
             raise
 
 
-async def _is_worthwhile(
-    target: Target, space: Workspace, roots: mark.Roots, sealed: list[pb.Pack], report: Report
-) -> bool:
-    if plan.is_mostly_unsearched(roots.state, target.limits):
-        return True
-    if not (roots.any_expired or roots.state.header.collection_owed):
-        return False
-    total = sum(pack.pack_bytes for pack in sealed)
-    live = await mark.live_bytes(target, space, roots, sealed, report)
-    return total - live >= total * target.limits.collect_garbage_share_min
+async def _sources_to_collect(
+    target: Target,
+    space: Workspace,
+    roots: mark.Roots,
+    sealed: list[pb.Pack],
+    if_worthwhile: bool,
+    report: Report,
+) -> list[LocalPack] | None:
+    """The sealed packs as C git can read them, or None if collecting them is not worthwhile."""
+    needs_garbage = if_worthwhile and not plan.is_mostly_unsearched(roots.state, target.limits)
+    if needs_garbage and not (roots.any_expired or roots.state.header.collection_owed):
+        return None
+    # With no roots nothing is kept, so nothing need be read.
+    sources = await mark.fetch_for_git(target, space, sealed, report) if roots.oids else []
+    if needs_garbage:
+        total = sum(pack.pack_bytes for pack in sealed)
+        live = await mark.live_bytes(target, space, roots, sources)
+        if total - live < total * target.limits.collect_garbage_share_min:
+            return None
+    return sources
 
 
 async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> None:
@@ -110,7 +120,7 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
     linking = [p for p in active if p.name not in collection.live_packs and p.content != pb.Pack.FILES]
     rescued = await helper.call(
         target.tools.helpers,
-        salvage,
+        rescue,
         roots,
         [local[pack.name] for pack in linking],
         [local[pack.name] for pack in active],
@@ -120,7 +130,7 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
         target.limits,
     )
     if rescued:
-        await verified_index(target, space, rescued)
+        await mark.check_with_git(target, space, rescued)
     for name in collection.live_packs:  # They are about to be the only copy.
         await target.store.check(target.id, state.packs[name])
     await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])

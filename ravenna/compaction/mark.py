@@ -1,16 +1,18 @@
 """What a collection keeps: find its roots, and have C git pack all that they reach."""
 
+import filecmp
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.compaction.merge import verified_copy, verified_index
 from ravenna.compaction.target import Target
-from ravenna.errors import DataLoss
+from ravenna.errors import DataLoss, RavennaError
 from ravenna.git.process import run_git
 from ravenna.packs import helper
+from ravenna.packs.completing import complete_locally
 from ravenna.packs.copying import copy_packs, uncompressed, write_kinds
-from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import NewPack, weight
+from ravenna.packs.local import INDEX, PACK, LocalPack
+from ravenna.packs.stored import NewPack, as_local, weight
+from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import Report, Workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
@@ -20,6 +22,7 @@ _PACK_OBJECTS = (
     *("-c", "core.fsync=none", "-c", "pack.windowMemory=256m"),
     *("pack-objects", "--revs", "--delta-base-offset", "--non-empty", "--quiet"),
 )
+_INDEX_PACK = ("-c", "core.fsync=none", "index-pack", "--threads=1")
 _LIST_LARGE_FILES = (
     "rev-list",
     "--objects",
@@ -74,23 +77,43 @@ async def find_roots(target: Target, retain_seconds: int) -> Roots:
     return Roots(state, retained | tips(state), horizon, horizon_ms, any_expired)
 
 
-async def live_bytes(
-    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], report: Report
-) -> int:
-    """How much of the sealed packs the roots reach."""
-    view = await space.view(roots.state, await space.fetch(sealed, report))
+async def fetch_for_git(
+    target: Target, space: Workspace, sealed: list[pb.Pack], report: Report
+) -> list[LocalPack]:
+    """The sealed packs, with one complete pack in place of the thin ones.
+
+    They hold all of their own bases, because they were all that was listed when they were sealed.
+    """
+    thin = [pack for pack in sealed if pack.thin]
+    complete = await space.fetch([pack for pack in sealed if not pack.thin], report)
+    if not thin:
+        return complete
+    sources = await space.fetch(thin, report)
+    stem = str(space.new_path())
+    format_name = target.state.header.object_format
+    return [*complete, await target.work_on(thin, complete_locally, sources, complete, stem, format_name)]
+
+
+async def live_bytes(target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]) -> int:
+    """How much of these packs the roots reach."""
+    view = await space.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
     return int(await run_git(target.tools.git, arguments, view, _lines(roots)))
 
 
 async def pack_live(
-    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], report: Report
+    target: Target,
+    space: Workspace,
+    roots: Roots,
+    sealed: list[pb.Pack],
+    sources: list[LocalPack],
+    report: Report,
 ) -> list[NewPack]:
-    """New packs that hold all that the roots reach, and nothing else."""
+    """New packs that hold all that the roots reach, and nothing else. `sources` are from `fetch_for_git`."""
     if not roots.oids:
         return []
-    sources = await space.fetch(sealed, report)
-    searched = [local for pack, local in zip(sealed, sources, strict=True) if pack.delta_searched]
+    searched_names = {pack.name for pack in sealed if pack.delta_searched}
+    searched = [pack for pack in sources if pack.name in searched_names]
     report("packing what is live")
     live = await _copy_uncompressed(target, space, roots, sources)
     apart = [as_local(new, "uncompressed") for new in live]
@@ -105,15 +128,15 @@ async def pack_live(
         packed = await _pack_objects(target, space, roots, searched + packed + apart, _leave_out(apart))
 
     report("verifying")
-    limits = target.limits
-    small = sum(map(weight, sealed)) <= limits.merge_in_memory_bytes_max
-    split = sum(map(weight, sealed)) >= limits.split_bytes_min
+    format_name = roots.state.header.object_format
+    split = sum(map(weight, sealed)) >= target.limits.split_bytes_min
     for pack in packed:
-        if small:
-            await target.runtime.threads.run(write_kinds, pack, roots.state.header.object_format)
-        else:
-            await helper.call(target.tools.helpers, write_kinds, pack, roots.state.header.object_format)
-        live += await verified_copy(target, space, [pack], split, small)
+        await target.work_on(sealed, write_kinds, pack, format_name)
+        for new in await target.work_on(
+            sealed, verified_copy, [pack], str(space.new_path()), format_name, split
+        ):
+            await check_with_git(target, space, new)
+            live.append(new)
     for new in live:
         new.description.delta_searched = True
     # The sealed packs are about to go on the strength of these, so walk them once more on their own.
@@ -122,8 +145,16 @@ async def pack_live(
     return live
 
 
-def as_local(new: NewPack, name: str) -> LocalPack:
-    return LocalPack(name, str(new.parts[PACK]).removesuffix(PACK))
+async def check_with_git(target: Target, space: Workspace, new: NewPack) -> None:
+    """Have C git inflate and name every object, and require the index that we made."""
+    pack = new.parts[PACK]
+    ours = new.parts[INDEX]
+    theirs = space.new_path().with_suffix(INDEX)
+    assert isinstance(pack, Path) and isinstance(ours, Path)
+    format_flag = f"--object-format={target.state.header.object_format}"
+    await run_git(target.tools.git, [*_INDEX_PACK, format_flag, "-o", str(theirs), str(pack)], space.folder)
+    if not await target.runtime.threads.run(filecmp.cmp, ours, theirs, False):
+        raise RavennaError("a new pack does not match its index")
 
 
 async def _copy_uncompressed(
@@ -137,7 +168,7 @@ async def _copy_uncompressed(
     if not large or not (oids := await helper.call(helpers, uncompressed, sources, large, format_name)):
         return []
     [new] = await helper.call(helpers, copy_packs, sources, str(space.new_path()), format_name, True, oids)
-    await verified_index(target, space, new)
+    await check_with_git(target, space, new)
     return [new]
 
 

@@ -1,46 +1,49 @@
-"""Merge a segment: copy its entries, verify the copy, list it, and then unlist the inputs."""
+"""Merge a segment: copy its entries, verify the copy, list it, and then unlist the inputs.
 
-import filecmp
+Most merges keep every entry's rank, and so need nothing but their inputs. One that completes its output
+also adds the bases that its inputs lack. That is safe whatever a collection does meanwhile: outputs are
+listed only while the inputs are active, and a collection keeps each base of an active entry, with all that
+it links to. It does not keep the deeper links of a base's own chain, so those are never copied.
+"""
+
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
+from ravenna.compaction import plan
 from ravenna.compaction.leases import leased
 from ravenna.compaction.plan import Segment
 from ravenna.compaction.target import Target
-from ravenna.errors import Aborted, RavennaError
-from ravenna.git.process import run_git
-from ravenna.packs import helper
-from ravenna.packs.copying import copy_packs, holds_exactly
-from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import NewPack, weight
+from ravenna.errors import Aborted, DataLoss
+from ravenna.packs.completing import outside_bases, write_bases
+from ravenna.packs.local import LocalPack, Sources
+from ravenna.packs.stored import following_manifest, weight
+from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 
 _SEARCHED_SHARE_MIN = 0.9
 
 
-def is_small(segment: Segment, target: Target) -> bool:
-    return sum(map(weight, segment.packs)) <= target.limits.merge_in_memory_bytes_max
-
-
 async def merge(target: Target, segment: Segment, report: Report = quietly) -> None:
     """Raises `Aborted` if another worker or a collection gets there first, and `Damaged` for an input."""
-    inputs, small = segment.packs, is_small(segment, target)
+    inputs = segment.packs
     async with leased(target, segment.leases), target.workspace() as space:
-        await target.refresh()
-        if any(target.state.packs.get(pack.name) != pack for pack in inputs):
-            raise Aborted("the segment has been taken")
-        if small:
+        await _require_active(target, inputs)
+        if target.fit_in_memory(inputs):
             sources = [await target.store.read(target.id, pack) for pack in inputs]
         else:
             sources = await space.fetch(inputs, report)
         report("merging packs", 0, len(inputs))
+        if segment.complete and any(pack.thin for pack in inputs):
+            sources = await _fetch_bases(target, space, inputs, sources) + sources
         # Packs that are apart already stay so, and are only ever merged with their like.
         split = (
             inputs[0].content != pb.Pack.MIXED or sum(map(weight, inputs)) >= target.limits.split_bytes_min
         )
-        outputs = await verified_copy(target, space, sources, split, small)
+        stem = str(space.new_path())
+        format_name = target.state.header.object_format
+        keep_ranks = not segment.complete
+        outputs = await target.work_on(inputs, verified_copy, sources, stem, format_name, split, keep_ranks)
         searched_bytes = sum(pack.pack_bytes for pack in inputs if pack.delta_searched)
         for output in outputs:
             output.description.delta_searched = searched_bytes >= _SEARCHED_SHARE_MIN * sum(
@@ -52,6 +55,15 @@ async def merge(target: Target, segment: Segment, report: Report = quietly) -> N
         )
         report("merging packs", len(inputs), len(inputs))
         await _finish(target, record)
+
+
+async def complete_thin_packs(target: Target, report: Report = quietly) -> None:
+    """Replace the thin packs by complete ones. It stops short if pushes keep bringing more."""
+    await target.refresh()
+    left = sum(pack.thin for pack in target.state.packs.values())
+    while left > 0 and (segment := plan.thin_segment(target.state, target.limits)):
+        await merge(target, segment, report)
+        left -= len(segment.packs)
 
 
 async def resume(target: Target, record: pb.Merge) -> None:
@@ -68,42 +80,28 @@ async def _finish(target: Target, record: pb.Merge) -> None:
         target.runtime.metrics.merges.inc()
 
 
-async def verified_copy(
-    target: Target, space: Workspace, sources: Sequence[LocalPack], split: bool, small: bool
-) -> list[NewPack]:
-    """New packs in which C git finds exactly the sources' objects."""
-    format_name, stem = target.state.header.object_format, str(space.new_path())
-    threads, helpers = target.runtime.threads, target.tools.helpers
-    if small:
-        outputs = await threads.run(copy_packs, sources, stem, format_name, split)
-    else:
-        outputs = await helper.call(helpers, copy_packs, sources, stem, format_name, split)
-    indexes = [await verified_index(target, space, output) for output in outputs]
-    if small:
-        exact = await threads.run(holds_exactly, indexes, sources, format_name)
-    else:
-        exact = await helper.call(helpers, holds_exactly, indexes, sources, format_name)
-    if not exact:
-        raise RavennaError("a new pack does not hold exactly the objects of its inputs")
-    return outputs
+async def _require_active(target: Target, inputs: Sequence[pb.Pack]) -> None:
+    await target.refresh()
+    if any(target.state.packs.get(pack.name) != pack for pack in inputs):
+        raise Aborted("the segment has been taken")
 
 
-async def verified_index(target: Target, space: Workspace, new: NewPack) -> Path:
-    """Have C git inflate and name every object, and require the index that we made."""
-    pack, ours, theirs = new.parts[PACK], new.parts[INDEX], space.new_path().with_suffix(INDEX)
-    assert isinstance(pack, Path) and isinstance(ours, Path)
-    format_flag = f"--object-format={target.state.header.object_format}"
-    arguments = [
-        "-c",
-        "core.fsync=none",
-        "index-pack",
-        "--threads=1",
-        format_flag,
-        "-o",
-        str(theirs),
-        str(pack),
-    ]
-    await run_git(target.tools.git, arguments, space.folder)
-    if not await target.runtime.threads.run(filecmp.cmp, ours, theirs, False):
-        raise RavennaError("a new pack does not match its index")
-    return theirs
+async def _fetch_bases(
+    target: Target, space: Workspace, inputs: Sequence[pb.Pack], sources: list[LocalPack]
+) -> list[LocalPack]:
+    """A pack of the bases that the inputs lack, if they lack any."""
+    format_name = target.state.header.object_format
+    oids = await target.work_on(inputs, outside_bases, sources, format_name)
+    if not oids:
+        return []
+
+    async def fetch() -> list[LocalPack]:
+        return await space.fetch(list(target.state.packs.values()))
+
+    try:
+        bases = Sources({}, {}, await following_manifest(target, target.runtime, fetch))
+        return [await target.work_on(inputs, write_bases, oids, bases, str(space.new_path()), format_name)]
+    except DataLoss as error:
+        await _require_active(target, inputs)  # If they are not, their bases were free to go.
+        # Not `Damaged`, which would have the caller try again at once without the damaged pack.
+        raise DataLoss(f"a delta base cannot be read: {error}") from None

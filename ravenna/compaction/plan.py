@@ -21,9 +21,12 @@ _UNCOVERED_SHARE_MAX = 0.25
 
 
 class Segment(NamedTuple):
+    """Packs that are to be merged together."""
+
     packs: Sequence[pb.Pack]
     leases: frozenset[str]
     due_ms: float  # when it is sealed, by count, size or age
+    complete: bool  # whether the output must need no other pack
 
 
 def segments(state: State, limits: Limits, skip: Container[str] = ()) -> list[Segment]:
@@ -45,9 +48,18 @@ def thorough_segment(state: State, limits: Limits, small: bool, skip: Container[
         if is_small == small and pack.name not in skip:
             groups[pack.content].append(pack)
     for content, group in sorted(groups.items()):
-        if len(packs := _up_to_limit(group, limits)) > 1 or (content == pb.Pack.MIXED and not small):
-            return Segment(packs, frozenset(_shards(packs, limits)), 0)
+        packs = _up_to_limit(group, limits)
+        if len(packs) > 1 or packs[0].thin or (content == pb.Pack.MIXED and not small):
+            return _completing_now(packs, limits)
     return None
+
+
+def thin_segment(state: State, limits: Limits) -> Segment | None:
+    """The next step towards having no thin pack."""
+    taken = in_merges(state)
+    thin = [pack for pack in state.packs_that_are(pb.Pack.ACTIVE) if pack.thin and pack.name not in taken]
+    alike = [pack for pack in thin if pack.content == thin[0].content]
+    return _completing_now(_up_to_limit(alike, limits), limits) if alike else None
 
 
 def shard_count(packs: Sequence[pb.Pack], limits: Limits) -> int:
@@ -129,10 +141,17 @@ def _up_to_limit(packs: Sequence[pb.Pack], limits: Limits) -> Sequence[pb.Pack]:
     return packs
 
 
+def _completing_now(packs: Sequence[pb.Pack], limits: Limits) -> Segment:
+    return Segment(packs, frozenset(_shards(packs, limits)), due_ms=0, complete=True)
+
+
 def _gather(lease: str, waiting: Sequence[pb.Pack], limits: Limits) -> Segment:
     packs, tier, due_ms = _up_to_limit(waiting, limits), waiting[0].tier, NEVER
-    if len(packs) >= limits.segment_packs or sum(map(weight, packs)) >= limits.pack_size_limit_bytes:
+    is_full = sum(map(weight, packs)) >= limits.pack_size_limit_bytes
+    if len(packs) >= limits.segment_packs or is_full:
         due_ms = 0
     elif len(packs) >= (_AGED_PACKS_MIN if tier else 2):
         due_ms = packs[1].created_ms + limits.segment_age_seconds * 1000 * limits.tier_growth**tier
-    return Segment(packs, frozenset([lease]), due_ms)
+    # Completing rebuilds a base for each file that is being edited, however few the objects that are merged.
+    # Under load, only the largest merges have enough objects to share that cost.
+    return Segment(packs, frozenset([lease]), due_ms, complete=is_full)

@@ -1,22 +1,27 @@
 """A repository as a worker sees it, and the steps that all of a worker's jobs share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 from ravenna.blob import BlobStore
 from ravenna.errors import Aborted, Unavailable
 from ravenna.git.process import Git
+from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import Damaged, NewPack, PackStore, stored_bytes
+from ravenna.packs.stored import Damaged, NewPack, PackStore, stored_bytes, weight
 from ravenna.packs.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.runtime import Runtime
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 ACTOR = "ravenna"
 
@@ -42,6 +47,15 @@ class Target(Follower):
 
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
         return workspace(self.tools.scratch, self.id, self.store, self.runtime)
+
+    def fit_in_memory(self, packs: Sequence[pb.Pack]) -> bool:
+        return sum(map(weight, packs)) <= self.limits.merge_in_memory_bytes_max
+
+    async def work_on(self, packs: Sequence[pb.Pack], job: Callable[[*Args], T], *arguments: *Args) -> T:
+        """Run a blocking job whose cost follows these packs: in a thread, or if large in a helper."""
+        if self.fit_in_memory(packs):
+            return await self.runtime.threads.run(job, *arguments)
+        return await helper.call(self.tools.helpers, job, *arguments)
 
     async def change(
         self, transaction: pb.Transaction, new: Sequence[NewPack] = (), settings_version: int | None = None

@@ -140,7 +140,7 @@ class Worker:
             target.state, self._limits, repository.merging | repository.damaged.keys()
         ):
             due_ms = min(due_ms, segment.due_ms)
-            slot = "small" if merge.is_small(segment, target) else "large"
+            slot = "small" if target.fit_in_memory(segment.packs) else "large"
             work = partial(self._merge, repository, segment)
             if segment.due_ms <= now_ms and self._start(repository, min(segment.leases), slot, work):
                 repository.merging.update(pack.name for pack in segment.packs)

@@ -67,6 +67,19 @@ def write_pack(
     return Written(offset + len(checksum), zlib.crc32(checksum, pack_crc), index, kinds)
 
 
+def append_checksum(path: str, format: ObjectFormat) -> tuple[bytes, int, int]:
+    """Finish a pack file that has all of its entries. Returns its checksum, its size and its CRC-32."""
+    hasher = format.hasher(b"")
+    crc = 0
+    with open(path, "r+b") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            hasher.update(chunk)
+            crc = zlib.crc32(chunk, crc)
+        checksum = hasher.digest()
+        file.write(checksum)
+        return checksum, file.tell(), zlib.crc32(checksum, crc)
+
+
 def pack_in_memory(source: Collection[Entry], format: ObjectFormat) -> tuple[bytes, Written]:
     chunks: list[bytes] = []
     written = write_pack(source, len(source), format, chunks.append)

@@ -1,82 +1,126 @@
-"""Walk links, and copy what only condemned packs hold. A collection's rescue and a push's copy-forward
-are both this. All of it blocks."""
+"""Copy what only condemned packs hold and is still needed: a collection's rescue, and a write's copy-forward.
+
+Both walk links from some roots, and stop at any object that a trusted pack holds. What they write needs no
+other pack. The condemned packs alone are enough to read their own deltas, because together they were once
+all that was listed. All of this blocks.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from ravenna.errors import DataLoss
-from ravenna.git import packfile
 from ravenna.git.entries import Buffer
 from ravenna.git.hashes import BLOB, FORMATS, ObjectFormat
 from ravenna.git.objects import Links
 from ravenna.git.packindex import PackIndex
-from ravenna.git.unpack import Unpacker
+from ravenna.git.unpack import Unpacker, Visit
 from ravenna.limits import Limits
-from ravenna.packs.copying import copy_packs
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.completing import outside_bases
+from ravenna.packs.copying import UNBOUNDED_BYTES, copy_packs
+from ravenna.packs.local import INDEX, PACK, LocalPack, PackSet
 from ravenna.packs.stored import NewPack
 
 
-def read_whole(data: Buffer, format: ObjectFormat, limits: Limits) -> tuple[Unpacker, Links]:
-    """Inflate and name every object of a stored pack, and gather their links."""
-    links = Links(format)
-    unpacker = Unpacker(data, format, limits.for_stored_packs(), links.add)
+def unpack_stored(
+    data: Buffer, bases: set[bytes], listed: PackSet, visit: Visit, format: ObjectFormat, limits: Limits
+) -> Unpacker:
+    """Inflate and name every object of a stored pack. Its outside `bases` are visited too."""
+    unpacker = Unpacker(data, format, limits.for_stored_packs(), visit)
     unpacker.read()
-    unpacker.complete(lambda _: None)
-    return unpacker, links
+    unpacker.complete(lambda oid: listed.read(oid, UNBOUNDED_BYTES) if oid in bases else None)
+    return unpacker
 
 
 def salvage(
     roots: set[bytes],
-    linking: Sequence[LocalPack],
     trusted: Sequence[LocalPack],
     condemned: Sequence[LocalPack],
     stem: str,
     format_name: str,
     limits: Limits,
 ) -> NewPack | None:
-    """A pack of all that the roots, and every object of the `linking` packs, reach in condemned packs
-    without passing through a trusted one. Of a trusted pack only the index is read."""
-    format, roots = FORMATS[format_name], set(roots)
+    """A pack of all that the roots reach in condemned packs. Of a trusted pack only the index is read."""
+    needed = _walk(roots, set(), trusted, condemned, FORMATS[format_name], limits)
+    return _copy(needed, condemned, stem, format_name)
+
+
+def rescue(
+    tips: set[bytes],
+    linking: Sequence[LocalPack],
+    active: Sequence[LocalPack],
+    condemned: Sequence[LocalPack],
+    stem: str,
+    format_name: str,
+    limits: Limits,
+) -> NewPack | None:
+    """A pack of all that the tips and the active packs need of the condemned ones.
+
+    `linking` are those of the active packs whose objects may link to condemned ones.
+    """
+    format = FORMATS[format_name]
+    roots = set(tips)
     for pack in linking:
-        with pack.open(PACK) as data:
-            unpacker, links = read_whole(data, format, limits)
-        for oids in links.wanted.values():
-            roots.update(oid for oid in oids if oid not in unpacker.objects)
-    needed = _walk(roots, trusted, condemned, format, limits)
-    return copy_packs(condemned, stem, format_name, split=False, only=needed)[0] if needed else None
+        roots |= _links_that_leave(pack, [*active, *condemned], format, limits)
+    bases = outside_bases(active, format_name)
+    return _copy(_walk(roots, bases, active, condemned, format, limits), condemned, stem, format_name)
+
+
+def _copy(oids: set[bytes], condemned: Sequence[LocalPack], stem: str, format_name: str) -> NewPack | None:
+    return copy_packs(condemned, stem, format_name, split=False, only=oids)[0] if oids else None
+
+
+def _links_that_leave(
+    pack: LocalPack, listed: Sequence[LocalPack], format: ObjectFormat, limits: Limits
+) -> set[bytes]:
+    links = Links(format)
+    with pack.open(INDEX) as index:
+        own = set(PackIndex(index, format).oids())
+
+    def visit(oid: bytes, kind: int, content: bytes) -> None:
+        if oid in own:
+            links.add(oid, kind, content)
+
+    with pack.open(PACK) as data, PackSet(listed, format) as objects:
+        unpack_stored(data, outside_bases([pack], format.name), objects, visit, format, limits)
+    return set().union(*links.wanted.values()) - own
 
 
 def _walk(
-    frontier: set[bytes],
+    roots: set[bytes],
+    bases: set[bytes],
     trusted: Sequence[LocalPack],
     condemned: Sequence[LocalPack],
     format: ObjectFormat,
     limits: Limits,
 ) -> set[bytes]:
+    """The bases, and what they and the roots reach without passing through a trusted pack.
+
+    A base is needed even if a trusted pack holds it, since that copy's rank is too high.
+    """
     needed: set[bytes] = set()
     seen: set[bytes] = set()
     with ExitStack() as stack:
-        safe = [PackIndex(stack.enter_context(pack.open(INDEX)), format) for pack in trusted]
-        safe.sort(key=lambda index: -index.count)
-        doomed = [
-            [stack.enter_context(pack.open(part)) for part in (INDEX, KINDS, PACK)] for pack in condemned
-        ]
+        indexes = [PackIndex(stack.enter_context(pack.open(INDEX)), format) for pack in trusted]
+        indexes.sort(key=lambda index: -index.count)
+        objects = stack.enter_context(PackSet(condemned, format))
+
+        def untrusted(oids: set[bytes]) -> set[bytes]:
+            for index in indexes:
+                if oids:
+                    oids = oids - dict(index.positions(oids)).keys()
+            return oids
+
+        frontier = untrusted(roots) | bases
         while frontier:
-            seen |= frontier
+            needed |= frontier
             links = Links(format)
-            for index in safe:
-                if not (frontier := frontier - dict(index.positions(frontier)).keys()):
-                    break
-            for index_data, kinds, data in doomed if frontier else ():
-                index = PackIndex(index_data, format)
-                for oid, position in list(index.positions(frontier)):
-                    frontier.remove(oid)
-                    needed.add(oid)
-                    if kinds[position] != BLOB:
-                        size_max = limits.metadata_object_bytes_max
-                        links.add(oid, *packfile.read_object(data, index, oid, format, size_max))
-            if frontier:
-                raise DataLoss(f"object {min(frontier).hex()} is in no listed pack; run ravenna fsck")
-            frontier = set().union(*links.wanted.values()) - seen
+            for oid in sorted(frontier):
+                copy = objects.find(oid)
+                if not copy:
+                    raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
+                if copy.kind != BLOB:
+                    links.add(oid, *objects.read(oid, limits.metadata_object_bytes_max))
+            linked = set().union(*links.wanted.values()) - seen
+            seen |= linked
+            frontier = untrusted(linked) - needed
     return needed

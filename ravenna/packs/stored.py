@@ -155,6 +155,11 @@ def on_disk(stem: str, description: pb.Pack) -> NewPack:
     return NewPack(description, {part: Path(stem + part) for part in PARTS})
 
 
+def as_local(new: NewPack, name: str) -> LocalPack:
+    """For a new pack that is on disk."""
+    return LocalPack(name, str(new.parts[PACK]).removesuffix(PACK))
+
+
 def search_batches(packs: Sequence[pb.Pack]) -> Iterator[list[pb.Pack]]:
     """Packs, given oldest first, in ever larger batches. What is sought is mostly either very new or in one
     of the largest, so a search can stop before it has downloaded every index."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from ravenna.errors import disk_errors
 from ravenna.git.refnames import OWN
 from ravenna.packs.cache import PackCache, Stamp, stamps
+from ravenna.packs.completions import Completions
 from ravenna.packs.local import INDEX, PACK, LocalPack
 from ravenna.packs.stored import Damaged, accelerator_pieces, following_manifest
 from ravenna.refcas.follower import Follower
@@ -45,7 +46,7 @@ def write_view(
 ) -> list[str]:
     """Returns the files written. `extras` go under objects/, from the paths given.
 
-    Packs and extras are hard links, so the cache may drop its own at any time.
+    The packs must be complete. They and the extras are hard links, so the cache may drop its own at any time.
     """
     (folder / "objects/pack").mkdir(parents=True)
     (folder / "objects/info").mkdir()
@@ -81,13 +82,19 @@ class Views:
     """One repository's views. Requests share the newest, and an older one goes with its last user."""
 
     def __init__(
-        self, follower: Follower, cache: PackCache, runtime: Runtime, all_refs: bool = False
+        self,
+        follower: Follower,
+        cache: PackCache,
+        completions: Completions,
+        runtime: Runtime,
+        all_refs: bool = False,
     ) -> None:
         """Requests name objects by id. So without `all_refs` a view has only the default branch and the
         annotated tags, which git may add to a pack, and its cost does not grow with the other refs."""
         self._all_refs = all_refs
         self._follower = follower
         self._cache = cache
+        self._completions = completions
         self._runtime = runtime
         self._newest: _View | None = None
         self._building = asyncio.Lock()
@@ -112,13 +119,16 @@ class Views:
         """A view keeps its packs on disk, whether or not the cache does."""
         if self._newest and self._newest.version < self._follower.state.version:
             self._replace_newest(None)
+        self._completions.drop_stale()
 
     def drop(self) -> None:
         self._replace_newest(None)
+        self._completions.drop()
 
     def close(self) -> None:
         self._closed = True
         self._replace_newest(None)
+        self._completions.close()
 
     async def _acquire(self, version: int) -> _View:
         async with self._building:
@@ -145,10 +155,13 @@ class Views:
 
         try:
             async with AsyncExitStack() as pins:
-                pinned = self._cache.pinned(
-                    self._follower.id, list(state.packs.values()), (PACK, INDEX), True
-                )
-                packs, extras = await pins.enter_async_context(pinned), await self._accelerators(state, pins)
+                listed = list(state.packs.values())
+                complete = [pack for pack in listed if not pack.thin]
+                pinned = self._cache.pinned(self._follower.id, complete, (PACK, INDEX), on_disk=True)
+                packs = await pins.enter_async_context(pinned)
+                extras = await self._accelerators(state, pins)
+                if len(complete) < len(listed):
+                    packs += await pins.enter_async_context(self._completions.covering(listed))
                 with disk_errors("write to its cache"):
                     await self._runtime.to_completion(write, packs, extras)
         except BaseException:

@@ -13,6 +13,7 @@ from ravenna.git import bare
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, run_git
 from ravenna.git.refnames import OWN
+from ravenna.packs.completing import complete_locally
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.stored import Damaged, PackStore
 from ravenna.packs.workspace import Report, workspace
@@ -108,11 +109,16 @@ class Export:
         async with workspace(folder.parent, repository_id, PackStore(self._blobs, runtime), runtime) as space:
             for _ in range(runtime.limits.fence_retries_max):
                 try:
-                    packs = await space.fetch(list(state.packs.values()), self._report)
+                    thin = await space.fetch([p for p in state.packs.values() if p.thin], self._report)
+                    packs = await space.fetch([p for p in state.packs.values() if not p.thin], self._report)
                 except Damaged as damage:
                     if damage.name in (state := await self._state(repository_id)).packs:
                         raise
                     continue
+                if thin:
+                    stem = str(space.new_path())
+                    format_name = state.header.object_format
+                    packs.append(await runtime.threads.run(complete_locally, thin, packs, stem, format_name))
                 (await space.view(state, packs)).rename(folder)
                 bare.initialize(folder, state.header.object_format, state.header.head)
                 return state

@@ -10,7 +10,7 @@ from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import Damaged, PackStore, accelerator_pieces, pack_key
 from ravenna.packs.workspace import Report, Workspace, workspace
-from ravenna.recovery.objects import check_packs, check_tips
+from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -56,6 +56,7 @@ class Fsck:
                 problems = [
                     *damaged.values(),
                     *log_problems,
+                    *await self._check_thin_flags(state, packs),
                     *await self._check_objects(state, packs, retained),
                     *await self._check_lfs_objects(),
                 ]
@@ -124,6 +125,19 @@ class Fsck:
                     pass
                 except (DataLoss, FailedPrecondition) as error:
                     problems.append(str(error))
+        return problems
+
+    async def _check_thin_flags(self, state: State, packs: list[LocalPack]) -> list[str]:
+        """C git is given a pack as it is unless the manifest calls it thin."""
+        thin = await self._runtime.threads.run(thin_packs, packs)
+        must_be_complete = {*state.header.accelerators.packs, *state.header.collection.live_packs}
+        problems = []
+        for name in (pack.name for pack in packs):
+            key = pack_key(self._id, name)
+            if state.packs[name].thin != (name in thin):
+                problems.append(f"{key}: the manifest is wrong about whether it is thin")
+            if name in thin and name in must_be_complete:
+                problems.append(f"{key}: it is thin, but accelerators or a collection take it to be complete")
         return problems
 
     async def _check_objects(

@@ -1,17 +1,23 @@
-"""The part of fsck that reads objects: every id, index and link, and every tip. All of this blocks."""
+"""The part of fsck that reads objects: every id, index, rank and link, and every tip. All of this blocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import compress, islice
 
 from ravenna.errors import RavennaError, show
-from ravenna.git import packindex
+from ravenna.git import entries, packindex
+from ravenna.git.entries import REF_DELTA, BadEntry
 from ravenna.git.hashes import COMMIT, FORMATS, KIND_NAMES, TAG, ObjectFormat, describe
 from ravenna.git.objects import Links
+from ravenna.git.packindex import PackIndex, Row
 from ravenna.git.refnames import BRANCHES
 from ravenna.limits import Limits
 from ravenna.packs import local
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.packs.salvage import read_whole
+from ravenna.packs.copying import UNBOUNDED_BYTES
+from ravenna.packs.local import INDEX, KINDS, PACK, Copy, LocalPack, PackSet
+from ravenna.packs.ranks import is_thin
+from ravenna.packs.salvage import unpack_stored
+from ravenna.packs.table import OUTSIDE, EntryTable
+from ravenna.packs.verifying import check_bytes, check_chains
 from ravenna.refcas.state import Ref
 
 _PROBLEMS_PER_PACK_MAX = 20
@@ -25,7 +31,7 @@ def check_packs(
     outside: dict[str, dict[int, set[bytes]]] = {}
     for pack in packs:
         try:
-            outside[pack.name] = _check_one(pack, format, limits)
+            outside[pack.name] = _check_one(pack, listed, format, limits)
         except RavennaError as error:
             problems.append((pack.name, str(error)))
     found = local.find(
@@ -36,19 +42,72 @@ def check_packs(
     return problems
 
 
-def _check_one(pack: LocalPack, format: ObjectFormat, limits: Limits) -> dict[int, set[bytes]]:
+def _check_one(
+    pack: LocalPack, listed: Sequence[LocalPack], format: ObjectFormat, limits: Limits
+) -> dict[int, set[bytes]]:
     """Returns the links that it does not satisfy itself."""
-    with pack.open(PACK) as data, pack.open(INDEX) as index, pack.open(KINDS) as kinds:
-        unpacker, links = read_whole(data, format, limits)
-        if unpacker.has_duplicates:
+    table = EntryTable([pack], format)
+    links = Links(format)
+    with PackSet(listed, format) as stored, pack.open(PACK) as data, pack.open(INDEX) as index:
+        check_bytes(table)
+        bases = _check_ranks(table, stored)
+        unpacker = unpack_stored(data, bases, stored, links.add, format, limits)
+        check_chains(table)
+        # The unpacker knows a base by its outside copy, even if this pack has one of a higher rank.
+        rows = [row for row in unpacker.rows() if row[0] not in bases]
+        for _, position in PackIndex(index, format).positions(bases):
+            rows.append(_check_delta(table, position, stored))
+        if len(rows) < len(table):
             raise RavennaError("it holds an object twice")
-        if packindex.encode(unpacker.rows(), data[-format.oid_bytes :], format) != (index[:], kinds[:]):
+        if packindex.encode(rows, data[-format.oid_bytes :], format) != (index[:], table.kinds):
             raise RavennaError("its index does not match its objects")
     objects = unpacker.objects
     return {
         kind: {oid for oid in oids if oid not in objects or objects[oid].kind != kind}
         for kind, oids in links.wanted.items()
     }
+
+
+def _check_ranks(table: EntryTable, stored: PackSet) -> set[bytes]:
+    """Each entry with a rank is a delta whose base is listed with a lower one. Returns the outside bases."""
+    [pack] = table.packs
+    bases = table.bases(table.ranks)
+    with pack.open(PACK) as data:
+        for row in compress(range(len(table)), table.ranks):
+            if data[table.offsets[row]] >> 4 & 7 != REF_DELTA:
+                raise table.corrupt(row, "it has a rank, and does not name a base")
+            if bases.rows[row] == OUTSIDE:
+                rank = table.ranks[row]
+                base, copy = stored.base_of(Copy(pack, table.offsets[row], table.kinds[row], rank))
+                if not copy:
+                    raise table.corrupt(
+                        row, f"no readable pack holds its base {base.hex()} with a rank below {rank}"
+                    )
+    return bases.outside
+
+
+def _check_delta(table: EntryTable, row: int, stored: PackSet) -> Row:
+    """Apply one entry that has a rank. Returns what the index should say of it."""
+    offset = table.offsets[row]
+    with table.packs[0].open(PACK) as data:
+        try:
+            _, size, base, start = entries.read_header(data, offset, table.format.oid_bytes)
+            assert isinstance(base, bytes)
+            kind, content = stored.read(base, UNBOUNDED_BYTES)
+            content = entries.apply_delta(content, entries.inflate(data, start, size)[0])
+        except BadEntry as problem:
+            raise table.corrupt(row, problem) from None
+    return table.format.oid(kind, content), offset, table.crcs[row], kind
+
+
+def thin_packs(packs: Sequence[LocalPack]) -> set[str]:
+    """The names of those that have an entry with a rank."""
+    names = set()
+    for pack in packs:
+        with pack.open(KINDS) as kinds:
+            if is_thin(kinds[:]):
+                names.add(pack.name)
+    return names
 
 
 def _broken(links: Mapping[int, set[bytes]], found: Mapping[bytes, local.Found]) -> Iterator[str]:

@@ -22,9 +22,9 @@ _COPIES_AT_ONCE = 4
 
 
 def needed_packs(state: State) -> list[pb.Pack]:
-    """Closed, like all that is listed, since a merge's outputs hold exactly what its inputs do. Condemned
-    packs count: until a collection ends, the others may link to them. The largest come first, as they last
-    longest."""
+    """Closed, like all that is listed, since a merge's outputs hold all that its inputs do, with no higher
+    rank. Condemned packs count: until a collection ends, the others may link to them, or be deltas on them.
+    The largest come first, as they last longest."""
     merged = {name for merge in state.header.merges for name in merge.inputs}
     return sorted(
         (pack for pack in state.packs.values() if pack.name not in merged), key=lambda p: -p.pack_bytes

@@ -27,7 +27,7 @@ async def copy_forward(repository: Repository, oids: set[bytes], origin: pb.Orig
         ):
             stem, format_name = str(folder / "forward"), header.object_format
             new = await helper.call(
-                parts.helpers, salvage, roots, [], safe, doomed, stem, format_name, runtime.limits
+                parts.helpers, salvage, roots, safe, doomed, stem, format_name, runtime.limits
             )
         return Write(origin, [[]], new, 0, header.epoch, header.settings_version) if new else None
 

@@ -7,6 +7,7 @@ from ravenna.git import upload
 from ravenna.git.hashes import FORMATS, KIND_NAMES, ObjectFormat
 from ravenna.git.packindex import PackIndex
 from ravenna.git.refnames import TAGS
+from ravenna.packs.completions import Completions
 from ravenna.packs.known import KnownObjects
 from ravenna.packs.local import INDEX, KINDS
 from ravenna.packs.locator import Locator
@@ -32,8 +33,9 @@ class Repository(Follower):
         self.locator = Locator(self, parts.ranges)
         self.objects = StoredObjects(self.locator)
         self.shared_responses = SharedResponses(self, parts.store, parts.cache, parts.refcas, parts.runtime)
-        self.views = Views(self, parts.cache, parts.runtime)
-        self.full_views = Views(self, parts.cache, parts.runtime, all_refs=True)
+        completions = Completions(self, parts.cache, parts.helpers, parts.runtime)
+        self.views = Views(self, parts.cache, completions, parts.runtime)
+        self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
         self.push_rate = PushRate()
         self.writer = Writer(self, parts)
         self.used = True

@@ -1,0 +1,35 @@
+"""Thin stored packs built by hand, with whatever ranks a test wants."""
+
+import zlib
+
+from ravenna.git import packindex
+from ravenna.git.hashes import SHA1
+from ravenna.git.packfile import Written
+from ravenna.packs import stored
+from ravenna.packs.local import INDEX, KINDS, LocalPack
+from ravenna.packs.ranks import RANK_OF, kinds_byte
+from tests.support import packs
+
+
+def new_pack(*entries):
+    """Each entry is an object, or for a delta the object, its base and its rank."""
+    rows, encoded, offset = [], [], 12
+    for entry in entries:
+        obj, base, rank = (entry, None, 0) if isinstance(entry, packs.Obj) else entry
+        data = packs.ref_delta(base, packs.delta(base.data, obj.data)) if base else packs.whole(obj)
+        rows.append((obj.oid, offset, zlib.crc32(data), kinds_byte(packs.TYPES[obj.kind], rank)))
+        encoded.append(data)
+        offset += len(data)
+    data = packs.pack(*encoded)
+    index, kinds = packindex.encode(rows, data[-20:], SHA1)
+    return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds))
+
+
+def local_pack(*entries):
+    new = new_pack(*entries)
+    return LocalPack(f"{new.description.pack_crc32:x}", "", new.parts)
+
+
+def ranks_in(pack):
+    with pack.open(INDEX) as index, pack.open(KINDS) as kinds:
+        return dict(zip(packindex.PackIndex(index, SHA1).oids(), kinds[:].translate(RANK_OF), strict=True))
