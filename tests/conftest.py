@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.checkers import CHECKER_ENV
 from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ROLES, Cluster
 from tests.support.server import Server, Work, new_name, until
@@ -30,6 +31,14 @@ def check_and_stop(server):
 def server(tmp_path_factory):
     """Shared between tests, with default settings."""
     shared = Server(tmp_path_factory.mktemp("server"), compactors=1)
+    yield shared
+    check_and_stop(shared)
+
+
+@pytest.fixture(scope="session")
+def python_server(tmp_path_factory):
+    """Like `server`, but as if it had been installed with no compiler."""
+    shared = Server(tmp_path_factory.mktemp("python-server"), compactors=1, env=CHECKER_ENV["python"])
     yield shared
     check_and_stop(shared)
 

@@ -1,4 +1,4 @@
-"""Packs that a real server must refuse or accept, the same in memory as through a helper process."""
+"""Packs that a real server must refuse or accept, the same with either checker and in a helper process."""
 
 import os
 import zlib
@@ -126,7 +126,22 @@ ACCEPTED = {
     ),
 }
 
-sizes = pytest.mark.parametrize("padding", [[], [PADDING]], ids=["small", "large"])
+sizes = pytest.mark.parametrize(
+    ("checker", "padding"),
+    [("compiled", []), ("python", []), ("compiled", [PADDING])],
+    ids=["small", "small in Python", "large"],
+)
+
+
+@pytest.fixture
+def checker():
+    """For the tests that do not name one."""
+    return "compiled"
+
+
+@pytest.fixture
+def server(request, server, checker):
+    return request.getfixturevalue("python_server") if checker == "python" else server
 
 
 @pytest.fixture

@@ -114,6 +114,12 @@ def bench(
         from ravenna.bench.plot import draw
 
         draw(result["workloads"], plot)
+    if options.workloads and not url:
+        from ravenna.packs import compiled
+
+        # The throwaway server ran from this installation.
+        if compiled.accept is None:
+            result["notes"].append(compiled.SLOW_CHECKER_ADVICE)
     print_result(_described(result, options.real_git), as_json)
 
 
