@@ -14,7 +14,7 @@ Row = tuple[bytes, int, int, int]  # id, offset, the entry's CRC-32, kind
 _MAGIC = b"\xfftOc\0\0\0\2"
 _OIDS_AT = len(_MAGIC) + 256 * 4
 _LARGE = 1 << 31
-_SCANNED_OBJECTS_MAX = 64
+_SCANNED_BYTES_MAX = 2048
 
 
 def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
@@ -44,15 +44,18 @@ def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> t
 
 
 class Section:
-    """A copy of the rows whose ids start with certain bytes, made for quick searches."""
+    """A copy of the rows whose ids start with certain bytes, made for quick searches.
 
-    __slots__ = ("__weakref__", "_first_byte", "_oids", "_starts", "crcs", "kinds", "offsets")
+    Its rows are divided into 256 buckets, by the first eight bits of their ids that differ within it.
+    """
+
+    __slots__ = ("__weakref__", "_oids", "_shift", "_starts", "crcs", "kinds", "offsets")
 
     def __init__(
-        self, first_byte: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
+        self, shift: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
     ) -> None:
-        self._first_byte = first_byte
-        self._starts = array("I", starts)
+        self._shift = shift  # It covers 2**shift first bytes.
+        self._starts = array("I", starts)  # of each bucket in `oids`, and the end of the last
         self._oids = oids
         self.offsets = array("Q", offsets)
         self.crcs = array("I", crcs)
@@ -64,20 +67,23 @@ class Section:
 
     def row(self, oid: bytes) -> int:
         """Negative if the object is not here."""
-        bucket = oid[0] - self._first_byte
-        low, high = self._starts[bucket], self._starts[bucket + 1]
-        if low == high:
-            return -1
+        bucket = (oid[0] << 8 | oid[1]) >> self._shift & 255
+        low = self._starts[bucket]
+        high = self._starts[bucket + 1]
+        if high - low <= _SCANNED_BYTES_MAX:
+            at = self._oids.find(oid, low, high)
+            if at < 0:
+                return -1
+            if at % len(oid) == 0:
+                return at // len(oid)
+        return self._bisect(oid, low, high)
+
+    def _bisect(self, oid: bytes, low: int, high: int) -> int:
+        """For a bucket that is crowded, or in which a scan matched across two ids."""
         oids, width = self._oids, len(oid)
-        while high - low > _SCANNED_OBJECTS_MAX:
-            middle = (low + high) // 2
-            low, high = (
-                (low, middle) if oid < oids[middle * width : middle * width + width] else (middle, high)
-            )
-        at = oids.find(oid, low * width, high * width)
-        while at > 0 and at % width:
-            at = oids.find(oid, at + 1, high * width)
-        return at // width
+        starts = range(0, high, width)
+        row = bisect_left(starts, oid, low // width, key=lambda at: oids[at : at + width])
+        return row if oids.startswith(oid, row * width) else -1
 
 
 class Layout:
@@ -118,13 +124,21 @@ class PackIndex:
         return isinstance(oid, bytes) and self.position(oid) is not None
 
     def section(self, first_bytes: range, kinds: Buffer) -> Section:
+        """The number of first bytes is a power of two, and the first of them a multiple of it."""
         fanout = (0, *struct.unpack_from(">256I", self._data, len(_MAGIC)))
-        starts = fanout[first_bytes.start : first_bytes.stop + 1]
-        low, high = starts[0], starts[-1]
+        low, high = fanout[first_bytes.start], fanout[first_bytes.stop]
+        width = self._oid_bytes
+        oids = self._data[_OIDS_AT + low * width : _OIDS_AT + high * width]
+        second_bytes = oids[1::width]
+        starts = [
+            width * bisect_left(second_bytes, second, fanout[first] - low, fanout[first + 1] - low)
+            for first in first_bytes
+            for second in range(0, 256, len(first_bytes))
+        ]
         section = Section(
-            first_bytes.start,
-            [start - low for start in starts],
-            self._data[_OIDS_AT + low * self._oid_bytes : _OIDS_AT + high * self._oid_bytes],
+            len(first_bytes).bit_length() - 1,
+            [*starts, len(oids)],
+            oids,
             self.offsets(low, high),
             struct.unpack_from(f">{high - low}I", self._data, self._crcs_at + 4 * low),
         )
@@ -153,6 +167,8 @@ class PackIndex:
     def offsets(self, low: int = 0, high: int | None = None) -> list[int]:
         count = (self.count if high is None else high) - low
         small = struct.unpack_from(f">{count}I", self._data, self._offsets_at + 4 * low)
+        if max(small, default=0) < _LARGE:
+            return list(small)
         return [offset if offset < _LARGE else self.offset(at) for at, offset in enumerate(small, low)]
 
     def offset(self, position: int) -> int:

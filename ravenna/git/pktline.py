@@ -19,6 +19,10 @@ class Marker(enum.Enum):
     RESPONSE_END = 2
 
 
+_SHORT_LENGTHS = {b"%04x" % length: length for length in range(4, 512)}
+_MARKERS = {b"%04x" % marker.value: marker for marker in Marker}
+
+
 class Band(enum.IntEnum):
     DATA = 1
     PROGRESS = 2
@@ -31,6 +35,8 @@ def encode(payload: bytes) -> bytes:
 
 
 def sideband(band: Band, data: bytes) -> bytes:
+    if 0 < len(data) <= LINE_BYTES_MAX - 5:
+        return b"%04x%c%s" % (len(data) + 5, band, data)
     step, view, pieces = LINE_BYTES_MAX - 5, memoryview(data), list[bytes | memoryview]()
     for at in range(0, len(data), step):
         pieces += b"%04x%c" % (len(piece := view[at : at + step]) + 5, band), piece
@@ -77,7 +83,19 @@ class Reader:
 
 def split(data: bytes) -> Iterator[bytes | Marker]:
     """The lines of a whole message."""
-    reader = Reader(data)
+    # Nearly all are short and sound, and a table is far quicker for those. `Reader` takes the rest.
+    at, size = 0, len(data)
+    while at < size:
+        head = data[at : at + 4]
+        if (length := _SHORT_LENGTHS.get(head)) and at + length <= size:
+            yield data[at + 4 : at + length]
+            at += length
+        elif marker := _MARKERS.get(head):
+            yield marker
+            at += 4
+        else:
+            break
+    reader = Reader(data[at:])
     yield from iter(reader.next, None)
     if reader.rest():
         raise InvalidArgument("protocol error: the request ends inside a pkt-line")

@@ -25,6 +25,7 @@ _DEPTH = re.compile(rb"[1-9][0-9]{0,9}")
 _GENERAL_PREFIXES = frozenset((b"", b"refs/", b"refs/heads/", b"refs/tags/"))
 
 THIN, OFS_DELTA, INCLUDE_TAG = _OPTIONS = b"thin-pack", b"ofs-delta", b"include-tag"
+_FLAGS = frozenset((*_OPTIONS, b"done", b"wait-for-done", b"no-progress"))
 NO_BLOBS, NO_TREES = b"blob:none", b"tree:0"
 PACKFILE = pktline.encode(b"packfile\n")
 
@@ -126,37 +127,44 @@ def parse_list_refs(body: bytes) -> ListRefs:
 def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
     """None for anything out of the ordinary. C git then knows what it means, or what is wrong with it."""
     ids: dict[bytes, set[bytes]] = {b"want": set(), b"have": set(), b"shallow": set()}
-    flags, other_depths, depth, filter, in_arguments = set(), [], 0, b"", False
+    flags: set[bytes] = set()
+    other_depths: list[bytes] = []
+    depth = 0
+    filter = b""
+    in_arguments = False
     for line in pktline.split(body):
-        if line is Marker.FLUSH:
-            break
-        if isinstance(line, Marker):
+        if not isinstance(line, bytes):
+            if line is Marker.FLUSH:
+                break
             if in_arguments:
                 return None
             in_arguments = True
-        elif in_arguments:
-            word, _, value = (line := line.removesuffix(b"\n")).partition(b" ")
-            if word in ids and len(value) == 2 * format.oid_bytes:
-                try:
-                    ids[word].add(unhexlify(value))
-                except ValueError:
-                    return None
-            elif line in (*_OPTIONS, b"done", b"wait-for-done", b"no-progress"):
-                flags.add(line)
-            elif word == b"deepen" and _DEPTH.fullmatch(value):
-                depth = int(value)
-            elif word == b"filter" and value and not filter:
-                filter = value
-            elif word in (b"deepen-since", b"deepen-not", b"deepen-relative"):
-                other_depths.append(line)
-            else:
+            continue
+        if not in_arguments:
+            continue
+        argument = line.removesuffix(b"\n")
+        if argument in _FLAGS:
+            flags.add(argument)
+            continue
+        word, _, value = argument.partition(b" ")
+        if word in ids and len(value) == 2 * format.oid_bytes:
+            try:
+                ids[word].add(unhexlify(value))
+            except ValueError:
                 return None
+        elif word == b"deepen" and _DEPTH.fullmatch(value):
+            depth = int(value)
+        elif word == b"filter" and value and not filter:
+            filter = value
+        elif word in (b"deepen-since", b"deepen-not", b"deepen-relative"):
+            other_depths.append(argument)
+        else:
+            return None
     else:
         return None
     wants, haves, shallows = map(frozenset, ids.values())
-    fetch = Fetch(
-        wants, haves, shallows, depth, (*other_depths,), filter, frozenset(flags.intersection(_OPTIONS))
-    )
+    options = frozenset(flags.intersection(_OPTIONS))
+    fetch = Fetch(wants, haves, shallows, depth, tuple(other_depths), filter, options)
     return Round(fetch, b"done" in flags, b"wait-for-done" in flags, b"no-progress" not in flags)
 
 

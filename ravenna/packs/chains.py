@@ -7,30 +7,32 @@ Which base. An entry of rank 0 has its base in its own pack. Any other takes a c
 whichever pack has one. Not just any copy will do, since two objects can be stored as deltas on each other.
 
 What is kept. Keeping every version that a walk rebuilds would fill the memory with a few chains. So only
-every few are kept, as waypoints: those of all the chains in use then fit, and no walk is long. The object
-that was asked for goes to another cache, where it does not push the waypoints out.
+every third is kept, as a waypoint: those of all the chains in use then fit, and no later walk is long.
+Besides, a job remembers the last objects that it read, since the next is often a delta on one of them.
 
 Who is to blame. Each entry that was found through an index is held to the checksum there, so damage is
 caught in the pack that has it. That leaves the end of the chain: entries that were found by offset, or
 content from memory. Both belong to the last pack of the walk, which is blamed if the result is wrong.
 """
 
-import asyncio
 import zlib
-from typing import NamedTuple
 
 from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Truncated
+from ravenna.git.hashes import ObjectFormat
 from ravenna.limits import KIB
 from ravenna.packs.locator import Location, Locator
-from ravenna.packs.meter import TURN_BYTES, Meter
+from ravenna.packs.meter import INLINE_BYTES_MAX, STEP_BYTES, TURN_BYTES, Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
 
-_WAYPOINT_SPACING = 6
+_WAYPOINT_SPACING = 3
+_WAYPOINT_BYTES_MAX = 256 * KIB  # One chain of a large file must not push out all others.
+_SMALL_BYTES_MAX = 16 * KIB  # Rebuilding an object this small costs little more than keeping it would.
+_REMEMBERED_MAX = 32
 _DELTA_DEPTH_MAX = 100_000
-_FIRST_READ_BYTES = 1 * KIB  # Most entries are shorter.
+_WINDOW_BYTES = 2 * KIB  # The objects of one small push lie together, and mostly fit.
+_HEADER_BYTES_MAX = 64
 _BLOCKS_AHEAD_MAX = 31
-_STEP_BYTES = 1 * KIB  # the weight of finding and reading an entry
 
 
 class Misread(BadEntry):
@@ -41,92 +43,98 @@ class Misread(BadEntry):
         self.listed = listed
 
 
-class StoredEntry(NamedTuple):
-    """One entry of a pack, both as it is stored and inflated."""
-
-    base: int | bytes | None  # of a delta: an offset in the same pack, or an id
-    data: bytes
-    stream_start: int  # in `data`
-    inflated: bytes
+# One entry of a pack: its base (an offset in the same pack, an id, or None if it is whole), its bytes,
+# and what they inflate to. A plain tuple, since a named one takes as long to make as the inflating does.
+StoredEntry = tuple[int | bytes | None, bytes, bytes]
 
 
 class ChainReader:
     """Reads entries and follows their deltas, for one job."""
 
-    def __init__(self, locator: Locator, meter: Meter) -> None:
+    def __init__(self, locator: Locator, format: ObjectFormat, meter: Meter) -> None:
         self._locator = locator
         self._ranges = locator.ranges
-        self._format = locator.format
+        self._format = format
         self._meter = meter
+        # Of the last small objects that were read, and found to match their ids:
+        self._contents: dict[bytes, bytes] = {}
+        self.entries: dict[bytes, StoredEntry] = {}
+        # The bytes that were last read from a pack, and where they lie in it, as a key of `ListedPack`.
+        self._window = b""
+        self._window_key = 0
 
-    async def read(self, oid: bytes, location: Location) -> bytes:
-        """An object's content, checked against its id. Raises `Misread` and `Damaged`."""
-        content, last_pack = await self.rebuild(location.listed, location.offset, location)
-        if self._meter.fits_turn(len(content) // 2):
-            actual = self._format.oid(location.kind, content)
-        else:
-            actual = await self._meter.run(len(content), self._format.oid, location.kind, content)
-        if actual != oid:
-            raise Misread(last_pack, BadEntry("its content does not match its id"))
-        return content
-
-    async def rebuild(
-        self, listed: ListedPack, offset: int, location: Location | None
-    ) -> tuple[bytes, ListedPack]:
-        """The unchecked content of the entry at an offset, and the pack in which its chain ended.
-
-        `location` is what the index says of that entry. Only one of rank 0 can do without it.
-        """
-        locator, meter = self._locator, self._meter
-        recent, waypoints = self._ranges.memory, self._ranges.waypoints
-        wanted_key = listed.key + offset
+    async def read(self, oid: bytes | None, location: Location) -> bytes:
+        """An object's content, checked against its id if that is given. Raises `Misread` and `Damaged`."""
+        locator, meter, waypoints = self._locator, self._meter, self._ranges.waypoints
+        current = location
+        wanted_key = location.listed.key + location.offset
+        wanted_entry = None
         deltas: list[tuple[int, bytes]] = []  # each with the key of its result
         try:
             while True:
-                key = listed.key + offset
-                content: bytes | None = recent.get(key) or waypoints.get(key)
+                listed = current.listed
+                key = listed.key + current.offset
+                content: bytes | None = waypoints.get(key)
                 if content:
                     meter.spend(len(content))
                     break
 
-                base, data, _, inflated = self._small_entry(listed, offset) or await self.entry(
-                    listed, offset
-                )
-                if location and zlib.crc32(data) != location.crc32:
+                entry = self.small_entry(listed, current.offset) or await self.entry(listed, current.offset)
+                base, data, inflated = entry
+                if current.crc32 is not None and zlib.crc32(data) != current.crc32:
                     raise BadEntry("it fails its checksum")
-                if meter.ends_turn(len(inflated) + _STEP_BYTES):
-                    await asyncio.sleep(0)
+                wanted_entry = wanted_entry or entry
                 if base is None:
                     content = inflated
                     break
 
                 deltas.append((key, inflated))
+                if isinstance(base, int):
+                    current = Location(listed, base, None, current.kind)
+                elif base in self._contents:
+                    content = self._contents[base]
+                    break
+                else:
+                    found = locator.base_at_hand(base, listed, current.rank)
+                    current = found or await locator.locate_base(base, listed, current.rank)
                 if len(deltas) > _DELTA_DEPTH_MAX:
                     raise BadEntry("its deltas form a loop")
-                if isinstance(base, int):
-                    location = None
-                    offset = base
-                else:
-                    rank = location.rank if location else 0
-                    location = locator.base_at_hand(base, listed, rank) or await locator.locate_base(
-                        base, listed, rank
-                    )
-                    listed = location.listed
-                    offset = location.offset
+                if meter.ends_turn(STEP_BYTES):
+                    await meter.next_turn()
 
-            for step, (key, delta) in enumerate(reversed(deltas), 1):
+            steps = 0
+            while deltas:
+                key, delta = deltas.pop()
                 size = entries.delta_result_size(delta)
-                meter.spend(size)
-                if meter.fits_turn(size // 2):
+                if meter.spend(size):
+                    await meter.next_turn()
+                if size <= INLINE_BYTES_MAX:
                     content = entries.apply_stored_delta(content, delta)
                 else:
                     content = await meter.run(size, entries.apply_stored_delta, content, delta)
-                if step % _WAYPOINT_SPACING == 0:
+                steps += 1
+                if steps % _WAYPOINT_SPACING == 0 and size <= _WAYPOINT_BYTES_MAX:
                     waypoints.put(key, content, size)
+
+            if len(content) <= INLINE_BYTES_MAX:
+                actual = self._format.oid(location.kind, content)
+            else:
+                actual = await meter.run(len(content), self._format.oid, location.kind, content)
+            if oid and actual != oid:
+                raise BadEntry("its content does not match its id")
         except BadEntry as problem:
             raise Misread(listed, problem) from None
-        recent.put(wanted_key, content, len(content))
-        return content, listed
+
+        if len(content) > _SMALL_BYTES_MAX:
+            waypoints.put(wanted_key, content, len(content))
+        elif oid:
+            if len(self._contents) >= _REMEMBERED_MAX:
+                self._contents.clear()
+                self.entries.clear()
+            self._contents[oid] = content
+            if wanted_entry:
+                self.entries[oid] = wanted_entry
+        return content
 
     async def entry(self, listed: ListedPack, offset: int) -> StoredEntry:
         """An entry of any size, from wherever its pack is. Only inflating it shows where it ends."""
@@ -159,34 +167,42 @@ class ChainReader:
             left -= len(chunk)
             if left < 0 or (left and inflater.eof):
                 raise BadEntry(f"it does not inflate to the {size} bytes that it declares")
-            if self._meter.ends_turn(len(chunk) + _STEP_BYTES):
-                await asyncio.sleep(0)
-        return StoredEntry(base, b"".join(stored), len(stored[0]), b"".join(chunks))
+            if self._meter.ends_turn(len(chunk) + STEP_BYTES):
+                await self._meter.next_turn()
+        return base, b"".join(stored), b"".join(chunks)
 
-    def _small_entry(
-        self, listed: ListedPack, offset: int
-    ) -> tuple[int | bytes | None, bytes, int, bytes] | None:
-        """The fields of a `StoredEntry`, if the entry is small and can be read with no wait, as most can.
+    def small_entry(self, listed: ListedPack, offset: int) -> StoredEntry | None:
+        """An entry that is small and can be read with no wait, as most can.
 
         It gives None for damage too: `entry` then says what is wrong.
         """
-        data = self._ranges.peek(listed, offset, _FIRST_READ_BYTES)
-        if not data:
-            return None
+        window = self._window
+        at = listed.key + offset - self._window_key
+        if not 0 <= at < len(window) - _HEADER_BYTES_MAX:
+            window = self._move_window(listed, offset, _WINDOW_BYTES)
+            at = 0
         try:
-            _, size, base, start = entries.read_header(data, 0, self._format.oid_bytes, offset)
-            if size > BLOCK_BYTES:
+            _, size, base, start = entries.read_header(window, at, self._format.oid_bytes, offset - at)
+            if size > _SMALL_BYTES_MAX:
                 return None
-            if start + size > _FIRST_READ_BYTES // 2:
-                data = self._ranges.peek(listed, offset, start + _sane_stream_bytes(size))
+            end = start + _sane_stream_bytes(size)
+            if end > len(window):
+                window = self._move_window(listed, offset, end - at + _WINDOW_BYTES)
+                start, end, at = start - at, end - at, 0
             inflater = zlib.decompressobj()
-            inflated = inflater.decompress(data[start:], size + 1)
+            stream = window[start:end]
+            inflated = inflater.decompress(stream, size + 1)
         except (BadEntry, zlib.error):
             return None
         if not inflater.eof or len(inflated) != size:
             return None
         self._meter.spend(size)
-        return base, data[: len(data) - len(inflater.unused_data)], start, inflated
+        return base, window[at : start + len(stream) - len(inflater.unused_data)], inflated
+
+    def _move_window(self, listed: ListedPack, offset: int, length: int) -> bytes:
+        self._window = self._ranges.peek(listed, offset, length)
+        self._window_key = listed.key + offset
+        return self._window
 
 
 def _sane_stream_bytes(size: int) -> int:

@@ -25,11 +25,10 @@ class Location:
 
     __slots__ = ("crc32", "kind", "listed", "offset", "rank")
 
-    def __init__(self, listed: ListedPack, section: Section, row: int) -> None:
+    def __init__(self, listed: ListedPack, offset: int, crc32: int | None, kinds_byte: int) -> None:
         self.listed = listed
-        self.offset = section.offsets[row]
-        self.crc32 = section.crcs[row]  # of the entry
-        kinds_byte = section.kinds[row]
+        self.offset = offset
+        self.crc32 = crc32  # of the entry, if it was found through the index
         self.kind = KIND_OF[kinds_byte]
         self.rank = RANK_OF[kinds_byte]
 
@@ -161,7 +160,7 @@ class Locator:
             for listed, section in zip(some, await self._load(some, first_byte), strict=True):
                 row = section.row(oid)
                 if row >= 0 and RANK_OF[section.kinds[row]] < rank_below:
-                    return Location(listed, section, row)
+                    return Location(listed, section.offsets[row], section.crcs[row], section.kinds[row])
         return None
 
     async def _load(self, some: list[ListedPack], first_byte: int) -> list[Section]:
@@ -198,5 +197,5 @@ def _search(packs: Iterable[ListedPack], oid: bytes, rank_below: int) -> Locatio
         if section:
             row = section.row(oid)
             if row >= 0 and RANK_OF[section.kinds[row]] < rank_below:
-                return Location(listed, section, row)
+                return Location(listed, section.offsets[row], section.crcs[row], section.kinds[row])
     return None

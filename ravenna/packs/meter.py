@@ -15,13 +15,14 @@ Args = TypeVarTuple("Args")
 # All work is weighed in bytes, by how many could have been inflated in the same time.
 TURN_BYTES = 192 * KIB  # about a millisecond
 INLINE_BYTES_MAX = 256 * KIB  # A single piece of work that weighs more goes to a thread.
-_OBJECT_BYTES = 4 * KIB
+STEP_BYTES = 1 * KIB  # reading one entry, or applying one delta, whatever its size
+_OBJECT_BYTES = 3 * KIB  # finding an object, and what the caller then does with it
 
 
 class Meter:
     """What is left of one job's budget, and of its current turn of the event loop.
 
-    Where a method says that the turn is over, its caller awaits `asyncio.sleep(0)`. That keeps the usual
+    Where a method says that the turn is over, its caller awaits `next_turn`. That keeps the usual
     case, in which it is not, free of coroutines.
     """
 
@@ -34,38 +35,39 @@ class Meter:
         self._turn_bytes_left = TURN_BYTES
         self._threads = runtime.threads
 
-    def spend(self, size_bytes: int) -> None:
-        """Pay for content of this size before it is made. Raises `TooLarge`."""
+    def spend(self, size_bytes: int) -> bool:
+        """Pay for content of this size before it is made, and say whether the turn is over.
+
+        Raises `TooLarge`.
+        """
         self._bytes_left -= size_bytes
         if self._bytes_left < 0 or size_bytes > self._object_bytes_max:
             raise TooLarge
+        self._turn_bytes_left -= size_bytes + STEP_BYTES
+        return self._turn_bytes_left < 0
 
     def count_object(self) -> bool:
         """Pay for one object, and say whether the turn is over. Raises `TooLarge`."""
         self.objects_left -= 1
         if self.objects_left < 0:
             raise TooLarge
-        return self.ends_turn(_OBJECT_BYTES)
+        self._turn_bytes_left -= _OBJECT_BYTES
+        return self._turn_bytes_left < 0
 
     def ends_turn(self, weight_bytes: int) -> bool:
         """Count some work, and say whether the turn is over."""
         self._turn_bytes_left -= weight_bytes
-        if self._turn_bytes_left >= 0:
-            return False
-        self._turn_bytes_left = TURN_BYTES
-        return True
+        return self._turn_bytes_left < 0
 
-    def fits_turn(self, weight_bytes: int) -> bool:
-        """Count some work if the turn has room for it. If not, the caller gives it to `run`."""
-        if weight_bytes > self._turn_bytes_left:
-            return False
-        self._turn_bytes_left -= weight_bytes
-        return True
+    async def next_turn(self) -> None:
+        """Let the loop do its other work."""
+        self._turn_bytes_left = TURN_BYTES
+        await asyncio.sleep(0)
 
     async def run(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
         """Do a piece of work on the loop if it is light, and in a thread if not."""
         if weight_bytes > INLINE_BYTES_MAX:
             return await self._threads.run(job, *args)
         if self.ends_turn(weight_bytes):
-            await asyncio.sleep(0)
+            await self.next_turn()
         return job(*args)

@@ -22,7 +22,6 @@ _OVERLAP_BYTES = 64  # Each block has the start of the next, so no entry's heade
 _STREAM_BYTES = 2 * MIB
 _AWAITED_BYTES_MAX = 64 * MIB  # No first byte waits for the download of a larger pack.
 _SECTION_OBJECTS = 2048
-_WAYPOINTS_MIN = 256  # One chain of a large file must not push out all others.
 
 _keys = count(step=1 << 48)  # so far apart that a key plus an offset names an entry
 
@@ -76,7 +75,7 @@ class Ranges:
         self.cache = cache
         self.runtime = runtime
         self.memory = Memory(limits.read_memory_bytes_max)
-        self.waypoints = Memory(limits.waypoint_memory_bytes_max, _WAYPOINTS_MIN)
+        self.waypoints = Memory(limits.waypoint_memory_bytes_max)
         self.sections = Memory(limits.index_memory_bytes_max)
         self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store

@@ -1,6 +1,5 @@
 """Read single objects, and their stored entries, on the event loop and a little at a time."""
 
-import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
@@ -50,18 +49,18 @@ class Reader:
         self._ranges = locator.ranges
         self._memory = locator.ranges.memory
         self._runtime = locator.ranges.runtime
-        self._meter = Meter(budget, self._runtime)
-        self._chains = ChainReader(locator, self._meter)
+        self.meter = Meter(budget, self._runtime)  # The job counts its own work here too.
+        self._chains = ChainReader(locator, self.format, self.meter)
         self._large: dict[bytes, Location] = {}
 
     @property
     def objects_left(self) -> int:
-        return self._meter.objects_left
+        return self.meter.objects_left
 
     async def kind(self, oid: bytes) -> int:
         """Zero if the object is not listed. This is not held to the budget."""
-        if self._meter.ends_turn(_SEARCH_BYTES):
-            await asyncio.sleep(0)
+        if self.meter.ends_turn(_SEARCH_BYTES):
+            await self.meter.next_turn()
         found = self._locator.at_hand(oid) or await following_manifest(
             self._locator.follower, self._runtime, lambda: self._locator.locate(oid)
         )
@@ -69,8 +68,14 @@ class Reader:
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
         """Its kind and content."""
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
+        location = self._locator.at_hand(oid)
+        if location:
+            try:
+                return location.kind, await self._chains.read(oid, location)
+            except (BadEntry, Damaged):
+                pass  # It is tried again below, where that is looked into.
         return await self._with_location(oid, self._read)
 
     async def base(self, oid: bytes) -> ranks.Base | None:
@@ -84,8 +89,8 @@ class Reader:
             content = await self._chains.read(oid, trusted or location)
             return ranks.Base(location.kind, content, trusted.rank if trusted else ranks.UNTRUSTED)
 
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
         try:
             return await self._with_location(oid, read)
         except ObjectMissing:
@@ -93,16 +98,19 @@ class Reader:
 
     async def entry(self, oid: bytes) -> Packed:
         """As it is stored."""
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
+        if just_read := self._chains.entries.get(oid):
+            base, data, _ = just_read
+            if not isinstance(base, int):
+                return Packed(base, data)
         location = self._locator.at_hand(oid)
-        if location and (packed := self._plain_entry(location)):
-            return packed
-        return await self._with_location(oid, self._entry)
+        packed = self._entry_at_hand(location) if location else None
+        return packed or await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> Packed:
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
         return await self._with_location(oid, self._whole_entry)
 
     async def size(self, oid: bytes) -> int:
@@ -119,8 +127,8 @@ class Reader:
             except zlib.error:
                 raise BadEntry("its data does not inflate") from None
 
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
         return await self._with_location(oid, look)
 
     async def is_large(self, oid: bytes, size_bytes: int) -> bool:
@@ -132,8 +140,8 @@ class Reader:
                 self._large[oid] = location
             return oid in self._large
 
-        if self._meter.count_object():
-            await asyncio.sleep(0)
+        if self.meter.count_object():
+            await self.meter.next_turn()
         return await self._with_location(oid, look)
 
     async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
@@ -203,7 +211,7 @@ class Reader:
         block = await self._ranges.block(location.listed, number)
         return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
 
-    def _plain_entry(self, location: Location) -> Packed | None:
+    def _entry_at_hand(self, location: Location) -> Packed | None:
         """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
         listed, offset = location.listed, location.offset
         layout = listed.layout()
@@ -225,33 +233,21 @@ class Reader:
 
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
         """Run a job on a copy of an object, and again if a pack that it reads is replaced or misread."""
-        location = self._locator.at_hand(oid)
-        misread = None
-        if location:
-            try:
-                return await job(oid, location)
-            except BadEntry as problem:
-                misread = _blamed(problem, location)
-            except Damaged:
-                pass  # The next attempt looks into it.
         repaired: set[ListedPack] = set()
 
         async def attempt() -> T:
-            nonlocal misread
             while True:
-                if misread:
-                    listed, misread = misread, None
-                    repaired.add(listed)
-                    await self._ranges.repair(listed)
                 location = await self._locator.locate(oid)
                 if not location:
                     raise ObjectMissing(f"object {oid.hex()} is in no listed pack")
                 try:
                     return await job(oid, location)
                 except BadEntry as problem:
-                    misread = _blamed(problem, location)
+                    misread = problem.listed if isinstance(problem, Misread) else location.listed
                     if misread in repaired:
                         raise _corrupt(oid, misread, str(problem) or "it is cut short") from None
+                    repaired.add(misread)
+                    await self._ranges.repair(misread)
 
         return await following_manifest(self._locator.follower, self._runtime, attempt)
 
@@ -264,16 +260,18 @@ class Reader:
             await self._locator.note_copy(listed)
         key = listed.key, offset, "entry"
         packed: Packed | None = self._memory.get(key)
-        if not packed:
-            base, data, stream_start, inflated = await self._chains.entry(listed, offset)
-            if zlib.crc32(data) != location.crc32:
-                raise BadEntry("it fails its checksum")
-            if isinstance(base, int):  # An index leads from ids to offsets, and not back.
-                content, _ = await self._chains.rebuild(listed, base, None)
-                base = await self._meter.run(len(content), self.format.oid, location.kind, content)
-                data = entries.encode_header(REF_DELTA, len(inflated)) + base + data[stream_start:]
-            packed = Packed(base, data)
-            self._memory.put(key, packed, len(data))
+        if packed:
+            return packed
+        base, data, _ = self._chains.small_entry(listed, offset) or await self._chains.entry(listed, offset)
+        if zlib.crc32(data) != location.crc32:
+            raise BadEntry("it fails its checksum")
+        if isinstance(base, int):  # An index leads from ids to offsets, and not back.
+            content = await self._chains.read(None, Location(listed, base, None, location.kind))
+            base = await self.meter.run(len(content), self.format.oid, location.kind, content)
+            _, size, _, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
+            data = entries.encode_header(REF_DELTA, size) + base + data[start:]
+        packed = Packed(base, data)
+        self._memory.put(key, packed, len(data))
         return packed
 
     async def _whole_entry(self, oid: bytes, location: Location) -> Packed:
@@ -283,7 +281,7 @@ class Reader:
             content = await self._chains.read(oid, location)
             weight = len(content) * _DEFLATING_WEIGHT
             packed = Packed(
-                None, await self._meter.run(weight, entries.encode_quickly, location.kind, content)
+                None, await self.meter.run(weight, entries.encode_quickly, location.kind, content)
             )
             self._memory.put(key, packed, len(packed.data))
         return packed
@@ -291,10 +289,6 @@ class Reader:
 
 async def _itself(_: bytes, location: Location) -> Location:
     return location
-
-
-def _blamed(problem: BadEntry, location: Location) -> ListedPack:
-    return problem.listed if isinstance(problem, Misread) else location.listed
 
 
 def _corrupt(oid: bytes, listed: ListedPack, problem: str) -> DataLoss:

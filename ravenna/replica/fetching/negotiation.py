@@ -43,7 +43,7 @@ async def negotiate(round: Round, history: History, follower: Follower) -> tuple
             kinds[oid] = kind or await reader.kind(oid)
             if not kinds[oid]:
                 raise InvalidArgument(f"upload-pack: not our ref {oid.hex()}")
-    common = frozenset([oid for oid in fetch.haves if await reader.kind(oid) == COMMIT])
+    common = await _stored_commits(fetch.haves, reader)
     if fetch.haves and not round.done:
         ready = False
         if common and not round.waits_for_done:
@@ -52,8 +52,10 @@ async def negotiate(round: Round, history: History, follower: Follower) -> tuple
         start = upload.acknowledgments(common, ready)
         if not ready:
             return start, None
-    shallows = frozenset([oid for oid in fetch.shallows if await reader.kind(oid) == COMMIT])
-    order = Order(fetch._replace(haves=common, shallows=shallows), kinds)
+    shallows = await _stored_commits(fetch.shallows, reader)
+    if common != fetch.haves or shallows != fetch.shallows:
+        fetch = fetch._replace(haves=common, shallows=shallows)
+    order = Order(fetch, kinds)
     if fetch.other_depths or fetch.depth >= _ENDLESS_DEPTH:
         return start, order._replace(settled=False)
     if fetch.depth:
@@ -75,6 +77,12 @@ async def peel(oid: bytes, reader: Reader) -> tuple[list[bytes], bytes, int]:
         oid = tag_target((await reader.read(oid))[1], reader.format)
         kind = await reader.kind(oid)
     return chain, oid, kind
+
+
+async def _stored_commits(oids: frozenset[bytes], reader: Reader) -> frozenset[bytes]:
+    if not oids:
+        return oids
+    return frozenset([oid for oid in oids if await reader.kind(oid) == COMMIT])
 
 
 async def _commits(kinds: dict[bytes, int], reader: Reader) -> list[bytes]:

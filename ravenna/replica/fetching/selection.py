@@ -3,10 +3,11 @@
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from ravenna.git import upload
-from ravenna.git.content import is_folder, tree_links
+from ravenna.git.content import is_folder, tree_links, without_shared_ends
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE
 from ravenna.limits import KIB, MIB
+from ravenna.replica.fetching.covered import Covered
 from ravenna.replica.fetching.history import History
 from ravenna.replica.fetching.negotiation import Order, peel
 from ravenna.replica.fetching.tags import Tags
@@ -16,6 +17,7 @@ FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)
 _COMPARED_HAVES_MAX = 2
 _TREE_BYTES_MAX = 512 * KIB
 _TREES_BYTES_MAX = 8 * MIB
+_COMPARED_BYTES_MAX = 32 * MIB  # A tree counts each time that it is compared.
 
 
 class Unsure(TooLarge):
@@ -39,9 +41,11 @@ class Selection:
         self._prepared = prepared
         self._prepared_history = () if order.fetch.depth else prepared
         # Trees and files that the client will have, as far as its filter lets it.
-        self._covered: set[bytes] = set()
-        self._trees: dict[bytes, dict[bytes, bytes]] = {}
+        self._covered = Covered(self._reader.format)
+        self._trees: dict[bytes, bytes] = {}
+        self._links_covered: set[bytes] = set()  # the trees whose entries are all covered
         self._tree_bytes = 0
+        self._compared_bytes = 0
 
     async def choose(self) -> None:
         order, fetch, history = self._order, self._fetch, self._history
@@ -68,7 +72,7 @@ class Selection:
         if oid in self._prepared_history:
             return True
         thin = upload.THIN in self._fetch.options and self._fetch.haves
-        return bool(thin) and oid in self._covered and not (kind == BLOB and self._fetch.filter)
+        return bool(thin) and not (kind == BLOB and self._fetch.filter) and self._covered.has(oid)
 
     async def _add_wants(self) -> set[bytes]:
         """Returns the commits."""
@@ -117,30 +121,57 @@ class Selection:
 
     async def _add_tree(self, root: bytes, covered: Sequence[bytes]) -> None:
         """Compares it with trees that are covered, folder by folder, so the cost follows the change."""
-        self._covered.update(covered)
-        level, with_files = {root: covered} if self._take(root, TREE) else {}, not self._fetch.filter
+        self._covered.oids.update(covered)
+        if not self._take(root, TREE):
+            return
+        meter = self._reader.meter
+        level = {root: covered}  # Each tree to look into, and the covered ones that were at its path.
         while level:
-            olds = {old for its_olds in level.values() for old in its_olds}
-            await self._reader.for_each(sorted(olds.union(level).difference(self._trees)), self._read_tree)
+            # The old ones come first, since a new one is mostly a delta on one of them.
+            olds = [old for its_olds in level.values() for old in its_olds]
+            await self._reader.for_each((*olds, *level), self._read_tree)
             for old in olds:
-                self._covered.update(self._trees[old].values())
+                if old not in self._links_covered:
+                    self._links_covered.add(old)
+                    self._covered.add_links_of(self._trees[old])
+                    if meter.ends_turn(len(self._trees[old])):
+                        await meter.next_turn()
             below: dict[bytes, Sequence[bytes]] = {}
             for tree, its_olds in level.items():
-                for head, oid in self._trees[tree].items():
-                    if oid in self._covered:
-                        continue
-                    if not is_folder(head):
-                        if with_files:
-                            self._take(oid, BLOB)
-                    elif self._take(oid, TREE):
-                        below[oid] = [*filter(None, {self._trees[old].get(head) for old in its_olds})]
+                if meter.ends_turn(self._compare(tree, its_olds, below)):
+                    await meter.next_turn()
             level = below
+
+    def _compare(self, tree: bytes, olds: Sequence[bytes], below: dict[bytes, Sequence[bytes]]) -> int:
+        """Take what is new in a tree, and note its new folders in `below`. Returns the bytes compared."""
+        format, content = self._reader.format, self._trees[tree]
+        old_contents = [self._trees[old] for old in olds]
+        size_bytes = len(content) + sum(map(len, old_contents))
+        self._compared_bytes += size_bytes
+        if self._compared_bytes > _COMPARED_BYTES_MAX:
+            raise TooLarge
+        if olds:
+            # What it shares with one of them is covered. The others only help to compare the folders below.
+            old_contents[0], content = without_shared_ends(old_contents[0], content, format)
+        old_links = [tree_links(old_content, format) for old_content in old_contents]
+        known = self._covered.oids
+        for links in old_links:
+            known.update(links.values())
+        for head, oid in tree_links(content, format).items():
+            if oid in known:
+                continue
+            if not is_folder(head):
+                if not self._fetch.filter:
+                    self._take(oid, BLOB)
+            elif self._take(oid, TREE):
+                below[oid] = sorted({links[head] for links in old_links if head in links})
+        return size_bytes
 
     def _take(self, oid: bytes, kind: int) -> bool:
         """Whether it was added."""
-        if oid in self._covered:
+        if self._covered.has(oid):
             return False
-        self._covered.add(oid)
+        self._covered.oids.add(oid)
         if oid in self._prepared:
             self.met.add(oid)
             return False
@@ -150,9 +181,11 @@ class Selection:
         return True
 
     async def _read_tree(self, oid: bytes) -> None:
-        content = (await self._reader.read(oid))[1]
-        # A tree is parsed in one turn of the loop, and then takes six times its size.
+        if oid in self._trees:
+            return
+        _, content = await self._reader.read(oid)
+        # A tree is parsed in one turn of the loop, and its ids then take a few times its size.
         self._tree_bytes += len(content)
         if len(content) > _TREE_BYTES_MAX or self._tree_bytes > _TREES_BYTES_MAX:
             raise TooLarge
-        self._trees[oid] = tree_links(content, self._reader.format)
+        self._trees[oid] = content
