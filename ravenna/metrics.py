@@ -58,6 +58,11 @@ class Metrics:
         pushes = self._counter("pushes", "Pushes, by whether every ref was accepted", "outcome")
         self.pushes_accepted = pushes.labels("accepted")
         self.pushes_refused = pushes.labels("refused")
+        checked = self._counter(
+            "packs_checked", "Pushed packs that passed, by the checker that took them", "checker"
+        )
+        self.checked_compiled = checked.labels("compiled")
+        self.checked_in_python = checked.labels("python")
         self.landings = self._counter("landings", "Landings, by what became of them", "outcome")
         self.git_merges = self._counter("git_merges", "Merges of landings that were left to C git")
         self.subscribers = self._gauge("subscribers", "Open streams of events")

@@ -8,7 +8,7 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import pktline, upload
 from ravenna.git.hashes import SHA1
 from ravenna.git.pktline import Band, Marker, Reader
-from ravenna.git.receive import PushRequest
+from ravenna.git.receive import PushParser
 from ravenna.limits import Limits
 
 lines = st.lists(st.binary(max_size=40) | st.sampled_from([*Marker, bytes(65516)]), max_size=8)
@@ -50,7 +50,7 @@ def test_any_bytes_are_either_refused_or_read_without_loss(stream):
 
 @given(noise)
 def test_the_request_parsers_fail_only_with_a_printable_reason(stream):
-    for parse in PushRequest(Limits()).feed, upload.parse_list_refs, lambda s: upload.v2_command(s, SHA1):
+    for parse in PushParser(Limits()).feed, upload.parse_list_refs, lambda s: upload.v2_command(s, SHA1):
         try:
             parse(stream)
         except (InvalidArgument, LimitExceeded) as error:

@@ -7,7 +7,7 @@ import pytest
 
 from ravenna.compaction import collect, sweep
 from ravenna.refcas import changes, rules
-from ravenna.replica import connectivity
+from ravenna.replica.write import connect
 from tests.simulation.truth import Broken
 from tests.simulation.world import simulate
 from tests.support.server import ROOT, run
@@ -18,7 +18,7 @@ RULES = {
         rules._RecordBuilder._fence,
         {"commit.epoch != header.epoch": "False", "pack_epoch(pack.name) != header.epoch": "False"},
     ),
-    "copy-forward": (connectivity._search, {"place.pack.status == pb.Pack.CONDEMNED": "False"}),
+    "copy-forward": (connect._search, {"place.is_condemned": "False"}),
     "rescue-refs": (collect._rescue_and_retire, {"mark.tips(state)": "set()"}),
     "rescue-packs": (collect._rescue_and_retire, {"for pack in linking": "for pack in []"}),
     "merge-inputs": (changes.change_problem, {"not _all_active(state, inputs)": "False"}),

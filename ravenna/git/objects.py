@@ -141,17 +141,6 @@ class Links:
         except _Malformed as problem:
             raise InvalidArgument(f"bad {describe(kind, oid)}: {problem}") from None
 
-    def history(self, commit: bytes, until: bytes, steps_max: int) -> set[bytes]:
-        """What the gathered commits show of a commit's history. It stops early if it meets `until`, or
-        once it has over `steps_max` commits."""
-        seen, pending = {commit}, [commit]
-        while pending and until not in seen and len(seen) <= steps_max:
-            for parent in self.parents.get(pending.pop(), ()):
-                if parent not in seen:
-                    seen.add(parent)
-                    pending.append(parent)
-        return seen
-
     def deepest_tree(self) -> int:
         """How many levels of folders the gathered trees hold below one of them."""
         subtrees = self._subtrees or {}

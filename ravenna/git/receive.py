@@ -2,12 +2,13 @@
 
 import re
 from binascii import unhexlify
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import pktline
-from ravenna.git.hashes import SHA1, object_format
+from ravenna.git.hashes import SHA1, ObjectFormat, object_format
 from ravenna.git.pktline import Band, Marker
 from ravenna.limits import Limits, size_text
 
@@ -15,108 +16,120 @@ CAPABILITIES = b"report-status report-status-v2 delete-refs side-band-64k quiet 
 
 _COMMAND = re.compile(rb"([0-9a-fA-F]+) ([0-9a-fA-F]+) (.+)", re.DOTALL)
 _SHALLOW = re.compile(rb"shallow [0-9a-fA-F]{40}(?:[0-9a-fA-F]{24})?")
+_REMEMBERED_CAPABILITIES_BYTES_MAX = 512
 
 
 class Command(NamedTuple):
-    """An empty id stands for a ref that does not exist."""
+    """A request to move one ref. An empty id stands for a ref that does not exist."""
 
     name: bytes
     old: bytes
     new: bytes
 
 
-class PushRequest:
-    """All that comes before the pack. Feed it until it returns the first bytes of that."""
+class Capabilities(NamedTuple):
+    """What the client has chosen of the server's capabilities."""
+
+    format: ObjectFormat = SHA1
+    atomic: bool = False
+    sideband: bool = False
+    wants_report: bool = False
+    sends_options: bool = False
+
+
+class PushRequest(NamedTuple):
+    """All of a push that comes before its pack."""
+
+    commands: Sequence[Command]
+    capabilities: Capabilities
+    options: Sequence[bytes]
+    shallow: bool  # whether it comes from a shallow clone
+
+
+def _parse_capabilities(text: bytes) -> Capabilities:
+    words = text.split()
+    format = SHA1
+    for word in words:
+        if word.startswith(b"object-format="):
+            format = object_format(show(word.partition(b"=")[2]))
+    return Capabilities(
+        format,
+        atomic=b"atomic" in words,
+        sideband=b"side-band-64k" in words,
+        wants_report=b"report-status" in words or b"report-status-v2" in words,
+        sends_options=b"push-options" in words,
+    )
+
+
+_parse_usual_capabilities = lru_cache(maxsize=256)(_parse_capabilities)  # A fleet has few versions of git.
+_NO_CAPABILITIES = Capabilities()
+
+
+class PushParser:
+    """Reads a `PushRequest` from a body that arrives in pieces of any size."""
 
     def __init__(self, limits: Limits) -> None:
-        self.commands: list[Command] = []
-        self.capabilities: list[bytes] = []
-        self.options: list[bytes] = []
-        self.format = SHA1
-        self.shallow = False
+        # Known from the first command on, so that a later fault can be told in a way that git shows.
+        self.capabilities = _NO_CAPABILITIES
         self._limits = limits
         self._reader = pktline.Reader()
+        self._commands: list[Command] = []
+        self._options: list[bytes] = []
+        self._shallow = False
         self._in_options = False
         self._bytes = 0
         self._option_bytes = 0
 
-    @property
-    def atomic(self) -> bool:
-        return b"atomic" in self.capabilities
-
-    @property
-    def sideband(self) -> bool:
-        return b"side-band-64k" in self.capabilities
-
-    @property
-    def wants_report(self) -> bool:
-        return b"report-status" in self.capabilities or b"report-status-v2" in self.capabilities
-
-    def feed(self, data: bytes) -> bytes | None:
-        self._reader.feed(data)
-        while (line := self._reader.next()) is not None:
+    def feed(self, data: bytes) -> tuple[PushRequest, bytes] | None:
+        """Once all of the request is there, returns it, and what has arrived of the pack."""
+        reader = self._reader
+        reader.feed(data)
+        while (line := reader.next()) is not None:
             if isinstance(line, bytes):
-                self._bytes += len(line) + 4
-                if self._bytes > (limit := self._limits.push_commands_bytes_max):
-                    raise LimitExceeded(f"the push's commands are over the limit of {size_text(limit)}")
-                (self._add_option if self._in_options else self._add_command)(line.removesuffix(b"\n"))
+                self._add_line(line)
             elif line is not Marker.FLUSH:
                 raise InvalidArgument("protocol error: a push uses protocol version 0")
-            elif self._in_options or b"push-options" not in self.capabilities:
-                return self._reader.rest()
-            else:
+            elif self.capabilities.sends_options and not self._in_options:
                 self._in_options = True
+            else:
+                return PushRequest(
+                    self._commands, self.capabilities, self._options, self._shallow
+                ), reader.rest()
         return None
 
-    def say(self, lines: Iterable[str]) -> bytes:
-        """For git to print, before the report."""
-        text = "".join(f"{line}\n" for line in lines).encode()
-        return pktline.sideband(Band.PROGRESS, text) if text and self.sideband else b""
-
-    def report(self, refusals: Mapping[bytes, str], unpack_error: str | None = None) -> bytes:
-        """The answer: every ref that is not among the refusals was updated."""
-        if not self.wants_report:
-            return pktline.FLUSH if self.sideband else b""
-        lines = [pktline.encode(b"unpack %s\n" % (unpack_error or "ok").encode())]
-        for name, _, _ in self.commands:
-            if (reason := refusals.get(name)) is None:
-                lines.append(pktline.encode(b"ok %s\n" % name))
-            else:
-                lines.append(pktline.encode(b"ng %s %s\n" % (name[:60000], reason.encode()[:2000])))
-        lines.append(pktline.FLUSH)
-        report = b"".join(lines)
-        return pktline.sideband(Band.DATA, report) + pktline.FLUSH if self.sideband else report
-
-    def fatal(self, message: str) -> bytes:
-        """The answer, over a side-band, to a push whose commands were not all read."""
-        return pktline.sideband(Band.ERROR, f"error: {message}\n".encode()) + pktline.FLUSH
+    def _add_line(self, line: bytes) -> None:
+        self._bytes += len(line) + 4
+        if self._bytes > self._limits.push_commands_bytes_max:
+            limit = size_text(self._limits.push_commands_bytes_max)
+            raise LimitExceeded(f"the push's commands are over the limit of {limit}")
+        line = line.removesuffix(b"\n")
+        if self._in_options:
+            self._options.append(line)
+            self._option_bytes += len(line)
+            check_options(len(self._options), self._option_bytes, self._limits)
+        elif line.startswith(b"shallow ") and _SHALLOW.fullmatch(line):
+            self._shallow = True  # The check of links decides whether the history is whole.
+        else:
+            self._add_command(line)
 
     def _add_command(self, line: bytes) -> None:
-        if line.startswith(b"shallow ") and _SHALLOW.fullmatch(line):
-            self.shallow = True  # The check of links decides whether the history is whole.
-            return
         line, _, capabilities = line.partition(b"\0")
-        if not self.commands:
-            self.capabilities = capabilities.split()
-            for capability in self.capabilities:
-                if capability.startswith(b"object-format="):
-                    self.format = object_format(show(capability.partition(b"=")[2]))
+        if not self._commands:
+            is_usual = len(capabilities) <= _REMEMBERED_CAPABILITIES_BYTES_MAX
+            self.capabilities = (_parse_usual_capabilities if is_usual else _parse_capabilities)(capabilities)
             if line == b"push-cert":
                 raise InvalidArgument("signed pushes are not supported")
+        format = self.capabilities.format
         match = _COMMAND.fullmatch(line)
-        if not match or not len(match[1]) == len(match[2]) == 2 * self.format.oid_bytes:
+        if not match or not len(match[1]) == len(match[2]) == 2 * format.oid_bytes:
             raise InvalidArgument(
-                f"protocol error: expected two {self.format.name} ids and a ref, got '{show(line)}'"
+                f"protocol error: expected two {format.name} ids and a ref, got '{show(line)}'"
             )
-        if len(self.commands) >= self._limits.push_refs_max:
+        if len(self._commands) >= self._limits.push_refs_max:
             raise LimitExceeded(f"the push has over the limit of {self._limits.push_refs_max} refs")
-        old, new, zero = unhexlify(match[1]), unhexlify(match[2]), bytes(self.format.oid_bytes)
-        self.commands.append(Command(match[3], b"" if old == zero else old, b"" if new == zero else new))
-
-    def _add_option(self, option: bytes) -> None:
-        self.options.append(option)
-        self._option_bytes += len(option)
-        check_options(len(self.options), self._option_bytes, self._limits)
+        old = unhexlify(match[1])
+        new = unhexlify(match[2])
+        self._commands.append(Command(match[3], old if any(old) else b"", new if any(new) else b""))
 
 
 def check_options(count: int, size_bytes: int, limits: Limits) -> None:
@@ -125,3 +138,30 @@ def check_options(count: int, size_bytes: int, limits: Limits) -> None:
             f"the push options are over the limit of {limits.push_options_max}, "
             f"or of {size_text(limits.push_options_bytes_max)} in all"
         )
+
+
+def messages(capabilities: Capabilities, lines: Iterable[str]) -> bytes:
+    """Lines for git to print. They go before the report."""
+    text = "".join(f"{line}\n" for line in lines).encode()
+    return pktline.sideband(Band.PROGRESS, text) if text and capabilities.sideband else b""
+
+
+def report(request: PushRequest, refusals: Mapping[bytes, str], unpack_error: str | None = None) -> bytes:
+    """The answer to a push: every ref that is not among the refusals was updated."""
+    capabilities = request.capabilities
+    if not capabilities.wants_report:
+        return pktline.FLUSH if capabilities.sideband else b""
+    lines = [pktline.encode(b"unpack %s\n" % (unpack_error.encode() if unpack_error else b"ok"))]
+    for name, _, _ in request.commands:
+        if name in refusals:
+            lines.append(pktline.encode(b"ng %s %s\n" % (name[:60000], refusals[name].encode()[:2000])))
+        else:
+            lines.append(pktline.encode(b"ok %s\n" % name))
+    lines.append(pktline.FLUSH)
+    text = b"".join(lines)
+    return pktline.sideband(Band.DATA, text) + pktline.FLUSH if capabilities.sideband else text
+
+
+def fatal(message: str) -> bytes:
+    """The answer, over a side-band, to a push whose commands were not all read."""
+    return pktline.sideband(Band.ERROR, f"error: {message}\n".encode()) + pktline.FLUSH

@@ -4,7 +4,7 @@ import enum
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded
@@ -149,9 +149,12 @@ class Unpacker:
                     self._worked(len(chunk))
             yield item.oid, item.offset, crc, item.kind
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self, without: Container[bytes] = ()) -> Iterator[Entry]:
+        """Each object once, and each delta after its base. An outside base is given whole."""
         data = self._data
         for oid, item in self.objects.items():
+            if oid in without:
+                continue
             if item.base:
                 yield Entry(oid, item.kind, item.base.oid, item.size, data, item.start, item.end)
             elif item.offset < 0:

@@ -1,9 +1,15 @@
 """Remember which objects are present, so that most pushes are checked without opening an index."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from itertools import compress, count
 from weakref import WeakSet
 
 from ravenna.git.hashes import KIND_NAMES
+from ravenna.packs.ranks import KIND_OF
+
+_scopes = count()
+# For each kind, a table that translates a kinds byte to whether it is of that kind.
+_IS_OF_KIND = {kind: bytes(map(kind.__eq__, KIND_OF)) for kind in KIND_NAMES}
 
 
 class KnownObjects:
@@ -12,8 +18,8 @@ class KnownObjects:
 
     def __init__(self, epoch: int, pool: "KnownPool") -> None:
         self.epoch = epoch
+        self.scope = next(_scopes)  # a name for this repository in this epoch, within the process
         self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
-        self.packs: set[str] = set()  # the newest packs, whose objects have all been added
         self.absent: set[bytes] = set()  # Only for hints: these were no trusted commits when last sought.
         self._pool = pool
         self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
@@ -25,6 +31,19 @@ class KnownObjects:
             self.add(kind, aged)
             rest -= aged
         return rest
+
+    def unknown_links(self, links: Mapping[int, set[bytes]]) -> dict[int, set[bytes]]:
+        """The same for ids of several kinds. A kind that has none left is left out."""
+        unknown = {}
+        for kind, oids in links.items():
+            if not oids <= self._young[kind] and (rest := self.unknown(kind, oids)):
+                unknown[kind] = rest
+        return unknown
+
+    def add_pack(self, oids: Collection[bytes], kinds: bytes) -> None:
+        """Note the objects of a trusted pack, given their kinds bytes in the same order."""
+        for kind, is_of_kind in _IS_OF_KIND.items():
+            self.add(kind, compress(oids, kinds.translate(is_of_kind)))
 
     def add(self, kind: int, oids: Iterable[bytes]) -> None:
         young = self._young[kind]

@@ -1,56 +1,109 @@
-"""Examine and index a pack that is on disk, in memory that does not grow with the size of its files."""
+"""Check and index a pack that is on disk, in memory that does not grow with the size of its files.
+
+It runs in a helper process. A pack that needs no other and holds no object twice is kept as it came. A
+small thin pack stays thin. A large one goes straight to the upper tiers, so its bases are added to it.
+"""
 
 import mmap
 import os
 import zlib
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from ravenna.errors import LimitExceeded
-from ravenna.git import packfile, packindex
-from ravenna.git.entries import CHUNK_BYTES, Buffer, TooLarge
-from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.git import entries, packfile, packindex
+from ravenna.git.entries import CHUNK_BYTES, REF_DELTA, Buffer, Entry, TooLarge
+from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat
 from ravenna.git.packfile import Written
+from ravenna.git.packindex import PackIndex
 from ravenna.git.receive import Command
-from ravenna.git.unpack import Unpacker
+from ravenna.git.unpack import Keep, Unpacker
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.packs import local, stored
-from ravenna.packs.examine import Examination, Findings
-from ravenna.packs.local import PACK, Source
+from ravenna.packs.check import PackChecker
+from ravenna.packs.findings import Findings, trace_ancestry
+from ravenna.packs.local import INDEX, PACK, Sources
+from ravenna.packs.ranks import UNTRUSTED, Base, kinds_byte, rank_of_delta
+from ravenna.proto import records_pb2 as pb
+
+DIGESTS = ".digests"  # Beside a checked pack: each object's `content_digest`, in the order of the index.
 
 _RESIDENT_BYTES_MAX = 32 * MIB
 
-# It asks where the missing bases are, and gives the findings and the pack's serialised description.
-Job = Generator[list[bytes], dict[bytes, Source], tuple[Findings, bytes]]
+
+class CheckedFile(NamedTuple):
+    """The result of `check_file`."""
+
+    findings: Findings
+    description: bytes  # a serialised Pack
+    has_bases: bool  # whether the check relied on stored objects
 
 
-def examine_file(
-    alive: Callable[[], None], stem: str, format_name: str, commands: Sequence[Command], limits: Limits
-) -> Job:
-    """Leaves a whole pack in place of the one at `stem`, with its index and kinds beside it."""
+def check_file(
+    alive: Callable[[], None],
+    incoming: str,
+    stem: str,
+    format_name: str,
+    commands: Sequence[Command],
+    limits: Limits,
+) -> Generator[list[bytes], Sources, CheckedFile]:
+    """Leaves the pack to store at `stem`, with its other parts beside it. `incoming` stays as it is.
+
+    If the pack is thin, this yields the ids of its missing bases, and is sent where they are.
+    """
     format = FORMATS[format_name]
-    with local.mapped(stem + PACK) as data:
+    with local.mapped(incoming) as data:
         worked = _page_dropper(data, alive)
-        examination = Examination(data, format, limits, worked=worked)
-        missing = examination.unpacker.missing_bases()
-        places = (yield missing) if missing else {}
-
-        def read_base(oid: bytes) -> tuple[int, bytes] | None:
-            try:
-                return local.read(places[oid], oid, format, limits.delta_object_bytes_max)
-            except KeyError:
-                return None
-            except TooLarge:
-                limit = size_text(limits.delta_object_bytes_max)
-                raise LimitExceeded(f"delta base {oid.hex()} is over the size limit of {limit}") from None
-
-        findings = examination.finish(commands, read_base if missing else None)
-        if examination.unpacker.pristine:
-            written = _index(data, examination.unpacker, format, worked)
-        else:
-            written = _rewrite(stem + PACK, examination.unpacker, format, worked)
+        checker = PackChecker(data, format, limits, Keep.DIGEST, worked=worked)
+        unpacker = checker.unpacker
+        missing = unpacker.missing_bases()
+        sources = (yield missing) if missing else Sources({}, {}, ())
+        with sources.reading(format, limits.delta_object_bytes_max) as read:
+            outside = checker.finish(_limited(read, limits))
+            if unpacker.pristine:
+                os.link(incoming, stem + PACK)
+                written = _index(data, unpacker, format, worked)
+            else:
+                pushed = pb.Pack(pack_bytes=len(data), objects=len(unpacker.objects))
+                stays_thin = stored.weight(pushed) < limits.split_bytes_min
+                written = _rewrite(stem + PACK, checker, stays_thin, format, worked)
     description = stored.write_sidecars(stem, written)
-    description.delta_searched = any(item.base for item in examination.unpacker.objects.values())
-    return findings, description.SerializeToString()
+    has_deltas = any(item.base for item in unpacker.objects.values())
+    description.delta_searched = has_deltas and not description.thin
+    _write_digests(stem, PackIndex(written.idx, format), unpacker)
+    findings = Findings(
+        outside,
+        checker.gitmodules_outside(),
+        {new: unpacker.objects[new].kind for _, _, new in commands if checker.holds(new)},
+        checker.links.tag_targets,
+        trace_ancestry(commands, checker.links.parents, limits.ancestry_steps_max),
+    )
+    return CheckedFile(findings, description.SerializeToString(), bool(checker.base_ranks))
+
+
+def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> dict[bytes, bytes]:
+    """The `content_digest` of these objects of a checked pack. Blocks."""
+    size = SHA256.oid_bytes
+    with local.mapped(stem + INDEX) as index, local.mapped(stem + DIGESTS) as digests:
+        positions = PackIndex(index, format).positions(set(oids))
+        return {oid: digests[position * size : (position + 1) * size] for oid, position in positions}
+
+
+def _write_digests(stem: str, index: PackIndex, unpacker: Unpacker) -> None:
+    with Path(stem + DIGESTS).open("wb") as file:
+        file.writelines(unpacker.objects[index.oid(position)].kept for position in range(index.count))
+
+
+def _limited(read: Callable[[bytes], Base | None], limits: Limits) -> Callable[[bytes], Base | None]:
+    def find_base(oid: bytes) -> Base | None:
+        try:
+            return read(oid)
+        except TooLarge:
+            limit = size_text(limits.delta_object_bytes_max)
+            raise LimitExceeded(f"delta base {oid.hex()} is over the size limit of {limit}") from None
+
+    return find_base
 
 
 def _index(data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]) -> Written:
@@ -61,12 +114,33 @@ def _index(data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Calla
     return Written(len(data), crc, *packindex.encode(unpacker.rows(), data[-format.oid_bytes :], format))
 
 
-def _rewrite(path: str, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]) -> Written:
-    with open(path + ".new", "wb") as file:
-        count = len(unpacker.objects)
-        written = packfile.write_pack(unpacker.entries(), count, format, lambda c: worked(file.write(c)))
-    os.replace(path + ".new", path)
-    return written
+def _rewrite(
+    path: str, checker: PackChecker, stays_thin: bool, format: ObjectFormat, worked: Callable[[int], None]
+) -> Written:
+    # An untrusted base is never stored again, since what it links to may be about to go.
+    left_out = {oid for oid, rank in checker.base_ranks.items() if stays_thin or rank == UNTRUSTED}
+    count = len(checker.unpacker.objects) - len(left_out)
+    with open(path, "wb") as file:
+        to_store = _entries_to_store(checker, left_out)
+        return packfile.write_pack(to_store, count, format, lambda chunk: worked(file.write(chunk)))
+
+
+def _entries_to_store(checker: PackChecker, left_out: set[bytes]) -> Iterator[Entry]:
+    """The pack's objects and its outside bases, but for those left out, each with its kinds byte."""
+    unpacker = checker.unpacker
+    ranks = {oid: checker.base_ranks[oid] for oid in left_out}  # All that are not in here have rank 0.
+    for entry in unpacker.entries(without=left_out):
+        oid, kind, base = entry.oid, entry.kind, entry.base
+        rank = 0 if base is None else rank_of_delta(ranks.get(base, 0), base not in left_out)
+        if rank is None:
+            yield entries.whole_entry(oid, kind, unpacker.content(oid, unpacker.objects[oid].result_size))
+        elif base and rank:
+            ranks[oid] = rank
+            stream = entry.source[entry.start : entry.end]
+            by_id = entries.encode_header(REF_DELTA, entry.delta_bytes) + base + stream
+            yield Entry(oid, kinds_byte(kind, rank), None, 0, by_id, 0, len(by_id))
+        else:
+            yield entry
 
 
 def _page_dropper(data: Buffer, alive: Callable[[], None]) -> Callable[[int], None]:
@@ -75,7 +149,8 @@ def _page_dropper(data: Buffer, alive: Callable[[], None]) -> Callable[[int], No
 
     def worked(size: int) -> None:
         nonlocal since
-        if (since := since + size) >= _RESIDENT_BYTES_MAX:
+        since += size
+        if since >= _RESIDENT_BYTES_MAX:
             since = 0
             if isinstance(data, mmap.mmap):
                 data.madvise(mmap.MADV_DONTNEED)

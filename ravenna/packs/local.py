@@ -270,15 +270,3 @@ class Sources(NamedTuple):
             for oid in sorted(copies, key=lambda oid: _key(copies[oid])):
                 digests[oid] = pack_set.digest(oid, bytes_max)
         return digests
-
-
-Source = LocalPack | tuple[int, bytes]  # of an object: a pack that holds it, or its kind and content
-
-
-def read(pack: Source, oid: bytes, format: ObjectFormat, bytes_max: int) -> tuple[int, bytes]:
-    if not isinstance(pack, LocalPack):
-        if len(pack[1]) > bytes_max:
-            raise TooLarge
-        return pack
-    with PackSet([pack], format) as packs:
-        return packs.read(oid, bytes_max)

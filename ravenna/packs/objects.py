@@ -1,6 +1,6 @@
-"""Find and read many of one repository's objects at once, as a push does."""
+"""Find and read many of one repository's objects at once, as a push or a merge does."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
@@ -10,20 +10,31 @@ from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import Budget
 from ravenna.packs import local
-from ravenna.packs.local import INDEX, KINDS, PACK, Source
+from ravenna.packs.local import INDEX, KINDS, LocalPack, Sources
 from ravenna.packs.locator import Locator
-from ravenna.packs.reader import ObjectMissing, Reader
-from ravenna.packs.stored import following_manifest, search_batches
+from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.reader import Reader
+from ravenna.packs.stored import PARTS, following_manifest, search_batches
 from ravenna.proto import records_pb2 as pb
 
 
 class Place(NamedTuple):
+    """A listed pack that holds an object, and what it holds it as."""
+
     pack: pb.Pack
     kind: int
+    rank: int
+
+    @property
+    def is_condemned(self) -> bool:
+        return self.pack.status == pb.Pack.CONDEMNED
 
 
 class StoredObjects:
-    """Only the manifest says what is present: a file left in the cache proves nothing."""
+    """The objects of one repository's listed packs.
+
+    Only the manifest says what is present: a file left in the cache proves nothing.
+    """
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
@@ -33,7 +44,12 @@ class StoredObjects:
 
     async def find(self, oids: set[bytes]) -> dict[bytes, Place]:
         """Where those that are listed are: in a condemned pack only if they are in no other."""
-        return await following_manifest(self._follower, self._runtime, lambda: self._find(oids))
+
+        async def search() -> dict[bytes, Place]:
+            places, _ = await self._find(oids)
+            return places
+
+        return await following_manifest(self._follower, self._runtime, search)
 
     async def starting_with(self, digits: str) -> list[bytes]:
         """The ids that start with these hex digits, or some of them if there are many."""
@@ -46,72 +62,103 @@ class StoredObjects:
         return await following_manifest(self._follower, self._runtime, search)
 
     @asynccontextmanager
-    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[dict[bytes, Source]]:
-        """For each object that is present, its content; or if there is too much of that, a pack that holds
-        it and is at hand until the block ends."""
+    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[Sources]:
+        """Have these objects at hand, as far as they are listed, until the block ends.
+
+        A few small ones are read by range. For the rest, the packs that they need are downloaded.
+        """
         wanted = set(oids)
-        sources, rest = await self._read_some(wanted)
-        async with AsyncExitStack() as stack:
-
-            async def pin() -> dict[bytes, Source]:
-                places = await self._find(rest)
-                held = {place.pack.name: place.pack for place in places.values()}
-                packs = [held[name] for name in sorted(held)]
-                pinned = self._cache.pinned(self._follower.id, packs, (PACK, INDEX))
-                by_name = {pack.name: pack for pack in await stack.enter_async_context(pinned)}
-                return {oid: by_name[place.pack.name] for oid, place in places.items()}
-
-            yield sources | (await following_manifest(self._follower, self._runtime, pin) if rest else {})
+        contents = await self.read_in_bulk(wanted)
+        rest = wanted - contents.keys()
+        if not rest:
+            yield Sources(contents, {}, ())
+            return
+        async with AsyncExitStack() as pins:
+            pin = partial(self._pin_chains, rest, pins)
+            ranks, packs = await following_manifest(self._follower, self._runtime, pin)
+            yield Sources(contents, ranks, packs)
 
     async def visit(
         self, oids: set[bytes], bytes_max: int, visit: Callable[[bytes, int, bytes], None]
     ) -> None:
         """Call `visit`, in a thread, with the id, kind and content of each object that is present."""
 
-        def read_all(sources: dict[bytes, Source]) -> None:
-            for oid, source in sources.items():
-                visit(oid, *local.read(source, oid, self._locator.format, bytes_max))
+        def read_all(sources: Sources) -> None:
+            with sources.reading(self._locator.format, bytes_max) as read:
+                for oid in sorted(oids):
+                    if found := read(oid):
+                        visit(oid, found.kind, found.content)
 
         async with self.readable(oids) as sources:
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, sources)
 
-    async def _read_some(self, oids: set[bytes]) -> tuple[dict[bytes, Source], set[bytes]]:
-        """Returns the contents, and the objects that are left."""
-        limits, sources = self._runtime.limits, dict[bytes, Source]()
+    async def read_in_bulk(self, oids: set[bytes]) -> dict[bytes, Base]:
+        """As many of the objects as one job may hold in memory, read by range."""
+        limits = self._runtime.limits
         reader = Reader(self._locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
+        contents: dict[bytes, Base] = {}
         bytes_left = limits.memory_inflated_bytes_max
 
         async def read(oid: bytes) -> None:
             nonlocal bytes_left
-            with suppress(ObjectMissing):
-                sources[oid] = found = await reader.read(oid)
-                if (bytes_left := bytes_left - len(found[1])) < 0:
+            if found := await reader.base(oid):
+                contents[oid] = found
+                bytes_left -= len(found.content)
+                if bytes_left < 0:
                     raise TooLarge
 
         if len(oids) <= reader.objects_left:
             with suppress(TooLarge):
                 await reader.for_each(sorted(oids), read)
-        return sources, oids - sources.keys()
+        return contents
 
-    async def _find(self, oids: set[bytes]) -> dict[bytes, Place]:
-        version = self._follower.state.version
-        places = await self._search(oids)
-        if absent := oids - places.keys():  # Someone else may just have pushed them.
+    async def _pin_chains(
+        self, oids: set[bytes], pins: AsyncExitStack
+    ) -> tuple[dict[bytes, int], list[LocalPack]]:
+        """The ranks of the objects that are listed, and packs that hold them with their delta chains."""
+
+        async def pin(packs: Iterable[pb.Pack]) -> list[LocalPack]:
+            unique = list({pack.name: pack for pack in packs}.values())
+            return await pins.enter_async_context(self._cache.pinned(self._follower.id, unique, PARTS))
+
+        places, listed = await self._find(oids)
+        needed = [place.pack for place in places.values()]
+        if deltas := [oid for oid, place in places.items() if place.rank]:
+            # A chain may pass through any of the thin packs, which are small, and ends in one more pack.
+            thin = [pack for pack in listed if pack.thin]
+            with disk_errors("read its cache"):
+                ends = await self._runtime.threads.run(
+                    local.bases_elsewhere, await pin(thin), deltas, self._locator.format
+                )
+            end_places = await self._search(ends, [pack for pack in listed if not pack.thin])
+            # The thin packs come first, so that a reader chooses the copies that were followed here.
+            needed = [*thin, *needed, *(place.pack for place in end_places.values())]
+        ranks = {oid: UNTRUSTED if place.is_condemned else place.rank for oid, place in places.items()}
+        return ranks, await pin(needed)
+
+    async def _find(self, oids: set[bytes]) -> tuple[dict[bytes, Place], list[pb.Pack]]:
+        """The places, and the manifest in which they were found."""
+        listed = list(self._follower.state.packs.values())
+        places = await self._search(oids, listed)
+        if len(places) < len(oids):  # Someone else may just have pushed the others.
             await self._follower.refresh()
-            if self._follower.state.version != version:
-                places |= await self._search(absent)
-        return places
+            searched, listed = listed, list(self._follower.state.packs.values())
+            if listed != searched:
+                places = await self._search(oids, listed)
+        return places, listed
 
-    async def _search(self, oids: set[bytes]) -> dict[bytes, Place]:
-        state, places = self._follower.state, dict[bytes, Place]()
-        trusted = state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED)
-        for batch in chain(search_batches(trusted), search_batches(state.packs_that_are(pb.Pack.CONDEMNED))):
+    async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, Place]:
+        places: dict[bytes, Place] = {}
+        trusted = [pack for pack in packs if pack.status != pb.Pack.CONDEMNED]
+        condemned = [pack for pack in packs if pack.status == pb.Pack.CONDEMNED]
+        for batch in chain(search_batches(trusted), search_batches(condemned)):
             if not oids:
                 break
-            some = {pack.name: pack for pack in batch}
+            by_name = {pack.name: pack for pack in batch}
             find = partial(local.find, oids=oids, format=self._locator.format)
             found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
-            places.update((oid, Place(some[name], kind)) for oid, (name, kind, _) in found.items())
+            for oid, (pack_name, kind, rank) in found.items():
+                places[oid] = Place(by_name[pack_name], kind, rank)
             oids = oids - found.keys()
         return places

@@ -41,3 +41,14 @@ RANK_OF = bytes((byte - 1) % 256 // _KINDS for byte in range(256))
 def is_thin(kinds: bytes) -> bool:
     """Whether a pack with these kinds bytes has an entry that may need another pack."""
     return kinds.translate(RANK_OF).count(0) < len(kinds)
+
+
+def rank_of_delta(base_rank: int, base_is_in_pack: bool) -> int | None:
+    """The rank with which a new delta is stored, or None if its result must be stored whole."""
+    if base_rank == UNTRUSTED:  # The base may be gone once the collection under way has ended.
+        return None
+    if base_rank == RANK_MAX:  # This bounds what a read costs.
+        return None
+    if base_is_in_pack and base_rank == 0:
+        return 0
+    return base_rank + 1

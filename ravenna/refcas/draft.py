@@ -18,6 +18,12 @@ def forbids_force(state: State, name: bytes) -> bool:
     return any(rule.deny_force and matches(rule.pattern, name) for rule in rules)
 
 
+def has_rules(state: State, name: bytes) -> bool:
+    """Whether any of the repository's rules is about this ref."""
+    rules = state.header.settings.rules
+    return bool(rules) and any(matches(rule.pattern, name) for rule in rules)
+
+
 class Draft:
     """Leaves the state as it is. The sequencer decides with one; a replica uses one to refuse a
     push early, before it stores anything."""

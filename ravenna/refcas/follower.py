@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
+from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import SharedCheck
@@ -32,6 +33,9 @@ class Follower:
         """For a write through this node, which its next read is to see."""
         self._outdated_at = asyncio.get_running_loop().time()
 
+    def _before_applying(self, record: pb.LogRecord) -> None:
+        """For a subclass that keeps more than the state."""
+
     async def _read(self) -> None:
         began = asyncio.get_running_loop().time()
         records, snapshot = await self._refcas.read(self.id, self.state.version)
@@ -40,6 +44,7 @@ class Follower:
             if self._changed:
                 self._changed(None)
         for record in records:
+            self._before_applying(record)
             names = self.state.apply(record)
             if self._changed:
                 self._changed(names)

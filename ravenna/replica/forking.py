@@ -15,7 +15,7 @@ from ravenna.refcas.interface import until_definite
 from ravenna.refcas.state import State
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
-from ravenna.replica.writer import schedule_sweep_of_creation
+from ravenna.replica.write.commit import schedule_sweep_of_creation
 from ravenna.runtime import each
 
 _COPIES_AT_ONCE = 4
@@ -44,7 +44,7 @@ class Fork:
     async def run(self) -> pb.Outcome:
         """Copies that no log comes to list are swept, as for any creation that fails."""
         parts, runtime = self._parts, self._parts.runtime
-        await schedule_sweep_of_creation(self.id, parts)
+        await schedule_sweep_of_creation(self.id, parts.refcas, runtime)
         state = await self._copy_one_version()
         header, listed = state.header, {pack.name for pack in needed_packs(state)}
         for name in self._copies.keys() - listed:

@@ -1,13 +1,12 @@
 """The commits and trees that one job reads, and the objects that it makes before any is stored."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile
 from ravenna.git.commits import Text
 from ravenna.git.content import Commit, parse_commit
-from ravenna.git.entries import Entry
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
 from ravenna.git.packfile import Written
 from ravenna.git.trees import FOLDER, Item, Path, Tree
@@ -15,8 +14,9 @@ from ravenna.git.unpack import Budget
 from ravenna.limits import GIB, KIB, MIB, size_text
 from ravenna.packs.memory import Memory
 from ravenna.packs.reader import Reader
-from ravenna.replica.intake import Examined
 from ravenna.replica.repository import Repository
+from ravenna.replica.write.batch import pack_of
+from ravenna.replica.write.checked import CheckedPack
 from ravenna.runtime import Runtime
 
 T = TypeVar("T")
@@ -30,6 +30,14 @@ _PARSED_GROWTH = 6
 _WIDE_TREES_MAX = 3
 
 
+class Pushed(NamedTuple):
+    """An object of a landing, which is checked and not yet stored."""
+
+    kind: int
+    content: bytes
+    entry: bytes  # as it came, so perhaps a delta
+
+
 class Objects:
     """Past its budget, or at a commit or a tree that is too large to read in process, it raises
     `TooLarge`."""
@@ -40,16 +48,15 @@ class Objects:
         self.empty_tree = self.format.oid(TREE, b"")
         self.made: dict[bytes, tuple[int, bytes]] = {}
         self.made_bytes = 0
-        self.pushed: dict[bytes, tuple[Entry, Examined]] = {}
+        self.pushed: dict[bytes, Pushed] = {}
         self._runtime = runtime
         self._parsed = Memory(_PARSED_BYTES_MAX)
         self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
 
-    def take(self, examined: Examined) -> None:
+    def take(self, pack: CheckedPack) -> None:
         """A pack that is checked and not stored."""
-        if isinstance(examined.objects, list):
-            for entry in examined.objects:
-                self.pushed.setdefault(entry.oid, (entry, examined))
+        for oid, (kind, content, _) in pack.objects.items():
+            self.pushed.setdefault(oid, Pushed(kind, content, pack.entries[oid]))
 
     async def add(self, kind: int, data: bytes) -> bytes:
         oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)
@@ -74,7 +81,7 @@ class Objects:
     async def kind(self, oid: bytes) -> int:
         """Zero if there is no such object."""
         if oid in self.pushed:
-            return self.pushed[oid][0].kind
+            return self.pushed[oid].kind
         if oid == self.empty_tree:  # Git knows it too, stored or not.
             return TREE
         return self.made[oid][0] if oid in self.made else await self.reader.kind(oid)
@@ -83,10 +90,7 @@ class Objects:
         if oid in self.made:
             return self.made[oid][1]
         if oid in self.pushed:
-            examined = self.pushed[oid][1]
-            assert examined.content
-            limit = self._runtime.limits.read_object_bytes_max
-            return await self.heavy(examined.size_bytes, examined.content, oid, limit)
+            return self.pushed[oid].content
         return b"" if oid == self.empty_tree else (await self.reader.read(oid))[1]
 
     async def commit(self, oid: bytes) -> Commit:
@@ -122,18 +126,27 @@ class Objects:
         data = await self.heavy(32 * (len(tree) + 8 * len(changes)), tree.edited, changes)
         return await self.add(TREE, data) if data else self.empty_tree
 
-    async def pack(self, pushed: Iterable[Entry] = ()) -> tuple[bytes, Written]:
-        """Of these entries, and all that has been made."""
-        taken = {entry.oid: entry for entry in pushed}
-        weight = 8 * self.made_bytes + sum(entry.end - entry.start + 256 for entry in taken.values())
-        return await self.heavy(weight, _pack, taken, dict(self.made), self.format)
+    async def thin_pack(self, pushed: Iterable[bytes] = ()) -> bytes:
+        """A pack for the write pipeline: these of the pushed objects as they came, and all that are made."""
+        taken = {oid: self.pushed[oid].entry for oid in pushed}
+        made = [made for oid, made in self.made.items() if oid not in taken]
+        weight = 8 * self.made_bytes + sum(map(len, taken.values()))
+        return await self.heavy(weight, _thin_pack, list(taken.values()), made, self.format)
+
+    async def complete_pack(self) -> tuple[bytes, Written]:
+        """A pack for C git, with all that is pushed or made."""
+        objects = {oid: (kind, content) for oid, (kind, content, _) in self.pushed.items()} | self.made
+        weight = 8 * sum(len(content) + 32 for _, content in objects.values())
+        return await self.heavy(weight, _complete_pack, objects, self.format)
 
     async def heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
         return await self._runtime.threads.run(job, *args) if weight_bytes > _INLINE_BYTES_MAX else job(*args)
 
 
-def _pack(
-    taken: dict[bytes, Entry], made: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat
-) -> tuple[bytes, Written]:
-    rows = [*taken.values(), *(entries.whole_entry(o, *made[o]) for o in made if o not in taken)]
-    return packfile.pack_in_memory(rows, format)
+def _thin_pack(taken: list[bytes], made: list[tuple[int, bytes]], format: ObjectFormat) -> bytes:
+    return pack_of([*taken, *(entries.encode_whole(kind, content, 1) for kind, content in made)], format)
+
+
+def _complete_pack(objects: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat) -> tuple[bytes, Written]:
+    whole = [entries.whole_entry(oid, kind, content) for oid, (kind, content) in objects.items()]
+    return packfile.pack_in_memory(whole, format)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from ravenna.fairness import Allowance, Slots
 from ravenna.git.process import Git
+from ravenna.packs import compiled
 from ravenna.packs.cache import PackCache
+from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
 from ravenna.packs.ranges import Ranges
@@ -13,6 +15,7 @@ from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetching.prepared import PreparedViews
 from ravenna.replica.fetching.responses import Responses
 from ravenna.replica.turnstile import Turnstile
+from ravenna.replica.write.bases import BaseCache
 from ravenna.runtime import Runtime
 
 
@@ -24,10 +27,12 @@ class Parts:
     cache: PackCache
     git: Git
     helpers: Helpers
+    compiled_checker: Accept | None = compiled.accept
 
     def __post_init__(self) -> None:
         limits = self.runtime.limits
         self.known = KnownPool(limits.known_objects_max)
+        self.bases = BaseCache(limits.base_cache_bytes_max)
         self.buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
         self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
         self.ranges = Ranges(self.cache, self.store, self.runtime)

@@ -9,7 +9,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
-from ravenna.replica.writer import backlog
+from ravenna.replica.write.commit import backlog
 from ravenna.runtime import each_apart
 
 _FOLLOWED_AT_ONCE = 32

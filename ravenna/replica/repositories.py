@@ -35,7 +35,7 @@ from ravenna.replica import settings
 from ravenna.replica.forking import Fork
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
-from ravenna.replica.submission import origin_of
+from ravenna.replica.write.request import origin_of
 from ravenna.runtime import time_text
 
 log = logging.getLogger(__name__)

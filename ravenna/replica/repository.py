@@ -1,18 +1,12 @@
 """One repository as a replica holds it in memory."""
 
-from contextlib import suppress
-from itertools import compress, islice
-
 from ravenna.git import upload
-from ravenna.git.hashes import FORMATS, KIND_NAMES, ObjectFormat
-from ravenna.git.packindex import PackIndex
+from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.refnames import TAGS
 from ravenna.packs.completions import Completions
 from ravenna.packs.known import KnownObjects
-from ravenna.packs.local import INDEX, KINDS
 from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
-from ravenna.packs.stored import Damaged
 from ravenna.packs.views import Views
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
@@ -21,9 +15,9 @@ from ravenna.replica.fetching.sharing import SharedResponses
 from ravenna.replica.fetching.tags import Tags
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
-from ravenna.replica.quotas import PushRate
-from ravenna.replica.writer import Writer
-from ravenna.runtime import SharedCheck, each
+from ravenna.replica.write.commit import Committer
+from ravenna.replica.write.quotas import PushRate
+from ravenna.replica.write.stored_ids import StoredIds
 
 
 class Repository(Follower):
@@ -37,13 +31,22 @@ class Repository(Follower):
         self.views = Views(self, parts.cache, completions, parts.runtime)
         self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
         self.push_rate = PushRate()
-        self.writer = Writer(self, parts)
+        self.stored_ids = StoredIds(self, self._current_known, parts.store, parts.cache, parts.runtime)
+        self.committer = Committer(
+            self,
+            self._current_known,
+            self.stored_ids,
+            parts.bases,
+            parts.refcas,
+            parts.store,
+            parts.cache,
+            parts.runtime,
+        )
         self.used = True
         self._pool = parts.known
         self._known = parts.known.new(0)
         self._parts = parts
         self._tags: Tags | None = None
-        self.learn_newest = SharedCheck(self._learn_newest)
 
     @property
     def format(self) -> ObjectFormat:
@@ -70,6 +73,9 @@ class Repository(Follower):
     def views_for(self, request: bytes) -> Views:
         return self.full_views if upload.needs_refs(request) else self.views
 
+    def _current_known(self) -> KnownObjects:
+        return self.known
+
     async def _read(self) -> None:
         self._parts.runtime.metrics.version_checks.inc()
         await super()._read()
@@ -79,27 +85,5 @@ class Repository(Follower):
         if self._tags and (names is None or any(name.startswith(TAGS) for name in names)):
             self._tags = None
 
-    async def _learn_newest(self) -> None:
-        """Add to `known` the small packs that other replicas have just listed: pushes build on those."""
-        known, limits, format = self.known, self._parts.runtime.limits, self.format
-        newest = list(islice(reversed(self.state.packs.values()), limits.learned_packs_max))
-
-        async def learn(pack: pb.Pack) -> None:
-            with suppress(Damaged):  # It has been merged, or else a search will say what is wrong.
-                found = await self._parts.store.read(self.id, pack, with_objects=False)
-                with found.open(INDEX) as index, found.open(KINDS) as kinds:
-                    oids = PackIndex(index, format).oids()
-                    for kind in KIND_NAMES:
-                        known.add(kind, compress(oids, map(kind.__eq__, kinds[:])))
-
-        unread = [
-            pack
-            for pack in newest
-            if pack.name not in known.packs
-            and pack.status != pb.Pack.CONDEMNED
-            and pack.objects <= limits.learned_pack_objects_max
-            and not self._parts.cache.in_memory(self.id, pack.name)
-        ]
-        if unread:
-            await each(unread, learn, min(len(unread), limits.downloads_max))
-        known.packs = {pack.name for pack in newest}
+    def _before_applying(self, record: pb.LogRecord) -> None:
+        self.stored_ids.note(record)

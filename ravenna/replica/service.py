@@ -10,9 +10,10 @@ from ravenna.replica.haves import Haves
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.landing.queue import Queues
 from ravenna.replica.parts import Parts
-from ravenna.replica.push import Push
 from ravenna.replica.registry import Registry
 from ravenna.replica.scenes import Scenes
+from ravenna.replica.write.pipeline import Pipeline
+from ravenna.replica.write.push import Pushes
 
 
 class Replica:
@@ -22,7 +23,9 @@ class Replica:
         self.parts = parts
         self.registry = Registry(parts)
         self.haves = Haves(parts)
-        self.queues = Queues(self.registry, parts)
+        self.pipeline = Pipeline(self.registry, parts)
+        self.queues = Queues(self.registry, self.pipeline, parts)
+        self._pushes = Pushes(self.registry, self.pipeline, self.queues, parts)
         self._turnstile = parts.turnstile
         self.scenes = Scenes(self.registry, self._turnstile, parts)
 
@@ -40,7 +43,7 @@ class Replica:
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
-            return await Push(caller, name, body, self.registry, self.queues, self.parts).run()
+            return await self._pushes.receive(caller, name, body)
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, False), caller.key)):

@@ -203,7 +203,7 @@ class Roles:
         api = _methods(
             Repositories=Repositories(registry, parts),
             Contents=Contents(scenes, parts),
-            Changes=Changes(scenes, registry, queues, parts),
+            Changes=Changes(scenes, self._replica.pipeline, queues, parts),
         )
         self._files = methods_of(files.SERVICE, files.Gateway(scenes, parts))
         self._links.methods |= (

@@ -11,14 +11,13 @@ import click
 from ravenna.access import tokens
 from ravenna.cli import common
 from ravenna.errors import RavennaError
-from ravenna.git import content, gitmodules, manifest, pktline, refnames, upload
+from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, upload
 from ravenna.git.commits import Person, Text
 from ravenna.git.entries import TooLarge, encode_header
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.git.objects import Links, is_unsafe_name
-from ravenna.git.packfile import pack_header, pack_in_memory
-from ravenna.git.receive import PushRequest
+from ravenna.git.packfile import pack_header
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
 from ravenna.git.unpack import Budget
@@ -26,8 +25,10 @@ from ravenna.limits import Limits
 from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
-from ravenna.packs.examine import Examination
+from ravenna.packs.check import check_in_python
+from ravenna.packs.ranks import Base
 from ravenna.proto.spelling import from_text, spelled, to_text
+from ravenna.replica.write.batch import pack_of
 from ravenna.services import downloads, lfs, listings
 from ravenna.services.address import Address
 from ravenna.services.http import Exchange
@@ -48,11 +49,11 @@ def attempt(parse, *arguments):
 
 
 def requests(data):
-    push = PushRequest(LIMITS)
+    parser = receive.PushParser(LIMITS)
     with suppress(RavennaError):
-        if push.feed(data[:7]) is None:
-            push.feed(data[7:])
-        push.report({command.name: "no" for command in push.commands[::2]})
+        if parsed := parser.feed(data[:7]) or parser.feed(data[7:]):
+            push, _ = parsed
+            receive.report(push, {command.name: "no" for command in push.commands[::2]})
     attempt(upload.v2_command, data, SHA1)
     attempt(upload.parse_list_refs, data)
     attempt(upload.parse_fetch, data, SHA1)
@@ -70,11 +71,10 @@ def pack(data):
     )
     for body in data, b"".join([pack_header(len(entries)), *encoded]):
         with suppress(RavennaError, TooLarge):
-            examination = Examination(body + hashlib.sha1(body).digest(), SHA1, LIMITS, BUDGET)
-            examination.finish([], {BLOB_OBJECT.oid: (BLOB, BLOB_OBJECT.data)}.get)
-            stored, _ = pack_in_memory(list(examination.unpacker.entries()), SHA1)
-            again = Examination(stored, SHA1, LIMITS).unpacker
-            assert again.objects.keys() == examination.unpacker.objects.keys()
+            find_base = {BLOB_OBJECT.oid: Base(BLOB, BLOB_OBJECT.data, 0)}.get
+            checked = check_in_python(body + hashlib.sha1(body).digest(), SHA1, LIMITS, BUDGET, find_base)
+            stored = pack_of([entry for _, _, entry, _ in checked.objects.values()], SHA1)
+            assert check_in_python(stored, SHA1, LIMITS, BUDGET, find_base).objects == checked.objects
 
 
 def objects(data):

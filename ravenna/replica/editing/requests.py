@@ -12,7 +12,7 @@ from ravenna.git.receive import Command
 from ravenna.limits import Limits, size_text
 from ravenna.proto import changes_pb2 as api
 from ravenna.refcas.state import State
-from ravenna.replica.commands import Plan
+from ravenna.replica.write.authorize import check_names, denied_to
 
 
 def message_of(request: api.CommitRequest, limits: Limits) -> bytes:
@@ -48,13 +48,13 @@ def digest_of(request: api.CommitRequest) -> bytes:
     return hasher.digest()
 
 
-def plan_of(caller: Caller, commands: Sequence[Command]) -> Plan:
-    plan = Plan(commands, atomic=True)
-    plan.refuse({name: "use Land for that" for name, _, _ in commands if name.startswith(refnames.LANDING)})
-    plan.check_names()
-    plan.refuse(plan.denied_to(caller), PermissionDenied)
-    plan.raise_refusal()
-    return plan
+def check_commands(caller: Caller, commands: Sequence[Command]) -> None:
+    """Raise if the names or the caller's rights rule out any of the commands."""
+    for name, _, _ in commands:
+        if name.startswith(refnames.LANDING):
+            raise InvalidArgument(f"{show(name)}: use Land for that")
+    updates = check_names(commands, atomic=True)
+    updates.refuse(denied_to(caller, updates.allowed), PermissionDenied).raise_refusal()
 
 
 def branch_of(state: State, text: str) -> bytes:

@@ -24,20 +24,18 @@ from ravenna.git.revisions import parse_oid
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import from_text, to_text
-from ravenna.replica import idempotency, quotas
 from ravenna.replica.editing import requests
 from ravenna.replica.editing.edits import apply_edits, parse_edits
-from ravenna.replica.intake import Examined, examined_at_hand, nothing
 from ravenna.replica.landing.batch import Landing
 from ravenna.replica.landing.drafts import Draft, make_commit
 from ravenna.replica.landing.queue import Queues
 from ravenna.replica.landing.result import REPEATED, UNCHANGED, Result
 from ravenna.replica.parts import Parts
-from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
 from ravenna.replica.scenes import Scene, Scenes
-from ravenna.replica.submission import Submission, count_push, origin_of
-from ravenna.replica.writer import Mark
+from ravenna.replica.write import idempotency, quotas
+from ravenna.replica.write.pipeline import Pipeline
+from ravenna.replica.write.request import Mark, WriteRequest, origin_of
 
 T = TypeVar("T")
 
@@ -47,9 +45,9 @@ class _Outrun(Aborted):
 
 
 class Changes:
-    def __init__(self, scenes: Scenes, registry: Registry, queues: Queues, parts: Parts) -> None:
+    def __init__(self, scenes: Scenes, pipeline: Pipeline, queues: Queues, parts: Parts) -> None:
         self._scenes = scenes
-        self._registry = registry
+        self._pipeline = pipeline
         self._queues = queues
         self._parts = parts
         self._limits = parts.runtime.limits
@@ -70,7 +68,7 @@ class Changes:
                 else b""
             )
             mark = self._mark(caller, request, branch, digest)
-            count_push(caller, repository)
+            quotas.count_push(caller, repository.state, repository.push_rate)
 
             committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
             author, message = (
@@ -90,9 +88,7 @@ class Changes:
                         caller, request.name, scene, Command(branch, tip, result.commit), mark, result
                     )
                 quotas.room_for(caller, repository.state).check(size_bytes)
-                return await self._queues.land(
-                    repository, branch, Landing(draft, nothing(), mark, request.name)
-                )
+                return await self._queues.land(repository, branch, Landing(draft, None, mark, request.name))
 
             with self._parts.buffered_bytes.hold(size_bytes):
                 if request.land or request.HasField("expected"):
@@ -109,12 +105,10 @@ class Changes:
             mark = self._mark(caller, request, branch, request.revision.encode())
             if seen := idempotency.earlier(scene.state, mark):
                 return _describe(Result(REPEATED, seen.oid, version=seen.version))
-            count_push(caller, scene.repository)
+            quotas.count_push(caller, scene.repository.state, scene.repository.push_rate)
             [head] = await scene.commits(request.revision)
             return _describe(
-                await self._queues.land(
-                    scene.repository, branch, Landing(head, nothing(), mark, request.name)
-                )
+                await self._queues.land(scene.repository, branch, Landing(head, None, mark, request.name))
             )
 
     async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
@@ -138,7 +132,7 @@ class Changes:
             return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
 
         async with self._scenes.enter(caller, request.name, writes=True) as first:
-            requests.plan_of(
+            requests.check_commands(
                 caller,
                 [
                     Command(name, b"", update.new.encode())
@@ -146,7 +140,7 @@ class Changes:
                 ],
             )
             mark = self._mark(caller, request, min(names), digest)
-            count_push(caller, first.repository)
+            quotas.count_push(caller, first.repository.state, first.repository.push_rate)
             return await self._until_done(first.repository, attempt)
 
     async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
@@ -156,7 +150,7 @@ class Changes:
         async with self._scenes.enter(caller, request.name, writes=True) as scene:
             requests.check_right(caller, ref)
             repository, old = scene.repository, scene.state.refs.oid(ref)
-            count_push(caller, repository)
+            quotas.count_push(caller, repository.state, repository.push_rate)
             if request.to_version:
                 new = (await self._scenes.at(repository, request.to_version)).state.refs.oid(ref)
                 when = f"at version {request.to_version}"
@@ -177,19 +171,16 @@ class Changes:
                 else scene.version
             )
             return result._replace(version=version)
-        repository, (data, _) = scene.repository, await scene.objects.pack()
-        quotas.room_for(caller, repository.state).check(len(data))
-        async with examined_at_hand(data, repository, [command], self._parts) as examined:
-            return result._replace(
-                version=await self._submit(caller, name, repository, [command], mark, examined)
-            )
+        pack = await scene.objects.thin_pack()
+        quotas.room_for(caller, scene.repository.state).check(len(pack))
+        return result._replace(
+            version=await self._submit(caller, name, scene.repository, [command], mark, pack)
+        )
 
     async def _move(
         self, caller: Caller, name: str, scene: Scene, commands: Sequence[Command], mark: Mark
     ) -> api.UpdatedRefs:
-        examined = nothing()
-        examined.findings.frontiers.update((ref, {new}) for ref, old, new in commands if old and new)
-        version = await self._submit(caller, name, scene.repository, commands, mark, examined)
+        version = await self._submit(caller, name, scene.repository, commands, mark, None)
         moves = [
             api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
         ]
@@ -202,19 +193,17 @@ class Changes:
         repository: Repository,
         commands: Sequence[Command],
         mark: Mark,
-        examined: Examined,
+        pack: bytes | None,
     ) -> int:
         """Returns the version."""
-        plan = requests.plan_of(caller, commands)
-        submission = Submission(caller, name, plan, repository.format, self._registry, self._parts)
-        submission.begin_in(repository)
-        await submission.store(repository, examined, mark.origin, [mark])
-        if plan.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in plan.outcomes):
-            raise _Outrun(
-                f"{show(next(iter(plan.refusals)))} has just moved, and nothing was changed; try again"
-            )
-        plan.raise_refusal()
-        return plan.outcomes[0].version
+        requests.check_commands(caller, commands)
+        request = WriteRequest(caller, name, repository.format, commands, True, pack, mark)
+        result = await self._pipeline.write(request, repository)
+        if result.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes):
+            ref = next(iter(result.updates.refusals))
+            raise _Outrun(f"{show(ref)} has just moved, and nothing was changed; try again")
+        result.raise_refusal()
+        return result.outcomes[0].version
 
     async def _until_done(self, repository: Repository, attempt: Callable[[Scene], Awaitable[T]]) -> T:
         """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not

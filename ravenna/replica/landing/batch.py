@@ -1,22 +1,16 @@
 """Land several at once: each on the result of the one before, and all in one pack and one Commit."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from ravenna.access import ADMIN
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
 from ravenna.git import refnames
 from ravenna.git.commits import Person
-from ravenna.git.entries import Entry, TooLarge
+from ravenna.git.entries import TooLarge
 from ravenna.git.receive import Command
 from ravenna.packs.reader import ObjectMissing, Reader
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
-from ravenna.replica import idempotency
-from ravenna.replica.commands import Plan
-from ravenna.replica.connectivity import Target
-from ravenna.replica.intake import Examined, examined_at_hand
 from ravenna.replica.landing.drafts import Draft
 from ravenna.replica.landing.mainline import Mainline
 from ravenna.replica.landing.native import Native
@@ -24,37 +18,18 @@ from ravenna.replica.landing.placing import Placing
 from ravenna.replica.landing.result import CONFLICT, REPEATED, Conflict, Result
 from ravenna.replica.objects import BUDGET, Objects
 from ravenna.replica.parts import Parts
-from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
-from ravenna.replica.submission import Submission
-from ravenna.replica.writer import Mark
+from ravenna.replica.write import idempotency
+from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.pipeline import Pipeline
+from ravenna.replica.write.request import LandingStep, Mark, WriteRequest
 
 
 class Landing(NamedTuple):
     head: bytes | Draft
-    examined: Examined  # objects that are checked, and may not be stored
+    pushed: CheckedPack | None  # objects that are checked, and not stored
     mark: Mark
     name: str  # that the repository was asked for by
-
-
-class _Chain(Plan):
-    """One branch, moved forward in steps, each of which is a transaction."""
-
-    landed = True
-
-    def __init__(self, branch: bytes, tips: Sequence[bytes]) -> None:
-        super().__init__([Command(branch, tips[0], tips[-1])], atomic=True)
-        self._tips = tips
-
-    def needing_proof(self, state: State, forward: set[bytes]) -> list[Command]:
-        return []
-
-    def transactions(self, targets: Mapping[bytes, Target], forward: set[bytes]) -> list[list[pb.RefUpdate]]:
-        name = self.pending[0].name
-        return [
-            [pb.RefUpdate(name=name, expected=old, new=new, fast_forward=True, landed=True)]
-            for old, new in pairwise(self._tips)
-        ]
 
 
 class Batch:
@@ -108,17 +83,18 @@ class Batch:
         if reached and (reached != tip or landing.mark.key):  # A key is recorded even if nothing moves.
             self._tips.append(reached)
             self._marks.append(landing.mark)
-            self._pushed_bytes += landing.examined.size_bytes if len(objects.pushed) > counts[1] else 0
+            if landing.pushed and len(objects.pushed) > counts[1]:
+                self._pushed_bytes += sum(map(len, landing.pushed.entries.values()))
         if isinstance(result, RavennaError):
             self._mainline.reset()  # It may have been stopped halfway.
         self._results.append((result, len(self._marks)))
 
-    async def commit(self, registry: Registry) -> list[Result | RavennaError]:
+    async def commit(self, pipeline: Pipeline) -> list[Result | RavennaError]:
         """The results of the first few. The rest lost a race, and must be tried again."""
         versions = [self._version]
         try:
             if self._marks:
-                versions += await self._submit(registry)
+                versions += await self._submit(pipeline)
         finally:
             if len(versions) < len(self._tips):
                 self._mainline.reset()
@@ -141,7 +117,8 @@ class Batch:
                 f"there is no branch {show(branch.removeprefix(refnames.BRANCHES))} to land on"
             )
         objects.reader = Reader(self._repository.locator, BUDGET)
-        objects.take(landing.examined)
+        if landing.pushed:
+            objects.take(landing.pushed)
         committer = Person.of_actor(landing.mark.origin.actor, self._parts.runtime.now_ms())
         placing = Placing(
             self._mainline, objects, Native(objects, self._repository, self._parts), self._limits
@@ -150,33 +127,31 @@ class Batch:
             return await placing.make(self._tips[-1], landing.head, committer)
         return await placing.place(self._tips[-1], landing.head, committer)
 
-    async def _submit(self, registry: Registry) -> list[int]:
+    async def _submit(self, pipeline: Pipeline) -> list[int]:
         """The versions of the steps that were committed."""
-        repository, plan = self._repository, _Chain(self._branch, self._tips)
-        submission = Submission(ADMIN, self._name, plan, repository.format, registry, self._parts)
-        submission.begin_in(repository)
-        if plan.pending:
-            data, _ = await self._objects.pack(self._new_entries())
-            async with examined_at_hand(data, repository, plan.pending, self._parts) as examined:
-                await submission.store(repository, examined, self._marks[0].origin, self._marks)
+        repository = self._repository
+        command = Command(self._branch, self._tips[0], self._tips[-1])
+        steps = [*map(LandingStep, self._tips[1:], self._marks)]
+        pack = await self._objects.thin_pack(self._new_objects())
+        request = WriteRequest(
+            ADMIN, self._name, repository.format, [command], True, pack, self._marks[0], steps
+        )
+        result = await pipeline.write(request, repository)
         versions: list[int] = []
-        for outcome in plan.outcomes:
+        for outcome in result.outcomes:
             if outcome.refusal == pb.Outcome.REPEATED:
                 return versions
             if outcome.refusal:
                 break
             versions.append(outcome.version)
-        if not plan.is_outrun:
-            plan.raise_refusal()
+        if not result.is_outrun:
+            result.raise_refusal()
         return versions
 
-    def _new_entries(self) -> list[Entry]:
+    def _new_objects(self) -> list[bytes]:
         """Git resends commits of the branch that it is not sure the server has."""
-        known, pushed, needed = self._repository.known, self._objects.pushed, set[bytes]()
-        for entry, _ in reversed(pushed.values()):
-            if entry.oid in needed or known.unknown(entry.kind, {entry.oid}):
-                needed.update((entry.oid, entry.base or entry.oid))
-        return [entry for entry, _ in pushed.values() if entry.oid in needed]
+        known = self._repository.known
+        return [oid for oid, pushed in self._objects.pushed.items() if known.unknown(pushed.kind, {oid})]
 
 
 def may_create(state: State, branch: bytes) -> bool:

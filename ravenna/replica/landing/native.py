@@ -112,7 +112,7 @@ class Native:
     @asynccontextmanager
     async def _folder(self) -> AsyncIterator[Path]:
         objects = self._objects
-        data, written = await objects.pack(entry for entry, _ in objects.pushed.values())
+        data, written = await objects.complete_pack()
 
         def write() -> None:
             (folder / "pack").mkdir()

@@ -14,6 +14,7 @@ from ravenna.replica.landing.result import Result
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
+from ravenna.replica.write.pipeline import Pipeline
 from ravenna.runtime import settle
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,9 @@ class _Queue:
 
 
 class Queues:
-    def __init__(self, registry: Registry, parts: Parts) -> None:
+    def __init__(self, registry: Registry, pipeline: Pipeline, parts: Parts) -> None:
         self._registry = registry
+        self._pipeline = pipeline
         self._parts = parts
         self._limits = parts.runtime.limits
         self._queues: dict[tuple[str, bytes], _Queue] = {}
@@ -90,7 +92,7 @@ class Queues:
             await queue.repository.refresh()
             batch = Batch(queue.repository, queue.branch, queue.mainline, self._parts)
             await self._fill(batch, queue.next, taken)
-            results = await batch.commit(self._registry)
+            results = await batch.commit(self._pipeline)
         except Exception as error:
             queue.mainline.reset()
             if len(taken) > 1 and isinstance(error, InvalidArgument | LimitExceeded):

@@ -14,8 +14,7 @@ from google.protobuf.message import Message
 from ravenna.access import Caller
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.fairness import Allowance, Flow, Hold
-from ravenna.git import pktline
-from ravenna.git.receive import PushRequest
+from ravenna.git import pktline, receive
 from ravenna.git.refnames import LANDING
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
@@ -262,10 +261,10 @@ async def _refuse_fetch(body: Body, error: RavennaError) -> bytes:
 
 
 def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
-    request = PushRequest(limits)
+    parser = receive.PushParser(limits)
     with suppress(RavennaError):
-        request.feed(start)
-    if not request.sideband:
+        parser.feed(start)
+    if not parser.capabilities.sideband:
         raise error
     log.warning("refused", extra={"cause": str(error)})
-    return request.say([f"request {REQUEST_ID.get()}"]) + request.fatal(str(error))
+    return receive.messages(parser.capabilities, [f"request {REQUEST_ID.get()}"]) + receive.fatal(str(error))

@@ -8,10 +8,13 @@ from ravenna.packs.stored import PARTS, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
-from ravenna.replica.writer import CHECK_AGAIN, Write
+from ravenna.replica.write.batch import Transaction, Write
+from ravenna.replica.write.checked import of_copies
+from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
+from ravenna.replica.write.request import Mark
 
 
-async def copy_forward(repository: Repository, oids: set[bytes], origin: pb.Origin, parts: Parts) -> None:
+async def copy_forward(repository: Repository, oids: set[bytes], mark: Mark, parts: Parts) -> None:
     """List a pack of these objects and what they reach in condemned packs, as far as they are still
     there. The caller then checks its write afresh, so it need not know whether this was fenced."""
     runtime = parts.runtime
@@ -29,13 +32,17 @@ async def copy_forward(repository: Repository, oids: set[bytes], origin: pb.Orig
             new = await helper.call(
                 parts.helpers, salvage, roots, safe, doomed, stem, format_name, runtime.limits
             )
-        return Write(origin, [[]], new, 0, header.epoch, header.settings_version) if new else None
+        if not new:
+            return None
+        return Write([Transaction([], mark)], of_copies(new), header.epoch, header.settings_version)
 
     # Within one epoch, what is condemned stays listed for as long as any condemned pack does.
     epoch = repository.state.header.epoch
     roots = set(await repository.objects.find(oids))
     async with parts.cache.scratch_folder() as folder:
         if write := await following_manifest(repository, runtime, copy):
-            [outcome] = await repository.writer.write(write)
+            answer = await repository.committer.commit_alone(write)
+            assert not isinstance(answer, NotCommitted)
+            [outcome] = answer
             if outcome.refusal and outcome.refusal not in CHECK_AGAIN:
                 raise Unavailable(outcome.reason)

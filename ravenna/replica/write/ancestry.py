@@ -1,6 +1,6 @@
 """Whether an update of a protected ref is a fast-forward, where the pushed pack alone does not show it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 
 from ravenna.git.entries import TooLarge
@@ -9,7 +9,6 @@ from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
 from ravenna.git.unpack import Budget
 from ravenna.limits import MIB
-from ravenna.packs.examine import Findings
 from ravenna.packs.reader import ObjectMissing, Reader
 from ravenna.refcas.draft import NO_FORCE
 from ravenna.replica.fetching.history import History
@@ -22,13 +21,13 @@ _BUDGET = Budget(objects=1024, inflated_bytes=4 * MIB)
 
 
 async def forced(
-    repository: Repository, commands: Sequence[Command], findings: Findings, git: Git
+    repository: Repository, commands: Sequence[Command], frontiers: Mapping[bytes, Set[bytes]], git: Git
 ) -> dict[bytes, str]:
     """The refusals of those that are not. Ref-CAS makes an update only if the ref is still at `old`, so
     the answer cannot go stale."""
     refusals = {}
     for name, old, _ in commands:
-        if (frontier := findings.frontiers.get(name)) is None:
+        if (frontier := frontiers.get(name)) is None:
             refusals[name] = "the ref is protected, and the push has too much history to check; push it alone"
         elif not await _reaches(repository, sorted(frontier), old, git):
             refusals[name] = NO_FORCE

@@ -1,11 +1,12 @@
-"""The quotas of a token and of a repository, as they bear on one push. Pure."""
+"""The quotas of a token and of a repository, as they bear on one push."""
 
+import asyncio
 import math
 from collections import Counter
 from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.errors import LimitExceeded
+from ravenna.errors import LimitExceeded, Throttled
 from ravenna.fairness import Bucket
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
@@ -35,6 +36,8 @@ class PushRate:
 
 
 class Room(NamedTuple):
+    """How large a push's pack may be, and what to say of a larger one."""
+
     bytes_max: float = math.inf
     refusal: str = ""
 
@@ -44,8 +47,25 @@ class Room(NamedTuple):
             raise LimitExceeded(self.refusal)
 
 
+NO_QUOTA = Room()
+
+
+def any_apply(caller: Caller, state: State) -> bool:
+    settings = state.header.settings
+    return bool(settings.bytes_max or settings.pushes_per_second or caller.token.push_bytes_max)
+
+
+def count_push(caller: Caller, state: State, push_rate: PushRate) -> None:
+    """Count a write against the repository's rate. Raises `Throttled`."""
+    rate = state.header.settings.pushes_per_second
+    if rate:
+        wait_seconds = push_rate.take(caller.key, rate, asyncio.get_running_loop().time())
+        if wait_seconds:
+            raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
+
+
 def room_for(caller: Caller, state: State) -> Room:
-    room = Room()
+    room = NO_QUOTA
     if quota := caller.token.push_bytes_max:
         room = Room(quota, f"the pack is over the token's quota of {size_text(quota)} for one push")
     if quota := state.header.settings.bytes_max:

@@ -6,7 +6,7 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
-from ravenna.replica.writer import Mark
+from ravenna.replica.write.request import Mark
 
 
 def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits) -> Mark:

@@ -1,0 +1,60 @@
+"""What a checked pack says about the refs that come with it, and what it needs of the repository. Pure."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
+
+from ravenna.git.receive import Command
+
+Parents = Mapping[bytes, Sequence[bytes]]
+
+
+class Ancestry(NamedTuple):
+    """How the new tips of refs relate to their old ones, as far as the pack's own commits show.
+
+    A ref is in neither field if it is created or deleted, or if it came after the steps had run out.
+    """
+
+    fast_forwards: Set[bytes]  # the refs that are shown to move forward
+    frontiers: Mapping[bytes, Set[bytes]]  # for other refs: where their new history leaves the pack
+
+
+class Findings(NamedTuple):
+    """All that later stages need to know of a pack. It is small, whatever the size of the pack."""
+
+    outside: Mapping[int, set[bytes]]  # by kind, the links that must be present in the repository
+    gitmodules_outside: set[bytes]  # stored blobs that the pack's trees name .gitmodules
+    tip_kinds: Mapping[bytes, int]  # of the new ref targets that are in the pack
+    tag_targets: Mapping[bytes, tuple[bytes, int]]  # of the pack's tags, with their kinds
+    ancestry: Ancestry
+
+
+def trace_ancestry(commands: Sequence[Command], parents: Parents, steps_max: int) -> Ancestry:
+    """`steps_max` bounds the commits walked for all refs together, beyond a few for each in the pack."""
+    fast_forwards: set[bytes] = set()
+    frontiers: dict[bytes, set[bytes]] = {}
+    steps_left = steps_max + 4 * len(parents)
+    for name, old, new in commands:
+        if not (old and new):
+            continue
+        if old in parents.get(new, ()):
+            fast_forwards.add(name)
+            continue
+        history = _history(new, old, parents, steps_left)
+        steps_left -= len(history)
+        if old in history:
+            fast_forwards.add(name)
+        elif steps_left >= 0:
+            frontiers[name] = {oid for oid in history if oid not in parents}
+    return Ancestry(fast_forwards, frontiers)
+
+
+def _history(commit: bytes, until: bytes, parents: Parents, steps_max: int) -> set[bytes]:
+    """A commit's history. It stops early if it meets `until`, or once it has over `steps_max` commits."""
+    seen = {commit}
+    pending = [commit]
+    while pending and until not in seen and len(seen) <= steps_max:
+        for parent in parents.get(pending.pop(), ()):
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return seen

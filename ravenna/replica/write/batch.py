@@ -1,0 +1,137 @@
+"""Join writes into one pack and one Commit. Pure."""
+
+import zlib
+from collections.abc import Mapping, Sequence, Set
+from itertools import accumulate
+from typing import NamedTuple
+
+from ravenna.git import packindex
+from ravenna.git.entries import PACK_HEADER_BYTES
+from ravenna.git.hashes import ObjectFormat
+from ravenna.git.packfile import Written, pack_header
+from ravenna.git.receive import Command
+from ravenna.packs import stored
+from ravenna.packs.ranks import Base, kinds_byte
+from ravenna.packs.stored import NewPack
+from ravenna.proto import records_pb2 as pb
+from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.request import Mark, WriteRequest
+
+
+class Move(NamedTuple):
+    """One ref's update, as Ref-CAS is told of it."""
+
+    name: bytes
+    old: bytes
+    new: bytes
+    peeled: bytes | None
+    fast_forward: bool
+    landed: bool
+
+
+class Transaction(NamedTuple):
+    """Moves that happen all together or not at all."""
+
+    moves: Sequence[Move]
+    mark: Mark
+
+
+class Write(NamedTuple):
+    """Transactions, with objects whose every link and delta base is among them or was trusted in `epoch`."""
+
+    transactions: Sequence[Transaction]
+    pack: CheckedPack
+    epoch: int
+    settings_version: int
+
+
+class BatchObjects(NamedTuple):
+    """The objects of several writes, each once."""
+
+    objects: Mapping[bytes, Base]
+    entries: Mapping[bytes, bytes]  # in the same order
+
+
+def transactions_of(
+    request: WriteRequest,
+    allowed: Sequence[Command],
+    peeled: Mapping[bytes, bytes],
+    fast_forwards: Set[bytes],
+) -> list[Transaction]:
+    """With no command, one empty transaction, which only lists a pack."""
+    if request.steps:
+        [(branch, tip, _)] = allowed
+        transactions = []
+        for step in request.steps:
+            move = Move(branch, tip, step.tip, peeled=None, fast_forward=True, landed=True)
+            transactions.append(Transaction([move], step.mark))
+            tip = step.tip
+        return transactions
+    moves = [
+        Move(name, old, new, peeled.get(new), name in fast_forwards, False) for name, old, new in allowed
+    ]
+    if request.atomic or len(moves) <= 1:
+        return [Transaction(moves, request.mark)]
+    return [Transaction([move], request.mark) for move in moves]
+
+
+def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
+    """None if two of the packs give one id to different objects."""
+    objects: dict[bytes, Base] = {}
+    entries: dict[bytes, bytes] = {}
+    for pack in packs:
+        if objects.keys().isdisjoint(pack.objects):
+            objects.update(pack.objects)
+            entries.update(pack.entries)
+            continue
+        for oid, copy in pack.objects.items():
+            first = objects.get(oid)
+            if first and (first.kind, first.content) != (copy.kind, copy.content):
+                return None
+            # A delta may rest on either copy, and only the one of least rank suits them all. On a tie
+            # the first stays, so that deltas of rank 0 cannot come to form a circle.
+            if not first or copy.rank < first.rank:
+                objects[oid] = copy
+                entries[oid] = pack.entries[oid]
+    return BatchObjects(objects, entries)
+
+
+def pack_of(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
+    """A Git pack of entries that are valid at any place."""
+    body = b"".join([pack_header(len(entries)), *entries])
+    return body + format.hasher(body).digest()
+
+
+def new_pack(batch: BatchObjects, format: ObjectFormat) -> NewPack:
+    entries = list(batch.entries.values())
+    data = pack_of(entries, format)
+    offsets = accumulate(map(len, entries), initial=PACK_HEADER_BYTES)
+    kinds = [kinds_byte(kind, rank) for kind, _, rank in batch.objects.values()]
+    rows = zip(batch.objects, offsets, map(zlib.crc32, entries), kinds, strict=False)
+    index, kinds_in_order = packindex.encode(rows, data[-format.oid_bytes :], format)
+    return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds_in_order))
+
+
+def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
+    """It carries the oldest epoch and settings that any of the writes was checked against."""
+    commit = pb.Commit(
+        id=commit_id,
+        epoch=min([write.epoch for write in writes]),
+        settings_version=min([write.settings_version for write in writes]),
+    )
+    origins: list[pb.Origin] = []
+    add_transaction = commit.transactions.add
+    for write in writes:
+        for moves, (origin, key, digest) in write.transactions:
+            if not origins or origins[-1] is not origin:  # One push has one origin, whatever its refs.
+                origins.append(origin)
+            transaction = add_transaction(origin=len(origins) - 1)
+            if key:
+                transaction.idempotency_key = key
+                transaction.idempotency_digest = digest
+            for name, old, new, peeled, fast_forward, landed in moves:
+                transaction.updates.add(
+                    name=name, expected=old, new=new, peeled=peeled, fast_forward=fast_forward, landed=landed
+                )
+    commit.origins.extend(origins)
+    return commit

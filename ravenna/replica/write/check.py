@@ -1,0 +1,160 @@
+"""The check stage: inflate, resolve and name a pack's objects, and find the links that leave it.
+
+The rules are the same wherever that is done, so size cannot change the verdict. A tiny pack is checked on
+the event loop, a small one in a thread, and any other from a file, by a helper process. In memory the
+compiled checker tries first; whatever it does not accept goes to the Python one.
+"""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import ObjectFormat
+from ravenna.git.receive import Command
+from ravenna.git.unpack import Budget, MissingBase
+from ravenna.limits import KIB
+from ravenna.packs import large, stored
+from ravenna.packs.check import FindBase, PackContents, check_in_python
+from ravenna.packs.compiled import Accept
+from ravenna.packs.helper import Helpers
+from ravenna.packs.local import Sources
+from ravenna.packs.ranks import Base
+from ravenna.packs.reader import Reader
+from ravenna.proto import records_pb2 as pb
+from ravenna.replica.repository import Repository
+from ravenna.replica.write.bases import BaseCache
+from ravenna.replica.write.checked import CheckedPack, from_contents, may_be_slow
+from ravenna.replica.write.request import WriteRequest
+from ravenna.runtime import Runtime
+
+_INLINE_DEFLATED_BYTES_MAX = 64 * KIB
+
+
+class _BaseFinder:
+    """The bases of one pack. A checker cannot wait, so it is told "not here", and is run again once the
+    bases that it missed have been loaded."""
+
+    def __init__(self, cache: BaseCache, scope: int) -> None:
+        self.scope = scope
+        self.missed: list[bytes] = []
+        self._cache = cache
+        self._loaded: dict[bytes, Base | None] = {}  # None for one that is not stored
+
+    def on_loop(self, oid: bytes) -> Base | None:
+        return self._cache.get(self.scope, oid) or self.in_thread(oid)
+
+    def in_thread(self, oid: bytes) -> Base | None:
+        """The cache belongs to the event loop, so this sees only what `load_missed` has found."""
+        if oid not in self._loaded:
+            self.missed.append(oid)
+        return self._loaded.get(oid)
+
+    async def load_missed(self, reader: Reader, bytes_max: int) -> None:
+        """Raises `TooLarge`."""
+        bytes_left = bytes_max
+
+        async def load(oid: bytes) -> None:
+            nonlocal bytes_left
+            base = self._cache.get(self.scope, oid) or await reader.base(oid)
+            self._loaded[oid] = base
+            if base:
+                self._cache.add_read(self.scope, oid, base)
+                bytes_left -= len(base.content)
+                if bytes_left < 0:
+                    raise TooLarge
+
+        missed, self.missed = self.missed, []
+        await reader.for_each(dict.fromkeys(missed), load)
+
+
+class Checker:
+    """Checks the packs of all of a replica's writes."""
+
+    def __init__(self, compiled: Accept | None, bases: BaseCache, helpers: Helpers, runtime: Runtime) -> None:
+        limits = runtime.limits
+        self._compiled = compiled
+        self._bases = bases
+        self._helpers = helpers
+        self._runtime = runtime
+        self._limits = limits
+        self._loop_budget = Budget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
+        self._thread_budget = Budget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
+
+    async def check_in_memory(self, request: WriteRequest, repository: Repository) -> CheckedPack | None:
+        """None if the pack turns out to be too much work for the serving process."""
+        pack = request.pack
+        assert isinstance(pack, bytes)
+        format = request.format
+        commands = request.commands
+        limits = self._limits
+        # The scope is taken first: if the epoch moves while bases are read, the write is fenced.
+        finder = _BaseFinder(self._bases, repository.known.scope)
+        contents = None
+        if len(pack) <= limits.inline_pack_bytes_max:
+            try:
+                while not (contents := self._try(pack, format, self._loop_budget, finder, finder.on_loop)):
+                    await self._load(finder, repository)
+            except TooLarge:
+                pass
+        if not contents and len(pack) <= limits.memory_pack_bytes_max:
+            with suppress(TooLarge):
+                contents = await self._check_in_thread(pack, format, finder, repository)
+        if not contents:
+            return None
+        if may_be_slow(contents, _INLINE_DEFLATED_BYTES_MAX):
+            arguments = contents, commands, finder.scope, limits.ancestry_steps_max
+            return await self._runtime.threads.run(from_contents, *arguments)
+        return from_contents(contents, commands, finder.scope, limits.ancestry_steps_max)
+
+    async def check_file(
+        self, incoming: Path, commands: Sequence[Command], repository: Repository
+    ) -> CheckedPack:
+        """The pack to store is written beside the incoming one."""
+        scope = repository.known.scope
+        stem = str(incoming.with_name(self._runtime.new_id()))
+        async with AsyncExitStack() as pins:
+
+            async def locate(oids: list[bytes]) -> Sources:
+                return await pins.enter_async_context(repository.objects.readable(oids))
+
+            arguments = (str(incoming), stem, repository.format.name, commands, self._limits)
+            checked = await self._helpers.run(large.check_file, arguments, locate)
+        self._runtime.metrics.checked_in_python.inc()
+        description = pb.Pack.FromString(checked.description)
+        file = stored.on_disk(stem, description) if description.objects else None
+        return CheckedPack(checked.findings, file=file, scope=scope if checked.has_bases else None)
+
+    async def _check_in_thread(
+        self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
+    ) -> PackContents:
+        arguments = pack, format, self._thread_budget, finder, finder.in_thread
+        while True:
+            await self._load(finder, repository)
+            if contents := await self._runtime.threads.run(self._try, *arguments):
+                return contents
+
+    async def _load(self, finder: _BaseFinder, repository: Repository) -> None:
+        limits = self._limits
+        reader = Reader(repository.locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
+        await finder.load_missed(reader, limits.memory_inflated_bytes_max)
+
+    def _try(
+        self, pack: bytes, format: ObjectFormat, budget: Budget, finder: _BaseFinder, find_base: FindBase
+    ) -> PackContents | None:
+        """None if the finder has bases to load first. Raises `TooLarge` past the budget."""
+        metrics = self._runtime.metrics
+        if self._compiled:
+            if accepted := self._compiled(pack, format.oid_bytes, find_base, *budget):
+                metrics.checked_compiled.inc()
+                return PackContents(*accepted)
+            if finder.missed:
+                return None
+        try:
+            contents = check_in_python(pack, format, self._limits, budget, find_base)
+        except MissingBase:
+            if finder.missed:
+                return None
+            raise
+        metrics.checked_in_python.inc()
+        return contents

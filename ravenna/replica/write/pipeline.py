@@ -1,0 +1,225 @@
+"""Run a write through its stages, with the one loop that owns every retry.
+
+The first try of a push takes the repository as this replica last saw it, which saves a version check. That
+is safe, since Ref-CAS decides the refs, and fences a write whose name, settings or epoch have moved. But a
+refusal is believed only from a state that is newer than the request. So a try on an older state can only
+succeed, or lead to another try.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ravenna.access import rights
+from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
+from ravenna.fairness import Hold
+from ravenna.limits import KIB
+from ravenna.proto import records_pb2 as pb
+from ravenna.replica.parts import Parts
+from ravenna.replica.registry import Registry
+from ravenna.replica.repository import Repository
+from ravenna.replica.write.authorize import Updates, authorize, concluded
+from ravenna.replica.write.batch import Write, transactions_of
+from ravenna.replica.write.check import Checker
+from ravenna.replica.write.checked import CheckedPack, no_pack
+from ravenna.replica.write.collisions import compare_with_stored
+from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
+from ravenna.replica.write.connect import Condemned, connect
+from ravenna.replica.write.forward import copy_forward
+from ravenna.replica.write.request import WriteRequest
+from ravenna.replica.write.spool import Spool
+
+_UNCOUNTED_BYTES = 64 * KIB  # The bound on requests is enough for contents this small.
+
+
+class WriteResult(NamedTuple):
+    """What became of a write. With no error, the updates that are still allowed have been committed."""
+
+    updates: Updates
+    outcomes: Sequence[pb.Outcome] = ()  # of each transaction, if Ref-CAS has answered
+    error: RavennaError | None = None  # what stopped the updates that were still allowed
+    unstored: CheckedPack | None = None  # a landing's objects, which stay in memory until it lands
+
+    @property
+    def is_outrun(self) -> bool:
+        """Whether it was refused because a ref had moved."""
+        return not self.error and self.updates.fault is Aborted
+
+    def raise_refusal(self) -> None:
+        """For the API, where any refusal is the call's."""
+        if self.error:
+            raise self.error
+        self.updates.raise_refusal()
+
+
+class NeedsHelper(Exception):
+    """The pack is small, and yet too much work to check in memory. Put it in a file, and run it again."""
+
+
+class _TryAgain(NamedTuple):
+    """A try that wrote nothing, with the work that the next one need not repeat."""
+
+    checked: CheckedPack | None
+
+
+class Pipeline:
+    """Takes the writes of all of a replica's repositories."""
+
+    def __init__(self, registry: Registry, parts: Parts) -> None:
+        self._registry = registry
+        self._parts = parts
+        self._limits = parts.runtime.limits
+        self._checker = Checker(parts.compiled_checker, parts.bases, parts.helpers, parts.runtime)
+
+    async def write(self, request: WriteRequest, repository: Repository) -> WriteResult:
+        """For a write that the server has worked out from this repository's state."""
+        try:
+            return await self.run(request, repository)
+        except NeedsHelper:
+            assert isinstance(request.pack, bytes)
+            spool = Spool(self._parts.spools, self._parts.cache, self._parts.runtime)
+            try:
+                await spool.append([request.pack])
+                return await self.run(request._replace(pack=spool.path), repository)
+            finally:
+                spool.close()
+
+    async def run(self, request: WriteRequest, only: Repository | None = None) -> WriteResult:
+        """Write to the repository that has the name, or to a new one; or with `only`, to that or to none.
+
+        A request with no commands brings the objects of a landing. They are checked and connected, and are
+        stored, with no ref, only if they are too many to keep in memory. Raises `NeedsHelper`.
+        """
+        repository = only or self._registry.last_seen(request.name)
+        is_current = only is not None
+        updates = None
+        checked = None
+        try:
+            for _ in range(self._limits.fence_retries_max):
+                if not (repository and _is_as_requested(repository, request)):
+                    repository = await self.open(request, only)
+                    is_current = True
+                updates = authorize(request, repository.state)
+                try:
+                    result = await self._try(request, updates, repository, is_current, checked)
+                except InvalidArgument:
+                    if is_current:
+                        raise
+                else:
+                    if isinstance(result, WriteResult):
+                        return result
+                    checked = result.checked
+                repository = None
+            raise Unavailable("the repository keeps changing under the push; try again")
+        except RavennaError as error:
+            believed = updates if updates and is_current else Updates(request.commands, request.atomic)
+            return WriteResult(believed, error=error)
+
+    async def open(self, request: WriteRequest, only: Repository | None = None) -> Repository:
+        """The repository that has the name now, or else an empty one that the write would create."""
+        repository = await self._registry.find(request.name)
+        if only and not (repository and repository.id == only.id):
+            raise rights.hidden(request.caller, request.name)
+        if not repository:
+            if not rights.may_create(request.caller):
+                raise rights.hidden(request.caller, request.name)
+            return self._registry.provisional(request.name, request.format)
+        if repository.format is not request.format:
+            formats = f"uses {repository.format.name}, and the push {request.format.name}"
+            raise InvalidArgument(f"the repository {formats}")
+        return repository
+
+    async def _try(
+        self,
+        request: WriteRequest,
+        updates: Updates,
+        repository: Repository,
+        is_current: bool,
+        checked: CheckedPack | None,
+    ) -> WriteResult | _TryAgain:
+        """Check, connect and commit the updates, which have just been authorized in this state."""
+        # These are taken before the first wait: if either moves from here on, the write is fenced.
+        known = repository.known
+        settings_version = repository.state.header.settings_version
+        if ended := _ended_by_refusals(request, updates, is_current, checked):
+            return ended
+
+        if not _needs_objects(request, updates):
+            pack = no_pack(request.commands, self._limits.ancestry_steps_max)
+        elif checked and checked.scope in (None, known.scope):
+            pack = checked
+        elif isinstance(request.pack, Path):
+            # This takes long, and whatever the state refuses afterwards needs no upload.
+            return _TryAgain(await self._checker.check_file(request.pack, request.commands, repository))
+        elif checked := await self._checker.check_in_memory(request, repository):
+            pack = checked
+        else:
+            raise NeedsHelper
+
+        try:
+            connected = await connect(
+                updates, pack.findings, repository, known, self._parts.git, self._limits
+            )
+        except Condemned as condemned:
+            await copy_forward(repository, condemned.oids, request.mark, self._parts)
+            return _TryAgain(checked)
+        updates = connected.updates
+        if ended := _ended_by_refusals(request, updates, is_current, checked):
+            return ended
+        if not (request.commands or pack.file):
+            return WriteResult(updates, unstored=pack)
+
+        transactions = transactions_of(request, updates.allowed, connected.peeled, connected.fast_forwards)
+        write = Write(transactions, pack, known.epoch, settings_version)
+        if pack.file:
+            answer = await repository.committer.commit_alone(write)
+        elif pack.content_bytes <= _UNCOUNTED_BYTES:
+            answer = await repository.committer.submit(write)
+        else:
+            with self._reserve(pack):
+                answer = await repository.committer.submit(write)
+        if isinstance(answer, NotCommitted):
+            return _TryAgain(await self._compare(answer.maybe_stored, pack, repository, known.scope))
+        if answer[0].refusal in CHECK_AGAIN:
+            return _TryAgain(checked)
+        return WriteResult(concluded(updates, answer), answer)
+
+    def _reserve(self, pack: CheckedPack) -> Hold:
+        """Count the memory of a pack's contents, which are held until it is committed."""
+        return self._parts.buffered_bytes.hold(pack.content_bytes)
+
+    async def _compare(
+        self, oids: set[bytes], pack: CheckedPack, repository: Repository, scope: int
+    ) -> CheckedPack:
+        """The pack, with these of its objects known not to differ from stored ones."""
+        if not oids:
+            return pack
+        helpers, runtime = self._parts.helpers, self._parts.runtime
+        await compare_with_stored(oids, pack, repository.objects, repository.format, helpers, runtime)
+        return pack._replace(compared=pack.compared | oids, scope=scope)
+
+
+def _is_as_requested(repository: Repository, request: WriteRequest) -> bool:
+    header = repository.state.header
+    return header.name == request.name and not header.deleted_ms and repository.format is request.format
+
+
+def _ended_by_refusals(
+    request: WriteRequest, updates: Updates, is_current: bool, checked: CheckedPack | None
+) -> WriteResult | _TryAgain | None:
+    """None if the try goes on."""
+    if not is_current and (updates.refusals or not updates.allowed):
+        return _TryAgain(checked)
+    if request.commands and not updates.allowed:
+        return WriteResult(updates)
+    return None
+
+
+def _needs_objects(request: WriteRequest, updates: Updates) -> bool:
+    """The pack of a push whose only updates are deletions is not looked at."""
+    if request.pack is None:
+        return False
+    for command in updates.allowed:
+        if command.new:
+            return True
+    return not request.commands

@@ -1,0 +1,52 @@
+"""What the pipeline is asked to write, and on whose behalf."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ravenna.access import Caller
+from ravenna.git.hashes import ObjectFormat
+from ravenna.git.receive import Command
+from ravenna.proto import records_pb2 as pb
+from ravenna.runtime import REQUEST_ID
+
+
+class Mark(NamedTuple):
+    """Who asked for a transaction, and under which idempotency key."""
+
+    origin: pb.Origin
+    key: str = ""
+    digest: bytes = b""  # of the request that the key came with
+
+
+class LandingStep(NamedTuple):
+    """One landing of a batch: the commit to which it moves the branch."""
+
+    tip: bytes
+    mark: Mark
+
+
+class WriteRequest(NamedTuple):
+    """Ref updates for one repository, and the objects that they need."""
+
+    caller: Caller
+    name: str  # of the repository
+    format: ObjectFormat
+    commands: Sequence[Command]
+    atomic: bool
+    pack: bytes | Path | None  # A path is that of a file in a scratch folder of its own.
+    mark: Mark
+    # From a landing queue: the one command is carried out in these steps, each of them a transaction.
+    steps: Sequence[LandingStep] = ()
+
+
+def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Origin:
+    """What the log records of the request that is being served."""
+    return pb.Origin(
+        actor=caller.name,
+        time_ms=time_ms,
+        push_options=options or None,
+        token_id=caller.id,
+        ref_scoped=bool(caller.refs),
+        request_id=REQUEST_ID.get(),
+    )
