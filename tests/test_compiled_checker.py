@@ -145,6 +145,33 @@ def test_the_checkers_agree_on_names_near_the_reserved_ones():
     assert {".gitmodules", ".gitx", "x.git", "a\\git", "\u200cgit", "..."} <= accepted
 
 
+@pytest.mark.parametrize(
+    ("entry", "is_accepted"),
+    [
+        (b"0100644 a\0" + KEPT.oid, True),
+        (b"00100644 a\0" + KEPT.oid, False),
+        (b"100644 %s\0" % ("é" * 2048).encode() + KEPT.oid, True),
+        (b"100644 %s\0" % ("é" * 2048 + "x").encode() + KEPT.oid, False),
+        (b"160000 a\0" + bytes(19) + b"\1", True),
+        (b"160000 a\0" + bytes(20), False),
+    ],
+    ids=["longest mode", "mode too long", "longest name", "name too long", "submodule", "null submodule"],
+)
+def test_the_edges_of_the_rules_for_tree_entries(entry, is_accepted):
+    assert bool(compare(compiled.accept, Case(packs.pack(packs.Obj("tree", entry)), {}))) == is_accepted
+
+
+@pytest.mark.parametrize(
+    ("result_bytes", "instructions", "is_accepted"),
+    [(0x10000, b"\x80", True), (0, b"\x80", False), (1, b"\1x", True), (1, b"\0\1x", False)],
+    ids=["a copy of 0 means 64 KiB", "and not nothing", "an insert", "the reserved instruction"],
+)
+def test_the_edges_of_the_rules_for_deltas(result_bytes, instructions, is_accepted):
+    base = blob(bytes(0x10001))
+    pack = packs.pack(base, bad_packs.delta_on(base, result_bytes, instructions))
+    assert bool(compare(compiled.accept, Case(pack, {}))) == is_accepted
+
+
 def test_the_checkers_agree_on_the_order_of_entries():
     entries = list(itertools.product([b"100644", b"40000"], [b"a", b"a.", b"a.b", b"a0"]))
     accepted = 0
