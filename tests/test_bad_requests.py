@@ -1,14 +1,16 @@
 """Requests that are malformed, too large, stalled or cut off, against a real server."""
 
 import gzip
+import http.client
 import os
 import random
+from contextlib import closing
 
 import pytest
 
 from tests.support import packs
 from tests.support.packs import pkt, push_body, snapshot
-from tests.support.server import PUSH_TYPE, answer_on, run, until
+from tests.support.server import PUSH_TYPE, answer_on, bearer, run, until
 
 MAIN = b"refs/heads/main"
 BASE = snapshot(b"base")
@@ -189,3 +191,33 @@ def test_a_pack_may_link_to_only_so_many_stored_objects(start_server, name):
     server.post(name, BODY)
     child = packs.commit(BASE[1], BASE[0])
     assert "limit of 1 objects" in server.push(name, [(MAIN, BASE[0], child)], packs.pack(child))[1][MAIN]
+
+
+def test_one_connection_serves_many_callers_each_by_its_own_token(server, name):
+    token = server.new_token(name)
+    connection = http.client.HTTPConnection("127.0.0.1", server.port)
+
+    def status_for(presented):
+        connection.request("GET", f"/{name}.git/info/refs?service=git-receive-pack", None, bearer(presented))
+        response = connection.getresponse()
+        response.read()
+        assert not response.will_close
+        if response.status == 401:
+            assert response.headers["WWW-Authenticate"] and response.headers["X-Request-Id"]
+        return response.status
+
+    with closing(connection):
+        presented = ["", token, token, "", token[:-1], server.new_token(name + "2"), server.token, token]
+        assert [status_for(each) for each in presented] == [401, 200, 200, 401, 401, 404, 200, 200]
+        server.client.revoke_tokens(token)
+        assert status_for(token) == 401
+
+
+def test_requests_are_counted_by_route_and_status(start_server):
+    server = start_server()
+    for _ in range(3):
+        server.request("GET", "/nothing")
+    series = 'route="other",status="404"}'
+    assert server.metric("ravenna_request_seconds_count{" + series) == 3
+    assert server.metric('ravenna_request_seconds_bucket{le="600.0",' + series) == 3
+    assert server.metric('ravenna_request_seconds_bucket{le="+Inf",' + series) == 3

@@ -25,6 +25,7 @@ class Need(enum.Enum):
 PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflection", "none"
 CONSOLE = "console"  # It shows what the token's own calls give.
 READ_FILES, WRITE_FILES = "read files", "write files"  # as plain HTTP
+TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
 OF_A_REPOSITORY = frozenset((Need.READ, Need.WRITE, Need.CREATE, Need.MANAGE))
 
 _NEEDS = {
@@ -160,4 +161,4 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
 
 
 def _needs_token() -> Unauthenticated:
-    return Unauthenticated("a token is needed, as the Basic password or as a Bearer token")
+    return Unauthenticated(TOKEN_NEEDED)

@@ -15,7 +15,7 @@ from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services import connect, console, gateway, git_routes, lfs, request_ids
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate, Visit
-from ravenna.services.http import Exchange, Headers
+from ravenna.services.http import TEXT, Exchange, Headers
 from ravenna.services.methods import Method
 from ravenna.services.routing import Route, route_of
 
@@ -25,6 +25,11 @@ OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
 
 _CLIENT_LEFT = 499
 _NO_FLOW = Flow()
+_NO_STORE = (b"cache-control", b"no-store")
+# Without this header, git never sends its password.
+_CHALLENGE = (b"www-authenticate", b'Basic realm="Ravenna"')
+_CHALLENGE_HEADERS = (*TEXT, _CHALLENGE, _NO_STORE)
+_CHALLENGE_TEXT = f"{rights.TOKEN_NEEDED}\n".encode()
 
 PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
 
@@ -78,6 +83,11 @@ class Frontend:
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
             right = route.git.right if route.git else self._right_of(exchange, route)
+            if caller.anonymous and right == rights.PUSH:
+                # Every `git push` begins so. The gate would say the same, at the cost of an exception.
+                gate.usage.record(caller, "", started, started, 0, None)
+                await exchange.respond(401, [*_CHALLENGE_HEADERS, _request_id_header()], _CHALLENGE_TEXT)
+                return
             under_way = route.match is not None and exchange.method == "POST"
             with gate.admit(caller, right, under_way) as visit:
                 exchange.before_chunk = visit.confirm
@@ -141,11 +151,7 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
     if exchange.status:
         exchange.cut_short(error)
         return
-    headers = [
-        *_headers_of(error),
-        (b"cache-control", b"no-store"),
-        (request_ids.HEADER, REQUEST_ID.get().encode()),
-    ]
+    headers = [*_headers_of(error), _NO_STORE, _request_id_header()]
     if route == "api":
         await connect.respond_error(exchange, error, headers)
     elif route == "lfs":
@@ -155,9 +161,13 @@ async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
         await exchange.respond_text(error.http_status, f"{error}{trace}", headers)
 
 
+def _request_id_header() -> tuple[bytes, bytes]:
+    return request_ids.HEADER, REQUEST_ID.get().encode()
+
+
 def _headers_of(error: RavennaError) -> Headers:
-    if isinstance(error, Unauthenticated):  # Without the challenge, git never sends its password.
-        return [(b"www-authenticate", b'Basic realm="Ravenna"')]
+    if isinstance(error, Unauthenticated):
+        return [_CHALLENGE]
     if isinstance(error, Throttled):
         return [(b"retry-after", b"%d" % error.retry_seconds)]
     return [(b"retry-after", b"1")] if isinstance(error, Unavailable) else []

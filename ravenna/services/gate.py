@@ -59,7 +59,9 @@ class Visit:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        gate, task, self._task = self._gate, self._task, None
+        gate = self._gate
+        task = self._task
+        self._task = None
         if self._held:
             self._held.release()
         visits = gate.open[self.caller.key]

@@ -19,6 +19,7 @@ from typing import cast
 
 from ravenna.errors import Aborted, DeadlineExceeded
 from ravenna.limits import KIB, Limits
+from ravenna.services.http.outbox import Outbox
 from ravenna.services.http.parser import Request, RequestParser
 
 # Input is parsed in slices of this size. That bounds how many pipelined requests are held at once.
@@ -33,6 +34,7 @@ class ServerState:
     loop: asyncio.AbstractEventLoop
     limits: Limits
     tls: ssl.SSLContext | None
+    outbox: Outbox
     date_line: bytes
     stopping: bool = False
 
@@ -164,8 +166,13 @@ class Connection(asyncio.Protocol):
 
     def write(self, data: bytes) -> None:
         """Never waits, so call `wait_until_writable` before writing more. It drops what cannot be sent."""
+        self.server.outbox.flush_one(self._transport)
         if not self._transport.is_closing():
             self._transport.write(data)
+
+    def write_soon(self, answer: bytes) -> None:
+        """Like `write`, and cheaper, for the whole of a short answer."""
+        self.server.outbox.put(self._transport, answer)
 
     async def wait_until_writable(self) -> None:
         """Raises, and drops the connection, if the client does not take what was written in time."""
@@ -189,6 +196,7 @@ class Connection(asyncio.Protocol):
         loop = self.server.loop
         limits = self.server.limits
         self._discarding = True
+        self.server.outbox.flush_one(self._transport)
         self._unparsed.clear()
         self._wake_reader(True)
         self._set_reading_paused(False)
@@ -206,6 +214,7 @@ class Connection(asyncio.Protocol):
         self._discarding = True
         if self._lost:
             return
+        server.outbox.flush_one(transport)
         transport.close()
         if not (server.tls or transport.get_write_buffer_size()):
             return
@@ -222,6 +231,7 @@ class Connection(asyncio.Protocol):
         """Drop the connection at once, in a way that the client cannot take for the end of an answer."""
         if self._lost:
             return
+        self.server.outbox.flush_one(self._transport)
         raw_socket = self._transport.get_extra_info("socket")
         if raw_socket:
             with suppress(OSError):

@@ -14,6 +14,7 @@ from ravenna.services.http.parser import Request
 
 # A longer answer is written in pieces of this size, and the client has a deadline for each.
 _WRITE_BYTES = 256 * KIB
+_SHORT_BYTES = 64 * KIB
 _STATUSES_WITHOUT_BODY = (204, 304)
 _LAST_CHUNK = b"0\r\n\r\n"
 
@@ -25,25 +26,23 @@ class Exchange:
     else, so a write that is being stored runs to its end.
     """
 
-    # Most exchanges never change these, so they are not set one by one.
-    status = 0  # until the answer has begun
-    finished = False  # whether the whole answer has been written
-    keep_alive = False  # whether the answer lets the client send another request
-    before_chunk: Callable[[], Awaitable[None]] | None = None  # It may raise, to end a stream.
-    last_words: Callable[[RavennaError], bytes] | None = None  # for a stream that is cut short
-    ends_by_closing = False  # whether only the connection's end marks that of the answer
-    _chunked = False
-    _declared_bytes: int | None = None
-    _sent_bytes = 0
-    _body: RequestBody | None = None
-
     def __init__(self, request: Request, connection: Connection) -> None:
         self.method = request.method
         # The path stays encoded, since the decoded one cannot tell %2F from a slash.
         self.path, _, self.query = request.target.partition(b"?")
         self.headers = request.headers
+        self.before_chunk: Callable[[], Awaitable[None]] | None = None  # It may raise, to end a stream.
+        self.last_words: Callable[[RavennaError], bytes] | None = None  # for a stream that is cut short
+        self.status = 0  # until the answer has begun
+        self.finished = False  # whether the whole answer has been written
+        self.keep_alive = False  # whether the answer lets the client send another request
+        self.ends_by_closing = False  # whether only the connection's end marks that of the answer
         self._request = request
         self._connection = connection
+        self._body: RequestBody | None = None
+        self._chunked = False
+        self._declared_bytes: int | None = None  # the content length, if the handler gave one
+        self._sent_bytes = 0
 
     @property
     def content_type(self) -> bytes:
@@ -84,9 +83,9 @@ class Exchange:
         head = self._begin(status, headers, len(reply))
         if self.method == "HEAD" or status in _STATUSES_WITHOUT_BODY:
             self._connection.write(head)
-        elif len(reply) <= _WRITE_BYTES and self._declared_bytes is None:
+        elif len(reply) <= _SHORT_BYTES and self._declared_bytes is None:
             self._sent_bytes = len(reply)
-            self._connection.write(head + reply)
+            self._connection.write_soon(head + reply)
         else:
             await self._send(head, reply)
             self._check_length()

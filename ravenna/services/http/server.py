@@ -12,6 +12,7 @@ from ravenna.limits import Limits
 from ravenna.services.http import heads
 from ravenna.services.http.connection import Connection, ServerState
 from ravenna.services.http.exchange import Exchange
+from ravenna.services.http.outbox import Outbox
 from ravenna.services.http.parser import Request
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class HttpServer:
         self._listener = listener
         self._limits = limits
         self._loop = asyncio.get_running_loop()
-        self._state = ServerState(self._loop, limits, tls, heads.date_line())
+        self._state = ServerState(self._loop, limits, tls, Outbox(self._loop), heads.date_line())
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._in_handshake: set[Connection] = set()
         self._accepting = False
