@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 import ssl
 from contextlib import suppress
@@ -380,6 +381,25 @@ def test_connections_past_the_limit_wait_for_one_to_end(serve):
         assert split(await third.read())[2] == b"hello"
 
     serve(scenario, connections_max=2)
+
+
+def test_accepting_resumes_after_the_process_ran_out_of_files(serve, caplog):
+    async def scenario(site):
+        client = socket.create_connection(site.address)
+        client.sendall(head(headers=CLOSE))
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, hard))
+        try:
+            while not caplog.records:
+                await asyncio.sleep(0)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        assert caplog.messages == ["cannot accept connections for now"]
+        caplog.clear()
+        with client:
+            assert await site.outcomes.get() is None
+
+    serve(scenario)
 
 
 def test_many_connections_are_accepted_in_few_turns_of_the_loop(serve):

@@ -183,10 +183,8 @@ class Exchange:
             piece = data[start : start + _WRITE_BYTES]
             connection.write(head + (_chunk(piece) if self._chunked else piece))
             head = b""
-            if connection.is_writable:
-                await asyncio.sleep(0)  # A fast reader must not keep the event loop to itself.
-            else:
-                await connection.wait_until_writable()
+            await connection.wait_until_writable()
+        await asyncio.sleep(0)  # A fast reader must not keep the event loop to itself.
 
     def _check_length(self) -> None:
         if self._declared_bytes is not None and self._sent_bytes < self._declared_bytes:
