@@ -169,9 +169,9 @@ class Programs:
     def __init__(self, process):
         self._process = process
 
-    async def stream(self, arguments, folder, stdin=b"", env=None, stderr=None):
+    async def stream(self, arguments, folder, stdin=b"", env=None, stderr=None, time=None):
         await self._process.pause()
-        env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
+        env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1", **(env or {})}
         done = subprocess.run(["git", *arguments], input=stdin, cwd=folder, env=env, capture_output=True)
         if done.returncode:
             raise GitFailed(done.stderr.decode())

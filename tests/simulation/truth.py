@@ -3,8 +3,6 @@
 import hashlib
 from collections import Counter
 
-from ravenna.git.hashes import SHA1
-from ravenna.git.packindex import PackIndex
 from ravenna.packs.stored import pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
@@ -12,6 +10,7 @@ from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+from tests.simulation.packfiles import read_stored
 from tests.support.memory import MemoryBlobs, MemoryLog
 
 
@@ -50,7 +49,8 @@ class Truth:
         self._id = repository_id
         self._packs_at = {0: []}
         self._discarded = []  # versions and tips
-        self._contents = {}
+        self._contents = {}  # by pack name
+        self._checked = None  # the names of the packs in which `present` was found
         self._journal = Journal(repository_id, self.log, self.blobs, Runtime(_Now()))
 
     def after(self, operation, args, result):
@@ -90,15 +90,50 @@ class Truth:
                 ] += 1
         self._packs_at[record.last_version] = list(self.state.packs)
 
-    def _check_closed(self):
-        present = self.present = set()
+    def reached(self, tips):
+        reached, pending = set(), list(tips)
+        while pending:
+            reached.add(oid := pending.pop())
+            pending += self.links[oid] - reached
+        return reached
+
+    def _read_pack(self, pack):
+        rows = read_stored(self._blob(pack_key(self._id, pack.name)), pack.pack_bytes)
+        entries = dict(rows)
+        require(len(entries) == len(rows), "a pack holds an object twice")
+        require(pack.thin == any(entry.rank for entry in entries.values()), "a pack's thin flag is wrong")
+        self.changes["thin_pack"] += pack.thin
+        # Deltas of rank 0 are peeled off from their whole bases. Any that remain lead nowhere.
+        left = {oid: entry.base for oid, entry in entries.items() if entry.base and not entry.rank}
+        while left:
+            sound = [oid for oid, base in left.items() if base in entries and base not in left]
+            require(sound, "closed: a delta of rank 0 has no base in its pack")
+            for oid in sound:
+                require(not entries[left.pop(oid)].rank, "closed: a delta of rank 0 has a base with a rank")
+        return entries
+
+    def _check_packs(self):
+        """Returns the objects that they hold."""
+        least_ranks = {}
         for pack in self.state.packs.values():
-            data = self._blob(pack_key(self._id, pack.name))
             if pack.name not in self._contents:
-                self._contents[pack.name] = PackIndex(data[pack.pack_bytes :], SHA1).oids()
-            present.update(self._contents[pack.name])
-        require(present >= set(self.refs_at[-1].values()), "closed: a ref has lost its target")
+                self._contents[pack.name] = self._read_pack(pack)
+            for oid, entry in self._contents[pack.name].items():
+                least_ranks[oid] = min(entry.rank, least_ranks.get(oid, entry.rank))
+        for name in self.state.packs:
+            for rank, base in self._contents[name].values():
+                require(not rank or least_ranks.get(base, rank) < rank, "closed: a delta has lost its base")
+        present = set(least_ranks)
         require(all(present >= self.links[oid] for oid in present), "closed: a listed object has lost a link")
+        return present
+
+    def _check_closed(self):
+        for name in self.state.packs:
+            self._blob(pack_key(self._id, name))
+        if self._checked != self.state.packs.keys():
+            self._checked, self.present = set(self.state.packs), self._check_packs()
+        present = self.present
+        require(present >= set(self.refs_at[-1].values()), "closed: a ref has lost its target")
         horizon = self.state.header.horizon_version
         retained = {oid for version, oid in self._discarded if oid and version > horizon}
         require(present >= retained, "closed: a retained tip is lost")

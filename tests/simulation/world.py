@@ -25,6 +25,7 @@ from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
 from ravenna.services.methods import methods_of
 from tests.simulation.machine import Channel, Chaos, Process, Programs, Remote, VirtualLoop, spawn, tolerating
+from tests.simulation.packfiles import read_objects
 from tests.simulation.truth import Truth, require
 from tests.support import packs
 from tests.support.site import CALLER, NAME, BytesBody, collect
@@ -36,6 +37,7 @@ LIMITS = Limits(
     segment_packs=2,
     segment_age_seconds=1,
     split_bytes_min=4000,
+    pack_size_limit_bytes=12_000,
     lease_seconds=1,
     work_poll_seconds=0.5,
     work_retry_seconds=1,
@@ -53,6 +55,22 @@ LIMITS = Limits(
 )
 
 
+def pack_in(response):
+    """The pack of a response in protocol 2, or None if that is an error or is cut short."""
+    pack, in_pack = b"", False
+    while response:
+        length = int(response[:4], 16)
+        line, response = response[4:length], response[max(length, 4) :]
+        if in_pack and length == 0:
+            return pack
+        if in_pack and line.startswith(b"\3"):
+            break
+        if in_pack and line.startswith(b"\1"):
+            pack += line[1:]
+        in_pack = in_pack or line == b"packfile\n"
+    return None
+
+
 class World:
     def __init__(self, seed, folder):
         self.rng, self.folder, self.loop = random.Random(seed), folder, asyncio.get_running_loop()
@@ -60,6 +78,9 @@ class World:
         self.truth = Truth(ID, lambda: int((10**9 + self.loop.time()) * 1000))
         self.failure = self.loop.create_future()
         self.nodes, self.history, self.refused = {}, [], []
+        self.objects = {}  # all that clients have made, by id
+        self.deltas = {}  # the base on which each was last sent as a delta
+        self.delta_share = self.rng.choice([0.2, 0.6, 0.9])
 
     def fail(self, error):
         if not self.failure.done():
@@ -95,9 +116,9 @@ class World:
         elif role == "worker":
             spawn(work_for_ever(node.tools), process)
 
-    async def on(self, role, work):
+    async def on(self, role, work, number=None):
         """None if the work fails or its process dies."""
-        node = self.nodes[role, self.rng.randrange(2)]
+        node = self.nodes[role, self.rng.randrange(2) if number is None else number]
         task = spawn(tolerating(work(node)), node.process)
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
@@ -116,50 +137,99 @@ class World:
         )
         return refs
 
+    def make_file(self):
+        file = packs.blob(b"the start of every version, %d" % len(self.objects))
+        self.objects[file.oid] = file
+        self.truth.links[file.oid] = set()
+        return file
+
     def make_commit(self, parents):
-        commit, root, file = objects = packs.snapshot(b"%d" % len(self.history), *parents)
-        links = {
-            commit.oid: {root.oid, *(parent.oid for parent in parents)},
-            root.oid: {file.oid},
-            file.oid: set(),
-        }
-        self.truth.links.update(links)
-        self.history.append(commit)
+        commit, root, file = objects = packs.snapshot(self.make_file().data, *parents)
+        self.truth.links[commit.oid] = {root.oid, *(parent.oid for parent in parents)}
+        self.truth.links[root.oid] = {file.oid}
+        self.objects.update((obj.oid, obj) for obj in objects)
+        self.history.append(objects)
         return objects
 
-    def some_commit(self):
-        """Most often one that is stored and that no ref reaches, as a collection is about to find."""
-        reached, pending = set(), list(self.truth.refs_at[-1].values())
-        while pending:
-            reached.add(oid := pending.pop())
-            pending += self.truth.links[oid] - reached
-        stored = [commit for commit in self.history if commit.oid in self.truth.present]
-        garbage = [commit for commit in stored if commit.oid not in reached]
+    def some_snapshot(self):
+        """A stored commit, tree and file: most often of a commit that no ref reaches, as a collection is
+        about to find. Empty if there is none."""
+        reached = self.truth.reached(self.truth.refs_at[-1].values())
+        stored = [objects for objects in self.history if objects[0].oid in self.truth.present]
+        garbage = [objects for objects in stored if objects[0].oid not in reached]
         choices = garbage if garbage and self.rng.random() < 0.7 else stored
-        return [self.rng.choice(choices)] if choices else []
+        return self.rng.choice(choices) if choices else []
+
+    def some_commit(self):
+        return self.some_snapshot()[:1]
+
+    def encode(self, objects, bases):
+        """Pack entries, of which some are deltas: on the last object of their kind, or else on a base."""
+        previous, entries = {base.kind: base for base in bases if base not in objects}, []
+        for obj in objects:
+            base = previous.get(obj.kind)
+            if base and base != obj and self.rng.random() < self.delta_share:
+                self.deltas[obj.oid] = base
+                entries.append(packs.ref_delta(base, packs.delta(base.data, obj.data)))
+            else:
+                entries.append(obj)
+            previous[obj.kind] = obj
+        return entries
+
+    def undoing(self):
+        """A stored snapshot, and one that was sent as a delta on it. Sent back, the two form a circle."""
+        edits = [
+            (before, after)
+            for after in self.history[-8:]
+            for before in self.history
+            if self.deltas.get(after[2].oid) == before[2]
+        ]
+        return self.rng.choice(edits) if edits else (self.some_snapshot(), self.some_snapshot())
+
+    def long_chain(self, bases):
+        """Files that no ref will reach, in a chain that runs past the highest rank."""
+        entries = []
+        for base in bases[2:]:
+            for _ in range(65):
+                file = self.make_file()
+                entries.append(packs.ref_delta(base, packs.delta(base.data, file.data)))
+                base = file
+        return entries
 
     async def push(self):
         if (refs := await self.read()) is None:
             return
-        rng, ref = self.rng, self.rng.choice(REFS)
-        old = SimpleNamespace(hex=refs[ref].hex()) if ref in refs else None
-        action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing"])
-        objects = (
-            self.make_commit(self.some_commit() * (action == "child")) if action in ("root", "child") else []
-        )
+        rng = self.rng
+        action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing", "undo", "race"])
+        objects, bases = [], self.some_snapshot()
+        if action in ("root", "child", "race"):
+            objects = self.make_commit(self.some_commit() * (action == "child"))
+        elif action == "undo":
+            objects, bases = self.undoing()
         new = next(iter(self.some_commit() if action == "existing" else objects), None)
-        if new and rng.random() < 0.2:  # Objects that no ref will reach
+        if new and (action == "race" or rng.random() < 0.2):  # Objects that no ref will reach
             objects = objects + self.make_commit(self.some_commit())
+        if action == "race":  # The same objects as different deltas, often in one batch
+            replica = rng.randrange(2)
+            encodings = [self.encode(objects, self.some_snapshot()) for _ in REFS]
+            pushes = zip(REFS, encodings, strict=True)
+            await asyncio.gather(*(self.send(refs, ref, new, entries, replica) for ref, entries in pushes))
+        else:
+            extra = self.long_chain(bases) if new and rng.random() < 0.005 else []
+            await self.send(refs, rng.choice(REFS), new, self.encode(objects, bases) + extra)
+
+    async def send(self, refs, ref, new, entries, replica=None):
+        old = self.objects[refs[ref]] if ref in refs else None
         if not (old or new):
             return
-        label = b"%x" % rng.getrandbits(64)
-        rest = packs.pkt(label) + b"0000" + packs.pack(*objects)
+        label = b"%x" % self.rng.getrandbits(64)
+        rest = packs.pkt(label) + b"0000" + packs.pack(*entries)
         body = BytesBody(packs.push_body([(ref, old, new)], rest, b"report-status push-options"))
 
         async def send(node):
             return await collect(await node.replica.push(CALLER, NAME, body))
 
-        if report := await self.on("replica", send):
+        if report := await self.on("replica", send, replica):
             verdict = packs.read_report(report)[1][ref]
             if verdict == "ok":
                 require(
@@ -167,6 +237,39 @@ class World:
                 )
             elif "outcome unknown" not in verdict:
                 self.refused.append(label)
+
+    async def fetch_some(self):
+        if refs := await self.read():
+            tips = sorted(refs.values())
+            have = self.rng.choice([None, *tips])
+            await self.fetch(self.rng.choice(tips), have, through_git=self.rng.random() < 0.3)
+
+    async def fetch(self, want, have, through_git):
+        """Whether it gave a pack. If it did, the pack is complete for a client that has `have`."""
+        lines = [b"want " + want.hex().encode(), b"thin-pack", b"ofs-delta", b"no-progress"]
+        if through_git:  # Such a request is left to C git, and so needs a view.
+            lines.append(b"deepen-since 1")
+        elif have:
+            lines.append(b"have " + have.hex().encode())
+        request = packs.pkt(b"command=fetch") + b"0001" + b"".join(map(packs.pkt, [*lines, b"done"])) + b"0000"
+
+        async def send(node):
+            return await collect(await node.replica.fetch(CALLER, NAME, 2, BytesBody(request)))
+
+        response = await self.on("replica", send) or b""
+        pack = pack_in(response)
+        if pack is None:
+            require(b"corrupt" not in response, f"a fetch took the store to be damaged: {response[-200:]}")
+            return False
+        had = self.truth.reached([have] if have and not through_git else [])
+        fetched = read_objects(pack, {oid: self.objects[oid] for oid in had})
+        require(fetched is not None, "a fetched pack has a delta whose base the client lacks")
+        oids = {obj.oid for obj in fetched}
+        require(len(oids) == len(fetched), "a fetched pack holds an object twice")
+        require(oids <= self.objects.keys(), "a fetched pack holds an object that no one pushed")
+        require(oids | had >= self.truth.reached([want]), "a fetched pack lacks an object")
+        self.truth.changes["fetch"] += 1
+        return True
 
     async def operate(self):
         retain, compact = self.rng.choice([0, 0, 0, None]), self.rng.random() < 0.1
@@ -208,11 +311,13 @@ class World:
             while self.truth.state.version == version:
                 await self.on("operator", lambda node, commit=commit: node.tools.refcas.commit(ID, commit))
         pace = self.rng.choice([0.3, 1, 2])
-        actors = [*[(self.push, pace)] * 3, (self.read, 2), (self.operate, 1), (self.crash, 8)]
+        actors = [*[(self.push, pace)] * 3, (self.fetch_some, 2), (self.operate, 1), (self.crash, 8)]
         await asyncio.gather(*(self.repeat(*actor) for actor in actors))
 
         self.chaos.calm()
         await asyncio.sleep(30)
+        for number, tip in enumerate(self.truth.refs_at[-1].values()):
+            require(await self.fetch(tip, None, through_git=number == 0), "a fetch failed with no fault")
         tools = self.nodes["operator", 0].tools
         await requests.collect_now(Target(ID, tools), 0, True, quietly)
         _, problems = await Fsck(ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, quietly).run(
