@@ -21,6 +21,7 @@ from ravenna.refcas.interface import Due
 log = logging.getLogger(__name__)
 
 _LOOK, _VISIT = "look", "visit"
+_SMALL, _LARGE, _COMPLETING = "small", "large", "completing"  # kinds of merge
 _FAILURES_BACKOFF_MAX = 120
 
 
@@ -45,8 +46,14 @@ class Worker:
         self._limits = tools.runtime.limits
         self._open: dict[str, _Open] = {}
         # Separate, so that a large job never holds up the merges that keep pace with pushes.
-        self._free = {"small": self._limits.merges_max, "large": 1, WHOLE: 1, _VISIT: self._limits.visits_max}
-        self._free[_LOOK] = self._limits.repositories_open_max
+        self._free = {
+            _SMALL: self._limits.merges_max,
+            _LARGE: 1,
+            _COMPLETING: 1,
+            WHOLE: 1,
+            _VISIT: self._limits.visits_max,
+            _LOOK: self._limits.repositories_open_max,
+        }
 
     async def poll(self) -> None:
         """Start the jobs that are due. They run on as the runtime's tasks."""
@@ -134,13 +141,15 @@ class Worker:
             listed_ms = target.state.packs[record.outputs[0]].created_ms
             abandoned = listed_ms + self._limits.lease_seconds * 1000 <= now_ms
             if abandoned and repository.damaged.keys().isdisjoint(record.outputs):
-                self._start(repository, record.outputs[0], "small", partial(merge.resume, target, record))
+                self._start(repository, record.outputs[0], _SMALL, partial(merge.resume, target, record))
             due_ms = now_ms
         for segment in plan.segments(
             target.state, self._limits, repository.merging | repository.damaged.keys()
         ):
             due_ms = min(due_ms, segment.due_ms)
-            slot = "small" if target.fit_in_memory(segment.packs) else "large"
+            slot = _SMALL if target.fit_in_memory(segment.packs) else _LARGE
+            if segment.complete:
+                slot = _COMPLETING
             work = partial(self._merge, repository, segment)
             if segment.due_ms <= now_ms and self._start(repository, min(segment.leases), slot, work):
                 repository.merging.update(pack.name for pack in segment.packs)
