@@ -6,15 +6,13 @@ import shutil
 
 import pytest
 
-from ravenna.compaction import collect, merge, plan, requests, sweep
-from ravenna.compaction.accelerators import accelerate_all
+from ravenna.compaction import collect, merge, plan
 from ravenna.errors import Aborted, DataLoss
 from ravenna.git.process import run_git
 from ravenna.packs.stored import Damaged, pack_key
-from ravenna.packs.workspace import quietly
 from ravenna.refcas import installation
 from tests.support import packs
-from tests.support.garbage import MAIN, A, B, gc, let_a_worker_run, merge_all, oids
+from tests.support.garbage import MAIN, A, B, gc, let_a_worker_run, oids
 from tests.support.server import Work, new_name
 from tests.support.site import CALLER, NAME, Site
 from tests.test_collecting import pause_at_commit

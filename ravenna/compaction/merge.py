@@ -14,9 +14,13 @@ from ravenna.compaction.leases import leased
 from ravenna.compaction.plan import Segment
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, DataLoss
+from ravenna.packs.cache import PackCache
 from ravenna.packs.completing import outside_bases, write_bases
-from ravenna.packs.local import LocalPack, Sources
-from ravenna.packs.stored import following_manifest, weight
+from ravenna.packs.local import LocalPack
+from ravenna.packs.locator import Locator
+from ravenna.packs.objects import StoredObjects
+from ravenna.packs.ranges import Ranges
+from ravenna.packs.stored import weight
 from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
@@ -94,13 +98,14 @@ async def _fetch_bases(
     oids = await target.work_on(inputs, outside_bases, sources, format_name)
     if not oids:
         return []
-
-    async def fetch() -> list[LocalPack]:
-        return await space.fetch(list(target.state.packs.values()))
-
+    # The cache is this job's own, so all that it holds has just come from the blob store.
+    cache = PackCache(space.new_path(), target.store, target.runtime)
+    objects = StoredObjects(Locator(target, Ranges(cache, target.store, target.runtime)))
     try:
-        bases = Sources({}, {}, await following_manifest(target, target.runtime, fetch))
-        return [await target.work_on(inputs, write_bases, oids, bases, str(space.new_path()), format_name)]
+        async with objects.readable(oids) as bases:
+            return [
+                await target.work_on(inputs, write_bases, oids, bases, str(space.new_path()), format_name)
+            ]
     except DataLoss as error:
         await _require_active(target, inputs)  # If they are not, their bases were free to go.
         # Not `Damaged`, which would have the caller try again at once without the damaged pack.

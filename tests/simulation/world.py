@@ -200,7 +200,9 @@ class World:
         if (refs := await self.read()) is None:
             return
         rng = self.rng
-        action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing", "undo", "race"])
+        action = rng.choice(
+            ["delete", "root", "root", "child", "child", "existing", "existing", "undo", "race"]
+        )
         objects, bases = [], self.some_snapshot()
         if action in ("root", "child", "race"):
             objects = self.make_commit(self.some_commit() * (action == "child"))
@@ -251,7 +253,9 @@ class World:
             lines.append(b"deepen-since 1")
         elif have:
             lines.append(b"have " + have.hex().encode())
-        request = packs.pkt(b"command=fetch") + b"0001" + b"".join(map(packs.pkt, [*lines, b"done"])) + b"0000"
+        request = (
+            packs.pkt(b"command=fetch") + b"0001" + b"".join(map(packs.pkt, [*lines, b"done"])) + b"0000"
+        )
 
         async def send(node):
             return await collect(await node.replica.fetch(CALLER, NAME, 2, BytesBody(request)))
