@@ -44,6 +44,12 @@ def python_server(tmp_path_factory):
 
 
 @pytest.fixture
+def checker():
+    """The pack checker that `site` uses. To run with both, see `with_each_checker`."""
+    return "compiled"
+
+
+@pytest.fixture
 def start_server(tmp_path):
     started = []
 
@@ -105,7 +111,7 @@ def work(tmp_path):
 
 
 @pytest.fixture
-async def site(tmp_path):
-    made = Site(tmp_path)
+async def site(tmp_path, checker):
+    made = Site(tmp_path, checker)
     yield made
     await made.runtime.tasks.wait()

@@ -134,12 +134,6 @@ sizes = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def checker():
-    """For the tests that do not name one."""
-    return "compiled"
-
-
-@pytest.fixture
 def server(request, server, checker):
     return request.getfixturevalue("python_server") if checker == "python" else server
 

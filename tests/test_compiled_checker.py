@@ -17,7 +17,8 @@ from ravenna.packs.ranks import UNTRUSTED, Base
 from tests import test_bad_packs as bad_packs
 from tests.fuzz.checkers import SEEDS, build
 from tests.support import packs
-from tests.support.checkers import Case, compare, load_copy
+from tests.support.checkers import CHECKER_ENV, with_each_checker
+from tests.support.differential import Case, compare, load_copy
 from tests.support.packs import blob, commit, copy, tree, varint
 from tests.support.server import Work, run
 
@@ -123,6 +124,20 @@ def test_what_only_python_can_judge_is_handed_over(accept):
     for name, entries in odd_packs.items():
         case = Case(packs.pack(*entries), store(OLD_FILE), budget=Budget(10**6, 2**40))
         assert case.given_to(accept) is None, name
+
+
+def test_the_most_that_it_accepts_is_within_the_default_limits():
+    """It is not told the limits, so lowering one below its own bound in csrc/pack.c must not go unseen."""
+    small = blob(bytes(1024))
+    grown = varint(1024) + varint(4 * 2**20) + copy(0, 1024) * 4096
+    chain = [blob(b"version %d" % number) for number in range(1025)]
+    for entries in (
+        [small, packs.ref_delta(small, grown)],
+        [chain[0], *itertools.starmap(delta_entry, itertools.pairwise(chain))],
+        bad_packs.nested(1999),
+        [commit(OLD_TREE, message=bytes(16 * 2**20 - 1000))],
+    ):
+        assert compare(compiled.accept, Case(packs.pack(*entries), {}))
 
 
 def test_the_checkers_agree_on_the_packs_that_servers_are_tested_with(accept):
@@ -233,6 +248,35 @@ def test_what_git_sends_is_accepted(accept, tmp_path, format):
         found = compare(accept, Case(pack, Repository(), FORMATS[format]))
         expected = work.git("rev-list", "--objects", "--no-object-names", tip, f"^{have}").split()
         assert {oid.hex() for oid in found.objects} == set(expected)
+
+
+@with_each_checker
+def test_a_one_line_change_from_stock_git_takes_the_installed_checker(start_server, checker, name, work):
+    server = start_server(env=CHECKER_ENV[checker])
+    text = "".join(f"line {number}\n" for number in range(1000)).encode()
+    work.commit(text, "src/module.py")
+    work.git("push", "-q", server.url(name), "main")
+    tip = work.commit(text + b"one more\n", "src/module.py")
+
+    said = run("git", "push", "--progress", server.url(name), "main", cwd=work.path).stderr
+
+    assert b"(delta 1)" in said  # So the pack was thin.
+    assert server.refs(name) == {b"refs/heads/main": tip}
+    assert server.metric(f'ravenna_packs_checked_total{{checker="{checker}"}}') == 2
+    assert server.metric("ravenna_packs_checked_total") == 2
+
+
+@with_each_checker
+async def test_a_replica_that_must_load_the_bases_keeps_to_its_checker(site, checker):
+    main = b"refs/heads/main"
+    await site.push([(main, None, OLD_COMMIT)], OLD_COMMIT, OLD_TREE, OLD_FILE, KEPT)
+    entries = NEW_COMMIT, delta_entry(OLD_TREE, NEW_TREE), delta_entry(OLD_FILE, NEW_FILE)
+
+    outcomes = await site.push([(main, OLD_COMMIT, NEW_COMMIT)], *entries, replica=site.new_replica())
+
+    assert outcomes == {main: "ok"}
+    metrics = site.runtime.metrics.registry
+    assert metrics.get_sample_value("ravenna_packs_checked_total", {"checker": checker}) == 2
 
 
 def test_calls_may_overlap(accept):

@@ -5,7 +5,8 @@ import zipfile
 
 from ravenna.packs.compiled import SLOW_CHECKER_ADVICE
 from scripts.build_checker import EXTENSION
-from tests.support.checkers import CHECKER_ENV, Case, compare, load_copy
+from tests.support.checkers import CHECKER_ENV
+from tests.support.differential import Case, compare, load_copy
 from tests.support.packs import pack, snapshot
 from tests.support.server import RAVENNA, ROOT, run, until
 

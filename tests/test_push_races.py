@@ -12,6 +12,7 @@ from ravenna.git.packindex import PackIndex
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
+from tests.support.checkers import with_each_checker
 from tests.support.memory import settled
 from tests.support.packs import commit, ref_delta, snapshot
 from tests.support.site import CALLER, NAME, Site
@@ -40,6 +41,7 @@ async def coalesced(site, *pushes):
     return await asyncio.gather(*tasks)
 
 
+@with_each_checker
 async def test_pushes_become_one_pack_that_holds_no_object_twice(site):
     old, shared = BASE[2], snapshot(BASE[2].data + b", and more", BASE[0])
     thin = [*shared[:2], ref_delta(old, packs.delta(old.data, shared[2].data))]
@@ -54,6 +56,7 @@ async def test_pushes_become_one_pack_that_holds_no_object_twice(site):
     assert PackIndex(index, SHA1).oids() == sorted(obj.oid for obj in [*shared, old])
 
 
+@with_each_checker
 async def test_a_bad_push_or_a_loser_does_not_fail_those_beside_it(site):
     good, rival, holed = snapshot(b"good"), snapshot(b"rival"), snapshot(b"holed")
     reports = await coalesced(
@@ -68,6 +71,7 @@ async def test_a_bad_push_or_a_loser_does_not_fail_those_beside_it(site):
     assert "missing necessary objects" in reports[2][B] and "corrupt pack" in reports[3][B]
 
 
+@with_each_checker
 async def test_objects_that_are_uploaded_but_not_listed_do_not_count(site):
     first = snapshot(b"first")
     child = commit(first[1], first[0])
@@ -90,6 +94,7 @@ async def test_the_loser_of_a_race_leaves_no_pack_and_no_known_object(site):
     assert "missing" in (await site.push([(A, None, slow[0])]))[A]
 
 
+@with_each_checker
 async def test_before_saying_absent_a_replica_reads_again(site):
     other, first = site.new_replica(), snapshot(b"first")
     child = commit(first[1], first[0])
@@ -129,6 +134,7 @@ async def test_a_push_does_not_follow_its_repository_to_a_new_name(site, point):
     assert await site.refcas.resolve(NAME) is None
 
 
+@with_each_checker
 async def test_a_recreated_repository_has_none_of_the_old_objects(site):
     await site.change(delete=pb.Delete())
     await site.api.create_repository(CALLER, api.CreateRepositoryRequest(name=NAME))
@@ -236,6 +242,7 @@ async def test_rot_that_leaves_no_stamp_is_found_at_the_next_periodic_check(site
         assert [path.read_bytes() for path in view.glob("objects/pack/*.pack")] == [good]
 
 
+@with_each_checker
 async def test_a_replica_that_is_behind_accepts_a_push_that_builds_on_what_it_has_not_seen(site):
     behind, first = site.new_replica(), packs.snapshot(b"first")
     await site.push([(b"refs/heads/main", None, first[0])], *first, replica=behind)
@@ -265,6 +272,7 @@ async def test_a_replica_that_last_saw_another_owner_of_the_name_judges_by_the_n
     assert await site.refs() == {MAIN: start[0].oid, A: target.oid}
 
 
+@with_each_checker
 async def test_a_delta_base_is_not_taken_from_the_last_owner_of_the_name(site):
     other, start = site.new_replica(), snapshot(b"the start of the new owner")
     await other.registry.get(CALLER, NAME)

@@ -21,7 +21,7 @@ from ravenna.git.unpack import Budget
 from ravenna.packs import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
 from tests.support import packs
-from tests.support.checkers import Case, compare, load_copy
+from tests.support.differential import Case, compare, load_copy
 
 SEPARATOR, BINARY_OID, HEX_OID = b"\xff\xff", b"\xfe", b"\xfd"
 USE_SHA256, SMALL_BUDGET = 1, 2

@@ -8,6 +8,7 @@ from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess
 from ravenna.limits import Limits
+from ravenna.packs import compiled
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore, pack_key
 from ravenna.packs.workspace import quietly
@@ -42,7 +43,8 @@ async def collect(reply):
 
 
 class Site:
-    def __init__(self, folder, **limits):
+    def __init__(self, folder, checker="compiled", **limits):
+        self._compiled_checker = {"compiled": compiled.accept, "python": None}[checker]
         self.now = 1_700_000_000.0
         self.runtime = Runtime(InlineThreads(), Limits(**limits), lambda: self.now, random.Random(1))
         self.blobs, self.log = Intercepted(MemoryBlobs(self.runtime.now_ms)), Intercepted(MemoryLog())
@@ -58,7 +60,9 @@ class Site:
     def new_replica(self, refcas=None, folder=None):
         store = PackStore(self.blobs, self.runtime)
         cache = PackCache(folder or self.folder / self.runtime.new_id(), store, self.runtime)
-        return Replica(Parts(self.runtime, refcas or self.refcas, store, cache, self.git, InlineHelpers()))
+        refcas = refcas or self.refcas
+        parts = Parts(self.runtime, refcas, store, cache, self.git, InlineHelpers(), self._compiled_checker)
+        return Replica(parts)
 
     async def push(
         self, commands, *entries, name=NAME, replica=None, capabilities=b"report-status", caller=CALLER

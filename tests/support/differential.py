@@ -1,0 +1,43 @@
+"""Compare the compiled pack checker with the Python one."""
+
+import importlib.util
+import shutil
+import tempfile
+from typing import NamedTuple
+
+from ravenna.git.hashes import SHA1, ObjectFormat
+from ravenna.git.unpack import Budget
+from ravenna.limits import Limits
+from ravenna.packs.check import PackContents, check_in_python
+from ravenna.packs.ranks import Base
+
+LIMITS = Limits()
+
+
+class Case(NamedTuple):
+    """Everything that a checker is given."""
+
+    pack: bytes
+    stored: dict[bytes, Base]
+    format: ObjectFormat = SHA1
+    budget: Budget = Budget(2048, 16 * 2**20)
+
+    def given_to(self, accept):
+        return accept(self.pack, self.format.oid_bytes, self.stored.get, *self.budget)
+
+
+def compare(accept, case):
+    """What the compiled checker found, or None if it handed over. Python must accept and find the same."""
+    accepted = case.given_to(accept)
+    if accepted is None:
+        return None
+    found = PackContents(*accepted)
+    assert found == check_in_python(case.pack, case.format, LIMITS, case.budget, case.stored.get)
+    return found
+
+
+def load_copy(path):
+    """A separate instance of the extension at `path`, not yet linked to zlib and OpenSSL."""
+    with tempfile.TemporaryDirectory() as directory:
+        spec = importlib.util.spec_from_file_location("_checker", shutil.copy(path, directory))
+        return importlib.util.module_from_spec(spec)
