@@ -14,12 +14,14 @@ import click
 
 from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
+from benchmarks.endurance import endurance
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
 from benchmarks.huge import huge
 from benchmarks.moving import import_, lfs, rsync
+from benchmarks.pushes import latency, push, small_edits, whole
 from benchmarks.reads import busy, cold, moving, reads, steps
-from benchmarks.servers import Ravenna, finish_load, git, pushload, start_load, stock_git, timed_git
+from benchmarks.servers import Ravenna, finish_load, git, start_load, stock_git, timed_git
 from benchmarks.soak import soak
 
 EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
@@ -33,6 +35,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         cold,
         costs,
         edit,
+        endurance,
         fleet,
         flood,
         huge,
@@ -40,14 +43,18 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         import_,
         lfs,
         land,
+        latency,
         moving,
+        push,
         reads,
         refcas,
         refs,
         rsync,
+        small_edits,
         soak,
         steps,
         watch,
+        whole,
     ],
 )
 @click.pass_context
@@ -58,29 +65,11 @@ def recipes(context: click.Context) -> None:
 @recipes.command()
 @click.option("--rounds", default=3)
 @click.pass_obj
-def push(folder: Path, rounds: int) -> None:
-    """The push rate of 128 agents, also with one file a push, and the latency of one agent."""
-    loads = {
-        "128 agents": ("per_second", ()),
-        "one file": ("per_second", ("--files", 1)),
-        "one agent": ("p50_ms", ("--clients", 1)),
-    }
-    with Ravenna(folder) as ours, stock_git(folder) as stock:
-        for number, (label, (key, flags)) in enumerate(loads.items()):
-            urls = [(stock.url(f"r{number}-{n}"), ours.url(f"r{number}-{n}")) for n in range(rounds)]
-            pairs = [[pushload(url, "--seconds", 15, *flags)[key] for url in both] for both in urls]
-            ratio = median(our / their for their, our in pairs)
-            print(f"{label}, {key}, of stock and of Ravenna: {pairs}; the median ratio is {ratio:.2f}")
-
-
-@recipes.command()
-@click.option("--rounds", default=3)
-@click.pass_obj
 def crash(folder: Path, rounds: int) -> None:
     """kill -9 under load, delete the cache, restart, and look for every acknowledged push."""
     with Ravenna(folder) as ours:
         for n in range(rounds):
-            load = start_load(ours.url(f"crash{n}"), "--pushes", 0)
+            load = start_load(ours.url(f"crash{n}"))
             time.sleep(2 + 7.3 * n)
             ours.process.kill()
             ours.process.wait()

@@ -102,7 +102,7 @@ async def _through_refcas(address, identity, seconds, runtime):
     finally:
         await link.close()
     assert not (lost or tally.errors), (lost, tally.errors)
-    return len(tally.dues) * PER_COMMIT / tally.seconds
+    return tally.operations * PER_COMMIT / tally.seconds
 
 
 @click.command()
@@ -122,7 +122,7 @@ def costs(folder: Path, seconds: int) -> None:
             ours = stack.enter_context(Cluster(folder / label, 3, blob, env))
             frontend, *_ = ours.add(*ROLES)
             ours.settle()
-            load = start_load(frontend.url("bench/costs"), "--pushes", 0, "--seconds", seconds)
+            load = start_load(frontend.url("bench/costs"), "--seconds", seconds)
             before = _spent(ours)
             time.sleep(seconds - 1)
             spent = {key: amount - before[key] for key, amount in _spent(ours).items()}

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -13,10 +12,13 @@ from statistics import median
 import click
 import uvloop
 
+from benchmarks.pushers import push_without_a_break
 from benchmarks.servers import Ravenna, git, pushload, timed_git
-from ravenna.bench import packs
+from ravenna.bench import edits, packs
+from ravenna.bench.agents import PROJECT
 from ravenna.bench.connection import Connection
 from ravenna.bench.packs import ZERO, Pack
+from ravenna.bench.project import Project, check_out, generate_project
 from ravenna.git import pktline
 
 _, BASE, _, FIRST_PUSH = packs.base()
@@ -39,27 +41,22 @@ def _send(url: str, *bodies: bytes) -> list[float]:
 
 
 def _pushes(ref: str, count: int) -> list[bytes]:
-    return [body for _, body in islice(packs.pushes(ref), count)]
+    return list(islice(packs.pushes(ref), count))
 
 
 @click.command()
 @click.option("--rounds", default=3)
-@click.option("--pushes", default=30_000, help="Of all agents together, in each run.")
+@click.option("--pushes", default=100_000, help="Of all agents together, in each run.")
 @click.pass_obj
 def fleet(folder: Path, rounds: int, pushes: int) -> None:
-    """5,000 agents beside 128, each with its own connection, branch and token."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    """5,000 agents beside 128, each with its own branch and token."""
     ratios = []
     with Ravenna(folder) as ours:
         for n in range(rounds):
             rates = []
             for agents in 128, 5000:
-                name, file = f"fleet{agents}-{n}", folder / "tokens"
-                file.write_text(
-                    "\n".join(ours.tokens(name, [f"refs/heads/agent/{a:05d}" for a in range(agents)]))
-                )
-                flags = "--clients", agents, "--tokens", file, "--pushes", pushes // agents, "--seconds", 120
-                result = pushload(ours.url(name), *flags)
+                flags = "--clients", agents, "--pushes", max(pushes // agents, 1), "--seconds", 120
+                result = pushload(ours.url(f"fleet{agents}-{n}"), *flags)
                 rates.append(result["per_second"])
                 print(f"{agents} agents: {rates[-1]:.0f} pushes/s, p99 {result['p99_ms']:.0f} ms")
             ratios.append(rates[1] / rates[0])
@@ -139,13 +136,13 @@ def idle(folder: Path, repositories: int) -> None:
     print(f"memory {many[1]:.0f} MB, with none {none[1]:.0f} MB: {many[1] / none[1]:.2f} times")
 
 
-def _flood(kind: str, url: str, start: float, seconds: float) -> float:
+def _flood(kind: str, url: str, project: Project, start: float, seconds: float) -> float:
     """Requests a second. Runs in a process of its own."""
 
     def pusher(connection: Connection, number: int) -> Callable[[], Awaitable[None]]:
         ref = f"refs/heads/flood/{start:.0f}-{number}"
-        plan = packs.pushes(ref)
-        return lambda: connection.push(next(plan)[1])
+        requests = edits.pushes(check_out(project), ref)
+        return lambda: connection.push_like_git(next(requests))
 
     def cloner(reader: Connection, _: int) -> Callable[[], Awaitable[None]]:
         async def clone() -> None:
@@ -168,23 +165,6 @@ def _flood(kind: str, url: str, start: float, seconds: float) -> float:
     return uvloop.run(run())
 
 
-def _victim(url: str, ref: str, seconds: float) -> list[float]:
-    """The milliseconds of each push, sorted."""
-
-    async def run() -> list[float]:
-        connection, times, end = Connection(url), [], time.time() + seconds
-        for _, body in packs.pushes(ref):
-            started = time.perf_counter()
-            await connection.push(body)
-            times.append((time.perf_counter() - started) * 1000)
-            if time.time() > end:
-                break
-        connection.close()
-        return sorted(times)
-
-    return uvloop.run(run())
-
-
 @click.command()
 @click.option("--seconds", default=15)
 @click.option(
@@ -193,19 +173,22 @@ def _victim(url: str, ref: str, seconds: float) -> list[float]:
 @click.pass_obj
 def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
     """One token's pushes, while another floods its repository or a second one on 128 connections."""
+    project = generate_project(folder / "project")
     for kind, target in ((kind, target) for kind in kinds for target in ("same", "other")):
         (own := folder / f"{kind}-{target}").mkdir()
         with Ravenna(own) as ours, ProcessPoolExecutor(1) as pool:
             for name in "same", "other":
                 _send(ours.url(name), FIRST_PUSH)
+                project.upload(ours.url(name), PROJECT)
             flooder = ours.url(target, *ours.tokens(target, ["refs/heads/flood/*"]))
             victim = ours.url("same", *ours.tokens("same", ["refs/heads/victim/*"]))
-            calm = median(_victim(victim, "refs/heads/victim/calm", seconds / 3))
-            alone = pool.submit(_flood, kind, flooder, time.time(), seconds).result()
-            flooding = pool.submit(_flood, kind, flooder, time.time(), seconds)
+            requests = edits.pushes(check_out(project), "refs/heads/victim/work")
+            calm = push_without_a_break(victim, requests, seconds / 3).median_ms
+            alone = pool.submit(_flood, kind, flooder, project, time.time(), seconds).result()
+            flooding = pool.submit(_flood, kind, flooder, project, time.time(), seconds)
             time.sleep(1)
-            times = _victim(victim, "refs/heads/victim/flooded", seconds - 1)
-            middle, tail, rate = median(times), times[len(times) * 99 // 100], flooding.result()
+            middle, tail = push_without_a_break(victim, requests, seconds - 1)
+            rate = flooding.result()
         print(
             f"{kind}, {target} repository: idle median {calm:.1f} ms; median {middle / calm:.1f} times that, "
             f"p99 {tail / calm:.1f} times; the flood {rate:.0f}/s, alone {alone:.0f}: {rate / alone:.2f}"

@@ -15,7 +15,16 @@ from typing import NamedTuple
 import click
 import uvloop
 
-from benchmarks.servers import Ravenna, Stock, finish_load, git, pushload, start_load, stock_git
+from benchmarks.servers import (
+    Ravenna,
+    Stock,
+    finish_load,
+    git,
+    history_option,
+    pushload,
+    start_load,
+    stock_git,
+)
 from ravenna.bench.connection import Connection
 from ravenna.bench.packs import Pack
 from ravenna.git.hashes import TREE
@@ -96,28 +105,40 @@ def reads(folder: Path, repository: Path, rounds: int, seconds: int) -> None:
 @click.command()
 @click.option("--rounds", default=3)
 @click.option("--seconds", default=10)
+@click.option("--pushes", default=400, help="Of each of the 128 agents that fill the repository.")
+@history_option
 @click.pass_obj
-def steps(folder: Path, rounds: int, seconds: int) -> None:
-    """Fetches of one commit, no two alike, from a server that has just started with an empty cache."""
+def steps(folder: Path, rounds: int, seconds: int, pushes: int, history: tuple) -> None:
+    """Fetches of one commit, no two alike, from the repository that git-like pushes leave."""
     mirror = folder / "mirror"
     with Ravenna(folder) as ours, stock_git(folder) as stock:
-        pushload(ours.url("steps"))
+        pushload(ours.url("steps"), "--pushes", pushes, "--seconds", 600, *history)
         git("clone", "-q", "--mirror", ours.url("steps"), mirror)
-        urls = _copy(mirror, ours, stock, "steps", "refs/*:refs/*")
-        rows = git("-C", mirror, "rev-list", "--all", "--parents", "--min-parents=1").splitlines()
+        urls = stock.url("steps"), ours.url("steps")
+        git("-C", mirror, "push", "-q", urls[0], "refs/*:refs/*")
+        git("-C", stock.path("steps"), "repack", "-adbq")
+        rows = git("-C", mirror, "rev-list", "--parents", "--branches=agent", "^main").splitlines()
 
         def measure(url: str) -> Figures:
             async def step(reader: Connection) -> None:
                 commit, parent = pending.pop().split()
                 await reader.poll()
-                await reader.fetch(commit, f"have {parent}", "thin-pack", objects_min=4)
+                await reader.fetch(commit, f"have {parent}", "thin-pack", objects_min=3)
 
-            pending = random.Random(1).sample(rows, len(rows))
-            if url == urls[1]:
-                ours.restart_cold()
+            # No round repeats another's fetches, which Ravenna would answer from its cache.
+            pending = next(unfetched) if url == urls[1] else list(rows)
             return uvloop.run(repeat(url, step, seconds))
 
-        _compare("step", rounds, measure, urls)
+        def measure_cold(url: str) -> Figures:
+            if url == urls[1]:
+                ours.restart_cold()
+            return measure(url)
+
+        random.Random(1).shuffle(rows)
+        unfetched = (rows[n::rounds] for n in itertools.cycle(range(rounds)))
+        _compare("as the pushes left it", rounds, measure, urls)
+        ours.command("compact", "bench/steps")
+        _compare("compacted, from an empty cache", rounds, measure_cold, urls)
 
 
 class _Branch:
@@ -192,7 +213,7 @@ def busy(folder: Path, rounds: int, seconds: int) -> None:
             alone = pushload(ours.url(f"alone{n}"))["per_second"]
             time.sleep(2)
             idle = uvloop.run(repeat(ours.url(f"alone{n}"), Connection.poll, seconds / 2))
-            load = start_load(url, "--pushes", 400, "--seconds", seconds + 2)
+            load = start_load(url, "--prepare", 60 * seconds, "--seconds", seconds + 2)
             git("clone", "-q", "--bare", "--single-branch", url, clone)
             # Not main, which the load expects to find where it left it.
             git("-C", clone, "push", "-q", url, f"HEAD:{_POLLED}")
@@ -219,10 +240,11 @@ def cold(folder: Path, megabytes: int) -> None:
         network = stack.enter_context(closing(Network()))
         ours = stack.enter_context(Ravenna(folder, RAVENNA_BLOB=minio.new_url(), **minio.env))
         client = stack.enter_context(ours.client())
-        load = start_load(ours.url("cold"), "--pushes", megabytes * 10**6 // (128 * 6500), "--seconds", 3600)
-        finish_load(load)
+        # Whole objects fill a gigabyte with far fewer pushes than edits do.
+        flags = "--pushes", megabytes * 10**6 // (128 * 6500), "--seconds", 3600
+        finish_load(start_load(ours.url("cold"), *flags, workload="push-whole"))
         ours.command("compact", "bench/cold")
-        git("clone", "-q", "--depth=1", "--branch=agent/00007", ours.url("cold"), work)
+        git("clone", "-q", "--depth=1", "--branch=push-whole/00007", ours.url("cold"), work)
         found = client.get_repository("bench/cold")
         print(f"{found.bytes / 1e6:.0f} MB in {found.packs} packs")
         with (work / "work/f00").open("a") as file:
@@ -236,7 +258,7 @@ def cold(folder: Path, megabytes: int) -> None:
             "a ref list": lambda: git("-C", work, "ls-remote", "origin"),
             "a small push": lambda: git("-C", work, "push", "-q"),
             "one file": lambda: git("-C", lazy, "cat-file", "blob", "HEAD:d07/f07"),
-            "one file, by the API": lambda: ours.command("cat", "bench/cold", "agent/00042", "work/f00"),
+            "one file, by the API": lambda: ours.command("cat", "bench/cold", "push-whole/00042", "work/f00"),
         }.items():
             before = network.relayed_bytes
             ours.restart_cold()

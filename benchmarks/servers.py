@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import click
 import psutil
 import urllib3
 
@@ -33,17 +34,41 @@ def timed_git(*arguments: str | Path) -> float:
     return time.perf_counter() - started
 
 
-def start_bench(url: str, *flags: object) -> subprocess.Popen:
+class Load(subprocess.Popen):
+    """A run of `ravenna bench`, which names each of its stages on stderr."""
+
+    def wait_until_running(self) -> None:
+        self._wait_for("running")
+
+    def wait_until_verifying(self) -> None:
+        self._wait_for("verifying")
+
+    def _wait_for(self, stage: str) -> None:
+        said = []
+        for line in self.stderr:
+            if line.startswith(stage):
+                return
+            said.append(line)
+        sys.exit(f"the load ended before {stage}: {''.join(said)[-2000:]}")
+
+
+history_option = click.option(
+    "--history",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=lambda _context, _option, path: ("--history", path) if path else (),  # the load's flags
+    help="Edit the HEAD of this repository, and not a generated one.",
+)
+
+
+def start_bench(url: str, *flags: object) -> Load:
     """Returns once the clock has started."""
     command = [sys.executable, "-m", "ravenna", "bench", url, "--json", *map(str, flags)]
-    load = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    while not (line := load.stderr.readline()).startswith("running"):
-        if not line or line.startswith("ravenna:"):
-            sys.exit(f"the load did not start: {line}")
+    load = Load(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    load.wait_until_running()
     return load
 
 
-def finish_bench(load: subprocess.Popen, errors_allowed: bool = False) -> list[dict]:
+def finish_bench(load: Load, errors_allowed: bool = False) -> list[dict]:
     output, complaints = load.communicate()
     result = json.loads(output or "null")
     if not result or result["lost"] or (load.returncode and not errors_allowed):
@@ -52,16 +77,18 @@ def finish_bench(load: subprocess.Popen, errors_allowed: bool = False) -> list[d
     return result["workloads"]
 
 
-def start_load(url: str, *flags: object) -> subprocess.Popen:
-    return start_bench(url, "-w", "push", "--seconds", 30, "--pushes", 50, *flags)
+def start_load(url: str, *flags: object, workload: str = "push") -> Load:
+    """It runs for 30 s, unless the flags say otherwise."""
+    return start_bench(url, "-w", workload, "--seconds", 30, *flags)
 
 
-def finish_load(load: subprocess.Popen, errors_allowed: bool = False) -> dict:
+def finish_load(load: Load, errors_allowed: bool = False) -> dict:
     return finish_bench(load, errors_allowed)[0]
 
 
 def pushload(url: str, *flags: object) -> dict:
-    return finish_load(start_load(url, *flags))
+    """200 git-like pushes from each of 128 agents, within 30 s, unless the flags say otherwise."""
+    return finish_load(start_load(url, "--pushes", 200, *flags))
 
 
 def _free_port() -> int:

@@ -30,7 +30,7 @@ def test_with_no_url_it_runs_every_workload_on_a_server_of_its_own(tmp_path):
             "--seconds", "1", "--clients", "2", "--json", "--scratch", scratch, "--plot", tmp_path / "p.svg"
         ).stdout
     )
-    assert len(result["workloads"]) == 13 and result["lost"] == 0
+    assert len(result["workloads"]) == 14 and result["lost"] == 0
     assert all(row["operations"] and not row["errors"] for row in result["workloads"])
     assert not list(scratch.iterdir()) and "<svg" in (tmp_path / "p.svg").read_text()
 
@@ -48,20 +48,21 @@ def test_several_processes_with_tokens_and_a_count(server, name, tmp_path):
 
 def test_real_git_clients(server, name):
     rows = json.loads(bench(server.url(name), "--git", *BRIEFLY, "--json").stdout)["workloads"]
-    assert len(rows) == 12 and all(row["operations"] for row in rows)
+    assert len(rows) == 13 and all(row["operations"] for row in rows)
 
 
 def test_stock_git_takes_all_but_landings(tmp_path):
     with closing(Forge(tmp_path)) as forge:
-        output = bench(forge.url, *BRIEFLY, "-w", "contend", "-w", "land", "-w", "mix").stdout
+        output = bench(forge.url, *BRIEFLY, "-w", "push", "-w", "contend", "-w", "land", "-w", "mix").stdout
         assert b"only Ravenna takes landings" in output and b"Verified" in output
 
 
-def test_a_loss_is_noticed(server, name, tmp_path):
+@pytest.mark.parametrize("share", [1, 0.1])
+def test_a_loss_is_noticed(server, name, tmp_path, share):
     server.post(name, packs.base().request)
     tips = {packs.MAIN: {packs.base().commit}, "refs/heads/gone": {"1" * 40}, "refs/heads/never": {""}}
     claims = Claims(tips, {packs.MAIN: ["change 0", "not there"]})
-    assert verify.count_lost(server.url(name), claims, tmp_path / "check") == 2
+    assert verify.count_lost(server.url(name), claims, tmp_path / "check", share) == 2
 
 
 async def test_at_a_fixed_rate_a_stall_counts_for_all_that_it_holds_up(monkeypatch):
@@ -79,12 +80,21 @@ async def test_at_a_fixed_rate_a_stall_counts_for_all_that_it_holds_up(monkeypat
     monkeypatch.setattr(load, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
     agent = SimpleNamespace(step=step, connection=SimpleNamespace(close=lambda: None))
     await load._drive(load.Client("x", None, None, 0, 1.0, 0.0), agent, tally, 0, 8)
-    assert (list(tally.latencies), list(tally.unsent)) == ([0, 3.5, 2.5, 1.5, 0.5, 9], [8, 7])
+    assert [latency for second in tally.latencies for latency in second] == [0, 3.5, 2.5, 1.5, 0.5, 9]
+    assert list(tally.unsent) == [8, 7]
 
 
 @pytest.mark.parametrize(("cores", "limited"), [(0.5, False), (0.97, True)])
 def test_it_says_when_the_generator_is_the_limit(cores, limited):
     assert Tally(cores=cores).figures("x", 1)["generator_is_the_limit"] is limited
+
+
+def test_it_gives_the_rate_of_each_whole_minute():
+    tally = Tally(seconds=150)
+    for ended in [*range(60), *range(60, 150, 2)]:
+        tally.note(ended - 0.25, ended)
+    figures = tally.figures("x", 1)
+    assert (figures["per_second_each_minute"], figures["p99_ms"]) == ([1, 0.5], 250)
 
 
 def test_a_password_with_a_slash_is_not_shown():

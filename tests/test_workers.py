@@ -39,7 +39,7 @@ def test_processes_share_the_port_and_the_metrics_and_end_with_the_first(start_s
     flags = "-w", "push", "-w", "contend", "-w", "land", "--clients", "32", "--seconds", "1", "--json"
     result = json.loads(run(*RAVENNA, "bench", server.url(name), *flags).stdout)
     counts = until(lambda: len(found := pushes()) == 3 and found)
-    assert sum(map(float, counts.values())) == sum(row["operations"] for row in result["workloads"]) + 3
+    assert sum(map(float, counts.values())) == sum(row["operations"] for row in result["workloads"]) + 4
 
     (victim := others(server)[0]).kill()
     until(lambda: sum(line["event"] == "serving" for line in server.logs()) == 4)

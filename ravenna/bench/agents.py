@@ -2,16 +2,20 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import cycle, islice, pairwise
+from typing import NamedTuple
 
-from ravenna.bench import packs
+from ravenna.bench import edits, packs
 from ravenna.bench.connection import Connection, Failed, Refused
 from ravenna.bench.packs import ZERO, Pack, base
+from ravenna.bench.project import Project, check_out
+from ravenna.bench.spool import Spool
 
 HISTORY, CONTENDED, LANDED = (f"refs/heads/{name}" for name in ("history", "contended", "landed"))
+PROJECT = "refs/heads/project"  # where the edited history is, if other workloads need main
 HISTORY_COMMITS = 4000
 
 _RESTART_EVERY = 50
@@ -32,8 +36,18 @@ class Claims:
             self.subjects.setdefault(ref, []).extend(subjects)
 
 
+class Source(NamedTuple):
+    """The history that the workload `push` edits, and how to push edits of it to this server."""
+
+    project: Project
+    ref: str
+    capabilities: str
+
+
 @dataclass(frozen=True)
 class Orders:
+    """All that one client needs to know. It may be sent to another process."""
+
     url: str = field(repr=False)
     token: str = field(repr=False)
     folder: str  # of branches, such as refs/heads/agent/
@@ -42,6 +56,7 @@ class Orders:
     files_max: int
     prepared: int  # pushes that are built before the clock starts
     scratch: str
+    source: Source | None
 
     @property
     def ref(self) -> str:
@@ -64,10 +79,14 @@ def steps_of(orders: Orders) -> Iterator[tuple[str, str]]:
 
 
 class Agent:
-    def __init__(self, orders: Orders) -> None:
+    """A simulated client. Each subclass is one kind of operation."""
+
+    def __init__(self, orders: Orders, spool: Spool) -> None:
         self.orders = orders
+        self.spool = spool
+        self.pack_bytes = 0  # of its acknowledged pushes to its own branch
+        self.built_late = 0  # pushes that it had to build while the clock ran
         self.claims = Claims()
-        self.retries = 0
         self.connection = Connection(orders.url, orders.token)
         self.randomness = random.Random(orders.ref)
         self.serial = 0
@@ -85,25 +104,51 @@ class Agent:
 
 
 class Pusher(Agent):
-    restart_every = 0
+    """It pushes whole objects to its own branch, on a connection that stays open."""
+
+    def requests(self) -> Iterator[bytes]:
+        return packs.pushes(self.orders.ref, self.orders.files_max)
+
+    def push(self, request: bytes) -> Awaitable[None]:
+        return self.connection.push(request)
 
     async def prepare(self) -> None:
-        self._later = packs.pushes(self.orders.ref, self.orders.files_max, self.restart_every)
-        self._ready = iter([*islice(self._later, self.orders.prepared)])
-        self.claims.tips[self.orders.ref] = {""}
+        self._unbuilt = self.requests()
+        self._prepared = self.spool.store(islice(self._unbuilt, self.orders.prepared))
+        self._possible_tips = self.claims.tips[self.orders.ref] = {""}
 
     async def step(self) -> bool:
-        tip, request = next(self._ready, None) or next(self._later)
-        self.claims.tips[self.orders.ref].add(tip)
-        await self.connection.push(request)
-        self.claims.tips[self.orders.ref] = {tip}
+        request = next(self._prepared, None)
+        if request is None:
+            request = next(self._unbuilt)
+            self.built_late += 1
+        tip = packs.new_tip(request)
+        self._possible_tips.add(tip)  # A push may land although its reply is lost.
+        await self.push(request)
+        self._possible_tips.clear()
+        self._possible_tips.add(tip)
+        self.pack_bytes += packs.pack_bytes(request)
         return True
+
+
+class Editor(Pusher):
+    """It changes a few lines of a project's files, and pushes them to its own branch as git does."""
+
+    def requests(self) -> Iterator[bytes]:
+        source = self.orders.source
+        assert source
+        checkout = check_out(source.project)
+        return edits.pushes(checkout, self.orders.ref, self.orders.files_max, source.capabilities)
+
+    def push(self, request: bytes) -> Awaitable[None]:
+        return self.connection.push_like_git(request)
 
 
 class Worker(Pusher):
     """Now and then it gives up its branch, and starts again."""
 
-    restart_every = _RESTART_EVERY
+    def requests(self) -> Iterator[bytes]:
+        return packs.pushes(self.orders.ref, self.orders.files_max, _RESTART_EVERY)
 
 
 class Contender(Agent):

@@ -1,74 +1,121 @@
-"""Git's conversations over the least of HTTP/1.1. A full client would cost more than the server does."""
+"""Git's conversations with one repository, over smart HTTP."""
 
 import asyncio
 import re
 import ssl
+import zlib
 from base64 import b64encode
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
+from ravenna.bench.transport import HttpConnection
 from ravenna.errors import InvalidArgument, show
 from ravenna.git import pktline
 
-_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
 _REFUSAL = re.compile(rb"ng refs/\S+ ([^\n]*)")
 _VERSION_2 = "Git-Protocol: version=2\r\n"
-_BUFFER_BYTES = 2**24
+_GZIP_MAGIC = b"\x1f\x8b"
+
+# What git 2.39 sends for a push, after Host and Authorization, as GIT_TRACE_CURL=1 shows it.
+_GIT_GET_HEADERS = (
+    "User-Agent: git/2.39.5\r\n"
+    "Accept: */*\r\n"
+    "Accept-Encoding: deflate, gzip, br, zstd\r\n"
+    "Accept-Language: en-US, *;q=0.9\r\n"
+    "Pragma: no-cache\r\n"
+)
+_GIT_POST_HEADERS = (
+    "User-Agent: git/2.39.5\r\n"
+    "Accept-Encoding: deflate, gzip, br, zstd\r\n"
+    "Content-Type: application/x-git-receive-pack-request\r\n"
+    "Accept: application/x-git-receive-pack-result\r\n"
+    "Accept-Language: en-US, *;q=0.9\r\n"
+)
 
 
 class Failed(Exception):
-    pass
+    """The server did not answer as it should."""
 
 
 class Refused(Failed):
     """The server took the pack, and would not move the ref."""
 
 
-FAULTS = (Failed, OSError, EOFError, ValueError, asyncio.LimitOverrunError)
+FAULTS = (Failed, OSError, EOFError, ValueError, zlib.error)
 
 _tls = cache(ssl.create_default_context)
 
 
 class Connection:
+    """One client of a repository. It connects when it needs to. A token replaces the URL's password."""
+
     def __init__(self, url: str, token: str = "") -> None:
         try:
             parts = urlsplit(url)
-            self._address = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+            self._address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
         except ValueError:
             parts = urlsplit("")
         if parts.scheme not in ("http", "https") or not parts.hostname or not parts.path.strip("/"):
             raise InvalidArgument("give the URL of a repository, over http or https, with its login in it")
         if "@" in parts.path + parts.query + parts.fragment:  # What follows would show the password.
             raise InvalidArgument("the URL's login has a /, ? or # in it: write those as %2F, %3F and %23")
+        host = parts.netloc.rpartition("@")[2]
         self.path = parts.path.rstrip("/")
-        self.bare_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{self.path}"
-        login = f"{unquote(parts.username or 'bench')}:{token or unquote(parts.password or '')}"
-        self.login = (
-            f"Authorization: Basic {b64encode(login.encode()).decode()}" if token or parts.username else ""
-        )
-        self.headers = f"Host: {parts.netloc.rpartition('@')[2]}\r\nUser-Agent: git/ravenna-bench\r\n"
-        self.headers += f"{self.login}\r\n" * bool(self.login)
+        self.origin = f"{parts.scheme}://{host}"
+        self.bare_url = self.origin + self.path
+        self.password = token or unquote(parts.password or "")
+        self.login = ""
+        anonymous = signed = f"Host: {host}\r\n"
+        if token or parts.username:
+            credentials = f"{unquote(parts.username or 'bench')}:{self.password}"
+            self.login = f"Authorization: Basic {b64encode(credentials.encode()).decode()}"
+            signed += f"{self.login}\r\n"
+        self.headers = f"{signed}User-Agent: git/ravenna-bench\r\n"
         self._is_tls = parts.scheme == "https"
-        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._http: HttpConnection | None = None
+
+        get = f"GET {self.path}/info/refs?service=git-receive-pack HTTP/1.1\r\n"
+        post = f"POST {self.path}/git-receive-pack HTTP/1.1\r\n"
+        self._git_anonymous_get = f"{get}{anonymous}{_GIT_GET_HEADERS}\r\n".encode()
+        self._git_signed_get = f"{get}{signed}{_GIT_GET_HEADERS}\r\n".encode()
+        self._git_post = f"{post}{signed}{_GIT_POST_HEADERS}".encode()
 
     def close(self) -> None:
-        if self._streams:
-            self._streams[1].close()
-            self._streams = None
+        if self._http:
+            self._http.close()
+            self._http = None
 
     async def advertisement(self) -> bytes:
         """The refs, as a push is shown them."""
         return await self._exchange("GET", "info/refs?service=git-receive-pack", "")
 
     async def send(self, request: bytes) -> None:
-        report = await self._post("git-receive-pack", "", request)
-        if b"unpack ok" not in report or b"ok refs/" not in report:
-            refusal = _REFUSAL.search(report) if b"unpack ok" in report else None
-            raise Refused(show(refusal[1])) if refusal else Failed(show(report))
+        _check_report(await self._post("git-receive-pack", "", request))
 
     async def push(self, request: bytes) -> None:
+        """Two requests, on a connection that stays open."""
         await self.advertisement()
         await self.send(request)
+
+    async def push_like_git(self, request: bytes) -> None:
+        """Each `git push` opens a connection, and sends its login only once the server asks for it."""
+        try:
+            http = await self._connect()
+            status, body = await http.request(self._git_anonymous_get)
+            if status == 401 and self.login:
+                http = http if http.is_open else await self._connect()
+                status, body = await http.request(self._git_signed_get)
+            _check_status(status, body)
+
+            http = http if http.is_open else await self._connect()
+            post = b"%sContent-Length: %d\r\n\r\n%s" % (self._git_post, len(request), request)
+            status, body = await http.request(post)
+        finally:
+            self.close()
+        if body.startswith(_GZIP_MAGIC):
+            body = zlib.decompress(body, wbits=31)
+        _check_status(status, body)
+        _check_report(body)
 
     async def poll(self, ref: str = "HEAD") -> str:
         """The two requests of a fetch that finds nothing new. Returns the ref's id, or nothing."""
@@ -103,26 +150,31 @@ class Connection:
         return await self._exchange("POST", service, headers, body)
 
     async def _exchange(self, verb: str, path: str, headers: str, body: bytes = b"") -> bytes:
-        if not self._streams or self._streams[0].at_eof():  # A server may close an idle connection.
-            self.close()
-            tls = _tls() if self._is_tls else None
-            self._streams = await asyncio.open_connection(*self._address, ssl=tls, limit=_BUFFER_BYTES)
-        reader, writer = self._streams
-        writer.write(f"{verb} {self.path}/{path} HTTP/1.1\r\n{self.headers}{headers}\r\n".encode() + body)
-        head = (await reader.readuntil(b"\r\n\r\n")).lower()
-        if length := _LENGTH.search(head):
-            answer = await reader.readexactly(int(length[1]))
-        elif b"\r\ntransfer-encoding: chunked" in head:
-            chunks = []
-            while size := int(await reader.readline(), 16):
-                chunks.append(await reader.readexactly(size))
-                await reader.readexactly(2)
-            await reader.readline()
-            answer = b"".join(chunks)
-        else:
-            answer = await reader.read()
-        if b"\r\nconnection: close" in head or head.startswith(b"http/1.0"):
-            self.close()
-        if head[9:12] != b"200":
-            raise Failed(f"status {show(head[9:12])}: {show(answer.strip())}")
+        http = self._http
+        if not (http and http.is_open):  # A server may close an idle connection.
+            http = await self._connect()
+        head = f"{verb} {self.path}/{path} HTTP/1.1\r\n{self.headers}{headers}\r\n"
+        status, answer = await http.request(head.encode() + body)
+        _check_status(status, answer)
         return answer
+
+    async def _connect(self) -> HttpConnection:
+        self.close()
+        loop = asyncio.get_running_loop()
+        tls = _tls() if self._is_tls else None
+        _, http = await loop.create_connection(lambda: HttpConnection(loop), *self._address, ssl=tls)
+        self._http = http
+        return http
+
+
+def _check_status(status: int, body: bytes) -> None:
+    if status != 200:
+        raise Failed(f"status {status}: {show(body.strip())}")
+
+
+def _check_report(report: bytes) -> None:
+    if b"unpack ok" not in report:
+        raise Failed(show(report))
+    if b"ok refs/" not in report:
+        refusal = _REFUSAL.search(report)
+        raise Refused(show(refusal[1])) if refusal else Failed(show(report))

@@ -1,6 +1,7 @@
 """Run clients against the clock, in one process or several."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import resource
@@ -8,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import uvloop
 from ravenna.bench.agents import Agent, Claims, Orders
 from ravenna.bench.connection import FAULTS
 from ravenna.bench.figures import Tally
+from ravenna.bench.spool import Spool
 from ravenna.errors import Unavailable
 from ravenna.runtime import each
 
@@ -25,6 +27,8 @@ _PREPARED_AT_ONCE = 8
 
 
 class Client(NamedTuple):
+    """An agent, and the schedule on which it works."""
+
     label: str
     kind: type[Agent]
     orders: Orders
@@ -72,15 +76,21 @@ def _ending_children() -> Iterator[None]:
 def _run_share(clients: Sequence[Client], seconds: float, begin: Callable[[], object]) -> Measured:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    return uvloop.run(_drive_all(clients, seconds, begin))
+    with closing(Spool(clients[0].orders.scratch)) as spool:
+        return uvloop.run(_drive_all(clients, spool, seconds, begin))
 
 
-async def _drive_all(clients: Sequence[Client], seconds: float, begin: Callable[[], object]) -> Measured:
-    agents, tallies = [client.kind(client.orders) for client in clients], {c.label: Tally() for c in clients}
+async def _drive_all(
+    clients: Sequence[Client], spool: Spool, seconds: float, begin: Callable[[], object]
+) -> Measured:
+    agents = [client.kind(client.orders, spool) for client in clients]
+    tallies = {client.label: Tally() for client in clients}
     try:
         await each(agents, lambda agent: agent.prepare(), _PREPARED_AT_ONCE)
     except FAULTS as fault:
         raise Unavailable(f"a client could not get ready: {fault}") from None
+    spool.sync()
+    gc.freeze()  # Otherwise the collector walks all that was prepared, again and again.
     begin()
     start, cpu, claims = time.perf_counter(), sum(os.times()[:4]), Claims()
     await asyncio.gather(
@@ -92,8 +102,10 @@ async def _drive_all(clients: Sequence[Client], seconds: float, begin: Callable[
     elapsed = time.perf_counter() - start
     for tally in tallies.values():
         tally.cores = (sum(os.times()[:4]) - cpu) / elapsed
-    for agent in agents:
+    for client, agent in zip(clients, agents, strict=True):
         claims.add(agent.claims)
+        tallies[client.label].pack_bytes += agent.pack_bytes
+        tallies[client.label].built_late += agent.built_late
     return tallies, claims
 
 

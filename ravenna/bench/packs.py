@@ -6,8 +6,9 @@ from functools import cache
 from itertools import count
 from typing import NamedTuple
 
+from ravenna.bench.deltas import deflate
 from ravenna.git import pktline
-from ravenna.git.entries import encode_whole
+from ravenna.git.entries import encode_header
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TREE
 from ravenna.git.packfile import pack_header
 from ravenna.git.trees import FILE, FOLDER, sort_key
@@ -20,11 +21,13 @@ Tree = dict[bytes, tuple[bytes, bytes]]  # modes and ids, by name
 
 
 class Pack:
+    """The objects of one push, as they are added."""
+
     def __init__(self) -> None:
         self.entries: list[bytes] = []
 
     def add(self, kind: int, data: bytes) -> bytes:
-        self.entries.append(encode_whole(kind, data, 1))
+        self.entries.append(encode_header(kind, len(data)) + deflate(data))
         return SHA1.oid(kind, data)
 
     def file(self, randomness: random.Random) -> tuple[bytes, bytes]:
@@ -37,14 +40,25 @@ class Pack:
 
     def commit(self, tree: bytes, parent: str, serial: int, subject: str = "") -> str:
         person = f"Bench <bench@ravenna.invalid> {1_700_000_000 + serial} +0000"
-        lines = [f"tree {tree.hex()}", *[f"parent {parent}"] * (parent != ZERO), f"author {person}"]
-        text = "\n".join([*lines, f"committer {person}", "", subject or f"change {serial}", ""])
+        parents = "" if parent == ZERO else f"parent {parent}\n"
+        message = subject or f"change {serial}"
+        text = f"tree {tree.hex()}\n{parents}author {person}\ncommitter {person}\n\n{message}\n"
         return self.add(COMMIT, text.encode()).hex()
 
-    def request(self, ref: str, old: str, new: str) -> bytes:
+    def request(self, ref: str, old: str, new: str, capabilities: str = "report-status") -> bytes:
         data = b"".join([pack_header(len(self.entries)), *self.entries])
-        command = pktline.encode(f"{old} {new} {ref}\0report-status".encode())
+        command = pktline.encode(f"{old} {new} {ref}\0{capabilities}".encode())
         return command + pktline.FLUSH + data + SHA1.hasher(data).digest()
+
+
+def new_tip(request: bytes) -> str:
+    """Where a request moves its ref: the second id of its command, which follows a length of 4 digits."""
+    return request[45:85].decode()
+
+
+def pack_bytes(request: bytes) -> int:
+    """The size of the pack in a request that has one command."""
+    return len(request) - int(request[:4], 16) - len(pktline.FLUSH)
 
 
 class Base(NamedTuple):
@@ -82,9 +96,9 @@ def changes(seed: str, files_max: int, restart_every: int = 0) -> Iterator[tuple
         )
 
 
-def pushes(ref: str, files_max: int = FILES_MAX, restart_every: int = 0) -> Iterator[tuple[str, bytes]]:
-    """Each new tip, and the request that moves the ref there."""
+def pushes(ref: str, files_max: int = FILES_MAX, restart_every: int = 0) -> Iterator[bytes]:
+    """An endless series of requests, of which each moves the ref on by one commit of whole objects."""
     old = ZERO
     for new, pack in changes(ref, files_max, restart_every):
-        yield new, pack.request(ref, old, new)
+        yield pack.request(ref, old, new)
         old = new

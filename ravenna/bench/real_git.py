@@ -5,34 +5,22 @@ import os
 import shutil
 from pathlib import Path
 
-from ravenna.bench import agents, packs
+from ravenna.bench import agents, packs, text
 from ravenna.bench.agents import CONTENDED, HISTORY, LANDED, Agent, Orders
-from ravenna.bench.connection import Connection, Failed
+from ravenna.bench.connection import Failed
+from ravenna.bench.project import check_out
+from ravenna.bench.spool import Spool
+from ravenna.bench.stock_git import git_env
 from ravenna.errors import show
-
-
-def env_for(connection: Connection) -> dict[str, str]:
-    """With none of the user's settings, and the login in no command line."""
-    settings = {"user.name": "Bench", "user.email": "bench@ravenna.invalid", "gc.auto": "0"}
-    settings |= {"maintenance.auto": "false", "http.extraHeader": connection.login}
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name.startswith("GIT_SSL")
-    }
-    for number, (key, value) in enumerate(settings.items()):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    isolated = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_TERMINAL_PROMPT": "0"}
-    return env | isolated | {"GIT_CONFIG_COUNT": str(len(settings)), "LC_ALL": "C"}
 
 
 class _GitAgent(Agent):
     branch = packs.MAIN
 
-    def __init__(self, orders: Orders) -> None:
-        super().__init__(orders)
+    def __init__(self, orders: Orders, spool: Spool) -> None:
+        super().__init__(orders, spool)
         self.clone = Path(orders.scratch, f"{type(self).__name__}-{orders.ref.replace('/', '-')}")
-        self._env = env_for(self.connection)
+        self._env = git_env(self.connection.login)
 
     async def prepare(self) -> None:
         await self.clone_anew(self.branch)
@@ -67,10 +55,13 @@ class _GitAgent(Agent):
             ".",
         )
 
+    def change_files(self, count: int) -> None:
+        for n in range(count):
+            (self.clone / f"{self.clone.name}-{n}").write_text(self.randomness.randbytes(1024).hex())
+
     async def commit(self) -> str:
         """Returns its subject."""
-        for n in range(self.randomness.randint(1, self.orders.files_max)):
-            (self.clone / f"{self.clone.name}-{n}").write_text(self.randomness.randbytes(1024).hex())
+        self.change_files(self.randomness.randint(1, self.orders.files_max))
         await self.git("add", ".")
         await self.git("commit", "-qm", subject := self.subject())
         return subject
@@ -83,6 +74,22 @@ class Pusher(_GitAgent):
         await self.git("push", "-q", "origin", f"HEAD:{self.orders.ref}")
         self.claims.tips[self.orders.ref] = {tip}
         return True
+
+
+class Editor(Pusher):
+    """It changes a few lines of a project's files."""
+
+    async def prepare(self) -> None:
+        assert self.orders.source
+        self._files = check_out(self.orders.source.project).files
+        await self.clone_anew(self.orders.source.ref)
+
+    def change_files(self, count: int) -> None:
+        for name in self.randomness.choices(self._files, k=count):
+            path = self.clone / os.fsdecode(name)
+            content = path.read_bytes()
+            start, end, lines = text.replace_lines(self.randomness, content)
+            path.write_bytes(content[:start] + lines + content[end:])
 
 
 class Contender(_GitAgent):
@@ -147,6 +154,7 @@ class ShallowCloner(Cloner):
 
 
 INSTEAD_OF: dict[type[Agent], type[Agent]] = {
+    agents.Editor: Editor,
     agents.Pusher: Pusher,
     agents.Worker: Pusher,
     agents.Contender: Contender,

@@ -1,45 +1,75 @@
-"""Have stock git clone the repository, check every object, and look for all that was acknowledged."""
+"""Have stock git fetch what the load wrote, and look for all that was acknowledged.
 
-import subprocess
+Git hashes each object that it fetches, and follows every link. So a branch that arrives at the
+acknowledged id has every earlier push in it, byte for byte.
+"""
+
+import random
+import shutil
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from ravenna.bench.agents import Claims
 from ravenna.bench.connection import Connection
-from ravenna.bench.real_git import env_for
-from ravenna.errors import DataLoss, show
+from ravenna.bench.stock_git import GitFailed, run_git
+from ravenna.errors import DataLoss
+
+# Git takes longer to fetch millions of pushes than the server took to store them.
+PUSHES_FETCHED_MAX = 200_000
 
 _RESTART_SECONDS = 30  # A server may have been killed on purpose.
 
 
-def count_lost(url: str, claims: Claims, clone: Path) -> int:
-    """Branches that are not at their last acknowledged push, and commits that are not on theirs once."""
-    env, bare_url = env_for(connection := Connection(url)), connection.bare_url
+def count_lost(url: str, claims: Claims, folder: Path, share: float = 1.0) -> int:
+    """Branches that are not at their last acknowledged push, and commits that are not on theirs once.
 
-    def git(*arguments: str) -> list[str]:
-        done = subprocess.run(["git", *arguments], cwd=clone, env=env, capture_output=True)
-        if done.returncode:
-            raise DataLoss(
-                f"git {arguments[0]} fails after the load: {show(b' '.join(done.stderr.split()), 400)}"
-            )
-        return done.stdout.decode().splitlines()
+    With a `share` below 1, git fetches the last commit of every branch with all its files, and the
+    whole history of only that share of the branches, chosen at random.
+    """
+    connection = Connection(url)
+    clone = folder / "clone"
+    history = clone
+    try:
+        _clone_when_up(connection, clone, ["--depth=1", "--no-single-branch"] if share < 1 else [])
+        listing = run_git(clone, "for-each-ref", "--format=%(refname) %(objectname)")
+        served = dict(row.split() for row in listing.decode().splitlines())
+        if share < 1:
+            history = folder / "sample"
+            branches = [ref for ref in claims.tips if ref in served]
+            sample = random.sample(branches, min(max(round(len(branches) * share), 1), len(branches)))
+            _fetch(connection, history, [*sample, *(ref for ref in claims.subjects if ref in served)])
 
-    clone.mkdir()
+        lost = sum(served.get(ref, "") not in tips for ref, tips in claims.tips.items())
+        for ref, subjects in claims.subjects.items():
+            log = run_git(history, "log", "--format=%s", ref) if ref in served else b""
+            found = Counter(log.decode().splitlines())
+            lost += sum(found[subject] != 1 for subject in subjects)
+    except GitFailed as failure:
+        raise DataLoss(f"the repository cannot be read back after the load: {failure}") from None
+    return lost
+
+
+def _clone_when_up(connection: Connection, clone: Path, flags: Sequence[str]) -> None:
     deadline = time.monotonic() + _RESTART_SECONDS
-    while not (clone / "HEAD").exists():
+    while True:
+        clone.mkdir(parents=True)
         try:
-            git("clone", "-q", "--mirror", bare_url, ".")
-        except DataLoss:
+            run_git(
+                clone, "clone", "-q", "--mirror", *flags, connection.bare_url, ".", login=connection.login
+            )
+        except GitFailed:
             if time.monotonic() > deadline:
                 raise
+            shutil.rmtree(clone)
             time.sleep(1)
-    git("fsck", "--no-progress", "--no-dangling")
-    served = {
-        ref: oid for oid, ref in map(str.split, git("for-each-ref", "--format=%(objectname) %(refname)"))
-    }
-    lost = sum(served.get(ref, "") not in tips for ref, tips in claims.tips.items())
-    for ref, subjects in claims.subjects.items():
-        found = Counter(git("log", "--format=%s", ref) if ref in served else ())
-        lost += sum(found[subject] != 1 for subject in subjects)
-    return lost
+        else:
+            return
+
+
+def _fetch(connection: Connection, repository: Path, refs: Sequence[str]) -> None:
+    repository.mkdir()
+    run_git(repository, "init", "-q", "--bare")
+    refspecs = "".join(f"{ref}:{ref}\n" for ref in refs).encode()
+    run_git(repository, "fetch", "-q", "--stdin", connection.bare_url, stdin=refspecs, login=connection.login)

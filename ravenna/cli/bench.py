@@ -3,7 +3,7 @@
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +13,7 @@ import click
 
 from ravenna.cli.common import Result, json_option, print_result, progress_lines, read_text, table
 
-_NAMES = ("push", "contend", "land", "poll", "fetch", "shallow", "clone", "mix", "refcas")
+_NAMES = ("push", "push-whole", "contend", "land", "poll", "fetch", "shallow", "clone", "mix", "refcas")
 _COLUMNS = {
     "clients": "CLIENTS",
     "per_second": "A SECOND",
@@ -38,10 +38,24 @@ _COLUMNS = {
     "--pushes",
     type=click.IntRange(0, 10**5),
     metavar="N",
-    help="push: for each client, within --seconds or 15 s.  [default: 50, unless timed]",
+    help="push, push-whole: for each client, within --seconds or 15 s.  [default: 100, 50, unless timed]",
 )
 @click.option(
-    "--files", type=click.IntRange(1, 10), default=10, show_default=True, help="A push changes up to so many."
+    "--prepare",
+    type=click.IntRange(0, 10**7),
+    metavar="N",
+    help="Build so many pushes of each client before the clock starts.  [default: --pushes]",
+)
+@click.option(
+    "--history",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="REPOSITORY",
+    help="push: edit the HEAD of this local repository.  [default: a generated one]",
+)
+@click.option(
+    "--files",
+    type=click.IntRange(1, 10),
+    help="A push changes up to so many.  [default: 3 for push, else 10]",
 )
 @click.option(
     "--rate", type=click.FloatRange(0.001), metavar="N", help="Hold N operations a second, however it goes."
@@ -58,11 +72,13 @@ _COLUMNS = {
 @click.option(
     "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write a plot, as .svg or .png."
 )
+@click.option("--verify-all", is_flag=True, help="Fetch every push back, even after more than 200,000.")
 @json_option
 def bench(
     url: str | None,
     names: Sequence[str],
-    files: int,
+    history: Path | None,
+    files: int | None,
     tokens: BinaryIO | None,
     workers: int | None,
     scratch: str | None,
@@ -78,6 +94,7 @@ def bench(
     import uvloop
 
     from ravenna.bench import workloads
+    from ravenna.bench.project import open_project
     from ravenna.bench.throwaway import throwaway
 
     if url and (workers or workloads.REFCAS in names):
@@ -87,13 +104,16 @@ def bench(
             "--plot needs matplotlib, and the name of a .svg or a .png in a folder that exists"
         )
     names = [name for name in _NAMES if name in names or not (names or (url and name == workloads.REFCAS))]
+    if history and workloads.PUSH not in names:
+        raise click.UsageError("only the workload push takes --history; add -w push")
     options = workloads.Options(
         workloads=[name for name in names if name != workloads.REFCAS],
         files_max=files,
+        project=open_project(history) if history else None,
         tokens=read_text(tokens.read(), tokens.name).split() if tokens else (),
         **numbers,
     )
-    result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0}
+    result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0, "verified_share": 1.0}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # The server ends too.
     with (
         tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as name,
@@ -130,16 +150,15 @@ def _described(result: dict[str, Any], real_git: bool) -> Result:
     ]
     lines = [table(["WORKLOAD", *_COLUMNS.values()], cells), "", *result["notes"]]
     for row in rows:
-        advice = "run it on a larger machine" if real_git else "add --processes, or run it on another machine"
-        remarks = {
-            f"the load generator was the limit, and not the server; {advice}": row["generator_is_the_limit"],
-            f"{row['unsent']:,} operations were due, and never sent: the rate was not held": row["unsent"],
-            f"{row['retries']:,} tries lost the race for the branch": row["retries"],
-            f"the first error: {row['first_error']}": row["errors"],
-        }
-        lines += [f"{row['workload']}: {remark}" for remark, holds in remarks.items() if holds]
+        lines += [f"{row['workload']}: {remark}" for remark in _remarks(row, real_git)]
     errors = sum(row["errors"] for row in rows)
-    lines += [] if lost else ["Verified: every acknowledged write is there."]
+    if not lost and result["verified_share"] < 1:
+        lines.append(
+            "Verified: every branch is at its last acknowledged push, with all its files. Earlier pushes "
+            f"were fetched for {result['verified_share']:.0%} of the branches; --verify-all fetches them all."
+        )
+    elif not lost:
+        lines.append("Verified: every acknowledged write is there.")
     failure = (
         f"{lost} acknowledged write(s) are lost"
         if lost
@@ -148,3 +167,23 @@ def _described(result: dict[str, Any], real_git: bool) -> Result:
         else None
     )
     return Result(result, "\n".join(lines), failure)
+
+
+def _remarks(row: dict[str, Any], real_git: bool) -> Iterator[str]:
+    """What the table does not say about a workload."""
+    if row["pack_bytes"]:
+        each = row["pack_bytes"] // row["operations"]
+        yield f"sent {row['pack_bytes'] / 1e6:,.1f} MB of packs, {each:,} bytes a push"
+    if len(row["per_second_each_minute"]) > 1:
+        yield "a second, in each minute: " + "  ".join(f"{n:,.0f}" for n in row["per_second_each_minute"])
+    if row["built_late"] and row["workload"].startswith("push"):
+        yield f"{row['built_late']:,} pushes were built while the clock ran; --prepare builds them before"
+    if row["generator_is_the_limit"]:
+        advice = "run it on a larger machine" if real_git else "add --processes, or run it on another machine"
+        yield f"the load generator was the limit, and not the server; {advice}"
+    if row["unsent"]:
+        yield f"{row['unsent']:,} operations were due, and never sent: the rate was not held"
+    if row["retries"]:
+        yield f"{row['retries']:,} tries lost the race for the branch"
+    if row["errors"]:
+        yield f"the first error: {row['first_error']}"

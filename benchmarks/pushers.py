@@ -1,0 +1,35 @@
+"""Git-like pushers that a recipe runs itself, to time single pushes beside some other load."""
+
+import time
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+import uvloop
+
+from ravenna.bench.connection import Connection
+
+
+class Latencies(NamedTuple):
+    """Of one pusher, over some seconds."""
+
+    median_ms: float
+    p99_ms: float
+
+
+def push_without_a_break(url: str, requests: Iterator[bytes], seconds: float) -> Latencies:
+    """One push at a time. Building a push does not count toward its latency."""
+
+    async def run() -> list[float]:
+        connection = Connection(url)
+        deadline = time.monotonic() + seconds
+        times_ms = []
+        while time.monotonic() < deadline:
+            request = next(requests)
+            started = time.perf_counter()
+            await connection.push_like_git(request)
+            times_ms.append((time.perf_counter() - started) * 1000)
+        return sorted(times_ms)
+
+    ranked = uvloop.run(run())
+    return Latencies(median(ranked), ranked[len(ranked) * 99 // 100])
