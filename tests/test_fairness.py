@@ -18,8 +18,8 @@ from ravenna.errors import Unavailable
 from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
 from ravenna.replica.fetching.responses import Era, Job, Key, Responses
-from ravenna.replica.quotas import PushRate
 from ravenna.replica.turnstile import Pauses, Turnstile
+from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs
 from tests.support.cluster import ALL

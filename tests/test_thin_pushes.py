@@ -1,0 +1,197 @@
+"""Thin pushes are stored as they came, by the rules for ranks."""
+
+import asyncio
+import random
+
+import pytest
+
+from ravenna.compaction.requests import collect_now
+from ravenna.git.hashes import BLOB, COMMIT, SHA1
+from ravenna.git.packindex import PackIndex
+from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, UNTRUSTED, Base, kinds_byte
+from ravenna.packs.stored import pack_key
+from ravenna.packs.workspace import quietly
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import installation
+from ravenna.replica.write.bases import BaseCache
+from tests.support import packs
+from tests.support.checkers import with_each_checker
+from tests.support.packs import ref_delta, snapshot
+from tests.support.site import NAME, Site
+
+MAIN, OTHER = b"refs/heads/main", b"refs/heads/other"
+TEXT = random.Random(1).randbytes(2000).hex().encode()
+BASE = snapshot(TEXT)
+# With these limits the smallest pack is checked in a thread, or from a file.
+PLACES = {
+    "loop": {},
+    "thread": {"inline_objects_max": 0},
+    "file": {"inline_pack_bytes_max": 0, "memory_pack_bytes_max": 0},
+}
+
+
+@pytest.fixture(params=PLACES)
+async def site(request, tmp_path, checker):
+    site = Site(tmp_path, checker, **PLACES[request.param])
+    await installation.pair(site.log, site.blobs, site.runtime)
+    assert await site.push([(MAIN, None, BASE[0])], *BASE) == {MAIN: "ok"}
+    yield site
+    assert await site.fsck() == []
+    await site.runtime.tasks.wait()
+
+
+def edit(old, line, *parents):
+    """A snapshot with one more line, and its pack's entries as git would send them."""
+    new = snapshot(old[2].data + line, *parents)
+    return new, [new[0], new[1], ref_delta(old[2], packs.delta(old[2].data, new[2].data))]
+
+
+async def newest_pack(site):
+    """Its description, and the rank of each of its objects."""
+    pack = list((await site.state()).packs.values())[-1]
+    blob = site.blobs.blobs[pack_key(site.id, pack.name)]
+    oids = PackIndex(blob[pack.pack_bytes :], SHA1).oids()
+    return pack, dict(zip(oids, blob[-pack.objects :].translate(RANK_OF), strict=True))
+
+
+def test_a_kinds_byte_holds_every_kind_and_rank_and_is_the_plain_kind_for_rank_0():
+    for kind in range(1, 5):
+        assert kinds_byte(kind, 0) == kind
+        for rank in range(RANK_MAX + 1):
+            assert (KIND_OF[kinds_byte(kind, rank)], RANK_OF[kinds_byte(kind, rank)]) == (kind, rank)
+
+
+@with_each_checker
+async def test_a_delta_is_stored_as_it_came_with_no_base_beside_it(site):
+    new, entries = edit(BASE, b"one more line", BASE[0])
+    assert await site.push([(MAIN, BASE[0], new[0])], *entries) == {MAIN: "ok"}
+    pack, ranks = await newest_pack(site)
+    assert ranks == {new[0].oid: 0, new[1].oid: 0, new[2].oid: 1}
+    assert pack.thin and pack.pack_bytes == len(packs.pack(*entries))
+
+
+@with_each_checker
+async def test_a_delta_on_a_delta_of_the_same_push_ranks_above_it(site):
+    first, entries = edit(BASE, b"first", BASE[0])
+    second = snapshot(first[2].data + b"second", first[0])
+    by_offset = packs.ofs_delta(len(entries[2]), packs.delta(first[2].data, second[2].data))
+    assert await site.push([(MAIN, BASE[0], second[0])], *entries, by_offset, *second[:2]) == {MAIN: "ok"}
+    _, ranks = await newest_pack(site)
+    assert (ranks[first[2].oid], ranks[second[2].oid]) == (1, 2)
+
+
+async def test_a_delta_that_would_pass_the_highest_rank_is_stored_whole(site):
+    old, seen = BASE, []
+    for number in range(RANK_MAX + 2):
+        new, entries = edit(old, b"%d" % number, old[0])
+        # Now and then a replica with empty caches takes it, which must read the base and its rank.
+        replica = site.new_replica() if number % 31 == 1 else None
+        assert await site.push([(MAIN, old[0], new[0])], *entries, replica=replica) == {MAIN: "ok"}
+        seen.append((await newest_pack(site))[1][new[2].oid])
+        old = new
+    assert seen == [*range(1, RANK_MAX + 1), 0, 1]
+
+
+@with_each_checker
+@pytest.mark.parametrize("when", ["before the check", "after the check"])
+async def test_a_delta_on_a_base_that_only_condemned_packs_hold_is_stored_whole(site, when):
+    garbage = snapshot(TEXT[::-1])
+    await site.push([(OTHER, None, garbage[0])], *garbage)
+    await site.push([(OTHER, garbage[0], None)])
+    new, entries = edit(garbage, b"more")
+
+    async def condemn():
+        """Runs a collection up to its last step."""
+        refcas, reached, resumed = site.new_refcas(), asyncio.Event(), asyncio.Event()
+        commit = refcas.commit
+
+        async def pausing(repository_id, request):
+            if request.transactions[0].HasField("retire"):
+                reached.set()
+                await resumed.wait()
+            return await commit(repository_id, request)
+
+        refcas.commit = pausing
+        collection = collect_now(await site.target(refcas=refcas), 0, True, quietly)
+        collections.append((asyncio.create_task(collection), resumed))
+        await reached.wait()
+
+    collections = []
+    if when == "before the check":
+        await condemn()
+    else:
+        site.blobs.once("before upload", condemn)
+    assert await site.push([(OTHER, None, new[0])], *entries) == {OTHER: "ok"}
+    assert (await site.state()).header.collection.phase == pb.Collection.CONDEMNED
+    assert (await newest_pack(site))[1] == {made.oid: 0 for made in new}
+    [(collection, resumed)] = collections
+    resumed.set()
+    await collection
+    assert garbage[2].oid not in await site.objects()
+
+
+async def test_a_large_thin_push_gets_its_bases_since_it_goes_to_the_upper_tiers(tmp_path):
+    site = Site(tmp_path, split_bytes_min=500, **PLACES["file"])
+    await site.push([(MAIN, None, BASE[0])], *BASE)
+    new, entries = edit(BASE, b"more", BASE[0])
+    assert await site.push([(MAIN, BASE[0], new[0])], *entries) == {MAIN: "ok"}
+    pack, ranks = await newest_pack(site)
+    assert not pack.thin and ranks == {made.oid: 0 for made in (*new, BASE[2])}
+
+
+async def test_an_agent_s_next_push_needs_no_read_and_no_thread(tmp_path, monkeypatch):
+    site = Site(tmp_path, recent_packs_bytes_max=0)
+    await site.push([(MAIN, None, BASE[0])], *BASE)
+    old, entries = edit(BASE, b"first", BASE[0])
+    await site.push([(MAIN, BASE[0], old[0])], *entries)
+    await site.runtime.tasks.wait()
+    site.blobs.calls.clear()
+    monkeypatch.setattr(site.runtime.threads, "run", None)
+    for number in range(5):
+        new, entries = edit(old, b"%d" % number, old[0])
+        assert await site.push([(MAIN, old[0], new[0])], *entries) == {MAIN: "ok"}
+        old = new
+    assert site.blobs.calls == {"upload": 5}
+
+
+async def test_a_base_is_not_taken_from_another_repository(tmp_path):
+    site = Site(tmp_path)
+    await site.push([(MAIN, None, BASE[0])], *BASE)
+    own = snapshot(b"its own")
+    await site.push([(MAIN, None, own[0])], *own, name=f"{NAME}-2")
+    new, entries = edit(BASE, b"more", own[0])
+    assert (
+        "missing delta base" in (await site.push([(MAIN, own[0], new[0])], *entries, name=f"{NAME}-2"))[MAIN]
+    )
+
+
+def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
+    cache, content = BaseCache(100_000), bytes(4600)
+    shared = Base(BLOB, content, 0)
+    cache.add_read(1, b"shared", shared)
+    cache.add_read(1, b"condemned", Base(BLOB, content, UNTRUSTED))
+    cache.add_written(1, {b"v1": Base(BLOB, content, 1), b"commit": Base(COMMIT, b"", 0)}, [b"shared"])
+    cache.add_written(1, {b"v2": Base(BLOB, content, 2), b"huge": Base(BLOB, bytes(9000), 0)}, [b"v1"])
+    names = [b"shared", b"condemned", b"commit", b"v1", b"v2", b"huge"]
+    assert [name for name in names if cache.get(1, name)] == [b"shared", b"v2"]
+    assert cache.get(2, b"shared") is None
+    for number in range(100):
+        cache.add_written(1, {b"%d" % number: Base(BLOB, content, 0)}, [])
+        assert cache.get(1, b"shared") is shared
+    assert sum(bool(cache.get(1, b"%d" % number)) for number in range(100)) == 19
+
+
+def test_one_line_changes_to_a_large_file_upload_little(start_server, name, work, tmp_path):
+    server, rng = start_server(), random.Random(1)
+    lines = [rng.randbytes(32).hex().encode() + b"\n" for _ in range(160_000)]
+    work.commit(b"".join(lines))
+    work.git("push", server.url(name), "main")
+    for _ in range(3):
+        lines[rng.randrange(len(lines))] = b"a changed line\n"
+        work.commit(b"".join(lines))
+        before = server.metric("ravenna_uploaded_bytes_total")
+        work.git("push", server.url(name), "main")
+        assert 0 < server.metric("ravenna_uploaded_bytes_total") - before < 20_000
+    assert (type(work).clone(server.url(name), tmp_path / "clone").path / "file").read_bytes() == b"".join(
+        lines
+    )
