@@ -77,7 +77,7 @@ async def test_at_a_fixed_rate_a_stall_counts_for_all_that_it_holds_up(monkeypat
         return True
 
     monkeypatch.setattr(load, "time", SimpleNamespace(perf_counter=lambda: now))
-    monkeypatch.setattr(load, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
+    monkeypatch.setattr(load, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     agent = SimpleNamespace(step=step, connection=SimpleNamespace(close=lambda: None))
     await load._drive(load.Client("x", None, None, 0, 1.0, 0.0), agent, tally, 0, 8)
     assert [latency for second in tally.latencies for latency in second] == [0, 3.5, 2.5, 1.5, 0.5, 9]

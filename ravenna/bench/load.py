@@ -23,6 +23,7 @@ from ravenna.errors import Unavailable
 from ravenna.runtime import each
 
 _OPERATION_SECONDS = 120
+_RENEW_TIMEOUT_SECONDS = 1.0  # A timer for each operation would be a large part of its cost.
 _PREPARED_AT_ONCE = 8
 
 
@@ -113,31 +114,36 @@ async def _drive(client: Client, agent: Agent, tally: Tally, start: float, secon
     """At a fixed rate, an operation's time runs from when it was due, so a stall counts for all that it held
     up. A client stops at its first failure, after which it cannot know where its ref is."""
 
+    pause = client.pause_seconds
+
     def clock() -> float:
         return time.perf_counter() - start
 
-    for number in islice(count(), client.operations_max or None):
-        due = client.first_due_seconds + number * client.pause_seconds if client.pause_seconds else clock()
-        if due >= seconds:
-            await asyncio.sleep(seconds - clock())
-            break
-        if clock() >= seconds:
-            tally.unsent.append(clock() - due)
-            continue
-        if client.pause_seconds:
-            await asyncio.sleep(due - clock())
-        try:
-            while clock() < seconds:
-                async with asyncio.timeout(_OPERATION_SECONDS):
+    try:
+        async with asyncio.timeout(None) as timeout:
+            renewed = -_RENEW_TIMEOUT_SECONDS
+            for number in islice(count(), client.operations_max or None):
+                due = client.first_due_seconds + number * pause if pause else clock()
+                if due >= seconds:
+                    timeout.reschedule(None)
+                    await asyncio.sleep(seconds - clock())
+                    break
+                if pause and due > clock():
+                    timeout.reschedule(None)
+                    renewed = -_RENEW_TIMEOUT_SECONDS
+                    await asyncio.sleep(due - clock())
+                while (now := clock()) < seconds:
+                    if now >= renewed + _RENEW_TIMEOUT_SECONDS:
+                        timeout.reschedule(asyncio.get_running_loop().time() + _OPERATION_SECONDS)
+                        renewed = now
                     if await agent.step():
                         tally.note(due, max(clock(), due))
                         break
-                tally.retries += 1
-            else:
-                if client.pause_seconds:
-                    tally.unsent.append(clock() - due)
-        except FAULTS as fault:
-            tally.errors.append(str(fault) or repr(fault))
-            break
+                    tally.retries += 1
+                else:
+                    if pause:
+                        tally.unsent.append(clock() - due)
+    except FAULTS as fault:
+        tally.errors.append(str(fault) or repr(fault))
     tally.seconds = max(tally.seconds, clock())
     agent.connection.close()
