@@ -9,8 +9,8 @@ from typing import NamedTuple
 import click
 
 from benchmarks.pushers import Latencies, push_without_a_break
-from benchmarks.pushes import rate_max_option, timed
-from benchmarks.servers import Ravenna, finish_load, history_option, start_load
+from benchmarks.pushes import timed
+from benchmarks.servers import Ravenna, finish_load, history_option, pushload, start_load
 from ravenna.bench import edits
 from ravenna.bench.project import Project, check_out, generate_project, open_project
 
@@ -18,6 +18,7 @@ _NAME = "endurance"
 _AGENTS = 128
 _PERIODS = 10
 _LIGHT_SECONDS = 15
+_HEADROOM = 1.25
 
 
 class Sample(NamedTuple):
@@ -32,14 +33,22 @@ def _push_lightly(url: str, project: Project, ref: str, seconds: float) -> Laten
     return push_without_a_break(url, edits.pushes(check_out(project), ref), seconds)
 
 
+def _rate_to_prepare_for(folder: Path, project: Project) -> int:
+    """Millions of pushes take minutes to build, so a trial on another server finds how many are needed."""
+    folder.mkdir()
+    with Ravenna(folder) as trial:
+        return int(_HEADROOM * pushload(trial.url("trial"), "--history", project.path)["per_second"])
+
+
 @click.command()
 @click.option("--seconds", default=600, type=click.IntRange(_PERIODS))
-@rate_max_option
+@click.option("--rate-max", type=int, help="Prepare pushes for this rate.  [default: from a short trial]")
 @history_option
 @click.pass_obj
-def endurance(folder: Path, seconds: int, rate_max: int, history: tuple) -> None:
+def endurance(folder: Path, seconds: int, rate_max: int | None, history: tuple) -> None:
     """Ten minutes of git-like pushes: each minute's rate, packs and memory, and a light pusher's latency."""
     project = open_project(history[1]) if history else generate_project(folder / "project")
+    rate_max = rate_max or _rate_to_prepare_for(folder / "trial", project)
     period = seconds // _PERIODS
     light_seconds = min(_LIGHT_SECONDS, seconds / 5)
     samples = [[] for _ in range(_PERIODS)]

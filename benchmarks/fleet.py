@@ -1,13 +1,16 @@
 """The recipes about many agents, refs and repositories, and about one token that floods the server."""
 
 import asyncio
+import multiprocessing
 import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
+from threading import Event
 
 import click
 import uvloop
@@ -19,10 +22,12 @@ from ravenna.bench.agents import PROJECT
 from ravenna.bench.connection import Connection
 from ravenna.bench.packs import ZERO, Pack
 from ravenna.bench.project import Project, check_out, generate_project
+from ravenna.bench.spool import Spool
 from ravenna.git import pktline
 
 _, BASE, _, FIRST_PUSH = packs.base()
 _FLOODERS = 128
+_FLOOD_RATE_MAX = 6000  # for which pushes are built beforehand
 
 
 def _send(url: str, *bodies: bytes) -> list[float]:
@@ -136,12 +141,14 @@ def idle(folder: Path, repositories: int) -> None:
     print(f"memory {many[1]:.0f} MB, with none {none[1]:.0f} MB: {many[1] / none[1]:.2f} times")
 
 
-def _flood(kind: str, url: str, project: Project, start: float, seconds: float) -> float:
-    """Requests a second. Runs in a process of its own."""
+def _flood(kind: str, url: str, project: Project, seconds: float, began: Event) -> float:
+    """Requests a second. Runs in a process of its own, and sets the event once it has prepared."""
+    spool = Spool(str(project.path.parent))
 
     def pusher(connection: Connection, number: int) -> Callable[[], Awaitable[None]]:
-        ref = f"refs/heads/flood/{start:.0f}-{number}"
-        requests = edits.pushes(check_out(project), ref)
+        unbuilt = edits.pushes(check_out(project), f"refs/heads/flood/{time.time():.0f}-{number}")
+        prepared = spool.store(islice(unbuilt, int(seconds * _FLOOD_RATE_MAX / _FLOODERS)))
+        requests = chain(prepared, unbuilt)
         return lambda: connection.push_like_git(next(requests))
 
     def cloner(reader: Connection, _: int) -> Callable[[], Awaitable[None]]:
@@ -150,9 +157,8 @@ def _flood(kind: str, url: str, project: Project, start: float, seconds: float) 
 
         return clone
 
-    async def repeat(number: int) -> int:
-        connection, done = Connection(url), 0
-        request = (pusher if kind == "pushes" else cloner)(connection, number)
+    async def repeat(connection: Connection, request: Callable[[], Awaitable[None]]) -> int:
+        done = 0
         while time.time() < start + seconds:
             await request()
             done += 1
@@ -160,9 +166,17 @@ def _flood(kind: str, url: str, project: Project, start: float, seconds: float) 
         return done
 
     async def run() -> float:
-        return sum(await asyncio.gather(*map(repeat, range(_FLOODERS)))) / (time.time() - start)
+        return sum(await asyncio.gather(*map(repeat, connections, senders))) / (time.time() - start)
 
-    return uvloop.run(run())
+    with closing(spool):
+        try:
+            connections = [Connection(url) for _ in range(_FLOODERS)]
+            senders = list(map(pusher if kind == "pushes" else cloner, connections, range(_FLOODERS)))
+            spool.sync()
+        finally:
+            began.set()
+        start = time.time()
+        return uvloop.run(run())
 
 
 @click.command()
@@ -176,7 +190,7 @@ def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
     project = generate_project(folder / "project")
     for kind, target in ((kind, target) for kind in kinds for target in ("same", "other")):
         (own := folder / f"{kind}-{target}").mkdir()
-        with Ravenna(own) as ours, ProcessPoolExecutor(1) as pool:
+        with Ravenna(own) as ours, ProcessPoolExecutor(1) as pool, multiprocessing.Manager() as manager:
             for name in "same", "other":
                 _send(ours.url(name), FIRST_PUSH)
                 project.upload(ours.url(name), PROJECT)
@@ -184,8 +198,10 @@ def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
             victim = ours.url("same", *ours.tokens("same", ["refs/heads/victim/*"]))
             requests = edits.pushes(check_out(project), "refs/heads/victim/work")
             calm = push_without_a_break(victim, requests, seconds / 3).median_ms
-            alone = pool.submit(_flood, kind, flooder, project, time.time(), seconds).result()
-            flooding = pool.submit(_flood, kind, flooder, project, time.time(), seconds)
+            alone = pool.submit(_flood, kind, flooder, project, seconds, manager.Event()).result()
+            began = manager.Event()
+            flooding = pool.submit(_flood, kind, flooder, project, seconds, began)
+            began.wait()
             time.sleep(1)
             middle, tail = push_without_a_break(victim, requests, seconds - 1)
             rate = flooding.result()

@@ -17,7 +17,7 @@ _LONE_RATE_MAX = 1500
 
 _rounds = click.option("--rounds", default=3)
 _seconds = click.option("--seconds", default=15)
-rate_max_option = click.option(
+_rate_max = click.option(
     "--rate-max", default=10_000, help="Prepare enough pushes for this rate. Later ones cost the load more."
 )
 
@@ -60,7 +60,7 @@ def _describe(figures: dict) -> str:
 @_seconds
 @click.option("--agents", default=_AGENTS)
 @click.option("--files", default=3, help="A push changes up to so many.")
-@rate_max_option
+@_rate_max
 @history_option
 @click.pass_obj
 def push(
@@ -90,7 +90,7 @@ def push(
 @_rounds
 @_seconds
 @click.option("--agents", default=5000, help="On Ravenna. Stock has 128.")
-@rate_max_option
+@_rate_max
 @click.pass_obj
 def whole(folder: Path, rounds: int, seconds: int, agents: int, rate_max: int) -> None:
     """Pushes of one whole file on open connections: the rate of many agents beside stock's, and memory."""
