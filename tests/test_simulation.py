@@ -6,8 +6,12 @@ from collections import Counter
 import pytest
 
 from ravenna.compaction import collect, sweep
+from ravenna.packs import ranks, salvage
+from ravenna.packs.reader import Reader
+from ravenna.packs.table import EntryTable
 from ravenna.refcas import changes, rules
-from ravenna.replica.write import connect
+from ravenna.replica.write import batch, connect
+from ravenna.replica.write.pipeline import Pipeline
 from tests.simulation.truth import Broken
 from tests.simulation.world import simulate
 from tests.support.server import ROOT, run
@@ -23,6 +27,32 @@ RULES = {
     "rescue-packs": (collect._rescue_and_retire, {"for pack in linking": "for pack in []"}),
     "merge-inputs": (changes.change_problem, {"not _all_active(state, inputs)": "False"}),
     "sweep-epoch": (sweep.strays, {"pack_epoch(name) < state.header.epoch": "True"}),
+    "trusted-base": (Reader.base, {"else ranks.UNTRUSTED": "else location.rank"}),
+    "fence-bases": (Pipeline._try, {"checked.scope in (None, known.scope)": "True"}),
+    "batch-least": (batch.join_objects, {"copy.rank < first.rank": "False"}),
+    "merge-least": (EntryTable.least_copies, {"ranks[row] < ranks[copies[oid]]": "False"}),
+    "rescue-bases": (salvage.rescue, {"outside_bases(active, format_name)": "set()"}),
+    "rescue-rank": (salvage._walk, {"untrusted(roots) | bases": "untrusted(roots | bases)"}),
+    "rescue-base-links": (salvage._walk, {"copy.kind != BLOB": "copy.kind != BLOB and oid not in bases"}),
+    "rank-limit": (ranks.rank_of_delta, {"base_rank == RANK_MAX": "False"}),
+}
+# For each rule, a seed whose run has caught its removal. Any change to the product may change what a seed
+# does, and then the test goes on to the next seeds. It prints the one to put here.
+SEEDS = {
+    "fence": 3,
+    "copy-forward": 4,
+    "rescue-refs": 2,
+    "rescue-packs": 2,
+    "merge-inputs": 15,
+    "sweep-epoch": 0,
+    "trusted-base": 4,
+    "fence-bases": 2,
+    "batch-least": 9,
+    "merge-least": 9,
+    "rescue-bases": 8,
+    "rescue-rank": 21,
+    "rescue-base-links": 2,
+    "rank-limit": 2,
 }
 
 
@@ -31,7 +61,9 @@ def test_the_promises_hold(first):
     done = Counter()
     for seed in range(first, first + 4):
         done.update({kind: count for kind, count in simulate(seed).items() if kind != "trace"})
-    assert all(done[kind] for kind in ("push", "unlist_merged", "retire", "swept")), done
+    assert all(done[kind] for kind in ("push", "thin_pack", "fetch", "unlist_merged", "retire", "swept")), (
+        done
+    )
 
 
 def test_a_seed_gives_the_same_run_in_another_process():
@@ -41,9 +73,7 @@ def test_a_seed_gives_the_same_run_in_another_process():
     assert again.stdout.decode() == f"seed 3: {simulate(3)}\n"
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("rule", RULES)
-def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
+def remove(rule, monkeypatch):
     function, edits = RULES[rule]
     source, namespace = textwrap.dedent(inspect.getsource(function)), {}
     for old, new in edits.items():
@@ -51,8 +81,14 @@ def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
         source = source.replace(old, new)
     exec(source, function.__globals__, namespace)
     monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("rule", RULES)
+def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
+    remove(rule, monkeypatch)
     with pytest.raises(Broken, match="closed: ") as caught:
-        for seed in range(400):
+        for seed in range(SEEDS[rule], SEEDS[rule] + 400):
             simulate(seed)
     assert caught.value.__notes__ == [f"To run it again: python -m tests.simulation --seed {seed}"]
     print(f"seed {seed}: {caught.value}")

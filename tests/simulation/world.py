@@ -79,7 +79,6 @@ class World:
         self.failure = self.loop.create_future()
         self.nodes, self.history, self.refused = {}, [], []
         self.objects = {}  # all that clients have made, by id
-        self.deltas = {}  # the base on which each was last sent as a delta
         self.delta_share = self.rng.choice([0.2, 0.6, 0.9])
 
     def fail(self, error):
@@ -169,22 +168,11 @@ class World:
         for obj in objects:
             base = previous.get(obj.kind)
             if base and base != obj and self.rng.random() < self.delta_share:
-                self.deltas[obj.oid] = base
                 entries.append(packs.ref_delta(base, packs.delta(base.data, obj.data)))
             else:
                 entries.append(obj)
             previous[obj.kind] = obj
         return entries
-
-    def undoing(self):
-        """A stored snapshot, and one that was sent as a delta on it. Sent back, the two form a circle."""
-        edits = [
-            (before, after)
-            for after in self.history[-8:]
-            for before in self.history
-            if self.deltas.get(after[2].oid) == before[2]
-        ]
-        return self.rng.choice(edits) if edits else (self.some_snapshot(), self.some_snapshot())
 
     def long_chain(self, bases):
         """Files that no ref will reach, in a chain that runs past the highest rank."""
@@ -197,28 +185,42 @@ class World:
         return entries
 
     async def push(self):
-        if (refs := await self.read()) is None:
-            return
+        if (refs := await self.read()) is not None:
+            await self.rng.choice([*[self.push_one] * 6, self.push_and_undo, self.push_together])(refs)
+
+    async def push_one(self, refs):
         rng = self.rng
-        action = rng.choice(
-            ["delete", "root", "root", "child", "child", "existing", "existing", "undo", "race"]
+        action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing"])
+        objects = (
+            self.make_commit(self.some_commit() * (action == "child")) if action in ("root", "child") else []
         )
-        objects, bases = [], self.some_snapshot()
-        if action in ("root", "child", "race"):
-            objects = self.make_commit(self.some_commit() * (action == "child"))
-        elif action == "undo":
-            objects, bases = self.undoing()
         new = next(iter(self.some_commit() if action == "existing" else objects), None)
-        if new and (action == "race" or rng.random() < 0.2):  # Objects that no ref will reach
+        if new and rng.random() < 0.2:  # Objects that no ref will reach
             objects = objects + self.make_commit(self.some_commit())
-        if action == "race":  # The same objects as different deltas, often in one batch
-            replica = rng.randrange(2)
-            encodings = [self.encode(objects, self.some_snapshot()) for _ in REFS]
-            pushes = zip(REFS, encodings, strict=True)
-            await asyncio.gather(*(self.send(refs, ref, new, entries, replica) for ref, entries in pushes))
-        else:
-            extra = self.long_chain(bases) if new and rng.random() < 0.005 else []
-            await self.send(refs, rng.choice(REFS), new, self.encode(objects, bases) + extra)
+        bases = self.some_snapshot()
+        extra = self.long_chain(bases) if new and rng.random() < 0.005 else []
+        await self.send(refs, rng.choice(REFS), new, self.encode(objects, bases) + extra)
+
+    async def push_and_undo(self, refs):
+        """An edit and its revert, which are deltas on each other."""
+        ref = self.rng.choice(REFS)
+        before = self.some_snapshot()
+        after = self.make_commit([])
+        await self.send(refs, ref, after[0], self.encode(after, before))
+        if before:
+            await self.send({ref: after[0].oid}, ref, before[0], self.encode(before, after))
+
+    async def push_together(self, refs):
+        """While one push is being committed, two gather in the next batch. They bring the same objects as
+        different deltas, and each has deltas of its own on those."""
+        replica = self.rng.randrange(2)
+        shared = self.make_commit([])
+        pushes = []
+        for ref, common in zip(REFS, [[], shared, shared], strict=True):
+            own = self.make_commit([])
+            entries = self.encode(common + own, self.some_snapshot() if common else [])
+            pushes.append(self.send(refs, ref, own[0], entries, replica))
+        await asyncio.gather(*pushes)
 
     async def send(self, refs, ref, new, entries, replica=None):
         old = self.objects[refs[ref]] if ref in refs else None
