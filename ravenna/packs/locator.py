@@ -1,5 +1,6 @@
 """Find where one repository's objects are stored, from sections of its indexes that are held in memory."""
 
+import asyncio
 import weakref
 from collections.abc import Iterable
 
@@ -17,6 +18,7 @@ from ravenna.refcas.follower import Follower
 _LAID_OUT_PER_COPY = 64  # Laying out this many objects costs about as much as one copy with no layout.
 
 
+_CUT_AT_ONCE_OBJECTS_MAX = 65_536
 _ANY_RANK = RANK_MAX + 1
 
 
@@ -42,6 +44,7 @@ class Locator:
         # Objects that belong together mostly lie together, so the last hit comes first.
         self._packs: list[ListedPack] = []
         self._version = 0
+        self._cutting = asyncio.Lock()
 
     @property
     def format(self) -> ObjectFormat:
@@ -164,29 +167,44 @@ class Locator:
         return None
 
     async def _load(self, some: list[ListedPack], first_byte: int) -> list[Section]:
+        """Each pack's section for ids that start with this byte."""
         format, ranges = self.format, self.ranges
 
-        def cut(packs: list[LocalPack]) -> list[Section]:
-            sections = []
-            for listed, local in zip(some, packs, strict=True):
-                start = first_byte >> listed.shift << listed.shift
-                with local.open(INDEX) as index, local.open(KINDS) as kinds:
-                    sections.append(
-                        PackIndex(index, format).section(range(start, start + (1 << listed.shift)), kinds)
-                    )
-            return sections
+        def cut(wanted: list[tuple[ListedPack, LocalPack]]) -> list[dict[int, Section]]:
+            return [_cut_sections(listed, local, first_byte, format) for listed, local in wanted]
 
-        async with ranges.cache.pinned(
-            self.follower.id, [each.pack for each in some], (INDEX, KINDS)
-        ) as packs:
+        pinned = ranges.cache.pinned(self.follower.id, [each.pack for each in some], (INDEX, KINDS))
+        async with pinned as packs, self._cutting:
+            # Requests that arrive together lack the same sections, and another may have cut them by now.
+            found = {listed: listed.sections[first_byte >> listed.shift]() for listed in some}
+            wanted = [(listed, local) for listed, local in zip(some, packs, strict=True) if not found[listed]]
             with disk_errors("read its cache"):
-                in_memory = all(local.in_memory for local in packs)
-                sections = cut(packs) if in_memory else await ranges.runtime.threads.run(cut, packs)
-        for listed, section in zip(some, sections, strict=True):
-            if not listed.sections[first_byte >> listed.shift]():
-                listed.sections[first_byte >> listed.shift] = weakref.ref(section)
-                ranges.sections.put(section, section, section.size_bytes)
-        return sections
+                in_memory = all(local.in_memory for _, local in wanted)
+                cuts = cut(wanted) if in_memory else await ranges.runtime.threads.run(cut, wanted)
+            for (listed, _), sections in zip(wanted, cuts, strict=True):
+                listed.searched = True
+                found[listed] = sections[first_byte >> listed.shift]
+                for number, section in sections.items():
+                    listed.sections[number] = weakref.ref(section)
+                    ranges.sections.put(section, section, section.size_bytes)
+        return [section for section in found.values() if section]
+
+
+def _cut_sections(
+    listed: ListedPack, local: LocalPack, first_byte: int, format: ObjectFormat
+) -> dict[int, Section]:
+    """The section for this first byte, and perhaps others, by their numbers. Blocks.
+
+    Ids are random, so all of a pack's sections are soon needed, and opening it costs more than cutting a few.
+    They come together only the first time: if some have been dropped since, there is no room for all.
+    """
+    if listed.searched or listed.pack.objects > _CUT_AT_ONCE_OBJECTS_MAX:
+        numbers = [first_byte >> listed.shift]
+    else:
+        numbers = list(range(len(listed.sections)))
+    with local.open(INDEX) as data, local.open(KINDS) as kinds:
+        index = PackIndex(data, format)
+        return {n: index.section(range(n << listed.shift, (n + 1) << listed.shift), kinds) for n in numbers}
 
 
 def _search(packs: Iterable[ListedPack], oid: bytes, rank_below: int) -> Location | None:

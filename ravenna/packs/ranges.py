@@ -41,6 +41,7 @@ class ListedPack:
         "layout",
         "pack",
         "repository_id",
+        "searched",
         "sections",
         "shift",
         "spent_bytes",
@@ -61,6 +62,7 @@ class ListedPack:
     def forget(self) -> None:
         """Disown whatever is in memory."""
         self.key = next(_keys)
+        self.searched = False  # whether any section has been loaded
         self.copied = 0  # entries, with no layout at hand
         self.layout: Callable[[], Layout | None] = _not_loaded  # weak
         self.sections: list[Callable[[], Section | None]] = [_not_loaded] * (256 >> self.shift)  # weak
