@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 
 from ravenna.compaction import collect, sweep
-from ravenna.packs import ranks, salvage
+from ravenna.packs import ranks, salvage, table
 from ravenna.packs.reader import Reader
-from ravenna.packs.table import EntryTable
 from ravenna.refcas import changes, rules
 from ravenna.replica.write import batch, connect
 from ravenna.replica.write.pipeline import Pipeline
@@ -30,7 +29,7 @@ RULES = {
     "trusted-base": (Reader.base, {"else ranks.UNTRUSTED": "else location.rank"}),
     "fence-bases": (Pipeline._try, {"checked.scope in (None, known.scope)": "True"}),
     "batch-least": (batch.join_objects, {"copy.rank < first.rank": "False"}),
-    "merge-least": (EntryTable.least_copies, {"ranks[row] < ranks[copies[oid]]": "False"}),
+    "merge-least": (table._least_copies, {" + ranks[rows]": ""}),
     "rescue-bases": (salvage.rescue, {"outside_bases(active, format_name)": "set()"}),
     "rescue-rank": (salvage._walk, {"untrusted(roots) | bases": "untrusted(roots | bases)"}),
     "rescue-base-links": (salvage._walk, {"copy.kind != BLOB": "copy.kind != BLOB and oid not in bases"}),

@@ -10,7 +10,6 @@ from ravenna.errors import DataLoss, RavennaError
 from ravenna.git import indexcolumns, packindex
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.limits import Limits
-from ravenna.packs import table
 from ravenna.packs.completing import complete_locally, outside_bases
 from ravenna.packs.copying import copy_packs
 from ravenna.packs.local import INDEX, PACK, LocalPack, PackSet
@@ -81,8 +80,7 @@ def test_completing_copies_a_base_and_not_the_rest_of_its_chain(tmp_path):
     assert ranks_in(completion).keys() == {Y.oid, Z.oid}
 
 
-def test_chains_that_a_copy_joins_are_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_RANGE_ENTRIES", 8)  # So it is also done in many ranges of ids.
+def test_chains_that_a_copy_joins_are_cut(tmp_path):
     sources = [
         local_pack(VERSIONS[at], *((VERSIONS[n + 1], VERSIONS[n], 0) for n in range(at, at + 40)))
         for at in range(0, 160, 40)
@@ -98,6 +96,13 @@ def test_a_part_of_a_thin_pack_is_copied_so_that_it_needs_no_other(tmp_path):
     with PackSet([as_local(new, "part")], SHA1) as objects:
         assert [objects.read(obj.oid, 100) for obj in (Y, Z)] == [(BLOB, Y.data), (BLOB, Z.data)]
     assert not new.description.thin
+
+
+def test_an_id_that_ends_in_a_zero_byte_is_kept_whole(tmp_path):
+    base = next(obj for obj in map(blob, (b"%d" % n for n in range(9999))) if obj.oid.endswith(b"\0"))
+    thin = [local_pack((X, base, 1))]
+    assert outside_bases(thin, "sha1") == {base.oid}
+    assert_git_agrees(complete_locally(thin, [local_pack(base)], str(tmp_path / "p"), "sha1"))
 
 
 def flipped(pack):
@@ -129,6 +134,7 @@ def test_a_faulty_copy_is_refused(outputs, complaint):
         ([local_pack((Y, X, 1)), local_pack((X, Y, 2))], "with a rank below 1"),
         ([local_pack((Y, X, 0)), local_pack(X)], "missing delta base"),
         ([local_pack((Z, Y, 0), (Y, X, 1)), local_pack(X)], "base is not in the pack"),
+        ([local_pack((X, Y, 0), (Y, X, 0))], "missing delta base"),
         ([local_pack((X, None, 1))], "does not name a base"),
         ([local_pack((Y, X, 1), (Y, X, 2)), local_pack(X)], "twice"),
     ],

@@ -24,7 +24,7 @@ _REUSED_BYTES_MIN = 16 * 1024
 def outside_bases(packs: Sequence[LocalPack], format_name: str) -> set[bytes]:
     """The bases of the packs' entries that none of these packs holds with a lower rank than the entry's."""
     table = EntryTable(packs, FORMATS[format_name])
-    return table.bases(table.ranks).outside
+    return table.bases(table.ranks > 0).outside
 
 
 def write_bases(oids: set[bytes], sources: Sources, stem: str, format_name: str) -> LocalPack:

@@ -6,22 +6,23 @@ may have changed. And a delta is stored whole if its base is left behind, or its
 """
 
 import zlib
-from array import array
 from collections.abc import Sequence
-from itertools import accumulate, compress
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from ravenna.git import entries, indexcolumns, packfile
 from ravenna.git.content import tree_links
-from ravenna.git.entries import OFS_DELTA, PACK_HEADER_BYTES, REF_DELTA
+from ravenna.git.entries import OFS_DELTA, REF_DELTA, Buffer
 from ravenna.git.hashes import BLOB, FORMATS, TREE
+from ravenna.git.indexcolumns import Numbers
 from ravenna.git.packfile import Written
 from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack, PackSet
 from ravenna.packs.stored import NewPack
-from ravenna.packs.table import NO_BASE, OUTSIDE, EntryTable
+from ravenna.packs.table import OUTSIDE, Bytes, EntryTable, Mask, entry_types
 from ravenna.proto import records_pb2 as pb
 
 UNBOUNDED_BYTES = 2**62  # What has been accepted must stay readable.
@@ -44,26 +45,31 @@ def copy_packs(
     sources must hold the whole chain of each delta.
     """
     table = EntryTable(sources, FORMATS[format_name])
-    outputs = _select(table, split, only)
-    selected = bytearray(len(table))
-    for output in outputs:
-        for row in output.rows:
-            selected[row] = 1
+    rows = table.least_copies
+    if only is not None:
+        rows = rows[np.isin(table.oids[rows], np.frombuffer(b"".join(only), table.oids.dtype))]
+    selected = table.mask(rows)
 
-    # These come to have rank 0, so their bases must be beside them.
-    unranked = bytes(map(int.__gt__, selected, table.ranks)) if keep_ranks else selected
-    base_rows = table.bases(unranked).rows
+    # The entries that come to have rank 0 must have their bases beside them.
+    base_rows = table.bases(selected & (table.ranks == 0) if keep_ranks else selected).rows
     made_whole = _deltas_to_make_whole(table, base_rows, selected)
 
+    is_file = table.kinds[rows] == BLOB
+    outputs = (
+        {pb.Pack.HISTORY: rows[~is_file], pb.Pack.FILES: rows[is_file]} if split else {pb.Pack.MIXED: rows}
+    )
     kinds_bytes = table.kinds_bytes if keep_ranks else table.kinds
     new_packs = []
     with PackSet(sources, table.format) as objects:
         writer = _Writer(table, base_rows, made_whole, objects)
-        for output in outputs:
-            its_stem = f"{stem}-{output.content}"
-            description = stored.write_sidecars(its_stem, writer.write(output, kinds_bytes, its_stem + PACK))
-            description.content = output.content
-            new_packs.append(stored.on_disk(its_stem, description))
+        for content, its_rows in outputs.items():
+            if len(its_rows):
+                its_stem = f"{stem}-{content}"
+                description = stored.write_sidecars(
+                    its_stem, writer.write(its_rows, kinds_bytes, its_stem + PACK)
+                )
+                description.content = content
+                new_packs.append(stored.on_disk(its_stem, description))
     return new_packs
 
 
@@ -111,140 +117,104 @@ def write_kinds(pack: LocalPack, format_name: str) -> None:
     Path(pack.stem + KINDS).write_bytes(bytes(map(kinds.__getitem__, offsets)))
 
 
-class _Output:
-    """The entries that one new pack is to have, in the order of its index."""
-
-    def __init__(self, content: pb.Pack.Content) -> None:
-        self.content = content
-        self.rows = array("I")
-        self.oids = bytearray()  # one after another
-
-
-def _select(table: EntryTable, split: bool, only: set[bytes] | None) -> list[_Output]:
-    history = _Output(pb.Pack.HISTORY if split else pb.Pack.MIXED)
-    files = _Output(pb.Pack.FILES)
-    for copies in table.least_copies():
-        oids = sorted(copies if only is None else filter(only.__contains__, copies))
-        if split:
-            blobs = [oid for oid in oids if table.kinds[copies[oid]] == BLOB]
-            oids = [oid for oid in oids if table.kinds[copies[oid]] != BLOB]
-            files.rows.extend(map(copies.__getitem__, blobs))
-            files.oids += b"".join(blobs)
-        history.rows.extend(map(copies.__getitem__, oids))
-        history.oids += b"".join(oids)
-    return [output for output in (history, files) if output.rows]
-
-
-def _deltas_to_make_whole(table: EntryTable, base_rows: "array[int]", selected: bytearray) -> set[int]:
+def _deltas_to_make_whole(table: EntryTable, base_rows: Numbers, selected: Mask) -> Mask:
     """Those whose base is not copied, and enough others to keep the chains that the copy joins short."""
-    made_whole = set()
-    depths = array("I", bytes(4 * len(table)))
-    joined = bytearray(len(table))  # whether an entry's chain passes from one pack or rank to another
-    unmeasured = bytearray(map(NO_BASE.__ne__, base_rows))
-    for first in compress(range(len(table)), unmeasured):
-        chain = []
-        row = first
-        while row >= 0 and unmeasured[row]:
-            unmeasured[row] = 0
-            chain.append(row)
-            row = base_rows[row]
-        for row in reversed(chain):
-            base = base_rows[row]
-            if base == OUTSIDE or not selected[base]:
-                made_whole.add(row)
-                continue
-            is_joined = joined[base] or table.ranks[row] > 0 or table.owners[row] != table.owners[base]
-            if is_joined and depths[base] >= _JOINED_DEPTH_MAX:
-                made_whole.add(row)
-            else:
-                depths[row] = depths[base] + 1
-                joined[row] = is_joined
+    has_base = base_rows >= 0
+    made_whole: Mask = base_rows == OUTSIDE
+    made_whole[has_base] = ~selected[base_rows[has_base]]
+    depths = table.chain_depths(np.where(made_whole, OUTSIDE, base_rows))
+    if not (depths > _JOINED_DEPTH_MAX).any():
+        return made_whole
+
+    # Go down the chains one level at a time, since each cut makes all that rests on it shallower.
+    levels = np.split(np.argsort(depths), np.bincount(depths).cumsum()[:-1])
+    is_joined = np.zeros(len(table), np.bool_)  # whether a chain passes from one pack or rank to another
+    for rows in levels[1:]:
+        bases = base_rows[rows]
+        joins = is_joined[bases] | (table.ranks[rows] > 0) | (table.owners[rows] != table.owners[bases])
+        is_cut = joins & (depths[bases] >= _JOINED_DEPTH_MAX)
+        made_whole[rows] = is_cut
+        is_joined[rows] = joins
+        depths[rows] = np.where(is_cut, 0, depths[bases] + 1)
     return made_whole
 
 
 class _Writer:
     """Writes the new packs of one copy."""
 
-    def __init__(
-        self, table: EntryTable, base_rows: "array[int]", made_whole: set[int], objects: PackSet
-    ) -> None:
+    def __init__(self, table: EntryTable, base_rows: Numbers, made_whole: Mask, objects: PackSet) -> None:
         self._table = table
         self._base_rows = base_rows
         self._made_whole = made_whole
         self._objects = objects
         # For each row, what the new pack's index is to say. The offset is 0 until the entry is written.
-        self._offsets = array("Q", bytes(8 * len(table)))
-        self._crcs = table.crcs[:]
+        self._offsets = np.zeros(len(table), np.int64)
+        self._crcs = table.crcs.copy()
 
-    def write(self, output: _Output, kinds_bytes: bytes, path: str) -> Written:
+    def write(self, rows: Numbers, kinds_bytes: Bytes, path: str) -> Written:
+        """Write a pack of these rows, which are in the order of their ids."""
         table = self._table
-        wanted = bytearray(len(table))
-        for row in output.rows:
-            wanted[row] = 1
-        changed_packs = {table.owners[row] for row in self._made_whole}
-
+        wanted = table.mask(rows)
         with open(path, "wb", buffering=entries.CHUNK_BYTES) as file:
-            file.write(packfile.pack_header(len(output.rows)))
-            for owner, rows in enumerate(table.rows_of):
-                its_wanted = wanted[rows.start : rows.stop]
-                if 1 not in its_wanted:
-                    continue
-                with table.packs[owner].open(PACK) as data, memoryview(data) as view:
-                    if 0 in its_wanted or owner in changed_packs:
-                        self._copy_entries(list(compress(rows, its_wanted)), view, file)
-                    else:
-                        self._copy_body(rows, view, file)
+            file.write(packfile.pack_header(len(rows)))
+            for owner, pack in enumerate(table.packs):
+                if wanted[table.rows_of[owner]].any():
+                    with pack.open(PACK) as data:
+                        self._copy_from(table.in_file_order(owner), wanted, data, file)
         checksum, size_bytes, crc = packfile.append_checksum(path, table.format)
-
-        first_bytes = output.oids[:: table.format.oid_bytes]
-        columns = indexcolumns.Columns(
-            list(accumulate(map(first_bytes.count, range(256)))),
-            output.oids,
-            array("I", map(self._crcs.__getitem__, output.rows)),
-            array("Q", map(self._offsets.__getitem__, output.rows)),
-        )
+        columns = indexcolumns.Columns(table.oids[rows], self._crcs[rows], self._offsets[rows])
         index = indexcolumns.encode(columns, checksum, table.format)
-        return Written(size_bytes, crc, index, bytes(map(kinds_bytes.__getitem__, output.rows)))
+        return Written(size_bytes, crc, index, kinds_bytes[rows].tobytes())
 
-    def _copy_body(self, rows: range, data: memoryview, file: BinaryIO) -> None:
-        """All of a pack's entries in one piece, which keeps the distances between them."""
-        moved_by = file.tell() - PACK_HEADER_BYTES
-        offsets = self._table.offsets[rows.start : rows.stop]
-        self._offsets[rows.start : rows.stop] = array("Q", map(moved_by.__add__, offsets))
-        file.write(data[PACK_HEADER_BYTES : -self._table.format.oid_bytes])
+    def _copy_from(self, pack_rows: Numbers, wanted: Mask, data: Buffer, file: BinaryIO) -> None:
+        """Write the wanted entries of one pack, whose rows are given in the order of its file."""
+        rows = pack_rows[wanted[pack_rows]]
+        is_rewritten = self._made_whole[rows]
+        if len(rows) < len(pack_rows) or is_rewritten.any():  # Then the distances between entries change.
+            is_rewritten |= entry_types(data, self._table.offsets[rows]) == OFS_DELTA
+        with memoryview(data) as view:
+            # The order is kept, which has each delta near its base.
+            done = 0
+            for at in np.flatnonzero(is_rewritten).tolist():
+                if done < at:
+                    self._copy_as_they_are(rows[done:at], view, file)
+                row = int(rows[at])
+                self._offsets[row] = file.tell()
+                entry = self._as_whole(row) if self._made_whole[row] else self._with_new_distance(row, data)
+                self._crcs[row] = zlib.crc32(entry)
+                file.write(entry)
+                done = at + 1
+            if done < len(rows):
+                self._copy_as_they_are(rows[done:], view, file)
 
-    def _copy_entries(self, rows: list[int], data: memoryview, file: BinaryIO) -> None:
-        starts = self._table.offsets
-        ends = self._table.ends
-        position = file.tell()
-        for row in sorted(rows, key=starts.__getitem__):
-            self._offsets[row] = position
-            start = starts[row]
-            if row in self._made_whole:
-                position += file.write(self._as_whole(row))
-            elif data[start] >> 4 & 7 == OFS_DELTA:
-                position += file.write(self._with_new_distance(row, bytes(data[start : ends[row]])))
-            else:
-                position += file.write(data[start : ends[row]])
+    def _copy_as_they_are(self, rows: Numbers, data: memoryview, file: BinaryIO) -> None:
+        """Entries that are neighbours in the source are written in one piece."""
+        starts = self._table.offsets[rows]
+        ends = self._table.ends[rows]
+        sizes = ends - starts
+        self._offsets[rows] = file.tell() + sizes.cumsum() - sizes
+        is_gap = starts[1:] != ends[:-1]
+        piece_starts = [int(starts[0]), *starts[1:][is_gap].tolist()]
+        piece_ends = [*ends[:-1][is_gap].tolist(), int(ends[-1])]
+        for start, end in zip(piece_starts, piece_ends, strict=True):
+            file.write(data[start:end])
 
     def _as_whole(self, row: int) -> bytes:
         kind, content = self._objects.read(self._table.oid(row), UNBOUNDED_BYTES)
-        entry = entries.encode_whole(kind, content, zlib.Z_BEST_SPEED)
-        self._crcs[row] = zlib.crc32(entry)
-        return entry
+        return entries.encode_whole(kind, content, zlib.Z_BEST_SPEED)
 
-    def _with_new_distance(self, row: int, entry: bytes) -> bytes:
+    def _with_new_distance(self, row: int, data: Buffer) -> bytes:
         table = self._table
+        start = int(table.offsets[row])
+        entry = data[start : table.ends[row]]
         # The new CRC must not vouch for bytes that the old one would not have.
         if zlib.crc32(entry) != table.crcs[row]:
             raise table.corrupt(row, "it fails its checksum")
-        _, size, _, stream_at = entries.read_header(entry, 0, table.format.oid_bytes, table.offsets[row])
-        base = self._base_rows[row]
+        _, size, _, stream_at = entries.read_header(entry, 0, table.format.oid_bytes, start)
+        base = int(self._base_rows[row])
         if self._offsets[base]:
-            distance = self._offsets[row] - self._offsets[base]
+            distance = int(self._offsets[row] - self._offsets[base])
             header = entries.encode_header(OFS_DELTA, size) + entries.encode_distance(distance)
         else:  # The base comes later, and a distance only leads back.
             header = entries.encode_header(REF_DELTA, size) + table.oid(base)
-        entry = header + entry[stream_at:]
-        self._crcs[row] = zlib.crc32(entry)
-        return entry
+        return header + entry[stream_at:]

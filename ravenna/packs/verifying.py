@@ -6,20 +6,21 @@ The copy is read afresh from its files: nothing that the copier worked out is tr
 """
 
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import compress
-from operator import ne, not_
+from collections.abc import Sequence
+
+import numpy as np
 
 from ravenna.errors import RavennaError
-from ravenna.git import entries, packfile
+from ravenna.git import entries
 from ravenna.git.entries import PACK_HEADER_BYTES, BadEntry
 from ravenna.git.hashes import FORMATS
+from ravenna.git.indexcolumns import Numbers, Oids
 from ravenna.packs.copying import copy_packs
 from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.ranks import KIND_OF
 from ravenna.packs.stored import NewPack, as_local
 from ravenna.packs.table import NO_BASE, OUTSIDE, EntryTable
+
+_ROWS_AT_ONCE = 65_536  # as Python numbers, which take far more memory
 
 
 def verified_copy(
@@ -37,102 +38,87 @@ def verify(sources: Sequence[LocalPack], outputs: Sequence[LocalPack], format_na
     old = EntryTable(sources, FORMATS[format_name])
     new = EntryTable(outputs, FORMATS[format_name])
     check_bytes(new)
-    rewritten = _check_rows(old, new)
-    _check_rewritten(old, new, rewritten)
+    _check_rows(old, new)
+    is_rewritten = old.crcs[old.least_copies] != new.crcs[new.least_copies]
+    if is_rewritten.any():
+        _check_rewritten(old, old.least_copies[is_rewritten], new, new.least_copies[is_rewritten])
     check_chains(new)
 
 
 def check_bytes(table: EntryTable) -> None:
     """The entries fill each pack from its header to its checksum, and each has the CRC in its index."""
-    for pack, rows in zip(table.packs, table.rows_of, strict=True):
-        starts = table.offsets[rows.start : rows.stop]
-        ends = table.ends[rows.start : rows.stop]
-        with pack.open(PACK) as data, memoryview(data) as view:
-            if data[: min(starts, default=PACK_HEADER_BYTES)] != packfile.pack_header(len(rows)):
-                raise RavennaError(f"the header of pack {pack.name} does not match its index")
-            crcs = map(zlib.crc32, map(view.__getitem__, map(slice, starts, ends)))
-            for row in compress(rows, map(ne, crcs, table.crcs[rows.start : rows.stop])):
-                raise table.corrupt(row, "it fails its checksum")
+    for owner, pack in enumerate(table.packs):
+        rows = table.in_file_order(owner)
+        with pack.open(PACK) as data:
+            header = data[: table.offsets[rows[0]] if len(rows) else PACK_HEADER_BYTES]
+        if header[:4] != b"PACK" or header[8:] != len(rows).to_bytes(4):
+            raise RavennaError(f"the header of pack {pack.name} does not match its index")
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[at : at + _ROWS_AT_ONCE]
+            crcs = _crcs(pack, table.offsets[some], table.ends[some])
+            table.require(some, table.crcs[some] == crcs, "it fails its checksum")
 
 
-def _check_rows(old: EntryTable, new: EntryTable) -> dict[int, int]:
-    """Each object is there once, with its type, and with its least rank or with 0.
+def check_chains(table: EntryTable) -> None:
+    """Each delta of rank 0 leads, inside its own pack and with rank 0, to an entry that is whole."""
+    base_rows = table.bases(table.ranks == 0).rows
+    deltas = np.flatnonzero(base_rows != NO_BASE)
+    problem = "its delta base is not in the pack"
+    table.require(deltas, base_rows[deltas] != OUTSIDE, problem)
+    table.require(deltas, table.owners[base_rows[deltas]] == table.owners[deltas], problem)
+    table.chain_depths(base_rows)  # It raises if they form a loop.
 
-    Returns the entries whose bytes have changed: for each new row, the old one.
-    """
-    rewritten: dict[int, int] = {}
-    objects = 0
-    lowered = False
-    for expected, found in zip(old.least_copies(), new.least_copies(old.shift), strict=True):
-        if expected.keys() != found.keys():
-            raise RavennaError("a new pack does not hold exactly the objects of its inputs")
-        objects += len(found)
-        new_rows = list(found.values())
-        old_rows = list(map(expected.__getitem__, found))
-        old_kinds = bytes(map(old.kinds_bytes.__getitem__, old_rows))
-        new_kinds = bytes(map(new.kinds_bytes.__getitem__, new_rows))
-        if new_kinds != old_kinds:
-            lowered = True
-            if new_kinds != old_kinds.translate(KIND_OF):
-                raise RavennaError("a new pack gives an object the wrong type or rank")
-        differs = map(ne, map(old.crcs.__getitem__, old_rows), map(new.crcs.__getitem__, new_rows))
-        rewritten.update(compress(zip(new_rows, old_rows, strict=True), differs))
-    if objects != len(new):
+
+def _crcs(pack: LocalPack, starts: Numbers, ends: Numbers) -> Numbers:
+    with pack.open(PACK) as data, memoryview(data) as view:
+        ranges = zip(starts.tolist(), ends.tolist(), strict=True)
+        return np.array([zlib.crc32(view[start:end]) for start, end in ranges], np.int64)
+
+
+def _check_rows(old: EntryTable, new: EntryTable) -> None:
+    """Each object is there once and in order, with its type. All have their least rank, or all have 0."""
+    if not np.array_equal(old.oids[old.least_copies], new.oids[new.least_copies]):
+        raise RavennaError("a new pack does not hold exactly the objects of its inputs")
+    if len(new) > len(new.least_copies):
         raise RavennaError("a new pack holds an object twice")
-    if lowered and any(new.ranks):
-        raise RavennaError("a new pack has lowered only some of its ranks")
-    return rewritten
+    if any((new.oids[rows][1:] <= new.oids[rows][:-1]).any() for rows in new.rows_of):
+        raise RavennaError("the index of a new pack is out of order")
+    expected = old.kinds_bytes if new.ranks.any() else old.kinds
+    if not np.array_equal(expected[old.least_copies], new.kinds_bytes[new.least_copies]):
+        raise RavennaError("a new pack gives an object the wrong type or rank")
 
 
-def _check_rewritten(old: EntryTable, new: EntryTable, rewritten: dict[int, int]) -> None:
+def _check_rewritten(old: EntryTable, old_rows: Numbers, new: EntryTable, new_rows: Numbers) -> None:
     """Each is the same delta on the same base with a new header, or else is whole and matches its id."""
-    old_deltas = _describe_deltas(old, rewritten.values())
-    new_deltas = _describe_deltas(new, rewritten)
-    for row, old_row in rewritten.items():
-        if row not in new_deltas:
-            _check_whole(new, row)
-        elif new_deltas[row] != old_deltas.get(old_row):
-            raise new.corrupt(row, "it is not the delta that it was")
+    old_bases, old_data = _describe_deltas(old, old_rows)
+    new_bases, new_data = _describe_deltas(new, new_rows)
+    is_whole = new_data[:, 0] == 0
+    is_same = (new_bases == old_bases) & (new_data == old_data).all(axis=1)
+    new.require(new_rows, is_whole | is_same, "it is not the delta that it was")
+    for row in new_rows[is_whole].tolist():
+        _check_whole(new, row)
 
 
-def _describe_deltas(table: EntryTable, rows: Iterable[int]) -> dict[int, bytes]:
-    """For those that are deltas: the base's id, the size and the CRC of the data, joined."""
-    by_owner = defaultdict(list)
-    for row in rows:
-        by_owner[table.owners[row]].append(row)
-    descriptions = {}
-    for owner, its_rows in by_owner.items():
-        with table.packs[owner].open(PACK) as data:
-            for row, base in table.base_oids(owner, its_rows):
-                _, size, _, start = entries.read_header(data, table.offsets[row], table.format.oid_bytes)
-                descriptions[row] = b"%s %d %d" % (base, size, zlib.crc32(data[start : table.ends[row]]))
-    return descriptions
+def _describe_deltas(table: EntryTable, rows: Numbers) -> tuple[Oids, Numbers]:
+    """For each row, its base's id, and the size and the CRC of its data. They are zeros if it is whole."""
+    deltas, base_oids = table.base_oids(table.mask(rows))
+    bases = np.zeros_like(table.oids)
+    bases[deltas] = base_oids
+    sizes_and_crcs = np.zeros((len(table), 2), np.int64)
+    for owner, pack in enumerate(table.packs):
+        with pack.open(PACK) as data:
+            for row in deltas[table.owners[deltas] == owner].tolist():
+                _, size, _, start = entries.read_header(data, int(table.offsets[row]), table.format.oid_bytes)
+                sizes_and_crcs[row] = size, zlib.crc32(data[start : table.ends[row]])
+    return bases[rows], sizes_and_crcs[rows]
 
 
 def _check_whole(table: EntryTable, row: int) -> None:
     with table.packs[table.owners[row]].open(PACK) as data:
         try:
-            kind, size, _, start = entries.read_header(data, table.offsets[row], table.format.oid_bytes)
+            kind, size, _, start = entries.read_header(data, int(table.offsets[row]), table.format.oid_bytes)
             content, _ = entries.inflate(data, start, size)
         except BadEntry as problem:
             raise table.corrupt(row, problem) from None
     if table.format.oid(kind, content) != table.oid(row):
         raise table.corrupt(row, "its content does not match its id")
-
-
-def check_chains(table: EntryTable) -> None:
-    """Each delta of rank 0 leads, inside its own pack and with rank 0, to an entry that is whole."""
-    base_rows = table.bases(bytes(map(not_, table.ranks))).rows
-    sound = bytearray(map(NO_BASE.__eq__, base_rows))
-    for row in compress(range(len(table)), map(not_, sound)):
-        chain = []
-        while not sound[row]:
-            chain.append(row)
-            base = base_rows[row]
-            if base == OUTSIDE or table.owners[base] != table.owners[row]:
-                raise table.corrupt(row, "its delta base is not in the pack")
-            if len(chain) > len(table):
-                raise table.corrupt(row, "its deltas form a loop")
-            row = base
-        for row in chain:
-            sound[row] = 1

@@ -1,7 +1,9 @@
 """The part of fsck that reads objects: every id, index, rank and link, and every tip. All of this blocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress, islice
+from itertools import islice
+
+import numpy as np
 
 from ravenna.errors import RavennaError, show
 from ravenna.git import entries, packindex
@@ -16,7 +18,7 @@ from ravenna.packs.copying import UNBOUNDED_BYTES
 from ravenna.packs.local import INDEX, KINDS, PACK, Copy, LocalPack, PackSet
 from ravenna.packs.ranks import is_thin
 from ravenna.packs.salvage import unpack_stored
-from ravenna.packs.table import OUTSIDE, EntryTable
+from ravenna.packs.table import OUTSIDE, EntryTable, entry_types
 from ravenna.packs.verifying import check_bytes, check_chains
 from ravenna.refcas.state import Ref
 
@@ -59,7 +61,7 @@ def _check_one(
             rows.append(_check_delta(table, position, stored))
         if len(rows) < len(table):
             raise RavennaError("it holds an object twice")
-        if packindex.encode(rows, data[-format.oid_bytes :], format) != (index[:], table.kinds):
+        if packindex.encode(rows, data[-format.oid_bytes :], format) != (index[:], table.kinds.tobytes()):
             raise RavennaError("its index does not match its objects")
     objects = unpacker.objects
     return {
@@ -71,24 +73,22 @@ def _check_one(
 def _check_ranks(table: EntryTable, stored: PackSet) -> set[bytes]:
     """Each entry with a rank is a delta whose base is listed with a lower one. Returns the outside bases."""
     [pack] = table.packs
-    bases = table.bases(table.ranks)
+    ranked = np.flatnonzero(table.ranks)
     with pack.open(PACK) as data:
-        for row in compress(range(len(table)), table.ranks):
-            if data[table.offsets[row]] >> 4 & 7 != REF_DELTA:
-                raise table.corrupt(row, "it has a rank, and does not name a base")
-            if bases.rows[row] == OUTSIDE:
-                rank = table.ranks[row]
-                base, copy = stored.base_of(Copy(pack, table.offsets[row], table.kinds[row], rank))
-                if not copy:
-                    raise table.corrupt(
-                        row, f"no readable pack holds its base {base.hex()} with a rank below {rank}"
-                    )
+        types = entry_types(data, table.offsets[ranked])
+    table.require(ranked, types == REF_DELTA, "it has a rank, and does not name a base")
+    bases = table.bases(table.ranks > 0)
+    for row in np.flatnonzero(bases.rows == OUTSIDE).tolist():
+        rank = int(table.ranks[row])
+        base, copy = stored.base_of(Copy(pack, int(table.offsets[row]), int(table.kinds[row]), rank))
+        if not copy:
+            raise table.corrupt(row, f"no readable pack holds its base {base.hex()} with a rank below {rank}")
     return bases.outside
 
 
 def _check_delta(table: EntryTable, row: int, stored: PackSet) -> Row:
     """Apply one entry that has a rank. Returns what the index should say of it."""
-    offset = table.offsets[row]
+    offset = int(table.offsets[row])
     with table.packs[0].open(PACK) as data:
         try:
             _, size, base, start = entries.read_header(data, offset, table.format.oid_bytes)
@@ -97,7 +97,7 @@ def _check_delta(table: EntryTable, row: int, stored: PackSet) -> Row:
             content = entries.apply_delta(content, entries.inflate(data, start, size)[0])
         except BadEntry as problem:
             raise table.corrupt(row, problem) from None
-    return table.format.oid(kind, content), offset, table.crcs[row], kind
+    return table.format.oid(kind, content), offset, int(table.crcs[row]), kind
 
 
 def thin_packs(packs: Sequence[LocalPack]) -> set[str]:

@@ -6,3 +6,5 @@ import os
 # the errors that it raises.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# NumPy would start a thread for each core, for matrix products that Ravenna never makes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
