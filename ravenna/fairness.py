@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -33,56 +33,78 @@ def _busy(what: str) -> Unavailable:
     return Unavailable(f"the server is busy with other {what}; try again")
 
 
+class _Group(Generic[T]):
+    """The items that one group has in a `FairQueue`."""
+
+    __slots__ = ("items", "key", "turns")
+
+    def __init__(self, key: object) -> None:
+        self.key = key
+        self.items: dict[str, deque[T]] = {}  # by token
+        self.turns: deque[str] = deque()  # those tokens, with the next to be served first
+
+
 class FairQueue(Generic[T]):
     """Groups take turns, and within a group tokens do. Its user bounds it."""
 
     def __init__(self) -> None:
-        self._groups: OrderedDict[object, OrderedDict[str, deque[T]]] = OrderedDict()
+        self._groups: dict[object, _Group[T]] = {}
+        self._turns: deque[_Group[T]] = deque()
         self._length = 0
 
     def __len__(self) -> int:
         return self._length
 
     def put(self, flow: Flow, item: T) -> None:
-        if (tokens := self._groups.get(flow.group)) is None:
-            tokens = self._groups[flow.group] = OrderedDict()
-        if (items := tokens.get(flow.token)) is None:
-            items = tokens[flow.token] = deque()
-        items.append(item)
+        key, token = flow
+        group = self._groups.get(key)
+        if group is None:
+            group = self._groups[key] = _Group(key)
+            self._turns.append(group)
+        if token in group.items:
+            group.items[token].append(item)
+        else:
+            group.items[token] = deque((item,))
+            group.turns.append(token)
         self._length += 1
 
     def take(self) -> T:
-        group, tokens = next(iter(self._groups.items()))
-        token, items = next(iter(tokens.items()))
-        item = items.popleft()
-        self._rotate(group, token)
+        group = self._turns.popleft()
+        token = group.turns.popleft()
+        item = group.items[token].popleft()
+        self._end_turn(group, token)
         return item
 
     def take_if(self, eligible: Callable[[T], bool]) -> T | None:
         """Like `take`, but it passes over the flows whose first item is not eligible."""
-        for group, tokens in self._groups.items():
-            for token, items in tokens.items():
-                if eligible(items[0]):
-                    item = items.popleft()
-                    self._rotate(group, token)
+        for group in self._turns:
+            for token in group.turns:
+                item = group.items[token][0]
+                if eligible(item):
+                    self._remove(group, token, item)
                     return item
         return None
 
     def remove(self, flow: Flow, item: T) -> None:
-        self._groups[flow.group][flow.token].remove(item)
-        self._rotate(flow.group, flow.token)
+        self._remove(self._groups[flow.group], flow.token, item)
 
-    def _rotate(self, group: object, token: str) -> None:
-        tokens = self._groups[group]
+    def _remove(self, group: _Group[T], token: str, item: T) -> None:
+        self._turns.remove(group)
+        group.turns.remove(token)
+        group.items[token].remove(item)
+        self._end_turn(group, token)
+
+    def _end_turn(self, group: _Group[T], token: str) -> None:
+        """The token and its group go to the back, unless they have nothing left."""
         self._length -= 1
-        if tokens[token]:
-            tokens.move_to_end(token)
+        if group.items[token]:
+            group.turns.append(token)
         else:
-            del tokens[token]
-        if tokens:
-            self._groups.move_to_end(group)
+            del group.items[token]
+        if group.turns:
+            self._turns.append(group)
         else:
-            del self._groups[group]
+            del self._groups[group.key]
 
 
 class Allowance:
@@ -95,7 +117,8 @@ class Allowance:
         self.by_token: dict[str, int] = {}
         self.refusal = what
         self._amount = amount
-        self._group_max, self._token_max = math.ceil(amount * _GROUP_SHARE), math.ceil(amount * _TOKEN_SHARE)
+        self._group_max = math.ceil(amount * _GROUP_SHARE)
+        self._token_max = math.ceil(amount * _TOKEN_SHARE)
 
     def has_room(self, flow: Flow, amount: int) -> bool:
         within_shares = (
@@ -104,19 +127,30 @@ class Allowance:
         )
         return self.total + amount <= self._amount and (within_shares or flow == Flow())
 
+    def take(self, flow: Flow, amount: int) -> None:
+        """Like `add` for a positive amount, but it raises `Unavailable` if there is no room."""
+        group, token = flow
+        of_group = self.by_group.get(group, 0) + amount
+        of_token = self.by_token.get(token, 0) + amount
+        total = self.total + amount
+        over_a_bound = total > self._amount or of_group > self._group_max or of_token > self._token_max
+        if over_a_bound and not self.has_room(flow, amount):
+            raise _busy(self.refusal)
+        self.by_group[group] = of_group
+        self.by_token[token] = of_token
+        self.total = total
+
     def add(self, flow: Flow, amount: int) -> None:
         """A negative amount gives back."""
-        (group, token), by_group, by_token = flow, self.by_group, self.by_token
+        group, token = flow
         self.total += amount
-        if held := by_group.pop(group, 0) + amount:
-            by_group[group] = held
-        if held := by_token.pop(token, 0) + amount:
-            by_token[token] = held
+        if held := self.by_group.pop(group, 0) + amount:
+            self.by_group[group] = held
+        if held := self.by_token.pop(token, 0) + amount:
+            self.by_token[token] = held
 
     def hold(self, amount: int = 0) -> "Hold":
-        hold = Hold(self, FLOW.get())
-        hold.take(amount)
-        return hold
+        return Hold(self, FLOW.get(), amount)
 
 
 class Hold:
@@ -124,23 +158,26 @@ class Hold:
 
     __slots__ = ("_allowance", "_flow", "amount")
 
-    def __init__(self, allowance: Allowance, flow: Flow) -> None:
-        self.amount = 0
+    def __init__(self, allowance: Allowance, flow: Flow, amount: int = 0) -> None:
+        if amount:
+            allowance.take(flow, amount)
+        self.amount = amount
         self._allowance = allowance
         self._flow = flow
 
     def __enter__(self) -> "Hold":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self.release()
 
     def take(self, amount: int) -> None:
-        if amount:
-            if amount > 0 and not self._allowance.has_room(self._flow, amount):
-                raise _busy(self._allowance.refusal)
+        """A negative amount gives back."""
+        if amount > 0:
+            self._allowance.take(self._flow, amount)
+        elif amount:
             self._allowance.add(self._flow, amount)
-            self.amount += amount
+        self.amount += amount
 
     def release(self) -> None:
         if self.amount:

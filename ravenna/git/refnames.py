@@ -57,7 +57,10 @@ def matches(pattern: bytes, name: bytes) -> bool:
 
 
 def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
-    return any(matches(pattern, name) for pattern in patterns)
+    for pattern in patterns:  # noqa: SIM110  A generator costs more than all of the matching.
+        if matches(pattern, name):
+            return True
+    return False
 
 
 def parse_patterns(texts: Sequence[str], count_max: int) -> tuple[bytes, ...]:

@@ -4,7 +4,7 @@ history, so it is also shown commits that it is likely to know. They are hints, 
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -34,7 +34,9 @@ class _Stored:
 class Haves:
     """What a token has fetched goes to the catalog a moment later, for the replica that gets its push."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, is_alone: Callable[[], bool]) -> None:
+        """`is_alone` says whether this is the only replica, so that no other writes to the catalog."""
+        self._is_alone = is_alone
         self._catalog = parts.refcas
         self._limits = parts.runtime.limits
         self._reader = KeyReader(parts.refcas, parts.runtime)
@@ -55,11 +57,16 @@ class Haves:
 
     async def of(self, caller: Caller, repository: Repository) -> list[bytes]:
         """Commits that were present in the repository's current epoch."""
-        key, now = _key(caller, repository), asyncio.get_running_loop().time()
+        key = _key(caller, repository)
         stored = self._stored.get(key) or self._remember(key, _Stored())
-        if now - stored.read_seconds > self._limits.fetched_tips_trust_seconds:
-            stored.oids, stored.read_seconds = _parse(key, await self._reader.get(key)), now
-        oids = [*stored.oids, *(oid for _, oid in repository.state.past_tips)]
+        if stored.read_seconds == -math.inf or not self._is_alone():
+            now = asyncio.get_running_loop().time()
+            if now - stored.read_seconds > self._limits.fetched_tips_trust_seconds:
+                stored.oids = _parse(key, await self._reader.get(key))
+                stored.read_seconds = now
+        oids = list(stored.oids)
+        for _, oid in repository.state.past_tips:
+            oids.append(oid)
         if unsaved := self._unsaved.get(key):
             oids += unsaved[1]
         return await _present(repository, oids) if oids else []

@@ -1,7 +1,8 @@
 """Ref lists, as Git's protocols send them, kept encoded in memory."""
 
+from binascii import hexlify
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 
 from ravenna import __version__
@@ -20,7 +21,7 @@ Encode = Callable[[bytes, Ref], bytes]
 
 
 def _plain(name: bytes, ref: Ref) -> bytes:
-    return pktline.encode(b"%s %s\n" % (ref.oid.hex().encode(), name))
+    return pktline.encode(b"%s %s\n" % (hexlify(ref.oid), name))
 
 
 @lru_cache(maxsize=1024)
@@ -68,14 +69,16 @@ class Listings:
         if answer := self._answers.get(key):
             return answer
         refs = self._join(state, _plain, _visible(state.refs, b"")) + b"".join(map(_have, haves))
-        return self._keep(key, _push_advertisement(refs, [state.header.object_format], protocol))
+        return self._keep(key, _push_advertisement(refs, (state.header.object_format,), protocol))
 
     def for_scoped_push(
-        self, state: State, protocol: int, patterns: Iterable[bytes], haves: Iterable[bytes]
+        self, state: State, protocol: int, patterns: Iterable[bytes], haves: Sequence[bytes]
     ) -> bytes:
         """Only the refs that match, and the default branch."""
         refs = self._join(state, _plain, sorted(_matching(state, patterns)))
-        return _push_advertisement(refs + b"".join(map(_have, haves)), [state.header.object_format], protocol)
+        if haves:
+            refs += b"".join(map(_have, haves))
+        return _push_advertisement(refs, (state.header.object_format,), protocol)
 
     def for_fetch(self, state: State, protocol: int, shown: tuple[bytes, ...] = ()) -> bytes:
         """What GET info/refs answers. In version 2 that holds no refs."""
@@ -93,7 +96,8 @@ class Listings:
         if head := state.refs.targets.get(header.head):
             refs = _plain(b"HEAD", head) + refs
             capabilities.append(b"symref=HEAD:%s" % header.head)
-        answer = _advertisement(b"git-upload-pack", refs, capabilities, header.object_format, protocol)
+        opening = _opening(b"git-upload-pack", protocol)
+        answer = _advertisement(opening, refs, b" ".join(capabilities), header.object_format)
         return self._keep(key, answer)
 
     def ls_refs(self, state: State, request: ListRefs, shown: tuple[bytes, ...] = ()) -> bytes:
@@ -130,15 +134,18 @@ class Listings:
 
 def for_creation(protocol: int) -> bytes:
     """For a push to a name that is free. The client takes whichever hash its repository has."""
-    return _push_advertisement(b"", list(FORMATS), protocol)
+    return _push_advertisement(b"", tuple(FORMATS), protocol)
 
 
 def _matching(state: State, patterns: Iterable[bytes]) -> set[bytes]:
     """With the default branch."""
     names = {state.header.head}
     for pattern in map(landed_on, patterns):
-        names.update(_visible(state.refs, pattern[:-1]) if pattern.endswith(b"*") else [pattern])
-    return {name for name in names if name in state.refs.targets}
+        if pattern.endswith(b"*"):
+            names.update(_visible(state.refs, pattern[:-1]))
+        else:
+            names.add(pattern)
+    return state.refs.targets.keys() & names
 
 
 def _visible(refs: Refs, prefix: bytes) -> Iterable[bytes]:
@@ -150,24 +157,28 @@ def _visible(refs: Refs, prefix: bytes) -> Iterable[bytes]:
     return chain(refs.names.irange(prefix, OWN, half_open), refs.names.irange(_AFTER_OWN, end, half_open))
 
 
-def _push_advertisement(refs: bytes, formats: list[str], protocol: int) -> bytes:
-    capabilities = [receive.CAPABILITIES, *(b"object-format=%s" % name.encode() for name in formats), _AGENT]
-    return _advertisement(b"git-receive-pack", refs, capabilities, formats[0], protocol)
+def _push_advertisement(refs: bytes, formats: tuple[str, ...], protocol: int) -> bytes:
+    return _advertisement(
+        _opening(b"git-receive-pack", protocol), refs, _push_capabilities(formats), formats[0]
+    )
 
 
-def _advertisement(
-    service: bytes, refs: bytes, capabilities: list[bytes], format: str, protocol: int
-) -> bytes:
+@cache
+def _push_capabilities(formats: tuple[str, ...]) -> bytes:
+    return b" ".join(
+        [receive.CAPABILITIES, *(b"object-format=%s" % name.encode() for name in formats), _AGENT]
+    )
+
+
+@cache
+def _opening(service: bytes, protocol: int) -> bytes:
+    version = pktline.encode(b"version 1\n") if protocol == 1 else b""
+    return pktline.encode(b"# service=%s\n" % service) + pktline.FLUSH + version
+
+
+def _advertisement(opening: bytes, refs: bytes, capabilities: bytes, format: str) -> bytes:
     """Versions 0 and 1, in which the first line carries the capabilities."""
     refs = refs or _plain(b"capabilities^{}", Ref(bytes(FORMATS[format].oid_bytes), b""))
     first_end = int(refs[:4], 16)
-    return b"".join(
-        (
-            pktline.encode(b"# service=%s\n" % service),
-            pktline.FLUSH,
-            pktline.encode(b"version 1\n") if protocol == 1 else b"",
-            pktline.encode(b"%s\0%s\n" % (refs[4 : first_end - 1], b" ".join(capabilities))),
-            memoryview(refs)[first_end:],
-            pktline.FLUSH,
-        )
-    )
+    first = pktline.encode(b"%s\0%s\n" % (refs[4 : first_end - 1], capabilities))
+    return b"".join((opening, first, memoryview(refs)[first_end:], pktline.FLUSH))

@@ -1,5 +1,6 @@
 """A replica in this process."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ravenna.access import Caller, rights
@@ -19,10 +20,11 @@ from ravenna.replica.write.push import Pushes
 class Replica:
     """The frontend has checked each caller's rights, but for those to single refs."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, is_alone: Callable[[], bool] = lambda: False) -> None:
+        """`is_alone` says whether the installation has no other replica at the moment."""
         self.parts = parts
         self.registry = Registry(parts)
-        self.haves = Haves(parts)
+        self.haves = Haves(parts, is_alone)
         self.pipeline = Pipeline(self.registry, parts)
         self.queues = Queues(self.registry, self.pipeline, parts)
         self._pushes = Pushes(self.registry, self.pipeline, self.queues, parts)

@@ -40,7 +40,7 @@ class _LightHold(Hold):
     __slots__ = ("_left",)
 
     def __init__(self, allowance: Allowance, flow: Flow, left: Callable[[], None]) -> None:
-        super().__init__(allowance, flow)
+        super().__init__(allowance, flow, 1)
         self._left = left
 
     def release(self) -> None:
@@ -56,7 +56,9 @@ class Turnstile:
         self._requests = Allowance(limits.requests_max, "requests")
         self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
         self._pauses = Pauses(limits.pause_share, limits.pause_seconds)
-        self._turning = False
+        self._loop: asyncio.AbstractEventLoop
+        self._turning = False  # whether the next turn is scheduled
+        self._waiting = False  # whether the queue holds a request
         self._room = limits.turn_requests_max  # in this turn
         self._contended_until = self._precedence_until = 0.0
         self._light_writes = 0
@@ -65,29 +67,24 @@ class Turnstile:
     async def enter(self, flow: Flow) -> Hold:
         """Release the hold once the request is answered."""
         FLOW.set(flow)
-        loop, light = asyncio.get_running_loop(), self._is_light(flow)
-        if light and flow.group[1]:  # A read takes too few turns to be worth a pause.
-            hold: Hold = _LightHold(self._requests, flow, self._light_write_left)
-            hold.take(1)
-            self._light_writes += 1
-            self._precedence_until = loop.time() + _PRECEDENCE_SECONDS
-        else:
-            hold = Hold(self._requests, flow)
-            hold.take(1)
         if not self._turning:
             self._turning = True
-            loop.call_soon(self._next_turn)
-        if light:
-            self._contended_until = loop.time() + self._limits.contention_seconds
-        elif self._room and not self._queue:
+            self._loop = asyncio.get_running_loop()
+            self._loop.call_soon(self._next_turn)
+        if self._is_light(flow):
+            return self._enter_light(flow)
+        hold = Hold(self._requests, flow, 1)
+        if self._room and not self._waiting:
             self._room -= 1
-        else:
-            self._queue.put(flow, turn := loop.create_future())
-            try:
-                await turn
-            except BaseException:
-                hold.release()
-                raise
+            return hold
+        turn = self._loop.create_future()
+        self._queue.put(flow, turn)
+        self._waiting = True
+        try:
+            await turn
+        except BaseException:
+            hold.release()
+            raise
         return hold
 
     @asynccontextmanager
@@ -103,13 +100,32 @@ class Turnstile:
         finally:
             self._requests.add(flow, -1)
 
+    def _enter_light(self, flow: Flow) -> Hold:
+        """A light flow never waits."""
+        now = self._loop.time()
+        _, writes = flow.group
+        if writes:  # A read takes too few turns to be worth a pause.
+            hold: Hold = _LightHold(self._requests, flow, self._light_write_left)
+            self._light_writes += 1
+            self._precedence_until = now + _PRECEDENCE_SECONDS
+        else:
+            hold = Hold(self._requests, flow, 1)
+        self._contended_until = now + self._limits.contention_seconds
+        return hold
+
     def _is_light(self, flow: Flow) -> bool:
         """Compares the total with what it would be if all had as many as this flow, its new request too."""
-        groups, tokens = self._requests.by_group, self._requests.by_token
-        of_group, of_token = groups.get(flow.group, 0), tokens.get(flow.token, 0)
-        by_group = (of_group + 1) * (len(groups) + (not of_group))
-        by_token = (of_token + 1) * (len(tokens) + (not of_token))
-        return _LIGHT * min(by_group, by_token) < self._requests.total + 1
+        requests = self._requests
+        groups = requests.by_group
+        tokens = requests.by_token
+        light_max = requests.total // _LIGHT
+        of_group = groups.get(flow.group, 0)
+        if (of_group + 1) * (len(groups) + (not of_group)) <= light_max:
+            return True
+        if len(tokens) > light_max:  # In a fleet each token has a request or two, and none stands out.
+            return False
+        of_token = tokens.get(flow.token, 0)
+        return (of_token + 1) * (len(tokens) + (not of_token)) <= light_max
 
     def _light_write_left(self) -> None:
         self._light_writes -= 1
@@ -126,10 +142,14 @@ class Turnstile:
             return
         contended = now < self._contended_until
         self._room = limits.contended_turn_requests_max if contended else limits.turn_requests_max
-        self._turning = bool(self._queue)
-        if self._turning:
-            while self._queue and self._room:
-                if not (turn := self._queue.take()).done():
+        self._turning = self._waiting
+        if self._waiting:
+            waiting = len(self._queue)
+            while waiting and self._room:
+                waiting -= 1
+                turn = self._queue.take()
+                if not turn.done():
                     turn.set_result(None)
                     self._room -= 1
+            self._waiting = waiting > 0
             loop.call_soon(self._next_turn)

@@ -187,7 +187,8 @@ class Roles:
         store = PackStore(world.blobs, world.runtime)
         cache = PackCache(cache_folder, store, world.runtime)
         await cache.open()
-        self._replica = Replica(Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers))
+        parts = Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers)
+        self._replica = Replica(parts, is_alone=lambda: len(self._roster.peers) == 1)
         await self._replica.parts.responses.open()
         registry = self._replica.registry
         self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
@@ -198,7 +199,7 @@ class Roles:
         self._every(follow_seconds, "follow", registry.follow)
         self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
-        parts, scenes, queues = self._replica.parts, self._replica.scenes, self._replica.queues
+        scenes, queues = self._replica.scenes, self._replica.queues
         self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
         api = _methods(
             Repositories=Repositories(registry, parts),
