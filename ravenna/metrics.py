@@ -2,10 +2,11 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
-from prometheus_client.metrics_core import HistogramMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
@@ -47,6 +48,35 @@ class RequestHistogram:
         return [family]
 
 
+class Tally:
+    """A count that is raised for each push or request. The library's counter takes a lock each time."""
+
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def inc(self) -> None:
+        self.count += 1
+
+
+class Tallies:
+    """Exports some tallies as one counter. With no label, there is one tally, under the empty value."""
+
+    def __init__(self, name: str, text: str, label: str, tallies: dict[str, Tally]) -> None:
+        self._name = f"ravenna_{name}"
+        self._text = text
+        self._labels = [label] if label else []
+        self._tallies = tallies
+        self._created = time.time()
+
+    def collect(self) -> list[Metric]:
+        family = CounterMetricFamily(self._name, self._text, labels=self._labels)
+        for value, tally in self._tallies.items():
+            family.add_metric([value], tally.count, self._created)
+        return [family]
+
+
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
@@ -55,14 +85,15 @@ class Metrics:
         self.registry.register(self.request_seconds)
         self.requests_in_flight = self._gauge("requests_in_flight", "HTTP requests being answered")
         self.repositories_open = self._gauge("repositories_open", "Repositories held in memory")
-        pushes = self._counter("pushes", "Pushes, by whether every ref was accepted", "outcome")
-        self.pushes_accepted = pushes.labels("accepted")
-        self.pushes_refused = pushes.labels("refused")
-        checked = self._counter(
-            "packs_checked", "Pushed packs that passed, by the checker that took them", "checker"
+        self.pushes_accepted, self.pushes_refused = self._tallies(
+            "pushes", "Pushes, by whether every ref was accepted", "outcome", ["accepted", "refused"]
         )
-        self.checked_compiled = checked.labels("compiled")
-        self.checked_in_python = checked.labels("python")
+        self.checked_compiled, self.checked_in_python = self._tallies(
+            "packs_checked",
+            "Pushed packs, by the checker that passed them",
+            "checker",
+            ["compiled", "python"],
+        )
         self.landings = self._counter("landings", "Landings, by what became of them", "outcome")
         self.git_merges = self._counter("git_merges", "Merges of landings that were left to C git")
         self.subscribers = self._gauge("subscribers", "Open streams of events")
@@ -74,7 +105,7 @@ class Metrics:
             "downloaded_bytes", "Bytes of packs, LFS objects and answers read from the blob store"
         )
         self.range_reads = self._counter("range_reads", "Parts of packs read from the blob store")
-        self.version_checks = self._counter("version_checks", "Times that a replica asked for a version")
+        [self.version_checks] = self._tallies("version_checks", "Times that a replica asked for a version")
         answers = self._counter("fetch_answers", "Packs sent to fetches, by where they came from", "source")
         self.fetch_answers = {source: answers.labels(source) for source in _SOURCES}
         self.response_cache_bytes = self._gauge("response_cache_bytes", "Cached answers on disk")
@@ -104,6 +135,11 @@ class Metrics:
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"ravenna_{name}", text, labels, registry=self.registry)
+
+    def _tallies(self, name: str, text: str, label: str = "", values: Sequence[str] = ("",)) -> list[Tally]:
+        tallies = {value: Tally() for value in values}
+        self.registry.register(Tallies(name, text, label, tallies))
+        return list(tallies.values())
 
     def _gauge(self, name: str, text: str) -> Gauge:
         return Gauge(f"ravenna_{name}", text, registry=self.registry)

@@ -8,7 +8,7 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import pktline, upload
 from ravenna.git.hashes import SHA1
 from ravenna.git.pktline import Band, Marker, Reader
-from ravenna.git.receive import PushParser
+from ravenna.git.receive import PushParser, parse_usual_push
 from ravenna.limits import Limits
 
 lines = st.lists(st.binary(max_size=40) | st.sampled_from([*Marker, bytes(65516)]), max_size=8)
@@ -68,3 +68,17 @@ def test_sideband_splits_data_into_legal_lines(size):
     payloads = list(pktline.split(pktline.sideband(Band.DATA, b"x" * size)))
     assert all(payload[0] == 1 for payload in payloads)
     assert b"".join(payload[1:] for payload in payloads) == b"x" * size
+
+
+@given(
+    st.sampled_from([b"0" * 40, b"1" * 40, b"a" * 64, b"A" * 40, b"12"]),
+    st.sampled_from([b"0" * 40, b"2" * 40, b"b" * 64]),
+    st.binary(max_size=8) | st.sampled_from([b"refs/heads/a", b"a b\n"]),
+    st.sampled_from([b"", b"\0", b"\0 report-status\n", b"\0object-format=sha256 atomic", b"\0push-options"]),
+    st.sampled_from([b"0000", b"0000PACK", b"00000000", b"000", b"0001"]),
+)
+def test_the_quick_way_to_parse_a_push_agrees_with_the_general_one(old, new, name, capabilities, rest):
+    data = pktline.encode(b"%s %s %s%s" % (old, new, name, capabilities)) + rest
+    if quick := parse_usual_push(data):
+        request, pack = PushParser(Limits()).feed(data)
+        assert quick == (request._replace(commands=(*request.commands,), options=(*request.options,)), pack)

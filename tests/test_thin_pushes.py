@@ -6,14 +6,14 @@ import random
 import pytest
 
 from ravenna.compaction.requests import collect_now
-from ravenna.git.hashes import BLOB, COMMIT, SHA1
+from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packindex import PackIndex
+from ravenna.packs.bases import BaseCache
 from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, UNTRUSTED, Base, kinds_byte
 from ravenna.packs.stored import pack_key
 from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
-from ravenna.replica.write.bases import BaseCache
 from tests.support import packs
 from tests.support.checkers import with_each_checker
 from tests.support.packs import ref_delta, snapshot
@@ -166,19 +166,22 @@ async def test_a_base_is_not_taken_from_another_repository(tmp_path):
 
 
 def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
-    cache, content = BaseCache(100_000), bytes(4600)
+    cache, content = BaseCache(100_000), bytes(4750)
+    bases, others = cache.new_bases(), cache.new_bases()
     shared = Base(BLOB, content, 0)
-    cache.add_read(1, b"shared", shared)
-    cache.add_read(1, b"condemned", Base(BLOB, content, UNTRUSTED))
-    cache.add_written(1, {b"v1": Base(BLOB, content, 1), b"commit": Base(COMMIT, b"", 0)}, [b"shared"])
-    cache.add_written(1, {b"v2": Base(BLOB, content, 2), b"huge": Base(BLOB, bytes(9000), 0)}, [b"v1"])
-    names = [b"shared", b"condemned", b"commit", b"v1", b"v2", b"huge"]
-    assert [name for name in names if cache.get(1, name)] == [b"shared", b"v2"]
-    assert cache.get(2, b"shared") is None
+    bases.add_read(b"shared", shared)
+    bases.add_read(b"condemned", Base(BLOB, content, UNTRUSTED))
+    bases.add_written({b"v1": Base(BLOB, content, 1)}, len(content), [b"shared"])
+    bases.add_written({b"v2": Base(BLOB, content, 2)}, len(content), [b"v1"])
+    assert [name for name in (b"shared", b"condemned", b"v1", b"v2") if bases[name]] == [b"shared", b"v2"]
+    assert others[b"shared"] is None
     for number in range(100):
-        cache.add_written(1, {b"%d" % number: Base(BLOB, content, 0)}, [])
-        assert cache.get(1, b"shared") is shared
-    assert sum(bool(cache.get(1, b"%d" % number)) for number in range(100)) == 19
+        others.add_written({b"%d" % number: Base(BLOB, content, 0)}, len(content), [])
+        assert bases[b"shared"] is shared
+    assert bases[b"v2"] is None and others[b"99"]
+    assert not any(others[b"%d" % number] for number in range(78))
+    others.add_written({b"huge": Base(BLOB, bytes(100_000), 0)}, 100_000, [])
+    assert others[b"huge"] is None
 
 
 def test_one_line_changes_to_a_large_file_upload_little(start_server, name, work, tmp_path):

@@ -16,7 +16,10 @@ CAPABILITIES = b"report-status report-status-v2 delete-refs side-band-64k quiet 
 
 _COMMAND = re.compile(rb"([0-9a-fA-F]+) ([0-9a-fA-F]+) (.+)", re.DOTALL)
 _SHALLOW = re.compile(rb"shallow [0-9a-fA-F]{40}(?:[0-9a-fA-F]{24})?")
-_REMEMBERED_CAPABILITIES_BYTES_MAX = 512
+_SINGLE_COMMAND = re.compile(rb"([0-9a-f]+) ([0-9a-f]+) ([^\0]+)\0(.*)", re.DOTALL)
+_UNPACK_OK = pktline.encode(b"unpack ok\n")
+_USUAL_LINE_BYTES_MAX = 512
+_LINE_LENGTHS = {b"%04x" % length: length for length in range(4, _USUAL_LINE_BYTES_MAX)}
 
 
 class Command(NamedTuple):
@@ -62,7 +65,28 @@ def _parse_capabilities(text: bytes) -> Capabilities:
 
 
 _parse_usual_capabilities = lru_cache(maxsize=256)(_parse_capabilities)  # A fleet has few versions of git.
-_NO_CAPABILITIES = Capabilities()
+
+
+def parse_usual_push(data: bytes) -> tuple[PushRequest, bytes] | None:
+    """A quick way to what `PushParser.feed` gives, for one command that has arrived whole and has no
+    options. None for any other start of a push."""
+    end = _LINE_LENGTHS.get(data[:4])
+    if not end or data[end : end + 4] != pktline.FLUSH:
+        return None
+    match = _SINGLE_COMMAND.fullmatch(data, 4, end)
+    if not match:
+        return None
+    old, new, name, chosen = match.groups()
+    capabilities = _parse_usual_capabilities(chosen)
+    if capabilities.sends_options or not len(old) == len(new) == 2 * capabilities.format.oid_bytes:
+        return None
+    command = Command(name, _oid_or_none(old), _oid_or_none(new))
+    return PushRequest((command,), capabilities, (), False), data[end + 4 :]
+
+
+def _oid_or_none(digits: bytes) -> bytes:
+    oid = unhexlify(digits)
+    return oid if any(oid) else b""
 
 
 class PushParser:
@@ -70,7 +94,7 @@ class PushParser:
 
     def __init__(self, limits: Limits) -> None:
         # Known from the first command on, so that a later fault can be told in a way that git shows.
-        self.capabilities = _NO_CAPABILITIES
+        self.capabilities = Capabilities()
         self._limits = limits
         self._reader = pktline.Reader()
         self._commands: list[Command] = []
@@ -115,8 +139,7 @@ class PushParser:
     def _add_command(self, line: bytes) -> None:
         line, _, capabilities = line.partition(b"\0")
         if not self._commands:
-            is_usual = len(capabilities) <= _REMEMBERED_CAPABILITIES_BYTES_MAX
-            self.capabilities = (_parse_usual_capabilities if is_usual else _parse_capabilities)(capabilities)
+            self.capabilities = _parse_capabilities(capabilities)
             if line == b"push-cert":
                 raise InvalidArgument("signed pushes are not supported")
         format = self.capabilities.format
@@ -127,9 +150,7 @@ class PushParser:
             )
         if len(self._commands) >= self._limits.push_refs_max:
             raise LimitExceeded(f"the push has over the limit of {self._limits.push_refs_max} refs")
-        old = unhexlify(match[1])
-        new = unhexlify(match[2])
-        self._commands.append(Command(match[3], old if any(old) else b"", new if any(new) else b""))
+        self._commands.append(Command(match[3], _oid_or_none(match[1]), _oid_or_none(match[2])))
 
 
 def check_options(count: int, size_bytes: int, limits: Limits) -> None:
@@ -151,7 +172,7 @@ def report(request: PushRequest, refusals: Mapping[bytes, str], unpack_error: st
     capabilities = request.capabilities
     if not capabilities.wants_report:
         return pktline.FLUSH if capabilities.sideband else b""
-    lines = [pktline.encode(b"unpack %s\n" % (unpack_error.encode() if unpack_error else b"ok"))]
+    lines = [pktline.encode(b"unpack %s\n" % unpack_error.encode()) if unpack_error else _UNPACK_OK]
     for name, _, _ in request.commands:
         if name in refusals:
             lines.append(pktline.encode(b"ng %s %s\n" % (name[:60000], refusals[name].encode()[:2000])))

@@ -5,6 +5,7 @@ from itertools import compress, count
 from weakref import WeakSet
 
 from ravenna.git.hashes import KIND_NAMES
+from ravenna.packs.bases import BaseCache, Bases
 from ravenna.packs.ranks import KIND_OF
 
 _scopes = count()
@@ -16,7 +17,8 @@ class KnownObjects:
     """Objects in one repository's trusted packs. That set only grows within an epoch, so an entry
     holds until the epoch changes."""
 
-    def __init__(self, epoch: int, pool: "KnownPool") -> None:
+    def __init__(self, epoch: int, pool: "KnownPool", bases: Bases) -> None:
+        self.bases = bases  # the contents of some
         self.epoch = epoch
         self.scope = next(_scopes)  # a name for this repository in this epoch, within the process
         self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
@@ -69,13 +71,14 @@ class KnownPool:
     """Bounds the entries of all repositories together. Each time half of the bound has been added,
     whatever has not been used since the time before is forgotten."""
 
-    def __init__(self, entries_max: int) -> None:
+    def __init__(self, entries_max: int, base_cache: BaseCache) -> None:
+        self._base_cache = base_cache
         self._entries_max = entries_max
         self._added = 0
         self._members: WeakSet[KnownObjects] = WeakSet()
 
     def new(self, epoch: int) -> KnownObjects:
-        known = KnownObjects(epoch, self)
+        known = KnownObjects(epoch, self, self._base_cache.new_bases())
         self._members.add(known)
         return known
 

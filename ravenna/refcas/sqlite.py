@@ -54,6 +54,11 @@ class SqliteLog:
     async def close(self) -> None:
         await self._thread.run(self._db.close)
 
+    def version_in_memory(self, log: str) -> int | None:
+        """The log's version, if that can be told with no wait."""
+        head = self._heads.get(log)
+        return head.version if head else None
+
     async def head(self, log: str) -> Head:
         return self._heads.get(log) or await self._run(self._head, log)
 

@@ -1,10 +1,12 @@
 """What all of a replica's repositories share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ravenna.fairness import Allowance, Slots
 from ravenna.git.process import Git
 from ravenna.packs import compiled
+from ravenna.packs.bases import BaseCache
 from ravenna.packs.cache import PackCache
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
@@ -15,7 +17,6 @@ from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetching.prepared import PreparedViews
 from ravenna.replica.fetching.responses import Responses
 from ravenna.replica.turnstile import Turnstile
-from ravenna.replica.write.bases import BaseCache
 from ravenna.runtime import Runtime
 
 
@@ -28,11 +29,12 @@ class Parts:
     git: Git
     helpers: Helpers
     compiled_checker: Accept | None = compiled.accept
+    # Where this process alone has the log: a repository's version, if that can be told with no wait.
+    version_in_memory: Callable[[str], int | None] | None = None
 
     def __post_init__(self) -> None:
         limits = self.runtime.limits
-        self.known = KnownPool(limits.known_objects_max)
-        self.bases = BaseCache(limits.base_cache_bytes_max)
+        self.known = KnownPool(limits.known_objects_max, BaseCache(limits.base_cache_bytes_max))
         self.buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
         self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
         self.ranges = Ranges(self.cache, self.store, self.runtime)

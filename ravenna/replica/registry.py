@@ -40,6 +40,19 @@ class Registry:
                 self._drop(name)
         raise Unavailable(f"the name {name} keeps changing hands; try again")
 
+    def current(self, name: str) -> Repository | None:
+        """What `find` would give, if the repository is open and is seen with no wait to be up to date."""
+        repository = self.last_seen(name)
+        version_in_memory = self._parts.version_in_memory
+        if not (
+            repository and version_in_memory and version_in_memory(repository.id) == repository.state.version
+        ):
+            return None
+        self._parts.runtime.metrics.version_checks.inc()
+        self._open.move_to_end(name)
+        repository.used = True
+        return repository
+
     def last_seen(self, name: str) -> Repository | None:
         """The repository that had this name when it was last brought up to date."""
         repository = self._open.get(name)
@@ -52,7 +65,8 @@ class Registry:
     async def get(self, caller: Caller, name: str) -> Repository:
         """One that the caller may read. Whether it is public is judged by the state that will be served."""
         staleness_seconds = min(caller.staleness_seconds, self._parts.runtime.limits.staleness_seconds_max)
-        if not (repository := await self.find(name, staleness_seconds)):
+        repository = self.current(name) or await self.find(name, staleness_seconds)
+        if not repository:
             raise rights.hidden(caller, name)
         if not caller.covers(name):
             rights.check_repository(caller, rights.Need.READ, name, repository.state.header.settings.public)

@@ -36,7 +36,6 @@ class Repository(Follower):
             self,
             self._current_known,
             self.stored_ids,
-            parts.bases,
             parts.refcas,
             parts.store,
             parts.cache,

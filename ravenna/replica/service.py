@@ -33,7 +33,8 @@ class Replica:
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
-            if not (repository := await self.registry.find(name)):
+            repository = self.registry.current(name) or await self.registry.find(name)
+            if not repository:
                 if rights.may_create(caller):
                     return listing.for_creation(protocol)
                 raise rights.hidden(caller, name)

@@ -24,6 +24,7 @@ from ravenna.refcas import rpc
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
+from ravenna.refcas.sqlite import SqliteLog
 from ravenna.replica.browsing.service import Contents
 from ravenna.replica.editing.service import Changes
 from ravenna.replica.gateway import service as files
@@ -188,6 +189,8 @@ class Roles:
         cache = PackCache(cache_folder, store, world.runtime)
         await cache.open()
         parts = Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers)
+        if isinstance(world.log_store, SqliteLog):
+            parts.version_in_memory = world.log_store.version_in_memory
         self._replica = Replica(parts, is_alone=lambda: len(self._roster.peers) == 1)
         await self._replica.parts.responses.open()
         registry = self._replica.registry

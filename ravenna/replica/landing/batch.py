@@ -84,7 +84,7 @@ class Batch:
             self._tips.append(reached)
             self._marks.append(landing.mark)
             if landing.pushed and len(objects.pushed) > counts[1]:
-                self._pushed_bytes += sum(map(len, landing.pushed.entries.values()))
+                self._pushed_bytes += landing.pushed.entry_bytes
         if isinstance(result, RavennaError):
             self._mainline.reset()  # It may have been stopped halfway.
         self._results.append((result, len(self._marks)))

@@ -50,6 +50,7 @@ class BatchObjects(NamedTuple):
 
     objects: Mapping[bytes, Base]
     entries: Mapping[bytes, bytes]  # in the same order
+    kinds: bytes  # each entry's kinds byte, in that order too
 
 
 def transactions_of(
@@ -93,7 +94,8 @@ def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
             if not first or copy.rank < first.rank:
                 objects[oid] = copy
                 entries[oid] = pack.entries[oid]
-    return BatchObjects(objects, entries)
+    kinds = bytes([kinds_byte(kind, rank) for kind, _, rank in objects.values()])
+    return BatchObjects(objects, entries, kinds)
 
 
 def pack_of(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
@@ -106,8 +108,7 @@ def new_pack(batch: BatchObjects, format: ObjectFormat) -> NewPack:
     entries = list(batch.entries.values())
     data = pack_of(entries, format)
     offsets = accumulate(map(len, entries), initial=PACK_HEADER_BYTES)
-    kinds = [kinds_byte(kind, rank) for kind, _, rank in batch.objects.values()]
-    rows = zip(batch.objects, offsets, map(zlib.crc32, entries), kinds, strict=False)
+    rows = zip(batch.objects, offsets, map(zlib.crc32, entries), batch.kinds, strict=False)
     index, kinds_in_order = packindex.encode(rows, data[-format.oid_bytes :], format)
     return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds_in_order))
 

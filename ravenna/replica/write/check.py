@@ -5,8 +5,10 @@ the event loop, a small one in a thread, and any other from a file, by a helper 
 compiled checker tries first; whatever it does not accept goes to the Python one.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from ravenna.git.entries import TooLarge
@@ -15,16 +17,17 @@ from ravenna.git.receive import Command
 from ravenna.git.unpack import Budget, MissingBase
 from ravenna.limits import KIB
 from ravenna.packs import large, stored
+from ravenna.packs.bases import Bases
 from ravenna.packs.check import FindBase, PackContents, check_in_python
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
+from ravenna.packs.known import KnownObjects
 from ravenna.packs.local import Sources
 from ravenna.packs.ranks import Base
 from ravenna.packs.reader import Reader
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.repository import Repository
-from ravenna.replica.write.bases import BaseCache
-from ravenna.replica.write.checked import CheckedPack, from_contents, may_be_slow
+from ravenna.replica.write.checked import CheckedPack, from_contents
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime
 
@@ -35,14 +38,13 @@ class _BaseFinder:
     """The bases of one pack. A checker cannot wait, so it is told "not here", and is run again once the
     bases that it missed have been loaded."""
 
-    def __init__(self, cache: BaseCache, scope: int) -> None:
-        self.scope = scope
+    def __init__(self, cache: Bases) -> None:
         self.missed: list[bytes] = []
         self._cache = cache
         self._loaded: dict[bytes, Base | None] = {}  # None for one that is not stored
 
     def on_loop(self, oid: bytes) -> Base | None:
-        return self._cache.get(self.scope, oid) or self.in_thread(oid)
+        return self._cache[oid] or self.in_thread(oid)
 
     def in_thread(self, oid: bytes) -> Base | None:
         """The cache belongs to the event loop, so this sees only what `load_missed` has found."""
@@ -56,10 +58,10 @@ class _BaseFinder:
 
         async def load(oid: bytes) -> None:
             nonlocal bytes_left
-            base = self._cache.get(self.scope, oid) or await reader.base(oid)
+            base = self._cache[oid] or await reader.base(oid)
             self._loaded[oid] = base
             if base:
-                self._cache.add_read(self.scope, oid, base)
+                self._cache.add_read(oid, base)
                 bytes_left -= len(base.content)
                 if bytes_left < 0:
                     raise TooLarge
@@ -71,41 +73,52 @@ class _BaseFinder:
 class Checker:
     """Checks the packs of all of a replica's writes."""
 
-    def __init__(self, compiled: Accept | None, bases: BaseCache, helpers: Helpers, runtime: Runtime) -> None:
+    def __init__(self, compiled: Accept | None, helpers: Helpers, runtime: Runtime) -> None:
         limits = runtime.limits
         self._compiled = compiled
-        self._bases = bases
         self._helpers = helpers
         self._runtime = runtime
         self._limits = limits
         self._loop_budget = Budget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
         self._thread_budget = Budget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
 
-    async def check_in_memory(self, request: WriteRequest, repository: Repository) -> CheckedPack | None:
+    def check_at_once(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
+        """The usual case: a tiny, ordinary pack whose bases are all cached. None for any other."""
+        pack = request.pack
+        if not (
+            self._compiled and isinstance(pack, bytes) and len(pack) <= self._limits.inline_pack_bytes_max
+        ):
+            return None
+        accepted = self._compiled(pack, request.format.oid_bytes, known.bases.__getitem__, *self._loop_budget)
+        if not accepted:
+            return None
+        contents = PackContents(*accepted)
+        checked = from_contents(
+            contents, request.commands, known.scope, self._limits, _INLINE_DEFLATED_BYTES_MAX
+        )
+        if checked:
+            self._runtime.metrics.checked_compiled.inc()
+        return checked
+
+    async def check_in_memory(
+        self, request: WriteRequest, repository: Repository, known: KnownObjects
+    ) -> CheckedPack | None:
         """None if the pack turns out to be too much work for the serving process."""
         pack = request.pack
         assert isinstance(pack, bytes)
-        format = request.format
-        commands = request.commands
         limits = self._limits
-        # The scope is taken first: if the epoch moves while bases are read, the write is fenced.
-        finder = _BaseFinder(self._bases, repository.known.scope)
+        finder = _BaseFinder(known.bases)
         contents = None
         if len(pack) <= limits.inline_pack_bytes_max:
-            try:
-                while not (contents := self._try(pack, format, self._loop_budget, finder, finder.on_loop)):
-                    await self._load(finder, repository)
-            except TooLarge:
-                pass
+            with suppress(TooLarge):
+                contents = await self._check_on_loop(pack, request.format, finder, repository)
         if not contents and len(pack) <= limits.memory_pack_bytes_max:
             with suppress(TooLarge):
-                contents = await self._check_in_thread(pack, format, finder, repository)
+                contents = await self._check_in_thread(pack, request.format, finder, repository)
         if not contents:
             return None
-        if may_be_slow(contents, _INLINE_DEFLATED_BYTES_MAX):
-            arguments = contents, commands, finder.scope, limits.ancestry_steps_max
-            return await self._runtime.threads.run(from_contents, *arguments)
-        return from_contents(contents, commands, finder.scope, limits.ancestry_steps_max)
+        rank = partial(from_contents, contents, request.commands, known.scope, limits)
+        return rank(_INLINE_DEFLATED_BYTES_MAX) or await self._runtime.threads.run(rank, math.inf)
 
     async def check_file(
         self, incoming: Path, commands: Sequence[Command], repository: Repository
@@ -124,6 +137,13 @@ class Checker:
         description = pb.Pack.FromString(checked.description)
         file = stored.on_disk(stem, description) if description.objects else None
         return CheckedPack(checked.findings, file=file, scope=scope if checked.has_bases else None)
+
+    async def _check_on_loop(
+        self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
+    ) -> PackContents:
+        while not (contents := self._try(pack, format, self._loop_budget, finder, finder.on_loop)):
+            await self._load(finder, repository)
+        return contents
 
     async def _check_in_thread(
         self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository

@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 from ravenna.git.entries import encode_whole
 from ravenna.git.receive import Command
+from ravenna.limits import Limits
 from ravenna.packs.check import PackContents
 from ravenna.packs.findings import Findings, trace_ancestry
-from ravenna.packs.ranks import RANK_MAX, Base, rank_of_delta
+from ravenna.packs.ranks import Base, rank_of_delta
 from ravenna.packs.stored import NewPack
+
+_LEVEL = 3  # Of zlib. It takes half the time of the default, for a few percent more bytes.
+_new_tuple = (
+    tuple.__new__
+)  # It makes a named tuple with no call of Python code, which counts for each object.
 
 
 class CheckedPack(NamedTuple):
@@ -20,9 +26,10 @@ class CheckedPack(NamedTuple):
     file: NewPack | None = None
     bases: Collection[bytes] = ()  # the stored objects on which those in memory are deltas
     content_bytes: int = 0  # of those in memory
-    compared: frozenset[bytes] = frozenset()  # the ids that are known not to be stored with other bytes
-    # If all this relies on what is stored: the repository and the epoch in which it holds.
+    entry_bytes: int = 0
+    # If the check, or a comparison, relied on what is stored: the repository and the epoch in which it holds.
     scope: int | None = None
+    compared: frozenset[bytes] = frozenset()  # the ids that are known not to be stored with other bytes
     only_copies: bool = False  # whether its objects have been read from the repository's own packs
 
 
@@ -37,14 +44,18 @@ def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack
 
 
 def from_contents(
-    contents: PackContents, commands: Sequence[Command], scope: int, ancestry_steps_max: int
-) -> CheckedPack:
-    """Give each entry its rank. A delta stays as it came, unless its base does not allow that."""
-    bases = contents.bases
+    contents: PackContents, commands: Sequence[Command], scope: int, limits: Limits, deflated_bytes_max: float
+) -> CheckedPack | None:
+    """Give each entry its rank. A delta stays as it came, unless its base does not allow that.
+
+    None if more than `deflated_bytes_max` would have to be compressed, to store such deltas whole.
+    """
+    pushed, bases, outside, parents, gitmodules, tag_targets = contents
     objects: dict[bytes, Base] = {}
     entries: dict[bytes, bytes] = {}
     content_bytes = 0
-    for oid, (kind, base, entry, content) in contents.objects.items():
+    entry_bytes = 0
+    for oid, (kind, base, entry, content) in pushed.items():
         if base is None:
             rank: int | None = 0
         elif base in bases:
@@ -52,27 +63,20 @@ def from_contents(
         else:
             rank = rank_of_delta(objects[base].rank, True)
         if rank is None:
+            deflated_bytes_max -= len(content)
+            if deflated_bytes_max < 0:
+                return None
             rank = 0
-            entry = encode_whole(kind, content)
-        objects[oid] = Base(kind, content, rank)
+            entry = encode_whole(kind, content, _LEVEL)
+        objects[oid] = _new_tuple(Base, (kind, content, rank))
         entries[oid] = entry
         content_bytes += len(content)
-    findings = Findings(
-        contents.outside,
-        contents.gitmodules,
-        {new: objects[new].kind for _, _, new in commands if new in objects},
-        contents.tag_targets,
-        trace_ancestry(commands, contents.parents, ancestry_steps_max),
-    )
-    return CheckedPack(
-        findings, objects, entries, None, [*bases], content_bytes, frozenset(), scope if bases else None
-    )
-
-
-def may_be_slow(contents: PackContents, bytes_max: int) -> bool:
-    """Whether `from_contents` may have to compress more than this, to store deltas whole."""
-    rank_max = RANK_MAX - len(contents.objects)  # No chain within the pack is longer than that.
-    for base in contents.bases.values():
-        if base.rank > rank_max:
-            return sum([len(content) for _, _, _, content in contents.objects.values()]) > bytes_max
-    return False
+        entry_bytes += len(entry)
+    tip_kinds = {}
+    for _, _, new in commands:
+        if new in objects:
+            tip_kinds[new] = objects[new].kind
+    ancestry = trace_ancestry(commands, parents, limits.ancestry_steps_max)
+    findings = Findings(outside, gitmodules, tip_kinds, tag_targets, ancestry)
+    relied_on = scope if bases else None
+    return CheckedPack(findings, objects, entries, None, [*bases], content_bytes, entry_bytes, relied_on)

@@ -7,6 +7,7 @@ a file goes alone, so that no small write waits for it.
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from ravenna.errors import RavennaError, Unavailable
@@ -22,7 +23,6 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas, Status, Verdict, until_definite
 from ravenna.refcas.state import State
-from ravenna.replica.write.bases import BaseCache
 from ravenna.replica.write.batch import BatchObjects, Write, join_objects, new_commit, new_pack
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime, settle
@@ -57,7 +57,6 @@ class Committer:
         follower: Follower,
         known: Callable[[], KnownObjects],
         stored_ids: StoredIds,
-        bases: BaseCache,
         refcas: RefCas,
         store: PackStore,
         cache: PackCache,
@@ -66,7 +65,6 @@ class Committer:
         self._follower = follower
         self._known = known
         self._stored_ids = stored_ids
-        self._bases = bases
         self._refcas = refcas
         self._store = store
         self._cache = cache
@@ -74,6 +72,7 @@ class Committer:
         self._limits = runtime.limits
         self._queue: FairQueue[_Waiting] = FairQueue()
         self._draining = False
+        self._loop = asyncio.get_running_loop()
 
     def submit(self, write: Write) -> "asyncio.Future[Answer]":
         """Gives the outcome of each transaction. It fails with `OutcomeUnknown`, or else changed nothing.
@@ -82,7 +81,7 @@ class Committer:
         """
         if len(self._queue) >= self._limits.queued_pushes_max:
             raise Unavailable("the repository is busy with other pushes; try again")
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Answer] = self._loop.create_future()
         self._queue.put(FLOW.get(), _Waiting(write, answer))
         if not self._draining:
             self._draining = True
@@ -135,12 +134,15 @@ class Committer:
         batch = []
         size_bytes = 0
         refs = 0
-        while self._queue and size_bytes < limits.batch_bytes_max and refs < limits.batch_refs_max:
+        for _ in range(len(self._queue)):
+            if size_bytes >= limits.batch_bytes_max or refs >= limits.batch_refs_max:
+                break
             waiting = self._queue.take()
             batch.append(waiting)
-            size_bytes += sum(map(len, waiting.write.pack.entries.values()))
-            for transaction in waiting.write.transactions:
-                refs += len(transaction.moves)
+            transactions, pack, _, _ = waiting.write
+            size_bytes += pack.entry_bytes
+            for moves, _ in transactions:
+                refs += len(moves)
         return batch
 
     async def _commit_batch(self, batch: list[_Waiting]) -> None:
@@ -175,7 +177,7 @@ class Committer:
             await self._commit_batch(rest)
             return
         format = FORMATS[self._follower.state.header.object_format]
-        if sum(map(len, joined.entries.values())) <= _INLINE_BYTES_MAX:
+        if sum([write.pack.entry_bytes for write in writes]) <= _INLINE_BYTES_MAX:
             new = new_pack(joined, format)
         else:
             new = await self._runtime.threads.run(new_pack, joined, format)
@@ -219,7 +221,7 @@ class Committer:
 
     def _is_cached(self, oid: bytes, joined: BatchObjects) -> bool:
         """Whether the cache of bases shows that the object is stored with the same bytes."""
-        cached = self._bases.get(self._known().scope, oid)
+        cached = self._known().bases[oid]
         pushed = joined.objects[oid]
         return cached is not None and (cached.kind, cached.content) == (pushed.kind, pushed.content)
 
@@ -253,9 +255,10 @@ class Committer:
         self._stored_ids.add_own(pack.name, joined.objects)
         known = self._known()
         if known.epoch == epoch:
-            known.add_pack(joined.objects, bytes([base.kind for base in joined.objects.values()]))
-            replaced = [oid for write in writes for oid in write.pack.bases]
-            self._bases.add_written(known.scope, joined.objects, replaced)
+            known.add_pack(joined.objects, joined.kinds)
+            packs = [write.pack for write in writes]
+            replaced = chain.from_iterable([pack.bases for pack in packs])
+            known.bases.add_written(joined.objects, sum([pack.content_bytes for pack in packs]), replaced)
 
     def _backlog(self) -> int:
         state = self._follower.state

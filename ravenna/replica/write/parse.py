@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ravenna.errors import InvalidArgument
 from ravenna.fairness import Allowance, Hold
 from ravenna.git.entries import PACK_HEADER_BYTES
-from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest
+from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest, parse_usual_push
 from ravenna.limits import KIB, Limits
 from ravenna.replica.interface import Body
 
@@ -24,19 +24,23 @@ class PushReader:
         self.body = body
         self._allowance = buffered_bytes
         self._limits = limits
-        self._parser = PushParser(limits)
+        self._parser: PushParser | None = None
         self._held: Hold | None = None
         self._read_bytes = 0
         self._pack: list[bytes] = []
 
     @property
     def capabilities(self) -> Capabilities:
-        return self._parser.capabilities
+        return self._parser.capabilities if self._parser else Capabilities()
 
     async def read_commands(self) -> PushRequest:
         while piece := await self.body.read(self._read_bytes >= _LONG_COMMANDS_BYTES):
             self._count(piece)
-            if parsed := self._parser.feed(piece):
+            parsed = None if self._parser else parse_usual_push(piece)
+            if not parsed:
+                self._parser = self._parser or PushParser(self._limits)
+                parsed = self._parser.feed(piece)
+            if parsed:
                 request, pack_start = parsed
                 self._pack.append(pack_start)
                 return request

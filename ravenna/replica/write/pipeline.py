@@ -69,7 +69,7 @@ class Pipeline:
         self._registry = registry
         self._parts = parts
         self._limits = parts.runtime.limits
-        self._checker = Checker(parts.compiled_checker, parts.bases, parts.helpers, parts.runtime)
+        self._checker = Checker(parts.compiled_checker, parts.helpers, parts.runtime)
 
     async def write(self, request: WriteRequest, repository: Repository) -> WriteResult:
         """For a write that the server has worked out from this repository's state."""
@@ -151,10 +151,13 @@ class Pipeline:
         elif isinstance(request.pack, Path):
             # This takes long, and whatever the state refuses afterwards needs no upload.
             return _TryAgain(await self._checker.check_file(request.pack, request.commands, repository))
-        elif checked := await self._checker.check_in_memory(request, repository):
-            pack = checked
         else:
-            raise NeedsHelper
+            checker = self._checker
+            checked = checker.check_at_once(request, known)
+            checked = checked or await checker.check_in_memory(request, repository, known)
+            if not checked:
+                raise NeedsHelper
+            pack = checked
 
         try:
             connected = await connect(

@@ -51,6 +51,7 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._lost = False
         self._idle = False  # whether it waits for the head of a request
+        self._is_reused = False  # whether it has taken a request before
         self._discarding = False
         self._reading_paused = False
         self._unparsed = bytearray()
@@ -103,7 +104,8 @@ class Connection(asyncio.Protocol):
         parser = self.parser
         server = self.server
         if parser.requests:
-            await asyncio.sleep(0)  # A client that pipelines must not keep the event loop to itself.
+            if self._is_reused:
+                await asyncio.sleep(0)  # A client that pipelines must not keep the event loop to itself.
         elif not (self.client_left or parser.error or server.stopping):
             # The deadline is for the whole head, so a client gains nothing by trickling it.
             self._idle = True
@@ -112,6 +114,7 @@ class Connection(asyncio.Protocol):
         if self._lost or not parser.requests:
             return None
         request = parser.requests.popleft()
+        self._is_reused = True
         if self._unparsed:
             self._parse_more()
         return request

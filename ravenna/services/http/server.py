@@ -23,6 +23,15 @@ _SWEEP_SECONDS = 0.25  # how late a deadline may be noticed
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
+class _ClientSocket(socket.socket):
+    """An accepted socket. The event loop reads these two attributes several times for each connection, and
+    the usual class converts them to enums each time, which costs more than the system call to accept."""
+
+    __slots__ = ()
+    family = socket.SocketType.family  # type: ignore[assignment]
+    type = socket.SocketType.type  # type: ignore[assignment]
+
+
 class HttpServer:
     """Serves a bound socket from the moment that it is made.
 
@@ -35,6 +44,7 @@ class HttpServer:
     ) -> None:
         self._handler = handler
         self._listener = listener
+        self._family = listener.family
         self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._state = ServerState(self._loop, limits, tls, Outbox(self._loop), heads.date_line())
@@ -101,7 +111,7 @@ class HttpServer:
                 self._pause_accepting()
                 return
             try:
-                client, _ = self._listener.accept()
+                descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
             except BlockingIOError:
                 self._out_of_resources = False
                 return
@@ -113,6 +123,7 @@ class HttpServer:
                 self._out_of_resources = True
                 self._pause_accepting()
                 return
+            client = _ClientSocket(self._family, socket.SOCK_STREAM, 0, descriptor)
             connection = Connection(self._state)
             self._tasks[connection] = self._loop.create_task(self._serve(connection, client))
 
