@@ -12,6 +12,11 @@
  *   oid_table.c  a hash table of what is known about each object id
  *   libraries.c  zlib and the hashes, borrowed from Python
  *
+ * The extension also has the usual case of reading what is stored, which shares most of this code:
+ *
+ *   stored.c     finding an object in the listed packs, and following its deltas
+ *   tree_diff.c  comparing two trees
+ *
  * A function that returns `bool` returns false to stop the check. If a Python exception is then set, the
  * caller gets it; otherwise the pack is handed over.
  *
@@ -181,5 +186,25 @@ bool hash_spans(Work *work, size_t oid_bytes, Span header, Span body, uint8_t *d
 /* Returns the findings, or None to hand the pack over, or NULL with an exception set. */
 PyObject *accept_pack(Span pack, size_t oid_bytes, PyObject *find_base, size_t objects_max,
                       size_t inflated_bytes_max);
+/* Reads an entry's type and inflated size. */
+bool take_entry_header(Span *unread, int *type, size_t *size);
+
+/* stored.c. `ravenna/packs/compiled_reads.py` describes the arguments and the results. */
+
+/* Where a chain of deltas is read from. */
+typedef struct {
+    PyObject *packs;       /* a list */
+    PyObject *contents;    /* a dict */
+    PyObject *waypoint_at; /* a function */
+    PyObject *source_of;   /* a function */
+} ChainSources;
+
+bool intern_attribute_names(void);
+PyObject *locate_object(PyObject *packs, Span oid, int rank_below);
+PyObject *rebuild_object(const ChainSources *sources, Span oid, size_t bytes_max);
+
+/* tree_diff.c */
+
+PyObject *diff_trees(Span old_tree, Span new_tree, size_t oid_bytes);
 
 #endif

@@ -16,6 +16,40 @@ static PyObject *py_accept(PyObject *Py_UNUSED(module), PyObject *arguments) {
                        (size_t)inflated_bytes_max);
 }
 
+static bool is_oid(PyObject *bytes) {
+    return span_of(bytes).size == SHA1_BYTES || span_of(bytes).size == SHA256_BYTES;
+}
+
+static PyObject *py_locate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *packs, *oid;
+    int rank_below;
+    if (!PyArg_ParseTuple(arguments, "O!Si:locate", &PyList_Type, &packs, &oid, &rank_below))
+        return NULL;
+    return is_oid(oid) ? locate_object(packs, span_of(oid), rank_below) : Py_NewRef(Py_None);
+}
+
+static PyObject *py_rebuild(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ChainSources sources;
+    PyObject *oid;
+    Py_ssize_t bytes_max;
+    if (!PyArg_ParseTuple(arguments, "O!SO!OOn:rebuild", &PyList_Type, &sources.packs, &oid, &PyDict_Type,
+                          &sources.contents, &sources.waypoint_at, &sources.source_of, &bytes_max))
+        return NULL;
+    if (!is_oid(oid) || bytes_max < 0)
+        return Py_NewRef(Py_None);
+    return rebuild_object(&sources, span_of(oid), (size_t)bytes_max);
+}
+
+static PyObject *py_differing_links(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *old_tree, *new_tree;
+    Py_ssize_t oid_bytes;
+    if (!PyArg_ParseTuple(arguments, "SSn:differing_links", &old_tree, &new_tree, &oid_bytes))
+        return NULL;
+    if (oid_bytes != SHA1_BYTES && oid_bytes != SHA256_BYTES)
+        return PyErr_Format(PyExc_ValueError, "oid_bytes must be 20 or 32, not %zd", oid_bytes);
+    return diff_trees(span_of(old_tree), span_of(new_tree), (size_t)oid_bytes);
+}
+
 static PyObject *link_library(PyObject *path, bool (*link_from)(const char *path)) {
     if (path == Py_None)
         return PyBool_FromLong(link_from(NULL));
@@ -48,6 +82,9 @@ static bool choose_hash_key(void) {
 
 static PyMethodDef functions[] = {
     {"accept", py_accept, METH_VARARGS, "Check a pack. Return its findings, or None to hand it over."},
+    {"locate", py_locate, METH_VARARGS, "Find a stored object in the indexes that are in memory."},
+    {"rebuild", py_rebuild, METH_VARARGS, "Read a small stored object, if that needs no wait."},
+    {"differing_links", py_differing_links, METH_VARARGS, "Compare two stored trees."},
     {"link_zlib", py_link_zlib, METH_O, "Call zlib directly, if this library leads to it."},
     {"link_hashes", py_link_hashes, METH_O, "Call OpenSSL's hashes directly, if this library leads to them."},
     {NULL, NULL, 0, NULL},
@@ -62,5 +99,5 @@ static PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__checker(void) {
-    return choose_hash_key() ? PyModule_Create(&definition) : NULL;
+    return choose_hash_key() && intern_attribute_names() ? PyModule_Create(&definition) : NULL;
 }

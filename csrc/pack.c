@@ -233,7 +233,7 @@ static bool resolve_delta(Checker *checker, Object *object, const Object *base, 
 /* Entries */
 
 /* An entry starts with its type and its inflated size: four bits of the size, then seven in each byte. */
-static bool take_entry_header(Span *unread, int *type, size_t *size) {
+bool take_entry_header(Span *unread, int *type, size_t *size) {
     uint8_t byte;
     if (!take_byte(unread, &byte))
         return false;

@@ -14,7 +14,7 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packfile import Written
 from ravenna.git.unpack import Budget
-from ravenna.packs import ranks, stored
+from ravenna.packs import compiled_reads, ranks, stored
 from ravenna.packs.reader import Reader
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.browsing.files import chunks_of
@@ -29,8 +29,11 @@ A, B, C = VERSIONS[:3]
 AMPLE = Budget(10_000, 2**31)
 
 
-@pytest.fixture
-async def site(tmp_path):
+@pytest.fixture(params=["as installed", "in Python"])
+async def site(tmp_path, request, monkeypatch):
+    if request.param == "in Python":
+        monkeypatch.setattr(compiled_reads, "locate", None)
+        monkeypatch.setattr(compiled_reads, "rebuild", None)
     made = await start(tmp_path)
     yield made
     await made.runtime.tasks.wait()

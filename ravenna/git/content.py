@@ -48,6 +48,14 @@ def tree_links(data: bytes, format: ObjectFormat) -> dict[bytes, bytes]:
     return links
 
 
+def differing_links(
+    old: bytes, new: bytes, format: ObjectFormat
+) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
+    """The `tree_links` of two trees, less some or all of those that they share."""
+    old_part, new_part = without_shared_ends(old, new, format)
+    return tree_links(old_part, format), tree_links(new_part, format)
+
+
 def without_shared_ends(old: bytes, new: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
     """Two trees, less the entries that both start with and those that both end with.
 

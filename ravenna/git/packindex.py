@@ -47,31 +47,32 @@ class Section:
     """A copy of the rows whose ids start with certain bytes, made for quick searches.
 
     Its rows are divided into 256 buckets, by the first eight bits of their ids that differ within it.
+    `csrc/stored.c` reads the columns too.
     """
 
-    __slots__ = ("__weakref__", "_oids", "_shift", "_starts", "crcs", "kinds", "offsets")
+    __slots__ = ("__weakref__", "_shift", "crcs", "kinds", "offsets", "oids", "starts")
 
     def __init__(
         self, shift: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
     ) -> None:
         self._shift = shift  # It covers 2**shift first bytes.
-        self._starts = array("I", starts)  # of each bucket in `oids`, and the end of the last
-        self._oids = oids
+        self.starts = array("I", starts)  # of each bucket in `oids`, and the end of the last
+        self.oids = oids
         self.offsets = array("Q", offsets)
         self.crcs = array("I", crcs)
         self.kinds = b""
 
     @property
     def size_bytes(self) -> int:
-        return len(self._oids) + 13 * len(self.offsets) + 4 * len(self._starts)
+        return len(self.oids) + 13 * len(self.offsets) + 4 * len(self.starts)
 
     def row(self, oid: bytes) -> int:
         """Negative if the object is not here."""
         bucket = (oid[0] << 8 | oid[1]) >> self._shift & 255
-        low = self._starts[bucket]
-        high = self._starts[bucket + 1]
+        low = self.starts[bucket]
+        high = self.starts[bucket + 1]
         if high - low <= _SCANNED_BYTES_MAX:
-            at = self._oids.find(oid, low, high)
+            at = self.oids.find(oid, low, high)
             if at < 0:
                 return -1
             if at % len(oid) == 0:
@@ -80,7 +81,7 @@ class Section:
 
     def _bisect(self, oid: bytes, low: int, high: int) -> int:
         """For a bucket that is crowded, or in which a scan matched across two ids."""
-        oids, width = self._oids, len(oid)
+        oids, width = self.oids, len(oid)
         starts = range(0, high, width)
         row = bisect_left(starts, oid, low // width, key=lambda at: oids[at : at + width])
         return row if oids.startswith(oid, row * width) else -1

@@ -191,6 +191,14 @@ class PackCache:
             return recent[PACK][start : start + length]
         return b""
 
+    def source_of(self, stem: str) -> int | bytes | None:
+        """What `peek` would read: the descriptor of a pack's file, or its bytes. Use it at once."""
+        if file := self._open.get(stem):
+            self._files.move_to_end(file.path)
+            return file.descriptor
+        recent = self._recent.get(stem)
+        return recent[PACK] if recent else None
+
     async def read_range(self, stem: str, start: int, length: int) -> bytes | None:
         """A range of a pack, unchecked, or None if it is not here. The file stays open for `peek`."""
         if recent := self._recent.get(stem):

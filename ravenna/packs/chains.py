@@ -21,6 +21,7 @@ from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Truncated
 from ravenna.git.hashes import ObjectFormat
 from ravenna.limits import KIB
+from ravenna.packs import compiled_reads
 from ravenna.packs.locator import Location, Locator
 from ravenna.packs.meter import INLINE_BYTES_MAX, STEP_BYTES, TURN_BYTES, Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
@@ -33,6 +34,7 @@ _DELTA_DEPTH_MAX = 100_000
 _WINDOW_BYTES = 2 * KIB  # The objects of one small push lie together, and mostly fit.
 _HEADER_BYTES_MAX = 64
 _BLOCKS_AHEAD_MAX = 31
+_COMPILED_BYTES_MAX = 512 * KIB  # for one object, since the loop gets no turn meanwhile
 
 
 class Misread(BadEntry):
@@ -58,10 +60,39 @@ class ChainReader:
         self._meter = meter
         # Of the last small objects that were read, and found to match their ids:
         self._contents: dict[bytes, bytes] = {}
-        self.entries: dict[bytes, StoredEntry] = {}
+        self.entries: dict[bytes, tuple[bytes | None, bytes]] = {}  # those that are valid in any pack
         # The bytes that were last read from a pack, and where they lie in it, as a key of `ListedPack`.
         self._window = b""
         self._window_key = 0
+
+    def read_at_hand(self, oid: bytes) -> tuple[int, bytes] | None:
+        """An object's kind and checked content, if the compiled code can give them with no wait.
+
+        Unlike `read`, this also finds the object and counts it against the budget.
+        """
+        if not compiled_reads.rebuild or self._meter.turn_bytes_left < 0:
+            return None
+        waypoints = self._ranges.waypoints
+        found = compiled_reads.rebuild(
+            self._locator.packs(),
+            oid,
+            self._contents,
+            waypoints.get,
+            self._ranges.cache.source_of,
+            _COMPILED_BYTES_MAX,
+        )
+        if not found:
+            return None
+        kind, content, entry, versions, spent_bytes = found
+        self._meter.pay_for_read(spent_bytes, len(versions), len(content))
+        if len(versions) >= _WAYPOINT_SPACING:
+            for key, version in versions[_WAYPOINT_SPACING - 1 :: _WAYPOINT_SPACING]:
+                waypoints.put(key, version, len(version))
+        if len(content) <= _SMALL_BYTES_MAX:
+            self._remember(oid, content, entry)
+        elif location := self._locator.at_hand(oid):
+            waypoints.put(location.listed.key + location.offset, content, len(content))
+        return kind, content
 
     async def read(self, oid: bytes | None, location: Location) -> bytes:
         """An object's content, checked against its id if that is given. Raises `Misread` and `Damaged`."""
@@ -83,7 +114,8 @@ class ChainReader:
                 base, data, inflated = entry
                 if current.crc32 is not None and zlib.crc32(data) != current.crc32:
                     raise BadEntry("it fails its checksum")
-                wanted_entry = wanted_entry or entry
+                if not deltas and not isinstance(base, int):
+                    wanted_entry = base, data
                 if base is None:
                     content = inflated
                     break
@@ -128,13 +160,16 @@ class ChainReader:
         if len(content) > _SMALL_BYTES_MAX:
             waypoints.put(wanted_key, content, len(content))
         elif oid:
-            if len(self._contents) >= _REMEMBERED_MAX:
-                self._contents.clear()
-                self.entries.clear()
-            self._contents[oid] = content
-            if wanted_entry:
-                self.entries[oid] = wanted_entry
+            self._remember(oid, content, wanted_entry)
         return content
+
+    def _remember(self, oid: bytes, content: bytes, entry: tuple[bytes | None, bytes] | None) -> None:
+        if len(self._contents) >= _REMEMBERED_MAX:
+            self._contents.clear()
+            self.entries.clear()
+        self._contents[oid] = content
+        if entry:
+            self.entries[oid] = entry
 
     async def entry(self, listed: ListedPack, offset: int) -> StoredEntry:
         """An entry of any size, from wherever its pack is. Only inflating it shows where it ends."""
@@ -171,7 +206,9 @@ class ChainReader:
                 await self._meter.next_turn()
         return base, b"".join(stored), b"".join(chunks)
 
-    def small_entry(self, listed: ListedPack, offset: int) -> StoredEntry | None:
+    def small_entry(
+        self, listed: ListedPack, offset: int, bytes_max: int = _SMALL_BYTES_MAX
+    ) -> StoredEntry | None:
         """An entry that is small and can be read with no wait, as most can.
 
         It gives None for damage too: `entry` then says what is wrong.
@@ -183,7 +220,7 @@ class ChainReader:
             at = 0
         try:
             _, size, base, start = entries.read_header(window, at, self._format.oid_bytes, offset - at)
-            if size > _SMALL_BYTES_MAX:
+            if size > bytes_max:
                 return None
             end = start + _sane_stream_bytes(size)
             if end > len(window):

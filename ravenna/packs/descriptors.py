@@ -12,12 +12,12 @@ class OpenFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
 
     def read(self, start: int, length: int) -> bytes:
         """Blocks."""
-        return os.pread(self._descriptor, length, start)
+        return os.pread(self.descriptor, length, start)
 
     def peek(self, start: int, length: int) -> bytes:
         """As much of the start of a range as can be read with no wait, which may be nothing."""
@@ -25,7 +25,7 @@ class OpenFile:
             return b""
         buffer = bytearray(length)
         try:
-            count = os.preadv(self._descriptor, [buffer], start, _NO_WAIT)
+            count = os.preadv(self.descriptor, [buffer], start, _NO_WAIT)
         except OSError:  # It would have to wait, or the file system cannot tell.
             return b""
         return bytes(buffer if count == length else buffer[:count])

@@ -8,6 +8,7 @@ from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.packindex import Layout, PackIndex, Section
+from ravenna.packs import compiled_reads
 from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranges import ListedPack, Ranges
 from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF
@@ -50,11 +51,18 @@ class Locator:
     def format(self) -> ObjectFormat:
         return FORMATS[self.follower.state.header.object_format]
 
-    def at_hand(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
-        """Searches only what is in memory."""
+    def packs(self) -> list[ListedPack]:
+        """Those that are listed, in the order in which to search them. A search may reorder the list."""
         if self._version != self.follower.state.version:
             self._follow()
-        packs = self._packs
+        return self._packs
+
+    def at_hand(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
+        """Searches only what is in memory."""
+        packs = self.packs()
+        if compiled_reads.locate:
+            found = compiled_reads.locate(packs, oid, rank_below)
+            return Location(*found) if found else None
         location = _search(packs, oid, rank_below)
         if location and location.listed is not packs[0]:
             packs.remove(location.listed)

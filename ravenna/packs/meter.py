@@ -26,13 +26,13 @@ class Meter:
     case, in which it is not, free of coroutines.
     """
 
-    __slots__ = ("_bytes_left", "_object_bytes_max", "_threads", "_turn_bytes_left", "objects_left")
+    __slots__ = ("_bytes_left", "_object_bytes_max", "_threads", "objects_left", "turn_bytes_left")
 
     def __init__(self, budget: Budget, runtime: Runtime) -> None:
         self.objects_left = budget.objects
         self._bytes_left = budget.inflated_bytes
         self._object_bytes_max = runtime.limits.read_object_bytes_max
-        self._turn_bytes_left = TURN_BYTES
+        self.turn_bytes_left = TURN_BYTES
         self._threads = runtime.threads
 
     def spend(self, size_bytes: int) -> bool:
@@ -43,25 +43,33 @@ class Meter:
         self._bytes_left -= size_bytes
         if self._bytes_left < 0 or size_bytes > self._object_bytes_max:
             raise TooLarge
-        self._turn_bytes_left -= size_bytes + STEP_BYTES
-        return self._turn_bytes_left < 0
+        self.turn_bytes_left -= size_bytes + STEP_BYTES
+        return self.turn_bytes_left < 0
+
+    def pay_for_read(self, spent_bytes: int, deltas: int, size_bytes: int) -> None:
+        """Pay for an object of this size, and for all the content that went into it. Raises `TooLarge`."""
+        self.objects_left -= 1
+        self._bytes_left -= spent_bytes
+        if self.objects_left < 0 or self._bytes_left < 0 or size_bytes > self._object_bytes_max:
+            raise TooLarge
+        self.turn_bytes_left -= _OBJECT_BYTES + spent_bytes + deltas * STEP_BYTES
 
     def count_object(self) -> bool:
         """Pay for one object, and say whether the turn is over. Raises `TooLarge`."""
         self.objects_left -= 1
         if self.objects_left < 0:
             raise TooLarge
-        self._turn_bytes_left -= _OBJECT_BYTES
-        return self._turn_bytes_left < 0
+        self.turn_bytes_left -= _OBJECT_BYTES
+        return self.turn_bytes_left < 0
 
     def ends_turn(self, weight_bytes: int) -> bool:
         """Count some work, and say whether the turn is over."""
-        self._turn_bytes_left -= weight_bytes
-        return self._turn_bytes_left < 0
+        self.turn_bytes_left -= weight_bytes
+        return self.turn_bytes_left < 0
 
     async def next_turn(self) -> None:
         """Let the loop do its other work."""
-        self._turn_bytes_left = TURN_BYTES
+        self.turn_bytes_left = TURN_BYTES
         await asyncio.sleep(0)
 
     async def run(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:

@@ -9,6 +9,7 @@ from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries, uncompressed
 from ravenna.git.entries import REF_DELTA, BadEntry
 from ravenna.git.hashes import KIND_NAMES
+from ravenna.git.packindex import Layout
 from ravenna.git.unpack import Budget
 from ravenna.limits import KIB
 from ravenna.packs import ranks
@@ -17,12 +18,14 @@ from ravenna.packs.locator import Location, Locator
 from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
 from ravenna.packs.stored import Damaged, following_manifest
+from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import each
 
 T = TypeVar("T")
 
 _SEARCH_BYTES = 2 * KIB  # the weight of finding an object
 _DEFLATING_WEIGHT = 16  # times that of inflating
+_TINY_BYTES_MAX = 1 * KIB
 _PART_BYTES = 1024 * KIB
 _DELTA_HEADER_BYTES = 20
 _DELTA_START_BYTES = 4 * KIB  # ample to inflate those from
@@ -51,6 +54,8 @@ class Reader:
         self._runtime = locator.ranges.runtime
         self.meter = Meter(budget, self._runtime)  # The job counts its own work here too.
         self._chains = ChainReader(locator, self.format, self.meter)
+        # What `read` gives, or None if it might have to wait.
+        self.read_at_hand = self._chains.read_at_hand
         self._large: dict[bytes, Location] = {}
 
     @property
@@ -68,8 +73,11 @@ class Reader:
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
         """Its kind and content."""
-        if self.meter.count_object():
+        if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
+        if found := self.read_at_hand(oid):
+            return found
+        self.meter.count_object()
         location = self._locator.at_hand(oid)
         if location:
             try:
@@ -89,24 +97,45 @@ class Reader:
             content = await self._chains.read(oid, trusted or location)
             return ranks.Base(location.kind, content, trusted.rank if trusted else ranks.UNTRUSTED)
 
-        if self.meter.count_object():
+        if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
+        location = self._locator.at_hand(oid)
+        # Any copy will do for the content, since that is checked against the id.
+        if (
+            location
+            and location.listed.pack.status != pb.Pack.CONDEMNED
+            and (found := self.read_at_hand(oid))
+        ):
+            return ranks.Base(location.kind, found[1], location.rank)
+        self.meter.count_object()
         try:
             return await self._with_location(oid, read)
         except ObjectMissing:
             return None
 
+    def entry_at_hand(self, oid: bytes) -> Packed | None:
+        """What `entry` gives, or None if it might have to wait."""
+        if self.meter.turn_bytes_left < 0:
+            return None
+        if just_read := self._chains.entries.get(oid):
+            packed: Packed | None = Packed(*just_read)
+        elif location := self._locator.at_hand(oid):
+            layout = location.listed.layout()
+            packed = self._entry_by_layout(location, layout) if layout else self._tiny_entry(location)
+        else:
+            return None
+        if packed:
+            self.meter.count_object()
+        return packed
+
     async def entry(self, oid: bytes) -> Packed:
         """As it is stored."""
-        if self.meter.count_object():
+        if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        if just_read := self._chains.entries.get(oid):
-            base, data, _ = just_read
-            if not isinstance(base, int):
-                return Packed(base, data)
-        location = self._locator.at_hand(oid)
-        packed = self._entry_at_hand(location) if location else None
-        return packed or await self._with_location(oid, self._entry)
+        if packed := self.entry_at_hand(oid):
+            return packed
+        self.meter.count_object()
+        return await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> Packed:
         if self.meter.count_object():
@@ -211,12 +240,19 @@ class Reader:
         block = await self._ranges.block(location.listed, number)
         return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
 
-    def _entry_at_hand(self, location: Location) -> Packed | None:
+    def _tiny_entry(self, location: Location) -> Packed | None:
+        """An entry so short that inflating it to find its end costs no more than asking a layout would."""
+        entry = self._chains.small_entry(location.listed, location.offset, _TINY_BYTES_MAX)
+        if not entry:
+            return None
+        base, data, _ = entry
+        if isinstance(base, int) or zlib.crc32(data) != location.crc32:
+            return None
+        return Packed(base, data)
+
+    def _entry_by_layout(self, location: Location, layout: Layout) -> Packed | None:
         """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
         listed, offset = location.listed, location.offset
-        layout = listed.layout()
-        if not layout:
-            return None
         length = layout.end_of(offset) - offset
         if length > BLOCK_BYTES:
             return None

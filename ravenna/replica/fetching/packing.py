@@ -51,17 +51,34 @@ async def gather_entries(
 ) -> list[bytes]:
     """Raises `TooLarge`."""
     entries: dict[bytes, Packed] = {}
+    bytes_left = bytes_max
 
-    async def add(oid: bytes) -> None:
-        nonlocal bytes_max
-        entry = entries[oid] = await (reader.whole_entry if oid in entries else reader.entry)(oid)
-        if (bytes_max := bytes_max - len(entry.data)) < 0:
+    def add(oid: bytes, entry: Packed) -> None:
+        nonlocal bytes_left
+        entries[oid] = entry
+        bytes_left -= len(entry.data)
+        if bytes_left < 0:
             raise TooLarge
 
-    await reader.for_each(objects, add)
+    async def add_as_stored(oid: bytes) -> None:
+        add(oid, await reader.entry(oid))
+
+    async def add_whole(oid: bytes) -> None:
+        add(oid, await reader.whole_entry(oid))
+
+    awaited: list[bytes] = []
+    for oid in objects:
+        entry = None if awaited else reader.entry_at_hand(oid)
+        if entry:
+            add(oid, entry)
+        else:
+            awaited.append(oid)
+    if awaited:
+        await reader.for_each(awaited, add_as_stored)
     bases = {oid: entries[oid].base for oid in objects}
     order, unusable = arrange(bases, lambda oid: may_be_base(bases[oid] or b"", objects[oid]))
-    await reader.for_each(unusable, add)
+    if unusable:
+        await reader.for_each(unusable, add_whole)
     return [entries[oid].data for oid in order]
 
 

@@ -1,12 +1,14 @@
 """Choose the objects of a fetch's pack. One is left out only if the client is shown to have it."""
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from itertools import chain
 
 from ravenna.git import upload
-from ravenna.git.content import is_folder, tree_links, without_shared_ends
+from ravenna.git.content import differing_links, is_folder, tree_links
 from ravenna.git.entries import TooLarge
-from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE
+from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
 from ravenna.limits import KIB, MIB
+from ravenna.packs import compiled_reads
 from ravenna.replica.fetching.covered import Covered
 from ravenna.replica.fetching.history import History
 from ravenna.replica.fetching.negotiation import Order, peel
@@ -57,13 +59,18 @@ class Selection:
         cuts, haves = order.cuts | fetch.shallows, fetch.haves | order.deepened
         commits = await history.between(haves, tips, cuts, self._prepared_history)
         self.objects.update(dict.fromkeys(reversed(commits), COMMIT))
-        newest = await self._newest(haves)
+        newest: list[bytes] | None = None  # what a commit with no parents is compared with
         for oid in commits:  # Parents come first, so whatever is in a parent's tree is covered by now.
             commit = await history.commit(oid)
             parents = () if oid in cuts else commit.parents
-            self.met.update(parent for parent in parents if parent in self._prepared_history)
-            if fetch.filter != upload.NO_TREES:
-                await self._add_tree(commit.tree, [(await history.commit(p)).tree for p in parents or newest])
+            if self._prepared_history:
+                self.met.update(parent for parent in parents if parent in self._prepared_history)
+            if fetch.filter == upload.NO_TREES:
+                continue
+            if not parents and newest is None:
+                newest = await self._newest(haves)
+            compared = parents or newest or ()
+            await self._add_tree(commit.tree, [(await history.commit(other)).tree for other in compared])
         if self._tags:
             await self._include_tags(self._tags.by_target)
 
@@ -83,8 +90,8 @@ class Selection:
                 self.met.add(oid)
                 continue
             if tagged:
-                chain, oid, kind = await peel(oid, self._reader)
-                self._add_tags(chain)
+                tags, oid, kind = await peel(oid, self._reader)
+                self._add_tags(tags)
             if oid in self._prepared_history:
                 self.met.add(oid)
             elif kind == COMMIT:
@@ -108,8 +115,8 @@ class Selection:
             for tag in by_target[target]:
                 self._add_tags((await peel(tag, self._reader))[0])
 
-    def _add_tags(self, chain: Iterable[bytes]) -> None:
-        for oid in chain:
+    def _add_tags(self, tags: Iterable[bytes]) -> None:
+        for oid in tags:
             if oid in self._prepared_history:
                 self.met.add(oid)
             else:
@@ -128,8 +135,9 @@ class Selection:
         level = {root: covered}  # Each tree to look into, and the covered ones that were at its path.
         while level:
             # The old ones come first, since a new one is mostly a delta on one of them.
-            olds = [old for its_olds in level.values() for old in its_olds]
-            await self._reader.for_each((*olds, *level), self._read_tree)
+            olds = [*chain.from_iterable(level.values())]
+            if unread := self._read_trees_at_hand([*olds, *level]):
+                await self._reader.for_each(dict.fromkeys(unread), self._read_tree)
             for old in olds:
                 if old not in self._links_covered:
                     self._links_covered.add(old)
@@ -138,33 +146,38 @@ class Selection:
                         await meter.next_turn()
             below: dict[bytes, Sequence[bytes]] = {}
             for tree, its_olds in level.items():
-                if meter.ends_turn(self._compare(tree, its_olds, below)):
+                if meter.ends_turn(self._compare(self._trees[tree], its_olds, below)):
                     await meter.next_turn()
             level = below
 
     def _compare(self, tree: bytes, olds: Sequence[bytes], below: dict[bytes, Sequence[bytes]]) -> int:
         """Take what is new in a tree, and note its new folders in `below`. Returns the bytes compared."""
-        format, content = self._reader.format, self._trees[tree]
-        old_contents = [self._trees[old] for old in olds]
-        size_bytes = len(content) + sum(map(len, old_contents))
+        format = self._reader.format
+        size_bytes = len(tree)
+        links = None
+        old_links = []
+        for old in olds:
+            old_tree = self._trees[old]
+            size_bytes += len(old_tree)
+            if self._compared_bytes + size_bytes > _COMPARED_BYTES_MAX:
+                raise TooLarge
+            if links is None:
+                # What the two share is covered. Further old trees only help to compare the folders below.
+                its_links, links = _differing_links(old_tree, tree, format)
+            else:
+                its_links = tree_links(old_tree, format)
+            self._covered.oids.update(its_links.values())
+            old_links.append(its_links)
         self._compared_bytes += size_bytes
-        if self._compared_bytes > _COMPARED_BYTES_MAX:
-            raise TooLarge
-        if olds:
-            # What it shares with one of them is covered. The others only help to compare the folders below.
-            old_contents[0], content = without_shared_ends(old_contents[0], content, format)
-        old_links = [tree_links(old_content, format) for old_content in old_contents]
-        known = self._covered.oids
-        for links in old_links:
-            known.update(links.values())
-        for head, oid in tree_links(content, format).items():
-            if oid in known:
-                continue
+        if links is None:
+            links = tree_links(tree, format)
+
+        for head, oid in links.items():
             if not is_folder(head):
                 if not self._fetch.filter:
                     self._take(oid, BLOB)
             elif self._take(oid, TREE):
-                below[oid] = sorted({links[head] for links in old_links if head in links})
+                below[oid] = sorted({each[head] for each in old_links if head in each})
         return size_bytes
 
     def _take(self, oid: bytes, kind: int) -> bool:
@@ -176,16 +189,37 @@ class Selection:
             self.met.add(oid)
             return False
         self.objects[oid] = kind
-        if len(self.objects) > self._reader.objects_left:
+        if len(self.objects) > self._reader.meter.objects_left:
             raise TooLarge
         return True
 
+    def _read_trees_at_hand(self, oids: Iterable[bytes]) -> list[bytes]:
+        """Returns those that are left for `_read_tree`."""
+        unread: list[bytes] = []
+        for oid in oids:
+            if oid not in self._trees:
+                found = None if unread else self._reader.read_at_hand(oid)
+                if found:
+                    self._keep_tree(oid, found[1])
+                else:
+                    unread.append(oid)
+        return unread
+
     async def _read_tree(self, oid: bytes) -> None:
-        if oid in self._trees:
-            return
         _, content = await self._reader.read(oid)
+        self._keep_tree(oid, content)
+
+    def _keep_tree(self, oid: bytes, content: bytes) -> None:
         # A tree is parsed in one turn of the loop, and its ids then take a few times its size.
         self._tree_bytes += len(content)
         if len(content) > _TREE_BYTES_MAX or self._tree_bytes > _TREES_BYTES_MAX:
             raise TooLarge
         self._trees[oid] = content
+
+
+def _differing_links(
+    old: bytes, new: bytes, format: ObjectFormat
+) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
+    if compiled_reads.differing_links:
+        return compiled_reads.differing_links(old, new, format.oid_bytes)
+    return differing_links(old, new, format)
