@@ -38,20 +38,20 @@ RULES = {
 # For each rule, a seed whose run has caught its removal. Any change to the product may change what a seed
 # does, and then the test goes on to the next seeds. It prints the one to put here.
 SEEDS = {
-    "fence": 3,
-    "copy-forward": 4,
+    "fence": 13,
+    "copy-forward": 6,
     "rescue-refs": 2,
     "rescue-packs": 2,
-    "merge-inputs": 15,
-    "sweep-epoch": 0,
-    "trusted-base": 4,
-    "fence-bases": 2,
-    "batch-least": 9,
-    "merge-least": 9,
-    "rescue-bases": 8,
-    "rescue-rank": 21,
-    "rescue-base-links": 2,
-    "rank-limit": 2,
+    "merge-inputs": 36,
+    "sweep-epoch": 1,
+    "trusted-base": 7,
+    "fence-bases": 7,
+    "batch-least": 12,
+    "merge-least": 13,
+    "rescue-bases": 10,
+    "rescue-rank": 59,
+    "rescue-base-links": 7,
+    "rank-limit": 15,
 }
 
 
