@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from ravenna.errors import Unavailable
 
 T = TypeVar("T")
@@ -18,7 +20,7 @@ _OWED_REQUESTS = 8  # about what one git command makes
 _YOUNG_SECONDS = 1.0
 
 
-class Flow(NamedTuple):
+class Flow(Struct, frozen=True):
     """Whose work something is. A repository's reads and its writes are two groups."""
 
     group: tuple[str, bool] = ("", False)
@@ -56,7 +58,8 @@ class FairQueue(Generic[T]):
         return self._length
 
     def put(self, flow: Flow, item: T) -> None:
-        key, token = flow
+        key = flow.group
+        token = flow.token
         group = self._groups.get(key)
         if group is None:
             group = self._groups[key] = _Group(key)
@@ -129,7 +132,8 @@ class Allowance:
 
     def take(self, flow: Flow, amount: int) -> None:
         """Like `add` for a positive amount, but it raises `Unavailable` if there is no room."""
-        group, token = flow
+        group = flow.group
+        token = flow.token
         of_group = self.by_group.get(group, 0) + amount
         of_token = self.by_token.get(token, 0) + amount
         total = self.total + amount
@@ -142,7 +146,8 @@ class Allowance:
 
     def add(self, flow: Flow, amount: int) -> None:
         """A negative amount gives back."""
-        group, token = flow
+        group = flow.group
+        token = flow.token
         self.total += amount
         if held := self.by_group.pop(group, 0) + amount:
             self.by_group[group] = held

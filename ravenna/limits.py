@@ -240,6 +240,7 @@ class Limits:
     pack_size_limit_bytes: int = 512 * MIB  # A pack this large is merged no further.
     tier_bytes_min: int = 1 * MIB
     tier_growth: int = 8
+    complete_bytes_min: int = 64 * MIB  # From here on are the upper tiers, whose packs need no other.
     split_bytes_min: int = 8 * MIB
     segment_packs: int = 32
     segment_packs_max: int = 256

@@ -3,6 +3,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import pktline, upload
@@ -81,4 +82,4 @@ def test_the_quick_way_to_parse_a_push_agrees_with_the_general_one(old, new, nam
     data = pktline.encode(b"%s %s %s%s" % (old, new, name, capabilities)) + rest
     if quick := parse_usual_push(data):
         request, pack = PushParser(Limits()).feed(data)
-        assert quick == (request._replace(commands=(*request.commands,), options=(*request.options,)), pack)
+        assert quick == (replace(request, commands=(*request.commands,), options=(*request.options,)), pack)

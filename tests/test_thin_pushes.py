@@ -130,7 +130,7 @@ async def test_a_delta_on_a_base_that_only_condemned_packs_hold_is_stored_whole(
     assert garbage[2].oid not in await site.objects()
 
 
-async def test_a_large_thin_push_gets_its_bases_since_it_goes_to_the_upper_tiers(tmp_path):
+async def test_a_large_thin_push_is_stored_with_its_bases(tmp_path):
     site = Site(tmp_path, split_bytes_min=500, **PLACES["file"])
     await site.push([(MAIN, None, BASE[0])], *BASE)
     new, entries = edit(BASE, b"more", BASE[0])

@@ -268,6 +268,10 @@ class FolderStore:
 
 
 def _chunks(parts: Sequence[bytes | Path]) -> Iterator[bytes]:
+    in_memory = [part for part in parts if isinstance(part, bytes)]
+    if len(in_memory) == len(parts) and sum(map(len, in_memory)) <= _COPY_BYTES:
+        yield b"".join(in_memory)  # After each system call, a thread must wait for the interpreter.
+        return
     for part in parts:
         if isinstance(part, bytes):
             yield part

@@ -153,5 +153,6 @@ def _gather(lease: str, waiting: Sequence[pb.Pack], limits: Limits) -> Segment:
     elif len(packs) >= (_AGED_PACKS_MIN if tier else 2):
         due_ms = packs[1].created_ms + limits.segment_age_seconds * 1000 * limits.tier_growth**tier
     # Completing rebuilds a base for each file that is being edited, however few the objects that are merged.
-    # Under load, only the largest merges have enough objects to share that cost.
-    return Segment(packs, frozenset([lease]), due_ms, complete=is_full)
+    # Under load, only the merges into the upper tiers have enough objects to share that cost.
+    complete = is_full or sum(map(weight, packs)) >= limits.complete_bytes_min
+    return Segment(packs, frozenset([lease]), due_ms, complete)

@@ -13,7 +13,7 @@ from ravenna.compaction.leases import WHOLE, leased
 from ravenna.compaction.plan import NEVER, Segment
 from ravenna.compaction.target import Target, Tools
 from ravenna.errors import Aborted, RavennaError
-from ravenna.packs.stored import Damaged
+from ravenna.packs.stored import Damaged, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
 from ravenna.refcas.interface import Due
@@ -21,7 +21,7 @@ from ravenna.refcas.interface import Due
 log = logging.getLogger(__name__)
 
 _LOOK, _VISIT = "look", "visit"
-_SMALL, _LARGE, _COMPLETING = "small", "large", "completing"  # kinds of merge
+_SMALL, _LARGE, _LARGEST = "small", "large", "largest"  # kinds of merge
 _FAILURES_BACKOFF_MAX = 120
 
 
@@ -49,7 +49,7 @@ class Worker:
         self._free = {
             _SMALL: self._limits.merges_max,
             _LARGE: 1,
-            _COMPLETING: 1,
+            _LARGEST: 1,
             WHOLE: 1,
             _VISIT: self._limits.visits_max,
             _LOOK: self._limits.repositories_open_max,
@@ -148,8 +148,8 @@ class Worker:
         ):
             due_ms = min(due_ms, segment.due_ms)
             slot = _SMALL if target.fit_in_memory(segment.packs) else _LARGE
-            if segment.complete:
-                slot = _COMPLETING
+            if sum(map(weight, segment.packs)) >= self._limits.pack_size_limit_bytes:
+                slot = _LARGEST
             work = partial(self._merge, repository, segment)
             if segment.due_ms <= now_ms and self._start(repository, min(segment.leases), slot, work):
                 repository.merging.update(pack.name for pack in segment.packs)

@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
+from operator import itemgetter
 
 from ravenna.git.entries import Buffer
 from ravenna.git.hashes import ObjectFormat
@@ -22,7 +23,7 @@ def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> t
 
     dulwich has a writer, but it makes a call per field, and this runs for every batch of pushes.
     """
-    ordered = sorted(rows)
+    ordered = sorted(rows, key=itemgetter(0))
     oids, offsets, crcs, kinds = zip(*ordered, strict=True) if ordered else ((), (), (), ())
     fanout = [0] * 256
     for oid in oids:

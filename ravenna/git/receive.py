@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import pktline
 from ravenna.git.hashes import SHA1, ObjectFormat, object_format
@@ -30,7 +32,7 @@ class Command(NamedTuple):
     new: bytes
 
 
-class Capabilities(NamedTuple):
+class Capabilities(Struct, frozen=True):
     """What the client has chosen of the server's capabilities."""
 
     format: ObjectFormat = SHA1
@@ -40,7 +42,7 @@ class Capabilities(NamedTuple):
     sends_options: bool = False
 
 
-class PushRequest(NamedTuple):
+class PushRequest(Struct, frozen=True):
     """All of a push that comes before its pack."""
 
     commands: Sequence[Command]

@@ -1,14 +1,15 @@
 """What a checked pack says about the refs that come with it, and what it needs of the repository. Pure."""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.git.receive import Command
 
 Parents = Mapping[bytes, Sequence[bytes]]
 
 
-class Ancestry(NamedTuple):
+class Ancestry(Struct, frozen=True):
     """How the new tips of refs relate to their old ones, as far as the pack's own commits show.
 
     A ref is in neither field if it is created or deleted, or if it came after the steps had run out.
@@ -18,7 +19,7 @@ class Ancestry(NamedTuple):
     frontiers: Mapping[bytes, Set[bytes]]  # for other refs: where their new history leaves the pack
 
 
-class Findings(NamedTuple):
+class Findings(Struct, frozen=True):
     """All that later stages need to know of a pack. It is small, whatever the size of the pack."""
 
     outside: Mapping[int, set[bytes]]  # by kind, the links that must be present in the repository

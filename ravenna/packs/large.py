@@ -1,7 +1,7 @@
 """Check and index a pack that is on disk, in memory that does not grow with the size of its files.
 
 It runs in a helper process. A pack that needs no other and holds no object twice is kept as it came. A
-small thin pack stays thin. A large one goes straight to the upper tiers, so its bases are added to it.
+small thin pack stays thin. A large one is not merged soon, so its bases are added to it now.
 """
 
 import mmap

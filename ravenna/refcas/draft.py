@@ -30,7 +30,7 @@ class Draft:
 
     def __init__(self, state: State) -> None:
         self._refs = state.refs
-        self._rules = state.header.settings.rules
+        self._rules = list(state.header.settings.rules)
         self.head = state.header.head
         self._changed: dict[bytes, bytes] = {}
         # A name each time that a ref came to exist (True) or ceased to (False). Most drafts have none.
@@ -42,6 +42,8 @@ class Draft:
 
     def update(self, updates: Sequence[pb.RefUpdate]) -> pb.Outcome | None:
         """Make all of the updates, or none and say why."""
+        if len(updates) == 1 and self._move_plainly(updates[0]):
+            return None
         if len(updates) > 1:
             [(name, count)] = Counter(update.name for update in updates).most_common(1)
             if count > 1:
@@ -61,6 +63,16 @@ class Draft:
                     self._put(update.name, update.expected)
                 return _refusal(pb.Outcome.NAME_CLASH, name, f"name conflict: {clash}")
         return None
+
+    def _move_plainly(self, update: pb.RefUpdate) -> bool:
+        """Nearly every update moves a ref from where it is, in a repository with no rules."""
+        name = update.name
+        expected = update.expected
+        new = update.new
+        if self._rules or not (expected and new) or self.oid(name) != expected:
+            return False
+        self._changed[name] = new
+        return True
 
     def _judge(self, update: pb.RefUpdate) -> pb.Outcome | None:
         name, expected, new = update.name, update.expected, update.new

@@ -42,11 +42,15 @@ class Refs:
         return takewhile(lambda name: name.startswith(prefix), self.names.irange(prefix))
 
     def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int) -> None:
-        (self.annotated.add if peeled else self.annotated.discard)(name)
+        if peeled:
+            self.annotated.add(name)
+        else:
+            self.annotated.discard(name)
         if oid:
             if name not in self.targets:
                 self.names.add(name)
-            self.targets[name] = Ref(oid, peeled, time_ms)
+            # This is `Ref(...)` with no call of Python code, which counts twice for every push.
+            self.targets[name] = tuple.__new__(Ref, (oid, peeled, time_ms))
         elif self.targets.pop(name, None):
             self.names.remove(name)
 
@@ -131,12 +135,14 @@ class State:
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:
                     continue
+                moves_refs = False
                 for update in transaction.updates:
+                    moves_refs = True
                     changed.append(name := update.name)
                     self.refs.put(name, update.new, update.peeled, time_ms)
                     if name == head and update.expected:
                         self.past_tips = with_tip(self.past_tips, update.expected)
-                if transaction.WhichOneof("change"):
+                if not moves_refs and transaction.WhichOneof("change"):
                     changed += self._change(entry.commit, outcome.version, record.time_ms)
                 if transaction.idempotency_key:
                     key = remembered(transaction, outcome.version, record.time_ms)

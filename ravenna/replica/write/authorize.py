@@ -7,7 +7,9 @@ the work and the upload of a write that is bound to fail.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ravenna.access import Caller
 from ravenna.access.rights import deletion_refusal, ref_refusal
@@ -32,7 +34,7 @@ from ravenna.replica.write.request import WriteRequest
 _OTHER_REF_REFUSED = f"{ATOMIC_FAILED}: another ref was refused"
 
 
-class Updates(NamedTuple):
+class Updates(Struct, frozen=True):
     """The commands of a write that are going ahead, and why the others are not."""
 
     allowed: Sequence[Command]
@@ -150,7 +152,7 @@ def _check_rights(updates: Updates, caller: Caller, state: State) -> Updates:
             del denied[name]
         else:
             allowed.append(command)
-    return updates._replace(allowed=allowed).refuse(denied, PermissionDenied)
+    return replace(updates, allowed=allowed).refuse(denied, PermissionDenied)
 
 
 def _set_landings_aside(updates: Updates) -> Updates:
@@ -162,7 +164,8 @@ def _set_landings_aside(updates: Updates) -> Updates:
     updates = updates.refuse(
         {name: "refs/land/ holds nothing to delete" for name, _, new in landings if not new}
     )
-    return updates._replace(
+    return replace(
+        updates,
         allowed=[command for command in updates.allowed if not command.name.startswith(refnames.LANDING)],
         landings=[command for command in landings if command.new],
     )

@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Mapping, Sequence, Set
 from itertools import accumulate
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.git import packindex
 from ravenna.git.entries import PACK_HEADER_BYTES
@@ -18,7 +19,7 @@ from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import Mark, WriteRequest
 
 
-class Move(NamedTuple):
+class Move(Struct, frozen=True):
     """One ref's update, as Ref-CAS is told of it."""
 
     name: bytes
@@ -29,14 +30,14 @@ class Move(NamedTuple):
     landed: bool
 
 
-class Transaction(NamedTuple):
+class Transaction(Struct, frozen=True):
     """Moves that happen all together or not at all."""
 
     moves: Sequence[Move]
     mark: Mark
 
 
-class Write(NamedTuple):
+class Write(Struct, frozen=True):
     """Transactions, with objects whose every link and delta base is among them or was trusted in `epoch`."""
 
     transactions: Sequence[Transaction]
@@ -45,7 +46,7 @@ class Write(NamedTuple):
     settings_version: int
 
 
-class BatchObjects(NamedTuple):
+class BatchObjects(Struct, frozen=True):
     """The objects of several writes, each once."""
 
     objects: Mapping[bytes, Base]
@@ -121,18 +122,23 @@ def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
         settings_version=min([write.settings_version for write in writes]),
     )
     origins: list[pb.Origin] = []
-    add_transaction = commit.transactions.add
     for write in writes:
-        for moves, (origin, key, digest) in write.transactions:
-            if not origins or origins[-1] is not origin:  # One push has one origin, whatever its refs.
-                origins.append(origin)
-            transaction = add_transaction(origin=len(origins) - 1)
-            if key:
-                transaction.idempotency_key = key
-                transaction.idempotency_digest = digest
-            for name, old, new, peeled, fast_forward, landed in moves:
-                transaction.updates.add(
-                    name=name, expected=old, new=new, peeled=peeled, fast_forward=fast_forward, landed=landed
+        for transaction in write.transactions:
+            mark = transaction.mark
+            if not origins or origins[-1] is not mark.origin:  # One push has one origin, whatever its refs.
+                origins.append(mark.origin)
+            added = commit.transactions.add(origin=len(origins) - 1)
+            if mark.key:
+                added.idempotency_key = mark.key
+                added.idempotency_digest = mark.digest
+            for move in transaction.moves:
+                added.updates.add(
+                    name=move.name,
+                    expected=move.old,
+                    new=move.new,
+                    peeled=move.peeled,
+                    fast_forward=move.fast_forward,
+                    landed=move.landed,
                 )
     commit.origins.extend(origins)
     return commit

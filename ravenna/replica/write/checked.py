@@ -1,7 +1,8 @@
 """A pack that has passed the check stage, with its entries as they will be stored. Pure."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.git.entries import encode_whole
 from ravenna.git.receive import Command
@@ -17,7 +18,7 @@ _new_tuple = (
 )  # It makes a named tuple with no call of Python code, which counts for each object.
 
 
-class CheckedPack(NamedTuple):
+class CheckedPack(Struct, frozen=True):
     """The objects of one write. They are either in memory, to share a pack with others, or in a file."""
 
     findings: Findings

@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.fairness import FLOW, FairQueue
@@ -33,7 +34,7 @@ CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 _INLINE_BYTES_MAX = 4 * MIB  # A larger batch is packed in a thread.
 
 
-class NotCommitted(NamedTuple):
+class NotCommitted(Struct, frozen=True):
     """Nothing was written. Compare these ids with the stored objects, and send the write again."""
 
     maybe_stored: set[bytes]
@@ -44,7 +45,7 @@ Answer = Sequence[pb.Outcome] | NotCommitted
 Screen = Callable[[], Awaitable[list[set[bytes]]]]
 
 
-class _Waiting(NamedTuple):
+class _Waiting(Struct, frozen=True):
     write: Write
     answer: "asyncio.Future[Answer]"
 
@@ -139,10 +140,9 @@ class Committer:
                 break
             waiting = self._queue.take()
             batch.append(waiting)
-            transactions, pack, _, _ = waiting.write
-            size_bytes += pack.entry_bytes
-            for moves, _ in transactions:
-                refs += len(moves)
+            size_bytes += waiting.write.pack.entry_bytes
+            for transaction in waiting.write.transactions:
+                refs += len(transaction.moves)
         return batch
 
     async def _commit_batch(self, batch: list[_Waiting]) -> None:

@@ -1,7 +1,8 @@
 """The connect stage: find what a checked pack and its refs depend on in the repository's trusted packs."""
 
 from collections.abc import Mapping, Set
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.git import gitmodules, refnames
@@ -31,7 +32,7 @@ class Condemned(Exception):
         self.oids = oids
 
 
-class Connected(NamedTuple):
+class Connected(Struct, frozen=True):
     """Updates whose every object is present, with what Ref-CAS must be told of them."""
 
     updates: Updates
@@ -169,7 +170,8 @@ async def _prove_fast_forwards(
     connected: Connected, findings: Findings, repository: Repository, git: Git
 ) -> Connected:
     """An update of a protected ref must be shown to be a fast-forward."""
-    updates, peeled, fast_forwards = connected
+    updates = connected.updates
+    fast_forwards = connected.fast_forwards
     unproven = [
         command
         for command in updates.allowed
@@ -180,4 +182,6 @@ async def _prove_fast_forwards(
         return connected
     forced = await ancestry.forced(repository, unproven, findings.ancestry.frontiers, git)
     proven = {command.name for command in unproven if command.name not in forced}
-    return Connected(updates.refuse(forced, FailedPrecondition), peeled, proven.union(fast_forwards))
+    return Connected(
+        updates.refuse(forced, FailedPrecondition), connected.peeled, proven.union(fast_forwards)
+    )

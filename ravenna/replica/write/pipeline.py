@@ -8,7 +8,9 @@ succeed, or lead to another try.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ravenna.access import rights
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
@@ -32,7 +34,7 @@ from ravenna.replica.write.spool import Spool
 _UNCOUNTED_BYTES = 64 * KIB  # The bound on requests is enough for contents this small.
 
 
-class WriteResult(NamedTuple):
+class WriteResult(Struct, frozen=True):
     """What became of a write. With no error, the updates that are still allowed have been committed."""
 
     updates: Updates
@@ -56,7 +58,7 @@ class NeedsHelper(Exception):
     """The pack is small, and yet too much work to check in memory. Put it in a file, and run it again."""
 
 
-class _TryAgain(NamedTuple):
+class _TryAgain(Struct, frozen=True):
     """A try that wrote nothing, with the work that the next one need not repeat."""
 
     checked: CheckedPack | None
@@ -80,7 +82,7 @@ class Pipeline:
             spool = Spool(self._parts.spools, self._parts.cache, self._parts.runtime)
             try:
                 await spool.append([request.pack])
-                return await self.run(request._replace(pack=spool.path), repository)
+                return await self.run(replace(request, pack=spool.path), repository)
             finally:
                 spool.close()
 
@@ -90,13 +92,17 @@ class Pipeline:
         A request with no commands brings the objects of a landing. They are checked and connected, and are
         stored, with no ref, only if they are too many to keep in memory. Raises `NeedsHelper`.
         """
-        repository = only or self._registry.last_seen(request.name)
         is_current = only is not None
+        if only:
+            header = only.state.header
+            repository = only if header.name == request.name and not header.deleted_ms else None
+        else:
+            repository = self._registry.last_seen(request.name)
         updates = None
         checked = None
         try:
             for _ in range(self._limits.fence_retries_max):
-                if not (repository and _is_as_requested(repository, request)):
+                if not (repository and repository.format is request.format):
                     repository = await self.open(request, only)
                     is_current = True
                 updates = authorize(request, repository.state)
@@ -199,12 +205,7 @@ class Pipeline:
             return pack
         helpers, runtime = self._parts.helpers, self._parts.runtime
         await compare_with_stored(oids, pack, repository.objects, repository.format, helpers, runtime)
-        return pack._replace(compared=pack.compared | oids, scope=scope)
-
-
-def _is_as_requested(repository: Repository, request: WriteRequest) -> bool:
-    header = repository.state.header
-    return header.name == request.name and not header.deleted_ms and repository.format is request.format
+        return replace(pack, compared=pack.compared | oids, scope=scope)
 
 
 def _ended_by_refusals(

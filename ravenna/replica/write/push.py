@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
+from msgspec.structs import replace
+
 from ravenna.access import Caller
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.git import pktline, receive, refnames
@@ -85,7 +87,7 @@ class Pushes:
         except BaseException:
             spool.close()
             raise
-        work = self._runtime.tasks.spawn(self._write_and_land(push, request._replace(pack=spool.path)))
+        work = self._runtime.tasks.spawn(self._write_and_land(push, replace(request, pack=spool.path)))
         work.add_done_callback(lambda _: spool.close())
         return self._keep_alive(work, push.capabilities.sideband)
 
@@ -106,7 +108,7 @@ class Pushes:
         if result.error or not updates.landings:
             return self._report(push, request, result)
         is_stored = any(command.new for command in updates.allowed)
-        objects = request._replace(commands=(), pack=None if is_stored else request.pack)
+        objects = replace(request, commands=(), pack=None if is_stored else request.pack)
         return await self._land(push, objects, updates)
 
     async def _land(self, push: PushRequest, objects: WriteRequest, updates: Updates) -> bytes:
@@ -116,7 +118,7 @@ class Pushes:
             admitted = await self._pipeline.write(objects, repository)
             admitted.raise_refusal()
         except RavennaError as error:
-            return self._report(push, objects, WriteResult(updates._replace(allowed=()), error=error))
+            return self._report(push, objects, WriteResult(replace(updates, allowed=()), error=error))
         refusals = dict(updates.refusals)
         messages: list[str] = []
         for name, _, head in updates.landings:
@@ -130,7 +132,7 @@ class Pushes:
             messages += landed.words(branch)
             if landed.outcome == CONFLICT:
                 refusals[name] = "conflict: rebase onto the branch, and push again"
-        return self._report(push, objects, WriteResult(updates._replace(refusals=refusals)), messages)
+        return self._report(push, objects, WriteResult(replace(updates, refusals=refusals)), messages)
 
     def _report(
         self, push: PushRequest, request: WriteRequest, result: WriteResult, messages: Sequence[str] = ()

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ravenna.access import Caller
 from ravenna.git.hashes import ObjectFormat
@@ -11,7 +12,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import REQUEST_ID
 
 
-class Mark(NamedTuple):
+class Mark(Struct, frozen=True):
     """Who asked for a transaction, and under which idempotency key."""
 
     origin: pb.Origin
@@ -19,14 +20,14 @@ class Mark(NamedTuple):
     digest: bytes = b""  # of the request that the key came with
 
 
-class LandingStep(NamedTuple):
+class LandingStep(Struct, frozen=True):
     """One landing of a batch: the commit to which it moves the branch."""
 
     tip: bytes
     mark: Mark
 
 
-class WriteRequest(NamedTuple):
+class WriteRequest(Struct, frozen=True):
     """Ref updates for one repository, and the objects that they need."""
 
     caller: Caller
