@@ -37,12 +37,17 @@ class Site:
     def __init__(self, tls, limits):
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = self.listener.getsockname()
-        self.server = HttpServer(self.handle, self.listener, tls, replace(Limits(), **limits))
+        self.server = HttpServer(
+            self.handle, self.answer_at_once, self.listener, tls, replace(Limits(), **limits)
+        )
         self.waiting = asyncio.Event()
         self.proceed = asyncio.Event()
         self.outcomes = asyncio.Queue()  # of each request: None, or its error
         self.produced_bytes = 0
         self.writers = []
+
+    def answer_at_once(self, request):
+        return (b"HTTP/1.1 200 OK\r\n", b"at once") if request.target == b"/hello?soon" else None
 
     async def handle(self, exchange):
         if exchange.path.startswith(b"/wait/"):
@@ -460,5 +465,21 @@ def test_curl_is_understood(serve, flags):
     async def scenario(site):
         command = ["curl", "-sS", *flags, "--data-binary", "@-", f"http://127.0.0.1:{site.address[1]}/echo"]
         assert (await asyncio.to_thread(run, *command, stdin=body)).stdout == body
+
+    serve(scenario)
+
+
+def test_an_answer_that_needs_no_task_never_overtakes_one_that_does(serve):
+    async def scenario(site):
+        reader, writer = await site.send(head(b"/hello?soon"))
+        assert (await reader.readuntil(b"at once")).startswith(b"HTTP/1.1 200 OK\r\n")
+        writer.write(head(b"/wait/hello"))
+        await site.waiting.wait()
+        writer.write(head(b"/hello?soon"))
+        await site.ask(head(headers=CLOSE))  # By its end, the server has read what was sent before.
+        site.proceed.set()
+        assert b"at once" not in await reader.readuntil(b"hellosoon")
+        writer.write(head(b"/hello?soon", CLOSE))
+        assert (await reader.read()).endswith(b"hellosoon")
 
     serve(scenario)

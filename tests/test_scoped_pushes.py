@@ -162,3 +162,29 @@ def test_follow_tags_passes_over_the_tags_that_are_there_and_is_refused_a_new_on
     assert "new -> new (permission denied" in work.fails("push", "--follow-tags", url, "main:own")
     refs = server.refs(name)
     assert (refs[b"refs/heads/own"], b"refs/tags/new" in refs) == (tip, False)
+
+
+def test_a_ref_list_is_the_same_however_it_is_answered_and_shows_every_acknowledged_push(server, name):
+    """The first list that a token asks for is made by a task, and later ones, if they are short, at once."""
+    base = packs.snapshot(b"base")
+    server.push(name, [(b"refs/heads/main", None, base[0])], packs.pack(*base))
+    token = server.new_token(name, "refs/heads/mine/*")
+    path = f"/{name}.git/info/refs?service=git-receive-pack"
+
+    def listing(token, **headers):
+        response = server.request("GET", path, None, {**bearer(token), **headers})
+        shown = {key: value for key, value in response.headers.items() if key not in ("date", "connection")}
+        return response.status, shown, response.body
+
+    for number in range(20):
+        ref = b"refs/heads/mine/%d" % number
+        server.push(name, [(ref, None, base[0])], packs.pack())
+        by_task = listing(token, Connection="close")
+        assert ref in by_task[2] and listing(token) == by_task
+        server.push(name, [(ref + b"-again", None, base[0])], packs.pack())
+        assert ref + b"-again" in listing(token)[2]
+        server.push(name, [(ref + b"-again", base[0], None)])
+    same_id = {"X-Request-Id": "mine"}
+    assert listing("", **same_id) == listing("", **same_id, Connection="close")
+    reader = server.new_token(name, "refs/heads/mine/*", write=False)
+    assert [listing(reader)[0] for _ in range(2)] == [403, 403]

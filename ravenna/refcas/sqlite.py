@@ -43,6 +43,7 @@ class SqliteLog:
         self._path = path
         self._thread = thread
         self._heads: dict[str, Head] = {}
+        self._announced: dict[str, int] = {}  # Unlike the heads, this changes only on the event loop.
         self._db: sqlite3.Connection
 
     async def open(self) -> None:
@@ -54,19 +55,26 @@ class SqliteLog:
     async def close(self) -> None:
         await self._thread.run(self._db.close)
 
-    def version_in_memory(self, log: str) -> int | None:
-        """The log's version, if that can be told with no wait."""
-        head = self._heads.get(log)
-        return head.version if head else None
+    def announced_version(self, log: str) -> int | None:
+        """The newest version of a log that any caller has been told of, if that is known with no wait.
+
+        No later write has been acknowledged or read, so a state at this version is current.
+        """
+        return self._announced.get(log)
 
     async def head(self, log: str) -> Head:
-        return self._heads.get(log) or await self._run(self._head, log)
+        head = self._heads.get(log) or await self._run(self._head, log)
+        self._announce(log, head.version)
+        return head
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> Appended:
         assert version > expected
-        return await self._run(self._append, log, expected, version, record, swaps)
+        appended = await self._run(self._append, log, expected, version, record, swaps)
+        if appended is Appended.DONE:
+            self._announce(log, version)
+        return appended
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
         def read() -> list[bytes]:
@@ -117,6 +125,12 @@ class SqliteLog:
         query = "SELECT key, value FROM catalog WHERE key >= ? AND key < ? AND key != ? ORDER BY key LIMIT ?"
         bounds = (max(prefix, after), prefix + "\U0010ffff", after, limit)
         return await self._run(lambda: self._db.execute(query, bounds).fetchall())
+
+    def _announce(self, log: str, version: int) -> None:
+        if version > self._announced.get(log, 0):
+            if len(self._announced) >= _HEADS_CACHED_MAX:
+                self._announced.clear()
+            self._announced[log] = version
 
     async def _run(self, job: Callable[[*Args], T], *args: *Args) -> T:
         try:

@@ -59,17 +59,24 @@ class Haves:
         """Commits that were present in the repository's current epoch."""
         key = _key(caller, repository)
         stored = self._stored.get(key) or self._remember(key, _Stored())
-        if stored.read_seconds == -math.inf or not self._is_alone():
+        if not self._is_trusted(stored):
             now = asyncio.get_running_loop().time()
-            if now - stored.read_seconds > self._limits.fetched_tips_trust_seconds:
-                stored.oids = _parse(key, await self._reader.get(key))
-                stored.read_seconds = now
-        oids = list(stored.oids)
-        for _, oid in repository.state.past_tips:
-            oids.append(oid)
-        if unsaved := self._unsaved.get(key):
-            oids += unsaved[1]
+            stored.oids = _parse(key, await self._reader.get(key))
+            stored.read_seconds = now
+        oids = self._candidates(key, stored, repository)
         return await _present(repository, oids) if oids else []
+
+    def at_hand(self, caller: Caller, repository: Repository) -> list[bytes] | None:
+        """What `of` would give, if that needs no wait."""
+        key = _key(caller, repository)
+        stored = self._stored.get(key)
+        if not (stored and self._is_trusted(stored)):
+            return None
+        oids = self._candidates(key, stored, repository)
+        if not oids:
+            return oids
+        lacking = repository.known.unknown(COMMIT, set(oids))
+        return _without(oids, lacking) if lacking <= repository.known.absent else None
 
     async def of_all(self, repository: Repository) -> list[bytes]:
         """For a list of all refs. One who lands has no branch there, and may know only an older main."""
@@ -94,6 +101,23 @@ class Haves:
     async def drop_idle(self) -> None:
         old = asyncio.get_running_loop().time() - self._limits.fetched_tips_trust_seconds
         self._stored = OrderedDict(item for item in self._stored.items() if item[1].read_seconds > old)
+
+    def _is_trusted(self, stored: _Stored) -> bool:
+        """Whether the catalog need not be read again."""
+        if stored.read_seconds == -math.inf:
+            return False
+        if self._is_alone():
+            return True
+        age_seconds = asyncio.get_running_loop().time() - stored.read_seconds
+        return age_seconds <= self._limits.fetched_tips_trust_seconds
+
+    def _candidates(self, key: str, stored: _Stored, repository: Repository) -> list[bytes]:
+        oids = list(stored.oids)
+        for _, oid in repository.state.past_tips:
+            oids.append(oid)
+        if unsaved := self._unsaved.get(key):
+            oids += unsaved[1]
+        return oids
 
     def _remember(self, key: str, stored: _Stored) -> _Stored:
         self._stored[key] = stored
@@ -127,4 +151,8 @@ async def _present(repository: Repository, oids: list[bytes]) -> list[bytes]:
                 known.add(COMMIT, found)
                 known.add_absent(unsought - found)
                 lacking -= found
+    return _without(oids, lacking)
+
+
+def _without(oids: list[bytes], lacking: set[bytes]) -> list[bytes]:
     return [oid for oid in dict.fromkeys(oids) if oid not in lacking]

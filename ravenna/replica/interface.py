@@ -21,6 +21,9 @@ class Body(Protocol):
 class GitService(Protocol):
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes: ...
 
+    def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        """What `advertise_push` would give, if that is short and needs no wait."""
+
     async def push(self, caller: Caller, name: str, body: Body) -> Reply: ...
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes: ...

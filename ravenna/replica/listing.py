@@ -3,7 +3,7 @@
 from binascii import hexlify
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, islice
 
 from ravenna import __version__
 from ravenna.git import pktline, receive, upload
@@ -15,6 +15,7 @@ from ravenna.refcas.state import Ref, Refs, State
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
 _AFTER_OWN = OWN[:-1] + b"0"  # "0" follows "/"
 _ANSWERS_MAX = 8
+_FEW_REFS = 16
 _ANSWER_PREFIXES_MAX = 16
 
 Encode = Callable[[bytes, Ref], bytes]
@@ -75,10 +76,14 @@ class Listings:
         self, state: State, protocol: int, patterns: Iterable[bytes], haves: Sequence[bytes]
     ) -> bytes:
         """Only the refs that match, and the default branch."""
-        refs = self._join(state, _plain, sorted(_matching(state, patterns)))
-        if haves:
-            refs += b"".join(map(_have, haves))
-        return _push_advertisement(refs, (state.header.object_format,), protocol)
+        return self._of_names(state, protocol, _matching(state, patterns), haves)
+
+    def for_few_refs(
+        self, state: State, protocol: int, patterns: Iterable[bytes], haves: Sequence[bytes]
+    ) -> bytes | None:
+        """Like `for_scoped_push`, but None if that would be long."""
+        names = _matching(state, patterns, each_max=_FEW_REFS + 1)
+        return self._of_names(state, protocol, names, haves) if len(names) <= _FEW_REFS else None
 
     def for_fetch(self, state: State, protocol: int, shown: tuple[bytes, ...] = ()) -> bytes:
         """What GET info/refs answers. In version 2 that holds no refs."""
@@ -120,6 +125,13 @@ class Listings:
         answer = head + self._join(state, _peeled_v2 if request.peel else _plain, names) + pktline.FLUSH
         return self._keep((request, shown), answer) if len(request.named) <= _ANSWER_PREFIXES_MAX else answer
 
+    def _of_names(self, state: State, protocol: int, names: set[bytes], haves: Sequence[bytes]) -> bytes:
+        # These lines are not kept, since an agent's branch has moved by the time that it asks again.
+        targets = state.refs.targets
+        lines = [_plain(name, targets[name]) for name in sorted(names)]
+        lines += map(_have, haves)
+        return _push_advertisement(b"".join(lines), (state.header.object_format,), protocol)
+
     def _join(self, state: State, encode: Encode, names: Iterable[bytes]) -> bytes:
         if encode not in self._styles:
             self._styles[encode] = _Lines(state.refs, encode)
@@ -137,12 +149,12 @@ def for_creation(protocol: int) -> bytes:
     return _push_advertisement(b"", tuple(FORMATS), protocol)
 
 
-def _matching(state: State, patterns: Iterable[bytes]) -> set[bytes]:
-    """With the default branch."""
+def _matching(state: State, patterns: Iterable[bytes], each_max: int | None = None) -> set[bytes]:
+    """With the default branch. `each_max` bounds the refs that are taken for one pattern."""
     names = {state.header.head}
     for pattern in map(landed_on, patterns):
         if pattern.endswith(b"*"):
-            names.update(_visible(state.refs, pattern[:-1]))
+            names.update(islice(_visible(state.refs, pattern[:-1]), each_max))
         else:
             names.add(pattern)
     return state.refs.targets.keys() & names

@@ -29,8 +29,8 @@ class Parts:
     git: Git
     helpers: Helpers
     compiled_checker: Accept | None = compiled.accept
-    # Where this process alone has the log: a repository's version, if that can be told with no wait.
-    version_in_memory: Callable[[str], int | None] | None = None
+    # Where this process alone has the log: `SqliteLog.announced_version`.
+    announced_version: Callable[[str], int | None] | None = None
 
     def __post_init__(self) -> None:
         limits = self.runtime.limits

@@ -43,9 +43,9 @@ class Registry:
     def current(self, name: str) -> Repository | None:
         """What `find` would give, if the repository is open and is seen with no wait to be up to date."""
         repository = self.last_seen(name)
-        version_in_memory = self._parts.version_in_memory
+        announced_version = self._parts.announced_version
         if not (
-            repository and version_in_memory and version_in_memory(repository.id) == repository.state.version
+            repository and announced_version and announced_version(repository.id) == repository.state.version
         ):
             return None
         self._parts.runtime.metrics.version_checks.inc()

@@ -44,6 +44,16 @@ class Replica:
             haves = await self.haves.of(caller, repository)
             return repository.listings.for_scoped_push(repository.state, protocol, caller.refs, haves)
 
+    def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        """A scoped token's few refs. Listing them costs less than waiting for a turn to would."""
+        repository = self.registry.current(name) if caller.refs else None
+        if not repository:
+            return None
+        haves = self.haves.at_hand(caller, repository)
+        if haves is None:
+            return None
+        return repository.listings.for_few_refs(repository.state, protocol, caller.refs, haves)
+
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
             return await self._pushes.receive(caller, name, body)

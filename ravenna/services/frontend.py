@@ -16,6 +16,8 @@ from ravenna.services import connect, console, gateway, git_routes, lfs, request
 from ravenna.services.events import sse
 from ravenna.services.gate import Gate, Visit
 from ravenna.services.http import TEXT, Exchange, Headers
+from ravenna.services.http.heads import encode_head
+from ravenna.services.http.parser import Request
 from ravenna.services.methods import Method
 from ravenna.services.routing import Route, route_of
 
@@ -28,7 +30,7 @@ _NO_FLOW = Flow()
 _NO_STORE = (b"cache-control", b"no-store")
 # Without this header, git never sends its password.
 _CHALLENGE = (b"www-authenticate", b'Basic realm="Ravenna"')
-_CHALLENGE_HEADERS = (*TEXT, _CHALLENGE, _NO_STORE)
+_CHALLENGE_HEAD, _ = encode_head(401, (*TEXT, _CHALLENGE, _NO_STORE, (request_ids.HEADER, b"%s")))
 _CHALLENGE_TEXT = f"{rights.TOKEN_NEEDED}\n".encode()
 
 PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
@@ -66,6 +68,35 @@ class Frontend:
         self._histogram = runtime.metrics.request_seconds
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
 
+    def answer_at_once(self, request: Request) -> tuple[bytes, bytes] | None:
+        """The first two requests of a push are challenged for a password, and list a few refs. Mostly
+        neither needs a wait, so they can do without a task. This gives what `handle` would, or else None."""
+        path, _, query = request.target.partition(b"?")
+        route = route_of(path, query)
+        endpoint = route.git
+        if not (endpoint and endpoint.right == rights.PUSH and endpoint.method == "GET" and self._backends):
+            return None
+        gate = self._gate
+        headers = request.headers
+        caller = gate.authenticator.recognize(headers.get(b"authorization", b""))
+        if not caller:
+            return None
+        now = self._loop.time()
+        if caller.anonymous:
+            request_id = gate.request_ids.choose(headers.get(request_ids.HEADER, b"").decode("latin-1"))
+            gate.usage.record(caller, "", now, now, 0, None)
+            self._histogram.observe(route.kind, 401, 0)
+            return _CHALLENGE_HEAD % request_id.encode(), _CHALLENGE_TEXT
+        if not gate.lets_write_freely(caller, endpoint.name):
+            return None
+        protocol = git_routes.protocol_of(headers)
+        refs = self._backends.git.advertise_push_at_once(caller, endpoint.name, protocol)
+        if not refs:
+            return None
+        gate.usage.record(caller, endpoint.name, now, now, len(refs), None)
+        self._histogram.observe(route.kind, 200, 0)
+        return endpoint.response_head, refs
+
     async def handle(self, exchange: Exchange) -> None:
         gate = self._gate
         started = self._loop.time()
@@ -83,11 +114,6 @@ class Frontend:
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
             right = route.git.right if route.git else self._right_of(exchange, route)
-            if caller.anonymous and right == rights.PUSH:
-                # Every `git push` begins so. The gate would say the same, at the cost of an exception.
-                gate.usage.record(caller, "", started, started, 0, None)
-                await exchange.respond(401, [*_CHALLENGE_HEADERS, _request_id_header()], _CHALLENGE_TEXT)
-                return
             under_way = route.match is not None and exchange.method == "POST"
             with gate.admit(caller, right, under_way) as visit:
                 exchange.before_chunk = visit.confirm

@@ -160,6 +160,17 @@ class Gate:
             caller = caller.tolerating(self.limits.staleness_ms_max)
         return Visit(self, caller, route, need)
 
+    def lets_write_freely(self, caller: Caller, name: str) -> bool:
+        """Whether a request to write would be admitted and authorized, and would count against no rate."""
+        if caller.requests_per_second or len(self.open.get(caller.key, ())) >= self.limits.token_requests_max:
+            return False
+        try:
+            rights.check_route(caller, Need.WRITE)
+            rights.check_repository(caller, Need.WRITE, name)
+        except RavennaError:
+            return False
+        return True
+
     async def watch(self) -> None:
         """Call it at each poll of the tokens."""
         await self.authenticator.poll()

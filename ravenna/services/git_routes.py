@@ -1,6 +1,7 @@
 """The routes of Git's smart HTTP protocol, as gitprotocol-http(5) gives them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import parse_qs
 
@@ -10,6 +11,7 @@ from ravenna.refcas.catalog import check_name
 from ravenna.replica.interface import GitService, Reply
 from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
+from ravenna.services.http.heads import encode_head
 
 PATH = re.compile(rb"/(.*?)(?:\.git)?/(info/refs|git-receive-pack|git-upload-pack)")
 
@@ -25,19 +27,28 @@ class Endpoint:
     method: str  # GET for the ref advertisement, POST for the service itself
     request_type: bytes
     response_headers: Headers
+    response_head: bytes  # those, encoded for status 200
 
 
 def endpoint_of(path: re.Match[bytes], query: bytes) -> Endpoint:
     advertises = path[2] == b"info/refs"
     service = parse_qs(query.decode("latin-1")).get("service", [""])[0].encode() if advertises else path[2]
     response_type = b"application/x-%s-%s" % (service, b"advertisement" if advertises else b"result")
+    response_headers = ((b"content-type", response_type), (b"cache-control", b"no-cache"))
+    right = _RIGHTS.get(service, rights.NO_ROUTE)
     return Endpoint(
         name=path[1].decode(errors="replace"),
-        right=_RIGHTS.get(service, rights.NO_ROUTE),
+        right=right,
         method="GET" if advertises else "POST",
         request_type=b"application/x-%s-request" % service,
-        response_headers=((b"content-type", response_type), (b"cache-control", b"no-cache")),
+        response_headers=response_headers,
+        response_head=b"" if right == rights.NO_ROUTE else encode_head(200, response_headers)[0],
     )
+
+
+def protocol_of(headers: Mapping[bytes, bytes]) -> int:
+    header = headers.get(b"git-protocol")
+    return protocol_version(header) if header else 0
 
 
 async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitService) -> None:
@@ -53,8 +64,7 @@ async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitSe
         await exchange.respond_text(405, f"use {endpoint.method}", [(b"allow", endpoint.method.encode())])
         return
 
-    protocol_header = exchange.headers.get(b"git-protocol")
-    protocol = protocol_version(protocol_header) if protocol_header else 0
+    protocol = protocol_of(exchange.headers)
     reply: Reply
     if endpoint.method == "GET":
         advertise = git.advertise_push if pushes else git.advertise_fetch

@@ -115,7 +115,7 @@ class Node:
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
         frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
         tls = settings.tls.for_http() if settings.tls else None
-        self._http = HttpServer(frontend.handle, listener, tls, self._limits)
+        self._http = HttpServer(frontend.handle, frontend.answer_at_once, listener, tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
             self._chores.spawn(self._roster.keep_fresh()),

@@ -17,6 +17,9 @@ class RequestIds:
         self._serials = count(1)
 
     def begin(self, given: str) -> None:
+        REQUEST_ID.set(self.choose(given))
+
+    def choose(self, given: str) -> str:
         """An id that the client or a proxy gives is kept, if it is plain."""
         fits = given and _GIVEN.fullmatch(given) and not tokens.TEXT.search(given)
-        REQUEST_ID.set(given if fits else f"{self._prefix}-{next(self._serials)}")
+        return given if fits else f"{self._prefix}-{next(self._serials)}"

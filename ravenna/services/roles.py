@@ -190,7 +190,7 @@ class Roles:
         await cache.open()
         parts = Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers)
         if isinstance(world.log_store, SqliteLog):
-            parts.version_in_memory = world.log_store.version_in_memory
+            parts.announced_version = world.log_store.announced_version
         self._replica = Replica(parts, is_alone=lambda: len(self._roster.peers) == 1)
         await self._replica.parts.responses.open()
         registry = self._replica.registry

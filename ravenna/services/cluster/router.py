@@ -52,6 +52,10 @@ class Router:
             return own.advertise_push(caller, name, protocol)
         return self._advertise(caller, name, protocol, push=True)
 
+    def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
+        own = self._alone()
+        return own.advertise_push_at_once(caller, name, protocol) if own else None
+
     def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> Coroutine[Any, Any, bytes]:
         if own := self._alone():
             return own.advertise_fetch(caller, name, protocol)

@@ -1,7 +1,8 @@
 """One client's connection: its bytes in both directions, and the waits for them.
 
-The transport's callbacks only parse and wake. All else happens in the connection's one task, which takes
-each request in turn, so answers leave in the order of their requests.
+The transport's callbacks parse, and wake the connection's one task. That takes each request in turn, so
+answers leave in the order of their requests. Only while the task is idle may a callback answer a request
+itself, if the answer is short and needs no wait.
 
 Memory is bounded by back-pressure. Reading pauses while too much input waits to be used, and a writer
 waits while the transport's buffer is full. Time is bounded by deadlines, which are plain numbers that
@@ -26,6 +27,9 @@ from ravenna.services.http.parser import Request, RequestParser
 _SLICE_BYTES = 16 * KIB
 _CLOSE_POLL_SECONDS = 1.0
 
+# Given a GET, it may give the head of an answer, as `encode_head` makes it, and a short body.
+AnswerAtOnce = Callable[[Request], tuple[bytes, bytes] | None]
+
 
 @dataclass(slots=True)
 class ServerState:
@@ -35,6 +39,7 @@ class ServerState:
     limits: Limits
     tls: ssl.SSLContext | None
     outbox: Outbox
+    answer_at_once: AnswerAtOnce
     date_line: bytes
     stopping: bool = False
 
@@ -51,7 +56,7 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._lost = False
         self._idle = False  # whether it waits for the head of a request
-        self._is_reused = False  # whether it has taken a request before
+        self._is_answering = False  # whether its task has a request in hand
         self._discarding = False
         self._reading_paused = False
         self._unparsed = bytearray()
@@ -74,6 +79,8 @@ class Connection(asyncio.Protocol):
             self._unparsed or parser.requests or parser.unread_body_bytes
         ):
             parser.feed(data)
+            if len(parser.requests) == 1 and not self._is_answering and self._answered_at_once():
+                return
         else:
             self._unparsed += data
             self._parse_more()
@@ -97,6 +104,24 @@ class Connection(asyncio.Protocol):
         self.is_writable = True
         self._wake_writer(True)
 
+    def _answered_at_once(self) -> bool:
+        """Try to answer the one request that has arrived, without waking the task."""
+        server = self.server
+        request = self.parser.requests[0]
+        is_plain = request.method == "GET" and request.complete and request.keep_alive
+        if not is_plain or request.pieces or request.is_http_1_0:
+            return False
+        if self.parser.error or server.stopping or not self.is_writable:
+            return False
+        answer = server.answer_at_once(request)
+        if not answer:
+            return False
+        head, body = answer
+        self.parser.requests.clear()
+        self.write_soon(b"%s%scontent-length: %d\r\n\r\n%s" % (head, server.date_line, len(body), body))
+        self._input_deadline = server.loop.time() + server.limits.client_idle_seconds
+        return True
+
     # Reading
 
     async def next_request(self) -> Request | None:
@@ -104,9 +129,10 @@ class Connection(asyncio.Protocol):
         parser = self.parser
         server = self.server
         if parser.requests:
-            if self._is_reused:
+            if self._is_answering:
                 await asyncio.sleep(0)  # A client that pipelines must not keep the event loop to itself.
         elif not (self.client_left or parser.error or server.stopping):
+            self._is_answering = False
             # The deadline is for the whole head, so a client gains nothing by trickling it.
             self._idle = True
             await self._input(server.limits.client_idle_seconds)
@@ -114,7 +140,7 @@ class Connection(asyncio.Protocol):
         if self._lost or not parser.requests:
             return None
         request = parser.requests.popleft()
-        self._is_reused = True
+        self._is_answering = True
         if self._unparsed:
             self._parse_more()
         return request

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from ravenna.errors import DeadlineExceeded
 from ravenna.limits import Limits
 from ravenna.services.http import heads
-from ravenna.services.http.connection import Connection, ServerState
+from ravenna.services.http.connection import AnswerAtOnce, Connection, ServerState
 from ravenna.services.http.exchange import Exchange
 from ravenna.services.http.outbox import Outbox
 from ravenna.services.http.parser import Request
@@ -40,14 +40,21 @@ class HttpServer:
     """
 
     def __init__(
-        self, handler: Handler, listener: socket.socket, tls: ssl.SSLContext | None, limits: Limits
+        self,
+        handler: Handler,
+        answer_at_once: AnswerAtOnce,
+        listener: socket.socket,
+        tls: ssl.SSLContext | None,
+        limits: Limits,
     ) -> None:
         self._handler = handler
         self._listener = listener
         self._family = listener.family
         self._limits = limits
         self._loop = asyncio.get_running_loop()
-        self._state = ServerState(self._loop, limits, tls, Outbox(self._loop), heads.date_line())
+        self._state = ServerState(
+            self._loop, limits, tls, Outbox(self._loop), answer_at_once, heads.date_line()
+        )
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._in_handshake: set[Connection] = set()
         self._accepting = False
