@@ -71,10 +71,12 @@ class Authenticator:
     def at_hand(self, id: str) -> Caller | None:
         """The token's caller, if it is known to be valid now."""
         known = self._known.get(id)
-        if known and known.expires_ms > self._runtime.now_ms() and self._is_trusted():
-            known.used = True
-            return known.caller
-        return None
+        if not (known and self._is_trusted()):
+            return None
+        if known.expires_ms != math.inf and known.expires_ms <= self._runtime.now_ms():
+            return None
+        known.used = True
+        return known.caller
 
     async def current(self, id: str) -> Caller:
         """Raises `Unauthenticated` unless the token is valid now."""

@@ -144,8 +144,14 @@ class StoredObjects:
         if len(places) < len(oids):  # Someone else may just have pushed the others.
             await self._follower.refresh()
             searched, listed = listed, list(self._follower.state.packs.values())
-            if listed != searched:
+            names = {pack.name for pack in searched}
+            new = [pack for pack in listed if pack.name not in names]
+            if any(
+                self._follower.state.packs.get(place.pack.name) != place.pack for place in places.values()
+            ):
                 places = await self._search(oids, listed)
+            elif new:
+                places |= await self._search(oids - places.keys(), new)
         return places, listed
 
     async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, Place]:

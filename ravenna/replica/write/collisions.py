@@ -24,7 +24,10 @@ async def compare_with_stored(
 ) -> None:
     """Raises `InvalidArgument` if one of these objects of the pack is stored with other bytes."""
     bytes_max = runtime.limits.delta_object_bytes_max
-    async with stored.readable(oids) as sources:
+    present = await stored.find(set(oids))  # The filter's false alarms end here, with no read of a pack.
+    if not present:
+        return
+    async with stored.readable(present) as sources:
         try:
             with disk_errors("read its cache"):
                 if sources.packs:

@@ -3,9 +3,9 @@
 An id that is stored must never come to mean other bytes, even if someone can make two objects with one
 id. So a write is committed only once each of its ids is either new, or has been compared with the stored
 object (`collisions.py`). Nearly all are new, and a Bloom filter says so at once. It never calls a stored id
-new. It calls a new one stored about once in 50,000 times, which costs that write one search.
+new. It calls a new one stored a few times in a million, which costs that write one search.
 
-The filter is built from the indexes at a repository's first write, and takes three bytes an object.
+The filter is built from the indexes at a repository's first write, and takes about four bytes an object.
 """
 
 import logging
@@ -27,7 +27,7 @@ from ravenna.runtime import Runtime, SharedCheck, each
 
 log = logging.getLogger(__name__)
 
-_FALSE_POSITIVE_RATE = 2e-5
+_FALSE_POSITIVE_RATE = 1e-6
 _FIRST_CAPACITY = 4096
 _GROWTH = 8
 _STEP_MAX = 4 * 1024**2  # ids; past this, memory grows in even steps

@@ -9,6 +9,7 @@ import re
 from collections import deque
 
 import httptools
+from msgspec import Struct, field
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.limits import Limits, size_text
@@ -26,21 +27,19 @@ class BadRequest(InvalidArgument):
         self.http_status = http_status
 
 
-class Request:
+class Request(Struct, eq=False):
     """A request's head, and the part of its body that has arrived and has not been read."""
 
-    __slots__ = ("complete", "headers", "is_http_1_0", "keep_alive", "method", "pieces", "target")
+    method: str
+    target: bytes
+    headers: dict[bytes, bytes]  # Names are in lower case. Of a repeated header, the last counts.
+    is_http_1_0: bool
+    keep_alive: bool
+    pieces: list[bytes] = field(default_factory=list)
+    complete: bool = False  # whether the end of the body has arrived
 
-    def __init__(
-        self, method: str, target: bytes, headers: dict[bytes, bytes], is_http_1_0: bool, keep_alive: bool
-    ) -> None:
-        self.method = method
-        self.target = target
-        self.headers = headers  # Names are in lower case. Of a repeated header, the last counts.
-        self.is_http_1_0 = is_http_1_0
-        self.keep_alive = keep_alive
-        self.pieces: list[bytes] = []
-        self.complete = False  # whether the end of the body has arrived
+    def __repr__(self) -> str:
+        return f"<{self.method} request>"  # Its target or its headers may hold a token.
 
 
 class RequestParser:
