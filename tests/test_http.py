@@ -442,6 +442,35 @@ def test_stopping_finishes_the_open_request_and_closes_the_rest(serve, contexts,
     serve(scenario, contexts[0] if secure else None, client_idle_seconds=600, tls_handshake_seconds=600)
 
 
+def test_stopping_keeps_what_waits_beneath_tls_for_a_slow_reader(serve, contexts):
+    body = os.urandom(48 * KIB)  # over what the kernel takes, and too little to make TLS hold any back
+
+    def ask_without_reading(address):
+        client = socket.socket()
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * KIB)
+        client.connect(address)
+        client = contexts[1].wrap_socket(client, server_hostname=address[0])
+        client.sendall(post(b"/echo", len(body)) + body)
+        return client
+
+    async def scenario(site):
+        site.listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * KIB)
+        with await asyncio.to_thread(ask_without_reading, site.address) as slow:
+            await site.outcomes.get()
+            # This client never says goodbye, so its end shows that the server has stopped waiting for one.
+            with await asyncio.to_thread(ask_without_reading, site.address) as idle:
+                await site.outcomes.get()
+                site.server.stop()
+                assert split(await asyncio.to_thread(read_to_end, idle))[2] == body
+                assert await asyncio.to_thread(socket.socket.recv, idle, 1) == b""
+            assert split(await asyncio.to_thread(read_to_end, slow))[2] == body
+
+    def read_to_end(client):
+        return b"".join(iter(lambda: client.recv(MIB), b""))
+
+    serve(scenario, contexts[0], client_reading_seconds=600)
+
+
 def test_tls_carries_a_large_body_and_bounds_its_handshake(serve, contexts):
     body = os.urandom(3 * MIB)
 

@@ -252,9 +252,20 @@ class Connection(asyncio.Protocol):
             woken = await self._output(_CLOSE_POLL_SECONDS)
             # TLS waits for the client to say goodbye too, which an idle one will not do.
             if not (woken or self._lost) and server.stopping and not transport.get_write_buffer_size():
-                break
+                self._stop_receiving()
         if not self._lost:
             transport.abort()
+
+    def _stop_receiving(self) -> None:
+        """Make the event loop see the end of the input. It then sends what it still holds, and closes.
+
+        An abort would lose the bytes that wait beneath TLS, which `get_write_buffer_size` does not count.
+        """
+        raw_socket = self._transport.get_extra_info("socket")
+        if raw_socket:
+            # The event loop's stand-in for the socket has no `shutdown`.
+            with suppress(OSError), raw_socket.dup() as duplicate:
+                duplicate.shutdown(socket.SHUT_RD)
 
     def reset(self) -> None:
         """Drop the connection at once, in a way that the client cannot take for the end of an answer."""
