@@ -16,6 +16,7 @@ import uvloop
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.limits import KIB, MIB, Limits
 from ravenna.services.http import HttpServer
+from ravenna.services.http.parser import RequestParser
 from ravenna.services.tls import Tls
 from tests.support.server import run
 
@@ -161,7 +162,8 @@ def split(answer):
         (b"GET /hello HTTP/1.1\r\n\r\n", 400, b"no host"),
         (b"GET /hello\r\n\r\n", 505, b"HTTP/0.9"),
         (head(version=b"2.0"), 505, b"HTTP/2.0"),
-        (head("/é".encode()), 400, b"not valid HTTP"),
+        (head(b"/\x01"), 400, b"percent-encode"),
+        (head(method="GÉT".encode()), 400, b"not valid HTTP"),
         (head(b"*", method=b"OPTIONS"), 400, b"must be a path"),
         (head(b"/hello", method=b"CONNECT"), 501, b"not a proxy"),
         (head(headers=b"HOST: other\r\n"), 400, b"more than one host"),
@@ -203,6 +205,19 @@ def test_unusual_requests_are_answered(ask, data):
     status, headers, text = split(ask(data))
     assert (status, text) == (200, b"hellox")
     assert parsedate_to_datetime(headers["date"]).year >= 2025
+
+
+@pytest.mark.parametrize("slice_bytes", [1, 7, KIB])
+def test_raw_utf_8_is_percent_encoded_in_a_target_and_nowhere_else(slice_bytes):
+    text = "é".encode()
+    data = post(b"/%s?q=%s" % (text, text), len(text), b"A: %s\r\n" % text) + text
+    parser = RequestParser(Limits())
+    for _ in range(2):
+        for start in range(0, len(data), slice_bytes):
+            parser.feed(data[start : start + slice_bytes])
+        request = parser.requests.popleft()
+        assert request.target == b"/%C3%A9?q=%C3%A9"
+        assert request.headers[b"a"] == b"".join(request.pieces) == text
 
 
 def test_a_request_may_arrive_byte_by_byte_and_its_trailers_are_not_headers(serve):

@@ -15,6 +15,7 @@ from ravenna.errors import InvalidArgument, show
 from ravenna.limits import Limits, size_text
 
 _ABSOLUTE_TARGET = re.compile(rb"https?://([^/?#]+)/?(.*)", re.IGNORECASE)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 # If one of these came twice, a proxy in front might go by the other one.
 _SINGLE_HEADERS = (b"host", b"transfer-encoding")
 
@@ -56,6 +57,7 @@ class RequestParser:
         self._header_count = 0
         self._receiving: Request | None = None
         self._head_without_upgrade = b""
+        self._in_request_line = False  # whether the last input ended inside one
         # httptools buffers a header, a chunk's size line or a trailer unseen until it ends. So we count
         # what was fed since the last head or piece of a body, which is exact to within a slice.
         self._framing_bytes = 0
@@ -63,6 +65,10 @@ class RequestParser:
     def feed(self, data: bytes) -> None:
         """Do not call it again once `error` is set."""
         self._framing_bytes += len(data)
+        if self._in_request_line or not (self._receiving or self._target):
+            self._in_request_line = b"\n" not in data
+            if not data.isascii():
+                data = _escape_first_line(data)
         while data:
             try:
                 self._parser.feed_data(data)
@@ -76,6 +82,9 @@ class RequestParser:
                 if not isinstance(error.__context__, BadRequest):
                     raise
                 self.error = error.__context__
+                return
+            except httptools.HttpParserInvalidURLError as error:
+                self.error = BadRequest(f"the request's URL is not valid: {error}; percent-encode it")
                 return
             except httptools.HttpParserError as error:
                 self.error = BadRequest(f"the request is not valid HTTP/1.1: {error}")
@@ -139,6 +148,17 @@ class RequestParser:
         self._headers.clear()
         self._header_count = 0
         self._framing_bytes = 0
+
+
+def _escape_first_line(data: bytes) -> bytes:
+    """Percent-encode what is not ASCII in a request line. curl sends such bytes, and httptools refuses them.
+
+    A request that is pipelined behind another is not reached, since httptools does not say where it starts.
+    """
+    line, newline, rest = data.partition(b"\n")
+    if line.isascii():
+        return data
+    return _NOT_ASCII.sub(lambda byte: b"%%%02X" % ord(byte[0]), line) + newline + rest
 
 
 def _check_transfer_encoding(request: Request) -> None:
