@@ -1,6 +1,9 @@
 /* The functions that Python calls. `ravenna/packs/compiled.py` loads them and describes them. */
 #include "checker.h"
 
+/* Raise it, here and in `compiled.py`, with any change that the Python code relies on. */
+#define INTERFACE_VERSION 1
+
 static PyObject *py_accept(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *pack, *find_base;
     Py_ssize_t oid_bytes, objects_max, inflated_bytes_max;
@@ -99,5 +102,8 @@ static PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__checker(void) {
-    return choose_hash_key() && intern_attribute_names() ? PyModule_Create(&definition) : NULL;
+    PyObject *module = choose_hash_key() && intern_attribute_names() ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddIntMacro(module, INTERFACE_VERSION) < 0)
+        Py_CLEAR(module);
+    return module;
 }

@@ -67,6 +67,17 @@ def test_the_compiled_checker_was_built():
     assert compiled.accept, "build it with: python scripts/build_checker.py"
 
 
+@pytest.mark.parametrize("attributes", [{}, {"INTERFACE_VERSION": compiled.INTERFACE_VERSION + 1}])
+def test_an_extension_built_from_other_source_is_not_used(attributes):
+    script = f"""
+import sys, types
+sys.modules["ravenna.packs._checker"] = types.SimpleNamespace(**{attributes})
+from ravenna.packs import compiled, compiled_reads
+print(compiled.accept, compiled_reads.rebuild)
+"""
+    assert run(sys.executable, "-c", script).stdout == b"None None\n"
+
+
 @pytest.mark.parametrize("rank", [0, UNTRUSTED - 1])
 def test_trusted_bases_leave_only_the_parent_to_look_up(accept, rank):
     found = compare(accept, Case(THIN_PACK, store(OLD_TREE, OLD_FILE, rank=rank)))

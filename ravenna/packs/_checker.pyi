@@ -5,6 +5,8 @@ from collections.abc import Callable
 from ravenna.packs.compiled import Accepted, FindBase
 from ravenna.packs.ranges import ListedPack
 
+INTERFACE_VERSION: int
+
 def accept(
     pack: bytes, oid_bytes: int, find_base: FindBase, objects_max: int, inflated_bytes_max: int, /
 ) -> Accepted | None: ...

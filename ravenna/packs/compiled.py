@@ -36,8 +36,11 @@ Accepted = tuple[
 
 Accept = Callable[[bytes, int, FindBase, int, int], Accepted | None]
 
+# The same as in `csrc/module.c`. A checkout keeps its old extension until it is rebuilt.
+INTERFACE_VERSION = 1
+
 SLOW_CHECKER_ADVICE = (
-    "Pushes are checked by the slow Python checker, because the compiled one is not installed. "
+    "Pushes are checked by the slow Python checker, because the compiled one is missing or out of date. "
     "Install a C compiler and Python's headers (on Debian: gcc python3-dev), "
     "then install Ravenna again with pip's --force-reinstall --no-cache-dir."
 )
@@ -61,6 +64,8 @@ def _load() -> Accept | None:
     try:
         import ravenna.packs._checker as extension
     except ImportError:
+        return None
+    if getattr(extension, "INTERFACE_VERSION", None) != INTERFACE_VERSION:
         return None
     link_libraries(extension)
     return extension.accept
