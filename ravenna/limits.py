@@ -162,6 +162,7 @@ class Limits:
     recent_packs_bytes_max: int = 16 * MIB
     learned_packs_max: int = 16
     learned_pack_objects_max: int = 4096
+    compared_objects_max: int = 32_768
     base_cache_bytes_max: int = 192 * MIB
     known_objects_max: int = 200_000
     repositories_open_max: int = 2048

@@ -42,7 +42,7 @@ class WeakHash:
 async def site(request, tmp_path, monkeypatch):
     monkeypatch.setitem(vars(SHA1), "hasher", WeakHash)
     # The compiled checker has a hash of its own. What follows the check is the same for both.
-    site = Site(tmp_path, "python", **PLACES[request.param])
+    site = Site(tmp_path, "python", compared_objects_max=2, **PLACES[request.param])
     site.place = request.param
     await installation.pair(site.log, site.blobs, site.runtime)
     assert await site.push([(MAIN, None, BASE[0])], *BASE) == {MAIN: "ok"}
@@ -99,6 +99,34 @@ async def test_nor_if_it_is_stored_while_the_later_push_uploads(site):
     site.blobs.once("before upload", overtake)
     assert await site.push(*bringing(B, EVIL)) == {B: COLLISION}
     assert await content_of_id(site) == GOOD.data
+
+
+async def test_a_large_push_is_uploaded_once_though_an_object_of_it_is_stored_meanwhile(tmp_path):
+    site = Site(tmp_path, **PLACES["file"])
+    await installation.pair(site.log, site.blobs, site.runtime)
+    await site.push([(MAIN, None, BASE[0])], *BASE)
+    uploads = []
+
+    async def note_upload():
+        uploads.append("again")
+
+    async def overtake():
+        assert await site.push(*bringing(A, GOOD), replica=site.new_replica()) == {A: "ok"}
+        site.blobs.once("before upload", note_upload)
+
+    site.blobs.once("before upload", overtake)
+    assert await site.push(*bringing(B, GOOD)) == {B: "ok"}
+    assert uploads == []
+
+
+async def test_a_good_copy_of_a_damaged_object_is_accepted_and_the_rest_is_still_compared(site):
+    [key] = site.stored_packs()
+    await site.push(*bringing(A, GOOD))
+    damaged = bytearray(site.blobs.blobs[key])
+    damaged[20:60] = bytes(40)  # in its first object
+    site.blobs.blobs[key] = bytes(damaged)
+    assert await site.push(*bringing(B, EVIL), *BASE, replica=site.new_replica()) == {B: COLLISION}
+    assert await site.push([(B, None, BASE[0])], *BASE, replica=site.new_replica()) == {B: "ok"}
 
 
 async def test_of_two_colliding_pushes_that_would_share_a_pack_one_is_refused(site):

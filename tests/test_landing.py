@@ -219,6 +219,27 @@ def test_many_agents_land_every_change_once(anywhere, name, tmp_path):
     assert (len(list(client.list_tree(name, recursive=True))), client.check(name).problems) == (13, [])
 
 
+async def test_the_objects_of_a_waiting_landing_count_as_buffered(tmp_path):
+    site = await start(tmp_path)
+    change = packs.snapshot(bytes(1_000_000), BASE[0])
+    with site.refcas.pause_once("before commit") as pause:
+        first = asyncio.create_task(put(site.replica, {"a": "1"}, expected=BASE[0].hex, land=True))
+        await pause.reached()
+        counted = asyncio.Event()
+        land = site.replica.queues.land
+
+        def note_and_land(*arguments):
+            counted.set()
+            return land(*arguments)
+
+        site.replica.queues.land = note_and_land
+        second = asyncio.create_task(site.push([(b"refs/land/main", None, change[0])], *change))
+        await asyncio.wait_for(counted.wait(), 30)
+        assert site.replica.parts.buffered_bytes.total >= 1_000_000
+    await asyncio.gather(first, second)
+    assert site.replica.parts.buffered_bytes.total == 0
+
+
 async def queued(site, *changes):
     """Each from BASE, and all while the first is being committed. Returns the tasks."""
     tasks = []

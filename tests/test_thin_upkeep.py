@@ -174,10 +174,21 @@ async def test_a_damaged_base_stops_a_completion_and_nothing_is_lost(tmp_path):
     target, segment = await thin_segment(site)
     good = site.blobs.blobs.pop(key)
     with pytest.raises(DataLoss, match=key) as caught:
-        await merge.merge(target, segment)
+        await merge.merge(target, segment, insists=True)
     assert not isinstance(caught.value, Damaged)
     site.blobs.blobs[key] = good
     assert (len(await listed(site)), await site.fsck()) == (3, [])
+
+
+async def test_merges_go_on_around_a_damaged_base(tmp_path):
+    site = await start(tmp_path)
+    [key] = site.stored_packs()
+    target, segment = await thin_segment(site)
+    good = site.blobs.blobs.pop(key)
+    await merge.merge(target, segment)
+    site.blobs.blobs[key] = good
+    assert [pack.thin for pack in await listed(site)] == [False, True]
+    assert await site.fsck() == []
 
 
 async def test_fsck_names_a_pack_that_is_not_marked_thin(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ listed only while the inputs are active, and a collection keeps each base of an 
 it links to. It does not keep the deeper links of a base's own chain, so those are never copied.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -25,11 +26,20 @@ from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import Report, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 
+log = logging.getLogger(__name__)
+
 _SEARCHED_SHARE_MIN = 0.9
 
 
-async def merge(target: Target, segment: Segment, report: Report = quietly) -> None:
-    """Raises `Aborted` if another worker or a collection gets there first, and `Damaged` for an input."""
+class _BaseDamaged(DataLoss):
+    """A base is unreadable. It is not `Damaged`, which would have the caller try again without that pack."""
+
+
+async def merge(target: Target, segment: Segment, report: Report = quietly, insists: bool = False) -> None:
+    """Raises `Aborted` if another worker or a collection gets there first, and `Damaged` for an input.
+
+    If a base is damaged, the output is left thin so that merges go on, unless the caller `insists`.
+    """
     inputs = segment.packs
     async with leased(target, segment.leases), target.workspace() as space:
         await _require_active(target, inputs)
@@ -38,15 +48,22 @@ async def merge(target: Target, segment: Segment, report: Report = quietly) -> N
         else:
             sources = await space.fetch(inputs, report)
         report("merging packs", 0, len(inputs))
+        keep_ranks = not segment.complete
         if segment.complete and any(pack.thin for pack in inputs):
-            sources = await _fetch_bases(target, space, inputs, sources) + sources
+            try:
+                sources = await _fetch_bases(target, space, inputs, sources) + sources
+            except _BaseDamaged as damage:
+                if insists:
+                    raise
+                target.runtime.metrics.damaged_packs.inc()
+                log.error("a merge was left thin", extra={"repository_id": target.id, "cause": str(damage)})
+                keep_ranks = True
         # Packs that are apart already stay so, and are only ever merged with their like.
         split = (
             inputs[0].content != pb.Pack.MIXED or sum(map(weight, inputs)) >= target.limits.split_bytes_min
         )
         stem = str(space.new_path())
         format_name = target.state.header.object_format
-        keep_ranks = not segment.complete
         outputs = await target.work_on(inputs, verified_copy, sources, stem, format_name, split, keep_ranks)
         searched_bytes = sum(pack.pack_bytes for pack in inputs if pack.delta_searched)
         for output in outputs:
@@ -66,7 +83,7 @@ async def complete_thin_packs(target: Target, report: Report = quietly) -> None:
     await target.refresh()
     left = sum(pack.thin for pack in target.state.packs.values())
     while left > 0 and (segment := plan.thin_segment(target.state, target.limits)):
-        await merge(target, segment, report)
+        await merge(target, segment, report, insists=True)
         left -= len(segment.packs)
 
 
@@ -108,5 +125,4 @@ async def _fetch_bases(
             ]
     except DataLoss as error:
         await _require_active(target, inputs)  # If they are not, their bases were free to go.
-        # Not `Damaged`, which would have the caller try again at once without the damaged pack.
-        raise DataLoss(f"a delta base cannot be read: {error}") from None
+        raise _BaseDamaged(f"a delta base cannot be read: {error}") from None

@@ -8,7 +8,7 @@ from tests.support.site import CALLER, NAME
 
 
 def changes(replica):
-    return Changes(replica.scenes, replica.registry, replica.queues, replica.parts)
+    return Changes(replica.scenes, replica.pipeline, replica.queues, replica.parts)
 
 
 async def put(replica, files, branch="main", **fields):

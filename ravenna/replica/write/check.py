@@ -93,6 +93,8 @@ class Checker:
         if not accepted:
             return None
         contents = PackContents(*accepted)
+        if sum(map(len, contents.outside.values())) > self._limits.outside_links_max:
+            return None  # The reference checker words the refusal.
         checked = from_contents(
             contents, request.commands, known.scope, self._limits, _INLINE_DEFLATED_BYTES_MAX
         )

@@ -31,12 +31,11 @@ class CheckedPack(Struct, frozen=True):
     # If the check, or a comparison, relied on what is stored: the repository and the epoch in which it holds.
     scope: int | None = None
     compared: frozenset[bytes] = frozenset()  # the ids that are known not to be stored with other bytes
-    only_copies: bool = False  # whether its objects have been read from the repository's own packs
 
 
 def of_copies(file: NewPack) -> CheckedPack:
     """For objects that are copied forward, with all that they need."""
-    return CheckedPack(no_pack((), 0).findings, file=file, only_copies=True)
+    return CheckedPack(no_pack((), 0).findings, file=file)
 
 
 def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack:

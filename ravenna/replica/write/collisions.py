@@ -1,49 +1,111 @@
 """Compare pushed objects with the stored ones that have their ids, and refuse any that differs."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Collection
 
-from ravenna.errors import LimitExceeded, disk_errors
+from ravenna.errors import DataLoss, LimitExceeded, disk_errors
 from ravenna.git.entries import TooLarge
-from ravenna.git.hashes import ObjectFormat, content_digest
+from ravenna.git.hashes import content_digest
+from ravenna.git.packindex import PackIndex
 from ravenna.git.unpack import collision
-from ravenna.packs import helper, large
-from ravenna.packs.helper import Helpers
-from ravenna.packs.local import PACK
-from ravenna.packs.objects import StoredObjects
+from ravenna.packs import helper, large, local
+from ravenna.packs.local import INDEX, PACK
+from ravenna.packs.stored import NewPack
+from ravenna.replica.parts import Parts
+from ravenna.replica.repository import Repository
 from ravenna.replica.write.checked import CheckedPack
-from ravenna.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 
-async def compare_with_stored(
-    oids: Collection[bytes],
-    checked: CheckedPack,
-    stored: StoredObjects,
-    format: ObjectFormat,
-    helpers: Helpers,
-    runtime: Runtime,
-) -> None:
-    """Raises `InvalidArgument` if one of these objects of the pack is stored with other bytes."""
-    bytes_max = runtime.limits.delta_object_bytes_max
-    present = await stored.find(set(oids))  # The filter's false alarms end here, with no read of a pack.
-    if not present:
-        return
-    async with stored.readable(present) as sources:
-        try:
+class Comparison:
+    """Compares objects of one pack with those of one repository."""
+
+    def __init__(self, checked: CheckedPack, repository: Repository, parts: Parts) -> None:
+        self._checked = checked
+        self._repository = repository
+        self._helpers = parts.helpers
+        self._runtime = parts.runtime
+        # For a pack in a file, a byte for each object of its index: whether it has been compared.
+        self._is_compared = bytearray(checked.file.description.objects if checked.file else 0)
+
+    async def compare_file(self) -> None:
+        """Like `compare`, for all the objects of a pack in a file that may be stored by now.
+
+        It takes a part of the index at a time, so a push that repeats a whole history needs little memory.
+        Called again, it passes over the objects that it has compared.
+        """
+        step = self._runtime.limits.compared_objects_max
+        for start in range(0, len(self._is_compared), step):
             with disk_errors("read its cache"):
-                if sources.packs:
-                    stored_digests = await helper.call(helpers, sources.digests, format.name, bytes_max)
-                else:
-                    stored_digests = await runtime.threads.run(sources.digests, format.name, bytes_max)
-        except TooLarge:
-            raise LimitExceeded("the push repeats a stored object that is too large to compare") from None
-    with disk_errors("read its cache"):
-        pushed_digests = await runtime.threads.run(_digests, checked, stored_digests.keys(), format)
-    for oid, digest in stored_digests.items():
-        if pushed_digests[oid] != digest:
-            raise collision(oid)
+                positions = await self._runtime.threads.run(self._screen, start, start + step)
+            if positions:
+                for oid in await self.compare(set(positions)):
+                    self._is_compared[positions[oid]] = True
+
+    async def compare(self, oids: set[bytes]) -> Collection[bytes]:
+        """Gives those of the ids that are stored. Raises `InvalidArgument` if one has other bytes there."""
+        places = await self._repository.objects.find(oids)  # The filter's false alarms end here.
+        if not places:
+            return places
+        try:
+            await self._compare_stored(places)
+        except DataLoss:
+            by_pack = defaultdict(list)
+            for oid, place in places.items():
+                by_pack[place.pack.name].append(oid)
+            for its_oids in by_pack.values():
+                await self._compare_unless_damaged(its_oids)
+        return places
+
+    async def _compare_unless_damaged(self, oids: Collection[bytes]) -> None:
+        """A push from a clone may be the only way to get a good copy back, so damage does not refuse it."""
+        try:
+            await self._compare_stored(oids)
+        except DataLoss as error:
+            details = {"repository_id": self._repository.id, "cause": str(error)}
+            log.error("a push repeats a stored object that cannot be read", extra=details)
+
+    async def _compare_stored(self, oids: Collection[bytes]) -> None:
+        stored_digests = await self._stored_digests(oids)
+        with disk_errors("read its cache"):
+            pushed_digests = await self._runtime.threads.run(self._pushed_digests, stored_digests.keys())
+        for oid, digest in stored_digests.items():
+            if pushed_digests[oid] != digest:
+                raise collision(oid)
+
+    async def _stored_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
+        format_name = self._repository.format.name
+        bytes_max = self._runtime.limits.delta_object_bytes_max
+        async with self._repository.objects.readable(oids) as sources:
+            try:
+                with disk_errors("read its cache"):
+                    if sources.packs:
+                        return await helper.call(self._helpers, sources.digests, format_name, bytes_max)
+                    return await self._runtime.threads.run(sources.digests, format_name, bytes_max)
+            except TooLarge:
+                raise LimitExceeded("the push repeats a stored object that is too large to compare") from None
+
+    def _pushed_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
+        """Blocks."""
+        if file := self._checked.file:
+            return large.read_digests(_stem(file), oids, self._repository.format)
+        objects = self._checked.objects
+        return {oid: content_digest(objects[oid].kind, objects[oid].content) for oid in oids}
+
+    def _screen(self, start: int, stop: int) -> dict[bytes, int]:
+        """The ids in this part of the index that are still to be compared, with their positions. Blocks."""
+        assert self._checked.file
+        with local.mapped(_stem(self._checked.file) + INDEX) as data:
+            index = PackIndex(data, self._repository.format)
+            positions = {
+                index.oid(position): position
+                for position in range(start, min(stop, index.count))
+                if not self._is_compared[position]
+            }
+        return {oid: positions[oid] for oid in self._repository.stored_ids.may_hold(positions)}
 
 
-def _digests(checked: CheckedPack, oids: Collection[bytes], format: ObjectFormat) -> dict[bytes, bytes]:
-    if checked.file:
-        return large.read_digests(str(checked.file.parts[PACK]).removesuffix(PACK), oids, format)
-    return {oid: content_digest(checked.objects[oid].kind, checked.objects[oid].content) for oid in oids}
+def _stem(file: NewPack) -> str:
+    return str(file.parts[PACK]).removesuffix(PACK)

@@ -18,7 +18,6 @@ from ravenna.limits import MIB, Limits
 from ravenna.packs import stored
 from ravenna.packs.cache import PackCache
 from ravenna.packs.known import KnownObjects
-from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import NewPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
@@ -43,6 +42,8 @@ class NotCommitted(Struct, frozen=True):
 Answer = Sequence[pb.Outcome] | NotCommitted
 # Gives, for each write, the ids that may be stored already and that it has not compared.
 Screen = Callable[[], Awaitable[list[set[bytes]]]]
+# Compares a pack's objects with the stored ones that have their ids, and raises if one differs.
+Compare = Callable[[], Awaitable[None]]
 
 
 class _Waiting(Struct, frozen=True):
@@ -89,33 +90,33 @@ class Committer:
             self._runtime.tasks.share(self._drain())
         return answer
 
-    async def commit_alone(self, write: Write) -> Answer:
-        """Like `submit`, for a write whose pack is in a file. Once it has uploaded that, it must go on to
-        list or delete it. So if it is cancelled, it still runs to its end first."""
-        work = self._runtime.tasks.spawn(self._commit_file(write))
+    async def commit_alone(self, write: Write, compare: Compare | None = None) -> Answer:
+        """Like `submit`, for a write whose pack is in a file. Copies of stored objects need no `compare`.
+
+        Once it has uploaded the pack, it must go on to list or delete it. So if it is cancelled, it still
+        runs to its end first.
+        """
+        work = self._runtime.tasks.spawn(self._commit_file(write, compare))
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             await asyncio.wait([work])
             raise
 
-    async def _commit_file(self, write: Write) -> Answer:
-        file = write.pack.file
-        assert file
+    async def _commit_file(self, write: Write, compare: Compare | None) -> Answer:
         if await self._is_too_far_behind():
             raise _too_far_behind()
 
         async def screen() -> list[set[bytes]]:
-            if write.pack.only_copies:
-                return [set()]
-            local = LocalPack("", str(file.parts[PACK]).removesuffix(PACK))
-            return [await self._stored_ids.may_hold_from(local) - write.pack.compared]
+            """Nobody waits behind this write, so it compares in place, and its upload is not lost."""
+            if compare:
+                await compare()
+            return []
 
         await self._stored_ids.catch_up()
-        [maybe_stored] = await screen()
-        if maybe_stored:
-            return NotCommitted(maybe_stored)
-        [answer] = await self._publish([write], file, None, screen)
+        screened_changes = self._stored_ids.changes
+        await screen()
+        [answer] = await self._publish([write], write.pack.file, None, screen, screened_changes)
         return answer
 
     async def _drain(self) -> None:
@@ -166,6 +167,7 @@ class Committer:
             return _uncompared(writes, {oid for oid in maybe_stored if not self._is_cached(oid, joined)})
 
         await self._stored_ids.catch_up()
+        screened_changes = self._stored_ids.changes
         maybe_stored = await screen()
         if any(maybe_stored):  # Those writes leave the batch, so that the others need not wait for reads.
             rest = []
@@ -181,7 +183,7 @@ class Committer:
             new = new_pack(joined, format)
         else:
             new = await self._runtime.threads.run(new_pack, joined, format)
-        _answer(batch, await self._publish(writes, new, joined, screen))
+        _answer(batch, await self._publish(writes, new, joined, screen, screened_changes))
 
     async def _publish(
         self,
@@ -189,10 +191,10 @@ class Committer:
         new: NewPack | None = None,
         joined: BatchObjects | None = None,
         screen: Screen | None = None,
+        screened_changes: int = 0,
     ) -> Sequence[Answer]:
         """Upload the pack, and commit. The caller has screened its ids, and this does if more are stored."""
         follower = self._follower
-        screened_changes = self._stored_ids.changes
         commit = new_commit(bytes.fromhex(self._runtime.new_id()), writes)
         pack = await self._upload(new, commit.epoch) if new else None
         try:

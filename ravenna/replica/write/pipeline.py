@@ -24,7 +24,7 @@ from ravenna.replica.write.authorize import Updates, authorize, concluded
 from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker
 from ravenna.replica.write.checked import CheckedPack, no_pack
-from ravenna.replica.write.collisions import compare_with_stored
+from ravenna.replica.write.collisions import Comparison
 from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.forward import copy_forward
@@ -181,14 +181,18 @@ class Pipeline:
         transactions = transactions_of(request, updates.allowed, connected.peeled, connected.fast_forwards)
         write = Write(transactions, pack, known.epoch, settings_version)
         if pack.file:
-            answer = await repository.committer.commit_alone(write)
+            compare = Comparison(pack, repository, self._parts).compare_file
+            answer = await repository.committer.commit_alone(write, compare)
         elif pack.content_bytes <= _UNCOUNTED_BYTES:
             answer = await repository.committer.submit(write)
         else:
             with self._reserve(pack):
                 answer = await repository.committer.submit(write)
         if isinstance(answer, NotCommitted):
-            return _TryAgain(await self._compare(answer.maybe_stored, pack, repository, known.scope))
+            if oids := answer.maybe_stored:
+                await Comparison(pack, repository, self._parts).compare(oids)
+                checked = replace(pack, compared=pack.compared | oids, scope=known.scope)
+            return _TryAgain(checked)
         if answer[0].refusal in CHECK_AGAIN:
             return _TryAgain(checked)
         return WriteResult(concluded(updates, answer), answer)
@@ -196,16 +200,6 @@ class Pipeline:
     def _reserve(self, pack: CheckedPack) -> Hold:
         """Count the memory of a pack's contents, which are held until it is committed."""
         return self._parts.buffered_bytes.hold(pack.content_bytes)
-
-    async def _compare(
-        self, oids: set[bytes], pack: CheckedPack, repository: Repository, scope: int
-    ) -> CheckedPack:
-        """The pack, with these of its objects known not to differ from stored ones."""
-        if not oids:
-            return pack
-        helpers, runtime = self._parts.helpers, self._parts.runtime
-        await compare_with_stored(oids, pack, repository.objects, repository.format, helpers, runtime)
-        return replace(pack, compared=pack.compared | oids, scope=scope)
 
 
 def _ended_by_refusals(

@@ -15,8 +15,10 @@ from ravenna.replica.landing.queue import Queues
 from ravenna.replica.landing.result import CONFLICT
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
+from ravenna.replica.repository import Repository
 from ravenna.replica.write import quotas
 from ravenna.replica.write.authorize import Updates, authorize
+from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.parse import PushReader
 from ravenna.replica.write.pipeline import NeedsHelper, Pipeline, WriteResult
 from ravenna.replica.write.report import report
@@ -117,13 +119,28 @@ class Pushes:
             repository = await self._registry.get(objects.caller, objects.name)
             admitted = await self._pipeline.write(objects, repository)
             admitted.raise_refusal()
+            # The objects stay in memory for as long as the landings wait.
+            hold = self._parts.buffered_bytes.hold(
+                admitted.unstored.content_bytes if admitted.unstored else 0
+            )
         except RavennaError as error:
             return self._report(push, objects, WriteResult(replace(updates, allowed=()), error=error))
+        with hold:
+            return await self._land_each(push, objects, updates, repository, admitted.unstored)
+
+    async def _land_each(
+        self,
+        push: PushRequest,
+        objects: WriteRequest,
+        updates: Updates,
+        repository: Repository,
+        unstored: CheckedPack | None,
+    ) -> bytes:
         refusals = dict(updates.refusals)
         messages: list[str] = []
         for name, _, head in updates.landings:
             branch = refnames.landed_on(name)
-            landing = Landing(head, admitted.unstored, objects.mark, objects.name)
+            landing = Landing(head, unstored, objects.mark, objects.name)
             try:
                 landed = await self._queues.land(repository, branch, landing)
             except RavennaError as error:

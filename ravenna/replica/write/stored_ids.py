@@ -91,16 +91,6 @@ class StoredIds:
         assert self._filter
         return self._filter.may_hold(oids)
 
-    async def may_hold_from(self, pack: LocalPack) -> set[bytes]:
-        """Like `may_hold`, for all the ids of a pack on disk."""
-        assert self._filter
-        id_filter = self._filter
-
-        def search() -> set[bytes]:
-            return {oid for chunk in self._chunks(pack) for oid in id_filter.may_hold(chunk)}
-
-        return await self._runtime.threads.run(search) if id_filter.count else set()
-
     def add_own(self, pack_name: str, oids: Collection[bytes]) -> None:
         """Spare the reading of a pack that this replica has just listed."""
         if self._filter:
