@@ -85,16 +85,11 @@ class Checker:
     def check_at_once(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
         """The usual case: a tiny, ordinary pack whose bases are all cached. None for any other."""
         pack = request.pack
-        if not (
-            self._compiled and isinstance(pack, bytes) and len(pack) <= self._limits.inline_pack_bytes_max
-        ):
+        if not (isinstance(pack, bytes) and len(pack) <= self._limits.inline_pack_bytes_max):
             return None
-        accepted = self._compiled(pack, request.format.oid_bytes, known.bases.__getitem__, *self._loop_budget)
-        if not accepted:
+        contents = self._accept(pack, request.format, self._loop_budget, known.bases.__getitem__)
+        if not contents:
             return None
-        contents = PackContents(*accepted)
-        if sum(map(len, contents.outside.values())) > self._limits.outside_links_max:
-            return None  # The reference checker words the refusal.
         checked = from_contents(
             contents, request.commands, known.scope, self._limits, _INLINE_DEFLATED_BYTES_MAX
         )
@@ -161,17 +156,28 @@ class Checker:
         reader = Reader(repository.locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
         await finder.load_missed(reader, limits.memory_inflated_bytes_max)
 
+    def _accept(
+        self, pack: bytes, format: ObjectFormat, budget: Budget, find_base: FindBase
+    ) -> PackContents | None:
+        """What the compiled checker finds. None leaves the pack to the reference, which words refusals."""
+        accepted = self._compiled and self._compiled(pack, format.oid_bytes, find_base, *budget)
+        if not accepted:
+            return None
+        contents = PackContents(*accepted)
+        return (
+            contents if sum(map(len, contents.outside.values())) <= self._limits.outside_links_max else None
+        )
+
     def _try(
         self, pack: bytes, format: ObjectFormat, budget: Budget, finder: _BaseFinder, find_base: FindBase
     ) -> PackContents | None:
         """None if the finder has bases to load first. Raises `TooLarge` past the budget."""
         metrics = self._runtime.metrics
-        if self._compiled:
-            if accepted := self._compiled(pack, format.oid_bytes, find_base, *budget):
-                metrics.checked_compiled.inc()
-                return PackContents(*accepted)
-            if finder.missed:
-                return None
+        if contents := self._accept(pack, format, budget, find_base):
+            metrics.checked_compiled.inc()
+            return contents
+        if finder.missed:
+            return None
         try:
             contents = check_in_python(pack, format, self._limits, budget, find_base)
         except MissingBase:
