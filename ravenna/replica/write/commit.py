@@ -31,6 +31,8 @@ from ravenna.runtime import Runtime, settle
 CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 
 _INLINE_BYTES_MAX = 4 * MIB  # A larger batch is packed in a thread.
+_CROWD = 16  # writes in a batch, which show that the replica is busy
+_GATHERING_TURNS = 2  # Of the event loop. With more, it stands idle while the batch is synced.
 
 
 class NotCommitted(Struct, frozen=True):
@@ -128,6 +130,10 @@ class Committer:
                     await self._commit_batch(batch)
                 except Exception as error:
                     _fail(batch, error)
+                if len(batch) >= _CROWD:
+                    # Requests that have already arrived cost the same now or later, and so share the next.
+                    for _ in range(_GATHERING_TURNS):
+                        await asyncio.sleep(0)
         finally:
             self._draining = False
 
