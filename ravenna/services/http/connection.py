@@ -199,6 +199,12 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(data)
 
+    def write_all(self, parts: list[bytes | memoryview]) -> None:
+        """Like `write`, with no copy to join the parts."""
+        self.server.outbox.flush_one(self._transport)
+        if not self._transport.is_closing():
+            self._transport.writelines(parts)
+
     def write_soon(self, answer: bytes) -> None:
         """Like `write`, and cheaper, for the whole of a short answer."""
         self.server.outbox.put(self._transport, answer)

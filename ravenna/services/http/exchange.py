@@ -180,8 +180,12 @@ class Exchange:
         if not data:
             connection.write(head)
         for start in range(0, len(data), _WRITE_BYTES):
-            piece = data[start : start + _WRITE_BYTES]
-            connection.write(head + (_chunk(piece) if self._chunked else piece))
+            # Copying the piece, to cut it out or to frame it, would cost a clone as much as sending it.
+            piece = memoryview(data)[start : start + _WRITE_BYTES]
+            if self._chunked:
+                connection.write_all([head + b"%x\r\n" % len(piece), piece, b"\r\n"])
+            else:
+                connection.write_all([head, piece] if head else [piece])
             head = b""
             await connection.wait_until_writable()
         await asyncio.sleep(0)  # A fast reader must not keep the event loop to itself.
