@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks.pushers import Latencies, push_without_a_break
+from benchmarks.pushers import Latencies, push_one_at_a_time
 from benchmarks.pushes import timed
 from benchmarks.servers import Ravenna, finish_load, history_option, pushload, start_load
 from ravenna.bench import edits
@@ -17,7 +17,8 @@ from ravenna.bench.project import Project, check_out, generate_project, open_pro
 _NAME = "endurance"
 _AGENTS = 128
 _PERIODS = 10
-_LIGHT_SECONDS = 15
+_IDLE_SECONDS = 15
+_LIGHT_BREAK_SECONDS = 0.5
 _HEADROOM = 1.25
 
 
@@ -30,7 +31,7 @@ class Sample(NamedTuple):
 
 def _push_lightly(url: str, project: Project, ref: str, seconds: float) -> Latencies:
     """It runs in a process of its own, so that the sampling does not hold it up."""
-    return push_without_a_break(url, edits.pushes(check_out(project), ref), seconds)
+    return push_one_at_a_time(url, edits.pushes(check_out(project), ref), seconds, _LIGHT_BREAK_SECONDS)
 
 
 def _rate_to_prepare_for(folder: Path, project: Project) -> int:
@@ -50,26 +51,25 @@ def endurance(folder: Path, seconds: int, rate_max: int | None, history: tuple) 
     project = open_project(history[1]) if history else generate_project(folder / "project")
     rate_max = rate_max or _rate_to_prepare_for(folder / "trial", project)
     period = seconds // _PERIODS
-    light_seconds = min(_LIGHT_SECONDS, seconds / 5)
     samples = [[] for _ in range(_PERIODS)]
 
     with Ravenna(folder) as ours, ours.client() as client, ProcessPoolExecutor(1) as pool:
 
-        def start_light_pusher(name: str):
+        def start_light_pusher(name: str, light_seconds: float):
             ref = "refs/heads/light"
             url = ours.url(name, *ours.tokens(name, [ref]))
             return pool.submit(_push_lightly, url, project, ref, light_seconds)
 
         # The flood must find its own repository empty.
         project.upload(ours.url("idle"), "refs/heads/main")
-        idle = start_light_pusher("idle").result()
+        idle = start_light_pusher("idle", min(_IDLE_SECONDS, seconds / 2)).result()
 
         load = start_load(ours.url(_NAME), *timed(_AGENTS, seconds, rate_max), "--history", project.path)
         started = time.monotonic()
         light = None
         while (elapsed := time.monotonic() - started) < period * _PERIODS:
-            if not light and elapsed > seconds / 2:
-                light = start_light_pusher(_NAME)
+            if not light and elapsed > period:
+                light = start_light_pusher(_NAME, period * (_PERIODS - 2))
             packs = client.get_repository(f"bench/{_NAME}").packs
             samples[int(elapsed // period)].append(Sample(packs, ours.megabytes()))
             time.sleep(min(2, period / 4))

@@ -15,7 +15,7 @@ from threading import Event
 import click
 import uvloop
 
-from benchmarks.pushers import push_without_a_break
+from benchmarks.pushers import push_one_at_a_time
 from benchmarks.servers import Ravenna, git, pushload, timed_git
 from ravenna.bench import edits, packs
 from ravenna.bench.agents import PROJECT
@@ -197,13 +197,13 @@ def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
             flooder = ours.url(target, *ours.tokens(target, ["refs/heads/flood/*"]))
             victim = ours.url("same", *ours.tokens("same", ["refs/heads/victim/*"]))
             requests = edits.pushes(check_out(project), "refs/heads/victim/work")
-            calm = push_without_a_break(victim, requests, seconds / 3).median_ms
+            calm = push_one_at_a_time(victim, requests, seconds / 3).median_ms
             alone = pool.submit(_flood, kind, flooder, project, seconds, manager.Event()).result()
             began = manager.Event()
             flooding = pool.submit(_flood, kind, flooder, project, seconds, began)
             began.wait()
             time.sleep(1)
-            middle, tail = push_without_a_break(victim, requests, seconds - 1)
+            middle, tail = push_one_at_a_time(victim, requests, seconds - 1)
             rate = flooding.result()
         print(
             f"{kind}, {target} repository: idle median {calm:.1f} ms; median {middle / calm:.1f} times that, "

@@ -1,5 +1,6 @@
 """Git-like pushers that a recipe runs itself, to time single pushes beside some other load."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -17,8 +18,10 @@ class Latencies(NamedTuple):
     p99_ms: float
 
 
-def push_without_a_break(url: str, requests: Iterator[bytes], seconds: float) -> Latencies:
-    """One push at a time. Building a push does not count toward its latency."""
+def push_one_at_a_time(
+    url: str, requests: Iterator[bytes], seconds: float, break_seconds: float = 0
+) -> Latencies:
+    """Neither building a push nor the break after it counts toward its latency."""
 
     async def run() -> list[float]:
         connection = Connection(url)
@@ -29,6 +32,7 @@ def push_without_a_break(url: str, requests: Iterator[bytes], seconds: float) ->
             started = time.perf_counter()
             await connection.push_like_git(request)
             times_ms.append((time.perf_counter() - started) * 1000)
+            await asyncio.sleep(break_seconds)
         return sorted(times_ms)
 
     ranked = uvloop.run(run())

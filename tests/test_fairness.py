@@ -18,7 +18,7 @@ from ravenna.errors import Unavailable
 from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
 from ravenna.replica.fetching.responses import Era, Job, Key, Responses
-from ravenna.replica.turnstile import Pauses, Turnstile
+from ravenna.replica.turnstile import Pauses, Rates, Turnstile
 from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs
@@ -148,6 +148,43 @@ async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_turnstile(tmp_pa
             assert b"".join([piece async for piece in responses.answer(job, False)]) == content
             await runtime.tasks.wait()
             assert (turnstile.pieces, len(repeats)) == (3 * asked, asked - 1)
+
+
+def fleet_rates():
+    """After a second in which each of fifty agents came twenty times, and one other token once."""
+    rates = Rates()
+    rates.advance(10.0)
+    for token in [f"agent {n}" for n in range(50)] * 20 + ["rare"]:
+        assert not rates.count(token)
+    rates.advance(11.0)
+    return rates
+
+
+def test_a_token_is_rare_while_it_comes_far_less_often_than_the_average():
+    rates = fleet_rates()
+    assert not rates.count("agent 7")
+    assert rates.count("new")
+    assert [rates.count("rare") for _ in range(6)] == [True] * 4 + [False] * 2
+
+
+def test_no_token_is_rare_after_a_quiet_time():
+    rates = fleet_rates()
+    rates.advance(60.0)
+    assert not rates.count("rare")
+
+
+@pytest.mark.parametrize(("token", "place"), [("rare", 4), ("agent 7", 50)])
+async def test_only_a_rare_writer_passes_a_fleet_that_waits_at_the_turnstile(token, place):
+    turnstile, order = Turnstile(Limits(turn_requests_max=4)), []
+    turnstile._write_rates = fleet_rates()
+
+    async def request(number, token):
+        with await turnstile.enter(Flow(("repository", True), token)):
+            order.append(number)
+            await settled()
+
+    await asyncio.gather(*(request(n, f"agent {n}") for n in range(50)), request(50, token))
+    assert order.index(50) == place
 
 
 def test_a_flood_stands_still_for_no_more_than_its_share_and_in_pauses_of_some_length():

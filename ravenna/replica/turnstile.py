@@ -3,6 +3,9 @@
 A request needs many turns of the loop, and a turn is as long as the work let into it. So while a light flow
 runs beside a heavy one, the heavy one gets little of each turn, and for a bounded share of the time none.
 Answers that are already streaming go on, a few pieces at a time.
+
+A flow is light in one of two ways. Beside one token with many connections, it has far fewer requests in
+flight. In a fleet every token has about one, so there a writer is light if it comes far less often.
 """
 
 import asyncio
@@ -13,6 +16,9 @@ from ravenna.fairness import FLOW, Allowance, FairQueue, Flow, Hold
 from ravenna.limits import Limits
 
 _LIGHT = 8  # A flow is light if the average one has this many times its requests.
+_RARE = 4  # A token is rare if the average one comes this many times as often.
+_RATE_WINDOW_SECONDS = 1.0
+_CROWD_REQUESTS = 16  # With fewer in flight, no one waits long enough to need precedence.
 _TICK_SECONDS = 0.001
 _LINGER_SECONDS = 0.004  # A push is two requests, and the second follows at once.
 _PRECEDENCE_SECONDS = 0.05  # A request that takes longer is waiting for something else.
@@ -36,6 +42,30 @@ class Pauses:
         return self._paused
 
 
+class Rates:
+    """How often each token came in the current window of time, and in the one before it. Pure."""
+
+    def __init__(self) -> None:
+        self._current: dict[str, int] = {}
+        self._previous: dict[str, int] = {}
+        self._rare_max = 0
+        self._window_ends_seconds = 0.0
+
+    def advance(self, now_seconds: float) -> None:
+        if now_seconds < self._window_ends_seconds:
+            return
+        is_adjacent = now_seconds < self._window_ends_seconds + _RATE_WINDOW_SECONDS
+        self._previous = self._current if is_adjacent else {}
+        self._current = {}
+        self._rare_max = sum(self._previous.values()) // (_RARE * max(len(self._previous), 1))
+        self._window_ends_seconds = now_seconds + _RATE_WINDOW_SECONDS
+
+    def count(self, token: str) -> bool:
+        """Count a request, and say whether its token is rare."""
+        count = self._current[token] = self._current.get(token, 0) + 1
+        return count <= self._rare_max and self._previous.get(token, 0) <= self._rare_max
+
+
 class _LightHold(Hold):
     __slots__ = ("_left",)
 
@@ -56,6 +86,7 @@ class Turnstile:
         self._requests = Allowance(limits.requests_max, "requests")
         self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
         self._pauses = Pauses(limits.pause_share, limits.pause_seconds)
+        self._write_rates = Rates()
         self._loop: asyncio.AbstractEventLoop
         self._turning = False  # whether the next turn is scheduled
         self._waiting = False  # whether the queue holds a request
@@ -71,7 +102,9 @@ class Turnstile:
             self._turning = True
             self._loop = asyncio.get_running_loop()
             self._loop.call_soon(self._next_turn)
-        if self._is_light(flow):
+        _, writes = flow.group
+        is_rare = writes and self._write_rates.count(flow.token)
+        if self._is_light(flow) or (is_rare and self._requests.total >= _CROWD_REQUESTS):
             return self._enter_light(flow)
         hold = Hold(self._requests, flow, 1)
         if self._room and not self._waiting:
@@ -136,6 +169,7 @@ class Turnstile:
     def _next_turn(self) -> None:
         loop, limits = asyncio.get_running_loop(), self._limits
         now = loop.time()
+        self._write_rates.advance(now)
         if self._pauses.update(now < self._precedence_until, now):
             self._room = 0
             loop.call_later(_TICK_SECONDS, self._next_turn)
