@@ -15,7 +15,10 @@ M = TypeVar("M", bound=Message)
 
 
 def wrap(record: Message) -> bytes:
-    body = record.SerializeToString()
+    return wrap_serialized(record.SerializeToString())
+
+
+def wrap_serialized(body: bytes) -> bytes:
     return Envelope(format=FORMAT, crc32=zlib.crc32(body), body=body).SerializeToString()
 
 

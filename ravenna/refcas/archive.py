@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import unwrap, wrap
+from ravenna.proto.envelope import unwrap, wrap, wrap_serialized
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -71,7 +71,7 @@ class Archive:
     async def add_segment(self, records: list[pb.LogRecord]) -> list[pb.LogRecord]:
         """Returns the records that the segment holds, which are a rival's if it came first."""
         first = records[0].first_version
-        data = await self._runtime.threads.run(lambda: wrap(pb.ArchiveSegment(records=records)))
+        data = await self._runtime.threads.run(_encode_segment, records)
         return (
             records
             if await self._blobs.create(self._key(SEGMENTS, first), data)
@@ -101,6 +101,15 @@ class Archive:
 
     def _key(self, kind: str, version: int) -> str:
         return f"{self._folder}/{kind}/{version:020d}"
+
+
+def _encode_segment(records: list[pb.LogRecord]) -> bytes:
+    """Joined encodings of a protobuf message read as one message with all their records.
+
+    A single call for the whole segment would hold the interpreter, and so the event loop, for too long.
+    """
+    parts = [pb.ArchiveSegment(records=[record]).SerializeToString() for record in records]
+    return wrap_serialized(b"".join(parts))
 
 
 def discarded_tips(record: pb.LogRecord) -> set[bytes]:

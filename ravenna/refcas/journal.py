@@ -1,9 +1,11 @@
 """One repository's whole log: its tail in the log store, and the rest in the archive."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.archive import Archive, HistoryGone
@@ -11,6 +13,8 @@ from ravenna.refcas.interface import Archived
 from ravenna.refcas.logstore import Appended, Head, LogStore, Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+
+_TURN_BYTES = 256 * KIB  # of records, which take about a millisecond to decode
 
 
 class Journal:
@@ -85,7 +89,7 @@ class Journal:
                     raise self._behind_archive()
                 done = archived[-1].last_version
                 mark.segments_since += 1
-                mark.bytes_since += sum(record.ByteSize() for record in archived)
+                mark.bytes_since += await self._runtime.threads.run(_size_bytes, archived)
             if state and done == state.version:
                 size = await self._archive.add_checkpoint(state)
                 mark = pb.ArchiveMark(checkpoint_version=done, checkpoint_bytes=size)
@@ -104,6 +108,7 @@ class Journal:
         """From the record that holds the next version, if the log store still has that."""
         left = self._runtime.limits.segment_bytes_max
         records: list[pb.LogRecord] = []
+        turn_ends_at = left - _TURN_BYTES
         for data in await self._log.read(self._id, after, left):
             record = unwrap(pb.LogRecord, data, f"a record in the log of repository {self._id}")
             if not records and record.first_version > after + 1:
@@ -116,8 +121,12 @@ class Journal:
                         raise
                     break
             records.append(record)
-            if (left := left - record.ByteSize()) <= 0:
+            left -= record.ByteSize()
+            if left <= 0:
                 break
+            if left <= turn_ends_at:
+                await asyncio.sleep(0)
+                turn_ends_at = left - _TURN_BYTES
         return records
 
     async def _refuse_if_behind_archive(self, head: Head) -> None:
@@ -138,3 +147,7 @@ class Journal:
 def _fold(state: State, records: list[pb.LogRecord]) -> None:
     for record in records:
         state.apply(record)
+
+
+def _size_bytes(records: Sequence[pb.LogRecord]) -> int:
+    return sum(record.ByteSize() for record in records)
