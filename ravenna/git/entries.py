@@ -57,9 +57,12 @@ def encode_whole(kind: int, data: bytes, level: int = zlib.Z_DEFAULT_COMPRESSION
 
 
 def encode_quickly(kind: int, data: bytes) -> bytes:
-    """For a small object, setting zlib up costs far more than the few bytes that it would save."""
+    """For an entry that is sent once, and not stored.
+
+    For a small object, setting zlib up costs far more than the few bytes that it would save.
+    """
     if (size := len(data)) > _UNDEFLATED_BYTES_MAX:
-        return encode_whole(kind, data)
+        return encode_whole(kind, data, zlib.Z_BEST_SPEED)
     stored_block = struct.pack("<3sHH", b"\x78\x01\x01", size, size ^ 0xFFFF) + data
     return encode_header(kind, size) + stored_block + zlib.adler32(data).to_bytes(4)
 
