@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.checkers import CHECKER_ENV
 from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ROLES, Cluster
+from tests.support.http_site import ask, contexts, serve  # noqa: F401 (fixtures)
 from tests.support.server import Server, Work, new_name, until
 from tests.support.site import Site
 

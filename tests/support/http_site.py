@@ -1,0 +1,148 @@
+"""An HTTP server on real sockets, with a handler that does what the path says, and its fixtures."""
+
+import asyncio
+import socket
+import ssl
+from dataclasses import replace
+
+import pytest
+import trustme
+import uvloop
+
+from ravenna.errors import RavennaError, Unavailable
+from ravenna.limits import MIB, Limits
+from ravenna.services.http import HttpServer
+from ravenna.services.tls import Tls
+
+CHUNKED = b"Transfer-Encoding: chunked\r\n"
+CLOSE = b"Connection: close\r\n"
+
+
+def head(target=b"/hello", headers=b"", method=b"GET", version=b"1.1"):
+    return b"%s %s HTTP/%s\r\nHost: test\r\n%s\r\n" % (method, target, version, headers)
+
+
+def post(target, length, headers=b""):
+    return head(target, b"Content-Length: %d\r\n%s" % (length, headers), b"POST")
+
+
+class Site:
+    """A server, its handler and its clients. `/wait/X` does X once `proceed` is set."""
+
+    def __init__(self, tls, limits):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = self.listener.getsockname()
+        self.server = HttpServer(
+            self.handle, self.answer_at_once, self.listener, tls, replace(Limits(), **limits)
+        )
+        self.waiting = asyncio.Event()
+        self.proceed = asyncio.Event()
+        self.outcomes = asyncio.Queue()  # of each request: None, or its error
+        self.produced_bytes = 0
+        self.writers = []
+
+    def answer_at_once(self, request):
+        return (b"HTTP/1.1 200 OK\r\n", b"at once") if request.target == b"/hello?soon" else None
+
+    async def handle(self, exchange):
+        if exchange.path.startswith(b"/wait/"):
+            self.waiting.set()
+            await self.proceed.wait()
+        try:
+            await self.answer(exchange, exchange.path.rpartition(b"/")[2])
+            self.outcomes.put_nowait(None)
+        except RavennaError as error:
+            self.outcomes.put_nowait(error)
+            if not exchange.status:
+                await exchange.respond_text(error.http_status, str(error))
+
+    async def answer(self, exchange, action):
+        if action == b"echo":
+            body = exchange.body()
+            data = bytearray()
+            while piece := await body.read():
+                data += piece
+            await exchange.respond(200, [], bytes(data) + exchange.headers.get(b"x-late", b""))
+        elif action == b"unchanged":
+            await exchange.respond(304, [], b"")
+        elif action == b"large":
+            await exchange.respond(200, [], bytes(32 * MIB))
+        elif action == b"hello":
+            await exchange.respond(200, [], b"hello" + exchange.query)
+        else:
+            headers = [(b"content-length", b"7")] if exchange.query == b"sized" else []
+            await exchange.respond(200, headers, self.stream(action))
+
+    async def stream(self, action):
+        yield b"one"
+        yield b""
+        if action == b"broken":
+            raise Unavailable("broken")
+        if action == b"silent":
+            await asyncio.Event().wait()
+        while action == b"endless":
+            self.produced_bytes += MIB
+            yield bytes(MIB)
+        yield b"two"
+
+    async def send(self, data=b"", **options):
+        reader, writer = await asyncio.open_connection(*self.address, **options)
+        self.writers.append(writer)
+        writer.write(data)
+        return reader, writer
+
+    async def ask(self, data, **options):
+        """All that the server sends until it closes the connection."""
+        reader, _ = await self.send(data, **options)
+        return await reader.read()
+
+
+@pytest.fixture
+def serve(caplog):
+    """Runs a scenario against a new server, on the event loop that a node uses."""
+
+    def run_scenario(scenario, tls=None, **limits):
+        async def main():
+            site = Site(tls, limits)
+            async with asyncio.timeout(60):
+                await scenario(site)
+                for writer in site.writers:
+                    writer.transport.abort()
+                await site.server.close()
+
+        uvloop.run(main())
+
+    yield run_scenario
+    assert not caplog.get_records("call")
+
+
+@pytest.fixture
+def ask(serve):
+    def ask_once(data, **limits):
+        answers = []
+
+        async def scenario(site):
+            answers.append(await site.ask(data))
+
+        serve(scenario, **limits)
+        return answers[0]
+
+    return ask_once
+
+
+@pytest.fixture
+def contexts(tmp_path):
+    """For a server, and for a client that trusts it."""
+    authority = trustme.CA()
+    pem = str(tmp_path / "server.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    client = ssl.create_default_context()
+    authority.configure_trust(client)
+    return Tls(pem, pem).for_http(), client
+
+
+def split(answer):
+    """The status, the headers and what follows them."""
+    top, _, rest = answer.partition(b"\r\n\r\n")
+    status_line, *lines = top.decode().split("\r\n")
+    return int(status_line.split()[1]), dict(line.split(": ", 1) for line in lines), rest
