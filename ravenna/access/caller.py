@@ -5,6 +5,13 @@ from functools import cached_property, lru_cache
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 
+DEFAULT_TOKEN_REFS_MAX = 100_000
+
+
+def refs_quota(token: pb.Token) -> int:
+    """How many of one repository's refs a token may have created."""
+    return token.refs_max or DEFAULT_TOKEN_REFS_MAX
+
 
 class Caller:
     """A token's rights, in a form that is quick to ask. It never changes."""
@@ -19,6 +26,7 @@ class Caller:
         self.repositories = frozenset(token.repositories)
         self.write = token.write
         self.requests_per_second = token.requests_per_second  # zero for no quota
+        self.refs_max = refs_quota(token) if token.id else 0  # The admin has no quota.
         self.refs = tuple(token.refs)  # If there is none, it may update all.
         self.shown_refs = (*token.shown_refs, *token.refs) if token.shown_refs else ()  # or else all
         self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from

@@ -2,7 +2,7 @@
 
 import enum
 
-from ravenna.access.caller import Caller
+from ravenna.access.caller import Caller, refs_quota
 from ravenna.errors import DENIED, NotFound, PermissionDenied, RavennaError, Unauthenticated, show
 from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
@@ -154,6 +154,7 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
         ("a longer life", token.expires_ms, own.expires_ms),
         ("a higher rate", token.requests_per_second, own.requests_per_second),
         ("a larger push size", token.push_bytes_max, own.push_bytes_max),
+        ("a larger quota of refs", refs_quota(token), issuer.refs_max),
     ):
         if ours and not 0 < theirs <= ours:
             return f"{what} than its own"

@@ -5,7 +5,7 @@ import hashlib
 import random
 import re
 
-from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
+from ravenna.access.caller import ADMIN, ANONYMOUS, Caller, refs_quota
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames
 from ravenna.limits import CENTURY_SECONDS, Limits, size_text
@@ -96,6 +96,7 @@ def make(
         monitor=spec.monitor,
         requests_per_second=spec.requests_per_second or issuer.token.requests_per_second,
         push_bytes_max=spec.push_bytes_max or issuer.token.push_bytes_max,
+        refs_max=spec.refs_max or issuer.token.refs_max,
     )
     if token.ByteSize() > limits.token_bytes_max:
         raise LimitExceeded(f"a token's patterns are over the limit of {size_text(limits.token_bytes_max)}")
@@ -117,6 +118,7 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         monitor=token.monitor,
         requests_per_second=token.requests_per_second,
         push_bytes_max=token.push_bytes_max,
+        refs_max=refs_quota(token),
         token=text,
     )
 

@@ -104,15 +104,20 @@ def set_visibility(client: Client, name: str, visibility: str) -> Result:
 @name_argument
 @click.option("--size", "bytes_max", type=size, metavar="SIZE", help="Of its packs, such as 10GB.")
 @click.option("--push-rate", type=rate, metavar="N", help="Pushes a second, on each replica.")
+@click.option("--max-refs", type=rate, metavar="N", help="Of all its refs. At first it is 1000000.")
 @client_command
-def set_quota(client: Client, name: str, bytes_max: int | None, push_rate: int | None) -> Result:
-    """Limit a repository's size or its rate of pushes. 0 lifts a quota."""
-    if bytes_max is None and push_rate is None:
-        raise click.UsageError("give --size, --push-rate or both")
-    changed = client.set_quota(name, bytes_max=bytes_max, pushes_per_second=push_rate)
+def set_quota(
+    client: Client, name: str, bytes_max: int | None, push_rate: int | None, max_refs: int | None
+) -> Result:
+    """Limit a repository's size, its rate of pushes or its refs. 0 lifts a quota."""
+    if bytes_max is None and push_rate is None and max_refs is None:
+        raise click.UsageError("give --size, --push-rate or --max-refs")
+    changed = client.set_quota(name, bytes_max=bytes_max, pushes_per_second=push_rate, refs_max=max_refs)
     room = size_text(changed.bytes_max) if changed.bytes_max else "any size"
     pace = changed.pushes_per_second or "any number of"
-    return Result(_fields(client, changed), f"{name} may reach {room}, and take {pace} pushes a second.")
+    refs = changed.refs_max or "any number of"
+    text = f"{name} may reach {room}, and take {pace} pushes a second. It may have {refs} refs."
+    return Result(_fields(client, changed), text)
 
 
 @repo.command()

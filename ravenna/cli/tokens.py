@@ -63,6 +63,13 @@ def token() -> None:
 @click.option(
     "--push-size", type=size, default="0", metavar="SIZE", help="Its quota for one push, such as 50MB."
 )
+@click.option(
+    "--max-refs",
+    type=rate,
+    default=0,
+    metavar="N",
+    help="How many of one repository's refs it may have created.  [default: 100000]",
+)
 @client_command
 def create(
     client: Client,
@@ -77,6 +84,7 @@ def create(
     monitor: bool,
     per_second: int,
     push_size: int,
+    max_refs: int,
 ) -> Result:
     """Make a token and print it. It is not stored, so it cannot be shown again."""
     if not (repo or monitor):
@@ -93,6 +101,7 @@ def create(
             monitor=monitor,
             requests_per_second=per_second,
             push_bytes_max=push_size,
+            refs_max=max_refs,
         )
         for own in (_lines_of_patterns(refs_from) if refs_from else [[]])
     ]

@@ -92,10 +92,17 @@ class Client(Reading, Writing):
         return self._transport.call("Repositories/SetVisibility", request, api.Repository)
 
     def set_quota(
-        self, name: str, *, bytes_max: int | None = None, pushes_per_second: int | None = None
+        self,
+        name: str,
+        *,
+        bytes_max: int | None = None,
+        pushes_per_second: int | None = None,
+        refs_max: int | None = None,
     ) -> api.Repository:
         """None leaves a quota as it is, and zero lifts it."""
-        request = api.SetQuotaRequest(name=name, bytes_max=bytes_max, pushes_per_second=pushes_per_second)
+        request = api.SetQuotaRequest(
+            name=name, bytes_max=bytes_max, pushes_per_second=pushes_per_second, refs_max=refs_max
+        )
         return self._transport.call("Repositories/SetQuota", request, api.Repository)
 
     def set_ref_rule(

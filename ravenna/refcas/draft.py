@@ -8,6 +8,7 @@ from sortedcontainers import SortedList
 from ravenna.errors import FETCH_FIRST, show
 from ravenna.git.refnames import BRANCHES, OWN, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.ref_quota import RefQuota
 from ravenna.refcas.state import State
 
 NO_FORCE = "the ref is protected from force pushes"
@@ -35,15 +36,14 @@ class Draft:
         self._changed: dict[bytes, bytes] = {}
         # A name each time that a ref came to exist (True) or ceased to (False). Most drafts have none.
         self._events: defaultdict[bool, SortedList[bytes]] = defaultdict(SortedList)
+        self._quota = RefQuota(state)
 
     def oid(self, name: bytes) -> bytes:
         oid = self._changed.get(name)
         return self._refs.oid(name) if oid is None else oid
 
-    def update(self, updates: Sequence[pb.RefUpdate]) -> pb.Outcome | None:
+    def update(self, updates: Sequence[pb.RefUpdate], origin: pb.Origin) -> pb.Outcome | None:
         """Make all of the updates, or none and say why."""
-        if len(updates) == 1 and self._move_plainly(updates[0]):
-            return None
         if len(updates) > 1:
             [(name, count)] = Counter(update.name for update in updates).most_common(1)
             if count > 1:
@@ -54,6 +54,9 @@ class Draft:
                 return refusal
             if update.new and not update.expected:
                 created.append(update.name)
+        deleted = [update.name for update in updates if update.expected and not update.new]
+        if reason := self._quota.refusal(created, deleted, origin):
+            return _refusal(pb.Outcome.RULE, created[0], reason)
         for update in updates:
             self._put(update.name, update.new)
         # Judged on the result, so that one transaction can replace `a` by `a/b`.
@@ -62,10 +65,14 @@ class Draft:
                 for update in updates:
                     self._put(update.name, update.expected)
                 return _refusal(pb.Outcome.NAME_CLASH, name, f"name conflict: {clash}")
+        self._quota.count(created, deleted, origin)
         return None
 
-    def _move_plainly(self, update: pb.RefUpdate) -> bool:
-        """Nearly every update moves a ref from where it is, in a repository with no rules."""
+    def move_plainly(self, update: pb.RefUpdate) -> bool:
+        """A short cut for `update`, which says whether it has made the move.
+
+        Nearly every update moves one ref from where it is, in a repository with no rules.
+        """
         name = update.name
         expected = update.expected
         new = update.new

@@ -7,7 +7,7 @@ from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
 from ravenna.refcas.draft import Draft
-from ravenna.refcas.state import IDEMPOTENCY_MS, State, pack_epoch, remembered
+from ravenna.refcas.state import IDEMPOTENCY_MS, State, origin_in, pack_epoch, remembered
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")
 _BLIND_TO_SETTINGS = ("list_merged", "unlist_merged", "condemn", "retire", "abort", "accelerate", "swept")
@@ -35,7 +35,7 @@ def decide(state: State, commits: Sequence[pb.Commit], time_ms: int) -> Decision
 
 
 def _possible_heads(commit: pb.Commit, transaction: pb.Transaction) -> list[bytes]:
-    scoped = transaction.origin < len(commit.origins) and commit.origins[transaction.origin].ref_scoped
+    scoped = origin_in(commit, transaction).ref_scoped
     names = (update.name for update in transaction.updates if update.new and update.name.startswith(BRANCHES))
     return [name for name in names if not scoped or name in _PREFERRED_HEADS]
 
@@ -57,7 +57,7 @@ class _RecordBuilder:
         outcomes, branches = [], []
         transactions = commit.transactions
         for at, transaction in enumerate(transactions):
-            outcome = self._transact(transaction, alone=len(transactions) == 1)
+            outcome = self._transact(commit, transaction, alone=len(transactions) == 1)
             outcomes.append(outcome)
             if not self._head_chosen:
                 if not outcome.refusal:
@@ -89,12 +89,14 @@ class _RecordBuilder:
                 return pb.Outcome.INVALID, f"pack {pack.name} is not new"
         return None
 
-    def _transact(self, transaction: pb.Transaction, alone: bool) -> pb.Outcome:
+    def _transact(self, commit: pb.Commit, transaction: pb.Transaction, alone: bool) -> pb.Outcome:
         key = transaction.idempotency_key
         if key and (seen := self._seen(key)):
             return pb.Outcome(refusal=pb.Outcome.REPEATED, version=seen.version, oid=seen.oid)
         if transaction.WhichOneof("change") is None:
-            refusal = self._draft.update(transaction.updates)
+            updates = transaction.updates
+            is_done = len(updates) == 1 and self._draft.move_plainly(updates[0])
+            refusal = None if is_done else self._draft.update(updates, origin_in(commit, transaction))
         elif alone and not transaction.updates:
             problem = change_problem(self._state, transaction)
             refusal = pb.Outcome(refusal=pb.Outcome.PRECONDITION, reason=problem) if problem else None

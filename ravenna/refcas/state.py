@@ -1,5 +1,6 @@
 """A repository's state, and the fold that makes it from the log. No I/O, and no decisions."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -13,6 +14,7 @@ from ravenna.proto.envelope import detached
 
 IDEMPOTENCY_MS = 10 * 60 * 1000
 DEFAULT_RETAIN_SECONDS = 7 * 86400
+DEFAULT_REFS_MAX = 1_000_000
 DEFAULT_HEAD = b"refs/heads/main"
 
 _RECENT_TIPS = 8
@@ -33,6 +35,12 @@ class Refs:
         self.targets = targets or {}
         self.names = SortedList(self.targets)
         self.annotated = {name for name, ref in self.targets.items() if ref.peeled}
+        self.creators: dict[bytes, str] = {}  # by name, the id of the token against whose quota it counts
+        self.created_counts: Counter[str] = Counter()  # by token id
+
+    def note_creator(self, name: bytes, token_id: str) -> None:
+        self.creators[name] = token_id
+        self.created_counts[token_id] += 1
 
     def oid(self, name: bytes) -> bytes:
         ref = self.targets.get(name)
@@ -53,6 +61,10 @@ class Refs:
             self.targets[name] = tuple.__new__(Ref, (oid, peeled, time_ms))
         elif self.targets.pop(name, None):
             self.names.remove(name)
+            if token_id := self.creators.pop(name, None):
+                self.created_counts[token_id] -= 1
+                if not self.created_counts[token_id]:
+                    del self.created_counts[token_id]
 
 
 @dataclass
@@ -74,6 +86,12 @@ class State:
         return settings.retain_seconds if settings.HasField("retain_seconds") else DEFAULT_RETAIN_SECONDS
 
     @property
+    def refs_max(self) -> int:
+        """Zero for no quota."""
+        settings = self.header.settings
+        return settings.refs_max if settings.HasField("refs_max") else DEFAULT_REFS_MAX
+
+    @property
     def oldest_version(self) -> int:
         """That can be read: every tip that it had is still stored, and no restore has come since."""
         return max(self.header.horizon_version, self.header.restored_version)
@@ -87,10 +105,14 @@ class State:
 
     @classmethod
     def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "State":
+        refs = Refs({ref.name: Ref(ref.oid, ref.peeled, ref.time_ms) for ref in checkpoint.refs})
+        for ref in checkpoint.refs:
+            if ref.creator:
+                refs.note_creator(ref.name, ref.creator)
         return cls(
             detached(checkpoint.header),
             checkpoint.version,
-            Refs({ref.name: Ref(ref.oid, ref.peeled, ref.time_ms) for ref in checkpoint.refs}),
+            refs,
             {pack.name: detached(pack) for pack in checkpoint.packs},
             {key.key: detached(key) for key in checkpoint.idempotency_keys},
             {unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
@@ -110,13 +132,16 @@ class State:
         )
         for name in self.refs.names:
             oid, peeled, time_ms = self.refs.targets[name]
-            checkpoint.refs.add(name=name, oid=oid, peeled=peeled, time_ms=time_ms)
+            creator = self.refs.creators.get(name)
+            checkpoint.refs.add(name=name, oid=oid, peeled=peeled, time_ms=time_ms, creator=creator)
         return checkpoint
 
     def copy(self) -> "State":
         refs = Refs()
         refs.targets, refs.names = dict(self.refs.targets), self.refs.names.copy()
         refs.annotated = set(self.refs.annotated)
+        refs.creators = dict(self.refs.creators)
+        refs.created_counts = self.refs.created_counts.copy()
         packs, keys, unlisted = dict(self.packs), dict(self.idempotency_keys), dict(self.unlisted)
         return State(self.header, self.version, refs, packs, keys, unlisted, self.updated_ms, self.past_tips)
 
@@ -140,7 +165,11 @@ class State:
                     moves_refs = True
                     changed.append(name := update.name)
                     self.refs.put(name, update.new, update.peeled, time_ms)
-                    if name == head and update.expected:
+                    if not update.expected:
+                        origin = origin_in(entry.commit, transaction)
+                        if update.new and origin.refs_max:
+                            self.refs.note_creator(name, origin.token_id)
+                    elif name == head:
                         self.past_tips = with_tip(self.past_tips, update.expected)
                 if not moves_refs and transaction.WhichOneof("change"):
                     changed += self._change(entry.commit, outcome.version, record.time_ms)
@@ -252,6 +281,11 @@ class State:
     def _forget_keys(self, before_ms: int) -> None:
         for key in list(takewhile(lambda key: key.time_ms < before_ms, self.idempotency_keys.values())):
             del self.idempotency_keys[key.key]
+
+
+def origin_in(commit: pb.Commit, transaction: pb.Transaction) -> pb.Origin:
+    """Who asked for one of a Commit's transactions. It is blank if the Commit does not say."""
+    return commit.origins[transaction.origin] if transaction.origin < len(commit.origins) else pb.Origin()
 
 
 def with_tip(tips: PastTips, oid: bytes) -> PastTips:

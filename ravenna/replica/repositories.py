@@ -252,6 +252,7 @@ def _describe(state: State) -> api.Repository:
         public=header.settings.public,
         bytes_max=header.settings.bytes_max,
         pushes_per_second=header.settings.pushes_per_second,
+        refs_max=state.refs_max,
         oldest_version=state.oldest_version,
         horizon_version=header.horizon_version,
         rules=map(settings.describe_rule, header.settings.rules),

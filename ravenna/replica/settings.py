@@ -19,6 +19,8 @@ def set_quota(settings: pb.Settings, request: api.SetQuotaRequest) -> None:
         settings.bytes_max = request.bytes_max
     if request.HasField("pushes_per_second"):
         settings.pushes_per_second = request.pushes_per_second
+    if request.HasField("refs_max"):
+        settings.refs_max = request.refs_max
 
 
 def set_rule(settings: pb.Settings, request: api.SetRefRuleRequest, limits: Limits) -> None:

@@ -72,7 +72,7 @@ def authorize(request: WriteRequest, state: State) -> Updates:
     updates = check_names(commands, request.atomic)
     updates = _check_rights(updates, request.caller, state)
     updates = _set_landings_aside(updates)
-    updates = _check_rules(updates, state, landed=bool(request.steps))
+    updates = _check_rules(updates, state, request.mark.origin, landed=bool(request.steps))
     if not state.version and not any(command.new for command in updates.allowed):
         return updates.refuse_all("the repository does not exist")
     return updates
@@ -171,7 +171,7 @@ def _set_landings_aside(updates: Updates) -> Updates:
     )
 
 
-def _check_rules(updates: Updates, state: State, landed: bool) -> Updates:
+def _check_rules(updates: Updates, state: State, origin: pb.Origin, landed: bool) -> Updates:
     """Refuse what Ref-CAS would in this state, even if every update is a fast-forward."""
     moves = [
         pb.RefUpdate(name=name, expected=old, new=new, fast_forward=True, landed=landed)
@@ -179,4 +179,5 @@ def _check_rules(updates: Updates, state: State, landed: bool) -> Updates:
     ]
     transactions = [moves] if updates.atomic else [[move] for move in moves]
     draft = Draft(state)
-    return _less_refused(updates, [outcome for each in transactions if (outcome := draft.update(each))])
+    outcomes = [draft.update(transaction, origin) for transaction in transactions]
+    return _less_refused(updates, [outcome for outcome in outcomes if outcome])

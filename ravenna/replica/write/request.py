@@ -50,4 +50,5 @@ def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Orig
         token_id=caller.id,
         ref_scoped=bool(caller.refs),
         request_id=REQUEST_ID.get(),
+        refs_max=caller.refs_max,
     )
