@@ -107,7 +107,8 @@ typedef struct {
     uint32_t object;     /* its number among the pack's objects and outside bases, or 0 */
     uint8_t linked_as;   /* a KIND_BIT for each kind that the pack's links expect it to be */
     uint8_t vouched_as;  /* a KIND_BIT for each kind that a trusted base shows it to be stored as */
-    bool is_gitmodules;  /* a tree of the pack names it .gitmodules */
+    uint8_t checked_as;  /* the flags of `ravenna/git/filenames.py`, for the names that the pack gives it */
+    uint8_t depth;       /* the most of the pack's trees that lie above it */
 } OidFacts;
 
 typedef struct {
@@ -145,6 +146,8 @@ typedef enum { TREE_IN_PACK, TREE_TRUSTED_BASE } TreeRole;
 
 /* Checks a tree, and records its links in the table. It does not need the GIL. */
 bool check_tree(Span tree, TreeRole role, OidTable *table);
+/* Takes the entries of a checked tree up to its next directory, and gives that one's id. NULL at the end. */
+const uint8_t *take_subtree(Span *tree, size_t oid_bytes);
 /* Checks a commit, writes its tree's id to `tree_oid`, and appends its parents' ids to the list. */
 bool check_commit(Span commit, size_t oid_bytes, uint8_t *tree_oid, PyObject *parents);
 

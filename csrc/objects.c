@@ -10,6 +10,11 @@ enum {
     MODE_SUBMODULE = 0160000,
     NAME_BYTES_MAX = 4096,
     PREFIXES_MAX = 64,
+    SHORT_STEM_BYTES_MAX = 6, /* before the tilde of a Windows short name */
+
+    /* As in `ravenna/git/filenames.py`. */
+    GITMODULES = 1,
+    GITATTRIBUTES = 2,
 };
 
 #define LITERAL(text) ((Span){(const uint8_t *)(text), sizeof(text) - 1})
@@ -43,17 +48,28 @@ static bool take_prefix_in_any_case(Span *span, Span prefix) {
     return true;
 }
 
-/* Whether Windows could take the start of `name` for .git or .gitmodules. It knows each by short names
- * too, ignores trailing dots and spaces, and ends a name at a colon or a backslash. */
-static bool starts_with_reserved_name(Span name) {
-    if (take_prefix_in_any_case(&name, LITERAL("gi"))) {
-        return take_prefix_in_any_case(&name, LITERAL("t~")) ||
-               take_prefix_in_any_case(&name, LITERAL("tmod~")) ||
-               take_prefix_in_any_case(&name, LITERAL("7eba~"));
+/* Whether `name` starts like a Windows short name of a reserved one. It errs toward saying so. */
+static bool starts_with_short_name(Span name) {
+    if (name.size == 0 || (name.data[0] != '~' && Py_TOLOWER(name.data[0]) != 'g'))
+        return false;
+    for (size_t i = 0; i <= SHORT_STEM_BYTES_MAX && i + 1 < name.size; i++) {
+        if (name.data[i] == '~')
+            return Py_ISDIGIT(name.data[i + 1]);
     }
+    return false;
+}
+
+/* Whether the start of `name` could be taken for .git, .gitmodules or .gitattributes. Windows ignores
+ * trailing dots and spaces, and ends a name at a colon or a backslash. Git ends one at invalid UTF-8. */
+static bool starts_with_reserved_name(Span name) {
+    if (starts_with_short_name(name))
+        return true;
     if (!take_prefix_in_any_case(&name, LITERAL(".git")))
         return false;
-    take_prefix_in_any_case(&name, LITERAL("modules"));
+    if (!take_prefix_in_any_case(&name, LITERAL("modules")))
+        take_prefix_in_any_case(&name, LITERAL("attributes"));
+    if (name.size && name.data[0] >= 0x80)
+        return true;
     while (name.size && (name.data[0] == '.' || name.data[0] == ' '))
         skip(&name, 1);
     return name.size == 0 || name.data[0] == ':' || name.data[0] == '\\';
@@ -71,7 +87,7 @@ static bool starts_with_ignored_code_point(Span text) {
     return starts_with(text, LITERAL("\xef\xbb\xbf"));
 }
 
-/* The full test for .git and .gitmodules, for a name that has backslashes or is not ASCII. */
+/* The full test for reserved names, for a name that has backslashes or is not ASCII. */
 static bool hides_reserved_name(Span name) {
     uint8_t visible[NAME_BYTES_MAX];
     size_t size = 0;
@@ -91,7 +107,7 @@ static bool hides_reserved_name(Span name) {
     return false;
 }
 
-/* Whether a name is safe to check out, and no file system takes it for .gitmodules. */
+/* Whether a name is safe to check out, and no file system takes it for a reserved one. */
 static bool is_ordinary_name(Span name) {
     if (name.size == 0 || name.size > NAME_BYTES_MAX)
         return false;
@@ -179,7 +195,7 @@ static bool push_unique_name(Prefixes *prefixes, Span name) {
     return true;
 }
 
-static bool record_link(const TreeEntry *entry, bool is_gitmodules, TreeRole role, OidTable *table) {
+static bool record_link(const TreeEntry *entry, uint8_t checked_as, TreeRole role, OidTable *table) {
     static const uint8_t null_oid[OID_BYTES_MAX];
     int kind;
     switch (entry->file_type) {
@@ -202,9 +218,18 @@ static bool record_link(const TreeEntry *entry, bool is_gitmodules, TreeRole rol
         facts->vouched_as |= KIND_BIT(kind);
     } else {
         facts->linked_as |= KIND_BIT(kind);
-        facts->is_gitmodules |= is_gitmodules;
+        facts->checked_as |= checked_as;
     }
     return true;
+}
+
+/* For a file whose content must be checked, under its plain name. */
+static uint8_t flag_of(const TreeEntry *entry) {
+    if (entry->file_type != MODE_FILE)
+        return 0;
+    if (equals(entry->name, LITERAL(".gitmodules")))
+        return GITMODULES;
+    return equals(entry->name, LITERAL(".gitattributes")) ? GITATTRIBUTES : 0;
 }
 
 bool check_tree(Span tree, TreeRole role, OidTable *table) {
@@ -215,16 +240,25 @@ bool check_tree(Span tree, TreeRole role, OidTable *table) {
         TreeEntry entry;
         if (!take_tree_entry(&tree, table->oid_bytes, &entry))
             return false;
-        bool is_gitmodules = entry.file_type == MODE_FILE && equals(entry.name, LITERAL(".gitmodules"));
-        if (!is_gitmodules && !is_ordinary_name(entry.name))
+        uint8_t checked_as = flag_of(&entry);
+        if (!checked_as && !is_ordinary_name(entry.name))
             return false;
         if (!sorts_before(&previous, &entry) || !push_unique_name(&prefixes, entry.name))
             return false;
-        if (!record_link(&entry, is_gitmodules, role, table))
+        if (!record_link(&entry, checked_as, role, table))
             return false;
         previous = entry;
     }
     return true;
+}
+
+const uint8_t *take_subtree(Span *tree, size_t oid_bytes) {
+    TreeEntry entry;
+    while (take_tree_entry(tree, oid_bytes, &entry)) {
+        if (entry.file_type == MODE_DIRECTORY)
+            return entry.oid;
+    }
+    return NULL;
 }
 
 /* Commits */
@@ -284,10 +318,10 @@ bool check_commit(Span commit, size_t oid_bytes, uint8_t *tree_oid, PyObject *pa
         return false;
     if (!take_prefix(&commit, LITERAL("committer ")) || !take_line(&commit))
         return false;
-    /* Other headers, such as a signature, run to an empty line or to the end. The message is free. */
+    /* Other headers, such as a signature, run to an empty line or to the end. */
     while (commit.size && commit.data[0] != '\n') {
         if (!take_line(&commit))
             return false;
     }
-    return true;
+    return memchr(commit.data, '\0', commit.size) == NULL;
 }

@@ -16,7 +16,7 @@ enum {
     INFLATED_BYTES_MAX = 16 * 1024 * 1024, /* also bounds each object's size, and the number of links */
     DELTA_GROWTH_BYTES_MAX = 4 * 1024 * 1024,
     DELTA_DEPTH_MAX = 1024,
-    TREES_MAX = 2000, /* Directories cannot nest deeper than there are trees. */
+    TREE_DEPTH_MAX = 64,
 };
 
 /* An object of the pack, or a delta base from outside it. It owns its references. */
@@ -37,7 +37,7 @@ typedef struct {
     size_t oid_bytes;
     PyObject *find_base;
     size_t inflated_bytes_left;
-    size_t tree_count;
+    size_t measured_bytes_left; /* of trees that are gone through for their depths */
     bool has_missing_base;
 
     /* The pack's objects in their order, then the outside bases. Each entry needs one base at most. */
@@ -52,7 +52,7 @@ typedef struct {
 
     /* The findings, as `ravenna/packs/compiled.py` describes them. */
     struct {
-        PyObject *objects, *bases, *outside, *parents, *gitmodules;
+        PyObject *objects, *bases, *outside, *parents, *checked_files, *depths_inside, *depths_outside;
     } found;
 } Checker;
 
@@ -80,8 +80,6 @@ static Object *object_of(const Checker *checker, const OidFacts *facts) {
 /* Commits and trees */
 
 static bool add_tree(Checker *checker, const Object *tree, TreeRole role) {
-    if (++checker->tree_count > TREES_MAX)
-        return false;
     Span content = span_of(tree->content);
     begin_work(&checker->work, content.size);
     bool is_valid = check_tree(content, role, &checker->table);
@@ -359,7 +357,54 @@ static bool read_entry(Checker *checker, Object *object) {
     return is_added;
 }
 
+/* Depths */
+
+/* Notes that a tree of the pack lies at this depth, and so what it holds one deeper. */
+static bool place_tree(Checker *checker, const Object *tree, unsigned depth) {
+    Span unread = span_of(tree->content);
+    if (depth == TREE_DEPTH_MAX || unread.size > checker->measured_bytes_left)
+        return false;
+    checker->measured_bytes_left -= unread.size;
+    /* This is quick, but there may be a great deal of it, so let other threads in now and then. */
+    begin_work(&checker->work, unread.size);
+    end_work(&checker->work);
+    for (const uint8_t *oid; (oid = take_subtree(&unread, checker->oid_bytes));) {
+        OidFacts *facts = oid_table_get(&checker->table, oid);
+        if (!facts)
+            return false;
+        if (facts->depth > depth)
+            continue;
+        facts->depth = (uint8_t)(depth + 1);
+        const Object *child = object_of(checker, facts);
+        if (child && child->is_in_pack && child->kind == TREE && !place_tree(checker, child, depth + 1))
+            return false;
+    }
+    return true;
+}
+
+/* Git writes a tree before those that it holds, so mostly each is gone through once. */
+static bool place_trees(Checker *checker) {
+    for (size_t i = 0; i < checker->entry_count; i++) {
+        const Object *object = &checker->objects[i];
+        if (object->kind != TREE)
+            continue;
+        const OidFacts *facts = oid_table_get(&checker->table, span_of(object->oid).data);
+        if (!facts || (!facts->depth && !place_tree(checker, object, 0)))
+            return false;
+    }
+    return true;
+}
+
 /* Links */
+
+static bool add_to_dict(PyObject *dict, const uint8_t *oid, size_t oid_bytes, long number) {
+    PyObject *key = new_bytes(oid, oid_bytes);
+    PyObject *value = key ? PyLong_FromLong(number) : NULL;
+    bool is_added = value && PyDict_SetItem(dict, key, value) == 0;
+    Py_XDECREF(value);
+    Py_XDECREF(key);
+    return is_added;
+}
 
 static bool add_to_set(PyObject *set, const uint8_t *oid, size_t oid_bytes) {
     PyObject *bytes = new_bytes(oid, oid_bytes);
@@ -386,11 +431,16 @@ static PyObject *outside_set(Checker *checker, int kind) {
 /* Settles the links to one id, now that the whole pack is known. */
 static bool settle_links(Checker *checker, const OidFacts *facts) {
     const Object *target = object_of(checker, facts);
-    if (target && target->is_in_pack) {
-        /* Only Python can check the content of a .gitmodules file. */
-        return facts->linked_as == KIND_BIT(target->kind) && !facts->is_gitmodules;
+    bool is_in_pack = target && target->is_in_pack;
+    PyObject *depths = is_in_pack ? checker->found.depths_inside : checker->found.depths_outside;
+    if (facts->depth && !add_to_dict(depths, facts->oid, checker->oid_bytes, facts->depth))
+        return false;
+    if (is_in_pack) {
+        /* Only Python can check the content of a file. */
+        return facts->linked_as == KIND_BIT(target->kind) && !facts->checked_as;
     }
-    if (facts->is_gitmodules && !add_to_set(checker->found.gitmodules, facts->oid, checker->oid_bytes))
+    if (facts->checked_as &&
+        !add_to_dict(checker->found.checked_files, facts->oid, checker->oid_bytes, facts->checked_as))
         return false;
     unsigned unvouched = facts->linked_as & ~facts->vouched_as;
     if (!unvouched)
@@ -435,7 +485,9 @@ static bool allocate(Checker *checker) {
            (checker->found.bases = PyDict_New()) &&
            (checker->found.outside = PyDict_New()) &&
            (checker->found.parents = PyDict_New()) &&
-           (checker->found.gitmodules = PySet_New(NULL));
+           (checker->found.checked_files = PyDict_New()) &&
+           (checker->found.depths_inside = PyDict_New()) &&
+           (checker->found.depths_outside = PyDict_New());
 }
 
 static void release(Checker *checker) {
@@ -450,7 +502,9 @@ static void release(Checker *checker) {
     Py_XDECREF(checker->found.bases);
     Py_XDECREF(checker->found.outside);
     Py_XDECREF(checker->found.parents);
-    Py_XDECREF(checker->found.gitmodules);
+    Py_XDECREF(checker->found.checked_files);
+    Py_XDECREF(checker->found.depths_inside);
+    Py_XDECREF(checker->found.depths_outside);
 }
 
 static bool check_entries(Checker *checker) {
@@ -458,7 +512,7 @@ static bool check_entries(Checker *checker) {
         if (!read_entry(checker, &checker->objects[checker->entries_read]))
             return false;
     }
-    if (checker->unread.size || checker->has_missing_base)
+    if (checker->unread.size || checker->has_missing_base || !place_trees(checker))
         return false;
     for (size_t i = 0; i < checker->table.capacity; i++) {
         const OidFacts *facts = &checker->table.slots[i];
@@ -476,11 +530,13 @@ PyObject *accept_pack(Span pack, size_t oid_bytes, PyObject *find_base, size_t o
         .find_base = find_base,
         .inflated_bytes_left = Py_MIN(inflated_bytes_max, (size_t)INFLATED_BYTES_MAX),
     };
+    checker.measured_bytes_left = 2 * checker.inflated_bytes_left;
     objects_max = Py_MIN(objects_max, (size_t)OBJECTS_MAX);
     PyObject *findings = NULL;
     if (read_frame(&checker, objects_max) && allocate(&checker) && check_entries(&checker)) {
-        findings = PyTuple_Pack(5, checker.found.objects, checker.found.bases, checker.found.outside,
-                                checker.found.parents, checker.found.gitmodules);
+        findings = PyTuple_Pack(7, checker.found.objects, checker.found.bases, checker.found.outside,
+                                checker.found.parents, checker.found.checked_files,
+                                checker.found.depths_inside, checker.found.depths_outside);
     }
     release(&checker);
     if (findings || PyErr_Occurred())

@@ -25,6 +25,7 @@ class Limits:
     inflated_ratio_max: int = 1000
     outside_links_max: int = 1_000_000
     tree_depth_max: int = 2048
+    nesting_directories_max: int = 2_000_000  # stored ones, read to measure the nesting of one push
     tag_depth_max: int = 64
     ancestry_steps_max: int = 100_000
     push_refs_max: int = 100_000

@@ -14,6 +14,7 @@ BASE = snapshot(b"stored already")
 FILE, EMPTY = blob(b"file"), tree()
 MEGABYTE = blob(bytes(2**20))
 EVIL_MODULES = blob(b'[submodule "../../x"]\n\tpath = x\n\turl = https://example.invalid/x\n')
+LONG_LINE = blob(b"a" * 2048)
 PADDING = packs.whole(blob(os.urandom(1_100_000)), 0)
 
 
@@ -26,8 +27,12 @@ def named(name, mode=b"100644"):
     return with_tree((mode, name, FILE))
 
 
+def with_file(name, text):
+    return [*with_tree((b"100644", name, blob(text))), blob(text)]
+
+
 def with_modules(text):
-    return [*with_tree((b"100644", b".gitmodules", blob(text))), blob(text)]
+    return with_file(b".gitmodules", text)
 
 
 def raw_commit(text):
@@ -77,6 +82,11 @@ REFUSED = {
     "cut tree": (beside(Obj("tree", tree((b"100644", b"a", FILE)).data[:-1])), "ends inside an entry"),
     "linked .gitmodules": (named(b".gitmodules", b"120000"), "not a regular file"),
     "submodule name": (with_modules(EVIL_MODULES.data), "submodule name"),
+    "NUL in the message": (raw_commit(b"tree TREE\nauthor WHO\ncommitter WHO\n\na\0b"), "holds a NUL"),
+    "short name of .gitmodules": (with_file(b"GI7EB~10", EVIL_MODULES.data), "submodule name"),
+    "long line in .gitattributes": (with_file(b".gitattributes", b"a\n" + b"b" * 2048), "line 2 is over"),
+    "stored .gitattributes": (with_tree((b"100644", b".gitattributes", LONG_LINE)), "line 1 is over"),
+    "folder as .gitattributes": (with_tree((b"40000", b".gitattributes", EMPTY)), "not a regular file"),
     "stored .gitmodules": (with_tree((b"100644", b".gitmodules", EVIL_MODULES)), "submodule name"),
     "submodule url": (with_modules(b'[submodule "x"] URL = "-oProxyCommand=x"\n[broken'), "submodule url"),
     "submodule command": (with_modules(b"[submodule.x]\r\nupdate = \\\r\n!rm"), "submodule update"),
@@ -115,7 +125,10 @@ ACCEPTED = {
     "folder after a longer name": with_tree((b"100644", b"a.b", FILE), (b"40000", b"a", EMPTY)),
     "broken identities": raw_commit(b"tree TREE\nauthor nobody\ncommitter <x> 99999999999999999999 +5\n\nm"),
     "two authors and no message": raw_commit(b"tree TREE\nauthor WHO\nauthor WHO\ncommitter WHO\n"),
-    "NUL in the message": raw_commit(b"tree TREE\nauthor WHO\ncommitter WHO\n\na\0b"),
+    "linked .gitattributes": named(b".gitattributes", b"120000"),
+    "longest line in .gitattributes": with_file(
+        b".gitattributes", b"a\n" + b"b" * 2047 + b"\n" + b"c" * 2047
+    ),
     "tag with no tagger": beside(Obj("tag", b"object %s\ntype blob\ntag v1\n\nm\n" % BASE[2].hex.encode())),
     "deep folders": nested(2000),
     "long submodule name": with_modules(b'[submodule "%s"]\n' % (b"a" * 400_000) + b"k\n" * 200_000),
@@ -140,7 +153,10 @@ def server(request, server, checker):
 
 @pytest.fixture
 def seeded(server, name):
-    assert server.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE, EVIL_MODULES)) == ("ok", {MAIN: "ok"})
+    assert server.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE, EVIL_MODULES, LONG_LINE)) == (
+        "ok",
+        {MAIN: "ok"},
+    )
     return name
 
 

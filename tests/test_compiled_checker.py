@@ -145,8 +145,8 @@ def test_the_most_that_it_accepts_is_within_the_default_limits():
     for entries in (
         [small, packs.ref_delta(small, grown)],
         [chain[0], *itertools.starmap(delta_entry, itertools.pairwise(chain))],
-        bad_packs.nested(1999),
-        [commit(OLD_TREE, message=bytes(16 * 2**20 - 1000))],
+        bad_packs.nested(63),
+        [commit(OLD_TREE, message=b"m" * (16 * 2**20 - 1000))],
     ):
         assert compare(compiled.accept, Case(packs.pack(*entries), {}))
 
@@ -160,15 +160,16 @@ def test_the_checkers_agree_on_the_packs_that_servers_are_tested_with(accept):
 
 def test_the_checkers_agree_on_names_near_the_reserved_ones():
     stems = [".git", ".GIT", ".gitmodules", ".gitModules", "git~1", "gitmod~4", "GI7EBA~9", "git", ".", ""]
+    stems += [".gitattributes", "gitatt~1", "gi7d29~1", "gi7eb~10", "~1000000"]
     ignored = ["\u200c", "\u200f", "\u202a", "\u202e", "\u206a", "\u206f", "\ufeff"]
-    affixes = ["", ".", " ", ":", "\\", "a\\", "/", "x", "\u200b", *ignored]
+    affixes = ["", ".", " ", ":", "\\", "a\\", "/", "x", "\u200b", "\uffff", *ignored]
     accepted = set()
     for stem, before, inside, after in itertools.product(stems, affixes, ["", *ignored[:2]], affixes):
         name = before + stem[:2] + inside + stem[2:] + after
         for mode in b"100644", b"120000":
             if compare(compiled.accept, Case(packs.pack(tree((mode, name.encode(), KEPT))), {})):
                 accepted.add(name)
-    assert {".gitmodules", ".gitx", "x.git", "a\\git", "\u200cgit", "..."} <= accepted
+    assert {".gitmodules", ".gitattributes", ".gitx", "x.git", "a\\git", "\u200cgit", "..."} <= accepted
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,6 @@ from urllib.parse import unquote_to_bytes
 
 from ravenna.errors import InvalidArgument, show
 
-BYTES_MAX = 1024**2
-
 # Git acts on what it has read before a syntax error, so this skips what it cannot read where a
 # library's parser would give up.
 _TOKEN = re.compile(
@@ -19,7 +17,19 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(rb'\\(.)|"', re.DOTALL)
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"b": b"\b", b"\n": b"", None: b""}
 _RELATIVE_PAST_HOST = re.compile(rb"(?:\.[/\\])*+\.\.[/\\](?:\.\.?[/\\])*+[:/]")
-_NO_HOST = re.compile(rb"(?:https?|ftps?)(?:::(?![^:/]+://[^/])|://(?:[^/@]*@)?(?:/|\Z))")
+_FOR_CURL = re.compile(rb"(?:https?|ftps?)(?:::|(?=://))")
+# What git's `url_normalize` takes, but for escapes, the port's range and `..`, which are tested apart.
+_URL = re.compile(
+    rb"""[a-z][a-z0-9+.-]*+://
+         (?:[^/?\#@]*+@)?+
+         (?P<authority>[][a-z0-9._-][][a-z0-9._:-]*+)
+         (?P<path>/[^?\#]*+)?
+         (?:[?\#].*)?""",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+_BAD_ESCAPE = re.compile(rb"%(?![0-9a-fA-F]{2})")
+_PORT = re.compile(rb"(?:0*+[1-9][0-9]{0,4})?")
+_PORT_MAX = 65535
 
 
 def check(oid: bytes, data: bytes) -> None:
@@ -36,16 +46,37 @@ def check(oid: bytes, data: bytes) -> None:
             raise _refusal(oid, f"the submodule {key.decode()} '{show(value)}' is unsafe")
 
 
-def too_large(oid: bytes) -> InvalidArgument:
-    return _refusal(oid, "it is over 1 MiB")
-
-
 def _refusal(oid: bytes, problem: str) -> InvalidArgument:
     return InvalidArgument(f"bad .gitmodules (blob {oid.hex()}): {problem}")
 
 
 def _unsafe_url(url: bytes) -> bool:
-    return b"\n" in unquote_to_bytes(url) or bool(_RELATIVE_PAST_HOST.match(url) or _NO_HOST.match(url))
+    if b"\n" in unquote_to_bytes(url) or _RELATIVE_PAST_HOST.match(url):
+        return True
+    prefix = _FOR_CURL.match(url)
+    if not prefix:
+        return False
+    # With `https::URL`, that transport is given the URL after the colons.
+    return not _is_well_formed(url[prefix.end() :] if prefix[0].endswith(b"::") else url)
+
+
+def _is_well_formed(url: bytes) -> bool:
+    """Git and curl may read any other in different ways, and so send a password to the wrong host."""
+    match = _URL.fullmatch(url)
+    if not match or _BAD_ESCAPE.search(url):
+        return False
+    _, has_port, port = match["authority"].rpartition(b"]")[2].rpartition(b":")
+    if has_port and not (_PORT.fullmatch(port) and int(port.lstrip(b"0") or 0) <= _PORT_MAX):
+        return False
+    depth = 0
+    for segment in map(unquote_to_bytes, (match["path"] or b"").split(b"/")[1:]):
+        if segment == b"..":
+            depth -= 1
+        elif segment != b".":
+            depth += 1
+        if depth < 0:
+            return False
+    return True
 
 
 def _settings(data: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
@@ -58,5 +89,6 @@ def _settings(data: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
                 section += b"." + re.sub(rb"\\(.)", rb"\1", token["name"])
             name = section.removeprefix(b"submodule.") if section.startswith(b"submodule.") else None
         elif token["key"] and name is not None:
-            value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), token["value"] or b"")
-            yield name, token["key"].lower(), value.strip(b" \t\r")
+            written = (token["value"] or b"").rstrip(_BLANKS)  # Blanks before a closing quote count.
+            value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), written)
+            yield name, token["key"].lower(), value.lstrip(_BLANKS).partition(b"\0")[0]

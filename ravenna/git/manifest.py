@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from ravenna.git.commits import Text
-from ravenna.git.objects import is_gitmodules_name, is_unsafe_name
+from ravenna.git.filenames import GITMODULES, checked_as, is_unsafe_name
 from ravenna.git.trees import FILE, MODES, Item, sort_key
 
 NAME = b".ravenna"
@@ -55,7 +55,7 @@ def _record(match: re.Match[bytes]) -> Record:
 
 
 def stored_name(name: bytes) -> bytes:
-    if name.startswith(NAME) or is_unsafe_name(name) or is_gitmodules_name(name):
+    if name.startswith(NAME) or is_unsafe_name(name) or checked_as(name) & GITMODULES:
         return _ESCAPED + quote_from_bytes(name, "").encode()
     return name
 
@@ -70,7 +70,9 @@ def true_name(stored: bytes) -> bytes | None:
     """None for the manifest, and for whatever else no sync would have written."""
     name = unquote_to_bytes(stored.removeprefix(_ESCAPED)) if stored.startswith(_ESCAPED) else stored
     is_a_name = name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
-    return name if is_a_name and stored_name(name) == stored else None
+    # A name that is escaped today may have been stored plainly, before it was known to be unsafe.
+    is_plain = not stored.startswith(NAME)
+    return name if is_a_name and (is_plain or stored_name(name) == stored) else None
 
 
 def is_version(commit: Text) -> bool:

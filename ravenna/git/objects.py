@@ -1,16 +1,19 @@
 """Find the links of commits, trees and tags, and refuse those that would harm a client.
 
 Old histories hold oddities that `git fsck` dislikes and every client copes with: zero-padded or
-group-writable modes, broken dates, time zones and addresses, tags with no tagger. Those pass.
+group-writable modes, broken dates, time zones and addresses, tags with no tagger. Those pass. `docs/git.md`
+goes through git's checks one by one.
 """
 
 import re
 from binascii import unhexlify
+from collections import Counter
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
+from ravenna.git.filenames import GITATTRIBUTES, GITMODULES, checked_as, is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TAG, TREE, ObjectFormat, describe
 
 _NAME_BYTES_MAX = 4096
@@ -34,12 +37,6 @@ def _grammar(oid_bytes: int) -> _Grammar:
 
 GRAMMARS = {format.oid_bytes: _grammar(format.oid_bytes) for format in FORMATS.values()}
 
-# macOS ignores some code points in a name. Windows ignores trailing dots and spaces, reads what
-# follows a colon as a stream, splits at backslashes and knows each long name by a short one too.
-_MACOS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
-_ALIAS = rb"(?:\A|\\)(?:%s)[. ]*(?:\Z|[:\\])"
-_DOT_GIT = re.compile(_ALIAS % rb"\.git|git~1", re.IGNORECASE)
-_DOT_GITMODULES = re.compile(_ALIAS % rb"\.gitmodules|gitmod~[1-4]|gi7eba~[1-9]", re.IGNORECASE)
 _ENTRY = re.compile(rb"([0-7]{1,7}) (.*)", re.DOTALL)
 
 _FILE, _LINK, _FOLDER, _SUBMODULE = 0o100000, 0o120000, 0o040000, 0o160000
@@ -53,7 +50,8 @@ class _Entry(NamedTuple):
     sort_key: bytes
     name: bytes
     file_type: int
-    is_gitmodules: bool
+    checked_as: int  # the flags of `filenames`
+    harm: str  # why it must not be pushed, if it must not
 
 
 class _Shape(NamedTuple):
@@ -62,15 +60,8 @@ class _Shape(NamedTuple):
     blobs: bytes  # a flag per entry
     trees: bytes
     submodules: tuple[int, ...]  # positions
-    gitmodules: tuple[int, ...]
-
-
-def is_unsafe_name(name: bytes) -> bool:
-    return name in (b"", b".", b"..") or b"/" in name or bool(_DOT_GIT.search(_MACOS_IGNORED.sub(b"", name)))
-
-
-def is_gitmodules_name(name: bytes) -> bool:
-    return bool(_DOT_GITMODULES.search(_MACOS_IGNORED.sub(b"", name)))
+    checked_files: tuple[tuple[int, int], ...]  # positions, with the flags of `filenames`
+    harm: str  # that of its first harmful entry
 
 
 @lru_cache(maxsize=8192)
@@ -82,16 +73,20 @@ def _entry(head: bytes) -> _Entry:
         raise _Malformed(f"entry '{show(name)}' has the unknown mode {match[1].decode()}")
     if len(name) > _NAME_BYTES_MAX:
         raise _Malformed(f"entry '{show(name)}' has a name of over {_NAME_BYTES_MAX} bytes")
+    flags = checked_as(name)
+    if file_type == _LINK:
+        flags &= ~GITATTRIBUTES  # Git does not follow such a link, and only warns of it.
+    harm = ""
     if is_unsafe_name(name):
-        raise _Malformed(f"an entry is named '{show(name)}', which is unsafe to check out")
-    is_gitmodules = is_gitmodules_name(name)
-    if is_gitmodules and file_type != _FILE:
-        raise _Malformed(f"entry '{show(name)}' is not a regular file")
-    return _Entry(name + b"/" if file_type == _FOLDER else name, name, file_type, is_gitmodules)
+        harm = f"an entry is named '{show(name)}', which is unsafe to check out"
+    elif flags and file_type != _FILE:
+        reserved = ".gitmodules" if flags & GITMODULES else ".gitattributes"
+        harm = f"entry '{show(name)}' is not a regular file, as {reserved} must be"
+    return _Entry(name + b"/" if file_type == _FOLDER else name, name, file_type, flags, harm)
 
 
 def _shape(heads: bytes) -> _Shape:
-    keys, names, file_types, gitmodules = zip(*map(_entry, heads.split(b"\0")), strict=True)
+    keys, names, file_types, flags, harms = zip(*map(_entry, heads.split(b"\0")), strict=True)
     if len(set(names)) < len(names):
         raise _Malformed("two entries have the same name")
     if list(keys) != sorted(keys):
@@ -101,7 +96,8 @@ def _shape(heads: bytes) -> _Shape:
         bytes(map((_FILE, _LINK).__contains__, file_types)),
         bytes(map(_FOLDER.__eq__, file_types)),
         tuple(compress(positions, map(_SUBMODULE.__eq__, file_types))),
-        tuple(compress(positions, gitmodules)),
+        tuple(compress(enumerate(flags), flags)),
+        next(filter(None, harms), ""),
     )
 
 
@@ -119,16 +115,20 @@ def _check_header(data: bytes) -> None:
 class Links:
     """Gathers what a set of objects links to. Submodule entries are not links."""
 
-    def __init__(self, format: ObjectFormat, nesting: bool = False) -> None:
-        """`nesting` also keeps what `deepest_tree` needs."""
-        self._subtrees: dict[bytes, tuple[bytes, ...]] | None = {} if nesting else None
+    def __init__(self, format: ObjectFormat, pushed: bool = False) -> None:
+        """Only `pushed` objects are refused for what they would do to a client, and have `tree_depths`.
+
+        A stored object may have passed under milder rules, and must still be read, kept and replaced.
+        """
+        self._pushed = pushed
+        self._subtrees: dict[bytes, tuple[bytes, ...]] = {}
         self._shared: dict[bytes, bytes] = {}  # so that an id in many trees takes memory once
         self._grammar = GRAMMARS[format.oid_bytes]
         self._oid_bytes = format.oid_bytes
         self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
         self.parents: dict[bytes, list[bytes]] = {}
         self.tag_targets: dict[bytes, tuple[bytes, int]] = {}  # with their kinds
-        self.gitmodules: set[bytes] = set()
+        self.checked_files: dict[bytes, int] = {}  # blobs, with the flags of `filenames`
 
     def add(self, oid: bytes, kind: int, data: bytes) -> None:
         try:
@@ -141,21 +141,22 @@ class Links:
         except _Malformed as problem:
             raise InvalidArgument(f"bad {describe(kind, oid)}: {problem}") from None
 
-    def deepest_tree(self) -> int:
-        """How many levels of folders the gathered trees hold below one of them."""
-        subtrees = self._subtrees or {}
-        if not subtrees:
-            return 0
-        depths = {oid: 0 for oid in self._shared if oid not in subtrees}
-        pending = list(subtrees)
-        while pending:
-            children = subtrees[oid := pending.pop()]
-            if oid not in depths:
-                if unmeasured := set(children).difference(depths):
-                    pending += [oid, *unmeasured]
-                else:
-                    depths[oid] = 1 + max(map(depths.__getitem__, children))
-        return max(depths.values(), default=0)
+    def tree_depths(self) -> dict[bytes, int]:
+        """For each tree that is an entry of a gathered one, the most gathered trees that lie above it."""
+        subtrees = self._subtrees
+        unplaced_parents = Counter(chain.from_iterable(subtrees.values()))
+        depths: dict[bytes, int] = {}
+        ready = [oid for oid in subtrees if oid not in unplaced_parents]
+        while ready:  # A tree is taken once all of its parents have been, so its depth is final.
+            oid = ready.pop()
+            depth = depths.get(oid, 0) + 1
+            for child in subtrees.get(oid, ()):
+                if depths.get(child, 0) < depth:
+                    depths[child] = depth
+                unplaced_parents[child] -= 1
+                if not unplaced_parents[child]:
+                    ready.append(child)
+        return depths
 
     def _add_tree(self, oid: bytes, data: bytes) -> None:
         parts = self._grammar.tree_oid.split(data)
@@ -167,10 +168,13 @@ class Links:
         shape = (_cached_shape if len(heads) <= _CACHED_SHAPE_BYTES_MAX else _shape)(heads)
         self.wanted[BLOB].update(compress(oids, shape.blobs))
         self.wanted[TREE].update(compress(oids, shape.trees))
-        if self._subtrees is not None and (subtrees := [*compress(oids, shape.trees)]):
-            self._subtrees[oid] = tuple(map(self._shared.setdefault, subtrees, subtrees))
-        for position in shape.gitmodules:
-            self.gitmodules.add(oids[position])
+        if self._pushed:
+            if shape.harm:
+                raise _Malformed(shape.harm)
+            if subtrees := [*compress(oids, shape.trees)]:
+                self._subtrees[oid] = tuple(map(self._shared.setdefault, subtrees, subtrees))
+            for position, flags in shape.checked_files:
+                self.checked_files[oids[position]] = self.checked_files.get(oids[position], 0) | flags
         for position in shape.submodules:
             if not any(oids[position]):
                 raise _Malformed("a submodule entry has the null id")
@@ -179,6 +183,8 @@ class Links:
         if not (match := self._grammar.commit.match(data)):
             raise _Malformed("it does not start with valid tree, parent, author and committer lines")
         _check_header(data)
+        if self._pushed and b"\0" in data:  # Git shows nothing after it, so it can hide anything.
+            raise _Malformed("its message holds a NUL")
         parents = self.parents[oid] = [*map(unhexlify, match[2].split()[1::2])]
         self.wanted[TREE].add(unhexlify(match[1]))
         self.wanted[COMMIT].update(parents)

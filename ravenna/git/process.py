@@ -28,6 +28,8 @@ _ENVIRONMENT = {
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
+    # A repository may hold trees that are deeper than a push may bring, and must still be collected.
+    "GIT_CONFIG_PARAMETERS": "'core.maxTreeDepth'='16384'",
 }
 
 

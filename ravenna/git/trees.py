@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
+from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.objects import GRAMMARS, is_unsafe_name
+from ravenna.git.objects import GRAMMARS
 from ravenna.proto.spelling import from_text
 
 FILE, EXECUTABLE, SYMLINK, FOLDER, SUBMODULE = MODES = b"100644", b"100755", b"120000", b"40000", b"160000"

@@ -14,11 +14,11 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded
-from ravenna.git import gitmodules
+from ravenna.git import checked_files
 from ravenna.git.entries import REF_DELTA, Buffer, TooLarge, encode_header
 from ravenna.git.hashes import KIND_NAMES, TREE, ObjectFormat, describe
 from ravenna.git.objects import Links
-from ravenna.git.unpack import Budget, Keep, Unpacker, object_count
+from ravenna.git.unpack import Budget, Keep, Unpacker
 from ravenna.limits import Limits
 from ravenna.packs.ranks import UNTRUSTED, Base
 
@@ -36,12 +36,19 @@ class PackContents(NamedTuple):
     bases: dict[bytes, Base]  # those that are outside the pack
     outside: dict[int, set[bytes]]  # by kind, the links that leave the pack and that no base vouches for
     parents: dict[bytes, list[bytes]]  # of each commit
-    gitmodules: set[bytes]  # the blobs outside the pack that its trees name .gitmodules
+    checked_files: dict[bytes, int]  # the blobs outside the pack whose content must be checked, with flags
+    # For each tree that is an entry of one in the pack, the most of the pack's trees that lie above it:
+    depths_inside: dict[bytes, int]  # of those in the pack
+    depths_outside: dict[bytes, int]  # of the others
     tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their kinds
 
 
 def mistyped(oid: bytes, expected: int, actual: int) -> InvalidArgument:
     return InvalidArgument(f"bad link: {describe(actual, oid)} is used as a {KIND_NAMES[expected].decode()}")
+
+
+def nested_too_deeply(limits: Limits) -> LimitExceeded:
+    return LimitExceeded(f"folders are nested deeper than the limit of {limits.tree_depth_max}")
 
 
 def check_in_python(
@@ -64,7 +71,14 @@ def check_in_python(
             objects[oid] = item.kind, None, pack[item.offset : item.end], item.kept
     links = checker.links
     return PackContents(
-        objects, bases, outside, links.parents, checker.gitmodules_outside(), links.tag_targets
+        objects,
+        bases,
+        outside,
+        links.parents,
+        checker.checked_files_outside(),
+        {oid: depth for oid, depth in checker.tree_depths.items() if oid in objects},
+        checker.depths_outside(),
+        links.tag_targets,
     )
 
 
@@ -81,8 +95,8 @@ class PackChecker:
         worked: Callable[[int], None] | None = None,
     ) -> None:
         self._limits = limits
-        # The usual pack has too few objects to nest too deeply.
-        self.links = Links(format, nesting=object_count(data, limits) > limits.tree_depth_max)
+        self.links = Links(format, pushed=True)
+        self.tree_depths: dict[bytes, int] = {}  # once it has finished
         self._vouched = Links(format)
         self.base_ranks: dict[bytes, int] = {}  # of the bases outside the pack
         self.unpacker = Unpacker(data, format, limits, self._visit, budget, worked, keep)
@@ -106,21 +120,28 @@ class PackChecker:
         if self.unpacker.missing_bases():
             self.unpacker.complete(read_base)
         outside = self._outside_links()
-        if self.links.deepest_tree() > self._limits.tree_depth_max:
-            raise LimitExceeded(f"folders are nested deeper than the limit of {self._limits.tree_depth_max}")
-        for oid in self.links.gitmodules - self.gitmodules_outside():
-            try:
-                gitmodules.check(oid, self.unpacker.content(oid, gitmodules.BYTES_MAX))
-            except TooLarge:
-                raise gitmodules.too_large(oid) from None
+        self.tree_depths = self.links.tree_depths()
+        if max(self.tree_depths.values(), default=0) > self._limits.tree_depth_max:
+            raise nested_too_deeply(self._limits)
+        for oid, flags in self.links.checked_files.items():
+            if self.holds(oid):
+                try:
+                    checked_files.check(
+                        oid, flags, self.unpacker.content(oid, checked_files.bytes_max(flags))
+                    )
+                except TooLarge:
+                    raise checked_files.too_large(oid, flags) from None
         return outside
 
     def holds(self, oid: bytes) -> bool:
         """Whether the object came in the pack. The unpacker also knows the bases that did not."""
         return oid in self.unpacker.objects and oid not in self.base_ranks
 
-    def gitmodules_outside(self) -> set[bytes]:
-        return {oid for oid in self.links.gitmodules if not self.holds(oid)}
+    def checked_files_outside(self) -> dict[bytes, int]:
+        return {oid: flags for oid, flags in self.links.checked_files.items() if not self.holds(oid)}
+
+    def depths_outside(self) -> dict[bytes, int]:
+        return {oid: depth for oid, depth in self.tree_depths.items() if not self.holds(oid)}
 
     def _visit(self, oid: bytes, kind: int, content: bytes) -> None:
         if oid not in self.base_ranks:

@@ -30,14 +30,17 @@ Accepted = tuple[
     dict[int, set[bytes]],
     # The parents of each commit.
     dict[bytes, list[bytes]],
-    # The blobs that the pack's trees name .gitmodules. None of them is in the pack.
-    set[bytes],
+    # The blobs whose content must be checked, with the flags of `filenames`. None of them is in the pack.
+    dict[bytes, int],
+    # The depths of the pack's trees below its others, and those of the stored trees that they hold.
+    dict[bytes, int],
+    dict[bytes, int],
 ]
 
 Accept = Callable[[bytes, int, FindBase, int, int], Accepted | None]
 
 # The same as in `csrc/module.c`. A checkout keeps its old extension until it is rebuilt.
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 
 SLOW_CHECKER_ADVICE = (
     "Pushes are checked by the slow Python checker, because the compiled one is missing or out of date. "

@@ -23,7 +23,10 @@ class Findings(Struct, frozen=True):
     """All that later stages need to know of a pack. It is small, whatever the size of the pack."""
 
     outside: Mapping[int, set[bytes]]  # by kind, the links that must be present in the repository
-    gitmodules_outside: set[bytes]  # stored blobs that the pack's trees name .gitmodules
+    checked_files: Mapping[bytes, int]  # stored blobs that its trees name .gitmodules or the like, with flags
+    # How far below the pack's own trees each of these is placed:
+    depths_inside: Mapping[bytes, int]  # its own, if it is small
+    depths_outside: Mapping[bytes, int]  # stored ones
     tip_kinds: Mapping[bytes, int]  # of the new ref targets that are in the pack
     tag_targets: Mapping[bytes, tuple[bytes, int]]  # of the pack's tags, with their kinds
     ancestry: Ancestry

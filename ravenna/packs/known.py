@@ -21,9 +21,12 @@ class KnownObjects:
         self.bases = bases  # the contents of some
         self.epoch = epoch
         self.scope = next(_scopes)  # a name for this repository in this epoch, within the process
-        self.safe_gitmodules: set[bytes] = set()  # blobs that have passed the check of their content
+        self.safe_files: set[tuple[bytes, int]] = set()  # blobs that have passed the checks of these flags
         self.absent: set[bytes] = set()  # Only for hints: these were no trusted commits when last sought.
         self._pool = pool
+        # For some trees, a number of levels that is known to fit above them. See `replica/write/nesting.py`.
+        self._headrooms: dict[bytes, int] = {}
+        self._old_headrooms: dict[bytes, int] = {}
         self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
         self._old: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
 
@@ -53,16 +56,36 @@ class KnownObjects:
         young.update(oids)
         self._pool.grew(len(young) - before)
 
-    def add_safe_gitmodules(self, oids: set[bytes]) -> None:
-        self.safe_gitmodules |= oids
-        self._pool.grew(len(oids))
+    def add_safe_file(self, oid: bytes, flags: int) -> None:
+        self.safe_files.add((oid, flags))
+        self._pool.grew(1)
+
+    def lacking_headroom(self, depths: Mapping[bytes, int]) -> dict[bytes, int]:
+        """Those of the trees that are not known to fit at their depths."""
+        lacking = {}
+        for oid, depth in depths.items():
+            if self._headrooms.get(oid, 0) < depth:
+                if self._old_headrooms.get(oid, 0) < depth:
+                    lacking[oid] = depth
+                else:
+                    self._headrooms[oid] = self._old_headrooms.pop(oid)
+                    self._pool.grew(1)
+        return lacking
+
+    def add_headrooms(self, depths: Mapping[bytes, int]) -> None:
+        """Note that these trees fit at these depths."""
+        self._headrooms.update(depths)
+        self._pool.grew(len(depths))
 
     def add_absent(self, oids: set[bytes]) -> None:
         self.absent |= oids
         self._pool.grew(len(oids))
 
     def age(self, keep: bool) -> None:
-        self.safe_gitmodules, self.absent = set(), set()
+        self.safe_files = set()
+        self.absent = set()
+        self._old_headrooms = self._headrooms if keep else {}
+        self._headrooms = {}
         self._old = self._young if keep else {kind: set() for kind in KIND_NAMES}
         self._young = {kind: set() for kind in KIND_NAMES}
 

@@ -74,7 +74,9 @@ def check_file(
     _write_digests(stem, PackIndex(written.idx, format), unpacker)
     findings = Findings(
         outside,
-        checker.gitmodules_outside(),
+        checker.checked_files_outside(),
+        {},
+        checker.depths_outside(),
         {new: unpacker.objects[new].kind for _, _, new in commands if checker.holds(new)},
         checker.links.tag_targets,
         trace_ancestry(commands, checker.links.parents, limits.ancestry_steps_max),

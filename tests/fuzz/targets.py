@@ -14,9 +14,10 @@ from ravenna.errors import RavennaError
 from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, upload
 from ravenna.git.commits import Person, Text
 from ravenna.git.entries import TooLarge, encode_header
+from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
 from ravenna.git.lfs import Pointer, parse_pointer
-from ravenna.git.objects import Links, is_unsafe_name
+from ravenna.git.objects import Links
 from ravenna.git.packfile import pack_header
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
@@ -81,7 +82,7 @@ def objects(data):
     """Whatever a push may store, every reader must take."""
     for kind in COMMIT, TREE, TAG:
         try:
-            Links(SHA1).add(bytes(20), kind, data)
+            Links(SHA1, pushed=True).add(bytes(20), kind, data)
         except RavennaError:
             continue
         if kind == COMMIT:

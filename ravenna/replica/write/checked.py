@@ -40,7 +40,7 @@ def of_copies(file: NewPack) -> CheckedPack:
 
 def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack:
     """For commands that name only objects which are stored already."""
-    return CheckedPack(Findings({}, set(), {}, {}, trace_ancestry(commands, {}, ancestry_steps_max)))
+    return CheckedPack(Findings({}, {}, {}, {}, {}, {}, trace_ancestry(commands, {}, ancestry_steps_max)))
 
 
 def from_contents(
@@ -50,7 +50,7 @@ def from_contents(
 
     None if more than `deflated_bytes_max` would have to be compressed, to store such deltas whole.
     """
-    pushed, bases, outside, parents, gitmodules, tag_targets = contents
+    pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets = contents
     objects: dict[bytes, Base] = {}
     entries: dict[bytes, bytes] = {}
     content_bytes = 0
@@ -77,6 +77,8 @@ def from_contents(
         if new in objects:
             tip_kinds[new] = objects[new].kind
     ancestry = trace_ancestry(commands, parents, limits.ancestry_steps_max)
-    findings = Findings(outside, gitmodules, tip_kinds, tag_targets, ancestry)
+    findings = Findings(
+        outside, checked_files, depths_inside, depths_outside, tip_kinds, tag_targets, ancestry
+    )
     relied_on = scope if bases else None
     return CheckedPack(findings, objects, entries, None, [*bases], content_bytes, entry_bytes, relied_on)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 from msgspec import Struct
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
-from ravenna.git import gitmodules, refnames
+from ravenna.git import checked_files, refnames
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, KIND_NAMES, TAG, describe
 from ravenna.git.objects import Links
@@ -19,6 +19,7 @@ from ravenna.refcas.draft import forbids_force
 from ravenna.replica.repository import Repository
 from ravenna.replica.write import ancestry
 from ravenna.replica.write.authorize import Updates
+from ravenna.replica.write.nesting import HeadroomCheck
 
 
 class MissingLink(InvalidArgument):
@@ -54,8 +55,13 @@ async def connect(
     """
     if unknown := known.unknown_links(findings.outside):
         await _find_links(unknown, repository, known)
-    if findings.gitmodules_outside:
-        await _check_gitmodules(findings.gitmodules_outside - known.safe_gitmodules, repository, known)
+    if findings.checked_files:
+        for oid, flags in findings.checked_files.items() - known.safe_files:
+            await _check_stored_file(oid, flags, repository, known)
+    if known.lacking_headroom(findings.depths_outside):
+        check = HeadroomCheck(repository.objects, known, repository.format, limits)
+        await check.run(findings.depths_outside, findings.outside.get(COMMIT, ()))
+    known.add_headrooms(findings.depths_inside)
 
     # Nearly always each ref is shown by the pack itself to move forward, and so to a commit.
     fast_forwards = findings.ancestry.fast_forwards
@@ -111,18 +117,17 @@ async def _search(oids: set[bytes], repository: Repository, known: KnownObjects)
     return places
 
 
-async def _check_gitmodules(oids: set[bytes], repository: Repository, known: KnownObjects) -> None:
-    """A stored file that is harmless under another name may be put in a tree as .gitmodules."""
+async def _check_stored_file(oid: bytes, flags: int, repository: Repository, known: KnownObjects) -> None:
+    """A stored file that is harmless under another name may be put in a tree as .gitmodules, or the like."""
 
     def check(oid: bytes, _: int, content: bytes) -> None:
-        gitmodules.check(oid, content)
+        checked_files.check(oid, flags, content)
 
-    for oid in oids:
-        try:
-            await repository.objects.visit({oid}, gitmodules.BYTES_MAX, check)
-        except TooLarge:
-            raise gitmodules.too_large(oid) from None
-        known.add_safe_gitmodules({oid})
+    try:
+        await repository.objects.visit({oid}, checked_files.bytes_max(flags), check)
+    except TooLarge:
+        raise checked_files.too_large(oid, flags) from None
+    known.add_safe_file(oid, flags)
 
 
 async def _peel(
