@@ -231,12 +231,13 @@ def test_a_pack_that_is_cut_or_has_a_flipped_bit_is_never_misread(accept):
 def test_what_git_sends_is_accepted(accept, tmp_path, format):
     work = Work(tmp_path / "work", f"--object-format={format}")
     text = "".join(f"line {number}\n" for number in range(20_000)).encode()
-    names = [".gitignore", ".gitattributes", ".github/ci.yml", "naïve/文書.txt", "run.sh", "empty"]
+    names = [".gitignore", ".github/ci.yml", "naïve/文書.txt", "run.sh", "empty"]
     for name in names:
         (work.path / name).parent.mkdir(exist_ok=True)
         (work.path / name).write_text("" if name == "empty" else f"# {name}\n")
     (work.path / "run.sh").chmod(0o755)
     (work.path / "link").symlink_to("run.sh")
+    work.commit(b"*.bin binary\n", ".gitattributes")
     first = work.commit(b'[submodule "s"]\n\tpath = s\n\turl = ../s\n', ".gitmodules")
     work.git("add", ".")
     work.git("update-index", "--add", "--cacheinfo", f"160000,{first},s")

@@ -79,7 +79,14 @@ MALFORMED_URLS = [
         "https://a@b@c/",
         "https://h%41/",
     ),
-    *("https://h/%zz", "https://h/x%", "https://h/..", "https://h/./a/%2e%2e/..", "https://h/%0a"),
+    *(
+        "https://h/%zz",
+        "https://h/x%",
+        "https://h/..",
+        "https://h/./a/%2e%2e/..",
+        "https://h/%0a",
+        "https://h ",
+    ),
 ]
 
 

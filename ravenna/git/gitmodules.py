@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _ESCAPE = re.compile(rb'\\(.)|"', re.DOTALL)
+_BLANKS = b" \t\r"
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"b": b"\b", b"\n": b"", None: b""}
 _RELATIVE_PAST_HOST = re.compile(rb"(?:\.[/\\])*+\.\.[/\\](?:\.\.?[/\\])*+[:/]")
 _FOR_CURL = re.compile(rb"(?:https?|ftps?)(?:::|(?=://))")
