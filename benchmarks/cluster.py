@@ -17,7 +17,6 @@ from ravenna.proto import etcd_pb2 as etcd
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.rpc import RemoteRefCas
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services.cluster.frames import Identity
 from ravenna.services.cluster.link import Link
 from tests.support.clouds import Minio
 from tests.support.cluster import ALL, ROLES, Cluster
@@ -52,7 +51,7 @@ def refcas(folder: Path, seconds: int) -> None:
     """Transactions a second through Ref-CAS's gRPC service, beside a key for each ref in the same etcd."""
     with Cluster(folder, members=3) as ours, closing(ThreadPool(2, "bench")) as threads:
         [node] = ours.add("refcas")
-        identity, runtime = Identity(node.logs()[0]["installation"], ours.token), Runtime(threads)
+        identity, runtime = ours.identity(), Runtime(threads)
         theirs = uvloop.run(_key_for_each_ref(ours.etcd.leader().endpoint, seconds, runtime))
         rate = uvloop.run(_through_refcas(node.address, identity, seconds, runtime))
     print(f"{rate:.0f} transactions/s; with a key for each ref {theirs:.0f}: {rate / theirs:.1f} times")

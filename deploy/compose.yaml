@@ -1,5 +1,6 @@
 # Three members of etcd and two nodes, on one host and a shared volume:
 #   RAVENNA_ADMIN_TOKEN=... docker compose -f deploy/compose.yaml up
+# The nodes encrypt their links with a key that they derive from the token.
 name: ravenna
 
 x-etcd: &etcd
@@ -17,7 +18,7 @@ x-node: &node
   stop_grace_period: 75s
   depends_on: [etcd0, etcd1, etcd2]
   environment:
-    RAVENNA_ADMIN_TOKEN: ${RAVENNA_ADMIN_TOKEN:?choose a long random token}
+    RAVENNA_ADMIN_TOKEN: ${RAVENNA_ADMIN_TOKEN:?make one with openssl rand -hex 24}
     RAVENNA_ETCD: etcd0:2379,etcd1:2379,etcd2:2379
     RAVENNA_BLOB: file:///blobs
   volumes: ["blobs:/blobs"]

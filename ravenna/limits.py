@@ -129,6 +129,12 @@ class Limits:
     lfs_usage_trust_seconds: float = 30.0
     signed_url_seconds: int = 600  # 0 turns them off.
 
+    # Checked reads of large files
+    checked_whole_bytes_max: int = 2 * MIB  # A larger file is checked block by block.
+    checksums_on_push_bytes_min: int = 8 * MIB  # A smaller Git file gets its checksums at its first read.
+    checksum_jobs_max: int = 4
+    checksum_memory_bytes_max: int = 32 * MIB
+
     # Files over HTTP
     inline_file_bytes_max: int = 256 * KIB
     folder_memory_bytes_max: int = 128 * MIB
@@ -229,6 +235,7 @@ class Limits:
     ping_answer_seconds: float = 2.0
     reconnect_seconds: float = 0.25
     route_wait_seconds: float = 3.0
+    link_refusal_log_seconds: float = 10.0  # between two lines with the same cause
     link_calls_max: int = 65_536
     link_batch_bytes_max: int = 1 * MIB
     link_payload_bytes_max: int = 2 * GIB - 1

@@ -50,7 +50,7 @@ def main(data, nodes, port):
             )
         env = {
             **os.environ,
-            "RAVENNA_ADMIN_TOKEN": admin_token(data),
+            "RAVENNA_ADMIN_TOKEN": admin_token(data),  # The nodes derive the key of their links from it.
             "RAVENNA_URL": f"http://127.0.0.1:{port}",
         }
         env["RAVENNA_TOKEN"], ravenna = env["RAVENNA_ADMIN_TOKEN"], [sys.executable, "-m", "ravenna"]

@@ -97,7 +97,7 @@ def test_the_internal_services_are_closed_to_a_client_even_with_the_admin_token(
     with server.grpc() as channel:
         for route, messages in (
             (frames.LINK, [wire.Batch(frames=[call])]),
-            (frames.LINK, [wire.Batch(nonce=bytes(16)), wire.Batch(frames=[call])]),
+            (frames.LINK, [wire.Batch(storage_format=3), wire.Batch(frames=[call])]),
             (frames.STREAM, [call]),
         ):
             with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):

@@ -1,6 +1,7 @@
 # Set the image and the blob store here, make the secret, and apply:
 #   kubectl create secret generic ravenna --from-literal=RAVENNA_ADMIN_TOKEN=...   (and the store's keys)
 #   kubectl apply -k deploy/kubernetes
+# Make the token with `openssl rand -hex 24`. The nodes encrypt their links with a key that they derive from it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [etcd.yaml, ravenna.yaml]

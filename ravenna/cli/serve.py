@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.option(
     "--presign/--no-presign", default=None, help="Send LFS downloads to a cloud store itself.  [default: on]"
 )
-@click.option("--tls-cert", metavar="FILE", help="Serve both ports with TLS, and use it with other nodes.")
+@click.option("--tls-cert", metavar="FILE", help="Serve both ports with TLS. Links between nodes need none.")
 @click.option("--tls-key", metavar="FILE", help="Its key.")
 @click.option("--tls-ca", metavar="FILE", help="The CA of other nodes' certificates.")
 @click.option("--compactors", metavar="N", help="Workers that merge packs and collect garbage.  [default: 1]")

@@ -10,20 +10,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ("frames", "nonce", "proof", "installation_id", "closing", "storage_format")
+    __slots__ = ("frames", "closing", "storage_format")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
-    NONCE_FIELD_NUMBER: _ClassVar[int]
-    PROOF_FIELD_NUMBER: _ClassVar[int]
-    INSTALLATION_ID_FIELD_NUMBER: _ClassVar[int]
     CLOSING_FIELD_NUMBER: _ClassVar[int]
     STORAGE_FORMAT_FIELD_NUMBER: _ClassVar[int]
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
-    nonce: bytes
-    proof: bytes
-    installation_id: str
     closing: bool
     storage_format: int
-    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., nonce: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., installation_id: _Optional[str] = ..., closing: _Optional[bool] = ..., storage_format: _Optional[int] = ...) -> None: ...
+    def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., closing: _Optional[bool] = ..., storage_format: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("id", "method", "caller", "payload", "more", "failure", "request_id")
@@ -330,16 +324,18 @@ class Sight(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., pinned: _Optional[bool] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ...) -> None: ...
 
 class ReadBlobRequest(_message.Message):
-    __slots__ = ("name", "oid", "start", "stop")
+    __slots__ = ("name", "oid", "start", "stop", "size_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OID_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     oid: bytes
     start: int
     stop: int
-    def __init__(self, name: _Optional[str] = ..., oid: _Optional[bytes] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+    size_bytes: int
+    def __init__(self, name: _Optional[str] = ..., oid: _Optional[bytes] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class ReadArchiveRequest(_message.Message):
     __slots__ = ("name", "version", "format", "top")

@@ -33,6 +33,12 @@ class Installation(_message.Message):
     origin_id: str
     def __init__(self, id: _Optional[str] = ..., paired: _Optional[bool] = ..., archive_round: _Optional[int] = ..., archived_ms: _Optional[int] = ..., unfinished: _Optional[str] = ..., origin_id: _Optional[str] = ...) -> None: ...
 
+class LinkSalt(_message.Message):
+    __slots__ = ("salt",)
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    salt: bytes
+    def __init__(self, salt: _Optional[bytes] = ...) -> None: ...
+
 class Member(_message.Message):
     __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "family", "worker", "nearby_address")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -579,6 +585,16 @@ class ArchiveMark(_message.Message):
     segments_since: int
     bytes_since: int
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
+
+class BlockChecksums(_message.Message):
+    __slots__ = ("oid", "size_bytes", "crc32s")
+    OID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CRC32S_FIELD_NUMBER: _ClassVar[int]
+    oid: str
+    size_bytes: int
+    crc32s: bytes
+    def __init__(self, oid: _Optional[str] = ..., size_bytes: _Optional[int] = ..., crc32s: _Optional[bytes] = ...) -> None: ...
 
 class SharedResponse(_message.Message):
     __slots__ = ("body", "bytes", "crc32")

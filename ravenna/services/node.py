@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from ravenna.blob import check_conditional_writes
-from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
+from ravenna.errors import InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.runtime import Tasks
 from ravenna.services.address import Address
-from ravenna.services.cluster import directory
+from ravenna.services.cluster import directory, keys
 from ravenna.services.cluster.directory import CatalogDirectory, Directory, MemoryDirectory, RemoteDirectory
-from ravenna.services.cluster.frames import Identity
+from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES
@@ -42,11 +42,22 @@ async def running(
 ) -> AsyncIterator["Node"]:
     """Serve until the block ends; then finish the work in flight, and archive the log."""
     grpc = GrpcServer(grpc_address, settings.tls, world.runtime.limits)
-    installation_id = await _installation_id(world)
-    node = Node(world, settings, Identity(installation_id, settings.cluster_secret or admin_token), grpc)
+    node = Node(world, settings, await _identity(world, settings, admin_token), grpc)
     async with AsyncExitStack() as stack:
         await node.start(admin_token, listener, stack)
         yield node
+
+
+async def _identity(world: World, settings: Settings, admin_token: str) -> Identity:
+    installation_id = await _installation_id(world)
+    if (settings.etcd or settings.join) and not (settings.cluster_secret or settings.admin_token):
+        raise InvalidArgument(
+            "the nodes of a cluster need a shared secret: give every node the same RAVENNA_ADMIN_TOKEN, "
+            "such as the output of `openssl rand -hex 24`"
+        )
+    secret = settings.cluster_secret or admin_token
+    salt = await keys.load_salt(world.blobs)
+    return await world.runtime.threads.run(keys.derive_identity, installation_id, secret, salt)
 
 
 async def _installation_id(world: World) -> str:

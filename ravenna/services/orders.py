@@ -5,14 +5,14 @@ import json
 from dataclasses import asdict, dataclass
 
 from ravenna.limits import Limits
-from ravenna.services.cluster.frames import Identity
+from ravenna.services.cluster.identity import Identity
 from ravenna.services.tls import Tls
 
 
 @dataclass(frozen=True)
 class Orders:
     node: str  # its address in the cluster
-    node_here: str  # where it answers on this machine, with no TLS
+    node_here: str  # where it answers on this machine, without the operator's certificate
     identity: Identity
     tls: Tls | None
     blob_url: str

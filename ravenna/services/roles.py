@@ -33,7 +33,7 @@ from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
 from ravenna.services.cluster import git_rpc
-from ravenna.services.cluster.frames import Identity
+from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ranked
 from ravenna.services.cluster.refcas_router import RoutedRefCas

@@ -116,8 +116,10 @@ def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, di
             found.append(("serving beyond loopback without TLS", {"address": address, "advice": advice}))
     for name in settings.unread_variables:
         found.append(("an environment variable is not a setting, and is ignored", {"variable": name}))
-    if (settings.etcd or settings.join) and not settings.admin_token:
-        found.append(("this node has its own admin token; give every node the same RAVENNA_ADMIN_TOKEN", {}))
+    if (settings.etcd or settings.join) and FRONTEND in settings.roles and not settings.admin_token:
+        found.append(
+            ("this node has its own admin token; give every frontend the same RAVENNA_ADMIN_TOKEN", {})
+        )
     return found
 
 

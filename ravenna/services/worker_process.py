@@ -166,7 +166,7 @@ def main() -> None:
     threading.Thread(target=_die_with_node, daemon=True).start()
     os.nice(_NICENESS)
     sys.setswitchinterval(0.001)
-    with structured_logs([orders.identity.secret]), closing(ThreadPool(_THREADS, "work")) as threads:
+    with structured_logs([orders.identity.key_pem]), closing(ThreadPool(_THREADS, "work")) as threads:
         uvloop.run(_run(orders, threads))
 
 

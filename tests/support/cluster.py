@@ -5,6 +5,9 @@ import signal
 from contextlib import suppress
 
 from ravenna.client import RavennaError
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap
+from ravenna.services.cluster.keys import derive_identity
 from tests.support.etcd import EtcdCluster
 from tests.support.ports import free_port
 from tests.support.server import RAVENNA, Server, run, until
@@ -62,6 +65,12 @@ class Cluster:
         for node in added:
             node.wait()
         return added
+
+    def identity(self):
+        """That of its nodes, if its blob store is a folder."""
+        installation = unwrap(pb.Installation, (self.folder / "blobs/installation").read_bytes(), "")
+        salt = unwrap(pb.LinkSalt, (self.folder / "blobs/link-salt").read_bytes(), "").salt
+        return derive_identity(installation.id, self.token, salt)
 
     def having(self, role):
         return [node for node in self.nodes if role in node.roles and node.process.poll() is None]

@@ -18,6 +18,7 @@ class Network:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._listeners, self._tasks, self.relayed_bytes = [], set(), 0
+        self.recordings = None  # Set it to a list, and that gets what passes each way on each connection.
         self._cut, self._healed = None, asyncio.Event()
 
     def relay(self, port, delay_seconds=0):
@@ -70,8 +71,13 @@ class Network:
                 )
 
     async def _pipe(self, reader, writer, ends, delay_seconds):
+        recording = bytearray()
+        if self.recordings is not None:
+            self.recordings.append(recording)
         with closing(writer), suppress(OSError):
             while data := await reader.read(2**20):
+                if self.recordings is not None:
+                    recording += data
                 self.relayed_bytes += len(data)
                 if (cut := self._cut) and cut.has_any(*ends):
                     await self._healed.wait()

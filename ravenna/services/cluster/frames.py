@@ -1,11 +1,9 @@
-"""What both ends of a link share: proofs of the secret, and frames in batches."""
+"""What both ends of a link share: streams, and frames in batches."""
 
 import asyncio
-import hmac
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -14,30 +12,13 @@ from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError
 from ravenna.limits import Limits, size_text
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
+from ravenna.services.cluster.tunnel import Pipe
 
 M = TypeVar("M", bound=Message)
 
 LINK, STREAM = "/ravenna.internal.v1.Node/Link", "/ravenna.internal.v1.Node/Stream"
-NONCE_BYTES = 16
 
 _FRAME_BYTES = 64  # what a frame counts for, beside its payload
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What makes a process one of the installation's. The secret itself is never sent."""
-
-    installation_id: str
-    secret: str = field(repr=False)
-
-    def proof(self, side: bytes, nonces: bytes) -> bytes:
-        return hmac.digest(self.secret.encode(), side + nonces, "sha256")
-
-
-class Pipe(Protocol):
-    async def read(self) -> Any: ...
-
-    async def write(self, message: Any) -> None: ...
 
 
 class Stream:

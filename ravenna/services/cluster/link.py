@@ -1,8 +1,7 @@
 """The calling end of a link to another process."""
 
 import asyncio
-import hmac
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Any, TypeVar
@@ -10,17 +9,19 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from ravenna.errors import OutcomeUnknown, RavennaError, Unauthenticated
+from ravenna.errors import OutcomeUnknown, RavennaError
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.refcas.rpc import NotSent
 from ravenna.runtime import REQUEST_ID, Runtime, settle
 from ravenna.services.cluster import frames
-from ravenna.services.cluster.frames import Identity, Inbox, Outbox, Stream
+from ravenna.services.cluster.frames import Inbox, Outbox, Stream
+from ravenna.services.cluster.identity import Identity
+from ravenna.services.cluster.tunnel import ALTERED, Pipe, RefusalLog, Refused, Tunnel
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _BROKEN = (grpc.RpcError, asyncio.InvalidStateError)
 
 
@@ -29,8 +30,11 @@ class LinkLost(OutcomeUnknown):
 
 
 class Link:
-    """It connects again by itself. gRPC's own threads answer its pings, so a peer whose event loop is
-    merely busy is not taken for one that is dead, stopped or cut off."""
+    """A connection to another process, on which all is said inside TLS. It connects again by itself.
+
+    gRPC's own threads answer its pings, so a peer whose event loop is merely busy is not taken for one that
+    is dead, stopped or cut off. `credentials` are for a port that has the operator's certificate.
+    """
 
     def __init__(
         self,
@@ -64,16 +68,12 @@ class Link:
             if credentials
             else grpc.aio.insecure_channel(address, options)
         )
-        self._open = self._channel.stream_stream(
-            frames.LINK, wire.Batch.SerializeToString, wire.Batch.FromString
-        )
-        self._stream = self._channel.stream_stream(
-            frames.STREAM, wire.Frame.SerializeToString, wire.Frame.FromString
-        )
+        self._open: Any = self._channel.stream_stream(frames.LINK)
+        self._stream: Any = self._channel.stream_stream(frames.STREAM)
+        self._refusals = RefusalLog(limits.link_refusal_log_seconds)
         self._ids = count(1)
         self._answers: dict[int, asyncio.Future[bytes | RavennaError]] = {}
         self._outbox = Outbox(limits)
-        self._session = ""
         self._changed = asyncio.Event()
         self._running = asyncio.create_task(self._keep_connected())
 
@@ -118,9 +118,10 @@ class Link:
     async def stream(self, path: str, request: Message, caller: bytes) -> AsyncIterator[Stream]:
         """Leaving the block ends the work at the other end."""
         self._require_up()
-        call = self._stream(metadata=(("session", self._session),))
-        pipe = _Pipe(call, self._lost, self._limits.forwarded_seconds)
+        call = self._stream()
+        pipe = _StreamPipe(self._tunnel(call, wire.Frame), self._lost, self._limits.forwarded_seconds)
         try:
+            await pipe.handshake()
             await pipe.write(
                 wire.Frame(
                     method=path,
@@ -132,6 +133,13 @@ class Link:
             yield Stream(pipe)
         finally:
             call.cancel()
+
+    def _tunnel(self, call: Pipe, kind: type[M]) -> Tunnel[M]:
+        return Tunnel(call, self._identity.client_context, kind, self._on_refusal)
+
+    def _on_refusal(self, cause: str) -> None:
+        if cause == ALTERED:  # Any other cause lasts, and so is reported as the link's problem.
+            self._refusals.note(self.address, cause)
 
     def _require_up(self) -> None:
         if self.problem:
@@ -153,17 +161,20 @@ class Link:
     async def _keep_connected(self) -> None:
         while self.problem != "closed":
             call = self._open()
+            tunnel = self._tunnel(call, wire.Batch)
             try:
                 async with asyncio.timeout(
                     self._limits.ping_answer_seconds + self._limits.route_wait_seconds
                 ):
-                    await self._greet(call)
-                await self._converse(call)
+                    await self._greet(call, tunnel)
+                await self._converse(call, tunnel)
                 self._become("it has stopped")
             except grpc.aio.AioRpcError as error:
-                self._become(_cause(error), error.code() in _REFUSALS)
+                self._become(_cause(error))
             except (TimeoutError, asyncio.InvalidStateError):
                 self._become("no answer")
+            except Refused as error:
+                self._become(str(error), error.is_lasting)
             except RavennaError as error:
                 self._become(str(error), refused=True)
             finally:
@@ -172,35 +183,31 @@ class Link:
                     settle(answer, self._lost())
             await asyncio.sleep(self._limits.reconnect_seconds * (8 if self.refused else 1))
 
-    async def _greet(self, call: Any) -> None:
-        async def ask(batch: wire.Batch) -> wire.Batch:
-            with suppress(*_BROKEN):  # The read says why.
-                await call.write(batch)
-            if isinstance(reply := await call.read(), wire.Batch):
-                return reply
+    async def _greet(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
+        try:
+            if not await tunnel.handshake():
+                raise TimeoutError
+        except Refused:
+            with suppress(*_BROKEN):
+                await call.read()  # Hanging up at once could keep the alert from the other end's log.
+            raise
+        await tunnel.write(wire.Batch(storage_format=FORMAT))
+        greeting = await tunnel.read()
+        if greeting is None:
             raise TimeoutError
+        frames.check_storage_format(greeting)
 
-        nonce = self._runtime.randomness.randbytes(frames.NONCE_BYTES)
-        nonces = nonce + (await ask(wire.Batch(nonce=nonce))).nonce
-        proof = self._identity.proof(b"sender", nonces)
-        installation_id = self._identity.installation_id
-        reply = await ask(wire.Batch(proof=proof, installation_id=installation_id, storage_format=FORMAT))
-        if not hmac.compare_digest(reply.proof, self._identity.proof(b"receiver", nonces)):
-            raise Unauthenticated("it does not know the cluster's secret")
-        frames.check_storage_format(reply)
-        self._session = proof.hex()
-
-    async def _converse(self, call: Any) -> None:
+    async def _converse(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
         async def send() -> None:
-            with suppress(*_BROKEN):  # The read says why.
-                await self._outbox.send_all(call.write)
+            with suppress(*_BROKEN, Refused):  # The read says why.
+                await self._outbox.send_all(tunnel.write)
                 await call.done_writing()
 
         self._outbox, inbox = Outbox(self._limits), Inbox(self._limits)
         sending = asyncio.create_task(send())
         try:
             self._become("")
-            while isinstance(batch := await call.read(), wire.Batch):
+            while (batch := await tunnel.read()) is not None:
                 for frame, payload in inbox.whole(batch):
                     if answer := self._answers.get(frame.id):
                         settle(
@@ -213,33 +220,39 @@ class Link:
             sending.cancel()
 
 
-class _Pipe:
-    """A call on which every wait is bounded, and every breakage is the link's."""
+class _StreamPipe:
+    """The calling end of a stream. Every wait is bounded, and every breakage is a lost link."""
 
-    def __init__(self, call: Any, lost: Callable[[], LinkLost], seconds: float) -> None:
-        self._call = call
+    def __init__(self, tunnel: Tunnel[wire.Frame], lost: Callable[[], LinkLost], seconds: float) -> None:
+        self._tunnel = tunnel
         self._lost = lost
         self._seconds = seconds
 
-    async def read(self) -> Any:
-        try:
-            async with asyncio.timeout(self._seconds):
-                return await self._call.read()
-        except (*_BROKEN, TimeoutError):
-            raise self._lost() from None
+    async def handshake(self) -> None:
+        if not await self._bounded(self._tunnel.handshake()):
+            raise self._lost()
 
-    async def write(self, message: Any) -> None:
+    async def read(self) -> wire.Frame | None:
+        frame = await self._bounded(self._tunnel.read())
+        if frame is None and not self._tunnel.closed_by_peer:
+            raise self._lost()  # Otherwise a part of an answer would pass for all of it.
+        return frame
+
+    async def write(self, message: wire.Frame) -> None:
+        await self._bounded(self._tunnel.write(message))
+
+    async def _bounded(self, step: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self._seconds):
-                await self._call.write(message)
-        except (*_BROKEN, TimeoutError):
+                return await step
+        except (*_BROKEN, Refused, TimeoutError):
             raise self._lost() from None
 
 
 def _cause(error: grpc.aio.AioRpcError) -> str:
     details = error.details() or ""
-    if error.code() in _REFUSALS:
-        return details
+    if error.code() == grpc.StatusCode.UNAUTHENTICATED:  # The other end has refused this one.
+        return details[:200]
     if any(word in details.lower() for word in ("tls", "ssl", "certificate", "peer name")):
         return f"TLS failed: {details.rpartition('last error: ')[2][:200]}"
     return "no connection"
