@@ -17,7 +17,7 @@ from ravenna.git.unpack import Budget
 from ravenna.packs import compiled_reads, ranks, stored
 from ravenna.packs.reader import Reader
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.browsing.files import chunks_of
+from ravenna.replica.file_content import FileContent
 from tests.support import packs
 from tests.support.garbage import BASE, start
 from tests.support.packs import blob, delta, ref_delta, whole
@@ -171,4 +171,7 @@ async def test_a_large_file_that_is_a_delta_on_another_pack_is_streamed(site):
     await list_chain(site, [old, new])
     replica = site.new_replica()
     repository = await replica.registry.get(CALLER, NAME)
-    assert b"".join([chunk async for chunk in chunks_of(new.oid, repository, replica.parts)]) == new.data
+    assert (
+        b"".join([chunk async for chunk in FileContent(new.oid, repository, replica.parts).whole()])
+        == new.data
+    )

@@ -207,9 +207,9 @@ def test_an_archive_is_cached_and_bounded_and_damage_never_looks_like_an_end(
 
     [stored] = server.data.glob("blobs/repos/*/lfs/*/*")
     stored.write_bytes(LARGE)
-    for path in "raw/main/model.bin", "archive/main.zip":
-        with pytest.raises(http.client.IncompleteRead):
-            server.request("GET", f"/{name}/{path}")
+    assert b"is corrupt in the blob store" in server.request("GET", f"/{name}/raw/main/model.bin").body
+    with pytest.raises(http.client.IncompleteRead):
+        server.request("GET", f"/{name}/archive/main.zip")
     stored.unlink()
     for path in "raw/main/model.bin", "archive/main.zip":
         assert b"has not been uploaded" in server.request("GET", f"/{name}/{path}").body

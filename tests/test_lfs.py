@@ -66,7 +66,10 @@ def test_a_cloud_store_serves_downloads_itself(start_server, request, cloud, nam
     server = start_server(flags=["--blob", cloud.new_url()], env=cloud.env)
     round_trip(server, name, work, tmp_path)
     assert transfer(server, name, "PUT", CONTENT).status == 200
-    href = batch(server, name, "download")[0]["actions"]["download"]["href"]
+    # The store checks nothing, so only a client that is known to check is sent there.
+    assert batch(server, name, "download")[0]["actions"]["download"]["href"].startswith(server.base)
+    git_lfs = {"User-Agent": "git-lfs/3.3.0"}
+    href = batch(server, name, "download", headers=git_lfs)[0]["actions"]["download"]["href"]
     assert href.startswith(f"http://127.0.0.1:{cloud.port}/") and urllib3.request("GET", href).data == CONTENT
     assert urllib3.request("PUT", href, body=b"other").status in (400, 403)
     assert transfer(server, name, "PUT", os.urandom(6 * 2**20), oid="0" * 64).status == 400
@@ -74,7 +77,8 @@ def test_a_cloud_store_serves_downloads_itself(start_server, request, cloud, nam
     server.stop()
     server.flags.append("--no-presign")
     server.start()
-    assert batch(server, name, "download")[0]["actions"]["download"]["href"].startswith(server.base)
+    [entry] = batch(server, name, "download", headers=git_lfs)
+    assert entry["actions"]["download"]["href"].startswith(server.base)
 
 
 def test_an_object_counts_only_once_it_matches_and_a_broken_upload_can_be_repeated(start_server, name):

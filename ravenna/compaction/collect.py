@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ravenna.compaction import mark, plan
 from ravenna.compaction.accelerators import accelerate
+from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
@@ -133,6 +134,9 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
         await mark.check_with_git(target, space, rescued)
     for name in collection.live_packs:  # They are about to be the only copy.
         await target.store.check(target.id, state.packs[name])
+    # Before the objects go, so that a worker which takes over does not leave their checksums behind.
+    kept = [local[pack.name] for pack in active] + ([as_local(rescued, "rescued")] if rescued else [])
+    await erase_git_checksums(target, kept)
     await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
     target.runtime.metrics.collections.inc()
 

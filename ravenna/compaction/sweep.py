@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ravenna.blob import BlobInfo
+from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.target import Target
 from ravenna.limits import Limits
+from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs import LFS
 from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
@@ -103,7 +105,9 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         key for key, version in (await target.archive.keys(SPILLS)).items() if version <= archived.version
     ]
     if header.purged:
-        keys += [blob.key for kind in (LEASES, LFS) async for blob in blobs.list(_folder(target, kind))]
+        keys += [
+            blob.key for kind in (LEASES, LFS, CHECKSUMS) async for blob in blobs.list(_folder(target, kind))
+        ]
     later = [b.modified_ms + abandoned_ms for b in pending]
     later += [b.modified_ms + grace_seconds * 1000 for b in young]
     async for blob in blobs.list(_folder(target, RESPONSES)):
@@ -112,6 +116,7 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         else:
             later.append(due_ms)
     await _delete(target, keys)
+    await erase_lfs_checksums(target)
     return min(later, default=NEVER)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile, packindex
 from ravenna.git.entries import CHUNK_BYTES, REF_DELTA, Buffer, Entry, TooLarge
-from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat
+from ravenna.git.hashes import BLOB, FORMATS, SHA256, ObjectFormat
 from ravenna.git.packfile import Written
 from ravenna.git.packindex import PackIndex
 from ravenna.git.receive import Command
@@ -38,6 +38,7 @@ class CheckedFile(NamedTuple):
     findings: Findings
     description: bytes  # a serialised Pack
     has_bases: bool  # whether the check relied on stored objects
+    large_blobs: list[bytes]  # whose block checksums are worth making now
 
 
 def check_file(
@@ -81,7 +82,12 @@ def check_file(
         checker.links.tag_targets,
         trace_ancestry(commands, checker.links.parents, limits.ancestry_steps_max),
     )
-    return CheckedFile(findings, description.SerializeToString(), bool(checker.base_ranks))
+    large_blobs = [
+        oid
+        for oid, item in unpacker.objects.items()
+        if item.kind == BLOB and item.result_size >= limits.checksums_on_push_bytes_min and not item.base
+    ]
+    return CheckedFile(findings, description.SerializeToString(), bool(checker.base_ranks), large_blobs)
 
 
 def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> dict[bytes, bytes]:

@@ -198,8 +198,10 @@ class Reader:
             raise _corrupt(oid, location.listed, "it fails its checksum; try again")
 
     async def stream_part(self, oid: bytes, wanted: range) -> AsyncGenerator[bytes, None]:
-        """A part of a large object's content, unchecked, with nothing else read. It ends early, mostly at
-        once, unless the object is stored uncompressed."""
+        """A part of a large object's content, with nothing else read. The caller must check it.
+
+        It ends early, mostly at once, unless the object is stored uncompressed.
+        """
 
         async def layout(_: bytes, location: Location) -> tuple[Location, int, int] | None:
             _, size, base, start = await self._header(location)
@@ -225,6 +227,18 @@ class Reader:
                 return
             yield content
             wanted = wanted[_PART_BYTES:]
+
+    async def mend(self, oid: bytes) -> None:
+        """For an object that streamed wrongly: renew whatever is cached of its pack. Raises `Damaged`."""
+
+        async def renew(_: bytes, location: Location) -> None:
+            listed = location.listed
+            if self._ranges.cache.at_hand(listed.repository_id, listed.pack.name):
+                await self._ranges.repair(listed)
+            else:  # The bytes came from the blob store, so downloading the pack would not help.
+                listed.forget()
+
+        await self._with_location(oid, renew)
 
     async def for_each(self, oids: Iterable[bytes], work: Callable[[bytes], Awaitable[object]]) -> None:
         """One after another, and several at once from the moment that one needs the blob store."""

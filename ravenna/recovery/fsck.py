@@ -5,6 +5,7 @@ from pathlib import Path
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs import helper
+from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
@@ -59,6 +60,7 @@ class Fsck:
                     *await self._check_thin_flags(state, packs),
                     *await self._check_objects(state, packs, retained),
                     *await self._check_lfs_objects(),
+                    *await self._check_block_checksums(),
                 ]
                 return state, problems[: self._runtime.limits.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
@@ -87,6 +89,17 @@ class Fsck:
                 await objects.check(pointer)
             except DataLoss as error:
                 problems.append(str(error))
+        return problems
+
+    async def _check_block_checksums(self) -> list[str]:
+        problems = []
+        for kind in GIT_FILES, LFS_FILES:
+            stored = StoredChecksums(self._id, kind, self._store.blobs, self._runtime)
+            for oid in sorted(await stored.oids()):
+                try:
+                    await stored.load(oid)
+                except DataLoss as error:
+                    problems.append(f"{error} (nothing is lost: delete it, and it is made again)")
         return problems
 
     async def _check_archive(self, state: State) -> tuple[dict[bytes, int], list[str]]:

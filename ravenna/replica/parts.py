@@ -8,6 +8,7 @@ from ravenna.git.process import Git
 from ravenna.packs import compiled
 from ravenna.packs.bases import BaseCache
 from ravenna.packs.cache import PackCache
+from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
@@ -38,6 +39,7 @@ class Parts:
         self.buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
         self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
         self.ranges = Ranges(self.cache, self.store, self.runtime)
+        self.checksums = ChecksumCache(self.runtime)
         self.packings = Slots(limits.packings_max, limits.slot_wait_seconds, "fetches")
         self.turnstile = Turnstile(self.runtime.limits)
         self.responses = Responses(self.cache, self.turnstile, self.runtime)

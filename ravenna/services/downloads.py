@@ -1,6 +1,7 @@
 """Answer a GET or a HEAD of a file: conditions and ranges, as RFC 9110 gives them."""
 
 from collections.abc import Callable
+from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -58,6 +59,14 @@ def wanted_range(exchange: Exchange, validators: Validators, size_bytes: int) ->
     return range(size_bytes)[slice(*asked.ranges[0])]
 
 
+async def _confirm_size(read: Callable[[range], Reply]) -> None:
+    """An answer with no content still tells a client that it has the whole file, so its size must be true."""
+    nothing = read(range(0))
+    if not isinstance(nothing, bytes):
+        async with aclosing(nothing):
+            await anext(nothing, None)
+
+
 async def respond_file(
     exchange: Exchange,
     headers: Headers,
@@ -65,11 +74,15 @@ async def respond_file(
     size_bytes: int,
     read: Callable[[range], Reply],
 ) -> None:
+    """`read` must raise before it gives a wrong byte, and also if `size_bytes` is wrong."""
     headers = [*headers, *validators.headers, (b"accept-ranges", b"bytes")]
     if status := unmet_condition(exchange, validators):
         await exchange.respond(status, headers if status == 304 else [], b"")
         return
-    if (wanted := wanted_range(exchange, validators, size_bytes)) is None:
+    wanted = wanted_range(exchange, validators, size_bytes)
+    if exchange.method == "GET" and (not size_bytes or wanted == range(0)):
+        await _confirm_size(read)
+    if wanted is None:
         status, wanted = 200, range(size_bytes)
     elif wanted:
         status = 206

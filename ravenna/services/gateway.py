@@ -126,7 +126,11 @@ class Gateway:
                 FLOW.set(Flow((visit.repository, False), visit.caller.key))
                 return self._lfs.read(sight.repository_id, pointer, wanted)
             request = wire.ReadBlobRequest(
-                name=visit.repository, oid=sight.oid, start=wanted.start, stop=wanted.stop
+                name=visit.repository,
+                oid=sight.oid,
+                size_bytes=sight.size_bytes,
+                start=wanted.start,
+                stop=wanted.stop,
             )
             return _pieces(self._read_blob, visit, request)
 

@@ -15,6 +15,7 @@ from ravenna.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFou
 from ravenna.fairness import FLOW, Flow, Slots
 from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
 from ravenna.limits import MIB, Limits, size_text
+from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.memory import Memory
 from ravenna.proto.api_pb2 import Repository
@@ -50,6 +51,11 @@ async def respond_error(exchange: Exchange, error: RavennaError, headers: Header
     await exchange.respond(status, [_JSON[0], *headers], json.dumps({"message": str(error)}).encode())
 
 
+def _checks_hashes(exchange: Exchange) -> bool:
+    """Whether the client is known to check what it downloads. A store that it is sent to checks nothing."""
+    return exchange.header(b"user-agent").startswith("git-lfs/")
+
+
 def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:
     """Whether it is for an upload, and its objects."""
     try:
@@ -77,6 +83,7 @@ class Lfs:
         self._runtime = runtime
         self._uploads = Slots(limits.lfs_uploads_max, limits.slot_wait_seconds, "uploads")
         self._downloads = Slots(limits.lfs_downloads_max, limits.slot_wait_seconds, "downloads")
+        self._checksums = ChecksumCache(runtime)
         self._usage = Memory(1 * MIB)  # of the repositories that have a quota
 
     async def serve(self, exchange: Exchange, visit: Visit, path: re.Match[bytes]) -> None:
@@ -111,7 +118,7 @@ class Lfs:
     async def read(self, repository_id: str, pointer: Pointer, wanted: range) -> AsyncGenerator[bytes, None]:
         async with (
             self._downloads.hold(),
-            aclosing(self.objects(repository_id).read(pointer, wanted)) as data,
+            aclosing(self.objects(repository_id).read_part(pointer, wanted, self._checksums)) as data,
         ):
             async for piece in data:
                 yield piece
@@ -140,7 +147,8 @@ class Lfs:
                 return {}
             if stored_bytes is None:
                 raise NotFound(f"the object is not in {name}")
-            if (seconds := self._limits.signed_url_seconds) and (url := await objects.signed_url(oid)):
+            seconds = self._limits.signed_url_seconds
+            if seconds and _checks_hashes(exchange) and (url := await objects.signed_url(oid)):
                 return {"download": {"href": url, "expires_in": seconds}}
             return {"download": {"href": f"{folder}/{oid}", "header": login}}
 

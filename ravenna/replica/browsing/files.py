@@ -2,24 +2,18 @@
 
 import asyncio
 import itertools
-import zlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
-from ravenna.git import entries
 from ravenna.git.entries import TooLarge
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Item, Path, join, sort_key
-from ravenna.limits import MIB
 from ravenna.packs.reader import Reader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.replica.objects import BUDGET, Objects
-from ravenna.replica.parts import Parts
-from ravenna.replica.repository import Repository
 
 KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
-_CHUNK_BYTES = 1 * MIB
 _TURN_FOLDERS = 256
 
 
@@ -128,40 +122,3 @@ async def fill(files: Sequence[api.File], reader: Reader, bytes_max: int, as_tex
         if as_text:
             with suppress(UnicodeDecodeError):
                 file.text = content.decode()
-
-
-async def chunks_of(oid: bytes, repository: Repository, parts: Parts) -> AsyncGenerator[bytes, None]:
-    """Damage may show only at the end."""
-    reader = Reader(repository.locator, BUDGET)
-    if await reader.is_large(oid, _CHUNK_BYTES):
-        async with aclosing(_inflated(oid, reader, parts)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-        return
-    try:
-        content = (await reader.read(oid))[1]
-    except TooLarge:  # a large delta
-        async with (
-            repository.views.open() as view,
-            aclosing(parts.git.stream(["cat-file", "blob", oid.hex()], view)) as chunks,
-        ):
-            async for chunk in chunks:
-                yield chunk
-        return
-    with parts.buffered_bytes.hold(len(content)):
-        for at in range(0, len(content), _CHUNK_BYTES):
-            yield content[at : at + _CHUNK_BYTES]
-
-
-async def _inflated(oid: bytes, reader: Reader, parts: Parts) -> AsyncGenerator[bytes, None]:
-    inflater, start = zlib.decompressobj(), None
-    async with aclosing(reader.stream_entry(oid)) as pieces:
-        async for piece in pieces:
-            start = entries.read_header(piece, 0, reader.format.oid_bytes)[3] if start is None else 0
-            rest = piece[start:]
-            with suppress(zlib.error):  # The stream ends with the news that it fails its checksum.
-                while not inflater.eof and (
-                    chunk := await parts.runtime.threads.run(inflater.decompress, rest, _CHUNK_BYTES)
-                ):
-                    rest = inflater.unconsumed_tail
-                    yield chunk

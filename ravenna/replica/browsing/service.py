@@ -16,6 +16,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.replica.browsing import files, log
 from ravenna.replica.browsing.queries import Queries, check_pattern
+from ravenna.replica.file_content import FileContent
 from ravenna.replica.parts import Parts
 from ravenna.replica.scenes import Found, Scene, Scenes
 from ravenna.runtime import time_text
@@ -101,9 +102,8 @@ class Contents:
             [file] = await files.describe_files(scene.objects, root, [path])
             if file.missing:
                 raise files.no_such(path)
-            async with aclosing(
-                files.chunks_of(bytes.fromhex(file.oid), scene.repository, self._parts)
-            ) as chunks:
+            content = FileContent(bytes.fromhex(file.oid), scene.repository, self._parts)
+            async with aclosing(content.read(file.size, range(file.size))) as chunks:
                 yield api.FileChunk(
                     version=scene.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
                 )

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import zlib
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
@@ -92,12 +93,15 @@ class Responses:
                     key = Key(match[1], Era(int(match[2]), bool(match[3])), match[4])
                     self._keep(key, Kept(f"{self._folder}/{name}", seen.size, int(match[5], 16), None))
 
-    async def answer(self, job: Job, progress: bool) -> AsyncGenerator[bytes, None]:
-        """The work stops once no one reads it."""
+    async def answer(
+        self, job: Job, progress: bool, on_source: Callable[[Kept | Spool], None] = lambda _: None
+    ) -> AsyncGenerator[bytes, None]:
+        """The work stops once no one reads it. `on_source` is told what the answer is read from."""
         self._readers += 1
         try:
             with ExitStack() as stack:
                 if (kept := self._kept.get(job.key)) and (opened := await self._open(job, kept, stack)):
+                    on_source(kept)
                     descriptor, piece = opened
                     at = len(piece)
                     yield piece
@@ -106,11 +110,30 @@ class Responses:
                         at += length
                 else:
                     spool = self._join(job, stack)
+                    on_source(spool)
                     async with aclosing(spool.read(progress, self._piece_bytes, self._read)) as pieces:
                         async for piece in pieces:
                             yield piece
         finally:
             self._readers -= 1
+
+    async def checked_answer(self, job: Job) -> AsyncGenerator[bytes, None]:
+        """For a client that, unlike git, checks nothing. A file can rot with no change of stamp, so the last
+        piece waits until all that was read has matched the checksum of what was written."""
+        written: list[Kept | Spool] = []
+        crc32 = 0
+        held = b""
+        async with aclosing(self.answer(job, progress=False, on_source=written.append)) as pieces:
+            async for piece in pieces:
+                if held:
+                    yield held
+                held = piece
+                crc32 = await self._runtime.threads.run(zlib.crc32, piece, crc32)
+        if crc32 != written[0].crc32:
+            if job.key in self._kept:
+                self._drop([job.key])
+            raise Unavailable("the server's cache was damaged; try again")
+        yield held
 
     def repositories(self) -> list[str]:
         return list(self._by_repository)

@@ -58,6 +58,7 @@ class Spool:
             while any(position < self.size_bytes for position in self._positions.values()):
                 await self._changed.wait()
             self._passing = data
+            self.crc32 = zlib.crc32(data, self.crc32)
         self.size_bytes += len(data)
         self._wake()
 

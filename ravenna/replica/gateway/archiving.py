@@ -12,8 +12,8 @@ from ravenna.git.manifest import Record
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
 from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs import LfsObjects
-from ravenna.replica.browsing.files import chunks_of
 from ravenna.replica.fetching.spool import Spool
+from ravenna.replica.file_content import FileContent
 from ravenna.replica.gateway.folders import Folders
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
@@ -106,7 +106,7 @@ class Archiving:
             left, chunks = pointer.size_bytes, self._lfs.read(pointer)
         else:
             left = await self._folders.size_of(file.oid)
-            chunks = chunks_of(file.oid, self._repository, self._parts)
+            chunks = FileContent(file.oid, self._repository, self._parts).whole()
         self._content_bytes += left
         self._check(_Size(content_bytes=self._content_bytes))  # A manifest may have understated it.
         await self._add(self._member(file, path, left), spool)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ravenna.access import Caller
-from ravenna.errors import DataLoss, LimitExceeded, NotFound
+from ravenna.errors import LimitExceeded, NotFound
 from ravenna.fairness import Slots
 from ravenna.git import refnames
 from ravenna.git.archives import WRITERS
@@ -16,9 +16,9 @@ from ravenna.git.trees import FOLDER
 from ravenna.packs.memory import Memory
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.spelling import to_text
-from ravenna.replica.browsing.files import chunks_of
 from ravenna.replica.fetching.responses import Job, Key
 from ravenna.replica.fetching.spool import Spool
+from ravenna.replica.file_content import FileContent
 from ravenna.replica.gateway.archiving import Archiving
 from ravenna.replica.gateway.folders import Folders
 from ravenna.replica.parts import Parts
@@ -64,6 +64,7 @@ class Gateway:
                     sight.lfs_oid, sight.size_bytes = pointer
                 else:
                     sight.content = content
+                    sight.size_bytes = len(content)  # Unlike the stored size, this has been checked.
             return sight
 
     async def read_blob(
@@ -71,26 +72,12 @@ class Gateway:
     ) -> AsyncGenerator[wire.Piece, None]:
         oid, wanted = request.oid, range(request.start, request.stop)
         async with self._scenes.enter(caller, request.name) as scene:
-            if await (reader := scene.objects.reader).kind(oid) != BLOB:
+            if await scene.objects.reader.kind(oid) != BLOB:
                 raise NotFound("the file has just been dropped from the repository")
-            if len(wanted) < (size_bytes := await reader.size(oid)):
-                async with aclosing(reader.stream_part(oid, wanted)) as parts:
-                    async for part in parts:
-                        yield wire.Piece(data=part)
-                        wanted = wanted[len(part) :]
-                if not wanted:
-                    return
-            at, held = 0, b""  # Damage shows only at the end, so the last piece waits for that.
-            async with aclosing(chunks_of(oid, scene.repository, self._parts)) as chunks:
-                async for chunk in chunks:
-                    if held:
-                        yield wire.Piece(data=held)
-                    held, at = chunk[max(wanted.start - at, 0) : wanted.stop - at], at + len(chunk)
-                    if wanted.stop <= at < size_bytes:
-                        break
-            if at < wanted.stop:
-                raise DataLoss(f"blob {oid.hex()} is shorter than it declares")
-            yield wire.Piece(data=held)
+            content = FileContent(oid, scene.repository, self._parts)
+            async with aclosing(content.read(request.size_bytes, wanted)) as pieces:
+                async for piece in pieces:
+                    yield wire.Piece(data=piece)
 
     async def read_archive(
         self, caller: Caller, request: wire.ReadArchiveRequest
@@ -110,7 +97,7 @@ class Gateway:
 
             digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
             job = Job(Key(repository.id, repository.era, digest), False, make, lambda _: None)
-            async with aclosing(self._parts.responses.answer(job, progress=False)) as pieces:
+            async with aclosing(self._parts.responses.checked_answer(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
 

@@ -133,7 +133,8 @@ class Checker:
         self._runtime.metrics.checked_in_python.inc()
         description = pb.Pack.FromString(checked.description)
         file = stored.on_disk(stem, description) if description.objects else None
-        return CheckedPack(checked.findings, file=file, scope=scope if checked.has_bases else None)
+        relied_on = scope if checked.has_bases else None
+        return CheckedPack(checked.findings, file=file, scope=relied_on, large_blobs=checked.large_blobs)
 
     async def _check_on_loop(
         self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository

@@ -31,6 +31,7 @@ class CheckedPack(Struct, frozen=True):
     # If the check, or a comparison, relied on what is stored: the repository and the epoch in which it holds.
     scope: int | None = None
     compared: frozenset[bytes] = frozenset()  # the ids that are known not to be stored with other bytes
+    large_blobs: Sequence[bytes] = ()  # of the file: those that get block checksums once it is stored
 
 
 def of_copies(file: NewPack) -> CheckedPack:

@@ -17,6 +17,7 @@ from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
 from ravenna.fairness import Hold
 from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
+from ravenna.replica.file_content import store_checksums
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
@@ -195,6 +196,8 @@ class Pipeline:
             return _TryAgain(checked)
         if answer[0].refusal in CHECK_AGAIN:
             return _TryAgain(checked)
+        if pack.large_blobs:
+            self._parts.runtime.tasks.share(store_checksums(pack.large_blobs, repository, self._parts))
         return WriteResult(concluded(updates, answer), answer)
 
     def _reserve(self, pack: CheckedPack) -> Hold:

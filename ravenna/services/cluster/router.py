@@ -191,13 +191,14 @@ class Router:
                     async for reply in own:
                         yield reply
 
-        async def begin(peer: Peer) -> tuple[Message, AsyncGenerator[Message, None]]:
-            return await anext(rest := replies(peer)), rest
+        async def begin(peer: Peer) -> tuple[Message | None, AsyncGenerator[Message, None]]:
+            return await anext(rest := replies(peer), None), rest
 
         name, writes = getattr(request, "name", ""), role == REPLICA and not method.reads_only
         first, rest = await self._route(name, role, begin, writes, lambda: method.reads_only)
         async with aclosing(rest):
-            yield first
+            if first is not None:
+                yield first
             async for reply in rest:
                 yield reply
 

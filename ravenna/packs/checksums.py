@@ -1,0 +1,162 @@
+"""Keep the block checksums of large files, and check what is read against them.
+
+An object's id proves only the whole of it, and only at its end. That is too late for a range, and too late
+even for a whole download: a client that is cut off asks for the rest, and keeps what it already has. So
+no byte of a large file is sent until its block has matched a checksum.
+
+Checksums are made only from content that has matched its id. They are stored beside the object, under its
+id, and so outlive merges. They can always be made again: a reader that finds none, or damaged ones, reads
+the file once and stores them. They go when their object does. A writer stores first and then looks whether
+the object is still there, and a collector drops the object first and then lists, so one sees the other.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+from ravenna.blob import BlobMissing, BlobStore
+from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
+from ravenna.fairness import Slots
+from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
+from ravenna.packs.memory import Memory
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.archive import repository_folder
+from ravenna.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+CHECKSUMS = "checksums"
+GIT_FILES = "git"
+LFS_FILES = "lfs"
+
+_OID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class BlockDamaged(DataLoss):
+    """What was read of a file does not match its checksums."""
+
+
+class StoredChecksums:
+    """The checksums of one repository's Git files, or of its LFS objects, by their ids in hex."""
+
+    def __init__(self, repository_id: str, kind: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._folder = f"{repository_folder(repository_id)}/{CHECKSUMS}/{kind}"
+        self._blobs = blobs
+        self._runtime = runtime
+
+    def key(self, oid: str) -> str:
+        return f"{self._folder}/{oid}"
+
+    async def oids(self) -> set[str]:
+        names = {blob.key.removeprefix(self.key("")) async for blob in self._blobs.list(self._folder)}
+        return set(filter(_OID.fullmatch, names))
+
+    async def load(self, oid: str) -> BlockChecksums | None:
+        """Raises `DataLoss` if they are damaged."""
+        key = self.key(oid)
+        try:
+            data = await self._blobs.get(key)
+            record = unwrap(pb.BlockChecksums, data, key)
+        except BlobMissing:
+            return None
+        except FailedPrecondition:  # No checksum covers the number of the format.
+            raise DataLoss(f"{key} is corrupt") from None
+        if record.oid != oid:
+            raise DataLoss(f"{key} belongs to another object")
+        self._runtime.metrics.downloaded_bytes.inc(len(data))
+        return BlockChecksums(record.size_bytes, record.crc32s)
+
+    async def save(self, oid: str, checksums: BlockChecksums, exists: Callable[[], Awaitable[bool]]) -> None:
+        """`exists` says whether the object is still stored. A failure only costs a later reader time."""
+        record = pb.BlockChecksums(oid=oid, size_bytes=checksums.size_bytes, crc32s=checksums.crc32s)
+        try:
+            await self._blobs.create(self.key(oid), wrap(record))
+            if not await exists():
+                await self.delete(oid)
+        except RavennaError as error:
+            log.warning("a file's checksums were not stored", extra={"cause": str(error)})
+
+    async def delete(self, oid: str) -> None:
+        await self._blobs.delete(self.key(oid))
+
+
+class LargeFile(NamedTuple):
+    """What it takes to find or make a file's checksums."""
+
+    stored: StoredChecksums
+    oid: str
+    compute: Callable[[], Awaitable[BlockChecksums]]  # from all of its content
+    exists: Callable[[], Awaitable[bool]]
+
+
+class ChecksumCache:
+    """The checksums that one process has used lately. Readers of one file share the work of getting them."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        limits = runtime.limits
+        self._runtime = runtime
+        self._memory = Memory(limits.checksum_memory_bytes_max)
+        self._slots = Slots(limits.checksum_jobs_max, limits.slot_wait_seconds, "checks of large files")
+        self._obtaining: dict[str, asyncio.Task[BlockChecksums]] = {}
+
+    async def get(self, file: LargeFile) -> BlockChecksums:
+        """The work goes on if the caller leaves, so a client that times out can succeed when it retries."""
+        key = file.stored.key(file.oid)
+        checksums: BlockChecksums | None = self._memory.get(key)
+        if checksums is None:
+            if key not in self._obtaining:
+                self._obtaining[key] = self._runtime.tasks.share(self.load_or_make(file))
+                self._obtaining[key].add_done_callback(lambda _: self._obtaining.pop(key))
+            checksums = await asyncio.shield(self._obtaining[key])
+            self._memory.put(key, checksums, len(checksums.crc32s))
+        return checksums
+
+    async def load_or_make(self, file: LargeFile) -> BlockChecksums:
+        """See that the blob store has them, whatever is in memory."""
+        try:
+            if checksums := await file.stored.load(file.oid):
+                return checksums
+        except DataLoss as error:
+            log.warning("a file's checksums are made again", extra={"cause": str(error)})
+            with suppress(RavennaError):  # A store that takes no writes can still be read.
+                await file.stored.delete(file.oid)
+        async with self._slots.hold():
+            checksums = await file.compute()
+        await file.stored.save(file.oid, checksums, file.exists)
+        return checksums
+
+
+async def checksums_of(content: AsyncGenerator[bytes, None], runtime: Runtime) -> BlockChecksums:
+    """`content` must raise, at the latest at its end, unless it matches the file's id."""
+    builder = ChecksumBuilder()
+    async with aclosing(content):
+        async for piece in content:
+            await runtime.threads.run(builder.update, piece)
+    return builder.finish()
+
+
+async def checked_part(
+    pieces: AsyncIterator[bytes], checksums: BlockChecksums, wanted: range, runtime: Runtime
+) -> AsyncGenerator[bytes, None]:
+    """The wanted bytes of a file, out of pieces that make up `blocks_around` them. Raises `BlockDamaged`."""
+    unchecked = checksums.blocks_around(wanted)
+    held = b""
+    async for piece in pieces:
+        held += piece
+        ready_bytes = len(unchecked) if len(held) >= len(unchecked) else len(held) - len(held) % BLOCK_BYTES
+        if not ready_bytes:
+            continue
+        blocks = held[:ready_bytes]
+        held = held[ready_bytes:]
+        start = unchecked.start
+        if not await runtime.threads.run(checksums.match, start, blocks):
+            raise BlockDamaged(f"bytes {start} to {start + ready_bytes - 1} fail their checksum")
+        yield blocks[max(wanted.start - start, 0) : wanted.stop - start]
+        unchecked = unchecked[ready_bytes:]
+        if not unchecked:
+            return
+    raise BlockDamaged(f"it cannot be read from byte {unchecked.start} on")
