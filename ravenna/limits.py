@@ -104,6 +104,11 @@ class Limits:
     past_states_bytes_max: int = 256 * MIB
     past_reads_max: int = 4
 
+    # Finding what the refs reach
+    reach_walk_commits_max: int = 2048  # read in process, before C git is asked
+    reach_listings_max: int = 2  # runs of C git at once, for all repositories
+    reach_memory_bytes_max: int = 256 * MIB
+
     # Writing with no clone, and landing
     commit_request_bytes_max: int = 32 * MIB
     request_changes_max: int = 10_000

@@ -146,7 +146,7 @@ def test_ranges_conditions_and_caching(get, anywhere, name, source):
         assert [get(path, **bearer(token)).status for path in (pinned, "archive/main.zip")] == [status] * 2
     anywhere.client.set_visibility(name, public=True)
     assert get("raw/main/README", **bearer("")).headers["Cache-Control"] == "public, no-cache"
-    assert get(pinned, **bearer("")).headers["Cache-Control"] == "public, max-age=31536000, immutable"
+    assert get(pinned, **bearer("")).headers["Cache-Control"] == "public, no-cache"
     assert get("raw/main/nothing").headers["Cache-Control"] == "no-store"
 
 

@@ -152,7 +152,12 @@ def test_rights_and_quotas(server, name):
 async def test_usage_is_counted_once_and_again_after_a_failure():
     now, blobs, repository = [0], MemoryBlobs(), Repository(id="a" * 32, bytes_max=25_000)
     lfs = Lfs(
-        AsyncMock(return_value=repository), None, None, blobs, Runtime(InlineThreads(), clock=lambda: now[0])
+        AsyncMock(return_value=repository),
+        None,
+        None,
+        None,
+        blobs,
+        Runtime(InlineThreads(), clock=lambda: now[0]),
     )
 
     async def upload(content):

@@ -1,7 +1,10 @@
 """The pointer files of Git LFS. Pure."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from ravenna.git.hashes import BLOB, ObjectFormat
 
 POINTER_BYTES = range(100, 1024)  # the sizes that one can have
 MEDIA_TYPE = "application/vnd.git-lfs+json"
@@ -10,6 +13,11 @@ OID = re.compile("[0-9a-f]{64}")
 _POINTER = re.compile(
     rb"\s*version (?:https://(?:git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"
     rb"(?:ext-[^\n]*\n)*oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,18})\s*"
+)
+_VERSIONS = (
+    b"https://git-lfs.github.com/spec/v1",
+    b"https://hawser.github.com/spec/v1",
+    b"http://git-media.io/v/2",
 )
 
 
@@ -25,6 +33,25 @@ class Pointer(NamedTuple):
     def path(self) -> str:
         """Inside a Git repository."""
         return f"lfs/objects/{self.oid[:2]}/{self.oid[2:4]}/{self.oid}"
+
+
+def pointer_blob_ids(pointers: Iterable[Pointer], format: ObjectFormat) -> dict[bytes, Pointer]:
+    """The ids of the files that would name these objects, so that they can be found with no search.
+
+    Git LFS has one spelling for each version. Line ends may have been converted since, or the last one lost.
+    """
+    files = {}
+    for pointer in pointers:
+        for version in _VERSIONS:
+            lines = (
+                b"version " + version,
+                b"oid sha256:" + pointer.oid.encode(),
+                b"size %d" % pointer.size_bytes,
+            )
+            for line_end in b"\n", b"\r\n":
+                text = line_end.join(lines)
+                files[format.oid(BLOB, text)] = files[format.oid(BLOB, text + line_end)] = pointer
+    return files
 
 
 def parse_pointer(content: bytes) -> Pointer | None:

@@ -11,6 +11,7 @@ TAGS = b"refs/tags/"
 LANDING = b"refs/land/"
 OWN = b"refs/ravenna/"
 MIRROR = OWN + b"mirror/"  # What syncs keep here, they write as any client does.
+KEPT_VERSIONS = MIRROR + b"rsync/versions/"
 
 NAME_BYTES_MAX = 1024
 PARTS_MAX = 32
@@ -30,6 +31,18 @@ def name_problem(name: bytes) -> str | None:
     if len(name) > NAME_BYTES_MAX or len(parts) > PARTS_MAX or max(map(len, parts)) > PART_BYTES_MAX:
         return f"ref name over the limit of {NAME_BYTES_MAX} bytes, in {PARTS_MAX} parts of {PART_BYTES_MAX}"
     return None
+
+
+def is_published(name: bytes) -> bool:
+    """Whether a ref is for readers, and not a record of the server's. `name` may be a prefix or a pattern.
+
+    An rsync mirror keeps its last versions so that readers can finish with them, as others have a history.
+    """
+    return not name.startswith(OWN) or name.startswith(KEPT_VERSIONS)
+
+
+def published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
+    return tuple(filter(is_published, patterns))
 
 
 def parse_pattern(text: str) -> bytes:

@@ -21,6 +21,10 @@ class Memory:
             return item[0]
         return None
 
+    def discard(self, key: Hashable) -> None:
+        if item := self._items.pop(key, None):
+            self._bytes_left += item[1]
+
     def put(self, key: Hashable, value: object, size_bytes: int) -> None:
         if size_bytes <= self.item_bytes_max and key not in self._items:
             self._items[key] = value, size_bytes + _ITEM_BYTES

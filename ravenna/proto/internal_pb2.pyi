@@ -298,11 +298,10 @@ class LookRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., location: _Optional[bytes] = ..., revision_only: _Optional[bool] = ...) -> None: ...
 
 class Sight(_message.Message):
-    __slots__ = ("repository_id", "public", "version", "pinned", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid")
+    __slots__ = ("repository_id", "public", "version", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    PINNED_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     IS_FOLDER_FIELD_NUMBER: _ClassVar[int]
     OID_FIELD_NUMBER: _ClassVar[int]
@@ -313,7 +312,6 @@ class Sight(_message.Message):
     repository_id: str
     public: bool
     version: bytes
-    pinned: bool
     path: bytes
     is_folder: bool
     oid: bytes
@@ -321,7 +319,38 @@ class Sight(_message.Message):
     modified_seconds: int
     content: bytes
     lfs_oid: str
-    def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., pinned: _Optional[bool] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ...) -> None: ...
+    def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ...) -> None: ...
+
+class FindHiddenRequest(_message.Message):
+    __slots__ = ("name", "repository_id", "refs", "oids", "lfs_sizes")
+    class LfsSizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    OIDS_FIELD_NUMBER: _ClassVar[int]
+    LFS_SIZES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    repository_id: str
+    refs: _containers.RepeatedScalarFieldContainer[bytes]
+    oids: _containers.RepeatedScalarFieldContainer[bytes]
+    lfs_sizes: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., repository_id: _Optional[str] = ..., refs: _Optional[_Iterable[bytes]] = ..., oids: _Optional[_Iterable[bytes]] = ..., lfs_sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Hidden(_message.Message):
+    __slots__ = ("refs", "oids", "lfs_oids")
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    OIDS_FIELD_NUMBER: _ClassVar[int]
+    LFS_OIDS_FIELD_NUMBER: _ClassVar[int]
+    refs: _containers.RepeatedScalarFieldContainer[bytes]
+    oids: _containers.RepeatedScalarFieldContainer[bytes]
+    lfs_oids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, refs: _Optional[_Iterable[bytes]] = ..., oids: _Optional[_Iterable[bytes]] = ..., lfs_oids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReadBlobRequest(_message.Message):
     __slots__ = ("name", "oid", "start", "stop", "size_bytes")

@@ -1,22 +1,33 @@
-"""Fork a repository: copy the packs of one manifest, and the LFS objects, under a new id. Then create a log
-that lists the packs."""
+"""Fork a repository: copy what the refs of one version reach, and create a log that lists the copies.
 
+The source's packs also hold its deleted work, and the fork may have other readers. So git lists what the refs
+reach, and a pack that holds anything else is rewritten without it.
+"""
+
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from ravenna.errors import NotFound
+from ravenna.errors import NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
+from ravenna.git.process import GitFailed
 from ravenna.git.refnames import OWN
+from ravenna.packs import helper
 from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.stored import PARTS, NewPack, following_manifest
+from ravenna.packs.local import LocalPack
+from ravenna.packs.pruning import prune
+from ravenna.packs.stored import PARTS, NewPack, following_manifest, on_disk, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 from ravenna.refcas.interface import until_definite
-from ravenna.refcas.state import State
+from ravenna.refcas.state import Ref, State
 from ravenna.replica.parts import Parts
+from ravenna.replica.reachability.closure import Closure, Walker
 from ravenna.replica.repository import Repository
+from ravenna.replica.visibility import only_named_outside, stored_pointer_files
 from ravenna.replica.write.commit import schedule_sweep_of_creation
-from ravenna.runtime import each
+from ravenna.runtime import each, in_batches
 
 _COPIES_AT_ONCE = 4
 
@@ -31,7 +42,21 @@ def needed_packs(state: State) -> list[pb.Pack]:
     )
 
 
+def _forked_refs(state: State) -> dict[bytes, Ref]:
+    return {name: ref for name, ref in state.refs.targets.items() if not name.startswith(OWN)}
+
+
+class _Version(NamedTuple):
+    """The version of the source that is forked."""
+
+    state: State
+    packs: list[LocalPack]  # pinned in the disk cache
+    reached: Closure  # It has one run, or none if there is no ref.
+
+
 class Fork:
+    """The making of one fork."""
+
     def __init__(self, source: Repository, name: str, origin: pb.Origin, parts: Parts) -> None:
         self.id = parts.runtime.new_id()
         self.done = self.total = 0  # in packs and LFS objects
@@ -39,17 +64,23 @@ class Fork:
         self._name = name
         self._origin = origin
         self._parts = parts
-        self._copies: dict[str, pb.Pack] = {}  # by the source's names
+        self._copies: list[pb.Pack] = []
 
     async def run(self) -> pb.Outcome:
         """Copies that no log comes to list are swept, as for any creation that fails."""
         parts, runtime = self._parts, self._parts.runtime
         await schedule_sweep_of_creation(self.id, parts.refcas, runtime)
-        state = await self._copy_one_version()
-        header, listed = state.header, {pack.name for pack in needed_packs(state)}
-        for name in self._copies.keys() - listed:
-            await parts.store.abandon(self.id, self._copies.pop(name))
-        await self._copy_lfs_objects()
+        async with AsyncExitStack() as pins:
+            version = await self._pin_one_version(pins)
+            lfs_objects = await self._choose_lfs_objects(version.reached)
+            packs = await self._choose_packs(
+                version, await pins.enter_async_context(parts.cache.scratch_folder())
+            )
+            self.total = len(packs) + len(lfs_objects)
+            await each(packs, self._copy_pack, _COPIES_AT_ONCE)
+        await self._copy_lfs_objects(lfs_objects)
+
+        header = version.state.header
         create = pb.Create(
             name=self._name,
             object_format=header.object_format,
@@ -60,30 +91,82 @@ class Fork:
             origins=[self._origin],
             transactions=[pb.Transaction(create=create)],
         )
-        first = await runtime.threads.run(self._first_commit, state, creation.id[::-1])
+        first = await runtime.threads.run(self._first_commit, version.state, creation.id[::-1])
         verdict = await until_definite(partial(parts.refcas.create, self.id, creation, first), runtime.limits)
         return verdict.outcomes[0]
 
-    async def _copy_one_version(self) -> State:
-        """If a pack is swept meanwhile, it goes on with a newer manifest, and keeps the copies that that
-        lists."""
+    async def _pin_one_version(self, pins: AsyncExitStack) -> _Version:
+        """If a pack is swept or a tip is collected meanwhile, it goes on with a newer version."""
+        source, runtime = self._source, self._parts.runtime
 
-        async def copy() -> State:
-            if (state := self._source.state.copy()).header.deleted_ms:
+        async def pin() -> tuple[State, list[LocalPack]]:
+            state = source.state.copy()
+            if state.header.deleted_ms:
                 raise NotFound(f"repository {state.header.name} has been deleted")
-            missing = [pack for pack in needed_packs(state) if pack.name not in self._copies]
-            self.total = self.done + len(missing)
-            await each(missing, self._copy, _COPIES_AT_ONCE)
-            return state
+            pinned = self._parts.cache.pinned(source.id, needed_packs(state), PARTS, on_disk=True)
+            return state, await pins.enter_async_context(pinned)
 
-        return await following_manifest(self._source, self._parts.runtime, copy)
+        for _ in range(runtime.limits.fence_retries_max):
+            state, packs = await following_manifest(source, runtime, pin)
+            try:
+                return _Version(state, packs, await self._list_reached(state))
+            except GitFailed:
+                if source.state.version == state.version:
+                    raise
+            await pins.aclose()
+        raise Unavailable("the repository's packs keep changing; try again")
 
-    async def _copy_lfs_objects(self) -> None:
-        """Those of the version that has been copied were uploaded before it."""
-        blobs, runtime = self._parts.store.blobs, self._parts.runtime
-        source, target = LfsObjects(self._source.id, blobs, runtime), LfsObjects(self.id, blobs, runtime)
-        pointers = [pointer async for pointer in source.list()]
-        self.total += len(pointers)
+    async def _list_reached(self, state: State) -> Closure:
+        threads = self._parts.runtime.threads
+        tips = frozenset(ref.oid for ref in (await threads.run(_forked_refs, state)).values())
+        if not tips:
+            return Closure()
+        async with self._source.views.open() as view:
+            return await Walker(view, self._source.format, self._parts.git, threads).extend(Closure(), tips)
+
+    async def _choose_packs(self, version: _Version, scratch: Path) -> list[NewPack]:
+        if not version.reached.runs:
+            return []
+        [reached] = version.reached.runs
+        listed = version.state.packs
+        complete = [pack for pack in version.packs if not listed[pack.name].thin]
+        thin = [pack for pack in version.packs if listed[pack.name].thin]
+        job = complete, thin, reached, str(scratch / "fork"), version.state.header.object_format
+        runtime = self._parts.runtime
+        if sum(map(weight, listed.values())) <= runtime.limits.merge_in_memory_bytes_max:
+            with disk_errors("write to its cache"):
+                pruned = await runtime.to_completion(prune, *job)
+        else:
+            pruned = await helper.call(self._parts.helpers, prune, *job)
+
+        stems = {pack.name: pack.stem for pack in version.packs}
+        chosen = []
+        for name in pruned.unchanged:
+            description = detached(listed[name])
+            for field in "name", "status", "created_ms":
+                description.ClearField(field)
+            chosen.append(on_disk(stems[name], description))
+        for name, new in pruned.rewritten:
+            if name:
+                new.description.content = listed[name].content
+                new.description.delta_searched = listed[name].delta_searched
+            chosen.append(new)
+        return chosen
+
+    async def _choose_lfs_objects(self, reached: Closure) -> list[Pointer]:
+        """Those of the version that is forked were uploaded before it."""
+        runtime = self._parts.runtime
+        stored = [pointer async for pointer in self._lfs(self._source.id).list()]
+        chosen: list[Pointer] = []
+        for pointers in in_batches(stored, runtime.limits.lfs_batch_objects_max):
+            files = await stored_pointer_files(self._source, pointers)
+            discarded = only_named_outside(files, reached.among(files))
+            chosen += (pointer for pointer in pointers if pointer not in discarded)
+        return chosen
+
+    async def _copy_lfs_objects(self, pointers: list[Pointer]) -> None:
+        source = self._lfs(self._source.id)
+        target = self._lfs(self.id)
 
         async def copy(pointer: Pointer) -> None:
             await target.put(pointer, source.read(pointer))
@@ -97,29 +180,22 @@ class Fork:
             if (header := self._source.state.header).purged:  # Then the listing may have been short, too.
                 raise NotFound(f"repository {header.name} has been deleted")
 
-    async def _copy(self, pack: pb.Pack) -> None:
-        description = detached(pack)
-        for field in "name", "status", "created_ms":
-            description.ClearField(field)
-        async with self._parts.cache.pinned(self._source.id, [pack], PARTS) as [local]:
-            parts: dict[str, bytes | Path] = {
-                part: local.in_memory[part] if local.in_memory else Path(local.stem + part) for part in PARTS
-            }
-            copy = await self._parts.store.upload(self.id, 0, NewPack(description, parts))
+    def _lfs(self, repository_id: str) -> LfsObjects:
+        return LfsObjects(repository_id, self._parts.store.blobs, self._parts.runtime)
+
+    async def _copy_pack(self, pack: NewPack) -> None:
+        copy = await self._parts.store.upload(self.id, 0, pack)
         await self._parts.store.check(self.id, copy)  # The source may soon be gone.
-        self._copies[pack.name], self.done = copy, self.done + 1
+        self._copies.append(copy)
+        self.done += 1
 
     def _first_commit(self, state: State, id: bytes) -> pb.Commit:
-        refs = state.refs.targets.items()
-        updates = [
-            pb.RefUpdate(name=name, new=ref.oid, peeled=ref.peeled)
-            for name, ref in refs
-            if not name.startswith(OWN)
-        ]
+        refs = _forked_refs(state)
+        updates = [pb.RefUpdate(name=name, new=ref.oid, peeled=ref.peeled) for name, ref in refs.items()]
         return pb.Commit(
             id=id,
             settings_version=1,
-            packs=self._copies.values(),
+            packs=self._copies,
             origins=[self._origin],
             transactions=[pb.Transaction(updates=updates)],
         )

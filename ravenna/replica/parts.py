@@ -12,6 +12,7 @@ from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
+from ravenna.packs.memory import Memory
 from ravenna.packs.ranges import Ranges
 from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
@@ -41,6 +42,8 @@ class Parts:
         self.ranges = Ranges(self.cache, self.store, self.runtime)
         self.checksums = ChecksumCache(self.runtime)
         self.packings = Slots(limits.packings_max, limits.slot_wait_seconds, "fetches")
+        self.reach_indexes = Memory(limits.reach_memory_bytes_max, items_min=2)  # by repository id
+        self.reach_listings = Slots(limits.reach_listings_max, limits.slot_wait_seconds, "reads by id")
         self.turnstile = Turnstile(self.runtime.limits)
         self.responses = Responses(self.cache, self.turnstile, self.runtime)
         self.prepared = PreparedViews(self.cache, self.helpers, self.runtime)

@@ -35,6 +35,7 @@ from ravenna.replica import settings
 from ravenna.replica.forking import Fork
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
+from ravenna.replica.visibility import Visibility
 from ravenna.replica.write.request import origin_of
 from ravenna.runtime import time_text
 
@@ -75,7 +76,10 @@ class Repositories:
         return _describe(repository.state)
 
     async def get_repository(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Repository:
-        return _describe((await self._registry.get(caller, request.name)).state)
+        repository = await self._registry.get(caller, request.name)
+        described = _describe(repository.state)
+        described.outsider = Visibility.of(caller, repository).is_outsider
+        return described
 
     async def list_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest

@@ -15,6 +15,7 @@ from ravenna.replica.fetching.sharing import SharedResponses
 from ravenna.replica.fetching.tags import Tags
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
+from ravenna.replica.reachability.check import Reachability
 from ravenna.replica.write.commit import Committer
 from ravenna.replica.write.quotas import PushRate
 from ravenna.replica.write.stored_ids import StoredIds
@@ -30,6 +31,7 @@ class Repository(Follower):
         completions = Completions(self, parts.cache, parts.helpers, parts.runtime)
         self.views = Views(self, parts.cache, completions, parts.runtime)
         self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
+        self.reachability = Reachability(self.locator, self.views, parts)
         self.push_rate = PushRate()
         self.stored_ids = StoredIds(self, self._current_known, parts.store, parts.cache, parts.runtime)
         self.committer = Committer(
@@ -81,6 +83,7 @@ class Repository(Follower):
 
     def _refs_changed(self, names: list[bytes] | None) -> None:
         self.listings.changed(names)
+        self.reachability.refs_changed(names)
         if self._tags and (names is None or any(name.startswith(TAGS) for name in names)):
             self._tags = None
 

@@ -8,7 +8,7 @@ from ravenna.access import Caller
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.fairness import Flow, Slots
 from ravenna.git.entries import TooLarge
-from ravenna.git.hashes import COMMIT, KIND_NAMES, TAG, TREE, describe
+from ravenna.git.hashes import COMMIT, KIND_NAMES, SHA1, TAG, TREE, describe
 from ravenna.git.revisions import Revision, parse_revision
 from ravenna.limits import size_text
 from ravenna.packs.memory import Memory
@@ -21,6 +21,7 @@ from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.repository import Repository
 from ravenna.replica.turnstile import Turnstile
+from ravenna.replica.visibility import Visibility
 
 _REF_BYTES = 320  # in memory
 
@@ -34,24 +35,36 @@ class Found(NamedTuple):
 class Scene:
     """The current state moves at every await. So take what is needed of it before the first."""
 
-    def __init__(self, repository: Repository, state: State, parts: Parts) -> None:
+    def __init__(self, repository: Repository, state: State, visibility: Visibility, parts: Parts) -> None:
         self.repository = repository
+        self.visibility = visibility
         self.state = state
         self.version = state.version
         self.objects = Objects(repository, parts.runtime)
+        self.is_past = state is not repository.state
 
     async def resolve(self, *texts: str) -> list[Found]:
         revisions = [parse_revision(text) for text in texts]
         starts = [self._ref_of(revision) for revision in revisions]
         found = []
         for revision, (ref, oid) in zip(revisions, starts, strict=True):
-            oid = oid or await self._by_id(revision)
-            if not (kind := await self.objects.kind(oid) if oid else 0):
+            if ref and not self.is_past:
+                kind = await self.objects.kind(oid)
+            else:
+                oid = oid or await self._by_id(revision)
+                kind = await self.readable_kind(oid) if oid else 0
+            if not kind:
                 raise _unknown(revision)
             for step in revision.steps:
                 oid, kind, _ = await self._step(Found(oid, kind), step, revision)
             found.append(Found(oid, kind, ref))
         return found
+
+    async def readable_kind(self, oid: bytes) -> int:
+        """For an id that no current ref has given. Zero if the object is hidden, or is not stored."""
+        if oid != self.objects.empty_tree and not await self.visibility.readable({oid}):
+            return 0
+        return await self.objects.kind(oid)
 
     def has_ref(self, text: str) -> bool:
         """Whether a revision starts at a ref."""
@@ -80,19 +93,22 @@ class Scene:
     def _ref_of(self, revision: Revision) -> tuple[bytes, bytes]:
         if len(revision.hex) != 2 * self.repository.format.oid_bytes:
             for name in revision.refs if revision.start else [self.state.header.head]:
-                if oid := self.state.refs.oid(name):
+                oid = self.state.refs.oid(name)
+                if oid and self.visibility.shows_ref(name):
                     return name, oid
         return b"", b""
 
     async def _by_id(self, revision: Revision) -> bytes:
         if len(start := revision.hex) >= (digits := 2 * self.repository.format.oid_bytes) or not start:
             return bytes.fromhex(start) if len(start) == digits else b""
-        oids = await self.repository.objects.starting_with(start)
-        if len(oids) > 1:  # Mostly a commit is meant.
-            oids = [oid for oid in oids if await self.objects.kind(oid) == COMMIT] or oids
+        # A short id can be guessed, so for every caller it means only what the refs reach.
+        stored = set(await self.repository.objects.starting_with(start))
+        commits = {oid for oid in stored if await self.objects.kind(oid) == COMMIT}  # Mostly one is meant.
+        reached = self.repository.reachability.reached
+        oids = await reached(commits) or await reached(stored - commits)
         if len(oids) > 1:
             raise InvalidArgument(f"the id {start} is ambiguous: give more of its digits")
-        return oids[0] if oids else b""
+        return oids.pop() if oids else b""
 
     async def _step(self, found: Found, step: bytes, revision: Revision) -> Found:
         if step == b"^{}":
@@ -111,6 +127,8 @@ class Scene:
 
 def _unknown(revision: Revision) -> NotFound:
     hint = "" if revision.start or revision.steps else ": the default branch has no commit yet"
+    if 0 < len(revision.hex) < 2 * SHA1.oid_bytes and not revision.steps:
+        hint = ": a short id means only what the refs reach, so give a retained tip's id in full"
     return NotFound(f"there is no revision '{show(revision.text)}'{hint}")
 
 
@@ -129,18 +147,23 @@ class Scenes:
     ) -> AsyncIterator[Scene]:
         with await self._turnstile.enter(Flow((name, writes), caller.key)):
             try:
-                yield await self.at(await self._registry.get(caller, name), version)
+                repository = await self._registry.get(caller, name)
+                yield await self.at(repository, version, Visibility.of(caller, repository))
             except TooLarge:
                 raise LimitExceeded(
                     "the request reads over the limit of one call, or a commit or a tree of over "
                     f"{size_text(self._limits.read_object_bytes_max)}; ask for less, or clone"
                 ) from None
 
-    async def at(self, repository: Repository, version: int = 0) -> Scene:
+    async def at(
+        self, repository: Repository, version: int = 0, visibility: Visibility | None = None
+    ) -> Scene:
+        """With no `visibility`, it is for a caller that has a token for the repository."""
+        visibility = visibility or Visibility(repository, is_outsider=False)
         if version > repository.state.version:  # This node may be allowed to lag.
             await repository.refresh()
         if version in (0, (state := repository.state).version):
-            return Scene(repository, state, self._parts)
+            return Scene(repository, state, visibility, self._parts)
         check_version(version, state.oldest_version, state.header.horizon_version, state.version)
         if not (past := self._past_states.get(key := (repository.id, version))):
             async with self.past_reads.hold():
@@ -148,7 +171,7 @@ class Scenes:
                 past = self._past_states.get(key) or await self.past(repository).state_at(version, archive)
             past = State(past.header, version, past.refs)
             self._past_states.put(key, past, _REF_BYTES * len(past.refs.targets))
-        return Scene(repository, past, self._parts)
+        return Scene(repository, past, visibility, self._parts)
 
     def past(self, repository: Repository) -> Past:
         return Past(repository.id, self._parts.refcas, self._parts.runtime.threads)

@@ -5,6 +5,7 @@ from functools import partial
 
 from ravenna.access import Caller, rights
 from ravenna.fairness import Flow
+from ravenna.git.refnames import published
 from ravenna.replica import listing
 from ravenna.replica.fetching.request import FetchRequest
 from ravenna.replica.haves import Haves
@@ -13,6 +14,7 @@ from ravenna.replica.landing.queue import Queues
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.scenes import Scenes
+from ravenna.replica.visibility import Visibility
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.push import Pushes
 
@@ -64,7 +66,10 @@ class Replica:
             # Whether a repository is still public is checked here too: git shows why only this request fails.
             if not (protocol == 2 and caller.covers(name) and (repository := self.registry.last_seen(name))):
                 repository = await self.registry.get(caller, name)
-            return repository.listings.for_fetch(repository.state, protocol, caller.shown_refs)
+            shown = caller.shown_refs
+            if shown and Visibility.of(caller, repository).is_outsider:
+                shown = published(shown)
+            return repository.listings.for_fetch(repository.state, protocol, shown)
 
     async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
         with await self._turnstile.enter(Flow((name, False), caller.key)):

@@ -68,10 +68,9 @@ def content_type(name: bytes, content: bytes | None) -> bytes:
 
 
 def _common_headers(sight: wire.Sight) -> Headers:
-    """What a ref names must be asked for each time, so that a cache never shows a mix of versions."""
-    life = b"max-age=31536000, immutable" if sight.pinned else b"no-cache"
+    """A cache must ask each time, even for a commit's files: they may have been erased, or made private."""
     return [
-        (b"cache-control", b"%s, %s" % (b"public" if sight.public else b"private", life)),
+        (b"cache-control", b"public, no-cache" if sight.public else b"private, no-cache"),
         (b"cross-origin-resource-policy", b"cross-origin" if sight.public else b"same-origin"),
         (b"ravenna-commit", sight.version.hex().encode()),
         (b"x-content-type-options", b"nosniff"),

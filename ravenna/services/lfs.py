@@ -19,6 +19,7 @@ from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.memory import Memory
 from ravenna.proto.api_pb2 import Repository
+from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, each
 from ravenna.services.connect import read_body
@@ -30,12 +31,13 @@ PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/info/lfs/(.*)")
 
 Json = dict[str, Any]
 Find = Callable[[Caller, str], Awaitable[Repository]]
+FindHidden = Callable[[Caller, FindHiddenRequest], Awaitable[Hidden]]
 
 _JSON: Headers = [(b"content-type", MEDIA_TYPE.encode()), (b"cache-control", b"no-store")]
 _CONTENT: Headers = [
     (b"content-type", b"application/octet-stream"),
     (b"x-content-type-options", b"nosniff"),
-    (b"cache-control", b"private"),
+    (b"cache-control", b"private, no-cache"),
 ]
 _LOOKS_AT_ONCE = 16
 
@@ -74,10 +76,19 @@ def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:
 
 
 class Lfs:
-    def __init__(self, look: Find, create: Find, refcas: RefCas, blobs: BlobStore, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        look: Find,
+        create: Find,
+        find_hidden: FindHidden,
+        refcas: RefCas,
+        blobs: BlobStore,
+        runtime: Runtime,
+    ) -> None:
         limits = self._limits = runtime.limits
         self._look = look
         self._create = create
+        self._find_hidden = find_hidden
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
@@ -99,7 +110,8 @@ class Lfs:
             await self._upload(exchange, visit.caller, name, oid)
         elif OID.fullmatch(oid) and exchange.method in ("GET", "HEAD"):
             repository = await self._look(visit.caller, name)
-            if (size := await self.objects(repository.id).size(oid)) is None:
+            size = await self.objects(repository.id).size(oid)
+            if size is None or await self._hidden(visit.caller, repository, {oid: size}):
                 raise NotFound(f"there is no LFS object {oid} in {name}")
             pointer = Pointer(oid, size)
             await respond_file(
@@ -123,6 +135,29 @@ class Lfs:
             async for piece in data:
                 yield piece
 
+    async def _readable_sizes(
+        self, caller: Caller, repository: Repository, entries: list[Json]
+    ) -> dict[str, int]:
+        """Of the objects of a batch that are stored, and that the caller may download."""
+        objects = self.objects(repository.id)
+        sizes: dict[str, int] = {}
+
+        async def measure(oid: str) -> None:
+            if (size_bytes := await objects.size(oid)) is not None:
+                sizes[oid] = size_bytes
+
+        oids = {entry["oid"] for entry in entries if isinstance(entry["oid"], str)}
+        await each(filter(OID.fullmatch, oids), measure, _LOOKS_AT_ONCE)
+        hidden = await self._hidden(caller, repository, sizes)
+        return {oid: size_bytes for oid, size_bytes in sizes.items() if oid not in hidden}
+
+    async def _hidden(self, caller: Caller, repository: Repository, sizes: dict[str, int]) -> set[str]:
+        """Those of the objects that only deleted work names, unless the caller may read that."""
+        if not sizes:
+            return set()
+        request = FindHiddenRequest(name=repository.name, repository_id=repository.id, lfs_sizes=sizes)
+        return set((await self._find_hidden(caller, request)).lfs_oids)
+
     async def _batch(self, exchange: Exchange, visit: Visit, name: str) -> None:
         # A page of another site cannot send these types, and so cannot use a browser's login.
         if exchange.content_type not in (MEDIA_TYPE.encode(), b"application/json"):
@@ -136,8 +171,11 @@ class Lfs:
         objects, folder = self.objects(repository.id), f"{exchange.base_url}/{name}.git/info/lfs/objects"
         login = {"Authorization": value} if (value := exchange.header(b"authorization")) else {}
 
+        sizes = {} if uploading else await self._readable_sizes(caller, repository, entries)
+
         async def actions(pointer: Pointer) -> Json:
-            oid, stored_bytes = pointer.oid, await objects.size(pointer.oid)
+            oid = pointer.oid
+            stored_bytes = await objects.size(oid) if uploading else sizes.get(oid)
             if stored_bytes not in (None, pointer.size_bytes):
                 raise InvalidArgument(f"the object has {stored_bytes} bytes, and not {pointer.size_bytes}")
             if uploading and stored_bytes is None:

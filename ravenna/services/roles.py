@@ -25,6 +25,7 @@ from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.refcas.sqlite import SqliteLog
+from ravenna.replica import screening
 from ravenna.replica.browsing.service import Contents
 from ravenna.replica.editing.service import Changes
 from ravenna.replica.gateway import service as files
@@ -102,6 +103,7 @@ class Roles:
         self._replica: Replica | None = None
         self._events: Events | None = None
         self._files = methods_of(files.SERVICE, None)
+        self._screening = methods_of(screening.SERVICE, None)
 
     async def start(
         self, admin_token: str, orders: Orders, metrics: FamilyMetrics
@@ -210,6 +212,8 @@ class Roles:
             Changes=Changes(scenes, self._replica.pipeline, queues, parts),
         )
         self._files = methods_of(files.SERVICE, files.Gateway(scenes, parts))
+        self._screening = methods_of(screening.SERVICE, screening.Screening(registry, parts))
+        self._links.methods |= self._screening
         self._links.methods |= (
             api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
         )
@@ -248,11 +252,12 @@ class Roles:
             made: api_pb2.Repository = await method.call(caller, api_pb2.CreateRepositoryRequest(name=name))
             return made
 
-        lfs = Lfs(look, create, self._refcas, self._world.blobs, self._runtime)
+        [find_hidden] = (method.call for method in router.forwarding(self._screening, REPLICA).values())
+        lfs = Lfs(look, create, find_hidden, self._refcas, self._world.blobs, self._runtime)
         backends = Backends(router, lfs, Gateway(router.forwarding(self._files, REPLICA), lfs))
         own = SimpleNamespace(
             get_own_usage=self.gate.usage.get_own_usage, get_own_metrics=metrics.get_own_metrics
         )
-        self.gate.look, self._events = look, Events(look, self._refcas, self._runtime)
+        self.gate.look, self._events = look, Events(look, find_hidden, self._refcas, self._runtime)
         self._links.methods |= methods_of(FRONTEND_SERVICE, own)
         return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)

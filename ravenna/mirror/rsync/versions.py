@@ -11,13 +11,14 @@ from ravenna.git.commits import Person, Text
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, SHA1, TREE
 from ravenna.git.manifest import Record
 from ravenna.git.receive import Command
-from ravenna.git.refnames import BRANCHES, MIRROR
+from ravenna.git.refnames import BRANCHES, KEPT_VERSIONS, MIRROR
 from ravenna.git.trees import FILE, FOLDER
 from ravenna.mirror.destination import Destination
 from ravenna.mirror.rsync.packing import Pack
 
 MAIN = BRANCHES + b"main"
-STAGING, VERSIONS = MIRROR + b"rsync/staging", MIRROR + b"rsync/versions/"
+STAGING = MIRROR + b"rsync/staging"
+VERSIONS = KEPT_VERSIONS
 
 _INDEX = b"index"
 _NUMBERED = re.compile(rb"%s([0-9]{1,18})" % VERSIONS)

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
-from itertools import groupby, takewhile
+from itertools import groupby, islice, takewhile
 
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
@@ -22,6 +22,8 @@ from ravenna.replica.scenes import Found, Scene, Scenes
 from ravenna.runtime import time_text
 
 _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRequest
+
+_SCREENED_REFS = 1024  # at a time
 
 
 class Contents:
@@ -49,7 +51,8 @@ class Contents:
         patterns = refnames.parse_patterns(request.refs, self._limits.token_patterns_max)
         async with self._scenes.enter(caller, request.name, page.start.version or request.version) as scene:
             reply, refs, last = api.RefPage(version=scene.version), scene.state.refs, b""
-            for name in _names_after(refs, patterns, page.start.after):
+            names = _names_after(refs, patterns, page.start.after)
+            for name in await _first_shown(scene, names, page.size + 1):
                 oid, peeled, time_ms = refs.targets[name]
                 ref = api.Ref(name=to_text(name), oid=oid.hex(), peeled=peeled.hex(), time=time_text(time_ms))
                 if not page.admits(ref):
@@ -185,18 +188,30 @@ class Contents:
 
 
 async def _pinned(scene: Scene, page: Page, revisions: Sequence[str]) -> list[Found]:
-    """The revisions, as the first page found them."""
+    """The revisions, as the first page found them. Anyone can write a page token, so its ids are checked."""
     if page.is_first:
         return await scene.resolve(*revisions)
     oids, scene.version = page.start.oids, page.start.version
     found = [
-        Found(oid, await scene.objects.kind(oid))
+        Found(oid, await scene.readable_kind(oid))
         for oid in oids[:2]
         if len(oid) == scene.objects.format.oid_bytes
     ]
     if len(found) != len(revisions) or any(each.kind not in (COMMIT, TREE) for each in found):
         raise bad_token()
     return found
+
+
+async def _first_shown(scene: Scene, names: Iterator[bytes], count: int) -> list[bytes]:
+    """Of a past version, an outsider sees the refs that still exist, if their old tips are reached."""
+    names = filter(scene.visibility.shows_ref, names)
+    if not (scene.is_past and scene.visibility.is_outsider):
+        return list(islice(names, count))
+    shown: list[bytes] = []
+    while len(shown) < count and (some := list(islice(names, _SCREENED_REFS))):
+        readable = await scene.visibility.readable(set(map(scene.state.refs.oid, some)))
+        shown += (name for name in some if scene.state.refs.oid(name) in readable)
+    return shown
 
 
 def _names_after(refs: Refs, patterns: Sequence[bytes], after: bytes) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ from ravenna.git import pktline, upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import FORMATS
 from ravenna.git.pktline import Band
+from ravenna.git.refnames import OWN, published
 from ravenna.git.unpack import Budget
 from ravenna.git.upload import ListRefs, Round
 from ravenna.limits import KIB, size_text
@@ -22,12 +23,14 @@ from ravenna.replica.fetching.history import History
 from ravenna.replica.fetching.making import Making
 from ravenna.replica.fetching.negotiation import Order, negotiate
 from ravenna.replica.fetching.responses import Job, Key
+from ravenna.replica.fetching.screening import Screen, may_have_sparse_filter
 from ravenna.replica.fetching.selection import Selection
 from ravenna.replica.fetching.spool import Spool
 from ravenna.replica.fetching.tags import Tags
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
+from ravenna.replica.visibility import Visibility
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +58,10 @@ class FetchRequest:
         self._repository = repository
         self._parts = parts
         self._limits = parts.runtime.limits
+        self._visibility = Visibility.of(caller, repository)
 
     async def run(self, protocol: int, body: Body, wanted: Callable[[bytes], None]) -> Reply:
         """`wanted` is given each request that may ask for objects."""
-        repository = self._repository
         try:
             request = await self._read(body)
             if request == pktline.FLUSH:  # Git's probe before a large request, or a client that wants nothing
@@ -66,10 +69,15 @@ class FetchRequest:
             if not (parsed := protocol != 2 or await self._parse(request)):
                 return b""
             if isinstance(parsed, ListRefs):
-                return repository.listings.ls_refs(repository.state, parsed, self._caller.shown_refs)
+                return self._list_refs(parsed)
             wanted(request)
+            if may_have_sparse_filter(request):
+                await self._screen().sparse_filters(request)
+            hides_objects = self._visibility.hides_objects
             if isinstance(parsed, Round) and (parsed.fetch.wants or (parsed.fetch.haves and not parsed.done)):
-                return await self._answer(parsed)
+                return await self._answer(await self._screen().round(parsed) if hides_objects else parsed)
+            if hides_objects:
+                request = await self._screen().request(request, protocol)
             negotiates = b"have " in request or b"shallow " in request
             return self._leave_to_git(b"", request, protocol, negotiates)
         except (
@@ -81,6 +89,20 @@ class FetchRequest:
                 self._log(error)
             await body.drain()
             return pktline.error(str(error))
+
+    def _list_refs(self, request: ListRefs) -> bytes:
+        shown = self._caller.shown_refs
+        if self._visibility.is_outsider:
+            shown = published(shown)
+            # The server's own refs are listed only for a prefix that names them.
+            if any(prefix.startswith(OWN) for prefix in request.named):
+                request = request._replace(
+                    prefixes=published(request.prefixes), named=published(request.named)
+                )
+        return self._repository.listings.ls_refs(self._repository.state, request, shown)
+
+    def _screen(self) -> Screen:
+        return Screen(self._caller, self._visibility, self._repository, self._parts.runtime.threads)
 
     async def _read(self, body: Body) -> bytes:
         pieces, limit = [], self._limits.fetch_request_bytes_max

@@ -40,15 +40,15 @@ class Gateway:
             revision, path = (
                 (request.location, b"") if request.revision_only else _split(request.location, scene)
             )
-            public = scene.state.header.settings.public
             [found] = await scene.resolve(to_text(revision))
+            # What a token reads by id may be deleted work, which is not for a shared cache.
+            is_published = scene.visibility.is_outsider or (found.ref and refnames.is_published(found.ref))
             folders = await Folders(scene.repository, self._folders, self._parts.runtime).open(scene, found)
             record = await folders.resolve(path)
             sight = wire.Sight(
                 repository_id=scene.repository.id,
-                public=public,
+                public=scene.state.header.settings.public and bool(is_published),
                 version=folders.version,
-                pinned=revision.lower() == found.oid.hex().encode(),
                 path=path,
                 is_folder=record.mode == FOLDER,
                 oid=record.oid,

@@ -1,7 +1,7 @@
 """The Events service of the public API."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
 from ravenna.access import Caller
@@ -11,10 +11,13 @@ from ravenna.git import refnames
 from ravenna.packs.memory import Memory
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.api_pb2 import Repository
+from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.proto.pages import Page, bad_token
+from ravenna.proto.spelling import from_text
 from ravenna.refcas.interface import RefCas
-from ravenna.refcas.past import Past, Stretch, check_version, expired
-from ravenna.runtime import Runtime
+from ravenna.refcas.past import Change, Past, Stretch, check_version, expired
+from ravenna.runtime import Runtime, in_batches
+from ravenna.services.events import redaction
 from ravenna.services.events.batches import Cursor, Step, event_of, next_step
 from ravenna.services.events.feed import Feed
 
@@ -23,11 +26,16 @@ _CHANGE_BYTES = 256  # in memory, beside its record
 
 class Events:
     def __init__(
-        self, look: Callable[[Caller, str], Awaitable[Repository]], refcas: RefCas, runtime: Runtime
+        self,
+        look: Callable[[Caller, str], Awaitable[Repository]],
+        find_hidden: Callable[[Caller, FindHiddenRequest], Awaitable[Hidden]],
+        refcas: RefCas,
+        runtime: Runtime,
     ) -> None:
         """`look` raises unless the caller may read the repository."""
         limits = self._limits = runtime.limits
         self._look = look
+        self._find_hidden = find_hidden
         self._refcas = refcas
         self._runtime = runtime
         self._feeds: dict[str, tuple[Feed, asyncio.Task[None]]] = {}
@@ -44,6 +52,8 @@ class Events:
     async def watch(self, caller: Caller, request: api.WatchRequest) -> AsyncGenerator[api.EventBatch, None]:
         patterns = refnames.parse_patterns(request.refs, self._limits.token_patterns_max)
         found = await self._open(caller, request.name, request.repository_id)
+        if found.outsider:
+            patterns = refnames.published(patterns)
         cursor = Cursor(request.from_version if request.HasField("from_version") else found.version)
         check_version(cursor.version, found.oldest_version, found.horizon_version, found.version)
         wanted, read_from, sent_at = refnames.selector(patterns), cursor.version, 0.0
@@ -64,6 +74,8 @@ class Events:
                 else:
                     step = Step(api.EventBatch(version=cursor.version), cursor, False)
                 batch, cursor, check_access = step
+                if found.outsider:
+                    batch = await self._for_outsider(caller, found, batch)
                 if batch.events or loop.time() - sent_at >= self._limits.keepalive_seconds:
                     sent_at, batch.repository_id = loop.time(), found.id
                     yield batch
@@ -91,14 +103,20 @@ class Events:
         )
         async with self._past_reads.hold(), aclosing(lots):
             async for rest, changes in lots:
+                unsent = []
                 for change in changes:
                     if skipping and change.version == first:
                         skipping = change.ref != page.start.after
-                    elif page.admits(event := event_of(change)):
-                        reply.events.append(event)
-                        through, last_ref = change.version, change.ref
                     else:
-                        break
+                        unsent.append(change)
+                # Events are redacted before they are paged, since a page token names the last one's ref.
+                async with aclosing(self._shown(caller, found, unsent)) as events:
+                    async for event in events:
+                        if not page.admits(event):
+                            break
+                        reply.events.append(event)
+                        through = event.version
+                        last_ref = from_text(event.ref)
                 if page.overflowed:
                     break
                 if rest > found.horizon_version and first - rest >= self._limits.history_versions_max:
@@ -108,6 +126,29 @@ class Events:
             version=reply.version, oids=[found.id.encode()], through=through, after=last_ref
         )
         return reply
+
+    async def _shown(
+        self, caller: Caller, found: Repository, changes: Sequence[Change]
+    ) -> AsyncGenerator[api.Event, None]:
+        for some in in_batches(changes, self._limits.batch_events_max):
+            events: Iterable[api.Event] = map(event_of, some)
+            if found.outsider:
+                events = await self._redacted(caller, found, list(events))
+            for event in events:
+                yield event
+
+    async def _for_outsider(self, caller: Caller, found: Repository, batch: api.EventBatch) -> api.EventBatch:
+        """Only events from before the watch began are redacted. The rest name what it could have listed."""
+        past = [event for event in batch.events if event.version <= found.version]
+        if not past:
+            return batch
+        events = [*await self._redacted(caller, found, past), *batch.events[len(past) :]]
+        return api.EventBatch(events=events, version=batch.version)
+
+    async def _redacted(self, caller: Caller, found: Repository, events: list[api.Event]) -> list[api.Event]:
+        exact = caller.tolerating(0) if caller.staleness_seconds else caller
+        hidden = await self._find_hidden(exact, redaction.question_about(events, found))
+        return redaction.redacted(events, hidden)
 
     async def _open(self, caller: Caller, name: str, repository_id: str = "") -> Repository:
         FLOW.set(Flow((name, False), caller.key))

@@ -1,0 +1,33 @@
+"""Cut past events down to what an outsider may see: those that led to what the refs still reach."""
+
+from collections.abc import Sequence
+
+from ravenna.proto import events_pb2 as api
+from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.api_pb2 import Repository
+from ravenna.proto.envelope import detached
+from ravenna.proto.spelling import from_text
+
+
+def question_about(events: Sequence[api.Event], repository: Repository) -> wire.FindHiddenRequest:
+    return wire.FindHiddenRequest(
+        name=repository.name,
+        repository_id=repository.id,
+        refs={from_text(event.ref) for event in events},
+        oids={bytes.fromhex(oid) for event in events for oid in (event.old, event.new) if oid},
+    )
+
+
+def redacted(events: Sequence[api.Event], hidden: wire.Hidden) -> list[api.Event]:
+    """The events given are shared between subscribers, and are not changed."""
+    hidden_refs = set(hidden.refs)
+    hidden_oids = {oid.hex() for oid in hidden.oids}
+    shown = []
+    for event in events:
+        if not event.new or event.new in hidden_oids or from_text(event.ref) in hidden_refs:
+            continue
+        if event.old in hidden_oids:
+            event = detached(event)
+            event.old = ""
+        shown.append(event)
+    return shown
