@@ -78,10 +78,10 @@ def main(data, nodes, port):
             if any(process.poll() is not None for process in running):
                 sys.exit("a node did not start; its log says why")
             time.sleep(0.5)
-        token = f"$(cat {shlex.quote(str(data / 'admin-token'))})"
+        token_file = shlex.quote(str(data / "admin-token"))
         print(f"\n{done.stdout}\nIn another shell:\n")
-        print(f"    export RAVENNA_URL={env['RAVENNA_URL']} RAVENNA_TOKEN={token}")
-        print(f'    git push "http://admin:$RAVENNA_TOKEN@127.0.0.1:{port}/me/demo.git" HEAD', flush=True)
+        print(f"    ravenna login {env['RAVENNA_URL']} < {token_file}")
+        print(f"    git push {env['RAVENNA_URL']}/me/demo.git HEAD", flush=True)
         with suppress(KeyboardInterrupt):
             signal.pause()
 

@@ -168,19 +168,20 @@ def test_a_command_finds_the_server_by_the_environment_and_fails_in_one_line(ser
     run(*RAVENNA, "repo", "list", env=good)
     for change, cause in [
         ({"RAVENNA_TOKEN": "wrong"}, "not valid"),
-        ({"RAVENNA_TOKEN": ""}, "set RAVENNA_TOKEN"),
-        ({"RAVENNA_URL": ""}, "start `ravenna serve`"),
+        ({"RAVENNA_TOKEN": None}, "set RAVENNA_TOKEN"),
+        ({"RAVENNA_URL": None}, "start `ravenna serve`"),
         ({"RAVENNA_URL": "localhost"}, "http://HOST:PORT"),
         (
             {
                 "RAVENNA_URL": f"http://localhost:{server.port}",
-                "RAVENNA_TOKEN": "",
+                "RAVENNA_TOKEN": None,
                 "RAVENNA_DATA": str(server.data),
             },
             "no token",
         ),
     ]:
-        done = run(*RAVENNA, "repo", "list", env={**good, **change}, check=False)
+        env = {name: value for name, value in (good | change).items() if value is not None}
+        done = run(*RAVENNA, "repo", "list", env=env, check=False)
         assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
         assert cause in done.stderr.decode()
 

@@ -30,7 +30,10 @@ def click(browser, selector):
 def test_from_an_empty_server_to_a_repositorys_files(start_server, browser, work):
     server = start_server()
     browser.get(server.base.replace("://", f"://me:{server.token}@"))
-    assert until(lambda: text(browser, "first-push")) == f"git push {server.base}/me/demo.git HEAD"
+    assert (
+        until(lambda: text(browser, "first-push"))
+        == f"ravenna login {server.base}\ngit push {server.base}/me/demo.git HEAD"
+    )
     assert server.address in until(lambda: text(browser, "nodes"))
     work.commit(b"<script>document.title = 'ran'</script>stored", "page.html")
     work.git("push", "-q", server.url("me/demo"), "main")

@@ -166,7 +166,11 @@ def test_grep(project):
         *(("a/poem", n + 1, f"line {n}") for n in range(30, 40)),
         (ODD_TEXT, 1, "odd \\xff line"),
     ]
-    for paths, expected in (["*.c", "a/b"], ["a/b.c", "a/b/c"]), (["[id].py"], ["[id].py"]), ([":!a"], []):
+    for paths, expected in (
+        (["*.c", "a/b"], ["a/b.c", "a/b/c"]),
+        (["[id].py"], ["[id].py"]),
+        ([":!a"], ["[id].py", "a.b"]),
+    ):
         assert [
             m.path for m in project.client.grep(project.name, "--force", fixed=True, paths=paths)
         ] == expected

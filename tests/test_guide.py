@@ -2,27 +2,34 @@
 
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 from ravenna.cli.config import Config
 from tests.support.ports import free_range
-from tests.support.server import ENV, ROOT, run
+from tests.support.server import ENV, ROOT, new_home, run
 
 
-def test_the_readmes_commands_run(tmp_path, work):
+def test_the_readmes_commands_run_and_leave_the_token_in_no_clone(tmp_path, work):
     port, output = free_range(2), tmp_path / "output"
     text = (ROOT / "README.md").read_text().replace(":8420", f":{port}")
     serve, *rest = re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     wait = f"trap 'kill $!; wait' EXIT; until grep -q 'git clone' {output}; do kill -0 $!; sleep 0.05; done"
-    env = {**ENV, "HOME": str(tmp_path), "RAVENNA_LISTEN": f"127.0.0.1:{port}"}
-    env["PATH"] = f"{Path(sys.executable).parent}:{ENV['PATH']}"
+    env = {**ENV, **new_home(tmp_path / "home"), "RAVENNA_LISTEN": f"127.0.0.1:{port}"}
     work.commit(b"Read me.\n", "README.md")
     with output.open("wb") as file:
         subprocess.run(
-            ["bash", "-euc", "\n".join([serve, wait, *rest])], cwd=work.path, env=env, stdout=file, check=True
+            ["bash", "-euc", "\n".join([serve, wait, *rest])],
+            cwd=work.path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            check=True,
         )
     assert output.read_text().endswith("Read me.\n") and (work.path / "demo-again/README.md").exists()
+    assert "\n    ravenna login\n" in output.read_text()
+    [token_file] = tmp_path.rglob("admin-token")
+    token = token_file.read_bytes().strip()
+    holders = {path.name for path in tmp_path.rglob("*") if path.is_file() and token in path.read_bytes()}
+    assert holders == {"admin-token", "logins.json"}
 
 
 def test_every_link_in_the_manual_leads_somewhere():
@@ -53,7 +60,7 @@ def test_every_example_runs(start_server, tmp_path):
     env = {
         "RAVENNA_URL": server.base,
         "RAVENNA_TOKEN": server.token,
-        "PATH": f"{Path(sys.executable).parent}:{server.env['PATH']}",
+        **new_home(tmp_path / "home"),
     }
     done = run("bash", "-c", "\n".join(script), cwd=tmp_path, env=env)
     assert b'"text": "retries = 5\\n"' in done.stdout and done.stdout.endswith(b"Five retries.\n")

@@ -23,9 +23,8 @@ async def set_rule(site, pattern, **rule):
 def test_a_protected_branch_only_moves_forward(server, name, work, size):
     url, first = server.url(name), work.commit()
     work.git("push", url, "main", "main:refs/heads/release/1")
-    assert (
-        server.cli("protect", name, "refs/heads/release/*").stdout == b"refs/heads/release/* is protected\n"
-    )
+    said = server.cli("protect", name, "refs/heads/release/*").stdout
+    assert said == b"refs/heads/release/* is protected (it matches 1 ref now: refs/heads/release/1)\n"
     work.commit(os.urandom(size))
     work.git("push", url, "main:release/1", "main:refs/heads/release/2")
 

@@ -50,6 +50,7 @@ API = {
     "Repositories/CreateRepository": (ADMIN, {"name": "NAME-new"}),
     "Repositories/GetRepository": (READ, {"name": "NAME"}),
     "Repositories/ListRepositories": (TOKEN, {}),
+    "Tokens/WhoAmI": (TOKEN, {}),
     "Repositories/RenameRepository": (MANAGE, {"name": "NAME", "newName": "NAME-new"}),
     "Repositories/SetDefaultBranch": (MANAGE, {"name": "NAME", "branch": "main"}),
     "Repositories/SetRetention": (MANAGE, {"name": "NAME", "retainSeconds": 1}),

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import RAVENNA, Work, run, until
+from tests.support.server import RAVENNA, Work, new_home, run, until
 
 
 def refusal(data, *flags, env=None):
@@ -19,10 +19,12 @@ def refusal(data, *flags, env=None):
 
 def test_the_printed_lines_push_and_clone_and_nothing_printed_holds_the_token(start_server, work, tmp_path):
     server = start_server()
-    push, clone = (line for line in server.greeting.splitlines() if line.strip().startswith("git "))
+    login, push, clone = (line for line in server.greeting.splitlines() if line.startswith("    "))
+    home = new_home(tmp_path / "home")
     tip = work.commit()
-    run("sh", "-c", push, cwd=work.path)
-    run("sh", "-c", clone, cwd=tmp_path)
+    run("sh", "-c", f"{login} && {push}", cwd=work.path, env=home)
+    run("sh", "-c", clone, cwd=tmp_path, env=home)
+    assert server.token not in (tmp_path / "demo/.git/config").read_text()
     assert Work(tmp_path / "demo").git("rev-parse", "HEAD") == tip
     work.fails("push", server.url("me/demo"), f"main:refs/{server.token}")
     assert server.metric('ravenna_pushes_total{outcome="accepted"}') == 1

@@ -52,7 +52,7 @@ def test_the_command_makes_and_lists_such_a_token(server, name):
     server.cli("token", "create", "--repo", name, "--show", "refs/heads/release/*")
     (row,) = [row for row in server.cli("token", "list").stdout.decode().splitlines() if name in row]
     assert "shown refs/heads/release/*" in row
-    refused = server.cli("token", "create", "--repo", name, "--show", "release/*", check=False)
+    refused = server.cli("token", "create", "--repo", name, "--show", "release/*/x", check=False)
     assert (refused.returncode, b"release/*" in refused.stderr) == (1, True)
 
 

@@ -102,7 +102,7 @@ def test_a_bad_token_is_named_and_none_of_its_batch_is_made(server, name):
         ({"repositories": ["a/b*"]}, "owner/\\*"),
         ({"repositories": ["/*"]}, "bad repository pattern"),
         ({"repositories": ["*.git"]}, "bad repository pattern"),
-        ({"refs": ["main"]}, "such as refs/heads/main"),
+        ({"refs": [""]}, "it is empty"),
         ({"refs": ["refs/*/x"]}, "only its last character"),
         ({"refs": ["refs/heads/a/"]}, "end it with"),
         ({"refs": ["refs/heads/a..b"]}, "invalid ref name"),

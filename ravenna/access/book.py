@@ -34,6 +34,13 @@ class TokenBook:
         # All changes meet at one key, so this node's own do not race each other.
         self._changing = Slots(1, runtime.limits.rpc_seconds, "changes of tokens")
 
+    async def who_am_i(self, caller: Caller, request: api.WhoAmIRequest) -> api.Token:
+        token = tokens.describe(caller.token)
+        if caller.admin:
+            token.admin = True
+            token.create_time = ""
+        return token
+
     async def create_tokens(
         self, caller: Caller, request: api.CreateTokensRequest
     ) -> api.CreateTokensResponse:

@@ -40,7 +40,8 @@ _NEEDS = {
     **{
         f"/ravenna.v1.{method}": need
         for need, methods in {
-            Need.TOKEN: ["Repositories/ListRepositories"],  # It lists only what the token covers.
+            # The first lists only what the token covers.
+            Need.TOKEN: ["Repositories/ListRepositories", "Tokens/WhoAmI"],
             Need.MONITOR: ["Cluster/GetStatus"],
             Need.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
             Need.READ: [

@@ -7,7 +7,7 @@ import re
 
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller, refs_quota
 from ravenna.errors import InvalidArgument, LimitExceeded, show
-from ravenna.git import refnames
+from ravenna.git import refnames, refpatterns
 from ravenna.limits import CENTURY_SECONDS, Limits, size_text
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
@@ -80,7 +80,7 @@ def make(
         raise LimitExceeded(f"a token has over the limit of {limits.token_patterns_max} patterns")
     text = f"rvt_{randomness.randbytes(24).hex()}"
     id, digest = hashed(text.encode())
-    refs = [*dict.fromkeys(map(refnames.parse_pattern, spec.refs))]
+    refs = refpatterns.parse_grants(spec.refs, limits.token_patterns_max)
     token = pb.Token(
         id=id,
         hash=digest,
@@ -88,7 +88,7 @@ def make(
         repositories=dict.fromkeys(map(check_scope, spec.repositories)),
         write=spec.write,
         refs=refs,
-        shown_refs=dict.fromkeys(map(refnames.parse_pattern, spec.shown_refs)),
+        shown_refs=refpatterns.parse_grants(spec.shown_refs, limits.token_patterns_max),
         created_ms=now_ms,
         expires_ms=expiry_ms(spec.ttl_seconds, now_ms) or issuer.token.expires_ms,
         issuer=spec.issuer,

@@ -11,6 +11,7 @@ from ravenna.cli import reading, writing
 from ravenna.cli.bench import bench
 from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
+from ravenna.cli.login import git_credential, login, logout, whoami
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.mirror import mirror
 from ravenna.cli.recovery import export, move, restore
@@ -26,6 +27,7 @@ _CREDENTIALS = re.compile(r"(?<=://)\S*@")  # A URL may have been given where so
 @click.group(
     commands=[
         *(serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore),
+        *(login, logout, whoami, git_credential),
         *(*reading.COMMANDS, *writing.COMMANDS, watch, history, mirror, export, bench),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -34,7 +36,8 @@ _CREDENTIALS = re.compile(r"(?<=://)\S*@")  # A URL may have been given where so
 def command() -> None:
     """Git storage for fleets of coding agents.
 
-    Client commands find the server by RAVENNA_URL and RAVENNA_TOKEN, or else by the data folder.
+    Client commands find the server by RAVENNA_URL and RAVENNA_TOKEN, by `ravenna login`, or by the data
+    folder. A NAME is owner/name, or the repository's Git URL.
     """
 
 

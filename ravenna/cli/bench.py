@@ -106,11 +106,14 @@ def bench(
     names = [name for name in _NAMES if name in names or not (names or (url and name == workloads.REFCAS))]
     if history and workloads.PUSH not in names:
         raise click.UsageError("only the workload push takes --history; add -w push")
+    agent_tokens = read_text(tokens.read(), tokens.name).split() if tokens else []
+    if tokens and not agent_tokens:
+        raise click.UsageError(f"{tokens.name} holds no token")
     options = workloads.Options(
         workloads=[name for name in names if name != workloads.REFCAS],
         files_max=files,
         project=open_project(history) if history else None,
-        tokens=read_text(tokens.read(), tokens.name).split() if tokens else (),
+        tokens=agent_tokens,
         **numbers,
     )
     result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0, "verified_share": 1.0}

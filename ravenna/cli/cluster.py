@@ -3,7 +3,7 @@
 import click
 from google.protobuf.json_format import MessageToDict
 
-from ravenna.cli.common import Result, api_text, client_command, table
+from ravenna.cli.common import Result, client_command, repository_name, table
 from ravenna.client import Client
 from ravenna.limits import size_text
 from ravenna.proto.spelling import fields_of
@@ -15,7 +15,7 @@ def cluster() -> None:
 
 
 @cluster.command()
-@click.argument("name", type=api_text, default="")
+@click.argument("name", type=repository_name, default="")
 @client_command
 def status(client: Client, name: str) -> Result:
     """List the nodes, and with NAME those that serve that repository. Fails if any is not up."""

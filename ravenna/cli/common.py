@@ -15,7 +15,9 @@ import click
 import webencodings
 from google.protobuf.message import Message
 
-from ravenna.client import Client, InvalidArgument, Listing, RavennaError
+from ravenna import urls
+from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
+from ravenna.client.discovery import LOGIN, Credentials, discover
 from ravenna.proto.spelling import fields_of, spelled
 
 M = TypeVar("M", bound=Message)
@@ -30,7 +32,12 @@ _BYTES = {
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 } | {"b": 1}
 
-name_argument = click.argument("name", type=lambda text: api_text(text), metavar="NAME")
+_CLONE_URL = "ravenna.clone_url"  # a key of the click context's `meta`
+
+name_argument = click.argument("name", type=lambda text: repository_name(text), metavar="NAME")
+data_option = click.option(
+    "--data", type=click.Path(path_type=Path), help="The data folder of a server on this machine."
+)
 at_version = click.option(
     "--at", "version", type=click.IntRange(1, 2**63), metavar="VERSION", help="Read this past version."
 )
@@ -50,6 +57,25 @@ class Result(NamedTuple):
 def api_text(argument: str) -> str:
     """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
     return spelled(argument)
+
+
+def repository_name(argument: str) -> str:
+    """NAME as owner/name. If it was a clone URL, `given_clone_url` has the rest of that."""
+    text = api_text(argument)
+    if not urls.is_url(text):
+        return urls.repository_name(text, servers=())
+    clone_url = urls.parse_clone_url(text)
+    click.get_current_context().meta[_CLONE_URL] = clone_url
+    return clone_url.name
+
+
+def given_clone_url() -> urls.CloneUrl | None:
+    return click.get_current_context().meta.get(_CLONE_URL)
+
+
+def find_credentials(data: Path | None) -> Credentials:
+    """The server and the token for the command that is running."""
+    return discover(data, given_clone_url())
 
 
 def printable(text: str, kept: str = "") -> str:
@@ -117,14 +143,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def connected(work: Callable[..., None]) -> Callable[..., None]:
     """Give a command --data and --json, and a client as its first argument."""
 
-    @click.option(
-        "--data", type=click.Path(path_type=Path), help="The data folder of a server on this machine."
-    )
+    @data_option
     @json_option
     @functools.wraps(work)
     def command(data: Path | None, **arguments: Any) -> None:
-        with Client.from_environment(data) as client:
-            work(client, **arguments)
+        credentials = find_credentials(data)
+        try:
+            with Client(credentials.url, credentials.token) as client:
+                work(client, **arguments)
+        except Unauthenticated as error:
+            if credentials.source == LOGIN:
+                raise Unauthenticated(f"{error}; run `ravenna login` again") from None
+            raise
 
     return command
 

@@ -23,6 +23,18 @@ from ravenna.services.tls import Tls
 
 _NOT_SETTINGS = ("config", "url", "token")  # The last two are the client's.
 _PATHS = ("data", "tls_cert", "tls_key", "tls_ca", "etcd_ca", "etcd_cert", "etcd_key")
+# A blank one of these is mostly a secret or a path that failed to arrive. To take it as not set would
+# mean another token, another store, or no TLS.
+_NEVER_BLANK = (
+    *_PATHS,
+    "blob",
+    "etcd",
+    "join",
+    "etcd_user",
+    "etcd_password",
+    "admin_token",
+    "cluster_secret",
+)
 _FILE_BYTES_MAX = 1 * MIB
 
 
@@ -102,6 +114,12 @@ class Config(BaseSettings):
     def load(cls, file: Path | None, flags: Mapping[str, object]) -> "Config":
         given = {name: value for name, value in flags.items() if value is not None}
         saved = _read(file) if file else {}
+        for name in _NEVER_BLANK:
+            if name in given:
+                _refuse_blank(given[name], f"--{name.replace('_', '-')}")
+            else:
+                variable = VARIABLE_PREFIX + name.upper()
+                _refuse_blank(os.environ.get(variable), variable)
 
         class FromFile(Config):
             @classmethod
@@ -170,6 +188,11 @@ class Config(BaseSettings):
         )
 
 
+def _refuse_blank(value: object, where: str) -> None:
+    if isinstance(value, str) and not value.strip():
+        raise InvalidArgument(f"{where} is set but empty; give it a value, or leave it out")
+
+
 def _read(file: Path) -> dict[str, Any]:
     """A key may be spelled like its flag. A relative path starts at the file's folder."""
     try:
@@ -191,7 +214,9 @@ def _read(file: Path) -> dict[str, Any]:
             raise InvalidArgument(f"unknown key '{show(key.encode())}' in {file}{advice}")
         if name in values:
             raise InvalidArgument(f"{name} is set twice in {file}")
+        if name in _NEVER_BLANK:
+            _refuse_blank(value, f"{name} in {file}")
         if name in _PATHS and isinstance(value, str):
-            value = file.parent / os.path.expanduser(value.strip()) if value.strip() else None
+            value = file.parent / os.path.expanduser(value.strip())
         values[name] = value
-    return {name: value for name, value in values.items() if value not in (None, "")}
+    return {name: value for name, value in values.items() if value != ""}

@@ -1,11 +1,12 @@
 """`ravenna watch` and `ravenna history`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 import click
 
+from ravenna.cli import matches
 from ravenna.cli.common import api_text, connected, count_option, name_argument, printable
 from ravenna.client import Client, Event
 from ravenna.proto.spelling import fields_of
@@ -25,7 +26,9 @@ def watch(
     client: Client, name: str, version: int | None, patterns: Sequence[str], count: int | None, as_json: bool
 ) -> None:
     """Print a line for each change of a ref, from now on. It resumes by itself if the server restarts."""
-    with client.watch(name, _in_full(client, name, patterns), from_version=version) as events:
+    patterns = _without_head(client, name, patterns)
+    with client.watch(name, patterns, from_version=version) as events:
+        matches.note_filter(client, name, patterns)
         for event in islice(events, count):
             _print(event, as_json)
 
@@ -38,20 +41,21 @@ def watch(
 def history(client: Client, name: str, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
     """Print who moved refs and when, newest first. A REF is a full name, a branch, a tag, or a prefix and
     *."""
-    for event in islice(
-        client.history(name, _in_full(client, name, patterns), page_size=min(count or 1000, 1000)), count
-    ):
+    history = client.history(name, _without_head(client, name, patterns), page_size=min(count or 1000, 1000))
+    is_empty = True
+    for event in islice(history, count):
         _print(event, as_json)
+        is_empty = False
+    if patterns and is_empty:
+        matches.note(f"no ref that matches {' or '.join(patterns)} has changed within retention")
 
 
-def _in_full(client: Client, name: str, patterns: Sequence[str]) -> Iterator[str]:
-    for pattern in patterns:
-        if pattern == "HEAD":
-            yield f"refs/heads/{client.get_repository(name).default_branch}"
-        elif pattern.startswith(("refs/", "*")):
-            yield pattern
-        else:
-            yield from (f"refs/heads/{pattern}", f"refs/tags/{pattern}")
+def _without_head(client: Client, name: str, patterns: Sequence[str]) -> list[str]:
+    """With the default branch in the place of HEAD."""
+    return [
+        f"refs/heads/{client.get_repository(name).default_branch}" if pattern == "HEAD" else pattern
+        for pattern in patterns
+    ]
 
 
 def _print(event: Event, as_json: bool) -> None:

@@ -17,14 +17,15 @@ from ravenna.cli import rounds
 from ravenna.cli.common import (
     Result,
     api_text,
+    data_option,
     duration,
+    find_credentials,
     json_option,
     name_argument,
     print_result,
     progress_lines,
     size,
 )
-from ravenna.client.transport import discover
 from ravenna.errors import RavennaError
 
 if TYPE_CHECKING:
@@ -79,9 +80,7 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
         metavar="DURATION",
         help="How long the upstream may be silent.",
     )
-    @click.option(
-        "--data", type=click.Path(path_type=Path), help="The data folder of a server on this machine."
-    )
+    @data_option
     @json_option
     @functools.wraps(work)
     def command(
@@ -100,7 +99,11 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
         address = Address.parse(url)
         address = replace(address, key=Address.parse(known_as).key) if known_as else address
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Children end too.
-        with closing(Destination(*discover(data), name)) as destination, progress_lines() as report:
+        credentials = find_credentials(data)
+        with (
+            closing(Destination(credentials.url, credentials.token, name)) as destination,
+            progress_lines() as report,
+        ):
             work(
                 Job(destination, address, cache.expanduser().absolute(), timeout, report),
                 **arguments,

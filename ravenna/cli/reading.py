@@ -1,11 +1,12 @@
 """The commands that read a repository with no clone."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from textwrap import indent
 
 import click
 
+from ravenna.cli import matches
 from ravenna.cli.common import (
     Result,
     api_text,
@@ -22,7 +23,20 @@ from ravenna.client import Client, Commit, FileDiff, Match, NotFound, RavennaErr
 from ravenna.proto.spelling import fields_of
 
 _revision = click.argument("revision", metavar="[REV]", type=api_text, default="")
-_paths = click.argument("paths", metavar="[PATH]...", type=api_text, nargs=-1)
+_AFTER_DASHES = "ravenna.after_dashes"  # a key of the click context's `meta`
+
+
+class _PathspecCommand(click.Command):
+    """A command in which, as in git, -- parts revisions from paths. Click drops it, so note where it was."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1
+        return super().parse_args(ctx, args)
+
+
+def _words(revisions: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.argument("words", metavar=f"{revisions} [[--] PATH...]", type=api_text, nargs=-1)
 
 
 @click.command()
@@ -45,9 +59,11 @@ def resolve(client: Client, name: str, revision: str, version: int | None) -> Re
 @at_version
 @connected
 def refs(client: Client, name: str, patterns: Sequence[str], version: int | None, as_json: bool) -> None:
-    """List refs. A PATTERN is a full ref name, or a prefix and *."""
+    """List refs. A PATTERN is a branch, a tag or a full ref name, or a prefix and *."""
     listing = client.list_refs(name, patterns, version=version or 0)
-    print_items("refs", listing, as_json, lambda ref: f"{ref.oid}\t{printable(ref.name)}\n")
+    count = print_items("refs", listing, as_json, lambda ref: f"{ref.oid}\t{printable(ref.name)}\n")
+    if patterns and not count:
+        matches.note(f"no ref matches {' or '.join(patterns)}")
 
 
 @click.command()
@@ -106,10 +122,9 @@ def cat(
     sys.stdout.buffer.flush()
 
 
-@click.command()
+@click.command(cls=_PathspecCommand)
 @name_argument
-@_revision
-@_paths
+@_words("[REV]")
 @count_option
 @click.option("--first-parent", is_flag=True, help="Do not follow what was merged in.")
 @click.option("--oneline", is_flag=True, help="Only each commit's id and subject.")
@@ -118,15 +133,17 @@ def cat(
 def log(
     client: Client,
     name: str,
-    revision: str,
-    paths: Sequence[str],
+    words: Sequence[str],
     count: int | None,
     first_parent: bool,
     oneline: bool,
     version: int | None,
     as_json: bool,
 ) -> None:
-    """List commits, newest first. REV may be a range, such as main..agent/7."""
+    """List commits, newest first. REV may be a range, such as main..agent/7.
+
+    A PATH is a pathspec, such as '*.py' or ':!tests'.
+    """
 
     def text(commit: Commit) -> str:
         message, author = printable(commit.message, "\t\n").rstrip("\n"), commit.author
@@ -135,6 +152,7 @@ def log(
         who = printable(f"{author.name} <{author.email}>")
         return f"commit {commit.oid}\nAuthor: {who}\nDate:   {author.time}\n\n{indent(message, '    ')}\n\n"
 
+    [revision], paths = _revisions_and_paths(words, 1)
     exclude, revision = _range(revision)
     listing = client.log(
         name,
@@ -148,25 +166,24 @@ def log(
     print_items("commits", listing, as_json, text, count)
 
 
-@click.command()
+@click.command(cls=_PathspecCommand)
 @name_argument
-@click.argument("first", metavar="[BASE]", type=api_text, default="")
-@click.argument("second", metavar="REV", type=api_text, default="")
-@_paths
+@_words("[BASE] REV")
 @click.option("--name-status", is_flag=True, help="Only the paths, and what became of each.")
 @at_version
 @connected
 def diff(
     client: Client,
     name: str,
-    first: str,
-    second: str,
-    paths: Sequence[str],
+    words: Sequence[str],
     name_status: bool,
     version: int | None,
     as_json: bool,
 ) -> None:
-    """Show what changes from BASE to REV; or with one revision, what that commit changed."""
+    """Show what changes from BASE to REV; or with one revision, what that commit changed.
+
+    A PATH is a pathspec, such as '*.py' or ':!tests'.
+    """
     cut = []
 
     def text(file: FileDiff) -> str | bytes:
@@ -179,9 +196,9 @@ def diff(
             else file.patch or file.patch_bytes
         )
 
-    if ".." in first:
-        paths, second = [*filter(None, [second]), *paths], ""
-    base, revision = (first, second) if second else _range(first)
+    is_range = bool(words) and ".." in words[0]
+    revisions, paths = _revisions_and_paths(words, 1 if is_range else 2)
+    base, revision = _range(revisions[0]) if is_range or not revisions[1] else revisions
     print_items(
         "files",
         client.diff(name, base, revision, paths=paths, names_only=name_status, version=version or 0),
@@ -208,11 +225,10 @@ def merge_base(client: Client, name: str, first: str, second: str, version: int 
     )
 
 
-@click.command()
+@click.command(cls=_PathspecCommand)
 @name_argument
 @click.argument("pattern")
-@_revision
-@_paths
+@_words("[REV]")
 @click.option("-F", "--fixed", is_flag=True, help="PATTERN is plain text.")
 @click.option("-i", "--ignore-case", is_flag=True)
 @count_option
@@ -222,15 +238,14 @@ def grep(
     client: Client,
     name: str,
     pattern: str,
-    revision: str,
-    paths: Sequence[str],
+    words: Sequence[str],
     fixed: bool,
     ignore_case: bool,
     count: int | None,
     version: int | None,
     as_json: bool,
 ) -> None:
-    """Search text files for a Perl-compatible PATTERN. A PATH may hold wildcards, as in '*.py'.
+    """Search text files for a Perl-compatible PATTERN. A PATH is a pathspec, such as '*.py' or ':!tests'.
 
     Like grep, it fails if nothing matches.
     """
@@ -239,11 +254,26 @@ def grep(
         text = printable(match.line.removesuffix("\r"), "\t")
         return f"{printable(match.path)}:{match.line_number}:{text}{'...' * match.truncated}\n"
 
+    [revision], paths = _revisions_and_paths(words, 1)
     listing = client.grep(
         name, pattern, revision, paths=paths, fixed=fixed, ignore_case=ignore_case, version=version or 0
     )
     if not print_items("matches", listing, as_json, line, count):
         raise NotFound("nothing matches")
+
+
+def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], list[str]]:
+    """`count` revisions, of which those that were left out are empty, and then the paths."""
+    before, after = list(words), list[str]()
+    after_dashes = click.get_current_context().meta.get(_AFTER_DASHES)
+    if after_dashes is not None and after_dashes <= len(words):
+        at = len(words) - after_dashes
+        before, after = before[:at], before[at:]
+    elif "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
+        at = words.index("--")
+        before, after = before[:at], before[at + 1 :]
+    revisions = before[:count]
+    return revisions + [""] * (count - len(revisions)), before[count:] + after
 
 
 def _range(text: str) -> tuple[str, str]:

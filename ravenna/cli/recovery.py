@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ravenna import layout
-from ravenna.cli.common import Result, json_option, name_argument, print_result, progress_lines, table
+from ravenna import layout, urls
+from ravenna.cli.common import (
+    Result,
+    given_clone_url,
+    json_option,
+    name_argument,
+    print_result,
+    progress_lines,
+    table,
+)
 from ravenna.cli.stores import store_options
+from ravenna.client.discovery import local_server
 from ravenna.limits import size_text
 from ravenna.runtime import time_text
 
@@ -106,6 +115,12 @@ def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) ->
 
     if id and not re.fullmatch("[0-9a-f]{32}", id):
         raise click.UsageError("--id takes a repository's id, of 32 hex digits")
+    if clone_url := given_clone_url():
+        own = local_server(config.data)
+        if not (own and urls.is_same_server(clone_url.server, own)):
+            raise click.UsageError(
+                f"export reads the blob store, which may not be that of {clone_url.server}; write {name}"
+            )
     blob_url, folder = layout.blob_url(config.blob, config.data), folder.expanduser().resolve()
     with progress_lines() as report:
         done = uvloop.run(run_export(blob_url, name, id, folder, report))

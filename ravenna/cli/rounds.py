@@ -15,7 +15,7 @@ from ravenna.cli.common import (
     read_text,
 )
 from ravenna.errors import InvalidArgument, PermissionDenied, RavennaError, Throttled, Unauthenticated
-from ravenna.git import refnames
+from ravenna.git import refpatterns
 from ravenna.limits import GIB, MIB, size_text
 from ravenna.proto.spelling import to_text
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ravenna.mirror.forge.plan import Outcome
     from ravenna.mirror.job import Job
 
-_PATTERNS_MAX = 60
+_PATTERNS_MAX = 60  # after short names have become a branch and a tag
 _FILE_BYTES_MAX = 16 * MIB
 _CHANGES_SHOWN_MAX = 20
 _PASSING = ("unavailable", "unknown", "aborted", "deadline_exceeded")
@@ -82,7 +82,10 @@ def _lines(file: BinaryIO) -> list[str]:
 
 
 def patterns_of(texts: Sequence[str]) -> tuple[bytes, ...]:
-    return refnames.parse_patterns(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
+    patterns = refpatterns.parse_filter(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
+    if len(patterns) > _PATTERNS_MAX:
+        raise InvalidArgument(f"a sync takes {_PATTERNS_MAX} patterns, and a short name counts as two")
+    return patterns
 
 
 def repeat(job: "Job", once: Callable[[], Result], wait: Callable[[float, int], None], as_json: bool) -> None:

@@ -9,7 +9,9 @@ from ravenna.cli.common import (
     duration_text,
     lifetime,
     name_argument,
+    printable,
 )
+from ravenna.cli.matches import matches_text
 from ravenna.client import Client, Repository
 from ravenna.proto.spelling import fields_of
 
@@ -26,7 +28,7 @@ _pattern = click.argument("pattern", type=api_text)
 def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
     """Refuse force pushes and deletions of refs.
 
-    PATTERN is a full ref name, or a prefix and *, such as refs/heads/main or 'refs/tags/*'.
+    PATTERN is a branch or a tag, or a prefix and *, such as main, 'release/*' or 'tags/*'.
     """
     return _result(client.set_ref_rule(name, pattern, protected=True, land_only=land_only or None))
 
@@ -48,7 +50,7 @@ def unprotect(client: Client, name: str, pattern: str) -> Result:
 def expire(client: Client, name: str, pattern: str, seconds: int) -> Result:
     """Delete branches that have had no push for a time.
 
-    PATTERN is such as 'refs/heads/agent/*', and DURATION such as 12h or 7d, or never. It also takes the
+    PATTERN is such as 'agent/*', and DURATION such as 12h or 7d, or never. It also takes the
     branches that are that old already.
     """
     return _result(client.set_ref_rule(name, pattern, expire_seconds=seconds))
@@ -57,11 +59,16 @@ def expire(client: Client, name: str, pattern: str, seconds: int) -> Result:
 def rules_text(repository: Repository) -> list[str]:
     lines = []
     for rule in repository.rules:
-        lines += [f"{rule.pattern} is protected"] * rule.protected
-        lines += [f"{rule.pattern} moves only by landing"] * rule.land_only
-        lines += [f"{rule.pattern} expires after {duration_text(rule.expire_seconds)}"] * bool(
-            rule.expire_seconds
-        )
+        effects = []
+        if rule.protected:
+            effects.append("is protected")
+        if rule.land_only:
+            effects.append("moves only by landing")
+        if rule.expire_seconds:
+            effects.append(f"expires after {duration_text(rule.expire_seconds)}")
+        matches = matches_text(rule.matching_refs, rule.examples)
+        link = "it" if rule.matching_refs else "but it"
+        lines.append(f"{printable(rule.pattern)} {' and '.join(effects)} ({link} {matches})")
     return lines
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ravenna.client.discovery import variable
 from ravenna.layout import default_data_folder
 
 
@@ -37,6 +38,7 @@ def store_options(work: Callable[..., None]) -> Callable[..., None]:
         import ravenna.services  # noqa: F401  It sets up gRPC.
         from ravenna.cli.config import Config
 
+        variable("RAVENNA_CONFIG")  # Click takes a blank one for none, and this refuses it.
         flags = {name: arguments.pop(name) for name in Config.model_fields if name in arguments}
         work(Config.load(config and config.expanduser().absolute(), flags), **arguments)
 

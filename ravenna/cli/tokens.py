@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 import click
 
+from ravenna.cli import matches
 from ravenna.cli.common import (
     Result,
     api_text,
@@ -15,8 +16,9 @@ from ravenna.cli.common import (
     table,
 )
 from ravenna.client import ChangedTokens, Client, InvalidArgument, Token, TokenSpec
+from ravenna.git import refpatterns
 from ravenna.limits import MIB, Limits, size_text
-from ravenna.proto.spelling import fields_of
+from ravenna.proto.spelling import fields_of, to_text
 
 _FILE_BYTES_MAX = 4 * MIB
 
@@ -38,7 +40,7 @@ def token() -> None:
     type=api_text,
     multiple=True,
     metavar="PATTERN",
-    help="It may update only these: a full ref name, or a prefix and *. Repeatable.",
+    help="It may update only these: a branch, tags/NAME or land/BRANCH, or a prefix and *. Repeatable.",
 )
 @click.option(
     "--show",
@@ -107,7 +109,9 @@ def create(
     ]
     made = client.create_tokens(specs)
     if (ref or refs_from) and not write:
-        click.echo("ravenna: note: without --write a token only reads, whatever its refs", err=True)
+        matches.note("without --write a token only reads, whatever its refs")
+    if not refs_from:
+        matches.note_token(client, made[0])
     fields = [fields_of(each) for each in made]
     return Result(fields if refs_from else fields[0], "\n".join(each.token for each in made))
 
@@ -118,11 +122,11 @@ def list_(client: Client) -> Result:
     """List the valid tokens. An issuer sees those that it made."""
     found = sorted(client.list_tokens(), key=lambda each: (each.name, each.create_time))
     rows = [
-        (each.id, each.name, ",".join(each.repositories), _rights(each), each.expire_time or "never")
+        (each.id, each.name, ",".join(each.repositories), rights_text(each), each.expire_time or "never")
         for each in found
     ]
     return Result(
-        [*map(_public_fields, found)], table(("ID", "NAME", "REPOSITORIES", "RIGHTS", "EXPIRES"), rows)
+        [*map(public_fields, found)], table(("ID", "NAME", "REPOSITORIES", "RIGHTS", "EXPIRES"), rows)
     )
 
 
@@ -150,13 +154,13 @@ def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
     lines = []
     for number, line in enumerate(read_text(data, file.name).splitlines(), 1):
         if (patterns := line.split()) and not patterns[0].startswith("#"):
-            for pattern in patterns:
-                if not pattern.startswith("refs/") or ",refs/" in pattern or ";refs/" in pattern:
-                    advice = "write full ref names, such as refs/heads/agent/1, with spaces between"
-                    raise InvalidArgument(
-                        f"{file.name}, line {number}: bad ref pattern {pattern[:80]!r}: {advice}"
-                    )
-            lines.append(patterns)
+            try:
+                if ";" in line:
+                    raise InvalidArgument("put spaces or commas between patterns, and not ;")
+                grants = refpatterns.parse_grants(patterns, Limits.token_patterns_max)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{file.name}, line {number}: {error}") from None
+            lines.append([to_text(pattern) for pattern in grants])
     if not 0 < len(lines) <= Limits.tokens_per_call_max:
         raise InvalidArgument(
             f"{file.name} has {len(lines)} lines of refs; give 1 to {Limits.tokens_per_call_max}"
@@ -164,13 +168,13 @@ def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
     return lines
 
 
-def _rights(found: Token) -> str:
+def rights_text(found: Token) -> str:
     rights = [f"write {' '.join(found.refs)}".strip() if found.write else "read"] * bool(found.repositories)
     rights += [f"shown {' '.join(found.shown_refs)}"] * bool(found.shown_refs)
     return ", ".join([*rights, *["issuer"] * found.issuer, *["monitor"] * found.monitor])
 
 
-def _public_fields(found: Token) -> dict[str, object]:
+def public_fields(found: Token) -> dict[str, object]:
     return {key: value for key, value in fields_of(found).items() if key != "token"}
 
 
@@ -180,7 +184,7 @@ def _changed(changed: ChangedTokens, verb: str) -> Result:
         unknown and f"no valid token has the id {', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}"
     )
     return Result(
-        {"tokens": [*map(_public_fields, changed.tokens)], "unknown_ids": unknown},
+        {"tokens": [*map(public_fields, changed.tokens)], "unknown_ids": unknown},
         "\n".join(f"{verb} {each.id} ({each.name})." for each in changed.tokens),
         failure or None,
     )

@@ -14,8 +14,16 @@ from ravenna.proto.spelling import fields_of
 _PERSON = re.compile(r"([^<>]*)(?:<([^<>]*)>\s*)?")
 _MODES = {"644": "100644", "755": "100755"}
 
+
+def _given_branch(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
+    """An empty one is mostly a variable that was not set, and must not mean the default branch."""
+    if text is not None and not text.strip():
+        raise click.BadParameter("it is empty; for the default branch, leave it out")
+    return api_text(text or "")
+
+
 _branch = click.option(
-    "-b", "--branch", type=api_text, default="", metavar="B", help="By default, the default branch."
+    "-b", "--branch", callback=_given_branch, metavar="B", help="By default, the default branch."
 )
 _key = click.option("--key", type=api_text, default="", help="An idempotency key, which makes a retry safe.")
 _options = click.option(
@@ -123,7 +131,7 @@ def update_refs(
 ) -> Result:
     """Move, create and delete refs, all or none.
 
-    main:refs/tags/v1 points that tag at main, and :refs/heads/old deletes that branch. EXPECTED is the id
+    main:tags/v1 points that tag at main, and :old deletes that branch. EXPECTED is the id
     that the ref must have; left empty after its colon, the ref must not exist.
     """
     parsed = []
@@ -143,7 +151,7 @@ def update_refs(
 )
 @client_command
 def undo(client: Client, name: str, ref: str, version: int | None) -> Result:
-    """Put a ref back where it was before its last change. REF is a full name, or a branch."""
+    """Put a ref back where it was before its last change. REF is a branch, a tag or a full name."""
     return _moved(client.undo(name, ref, to_version=version or 0))
 
 

@@ -8,6 +8,7 @@ with Client("http://127.0.0.1:8420", token) as client:
 
 from ravenna.client.client import Client
 from ravenna.client.reading import Listing
+from ravenna.client.specs import TokenSpec
 from ravenna.client.watching import Watch
 from ravenna.errors import (
     Aborted,
@@ -32,7 +33,6 @@ from ravenna.proto.api_pb2 import (
     Repository,
     RepositorySummary,
     Token,
-    TokenSpec,
     Usage,
 )
 from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs

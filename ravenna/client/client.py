@@ -7,12 +7,14 @@ from typing import Self
 
 from google.protobuf.message import Message
 
+from ravenna.client.discovery import discover
 from ravenna.client.reading import Name, Reading, all_spelled
-from ravenna.client.transport import Transport, discover
+from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
 from ravenna.client.writing import Writing
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.events_pb2 import WatchRequest
+from ravenna.urls import repository_name
 
 _TIMEOUT_SECONDS = 150.0
 
@@ -27,8 +29,9 @@ class Client(Reading, Writing):
 
     @classmethod
     def from_environment(cls, data: Path | None = None) -> Self:
-        """Use RAVENNA_URL and RAVENNA_TOKEN, or else the server of a data folder on this machine."""
-        return cls(*discover(data))
+        """Use RAVENNA_URL and RAVENNA_TOKEN, or `ravenna login`, or the server of a data folder here."""
+        credentials = discover(data)
+        return cls(credentials.url, credentials.token)
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +43,8 @@ class Client(Reading, Writing):
         self._transport.close()
 
     def git_url(self, name: str) -> str:
-        return f"{self._transport.url}/{name}.git"
+        url = self._transport.url
+        return f"{url}/{repository_name(name, [url])}.git"
 
     def create_repository(
         self,
@@ -174,6 +178,10 @@ class Client(Reading, Writing):
 
     def usage(self, limit: int = 20) -> api.Usage:
         return self._transport.call("Cluster/GetUsage", api.GetUsageRequest(limit=limit), api.Usage)
+
+    def whoami(self) -> api.Token:
+        """What this client's token is and may do."""
+        return self._transport.call("Tokens/WhoAmI", api.WhoAmIRequest(), api.Token)
 
     def create_token(self, spec: api.TokenSpec) -> api.Token:
         """Its field `token` is the secret, which cannot be had again."""

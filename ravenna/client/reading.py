@@ -73,7 +73,9 @@ class Reading:
         )
         return self._list("Contents/ListTree", request, api.TreePage, lambda page: page.entries)
 
-    def read_files(self, name: str, revision: Name, paths: Iterable[Name], *, version: int = 0) -> api.Files:
+    def read_files(
+        self, name: str, revision: Name, paths: Name | Iterable[Name], *, version: int = 0
+    ) -> api.Files:
         """Each file has its `content`, however large, or else is `missing`."""
         request = api.ReadFilesRequest(
             name=name, revision=spelled(revision), paths=all_spelled(paths), version=version
@@ -108,7 +110,7 @@ class Reading:
         revision: Name = "",
         *,
         exclude: Name = "",
-        paths: Iterable[Name] = (),
+        paths: Name | Iterable[Name] = (),
         first_parent: bool = False,
         version: int = 0,
         page_size: int = 100,
@@ -130,7 +132,7 @@ class Reading:
         base: Name,
         revision: Name,
         *,
-        paths: Iterable[Name] = (),
+        paths: Name | Iterable[Name] = (),
         names_only: bool = False,
         version: int = 0,
     ) -> Listing[api.FileDiff]:
@@ -157,7 +159,7 @@ class Reading:
         pattern: str,
         revision: Name = "",
         *,
-        paths: Iterable[Name] = (),
+        paths: Name | Iterable[Name] = (),
         fixed: bool = False,
         ignore_case: bool = False,
         version: int = 0,

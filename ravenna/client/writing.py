@@ -25,7 +25,7 @@ class Writing:
         message: str,
         *,
         put: Contents | None = None,
-        delete: Iterable[Name] = (),
+        delete: Name | Iterable[Name] = (),
         rename: Names | None = None,
         modes: Names | None = None,
         expected: str | None = None,
@@ -34,7 +34,7 @@ class Writing:
         author: Person | None = None,
         allow_empty: bool = False,
         idempotency_key: str = "",
-        push_options: Iterable[str] = (),
+        push_options: str | Iterable[str] = (),
     ) -> api.CommitResult:
         """Deletes, renames (old path to new), puts, and then sets modes. Raises `Aborted` unless the
         branch is at `expected`; or with `land`, `Conflict` if the change cannot be rebased from there."""
@@ -62,7 +62,7 @@ class Writing:
             author=author,
             allow_empty=allow_empty,
             idempotency_key=idempotency_key,
-            push_options=push_options,
+            push_options=all_spelled(push_options),
         )
         return _unless_conflict(self._transport.call("Changes/Commit", request, api.CommitResult))
 
@@ -73,7 +73,7 @@ class Writing:
         revision: Name,
         *,
         idempotency_key: str = "",
-        push_options: Iterable[str] = (),
+        push_options: str | Iterable[str] = (),
     ) -> api.CommitResult:
         """Put the revision's commits onto the branch. Raises `Conflict`."""
         request = api.LandRequest(
@@ -81,7 +81,7 @@ class Writing:
             branch=spelled(branch),
             revision=spelled(revision),
             idempotency_key=idempotency_key,
-            push_options=push_options,
+            push_options=all_spelled(push_options),
         )
         return _unless_conflict(self._transport.call("Changes/Land", request, api.CommitResult))
 
@@ -91,11 +91,14 @@ class Writing:
         updates: Iterable[api.RefUpdate],
         *,
         idempotency_key: str = "",
-        push_options: Iterable[str] = (),
+        push_options: str | Iterable[str] = (),
     ) -> api.UpdatedRefs:
         """All of them, or none."""
         request = api.UpdateRefsRequest(
-            name=name, updates=updates, idempotency_key=idempotency_key, push_options=push_options
+            name=name,
+            updates=updates,
+            idempotency_key=idempotency_key,
+            push_options=all_spelled(push_options),
         )
         return self._transport.call("Changes/UpdateRefs", request, api.UpdatedRefs)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.errors import InvalidArgument, show
 from ravenna.proto.spelling import from_text
 
 BRANCHES = b"refs/heads/"
@@ -45,25 +45,6 @@ def published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
     return tuple(filter(is_published, patterns))
 
 
-def parse_pattern(text: str) -> bytes:
-    """A full ref name, or a prefix and *."""
-    return _checked_pattern(from_text(text.strip()))
-
-
-def _checked_pattern(pattern: bytes) -> bytes:
-    if pattern in (b"*", b"refs/*"):
-        return b"refs/*"
-    if not pattern.startswith(b"refs/"):
-        problem = f"write it in full, such as refs/heads/{show(pattern) or 'main'}"
-    elif b"*" in pattern[:-1]:
-        problem = "only its last character may be *"
-    elif pattern.endswith(b"/"):
-        problem = "for all refs in a folder, end it with *"
-    elif not (problem := name_problem(pattern[:-1] + b"x/x" if pattern.endswith(b"*") else pattern) or ""):
-        return pattern
-    raise InvalidArgument(f"bad ref pattern '{show(pattern)}': {problem}")
-
-
 def matches(pattern: bytes, name: bytes) -> bool:
     """`name` may be a pattern too, and then all that it matches must match."""
     return name.startswith(pattern[:-1]) if pattern.endswith(b"*") else name == pattern
@@ -76,13 +57,6 @@ def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
     return False
 
 
-def parse_patterns(texts: Sequence[str], count_max: int) -> tuple[bytes, ...]:
-    """With none, the pattern of all refs."""
-    if len(texts) > count_max:
-        raise LimitExceeded(f"the request has over the limit of {count_max} ref patterns")
-    return (*sorted({_checked_pattern(from_text(text).strip()) for text in texts}),) or (b"refs/*",)
-
-
 def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
     """Like `matches_any`, and quick. The product's own refs match only a pattern that names their folder."""
     exact = {pattern for pattern in patterns if not pattern.endswith(b"*")}
@@ -92,9 +66,9 @@ def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
 
 
 def parse_branch(text: str) -> bytes:
-    """Its full name, whether or not it was given in full."""
+    """Its full name, from main, heads/main or refs/heads/main."""
     name = from_text(text)
-    ref = BRANCHES + name.removeprefix(BRANCHES)
+    ref = b"refs/" + name if name.startswith(b"heads/") else BRANCHES + name.removeprefix(BRANCHES)
     if problem := name_problem(ref):
         raise InvalidArgument(f"branch '{show(name)}': {problem}")
     return ref

@@ -122,10 +122,12 @@ class Repositories:
         return await self._configure(caller, request.name, lambda new: settings.set_quota(new, request))
 
     async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
-        limits = self._runtime.limits
-        return await self._configure(
-            caller, request.name, lambda new: settings.set_rule(new, request, limits)
-        )
+        def configure(state: State) -> pb.Transaction:
+            transaction = pb.Transaction(configure=state.header.settings)
+            settings.set_rules(transaction.configure, request, state, self._runtime.limits)
+            return transaction
+
+        return _describe(await self._change(caller, request.name, configure))
 
     async def delete_repository(
         self, caller: Caller, request: api.DeleteRepositoryRequest
@@ -259,5 +261,5 @@ def _describe(state: State) -> api.Repository:
         refs_max=state.refs_max,
         oldest_version=state.oldest_version,
         horizon_version=header.horizon_version,
-        rules=map(settings.describe_rule, header.settings.rules),
+        rules=[settings.describe_rule(rule, state.refs) for rule in header.settings.rules],
     )

@@ -62,6 +62,7 @@ class Encoder:
 
 async def serve(exchange: Exchange, visit: Visit, method: Method | None, encoder: Encoder) -> None:
     content_type = exchange.content_type
+    visit.base_url = exchange.base_url
     if method is None:
         await _fail(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
     elif exchange.method != "POST":

@@ -6,12 +6,16 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from types import TracebackType
 
+from google.protobuf.message import Message
+
+from ravenna import urls
 from ravenna.access import Caller, rights
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.rights import Need
-from ravenna.errors import LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
+from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
 from ravenna.fairness import Allowance, Bucket, Flow, Hold
 from ravenna.limits import KIB, size_text
+from ravenna.proto.api_pb2 import CreateTokensRequest
 from ravenna.refcas.catalog import check_name
 from ravenna.runtime import Runtime, each
 from ravenna.services.request_ids import RequestIds
@@ -35,6 +39,7 @@ class Visit:
         "_held",
         "_route",
         "_task",
+        "base_url",
         "began",
         "caller",
         "moved_bytes",
@@ -47,6 +52,7 @@ class Visit:
         self.need = need
         self.repository = ""  # once the caller has the right to it
         self.moved_bytes = 0
+        self.base_url = ""  # by which the client reached this server, if it came over HTTP
         self._gate = gate
         self._route = route
         self._held: Hold | None = None
@@ -89,6 +95,17 @@ class Visit:
             )
             self._held.take(size_bytes - self._held.amount)
 
+    async def normalize_names(self, request: Message) -> None:
+        """For a call of the API, before its rights are checked. A clone URL must be this server's."""
+        servers = self._gate.own_urls
+        if self.base_url:
+            with suppress(InvalidArgument):  # The client's Host header is no address.
+                servers = [urls.parse_url(self.base_url).text, *servers]
+        if isinstance(request, CreateTokensRequest):  # It may name thousands.
+            await self._gate.threads.run(urls.normalize_names, request, servers)
+        else:
+            urls.normalize_names(request, servers)
+
     async def authorize(self, name: str) -> None:
         """For a route that is about one repository."""
         if self.authorize_in_scope(check_name(name)):
@@ -130,6 +147,8 @@ class Gate:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
         self.look: Look | None = None  # Without it, nothing counts as public.
+        self.own_urls: list[str] = []  # of this node's HTTP port
+        self.threads = runtime.threads
         self.request_ids = RequestIds(runtime)
         self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[Visit]] = {}  # by token

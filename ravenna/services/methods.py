@@ -24,6 +24,7 @@ class Method(NamedTuple):
 
 async def start(method: Method, visit: Visit, request: Message) -> Any:
     """Call a method of the public API, if the caller may."""
+    await visit.normalize_names(request)
     if visit.need in OF_A_REPOSITORY:
         await visit.authorize(getattr(request, "name", ""))
     return method.call(visit.caller, request)

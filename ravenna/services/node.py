@@ -30,6 +30,7 @@ from ravenna.services.orders import Orders
 from ravenna.services.roles import Roles, World
 from ravenna.services.settings import Settings
 from ravenna.services.vitals import Vitals
+from ravenna.urls import parse_url
 
 log = logging.getLogger(__name__)
 
@@ -119,6 +120,7 @@ class Node:
         stack.push_async_callback(self._roles.stop_own_work)
         backends, api = await self._roles.start(admin_token, orders, self._metrics)
 
+        self._roles.gate.own_urls = _own_urls(settings, listener.getsockname()[1])
         await self.grpc.start(self._roles.gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
@@ -206,3 +208,13 @@ class Node:
                 await self._roles.archive()
         except (RavennaError, TimeoutError) as error:
             log.warning("the log will be archived later", extra={"cause": str(error)})
+
+
+def _own_urls(settings: Settings, port: int) -> list[str]:
+    """What a clone URL of this node starts with, as far as its settings tell."""
+    listen = Address(settings.listen.host, port)
+    addresses = [listen.reachable(), listen.reachable(from_afar=True)]
+    if settings.advertise:
+        addresses.append(Address(settings.advertise.host, port))
+    scheme = "https" if settings.tls else "http"
+    return [parse_url(f"{scheme}://{address}").text for address in addresses]

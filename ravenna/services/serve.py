@@ -17,7 +17,7 @@ import uvloop
 from ravenna import __version__
 from ravenna.blob import open_store
 from ravenna.git.process import GitProcess
-from ravenna.layout import TOKEN_FILE
+from ravenna.layout import default_data_folder
 from ravenna.packs import compiled
 from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
@@ -155,7 +155,7 @@ def _checks_slowly(settings: Settings) -> bool:
 
 
 def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
-    """The shell fills in the token, so that this text can end up in a log."""
+    """It holds no token, since this text can end up in a log."""
     first = f"Ravenna is serving {url} (gRPC on {grpc_address}), with its data in {settings.data}"
     if _checks_slowly(settings):
         first += f"\n{compiled.SLOW_CHECKER_ADVICE}"
@@ -163,8 +163,9 @@ def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
         return (
             f"{first}\nIts roles are {','.join(settings.roles)}; clients use a node with the frontend role."
         )
-    token_file = shlex.quote(str(settings.data / TOKEN_FILE))
-    token = "$RAVENNA_ADMIN_TOKEN" if settings.admin_token else f"$(cat {token_file})"
-    demo = f'"{url.replace("://", f"://admin:{token}@")}/me/demo.git"'
-    push = f"In any Git repository, run:\n\n    git push {demo} HEAD"
+    login = "ravenna login"
+    if settings.data != default_data_folder():
+        login += f" --data {shlex.quote(str(settings.data))}"
+    demo = shlex.quote(f"{url}/me/demo.git")
+    push = f"In any Git repository, run:\n\n    {login}\n    git push {demo} HEAD"
     return f"{first}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n"

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -31,9 +32,22 @@ ENV = {
 
 
 def run(*command, cwd=None, stdin=b"", env=None, check=True):
-    done = subprocess.run(command, cwd=cwd, input=stdin, env={**ENV, **(env or {})}, capture_output=True)
+    """A `stdin` of None is /dev/null."""
+    source = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
+    done = subprocess.run(command, cwd=cwd, env={**ENV, **(env or {})}, capture_output=True, **source)
     assert not (check and done.returncode), (command, done.stderr.decode(errors="replace"))
     return done
+
+
+def new_home(folder):
+    """The environment of a new user, whose git configuration a test may change."""
+    folder.mkdir(exist_ok=True)
+    shutil.copy(ENV["GIT_CONFIG_GLOBAL"], folder / ".gitconfig")
+    return {
+        "HOME": str(folder),
+        "GIT_CONFIG_GLOBAL": str(folder / ".gitconfig"),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{ENV['PATH']}",
+    }
 
 
 def until(condition, seconds=60):

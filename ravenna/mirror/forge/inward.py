@@ -16,6 +16,7 @@ from ravenna.errors import (
 from ravenna.git.hashes import BLOB, FORMATS, SHA1
 from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, selector
+from ravenna.git.refpatterns import unmatched
 from ravenna.limits import Limits
 from ravenna.mirror.destination import PackTooLarge, file_chunks, pack_of
 from ravenna.mirror.forge import history, lfs
@@ -79,9 +80,7 @@ class _Round:
         outcome.notes += [
             f"{to_text(name)} went out from here, and has changed upstream" for name in diverged
         ]
-        unknown = (
-            p for p in self._options.patterns if not (p.endswith(b"*") or p in upstream.refs or p in entries)
-        )
+        unknown = unmatched(self._options.patterns, upstream.refs.keys() | entries.keys())
         outcome.notes += [f"the upstream has no {to_text(pattern)}" for pattern in unknown]
         head = upstream.head if entries.get(upstream.head, ledger[upstream.head]).brought else b""
         # The default branch can be deleted only once another has arrived and taken its place.

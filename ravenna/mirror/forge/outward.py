@@ -12,6 +12,7 @@ from ravenna.errors import Aborted, FailedPrecondition, RavennaError, Unavailabl
 from ravenna.git.hashes import FORMATS
 from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import BRANCHES, name_problem, selector
+from ravenna.git.refpatterns import unmatched
 from ravenna.mirror.destination import Destination
 from ravenna.mirror.forge import history, lfs
 from ravenna.mirror.forge.ledger import Ledger, folder_of
@@ -72,6 +73,11 @@ class Forwarder:
         )
         listed = destination.refs([*self._options.patterns, folder_of(self._job.upstream.key) + b"*"])
         ledger = Ledger(self._job.upstream.key, {name: ref.oid for name, ref in listed.items()})
+        if not self._listed_at:  # The first round says so.
+            unknown = unmatched(self._options.patterns, listed)
+            outcome.notes += [
+                f"{to_text(pattern)} matches no ref of {destination.name} now" for pattern in unknown
+            ]
         names, now = unsent(ledger, self._wanted, self._options.deleting), time.time()
         self.waiting = {
             name: self.waiting.get(name) or (listed[name].moved_seconds if name in listed else now)

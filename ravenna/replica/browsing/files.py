@@ -60,7 +60,7 @@ async def check_diff_size(
     objects: Objects, roots: Sequence[bytes], paths: Sequence[Path], paths_max: int
 ) -> None:
     """A few trees can nest to billions of paths."""
-    pending = [[await objects.find(root, path) for root in roots] for path in set(paths or [()])]
+    pending = [[await objects.find(root, path) for root in roots] for path in paths]
     for count in itertools.count(1):
         if not pending:
             return

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Sequence
 
 from ravenna.git.commits import Person, Text
-from ravenna.git.trees import Path
+from ravenna.git.pathspecs import Pathspec
 from ravenna.proto import contents_pb2 as api
 from ravenna.replica.browsing.queries import Queries
 from ravenna.replica.objects import Objects
@@ -16,7 +16,7 @@ async def select(
     objects: Objects,
     queries: Queries,
     tips: Sequence[bytes],
-    paths: Sequence[Path],
+    paths: Sequence[Pathspec],
     first_parent: bool,
     wanted: range,
 ) -> list[bytes]:

@@ -2,15 +2,14 @@
 only where it cannot be taken for an option."""
 
 import asyncio
-import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from pathlib import Path as FolderPath
+from pathlib import Path
 
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
+from ravenna.git.pathspecs import Pathspec
 from ravenna.git.process import GitFailed, RunningTime
-from ravenna.git.trees import Path, join
 from ravenna.limits import KIB, Limits, size_text
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
@@ -23,7 +22,7 @@ _FIELD_BYTES_MAX = 64 * KIB
 _ARGUMENT_BYTES_MAX = 100 * KIB
 _STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "renamed", b"T": "type_changed"}
 _OPTION = re.compile(r"--?[A-Za-z]")
-_GREP_ENVIRONMENT = {"GIT_LITERAL_PATHSPECS": "0", "LC_ALL": "C.UTF-8"}
+_GREP_ENVIRONMENT = {"LC_ALL": "C.UTF-8"}
 _NEXT_PATCH = b"diff --git "
 
 
@@ -52,7 +51,7 @@ class Queries:
         self._git = parts.git
         self._limits = parts.runtime.limits
 
-    async def oids(self, arguments: Sequence[str], paths: Sequence[Path] = ()) -> list[bytes]:
+    async def oids(self, arguments: Sequence[str], paths: Sequence[Pathspec] = ()) -> list[bytes]:
         """For a command that prints a few."""
         oids = []
         async with self._run(arguments, paths) as output:
@@ -61,13 +60,13 @@ class Queries:
         return oids
 
     async def grep(
-        self, request: api.GrepRequest, tree: bytes, paths: Sequence[Path], page: Page
+        self, request: api.GrepRequest, tree: bytes, paths: Sequence[Pathspec], page: Page
     ) -> list[api.Match]:
         flags = ["-F" if request.fixed else "-P", *["-i"] * request.ignore_case, "-e", request.pattern]
         arguments = ["grep", "--threads=1", "-z", "-n", "-I", *flags, tree.hex()]
         matches, skip, bytes_max = [], page.start.skip, self._limits.match_bytes_max
         try:
-            async with self._run(arguments, paths, _GREP_ENVIRONMENT, ":(top)") as output:
+            async with self._run(arguments, paths, _GREP_ENVIRONMENT) as output:
                 while not page.overflowed:
                     place, number = await output.until(b"\0"), await output.until(b"\0")
                     line = await output.until(b"\n", bytes_max + 1)
@@ -90,7 +89,7 @@ class Queries:
         return matches
 
     async def diff(
-        self, trees: Sequence[bytes], paths: Sequence[Path], patches: bool, page: Page
+        self, trees: Sequence[bytes], paths: Sequence[Pathspec], patches: bool, page: Page
     ) -> list[api.FileDiff]:
         """Git lists every file, and then prints every patch."""
         arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw", *["-p"] * patches]
@@ -122,12 +121,12 @@ class Queries:
     async def _run(
         self,
         arguments: Sequence[str],
-        paths: Sequence[Path],
+        paths: Sequence[Pathspec],
         env: Mapping[str, str] | None = None,
-        magic: str = "",
     ) -> AsyncIterator[_Output]:
         """Reading past the output's end leaves the block."""
-        words = [magic + os.fsdecode(join(path)) for path in paths] if all(paths) else []
+        words = [pathspec.argument for pathspec in paths]
+        env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}
         if sum(map(len, words)) > _ARGUMENT_BYTES_MAX:
             raise LimitExceeded(f"the paths are over the limit of {size_text(_ARGUMENT_BYTES_MAX)} in all")
         command, seconds = [*arguments, *["--"] * bool(words), *words], self._limits.query_seconds
@@ -141,7 +140,7 @@ class Queries:
                 raise LimitExceeded(f"the query takes over the limit of {seconds:g} s; narrow it") from None
 
     async def _chunks(
-        self, command: Sequence[str], view: FolderPath, env: Mapping[str, str] | None
+        self, command: Sequence[str], view: Path, env: Mapping[str, str] | None
     ) -> AsyncGenerator[bytes, None]:
         try:
             async with aclosing(

@@ -7,8 +7,9 @@ from itertools import groupby, islice, takewhile
 
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
-from ravenna.git import refnames
+from ravenna.git import refnames, refpatterns
 from ravenna.git.hashes import COMMIT, KIND_NAMES, TREE
+from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
 from ravenna.git.trees import FOLDER, SUBMODULE, Path, parse_path, sort_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
@@ -48,7 +49,7 @@ class Contents:
         page = Page(request, self._limits)
         if page.start.oids:
             raise bad_token()
-        patterns = refnames.parse_patterns(request.refs, self._limits.token_patterns_max)
+        patterns = refpatterns.parse_filter(request.refs, self._limits.token_patterns_max)
         async with self._scenes.enter(caller, request.name, page.start.version or request.version) as scene:
             reply, refs, last = api.RefPage(version=scene.version), scene.state.refs, b""
             names = _names_after(refs, patterns, page.start.after)
@@ -89,7 +90,8 @@ class Contents:
             )
 
     async def read_files(self, caller: Caller, request: api.ReadFilesRequest) -> api.Files:
-        paths = self._paths(request.paths, may_be_root=False)
+        self._check_path_count(request.paths)
+        paths = [parse_path(text) for text in request.paths]
         async with self._scenes.enter(caller, request.name, request.version) as scene:
             commit, root = await scene.root_of(*await scene.resolve(request.revision))
             found = await files.describe_files(scene.objects, root, paths)
@@ -114,7 +116,7 @@ class Contents:
                     yield api.FileChunk(data=chunk)
 
     async def log(self, caller: Caller, request: api.LogRequest) -> api.LogPage:
-        page, paths = Page(request, self._limits), self._paths(request.paths)
+        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
         revisions = [request.revision, *filter(None, [request.exclude])]
         async with self._enter(caller, request, page) as scene:
             tips = [await scene.commit_of(found) for found in await _pinned(scene, page, revisions)]
@@ -130,7 +132,7 @@ class Contents:
             return reply
 
     async def diff(self, caller: Caller, request: api.DiffRequest) -> api.DiffPage:
-        page, paths = Page(request, self._limits), self._paths(request.paths)
+        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
         async with self._enter(caller, request, page) as scene:
             pinned = await _pinned(scene, page, [request.revision, *filter(None, [request.base])])
             sides = [await scene.root_of(found) for found in pinned]
@@ -143,7 +145,9 @@ class Contents:
                     else (b"", scene.objects.empty_tree)
                 )
             (commit, new), (base, old) = sides
-            await files.check_diff_size(scene.objects, [old, new], paths, self._limits.diff_paths_max)
+            await files.check_diff_size(
+                scene.objects, [old, new], roots_of(paths), self._limits.diff_paths_max
+            )
             found = await Queries(scene.repository, self._parts).diff(
                 [old, new], paths, not request.names_only, page
             )
@@ -167,7 +171,7 @@ class Contents:
             )
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
-        page, paths = Page(request, self._limits), self._paths(request.paths)
+        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
         check_pattern(request, self._limits)
         async with self._enter(caller, request, page) as scene:
             commit, root = await scene.root_of(*await _pinned(scene, page, [request.revision]))
@@ -181,10 +185,13 @@ class Contents:
         """A later page names objects, and needs no refs."""
         return self._scenes.enter(caller, request.name, request.version if page.is_first else 0)
 
-    def _paths(self, texts: Sequence[str], may_be_root: bool = True) -> list[Path]:
+    def _pathspecs(self, texts: Sequence[str]) -> list[Pathspec]:
+        self._check_path_count(texts)
+        return [parse_pathspec(text) for text in texts]
+
+    def _check_path_count(self, texts: Sequence[str]) -> None:
         if len(texts) > (limit := self._limits.request_paths_max):
             raise LimitExceeded(f"the request has over the limit of {limit} paths")
-        return [parse_path(text, may_be_root) for text in texts]
 
 
 async def _pinned(scene: Scene, page: Page, revisions: Sequence[str]) -> list[Found]:

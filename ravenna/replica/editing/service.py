@@ -17,13 +17,13 @@ from ravenna.errors import (
     Unavailable,
     show,
 )
-from ravenna.git import refnames
+from ravenna.git import refnames, refpatterns
 from ravenna.git.commits import Person
 from ravenna.git.receive import Command, check_options
 from ravenna.git.revisions import parse_oid
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.spelling import from_text, to_text
+from ravenna.proto.spelling import to_text
 from ravenna.replica.editing import requests
 from ravenna.replica.editing.edits import apply_edits, parse_edits
 from ravenna.replica.landing.batch import Landing
@@ -115,7 +115,6 @@ class Changes:
         self._check_count(len(updates := request.updates), "updates")
         if not updates or any(update.delete == bool(update.new) for update in updates):
             raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
-        names = [from_text(update.ref) for update in updates]
         digest = repr([(update.ref, update.new) for update in updates]).encode()
 
         async def attempt(scene: Scene) -> api.UpdatedRefs:
@@ -132,6 +131,8 @@ class Changes:
             return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
 
         async with self._scenes.enter(caller, request.name, writes=True) as first:
+            existing = first.state.refs.targets
+            names = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
             requests.check_commands(
                 caller,
                 [
@@ -144,10 +145,8 @@ class Changes:
             return await self._until_done(first.repository, attempt)
 
     async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
-        ref = (
-            from_text(request.ref) if request.ref.startswith("refs/") else refnames.parse_branch(request.ref)
-        )
         async with self._scenes.enter(caller, request.name, writes=True) as scene:
+            ref = refpatterns.parse_ref(request.ref, scene.state.refs.targets.__contains__)
             requests.check_right(caller, ref)
             repository, old = scene.repository, scene.state.refs.oid(ref)
             quotas.count_push(caller, repository.state, repository.push_rate)

@@ -107,7 +107,7 @@ async function showNodes(signal) {
 }
 
 function showHome(signal) {
-  $("first-push").textContent = `git push ${BASE}me/demo.git HEAD`;
+  $("first-push").textContent = `ravenna login ${BASE.slice(0, -1)}\ngit push ${BASE}me/demo.git HEAD`;
   repeat(1, signal, async () => {
     const prefix = $("repository-prefix").value.trim();
     const page = await call("Repositories/ListRepositories", { prefix, pageSize: ROWS }, signal);
@@ -178,7 +178,7 @@ function showRepository(name, signal) {
 function route() {
   view.abort();
   view = new AbortController();
-  const name = /^#([\w][\w.-]*\/[\w][\w.-]*)$/.exec(location.hash)?.[1];
+  const name = /^#([\w][\w.-]*\/[\w][\w.-]*?)(?:\.git)?\/?$/.exec(location.hash)?.[1];
   $("title").textContent = name ?? "";
   document.title = name ? `${name} · Ravenna` : "Ravenna";
   $("home").hidden = Boolean(name);

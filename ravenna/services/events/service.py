@@ -7,7 +7,7 @@ from contextlib import aclosing, contextmanager
 from ravenna.access import Caller
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.fairness import FLOW, Flow, Slots
-from ravenna.git import refnames
+from ravenna.git import refnames, refpatterns
 from ravenna.packs.memory import Memory
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.api_pb2 import Repository
@@ -50,7 +50,7 @@ class Events:
             feed.end(self._stopping)
 
     async def watch(self, caller: Caller, request: api.WatchRequest) -> AsyncGenerator[api.EventBatch, None]:
-        patterns = refnames.parse_patterns(request.refs, self._limits.token_patterns_max)
+        patterns = refpatterns.parse_filter(request.refs, self._limits.token_patterns_max)
         found = await self._open(caller, request.name, request.repository_id)
         if found.outsider:
             patterns = refnames.published(patterns)
@@ -86,7 +86,7 @@ class Events:
             raise type(feed.failure)(str(feed.failure))
 
     async def history(self, caller: Caller, request: api.HistoryRequest) -> api.HistoryPage:
-        wanted = refnames.selector(refnames.parse_patterns(request.refs, self._limits.token_patterns_max))
+        wanted = refnames.selector(refpatterns.parse_filter(request.refs, self._limits.token_patterns_max))
         page, found = Page(request, self._limits), await self._open(caller, request.name)
         if not page.is_first and (
             page.start.oids != [found.id.encode()] or page.start.through > found.version

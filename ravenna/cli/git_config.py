@@ -1,0 +1,104 @@
+"""The lines of git's configuration that make it ask Ravenna, and no other helper, for a server's token.
+
+Git asks its credential helpers in the order in which they are configured, and then hands the password
+that worked to all of them to store. An empty `helper` line drops those before it. So a server's section
+starts with one, and must come after every helper that is configured for all servers.
+"""
+
+import shlex
+import subprocess
+import sys
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from ravenna.errors import FailedPrecondition
+
+HELPER_COMMAND = "git-credential"
+USER_NAME = "ravenna-login"
+
+# It keeps a [credential] section above ours, where `git config --global credential.helper` then adds
+# its line. Git ignores the key.
+_ANCHOR = "credential.keepAboveRavenna"
+_CLONE_SCOPES = ("local", "worktree")
+_TIMEOUT_SECONDS = 30
+
+
+class Helper(NamedTuple):
+    """A `helper` line of git's configuration."""
+
+    scope: str
+    key: str
+    command: str
+
+
+def install(url: str) -> None:
+    _git("--global", _ANCHOR, "true")
+    _append_section("global", url)
+    # A clone's own configuration is read last, so one that has a helper needs the section too.
+    for scope in _CLONE_SCOPES:
+        if any(helper.scope == scope for helper in later_helpers(url)):
+            _append_section(scope, url)
+
+
+def uninstall(url: str, is_last: bool) -> None:
+    for scope in {helper.scope for helper in _helpers() if _is_ours(helper, url)}:
+        if scope in ("global", *_CLONE_SCOPES):
+            _git(f"--{scope}", "--remove-section", f"credential.{url}", may_fail=True)
+    if is_last:
+        _git("--global", "--unset-all", _ANCHOR, may_fail=True)
+
+
+def later_helpers(url: str) -> list[Helper]:
+    """The helpers for all servers to which git would hand this one's token. One that was given on git's
+    command line is no surprise, and does not count."""
+    later: list[Helper] = []
+    for helper in _helpers():
+        if _is_ours(helper, url):
+            later = []
+        elif helper.key == "credential.helper" and helper.command and helper.scope != "command":
+            later.append(helper)
+    return later
+
+
+def _append_section(scope: str, url: str) -> None:
+    section = f"credential.{url}"
+    # Git runs it inside a clone, whose files -P keeps off Python's path.
+    command = shlex.join([sys.executable, "-P", "-m", "ravenna", HELPER_COMMAND, url])
+    settings = [("helper", ""), ("helper", f"!{command}"), ("username", USER_NAME)]
+    if urlsplit(url).path:  # Otherwise git-lfs leaves the path out, and the section would not match.
+        settings.append(("useHttpPath", "true"))
+    _git(f"--{scope}", "--remove-section", section, may_fail=True)
+    for key, value in settings:
+        _git(f"--{scope}", "--add", f"{section}.{key}", value)
+
+
+def _helpers() -> list[Helper]:
+    """In the order in which git reads them."""
+    fields = _git("--null", "--show-scope", "--get-regexp", r"^credential\.(.*\.)?helper$", may_fail=True)
+    parts = fields.split("\0")[:-1]
+    helpers = []
+    for scope, entry in zip(parts[::2], parts[1::2], strict=True):
+        key, _, command = entry.partition("\n")
+        helpers.append(Helper(scope, key, command))
+    return helpers
+
+
+def _is_ours(helper: Helper, url: str) -> bool:
+    return helper.key == f"credential.{url}.helper" and f" ravenna {HELPER_COMMAND} " in helper.command
+
+
+def _git(*arguments: str, may_fail: bool = False) -> str:
+    """Run `git config`, which also fails when there is nothing to find or to remove."""
+    try:
+        done = subprocess.run(
+            ["git", "config", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise FailedPrecondition(f"cannot run git: {error}") from None
+    if done.returncode and not may_fail:
+        raise FailedPrecondition(f"cannot change git's configuration: {' '.join(done.stderr.split())}")
+    return done.stdout

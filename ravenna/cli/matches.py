@@ -1,0 +1,53 @@
+"""Tell the user what a pattern of refs matches now, so that a mistyped one is noticed."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import click
+
+from ravenna.cli.common import printable
+from ravenna.client import Client, NotFound, RavennaError, Token
+
+_EXAMPLES_MAX = 3
+_COUNTED_MAX = 1000  # one page of refs
+_LOOKUPS_MAX = 16  # for one token
+
+
+def matches_text(count: int, examples: Sequence[str], at_least: bool = False) -> str:
+    if not count:
+        return "matches no ref now"
+    amount = f"{'at least ' if at_least else ''}{count:,} {'ref' if count == 1 else 'refs'}"
+    rest = ", ..." if count > len(examples) else ""
+    return printable(f"matches {amount} now: {', '.join(examples)}{rest}")
+
+
+def note(text: str) -> None:
+    click.echo(f"ravenna: note: {printable(text)}", err=True)
+
+
+def note_filter(client: Client, name: str, patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        note(f"{pattern} {_look_up(client, name, pattern)}")
+
+
+def note_token(client: Client, token: Token) -> None:
+    """The token has been made and must still be printed, so no failure here is the command's."""
+    patterns = [("--ref", ref) for ref in token.refs] + [("--show", ref) for ref in token.shown_refs]
+    lookups = [(name, flag, pattern) for name in token.repositories for flag, pattern in patterns]
+    for name, flag, pattern in lookups[:_LOOKUPS_MAX]:
+        if name.endswith("*"):
+            note(f"{flag} means {pattern} in each of {name}")
+            continue
+        try:
+            # What lands on refs/land/BRANCH is stored under the branch's name.
+            found = _look_up(client, name, pattern.replace("refs/land/", "refs/heads/", 1))
+        except NotFound:
+            found = "matches no ref now, since that repository does not exist yet"
+        except RavennaError as error:
+            found = f"could not be looked up: {error}"
+        note(f"in {name}, {flag} {pattern} {found}")
+
+
+def _look_up(client: Client, name: str, pattern: str) -> str:
+    names = [ref.name for ref in islice(client.list_refs(name, pattern), _COUNTED_MAX)]
+    return matches_text(len(names), names[:_EXAMPLES_MAX], at_least=len(names) == _COUNTED_MAX)

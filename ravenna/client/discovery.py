@@ -1,0 +1,108 @@
+"""Choose the server to call, and the token to send it.
+
+Two rules hold throughout. A token goes only to the server that it was given for. And a setting that is
+there but blank is an error: it is what a failed `$(ravenna token create ...)` leaves, and whatever
+would be tried next may be the admin's.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ravenna import urls
+from ravenna.client.logins import read_logins
+from ravenna.errors import FailedPrecondition
+from ravenna.layout import TOKEN_FILE, URL_FILE, default_data_folder, read_line
+
+LOGIN = "ravenna login"  # as a source of tokens
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """A server, its token, and where that token was found."""
+
+    url: str
+    token: str = field(repr=False)
+    source: str
+
+
+def discover(data: Path | None, clone_url: urls.CloneUrl | None = None) -> Credentials:
+    """`data` is the folder of --data, and `clone_url` the URL by which the repository was named."""
+    if clone_url and clone_url.token is not None:  # As with git, a URL's own token comes first.
+        return from_url(clone_url.server, clone_url.token)
+    token = variable("RAVENNA_TOKEN")
+    url = server_in_use(data)
+    if clone_url and not urls.is_same_server(clone_url.server, url):
+        raise urls.other_server(clone_url, url)
+    if token:
+        return Credentials(url, token, "RAVENNA_TOKEN")
+    # Whoever names a data folder means its admin. Otherwise a login comes first, since it may be narrower.
+    found = (data and admin_of(url, data)) or _login_of(url) or admin_of(url, data)
+    if not found:
+        raise FailedPrecondition(f"there is no token for {url}: run `ravenna login`, or set RAVENNA_TOKEN")
+    return found
+
+
+def from_url(server: str, token: str) -> Credentials:
+    if not token.strip():
+        raise FailedPrecondition("the token in the URL is empty")
+    return Credentials(server, token, "the URL")
+
+
+def server_in_use(data: Path | None) -> str:
+    """RAVENNA_URL; or that of a data folder that is named; or the last login; or the default folder's."""
+    if url := named_server():
+        return url
+    folder_is_named = data or variable("RAVENNA_DATA")
+    if not folder_is_named and (url := read_logins().current):
+        return url
+    if url := local_server(data):
+        return url
+    raise FailedPrecondition(
+        f"no server has run in {_folder(data)}: start `ravenna serve`, or run `ravenna login URL`"
+    )
+
+
+def named_server() -> str | None:
+    url = variable("RAVENNA_URL")
+    return urls.parse_url(url).text if url else None
+
+
+def local_server(data: Path | None) -> str | None:
+    """The server that last ran in the data folder."""
+    url = _read(_folder(data), URL_FILE)
+    return urls.parse_url(url).text if url else None
+
+
+def admin_of(url: str, data: Path | None) -> Credentials | None:
+    """The admin token, if this machine has that server's."""
+    token = variable("RAVENNA_ADMIN_TOKEN")
+    if token and url == (named_server() or local_server(data)):
+        return Credentials(url, token, "RAVENNA_ADMIN_TOKEN")
+    if url == local_server(data) and (token := _read(_folder(data), TOKEN_FILE)):
+        return Credentials(url, token, str(_folder(data) / TOKEN_FILE))
+    return None
+
+
+def variable(name: str) -> str | None:
+    """None if it is not set."""
+    value = os.environ.get(name)
+    if value is not None and not value.strip():
+        raise FailedPrecondition(f"{name} is set but empty; give it a value, or unset it")
+    return value and value.strip()
+
+
+def _login_of(url: str) -> Credentials | None:
+    token = read_logins().tokens.get(url)
+    return Credentials(url, token, LOGIN) if token else None
+
+
+def _folder(data: Path | None) -> Path:
+    return data or Path(variable("RAVENNA_DATA") or default_data_folder()).expanduser()
+
+
+def _read(folder: Path, name: str) -> str:
+    try:
+        return read_line(folder / name)
+    except OSError as error:
+        raise FailedPrecondition(f"cannot read the data folder {folder}: {error.strerror}") from None

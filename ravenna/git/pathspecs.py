@@ -1,0 +1,95 @@
+"""Pathspecs, which select the paths of a diff, a log or a search. See gitglossary(7). Pure.
+
+C git does the matching. A pathspec is parsed here first, so that a bad one is refused by name, and
+so that git is given only magic that works in a bare repository.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from ravenna.errors import InvalidArgument, show
+from ravenna.git.trees import PATH_BYTES_MAX, Path, join, parse_path
+from ravenna.proto.spelling import from_text, to_text
+
+_MAGIC = ("top", "literal", "glob", "icase", "exclude")
+_SHORT_MAGIC = {"/": "top", "!": "exclude", "^": "exclude"}
+# After the colon come any of the signs that git reserves for magic, and perhaps a colon to end them.
+_SHORT_FORM = re.compile(rb""":([/!^"#%&',\-;<=>@_`~]*):?(.*)""", re.DOTALL)
+_WILDCARD = re.compile(rb"[*?\[\\]")
+
+
+class Pathspec(NamedTuple):
+    """A pattern of paths from the root, and the magic words that say how it matches."""
+
+    magic: frozenset[str]
+    names: Path  # empty for the whole tree
+    only_directory: bool  # It ended with a slash.
+
+    @property
+    def argument(self) -> str:
+        """As git is to be given it."""
+        pattern = join(self.names) + (b"/" if self.only_directory and self.names else b"")
+        return f":({','.join(sorted(self.magic | {'top'}))}){os.fsdecode(pattern)}"
+
+    @property
+    def root(self) -> Path:
+        """A path at or below which all of its matches lie."""
+        if "icase" in self.magic:
+            return ()
+        if "literal" in self.magic:
+            return self.names
+        return tuple(takewhile(lambda name: not _WILDCARD.search(name), self.names))
+
+
+def parse_pathspec(text: str) -> Pathspec:
+    typed = from_text(text)
+    if len(typed) > PATH_BYTES_MAX:
+        raise _bad(typed, f"it is over the limit of {PATH_BYTES_MAX} bytes")
+    magic, pattern = _split_magic(typed)
+    if {"literal", "glob"} <= magic:
+        raise _bad(typed, "the magic 'literal' and 'glob' cannot be combined")
+    names: list[bytes] = []
+    for name in pattern.split(b"/"):
+        if name == b"..":
+            if not names:
+                raise _bad(typed, "it leads outside the repository")
+            names.pop()
+        elif name not in (b"", b"."):
+            names.append(name)
+    only_directory = pattern.rpartition(b"/")[2] in (b"", b".", b"..")
+    return Pathspec(magic, parse_path(to_text(b"/".join(names)), may_be_root=True), only_directory)
+
+
+def roots_of(pathspecs: Sequence[Pathspec]) -> list[Path]:
+    """Paths, none inside another, that hold all that the pathspecs select."""
+    roots: list[Path] = []
+    for root in sorted(pathspec.root for pathspec in pathspecs if "exclude" not in pathspec.magic):
+        if not roots or root[: len(roots[-1])] != roots[-1]:
+            roots.append(root)
+    return roots or [()]
+
+
+def _split_magic(typed: bytes) -> tuple[frozenset[str], bytes]:
+    if typed.startswith(b":("):
+        listed, closed, pattern = typed[2:].partition(b")")
+        if not closed:
+            raise _bad(typed, "its magic has no closing )")
+        words = [show(word) for word in listed.split(b",") if word]
+    elif short := _SHORT_FORM.fullmatch(typed):
+        pattern = short[2]
+        words = [_SHORT_MAGIC.get(sign, sign) for sign in sorted(set(short[1].decode()))]
+    else:
+        return frozenset(), typed
+    for word in words:
+        if word not in _MAGIC:
+            # Of git's own, that leaves attr, which needs the .gitattributes of a work tree.
+            name = word.partition(":")[0]
+            raise _bad(typed, f"the magic '{name}' is not supported; use {', '.join(_MAGIC)}")
+    return frozenset(words), pattern
+
+
+def _bad(typed: bytes, problem: str) -> InvalidArgument:
+    return InvalidArgument(f"bad path '{show(typed)}': {problem}")

@@ -1,0 +1,114 @@
+"""The URLs of servers, and the names of repositories as people type them. Pure.
+
+The client and the server both pass each API request through `normalize_names`. The client does so that
+a token in a clone URL is never sent on, and the server so that rights are checked on the name that is
+then opened.
+"""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from google.protobuf.message import Message
+
+from ravenna.errors import InvalidArgument, show
+from ravenna.proto import api_pb2 as api
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_WHOLE_NAME = re.compile(r"://|\.git/?$|[^/]/[^/]+/$")  # as opposed to the start of one
+
+
+class Url(NamedTuple):
+    """An HTTP URL, in one spelling, and apart from it the token that it held."""
+
+    text: str  # with no credentials, default port or final slash
+    token: str | None
+
+
+class CloneUrl(NamedTuple):
+    """What a repository's Git URL says."""
+
+    server: str
+    name: str
+    token: str | None
+
+
+def parse_url(text: str) -> Url:
+    """No error repeats the text, since it may hold a token."""
+    problem = InvalidArgument("the server's URL must look like http://HOST:PORT")
+    try:
+        parts = urlsplit(text.strip())
+        port = parts.port
+    except ValueError:
+        raise problem from None
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+        raise problem
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    if port not in (None, _DEFAULT_PORTS[parts.scheme]):
+        host += f":{port}"
+    token = None if parts.password is None else unquote(parts.password)
+    return Url(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", token)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def parse_clone_url(text: str) -> CloneUrl:
+    """A server behind a proxy may have a path of its own, so the name is the last two parts."""
+    problem = InvalidArgument("a repository's URL must look like http://HOST:PORT/owner/name.git")
+    try:
+        url = parse_url(text)
+    except InvalidArgument:
+        raise problem from None
+    if urlsplit(url.text).path.count("/") < 2:
+        raise problem
+    server, owner, name = url.text.rsplit("/", 2)
+    return CloneUrl(server, f"{owner}/{name.removesuffix('.git')}", url.token)
+
+
+def is_same_server(first: str, second: str) -> bool:
+    """For two URLs as `parse_url` spells them. The scheme is left out, since a proxy may end TLS. So
+    this tells whether a name is meant for a server, and not whether a token may be sent to a URL."""
+
+    def place(url: str) -> str:
+        return re.sub(r"^localhost(?=$|[:/])", "127.0.0.1", url.partition("://")[2])
+
+    return place(first) == place(second)
+
+
+def repository_name(text: str, servers: Collection[str]) -> str:
+    """owner/name, from that with .git or slashes, or from a clone URL on one of these servers.
+    Whether the name is valid is left to the catalog."""
+    if not is_url(text):
+        # What leaves nothing stays as it is, since an empty field may have a meaning of its own.
+        return text.strip("/").removesuffix(".git") or text
+    clone_url = parse_clone_url(text)
+    if not any(is_same_server(clone_url.server, server) for server in servers):
+        raise other_server(clone_url, next(iter(servers), "this one"))
+    return clone_url.name
+
+
+def other_server(clone_url: CloneUrl, in_use: str) -> InvalidArgument:
+    named = show(clone_url.server.encode())
+    return InvalidArgument(
+        f"the URL names the server {named}, but the one in use is {in_use}; "
+        "switch to that server, or write owner/name for a repository on this one"
+    )
+
+
+def normalize_names(request: Message, servers: Collection[str]) -> None:
+    """Rewrite each repository that an API request names as owner/name."""
+    for field in ("name", "new_name"):
+        if text := getattr(request, field, ""):
+            setattr(request, field, repository_name(text, servers))
+    if isinstance(request, api.ListRepositoriesRequest) and _WHOLE_NAME.search(request.prefix):
+        request.prefix = repository_name(request.prefix, servers)
+    if isinstance(request, api.CreateTokensRequest):
+        for spec in request.tokens:
+            scopes = [scope.strip() for text in spec.repositories for scope in text.split(",")]
+            # Only URLs: to strip the slash from "$OWNER/*" with no OWNER would give every repository.
+            spec.repositories[:] = [
+                repository_name(scope, servers) if is_url(scope) else scope for scope in scopes
+            ]
