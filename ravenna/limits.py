@@ -276,6 +276,9 @@ class Limits:
     collect_interval_seconds_min: float = 60.0
     collect_interval_seconds_max: float = 86400.0
     collect_pace_bytes_per_second: int = 128 * KIB
+    erase_delay_seconds: float = 86400.0  # from the end of retention to a collection, for any garbage at all
+    erase_sooner_bytes_max: int = 32 * MIB  # A repository this small waits no longer than its retention.
+    erase_tries_max: int = 3
     accelerate_objects_min: int = 5000
     accelerate_idle_seconds: float = 30.0
     sweep_grace_seconds: float = 60.0
@@ -290,6 +293,8 @@ class Limits:
     work_wait_seconds: float = 2.0
     work_retry_seconds: float = 30.0
     visits_max: int = 8
+    census_seconds: float = 86400.0
+    census_page_size: int = 256  # of repositories, in each interval of the archiver
     job_seconds_max: float = 86400.0
     maintenance_jobs_max: int = 4
     rpc_seconds: float = 120.0

@@ -57,10 +57,10 @@ async def test_tips_are_retained_for_their_time_and_then_collected_with_no_opera
     assert not [key for key in site.log.catalog if key.startswith("visits/")]
 
 
-async def test_a_little_garbage_is_not_worth_a_rewrite(tmp_path):
+async def test_a_little_garbage_is_not_worth_a_rewrite_at_once(tmp_path):
     site = await start(tmp_path, collect_garbage_share_min=0.9)
     await let_a_worker_run(site, 40)
-    await let_a_worker_run(site, 8 * DAY)
+    await let_a_worker_run(site, 7.5 * DAY)
     header = (await site.state()).header
     assert (header.epoch, header.horizon_version > 4, await site.objects()) == (
         0,

@@ -162,8 +162,9 @@ def test_a_version_that_is_gone_or_to_come_is_an_error(server, name):
     tag(client, name, "t")
     with pytest.raises(InvalidArgument, match="no version 99 yet"):
         client.watch(name, from_version=99)
-    client.collect_garbage(name, retain_seconds=0, now=True)
-    with pytest.raises(FailedPrecondition, match="past retention; the oldest that is left is 3"):
+    client.set_retention(name, 0)
+    client.collect_garbage(name, now=True)
+    with pytest.raises(FailedPrecondition, match="past retention; the oldest that is left is 4"):
         client.watch(name, from_version=first)
     response = server.request("GET", f"/{name}/events?from={first}")
     assert (response.status, b"past retention" in response.body, list(client.history(name))) == (
@@ -171,7 +172,7 @@ def test_a_version_that_is_gone_or_to_come_is_an_error(server, name):
         True,
         [],
     )
-    with client.watch(name, from_version=3) as events:
+    with client.watch(name, from_version=4) as events:
         version = tag(client, name, "u")
         assert take(events, 1) == [(version, "u")]
 

@@ -111,7 +111,7 @@ async def test_a_branch_that_is_rescued_at_the_last_moment_stays(tmp_path, rescu
     await set_rule(site, "refs/heads/b", expire_seconds=10)
     with site.refcas.pause_once("before commit") as pause:
         site.now += 10
-        expiring = asyncio.create_task(expire(await fresh_target(site)))
+        expiring = asyncio.create_task(expire(await fresh_target(site), site.runtime.now_ms()))
         await pause.reached()
         if rescue == "a push":
             await site.push([(B, BASE[0], OLD[0])])

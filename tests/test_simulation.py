@@ -22,7 +22,7 @@ RULES = {
         {"commit.epoch != header.epoch": "False", "pack_epoch(pack.name) != header.epoch": "False"},
     ),
     "copy-forward": (connect._search, {"place.is_condemned": "False"}),
-    "rescue-refs": (collect._rescue_and_retire, {"mark.tips(state)": "set()"}),
+    "rescue-refs": (collect._rescue_and_retire, {"tips(state)": "set()"}),
     "rescue-packs": (collect._rescue_and_retire, {"for pack in linking": "for pack in []"}),
     "merge-inputs": (changes.change_problem, {"not _all_active(state, inputs)": "False"}),
     "sweep-epoch": (sweep.strays, {"pack_epoch(name) < state.header.epoch": "True"}),

@@ -59,7 +59,8 @@ def test_undo_obeys_rights_rules_and_retention(server, name):
     client.set_ref_rule(name, "refs/heads/main", protected=True)
     with pytest.raises(FailedPrecondition, match="protected"):
         client.undo(name, "main")
-    client.collect_garbage(name, retain_seconds=0, now=True)
+    client.set_retention(name, 0)
+    client.collect_garbage(name, now=True)
     for version, cause in (0, "not changed within retention"), (first.version, "past retention"):
         with pytest.raises(FailedPrecondition, match=cause):
             client.undo(name, "main", to_version=version)

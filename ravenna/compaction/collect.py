@@ -1,11 +1,14 @@
 """A garbage collection: seal, mark, condemn, rescue, retire. docs/compaction.md says why it is safe."""
 
+import enum
 import logging
 from contextlib import suppress
 
 from ravenna.compaction import mark, plan
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
+from ravenna.compaction.holders import Holders, Rescue, find_holders
+from ravenna.compaction.retention import Roots, find_roots, tips
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
@@ -18,6 +21,13 @@ from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
 
 log = logging.getLogger(__name__)
+
+
+class _Skip(enum.Enum):
+    """Why a collection ends after its seal."""
+
+    NO_GARBAGE = enum.auto()
+    CAN_WAIT = enum.auto()
 
 
 async def take_over(target: Target, report: Report = quietly) -> None:
@@ -37,13 +47,17 @@ async def take_over(target: Target, report: Report = quietly) -> None:
 
 async def collect(
     target: Target, retain_seconds: int | None = None, if_worthwhile: bool = False, report: Report = quietly
-) -> None:
-    """Raises `Aborted` if another worker intervenes. After any failure every pack is still listed."""
+) -> Holders | None:
+    """If it is told to retain nothing, it returns what still holds objects that no branch or tag reaches.
+
+    Raises `Aborted` if another worker intervenes. After any failure every pack is still listed.
+    """
+    now_ms = await target.agreed_time_ms()
     await target.refresh()
     settings_version = target.state.header.settings_version
     report("finding the tips to keep")
-    roots = await mark.find_roots(
-        target, target.state.retain_seconds if retain_seconds is None else retain_seconds
+    roots = await find_roots(
+        target, target.state.retain_seconds if retain_seconds is None else retain_seconds, now_ms
     )
     cycle = pb.Cycle(id=target.runtime.new_id())
     seal = pb.Seal(
@@ -51,16 +65,21 @@ async def collect(
         horizon_version=roots.horizon_version,
         horizon_ms=roots.horizon_ms,
         marked_version=roots.state.version,
+        history_version=roots.history_version,
+        garbage_ms=plan.garbage_since_ms(roots.state),
+        next_garbage_ms=roots.retained_since_ms,
     )
     async with target.workspace() as space:
         await target.change(pb.Transaction(seal=seal), settings_version=settings_version)
         try:
             sealed = _require(target.state, cycle.id).packs_that_are(pb.Pack.SEALED)
-            sources = await _sources_to_collect(target, space, roots, sealed, if_worthwhile, report)
-            if sources is None:
+            if if_worthwhile and (skip := await _reason_to_skip(target, space, roots, sealed, now_ms)):
                 # The horizon has moved even so, which lets the sweep shorten the archive.
-                await target.change(pb.Transaction(abort=pb.Cycle(id=cycle.id, not_worthwhile=True)))
-                return
+                abort = pb.Cycle(id=cycle.id, not_worthwhile=True, no_garbage=skip is _Skip.NO_GARBAGE)
+                await target.change(pb.Transaction(abort=abort))
+                return None
+            # With no roots nothing is kept, so nothing need be read.
+            sources = await mark.fetch_for_git(target, space, sealed, report) if roots.oids else []
             live = await mark.pack_live(target, space, roots, sealed, sources, report)
             report("storing what is live")
             listed = await target.change(pb.Transaction(condemn=cycle), live)
@@ -73,35 +92,38 @@ async def collect(
                 log.warning(
                     "no accelerators were built", extra={"repository_id": target.id, "cause": str(error)}
                 )
-            await _rescue_and_retire(target, space, cycle.id, report)
+            ending = await _rescue_and_retire(target, space, cycle.id, report)
         except RavennaError:
             await _give_up(target, cycle.id)
             raise
+        return await find_holders(target, space, roots, ending) if retain_seconds == 0 else None
 
 
-async def _sources_to_collect(
-    target: Target,
-    space: Workspace,
-    roots: mark.Roots,
-    sealed: list[pb.Pack],
-    if_worthwhile: bool,
-    report: Report,
-) -> list[LocalPack] | None:
-    """The sealed packs as C git can read them, or None if collecting them is not worthwhile."""
-    needs_garbage = if_worthwhile and not plan.is_mostly_unsearched(roots.state, target.limits)
-    if needs_garbage and not (roots.any_expired or roots.state.header.collection_owed):
+async def _reason_to_skip(
+    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], now_ms: int
+) -> _Skip | None:
+    """None if the sealed packs are worth rewriting: for the space, or to erase their garbage in time."""
+    limits = target.limits
+    if plan.is_mostly_unsearched(roots.state, limits):
         return None
-    # With no roots nothing is kept, so nothing need be read.
-    sources = await mark.fetch_for_git(target, space, sealed, report) if roots.oids else []
-    if needs_garbage:
-        total = sum(pack.pack_bytes for pack in sealed)
-        live = await mark.live_bytes(target, space, roots, sources)
-        if total - live < total * target.limits.collect_garbage_share_min:
-            return None
-    return sources
+    is_due = plan.erase_due_ms(roots.state, limits) <= now_ms
+    if not (is_due or roots.any_expired or roots.state.header.collection_owed):
+        return _Skip.CAN_WAIT
+    if not roots.oids:
+        return None
+    sources = await mark.fetch_for_git(target, space, sealed, quietly)
+    total = sum(pack.pack_bytes for pack in sealed)
+    if (
+        total - await mark.live_bytes(target, space, roots, sources)
+        >= total * limits.collect_garbage_share_min
+    ):
+        return None
+    if not await mark.has_garbage(target, space, roots, sources):
+        return _Skip.NO_GARBAGE
+    return None if is_due else _Skip.CAN_WAIT
 
 
-async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> None:
+async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> Rescue:
     """Any state after the condemnation will do: it has every object that was active just then, and
     every ref of that moment is either still there or among the tips discarded since the marks."""
 
@@ -113,7 +135,7 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
 
     state, local = await following_manifest(target, target.runtime, fetch)
     report("rescuing what was pushed meanwhile")
-    collection, roots = state.header.collection, mark.tips(state)
+    collection, roots = state.header.collection, tips(state)
     await target.tools.refcas.archive_log(target.id, checkpoint=False)
     async for record in target.archive.history(collection.marked_version, state.version):
         roots |= discarded_tips(record)
@@ -137,8 +159,16 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
     # Before the objects go, so that a worker which takes over does not leave their checksums behind.
     kept = [local[pack.name] for pack in active] + ([as_local(rescued, "rescued")] if rescued else [])
     await erase_git_checksums(target, kept)
-    await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
+    listed = await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
     target.runtime.metrics.collections.inc()
+    if rescued:
+        space.adopt([as_local(rescued, listed[0].name)])
+    return Rescue(
+        roots,
+        live=[pack for pack in active if pack.name in collection.live_packs],
+        written=[pack for pack in active if pack.name not in collection.live_packs] + listed,
+        condemned=state.packs_that_are(pb.Pack.CONDEMNED),
+    )
 
 
 def _require(state: State, cycle_id: str) -> State:

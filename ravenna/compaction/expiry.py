@@ -13,8 +13,6 @@ from ravenna.runtime import in_batches
 
 log = logging.getLogger(__name__)
 
-_NEAR_MS = 60_000
-
 
 def deadlines_ms(state: State) -> dict[bytes, int]:
     """Where rules overlap, the longest time holds. Protected branches and the default one never expire."""
@@ -28,9 +26,10 @@ def deadlines_ms(state: State) -> dict[bytes, int]:
     return {name: time_ms for name, time_ms in deadlines.items() if not matches_any(spared, name)}
 
 
-async def expire(target: Target) -> float:
+async def expire(target: Target, now_ms: int) -> float:
     """Returns when to look again. A branch that is pushed to meanwhile has moved, and so stays."""
-    state, now_ms, size = target.state, target.runtime.now_ms(), target.limits.batch_refs_max
+    state = target.state
+    size = target.limits.batch_refs_max
     deadlines = deadlines_ms(state)
     deletions = [
         pb.Transaction(updates=[pb.RefUpdate(name=name, expected=state.refs.oid(name))])
@@ -50,8 +49,4 @@ async def expire(target: Target) -> float:
     if commits:
         await target.refresh()
         deadlines = deadlines_ms(target.state)
-    if not deadlines:
-        return NEVER
-    # A visit comes late by up to a quarter of its distance, so approach a far deadline in steps.
-    wait_ms = min(deadlines.values()) - now_ms
-    return now_ms + (wait_ms if wait_ms < _NEAR_MS else wait_ms * 3 // 4)
+    return min(deadlines.values(), default=NEVER)

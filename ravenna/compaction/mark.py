@@ -1,11 +1,12 @@
-"""What a collection keeps: find its roots, and have C git pack all that they reach."""
+"""What a collection keeps: have C git measure and pack all that its roots reach."""
 
 import filecmp
+from contextlib import aclosing
 from pathlib import Path
-from typing import NamedTuple
 
+from ravenna.compaction.retention import Roots
 from ravenna.compaction.target import Target
-from ravenna.errors import DataLoss, RavennaError
+from ravenna.errors import RavennaError
 from ravenna.git.process import run_git
 from ravenna.packs import helper
 from ravenna.packs.completing import complete_locally
@@ -15,14 +16,13 @@ from ravenna.packs.stored import NewPack, as_local, weight
 from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import Report, Workspace
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.archive import discarded_tips
-from ravenna.refcas.state import State
 
 _PACK_OBJECTS = (
     *("-c", "core.fsync=none", "-c", "pack.windowMemory=256m"),
     *("pack-objects", "--revs", "--delta-base-offset", "--non-empty", "--quiet"),
 )
 _INDEX_PACK = ("-c", "core.fsync=none", "index-pack", "--threads=1")
+_LIST_ALL_OBJECTS = ("cat-file", "--batch-all-objects", "--buffer", "--batch-check=%(objectname)")
 _LIST_LARGE_FILES = (
     "rev-list",
     "--objects",
@@ -31,50 +31,6 @@ _LIST_LARGE_FILES = (
     "--filter-print-omitted",
     "--stdin",
 )
-
-
-class Roots(NamedTuple):
-    state: State  # whose refs are among them
-    oids: set[bytes]
-    horizon_version: int
-    horizon_ms: int
-    any_expired: bool  # whether a discarded tip has left retention since the last horizon
-
-
-def tips(state: State) -> set[bytes]:
-    return {ref.oid for ref in state.refs.targets.values()}
-
-
-async def find_roots(target: Target, retain_seconds: int) -> Roots:
-    """The refs, and the tips that were replaced or deleted within retention."""
-    horizon_ms, refcas = target.runtime.now_ms() - retain_seconds * 1000, target.tools.refcas
-    # One that the sweep can later keep in place of all before.
-    await refcas.archive_log(target.id, checkpoint=True)
-    horizon = after = target.state.header.horizon_version
-    retained: set[bytes] = set()
-    any_expired = False
-    # The second pass is short, so few tips are newer than the roots and left for the rescue.
-    for _ in range(2):
-        await target.refresh()
-        state = target.state.copy()
-        await refcas.archive_log(target.id, checkpoint=False)
-        try:
-            async for record in target.archive.history(after, state.version):
-                if horizon == record.first_version - 1 and (
-                    record.time_ms <= horizon_ms or not retain_seconds
-                ):
-                    horizon, any_expired = record.last_version, any_expired or bool(discarded_tips(record))
-                else:
-                    retained |= discarded_tips(record)
-        except DataLoss:
-            if retain_seconds:
-                raise
-            horizon, any_expired = (
-                state.version,
-                True,
-            )  # With nothing to retain, a damaged log is no obstacle.
-        after = state.version
-    return Roots(state, retained | tips(state), horizon, horizon_ms, any_expired)
 
 
 async def fetch_for_git(
@@ -99,6 +55,19 @@ async def live_bytes(target: Target, space: Workspace, roots: Roots, sources: li
     view = await space.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
     return int(await run_git(target.tools.git, arguments, view, _lines(roots)))
+
+
+async def has_garbage(target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]) -> bool:
+    """Whether these packs hold even one object that the roots do not reach."""
+    git = target.tools.git
+    view = await space.view(roots.state, sources)
+    reached = int(await run_git(git, ["rev-list", "--objects", "--count", "--stdin"], view, _lines(roots)))
+    stored = 0
+    # Git prints a line for each object, however many packs hold it.
+    async with aclosing(git.stream(_LIST_ALL_OBJECTS, view)) as output:
+        async for chunk in output:
+            stored += chunk.count(b"\n")
+    return stored != reached
 
 
 async def pack_live(

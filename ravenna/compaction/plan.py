@@ -78,21 +78,59 @@ def accelerators_due_ms(state: State, limits: Limits) -> float:
 
 
 def collection_due_ms(state: State, limits: Limits) -> float:
-    """When tips leave retention, or much of the repository has had no search for deltas. The larger
-    the repository, the longer since the last time."""
-    header, total = state.header, sum(pack.pack_bytes for pack in state.packs.values())
+    """When to look whether a collection is worthwhile, or is needed to erase garbage in time."""
+    header = state.header
     if header.collection.id:  # Its worker may have died.
         return 0
-    last_ms, retain_ms, due = header.sealed_ms or header.created_ms, state.retain_seconds * 1000, NEVER
+    last_ms = header.sealed_ms or header.created_ms
+    erase_ms = max(erase_due_ms(state, limits), last_ms + limits.collect_interval_seconds_min * 1000)
+    return min(erase_ms, _paced_due_ms(state, last_ms, limits))
+
+
+def garbage_since_ms(state: State) -> int:
+    """Nothing that is stored was discarded, or stored with no ref, before this. Zero if nothing was."""
+    header = state.header
+    next_ms = header.next_garbage_ms if header.HasField("next_garbage_ms") else header.created_ms
+    return min(filter(None, [header.garbage_ms, next_ms]), default=0)
+
+
+def erase_due_ms(state: State, limits: Limits) -> float:
+    """From when on any garbage is worth a collection, however little it is.
+
+    A collection takes all garbage whose retention has ended, so the next is not due for a whole delay.
+    """
+    since_ms = garbage_since_ms(state)
+    if not (since_ms and state.packs):
+        return NEVER
+    delay_seconds = limits.erase_delay_seconds
+    if _total_bytes(state) <= limits.erase_sooner_bytes_max:
+        delay_seconds = min(delay_seconds, state.retain_seconds)
+    return since_ms + (state.retain_seconds + delay_seconds) * 1000
+
+
+def _paced_due_ms(state: State, last_ms: int, limits: Limits) -> float:
+    """When tips or history leave retention, or much of the repository has had no search for deltas. The
+    larger the repository, the longer since the last time."""
+    header = state.header
+    retain_ms = state.retain_seconds * 1000
+    due = NEVER
     if state.updated_ms > header.horizon_ms:
-        due = min(state.updated_ms + retain_ms, last_ms + retain_ms)
+        due = min(state.updated_ms, last_ms) + retain_ms
+    elif state.history_version < header.horizon_version:
+        due = last_ms + retain_ms
     if header.collection_owed:
         due = 0
     if is_mostly_unsearched(state, limits):
         idle_ms = state.updated_ms + limits.collect_idle_seconds * 1000
         due = min(due, idle_ms, last_ms + limits.collect_busy_seconds * 1000)
-    pause = max(total / limits.collect_pace_bytes_per_second, limits.collect_interval_seconds_min)
+    pause = max(
+        _total_bytes(state) / limits.collect_pace_bytes_per_second, limits.collect_interval_seconds_min
+    )
     return max(due, last_ms + min(pause, limits.collect_interval_seconds_max) * 1000)
+
+
+def _total_bytes(state: State) -> int:
+    return sum(pack.pack_bytes for pack in state.packs.values())
 
 
 def is_mostly_unsearched(state: State, limits: Limits) -> bool:

@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from ravenna.compaction import collect, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
+from ravenna.compaction.holders import Holders, describe
 from ravenna.compaction.leases import WHOLE, Held, leased
 from ravenna.compaction.target import Target
 from ravenna.errors import Aborted, NotFound
 from ravenna.packs.stored import Damaged
 from ravenna.packs.workspace import Report
+
+T = TypeVar("T")
 
 
 async def compact(target: Target, report: Report) -> list[str]:
@@ -49,23 +53,32 @@ async def compact(target: Target, report: Report) -> list[str]:
     return list(damaged.values())
 
 
-async def collect_now(target: Target, retain_seconds: int | None, now: bool, report: Report) -> None:
+async def collect_now(target: Target, retain_seconds: int | None, now: bool, report: Report) -> list[str]:
+    """If it is to erase all that was deleted, at once, it returns what still holds any of that."""
     grace_seconds = 0 if now else target.limits.sweep_grace_seconds
 
-    async def work() -> None:
+    async def work() -> Holders | None:
         await collect.take_over(target, report)
-        await collect.collect(target, retain_seconds, report=report)
+        return await collect.collect(target, retain_seconds, report=report)
 
     async def sweep_all() -> None:
         report("deleting")
         await sweep.sweep_unlisted(target, grace_seconds)
         await sweep.sweep_rest(target, grace_seconds)
 
-    await _in_turn(target, work, report)
+    holders = await _in_turn(target, work, report)
+    # A write that is a delta on garbage keeps it through one collection, and is made whole by the next.
+    for _ in range(target.limits.erase_tries_max - 1):
+        if now and holders and holders.reused:
+            again = await _in_turn(target, work, report)
+            assert again
+            holders = Holders(again.refs, again.reused & holders.reused)
     await _in_turn(target, sweep_all, report)
+    problems = describe(holders) if now and holders else []
+    return problems[: target.limits.problems_max]
 
 
-async def _in_turn(target: Target, work: Callable[[], Awaitable[None]], report: Report) -> None:
+async def _in_turn(target: Target, work: Callable[[], Awaitable[T]], report: Report) -> T:
     """Wait for the workers that are in the way, and start again after losing a race."""
     losses = 0
     while True:

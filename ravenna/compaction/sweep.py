@@ -52,12 +52,12 @@ def response_due_ms(blob: BlobInfo, state: State, limits: Limits) -> float:
 
 
 def expired_archive(
-    horizon: int, archived: Archived, checkpoints: Mapping[str, int], segments: Mapping[str, int]
+    history_version: int, archived: Archived, checkpoints: Mapping[str, int], segments: Mapping[str, int]
 ) -> list[str]:
-    """All before the newest checkpoint that is not past the horizon, and that history goes on from."""
+    """All before the newest checkpoint at or before the history's start that the log goes on from."""
     starts = set(segments.values())
     usable = (v for v in checkpoints.values() if v == archived.checkpoint_version or v + 1 in starts)
-    kept = max((v for v in usable if v <= min(horizon, archived.checkpoint_version)), default=0)
+    kept = max((v for v in usable if v <= min(history_version, archived.checkpoint_version)), default=0)
     return [key for key, v in checkpoints.items() if v < kept] + [
         key for key, v in segments.items() if v <= kept
     ]
@@ -95,12 +95,13 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         await target.change(pb.Transaction(raise_epoch=pb.Empty()))  # If its writer lives, it uploads again.
         header = target.state.header
         dead, pending = strays(target.state, stored)
+    history_version = target.state.history_version
     archived = await target.tools.refcas.archive_log(target.id, checkpoint=header.purged)
     before_ms = runtime.now_ms() - grace_seconds * 1000
     young = {blob for blob in dead if grace_seconds and blob.modified_ms > before_ms}
     keys = [blob.key for blob in dead if blob not in young]
     checkpoints, segments = await target.archive.keys(CHECKPOINTS), await target.archive.keys(SEGMENTS)
-    keys += expired_archive(header.horizon_version, archived, checkpoints, segments)
+    keys += expired_archive(history_version, archived, checkpoints, segments)
     keys += [
         key for key, version in (await target.archive.keys(SPILLS)).items() if version <= archived.version
     ]

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median_low
 from typing import TypeVar, TypeVarTuple
 
 from ravenna.blob import BlobStore
@@ -34,6 +35,8 @@ class Tools:
     git: Git
     helpers: Helpers
     scratch: Path
+    # The time on each of the cluster's nodes, by the heartbeats that they have recorded.
+    node_times_ms: Callable[[], Sequence[int]] = tuple
 
 
 class Target(Follower):
@@ -44,6 +47,18 @@ class Target(Follower):
         self.limits = tools.runtime.limits
         self.store = PackStore(tools.blobs, tools.runtime)
         self.archive = Archive(repository_id, tools.blobs, tools.runtime)
+
+    async def agreed_time_ms(self) -> int:
+        """The time by which retention ends. No one clock that runs fast can bring it forward.
+
+        It is not past the clock that dates the log's records. That one may be on this machine, so it is
+        not past the time that most nodes have reached either. These clocks move with no write, so things
+        come due in a quiet repository too.
+        """
+        times_ms = [await self.tools.refcas.read_clock(self.id), self.runtime.now_ms()]
+        if node_times_ms := self.tools.node_times_ms():
+            times_ms.append(median_low(node_times_ms))
+        return min(times_ms)
 
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
         return workspace(self.tools.scratch, self.id, self.store, self.runtime)

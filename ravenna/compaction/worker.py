@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _LOOK, _VISIT = "look", "visit"
 _SMALL, _LARGE, _LARGEST = "small", "large", "largest"  # kinds of merge
 _FAILURES_BACKOFF_MAX = 120
+_NEAR_MS = 60_000
 
 
 @dataclass
@@ -142,7 +143,7 @@ class Worker:
             abandoned = listed_ms + self._limits.lease_seconds * 1000 <= now_ms
             if abandoned and repository.damaged.keys().isdisjoint(record.outputs):
                 self._start(repository, record.outputs[0], _SMALL, partial(merge.resume, target, record))
-            due_ms = now_ms
+            due_ms = 0
         for segment in plan.segments(
             target.state, self._limits, repository.merging | repository.damaged.keys()
         ):
@@ -163,19 +164,27 @@ class Worker:
 
     async def _visit(self, repository: _Open, tickets: list[Due]) -> None:
         """Whatever fails, the next visit is set before this one is cleared."""
-        due_ms, retry_ms = 0.0, self._limits.work_retry_seconds * 1000
+        now_ms = await repository.target.agreed_time_ms()
+        due_ms = 0.0
         try:
-            due_ms = await self._tend(repository)
+            due_ms = await self._tend(repository, now_ms)
         finally:
-            now_ms = self._runtime.now_ms()
-            next_ms = None if due_ms == NEVER else int(due_ms if due_ms > now_ms else now_ms + retry_ms)
-            await self._tools.refcas.schedule(repository.target.id, next_ms, tickets)
+            await self._tools.refcas.schedule(
+                repository.target.id, self._next_visit_ms(due_ms, now_ms), tickets
+            )
 
-    async def _tend(self, repository: _Open) -> float:
+    def _next_visit_ms(self, due_ms: float, now_ms: int) -> int | None:
+        if due_ms == NEVER:
+            return None
+        wait_ms = due_ms - now_ms if due_ms > now_ms else self._limits.work_retry_seconds * 1000
+        # A visit comes late by up to a quarter of its distance, so approach a far deadline in steps.
+        return now_ms + int(wait_ms if wait_ms < _NEAR_MS else wait_ms * 3 / 4)
+
+    async def _tend(self, repository: _Open, now_ms: int) -> float:
         """Returns when the repository next needs something."""
         target, limits = repository.target, self._limits
         due = [await self._start_merges(repository)]
-        state, now_ms = target.state, self._runtime.now_ms()
+        state = target.state
         # With no log, the visit is the one that a push asked for before it failed to create the repository.
         if not state.version or plan.purge_due_ms(state) <= now_ms:
             # Fenced, if it has been put back meanwhile.
@@ -185,7 +194,7 @@ class Worker:
         if header.deleted_ms and not header.purged:
             return plan.purge_due_ms(target.state)
         if not header.purged:
-            due.append(await expiry.expire(target))
+            due.append(await expiry.expire(target, now_ms))
             due.append(self._whole_due_ms(repository))
             if due[-1] <= now_ms:
                 self._start(repository, WHOLE, WHOLE, partial(self._work_on_whole, repository))
@@ -207,9 +216,10 @@ class Worker:
         target = repository.target
         async with leased(target, [WHOLE]):
             await collect.take_over(target)
-            if plan.collection_due_ms(target.state, self._limits) <= self._runtime.now_ms():
+            now_ms = await target.agreed_time_ms()
+            if plan.collection_due_ms(target.state, self._limits) <= now_ms:
                 await collect.collect(target, if_worthwhile=True)
-            elif self._whole_due_ms(repository) <= self._runtime.now_ms() and not repository.merging:
+            elif self._whole_due_ms(repository) <= now_ms and not repository.merging:
                 await accelerate_all(target)
         repository.failures = 0
 

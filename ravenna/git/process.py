@@ -67,6 +67,15 @@ async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes
         return b"".join([chunk async for chunk in output])
 
 
+async def lines_of(output: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[bytes], None]:
+    """The lines of a command that prints much, some at a time. Closing it ends the command."""
+    rest = b""
+    async with aclosing(output):
+        async for chunk in output:
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield lines
+
+
 def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     """To run one of our modules: with the working folder off its path, and no token in its environment."""
     return [sys.executable, "-P", "-m", module], foreign_env()

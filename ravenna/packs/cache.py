@@ -6,6 +6,7 @@ import shutil
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable, Container, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -63,6 +64,7 @@ class PackCache:
         self._busy: dict[str, asyncio.Task[None]] = {}  # files that are being written or removed
         self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()  # by stem, oldest first
         self._recent_bytes = 0
+        self._removals: set[asyncio.Task[None]] = set()
         self._open: dict[str, OpenFile] = {}  # packs that are read in parts, by stem, oldest first
 
     async def open(self) -> None:
@@ -83,10 +85,24 @@ class PackCache:
         return Path(self._scratch, self._runtime.new_id())
 
     def remove_scratch(self, path: Path) -> None:
-        async def remove() -> None:
-            await self._runtime.threads.run(shutil.rmtree, path, True)
+        self.remove_in_background(partial(shutil.rmtree, path, ignore_errors=True))
 
-        self._runtime.tasks.spawn(remove())
+    def remove_in_background(self, removal: Callable[[], None]) -> None:
+        """Run a job that deletes files beside the cached ones, in a thread."""
+
+        async def remove() -> None:
+            await self._runtime.threads.run(removal)
+
+        self._track_removal(self._runtime.tasks.spawn(remove()))
+
+    async def finish_removals(self) -> None:
+        """Wait until the files that have been dropped so far are off the disk."""
+        if self._removals:
+            await asyncio.wait(self._removals)
+
+    def _track_removal(self, task: asyncio.Task[None]) -> None:
+        self._removals.add(task)
+        task.add_done_callback(self._removals.remove)
 
     @asynccontextmanager
     async def scratch_folder(self) -> AsyncIterator[Path]:
@@ -334,7 +350,7 @@ class PackCache:
             if not self._by_repository[repository_id]:
                 del self._by_repository[repository_id]
         if paths:
-            self._start(paths, remove())
+            self._track_removal(self._start(paths, remove()))
 
 
 def _owner(path: str) -> tuple[str, str]:

@@ -207,6 +207,12 @@ class Archived(_message.Message):
     checkpoint_version: int
     def __init__(self, version: _Optional[int] = ..., checkpoint_version: _Optional[int] = ...) -> None: ...
 
+class Time(_message.Message):
+    __slots__ = ("time_ms",)
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    time_ms: int
+    def __init__(self, time_ms: _Optional[int] = ...) -> None: ...
+
 class FindWorkRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

@@ -160,7 +160,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +180,9 @@ class Header(_message.Message):
     PURGED_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_OWED_FIELD_NUMBER: _ClassVar[int]
     RESTORED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -199,7 +202,10 @@ class Header(_message.Message):
     purged: bool
     collection_owed: bool
     restored_version: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ...) -> None: ...
+    history_version: int
+    garbage_ms: int
+    next_garbage_ms: int
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max")
@@ -501,24 +507,32 @@ class SetHead(_message.Message):
     def __init__(self, head: _Optional[bytes] = ...) -> None: ...
 
 class Seal(_message.Message):
-    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version")
+    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version", "history_version", "garbage_ms", "next_garbage_ms")
     ID_FIELD_NUMBER: _ClassVar[int]
     HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
     HORIZON_MS_FIELD_NUMBER: _ClassVar[int]
     MARKED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     id: str
     horizon_version: int
     horizon_ms: int
     marked_version: int
-    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ...) -> None: ...
+    history_version: int
+    garbage_ms: int
+    next_garbage_ms: int
+    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
 
 class Cycle(_message.Message):
-    __slots__ = ("id", "not_worthwhile")
+    __slots__ = ("id", "not_worthwhile", "no_garbage")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOT_WORTHWHILE_FIELD_NUMBER: _ClassVar[int]
+    NO_GARBAGE_FIELD_NUMBER: _ClassVar[int]
     id: str
     not_worthwhile: bool
-    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ...) -> None: ...
+    no_garbage: bool
+    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ...) -> None: ...
 
 class Swept(_message.Message):
     __slots__ = ("names",)
@@ -613,6 +627,14 @@ class Lease(_message.Message):
     holder: str
     expires_ms: int
     def __init__(self, holder: _Optional[str] = ..., expires_ms: _Optional[int] = ...) -> None: ...
+
+class Census(_message.Message):
+    __slots__ = ("started_ms", "after")
+    STARTED_MS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    started_ms: int
+    after: str
+    def __init__(self, started_ms: _Optional[int] = ..., after: _Optional[str] = ...) -> None: ...
 
 class Visit(_message.Message):
     __slots__ = ("ticket",)

@@ -5,7 +5,7 @@ there is one chain of segments, and it can be followed with no listing.
 """
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
@@ -50,7 +50,7 @@ class Archive:
         records = await self.segment(start) if start else []
         return [record for record in records if record.last_version > version]
 
-    async def history(self, after: int, through: int) -> AsyncIterator[pb.LogRecord]:
+    async def history(self, after: int, through: int) -> AsyncGenerator[pb.LogRecord, None]:
         """The records that hold the versions in a range, all of which have been archived."""
         while after < through:
             if not (records := await self.records_after(after)):

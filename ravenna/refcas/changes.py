@@ -36,6 +36,9 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             seal = transaction.seal
             if not header.horizon_version <= seal.horizon_version <= seal.marked_version <= state.version:
                 return "the retention horizon has moved on"
+            # The log before that may have been swept.
+            if seal.HasField("history_version") and seal.history_version < state.history_version:
+                return "the start of the history has moved on"
         case "condemn" | "retire" | "abort":
             phase = {"condemn": pb.Collection.SEALED, "retire": pb.Collection.CONDEMNED}.get(change)
             if not collection.id or collection.id != getattr(transaction, change).id:

@@ -85,6 +85,9 @@ class RefCas(Catalog, Protocol):
     async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
         """Archive all that was committed before this call; with `checkpoint`, up to a checkpoint."""
 
+    async def read_clock(self, repository_id: str) -> int:
+        """The time, in milliseconds, that a record of this repository's log would get now."""
+
     async def find_work(self) -> Work:
         """May wait a little, if no repository is busy. Its cost does not grow with idle repositories."""
 

@@ -73,6 +73,10 @@ class RemoteRefCas:
         reply = await self._call("ArchiveLog", request, wire.Archived)
         return Archived(reply.version, reply.checkpoint_version)
 
+    async def read_clock(self, repository_id: str) -> int:
+        request = wire.ReadRequest(repository_id=repository_id)
+        return (await self._call("ReadClock", request, wire.Time)).time_ms
+
     async def find_work(self) -> Work:
         reply = await self._call("FindWork", wire.FindWorkRequest(), wire.Work)
         return Work(reply.busy, _dues(reply.due))
@@ -149,6 +153,9 @@ class RefCasMethods:
     async def archive_log(self, _: object, request: wire.ArchiveLogRequest) -> wire.Archived:
         archived = await self._refcas.archive_log(request.repository_id, request.checkpoint)
         return wire.Archived(**archived._asdict())
+
+    async def read_clock(self, _: object, request: wire.ReadRequest) -> wire.Time:
+        return wire.Time(time_ms=await self._refcas.read_clock(request.repository_id))
 
     async def find_work(self, _: object, request: wire.FindWorkRequest) -> wire.Work:
         busy, due = await self._refcas.find_work()

@@ -96,6 +96,9 @@ class RefCasService:
         await installation.begin_archive_round(self._log, self._blobs)  # An old log must not lead to a sweep.
         return await self._archive(repository_id, checkpoint)
 
+    async def read_clock(self, repository_id: str) -> int:
+        return self._runtime.now_ms()
+
     async def find_work(self) -> Work:
         self._forget_busy()
         due = await agenda.due(self._log, self._runtime.now_ms(), _ARCHIVE_PAGE)

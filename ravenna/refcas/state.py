@@ -96,6 +96,12 @@ class State:
         """That can be read: every tip that it had is still stored, and no restore has come since."""
         return max(self.header.horizon_version, self.header.restored_version)
 
+    @property
+    def history_version(self) -> int:
+        """The log after this version is kept. It reaches back past the horizon if tips were erased early."""
+        header = self.header
+        return header.history_version if header.HasField("history_version") else header.horizon_version
+
     def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
         return [pack for pack in self.packs.values() if pack.status in statuses]
 
@@ -183,7 +189,15 @@ class State:
         self.version = record.last_version
         if changed:
             self.updated_ms = record.time_ms
+        if not self.header.next_garbage_ms and self.header.HasField("next_garbage_ms"):
+            self._note_first_write(record)
         return changed
+
+    def _note_first_write(self, record: pb.LogRecord) -> None:
+        """Any write may leave garbage: a tip that it discards, or objects that no ref comes to reach."""
+        if not record.entries[0].commit.transactions[0].WhichOneof("change"):
+            self.header = detached(self.header)
+            self.header.next_garbage_ms = record.time_ms
 
     def _change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
         header = self.header = detached(self.header)
@@ -216,7 +230,7 @@ class State:
                 header.settings_version = version
             case "purge":
                 dropped, self.refs, self.packs, self.unlisted = list(self.refs.names), Refs(), {}, {}
-                for name in "collection", "merges", "accelerators":
+                for name in "collection", "merges", "accelerators", "history_version":
                     header.ClearField(name)
                 header.deleted_ms = header.deleted_ms or max(time_ms, 1)
                 header.purged, header.epoch, header.horizon_version = True, header.epoch + 1, version
@@ -240,6 +254,12 @@ class State:
                 header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
                 header.ClearField("merges")
                 header.collection_owed = True
+                if seal.HasField("history_version"):
+                    header.history_version = seal.history_version
+                    header.garbage_ms = seal.garbage_ms
+                    # The worker knows nothing of the writes that came between its marks and this record.
+                    unseen_ms = time_ms if self.version > seal.marked_version else 0
+                    header.next_garbage_ms = seal.next_garbage_ms or unseen_ms
                 self._set_status(pb.Pack.SEALED, pb.Pack.ACTIVE)
             case "condemn":
                 header.collection.phase, header.epoch = pb.Collection.CONDEMNED, header.epoch + 1
@@ -248,10 +268,13 @@ class State:
                 self._drop_accelerators(time_ms)  # They name objects that are about to go.
             case "retire":
                 header.collection_owed = False
+                header.garbage_ms = 0
                 header.ClearField("collection")
                 self._unlist([pack.name for pack in self.packs_that_are(pb.Pack.CONDEMNED)], time_ms)
             case "abort":
                 header.collection_owed = not transaction.abort.not_worthwhile
+                if transaction.abort.no_garbage:
+                    header.garbage_ms = 0
                 header.ClearField("collection")
                 self._set_status(pb.Pack.ACTIVE, pb.Pack.SEALED, pb.Pack.CONDEMNED)
             case "accelerate":

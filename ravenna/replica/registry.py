@@ -113,6 +113,7 @@ class Registry:
         repository = repository or Repository(repository_id, self._parts)
         await repository.refresh()
         self._tidy(repository)
+        await self._parts.cache.finish_removals()
 
     async def tidy_whole_cache(self) -> None:
         ids = {*self._parts.cache.repositories(), *self._parts.responses.repositories()}

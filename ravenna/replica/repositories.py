@@ -260,6 +260,7 @@ def _describe(state: State) -> api.Repository:
         pushes_per_second=header.settings.pushes_per_second,
         refs_max=state.refs_max,
         oldest_version=state.oldest_version,
-        horizon_version=header.horizon_version,
         rules=[settings.describe_rule(rule, state.refs) for rule in header.settings.rules],
+        horizon_version=state.history_version,
+        oldest_watch_version=max(state.history_version, header.restored_version),
     )

@@ -18,7 +18,7 @@ from ravenna.services.cluster.directory import CatalogDirectory, Directory, Memo
 from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES
+from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ROLES
 from ravenna.services.cluster.roster import Roster
 from ravenna.services.cluster.status import DirectoryMethods
 from ravenna.services.family import FamilyMetrics
@@ -102,7 +102,9 @@ class Node:
         if isinstance(self._world.log_store, EtcdLog):
             self._world.log_store.require(installation.fence_key(self.identity.installation_id))
         members = await self._directory(stack)
-        needed = ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,))
+        needed = set(ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,)))
+        if COMPACTOR in roles:  # After `ravenna gc`, it has the replicas tidy their caches.
+            needed.add(REPLICA)
         self._roster = Roster(members, self._vitals.describe, needed, self._connect, runtime)
         self._metrics = FamilyMetrics(self._family, self._roster, runtime)
         stack.push_async_callback(self._roster.close)

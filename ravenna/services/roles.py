@@ -1,10 +1,12 @@
 """Wire the roles of a node together, over the stores that it is given."""
 
+import asyncio
 import math
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Protocol
@@ -20,7 +22,7 @@ from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
 from ravenna.proto.public import SERVICES
-from ravenna.refcas import rpc
+from ravenna.refcas import census, rpc
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
@@ -33,7 +35,7 @@ from ravenna.replica.parts import Parts
 from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
-from ravenna.services.cluster import git_rpc
+from ravenna.services.cluster import caches, git_rpc
 from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ranked
@@ -179,7 +181,12 @@ class Roles:
                     if isinstance(log_store, EtcdLog):
                         await log_store.compact_history()
 
+        async def advance_census() -> None:
+            if self._leads():
+                await census.advance(log_store, self._runtime)
+
         self._every(limits.archive_interval_seconds, "archive", archive)
+        self._every(limits.archive_interval_seconds, "census", advance_census, at_once=False)
         self._every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle)
 
     async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
@@ -203,7 +210,14 @@ class Roles:
         follow_seconds = min(limits.follow_seconds, limits.staleness_seconds_max / 3 or math.inf)
         self._every(follow_seconds, "follow", registry.follow)
         self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
-        self._every(limits.cache_trust_seconds, "tidy", registry.tidy_whole_cache, at_once=False)
+
+        async def tidy_whole_cache() -> None:
+            # Soon after a start too, for what was erased while this node was down.
+            await asyncio.sleep(limits.start_wait_seconds)
+            await registry.tidy_whole_cache()
+
+        self._every(limits.cache_trust_seconds, "tidy", tidy_whole_cache)
+        self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(registry.tidy_cache))
         scenes, queues = self._replica.scenes, self._replica.queues
         self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
         api = _methods(
@@ -224,8 +238,9 @@ class Roles:
         settings = self._settings
         if COMPACTOR not in settings.roles:
             return _methods(Maintenance=None)
-        collected = self._replica.registry.tidy_cache if self._replica else None
-        workers = Workers(orders, cache_folder / "workers", self._refcas, collected, self._runtime)
+        tidy_own = self._replica.registry.tidy_cache if self._replica else None
+        tidy_caches = partial(caches.tidy_all, self._roster, tidy_own, self._limits)
+        workers = Workers(orders, cache_folder / "workers", self._refcas, tidy_caches, self._runtime)
         for _ in range(settings.compactors):
             self._compactors.spawn(workers.keep_one_running())
         api = _methods(Maintenance=workers)

@@ -25,7 +25,6 @@ from ravenna.packs.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
-from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.directory import RemoteDirectory
@@ -88,11 +87,11 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
     report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
     try:
-        async with open_store(orders.blob_url, runtime) as blobs, _refcas(orders, runtime) as refcas:
+        async with open_store(orders.blob_url, runtime) as blobs, _roster(orders, runtime) as roster:
             git = await GitProcess.find(limits, own_groups=False)
-            tools = Tools(
-                runtime, refcas, blobs, git, HelperProcesses(limits, own_groups=False), Path(orders.scratch)
-            )
+            refcas = RoutedRefCas(roster, None, runtime)
+            helpers = HelperProcesses(limits, own_groups=False)
+            tools = Tools(runtime, refcas, blobs, git, helpers, Path(orders.scratch), roster.node_times_ms)
             if not orders.job:
                 await work_for_ever(tools)
             result = await _job(orders, tools, report)
@@ -106,7 +105,7 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
 
 
 @asynccontextmanager
-async def _refcas(orders: Orders, runtime: Runtime) -> AsyncIterator[RefCas]:
+async def _roster(orders: Orders, runtime: Runtime) -> AsyncIterator[Roster]:
     """It learns of the other nodes from its own, and calls them itself."""
 
     def connect(member: pb.Member) -> Link:
@@ -122,7 +121,7 @@ async def _refcas(orders: Orders, runtime: Runtime) -> AsyncIterator[RefCas]:
         await own.wait_until_up(runtime.limits.start_wait_seconds)
         await roster.refresh()
         runtime.tasks.spawn(roster.keep_fresh())
-        yield RoutedRefCas(roster, None, runtime)
+        yield roster
     finally:
         await asyncio.gather(roster.close(), own.close())
 
@@ -138,7 +137,7 @@ async def _job(orders: Orders, tools: Tools, report: _Reporter) -> api.Maintenan
     if orders.job == "compact":
         problems = await requests.compact(target, report)
     else:
-        await requests.collect_now(target, orders.retain_seconds, orders.now, report)
+        problems = await requests.collect_now(target, orders.retain_seconds, orders.now, report)
     return _result(before, target.state, problems)
 
 

@@ -37,14 +37,14 @@ class Workers:
         orders: Orders,
         scratch: Path,
         refcas: RefCas,
-        collected: Callable[[str], Awaitable[None]] | None,
+        tidy_caches: Callable[[str], Awaitable[list[str]]],
         runtime: Runtime,
     ) -> None:
-        """`collected` is told the id of each repository that a call has collected."""
+        """`tidy_caches` gets the id of each repository that a call has collected, and returns problems."""
         self._orders = orders
         self._scratch = scratch
         self._refcas = refcas
-        self._collected = collected
+        self._tidy_caches = tidy_caches
         self._runtime = runtime
         self._limits = runtime.limits
         self._jobs = Slots(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
@@ -91,10 +91,12 @@ class Workers:
                     raise DeadlineExceeded(
                         f"the job took over the limit of {self._limits.job_seconds_max:g} s"
                     )
+                if progress.HasField("result") and orders.job == "gc":
+                    untidy = await self._tidy_caches(repository_id)
+                    if orders.retain_seconds == 0 and orders.now:
+                        progress.result.problems.extend(untidy)
                 for problem in progress.result.problems[:1]:
                     log.error("maintenance found problems", extra={"repository": name, "cause": problem})
-                if progress.HasField("result") and orders.job == "gc" and self._collected:
-                    await self._collected(repository_id)
                 yield progress
 
     async def _run(self, orders: Orders) -> AsyncGenerator[api.Progress, None]:

@@ -91,7 +91,7 @@ class Clients:
         time.sleep(_PAUSE_SECONDS)
         with suppress(RavennaError):
             result = frontend.client.collect_garbage(NAME, retain_seconds=0, now=True)
-            assert not result.problems
+            assert all("disk cache of node" in problem for problem in result.problems)  # of one that is down
             self.maintained += 1
 
     def _saw(self, start, text):

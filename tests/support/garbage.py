@@ -35,7 +35,7 @@ async def merge_all(target):
 
 
 async def gc(site, retain=0):
-    await requests.collect_now(await site.target(), retain, True, quietly)
+    return await requests.collect_now(await site.target(), retain, True, quietly)
 
 
 async def let_a_worker_run(site, seconds=0):
@@ -49,3 +49,19 @@ async def let_a_worker_run(site, seconds=0):
         await worker.poll()
         await site.runtime.tasks.wait()
     raise AssertionError("the worker never finishes")
+
+
+async def let_days_pass(site, days, tools=None):
+    """With a worker that makes each visit at the time for which it is scheduled, and no other."""
+    end = site.now + days * DAY
+    worker = Worker(tools or (await site.target(site.id)).tools)
+    for _ in range(1000):
+        await site.refcas.archive()
+        times = [int(key.split("/")[1]) / 1000 for key in site.log.catalog if key.startswith("visits/")]
+        if min(times, default=end) >= end:
+            site.now = end
+            return
+        site.now = max(site.now, min(times) + 0.001)
+        await worker.poll()
+        await site.runtime.tasks.wait()
+    raise AssertionError("the worker never rests")

@@ -24,6 +24,7 @@ from ravenna.git.revisions import parse_oid
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
+from ravenna.refcas.archive import Archive
 from ravenna.replica.editing import requests
 from ravenna.replica.editing.edits import apply_edits, parse_edits
 from ravenna.replica.landing.batch import Landing
@@ -151,12 +152,17 @@ class Changes:
             repository, old = scene.repository, scene.state.refs.oid(ref)
             quotas.count_push(caller, repository.state, repository.push_rate)
             if request.to_version:
-                new = (await self._scenes.at(repository, request.to_version)).state.refs.oid(ref)
+                new = await self._at_version(scene, ref, request.to_version)
                 when = f"at version {request.to_version}"
             else:
                 new, when = await self._before_last_change(scene, ref), "before its last change"
             if not new:
                 raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
+            if not await scene.objects.kind(new):
+                raise FailedPrecondition(
+                    f"{show(ref)} was at {new.hex()} {when}, and gc has erased that; "
+                    "only a clone that has it can push it again"
+                )
             mark = Mark(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
             return await self._move(caller, request.name, scene, [Command(ref, old, new)], mark)
 
@@ -231,8 +237,18 @@ class Changes:
         finally:
             lock.release()
 
+    async def _at_version(self, scene: Scene, ref: bytes, version: int) -> bytes:
+        repository = scene.repository
+        header = scene.state.header
+        if not max(scene.state.history_version, header.restored_version) <= version < header.horizon_version:
+            return (await self._scenes.at(repository, version)).state.refs.oid(ref)
+        # That version can no longer be read as a whole. But the log has its refs, and this tip may be left.
+        archive = Archive(repository.id, self._parts.store.blobs, self._parts.runtime)
+        async with self._scenes.past_reads.hold():
+            return (await self._scenes.past(repository).state_at(version, archive)).refs.oid(ref)
+
     async def _before_last_change(self, scene: Scene, ref: bytes) -> bytes:
-        past, floor = self._scenes.past(scene.repository), scene.state.header.horizon_version
+        past, floor = self._scenes.past(scene.repository), scene.state.history_version
         try:
             async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
                 change = await past.last_change(ref, scene.version, floor)

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ravenna.errors import Unavailable, disk_errors, presentable
@@ -266,9 +267,6 @@ class Responses:
             self._drop([next(iter(self._kept))])
 
     def _drop(self, keys: Iterable[Key], spared: str = "") -> None:
-        async def remove() -> None:
-            await self._runtime.threads.run(unlink_all, paths)
-
         paths = []
         for key in keys:
             kept, others = self._kept.pop(key), self._by_repository[key.repository_id]
@@ -278,7 +276,7 @@ class Responses:
             self._count(-kept.size_bytes)
             paths += [kept.path] * (kept.path != spared)
         if paths:
-            self._runtime.tasks.spawn(remove())
+            self._cache.remove_in_background(partial(unlink_all, paths))
 
     def _count(self, size_bytes: int) -> None:
         self._kept_bytes += size_bytes

@@ -1,5 +1,6 @@
 """Where nodes say that they are alive, and learn of each other. No promise rests on it."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -21,13 +22,15 @@ class Directory(Protocol):
         """Record a heartbeat, unless the member has no address. Returns the last one of each node."""
 
 
-def _forgotten(member: pb.Member, beating: pb.Member, runtime: Runtime) -> bool:
-    """Long silent, or a process of `--workers` in whose place `beating` has started. If a wrong clock says
-    so of a live node, that comes back with its next heartbeat."""
+def _is_replaced(member: pb.Member, beating: pb.Member) -> bool:
+    """Whether it is a process of `--workers` in whose place `beating` has started."""
     same_place = member.family and (member.family, member.worker) == (beating.family, beating.worker)
-    return bool(same_place and member.started_ms < beating.started_ms) or (
-        member.beat_ms < runtime.now_ms() - runtime.limits.member_forgotten_seconds * 1000
-    )
+    return bool(same_place and member.started_ms < beating.started_ms)
+
+
+def _is_old(member: pb.Member, runtime: Runtime) -> bool:
+    """If a wrong clock says so of a live node, that comes back with its next heartbeat."""
+    return member.beat_ms < runtime.now_ms() - runtime.limits.member_forgotten_seconds * 1000
 
 
 class MemoryDirectory:
@@ -41,7 +44,8 @@ class MemoryDirectory:
         self._members = {
             known.address: known
             for known in {**self._members, member.address: member}.values()
-            if known.address and not known.leaving and not _forgotten(known, member, self._runtime)
+            if known.address and not known.leaving
+            if not (_is_replaced(known, member) or _is_old(known, self._runtime))
         }
         return list(self._members.values())
 
@@ -50,6 +54,7 @@ class CatalogDirectory:
     def __init__(self, log: LogStore, runtime: Runtime) -> None:
         self._log = log
         self._runtime = runtime
+        self._first_seen: dict[bytes, float] = {}  # for each heartbeat, by the loop's clock
 
     async def beat(self, member: pb.Member) -> Sequence[pb.Member]:
         rows, own_key = dict(await self._log.scan(_PREFIX, "", _MEMBERS_MAX)), _PREFIX + member.address
@@ -58,7 +63,16 @@ class CatalogDirectory:
                 [Swap(own_key, rows.pop(own_key, None), None if member.leaving else wrap(member))]
             )
         members = {key: unwrap(pb.Member, value, f"the catalog's {key}") for key, value in rows.items()}
-        forgotten = (key for key, other in members.items() if _forgotten(other, member, self._runtime))
+        now = asyncio.get_running_loop().time()
+        self._first_seen = {value: self._first_seen.get(value, now) for value in rows.values()}
+        # To a clock that runs fast, all others look long dead. It needs their heartbeats to be outvoted.
+        silent_since = now - self._runtime.limits.member_silence_seconds
+        forgotten = (
+            key
+            for key, other in members.items()
+            if _is_replaced(other, member)
+            or (_is_old(other, self._runtime) and self._first_seen[rows[key]] < silent_since)
+        )
         if dead := next(forgotten, None):
             await self._log.swap([Swap(dead, rows[dead], None)])
         return [*members.values(), *([member] if member.address else [])]

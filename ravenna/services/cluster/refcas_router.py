@@ -49,6 +49,9 @@ class RoutedRefCas:
             repository_id, lambda refcas: refcas.archive_log(repository_id, checkpoint)
         )
 
+    async def read_clock(self, repository_id: str) -> int:
+        return await self._repeatable(repository_id, lambda refcas: refcas.read_clock(repository_id))
+
     async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
         await self._repeatable(repository_id, lambda refcas: refcas.schedule(repository_id, time_ms, done))
 

@@ -128,6 +128,13 @@ class Roster:
         await asyncio.gather(*(peer.link.close() for peer in self.peers.values() if peer.link))
         await self._closing.cancel()
 
+    def node_times_ms(self) -> list[int]:
+        """The latest that it can be on each live node, by its last heartbeat. `--workers` are one node."""
+        silence_ms = int(self._runtime.limits.member_silence_seconds * 1000)
+        members = [peer.member for peer in self.peers.values() if not peer.silent]
+        beats_ms = {member.family or member.address: member.beat_ms for member in members}
+        return [beat_ms + silence_ms for beat_ms in beats_ms.values()]
+
     def usable(self, role: str, writes: bool = False) -> Sequence[Peer]:
         """The sound nodes that have a role; or if there is none, those that can at least be reached."""
         if (found := self._usable.get((role, writes))) is None:

@@ -55,7 +55,7 @@ class Events:
         if found.outsider:
             patterns = refnames.published(patterns)
         cursor = Cursor(request.from_version if request.HasField("from_version") else found.version)
-        check_version(cursor.version, found.oldest_version, found.horizon_version, found.version)
+        check_version(cursor.version, found.oldest_watch_version, found.horizon_version, found.version)
         wanted, read_from, sent_at = refnames.selector(patterns), cursor.version, 0.0
         loop = asyncio.get_running_loop()
         with self._subscription(found) as feed:

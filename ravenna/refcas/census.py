@@ -1,0 +1,32 @@
+"""Have a worker visit every repository once a day, whether or not it has been written to.
+
+Other visits follow from writes to the log. They miss an upload whose writer died before it could commit,
+and garbage that an earlier release chose to leave. The round's position is in the catalog, so a restart
+neither repeats it nor loses it.
+"""
+
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas import agenda, catalog
+from ravenna.refcas.logstore import LogStore, Swap
+from ravenna.runtime import Runtime
+
+_KEY = "census"
+
+
+async def advance(log: LogStore, runtime: Runtime) -> None:
+    """Schedule the visits of the next page of names, if a round is under way or due."""
+    limits = runtime.limits
+    now_ms = runtime.now_ms()
+    stored = await log.get(_KEY)
+    census = unwrap(pb.Census, stored, "the catalog's census") if stored else pb.Census()
+    if not census.after:
+        # A start that lies far ahead comes from a clock that was wrong.
+        if abs(now_ms - census.started_ms) < limits.census_seconds * 1000:
+            return
+        census.started_ms = now_ms
+    rows = await catalog.list_names(log, "", census.after, limits.census_page_size)
+    for _, repository_id in rows:
+        await agenda.schedule(log, runtime, repository_id, 0)
+    census.after = rows[-1][0] if len(rows) == limits.census_page_size else ""
+    await log.swap([Swap(_KEY, stored, wrap(census))])
