@@ -78,7 +78,8 @@ def test_two_dashes_part_revisions_from_paths(server, project):
     def lines(command, *arguments):
         return server.cli(command, project.name, *arguments).stdout.decode().splitlines()
 
-    assert lines("diff", "--name-status", "main", "--", "*.py") == ["added\tcafé.py"]
+    for paths in ["--", "café.py"], ["*.py"]:
+        assert lines("diff", "--name-status", "main", *paths) == ["added\tcafé.py"]
     for revisions in ["start", "main", "--"], ["start", "main"], ["start..main"], ["start..", "--"]:
         assert lines("diff", "--name-status", *revisions, "tests/*") == ["added\ttests/t.py"]
     assert [line.split()[1] for line in lines("log", "--oneline", "--", "*.txt")] == ["src/deep/c.txt"]

@@ -92,6 +92,7 @@ def test_a_rule_takes_short_names_and_says_what_it_matches(server, name):
         f"{TAG} is protected (it matches 1 ref now: {TAG})",
         "refs/heads/mian is protected (but it matches no ref now)",
     ]
+    assert b"no rule protected man" in server.cli("unprotect", name, "man").stderr
     assert not server.client.set_ref_rule(name, "HEAD,v1,heads/mian", protected=False).rules
     [rule] = json.loads(server.cli("expire", name, "agent/*", "7d", "--json").stdout)["rules"]
     assert (rule["matching_refs"], rule["examples"]) == (2, ["refs/heads/agent/1", "refs/heads/agent/2"])

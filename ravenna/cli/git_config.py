@@ -64,7 +64,9 @@ def _append_section(scope: str, url: str) -> None:
     section = f"credential.{url}"
     # Git runs it inside a clone, whose files -P keeps off Python's path.
     command = shlex.join([sys.executable, "-P", "-m", "ravenna", HELPER_COMMAND, url])
-    settings = [("helper", ""), ("helper", f"!{command}"), ("username", USER_NAME)]
+    # The helper stores and erases nothing, so Python need not start for those.
+    script = f'!f() {{ test "$1" != get || {command} get; }}; f'
+    settings = [("helper", ""), ("helper", script), ("username", USER_NAME)]
     if urlsplit(url).path:  # Otherwise git-lfs leaves the path out, and the section would not match.
         settings.append(("useHttpPath", "true"))
     _git(f"--{scope}", "--remove-section", section, may_fail=True)

@@ -1,7 +1,9 @@
 """The commands that read a repository with no clone."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from textwrap import indent
 
 import click
@@ -23,6 +25,7 @@ from ravenna.client import Client, Commit, FileDiff, Match, NotFound, RavennaErr
 from ravenna.proto.spelling import fields_of
 
 _revision = click.argument("revision", metavar="[REV]", type=api_text, default="")
+_ONLY_A_PATHSPEC = re.compile(r"^:|[*?\[]")  # No revision looks like this.
 _AFTER_DASHES = "ravenna.after_dashes"  # a key of the click context's `meta`
 
 
@@ -272,8 +275,8 @@ def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], l
     elif "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
         at = words.index("--")
         before, after = before[:at], before[at + 1 :]
-    revisions = before[:count]
-    return revisions + [""] * (count - len(revisions)), before[count:] + after
+    revisions = list(takewhile(lambda word: not _ONLY_A_PATHSPEC.search(word), before[:count]))
+    return revisions + [""] * (count - len(revisions)), before[len(revisions) :] + after
 
 
 def _range(text: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from ravenna.cli.common import (
     name_argument,
     printable,
 )
-from ravenna.cli.matches import matches_text
+from ravenna.cli.matches import matches_text, note
 from ravenna.client import Client, Repository
 from ravenna.proto.spelling import fields_of
 
@@ -39,7 +39,11 @@ def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
 @client_command
 def unprotect(client: Client, name: str, pattern: str) -> Result:
     """Take back a `ravenna protect` of the same PATTERN."""
-    return _result(client.set_ref_rule(name, pattern, protected=False, land_only=False))
+    before = _protections(client.get_repository(name))
+    repository = client.set_ref_rule(name, pattern, protected=False, land_only=False)
+    if _protections(repository) == before:
+        note(f"no rule protected {pattern}, so nothing has changed")
+    return _result(repository)
 
 
 @click.command()
@@ -70,6 +74,10 @@ def rules_text(repository: Repository) -> list[str]:
         link = "it" if rule.matching_refs else "but it"
         lines.append(f"{printable(rule.pattern)} {' and '.join(effects)} ({link} {matches})")
     return lines
+
+
+def _protections(repository: Repository) -> set[str]:
+    return {rule.pattern for rule in repository.rules if rule.protected or rule.land_only}
 
 
 def _result(repository: Repository) -> Result:

@@ -8,10 +8,11 @@ from contextlib import suppress
 
 import click
 
+from ravenna import urls
 from ravenna.access import tokens
 from ravenna.cli import common
 from ravenna.errors import RavennaError
-from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, upload
+from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, refpatterns, upload
 from ravenna.git.commits import Person, Text
 from ravenna.git.entries import TooLarge, encode_header
 from ravenna.git.filenames import is_unsafe_name
@@ -19,6 +20,7 @@ from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.git.objects import Links
 from ravenna.git.packfile import pack_header
+from ravenna.git.pathspecs import parse_pathspec
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
 from ravenna.git.unpack import Budget
@@ -106,7 +108,9 @@ def modules(data):
 def names(data):
     text = to_text(data)
     assert from_text(text) == data
-    for parse in refnames.parse_pattern, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
+    for parse in refpatterns.meanings, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
+        attempt(parse, text)
+    for parse in parse_pathspec, urls.parse_url, urls.parse_clone_url:
         attempt(parse, text)
     attempt(tokens.presented, data)
     if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
