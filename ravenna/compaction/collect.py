@@ -159,7 +159,8 @@ async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, re
     # Before the objects go, so that a worker which takes over does not leave their checksums behind.
     kept = [local[pack.name] for pack in active] + ([as_local(rescued, "rescued")] if rescued else [])
     await erase_git_checksums(target, kept)
-    listed = await target.change(pb.Transaction(retire=pb.Cycle(id=cycle_id)), [rescued] if rescued else [])
+    retire = pb.Cycle(id=cycle_id, own_objects_only=True)
+    listed = await target.change(pb.Transaction(retire=retire), [rescued] if rescued else [])
     target.runtime.metrics.collections.inc()
     if rescued:
         space.adopt([as_local(rescued, listed[0].name)])

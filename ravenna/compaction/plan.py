@@ -99,6 +99,8 @@ def erase_due_ms(state: State, limits: Limits) -> float:
 
     A collection takes all garbage whose retention has ended, so the next is not due for a whole delay.
     """
+    if state.packs and not state.header.own_objects_only:
+        return 0  # It may be a fork that holds its source's garbage, to which no retention applies.
     since_ms = garbage_since_ms(state)
     if not (since_ms and state.packs):
         return NEVER

@@ -21,9 +21,11 @@ class Memory:
             return item[0]
         return None
 
-    def discard(self, key: Hashable) -> None:
+    def replace(self, key: Hashable, value: object, size_bytes: int) -> None:
+        """For a value that is too costly to make for each request, so it is kept even if it is too large."""
         if item := self._items.pop(key, None):
             self._bytes_left += item[1]
+        self.put(key, value, min(size_bytes, self.item_bytes_max))
 
     def put(self, key: Hashable, value: object, size_bytes: int) -> None:
         if size_bytes <= self.item_bytes_max and key not in self._items:

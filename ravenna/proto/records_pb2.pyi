@@ -160,7 +160,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,7 @@ class Header(_message.Message):
     HISTORY_VERSION_FIELD_NUMBER: _ClassVar[int]
     GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
+    OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -205,7 +206,8 @@ class Header(_message.Message):
     history_version: int
     garbage_ms: int
     next_garbage_ms: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
+    own_objects_only: bool
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max")
@@ -481,14 +483,16 @@ class RefUpdate(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
-    __slots__ = ("name", "object_format", "head")
+    __slots__ = ("name", "object_format", "head", "own_objects_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
+    OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     head: bytes
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ...) -> None: ...
+    own_objects_only: bool
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
 
 class Rename(_message.Message):
     __slots__ = ("name",)
@@ -525,14 +529,16 @@ class Seal(_message.Message):
     def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
 
 class Cycle(_message.Message):
-    __slots__ = ("id", "not_worthwhile", "no_garbage")
+    __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOT_WORTHWHILE_FIELD_NUMBER: _ClassVar[int]
     NO_GARBAGE_FIELD_NUMBER: _ClassVar[int]
+    OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     id: str
     not_worthwhile: bool
     no_garbage: bool
-    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ...) -> None: ...
+    own_objects_only: bool
+    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
 
 class Swept(_message.Message):
     __slots__ = ("names",)

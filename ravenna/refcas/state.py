@@ -208,6 +208,7 @@ class State:
                 header.name, header.object_format = create.name, create.object_format
                 header.head, header.head_chosen = create.head or DEFAULT_HEAD, bool(create.head)
                 header.created_ms, header.settings_version = time_ms, version
+                header.own_objects_only = create.own_objects_only
             case "rename":
                 header.name, header.settings_version = transaction.rename.name, version
             case "restore":
@@ -267,6 +268,7 @@ class State:
                 self._set_status(pb.Pack.CONDEMNED, pb.Pack.SEALED)
                 self._drop_accelerators(time_ms)  # They name objects that are about to go.
             case "retire":
+                header.own_objects_only |= transaction.retire.own_objects_only
                 header.collection_owed = False
                 header.garbage_ms = 0
                 header.ClearField("collection")
@@ -274,6 +276,7 @@ class State:
             case "abort":
                 header.collection_owed = not transaction.abort.not_worthwhile
                 if transaction.abort.no_garbage:
+                    header.own_objects_only = True
                     header.garbage_ms = 0
                 header.ClearField("collection")
                 self._set_status(pb.Pack.ACTIVE, pb.Pack.SEALED, pb.Pack.CONDEMNED)

@@ -85,6 +85,7 @@ class Fork:
             name=self._name,
             object_format=header.object_format,
             head=header.head if header.head_chosen else b"",
+            own_objects_only=True,
         )
         creation = pb.Commit(
             id=bytes.fromhex(runtime.new_id()),

@@ -57,6 +57,7 @@ class Repositories:
             name=check_name(request.name),
             object_format=object_format(request.object_format or "sha1").name,
             head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
+            own_objects_only=True,
         )
         seconds = settings.check_seconds(request.retain_seconds)
         repository = Follower(self._runtime.new_id(), self._refcas)

@@ -16,6 +16,7 @@ from ravenna.replica.fetching.tags import Tags
 from ravenna.replica.listing import Listings
 from ravenna.replica.parts import Parts
 from ravenna.replica.reachability.check import Reachability
+from ravenna.replica.reachability.retained import Retained
 from ravenna.replica.write.commit import Committer
 from ravenna.replica.write.quotas import PushRate
 from ravenna.replica.write.stored_ids import StoredIds
@@ -32,6 +33,7 @@ class Repository(Follower):
         self.views = Views(self, parts.cache, completions, parts.runtime)
         self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
         self.reachability = Reachability(self.locator, self.views, parts)
+        self.retained = Retained(self.locator, self.views, parts)
         self.push_rate = PushRate()
         self.stored_ids = StoredIds(self, self._current_known, parts.store, parts.cache, parts.runtime)
         self.committer = Committer(

@@ -3,6 +3,8 @@
 A token for the repository reads whatever is stored, by its full id, since undo needs retained tips. An
 outsider, who may read only because the repository is public, gets just what the published refs reach. To an
 outsider, a hidden object must look like one that was never stored.
+
+`reachability/retained.py` has the one case in which objects are hidden from a token too.
 """
 
 from collections.abc import Collection, Container, Mapping, Set
@@ -21,7 +23,7 @@ class Visibility:
     def __init__(self, repository: Repository, is_outsider: bool) -> None:
         self._repository = repository
         self.is_outsider = is_outsider
-        self.hides_objects = is_outsider
+        self.hides_objects = is_outsider or not repository.state.header.own_objects_only
 
     @classmethod
     def of(cls, caller: Caller, repository: Repository) -> "Visibility":
@@ -37,7 +39,10 @@ class Visibility:
         """The objects, less those that are hidden. Some that are not stored may be left in."""
         if not self.hides_objects:
             return oids
-        return await self._repository.reachability.reached(oids)
+        reached = await self._repository.reachability.reached(oids)
+        if self.is_outsider:
+            return reached
+        return reached | await self._repository.retained.reached(oids - reached)
 
     async def hidden_lfs_objects(self, pointers: Collection[Pointer]) -> set[Pointer]:
         if not self.hides_objects:

@@ -1,6 +1,5 @@
 """Decide whether a repository's published refs reach some objects."""
 
-import asyncio
 import heapq
 from collections.abc import Set
 from contextlib import suppress
@@ -18,6 +17,7 @@ from ravenna.packs.views import Views
 from ravenna.replica.fetching.history import History
 from ravenna.replica.parts import Parts
 from ravenna.replica.reachability.closure import Closure, Walker
+from ravenna.replica.reachability.shared_run import SharedRun
 from ravenna.replica.reachability.tips import Tips
 
 _STARTS_MAX = 32  # of a short walk, beside the tips that have replaced its goals
@@ -50,7 +50,7 @@ class Reachability:
         self._limits = parts.runtime.limits
         self._tips: Tips | None = None
         self._walked: set[bytes] = set()  # the goals that short walks have found since a ref last changed
-        self._indexing: asyncio.Task[Index] | None = None
+        self._shared_update = SharedRun(self._update_index, parts.runtime.tasks)
 
     def refs_changed(self, names: list[bytes] | None) -> None:
         """None means that any may have."""
@@ -78,7 +78,7 @@ class Reachability:
         if not sought:
             return found
         while index.version < version:
-            index = await self._shared_indexing()
+            index = await self._shared_update()
         if len(sought) > _INLINE_OIDS_MAX:
             return found | await self._parts.runtime.threads.run(index.among, sought)
         return found | index.among(sought)
@@ -135,20 +135,12 @@ class Reachability:
         tip = state.refs.oid(state.header.head)
         return frozenset([tip] if tip else [])
 
-    async def _shared_indexing(self) -> Index:
-        """One run at a time serves all requests. It outlives them, so leaving early wastes no work."""
-        if not self._indexing or self._indexing.done():
-            self._indexing = self._parts.runtime.tasks.share(self._update_index())
-        return await asyncio.shield(self._indexing)
-
     async def _update_index(self) -> Index:
         memory = self._parts.reach_indexes
         async with self._parts.reach_listings.hold():
             index = await self._next_index(memory.get(self._follower.id) or Index())
         size_bytes = index.default_branch.size_bytes + index.other_refs.size_bytes
-        memory.discard(self._follower.id)
-        # One that is too large is kept all the same, or else each request would make it again.
-        memory.put(self._follower.id, index, min(size_bytes, memory.item_bytes_max))
+        memory.replace(self._follower.id, index, size_bytes)
         return index
 
     async def _next_index(self, old: Index) -> Index:

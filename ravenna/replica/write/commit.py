@@ -251,7 +251,9 @@ class Committer:
         else:
             header = follower.state.header
             commit.settings_version = 1
-            create = pb.Transaction(create=pb.Create(name=header.name, object_format=header.object_format))
+            create = pb.Transaction(
+                create=pb.Create(name=header.name, object_format=header.object_format, own_objects_only=True)
+            )
             creation = pb.Commit(id=commit.id[::-1], origins=commit.origins[:1], transactions=[create])
             attempt = partial(self._refcas.create, follower.id, creation, commit)
         verdict = await until_definite(attempt, self._limits)

@@ -1,0 +1,31 @@
+"""One run of a long job at a time, for all the requests that need it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from ravenna.runtime import Tasks
+
+T = TypeVar("T")
+
+
+class SharedRun(Generic[T]):
+    """A call joins the run that is under way, which may have begun before it, or else starts one.
+
+    The run outlives its callers, so one that leaves and asks again cannot make the work start over.
+    """
+
+    def __init__(self, job: Callable[[], Coroutine[Any, Any, T]], tasks: Tasks) -> None:
+        self._job = job
+        self._tasks = tasks
+        self._running: asyncio.Task[T] | None = None
+
+    async def __call__(self) -> T:
+        self._running = self._running or self._tasks.share(self._run())
+        return await asyncio.shield(self._running)
+
+    async def _run(self) -> T:
+        try:
+            return await self._job()
+        finally:
+            self._running = None
