@@ -129,7 +129,7 @@ async def test_a_push_does_not_follow_its_repository_to_a_new_name(site, point):
         await pause.reached()
         await site.change(rename=pb.Rename(name="test/renamed"))
         assert await replica.registry.find(NAME) is None
-    assert "no longer exists" in (await pushing)[MAIN]
+    assert "does not exist" in (await pushing)[MAIN]
     assert await site.refs("test/renamed") == {MAIN: BASE[0].oid}
     assert await site.refcas.resolve(NAME) is None
 
@@ -260,6 +260,7 @@ async def test_a_replica_that_last_saw_another_owner_of_the_name_judges_by_the_n
     other, start = site.new_replica(), snapshot(b"the start of the new owner")
     await other.registry.get(CALLER, NAME)
     await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
+    await site.api.create_repository(CALLER, api.CreateRepositoryRequest(name=NAME))
     await site.push([(MAIN, None, start[0])], *start)
     tip, root, file = snapshot(start[2].data + b", and more", start[0])
     entries = {
@@ -277,6 +278,7 @@ async def test_a_delta_base_is_not_taken_from_the_last_owner_of_the_name(site):
     other, start = site.new_replica(), snapshot(b"the start of the new owner")
     await other.registry.get(CALLER, NAME)
     await site.api.rename_repository(CALLER, api.RenameRepositoryRequest(name=NAME, new_name="test/old"))
+    await site.api.create_repository(CALLER, api.CreateRepositoryRequest(name=NAME))
     await site.push([(MAIN, None, start[0])], *start)
     tip, root, file = snapshot(BASE[2].data + b", and more")
     thin = ref_delta(BASE[2], packs.delta(BASE[2].data, file.data))

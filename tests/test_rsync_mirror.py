@@ -232,7 +232,7 @@ def test_a_reader_sees_no_mix_while_a_sync_is_killed_and_resumed_and_old_version
             order.extend(get(mirror, f"d{n % 2}/f{n}").body[:1] for n in range(6))
 
     client, seen, order, stop = mirror.server.client, [], [], threading.Event()
-    mirror.token = mirror.server.new_token(mirror.name)
+    mirror.token = mirror.server.new_token(mirror.name, mirror=True)
     write(1)
     first = mirror.sync()["commit"]
     (reader := threading.Thread(target=poll)).start()

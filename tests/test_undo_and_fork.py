@@ -70,6 +70,7 @@ def test_a_deleted_repository_comes_back_with_its_history_and_rules(anywhere, na
     client, tips = anywhere.client, []
     for _ in range(2):
         tips.append(work.commit())
+        client.create_repository(name)
         work.git("push", anywhere.url(name), "main")
         before = client.set_ref_rule(name, "refs/heads/main", protected=True)
         client.delete_repository(name)

@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ravenna.access import rights, tokens
 from ravenna.access.caller import Caller
 from ravenna.access.tokens import CHANGES, FETCHED, TOKENS
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.fairness import Slots
+from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached, wrap
 from ravenna.proto.pages import page_size
+from ravenna.refcas import names
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.keys import pages
 from ravenna.refcas.logstore import KEYS_MAX, Swap
@@ -45,7 +47,10 @@ class TokenBook:
         self, caller: Caller, request: api.CreateTokensRequest
     ) -> api.CreateTokensResponse:
         self._check_count(request.tokens)
-        swaps, response = await self._runtime.threads.run(self._make_all, caller, request.tokens)
+        threads = self._runtime.threads
+        made, exact_names, response = await threads.run(self._make_all, caller, request.tokens)
+        statuses = await names.read_many(self._catalog, exact_names)
+        swaps = await threads.run(_bind_all, caller, made, statuses, self._limits)
 
         async def store(some: Sequence[Swap]) -> None:
             if not await self._catalog.swap_keys(some):
@@ -95,17 +100,21 @@ class TokenBook:
 
     def _make_all(
         self, issuer: Caller, specs: Sequence[api.TokenSpec]
-    ) -> tuple[list[Swap], api.CreateTokensResponse]:
-        swaps, response, now_ms = [], api.CreateTokensResponse(), self._runtime.now_ms()
+    ) -> tuple[list[pb.Token], set[str], api.CreateTokensResponse]:
+        """The new tokens, the exact names that they are for, and the response."""
+        made = []
+        response = api.CreateTokensResponse()
+        now_ms = self._runtime.now_ms()
         for number, spec in enumerate(specs, 1):
             try:
                 text, token = tokens.make(spec, issuer, now_ms, self._runtime.randomness, self._limits)
                 rights.check_issue(issuer, token)
             except RavennaError as error:
                 raise type(error)(f"token {number}: {error}" if len(specs) > 1 else str(error)) from None
-            swaps.append(Swap(TOKENS + token.id, None, wrap(token)))
+            made.append(token)
             response.tokens.append(tokens.describe(token, text))
-        return swaps, response
+        exact_names = {name for token in made for name in token.repositories if not name.endswith("*")}
+        return made, exact_names, response
 
     async def _change(
         self, caller: Caller, named: Sequence[str], new: Callable[[pb.Token], bytes | None], event: str
@@ -160,6 +169,19 @@ class TokenBook:
     async def _delete(self, rows: list[tuple[str, bytes]]) -> None:
         for some in in_batches(rows, KEYS_MAX):  # If one has changed, the next sweep looks again.
             await self._catalog.swap_keys([Swap(key, value, None) for key, value in some])
+
+
+def _bind_all(
+    issuer: Caller, made: Sequence[pb.Token], statuses: Mapping[str, names.NameStatus], limits: Limits
+) -> list[Swap]:
+    """Tie each exact name to its repository. Returns the swaps that store the tokens."""
+    generations = {name: rights.generation_to_give(issuer, status) for name, status in statuses.items()}
+    for token in made:
+        for name in token.repositories:
+            if generations.get(name):
+                token.name_generations[name] = generations[name]
+        tokens.check_size(token, limits)
+    return [Swap(TOKENS + token.id, None, wrap(token)) for token in made]
 
 
 def _manages(caller: Caller, token: pb.Token) -> bool:

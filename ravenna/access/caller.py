@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.names import NameStatus
 
 DEFAULT_TOKEN_REFS_MAX = 100_000
 
@@ -24,7 +25,14 @@ class Caller:
         self.name = token.name  # the actor in the log
         self.key = token.id or token.name
         self.repositories = frozenset(token.repositories)
+        # For each exact name that none of its patterns matches, the generation that a repository must have.
+        self.generations = {
+            name: token.name_generations.get(name, b"")
+            for name in self.repositories
+            if not self._has_pattern_for(name)
+        }
         self.write = token.write
+        self.mirror = token.mirror
         self.requests_per_second = token.requests_per_second  # zero for no quota
         self.refs_max = refs_quota(token) if token.id else 0  # The admin has no quota.
         self.refs = tuple(token.refs)  # If there is none, it may update all.
@@ -34,9 +42,25 @@ class Caller:
         self._tolerant: Caller | None = None
 
     def covers(self, name: str) -> bool:
-        """Whether a repository is in its scope. `name` may be a pattern too."""
-        scope = self.repositories
-        return name in scope or "*" in scope or f"{name.partition('/')[0]}/*" in scope
+        """Whether a name, or a pattern, is in its scope. For the repository that has it, ask `opens`."""
+        return name in self.repositories or self._has_pattern_for(name)
+
+    def opens(self, header: pb.Header) -> bool:
+        """Whether a repository is in its scope, and is not just another with the same name."""
+        name = header.name
+        generation = self.generations.get(name)
+        if generation is None:
+            return self._has_pattern_for(name)
+        if generation == header.name_generation:
+            return True
+        return any(held.name == name and held.generation == generation for held in header.former_names)
+
+    def opens_holder_of(self, status: NameStatus) -> bool:
+        """Like `opens`, for the repository that has a name, or else for the next new one to get it."""
+        generation = self.generations.get(status.name)
+        if generation is None:
+            return self._has_pattern_for(status.name)
+        return generation in status.valid_generations
 
     def tolerating(self, staleness_ms: int) -> "Caller":
         """The same caller, for a read on a node that allows staleness."""
@@ -54,6 +78,10 @@ class Caller:
         caller = wire.Caller.FromString(data)
         return Caller(caller.token, caller.admin, caller.max_staleness_ms)
 
+    def _has_pattern_for(self, name: str) -> bool:
+        scope = self.repositories
+        return "*" in scope or f"{name.partition('/')[0]}/*" in scope
+
     @cached_property
     def _encoded(self) -> bytes:
         return wire.Caller(
@@ -61,5 +89,7 @@ class Caller:
         ).SerializeToString()
 
 
-ADMIN = Caller(pb.Token(name="admin", repositories=["*"], write=True, issuer=True, monitor=True), admin=True)
+ADMIN = Caller(
+    pb.Token(name="admin", repositories=["*"], write=True, issuer=True, monitor=True, mirror=True), admin=True
+)
 ANONYMOUS = Caller(pb.Token(name="anonymous"))

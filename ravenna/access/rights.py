@@ -4,8 +4,9 @@ import enum
 
 from ravenna.access.caller import Caller, refs_quota
 from ravenna.errors import DENIED, NotFound, PermissionDenied, RavennaError, Unauthenticated, show
-from ravenna.git.refnames import matches_any
+from ravenna.git.refnames import MIRROR, matches_any
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.names import NameStatus
 
 
 class Need(enum.Enum):
@@ -96,6 +97,7 @@ def check_route(caller: Caller, need: Need) -> None:
 
 
 def check_repository(caller: Caller, need: Need, name: str, public: bool = False) -> None:
+    """All that can be decided from the name. The replica, which has the repository, calls `check_opens`."""
     covered = caller.covers(name)
     if caller.admin or (need is Need.READ and (covered or public)):
         return
@@ -109,6 +111,37 @@ def check_repository(caller: Caller, need: Need, name: str, public: bool = False
     raise PermissionDenied(f"token {caller.name} may not {need.value} {name}{advice}")
 
 
+def check_opens(caller: Caller, need: Need, header: pb.Header) -> None:
+    """For the repository that a request has reached, in the state that will serve it."""
+    public = header.settings.public
+    if caller.opens(header) or (public and need is Need.READ):
+        return
+    if caller.covers(header.name):
+        raise not_its_repository(caller, header.name)
+    check_repository(caller, need, header.name, public)
+
+
+def not_its_repository(caller: Caller, name: str) -> NotFound:
+    return NotFound(f"repository {name} does not exist for this token: {_outdated(caller)}")
+
+
+def check_takes_name(caller: Caller, status: NameStatus) -> None:
+    """A token may create only a repository that it will open."""
+    if not caller.opens_holder_of(status):
+        raise PermissionDenied(f"this token may not create {status.name}: {_outdated(caller)}")
+
+
+def generation_to_give(issuer: Caller, status: NameStatus) -> bytes:
+    """For a new token's exact name. An issuer that is bound to one repository can give only that one."""
+    if issuer.covers(status.name) and not issuer.opens_holder_of(status):
+        raise PermissionDenied(f"this token may not give {status.name}: {_outdated(issuer)}")
+    return issuer.generations.get(status.name, status.generation)
+
+
+def _outdated(caller: Caller) -> str:
+    return f"the repository that token {caller.name} was made for was renamed or deleted; ask for a new token"
+
+
 def hidden(caller: Caller, name: str) -> RavennaError:
     """The one answer for a repository that does not exist, and for one that the caller cannot read."""
     return _needs_token() if caller.anonymous else NotFound(f"repository {name} does not exist")
@@ -120,6 +153,8 @@ def may_create(caller: Caller) -> bool:
 
 
 def ref_refusal(caller: Caller, ref: bytes) -> str | None:
+    if ref.startswith(MIRROR):  # Whoever writes a sync's records decides what it forces or deletes.
+        return None if caller.mirror else f"{DENIED}: a sync's records need a token made with --mirror"
     if not caller.refs or matches_any(caller.refs, ref):
         return None
     return f"{DENIED}: token {caller.name} may update only {show(b', '.join(caller.refs))}"
@@ -127,7 +162,7 @@ def ref_refusal(caller: Caller, ref: bytes) -> str | None:
 
 def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
     """To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete."""
-    if not caller.shown_refs or matches_any(caller.shown_refs, ref):
+    if not caller.shown_refs or matches_any(caller.shown_refs, ref) or ref.startswith(MIRROR):
         return None
     return f"{DENIED}: token {caller.name} may not delete a ref that it is not shown"
 
@@ -142,6 +177,8 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
     own = issuer.token
     if token.issuer:
         return "the right to issue tokens; only the admin token may"
+    if token.mirror and not own.mirror:
+        return "the right to write a sync's records (--mirror), which it lacks"
     if token.write > own.write or token.monitor > own.monitor:
         return f"the right to {'write' if token.write > own.write else 'monitor'}, which it lacks"
     for pattern in token.repositories:
@@ -149,7 +186,7 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
             return f"{pattern}, which is outside its own repositories"
     if token.write and issuer.refs:
         for ref in token.refs or [b"refs/*"]:
-            if not matches_any(issuer.refs, ref):
+            if not (matches_any(issuer.refs, ref) or (token.mirror and ref.startswith(MIRROR))):
                 return f"{show(ref)}, which is outside its own refs"
     for what, theirs, ours in (
         ("a longer life", token.expires_ms, own.expires_ms),

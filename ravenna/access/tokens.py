@@ -98,9 +98,18 @@ def make(
         push_bytes_max=spec.push_bytes_max or issuer.token.push_bytes_max,
         refs_max=spec.refs_max or issuer.token.refs_max,
     )
+    if spec.mirror:
+        token.mirror = True
+        if not spec.write:
+            token.write = True
+            token.refs[:] = [refnames.MIRROR + b"*"]
+    check_size(token, limits)
+    return text, token
+
+
+def check_size(token: pb.Token, limits: Limits) -> None:
     if token.ByteSize() > limits.token_bytes_max:
         raise LimitExceeded(f"a token's patterns are over the limit of {size_text(limits.token_bytes_max)}")
-    return text, token
 
 
 def describe(token: pb.Token, text: str = "") -> api.Token:
@@ -116,6 +125,7 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         issuer=token.issuer,
         issuer_id=token.issuer_id,
         monitor=token.monitor,
+        mirror=token.mirror,
         requests_per_second=token.requests_per_second,
         push_bytes_max=token.push_bytes_max,
         refs_max=refs_quota(token),

@@ -66,7 +66,10 @@ def show(client: Client, name: str) -> Result:
 @click.argument("new_name", type=api_text)
 @client_command
 def rename(client: Client, name: str, new_name: str) -> Result:
-    """Rename a repository, and print its new Git URL. The old name is free at once."""
+    """Rename a repository, and print its new Git URL.
+
+    Tokens for the old name stop working, and a push to it is refused until someone creates it again.
+    """
     return Result(_fields(client, client.rename_repository(name, new_name)), client.git_url(new_name))
 
 

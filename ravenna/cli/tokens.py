@@ -58,6 +58,7 @@ def token() -> None:
     "--name", type=api_text, default="", metavar="TEXT", help="The actor in the log.  [default: its branch]"
 )
 @click.option("--issuer", is_flag=True, help="It may make, renew and revoke tokens no wider than itself.")
+@click.option("--mirror", is_flag=True, help="It may write the records of syncs, as `ravenna mirror` must.")
 @click.option("--monitor", is_flag=True, help="It may read /metrics and the cluster's status.")
 @click.option(
     "--rate", "per_second", type=rate, default=0, metavar="N", help="Its quota of requests a second."
@@ -83,6 +84,7 @@ def create(
     ttl: int,
     name: str,
     issuer: bool,
+    mirror: bool,
     monitor: bool,
     per_second: int,
     push_size: int,
@@ -100,6 +102,7 @@ def create(
             shown_refs=show,
             ttl_seconds=ttl,
             issuer=issuer,
+            mirror=mirror,
             monitor=monitor,
             requests_per_second=per_second,
             push_bytes_max=push_size,
@@ -169,9 +172,13 @@ def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
 
 
 def rights_text(found: Token) -> str:
-    rights = [f"write {' '.join(found.refs)}".strip() if found.write else "read"] * bool(found.repositories)
-    rights += [f"shown {' '.join(found.shown_refs)}"] * bool(found.shown_refs)
-    return ", ".join([*rights, *["issuer"] * found.issuer, *["monitor"] * found.monitor])
+    rights = []
+    if found.repositories:
+        rights.append(" ".join(["write", *found.refs]) if found.write else "read")
+    if found.shown_refs:
+        rights.append(" ".join(["shown", *found.shown_refs]))
+    rights += [flag for flag in ("mirror", "issuer", "monitor") if getattr(found, flag)]
+    return ", ".join(rights)
 
 
 def public_fields(found: Token) -> dict[str, object]:

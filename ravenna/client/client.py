@@ -53,8 +53,11 @@ class Client(Reading, Writing):
         object_format: str = "sha1",
         default_branch: str | None = None,
         retain_seconds: int | None = None,
+        only_if_never_used: bool = False,
     ) -> api.Repository:
+        """With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one."""
         request = api.CreateRepositoryRequest(
+            only_if_never_used=only_if_never_used,
             name=name,
             object_format=object_format,
             default_branch=default_branch,

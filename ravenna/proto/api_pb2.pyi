@@ -67,16 +67,18 @@ class RefRule(_message.Message):
     def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., matching_refs: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
-    __slots__ = ("name", "object_format", "default_branch", "retain_seconds")
+    __slots__ = ("name", "object_format", "default_branch", "retain_seconds", "only_if_never_used")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_BRANCH_FIELD_NUMBER: _ClassVar[int]
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_IF_NEVER_USED_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     default_branch: str
     retain_seconds: int
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
+    only_if_never_used: bool
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., only_if_never_used: _Optional[bool] = ...) -> None: ...
 
 class GetRepositoryRequest(_message.Message):
     __slots__ = ("name",)
@@ -199,7 +201,7 @@ class SetRefRuleRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
-    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs")
+    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +213,7 @@ class TokenSpec(_message.Message):
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_FIELD_NUMBER: _ClassVar[int]
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
     write: bool
@@ -222,10 +225,11 @@ class TokenSpec(_message.Message):
     push_bytes_max: int
     refs_max: int
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ...) -> None: ...
+    mirror: bool
+    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin")
+    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
@@ -242,6 +246,7 @@ class Token(_message.Message):
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
@@ -258,7 +263,8 @@ class Token(_message.Message):
     token: str
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
     admin: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ...) -> None: ...
+    mirror: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ...) -> None: ...
 
 class WhoAmIRequest(_message.Message):
     __slots__ = ()

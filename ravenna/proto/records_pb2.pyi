@@ -70,13 +70,42 @@ class Member(_message.Message):
     def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., family: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ...) -> None: ...
 
 class NameEntry(_message.Message):
-    __slots__ = ("repository_id",)
+    __slots__ = ("repository_id", "earlier_generations")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
-    def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
+    earlier_generations: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, repository_id: _Optional[str] = ..., earlier_generations: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class FormerName(_message.Message):
+    __slots__ = ("generation", "repository_id", "new_name")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    generation: bytes
+    repository_id: str
+    new_name: str
+    def __init__(self, generation: _Optional[bytes] = ..., repository_id: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+
+class HeldName(_message.Message):
+    __slots__ = ("name", "generation", "until_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    generation: bytes
+    until_ms: int
+    def __init__(self, name: _Optional[str] = ..., generation: _Optional[bytes] = ..., until_ms: _Optional[int] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max")
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror")
+    class NameGenerationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +121,8 @@ class Token(_message.Message):
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
+    NAME_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    MIRROR_FIELD_NUMBER: _ClassVar[int]
     id: str
     hash: bytes
     name: str
@@ -107,7 +138,9 @@ class Token(_message.Message):
     push_bytes_max: int
     shown_refs: _containers.RepeatedScalarFieldContainer[bytes]
     refs_max: int
-    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ...) -> None: ...
+    name_generations: _containers.ScalarMap[str, bytes]
+    mirror: bool
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ...) -> None: ...
 
 class TokenChanges(_message.Message):
     __slots__ = ("count", "ids")
@@ -160,7 +193,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -184,6 +217,8 @@ class Header(_message.Message):
     GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -207,7 +242,9 @@ class Header(_message.Message):
     garbage_ms: int
     next_garbage_ms: int
     own_objects_only: bool
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
+    name_generation: bytes
+    former_names: _containers.RepeatedCompositeFieldContainer[HeldName]
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max")
@@ -421,11 +458,12 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
     CREATE_FIELD_NUMBER: _ClassVar[int]
     RENAME_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
@@ -447,6 +485,7 @@ class Transaction(_message.Message):
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
     idempotency_digest: bytes
+    given_up: HeldName
     create: Create
     rename: Rename
     delete: Delete
@@ -464,7 +503,7 @@ class Transaction(_message.Message):
     purge: Empty
     restore: Rename
     undelete: Rename
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ...) -> None: ...
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
@@ -483,22 +522,26 @@ class RefUpdate(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
-    __slots__ = ("name", "object_format", "head", "own_objects_only")
+    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     head: bytes
     own_objects_only: bool
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
+    name_generation: bytes
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ...) -> None: ...
 
 class Rename(_message.Message):
-    __slots__ = ("name",)
+    __slots__ = ("name", "name_generation")
     NAME_FIELD_NUMBER: _ClassVar[int]
+    NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
     name: str
-    def __init__(self, name: _Optional[str] = ...) -> None: ...
+    name_generation: bytes
+    def __init__(self, name: _Optional[str] = ..., name_generation: _Optional[bytes] = ...) -> None: ...
 
 class Delete(_message.Message):
     __slots__ = ()

@@ -12,6 +12,7 @@ from ravenna.recovery.archived import archived_state, catch_up
 from ravenna.refcas import agenda, catalog, installation
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
+from ravenna.refcas.names import FORMER
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, each
 
@@ -79,13 +80,34 @@ async def restore(
             state = await _close(Archive(repository_id, blobs, runtime), repository_id, runtime, name)
             assert state
             await _install(log, blobs, state, runtime)
+            headers[repository_id] = updated_ms, state.header
         names.add(name)
         await adoption.put(log, *catalog.entry(name, repository_id))
         result.repositories.append(Restored(name, repository_id, updated_ms))
+    for name, former in _former_names([header for _, header in headers.values()], runtime).items():
+        await adoption.put(log, FORMER + name, wrap(former))
     result.repositories.sort()
     if skip_damaged or not result.problems:
         await adoption.finish(log, blobs)
     return result
+
+
+def _former_names(headers: list[pb.Header], runtime: Runtime) -> dict[str, pb.FormerName]:
+    """What the catalog is to say of each name that a repository has or had."""
+    departures = [(held.until_ms, held.name, header) for header in headers for held in header.former_names]
+    departures += [(header.deleted_ms, header.name, header) for header in headers if header.deleted_ms]
+    found = {}
+    for _, name, header in sorted(departures, key=lambda departure: departure[0]):
+        if name:  # A creation that failed leaves a tombstone with no name.
+            found[name] = pb.FormerName(
+                generation=bytes.fromhex(runtime.new_id()),
+                repository_id=header.repository_id,
+                new_name="" if name == header.name else header.name,
+            )
+    for header in headers:
+        if not header.deleted_ms:
+            found[header.name] = pb.FormerName(generation=header.name_generation)
+    return {name: former for name, former in found.items() if former.generation}
 
 
 async def _close(archive: Archive, repository_id: str, runtime: Runtime, name: str = "") -> State | None:
@@ -104,10 +126,11 @@ async def _close(archive: Archive, repository_id: str, runtime: Runtime, name: s
 
 def _restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:
     version, now_ms = state.version + VERSIONS_SKIPPED, runtime.now_ms()
+    generation = state.header.name_generation if name == state.header.name else b""
     commit = pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
         origins=[pb.Origin(actor=_ACTOR, time_ms=now_ms)],
-        transactions=[pb.Transaction(restore=pb.Rename(name=name))],
+        transactions=[pb.Transaction(restore=pb.Rename(name=name, name_generation=generation))],
     )
     entry = pb.Entry(commit=commit, outcomes=[pb.Outcome(version=version)])
     return pb.LogRecord(

@@ -10,7 +10,7 @@ from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import LogStore, Swap
 
-_PREFIX = "names/"
+NAMES = "names/"
 _DELETED = "deleted/"
 _PAGE = 1000
 _PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
@@ -56,36 +56,19 @@ def check_scope(pattern: str) -> str:
     return pattern
 
 
-def swaps_for(header: pb.Header, record: pb.LogRecord) -> list[Swap]:
-    """What a record changes in the catalog. The log store makes both changes at once, so a name
-    always leads to the live repository whose log says that it has that name."""
-    transaction = record.entries[0].commit.transactions[0]
-    change = transaction.WhichOneof("change")
-    if change not in ("create", "rename", "delete", "undelete"):
-        return []
-    old = "" if header.deleted_ms else header.name
-    new = "" if change == "delete" else getattr(transaction, change).name
-    _, value = entry(new, header.repository_id)
-    release = [Swap(_PREFIX + old, value, None)] if old and old != new else []
-    claim = [Swap(_PREFIX + new, None, value)] if new and old != new else []
-    if change == "delete":
-        claim = [Swap(Deleted(old, max(record.time_ms, 1), header.repository_id).key, None, value)]
-    return release + claim
-
-
 def entry(name: str, repository_id: str) -> tuple[str, bytes]:
     """The key and the value that give a repository a name."""
-    return _PREFIX + name, wrap(pb.NameEntry(repository_id=repository_id))
+    return NAMES + name, wrap(pb.NameEntry(repository_id=repository_id))
 
 
 async def resolve(log: LogStore, name: str) -> str | None:
-    value = await log.get(_PREFIX + name)
+    value = await log.get(NAMES + name)
     return None if value is None else _repository_id(name, value)
 
 
 async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
-    rows = await log.scan(_PREFIX + prefix, _PREFIX + after, limit)
-    return [(name := key.removeprefix(_PREFIX), _repository_id(name, value)) for key, value in rows]
+    rows = await log.scan(NAMES + prefix, NAMES + after, limit)
+    return [(name := key.removeprefix(NAMES), _repository_id(name, value)) for key, value in rows]
 
 
 async def list_deleted(catalog: Catalog, prefix: str, after: str, limit: int) -> list[Deleted]:

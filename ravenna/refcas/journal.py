@@ -8,9 +8,10 @@ from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas import names
 from ravenna.refcas.archive import Archive, HistoryGone
 from ravenna.refcas.interface import Archived
-from ravenna.refcas.logstore import Appended, Head, LogStore, Swap
+from ravenna.refcas.logstore import Appended, Head, LogStore
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -27,7 +28,9 @@ class Journal:
     async def version(self) -> int:
         return (await self._log.head(self._id)).version
 
-    async def append(self, record: pb.LogRecord, swaps: Sequence[Swap] = ()) -> Appended:
+    async def append(self, record: pb.LogRecord, header: pb.Header) -> Appended:
+        """Also changes the catalog, if the record changes the name. `header` is from before the record."""
+        swaps = await names.swaps_for(self._log, header, record)
         first, last, data = record.first_version, record.last_version, wrap(record)
         if len(data) > self._log.record_bytes_max:
             key = await self._archive.spill(last, data)

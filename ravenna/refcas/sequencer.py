@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas import catalog, rules
+from ravenna.refcas import rules
 from ravenna.refcas.archive import HistoryGone
 from ravenna.refcas.interface import Reading, Status, Verdict
 from ravenna.refcas.journal import Journal
@@ -199,7 +199,7 @@ class Sequencer:
     async def _append(self, record: pb.LogRecord) -> Appended:
         self._appending = finished = asyncio.Event()
         try:
-            appended = await self._journal.append(record, catalog.swaps_for(self._state.header, record))
+            appended = await self._journal.append(record, self._state.header)
             if appended is Appended.DONE:
                 self._absorb(record)
             return appended

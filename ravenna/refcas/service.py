@@ -70,7 +70,7 @@ class RefCasService:
         state, now_ms = State.empty(repository_id), self._runtime.now_ms()
         record, _ = rules.decide(state, [creation], now_ms)
         assert record
-        swaps = catalog.swaps_for(state.header, record)
+        header = state.header
         state.apply(record)
         rest, [outcomes] = rules.decide(state, [first], now_ms)
         if rest is None:
@@ -78,7 +78,7 @@ class RefCasService:
         record.entries.extend(rest.entries)
         record.last_version = rest.last_version
         try:
-            appended = await self._journal(repository_id).append(record, swaps)
+            appended = await self._journal(repository_id).append(record, header)
         except RavennaError as error:
             return failure_verdict(first, error)
         if appended is Appended.SWAP_REFUSED:

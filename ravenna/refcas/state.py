@@ -17,6 +17,8 @@ DEFAULT_RETAIN_SECONDS = 7 * 86400
 DEFAULT_REFS_MAX = 1_000_000
 DEFAULT_HEAD = b"refs/heads/main"
 
+FORMER_NAMES_MAX = 100
+
 _RECENT_TIPS = 8
 
 PastTips = tuple[tuple[int, bytes], ...]  # serial numbers and ids, oldest first
@@ -202,21 +204,27 @@ class State:
     def _change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
         header = self.header = detached(self.header)
         transaction = commit.transactions[0]
+        if transaction.HasField("given_up"):
+            _add_former_name(header, transaction.given_up, time_ms)
         match transaction.WhichOneof("change"):
             case "create":
                 create = transaction.create
+                header.name_generation = create.name_generation
                 header.name, header.object_format = create.name, create.object_format
                 header.head, header.head_chosen = create.head or DEFAULT_HEAD, bool(create.head)
                 header.created_ms, header.settings_version = time_ms, version
                 header.own_objects_only = create.own_objects_only
             case "rename":
                 header.name, header.settings_version = transaction.rename.name, version
+                header.name_generation = transaction.rename.name_generation
             case "restore":
                 header.name, header.settings_version = transaction.restore.name, version
+                header.name_generation = transaction.restore.name_generation
                 header.restored_version = version
             case "delete":
                 header.deleted_ms, header.settings_version = max(time_ms, 1), version
             case "undelete":
+                header.name_generation = transaction.undelete.name_generation
                 header.name, header.deleted_ms, header.settings_version = (
                     transaction.undelete.name,
                     0,
@@ -312,6 +320,12 @@ class State:
 def origin_in(commit: pb.Commit, transaction: pb.Transaction) -> pb.Origin:
     """Who asked for one of a Commit's transactions. It is blank if the Commit does not say."""
     return commit.origins[transaction.origin] if transaction.origin < len(commit.origins) else pb.Origin()
+
+
+def _add_former_name(header: pb.Header, held: pb.HeldName, time_ms: int) -> None:
+    if not any(each.name == held.name and each.generation == held.generation for each in header.former_names):
+        header.former_names.add(name=held.name, generation=held.generation, until_ms=time_ms)
+        del header.former_names[:-FORMER_NAMES_MAX]
 
 
 def with_tip(tips: PastTips, oid: bytes) -> PastTips:

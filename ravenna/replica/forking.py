@@ -21,6 +21,7 @@ from ravenna.packs.stored import PARTS, NewPack, following_manifest, on_disk, we
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 from ravenna.refcas.interface import until_definite
+from ravenna.refcas.names import NameStatus
 from ravenna.refcas.state import Ref, State
 from ravenna.replica.parts import Parts
 from ravenna.replica.reachability.closure import Closure, Walker
@@ -57,11 +58,11 @@ class _Version(NamedTuple):
 class Fork:
     """The making of one fork."""
 
-    def __init__(self, source: Repository, name: str, origin: pb.Origin, parts: Parts) -> None:
+    def __init__(self, source: Repository, target: NameStatus, origin: pb.Origin, parts: Parts) -> None:
         self.id = parts.runtime.new_id()
         self.done = self.total = 0  # in packs and LFS objects
         self._source = source
-        self._name = name
+        self._target = target
         self._origin = origin
         self._parts = parts
         self._copies: list[pb.Pack] = []
@@ -82,7 +83,8 @@ class Fork:
 
         header = version.state.header
         create = pb.Create(
-            name=self._name,
+            name=self._target.name,
+            name_generation=self._target.generation,
             object_format=header.object_format,
             head=header.head if header.head_chosen else b"",
             own_objects_only=True,

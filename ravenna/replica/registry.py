@@ -2,10 +2,11 @@
 
 from collections import OrderedDict
 
-from ravenna.access import Caller, rights
-from ravenna.errors import Unavailable
+from ravenna.access import Caller, old_names, rights
+from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import ObjectFormat
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
@@ -62,14 +63,36 @@ class Registry:
     def is_open(self, repository_id: str) -> bool:
         return any(repository.id == repository_id for repository in self._open.values())
 
-    async def get(self, caller: Caller, name: str) -> Repository:
-        """One that the caller may read. Whether it is public is judged by the state that will be served."""
+    async def get(self, caller: Caller, name: str, need: rights.Need = rights.Need.READ) -> Repository:
+        """One that is the caller's, or for a read is public, judged by the state that will be served."""
         staleness_seconds = min(caller.staleness_seconds, self._parts.runtime.limits.staleness_seconds_max)
         repository = self.current(name) or await self.find(name, staleness_seconds)
         if not repository:
-            raise rights.hidden(caller, name)
+            raise await self.absence(caller, name)
+        header = repository.state.header
+        if not caller.opens(header):
+            rights.check_opens(caller, need, header)
+        return repository
+
+    async def absence(self, caller: Caller, name: str) -> RavennaError:
+        """The error for a name that no repository has."""
+        refcas = self._parts.refcas
         if not caller.covers(name):
-            rights.check_repository(caller, rights.Need.READ, name, repository.state.header.settings.public)
+            return rights.hidden(caller, name)
+        return await old_names.absence(refcas, caller, await names.read(refcas, name))
+
+    async def find_for_push(self, caller: Caller, name: str) -> Repository | None:
+        """None if the push may create it. It never does so under a name that a repository has given up."""
+        refcas = self._parts.refcas
+        repository = await self.find(name)
+        if not repository:
+            status = await names.read(refcas, name)
+            if rights.may_create(caller) and not status.generation:
+                return None
+            repository = await self.find(name) if status.stored_holder else None  # It has just been taken.
+            if not repository:
+                raise await old_names.absence(refcas, caller, status)
+        rights.check_opens(caller, rights.Need.WRITE, repository.state.header)
         return repository
 
     def provisional(self, name: str, format: ObjectFormat) -> Repository:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import partial
 
-from ravenna.access import Caller, rights
+from ravenna.access import Caller, old_names, rights
 from ravenna.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -25,7 +25,7 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.pages import page_size
 from ravenna.proto.spelling import to_text
-from ravenna.refcas import catalog
+from ravenna.refcas import catalog, names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.draft import count_under
 from ravenna.refcas.follower import Follower
@@ -60,6 +60,11 @@ class Repositories:
             own_objects_only=True,
         )
         seconds = settings.check_seconds(request.retain_seconds)
+        status = await names.read(self._refcas, create.name)
+        if request.only_if_never_used and status.generation and not status.stored_holder:
+            raise await old_names.absence(self._refcas, caller, status)
+        rights.check_takes_name(caller, status)
+        create.name_generation = status.generation
         repository = Follower(self._runtime.new_id(), self._refcas)
         commit = change_commit(repository.state, pb.Transaction(create=create), caller.name, self._runtime)
         attempt = partial(self._refcas.create, repository.id, commit, None)
@@ -87,20 +92,33 @@ class Repositories:
     ) -> api.ListRepositoriesResponse:
         size = page_size(request, self._runtime.limits)
         rows: list[tuple[str, str]] = []
+        exact = await names.read_many(self._refcas, caller.generations)
         for pattern in _outermost(caller):
-            start, exact = pattern.removesuffix("*"), not pattern.endswith("*")
-            if len(rows) <= size and (start.startswith(request.prefix) or request.prefix.startswith(start)):
-                prefix, count = max(start, request.prefix, key=len), 1 if exact else size + 1 - len(rows)
-                found = await self._refcas.list_names(prefix, request.page_token, count)
-                rows += [row for row in found if not exact or row[0] == pattern]
+            start = pattern.removesuffix("*")
+            if status := exact.get(pattern):
+                is_asked_for = pattern.startswith(request.prefix) and pattern > request.page_token
+                if is_asked_for and status.stored_holder and caller.opens_holder_of(status):
+                    rows.append((pattern, status.holder.repository_id))
+            elif len(rows) <= size and (start.startswith(request.prefix) or request.prefix.startswith(start)):
+                prefix = max(start, request.prefix, key=len)
+                count = size + 1 - len(rows)
+                rows += await self._refcas.list_names(prefix, request.page_token, count)
         return api.ListRepositoriesResponse(
             repositories=[api.RepositorySummary(name=name, id=id) for name, id in rows[:size]],
             next_page_token=rows[size - 1][0] if len(rows) > size else "",
         )
 
     async def rename_repository(self, caller: Caller, request: api.RenameRepositoryRequest) -> api.Repository:
-        rename = pb.Rename(name=check_name(request.new_name))
-        return _describe(await self._change(caller, request.name, lambda _: pb.Transaction(rename=rename)))
+        status = await names.read(self._refcas, check_name(request.new_name))
+
+        def rename(state: State) -> pb.Transaction:
+            if state.header.name == status.name:
+                same = pb.Rename(name=status.name, name_generation=state.header.name_generation)
+                return pb.Transaction(rename=same)
+            taken = pb.Rename(name=status.name, name_generation=status.generation)
+            return pb.Transaction(rename=taken, given_up=names.held_name(state.header))
+
+        return _describe(await self._change(caller, request.name, rename))
 
     async def set_default_branch(
         self, caller: Caller, request: api.SetDefaultBranchRequest
@@ -133,7 +151,10 @@ class Repositories:
     async def delete_repository(
         self, caller: Caller, request: api.DeleteRepositoryRequest
     ) -> api.DeleteRepositoryResponse:
-        await self._change(caller, request.name, lambda _: pb.Transaction(delete=pb.Delete()))
+        def delete(state: State) -> pb.Transaction:
+            return pb.Transaction(delete=pb.Delete(), given_up=names.held_name(state.header))
+
+        await self._change(caller, request.name, delete)
         return api.DeleteRepositoryResponse()
 
     async def list_deleted_repositories(
@@ -160,7 +181,13 @@ class Repositories:
             await repository.refresh()
         if (header := repository.state.header).name != name or not header.deleted_ms:
             raise NotFound(f"there is no deleted repository {name} to put back")
-        transaction = pb.Transaction(undelete=pb.Rename(name=new_name))
+        statuses = await names.read_many(self._refcas, {name, new_name})
+        taken = pb.Rename(name=new_name, name_generation=statuses[new_name].generation)
+        transaction = pb.Transaction(undelete=taken)
+        # A deletion in an earlier storage format noted no former name. All repositories then had the
+        # empty generation, and the tokens that still have it are those of the name's last holder.
+        if statuses[name].former.repository_id == repository.id:
+            transaction.given_up.CopyFrom(names.held_name(header))
         commit = change_commit(repository.state, transaction, caller.name, self._runtime)
         attempt = partial(self._refcas.commit, repository.id, commit)
         _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], new_name)
@@ -175,9 +202,11 @@ class Repositories:
         name, runtime = check_name(request.new_name), self._runtime
         rights.check_repository(caller, rights.Need.CREATE, name)
         source = await self._registry.get(caller, request.name)
-        if await self._refcas.resolve(name):
+        status = await names.read(self._refcas, name)
+        rights.check_takes_name(caller, status)
+        if status.stored_holder:
             raise AlreadyExists(f"repository {name} already exists")
-        fork = Fork(source, name, origin_of(caller, [], runtime.now_ms()), self._parts)
+        fork = Fork(source, status, origin_of(caller, [], runtime.now_ms()), self._parts)
 
         async def run() -> pb.Outcome:
             FLOW.set(Flow((request.name, False), caller.key))

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from ravenna.access import Caller
+from ravenna.access import Caller, rights
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.fairness import Flow, Slots
 from ravenna.git.entries import TooLarge
@@ -146,8 +146,9 @@ class Scenes:
         self, caller: Caller, name: str, version: int = 0, writes: bool = False
     ) -> AsyncIterator[Scene]:
         with await self._turnstile.enter(Flow((name, writes), caller.key)):
+            need = rights.Need.WRITE if writes else rights.Need.READ
             try:
-                repository = await self._registry.get(caller, name)
+                repository = await self._registry.get(caller, name, need)
                 yield await self.at(repository, version, Visibility.of(caller, repository))
             except TooLarge:
                 raise LimitExceeded(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ravenna.access import Caller, rights
+from ravenna.access import Caller
 from ravenna.fairness import Flow
 from ravenna.git.refnames import published
 from ravenna.replica import listing
@@ -20,7 +20,7 @@ from ravenna.replica.write.push import Pushes
 
 
 class Replica:
-    """The frontend has checked each caller's rights, but for those to single refs."""
+    """The frontend has checked each caller's rights, but for those that depend on the repository."""
 
     def __init__(self, parts: Parts, is_alone: Callable[[], bool] = lambda: False) -> None:
         """`is_alone` says whether the installation has no other replica at the moment."""
@@ -35,11 +35,11 @@ class Replica:
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
         with await self._turnstile.enter(Flow((name, True), caller.key)):
-            repository = self.registry.current(name) or await self.registry.find(name)
+            repository = self.registry.current(name)
+            if not (repository and caller.opens(repository.state.header)):
+                repository = await self.registry.find_for_push(caller, name)
             if not repository:
-                if rights.may_create(caller):
-                    return listing.for_creation(protocol)
-                raise rights.hidden(caller, name)
+                return listing.for_creation(protocol)
             if not caller.refs:
                 haves = await self.haves.of_all(repository)
                 return repository.listings.for_push(repository.state, protocol, haves)
@@ -49,7 +49,7 @@ class Replica:
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
         """A scoped token's few refs. Listing them costs less than waiting for a turn to would."""
         repository = self.registry.current(name) if caller.refs else None
-        if not repository:
+        if not (repository and caller.opens(repository.state.header)):
             return None
         haves = self.haves.at_hand(caller, repository)
         if haves is None:
@@ -64,7 +64,8 @@ class Replica:
         with await self._turnstile.enter(Flow((name, False), caller.key)):
             # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
             # Whether a repository is still public is checked here too: git shows why only this request fails.
-            if not (protocol == 2 and caller.covers(name) and (repository := self.registry.last_seen(name))):
+            repository = self.registry.last_seen(name) if protocol == 2 else None
+            if not (repository and caller.opens(repository.state.header)):
                 repository = await self.registry.get(caller, name)
             shown = caller.shown_refs
             if shown and Visibility.of(caller, repository).is_outsider:

@@ -27,7 +27,7 @@ class Visibility:
 
     @classmethod
     def of(cls, caller: Caller, repository: Repository) -> "Visibility":
-        return cls(repository, not caller.covers(repository.state.header.name))
+        return cls(repository, not caller.opens(repository.state.header))
 
     def shows_ref(self, name: bytes) -> bool:
         """Whether the caller may know of a ref by this name, at any version."""

@@ -11,7 +11,14 @@ from urllib.parse import parse_qs
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
-from ravenna.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFound, RavennaError
+from ravenna.errors import (
+    AlreadyExists,
+    InvalidArgument,
+    LimitExceeded,
+    NotFound,
+    PermissionDenied,
+    RavennaError,
+)
 from ravenna.fairness import FLOW, Flow, Slots
 from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
 from ravenna.limits import MIB, Limits, size_text
@@ -20,6 +27,7 @@ from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.memory import Memory
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
+from ravenna.refcas import names
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, each
 from ravenna.services.connect import read_body
@@ -208,13 +216,22 @@ class Lfs:
     async def _look_or_create(self, caller: Caller, name: str) -> Repository:
         """Git LFS uploads before the push that would create the repository."""
         try:
-            return await self._look(caller, name)
+            return await self._look_to_write(caller, name)
         except NotFound:
             if not rights.may_create(caller):
                 raise
-        with suppress(AlreadyExists):
+        with suppress(AlreadyExists, PermissionDenied):  # Looking again says what the trouble is.
             return await self._create(caller, name)
-        return await self._look(caller, name)
+        return await self._look_to_write(caller, name)
+
+    async def _look_to_write(self, caller: Caller, name: str) -> Repository:
+        """A public repository is found even by a token that was made for an earlier one with its name."""
+        repository = await self._look(caller, name)
+        if repository.public:
+            status = await names.read(self._refcas, name)
+            if status.holder.repository_id != repository.id or not caller.opens_holder_of(status):
+                raise rights.not_its_repository(caller, name)
+        return repository
 
     async def _upload(self, exchange: Exchange, caller: Caller, name: str, oid: str) -> None:
         declared = parse_qs(exchange.query.decode("latin-1")).get(
@@ -222,7 +239,7 @@ class Lfs:
         )
         if not re.fullmatch("[0-9]{1,18}", declared[0]):
             raise InvalidArgument("an upload needs a Content-Length, or ?size=BYTES")
-        pointer, repository = Pointer(oid, int(declared[0])), await self._look(caller, name)
+        pointer, repository = Pointer(oid, int(declared[0])), await self._look_to_write(caller, name)
         await self._check_room(caller, repository, pointer)
         # A later count may have this object in it already.
         used = await self._used_bytes(repository) if repository.bytes_max else [0]

@@ -22,6 +22,7 @@ from ravenna.packs.helper import Helpers
 from ravenna.packs.stored import PackStore
 from ravenna.proto import api_pb2
 from ravenna.proto.public import SERVICES
+from ravenna.recovery.upgrade import record_former_names
 from ravenna.refcas import census, rpc
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.logstore import LogStore
@@ -112,6 +113,8 @@ class Roles:
     ) -> tuple[Backends | None, dict[str, Method]]:
         """Returns what its frontend serves, if it has one."""
         if REFCAS in self._settings.roles:
+            assert self._world.log_store
+            await record_former_names(self._world.log_store, self._world.blobs, self._runtime)
             self._add_refcas()
         self._refcas = RoutedRefCas(self._roster, self._local_refcas, self._runtime)
         self._add_gate(admin_token)
@@ -264,7 +267,8 @@ class Roles:
 
         async def create(caller: Caller, name: str) -> api_pb2.Repository:
             method = api["/ravenna.v1.Repositories/CreateRepository"]
-            made: api_pb2.Repository = await method.call(caller, api_pb2.CreateRepositoryRequest(name=name))
+            request = api_pb2.CreateRepositoryRequest(name=name, only_if_never_used=True)
+            made: api_pb2.Repository = await method.call(caller, request)
             return made
 
         [find_hidden] = (method.call for method in router.forwarding(self._screening, REPLICA).values())

@@ -99,6 +99,8 @@ class Pipeline:
             repository = only if header.name == request.name and not header.deleted_ms else None
         else:
             repository = self._registry.last_seen(request.name)
+            if repository and not request.caller.opens(repository.state.header):
+                repository = None
         updates = None
         checked = None
         try:
@@ -124,12 +126,13 @@ class Pipeline:
 
     async def open(self, request: WriteRequest, only: Repository | None = None) -> Repository:
         """The repository that has the name now, or else an empty one that the write would create."""
-        repository = await self._registry.find(request.name)
-        if only and not (repository and repository.id == only.id):
-            raise rights.hidden(request.caller, request.name)
-        if not repository:
-            if not rights.may_create(request.caller):
+        if only:
+            repository = await self._registry.find(request.name)
+            if not (repository and repository.id == only.id):
                 raise rights.hidden(request.caller, request.name)
+        else:
+            repository = await self._registry.find_for_push(request.caller, request.name)
+        if not repository:
             return self._registry.provisional(request.name, request.format)
         if repository.format is not request.format:
             formats = f"uses {repository.format.name}, and the push {request.format.name}"

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 from msgspec.structs import replace
 
-from ravenna.access import Caller
+from ravenna.access import Caller, rights
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest
@@ -116,7 +116,7 @@ class Pushes:
     async def _land(self, push: PushRequest, objects: WriteRequest, updates: Updates) -> bytes:
         """The push's other refs are done, whatever becomes of its landings."""
         try:
-            repository = await self._registry.get(objects.caller, objects.name)
+            repository = await self._registry.get(objects.caller, objects.name, rights.Need.WRITE)
             admitted = await self._pipeline.write(objects, repository)
             admitted.raise_refusal()
             # The objects stay in memory for as long as the landings wait.

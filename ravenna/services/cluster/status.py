@@ -8,6 +8,7 @@ from ravenna.errors import NotFound, RavennaError, Unavailable
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import time_text
@@ -55,7 +56,7 @@ class Status:
         if request.name:
             rights.check_repository(caller, rights.Need.READ, check_name(request.name))
             with suppress(Unavailable):  # The problems say why.
-                await self._place(request.name, status)
+                await self._place(caller, request.name, status)
         return status
 
     async def get_usage(self, caller: Caller, request: api.GetUsageRequest) -> api.Usage:
@@ -76,11 +77,13 @@ class Status:
             problems=[problem for part in parts for problem in part.problems],
         )
 
-    async def _place(self, name: str, status: api.ClusterStatus) -> None:
+    async def _place(self, caller: Caller, name: str, status: api.ClusterStatus) -> None:
         status.replicas.extend(
             p.address for p in self._groups.of(name, self._roster.usable(REPLICA, writes=True))
         )
-        if not (repository_id := await self._refcas.resolve(name)):
+        found = await names.read(self._refcas, name)
+        repository_id = found.holder.repository_id
+        if not (repository_id and caller.opens_holder_of(found)):
             raise NotFound(f"repository {name} does not exist")
         status.sequencer = ranked(await self._roster.wait_for(REFCAS), repository_id)[0].address
 
