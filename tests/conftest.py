@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.checkers import CHECKER_ENV
 from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ROLES, Cluster
+from tests.support.forge import Forge, Mirror
 from tests.support.http_site import ask, contexts, serve  # noqa: F401 (fixtures)
 from tests.support.server import Server, Work, new_name, until
 from tests.support.site import Site
@@ -109,6 +111,21 @@ def name():
 @pytest.fixture
 def work(tmp_path):
     return Work(tmp_path / "work")
+
+
+@pytest.fixture
+def forge(tmp_path, work):
+    with closing(Forge(tmp_path)) as made:
+        work.commit()
+        work.git("remote", "add", "forge", made.url)
+        work.git("push", "-q", "forge", "main")
+        yield made
+
+
+@pytest.fixture
+def mirror(start_server, name, forge, tmp_path):
+    with closing(Mirror(start_server(limits={}), name, forge.url, tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture

@@ -9,26 +9,11 @@ import pytest
 
 from ravenna.errors import InvalidArgument, NotFound
 from ravenna.mirror.address import Address
-from tests.support.forge import Forge, Mirror
+from tests.support.forge import Forge
 from tests.support.server import Work, until
 
 MAIN, AGENT = b"refs/heads/main", b"refs/heads/agent/1"
 AGENTS = ("--ref", "refs/heads/agent/*")
-
-
-@pytest.fixture
-def forge(tmp_path, work):
-    with closing(Forge(tmp_path)) as made:
-        work.commit()
-        work.git("remote", "add", "forge", made.url)
-        work.git("push", "-q", "forge", "main")
-        yield made
-
-
-@pytest.fixture
-def mirror(start_server, name, forge, tmp_path):
-    with closing(Mirror(start_server(limits={}), name, forge.url, tmp_path)) as made:
-        yield made
 
 
 def refs(mirror):
@@ -187,7 +172,7 @@ def test_a_history_larger_than_a_push_arrives_in_steps_and_resumes(mirror, forge
     work.git("push", "-q", "--all", "forge")
     client.create_repository(mirror.name)
     client.set_quota(mirror.name, bytes_max=700_000)
-    mirror.token = server.new_token(mirror.name, push_bytes_max=350_000)
+    mirror.token = server.new_token(mirror.name, push_bytes_max=350_000, mirror=True)
     assert "past its quota" in mirror.fails("sync")
     assert refs(mirror) == {} and client.get_repository(mirror.name).bytes > 400_000
     client.set_quota(mirror.name, bytes_max=0)
@@ -283,7 +268,7 @@ def test_out_overwrites_only_its_own_and_deletes_only_when_asked(mirror, forge, 
     mirror.sync()
     for branch in "agent/1", "agent/2", "agent/3":
         commit_here(mirror, branch)
-    mirror.token = mirror.server.new_token(name, "refs/ravenna/mirror/*")
+    mirror.token = mirror.server.new_token(name, write=False, mirror=True)
     assert len(mirror.push()["changes"]) == 3
     work.git("fetch", "-q", "forge")
     work.git("checkout", "-q", "forge/agent/1")

@@ -161,23 +161,37 @@ def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **
 @ref_option
 @click.option("--follow", is_flag=True, help="Go on, and forward each change as it happens.")
 @click.option("--delete", is_flag=True, help="Forward deletions too.")
+@click.option(
+    "--overwrite",
+    type=api_text,
+    multiple=True,
+    metavar="PATTERN",
+    help="Send these refs as they are here, and drop what others have put on them upstream. Repeatable.",
+)
 @missing_lfs_option
 @_job_command
 def push(
-    job: "Job", refs: Sequence[str], follow: bool, delete: bool, allow_missing_lfs: bool, as_json: bool
+    job: "Job",
+    refs: Sequence[str],
+    follow: bool,
+    delete: bool,
+    overwrite: Sequence[str],
+    allow_missing_lfs: bool,
+    as_json: bool,
 ) -> None:
     """Send the refs that were made or moved here, with their LFS objects, to the Git repository at URL.
 
-    It never overwrites what someone else has put there.
+    It leaves alone what someone else has put there, and says how to merge that.
     """
     from ravenna.mirror.forge import outward
 
     if job.upstream.scheme == "rsync":
         raise click.UsageError("refs can be sent only to a Git repository")
-
-    forwarder = outward.Forwarder(
-        job, outward.Options(patterns := rounds.patterns_of(refs), delete, allow_missing_lfs)
-    )
+    if overwrite and follow:
+        raise click.UsageError("--overwrite is for one push; run that without --follow")
+    patterns = rounds.patterns_of(refs)
+    overwritten = rounds.patterns_of(overwrite) if overwrite else ()
+    forwarder = outward.Forwarder(job, outward.Options(patterns, overwritten, delete, allow_missing_lfs))
 
     def lag() -> tuple[int, int]:
         since = forwarder.waiting.values()

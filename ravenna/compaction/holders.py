@@ -4,6 +4,7 @@ A user who erases a secret sees only branches and tags. Two other things can kee
 refs/ravenna/, and a write that came during the collection and links to the object or is a delta on it.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from ravenna.packs.workspace import Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 
 _RSYNC = MIRROR + b"rsync/"
+_OFFER = re.compile(MIRROR + b"[^/]+/offered/")  # a commit that someone has pushed to a branch upstream
 
 
 class Holders(NamedTuple):
@@ -54,8 +56,10 @@ def describe(holders: Holders) -> list[str]:
     for name, oid in sorted(holders.refs.items()):
         if name.startswith(_RSYNC):
             remedy = "finish a sync with --keep 1"
+        elif _OFFER.match(name):
+            remedy = "merge it into its branch or delete that branch, run ravenna mirror push"
         else:
-            remedy = "run the sync again, or drop its record with ravenna mirror forget"
+            remedy = "run the sync again, or ravenna mirror forget if it is no longer in use"
         problems.append(
             f"{show(name, 1000)} still holds {oid.hex()}, which no branch or tag reaches; "
             f"{remedy}, and then run gc again"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -81,16 +81,58 @@ class Destination:
         self.token = token
         self.client = Client(url, token)
         self._transport = Transport(url, token, _TIMEOUT_SECONDS)
+        self._repository_id = ""
+        self._is_token_checked = False
 
     def close(self) -> None:
         self.client.close()
         self._transport.close()
 
+    def _check_token(self) -> None:
+        """Fail before any work is done, and not at the first record."""
+        token = self.client.whoami()
+        if not token.mirror:
+            raise errors.PermissionDenied(
+                f"token {token.name} may not write a sync's records; make one with "
+                f"`ravenna token create --repo {self.name} --write --mirror`"
+            )
+
+    def get(self) -> Repository:
+        """It is the same repository for as long as this process runs. Every sync starts with this."""
+        if not self._is_token_checked:
+            self._check_token()
+            self._is_token_checked = True
+        found = self.client.get_repository(self.name)
+        if self._repository_id not in ("", found.id):
+            raise errors.FailedPrecondition(
+                f"the name {self.name} has passed to another repository; to sync that one, start again"
+            )
+        self._repository_id = found.id
+        return found
+
     def look(self) -> Repository | None:
+        """None if there is no such repository, and a sync may create it."""
+        with suppress(NotFound):
+            return self.get()
         try:
-            return self.client.get_repository(self.name)
-        except NotFound:
-            return None
+            with self._request("GET", "info/refs?service=git-receive-pack", {}) as response:
+                response.read()
+        except NotFound as error:  # The server says why, as it would to a push.
+            raise NotFound(f"this sync may not create its repository: {error}") from None
+        return None
+
+    def create(
+        self, default_branch: str, object_format: str = "sha1", retain_seconds: int | None = None
+    ) -> Repository:
+        created = self.client.create_repository(
+            self.name,
+            object_format=object_format,
+            default_branch=default_branch,
+            retain_seconds=retain_seconds,
+            only_if_never_used=True,
+        )
+        self._repository_id = created.id
+        return created
 
     def refs(self, patterns: Iterable[bytes]) -> dict[bytes, Listed]:
         """Of one version."""

@@ -55,6 +55,20 @@ def tips_among(local: Local, commits: Collection[bytes]) -> set[bytes]:
         return set(commits) - {bytes.fromhex(parent.decode()) for row in rows for parent in row.split()[1:]}
 
 
+def has_more(local: Local, tips: Iterable[bytes], known: Iterable[bytes]) -> bool:
+    """Whether the tips may reach an object that the known ones do not."""
+    with local.git("rev-list", "--objects", "--stdin", feed=_range(tips, known)) as oids:
+        return bool(oids.readline())
+
+
+def contains(local: Local, tip: bytes, commit: bytes) -> bool:
+    """Whether a commit is in the history of a tip that the local repository has."""
+    if not local.present([commit]):
+        return False
+    with local.git("rev-list", "--max-count=1", "--stdin", feed=_range([commit], [tip])) as oids:
+        return not oids.readline()
+
+
 def packed(local: Local, tips: Iterable[bytes], known: Iterable[bytes]) -> AbstractContextManager[BinaryIO]:
     flags = ["--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"]
     return local.git("pack-objects", *flags, feed=_range(tips, known))

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from ravenna.client import Repository
 from ravenna.errors import (
-    DENIED,
     Aborted,
     FailedPrecondition,
     LimitExceeded,
-    NotFound,
     PermissionDenied,
     Unavailable,
 )
@@ -19,8 +17,8 @@ from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.limits import Limits
 from ravenna.mirror.destination import PackTooLarge, file_chunks, pack_of
-from ravenna.mirror.forge import history, lfs
-from ravenna.mirror.forge.ledger import Entry, Ledger, folder_of
+from ravenna.mirror.forge import history, lfs, pruning, records
+from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, folder_of
 from ravenna.mirror.forge.local import UPSTREAM, Advertised, Local
 from ravenna.mirror.forge.plan import Change, Outcome, plan_inward
 from ravenna.mirror.job import Job
@@ -63,22 +61,28 @@ class _Round:
         patterns = [*options.patterns, folder_of(job.upstream.key) + b"*", self._default]
         listed = destination.refs(patterns) if repository else {}
         self._stored = {name: ref.oid for name, ref in listed.items()}
-        self._ledger = Ledger(job.upstream.key, self._stored)
+        self._ledger = Ledger(job.upstream.key, self._stored, local.format)
         self._known: set[bytes] = set()  # tips that both the server and the local repository have
         self._step_bytes = options.step_bytes
         self._outcome = Outcome()
 
     def run(self) -> Outcome:
-        ledger, outcome, upstream = self._ledger, self._outcome, self._list_upstream()
+        records.record(self._destination, self._ledger, self._ledger.outdated())
+        upstream = self._list_upstream()
+        if not self._repository:  # Only now is its hash known.
+            self._ledger = Ledger(self._job.upstream.key, {}, self._local.format)
+        ledger, outcome = self._ledger, self._outcome
         wanted, forced = selector(self._options.patterns), selector(self._options.overwritten)
         entries, outcome.problems, diverged = plan_inward(ledger, upstream.refs, wanted, forced)
         if not (self._repository or entries):
             raise FailedPrecondition(f"no ref of {self._job.upstream.shown} matches --ref")
         if len(ledger.commands(entries)) > Limits.push_refs_max:
-            limit = Limits.push_refs_max // 2
-            raise LimitExceeded(f"one sync may change {limit} refs; bring them in by parts, with --ref")
+            raise LimitExceeded(
+                f"{len(entries)} refs are too many for one sync; bring them in by parts, with --ref"
+            )
         outcome.notes += [
-            f"{to_text(name)} went out from here, and has changed upstream" for name in diverged
+            f"{to_text(name)} went out from here, and has changed upstream; see `ravenna mirror push`"
+            for name in diverged
         ]
         unknown = unmatched(self._options.patterns, upstream.refs.keys() | entries.keys())
         outcome.notes += [f"the upstream has no {to_text(pattern)}" for pattern in unknown]
@@ -91,13 +95,15 @@ class _Round:
             self._fetch(entries, upstream)
             self._repository = self._repository or self._create(head)
             self._store(entries)
-            self._local.tidy()
         self._follow_head(head if head in entries or ledger[head].here else b"")
         if last:
             self._store(last)
-        self._destination.push(
-            [Command(ledger.step_ref(o), o, b"") for o in ledger.steps], self._local.format
+        records.drop_steps(self._destination, ledger)
+        pruning.prune(
+            self._local, {entry.here for entry in ledger.entries.values() if entry.here and entry.brought}
         )
+        if entries:
+            self._local.tidy()
         return outcome
 
     def _list_upstream(self) -> Advertised:
@@ -119,18 +125,12 @@ class _Round:
             if local.list_upstream().refs != upstream.refs:
                 raise Aborted(str(error)) from None
             raise
-        self._known = here.intersection(self._stored.values())
+        self._known = here.intersection(self._stored.values()) - {self._ledger.marker}
         local.trust_lfs_settings_of(upstream.refs.get(upstream.head), here)
 
     def _create(self, head: bytes) -> Repository:
-        client, name = self._destination.client, self._destination.name
         self._default = head
-        try:
-            return client.create_repository(
-                name, object_format=self._local.format.name, default_branch=to_text(head)
-            )
-        except PermissionDenied:
-            raise NotFound(f"repository {name} does not exist, and this token may not create it") from None
+        return self._destination.create(to_text(head), self._local.format.name)
 
     def _store(self, entries: dict[bytes, Entry]) -> None:
         """In one atomic update, from which a ref that the server refuses is left out."""
@@ -158,12 +158,11 @@ class _Round:
             if not refusals:
                 break
             for name, reason in refusals.items():
-                if name != ledger.subject_of(name) and reason.startswith(DENIED):
-                    raise PermissionDenied(f"{reason}; a sync also updates refs/ravenna/mirror/*")
                 outcome.problems.setdefault(ledger.subject_of(name), reason)
                 entries.pop(ledger.subject_of(name), None)
         changes = (Change(name, ledger[name].here, entry.here) for name, entry in entries.items())
         outcome.changes += [change for change in changes if change.old != change.new]
+        ledger.note_stored(entries)
 
     def _stage(self, commits: Collection[bytes]) -> None:
         ledger, tips = self._ledger, history.tips_among(self._local, commits)
@@ -174,6 +173,9 @@ class _Round:
         self._known |= tips
 
     def _push(self, commands: Sequence[Command], tips: Collection[bytes]) -> dict[bytes, str]:
+        if not self._ledger.is_marker_stored:
+            self._local.add_blob(MARKER)
+            tips = [*tips, self._ledger.marker]
         with history.packed(self._local, tips, self._known) as pack:
             return self._destination.try_push(commands, self._local.format, file_chunks(pack))
 

@@ -19,6 +19,7 @@ UPSTREAM, DESTINATION = "upstream", "ravenna"  # the remotes
 _CONFIG = """\
 [fetch]
 \tunpackLimit = 1
+\twriteCommitGraph = false
 [gc]
 \tautoDetach = false
 \tpackRefs = false
@@ -28,6 +29,8 @@ _CONFIG = """\
 [lfs]
 \tstorage = lfs
 """
+_NO_GARBAGE = "no-garbage"  # While this file exists, the tips reach every object that is packed.
+_NO_HEAD = BRANCHES + b"none"
 _OF_ANOTHER_REPOSITORY = re.compile(
     "GIT_(ALTERNATE_OBJECT_DIRECTORIES|COMMON_DIR|INDEX_FILE|NAMESPACE|OBJECT_DIRECTORY|QUARANTINE_PATH|WORK_TREE)"
 )
@@ -55,7 +58,7 @@ def cause_in(said: str) -> str:
 
 
 class Local:
-    """Losing it costs only a longer fetch."""
+    """A sync's local repository. Losing it costs only a longer fetch."""
 
     def __init__(self, job: Job, folder: Path, format: ObjectFormat) -> None:
         self.job = job
@@ -81,7 +84,13 @@ class Local:
         for pattern in "*.lock", "gc.pid", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep":
             for path in self.folder.glob(pattern):
                 path.unlink(missing_ok=True)
-        bare.initialize(self.folder, format.name, BRANCHES + b"none", _CONFIG)
+        bare.initialize(self.folder, format.name, _NO_HEAD, _CONFIG)
+        if not any(self.folder.glob("objects/pack/*.pack")):
+            (self.folder / _NO_GARBAGE).touch()
+
+    @property
+    def may_hold_garbage(self) -> bool:
+        return not (self.folder / _NO_GARBAGE).exists()
 
     @contextmanager
     def git(self, *arguments: str, feed: Iterable[bytes] = ()) -> Iterator[BinaryIO]:
@@ -131,10 +140,12 @@ class Local:
             return {bytes.fromhex(line.decode()) for line in output if not line.endswith(b" missing\n")}
 
     def fetch(self, remote: str, oids: Collection[bytes], kept: Iterable[bytes]) -> set[bytes]:
-        """Returns which of `oids` and `kept` are here. Those are what the next fetch builds on."""
+        """Returns which of `oids` and `kept` are here. The next fetch builds on `oids` too."""
         known = {*oids, *kept}
+        had_garbage = self.may_hold_garbage
         if lacking := set(oids) - (here := self.present(known)):
             self.job.report("fetching")
+            (self.folder / _NO_GARBAGE).unlink(missing_ok=True)  # It may be killed before it notes the tips.
             flags = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--update-shallow"]
             arguments = ["fetch", *flags, "--recurse-submodules=no", "--stdin", remote]
             with self.talk("fetching", arguments, lines_of(lacking), remote) as ran:
@@ -147,12 +158,36 @@ class Local:
                 advice = "run git fetch --unshallow there, or sync from its source"
                 raise FailedPrecondition(f"{self.job.upstream.shown} is shallow; {advice}")
             here = self.present(known)
-        tips = sorted(oid.hex() for oid in here)
-        (new := self.folder / "packed-refs.new").write_text(
-            "".join(f"{tip} refs/tips/{tip}\n" for tip in tips)
-        )
-        new.replace(self.folder / "packed-refs")
+        self.set_tips(self.tips() | here.intersection(oids))
+        if not had_garbage:
+            (self.folder / _NO_GARBAGE).touch()
         return here
+
+    def tips(self) -> set[bytes]:
+        try:
+            lines = (self.folder / "packed-refs").read_text().splitlines()
+        except FileNotFoundError:
+            return set()
+        return {bytes.fromhex(line.partition(" ")[0]) for line in lines if " refs/tips/" in line}
+
+    def set_tips(self, oids: Iterable[bytes]) -> None:
+        new = self.folder / "packed-refs.new"
+        new.write_text("".join(f"{tip} refs/tips/{tip}\n" for tip in sorted(oid.hex() for oid in oids)))
+        new.replace(self.folder / "packed-refs")
+
+    def keep_only(self, tips: Iterable[bytes]) -> None:
+        """Delete every object that these do not reach."""
+        (self.folder / _NO_GARBAGE).unlink(missing_ok=True)
+        self.set_tips(tips)
+        (self.folder / "HEAD").write_bytes(b"ref: %s\n" % _NO_HEAD)
+        for arguments in ["repack", "-a", "-d", "-n", "--quiet"], ["prune", "--expire=now"]:
+            with self.git(*arguments):
+                pass
+        (self.folder / _NO_GARBAGE).touch()
+
+    def add_blob(self, content: bytes) -> None:
+        with self.git("hash-object", "-w", "--stdin", feed=[content]):
+            pass
 
     def trust_lfs_settings_of(self, commit: bytes | None, here: Collection[bytes]) -> None:
         """Git LFS reads the .lfsconfig of HEAD."""

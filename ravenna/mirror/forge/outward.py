@@ -4,20 +4,30 @@ and an event is only a reason to start one."""
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ravenna.errors import Aborted, FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.lfs import Pointer
-from ravenna.git.refnames import BRANCHES, name_problem, selector
+from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
-from ravenna.mirror.destination import Destination
-from ravenna.mirror.forge import history, lfs
+from ravenna.mirror.destination import Destination, Listed
+from ravenna.mirror.forge import history, lfs, offers, pruning
 from ravenna.mirror.forge.ledger import Ledger, folder_of
 from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, Advertised, Local, cause_in
-from ravenna.mirror.forge.plan import Change, Outcome, Send, delivered, left_behind, plan_outward, unsent
+from ravenna.mirror.forge.plan import (
+    Change,
+    Outcome,
+    Send,
+    delivered,
+    left_behind,
+    plan_offers,
+    plan_outward,
+    unsent,
+)
 from ravenna.mirror.forge.records import record
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
@@ -26,12 +36,15 @@ from ravenna.runtime import in_batches
 RETRY_SECONDS = 60.0
 
 _REFS_PER_PUSH = 200
+_QUICK_PRUNE_SECONDS = 1.0
+_PAUSE_PER_PRUNE_SECOND = 10
 _OF_THE_WHOLE_PUSH = re.compile("pre-receive hook|unpack")
 
 
 @dataclass(frozen=True)
 class Options:
     patterns: Sequence[bytes]
+    overwritten: Sequence[bytes]
     deleting: bool
     allow_missing_lfs: bool
 
@@ -53,82 +66,180 @@ def changes(destination: Destination, patterns: Sequence[bytes]) -> threading.Ev
     return changed
 
 
+class _Rejection(NamedTuple):
+    oid: bytes  # where the ref was here
+    reason: str
+    retry_at: float
+
+
+class _Ancestry:
+    """Answers questions about the history of the tips here, which it fetches when first asked."""
+
+    def __init__(self, local: Local, tips: Set[bytes]) -> None:
+        self._local = local
+        self._unfetched = tips
+
+    def fetch(self) -> None:
+        if self._unfetched:
+            self._local.fetch(DESTINATION, self._unfetched, ())
+            self._unfetched = set()
+
+    def contains(self, tip: bytes, commit: bytes) -> bool:
+        self.fetch()
+        return tip == commit or history.contains(self._local, tip, commit)
+
+
 class Forwarder:
+    """Sends one repository's refs to one upstream, a round at a time."""
+
     def __init__(self, job: Job, options: Options) -> None:
         self.waiting: dict[bytes, float] = {}  # refs that have yet to go out, and since when
         self._job = job
         self._options = options
         self._wanted = selector(options.patterns)
-        self._rejected: dict[bytes, tuple[bytes, float]] = {}  # at which id, and when to try again
+        self._overwritten = selector(options.overwritten)
+        self._rejected: dict[bytes, _Rejection] = {}
         self._listed_at = 0.0  # when the upstream last was
         self._default = b""
+        self._pruned_for: set[bytes] | None = None  # the tips that the local repository was last cut down to
+        self._next_prune_at = 0.0
 
     def round(self) -> Outcome:
         """A ref that has been rejected at the same id is tried only now and then, and not reported again."""
-        destination, outcome = self._job.destination, Outcome()
-        repository = destination.client.get_repository(destination.name)
-        format, self._default = (
-            FORMATS[repository.object_format],
-            BRANCHES + from_text(repository.default_branch),
-        )
-        listed = destination.refs([*self._options.patterns, folder_of(self._job.upstream.key) + b"*"])
-        ledger = Ledger(self._job.upstream.key, {name: ref.oid for name, ref in listed.items()})
+        outcome = Outcome()
+        ledger, listed = self._read_ledger()
         if not self._listed_at:  # The first round says so.
             unknown = unmatched(self._options.patterns, listed)
             outcome.notes += [
-                f"{to_text(pattern)} matches no ref of {destination.name} now" for pattern in unknown
+                f"{to_text(pattern)} matches no ref of {self._job.destination.name} now"
+                for pattern in unknown
             ]
-        names, now = unsent(ledger, self._wanted, self._options.deleting), time.time()
+        now = time.time()
+        names = unsent(ledger, self._wanted, self._options.deleting)
+        names = sorted({*names, *(n for n in listed if self._wanted(n) and self._overwritten(n))})
         self.waiting = {
             name: self.waiting.get(name) or (listed[name].moved_seconds if name in listed else now)
             for name in names
         }
         rejected = {
-            name: it for name in names if (it := self._rejected.get(name)) and it[0] == ledger[name].here
+            name: it for name in names if (it := self._rejected.get(name)) and it.oid == ledger[name].here
         }
         self._rejected = dict(rejected)
-        due = [name for name in names if name not in rejected or rejected[name][1] <= now]
-        untidy = left_behind(ledger, self._wanted) and self._listed_at + RETRY_SECONDS <= now
-        if due or untidy or not self._listed_at:
+        due = [name for name in names if name not in rejected or rejected[name].retry_at <= now]
+        must_forward = bool(due) or self._should_look_upstream(ledger, now)
+        if must_forward or self._tips_of(ledger) != self._pruned_for:
             with self._job.folder("out") as folder:
-                self._forward(Local(self._job, folder, format), ledger, due, outcome)
+                local = Local(self._job, folder, ledger.format)
+                if must_forward:
+                    self._forward(local, ledger, due, outcome)
+                self._prune(local, ledger)
         for name in due:
-            if name in outcome.problems:
-                self._rejected[name] = ledger[name].here, time.time() + RETRY_SECONDS
+            if reason := outcome.problems.get(name):
+                self._rejected[name] = _Rejection(ledger[name].here, reason, time.time() + RETRY_SECONDS)
+                if name in rejected and rejected[name].reason == reason:
+                    del outcome.problems[name]
             else:
                 del self.waiting[name]
-        outcome.problems = {name: reason for name, reason in outcome.problems.items() if name not in rejected}
         return outcome
 
-    def _forward(self, local: Local, ledger: Ledger, names: list[bytes], outcome: Outcome) -> None:
-        upstream = self._list_upstream(local, ledger, outcome)
-        for ref in names:
-            if any(name_problem(c.name) for c in ledger.commands({ref: ledger[ref]._replace(sending=b"?")})):
-                outcome.problems[ref] = "its name is too long to keep track of"
-        names = [ref for ref in names if ref not in outcome.problems]
-        entries, sends, problems = plan_outward(ledger, upstream.refs, names, self._wanted)
-        outcome.problems |= problems
-        record(self._job.destination, local.format, ledger, entries)
-        # What both sides have had shows which LFS objects, and which commits, need not be sent.
-        agreed = {entry.agreed for entry in ledger.entries.values() if entry.agreed and upstream.refs}
-        if tips := {send.new for send in sends if send.new}:
-            here = local.fetch(DESTINATION, tips | agreed, upstream.refs.values())
-            local.trust_lfs_settings_of(ledger[self._default].brought, here)  # An agent's may name any URL.
-            self._send_lfs(local, sends, here & {*agreed, *upstream.refs.values()}, outcome)
-        sends = [send for send in sends if send.ref not in outcome.problems]
-        for some in _grouped(sends):
-            outcome.problems |= self._push(local, some)
-            taken = [send for send in some if send.ref not in outcome.problems]
-            with suppress(Aborted):  # A sync the other way has noted some. The next round does the rest.
-                record(
-                    self._job.destination,
-                    local.format,
-                    ledger,
-                    {ref: delivered(ledger[ref], new) for ref, new, _, _ in taken},
-                )
-            for ref, new, theirs, _ in taken:
-                outcome.changes.append(Change(ref, theirs, new, max(int(time.time() - self.waiting[ref]), 0)))
+    def _read_ledger(self) -> tuple[Ledger, dict[bytes, Listed]]:
+        destination, key = self._job.destination, self._job.upstream.key
+        repository = destination.get()
+        self._default = BRANCHES + from_text(repository.default_branch)
+        listed = destination.refs([*self._options.patterns, self._default, folder_of(key) + b"*"])
+        ledger = Ledger(
+            key, {name: ref.oid for name, ref in listed.items()}, FORMATS[repository.object_format]
+        )
+        record(destination, ledger, ledger.outdated())
+        return ledger, listed
+
+    def _should_look_upstream(self, ledger: Ledger, now: float) -> bool:
+        """With nothing to send, it still looks now and then for deletions and for others' commits."""
+        deleted = left_behind(ledger, self._wanted)
+        if not self._listed_at or any(ledger[name].offered for name in deleted):
+            return True
+        has_sent = any(entry.sent and self._wanted(name) for name, entry in ledger.entries.items())
+        return bool(deleted or has_sent) and self._listed_at + RETRY_SECONDS <= now
+
+    def _tips_of(self, ledger: Ledger) -> set[bytes]:
+        """What the local repository is to hold. The default branch is there for new branches to build on."""
+        entries = [
+            entry for name, entry in ledger.entries.items() if self._wanted(name) or name == self._default
+        ]
+        return {oid for entry in entries for oid in (entry.here, entry.offered) if oid}
+
+    def _prune(self, local: Local, ledger: Ledger) -> None:
+        began = time.time()
+        if began < self._next_prune_at:
+            return
+        tips = self._tips_of(ledger)
+        pruning.prune(local, tips)
         local.tidy()
+        self._pruned_for = tips
+        # In a large repository whose agents often force, it must not take up most of the time.
+        seconds = time.time() - began
+        if seconds > _QUICK_PRUNE_SECONDS:
+            self._next_prune_at = time.time() + seconds * _PAUSE_PER_PRUNE_SECOND
+
+    def _forward(self, local: Local, ledger: Ledger, names: list[bytes], outcome: Outcome) -> None:
+        is_first = not self._listed_at
+        upstream = self._list_upstream(local, ledger, outcome).refs
+        outcome.problems |= {
+            ref: "its name is too long to keep track of" for ref in names if not ledger.can_track(ref)
+        }
+        names = [ref for ref in names if ref not in outcome.problems]
+        ancestry = _Ancestry(local, self._tips_of(ledger))
+        plan = plan_outward(ledger, upstream, names, self._wanted, self._overwritten, ancestry.contains)
+        record(self._job.destination, ledger, plan.entries)
+        if any(send.new for send in plan.sends):
+            ancestry.fetch()
+            # What both sides have had shows which LFS objects, and which commits, need not be sent.
+            agreed = {entry.agreed for entry in ledger.entries.values() if entry.agreed and upstream}
+            known = local.present({*agreed, *upstream.values()})
+            local.trust_lfs_settings_of(ledger[self._default].brought, known)  # An agent's may name any URL.
+            self._send_lfs(local, plan.sends, known, outcome)
+        for some in _grouped([send for send in plan.sends if send.ref not in outcome.problems]):
+            self._send(local, ledger, some, outcome)
+        # The offers come last, so that what was just sent counts.
+        upstream |= {change.ref: change.new for change in outcome.changes}
+        offered = self._offer(local, ledger, upstream, ancestry)
+        for ref in plan.blocked:
+            outcome.problems[ref] = offers.explain(self._job, ledger, ref, upstream[ref])
+        for ref, is_new in offered.items():
+            if (is_new or is_first) and ref not in self.waiting:
+                outcome.notes.append(
+                    f"{to_text(ref)}: {offers.explain(self._job, ledger, ref, upstream[ref])}"
+                )
+
+    def _send(self, local: Local, ledger: Ledger, sends: Sequence[Send], outcome: Outcome) -> None:
+        outcome.problems |= self._push(local, sends)
+        entries = {}
+        for ref, new, theirs, _ in sends:
+            if ref not in outcome.problems:
+                entry = ledger[ref]._replace(foreign=b"") if self._overwritten(ref) else ledger[ref]
+                entries[ref] = delivered(entry, new)
+                outcome.changes.append(Change(ref, theirs, new, max(int(time.time() - self.waiting[ref]), 0)))
+        with suppress(Aborted):  # A sync the other way has noted some. The next round does the rest.
+            record(self._job.destination, ledger, entries)
+
+    def _offer(
+        self, local: Local, ledger: Ledger, upstream: Mapping[bytes, bytes], ancestry: _Ancestry
+    ) -> dict[bytes, bool]:
+        """Returns the branches that lack commits of the upstream's, and for each whether that is news."""
+        wanted = plan_offers(ledger, upstream, self._wanted, ancestry.contains)
+        withdrawn = {
+            name: entry._replace(offered=b"")
+            for name, entry in ledger.entries.items()
+            if entry.offered and self._wanted(name) and name not in wanted
+        }
+        with suppress(Aborted):
+            record(self._job.destination, ledger, withdrawn)
+        new = {name: theirs for name, theirs in wanted.items() if ledger[name].offered != theirs}
+        if new:
+            trusted = ledger[self._default].brought
+            local.trust_lfs_settings_of(trusted, local.present([trusted] if trusted else []))
+            offers.store(local, ledger, new)
+        return {name: name in new for name in wanted}
 
     def _list_upstream(self, local: Local, ledger: Ledger, outcome: Outcome) -> Advertised:
         upstream = local.list_upstream(self._options.patterns)
@@ -192,7 +303,13 @@ class Forwarder:
         told = {
             ref: f"{why}: {cause_in(words)}" for ref, why in rejections.items() if "remote" in why and words
         }
-        return {ref: self._job.upstream.scrub(why) for ref, why in (rejections | told).items()}
+        # Git itself refuses a ref only if the upstream no longer has it as it was listed.
+        outrun = {
+            ref: f"{why}: it has just changed upstream; run `ravenna mirror push` again"
+            for ref, why in rejections.items()
+            if why.startswith("[rejected]")
+        }
+        return {ref: self._job.upstream.scrub(why) for ref, why in (rejections | told | outrun).items()}
 
 
 def _grouped(sends: Sequence[Send]) -> Iterator[Sequence[Send]]:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ravenna.git.refnames import BRANCHES, TAGS
 from ravenna.mirror.forge.ledger import Entry, Ledger, may_be_synced
 
 Selector = Callable[[bytes], bool]
+Contains = Callable[[bytes, bytes], bool]  # whether a tip here has a commit in its history
 
 _ADVICE = "--overwrite takes the upstream's"
 _FOREIGN = f"it was made here, and differs from the upstream's; {_ADVICE}"
@@ -50,9 +52,10 @@ def plan_inward(
             elif theirs != entry.agreed:
                 plan.entries[name] = taken
         elif entry.sent or entry.sending:
-            if theirs and theirs not in entry and entry.shared:
+            has_changed = theirs not in (b"", entry.here, entry.sent, entry.sending, entry.shared)
+            if has_changed and entry.shared:
                 plan.problems[name] = _FOREIGN
-            elif theirs and theirs not in entry:
+            elif has_changed:
                 plan.diverged.append(name)
             elif not (theirs or entry.here or entry.sending):
                 plan.entries[name] = Entry()
@@ -73,7 +76,7 @@ class Send(NamedTuple):
 class Outward(NamedTuple):
     entries: dict[bytes, Entry]  # as they are to be before anything is sent
     sends: list[Send]
-    problems: dict[bytes, str]
+    blocked: list[bytes]  # Sending these would lose what someone else has put upstream.
 
 
 def unsent(ledger: Ledger, wanted: Selector, deleting: bool) -> list[bytes]:
@@ -86,43 +89,85 @@ def unsent(ledger: Ledger, wanted: Selector, deleting: bool) -> list[bytes]:
 
 
 def left_behind(ledger: Ledger, wanted: Selector) -> list[bytes]:
-    """Deleted here. Their records keep their objects, and so should go as soon as they can."""
+    """Deleted here. Their records go once the upstream has deleted them too."""
     return [name for name, entry in ledger.entries.items() if not entry.here and any(entry) and wanted(name)]
 
 
 def plan_outward(
-    ledger: Ledger, upstream: Mapping[bytes, bytes], names: list[bytes], wanted: Selector
+    ledger: Ledger,
+    upstream: Mapping[bytes, bytes],
+    names: list[bytes],
+    wanted: Selector,
+    overwritten: Selector,
+    contains: Contains,
 ) -> Outward:
-    plan = Outward({}, [], {})
+    plan = Outward({}, [], [])
     for name in left_behind(ledger, wanted):
         theirs = upstream.get(name, b"")
         plan.entries[name] = _settled(ledger[name], theirs) if theirs else Entry()
     for name in names:
         theirs = upstream.get(name, b"")
         entry = _settled(ledger[name], theirs)
-        if not theirs or entry.brought:
-            entry = entry._replace(shared=b"")
-        elif entry.here and (entry.shared or not entry.sent):
-            entry = entry._replace(shared=entry.here)
         if theirs == entry.here:
-            plan.entries[name] = delivered(entry, theirs)
-        elif entry.here == entry.agreed:
+            plan.entries[name] = delivered(_noting_others(entry, theirs), theirs)
+            continue
+        if entry.here == entry.agreed and not overwritten(name):
             plan.entries[name] = entry if entry.agreed else Entry()
-        elif entry.here or theirs == entry.agreed:
-            # Only a ref that was created there from here is ever rewritten there.
-            forced = not (theirs and entry.here) or (
-                theirs == entry.sent and not (entry.brought or entry.shared)
-            )
-            plan.entries[name] = entry._replace(sending=entry.here)
+            continue
+        forced = overwritten(name) or _may_force(entry, theirs, contains)
+        if forced or (entry.here and not name.startswith(TAGS) and contains(entry.here, theirs)):
+            plan.entries[name] = _noting_others(entry, theirs)._replace(sending=entry.here)
             plan.sends.append(Send(name, entry.here, theirs, forced))
         else:
-            plan.problems[name] = "it has changed upstream, and so is not deleted there"
+            plan.entries[name] = entry
+            plan.blocked.append(name)
     return plan
 
 
+def plan_offers(
+    ledger: Ledger, upstream: Mapping[bytes, bytes], wanted: Selector, contains: Contains
+) -> dict[bytes, bytes]:
+    """The upstream's tips that should be stored here, for their branches to merge."""
+    offers = {}
+    for name, entry in ledger.entries.items():
+        theirs = upstream.get(name, b"")
+        if not (entry.here and entry.agreed and wanted(name) and name.startswith(BRANCHES)):
+            continue
+        if theirs in (b"", entry.here, entry.agreed):
+            continue
+        if entry.brought and entry.here == entry.agreed:  # The next sync brings it in.
+            continue
+        # After a rewrite here the upstream's history has the old commits, which may have been erased.
+        if contains(entry.here, entry.agreed) and not contains(entry.here, theirs):
+            offers[name] = theirs
+    return offers
+
+
 def delivered(entry: Entry, oid: bytes) -> Entry:
+    if not oid:
+        return Entry(entry.here)
     sent = b"" if oid == entry.brought else oid
-    return Entry(entry.here, entry.brought if oid else b"", sent, b"", entry.shared and oid)
+    return entry._replace(sent=sent, sending=b"", shared=entry.shared and oid, offered=b"")
+
+
+def _may_force(entry: Entry, theirs: bytes, contains: Contains) -> bool:
+    """Only what was put there from here is ever rewritten there."""
+    if not theirs:
+        return True
+    if not entry.here:
+        return theirs == entry.agreed
+    if theirs != entry.sent or entry.brought or entry.shared:
+        return False
+    return not entry.foreign or contains(entry.here, entry.foreign)
+
+
+def _noting_others(entry: Entry, theirs: bytes) -> Entry:
+    """The entry of a ref that is going out, with what a later rewrite must not drop."""
+    if not theirs or entry.brought:
+        return entry._replace(shared=b"", foreign=b"")
+    if entry.here and (entry.shared or not entry.sent):
+        return entry._replace(shared=entry.here)
+    return entry if theirs == entry.sent else entry._replace(foreign=theirs)
 
 
 def _settled(entry: Entry, theirs: bytes) -> Entry:

@@ -2,30 +2,41 @@
 
 from collections.abc import Mapping, Sequence
 
-from ravenna.git.hashes import FORMATS, ObjectFormat
+from ravenna.git.hashes import BLOB, FORMATS
+from ravenna.git.receive import Command
 from ravenna.git.refnames import selector
 from ravenna.limits import Limits
-from ravenna.mirror.destination import Destination
-from ravenna.mirror.forge.ledger import Entry, Ledger, folder_of
+from ravenna.mirror.destination import Destination, pack_of
+from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, folder_of
 from ravenna.mirror.job import Job
 from ravenna.runtime import in_batches
 
-_ENTRIES_PER_UPDATE = Limits.push_refs_max // len(Entry._fields)
+# A record that changes is one ref to delete and one to create.
+_ENTRIES_PER_UPDATE = Limits.push_refs_max // (2 * len(Entry._fields))
 
 
-def record(
-    destination: Destination, format: ObjectFormat, ledger: Ledger, entries: Mapping[bytes, Entry]
-) -> None:
+def record(destination: Destination, ledger: Ledger, entries: Mapping[bytes, Entry]) -> None:
     for some in map(dict, in_batches(list(entries.items()), _ENTRIES_PER_UPDATE)):
-        destination.push(ledger.commands(some), format)
-        ledger.entries |= some
+        commands = ledger.commands(some)
+        needs_marker = not ledger.is_marker_stored and any(each.new == ledger.marker for each in commands)
+        destination.push(
+            commands, ledger.format, pack_of([(BLOB, MARKER)], ledger.format) if needs_marker else None
+        )
+        ledger.is_marker_stored |= needs_marker
+        ledger.note_stored(some)
+
+
+def drop_steps(destination: Destination, ledger: Ledger) -> None:
+    destination.push([Command(ledger.step_ref(oid), oid, b"") for oid in ledger.steps], ledger.format)
 
 
 def forget(job: Job, patterns: Sequence[bytes]) -> int:
     """Returns of how many refs."""
     destination, key = job.destination, job.upstream.key
-    format = FORMATS[destination.client.get_repository(destination.name).object_format]
-    ledger = Ledger(key, {name: ref.oid for name, ref in destination.refs([folder_of(key) + b"*"]).items()})
+    format = FORMATS[destination.get().object_format]
+    listed = destination.refs([folder_of(key) + b"*"])
+    ledger = Ledger(key, {name: ref.oid for name, ref in listed.items()}, format)
     names = list(filter(selector(patterns), ledger.entries))
-    record(destination, format, ledger, dict.fromkeys(names, Entry()))
+    record(destination, ledger, dict.fromkeys(names, Entry()))
+    drop_steps(destination, ledger)
     return len(names)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ravenna.client import Repository
-from ravenna.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, PermissionDenied
+from ravenna.errors import Aborted, AlreadyExists, FailedPrecondition, PermissionDenied
 from ravenna.git import manifest
 from ravenna.git.commits import Person, Text
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, SHA1, TREE
@@ -119,13 +119,9 @@ class Versions:
 
     def _create(self) -> Repository:
         try:
-            return self._client.create_repository(self._name, default_branch="main", retain_seconds=0)
+            return self._destination.create("main", retain_seconds=0)
         except AlreadyExists:
             raise self._outrun() from None
-        except PermissionDenied:
-            raise NotFound(
-                f"repository {self._name} does not exist, and this token may not create it"
-            ) from None
 
     def _outrun(self) -> Aborted:
         return Aborted(f"another sync of {self._name} is running, and this one gives way")
