@@ -28,6 +28,8 @@ class Identity:
 
     def _configure(self, context: ssl.SSLContext) -> ssl.SSLContext:
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+        # Every stream has a handshake, and with a curve such as P-384 that costs four times as much.
+        context.set_ecdh_curve("prime256v1")
         context.check_hostname = False  # Any node may answer at any address.
         context.verify_mode = ssl.CERT_REQUIRED
         context.load_verify_locations(cadata=self.certificate_pem)
