@@ -18,6 +18,7 @@ from ravenna.git.lfs import Pointer
 from ravenna.limits import MIB
 from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
 from ravenna.packs.lfs import LfsObjects
+from ravenna.proto import api_pb2
 from ravenna.refcas import installation
 from ravenna.replica.file_content import FileContent
 from ravenna.runtime import Runtime
@@ -161,6 +162,21 @@ async def test_checksums_outlive_a_collection_and_go_with_their_file(site):
     await site.push([(A, SNAPSHOT[0], None)])
     await gc(site)
     assert checksum_keys(site) == [] and BLOB.oid not in await site.objects()
+
+
+async def test_a_fork_gets_the_checksums_of_its_own_files_only(site):
+    async def fork(name):
+        request = api_pb2.ForkRepositoryRequest(name=NAME, new_name=name)
+        async for _ in site.api.fork_repository(CALLER, request):
+            pass
+        folder = f"repos/{await site.refcas.resolve(name)}/"
+        return [site.blobs.blobs[key] for key in checksum_keys(site) if key.startswith(folder)]
+
+    await push_file(site)
+    [key] = checksum_keys(site)
+    assert await fork("test/with") == [site.blobs.blobs[key]]
+    await site.push([(A, SNAPSHOT[0], None)])
+    assert await fork("test/without") == []
 
 
 async def test_a_reader_that_races_a_collection_leaves_no_checksums_behind(site):

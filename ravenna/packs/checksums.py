@@ -70,11 +70,15 @@ class StoredChecksums:
         self._runtime.metrics.downloaded_bytes.inc(len(data))
         return BlockChecksums(record.size_bytes, record.crc32s)
 
+    async def create(self, oid: str, checksums: BlockChecksums) -> None:
+        """For an object that cannot be erased meanwhile."""
+        record = pb.BlockChecksums(oid=oid, size_bytes=checksums.size_bytes, crc32s=checksums.crc32s)
+        await self._blobs.create(self.key(oid), wrap(record))
+
     async def save(self, oid: str, checksums: BlockChecksums, exists: Callable[[], Awaitable[bool]]) -> None:
         """`exists` says whether the object is still stored. A failure only costs a later reader time."""
-        record = pb.BlockChecksums(oid=oid, size_bytes=checksums.size_bytes, crc32s=checksums.crc32s)
         try:
-            await self._blobs.create(self.key(oid), wrap(record))
+            await self.create(oid, checksums)
             if not await exists():
                 await self.delete(oid)
         except RavennaError as error:

@@ -4,16 +4,17 @@ The source's packs also hold its deleted work, and the fork may have other reade
 reach, and a pack that holds anything else is rewritten without it.
 """
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.errors import NotFound, Unavailable, disk_errors
+from ravenna.errors import DataLoss, NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import GitFailed
 from ravenna.git.refnames import OWN
 from ravenna.packs import helper
+from ravenna.packs.checksums import GIT_FILES, StoredChecksums
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
 from ravenna.packs.pruning import prune
@@ -80,6 +81,7 @@ class Fork:
             self.total = len(packs) + len(lfs_objects)
             await each(packs, self._copy_pack, _COPIES_AT_ONCE)
         await self._copy_lfs_objects(lfs_objects)
+        await self._copy_checksums(version.reached)
 
         header = version.state.header
         create = pb.Create(
@@ -182,6 +184,20 @@ class Fork:
             await self._source.refresh()
             if (header := self._source.state.header).purged:  # Then the listing may have been short, too.
                 raise NotFound(f"repository {header.name} has been deleted")
+
+    async def _copy_checksums(self, reached: Closure) -> None:
+        """Those of the fork's Git files. An LFS object gets its own as it is copied."""
+        blobs = self._parts.store.blobs
+        source = StoredChecksums(self._source.id, GIT_FILES, blobs, self._parts.runtime)
+        target = StoredChecksums(self.id, GIT_FILES, blobs, self._parts.runtime)
+
+        async def copy(oid: bytes) -> None:
+            with suppress(DataLoss):  # The file's first reader makes them again.
+                if checksums := await source.load(oid.hex()):
+                    await target.create(oid.hex(), checksums)
+
+        oids = [bytes.fromhex(oid) for oid in await source.oids()]
+        await each(reached.among(oids), copy, _COPIES_AT_ONCE)
 
     def _lfs(self, repository_id: str) -> LfsObjects:
         return LfsObjects(repository_id, self._parts.store.blobs, self._parts.runtime)
