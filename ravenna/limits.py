@@ -132,6 +132,7 @@ class Limits:
     lfs_uploads_max: int = 32
     lfs_downloads_max: int = 64
     lfs_usage_trust_seconds: float = 30.0
+    lfs_grace_seconds: float = 43200.0  # for a push to follow its uploads, however short the retention
     signed_url_seconds: int = 600  # 0 turns them off.
 
     # Checked reads of large files

@@ -4,7 +4,7 @@ import enum
 import logging
 from contextlib import suppress
 
-from ravenna.compaction import mark, plan
+from ravenna.compaction import lfs, mark, plan
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, Rescue, find_holders
@@ -81,6 +81,8 @@ async def collect(
             # With no roots nothing is kept, so nothing need be read.
             sources = await mark.fetch_for_git(target, space, sealed, report) if roots.oids else []
             live = await mark.pack_live(target, space, roots, sealed, sources, report)
+            unlisted = [as_local(new, f"live{number}") for number, new in enumerate(live)]
+            await lfs.list_orphans(target, space, sealed, sources, unlisted)
             report("storing what is live")
             listed = await target.change(pb.Transaction(condemn=cycle), live)
             local = [as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]

@@ -50,8 +50,8 @@ async def find_holders(target: Target, space: Workspace, roots: Roots, rescue: R
     )
 
 
-def describe(holders: Holders) -> list[str]:
-    """A problem for each, with what to do about it."""
+def describe(holders: Holders, used_orphans: Iterable[str]) -> list[str]:
+    """A problem for each holder, and for each LFS object that was kept for a client, with what to do."""
     problems = []
     for name, oid in sorted(holders.refs.items()):
         if name.startswith(_RSYNC):
@@ -69,6 +69,11 @@ def describe(holders: Holders) -> list[str]:
             f"pushes keep using {len(holders.reused)} object(s) that no ref reaches, such as "
             f"{min(holders.reused).hex()}; stop them, and then run gc again"
         )
+    problems += (
+        f"LFS object {oid} is kept, because a client that may be about to push has just uploaded it or "
+        "been told that it is here; run gc again"
+        for oid in sorted(used_orphans)
+    )
     return problems
 
 

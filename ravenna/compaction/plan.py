@@ -141,6 +141,12 @@ def is_mostly_unsearched(state: State, limits: Limits) -> bool:
     return unsearched >= max(searched, limits.collect_unsearched_bytes_min)
 
 
+def lfs_due_ms(state: State, oldest_use_ms: float, limits: Limits) -> float:
+    """When to erase orphaned LFS objects. That reads the whole repository, so it waits for more to come due."""
+    seconds = max(state.retain_seconds + limits.erase_delay_seconds, limits.lfs_grace_seconds)
+    return oldest_use_ms + seconds * 1000 if oldest_use_ms else 0
+
+
 def purge_due_ms(state: State) -> float:
     header = state.header
     return (

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from ravenna.compaction import collect, merge, plan, sweep
+from ravenna.compaction import collect, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe
 from ravenna.compaction.leases import WHOLE, Held, leased
@@ -56,10 +56,16 @@ async def compact(target: Target, report: Report) -> list[str]:
 async def collect_now(target: Target, retain_seconds: int | None, now: bool, report: Report) -> list[str]:
     """If it is to erase all that was deleted, at once, it returns what still holds any of that."""
     grace_seconds = 0 if now else target.limits.sweep_grace_seconds
+    lfs_grace_seconds = 0 if now else target.limits.lfs_grace_seconds
+    started_ms = await target.agreed_time_ms()
 
     async def work() -> Holders | None:
         await collect.take_over(target, report)
         return await collect.collect(target, retain_seconds, report=report)
+
+    async def erase_lfs_objects() -> set[str]:
+        await collect.take_over(target, report)
+        return await lfs.erase_orphans(target, started_ms, retain_seconds, lfs_grace_seconds, report)
 
     async def sweep_all() -> None:
         report("deleting")
@@ -74,7 +80,8 @@ async def collect_now(target: Target, retain_seconds: int | None, now: bool, rep
             assert again
             holders = Holders(again.refs, again.reused & holders.reused)
     await _in_turn(target, sweep_all, report)
-    problems = describe(holders) if now and holders else []
+    used_orphans = await _in_turn(target, erase_lfs_objects, report)
+    problems = describe(holders, used_orphans) if now and holders else []
     return problems[: target.limits.problems_max]
 
 

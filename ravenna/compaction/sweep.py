@@ -12,6 +12,7 @@ from ravenna.compaction.target import Target
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs import LFS
+from ravenna.packs.lfs_records import LFS_ORPHANS, LFS_RECORDS
 from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
@@ -22,6 +23,7 @@ from ravenna.runtime import each, in_batches
 _NAME = re.compile(r".*/(\d+-[0-9a-f]+)(?:\.pack)?")
 _RESPONSE = re.compile(r".*/(\d+)-[0-9a-f]+(?:\.[0-9a-f]+)?")
 _NAMES_PER_TRANSACTION = 10_000
+_KEPT_UNTIL_PURGE = (LEASES, LFS, LFS_RECORDS, LFS_ORPHANS, CHECKSUMS)
 
 
 def strays(state: State, blobs: Iterable[BlobInfo]) -> tuple[list[BlobInfo], list[BlobInfo]]:
@@ -107,7 +109,7 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
     ]
     if header.purged:
         keys += [
-            blob.key for kind in (LEASES, LFS, CHECKSUMS) async for blob in blobs.list(_folder(target, kind))
+            blob.key for kind in _KEPT_UNTIL_PURGE async for blob in blobs.list(_folder(target, kind))
         ]
     later = [b.modified_ms + abandoned_ms for b in pending]
     later += [b.modified_ms + grace_seconds * 1000 for b in young]

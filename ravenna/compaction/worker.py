@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ravenna.compaction import collect, expiry, merge, plan, sweep
+from ravenna.compaction import collect, expiry, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE, leased
 from ravenna.compaction.plan import NEVER, Segment
@@ -38,6 +38,7 @@ class _Open:
     not_before_ms: dict[str, float] = field(default_factory=dict)  # for the jobs that failed
     failures: int = 0
     listed_ms: float = -NEVER  # when its blobs were last listed
+    orphans_used_ms: float = NEVER  # the oldest last use of an orphaned LFS object, as of that listing
 
 
 class Worker:
@@ -193,14 +194,16 @@ class Worker:
             await catalog.forget_deleted(self._tools.refcas, catalog.Deleted.of(header))
         if header.deleted_ms and not header.purged:
             return plan.purge_due_ms(target.state)
+        listing_due_ms = repository.listed_ms + limits.sweep_listing_seconds * 1000
         if not header.purged:
             due.append(await expiry.expire(target, now_ms))
+            if listing_due_ms <= now_ms:
+                repository.orphans_used_ms = await lfs.oldest_use_ms(target)
             due.append(self._whole_due_ms(repository))
             if due[-1] <= now_ms:
                 self._start(repository, WHOLE, WHOLE, partial(self._work_on_whole, repository))
             await sweep.sweep_unlisted(target, limits.sweep_grace_seconds)
             due += [time_ms + limits.sweep_grace_seconds * 1000 for time_ms in target.state.unlisted.values()]
-        listing_due_ms = repository.listed_ms + limits.sweep_listing_seconds * 1000
         if header.purged or listing_due_ms <= now_ms:
             listing_due_ms, repository.listed_ms = (
                 await sweep.sweep_rest(target, limits.sweep_grace_seconds),
@@ -210,7 +213,11 @@ class Worker:
 
     def _whole_due_ms(self, repository: _Open) -> float:
         state = repository.target.state
-        return min(plan.collection_due_ms(state, self._limits), plan.accelerators_due_ms(state, self._limits))
+        return min(
+            plan.collection_due_ms(state, self._limits),
+            plan.accelerators_due_ms(state, self._limits),
+            plan.lfs_due_ms(state, repository.orphans_used_ms, self._limits),
+        )
 
     async def _work_on_whole(self, repository: _Open) -> None:
         target = repository.target
@@ -219,8 +226,12 @@ class Worker:
             now_ms = await target.agreed_time_ms()
             if plan.collection_due_ms(target.state, self._limits) <= now_ms:
                 await collect.collect(target, if_worthwhile=True)
-            elif self._whole_due_ms(repository) <= now_ms and not repository.merging:
-                await accelerate_all(target)
+            elif plan.accelerators_due_ms(target.state, self._limits) <= now_ms and not repository.merging:
+                with suppress(Aborted):  # Pushes have come, and must not keep LFS objects from their turn.
+                    await accelerate_all(target)
+            if plan.lfs_due_ms(target.state, await lfs.oldest_use_ms(target), self._limits) <= now_ms:
+                await lfs.erase_orphans(target, now_ms, None, self._limits.lfs_grace_seconds)
+            repository.orphans_used_ms = await lfs.oldest_use_ms(target)
         repository.failures = 0
 
 

@@ -63,8 +63,11 @@ class Export:
             for path in copies:  # Git deletes only packs that it has named.
                 path.unlink()
             lfs_objects = await self._copy_lfs_objects(repository_id, made)
-            if (await self._state(repository_id)).header.purged:
+            later = await self._state(repository_id)
+            if later.header.purged:
                 raise NotFound(f"repository {name} was erased meanwhile")
+            if later.may_have_lost_lfs_objects(state.version):
+                raise Unavailable(f"LFS objects of {name} were erased meanwhile; try again")
             await self._runtime.threads.run(_publish, made, target)
         refs = sum(not ref.startswith(OWN) for ref in state.refs.targets)
         complete_ms = max(found.archived_ms, state.updated_ms, state.header.created_ms)
@@ -127,17 +130,23 @@ class Export:
     async def _copy_lfs_objects(self, repository_id: str, folder: Path) -> int:
         objects, done = LfsObjects(repository_id, self._blobs, self._runtime), 0
         pointers = [pointer async for pointer in objects.list()]
+        copied: list[Pointer] = []
 
         async def copy(pointer: Pointer) -> None:
             nonlocal done
             self._report("copying LFS objects", done := done + 1, len(pointers))
-            (folder / pointer.path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / pointer.path).open("wb") as file:
-                async for piece in objects.read(pointer):
-                    await self._runtime.to_completion(file.write, piece)
+            path = folder / pointer.path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            async with objects.unless_erased(pointer.oid):
+                with path.open("wb") as file:
+                    async for piece in objects.read(pointer):
+                        await self._runtime.to_completion(file.write, piece)
+                copied.append(pointer)
+                return
+            path.unlink()
 
         await each(pointers, copy, _AT_ONCE)
-        return len(pointers)
+        return len(copied)
 
 
 def _publish(made: Path, target: Path) -> None:

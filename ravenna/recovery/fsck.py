@@ -86,7 +86,8 @@ class Fsck:
         for done, pointer in enumerate(pointers):
             self._report("checking LFS objects", done, len(pointers))
             try:
-                await objects.check(pointer)
+                async with objects.unless_erased(pointer.oid):
+                    await objects.check(pointer)
             except DataLoss as error:
                 problems.append(str(error))
         return problems

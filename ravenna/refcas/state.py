@@ -104,6 +104,13 @@ class State:
         header = self.header
         return header.history_version if header.HasField("history_version") else header.horizon_version
 
+    def may_have_lost_lfs_objects(self, version: int) -> bool:
+        """Whether an LFS object that the refs of an earlier version name may have been erased by now.
+
+        Its pointer is kept until the horizon passes that version, and its erasure is announced in the log.
+        """
+        return min(self.header.horizon_version, self.header.lfs_erased_version) > version
+
     def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
         return [pack for pack in self.packs.values() if pack.status in statuses]
 
@@ -237,6 +244,8 @@ class State:
             case "configure":
                 header.settings.CopyFrom(transaction.configure)
                 header.settings_version = version
+            case "erase_lfs":
+                header.lfs_erased_version = version
             case "purge":
                 dropped, self.refs, self.packs, self.unlisted = list(self.refs.names), Refs(), {}, {}
                 for name in "collection", "merges", "accelerators", "history_version":

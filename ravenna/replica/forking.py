@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.errors import DataLoss, NotFound, Unavailable, disk_errors
+from ravenna.errors import Aborted, DataLoss, NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import GitFailed
 from ravenna.git.refnames import OWN
@@ -27,7 +27,7 @@ from ravenna.refcas.state import Ref, State
 from ravenna.replica.parts import Parts
 from ravenna.replica.reachability.closure import Closure, Walker
 from ravenna.replica.repository import Repository
-from ravenna.replica.visibility import only_named_outside, stored_pointer_files
+from ravenna.replica.visibility import only_named_outside, pointer_files
 from ravenna.replica.write.commit import schedule_sweep_of_creation
 from ravenna.runtime import each, in_batches
 
@@ -80,7 +80,7 @@ class Fork:
             )
             self.total = len(packs) + len(lfs_objects)
             await each(packs, self._copy_pack, _COPIES_AT_ONCE)
-        await self._copy_lfs_objects(lfs_objects)
+        await self._copy_lfs_objects(lfs_objects, version.state.version)
         await self._copy_checksums(version.reached)
 
         header = version.state.header
@@ -164,18 +164,19 @@ class Fork:
         stored = [pointer async for pointer in self._lfs(self._source.id).list()]
         chosen: list[Pointer] = []
         for pointers in in_batches(stored, runtime.limits.lfs_batch_objects_max):
-            files = await stored_pointer_files(self._source, pointers)
+            files = await pointer_files(self._source, pointers)
             discarded = only_named_outside(files, reached.among(files))
             chosen += (pointer for pointer in pointers if pointer not in discarded)
         return chosen
 
-    async def _copy_lfs_objects(self, pointers: list[Pointer]) -> None:
+    async def _copy_lfs_objects(self, pointers: list[Pointer], version: int) -> None:
         source = self._lfs(self._source.id)
         target = self._lfs(self.id)
 
         async def copy(pointer: Pointer) -> None:
-            await target.put(pointer, source.read(pointer))
-            await target.check(pointer)
+            async with source.unless_erased(pointer.oid):
+                await target.put(pointer, source.read(pointer))
+                await target.check(pointer)
             self.done += 1
 
         try:
@@ -184,6 +185,8 @@ class Fork:
             await self._source.refresh()
             if (header := self._source.state.header).purged:  # Then the listing may have been short, too.
                 raise NotFound(f"repository {header.name} has been deleted")
+        if self._source.state.may_have_lost_lfs_objects(version):
+            raise Aborted(f"LFS objects of {header.name} were erased during the fork; try again")
 
     async def _copy_checksums(self, reached: Closure) -> None:
         """Those of the fork's Git files. An LFS object gets its own as it is copied."""

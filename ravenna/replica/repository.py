@@ -5,6 +5,7 @@ from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.refnames import TAGS
 from ravenna.packs.completions import Completions
 from ravenna.packs.known import KnownObjects
+from ravenna.packs.lfs_records import OrphanLists
 from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
 from ravenna.packs.views import Views
@@ -34,6 +35,7 @@ class Repository(Follower):
         self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
         self.reachability = Reachability(self.locator, self.views, parts)
         self.retained = Retained(self.locator, self.views, parts)
+        self.lfs_orphans = OrphanLists(repository_id, parts.store.blobs, parts.runtime)
         self.push_rate = PushRate()
         self.stored_ids = StoredIds(self, self._current_known, parts.store, parts.cache, parts.runtime)
         self.committer = Committer(

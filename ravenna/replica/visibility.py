@@ -47,14 +47,21 @@ class Visibility:
     async def hidden_lfs_objects(self, pointers: Collection[Pointer]) -> set[Pointer]:
         if not self.hides_objects:
             return set()
-        files = await stored_pointer_files(self._repository, pointers)
+        files = await pointer_files(self._repository, pointers)
         return only_named_outside(files, await self.readable(files.keys()))
 
 
-async def stored_pointer_files(repository: Repository, pointers: Collection[Pointer]) -> dict[bytes, Pointer]:
-    """The stored blobs that name any of these LFS objects."""
-    files = await repository.locator.ranges.runtime.threads.run(pointer_blob_ids, pointers, repository.format)
-    return {oid: files[oid] for oid in await repository.objects.find(set(files))}
+async def pointer_files(repository: Repository, pointers: Collection[Pointer]) -> dict[bytes, Pointer]:
+    """The blobs that name any of these LFS objects: those that are stored, and those of an orphan.
+
+    A collection has taken an orphan's blob, and the object is still deleted work until it is erased too.
+    """
+    runtime = repository.locator.ranges.runtime
+    files = await runtime.threads.run(pointer_blob_ids, pointers, repository.format)
+    stored = await repository.objects.find(set(files))
+    # Second, because a collection lists the orphans before it takes their blobs.
+    orphans: set[str] = set().union(*(await repository.lfs_orphans.read()).values())
+    return {oid: pointer for oid, pointer in files.items() if oid in stored or pointer.oid in orphans}
 
 
 def only_named_outside(files: Mapping[bytes, Pointer], reached: Container[bytes]) -> set[Pointer]:

@@ -183,7 +183,7 @@ class Lfs:
 
         async def actions(pointer: Pointer) -> Json:
             oid = pointer.oid
-            stored_bytes = await objects.size(oid) if uploading else sizes.get(oid)
+            stored_bytes = await objects.claim(oid) if uploading else sizes.get(oid)
             if stored_bytes not in (None, pointer.size_bytes):
                 raise InvalidArgument(f"the object has {stored_bytes} bytes, and not {pointer.size_bytes}")
             if uploading and stored_bytes is None:

@@ -1,0 +1,121 @@
+"""The records by which LFS objects are erased safely. `compaction/lfs.py` has the design.
+
+Each object has a small record, which is changed only by compare-and-swap. An object that an earlier release
+stored has none yet, which means the same as an empty one.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from ravenna.blob import BlobMissing, BlobStore
+from ravenna.errors import Unavailable
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.archive import repository_folder
+from ravenna.runtime import Runtime
+
+LFS_RECORDS = "lfs-records"
+LFS_ORPHANS = "lfs-orphans"
+
+
+class LfsRecord(NamedTuple):
+    """One object's record as it was read. `pb.LfsRecord` explains the fields."""
+
+    generation: int = 0
+    used_ms: int = 0
+    condemned: bool = False
+    tag: str | None = None  # the blob's, or None if there is no record yet
+
+
+class LfsRecords:
+    """Of one repository."""
+
+    def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._folder = f"{repository_folder(repository_id)}/{LFS_RECORDS}"
+        self._blobs = blobs
+        self._runtime = runtime
+
+    async def get(self, oid: str) -> LfsRecord:
+        return (await self._read(oid))[0]
+
+    async def swap(self, oid: str, record: LfsRecord) -> LfsRecord | None:
+        """Store a record, unless the stored one has changed since it had `record.tag`.
+
+        Returns it with its new tag, or None if anyone else's write came first or has followed.
+        """
+        nonce = self._runtime.new_id()
+        data = wrap(
+            pb.LfsRecord(
+                generation=record.generation, used_ms=record.used_ms, condemned=record.condemned, nonce=nonce
+            )
+        )
+        await self._write(oid, data, record.tag)
+        stored, stored_nonce = await self._read(oid)
+        return stored if stored_nonce == nonce else None
+
+    async def note_use(self, oid: str, record: LfsRecord) -> bool:
+        """Start the object's retention anew. False if the generation in `record` has been erased."""
+        generation = record.generation
+        now_ms = self._runtime.now_ms()
+        for _ in range(self._runtime.limits.append_attempts_max):
+            used = pb.LfsRecord(
+                generation=generation, used_ms=max(now_ms, record.used_ms), nonce=self._runtime.new_id()
+            )
+            if await self._write(oid, wrap(used), record.tag):
+                return True
+            record = await self.get(oid)
+            if record.generation != generation:
+                return False
+            # Many clients may ask for one object at once, and any use as recent as this one will do.
+            if record.used_ms >= now_ms and not record.condemned:
+                return True
+        raise Unavailable(f"the record of LFS object {oid} is contended; try again")
+
+    async def _read(self, oid: str) -> tuple[LfsRecord, str]:
+        tagged = await self._blobs.get_tagged(self._key(oid))
+        if not tagged:
+            return LfsRecord(), ""
+        stored = unwrap(pb.LfsRecord, tagged.data, self._key(oid))
+        return LfsRecord(stored.generation, stored.used_ms, stored.condemned, tagged.tag), stored.nonce
+
+    async def _write(self, oid: str, data: bytes, tag: str | None) -> bool:
+        if tag is None:
+            return await self._blobs.create(self._key(oid), data)
+        return await self._blobs.replace(self._key(oid), data, tag)
+
+    def _key(self, oid: str) -> str:
+        return f"{self._folder}/{oid[:2]}/{oid}"
+
+
+class OrphanLists:
+    """A repository's lists of orphans: LFS objects whose last pointer a collection has taken.
+
+    A list is written once. Its key has the time of the oldest last use among its objects, or zero if no one
+    has looked yet, so a listing tells when there is work.
+    """
+
+    def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._folder = f"{repository_folder(repository_id)}/{LFS_ORPHANS}"
+        self._blobs = blobs
+        self._runtime = runtime
+
+    async def add(self, oids: Iterable[str], used_ms: int) -> None:
+        data = wrap(pb.LfsOrphans(oids=map(bytes.fromhex, sorted(oids))))
+        await self._blobs.upload(f"{self._folder}/{used_ms:015d}-{self._runtime.new_id()}", [data])
+
+    async def keys(self) -> dict[str, int]:
+        """With the time that each has."""
+        keys = [blob.key async for blob in self._blobs.list(self._folder)]
+        times = {key: key.rpartition("/")[2].partition("-")[0] for key in keys}
+        return {key: int(time) for key, time in times.items() if time.isdecimal()}
+
+    async def read(self) -> dict[str, set[str]]:
+        """The ids in each list, by its key."""
+        for _ in range(self._runtime.limits.append_attempts_max):
+            with suppress(BlobMissing):  # A worker has just replaced that list.
+                return {key: await self._read_one(key) for key in await self.keys()}
+        raise Unavailable("LFS objects are being erased; try again")
+
+    async def _read_one(self, key: str) -> set[str]:
+        return {oid.hex() for oid in unwrap(pb.LfsOrphans, await self._blobs.get(key), key).oids}
