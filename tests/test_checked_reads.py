@@ -193,7 +193,7 @@ async def test_a_reader_that_races_a_collection_leaves_no_checksums_behind(site)
 async def test_a_part_of_an_lfs_object_is_checked_and_cheap(site, has_checksums):
     objects = LfsObjects(site.id, site.blobs, site.runtime)
     await objects.put(POINTER, pieces_of(CONTENT))
-    [stored] = [key for key in site.blobs.blobs if key.endswith(f"/{POINTER.oid[:2]}/{POINTER.oid}")]
+    [stored] = [key for key in site.blobs.blobs if key.endswith(f"/lfs/{POINTER.oid[:2]}/{POINTER.oid}")]
 
     async def read_cold(wanted):
         return await collect(objects.read_part(POINTER, wanted, ChecksumCache(site.runtime)))

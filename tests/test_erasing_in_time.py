@@ -14,8 +14,10 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import census, installation
 from ravenna.refcas.service import RefCasService
 from ravenna.refcas.state import pack_name
+from tests.support.cluster import ALL
 from tests.support.garbage import DAY, MAIN, A, B, gc, let_days_pass, oids
-from tests.support.packs import snapshot
+from tests.support.packs import pack, snapshot
+from tests.support.server import ROOT
 from tests.support.site import Site
 
 LARGE = snapshot(random.Random(1).randbytes(50_000))
@@ -78,6 +80,19 @@ async def test_objects_that_no_ref_ever_reached_go_too(site, how):
     assert await site.objects() == oids(LARGE, SECRET)
     await let_days_pass(site, 8 + HOUR)
     assert await is_erased(site)
+
+
+async def test_a_large_landing_that_conflicted_goes_too(tmp_path):
+    site = Site(tmp_path, work_wait_seconds=0, inline_pack_bytes_max=1000, memory_pack_bytes_max=1000)
+    await installation.pair(site.log, site.blobs, site.runtime)
+    theirs = snapshot(b"theirs", LARGE[0])
+    ours = snapshot(random.Random(2).randbytes(2000), LARGE[0])
+    await site.push([(MAIN, None, theirs[0])], *LARGE, *theirs)
+    await let_days_pass(site, 20)
+    [verdict] = (await site.push([(b"refs/land/main", None, ours[0])], *ours)).values()
+    assert ("conflict" in verdict, await site.objects()) == (True, oids(LARGE, theirs, ours))
+    await let_days_pass(site, 8 + HOUR)
+    assert await site.objects() == oids(LARGE, theirs)
 
 
 async def test_a_repository_with_no_garbage_is_never_rewritten(site):
@@ -223,3 +238,15 @@ async def test_a_fast_worker_alone_still_erases_on_time(site):
     assert not await is_erased(site)
     await let_days_pass(site, 1 + 2 * HOUR, tools)
     assert await is_erased(site)
+
+
+def test_a_real_node_with_a_fast_clock_is_outvoted(cluster):
+    [sound] = cluster.add("frontend,replica,refcas")
+    names = [f"test/r{number}" for number in range(3)]
+    for name in names:
+        sound.push(name, [(MAIN, None, LARGE[0]), (A, None, SECRET[0])], pack(*LARGE, *SECRET))
+        sound.push(name, [(A, SECRET[0], None)])
+    cluster.add(ALL, env={"PYTHONPATH": str(ROOT / "tests/support/fast_clock")})
+    cluster.settle()
+    for name in names:
+        assert sound.client.collect_garbage(name, now=True).objects == len(oids(LARGE, SECRET))

@@ -72,8 +72,7 @@ def test_a_seed_gives_the_same_run_in_another_process():
     assert again.stdout.decode() == f"seed 3: {simulate(3)}\n"
 
 
-def remove(rule, monkeypatch):
-    function, edits = RULES[rule]
+def edit_source(function, edits, monkeypatch):
     source, namespace = textwrap.dedent(inspect.getsource(function)), {}
     for old, new in edits.items():
         assert source.count(old) == 1
@@ -85,7 +84,7 @@ def remove(rule, monkeypatch):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("rule", RULES)
 def test_it_catches_the_removal_of_a_rule(monkeypatch, rule):
-    remove(rule, monkeypatch)
+    edit_source(*RULES[rule], monkeypatch)
     with pytest.raises(Broken, match="closed: ") as caught:
         for seed in range(SEEDS[rule], SEEDS[rule] + 400):
             simulate(seed)

@@ -1,8 +1,8 @@
 """Erase the LFS objects that only discarded commits named.
 
-A collection lists as **orphans** the objects whose every pointer it is about to drop. An object that no commit
-here ever named is never an orphan, since the repository may be another's LFS store. An orphan is erased once
-no listed pack mentions it, and it has not been uploaded or reported as present within retention:
+A collection lists as **orphans** the objects whose every pointer it is about to drop. An object that no
+commit here ever named is never an orphan, since the repository may be another's LFS store. An orphan is
+erased once no listed pack mentions it, and it has not been uploaded or reported as present within retention:
 
 1. Read its record, and then search the listed packs.
 2. **Condemn** it in its record. From now on it cannot be downloaded.
@@ -79,7 +79,9 @@ async def erase_orphans(
 
     records = await _records_of_stored(target, set().union(*orphans_by_key.values()))
     cutoff_ms = now_ms - keep_seconds * 1000
-    unused = {oid: record for oid, record in records.items() if record.condemned or record.used_ms <= cutoff_ms}
+    unused = {
+        oid: record for oid, record in records.items() if record.condemned or record.used_ms <= cutoff_ms
+    }
     left = records.keys() - await _erase_unless_named(target, unused, settings_version)
     if left:
         await lists.add(left, min(records[oid].used_ms for oid in left))
@@ -99,11 +101,15 @@ async def _records_of_stored(target: Target, oids: set[str]) -> dict[str, LfsRec
         elif blob.generation == record.generation:
             records[blob.oid] = record._replace(used_ms=record.used_ms or blob.modified_ms)
 
-    await each([blob async for blob in objects.blobs() if blob.oid in oids], read, target.limits.downloads_max)
+    await each(
+        [blob async for blob in objects.blobs() if blob.oid in oids], read, target.limits.downloads_max
+    )
     return records
 
 
-async def _erase_unless_named(target: Target, unused: dict[str, LfsRecord], settings_version: int) -> set[str]:
+async def _erase_unless_named(
+    target: Target, unused: dict[str, LfsRecord], settings_version: int
+) -> set[str]:
     """Returns those that are orphans no longer: they are erased, or a listed pack mentions them."""
     if not unused:
         return set()

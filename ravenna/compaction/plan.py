@@ -142,7 +142,7 @@ def is_mostly_unsearched(state: State, limits: Limits) -> bool:
 
 
 def lfs_due_ms(state: State, oldest_use_ms: float, limits: Limits) -> float:
-    """When to erase orphaned LFS objects. That reads the whole repository, so it waits for more to come due."""
+    """When to erase orphaned LFS objects. That reads every pack, so it waits for more to come due."""
     seconds = max(state.retain_seconds + limits.erase_delay_seconds, limits.lfs_grace_seconds)
     return oldest_use_ms + seconds * 1000 if oldest_use_ms else 0
 

@@ -26,7 +26,7 @@ _MENTION = re.compile(rb"sha256:([0-9a-f]{64})")
 
 @dataclass
 class Named:
-    """LFS objects by how a file names them. Erasing needs a well-formed pointer, and any mention prevents it."""
+    """LFS objects that files name. Only a true pointer makes an orphan, but any mention keeps one."""
 
     by_pointer: set[str] = field(default_factory=set)
     mentioned: set[str] = field(default_factory=set)  # in any file of a pointer's size

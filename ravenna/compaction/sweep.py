@@ -108,9 +108,7 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
         key for key, version in (await target.archive.keys(SPILLS)).items() if version <= archived.version
     ]
     if header.purged:
-        keys += [
-            blob.key for kind in _KEPT_UNTIL_PURGE async for blob in blobs.list(_folder(target, kind))
-        ]
+        keys += [blob.key for kind in _KEPT_UNTIL_PURGE async for blob in blobs.list(_folder(target, kind))]
     later = [b.modified_ms + abandoned_ms for b in pending]
     later += [b.modified_ms + grace_seconds * 1000 for b in young]
     async for blob in blobs.list(_folder(target, RESPONSES)):

@@ -65,7 +65,9 @@ class LfsObjects:
         return size_bytes
 
     async def signed_url(self, oid: str) -> str | None:
-        return await self._blobs.signed_url(await self._current_key(oid), self._runtime.limits.signed_url_seconds)
+        return await self._blobs.signed_url(
+            await self._current_key(oid), self._runtime.limits.signed_url_seconds
+        )
 
     async def blobs(self) -> AsyncIterator[LfsBlob]:
         async for blob in self._blobs.list(self._folder):

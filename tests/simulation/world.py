@@ -72,6 +72,9 @@ def pack_in(response):
 
 
 class World:
+    limits = LIMITS
+    flags = ""  # that choose it on the command line
+
     def __init__(self, seed, folder):
         self.rng, self.folder, self.loop = random.Random(seed), folder, asyncio.get_running_loop()
         self.chaos = Chaos(self.rng)
@@ -91,10 +94,13 @@ class World:
         except Exception as error:  # Raised into the product, it might be swallowed.
             self.fail(error)
 
+    def skew_seconds(self, role):
+        return self.rng.choice([0, 0, 0, -5, 5])
+
     def start(self, role, number):
-        process, skew = Process(self.chaos), self.rng.choice([0, 0, 0, -5, 5])
+        process, skew = Process(self.chaos), self.skew_seconds(role)
         randomness = random.Random(self.rng.random())
-        runtime = Runtime(process, LIMITS, lambda: 10**9 + self.loop.time() + skew, randomness)
+        runtime = Runtime(process, self.limits, lambda: 10**9 + self.loop.time() + skew, randomness)
         blobs, programs = Remote(process, self.truth.blobs, self.observe), Programs(process)
         node = self.nodes[role, number] = SimpleNamespace(process=process)
         folder = self.folder / runtime.new_id()
@@ -303,7 +309,7 @@ class World:
         except Exception as error:
             self.fail(error)
 
-    async def story(self):
+    async def set_up(self):
         runtime = Runtime(Process(self.chaos), LIMITS, lambda: 10**9, random.Random(0))
         await installation.pair(self.truth.log, self.truth.blobs, runtime)
         for role in "refcas", "replica", "worker", "operator":
@@ -316,6 +322,9 @@ class World:
             commit.transactions.append(transaction)
             while self.truth.state.version == version:
                 await self.on("operator", lambda node, commit=commit: node.tools.refcas.commit(ID, commit))
+
+    async def story(self):
+        await self.set_up()
         pace = self.rng.choice([0.3, 1, 2])
         actors = [*[(self.push, pace)] * 3, (self.fetch_some, 2), (self.operate, 1), (self.crash, 8)]
         await asyncio.gather(*(self.repeat(*actor) for actor in actors))
@@ -349,15 +358,15 @@ class _Bugs(logging.Handler):
             self._world.fail(record.exc_info[1])
 
 
-async def _run(seed, folder):
-    world, logger = World(seed, folder), logging.getLogger("ravenna")
+async def _run(seed, folder, kind):
+    world, logger = kind(seed, folder), logging.getLogger("ravenna")
     logger.addHandler(bugs := _Bugs(world))
     logger.propagate = False
     try:
         story = spawn(world.story())
         await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
         if error := world.failure.result() if world.failure.done() else story.exception():
-            error.add_note(f"To run it again: python -m tests.simulation --seed {seed}")
+            error.add_note(f"To run it again: python -m tests.simulation --seed {seed}{world.flags}")
             raise error
         return {**world.truth.changes, "trace": world.truth.trace.hexdigest()[:12]}
     finally:
@@ -371,11 +380,11 @@ async def _run(seed, folder):
         logger.propagate = True
 
 
-def simulate(seed):
+def simulate(seed, kind=World):
     """How many transactions of each kind it made, and a digest of every step. Raises what it found."""
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with (
         tempfile.TemporaryDirectory(dir=in_memory) as folder,
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
     ):
-        return runner.run(_run(seed, Path(folder)))
+        return runner.run(_run(seed, Path(folder), kind))
