@@ -120,6 +120,7 @@ class Limits:
     landing_tries_max: int = 64
     queued_landings_max: int = 8192  # for one branch
     mainline_commits_max: int = 50_000
+    earlier_changes_max: int = 50_000  # to files, remembered for one branch of agents that do not fetch
     mainlines_max: int = 16
     merged_bytes_max: int = 64 * MIB  # of the objects that one landing makes
     merge_seconds: float = 10.0  # for all of one landing's runs of git

@@ -377,17 +377,12 @@ def test_a_clock_that_is_ahead_does_not_hide_the_common_history(server, name, wo
     assert "(rebased)" in land(work)
 
 
-def test_the_api_lands_only_its_own_changes_and_with_no_base_overwrites(server, name, agent):
+def test_the_api_lands_only_its_own_changes(server, name, agent):
     client = server.client
     undone = client.commit(name, "main", "m", put={"secret": ""}).commit
     client.undo(name, "main")
     assert client.commit(name, "main", "m", put={"b": ""}, expected=undone, land=True).outcome == "rebased"
     assert [entry.path for entry in client.list_tree(name)] == ["b", "other", "shared"]
-    with ThreadPoolExecutor(8) as pool:
-        results = list(
-            pool.map(lambda text: client.commit(name, "main", text, put={"b": text}, land=True), "abcdefgh")
-        )
-    assert [client.read_file(name, result.commit, "b").decode() for result in results] == list("abcdefgh")
 
 
 def test_one_landing_has_a_bounded_time_in_git(start_server, name, work):

@@ -342,3 +342,14 @@ def test_apt_downloads_from_a_mirrored_archive(mirror, upstream, tmp_path):
 def test_a_listed_path_cannot_lead_outside(path):
     with pytest.raises(FailedPrecondition):
         parse_line(b"//>f+++++++++ rw-r--r-- 2 2020/01/01-00:00:00 %s//\n" % path)
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [(b".ravenna" + b"n" * 240, b""), (b"d/.gitattributes", b"* working-tree-encoding\n")],
+    ids=["name that is long once escaped", "attributes"],
+)
+def test_what_git_could_not_check_out_stops_the_sync(mirror, upstream, path, content):
+    upstream.put("fine", b"fine")
+    upstream.put(path, content)
+    assert "which git cannot check out; see --exclude" in mirror.fails("sync")

@@ -56,7 +56,11 @@ _options = click.option(
 @click.option(
     "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
 )
-@click.option("--land", is_flag=True, help="Land it, so the branch may have moved on from --expect.")
+@click.option(
+    "--land",
+    is_flag=True,
+    help="Land it, so the branch may have moved on from --expect. With no --expect, it may only add files.",
+)
 @click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
 @_key
 @_options

@@ -37,7 +37,8 @@ class Writing:
         push_options: str | Iterable[str] = (),
     ) -> api.CommitResult:
         """Deletes, renames (old path to new), puts, and then sets modes. Raises `Aborted` unless the
-        branch is at `expected`; or with `land`, `Conflict` if the change cannot be rebased from there."""
+        branch is at `expected`; or with `land`, `Conflict` if the change cannot be rebased from there.
+        With `land` and no `expected`, it may only add files."""
         changes = [api.FileChange(path=path, delete=True) for path in all_spelled(delete)]
         changes += [
             api.FileChange(path=spelled(new), rename_from=spelled(old)) for old, new in (rename or {}).items()

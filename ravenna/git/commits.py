@@ -1,6 +1,7 @@
 """The text of commits: read who wrote a stored one and why, and write a new one."""
 
 import re
+from binascii import unhexlify
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
@@ -13,7 +14,10 @@ _PERSON = re.compile(rb"([^<]*)<?([^>]*)>? *(\d{1,18})?(?: ([+-])(\d\d)(\d\d))?"
 _NOT_IN_A_NAME = re.compile(rb"[<>\n\0]")
 _SIGNATURES = (b"gpgsig", b"gpgsig-sha256")
 _LANDED_FROM = b"landed-from"
-LANDED_FROM = re.compile(rb"\n%s ((?:[0-9a-f]{2}){20,32})$" % _LANDED_FROM, re.MULTILINE)  # in a header
+_CLAIM = re.compile(rb"\n%s ([0-9a-f]{64}|[0-9a-f]{40})$" % _LANDED_FROM, re.MULTILINE)
+_AUTHOR = re.compile(rb"\nauthor (.*)")
+_REVERTS = re.compile(rb"This reverts commit ([0-9a-f]{64}|[0-9a-f]{40})\b")
+_REVERTS_MAX = 64  # of one message
 _OF_ITS_PLACE = (b"tree", b"parent", b"committer")
 
 
@@ -36,6 +40,11 @@ class Person(NamedTuple):
     def of_actor(cls, actor: str, time_ms: int) -> "Person":
         name = _NOT_IN_A_NAME.sub(b"", actor.encode()).strip() or b"ravenna"
         return cls(name, b"noreply@ravenna.invalid", datetime.fromtimestamp(time_ms // 1000, UTC))
+
+    @property
+    def identity(self) -> bytes:
+        """The name and the address, as `Hints.identity` has them."""
+        return b"%s <%s" % (self.name, self.email)
 
     def encode(self) -> bytes:
         assert self.time
@@ -78,6 +87,32 @@ class Text(NamedTuple):
             *(field for field in kept if field[0] != b"author"),
         ]
         return b"".join(b"%s %s\n" % field for field in fields) + b"\n" + self.message
+
+
+class Hints(NamedTuple):
+    """What a commit says of its relation to others. Whoever wrote it could say anything."""
+
+    author: bytes  # with the time, all of which an amend keeps
+    subject: bytes
+    landed_from: bytes | None
+    reverts: list[bytes]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Hints":
+        header, _, message = data.partition(b"\n\n")
+        author = _AUTHOR.search(header)
+        claim = _CLAIM.search(header)
+        return cls(
+            author[1] if author else b"",
+            message.partition(b"\n")[0],
+            unhexlify(claim[1]) if claim else None,
+            [unhexlify(oid) for oid in _REVERTS.findall(message)[:_REVERTS_MAX]],
+        )
+
+    @property
+    def identity(self) -> bytes:
+        """The author's name and address."""
+        return self.author.partition(b">")[0]
 
 
 def compose(

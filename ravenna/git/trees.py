@@ -80,8 +80,8 @@ class Tree:
     def names_changed_in(self, other: "Tree") -> set[bytes]:
         return {head.partition(b" ")[2] for head, _ in self._oids.items() ^ other._oids.items()}
 
-    def edited(self, changes: Mapping[bytes, Item | None]) -> bytes:
-        """The content of the tree that has these entries instead."""
+    def edited(self, changes: Mapping[bytes, Item | None]) -> tuple["Tree", bytes]:
+        """The tree that has these entries instead, and its content."""
         oids, added = dict(self._oids), []
         for name, new in changes.items():
             if (old := self.get(name)) and not (new and new.mode == old.mode):
@@ -90,10 +90,15 @@ class Tree:
                 oids[head] = new.oid
             elif new:
                 added.append((head, new.oid))
-        rows = list(oids.items())
-        for row in added:
-            insort(rows, row, key=lambda row: _key(row[0]))
-        return b"".join(map(b"\0".join, rows))
+        if added:
+            rows = list(oids.items())
+            for row in added:
+                insort(rows, row, key=lambda row: _key(row[0]))
+            oids = dict(rows)
+        tree = Tree.__new__(Tree)  # The entries are at hand, so there is nothing to parse.
+        tree.is_odd = False
+        tree._oids = oids
+        return tree, b"".join(map(b"\0".join, oids.items()))
 
     @cached_property
     def folders(self) -> set[bytes]:

@@ -93,6 +93,11 @@ class Objects:
             return self.pushed[oid].content
         return b"" if oid == self.empty_tree else (await self.reader.read(oid))[1]
 
+    async def size(self, oid: bytes) -> int:
+        if oid in self.made or oid in self.pushed:
+            return len(await self.read(oid))
+        return await self.reader.size(oid)
+
     async def commit(self, oid: bytes) -> Commit:
         commit: Commit | None = self._parsed.get(oid)
         if not commit:
@@ -106,11 +111,15 @@ class Objects:
         tree: Tree | None = self._parsed.get(oid) or self._wide.get(oid)
         if tree is None:
             tree = await self.heavy(len(data := await self.read(oid)), Tree, data, self.format)
-            if (size_bytes := _PARSED_GROWTH * len(data)) <= self._parsed.item_bytes_max:
-                self._parsed.put(oid, tree, size_bytes)
-            else:
-                self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}
+            self._remember(oid, tree, len(data))
         return tree
+
+    def _remember(self, oid: bytes, tree: Tree, content_bytes: int) -> None:
+        size_bytes = _PARSED_GROWTH * content_bytes
+        if size_bytes <= self._parsed.item_bytes_max:
+            self._parsed.put(oid, tree, size_bytes)
+        else:
+            self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}
 
     async def find(self, root: bytes, path: Path) -> Item | None:
         item: Item | None = Item(FOLDER, root)
@@ -123,8 +132,12 @@ class Objects:
         tree = await self.tree(oid)
         if not (changes := {name: item for name, item in changes.items() if tree.get(name) != item}):
             return oid
-        data = await self.heavy(32 * (len(tree) + 8 * len(changes)), tree.edited, changes)
-        return await self.add(TREE, data) if data else self.empty_tree
+        edited, data = await self.heavy(32 * (len(tree) + 8 * len(changes)), tree.edited, changes)
+        if not data:
+            return self.empty_tree
+        new_oid = await self.add(TREE, data)
+        self._remember(new_oid, edited, len(data))  # The next landing of a batch starts from it.
+        return new_oid
 
     async def thin_pack(self, pushed: Iterable[bytes] = ()) -> bytes:
         """A pack for the write pipeline: these of the pushed objects as they came, and all that are made."""

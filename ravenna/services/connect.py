@@ -16,6 +16,7 @@ from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
 from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
+from ravenna.services.json_bytes import check_bytes_fields
 from ravenna.services.methods import Method, start
 
 PREFIX = b"/ravenna.v1."
@@ -158,6 +159,7 @@ def _decode(kind: type[Message], content_type: bytes, data: bytes) -> Message:
         fields = json.loads(data or b"{}")
         if not isinstance(fields, dict):
             raise ValueError("it is not a JSON object")
+        check_bytes_fields(fields, kind.DESCRIPTOR)
         return json_format.ParseDict(fields, kind())
     except (DecodeError, json_format.ParseError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split()).encode(errors="replace")

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import cast
 
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
-from ravenna.git import manifest
+from ravenna.git import checkout, manifest
 from ravenna.git.hashes import BLOB, TREE
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLINK, Item
+from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK, Item
 from ravenna.layout import read_line
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.mirror.job import Job, batches
@@ -33,6 +33,7 @@ _MANIFESTS_PER_CALL = 500
 _FOLDER_ENTRIES_MAX = Limits.read_object_bytes_max // 64  # No manifest that fits has more.
 _FOLDERS_BYTES_MAX = 16 * MIB  # of the trees and manifests in one push
 _VANISHED_NAMED_MAX = 100
+_SHORT_PATH_BYTES = 80  # Even with every byte escaped, such a path is short enough for a checkout.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class _Sync:
             digest = hashlib.file_digest(cast(BufferedReader, listing), "sha256").hexdigest()
             known = re.fullmatch(f"{digest} {versions.main.hex()} ([0-9]+)", read_line(memo))
             if not known:
-                self._inventory.add(map(_within_limits, self._upstream.entries(listing)))
+                self._inventory.add(map(_checked, self._upstream.entries(listing)))
         if known:
             outcome.files = int(known[1])
             versions.publish(Pack(versions.format), None, b"", self._options.keep)
@@ -166,6 +167,9 @@ class _Sync:
         for file in batch:
             if status := _status_of_file(path := b"%s/%s" % (top, file.path)):
                 parent, _, name = file.path.rpartition(b"/")
+                if name == checkout.ATTRIBUTES and status.st_size <= Limits.read_object_bytes_max:
+                    content = Path(os.fsdecode(path)).read_bytes()
+                    _refuse_for_checkout(file.path, checkout.attributes_problem(content))
                 oid = pack.add_file(path, status.st_size, file.old)
                 arrived.append(
                     (
@@ -244,13 +248,34 @@ class _Sync:
         return pack, (tree_oid, oid)
 
 
-def _within_limits(entry: Entry) -> Entry:
+def _checked(entry: Entry) -> Entry:
+    """Raise if the entry is over a limit, or if git could not check it out."""
+    _check_limits(entry)
+    stored = entry.path
+    if len(stored) > _SHORT_PATH_BYTES:
+        stored = b"/".join(map(manifest.stored_name, stored.split(b"/")))
+        if entry.mode == FOLDER:
+            stored += b"/" + manifest.NAME
+    _refuse_for_checkout(entry.path, checkout.path_problem(stored))
+    if entry.target is not None:
+        _refuse_for_checkout(entry.path, checkout.symlink_problem(entry.target))
+    return entry
+
+
+def _refuse_for_checkout(path: bytes, problem: str | None) -> None:
+    if problem:
+        raise FailedPrecondition(
+            f"'{show(path)}', as it would be stored, {problem}, which git cannot check out; see --exclude"
+        )
+
+
+def _check_limits(entry: Entry) -> None:
     if entry.size_bytes > Limits.file_bytes_max:
         problem = size_text(Limits.file_bytes_max)
     elif entry.path.count(b"/") >= PATH_NAMES_MAX - 1:
         problem = f"{PATH_NAMES_MAX - 1} nested names"
     else:
-        return entry
+        return
     raise LimitExceeded(f"'{show(entry.path)}' is over the limit of {problem}; see --exclude")
 
 

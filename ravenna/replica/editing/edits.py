@@ -55,7 +55,22 @@ def parse_edits(changes: Sequence[api.FileChange]) -> list[Edit]:
             written.update([path] if content is not None else [])
             continue
         raise InvalidArgument(f"bad change of '{show(join(path))}': {problem}")
-    return edits
+    return _with_modes(edits)
+
+
+def _with_modes(edits: list[Edit]) -> list[Edit]:
+    """Give each content the mode that a later change sets for its path, as the client sends them apart."""
+    modes: dict[Path, bytes] = {}
+    completed = []
+    for edit in reversed(edits):
+        if edit.deletes or edit.source:  # What comes before is about another file.
+            modes.clear()
+        elif edit.content is None:
+            modes[edit.path] = edit.mode
+        elif not edit.mode:
+            edit = edit._replace(mode=modes.get(edit.path, b""))
+        completed.append(edit)
+    return completed[::-1]
 
 
 class _Folder:
@@ -96,6 +111,12 @@ class _Editor:
         if node and there:
             raise _refusal(path, "exists already; delete it first")
         if edit.content is not None:
+            if not edit.mode and isinstance(there, Item) and there.mode == SYMLINK:
+                raise _refusal(
+                    path,
+                    "is a symlink; write to the file that it points to, or give a mode: "
+                    "100644 to replace it with a file, or 120000 to set its target",
+                )
             mode = edit.mode or (there.mode if isinstance(there, Item) else FILE)
             if isinstance(there, _Folder) or mode == SUBMODULE:
                 raise _refusal(path, "is a folder or a submodule; delete it first")

@@ -14,6 +14,7 @@ from ravenna.errors import (
     FailedPrecondition,
     InvalidArgument,
     LimitExceeded,
+    NotFound,
     Unavailable,
     show,
 )
@@ -82,7 +83,9 @@ class Changes:
                     return Result(REPEATED, seen.oid, version=seen.version)
                 tip = scene.state.refs.oid(branch)
                 base, start = await _base_and_start(request, scene, branch)
-                draft = Draft(base, start, partial(apply_edits, edits), author, message, request.allow_empty)
+                edit = partial(apply_edits, edits)
+                may_overwrite = bool(base) or not request.land
+                draft = Draft(base, start, edit, author, message, request.allow_empty, may_overwrite)
                 if not request.land:
                     result = await make_commit(scene.objects, tip, draft, committer)
                     return await self._store(
@@ -103,11 +106,19 @@ class Changes:
         async with self._scenes.enter(caller, request.name, writes=True) as scene:
             branch = requests.branch_of(scene.state, request.branch)
             requests.check_right(caller, refnames.landing_ref(branch))
-            mark = self._mark(caller, request, branch, request.revision.encode())
+            try:
+                [head] = await scene.commits(request.revision)
+            except NotFound:
+                # The caller's branch may have been deleted since the try that this one repeats.
+                seen = scene.state.idempotency_keys.get(self._mark(caller, request, branch, b"").key)
+                if not seen:
+                    raise
+                return _describe(Result(REPEATED, seen.oid, version=seen.version))
+            # The key is bound to the commit. Its name may have moved on to work that has not landed.
+            mark = self._mark(caller, request, branch, head)
             if seen := idempotency.earlier(scene.state, mark):
                 return _describe(Result(REPEATED, seen.oid, version=seen.version))
             quotas.count_push(caller, scene.repository.state, scene.repository.push_rate)
-            [head] = await scene.commits(request.revision)
             return _describe(
                 await self._queues.land(scene.repository, branch, Landing(head, None, mark, request.name))
             )

@@ -15,7 +15,7 @@ from ravenna.replica.landing.drafts import Draft
 from ravenna.replica.landing.mainline import Mainline
 from ravenna.replica.landing.native import Native
 from ravenna.replica.landing.placing import Placing
-from ravenna.replica.landing.result import CONFLICT, REPEATED, Conflict, Result
+from ravenna.replica.landing.result import CONFLICT, REPEATED, Conflict, Refused, Result
 from ravenna.replica.objects import BUDGET, Objects
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
@@ -85,7 +85,7 @@ class Batch:
             self._marks.append(landing.mark)
             if landing.pushed and len(objects.pushed) > counts[1]:
                 self._pushed_bytes += landing.pushed.entry_bytes
-        if isinstance(result, RavennaError):
+        if isinstance(result, RavennaError) and not isinstance(result, Refused):
             self._mainline.reset()  # It may have been stopped halfway.
         self._results.append((result, len(self._marks)))
 

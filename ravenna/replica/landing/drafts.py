@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from ravenna.errors import InvalidArgument
+from ravenna.errors import InvalidArgument, show
 from ravenna.git.commits import Person, compose
-from ravenna.replica.landing.result import COMMITTED, REBASED, UNCHANGED, Result
+from ravenna.git.trees import join
+from ravenna.replica.landing.result import COMMITTED, REBASED, UNCHANGED, Refused, Result
 from ravenna.replica.objects import Objects
+from ravenna.replica.tree_changes import ChangedFile, changed_files, check_checkout
 
 MergeTrees = Callable[[bytes, bytes, bytes], Awaitable[bytes]]
 
@@ -18,6 +20,7 @@ class Draft(NamedTuple):
     author: Person
     message: bytes
     allow_empty: bool
+    may_overwrite: bool  # Otherwise it may only add files.
 
 
 async def make_commit(
@@ -32,6 +35,10 @@ async def make_commit(
     ]
     after = await draft.edit(objects, before)
     tree = await merge(before, ours, after) if merge else after
+    changes = await changed_files(objects, ours, tree)
+    if tip and not draft.may_overwrite:
+        _refuse_overwriting(changes)
+    await check_checkout(objects, changes)
     if tree != ours or (draft.allow_empty and before == after):
         data = compose(tree, [parent] if parent else [], draft.author, committer, draft.message)
         return Result(
@@ -40,3 +47,12 @@ async def make_commit(
     if not parent:
         raise InvalidArgument("the first commit of a repository needs a file, or `allow_empty`")
     return Result(UNCHANGED if tip else COMMITTED, parent)
+
+
+def _refuse_overwriting(changes: list[ChangedFile]) -> None:
+    """With no base, nothing shows whether the caller has seen what others have landed in a file."""
+    if existing := [change.path for change in changes if change.before]:
+        raise Refused(
+            f"'{show(join(min(existing)))}' exists on the branch, and a landing with no base may only add "
+            "files; send the commit that you read it from as `expected` (with the command, --expect)"
+        )

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
-from ravenna.git.commits import LANDED_FROM, Person, compose
+from ravenna.git.commits import Hints, Person, compose
 from ravenna.git.hashes import COMMIT, KINDS_BY_NAME
 from ravenna.git.process import GitFailed, RunningTime
-from ravenna.limits import MIB, size_text
+from ravenna.limits import KIB, MIB, size_text
 from ravenna.replica.landing.result import Conflict
 from ravenna.replica.objects import Objects
 from ravenna.replica.parts import Parts
@@ -18,8 +18,10 @@ from ravenna.replica.repository import Repository
 
 _MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
 _CONFLICTS = 1  # its exit status
+_NO_MERGE_BASE = 1  # the exit status of merge-base
 _OUTPUT_BYTES_MAX = 8 * MIB
-_LINE_BYTES_MAX = 128
+_HEADER_BYTES_MAX = 64 * KIB
+_FORKS_MAX = 1000
 _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 
 
@@ -55,20 +57,40 @@ class Native:
             objects.keep_first(*before)
             return await self._merge(folder, [ours, head])
 
-    async def commits_beyond(self, tip: bytes, head: bytes) -> set[bytes]:
-        """Those of the head's history that are not in the tip's, and that no commit there was landed from."""
+    async def commits_beyond(self, tip: bytes, head: bytes) -> dict[bytes, list[bytes]]:
+        """The commits of the head's history that are not in the tip's, each with those of the tip's that
+        claim to be landed from it."""
         async with self._folder() as folder:
-            output = (await self._run(["rev-list", head.hex(), f"^{tip.hex()}"], folder))[1]
-            commits, end = {bytes.fromhex(line.decode()) for line in output.split(b"\n")[:-1]}, b""
+            output = (await self._run(["rev-list", "--boundary", head.hex(), f"^{tip.hex()}"], folder))[1]
+            lines = output.decode().split("\n")[:-1]
+            copies: dict[bytes, list[bytes]] = {bytes.fromhex(line): [] for line in lines if line[0] != "-"}
+            forks = [line[1:] for line in lines if line[0] == "-"][-_FORKS_MAX:]
+            if not copies:
+                return copies
+            if len(forks) > 1:  # After a pull the copies are in the head's history too.
+                forks = (await self._run(["merge-base", "--octopus", *forks], folder))[1].decode().split()
+            unfinished = b""
 
-            def strike_landed(chunk: bytes) -> None:
-                nonlocal end
-                found = LANDED_FROM.findall(text := end + chunk)
-                commits.difference_update(bytes.fromhex(oid.decode()) for oid in found)
-                end = text[-_LINE_BYTES_MAX:]
+            def note_copies(chunk: bytes) -> None:
+                nonlocal unfinished
+                *records, unfinished = (unfinished + chunk).split(b"\0")
+                unfinished = unfinished[:_HEADER_BYTES_MAX]
+                for record in records:
+                    original = Hints.parse(record).landed_from
+                    if original and original in copies:
+                        copies[original].append(bytes.fromhex(record.partition(b"\n")[0].decode()))
 
-            await self._run(["rev-list", "--header", tip.hex(), f"^{head.hex()}"], folder, strike_landed)
-        return commits
+            excluded = [f"^{fork}" for fork in forks]
+            await self._run(["rev-list", "--header", tip.hex(), *excluded], folder, note_copies)
+        return copies
+
+    async def renames(self, old_commit: bytes, new_commit: bytes) -> dict[bytes, bytes]:
+        """The new path of each file that git takes to be renamed, by its old one."""
+        arguments = ["diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status"]
+        async with self._folder() as folder:
+            output = (await self._run([*arguments, old_commit.hex(), new_commit.hex()], folder))[1]
+        fields = output.split(b"\0")[:-1]
+        return dict(zip(fields[1::3], fields[2::3], strict=False))
 
     async def _merge(self, folder: Path, commits: Sequence[bytes]) -> bytes:
         status, output = await self._run([*_MERGE_TREE, *map(bytes.hex, commits)], folder)
@@ -104,6 +126,8 @@ class Native:
                     f"merging takes over the limit of {seconds:g} s; rebase it yourself"
                 ) from None
             except GitFailed as failure:
+                if arguments[0] == "merge-base" and failure.status == _NO_MERGE_BASE:
+                    return failure.status, b""
                 if failure.status != _CONFLICTS or not output:  # It also exits so for a commit that it lacks.
                     raise
                 return failure.status, bytes(output)

@@ -51,7 +51,7 @@ class Queues:
         """Returns once the result is committed. The caller has the right to land."""
         loop, key = asyncio.get_running_loop(), (repository.id, branch)
         if not (queue := self._queues.get(key)):
-            mainline = self._resting.pop(key, None) or Mainline(self._limits.mainline_commits_max)
+            mainline = self._resting.pop(key, None) or Mainline(self._limits)
             queue = self._queues[key] = _Queue(repository, branch, mainline)
             self._parts.runtime.tasks.share(self._drain(queue))
         if len(queue.new) >= self._limits.queued_landings_max:

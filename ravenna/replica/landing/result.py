@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ravenna.errors import show
+from ravenna.errors import FailedPrecondition, show
 from ravenna.git.refnames import BRANCHES
 from ravenna.git.trees import PATH_BYTES_MAX
 
@@ -16,6 +16,10 @@ _HOW = {FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
 class Conflict(Exception):
     def __init__(self, paths: Sequence[bytes]) -> None:
         self.paths = paths
+
+
+class Refused(FailedPrecondition):
+    """The commits merge, but the result would not be what their author meant."""
 
 
 class Result(NamedTuple):
