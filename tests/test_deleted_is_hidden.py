@@ -89,7 +89,8 @@ def test_a_hidden_have_or_shallow_commit_counts_for_nothing(public, protocol):
 
 
 def test_a_sparse_filter_cannot_read_a_hidden_file(public):
-    for spec in public.leak_blob, public.leak_blob[:6], f"{public.leak}:file":
+    short = public.leak_blob[:6]
+    for spec in public.leak_blob, short, f"{public.leak}:file", f"main:described-g{short}":
         for line in f"filter sparse:oid={spec}", f"filter combine:tree:9+%73parse:oid={spec}":
             assert b"ERR unable to access sparse blob" in upload_pack(public, 2, [public.tip], line)[1]
     assert b"PACK" in upload_pack(public, 2, [public.tip], "filter sparse:oid=main:file")[1]
@@ -214,6 +215,17 @@ def test_an_outsider_s_watch_tells_of_a_deletion_as_it_happens(server, name):
 def test_an_lfs_object_that_only_deleted_work_names_is_hidden(public):
     assert public.lfs_downloads("") == public.lfs_downloads(public.other_token) == {LFS_KEPT, LFS_UNNAMED}
     assert public.lfs_downloads(public.server.token) == {LFS_KEPT, LFS_DELETED, LFS_UNNAMED}
+
+
+def test_an_lfs_object_stays_hidden_once_its_commits_are_collected(server, tmp_path):
+    source = DeletedWork(server, tmp_path / "work")
+    server.client.set_visibility(source.name, public=True)
+    server.client.collect_garbage(source.name, retain_seconds=0)
+    assert server.call("Contents/Resolve", name=source.name, revision=source.leak)[0] == 404
+    assert LFS_DELETED in source.lfs_downloads(server.token)  # It was uploaded too lately to be erased.
+    assert source.lfs_downloads("") == {LFS_KEPT, LFS_UNNAMED}
+    fork = server.client.fork_repository(source.name, f"{source.name}-fork").name
+    assert source.lfs_downloads(server.token, fork) == {LFS_KEPT, LFS_UNNAMED}
 
 
 def test_a_short_id_means_only_what_the_refs_reach_even_for_the_admin(public):

@@ -59,8 +59,10 @@ async def pointer_files(repository: Repository, pointers: Collection[Pointer]) -
     runtime = repository.locator.ranges.runtime
     files = await runtime.threads.run(pointer_blob_ids, pointers, repository.format)
     stored = await repository.objects.find(set(files))
-    # Second, because a collection lists the orphans before it takes their blobs.
-    orphans: set[str] = set().union(*(await repository.lfs_orphans.read()).values())
+    orphans: set[str] = set()
+    # Second, because a collection lists the orphans before it takes their blobs. Mostly there is no need.
+    if set(pointers) != {files[oid] for oid in stored}:
+        orphans = orphans.union(*(await repository.lfs_orphans.read()).values())
     return {oid: pointer for oid, pointer in files.items() if oid in stored or pointer.oid in orphans}
 
 

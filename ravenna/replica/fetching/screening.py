@@ -24,6 +24,8 @@ _INLINE_REQUEST_BYTES_MAX = 16 * 1024
 # Git takes digits of either case, and ignores whatever follows the id.
 _NAMES_OBJECT = re.compile(rb"(want|have|shallow) ([0-9a-fA-F]+)")
 _SPARSE = b"sparse:oid="
+# Git first tries all of REV:PATH as a revision, and takes a name that ends in -gDIGITS for a short id.
+_MAY_BE_REVISION = re.compile(rb"-g[0-9a-fA-F]{4,}$|[\^~{\0]")
 _COMBINE = b"combine:"
 _COMBINED_DEPTH_MAX = 8
 
@@ -73,7 +75,7 @@ class Screen:
                 is_readable = await self._visibility.readable({oid}) and await self._is_stored(oid)
             else:
                 is_readable = _is_branch_or_tag(start, self._repository.state.refs)
-            if not is_readable:
+            if not is_readable or _MAY_BE_REVISION.search(revision):
                 raise InvalidArgument(
                     f"unable to access sparse blob in '{show(revision)}': "
                     "give a blob's full id, or BRANCH:PATH"
