@@ -123,3 +123,16 @@ def test_the_records_and_the_cache_of_an_earlier_release_let_go_at_the_next_sync
     assert "deleted here" in mirror.fails("sync")
     erase(mirror)
     assert not is_stored(mirror, secret) and not caches_with(mirror, secret)
+
+
+def test_a_secret_that_went_out_in_a_killed_push_is_not_brought_back(mirror, forge, work):
+    mirror.sync()
+    secret = commit_secret(work)
+    push_here(mirror, work, "main")
+    with forge.pause("after git-receive-pack", MAIN) as reached:
+        pushing = mirror.start("push")
+        assert reached.wait(60)
+        pushing.kill()
+    push_here(mirror, work, "+main~:main")
+    erase(mirror)
+    assert "it was moved here" in mirror.fails("sync") and not is_stored(mirror, secret)

@@ -10,7 +10,7 @@ BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
 LANDING = b"refs/land/"
 OWN = b"refs/ravenna/"
-MIRROR = OWN + b"mirror/"  # What syncs keep here, they write as any client does.
+MIRROR = OWN + b"mirror/"  # Syncs keep their records here, with a token that has the right to.
 KEPT_VERSIONS = MIRROR + b"rsync/versions/"
 
 NAME_BYTES_MAX = 1024

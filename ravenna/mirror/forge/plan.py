@@ -47,7 +47,8 @@ def plan_inward(
             if entry != taken:
                 plan.entries[name] = taken
         elif entry.brought:
-            if entry.here not in (entry.agreed, theirs):
+            # A push that was killed may not have noted that the upstream took its commit.
+            if entry.here not in (_settled(entry, theirs).agreed, theirs):
                 plan.problems[name] = f"it was {'moved' if entry.here else 'deleted'} here; {_ADVICE}"
             elif theirs != entry.agreed:
                 plan.entries[name] = taken
