@@ -275,11 +275,35 @@ def test_old_names_outlast_a_purge_a_restore_and_a_move(start_server, cluster):
     assert not opens(node, "a/reused", token)
 
 
-def test_what_the_release_stored_gets_the_same_care(start_server, tmp_path):
+@pytest.fixture
+def upgraded(start_server, tmp_path):
+    """A server on the release's data, and the tokens that the release made."""
     data = tmp_path / "server0" / "data"
     with tarfile.open(RELEASE_DATA) as archive:
         archive.extractall(data, filter="data")
-    tokens, server = json.loads((data / "tokens.json").read_text()), start_server()
+    return start_server(), json.loads((data / "tokens.json").read_text())
+
+
+def test_a_token_of_the_release_opens_the_repository_that_it_was_made_for(upgraded):
+    server, tokens = upgraded
+    server.client.create_repository("old/awaited")
+    opening = [
+        f"{name}: {label}"
+        for name in ("old/recovered", "old/swapped", "old/awaited")
+        for label in ("first", "second")
+        if opens(server, name, tokens[f"{name}: {label}"])
+    ]
+    assert opening == ["old/recovered: second", "old/swapped: first", "old/awaited: second"]
+
+
+def test_a_token_of_the_release_opens_no_more_than_its_issuer(upgraded):
+    server, tokens = upgraded
+    assert opens(server, "old/issued", tokens["issued by old/*"])
+    assert not opens(server, "old/issued", tokens["issued by old/issued"])
+
+
+def test_what_the_release_stored_gets_the_same_care(upgraded):
+    server, tokens = upgraded
     client = server.client
 
     assert "was renamed to old/new" in push_refusal(server, "old/renamed")

@@ -9,7 +9,7 @@ import logging
 from collections import defaultdict
 from typing import NamedTuple
 
-from ravenna.access import tokens
+from ravenna.access import Caller, tokens
 from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition
 from ravenna.proto import records_pb2 as pb
@@ -38,6 +38,13 @@ class _Departure(NamedTuple):
     new_name: str  # empty if it was deleted
 
 
+class _Past(NamedTuple):
+    """What has become of one name."""
+
+    status: names.NameStatus
+    departures: list[_Departure]  # oldest first
+
+
 async def record_former_names(store: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
     if await store.get(_DONE):
         return
@@ -51,8 +58,8 @@ async def record_former_names(store: LogStore, blobs: BlobStore, runtime: Runtim
             log.error("earlier names not read", extra={"repository_id": repository_id, "cause": str(error)})
 
     await each(await _repository_ids(store, blobs), read, _AT_ONCE)
-    replaced_ms = {name: await _record(store, name, found, runtime) for name, found in departures.items()}
-    await _close_outdated_tokens(store, replaced_ms)
+    pasts = {name: await _record(store, name, sorted(found), runtime) for name, found in departures.items()}
+    await _bind_tokens(store, pasts)
     await store.swap([Swap(_DONE, None, wrap(pb.Empty()))])
 
 
@@ -79,44 +86,75 @@ async def _departures_of(
     archive = Archive(repository_id, blobs, runtime)
     trimmed = (await store.head(repository_id)).trimmed
     start = min((await archive.keys(SEGMENTS)).values(), default=trimmed + 1) - 1
-    name = (await archive.checkpoint(start)).header.name if start else ""
+    oldest = (await archive.checkpoint(start)).header if start else pb.Header()
+    name = oldest.name
+    deleted_ms = oldest.deleted_ms
     async for records in journal.history(start, header.settings_version):
         for record in records:
             transaction = record.entries[0].commit.transactions[0]
             change = transaction.WhichOneof("change")
-            if change not in ("create", "rename", "undelete", "restore"):
-                continue
-            new_name = getattr(transaction, change).name
-            if name and name != new_name:
-                found.append((name, _Departure(record.time_ms, repository_id, new_name)))
-            name = new_name
+            if change == "delete":
+                deleted_ms = record.time_ms
+            elif change == "undelete":  # It gave the name up when it was deleted, and not only now.
+                new_name = transaction.undelete.name
+                found.append(
+                    (name, _Departure(deleted_ms, repository_id, "" if new_name == name else new_name))
+                )
+                name = new_name
+            elif change in ("create", "rename", "restore"):
+                new_name = getattr(transaction, change).name
+                if name and name != new_name:
+                    found.append((name, _Departure(record.time_ms, repository_id, new_name)))
+                name = new_name
     return found
 
 
-async def _record(store: LogStore, name: str, departures: list[_Departure], runtime: Runtime) -> int:
-    """Returns when the name last left a repository other than its latest holder, or zero."""
-    status = names.NameStatus(name, *await store.get_many([NAMES + name, names.FORMER + name]))
-    if status.generation and status.stored_holder:  # It was taken under format 3.
-        return 0
-    last = max(departures)
+async def _record(store: LogStore, name: str, departures: list[_Departure], runtime: Runtime) -> _Past:
+    """Give a name that is free a generation, unless it has one."""
+    last = departures[-1]
     former = pb.FormerName(
         generation=bytes.fromhex(runtime.new_id()), repository_id=last.repository_id, new_name=last.new_name
     )
-    if not status.stored_holder:
-        await store.swap([Swap(NAMES + name, None, None), Swap(names.FORMER + name, None, wrap(former))])
-    holder = status.holder.repository_id or last.repository_id
-    return max((each.time_ms for each in departures if each.repository_id != holder), default=0)
+    await store.swap([Swap(NAMES + name, None, None), Swap(names.FORMER + name, None, wrap(former))])
+    status = names.NameStatus(name, *await store.get_many([NAMES + name, names.FORMER + name]))
+    return _Past(status, departures)
 
 
-async def _close_outdated_tokens(store: LogStore, replaced_ms: dict[str, int]) -> None:
-    """A token from before a name changed hands was made for the earlier repository."""
+async def _bind_tokens(store: LogStore, pasts: dict[str, _Past]) -> None:
+    """Tie each token that has no generation for one of these names to the repository that it was made for."""
     async for key, value in scan_all(store, tokens.TOKENS):
         token = tokens.parse(key, value)
-        outdated = [
-            name
-            for name in token.repositories
-            if token.created_ms < replaced_ms.get(name, 0) and name not in token.name_generations
-        ]
-        if outdated:
-            token.name_generations.update(dict.fromkeys(outdated, _LOST_GENERATION))
+        generations = {}
+        for name in token.repositories:
+            if name in pasts and name not in token.name_generations:
+                generation = _generation_for(await _granted_ms(store, token, name), pasts[name])
+                if generation:
+                    generations[name] = generation
+        if generations:
+            token.name_generations.update(generations)
             await store.swap([Swap(key, value, wrap(token))])
+
+
+async def _granted_ms(store: LogStore, token: pb.Token, name: str) -> int:
+    """When the token was made, or its issuer if that is tied to one repository and so could give no other."""
+    key = tokens.TOKENS + token.issuer_id
+    stored = await store.get(key) if token.issuer_id else None
+    if stored:
+        issuer = tokens.parse(key, stored)
+        if name in Caller(issuer).generations:
+            return issuer.created_ms
+    return token.created_ms
+
+
+def _generation_for(created_ms: int, past: _Past) -> bytes:
+    """That of a token which was made at this time. The empty one opens the name's latest holder."""
+    status, departures = past
+    if status.stored_holder and status.generation:  # It was taken under format 3.
+        return b""
+    latest_id = status.holder.repository_id or departures[-1].repository_id
+    # The token is for the first repository that gave the name up after it was made.
+    for departure in departures:
+        if departure.time_ms > created_ms:
+            return b"" if departure.repository_id == latest_id else _LOST_GENERATION
+    is_for_the_next = not status.stored_holder and status.former.repository_id == latest_id
+    return status.generation if is_for_the_next else b""

@@ -13,6 +13,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from ravenna.client import Client, TokenSpec
 from tests.support.server import Server
 
 
@@ -20,6 +21,40 @@ def without_owner(info):
     info.uid = info.gid = 0
     info.uname = info.gname = ""
     return info
+
+
+def change_hands_twice(server, tokens):
+    client = server.client
+
+    def create(name, label):
+        client.create_repository(name)
+        tokens[f"{name}: {label}"] = server.new_token(name)
+
+    create("old/recovered", "first")
+    client.delete_repository("old/recovered")
+    create("old/recovered", "second")
+    client.undelete_repository("old/recovered", new_name="old/recovered-copy")
+
+    create("old/swapped", "first")
+    client.rename_repository("old/swapped", "old/swapped-aside")
+    create("old/swapped", "second")
+    client.delete_repository("old/swapped")
+    client.rename_repository("old/swapped-aside", "old/swapped")
+
+    create("old/awaited", "first")
+    client.delete_repository("old/awaited")
+    tokens["old/awaited: second"] = server.new_token("old/awaited")
+
+
+def issue_after_a_replacement(server, tokens):
+    name = "old/issued"
+    server.client.create_repository(name)
+    issuers = {scope: server.new_token(scope, issuer=True) for scope in (name, "old/*")}
+    server.client.delete_repository(name)
+    server.client.create_repository(name)
+    for scope, issuer in issuers.items():
+        with Client(f"http://127.0.0.1:{server.port}", issuer) as client:
+            tokens[f"issued by {scope}"] = client.create_token(TokenSpec(repositories=[name])).token
 
 
 def main(folder, output):
@@ -35,6 +70,8 @@ def main(folder, output):
     server.client.rename_repository("old/replaced", "old/away")
     server.client.create_repository("old/replaced")
     tokens["the replacement"] = server.new_token("old/replaced")
+    change_hands_twice(server, tokens)
+    issue_after_a_replacement(server, tokens)
     server.kill()
     (server.data / "tokens.json").write_text(json.dumps(tokens))
     with tarfile.open(output, "w:gz") as archive:
