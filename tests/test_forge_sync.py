@@ -398,3 +398,12 @@ def test_an_upstream_has_one_key_and_shows_no_secret():
     for text in "", "--upload-pack=x", "a\nb", "u:word@h/r", *mistyped:
         with pytest.raises(InvalidArgument):
             Address.parse(text)
+
+
+def test_a_sync_past_a_quota_of_refs_leaves_out_all_new_refs_at_once_and_moves_the_rest(mirror, work):
+    mirror.token = mirror.server.new_token(mirror.name, mirror=True, refs_max=6)
+    mirror.sync()
+    tip = work.commit()
+    work.git("push", "-q", "forge", "main", *(f"main:refs/heads/new/{number}" for number in range(5)))
+    assert "quota of 6 refs" in mirror.fails("sync")
+    assert refs(mirror) == {MAIN: tip}

@@ -93,3 +93,11 @@ def test_ref_cas_counts_racing_commits_together_and_across_a_checkpoint():
 
     decision = rules.decide(state, [creation(b"refs/heads/b", origin), creation(b"refs/heads/c", origin)], 0)
     assert [outcome.refusal for [outcome] in decision.outcomes] == [pb.Outcome.NONE, pb.Outcome.RULE]
+
+
+def test_a_token_for_syncs_has_room_for_their_records(server, name):
+    token = server.client.create_token(TokenSpec(repositories=[name], write=True, mirror=True))
+    assert token.refs_max == server.client.get_repository(name).refs_max
+    issuer = server.new_token(name, issuer=True, mirror=True, refs_max=5)
+    with Client(server.base, issuer) as client:
+        assert client.create_token(TokenSpec(repositories=[name], mirror=True)).refs_max == 5

@@ -5,13 +5,15 @@ from functools import cached_property, lru_cache
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.names import NameStatus
+from ravenna.refcas.state import DEFAULT_REFS_MAX
 
 DEFAULT_TOKEN_REFS_MAX = 100_000
 
 
 def refs_quota(token: pb.Token) -> int:
     """How many of one repository's refs a token may have created."""
-    return token.refs_max or DEFAULT_TOKEN_REFS_MAX
+    # A sync creates every ref of its upstream, and a record for each.
+    return token.refs_max or (DEFAULT_REFS_MAX if token.mirror else DEFAULT_TOKEN_REFS_MAX)
 
 
 class Caller:

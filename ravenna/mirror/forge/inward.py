@@ -25,6 +25,7 @@ from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
 
 _RACES_MAX = 5
+_OVER_REF_QUOTA = "would pass its quota of"  # in the server's refusal
 
 
 @dataclass(frozen=True)
@@ -158,8 +159,9 @@ class _Round:
             if not refusals:
                 break
             for name, reason in refusals.items():
-                outcome.problems.setdefault(ledger.subject_of(name), reason)
-                entries.pop(ledger.subject_of(name), None)
+                for subject in _to_leave_out(ledger, entries, name, reason):
+                    outcome.problems.setdefault(subject, reason)
+                    entries.pop(subject, None)
         changes = (Change(name, ledger[name].here, entry.here) for name, entry in entries.items())
         outcome.changes += [change for change in changes if change.old != change.new]
         ledger.note_stored(entries)
@@ -198,6 +200,18 @@ class _Round:
                 note = f"the upstream's default branch is {branch}; only the admin token can set that here"
             self._outcome.notes.append(note)
         return head == self._default
+
+
+def _to_leave_out(ledger: Ledger, entries: dict[bytes, Entry], refused: bytes, reason: str) -> list[bytes]:
+    """The refs that a refusal is about.
+
+    One for a quota names the first ref that the update creates, which may be the record of a mere move.
+    """
+    if _OVER_REF_QUOTA in reason:
+        new = [name for name, entry in entries.items() if entry.here and not ledger[name].agreed]
+        if new:
+            return new
+    return [ledger.subject_of(refused)]
 
 
 def _tips(entries: dict[bytes, Entry]) -> set[bytes]:
