@@ -4,7 +4,7 @@ import pytest
 
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
-from tests.support.deleted import LFS_KEPT, LFS_UNNAMED, DeletedWork
+from tests.support.deleted import LFS_DELETED, LFS_KEPT, LFS_UNNAMED, DeletedWork, lfs_pointer
 from tests.support.server import Work, new_name
 
 
@@ -44,3 +44,26 @@ def test_packs_with_no_deleted_work_are_copied_as_they_are(start_server, name, w
     server.client.fork_repository(name, "test/fork")
     source, fork = ({path.read_bytes() for path in server.stored_packs(each)} for each in (name, "test/fork"))
     assert (len(fork), fork) == (3, source)
+
+
+@pytest.mark.parametrize("odd_one", ["kept", "deleted"])
+def test_a_fork_gets_the_lfs_objects_of_its_refs_however_a_pointer_is_spelled(server, name, work, odd_one):
+    def with_extension(content):
+        return lfs_pointer(content).encode().replace(b"oid ", b"ext-0-zip sha256:%s\noid " % (b"1" * 64))
+
+    def path(repository, content):
+        return f"/{repository}.git/info/lfs/objects/{lfs_pointer(content).oid}"
+
+    usual = {content: lfs_pointer(content).encode() for content in (LFS_KEPT, LFS_DELETED)}
+    work.commit(with_extension(LFS_KEPT) if odd_one == "kept" else usual[LFS_KEPT], "kept.bin")
+    work.git("push", server.url(name), "main")
+    for content in usual:
+        assert server.request("PUT", path(name, content), content).status == 200
+    work.commit(usual[LFS_KEPT], "copy.bin")
+    work.commit(with_extension(LFS_DELETED) if odd_one == "deleted" else usual[LFS_DELETED], "deleted.bin")
+    work.git("push", server.url(name), "main:leak")
+    work.git("push", server.url(name), ":leak")
+
+    fork = server.client.fork_repository(name, f"{name}-fork").name
+    assert server.request("GET", path(fork, LFS_KEPT)).body == LFS_KEPT
+    assert server.request("GET", path(fork, LFS_DELETED)).status == 404

@@ -1,27 +1,16 @@
 """Find the LFS objects that the files in some packs name."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from ravenna.compaction.target import Target
-from ravenna.errors import RavennaError
-from ravenna.git.lfs import POINTER_BYTES, parse_pointer
-from ravenna.git.process import lines_of, run_git
 from ravenna.packs import helper
 from ravenna.packs.completing import complete_locally
+from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import following_manifest
 from ravenna.packs.workspace import Workspace
-
-_LIST_OBJECTS = (
-    *("cat-file", "--batch-all-objects", "--unordered", "--buffer"),
-    "--batch-check=%(objecttype) %(objectsize) %(objectname)",
-)
-_READ_OBJECTS = ("cat-file", "--buffer", "--batch=%(objectsize)")
-_FILES_PER_READ = 10_000
-_MENTION = re.compile(rb"sha256:([0-9a-f]{64})")
 
 
 @dataclass
@@ -34,24 +23,12 @@ class Named:
 
 async def named_in(target: Target, space: Workspace, packs: Sequence[LocalPack], among: set[str]) -> Named:
     """Those of the LFS objects that any file of these complete packs names, reachable or not."""
-    git = target.tools.git
     named = Named()
     view = await space.view(target.state.copy(), list(packs))
-    small_files: list[bytes] = []
-
-    async def read_small_files() -> None:
-        output = await run_git(git, _READ_OBJECTS, view, b"".join(oid + b"\n" for oid in small_files))
-        await target.runtime.threads.run(_note_names, output, among, named)
-        small_files.clear()
-
-    async with aclosing(lines_of(git.stream(_LIST_OBJECTS, view))) as batches:
-        async for lines in batches:
-            for kind, size, oid in map(bytes.split, lines):
-                if kind == b"blob" and int(size) in POINTER_BYTES:
-                    small_files.append(oid)
-            if len(small_files) >= _FILES_PER_READ:
-                await read_small_files()
-    await read_small_files()
+    async with aclosing(find_mentions(view, among, target.tools.git, target.runtime.threads)) as batches:
+        async for mentions in batches:
+            named.mentioned.update(mention.lfs_oid for mention in mentions)
+            named.by_pointer.update(mention.lfs_oid for mention in mentions if mention.is_pointer)
     return named
 
 
@@ -85,24 +62,3 @@ class ListedPointers:
         if sources:
             self.mentioned |= (await named_in(target, self._space, sources, self._among)).mentioned
         self._seen.update(packs)
-
-
-def _note_names(output: bytes, among: set[str], named: Named) -> None:
-    for content in _contents(output):
-        mentioned = {oid.decode() for oid in _MENTION.findall(content)} & among
-        named.mentioned |= mentioned
-        if mentioned and (pointer := parse_pointer(content)) and pointer.oid in among:
-            named.by_pointer.add(pointer.oid)
-
-
-def _contents(output: bytes) -> Iterator[bytes]:
-    """Git gives each file as a line with its size, its content and a newline."""
-    at = 0
-    while at < len(output):
-        start = output.index(b"\n", at) + 1
-        size = output[at : start - 1]
-        if not size.isdigit():
-            raise RavennaError("git cannot read a file that it has just listed")
-        end = start + int(size)
-        yield output[start:end]
-        at = end + 1

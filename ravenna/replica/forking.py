@@ -4,7 +4,7 @@ The source's packs also hold its deleted work, and the fork may have other reade
 reach, and a pack that holds anything else is rewritten without it.
 """
 
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from ravenna.git.refnames import OWN
 from ravenna.packs import helper
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
 from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
 from ravenna.packs.pruning import prune
 from ravenna.packs.stored import PARTS, NewPack, following_manifest, on_disk, weight
@@ -27,9 +28,8 @@ from ravenna.refcas.state import Ref, State
 from ravenna.replica.parts import Parts
 from ravenna.replica.reachability.closure import Closure, Walker
 from ravenna.replica.repository import Repository
-from ravenna.replica.visibility import only_named_outside, pointer_files
 from ravenna.replica.write.commit import schedule_sweep_of_creation
-from ravenna.runtime import each, in_batches
+from ravenna.runtime import each
 
 _COPIES_AT_ONCE = 4
 
@@ -54,6 +54,7 @@ class _Version(NamedTuple):
     state: State
     packs: list[LocalPack]  # pinned in the disk cache
     reached: Closure  # It has one run, or none if there is no ref.
+    lfs_objects: list[Pointer]  # all but those that only deleted work names
 
 
 class Fork:
@@ -74,13 +75,12 @@ class Fork:
         await schedule_sweep_of_creation(self.id, parts.refcas, runtime)
         async with AsyncExitStack() as pins:
             version = await self._pin_one_version(pins)
-            lfs_objects = await self._choose_lfs_objects(version.reached)
             packs = await self._choose_packs(
                 version, await pins.enter_async_context(parts.cache.scratch_folder())
             )
-            self.total = len(packs) + len(lfs_objects)
+            self.total = len(packs) + len(version.lfs_objects)
             await each(packs, self._copy_pack, _COPIES_AT_ONCE)
-        await self._copy_lfs_objects(lfs_objects, version.state.version)
+        await self._copy_lfs_objects(version.lfs_objects, version.state.version)
         await self._copy_checksums(version.reached)
 
         header = version.state.header
@@ -114,20 +114,22 @@ class Fork:
         for _ in range(runtime.limits.fence_retries_max):
             state, packs = await following_manifest(source, runtime, pin)
             try:
-                return _Version(state, packs, await self._list_reached(state))
+                # One view for both, so that the search sees every file that is reached.
+                async with source.views.open() as view:
+                    reached = await self._list_reached(state, view)
+                    return _Version(state, packs, reached, await self._choose_lfs_objects(reached, view))
             except GitFailed:
                 if source.state.version == state.version:
                     raise
             await pins.aclose()
         raise Unavailable("the repository's packs keep changing; try again")
 
-    async def _list_reached(self, state: State) -> Closure:
+    async def _list_reached(self, state: State, view: Path) -> Closure:
         threads = self._parts.runtime.threads
         tips = frozenset(ref.oid for ref in (await threads.run(_forked_refs, state)).values())
         if not tips:
             return Closure()
-        async with self._source.views.open() as view:
-            return await Walker(view, self._source.format, self._parts.git, threads).extend(Closure(), tips)
+        return await Walker(view, self._source.format, self._parts.git, threads).extend(Closure(), tips)
 
     async def _choose_packs(self, version: _Version, scratch: Path) -> list[NewPack]:
         if not version.reached.runs:
@@ -158,16 +160,22 @@ class Fork:
             chosen.append(new)
         return chosen
 
-    async def _choose_lfs_objects(self, reached: Closure) -> list[Pointer]:
+    async def _choose_lfs_objects(self, reached: Closure, view: Path) -> list[Pointer]:
         """Those of the version that is forked were uploaded before it."""
-        runtime = self._parts.runtime
-        stored = [pointer async for pointer in self._lfs(self._source.id).list()]
-        chosen: list[Pointer] = []
-        for pointers in in_batches(stored, runtime.limits.lfs_batch_objects_max):
-            files = await pointer_files(self._source, pointers)
-            discarded = only_named_outside(files, reached.among(files))
-            chosen += (pointer for pointer in pointers if pointer not in discarded)
-        return chosen
+        stored = {pointer.oid: pointer async for pointer in self._lfs(self._source.id).list()}
+        if not stored:
+            return []
+        # After the view was made, because a collection lists the orphans before it takes their pointers.
+        named: set[str] = set().union(*(await self._source.lfs_orphans.read()).values())
+        needed: set[str] = set()
+        search = find_mentions(view, set(stored), self._parts.git, self._parts.runtime.threads)
+        async with aclosing(search) as batches:
+            async for mentions in batches:
+                reached_files = reached.among([mention.blob_oid for mention in mentions])
+                named.update(mention.lfs_oid for mention in mentions if mention.is_pointer)
+                needed.update(mention.lfs_oid for mention in mentions if mention.blob_oid in reached_files)
+        # An object that no file names is not deleted work: the repository may be another's LFS store.
+        return [pointer for oid, pointer in stored.items() if oid in needed or oid not in named]
 
     async def _copy_lfs_objects(self, pointers: list[Pointer], version: int) -> None:
         source = self._lfs(self._source.id)
