@@ -150,6 +150,115 @@ def test_a_revert_is_seen_behind_other_work_in_its_place_and_after_a_restart(sta
     assert "'shared' has since been reverted" in agent.is_refused()
 
 
+@pytest.mark.parametrize("is_pulled", [False, True])
+@pytest.mark.parametrize("feature", ["added line", "changed line", "removed line"])
+def test_an_agent_may_put_back_what_it_has_reverted_itself(people, feature, is_pulled):
+    agent, keeper = people
+    FEATURES[feature](agent)
+    expected = agent.files()["shared"].replace("line 50\n", "edited\n")
+    agent.land()
+    agent.git("revert", "--no-edit", "HEAD")
+    agent.land()
+    keeper.catch_up().replace("line 50\n", "edited\n")
+    keeper.publish()
+    agent.git("revert", "--no-edit", "HEAD")
+    if is_pulled:
+        agent.git("pull", "-q", "--no-rebase", "--no-edit")
+    assert "Landed" in agent.land()
+    assert keeper.catch_up().files()["shared"] == expected
+
+
+LATER_EDITS = {
+    "of the restored line": ("line 9\n", "edited\n"),
+    "that adds a line which the feature had": ("line 0\n", "import os\nline 0\n"),
+}
+
+
+@pytest.mark.parametrize("edit", LATER_EDITS)
+@pytest.mark.parametrize("outcome", ["fast-forward", "rebased"])
+def test_a_later_edit_does_not_hide_a_revert(people, outcome, edit):
+    agent, keeper = people
+    if outcome == "fast-forward":
+        agent.catch_up()
+    agent.replace("line 9\n", "import os\nfeature\n")
+    assert f"({outcome})" in agent.land()
+    if outcome == "fast-forward":
+        keeper.revert()
+    else:
+        keeper.catch_up().replace("import os\nfeature\n", "line 9\n")
+    keeper.replace(*LATER_EDITS[edit])
+    keeper.publish()
+    agent.save({"fix": ""})
+    assert "'shared' has since been reverted" in agent.is_refused()
+
+
+def test_an_agent_goes_on_after_others_have_rewritten_a_part_of_its_work(people):
+    agent, keeper = people
+    agent.replace("line 9\n", "one\ntwo\n")
+    agent.land()
+    keeper.catch_up().replace("two\n", "better\n")
+    keeper.publish()
+    agent.save({"fix": ""})
+    assert "(rebased)" in agent.land()
+
+
+def test_the_advice_after_a_pull_does_not_bring_a_reverted_change_back(people):
+    agent, keeper = people
+    agent.save({"feature": "feature\n"})
+    agent.land()
+    keeper.revert()
+    agent.save({"fix": "fix\n"})
+    agent.git("pull", "-q", "--no-rebase", "--no-edit")
+    said = agent.is_refused()
+    assert "rebase" not in said  # After the merge, git would apply the feature again.
+    [commit] = re.findall(r"`git revert (\w+)`", said)
+    agent.git("revert", "--no-edit", commit)
+    agent.land()
+    assert set(keeper.catch_up().files()) == {"shared", "other", "fix"}
+
+
+def test_a_rewrite_that_lies_far_back_is_not_taken_for_a_revert(start_server, name, tmp_path):
+    server = start_server(limits={"series_commits_max": 3})
+    agent, keeper = team(server, name, tmp_path, "agent", "keeper")
+    server.client.commit(name, "main", "moved", put={"other": ""})
+    agent.replace("line 9\n", "line 9\nfeature\n")
+    agent.save({"new": "one\ntwo\n"})
+    agent.land()
+    keeper.catch_up().replace("feature\n", "better\n")
+    keeper.save({"new": None, "renamed": "one\ntwo\n"})
+    keeper.publish()
+    for n in range(4):
+        server.client.commit(name, "main", "m", put={f"other{n}": ""})
+    agent.save({"fix": ""})
+    assert "(rebased)" in agent.land()
+
+
+def test_a_revert_is_seen_in_nested_folders(people):
+    agent, keeper = people
+    (agent.path / "a/b").mkdir(parents=True)
+    for path in "a/kept", "a/b/feature", "a/b/kept":
+        agent.save({path: f"{path}\n"})
+        agent.land()
+    keeper.revert("HEAD~")
+    agent.save({"fix": ""})
+    assert "'a/b/feature' has since been reverted" in agent.is_refused()
+
+
+def test_a_revert_that_lies_far_back_is_seen_behind_other_work(start_server, name, tmp_path):
+    server = start_server(limits={"series_commits_max": 3})
+    agent, keeper = team(server, name, tmp_path, "agent", "keeper")
+    server.client.commit(name, "main", "moved", put={"other": ""})
+    agent.replace("line 9\n", "feature\n")
+    agent.land()
+    keeper.catch_up().replace("feature\n", "line 9\n")
+    keeper.replace("line 9\n", "edited\n")
+    keeper.publish()
+    for n in range(4):
+        server.client.commit(name, "main", "m", put={f"other{n}": ""})
+    agent.save({"fix": ""})
+    assert "'shared' has since been reverted" in agent.is_refused()
+
+
 def test_a_pull_does_not_bring_back_a_part_that_was_taken_out(people):
     agent, keeper = people
     agent.save({"shared": "".join(["good\n", *LINES, "bad\n"])})
@@ -245,6 +354,26 @@ def test_a_header_that_a_client_wrote_drops_no_work(people, target, claimed):
     files = keeper.catch_up().files()
     assert (files["second"], "first\n" in files["shared"]) == ("second\n", True)
     assert "already on main" in agent.land()
+
+
+def test_stacked_empty_and_squashed_commits_land_once(people):
+    agent, keeper = people
+    start = agent.git("rev-parse", "HEAD")
+    agent.save({"lower": "lower\n"})
+    agent.save({}, "--allow-empty", "-m", "empty")
+    agent.save({"upper": "upper\n"})
+    agent.git("push", "origin", "HEAD~:refs/land/main")
+    assert "(rebased)" in agent.land()
+    tip = keeper.catch_up().git("rev-parse", "HEAD")
+    assert keeper.git("rev-list", "--count", f"{start}..") == "4"
+    agent.git("reset", "--soft", start)
+    agent.save({}, "-m", "squashed")
+    assert f"already on main, at {tip}" in agent.land()
+    agent.save({"lower": "better\n"})
+    assert "(rebased)" in agent.land()
+    agent.save({"more": ""})
+    assert "(rebased)" in agent.land()
+    assert keeper.catch_up().files()["lower"] == "better\n"
 
 
 def test_commits_that_cancel_out_do_not_hide_a_file_that_is_still_there(server, name, people):

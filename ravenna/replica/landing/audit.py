@@ -20,7 +20,7 @@ from contextlib import suppress
 
 from ravenna.errors import show
 from ravenna.git.commits import Hints
-from ravenna.git.trees import Item, Path, join
+from ravenna.git.trees import FOLDER, Item, Path, join
 from ravenna.limits import Limits
 from ravenna.replica.landing.contents import Contents
 from ravenna.replica.landing.drafts import MergeTrees
@@ -31,11 +31,12 @@ from ravenna.replica.landing.result import Conflict, Refused
 from ravenna.replica.landing.reverts import own_reverted_changes
 from ravenna.replica.landing.series import FalseClaim, Series, SeriesFinder
 from ravenna.replica.objects import Objects
-from ravenna.replica.tree_changes import ChangedFile, changed_files
+from ravenna.replica.tree_changes import ChangedFile, as_file, changed_files
 
 _COPIES_MAX = 4  # that are tried for one commit
 _OWN_COMMITS_MAX = 32  # that are taken to have landed together, where history does not say
 _RENAMES_MAX = 8  # of one file, in a row
+_ENTRY_WEIGHT_BYTES = 64  # of a tree, as the meter weighs work
 
 
 class Audit:
@@ -67,11 +68,7 @@ class Audit:
         """Check what the series stands on."""
         has_merge = any(len(commit.parents) > 1 for commit in series.commits.values())
         for work in series.earlier:
-            differing = [
-                (path, file)
-                for path, file in work.files.items()
-                if await self._contents.version(self._tip, path) != file.changes[-1][1].after
-            ]
+            differing = [(path, work.files[path]) for path in await self._differing_paths(work)]
             for _, file in differing:
                 for commit, _ in file.changes:
                     await self._verify(commit, work)
@@ -100,6 +97,34 @@ class Audit:
                         f"its old change to '{show(join(path))}' on the branch; "
                         "fetch, and make the correction as a new commit on the branch"
                     )
+
+    async def _differing_paths(self, work: EarlierWork) -> list[Path]:
+        """The files of the work that the tip has otherwise. Folders that are alike are not entered."""
+        objects = self._objects
+        meter = objects.reader.meter
+        paths = []
+        pending: list[tuple[Path, bytes, bytes]] = [
+            ((), await self._tree(work.last), await self._tree(self._tip))
+        ]
+        while pending:
+            folder, our_oid, their_oid = pending.pop()
+            ours = await objects.tree(our_oid)
+            theirs = await objects.tree(their_oid)
+            weight = _ENTRY_WEIGHT_BYTES * (len(ours) + len(theirs))
+            changed = await objects.heavy(weight, ours.names_changed_in, theirs)
+            for name in changed & work.names.get(folder, set()):
+                path = (*folder, name)
+                our, their = ours.get(name), theirs.get(name)
+                if path in work.files and as_file(our) != as_file(their):
+                    paths.append(path)
+                if path in work.names:
+                    pending.append((path, self._folder_oid(our), self._folder_oid(their)))
+            if meter.ends_turn(weight):
+                await meter.next_turn()
+        return sorted(paths)
+
+    def _folder_oid(self, item: Item | None) -> bytes:
+        return item.oid if item and item.mode == FOLDER else self._objects.empty_tree
 
     async def _verify(self, commit: EarlierCommit, work: EarlierWork) -> None:
         """Check that the commit's change did reach the branch."""
@@ -169,20 +194,22 @@ class Audit:
         ours = await contents.version(self._head, path)
         theirs = await contents.version(self._tip, path)
         if ours and not theirs and not has_merge:  # A merge would bring the old path back.
-            theirs = await self._moved_version(path, file)
+            theirs = await self._moved_version(path, file, file.changes[0][0].oid)
         if ours == theirs or (file.passed == (theirs, ours) and not has_merge):
             return
+        left = file.changes[-1][1].after  # as the earlier work left it
         for commit, change in reversed(file.changes):
             if change.before == change.after or (change.after and not ours):
                 continue
             if await contents.undoes(change, theirs):
                 is_reverted = not await contents.undoes(change, ours)
             elif has_merge and await contents.restores_part(change, theirs, ours):
-                is_reverted = True
+                is_reverted = await contents.restores_part(change, theirs, left)
             else:
                 is_reverted = await self._was_undone_meanwhile(commit, change, file, theirs, ours)
-            if is_reverted:
-                raise _reverted(commit.oid, path)
+            # What the agent has taken back itself, it may put back.
+            if is_reverted and not await contents.undoes(change, left):
+                raise _reverted(commit.oid, path, is_pulled=has_merge)
         file.passed = theirs, ours
 
     async def _was_undone_meanwhile(
@@ -198,18 +225,21 @@ class Audit:
         contents = self._contents
         if commit.oid in file.rewritten or not theirs:
             return False
-        if not await contents.lacks(change, theirs) or await contents.lacks(change, ours):
+        is_gone = await contents.lacks(change, theirs) and not await contents.lacks(change, ours)
+        if not is_gone and (await contents.shows(change, theirs) or not await contents.shows(change, ours)):
             return False
-        oldest_without: Item | None = theirs
-        async for oid in self._first_parents(self._tip):
-            version = await contents.version(oid, file.moved_to or change.path)
-            if version != oldest_without and version and not await contents.lacks(change, version):
-                if await contents.undoes(change, oldest_without):
+        path = file.moved_to or change.path
+        newer: Item | None = theirs
+        async for oid in self._history_of(path, commit.oid):
+            version = await contents.version(oid, path)
+            if version != newer and version:
+                if await contents.undoes(change, newer) and not await contents.lacks(change, version):
                     return True
-                file.rewritten |= {commit.oid}
-                return False
-            oldest_without = version
-        return True  # It lies too far back to tell, and the lines are not there.
+                if await contents.shows(change, version):
+                    break
+            newer = version
+        file.rewritten |= {commit.oid}
+        return False
 
     async def _check_own_reverted(self, series: Series) -> None:
         identity = await self._identity(self._head)
@@ -217,7 +247,7 @@ class Audit:
             identity, series.bases, self._tip, self._mainline, self._objects, self._contents
         ):
             if await self._contents.any_shows(change, [self._head]):
-                raise _reverted(commit, change.path)
+                raise _reverted(commit, change.path, is_pulled=False)
 
     async def _check_repeat(self, series: Series) -> None:
         """Check that all of the change of a landing with no new commit is on the branch."""
@@ -240,7 +270,7 @@ class Audit:
         ):
             theirs = await self._contents.version(self._tip, change.path)
             if change.after and not theirs:
-                theirs = await self._moved_version(change.path, EarlierFile())
+                theirs = await self._moved_version(change.path, EarlierFile(), start)
             if not await self._contents.holds(change, theirs):
                 raise Refused(
                     f"{_short(self._head)} {fate}, but the branch has since changed or reverted its change "
@@ -300,7 +330,7 @@ class Audit:
                 return change.path
         return None
 
-    async def _moved_version(self, path: Path, file: EarlierFile) -> Item | None:
+    async def _moved_version(self, path: Path, file: EarlierFile, since: bytes) -> Item | None:
         """The version at the tip of a file that is no longer at its path, if it was renamed."""
         if file.moved_to == ():
             return None
@@ -309,23 +339,35 @@ class Audit:
             if version := await self._contents.version(self._tip, path):
                 file.moved_to = path
                 return version
-            path = await self._renamed_to(path)
+            path = await self._renamed_to(path, since)
             if not path:
                 break
         file.moved_to = ()
         return None
 
-    async def _renamed_to(self, path: Path) -> Path:
+    async def _renamed_to(self, path: Path, since: bytes) -> Path:
         """Only the commit that removed the file is asked. Over a longer span, any similar file would do."""
-        child = self._tip
-        async for oid in self._first_parents(self._tip):
-            if await self._contents.version(oid, path):
-                if child not in self._renames:
-                    self._renames[child] = await self._native.renames(oid, child)
-                new_path = self._renames[child].get(join(path))
+        async for oid in self._history_of(path, since):
+            parents = (await self._objects.commit(oid)).parents
+            if parents and await self._contents.version(parents[0], path):
+                if oid not in self._renames:
+                    self._renames[oid] = await self._native.renames(parents[0], oid)
+                new_path = self._renames[oid].get(join(path))
                 return tuple(new_path.split(b"/")) if new_path else ()
-            child = oid
         return ()
+
+    async def _history_of(self, path: Path, since: bytes) -> AsyncIterator[bytes]:
+        """First parents of the tip, newest first, among which are those that changed the file.
+
+        On a busy branch the recent ones span seconds, so git finds the older ones, back to `since`.
+        """
+        oldest = self._tip
+        async for oldest in self._first_parents(self._tip):
+            yield oldest
+        if parents := (await self._objects.commit(oldest)).parents:
+            excluded = (await self._objects.commit(since)).parents
+            for oid in await self._native.commits_changing(join(path), parents[0], excluded):
+                yield oid
 
     async def _first_parents(self, oid: bytes) -> AsyncIterator[bytes]:
         """The commit and its first parents, as far as one landing may look."""
@@ -349,10 +391,19 @@ class Audit:
         return (await self._objects.commit(oid)).tree
 
 
-def _reverted(commit: bytes, path: Path) -> Refused:
+def _reverted(commit: bytes, path: Path, is_pulled: bool) -> Refused:
+    if is_pulled:  # Once the copy is in the clone's history, a rebase would apply the original again.
+        advice = (
+            f"run `git revert {_short(commit)}` to go on without it, "
+            "or start again from the branch and cherry-pick it there to put it back"
+        )
+    else:
+        advice = (
+            "fetch and rebase onto the branch to go on without it, or cherry-pick it there to put it back"
+        )
     return Refused(
         f"{_short(commit)} has landed, but its change to '{show(join(path))}' has since been reverted; "
-        "fetch and rebase onto the branch to go on without it, or cherry-pick it there to put it back"
+        + advice
     )
 
 

@@ -56,13 +56,15 @@ class Contents:
         """Whether one of the commits seems to have the change. This is the quick test."""
         for commit in commits:
             version = await self.version(commit, change.path)
-            if version == change.after:
-                return True
-            edit = await self._edit(change)
-            lines = await self._lines(version)
-            if version and edit and lines is not None and edit.shows_in(lines):
+            if version == change.after or await self.shows(change, version):
                 return True
         return False
+
+    async def shows(self, change: ChangedFile, version: Item | None) -> bool:
+        """Whether the change has telltale lines, and the version has them as the change left them."""
+        edit = await self._edit(change)
+        lines = await self._lines(version)
+        return bool(version and edit and lines is not None and edit.shows_in(lines))
 
     async def undoes(self, change: ChangedFile, version: Item | None) -> bool:
         """Whether the version has taken the change back. To rewrite it is not to take it back."""

@@ -36,12 +36,15 @@ class EarlierWork:
         self.fork = fork
         self.last = fork
         self.files: dict[Path, EarlierFile] = {}
-        self.size = 1  # the changes that it holds, and itself
+        self.names: dict[Path, set[bytes]] = {}  # in each folder, those that lead to these files
+        self.size = 1  # the changes and the folders that it holds, and itself
 
     def append(self, oid: bytes, changes: list[ChangedFile]) -> None:
         commit = EarlierCommit(oid)
         self.last = oid
         for change in changes:
+            if change.path not in self.files:
+                self._add_names(change.path)
             file = self.files.setdefault(change.path, EarlierFile())
             file.passed = None
             file.changes.append((commit, change))
@@ -51,6 +54,14 @@ class EarlierWork:
                 file.changes[:2] = [(second_commit, second._replace(before=oldest.before))]
                 file.rewritten -= {dropped.oid}
                 self.size -= 1
+
+    def _add_names(self, path: Path) -> None:
+        for depth in reversed(range(len(path))):
+            is_known = path[:depth] in self.names
+            self.names.setdefault(path[:depth], set()).add(path[depth])
+            if is_known:
+                return
+            self.size += bool(depth)
 
 
 class EarlierWorkCache:

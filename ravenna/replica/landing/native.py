@@ -1,5 +1,6 @@
 """What a landing leaves to C git, which sees the objects that are not yet stored as one more pack."""
 
+import os
 import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -83,6 +84,15 @@ class Native:
             excluded = [f"^{fork}" for fork in forks]
             await self._run(["rev-list", "--header", tip.hex(), *excluded], folder, note_copies)
         return copies
+
+    async def commits_changing(self, path: bytes, start: bytes, excluded: Sequence[bytes]) -> list[bytes]:
+        """Among the first parents from `start`, newest first, and short of the history of `excluded`."""
+        arguments = ["--literal-pathspecs", "rev-list", "--first-parent"]
+        arguments += [f"--max-count={self._limits.series_commits_max}", start.hex()]
+        arguments += [f"^{oid.hex()}" for oid in excluded]
+        async with self._folder() as folder:
+            output = (await self._run([*arguments, "--", os.fsdecode(path)], folder))[1]
+        return [bytes.fromhex(line) for line in output.decode().split()]
 
     async def renames(self, old_commit: bytes, new_commit: bytes) -> dict[bytes, bytes]:
         """The new path of each file that git takes to be renamed, by its old one."""

@@ -36,8 +36,9 @@ async def own_reverted_changes(
     found = []
     for commit in mainline.reverted(identity, since):
         for change in await mainline.changes_of(commit, objects):
-            version = await contents.version(tip, change.path)
-            is_gone = await contents.undoes(change, version) or await contents.lacks(change, version)
-            if is_gone and await contents.any_shows(change, bases):
+            if not await contents.any_shows(change, bases) or await contents.any_shows(change, [tip]):
+                continue
+            # Later edits can blur the signs of a revert, so it counts unless the change is back whole.
+            if not await contents.holds(change, await contents.version(tip, change.path)):
                 found.append(RevertedChange(commit, change))
     return found
