@@ -63,6 +63,19 @@ def test_names_and_files_get_the_verdict_of_git_fsck(tmp_path):
         assert refuses(root, file) == (git_refuses or is_stricter), (root, file.data[:30])
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [(b"x.url\0", b"-x"), (b"x.path\0y", b"-x"), (b"x.update\0", b"!x"), (b"...a\0", b"x")]
+)
+def test_a_nul_in_a_submodules_name_hides_no_setting(tmp_path, name, value):
+    file = blob(b'[submodule "%s"]\n\tother = %s\n' % (name, value))
+    root = tree((b"100644", b".gitmodules", file))
+    work = Work(tmp_path / "work")
+    work.git("index-pack", "--stdin", stdin=packs.pack(root, file))
+
+    assert f"error in blob {file.hex}" in work.fails("fsck", "--no-dangling")
+    assert refuses(root, file)
+
+
 # Git judges these only from 2.44 on.
 WELL_FORMED_URLS = [
     *("https://example.invalid", "https://u:p%40@example.invalid:8443/a/../b?q#f", "https://[::1]:80/x"),

@@ -83,13 +83,20 @@ def _is_well_formed(url: bytes) -> bool:
 def _settings(data: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     """Each submodule's name, with each of its keys and values."""
     name = None
+    cut_key = None
     for token in _TOKEN.finditer(data.replace(b"\r\n", b"\n")):
         if token["section"]:
             section = token["section"].lower()
             if token["name"] is not None:
                 section += b"." + re.sub(rb"\\(.)", rb"\1", token["name"])
+            # To git, a NUL ends the whole name of a setting. So what precedes it gives the key too.
+            section, has_nul, _ = section.partition(b"\0")
+            cut_key = None
+            if has_nul:
+                section, _, cut_key = section.rpartition(b".")
             name = section.removeprefix(b"submodule.") if section.startswith(b"submodule.") else None
         elif token["key"] and name is not None:
             written = (token["value"] or b"").rstrip(_BLANKS)  # Blanks before a closing quote count.
             value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), written)
-            yield name, token["key"].lower(), value.lstrip(_BLANKS).partition(b"\0")[0]
+            key = token["key"].lower() if cut_key is None else cut_key
+            yield name, key, value.lstrip(_BLANKS).partition(b"\0")[0]
