@@ -99,3 +99,22 @@ def test_two_dashes_part_revisions_from_paths(server, project):
 )
 def test_the_size_of_a_diff_is_measured_wherever_it_can_match(paths, roots):
     assert roots_of([parse_pathspec(path) for path in paths]) == roots
+
+
+def test_a_revision_is_not_taken_for_a_path_that_matches_nothing(server, project):
+    def run(command, *arguments):
+        return server.cli(command, project.name, *arguments, check=False)
+
+    for arguments in (
+        ["log", "main", "start"],
+        ["log", "main", "^start"],
+        ["log", "main", "start", "--", "src"],
+        ["diff", "start..main", "start"],
+        ["grep", "needle", "main", "start"],
+    ):
+        refused = run(*arguments)
+        assert refused.returncode and b"one revision too many" in refused.stderr, arguments
+    assert b"revision" in run("log", "agent/*", "--", "src").stderr
+    for paths in ["--", "start"], ["no/such file"], ["src/../none"]:
+        empty = run("log", "main", *paths)
+        assert (empty.returncode, empty.stdout) == (0, b"")

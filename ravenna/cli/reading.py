@@ -21,12 +21,13 @@ from ravenna.cli.common import (
     print_result,
     printable,
 )
-from ravenna.client import Client, Commit, FileDiff, Match, NotFound, RavennaError, TreeEntry
+from ravenna.client import Client, Commit, FileDiff, InvalidArgument, Match, NotFound, RavennaError, TreeEntry
 from ravenna.proto.spelling import fields_of
 
 _revision = click.argument("revision", metavar="[REV]", type=api_text, default="")
 _ONLY_A_PATHSPEC = re.compile(r"^:|[*?\[]")  # No revision looks like this.
 _AFTER_DASHES = "ravenna.after_dashes"  # a key of the click context's `meta`
+_LOOKUPS_MAX = 4  # of paths that may be revisions
 
 
 class _PathspecCommand(click.Command):
@@ -166,7 +167,8 @@ def log(
         version=version or 0,
         page_size=min(count or 1000, 1000),
     )
-    print_items("commits", listing, as_json, text, count)
+    if not print_items("commits", listing, as_json, text, count):
+        _refuse_revision_as_path(client, name, paths, version)
 
 
 @click.command(cls=_PathspecCommand)
@@ -202,12 +204,14 @@ def diff(
     is_range = bool(words) and ".." in words[0]
     revisions, paths = _revisions_and_paths(words, 1 if is_range else 2)
     base, revision = _range(revisions[0]) if is_range or not revisions[1] else revisions
-    print_items(
+    file_count = print_items(
         "files",
         client.diff(name, base, revision, paths=paths, names_only=name_status, version=version or 0),
         as_json,
         text,
     )
+    if not file_count:
+        _refuse_revision_as_path(client, name, paths, version)
     if cut:
         raise RavennaError(f"the patch of {printable(cut[0])} is too long, and was cut short; use a clone")
 
@@ -262,21 +266,51 @@ def grep(
         name, pattern, revision, paths=paths, fixed=fixed, ignore_case=ignore_case, version=version or 0
     )
     if not print_items("matches", listing, as_json, line, count):
+        _refuse_revision_as_path(client, name, paths, version)
         raise NotFound("nothing matches")
 
 
 def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], list[str]]:
     """`count` revisions, of which those that were left out are empty, and then the paths."""
-    before, after = list(words), list[str]()
+    if parted := _part_at_dashes(words):
+        revisions, paths = parted
+        if len(revisions) > count:
+            raise _extra_revision(revisions[count])
+    else:
+        revisions = list(takewhile(lambda word: not _ONLY_A_PATHSPEC.search(word), words[:count]))
+        paths = list(words[len(revisions) :])
+    return revisions + [""] * (count - len(revisions)), paths
+
+
+def _part_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """The words before the -- that ends the revisions, and those after it. None if there is no such --."""
     after_dashes = click.get_current_context().meta.get(_AFTER_DASHES)
     if after_dashes is not None and after_dashes <= len(words):
         at = len(words) - after_dashes
-        before, after = before[:at], before[at:]
-    elif "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
+        return list(words[:at]), list(words[at:])
+    if "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
         at = words.index("--")
-        before, after = before[:at], before[at + 1 :]
-    revisions = list(takewhile(lambda word: not _ONLY_A_PATHSPEC.search(word), before[:count]))
-    return revisions + [""] * (count - len(revisions)), before[len(revisions) :] + after
+        return list(words[:at]), list(words[at + 1 :])
+    return None
+
+
+def _refuse_revision_as_path(client: Client, name: str, paths: Sequence[str], version: int | None) -> None:
+    """For an empty result. Git would take `main topic` or `main ^topic` for two revisions."""
+    if _part_at_dashes(click.get_current_context().params["words"]):
+        return
+    for path in paths[:_LOOKUPS_MAX]:
+        revision = path.removeprefix("^")
+        if not revision or _ONLY_A_PATHSPEC.search(revision):
+            continue
+        try:
+            client.resolve(name, revision, version=version or 0)
+        except (NotFound, InvalidArgument):
+            continue
+        raise _extra_revision(path)
+
+
+def _extra_revision(word: str) -> click.UsageError:
+    return click.UsageError(f"'{printable(word)}' is one revision too many; if it is a path, put it after --")
 
 
 def _range(text: str) -> tuple[str, str]:
