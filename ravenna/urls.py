@@ -23,7 +23,7 @@ class Url(NamedTuple):
     """An HTTP URL, in one spelling, and apart from it the token that it held."""
 
     text: str  # with no credentials, default port or final slash
-    token: str | None
+    token: str | None  # empty, and not None, if the URL names a user and gives no password
 
 
 class CloneUrl(NamedTuple):
@@ -47,7 +47,7 @@ def parse_url(text: str) -> Url:
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     if port not in (None, _DEFAULT_PORTS[parts.scheme]):
         host += f":{port}"
-    token = None if parts.password is None else unquote(parts.password)
+    token = None if parts.username is None else unquote(parts.password or "")
     return Url(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", token)
 
 
@@ -66,6 +66,12 @@ def parse_clone_url(text: str) -> CloneUrl:
         raise problem
     server, owner, name = url.text.rsplit("/", 2)
     return CloneUrl(server, f"{owner}/{name.removesuffix('.git')}", url.token)
+
+
+def parse_server(text: str) -> Url:
+    """A server's URL. A clone URL stands for its server."""
+    url = parse_url(text)
+    return Url(parse_clone_url(text).server, url.token) if url.text.endswith(".git") else url
 
 
 def is_same_server(first: str, second: str) -> bool:

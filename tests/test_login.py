@@ -159,3 +159,43 @@ def test_whoami_is_in_json_grpc_and_the_client(anywhere, name):
     status, admin = anywhere.call("Tokens/WhoAmI")
     assert (status, admin["name"], admin["admin"], admin["token"]) == (200, "admin", True, "")
     assert anywhere.request("POST", "/ravenna.v1.Tokens/WhoAmI", "{}", {"Authorization": ""}).status == 401
+
+
+def test_a_url_that_names_a_user_never_acts_as_the_login(server, name, user):
+    url, token = f"{server.base}/{name}.git", server.new_token(name, name="agent")
+    user.ravenna("login", "--data", server.data)
+    for named in server.base.replace("://", f"://x:{token}@"), server.url(name, token):
+        assert user.whoami(RAVENNA_URL=named).items() >= {"name": "agent", "url": server.base}.items()
+    user.git("push", url, "main", RAVENNA_URL=server.url(name, token))
+    assert last_actor(server, name) == "agent"
+
+    for userinfo in "x:", token:
+        named = url.replace("://", f"://{userinfo}@")
+        assert b"is empty" in user.ravenna("whoami", RAVENNA_URL=named, check=False).stderr
+        assert b"is empty" in user.ravenna("protect", named, "main", check=False).stderr
+
+
+def test_an_agents_token_does_not_give_way_to_an_earlier_login(server, start_server, name, user):
+    url, token = f"{server.base}/{name}.git", server.new_token(name, name="agent")
+    user.ravenna("login", "--data", server.data)
+    user.ravenna("login", "--data", start_server().data)
+    assert b"set RAVENNA_URL" in user.git("push", url, "main", RAVENNA_TOKEN=token, check=False).stderr
+    user.git("push", url, "main", RAVENNA_TOKEN=token, RAVENNA_URL=server.base)
+    assert last_actor(server, name) == "agent"
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{base}/{owner}", "http://*.0.0.1:{port}", "127.0.0.1:{port}", "http://"]
+)
+def test_a_clones_helper_for_some_urls_does_not_store_the_token(server, name, user, pattern):
+    url = f"{server.base}/{name}.git"
+    pattern = pattern.format(base=server.base, owner=name.split("/")[0], port=server.base.split(":")[-1])
+    user.ravenna("login", "--data", server.data)
+    user.git("config", "credential.https://forge.invalid.helper", "store")
+    user.git("push", url, "main")
+
+    user.git("config", f"credential.{pattern}.helper", "store --file=.git/credentials")
+    assert b"which may store it" in user.git("ls-remote", url, check=False).stderr
+    user.ravenna("login", "--data", server.data)
+    user.git("ls-remote", url)
+    assert [path.name for path in user.files_that_hold(server.token)] == ["logins.json"]

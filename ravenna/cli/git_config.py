@@ -2,12 +2,13 @@
 
 Git asks its credential helpers in the order in which they are configured, and then hands the password
 that worked to all of them to store. An empty `helper` line drops those before it. So a server's section
-starts with one, and must come after every helper that is configured for all servers.
+starts with one, and must come after every other helper that applies to the server.
 """
 
 import shlex
 import subprocess
 import sys
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -49,15 +50,27 @@ def uninstall(url: str, is_last: bool) -> None:
 
 
 def later_helpers(url: str) -> list[Helper]:
-    """The helpers for all servers to which git would hand this one's token. One that was given on git's
+    """The other helpers to which git may hand this server's token. One that was given on git's
     command line is no surprise, and does not count."""
     later: list[Helper] = []
     for helper in _helpers():
         if _is_ours(helper, url):
             later = []
-        elif helper.key == "credential.helper" and helper.command and helper.scope != "command":
+        elif helper.command and helper.scope != "command" and _may_apply(helper, url):
             later.append(helper)
     return later
+
+
+def _may_apply(helper: Helper, url: str) -> bool:
+    """Whether it is for all servers, or for some URLs on this one's host. It errs toward saying so."""
+    if f" ravenna {HELPER_COMMAND} " in helper.command:  # another login's, which stores nothing
+        return False
+    pattern = helper.key.removeprefix("credential").removesuffix("helper").strip(".")
+    try:
+        host = urlsplit(pattern if "://" in pattern else f"//{pattern}").hostname
+    except ValueError:
+        return False
+    return not host or fnmatchcase(urlsplit(url).hostname or "", host)
 
 
 def _append_section(scope: str, url: str) -> None:

@@ -36,7 +36,7 @@ def login(url: str | None, data: Path | None, as_json: bool) -> None:
         server = discovery.named_server() or discovery.local_server(data) or discovery.server_in_use(data)
         credentials = _find_token(server, data)
     else:
-        server, token = _parse_server(url)
+        server, token = urls.parse_server(url)
         credentials = _find_token(server, data) if token is None else discovery.from_url(server, token)
     identity = _identity(credentials)
     with editing_logins() as logins:
@@ -55,7 +55,7 @@ def login(url: str | None, data: Path | None, as_json: bool) -> None:
 @json_option
 def logout(url: str | None, data: Path | None, as_json: bool) -> None:
     """Forget the token of a server. It stays valid until it expires or is revoked."""
-    server = discovery.server_in_use(data) if url is None else _parse_server(url).text
+    server = discovery.server_in_use(data) if url is None else urls.parse_server(url).text
     with editing_logins() as logins:
         if not logins.tokens.pop(server, None):
             others = f"; you are logged in to {', '.join(logins.tokens)}" if logins.tokens else ""
@@ -111,9 +111,7 @@ def _token_for_git(server: str, asked: dict[str, str]) -> str | None:
         return None
     if asked.get("username", git_config.USER_NAME) != git_config.USER_NAME:
         return None  # The URL names someone else, who is not to get this token.
-    token = discovery.variable("RAVENNA_TOKEN")
-    if not (token and urls.is_same_server(server, discovery.server_in_use(None))):
-        token = read_logins().tokens.get(server)
+    token = _given_token_for(server) or read_logins().tokens.get(server)
     if token and not token.isprintable():
         raise FailedPrecondition("the token holds characters that no token has")
     if token and (later := git_config.later_helpers(server)):
@@ -124,20 +122,30 @@ def _token_for_git(server: str, asked: dict[str, str]) -> str | None:
     return token
 
 
-def _parse_server(text: str) -> urls.Url:
-    """A clone URL stands for its server."""
-    url = urls.parse_url(text)
-    return urls.Url(urls.parse_clone_url(text).server, url.token) if url.text.endswith(".git") else url
+def _given_token_for(server: str) -> str | None:
+    """The environment's token, unless RAVENNA_URL says that it is another server's."""
+    given = discovery.given_token()
+    if not given:
+        return None
+    in_use = discovery.server_in_use(None)
+    if urls.is_same_server(server, in_use):
+        return given.token
+    if discovery.named_server():
+        return None
+    # It may be for either server. One must not be sent the other's token, nor an agent get the login.
+    raise FailedPrecondition(
+        f"RAVENNA_TOKEN may be for {server} or for {in_use}; set RAVENNA_URL to the server that it is for"
+    )
 
 
 def _find_token(server: str, data: Path | None) -> Credentials:
     is_piped = _stdin_is_redirected()
     if is_piped and (piped := _read_piped_token()):
         return Credentials(server, piped, "stdin")
-    token = discovery.variable("RAVENNA_TOKEN")
+    given = discovery.given_token()
     named = discovery.named_server()
-    if token and (not named or urls.is_same_server(named, server)):
-        return Credentials(server, token, "RAVENNA_TOKEN")
+    if given and (not named or urls.is_same_server(named, server)):
+        return Credentials(server, given.token, given.source)
     admin = discovery.admin_of(server, data)
     if admin and is_piped and not data:
         # It may be `ravenna token create ... | ravenna login`, of which the first half has failed.
@@ -148,7 +156,9 @@ def _find_token(server: str, data: Path | None) -> Credentials:
         return admin
     if not os.isatty(0):
         advice = (
-            f"RAVENNA_TOKEN is for {named}, so pipe one in" if token else "pipe one in, or set RAVENNA_TOKEN"
+            f"the one in {given.source} is for {named}, so pipe one in"
+            if given
+            else "pipe one in, or set RAVENNA_TOKEN"
         )
         raise FailedPrecondition(f"there is no token for {server}: {advice}")
     return Credentials(server, click.prompt(f"Token for {server}", hide_input=True, err=True), "the prompt")

@@ -26,16 +26,24 @@ class Credentials:
     source: str
 
 
+@dataclass(frozen=True)
+class GivenToken:
+    """A token from the environment, and the variable that held it. It is for the server in use."""
+
+    token: str = field(repr=False)
+    source: str
+
+
 def discover(data: Path | None, clone_url: urls.CloneUrl | None = None) -> Credentials:
     """`data` is the folder of --data, and `clone_url` the URL by which the repository was named."""
     if clone_url and clone_url.token is not None:  # As with git, a URL's own token comes first.
         return from_url(clone_url.server, clone_url.token)
-    token = variable("RAVENNA_TOKEN")
+    given = given_token()
     url = server_in_use(data)
     if clone_url and not urls.is_same_server(clone_url.server, url):
         raise urls.other_server(clone_url, url)
-    if token:
-        return Credentials(url, token, "RAVENNA_TOKEN")
+    if given:
+        return Credentials(url, given.token, given.source)
     # Whoever names a data folder means its admin. Otherwise a login comes first, since it may be narrower.
     found = (data and admin_of(url, data)) or _login_of(url) or admin_of(url, data)
     if not found:
@@ -44,9 +52,17 @@ def discover(data: Path | None, clone_url: urls.CloneUrl | None = None) -> Crede
 
 
 def from_url(server: str, token: str) -> Credentials:
-    if not token.strip():
-        raise FailedPrecondition("the token in the URL is empty")
-    return Credentials(server, token, "the URL")
+    return Credentials(server, _unless_blank(token, "the URL"), "the URL")
+
+
+def given_token() -> GivenToken | None:
+    """The one inside RAVENNA_URL, which git would use too; or else RAVENNA_TOKEN."""
+    token = variable("RAVENNA_TOKEN")
+    url = variable("RAVENNA_URL")
+    in_url = urls.parse_server(url).token if url else None
+    if in_url is not None:
+        return GivenToken(_unless_blank(in_url, "RAVENNA_URL"), "RAVENNA_URL")
+    return GivenToken(token, "RAVENNA_TOKEN") if token else None
 
 
 def server_in_use(data: Path | None) -> str:
@@ -65,7 +81,7 @@ def server_in_use(data: Path | None) -> str:
 
 def named_server() -> str | None:
     url = variable("RAVENNA_URL")
-    return urls.parse_url(url).text if url else None
+    return urls.parse_server(url).text if url else None
 
 
 def local_server(data: Path | None) -> str | None:
@@ -90,6 +106,12 @@ def variable(name: str) -> str | None:
     if value is not None and not value.strip():
         raise FailedPrecondition(f"{name} is set but empty; give it a value, or unset it")
     return value and value.strip()
+
+
+def _unless_blank(token: str, where: str) -> str:
+    if not token.strip():
+        raise FailedPrecondition(f"the token in {where} is empty; give it as the password, after x:")
+    return token.strip()
 
 
 def _login_of(url: str) -> Credentials | None:
