@@ -328,6 +328,16 @@ def test_an_amend_that_drops_a_part_is_refused(people, amendment, flags):
     assert set(keeper.catch_up().files()) == {"shared", "other", "mistake"}
 
 
+def test_an_amend_that_drops_a_change_of_mode_is_refused(people):
+    agent, _ = people
+    (agent.path / "shared").chmod(0o755)
+    agent.replace("line 9\n", "feature\n")
+    agent.land()
+    (agent.path / "shared").chmod(0o644)
+    agent.save({}, "--amend", "--no-edit")
+    assert "amends a commit that has landed" in agent.is_refused()
+
+
 def test_a_copy_that_was_amended_does_not_stand_for_its_original(people):
     agent, keeper = people
     agent.save({"a": "a\n", "b": "b\n"})

@@ -324,6 +324,10 @@ class Audit:
             return None
         ours = [await self._parent(amended), amended, self._head]
         for change in first_changes:
+            if await contents.any_has_new_mode(change, [self._tip]) and not await contents.any_has_new_mode(
+                change, ours
+            ):
+                return change.path
             if change.path in changes and await contents.are_same(changes[change.path], change):
                 continue
             if await contents.any_shows(change, [self._tip]) and not await contents.any_shows(change, ours):

@@ -60,6 +60,14 @@ class Contents:
                 return True
         return False
 
+    async def any_has_new_mode(self, change: ChangedFile, commits: Iterable[bytes]) -> bool:
+        """Whether the change gives an existing file another mode, and one of the commits has it so."""
+        path, before, after = change
+        if not (before and after) or before.mode == after.mode:
+            return False
+        versions = [await self.version(commit, path) for commit in commits]
+        return any(version and version.mode == after.mode for version in versions)
+
     async def shows(self, change: ChangedFile, version: Item | None) -> bool:
         """Whether the change has telltale lines, and the version has them as the change left them."""
         edit = await self._edit(change)
