@@ -10,7 +10,7 @@ import yaml
 
 from ravenna.cli.serve import serve
 from tests.support.ports import free_range
-from tests.support.server import ENV, ROOT, Work, run
+from tests.support.server import ENV, ROOT, Work, new_home, run
 
 FILES = [path for path in (ROOT / "deploy").rglob("*") if path.is_file() and "RAVENNA_" in path.read_text()]
 
@@ -54,9 +54,15 @@ def test_the_local_cluster_serves_the_printed_lines_and_keeps_its_data(tmp_path,
     for again in False, True:
         with subprocess.Popen(command, cwd=ROOT, env=ENV, stdout=subprocess.PIPE, text=True) as cluster:
             try:
-                export = next(line for line in cluster.stdout if "export" in line)
+                login = next(line for line in cluster.stdout if "ravenna login" in line)
                 if not again:
-                    run("sh", "-ec", export + next(cluster.stdout), cwd=work.path)
+                    run(
+                        "sh",
+                        "-ec",
+                        login + next(cluster.stdout),
+                        cwd=work.path,
+                        env=new_home(tmp_path / "home"),
+                    )
                 token = (tmp_path / "c/admin-token").read_text().strip()
                 clone = Work.clone(
                     f"http://a:{token}@127.0.0.1:{port + 2}/me/demo", tmp_path / f"clone{again}"
