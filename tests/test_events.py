@@ -243,6 +243,21 @@ def test_server_sent_events_resume_from_their_last_id(anywhere, name):
     assert anywhere.request("GET", f"/{name}/events?form=1").status == 400
 
 
+def test_a_browser_that_resumes_notices_that_the_name_has_passed_on(server, name):
+    def first_block(last_id=None):
+        with closing(sse(server, f"/{name}/events", last_id and {"Last-Event-ID": last_id})) as stream:
+            return next(stream)
+
+    begin(server.client, name)
+    for _ in "the first holder", "the second":
+        last_id = first_block()["id"]
+        assert first_block(last_id) == {"id": last_id}
+        server.client.delete_repository(name)
+        begin(server.client, name)
+        refused = server.request("GET", f"/{name}/events", headers={"Last-Event-ID": last_id})
+        assert (refused.status, b"passed to another repository" in refused.body) == (400, True)
+
+
 def test_grpc_gets_keep_alives_and_its_leaving_ends_the_subscription(start_server, name):
     server = start_server(limits={"keepalive_seconds": 0.05, "log_wait_seconds": 0.05})
     begin(server.client, name)

@@ -71,7 +71,7 @@ def token() -> None:
     type=rate,
     default=0,
     metavar="N",
-    help="How many of one repository's refs it may have created.  [default: 100000]",
+    help="How many of one repository's refs it may have created.  [default: 100000; with --mirror, 1000000]",
 )
 @client_command
 def create(

@@ -19,14 +19,16 @@ class WatchRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., from_version: _Optional[int] = ..., refs: _Optional[_Iterable[str]] = ..., repository_id: _Optional[str] = ...) -> None: ...
 
 class EventBatch(_message.Message):
-    __slots__ = ("events", "version", "repository_id")
+    __slots__ = ("events", "version", "repository_id", "name_reused")
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_REUSED_FIELD_NUMBER: _ClassVar[int]
     events: _containers.RepeatedCompositeFieldContainer[Event]
     version: int
     repository_id: str
-    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., version: _Optional[int] = ..., repository_id: _Optional[str] = ...) -> None: ...
+    name_reused: bool
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., version: _Optional[int] = ..., repository_id: _Optional[str] = ..., name_reused: _Optional[bool] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("version", "ref", "old", "new", "actor", "time", "push_options", "token_id", "request_id")

@@ -276,6 +276,7 @@ def _describe(state: State) -> api.Repository:
     return api.Repository(
         name=header.name,
         id=header.repository_id,
+        name_reused=bool(header.name_generation),
         object_format=header.object_format,
         default_branch=to_text(header.head.removeprefix(refnames.BRANCHES)),
         version=state.version,

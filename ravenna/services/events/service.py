@@ -59,7 +59,9 @@ class Events:
         wanted, read_from, sent_at = refnames.selector(patterns), cursor.version, 0.0
         loop = asyncio.get_running_loop()
         with self._subscription(found) as feed:
-            yield api.EventBatch(version=cursor.version, repository_id=found.id)
+            yield api.EventBatch(
+                version=cursor.version, repository_id=found.id, name_reused=found.name_reused
+            )
             while not feed.failure:
                 if cursor.version >= feed.through:
                     await feed.wait()
@@ -77,7 +79,9 @@ class Events:
                 if found.outsider:
                     batch = await self._for_outsider(caller, found, batch)
                 if batch.events or loop.time() - sent_at >= self._limits.keepalive_seconds:
-                    sent_at, batch.repository_id = loop.time(), found.id
+                    sent_at = loop.time()
+                    batch.repository_id = found.id
+                    batch.name_reused = found.name_reused
                     yield batch
                 if cursor.version < feed.through:
                     await asyncio.sleep(0)
