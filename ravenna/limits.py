@@ -108,6 +108,8 @@ class Limits:
     reach_walk_commits_max: int = 2048  # read in process, before C git is asked
     reach_listings_max: int = 2  # runs of C git at once, for all repositories
     reach_memory_bytes_max: int = 256 * MIB
+    advertised_tips_seconds: float = 60.0  # for which an outsider may fetch the tips that it was shown
+    advertised_tips_log_bytes_max: int = 16 * MIB  # read to find those that have been replaced since
 
     # Writing with no clone, and landing
     commit_request_bytes_max: int = 32 * MIB

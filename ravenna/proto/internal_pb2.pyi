@@ -62,23 +62,33 @@ class Members(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[_records_pb2.Member, _Mapping]]] = ...) -> None: ...
 
 class GitRequest(_message.Message):
-    __slots__ = ("name", "push", "protocol", "body", "ended", "failure")
+    __slots__ = ("name", "push", "protocol", "body", "ended", "failure", "advertised")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PUSH_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ADVERTISED_FIELD_NUMBER: _ClassVar[int]
     name: str
     push: bool
     protocol: int
     body: bytes
     ended: bool
     failure: Failure
-    def __init__(self, name: _Optional[str] = ..., push: _Optional[bool] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ..., ended: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    advertised: RepositoryVersion
+    def __init__(self, name: _Optional[str] = ..., push: _Optional[bool] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ..., ended: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
+
+class RepositoryVersion(_message.Message):
+    __slots__ = ("repository_id", "version")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    version: int
+    def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class GitReply(_message.Message):
-    __slots__ = ("data", "need", "patient")
+    __slots__ = ("data", "need", "patient", "advertised")
     class Need(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NOTHING: _ClassVar[GitReply.Need]
@@ -92,10 +102,12 @@ class GitReply(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     NEED_FIELD_NUMBER: _ClassVar[int]
     PATIENT_FIELD_NUMBER: _ClassVar[int]
+    ADVERTISED_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     need: GitReply.Need
     patient: bool
-    def __init__(self, data: _Optional[bytes] = ..., need: _Optional[_Union[GitReply.Need, str]] = ..., patient: _Optional[bool] = ...) -> None: ...
+    advertised: RepositoryVersion
+    def __init__(self, data: _Optional[bytes] = ..., need: _Optional[_Union[GitReply.Need, str]] = ..., patient: _Optional[bool] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("name",)

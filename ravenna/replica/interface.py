@@ -1,12 +1,35 @@
 """What a replica offers a frontend for Git's smart HTTP protocol."""
 
 from collections.abc import AsyncGenerator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ravenna.access import Caller
 
 # Closing a stream ends the work behind it. That of a fetch does none until it is read.
 Reply = bytes | AsyncGenerator[bytes, None]
+
+
+class RepositoryVersion(NamedTuple):
+    """One repository at one point in its log."""
+
+    repository_id: str
+    version: int
+
+
+class OutsiderAdvertisement(bytes):
+    """A reply that lists refs to an outsider, and says which version it shows.
+
+    The frontend passes that version with the same client's fetch, which may then want those tips even if
+    they have been deleted or forced away in between.
+    """
+
+    shows: RepositoryVersion
+
+    @classmethod
+    def of(cls, refs: bytes, shows: RepositoryVersion) -> "OutsiderAdvertisement":
+        advertisement = cls(refs)
+        advertisement.shows = shows
+        return advertisement
 
 
 class Body(Protocol):
@@ -28,4 +51,11 @@ class GitService(Protocol):
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes: ...
 
-    async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply: ...
+    async def fetch(
+        self,
+        caller: Caller,
+        name: str,
+        protocol: int,
+        body: Body,
+        advertised: RepositoryVersion | None = None,
+    ) -> Reply: ...

@@ -9,12 +9,11 @@ from ravenna.git.refnames import published
 from ravenna.replica import listing
 from ravenna.replica.fetching.request import FetchRequest
 from ravenna.replica.haves import Haves
-from ravenna.replica.interface import Body, Reply
+from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.replica.landing.queue import Queues
 from ravenna.replica.parts import Parts
 from ravenna.replica.registry import Registry
 from ravenna.replica.scenes import Scenes
-from ravenna.replica.visibility import Visibility
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.push import Pushes
 
@@ -68,12 +67,20 @@ class Replica:
             if not (repository and caller.opens(repository.state.header)):
                 repository = await self.registry.get(caller, name)
             shown = caller.shown_refs
-            if shown and Visibility.of(caller, repository).is_outsider:
-                shown = published(shown)
-            return repository.listings.for_fetch(repository.state, protocol, shown)
+            if caller.opens(repository.state.header) or protocol == 2:
+                return repository.listings.for_fetch(repository.state, protocol, shown)
+            refs = repository.listings.for_fetch(repository.state, protocol, published(shown))
+            return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
-    async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
+    async def fetch(
+        self,
+        caller: Caller,
+        name: str,
+        protocol: int,
+        body: Body,
+        advertised: RepositoryVersion | None = None,
+    ) -> Reply:
         with await self._turnstile.enter(Flow((name, False), caller.key)):
             repository = await self.registry.get(caller, name)
             wanted = partial(self.haves.note, caller, repository)
-            return await FetchRequest(caller, repository, self.parts).run(protocol, body, wanted)
+            return await FetchRequest(caller, repository, self.parts, advertised).run(protocol, body, wanted)

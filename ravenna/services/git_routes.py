@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 from ravenna.access import rights
 from ravenna.git.upload import protocol_version
 from ravenna.refcas.catalog import check_name
-from ravenna.replica.interface import GitService, Reply
+from ravenna.replica.interface import GitService, OutsiderAdvertisement, Reply
 from ravenna.services.gate import Visit
 from ravenna.services.http import Exchange, Headers
 from ravenna.services.http.heads import encode_head
@@ -67,6 +67,7 @@ async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitSe
     protocol = protocol_of(exchange.headers)
     reply: Reply
     if endpoint.method == "GET":
+        exchange.remember_advertised(None)  # Each run of git begins here.
         advertise = git.advertise_push if pushes else git.advertise_fetch
         reply = await advertise(visit.caller, name, protocol)
     elif exchange.content_type != endpoint.request_type:
@@ -75,6 +76,8 @@ async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitSe
     elif pushes:
         reply = await git.push(visit.caller, name, exchange.body())
     else:
-        reply = await git.fetch(visit.caller, name, protocol, exchange.body())
+        reply = await git.fetch(visit.caller, name, protocol, exchange.body(), exchange.advertised)
+    if isinstance(reply, OutsiderAdvertisement):
+        exchange.remember_advertised(reply.shows)
     visit.repository = name
     await exchange.respond(200, endpoint.response_headers, reply)

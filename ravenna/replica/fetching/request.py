@@ -19,6 +19,7 @@ from ravenna.git.upload import ListRefs, Round
 from ravenna.limits import KIB, size_text
 from ravenna.packs.reader import ObjectMissing, Reader
 from ravenna.replica.fetching import native, packing
+from ravenna.replica.fetching.advertised import AdvertisedTips
 from ravenna.replica.fetching.history import History
 from ravenna.replica.fetching.making import Making
 from ravenna.replica.fetching.negotiation import Order, negotiate
@@ -27,7 +28,7 @@ from ravenna.replica.fetching.screening import Screen, may_have_sparse_filter
 from ravenna.replica.fetching.selection import Selection
 from ravenna.replica.fetching.spool import Spool
 from ravenna.replica.fetching.tags import Tags
-from ravenna.replica.interface import Body, Reply
+from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.replica.parts import Parts
 from ravenna.replica.repository import Repository
 from ravenna.replica.visibility import Visibility
@@ -53,7 +54,10 @@ _parse_remembering = lru_cache(maxsize=1024)(_parse)  # Polls are all alike.
 
 
 class FetchRequest:
-    def __init__(self, caller: Caller, repository: Repository, parts: Parts) -> None:
+    def __init__(
+        self, caller: Caller, repository: Repository, parts: Parts, advertised: RepositoryVersion | None
+    ) -> None:
+        self._advertised = advertised
         self._caller = caller
         self._repository = repository
         self._parts = parts
@@ -91,18 +95,21 @@ class FetchRequest:
             return pktline.error(str(error))
 
     def _list_refs(self, request: ListRefs) -> bytes:
+        repository = self._repository
         shown = self._caller.shown_refs
-        if self._visibility.is_outsider:
-            shown = published(shown)
-            # The server's own refs are listed only for a prefix that names them.
-            if any(prefix.startswith(OWN) for prefix in request.named):
-                request = request._replace(
-                    prefixes=published(request.prefixes), named=published(request.named)
-                )
-        return self._repository.listings.ls_refs(self._repository.state, request, shown)
+        if not self._visibility.is_outsider:
+            return repository.listings.ls_refs(repository.state, request, shown)
+        # The server's own refs are listed only for a prefix that names them.
+        if any(prefix.startswith(OWN) for prefix in request.named):
+            request = request._replace(prefixes=published(request.prefixes), named=published(request.named))
+        refs = repository.listings.ls_refs(repository.state, request, published(shown))
+        return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
     def _screen(self) -> Screen:
-        return Screen(self._caller, self._visibility, self._repository, self._parts.runtime.threads)
+        advertised = AdvertisedTips(self._advertised, self._repository, self._parts)
+        return Screen(
+            self._caller, self._visibility, advertised, self._repository, self._parts.runtime.threads
+        )
 
     async def _read(self, body: Body) -> bytes:
         pieces, limit = [], self._limits.fetch_request_bytes_max

@@ -16,6 +16,7 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.pktline import Marker
 from ravenna.git.upload import Round
 from ravenna.refcas.state import Refs
+from ravenna.replica.fetching.advertised import AdvertisedTips
 from ravenna.replica.repository import Repository
 from ravenna.replica.visibility import Visibility
 from ravenna.runtime import Threads
@@ -34,10 +35,16 @@ class Screen:
     """The checks of one request."""
 
     def __init__(
-        self, caller: Caller, visibility: Visibility, repository: Repository, threads: Threads
+        self,
+        caller: Caller,
+        visibility: Visibility,
+        advertised: AdvertisedTips,
+        repository: Repository,
+        threads: Threads,
     ) -> None:
         self._caller = caller
         self._visibility = visibility
+        self._advertised = advertised
         self._repository = repository
         self._threads = threads
 
@@ -91,8 +98,12 @@ class Screen:
         if not wants <= readable:  # Another node may have listed them, from a later version.
             await self._repository.refresh()
             readable = await self._visibility.readable(named)
+        if not wants <= readable:
+            readable = readable | await self._advertised.among(wants - readable)
         if refused := wants - readable:
             problem = f"upload-pack: not our ref {min(refused).hex()}"
+            if self._visibility.is_outsider:
+                problem += "; if a ref has just changed, try again"
             # Git may have a token. It sends one only when challenged, which a public repository has not done.
             raise Unauthenticated(problem) if self._caller.anonymous else InvalidArgument(problem)
         return readable

@@ -9,7 +9,7 @@ from ravenna.access import Caller
 from ravenna.errors import Aborted, RavennaError
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
-from ravenna.replica.interface import Body, GitService, Reply
+from ravenna.replica.interface import Body, GitService, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.services.cluster.frames import Stream, error_of, failure_of
 from ravenna.services.cluster.link import Link
 
@@ -33,20 +33,52 @@ async def read_start(request: wire.GitRequest, body: Body, limits: Limits) -> No
     request.body = b"".join(pieces)
 
 
+def fetch_request(name: str, protocol: int, advertised: RepositoryVersion | None) -> wire.GitRequest:
+    """The request for a fetch, with no body yet."""
+    return wire.GitRequest(
+        name=name, protocol=protocol, advertised=_encode_version(advertised) if advertised else None
+    )
+
+
+def advertised_in(message: wire.GitRequest | wire.GitReply) -> RepositoryVersion | None:
+    """The version of an outsider's ref advertisement, if the message names one."""
+    if not message.HasField("advertised"):
+        return None
+    return RepositoryVersion(message.advertised.repository_id, message.advertised.version)
+
+
+def _encode_version(version: RepositoryVersion) -> wire.RepositoryVersion:
+    return wire.RepositoryVersion(repository_id=version.repository_id, version=version.version)
+
+
+def _encode_reply(data: bytes) -> wire.GitReply:
+    if isinstance(data, OutsiderAdvertisement):
+        return wire.GitReply(data=data, advertised=_encode_version(data.shows))
+    return wire.GitReply(data=data)
+
+
+def _decode_reply(reply: wire.GitReply) -> bytes:
+    shows = advertised_in(reply)
+    return OutsiderAdvertisement.of(reply.data, shows) if shows else reply.data
+
+
 class RemoteGit(NamedTuple):
     link: Link
     caller: Caller
     limits: Limits
 
     async def advertise(self, request: wire.GitRequest) -> bytes:
-        return (await self._call(_ADVERTISE, request)).data
+        return _decode_reply(await self._call(_ADVERTISE, request))
 
     async def answer(self, request: wire.GitRequest, body: Body) -> Reply:
         """`body` is what `read_start` has left."""
         if request.ended and (reply := await self._call(_ANSWER, request)).need != _Need.STREAM:
-            return reply.data
+            return _decode_reply(reply)
         chunks = self._exchange(request, body)
-        await anext(chunks)  # The client's body must be read before the answer begins.
+        # The client's body must be read before the answer begins.
+        if advertisement := await anext(chunks):
+            await chunks.aclose()
+            return advertisement
         return chunks
 
     async def _call(self, path: str, request: wire.GitRequest) -> wire.GitReply:
@@ -55,10 +87,11 @@ class RemoteGit(NamedTuple):
         )
 
     async def _exchange(self, request: wire.GitRequest, body: Body) -> AsyncGenerator[bytes, None]:
+        """The first chunk is empty, unless it is an outsider's advertisement, which is the whole answer."""
         async with self.link.stream(_EXCHANGE, request, self.caller.encode()) as stream:
             while (reply := await stream.receive(wire.GitReply)) and reply.need:
                 await stream.send(await _next_piece(body, reply))
-            yield b""
+            yield _decode_reply(reply) if reply and reply.HasField("advertised") else b""
             while reply:
                 if reply.data:
                     yield reply.data
@@ -84,11 +117,11 @@ class GitMethods:
 
     async def advertise(self, caller: Caller, request: wire.GitRequest) -> wire.GitReply:
         advertise = self._git.advertise_push if request.push else self._git.advertise_fetch
-        return wire.GitReply(data=await advertise(caller, request.name, request.protocol))
+        return _encode_reply(await advertise(caller, request.name, request.protocol))
 
     async def answer(self, caller: Caller, request: wire.GitRequest) -> wire.GitReply:
         if isinstance(reply := await self._serve(caller, request, None), bytes):
-            return wire.GitReply(data=reply)
+            return _encode_reply(reply)
         async with aclosing(reply):
             if request.push:  # It has begun, and its answer is short.
                 return wire.GitReply(data=b"".join([chunk async for chunk in reply]))
@@ -96,7 +129,7 @@ class GitMethods:
 
     async def exchange(self, caller: Caller, request: wire.GitRequest, stream: Stream) -> None:
         if isinstance(reply := await self._serve(caller, request, stream), bytes):
-            await stream.send(wire.GitReply(data=reply))
+            await stream.send(_encode_reply(reply))
             return
         async with aclosing(reply):
             await stream.send(wire.GitReply())  # From here on, the frontend watches for the client's leaving.
@@ -107,7 +140,7 @@ class GitMethods:
         body = ForwardedBody(request, stream)
         if request.push:
             return await self._git.push(caller, request.name, body)
-        return await self._git.fetch(caller, request.name, request.protocol, body)
+        return await self._git.fetch(caller, request.name, request.protocol, body, advertised_in(request))
 
 
 class ForwardedBody:

@@ -20,9 +20,15 @@ from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.changes_pb2 import LandRequest
 from ravenna.refcas.rpc import NotSent
-from ravenna.replica.interface import Body, GitService, Reply
+from ravenna.replica.interface import Body, GitService, Reply, RepositoryVersion
 from ravenna.runtime import REQUEST_ID
-from ravenna.services.cluster.git_rpc import ForwardedBody, RemoteGit, read_start
+from ravenna.services.cluster.git_rpc import (
+    ForwardedBody,
+    RemoteGit,
+    advertised_in,
+    fetch_request,
+    read_start,
+)
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
 from ravenna.services.cluster.placement import REPLICA, ranked
@@ -70,11 +76,18 @@ class Router:
             await body.drain()
             raise
 
-    async def fetch(self, caller: Caller, name: str, protocol: int, body: Body) -> Reply:
+    async def fetch(
+        self,
+        caller: Caller,
+        name: str,
+        protocol: int,
+        body: Body,
+        advertised: RepositoryVersion | None = None,
+    ) -> Reply:
         if not (own := self._alone()):
-            return await self._post(caller, wire.GitRequest(name=name, protocol=protocol), body)
+            return await self._post(caller, fetch_request(name, protocol, advertised), body)
         try:
-            return await own.fetch(caller, name, protocol, body)
+            return await own.fetch(caller, name, protocol, body, advertised)
         except (Unavailable, OutcomeUnknown) as error:
             return await _refuse_fetch(body, error)
 
@@ -128,7 +141,9 @@ class Router:
                 if request.push:
                     reply = await self._local.push(caller, name, source)
                 else:
-                    reply = await self._local.fetch(caller, name, request.protocol, source)
+                    reply = await self._local.fetch(
+                        caller, name, request.protocol, source, advertised_in(request)
+                    )
             if isinstance(reply, bytes):
                 return reply
             if request.push:

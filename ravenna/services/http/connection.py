@@ -20,6 +20,7 @@ from typing import cast
 
 from ravenna.errors import Aborted, DeadlineExceeded
 from ravenna.limits import KIB, Limits
+from ravenna.replica.interface import RepositoryVersion
 from ravenna.services.http.outbox import Outbox
 from ravenna.services.http.parser import Request, RequestParser
 
@@ -53,6 +54,8 @@ class Connection(asyncio.Protocol):
         self.client_left = False  # It has closed its side, or the connection is lost.
         self.on_client_left: Callable[[], None] | None = None
         self.is_writable = True
+        # The last ref advertisement that it carried to an outsider, and until when that counts.
+        self.advertised: tuple[RepositoryVersion, float] | None = None
         self._transport: asyncio.Transport
         self._lost = False
         self._idle = False  # whether it waits for the head of a request

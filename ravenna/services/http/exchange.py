@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.limits import KIB
-from ravenna.replica.interface import Reply
+from ravenna.replica.interface import Reply, RepositoryVersion
 from ravenna.services.http.body import GzipBody, RequestBody
 from ravenna.services.http.connection import Connection
 from ravenna.services.http.heads import TEXT, Headers, encode_constant_head, encode_head
@@ -17,6 +17,7 @@ _WRITE_BYTES = 256 * KIB
 _SHORT_BYTES = 64 * KIB
 _STATUSES_WITHOUT_BODY = (204, 304)
 _LAST_CHUNK = b"0\r\n\r\n"
+_PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-", b"x-real-ip")  # by how their names start
 
 
 class Exchange:
@@ -61,6 +62,24 @@ class Exchange:
         scheme = forwarded(b"proto") or ("https" if self._connection.server.tls else "http")
         host = forwarded(b"host") or self.header(b"host")
         return f"{scheme}://{host}/{forwarded(b'prefix').strip('/')}".rstrip("/")
+
+    def remember_advertised(self, version: RepositoryVersion | None) -> None:
+        """Note for the connection's next requests which version its client was shown. None forgets it."""
+        connection = self._connection
+        # A proxy may send another client's request on the same connection.
+        if not version or any(name.startswith(_PROXY_HEADERS) for name in self.headers):
+            connection.advertised = None
+            return
+        server = connection.server
+        connection.advertised = version, server.loop.time() + server.limits.advertised_tips_seconds
+
+    @property
+    def advertised(self) -> RepositoryVersion | None:
+        """What an earlier request on the connection remembered, unless that was too long ago."""
+        if not self._connection.advertised:
+            return None
+        version, deadline = self._connection.advertised
+        return version if self._connection.server.loop.time() < deadline else None
 
     def body(self) -> RequestBody:
         encoding = self.headers.get(b"content-encoding")
