@@ -4,17 +4,19 @@ import asyncio
 import hashlib
 import os
 import random
+import shutil
+from functools import partial
 
 import pytest
 
-from ravenna.compaction import requests
-from ravenna.errors import Aborted, Unavailable
+from ravenna.compaction import lfs, requests
+from ravenna.errors import Aborted, InvalidArgument, Unavailable
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.workspace import quietly
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from tests.support import garbage
+from tests.support import garbage, packs
 from tests.support.garbage import DAY, A, B, gc, let_days_pass
 from tests.support.packs import snapshot
 from tests.support.server import Work
@@ -278,3 +280,135 @@ def test_with_git_lfs_gc_erases_a_deleted_file_and_it_can_be_pushed_again(server
     clone.git("lfs", "pull")
     assert [(clone.path / file).read_bytes() for file in ("kept.bin", "secret.bin")] == [kept, secret]
     server.cli("fsck", name)
+
+
+async def erase(site):
+    await delete_branch(site)
+    assert (await gc(site), is_stored(site)) == ([], False)
+
+
+def padding(size_bytes):
+    """A file that makes a pack large enough to be checked in a thread, or in a helper."""
+    return packs.blob(random.Random(2).randbytes(size_bytes))
+
+
+@pytest.mark.parametrize("size_bytes", [1, 2**19, 2**21])
+async def test_a_pointer_to_an_erased_object_is_refused_until_it_is_uploaded(site, size_bytes):
+    await erase(site)
+    push = [(B, None, NAMING[0])], *NAMING, padding(size_bytes)
+    assert f"LFS object {POINTER.oid} has been erased" in (await site.push(*push))[B]
+    assert B not in await site.refs()
+    await upload(site)
+    assert await site.push(*push) == {B: "ok"}
+
+
+async def test_a_pointer_to_an_object_that_was_never_here_is_accepted(site):
+    await erase(site)
+    other = snapshot(Pointer("1" * 64, 5).encode())
+    assert await site.push([(B, None, other[0])], *other) == {B: "ok"}
+
+
+async def test_records_are_read_only_for_pointers_and_only_once_something_has_been_erased(site):
+    keys = []
+
+    async def get_tagged(key):
+        keys.append(key)
+        return await site.blobs.inner.get_tagged(key)
+
+    async def reads_for(ref, content):
+        keys.clear()
+        objects = snapshot(content)
+        assert await site.push([(ref, None, objects[0])], *objects) == {ref: "ok"}
+        return sum("/lfs-records/" in key for key in keys)
+
+    site.blobs.get_tagged = get_tagged
+    assert await reads_for(b"refs/heads/1", Pointer("1" * 64, 5).encode()) == 0
+    await erase(site)
+    assert await reads_for(b"refs/heads/2", b"x" * 130) == 0
+    assert await reads_for(b"refs/heads/3", Pointer("3" * 64, 5).encode()) == 1
+
+
+@pytest.mark.parametrize("size_bytes", [1, 2**21])
+@pytest.mark.parametrize("checked_at", ["start", "condemn"])
+async def test_a_push_that_an_erasure_overtakes_is_refused(site, size_bytes, checked_at):
+    await delete_branch(site)
+    await requests.collect_now(await site.target(), 0, False, quietly)
+    pushes = []
+    with site.blobs.pause_once("after upload") as pause:
+
+        async def begin_push():
+            pushes.append(
+                asyncio.create_task(site.push([(B, None, NAMING[0])], *NAMING, padding(size_bytes)))
+            )
+            await pause.reached()
+
+        if checked_at == "start":
+            await begin_push()
+        else:
+            before_step(site, "condemn", begin_push)
+        await lfs.erase_orphans(await site.target(), site.runtime.now_ms(), 0, 0)
+        assert not is_stored(site)
+    assert "has been erased" in (await pushes[0])[B]
+
+
+def erase_behind_a_clone(server, name, work):
+    """Returns the content of b.bin, which is erased while the clone's origin/main still reaches it."""
+    content = os.urandom(2000)
+    work.use_lfs()
+    work.git("remote", "add", "origin", server.url(name))
+    kept = work.commit(os.urandom(2000), "kept.bin")
+    work.commit(content, "b.bin")
+    work.git("push", "origin", "main")
+    work.git("push", "-f", server.url(name), f"{kept}:refs/heads/main")
+    server.cli("gc", name, "--retain", "0s", "--now")
+    return content
+
+
+@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/land/main"])
+@pytest.mark.parametrize("size_bytes", [1, 2**21])
+def test_with_git_lfs_a_skipped_upload_is_refused_and_the_advice_mends_it(
+    server, name, work, tmp_path, ref, size_bytes
+):
+    content = erase_behind_a_clone(server, name, work)
+    work.commit(os.urandom(size_bytes))
+    refusal = work.fails("push", "origin", f"main:{ref}")
+    assert hashlib.sha256(content).hexdigest() in refusal
+    assert "`git lfs push --all origin BRANCH`" in refusal
+
+    work.git("lfs", "push", "--all", "origin", "main")
+    work.git("push", "origin", f"main:{ref}")
+    clone = Work.clone(server.url(name), tmp_path / "clone")
+    clone.git("lfs", "install", "--local")
+    clone.git("lfs", "pull")
+    assert (clone.path / "b.bin").read_bytes() == content
+
+
+@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/land/main"])
+def test_with_git_lfs_a_push_option_gets_the_commits_in_without_the_file(server, name, work, ref):
+    erase_behind_a_clone(server, name, work)
+    shutil.rmtree(work.path / ".git/lfs/objects")
+    (work.path / "b.bin").unlink()
+    work.git("update-ref", "-d", "refs/remotes/origin/main")  # So Git LFS misses the file too.
+    push = ("-c", "lfs.allowincompletepush=true", "push", "origin", f"main:{ref}")
+    assert "`-o allow-missing-lfs`" in work.fails(*push)
+    work.git(*push, "-o", "allow-missing-lfs")
+    assert work.git("ls-remote", "origin", "main").split()[0] == work.git("rev-parse", "main")
+
+
+@pytest.mark.parametrize("land", [False, True])
+def test_an_api_commit_of_an_erased_pointer_needs_the_push_option(server, name, work, land):
+    content = erase_behind_a_clone(server, name, work)
+    pointer = Pointer(hashlib.sha256(content).hexdigest(), len(content))
+    commit = partial(server.client.commit, name, "main", "again", put={"c.bin": pointer.encode()}, land=land)
+    with pytest.raises(InvalidArgument, match=pointer.oid):
+        commit()
+    made = commit(push_options="allow-missing-lfs")
+    assert work.git("ls-remote", "origin", "main").split()[0] == made.commit
+
+
+def test_a_sync_that_allows_missing_objects_brings_a_pointer_to_an_erased_one(mirror, work):
+    erase_behind_a_clone(mirror.server, mirror.name, work)
+    work.git("push", "-q", "--no-verify", "forge", "main")
+    assert "see --allow-missing-lfs" in mirror.fails("sync", "--overwrite", "refs/heads/main")
+    mirror.sync("--allow-missing-lfs", "--overwrite", "refs/heads/main")
+    assert work.git("ls-remote", "origin", "refs/heads/main").split()[0] == work.git("rev-parse", "main")

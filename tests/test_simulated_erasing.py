@@ -18,7 +18,7 @@ RULES = {
     "note-use": (LfsObjects.claim, {"not await self.records.note_use(oid, record)": "False"}, 2),
     "second-search": (
         lfs._erase_unless_named,
-        {"condemn, at_once)\n            await pointers.catch_up()": "condemn, at_once)"},
+        {"pb.Empty()))\n            await pointers.catch_up()": "pb.Empty()))"},
         2,
     ),
 }

@@ -6,7 +6,8 @@ erased once no listed pack mentions it, and it has not been uploaded or reported
 
 1. Read its record, and then search the listed packs.
 2. **Condemn** it in its record. From now on it cannot be downloaded.
-3. Search the packs that were listed meanwhile. If one mentions it, lift the condemnation.
+3. Fence the writes in flight, and search the packs that were listed meanwhile. If one mentions it, lift the
+   condemnation.
 4. Raise the **generation** in its record, and delete the blob of the old generation.
 
 The races, none of which depends on a lease or on how long a worker stalls:
@@ -14,8 +15,8 @@ The races, none of which depends on a lease or on how long a worker stalls:
 - **An upload, or the answer "present".** Each rewrites the record before it answers, and steps 2 and 4 are
   conditional on the record as it was read. So either the object stays, or the client finds the generation
   raised and is told to upload. A blob's key has its generation, so a late delete cannot hit the new upload.
-- **A push that names it again.** One that was committed while the object could be downloaded is in a pack
-  that step 3 searches. A later one is like any push of a pointer whose object was never uploaded.
+- **A push that names it again.** One that was committed before the fence is in a pack that step 3 searches.
+  Any other is checked after step 2, and refused until the object is uploaded: see `write/erased_lfs.py`.
 - **An undo**, or any other write that brings no pointer, reaches only what listed packs hold. Those are
   searched whole, reachable or not.
 - **A fork or an export** copies the objects some time after it chose its version. A transaction before step 2
@@ -143,6 +144,8 @@ async def _erase_unless_named(
             # The blob store alone must stay a whole copy, and an older archive may list the pointers.
             await target.tools.refcas.archive_log(target.id, checkpoint=False)
             await each(unnamed, condemn, at_once)
+            # A write that read a record before it was condemned must not be committed after the search.
+            await target.change(pb.Transaction(erase_lfs=pb.Empty()))
             await pointers.catch_up()
     await each(sorted(pointers.mentioned), reprieve, at_once)
     await each(sorted(condemned.keys() - pointers.mentioned), erase, at_once)

@@ -9,6 +9,7 @@ from ravenna.git.hashes import BLOB, ObjectFormat
 POINTER_BYTES = range(100, 1024)  # the sizes that one can have
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 OID = re.compile("[0-9a-f]{64}")
+ALLOW_MISSING_LFS = b"allow-missing-lfs"  # the push option that admits pointers to erased objects
 
 _POINTER = re.compile(
     rb"\s*version (?:https://(?:git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"

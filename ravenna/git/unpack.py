@@ -75,6 +75,7 @@ class Unpacker:
     """Call `read`; if `missing_bases` then names any, call `complete`.
 
     `worked` is told of each amount of bytes handled, so that a long job can show that it is alive.
+    `visit_blob` is for blobs what `visit` is for the rest, but may not get the content of a large one.
     """
 
     def __init__(
@@ -86,12 +87,14 @@ class Unpacker:
         budget: Budget | None = None,
         worked: Callable[[int], None] | None = None,
         keep: Keep = Keep.NOTHING,
+        visit_blob: Visit | None = None,
     ) -> None:
         self._keep = keep
         self._data = data
         self._format = format
         self._limits = limits
         self._visit = visit
+        self._visit_blob = visit_blob
         self._budget = budget
         self._worked = worked
         self._inflated_bytes = 0
@@ -318,8 +321,9 @@ class Unpacker:
             item.kept = content
         elif self._keep is Keep.DIGEST:
             item.kept = content_digest(item.kind, content)
-        if self._record(item) and item.kind != BLOB:
-            self._visit(oid, item.kind, content)
+        visit = self._visit_blob if item.kind == BLOB else self._visit
+        if self._record(item) and visit:
+            visit(oid, item.kind, content)
         if self._worked:
             self._worked(len(content) + 1024)
 

@@ -17,7 +17,7 @@ from ravenna.errors import DataLoss, LimitExceeded, NotFound, OutcomeUnknown, Ra
 from ravenna.git import pktline
 from ravenna.git.entries import encode_whole
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.lfs import MEDIA_TYPE, Pointer
+from ravenna.git.lfs import ALLOW_MISSING_LFS, MEDIA_TYPE, Pointer
 from ravenna.git.packfile import pack_header
 from ravenna.git.receive import Command
 from ravenna.limits import MIB, Limits
@@ -142,7 +142,11 @@ class Destination:
         }
 
     def try_push(
-        self, commands: Sequence[Command], format: ObjectFormat, pack: Iterable[bytes] | None = None
+        self,
+        commands: Sequence[Command],
+        format: ObjectFormat,
+        pack: Iterable[bytes] | None = None,
+        allow_missing_lfs: bool = False,
     ) -> dict[bytes, str]:
         """All of the commands, or none and the refusals. Raises `Aborted` if a ref is not as expected."""
         zero, capabilities = bytes(format.oid_bytes), b"report-status side-band-64k atomic object-format="
@@ -151,16 +155,25 @@ class Destination:
             for name, old, new in commands
         ]
         lines[0] += b"\0" + capabilities + format.name.encode()
+        options = b""
+        if allow_missing_lfs:
+            lines[0] += b" push-options"
+            options = pktline.encode(ALLOW_MISSING_LFS) + pktline.FLUSH
         pack = pack or pack_of([], format) if any(command.new for command in commands) else ()
-        body = chain([b"".join(map(pktline.encode, lines)) + pktline.FLUSH], pack)
+        body = chain([b"".join(map(pktline.encode, lines)) + pktline.FLUSH + options], pack)
         headers = {"content-type": "application/x-git-receive-pack-request"}
         with self._request("POST", "git-receive-pack", headers, body) as response:
             return read_report(response.read())
 
     def push(
-        self, commands: Sequence[Command], format: ObjectFormat, pack: Iterable[bytes] | None = None
+        self,
+        commands: Sequence[Command],
+        format: ObjectFormat,
+        pack: Iterable[bytes] | None = None,
+        allow_missing_lfs: bool = False,
     ) -> None:
-        for name, reason in (self.try_push(commands, format, pack) if commands else {}).items():
+        refusals = self.try_push(commands, format, pack, allow_missing_lfs) if commands else {}
+        for name, reason in refusals.items():
             denied = reason.startswith(errors.DENIED)
             raise (errors.PermissionDenied if denied else errors.FailedPrecondition)(
                 f"{to_text(name)}: {reason}"

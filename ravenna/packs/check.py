@@ -18,7 +18,7 @@ from ravenna.git import checked_files
 from ravenna.git.entries import REF_DELTA, Buffer, TooLarge, encode_header
 from ravenna.git.hashes import KIND_NAMES, TREE, ObjectFormat, describe
 from ravenna.git.objects import Links
-from ravenna.git.unpack import Budget, Keep, Unpacker
+from ravenna.git.unpack import Budget, Keep, Unpacker, Visit
 from ravenna.limits import Limits
 from ravenna.packs.ranks import UNTRUSTED, Base
 
@@ -93,13 +93,14 @@ class PackChecker:
         keep: Keep,
         budget: Budget | None = None,
         worked: Callable[[int], None] | None = None,
+        visit_blob: Visit | None = None,
     ) -> None:
         self._limits = limits
         self.links = Links(format, pushed=True)
         self.tree_depths: dict[bytes, int] = {}  # once it has finished
         self._vouched = Links(format)
         self.base_ranks: dict[bytes, int] = {}  # of the bases outside the pack
-        self.unpacker = Unpacker(data, format, limits, self._visit, budget, worked, keep)
+        self.unpacker = Unpacker(data, format, limits, self._visit, budget, worked, keep, visit_blob)
         self.unpacker.read()
 
     def finish(self, find_base: FindBase) -> dict[int, set[bytes]]:

@@ -15,6 +15,7 @@ from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile, packindex
 from ravenna.git.entries import CHUNK_BYTES, REF_DELTA, Buffer, Entry, TooLarge
 from ravenna.git.hashes import BLOB, FORMATS, SHA256, ObjectFormat
+from ravenna.git.lfs import parse_pointer
 from ravenna.git.packfile import Written
 from ravenna.git.packindex import PackIndex
 from ravenna.git.receive import Command
@@ -39,6 +40,7 @@ class CheckedFile(NamedTuple):
     description: bytes  # a serialised Pack
     has_bases: bool  # whether the check relied on stored objects
     large_blobs: list[bytes]  # whose block checksums are worth making now
+    lfs_oids: set[str] | None  # that its pointers name, if those were looked for
 
 
 def check_file(
@@ -48,15 +50,23 @@ def check_file(
     format_name: str,
     commands: Sequence[Command],
     limits: Limits,
+    finds_pointers: bool,
 ) -> Generator[list[bytes], Sources, CheckedFile]:
     """Leaves the pack to store at `stem`, with its other parts beside it. `incoming` stays as it is.
 
     If the pack is thin, this yields the ids of its missing bases, and is sent where they are.
     """
     format = FORMATS[format_name]
+    lfs_oids_by_blob: dict[bytes, str] = {}
+
+    def note_pointer(oid: bytes, _: int, content: bytes) -> None:
+        if pointer := parse_pointer(content):
+            lfs_oids_by_blob[oid] = pointer.oid
+
     with local.mapped(incoming) as data:
         worked = _page_dropper(data, alive)
-        checker = PackChecker(data, format, limits, Keep.DIGEST, worked=worked)
+        visit_blob = note_pointer if finds_pointers else None
+        checker = PackChecker(data, format, limits, Keep.DIGEST, worked=worked, visit_blob=visit_blob)
         unpacker = checker.unpacker
         missing = unpacker.missing_bases()
         sources = (yield missing) if missing else Sources({}, {}, ())
@@ -87,7 +97,14 @@ def check_file(
         for oid, item in unpacker.objects.items()
         if item.kind == BLOB and item.result_size >= limits.checksums_on_push_bytes_min and not item.base
     ]
-    return CheckedFile(findings, description.SerializeToString(), bool(checker.base_ranks), large_blobs)
+    lfs_oids = {lfs_oid for oid, lfs_oid in lfs_oids_by_blob.items() if checker.holds(oid)}
+    return CheckedFile(
+        findings,
+        description.SerializeToString(),
+        bool(checker.base_ranks),
+        large_blobs,
+        lfs_oids if finds_pointers else None,
+    )
 
 
 def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> dict[bytes, bytes]:

@@ -56,6 +56,16 @@ class LfsObjects:
         record = await self.records.get(oid)
         return None if record.condemned else await self._blobs.size(self._key(oid, record.generation))
 
+    async def is_erased(self, oid: str) -> bool:
+        """Whether it was here, has been erased or is about to be, and has not been uploaded since."""
+        record = await self.records.get(oid)
+        if record.condemned:
+            return True
+        if record.used_ms or not record.generation:
+            return False
+        # An upload may have stored the blob, and died before it wrote the record.
+        return await self._blobs.size(self._key(oid, record.generation)) is None
+
     async def claim(self, oid: str) -> int | None:
         """Like `size`, for a client that would otherwise upload it. Its retention starts anew."""
         record = await self.records.get(oid)

@@ -246,6 +246,7 @@ class State:
                 header.settings_version = version
             case "erase_lfs":
                 header.lfs_erased_version = version
+                header.settings_version = version  # This fences writes whose pointers were checked before.
             case "purge":
                 dropped, self.refs, self.packs, self.unlisted = list(self.refs.names), Refs(), {}, {}
                 for name in "collection", "merges", "accelerators", "history_version":

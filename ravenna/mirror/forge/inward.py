@@ -170,7 +170,9 @@ class _Round:
         ledger, tips = self._ledger, history.tips_among(self._local, commits)
         with history.packed(self._local, tips, self._known) as pack:
             commands = [Command(ledger.step_ref(oid), b"", oid) for oid in tips]
-            self._destination.push(commands, self._local.format, file_chunks(pack))
+            self._destination.push(
+                commands, self._local.format, file_chunks(pack), self._options.allow_missing_lfs
+            )
         ledger.steps |= tips
         self._known |= tips
 
@@ -179,7 +181,9 @@ class _Round:
             self._local.add_blob(MARKER)
             tips = [*tips, self._ledger.marker]
         with history.packed(self._local, tips, self._known) as pack:
-            return self._destination.try_push(commands, self._local.format, file_chunks(pack))
+            return self._destination.try_push(
+                commands, self._local.format, file_chunks(pack), self._options.allow_missing_lfs
+            )
 
     def _follow_head(self, head: bytes) -> None:
         """Only when the upstream's changes, so that a default that was chosen here stays."""

@@ -25,9 +25,11 @@ def store(local: Local, ledger: Ledger, offers: Mapping[bytes, bytes]) -> None:
         changes = {name: entry._replace(offered=theirs)}
         with suppress(Aborted, FailedPrecondition, LimitExceeded, Unavailable):
             known = local.fetch(UPSTREAM, [theirs], [entry.here]) - {theirs}
-            lfs.bring(local, history.survey(local, [theirs], known).pointers, allow_missing=True)
+            _, missing = lfs.bring(local, history.survey(local, [theirs], known).pointers, allow_missing=True)
             with history.packed(local, [theirs], known) as pack:
-                local.job.destination.push(ledger.commands(changes), local.format, file_chunks(pack))
+                local.job.destination.push(
+                    ledger.commands(changes), local.format, file_chunks(pack), bool(missing)
+                )
             ledger.note_stored(changes)
 
 

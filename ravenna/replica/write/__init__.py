@@ -8,5 +8,6 @@
     report.py      report     WriteResult            -> bytes
 
 Each stage makes a frozen value from the one before, and none reaches back. `pipeline.py` runs the four in
-the middle, and has the one loop that owns every retry.
+the middle, and has the one loop that owns every retry. Before the commit, `erased_lfs.py` refuses
+pointers to LFS objects that have been erased.
 """

@@ -118,7 +118,7 @@ class Checker:
         return rank(_INLINE_DEFLATED_BYTES_MAX) or await self._runtime.threads.run(rank, math.inf)
 
     async def check_file(
-        self, incoming: Path, commands: Sequence[Command], repository: Repository
+        self, incoming: Path, commands: Sequence[Command], repository: Repository, finds_pointers: bool
     ) -> CheckedPack:
         """The pack to store is written beside the incoming one."""
         scope = repository.known.scope
@@ -128,13 +128,19 @@ class Checker:
             async def locate(oids: list[bytes]) -> Sources:
                 return await pins.enter_async_context(repository.objects.readable(oids))
 
-            arguments = (str(incoming), stem, repository.format.name, commands, self._limits)
+            arguments = (str(incoming), stem, repository.format.name, commands, self._limits, finds_pointers)
             checked = await self._helpers.run(large.check_file, arguments, locate)
         self._runtime.metrics.checked_in_python.inc()
         description = pb.Pack.FromString(checked.description)
         file = stored.on_disk(stem, description) if description.objects else None
         relied_on = scope if checked.has_bases else None
-        return CheckedPack(checked.findings, file=file, scope=relied_on, large_blobs=checked.large_blobs)
+        return CheckedPack(
+            checked.findings,
+            file=file,
+            scope=relied_on,
+            large_blobs=checked.large_blobs,
+            lfs_oids=checked.lfs_oids,
+        )
 
     async def _check_on_loop(
         self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository

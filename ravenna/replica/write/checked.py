@@ -32,6 +32,7 @@ class CheckedPack(Struct, frozen=True):
     scope: int | None = None
     compared: frozenset[bytes] = frozenset()  # the ids that are known not to be stored with other bytes
     large_blobs: Sequence[bytes] = ()  # of the file: those that get block checksums once it is stored
+    lfs_oids: Collection[str] | None = None  # of the file: what its pointers name, if they were looked for
 
 
 def of_copies(file: NewPack) -> CheckedPack:

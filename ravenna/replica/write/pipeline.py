@@ -28,6 +28,7 @@ from ravenna.replica.write.checked import CheckedPack, no_pack
 from ravenna.replica.write.collisions import Comparison
 from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
+from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
 from ravenna.replica.write.forward import copy_forward
 from ravenna.replica.write.request import WriteRequest
 from ravenna.replica.write.spool import Spool
@@ -154,13 +155,20 @@ class Pipeline:
         if ended := _ended_by_refusals(request, updates, is_current, checked):
             return ended
 
+        checks_pointers = bool(repository.state.header.lfs_erased_version) and not allows_missing_lfs(request)
+        if checks_pointers and checked and checked.file and checked.lfs_oids is None:
+            checked = None  # The repository's first erasure has come since the file was checked.
+
         if not _needs_objects(request, updates):
             pack = no_pack(request.commands, self._limits.ancestry_steps_max)
         elif checked and checked.scope in (None, known.scope):
             pack = checked
         elif isinstance(request.pack, Path):
             # This takes long, and whatever the state refuses afterwards needs no upload.
-            return _TryAgain(await self._checker.check_file(request.pack, request.commands, repository))
+            checked = await self._checker.check_file(
+                request.pack, request.commands, repository, checks_pointers
+            )
+            return _TryAgain(checked)
         else:
             checker = self._checker
             checked = checker.check_at_once(request, known)
@@ -179,6 +187,8 @@ class Pipeline:
         updates = connected.updates
         if ended := _ended_by_refusals(request, updates, is_current, checked):
             return ended
+        if checks_pointers:
+            await refuse_erased_lfs(pack, repository.id, self._parts)
         if not (request.commands or pack.file):
             return WriteResult(updates, unstored=pack)
 

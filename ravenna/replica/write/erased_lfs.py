@@ -1,0 +1,60 @@
+"""Refuse a write that brings a pointer to an LFS object which the repository has erased.
+
+Git LFS uploads nothing for commits that a clone's remote-tracking branches reach, even if the server has
+since discarded them. Such a push would be acknowledged without its files. A pointer to an object that was
+never here is accepted, since its LFS store may be elsewhere.
+
+An erasure fences the writes that were checked before it, so the verdict holds when the write is committed.
+"""
+
+from collections.abc import Collection
+
+from ravenna.errors import InvalidArgument
+from ravenna.git.hashes import BLOB
+from ravenna.git.lfs import ALLOW_MISSING_LFS, parse_pointer
+from ravenna.packs.lfs import LfsObjects
+from ravenna.replica.parts import Parts
+from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.request import WriteRequest
+from ravenna.runtime import each
+
+_LOOKUPS_AT_ONCE = 16
+
+
+def allows_missing_lfs(request: WriteRequest) -> bool:
+    """In a batch of landings each must allow it. If the batch is refused, they are tried one by one."""
+    marks = [step.mark for step in request.steps] or [request.mark]
+    return all(ALLOW_MISSING_LFS in mark.origin.push_options for mark in marks)
+
+
+async def refuse_erased_lfs(pack: CheckedPack, repository_id: str, parts: Parts) -> None:
+    """Raises `InvalidArgument` if one of the pack's pointers names an erased object."""
+    named = _named_by(pack)
+    if not named:
+        return
+    objects = LfsObjects(repository_id, parts.store.blobs, parts.runtime)
+    erased: list[str] = []
+
+    async def look_up(oid: str) -> None:
+        if await objects.is_erased(oid):
+            erased.append(oid)
+
+    await each(sorted(named), look_up, min(len(named), _LOOKUPS_AT_ONCE))
+    if erased:
+        raise _refusal(erased)
+
+
+def _named_by(pack: CheckedPack) -> Collection[str]:
+    if pack.lfs_oids is not None:
+        return pack.lfs_oids
+    pointers = (parse_pointer(item.content) for item in pack.objects.values() if item.kind == BLOB)
+    return {pointer.oid for pointer in pointers if pointer}
+
+
+def _refusal(erased: Collection[str]) -> InvalidArgument:
+    others = f" (and {len(erased) - 1} more)" if len(erased) > 1 else ""
+    return InvalidArgument(
+        f"LFS object {min(erased)}{others} has been erased from this repository; "
+        "upload it with `git lfs push --all origin BRANCH` and push again, "
+        f"or go on without the file by giving the push option `-o {ALLOW_MISSING_LFS.decode()}`"
+    )
