@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from ravenna.services.data_folder import admin_token, locked
+from ravenna.services.node.data_folder import admin_token, locked
 from tests.support.programs import program
 
 

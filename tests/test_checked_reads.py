@@ -20,7 +20,7 @@ from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
 from ravenna.packs.lfs import LfsObjects
 from ravenna.proto import api_pb2
 from ravenna.refcas import installation
-from ravenna.replica.file_content import FileContent
+from ravenna.replica.graph.file_content import FileContent
 from ravenna.runtime import Runtime
 from tests.support import packs
 from tests.support.garbage import BASE, MAIN, A, gc

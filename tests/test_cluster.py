@@ -17,7 +17,7 @@ from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime
 from ravenna.services.cluster import frames
-from ravenna.services.stores import open_log
+from ravenna.services.node.stores import open_log
 from tests.support import packs
 from tests.support.cluster import ALL, Cluster
 from tests.support.memory import InlineThreads

@@ -6,7 +6,7 @@ import pytest
 
 from ravenna.compaction import collect, requests, sweep
 from ravenna.compaction.accelerators import accelerate_all
-from ravenna.compaction.worker import Worker
+from ravenna.compaction.compactor import Worker
 from ravenna.errors import Aborted, DataLoss, OutcomeUnknown, Unavailable
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex

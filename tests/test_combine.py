@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from ravenna.replica.landing.combine import Overlap, combine
-from ravenna.replica.objects import Objects
+from ravenna.replica.graph.objects import Objects
+from ravenna.replica.land.tree_merge import Overlap, combine
 from tests.support import packs
 from tests.support.edits import nested
 from tests.support.server import run

@@ -9,8 +9,8 @@ import trustme
 
 from ravenna.cli.config import Config
 from ravenna.errors import InvalidArgument
-from ravenna.services.address import Address
-from ravenna.services.serve import warnings
+from ravenna.services.cluster.address import Address
+from ravenna.services.node.serve import warnings
 from tests.support.server import ROOT
 from tests.test_serve import refusal
 

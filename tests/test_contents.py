@@ -12,7 +12,7 @@ import pytest
 from ravenna.client import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, RefUpdate
 from ravenna.packs.ranges import BLOCK_BYTES
 from ravenna.proto import contents_pb2 as api
-from ravenna.replica.objects import Objects
+from ravenna.replica.graph.objects import Objects
 from tests.support import packs
 from tests.support.edits import files_of, put
 from tests.support.garbage import BASE, MAIN, gc, start

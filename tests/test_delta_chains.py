@@ -17,7 +17,7 @@ from ravenna.git.unpack import Budget
 from ravenna.packs import compiled_reads, ranks, stored
 from ravenna.packs.reader import Reader
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.file_content import FileContent
+from ravenna.replica.graph.file_content import FileContent
 from tests.support import packs
 from tests.support.garbage import BASE, start
 from tests.support.packs import blob, delta, ref_delta, whole

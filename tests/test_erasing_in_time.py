@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from ravenna.compaction import requests
+from ravenna.compaction.compactor import Worker
 from ravenna.compaction.target import Target
-from ravenna.compaction.worker import Worker
 from ravenna.packs.stored import pack_key
 from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb

@@ -14,11 +14,11 @@ import grpc
 import pytest
 import trustme
 
+from ravenna.concurrency.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.errors import Unavailable
-from ravenna.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
 from ravenna.limits import Limits
-from ravenna.replica.fetching.responses import Era, Job, Key, Responses
-from ravenna.replica.turnstile import Pauses, Rates, Turnstile
+from ravenna.replica.fetch.response_cache import Era, Job, Key, Responses
+from ravenna.replica.state.admission import Pauses, Rates, Turnstile
 from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs

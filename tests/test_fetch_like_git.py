@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ravenna.replica.fetching import packing
+from ravenna.replica.fetch import packing
 from tests.support import packs
 from tests.support.fetches import Answer, post, request, sources
 from tests.support.histories import History

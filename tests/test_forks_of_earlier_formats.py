@@ -9,7 +9,7 @@ from ravenna.packs.stored import pack_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
-from ravenna.replica.browsing.service import Contents
+from ravenna.replica.api.read.service import Contents
 from tests.support import fetches
 from tests.support.garbage import BASE, MAIN, OLD, B, let_a_worker_run, oids, start
 from tests.support.packs import snapshot

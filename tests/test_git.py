@@ -9,7 +9,7 @@ from ravenna.git.upload import ListRefs
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.state import Ref, Refs, State
-from ravenna.replica.listing import Listings
+from ravenna.replica.fetch.advertisement import Listings
 from tests.support import packs
 from tests.support.server import Work, run, until
 from tests.support.site import Site

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 import pytest
 
 from ravenna.limits import KIB, MIB, Limits
-from ravenna.services.http.parser import RequestParser
+from ravenna.services.frontend.http.parser import RequestParser
 from tests.support.http_site import CHUNKED, CLOSE, head, post, split
 
 

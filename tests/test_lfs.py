@@ -14,7 +14,7 @@ from ravenna.errors import LimitExceeded, Unavailable
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.proto.api_pb2 import Repository
 from ravenna.runtime import Runtime
-from ravenna.services.lfs import Lfs
+from ravenna.services.frontend.lfs import Lfs
 from tests.support.memory import InlineThreads, MemoryBlobs
 from tests.support.server import Work, bearer, new_name, until
 

@@ -19,8 +19,8 @@ from ravenna.services.cluster import frames, tunnel
 from ravenna.services.cluster.keys import derive_identity, load_salt
 from ravenna.services.cluster.link import Link, LinkLost
 from ravenna.services.cluster.link_server import LinkServer
+from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.tunnel import Tunnel
-from ravenna.services.methods import Method
 from tests.support.memory import InlineThreads, MemoryBlobs
 from tests.support.network import Network
 from tests.support.ports import free_port

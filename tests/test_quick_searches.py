@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from ravenna.git import packindex
 from ravenna.git.content import tree_links, without_shared_ends
 from ravenna.git.hashes import BLOB, SHA1
-from ravenna.replica.fetching.covered import Covered
+from ravenna.replica.fetch.covered import Covered
 
 # With few different bytes, ids look like parts of entries, and like each other.
 OIDS = st.lists(st.sampled_from([b"\0", b"a", b"100644 a\0", b"a" * 19]), min_size=20, max_size=20).map(

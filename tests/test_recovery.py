@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from ravenna.refcas.etcd_client import EtcdAccess
-from ravenna.services.offline import run_move
+from ravenna.services.node.offline import run_move
 from tests.support.cluster import ALL, Cluster
 from tests.support.server import ENV, RAVENNA, Work, run, until
 from tests.test_serve import refusal

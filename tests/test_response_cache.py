@@ -7,7 +7,7 @@ import random
 import pytest
 
 from ravenna.errors import Unavailable
-from ravenna.replica.fetching.spool import Spool
+from ravenna.replica.fetch.spool import Spool
 from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
 from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_worker_run, start
 from tests.support.memory import settled

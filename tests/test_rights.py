@@ -15,7 +15,7 @@ from ravenna.client import Client, NotFound, PermissionDenied, TokenSpec
 from ravenna.proto import internal_pb2
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.public import SERVICES
-from ravenna.services import frontend, git_routes
+from ravenna.services.frontend import application, git_routes
 from tests.support import packs
 from tests.support.packs import pkt, snapshot
 from tests.support.server import Work, bearer, new_name, run, until
@@ -137,7 +137,7 @@ def over_grpc(node, path, request, token):
 
 def test_the_tables_hold_every_route():
     assert API.keys() == METHODS.keys()
-    assert PAGES.keys() == {path.decode() for path in (*frontend.OPEN_PATHS, *frontend.PAGES)}
+    assert PAGES.keys() == {path.decode() for path in (*application.OPEN_PATHS, *application.PAGES)}
     endpoints = re.search(r"\(([^()]*)\)$", git_routes.PATH.pattern.decode())[1].split("|")
     assert {route.partition("?")[0] for route in GIT} == set(endpoints)
 

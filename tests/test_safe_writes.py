@@ -9,7 +9,7 @@ import pytest
 
 from ravenna.client import FailedPrecondition
 from ravenna.git import checkout
-from ravenna.services.json_bytes import standard_base64
+from ravenna.services.frontend.json_bytes import standard_base64
 from tests.support import packs
 from tests.support.edits import nested
 from tests.support.server import ROOT, Work, run

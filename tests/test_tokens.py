@@ -10,7 +10,7 @@ import pytest
 
 from ravenna.access import ADMIN
 from ravenna.access.authenticator import Authenticator
-from ravenna.access.book import TokenBook
+from ravenna.access.token_service import TokenBook
 from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec, Unauthenticated, Unavailable
 from ravenna.proto import api_pb2 as api
 from tests.support import packs

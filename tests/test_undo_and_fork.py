@@ -16,7 +16,7 @@ from ravenna.client import (
 from ravenna.compaction.sweep import sweep_unlisted
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.repositories import Repositories
+from ravenna.replica.api.repositories import Repositories
 from tests.support.edits import files_of
 from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, A, gc, let_a_worker_run, merge_all, start
 from tests.support.server import Work, new_name

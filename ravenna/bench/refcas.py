@@ -12,7 +12,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.service import RefCasService
 from ravenna.runtime import Runtime, ThreadPool
-from ravenna.services.stores import open_log
+from ravenna.services.node.stores import open_log
 
 REFS = [b"refs/heads/agent/%05d" % n for n in range(5000)]
 SENDERS, PER_COMMIT = 16, 64

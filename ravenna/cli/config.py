@@ -16,10 +16,10 @@ from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.layout import VARIABLE_PREFIX, default_data_folder
 from ravenna.limits import MIB, Limits
 from ravenna.refcas.etcd_client import EtcdAccess
-from ravenna.services.address import Address
+from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.placement import REFCAS, ROLES
-from ravenna.services.settings import Settings
-from ravenna.services.tls import Tls
+from ravenna.services.cluster.tls import Tls
+from ravenna.services.node.settings import Settings
 
 _NOT_SETTINGS = ("config", "url", "token")  # The last two are the client's.
 _PATHS = ("data", "tls_cert", "tls_key", "tls_ca", "etcd_ca", "etcd_cert", "etcd_key")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from platformdirs import user_cache_path
 
-from ravenna.cli import rounds
+from ravenna.cli import mirror_schedule
 from ravenna.cli.common import (
     Result,
     api_text,
@@ -150,11 +150,13 @@ def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **
     for name in filter(flags.get, flags):
         kind = "a Git upstream" if is_rsync else "an rsync:// upstream"
         raise click.UsageError(f"--{'ref' if name == 'refs' else name.replace('_', '-')} is only for {kind}")
-    once = (rounds.rsync_round if is_rsync else rounds.git_round)(job, step_size, **own)
+    once = (mirror_schedule.rsync_round if is_rsync else mirror_schedule.git_round)(job, step_size, **own)
     if not every:
-        rounds.show(job, once(), as_json)
+        mirror_schedule.show(job, once(), as_json)
         return
-    rounds.repeat(job, once, lambda began, _: time.sleep(max(began + every - time.monotonic(), 0)), as_json)
+    mirror_schedule.repeat(
+        job, once, lambda began, _: time.sleep(max(began + every - time.monotonic(), 0)), as_json
+    )
 
 
 @mirror.command()
@@ -183,14 +185,14 @@ def push(
 
     It leaves alone what someone else has put there, and says how to merge that.
     """
-    from ravenna.mirror.forge import outward
+    from ravenna.mirror.forge import push as outward
 
     if job.upstream.scheme == "rsync":
         raise click.UsageError("refs can be sent only to a Git repository")
     if overwrite and follow:
         raise click.UsageError("--overwrite is for one push; run that without --follow")
-    patterns = rounds.patterns_of(refs)
-    overwritten = rounds.patterns_of(overwrite) if overwrite else ()
+    patterns = mirror_schedule.patterns_of(refs)
+    overwritten = mirror_schedule.patterns_of(overwrite) if overwrite else ()
     forwarder = outward.Forwarder(job, outward.Options(patterns, overwritten, delete, allow_missing_lfs))
 
     def lag() -> tuple[int, int]:
@@ -206,7 +208,7 @@ def push(
             )
             raise
         waiting, seconds = lag()
-        return rounds.result_of(
+        return mirror_schedule.result_of(
             outcome, f"to {job.upstream.shown}", "rejected", waiting=waiting, lag_seconds=seconds
         )
 
@@ -216,10 +218,10 @@ def push(
         changed.clear()
 
     if not follow:
-        rounds.show(job, once(), as_json)
+        mirror_schedule.show(job, once(), as_json)
         return
     changed = outward.changes(job.destination, patterns)
-    rounds.repeat(job, once, wait, as_json)
+    mirror_schedule.repeat(job, once, wait, as_json)
 
 
 @mirror.command()
@@ -232,5 +234,5 @@ def forget(job: "Job", refs: Sequence[str], as_json: bool) -> None:
     """
     from ravenna.mirror.forge import records
 
-    count = records.forget(job, rounds.patterns_of(refs))
+    count = records.forget(job, mirror_schedule.patterns_of(refs))
     print_result(Result({"forgotten": count}, f"Forgot {count} ref(s) of {job.upstream.shown}."), as_json)

@@ -36,7 +36,7 @@ def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
     """
     import uvloop
 
-    from ravenna.services.offline import run_move
+    from ravenna.services.node.offline import run_move
 
     if not (etcd := config.etcd_access) or not config.blob:
         raise click.UsageError("say where to, with --etcd and --blob")
@@ -66,7 +66,7 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
     """
     import uvloop
 
-    from ravenna.services.offline import run_restore
+    from ravenna.services.node.offline import run_restore
 
     if not yes:
         raise click.UsageError(
@@ -111,7 +111,7 @@ def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) ->
     """
     import uvloop
 
-    from ravenna.services.offline import run_export
+    from ravenna.services.node.offline import run_export
 
     if id and not re.fullmatch("[0-9a-f]{32}", id):
         raise click.UsageError("--id takes a repository's id, of 32 hex digits")

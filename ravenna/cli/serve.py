@@ -46,6 +46,6 @@ def serve(config: "Config") -> None:
     The admin token is RAVENNA_ADMIN_TOKEN, or else is made and kept in DATA/admin-token. Nodes that share
     --etcd, --blob and that token form a cluster.
     """
-    from ravenna.services import serve as server
+    from ravenna.services.node import serve as server
 
     server.serve(config.for_node())

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from ravenna.concurrency.child_process import READ_BYTES, child_process
+from ravenna.concurrency.fairness import Slots
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
-from ravenna.fairness import Slots
-from ravenna.git.child import READ_BYTES, child_process
 from ravenna.layout import foreign_env
 from ravenna.limits import Limits
 

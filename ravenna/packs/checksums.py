@@ -18,10 +18,10 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
+from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.lru import Memory
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
-from ravenna.fairness import Slots
 from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
-from ravenna.packs.memory import Memory
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.archive import repository_folder

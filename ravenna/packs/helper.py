@@ -8,9 +8,9 @@ import sys
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
+from ravenna.concurrency.child_process import child_process
+from ravenna.concurrency.fairness import Slots
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
-from ravenna.fairness import Slots
-from ravenna.git.child import child_process
 from ravenna.git.process import python_command
 from ravenna.limits import Limits
 

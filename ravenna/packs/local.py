@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
+from ravenna.concurrency.lru import Memory
 from ravenna.errors import DataLoss
 from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Buffer, TooLarge
 from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB
-from ravenna.packs.memory import Memory
 from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, Base
 
 PACK, INDEX, KINDS = ".pack", ".idx", ".kinds"

@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from itertools import count
 
+from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.lru import Memory
 from ravenna.errors import RavennaError
-from ravenna.fairness import Slots
 from ravenna.git.packindex import Layout, Section
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache
 from ravenna.packs.local import PACK
-from ravenna.packs.memory import Memory
 from ravenna.packs.stored import PackStore, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime

@@ -9,7 +9,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state, catch_up
-from ravenna.refcas import agenda, catalog, installation
+from ravenna.refcas import catalog, installation, schedule
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.names import FORMER
@@ -145,4 +145,4 @@ async def _install(log: LogStore, blobs: BlobStore, state: State, runtime: Runti
     await adoption.set_head(log, repository_id, state.version, wrap(mark))
     if state.header.deleted_ms and not state.header.purged:
         await adoption.put(log, catalog.Deleted.of(state.header).key, catalog.entry("", repository_id)[1])
-    await agenda.schedule(log, runtime, repository_id, 0)
+    await schedule.schedule(log, runtime, repository_id, 0)

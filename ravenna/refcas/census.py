@@ -7,7 +7,7 @@ neither repeats it nor loses it.
 
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas import agenda, catalog
+from ravenna.refcas import catalog, schedule
 from ravenna.refcas.logstore import LogStore, Swap
 from ravenna.runtime import Runtime
 
@@ -27,6 +27,6 @@ async def advance(log: LogStore, runtime: Runtime) -> None:
         census.started_ms = now_ms
     rows = await catalog.list_names(log, "", census.after, limits.census_page_size)
     for _, repository_id in rows:
-        await agenda.schedule(log, runtime, repository_id, 0)
+        await schedule.schedule(log, runtime, repository_id, 0)
     census.after = rows[-1][0] if len(rows) == limits.census_page_size else ""
     await log.swap([Swap(_KEY, stored, wrap(census))])

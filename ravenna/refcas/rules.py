@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
-from ravenna.refcas.draft import Draft
+from ravenna.refcas.pending_refs import Draft
 from ravenna.refcas.state import IDEMPOTENCY_MS, State, origin_in, pack_epoch, remembered
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ravenna.blob import BlobStore
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas import agenda, catalog, installation, rules
+from ravenna.refcas import catalog, installation, rules, schedule
 from ravenna.refcas.interface import Archived, Due, Reading, Status, Verdict, Work
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended, LogStore, Swap
@@ -101,7 +101,7 @@ class RefCasService:
 
     async def find_work(self) -> Work:
         self._forget_busy()
-        due = await agenda.due(self._log, self._runtime.now_ms(), _ARCHIVE_PAGE)
+        due = await schedule.due(self._log, self._runtime.now_ms(), _ARCHIVE_PAGE)
         if not self._busy and not due:
             self._became_busy.clear()
             with suppress(TimeoutError):
@@ -110,7 +110,7 @@ class RefCasService:
         return Work(list(self._busy), due)
 
     async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
-        await agenda.schedule(self._log, self._runtime, repository_id, time_ms, done)
+        await schedule.schedule(self._log, self._runtime, repository_id, time_ms, done)
 
     async def archive(self) -> None:
         """Archive and trim every log that has a tail, whichever node wrote it."""
@@ -150,7 +150,7 @@ class RefCasService:
         # Every write passes here, and this comes before the trim, so no crash hides one from the workers.
         head = await self._log.head(repository_id)
         if head.trimmed < head.version:
-            await agenda.schedule(self._log, self._runtime, repository_id, 0)
+            await schedule.schedule(self._log, self._runtime, repository_id, 0)
         journal = self._journal(repository_id)
         return await journal.archive(lambda: self._sequencer(repository_id).snapshot(), checkpoint)
 

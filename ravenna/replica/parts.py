@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ravenna.fairness import Allowance, Slots
+from ravenna.concurrency.fairness import Allowance, Slots
+from ravenna.concurrency.lru import Memory
 from ravenna.git.process import Git
 from ravenna.packs import compiled
 from ravenna.packs.bases import BaseCache
@@ -12,13 +13,12 @@ from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
-from ravenna.packs.memory import Memory
 from ravenna.packs.ranges import Ranges
 from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
-from ravenna.replica.fetching.prepared import PreparedViews
-from ravenna.replica.fetching.responses import Responses
-from ravenna.replica.turnstile import Turnstile
+from ravenna.replica.fetch.prepared import PreparedViews
+from ravenna.replica.fetch.response_cache import Responses
+from ravenna.replica.state.admission import Turnstile
 from ravenna.runtime import Runtime
 
 

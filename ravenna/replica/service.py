@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 from ravenna.access import Caller
-from ravenna.fairness import Flow
+from ravenna.concurrency.fairness import Flow
 from ravenna.git.refnames import published
-from ravenna.replica import listing
-from ravenna.replica.fetching.request import FetchRequest
-from ravenna.replica.haves import Haves
+from ravenna.replica.api.push import Pushes
+from ravenna.replica.fetch import advertisement
+from ravenna.replica.fetch.haves import Haves
+from ravenna.replica.fetch.request import FetchRequest
+from ravenna.replica.graph.snapshot import Scenes
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
-from ravenna.replica.landing.queue import Queues
+from ravenna.replica.land.queue import Queues
 from ravenna.replica.parts import Parts
-from ravenna.replica.registry import Registry
-from ravenna.replica.scenes import Scenes
+from ravenna.replica.state.registry import Registry
 from ravenna.replica.write.pipeline import Pipeline
-from ravenna.replica.write.push import Pushes
 
 
 class Replica:
@@ -38,7 +38,7 @@ class Replica:
             if not (repository and caller.opens(repository.state.header)):
                 repository = await self.registry.find_for_push(caller, name)
             if not repository:
-                return listing.for_creation(protocol)
+                return advertisement.for_creation(protocol)
             if not caller.refs:
                 haves = await self.haves.of_all(repository)
                 return repository.listings.for_push(repository.state, protocol, haves)

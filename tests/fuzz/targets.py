@@ -32,10 +32,10 @@ from ravenna.packs.check import check_in_python
 from ravenna.packs.ranks import Base
 from ravenna.proto.spelling import from_text, spelled, to_text
 from ravenna.replica.write.batch import pack_of
-from ravenna.services import downloads, lfs, listings
-from ravenna.services.address import Address
-from ravenna.services.http import Exchange
-from ravenna.services.http.parser import Request
+from ravenna.services.cluster.address import Address
+from ravenna.services.frontend import downloads, lfs, listings
+from ravenna.services.frontend.http import Exchange
+from ravenna.services.frontend.http.parser import Request
 from tests.fuzz import checkers
 from tests.support import packs
 from tests.support.packs import pkt

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ravenna.compaction import requests
+from ravenna.compaction.compactor import work_for_ever
 from ravenna.compaction.target import Target, Tools
-from ravenna.compaction.worker import work_for_ever
 from ravenna.limits import Limits
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore
@@ -23,7 +23,7 @@ from ravenna.refcas.service import RefCasService
 from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
-from ravenna.services.methods import methods_of
+from ravenna.services.cluster.methods import methods_of
 from tests.simulation.machine import Channel, Chaos, Process, Programs, Remote, VirtualLoop, spawn, tolerating
 from tests.simulation.packfiles import read_objects
 from tests.simulation.truth import Truth, require

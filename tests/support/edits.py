@@ -1,8 +1,8 @@
 """The API's reads and writes, on a site in the test's own process."""
 
 from ravenna.proto import changes_pb2, contents_pb2
-from ravenna.replica.browsing.service import Contents
-from ravenna.replica.editing.service import Changes
+from ravenna.replica.api.edit.service import Changes
+from ravenna.replica.api.read.service import Contents
 from tests.support import packs
 from tests.support.site import CALLER, NAME
 

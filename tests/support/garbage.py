@@ -1,7 +1,7 @@
 """A small repository with garbage in it, and the jobs of a worker, in process."""
 
 from ravenna.compaction import merge, plan, requests
-from ravenna.compaction.worker import Worker
+from ravenna.compaction.compactor import Worker
 from ravenna.packs.workspace import quietly
 from ravenna.refcas import installation
 from tests.support.packs import snapshot

@@ -11,8 +11,8 @@ import uvloop
 
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.limits import MIB, Limits
-from ravenna.services.http import HttpServer
-from ravenna.services.tls import Tls
+from ravenna.services.cluster.tls import Tls
+from ravenna.services.frontend.http import HttpServer
 
 CHUNKED = b"Transfer-Encoding: chunked\r\n"
 CLOSE = b"Connection: close\r\n"

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from ravenna import cli
 from ravenna.blob import folder
-from ravenna.services import serve
-from ravenna.services.http import Exchange
+from ravenna.services.frontend.http import Exchange
+from ravenna.services.node import serve
 from tests.support.memory import Intercepted
 
 LIMITS, DATA = json.loads(sys.argv.pop(1)), Path(sys.argv[sys.argv.index("--data") + 1])

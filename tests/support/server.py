@@ -233,7 +233,7 @@ def bearer(token):
 
 def is_worker(process):
     try:
-        return process.cmdline()[-1:] == ["ravenna.services.worker_process"]
+        return process.cmdline()[-1:] == ["ravenna.services.node.compactor_process"]
     except psutil.Error:
         return False
 

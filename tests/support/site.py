@@ -15,8 +15,8 @@ from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService
+from ravenna.replica.api.repositories import Repositories
 from ravenna.replica.parts import Parts
-from ravenna.replica.repositories import Repositories
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
 from tests.support import packs

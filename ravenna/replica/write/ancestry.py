@@ -10,9 +10,9 @@ from ravenna.git.receive import Command
 from ravenna.git.unpack import Budget
 from ravenna.limits import MIB
 from ravenna.packs.reader import ObjectMissing, Reader
-from ravenna.refcas.draft import NO_FORCE
-from ravenna.replica.fetching.history import History
-from ravenna.replica.repository import Repository
+from ravenna.refcas.pending_refs import NO_FORCE
+from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.state.repository import Repository
 from ravenna.runtime import in_batches
 
 _ARGUMENTS_MAX = 1000

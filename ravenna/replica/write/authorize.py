@@ -27,7 +27,7 @@ from ravenna.errors import (
 from ravenna.git import refnames
 from ravenna.git.receive import Command
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.draft import Draft, has_rules
+from ravenna.refcas.pending_refs import Draft, has_rules
 from ravenna.refcas.state import State
 from ravenna.replica.write.request import WriteRequest
 

@@ -26,7 +26,7 @@ from ravenna.packs.local import Sources
 from ravenna.packs.ranks import Base
 from ravenna.packs.reader import Reader
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.repository import Repository
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack, from_contents
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime

@@ -13,7 +13,7 @@ from ravenna.packs import helper, large, local
 from ravenna.packs.local import INDEX, PACK
 from ravenna.packs.stored import NewPack
 from ravenna.replica.parts import Parts
-from ravenna.replica.repository import Repository
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from itertools import chain
 
 from msgspec import Struct
 
+from ravenna.concurrency.fairness import FLOW, FairQueue
 from ravenna.errors import RavennaError, Unavailable
-from ravenna.fairness import FLOW, FairQueue
 from ravenna.git.hashes import FORMATS
 from ravenna.limits import MIB, Limits
 from ravenna.packs import stored

@@ -15,8 +15,8 @@ from ravenna.packs.check import mistyped
 from ravenna.packs.findings import Findings
 from ravenna.packs.known import KnownObjects
 from ravenna.packs.objects import Place
-from ravenna.refcas.draft import forbids_force
-from ravenna.replica.repository import Repository
+from ravenna.refcas.pending_refs import forbids_force
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import ancestry
 from ravenna.replica.write.authorize import Updates
 from ravenna.replica.write.nesting import HeadroomCheck

@@ -7,7 +7,7 @@ from ravenna.packs.salvage import salvage
 from ravenna.packs.stored import PARTS, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.parts import Parts
-from ravenna.replica.repository import Repository
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import Transaction, Write
 from ravenna.replica.write.checked import of_copies
 from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted

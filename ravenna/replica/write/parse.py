@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ravenna.concurrency.fairness import Allowance, Hold
 from ravenna.errors import InvalidArgument
-from ravenna.fairness import Allowance, Hold
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest, parse_usual_push
 from ravenna.limits import KIB, Limits

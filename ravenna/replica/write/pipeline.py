@@ -13,14 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ravenna.access import rights
+from ravenna.concurrency.fairness import Hold
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
-from ravenna.fairness import Hold
 from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.file_content import store_checksums
+from ravenna.replica.graph.file_content import store_checksums
 from ravenna.replica.parts import Parts
-from ravenna.replica.registry import Registry
-from ravenna.replica.repository import Repository
+from ravenna.replica.state.registry import Registry
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.authorize import Updates, authorize, concluded
 from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker

@@ -6,8 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from ravenna.access import Caller
+from ravenna.concurrency.fairness import Bucket
 from ravenna.errors import LimitExceeded, Throttled
-from ravenna.fairness import Bucket
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
 from ravenna.packs.stored import stored_bytes

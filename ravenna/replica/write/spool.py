@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from ravenna.concurrency.fairness import Allowance
 from ravenna.errors import LimitExceeded, disk_errors
-from ravenna.fairness import Allowance
 from ravenna.git.unpack import object_count
 from ravenna.limits import MIB, size_text
 from ravenna.packs.cache import PackCache

@@ -7,8 +7,8 @@ from ravenna.errors import RavennaError
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
+from ravenna.services.cluster.membership import Peer, Roster
 from ravenna.services.cluster.placement import REPLICA
-from ravenna.services.cluster.roster import Peer, Roster
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Cache"]
 

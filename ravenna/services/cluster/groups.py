@@ -8,8 +8,8 @@ from itertools import count
 
 from ravenna.limits import Limits
 from ravenna.services.cluster import placement
+from ravenna.services.cluster.membership import Peer, Roster
 from ravenna.services.cluster.placement import FRONTEND, Demand
-from ravenna.services.cluster.roster import Peer, Roster
 
 
 class Groups:

@@ -19,8 +19,8 @@ from ravenna.runtime import REQUEST_ID, Runtime, Tasks
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Inbox, Outbox, Stream
 from ravenna.services.cluster.identity import Identity
+from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.tunnel import RefusalLog, Refused, Tunnel
-from ravenna.services.methods import Method
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from ravenna.refcas.rpc import NotSent, RemoteRefCas
 from ravenna.refcas.sequencer import failure_verdict
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+from ravenna.services.cluster.membership import Peer, Roster
 from ravenna.services.cluster.placement import REFCAS, ranked
-from ravenna.services.cluster.roster import Peer, Roster
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from ravenna.access import Caller
+from ravenna.concurrency.fairness import Allowance, Flow, Hold
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
-from ravenna.fairness import Allowance, Flow, Hold
 from ravenna.git import pktline, receive
 from ravenna.git.refnames import LANDING
 from ravenna.limits import Limits
@@ -31,9 +31,9 @@ from ravenna.services.cluster.git_rpc import (
 )
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
+from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.placement import REPLICA, ranked
-from ravenna.services.cluster.roster import Peer, Roster
-from ravenna.services.methods import Method
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import time_text
-from ravenna.services.cluster.directory import Directory
 from ravenna.services.cluster.groups import Groups
+from ravenna.services.cluster.heartbeats import Directory
+from ravenna.services.cluster.membership import Peer, Roster
 from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES, ranked
-from ravenna.services.cluster.roster import Peer, Roster
-from ravenna.services.usage import UsageMeter, busiest
+from ravenna.services.cluster.usage import UsageMeter, busiest
 
 FRONTEND_SERVICE = wire.DESCRIPTOR.services_by_name["Frontend"]
 

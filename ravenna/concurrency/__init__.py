@@ -1,0 +1,1 @@
+"""The shared mechanisms for caching, batching, sharing load fairly and running child processes."""

@@ -1,0 +1,1 @@
+"""The handlers of a replica's requests. They are thin: the packages below them do the work."""

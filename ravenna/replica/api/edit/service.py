@@ -1,0 +1,309 @@
+"""The Changes service of the public API."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from ravenna.access import Caller
+from ravenna.errors import (
+    Aborted,
+    FailedPrecondition,
+    InvalidArgument,
+    LimitExceeded,
+    NotFound,
+    Unavailable,
+    show,
+)
+from ravenna.git import refnames, refpatterns
+from ravenna.git.commits import Person
+from ravenna.git.receive import Command, check_options
+from ravenna.git.revisions import parse_oid
+from ravenna.proto import changes_pb2 as api
+from ravenna.proto import records_pb2 as pb
+from ravenna.proto.spelling import to_text
+from ravenna.refcas.archive import Archive
+from ravenna.replica.api.edit import requests
+from ravenna.replica.api.edit.edits import apply_edits, parse_edits
+from ravenna.replica.graph.snapshot import Scene, Scenes
+from ravenna.replica.land.batch import Landing
+from ravenna.replica.land.pending_commit import Draft, make_commit
+from ravenna.replica.land.queue import Queues
+from ravenna.replica.land.result import REPEATED, UNCHANGED, Result
+from ravenna.replica.parts import Parts
+from ravenna.replica.state.repository import Repository
+from ravenna.replica.write import idempotency, quotas
+from ravenna.replica.write.pipeline import Pipeline
+from ravenna.replica.write.request import Mark, WriteRequest, origin_of
+
+T = TypeVar("T")
+
+
+class _Outrun(Aborted):
+    """A ref moved after it was read."""
+
+
+class Changes:
+    def __init__(self, scenes: Scenes, pipeline: Pipeline, queues: Queues, parts: Parts) -> None:
+        self._scenes = scenes
+        self._pipeline = pipeline
+        self._queues = queues
+        self._parts = parts
+        self._limits = parts.runtime.limits
+        self._turns: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
+
+    async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
+        self._check_count(len(request.changes), "changes")
+        size_bytes = request.ByteSize()
+        async with self._scenes.enter(caller, request.name, writes=True) as first:
+            repository, branch = first.repository, requests.branch_of(first.state, request.branch)
+            requests.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
+            edits = await first.objects.heavy(
+                size_bytes + 512 * len(request.changes), parse_edits, request.changes
+            )
+            digest = (
+                await first.objects.heavy(size_bytes, requests.digest_of, request)
+                if request.idempotency_key
+                else b""
+            )
+            mark = self._mark(caller, request, branch, digest)
+            quotas.count_push(caller, repository.state, repository.push_rate)
+
+            committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
+            author, message = (
+                requests.author_of(request, committer),
+                requests.message_of(request, self._limits),
+            )
+
+            async def attempt(scene: Scene) -> Result:
+                if seen := idempotency.earlier(scene.state, mark):
+                    return Result(REPEATED, seen.oid, version=seen.version)
+                tip = scene.state.refs.oid(branch)
+                base, start = await _base_and_start(request, scene, branch)
+                edit = partial(apply_edits, edits)
+                may_overwrite = bool(base) or not request.land
+                draft = Draft(base, start, edit, author, message, request.allow_empty, may_overwrite)
+                if not request.land:
+                    result = await make_commit(scene.objects, tip, draft, committer)
+                    return await self._store(
+                        caller, request.name, scene, Command(branch, tip, result.commit), mark, result
+                    )
+                quotas.room_for(caller, repository.state).check(size_bytes)
+                return await self._queues.land(repository, branch, Landing(draft, None, mark, request.name))
+
+            with self._parts.buffered_bytes.hold(size_bytes):
+                if request.land or request.HasField("expected"):
+                    return _describe(await self._until_done(repository, attempt))
+                async with self._turn(repository, branch):  # Otherwise all but one would have to start again.
+                    return _describe(await self._until_done(repository, attempt))
+
+    async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
+        if not request.revision:
+            raise InvalidArgument("give the revision that is to land")
+        async with self._scenes.enter(caller, request.name, writes=True) as scene:
+            branch = requests.branch_of(scene.state, request.branch)
+            requests.check_right(caller, refnames.landing_ref(branch))
+            try:
+                [head] = await scene.commits(request.revision)
+            except NotFound:
+                # The caller's branch may have been deleted since the try that this one repeats.
+                seen = scene.state.idempotency_keys.get(self._mark(caller, request, branch, b"").key)
+                if not seen:
+                    raise
+                return _describe(Result(REPEATED, seen.oid, version=seen.version))
+            # The key is bound to the commit. Its name may have moved on to work that has not landed.
+            mark = self._mark(caller, request, branch, head)
+            if seen := idempotency.earlier(scene.state, mark):
+                return _describe(Result(REPEATED, seen.oid, version=seen.version))
+            quotas.count_push(caller, scene.repository.state, scene.repository.push_rate)
+            return _describe(
+                await self._queues.land(scene.repository, branch, Landing(head, None, mark, request.name))
+            )
+
+    async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
+        self._check_count(len(updates := request.updates), "updates")
+        if not updates or any(update.delete == bool(update.new) for update in updates):
+            raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
+        digest = repr([(update.ref, update.new) for update in updates]).encode()
+
+        async def attempt(scene: Scene) -> api.UpdatedRefs:
+            if seen := idempotency.earlier(scene.state, mark):
+                return api.UpdatedRefs(version=seen.version)
+            olds = [scene.state.refs.oid(name) for name in names]
+            for name, update, old in zip(names, updates, olds, strict=True):
+                if update.HasField("expected"):
+                    requests.check_expected(
+                        name, parse_oid(update.expected, scene.repository.format, "expected id"), old
+                    )
+            found = iter(await scene.resolve(*(update.new for update in updates if update.new)))
+            news = [next(found).oid if update.new else b"" for update in updates]
+            return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
+
+        async with self._scenes.enter(caller, request.name, writes=True) as first:
+            existing = first.state.refs.targets
+            names = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
+            requests.check_commands(
+                caller,
+                [
+                    Command(name, b"", update.new.encode())
+                    for name, update in zip(names, updates, strict=True)
+                ],
+            )
+            mark = self._mark(caller, request, min(names), digest)
+            quotas.count_push(caller, first.repository.state, first.repository.push_rate)
+            return await self._until_done(first.repository, attempt)
+
+    async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
+        async with self._scenes.enter(caller, request.name, writes=True) as scene:
+            ref = refpatterns.parse_ref(request.ref, scene.state.refs.targets.__contains__)
+            requests.check_right(caller, ref)
+            repository, old = scene.repository, scene.state.refs.oid(ref)
+            quotas.count_push(caller, repository.state, repository.push_rate)
+            if request.to_version:
+                new = await self._at_version(scene, ref, request.to_version)
+                when = f"at version {request.to_version}"
+            else:
+                new, when = await self._before_last_change(scene, ref), "before its last change"
+            if not new:
+                raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
+            if not await scene.objects.kind(new):
+                raise FailedPrecondition(
+                    f"{show(ref)} was at {new.hex()} {when}, and gc has erased that; "
+                    "only a clone that has it can push it again"
+                )
+            mark = Mark(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
+            return await self._move(caller, request.name, scene, [Command(ref, old, new)], mark)
+
+    async def _store(
+        self, caller: Caller, name: str, scene: Scene, command: Command, mark: Mark, result: Result
+    ) -> Result:
+        if result.outcome == UNCHANGED:  # A key is recorded even so.
+            version = (
+                (await self._move(caller, name, scene, [command], mark)).version
+                if mark.key
+                else scene.version
+            )
+            return result._replace(version=version)
+        pack = await scene.objects.thin_pack()
+        quotas.room_for(caller, scene.repository.state).check(len(pack))
+        return result._replace(
+            version=await self._submit(caller, name, scene.repository, [command], mark, pack)
+        )
+
+    async def _move(
+        self, caller: Caller, name: str, scene: Scene, commands: Sequence[Command], mark: Mark
+    ) -> api.UpdatedRefs:
+        version = await self._submit(caller, name, scene.repository, commands, mark, None)
+        moves = [
+            api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
+        ]
+        return api.UpdatedRefs(version=version, moves=moves)
+
+    async def _submit(
+        self,
+        caller: Caller,
+        name: str,
+        repository: Repository,
+        commands: Sequence[Command],
+        mark: Mark,
+        pack: bytes | None,
+    ) -> int:
+        """Returns the version."""
+        requests.check_commands(caller, commands)
+        request = WriteRequest(caller, name, repository.format, commands, True, pack, mark)
+        result = await self._pipeline.write(request, repository)
+        if result.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes):
+            ref = next(iter(result.updates.refusals))
+            raise _Outrun(f"{show(ref)} has just moved, and nothing was changed; try again")
+        result.raise_refusal()
+        return result.outcomes[0].version
+
+    async def _until_done(self, repository: Repository, attempt: Callable[[Scene], Awaitable[T]]) -> T:
+        """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
+        expect."""
+        for _ in range(self._limits.fence_retries_max - 1):
+            try:
+                return await attempt(await self._scenes.at(repository))
+            except _Outrun:
+                await repository.refresh()
+        return await attempt(await self._scenes.at(repository))
+
+    @asynccontextmanager
+    async def _turn(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
+        lock = self._turns.setdefault((repository.id, branch), asyncio.Lock())
+        try:
+            async with asyncio.timeout(self._limits.rpc_seconds):
+                await lock.acquire()
+        except TimeoutError:
+            raise Unavailable(
+                "the branch is busy with other commits; land them instead, or try again"
+            ) from None
+        try:
+            if repository.age_seconds() == math.inf:  # The turn before has written.
+                await repository.refresh()
+            yield
+        finally:
+            lock.release()
+
+    async def _at_version(self, scene: Scene, ref: bytes, version: int) -> bytes:
+        repository = scene.repository
+        header = scene.state.header
+        if not max(scene.state.history_version, header.restored_version) <= version < header.horizon_version:
+            return (await self._scenes.at(repository, version)).state.refs.oid(ref)
+        # That version can no longer be read as a whole. But the log has its refs, and this tip may be left.
+        archive = Archive(repository.id, self._parts.store.blobs, self._parts.runtime)
+        async with self._scenes.past_reads.hold():
+            return (await self._scenes.past(repository).state_at(version, archive)).refs.oid(ref)
+
+    async def _before_last_change(self, scene: Scene, ref: bytes) -> bytes:
+        past, floor = self._scenes.past(scene.repository), scene.state.history_version
+        try:
+            async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
+                change = await past.last_change(ref, scene.version, floor)
+        except TimeoutError:
+            raise LimitExceeded(
+                "its last change lies too far back; find it in the history, and name a version"
+            ) from None
+        if not change:
+            raise FailedPrecondition(f"{show(ref)} has not changed within retention")
+        return change.old
+
+    def _mark(
+        self,
+        caller: Caller,
+        request: api.CommitRequest | api.LandRequest | api.UpdateRefsRequest,
+        scope: bytes,
+        digest: bytes,
+    ) -> Mark:
+        options = [option.encode() for option in request.push_options]
+        check_options(len(options), sum(map(len, options)), self._limits)
+        origin = origin_of(caller, options, self._parts.runtime.now_ms())
+        return idempotency.marked(origin, request.idempotency_key, scope, digest, self._limits)
+
+    def _check_count(self, count: int, what: str) -> None:
+        if count > (limit := self._limits.request_changes_max):
+            raise LimitExceeded(f"the request has over the limit of {limit} {what}")
+
+
+async def _base_and_start(request: api.CommitRequest, scene: Scene, branch: bytes) -> tuple[bytes, bytes]:
+    """As a `Draft` has them."""
+    refs = scene.state.refs
+    tip, default = refs.oid(branch), refs.oid(scene.state.header.head)
+    if request.HasField("expected"):
+        expected = parse_oid(request.expected, scene.repository.format, "expected commit")
+        if request.land and expected:
+            return (await scene.commits(expected.hex()))[0], b""
+        requests.check_expected(branch, expected, tip)
+    return b"", (await scene.commits(request.start))[0] if not tip and (request.start or default) else b""
+
+
+def _describe(result: Result) -> api.CommitResult:
+    return api.CommitResult(
+        version=result.version,
+        commit=result.commit.hex(),
+        outcome=result.outcome,
+        conflicts=map(to_text, result.conflicts),
+    )

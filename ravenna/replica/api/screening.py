@@ -1,0 +1,34 @@
+"""The internal Screening service, with which a frontend asks what its caller may see."""
+
+from ravenna.access import Caller
+from ravenna.concurrency.fairness import Flow
+from ravenna.errors import FailedPrecondition
+from ravenna.git.lfs import Pointer
+from ravenna.proto import internal_pb2 as wire
+from ravenna.replica.graph.visibility import Visibility
+from ravenna.replica.parts import Parts
+from ravenna.replica.state.registry import Registry
+
+SERVICE = wire.DESCRIPTOR.services_by_name["Screening"]
+
+
+class Screening:
+    """Frontends serve events and LFS objects themselves, but only a replica knows what the refs reach."""
+
+    def __init__(self, registry: Registry, parts: Parts) -> None:
+        self._registry = registry
+        self._turnstile = parts.turnstile
+
+    async def find_hidden(self, caller: Caller, request: wire.FindHiddenRequest) -> wire.Hidden:
+        with await self._turnstile.enter(Flow((request.name, False), caller.key)):
+            repository = await self._registry.get(caller, request.name)
+            if repository.id != request.repository_id:
+                raise FailedPrecondition(f"the name {request.name} has passed to another repository")
+            visibility = Visibility.of(caller, repository)
+            oids = set(request.oids)
+            pointers = [Pointer(oid, size_bytes) for oid, size_bytes in request.lfs_sizes.items()]
+            return wire.Hidden(
+                refs=[name for name in request.refs if not visibility.shows_ref(name)],
+                oids=oids - await visibility.readable(oids),
+                lfs_oids=[pointer.oid for pointer in await visibility.hidden_lfs_objects(pointers)],
+            )

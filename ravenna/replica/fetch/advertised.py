@@ -1,0 +1,66 @@
+"""Let an outsider fetch the tips that it was just advertised, though they have been replaced since.
+
+Git lists the refs in one request, and wants their tips in the next. A force push or a deletion in between
+hides a tip from outsiders, and would fail the whole fetch. This client could have had that tip when it was
+listed, so it may still have it. No other client may.
+"""
+
+from collections.abc import Set
+
+from ravenna.errors import FailedPrecondition
+from ravenna.git.refnames import is_published
+from ravenna.refcas.history import Past
+from ravenna.replica.interface import RepositoryVersion
+from ravenna.replica.parts import Parts
+from ravenna.replica.state.repository import Repository
+
+
+class AdvertisedTips:
+    """The tips of the published refs at the version that one client was shown, if it was shown any."""
+
+    def __init__(self, advertised: RepositoryVersion | None, repository: Repository, parts: Parts) -> None:
+        self._advertised = advertised
+        self._repository = repository
+        self._parts = parts
+
+    async def among(self, hidden: Set[bytes]) -> set[bytes]:
+        """Those of the objects that were such tips. The repository must have just been refreshed."""
+        advertised = self._advertised
+        if not advertised or not self._is_retained(advertised):
+            return set()
+        stored = set(
+            await self._repository.objects.find(set(hidden))
+        )  # A made-up id costs no read of the log.
+        try:
+            tips = await self._replaced_since(advertised.version, stored)
+        except FailedPrecondition:  # That part of the log has just passed retention.
+            return set()
+        return tips if self._is_retained(advertised) else set()
+
+    def _is_retained(self, advertised: RepositoryVersion) -> bool:
+        """A collection moves the horizon before it erases anything, so this also keeps out what it erases."""
+        if advertised.repository_id != self._repository.id:
+            return False
+        return advertised.version >= self._repository.state.oldest_version
+
+    async def _replaced_since(self, version: int, sought: Set[bytes]) -> set[bytes]:
+        """A ref's first change after a version tells where it was at that version."""
+        runtime = self._parts.runtime
+        past = Past(self._repository.id, self._parts.refcas, runtime.threads)
+        newest = self._repository.state.version
+        bytes_left = runtime.limits.advertised_tips_log_bytes_max
+        changed_refs: set[bytes] = set()
+        found: set[bytes] = set()
+        after = version
+        while after < newest and found != sought and bytes_left > 0:
+            stretch = await past.stretch(after)
+            if stretch.through == after:
+                break
+            for change in stretch.changes:
+                if change.version > version and change.ref not in changed_refs:
+                    changed_refs.add(change.ref)
+                    if change.old in sought and is_published(change.ref):
+                        found.add(change.old)
+            after = stretch.through
+            bytes_left -= stretch.size_bytes
+        return found

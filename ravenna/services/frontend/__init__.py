@@ -1,0 +1,1 @@
+"""The frontend role: it authenticates each request, over HTTP or gRPC, and passes it on."""

@@ -1,0 +1,202 @@
+"""Accept connections, give each a task that answers its requests, and stop gracefully."""
+
+import asyncio
+import errno
+import logging
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+
+from ravenna.errors import DeadlineExceeded
+from ravenna.limits import Limits
+from ravenna.services.frontend.http import heads
+from ravenna.services.frontend.http.connection import AnswerAtOnce, Connection, ServerState
+from ravenna.services.frontend.http.exchange import Exchange
+from ravenna.services.frontend.http.outbox import Outbox
+from ravenna.services.frontend.http.parser import Request
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Exchange], Awaitable[None]]
+
+_SWEEP_SECONDS = 0.25  # how late a deadline may be noticed
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+class _ClientSocket(socket.socket):
+    """An accepted socket. The event loop reads these two attributes several times for each connection, and
+    the usual class converts them to enums each time, which costs more than the system call to accept."""
+
+    __slots__ = ()
+    family = socket.SocketType.family  # type: ignore[assignment]
+    type = socket.SocketType.type  # type: ignore[assignment]
+
+
+class HttpServer:
+    """Serves a bound socket from the moment that it is made.
+
+    It accepts connections itself, since the event loop's own server takes only one in each turn of the
+    loop. Every git command opens a new connection, and the turns of a busy loop are long.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        answer_at_once: AnswerAtOnce,
+        listener: socket.socket,
+        tls: ssl.SSLContext | None,
+        limits: Limits,
+    ) -> None:
+        self._handler = handler
+        self._listener = listener
+        self._family = listener.family
+        self._limits = limits
+        self._loop = asyncio.get_running_loop()
+        self._state = ServerState(
+            self._loop, limits, tls, Outbox(self._loop), answer_at_once, heads.date_line()
+        )
+        self._tasks: dict[Connection, asyncio.Task[None]] = {}
+        self._in_handshake: set[Connection] = set()
+        self._accepting = False
+        self._out_of_resources = False
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Connections inherit this. It drops one whose unread answer is all in the kernel's buffer.
+            timeout_ms = int(limits.client_reading_seconds * 1000)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
+        listener.setblocking(False)
+        listener.listen(limits.connections_max)
+        self._sweep()
+
+    def stop(self) -> None:
+        """Stop accepting. Idle connections close now, and the others after their answer."""
+        if self._state.stopping:
+            return
+        self._state.stopping = True
+        self._pause_accepting()
+        self._listener.close()
+        for connection in self._in_handshake:
+            self._tasks[connection].cancel()
+        for connection in self._tasks:
+            connection.end_if_idle()
+
+    async def close(self) -> None:
+        """Stop accepting, and wait until the open requests have been answered."""
+        self.stop()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
+
+    def cancel(self) -> None:
+        """Abandon the open requests."""
+        for task in self._tasks.values():
+            task.cancel()
+
+    def _sweep(self) -> None:
+        """The one timer of the server."""
+        if self._state.stopping and not self._tasks:
+            return
+        self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        self._state.date_line = heads.date_line()
+        now = self._loop.time()
+        for connection in self._tasks:
+            connection.check_deadlines(now)
+        self._resume_accepting()
+
+    def _pause_accepting(self) -> None:
+        """New connections then wait in the kernel's queue."""
+        if self._accepting:
+            self._accepting = False
+            self._loop.remove_reader(self._listener.fileno())
+
+    def _resume_accepting(self) -> None:
+        if not (self._accepting or self._state.stopping):
+            self._accepting = True
+            self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(self._limits.accepts_per_turn_max):
+            if len(self._tasks) >= self._limits.connections_max:
+                self._pause_accepting()
+                return
+            try:
+                descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+            except BlockingIOError:
+                self._out_of_resources = False
+                return
+            except OSError as error:
+                if error.errno not in _OUT_OF_RESOURCES:
+                    continue  # That connection failed while it was in the queue.
+                if not self._out_of_resources:
+                    log.warning("cannot accept connections for now", extra={"cause": error.strerror})
+                self._out_of_resources = True
+                self._pause_accepting()
+                return
+            client = _ClientSocket(self._family, socket.SOCK_STREAM, 0, descriptor)
+            connection = Connection(self._state)
+            self._tasks[connection] = self._loop.create_task(self._serve(connection, client))
+
+    async def _serve(self, connection: Connection, client: socket.socket) -> None:
+        """The life of one connection."""
+        try:
+            if not await self._open(connection, client):
+                return
+            try:
+                await self._answer_requests(connection)
+                await connection.close()
+            except DeadlineExceeded:
+                pass  # The client stopped reading, and has been dropped.
+            except Exception:
+                log.exception("a connection failed")
+                connection.reset()
+            except asyncio.CancelledError:
+                connection.reset()
+                raise
+        finally:
+            connection.release()
+            del self._tasks[connection]
+            self._resume_accepting()
+
+    async def _open(self, connection: Connection, client: socket.socket) -> bool:
+        """Give the socket to the event loop. False if that, or the TLS handshake, fails."""
+        if self._state.stopping:
+            client.close()
+            return False
+        try:
+            if self._state.tls:
+                self._in_handshake.add(connection)
+                await self._loop.connect_accepted_socket(
+                    lambda: connection,
+                    client,
+                    ssl=self._state.tls,
+                    ssl_handshake_timeout=self._limits.tls_handshake_seconds,
+                    ssl_shutdown_timeout=self._limits.client_reading_seconds,
+                )
+            else:
+                await self._loop.connect_accepted_socket(lambda: connection, client)
+        except OSError:
+            return False
+        finally:
+            self._in_handshake.discard(connection)
+        return True
+
+    async def _answer_requests(self, connection: Connection) -> None:
+        """Returns when the connection is to be closed."""
+        while request := await connection.next_request():
+            exchange = Exchange(request, connection)
+            await self._handler(exchange)
+            if not exchange.finished and exchange.ends_by_closing:
+                connection.reset()  # A plain close would make the answer look whole.
+                return
+            if not (exchange.finished and exchange.keep_alive):
+                if not request.complete or connection.has_unanswered_input:
+                    await connection.discard_input()
+                return
+            if request.pieces:  # The handler had no use for the body.
+                connection.take_body(request)
+            if not connection.is_writable:
+                await connection.wait_until_writable()
+
+        error = connection.parser.error
+        if error:
+            unreadable = Request("GET", b"/", {}, is_http_1_0=False, keep_alive=False)
+            await Exchange(unreadable, connection).respond_text(error.http_status, str(error))
+            await connection.discard_input()

@@ -1,0 +1,57 @@
+"""A folder's entries as a page, or as JSON. Pure. Every link is relative, so any proxy's prefix is kept."""
+
+import json
+from collections.abc import Iterable, Iterator
+from html import escape
+from urllib.parse import quote_from_bytes
+
+from ravenna.errors import show
+from ravenna.git.manifest import Record
+from ravenna.git.trees import FOLDER, SUBMODULE, SYMLINK
+from ravenna.limits import size_text
+from ravenna.proto.spelling import to_text
+from ravenna.replica.api.read.files import KINDS, mode_text
+from ravenna.runtime import time_text
+
+_STYLE = (
+    ":root{color-scheme:light dark}body{font:15px/1.6 system-ui,sans-serif;margin:2em}h1{font-size:1.2em}"
+    "td,th{padding:0 2em 0 0;text-align:left;white-space:pre}td+td,th+th{text-align:right}"
+    "a{text-decoration:none}"
+)
+_NAME_BYTES_MAX = 4096
+
+
+def as_html(title: bytes, records: Iterable[Record], base: str, parent: str | None) -> Iterator[str]:
+    """`base` leads from the page's URL into the folder."""
+    heading = escape(show(title, _NAME_BYTES_MAX))
+    yield (
+        f'<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
+        f"<title>{heading}</title>\n<style>{_STYLE}</style>\n<h1>{heading}</h1>\n"
+        "<table>\n<tr><th>Name<th>Size<th>Modified\n"
+    )
+    if parent:
+        yield f'<tr><td><a href="{parent}">../</a><td><td>\n'
+    for name, mode, size_bytes, seconds, _ in records:
+        slash = "/" * (mode == FOLDER)
+        text = escape(show(name, _NAME_BYTES_MAX)) + slash
+        link = (
+            text if mode == SUBMODULE else f'<a href="{base}{quote_from_bytes(name, "")}{slash}">{text}</a>'
+        )
+        size = KINDS[mode] if mode in (SYMLINK, SUBMODULE) else "" if slash else size_text(size_bytes)
+        yield f"<tr><td>{link}<td>{size}<td>{'' if seconds is None else time_text(seconds * 1000)}\n"
+    yield "</table>\n"
+
+
+def as_json(records: Iterable[Record], base: str) -> Iterator[str]:
+    yield '{"entries": ['
+    for number, (name, mode, size_bytes, seconds, _) in enumerate(records):
+        entry = {
+            "name": to_text(name),
+            "url": base + quote_from_bytes(name, "") + "/" * (mode == FOLDER),
+            "kind": KINDS[mode],
+            "mode": mode_text(mode),
+            "size": 0 if mode == FOLDER else size_bytes,
+            "modified": None if seconds is None else time_text(seconds * 1000),
+        }
+        yield ",\n" * bool(number) + json.dumps(entry)
+    yield "]}\n"

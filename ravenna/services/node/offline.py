@@ -1,0 +1,71 @@
+"""Open the stores for the commands that work on them with no server."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+
+from ravenna import layout
+from ravenna.blob import check_conditional_writes, open_store
+from ravenna.errors import FailedPrecondition
+from ravenna.git.process import GitProcess
+from ravenna.packs.helper import HelperProcesses
+from ravenna.packs.workspace import Report
+from ravenna.recovery.export import Export, Exported
+from ravenna.recovery.move import Move, Moved, Stores
+from ravenna.recovery.restore import Restoration, restore
+from ravenna.refcas.catalog import check_name
+from ravenna.refcas.etcd_client import EtcdAccess
+from ravenna.runtime import Runtime, ThreadPool
+from ravenna.services.node import data_folder
+from ravenna.services.node.stores import SQLITE_FILE, open_log
+
+_THREADS = 16
+
+
+async def run_move(data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: Report) -> Moved:
+    if not (data / SQLITE_FILE).exists():
+        raise FailedPrecondition(f"no server has kept its log in {data}; check --data")
+    from_blob = layout.blob_url(from_blob, data)
+    async with _opened() as (stack, runtime):
+        stack.enter_context(data_folder.locked(data))
+        source_blobs = await stack.enter_async_context(open_store(from_blob, runtime))
+        blobs = (
+            source_blobs if blob == from_blob else await stack.enter_async_context(open_store(blob, runtime))
+        )
+        await check_conditional_writes(blobs, runtime)
+        source = Stores(await stack.enter_async_context(open_log(data, runtime)), source_blobs)
+        target = Stores(await stack.enter_async_context(open_log(etcd, runtime)), blobs)
+        (data / "cache").mkdir(exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=data / "cache"))
+        stack.callback(shutil.rmtree, scratch, True)
+        return await Move(source, target, scratch, HelperProcesses(runtime.limits), runtime, report).run()
+
+
+async def run_restore(
+    data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: Report
+) -> Restoration:
+    async with _opened() as (stack, runtime):
+        if not etcd:
+            stack.enter_context(data_folder.locked(data))
+        blobs = await stack.enter_async_context(open_store(layout.blob_url(blob, data), runtime))
+        await check_conditional_writes(blobs, runtime)
+        log = await stack.enter_async_context(open_log(etcd or data, runtime))
+        return await restore(log, blobs, runtime, report, skip_damaged)
+
+
+async def run_export(blob_url: str, name: str, repository_id: str, target: Path, report: Report) -> Exported:
+    async with _opened() as (stack, runtime):
+        blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))
+        git = await GitProcess.find(
+            replace(runtime.limits, subprocess_idle_seconds=runtime.limits.job_seconds_max)
+        )
+        return await Export(blobs, git, runtime, report).run(check_name(name), repository_id, target)
+
+
+@asynccontextmanager
+async def _opened() -> AsyncIterator[tuple[AsyncExitStack, Runtime]]:
+    async with AsyncExitStack() as stack:
+        yield stack, Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))))

@@ -1,0 +1,149 @@
+"""`--workers`: more processes that serve one HTTP port. Each is a node with the frontend and replica roles,
+and a cache of its own. The first has the other roles too, and keeps the rest running."""
+
+import asyncio
+import logging
+import pickle
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.parser import text_string_to_metric_families
+
+from ravenna.concurrency.child_process import Child
+from ravenna.errors import RavennaError
+from ravenna.git.process import python_command
+from ravenna.proto import internal_pb2 as wire
+from ravenna.proto import records_pb2 as pb
+from ravenna.runtime import Runtime, Tasks
+from ravenna.services.cluster.address import Address
+from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.placement import FRONTEND, REPLICA
+from ravenna.services.node.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_GET_METRICS = "/ravenna.internal.v1.Frontend/GetOwnMetrics"
+_METRICS_SECONDS = 2
+_WATCH_SECONDS = 1.0
+
+
+class First(NamedTuple):
+    settings: Settings
+    token: str
+    address: str  # its name in the cluster
+    nearby_address: Address
+
+    def settings_of(self, worker: int) -> Settings:
+        own = self.settings
+        return replace(
+            own,
+            data=own.data / "cache" / "workers" / str(worker),
+            blob=own.blob_url,
+            admin_token=self.token,
+            roles=(FRONTEND, REPLICA),
+            join=None if own.etcd else own.join or self.nearby_address,
+            joins_first=not (own.etcd or own.join),
+            grpc_listen=Address((own.grpc_listen or own.listen).host, 0),
+            advertise=Address(Address.parse(self.address).host, 0),
+            family=self.address,
+            worker=worker,
+        )
+
+
+@asynccontextmanager
+async def others_running(first: First, runtime: Runtime) -> AsyncIterator[None]:
+    """They need the first, and so stop before the block ends. If it is killed, they see their input end."""
+
+    def start(worker: int) -> "subprocess.Popen[bytes]":
+        command, env = python_command("ravenna.services.node.prefork_process")
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, process_group=0)
+        assert process.stdin
+        with suppress(OSError):  # It has died already.
+            process.stdin.write(pickle.dumps(first.settings_of(worker)))
+            process.stdin.flush()
+        return process
+
+    async def keep_running(worker: int) -> None:
+        while True:
+            process = await runtime.to_completion(start, worker)
+            try:
+                while process.poll() is None:
+                    await asyncio.sleep(_WATCH_SECONDS)
+            finally:
+                process.terminate()
+                await _ended(process, 2 * runtime.limits.shutdown_seconds)
+                assert process.stdin
+                with suppress(OSError):
+                    process.stdin.close()
+            runtime.metrics.worker_restarts.inc()
+            log.error("restarting a serving process", extra={"worker": worker, "status": process.returncode})
+
+    tasks = Tasks()
+    for worker in range(1, first.settings.workers):
+        tasks.spawn(keep_running(worker))
+    try:
+        yield
+    finally:
+        await tasks.cancel()
+
+
+async def _ended(process: "subprocess.Popen[bytes]", seconds: float) -> None:
+    try:
+        await asyncio.wait_for(Child(process).wait(), seconds)
+    except TimeoutError:
+        process.kill()
+
+
+class FamilyMetrics:
+    """Whichever process is asked answers for all, with each one's samples under the label `worker`."""
+
+    def __init__(self, family: str, roster: Roster, runtime: Runtime) -> None:
+        self._family = family
+        self._roster = roster
+        self._runtime = runtime
+
+    async def get_own_metrics(self, *_: object) -> wire.Piece:
+        return wire.Piece(
+            data=await self._runtime.threads.run(generate_latest, self._runtime.metrics.registry)
+        )
+
+    async def __call__(self) -> bytes:
+        if not self._family:
+            return (await self.get_own_metrics()).data
+        texts: dict[int, bytes] = {}
+
+        async def ask(peer: Peer) -> None:
+            with suppress(RavennaError):  # Its series end, as those of any target that is down.
+                if peer.link:
+                    reply = await peer.link.call(
+                        _GET_METRICS, pb.Empty(), wire.Piece, seconds=_METRICS_SECONDS
+                    )
+                    texts[peer.member.worker] = reply.data
+                elif peer.is_local:
+                    texts[peer.member.worker] = (await self.get_own_metrics()).data
+
+        peers = (peer for peer in self._roster.peers.values() if peer.member.family == self._family)
+        await asyncio.gather(*map(ask, peers))
+        return await self._runtime.threads.run(generate_latest, _Joined(texts))
+
+
+class _Joined:
+    def __init__(self, texts: dict[int, bytes]) -> None:
+        self._texts = texts
+
+    def collect(self) -> list[Metric]:
+        joined: dict[str, Metric] = {}
+        for worker, text in sorted(self._texts.items()):
+            for metric in text_string_to_metric_families(text.decode()):
+                samples = [
+                    each._replace(labels={**each.labels, "worker": str(worker)}) for each in metric.samples
+                ]
+                joined.setdefault(
+                    metric.name, Metric(metric.name, metric.documentation, metric.type)
+                ).samples += samples
+        return list(joined.values())
