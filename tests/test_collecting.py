@@ -6,12 +6,12 @@ import pytest
 
 from ravenna.compaction import collect, requests, sweep
 from ravenna.compaction.accelerators import accelerate_all
-from ravenna.compaction.compactor import Worker
+from ravenna.compaction.compactor import Compactor
 from ravenna.errors import Aborted, DataLoss, OutcomeUnknown, Unavailable
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
-from ravenna.packs.stored import Damaged
+from ravenna.packs.stored import DamagedPack
 from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import pack_name
@@ -174,7 +174,7 @@ async def test_a_damaged_pack_is_reported_and_neither_merged_nor_deleted(tmp_pat
         site.blobs.blobs[key] = damage(good)
     [problem] = await requests.compact(await site.target(), quietly)
     assert key in problem
-    with pytest.raises(Damaged, match=key):
+    with pytest.raises(DamagedPack, match=key):
         await gc(site)
     for seconds in 40, 100, 8 * DAY, 100:
         await let_a_worker_run(site, seconds)
@@ -252,7 +252,7 @@ async def test_a_creation_that_wakes_after_its_upload_was_swept_starts_again(sit
         pushing = asyncio.create_task(site.push([(MAIN, None, BASE[0])], *BASE, name="test/slow"))
         await pause.reached()
         site.now += 2 * DAY
-        await Worker((await site.target()).tools).poll()
+        await Compactor((await site.target()).tools).poll()
         await settled()
         assert all(site.id in key for key in site.stored_packs())
     assert await pushing == {MAIN: "ok"}

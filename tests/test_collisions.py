@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from ravenna.git.hashes import SHA1
-from ravenna.git.unpack import Budget
-from ravenna.packs.reader import Reader
+from ravenna.git.unpack import ReadBudget
+from ravenna.packs.reader import ObjectReader
 from ravenna.refcas import installation
 from ravenna.replica.write.stored_ids import IdFilter
 from tests.support import packs
@@ -62,7 +62,7 @@ async def content_of_id(site):
     contents = set()
     for replica in site.replica, site.new_replica():
         repository = await replica.registry.get(CALLER, NAME)
-        contents.add((await Reader(repository.locator, Budget(10, 10**6)).read(ID))[1])
+        contents.add((await ObjectReader(repository.locator, ReadBudget(10, 10**6)).read(ID))[1])
     [content] = contents
     return content
 

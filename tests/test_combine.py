@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.tree_merge import Overlap, combine
 from tests.support import packs
 from tests.support.edits import nested
@@ -77,7 +77,7 @@ async def compare(site, work, cases):
     repository, results = await site.replica.registry.find(NAME), []
     for trees, tips in rows:
         try:
-            ours = (await combine(Objects(repository, site.runtime), *trees)).hex()
+            ours = (await combine(ObjectGraph(repository, site.runtime), *trees)).hex()
         except Overlap:
             ours = None
         merged = run(

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TREE
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
 from tests import test_bad_packs as bad_packs
@@ -114,9 +114,9 @@ def test_an_error_in_find_base_reaches_the_caller(accept):
 def test_the_budget_counts_deltas_results_and_bases(accept):
     deltas = packs.delta(OLD_TREE.data, NEW_TREE.data) + packs.delta(OLD_FILE.data, NEW_FILE.data)
     needed = len(deltas) + sum(len(obj.data) for obj in (NEW_COMMIT, NEW_TREE, NEW_FILE, OLD_TREE, OLD_FILE))
-    assert compare(accept, THIN._replace(budget=Budget(3, needed)))
-    assert not compare(accept, THIN._replace(budget=Budget(3, needed - 1)))
-    assert not compare(accept, THIN._replace(budget=Budget(2, needed)))
+    assert compare(accept, THIN._replace(budget=ReadBudget(3, needed)))
+    assert not compare(accept, THIN._replace(budget=ReadBudget(3, needed - 1)))
+    assert not compare(accept, THIN._replace(budget=ReadBudget(2, needed)))
 
 
 def test_what_only_python_can_judge_is_handed_over(accept):
@@ -133,7 +133,7 @@ def test_what_only_python_can_judge_is_handed_over(accept):
         "deep directories": bad_packs.nested(2049),
     }
     for name, entries in odd_packs.items():
-        case = Case(packs.pack(*entries), store(OLD_FILE), budget=Budget(10**6, 2**40))
+        case = Case(packs.pack(*entries), store(OLD_FILE), budget=ReadBudget(10**6, 2**40))
         assert case.given_to(accept) is None, name
 
 

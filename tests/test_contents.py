@@ -12,7 +12,7 @@ import pytest
 from ravenna.client import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, RefUpdate
 from ravenna.packs.ranges import BLOCK_BYTES
 from ravenna.proto import contents_pb2 as api
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from tests.support import packs
 from tests.support.edits import files_of, put
 from tests.support.garbage import BASE, MAIN, gc, start
@@ -353,5 +353,5 @@ async def test_the_size_of_a_delta_is_read_wherever_its_header_meets_the_end_of_
         file = packs.blob(base.data[:100])
         entries = packs.whole(base, 0), packs.ref_delta(base, packs.delta(base.data, file.data))
         await site.push([(b"refs/tags/%d" % length, None, file)], *entries)
-        objects = Objects(await site.replica.registry.find(NAME), site.runtime)
+        objects = ObjectGraph(await site.replica.registry.find(NAME), site.runtime)
         assert await objects.reader.size(file.oid) == 100

@@ -12,10 +12,10 @@ from ravenna.errors import DataLoss
 from ravenna.git import packindex
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, SHA1
-from ravenna.git.packfile import Written
-from ravenna.git.unpack import Budget
+from ravenna.git.packfile import WrittenPack
+from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled_reads, ranks, stored
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.graph.file_content import FileContent
 from tests.support import packs
@@ -26,7 +26,7 @@ from tests.support.site import CALLER, NAME
 TEXT = random.Random(1).randbytes(3000)
 VERSIONS = [blob(TEXT + b"line\n" * n) for n in range(ranks.RANK_MAX + 1)]
 A, B, C = VERSIONS[:3]
-AMPLE = Budget(10_000, 2**31)
+AMPLE = ReadBudget(10_000, 2**31)
 
 
 @pytest.fixture(params=["as installed", "in Python"])
@@ -50,7 +50,7 @@ def new_pack(*rows):
         index_rows.append((file.oid, offset, zlib.crc32(entry), ranks.kinds_byte(BLOB, rank)))
         offset += len(entry)
     index, kinds = packindex.encode(index_rows, data[-20:], SHA1)
-    return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds))
+    return stored.in_memory(data, WrittenPack(len(data), zlib.crc32(data), index, kinds))
 
 
 async def list_pack(site, *rows):
@@ -79,7 +79,7 @@ async def list_chain(site, versions):
 
 
 async def reader_of(replica, budget=AMPLE):
-    return Reader((await replica.registry.get(CALLER, NAME)).locator, budget)
+    return ObjectReader((await replica.registry.get(CALLER, NAME)).locator, budget)
 
 
 async def test_a_chain_of_every_rank_is_read_by_a_cold_replica(site):
@@ -148,7 +148,7 @@ async def test_a_base_that_no_pack_has_is_reported_as_a_loss(site):
 async def test_every_version_along_a_chain_counts_against_the_budget(site):
     await list_chain(site, VERSIONS[:10])
     with pytest.raises(TooLarge):
-        await (await reader_of(site.replica, Budget(10, 5 * len(TEXT)))).read(VERSIONS[9].oid)
+        await (await reader_of(site.replica, ReadBudget(10, 5 * len(TEXT)))).read(VERSIONS[9].oid)
 
 
 async def test_a_base_has_the_rank_of_a_copy_that_is_not_condemned(site):

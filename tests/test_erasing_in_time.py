@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from ravenna.compaction import requests
-from ravenna.compaction.compactor import Worker
-from ravenna.compaction.target import Target
+from ravenna.compaction.compactor import Compactor
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.packs.stored import pack_key
 from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
@@ -205,7 +205,7 @@ async def run_rounds(site, tools):
     for _ in range(4):
         site.now += 100
         await site.refcas.archive()
-        await Worker(tools).poll()
+        await Compactor(tools).poll()
         await site.runtime.tasks.wait()
 
 
@@ -216,7 +216,7 @@ async def test_a_fast_clock_ends_no_retention_and_expires_no_branch(site, whose)
     await discard(site)
     tools = await fast_tools(site, whose)
     await run_rounds(site, tools)
-    await requests.collect_now(Target(site.id, tools), None, True, quietly)
+    await requests.collect_now(MaintainedRepository(site.id, tools), None, True, quietly)
     state = await site.state()
     assert (state.header.horizon_version, state.history_version) == (0, 0)
     assert await site.objects() == oids(LARGE, SECRET)

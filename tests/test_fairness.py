@@ -14,11 +14,19 @@ import grpc
 import pytest
 import trustme
 
-from ravenna.concurrency.fairness import FLOW, Allowance, Bucket, FairQueue, Flow, Hold, Slots
+from ravenna.concurrency.fairness import (
+    FLOW,
+    Budget,
+    FairQueue,
+    FairSemaphore,
+    Flow,
+    Reservation,
+    TokenBucket,
+)
 from ravenna.errors import Unavailable
 from ravenna.limits import Limits
-from ravenna.replica.fetch.response_cache import Era, Job, Key, Responses
-from ravenna.replica.state.admission import Pauses, Rates, Turnstile
+from ravenna.replica.fetch.response_cache import CacheEpoch, ResponseCache, ResponseJob, ResponseKey
+from ravenna.replica.state.admission import Admission, Pauses, Rates
 from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs
@@ -41,19 +49,19 @@ def test_repositories_take_turns_and_within_one_tokens_do():
 
 
 def test_no_token_or_repository_holds_all_of_an_allowance():
-    allowance = Allowance(100, "things")
-    with Hold(allowance, FLOOD) as held:
+    allowance = Budget(100, "things")
+    with Reservation(allowance, FLOOD) as held:
         held.take(50)
         for flow in FLOOD, Flow(("c", True), "flood"):
             with pytest.raises(Unavailable, match="busy with other things"):
-                Hold(allowance, flow).take(1)
+                Reservation(allowance, flow).take(1)
         for flow, room in (NEIGHBOUR, 25), (ELSEWHERE, 50):
             assert allowance.has_room(flow, room) and not allowance.has_room(flow, room + 1)
     assert (allowance.total, allowance.by_group, allowance.by_token) == (0, {}, {})
 
 
 def test_a_bucket_refills_at_its_rate():
-    bucket = Bucket()
+    bucket = TokenBucket()
     assert [bucket.take(2, 100) for _ in range(3)] == [0, 0, 1]
     assert [bucket.take(2, 100.5) for _ in range(2)] == [0, 1]
     assert bucket.take(2, 100.5, may_owe=True) == 0
@@ -61,7 +69,7 @@ def test_a_bucket_refills_at_its_rate():
 
 
 async def test_a_slot_goes_to_a_newcomer_before_a_flood_and_a_waiter_that_leaves_takes_none():
-    slots, order = Slots(1, 60, "things"), []
+    slots, order = FairSemaphore(1, 60, "things"), []
 
     async def use(flow):
         FLOW.set(flow)
@@ -78,7 +86,7 @@ async def test_a_slot_goes_to_a_newcomer_before_a_flood_and_a_waiter_that_leaves
 
 
 async def test_a_wait_for_a_slot_is_bounded():
-    slots = Slots(1, 0, "things")
+    slots = FairSemaphore(1, 0, "things")
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(slots.hold())
         with pytest.raises(Unavailable, match="busy with other things"):
@@ -86,11 +94,11 @@ async def test_a_wait_for_a_slot_is_bounded():
 
 
 @pytest.mark.parametrize("light", [NEIGHBOUR, ELSEWHERE])
-async def test_a_light_flow_passes_a_flood_that_waits_at_the_turnstile(light):
-    turnstile, order = Turnstile(Limits(turn_requests_max=4)), []
+async def test_a_light_flow_passes_a_flood_that_waits_at_the_admission(light):
+    admission, order = Admission(Limits(turn_requests_max=4)), []
 
     async def request(flow):
-        with await turnstile.enter(flow):
+        with await admission.enter(flow):
             order.append(flow)
             await settled()
 
@@ -100,11 +108,11 @@ async def test_a_light_flow_passes_a_flood_that_waits_at_the_turnstile(light):
 
 @pytest.mark.parametrize(("neighbour", "at_once"), [(False, 100), (True, 3)])
 async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_light_flow(neighbour, at_once):
-    turnstile = Turnstile(Limits(contended_pieces_max=3, contention_seconds=600))
+    admission = Admission(Limits(contended_pieces_max=3, contention_seconds=600))
 
     async def stream(begun, disk, flow=FLOOD):
         FLOW.set(flow)
-        async with turnstile.piece():
+        async with admission.piece():
             begun.append(True)
             await disk.wait()
 
@@ -112,7 +120,7 @@ async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_l
     streams = [asyncio.create_task(stream(earlier, disk)) for _ in range(100)]
     await settled()
     if neighbour:  # It is light only if streams count, since the flood has no request left.
-        (await turnstile.enter(NEIGHBOUR)).release()
+        (await admission.enter(NEIGHBOUR)).release()
     streams += [asyncio.create_task(stream(later, disk)) for _ in range(100)]
     await settled()
     assert (len(earlier), len(later)) == (100, at_once)
@@ -123,11 +131,11 @@ async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_l
     disk.set()
     await asyncio.gather(*streams)
     assert len(later) == 100 - neighbour
-    assert turnstile._requests.total == 0
+    assert admission._requests.total == 0
 
 
-async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_turnstile(tmp_path):
-    class Counting(Turnstile):
+async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_admission(tmp_path):
+    class Counting(Admission):
         pieces = 0
 
         def piece(self):
@@ -139,15 +147,15 @@ async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_turnstile(tmp_pa
         return True
 
     content, repeats = os.urandom(3 << 20), []
-    job = Job(Key("ab", Era(1, False), "0" * 64), False, make, repeats.append)
+    job = ResponseJob(ResponseKey("ab", CacheEpoch(1, False), "0" * 64), False, make, repeats.append)
     cache = SimpleNamespace(folder=tmp_path, scratch_path=lambda: tmp_path / "new", share_room=lambda _: None)
     with closing(ThreadPool(2, "test")) as threads:
         runtime = Runtime(threads)
-        responses = Responses(cache, turnstile := Counting(runtime.limits), runtime)
+        responses = ResponseCache(cache, admission := Counting(runtime.limits), runtime)
         for asked in 1, 2:
             assert b"".join([piece async for piece in responses.answer(job, False)]) == content
             await runtime.tasks.wait()
-            assert (turnstile.pieces, len(repeats)) == (3 * asked, asked - 1)
+            assert (admission.pieces, len(repeats)) == (3 * asked, asked - 1)
 
 
 def fleet_rates():
@@ -174,12 +182,12 @@ def test_no_token_is_rare_after_a_quiet_time():
 
 
 @pytest.mark.parametrize(("token", "place"), [("rare", 4), ("agent 7", 50)])
-async def test_only_a_rare_writer_passes_a_fleet_that_waits_at_the_turnstile(token, place):
-    turnstile, order = Turnstile(Limits(turn_requests_max=4)), []
-    turnstile._write_rates = fleet_rates()
+async def test_only_a_rare_writer_passes_a_fleet_that_waits_at_the_admission(token, place):
+    admission, order = Admission(Limits(turn_requests_max=4)), []
+    admission._write_rates = fleet_rates()
 
     async def request(number, token):
-        with await turnstile.enter(Flow(("repository", True), token)):
+        with await admission.enter(Flow(("repository", True), token)):
             order.append(number)
             await settled()
 

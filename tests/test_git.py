@@ -9,7 +9,7 @@ from ravenna.git.upload import ListRefs
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.state import Ref, Refs, State
-from ravenna.replica.fetch.advertisement import Listings
+from ravenna.replica.fetch.advertisement import RefAdvertisements
 from tests.support import packs
 from tests.support.server import Work, run, until
 from tests.support.site import Site
@@ -87,7 +87,7 @@ def test_the_products_own_refs_are_listed_only_by_name():
     state = State(pb.Header(object_format="sha1"), refs=Refs({name: Ref(bytes(20), b"") for name in names}))
 
     def listed(prefix):
-        answer = Listings().ls_refs(state, ListRefs((prefix,), (), False, False, False))
+        answer = RefAdvertisements().ls_refs(state, ListRefs((prefix,), (), False, False, False))
         return [name for name in names if name in answer]
 
     assert listed(b"") == listed(b"refs/") == [*names[:2], names[3]]
@@ -96,7 +96,9 @@ def test_the_products_own_refs_are_listed_only_by_name():
         names[2:3],
         names[2:3],
     )
-    assert names[2] not in Listings().for_fetch(state, 0) + Listings().for_push(state, 0, ())
+    assert names[2] not in RefAdvertisements().for_fetch(state, 0) + RefAdvertisements().for_push(
+        state, 0, ()
+    )
 
 
 @protocols

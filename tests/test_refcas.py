@@ -9,7 +9,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, OutcomeUnknown, Unavail
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.interface import Reading, Status, until_definite
+from ravenna.refcas.interface import StateUpdate, Status, until_definite
 from ravenna.runtime import SharedCheck
 from tests.support.memory import MemoryBlobs, MemoryLog, Pause, settled
 from tests.support.site import NAME, Site
@@ -51,7 +51,7 @@ async def test_all_that_arrives_during_an_append_goes_out_as_one_record(site):
         commits += [asyncio.create_task(site.refcas.commit(ID, update(b"%d" % n))) for n in range(50)]
         await settled()
         assert not any(commit.done() for commit in commits)
-        assert await site.refcas.read(ID, 1) == Reading()
+        assert await site.refcas.read(ID, 1) == StateUpdate()
     assert [verdict.outcomes[0].version for verdict in await asyncio.gather(*commits)] == list(range(2, 53))
     assert site.log.calls["append"] == 2
 
@@ -120,7 +120,7 @@ async def test_reads_share_a_check_but_not_one_that_began_before_them(site):
         site.log.calls.clear()
         late = [asyncio.create_task(site.refcas.read(ID, 1)) for _ in range(20)]
         await settled()
-    assert await early == Reading()
+    assert await early == StateUpdate()
     assert all(len(reading.records) == 1 for reading in await asyncio.gather(*late))
     assert site.log.calls["head"] == 1
 

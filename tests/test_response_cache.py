@@ -7,7 +7,7 @@ import random
 import pytest
 
 from ravenna.errors import Unavailable
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.fetch.spool import ResponseSpool
 from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
 from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_worker_run, start
 from tests.support.memory import settled
@@ -80,7 +80,7 @@ async def test_the_work_goes_on_when_its_first_reader_leaves(site):
 
 
 async def test_an_answer_that_all_have_left_is_not_kept(site, monkeypatch):
-    write, written = Spool.write, asyncio.Event()
+    write, written = ResponseSpool.write, asyncio.Event()
 
     async def write_once(spool, data):
         await write(spool, data)
@@ -88,7 +88,7 @@ async def test_an_answer_that_all_have_left_is_not_kept(site, monkeypatch):
         await asyncio.Future()
 
     with monkeypatch.context() as patch:
-        patch.setattr(Spool, "write", write_once)
+        patch.setattr(ResponseSpool, "write", write_once)
         reader = asyncio.create_task(fetch(site.replica, ALL))
         await written.wait()
         reader.cancel()
@@ -105,14 +105,14 @@ async def test_an_answer_that_failed_is_not_kept(site):
 
 
 async def test_a_disk_that_fills_up_spoils_no_answer(tmp_path, monkeypatch):
-    site, append = await start_big(tmp_path, read_pack_bytes_max=1 << 20), Spool._append
+    site, append = await start_big(tmp_path, read_pack_bytes_max=1 << 20), ResponseSpool._append
 
     def append_once(spool, data):
         if spool.size_bytes:
             raise OSError(errno.ENOSPC, "full")
         append(spool, data)
 
-    monkeypatch.setattr(Spool, "_append", append_once)
+    monkeypatch.setattr(ResponseSpool, "_append", append_once)
     answers = await asyncio.gather(fetch(site.replica, ALL), fetch(site.replica, ALL))
     assert ([answer.objects for answer in answers], await kept(site)) == ([6, 6], [])
 

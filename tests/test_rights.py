@@ -98,7 +98,7 @@ def node(request):
 
 
 @pytest.fixture
-def scene(node, name):
+def snapshot(node, name):
     node.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE))
     revoked = node.new_token(name)
     assert node.request("GET", "/", headers=bearer(revoked)).status == 200  # The node now knows it.
@@ -108,13 +108,13 @@ def scene(node, name):
     return SimpleNamespace(node=node, name=name, tokens=tokens)
 
 
-def walk(scene, call, expected):
+def walk(snapshot, call, expected):
     """The admin goes last, and shows that the request is a good one."""
-    client = scene.node.client
-    before = client.get_repository(scene.name)
-    got = [call(token) for token in scene.tokens[:-1]]
-    assert client.get_repository(scene.name) == before
-    got.append(call(scene.tokens[-1]))
+    client = snapshot.node.client
+    before = client.get_repository(snapshot.name)
+    got = [call(token) for token in snapshot.tokens[:-1]]
+    assert client.get_repository(snapshot.name) == before
+    got.append(call(snapshot.tokens[-1]))
     assert dict(zip(KINDS, got, strict=True)) == dict(zip(KINDS, expected, strict=True))
 
 
@@ -161,47 +161,51 @@ def test_a_route_that_has_no_rule_is_the_admins_alone():
         rights.check_route(widest, rights.need_of("/ravenna.v1.Repositories/New"))
 
 
-def test_pages(scene):
+def test_pages(snapshot):
     for path, expected in {
         **PAGES,
-        f"/{scene.name}/events?from=99": WATCH,
-        f"/{scene.name}/raw/main/file": READ,
-        f"/{scene.name}/archive/main.zip": READ,
+        f"/{snapshot.name}/events?from=99": WATCH,
+        f"/{snapshot.name}/raw/main/file": READ,
+        f"/{snapshot.name}/archive/main.zip": READ,
         "/nothing": (401, 401, 401, 404, 404, 404, 404),
     }.items():
-        walk(scene, lambda t, at=path: outcome(scene.node.request("GET", at, None, bearer(t))), expected)
+        walk(
+            snapshot, lambda t, at=path: outcome(snapshot.node.request("GET", at, None, bearer(t))), expected
+        )
 
 
 @pytest.mark.parametrize("route", GIT)
-def test_git(scene, route):
+def test_git(snapshot, route):
     expected, body = GIT[route]
 
     def call(token):
         headers = {**bearer(token), "Content-Type": f"application/x-{route}-request"}
-        return outcome(scene.node.request("POST" if body else "GET", f"/{scene.name}/{route}", body, headers))
+        return outcome(
+            snapshot.node.request("POST" if body else "GET", f"/{snapshot.name}/{route}", body, headers)
+        )
 
-    walk(scene, call, expected)
+    walk(snapshot, call, expected)
 
 
 @pytest.mark.parametrize("protocol", ["json", "grpc"])
 @pytest.mark.parametrize("method", API)
-def test_api(scene, method, protocol):
+def test_api(snapshot, method, protocol):
     expected, fields = API[method]
-    path, body = f"/ravenna.v1.{method}", json.dumps(fields).replace("NAME", scene.name)
+    path, body = f"/ravenna.v1.{method}", json.dumps(fields).replace("NAME", snapshot.name)
     request = json_format.Parse(body, GetMessageClass(METHODS[method].input_type)()).SerializeToString()
 
     def call(token):
         if protocol == "grpc":
-            return over_grpc(scene.node, path, request, token)
+            return over_grpc(snapshot.node, path, request, token)
         headers = {**bearer(token), "Content-Type": "application/json"}
-        return outcome(scene.node.request("POST", path, body, headers))
+        return outcome(snapshot.node.request("POST", path, body, headers))
 
-    walk(scene, call, expected)
+    walk(snapshot, call, expected)
 
 
-def test_the_services_of_grpc_itself_and_of_other_nodes(scene):
+def test_the_services_of_grpc_itself_and_of_other_nodes(snapshot):
     def check(path, request, expected):
-        walk(scene, lambda token: over_grpc(scene.node, path, request, token), expected)
+        walk(snapshot, lambda token: over_grpc(snapshot.node, path, request, token), expected)
 
     check("/grpc.health.v1.Health/Check", b"", ANYONE)
     request = reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString()
@@ -210,7 +214,10 @@ def test_the_services_of_grpc_itself_and_of_other_nodes(scene):
     for service in internal_pb2.DESCRIPTOR.services_by_name.values():
         for method in service.methods:
             path = f"/{service.full_name}/{method.name}"
-            assert {over_grpc(scene.node, path, b"", t) for t in scene.tokens} <= {401, "UNIMPLEMENTED"}, path
+            assert {over_grpc(snapshot.node, path, b"", t) for t in snapshot.tokens} <= {
+                401,
+                "UNIMPLEMENTED",
+            }, path
 
 
 def test_a_repository_that_cannot_be_read_looks_like_none(node, name):

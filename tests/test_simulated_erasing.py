@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from ravenna.compaction import lfs
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.packs.lfs import LfsObjects
 from tests.simulation.erasing import ErasingWorld
 from tests.simulation.truth import Broken
@@ -14,7 +14,7 @@ from tests.test_simulation import edit_source
 
 # As in test_simulation.py: a function, the edits that remove its rule, and a seed that has caught that.
 RULES = {
-    "agreed-time": (Target.agreed_time_ms, {"min(times_ms)": "max(times_ms)"}, 2),
+    "agreed-time": (MaintainedRepository.agreed_time_ms, {"min(times_ms)": "max(times_ms)"}, 2),
     "note-use": (LfsObjects.claim, {"not await self.records.note_use(oid, record)": "False"}, 2),
     "second-search": (
         lfs._erase_unless_named,

@@ -7,7 +7,7 @@ import pytest
 
 from ravenna.compaction import collect, sweep
 from ravenna.packs import ranks, salvage, table
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.refcas import changes, rules
 from ravenna.replica.write import batch, connect
 from ravenna.replica.write.pipeline import Pipeline
@@ -26,7 +26,7 @@ RULES = {
     "rescue-packs": (collect._rescue_and_retire, {"for pack in linking": "for pack in []"}),
     "merge-inputs": (changes.change_problem, {"not _all_active(state, inputs)": "False"}),
     "sweep-epoch": (sweep.strays, {"pack_epoch(name) < state.header.epoch": "True"}),
-    "trusted-base": (Reader.base, {"else ranks.UNTRUSTED": "else location.rank"}),
+    "trusted-base": (ObjectReader.base, {"else ranks.UNTRUSTED": "else location.rank"}),
     "fence-bases": (Pipeline._try, {"checked.scope in (None, known.scope)": "True"}),
     "batch-least": (batch.join_objects, {"copy.rank < first.rank": "False"}),
     "merge-least": (table._least_copies, {" + ranks[rows]": ""}),

@@ -9,7 +9,7 @@ import pytest
 from ravenna.compaction import collect, merge, plan
 from ravenna.errors import Aborted, DataLoss
 from ravenna.git.process import run_git
-from ravenna.packs.stored import Damaged, pack_key
+from ravenna.packs.stored import DamagedPack, pack_key
 from ravenna.refcas import installation
 from tests.support import packs
 from tests.support.garbage import MAIN, A, B, gc, let_a_worker_run, oids
@@ -175,7 +175,7 @@ async def test_a_damaged_base_stops_a_completion_and_nothing_is_lost(tmp_path):
     good = site.blobs.blobs.pop(key)
     with pytest.raises(DataLoss, match=key) as caught:
         await merge.merge(target, segment, insists=True)
-    assert not isinstance(caught.value, Damaged)
+    assert not isinstance(caught.value, DamagedPack)
     site.blobs.blobs[key] = good
     assert (len(await listed(site)), await site.fsck()) == (3, [])
 

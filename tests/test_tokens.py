@@ -10,7 +10,7 @@ import pytest
 
 from ravenna.access import ADMIN
 from ravenna.access.authenticator import Authenticator
-from ravenna.access.token_service import TokenBook
+from ravenna.access.token_service import TokenService
 from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec, Unauthenticated, Unavailable
 from ravenna.proto import api_pb2 as api
 from tests.support import packs
@@ -32,7 +32,7 @@ class Node:
 
     def __init__(self, site):
         self.authenticator = Authenticator("admin", site.refcas, site.runtime)
-        self.book = TokenBook(site.refcas, site.runtime, self.authenticator.forget)
+        self.book = TokenService(site.refcas, site.runtime, self.authenticator.forget)
 
     async def make(self, by=ADMIN, count=1, **spec):
         request = api.CreateTokensRequest(tokens=[TokenSpec(repositories=[NAME], **spec)] * count)

@@ -9,7 +9,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.names import NameStatus
 
 
-class Need(enum.Enum):
+class Permission(enum.Enum):
     """What a route asks of its caller. Each value ends the sentence "this token may not"."""
 
     TOKEN = "call this"
@@ -27,25 +27,25 @@ PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflec
 CONSOLE = "console"  # It shows what the token's own calls give.
 READ_FILES, WRITE_FILES = "read files", "write files"  # as plain HTTP
 TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
-OF_A_REPOSITORY = frozenset((Need.READ, Need.WRITE, Need.CREATE, Need.MANAGE))
+OF_A_REPOSITORY = frozenset((Permission.READ, Permission.WRITE, Permission.CREATE, Permission.MANAGE))
 
 _NEEDS = {
-    PUSH: Need.WRITE,
-    FETCH: Need.READ,
-    READ_FILES: Need.READ,
-    WRITE_FILES: Need.WRITE,
-    METRICS: Need.MONITOR,
-    CONSOLE: Need.TOKEN,
-    REFLECTION: Need.TOKEN,
-    NO_ROUTE: Need.TOKEN,
+    PUSH: Permission.WRITE,
+    FETCH: Permission.READ,
+    READ_FILES: Permission.READ,
+    WRITE_FILES: Permission.WRITE,
+    METRICS: Permission.MONITOR,
+    CONSOLE: Permission.TOKEN,
+    REFLECTION: Permission.TOKEN,
+    NO_ROUTE: Permission.TOKEN,
     **{
         f"/ravenna.v1.{method}": need
         for need, methods in {
             # The first lists only what the token covers.
-            Need.TOKEN: ["Repositories/ListRepositories", "Tokens/WhoAmI"],
-            Need.MONITOR: ["Cluster/GetStatus"],
-            Need.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
-            Need.READ: [
+            Permission.TOKEN: ["Repositories/ListRepositories", "Tokens/WhoAmI"],
+            Permission.MONITOR: ["Cluster/GetStatus"],
+            Permission.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
+            Permission.READ: [
                 "Repositories/GetRepository",
                 "Repositories/ForkRepository",  # It also takes the right to create the new one.
                 *(
@@ -56,9 +56,9 @@ _NEEDS = {
                 "Events/Watch",
                 "Events/History",
             ],
-            Need.WRITE: [f"Changes/{name}" for name in ("Commit", "Land", "UpdateRefs", "Undo")],
-            Need.CREATE: ["Repositories/CreateRepository"],
-            Need.MANAGE: [
+            Permission.WRITE: [f"Changes/{name}" for name in ("Commit", "Land", "UpdateRefs", "Undo")],
+            Permission.CREATE: ["Repositories/CreateRepository"],
+            Permission.MANAGE: [
                 "Repositories/RenameRepository",
                 "Repositories/SetDefaultBranch",
                 "Repositories/SetRetention",
@@ -77,44 +77,46 @@ _NEEDS = {
 }
 
 
-def need_of(route: str) -> Need:
+def need_of(route: str) -> Permission:
     """A route that is not in the table is the admin's alone."""
-    return _NEEDS.get(route, Need.ADMIN)
+    return _NEEDS.get(route, Permission.ADMIN)
 
 
-def check_route(caller: Caller, need: Need) -> None:
+def check_route(caller: Caller, need: Permission) -> None:
     """All that can be decided before a repository is named."""
-    if caller.admin or need is Need.READ:
+    if caller.admin or need is Permission.READ:
         return
     if caller.anonymous:
         raise _needs_token()
     if (
-        need is Need.ADMIN
-        or (need is Need.MONITOR and not caller.token.monitor)
-        or (need is Need.ISSUE and not caller.token.issuer)
+        need is Permission.ADMIN
+        or (need is Permission.MONITOR and not caller.token.monitor)
+        or (need is Permission.ISSUE and not caller.token.issuer)
     ):
         raise PermissionDenied(f"token {caller.name} may not {need.value}")
 
 
-def check_repository(caller: Caller, need: Need, name: str, public: bool = False) -> None:
+def check_repository(caller: Caller, need: Permission, name: str, public: bool = False) -> None:
     """All that can be decided from the name. The replica, which has the repository, calls `check_opens`."""
     covered = caller.covers(name)
-    if caller.admin or (need is Need.READ and (covered or public)):
+    if caller.admin or (need is Permission.READ and (covered or public)):
         return
-    if covered and ((need is Need.WRITE and caller.write) or (need is Need.CREATE and may_create(caller))):
+    if covered and (
+        (need is Permission.WRITE and caller.write) or (need is Permission.CREATE and may_create(caller))
+    ):
         return
-    if not (covered or public or need is Need.CREATE):
+    if not (covered or public or need is Permission.CREATE):
         raise hidden(caller, name)
     if caller.anonymous:
         raise _needs_token()
-    advice = "; that needs the admin token" if need is Need.MANAGE else ""
+    advice = "; that needs the admin token" if need is Permission.MANAGE else ""
     raise PermissionDenied(f"token {caller.name} may not {need.value} {name}{advice}")
 
 
-def check_opens(caller: Caller, need: Need, header: pb.Header) -> None:
+def check_opens(caller: Caller, need: Permission, header: pb.Header) -> None:
     """For the repository that a request has reached, in the state that will serve it."""
     public = header.settings.public
-    if caller.opens(header) or (public and need is Need.READ):
+    if caller.opens(header) or (public and need is Permission.READ):
         return
     if caller.covers(header.name):
         raise not_its_repository(caller, header.name)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ravenna.access import rights, tokens
 from ravenna.access.caller import Caller
 from ravenna.access.tokens import CHANGES, FETCHED, TOKENS
-from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
@@ -26,7 +26,7 @@ _WRITES_AT_ONCE = 4
 _BACKOFF_SECONDS = 0.01
 
 
-class TokenBook:
+class TokenService:
     def __init__(self, catalog: Catalog, runtime: Runtime, changed: Callable[[set[str]], None]) -> None:
         """`changed` is told the ids of the tokens that this node revokes or renews."""
         self._catalog = catalog
@@ -34,7 +34,7 @@ class TokenBook:
         self._limits = runtime.limits
         self._changed = changed
         # All changes meet at one key, so this node's own do not race each other.
-        self._changing = Slots(1, runtime.limits.rpc_seconds, "changes of tokens")
+        self._changing = FairSemaphore(1, runtime.limits.rpc_seconds, "changes of tokens")
 
     async def who_am_i(self, caller: Caller, request: api.WhoAmIRequest) -> api.Token:
         token = tokens.describe(caller.token)

@@ -3,19 +3,19 @@
 from pathlib import Path
 
 from ravenna.compaction.merge import complete_thin_packs
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted
 from ravenna.git.process import run_git
 from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import accelerators_key, checksum, file_chunks, following_manifest
-from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
 
 _FILES = ("pack/multi-pack-index", "pack/multi-pack-index-*.bitmap", "info/commit-graph")
 
 
-async def accelerate_all(target: Target, report: Report = quietly) -> None:
+async def accelerate_all(target: MaintainedRepository, report: ProgressCallback = quietly) -> None:
     """Raises `Aborted` if the repository turns out not to be idle."""
     await complete_thin_packs(target, report)
     async with target.workspace() as space:
@@ -31,12 +31,12 @@ async def accelerate_all(target: Target, report: Report = quietly) -> None:
 
 
 async def accelerate(
-    target: Target,
+    target: MaintainedRepository,
     space: Workspace,
     state: State,
     packs: list[pb.Pack],
     local: list[LocalPack],
-    report: Report,
+    report: ProgressCallback,
 ) -> None:
     """The packs must hold all that the state's refs reach. Raises `Aborted` if one has been replaced."""
     if sum(pack.objects for pack in packs) < target.limits.accelerate_objects_min:

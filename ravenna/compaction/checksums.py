@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.git.hashes import FORMATS
 from ravenna.packs import local
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
@@ -11,7 +11,7 @@ from ravenna.packs.local import LocalPack
 from ravenna.runtime import each
 
 
-async def erase_git_checksums(target: Target, kept: Sequence[LocalPack]) -> None:
+async def erase_git_checksums(target: MaintainedRepository, kept: Sequence[LocalPack]) -> None:
     """For a collection that has condemned its packs, and will keep these.
 
     A file that is being pushed just now may lose its checksums too. Its first reader makes them again.
@@ -25,7 +25,7 @@ async def erase_git_checksums(target: Target, kept: Sequence[LocalPack]) -> None
     await each([oid.hex() for oid in oids - found.keys()], stored.delete, target.limits.downloads_max)
 
 
-async def erase_lfs_checksums(target: Target) -> None:
+async def erase_lfs_checksums(target: MaintainedRepository) -> None:
     objects = LfsObjects(target.id, target.tools.blobs, target.runtime)
     # Checksums are stored after their object, so listing them first spares those of a new one.
     oids = await objects.checksums.oids()

@@ -9,13 +9,13 @@ from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, Rescue, find_holders
 from ravenna.compaction.retention import Roots, find_roots, tips
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
 from ravenna.packs.local import LocalPack
 from ravenna.packs.salvage import rescue
 from ravenna.packs.stored import as_local, following_manifest
-from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
@@ -30,7 +30,7 @@ class _Skip(enum.Enum):
     CAN_WAIT = enum.auto()
 
 
-async def take_over(target: Target, report: Report = quietly) -> None:
+async def take_over(target: MaintainedRepository, report: ProgressCallback = quietly) -> None:
     """End a collection that another worker began. If that one is only slow, its next step is refused."""
     await target.refresh()
     collection = target.state.header.collection
@@ -46,7 +46,10 @@ async def take_over(target: Target, report: Report = quietly) -> None:
 
 
 async def collect(
-    target: Target, retain_seconds: int | None = None, if_worthwhile: bool = False, report: Report = quietly
+    target: MaintainedRepository,
+    retain_seconds: int | None = None,
+    if_worthwhile: bool = False,
+    report: ProgressCallback = quietly,
 ) -> Holders | None:
     """If it is told to retain nothing, it returns what still holds objects that no branch or tag reaches.
 
@@ -102,7 +105,7 @@ async def collect(
 
 
 async def _reason_to_skip(
-    target: Target, space: Workspace, roots: Roots, sealed: list[pb.Pack], now_ms: int
+    target: MaintainedRepository, space: Workspace, roots: Roots, sealed: list[pb.Pack], now_ms: int
 ) -> _Skip | None:
     """None if the sealed packs are worth rewriting: for the space, or to erase their garbage in time."""
     limits = target.limits
@@ -125,7 +128,9 @@ async def _reason_to_skip(
     return None if is_due else _Skip.CAN_WAIT
 
 
-async def _rescue_and_retire(target: Target, space: Workspace, cycle_id: str, report: Report) -> Rescue:
+async def _rescue_and_retire(
+    target: MaintainedRepository, space: Workspace, cycle_id: str, report: ProgressCallback
+) -> Rescue:
     """Any state after the condemnation will do: it has every object that was active just then, and
     every ref of that moment is either still there or among the tips discarded since the marks."""
 
@@ -180,6 +185,6 @@ def _require(state: State, cycle_id: str) -> State:
     return state
 
 
-async def _give_up(target: Target, cycle_id: str) -> None:
+async def _give_up(target: MaintainedRepository, cycle_id: str) -> None:
     with suppress(RavennaError):  # Then the next worker to visit does.
         await target.change(pb.Transaction(abort=pb.Cycle(id=cycle_id)))

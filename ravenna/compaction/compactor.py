@@ -11,9 +11,9 @@ from ravenna.compaction import collect, expiry, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE, leased
 from ravenna.compaction.plan import NEVER, Segment
-from ravenna.compaction.target import Target, Tools
+from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
-from ravenna.packs.stored import Damaged, weight
+from ravenna.packs.stored import DamagedPack, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
 from ravenna.refcas.interface import Due
@@ -30,7 +30,7 @@ _NEAR_MS = 60_000
 class _Open:
     """What a worker remembers of a repository. Forgetting it costs only time."""
 
-    target: Target
+    target: MaintainedRepository
     used_ms: int = 0
     jobs: set[str] = field(default_factory=set)
     merging: set[str] = field(default_factory=set)  # pack names
@@ -41,8 +41,8 @@ class _Open:
     orphans_used_ms: float = NEVER  # the oldest last use of an orphaned LFS object, as of that listing
 
 
-class Worker:
-    def __init__(self, tools: Tools) -> None:
+class Compactor:
+    def __init__(self, tools: JobResources) -> None:
         self._tools = tools
         self._runtime = tools.runtime
         self._limits = tools.runtime.limits
@@ -79,7 +79,9 @@ class Worker:
                 del self._open[repository_id]
 
     def _repository(self, repository_id: str) -> _Open:
-        repository = self._open.pop(repository_id, None) or _Open(Target(repository_id, self._tools))
+        repository = self._open.pop(repository_id, None) or _Open(
+            MaintainedRepository(repository_id, self._tools)
+        )
         repository.used_ms, self._open[repository_id] = self._runtime.now_ms(), repository
         return repository
 
@@ -107,7 +109,7 @@ class Worker:
 
     async def _failed(self, repository: _Open, job: str, error: Exception) -> None:
         target, metrics, now_ms = repository.target, self._runtime.metrics, self._runtime.now_ms()
-        if isinstance(error, Damaged):
+        if isinstance(error, DamagedPack):
             with suppress(RavennaError):
                 await target.refresh()
             if error.name not in target.state.packs:  # It was replaced under the job.
@@ -128,7 +130,7 @@ class Worker:
         if job == WHOLE:
             backoff = min(2**repository.failures, _FAILURES_BACKOFF_MAX)
             repository.not_before_ms[job] = now_ms + backoff * self._limits.work_retry_seconds * 1000
-        elif not isinstance(error, Damaged):  # Merges go on around a damaged pack.
+        elif not isinstance(error, DamagedPack):  # Merges go on around a damaged pack.
             repository.not_before_ms[job] = now_ms + self._limits.lease_seconds * 1000
 
     async def _start_merges(self, repository: _Open) -> float:
@@ -235,5 +237,5 @@ class Worker:
         repository.failures = 0
 
 
-async def work_for_ever(tools: Tools) -> None:
-    await tools.runtime.every(tools.runtime.limits.work_poll_seconds, "compaction", Worker(tools).poll)
+async def work_for_ever(tools: JobResources) -> None:
+    await tools.runtime.every(tools.runtime.limits.work_poll_seconds, "compaction", Compactor(tools).poll)

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from ravenna.compaction.plan import NEVER
-from ravenna.compaction.target import ACTOR, Target
+from ravenna.compaction.target import ACTOR, MaintainedRepository
 from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import change_commit, until_definite
@@ -26,7 +26,7 @@ def deadlines_ms(state: State) -> dict[bytes, int]:
     return {name: time_ms for name, time_ms in deadlines.items() if not matches_any(spared, name)}
 
 
-async def expire(target: Target, now_ms: int) -> float:
+async def expire(target: MaintainedRepository, now_ms: int) -> float:
     """Returns when to look again. A branch that is pushed to meanwhile has moved, and so stays."""
     state = target.state
     size = target.limits.batch_refs_max

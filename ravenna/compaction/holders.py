@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ravenna.compaction import mark
 from ravenna.compaction.retention import Roots
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
@@ -42,7 +42,9 @@ class Rescue(NamedTuple):
     condemned: list[pb.Pack]
 
 
-async def find_holders(target: Target, space: Workspace, roots: Roots, rescue: Rescue) -> Holders:
+async def find_holders(
+    target: MaintainedRepository, space: Workspace, roots: Roots, rescue: Rescue
+) -> Holders:
     """The workspace has all of the packs."""
     return Holders(
         await _holding_refs(target, space, roots, await space.fetch(rescue.live)),
@@ -78,7 +80,7 @@ def describe(holders: Holders, used_orphans: Iterable[str]) -> list[str]:
 
 
 async def _holding_refs(
-    target: Target, space: Workspace, roots: Roots, live: list[LocalPack]
+    target: MaintainedRepository, space: Workspace, roots: Roots, live: list[LocalPack]
 ) -> dict[bytes, bytes]:
     """A ref that names a blob is a note that its writer made, and holds no history."""
     targets = roots.state.refs.targets
@@ -97,7 +99,9 @@ async def _holding_refs(
     }
 
 
-async def _reused_garbage(target: Target, space: Workspace, roots: Roots, rescue: Rescue) -> set[bytes]:
+async def _reused_garbage(
+    target: MaintainedRepository, space: Workspace, roots: Roots, rescue: Rescue
+) -> set[bytes]:
     if not rescue.written:
         return set()
     survivors = await target.work_on(

@@ -5,7 +5,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss, RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
@@ -20,7 +20,7 @@ class Held(Aborted):
 
 
 @asynccontextmanager
-async def leased(target: Target, names: Iterable[str]) -> AsyncIterator[None]:
+async def leased(target: MaintainedRepository, names: Iterable[str]) -> AsyncIterator[None]:
     """Raises `Held` if another worker has one of them."""
     async with AsyncExitStack() as stack:
         for name in sorted(names):
@@ -33,7 +33,7 @@ async def leased(target: Target, names: Iterable[str]) -> AsyncIterator[None]:
 
 
 class _Lease:
-    def __init__(self, target: Target, name: str) -> None:
+    def __init__(self, target: MaintainedRepository, name: str) -> None:
         self._blobs, self._runtime = target.tools.blobs, target.runtime
         self._key = f"{repository_folder(target.id)}/{LEASES}/{name}"
         self._holder = target.runtime.new_id()

@@ -26,18 +26,22 @@ The races, none of which depends on a lease or on how long a worker stalls:
 from ravenna.compaction import mark
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.pointers import ListedPointers, named_in
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted
 from ravenna.packs.lfs import LfsBlob, LfsObjects
 from ravenna.packs.lfs_records import LfsRecord, OrphanLists
 from ravenna.packs.local import LocalPack
-from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import each
 
 
 async def list_orphans(
-    target: Target, space: Workspace, sealed: list[pb.Pack], sources: list[LocalPack], live: list[LocalPack]
+    target: MaintainedRepository,
+    space: Workspace,
+    sealed: list[pb.Pack],
+    sources: list[LocalPack],
+    live: list[LocalPack],
 ) -> None:
     """For a collection, before it condemns: afterwards nothing shows that a commit ever named them.
 
@@ -53,13 +57,17 @@ async def list_orphans(
         await _lists(target).add(orphans, used_ms=0)
 
 
-async def oldest_use_ms(target: Target) -> float:
+async def oldest_use_ms(target: MaintainedRepository) -> float:
     """Of any orphan, as far as is known with no look at their records."""
     return min((await _lists(target).keys()).values(), default=NEVER)
 
 
 async def erase_orphans(
-    target: Target, now_ms: int, retain_seconds: int | None, grace_seconds: float, report: Report = quietly
+    target: MaintainedRepository,
+    now_ms: int,
+    retain_seconds: int | None,
+    grace_seconds: float,
+    report: ProgressCallback = quietly,
 ) -> set[str]:
     """Erase the orphans that have been unused for the retention, and for at least the grace time.
 
@@ -90,7 +98,7 @@ async def erase_orphans(
     return left
 
 
-async def _records_of_stored(target: Target, oids: set[str]) -> dict[str, LfsRecord]:
+async def _records_of_stored(target: MaintainedRepository, oids: set[str]) -> dict[str, LfsRecord]:
     """Of those of the objects that are stored. It deletes any blobs of theirs that a dead worker has left."""
     objects = _objects(target)
     records: dict[str, LfsRecord] = {}
@@ -109,7 +117,7 @@ async def _records_of_stored(target: Target, oids: set[str]) -> dict[str, LfsRec
 
 
 async def _erase_unless_named(
-    target: Target, unused: dict[str, LfsRecord], settings_version: int
+    target: MaintainedRepository, unused: dict[str, LfsRecord], settings_version: int
 ) -> set[str]:
     """Returns those that are orphans no longer: they are erased, or a listed pack mentions them."""
     if not unused:
@@ -152,9 +160,9 @@ async def _erase_unless_named(
     return settled
 
 
-def _objects(target: Target) -> LfsObjects:
+def _objects(target: MaintainedRepository) -> LfsObjects:
     return LfsObjects(target.id, target.tools.blobs, target.runtime)
 
 
-def _lists(target: Target) -> OrphanLists:
+def _lists(target: MaintainedRepository) -> OrphanLists:
     return OrphanLists(target.id, target.tools.blobs, target.runtime)

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from ravenna.compaction.retention import Roots
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import RavennaError
 from ravenna.git.process import run_git
 from ravenna.packs import helper
@@ -14,7 +14,7 @@ from ravenna.packs.copying import copy_packs, uncompressed, write_kinds
 from ravenna.packs.local import INDEX, PACK, LocalPack
 from ravenna.packs.stored import NewPack, as_local, weight
 from ravenna.packs.verifying import verified_copy
-from ravenna.packs.workspace import Report, Workspace
+from ravenna.packs.workspace import ProgressCallback, Workspace
 from ravenna.proto import records_pb2 as pb
 
 _PACK_OBJECTS = (
@@ -34,7 +34,7 @@ _LIST_LARGE_FILES = (
 
 
 async def fetch_for_git(
-    target: Target, space: Workspace, sealed: list[pb.Pack], report: Report
+    target: MaintainedRepository, space: Workspace, sealed: list[pb.Pack], report: ProgressCallback
 ) -> list[LocalPack]:
     """The sealed packs, with one complete pack in place of the thin ones.
 
@@ -50,14 +50,18 @@ async def fetch_for_git(
     return [*complete, await target.work_on(thin, complete_locally, sources, complete, stem, format_name)]
 
 
-async def live_bytes(target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]) -> int:
+async def live_bytes(
+    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
+) -> int:
     """How much of these packs the roots reach."""
     view = await space.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
     return int(await run_git(target.tools.git, arguments, view, _lines(roots)))
 
 
-async def has_garbage(target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]) -> bool:
+async def has_garbage(
+    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
+) -> bool:
     """Whether these packs hold even one object that the roots do not reach."""
     git = target.tools.git
     view = await space.view(roots.state, sources)
@@ -71,12 +75,12 @@ async def has_garbage(target: Target, space: Workspace, roots: Roots, sources: l
 
 
 async def pack_live(
-    target: Target,
+    target: MaintainedRepository,
     space: Workspace,
     roots: Roots,
     sealed: list[pb.Pack],
     sources: list[LocalPack],
-    report: Report,
+    report: ProgressCallback,
 ) -> list[NewPack]:
     """New packs that hold all that the roots reach, and nothing else. `sources` are from `fetch_for_git`."""
     if not roots.oids:
@@ -114,7 +118,7 @@ async def pack_live(
     return live
 
 
-async def check_with_git(target: Target, space: Workspace, new: NewPack) -> None:
+async def check_with_git(target: MaintainedRepository, space: Workspace, new: NewPack) -> None:
     """Have C git inflate and name every object, and require the index that we made."""
     pack = new.parts[PACK]
     ours = new.parts[INDEX]
@@ -127,7 +131,7 @@ async def check_with_git(target: Target, space: Workspace, new: NewPack) -> None
 
 
 async def _copy_uncompressed(
-    target: Target, space: Workspace, roots: Roots, sources: list[LocalPack]
+    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> list[NewPack]:
     """A large file that arrived uncompressed stays as it is, so that a range of it can be read."""
     view, helpers = await space.view(roots.state, sources), target.tools.helpers
@@ -146,7 +150,7 @@ def _leave_out(packs: list[LocalPack]) -> list[str]:
 
 
 async def _pack_objects(
-    target: Target, space: Workspace, roots: Roots, sources: list[LocalPack], flags: list[str]
+    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack], flags: list[str]
 ) -> list[LocalPack]:
     view, stem = await space.view(roots.state, sources), space.new_path()
     size_flag = f"--max-pack-size={max(2 * target.limits.pack_size_limit_bytes, 2**20)}"

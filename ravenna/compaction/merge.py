@@ -13,17 +13,17 @@ from contextlib import suppress
 from ravenna.compaction import plan
 from ravenna.compaction.leases import leased
 from ravenna.compaction.plan import Segment
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss
 from ravenna.packs.cache import PackCache
 from ravenna.packs.completing import outside_bases, write_bases
 from ravenna.packs.local import LocalPack
 from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
-from ravenna.packs.ranges import Ranges
+from ravenna.packs.ranges import RangeReader
 from ravenna.packs.stored import weight
 from ravenna.packs.verifying import verified_copy
-from ravenna.packs.workspace import Report, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,9 @@ class _BaseDamaged(DataLoss):
     """A base is unreadable. It is not `Damaged`, which would have the caller try again without that pack."""
 
 
-async def merge(target: Target, segment: Segment, report: Report = quietly, insists: bool = False) -> None:
+async def merge(
+    target: MaintainedRepository, segment: Segment, report: ProgressCallback = quietly, insists: bool = False
+) -> None:
     """Raises `Aborted` if another worker or a collection gets there first, and `Damaged` for an input.
 
     If a base is damaged, the output is left thin so that merges go on, unless the caller `insists`.
@@ -78,7 +80,7 @@ async def merge(target: Target, segment: Segment, report: Report = quietly, insi
         await _finish(target, record)
 
 
-async def complete_thin_packs(target: Target, report: Report = quietly) -> None:
+async def complete_thin_packs(target: MaintainedRepository, report: ProgressCallback = quietly) -> None:
     """Replace the thin packs by complete ones. It stops short if pushes keep bringing more."""
     await target.refresh()
     left = sum(pack.thin for pack in target.state.packs.values())
@@ -87,7 +89,7 @@ async def complete_thin_packs(target: Target, report: Report = quietly) -> None:
         left -= len(segment.packs)
 
 
-async def resume(target: Target, record: pb.Merge) -> None:
+async def resume(target: MaintainedRepository, record: pb.Merge) -> None:
     """The first transaction left its record in the state, so any worker can make the second. Raises
     `Damaged`, and keeps the inputs, if an output has gone bad meanwhile."""
     for pack in filter(None, [target.state.packs.get(name) for name in record.outputs]):
@@ -95,20 +97,20 @@ async def resume(target: Target, record: pb.Merge) -> None:
     await _finish(target, record)
 
 
-async def _finish(target: Target, record: pb.Merge) -> None:
+async def _finish(target: MaintainedRepository, record: pb.Merge) -> None:
     with suppress(Aborted):  # Another has, or a collection has sealed the packs.
         await target.change(pb.Transaction(unlist_merged=record))
         target.runtime.metrics.merges.inc()
 
 
-async def _require_active(target: Target, inputs: Sequence[pb.Pack]) -> None:
+async def _require_active(target: MaintainedRepository, inputs: Sequence[pb.Pack]) -> None:
     await target.refresh()
     if any(target.state.packs.get(pack.name) != pack for pack in inputs):
         raise Aborted("the segment has been taken")
 
 
 async def _fetch_bases(
-    target: Target, space: Workspace, inputs: Sequence[pb.Pack], sources: list[LocalPack]
+    target: MaintainedRepository, space: Workspace, inputs: Sequence[pb.Pack], sources: list[LocalPack]
 ) -> list[LocalPack]:
     """A pack of the bases that the inputs lack, if they lack any."""
     format_name = target.state.header.object_format
@@ -117,7 +119,7 @@ async def _fetch_bases(
         return []
     # The cache is this job's own, so all that it holds has just come from the blob store.
     cache = PackCache(space.new_path(), target.store, target.runtime)
-    objects = StoredObjects(Locator(target, Ranges(cache, target.store, target.runtime)))
+    objects = StoredObjects(Locator(target, RangeReader(cache, target.store, target.runtime)))
     try:
         async with objects.readable(oids) as bases:
             return [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.packs import helper
 from ravenna.packs.completing import complete_locally
 from ravenna.packs.lfs_search import find_mentions
@@ -21,7 +21,9 @@ class Named:
     mentioned: set[str] = field(default_factory=set)  # in any file of a pointer's size
 
 
-async def named_in(target: Target, space: Workspace, packs: Sequence[LocalPack], among: set[str]) -> Named:
+async def named_in(
+    target: MaintainedRepository, space: Workspace, packs: Sequence[LocalPack], among: set[str]
+) -> Named:
     """Those of the LFS objects that any file of these complete packs names, reachable or not."""
     named = Named()
     view = await space.view(target.state.copy(), list(packs))
@@ -35,7 +37,7 @@ async def named_in(target: Target, space: Workspace, packs: Sequence[LocalPack],
 class ListedPointers:
     """Which of some LFS objects the repository's listed packs mention. Each pack is read once."""
 
-    def __init__(self, target: Target, space: Workspace, among: set[str]) -> None:
+    def __init__(self, target: MaintainedRepository, space: Workspace, among: set[str]) -> None:
         self.mentioned: set[str] = set()
         self._target = target
         self._space = space

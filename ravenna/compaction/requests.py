@@ -9,15 +9,15 @@ from ravenna.compaction import collect, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe
 from ravenna.compaction.leases import WHOLE, Held, leased
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, NotFound
-from ravenna.packs.stored import Damaged
-from ravenna.packs.workspace import Report
+from ravenna.packs.stored import DamagedPack
+from ravenna.packs.workspace import ProgressCallback
 
 T = TypeVar("T")
 
 
-async def compact(target: Target, report: Report) -> list[str]:
+async def compact(target: MaintainedRepository, report: ProgressCallback) -> list[str]:
     """Merge down to the fewest packs, and build accelerators. Returns what is wrong with any that it left."""
     damaged: dict[str, str] = {}
 
@@ -35,7 +35,7 @@ async def compact(target: Target, report: Report) -> list[str]:
                     return
                 await merge.merge(target, segment, report)
                 rounds -= 1
-            except Damaged as damage:
+            except DamagedPack as damage:
                 await target.refresh()
                 if damage.name in target.state.packs:
                     target.runtime.metrics.damaged_packs.inc()
@@ -53,7 +53,9 @@ async def compact(target: Target, report: Report) -> list[str]:
     return list(damaged.values())
 
 
-async def collect_now(target: Target, retain_seconds: int | None, now: bool, report: Report) -> list[str]:
+async def collect_now(
+    target: MaintainedRepository, retain_seconds: int | None, now: bool, report: ProgressCallback
+) -> list[str]:
     """If it is to erase all that was deleted, at once, it returns what still holds any of that."""
     grace_seconds = 0 if now else target.limits.sweep_grace_seconds
     lfs_grace_seconds = 0 if now else target.limits.lfs_grace_seconds
@@ -85,7 +87,9 @@ async def collect_now(target: Target, retain_seconds: int | None, now: bool, rep
     return problems[: target.limits.problems_max]
 
 
-async def _in_turn(target: Target, work: Callable[[], Awaitable[T]], report: Report) -> T:
+async def _in_turn(
+    target: MaintainedRepository, work: Callable[[], Awaitable[T]], report: ProgressCallback
+) -> T:
     """Wait for the workers that are in the way, and start again after losing a race."""
     losses = 0
     while True:
@@ -101,7 +105,7 @@ async def _in_turn(target: Target, work: Callable[[], Awaitable[T]], report: Rep
         await asyncio.sleep(target.limits.work_poll_seconds)
 
 
-async def _refresh(target: Target) -> None:
+async def _refresh(target: MaintainedRepository) -> None:
     await target.refresh()
     if target.state.header.deleted_ms:
         raise NotFound("the repository has been deleted")

@@ -8,7 +8,7 @@ the repository does: that erases tips early, and leaves the record of who moved 
 from contextlib import aclosing
 from typing import NamedTuple
 
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import DataLoss
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
@@ -30,7 +30,7 @@ def tips(state: State) -> set[bytes]:
     return {ref.oid for ref in state.refs.targets.values()}
 
 
-async def find_roots(target: Target, retain_seconds: int, now_ms: int) -> Roots:
+async def find_roots(target: MaintainedRepository, retain_seconds: int, now_ms: int) -> Roots:
     """The refs, and the tips that were replaced or deleted within retention."""
     refcas = target.tools.refcas
     horizon_ms = now_ms - retain_seconds * 1000
@@ -75,7 +75,7 @@ async def find_roots(target: Target, retain_seconds: int, now_ms: int) -> Roots:
     )
 
 
-async def _find_history_version(target: Target, state: State, horizon: int, now_ms: int) -> int:
+async def _find_history_version(target: MaintainedRepository, state: State, horizon: int, now_ms: int) -> int:
     """The last version, up to the horizon, that has left the repository's own retention."""
     if not state.retain_seconds:
         return horizon

@@ -8,7 +8,7 @@ from ravenna.blob import BlobInfo
 from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs import LFS
@@ -65,7 +65,7 @@ def expired_archive(
     ]
 
 
-async def sweep_unlisted(target: Target, grace_seconds: float) -> None:
+async def sweep_unlisted(target: MaintainedRepository, grace_seconds: float) -> None:
     """The packs and accelerators that were listed before. They never are again."""
     await target.refresh()
     before_ms = target.runtime.now_ms() - grace_seconds * 1000
@@ -83,7 +83,7 @@ async def sweep_unlisted(target: Target, grace_seconds: float) -> None:
         await target.change(pb.Transaction(swept=pb.Swept(names=some)))
 
 
-async def sweep_rest(target: Target, grace_seconds: float) -> float:
+async def sweep_rest(target: MaintainedRepository, grace_seconds: float) -> float:
     """All that takes a listing to find. Returns when there will be more."""
     blobs, runtime = target.tools.blobs, target.runtime
     stored = [blob for kind in (PACKS, ACCELERATORS) async for blob in blobs.list(_folder(target, kind))]
@@ -121,10 +121,10 @@ async def sweep_rest(target: Target, grace_seconds: float) -> float:
     return min(later, default=NEVER)
 
 
-def _folder(target: Target, kind: str) -> str:
+def _folder(target: MaintainedRepository, kind: str) -> str:
     return f"{repository_folder(target.id)}/{kind}"
 
 
-async def _delete(target: Target, keys: list[str]) -> None:
+async def _delete(target: MaintainedRepository, keys: list[str]) -> None:
     await each(keys, target.tools.blobs.delete, target.limits.downloads_max)
     target.runtime.metrics.swept_blobs.inc(len(keys))

@@ -13,7 +13,7 @@ from ravenna.errors import Aborted, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import Damaged, NewPack, PackStore, stored_bytes, weight
+from ravenna.packs.stored import DamagedPack, NewPack, PackStore, stored_bytes, weight
 from ravenna.packs.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
@@ -28,7 +28,7 @@ ACTOR = "ravenna"
 
 
 @dataclass(frozen=True)
-class Tools:
+class JobResources:
     runtime: Runtime
     refcas: RefCas
     blobs: BlobStore
@@ -39,8 +39,8 @@ class Tools:
     node_times_ms: Callable[[], Sequence[int]] = tuple
 
 
-class Target(Follower):
-    def __init__(self, repository_id: str, tools: Tools) -> None:
+class MaintainedRepository(Follower):
+    def __init__(self, repository_id: str, tools: JobResources) -> None:
         super().__init__(repository_id, tools.refcas)
         self.tools = tools
         self.runtime = tools.runtime
@@ -82,7 +82,7 @@ class Target(Follower):
         try:
             for pack in packs:  # Others are about to be deleted on the strength of it.
                 await self.store.check(self.id, pack)
-        except Damaged as damage:
+        except DamagedPack as damage:
             await self._abandon(packs)
             await self.refresh()
             if self.state.header.epoch != epoch:  # Then the sweep was free to take it.

@@ -17,7 +17,7 @@ _STDERR_BYTES_MAX = 2048
 _POLL_SECONDS_MAX = 0.1
 
 
-class Child:
+class ChildProcess:
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
@@ -57,7 +57,7 @@ async def child_process(
     niceness: int = 0,
     shared_stderr: bool = False,
     line_bytes_max: int = READ_BYTES,
-) -> AsyncIterator[Child]:
+) -> AsyncIterator[ChildProcess]:
     """A child that is gone when the block ends; and with a group of its own, so are its children. A process
     that may itself be killed keeps its children in its own group instead."""
     loop = asyncio.get_running_loop()
@@ -93,7 +93,7 @@ async def child_process(
             ours, theirs = zip(*pairs, strict=True)
             starting = loop.run_in_executor(None, start)
             stack.push_async_callback(lambda: asyncio.shield(_end(starting, own_group)))
-            child = Child(await asyncio.shield(starting))
+            child = ChildProcess(await asyncio.shield(starting))
         (_, child.stdin), (child.stdout, _), (child.stderr, _) = [await connect(end) for end in ours]
         yield child
 
@@ -104,4 +104,4 @@ async def _end(starting: "asyncio.Future[subprocess.Popen[bytes]]", own_group: b
         if (status := process.poll()) is None or (own_group and status < 0):
             with suppress(ProcessLookupError, PermissionError):
                 (os.killpg if own_group else os.kill)(process.pid, signal.SIGKILL)
-        await Child(process).wait()
+        await ChildProcess(process).wait()

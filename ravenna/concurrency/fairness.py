@@ -110,7 +110,7 @@ class FairQueue(Generic[T]):
             del self._groups[group.key]
 
 
-class Allowance:
+class Budget:
     """A bound on what all requests hold together, of which no token and no group gets all. Past it they
     are refused, and do not wait."""
 
@@ -154,23 +154,23 @@ class Allowance:
         if held := self.by_token.pop(token, 0) + amount:
             self.by_token[token] = held
 
-    def hold(self, amount: int = 0) -> "Hold":
-        return Hold(self, FLOW.get(), amount)
+    def hold(self, amount: int = 0) -> "Reservation":
+        return Reservation(self, FLOW.get(), amount)
 
 
-class Hold:
+class Reservation:
     """One request's part of an allowance."""
 
     __slots__ = ("_allowance", "_flow", "amount")
 
-    def __init__(self, allowance: Allowance, flow: Flow, amount: int = 0) -> None:
+    def __init__(self, allowance: Budget, flow: Flow, amount: int = 0) -> None:
         if amount:
             allowance.take(flow, amount)
         self.amount = amount
         self._allowance = allowance
         self._flow = flow
 
-    def __enter__(self) -> "Hold":
+    def __enter__(self) -> "Reservation":
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -195,7 +195,7 @@ class _Waiter(NamedTuple):
     turn: asyncio.Future[None]
 
 
-class Slots:
+class FairSemaphore:
     """Bounds how many of something run at once, and how long one waits for its turn.
 
     With `young_max`, only so many may have started in the last second. Short jobs then do not crowd the
@@ -203,7 +203,7 @@ class Slots:
     """
 
     def __init__(self, count: int, wait_seconds: float, what: str, young_max: int | None = None) -> None:
-        self._running = Allowance(count, what)
+        self._running = Budget(count, what)
         self._young: set[_Waiter] = set()
         self._young_max = young_max or count
         self._queue: FairQueue[_Waiter] = FairQueue()
@@ -245,7 +245,7 @@ class Slots:
             waiter.turn.set_result(None)
 
 
-class Bucket:
+class TokenBucket:
     """A rate, with bursts of a second's worth. Pure."""
 
     __slots__ = ("_at_seconds", "_used")

@@ -7,7 +7,7 @@ from typing import Any
 _ITEM_BYTES = 320  # what Python spends on a key, a value and their place
 
 
-class Memory:
+class LruCache:
     """The least recently used go first."""
 
     def __init__(self, bytes_max: int, items_min: int = 8) -> None:

@@ -55,12 +55,12 @@ class Person(NamedTuple):
         return b"%s <%s> %d %s" % (self.name, self.email, self.time.timestamp(), zone)
 
 
-class Text(NamedTuple):
+class CommitText(NamedTuple):
     fields: list[tuple[bytes, bytes]]
     message: bytes
 
     @classmethod
-    def parse(cls, data: bytes) -> "Text":
+    def parse(cls, data: bytes) -> "CommitText":
         header, _, message = data.partition(b"\n\n")
         return cls(_FIELD.findall(header), message)
 
@@ -71,10 +71,10 @@ class Text(NamedTuple):
     def is_signed(self) -> bool:
         return any(key in _SIGNATURES for key, _ in self.fields)
 
-    def landing(self, original: bytes) -> "Text":
+    def landing(self, original: bytes) -> "CommitText":
         """For the commit that stands for this one, and for all of its history, on a branch."""
         fields = [field for field in self.fields if field[0] != _LANDED_FROM]
-        return Text([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
+        return CommitText([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
 
     def placed(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
         """The commit that has this author, message and other fields, in another place."""
@@ -118,4 +118,4 @@ class Hints(NamedTuple):
 def compose(
     tree: bytes, parents: Sequence[bytes], author: Person, committer: Person, message: bytes
 ) -> bytes:
-    return Text([(b"author", author.encode())], message).placed(tree, parents, committer)
+    return CommitText([(b"author", author.encode())], message).placed(tree, parents, committer)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from ravenna.git.commits import Text
+from ravenna.git.commits import CommitText
 from ravenna.git.filenames import GITMODULES, checked_as, is_unsafe_name
-from ravenna.git.trees import FILE, MODES, Item, sort_key
+from ravenna.git.trees import FILE, MODES, TreeEntry, sort_key
 
 NAME = b".ravenna"
 FIELD = b"ravenna-mirror", b"1"  # of a commit, with the format
@@ -60,8 +60,8 @@ def stored_name(name: bytes) -> bytes:
     return name
 
 
-def tree_of(items: Iterable[tuple[bytes, Item]], manifest_oid: bytes) -> bytes:
-    rows = [(NAME, Item(FILE, manifest_oid)), *((stored_name(name), item) for name, item in items)]
+def tree_of(items: Iterable[tuple[bytes, TreeEntry]], manifest_oid: bytes) -> bytes:
+    rows = [(NAME, TreeEntry(FILE, manifest_oid)), *((stored_name(name), item) for name, item in items)]
     rows.sort(key=lambda row: sort_key(row[0], row[1].mode))
     return b"".join(b"%s %s\0%s" % (mode, name, oid) for name, (mode, oid) in rows)
 
@@ -75,5 +75,5 @@ def true_name(stored: bytes) -> bytes | None:
     return name if is_a_name and (is_plain or stored_name(name) == stored) else None
 
 
-def is_version(commit: Text) -> bool:
+def is_version(commit: CommitText) -> bool:
     return commit.field(FIELD[0]) == FIELD[1] and not commit.field(b"parent")

@@ -11,7 +11,7 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packindex import PackIndex, Row
 
 
-class Written(NamedTuple):
+class WrittenPack(NamedTuple):
     """All that is stored of a pack besides its own bytes."""
 
     pack_bytes: int
@@ -26,7 +26,7 @@ def pack_header(count: int) -> bytes:
 
 def write_pack(
     source: Iterable[Entry], count: int, format: ObjectFormat, write: Callable[[bytes], object]
-) -> Written:
+) -> WrittenPack:
     """Write `count` entries of different objects, of which each delta comes after its base."""
     hasher, pack_crc = format.hasher(b""), 0
     pending = [pack_header(count)]
@@ -64,7 +64,7 @@ def write_pack(
     checksum = hasher.digest()
     write(checksum)
     index, kinds = packindex.encode(rows.values(), checksum, format)
-    return Written(offset + len(checksum), zlib.crc32(checksum, pack_crc), index, kinds)
+    return WrittenPack(offset + len(checksum), zlib.crc32(checksum, pack_crc), index, kinds)
 
 
 def append_checksum(path: str, format: ObjectFormat) -> tuple[bytes, int, int]:
@@ -80,7 +80,7 @@ def append_checksum(path: str, format: ObjectFormat) -> tuple[bytes, int, int]:
         return checksum, file.tell(), zlib.crc32(checksum, crc)
 
 
-def pack_in_memory(source: Collection[Entry], format: ObjectFormat) -> tuple[bytes, Written]:
+def pack_in_memory(source: Collection[Entry], format: ObjectFormat) -> tuple[bytes, WrittenPack]:
     chunks: list[bytes] = []
     written = write_pack(source, len(source), format, chunks.append)
     return b"".join(chunks), written

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ravenna.concurrency.child_process import READ_BYTES, child_process
-from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
 from ravenna.layout import foreign_env
 from ravenna.limits import Limits
@@ -86,7 +86,7 @@ class GitProcess:
         self._own_groups = own_groups
         self._program = program
         self._idle_seconds = limits.subprocess_idle_seconds
-        self._slots = Slots(
+        self._slots = FairSemaphore(
             limits.git_processes_max, limits.slot_wait_seconds, "fetches", limits.git_young_processes_max
         )
         self._environment = {**_ENVIRONMENT, "PATH": os.environ.get("PATH", os.defpath)}

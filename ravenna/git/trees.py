@@ -21,7 +21,7 @@ _BY_TYPE = {0o12: SYMLINK, 0o04: FOLDER, 0o16: SUBMODULE}
 Path = tuple[bytes, ...]
 
 
-class Item(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: bytes
     oid: bytes
 
@@ -65,22 +65,22 @@ class Tree:
     def __len__(self) -> int:
         return len(self._oids)
 
-    def get(self, name: bytes) -> Item | None:
+    def get(self, name: bytes) -> TreeEntry | None:
         for mode in MODES:
             if oid := self._oids.get(b"%s %s" % (mode, name)):
-                return Item(mode, oid)
+                return TreeEntry(mode, oid)
         return None
 
-    def after(self, key: bytes) -> Iterator[tuple[bytes, Item]]:
+    def after(self, key: bytes) -> Iterator[tuple[bytes, TreeEntry]]:
         """In order, from the first whose sort key is not below this."""
         for head in self._heads[bisect_left(self._heads, key, key=_key) :]:
             mode, _, name = head.partition(b" ")
-            yield name, Item(mode, self._oids[head])
+            yield name, TreeEntry(mode, self._oids[head])
 
     def names_changed_in(self, other: "Tree") -> set[bytes]:
         return {head.partition(b" ")[2] for head, _ in self._oids.items() ^ other._oids.items()}
 
-    def edited(self, changes: Mapping[bytes, Item | None]) -> tuple["Tree", bytes]:
+    def edited(self, changes: Mapping[bytes, TreeEntry | None]) -> tuple["Tree", bytes]:
         """The tree that has these entries instead, and its content."""
         oids, added = dict(self._oids), []
         for name, new in changes.items():

@@ -14,11 +14,11 @@ from ravenna.git.hashes import BLOB, KIND_NAMES, SHA256, ObjectFormat, content_d
 from ravenna.git.packindex import Row
 from ravenna.limits import Limits, size_text
 
-Visit = Callable[[bytes, int, bytes], None]  # given the id, kind and content of all but blobs
+ObjectCallback = Callable[[bytes, int, bytes], None]  # given the id, kind and content of all but blobs
 ReadBase = Callable[[bytes], tuple[int, bytes] | None]
 
 
-class Budget(NamedTuple):
+class ReadBudget(NamedTuple):
     """The work that the caller will do here. Past it, `TooLarge` sends the pack elsewhere."""
 
     objects: int
@@ -83,11 +83,11 @@ class Unpacker:
         data: Buffer,
         format: ObjectFormat,
         limits: Limits,
-        visit: Visit,
-        budget: Budget | None = None,
+        visit: ObjectCallback,
+        budget: ReadBudget | None = None,
         worked: Callable[[int], None] | None = None,
         keep: Keep = Keep.NOTHING,
-        visit_blob: Visit | None = None,
+        visit_blob: ObjectCallback | None = None,
     ) -> None:
         self._keep = keep
         self._data = data

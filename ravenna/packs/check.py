@@ -18,7 +18,7 @@ from ravenna.git import checked_files
 from ravenna.git.entries import REF_DELTA, Buffer, TooLarge, encode_header
 from ravenna.git.hashes import KIND_NAMES, TREE, ObjectFormat, describe
 from ravenna.git.objects import Links
-from ravenna.git.unpack import Budget, Keep, Unpacker, Visit
+from ravenna.git.unpack import Keep, ObjectCallback, ReadBudget, Unpacker
 from ravenna.limits import Limits
 from ravenna.packs.ranks import UNTRUSTED, Base
 
@@ -52,7 +52,7 @@ def nested_too_deeply(limits: Limits) -> LimitExceeded:
 
 
 def check_in_python(
-    pack: bytes, format: ObjectFormat, limits: Limits, budget: Budget, find_base: FindBase
+    pack: bytes, format: ObjectFormat, limits: Limits, budget: ReadBudget, find_base: FindBase
 ) -> PackContents:
     """Raises `TooLarge` past the budget. Before it raises `MissingBase`, it has asked for every base."""
     checker = PackChecker(pack, format, limits, Keep.CONTENT, budget)
@@ -91,9 +91,9 @@ class PackChecker:
         format: ObjectFormat,
         limits: Limits,
         keep: Keep,
-        budget: Budget | None = None,
+        budget: ReadBudget | None = None,
         worked: Callable[[int], None] | None = None,
-        visit_blob: Visit | None = None,
+        visit_blob: ObjectCallback | None = None,
     ) -> None:
         self._limits = limits
         self.links = Links(format, pushed=True)

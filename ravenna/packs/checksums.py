@@ -18,8 +18,8 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.concurrency.fairness import Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
 from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
 from ravenna.proto import records_pb2 as pb
@@ -103,8 +103,10 @@ class ChecksumCache:
     def __init__(self, runtime: Runtime) -> None:
         limits = runtime.limits
         self._runtime = runtime
-        self._memory = Memory(limits.checksum_memory_bytes_max)
-        self._slots = Slots(limits.checksum_jobs_max, limits.slot_wait_seconds, "checks of large files")
+        self._memory = LruCache(limits.checksum_memory_bytes_max)
+        self._slots = FairSemaphore(
+            limits.checksum_jobs_max, limits.slot_wait_seconds, "checks of large files"
+        )
         self._obtaining: dict[str, asyncio.Task[BlockChecksums]] = {}
 
     async def get(self, file: LargeFile) -> BlockChecksums:

@@ -17,7 +17,7 @@ from ravenna.git.content import tree_links
 from ravenna.git.entries import OFS_DELTA, REF_DELTA, Buffer
 from ravenna.git.hashes import BLOB, FORMATS, TREE
 from ravenna.git.indexcolumns import Numbers
-from ravenna.git.packfile import Written
+from ravenna.git.packfile import WrittenPack
 from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack, PackSet
@@ -151,7 +151,7 @@ class _Writer:
         self._offsets = np.zeros(len(table), np.int64)
         self._crcs = table.crcs.copy()
 
-    def write(self, rows: Numbers, kinds_bytes: Bytes, path: str) -> Written:
+    def write(self, rows: Numbers, kinds_bytes: Bytes, path: str) -> WrittenPack:
         """Write a pack of these rows, which are in the order of their ids."""
         table = self._table
         wanted = table.mask(rows)
@@ -164,7 +164,7 @@ class _Writer:
         checksum, size_bytes, crc = packfile.append_checksum(path, table.format)
         columns = indexcolumns.Columns(table.oids[rows], self._crcs[rows], self._offsets[rows])
         index = indexcolumns.encode(columns, checksum, table.format)
-        return Written(size_bytes, crc, index, kinds_bytes[rows].tobytes())
+        return WrittenPack(size_bytes, crc, index, kinds_bytes[rows].tobytes())
 
     def _copy_from(self, pack_rows: Numbers, wanted: Mask, data: Buffer, file: BinaryIO) -> None:
         """Write the wanted entries of one pack, whose rows are given in the order of its file."""

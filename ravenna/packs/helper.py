@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
 from ravenna.concurrency.child_process import child_process
-from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
 from ravenna.git.process import python_command
 from ravenna.limits import Limits
@@ -55,7 +55,7 @@ class HelperProcesses:
     def __init__(self, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
         self._idle_seconds = limits.subprocess_idle_seconds
-        self._slots = Slots(limits.helpers_max, limits.slot_wait_seconds, "large pushes")
+        self._slots = FairSemaphore(limits.helpers_max, limits.slot_wait_seconds, "large pushes")
 
     async def run(
         self,

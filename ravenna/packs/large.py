@@ -16,7 +16,7 @@ from ravenna.git import entries, packfile, packindex
 from ravenna.git.entries import CHUNK_BYTES, REF_DELTA, Buffer, Entry, TooLarge
 from ravenna.git.hashes import BLOB, FORMATS, SHA256, ObjectFormat
 from ravenna.git.lfs import parse_pointer
-from ravenna.git.packfile import Written
+from ravenna.git.packfile import WrittenPack
 from ravenna.git.packindex import PackIndex
 from ravenna.git.receive import Command
 from ravenna.git.unpack import Keep, Unpacker
@@ -131,17 +131,19 @@ def _limited(read: Callable[[bytes], Base | None], limits: Limits) -> Callable[[
     return find_base
 
 
-def _index(data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]) -> Written:
+def _index(
+    data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]
+) -> WrittenPack:
     crc = 0
     for at in range(0, len(data), CHUNK_BYTES):
         crc = zlib.crc32(data[at : at + CHUNK_BYTES], crc)
         worked(CHUNK_BYTES)
-    return Written(len(data), crc, *packindex.encode(unpacker.rows(), data[-format.oid_bytes :], format))
+    return WrittenPack(len(data), crc, *packindex.encode(unpacker.rows(), data[-format.oid_bytes :], format))
 
 
 def _rewrite(
     path: str, checker: PackChecker, stays_thin: bool, format: ObjectFormat, worked: Callable[[int], None]
-) -> Written:
+) -> WrittenPack:
     # An untrusted base is never stored again, since what it links to may be about to go.
     left_out = {oid for oid, rank in checker.base_ranks.items() if stays_thin or rank == UNTRUSTED}
     count = len(checker.unpacker.objects) - len(left_out)

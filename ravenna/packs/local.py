@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss
 from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Buffer, TooLarge
@@ -93,7 +93,7 @@ class PackSet:
         self._packs = packs
         self._format = format
         self._files = ExitStack()
-        self._recent = Memory(_RECENT_BYTES_MAX)  # contents, since chains share their bases
+        self._recent = LruCache(_RECENT_BYTES_MAX)  # contents, since chains share their bases
         self._parts: dict[tuple[str, str, str], Buffer] = {}
         self._indexes: dict[tuple[str, str], PackIndex] = {}
 

@@ -10,9 +10,9 @@ from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.packindex import Layout, PackIndex, Section
 from ravenna.packs import compiled_reads
 from ravenna.packs.local import INDEX, KINDS, LocalPack
-from ravenna.packs.ranges import ListedPack, Ranges
+from ravenna.packs.ranges import ListedPack, RangeReader
 from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF
-from ravenna.packs.stored import Damaged, search_batches
+from ravenna.packs.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 
@@ -39,7 +39,7 @@ class Location:
 class Locator:
     """It searches every listed pack, condemned ones too, as of the follower's version."""
 
-    def __init__(self, follower: Follower, ranges: Ranges) -> None:
+    def __init__(self, follower: Follower, ranges: RangeReader) -> None:
         self.follower = follower
         self.ranges = ranges
         # Objects that belong together mostly lie together, so the last hit comes first.
@@ -70,11 +70,11 @@ class Locator:
         return location
 
     async def locate(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
-        """Raises `Damaged`."""
+        """Raises `DamagedPack`."""
         return self.at_hand(oid, rank_below) or await self._search_unread(self._packs, oid, rank_below)
 
     async def locate_trusted(self, oid: bytes) -> Location | None:
-        """A copy in a pack that is not condemned. Raises `Damaged`."""
+        """A copy in a pack that is not condemned. Raises `DamagedPack`."""
         location = self.at_hand(oid)
         if location and location.listed.pack.status != pb.Pack.CONDEMNED:
             return location
@@ -95,7 +95,7 @@ class Locator:
         return location
 
     async def locate_base(self, base: bytes, listed: ListedPack, rank: int) -> Location:
-        """The base of a delta of this rank in this pack. Raises `Damaged`."""
+        """The base of a delta of this rank in this pack. Raises `DamagedPack`."""
         if not rank:
             location = _search((listed,), base, 1) or await self._search_unread([listed], base, 1)
             if not location:
@@ -105,7 +105,9 @@ class Locator:
         if not location:
             # That is no loss if a collection has just dropped the delta's pack too.
             name = listed.pack.name
-            raise Damaged(f"pack {name} has a delta on {base.hex()}, but no listed pack has that base", name)
+            raise DamagedPack(
+                f"pack {name} has a delta on {base.hex()}, but no listed pack has that base", name
+            )
         return location
 
     async def end_of(self, location: Location) -> int:

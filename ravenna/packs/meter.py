@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from ravenna.git.entries import TooLarge
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import KIB
 from ravenna.runtime import Runtime
 
@@ -28,7 +28,7 @@ class Meter:
 
     __slots__ = ("_bytes_left", "_object_bytes_max", "_threads", "objects_left", "turn_bytes_left")
 
-    def __init__(self, budget: Budget, runtime: Runtime) -> None:
+    def __init__(self, budget: ReadBudget, runtime: Runtime) -> None:
         self.objects_left = budget.objects
         self._bytes_left = budget.inflated_bytes
         self._object_bytes_max = runtime.limits.read_object_bytes_max

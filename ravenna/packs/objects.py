@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.packs import local
 from ravenna.packs.local import INDEX, KINDS, LocalPack, Sources
 from ravenna.packs.locator import Locator
 from ravenna.packs.ranks import UNTRUSTED, Base
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.packs.stored import PARTS, following_manifest, search_batches
 from ravenna.proto import records_pb2 as pb
 
@@ -96,7 +96,9 @@ class StoredObjects:
     async def read_in_bulk(self, oids: set[bytes]) -> dict[bytes, Base]:
         """As many of the objects as one job may hold in memory, read by range."""
         limits = self._runtime.limits
-        reader = Reader(self._locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
+        reader = ObjectReader(
+            self._locator, ReadBudget(limits.memory_objects_max, limits.read_inflated_bytes_max)
+        )
         contents: dict[bytes, Base] = {}
         bytes_left = limits.memory_inflated_bytes_max
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from itertools import count
 
-from ravenna.concurrency.fairness import Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError
 from ravenna.git.packindex import Layout, Section
 from ravenna.limits import KIB, MIB
@@ -68,7 +68,7 @@ class ListedPack:
         self.sections: list[Callable[[], Section | None]] = [_not_loaded] * (256 >> self.shift)  # weak
 
 
-class Ranges:
+class RangeReader:
     """A pack is read by range until that has cost as much as all of it would, and then it is downloaded. So
     a replica never pays over twice what it would have with foresight."""
 
@@ -76,12 +76,14 @@ class Ranges:
         limits = runtime.limits
         self.cache = cache
         self.runtime = runtime
-        self.memory = Memory(limits.read_memory_bytes_max)
-        self.waypoints = Memory(limits.waypoint_memory_bytes_max)
-        self.sections = Memory(limits.index_memory_bytes_max)
+        self.memory = LruCache(limits.read_memory_bytes_max)
+        self.waypoints = LruCache(limits.waypoint_memory_bytes_max)
+        self.sections = LruCache(limits.index_memory_bytes_max)
         self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store
-        self._slots = Slots(limits.range_reads_max, limits.slot_wait_seconds, "reads of the blob store")
+        self._slots = FairSemaphore(
+            limits.range_reads_max, limits.slot_wait_seconds, "reads of the blob store"
+        )
         self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}
 
     def peek(self, listed: ListedPack, start: int, length: int) -> bytes:

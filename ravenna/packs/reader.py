@@ -10,14 +10,14 @@ from ravenna.git import entries, uncompressed
 from ravenna.git.entries import REF_DELTA, BadEntry
 from ravenna.git.hashes import KIND_NAMES
 from ravenna.git.packindex import Layout
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import ranks
 from ravenna.packs.chains import ChainReader, Misread
 from ravenna.packs.locator import Location, Locator
 from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
-from ravenna.packs.stored import Damaged, following_manifest
+from ravenna.packs.stored import DamagedPack, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import each
 
@@ -35,18 +35,18 @@ class ObjectMissing(DataLoss):
     """No loss if a collection has just dropped it."""
 
 
-class Packed(NamedTuple):
+class PackedObject(NamedTuple):
     """An entry that is valid at any place in any pack."""
 
     base: bytes | None  # set if it is a delta
     data: bytes
 
 
-class Reader:
+class ObjectReader:
     """For one job. Past its budget, or at an object over the size limit, it raises `TooLarge`. Whatever it
     gives whole has matched the object's id, or the checksum that the index has for the entry."""
 
-    def __init__(self, locator: Locator, budget: Budget) -> None:
+    def __init__(self, locator: Locator, budget: ReadBudget) -> None:
         self.format = locator.format
         self._locator = locator
         self._ranges = locator.ranges
@@ -82,7 +82,7 @@ class Reader:
         if location:
             try:
                 return location.kind, await self._chains.read(oid, location)
-            except (BadEntry, Damaged):
+            except (BadEntry, DamagedPack):
                 pass  # It is tried again below, where that is looked into.
         return await self._with_location(oid, self._read)
 
@@ -113,12 +113,12 @@ class Reader:
         except ObjectMissing:
             return None
 
-    def entry_at_hand(self, oid: bytes) -> Packed | None:
+    def entry_at_hand(self, oid: bytes) -> PackedObject | None:
         """What `entry` gives, or None if it might have to wait."""
         if self.meter.turn_bytes_left < 0:
             return None
         if just_read := self._chains.entries.get(oid):
-            packed: Packed | None = Packed(*just_read)
+            packed: PackedObject | None = PackedObject(*just_read)
         elif location := self._locator.at_hand(oid):
             layout = location.listed.layout()
             packed = self._entry_by_layout(location, layout) if layout else self._tiny_entry(location)
@@ -128,7 +128,7 @@ class Reader:
             self.meter.count_object()
         return packed
 
-    async def entry(self, oid: bytes) -> Packed:
+    async def entry(self, oid: bytes) -> PackedObject:
         """As it is stored."""
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
@@ -137,7 +137,7 @@ class Reader:
         self.meter.count_object()
         return await self._with_location(oid, self._entry)
 
-    async def whole_entry(self, oid: bytes) -> Packed:
+    async def whole_entry(self, oid: bytes) -> PackedObject:
         if self.meter.count_object():
             await self.meter.next_turn()
         return await self._with_location(oid, self._whole_entry)
@@ -184,7 +184,7 @@ class Reader:
                         crc, done = await self._runtime.threads.run(zlib.crc32, piece, crc), done + len(piece)
                         yield piece
                 break
-            except Damaged:
+            except DamagedPack:
                 await self._locator.follower.refresh()
                 if location.listed.pack.name in self._locator.follower.state.packs or not tries_left:
                     raise
@@ -217,7 +217,7 @@ class Reader:
             frames = uncompressed.frames_of(part, size)
             try:
                 data = await self._ranges.read(location.listed, start + frames.start, len(frames))
-            except Damaged:
+            except DamagedPack:
                 await self._locator.follower.refresh()
                 if location.listed.pack.name in self._locator.follower.state.packs:
                     raise
@@ -229,7 +229,7 @@ class Reader:
             wanted = wanted[_PART_BYTES:]
 
     async def mend(self, oid: bytes) -> None:
-        """For an object that streamed wrongly: renew whatever is cached of its pack. Raises `Damaged`."""
+        """For an object that streamed wrongly: renew whatever is cached of its pack. Raises `DamagedPack`."""
 
         async def renew(_: bytes, location: Location) -> None:
             listed = location.listed
@@ -254,7 +254,7 @@ class Reader:
         block = await self._ranges.block(location.listed, number)
         return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
 
-    def _tiny_entry(self, location: Location) -> Packed | None:
+    def _tiny_entry(self, location: Location) -> PackedObject | None:
         """An entry so short that inflating it to find its end costs no more than asking a layout would."""
         entry = self._chains.small_entry(location.listed, location.offset, _TINY_BYTES_MAX)
         if not entry:
@@ -262,9 +262,9 @@ class Reader:
         base, data, _ = entry
         if isinstance(base, int) or zlib.crc32(data) != location.crc32:
             return None
-        return Packed(base, data)
+        return PackedObject(base, data)
 
-    def _entry_by_layout(self, location: Location, layout: Layout) -> Packed | None:
+    def _entry_by_layout(self, location: Location, layout: Layout) -> PackedObject | None:
         """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
         listed, offset = location.listed, location.offset
         length = layout.end_of(offset) - offset
@@ -274,12 +274,12 @@ class Reader:
         if len(data) < length or zlib.crc32(data) != location.crc32:
             return None
         if data[0] >> 4 & 7 in KIND_NAMES:
-            return Packed(None, data)
+            return PackedObject(None, data)
         _, size, base, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
         if isinstance(base, int):
             base = layout.oid_at(base)
             data = entries.encode_header(REF_DELTA, size) + base + data[start:]
-        return Packed(base, data)
+        return PackedObject(base, data)
 
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
         """Run a job on a copy of an object, and again if a pack that it reads is replaced or misread."""
@@ -304,12 +304,12 @@ class Reader:
     async def _read(self, oid: bytes, location: Location) -> tuple[int, bytes]:
         return location.kind, await self._chains.read(oid, location)
 
-    async def _entry(self, oid: bytes, location: Location) -> Packed:
+    async def _entry(self, oid: bytes, location: Location) -> PackedObject:
         listed, offset = location.listed, location.offset
         if not listed.layout():
             await self._locator.note_copy(listed)
         key = listed.key, offset, "entry"
-        packed: Packed | None = self._memory.get(key)
+        packed: PackedObject | None = self._memory.get(key)
         if packed:
             return packed
         base, data, _ = self._chains.small_entry(listed, offset) or await self._chains.entry(listed, offset)
@@ -320,17 +320,17 @@ class Reader:
             base = await self.meter.run(len(content), self.format.oid, location.kind, content)
             _, size, _, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
             data = entries.encode_header(REF_DELTA, size) + base + data[start:]
-        packed = Packed(base, data)
+        packed = PackedObject(base, data)
         self._memory.put(key, packed, len(data))
         return packed
 
-    async def _whole_entry(self, oid: bytes, location: Location) -> Packed:
+    async def _whole_entry(self, oid: bytes, location: Location) -> PackedObject:
         key = location.listed.key, location.offset, "whole"
-        packed: Packed | None = self._memory.get(key)
+        packed: PackedObject | None = self._memory.get(key)
         if not packed:
             content = await self._chains.read(oid, location)
             weight = len(content) * _DEFLATING_WEIGHT
-            packed = Packed(
+            packed = PackedObject(
                 None, await self.meter.run(weight, entries.encode_quickly, location.kind, content)
             )
             self._memory.put(key, packed, len(packed.data))

@@ -13,7 +13,7 @@ from ravenna.git.entries import Buffer
 from ravenna.git.hashes import BLOB, FORMATS, ObjectFormat
 from ravenna.git.objects import Links
 from ravenna.git.packindex import PackIndex
-from ravenna.git.unpack import Unpacker, Visit
+from ravenna.git.unpack import ObjectCallback, Unpacker
 from ravenna.limits import Limits
 from ravenna.packs.completing import outside_bases
 from ravenna.packs.copying import UNBOUNDED_BYTES, copy_packs
@@ -22,7 +22,12 @@ from ravenna.packs.stored import NewPack
 
 
 def unpack_stored(
-    data: Buffer, bases: set[bytes], listed: PackSet, visit: Visit, format: ObjectFormat, limits: Limits
+    data: Buffer,
+    bases: set[bytes],
+    listed: PackSet,
+    visit: ObjectCallback,
+    format: ObjectFormat,
+    limits: Limits,
 ) -> Unpacker:
     """Inflate and name every object of a stored pack. Its outside `bases` are visited too."""
     unpacker = Unpacker(data, format, limits.for_stored_packs(), visit)

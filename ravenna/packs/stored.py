@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, RavennaError, Unavailable, disk_errors
-from ravenna.git.packfile import Written
+from ravenna.git.packfile import WrittenPack
 from ravenna.limits import MIB, Limits
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.ranks import is_thin
@@ -33,7 +33,7 @@ _FIRST_SEARCH_PACKS = 4
 _SEARCH_PACKS_MAX = 256
 
 
-class Damaged(DataLoss):
+class DamagedPack(DataLoss):
     """A blob is missing or corrupt. That is no loss if it has been unlisted meanwhile."""
 
     def __init__(self, message: str, name: str = "") -> None:
@@ -54,8 +54,8 @@ class Piece(NamedTuple):
     def matches(self, chunks: Iterable[bytes]) -> bool:
         return checksum(chunks) == (self.length, self.crc32)
 
-    def corrupt(self) -> Damaged:
-        return Damaged(
+    def corrupt(self) -> DamagedPack:
+        return DamagedPack(
             f"{self.key} is corrupt in the blob store: its {self.suffix} part fails its checksum", self.name
         )
 
@@ -128,7 +128,7 @@ def stored_bytes(pack: pb.Pack) -> int:
     return pack.pack_bytes + pack.index_bytes + pack.objects
 
 
-def describe(written: Written) -> pb.Pack:
+def describe(written: WrittenPack) -> pb.Pack:
     return pb.Pack(
         objects=len(written.kinds),
         pack_bytes=written.pack_bytes,
@@ -140,11 +140,11 @@ def describe(written: Written) -> pb.Pack:
     )
 
 
-def in_memory(data: bytes, written: Written) -> NewPack:
+def in_memory(data: bytes, written: WrittenPack) -> NewPack:
     return NewPack(describe(written), {PACK: data, INDEX: written.idx, KINDS: written.kinds})
 
 
-def write_sidecars(stem: str, written: Written) -> pb.Pack:
+def write_sidecars(stem: str, written: WrittenPack) -> pb.Pack:
     """Put the index and the kinds beside a pack file. Blocks."""
     Path(stem + INDEX).write_bytes(written.idx)
     Path(stem + KINDS).write_bytes(written.kinds)
@@ -176,7 +176,7 @@ async def following_manifest(follower: Follower, runtime: Runtime, job: Callable
     for _ in range(runtime.limits.fence_retries_max):
         try:
             return await job()
-        except Damaged as damage:
+        except DamagedPack as damage:
             await follower.refresh()
             if damage.name in follower.state.packs:
                 raise
@@ -210,7 +210,7 @@ class PackStore:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
     async def download(self, wanted: Piece, target: Path) -> None:
-        """Raises `Damaged` unless the file is then as the manifest says."""
+        """Raises `DamagedPack` unless the file is then as the manifest says."""
         with _missing_is_damage(wanted):
             await self.blobs.download(wanted.key, target, wanted.start, wanted.length)
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
@@ -219,7 +219,7 @@ class PackStore:
                 raise wanted.corrupt()
 
     async def read_range(self, wanted: Piece, start: int, length: int) -> bytes:
-        """A part of a piece, which cannot be checked here. Raises `Damaged`."""
+        """A part of a piece, which cannot be checked here. Raises `DamagedPack`."""
         with _missing_is_damage(wanted):
             data = await self.blobs.get(wanted.key, wanted.start + start, length)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
@@ -229,7 +229,7 @@ class PackStore:
         return data
 
     async def check(self, repository_id: str, pack: pb.Pack) -> None:
-        """Read a pack back from the store. Raises `Damaged`."""
+        """Read a pack back from the store. Raises `DamagedPack`."""
         if stored_bytes(pack) <= _CHECK_BYTES:
             await self.read(repository_id, pack)
             return
@@ -243,7 +243,7 @@ class PackStore:
                 raise wanted.corrupt()
 
     async def read(self, repository_id: str, pack: pb.Pack, with_objects: bool = True) -> LocalPack:
-        """A small pack, in memory. Raises `Damaged`."""
+        """A small pack, in memory. Raises `DamagedPack`."""
         pieces, parts = [piece(repository_id, pack, part) for part in PARTS[not with_objects :]], {}
         start = pieces[0].start
         with _missing_is_damage(pieces[0]):
@@ -261,4 +261,4 @@ def _missing_is_damage(wanted: Piece) -> Iterator[None]:
     try:
         yield
     except BlobMissing as error:
-        raise Damaged(str(error), wanted.name) from None
+        raise DamagedPack(str(error), wanted.name) from None

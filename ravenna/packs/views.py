@@ -13,7 +13,7 @@ from ravenna.git.refnames import OWN
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.completions import Completions
 from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import Damaged, accelerator_pieces, following_manifest
+from ravenna.packs.stored import DamagedPack, accelerator_pieces, following_manifest
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
 from ravenna.runtime import Runtime
@@ -178,7 +178,7 @@ class Views:
             paths = await pins.enter_async_context(
                 self._cache.files(self._follower.id, list(pieces.values()))
             )
-        except Damaged as damage:
+        except DamagedPack as damage:
             log.warning("serving without accelerators", extra={"cause": str(damage)})
             return {}
         return dict(zip(pieces, paths, strict=True))

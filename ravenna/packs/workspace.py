@@ -16,7 +16,7 @@ from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, each
 
 
-class Report(Protocol):
+class ProgressCallback(Protocol):
     def __call__(self, stage: str, done: int = 0, total: int = 0) -> None: ...
 
 
@@ -35,7 +35,7 @@ class Workspace:
     def new_path(self) -> Path:
         return self.folder / self._runtime.new_id()
 
-    async def fetch(self, packs: Sequence[pb.Pack], report: Report = quietly) -> list[LocalPack]:
+    async def fetch(self, packs: Sequence[pb.Pack], report: ProgressCallback = quietly) -> list[LocalPack]:
         """Raises `Damaged`. Each pack is downloaded once."""
         lacking = [pack for pack in packs if pack.name not in self._fetched]
         before = len(self._fetched)

@@ -15,8 +15,8 @@ from ravenna.git.process import Git, run_git
 from ravenna.git.refnames import OWN
 from ravenna.packs.completing import complete_locally
 from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.stored import Damaged, PackStore
-from ravenna.packs.workspace import Report, workspace
+from ravenna.packs.stored import DamagedPack, PackStore
+from ravenna.packs.workspace import ProgressCallback, workspace
 from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state
 from ravenna.refcas import installation
@@ -37,7 +37,7 @@ class Exported(NamedTuple):
 
 
 class Export:
-    def __init__(self, blobs: BlobStore, git: Git, runtime: Runtime, report: Report) -> None:
+    def __init__(self, blobs: BlobStore, git: Git, runtime: Runtime, report: ProgressCallback) -> None:
         self._blobs = blobs
         self._git = git
         self._runtime = runtime
@@ -114,7 +114,7 @@ class Export:
                 try:
                     thin = await space.fetch([p for p in state.packs.values() if p.thin], self._report)
                     packs = await space.fetch([p for p in state.packs.values() if not p.thin], self._report)
-                except Damaged as damage:
+                except DamagedPack as damage:
                     if damage.name in (state := await self._state(repository_id)).packs:
                         raise
                     continue

@@ -9,8 +9,8 @@ from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import Damaged, PackStore, accelerator_pieces, pack_key
-from ravenna.packs.workspace import Report, Workspace, workspace
+from ravenna.packs.stored import DamagedPack, PackStore, accelerator_pieces, pack_key
+from ravenna.packs.workspace import ProgressCallback, Workspace, workspace
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
 from ravenna.refcas.interface import RefCas
@@ -26,7 +26,7 @@ class Fsck:
         blobs: BlobStore,
         helpers: Helpers,
         runtime: Runtime,
-        report: Report,
+        report: ProgressCallback,
     ) -> None:
         self._id = repository_id
         self._refcas = refcas
@@ -71,12 +71,12 @@ class Fsck:
             self._report("reading packs", number, len(state.packs))
             try:
                 packs += await space.fetch([pack])
-            except Damaged as damage:
+            except DamagedPack as damage:
                 damaged[damage.name] = str(damage)
         for piece in accelerator_pieces(self._id, state.header.accelerators).values():
             try:
                 await self._store.download(piece, space.folder / "accelerator")
-            except Damaged as damage:
+            except DamagedPack as damage:
                 damaged[damage.name] = f"{damage} (nothing is lost: ravenna gc builds new ones)"
         return packs, damaged
 

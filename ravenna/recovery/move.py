@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ravenna.blob import BlobInfo, BlobMissing, BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, disk_errors
 from ravenna.packs.helper import Helpers
-from ravenna.packs.workspace import Report, quietly
+from ravenna.packs.workspace import ProgressCallback, quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
@@ -43,7 +43,7 @@ class Move:
         scratch: Path,
         helpers: Helpers,
         runtime: Runtime,
-        report: Report,
+        report: ProgressCallback,
     ) -> None:
         self._source = source
         self._target = target

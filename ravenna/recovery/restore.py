@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
-from ravenna.packs.workspace import Report
+from ravenna.packs.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
@@ -37,7 +37,7 @@ class Restoration(NamedTuple):
 
 
 async def restore(
-    log: LogStore, blobs: BlobStore, runtime: Runtime, report: Report, skip_damaged: bool = False
+    log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback, skip_damaged: bool = False
 ) -> Restoration:
     """With problems and without `skip_damaged` it stays unfinished, so that it can be run again."""
     old, _ = await installation.read_from_store(blobs)

@@ -29,7 +29,7 @@ class Change(NamedTuple):
     origin: pb.Origin | None
 
 
-class Stretch(NamedTuple):
+class ChangeRange(NamedTuple):
     """All changes after one version, through another."""
 
     after: int
@@ -70,7 +70,7 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
     return changes
 
 
-class Past:
+class LogHistory:
     """Of one repository."""
 
     def __init__(self, repository_id: str, refcas: RefCas, threads: Threads) -> None:
@@ -78,15 +78,15 @@ class Past:
         self._refcas = refcas
         self._threads = threads
 
-    async def stretch(self, after: int, wait: bool = False) -> Stretch:
+    async def stretch(self, after: int, wait: bool = False) -> ChangeRange:
         """It may start earlier. It ends at `after` only if nothing has happened since."""
         if not (records := await self._records(after, wait)):
-            return Stretch(after, after, [], 0)
+            return ChangeRange(after, after, [], 0)
         first, last = records[0].first_version - 1, records[-1].last_version
         size_bytes = sum(record.ByteSize() for record in records)
         if max(last - first, size_bytes >> 8) <= _INLINE_VERSIONS_MAX:
-            return Stretch(first, last, changes_in(records), size_bytes)
-        return Stretch(first, last, await self._threads.run(changes_in, records), size_bytes)
+            return ChangeRange(first, last, changes_in(records), size_bytes)
+        return ChangeRange(first, last, await self._threads.run(changes_in, records), size_bytes)
 
     async def backwards(
         self, through: int, floor: int, wanted: Callable[[bytes], bool]

@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     reason: str = ""  # why it is unknown
 
 
-class Reading(NamedTuple):
+class StateUpdate(NamedTuple):
     """The records since the caller's version, or else a snapshot for the caller to keep. With
     neither, nothing has changed."""
 
@@ -72,7 +72,7 @@ class RefCas(Catalog, Protocol):
 
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict: ...
 
-    async def read(self, repository_id: str, version: int) -> Reading:
+    async def read(self, repository_id: str, version: int) -> StateUpdate:
         """Bring a state at `version` up to a head that was current after this call began."""
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:

@@ -25,7 +25,7 @@ def has_rules(state: State, name: bytes) -> bool:
     return bool(rules) and any(matches(rule.pattern, name) for rule in rules)
 
 
-class Draft:
+class PendingRefs:
     """Leaves the state as it is. The sequencer decides with one; a replica uses one to refuse a
     push early, before it stores anything."""
 

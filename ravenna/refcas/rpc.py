@@ -9,7 +9,7 @@ from ravenna.errors import RavennaError, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import HistoryGone
-from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Status, Verdict, Work
+from ravenna.refcas.interface import Archived, Due, RefCas, StateUpdate, Status, Verdict, Work
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
@@ -50,13 +50,13 @@ class RemoteRefCas:
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
         return await self._write("Commit", wire.CommitRequest(repository_id=repository_id, commit=commit))
 
-    async def read(self, repository_id: str, version: int) -> Reading:
+    async def read(self, repository_id: str, version: int) -> StateUpdate:
         reply = await self._call(
             "Read", wire.ReadRequest(repository_id=repository_id, version=version), wire.Reading
         )
         if reply.HasField("snapshot"):
-            return Reading(snapshot=await self._threads.run(State.from_checkpoint, reply.snapshot))
-        return Reading(reply.records)
+            return StateUpdate(snapshot=await self._threads.run(State.from_checkpoint, reply.snapshot))
+        return StateUpdate(reply.records)
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
         request = wire.ReadLogRequest(repository_id=repository_id, after=after, wait=wait)

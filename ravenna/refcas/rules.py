@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
-from ravenna.refcas.pending_refs import Draft
+from ravenna.refcas.pending_refs import PendingRefs
 from ravenna.refcas.state import IDEMPOTENCY_MS, State, origin_in, pack_epoch, remembered
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")
@@ -45,7 +45,7 @@ class _RecordBuilder:
         self.record = pb.LogRecord(first_version=state.version + 1, time_ms=time_ms)
         self._state = state
         self._version = state.version
-        self._draft = Draft(state)
+        self._draft = PendingRefs(state)
         self._head_chosen = state.header.head_chosen
         self._keys: dict[str, pb.IdempotencyKey] = {}
         self._packs: set[str] = set()

@@ -12,7 +12,7 @@ from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import rules
 from ravenna.refcas.archive import HistoryGone
-from ravenna.refcas.interface import Reading, Status, Verdict
+from ravenna.refcas.interface import StateUpdate, Status, Verdict
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
@@ -20,7 +20,7 @@ from ravenna.runtime import Runtime, SharedCheck, settle
 
 log = logging.getLogger(__name__)
 
-_UNCHANGED = Reading()
+_UNCHANGED = StateUpdate()
 
 
 class _Waiting(NamedTuple):
@@ -83,15 +83,15 @@ class Sequencer:
     def pack_count(self) -> int:
         return len(self._state.packs)
 
-    async def read(self, version: int) -> Reading:
+    async def read(self, version: int) -> StateUpdate:
         await self._confirm()
         if version == self._state.version:
             return _UNCHANGED
         if version > self._state.version:
             raise self._gone_back(version)
         if version and version >= self._recent.after:
-            return Reading(records=self._recent.since(version))
-        return Reading(snapshot=self._state.copy())
+            return StateUpdate(records=self._recent.since(version))
+        return StateUpdate(snapshot=self._state.copy())
 
     async def read_log(self, after: int, wait: bool) -> Sequence[pb.LogRecord]:
         if wait and self._loaded and after == self._state.version:

@@ -10,7 +10,7 @@ from ravenna.blob import BlobStore
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog, installation, rules, schedule
-from ravenna.refcas.interface import Archived, Due, Reading, Status, Verdict, Work
+from ravenna.refcas.interface import Archived, Due, StateUpdate, Status, Verdict, Work
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended, LogStore, Swap
 from ravenna.refcas.sequencer import Sequencer, failure_verdict
@@ -49,7 +49,7 @@ class RefCasService:
     async def swap_keys(self, swaps: Sequence[Swap]) -> bool:
         return await self._log.swap(swaps)
 
-    async def read(self, repository_id: str, version: int) -> Reading:
+    async def read(self, repository_id: str, version: int) -> StateUpdate:
         return await self._sequencer(repository_id).read(version)
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ravenna.concurrency.fairness import Allowance, Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import Budget, FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.git.process import Git
 from ravenna.packs import compiled
 from ravenna.packs.bases import BaseCache
@@ -13,12 +13,12 @@ from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownPool
-from ravenna.packs.ranges import Ranges
+from ravenna.packs.ranges import RangeReader
 from ravenna.packs.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetch.prepared import PreparedViews
-from ravenna.replica.fetch.response_cache import Responses
-from ravenna.replica.state.admission import Turnstile
+from ravenna.replica.fetch.response_cache import ResponseCache
+from ravenna.replica.state.admission import Admission
 from ravenna.runtime import Runtime
 
 
@@ -37,13 +37,15 @@ class Parts:
     def __post_init__(self) -> None:
         limits = self.runtime.limits
         self.known = KnownPool(limits.known_objects_max, BaseCache(limits.base_cache_bytes_max))
-        self.buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
-        self.spools = Allowance(limits.spooled_pushes_max, "large pushes")
-        self.ranges = Ranges(self.cache, self.store, self.runtime)
+        self.buffered_bytes = Budget(limits.buffered_bytes_max, "requests")
+        self.spools = Budget(limits.spooled_pushes_max, "large pushes")
+        self.ranges = RangeReader(self.cache, self.store, self.runtime)
         self.checksums = ChecksumCache(self.runtime)
-        self.packings = Slots(limits.packings_max, limits.slot_wait_seconds, "fetches")
-        self.reach_indexes = Memory(limits.reach_memory_bytes_max, items_min=2)  # by repository id
-        self.reach_listings = Slots(limits.reach_listings_max, limits.slot_wait_seconds, "reads by id")
-        self.turnstile = Turnstile(self.runtime.limits)
-        self.responses = Responses(self.cache, self.turnstile, self.runtime)
+        self.packings = FairSemaphore(limits.packings_max, limits.slot_wait_seconds, "fetches")
+        self.reach_indexes = LruCache(limits.reach_memory_bytes_max, items_min=2)  # by repository id
+        self.reach_listings = FairSemaphore(
+            limits.reach_listings_max, limits.slot_wait_seconds, "reads by id"
+        )
+        self.admission = Admission(self.runtime.limits)
+        self.responses = ResponseCache(self.cache, self.admission, self.runtime)
         self.prepared = PreparedViews(self.cache, self.helpers, self.runtime)

@@ -6,13 +6,13 @@ from functools import partial
 from ravenna.access import Caller
 from ravenna.concurrency.fairness import Flow
 from ravenna.git.refnames import published
-from ravenna.replica.api.push import Pushes
+from ravenna.replica.api.push import PushHandler
 from ravenna.replica.fetch import advertisement
 from ravenna.replica.fetch.haves import Haves
 from ravenna.replica.fetch.request import FetchRequest
-from ravenna.replica.graph.snapshot import Scenes
+from ravenna.replica.graph.snapshot import Snapshots
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
-from ravenna.replica.land.queue import Queues
+from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.write.pipeline import Pipeline
@@ -27,13 +27,13 @@ class Replica:
         self.registry = Registry(parts)
         self.haves = Haves(parts, is_alone)
         self.pipeline = Pipeline(self.registry, parts)
-        self.queues = Queues(self.registry, self.pipeline, parts)
-        self._pushes = Pushes(self.registry, self.pipeline, self.queues, parts)
-        self._turnstile = parts.turnstile
-        self.scenes = Scenes(self.registry, self._turnstile, parts)
+        self.queues = LandingQueues(self.registry, self.pipeline, parts)
+        self._pushes = PushHandler(self.registry, self.pipeline, self.queues, parts)
+        self._admission = parts.admission
+        self.snapshots = Snapshots(self.registry, self._admission, parts)
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._turnstile.enter(Flow((name, True), caller.key)):
+        with await self._admission.enter(Flow((name, True), caller.key)):
             repository = self.registry.current(name)
             if not (repository and caller.opens(repository.state.header)):
                 repository = await self.registry.find_for_push(caller, name)
@@ -56,11 +56,11 @@ class Replica:
         return repository.listings.for_few_refs(repository.state, protocol, caller.refs, haves)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        with await self._turnstile.enter(Flow((name, True), caller.key)):
+        with await self._admission.enter(Flow((name, True), caller.key)):
             return await self._pushes.receive(caller, name, body)
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._turnstile.enter(Flow((name, False), caller.key)):
+        with await self._admission.enter(Flow((name, False), caller.key)):
             # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
             # Whether a repository is still public is checked here too: git shows why only this request fails.
             repository = self.registry.last_seen(name) if protocol == 2 else None
@@ -80,7 +80,7 @@ class Replica:
         body: Body,
         advertised: RepositoryVersion | None = None,
     ) -> Reply:
-        with await self._turnstile.enter(Flow((name, False), caller.key)):
+        with await self._admission.enter(Flow((name, False), caller.key)):
             repository = await self.registry.get(caller, name)
             wanted = partial(self.haves.note, caller, repository)
             return await FetchRequest(caller, repository, self.parts, advertised).run(protocol, body, wanted)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ravenna.git.entries import encode_distance
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, TREE
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
 from tests.support import packs
@@ -92,7 +92,7 @@ def _entry(obj, offset, offsets):
 def build(recipe):
     flags = recipe[0] if recipe else 0
     format = SHA256 if flags & USE_SHA256 else SHA1
-    budget = Budget(4, 2 * flags) if flags & SMALL_BUDGET else Budget(256, 2**20)
+    budget = ReadBudget(4, 2 * flags) if flags & SMALL_BUDGET else ReadBudget(256, 2**20)
     objects = _parse(filter(None, recipe[1:].split(SEPARATOR)), format)
 
     in_pack = sorted((obj for obj in objects if obj.form <= Form.RAW_ENTRY), key=lambda obj: obj.place)

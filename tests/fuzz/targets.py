@@ -13,7 +13,7 @@ from ravenna.access import tokens
 from ravenna.cli import common
 from ravenna.errors import RavennaError
 from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, refpatterns, upload
-from ravenna.git.commits import Person, Text
+from ravenna.git.commits import CommitText, Person
 from ravenna.git.entries import TooLarge, encode_header
 from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
@@ -23,7 +23,7 @@ from ravenna.git.packfile import pack_header
 from ravenna.git.pathspecs import parse_pathspec
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import Limits
 from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
@@ -40,7 +40,7 @@ from tests.fuzz import checkers
 from tests.support import packs
 from tests.support.packs import pkt
 
-LIMITS, BUDGET = Limits(), Budget(256, 2**20)
+LIMITS, BUDGET = Limits(), ReadBudget(256, 2**20)
 COMMIT_OBJECT, TREE_OBJECT, BLOB_OBJECT = SNAPSHOT = packs.snapshot(b"some content " * 5)
 HEX = COMMIT_OBJECT.oid.hex().encode()
 
@@ -89,7 +89,7 @@ def objects(data):
             continue
         if kind == COMMIT:
             content.parse_commit(data, SHA1)
-            manifest.is_version(text := Text.parse(data))
+            manifest.is_version(text := CommitText.parse(data))
             for field in b"author", b"committer":
                 if time := Person.parse(text.field(field)).time:
                     time.isoformat()

@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import replace
 
 from ravenna.compaction import requests
-from ravenna.compaction.target import Target
+from ravenna.compaction.target import MaintainedRepository
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.workspace import quietly
@@ -100,7 +100,8 @@ class ErasingWorld(World):
 
     async def operate(self):
         await self.on(
-            "operator", lambda node: requests.collect_now(Target(ID, node.tools), 0, False, quietly)
+            "operator",
+            lambda node: requests.collect_now(MaintainedRepository(ID, node.tools), 0, False, quietly),
         )
 
     async def story(self):

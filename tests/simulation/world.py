@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 from ravenna.compaction import requests
 from ravenna.compaction.compactor import work_for_ever
-from ravenna.compaction.target import Target, Tools
+from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.limits import Limits
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore
@@ -107,7 +107,7 @@ class World:
         # Mostly one sequencer, but now and then the other.
         channel = Channel(process, lambda: self.nodes["refcas", int(self.rng.random() < 0.1)])
         refcas = rpc.RemoteRefCas(channel, runtime)
-        node.tools = Tools(runtime, refcas, blobs, programs, programs, folder)
+        node.tools = JobResources(runtime, refcas, blobs, programs, programs, folder)
         if role == "refcas":
             service = RefCasService(Remote(process, self.truth.log, self.observe), blobs, runtime)
             node.methods = methods_of(rpc.SERVICE, rpc.RefCasMethods(service, runtime))
@@ -287,7 +287,7 @@ class World:
         retain, compact = self.rng.choice([0, 0, 0, None]), self.rng.random() < 0.1
 
         def job(node):
-            target = Target(ID, node.tools)
+            target = MaintainedRepository(ID, node.tools)
             return (
                 requests.compact(target, quietly)
                 if compact
@@ -334,7 +334,7 @@ class World:
         for number, tip in enumerate(self.truth.refs_at[-1].values()):
             require(await self.fetch(tip, None, through_git=number == 0), "a fetch failed with no fault")
         tools = self.nodes["operator", 0].tools
-        await requests.collect_now(Target(ID, tools), 0, True, quietly)
+        await requests.collect_now(MaintainedRepository(ID, tools), 0, True, quietly)
         _, problems = await Fsck(ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, quietly).run(
             self.folder
         )

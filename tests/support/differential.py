@@ -6,7 +6,7 @@ import tempfile
 from typing import NamedTuple
 
 from ravenna.git.hashes import SHA1, ObjectFormat
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import Limits
 from ravenna.packs.check import PackContents, check_in_python
 from ravenna.packs.ranks import Base
@@ -20,7 +20,7 @@ class Case(NamedTuple):
     pack: bytes
     stored: dict[bytes, Base]
     format: ObjectFormat = SHA1
-    budget: Budget = Budget(2048, 16 * 2**20)
+    budget: ReadBudget = ReadBudget(2048, 16 * 2**20)
 
     def given_to(self, accept):
         return accept(self.pack, self.format.oid_bytes, self.stored.get, *self.budget)

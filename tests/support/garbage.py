@@ -1,7 +1,7 @@
 """A small repository with garbage in it, and the jobs of a worker, in process."""
 
 from ravenna.compaction import merge, plan, requests
-from ravenna.compaction.compactor import Worker
+from ravenna.compaction.compactor import Compactor
 from ravenna.packs.workspace import quietly
 from ravenna.refcas import installation
 from tests.support.packs import snapshot
@@ -41,7 +41,7 @@ async def gc(site, retain=0):
 async def let_a_worker_run(site, seconds=0):
     """After this long, until there is nothing more to do."""
     site.now += seconds
-    worker = Worker((await site.target(site.id)).tools)
+    worker = Compactor((await site.target(site.id)).tools)
     for _ in range(20):
         await site.refcas.archive()
         if not (await site.refcas.find_work()).due:
@@ -54,7 +54,7 @@ async def let_a_worker_run(site, seconds=0):
 async def let_days_pass(site, days, tools=None):
     """With a worker that makes each visit at the time for which it is scheduled, and no other."""
     end = site.now + days * DAY
-    worker = Worker(tools or (await site.target(site.id)).tools)
+    worker = Compactor(tools or (await site.target(site.id)).tools)
     for _ in range(1000):
         await site.refcas.archive()
         times = [int(key.split("/")[1]) / 1000 for key in site.log.catalog if key.startswith("visits/")]

@@ -3,7 +3,7 @@
 import random
 
 from ravenna.access import Caller
-from ravenna.compaction.target import Target, Tools
+from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess
@@ -15,7 +15,7 @@ from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService
-from ravenna.replica.api.repositories import Repositories
+from ravenna.replica.api.repositories import RepositoriesService
 from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
@@ -52,7 +52,7 @@ class Site:
         self.git = GitProcess("git", self.runtime.limits)
         self.refcas = Intercepted(self.new_refcas())
         self.replica = self.new_replica()
-        self.api = Repositories(self.replica.registry, self.replica.parts)
+        self.api = RepositoriesService(self.replica.registry, self.replica.parts)
 
     def new_refcas(self):
         return RefCasService(self.log, self.blobs, self.runtime)
@@ -99,8 +99,10 @@ class Site:
         return next(iter(self.log.heads))
 
     async def target(self, repository_id=None, refcas=None):
-        tools = Tools(self.runtime, refcas or self.refcas, self.blobs, self.git, InlineHelpers(), self.folder)
-        return Target(repository_id or self.id, tools)
+        tools = JobResources(
+            self.runtime, refcas or self.refcas, self.blobs, self.git, InlineHelpers(), self.folder
+        )
+        return MaintainedRepository(repository_id or self.id, tools)
 
     async def fsck(self, repository_id=None):
         fsck = Fsck(repository_id or self.id, self.refcas, self.blobs, InlineHelpers(), self.runtime, quietly)

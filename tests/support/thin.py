@@ -4,7 +4,7 @@ import zlib
 
 from ravenna.git import packindex
 from ravenna.git.hashes import SHA1
-from ravenna.git.packfile import Written
+from ravenna.git.packfile import WrittenPack
 from ravenna.packs import stored
 from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranks import RANK_OF, kinds_byte
@@ -22,7 +22,7 @@ def new_pack(*entries):
         offset += len(data)
     data = packs.pack(*encoded)
     index, kinds = packindex.encode(rows, data[-20:], SHA1)
-    return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds))
+    return stored.in_memory(data, WrittenPack(len(data), zlib.crc32(data), index, kinds))
 
 
 def local_pack(*entries):

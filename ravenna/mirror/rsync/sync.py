@@ -17,7 +17,7 @@ from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unav
 from ravenna.git import checkout, manifest
 from ravenna.git.hashes import BLOB, TREE
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK, Item
+from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK, TreeEntry
 from ravenna.layout import read_line
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.mirror.job import Job, batches
@@ -232,7 +232,9 @@ class _Sync:
                 for row in rows
             ]
             oid = format.oid(BLOB, listed := manifest.encode(records))
-            items = ((r.name, Item(r.mode, row.tree or r.oid)) for r, row in zip(records, rows, strict=True))
+            items = (
+                (r.name, TreeEntry(r.mode, row.tree or r.oid)) for r, row in zip(records, rows, strict=True)
+            )
             tree_oid = format.oid(TREE, tree := manifest.tree_of(items, oid))
             if len(rows) == _FOLDER_ENTRIES_MAX or max(len(listed), len(tree)) > Limits.read_object_bytes_max:
                 limit = size_text(Limits.read_object_bytes_max)

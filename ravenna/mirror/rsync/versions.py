@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from ravenna.client import Repository
 from ravenna.errors import Aborted, AlreadyExists, FailedPrecondition, PermissionDenied
 from ravenna.git import manifest
-from ravenna.git.commits import Person, Text
+from ravenna.git.commits import CommitText, Person
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, SHA1, TREE
 from ravenna.git.manifest import Record
 from ravenna.git.receive import Command
@@ -133,4 +133,4 @@ def stored_path(path: bytes) -> bytes:
 
 def _commit(tree: bytes, parents: Sequence[bytes], message: bytes, *fields: tuple[bytes, bytes]) -> bytes:
     person = Person(b"ravenna mirror", b"noreply@ravenna.invalid", datetime.now(UTC))
-    return Text([(b"author", person.encode()), *fields], message).placed(tree, parents, person)
+    return CommitText([(b"author", person.encode()), *fields], message).placed(tree, parents, person)

@@ -25,7 +25,7 @@ from ravenna.proto.envelope import detached
 from ravenna.refcas.interface import until_definite
 from ravenna.refcas.names import NameStatus
 from ravenna.refcas.state import Ref, State
-from ravenna.replica.graph.reachability.closure import Closure, Walker
+from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.commit import schedule_sweep_of_creation
@@ -129,7 +129,9 @@ class Fork:
         tips = frozenset(ref.oid for ref in (await threads.run(_forked_refs, state)).values())
         if not tips:
             return Closure()
-        return await Walker(view, self._source.format, self._parts.git, threads).extend(Closure(), tips)
+        return await ClosureBuilder(view, self._source.format, self._parts.git, threads).extend(
+            Closure(), tips
+        )
 
     async def _choose_packs(self, version: _Version, scratch: Path) -> list[NewPack]:
         if not version.reached.runs:

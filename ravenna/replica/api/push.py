@@ -11,7 +11,7 @@ from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest
 from ravenna.replica.interface import Body, Reply
 from ravenna.replica.land.batch import Landing
-from ravenna.replica.land.queue import Queues
+from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.land.result import CONFLICT
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
@@ -22,14 +22,14 @@ from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.parse import PushReader
 from ravenna.replica.write.pipeline import NeedsHelper, Pipeline, WriteResult
 from ravenna.replica.write.report import report
-from ravenna.replica.write.request import Mark, WriteRequest, origin_of
-from ravenna.replica.write.spool import Spool
+from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
+from ravenna.replica.write.spool import PackSpool
 
 
-class Pushes:
+class PushHandler:
     """Answers the pushes to all of a replica's repositories."""
 
-    def __init__(self, registry: Registry, pipeline: Pipeline, queues: Queues, parts: Parts) -> None:
+    def __init__(self, registry: Registry, pipeline: Pipeline, queues: LandingQueues, parts: Parts) -> None:
         self._registry = registry
         self._pipeline = pipeline
         self._queues = queues
@@ -51,7 +51,7 @@ class Pushes:
                 return b""
             try:
                 pack = await reader.read_pack_start(push.commands)
-                mark = Mark(origin_of(caller, push.options, self._runtime.now_ms()))
+                mark = Provenance(origin_of(caller, push.options, self._runtime.now_ms()))
                 format, atomic = push.capabilities.format, push.capabilities.atomic
                 request = WriteRequest(caller, name, format, push.commands, atomic, pack, mark)
                 return await self._receive_pack(push, request, reader)
@@ -83,7 +83,7 @@ class Pushes:
                 return await self._write_and_land(push, request)
             except NeedsHelper:
                 pass
-        spool = Spool(self._parts.spools, self._parts.cache, self._runtime)
+        spool = PackSpool(self._parts.spools, self._parts.cache, self._runtime)
         try:
             await spool.fill(start, reader.body, room.check)
         except BaseException:
@@ -116,7 +116,7 @@ class Pushes:
     async def _land(self, push: PushRequest, objects: WriteRequest, updates: Updates) -> bytes:
         """The push's other refs are done, whatever becomes of its landings."""
         try:
-            repository = await self._registry.get(objects.caller, objects.name, rights.Need.WRITE)
+            repository = await self._registry.get(objects.caller, objects.name, rights.Permission.WRITE)
             admitted = await self._pipeline.write(objects, repository)
             admitted.raise_refusal()
             # The objects stay in memory for as long as the landings wait.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from ravenna.access import Caller, old_names, rights
-from ravenna.concurrency.fairness import FLOW, Flow, Slots
+from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
 from ravenna.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -44,13 +44,15 @@ log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 1.0
 
 
-class Repositories:
+class RepositoriesService:
     def __init__(self, registry: Registry, parts: Parts) -> None:
         self._registry = registry
         self._refcas = parts.refcas
         self._runtime = parts.runtime
         self._parts = parts
-        self._forks = Slots(parts.runtime.limits.forks_max, parts.runtime.limits.slot_wait_seconds, "forks")
+        self._forks = FairSemaphore(
+            parts.runtime.limits.forks_max, parts.runtime.limits.slot_wait_seconds, "forks"
+        )
 
     async def create_repository(self, caller: Caller, request: api.CreateRepositoryRequest) -> api.Repository:
         create = pb.Create(
@@ -200,7 +202,7 @@ class Repositories:
         self, caller: Caller, request: api.ForkRepositoryRequest
     ) -> AsyncGenerator[api.Progress, None]:
         name, runtime = check_name(request.new_name), self._runtime
-        rights.check_repository(caller, rights.Need.CREATE, name)
+        rights.check_repository(caller, rights.Permission.CREATE, name)
         source = await self._registry.get(caller, request.name)
         status = await names.read(self._refcas, name)
         rights.check_takes_name(caller, status)

@@ -12,15 +12,15 @@ from ravenna.replica.state.registry import Registry
 SERVICE = wire.DESCRIPTOR.services_by_name["Screening"]
 
 
-class Screening:
+class ScreeningService:
     """Frontends serve events and LFS objects themselves, but only a replica knows what the refs reach."""
 
     def __init__(self, registry: Registry, parts: Parts) -> None:
         self._registry = registry
-        self._turnstile = parts.turnstile
+        self._admission = parts.admission
 
     async def find_hidden(self, caller: Caller, request: wire.FindHiddenRequest) -> wire.Hidden:
-        with await self._turnstile.enter(Flow((request.name, False), caller.key)):
+        with await self._admission.enter(Flow((request.name, False), caller.key)):
             repository = await self._registry.get(caller, request.name)
             if repository.id != request.repository_id:
                 raise FailedPrecondition(f"the name {request.name} has passed to another repository")

@@ -9,7 +9,7 @@ from collections.abc import Set
 
 from ravenna.errors import FailedPrecondition
 from ravenna.git.refnames import is_published
-from ravenna.refcas.history import Past
+from ravenna.refcas.history import LogHistory
 from ravenna.replica.interface import RepositoryVersion
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
@@ -46,7 +46,7 @@ class AdvertisedTips:
     async def _replaced_since(self, version: int, sought: Set[bytes]) -> set[bytes]:
         """A ref's first change after a version tells where it was at that version."""
         runtime = self._parts.runtime
-        past = Past(self._repository.id, self._parts.refcas, runtime.threads)
+        past = LogHistory(self._repository.id, self._parts.refcas, runtime.threads)
         newest = self._repository.state.version
         bytes_left = runtime.limits.advertised_tips_log_bytes_max
         changed_refs: set[bytes] = set()

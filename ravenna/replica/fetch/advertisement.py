@@ -50,7 +50,7 @@ class _Lines(dict[bytes, bytes]):
         return line
 
 
-class Listings:
+class RefAdvertisements:
     """A change costs one line, and each version's list one join."""
 
     def __init__(self) -> None:

@@ -10,14 +10,14 @@ from ravenna.git.pktline import Band, Marker
 from ravenna.git.process import Git
 from ravenna.limits import size_text
 from ravenna.packs.views import Views
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.fetch.spool import ResponseSpool
 
 _UPLOAD_PACK = ["upload-pack", "--stateless-rpc", "."]
 _REPORT_SECONDS = 1.0
 
 
 @asynccontextmanager
-async def view_with_progress(views: Views, spool: Spool) -> AsyncIterator[Path]:
+async def view_with_progress(views: Views, spool: ResponseSpool) -> AsyncIterator[Path]:
     async def report() -> None:
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
@@ -33,7 +33,7 @@ async def view_with_progress(views: Views, spool: Spool) -> AsyncIterator[Path]:
         yield view
 
 
-async def whole_answer(request: bytes, protocol: int, views: Views, git: Git, spool: Spool) -> None:
+async def whole_answer(request: bytes, protocol: int, views: Views, git: Git, spool: ResponseSpool) -> None:
     """Whatever git says, its own progress and keep-alives included."""
     async with (
         views.open() as view,
@@ -43,7 +43,7 @@ async def whole_answer(request: bytes, protocol: int, views: Views, git: Git, sp
             await spool.write(chunk)
 
 
-async def pack_only(request: bytes, views: Views, git: Git, spool: Spool) -> None:
+async def pack_only(request: bytes, views: Views, git: Git, spool: ResponseSpool) -> None:
     """The data lines of the answer's last section. Its end is written only once git has succeeded."""
     lines, in_pack = pktline.Reader(), False
     async with (
@@ -68,7 +68,7 @@ async def pack_only(request: bytes, views: Views, git: Git, spool: Spool) -> Non
 
 
 async def pack_to_file(
-    arguments: Sequence[str], revisions: bytes, folder: Path, views: Views, git: Git, spool: Spool
+    arguments: Sequence[str], revisions: bytes, folder: Path, views: Views, git: Git, spool: ResponseSpool
 ) -> str:
     """Returns the stem of a pack and its index. `folder` has a folder `pack`, for git's temporary files."""
     command = ["-c", "core.fsync=none", "pack-objects", "--revs", "--delta-base-offset", "--use-bitmap-index"]

@@ -10,14 +10,14 @@ from ravenna.git.content import tag_target
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TAG
 from ravenna.git.upload import Fetch, Round
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.refcas.follower import Follower
-from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.graph.commit_walks import CommitWalker
 
 _ENDLESS_DEPTH = 0x7FFFFFFF
 
 
-class Order(NamedTuple):
+class PackRequest(NamedTuple):
     """A pack to make."""
 
     fetch: Fetch  # with only those haves and shallow commits that the repository has
@@ -33,7 +33,9 @@ class Order(NamedTuple):
         return not (fetch.haves or fetch.shallows) and {*self.kinds.values()} <= {COMMIT, TAG}
 
 
-async def negotiate(round: Round, history: History, follower: Follower) -> tuple[bytes, Order | None]:
+async def negotiate(
+    round: Round, history: CommitWalker, follower: Follower
+) -> tuple[bytes, PackRequest | None]:
     """The start of the answer, and the pack that is to follow it, if one is."""
     fetch, reader, start = round.fetch, history.reader, b""
     kinds = {oid: await reader.kind(oid) for oid in fetch.wants}
@@ -55,7 +57,7 @@ async def negotiate(round: Round, history: History, follower: Follower) -> tuple
     shallows = await _stored_commits(fetch.shallows, reader)
     if common != fetch.haves or shallows != fetch.shallows:
         fetch = fetch._replace(haves=common, shallows=shallows)
-    order = Order(fetch, kinds)
+    order = PackRequest(fetch, kinds)
     if fetch.other_depths or fetch.depth >= _ENDLESS_DEPTH:
         return start, order._replace(settled=False)
     if fetch.depth:
@@ -69,7 +71,7 @@ async def negotiate(round: Round, history: History, follower: Follower) -> tuple
     return start + upload.PACKFILE, order
 
 
-async def peel(oid: bytes, reader: Reader) -> tuple[list[bytes], bytes, int]:
+async def peel(oid: bytes, reader: ObjectReader) -> tuple[list[bytes], bytes, int]:
     """The chain of tags that starts at one, and the id and kind of what is at its end."""
     chain, kind = [], TAG
     while kind == TAG:
@@ -79,12 +81,12 @@ async def peel(oid: bytes, reader: Reader) -> tuple[list[bytes], bytes, int]:
     return chain, oid, kind
 
 
-async def _stored_commits(oids: frozenset[bytes], reader: Reader) -> frozenset[bytes]:
+async def _stored_commits(oids: frozenset[bytes], reader: ObjectReader) -> frozenset[bytes]:
     if not oids:
         return oids
     return frozenset([oid for oid in oids if await reader.kind(oid) == COMMIT])
 
 
-async def _commits(kinds: dict[bytes, int], reader: Reader) -> list[bytes]:
+async def _commits(kinds: dict[bytes, int], reader: ObjectReader) -> list[bytes]:
     peeled = [(await peel(oid, reader))[1:] if kind == TAG else (oid, kind) for oid, kind in kinds.items()]
     return sorted(oid for oid, kind in peeled if kind == COMMIT)

@@ -9,27 +9,33 @@ from ravenna.git import upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.process import GitFailed
-from ravenna.git.unpack import Budget
-from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.git.unpack import ReadBudget
+from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
-from ravenna.replica.fetch.negotiation import Order
-from ravenna.replica.fetch.prepared import Family, PreparedView
-from ravenna.replica.fetch.response_cache import Key
+from ravenna.replica.fetch.negotiation import PackRequest
+from ravenna.replica.fetch.prepared import CloneKind, PreparedView
+from ravenna.replica.fetch.response_cache import ResponseKey
 from ravenna.replica.fetch.selection import FILTERS, Selection
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.fetch.tags import Tags
-from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 
 log = logging.getLogger(__name__)
 
 
-class Making:
+class PackGenerator:
     """Each way returns False, with nothing written, if it is not the way."""
 
     def __init__(
-        self, order: Order, key: Key, tags: Tags | None, repository: Repository, parts: Parts, spool: Spool
+        self,
+        order: PackRequest,
+        key: ResponseKey,
+        tags: Tags | None,
+        repository: Repository,
+        parts: Parts,
+        spool: ResponseSpool,
     ) -> None:
         self._order = order
         self._fetch = fetch = order.fetch
@@ -41,7 +47,7 @@ class Making:
         self._spool = spool
         # A shallow clone's few tags are added afterwards.
         digest = tags.digest if tags and not fetch.depth else b""
-        self._family = Family(repository.id, key.era, fetch.depth, fetch.filter, digest)
+        self._family = CloneKind(repository.id, key.era, fetch.depth, fetch.filter, digest)
         self._tried: set[PreparedView] = set()
 
     async def run(self) -> str:
@@ -167,16 +173,16 @@ class Making:
             await self._write(count, [stream], entries)
         return True
 
-    def _new_reader(self) -> Reader:
-        budget = Budget(self._limits.read_objects_max, self._limits.read_inflated_bytes_max)
-        return Reader(self._repository.locator, budget)
+    def _new_reader(self) -> ObjectReader:
+        budget = ReadBudget(self._limits.read_objects_max, self._limits.read_inflated_bytes_max)
+        return ObjectReader(self._repository.locator, budget)
 
-    async def _select(self, reader: Reader, prepared: Container[bytes] = ()) -> Selection:
-        selection = Selection(self._order, History(reader), self._tags, prepared)
+    async def _select(self, reader: ObjectReader, prepared: Container[bytes] = ()) -> Selection:
+        selection = Selection(self._order, CommitWalker(reader), self._tags, prepared)
         await selection.choose()
         return selection
 
-    async def _entries(self, selection: Selection, reader: Reader) -> list[bytes]:
+    async def _entries(self, selection: Selection, reader: ObjectReader) -> list[bytes]:
         bytes_max = self._limits.read_pack_bytes_max
         return await packing.gather_entries(selection.objects, selection.may_be_base, reader, bytes_max)
 

@@ -8,7 +8,7 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packfile import pack_header
 from ravenna.git.pktline import Band
 from ravenna.limits import MIB
-from ravenna.packs.reader import Packed, Reader
+from ravenna.packs.reader import ObjectReader, PackedObject
 from ravenna.runtime import Threads
 
 _DELTA_DEPTH_MAX = 50
@@ -47,13 +47,16 @@ def arrange(
 
 
 async def gather_entries(
-    objects: Mapping[bytes, int], may_be_base: Callable[[bytes, int], bool], reader: Reader, bytes_max: int
+    objects: Mapping[bytes, int],
+    may_be_base: Callable[[bytes, int], bool],
+    reader: ObjectReader,
+    bytes_max: int,
 ) -> list[bytes]:
     """Raises `TooLarge`."""
-    entries: dict[bytes, Packed] = {}
+    entries: dict[bytes, PackedObject] = {}
     bytes_left = bytes_max
 
-    def add(oid: bytes, entry: Packed) -> None:
+    def add(oid: bytes, entry: PackedObject) -> None:
         nonlocal bytes_left
         entries[oid] = entry
         bytes_left -= len(entry.data)

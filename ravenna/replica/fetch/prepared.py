@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
@@ -20,7 +20,7 @@ from ravenna.packs import copying, helper
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.replica.fetch.response_cache import Era
+from ravenna.replica.fetch.response_cache import CacheEpoch
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.runtime import Runtime
 
@@ -29,11 +29,11 @@ _FUTILE_BYTES = 1 * MIB
 _THREAD_OBJECTS_MAX = 20_000  # A larger view is cut by a helper process.
 
 
-class Family(NamedTuple):
+class CloneKind(NamedTuple):
     """Clones that differ only in their tips."""
 
     repository_id: str
-    era: Era
+    era: CacheEpoch
     depth: int
     filter: bytes
     tags: bytes  # their digest, if the pack is to include them
@@ -41,7 +41,7 @@ class Family(NamedTuple):
 
 @dataclass(eq=False)
 class PreparedView:
-    family: Family
+    family: CloneKind
     wants: frozenset[bytes]
     pack: LocalPack
     index: PackIndex
@@ -60,11 +60,11 @@ class PreparedViews:
         self._helpers = helpers
         self._runtime = runtime
         self._views: OrderedDict[PreparedView, None] = OrderedDict()
-        self.futile = Memory(_FUTILE_BYTES)  # the kinds of clone for which a view proved useless
-        self._locks: WeakValueDictionary[Family, asyncio.Lock] = WeakValueDictionary()
+        self.futile = LruCache(_FUTILE_BYTES)  # the kinds of clone for which a view proved useless
+        self._locks: WeakValueDictionary[CloneKind, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, family: Family) -> AsyncIterator[None]:
+    async def turn(self, family: CloneKind) -> AsyncIterator[None]:
         """Held while a view is made, so that clones of later tips wait for it and make none of their own. It
         is only a courtesy: after a long wait the block runs all the same."""
         lock, held = self._locks.setdefault(family, asyncio.Lock()), False
@@ -77,12 +77,12 @@ class PreparedViews:
             if held:
                 lock.release()
 
-    def likeliest(self, family: Family, wants: frozenset[bytes]) -> list[PreparedView]:
+    def likeliest(self, family: CloneKind, wants: frozenset[bytes]) -> list[PreparedView]:
         alike = [view for view in reversed(self._views) if view.family == family]
         return sorted(alike, key=lambda view: len(view.wants ^ wants))
 
     async def describe(
-        self, family: Family, wants: frozenset[bytes], stem: str, format: ObjectFormat
+        self, family: CloneKind, wants: frozenset[bytes], stem: str, format: ObjectFormat
     ) -> PreparedView:
         """A pack that git has written, alone in a scratch folder."""
         pack = LocalPack("", stem)
@@ -168,14 +168,14 @@ class PreparedViews:
             self._cache.share_room(-view.size_bytes())
             self._release(view)
 
-    def retain(self, repository_id: str, era: Era | None) -> None:
+    def retain(self, repository_id: str, era: CacheEpoch | None) -> None:
         """Drop a repository's views but for those of this era."""
         for view in list(self._views):
             if view.family.repository_id == repository_id and view.family.era != era:
                 self.drop(view)
 
     def drop_all(self) -> None:
-        self.futile = Memory(_FUTILE_BYTES)
+        self.futile = LruCache(_FUTILE_BYTES)
         for view in list(self._views):
             self.drop(view)
 

@@ -14,20 +14,20 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import FORMATS
 from ravenna.git.pktline import Band
 from ravenna.git.refnames import OWN, published
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.git.upload import ListRefs, Round
 from ravenna.limits import KIB, size_text
-from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.advertised import AdvertisedTips
-from ravenna.replica.fetch.negotiation import Order, negotiate
-from ravenna.replica.fetch.pack_sources import Making
-from ravenna.replica.fetch.response_cache import Job, Key
+from ravenna.replica.fetch.negotiation import PackRequest, negotiate
+from ravenna.replica.fetch.pack_sources import PackGenerator
+from ravenna.replica.fetch.response_cache import ResponseJob, ResponseKey
 from ravenna.replica.fetch.screening import Screen, may_have_sparse_filter
 from ravenna.replica.fetch.selection import Selection
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.fetch.tags import Tags
-from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.visibility import Visibility
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.replica.parts import Parts
@@ -131,8 +131,8 @@ class FetchRequest:
 
     async def _answer(self, round: Round) -> Reply:
         repository, parts, limits = self._repository, self._parts, self._limits
-        budget = Budget(limits.quick_objects_max, limits.quick_inflated_bytes_max)
-        history = History(Reader(repository.locator, budget))
+        budget = ReadBudget(limits.quick_objects_max, limits.quick_inflated_bytes_max)
+        history = CommitWalker(ObjectReader(repository.locator, budget))
         start, order = await negotiate(round, history, repository)
         if not order:
             return start
@@ -145,12 +145,12 @@ class FetchRequest:
         request = upload.encode_fetch(order.fetch, repository.format)
         key, tags = self._key(b"pack", request)
 
-        def make(spool: Spool) -> Awaitable[str]:
-            return Making(order, key, tags, repository, parts, spool).run()
+        def make(spool: ResponseSpool) -> Awaitable[str]:
+            return PackGenerator(order, key, tags, repository, parts, spool).run()
 
         return self._stream(start, self._job(key, tags, True, make), len(request), round.progress)
 
-    async def _quick_pack(self, order: Order, history: History) -> bytes:
+    async def _quick_pack(self, order: PackRequest, history: CommitWalker) -> bytes:
         """Empty if it is not quick. It costs less to make than to file, so it is kept in memory."""
         repository, fetch, reader = self._repository, order.fetch, history.reader
         memory, answers = self._parts.responses.in_memory, self._parts.runtime.metrics.fetch_answers
@@ -184,7 +184,7 @@ class FetchRequest:
         repository = self._repository
         key, tags = self._key(b"version %d" % protocol, request, negotiates)
 
-        async def make(spool: Spool) -> str:
+        async def make(spool: ResponseSpool) -> str:
             if await repository.shared_responses.replay(key, spool):
                 return "blob_store"
             await git_pack.whole_answer(
@@ -194,7 +194,7 @@ class FetchRequest:
 
         return self._stream(start, self._job(key, tags, False, make), len(request), False)
 
-    def _key(self, form: bytes, request: bytes, negotiates: bool = False) -> tuple[Key, Tags | None]:
+    def _key(self, form: bytes, request: bytes, negotiates: bool = False) -> tuple[ResponseKey, Tags | None]:
         """Objects never change, so an answer depends on little of the state: on its tags if it includes them,
         and on its very version only if git looks at refs, or for objects that may yet be pushed."""
         repository, state = self._repository, self._repository.state
@@ -202,22 +202,26 @@ class FetchRequest:
         version = state.version if negotiates or upload.needs_refs(request) else state.header.restored_version
         digest = hashlib.sha256(b"%s %d %s " % (form, version, tags.digest.hex().encode() if tags else b""))
         digest.update(request)
-        return Key(repository.id, repository.era, digest.hexdigest()), tags
+        return ResponseKey(repository.id, repository.era, digest.hexdigest()), tags
 
     def _job(
-        self, key: Key, tags: Tags | None, in_band: bool, make: Callable[[Spool], Awaitable[str]]
-    ) -> Job:
+        self,
+        key: ResponseKey,
+        tags: Tags | None,
+        in_band: bool,
+        make: Callable[[ResponseSpool], Awaitable[str]],
+    ) -> ResponseJob:
         repository, answers = self._repository, self._parts.runtime.metrics.fetch_answers
 
-        async def make_and_judge(spool: Spool) -> bool:
+        async def make_and_judge(spool: ResponseSpool) -> bool:
             answers[await make(spool)].inc()
             # Git may have had a view of a later version.
             return key.era == repository.era and (not tags or tags is repository.tags)
 
-        return Job(key, in_band, make_and_judge, partial(repository.shared_responses.offer, key))
+        return ResponseJob(key, in_band, make_and_judge, partial(repository.shared_responses.offer, key))
 
     async def _stream(
-        self, start: bytes, job: Job, held_bytes: int, progress: bool
+        self, start: bytes, job: ResponseJob, held_bytes: int, progress: bool
     ) -> AsyncGenerator[bytes, None]:
         silent = True
         try:

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, presentable
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
 from ravenna.packs.stored import checksum, file_chunks
-from ravenna.replica.fetch.spool import Spool, read_exactly
-from ravenna.replica.state.admission import Turnstile
+from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
+from ravenna.replica.state.admission import Admission
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -27,21 +27,21 @@ _FILE_NAME = re.compile(r"([0-9a-f]+)-(\d+)(c?)-([0-9a-f]{64})-([0-9a-f]{8})")
 _PIECE_BYTES_MIN, _PIECE_BYTES_MAX = 32 * KIB, 1 * MIB
 
 
-class Era(NamedTuple):
+class CacheEpoch(NamedTuple):
     """Within one, no object leaves a repository."""
 
     epoch: int
     condemning: bool
 
 
-class Key(NamedTuple):
+class ResponseKey(NamedTuple):
     repository_id: str
-    era: Era
+    era: CacheEpoch
     digest: str  # of the request, and of all else that its answer depends on
 
 
 @dataclass
-class Kept:
+class CachedResponse:
     path: str
     size_bytes: int
     crc32: int
@@ -51,34 +51,34 @@ class Kept:
 
 @dataclass
 class _Making:
-    spool: Spool
+    spool: ResponseSpool
     task: "asyncio.Task[None] | None" = None
     readers: int = 0
     asked: int = 0
 
 
-class Job(NamedTuple):
-    key: Key
+class ResponseJob(NamedTuple):
+    key: ResponseKey
     in_band: bool
-    make: Callable[[Spool], Awaitable[bool]]  # It says whether its answer may be kept.
-    repeated: Callable[[Kept], None]
+    make: Callable[[ResponseSpool], Awaitable[bool]]  # It says whether its answer may be kept.
+    repeated: Callable[[CachedResponse], None]
 
 
-class Responses:
+class ResponseCache:
     """A file gets its name only once it is whole, and that name has its checksum. Like a cached pack, it is
     checked before its first use by this process, and is then trusted while its stamp is the same."""
 
-    def __init__(self, cache: PackCache, turnstile: Turnstile, runtime: Runtime) -> None:
-        self.in_memory = Memory(runtime.limits.quick_memory_bytes_max)
+    def __init__(self, cache: PackCache, admission: Admission, runtime: Runtime) -> None:
+        self.in_memory = LruCache(runtime.limits.quick_memory_bytes_max)
         self._folder = f"{cache.folder}/responses"
         self._cache = cache
-        self._turnstile = turnstile
+        self._admission = admission
         self._runtime = runtime
-        self._kept: OrderedDict[Key, Kept] = OrderedDict()  # least recently used first
-        self._by_repository: dict[str, set[Key]] = {}
+        self._kept: OrderedDict[ResponseKey, CachedResponse] = OrderedDict()  # least recently used first
+        self._by_repository: dict[str, set[ResponseKey]] = {}
         self._kept_bytes = 0
-        self._joinable: dict[Key, _Making] = {}
-        self._spools: set[Spool] = set()
+        self._joinable: dict[ResponseKey, _Making] = {}
+        self._spools: set[ResponseSpool] = set()
         self._readers = 0
         runtime.metrics.response_cache_bytes.set_function(lambda: self._kept_bytes)
 
@@ -91,11 +91,16 @@ class Responses:
         with disk_errors("open its cache"):
             for name, seen in await self._runtime.threads.run(scan):
                 if match := _FILE_NAME.fullmatch(name):
-                    key = Key(match[1], Era(int(match[2]), bool(match[3])), match[4])
-                    self._keep(key, Kept(f"{self._folder}/{name}", seen.size, int(match[5], 16), None))
+                    key = ResponseKey(match[1], CacheEpoch(int(match[2]), bool(match[3])), match[4])
+                    self._keep(
+                        key, CachedResponse(f"{self._folder}/{name}", seen.size, int(match[5], 16), None)
+                    )
 
     async def answer(
-        self, job: Job, progress: bool, on_source: Callable[[Kept | Spool], None] = lambda _: None
+        self,
+        job: ResponseJob,
+        progress: bool,
+        on_source: Callable[[CachedResponse | ResponseSpool], None] = lambda _: None,
     ) -> AsyncGenerator[bytes, None]:
         """The work stops once no one reads it. `on_source` is told what the answer is read from."""
         self._readers += 1
@@ -118,10 +123,10 @@ class Responses:
         finally:
             self._readers -= 1
 
-    async def checked_answer(self, job: Job) -> AsyncGenerator[bytes, None]:
+    async def checked_answer(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
         """For a client that, unlike git, checks nothing. A file can rot with no change of stamp, so the last
         piece waits until all that was read has matched the checksum of what was written."""
-        written: list[Kept | Spool] = []
+        written: list[CachedResponse | ResponseSpool] = []
         crc32 = 0
         held = b""
         async with aclosing(self.answer(job, progress=False, on_source=written.append)) as pieces:
@@ -139,7 +144,7 @@ class Responses:
     def repositories(self) -> list[str]:
         return list(self._by_repository)
 
-    def retain(self, repository_id: str, era: Era | None) -> None:
+    def retain(self, repository_id: str, era: CacheEpoch | None) -> None:
         """Drop a repository's answers but for those of this era."""
         self._drop([key for key in self._by_repository.get(repository_id, ()) if key.era != era])
 
@@ -152,10 +157,12 @@ class Responses:
         return min(max(share, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
     async def _read(self, descriptor: int, start: int, length: int) -> bytes:
-        async with self._turnstile.piece():
+        async with self._admission.piece():
             return await self._runtime.to_completion(read_exactly, descriptor, start, length)
 
-    async def _open(self, job: Job, kept: Kept, stack: ExitStack) -> tuple[int, bytes] | None:
+    async def _open(
+        self, job: ResponseJob, kept: CachedResponse, stack: ExitStack
+    ) -> tuple[int, bytes] | None:
         """The file and its first piece, unless it is gone or damaged."""
         length = min(kept.size_bytes, self._piece_bytes())
 
@@ -172,7 +179,7 @@ class Responses:
             return None
 
         self._kept.move_to_end(job.key)
-        async with self._turnstile.piece():
+        async with self._admission.piece():
             opened = await self._runtime.to_completion(start, False)
         # A check reads the whole file, which is too long for other streams to wait.
         opened = opened or await self._runtime.to_completion(start, True)
@@ -183,7 +190,7 @@ class Responses:
             self._drop([job.key])
         return opened
 
-    def _join(self, job: Job, stack: ExitStack) -> Spool:
+    def _join(self, job: ResponseJob, stack: ExitStack) -> ResponseSpool:
         making = self._joinable.get(job.key)
         if making and making.spool.on_file:
             self._runtime.metrics.fetch_answers["cache"].inc()
@@ -193,7 +200,9 @@ class Responses:
                 sum(spool.filed_bytes for spool in self._spools)
                 < self._runtime.limits.response_cache_bytes_max
             )
-            making = _Making(Spool(self._cache.scratch_path() if room else None, job.in_band, self._runtime))
+            making = _Making(
+                ResponseSpool(self._cache.scratch_path() if room else None, job.in_band, self._runtime)
+            )
             making.task = self._runtime.tasks.share(self._make(job, making))
             self._joinable[job.key] = making
             self._spools.add(making.spool)
@@ -202,7 +211,7 @@ class Responses:
         stack.callback(self._leave, job.key, making)
         return making.spool
 
-    def _leave(self, key: Key, making: _Making) -> None:
+    def _leave(self, key: ResponseKey, making: _Making) -> None:
         async def close() -> None:
             assert making.task
             await asyncio.wait([making.task])
@@ -215,11 +224,11 @@ class Responses:
             making.task.cancel()
             self._runtime.tasks.spawn(close())
 
-    def _stop_joining(self, key: Key, making: _Making) -> None:
+    def _stop_joining(self, key: ResponseKey, making: _Making) -> None:
         if self._joinable.get(key) is making:
             del self._joinable[key]
 
-    async def _make(self, job: Job, making: _Making) -> None:
+    async def _make(self, job: ResponseJob, making: _Making) -> None:
         spool, failure = making.spool, Unavailable("the server is stopping; try again")
         try:
             keeps = await job.make(spool)
@@ -239,7 +248,7 @@ class Responses:
         finally:
             self._stop_joining(job.key, making)
 
-    async def _file(self, job: Job, making: _Making) -> None:
+    async def _file(self, job: ResponseJob, making: _Making) -> None:
         (repository_id, era, digest), spool = job.key, making.spool
         path = f"{self._folder}/{repository_id}-{era.epoch}{'c' * era.condemning}-{digest}-{spool.crc32:08x}"
 
@@ -252,11 +261,11 @@ class Responses:
             return None
 
         if (seen := await self._runtime.threads.run(move)) and seen.size == spool.size_bytes:
-            self._keep(job.key, kept := Kept(path, spool.size_bytes, spool.crc32, seen))
+            self._keep(job.key, kept := CachedResponse(path, spool.size_bytes, spool.crc32, seen))
             if making.asked > 1:
                 job.repeated(kept)
 
-    def _keep(self, key: Key, kept: Kept) -> None:
+    def _keep(self, key: ResponseKey, kept: CachedResponse) -> None:
         limits = self._runtime.limits
         if key in self._kept:
             self._drop([key], spared=kept.path)
@@ -266,7 +275,7 @@ class Responses:
         while self._kept_bytes > limits.response_cache_bytes_max or len(self._kept) > limits.responses_max:
             self._drop([next(iter(self._kept))])
 
-    def _drop(self, keys: Iterable[Key], spared: str = "") -> None:
+    def _drop(self, keys: Iterable[ResponseKey], spared: str = "") -> None:
         paths = []
         for key in keys:
             kept, others = self._kept.pop(key), self._by_repository[key.repository_id]

@@ -10,9 +10,9 @@ from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
 from ravenna.limits import KIB, MIB
 from ravenna.packs import compiled_reads
 from ravenna.replica.fetch.covered import Covered
-from ravenna.replica.fetch.negotiation import Order, peel
+from ravenna.replica.fetch.negotiation import PackRequest, peel
 from ravenna.replica.fetch.tags import Tags
-from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.graph.commit_walks import CommitWalker
 
 FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)
 
@@ -31,7 +31,7 @@ class Selection:
     clone that holds only for trees and files."""
 
     def __init__(
-        self, order: Order, history: History, tags: Tags | None, prepared: Container[bytes] = ()
+        self, order: PackRequest, history: CommitWalker, tags: Tags | None, prepared: Container[bytes] = ()
     ) -> None:
         self.objects: dict[bytes, int] = {}  # with their kinds
         self.met: set[bytes] = set()  # the prepared objects that the wants or these link to

@@ -17,8 +17,8 @@ from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import pack_name
-from ravenna.replica.fetch.response_cache import Kept, Key
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.fetch.response_cache import CachedResponse, ResponseKey
+from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.runtime import Runtime, each
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class SharedResponses:
         self._runtime = runtime
         self._offered: deque[float] = deque()  # the times of the last few
 
-    def offer(self, key: Key, kept: Kept) -> None:
+    def offer(self, key: ResponseKey, kept: CachedResponse) -> None:
         """The answers for a branch that moves all the time are soon of no use, so only a few are taken."""
         if kept.shared or key.era.condemning:
             return
@@ -67,7 +67,7 @@ class SharedResponses:
             kept.shared = True
             self._runtime.tasks.spawn(self._upload(key, kept))
 
-    async def replay(self, key: Key, spool: Spool) -> bool:
+    async def replay(self, key: ResponseKey, spool: ResponseSpool) -> bool:
         """Write the answer, if the blob store has it whole."""
         if key.era.condemning or not (body := await self._find_soon(key)):
             return False
@@ -91,10 +91,10 @@ class SharedResponses:
         finally:
             self._cache.remove_scratch(folder)
 
-    def _record_key(self, key: Key) -> str:
+    def _record_key(self, key: ResponseKey) -> str:
         return f"{responses_folder(self._follower.id)}/{pack_name(key.era.epoch, key.digest)}"
 
-    async def _find_soon(self, key: Key) -> Piece | None:
+    async def _find_soon(self, key: ResponseKey) -> Piece | None:
         """A replica that has every pack does not need the blob store, so it hardly waits for it."""
         id, packs = self._follower.id, self._follower.state.packs
         warm = all(self._cache.at_hand(id, name) for name in packs)
@@ -103,7 +103,7 @@ class SharedResponses:
                 return await self._find(key)
         return None
 
-    async def _find(self, key: Key) -> Piece | None:
+    async def _find(self, key: ResponseKey) -> Piece | None:
         try:
             data = await self._blobs.get(where := self._record_key(key))
             record = unwrap(pb.SharedResponse, data, where)
@@ -115,14 +115,14 @@ class SharedResponses:
             return None
         return Piece(f"{where}.{record.body}", "", "only", 0, record.bytes, record.crc32)
 
-    async def _forget(self, key: Key, error: RavennaError) -> None:
+    async def _forget(self, key: ResponseKey, error: RavennaError) -> None:
         log.warning(
             "a cached answer is dropped", extra={"repository_id": key.repository_id, "cause": str(error)}
         )
         with suppress(RavennaError):
             await self._blobs.delete(self._record_key(key))
 
-    async def _upload(self, key: Key, kept: Kept) -> None:
+    async def _upload(self, key: ResponseKey, kept: CachedResponse) -> None:
         follower, limits, where = self._follower, self._runtime.limits, self._record_key(key)
         record = pb.SharedResponse(body=self._runtime.new_id(), bytes=kept.size_bytes, crc32=kept.crc32)
         bytes_max = _FREE_BYTES + _REPOSITORY_SIZES * sum(p.pack_bytes for p in follower.state.packs.values())

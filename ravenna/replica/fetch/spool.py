@@ -24,7 +24,7 @@ def read_exactly(descriptor: int, start: int, length: int) -> bytes:
     return data
 
 
-class Spool:
+class ResponseSpool:
     """If the file cannot be written, or there is to be none, the rest passes through memory a piece at a
     time, and the maker waits for the slowest reader.
 

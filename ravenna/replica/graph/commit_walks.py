@@ -6,15 +6,15 @@ from collections.abc import Collection, Container, Iterable
 
 from ravenna.git.content import Commit, parse_commit
 from ravenna.git.entries import TooLarge
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 
 _SLACK_COMMITS = 100
 
 
-class History:
+class CommitWalker:
     """Its reader's budget bounds every walk."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ObjectReader) -> None:
         self.reader = reader
         self._commits: dict[bytes, Commit] = {}
 

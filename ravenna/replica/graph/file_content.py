@@ -13,8 +13,8 @@ from ravenna.git.entries import BadEntry, TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.limits import KIB, MIB
 from ravenna.packs.checksums import GIT_FILES, LargeFile, StoredChecksums, checked_part, checksums_of
-from ravenna.packs.reader import Reader
-from ravenna.packs.stored import Damaged, following_manifest
+from ravenna.packs.reader import ObjectReader
+from ravenna.packs.stored import DamagedPack, following_manifest
 from ravenna.replica.graph.objects import BUDGET
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
@@ -56,7 +56,7 @@ class FileContent:
                     async for piece in checked:
                         yield piece
                         wanted = wanted[len(piece) :]
-            except Damaged:  # The blob store's own copy is at fault.
+            except DamagedPack:  # The blob store's own copy is at fault.
                 raise
             except DataLoss as error:
                 if mended_at == wanted.start:
@@ -81,8 +81,8 @@ class FileContent:
     async def store_checksums(self) -> None:
         await self._parts.checksums.load_or_make(self._as_large_file())
 
-    def _reader(self) -> Reader:
-        return Reader(self._repository.locator, BUDGET)
+    def _reader(self) -> ObjectReader:
+        return ObjectReader(self._repository.locator, BUDGET)
 
     def _as_large_file(self) -> LargeFile:
         stored = StoredChecksums(self._repository.id, GIT_FILES, self._parts.store.blobs, self._runtime)
@@ -91,7 +91,7 @@ class FileContent:
     async def _compute_checksums(self) -> BlockChecksums:
         try:
             return await checksums_of(self.whole(), self._runtime)
-        except Damaged:
+        except DamagedPack:
             raise
         except DataLoss:  # If the cache was at fault, it has been mended.
             return await checksums_of(self.whole(), self._runtime)
@@ -147,7 +147,7 @@ class FileContent:
             for at in range(0, len(content), _CHUNK_BYTES):
                 yield content[at : at + _CHUNK_BYTES]
 
-    async def _inflated(self, reader: Reader) -> AsyncGenerator[bytes, None]:
+    async def _inflated(self, reader: ObjectReader) -> AsyncGenerator[bytes, None]:
         inflater = zlib.decompressobj()
         has_header = True
         async with aclosing(reader.stream_entry(self._oid)) as pieces:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile
-from ravenna.git.commits import Text
+from ravenna.git.commits import CommitText
 from ravenna.git.content import Commit, parse_commit
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
-from ravenna.git.packfile import Written
-from ravenna.git.trees import FOLDER, Item, Path, Tree
-from ravenna.git.unpack import Budget
+from ravenna.git.packfile import WrittenPack
+from ravenna.git.trees import FOLDER, Path, Tree, TreeEntry
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import GIB, KIB, MIB, size_text
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import pack_of
 from ravenna.replica.write.checked import CheckedPack
@@ -22,7 +22,7 @@ from ravenna.runtime import Runtime
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-BUDGET = Budget(objects=250_000, inflated_bytes=2 * GIB)
+BUDGET = ReadBudget(objects=250_000, inflated_bytes=2 * GIB)
 
 _INLINE_BYTES_MAX = 128 * KIB
 _PARSED_BYTES_MAX = 32 * MIB
@@ -30,7 +30,7 @@ _PARSED_GROWTH = 6
 _WIDE_TREES_MAX = 3
 
 
-class Pushed(NamedTuple):
+class PushedObject(NamedTuple):
     """An object of a landing, which is checked and not yet stored."""
 
     kind: int
@@ -38,25 +38,25 @@ class Pushed(NamedTuple):
     entry: bytes  # as it came, so perhaps a delta
 
 
-class Objects:
+class ObjectGraph:
     """Past its budget, or at a commit or a tree that is too large to read in process, it raises
     `TooLarge`."""
 
     def __init__(self, repository: Repository, runtime: Runtime) -> None:
         self.format = repository.format
-        self.reader = Reader(repository.locator, BUDGET)
+        self.reader = ObjectReader(repository.locator, BUDGET)
         self.empty_tree = self.format.oid(TREE, b"")
         self.made: dict[bytes, tuple[int, bytes]] = {}
         self.made_bytes = 0
-        self.pushed: dict[bytes, Pushed] = {}
+        self.pushed: dict[bytes, PushedObject] = {}
         self._runtime = runtime
-        self._parsed = Memory(_PARSED_BYTES_MAX)
+        self._parsed = LruCache(_PARSED_BYTES_MAX)
         self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
 
     def take(self, pack: CheckedPack) -> None:
         """A pack that is checked and not stored."""
         for oid, (kind, content, _) in pack.objects.items():
-            self.pushed.setdefault(oid, Pushed(kind, content, pack.entries[oid]))
+            self.pushed.setdefault(oid, PushedObject(kind, content, pack.entries[oid]))
 
     async def add(self, kind: int, data: bytes) -> bytes:
         oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)
@@ -104,8 +104,8 @@ class Objects:
             self._parsed.put(oid, commit := parse_commit(await self.read(oid), self.format), 0)
         return commit
 
-    async def text(self, commit: bytes) -> Text:
-        return Text.parse(await self.read(commit))
+    async def text(self, commit: bytes) -> CommitText:
+        return CommitText.parse(await self.read(commit))
 
     async def tree(self, oid: bytes) -> Tree:
         tree: Tree | None = self._parsed.get(oid) or self._wide.get(oid)
@@ -121,13 +121,13 @@ class Objects:
         else:
             self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}
 
-    async def find(self, root: bytes, path: Path) -> Item | None:
-        item: Item | None = Item(FOLDER, root)
+    async def find(self, root: bytes, path: Path) -> TreeEntry | None:
+        item: TreeEntry | None = TreeEntry(FOLDER, root)
         for name in path:
             item = (await self.tree(item.oid)).get(name) if item and item.mode == FOLDER else None
         return item
 
-    async def edit(self, oid: bytes, changes: Mapping[bytes, Item | None]) -> bytes:
+    async def edit(self, oid: bytes, changes: Mapping[bytes, TreeEntry | None]) -> bytes:
         """The id of the tree that has these entries instead. The empty one is not added."""
         tree = await self.tree(oid)
         if not (changes := {name: item for name, item in changes.items() if tree.get(name) != item}):
@@ -146,7 +146,7 @@ class Objects:
         weight = 8 * self.made_bytes + sum(map(len, taken.values()))
         return await self.heavy(weight, _thin_pack, list(taken.values()), made, self.format)
 
-    async def complete_pack(self) -> tuple[bytes, Written]:
+    async def complete_pack(self) -> tuple[bytes, WrittenPack]:
         """A pack for C git, with all that is pushed or made."""
         objects = {oid: (kind, content) for oid, (kind, content, _) in self.pushed.items()} | self.made
         weight = 8 * sum(len(content) + 32 for _, content in objects.values())
@@ -160,6 +160,8 @@ def _thin_pack(taken: list[bytes], made: list[tuple[int, bytes]], format: Object
     return pack_of([*taken, *(entries.encode_whole(kind, content, 1) for kind, content in made)], format)
 
 
-def _complete_pack(objects: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat) -> tuple[bytes, Written]:
+def _complete_pack(
+    objects: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat
+) -> tuple[bytes, WrittenPack]:
     whole = [entries.whole_entry(oid, kind, content) for oid, (kind, content) in objects.items()]
     return packfile.pack_in_memory(whole, format)

@@ -5,34 +5,34 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from ravenna.access import Caller, rights
-from ravenna.concurrency.fairness import Flow, Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FairSemaphore, Flow
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, KIND_NAMES, SHA1, TAG, TREE, describe
 from ravenna.git.revisions import Revision, parse_revision
 from ravenna.limits import size_text
 from ravenna.refcas.archive import Archive
-from ravenna.refcas.history import Past, check_version
+from ravenna.refcas.history import LogHistory, check_version
 from ravenna.refcas.state import State
 from ravenna.replica.fetch.negotiation import peel
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.visibility import Visibility
 from ravenna.replica.parts import Parts
-from ravenna.replica.state.admission import Turnstile
+from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 
 _REF_BYTES = 320  # in memory
 
 
-class Found(NamedTuple):
+class ResolvedRevision(NamedTuple):
     oid: bytes
     kind: int
     ref: bytes = b""
 
 
-class Scene:
+class Snapshot:
     """The current state moves at every await. So take what is needed of it before the first."""
 
     def __init__(self, repository: Repository, state: State, visibility: Visibility, parts: Parts) -> None:
@@ -40,10 +40,10 @@ class Scene:
         self.visibility = visibility
         self.state = state
         self.version = state.version
-        self.objects = Objects(repository, parts.runtime)
+        self.objects = ObjectGraph(repository, parts.runtime)
         self.is_past = state is not repository.state
 
-    async def resolve(self, *texts: str) -> list[Found]:
+    async def resolve(self, *texts: str) -> list[ResolvedRevision]:
         revisions = [parse_revision(text) for text in texts]
         starts = [self._ref_of(revision) for revision in revisions]
         found = []
@@ -56,8 +56,8 @@ class Scene:
             if not kind:
                 raise _unknown(revision)
             for step in revision.steps:
-                oid, kind, _ = await self._step(Found(oid, kind), step, revision)
-            found.append(Found(oid, kind, ref))
+                oid, kind, _ = await self._step(ResolvedRevision(oid, kind), step, revision)
+            found.append(ResolvedRevision(oid, kind, ref))
         return found
 
     async def readable_kind(self, oid: bytes) -> int:
@@ -76,15 +76,19 @@ class Scene:
     async def commits(self, *texts: str) -> list[bytes]:
         return [await self.commit_of(found) for found in await self.resolve(*texts)]
 
-    async def peeled(self, found: Found) -> Found:
-        return Found(*(await peel(found.oid, self.objects.reader))[1:]) if found.kind == TAG else found
+    async def peeled(self, found: ResolvedRevision) -> ResolvedRevision:
+        return (
+            ResolvedRevision(*(await peel(found.oid, self.objects.reader))[1:])
+            if found.kind == TAG
+            else found
+        )
 
-    async def commit_of(self, found: Found) -> bytes:
+    async def commit_of(self, found: ResolvedRevision) -> bytes:
         if (found := await self.peeled(found)).kind != COMMIT:
             raise InvalidArgument(f"the revision must be a commit, and is {describe(found.kind, found.oid)}")
         return found.oid
 
-    async def root_of(self, found: Found) -> tuple[bytes, bytes]:
+    async def root_of(self, found: ResolvedRevision) -> tuple[bytes, bytes]:
         """The commit, if there is one, and the tree."""
         if (found := await self.peeled(found)).kind == TREE:
             return b"", found.oid
@@ -110,11 +114,11 @@ class Scene:
             raise InvalidArgument(f"the id {start} is ambiguous: give more of its digits")
         return oids.pop() if oids else b""
 
-    async def _step(self, found: Found, step: bytes, revision: Revision) -> Found:
+    async def _step(self, found: ResolvedRevision, step: bytes, revision: Revision) -> ResolvedRevision:
         if step == b"^{}":
             return await self.peeled(found)
         if step == b"^{%s}" % KIND_NAMES[TREE]:
-            return Found((await self.root_of(found))[1], TREE)
+            return ResolvedRevision((await self.root_of(found))[1], TREE)
         oid = await self.commit_of(found)
         number = 0 if step.endswith(b"}") else int(step[1:] or 1)
         steps, parent = (number, 1) if step.startswith(b"~") else (min(number, 1), number)
@@ -122,7 +126,7 @@ class Scene:
             if len(parents := (await self.objects.commit(oid)).parents) < parent:
                 raise _unknown(revision)
             oid = parents[parent - 1]
-        return Found(oid, COMMIT)
+        return ResolvedRevision(oid, COMMIT)
 
 
 def _unknown(revision: Revision) -> NotFound:
@@ -132,21 +136,21 @@ def _unknown(revision: Revision) -> NotFound:
     return NotFound(f"there is no revision '{show(revision.text)}'{hint}")
 
 
-class Scenes:
-    def __init__(self, registry: Registry, turnstile: Turnstile, parts: Parts) -> None:
+class Snapshots:
+    def __init__(self, registry: Registry, admission: Admission, parts: Parts) -> None:
         limits = self._limits = parts.runtime.limits
         self._registry = registry
-        self._turnstile = turnstile
+        self._admission = admission
         self._parts = parts
-        self._past_states = Memory(limits.past_states_bytes_max)
-        self.past_reads = Slots(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
+        self._past_states = LruCache(limits.past_states_bytes_max)
+        self.past_reads = FairSemaphore(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
 
     @asynccontextmanager
     async def enter(
         self, caller: Caller, name: str, version: int = 0, writes: bool = False
-    ) -> AsyncIterator[Scene]:
-        with await self._turnstile.enter(Flow((name, writes), caller.key)):
-            need = rights.Need.WRITE if writes else rights.Need.READ
+    ) -> AsyncIterator[Snapshot]:
+        with await self._admission.enter(Flow((name, writes), caller.key)):
+            need = rights.Permission.WRITE if writes else rights.Permission.READ
             try:
                 repository = await self._registry.get(caller, name, need)
                 yield await self.at(repository, version, Visibility.of(caller, repository))
@@ -158,13 +162,13 @@ class Scenes:
 
     async def at(
         self, repository: Repository, version: int = 0, visibility: Visibility | None = None
-    ) -> Scene:
+    ) -> Snapshot:
         """With no `visibility`, it is for a caller that has a token for the repository."""
         visibility = visibility or Visibility(repository, is_outsider=False)
         if version > repository.state.version:  # This node may be allowed to lag.
             await repository.refresh()
         if version in (0, (state := repository.state).version):
-            return Scene(repository, state, visibility, self._parts)
+            return Snapshot(repository, state, visibility, self._parts)
         check_version(version, state.oldest_version, state.header.horizon_version, state.version)
         if not (past := self._past_states.get(key := (repository.id, version))):
             async with self.past_reads.hold():
@@ -172,7 +176,7 @@ class Scenes:
                 past = self._past_states.get(key) or await self.past(repository).state_at(version, archive)
             past = State(past.header, version, past.refs)
             self._past_states.put(key, past, _REF_BYTES * len(past.refs.targets))
-        return Scene(repository, past, visibility, self._parts)
+        return Snapshot(repository, past, visibility, self._parts)
 
-    def past(self, repository: Repository) -> Past:
-        return Past(repository.id, self._parts.refcas, self._parts.runtime.threads)
+    def past(self, repository: Repository) -> LogHistory:
+        return LogHistory(repository.id, self._parts.refcas, self._parts.runtime.threads)

@@ -6,8 +6,8 @@ from ravenna.errors import FailedPrecondition, show
 from ravenna.git import checkout
 from ravenna.git.content import without_shared_ends
 from ravenna.git.entries import TooLarge
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK, Item, Path, Tree, join
-from ravenna.replica.graph.objects import Objects
+from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK, Path, Tree, TreeEntry, join
+from ravenna.replica.graph.objects import ObjectGraph
 
 # A few small trees can name each other so often that they hold billions of paths.
 _PATHS_MAX = 1_000_000
@@ -18,11 +18,11 @@ class ChangedFile(NamedTuple):
     """A file, a symlink or a submodule. It is None on a side that lacks it, or has a folder there."""
 
     path: Path
-    before: Item | None
-    after: Item | None
+    before: TreeEntry | None
+    after: TreeEntry | None
 
 
-async def changed_files(objects: Objects, old_root: bytes, new_root: bytes) -> list[ChangedFile]:
+async def changed_files(objects: ObjectGraph, old_root: bytes, new_root: bytes) -> list[ChangedFile]:
     """In no order. Raises `TooLarge`."""
     if old_root == new_root:
         return []
@@ -52,19 +52,19 @@ async def changed_files(objects: Objects, old_root: bytes, new_root: bytes) -> l
 
 
 def _changed_entries(
-    objects: Objects, old: bytes, new: bytes
-) -> list[tuple[bytes, Item | None, Item | None]]:
+    objects: ObjectGraph, old: bytes, new: bytes
+) -> list[tuple[bytes, TreeEntry | None, TreeEntry | None]]:
     old_part, new_part = without_shared_ends(old, new, objects.format)
     old_tree = Tree(old_part, objects.format)
     new_tree = Tree(new_part, objects.format)
     return [(name, old_tree.get(name), new_tree.get(name)) for name in old_tree.names_changed_in(new_tree)]
 
 
-def as_file(item: Item | None) -> Item | None:
+def as_file(item: TreeEntry | None) -> TreeEntry | None:
     return None if item and item.mode == FOLDER else item
 
 
-async def check_checkout(objects: Objects, changes: list[ChangedFile]) -> None:
+async def check_checkout(objects: ObjectGraph, changes: list[ChangedFile]) -> None:
     """Raise if git could not check out one of the new files.
 
     A fault that was there before is let be, so that it holds up no other change and can be repaired.
@@ -77,7 +77,7 @@ async def check_checkout(objects: Objects, changes: list[ChangedFile]) -> None:
             raise FailedPrecondition(f"'{show(join(path))}' {problem}, which git cannot check out")
 
 
-async def _checkout_problem(objects: Objects, path: Path, item: Item) -> str | None:
+async def _checkout_problem(objects: ObjectGraph, path: Path, item: TreeEntry) -> str | None:
     if problem := checkout.path_problem(join(path)):
         return problem
     if item.mode == SYMLINK:

@@ -20,13 +20,13 @@ from contextlib import suppress
 
 from ravenna.errors import show
 from ravenna.git.commits import Hints
-from ravenna.git.trees import FOLDER, Item, Path, join
+from ravenna.git.trees import FOLDER, Path, TreeEntry, join
 from ravenna.limits import Limits
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file, changed_files
 from ravenna.replica.land.earlier import EarlierCommit, EarlierFile, EarlierWork
 from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_merge import Native
+from ravenna.replica.land.git_merge import GitMerger
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import MergeTrees
 from ravenna.replica.land.result import Conflict, Refused
@@ -48,8 +48,8 @@ class Audit:
         head: bytes,
         finder: SeriesFinder,
         mainline: Mainline,
-        objects: Objects,
-        native: Native,
+        objects: ObjectGraph,
+        native: GitMerger,
         merge_trees: MergeTrees,
         limits: Limits,
     ) -> None:
@@ -123,7 +123,7 @@ class Audit:
                 await meter.next_turn()
         return sorted(paths)
 
-    def _folder_oid(self, item: Item | None) -> bytes:
+    def _folder_oid(self, item: TreeEntry | None) -> bytes:
         return item.oid if item and item.mode == FOLDER else self._objects.empty_tree
 
     async def _verify(self, commit: EarlierCommit, work: EarlierWork) -> None:
@@ -217,8 +217,8 @@ class Audit:
         commit: EarlierCommit,
         change: ChangedFile,
         file: EarlierFile,
-        theirs: Item | None,
-        ours: Item | None,
+        theirs: TreeEntry | None,
+        ours: TreeEntry | None,
     ) -> bool:
         """Where other lines stand in place of the change's, only history tells a rewrite from a revert that
         was followed by other work."""
@@ -229,7 +229,7 @@ class Audit:
         if not is_gone and (await contents.shows(change, theirs) or not await contents.shows(change, ours)):
             return False
         path = file.moved_to or change.path
-        newer: Item | None = theirs
+        newer: TreeEntry | None = theirs
         async for oid in self._history_of(path, commit.oid):
             version = await contents.version(oid, path)
             if version != newer and version:
@@ -334,7 +334,7 @@ class Audit:
                 return change.path
         return None
 
-    async def _moved_version(self, path: Path, file: EarlierFile, since: bytes) -> Item | None:
+    async def _moved_version(self, path: Path, file: EarlierFile, since: bytes) -> TreeEntry | None:
         """The version at the tip of a file that is no longer at its path, if it was renamed."""
         if file.moved_to == ():
             return None

@@ -8,31 +8,31 @@ from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
 from ravenna.git.receive import Command
-from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
-from ravenna.replica.graph.objects import BUDGET, Objects
-from ravenna.replica.land.git_merge import Native
+from ravenna.replica.graph.objects import BUDGET, ObjectGraph
+from ravenna.replica.land.git_merge import GitMerger
 from ravenna.replica.land.mainline import Mainline
-from ravenna.replica.land.pending_commit import Draft
-from ravenna.replica.land.rebase import Placing
-from ravenna.replica.land.result import CONFLICT, REPEATED, Conflict, Refused, Result
+from ravenna.replica.land.pending_commit import PendingCommit
+from ravenna.replica.land.rebase import Rebaser
+from ravenna.replica.land.result import CONFLICT, REPEATED, Conflict, LandingResult, Refused
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.pipeline import Pipeline
-from ravenna.replica.write.request import LandingStep, Mark, WriteRequest
+from ravenna.replica.write.request import LandingStep, Provenance, WriteRequest
 
 
 class Landing(NamedTuple):
-    head: bytes | Draft
+    head: bytes | PendingCommit
     pushed: CheckedPack | None  # objects that are checked, and not stored
-    mark: Mark
+    mark: Provenance
     name: str  # that the repository was asked for by
 
 
-class Batch:
+class LandingBatch:
     """One try, from the repository's state of the moment."""
 
     def __init__(self, repository: Repository, branch: bytes, mainline: Mainline, parts: Parts) -> None:
@@ -40,15 +40,15 @@ class Batch:
         self._branch = branch
         self._parts = parts
         self._limits = parts.runtime.limits
-        self._objects = Objects(repository, parts.runtime)
+        self._objects = ObjectGraph(repository, parts.runtime)
         self._mainline = mainline
         self._version = repository.state.version
         self._tips = [repository.state.refs.oid(branch)]
-        self._marks: list[Mark] = []
+        self._marks: list[Provenance] = []
         self._pushed_bytes = 0
         self._name = repository.state.header.name
         # Each holds only if that many steps are committed.
-        self._results: list[tuple[Result | RavennaError, int]] = []
+        self._results: list[tuple[LandingResult | RavennaError, int]] = []
 
     @property
     def is_full(self) -> bool:
@@ -66,18 +66,18 @@ class Batch:
     async def add(self, landing: Landing) -> None:
         objects, tip = self._objects, self._tips[-1]
         counts = len(objects.made), len(objects.pushed)
-        result: Result | RavennaError
+        result: LandingResult | RavennaError
         try:
             result = await self._place(landing)
         except Conflict as conflict:
-            result = Result(CONFLICT, conflicts=conflict.paths)
+            result = LandingResult(CONFLICT, conflicts=conflict.paths)
         except TooLarge:
             result = LimitExceeded("a commit or a tree is too large to land; rebase it yourself")
         except ObjectMissing:
             result = Unavailable("a garbage collection has taken some of the commits' objects; try again")
         except RavennaError as error:
             result = error
-        reached = result.commit if isinstance(result, Result) and result.outcome != REPEATED else b""
+        reached = result.commit if isinstance(result, LandingResult) and result.outcome != REPEATED else b""
         if reached in (b"", tip):
             objects.keep_first(*counts)
         if reached and (reached != tip or landing.mark.key):  # A key is recorded even if nothing moves.
@@ -89,7 +89,7 @@ class Batch:
             self._mainline.reset()  # It may have been stopped halfway.
         self._results.append((result, len(self._marks)))
 
-    async def commit(self, pipeline: Pipeline) -> list[Result | RavennaError]:
+    async def commit(self, pipeline: Pipeline) -> list[LandingResult | RavennaError]:
         """The results of the first few. The rest lost a race, and must be tried again."""
         versions = [self._version]
         try:
@@ -106,24 +106,24 @@ class Batch:
             if steps < len(versions)
         ]
 
-    async def _place(self, landing: Landing) -> Result:
+    async def _place(self, landing: Landing) -> LandingResult:
         state, objects, branch = self._repository.state, self._objects, self._branch
         if landing.name != self._name or state.header.deleted_ms:
             raise FailedPrecondition(f"repository {landing.name} has been renamed or deleted")
         if seen := idempotency.earlier(state, landing.mark):
-            return Result(REPEATED, seen.oid, version=seen.version)
+            return LandingResult(REPEATED, seen.oid, version=seen.version)
         if not (self._tips[-1] or may_create(state, branch)):
             raise FailedPrecondition(
                 f"there is no branch {show(branch.removeprefix(refnames.BRANCHES))} to land on"
             )
-        objects.reader = Reader(self._repository.locator, BUDGET)
+        objects.reader = ObjectReader(self._repository.locator, BUDGET)
         if landing.pushed:
             objects.take(landing.pushed)
         committer = Person.of_actor(landing.mark.origin.actor, self._parts.runtime.now_ms())
-        placing = Placing(
-            self._mainline, objects, Native(objects, self._repository, self._parts), self._limits
+        placing = Rebaser(
+            self._mainline, objects, GitMerger(objects, self._repository, self._parts), self._limits
         )
-        if isinstance(landing.head, Draft):
+        if isinstance(landing.head, PendingCommit):
             return await placing.make(self._tips[-1], landing.head, committer)
         return await placing.place(self._tips[-1], landing.head, committer)
 

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from ravenna.git.trees import Item, Path
+from ravenna.git.trees import Path, TreeEntry
 from ravenna.replica.graph.tree_changes import ChangedFile
 
 _CHANGES_OF_A_FILE_MAX = 16  # Older ones are remembered as one.
@@ -23,7 +23,7 @@ class EarlierFile:
 
     changes: list[tuple[EarlierCommit, ChangedFile]] = field(default_factory=list)
     # The versions on the branch and in the landing with which it last passed the audit.
-    passed: tuple[Item | None, Item | None] | None = None
+    passed: tuple[TreeEntry | None, TreeEntry | None] | None = None
     # Where the branch has moved it. Empty if the branch has deleted it, and None if no one has looked.
     moved_to: Path | None = None
     rewritten: frozenset[bytes] = frozenset()  # commits whose lines others have replaced

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.git.hashes import TREE
-from ravenna.git.trees import FILE, SUBMODULE, Item, Path
+from ravenna.git.trees import FILE, SUBMODULE, Path, TreeEntry
 from ravenna.limits import KIB, MIB
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file
-from ravenna.replica.land.git_merge import Native
+from ravenna.replica.land.git_merge import GitMerger
 from ravenna.replica.land.lines import LineEdit, Lines
 from ravenna.replica.land.result import Conflict
 
@@ -22,18 +22,18 @@ _LOOKUP_WEIGHT_BYTES = 1 * KIB
 class Contents:
     """For one landing. A version of a file is its tree entry, or None where there is no such file."""
 
-    def __init__(self, objects: Objects, native: Native) -> None:
+    def __init__(self, objects: ObjectGraph, native: GitMerger) -> None:
         self._objects = objects
         self._native = native
-        self._split = Memory(_SPLIT_BYTES_MAX)
+        self._split = LruCache(_SPLIT_BYTES_MAX)
 
-    async def version(self, commit: bytes, path: Path) -> Item | None:
+    async def version(self, commit: bytes, path: Path) -> TreeEntry | None:
         meter = self._objects.reader.meter
         if meter.ends_turn(_LOOKUP_WEIGHT_BYTES):  # Trees that are parsed already are found with no wait.
             await meter.next_turn()
         return as_file(await self._objects.find((await self._objects.commit(commit)).tree, path))
 
-    async def holds(self, change: ChangedFile, version: Item | None) -> bool:
+    async def holds(self, change: ChangedFile, version: TreeEntry | None) -> bool:
         """Whether the version has all of the change. This is the exact test, and may run git."""
         _, before, after = change
         if version == after:
@@ -68,13 +68,13 @@ class Contents:
         versions = [await self.version(commit, path) for commit in commits]
         return any(version and version.mode == after.mode for version in versions)
 
-    async def shows(self, change: ChangedFile, version: Item | None) -> bool:
+    async def shows(self, change: ChangedFile, version: TreeEntry | None) -> bool:
         """Whether the change has telltale lines, and the version has them as the change left them."""
         edit = await self._edit(change)
         lines = await self._lines(version)
         return bool(version and edit and lines is not None and edit.shows_in(lines))
 
-    async def undoes(self, change: ChangedFile, version: Item | None) -> bool:
+    async def undoes(self, change: ChangedFile, version: TreeEntry | None) -> bool:
         """Whether the version has taken the change back. To rewrite it is not to take it back."""
         _, before, after = change
         if version in (before, after):
@@ -93,13 +93,15 @@ class Contents:
             return await self._objects.heavy(_weight(lines), edit.is_undone_in, lines)
         return await self._applied(change, version) not in (None, version.oid)
 
-    async def lacks(self, change: ChangedFile, version: Item | None) -> bool:
+    async def lacks(self, change: ChangedFile, version: TreeEntry | None) -> bool:
         """Whether the version has no line of the change, be it undone or rewritten."""
         edit = await self._edit(change)
         lines = await self._lines(version)
         return bool(edit and lines is not None and edit.is_gone_from(lines))
 
-    async def restores_part(self, change: ChangedFile, version: Item | None, restored: Item | None) -> bool:
+    async def restores_part(
+        self, change: ChangedFile, version: TreeEntry | None, restored: TreeEntry | None
+    ) -> bool:
         """Whether `version` has undone some lines of the change that `restored` has."""
         edit = await self._edit(change)
         lines = await self._lines(version)
@@ -136,7 +138,7 @@ class Contents:
             return None
         return await self._objects.heavy(_weight(before) + _weight(after), LineEdit, before, after)
 
-    async def _lines(self, version: Item | None) -> Lines | None:
+    async def _lines(self, version: TreeEntry | None) -> Lines | None:
         """None unless it is text."""
         if not version:
             return ()
@@ -152,7 +154,7 @@ class Contents:
         self._split.put(version.oid, lines, len(data) + _weight(lines))
         return lines
 
-    async def _applied(self, change: ChangedFile, version: Item) -> bytes | None:
+    async def _applied(self, change: ChangedFile, version: TreeEntry) -> bytes | None:
         """The blob that git makes by applying the change to the version, or None if they conflict."""
         objects = self._objects
         counts = len(objects.made), len(objects.pushed)
@@ -169,7 +171,7 @@ class Contents:
         return merged.oid if merged else None
 
 
-def _lacks_mode(change: ChangedFile, version: Item) -> bool:
+def _lacks_mode(change: ChangedFile, version: TreeEntry) -> bool:
     """Whether the change sets a mode that the version does not have."""
     _, before, after = change
     return bool(before and after and before.mode != after.mode != version.mode)

@@ -12,7 +12,7 @@ from ravenna.git.commits import Hints, Person, compose
 from ravenna.git.hashes import COMMIT, KINDS_BY_NAME
 from ravenna.git.process import GitFailed, RunningTime
 from ravenna.limits import KIB, MIB, size_text
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.result import Conflict
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
@@ -26,10 +26,10 @@ _FORKS_MAX = 1000
 _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 
 
-class Native:
+class GitMerger:
     """For one landing, whose runs of git share one allowance of time, since others wait behind it."""
 
-    def __init__(self, objects: Objects, repository: Repository, parts: Parts) -> None:
+    def __init__(self, objects: ObjectGraph, repository: Repository, parts: Parts) -> None:
         self._objects = objects
         self._repository = repository
         self._parts = parts

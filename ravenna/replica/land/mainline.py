@@ -5,12 +5,12 @@ import heapq
 from bisect import insort
 from collections.abc import Callable
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.git.commits import Hints
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
 from ravenna.limits import MIB, Limits
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files
 from ravenna.replica.land.earlier import EarlierWorkCache
 
@@ -30,7 +30,7 @@ class Mainline:
     def __init__(self, limits: Limits) -> None:
         self._commits_max = limits.mainline_commits_max
         # These hold facts about commits, and not about the tip, so they outlive a reset.
-        self._changes = Memory(_CHANGES_BYTES_MAX)
+        self._changes = LruCache(_CHANGES_BYTES_MAX)
         self.earlier_work = EarlierWorkCache(limits.earlier_changes_max)
         self.reset()
 
@@ -43,7 +43,7 @@ class Mainline:
         self._namesakes: dict[int, list[bytes]] = {}
         self._reverted: dict[int, list[tuple[int, bytes]]] = {}
 
-    async def move_to(self, tip: bytes, objects: Objects) -> None:
+    async def move_to(self, tip: bytes, objects: ObjectGraph) -> None:
         """What it knows still holds if the new tip descends from the old one."""
         old = self.tip
         if tip == old and len(self.reached) < self._commits_max:
@@ -71,15 +71,15 @@ class Mainline:
     def knows(self, oid: bytes) -> bool:
         return oid in self.reached or oid in self.copies
 
-    async def has(self, oid: bytes, objects: Objects) -> bool:
+    async def has(self, oid: bytes, objects: ObjectGraph) -> bool:
         """Under its own id, or by a copy's claim. Raises `TooLarge` if that lies too far back."""
         return self.knows(oid) or await self._search(oid, objects, self.knows)
 
-    async def has_ancestor(self, oid: bytes, objects: Objects) -> bool:
+    async def has_ancestor(self, oid: bytes, objects: ObjectGraph) -> bool:
         """Under its own id. Raises `TooLarge` if that lies too far back."""
         return oid in self.reached or await self._search(oid, objects, self.reached.__contains__)
 
-    async def look_back_to(self, oid: bytes, objects: Objects, commits_max: int) -> None:
+    async def look_back_to(self, oid: bytes, objects: ObjectGraph, commits_max: int) -> None:
         """Learn the hints of the commits since this one, or of so many more. Raises `TooLarge`."""
         enough = len(self.reached) + commits_max
         if oid not in self.reached:
@@ -96,7 +96,7 @@ class Mainline:
         """The commits of this author that the branch's messages say were reverted, from that time on."""
         return [oid for time, oid in self._reverted.get(hash(identity), ()) if time >= since]
 
-    async def changes_of(self, oid: bytes, objects: Objects) -> list[ChangedFile]:
+    async def changes_of(self, oid: bytes, objects: ObjectGraph) -> list[ChangedFile]:
         """What any commit changes in its first parent. One landing's is needed again by the agent's next."""
         changes: list[ChangedFile] | None = self._changes.get(oid)
         if changes is None:
@@ -106,7 +106,7 @@ class Mainline:
             self._changes.put(oid, changes, _CHANGE_BYTES * len(changes))
         return changes
 
-    async def _search(self, oid: bytes, objects: Objects, is_found: Callable[[bytes], bool]) -> bool:
+    async def _search(self, oid: bytes, objects: ObjectGraph, is_found: Callable[[bytes], bool]) -> bool:
         if await objects.reader.kind(oid):
             time = (await objects.commit(oid)).time
             while not is_found(oid) and self._frontier and -self._frontier[0][0] >= time:
@@ -116,7 +116,7 @@ class Mainline:
                     await self._reach(parent, objects)
         return is_found(oid)
 
-    async def _reach(self, oid: bytes, objects: Objects) -> None:
+    async def _reach(self, oid: bytes, objects: ObjectGraph) -> None:
         if oid in self.reached:
             return
         time = (await objects.commit(oid)).time

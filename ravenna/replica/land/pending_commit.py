@@ -6,17 +6,17 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, show
 from ravenna.git.commits import Person, compose
 from ravenna.git.trees import join
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files, check_checkout
-from ravenna.replica.land.result import COMMITTED, REBASED, UNCHANGED, Refused, Result
+from ravenna.replica.land.result import COMMITTED, REBASED, UNCHANGED, LandingResult, Refused
 
 MergeTrees = Callable[[bytes, bytes, bytes], Awaitable[bytes]]
 
 
-class Draft(NamedTuple):
+class PendingCommit(NamedTuple):
     base: bytes  # the commit that its changes are to; if empty, whatever the branch is at
     start: bytes  # for a branch that does not exist
-    edit: Callable[[Objects, bytes], Awaitable[bytes]]  # from a tree to the new one
+    edit: Callable[[ObjectGraph, bytes], Awaitable[bytes]]  # from a tree to the new one
     author: Person
     message: bytes
     allow_empty: bool
@@ -24,8 +24,8 @@ class Draft(NamedTuple):
 
 
 async def make_commit(
-    objects: Objects, tip: bytes, draft: Draft, committer: Person, merge: MergeTrees | None = None
-) -> Result:
+    objects: ObjectGraph, tip: bytes, draft: PendingCommit, committer: Person, merge: MergeTrees | None = None
+) -> LandingResult:
     """`merge` is for a draft with a base. Only its own changes go in, whether or not that is on the
     branch."""
     parent = tip or draft.base or draft.start
@@ -41,12 +41,12 @@ async def make_commit(
     await check_checkout(objects, changes)
     if tree != ours or (draft.allow_empty and before == after):
         data = compose(tree, [parent] if parent else [], draft.author, committer, draft.message)
-        return Result(
+        return LandingResult(
             COMMITTED if draft.base in (b"", parent) else REBASED, await objects.add_commit(data, tree)
         )
     if not parent:
         raise InvalidArgument("the first commit of a repository needs a file, or `allow_empty`")
-    return Result(UNCHANGED if tip else COMMITTED, parent)
+    return LandingResult(UNCHANGED if tip else COMMITTED, parent)
 
 
 def _refuse_overwriting(changes: list[ChangedFile]) -> None:

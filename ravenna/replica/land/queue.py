@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ravenna.concurrency.fairness import FLOW, FairQueue, Flow
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
-from ravenna.replica.land.batch import Batch, Landing
+from ravenna.replica.land.batch import Landing, LandingBatch
 from ravenna.replica.land.mainline import Mainline
-from ravenna.replica.land.result import Result
+from ravenna.replica.land.result import LandingResult
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Waiting:
     landing: Landing
-    answer: "asyncio.Future[Result | RavennaError]"
+    answer: "asyncio.Future[LandingResult | RavennaError]"
     deadline: float
     tries: int = 0
     alone: bool = False  # It was in a batch that one of its members spoiled.
@@ -38,7 +38,7 @@ class _Queue:
         self.next: deque[_Waiting] = deque()  # These go first, in order.
 
 
-class Queues:
+class LandingQueues:
     def __init__(self, registry: Registry, pipeline: Pipeline, parts: Parts) -> None:
         self._registry = registry
         self._pipeline = pipeline
@@ -47,7 +47,7 @@ class Queues:
         self._queues: dict[tuple[str, bytes], _Queue] = {}
         self._resting: OrderedDict[tuple[str, bytes], Mainline] = OrderedDict()
 
-    async def land(self, repository: Repository, branch: bytes, landing: Landing) -> Result:
+    async def land(self, repository: Repository, branch: bytes, landing: Landing) -> LandingResult:
         """Returns once the result is committed. The caller has the right to land."""
         loop, key = asyncio.get_running_loop(), (repository.id, branch)
         if not (queue := self._queues.get(key)):
@@ -90,7 +90,7 @@ class Queues:
         taken: list[_Waiting] = []
         try:
             await queue.repository.refresh()
-            batch = Batch(queue.repository, queue.branch, queue.mainline, self._parts)
+            batch = LandingBatch(queue.repository, queue.branch, queue.mainline, self._parts)
             await self._fill(batch, queue.next, taken)
             results = await batch.commit(self._pipeline)
         except Exception as error:
@@ -109,7 +109,7 @@ class Queues:
             settle(waiting.answer, result)
         queue.next.extendleft(reversed(taken[len(results) :]))
 
-    async def _fill(self, batch: Batch, pending: deque[_Waiting], taken: list[_Waiting]) -> None:
+    async def _fill(self, batch: LandingBatch, pending: deque[_Waiting], taken: list[_Waiting]) -> None:
         loop = asyncio.get_running_loop()
         until = loop.time() + self._limits.landing_batch_seconds
         while pending and not batch.is_full and not batch.holds_key_of(pending[0].landing):

@@ -3,20 +3,20 @@
 from contextlib import suppress
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
-from ravenna.git.commits import Person, Text, compose
+from ravenna.git.commits import CommitText, Person, compose
 from ravenna.git.content import Commit
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, describe
 from ravenna.git.trees import join
 from ravenna.limits import Limits
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import as_file, changed_files, check_checkout
 from ravenna.replica.land.audit import Audit
 from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_merge import Native
+from ravenna.replica.land.git_merge import GitMerger
 from ravenna.replica.land.mainline import Mainline
-from ravenna.replica.land.pending_commit import Draft, make_commit
-from ravenna.replica.land.result import FAST_FORWARD, MERGED, REBASED, UNCHANGED, Conflict, Result
+from ravenna.replica.land.pending_commit import PendingCommit, make_commit
+from ravenna.replica.land.result import FAST_FORWARD, MERGED, REBASED, UNCHANGED, Conflict, LandingResult
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 from ravenna.replica.land.tree_merge import Overlap, combine
@@ -24,21 +24,21 @@ from ravenna.replica.land.tree_merge import Overlap, combine
 _SUBJECT_BYTES_MAX = 200
 
 
-class Placing:
+class Rebaser:
     """For one landing. Its two ways in raise `Conflict` or `Refused`."""
 
-    def __init__(self, mainline: Mainline, objects: Objects, native: Native, limits: Limits) -> None:
+    def __init__(self, mainline: Mainline, objects: ObjectGraph, native: GitMerger, limits: Limits) -> None:
         self._mainline = mainline
         self._objects = objects
         self._native = native
         self._limits = limits
 
-    async def make(self, tip: bytes, draft: Draft, committer: Person) -> Result:
+    async def make(self, tip: bytes, draft: PendingCommit, committer: Person) -> LandingResult:
         if tip and draft.base not in (b"", tip):
             await self._check_base(tip, draft)
         return await make_commit(self._objects, tip, draft, committer, self._merge_trees)
 
-    async def _check_base(self, tip: bytes, draft: Draft) -> None:
+    async def _check_base(self, tip: bytes, draft: PendingCommit) -> None:
         """A change made on its author's reverted work is a conflict, so that the caller reads again."""
         objects = self._objects
         mainline = self._mainline
@@ -53,7 +53,7 @@ class Placing:
             paths = sorted({join(change.path) for _, change in reverted})
             raise Conflict(paths[: self._limits.conflicts_max])
 
-    async def place(self, tip: bytes, head: bytes, committer: Person) -> Result:
+    async def place(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
         objects = self._objects
         if not (kind := await objects.kind(head)):
             raise InvalidArgument(f"missing necessary objects: {head.hex()}")
@@ -68,7 +68,7 @@ class Placing:
         )
         series = await _audited_series(finder, audit)
         if not series.commits:
-            return Result(UNCHANGED, tip)
+            return LandingResult(UNCHANGED, tip)
         if tip in series.bases:
             return await self._fast_forward(await self._tree_of(tip), head)
         if not series.bases:
@@ -77,12 +77,14 @@ class Placing:
         await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
         return result
 
-    async def _fast_forward(self, old_tree: bytes, head: bytes) -> Result:
+    async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
         with suppress(TooLarge):  # The server makes no tree here, so it takes what a push would.
             await self._check_checkout(old_tree, await self._tree_of(head))
-        return Result(FAST_FORWARD, head)
+        return LandingResult(FAST_FORWARD, head)
 
-    async def _rebase_or_merge(self, tip: bytes, head: bytes, series: Series, committer: Person) -> Result:
+    async def _rebase_or_merge(
+        self, tip: bytes, head: bytes, series: Series, committer: Person
+    ) -> LandingResult:
         commits = series.commits
         texts = {oid: await self._objects.text(oid) for oid in commits}
         if any(len(commits[oid].parents) != 1 or text.is_signed for oid, text in texts.items()):
@@ -91,16 +93,16 @@ class Placing:
             new = await self._rebase(tip, head, commits, texts, committer)
         except Conflict:
             if await self._is_there(tip, head, commits):  # as one commit, say
-                return Result(UNCHANGED, tip)
+                return LandingResult(UNCHANGED, tip)
             raise
-        return Result(UNCHANGED if new == tip else REBASED, new)
+        return LandingResult(UNCHANGED if new == tip else REBASED, new)
 
     async def _rebase(
         self,
         tip: bytes,
         head: bytes,
         series: dict[bytes, Commit],
-        texts: dict[bytes, Text],
+        texts: dict[bytes, CommitText],
         committer: Person,
     ) -> bytes:
         order, trees, ours = [head], dict[bytes, bytes](), await self._tree_of(tip)
@@ -139,18 +141,18 @@ class Placing:
         await check_checkout(self._objects, await changed_files(self._objects, old_tree, new_tree))
 
     async def _merge(
-        self, tip: bytes, head: bytes, bases: set[bytes], text: Text, committer: Person
-    ) -> Result:
+        self, tip: bytes, head: bytes, bases: set[bytes], text: CommitText, committer: Person
+    ) -> LandingResult:
         if len(bases) == 1:
             tree = await self._merge_trees(*[await self._tree_of(oid) for oid in (*bases, tip, head)])
         else:
             tree = await self._native.merge_commits(tip, sorted(bases), head)
         if tree == await self._tree_of(tip):
-            return Result(UNCHANGED, tip)
+            return LandingResult(UNCHANGED, tip)
         await self._check_checkout(await self._tree_of(tip), tree)
         subject = text.message.partition(b"\n")[0][:_SUBJECT_BYTES_MAX].decode(errors="ignore")
         message = f"Merge {head.hex()[:12]}: {subject}\n".replace("\0", "").encode()
-        return Result(
+        return LandingResult(
             MERGED,
             await self._objects.add_commit(compose(tree, [tip, head], committer, committer, message), tree),
         )

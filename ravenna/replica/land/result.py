@@ -22,7 +22,7 @@ class Refused(FailedPrecondition):
     """The commits merge, but the result would not be what their author meant."""
 
 
-class Result(NamedTuple):
+class LandingResult(NamedTuple):
     outcome: str
     commit: bytes = b""  # where the branch then was
     conflicts: Sequence[bytes] = ()

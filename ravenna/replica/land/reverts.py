@@ -8,7 +8,7 @@ change like any other.
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile
 from ravenna.replica.land.file_versions import Contents
 from ravenna.replica.land.mainline import Mainline
@@ -26,7 +26,7 @@ async def own_reverted_changes(
     bases: Collection[bytes],
     tip: bytes,
     mainline: Mainline,
-    objects: Objects,
+    objects: ObjectGraph,
     contents: Contents,
 ) -> list[RevertedChange]:
     """Those that one of the bases has. Work that brings back what no base has does so on purpose."""

@@ -8,9 +8,9 @@ from ravenna.errors import LimitExceeded
 from ravenna.git.content import Commit
 from ravenna.git.entries import TooLarge
 from ravenna.limits import Limits
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.earlier import EarlierWork
-from ravenna.replica.land.git_merge import Native
+from ravenna.replica.land.git_merge import GitMerger
 from ravenna.replica.land.mainline import Mainline
 
 
@@ -33,7 +33,13 @@ class SeriesFinder:
     """For one landing. It asks the mainline, and git where that cannot answer."""
 
     def __init__(
-        self, tip: bytes, head: bytes, mainline: Mainline, objects: Objects, native: Native, limits: Limits
+        self,
+        tip: bytes,
+        head: bytes,
+        mainline: Mainline,
+        objects: ObjectGraph,
+        native: GitMerger,
+        limits: Limits,
     ) -> None:
         self._tip = tip
         self._head = head

@@ -12,7 +12,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
-from ravenna.concurrency.fairness import FLOW, Allowance, FairQueue, Flow, Hold
+from ravenna.concurrency.fairness import FLOW, Budget, FairQueue, Flow, Reservation
 from ravenna.limits import Limits
 
 _LIGHT = 8  # A flow is light if the average one has this many times its requests.
@@ -66,10 +66,10 @@ class Rates:
         return count <= self._rare_max and self._previous.get(token, 0) <= self._rare_max
 
 
-class _LightHold(Hold):
+class _LightHold(Reservation):
     __slots__ = ("_left",)
 
-    def __init__(self, allowance: Allowance, flow: Flow, left: Callable[[], None]) -> None:
+    def __init__(self, allowance: Budget, flow: Flow, left: Callable[[], None]) -> None:
         super().__init__(allowance, flow, 1)
         self._left = left
 
@@ -78,12 +78,12 @@ class _LightHold(Hold):
         self._left()
 
 
-class Turnstile:
+class Admission:
     """Whoever has to wait, waits in a fair queue."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._requests = Allowance(limits.requests_max, "requests")
+        self._requests = Budget(limits.requests_max, "requests")
         self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
         self._pauses = Pauses(limits.pause_share, limits.pause_seconds)
         self._write_rates = Rates()
@@ -95,7 +95,7 @@ class Turnstile:
         self._light_writes = 0
         self._pieces = asyncio.Semaphore(limits.contended_pieces_max)
 
-    async def enter(self, flow: Flow) -> Hold:
+    async def enter(self, flow: Flow) -> Reservation:
         """Release the hold once the request is answered."""
         FLOW.set(flow)
         if not self._turning:
@@ -106,7 +106,7 @@ class Turnstile:
         is_rare = writes and self._write_rates.count(flow.token)
         if self._is_light(flow) or (is_rare and self._requests.total >= _CROWD_REQUESTS):
             return self._enter_light(flow)
-        hold = Hold(self._requests, flow, 1)
+        hold = Reservation(self._requests, flow, 1)
         if self._room and not self._waiting:
             self._room -= 1
             return hold
@@ -133,16 +133,16 @@ class Turnstile:
         finally:
             self._requests.add(flow, -1)
 
-    def _enter_light(self, flow: Flow) -> Hold:
+    def _enter_light(self, flow: Flow) -> Reservation:
         """A light flow never waits."""
         now = self._loop.time()
         _, writes = flow.group
         if writes:  # A read takes too few turns to be worth a pause.
-            hold: Hold = _LightHold(self._requests, flow, self._light_write_left)
+            hold: Reservation = _LightHold(self._requests, flow, self._light_write_left)
             self._light_writes += 1
             self._precedence_until = now + _PRECEDENCE_SECONDS
         else:
-            hold = Hold(self._requests, flow, 1)
+            hold = Reservation(self._requests, flow, 1)
         self._contended_until = now + self._limits.contention_seconds
         return hold
 

@@ -63,7 +63,9 @@ class Registry:
     def is_open(self, repository_id: str) -> bool:
         return any(repository.id == repository_id for repository in self._open.values())
 
-    async def get(self, caller: Caller, name: str, need: rights.Need = rights.Need.READ) -> Repository:
+    async def get(
+        self, caller: Caller, name: str, need: rights.Permission = rights.Permission.READ
+    ) -> Repository:
         """One that is the caller's, or for a read is public, judged by the state that will be served."""
         staleness_seconds = min(caller.staleness_seconds, self._parts.runtime.limits.staleness_seconds_max)
         repository = self.current(name) or await self.find(name, staleness_seconds)
@@ -92,7 +94,7 @@ class Registry:
             repository = await self.find(name) if status.stored_holder else None  # It has just been taken.
             if not repository:
                 raise await old_names.absence(refcas, caller, status)
-        rights.check_opens(caller, rights.Need.WRITE, repository.state.header)
+        rights.check_opens(caller, rights.Permission.WRITE, repository.state.header)
         return repository
 
     def provisional(self, name: str, format: ObjectFormat) -> Repository:

@@ -11,8 +11,8 @@ from ravenna.packs.objects import StoredObjects
 from ravenna.packs.views import Views
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
-from ravenna.replica.fetch.advertisement import Listings
-from ravenna.replica.fetch.response_cache import Era
+from ravenna.replica.fetch.advertisement import RefAdvertisements
+from ravenna.replica.fetch.response_cache import CacheEpoch
 from ravenna.replica.fetch.shared_responses import SharedResponses
 from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.reachability.check import Reachability
@@ -26,7 +26,7 @@ from ravenna.replica.write.stored_ids import StoredIds
 class Repository(Follower):
     def __init__(self, repository_id: str, parts: Parts) -> None:
         super().__init__(repository_id, parts.refcas, self._refs_changed)
-        self.listings = Listings()
+        self.listings = RefAdvertisements()
         self.locator = Locator(self, parts.ranges)
         self.objects = StoredObjects(self.locator)
         self.shared_responses = SharedResponses(self, parts.store, parts.cache, parts.refcas, parts.runtime)
@@ -65,9 +65,9 @@ class Repository(Follower):
         return self._known
 
     @property
-    def era(self) -> Era:
+    def era(self) -> CacheEpoch:
         header = self.state.header
-        return Era(header.epoch, header.collection.phase == pb.Collection.CONDEMNED)
+        return CacheEpoch(header.epoch, header.collection.phase == pb.Collection.CONDEMNED)
 
     @property
     def tags(self) -> Tags:

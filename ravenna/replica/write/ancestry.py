@@ -7,17 +7,17 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
 from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.limits import MIB
-from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.refcas.pending_refs import NO_FORCE
-from ravenna.replica.graph.commit_walks import History
+from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import in_batches
 
 _ARGUMENTS_MAX = 1000
 _NO_MERGE_BASE = 1
-_BUDGET = Budget(objects=1024, inflated_bytes=4 * MIB)
+_BUDGET = ReadBudget(objects=1024, inflated_bytes=4 * MIB)
 
 
 async def forced(
@@ -36,9 +36,9 @@ async def forced(
 
 async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: bytes, git: Git) -> bool:
     with suppress(TooLarge, ObjectMissing):  # Mostly it is near, and then a cold replica needs no whole pack.
-        reader = Reader(repository.locator, _BUDGET)
+        reader = ObjectReader(repository.locator, _BUDGET)
         if {await reader.kind(oid) for oid in commits} <= {COMMIT}:
-            return await History(reader).reaches(commits, {ancestor})
+            return await CommitWalker(reader).reaches(commits, {ancestor})
     for some in in_batches(commits, _ARGUMENTS_MAX):
         async with repository.views.open() as view:
             try:

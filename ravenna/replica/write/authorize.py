@@ -27,7 +27,7 @@ from ravenna.errors import (
 from ravenna.git import refnames
 from ravenna.git.receive import Command
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.pending_refs import Draft, has_rules
+from ravenna.refcas.pending_refs import PendingRefs, has_rules
 from ravenna.refcas.state import State
 from ravenna.replica.write.request import WriteRequest
 
@@ -178,6 +178,6 @@ def _check_rules(updates: Updates, state: State, origin: pb.Origin, landed: bool
         for name, old, new in updates.allowed
     ]
     transactions = [moves] if updates.atomic else [[move] for move in moves]
-    draft = Draft(state)
+    draft = PendingRefs(state)
     outcomes = [draft.update(transaction, origin) for transaction in transactions]
     return _less_refused(updates, [outcome for outcome in outcomes if outcome])

@@ -9,14 +9,14 @@ from msgspec import Struct
 from ravenna.git import packindex
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.packfile import Written, pack_header
+from ravenna.git.packfile import WrittenPack, pack_header
 from ravenna.git.receive import Command
 from ravenna.packs import stored
 from ravenna.packs.ranks import Base, kinds_byte
 from ravenna.packs.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.write.checked import CheckedPack
-from ravenna.replica.write.request import Mark, WriteRequest
+from ravenna.replica.write.request import Provenance, WriteRequest
 
 
 class Move(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Transaction(Struct, frozen=True):
     """Moves that happen all together or not at all."""
 
     moves: Sequence[Move]
-    mark: Mark
+    mark: Provenance
 
 
 class Write(Struct, frozen=True):
@@ -111,7 +111,7 @@ def new_pack(batch: BatchObjects, format: ObjectFormat) -> NewPack:
     offsets = accumulate(map(len, entries), initial=PACK_HEADER_BYTES)
     rows = zip(batch.objects, offsets, map(zlib.crc32, entries), batch.kinds, strict=False)
     index, kinds_in_order = packindex.encode(rows, data[-format.oid_bytes :], format)
-    return stored.in_memory(data, Written(len(data), zlib.crc32(data), index, kinds_in_order))
+    return stored.in_memory(data, WrittenPack(len(data), zlib.crc32(data), index, kinds_in_order))
 
 
 def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:

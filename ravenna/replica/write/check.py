@@ -14,7 +14,7 @@ from pathlib import Path
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.receive import Command
-from ravenna.git.unpack import Budget, MissingBase
+from ravenna.git.unpack import MissingBase, ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import large, stored
 from ravenna.packs.bases import Bases
@@ -24,7 +24,7 @@ from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownObjects
 from ravenna.packs.local import Sources
 from ravenna.packs.ranks import Base
-from ravenna.packs.reader import Reader
+from ravenna.packs.reader import ObjectReader
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack, from_contents
@@ -52,7 +52,7 @@ class _BaseFinder:
             self.missed.append(oid)
         return self._loaded.get(oid)
 
-    async def load_missed(self, reader: Reader, bytes_max: int) -> None:
+    async def load_missed(self, reader: ObjectReader, bytes_max: int) -> None:
         """Raises `TooLarge`."""
         bytes_left = bytes_max
 
@@ -79,8 +79,8 @@ class Checker:
         self._helpers = helpers
         self._runtime = runtime
         self._limits = limits
-        self._loop_budget = Budget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
-        self._thread_budget = Budget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
+        self._loop_budget = ReadBudget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
+        self._thread_budget = ReadBudget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
 
     def check_at_once(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
         """The usual case: a tiny, ordinary pack whose bases are all cached. None for any other."""
@@ -160,11 +160,13 @@ class Checker:
 
     async def _load(self, finder: _BaseFinder, repository: Repository) -> None:
         limits = self._limits
-        reader = Reader(repository.locator, Budget(limits.memory_objects_max, limits.read_inflated_bytes_max))
+        reader = ObjectReader(
+            repository.locator, ReadBudget(limits.memory_objects_max, limits.read_inflated_bytes_max)
+        )
         await finder.load_missed(reader, limits.memory_inflated_bytes_max)
 
     def _accept(
-        self, pack: bytes, format: ObjectFormat, budget: Budget, find_base: FindBase
+        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, find_base: FindBase
     ) -> PackContents | None:
         """What the compiled checker finds. None leaves the pack to the reference, which words refusals."""
         accepted = self._compiled and self._compiled(pack, format.oid_bytes, find_base, *budget)
@@ -176,7 +178,7 @@ class Checker:
         )
 
     def _try(
-        self, pack: bytes, format: ObjectFormat, budget: Budget, finder: _BaseFinder, find_base: FindBase
+        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, finder: _BaseFinder, find_base: FindBase
     ) -> PackContents | None:
         """None if the finder has bases to load first. Raises `TooLarge` past the budget."""
         metrics = self._runtime.metrics

@@ -11,10 +11,10 @@ from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import Transaction, Write
 from ravenna.replica.write.checked import of_copies
 from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
-from ravenna.replica.write.request import Mark
+from ravenna.replica.write.request import Provenance
 
 
-async def copy_forward(repository: Repository, oids: set[bytes], mark: Mark, parts: Parts) -> None:
+async def copy_forward(repository: Repository, oids: set[bytes], mark: Provenance, parts: Parts) -> None:
     """List a pack of these objects and what they reach in condemned packs, as far as they are still
     there. The caller then checks its write afresh, so it need not know whether this was fenced."""
     runtime = parts.runtime

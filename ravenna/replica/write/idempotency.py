@@ -6,21 +6,21 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
-from ravenna.replica.write.request import Mark
+from ravenna.replica.write.request import Provenance
 
 
-def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits) -> Mark:
+def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits) -> Provenance:
     """`request` is what a retry repeats. The key does not belong to a token, so a retry may use another."""
     if not key:
-        return Mark(origin)
+        return Provenance(origin)
     if len(key.encode()) > limits.idempotency_key_bytes_max:
         raise LimitExceeded(
             f"the idempotency key is over the limit of {limits.idempotency_key_bytes_max} bytes"
         )
-    return Mark(origin, _digest(b"%s\0%s" % (scope, key.encode())).hex(), _digest(request))
+    return Provenance(origin, _digest(b"%s\0%s" % (scope, key.encode())).hex(), _digest(request))
 
 
-def earlier(state: State, mark: Mark) -> pb.IdempotencyKey | None:
+def earlier(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
     """The transaction that this one repeats."""
     seen = state.idempotency_keys.get(mark.key)
     if seen and seen.digest != mark.digest:

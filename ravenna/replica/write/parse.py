@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ravenna.concurrency.fairness import Allowance, Hold
+from ravenna.concurrency.fairness import Budget, Reservation
 from ravenna.errors import InvalidArgument
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest, parse_usual_push
@@ -20,12 +20,12 @@ class PushReader:
 
     __slots__ = ("_allowance", "_held", "_limits", "_pack", "_parser", "_read_bytes", "body")
 
-    def __init__(self, body: Body, buffered_bytes: Allowance, limits: Limits) -> None:
+    def __init__(self, body: Body, buffered_bytes: Budget, limits: Limits) -> None:
         self.body = body
         self._allowance = buffered_bytes
         self._limits = limits
         self._parser: PushParser | None = None
-        self._held: Hold | None = None
+        self._held: Reservation | None = None
         self._read_bytes = 0
         self._pack: list[bytes] = []
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ravenna.access import rights
-from ravenna.concurrency.fairness import Hold
+from ravenna.concurrency.fairness import Reservation
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
 from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
@@ -31,7 +31,7 @@ from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
 from ravenna.replica.write.forward import copy_forward
 from ravenna.replica.write.request import WriteRequest
-from ravenna.replica.write.spool import Spool
+from ravenna.replica.write.spool import PackSpool
 
 _UNCOUNTED_BYTES = 64 * KIB  # The bound on requests is enough for contents this small.
 
@@ -81,7 +81,7 @@ class Pipeline:
             return await self.run(request, repository)
         except NeedsHelper:
             assert isinstance(request.pack, bytes)
-            spool = Spool(self._parts.spools, self._parts.cache, self._parts.runtime)
+            spool = PackSpool(self._parts.spools, self._parts.cache, self._parts.runtime)
             try:
                 await spool.append([request.pack])
                 return await self.run(replace(request, pack=spool.path), repository)
@@ -213,7 +213,7 @@ class Pipeline:
             self._parts.runtime.tasks.share(store_checksums(pack.large_blobs, repository, self._parts))
         return WriteResult(concluded(updates, answer), answer)
 
-    def _reserve(self, pack: CheckedPack) -> Hold:
+    def _reserve(self, pack: CheckedPack) -> Reservation:
         """Count the memory of a pack's contents, which are held until it is committed."""
         return self._parts.buffered_bytes.hold(pack.content_bytes)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Bucket
+from ravenna.concurrency.fairness import TokenBucket
 from ravenna.errors import LimitExceeded, Throttled
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
@@ -20,7 +20,7 @@ class PushRate:
     """A token that alone stays within the rate may borrow, and one that alone exceeds it pays that back."""
 
     def __init__(self) -> None:
-        self._bucket = Bucket()
+        self._bucket = TokenBucket()
         self._second = 0
         self._tries: Counter[str] = Counter()  # in this second
         self._earlier_tries: Counter[str] = Counter()

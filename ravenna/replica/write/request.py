@@ -12,7 +12,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import REQUEST_ID
 
 
-class Mark(Struct, frozen=True):
+class Provenance(Struct, frozen=True):
     """Who asked for a transaction, and under which idempotency key."""
 
     origin: pb.Origin
@@ -24,7 +24,7 @@ class LandingStep(Struct, frozen=True):
     """One landing of a batch: the commit to which it moves the branch."""
 
     tip: bytes
-    mark: Mark
+    mark: Provenance
 
 
 class WriteRequest(Struct, frozen=True):
@@ -36,7 +36,7 @@ class WriteRequest(Struct, frozen=True):
     commands: Sequence[Command]
     atomic: bool
     pack: bytes | Path | None  # A path is that of a file in a scratch folder of its own.
-    mark: Mark
+    mark: Provenance
     # From a landing queue: the one command is carried out in these steps, each of them a transaction.
     steps: Sequence[LandingStep] = ()
 

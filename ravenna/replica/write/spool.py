@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ravenna.concurrency.fairness import Allowance
+from ravenna.concurrency.fairness import Budget
 from ravenna.errors import LimitExceeded, disk_errors
 from ravenna.git.unpack import object_count
 from ravenna.limits import MIB, size_text
@@ -13,10 +13,10 @@ from ravenna.runtime import Runtime
 _WRITE_BYTES = 1 * MIB
 
 
-class Spool:
+class PackSpool:
     """An incoming pack in a scratch folder of its own. Whoever makes one must close it."""
 
-    def __init__(self, spools: Allowance, cache: PackCache, runtime: Runtime) -> None:
+    def __init__(self, spools: Budget, cache: PackCache, runtime: Runtime) -> None:
         self._place = spools.hold(1)
         self._cache = cache
         self._runtime = runtime

@@ -20,7 +20,7 @@ from ravenna.git.packindex import PackIndex
 from ravenna.packs.cache import PackCache
 from ravenna.packs.known import KnownObjects
 from ravenna.packs.local import INDEX, KINDS, LocalPack
-from ravenna.packs.stored import Damaged, PackStore
+from ravenna.packs.stored import DamagedPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.runtime import Runtime, SharedCheck, each
@@ -127,7 +127,7 @@ class StoredIds:
     async def _read_until_current(self) -> None:
         """Reads the packs that are listed now. If one is replaced meanwhile, its successor is read too."""
         for _ in range(self._runtime.limits.fence_retries_max):
-            with suppress(Damaged):
+            with suppress(DamagedPack):
                 return await self._read_listed()
         raise Unavailable("the repository's packs keep changing; try again")
 
@@ -148,7 +148,7 @@ class StoredIds:
             learns = pack.name in newest and pack.status != pb.Pack.CONDEMNED
             try:
                 await self._read(pack, id_filter, known if learns else None)
-            except Damaged as damage:
+            except DamagedPack as damage:
                 await self._follower.refresh()
                 if pack.name in self._follower.state.packs:  # No reader can find its objects either.
                     log.error("a pack's index cannot be read", extra={"cause": str(damage)})

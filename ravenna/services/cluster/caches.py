@@ -7,7 +7,7 @@ from ravenna.errors import RavennaError
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import REPLICA
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Cache"]
@@ -26,7 +26,7 @@ class CacheMethods:
         return pb.Empty()
 
 
-async def tidy_all(roster: Roster, own: Tidy | None, limits: Limits, repository_id: str) -> list[str]:
+async def tidy_all(membership: Membership, own: Tidy | None, limits: Limits, repository_id: str) -> list[str]:
     """Returns a problem for each replica that has not confirmed it."""
     request = wire.ReadRequest(repository_id=repository_id)
 
@@ -46,5 +46,5 @@ async def tidy_all(roster: Roster, own: Tidy | None, limits: Limits, repository_
             )
         return None
 
-    replicas = [peer for _, peer in sorted(roster.peers.items()) if REPLICA in peer.member.roles]
+    replicas = [peer for _, peer in sorted(membership.peers.items()) if REPLICA in peer.member.roles]
     return [problem for problem in await asyncio.gather(*map(tidy, replicas)) if problem]

@@ -8,13 +8,13 @@ from itertools import count
 
 from ravenna.limits import Limits
 from ravenna.services.cluster import placement
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, Demand
 
 
 class Groups:
-    def __init__(self, roster: Roster, limits: Limits) -> None:
-        self._roster = roster
+    def __init__(self, membership: Membership, limits: Limits) -> None:
+        self._membership = membership
         self._limits = limits
         self._in_flight: Counter[str] = Counter()
         self._demand: dict[str, Demand] = {}  # only for the repositories that have lately been busy
@@ -42,7 +42,7 @@ class Groups:
         # The other frontends are taken to see as much of it.
         demand = self._in_flight[name] * self._frontends
         busy = demand > self._limits.group_requests_per_replica
-        if busy and len(self._roster.peers) > 1 and demand > self._level(name):
+        if busy and len(self._membership.peers) > 1 and demand > self._level(name):
             self._demand[name] = Demand(demand, asyncio.get_running_loop().time())
 
     def end(self, name: str, peer: Peer) -> None:
@@ -64,7 +64,7 @@ class Groups:
 
     async def tidy(self) -> None:
         self._frontends = max(
-            1, sum(FRONTEND in p.member.roles and not p.silent for p in self._roster.peers.values())
+            1, sum(FRONTEND in p.member.roles and not p.silent for p in self._membership.peers.values())
         )
         self._demand = {name: demand for name, demand in self._demand.items() if self._level(name) >= 1}
 

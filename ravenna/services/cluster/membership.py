@@ -48,7 +48,7 @@ class Peer:
         return "no heartbeat" if self.silent else self.member.problem
 
 
-class Roster:
+class Membership:
     """While the directory is down, it goes by what it last learned."""
 
     def __init__(

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from ravenna.access.rights import OF_A_REPOSITORY
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 
 
 class Method(NamedTuple):
@@ -22,7 +22,7 @@ class Method(NamedTuple):
     reply: type[Message] = Message
 
 
-async def start(method: Method, visit: Visit, request: Message) -> Any:
+async def start(method: Method, visit: RequestContext, request: Message) -> Any:
     """Call a method of the public API, if the caller may."""
     await visit.normalize_names(request)
     if visit.need in OF_A_REPOSITORY:

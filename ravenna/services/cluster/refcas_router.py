@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.interface import Archived, Due, Reading, RefCas, Verdict, Work
+from ravenna.refcas.interface import Archived, Due, RefCas, StateUpdate, Verdict, Work
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.rpc import NotSent, RemoteRefCas
 from ravenna.refcas.sequencer import failure_verdict
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import REFCAS, ranked
 
 T = TypeVar("T")
@@ -22,8 +22,8 @@ _STRAGGLERS_SECONDS = 0.02
 
 
 class RoutedRefCas:
-    def __init__(self, roster: Roster, local: RefCas | None, runtime: Runtime) -> None:
-        self._roster = roster
+    def __init__(self, membership: Membership, local: RefCas | None, runtime: Runtime) -> None:
+        self._membership = membership
         self._local = local
         self._runtime = runtime
 
@@ -33,7 +33,7 @@ class RoutedRefCas:
     async def list_names(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
         return await self._repeatable(prefix, lambda refcas: refcas.list_names(prefix, after, limit))
 
-    async def read(self, repository_id: str, version: int) -> Reading:
+    async def read(self, repository_id: str, version: int) -> StateUpdate:
         return await self._repeatable(repository_id, lambda refcas: refcas.read(repository_id, version))
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
@@ -80,7 +80,8 @@ class RoutedRefCas:
     async def find_work(self) -> Work:
         """Each node knows which of its own repositories are busy."""
         asked = [
-            asyncio.ensure_future(self._at(peer).find_work()) for peer in await self._roster.wait_for(REFCAS)
+            asyncio.ensure_future(self._at(peer).find_work())
+            for peer in await self._membership.wait_for(REFCAS)
         ]
         try:
             for first in asyncio.as_completed(asked):
@@ -100,14 +101,14 @@ class RoutedRefCas:
                 task.cancel()
 
     async def _owner(self, key: str) -> Peer:
-        return ranked(self._roster.usable(REFCAS) or await self._roster.wait_for(REFCAS), key)[0]
+        return ranked(self._membership.usable(REFCAS) or await self._membership.wait_for(REFCAS), key)[0]
 
     async def _repeatable(self, key: str, call: Callable[[RefCas], Awaitable[T]]) -> T:
         first = await self._owner(key)
         try:
             return await call(self._at(first))
         except (Unavailable, OutcomeUnknown):
-            peers = ranked(await self._roster.wait_for(REFCAS), key)
+            peers = ranked(await self._membership.wait_for(REFCAS), key)
             second = next((peer for peer in peers if peer is not first), first)
             if second is first and first.is_local:
                 raise

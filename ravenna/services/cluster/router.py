@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Allowance, Flow, Hold
+from ravenna.concurrency.fairness import Budget, Flow, Reservation
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.git import pktline, receive
 from ravenna.git.refnames import LANDING
@@ -31,7 +31,7 @@ from ravenna.services.cluster.git_rpc import (
 )
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.link import LinkLost
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.placement import REPLICA, ranked
 
@@ -44,12 +44,12 @@ _FIRST_COMMAND_BYTES = 1024
 
 
 class Router:
-    def __init__(self, roster: Roster, local: GitService | None, limits: Limits) -> None:
-        self.groups = Groups(roster, limits)
-        self._roster = roster
+    def __init__(self, membership: Membership, local: GitService | None, limits: Limits) -> None:
+        self.groups = Groups(membership, limits)
+        self._membership = membership
         self._local = local
         self._limits = limits
-        self._buffered_bytes = Allowance(limits.buffered_bytes_max, "requests")
+        self._buffered_bytes = Budget(limits.buffered_bytes_max, "requests")
 
     # These two hand on the coroutine that does the work, and so add none of their own to each request.
 
@@ -102,8 +102,8 @@ class Router:
 
     def _alone(self) -> GitService | None:
         """This node's replica, if there is no other node to choose or to count requests for."""
-        peers = self._roster.usable(REPLICA, True)
-        return self._local if len(self._roster.peers) == 1 and peers and peers[0].is_local else None
+        peers = self._membership.usable(REPLICA, True)
+        return self._local if len(self._membership.peers) == 1 and peers and peers[0].is_local else None
 
     async def _advertise(self, caller: Caller, name: str, protocol: int, push: bool) -> bytes:
         def attempt(peer: Peer) -> Awaitable[bytes]:
@@ -119,7 +119,7 @@ class Router:
 
     async def _post(self, caller: Caller, request: wire.GitRequest, body: Body) -> Reply:
         name, answered_here = request.name, False
-        held = Hold(self._buffered_bytes, Flow((name, request.push), caller.key))
+        held = Reservation(self._buffered_bytes, Flow((name, request.push), caller.key))
 
         async def begin_reading() -> None:
             if not (request.ended or request.body):
@@ -151,7 +151,7 @@ class Router:
             return self.groups.counted(name, peer, reply)
 
         try:
-            if request.push and len(self._roster.usable(REPLICA, True)) > 1:
+            if request.push and len(self._membership.usable(REPLICA, True)) > 1:
                 await begin_reading()
             return await self._route(
                 name,
@@ -229,7 +229,7 @@ class Router:
     ) -> T:
         """After a failure: `repeatable` says that the request may run twice, and `intact` that it is
         still at hand. Landings go `together` to one replica, since those of two would race."""
-        peers = self._roster.usable(role, writes) or await self._roster.wait_for(role, writes)
+        peers = self._membership.usable(role, writes) or await self._membership.wait_for(role, writes)
         failed = None
         while True:
             peer = ranked(peers, name)[0] if together else self.groups.choose(name, peers)
@@ -242,7 +242,7 @@ class Router:
                     if isinstance(error, NotSent)
                     else repeatable() and _is_the_nodes_own(error, peer)
                 )
-                peers = [other for other in self._roster.usable(role, writes) if other is not peer]
+                peers = [other for other in self._membership.usable(role, writes) if other is not peer]
                 if failed or not (again and peers):
                     raise _for_user(error, repeatable()) from None
                 failed = peer

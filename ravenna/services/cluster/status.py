@@ -14,7 +14,7 @@ from ravenna.refcas.interface import RefCas
 from ravenna.runtime import time_text
 from ravenna.services.cluster.groups import Groups
 from ravenna.services.cluster.heartbeats import Directory
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES, ranked
 from ravenna.services.cluster.usage import UsageMeter, busiest
 
@@ -24,21 +24,21 @@ _ROWS, _ROWS_MAX = 20, 1000
 _USAGE_SECONDS = 5
 
 
-class Status:
+class ClusterService:
     def __init__(
-        self, installation_id: str, roster: Roster, groups: Groups, refcas: RefCas, usage: UsageMeter
+        self, installation_id: str, membership: Membership, groups: Groups, refcas: RefCas, usage: UsageMeter
     ) -> None:
         self._usage = usage
         self._installation_id = installation_id
-        self._roster = roster
+        self._membership = membership
         self._groups = groups
         self._refcas = refcas
 
     async def get_status(self, caller: Caller, request: api.GetStatusRequest) -> api.ClusterStatus:
-        roster, status = self._roster, api.ClusterStatus(installation_id=self._installation_id)
-        if roster.problem:
-            status.problems.append(roster.problem)
-        for address, peer in sorted(roster.peers.items()):
+        membership, status = self._membership, api.ClusterStatus(installation_id=self._installation_id)
+        if membership.problem:
+            status.problems.append(membership.problem)
+        for address, peer in sorted(membership.peers.items()):
             member = peer.member
             status.nodes.add(
                 address=address,
@@ -54,7 +54,7 @@ class Status:
                 status.problems.append(f"no {role} node is up")
         status.problems.extend(f"{node.address}: {node.problem}" for node in status.nodes if node.problem)
         if request.name:
-            rights.check_repository(caller, rights.Need.READ, check_name(request.name))
+            rights.check_repository(caller, rights.Permission.READ, check_name(request.name))
             with suppress(Unavailable):  # The problems say why.
                 await self._place(caller, request.name, status)
         return status
@@ -69,7 +69,7 @@ class Status:
             except RavennaError as error:
                 return api.Usage(problems=[str(error)])
 
-        frontends = [peer for peer in self._roster.peers.values() if FRONTEND in peer.member.roles]
+        frontends = [peer for peer in self._membership.peers.values() if FRONTEND in peer.member.roles]
         parts, limit = await asyncio.gather(*map(ask, frontends)), min(request.limit or _ROWS, _ROWS_MAX)
         return api.Usage(
             tokens=busiest((row for part in parts for row in part.tokens), limit),
@@ -79,21 +79,21 @@ class Status:
 
     async def _place(self, caller: Caller, name: str, status: api.ClusterStatus) -> None:
         status.replicas.extend(
-            p.address for p in self._groups.of(name, self._roster.usable(REPLICA, writes=True))
+            p.address for p in self._groups.of(name, self._membership.usable(REPLICA, writes=True))
         )
         found = await names.read(self._refcas, name)
         repository_id = found.holder.repository_id
         if not (repository_id and caller.opens_holder_of(found)):
             raise NotFound(f"repository {name} does not exist")
-        status.sequencer = ranked(await self._roster.wait_for(REFCAS), repository_id)[0].address
+        status.sequencer = ranked(await self._membership.wait_for(REFCAS), repository_id)[0].address
 
 
 class DirectoryMethods:
-    def __init__(self, directory: Directory, roster: Roster) -> None:
+    def __init__(self, directory: Directory, membership: Membership) -> None:
         self._directory = directory
-        self._roster = roster
+        self._membership = membership
 
     async def beat(self, _: object, member: pb.Member) -> wire.Members:
         if member.address:
             return wire.Members(members=await self._directory.beat(member))
-        return wire.Members(members=[peer.member for peer in self._roster.peers.values()])
+        return wire.Members(members=[peer.member for peer in self._membership.peers.values()])

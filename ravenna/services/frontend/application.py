@@ -16,7 +16,7 @@ from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend import connect, console, git_routes, lfs, request_ids
 from ravenna.services.frontend import raw_files as gateway
 from ravenna.services.frontend.events import sse
-from ravenna.services.frontend.gate import Gate, Visit
+from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.http import TEXT, Exchange, Headers
 from ravenna.services.frontend.http.heads import encode_head
 from ravenna.services.frontend.http.parser import Request
@@ -144,7 +144,7 @@ class Frontend:
             return sse.METHOD
         return PAGES.get(exchange.path, rights.NO_ROUTE)
 
-    async def _serve_other(self, exchange: Exchange, visit: Visit, route: Route, right: str) -> None:
+    async def _serve_other(self, exchange: Exchange, visit: RequestContext, route: Route, right: str) -> None:
         watched = sse.PATH.fullmatch(exchange.path) if right == sse.METHOD else None
         if right == rights.METRICS:
             content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]

@@ -8,14 +8,14 @@ from contextlib import aclosing
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.limits import KIB, MIB
 from ravenna.proto.events_pb2 import EventBatch
 from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
 from ravenna.services.cluster.methods import Method, start
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.json_bytes import check_bytes_fields
 
@@ -36,7 +36,7 @@ class Encoder:
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self._texts = Memory(_SHARED_BYTES_MAX)
+        self._texts = LruCache(_SHARED_BYTES_MAX)
 
     async def encode(self, message: Message, content_type: bytes) -> bytes:
         if content_type == _PROTO:
@@ -61,7 +61,7 @@ class Encoder:
         return _decode(kind, content_type, data)
 
 
-async def serve(exchange: Exchange, visit: Visit, method: Method | None, encoder: Encoder) -> None:
+async def serve(exchange: Exchange, visit: RequestContext, method: Method | None, encoder: Encoder) -> None:
     content_type = exchange.content_type
     visit.base_url = exchange.base_url
     if method is None:
@@ -140,7 +140,7 @@ async def _fail(exchange: Exchange, status: int, code: str, message: str, header
     await exchange.respond(status, [(b"content-type", _JSON), *headers], body)
 
 
-async def read_body(exchange: Exchange, visit: Visit) -> bytes:
+async def read_body(exchange: Exchange, visit: RequestContext) -> bytes:
     body, data = exchange.body(), bytearray()
     while piece := await body.read():
         data += piece

@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 from ravenna import urls
 from ravenna.access import Caller, rights
 from ravenna.access.authenticator import Authenticator
-from ravenna.access.rights import Need
-from ravenna.concurrency.fairness import Allowance, Bucket, Flow, Hold
+from ravenna.access.rights import Permission
+from ravenna.concurrency.fairness import Budget, Flow, Reservation, TokenBucket
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
 from ravenna.limits import KIB, size_text
 from ravenna.proto.api_pb2 import CreateTokensRequest
@@ -30,7 +30,7 @@ _COMMIT = "/ravenna.v1.Changes/Commit"
 _UNCOUNTED_BYTES = 16 * KIB
 
 
-class Visit:
+class RequestContext:
     """One request. Run all of it inside `with`."""
 
     __slots__ = (
@@ -47,7 +47,7 @@ class Visit:
         "repository",
     )
 
-    def __init__(self, gate: "Gate", caller: Caller, route: str, need: Need) -> None:
+    def __init__(self, gate: "Gate", caller: Caller, route: str, need: Permission) -> None:
         self.caller = caller
         self.need = need
         self.repository = ""  # once the caller has the right to it
@@ -55,12 +55,12 @@ class Visit:
         self.base_url = ""  # by which the client reached this server, if it came over HTTP
         self._gate = gate
         self._route = route
-        self._held: Hold | None = None
+        self._held: Reservation | None = None
         self._task = asyncio.current_task(gate.loop)
         self.began = gate.loop.time()
         self._ended_by: RavennaError | None = None
 
-    def __enter__(self) -> "Visit":
+    def __enter__(self) -> "RequestContext":
         self._gate.open.setdefault(self.caller.key, set()).add(self)
         return self
 
@@ -90,7 +90,7 @@ class Visit:
     def hold(self, size_bytes: int) -> None:
         """Count this much memory as the request's, until it ends."""
         if size_bytes > _UNCOUNTED_BYTES:
-            self._held = self._held or Hold(
+            self._held = self._held or Reservation(
                 self._gate.buffered_bytes, Flow((self.caller.key, True), self.caller.key)
             )
             self._held.take(size_bytes - self._held.amount)
@@ -111,7 +111,7 @@ class Visit:
         if self.authorize_in_scope(check_name(name)):
             return
         public = False
-        if self.need is not Need.CREATE and self._gate.look:
+        if self.need is not Permission.CREATE and self._gate.look:
             with suppress(NotFound, Unauthenticated):
                 await self._gate.look(self.caller, name)
                 public = True
@@ -135,7 +135,9 @@ class Visit:
 
     def end(self) -> None:
         if self._task and not self._ended_by:
-            advice = "" if self.need is Need.READ else "; a write that was under way may have been stored"
+            advice = (
+                "" if self.need is Permission.READ else "; a write that was under way may have been stored"
+            )
             self._ended_by = Unauthenticated(f"the token was revoked, or has expired{advice}")
             self._task.cancel()
 
@@ -151,18 +153,18 @@ class Gate:
         self.threads = runtime.threads
         self.request_ids = RequestIds(runtime)
         self.usage = UsageMeter(runtime.limits, self._under_way)
-        self.open: dict[str, set[Visit]] = {}  # by token
+        self.open: dict[str, set[RequestContext]] = {}  # by token
         self.limits = runtime.limits
-        self.buffered_bytes = Allowance(runtime.limits.buffered_bytes_max, "requests")
-        self._buckets: dict[str, Bucket] = {}
-        self._older_buckets: dict[str, Bucket] = {}
+        self.buffered_bytes = Budget(runtime.limits.buffered_bytes_max, "requests")
+        self._buckets: dict[str, TokenBucket] = {}
+        self._older_buckets: dict[str, TokenBucket] = {}
 
-    async def enter(self, authorization: bytes, route: str) -> Visit:
+    async def enter(self, authorization: bytes, route: str) -> RequestContext:
         authenticator = self.authenticator
         caller = authenticator.recognize(authorization) or await authenticator.authenticate(authorization)
         return self.admit(caller, route)
 
-    def admit(self, caller: Caller, route: str, under_way: bool = False) -> Visit:
+    def admit(self, caller: Caller, route: str, under_way: bool = False) -> RequestContext:
         """Git shows why only its first request is refused, so one that is `under_way` is treated gently."""
         need = rights.need_of(route)
         try:
@@ -175,17 +177,17 @@ class Gate:
             now = self.loop.time()
             self.usage.record(caller, "", now, now, 0, error)
             raise
-        if self.limits.staleness_seconds_max and need is Need.READ:
+        if self.limits.staleness_seconds_max and need is Permission.READ:
             caller = caller.tolerating(self.limits.staleness_ms_max)
-        return Visit(self, caller, route, need)
+        return RequestContext(self, caller, route, need)
 
     def lets_write_freely(self, caller: Caller, name: str) -> bool:
         """Whether a request to write would be admitted and authorized, and would count against no rate."""
         if caller.requests_per_second or len(self.open.get(caller.key, ())) >= self.limits.token_requests_max:
             return False
         try:
-            rights.check_route(caller, Need.WRITE)
-            rights.check_repository(caller, Need.WRITE, name)
+            rights.check_route(caller, Permission.WRITE)
+            rights.check_repository(caller, Permission.WRITE, name)
         except RavennaError:
             return False
         return True
@@ -222,7 +224,7 @@ class Gate:
         rate = caller.requests_per_second
         bucket = self._buckets.get(caller.id)
         if not bucket:
-            bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, Bucket())
+            bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, TokenBucket())
         wait_seconds = bucket.take(rate, self.loop.time(), under_way)
         if wait_seconds:
             raise Throttled(

@@ -9,7 +9,7 @@ from ravenna.access import rights
 from ravenna.git.upload import protocol_version
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.interface import GitService, OutsiderAdvertisement, Reply
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.http.heads import encode_head
 
@@ -51,7 +51,7 @@ def protocol_of(headers: Mapping[bytes, bytes]) -> int:
     return protocol_version(header) if header else 0
 
 
-async def serve(exchange: Exchange, visit: Visit, endpoint: Endpoint, git: GitService) -> None:
+async def serve(exchange: Exchange, visit: RequestContext, endpoint: Endpoint, git: GitService) -> None:
     if endpoint.right == rights.NO_ROUTE:
         await exchange.respond_text(403, "only Git's smart protocol is served: name a service")
         return

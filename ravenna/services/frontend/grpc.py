@@ -19,7 +19,7 @@ from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.methods import Method, start
 from ravenna.services.cluster.tls import Tls
-from ravenna.services.frontend.gate import Gate, Visit
+from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.request_ids import HEADER
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
     """To gRPC the request is a stream, which is the same on the wire. Otherwise it would wait for the
     request itself, for ever and before the token is checked."""
 
-    async def read(context: Context, visit: Visit) -> Message:
+    async def read(context: Context, visit: RequestContext) -> Message:
         try:
             async with asyncio.timeout(limits.client_idle_seconds):
                 data = await context.read()

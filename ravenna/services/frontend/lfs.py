@@ -11,8 +11,8 @@ from urllib.parse import parse_qs
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import FLOW, Flow, Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import (
     AlreadyExists,
     InvalidArgument,
@@ -32,7 +32,7 @@ from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, each
 from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.downloads import Validators, respond_file
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers, RequestBody
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/info/lfs/(.*)")
@@ -100,12 +100,12 @@ class Lfs:
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
-        self._uploads = Slots(limits.lfs_uploads_max, limits.slot_wait_seconds, "uploads")
-        self._downloads = Slots(limits.lfs_downloads_max, limits.slot_wait_seconds, "downloads")
+        self._uploads = FairSemaphore(limits.lfs_uploads_max, limits.slot_wait_seconds, "uploads")
+        self._downloads = FairSemaphore(limits.lfs_downloads_max, limits.slot_wait_seconds, "downloads")
         self._checksums = ChecksumCache(runtime)
-        self._usage = Memory(1 * MIB)  # of the repositories that have a quota
+        self._usage = LruCache(1 * MIB)  # of the repositories that have a quota
 
-    async def serve(self, exchange: Exchange, visit: Visit, path: re.Match[bytes]) -> None:
+    async def serve(self, exchange: Exchange, visit: RequestContext, path: re.Match[bytes]) -> None:
         name, rest = path[1].decode(errors="replace"), path[2].decode("latin-1")
         oid = rest.removeprefix("objects/") if rest.startswith("objects/") else ""
         FLOW.set(Flow((name, exchange.method == "PUT"), visit.caller.key))
@@ -166,14 +166,14 @@ class Lfs:
         request = FindHiddenRequest(name=repository.name, repository_id=repository.id, lfs_sizes=sizes)
         return set((await self._find_hidden(caller, request)).lfs_oids)
 
-    async def _batch(self, exchange: Exchange, visit: Visit, name: str) -> None:
+    async def _batch(self, exchange: Exchange, visit: RequestContext, name: str) -> None:
         # A page of another site cannot send these types, and so cannot use a browser's login.
         if exchange.content_type not in (MEDIA_TYPE.encode(), b"application/json"):
             raise InvalidArgument(f"send the header Content-Type: {MEDIA_TYPE}")
         data, caller = await read_body(exchange, visit), visit.caller
         uploading, entries = await self._runtime.threads.run(parse_batch, data, self._limits)
         if uploading:
-            visit.need = rights.Need.WRITE
+            visit.need = rights.Permission.WRITE
             await visit.authorize(name)
         repository = await (self._look_or_create if uploading else self._look)(caller, name)
         objects, folder = self.objects(repository.id), f"{exchange.base_url}/{name}.git/info/lfs/objects"

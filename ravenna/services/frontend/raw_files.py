@@ -23,7 +23,7 @@ from ravenna.replica.api.files.service import SERVICE
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend import listings
 from ravenna.services.frontend.downloads import Validators, respond_file, unmet_condition
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.lfs import Lfs
 
@@ -84,7 +84,7 @@ class Gateway:
         )
         self._lfs = lfs
 
-    async def serve(self, exchange: Exchange, visit: Visit, path: re.Match[bytes]) -> None:
+    async def serve(self, exchange: Exchange, visit: RequestContext, path: re.Match[bytes]) -> None:
         name, location = check_name(path[1].decode(errors="replace")), unquote_to_bytes(path[3])
         if exchange.method not in ("GET", "HEAD"):
             await exchange.respond_text(405, "use GET or HEAD", [(b"allow", b"GET, HEAD")])
@@ -109,7 +109,7 @@ class Gateway:
         else:
             await self._file(exchange, visit, sight)
 
-    async def _file(self, exchange: Exchange, visit: Visit, sight: wire.Sight) -> None:
+    async def _file(self, exchange: Exchange, visit: RequestContext, sight: wire.Sight) -> None:
         content = sight.content if sight.HasField("content") else None
         pointer = Pointer(sight.lfs_oid, sight.size_bytes)
         if (
@@ -141,7 +141,7 @@ class Gateway:
         await respond_file(exchange, headers, _validators(sight, sight.oid.hex()), sight.size_bytes, read)
 
     async def _archive(
-        self, exchange: Exchange, visit: Visit, sight: wire.Sight, asked: re.Match[bytes]
+        self, exchange: Exchange, visit: RequestContext, sight: wire.Sight, asked: re.Match[bytes]
     ) -> None:
         top = re.sub(rb"[^\w.+-]", b"-", b"%s-%s" % (visit.repository.partition("/")[2].encode(), asked[1]))[
             :200
@@ -197,7 +197,7 @@ async def _joined(rows: Iterator[str]) -> AsyncGenerator[bytes, None]:
         await asyncio.sleep(0)
 
 
-async def _pieces(method: Method, visit: Visit, request: Message) -> AsyncGenerator[bytes, None]:
+async def _pieces(method: Method, visit: RequestContext, request: Message) -> AsyncGenerator[bytes, None]:
     async with aclosing(method.call(visit.caller, request)) as pieces:
         async for piece in pieces:
             yield piece.data

@@ -10,7 +10,7 @@ from ravenna.services.cluster.tls import Tls
 
 
 @dataclass(frozen=True)
-class Orders:
+class CompactorConfig:
     node: str  # its address in the cluster
     node_here: str  # where it answers on this machine, without the operator's certificate
     identity: Identity
@@ -27,7 +27,7 @@ class Orders:
         return json.dumps(asdict(self)).encode() + b"\n"
 
     @classmethod
-    def decode(cls, line: bytes) -> "Orders":
+    def decode(cls, line: bytes) -> "CompactorConfig":
         fields = json.loads(line)
         identity, tls = Identity(**fields["identity"]), fields["tls"] and Tls(*fields["tls"])
         return cls(**{**fields, "identity": identity, "tls": tls, "limits": Limits(**fields["limits"])})

@@ -17,7 +17,7 @@ from google.protobuf.json_format import MessageToDict
 from ravenna.blob import open_store
 from ravenna.compaction import requests
 from ravenna.compaction.compactor import work_for_ever
-from ravenna.compaction.target import Target, Tools
+from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.errors import RavennaError
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
@@ -29,10 +29,10 @@ from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.heartbeats import RemoteDirectory
 from ravenna.services.cluster.link import Link
-from ravenna.services.cluster.membership import Roster
+from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.placement import REFCAS
 from ravenna.services.cluster.refcas_router import RoutedRefCas
-from ravenna.services.node.compactor_config import Orders
+from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 
@@ -79,7 +79,7 @@ class _Reporter:
         print(json.dumps(message), flush=True)
 
 
-async def _run(orders: Orders, threads: ThreadPool) -> None:
+async def _run(orders: CompactorConfig, threads: ThreadPool) -> None:
     # Packing a large repository is silent for long, and there is no client here to give up on.
     seconds = orders.limits.job_seconds_max
     limits = replace(orders.limits, subprocess_idle_seconds=seconds, slot_wait_seconds=seconds)
@@ -87,11 +87,13 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
     report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
     try:
-        async with open_store(orders.blob_url, runtime) as blobs, _roster(orders, runtime) as roster:
+        async with open_store(orders.blob_url, runtime) as blobs, _membership(orders, runtime) as membership:
             git = await GitProcess.find(limits, own_groups=False)
-            refcas = RoutedRefCas(roster, None, runtime)
+            refcas = RoutedRefCas(membership, None, runtime)
             helpers = HelperProcesses(limits, own_groups=False)
-            tools = Tools(runtime, refcas, blobs, git, helpers, Path(orders.scratch), roster.node_times_ms)
+            tools = JobResources(
+                runtime, refcas, blobs, git, helpers, Path(orders.scratch), membership.node_times_ms
+            )
             if not orders.job:
                 await work_for_ever(tools)
             result = await _job(orders, tools, report)
@@ -105,7 +107,7 @@ async def _run(orders: Orders, threads: ThreadPool) -> None:
 
 
 @asynccontextmanager
-async def _roster(orders: Orders, runtime: Runtime) -> AsyncIterator[Roster]:
+async def _membership(orders: CompactorConfig, runtime: Runtime) -> AsyncIterator[Membership]:
     """It learns of the other nodes from its own, and calls them itself."""
 
     def connect(member: pb.Member) -> Link:
@@ -116,22 +118,22 @@ async def _roster(orders: Orders, runtime: Runtime) -> AsyncIterator[Roster]:
         )
 
     own = connect(pb.Member(address=orders.node))
-    roster = Roster(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
+    membership = Membership(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
     try:
         await own.wait_until_up(runtime.limits.start_wait_seconds)
-        await roster.refresh()
-        runtime.tasks.spawn(roster.keep_fresh())
-        yield roster
+        await membership.refresh()
+        runtime.tasks.spawn(membership.keep_fresh())
+        yield membership
     finally:
-        await asyncio.gather(roster.close(), own.close())
+        await asyncio.gather(membership.close(), own.close())
 
 
-async def _job(orders: Orders, tools: Tools, report: _Reporter) -> api.MaintenanceResult:
+async def _job(orders: CompactorConfig, tools: JobResources, report: _Reporter) -> api.MaintenanceResult:
     if orders.job == "fsck":
         fsck = Fsck(orders.repository_id, tools.refcas, tools.blobs, tools.helpers, tools.runtime, report)
         state, problems = await fsck.run(tools.scratch)
         return _result(state, state, problems) if state else api.MaintenanceResult(problems=problems)
-    target, problems = Target(orders.repository_id, tools), []
+    target, problems = MaintainedRepository(orders.repository_id, tools), []
     await target.refresh()
     before = target.state.copy()
     if orders.job == "compact":
@@ -161,7 +163,7 @@ def _die_with_node() -> None:
 
 def main() -> None:
     share_one_heap()
-    orders = Orders.decode(sys.stdin.buffer.readline())
+    orders = CompactorConfig.decode(sys.stdin.buffer.readline())
     threading.Thread(target=_die_with_node, daemon=True).start()
     os.nice(_NICENESS)
     sys.setswitchinterval(0.001)

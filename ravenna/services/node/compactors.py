@@ -14,7 +14,7 @@ from google.protobuf.json_format import ParseDict
 from ravenna import errors
 from ravenna.access import Caller
 from ravenna.concurrency.child_process import child_process
-from ravenna.concurrency.fairness import Slots
+from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
 from ravenna.git.process import python_command
 from ravenna.limits import MIB
@@ -23,7 +23,7 @@ from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.api.settings import check_seconds
 from ravenna.runtime import Runtime, stay_cancelled
-from ravenna.services.node.compactor_config import Orders
+from ravenna.services.node.compactor_config import CompactorConfig
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ _RESTART_SECONDS = 1.0
 _RESULT_BYTES_MAX = 16 * MIB
 
 
-class Workers:
+class CompactorPool:
     def __init__(
         self,
-        orders: Orders,
+        orders: CompactorConfig,
         scratch: Path,
         refcas: RefCas,
         tidy_caches: Callable[[str], Awaitable[list[str]]],
@@ -47,7 +47,7 @@ class Workers:
         self._tidy_caches = tidy_caches
         self._runtime = runtime
         self._limits = runtime.limits
-        self._jobs = Slots(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
+        self._jobs = FairSemaphore(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
 
     async def keep_one_running(self) -> None:
         while True:
@@ -75,7 +75,9 @@ class Workers:
     def check(self, caller: Caller, request: api.CheckRequest) -> AsyncGenerator[api.Progress, None]:
         return self._job(caller, request.name, replace(self._orders, job="fsck"))
 
-    async def _job(self, caller: Caller, name: str, orders: Orders) -> AsyncGenerator[api.Progress, None]:
+    async def _job(
+        self, caller: Caller, name: str, orders: CompactorConfig
+    ) -> AsyncGenerator[api.Progress, None]:
         # By the catalog alone, so that fsck can be asked about a repository that does not load.
         if not (repository_id := await self._refcas.resolve(check_name(name))):
             raise NotFound(f"repository {name} does not exist")
@@ -99,7 +101,7 @@ class Workers:
                     log.error("maintenance found problems", extra={"repository": name, "cause": problem})
                 yield progress
 
-    async def _run(self, orders: Orders) -> AsyncGenerator[api.Progress, None]:
+    async def _run(self, orders: CompactorConfig) -> AsyncGenerator[api.Progress, None]:
         """Ends after a result. While the worker is silent, it repeats the last progress."""
         progress = api.Progress(stage="starting")
         scratch, silent_seconds = self._scratch / self._runtime.new_id(), 0.0

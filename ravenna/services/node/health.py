@@ -18,7 +18,7 @@ from ravenna.services.node.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Vitals:
+class Health:
     def __init__(self, address: str, nearby: str, family: str, settings: Settings, runtime: Runtime) -> None:
         self.problem = ""  # with the blob store
         self._runtime = runtime

@@ -18,17 +18,17 @@ from ravenna.services.cluster.heartbeats import CatalogDirectory, Directory, Mem
 from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.cluster.membership import Roster
+from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.methods import methods_of
 from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ROLES
 from ravenna.services.cluster.status import DirectoryMethods
 from ravenna.services.frontend.application import Frontend
 from ravenna.services.frontend.grpc import GrpcServer
 from ravenna.services.frontend.http import HttpServer
-from ravenna.services.node.compactor_config import Orders
-from ravenna.services.node.health import Vitals
-from ravenna.services.node.prefork import FamilyMetrics
-from ravenna.services.node.roles import Roles, World
+from ravenna.services.node.compactor_config import CompactorConfig
+from ravenna.services.node.health import Health
+from ravenna.services.node.prefork import PreforkMetrics
+from ravenna.services.node.roles import Environment, Roles
 from ravenna.services.node.settings import Settings
 from ravenna.urls import parse_url
 
@@ -39,7 +39,7 @@ _CANCEL_SECONDS = 5
 
 @asynccontextmanager
 async def running(
-    world: World, settings: Settings, admin_token: str, listener: socket.socket, grpc_address: Address
+    world: Environment, settings: Settings, admin_token: str, listener: socket.socket, grpc_address: Address
 ) -> AsyncIterator["Node"]:
     """Serve until the block ends; then finish the work in flight, and archive the log."""
     grpc = GrpcServer(grpc_address, settings.tls, world.runtime.limits)
@@ -49,7 +49,7 @@ async def running(
         yield node
 
 
-async def _identity(world: World, settings: Settings, admin_token: str) -> Identity:
+async def _identity(world: Environment, settings: Settings, admin_token: str) -> Identity:
     installation_id = await _installation_id(world)
     if (settings.etcd or settings.join) and not (settings.cluster_secret or settings.admin_token):
         raise InvalidArgument(
@@ -61,7 +61,7 @@ async def _identity(world: World, settings: Settings, admin_token: str) -> Ident
     return await world.runtime.threads.run(keys.derive_identity, installation_id, secret, salt)
 
 
-async def _installation_id(world: World) -> str:
+async def _installation_id(world: Environment) -> str:
     """Waits a little for stores that are starting along with the node."""
     loop, limits = asyncio.get_running_loop(), world.runtime.limits
     deadline = loop.time() + limits.start_wait_seconds
@@ -80,7 +80,7 @@ async def _installation_id(world: World) -> str:
 
 
 class Node:
-    def __init__(self, world: World, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
+    def __init__(self, world: Environment, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
         self.identity = identity
         self.grpc = grpc
         host, port = settings.advertise or grpc.address.reachable(from_afar=bool(settings.etcd))
@@ -91,7 +91,7 @@ class Node:
         self._runtime = world.runtime
         self._limits = world.runtime.limits
         self._credentials = settings.tls.for_channel() if settings.tls else None
-        self._vitals = Vitals(self.address, str(grpc.own_address), self._family, settings, world.runtime)
+        self._health = Health(self.address, str(grpc.own_address), self._family, settings, world.runtime)
         self._links = LinkServer(identity, world.runtime)
         self._chores = Tasks()
         self._watches: list[asyncio.Task[None]] = []
@@ -105,12 +105,12 @@ class Node:
         needed = set(ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,)))
         if COMPACTOR in roles:  # After `ravenna gc`, it has the replicas tidy their caches.
             needed.add(REPLICA)
-        self._roster = Roster(members, self._vitals.describe, needed, self._connect, runtime)
-        self._metrics = FamilyMetrics(self._family, self._roster, runtime)
-        stack.push_async_callback(self._roster.close)
+        self._membership = Membership(members, self._health.describe, needed, self._connect, runtime)
+        self._metrics = PreforkMetrics(self._family, self._membership, runtime)
+        stack.push_async_callback(self._membership.close)
         stack.push_async_callback(self._chores.cancel)
-        self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(members, self._roster))
-        orders = Orders(
+        self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(members, self._membership))
+        orders = CompactorConfig(
             self.address,
             str(self.grpc.own_address),
             self.identity,
@@ -118,7 +118,7 @@ class Node:
             settings.blob_url,
             self._limits,
         )
-        self._roles = Roles(self._world, settings, self.identity, self._roster, self._links, self._every)
+        self._roles = Roles(self._world, settings, self.identity, self._membership, self._links, self._every)
         stack.push_async_callback(self._roles.stop_own_work)
         backends, api = await self._roles.start(admin_token, orders, self._metrics)
 
@@ -126,16 +126,16 @@ class Node:
         await self.grpc.start(self._roles.gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
-            await self._roster.refresh()
+            await self._membership.refresh()
         self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
         frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.answer_at_once, listener, tls, self._limits)
         stack.push_async_callback(self._stop)
         self._watches = [
-            self._chores.spawn(self._roster.keep_fresh()),
+            self._chores.spawn(self._membership.keep_fresh()),
             self._chores.spawn(
-                self._vitals.watch_stores(
+                self._health.watch_stores(
                     self._world.blobs, self._world.log_store, self.identity.installation_id
                 )
             ),
@@ -152,14 +152,14 @@ class Node:
         self._http.stop()
 
     def is_ready(self) -> bool:
-        roles, roster = self._settings.roles, self._roster
-        if self._stopping or roster.problem or self._vitals.problem:
+        roles, membership = self._settings.roles, self._membership
+        if self._stopping or membership.problem or self._health.problem:
             return False
-        return bool(roster.usable(REFCAS)) and (FRONTEND not in roles or bool(roster.usable(REPLICA)))
+        return bool(membership.usable(REFCAS)) and (FRONTEND not in roles or bool(membership.usable(REPLICA)))
 
     async def _mend_etcd(self) -> None:
         """A full etcd takes no heartbeat, so no one knows whether the node that looks after it is alive."""
-        if self._roster.problem and isinstance(self._world.log_store, EtcdLog):
+        if self._membership.problem and isinstance(self._world.log_store, EtcdLog):
             with suppress(Unavailable):  # The heartbeat has reported that.
                 await self._world.log_store.compact_history()
 
@@ -195,7 +195,7 @@ class Node:
         try:
             async with asyncio.timeout(limits.shutdown_seconds):
                 await asyncio.gather(
-                    self._roster.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
+                    self._membership.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
                 )
                 await self._roles.close_replica()
                 await tasks.wait()

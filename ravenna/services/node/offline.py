@@ -12,7 +12,7 @@ from ravenna.blob import check_conditional_writes, open_store
 from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
-from ravenna.packs.workspace import Report
+from ravenna.packs.workspace import ProgressCallback
 from ravenna.recovery.export import Export, Exported
 from ravenna.recovery.move import Move, Moved, Stores
 from ravenna.recovery.restore import Restoration, restore
@@ -25,7 +25,9 @@ from ravenna.services.node.stores import SQLITE_FILE, open_log
 _THREADS = 16
 
 
-async def run_move(data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: Report) -> Moved:
+async def run_move(
+    data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: ProgressCallback
+) -> Moved:
     if not (data / SQLITE_FILE).exists():
         raise FailedPrecondition(f"no server has kept its log in {data}; check --data")
     from_blob = layout.blob_url(from_blob, data)
@@ -45,7 +47,7 @@ async def run_move(data: Path, from_blob: str | None, etcd: EtcdAccess, blob: st
 
 
 async def run_restore(
-    data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: Report
+    data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: ProgressCallback
 ) -> Restoration:
     async with _opened() as (stack, runtime):
         if not etcd:
@@ -56,7 +58,9 @@ async def run_restore(
         return await restore(log, blobs, runtime, report, skip_damaged)
 
 
-async def run_export(blob_url: str, name: str, repository_id: str, target: Path, report: Report) -> Exported:
+async def run_export(
+    blob_url: str, name: str, repository_id: str, target: Path, report: ProgressCallback
+) -> Exported:
     async with _opened() as (stack, runtime):
         blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))
         git = await GitProcess.find(

@@ -14,14 +14,14 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
-from ravenna.concurrency.child_process import Child
+from ravenna.concurrency.child_process import ChildProcess
 from ravenna.errors import RavennaError
 from ravenna.git.process import python_command
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime, Tasks
 from ravenna.services.cluster.address import Address
-from ravenna.services.cluster.membership import Peer, Roster
+from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, REPLICA
 from ravenna.services.node.settings import Settings
 
@@ -32,7 +32,7 @@ _METRICS_SECONDS = 2
 _WATCH_SECONDS = 1.0
 
 
-class First(NamedTuple):
+class FirstWorker(NamedTuple):
     settings: Settings
     token: str
     address: str  # its name in the cluster
@@ -56,7 +56,7 @@ class First(NamedTuple):
 
 
 @asynccontextmanager
-async def others_running(first: First, runtime: Runtime) -> AsyncIterator[None]:
+async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[None]:
     """They need the first, and so stop before the block ends. If it is killed, they see their input end."""
 
     def start(worker: int) -> "subprocess.Popen[bytes]":
@@ -94,17 +94,17 @@ async def others_running(first: First, runtime: Runtime) -> AsyncIterator[None]:
 
 async def _ended(process: "subprocess.Popen[bytes]", seconds: float) -> None:
     try:
-        await asyncio.wait_for(Child(process).wait(), seconds)
+        await asyncio.wait_for(ChildProcess(process).wait(), seconds)
     except TimeoutError:
         process.kill()
 
 
-class FamilyMetrics:
+class PreforkMetrics:
     """Whichever process is asked answers for all, with each one's samples under the label `worker`."""
 
-    def __init__(self, family: str, roster: Roster, runtime: Runtime) -> None:
+    def __init__(self, family: str, membership: Membership, runtime: Runtime) -> None:
         self._family = family
-        self._roster = roster
+        self._membership = membership
         self._runtime = runtime
 
     async def get_own_metrics(self, *_: object) -> wire.Piece:
@@ -127,7 +127,7 @@ class FamilyMetrics:
                 elif peer.is_local:
                     texts[peer.member.worker] = (await self.get_own_metrics()).data
 
-        peers = (peer for peer in self._roster.peers.values() if peer.member.family == self._family)
+        peers = (peer for peer in self._membership.peers.values() if peer.member.family == self._family)
         await asyncio.gather(*map(ask, peers))
         return await self._runtime.threads.run(generate_latest, _Joined(texts))
 

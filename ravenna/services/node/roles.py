@@ -13,7 +13,7 @@ from typing import Protocol
 
 from ravenna.access import Caller
 from ravenna.access.authenticator import Authenticator
-from ravenna.access.token_service import TokenBook
+from ravenna.access.token_service import TokenService
 from ravenna.blob import BlobStore
 from ravenna.errors import RavennaError
 from ravenna.git.process import Git
@@ -29,35 +29,35 @@ from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.replica.api import screening
-from ravenna.replica.api.edit.service import Changes
+from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files import service as files
-from ravenna.replica.api.read.service import Contents
-from ravenna.replica.api.repositories import Repositories
+from ravenna.replica.api.read.service import ContentsService
+from ravenna.replica.api.repositories import RepositoriesService
 from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
 from ravenna.services.cluster import caches, git_rpc
 from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.cluster.membership import Roster
+from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.methods import Method, methods_of
 from ravenna.services.cluster.placement import COMPACTOR, FRONTEND, REFCAS, REPLICA, ranked
 from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.cluster.router import Router
-from ravenna.services.cluster.status import FRONTEND_SERVICE, Status
+from ravenna.services.cluster.status import FRONTEND_SERVICE, ClusterService
 from ravenna.services.frontend.application import Backends
-from ravenna.services.frontend.events.service import Events
+from ravenna.services.frontend.events.service import EventsService
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.lfs import Lfs
 from ravenna.services.frontend.raw_files import Gateway
-from ravenna.services.node.compactor_config import Orders
-from ravenna.services.node.compactors import Workers
-from ravenna.services.node.prefork import FamilyMetrics
+from ravenna.services.node.compactor_config import CompactorConfig
+from ravenna.services.node.compactors import CompactorPool
+from ravenna.services.node.prefork import PreforkMetrics
 from ravenna.services.node.settings import Settings
 
 
 @dataclass(frozen=True)
-class World:
+class Environment:
     """All that a node has of the outside."""
 
     runtime: Runtime
@@ -86,10 +86,10 @@ def _methods(**implementations: object) -> dict[str, Method]:
 class Roles:
     def __init__(
         self,
-        world: World,
+        world: Environment,
         settings: Settings,
         identity: Identity,
-        roster: Roster,
+        membership: Membership,
         links: LinkServer,
         every: Every,
     ) -> None:
@@ -98,25 +98,25 @@ class Roles:
         self._limits = world.runtime.limits
         self._settings = settings
         self._identity = identity
-        self._roster = roster
+        self._membership = membership
         self._links = links
         self._every = every
         self._compactors = Tasks()
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
-        self._events: Events | None = None
+        self._events: EventsService | None = None
         self._files = methods_of(files.SERVICE, None)
         self._screening = methods_of(screening.SERVICE, None)
 
     async def start(
-        self, admin_token: str, orders: Orders, metrics: FamilyMetrics
+        self, admin_token: str, orders: CompactorConfig, metrics: PreforkMetrics
     ) -> tuple[Backends | None, dict[str, Method]]:
         """Returns what its frontend serves, if it has one."""
         if REFCAS in self._settings.roles:
             assert self._world.log_store
             await record_former_names(self._world.log_store, self._world.blobs, self._runtime)
             self._add_refcas()
-        self._refcas = RoutedRefCas(self._roster, self._local_refcas, self._runtime)
+        self._refcas = RoutedRefCas(self._membership, self._local_refcas, self._runtime)
         self._add_gate(admin_token)
         folder = await self._cache_folder()
         of_replicas, of_compactors = await self._add_replica(folder), self._add_compactor(folder, orders)
@@ -153,13 +153,13 @@ class Roles:
 
     def _leads(self) -> bool:
         """One Ref-CAS node does the chores of all. Two at once would only waste work."""
-        peers = [p for p in self._roster.peers.values() if REFCAS in p.member.roles and not p.problem]
+        peers = [p for p in self._membership.peers.values() if REFCAS in p.member.roles and not p.problem]
         return REFCAS in self._settings.roles and (not peers or ranked(peers, "archive")[0].is_local)
 
     def _add_gate(self, admin_token: str) -> None:
         authenticator, limits = Authenticator(admin_token, self._refcas, self._runtime), self._limits
         self.gate = Gate(authenticator, self._runtime)
-        self._tokens = TokenBook(self._refcas, self._runtime, authenticator.forget)
+        self._tokens = TokenService(self._refcas, self._runtime, authenticator.forget)
 
         async def sweep() -> None:
             if self._leads():
@@ -203,7 +203,7 @@ class Roles:
         parts = Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers)
         if isinstance(world.log_store, SqliteLog):
             parts.announced_version = world.log_store.announced_version
-        self._replica = Replica(parts, is_alone=lambda: len(self._roster.peers) == 1)
+        self._replica = Replica(parts, is_alone=lambda: len(self._membership.peers) == 1)
         await self._replica.parts.responses.open()
         registry = self._replica.registry
         self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
@@ -221,29 +221,29 @@ class Roles:
 
         self._every(limits.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(registry.tidy_cache))
-        scenes, queues = self._replica.scenes, self._replica.queues
+        snapshots, queues = self._replica.snapshots, self._replica.queues
         self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
         api = _methods(
-            Repositories=Repositories(registry, parts),
-            Contents=Contents(scenes, parts),
-            Changes=Changes(scenes, self._replica.pipeline, queues, parts),
+            Repositories=RepositoriesService(registry, parts),
+            Contents=ContentsService(snapshots, parts),
+            Changes=ChangesService(snapshots, self._replica.pipeline, queues, parts),
         )
-        self._files = methods_of(files.SERVICE, files.Gateway(scenes, parts))
-        self._screening = methods_of(screening.SERVICE, screening.Screening(registry, parts))
+        self._files = methods_of(files.SERVICE, files.FilesService(snapshots, parts))
+        self._screening = methods_of(screening.SERVICE, screening.ScreeningService(registry, parts))
         self._links.methods |= self._screening
         self._links.methods |= (
             api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
         )
         return api
 
-    def _add_compactor(self, cache_folder: Path, orders: Orders) -> dict[str, Method]:
+    def _add_compactor(self, cache_folder: Path, orders: CompactorConfig) -> dict[str, Method]:
         """Returns the methods of the API that compactors answer."""
         settings = self._settings
         if COMPACTOR not in settings.roles:
             return _methods(Maintenance=None)
         tidy_own = self._replica.registry.tidy_cache if self._replica else None
-        tidy_caches = partial(caches.tidy_all, self._roster, tidy_own, self._limits)
-        workers = Workers(orders, cache_folder / "workers", self._refcas, tidy_caches, self._runtime)
+        tidy_caches = partial(caches.tidy_all, self._membership, tidy_own, self._limits)
+        workers = CompactorPool(orders, cache_folder / "workers", self._refcas, tidy_caches, self._runtime)
         for _ in range(settings.compactors):
             self._compactors.spawn(workers.keep_one_running())
         api = _methods(Maintenance=workers)
@@ -251,12 +251,12 @@ class Roles:
         return api
 
     def _add_frontend(
-        self, of_replicas: dict[str, Method], of_compactors: dict[str, Method], metrics: FamilyMetrics
+        self, of_replicas: dict[str, Method], of_compactors: dict[str, Method], metrics: PreforkMetrics
     ) -> tuple[Backends, dict[str, Method]]:
-        router = Router(self._roster, self._replica, self._limits)
+        router = Router(self._membership, self._replica, self._limits)
         self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
-        status = Status(
-            self._identity.installation_id, self._roster, router.groups, self._refcas, self.gate.usage
+        status = ClusterService(
+            self._identity.installation_id, self._membership, router.groups, self._refcas, self.gate.usage
         )
         api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
         get_repository = api["/ravenna.v1.Repositories/GetRepository"].call
@@ -277,6 +277,6 @@ class Roles:
         own = SimpleNamespace(
             get_own_usage=self.gate.usage.get_own_usage, get_own_metrics=metrics.get_own_metrics
         )
-        self.gate.look, self._events = look, Events(look, find_hidden, self._refcas, self._runtime)
+        self.gate.look, self._events = look, EventsService(look, find_hidden, self._refcas, self._runtime)
         self._links.methods |= methods_of(FRONTEND_SERVICE, own)
         return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)

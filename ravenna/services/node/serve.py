@@ -26,7 +26,7 @@ from ravenna.services.cluster.placement import FRONTEND, REPLICA
 from ravenna.services.node import data_folder, lifecycle, prefork
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
-from ravenna.services.node.roles import World
+from ravenna.services.node.roles import Environment
 from ravenna.services.node.settings import Settings
 from ravenna.services.node.stores import open_log
 
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _THREADS = 16
 
 
-def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: world) -> None:
+def serve(settings: Settings, adapt: Callable[[Environment], Environment] = lambda world: world) -> None:
     """`adapt` may wrap or replace any part of the node's world."""
     with data_folder.locked(settings.data):
         token = settings.admin_token or data_folder.admin_token(settings.data)
@@ -45,7 +45,7 @@ def serve(settings: Settings, adapt: Callable[[World], World] = lambda world: wo
             uvloop.run(_serve(settings, token, adapt))
 
 
-async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]) -> None:
+async def _serve(settings: Settings, token: str, adapt: Callable[[Environment], Environment]) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int) -> None:
@@ -67,7 +67,7 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[World], World]
             lifecycle.running(world, settings, token, listener, grpc_address)
         )
         if settings.workers > 1 and not settings.worker:
-            first = prefork.First(
+            first = prefork.FirstWorker(
                 replace(settings, listen=address), token, running.address, running.grpc.own_address
             )
             await stack.enter_async_context(prefork.others_running(first, world.runtime))
@@ -123,7 +123,7 @@ def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, di
     return found
 
 
-async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:
+async def _open_world(settings: Settings, stack: AsyncExitStack) -> Environment:
     limits = settings.limits
     if settings.tls:
         settings.tls.check()
@@ -135,7 +135,7 @@ async def _open_world(settings: Settings, stack: AsyncExitStack) -> World:
         if settings.join
         else await stack.enter_async_context(open_log(settings.etcd or settings.data, runtime))
     )
-    return World(runtime, log_store, blobs, git, HelperProcesses(limits))
+    return Environment(runtime, log_store, blobs, git, HelperProcesses(limits))
 
 
 def _tune_process() -> None:

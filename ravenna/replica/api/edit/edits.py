@@ -13,13 +13,13 @@ from ravenna.git.trees import (
     PATH_NAMES_MAX,
     SUBMODULE,
     SYMLINK,
-    Item,
     Path,
+    TreeEntry,
     join,
     parse_path,
 )
 from ravenna.proto import changes_pb2 as api
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 
 _MODES = (FILE, EXECUTABLE, SYMLINK)
 _TURN_EDITS = 64
@@ -79,10 +79,10 @@ class _Folder:
     def __init__(self, oid: bytes) -> None:
         self.oid = oid
         self.height = 0  # how deep its changed folders go, at most
-        self.changed: dict[bytes, _Folder | Item | None] = {}
+        self.changed: dict[bytes, _Folder | TreeEntry | None] = {}
 
 
-async def apply_edits(edits: Sequence[Edit], objects: Objects, root: bytes) -> bytes:
+async def apply_edits(edits: Sequence[Edit], objects: ObjectGraph, root: bytes) -> bytes:
     """The new tree. Like git, it leaves no empty folder."""
     editor = _Editor(objects, root)
     for count, edit in enumerate(edits, 1):
@@ -93,7 +93,7 @@ async def apply_edits(edits: Sequence[Edit], objects: Objects, root: bytes) -> b
 
 
 class _Editor:
-    def __init__(self, objects: Objects, root: bytes) -> None:
+    def __init__(self, objects: ObjectGraph, root: bytes) -> None:
         self.root = _Folder(root)
         self._objects = objects
 
@@ -111,25 +111,25 @@ class _Editor:
         if node and there:
             raise _refusal(path, "exists already; delete it first")
         if edit.content is not None:
-            if not edit.mode and isinstance(there, Item) and there.mode == SYMLINK:
+            if not edit.mode and isinstance(there, TreeEntry) and there.mode == SYMLINK:
                 raise _refusal(
                     path,
                     "is a symlink; write to the file that it points to, or give a mode: "
                     "100644 to replace it with a file, or 120000 to set its target",
                 )
-            mode = edit.mode or (there.mode if isinstance(there, Item) else FILE)
+            mode = edit.mode or (there.mode if isinstance(there, TreeEntry) else FILE)
             if isinstance(there, _Folder) or mode == SUBMODULE:
                 raise _refusal(path, "is a folder or a submodule; delete it first")
-            node = Item(mode, await self._objects.add(BLOB, edit.content))
+            node = TreeEntry(mode, await self._objects.add(BLOB, edit.content))
         elif edit.mode:
-            if not isinstance(node := node or there, Item) or node.mode == SUBMODULE:
+            if not isinstance(node := node or there, TreeEntry) or node.mode == SUBMODULE:
                 raise _refusal(
                     path, "is not a file, so it has no mode to change" if node else "does not exist"
                 )
             node = node._replace(mode=edit.mode)
         folder.changed[path[-1]] = node
 
-    async def _take(self, path: Path) -> _Folder | Item:
+    async def _take(self, path: Path) -> _Folder | TreeEntry:
         folder = await self._folder(path[:-1])
         if not (node := await self._get(folder, path[-1])):
             raise _refusal(path, "does not exist")
@@ -140,20 +140,20 @@ class _Editor:
         """`height` is that of the changes which it is about to hold."""
         folder = self.root
         for depth, name in enumerate(path, 1):
-            if isinstance(node := await self._get(folder, name, as_folder=True), Item):
+            if isinstance(node := await self._get(folder, name, as_folder=True), TreeEntry):
                 raise _refusal(path[:depth], "is a file, where a folder must be")
             folder.changed[name] = node = node or _Folder(self._objects.empty_tree)
             folder, node.height = node, max(node.height, len(path) - depth + height)
         return folder
 
-    async def _get(self, folder: _Folder, name: bytes, as_folder: bool = False) -> _Folder | Item | None:
+    async def _get(self, folder: _Folder, name: bytes, as_folder: bool = False) -> _Folder | TreeEntry | None:
         """A folder that has been emptied is not there, unless it is asked for as one."""
         node = (
             folder.changed[name]
             if name in folder.changed
             else (await self._objects.tree(folder.oid)).get(name)
         )
-        if isinstance(node, Item):
+        if isinstance(node, TreeEntry):
             return _Folder(node.oid) if node.mode == FOLDER else node
         return node if node and (as_folder or not await self._is_empty(node)) else None
 
@@ -161,16 +161,16 @@ class _Editor:
         if any(name not in folder.changed for name, _ in (await self._objects.tree(folder.oid)).after(b"")):
             return False
         for node in folder.changed.values():
-            if node and (isinstance(node, Item) or not await self._is_empty(node)):
+            if node and (isinstance(node, TreeEntry) or not await self._is_empty(node)):
                 return False
         return True
 
     async def write(self, folder: _Folder) -> bytes:
-        changes: dict[bytes, Item | None] = {}
+        changes: dict[bytes, TreeEntry | None] = {}
         for name, node in folder.changed.items():
             if isinstance(node, _Folder):
                 oid = await self.write(node)
-                node = None if oid == self._objects.empty_tree else Item(FOLDER, oid)
+                node = None if oid == self._objects.empty_tree else TreeEntry(FOLDER, oid)
             changes[name] = node
         return await self._objects.edit(folder.oid, changes) if changes else folder.oid
 

@@ -28,16 +28,16 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import requests
 from ravenna.replica.api.edit.edits import apply_edits, parse_edits
-from ravenna.replica.graph.snapshot import Scene, Scenes
+from ravenna.replica.graph.snapshot import Snapshot, Snapshots
 from ravenna.replica.land.batch import Landing
-from ravenna.replica.land.pending_commit import Draft, make_commit
-from ravenna.replica.land.queue import Queues
-from ravenna.replica.land.result import REPEATED, UNCHANGED, Result
+from ravenna.replica.land.pending_commit import PendingCommit, make_commit
+from ravenna.replica.land.queue import LandingQueues
+from ravenna.replica.land.result import REPEATED, UNCHANGED, LandingResult
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency, quotas
 from ravenna.replica.write.pipeline import Pipeline
-from ravenna.replica.write.request import Mark, WriteRequest, origin_of
+from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
 
 T = TypeVar("T")
 
@@ -46,9 +46,9 @@ class _Outrun(Aborted):
     """A ref moved after it was read."""
 
 
-class Changes:
-    def __init__(self, scenes: Scenes, pipeline: Pipeline, queues: Queues, parts: Parts) -> None:
-        self._scenes = scenes
+class ChangesService:
+    def __init__(self, snapshots: Snapshots, pipeline: Pipeline, queues: LandingQueues, parts: Parts) -> None:
+        self._snapshots = snapshots
         self._pipeline = pipeline
         self._queues = queues
         self._parts = parts
@@ -58,7 +58,7 @@ class Changes:
     async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
         self._check_count(len(request.changes), "changes")
         size_bytes = request.ByteSize()
-        async with self._scenes.enter(caller, request.name, writes=True) as first:
+        async with self._snapshots.enter(caller, request.name, writes=True) as first:
             repository, branch = first.repository, requests.branch_of(first.state, request.branch)
             requests.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
             edits = await first.objects.heavy(
@@ -78,18 +78,18 @@ class Changes:
                 requests.message_of(request, self._limits),
             )
 
-            async def attempt(scene: Scene) -> Result:
-                if seen := idempotency.earlier(scene.state, mark):
-                    return Result(REPEATED, seen.oid, version=seen.version)
-                tip = scene.state.refs.oid(branch)
-                base, start = await _base_and_start(request, scene, branch)
+            async def attempt(snapshot: Snapshot) -> LandingResult:
+                if seen := idempotency.earlier(snapshot.state, mark):
+                    return LandingResult(REPEATED, seen.oid, version=seen.version)
+                tip = snapshot.state.refs.oid(branch)
+                base, start = await _base_and_start(request, snapshot, branch)
                 edit = partial(apply_edits, edits)
                 may_overwrite = bool(base) or not request.land
-                draft = Draft(base, start, edit, author, message, request.allow_empty, may_overwrite)
+                draft = PendingCommit(base, start, edit, author, message, request.allow_empty, may_overwrite)
                 if not request.land:
-                    result = await make_commit(scene.objects, tip, draft, committer)
+                    result = await make_commit(snapshot.objects, tip, draft, committer)
                     return await self._store(
-                        caller, request.name, scene, Command(branch, tip, result.commit), mark, result
+                        caller, request.name, snapshot, Command(branch, tip, result.commit), mark, result
                     )
                 quotas.room_for(caller, repository.state).check(size_bytes)
                 return await self._queues.land(repository, branch, Landing(draft, None, mark, request.name))
@@ -103,24 +103,24 @@ class Changes:
     async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
         if not request.revision:
             raise InvalidArgument("give the revision that is to land")
-        async with self._scenes.enter(caller, request.name, writes=True) as scene:
-            branch = requests.branch_of(scene.state, request.branch)
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            branch = requests.branch_of(snapshot.state, request.branch)
             requests.check_right(caller, refnames.landing_ref(branch))
             try:
-                [head] = await scene.commits(request.revision)
+                [head] = await snapshot.commits(request.revision)
             except NotFound:
                 # The caller's branch may have been deleted since the try that this one repeats.
-                seen = scene.state.idempotency_keys.get(self._mark(caller, request, branch, b"").key)
+                seen = snapshot.state.idempotency_keys.get(self._mark(caller, request, branch, b"").key)
                 if not seen:
                     raise
-                return _describe(Result(REPEATED, seen.oid, version=seen.version))
+                return _describe(LandingResult(REPEATED, seen.oid, version=seen.version))
             # The key is bound to the commit. Its name may have moved on to work that has not landed.
             mark = self._mark(caller, request, branch, head)
-            if seen := idempotency.earlier(scene.state, mark):
-                return _describe(Result(REPEATED, seen.oid, version=seen.version))
-            quotas.count_push(caller, scene.repository.state, scene.repository.push_rate)
+            if seen := idempotency.earlier(snapshot.state, mark):
+                return _describe(LandingResult(REPEATED, seen.oid, version=seen.version))
+            quotas.count_push(caller, snapshot.repository.state, snapshot.repository.push_rate)
             return _describe(
-                await self._queues.land(scene.repository, branch, Landing(head, None, mark, request.name))
+                await self._queues.land(snapshot.repository, branch, Landing(head, None, mark, request.name))
             )
 
     async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
@@ -129,20 +129,20 @@ class Changes:
             raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
         digest = repr([(update.ref, update.new) for update in updates]).encode()
 
-        async def attempt(scene: Scene) -> api.UpdatedRefs:
-            if seen := idempotency.earlier(scene.state, mark):
+        async def attempt(snapshot: Snapshot) -> api.UpdatedRefs:
+            if seen := idempotency.earlier(snapshot.state, mark):
                 return api.UpdatedRefs(version=seen.version)
-            olds = [scene.state.refs.oid(name) for name in names]
+            olds = [snapshot.state.refs.oid(name) for name in names]
             for name, update, old in zip(names, updates, olds, strict=True):
                 if update.HasField("expected"):
                     requests.check_expected(
-                        name, parse_oid(update.expected, scene.repository.format, "expected id"), old
+                        name, parse_oid(update.expected, snapshot.repository.format, "expected id"), old
                     )
-            found = iter(await scene.resolve(*(update.new for update in updates if update.new)))
+            found = iter(await snapshot.resolve(*(update.new for update in updates if update.new)))
             news = [next(found).oid if update.new else b"" for update in updates]
-            return await self._move(caller, request.name, scene, [*map(Command, names, olds, news)], mark)
+            return await self._move(caller, request.name, snapshot, [*map(Command, names, olds, news)], mark)
 
-        async with self._scenes.enter(caller, request.name, writes=True) as first:
+        async with self._snapshots.enter(caller, request.name, writes=True) as first:
             existing = first.state.refs.targets
             names = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
             requests.check_commands(
@@ -157,46 +157,52 @@ class Changes:
             return await self._until_done(first.repository, attempt)
 
     async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
-        async with self._scenes.enter(caller, request.name, writes=True) as scene:
-            ref = refpatterns.parse_ref(request.ref, scene.state.refs.targets.__contains__)
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
             requests.check_right(caller, ref)
-            repository, old = scene.repository, scene.state.refs.oid(ref)
+            repository, old = snapshot.repository, snapshot.state.refs.oid(ref)
             quotas.count_push(caller, repository.state, repository.push_rate)
             if request.to_version:
-                new = await self._at_version(scene, ref, request.to_version)
+                new = await self._at_version(snapshot, ref, request.to_version)
                 when = f"at version {request.to_version}"
             else:
-                new, when = await self._before_last_change(scene, ref), "before its last change"
+                new, when = await self._before_last_change(snapshot, ref), "before its last change"
             if not new:
                 raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
-            if not await scene.objects.kind(new):
+            if not await snapshot.objects.kind(new):
                 raise FailedPrecondition(
                     f"{show(ref)} was at {new.hex()} {when}, and gc has erased that; "
                     "only a clone that has it can push it again"
                 )
-            mark = Mark(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
-            return await self._move(caller, request.name, scene, [Command(ref, old, new)], mark)
+            mark = Provenance(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
+            return await self._move(caller, request.name, snapshot, [Command(ref, old, new)], mark)
 
     async def _store(
-        self, caller: Caller, name: str, scene: Scene, command: Command, mark: Mark, result: Result
-    ) -> Result:
+        self,
+        caller: Caller,
+        name: str,
+        snapshot: Snapshot,
+        command: Command,
+        mark: Provenance,
+        result: LandingResult,
+    ) -> LandingResult:
         if result.outcome == UNCHANGED:  # A key is recorded even so.
             version = (
-                (await self._move(caller, name, scene, [command], mark)).version
+                (await self._move(caller, name, snapshot, [command], mark)).version
                 if mark.key
-                else scene.version
+                else snapshot.version
             )
             return result._replace(version=version)
-        pack = await scene.objects.thin_pack()
-        quotas.room_for(caller, scene.repository.state).check(len(pack))
+        pack = await snapshot.objects.thin_pack()
+        quotas.room_for(caller, snapshot.repository.state).check(len(pack))
         return result._replace(
-            version=await self._submit(caller, name, scene.repository, [command], mark, pack)
+            version=await self._submit(caller, name, snapshot.repository, [command], mark, pack)
         )
 
     async def _move(
-        self, caller: Caller, name: str, scene: Scene, commands: Sequence[Command], mark: Mark
+        self, caller: Caller, name: str, snapshot: Snapshot, commands: Sequence[Command], mark: Provenance
     ) -> api.UpdatedRefs:
-        version = await self._submit(caller, name, scene.repository, commands, mark, None)
+        version = await self._submit(caller, name, snapshot.repository, commands, mark, None)
         moves = [
             api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
         ]
@@ -208,7 +214,7 @@ class Changes:
         name: str,
         repository: Repository,
         commands: Sequence[Command],
-        mark: Mark,
+        mark: Provenance,
         pack: bytes | None,
     ) -> int:
         """Returns the version."""
@@ -221,15 +227,15 @@ class Changes:
         result.raise_refusal()
         return result.outcomes[0].version
 
-    async def _until_done(self, repository: Repository, attempt: Callable[[Scene], Awaitable[T]]) -> T:
+    async def _until_done(self, repository: Repository, attempt: Callable[[Snapshot], Awaitable[T]]) -> T:
         """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
         expect."""
         for _ in range(self._limits.fence_retries_max - 1):
             try:
-                return await attempt(await self._scenes.at(repository))
+                return await attempt(await self._snapshots.at(repository))
             except _Outrun:
                 await repository.refresh()
-        return await attempt(await self._scenes.at(repository))
+        return await attempt(await self._snapshots.at(repository))
 
     @asynccontextmanager
     async def _turn(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
@@ -248,21 +254,25 @@ class Changes:
         finally:
             lock.release()
 
-    async def _at_version(self, scene: Scene, ref: bytes, version: int) -> bytes:
-        repository = scene.repository
-        header = scene.state.header
-        if not max(scene.state.history_version, header.restored_version) <= version < header.horizon_version:
-            return (await self._scenes.at(repository, version)).state.refs.oid(ref)
+    async def _at_version(self, snapshot: Snapshot, ref: bytes, version: int) -> bytes:
+        repository = snapshot.repository
+        header = snapshot.state.header
+        if (
+            not max(snapshot.state.history_version, header.restored_version)
+            <= version
+            < header.horizon_version
+        ):
+            return (await self._snapshots.at(repository, version)).state.refs.oid(ref)
         # That version can no longer be read as a whole. But the log has its refs, and this tip may be left.
         archive = Archive(repository.id, self._parts.store.blobs, self._parts.runtime)
-        async with self._scenes.past_reads.hold():
-            return (await self._scenes.past(repository).state_at(version, archive)).refs.oid(ref)
+        async with self._snapshots.past_reads.hold():
+            return (await self._snapshots.past(repository).state_at(version, archive)).refs.oid(ref)
 
-    async def _before_last_change(self, scene: Scene, ref: bytes) -> bytes:
-        past, floor = self._scenes.past(scene.repository), scene.state.history_version
+    async def _before_last_change(self, snapshot: Snapshot, ref: bytes) -> bytes:
+        past, floor = self._snapshots.past(snapshot.repository), snapshot.state.history_version
         try:
-            async with self._scenes.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
-                change = await past.last_change(ref, scene.version, floor)
+            async with self._snapshots.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
+                change = await past.last_change(ref, snapshot.version, floor)
         except TimeoutError:
             raise LimitExceeded(
                 "its last change lies too far back; find it in the history, and name a version"
@@ -277,7 +287,7 @@ class Changes:
         request: api.CommitRequest | api.LandRequest | api.UpdateRefsRequest,
         scope: bytes,
         digest: bytes,
-    ) -> Mark:
+    ) -> Provenance:
         options = [option.encode() for option in request.push_options]
         check_options(len(options), sum(map(len, options)), self._limits)
         origin = origin_of(caller, options, self._parts.runtime.now_ms())
@@ -288,19 +298,21 @@ class Changes:
             raise LimitExceeded(f"the request has over the limit of {limit} {what}")
 
 
-async def _base_and_start(request: api.CommitRequest, scene: Scene, branch: bytes) -> tuple[bytes, bytes]:
-    """As a `Draft` has them."""
-    refs = scene.state.refs
-    tip, default = refs.oid(branch), refs.oid(scene.state.header.head)
+async def _base_and_start(
+    request: api.CommitRequest, snapshot: Snapshot, branch: bytes
+) -> tuple[bytes, bytes]:
+    """As a `PendingCommit` has them."""
+    refs = snapshot.state.refs
+    tip, default = refs.oid(branch), refs.oid(snapshot.state.header.head)
     if request.HasField("expected"):
-        expected = parse_oid(request.expected, scene.repository.format, "expected commit")
+        expected = parse_oid(request.expected, snapshot.repository.format, "expected commit")
         if request.land and expected:
-            return (await scene.commits(expected.hex()))[0], b""
+            return (await snapshot.commits(expected.hex()))[0], b""
         requests.check_expected(branch, expected, tip)
-    return b"", (await scene.commits(request.start))[0] if not tip and (request.start or default) else b""
+    return b"", (await snapshot.commits(request.start))[0] if not tip and (request.start or default) else b""
 
 
-def _describe(result: Result) -> api.CommitResult:
+def _describe(result: LandingResult) -> api.CommitResult:
     return api.CommitResult(
         version=result.version,
         commit=result.commit.hex(),

@@ -12,8 +12,8 @@ from ravenna.git.manifest import Record
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
 from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs import LfsObjects
-from ravenna.replica.api.files.directories import Folders
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.api.files.directories import Directories
+from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.graph.file_content import FileContent
 from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
@@ -41,8 +41,8 @@ class _Size(NamedTuple):
         )
 
 
-class Archiving:
-    def __init__(self, folders: Folders, repository: Repository, writer: Writer, parts: Parts) -> None:
+class ArchiveBuilder:
+    def __init__(self, folders: Directories, repository: Repository, writer: Writer, parts: Parts) -> None:
         self._folders = folders
         self._repository = repository
         self._writer = writer
@@ -52,7 +52,7 @@ class Archiving:
         self._batch: list[Member | bytes] = []
         self._batch_bytes = self._content_bytes = 0
 
-    async def write(self, top: bytes, spool: Spool) -> None:
+    async def write(self, top: bytes, spool: ResponseSpool) -> None:
         await self._measure(self._folders.root, 0)
         await self._add_folder(self._folders.root, top, spool)
         await self._flush(spool, last=True)
@@ -86,7 +86,7 @@ class Archiving:
             return
         raise LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")
 
-    async def _add_folder(self, folder: Record, path: bytes, spool: Spool) -> None:
+    async def _add_folder(self, folder: Record, path: bytes, spool: ResponseSpool) -> None:
         await self._add(self._member(folder, path, 0), spool)
         records, pointers = await self._folders.list(folder)
         for record in records:
@@ -100,7 +100,9 @@ class Archiving:
             elif target := await self._folders.target_of(record):
                 await self._add(self._member(record, inner, 0)._replace(target=target), spool)
 
-    async def _add_file(self, file: Record, pointer: Pointer | None, path: bytes, spool: Spool) -> None:
+    async def _add_file(
+        self, file: Record, pointer: Pointer | None, path: bytes, spool: ResponseSpool
+    ) -> None:
         chunks: AsyncGenerator[bytes, None]
         if pointer:
             left, chunks = pointer.size_bytes, self._lfs.read(pointer)
@@ -121,13 +123,13 @@ class Archiving:
         seconds = self._folders.commit_seconds if record.modified_seconds is None else record.modified_seconds
         return Member(path, record.mode, size_bytes, seconds)
 
-    async def _add(self, item: Member | bytes, spool: Spool) -> None:
+    async def _add(self, item: Member | bytes, spool: ResponseSpool) -> None:
         self._batch.append(item)
         self._batch_bytes += len(item) if isinstance(item, bytes) else _MEMBER_BYTES + len(item.path)
         if self._batch_bytes >= _BATCH_BYTES:
             await self._flush(spool, last=False)
 
-    async def _flush(self, spool: Spool, last: bool) -> None:
+    async def _flush(self, spool: ResponseSpool, last: bool) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
         if data := await self._parts.runtime.to_completion(self._writer.write, batch, last):
             await spool.write(data)

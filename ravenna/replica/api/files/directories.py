@@ -5,15 +5,15 @@ import asyncio
 from itertools import count
 from typing import NamedTuple
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import NotFound, show
 from ravenna.git import manifest
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.manifest import Record
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Tree
-from ravenna.replica.graph.objects import Objects
-from ravenna.replica.graph.snapshot import Found, Scene
+from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 
@@ -35,10 +35,10 @@ def _records_of(tree: Tree, listed: bytes | None) -> dict[bytes, Record]:
     return {name: Record(name, mode, *known.get(name, (0, None)), oid) for name, (mode, oid) in named if name}
 
 
-class Folders:
+class Directories:
     """Each read has a budget of its own, since an archive reads far more than any one call may."""
 
-    def __init__(self, repository: Repository, memory: Memory, runtime: Runtime) -> None:
+    def __init__(self, repository: Repository, memory: LruCache, runtime: Runtime) -> None:
         self.version = b""
         self.root: Record
         self.is_mirror = False
@@ -48,12 +48,12 @@ class Folders:
         self._runtime = runtime
         self._last: dict[bytes, dict[bytes, Record]] = {}  # a folder that is too large for the memory
 
-    async def open(self, scene: Scene, found: Found) -> "Folders":
-        commit, tree = await scene.root_of(found)
+    async def open(self, snapshot: Snapshot, found: ResolvedRevision) -> "Directories":
+        commit, tree = await snapshot.root_of(found)
         self.version, self.root = commit or tree, Record(b"", FOLDER, 0, None, tree)
         if commit:
-            self.commit_seconds = min((await scene.objects.commit(commit)).time, manifest.SECONDS[-1])
-            self.is_mirror = manifest.is_version(await scene.objects.text(commit))
+            self.commit_seconds = min((await snapshot.objects.commit(commit)).time, manifest.SECONDS[-1])
+            self.is_mirror = manifest.is_version(await snapshot.objects.text(commit))
         return self
 
     async def resolve(self, path: bytes) -> Record:
@@ -142,5 +142,5 @@ class Folders:
             self._last = {folder.oid: records} if size_bytes > self._memory.item_bytes_max else self._last
         return records
 
-    def _objects(self) -> Objects:
-        return Objects(self._repository, self._runtime)
+    def _objects(self) -> ObjectGraph:
+        return ObjectGraph(self._repository, self._runtime)

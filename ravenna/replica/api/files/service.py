@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded, NotFound
 from ravenna.git import refnames
 from ravenna.git.archives import WRITERS
@@ -16,38 +16,40 @@ from ravenna.git.lfs import parse_pointer
 from ravenna.git.trees import FOLDER
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.spelling import to_text
-from ravenna.replica.api.files.archives import Archiving
-from ravenna.replica.api.files.directories import Folders
-from ravenna.replica.fetch.response_cache import Job, Key
-from ravenna.replica.fetch.spool import Spool
+from ravenna.replica.api.files.archives import ArchiveBuilder
+from ravenna.replica.api.files.directories import Directories
+from ravenna.replica.fetch.response_cache import ResponseJob, ResponseKey
+from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.graph.file_content import FileContent
-from ravenna.replica.graph.snapshot import Scene, Scenes
+from ravenna.replica.graph.snapshot import Snapshot, Snapshots
 from ravenna.replica.parts import Parts
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Gateway"]
 
 
-class Gateway:
-    def __init__(self, scenes: Scenes, parts: Parts) -> None:
+class FilesService:
+    def __init__(self, snapshots: Snapshots, parts: Parts) -> None:
         limits = self._limits = parts.runtime.limits
-        self._scenes = scenes
+        self._snapshots = snapshots
         self._parts = parts
-        self._folders = Memory(limits.folder_memory_bytes_max, items_min=2)
-        self._archives = Slots(limits.archives_max, limits.slot_wait_seconds, "archives")
+        self._folders = LruCache(limits.folder_memory_bytes_max, items_min=2)
+        self._archives = FairSemaphore(limits.archives_max, limits.slot_wait_seconds, "archives")
 
     async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:
-        async with self._scenes.enter(caller, request.name) as scene:
+        async with self._snapshots.enter(caller, request.name) as snapshot:
             revision, path = (
-                (request.location, b"") if request.revision_only else _split(request.location, scene)
+                (request.location, b"") if request.revision_only else _split(request.location, snapshot)
             )
-            [found] = await scene.resolve(to_text(revision))
+            [found] = await snapshot.resolve(to_text(revision))
             # What a token reads by id may be deleted work, which is not for a shared cache.
-            is_published = scene.visibility.is_outsider or (found.ref and refnames.is_published(found.ref))
-            folders = await Folders(scene.repository, self._folders, self._parts.runtime).open(scene, found)
+            is_published = snapshot.visibility.is_outsider or (found.ref and refnames.is_published(found.ref))
+            folders = await Directories(snapshot.repository, self._folders, self._parts.runtime).open(
+                snapshot, found
+            )
             record = await folders.resolve(path)
             sight = wire.Sight(
-                repository_id=scene.repository.id,
-                public=scene.state.header.settings.public and bool(is_published),
+                repository_id=snapshot.repository.id,
+                public=snapshot.state.header.settings.public and bool(is_published),
                 version=folders.version,
                 path=path,
                 is_folder=record.mode == FOLDER,
@@ -71,10 +73,10 @@ class Gateway:
         self, caller: Caller, request: wire.ReadBlobRequest
     ) -> AsyncGenerator[wire.Piece, None]:
         oid, wanted = request.oid, range(request.start, request.stop)
-        async with self._scenes.enter(caller, request.name) as scene:
-            if await scene.objects.reader.kind(oid) != BLOB:
+        async with self._snapshots.enter(caller, request.name) as snapshot:
+            if await snapshot.objects.reader.kind(oid) != BLOB:
                 raise NotFound("the file has just been dropped from the repository")
-            content = FileContent(oid, scene.repository, self._parts)
+            content = FileContent(oid, snapshot.repository, self._parts)
             async with aclosing(content.read(request.size_bytes, wanted)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
@@ -82,13 +84,13 @@ class Gateway:
     async def read_archive(
         self, caller: Caller, request: wire.ReadArchiveRequest
     ) -> AsyncGenerator[wire.Piece, None]:
-        async with self._scenes.enter(caller, request.name) as scene:
-            repository, [found] = scene.repository, await scene.resolve(request.version.hex())
-            folders = await Folders(repository, self._folders, self._parts.runtime).open(scene, found)
+        async with self._snapshots.enter(caller, request.name) as snapshot:
+            repository, [found] = snapshot.repository, await snapshot.resolve(request.version.hex())
+            folders = await Directories(repository, self._folders, self._parts.runtime).open(snapshot, found)
 
-            async def make(spool: Spool) -> bool:
+            async def make(spool: ResponseSpool) -> bool:
                 async with self._archives.hold():
-                    archiving = Archiving(folders, repository, WRITERS[request.format](), self._parts)
+                    archiving = ArchiveBuilder(folders, repository, WRITERS[request.format](), self._parts)
                     try:
                         await archiving.write(request.top, spool)
                         return True
@@ -96,21 +98,21 @@ class Gateway:
                         raise LimitExceeded("a folder is too large for an archive; clone it") from None
 
             digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
-            job = Job(Key(repository.id, repository.era, digest), False, make, lambda _: None)
+            job = ResponseJob(ResponseKey(repository.id, repository.era, digest), False, make, lambda _: None)
             async with aclosing(self._parts.responses.checked_answer(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
 
 
-def _split(location: bytes, scene: Scene) -> tuple[bytes, bytes]:
+def _split(location: bytes, snapshot: Snapshot) -> tuple[bytes, bytes]:
     """The revision is the shortest start that names a ref; but a whole id always stands for itself."""
     names = location.split(b"/", refnames.PARTS_MAX)
     counts = (
         range(1, len(names) + 1)
-        if len(names[0]) != 2 * scene.repository.format.oid_bytes or not _is_hex(names[0])
+        if len(names[0]) != 2 * snapshot.repository.format.oid_bytes or not _is_hex(names[0])
         else ()
     )
-    count = next((n for n in counts if scene.has_ref(to_text(b"/".join(names[:n])))), 1)
+    count = next((n for n in counts if snapshot.has_ref(to_text(b"/".join(names[:n])))), 1)
     return b"/".join(names[:count]), b"/".join(names[count:])
 
 

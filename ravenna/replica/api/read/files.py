@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Item, Path, join, sort_key
-from ravenna.packs.reader import Reader
+from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Path, TreeEntry, join, sort_key
+from ravenna.packs.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
-from ravenna.replica.graph.objects import BUDGET, Objects
+from ravenna.replica.graph.objects import BUDGET, ObjectGraph
 
 KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
 _TURN_FOLDERS = 256
@@ -21,7 +21,7 @@ def mode_text(mode: bytes) -> str:
     return mode.decode().zfill(6)
 
 
-def describe_entry(path: Path, item: Item) -> api.TreeEntry:
+def describe_entry(path: Path, item: TreeEntry) -> api.TreeEntry:
     return api.TreeEntry(
         path=to_text(join(path)), kind=KINDS[item.mode], mode=mode_text(item.mode), oid=item.oid.hex()
     )
@@ -32,11 +32,11 @@ def no_such(path: Path) -> NotFound:
 
 
 async def walk(
-    objects: Objects, tree: bytes, recursive: bool, after: Path
-) -> AsyncGenerator[tuple[Path, Item], None]:
+    objects: ObjectGraph, tree: bytes, recursive: bool, after: Path
+) -> AsyncGenerator[tuple[Path, TreeEntry], None]:
     """In Git's order. The last name of `after` is a sort key."""
 
-    async def enter(oid: bytes, path: Path) -> tuple[Path, Iterator[tuple[bytes, Item]]]:
+    async def enter(oid: bytes, path: Path) -> tuple[Path, Iterator[tuple[bytes, TreeEntry]]]:
         rest = after[len(path) :] if after[: len(path)] == path else ()
         start = b"" if not rest else rest[0] + b"\0" if len(rest) == 1 else sort_key(rest[0], FOLDER)
         return path, (await objects.tree(oid)).after(start)
@@ -57,7 +57,7 @@ async def walk(
 
 
 async def check_diff_size(
-    objects: Objects, roots: Sequence[bytes], paths: Sequence[Path], paths_max: int
+    objects: ObjectGraph, roots: Sequence[bytes], paths: Sequence[Path], paths_max: int
 ) -> None:
     """A few trees can nest to billions of paths."""
     pending = [[await objects.find(root, path) for root in roots] for path in paths]
@@ -74,7 +74,7 @@ async def check_diff_size(
             await asyncio.sleep(0)
 
 
-async def sizes_of(reader: Reader, oids: Sequence[bytes]) -> dict[bytes, int]:
+async def sizes_of(reader: ObjectReader, oids: Sequence[bytes]) -> dict[bytes, int]:
     sizes: dict[bytes, int] = {}
 
     async def measure(oid: bytes) -> None:
@@ -84,7 +84,7 @@ async def sizes_of(reader: Reader, oids: Sequence[bytes]) -> dict[bytes, int]:
     return sizes
 
 
-async def describe_files(objects: Objects, root: bytes, paths: Sequence[Path]) -> list[api.File]:
+async def describe_files(objects: ObjectGraph, root: bytes, paths: Sequence[Path]) -> list[api.File]:
     items = [await objects.find(root, path) for path in paths]
     for path, item in zip(paths, items, strict=True):
         if item and item.mode in (FOLDER, SUBMODULE):
@@ -100,7 +100,7 @@ async def describe_files(objects: Objects, root: bytes, paths: Sequence[Path]) -
     ]
 
 
-async def fill(files: Sequence[api.File], reader: Reader, bytes_max: int, as_text: bool) -> None:
+async def fill(files: Sequence[api.File], reader: ObjectReader, bytes_max: int, as_text: bool) -> None:
     """Give the files their contents, as far as there is room."""
     contents: dict[bytes, bytes] = {}
 

@@ -3,17 +3,17 @@
 import heapq
 from collections.abc import Sequence
 
-from ravenna.git.commits import Person, Text
+from ravenna.git.commits import CommitText, Person
 from ravenna.git.pathspecs import Pathspec
 from ravenna.proto import contents_pb2 as api
 from ravenna.replica.api.read.queries import Queries
-from ravenna.replica.graph.objects import Objects
+from ravenna.replica.graph.objects import ObjectGraph
 
 _WALKED_MAX = 2048
 
 
 async def select(
-    objects: Objects,
+    objects: ObjectGraph,
     queries: Queries,
     tips: Sequence[bytes],
     paths: Sequence[Pathspec],
@@ -40,7 +40,7 @@ async def select(
     return oids[wanted.start :]
 
 
-async def describe_commit(objects: Objects, oid: bytes, bytes_max: int) -> api.Commit:
+async def describe_commit(objects: ObjectGraph, oid: bytes, bytes_max: int) -> api.Commit:
     commit, text = await objects.commit(oid), await objects.text(oid)
     return api.Commit(
         oid=oid.hex(),
@@ -53,7 +53,7 @@ async def describe_commit(objects: Objects, oid: bytes, bytes_max: int) -> api.C
     )
 
 
-def _person(text: Text, key: bytes, bytes_max: int) -> api.Person:
+def _person(text: CommitText, key: bytes, bytes_max: int) -> api.Person:
     name, email, time = Person.parse(text.field(key)[:bytes_max])
     return api.Person(name=_shown(name), email=_shown(email), time=time.isoformat() if time else "")
 

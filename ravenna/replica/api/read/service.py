@@ -18,7 +18,7 @@ from ravenna.refcas.state import Refs
 from ravenna.replica.api.read import files, log
 from ravenna.replica.api.read.queries import Queries, check_pattern
 from ravenna.replica.graph.file_content import FileContent
-from ravenna.replica.graph.snapshot import Found, Scene, Scenes
+from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, Snapshots
 from ravenna.replica.parts import Parts
 from ravenna.runtime import time_text
 
@@ -27,18 +27,18 @@ _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRe
 _SCREENED_REFS = 1024  # at a time
 
 
-class Contents:
-    def __init__(self, scenes: Scenes, parts: Parts) -> None:
-        self._scenes = scenes
+class ContentsService:
+    def __init__(self, snapshots: Snapshots, parts: Parts) -> None:
+        self._snapshots = snapshots
         self._parts = parts
         self._limits = parts.runtime.limits
 
     async def resolve(self, caller: Caller, request: api.ResolveRequest) -> api.Resolved:
-        async with self._scenes.enter(caller, request.name, request.version) as scene:
-            [found] = await scene.resolve(request.revision)
-            peeled = await scene.peeled(found)
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            [found] = await snapshot.resolve(request.revision)
+            peeled = await snapshot.peeled(found)
             return api.Resolved(
-                version=scene.version,
+                version=snapshot.version,
                 oid=found.oid.hex(),
                 kind=KIND_NAMES[found.kind].decode(),
                 commit=peeled.oid.hex() if peeled.kind == COMMIT else "",
@@ -50,29 +50,31 @@ class Contents:
         if page.start.oids:
             raise bad_token()
         patterns = refpatterns.parse_filter(request.refs, self._limits.token_patterns_max)
-        async with self._scenes.enter(caller, request.name, page.start.version or request.version) as scene:
-            reply, refs, last = api.RefPage(version=scene.version), scene.state.refs, b""
+        async with self._snapshots.enter(
+            caller, request.name, page.start.version or request.version
+        ) as snapshot:
+            reply, refs, last = api.RefPage(version=snapshot.version), snapshot.state.refs, b""
             names = _names_after(refs, patterns, page.start.after)
-            for name in await _first_shown(scene, names, page.size + 1):
+            for name in await _first_shown(snapshot, names, page.size + 1):
                 oid, peeled, time_ms = refs.targets[name]
                 ref = api.Ref(name=to_text(name), oid=oid.hex(), peeled=peeled.hex(), time=time_text(time_ms))
                 if not page.admits(ref):
                     break
                 reply.refs.append(ref)
                 last = name
-            reply.next_page_token = page.next_token(version=scene.version, after=last)
+            reply.next_page_token = page.next_token(version=snapshot.version, after=last)
             return reply
 
     async def list_tree(self, caller: Caller, request: api.ListTreeRequest) -> api.TreePage:
         page, folder = Page(request, self._limits), parse_path(request.path, may_be_root=True)
-        async with self._enter(caller, request, page) as scene:
-            commit, root = await scene.root_of(*await _pinned(scene, page, [request.revision]))
-            if not (top := await scene.objects.find(root, folder)):
+        async with self._enter(caller, request, page) as snapshot:
+            commit, root = await snapshot.root_of(*await _pinned(snapshot, page, [request.revision]))
+            if not (top := await snapshot.objects.find(root, folder)):
                 raise files.no_such(folder)
             entries, items, last = [files.describe_entry(folder, top)], [top], Path()
             if top.mode == FOLDER:
                 entries, items, after = [], [], (*page.start.after.split(b"\0"),) if page.start.after else ()
-                async with aclosing(files.walk(scene.objects, top.oid, request.recursive, after)) as walk:
+                async with aclosing(files.walk(snapshot.objects, top.oid, request.recursive, after)) as walk:
                     async for path, item in walk:
                         if not page.admits(entry := files.describe_entry((*folder, *path), item)):
                             break
@@ -81,36 +83,36 @@ class Contents:
                         last = (*path[:-1], sort_key(path[-1], item.mode))
             if request.with_sizes:
                 oids = [item.oid for item in items if item.mode not in (FOLDER, SUBMODULE)]
-                sizes = await files.sizes_of(scene.objects.reader, oids)
+                sizes = await files.sizes_of(snapshot.objects.reader, oids)
                 for entry, item in zip(entries, items, strict=True):
                     entry.size = sizes.get(item.oid, 0)
-            token = page.next_token(version=scene.version, oids=[commit or root], after=b"\0".join(last))
+            token = page.next_token(version=snapshot.version, oids=[commit or root], after=b"\0".join(last))
             return api.TreePage(
-                version=scene.version, commit=commit.hex(), entries=entries, next_page_token=token
+                version=snapshot.version, commit=commit.hex(), entries=entries, next_page_token=token
             )
 
     async def read_files(self, caller: Caller, request: api.ReadFilesRequest) -> api.Files:
         self._check_path_count(request.paths)
         paths = [parse_path(text) for text in request.paths]
-        async with self._scenes.enter(caller, request.name, request.version) as scene:
-            commit, root = await scene.root_of(*await scene.resolve(request.revision))
-            found = await files.describe_files(scene.objects, root, paths)
-            await files.fill(found, scene.objects.reader, self._limits.answer_bytes_max, request.as_text)
-            return api.Files(version=scene.version, commit=commit.hex(), files=found)
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            commit, root = await snapshot.root_of(*await snapshot.resolve(request.revision))
+            found = await files.describe_files(snapshot.objects, root, paths)
+            await files.fill(found, snapshot.objects.reader, self._limits.answer_bytes_max, request.as_text)
+            return api.Files(version=snapshot.version, commit=commit.hex(), files=found)
 
     async def read_file(
         self, caller: Caller, request: api.ReadFileRequest
     ) -> AsyncGenerator[api.FileChunk, None]:
         path = parse_path(request.path)
-        async with self._scenes.enter(caller, request.name, request.version) as scene:
-            commit, root = await scene.root_of(*await scene.resolve(request.revision))
-            [file] = await files.describe_files(scene.objects, root, [path])
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            commit, root = await snapshot.root_of(*await snapshot.resolve(request.revision))
+            [file] = await files.describe_files(snapshot.objects, root, [path])
             if file.missing:
                 raise files.no_such(path)
-            content = FileContent(bytes.fromhex(file.oid), scene.repository, self._parts)
+            content = FileContent(bytes.fromhex(file.oid), snapshot.repository, self._parts)
             async with aclosing(content.read(file.size, range(file.size))) as chunks:
                 yield api.FileChunk(
-                    version=scene.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
+                    version=snapshot.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
                 )
                 async for chunk in chunks:
                     yield api.FileChunk(data=chunk)
@@ -118,42 +120,42 @@ class Contents:
     async def log(self, caller: Caller, request: api.LogRequest) -> api.LogPage:
         page, paths = Page(request, self._limits), self._pathspecs(request.paths)
         revisions = [request.revision, *filter(None, [request.exclude])]
-        async with self._enter(caller, request, page) as scene:
-            tips = [await scene.commit_of(found) for found in await _pinned(scene, page, revisions)]
-            reply, queries = api.LogPage(version=scene.version), Queries(scene.repository, self._parts)
+        async with self._enter(caller, request, page) as snapshot:
+            tips = [await snapshot.commit_of(found) for found in await _pinned(snapshot, page, revisions)]
+            reply, queries = api.LogPage(version=snapshot.version), Queries(snapshot.repository, self._parts)
             wanted = range(page.start.skip, page.start.skip + page.size + 1)
-            for oid in await log.select(scene.objects, queries, tips, paths, request.first_parent, wanted):
+            for oid in await log.select(snapshot.objects, queries, tips, paths, request.first_parent, wanted):
                 if not page.admits(
-                    commit := await log.describe_commit(scene.objects, oid, self._limits.message_bytes_max)
+                    commit := await log.describe_commit(snapshot.objects, oid, self._limits.message_bytes_max)
                 ):
                     break
                 reply.commits.append(commit)
-            reply.next_page_token = page.next_token(version=scene.version, oids=tips)
+            reply.next_page_token = page.next_token(version=snapshot.version, oids=tips)
             return reply
 
     async def diff(self, caller: Caller, request: api.DiffRequest) -> api.DiffPage:
         page, paths = Page(request, self._limits), self._pathspecs(request.paths)
-        async with self._enter(caller, request, page) as scene:
-            pinned = await _pinned(scene, page, [request.revision, *filter(None, [request.base])])
-            sides = [await scene.root_of(found) for found in pinned]
+        async with self._enter(caller, request, page) as snapshot:
+            pinned = await _pinned(snapshot, page, [request.revision, *filter(None, [request.base])])
+            sides = [await snapshot.root_of(found) for found in pinned]
             oids = [commit or tree for commit, tree in sides]
             if not request.base:
-                parents = (await scene.objects.commit(await scene.commit_of(pinned[0]))).parents
+                parents = (await snapshot.objects.commit(await snapshot.commit_of(pinned[0]))).parents
                 sides.append(
-                    await scene.root_of(Found(parents[0], COMMIT))
+                    await snapshot.root_of(ResolvedRevision(parents[0], COMMIT))
                     if parents
-                    else (b"", scene.objects.empty_tree)
+                    else (b"", snapshot.objects.empty_tree)
                 )
             (commit, new), (base, old) = sides
             await files.check_diff_size(
-                scene.objects, [old, new], roots_of(paths), self._limits.diff_paths_max
+                snapshot.objects, [old, new], roots_of(paths), self._limits.diff_paths_max
             )
-            found = await Queries(scene.repository, self._parts).diff(
+            found = await Queries(snapshot.repository, self._parts).diff(
                 [old, new], paths, not request.names_only, page
             )
-            token = page.next_token(version=scene.version, oids=oids)
+            token = page.next_token(version=snapshot.version, oids=oids)
             return api.DiffPage(
-                version=scene.version,
+                version=snapshot.version,
                 base=base.hex(),
                 commit=commit.hex(),
                 files=found,
@@ -161,29 +163,31 @@ class Contents:
             )
 
     async def merge_base(self, caller: Caller, request: api.MergeBaseRequest) -> api.MergeBases:
-        async with self._scenes.enter(caller, request.name, request.version) as scene:
-            commits = await scene.commits(request.first, request.second)
-            bases = await Queries(scene.repository, self._parts).oids(
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            commits = await snapshot.commits(request.first, request.second)
+            bases = await Queries(snapshot.repository, self._parts).oids(
                 ["merge-base", "--all", *map(bytes.hex, commits)]
             )
             return api.MergeBases(
-                version=scene.version, commits=map(bytes.hex, bases[: self._limits.page_size_max])
+                version=snapshot.version, commits=map(bytes.hex, bases[: self._limits.page_size_max])
             )
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
         page, paths = Page(request, self._limits), self._pathspecs(request.paths)
         check_pattern(request, self._limits)
-        async with self._enter(caller, request, page) as scene:
-            commit, root = await scene.root_of(*await _pinned(scene, page, [request.revision]))
-            matches = await Queries(scene.repository, self._parts).grep(request, root, paths, page)
-            token = page.next_token(version=scene.version, oids=[commit or root])
+        async with self._enter(caller, request, page) as snapshot:
+            commit, root = await snapshot.root_of(*await _pinned(snapshot, page, [request.revision]))
+            matches = await Queries(snapshot.repository, self._parts).grep(request, root, paths, page)
+            token = page.next_token(version=snapshot.version, oids=[commit or root])
             return api.GrepPage(
-                version=scene.version, commit=commit.hex(), matches=matches, next_page_token=token
+                version=snapshot.version, commit=commit.hex(), matches=matches, next_page_token=token
             )
 
-    def _enter(self, caller: Caller, request: _PagedRead, page: Page) -> AbstractAsyncContextManager[Scene]:
+    def _enter(
+        self, caller: Caller, request: _PagedRead, page: Page
+    ) -> AbstractAsyncContextManager[Snapshot]:
         """A later page names objects, and needs no refs."""
-        return self._scenes.enter(caller, request.name, request.version if page.is_first else 0)
+        return self._snapshots.enter(caller, request.name, request.version if page.is_first else 0)
 
     def _pathspecs(self, texts: Sequence[str]) -> list[Pathspec]:
         self._check_path_count(texts)
@@ -194,30 +198,30 @@ class Contents:
             raise LimitExceeded(f"the request has over the limit of {limit} paths")
 
 
-async def _pinned(scene: Scene, page: Page, revisions: Sequence[str]) -> list[Found]:
+async def _pinned(snapshot: Snapshot, page: Page, revisions: Sequence[str]) -> list[ResolvedRevision]:
     """The revisions, as the first page found them. Anyone can write a page token, so its ids are checked."""
     if page.is_first:
-        return await scene.resolve(*revisions)
-    oids, scene.version = page.start.oids, page.start.version
+        return await snapshot.resolve(*revisions)
+    oids, snapshot.version = page.start.oids, page.start.version
     found = [
-        Found(oid, await scene.readable_kind(oid))
+        ResolvedRevision(oid, await snapshot.readable_kind(oid))
         for oid in oids[:2]
-        if len(oid) == scene.objects.format.oid_bytes
+        if len(oid) == snapshot.objects.format.oid_bytes
     ]
     if len(found) != len(revisions) or any(each.kind not in (COMMIT, TREE) for each in found):
         raise bad_token()
     return found
 
 
-async def _first_shown(scene: Scene, names: Iterator[bytes], count: int) -> list[bytes]:
+async def _first_shown(snapshot: Snapshot, names: Iterator[bytes], count: int) -> list[bytes]:
     """Of a past version, an outsider sees the refs that still exist, if their old tips are reached."""
-    names = filter(scene.visibility.shows_ref, names)
-    if not (scene.is_past and scene.visibility.is_outsider):
+    names = filter(snapshot.visibility.shows_ref, names)
+    if not (snapshot.is_past and snapshot.visibility.is_outsider):
         return list(islice(names, count))
     shown: list[bytes] = []
     while len(shown) < count and (some := list(islice(names, _SCREENED_REFS))):
-        readable = await scene.visibility.readable(set(map(scene.state.refs.oid, some)))
-        shown += (name for name in some if scene.state.refs.oid(name) in readable)
+        readable = await snapshot.visibility.readable(set(map(snapshot.state.refs.oid, some)))
+        shown += (name for name in some if snapshot.state.refs.oid(name) in readable)
     return shown
 
 

@@ -11,12 +11,12 @@ from ravenna.errors import Unavailable
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
 from ravenna.git.process import GitFailed
-from ravenna.git.unpack import Budget
+from ravenna.git.unpack import ReadBudget
 from ravenna.packs.locator import Locator
-from ravenna.packs.reader import ObjectMissing, Reader
+from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.packs.views import Views
-from ravenna.replica.graph.commit_walks import History
-from ravenna.replica.graph.reachability.closure import Closure, Walker
+from ravenna.replica.graph.commit_walks import CommitWalker
+from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.graph.reachability.tips import Tips
 from ravenna.replica.parts import Parts
 
@@ -92,9 +92,9 @@ class Reachability:
         tips = self._current_tips().oids
         return {oid for oid in oids if oid in tips or oid in self._walked}
 
-    def _new_reader(self) -> Reader:
-        budget = Budget(self._limits.reach_walk_commits_max, self._limits.quick_inflated_bytes_max)
-        return Reader(self._locator, budget)
+    def _new_reader(self) -> ObjectReader:
+        budget = ReadBudget(self._limits.reach_walk_commits_max, self._limits.quick_inflated_bytes_max)
+        return ObjectReader(self._locator, budget)
 
     async def _kinds(self, oids: Set[bytes]) -> dict[bytes, int]:
         """Of those that are stored. So an id that was made up costs no walk."""
@@ -125,7 +125,7 @@ class Reachability:
         starts.update(islice((oid for oid in hints if oid in tips.oids), _STARTS_MAX))
         if len(tips.oids) <= _STARTS_MAX:
             starts.update(tips.oids)
-        found |= await _search(History(self._new_reader()), starts, goals - found)
+        found |= await _search(CommitWalker(self._new_reader()), starts, goals - found)
         if len(walked) < self._limits.reach_walk_commits_max:
             walked |= found
         return found
@@ -150,7 +150,9 @@ class Reachability:
             other_tips = frozenset(self._current_tips().oids) - default_tip
             try:
                 async with self._views.open() as view:
-                    walker = Walker(view, self._locator.format, self._parts.git, self._parts.runtime.threads)
+                    walker = ClosureBuilder(
+                        view, self._locator.format, self._parts.git, self._parts.runtime.threads
+                    )
                     return await _advance(old, version, default_tip, other_tips, walker)
             except GitFailed:
                 # A collection may have dropped a tip: an old one, or one that was deleted just now.
@@ -161,7 +163,11 @@ class Reachability:
 
 
 async def _advance(
-    old: Index, version: int, default_tip: frozenset[bytes], other_tips: frozenset[bytes], walker: Walker
+    old: Index,
+    version: int,
+    default_tip: frozenset[bytes],
+    other_tips: frozenset[bytes],
+    walker: ClosureBuilder,
 ) -> Index:
     if not await walker.all_reached(old.default_branch.roots, default_tip):
         old = Index()
@@ -172,7 +178,7 @@ async def _advance(
     return Index(version, default_branch, other_refs)
 
 
-async def _search(history: History, starts: Set[bytes], goals: Set[bytes]) -> set[bytes]:
+async def _search(history: CommitWalker, starts: Set[bytes], goals: Set[bytes]) -> set[bytes]:
     """Walk down from `starts`, newest first, until the budget ends or the goals are newer than the rest."""
     seen: set[bytes] = set()
     queue: list[tuple[int, bytes]] = []

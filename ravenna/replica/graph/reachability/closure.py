@@ -53,7 +53,7 @@ class Closure:
         return replace(self, runs=(*runs, run))
 
 
-class Walker:
+class ClosureBuilder:
     """Runs git's walks in one view. Each raises `GitFailed` if the view lacks a tip."""
 
     def __init__(self, view: Path, format: ObjectFormat, git: Git, threads: Threads) -> None:

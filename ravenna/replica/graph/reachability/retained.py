@@ -16,7 +16,7 @@ from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
 from ravenna.packs.views import Views
 from ravenna.refcas.archive import discarded_tips
-from ravenna.replica.graph.reachability.closure import Closure, Walker
+from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.parts import Parts
 
 
@@ -70,7 +70,7 @@ class Retained:
             after = max(old.version, state.header.horizon_version)
             discarded = old.discarded_tips | await self._discarded_between(after, version)
             async with self._views.open() as view:
-                walker = Walker(view, self._locator.format, parts.git, parts.runtime.threads)
+                walker = ClosureBuilder(view, self._locator.format, parts.git, parts.runtime.threads)
                 closure = await walker.extend(old.closure, discarded | tips)
         listing = _Listing(version, discarded, closure)
         parts.reach_indexes.replace(self._key, listing, closure.size_bytes)

@@ -4,17 +4,17 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.limits import MIB, Limits
-from ravenna.refcas.history import Change, Past
+from ravenna.refcas.history import Change, LogHistory
 from ravenna.services.frontend.events.batches import Cursor, Step, next_step
 
 _STEPS_BYTES_MAX = 8 * MIB
 
 
 class Feed:
-    def __init__(self, past: Past, version: int, limits: Limits) -> None:
+    def __init__(self, past: LogHistory, version: int, limits: Limits) -> None:
         self.past = past
         self.subscribers = 0
         self.after = self.through = version  # It holds the changes between these.
@@ -23,7 +23,7 @@ class Feed:
         self._changes: list[Change] = []
         self._stretches: deque[tuple[int, int, int]] = deque()  # the last version, count and bytes of each
         self._size_bytes = 0
-        self._steps = Memory(_STEPS_BYTES_MAX)  # Subscribers that keep up ask for the same.
+        self._steps = LruCache(_STEPS_BYTES_MAX)  # Subscribers that keep up ask for the same.
         self._news = asyncio.Event()
 
     async def follow(self) -> None:
@@ -72,7 +72,7 @@ class Feed:
         self._changes += changes
         self._stretches.append((through, len(changes), size_bytes))
         self.through, self._size_bytes = through, self._size_bytes + size_bytes
-        self._steps = Memory(_STEPS_BYTES_MAX)
+        self._steps = LruCache(_STEPS_BYTES_MAX)
         while len(self._stretches) > 1 and self._size_bytes > self._limits.feed_bytes_max:
             self.after, count, size_bytes = self._stretches.popleft()
             self._size_bytes -= size_bytes

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import aclosing, contextmanager
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import FLOW, Flow, Slots
-from ravenna.concurrency.lru import Memory
+from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.git import refnames, refpatterns
 from ravenna.proto import events_pb2 as api
@@ -14,7 +14,7 @@ from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import from_text
-from ravenna.refcas.history import Change, Past, Stretch, check_version, expired
+from ravenna.refcas.history import Change, ChangeRange, LogHistory, check_version, expired
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, in_batches
 from ravenna.services.frontend.events import redaction
@@ -24,7 +24,7 @@ from ravenna.services.frontend.events.feed import Feed
 _CHANGE_BYTES = 256  # in memory, beside its record
 
 
-class Events:
+class EventsService:
     def __init__(
         self,
         look: Callable[[Caller, str], Awaitable[Repository]],
@@ -39,8 +39,8 @@ class Events:
         self._refcas = refcas
         self._runtime = runtime
         self._feeds: dict[str, tuple[Feed, asyncio.Task[None]]] = {}
-        self._backlog = Memory(limits.backlog_bytes_max)
-        self._past_reads = Slots(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
+        self._backlog = LruCache(limits.backlog_bytes_max)
+        self._past_reads = FairSemaphore(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
         self._stopping: RavennaError | None = None
 
     def stop(self) -> None:
@@ -102,7 +102,7 @@ class Events:
         through = first = found.version if page.is_first else page.start.through
         last_ref = page.start.after  # Of that version's events, those up to this one have been given.
         skipping = bool(last_ref)
-        lots = Past(found.id, self._refcas, self._runtime.threads).backwards(
+        lots = LogHistory(found.id, self._refcas, self._runtime.threads).backwards(
             through, found.horizon_version, wanted
         )
         async with self._past_reads.hold(), aclosing(lots):
@@ -166,7 +166,7 @@ class Events:
         if self._stopping:
             raise Unavailable(str(self._stopping))
         if found.id not in self._feeds or self._feeds[found.id][0].failure:
-            new = Feed(Past(found.id, self._refcas, self._runtime.threads), found.version, self._limits)
+            new = Feed(LogHistory(found.id, self._refcas, self._runtime.threads), found.version, self._limits)
             self._feeds[found.id] = new, self._runtime.tasks.share(new.follow())
         feed, following = entry = self._feeds[found.id]
         feed.subscribers += 1
@@ -183,13 +183,13 @@ class Events:
 
     async def _old_stretch(
         self, repository_id: str, feed: Feed, read_from: int, version: int
-    ) -> tuple[int, Stretch]:
+    ) -> tuple[int, ChangeRange]:
         """One that goes on after `version`, and the version that it is kept under. After a restart, many
         subscribers want the same."""
 
-        def kept() -> tuple[int, Stretch] | None:
+        def kept() -> tuple[int, ChangeRange] | None:
             for start in read_from, version:
-                stretch: Stretch | None = self._backlog.get((repository_id, start))
+                stretch: ChangeRange | None = self._backlog.get((repository_id, start))
                 if stretch and stretch.after <= version < stretch.through:
                     return start, stretch
             return None

@@ -16,7 +16,7 @@ from ravenna.proto import events_pb2 as api
 from ravenna.proto.spelling import fields_of, to_text
 from ravenna.services.cluster.methods import Method, start
 from ravenna.services.frontend.connect import Encoder
-from ravenna.services.frontend.gate import Visit
+from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/events")
@@ -27,7 +27,9 @@ _TYPE = b"text/event-stream"
 _HEADERS = [(b"content-type", _TYPE), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
-async def serve(exchange: Exchange, visit: Visit, name: bytes, watch: Method, encoder: Encoder) -> None:
+async def serve(
+    exchange: Exchange, visit: RequestContext, name: bytes, watch: Method, encoder: Encoder
+) -> None:
     if exchange.method != "GET":
         await exchange.respond_text(405, "use GET", [(b"allow", b"GET")])
         return
