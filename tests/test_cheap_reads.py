@@ -42,7 +42,7 @@ async def share_read(site):
 
 
 async def poll(replica):
-    await replica.advertise_fetch(CALLER, NAME, 2)
+    await replica.git_api.advertise_fetch(CALLER, NAME, 2)
     return await begin(replica, LIST)
 
 

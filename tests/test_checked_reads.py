@@ -20,7 +20,6 @@ from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
 from ravenna.packs.lfs import LfsObjects
 from ravenna.proto import api_pb2
 from ravenna.refcas import installation
-from ravenna.replica.graph.file_content import FileContent
 from ravenna.runtime import Runtime
 from tests.support import packs
 from tests.support.garbage import BASE, MAIN, A, gc
@@ -101,7 +100,7 @@ async def read(replica, wanted):
     """What has been received is right, even if the read then fails."""
     repository = await replica.registry.get(CALLER, NAME)
     at = wanted.start
-    async for piece in FileContent(BLOB.oid, repository, replica.parts).read(SIZE, wanted):
+    async for piece in replica.files.open(BLOB.oid, repository).read(SIZE, wanted):
         assert piece == CONTENT[at : at + len(piece)]
         at += len(piece)
     assert at == wanted.stop

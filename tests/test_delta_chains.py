@@ -17,7 +17,6 @@ from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled_reads, ranks, stored
 from ravenna.packs.reader import ObjectReader
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.graph.file_content import FileContent
 from tests.support import packs
 from tests.support.garbage import BASE, start
 from tests.support.packs import blob, delta, ref_delta, whole
@@ -130,7 +129,7 @@ async def test_the_pack_that_is_damaged_on_disk_is_the_one_that_is_repaired(site
     replica = site.new_replica()
     repository = await replica.registry.get(CALLER, NAME)
     listed = list(repository.state.packs.values())
-    async with replica.parts.cache.pinned(site.id, listed, stored.PARTS) as local:
+    async with replica.cache.pinned(site.id, listed, stored.PARTS) as local:
         [path] = [Path(pack.stem + ".pack") for pack in local if pack.name == names[1]]
     path.write_bytes(path.read_bytes().replace(A.oid, C.oid))
     site.blobs.calls.clear()
@@ -171,7 +170,4 @@ async def test_a_large_file_that_is_a_delta_on_another_pack_is_streamed(site):
     await list_chain(site, [old, new])
     replica = site.new_replica()
     repository = await replica.registry.get(CALLER, NAME)
-    assert (
-        b"".join([chunk async for chunk in FileContent(new.oid, repository, replica.parts).whole()])
-        == new.data
-    )
+    assert b"".join([chunk async for chunk in replica.files.open(new.oid, repository).whole()]) == new.data

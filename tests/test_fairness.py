@@ -25,8 +25,9 @@ from ravenna.concurrency.fairness import (
 )
 from ravenna.errors import Unavailable
 from ravenna.limits import Limits
-from ravenna.replica.fetch.response_cache import CacheEpoch, ResponseCache, ResponseJob, ResponseKey
+from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
 from ravenna.replica.state.admission import Admission, Pauses, Rates
+from ravenna.replica.state.repository import CacheEpoch
 from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support import packs

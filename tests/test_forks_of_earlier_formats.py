@@ -9,7 +9,6 @@ from ravenna.packs.stored import pack_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
-from ravenna.replica.api.read.service import ContentsService
 from tests.support import fetches
 from tests.support.garbage import BASE, MAIN, OLD, B, let_a_worker_run, oids, start
 from tests.support.packs import snapshot
@@ -32,7 +31,7 @@ async def fork_every_pack(site):
 
 
 async def assert_reads_only_its_own(site):
-    contents = ContentsService(site.replica.snapshots, site.replica.parts)
+    contents = site.replica.contents_api
     for obj in OLD:
         with pytest.raises(NotFound):
             await contents.resolve(CALLER, api.ResolveRequest(name=FORK, revision=obj.hex))

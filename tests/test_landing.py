@@ -235,9 +235,9 @@ async def test_the_objects_of_a_waiting_landing_count_as_buffered(tmp_path):
         site.replica.queues.land = note_and_land
         second = asyncio.create_task(site.push([(b"refs/land/main", None, change[0])], *change))
         await asyncio.wait_for(counted.wait(), 30)
-        assert site.replica.parts.buffered_bytes.total >= 1_000_000
+        assert site.replica.buffered_bytes.total >= 1_000_000
     await asyncio.gather(first, second)
-    assert site.replica.parts.buffered_bytes.total == 0
+    assert site.replica.buffered_bytes.total == 0
 
 
 async def queued(site, *changes):

@@ -216,7 +216,7 @@ async def test_the_log_records_who_pushed_and_what_the_replica_knew(site):
 
 async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_path):
     site, parents = Site(tmp_path, known_objects_max=8, cache_bytes_max=4000, recent_packs_bytes_max=3000), []
-    await site.replica.parts.cache.open()
+    await site.replica.cache.open()
     first = snapshot(b"first")
     await site.push([(MAIN, None, first[0])], *first)
     for n in range(20):

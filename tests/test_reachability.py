@@ -27,7 +27,9 @@ def count_listings(site):
 
 
 async def reached(site, asked):
-    return await (await site.replica.registry.get(CALLER, NAME)).reachability.reached(asked)
+    return await site.replica.policy.of_any_token(
+        await site.replica.registry.get(CALLER, NAME)
+    ).reachability.reached(asked)
 
 
 @pytest.mark.parametrize("walk_commits_max", [3, 2048])

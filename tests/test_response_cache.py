@@ -181,7 +181,7 @@ async def test_answers_outlive_a_restart_unless_they_are_damaged(site, damaged):
     if damaged:
         path.write_bytes(path.read_bytes().replace(BIG[2].data[:8], bytes(8)))
     restarted = site.new_replica(folder=site.folder / "cache")
-    await restarted.parts.responses.open()
+    await restarted.responses.open()
     assert (await fetch(restarted, ALL)).objects == 6
     assert ("cache" in sources(site)) != damaged
 

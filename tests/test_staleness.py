@@ -78,7 +78,7 @@ async def test_an_object_that_another_node_has_listed_can_be_fetched(site):
 async def test_writes_are_exact_and_the_node_reads_its_own(site):
     await push_elsewhere(site)
     assert await site.push([(MAIN, BASE[0], OTHER[0])], *OTHER) != {MAIN: "ok"}
-    assert NEW[0].hex.encode() in await site.replica.advertise_push(CALLER, NAME, 0)
+    assert NEW[0].hex.encode() in await site.replica.git_api.advertise_push(CALLER, NAME, 0)
     assert await site.push([(MAIN, NEW[0], OTHER[0])], *OTHER) == {MAIN: "ok"}
     assert await tip(site) == OTHER[0].hex
 

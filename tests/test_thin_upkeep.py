@@ -221,7 +221,7 @@ async def test_a_view_is_made_again_after_the_cache_is_wiped(tmp_path):
     site = await start(tmp_path)
     await push_thin(site, V1, V0)
     first = await view_packs(site)
-    shutil.rmtree(site.replica.parts.cache.folder)
+    shutil.rmtree(site.replica.cache.folder)
     assert len(await view_packs(site) - first) == 1
 
 

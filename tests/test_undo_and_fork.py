@@ -16,7 +16,6 @@ from ravenna.client import (
 from ravenna.compaction.sweep import sweep_unlisted
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.api.repositories import RepositoriesService
 from tests.support.edits import files_of
 from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, A, gc, let_a_worker_run, merge_all, start
 from tests.support.server import Work, new_name
@@ -134,9 +133,7 @@ def test_forking_takes_the_rights_to_read_and_to_create_and_works_when_empty(ser
 async def fork(site):
     request = api.ForkRepositoryRequest(name=NAME, new_name=FORK)
     replica = site.new_replica()
-    return [
-        p async for p in RepositoriesService(replica.registry, replica.parts).fork_repository(CALLER, request)
-    ][-1].repository
+    return [p async for p in replica.repositories_api.fork_repository(CALLER, request)][-1].repository
 
 
 @pytest.mark.parametrize("point", ["before download", "before upload", "after upload"])

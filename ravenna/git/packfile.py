@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ravenna.git import entries, packindex
@@ -112,3 +112,9 @@ def read_object(
     if format.oid(kind, content) != oid:
         raise BadEntry("its content does not match its id")
     return kind, content
+
+
+def pack_of(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
+    """A Git pack of entries that are valid at any place."""
+    body = b"".join([pack_header(len(entries)), *entries])
+    return body + format.hasher(body).digest()

@@ -17,7 +17,7 @@ from ravenna.packs.ranks import is_thin
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import repository_folder
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.state import pack_name
+from ravenna.refcas.state import State, pack_name
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -262,3 +262,8 @@ def _missing_is_damage(wanted: Piece) -> Iterator[None]:
         yield
     except BlobMissing as error:
         raise DamagedPack(str(error), wanted.name) from None
+
+
+def backlog(state: State, limits: Limits) -> int:
+    """How many of the listed packs await merging."""
+    return sum(may_be_merged(pack, limits) for pack in state.packs.values())

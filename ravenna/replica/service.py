@@ -1,86 +1,132 @@
-"""A replica in this process."""
+"""Build a replica: make each of its parts, and give it those that it uses."""
 
 from collections.abc import Callable
 from functools import partial
 
-from ravenna.access import Caller
-from ravenna.concurrency.fairness import Flow
-from ravenna.git.refnames import published
+from ravenna.concurrency.fairness import Budget
+from ravenna.git.process import Git
+from ravenna.packs import compiled
+from ravenna.packs.bases import BaseCache
+from ravenna.packs.cache import PackCache
+from ravenna.packs.helper import Helpers
+from ravenna.packs.known import KnownPool
+from ravenna.packs.ranges import RangeReader
+from ravenna.packs.stored import PackStore
+from ravenna.refcas.interface import RefCas
+from ravenna.replica.api.edit.service import ChangesService
+from ravenna.replica.api.files.service import FilesService
+from ravenna.replica.api.fork import Fork
+from ravenna.replica.api.git import GitHandler
 from ravenna.replica.api.push import PushHandler
-from ravenna.replica.fetch import advertisement
+from ravenna.replica.api.read.service import ContentsService
+from ravenna.replica.api.repositories import RepositoriesService
+from ravenna.replica.api.screening import ScreeningService
 from ravenna.replica.fetch.haves import Haves
-from ravenna.replica.fetch.request import FetchRequest
+from ravenna.replica.fetch.prepared import PreparedViews
+from ravenna.replica.fetch.response_cache import ResponseCache
+from ravenna.replica.fetch.service import FetchService
+from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import Snapshots
-from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
+from ravenna.replica.graph.visibility import VisibilityPolicy
 from ravenna.replica.land.queue import LandingQueues
-from ravenna.replica.parts import Parts
+from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.pipeline import Pipeline
+from ravenna.runtime import Runtime
 
 
 class Replica:
-    """The frontend has checked each caller's rights, but for those that depend on the repository."""
+    """The parts of one replica, from the lowest layer up. Only the node that runs it holds this."""
 
-    def __init__(self, parts: Parts, is_alone: Callable[[], bool] = lambda: False) -> None:
-        """`is_alone` says whether the installation has no other replica at the moment."""
-        self.parts = parts
-        self.registry = Registry(parts)
-        self.haves = Haves(parts, is_alone)
-        self.pipeline = Pipeline(self.registry, parts)
-        self.queues = LandingQueues(self.registry, self.pipeline, parts)
-        self._pushes = PushHandler(self.registry, self.pipeline, self.queues, parts)
-        self._admission = parts.admission
-        self.snapshots = Snapshots(self.registry, self._admission, parts)
-
-    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._admission.enter(Flow((name, True), caller.key)):
-            repository = self.registry.current(name)
-            if not (repository and caller.opens(repository.state.header)):
-                repository = await self.registry.find_for_push(caller, name)
-            if not repository:
-                return advertisement.for_creation(protocol)
-            if not caller.refs:
-                haves = await self.haves.of_all(repository)
-                return repository.listings.for_push(repository.state, protocol, haves)
-            haves = await self.haves.of(caller, repository)
-            return repository.listings.for_scoped_push(repository.state, protocol, caller.refs, haves)
-
-    def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
-        """A scoped token's few refs. Listing them costs less than waiting for a turn to would."""
-        repository = self.registry.current(name) if caller.refs else None
-        if not (repository and caller.opens(repository.state.header)):
-            return None
-        haves = self.haves.at_hand(caller, repository)
-        if haves is None:
-            return None
-        return repository.listings.for_few_refs(repository.state, protocol, caller.refs, haves)
-
-    async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        with await self._admission.enter(Flow((name, True), caller.key)):
-            return await self._pushes.receive(caller, name, body)
-
-    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._admission.enter(Flow((name, False), caller.key)):
-            # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
-            # Whether a repository is still public is checked here too: git shows why only this request fails.
-            repository = self.registry.last_seen(name) if protocol == 2 else None
-            if not (repository and caller.opens(repository.state.header)):
-                repository = await self.registry.get(caller, name)
-            shown = caller.shown_refs
-            if caller.opens(repository.state.header) or protocol == 2:
-                return repository.listings.for_fetch(repository.state, protocol, shown)
-            refs = repository.listings.for_fetch(repository.state, protocol, published(shown))
-            return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
-
-    async def fetch(
+    def __init__(
         self,
-        caller: Caller,
-        name: str,
-        protocol: int,
-        body: Body,
-        advertised: RepositoryVersion | None = None,
-    ) -> Reply:
-        with await self._admission.enter(Flow((name, False), caller.key)):
-            repository = await self.registry.get(caller, name)
-            wanted = partial(self.haves.note, caller, repository)
-            return await FetchRequest(caller, repository, self.parts, advertised).run(protocol, body, wanted)
+        *,
+        refcas: RefCas,
+        store: PackStore,
+        cache: PackCache,
+        git: Git,
+        helpers: Helpers,
+        runtime: Runtime,
+        compiled_checker: compiled.Accept | None = compiled.accept,
+        announced_version: Callable[[str], int | None] | None = None,
+        is_alone: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`is_alone` says whether the installation has no other replica at the moment."""
+        limits = runtime.limits
+        blobs = store.blobs
+
+        # Caches and bounds that all repositories share
+        self.cache = cache
+        self.buffered_bytes = Budget(limits.buffered_bytes_max, "requests")
+        self.admission = Admission(limits)
+        self.responses = ResponseCache(cache, self.admission, runtime)
+        self.prepared = PreparedViews(cache, helpers, runtime)
+
+        # state/
+        new_repository = partial(
+            Repository,
+            refcas=refcas,
+            blobs=blobs,
+            cache=cache,
+            ranges=RangeReader(cache, store, runtime),
+            known_pool=KnownPool(limits.known_objects_max, BaseCache(limits.base_cache_bytes_max)),
+            helpers=helpers,
+            runtime=runtime,
+        )
+        self.registry = Registry(
+            new_repository, [self.responses, self.prepared], announced_version, refcas, cache, runtime
+        )
+
+        # graph/
+        self.policy = VisibilityPolicy(refcas, git, runtime)
+        self.files = FileReader(blobs, cache, git, self.buffered_bytes, runtime)
+        self.snapshots = Snapshots(self.registry, self.admission, self.policy, refcas, blobs, runtime)
+
+        # write/ and fetch/
+        self.pipeline = Pipeline(
+            self.registry,
+            compiled_checker=compiled_checker,
+            refcas=refcas,
+            store=store,
+            cache=cache,
+            files=self.files,
+            git=git,
+            helpers=helpers,
+            buffered_bytes=self.buffered_bytes,
+            runtime=runtime,
+        )
+        self.haves = Haves(refcas, runtime, is_alone)
+        fetches = FetchService(
+            policy=self.policy,
+            responses=self.responses,
+            prepared=self.prepared,
+            refcas=refcas,
+            store=store,
+            cache=cache,
+            git=git,
+            buffered_bytes=self.buffered_bytes,
+            runtime=runtime,
+        )
+
+        # land/
+        self.queues = LandingQueues(self.registry, self.pipeline, cache, git, runtime)
+
+        # api/
+        pushes = PushHandler(self.registry, self.pipeline, self.queues, self.buffered_bytes, runtime)
+        new_fork = partial(
+            Fork, refcas=refcas, store=store, cache=cache, git=git, helpers=helpers, runtime=runtime
+        )
+        self.git_api = GitHandler(self.registry, self.admission, self.haves, pushes, fetches)
+        self.repositories_api = RepositoriesService(self.registry, new_fork, refcas, runtime)
+        self.contents_api = ContentsService(self.snapshots, self.files, git, runtime)
+        self.changes_api = ChangesService(
+            self.snapshots, self.pipeline, self.queues, blobs, self.buffered_bytes, runtime
+        )
+        self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, runtime)
+        self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
+
+    def close(self) -> None:
+        """Close every repository, and remove the scratch files that were kept for them."""
+        self.registry.close()
+        self.prepared.drop_all()

@@ -19,7 +19,7 @@ from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.git.objects import Links
-from ravenna.git.packfile import pack_header
+from ravenna.git.packfile import pack_header, pack_of
 from ravenna.git.pathspecs import parse_pathspec
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
@@ -31,7 +31,6 @@ from ravenna.mirror.rsync.listing import parse_line
 from ravenna.packs.check import check_in_python
 from ravenna.packs.ranks import Base
 from ravenna.proto.spelling import from_text, spelled, to_text
-from ravenna.replica.write.batch import pack_of
 from ravenna.services.cluster.address import Address
 from ravenna.services.frontend import downloads, lfs, listings
 from ravenna.services.frontend.http import Exchange

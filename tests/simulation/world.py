@@ -20,7 +20,6 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation, rpc
 from ravenna.refcas.service import RefCasService
-from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
 from ravenna.services.cluster.methods import methods_of
@@ -114,8 +113,9 @@ class World:
             spawn(runtime.every(LIMITS.archive_interval_seconds, "archive", service.archive), process)
         elif role == "replica":
             store = PackStore(blobs, runtime)
+            cache = PackCache(folder, store, runtime)
             node.replica = Replica(
-                Parts(runtime, refcas, store, PackCache(folder, store, runtime), programs, programs)
+                refcas=refcas, store=store, cache=cache, git=programs, helpers=programs, runtime=runtime
             )
             spawn(runtime.every(LIMITS.follow_seconds, "follow", node.replica.registry.follow), process)
         elif role == "worker":
@@ -130,7 +130,7 @@ class World:
 
     async def read(self):
         first = self.truth.state.version
-        listing = await self.on("replica", lambda node: node.replica.advertise_push(CALLER, NAME, 0))
+        listing = await self.on("replica", lambda node: node.replica.git_api.advertise_push(CALLER, NAME, 0))
         if listing is None:
             return None
         refs = {
@@ -237,7 +237,7 @@ class World:
         body = BytesBody(packs.push_body([(ref, old, new)], rest, b"report-status push-options"))
 
         async def send(node):
-            return await collect(await node.replica.push(CALLER, NAME, body))
+            return await collect(await node.replica.git_api.push(CALLER, NAME, body))
 
         if report := await self.on("replica", send, replica):
             verdict = packs.read_report(report)[1][ref]
@@ -266,7 +266,7 @@ class World:
         )
 
         async def send(node):
-            return await collect(await node.replica.fetch(CALLER, NAME, 2, BytesBody(request)))
+            return await collect(await node.replica.git_api.fetch(CALLER, NAME, 2, BytesBody(request)))
 
         response = await self.on("replica", send) or b""
         pack = pack_in(response)

@@ -1,14 +1,12 @@
 """The API's reads and writes, on a site in the test's own process."""
 
 from ravenna.proto import changes_pb2, contents_pb2
-from ravenna.replica.api.edit.service import ChangesService
-from ravenna.replica.api.read.service import ContentsService
 from tests.support import packs
 from tests.support.site import CALLER, NAME
 
 
 def changes(replica):
-    return ChangesService(replica.snapshots, replica.pipeline, replica.queues, replica.parts)
+    return replica.changes_api
 
 
 async def put(replica, files, branch="main", **fields):
@@ -19,7 +17,7 @@ async def put(replica, files, branch="main", **fields):
 
 async def files_of(replica, revision="main", name=NAME, version=0):
     contents, where = (
-        ContentsService(replica.snapshots, replica.parts),
+        replica.contents_api,
         {"name": name, "revision": revision, "version": version},
     )
     listed = await contents.list_tree(CALLER, contents_pb2.ListTreeRequest(recursive=True, **where))

@@ -63,7 +63,7 @@ def sources(server):
 
 
 async def begin(replica, body, name=NAME, caller=CALLER):
-    return await replica.fetch(caller, name, 2, BytesBody(body))
+    return await replica.git_api.fetch(caller, name, 2, BytesBody(body))
 
 
 async def fetch(replica, body, name=NAME, caller=CALLER):

@@ -15,8 +15,6 @@ from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService
-from ravenna.replica.api.repositories import RepositoriesService
-from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
 from tests.support import packs
@@ -52,7 +50,7 @@ class Site:
         self.git = GitProcess("git", self.runtime.limits)
         self.refcas = Intercepted(self.new_refcas())
         self.replica = self.new_replica()
-        self.api = RepositoriesService(self.replica.registry, self.replica.parts)
+        self.api = self.replica.repositories_api
 
     def new_refcas(self):
         return RefCasService(self.log, self.blobs, self.runtime)
@@ -61,15 +59,24 @@ class Site:
         store = PackStore(self.blobs, self.runtime)
         cache = PackCache(folder or self.folder / self.runtime.new_id(), store, self.runtime)
         refcas = refcas or self.refcas
-        parts = Parts(self.runtime, refcas, store, cache, self.git, InlineHelpers(), self._compiled_checker)
-        return Replica(parts)
+        return Replica(
+            refcas=refcas,
+            store=store,
+            cache=cache,
+            git=self.git,
+            helpers=InlineHelpers(),
+            runtime=self.runtime,
+            compiled_checker=self._compiled_checker,
+        )
 
     async def push(
         self, commands, *entries, name=NAME, replica=None, capabilities=b"report-status", caller=CALLER
     ):
         """For each ref, "ok" or the reason why not."""
         body = BytesBody(packs.push_body(commands, packs.pack(*entries), capabilities))
-        return packs.read_report(await collect(await (replica or self.replica).push(caller, name, body)))[1]
+        return packs.read_report(
+            await collect(await (replica or self.replica).git_api.push(caller, name, body))
+        )[1]
 
     async def state(self, name=NAME):
         """As a Ref-CAS that has only the stores sees it."""

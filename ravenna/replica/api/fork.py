@@ -11,25 +11,26 @@ from typing import NamedTuple
 
 from ravenna.errors import Aborted, DataLoss, NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
-from ravenna.git.process import GitFailed
+from ravenna.git.process import Git, GitFailed
 from ravenna.git.refnames import OWN
 from ravenna.packs import helper
+from ravenna.packs.cache import PackCache
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
+from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
 from ravenna.packs.pruning import prune
-from ravenna.packs.stored import PARTS, NewPack, following_manifest, on_disk, weight
+from ravenna.packs.stored import PARTS, NewPack, PackStore, following_manifest, on_disk, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
-from ravenna.refcas.interface import until_definite
+from ravenna.refcas.interface import RefCas, until_definite
 from ravenna.refcas.names import NameStatus
 from ravenna.refcas.state import Ref, State
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.commit import schedule_sweep_of_creation
-from ravenna.runtime import each
+from ravenna.runtime import Runtime, each
 
 _COPIES_AT_ONCE = 4
 
@@ -60,23 +61,39 @@ class _Version(NamedTuple):
 class Fork:
     """The making of one fork."""
 
-    def __init__(self, source: Repository, target: NameStatus, origin: pb.Origin, parts: Parts) -> None:
-        self.id = parts.runtime.new_id()
+    def __init__(
+        self,
+        source: Repository,
+        target: NameStatus,
+        origin: pb.Origin,
+        refcas: RefCas,
+        store: PackStore,
+        cache: PackCache,
+        git: Git,
+        helpers: Helpers,
+        runtime: Runtime,
+    ) -> None:
+        self.id = runtime.new_id()
         self.done = self.total = 0  # in packs and LFS objects
         self._source = source
         self._target = target
         self._origin = origin
-        self._parts = parts
+        self._refcas = refcas
+        self._store = store
+        self._cache = cache
+        self._git = git
+        self._helpers = helpers
+        self._runtime = runtime
         self._copies: list[pb.Pack] = []
 
     async def run(self) -> pb.Outcome:
         """Copies that no log comes to list are swept, as for any creation that fails."""
-        parts, runtime = self._parts, self._parts.runtime
-        await schedule_sweep_of_creation(self.id, parts.refcas, runtime)
+        runtime = self._runtime
+        await schedule_sweep_of_creation(self.id, self._refcas, runtime)
         async with AsyncExitStack() as pins:
             version = await self._pin_one_version(pins)
             packs = await self._choose_packs(
-                version, await pins.enter_async_context(parts.cache.scratch_folder())
+                version, await pins.enter_async_context(self._cache.scratch_folder())
             )
             self.total = len(packs) + len(version.lfs_objects)
             await each(packs, self._copy_pack, _COPIES_AT_ONCE)
@@ -97,18 +114,18 @@ class Fork:
             transactions=[pb.Transaction(create=create)],
         )
         first = await runtime.threads.run(self._first_commit, version.state, creation.id[::-1])
-        verdict = await until_definite(partial(parts.refcas.create, self.id, creation, first), runtime.limits)
+        verdict = await until_definite(partial(self._refcas.create, self.id, creation, first), runtime.limits)
         return verdict.outcomes[0]
 
     async def _pin_one_version(self, pins: AsyncExitStack) -> _Version:
         """If a pack is swept or a tip is collected meanwhile, it goes on with a newer version."""
-        source, runtime = self._source, self._parts.runtime
+        source, runtime = self._source, self._runtime
 
         async def pin() -> tuple[State, list[LocalPack]]:
             state = source.state.copy()
             if state.header.deleted_ms:
                 raise NotFound(f"repository {state.header.name} has been deleted")
-            pinned = self._parts.cache.pinned(source.id, needed_packs(state), PARTS, on_disk=True)
+            pinned = self._cache.pinned(source.id, needed_packs(state), PARTS, on_disk=True)
             return state, await pins.enter_async_context(pinned)
 
         for _ in range(runtime.limits.fence_retries_max):
@@ -125,13 +142,11 @@ class Fork:
         raise Unavailable("the repository's packs keep changing; try again")
 
     async def _list_reached(self, state: State, view: Path) -> Closure:
-        threads = self._parts.runtime.threads
+        threads = self._runtime.threads
         tips = frozenset(ref.oid for ref in (await threads.run(_forked_refs, state)).values())
         if not tips:
             return Closure()
-        return await ClosureBuilder(view, self._source.format, self._parts.git, threads).extend(
-            Closure(), tips
-        )
+        return await ClosureBuilder(view, self._source.format, self._git, threads).extend(Closure(), tips)
 
     async def _choose_packs(self, version: _Version, scratch: Path) -> list[NewPack]:
         if not version.reached.runs:
@@ -141,12 +156,12 @@ class Fork:
         complete = [pack for pack in version.packs if not listed[pack.name].thin]
         thin = [pack for pack in version.packs if listed[pack.name].thin]
         job = complete, thin, reached, str(scratch / "fork"), version.state.header.object_format
-        runtime = self._parts.runtime
+        runtime = self._runtime
         if sum(map(weight, listed.values())) <= runtime.limits.merge_in_memory_bytes_max:
             with disk_errors("write to its cache"):
                 pruned = await runtime.to_completion(prune, *job)
         else:
-            pruned = await helper.call(self._parts.helpers, prune, *job)
+            pruned = await helper.call(self._helpers, prune, *job)
 
         stems = {pack.name: pack.stem for pack in version.packs}
         chosen = []
@@ -170,7 +185,7 @@ class Fork:
         # After the view was made, because a collection lists the orphans before it takes their pointers.
         named: set[str] = set().union(*(await self._source.lfs_orphans.read()).values())
         needed: set[str] = set()
-        search = find_mentions(view, set(stored), self._parts.git, self._parts.runtime.threads)
+        search = find_mentions(view, set(stored), self._git, self._runtime.threads)
         async with aclosing(search) as batches:
             async for mentions in batches:
                 reached_files = reached.among([mention.blob_oid for mention in mentions])
@@ -200,9 +215,9 @@ class Fork:
 
     async def _copy_checksums(self, reached: Closure) -> None:
         """Those of the fork's Git files. An LFS object gets its own as it is copied."""
-        blobs = self._parts.store.blobs
-        source = StoredChecksums(self._source.id, GIT_FILES, blobs, self._parts.runtime)
-        target = StoredChecksums(self.id, GIT_FILES, blobs, self._parts.runtime)
+        blobs = self._store.blobs
+        source = StoredChecksums(self._source.id, GIT_FILES, blobs, self._runtime)
+        target = StoredChecksums(self.id, GIT_FILES, blobs, self._runtime)
 
         async def copy(oid: bytes) -> None:
             with suppress(DataLoss):  # The file's first reader makes them again.
@@ -213,11 +228,11 @@ class Fork:
         await each(reached.among(oids), copy, _COPIES_AT_ONCE)
 
     def _lfs(self, repository_id: str) -> LfsObjects:
-        return LfsObjects(repository_id, self._parts.store.blobs, self._parts.runtime)
+        return LfsObjects(repository_id, self._store.blobs, self._runtime)
 
     async def _copy_pack(self, pack: NewPack) -> None:
-        copy = await self._parts.store.upload(self.id, 0, pack)
-        await self._parts.store.check(self.id, copy)  # The source may soon be gone.
+        copy = await self._store.upload(self.id, 0, pack)
+        await self._store.check(self.id, copy)  # The source may soon be gone.
         self._copies.append(copy)
         self.done += 1
 

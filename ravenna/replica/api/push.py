@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from msgspec.structs import replace
 
 from ravenna.access import Caller, rights
+from ravenna.concurrency.fairness import Budget
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest
@@ -13,7 +14,6 @@ from ravenna.replica.interface import Body, Reply
 from ravenna.replica.land.batch import Landing
 from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.land.result import CONFLICT
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import quotas
@@ -23,22 +23,29 @@ from ravenna.replica.write.parse import PushReader
 from ravenna.replica.write.pipeline import NeedsHelper, Pipeline, WriteResult
 from ravenna.replica.write.report import report
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
-from ravenna.replica.write.spool import PackSpool
+from ravenna.runtime import Runtime
 
 
 class PushHandler:
     """Answers the pushes to all of a replica's repositories."""
 
-    def __init__(self, registry: Registry, pipeline: Pipeline, queues: LandingQueues, parts: Parts) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        pipeline: Pipeline,
+        queues: LandingQueues,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+    ) -> None:
         self._registry = registry
         self._pipeline = pipeline
         self._queues = queues
-        self._parts = parts
-        self._runtime = parts.runtime
-        self._limits = parts.runtime.limits
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._limits = runtime.limits
 
     async def receive(self, caller: Caller, name: str, body: Body) -> Reply:
-        reader = PushReader(body, self._parts.buffered_bytes, self._limits)
+        reader = PushReader(body, self._buffered_bytes, self._limits)
         try:
             try:
                 push = await reader.read_commands()
@@ -75,7 +82,7 @@ class PushHandler:
             if not (updates.allowed or updates.landings):
                 await reader.drain()
                 return self._report(push, request, WriteResult(updates))
-            quotas.count_push(request.caller, repository.state, repository.push_rate)
+            quotas.count_push(request.caller, repository)
             room = quotas.room_for(request.caller, repository.state)
             room.check(len(start))
         if not is_large:
@@ -83,7 +90,7 @@ class PushHandler:
                 return await self._write_and_land(push, request)
             except NeedsHelper:
                 pass
-        spool = PackSpool(self._parts.spools, self._parts.cache, self._runtime)
+        spool = self._pipeline.new_spool()
         try:
             await spool.fill(start, reader.body, room.check)
         except BaseException:
@@ -120,9 +127,7 @@ class PushHandler:
             admitted = await self._pipeline.write(objects, repository)
             admitted.raise_refusal()
             # The objects stay in memory for as long as the landings wait.
-            hold = self._parts.buffered_bytes.hold(
-                admitted.unstored.content_bytes if admitted.unstored else 0
-            )
+            hold = self._buffered_bytes.hold(admitted.unstored.content_bytes if admitted.unstored else 0)
         except RavennaError as error:
             return self._report(push, objects, WriteResult(replace(updates, allowed=()), error=error))
         with hold:

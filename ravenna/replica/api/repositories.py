@@ -28,31 +28,31 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas import catalog, names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.interface import change_commit, until_definite
+from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.refcas.pending_refs import count_under
 from ravenna.refcas.state import State
 from ravenna.replica.api import settings
 from ravenna.replica.api.fork import Fork
-from ravenna.replica.graph.visibility import Visibility
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
+from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.request import origin_of
-from ravenna.runtime import time_text
+from ravenna.runtime import Runtime, time_text
 
 log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 1.0
 
 
+NewFork = Callable[[Repository, names.NameStatus, pb.Origin], Fork]
+
+
 class RepositoriesService:
-    def __init__(self, registry: Registry, parts: Parts) -> None:
+    def __init__(self, registry: Registry, new_fork: NewFork, refcas: RefCas, runtime: Runtime) -> None:
         self._registry = registry
-        self._refcas = parts.refcas
-        self._runtime = parts.runtime
-        self._parts = parts
-        self._forks = FairSemaphore(
-            parts.runtime.limits.forks_max, parts.runtime.limits.slot_wait_seconds, "forks"
-        )
+        self._refcas = refcas
+        self._runtime = runtime
+        self._new_fork = new_fork
+        self._forks = FairSemaphore(runtime.limits.forks_max, runtime.limits.slot_wait_seconds, "forks")
 
     async def create_repository(self, caller: Caller, request: api.CreateRepositoryRequest) -> api.Repository:
         create = pb.Create(
@@ -86,7 +86,7 @@ class RepositoriesService:
     async def get_repository(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Repository:
         repository = await self._registry.get(caller, request.name)
         described = _describe(repository.state)
-        described.outsider = Visibility.of(caller, repository).is_outsider
+        described.outsider = not caller.opens(repository.state.header)
         return described
 
     async def list_repositories(
@@ -208,7 +208,7 @@ class RepositoriesService:
         rights.check_takes_name(caller, status)
         if status.stored_holder:
             raise AlreadyExists(f"repository {name} already exists")
-        fork = Fork(source, status, origin_of(caller, [], runtime.now_ms()), self._parts)
+        fork = self._new_fork(source, status, origin_of(caller, [], runtime.now_ms()))
 
         async def run() -> pb.Outcome:
             FLOW.set(Flow((request.name, False), caller.key))

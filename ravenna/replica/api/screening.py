@@ -5,8 +5,8 @@ from ravenna.concurrency.fairness import Flow
 from ravenna.errors import FailedPrecondition
 from ravenna.git.lfs import Pointer
 from ravenna.proto import internal_pb2 as wire
-from ravenna.replica.graph.visibility import Visibility
-from ravenna.replica.parts import Parts
+from ravenna.replica.graph.visibility import VisibilityPolicy
+from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Screening"]
@@ -15,16 +15,17 @@ SERVICE = wire.DESCRIPTOR.services_by_name["Screening"]
 class ScreeningService:
     """Frontends serve events and LFS objects themselves, but only a replica knows what the refs reach."""
 
-    def __init__(self, registry: Registry, parts: Parts) -> None:
+    def __init__(self, registry: Registry, policy: VisibilityPolicy, admission: Admission) -> None:
         self._registry = registry
-        self._admission = parts.admission
+        self._policy = policy
+        self._admission = admission
 
     async def find_hidden(self, caller: Caller, request: wire.FindHiddenRequest) -> wire.Hidden:
         with await self._admission.enter(Flow((request.name, False), caller.key)):
             repository = await self._registry.get(caller, request.name)
             if repository.id != request.repository_id:
                 raise FailedPrecondition(f"the name {request.name} has passed to another repository")
-            visibility = Visibility.of(caller, repository)
+            visibility = self._policy.of(caller, repository)
             oids = set(request.oids)
             pointers = [Pointer(oid, size_bytes) for oid, size_bytes in request.lfs_sizes.items()]
             return wire.Hidden(

@@ -10,18 +10,22 @@ from collections.abc import Set
 from ravenna.errors import FailedPrecondition
 from ravenna.git.refnames import is_published
 from ravenna.refcas.history import LogHistory
+from ravenna.refcas.interface import RefCas
 from ravenna.replica.interface import RepositoryVersion
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 
 class AdvertisedTips:
     """The tips of the published refs at the version that one client was shown, if it was shown any."""
 
-    def __init__(self, advertised: RepositoryVersion | None, repository: Repository, parts: Parts) -> None:
+    def __init__(
+        self, advertised: RepositoryVersion | None, repository: Repository, refcas: RefCas, runtime: Runtime
+    ) -> None:
         self._advertised = advertised
         self._repository = repository
-        self._parts = parts
+        self._refcas = refcas
+        self._runtime = runtime
 
     async def among(self, hidden: Set[bytes]) -> set[bytes]:
         """Those of the objects that were such tips. The repository must have just been refreshed."""
@@ -45,8 +49,8 @@ class AdvertisedTips:
 
     async def _replaced_since(self, version: int, sought: Set[bytes]) -> set[bytes]:
         """A ref's first change after a version tells where it was at that version."""
-        runtime = self._parts.runtime
-        past = LogHistory(self._repository.id, self._parts.refcas, runtime.threads)
+        runtime = self._runtime
+        past = LogHistory(self._repository.id, self._refcas, runtime.threads)
         newest = self._repository.state.version
         bytes_left = runtime.limits.advertised_tips_log_bytes_max
         changed_refs: set[bytes] = set()

@@ -11,6 +11,8 @@ from ravenna.git.hashes import FORMATS
 from ravenna.git.refnames import OWN, landed_on
 from ravenna.git.upload import ListRefs
 from ravenna.refcas.state import Ref, Refs, State
+from ravenna.replica.state.per_repository import PerRepository
+from ravenna.replica.state.repository import Repository
 
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
 _AFTER_OWN = OWN[:-1] + b"0"  # "0" follows "/"
@@ -194,3 +196,12 @@ def _advertisement(opening: bytes, refs: bytes, capabilities: bytes, format: str
     first_end = int(refs[:4], 16)
     first = pktline.encode(b"%s\0%s\n" % (refs[4 : first_end - 1], capabilities))
     return b"".join((opening, first, memoryview(refs)[first_end:], pktline.FLUSH))
+
+
+def _new_advertisements(repository: Repository) -> RefAdvertisements:
+    advertisements = RefAdvertisements()
+    repository.ref_listeners.append(advertisements.changed)
+    return advertisements
+
+
+advertisements_of = PerRepository(_new_advertisements)

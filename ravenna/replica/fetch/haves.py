@@ -15,11 +15,11 @@ from ravenna.git import upload
 from ravenna.git.hashes import COMMIT
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
+from ravenna.refcas.interface import RefCas
 from ravenna.refcas.keys import KeyReader
 from ravenna.refcas.logstore import KEYS_MAX, Swap
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
-from ravenna.runtime import in_batches
+from ravenna.runtime import Runtime, in_batches
 
 _WANTS_MAX = 4  # of one request, beside the default branch
 _SEARCHED_REQUEST_BYTES_MAX = 1024**2
@@ -34,12 +34,12 @@ class _Stored:
 class Haves:
     """What a token has fetched goes to the catalog a moment later, for the replica that gets its push."""
 
-    def __init__(self, parts: Parts, is_alone: Callable[[], bool]) -> None:
+    def __init__(self, refcas: RefCas, runtime: Runtime, is_alone: Callable[[], bool]) -> None:
         """`is_alone` says whether this is the only replica, so that no other writes to the catalog."""
         self._is_alone = is_alone
-        self._catalog = parts.refcas
-        self._limits = parts.runtime.limits
-        self._reader = KeyReader(parts.refcas, parts.runtime)
+        self._catalog = refcas
+        self._limits = runtime.limits
+        self._reader = KeyReader(refcas, runtime)
         self._stored: OrderedDict[str, _Stored] = OrderedDict()
         self._unsaved: dict[str, tuple[Repository, list[bytes]]] = {}
 

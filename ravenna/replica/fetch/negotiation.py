@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument
 from ravenna.git import upload
-from ravenna.git.content import tag_target
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TAG
 from ravenna.git.upload import Fetch, Round
 from ravenna.packs.reader import ObjectReader
 from ravenna.refcas.follower import Follower
 from ravenna.replica.graph.commit_walks import CommitWalker
+from ravenna.replica.graph.peeling import peel
 
 _ENDLESS_DEPTH = 0x7FFFFFFF
 
@@ -69,16 +69,6 @@ async def negotiate(
     if fetch.depth or shallows:
         start += upload.shallow_info(order.cuts, order.deepened)
     return start + upload.PACKFILE, order
-
-
-async def peel(oid: bytes, reader: ObjectReader) -> tuple[list[bytes], bytes, int]:
-    """The chain of tags that starts at one, and the id and kind of what is at its end."""
-    chain, kind = [], TAG
-    while kind == TAG:
-        chain.append(oid)
-        oid = tag_target((await reader.read(oid))[1], reader.format)
-        kind = await reader.kind(oid)
-    return chain, oid, kind
 
 
 async def _stored_commits(oids: frozenset[bytes], reader: ObjectReader) -> frozenset[bytes]:

@@ -4,23 +4,26 @@ import logging
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 
+from ravenna.concurrency.fairness import Budget, FairSemaphore
 from ravenna.errors import disk_errors
 from ravenna.git import upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB
-from ravenna.git.process import GitFailed
+from ravenna.git.process import Git, GitFailed
 from ravenna.git.unpack import ReadBudget
+from ravenna.packs.cache import PackCache
 from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.negotiation import PackRequest
-from ravenna.replica.fetch.prepared import CloneKind, PreparedView
+from ravenna.replica.fetch.prepared import CloneKind, PreparedView, PreparedViews
 from ravenna.replica.fetch.response_cache import ResponseKey
 from ravenna.replica.fetch.selection import FILTERS, Selection
+from ravenna.replica.fetch.shared_responses import SharedResponses
 from ravenna.replica.fetch.spool import ResponseSpool
-from ravenna.replica.fetch.tags import Tags
+from ravenna.replica.fetch.tags import Tags, tags_of
 from ravenna.replica.graph.commit_walks import CommitWalker
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -34,20 +37,33 @@ class PackGenerator:
         key: ResponseKey,
         tags: Tags | None,
         repository: Repository,
-        parts: Parts,
         spool: ResponseSpool,
+        *,
+        shared_responses: SharedResponses,
+        prepared: PreparedViews,
+        packings: FairSemaphore,
+        cache: PackCache,
+        git: Git,
+        buffered_bytes: Budget,
+        runtime: Runtime,
     ) -> None:
         self._order = order
         self._fetch = fetch = order.fetch
         self._key = key
         self._tags = tags
         self._repository = repository
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._shared_responses = shared_responses
+        self._prepared = prepared
+        self._packings = packings
+        self._cache = cache
+        self._git = git
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._spool = spool
         # A shallow clone's few tags are added afterwards.
         digest = tags.digest if tags and not fetch.depth else b""
-        self._family = CloneKind(repository.id, key.era, fetch.depth, fetch.filter, digest)
+        self._family = CloneKind(repository.id, key.cache_epoch, fetch.depth, fetch.filter, digest)
         self._tried: set[PreparedView] = set()
 
     async def run(self) -> str:
@@ -56,14 +72,14 @@ class PackGenerator:
         may_prepare = self._order.is_clone and upload.OFS_DELTA in fetch.options and fetch.filter in FILTERS
         if may_prepare and await self._from_prepared():
             return "prepared"
-        if await repository.shared_responses.replay(self._key, self._spool):
+        if await self._shared_responses.replay(self._key, self._spool):
             return "blob_store"
         if not self._tried and await self._in_process():
             return "process"
         if may_prepare and (source := await self._from_newly_prepared()):
             return source
         request = upload.encode_fetch(fetch, repository.format)
-        await git_pack.pack_only(request, repository.views_for(request), self._parts.git, self._spool)
+        await git_pack.pack_only(request, repository.views_for(request), self._git, self._spool)
         return "git"
 
     async def _in_process(self) -> bool:
@@ -74,7 +90,7 @@ class PackGenerator:
                 large.append(oid)
 
         try:
-            async with self._parts.packings.hold():
+            async with self._packings.hold():
                 selection = await self._select(reader)
                 if not order.fetch.haves:  # With any, C git may find a delta for a large file.
                     await reader.for_each(
@@ -91,7 +107,7 @@ class PackGenerator:
         return True
 
     async def _from_prepared(self) -> bool:
-        prepared = self._parts.prepared
+        prepared = self._prepared
         for view in prepared.likeliest(self._family, self._fetch.wants):
             if view not in self._tried and view.users:
                 self._tried.add(view)
@@ -101,12 +117,16 @@ class PackGenerator:
         return False
 
     async def _from_newly_prepared(self) -> str | None:
-        prepared, wants = self._parts.prepared, self._fetch.wants
+        prepared, wants = self._prepared, self._fetch.wants
         kind = self._family, self._tags and self._tags.digest, len(wants).bit_length()
 
         async def prepare() -> PreparedView | None:
             view = None if prepared.futile.get(kind) else await self._prepare()
-            if view and (not self._tags or self._tags is self._repository.tags) and not prepared.add(view):
+            if (
+                view
+                and (not self._tags or self._tags is tags_of(self._repository))
+                and not prepared.add(view)
+            ):
                 prepared.futile.put(kind, True, 0)
             return view
 
@@ -127,7 +147,8 @@ class PackGenerator:
         return None
 
     async def _prepare(self) -> PreparedView | None:
-        fetch, parts, folder = self._fetch, self._parts, self._parts.cache.scratch_path()
+        fetch = self._fetch
+        folder = self._cache.scratch_path()
         arguments = ["--include-tag"] * bool(self._family.tags)
         arguments += [f"--filter={fetch.filter.decode()}"] * bool(fetch.filter)
         lines = [
@@ -137,17 +158,17 @@ class PackGenerator:
         view = None
         try:
             with disk_errors("write to its cache"):
-                await parts.runtime.to_completion(lambda: (folder / "pack").mkdir(parents=True))
+                await self._runtime.to_completion(lambda: (folder / "pack").mkdir(parents=True))
             revisions, views = "".join(lines).encode(), self._repository.views
-            stem = await git_pack.pack_to_file(arguments, revisions, folder, views, parts.git, self._spool)
-            view = await parts.prepared.describe(self._family, fetch.wants, stem, self._repository.format)
+            stem = await git_pack.pack_to_file(arguments, revisions, folder, views, self._git, self._spool)
+            view = await self._prepared.describe(self._family, fetch.wants, stem, self._repository.format)
         except GitFailed as error:  # It may only lack room on the disk.
             log.warning(
                 "no view was prepared", extra={"repository_id": self._repository.id, "cause": str(error)}
             )
         finally:
             if not view:
-                parts.cache.remove_scratch(folder)
+                self._cache.remove_scratch(folder)
         return view
 
     async def _extend(self, view: PreparedView) -> bool:
@@ -155,7 +176,7 @@ class PackGenerator:
         links to in the view."""
         reader, shallow = self._new_reader(), bool(self._fetch.depth)
         try:
-            async with self._parts.packings.hold():
+            async with self._packings.hold():
                 selection = await self._select(reader, view.index)
                 if not (shallow or view.wants <= selection.met):  # It may hold what is no longer wanted.
                     return False
@@ -167,7 +188,7 @@ class PackGenerator:
             return True
         roots = selection.met if shallow else None
         async with (
-            self._parts.prepared.entries(view, roots, reader.format) as (count, stream),
+            self._prepared.entries(view, roots, reader.format) as (count, stream),
             aclosing(stream),
         ):
             await self._write(count, [stream], entries)
@@ -189,8 +210,8 @@ class PackGenerator:
     async def _write(
         self, streamed: int, streams: Iterable[AsyncIterator[bytes]], entries: Sequence[bytes]
     ) -> None:
-        format, threads = self._repository.format, self._parts.runtime.threads
-        with self._parts.buffered_bytes.hold(sum(map(len, entries))):
+        format, threads = self._repository.format, self._runtime.threads
+        with self._buffered_bytes.hold(sum(map(len, entries))):
             async with aclosing(
                 packing.long_pack(streamed + len(entries), streams, entries, format, threads)
             ) as pack:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +20,8 @@ from ravenna.packs import copying, helper
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.replica.fetch.response_cache import CacheEpoch
 from ravenna.replica.fetch.spool import read_exactly
+from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
 
 _PIECE_BYTES = 2 * MIB
@@ -33,7 +33,7 @@ class CloneKind(NamedTuple):
     """Clones that differ only in their tips."""
 
     repository_id: str
-    era: CacheEpoch
+    cache_epoch: CacheEpoch
     depth: int
     filter: bytes
     tags: bytes  # their digest, if the pack is to include them
@@ -168,11 +168,19 @@ class PreparedViews:
             self._cache.share_room(-view.size_bytes())
             self._release(view)
 
-    def retain(self, repository_id: str, era: CacheEpoch | None) -> None:
-        """Drop a repository's views but for those of this era."""
+    def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
+        """Drop a repository's views but for those of this cache_epoch."""
         for view in list(self._views):
-            if view.family.repository_id == repository_id and view.family.era != era:
+            if view.family.repository_id == repository_id and view.family.cache_epoch != cache_epoch:
                 self.drop(view)
+
+    def repositories(self) -> Iterable[str]:
+        """None: views are in scratch space, which does not outlive the process."""
+        return ()
+
+    def distrust(self) -> None:
+        """A view cannot be checked again, so all go."""
+        self.drop_all()
 
     def drop_all(self) -> None:
         self.futile = LruCache(_FUTILE_BYTES)

@@ -8,11 +8,13 @@ from contextlib import aclosing
 from functools import lru_cache, partial
 
 from ravenna.access import Caller
+from ravenna.concurrency.fairness import Budget
 from ravenna.errors import DataLoss, InvalidArgument, LimitExceeded, RavennaError
 from ravenna.git import pktline, upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import FORMATS
 from ravenna.git.pktline import Band
+from ravenna.git.process import Git
 from ravenna.git.refnames import OWN, published
 from ravenna.git.unpack import ReadBudget
 from ravenna.git.upload import ListRefs, Round
@@ -20,20 +22,24 @@ from ravenna.limits import KIB, size_text
 from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.advertised import AdvertisedTips
+from ravenna.replica.fetch.advertisement import advertisements_of
 from ravenna.replica.fetch.negotiation import PackRequest, negotiate
-from ravenna.replica.fetch.pack_sources import PackGenerator
-from ravenna.replica.fetch.response_cache import ResponseJob, ResponseKey
+from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
 from ravenna.replica.fetch.screening import Screen, may_have_sparse_filter
 from ravenna.replica.fetch.selection import Selection
+from ravenna.replica.fetch.shared_responses import SharedResponses
 from ravenna.replica.fetch.spool import ResponseSpool
-from ravenna.replica.fetch.tags import Tags
+from ravenna.replica.fetch.tags import Tags, tags_of
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.visibility import Visibility
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+# Writes the pack of a fetch to the spool, and returns where it came from.
+GeneratePack = Callable[[PackRequest, ResponseKey, Tags | None, Repository, ResponseSpool], Awaitable[str]]
 
 _INLINE_REQUEST_BYTES_MAX = 64 * KIB
 _REMEMBERED_REQUEST_BYTES_MAX = 1 * KIB
@@ -55,14 +61,29 @@ _parse_remembering = lru_cache(maxsize=1024)(_parse)  # Polls are all alike.
 
 class FetchRequest:
     def __init__(
-        self, caller: Caller, repository: Repository, parts: Parts, advertised: RepositoryVersion | None
+        self,
+        caller: Caller,
+        repository: Repository,
+        visibility: Visibility,
+        generate_pack: GeneratePack,
+        responses: ResponseCache,
+        shared_responses: SharedResponses,
+        git: Git,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+        advertised: AdvertisedTips,
     ) -> None:
         self._advertised = advertised
         self._caller = caller
         self._repository = repository
-        self._parts = parts
-        self._limits = parts.runtime.limits
-        self._visibility = Visibility.of(caller, repository)
+        self._responses = responses
+        self._shared_responses = shared_responses
+        self._git = git
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._limits = runtime.limits
+        self._visibility = visibility
+        self._generate_pack = generate_pack
 
     async def run(self, protocol: int, body: Body, wanted: Callable[[bytes], None]) -> Reply:
         """`wanted` is given each request that may ask for objects."""
@@ -98,22 +119,21 @@ class FetchRequest:
         repository = self._repository
         shown = self._caller.shown_refs
         if not self._visibility.is_outsider:
-            return repository.listings.ls_refs(repository.state, request, shown)
+            return advertisements_of(repository).ls_refs(repository.state, request, shown)
         # The server's own refs are listed only for a prefix that names them.
         if any(prefix.startswith(OWN) for prefix in request.named):
             request = request._replace(prefixes=published(request.prefixes), named=published(request.named))
-        refs = repository.listings.ls_refs(repository.state, request, published(shown))
+        refs = advertisements_of(repository).ls_refs(repository.state, request, published(shown))
         return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
     def _screen(self) -> Screen:
-        advertised = AdvertisedTips(self._advertised, self._repository, self._parts)
         return Screen(
-            self._caller, self._visibility, advertised, self._repository, self._parts.runtime.threads
+            self._caller, self._visibility, self._advertised, self._repository, self._runtime.threads
         )
 
     async def _read(self, body: Body) -> bytes:
         pieces, limit = [], self._limits.fetch_request_bytes_max
-        with self._parts.buffered_bytes.hold() as held:
+        with self._buffered_bytes.hold() as held:
             while piece := await body.read():
                 held.take(len(piece))
                 pieces.append(piece)
@@ -127,10 +147,11 @@ class FetchRequest:
             return _parse_remembering(*arguments)
         if len(request) <= _INLINE_REQUEST_BYTES_MAX:
             return _parse(*arguments)
-        return await self._parts.runtime.threads.run(_parse, *arguments)
+        return await self._runtime.threads.run(_parse, *arguments)
 
     async def _answer(self, round: Round) -> Reply:
-        repository, parts, limits = self._repository, self._parts, self._limits
+        repository = self._repository
+        limits = self._limits
         budget = ReadBudget(limits.quick_objects_max, limits.quick_inflated_bytes_max)
         history = CommitWalker(ObjectReader(repository.locator, budget))
         start, order = await negotiate(round, history, repository)
@@ -146,18 +167,18 @@ class FetchRequest:
         key, tags = self._key(b"pack", request)
 
         def make(spool: ResponseSpool) -> Awaitable[str]:
-            return PackGenerator(order, key, tags, repository, parts, spool).run()
+            return self._generate_pack(order, key, tags, repository, spool)
 
         return self._stream(start, self._job(key, tags, True, make), len(request), round.progress)
 
     async def _quick_pack(self, order: PackRequest, history: CommitWalker) -> bytes:
         """Empty if it is not quick. It costs less to make than to file, so it is kept in memory."""
         repository, fetch, reader = self._repository, order.fetch, history.reader
-        memory, answers = self._parts.responses.in_memory, self._parts.runtime.metrics.fetch_answers
-        tags = repository.tags if upload.INCLUDE_TAG in fetch.options else None
+        memory, answers = self._responses.in_memory, self._runtime.metrics.fetch_answers
+        tags = tags_of(repository) if upload.INCLUDE_TAG in fetch.options else None
         key = (
             repository.id,
-            repository.era,
+            repository.cache_epoch,
             repository.state.header.restored_version,
             tags and tags.digest,
             fetch,
@@ -185,11 +206,9 @@ class FetchRequest:
         key, tags = self._key(b"version %d" % protocol, request, negotiates)
 
         async def make(spool: ResponseSpool) -> str:
-            if await repository.shared_responses.replay(key, spool):
+            if await self._shared_responses.replay(key, spool):
                 return "blob_store"
-            await git_pack.whole_answer(
-                request, protocol, repository.views_for(request), self._parts.git, spool
-            )
+            await git_pack.whole_answer(request, protocol, repository.views_for(request), self._git, spool)
             return "git"
 
         return self._stream(start, self._job(key, tags, False, make), len(request), False)
@@ -198,11 +217,11 @@ class FetchRequest:
         """Objects never change, so an answer depends on little of the state: on its tags if it includes them,
         and on its very version only if git looks at refs, or for objects that may yet be pushed."""
         repository, state = self._repository, self._repository.state
-        tags = repository.tags if upload.INCLUDE_TAG in request else None
+        tags = tags_of(repository) if upload.INCLUDE_TAG in request else None
         version = state.version if negotiates or upload.needs_refs(request) else state.header.restored_version
         digest = hashlib.sha256(b"%s %d %s " % (form, version, tags.digest.hex().encode() if tags else b""))
         digest.update(request)
-        return ResponseKey(repository.id, repository.era, digest.hexdigest()), tags
+        return ResponseKey(repository.id, repository.cache_epoch, digest.hexdigest()), tags
 
     def _job(
         self,
@@ -211,14 +230,14 @@ class FetchRequest:
         in_band: bool,
         make: Callable[[ResponseSpool], Awaitable[str]],
     ) -> ResponseJob:
-        repository, answers = self._repository, self._parts.runtime.metrics.fetch_answers
+        repository, answers = self._repository, self._runtime.metrics.fetch_answers
 
         async def make_and_judge(spool: ResponseSpool) -> bool:
             answers[await make(spool)].inc()
             # Git may have had a view of a later version.
-            return key.era == repository.era and (not tags or tags is repository.tags)
+            return key.cache_epoch == repository.cache_epoch and (not tags or tags is tags_of(repository))
 
-        return ResponseJob(key, in_band, make_and_judge, partial(repository.shared_responses.offer, key))
+        return ResponseJob(key, in_band, make_and_judge, partial(self._shared_responses.offer, key))
 
     async def _stream(
         self, start: bytes, job: ResponseJob, held_bytes: int, progress: bool
@@ -227,8 +246,8 @@ class FetchRequest:
         try:
             if start:
                 yield start
-            with self._parts.buffered_bytes.hold(held_bytes):
-                async with aclosing(self._parts.responses.answer(job, progress)) as pieces:
+            with self._buffered_bytes.hold(held_bytes):
+                async with aclosing(self._responses.answer(job, progress)) as pieces:
                     async for piece in pieces:
                         silent = False
                         yield piece

@@ -19,6 +19,7 @@ from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
 from ravenna.packs.stored import checksum, file_chunks
 from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
 from ravenna.replica.state.admission import Admission
+from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -27,16 +28,9 @@ _FILE_NAME = re.compile(r"([0-9a-f]+)-(\d+)(c?)-([0-9a-f]{64})-([0-9a-f]{8})")
 _PIECE_BYTES_MIN, _PIECE_BYTES_MAX = 32 * KIB, 1 * MIB
 
 
-class CacheEpoch(NamedTuple):
-    """Within one, no object leaves a repository."""
-
-    epoch: int
-    condemning: bool
-
-
 class ResponseKey(NamedTuple):
     repository_id: str
-    era: CacheEpoch
+    cache_epoch: CacheEpoch
     digest: str  # of the request, and of all else that its answer depends on
 
 
@@ -144,9 +138,11 @@ class ResponseCache:
     def repositories(self) -> list[str]:
         return list(self._by_repository)
 
-    def retain(self, repository_id: str, era: CacheEpoch | None) -> None:
-        """Drop a repository's answers but for those of this era."""
-        self._drop([key for key in self._by_repository.get(repository_id, ()) if key.era != era])
+    def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
+        """Drop a repository's answers but for those of this cache_epoch."""
+        self._drop(
+            [key for key in self._by_repository.get(repository_id, ()) if key.cache_epoch != cache_epoch]
+        )
 
     def distrust(self) -> None:
         for kept in self._kept.values():
@@ -249,8 +245,8 @@ class ResponseCache:
             self._stop_joining(job.key, making)
 
     async def _file(self, job: ResponseJob, making: _Making) -> None:
-        (repository_id, era, digest), spool = job.key, making.spool
-        path = f"{self._folder}/{repository_id}-{era.epoch}{'c' * era.condemning}-{digest}-{spool.crc32:08x}"
+        (repository_id, cache_epoch, digest), spool = job.key, making.spool
+        path = f"{self._folder}/{repository_id}-{cache_epoch.epoch}{'c' * cache_epoch.condemning}-{digest}-{spool.crc32:08x}"
 
         def move() -> Stamp | None:
             assert spool.path

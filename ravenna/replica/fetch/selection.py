@@ -10,9 +10,10 @@ from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
 from ravenna.limits import KIB, MIB
 from ravenna.packs import compiled_reads
 from ravenna.replica.fetch.covered import Covered
-from ravenna.replica.fetch.negotiation import PackRequest, peel
+from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.commit_walks import CommitWalker
+from ravenna.replica.graph.peeling import peel
 
 FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)
 

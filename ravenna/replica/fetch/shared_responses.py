@@ -57,7 +57,7 @@ class SharedResponses:
 
     def offer(self, key: ResponseKey, kept: CachedResponse) -> None:
         """The answers for a branch that moves all the time are soon of no use, so only a few are taken."""
-        if kept.shared or key.era.condemning:
+        if kept.shared or key.cache_epoch.condemning:
             return
         now, offered = asyncio.get_running_loop().time(), self._offered
         while offered and offered[0] < now - 60:
@@ -69,7 +69,7 @@ class SharedResponses:
 
     async def replay(self, key: ResponseKey, spool: ResponseSpool) -> bool:
         """Write the answer, if the blob store has it whole."""
-        if key.era.condemning or not (body := await self._find_soon(key)):
+        if key.cache_epoch.condemning or not (body := await self._find_soon(key)):
             return False
         folder, run = self._cache.scratch_path(), self._runtime.to_completion
         try:
@@ -92,7 +92,7 @@ class SharedResponses:
             self._cache.remove_scratch(folder)
 
     def _record_key(self, key: ResponseKey) -> str:
-        return f"{responses_folder(self._follower.id)}/{pack_name(key.era.epoch, key.digest)}"
+        return f"{responses_folder(self._follower.id)}/{pack_name(key.cache_epoch.epoch, key.digest)}"
 
     async def _find_soon(self, key: ResponseKey) -> Piece | None:
         """A replica that has every pack does not need the blob store, so it hardly waits for it."""
@@ -136,7 +136,7 @@ class SharedResponses:
             unwanted = [] if await self._blobs.create(where, wrap(record)) else [body]
             await follower.refresh()
             if (
-                follower.state.header.epoch != key.era.epoch
+                follower.state.header.epoch != key.cache_epoch.epoch
             ):  # The collection's sweep may have come too early.
                 unwanted = [where, body]
             stored = [blob async for blob in self._blobs.list(responses_folder(follower.id))]

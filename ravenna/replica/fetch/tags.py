@@ -4,6 +4,8 @@ import hashlib
 
 from ravenna.git.refnames import TAGS
 from ravenna.refcas.state import Refs
+from ravenna.replica.state.per_repository import PerRepository
+from ravenna.replica.state.repository import Repository
 
 
 class Tags:
@@ -17,3 +19,26 @@ class Tags:
                 self.by_target.setdefault(peeled, []).append(oid)
         oids = sorted(oid for oids in self.by_target.values() for oid in oids)
         self.digest = hashlib.sha256(b"".join(oids)).digest()
+
+
+class _CurrentTags:
+    """Keeps one repository's `Tags` until a tag changes."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.tags: Tags | None = None
+        repository.ref_listeners.append(self._refs_changed)
+
+    def _refs_changed(self, names: list[bytes] | None) -> None:
+        if self.tags and (names is None or any(name.startswith(TAGS) for name in names)):
+            self.tags = None
+
+
+_current_tags_of = PerRepository(_CurrentTags)
+
+
+def tags_of(repository: Repository) -> Tags:
+    """A repository's tags now. It is the same object for as long as no tag changes."""
+    current = _current_tags_of(repository)
+    if not current.tags:
+        current.tags = Tags(repository.state.refs)
+    return current.tags

@@ -6,18 +6,29 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
+from ravenna.blob import BlobStore
+from ravenna.concurrency.fairness import Budget
 from ravenna.errors import DataLoss, RavennaError
 from ravenna.git import entries
 from ravenna.git.blocks import BlockChecksums
 from ravenna.git.entries import BadEntry, TooLarge
 from ravenna.git.hashes import BLOB
+from ravenna.git.process import Git
 from ravenna.limits import KIB, MIB
-from ravenna.packs.checksums import GIT_FILES, LargeFile, StoredChecksums, checked_part, checksums_of
+from ravenna.packs.cache import PackCache
+from ravenna.packs.checksums import (
+    GIT_FILES,
+    ChecksumCache,
+    LargeFile,
+    StoredChecksums,
+    checked_part,
+    checksums_of,
+)
 from ravenna.packs.reader import ObjectReader
 from ravenna.packs.stored import DamagedPack, following_manifest
 from ravenna.replica.graph.objects import BUDGET
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +39,25 @@ _HASHED_ON_LOOP_BYTES_MAX = 64 * KIB  # Below this, a trip to a thread costs mor
 class FileContent:
     """One blob of a repository. Damage that it meets in the disk cache is mended from the blob store."""
 
-    def __init__(self, oid: bytes, repository: Repository, parts: Parts) -> None:
+    def __init__(
+        self,
+        oid: bytes,
+        repository: Repository,
+        blobs: BlobStore,
+        cache: PackCache,
+        checksums: ChecksumCache,
+        git: Git,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+    ) -> None:
         self._oid = oid
         self._repository = repository
-        self._parts = parts
-        self._runtime = parts.runtime
+        self._blobs = blobs
+        self._cache = cache
+        self._checksums = checksums
+        self._git = git
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
 
     async def read(self, size_bytes: int, wanted: range) -> AsyncGenerator[bytes, None]:
         """Gives no wrong byte. `size_bytes` is what the client is told, and that is checked too."""
@@ -40,11 +65,11 @@ class FileContent:
             with suppress(TooLarge):  # It is a delta of a large file.
                 _, content = await self._reader().read(self._oid)
                 await self._check_size(size_bytes, len(content))
-                with self._parts.buffered_bytes.hold(len(content)):
+                with self._buffered_bytes.hold(len(content)):
                     for at in wanted[::_CHUNK_BYTES]:
                         yield content[at : min(at + _CHUNK_BYTES, wanted.stop)]
                 return
-        checksums = await self._parts.checksums.get(self._as_large_file())
+        checksums = await self._checksums.get(self._as_large_file())
         await self._check_size(size_bytes, checksums.size_bytes)
         mended_at = None
         while wanted:
@@ -79,13 +104,13 @@ class FileContent:
             raise DataLoss(f"blob {self._oid.hex()} did not match its id; try again")
 
     async def store_checksums(self) -> None:
-        await self._parts.checksums.load_or_make(self._as_large_file())
+        await self._checksums.load_or_make(self._as_large_file())
 
     def _reader(self) -> ObjectReader:
         return ObjectReader(self._repository.locator, BUDGET)
 
     def _as_large_file(self) -> LargeFile:
-        stored = StoredChecksums(self._repository.id, GIT_FILES, self._parts.store.blobs, self._runtime)
+        stored = StoredChecksums(self._repository.id, GIT_FILES, self._blobs, self._runtime)
         return LargeFile(stored, self._oid.hex(), self._compute_checksums, self._is_kept)
 
     async def _compute_checksums(self) -> BlockChecksums:
@@ -143,7 +168,7 @@ class FileContent:
                 async for chunk in chunks:
                     yield chunk
             return
-        with self._parts.buffered_bytes.hold(len(content)):
+        with self._buffered_bytes.hold(len(content)):
             for at in range(0, len(content), _CHUNK_BYTES):
                 yield content[at : at + _CHUNK_BYTES]
 
@@ -168,7 +193,7 @@ class FileContent:
         try:
             async with (
                 repository.views.open() as view,
-                aclosing(self._parts.git.stream(["cat-file", "blob", self._oid.hex()], view)) as chunks,
+                aclosing(self._git.stream(["cat-file", "blob", self._oid.hex()], view)) as chunks,
             ):
                 async for chunk in chunks:
                     yield chunk
@@ -179,12 +204,38 @@ class FileContent:
     def _distrust_packs(self) -> None:
         """Have them checked before git next reads them. The bases of a delta may be in any."""
         for name in self._repository.state.packs:
-            self._parts.cache.distrust(self._repository.id, name)
+            self._cache.distrust(self._repository.id, name)
 
 
-async def store_checksums(oids: Sequence[bytes], repository: Repository, parts: Parts) -> None:
-    """For the large files of a push, while the disk cache has them. What fails is left to their readers."""
-    with suppress(RavennaError):
-        await repository.refresh()  # Its state may not list the push's pack yet.
-        for oid in oids:
-            await FileContent(oid, repository, parts).store_checksums()
+class FileReader:
+    """Opens the files of all of a replica's repositories."""
+
+    def __init__(
+        self, blobs: BlobStore, cache: PackCache, git: Git, buffered_bytes: Budget, runtime: Runtime
+    ) -> None:
+        self._blobs = blobs
+        self._cache = cache
+        self._git = git
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._checksums = ChecksumCache(runtime)
+
+    def open(self, oid: bytes, repository: Repository) -> FileContent:
+        """The content of a blob. Nothing is read yet."""
+        return FileContent(
+            oid,
+            repository,
+            self._blobs,
+            self._cache,
+            self._checksums,
+            self._git,
+            self._buffered_bytes,
+            self._runtime,
+        )
+
+    async def store_checksums(self, oids: Sequence[bytes], repository: Repository) -> None:
+        """For the large files of a push, while the disk cache has them. What fails is left to readers."""
+        with suppress(RavennaError):
+            await repository.refresh()  # Its state may not list the push's pack yet.
+            for oid in oids:
+                await self.open(oid, repository).store_checksums()

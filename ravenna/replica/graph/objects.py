@@ -9,14 +9,13 @@ from ravenna.git import entries, packfile
 from ravenna.git.commits import CommitText
 from ravenna.git.content import Commit, parse_commit
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
-from ravenna.git.packfile import WrittenPack
+from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.trees import FOLDER, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import GIB, KIB, MIB, size_text
+from ravenna.packs.ranks import Base
 from ravenna.packs.reader import ObjectReader
 from ravenna.replica.state.repository import Repository
-from ravenna.replica.write.batch import pack_of
-from ravenna.replica.write.checked import CheckedPack
 from ravenna.runtime import Runtime
 
 T = TypeVar("T")
@@ -53,10 +52,10 @@ class ObjectGraph:
         self._parsed = LruCache(_PARSED_BYTES_MAX)
         self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
 
-    def take(self, pack: CheckedPack) -> None:
-        """A pack that is checked and not stored."""
-        for oid, (kind, content, _) in pack.objects.items():
-            self.pushed.setdefault(oid, PushedObject(kind, content, pack.entries[oid]))
+    def add_pushed(self, objects: Mapping[bytes, Base], pack_entries: Mapping[bytes, bytes]) -> None:
+        """Make the objects of a pack readable, which is checked and not stored."""
+        for oid, (kind, content, _) in objects.items():
+            self.pushed.setdefault(oid, PushedObject(kind, content, pack_entries[oid]))
 
     async def add(self, kind: int, data: bytes) -> bytes:
         oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from ravenna.access import Caller, rights
+from ravenna.blob import BlobStore
 from ravenna.concurrency.fairness import FairSemaphore, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
@@ -14,14 +15,15 @@ from ravenna.git.revisions import Revision, parse_revision
 from ravenna.limits import size_text
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.history import LogHistory, check_version
+from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
-from ravenna.replica.fetch.negotiation import peel
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.replica.graph.visibility import Visibility
-from ravenna.replica.parts import Parts
+from ravenna.replica.graph.peeling import peel
+from ravenna.replica.graph.visibility import Visibility, VisibilityPolicy
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 _REF_BYTES = 320  # in memory
 
@@ -35,12 +37,14 @@ class ResolvedRevision(NamedTuple):
 class Snapshot:
     """The current state moves at every await. So take what is needed of it before the first."""
 
-    def __init__(self, repository: Repository, state: State, visibility: Visibility, parts: Parts) -> None:
+    def __init__(
+        self, repository: Repository, state: State, visibility: Visibility, runtime: Runtime
+    ) -> None:
         self.repository = repository
         self.visibility = visibility
         self.state = state
         self.version = state.version
-        self.objects = ObjectGraph(repository, parts.runtime)
+        self.objects = ObjectGraph(repository, runtime)
         self.is_past = state is not repository.state
 
     async def resolve(self, *texts: str) -> list[ResolvedRevision]:
@@ -108,7 +112,7 @@ class Snapshot:
         # A short id can be guessed, so for every caller it means only what the refs reach.
         stored = set(await self.repository.objects.starting_with(start))
         commits = {oid for oid in stored if await self.objects.kind(oid) == COMMIT}  # Mostly one is meant.
-        reached = self.repository.reachability.reached
+        reached = self.visibility.reachability.reached
         oids = await reached(commits) or await reached(stored - commits)
         if len(oids) > 1:
             raise InvalidArgument(f"the id {start} is ambiguous: give more of its digits")
@@ -137,11 +141,22 @@ def _unknown(revision: Revision) -> NotFound:
 
 
 class Snapshots:
-    def __init__(self, registry: Registry, admission: Admission, parts: Parts) -> None:
-        limits = self._limits = parts.runtime.limits
+    def __init__(
+        self,
+        registry: Registry,
+        admission: Admission,
+        policy: VisibilityPolicy,
+        refcas: RefCas,
+        blobs: BlobStore,
+        runtime: Runtime,
+    ) -> None:
+        limits = self._limits = runtime.limits
         self._registry = registry
         self._admission = admission
-        self._parts = parts
+        self._policy = policy
+        self._refcas = refcas
+        self._blobs = blobs
+        self._runtime = runtime
         self._past_states = LruCache(limits.past_states_bytes_max)
         self.past_reads = FairSemaphore(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
 
@@ -153,7 +168,7 @@ class Snapshots:
             need = rights.Permission.WRITE if writes else rights.Permission.READ
             try:
                 repository = await self._registry.get(caller, name, need)
-                yield await self.at(repository, version, Visibility.of(caller, repository))
+                yield await self.at(repository, version, self._policy.of(caller, repository))
             except TooLarge:
                 raise LimitExceeded(
                     "the request reads over the limit of one call, or a commit or a tree of over "
@@ -164,19 +179,19 @@ class Snapshots:
         self, repository: Repository, version: int = 0, visibility: Visibility | None = None
     ) -> Snapshot:
         """With no `visibility`, it is for a caller that has a token for the repository."""
-        visibility = visibility or Visibility(repository, is_outsider=False)
+        visibility = visibility or self._policy.of_any_token(repository)
         if version > repository.state.version:  # This node may be allowed to lag.
             await repository.refresh()
         if version in (0, (state := repository.state).version):
-            return Snapshot(repository, state, visibility, self._parts)
+            return Snapshot(repository, state, visibility, self._runtime)
         check_version(version, state.oldest_version, state.header.horizon_version, state.version)
         if not (past := self._past_states.get(key := (repository.id, version))):
             async with self.past_reads.hold():
-                archive = Archive(repository.id, self._parts.store.blobs, self._parts.runtime)
+                archive = Archive(repository.id, self._blobs, self._runtime)
                 past = self._past_states.get(key) or await self.past(repository).state_at(version, archive)
             past = State(past.header, version, past.refs)
             self._past_states.put(key, past, _REF_BYTES * len(past.refs.targets))
-        return Snapshot(repository, past, visibility, self._parts)
+        return Snapshot(repository, past, visibility, self._runtime)
 
     def past(self, repository: Repository) -> LogHistory:
-        return LogHistory(repository.id, self._parts.refcas, self._parts.runtime.threads)
+        return LogHistory(repository.id, self._refcas, self._runtime.threads)

@@ -7,7 +7,9 @@ from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unav
 from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
+from ravenna.git.process import Git
 from ravenna.git.receive import Command
+from ravenna.packs.cache import PackCache
 from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
@@ -17,12 +19,12 @@ from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit
 from ravenna.replica.land.rebase import Rebaser
 from ravenna.replica.land.result import CONFLICT, REPEATED, Conflict, LandingResult, Refused
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.request import LandingStep, Provenance, WriteRequest
+from ravenna.runtime import Runtime
 
 
 class Landing(NamedTuple):
@@ -35,12 +37,22 @@ class Landing(NamedTuple):
 class LandingBatch:
     """One try, from the repository's state of the moment."""
 
-    def __init__(self, repository: Repository, branch: bytes, mainline: Mainline, parts: Parts) -> None:
+    def __init__(
+        self,
+        repository: Repository,
+        branch: bytes,
+        mainline: Mainline,
+        cache: PackCache,
+        git: Git,
+        runtime: Runtime,
+    ) -> None:
         self._repository = repository
         self._branch = branch
-        self._parts = parts
-        self._limits = parts.runtime.limits
-        self._objects = ObjectGraph(repository, parts.runtime)
+        self._cache = cache
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
+        self._objects = ObjectGraph(repository, runtime)
         self._mainline = mainline
         self._version = repository.state.version
         self._tips = [repository.state.refs.oid(branch)]
@@ -118,10 +130,13 @@ class LandingBatch:
             )
         objects.reader = ObjectReader(self._repository.locator, BUDGET)
         if landing.pushed:
-            objects.take(landing.pushed)
-        committer = Person.of_actor(landing.mark.origin.actor, self._parts.runtime.now_ms())
+            objects.add_pushed(landing.pushed.objects, landing.pushed.entries)
+        committer = Person.of_actor(landing.mark.origin.actor, self._runtime.now_ms())
         placing = Rebaser(
-            self._mainline, objects, GitMerger(objects, self._repository, self._parts), self._limits
+            self._mainline,
+            objects,
+            GitMerger(objects, self._repository, self._cache, self._git, self._runtime),
+            self._limits,
         )
         if isinstance(landing.head, PendingCommit):
             return await placing.make(self._tips[-1], landing.head, committer)

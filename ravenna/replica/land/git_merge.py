@@ -10,12 +10,13 @@ from pathlib import Path
 from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
 from ravenna.git.commits import Hints, Person, compose
 from ravenna.git.hashes import COMMIT, KINDS_BY_NAME
-from ravenna.git.process import GitFailed, RunningTime
+from ravenna.git.process import Git, GitFailed, RunningTime
 from ravenna.limits import KIB, MIB, size_text
+from ravenna.packs.cache import PackCache
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.result import Conflict
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 _MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
 _CONFLICTS = 1  # its exit status
@@ -29,11 +30,15 @@ _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 class GitMerger:
     """For one landing, whose runs of git share one allowance of time, since others wait behind it."""
 
-    def __init__(self, objects: ObjectGraph, repository: Repository, parts: Parts) -> None:
+    def __init__(
+        self, objects: ObjectGraph, repository: Repository, cache: PackCache, git: Git, runtime: Runtime
+    ) -> None:
         self._objects = objects
         self._repository = repository
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._cache = cache
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._time = RunningTime(self._limits.merge_seconds)
 
     async def merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
@@ -105,13 +110,11 @@ class GitMerger:
     async def _merge(self, folder: Path, commits: Sequence[bytes]) -> bytes:
         status, output = await self._run([*_MERGE_TREE, *map(bytes.hex, commits)], folder)
         tree, *paths = output.split(b"\0")[:-1]
-        self._parts.runtime.metrics.git_merges.inc()
+        self._runtime.metrics.git_merges.inc()
         if status:
             raise Conflict(paths[: self._limits.conflicts_max])
         with disk_errors("read its cache"):
-            written = await self._parts.runtime.to_completion(
-                _read_loose, folder, self._limits.merged_bytes_max
-            )
+            written = await self._runtime.to_completion(_read_loose, folder, self._limits.merged_bytes_max)
         for kind, data in written:
             await self._objects.add(kind, data)
         return bytes.fromhex(tree.decode())
@@ -121,7 +124,7 @@ class GitMerger:
     ) -> tuple[int, bytes]:
         """The exit status, and the start of the output unless that is taken."""
         env = {"GIT_OBJECT_DIRECTORY": str(folder), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
-        output, git = bytearray(), self._parts.git
+        output, git = bytearray(), self._git
         async with self._repository.views.open() as view:
             try:
                 async with aclosing(git.stream(arguments, view, b"", env, None, self._time)) as chunks:
@@ -153,9 +156,9 @@ class GitMerger:
             (folder / "pack/new.pack").write_bytes(data)
             (folder / "pack/new.idx").write_bytes(written.idx)
 
-        async with self._parts.cache.scratch_folder() as folder:
+        async with self._cache.scratch_folder() as folder:
             with disk_errors("write to its cache"):
-                await self._parts.runtime.to_completion(write)
+                await self._runtime.to_completion(write)
             yield folder
 
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 from ravenna.concurrency.fairness import FLOW, FairQueue, Flow
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
+from ravenna.git.process import Git
+from ravenna.packs.cache import PackCache
 from ravenna.replica.land.batch import Landing, LandingBatch
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.result import LandingResult
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.pipeline import Pipeline
-from ravenna.runtime import settle
+from ravenna.runtime import Runtime, settle
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,15 @@ class _Queue:
 
 
 class LandingQueues:
-    def __init__(self, registry: Registry, pipeline: Pipeline, parts: Parts) -> None:
+    def __init__(
+        self, registry: Registry, pipeline: Pipeline, cache: PackCache, git: Git, runtime: Runtime
+    ) -> None:
         self._registry = registry
         self._pipeline = pipeline
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._cache = cache
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._queues: dict[tuple[str, bytes], _Queue] = {}
         self._resting: OrderedDict[tuple[str, bytes], Mainline] = OrderedDict()
 
@@ -53,14 +58,14 @@ class LandingQueues:
         if not (queue := self._queues.get(key)):
             mainline = self._resting.pop(key, None) or Mainline(self._limits)
             queue = self._queues[key] = _Queue(repository, branch, mainline)
-            self._parts.runtime.tasks.share(self._drain(queue))
+            self._runtime.tasks.share(self._drain(queue))
         if len(queue.new) >= self._limits.queued_landings_max:
             raise Unavailable("the branch is busy with other landings; try again")
         waiting = _Waiting(landing, loop.create_future(), loop.time() + self._limits.slot_wait_seconds)
         queue.new.put(FLOW.get(), waiting)
         result = await waiting.answer
         outcome = "failed" if isinstance(result, RavennaError) else result.outcome
-        self._parts.runtime.metrics.landings.labels(outcome).inc()
+        self._runtime.metrics.landings.labels(outcome).inc()
         if isinstance(result, RavennaError):
             raise result
         return result
@@ -90,7 +95,9 @@ class LandingQueues:
         taken: list[_Waiting] = []
         try:
             await queue.repository.refresh()
-            batch = LandingBatch(queue.repository, queue.branch, queue.mainline, self._parts)
+            batch = LandingBatch(
+                queue.repository, queue.branch, queue.mainline, self._cache, self._git, self._runtime
+            )
             await self._fill(batch, queue.next, taken)
             results = await batch.commit(self._pipeline)
         except Exception as error:

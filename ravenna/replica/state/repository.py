@@ -1,95 +1,102 @@
 """One repository as a replica holds it in memory."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ravenna.blob import BlobStore
 from ravenna.git import upload
 from ravenna.git.hashes import FORMATS, ObjectFormat
-from ravenna.git.refnames import TAGS
+from ravenna.packs.cache import PackCache
 from ravenna.packs.completions import Completions
-from ravenna.packs.known import KnownObjects
+from ravenna.packs.helper import Helpers
+from ravenna.packs.known import KnownObjects, KnownPool
 from ravenna.packs.lfs_records import OrphanLists
 from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
+from ravenna.packs.ranges import RangeReader
 from ravenna.packs.views import Views
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
-from ravenna.replica.fetch.advertisement import RefAdvertisements
-from ravenna.replica.fetch.response_cache import CacheEpoch
-from ravenna.replica.fetch.shared_responses import SharedResponses
-from ravenna.replica.fetch.tags import Tags
-from ravenna.replica.graph.reachability.check import Reachability
-from ravenna.replica.graph.reachability.retained import Retained
-from ravenna.replica.parts import Parts
-from ravenna.replica.write.commit import Committer
-from ravenna.replica.write.quotas import PushRate
-from ravenna.replica.write.stored_ids import StoredIds
+from ravenna.refcas.interface import RefCas
+from ravenna.runtime import Runtime
+
+# It is told the names of the refs that moved, or None if any may have.
+RefListener = Callable[[list[bytes] | None], None]
+
+
+class CacheEpoch(NamedTuple):
+    """A span of time in which no object leaves a repository, so that what is cached for it stays true."""
+
+    epoch: int
+    condemning: bool
 
 
 class Repository(Follower):
-    def __init__(self, repository_id: str, parts: Parts) -> None:
-        super().__init__(repository_id, parts.refcas, self._refs_changed)
-        self.listings = RefAdvertisements()
-        self.locator = Locator(self, parts.ranges)
+    """An open repository: its state, which follows the log, and the means to read its objects."""
+
+    def __init__(
+        self,
+        repository_id: str,
+        *,
+        refcas: RefCas,
+        blobs: BlobStore,
+        cache: PackCache,
+        ranges: RangeReader,
+        known_pool: KnownPool,
+        helpers: Helpers,
+        runtime: Runtime,
+    ) -> None:
+        super().__init__(repository_id, refcas, self._refs_changed)
+        self.locator = Locator(self, ranges)
         self.objects = StoredObjects(self.locator)
-        self.shared_responses = SharedResponses(self, parts.store, parts.cache, parts.refcas, parts.runtime)
-        completions = Completions(self, parts.cache, parts.helpers, parts.runtime)
-        self.views = Views(self, parts.cache, completions, parts.runtime)
-        self.full_views = Views(self, parts.cache, completions, parts.runtime, all_refs=True)
-        self.reachability = Reachability(self.locator, self.views, parts)
-        self.retained = Retained(self.locator, self.views, parts)
-        self.lfs_orphans = OrphanLists(repository_id, parts.store.blobs, parts.runtime)
-        self.push_rate = PushRate()
-        self.stored_ids = StoredIds(self, self._current_known, parts.store, parts.cache, parts.runtime)
-        self.committer = Committer(
-            self,
-            self._current_known,
-            self.stored_ids,
-            parts.refcas,
-            parts.store,
-            parts.cache,
-            parts.runtime,
-        )
-        self.used = True
-        self._pool = parts.known
-        self._known = parts.known.new(0)
-        self._parts = parts
-        self._tags: Tags | None = None
+        completions = Completions(self, cache, helpers, runtime)
+        self.views = Views(self, cache, completions, runtime)
+        self.full_views = Views(self, cache, completions, runtime, all_refs=True)
+        self.lfs_orphans = OrphanLists(repository_id, blobs, runtime)
+        self.used = True  # since the registry last looked for idle repositories
+
+        # What the layers above keep for this repository, and how they hear of changes. See `PerRepository`.
+        self.attachments: dict[object, Any] = {}
+        self.ref_listeners: list[RefListener] = []
+        self.record_listeners: list[Callable[[pb.LogRecord], None]] = []  # called before it is applied
+
+        self._known_pool = known_pool
+        self._known = known_pool.new(0)
+        self._metrics = runtime.metrics
 
     @property
     def format(self) -> ObjectFormat:
+        """The hash that names its objects."""
         return FORMATS[self.state.header.object_format]
 
     @property
     def known(self) -> KnownObjects:
-        """For the current epoch. Take it before a search, and add the search's results to that one."""
+        """The objects that are known to be present in the current epoch.
+
+        Take this before a search, and add the search's results to the one that you took.
+        """
         if self._known.epoch != self.state.header.epoch:
-            self._known = self._pool.new(self.state.header.epoch)
+            self._known = self._known_pool.new(self.state.header.epoch)
         return self._known
 
     @property
-    def era(self) -> CacheEpoch:
+    def cache_epoch(self) -> CacheEpoch:
+        """The span to which a response that is made now belongs."""
         header = self.state.header
         return CacheEpoch(header.epoch, header.collection.phase == pb.Collection.CONDEMNED)
 
-    @property
-    def tags(self) -> Tags:
-        """The same object for as long as no tag changes."""
-        self._tags = self._tags or Tags(self.state.refs)
-        return self._tags
-
     def views_for(self, request: bytes) -> Views:
+        """The bare repositories on which C git can answer this fetch request."""
         return self.full_views if upload.needs_refs(request) else self.views
 
-    def _current_known(self) -> KnownObjects:
-        return self.known
-
     async def _read(self) -> None:
-        self._parts.runtime.metrics.version_checks.inc()
+        self._metrics.version_checks.inc()
         await super()._read()
 
     def _refs_changed(self, names: list[bytes] | None) -> None:
-        self.listings.changed(names)
-        self.reachability.refs_changed(names)
-        if self._tags and (names is None or any(name.startswith(TAGS) for name in names)):
-            self._tags = None
+        for listener in self.ref_listeners:
+            listener(names)
 
     def _before_applying(self, record: pb.LogRecord) -> None:
-        self.stored_ids.note(record)
+        for listener in self.record_listeners:
+            listener(record)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ravenna.git import packindex
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.packfile import WrittenPack, pack_header
+from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.receive import Command
 from ravenna.packs import stored
 from ravenna.packs.ranks import Base, kinds_byte
@@ -97,12 +97,6 @@ def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
                 entries[oid] = pack.entries[oid]
     kinds = bytes([kinds_byte(kind, rank) for kind, _, rank in objects.values()])
     return BatchObjects(objects, entries, kinds)
-
-
-def pack_of(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
-    """A Git pack of entries that are valid at any place."""
-    body = b"".join([pack_header(len(entries)), *entries])
-    return body + format.hasher(body).digest()
 
 
 def new_pack(batch: BatchObjects, format: ObjectFormat) -> NewPack:

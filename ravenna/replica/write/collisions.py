@@ -10,11 +10,13 @@ from ravenna.git.hashes import content_digest
 from ravenna.git.packindex import PackIndex
 from ravenna.git.unpack import collision
 from ravenna.packs import helper, large, local
+from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX, PACK
 from ravenna.packs.stored import NewPack
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.stored_ids import StoredIds
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +24,19 @@ log = logging.getLogger(__name__)
 class Comparison:
     """Compares objects of one pack with those of one repository."""
 
-    def __init__(self, checked: CheckedPack, repository: Repository, parts: Parts) -> None:
+    def __init__(
+        self,
+        checked: CheckedPack,
+        repository: Repository,
+        stored_ids: StoredIds,
+        helpers: Helpers,
+        runtime: Runtime,
+    ) -> None:
         self._checked = checked
         self._repository = repository
-        self._helpers = parts.helpers
-        self._runtime = parts.runtime
+        self._stored_ids = stored_ids
+        self._helpers = helpers
+        self._runtime = runtime
         # For a pack in a file, a byte for each object of its index: whether it has been compared.
         self._is_compared = bytearray(checked.file.description.objects if checked.file else 0)
 
@@ -104,7 +114,7 @@ class Comparison:
                 for position in range(start, min(stop, index.count))
                 if not self._is_compared[position]
             }
-        return {oid: positions[oid] for oid in self._repository.stored_ids.may_hold(positions)}
+        return {oid: positions[oid] for oid in self._stored_ids.may_hold(positions)}
 
 
 def _stem(file: NewPack) -> str:

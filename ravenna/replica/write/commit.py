@@ -14,7 +14,7 @@ from msgspec import Struct
 from ravenna.concurrency.fairness import FLOW, FairQueue
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import FORMATS
-from ravenna.limits import MIB, Limits
+from ravenna.limits import MIB
 from ravenna.packs import stored
 from ravenna.packs.cache import PackCache
 from ravenna.packs.known import KnownObjects
@@ -22,7 +22,6 @@ from ravenna.packs.stored import NewPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas, Status, Verdict, until_definite
-from ravenna.refcas.state import State
 from ravenna.replica.write.batch import BatchObjects, Write, join_objects, new_commit, new_pack
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime, settle
@@ -68,7 +67,7 @@ class Committer:
     ) -> None:
         self._follower = follower
         self._known = known
-        self._stored_ids = stored_ids
+        self.stored_ids = stored_ids
         self._refcas = refcas
         self._store = store
         self._cache = cache
@@ -115,8 +114,8 @@ class Committer:
                 await compare()
             return []
 
-        await self._stored_ids.catch_up()
-        screened_changes = self._stored_ids.changes
+        await self.stored_ids.catch_up()
+        screened_changes = self.stored_ids.changes
         await screen()
         [answer] = await self._publish([write], write.pack.file, None, screen, screened_changes)
         return answer
@@ -169,11 +168,11 @@ class Committer:
         writes = [waiting.write for waiting in batch]
 
         async def screen() -> list[set[bytes]]:
-            maybe_stored = self._stored_ids.may_hold(joined.objects)
+            maybe_stored = self.stored_ids.may_hold(joined.objects)
             return _uncompared(writes, {oid for oid in maybe_stored if not self._is_cached(oid, joined)})
 
-        await self._stored_ids.catch_up()
-        screened_changes = self._stored_ids.changes
+        await self.stored_ids.catch_up()
+        screened_changes = self.stored_ids.changes
         maybe_stored = await screen()
         if any(maybe_stored):  # Those writes leave the batch, so that the others need not wait for reads.
             rest = []
@@ -208,8 +207,8 @@ class Committer:
             if follower.state.version:
                 await follower.refresh()
             if screen:
-                await self._stored_ids.catch_up()
-            maybe_stored = await screen() if screen and self._stored_ids.changes != screened_changes else []
+                await self.stored_ids.catch_up()
+            maybe_stored = await screen() if screen and self.stored_ids.changes != screened_changes else []
         except RavennaError:
             await self._abandon(pack)
             raise
@@ -262,7 +261,7 @@ class Committer:
 
     def _learn(self, pack: pb.Pack, joined: BatchObjects, writes: Sequence[Write], epoch: int) -> None:
         """The next pushes build on these objects, which are now listed."""
-        self._stored_ids.add_own(pack.name, joined.objects)
+        self.stored_ids.add_own(pack.name, joined.objects)
         known = self._known()
         if known.epoch == epoch:
             known.add_pack(joined.objects, joined.kinds)
@@ -272,7 +271,7 @@ class Committer:
 
     def _backlog(self) -> int:
         state = self._follower.state
-        return backlog(state, self._limits) if len(state.packs) > self._limits.throttle_packs else 0
+        return stored.backlog(state, self._limits) if len(state.packs) > self._limits.throttle_packs else 0
 
     async def _is_too_far_behind(self) -> bool:
         if self._backlog() <= self._limits.backlog_packs_max:
@@ -294,11 +293,6 @@ async def schedule_sweep_of_creation(repository_id: str, refcas: RefCas, runtime
     """Before an upload for a repository that has no log yet: if none comes of it, the sweep must find it."""
     due_ms = runtime.now_ms() + int(runtime.limits.abandoned_creation_seconds * 1000)
     await refcas.schedule(repository_id, due_ms, ())
-
-
-def backlog(state: State, limits: Limits) -> int:
-    """How many of the listed packs await merging."""
-    return sum(stored.may_be_merged(pack, limits) for pack in state.packs.values())
 
 
 def _too_far_behind() -> Unavailable:

@@ -20,6 +20,7 @@ from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import ancestry
 from ravenna.replica.write.authorize import Updates
 from ravenna.replica.write.nesting import HeadroomCheck
+from ravenna.replica.write.stored_ids import StoredIds
 
 
 class MissingLink(InvalidArgument):
@@ -46,6 +47,7 @@ async def connect(
     findings: Findings,
     repository: Repository,
     known: KnownObjects,
+    stored_ids: StoredIds,
     git: Git,
     limits: Limits,
 ) -> Connected:
@@ -54,7 +56,7 @@ async def connect(
     `known` is of the epoch in which the write will be committed.
     """
     if unknown := known.unknown_links(findings.outside):
-        await _find_links(unknown, repository, known)
+        await _find_links(unknown, repository, known, stored_ids)
     if findings.checked_files:
         for oid, flags in findings.checked_files.items() - known.safe_files:
             await _check_stored_file(oid, flags, repository, known)
@@ -78,9 +80,11 @@ async def connect(
     return await _prove_fast_forwards(Connected(updates, peeled, fast_forwards), findings, repository, git)
 
 
-async def _find_links(links: Mapping[int, set[bytes]], repository: Repository, known: KnownObjects) -> None:
+async def _find_links(
+    links: Mapping[int, set[bytes]], repository: Repository, known: KnownObjects, stored_ids: StoredIds
+) -> None:
     # Pushes build on what other replicas have just listed, and this learns the objects of those packs.
-    await repository.stored_ids.catch_up()
+    await stored_ids.catch_up()
     links = known.unknown_links(links)
     if not links:
         return

@@ -9,14 +9,14 @@ An erasure fences the writes that were checked before it, so the verdict holds w
 
 from collections.abc import Collection
 
+from ravenna.blob import BlobStore
 from ravenna.errors import InvalidArgument
 from ravenna.git.hashes import BLOB
 from ravenna.git.lfs import ALLOW_MISSING_LFS, parse_pointer
 from ravenna.packs.lfs import LfsObjects
-from ravenna.replica.parts import Parts
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import WriteRequest
-from ravenna.runtime import each
+from ravenna.runtime import Runtime, each
 
 _LOOKUPS_AT_ONCE = 16
 
@@ -27,12 +27,14 @@ def allows_missing_lfs(request: WriteRequest) -> bool:
     return all(ALLOW_MISSING_LFS in mark.origin.push_options for mark in marks)
 
 
-async def refuse_erased_lfs(pack: CheckedPack, repository_id: str, parts: Parts) -> None:
+async def refuse_erased_lfs(
+    pack: CheckedPack, repository_id: str, blobs: BlobStore, runtime: Runtime
+) -> None:
     """Raises `InvalidArgument` if one of the pack's pointers names an erased object."""
     named = _named_by(pack)
     if not named:
         return
-    objects = LfsObjects(repository_id, parts.store.blobs, parts.runtime)
+    objects = LfsObjects(repository_id, blobs, runtime)
     erased: list[str] = []
 
     async def look_up(oid: str) -> None:

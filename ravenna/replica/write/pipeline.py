@@ -13,12 +13,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ravenna.access import rights
-from ravenna.concurrency.fairness import Reservation
+from ravenna.concurrency.fairness import Budget, Reservation
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
+from ravenna.git.process import Git
 from ravenna.limits import KIB
+from ravenna.packs.cache import PackCache
+from ravenna.packs.compiled import Accept
+from ravenna.packs.helper import Helpers
+from ravenna.packs.known import KnownObjects
+from ravenna.packs.stored import PackStore
 from ravenna.proto import records_pb2 as pb
-from ravenna.replica.graph.file_content import store_checksums
-from ravenna.replica.parts import Parts
+from ravenna.refcas.interface import RefCas
+from ravenna.replica.graph.file_content import FileReader
+from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.authorize import Updates, authorize, concluded
@@ -26,12 +33,14 @@ from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker
 from ravenna.replica.write.checked import CheckedPack, no_pack
 from ravenna.replica.write.collisions import Comparison
-from ravenna.replica.write.commit import CHECK_AGAIN, NotCommitted
+from ravenna.replica.write.commit import CHECK_AGAIN, Committer, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
 from ravenna.replica.write.forward import copy_forward
 from ravenna.replica.write.request import WriteRequest
 from ravenna.replica.write.spool import PackSpool
+from ravenna.replica.write.stored_ids import StoredIds
+from ravenna.runtime import Runtime
 
 _UNCOUNTED_BYTES = 64 * KIB  # The bound on requests is enough for contents this small.
 
@@ -69,11 +78,37 @@ class _TryAgain(Struct, frozen=True):
 class Pipeline:
     """Takes the writes of all of a replica's repositories."""
 
-    def __init__(self, registry: Registry, parts: Parts) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        *,
+        compiled_checker: Accept | None,
+        refcas: RefCas,
+        store: PackStore,
+        cache: PackCache,
+        files: FileReader,
+        git: Git,
+        helpers: Helpers,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+    ) -> None:
         self._registry = registry
-        self._parts = parts
-        self._limits = parts.runtime.limits
-        self._checker = Checker(parts.compiled_checker, parts.helpers, parts.runtime)
+        self._refcas = refcas
+        self._store = store
+        self._cache = cache
+        self._files = files
+        self._git = git
+        self._helpers = helpers
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._limits = runtime.limits
+        self._checker = Checker(compiled_checker, helpers, runtime)
+        self._spools = Budget(runtime.limits.spooled_pushes_max, "large pushes")
+        self._committer_of = PerRepository(self._new_committer)
+
+    def new_spool(self) -> PackSpool:
+        """A file for a pack that is too large to check in memory. Close it after the write."""
+        return PackSpool(self._spools, self._cache, self._runtime)
 
     async def write(self, request: WriteRequest, repository: Repository) -> WriteResult:
         """For a write that the server has worked out from this repository's state."""
@@ -81,7 +116,7 @@ class Pipeline:
             return await self.run(request, repository)
         except NeedsHelper:
             assert isinstance(request.pack, bytes)
-            spool = PackSpool(self._parts.spools, self._parts.cache, self._parts.runtime)
+            spool = self.new_spool()
             try:
                 await spool.append([request.pack])
                 return await self.run(replace(request, pack=spool.path), repository)
@@ -177,45 +212,60 @@ class Pipeline:
                 raise NeedsHelper
             pack = checked
 
+        committer = self._committer_of(repository)
         try:
             connected = await connect(
-                updates, pack.findings, repository, known, self._parts.git, self._limits
+                updates, pack.findings, repository, known, committer.stored_ids, self._git, self._limits
             )
         except Condemned as condemned:
-            await copy_forward(repository, condemned.oids, request.mark, self._parts)
+            await copy_forward(
+                repository, condemned.oids, request.mark, committer, self._cache, self._helpers, self._runtime
+            )
             return _TryAgain(checked)
         updates = connected.updates
         if ended := _ended_by_refusals(request, updates, is_current, checked):
             return ended
         if checks_pointers:
-            await refuse_erased_lfs(pack, repository.id, self._parts)
+            await refuse_erased_lfs(pack, repository.id, self._store.blobs, self._runtime)
         if not (request.commands or pack.file):
             return WriteResult(updates, unstored=pack)
 
         transactions = transactions_of(request, updates.allowed, connected.peeled, connected.fast_forwards)
         write = Write(transactions, pack, known.epoch, settings_version)
         if pack.file:
-            compare = Comparison(pack, repository, self._parts).compare_file
-            answer = await repository.committer.commit_alone(write, compare)
+            compare = self._comparison(pack, repository).compare_file
+            answer = await committer.commit_alone(write, compare)
         elif pack.content_bytes <= _UNCOUNTED_BYTES:
-            answer = await repository.committer.submit(write)
+            answer = await committer.submit(write)
         else:
             with self._reserve(pack):
-                answer = await repository.committer.submit(write)
+                answer = await committer.submit(write)
         if isinstance(answer, NotCommitted):
             if oids := answer.maybe_stored:
-                await Comparison(pack, repository, self._parts).compare(oids)
+                await self._comparison(pack, repository).compare(oids)
                 checked = replace(pack, compared=pack.compared | oids, scope=known.scope)
             return _TryAgain(checked)
         if answer[0].refusal in CHECK_AGAIN:
             return _TryAgain(checked)
         if pack.large_blobs:
-            self._parts.runtime.tasks.share(store_checksums(pack.large_blobs, repository, self._parts))
+            self._runtime.tasks.share(self._files.store_checksums(pack.large_blobs, repository))
         return WriteResult(concluded(updates, answer), answer)
+
+    def _new_committer(self, repository: Repository) -> Committer:
+        def known() -> KnownObjects:
+            return repository.known
+
+        stored_ids = StoredIds(repository, known, self._store, self._cache, self._runtime)
+        repository.record_listeners.append(stored_ids.note)
+        return Committer(repository, known, stored_ids, self._refcas, self._store, self._cache, self._runtime)
+
+    def _comparison(self, pack: CheckedPack, repository: Repository) -> Comparison:
+        stored_ids = self._committer_of(repository).stored_ids
+        return Comparison(pack, repository, stored_ids, self._helpers, self._runtime)
 
     def _reserve(self, pack: CheckedPack) -> Reservation:
         """Count the memory of a pack's contents, which are held until it is committed."""
-        return self._parts.buffered_bytes.hold(pack.content_bytes)
+        return self._buffered_bytes.hold(pack.content_bytes)
 
 
 def _ended_by_refusals(

@@ -12,6 +12,8 @@ from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
 from ravenna.packs.stored import stored_bytes
 from ravenna.refcas.state import State
+from ravenna.replica.state.per_repository import PerRepository
+from ravenna.replica.state.repository import Repository
 
 _EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32
 
@@ -35,6 +37,9 @@ class PushRate:
         return self._bucket.take(per_second, now_seconds, may_owe=modest)
 
 
+_push_rate_of = PerRepository(lambda repository: PushRate())
+
+
 class Room(NamedTuple):
     """How large a push's pack may be, and what to say of a larger one."""
 
@@ -55,11 +60,12 @@ def any_apply(caller: Caller, state: State) -> bool:
     return bool(settings.bytes_max or settings.pushes_per_second or caller.token.push_bytes_max)
 
 
-def count_push(caller: Caller, state: State, push_rate: PushRate) -> None:
+def count_push(caller: Caller, repository: Repository) -> None:
     """Count a write against the repository's rate. Raises `Throttled`."""
+    state = repository.state
     rate = state.header.settings.pushes_per_second
     if rate:
-        wait_seconds = push_rate.take(caller.key, rate, asyncio.get_running_loop().time())
+        wait_seconds = _push_rate_of(repository).take(caller.key, rate, asyncio.get_running_loop().time())
         if wait_seconds:
             raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
 

@@ -9,9 +9,6 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from ravenna.access.rights import OF_A_REPOSITORY
-from ravenna.services.frontend.gate import RequestContext
-
 
 class Method(NamedTuple):
     request: type[Message]
@@ -20,14 +17,6 @@ class Method(NamedTuple):
     duplex: bool = False  # `call` also takes the stream, and reads and writes it
     reads_only: bool = False
     reply: type[Message] = Message
-
-
-async def start(method: Method, visit: RequestContext, request: Message) -> Any:
-    """Call a method of the public API, if the caller may."""
-    await visit.normalize_names(request)
-    if visit.need in OF_A_REPOSITORY:
-        await visit.authorize(getattr(request, "name", ""))
-    return method.call(visit.caller, request)
 
 
 def methods_of(service: ServiceDescriptor, implementation: object | None) -> dict[str, Method]:

@@ -14,7 +14,8 @@ from ravenna.limits import KIB, MIB
 from ravenna.proto.events_pb2 import EventBatch
 from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
-from ravenna.services.cluster.methods import Method, start
+from ravenna.services.cluster.methods import Method
+from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.json_bytes import check_bytes_fields

@@ -17,8 +17,9 @@ from ravenna.limits import Limits
 from ravenna.runtime import REQUEST_ID
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.link_server import LinkServer
-from ravenna.services.cluster.methods import Method, start
+from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.tls import Tls
+from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.request_ids import HEADER
 

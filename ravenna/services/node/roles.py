@@ -29,11 +29,7 @@ from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.service import RefCasService
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.replica.api import screening
-from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files import service as files
-from ravenna.replica.api.read.service import ContentsService
-from ravenna.replica.api.repositories import RepositoriesService
-from ravenna.replica.parts import Parts
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
 from ravenna.services.cluster import caches, git_rpc
@@ -134,7 +130,7 @@ class Roles:
         if self._replica:
             with suppress(RavennaError):
                 await self._replica.haves.save()
-            self._replica.registry.close()
+            self._replica.close()
 
     async def archive(self) -> None:
         if self._local_refcas:
@@ -200,11 +196,18 @@ class Roles:
         store = PackStore(world.blobs, world.runtime)
         cache = PackCache(cache_folder, store, world.runtime)
         await cache.open()
-        parts = Parts(world.runtime, self._refcas, store, cache, world.git, world.helpers)
-        if isinstance(world.log_store, SqliteLog):
-            parts.announced_version = world.log_store.announced_version
-        self._replica = Replica(parts, is_alone=lambda: len(self._membership.peers) == 1)
-        await self._replica.parts.responses.open()
+        log_store = world.log_store
+        replica = self._replica = Replica(
+            refcas=self._refcas,
+            store=store,
+            cache=cache,
+            git=world.git,
+            helpers=world.helpers,
+            runtime=world.runtime,
+            announced_version=log_store.announced_version if isinstance(log_store, SqliteLog) else None,
+            is_alone=lambda: len(self._membership.peers) == 1,
+        )
+        await replica.responses.open()
         registry = self._replica.registry
         self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
         self._every(limits.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
@@ -221,18 +224,15 @@ class Roles:
 
         self._every(limits.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(registry.tidy_cache))
-        snapshots, queues = self._replica.snapshots, self._replica.queues
-        self._every(limits.repository_idle_seconds, "drop_idle", queues.drop_idle)
+        self._every(limits.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
         api = _methods(
-            Repositories=RepositoriesService(registry, parts),
-            Contents=ContentsService(snapshots, parts),
-            Changes=ChangesService(snapshots, self._replica.pipeline, queues, parts),
+            Repositories=replica.repositories_api, Contents=replica.contents_api, Changes=replica.changes_api
         )
-        self._files = methods_of(files.SERVICE, files.FilesService(snapshots, parts))
-        self._screening = methods_of(screening.SERVICE, screening.ScreeningService(registry, parts))
+        self._files = methods_of(files.SERVICE, replica.files_api)
+        self._screening = methods_of(screening.SERVICE, replica.screening_api)
         self._links.methods |= self._screening
         self._links.methods |= (
-            api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(self._replica))
+            api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api))
         )
         return api
 
@@ -253,7 +253,7 @@ class Roles:
     def _add_frontend(
         self, of_replicas: dict[str, Method], of_compactors: dict[str, Method], metrics: PreforkMetrics
     ) -> tuple[Backends, dict[str, Method]]:
-        router = Router(self._membership, self._replica, self._limits)
+        router = Router(self._membership, self._replica.git_api if self._replica else None, self._limits)
         self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
         status = ClusterService(
             self._identity.installation_id, self._membership, router.groups, self._refcas, self.gate.usage

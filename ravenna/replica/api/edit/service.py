@@ -9,6 +9,8 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from ravenna.access import Caller
+from ravenna.blob import BlobStore
+from ravenna.concurrency.fairness import Budget
 from ravenna.errors import (
     Aborted,
     FailedPrecondition,
@@ -33,11 +35,11 @@ from ravenna.replica.land.batch import Landing
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.land.result import REPEATED, UNCHANGED, LandingResult
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency, quotas
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
+from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -47,12 +49,22 @@ class _Outrun(Aborted):
 
 
 class ChangesService:
-    def __init__(self, snapshots: Snapshots, pipeline: Pipeline, queues: LandingQueues, parts: Parts) -> None:
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        pipeline: Pipeline,
+        queues: LandingQueues,
+        blobs: BlobStore,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+    ) -> None:
         self._snapshots = snapshots
         self._pipeline = pipeline
         self._queues = queues
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._blobs = blobs
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._turns: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
 
     async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
@@ -70,9 +82,9 @@ class ChangesService:
                 else b""
             )
             mark = self._mark(caller, request, branch, digest)
-            quotas.count_push(caller, repository.state, repository.push_rate)
+            quotas.count_push(caller, repository)
 
-            committer = Person.of_actor(caller.name, self._parts.runtime.now_ms())
+            committer = Person.of_actor(caller.name, self._runtime.now_ms())
             author, message = (
                 requests.author_of(request, committer),
                 requests.message_of(request, self._limits),
@@ -94,7 +106,7 @@ class ChangesService:
                 quotas.room_for(caller, repository.state).check(size_bytes)
                 return await self._queues.land(repository, branch, Landing(draft, None, mark, request.name))
 
-            with self._parts.buffered_bytes.hold(size_bytes):
+            with self._buffered_bytes.hold(size_bytes):
                 if request.land or request.HasField("expected"):
                     return _describe(await self._until_done(repository, attempt))
                 async with self._turn(repository, branch):  # Otherwise all but one would have to start again.
@@ -118,7 +130,7 @@ class ChangesService:
             mark = self._mark(caller, request, branch, head)
             if seen := idempotency.earlier(snapshot.state, mark):
                 return _describe(LandingResult(REPEATED, seen.oid, version=seen.version))
-            quotas.count_push(caller, snapshot.repository.state, snapshot.repository.push_rate)
+            quotas.count_push(caller, snapshot.repository)
             return _describe(
                 await self._queues.land(snapshot.repository, branch, Landing(head, None, mark, request.name))
             )
@@ -153,7 +165,7 @@ class ChangesService:
                 ],
             )
             mark = self._mark(caller, request, min(names), digest)
-            quotas.count_push(caller, first.repository.state, first.repository.push_rate)
+            quotas.count_push(caller, first.repository)
             return await self._until_done(first.repository, attempt)
 
     async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
@@ -161,7 +173,7 @@ class ChangesService:
             ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
             requests.check_right(caller, ref)
             repository, old = snapshot.repository, snapshot.state.refs.oid(ref)
-            quotas.count_push(caller, repository.state, repository.push_rate)
+            quotas.count_push(caller, repository)
             if request.to_version:
                 new = await self._at_version(snapshot, ref, request.to_version)
                 when = f"at version {request.to_version}"
@@ -174,7 +186,7 @@ class ChangesService:
                     f"{show(ref)} was at {new.hex()} {when}, and gc has erased that; "
                     "only a clone that has it can push it again"
                 )
-            mark = Provenance(origin_of(caller, [b"undo"], self._parts.runtime.now_ms()))
+            mark = Provenance(origin_of(caller, [b"undo"], self._runtime.now_ms()))
             return await self._move(caller, request.name, snapshot, [Command(ref, old, new)], mark)
 
     async def _store(
@@ -264,7 +276,7 @@ class ChangesService:
         ):
             return (await self._snapshots.at(repository, version)).state.refs.oid(ref)
         # That version can no longer be read as a whole. But the log has its refs, and this tip may be left.
-        archive = Archive(repository.id, self._parts.store.blobs, self._parts.runtime)
+        archive = Archive(repository.id, self._blobs, self._runtime)
         async with self._snapshots.past_reads.hold():
             return (await self._snapshots.past(repository).state_at(version, archive)).refs.oid(ref)
 
@@ -290,7 +302,7 @@ class ChangesService:
     ) -> Provenance:
         options = [option.encode() for option in request.push_options]
         check_options(len(options), sum(map(len, options)), self._limits)
-        origin = origin_of(caller, options, self._parts.runtime.now_ms())
+        origin = origin_of(caller, options, self._runtime.now_ms())
         return idempotency.marked(origin, request.idempotency_key, scope, digest, self._limits)
 
     def _check_count(self, count: int, what: str) -> None:

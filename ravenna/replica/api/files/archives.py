@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple
 
+from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, LimitExceeded, NotFound, show
 from ravenna.git.archives import Member, Writer
 from ravenna.git.lfs import Pointer
@@ -14,9 +15,9 @@ from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs import LfsObjects
 from ravenna.replica.api.files.directories import Directories
 from ravenna.replica.fetch.spool import ResponseSpool
-from ravenna.replica.graph.file_content import FileContent
-from ravenna.replica.parts import Parts
+from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 _BATCH_BYTES = 1 * MIB
 _MEASURED_PER_TURN = 512
@@ -42,12 +43,21 @@ class _Size(NamedTuple):
 
 
 class ArchiveBuilder:
-    def __init__(self, folders: Directories, repository: Repository, writer: Writer, parts: Parts) -> None:
+    def __init__(
+        self,
+        folders: Directories,
+        repository: Repository,
+        writer: Writer,
+        files: FileReader,
+        blobs: BlobStore,
+        runtime: Runtime,
+    ) -> None:
         self._folders = folders
         self._repository = repository
         self._writer = writer
-        self._parts = parts
-        self._lfs = LfsObjects(repository.id, parts.store.blobs, parts.runtime)
+        self._files = files
+        self._runtime = runtime
+        self._lfs = LfsObjects(repository.id, blobs, runtime)
         self._measured: dict[bytes, _Size] = {}
         self._batch: list[Member | bytes] = []
         self._batch_bytes = self._content_bytes = 0
@@ -75,7 +85,7 @@ class ArchiveBuilder:
         return self._measured[folder.oid]
 
     def _check(self, size: _Size) -> None:
-        limits = self._parts.runtime.limits
+        limits = self._runtime.limits
         if size.entries > limits.archive_entries_max:
             limit = f"{limits.archive_entries_max} entries"
         elif size.content_bytes > limits.archive_bytes_max:
@@ -108,7 +118,7 @@ class ArchiveBuilder:
             left, chunks = pointer.size_bytes, self._lfs.read(pointer)
         else:
             left = await self._folders.size_of(file.oid)
-            chunks = FileContent(file.oid, self._repository, self._parts).whole()
+            chunks = self._files.open(file.oid, self._repository).whole()
         self._content_bytes += left
         self._check(_Size(content_bytes=self._content_bytes))  # A manifest may have understated it.
         await self._add(self._member(file, path, left), spool)
@@ -131,5 +141,5 @@ class ArchiveBuilder:
 
     async def _flush(self, spool: ResponseSpool, last: bool) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
-        if data := await self._parts.runtime.to_completion(self._writer.write, batch, last):
+        if data := await self._runtime.to_completion(self._writer.write, batch, last):
             await spool.write(data)

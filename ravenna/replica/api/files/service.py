@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ravenna.access import Caller
+from ravenna.blob import BlobStore
 from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded, NotFound
@@ -18,20 +19,30 @@ from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.spelling import to_text
 from ravenna.replica.api.files.archives import ArchiveBuilder
 from ravenna.replica.api.files.directories import Directories
-from ravenna.replica.fetch.response_cache import ResponseJob, ResponseKey
+from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
 from ravenna.replica.fetch.spool import ResponseSpool
-from ravenna.replica.graph.file_content import FileContent
+from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import Snapshot, Snapshots
-from ravenna.replica.parts import Parts
+from ravenna.runtime import Runtime
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Gateway"]
 
 
 class FilesService:
-    def __init__(self, snapshots: Snapshots, parts: Parts) -> None:
-        limits = self._limits = parts.runtime.limits
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        files: FileReader,
+        responses: ResponseCache,
+        blobs: BlobStore,
+        runtime: Runtime,
+    ) -> None:
+        limits = self._limits = runtime.limits
         self._snapshots = snapshots
-        self._parts = parts
+        self._files = files
+        self._responses = responses
+        self._blobs = blobs
+        self._runtime = runtime
         self._folders = LruCache(limits.folder_memory_bytes_max, items_min=2)
         self._archives = FairSemaphore(limits.archives_max, limits.slot_wait_seconds, "archives")
 
@@ -43,7 +54,7 @@ class FilesService:
             [found] = await snapshot.resolve(to_text(revision))
             # What a token reads by id may be deleted work, which is not for a shared cache.
             is_published = snapshot.visibility.is_outsider or (found.ref and refnames.is_published(found.ref))
-            folders = await Directories(snapshot.repository, self._folders, self._parts.runtime).open(
+            folders = await Directories(snapshot.repository, self._folders, self._runtime).open(
                 snapshot, found
             )
             record = await folders.resolve(path)
@@ -76,7 +87,7 @@ class FilesService:
         async with self._snapshots.enter(caller, request.name) as snapshot:
             if await snapshot.objects.reader.kind(oid) != BLOB:
                 raise NotFound("the file has just been dropped from the repository")
-            content = FileContent(oid, snapshot.repository, self._parts)
+            content = self._files.open(oid, snapshot.repository)
             async with aclosing(content.read(request.size_bytes, wanted)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
@@ -86,11 +97,18 @@ class FilesService:
     ) -> AsyncGenerator[wire.Piece, None]:
         async with self._snapshots.enter(caller, request.name) as snapshot:
             repository, [found] = snapshot.repository, await snapshot.resolve(request.version.hex())
-            folders = await Directories(repository, self._folders, self._parts.runtime).open(snapshot, found)
+            folders = await Directories(repository, self._folders, self._runtime).open(snapshot, found)
 
             async def make(spool: ResponseSpool) -> bool:
                 async with self._archives.hold():
-                    archiving = ArchiveBuilder(folders, repository, WRITERS[request.format](), self._parts)
+                    archiving = ArchiveBuilder(
+                        folders,
+                        repository,
+                        WRITERS[request.format](),
+                        self._files,
+                        self._blobs,
+                        self._runtime,
+                    )
                     try:
                         await archiving.write(request.top, spool)
                         return True
@@ -98,8 +116,10 @@ class FilesService:
                         raise LimitExceeded("a folder is too large for an archive; clone it") from None
 
             digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
-            job = ResponseJob(ResponseKey(repository.id, repository.era, digest), False, make, lambda _: None)
-            async with aclosing(self._parts.responses.checked_answer(job)) as pieces:
+            job = ResponseJob(
+                ResponseKey(repository.id, repository.cache_epoch, digest), False, make, lambda _: None
+            )
+            async with aclosing(self._responses.checked_answer(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
 from ravenna.git.pathspecs import Pathspec
-from ravenna.git.process import GitFailed, RunningTime
+from ravenna.git.process import Git, GitFailed, RunningTime
 from ravenna.limits import KIB, Limits, size_text
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
 from ravenna.proto.spelling import to_text
-from ravenna.replica.parts import Parts
 from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
 
 _NOTHING_FOUND = 1  # the exit status of grep and merge-base
 _FIELD_BYTES_MAX = 64 * KIB
@@ -46,10 +46,10 @@ class _Output:
 
 
 class Queries:
-    def __init__(self, repository: Repository, parts: Parts) -> None:
+    def __init__(self, repository: Repository, git: Git, runtime: Runtime) -> None:
         self._repository = repository
-        self._git = parts.git
-        self._limits = parts.runtime.limits
+        self._git = git
+        self._limits = runtime.limits
 
     async def oids(self, arguments: Sequence[str], paths: Sequence[Pathspec] = ()) -> list[bytes]:
         """For a command that prints a few."""

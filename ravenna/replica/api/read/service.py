@@ -10,6 +10,7 @@ from ravenna.errors import LimitExceeded
 from ravenna.git import refnames, refpatterns
 from ravenna.git.hashes import COMMIT, KIND_NAMES, TREE
 from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
+from ravenna.git.process import Git
 from ravenna.git.trees import FOLDER, SUBMODULE, Path, parse_path, sort_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
@@ -17,10 +18,9 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.replica.api.read import files, log
 from ravenna.replica.api.read.queries import Queries, check_pattern
-from ravenna.replica.graph.file_content import FileContent
+from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, Snapshots
-from ravenna.replica.parts import Parts
-from ravenna.runtime import time_text
+from ravenna.runtime import Runtime, time_text
 
 _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRequest
 
@@ -28,10 +28,12 @@ _SCREENED_REFS = 1024  # at a time
 
 
 class ContentsService:
-    def __init__(self, snapshots: Snapshots, parts: Parts) -> None:
+    def __init__(self, snapshots: Snapshots, files: FileReader, git: Git, runtime: Runtime) -> None:
         self._snapshots = snapshots
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._files = files
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
 
     async def resolve(self, caller: Caller, request: api.ResolveRequest) -> api.Resolved:
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
@@ -109,7 +111,7 @@ class ContentsService:
             [file] = await files.describe_files(snapshot.objects, root, [path])
             if file.missing:
                 raise files.no_such(path)
-            content = FileContent(bytes.fromhex(file.oid), snapshot.repository, self._parts)
+            content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
             async with aclosing(content.read(file.size, range(file.size))) as chunks:
                 yield api.FileChunk(
                     version=snapshot.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
@@ -122,7 +124,10 @@ class ContentsService:
         revisions = [request.revision, *filter(None, [request.exclude])]
         async with self._enter(caller, request, page) as snapshot:
             tips = [await snapshot.commit_of(found) for found in await _pinned(snapshot, page, revisions)]
-            reply, queries = api.LogPage(version=snapshot.version), Queries(snapshot.repository, self._parts)
+            reply, queries = (
+                api.LogPage(version=snapshot.version),
+                Queries(snapshot.repository, self._git, self._runtime),
+            )
             wanted = range(page.start.skip, page.start.skip + page.size + 1)
             for oid in await log.select(snapshot.objects, queries, tips, paths, request.first_parent, wanted):
                 if not page.admits(
@@ -150,7 +155,7 @@ class ContentsService:
             await files.check_diff_size(
                 snapshot.objects, [old, new], roots_of(paths), self._limits.diff_paths_max
             )
-            found = await Queries(snapshot.repository, self._parts).diff(
+            found = await Queries(snapshot.repository, self._git, self._runtime).diff(
                 [old, new], paths, not request.names_only, page
             )
             token = page.next_token(version=snapshot.version, oids=oids)
@@ -165,7 +170,7 @@ class ContentsService:
     async def merge_base(self, caller: Caller, request: api.MergeBaseRequest) -> api.MergeBases:
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
             commits = await snapshot.commits(request.first, request.second)
-            bases = await Queries(snapshot.repository, self._parts).oids(
+            bases = await Queries(snapshot.repository, self._git, self._runtime).oids(
                 ["merge-base", "--all", *map(bytes.hex, commits)]
             )
             return api.MergeBases(
@@ -177,7 +182,9 @@ class ContentsService:
         check_pattern(request, self._limits)
         async with self._enter(caller, request, page) as snapshot:
             commit, root = await snapshot.root_of(*await _pinned(snapshot, page, [request.revision]))
-            matches = await Queries(snapshot.repository, self._parts).grep(request, root, paths, page)
+            matches = await Queries(snapshot.repository, self._git, self._runtime).grep(
+                request, root, paths, page
+            )
             token = page.next_token(version=snapshot.version, oids=[commit or root])
             return api.GrepPage(
                 version=snapshot.version, commit=commit.hex(), matches=matches, next_page_token=token

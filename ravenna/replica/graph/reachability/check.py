@@ -6,11 +6,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.shared_run import SharedRun
 from ravenna.errors import Unavailable
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
-from ravenna.git.process import GitFailed
+from ravenna.git.process import Git, GitFailed
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.locator import Locator
 from ravenna.packs.reader import ObjectMissing, ObjectReader
@@ -18,7 +20,7 @@ from ravenna.packs.views import Views
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.graph.reachability.tips import Tips
-from ravenna.replica.parts import Parts
+from ravenna.runtime import Runtime
 
 _STARTS_MAX = 32  # of a short walk, beside the tips that have replaced its goals
 _INLINE_OIDS_MAX = 1024
@@ -42,15 +44,26 @@ class Index(NamedTuple):
 class Reachability:
     """The checks of one repository. It costs a push nothing until the first is asked for."""
 
-    def __init__(self, locator: Locator, views: Views, parts: Parts) -> None:
+    def __init__(
+        self,
+        locator: Locator,
+        views: Views,
+        reach_indexes: LruCache,
+        reach_listings: FairSemaphore,
+        git: Git,
+        runtime: Runtime,
+    ) -> None:
         self._follower = locator.follower
         self._locator = locator
         self._views = views
-        self._parts = parts
-        self._limits = parts.runtime.limits
+        self._reach_indexes = reach_indexes
+        self._reach_listings = reach_listings
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
         self._tips: Tips | None = None
         self._walked: set[bytes] = set()  # the goals that short walks have found since a ref last changed
-        self._shared_update = SharedRun(self._update_index, parts.runtime.tasks)
+        self._shared_update = SharedRun(self._update_index, runtime.tasks)
 
     def refs_changed(self, names: list[bytes] | None) -> None:
         """None means that any may have."""
@@ -69,7 +82,7 @@ class Reachability:
         if len(found) == len(oids):
             return found
 
-        index: Index = self._parts.reach_indexes.get(self._follower.id) or Index()
+        index: Index = self._reach_indexes.get(self._follower.id) or Index()
         sought = set(oids - found)
         if index.version < version:
             kinds = await self._kinds(sought)
@@ -80,7 +93,7 @@ class Reachability:
         while index.version < version:
             index = await self._shared_update()
         if len(sought) > _INLINE_OIDS_MAX:
-            return found | await self._parts.runtime.threads.run(index.among, sought)
+            return found | await self._runtime.threads.run(index.among, sought)
         return found | index.among(sought)
 
     def _current_tips(self) -> Tips:
@@ -136,8 +149,8 @@ class Reachability:
         return frozenset([tip] if tip else [])
 
     async def _update_index(self) -> Index:
-        memory = self._parts.reach_indexes
-        async with self._parts.reach_listings.hold():
+        memory = self._reach_indexes
+        async with self._reach_listings.hold():
             index = await self._next_index(memory.get(self._follower.id) or Index())
         size_bytes = index.default_branch.size_bytes + index.other_refs.size_bytes
         memory.replace(self._follower.id, index, size_bytes)
@@ -150,9 +163,7 @@ class Reachability:
             other_tips = frozenset(self._current_tips().oids) - default_tip
             try:
                 async with self._views.open() as view:
-                    walker = ClosureBuilder(
-                        view, self._locator.format, self._parts.git, self._parts.runtime.threads
-                    )
+                    walker = ClosureBuilder(view, self._locator.format, self._git, self._runtime.threads)
                     return await _advance(old, version, default_tip, other_tips, walker)
             except GitFailed:
                 # A collection may have dropped a tip: an old one, or one that was deleted just now.

@@ -10,14 +10,17 @@ import asyncio
 from collections.abc import Set
 from typing import NamedTuple
 
+from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.shared_run import SharedRun
-from ravenna.git.process import GitFailed
+from ravenna.git.process import Git, GitFailed
 from ravenna.packs.locator import Locator
 from ravenna.packs.objects import StoredObjects
 from ravenna.packs.views import Views
 from ravenna.refcas.archive import discarded_tips
+from ravenna.refcas.interface import RefCas
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
-from ravenna.replica.parts import Parts
+from ravenna.runtime import Runtime
 
 
 class _Listing(NamedTuple):
@@ -31,13 +34,26 @@ class _Listing(NamedTuple):
 class Retained:
     """The check of one repository. Its list only grows, since what was once its own was not inherited."""
 
-    def __init__(self, locator: Locator, views: Views, parts: Parts) -> None:
+    def __init__(
+        self,
+        locator: Locator,
+        views: Views,
+        reach_indexes: LruCache,
+        reach_listings: FairSemaphore,
+        refcas: RefCas,
+        git: Git,
+        runtime: Runtime,
+    ) -> None:
         self._follower = locator.follower
         self._locator = locator
         self._views = views
-        self._parts = parts
+        self._reach_indexes = reach_indexes
+        self._reach_listings = reach_listings
+        self._refcas = refcas
+        self._git = git
+        self._runtime = runtime
         self._key = self._follower.id, "retained"
-        self._update = SharedRun(self._extend_listing, parts.runtime.tasks)
+        self._update = SharedRun(self._extend_listing, runtime.tasks)
 
     async def reached(self, oids: Set[bytes]) -> set[bytes]:
         """Those of the objects that any ref or retained tip reaches."""
@@ -47,7 +63,7 @@ class Retained:
         version = self._follower.state.version
         listing = self._last_listing()
         while True:
-            found = await self._parts.runtime.threads.run(listing.closure.among, stored)
+            found = await self._runtime.threads.run(listing.closure.among, stored)
             if found == stored or listing.version >= version:
                 return found
             try:
@@ -58,11 +74,10 @@ class Retained:
                 raise
 
     def _last_listing(self) -> _Listing:
-        return self._parts.reach_indexes.get(self._key) or _Listing(0)
+        return self._reach_indexes.get(self._key) or _Listing(0)
 
     async def _extend_listing(self) -> _Listing:
-        parts = self._parts
-        async with parts.reach_listings.hold():
+        async with self._reach_listings.hold():
             old = self._last_listing()
             state = self._follower.state
             version = state.version
@@ -70,16 +85,16 @@ class Retained:
             after = max(old.version, state.header.horizon_version)
             discarded = old.discarded_tips | await self._discarded_between(after, version)
             async with self._views.open() as view:
-                walker = ClosureBuilder(view, self._locator.format, parts.git, parts.runtime.threads)
+                walker = ClosureBuilder(view, self._locator.format, self._git, self._runtime.threads)
                 closure = await walker.extend(old.closure, discarded | tips)
         listing = _Listing(version, discarded, closure)
-        parts.reach_indexes.replace(self._key, listing, closure.size_bytes)
+        self._reach_indexes.replace(self._key, listing, closure.size_bytes)
         return listing
 
     async def _discarded_between(self, after: int, through: int) -> set[bytes]:
         tips: set[bytes] = set()
         while after < through:
-            for record in await self._parts.refcas.read_log(self._follower.id, after, False):
+            for record in await self._refcas.read_log(self._follower.id, after, False):
                 if record.first_version <= through:  # The view may not have what later ones name.
                     tips |= discarded_tips(record)
                 after = record.last_version

@@ -14,7 +14,8 @@ from urllib.parse import parse_qs
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError, show
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.spelling import fields_of, to_text
-from ravenna.services.cluster.methods import Method, start
+from ravenna.services.cluster.methods import Method
+from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.connect import Encoder
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange

@@ -1,0 +1,103 @@
+"""The entry to this package: answer the fetch requests of all of a replica's repositories."""
+
+from collections.abc import Callable
+
+from ravenna.access import Caller
+from ravenna.concurrency.fairness import Budget, FairSemaphore
+from ravenna.git.process import Git
+from ravenna.packs.cache import PackCache
+from ravenna.packs.stored import PackStore
+from ravenna.refcas.interface import RefCas
+from ravenna.replica.fetch.advertised import AdvertisedTips
+from ravenna.replica.fetch.negotiation import PackRequest
+from ravenna.replica.fetch.pack_sources import PackGenerator
+from ravenna.replica.fetch.prepared import PreparedViews
+from ravenna.replica.fetch.request import FetchRequest
+from ravenna.replica.fetch.response_cache import ResponseCache, ResponseKey
+from ravenna.replica.fetch.shared_responses import SharedResponses
+from ravenna.replica.fetch.spool import ResponseSpool
+from ravenna.replica.fetch.tags import Tags
+from ravenna.replica.graph.visibility import VisibilityPolicy
+from ravenna.replica.interface import Body, Reply, RepositoryVersion
+from ravenna.replica.state.per_repository import PerRepository
+from ravenna.replica.state.repository import Repository
+from ravenna.runtime import Runtime
+
+
+class FetchService:
+    """Holds what all fetches share, and gives each request a `FetchRequest` of its own."""
+
+    def __init__(
+        self,
+        *,
+        policy: VisibilityPolicy,
+        responses: ResponseCache,
+        prepared: PreparedViews,
+        refcas: RefCas,
+        store: PackStore,
+        cache: PackCache,
+        git: Git,
+        buffered_bytes: Budget,
+        runtime: Runtime,
+    ) -> None:
+        limits = runtime.limits
+        self._policy = policy
+        self._responses = responses
+        self._prepared = prepared
+        self._refcas = refcas
+        self._cache = cache
+        self._git = git
+        self._buffered_bytes = buffered_bytes
+        self._runtime = runtime
+        self._packings = FairSemaphore(limits.packings_max, limits.slot_wait_seconds, "fetches")
+        self._shared_responses_of = PerRepository(
+            lambda repository: SharedResponses(repository, store, cache, refcas, runtime)
+        )
+
+    async def fetch(
+        self,
+        caller: Caller,
+        repository: Repository,
+        protocol: int,
+        body: Body,
+        advertised: RepositoryVersion | None,
+        wanted: Callable[[bytes], None],
+    ) -> Reply:
+        """Answer one POST of git-upload-pack. `wanted` is given each request that may ask for objects."""
+        request = FetchRequest(
+            caller,
+            repository,
+            self._policy.of(caller, repository),
+            self._generate_pack,
+            self._responses,
+            self._shared_responses_of(repository),
+            self._git,
+            self._buffered_bytes,
+            self._runtime,
+            AdvertisedTips(advertised, repository, self._refcas, self._runtime),
+        )
+        return await request.run(protocol, body, wanted)
+
+    async def _generate_pack(
+        self,
+        request: PackRequest,
+        key: ResponseKey,
+        tags: Tags | None,
+        repository: Repository,
+        spool: ResponseSpool,
+    ) -> str:
+        generator = PackGenerator(
+            request,
+            key,
+            tags,
+            repository,
+            spool,
+            shared_responses=self._shared_responses_of(repository),
+            prepared=self._prepared,
+            packings=self._packings,
+            cache=self._cache,
+            git=self._git,
+            buffered_bytes=self._buffered_bytes,
+            runtime=self._runtime,
+        )
+        return await generator.run()
