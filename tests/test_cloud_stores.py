@@ -43,7 +43,7 @@ async def runtime():
 async def connect(runtime, monkeypatch):
     async def connect(url, env, seconds=60):
         use_env(monkeypatch, env)
-        own = Runtime(runtime.threads, Limits(blob_seconds=seconds), tasks=runtime.tasks)
+        own = Runtime(runtime.threads, Limits().replace(blob_seconds=seconds), tasks=runtime.tasks)
         return await stack.enter_async_context(open_store(url, own))
 
     async with AsyncExitStack() as stack:

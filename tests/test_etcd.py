@@ -22,7 +22,7 @@ from tests.support.ports import free_port
 from tests.support.server import until
 
 # Calls that must succeed get time for a busy machine, and those that must fail get little.
-PATIENT, HASTY = Limits(etcd_seconds=60), Limits(etcd_seconds=1)
+PATIENT, HASTY = Limits().replace(etcd_seconds=60), Limits().replace(etcd_seconds=1)
 
 
 @pytest.fixture
@@ -334,7 +334,10 @@ def test_a_malformed_endpoint_is_refused(endpoints):
 async def test_history_is_compacted_once_it_is_old(start_etcd, connect):
     cluster = start_etcd()
     keeping = connect([f"127.0.0.1:{free_port()}", f"http://{cluster.endpoints[0]}"])
-    eager = [connect(cluster.endpoints, Limits(etcd_seconds=60, etcd_history_seconds=0)) for _ in range(3)]
+    eager = [
+        connect(cluster.endpoints, Limits().replace(etcd_seconds=60, etcd_history_seconds=0))
+        for _ in range(3)
+    ]
     for version in 1, 2:
         await keeping.append("a", version - 1, version, b"r")
         await keeping.compact_history()

@@ -96,7 +96,7 @@ async def test_a_wait_for_a_slot_is_bounded():
 
 @pytest.mark.parametrize("light", [NEIGHBOUR, ELSEWHERE])
 async def test_a_light_flow_passes_a_flood_that_waits_at_the_admission(light):
-    admission, order = Admission(Limits(turn_requests_max=4)), []
+    admission, order = Admission(Limits().replace(turn_requests_max=4)), []
 
     async def request(flow):
         with await admission.enter(flow):
@@ -109,7 +109,7 @@ async def test_a_light_flow_passes_a_flood_that_waits_at_the_admission(light):
 
 @pytest.mark.parametrize(("neighbour", "at_once"), [(False, 100), (True, 3)])
 async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_light_flow(neighbour, at_once):
-    admission = Admission(Limits(contended_pieces_max=3, contention_seconds=600))
+    admission = Admission(Limits().replace(contended_pieces_max=3, contention_seconds=600))
 
     async def stream(begun, disk, flow=FLOOD):
         FLOW.set(flow)
@@ -184,7 +184,7 @@ def test_no_token_is_rare_after_a_quiet_time():
 
 @pytest.mark.parametrize(("token", "place"), [("rare", 4), ("agent 7", 50)])
 async def test_only_a_rare_writer_passes_a_fleet_that_waits_at_the_admission(token, place):
-    admission, order = Admission(Limits(turn_requests_max=4)), []
+    admission, order = Admission(Limits().replace(turn_requests_max=4)), []
     admission._write_rates = fleet_rates()
 
     async def request(number, token):

@@ -31,7 +31,7 @@ def git_index(data, hash="sha1"):
 
 
 def unpack(data, hash="sha1", outside=(), **limits):
-    unpacker = Unpacker(data, FORMATS[hash], Limits(**limits), lambda *_: None)
+    unpacker = Unpacker(data, FORMATS[hash], Limits().replace(**limits), lambda *_: None)
     unpacker.read()
     if unpacker.missing_bases():
         unpacker.complete({obj.oid: (3, obj.data) for obj in outside}.get)

@@ -63,7 +63,7 @@ class Authenticator:
             caller = ADMIN
         else:
             caller = await self._verify(text)
-        if len(self._ids_by_header) >= self._runtime.limits.tokens_cached_max:
+        if len(self._ids_by_header) >= self._runtime.limits.access.tokens_cached_max:
             self._ids_by_header.clear()
         self._ids_by_header[hashlib.blake2s(authorization).digest()] = caller.id
         return caller
@@ -130,11 +130,11 @@ class Authenticator:
         if missed := changes.count - self._changes:
             self.forget(set(changes.ids[-missed:]) if 0 < missed <= len(changes.ids) else None)
         self._changes = changes.count
-        self._trusted_until = began + self._runtime.limits.token_trust_seconds
+        self._trusted_until = began + self._runtime.limits.access.token_trust_seconds
 
     async def _load(self, id: str) -> _Known:
         limits, load = self._runtime.limits, object()
-        for _ in range(limits.append_attempts_max):
+        for _ in range(limits.refcas.append_attempts_max):
             self._loading[load] = set()
             try:
                 token = await self._read(id)
@@ -149,7 +149,7 @@ class Authenticator:
             if changed is None:  # What it read is good for this request, and cannot be kept.
                 return known
             if changed.isdisjoint((id, known.issuer_id)):
-                if len(self._known) >= limits.tokens_cached_max:
+                if len(self._known) >= limits.access.tokens_cached_max:
                     self._known = dict(list(self._known.items())[len(self._known) // 4 + 1 :])
                 self._known[id] = known
                 return known

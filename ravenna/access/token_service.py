@@ -34,7 +34,7 @@ class TokenService:
         self._limits = runtime.limits
         self._changed = changed
         # All changes meet at one key, so this node's own do not race each other.
-        self._changing = FairSemaphore(1, runtime.limits.rpc_seconds, "changes of tokens")
+        self._changing = FairSemaphore(1, runtime.limits.cluster.rpc_seconds, "changes of tokens")
 
     async def who_am_i(self, caller: Caller, request: api.WhoAmIRequest) -> api.Token:
         token = tokens.describe(caller.token)
@@ -95,7 +95,7 @@ class TokenService:
     def _check_count(self, items: Sequence[object]) -> None:
         if not items:
             raise InvalidArgument("the request names no token")
-        if len(items) > (limit := self._limits.tokens_per_call_max):
+        if len(items) > (limit := self._limits.access.tokens_per_call_max):
             raise LimitExceeded(f"the request has over the limit of {limit} tokens")
 
     def _make_all(
@@ -134,7 +134,7 @@ class TokenService:
         self, caller: Caller, ids: Sequence[str], new: Callable[[pb.Token], bytes | None]
     ) -> list[pb.Token]:
         keys = [TOKENS + id for id in ids]
-        for attempt in range(self._limits.append_attempts_max):
+        for attempt in range(self._limits.refcas.append_attempts_max):
             *values, before = await self._catalog.get_keys([*keys, CHANGES])
             stored = {key: value for key, value in zip(keys, values, strict=True) if value}
             found = [tokens.parse(*row) for row in stored.items()]
@@ -144,7 +144,7 @@ class TokenService:
             changes = tokens.parse_changes(before)
             changes.count += len(found)
             changes.ids[:] = [*changes.ids, *(token.id for token in found)][
-                -self._limits.token_changes_kept :
+                -self._limits.access.token_changes_kept :
             ]
             if await self._catalog.swap_keys([*swaps, Swap(CHANGES, before, wrap(changes))]):
                 self._changed({token.id for token in found})

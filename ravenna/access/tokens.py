@@ -76,11 +76,11 @@ def make(
     """A new token's text, and its record."""
     if not spec.repositories and not spec.monitor:
         raise InvalidArgument("a token needs a repository: owner/name, owner/* or *")
-    if max(len(spec.repositories), len(spec.refs), len(spec.shown_refs)) > limits.token_patterns_max:
-        raise LimitExceeded(f"a token has over the limit of {limits.token_patterns_max} patterns")
+    if max(len(spec.repositories), len(spec.refs), len(spec.shown_refs)) > limits.access.token_patterns_max:
+        raise LimitExceeded(f"a token has over the limit of {limits.access.token_patterns_max} patterns")
     text = f"rvt_{randomness.randbytes(24).hex()}"
     id, digest = hashed(text.encode())
-    refs = refpatterns.parse_grants(spec.refs, limits.token_patterns_max)
+    refs = refpatterns.parse_grants(spec.refs, limits.access.token_patterns_max)
     token = pb.Token(
         id=id,
         hash=digest,
@@ -88,7 +88,7 @@ def make(
         repositories=dict.fromkeys(map(check_scope, spec.repositories)),
         write=spec.write,
         refs=refs,
-        shown_refs=refpatterns.parse_grants(spec.shown_refs, limits.token_patterns_max),
+        shown_refs=refpatterns.parse_grants(spec.shown_refs, limits.access.token_patterns_max),
         created_ms=now_ms,
         expires_ms=expiry_ms(spec.ttl_seconds, now_ms) or issuer.token.expires_ms,
         issuer=spec.issuer,
@@ -108,8 +108,10 @@ def make(
 
 
 def check_size(token: pb.Token, limits: Limits) -> None:
-    if token.ByteSize() > limits.token_bytes_max:
-        raise LimitExceeded(f"a token's patterns are over the limit of {size_text(limits.token_bytes_max)}")
+    if token.ByteSize() > limits.access.token_bytes_max:
+        raise LimitExceeded(
+            f"a token's patterns are over the limit of {size_text(limits.access.token_bytes_max)}"
+        )
 
 
 def describe(token: pb.Token, text: str = "") -> api.Token:

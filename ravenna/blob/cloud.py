@@ -191,7 +191,7 @@ class CloudStore(ABC):
 
     async def _call(self, action: str, request: Callable[[], Awaitable[T]], pieces: float = 1) -> T:
         """Repeat a request while its failures may pass. It gets the usual time for each of its pieces."""
-        seconds = self._runtime.limits.blob_seconds * max(pieces, 1)
+        seconds = self._runtime.limits.stores.blob_seconds * max(pieces, 1)
         cause, pause = f"it did not answer in {seconds:.3g} s", _PAUSE_SECONDS_MIN
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):

@@ -41,7 +41,7 @@ _CREDENTIAL_SERVICES = re.compile(
 class S3Store(CloudStore):
     def __init__(self, bucket: str, prefix: str, runtime: Runtime) -> None:
         super().__init__(prefix, runtime)
-        seconds = timedelta(seconds=runtime.limits.blob_seconds)
+        seconds = timedelta(seconds=runtime.limits.stores.blob_seconds)
         self._client = _connect(bucket, {}, {"max_retries": 0})
         # Only obstore can send one part of an upload again. It has time to, after one that hung.
         self._uploader = _connect(bucket, {"read_timeout": seconds}, {"retry_timeout": 1.5 * seconds})
@@ -62,7 +62,7 @@ class S3Store(CloudStore):
         """Parts that are left behind cost money. Obstore aborts an upload whose input fails, but not
         one that is cancelled, so it runs in a task of its own and is stopped through its input."""
         runtime, loop, waited_for = self._runtime, asyncio.get_running_loop(), True
-        seconds, input_failures = runtime.limits.blob_seconds, list[Exception]()
+        seconds, input_failures = runtime.limits.stores.blob_seconds, list[Exception]()
 
         def allow(times: float | None) -> None:
             if not waited_for or deadline.expired():

@@ -102,9 +102,9 @@ class Config(BaseSettings):
     tls_ca: _File | None = None
     compactors: int = Field(1, ge=0, le=64)
     workers: int = Field(1, ge=1, le=256)
-    cache_size: Annotated[int, _parsed(size)] = Limits.cache_bytes_max
-    idle_timeout: _Timeout = int(Limits.client_idle_seconds)
-    shutdown_timeout: _Timeout = int(Limits.shutdown_seconds)
+    cache_size: Annotated[int, _parsed(size)] = Limits.objects.cache_bytes_max
+    idle_timeout: _Timeout = int(Limits.http.client_idle_seconds)
+    shutdown_timeout: _Timeout = int(Limits.node.shutdown_seconds)
     # These have no flags, which would show in the list of processes.
     admin_token: str = Field("", repr=False)
     cluster_secret: str = Field("", repr=False)
@@ -178,10 +178,10 @@ class Config(BaseSettings):
             compactors=self.compactors,
             workers=self.workers,
             unread_variables=tuple(unread),
-            limits=Limits(
+            limits=Limits().replace(
                 cache_bytes_max=self.cache_size // self.workers,
                 staleness_seconds_max=self.max_staleness,
-                signed_url_seconds=Limits.signed_url_seconds if self.presign else 0,
+                signed_url_seconds=Limits.lfs.signed_url_seconds if self.presign else 0,
                 client_idle_seconds=self.idle_timeout,
                 shutdown_seconds=self.shutdown_timeout,
             ),

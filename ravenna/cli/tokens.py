@@ -160,13 +160,13 @@ def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
             try:
                 if ";" in line:
                     raise InvalidArgument("put spaces or commas between patterns, and not ;")
-                grants = refpatterns.parse_grants(patterns, Limits.token_patterns_max)
+                grants = refpatterns.parse_grants(patterns, Limits.access.token_patterns_max)
             except InvalidArgument as error:
                 raise InvalidArgument(f"{file.name}, line {number}: {error}") from None
             lines.append([to_text(pattern) for pattern in grants])
-    if not 0 < len(lines) <= Limits.tokens_per_call_max:
+    if not 0 < len(lines) <= Limits.access.tokens_per_call_max:
         raise InvalidArgument(
-            f"{file.name} has {len(lines)} lines of refs; give 1 to {Limits.tokens_per_call_max}"
+            f"{file.name} has {len(lines)} lines of refs; give 1 to {Limits.access.tokens_per_call_max}"
         )
     return lines
 

@@ -191,7 +191,7 @@ def _pairs(flag: str, arguments: Sequence[str], may_be_value: Callable[[str], bo
 
 
 def _read_files(files: dict[str, str]) -> dict[str, bytes]:
-    contents, left = {}, (limit := Limits().commit_request_bytes_max)
+    contents, left = {}, (limit := Limits().api.commit_request_bytes_max)
     if list(files.values()).count("-") > 1:
         raise click.UsageError("only one --put can read stdin")
     for path, file in files.items():

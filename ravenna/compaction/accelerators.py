@@ -39,7 +39,7 @@ async def accelerate(
     report: ProgressCallback,
 ) -> None:
     """The packs must hold all that the state's refs reach. Raises `Aborted` if one has been replaced."""
-    if sum(pack.objects for pack in packs) < target.limits.accelerate_objects_min:
+    if sum(pack.objects for pack in packs) < target.limits.collection.accelerate_objects_min:
         return
     report("writing bitmaps and the commit-graph")
     view, git = await space.view(state, local), target.tools.git

@@ -22,7 +22,7 @@ async def erase_git_checksums(target: MaintainedRepository, kept: Sequence[Local
         return
     format = FORMATS[target.state.header.object_format]
     found = await target.runtime.threads.run(local.find, kept, oids, format)
-    await each([oid.hex() for oid in oids - found.keys()], stored.delete, target.limits.downloads_max)
+    await each([oid.hex() for oid in oids - found.keys()], stored.delete, target.limits.objects.downloads_max)
 
 
 async def erase_lfs_checksums(target: MaintainedRepository) -> None:
@@ -31,4 +31,4 @@ async def erase_lfs_checksums(target: MaintainedRepository) -> None:
     oids = await objects.checksums.oids()
     if oids:
         oids -= {pointer.oid async for pointer in objects.list()}
-        await each(oids, objects.checksums.delete, target.limits.downloads_max)
+        await each(oids, objects.checksums.delete, target.limits.objects.downloads_max)

@@ -120,7 +120,7 @@ async def _reason_to_skip(
     total = sum(pack.pack_bytes for pack in sealed)
     if (
         total - await mark.live_bytes(target, space, roots, sources)
-        >= total * limits.collect_garbage_share_min
+        >= total * limits.collection.collect_garbage_share_min
     ):
         return None
     if not await mark.has_garbage(target, space, roots, sources):

@@ -49,12 +49,12 @@ class Compactor:
         self._open: dict[str, _Open] = {}
         # Separate, so that a large job never holds up the merges that keep pace with pushes.
         self._free = {
-            _SMALL: self._limits.merges_max,
+            _SMALL: self._limits.merge.merges_max,
             _LARGE: 1,
             _LARGEST: 1,
             WHOLE: 1,
-            _VISIT: self._limits.visits_max,
-            _LOOK: self._limits.repositories_open_max,
+            _VISIT: self._limits.compactor.visits_max,
+            _LOOK: self._limits.node.repositories_open_max,
         }
 
     async def poll(self) -> None:
@@ -70,8 +70,8 @@ class Compactor:
             if self._free[_VISIT]:
                 repository = self._repository(repository_id)
                 self._start(repository, _VISIT, _VISIT, partial(self._visit, repository, tickets))
-        idle_ms = self._runtime.now_ms() - self._limits.repository_idle_seconds * 1000
-        excess = len(self._open) - self._limits.repositories_open_max
+        idle_ms = self._runtime.now_ms() - self._limits.node.repository_idle_seconds * 1000
+        excess = len(self._open) - self._limits.node.repositories_open_max
         for at, (repository_id, repository) in enumerate(list(self._open.items())):
             if not repository.jobs and (
                 at < excess or (repository.used_ms < idle_ms and not repository.failures)
@@ -115,7 +115,7 @@ class Compactor:
             if error.name not in target.state.packs:  # It was replaced under the job.
                 return
             metrics.damaged_packs.inc()
-            repository.damaged[error.name] = now_ms + self._limits.abandoned_upload_seconds * 1000
+            repository.damaged[error.name] = now_ms + self._limits.collection.abandoned_upload_seconds * 1000
         metrics.of_workers["failures"].inc()
         details = {
             "repository": target.state.header.name,
@@ -129,9 +129,11 @@ class Compactor:
         repository.failures += 1
         if job == WHOLE:
             backoff = min(2**repository.failures, _FAILURES_BACKOFF_MAX)
-            repository.not_before_ms[job] = now_ms + backoff * self._limits.work_retry_seconds * 1000
+            repository.not_before_ms[job] = (
+                now_ms + backoff * self._limits.compactor.work_retry_seconds * 1000
+            )
         elif not isinstance(error, DamagedPack):  # Merges go on around a damaged pack.
-            repository.not_before_ms[job] = now_ms + self._limits.lease_seconds * 1000
+            repository.not_before_ms[job] = now_ms + self._limits.compactor.lease_seconds * 1000
 
     async def _start_merges(self, repository: _Open) -> float:
         """Returns when the next is due."""
@@ -143,7 +145,7 @@ class Compactor:
         repository.damaged = {name: until for name, until in repository.damaged.items() if until > now_ms}
         for record in target.state.header.merges:  # Its own worker gets the time of a lease.
             listed_ms = target.state.packs[record.outputs[0]].created_ms
-            abandoned = listed_ms + self._limits.lease_seconds * 1000 <= now_ms
+            abandoned = listed_ms + self._limits.compactor.lease_seconds * 1000 <= now_ms
             if abandoned and repository.damaged.keys().isdisjoint(record.outputs):
                 self._start(repository, record.outputs[0], _SMALL, partial(merge.resume, target, record))
             due_ms = 0
@@ -152,7 +154,7 @@ class Compactor:
         ):
             due_ms = min(due_ms, segment.due_ms)
             slot = _SMALL if target.fit_in_memory(segment.packs) else _LARGE
-            if sum(map(weight, segment.packs)) >= self._limits.pack_size_limit_bytes:
+            if sum(map(weight, segment.packs)) >= self._limits.merge.pack_size_limit_bytes:
                 slot = _LARGEST
             work = partial(self._merge, repository, segment)
             if segment.due_ms <= now_ms and self._start(repository, min(segment.leases), slot, work):
@@ -179,7 +181,7 @@ class Compactor:
     def _next_visit_ms(self, due_ms: float, now_ms: int) -> int | None:
         if due_ms == NEVER:
             return None
-        wait_ms = due_ms - now_ms if due_ms > now_ms else self._limits.work_retry_seconds * 1000
+        wait_ms = due_ms - now_ms if due_ms > now_ms else self._limits.compactor.work_retry_seconds * 1000
         # A visit comes late by up to a quarter of its distance, so approach a far deadline in steps.
         return now_ms + int(wait_ms if wait_ms < _NEAR_MS else wait_ms * 3 / 4)
 
@@ -196,7 +198,7 @@ class Compactor:
             await catalog.forget_deleted(self._tools.refcas, catalog.Deleted.of(header))
         if header.deleted_ms and not header.purged:
             return plan.purge_due_ms(target.state)
-        listing_due_ms = repository.listed_ms + limits.sweep_listing_seconds * 1000
+        listing_due_ms = repository.listed_ms + limits.collection.sweep_listing_seconds * 1000
         if not header.purged:
             due.append(await expiry.expire(target, now_ms))
             if listing_due_ms <= now_ms:
@@ -204,11 +206,14 @@ class Compactor:
             due.append(self._whole_due_ms(repository))
             if due[-1] <= now_ms:
                 self._start(repository, WHOLE, WHOLE, partial(self._work_on_whole, repository))
-            await sweep.sweep_unlisted(target, limits.sweep_grace_seconds)
-            due += [time_ms + limits.sweep_grace_seconds * 1000 for time_ms in target.state.unlisted.values()]
+            await sweep.sweep_unlisted(target, limits.collection.sweep_grace_seconds)
+            due += [
+                time_ms + limits.collection.sweep_grace_seconds * 1000
+                for time_ms in target.state.unlisted.values()
+            ]
         if header.purged or listing_due_ms <= now_ms:
             listing_due_ms, repository.listed_ms = (
-                await sweep.sweep_rest(target, limits.sweep_grace_seconds),
+                await sweep.sweep_rest(target, limits.collection.sweep_grace_seconds),
                 now_ms,
             )
         return min([*due, listing_due_ms])
@@ -232,10 +237,12 @@ class Compactor:
                 with suppress(Aborted):  # Pushes have come, and must not keep LFS objects from their turn.
                     await accelerate_all(target)
             if plan.lfs_due_ms(target.state, await lfs.oldest_use_ms(target), self._limits) <= now_ms:
-                await lfs.erase_orphans(target, now_ms, None, self._limits.lfs_grace_seconds)
+                await lfs.erase_orphans(target, now_ms, None, self._limits.lfs.lfs_grace_seconds)
             repository.orphans_used_ms = await lfs.oldest_use_ms(target)
         repository.failures = 0
 
 
 async def work_for_ever(tools: JobResources) -> None:
-    await tools.runtime.every(tools.runtime.limits.work_poll_seconds, "compaction", Compactor(tools).poll)
+    await tools.runtime.every(
+        tools.runtime.limits.compactor.work_poll_seconds, "compaction", Compactor(tools).poll
+    )

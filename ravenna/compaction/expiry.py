@@ -29,7 +29,7 @@ def deadlines_ms(state: State) -> dict[bytes, int]:
 async def expire(target: MaintainedRepository, now_ms: int) -> float:
     """Returns when to look again. A branch that is pushed to meanwhile has moved, and so stays."""
     state = target.state
-    size = target.limits.batch_refs_max
+    size = target.limits.write.batch_refs_max
     deadlines = deadlines_ms(state)
     deletions = [
         pb.Transaction(updates=[pb.RefUpdate(name=name, expected=state.refs.oid(name))])

@@ -25,7 +25,7 @@ async def leased(target: MaintainedRepository, names: Iterable[str]) -> AsyncIte
     async with AsyncExitStack() as stack:
         for name in sorted(names):
             lease = _Lease(target, name)
-            if not await lease.write(target.limits.lease_seconds, take_over=True):
+            if not await lease.write(target.limits.compactor.lease_seconds, take_over=True):
                 raise Held("another worker is at it")
             stack.push_async_callback(lease.release)
             stack.callback(asyncio.create_task(lease.renew()).cancel)
@@ -48,13 +48,13 @@ class _Lease:
         except DataLoss:
             lease = pb.Lease()
         # One that ends further off than any worker would ask for comes from a clock that was wrong.
-        running = 0 < lease.expires_ms - now_ms <= 10_000 * self._runtime.limits.lease_seconds
+        running = 0 < lease.expires_ms - now_ms <= 10_000 * self._runtime.limits.compactor.lease_seconds
         if lease.holder != self._holder and (running or not take_over):
             return False
         return await self._blobs.replace(self._key, data, current.tag)
 
     async def renew(self) -> None:
-        seconds = self._runtime.limits.lease_seconds
+        seconds = self._runtime.limits.compactor.lease_seconds
         while True:
             await asyncio.sleep(seconds / 3)
             with suppress(RavennaError):

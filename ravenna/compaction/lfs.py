@@ -94,7 +94,7 @@ async def erase_orphans(
     left = records.keys() - await _erase_unless_named(target, unused, settings_version)
     if left:
         await lists.add(left, min(records[oid].used_ms for oid in left))
-    await each(orphans_by_key, target.tools.blobs.delete, target.limits.downloads_max)
+    await each(orphans_by_key, target.tools.blobs.delete, target.limits.objects.downloads_max)
     return left
 
 
@@ -111,7 +111,9 @@ async def _records_of_stored(target: MaintainedRepository, oids: set[str]) -> di
             records[blob.oid] = record._replace(used_ms=record.used_ms or blob.modified_ms)
 
     await each(
-        [blob async for blob in objects.blobs() if blob.oid in oids], read, target.limits.downloads_max
+        [blob async for blob in objects.blobs() if blob.oid in oids],
+        read,
+        target.limits.objects.downloads_max,
     )
     return records
 
@@ -123,7 +125,7 @@ async def _erase_unless_named(
     if not unused:
         return set()
     objects = _objects(target)
-    at_once = target.limits.downloads_max
+    at_once = target.limits.objects.downloads_max
     condemned: dict[str, LfsRecord] = {}
     settled: set[str] = set()
 

@@ -102,7 +102,7 @@ async def pack_live(
 
     report("verifying")
     format_name = roots.state.header.object_format
-    split = sum(map(weight, sealed)) >= target.limits.split_bytes_min
+    split = sum(map(weight, sealed)) >= target.limits.merge.split_bytes_min
     for pack in packed:
         await target.work_on(sealed, write_kinds, pack, format_name)
         for new in await target.work_on(
@@ -153,7 +153,7 @@ async def _pack_objects(
     target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack], flags: list[str]
 ) -> list[LocalPack]:
     view, stem = await space.view(roots.state, sources), space.new_path()
-    size_flag = f"--max-pack-size={max(2 * target.limits.pack_size_limit_bytes, 2**20)}"
+    size_flag = f"--max-pack-size={max(2 * target.limits.merge.pack_size_limit_bytes, 2**20)}"
     written = await run_git(
         target.tools.git, [*_PACK_OBJECTS, size_flag, *flags, str(stem)], view, _lines(roots)
     )

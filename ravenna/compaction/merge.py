@@ -62,7 +62,8 @@ async def merge(
                 keep_ranks = True
         # Packs that are apart already stay so, and are only ever merged with their like.
         split = (
-            inputs[0].content != pb.Pack.MIXED or sum(map(weight, inputs)) >= target.limits.split_bytes_min
+            inputs[0].content != pb.Pack.MIXED
+            or sum(map(weight, inputs)) >= target.limits.merge.split_bytes_min
         )
         stem = str(space.new_path())
         format_name = target.state.header.object_format

@@ -33,7 +33,7 @@ def segments(state: State, limits: Limits, skip: Container[str] = ()) -> list[Se
     """The segment that is gathering in each shard of each tier."""
     candidates = _candidates(state, limits)
     # Accelerators are worth leaving packs unmerged for, but not so many that pushes would be held back.
-    spared = not _outgrown(state, limits) and len(candidates) <= limits.throttle_packs // 2
+    spared = not _outgrown(state, limits) and len(candidates) <= limits.merge.throttle_packs // 2
     kept = set(state.header.accelerators.packs) if spared else ()
     shards = _shards([p for p in candidates if p.name not in skip and p.name not in kept], limits)
     return [_gather(lease, packs, limits) for lease, packs in shards.items()]
@@ -44,7 +44,7 @@ def thorough_segment(state: State, limits: Limits, small: bool, skip: Container[
     coming under load, or among the others."""
     groups: defaultdict[int, list[pb.Pack]] = defaultdict(list)
     for pack in _candidates(state, limits):
-        is_small = pack.content == pb.Pack.MIXED and weight(pack) < limits.split_bytes_min
+        is_small = pack.content == pb.Pack.MIXED and weight(pack) < limits.merge.split_bytes_min
         if is_small == small and pack.name not in skip:
             groups[pack.content].append(pack)
     for content, group in sorted(groups.items()):
@@ -64,17 +64,23 @@ def thin_segment(state: State, limits: Limits) -> Segment | None:
 
 def shard_count(packs: Sequence[pb.Pack], limits: Limits) -> int:
     """A power of two that follows the rate at which these packs came, so all workers agree on it."""
-    if len(packs) < 2 * limits.segment_packs:
+    if len(packs) < 2 * limits.merge.segment_packs:
         return 1
     times_ms = [pack.created_ms for pack in packs]
     per_second = len(packs) * 1000 / max(max(times_ms) - min(times_ms), 1)
-    wanted = min(math.ceil(per_second / limits.shard_packs_per_second), len(packs) // limits.segment_packs)
-    return 1 << (min(wanted, limits.shards_max).bit_length() - 1)
+    wanted = min(
+        math.ceil(per_second / limits.merge.shard_packs_per_second), len(packs) // limits.merge.segment_packs
+    )
+    return 1 << (min(wanted, limits.merge.shards_max).bit_length() - 1)
 
 
 def accelerators_due_ms(state: State, limits: Limits) -> float:
     """Once the repository is idle. One that never is gets them from its collections."""
-    return state.updated_ms + limits.accelerate_idle_seconds * 1000 if _outgrown(state, limits) else NEVER
+    return (
+        state.updated_ms + limits.collection.accelerate_idle_seconds * 1000
+        if _outgrown(state, limits)
+        else NEVER
+    )
 
 
 def collection_due_ms(state: State, limits: Limits) -> float:
@@ -83,7 +89,9 @@ def collection_due_ms(state: State, limits: Limits) -> float:
     if header.collection.id:  # Its worker may have died.
         return 0
     last_ms = header.sealed_ms or header.created_ms
-    erase_ms = max(erase_due_ms(state, limits), last_ms + limits.collect_interval_seconds_min * 1000)
+    erase_ms = max(
+        erase_due_ms(state, limits), last_ms + limits.collection.collect_interval_seconds_min * 1000
+    )
     return min(erase_ms, _paced_due_ms(state, last_ms, limits))
 
 
@@ -104,8 +112,8 @@ def erase_due_ms(state: State, limits: Limits) -> float:
     since_ms = garbage_since_ms(state)
     if not (since_ms and state.packs):
         return NEVER
-    delay_seconds = limits.erase_delay_seconds
-    if _total_bytes(state) <= limits.erase_sooner_bytes_max:
+    delay_seconds = limits.collection.erase_delay_seconds
+    if _total_bytes(state) <= limits.collection.erase_sooner_bytes_max:
         delay_seconds = min(delay_seconds, state.retain_seconds)
     return since_ms + (state.retain_seconds + delay_seconds) * 1000
 
@@ -123,12 +131,13 @@ def _paced_due_ms(state: State, last_ms: int, limits: Limits) -> float:
     if header.collection_owed:
         due = 0
     if is_mostly_unsearched(state, limits):
-        idle_ms = state.updated_ms + limits.collect_idle_seconds * 1000
-        due = min(due, idle_ms, last_ms + limits.collect_busy_seconds * 1000)
+        idle_ms = state.updated_ms + limits.collection.collect_idle_seconds * 1000
+        due = min(due, idle_ms, last_ms + limits.collection.collect_busy_seconds * 1000)
     pause = max(
-        _total_bytes(state) / limits.collect_pace_bytes_per_second, limits.collect_interval_seconds_min
+        _total_bytes(state) / limits.collection.collect_pace_bytes_per_second,
+        limits.collection.collect_interval_seconds_min,
     )
-    return max(due, last_ms + min(pause, limits.collect_interval_seconds_max) * 1000)
+    return max(due, last_ms + min(pause, limits.collection.collect_interval_seconds_max) * 1000)
 
 
 def _total_bytes(state: State) -> int:
@@ -138,12 +147,12 @@ def _total_bytes(state: State) -> int:
 def is_mostly_unsearched(state: State, limits: Limits) -> bool:
     unsearched = sum(pack.pack_bytes for pack in state.packs.values() if not pack.delta_searched)
     searched = sum(pack.pack_bytes for pack in state.packs.values() if pack.delta_searched)
-    return unsearched >= max(searched, limits.collect_unsearched_bytes_min)
+    return unsearched >= max(searched, limits.collection.collect_unsearched_bytes_min)
 
 
 def lfs_due_ms(state: State, oldest_use_ms: float, limits: Limits) -> float:
     """When to erase orphaned LFS objects. That reads every pack, so it waits for more to come due."""
-    seconds = max(state.retain_seconds + limits.erase_delay_seconds, limits.lfs_grace_seconds)
+    seconds = max(state.retain_seconds + limits.collection.erase_delay_seconds, limits.lfs.lfs_grace_seconds)
     return oldest_use_ms + seconds * 1000 if oldest_use_ms else 0
 
 
@@ -158,7 +167,7 @@ def _outgrown(state: State, limits: Limits) -> bool:
     names = state.header.accelerators.packs
     covered = sum(state.packs[name].objects for name in names) if all(n in state.packs for n in names) else 0
     uncovered = sum(pack.objects for pack in state.packs.values()) - covered
-    return uncovered >= max(limits.accelerate_objects_min, covered * _UNCOVERED_SHARE_MAX)
+    return uncovered >= max(limits.collection.accelerate_objects_min, covered * _UNCOVERED_SHARE_MAX)
 
 
 def _candidates(state: State, limits: Limits) -> list[pb.Pack]:
@@ -182,7 +191,7 @@ def _up_to_limit(packs: Sequence[pb.Pack], limits: Limits) -> Sequence[pb.Pack]:
     total = 0
     for count, pack in enumerate(packs, 1):
         total += weight(pack)
-        if total >= limits.pack_size_limit_bytes or count == limits.segment_packs_max:
+        if total >= limits.merge.pack_size_limit_bytes or count == limits.merge.segment_packs_max:
             return packs[:count]
     return packs
 
@@ -193,12 +202,14 @@ def _completing_now(packs: Sequence[pb.Pack], limits: Limits) -> Segment:
 
 def _gather(lease: str, waiting: Sequence[pb.Pack], limits: Limits) -> Segment:
     packs, tier, due_ms = _up_to_limit(waiting, limits), waiting[0].tier, NEVER
-    is_full = sum(map(weight, packs)) >= limits.pack_size_limit_bytes
-    if len(packs) >= limits.segment_packs or is_full:
+    is_full = sum(map(weight, packs)) >= limits.merge.pack_size_limit_bytes
+    if len(packs) >= limits.merge.segment_packs or is_full:
         due_ms = 0
     elif len(packs) >= (_AGED_PACKS_MIN if tier else 2):
-        due_ms = packs[1].created_ms + limits.segment_age_seconds * 1000 * limits.tier_growth**tier
+        due_ms = (
+            packs[1].created_ms + limits.merge.segment_age_seconds * 1000 * limits.merge.tier_growth**tier
+        )
     # Completing rebuilds a base for each file that is being edited, however few the objects that are merged.
     # Under load, only the merges into the upper tiers have enough objects to share that cost.
-    complete = is_full or sum(map(weight, packs)) >= limits.complete_bytes_min
+    complete = is_full or sum(map(weight, packs)) >= limits.merge.complete_bytes_min
     return Segment(packs, frozenset([lease]), due_ms, complete)

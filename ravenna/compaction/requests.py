@@ -24,7 +24,7 @@ async def compact(target: MaintainedRepository, report: ProgressCallback) -> lis
     async def merge_all(small: bool) -> None:
         # Packs keep coming under load, so only as many rounds as those that are here now can need.
         packs = len(target.state.packs)
-        rounds = packs // target.limits.segment_packs_max + 2 if small else 2 * packs + 2
+        rounds = packs // target.limits.merge.segment_packs_max + 2 if small else 2 * packs + 2
         while rounds > 0:
             await _refresh(target)
             try:
@@ -57,8 +57,8 @@ async def collect_now(
     target: MaintainedRepository, retain_seconds: int | None, now: bool, report: ProgressCallback
 ) -> list[str]:
     """If it is to erase all that was deleted, at once, it returns what still holds any of that."""
-    grace_seconds = 0 if now else target.limits.sweep_grace_seconds
-    lfs_grace_seconds = 0 if now else target.limits.lfs_grace_seconds
+    grace_seconds = 0 if now else target.limits.collection.sweep_grace_seconds
+    lfs_grace_seconds = 0 if now else target.limits.lfs.lfs_grace_seconds
     started_ms = await target.agreed_time_ms()
 
     async def work() -> Holders | None:
@@ -76,7 +76,7 @@ async def collect_now(
 
     holders = await _in_turn(target, work, report)
     # A write that is a delta on garbage keeps it through one collection, and is made whole by the next.
-    for _ in range(target.limits.erase_tries_max - 1):
+    for _ in range(target.limits.collection.erase_tries_max - 1):
         if now and holders and holders.reused:
             again = await _in_turn(target, work, report)
             assert again
@@ -84,7 +84,7 @@ async def collect_now(
     await _in_turn(target, sweep_all, report)
     used_orphans = await _in_turn(target, erase_lfs_objects, report)
     problems = describe(holders, used_orphans) if now and holders else []
-    return problems[: target.limits.problems_max]
+    return problems[: target.limits.compactor.problems_max]
 
 
 async def _in_turn(
@@ -100,9 +100,9 @@ async def _in_turn(
         except Held:
             report("waiting for another worker")
         except Aborted:
-            if (losses := losses + 1) > target.limits.fence_retries_max:
+            if (losses := losses + 1) > target.limits.refcas.fence_retries_max:
                 raise
-        await asyncio.sleep(target.limits.work_poll_seconds)
+        await asyncio.sleep(target.limits.compactor.work_poll_seconds)
 
 
 async def _refresh(target: MaintainedRepository) -> None:

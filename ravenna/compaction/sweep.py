@@ -49,7 +49,9 @@ def response_due_ms(blob: BlobInfo, state: State, limits: Limits) -> float:
     if not match:
         return NEVER
     return (
-        0 if int(match[1]) < state.header.epoch else blob.modified_ms + limits.shared_response_seconds * 1000
+        0
+        if int(match[1]) < state.header.epoch
+        else blob.modified_ms + limits.responses.shared_response_seconds * 1000
     )
 
 
@@ -88,7 +90,7 @@ async def sweep_rest(target: MaintainedRepository, grace_seconds: float) -> floa
     blobs, runtime = target.tools.blobs, target.runtime
     stored = [blob for kind in (PACKS, ACCELERATORS) async for blob in blobs.list(_folder(target, kind))]
     await target.refresh()
-    header, abandoned_ms = target.state.header, target.limits.abandoned_upload_seconds * 1000
+    header, abandoned_ms = target.state.header, target.limits.collection.abandoned_upload_seconds * 1000
     dead, pending = strays(target.state, stored)
     if (
         any(blob.modified_ms + abandoned_ms <= runtime.now_ms() for blob in pending)
@@ -126,5 +128,5 @@ def _folder(target: MaintainedRepository, kind: str) -> str:
 
 
 async def _delete(target: MaintainedRepository, keys: list[str]) -> None:
-    await each(keys, target.tools.blobs.delete, target.limits.downloads_max)
+    await each(keys, target.tools.blobs.delete, target.limits.objects.downloads_max)
     target.runtime.metrics.swept_blobs.inc(len(keys))

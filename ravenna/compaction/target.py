@@ -64,7 +64,7 @@ class MaintainedRepository(Follower):
         return workspace(self.tools.scratch, self.id, self.store, self.runtime)
 
     def fit_in_memory(self, packs: Sequence[pb.Pack]) -> bool:
-        return sum(map(weight, packs)) <= self.limits.merge_in_memory_bytes_max
+        return sum(map(weight, packs)) <= self.limits.merge.merge_in_memory_bytes_max
 
     async def work_on(self, packs: Sequence[pb.Pack], job: Callable[[*Args], T], *arguments: *Args) -> T:
         """Run a blocking job whose cost follows these packs: in a thread, or if large in a helper."""

@@ -85,9 +85,12 @@ class GitProcess:
     def __init__(self, program: str, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
         self._program = program
-        self._idle_seconds = limits.subprocess_idle_seconds
+        self._idle_seconds = limits.node.subprocess_idle_seconds
         self._slots = FairSemaphore(
-            limits.git_processes_max, limits.slot_wait_seconds, "fetches", limits.git_young_processes_max
+            limits.node.git_processes_max,
+            limits.node.slot_wait_seconds,
+            "fetches",
+            limits.node.git_young_processes_max,
         )
         self._environment = {**_ENVIRONMENT, "PATH": os.environ.get("PATH", os.defpath)}
 

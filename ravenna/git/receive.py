@@ -125,8 +125,8 @@ class PushParser:
 
     def _add_line(self, line: bytes) -> None:
         self._bytes += len(line) + 4
-        if self._bytes > self._limits.push_commands_bytes_max:
-            limit = size_text(self._limits.push_commands_bytes_max)
+        if self._bytes > self._limits.push.push_commands_bytes_max:
+            limit = size_text(self._limits.push.push_commands_bytes_max)
             raise LimitExceeded(f"the push's commands are over the limit of {limit}")
         line = line.removesuffix(b"\n")
         if self._in_options:
@@ -150,16 +150,16 @@ class PushParser:
             raise InvalidArgument(
                 f"protocol error: expected two {format.name} ids and a ref, got '{show(line)}'"
             )
-        if len(self._commands) >= self._limits.push_refs_max:
-            raise LimitExceeded(f"the push has over the limit of {self._limits.push_refs_max} refs")
+        if len(self._commands) >= self._limits.push.push_refs_max:
+            raise LimitExceeded(f"the push has over the limit of {self._limits.push.push_refs_max} refs")
         self._commands.append(Command(match[3], _oid_or_none(match[1]), _oid_or_none(match[2])))
 
 
 def check_options(count: int, size_bytes: int, limits: Limits) -> None:
-    if count > limits.push_options_max or size_bytes > limits.push_options_bytes_max:
+    if count > limits.push.push_options_max or size_bytes > limits.push.push_options_bytes_max:
         raise LimitExceeded(
-            f"the push options are over the limit of {limits.push_options_max}, "
-            f"or of {size_text(limits.push_options_bytes_max)} in all"
+            f"the push options are over the limit of {limits.push.push_options_max}, "
+            f"or of {size_text(limits.push.push_options_bytes_max)} in all"
         )
 
 

@@ -66,8 +66,8 @@ def object_count(head: Buffer, limits: Limits) -> int:
     version, count = struct.unpack(">II", head[4:PACK_HEADER_BYTES])
     if version not in (2, 3):
         raise InvalidArgument(f"corrupt pack: unknown version {version}")
-    if count > limits.pack_objects_max:
-        raise LimitExceeded(f"the pack has {count} objects, over the limit of {limits.pack_objects_max}")
+    if count > limits.push.pack_objects_max:
+        raise LimitExceeded(f"the pack has {count} objects, over the limit of {limits.push.pack_objects_max}")
     return int(count)
 
 
@@ -98,7 +98,9 @@ class Unpacker:
         self._budget = budget
         self._worked = worked
         self._inflated_bytes = 0
-        self._inflated_bytes_max = limits.inflated_free_bytes + limits.inflated_ratio_max * len(data)
+        self._inflated_bytes_max = limits.push.inflated_free_bytes + limits.push.inflated_ratio_max * len(
+            data
+        )
         self._budget_bytes = budget.inflated_bytes if budget else self._inflated_bytes_max
         self._count = 0
         self._waiting: defaultdict[int | bytes, list[_Item]] = defaultdict(list)  # by base offset or id
@@ -184,7 +186,7 @@ class Unpacker:
             format.oid,
             format.oid_bytes,
         )
-        checked_bytes_min = self._limits.metadata_object_bytes_max
+        checked_bytes_min = self._limits.push.metadata_object_bytes_max
         try:
             for _ in range(self._count):
                 if offset >= last:
@@ -241,12 +243,12 @@ class Unpacker:
         delta, item.end = entries.inflate(self._data, item.start, item.size)
         base_size, item.result_size, _ = entries.delta_sizes(delta)
         self._check_delta_size(max(base_size, item.result_size))
-        if item.result_size > limits.delta_growth_free_bytes + limits.delta_growth_max * (
+        if item.result_size > limits.push.delta_growth_free_bytes + limits.push.delta_growth_max * (
             base_size + item.size
         ):
             raise LimitExceeded(
                 f"a delta would inflate {size_text(base_size + item.size)} to "
-                f"{size_text(item.result_size)}, over the limit of {limits.delta_growth_max} times"
+                f"{size_text(item.result_size)}, over the limit of {limits.push.delta_growth_max} times"
             )
         self._account(item.result_size)
 
@@ -281,16 +283,18 @@ class Unpacker:
             if not deltas:
                 stack.pop()
                 held_bytes -= len(content)
-            if depth > limits.delta_depth_max:
-                raise LimitExceeded(f"a delta chain is deeper than the limit of {limits.delta_depth_max}")
+            if depth > limits.push.delta_depth_max:
+                raise LimitExceeded(
+                    f"a delta chain is deeper than the limit of {limits.push.delta_depth_max}"
+                )
             self._check_size(kind, item.result_size)
             item.base, item.kind = base, kind
             content = self._apply(item, content)
             self._name(item, self._format.oid(kind, content), content)
             if deltas := self._take_deltas(item):
                 stack.append((item, content, deltas, depth + 1))
-                if (held_bytes := held_bytes + len(content)) > limits.delta_bases_held_bytes_max:
-                    limit = size_text(limits.delta_bases_held_bytes_max)
+                if (held_bytes := held_bytes + len(content)) > limits.push.delta_bases_held_bytes_max:
+                    limit = size_text(limits.push.delta_bases_held_bytes_max)
                     raise LimitExceeded(f"the pack's deltas need over the limit of {limit} of memory")
 
     def _apply(self, item: _Item, base: bytes) -> bytes:
@@ -342,13 +346,15 @@ class Unpacker:
             raise TooLarge
 
     def _check_size(self, kind: int, size: int) -> None:
-        limit = self._limits.file_bytes_max if kind == BLOB else self._limits.metadata_object_bytes_max
+        limit = (
+            self._limits.push.file_bytes_max if kind == BLOB else self._limits.push.metadata_object_bytes_max
+        )
         if size > limit:
             name = KIND_NAMES[kind].decode()
             raise LimitExceeded(f"a {name} of {size_text(size)} is over the size limit of {size_text(limit)}")
 
     def _check_delta_size(self, size: int) -> None:
-        if size > (limit := self._limits.delta_object_bytes_max):
+        if size > (limit := self._limits.push.delta_object_bytes_max):
             raise LimitExceeded(
                 f"a delta involves an object of {size_text(size)}, over the size limit of {size_text(limit)}"
             )

@@ -24,7 +24,7 @@ from ravenna.limits import MIB, Limits
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.runtime import in_batches
 
-_TIMEOUT_SECONDS = Limits.slot_wait_seconds + 60
+_TIMEOUT_SECONDS = Limits.node.slot_wait_seconds + 60
 _BY_STATUS = {
     400: errors.InvalidArgument,
     401: errors.Unauthenticated,
@@ -181,7 +181,7 @@ class Destination:
 
     def lacking_lfs(self, pointers: Sequence[Pointer]) -> Iterator[Pointer]:
         headers = {"content-type": MEDIA_TYPE, "accept": MEDIA_TYPE}
-        for some in in_batches(pointers, Limits.lfs_batch_objects_max):
+        for some in in_batches(pointers, Limits.lfs.lfs_batch_objects_max):
             batch = {"operation": "download", "objects": [{"oid": oid, "size": size} for oid, size in some]}
             with self._request(
                 "POST", "info/lfs/objects/batch", headers, json.dumps(batch).encode()

@@ -156,7 +156,7 @@ class PackCache:
                 else:
                     lacking.append(path)
             if lacking:
-                at_once = self._runtime.limits.downloads_max
+                at_once = self._runtime.limits.objects.downloads_max
                 await each(lacking, lambda path: self._obtain(path, wanted[path]), at_once)
             yield list(wanted)
         finally:
@@ -172,7 +172,7 @@ class PackCache:
         if in_memory := {part: data for part, data in new.parts.items() if isinstance(data, bytes)}:
             self._recent[stem] = in_memory
             self._recent_bytes += sum(map(len, in_memory.values()))
-            while self._recent_bytes > self._runtime.limits.recent_packs_bytes_max:
+            while self._recent_bytes > self._runtime.limits.objects.recent_packs_bytes_max:
                 self._recent_bytes -= sum(map(len, self._recent.popitem(last=False)[1].values()))
             return
         sources = {stem + part: path for part, path in new.parts.items() if isinstance(path, Path)}
@@ -235,7 +235,7 @@ class PackCache:
             return None
         if self._files.get(path) is recorded:  # Otherwise the path may name another file by now.
             self._open[stem] = file
-            if len(self._open) > self._runtime.limits.open_packs_max:
+            if len(self._open) > self._runtime.limits.objects.open_packs_max:
                 self._close(next(iter(self._open.values())).path)
         return data if len(data) == length else None
 
@@ -329,7 +329,7 @@ class PackCache:
         self._bytes += seen.size - (old.size if old else 0)
 
     def _shrink(self) -> None:
-        excess, victims = self._bytes - self._runtime.limits.cache_bytes_max, []
+        excess, victims = self._bytes - self._runtime.limits.objects.cache_bytes_max, []
         for path, seen in self._files.items():
             if excess <= 0:
                 break

@@ -48,7 +48,7 @@ def mistyped(oid: bytes, expected: int, actual: int) -> InvalidArgument:
 
 
 def nested_too_deeply(limits: Limits) -> LimitExceeded:
-    return LimitExceeded(f"folders are nested deeper than the limit of {limits.tree_depth_max}")
+    return LimitExceeded(f"folders are nested deeper than the limit of {limits.push.tree_depth_max}")
 
 
 def check_in_python(
@@ -122,7 +122,7 @@ class PackChecker:
             self.unpacker.complete(read_base)
         outside = self._outside_links()
         self.tree_depths = self.links.tree_depths()
-        if max(self.tree_depths.values(), default=0) > self._limits.tree_depth_max:
+        if max(self.tree_depths.values(), default=0) > self._limits.push.tree_depth_max:
             raise nested_too_deeply(self._limits)
         for oid, flags in self.links.checked_files.items():
             if self.holds(oid):
@@ -160,7 +160,7 @@ class PackChecker:
                     raise mistyped(oid, kind, objects[oid].kind)
             if unaccounted := wanted - inside - self._vouched.wanted[kind]:
                 outside[kind] = unaccounted
-        limit = self._limits.outside_links_max
+        limit = self._limits.push.outside_links_max
         if sum(map(len, outside.values())) > limit:
             raise LimitExceeded(f"the pack links to over the limit of {limit} objects that it does not hold")
         return outside

@@ -103,9 +103,9 @@ class ChecksumCache:
     def __init__(self, runtime: Runtime) -> None:
         limits = runtime.limits
         self._runtime = runtime
-        self._memory = LruCache(limits.checksum_memory_bytes_max)
+        self._memory = LruCache(limits.checksums.checksum_memory_bytes_max)
         self._slots = FairSemaphore(
-            limits.checksum_jobs_max, limits.slot_wait_seconds, "checks of large files"
+            limits.checksums.checksum_jobs_max, limits.node.slot_wait_seconds, "checks of large files"
         )
         self._obtaining: dict[str, asyncio.Task[BlockChecksums]] = {}
 

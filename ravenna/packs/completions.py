@@ -121,7 +121,7 @@ class Completions:
         try:
             with disk_errors("write to its cache"):
                 await in_thread(lambda: folder.mkdir(parents=True))
-                if sum(pack.objects for pack in group) <= self._runtime.limits.view_thread_objects_max:
+                if sum(pack.objects for pack in group) <= self._runtime.limits.merge.view_thread_objects_max:
                     pack = await in_thread(complete_locally, *arguments)
                 else:
                     pack = await helper.call(self._helpers, complete_locally, *arguments)

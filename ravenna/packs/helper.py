@@ -54,8 +54,8 @@ class HelperProcesses:
 
     def __init__(self, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
-        self._idle_seconds = limits.subprocess_idle_seconds
-        self._slots = FairSemaphore(limits.helpers_max, limits.slot_wait_seconds, "large pushes")
+        self._idle_seconds = limits.node.subprocess_idle_seconds
+        self._slots = FairSemaphore(limits.node.helpers_max, limits.node.slot_wait_seconds, "large pushes")
 
     async def run(
         self,

@@ -70,14 +70,14 @@ def check_file(
         unpacker = checker.unpacker
         missing = unpacker.missing_bases()
         sources = (yield missing) if missing else Sources({}, {}, ())
-        with sources.reading(format, limits.delta_object_bytes_max) as read:
+        with sources.reading(format, limits.push.delta_object_bytes_max) as read:
             outside = checker.finish(_limited(read, limits))
             if unpacker.pristine:
                 os.link(incoming, stem + PACK)
                 written = _index(data, unpacker, format, worked)
             else:
                 pushed = pb.Pack(pack_bytes=len(data), objects=len(unpacker.objects))
-                stays_thin = stored.weight(pushed) < limits.split_bytes_min
+                stays_thin = stored.weight(pushed) < limits.merge.split_bytes_min
                 written = _rewrite(stem + PACK, checker, stays_thin, format, worked)
     description = stored.write_sidecars(stem, written)
     has_deltas = any(item.base for item in unpacker.objects.values())
@@ -90,12 +90,14 @@ def check_file(
         checker.depths_outside(),
         {new: unpacker.objects[new].kind for _, _, new in commands if checker.holds(new)},
         checker.links.tag_targets,
-        trace_ancestry(commands, checker.links.parents, limits.ancestry_steps_max),
+        trace_ancestry(commands, checker.links.parents, limits.push.ancestry_steps_max),
     )
     large_blobs = [
         oid
         for oid, item in unpacker.objects.items()
-        if item.kind == BLOB and item.result_size >= limits.checksums_on_push_bytes_min and not item.base
+        if item.kind == BLOB
+        and item.result_size >= limits.checksums.checksums_on_push_bytes_min
+        and not item.base
     ]
     lfs_oids = {lfs_oid for oid, lfs_oid in lfs_oids_by_blob.items() if checker.holds(oid)}
     return CheckedFile(
@@ -125,7 +127,7 @@ def _limited(read: Callable[[bytes], Base | None], limits: Limits) -> Callable[[
         try:
             return read(oid)
         except TooLarge:
-            limit = size_text(limits.delta_object_bytes_max)
+            limit = size_text(limits.push.delta_object_bytes_max)
             raise LimitExceeded(f"delta base {oid.hex()} is over the size limit of {limit}") from None
 
     return find_base

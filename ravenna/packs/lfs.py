@@ -76,7 +76,7 @@ class LfsObjects:
 
     async def signed_url(self, oid: str) -> str | None:
         return await self._blobs.signed_url(
-            await self._current_key(oid), self._runtime.limits.signed_url_seconds
+            await self._current_key(oid), self._runtime.limits.lfs.signed_url_seconds
         )
 
     async def blobs(self) -> AsyncIterator[LfsBlob]:
@@ -112,7 +112,7 @@ class LfsObjects:
     async def put(self, pointer: Pointer, chunks: AsyncIterator[bytes]) -> None:
         """Raises `InvalidArgument`, and stores nothing, unless the content is the pointer's."""
         builder = ChecksumBuilder()
-        is_large = pointer.size_bytes > self._runtime.limits.checked_whole_bytes_max
+        is_large = pointer.size_bytes > self._runtime.limits.checksums.checked_whole_bytes_max
 
         async def checksummed() -> AsyncIterator[bytes]:
             async for chunk in chunks:
@@ -142,7 +142,7 @@ class LfsObjects:
         self, pointer: Pointer, wanted: range, cache: ChecksumCache
     ) -> AsyncGenerator[bytes, None]:
         """Gives no wrong byte, and checks the pointer's size too."""
-        if pointer.size_bytes <= self._runtime.limits.checked_whole_bytes_max:
+        if pointer.size_bytes <= self._runtime.limits.checksums.checked_whole_bytes_max:
             content = b"".join([piece async for piece in self.read(pointer)])
             yield content[wanted.start : wanted.stop]
             return

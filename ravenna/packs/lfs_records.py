@@ -58,7 +58,7 @@ class LfsRecords:
         """Start the object's retention anew. False if the generation in `record` has been erased."""
         generation = record.generation
         now_ms = self._runtime.now_ms()
-        for _ in range(self._runtime.limits.append_attempts_max):
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
             used = pb.LfsRecord(
                 generation=generation, used_ms=max(now_ms, record.used_ms), nonce=self._runtime.new_id()
             )
@@ -112,7 +112,7 @@ class OrphanLists:
 
     async def read(self) -> dict[str, set[str]]:
         """The ids in each list, by its key."""
-        for _ in range(self._runtime.limits.append_attempts_max):
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
             with suppress(BlobMissing):  # A worker has just replaced that list.
                 return {key: await self._read_one(key) for key in await self.keys()}
         raise Unavailable("LFS objects are being erased; try again")

@@ -31,7 +31,7 @@ class Meter:
     def __init__(self, budget: ReadBudget, runtime: Runtime) -> None:
         self.objects_left = budget.objects
         self._bytes_left = budget.inflated_bytes
-        self._object_bytes_max = runtime.limits.read_object_bytes_max
+        self._object_bytes_max = runtime.limits.fetch.read_object_bytes_max
         self.turn_bytes_left = TURN_BYTES
         self._threads = runtime.threads
 

@@ -97,10 +97,10 @@ class StoredObjects:
         """As many of the objects as one job may hold in memory, read by range."""
         limits = self._runtime.limits
         reader = ObjectReader(
-            self._locator, ReadBudget(limits.memory_objects_max, limits.read_inflated_bytes_max)
+            self._locator, ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
         )
         contents: dict[bytes, Base] = {}
-        bytes_left = limits.memory_inflated_bytes_max
+        bytes_left = limits.check.memory_inflated_bytes_max
 
         async def read(oid: bytes) -> None:
             nonlocal bytes_left

@@ -76,13 +76,13 @@ class RangeReader:
         limits = runtime.limits
         self.cache = cache
         self.runtime = runtime
-        self.memory = LruCache(limits.read_memory_bytes_max)
-        self.waypoints = LruCache(limits.waypoint_memory_bytes_max)
-        self.sections = LruCache(limits.index_memory_bytes_max)
+        self.memory = LruCache(limits.objects.read_memory_bytes_max)
+        self.waypoints = LruCache(limits.objects.waypoint_memory_bytes_max)
+        self.sections = LruCache(limits.objects.index_memory_bytes_max)
         self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store
         self._slots = FairSemaphore(
-            limits.range_reads_max, limits.slot_wait_seconds, "reads of the blob store"
+            limits.objects.range_reads_max, limits.node.slot_wait_seconds, "reads of the blob store"
         )
         self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}
 
@@ -149,7 +149,7 @@ class RangeReader:
         return await self.cache.read_range(listed.stem, start, length)
 
     async def _read_far(self, listed: ListedPack, start: int, length: int) -> bytes:
-        cost = length + self.runtime.limits.range_request_bytes
+        cost = length + self.runtime.limits.objects.range_request_bytes
         listed.spent_bytes += cost
         if listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
             if listed.pack.pack_bytes <= cost:
@@ -167,7 +167,7 @@ class RangeReader:
             self.runtime.tasks.share(self._download_quietly(listed))
 
     def _fits_cache(self, listed: ListedPack) -> bool:
-        return 2 * listed.pack.pack_bytes <= self.runtime.limits.cache_bytes_max
+        return 2 * listed.pack.pack_bytes <= self.runtime.limits.objects.cache_bytes_max
 
     async def _get(self, listed: ListedPack, start: int, length: int) -> bytes:
         async with self._slots.hold():

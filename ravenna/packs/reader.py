@@ -176,7 +176,7 @@ class ObjectReader:
     async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
         """If the entry is damaged, that shows only at its end."""
         location, crc, done = self._large[oid], 0, 0
-        for tries_left in reversed(range(self._runtime.limits.fence_retries_max)):
+        for tries_left in reversed(range(self._runtime.limits.refcas.fence_retries_max)):
             try:
                 start, end = location.offset + done, await self._locator.end_of(location)
                 async with aclosing(self._ranges.stream(location.listed, start, end)) as pieces:
@@ -246,7 +246,7 @@ class ObjectReader:
         for oid in pending:
             await work(oid)
             if self._ranges.far_reads != far_reads:
-                await each(pending, work, self._runtime.limits.downloads_max)
+                await each(pending, work, self._runtime.limits.objects.downloads_max)
 
     async def _header(self, location: Location) -> tuple[bytes, int, int | bytes | None, int]:
         """An entry's block, its inflated size, its base, and where in the block its stream starts."""

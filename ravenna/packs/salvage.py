@@ -124,7 +124,7 @@ def _walk(
                 if not copy:
                     raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
                 if copy.kind != BLOB:
-                    links.add(oid, *objects.read(oid, limits.metadata_object_bytes_max))
+                    links.add(oid, *objects.read(oid, limits.push.metadata_object_bytes_max))
             linked = set().union(*links.wanted.values()) - seen
             seen |= linked
             frontier = untrusted(linked) - needed

@@ -103,11 +103,13 @@ def weight(pack: pb.Pack) -> int:
 
 
 def may_be_merged(pack: pb.Pack, limits: Limits) -> bool:
-    return pack.status == pb.Pack.ACTIVE and weight(pack) < limits.pack_size_limit_bytes
+    return pack.status == pb.Pack.ACTIVE and weight(pack) < limits.merge.pack_size_limit_bytes
 
 
 def tier(pack: pb.Pack, limits: Limits) -> int:
-    return next(n for n in count() if weight(pack) < limits.tier_bytes_min * limits.tier_growth**n)
+    return next(
+        n for n in count() if weight(pack) < limits.merge.tier_bytes_min * limits.merge.tier_growth**n
+    )
 
 
 def checksum(chunks: Iterable[bytes]) -> tuple[int, int]:
@@ -173,7 +175,7 @@ def search_batches(packs: Sequence[pb.Pack]) -> Iterator[list[pb.Pack]]:
 
 async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
     """Run a job that reads the listed packs, and again if one of them is replaced under it."""
-    for _ in range(runtime.limits.fence_retries_max):
+    for _ in range(runtime.limits.refcas.fence_retries_max):
         try:
             return await job()
         except DamagedPack as damage:

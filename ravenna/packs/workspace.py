@@ -47,7 +47,7 @@ class Workspace:
                 await self._store.download(piece(self._id, pack, part), Path(stem + part))
             self._fetched[pack.name] = LocalPack(pack.name, stem)
 
-        await each(lacking, download, self._runtime.limits.downloads_max)
+        await each(lacking, download, self._runtime.limits.objects.downloads_max)
         return [self._fetched[pack.name] for pack in packs]
 
     def adopt(self, packs: Sequence[LocalPack]) -> None:

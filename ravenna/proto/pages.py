@@ -16,7 +16,7 @@ class Paged(Protocol):
 
 
 def page_size(request: Paged, limits: Limits) -> int:
-    return min(request.page_size or limits.page_size_max, limits.page_size_max)
+    return min(request.page_size or limits.api.page_size_max, limits.api.page_size_max)
 
 
 class Page:
@@ -26,7 +26,7 @@ class Page:
         self.size = self.items_left = page_size(request, limits)
         self.is_first = not request.page_token
         self.overflowed = False  # whether an item had no room
-        self._bytes_left = limits.answer_bytes_max
+        self._bytes_left = limits.api.answer_bytes_max
         try:
             self.start = PageToken.FromString(urlsafe_b64decode(request.page_token))
         except (ValueError, DecodeError):

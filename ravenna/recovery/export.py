@@ -110,7 +110,7 @@ class Export:
     async def _copy_one_version(self, state: State, folder: Path) -> State:
         repository_id, runtime = state.header.repository_id, self._runtime
         async with workspace(folder.parent, repository_id, PackStore(self._blobs, runtime), runtime) as space:
-            for _ in range(runtime.limits.fence_retries_max):
+            for _ in range(runtime.limits.refcas.fence_retries_max):
                 try:
                     thin = await space.fetch([p for p in state.packs.values() if p.thin], self._report)
                     packs = await space.fetch([p for p in state.packs.values() if not p.thin], self._report)

@@ -41,7 +41,7 @@ class Fsck:
         async with workspace(scratch, self._id, self._store, self._runtime) as space:
             # Workers may sweep what one version needs. So copy it all first, and believe a problem
             # only if they cannot have caused it.
-            for _ in range(self._runtime.limits.fence_retries_max):
+            for _ in range(self._runtime.limits.refcas.fence_retries_max):
                 try:
                     state = await self._refcas.load(self._id)
                 except (DataLoss, FailedPrecondition) as error:
@@ -62,7 +62,7 @@ class Fsck:
                     *await self._check_lfs_objects(),
                     *await self._check_block_checksums(),
                 ]
-                return state, problems[: self._runtime.limits.problems_max]
+                return state, problems[: self._runtime.limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
     async def _copy(self, state: State, space: Workspace) -> tuple[list[LocalPack], dict[str, str]]:
@@ -162,7 +162,7 @@ class Fsck:
         groups: list[list[LocalPack]] = [[]]
         size = 0
         for pack in packs:
-            if size > limits.merge_in_memory_bytes_max:
+            if size > limits.merge.merge_in_memory_bytes_max:
                 groups.append([])
                 size = 0
             groups[-1].append(pack)

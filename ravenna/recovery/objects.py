@@ -135,7 +135,7 @@ def check_tips(
             if not (oid in found or local.find(listed, {oid}, format)):
                 return None
             with local.PackSet(listed, format) as packs:
-                links.add(oid, *packs.read(oid, limits.metadata_object_bytes_max))
+                links.add(oid, *packs.read(oid, limits.push.metadata_object_bytes_max))
             oid, kind = links.tag_targets.get(oid, (b"", 0))
         return oid
 
@@ -154,4 +154,4 @@ def check_tips(
     for oid, version in retained.items():
         if oid not in found:
             problems.append(f"the tip {oid.hex()}, retained since version {version}, is in no readable pack")
-    return problems[: limits.problems_max]
+    return problems[: limits.compactor.problems_max]

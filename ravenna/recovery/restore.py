@@ -115,7 +115,7 @@ async def _close(archive: Archive, repository_id: str, runtime: Runtime, name: s
     once, so an old archiver that wakes later can add nothing after it."""
     if not (state := await archived_state(archive, repository_id)).version:
         return None
-    for _ in range(runtime.limits.append_attempts_max):
+    for _ in range(runtime.limits.refcas.append_attempts_max):
         await catch_up(state, archive)
         record = _restore_record(state, name or state.header.name, runtime)
         if await archive.add_segment([record]) == [record]:

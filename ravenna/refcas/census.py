@@ -22,11 +22,11 @@ async def advance(log: LogStore, runtime: Runtime) -> None:
     census = unwrap(pb.Census, stored, "the catalog's census") if stored else pb.Census()
     if not census.after:
         # A start that lies far ahead comes from a clock that was wrong.
-        if abs(now_ms - census.started_ms) < limits.census_seconds * 1000:
+        if abs(now_ms - census.started_ms) < limits.compactor.census_seconds * 1000:
             return
         census.started_ms = now_ms
-    rows = await catalog.list_names(log, "", census.after, limits.census_page_size)
+    rows = await catalog.list_names(log, "", census.after, limits.compactor.census_page_size)
     for _, repository_id in rows:
         await schedule.schedule(log, runtime, repository_id, 0)
-    census.after = rows[-1][0] if len(rows) == limits.census_page_size else ""
+    census.after = rows[-1][0] if len(rows) == limits.compactor.census_page_size else ""
     await log.swap([Swap(_KEY, stored, wrap(census))])

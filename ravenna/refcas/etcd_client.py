@@ -122,7 +122,7 @@ class EtcdClient:
         self, method: str, request: Message, kind: type[M], writes: bool, slow_seconds: float
     ) -> tuple[M, bool]:
         now = asyncio.get_running_loop().time
-        deadline, doubted = now() + self.runtime.limits.etcd_seconds, False
+        deadline, doubted = now() + self.runtime.limits.stores.etcd_seconds, False
         try:
             while True:
                 link, sent = self._link or await self._new_link(deadline), False
@@ -202,7 +202,7 @@ class EtcdClient:
                 self._channels = {address: _channel(address, tls) for address in self._causes}
         except RavennaError as error:
             return error
-        turn, seconds = asyncio.Lock(), self.runtime.limits.etcd_seconds
+        turn, seconds = asyncio.Lock(), self.runtime.limits.stores.etcd_seconds
         greetings = [asyncio.create_task(self._greet(address, turn)) for address in self._channels]
         try:
             done, _ = await asyncio.wait(greetings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -229,7 +229,7 @@ class EtcdClient:
     async def _probe(self, address: str) -> None:
         try:
             await self._send(
-                _Link(address), "KV/Txn", _ANY_READ, pb.TxnReply, self.runtime.limits.etcd_seconds
+                _Link(address), "KV/Txn", _ANY_READ, pb.TxnReply, self.runtime.limits.stores.etcd_seconds
             )
         except _Failed as failed:  # etcd confirms its quorum before it asks who is reading.
             if failed.fault.kind is not Kind.ANONYMOUS and failed.fault is not DENIED:

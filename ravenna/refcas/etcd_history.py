@@ -22,7 +22,7 @@ class History:
     async def compact(self, current_revision: int) -> None:
         now, old_revision = asyncio.get_running_loop().time(), 0
         self._seen.append((now, current_revision))
-        while self._seen and now - self._seen[0][0] >= self._limits.etcd_history_seconds:
+        while self._seen and now - self._seen[0][0] >= self._limits.stores.etcd_history_seconds:
             _, old_revision = self._seen.popleft()
         try:
             if old_revision:
@@ -43,11 +43,11 @@ class History:
                 # A defragmentation stops the member, so it is not repeated when nothing can come of it.
                 if self._defragmented.get(index) != revision:
                     # Each member frees space in its own time. This also waits out another node's turn here.
-                    await _compact(member, revision, self._limits.rpc_seconds)
+                    await _compact(member, revision, self._limits.cluster.rpc_seconds)
                     if not await self._alarms():
                         return
                     await member.call(
-                        "Maintenance/Defragment", pb.Empty(), pb.Empty, self._limits.rpc_seconds
+                        "Maintenance/Defragment", pb.Empty(), pb.Empty, self._limits.cluster.rpc_seconds
                     )
                     self._defragmented[index] = revision
             except Unavailable as error:  # If it comes back full, it raises the alarm again.

@@ -114,8 +114,8 @@ async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limi
     """
     doubt = None
     try:
-        async with asyncio.timeout(limits.commit_seconds):
-            for tries in range(limits.commit_tries_max):
+        async with asyncio.timeout(limits.refcas.commit_seconds):
+            for tries in range(limits.refcas.commit_tries_max):
                 if tries > 1:
                     await asyncio.sleep(0.05 * 2**tries)
                 verdict = await attempt()

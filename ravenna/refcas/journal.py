@@ -44,7 +44,7 @@ class Journal:
     async def load(self) -> State:
         """The state at the head: the newest checkpoint, and the records since."""
         head = await self._log.head(self._id)
-        for _ in range(self._runtime.limits.append_attempts_max):
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
             try:
                 await self._refuse_if_behind_archive(head)
                 start = self._mark(head).checkpoint_version
@@ -71,7 +71,7 @@ class Journal:
         """Archive and trim all that the log holds now, with a checkpoint if one is due or asked for."""
         head = await self._log.head(self._id)
         wanted = head.version
-        for _ in range(self._runtime.limits.append_attempts_max):
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
             mark = self._mark(head)
             if (mark.checkpoint_version if checkpoint else head.trimmed) >= wanted:
                 return Archived(head.trimmed, mark.checkpoint_version)
@@ -103,13 +103,13 @@ class Journal:
     def _checkpoint_due(self, mark: pb.ArchiveMark) -> bool:
         """Once replaying costs more than loading a checkpoint, so neither outgrows the other."""
         limits = self._runtime.limits
-        return mark.segments_since >= limits.checkpoint_segments_max or mark.bytes_since >= max(
-            limits.checkpoint_after_bytes_min, mark.checkpoint_bytes
+        return mark.segments_since >= limits.refcas.checkpoint_segments_max or mark.bytes_since >= max(
+            limits.refcas.checkpoint_after_bytes_min, mark.checkpoint_bytes
         )
 
     async def _tail(self, after: int) -> list[pb.LogRecord]:
         """From the record that holds the next version, if the log store still has that."""
-        left = self._runtime.limits.segment_bytes_max
+        left = self._runtime.limits.refcas.segment_bytes_max
         records: list[pb.LogRecord] = []
         turn_ends_at = left - _TURN_BYTES
         for data in await self._log.read(self._id, after, left):

@@ -31,7 +31,7 @@ async def schedule(
 ) -> None:
     if time_ms is not None:
         key = _key(repository_id, rounded(time_ms, runtime.now_ms()))
-        for _ in range(runtime.limits.append_attempts_max):
+        for _ in range(runtime.limits.refcas.append_attempts_max):
             # A new ticket, so that a worker who is clearing this visit now does not clear the request.
             if await log.swap([Swap(key, await log.get(key), wrap(pb.Visit(ticket=runtime.new_id())))]):
                 break

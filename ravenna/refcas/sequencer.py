@@ -69,7 +69,7 @@ class Sequencer:
         self._state = State.empty(repository_id)
         self._loaded = False
         self._recent = _Recent(0, 0)
-        self._confirm = SharedCheck(self._catch_up, runtime.limits.check_gather_seconds)
+        self._confirm = SharedCheck(self._catch_up, runtime.limits.refcas.check_gather_seconds)
         self._queue: deque[_Waiting] = deque()
         self._draining = False
         self._grown = asyncio.Event()
@@ -96,7 +96,7 @@ class Sequencer:
     async def read_log(self, after: int, wait: bool) -> Sequence[pb.LogRecord]:
         if wait and self._loaded and after == self._state.version:
             with suppress(TimeoutError):  # A record that another sequencer appends is not heard of.
-                async with asyncio.timeout(self._runtime.limits.log_wait_seconds):
+                async with asyncio.timeout(self._runtime.limits.events.log_wait_seconds):
                     await self._grown.wait()
         if after >= self._state.version:
             await self._confirm()
@@ -112,7 +112,7 @@ class Sequencer:
         return self._state.copy()
 
     async def commit(self, commit: pb.Commit) -> Verdict:
-        if len(self._queue) >= self._runtime.limits.queued_commits_max:
+        if len(self._queue) >= self._runtime.limits.refcas.queued_commits_max:
             return _unavailable(commit, "the repository's log is busy; try again")
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
         self._queue.append(_Waiting(commit, answer))
@@ -144,7 +144,7 @@ class Sequencer:
     def _take_batch(self) -> list[_Waiting]:
         batch = [self._queue.popleft()]
         if not rules.stands_alone(batch[0].commit):
-            left = self._runtime.limits.record_transactions_max - len(batch[0].commit.transactions)
+            left = self._runtime.limits.refcas.record_transactions_max - len(batch[0].commit.transactions)
             while self._queue and left > 0 and not rules.stands_alone(self._queue[0].commit):
                 batch.append(self._queue.popleft())
                 left -= len(batch[-1].commit.transactions)
@@ -154,7 +154,7 @@ class Sequencer:
         """Give every Commit its verdict. A failure leaves those that were reached by then."""
         if not self._loaded:
             await self._confirm()
-        for _ in range(self._runtime.limits.append_attempts_max):
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
             await self._recall([c for c in commits.values() if c.id not in verdicts], verdicts)
             fresh = [commit for commit in commits.values() if commit.id not in verdicts]
             if not fresh:
@@ -179,7 +179,7 @@ class Sequencer:
     async def _recall(self, commits: Sequence[pb.Commit], verdicts: dict[bytes, Verdict]) -> None:
         """Answer the Commits that are in the log already, and those that cannot be shown not to be."""
         searched_after = searched_through = self._recent.after
-        horizon = self._state.version - self._runtime.limits.lookback_versions_max
+        horizon = self._state.version - self._runtime.limits.refcas.lookback_versions_max
         if old := {c.id: c.since_version for c in commits if horizon <= c.since_version < searched_after}:
             try:
                 async for records in self._journal.history(min(old.values()), searched_through):
@@ -228,7 +228,7 @@ class Sequencer:
         state = await self._journal.load()
         if state.version >= self._state.version:
             self._state, self._loaded = state, True
-            self._recent = _Recent(state.version, self._runtime.limits.recent_records_bytes_max)
+            self._recent = _Recent(state.version, self._runtime.limits.refcas.recent_records_bytes_max)
 
     def _absorb(self, record: pb.LogRecord) -> None:
         if record.last_version > self._state.version:

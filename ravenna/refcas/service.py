@@ -58,8 +58,8 @@ class RefCasService:
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
         sequencer, limits = self._sequencer(repository_id), self._runtime.limits
         verdict = await sequencer.commit(commit)
-        if commit.packs and sequencer.pack_count >= limits.segment_packs:
-            self._busy[repository_id] = asyncio.get_running_loop().time() + limits.work_wait_seconds
+        if commit.packs and sequencer.pack_count >= limits.merge.segment_packs:
+            self._busy[repository_id] = asyncio.get_running_loop().time() + limits.compactor.work_wait_seconds
             self._became_busy.set()
         return verdict
 
@@ -105,7 +105,7 @@ class RefCasService:
         if not self._busy and not due:
             self._became_busy.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._runtime.limits.work_wait_seconds):
+                async with asyncio.timeout(self._runtime.limits.compactor.work_wait_seconds):
                     await self._became_busy.wait()
         return Work(list(self._busy), due)
 
@@ -162,7 +162,7 @@ class RefCasService:
         if sequencer := self._sequencers.get(repository_id):
             self._sequencers.move_to_end(repository_id)
             return sequencer
-        if len(self._sequencers) >= self._runtime.limits.repositories_open_max:
+        if len(self._sequencers) >= self._runtime.limits.node.repositories_open_max:
             self._sequencers.popitem(last=False)  # If it is busy it finishes, as any second sequencer may.
         sequencer = Sequencer(repository_id, self._journal(repository_id), self._runtime)
         self._sequencers[repository_id] = sequencer

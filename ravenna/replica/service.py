@@ -58,7 +58,7 @@ class Replica:
 
         # Caches and bounds that all repositories share
         self.cache = cache
-        self.buffered_bytes = Budget(limits.buffered_bytes_max, "requests")
+        self.buffered_bytes = Budget(limits.node.buffered_bytes_max, "requests")
         self.admission = Admission(limits)
         self.responses = ResponseCache(cache, self.admission, runtime)
         self.prepared = PreparedViews(cache, helpers, runtime)
@@ -70,7 +70,9 @@ class Replica:
             blobs=blobs,
             cache=cache,
             ranges=RangeReader(cache, store, runtime),
-            known_pool=KnownPool(limits.known_objects_max, BaseCache(limits.base_cache_bytes_max)),
+            known_pool=KnownPool(
+                limits.write.known_objects_max, BaseCache(limits.write.base_cache_bytes_max)
+            ),
             helpers=helpers,
             runtime=runtime,
         )

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from dataclasses import replace
 
 from ravenna.compaction import requests
 from ravenna.compaction.target import MaintainedRepository
@@ -20,8 +19,8 @@ GRACE_SECONDS = 4
 
 
 class ErasingWorld(World):
-    limits = replace(
-        LIMITS, lfs_grace_seconds=GRACE_SECONDS, erase_delay_seconds=5, collect_garbage_share_min=2
+    limits = LIMITS.replace(
+        lfs_grace_seconds=GRACE_SECONDS, erase_delay_seconds=5, collect_garbage_share_min=2
     )
     flags = " --erasing"
 

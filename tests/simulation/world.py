@@ -32,7 +32,7 @@ from tests.support.site import CALLER, NAME, BytesBody, collect
 ID = "0" * 32
 SECONDS = 90
 REFS = [b"refs/heads/a", b"refs/heads/b", b"refs/heads/c"]
-LIMITS = Limits(
+LIMITS = Limits().replace(
     segment_packs=2,
     segment_age_seconds=1,
     split_bytes_min=4000,
@@ -110,14 +110,14 @@ class World:
         if role == "refcas":
             service = RefCasService(Remote(process, self.truth.log, self.observe), blobs, runtime)
             node.methods = methods_of(rpc.SERVICE, rpc.RefCasMethods(service, runtime))
-            spawn(runtime.every(LIMITS.archive_interval_seconds, "archive", service.archive), process)
+            spawn(runtime.every(LIMITS.refcas.archive_interval_seconds, "archive", service.archive), process)
         elif role == "replica":
             store = PackStore(blobs, runtime)
             cache = PackCache(folder, store, runtime)
             node.replica = Replica(
                 refcas=refcas, store=store, cache=cache, git=programs, helpers=programs, runtime=runtime
             )
-            spawn(runtime.every(LIMITS.follow_seconds, "follow", node.replica.registry.follow), process)
+            spawn(runtime.every(LIMITS.node.follow_seconds, "follow", node.replica.registry.follow), process)
         elif role == "worker":
             spawn(work_for_ever(node.tools), process)
 

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import ssl
-from dataclasses import replace
 
 import pytest
 import trustme
@@ -33,7 +32,7 @@ class Site:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = self.listener.getsockname()
         self.server = HttpServer(
-            self.handle, self.answer_at_once, self.listener, tls, replace(Limits(), **limits)
+            self.handle, self.answer_at_once, self.listener, tls, Limits().replace(**limits)
         )
         self.waiting = asyncio.Event()
         self.proceed = asyncio.Event()

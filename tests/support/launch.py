@@ -68,7 +68,7 @@ def serve_with_faults(settings, inner=serve.serve):
         log_store = world.log_store if settings.etcd or settings.join else Faulty(world.log_store)
         return replace(world, blobs=Faulty(world.blobs), log_store=log_store, helpers=Faulty(world.helpers))
 
-    inner(replace(settings, limits=replace(settings.limits, **LIMITS)), adapt)
+    inner(replace(settings, limits=settings.limits.replace(**LIMITS)), adapt)
 
 
 for target in (folder, "sync_file"), (folder, "sync_folder"), (os, "link"), (Path, "mkdir"):

@@ -44,7 +44,9 @@ class Site:
     def __init__(self, folder, checker="compiled", **limits):
         self._compiled_checker = {"compiled": compiled.accept, "python": None}[checker]
         self.now = 1_700_000_000.0
-        self.runtime = Runtime(InlineThreads(), Limits(**limits), lambda: self.now, random.Random(1))
+        self.runtime = Runtime(
+            InlineThreads(), Limits().replace(**limits), lambda: self.now, random.Random(1)
+        )
         self.blobs, self.log = Intercepted(MemoryBlobs(self.runtime.now_ms)), Intercepted(MemoryLog())
         self.folder = folder
         self.git = GitProcess("git", self.runtime.limits)

@@ -77,7 +77,7 @@ class _Round:
         entries, outcome.problems, diverged = plan_inward(ledger, upstream.refs, wanted, forced)
         if not (self._repository or entries):
             raise FailedPrecondition(f"no ref of {self._job.upstream.shown} matches --ref")
-        if len(ledger.commands(entries)) > Limits.push_refs_max:
+        if len(ledger.commands(entries)) > Limits.push.push_refs_max:
             raise LimitExceeded(
                 f"{len(entries)} refs are too many for one sync; bring them in by parts, with --ref"
             )

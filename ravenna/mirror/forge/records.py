@@ -12,7 +12,7 @@ from ravenna.mirror.job import Job
 from ravenna.runtime import in_batches
 
 # A record that changes is one ref to delete and one to create.
-_ENTRIES_PER_UPDATE = Limits.push_refs_max // (2 * len(Entry._fields))
+_ENTRIES_PER_UPDATE = Limits.push.push_refs_max // (2 * len(Entry._fields))
 
 
 def record(destination: Destination, ledger: Ledger, entries: Mapping[bytes, Entry]) -> None:

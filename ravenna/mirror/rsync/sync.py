@@ -30,7 +30,7 @@ from ravenna.mirror.rsync.versions import Versions
 _BATCH_FILES_MAX = 10_000
 _BASIS_BYTES_MIN = 1 * MIB
 _MANIFESTS_PER_CALL = 500
-_FOLDER_ENTRIES_MAX = Limits.read_object_bytes_max // 64  # No manifest that fits has more.
+_FOLDER_ENTRIES_MAX = Limits.fetch.read_object_bytes_max // 64  # No manifest that fits has more.
 _FOLDERS_BYTES_MAX = 16 * MIB  # of the trees and manifests in one push
 _VANISHED_NAMED_MAX = 100
 _SHORT_PATH_BYTES = 80  # Even with every byte escaped, such a path is short enough for a checkout.
@@ -130,7 +130,7 @@ class _Sync:
         inventory, versions = self._inventory, self._versions
         for depth in count() if versions.main else ():
             level = inventory.old_folders(depth) if depth else iter([(b"", 0)])
-            groups = batches(level, lambda row: row[1], _MANIFESTS_PER_CALL, Limits.answer_bytes_max // 2)
+            groups = batches(level, lambda row: row[1], _MANIFESTS_PER_CALL, Limits.api.answer_bytes_max // 2)
             found = False
             for group in groups:
                 for folder, data in versions.manifests([folder for folder, _ in group]):
@@ -167,7 +167,7 @@ class _Sync:
         for file in batch:
             if status := _status_of_file(path := b"%s/%s" % (top, file.path)):
                 parent, _, name = file.path.rpartition(b"/")
-                if name == checkout.ATTRIBUTES and status.st_size <= Limits.read_object_bytes_max:
+                if name == checkout.ATTRIBUTES and status.st_size <= Limits.fetch.read_object_bytes_max:
                     content = Path(os.fsdecode(path)).read_bytes()
                     _refuse_for_checkout(file.path, checkout.attributes_problem(content))
                 oid = pack.add_file(path, status.st_size, file.old)
@@ -236,8 +236,11 @@ class _Sync:
                 (r.name, TreeEntry(r.mode, row.tree or r.oid)) for r, row in zip(records, rows, strict=True)
             )
             tree_oid = format.oid(TREE, tree := manifest.tree_of(items, oid))
-            if len(rows) == _FOLDER_ENTRIES_MAX or max(len(listed), len(tree)) > Limits.read_object_bytes_max:
-                limit = size_text(Limits.read_object_bytes_max)
+            if (
+                len(rows) == _FOLDER_ENTRIES_MAX
+                or max(len(listed), len(tree)) > Limits.fetch.read_object_bytes_max
+            ):
+                limit = size_text(Limits.fetch.read_object_bytes_max)
                 raise LimitExceeded(
                     f"the list of the folder '{show(path)}' is over the limit of {limit}; see --exclude"
                 )
@@ -272,8 +275,8 @@ def _refuse_for_checkout(path: bytes, problem: str | None) -> None:
 
 
 def _check_limits(entry: Entry) -> None:
-    if entry.size_bytes > Limits.file_bytes_max:
-        problem = size_text(Limits.file_bytes_max)
+    if entry.size_bytes > Limits.push.file_bytes_max:
+        problem = size_text(Limits.push.file_bytes_max)
     elif entry.path.count(b"/") >= PATH_NAMES_MAX - 1:
         problem = f"{PATH_NAMES_MAX - 1} nested names"
     else:

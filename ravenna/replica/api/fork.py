@@ -128,7 +128,7 @@ class Fork:
             pinned = self._cache.pinned(source.id, needed_packs(state), PARTS, on_disk=True)
             return state, await pins.enter_async_context(pinned)
 
-        for _ in range(runtime.limits.fence_retries_max):
+        for _ in range(runtime.limits.refcas.fence_retries_max):
             state, packs = await following_manifest(source, runtime, pin)
             try:
                 # One view for both, so that the search sees every file that is reached.
@@ -157,7 +157,7 @@ class Fork:
         thin = [pack for pack in version.packs if listed[pack.name].thin]
         job = complete, thin, reached, str(scratch / "fork"), version.state.header.object_format
         runtime = self._runtime
-        if sum(map(weight, listed.values())) <= runtime.limits.merge_in_memory_bytes_max:
+        if sum(map(weight, listed.values())) <= runtime.limits.merge.merge_in_memory_bytes_max:
             with disk_errors("write to its cache"):
                 pruned = await runtime.to_completion(prune, *job)
         else:

@@ -72,7 +72,7 @@ class PushHandler:
     async def _receive_pack(self, push: PushRequest, request: WriteRequest, reader: PushReader) -> Reply:
         """The request's pack is only the start of it, if that is large."""
         start = request.pack if isinstance(request.pack, bytes) else b""
-        is_large = len(start) > self._limits.memory_pack_bytes_max
+        is_large = len(start) > self._limits.check.memory_pack_bytes_max
         repository = self._registry.last_seen(request.name)
         room = quotas.NO_QUOTA
         if is_large or not repository or quotas.any_apply(request.caller, repository.state):
@@ -103,7 +103,7 @@ class PushHandler:
     async def _keep_alive(self, work: asyncio.Task[bytes], sideband: bool) -> AsyncGenerator[bytes, None]:
         """The answer to a push that takes long. If the client leaves, the work stops."""
         try:
-            while not (await asyncio.wait([work], timeout=self._limits.keepalive_seconds))[0]:
+            while not (await asyncio.wait([work], timeout=self._limits.http.keepalive_seconds))[0]:
                 if sideband:
                     yield pktline.KEEPALIVE
             yield work.result()

@@ -52,7 +52,9 @@ class RepositoriesService:
         self._refcas = refcas
         self._runtime = runtime
         self._new_fork = new_fork
-        self._forks = FairSemaphore(runtime.limits.forks_max, runtime.limits.slot_wait_seconds, "forks")
+        self._forks = FairSemaphore(
+            runtime.limits.api.forks_max, runtime.limits.node.slot_wait_seconds, "forks"
+        )
 
     async def create_repository(self, caller: Caller, request: api.CreateRepositoryRequest) -> api.Repository:
         create = pb.Create(
@@ -237,7 +239,7 @@ class RepositoriesService:
         return _describe(await self._change(caller, name, configure))
 
     async def _change(self, caller: Caller, name: str, make: Callable[[State], pb.Transaction]) -> State:
-        for _ in range(self._runtime.limits.fence_retries_max):
+        for _ in range(self._runtime.limits.refcas.fence_retries_max):
             repository = await self._registry.get(caller, name)
             commit = change_commit(repository.state, make(repository.state), caller.name, self._runtime)
             attempt = partial(self._refcas.commit, repository.id, commit)

@@ -30,7 +30,7 @@ def set_quota(settings: pb.Settings, request: api.SetQuotaRequest) -> None:
 
 def set_rules(settings: pb.Settings, request: api.SetRefRuleRequest, state: State, limits: Limits) -> None:
     """Change the rule of each pattern that the request lists."""
-    for text in refpatterns.split([request.pattern], limits.ref_rules_max):
+    for text in refpatterns.split([request.pattern], limits.access.ref_rules_max):
         _set_rule(settings, _pattern_of(text, request, state), request, limits)
 
 
@@ -67,8 +67,8 @@ def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequ
             raise InvalidArgument(
                 f"there is no rule for {show(pattern)} itself; change that for {show(wider[0])}"
             )
-    if len(settings.rules) > limits.ref_rules_max:
-        raise LimitExceeded(f"the repository has the limit of {limits.ref_rules_max} ref rules")
+    if len(settings.rules) > limits.access.ref_rules_max:
+        raise LimitExceeded(f"the repository has the limit of {limits.access.ref_rules_max} ref rules")
 
 
 def describe_rule(rule: pb.RefRule, refs: Refs) -> api.RefRule:

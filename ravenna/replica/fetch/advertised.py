@@ -52,7 +52,7 @@ class AdvertisedTips:
         runtime = self._runtime
         past = LogHistory(self._repository.id, self._refcas, runtime.threads)
         newest = self._repository.state.version
-        bytes_left = runtime.limits.advertised_tips_log_bytes_max
+        bytes_left = runtime.limits.reachability.advertised_tips_log_bytes_max
         changed_refs: set[bytes] = set()
         found: set[bytes] = set()
         after = version

@@ -50,10 +50,10 @@ class Haves:
         searched = request[:_SEARCHED_REQUEST_BYTES_MAX]
         heads = [state.refs.oid(state.header.head), *(oid for _, oid in state.past_tips[:-4:-1])]
         wants[:0] = [oid for oid in heads if oid and b"want %s" % oid.hex().encode() in searched]
-        if key in self._unsaved or len(self._unsaved) < self._limits.tokens_cached_max:
+        if key in self._unsaved or len(self._unsaved) < self._limits.access.tokens_cached_max:
             _, earlier = self._unsaved.get(key, (None, []))
             wants = [oid for oid in wants if len(oid) == repository.format.oid_bytes]
-            self._unsaved[key] = repository, _newest(wants, earlier, 2 * self._limits.fetched_tips_max)
+            self._unsaved[key] = repository, _newest(wants, earlier, 2 * self._limits.fetch.fetched_tips_max)
 
     async def of(self, caller: Caller, repository: Repository) -> list[bytes]:
         """Commits that were present in the repository's current epoch."""
@@ -89,7 +89,7 @@ class Haves:
             for (key, (repository, wants)), value in zip(some, values, strict=True):
                 # A partial clone also asks for trees and files by id.
                 commits, before = await _present(repository, wants), _parse(key, value)
-                tips[key] = _newest(commits, before, self._limits.fetched_tips_max)
+                tips[key] = _newest(commits, before, self._limits.fetch.fetched_tips_max)
                 if tips[key] != before:
                     swaps.append(Swap(key, value, wrap(pb.FetchedTips(oids=tips[key]))))
             if not swaps or await self._catalog.swap_keys(swaps):
@@ -99,7 +99,7 @@ class Haves:
                         del self._unsaved[key]
 
     async def drop_idle(self) -> None:
-        old = asyncio.get_running_loop().time() - self._limits.fetched_tips_trust_seconds
+        old = asyncio.get_running_loop().time() - self._limits.fetch.fetched_tips_trust_seconds
         self._stored = OrderedDict(item for item in self._stored.items() if item[1].read_seconds > old)
 
     def _is_trusted(self, stored: _Stored) -> bool:
@@ -109,7 +109,7 @@ class Haves:
         if self._is_alone():
             return True
         age_seconds = asyncio.get_running_loop().time() - stored.read_seconds
-        return age_seconds <= self._limits.fetched_tips_trust_seconds
+        return age_seconds <= self._limits.fetch.fetched_tips_trust_seconds
 
     def _candidates(self, key: str, stored: _Stored, repository: Repository) -> list[bytes]:
         oids = list(stored.oids)
@@ -121,7 +121,7 @@ class Haves:
 
     def _remember(self, key: str, stored: _Stored) -> _Stored:
         self._stored[key] = stored
-        if len(self._stored) > self._limits.tokens_cached_max:
+        if len(self._stored) > self._limits.access.tokens_cached_max:
             self._stored.popitem(last=False)
         return stored
 

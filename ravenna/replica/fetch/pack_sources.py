@@ -86,7 +86,7 @@ class PackGenerator:
         order, reader, large = self._order, self._new_reader(), list[bytes]()
 
         async def sort_out(oid: bytes) -> None:
-            if await reader.is_large(oid, self._limits.quick_pack_bytes_max):
+            if await reader.is_large(oid, self._limits.fetch.quick_pack_bytes_max):
                 large.append(oid)
 
         try:
@@ -195,7 +195,7 @@ class PackGenerator:
         return True
 
     def _new_reader(self) -> ObjectReader:
-        budget = ReadBudget(self._limits.read_objects_max, self._limits.read_inflated_bytes_max)
+        budget = ReadBudget(self._limits.fetch.read_objects_max, self._limits.fetch.read_inflated_bytes_max)
         return ObjectReader(self._repository.locator, budget)
 
     async def _select(self, reader: ObjectReader, prepared: Container[bytes] = ()) -> Selection:
@@ -204,7 +204,7 @@ class PackGenerator:
         return selection
 
     async def _entries(self, selection: Selection, reader: ObjectReader) -> list[bytes]:
-        bytes_max = self._limits.read_pack_bytes_max
+        bytes_max = self._limits.fetch.read_pack_bytes_max
         return await packing.gather_entries(selection.objects, selection.may_be_base, reader, bytes_max)
 
     async def _write(

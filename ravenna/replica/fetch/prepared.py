@@ -69,7 +69,7 @@ class PreparedViews:
         is only a courtesy: after a long wait the block runs all the same."""
         lock, held = self._locks.setdefault(family, asyncio.Lock()), False
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._runtime.limits.prepared_wait_seconds):
+            async with asyncio.timeout(self._runtime.limits.responses.prepared_wait_seconds):
                 held = await lock.acquire()
         try:
             yield
@@ -103,16 +103,16 @@ class PreparedViews:
 
         def fit(views: list[PreparedView]) -> bool:
             return (
-                len(views) <= limits.prepared_views_max
+                len(views) <= limits.responses.prepared_views_max
                 and sum(each.size_bytes() for each in views) <= limits.response_cache_bytes_max
-                and sum(each.size_bytes(INDEX) for each in views) <= limits.prepared_index_bytes_max
+                and sum(each.size_bytes(INDEX) for each in views) <= limits.responses.prepared_index_bytes_max
             )
 
         if fits := fit([view]):
             self._views[view], view.users = None, view.users + 1
             self._cache.share_room(view.size_bytes())
             for old in [each for each in self._views if each.family == view.family][
-                : -limits.prepared_views_alike_max
+                : -limits.responses.prepared_views_alike_max
             ]:
                 self.drop(old)
             while not fit(list(self._views)):

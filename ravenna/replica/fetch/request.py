@@ -132,7 +132,7 @@ class FetchRequest:
         )
 
     async def _read(self, body: Body) -> bytes:
-        pieces, limit = [], self._limits.fetch_request_bytes_max
+        pieces, limit = [], self._limits.fetch.fetch_request_bytes_max
         with self._buffered_bytes.hold() as held:
             while piece := await body.read():
                 held.take(len(piece))
@@ -142,7 +142,11 @@ class FetchRequest:
         return b"".join(pieces)
 
     async def _parse(self, request: bytes) -> ListRefs | Round | bool:
-        arguments = request, self._repository.state.header.object_format, self._limits.parsed_fetch_bytes_max
+        arguments = (
+            request,
+            self._repository.state.header.object_format,
+            self._limits.fetch.parsed_fetch_bytes_max,
+        )
         if len(request) <= _REMEMBERED_REQUEST_BYTES_MAX:
             return _parse_remembering(*arguments)
         if len(request) <= _INLINE_REQUEST_BYTES_MAX:
@@ -152,7 +156,7 @@ class FetchRequest:
     async def _answer(self, round: Round) -> Reply:
         repository = self._repository
         limits = self._limits
-        budget = ReadBudget(limits.quick_objects_max, limits.quick_inflated_bytes_max)
+        budget = ReadBudget(limits.fetch.quick_objects_max, limits.fetch.quick_inflated_bytes_max)
         history = CommitWalker(ObjectReader(repository.locator, budget))
         start, order = await negotiate(round, history, repository)
         if not order:
@@ -187,7 +191,7 @@ class FetchRequest:
         if pack:
             answers["cache"].inc()
         elif pack is None:
-            selection, bytes_max = Selection(order, history, tags), self._limits.quick_pack_bytes_max
+            selection, bytes_max = Selection(order, history, tags), self._limits.fetch.quick_pack_bytes_max
             try:
                 await selection.choose()
                 entries = await packing.gather_entries(

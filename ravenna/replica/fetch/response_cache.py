@@ -63,7 +63,7 @@ class ResponseCache:
     checked before its first use by this process, and is then trusted while its stamp is the same."""
 
     def __init__(self, cache: PackCache, admission: Admission, runtime: Runtime) -> None:
-        self.in_memory = LruCache(runtime.limits.quick_memory_bytes_max)
+        self.in_memory = LruCache(runtime.limits.fetch.quick_memory_bytes_max)
         self._folder = f"{cache.folder}/responses"
         self._cache = cache
         self._admission = admission
@@ -149,7 +149,7 @@ class ResponseCache:
             kept.stamp = None
 
     def _piece_bytes(self) -> int:
-        share = self._runtime.limits.streamed_bytes_max // max(self._readers, 1)
+        share = self._runtime.limits.responses.streamed_bytes_max // max(self._readers, 1)
         return min(max(share, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
     async def _read(self, descriptor: int, start: int, length: int) -> bytes:
@@ -268,7 +268,10 @@ class ResponseCache:
         self._kept[key] = kept
         self._by_repository.setdefault(key.repository_id, set()).add(key)
         self._count(kept.size_bytes)
-        while self._kept_bytes > limits.response_cache_bytes_max or len(self._kept) > limits.responses_max:
+        while (
+            self._kept_bytes > limits.response_cache_bytes_max
+            or len(self._kept) > limits.responses.responses_max
+        ):
             self._drop([next(iter(self._kept))])
 
     def _drop(self, keys: Iterable[ResponseKey], spared: str = "") -> None:

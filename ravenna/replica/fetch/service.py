@@ -49,7 +49,7 @@ class FetchService:
         self._git = git
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
-        self._packings = FairSemaphore(limits.packings_max, limits.slot_wait_seconds, "fetches")
+        self._packings = FairSemaphore(limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches")
         self._shared_responses_of = PerRepository(
             lambda repository: SharedResponses(repository, store, cache, refcas, runtime)
         )

@@ -62,7 +62,7 @@ class SharedResponses:
         now, offered = asyncio.get_running_loop().time(), self._offered
         while offered and offered[0] < now - 60:
             offered.popleft()
-        if len(offered) < self._runtime.limits.shared_responses_per_minute:
+        if len(offered) < self._runtime.limits.responses.shared_responses_per_minute:
             offered.append(now)
             kept.shared = True
             self._runtime.tasks.spawn(self._upload(key, kept))
@@ -99,7 +99,9 @@ class SharedResponses:
         id, packs = self._follower.id, self._follower.state.packs
         warm = all(self._cache.at_hand(id, name) for name in packs)
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._runtime.limits.shared_response_wait_seconds if warm else None):
+            async with asyncio.timeout(
+                self._runtime.limits.responses.shared_response_wait_seconds if warm else None
+            ):
                 return await self._find(key)
         return None
 
@@ -130,7 +132,7 @@ class SharedResponses:
             if await self._find(key):
                 return
             # First, so that the sweep comes for it whatever happens to this process.
-            due_ms = self._runtime.now_ms() + int(limits.shared_response_seconds * 1000)
+            due_ms = self._runtime.now_ms() + int(limits.responses.shared_response_seconds * 1000)
             await self._refcas.schedule(follower.id, due_ms - due_ms % 3_600_000 + 3_600_000, ())
             await self._blobs.upload(body := f"{where}.{record.body}", [Path(kept.path)])
             unwanted = [] if await self._blobs.create(where, wrap(record)) else [body]
@@ -140,5 +142,5 @@ class SharedResponses:
             ):  # The collection's sweep may have come too early.
                 unwanted = [where, body]
             stored = [blob async for blob in self._blobs.list(responses_folder(follower.id))]
-            unwanted += surplus(stored, limits.shared_responses_max, bytes_max)
-            await each(unwanted, self._blobs.delete, limits.downloads_max)
+            unwanted += surplus(stored, limits.responses.shared_responses_max, bytes_max)
+            await each(unwanted, self._blobs.delete, limits.objects.downloads_max)

@@ -120,7 +120,7 @@ class ResponseSpool:
 
     async def _await_change(self, quiet_since: float) -> bool:
         """False if it is time for a keep-alive. What the maker waits for has deadlines of its own."""
-        deadline = quiet_since + self._runtime.limits.keepalive_seconds
+        deadline = quiet_since + self._runtime.limits.http.keepalive_seconds
         try:
             async with asyncio.timeout_at(deadline if self.in_band else None):
                 return await self._changed.wait()

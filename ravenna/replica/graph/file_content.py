@@ -61,7 +61,7 @@ class FileContent:
 
     async def read(self, size_bytes: int, wanted: range) -> AsyncGenerator[bytes, None]:
         """Gives no wrong byte. `size_bytes` is what the client is told, and that is checked too."""
-        if size_bytes <= self._runtime.limits.checked_whole_bytes_max:
+        if size_bytes <= self._runtime.limits.checksums.checked_whole_bytes_max:
             with suppress(TooLarge):  # It is a delta of a large file.
                 _, content = await self._reader().read(self._oid)
                 await self._check_size(size_bytes, len(content))

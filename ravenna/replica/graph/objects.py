@@ -61,7 +61,7 @@ class ObjectGraph:
         oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)
         if oid not in self.made:
             self.made[oid], self.made_bytes = (kind, data), self.made_bytes + len(data)
-            if self.made_bytes > (limit := self._runtime.limits.merged_bytes_max):
+            if self.made_bytes > (limit := self._runtime.limits.landing.merged_bytes_max):
                 raise LimitExceeded(f"the change makes over the limit of {size_text(limit)} of new objects")
         return oid
 

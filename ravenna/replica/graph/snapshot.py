@@ -157,8 +157,10 @@ class Snapshots:
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
-        self._past_states = LruCache(limits.past_states_bytes_max)
-        self.past_reads = FairSemaphore(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
+        self._past_states = LruCache(limits.api.past_states_bytes_max)
+        self.past_reads = FairSemaphore(
+            limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
+        )
 
     @asynccontextmanager
     async def enter(
@@ -172,7 +174,7 @@ class Snapshots:
             except TooLarge:
                 raise LimitExceeded(
                     "the request reads over the limit of one call, or a commit or a tree of over "
-                    f"{size_text(self._limits.read_object_bytes_max)}; ask for less, or clone"
+                    f"{size_text(self._limits.fetch.read_object_bytes_max)}; ask for less, or clone"
                 ) from None
 
     async def at(

@@ -77,8 +77,10 @@ class VisibilityPolicy:
         self._refcas = refcas
         self._git = git
         self._runtime = runtime
-        self._indexes = LruCache(limits.reach_memory_bytes_max, items_min=2)  # by repository id
-        self._listings = FairSemaphore(limits.reach_listings_max, limits.slot_wait_seconds, "reads by id")
+        self._indexes = LruCache(limits.reachability.reach_memory_bytes_max, items_min=2)  # by repository id
+        self._listings = FairSemaphore(
+            limits.reachability.reach_listings_max, limits.node.slot_wait_seconds, "reads by id"
+        )
         self._checks = PerRepository(self._new_checks)
 
     def of(self, caller: Caller, repository: Repository) -> Visibility:

@@ -60,7 +60,7 @@ class Audit:
         self._objects = objects
         self._native = native
         self._merge_trees = merge_trees
-        self._steps_max = limits.series_commits_max
+        self._steps_max = limits.landing.series_commits_max
         self._contents = Contents(objects, native)
         self._renames: dict[bytes, dict[bytes, bytes]] = {}  # by the commit that made them
 

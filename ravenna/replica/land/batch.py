@@ -67,9 +67,9 @@ class LandingBatch:
         """Its pack is to stay small enough to be examined in memory, and to share an upload."""
         objects, limits = self._objects, self._limits
         return (
-            len(self._results) >= limits.landing_batch_max
-            or 4 * (objects.made_bytes + self._pushed_bytes) > 3 * limits.memory_pack_bytes_max
-            or 4 * (len(objects.made) + len(objects.pushed)) > 3 * limits.memory_objects_max
+            len(self._results) >= limits.landing.landing_batch_max
+            or 4 * (objects.made_bytes + self._pushed_bytes) > 3 * limits.check.memory_pack_bytes_max
+            or 4 * (len(objects.made) + len(objects.pushed)) > 3 * limits.check.memory_objects_max
         )
 
     def holds_key_of(self, landing: Landing) -> bool:

@@ -39,7 +39,7 @@ class GitMerger:
         self._git = git
         self._runtime = runtime
         self._limits = runtime.limits
-        self._time = RunningTime(self._limits.merge_seconds)
+        self._time = RunningTime(self._limits.landing.merge_seconds)
 
     async def merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
         """Git 2.39 cannot be given a base, so it is given three commits that have that shape."""
@@ -93,7 +93,7 @@ class GitMerger:
     async def commits_changing(self, path: bytes, start: bytes, excluded: Sequence[bytes]) -> list[bytes]:
         """Among the first parents from `start`, newest first, and short of the history of `excluded`."""
         arguments = ["--literal-pathspecs", "rev-list", "--first-parent"]
-        arguments += [f"--max-count={self._limits.series_commits_max}", start.hex()]
+        arguments += [f"--max-count={self._limits.landing.series_commits_max}", start.hex()]
         arguments += [f"^{oid.hex()}" for oid in excluded]
         async with self._folder() as folder:
             output = (await self._run([*arguments, "--", os.fsdecode(path)], folder))[1]
@@ -112,9 +112,11 @@ class GitMerger:
         tree, *paths = output.split(b"\0")[:-1]
         self._runtime.metrics.git_merges.inc()
         if status:
-            raise Conflict(paths[: self._limits.conflicts_max])
+            raise Conflict(paths[: self._limits.landing.conflicts_max])
         with disk_errors("read its cache"):
-            written = await self._runtime.to_completion(_read_loose, folder, self._limits.merged_bytes_max)
+            written = await self._runtime.to_completion(
+                _read_loose, folder, self._limits.landing.merged_bytes_max
+            )
         for kind, data in written:
             await self._objects.add(kind, data)
         return bytes.fromhex(tree.decode())
@@ -134,7 +136,7 @@ class GitMerger:
                         else:
                             output += chunk[: _OUTPUT_BYTES_MAX - len(output)]
             except DeadlineExceeded:
-                seconds = self._limits.merge_seconds
+                seconds = self._limits.landing.merge_seconds
                 raise LimitExceeded(
                     f"merging takes over the limit of {seconds:g} s; rebase it yourself"
                 ) from None

@@ -28,10 +28,10 @@ class Mainline:
     """
 
     def __init__(self, limits: Limits) -> None:
-        self._commits_max = limits.mainline_commits_max
+        self._commits_max = limits.landing.mainline_commits_max
         # These hold facts about commits, and not about the tip, so they outlive a reset.
         self._changes = LruCache(_CHANGES_BYTES_MAX)
-        self.earlier_work = EarlierWorkCache(limits.earlier_changes_max)
+        self.earlier_work = EarlierWorkCache(limits.landing.earlier_changes_max)
         self.reset()
 
     def reset(self) -> None:

@@ -59,9 +59,9 @@ class LandingQueues:
             mainline = self._resting.pop(key, None) or Mainline(self._limits)
             queue = self._queues[key] = _Queue(repository, branch, mainline)
             self._runtime.tasks.share(self._drain(queue))
-        if len(queue.new) >= self._limits.queued_landings_max:
+        if len(queue.new) >= self._limits.landing.queued_landings_max:
             raise Unavailable("the branch is busy with other landings; try again")
-        waiting = _Waiting(landing, loop.create_future(), loop.time() + self._limits.slot_wait_seconds)
+        waiting = _Waiting(landing, loop.create_future(), loop.time() + self._limits.node.slot_wait_seconds)
         queue.new.put(FLOW.get(), waiting)
         result = await waiting.answer
         outcome = "failed" if isinstance(result, RavennaError) else result.outcome
@@ -85,12 +85,12 @@ class LandingQueues:
         finally:
             del self._queues[key]
             self._resting[key] = queue.mainline
-            if len(self._resting) > self._limits.mainlines_max:
+            if len(self._resting) > self._limits.landing.mainlines_max:
                 self._resting.popitem(last=False)
 
     async def _try_batch(self, queue: _Queue) -> None:
         # A result that changes nothing holds only by a check that began after its request.
-        while queue.new and len(queue.next) < self._limits.landing_batch_max:
+        while queue.new and len(queue.next) < self._limits.landing.landing_batch_max:
             queue.next.append(queue.new.take())
         taken: list[_Waiting] = []
         try:
@@ -118,13 +118,13 @@ class LandingQueues:
 
     async def _fill(self, batch: LandingBatch, pending: deque[_Waiting], taken: list[_Waiting]) -> None:
         loop = asyncio.get_running_loop()
-        until = loop.time() + self._limits.landing_batch_seconds
+        until = loop.time() + self._limits.landing.landing_batch_seconds
         while pending and not batch.is_full and not batch.holds_key_of(pending[0].landing):
             if taken and (taken[0].alone or pending[0].alone or loop.time() > until):
                 break
             waiting = pending.popleft()
             waiting.tries += 1
-            if waiting.tries > self._limits.landing_tries_max or loop.time() > waiting.deadline:
+            if waiting.tries > self._limits.landing.landing_tries_max or loop.time() > waiting.deadline:
                 settle(waiting.answer, Unavailable("the branch is too busy, and nothing landed; try again"))
             elif not waiting.answer.done():  # Otherwise its request has ended.
                 taken.append(waiting)

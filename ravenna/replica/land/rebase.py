@@ -44,14 +44,14 @@ class Rebaser:
         mainline = self._mainline
         with suppress(TooLarge):
             await mainline.move_to(tip, objects)
-            await mainline.look_back_to(draft.base, objects, self._limits.series_commits_max)
+            await mainline.look_back_to(draft.base, objects, self._limits.landing.series_commits_max)
         contents = Contents(objects, self._native)
         reverted = await own_reverted_changes(
             draft.author.identity, [draft.base], tip, mainline, objects, contents
         )
         if reverted:
             paths = sorted({join(change.path) for _, change in reverted})
-            raise Conflict(paths[: self._limits.conflicts_max])
+            raise Conflict(paths[: self._limits.landing.conflicts_max])
 
     async def place(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
         objects = self._objects

@@ -64,7 +64,7 @@ class SeriesFinder:
         try:
             commits = await self._new_commits(distrusted)
         except TooLarge:
-            limit = self._limits.series_commits_max
+            limit = self._limits.landing.series_commits_max
             raise LimitExceeded(f"over the limit of {limit} commits would land; land them in steps") from None
         return await self._series_of(commits)
 
@@ -88,7 +88,7 @@ class SeriesFinder:
                 continue
             is_old = self._is_ancestor if oid in distrusted else self._is_ancestor_or_copied
             if not await is_old(oid):
-                if len(commits) >= self._limits.series_commits_max:
+                if len(commits) >= self._limits.landing.series_commits_max:
                     raise TooLarge
                 commits[oid] = await self._objects.commit(oid)
                 pending += commits[oid].parents

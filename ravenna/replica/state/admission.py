@@ -83,17 +83,17 @@ class Admission:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._requests = Budget(limits.requests_max, "requests")
+        self._requests = Budget(limits.fairness.requests_max, "requests")
         self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
-        self._pauses = Pauses(limits.pause_share, limits.pause_seconds)
+        self._pauses = Pauses(limits.fairness.pause_share, limits.fairness.pause_seconds)
         self._write_rates = Rates()
         self._loop: asyncio.AbstractEventLoop
         self._turning = False  # whether the next turn is scheduled
         self._waiting = False  # whether the queue holds a request
-        self._room = limits.turn_requests_max  # in this turn
+        self._room = limits.fairness.turn_requests_max  # in this turn
         self._contended_until = self._precedence_until = 0.0
         self._light_writes = 0
-        self._pieces = asyncio.Semaphore(limits.contended_pieces_max)
+        self._pieces = asyncio.Semaphore(limits.fairness.contended_pieces_max)
 
     async def enter(self, flow: Flow) -> Reservation:
         """Release the hold once the request is answered."""
@@ -143,7 +143,7 @@ class Admission:
             self._precedence_until = now + _PRECEDENCE_SECONDS
         else:
             hold = Reservation(self._requests, flow, 1)
-        self._contended_until = now + self._limits.contention_seconds
+        self._contended_until = now + self._limits.fairness.contention_seconds
         return hold
 
     def _is_light(self, flow: Flow) -> bool:
@@ -175,7 +175,9 @@ class Admission:
             loop.call_later(_TICK_SECONDS, self._next_turn)
             return
         contended = now < self._contended_until
-        self._room = limits.contended_turn_requests_max if contended else limits.turn_requests_max
+        self._room = (
+            limits.fairness.contended_turn_requests_max if contended else limits.fairness.turn_requests_max
+        )
         self._turning = self._waiting
         if self._waiting:
             waiting = len(self._queue)

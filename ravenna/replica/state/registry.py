@@ -56,7 +56,7 @@ class Registry:
 
     async def find(self, name: str, staleness_seconds: float = 0) -> Repository | None:
         """The repository that has this name now, brought up to date unless it lately was."""
-        for _ in range(self._runtime.limits.fence_retries_max):
+        for _ in range(self._runtime.limits.refcas.fence_retries_max):
             if repository := self._open.get(name):
                 self._open.move_to_end(name)
             elif repository_id := await self._refcas.resolve(check_name(name)):
@@ -99,7 +99,7 @@ class Registry:
         self, caller: Caller, name: str, need: rights.Permission = rights.Permission.READ
     ) -> Repository:
         """One that is the caller's, or for a read is public, judged by the state that will be served."""
-        staleness_seconds = min(caller.staleness_seconds, self._runtime.limits.staleness_seconds_max)
+        staleness_seconds = min(caller.staleness_seconds, self._runtime.limits.node.staleness_seconds_max)
         repository = self.current(name) or await self.find(name, staleness_seconds)
         if not repository:
             raise await self.absence(caller, name)
@@ -183,7 +183,7 @@ class Registry:
             self._drop(name)
 
     def _add(self, name: str, repository_id: str) -> Repository:
-        if len(self._open) >= self._runtime.limits.repositories_open_max:
+        if len(self._open) >= self._runtime.limits.node.repositories_open_max:
             self._drop(next(iter(self._open)))
         repository = self._open[name] = self._new_repository(repository_id)
         return repository

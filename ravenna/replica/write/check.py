@@ -79,13 +79,17 @@ class Checker:
         self._helpers = helpers
         self._runtime = runtime
         self._limits = limits
-        self._loop_budget = ReadBudget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
-        self._thread_budget = ReadBudget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
+        self._loop_budget = ReadBudget(
+            limits.check.inline_objects_max, limits.check.inline_inflated_bytes_max
+        )
+        self._thread_budget = ReadBudget(
+            limits.check.memory_objects_max, limits.check.memory_inflated_bytes_max
+        )
 
     def check_at_once(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
         """The usual case: a tiny, ordinary pack whose bases are all cached. None for any other."""
         pack = request.pack
-        if not (isinstance(pack, bytes) and len(pack) <= self._limits.inline_pack_bytes_max):
+        if not (isinstance(pack, bytes) and len(pack) <= self._limits.check.inline_pack_bytes_max):
             return None
         contents = self._accept(pack, request.format, self._loop_budget, known.bases.__getitem__)
         if not contents:
@@ -106,10 +110,10 @@ class Checker:
         limits = self._limits
         finder = _BaseFinder(known.bases)
         contents = None
-        if len(pack) <= limits.inline_pack_bytes_max:
+        if len(pack) <= limits.check.inline_pack_bytes_max:
             with suppress(TooLarge):
                 contents = await self._check_on_loop(pack, request.format, finder, repository)
-        if not contents and len(pack) <= limits.memory_pack_bytes_max:
+        if not contents and len(pack) <= limits.check.memory_pack_bytes_max:
             with suppress(TooLarge):
                 contents = await self._check_in_thread(pack, request.format, finder, repository)
         if not contents:
@@ -161,9 +165,10 @@ class Checker:
     async def _load(self, finder: _BaseFinder, repository: Repository) -> None:
         limits = self._limits
         reader = ObjectReader(
-            repository.locator, ReadBudget(limits.memory_objects_max, limits.read_inflated_bytes_max)
+            repository.locator,
+            ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max),
         )
-        await finder.load_missed(reader, limits.memory_inflated_bytes_max)
+        await finder.load_missed(reader, limits.check.memory_inflated_bytes_max)
 
     def _accept(
         self, pack: bytes, format: ObjectFormat, budget: ReadBudget, find_base: FindBase
@@ -174,7 +179,9 @@ class Checker:
             return None
         contents = PackContents(*accepted)
         return (
-            contents if sum(map(len, contents.outside.values())) <= self._limits.outside_links_max else None
+            contents
+            if sum(map(len, contents.outside.values())) <= self._limits.push.outside_links_max
+            else None
         )
 
     def _try(

@@ -78,7 +78,7 @@ def from_contents(
     for _, _, new in commands:
         if new in objects:
             tip_kinds[new] = objects[new].kind
-    ancestry = trace_ancestry(commands, parents, limits.ancestry_steps_max)
+    ancestry = trace_ancestry(commands, parents, limits.push.ancestry_steps_max)
     findings = Findings(
         outside, checked_files, depths_inside, depths_outside, tip_kinds, tag_targets, ancestry
     )

@@ -46,7 +46,7 @@ class Comparison:
         It takes a part of the index at a time, so a push that repeats a whole history needs little memory.
         Called again, it passes over the objects that it has compared.
         """
-        step = self._runtime.limits.compared_objects_max
+        step = self._runtime.limits.write.compared_objects_max
         for start in range(0, len(self._is_compared), step):
             with disk_errors("read its cache"):
                 positions = await self._runtime.threads.run(self._screen, start, start + step)
@@ -87,7 +87,7 @@ class Comparison:
 
     async def _stored_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
         format_name = self._repository.format.name
-        bytes_max = self._runtime.limits.delta_object_bytes_max
+        bytes_max = self._runtime.limits.push.delta_object_bytes_max
         async with self._repository.objects.readable(oids) as sources:
             try:
                 with disk_errors("read its cache"):

@@ -82,7 +82,7 @@ class Committer:
 
         The write's objects are in memory, and it goes on even if its sender leaves.
         """
-        if len(self._queue) >= self._limits.queued_pushes_max:
+        if len(self._queue) >= self._limits.write.queued_pushes_max:
             raise Unavailable("the repository is busy with other pushes; try again")
         answer: asyncio.Future[Answer] = self._loop.create_future()
         self._queue.put(FLOW.get(), _Waiting(write, answer))
@@ -142,7 +142,7 @@ class Committer:
         size_bytes = 0
         refs = 0
         for _ in range(len(self._queue)):
-            if size_bytes >= limits.batch_bytes_max or refs >= limits.batch_refs_max:
+            if size_bytes >= limits.write.batch_bytes_max or refs >= limits.write.batch_refs_max:
                 break
             waiting = self._queue.take()
             batch.append(waiting)
@@ -271,27 +271,29 @@ class Committer:
 
     def _backlog(self) -> int:
         state = self._follower.state
-        return stored.backlog(state, self._limits) if len(state.packs) > self._limits.throttle_packs else 0
+        return (
+            stored.backlog(state, self._limits) if len(state.packs) > self._limits.merge.throttle_packs else 0
+        )
 
     async def _is_too_far_behind(self) -> bool:
-        if self._backlog() <= self._limits.backlog_packs_max:
+        if self._backlog() <= self._limits.merge.backlog_packs_max:
             return False
         await self._follower.refresh()
-        return self._backlog() > self._limits.backlog_packs_max
+        return self._backlog() > self._limits.merge.backlog_packs_max
 
     async def _throttle(self) -> None:
         """While compaction is behind, wait before each batch: the same pushes then make fewer packs."""
         limits = self._limits
         waiting_packs = self._backlog()
-        if limits.throttle_packs < waiting_packs <= limits.backlog_packs_max:
-            seconds = (waiting_packs - limits.throttle_packs) * limits.throttle_seconds_per_pack
+        if limits.merge.throttle_packs < waiting_packs <= limits.merge.backlog_packs_max:
+            seconds = (waiting_packs - limits.merge.throttle_packs) * limits.merge.throttle_seconds_per_pack
             self._runtime.metrics.throttled_seconds.inc(seconds)
             await asyncio.sleep(seconds)
 
 
 async def schedule_sweep_of_creation(repository_id: str, refcas: RefCas, runtime: Runtime) -> None:
     """Before an upload for a repository that has no log yet: if none comes of it, the sweep must find it."""
-    due_ms = runtime.now_ms() + int(runtime.limits.abandoned_creation_seconds * 1000)
+    due_ms = runtime.now_ms() + int(runtime.limits.compactor.abandoned_creation_seconds * 1000)
     await refcas.schedule(repository_id, due_ms, ())
 
 

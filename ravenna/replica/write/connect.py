@@ -142,9 +142,9 @@ async def _peel(
     links.tag_targets.update(findings.tag_targets)
     reached = {tag: tag for tag in tags}
     peeled: dict[bytes, bytes] = {}
-    for _ in range(limits.tag_depth_max):
+    for _ in range(limits.push.tag_depth_max):
         if stored := set(reached.values()) - links.tag_targets.keys():
-            await repository.objects.visit(stored, limits.metadata_object_bytes_max, links.add)
+            await repository.objects.visit(stored, limits.push.metadata_object_bytes_max, links.add)
         for tip, tag in list(reached.items()):
             if tag not in links.tag_targets:
                 raise MissingLink(f"missing necessary objects: {describe(TAG, tag)}")

@@ -13,9 +13,9 @@ def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Li
     """`request` is what a retry repeats. The key does not belong to a token, so a retry may use another."""
     if not key:
         return Provenance(origin)
-    if len(key.encode()) > limits.idempotency_key_bytes_max:
+    if len(key.encode()) > limits.api.idempotency_key_bytes_max:
         raise LimitExceeded(
-            f"the idempotency key is over the limit of {limits.idempotency_key_bytes_max} bytes"
+            f"the idempotency key is over the limit of {limits.api.idempotency_key_bytes_max} bytes"
         )
     return Provenance(origin, _digest(b"%s\0%s" % (scope, key.encode())).hex(), _digest(request))
 

@@ -32,7 +32,7 @@ class HeadroomCheck:
         self._known = known
         self._format = format
         self._limits = limits
-        self._directories_left = limits.nesting_directories_max
+        self._directories_left = limits.push.nesting_directories_max
 
     async def run(self, depths: Mapping[bytes, int], parents: Collection[bytes]) -> None:
         """Raises unless each tree has the headroom for its depth. `parents` are stored commits."""
@@ -65,7 +65,7 @@ class HeadroomCheck:
             below: dict[bytes, int] = {}
             for oid, children in (await self._trees_in(set(level))).items():
                 depth = level[oid] + 1
-                if children and depth > self._limits.tree_depth_max:
+                if children and depth > self._limits.push.tree_depth_max:
                     raise nested_too_deeply(self._limits)
                 for child in children:
                     if deepest.get(child, 0) < depth:
@@ -84,13 +84,13 @@ class HeadroomCheck:
             found[oid] = {child for head, child in links.items() if is_folder(head)}
             self._directories_left -= len(found[oid])
             if self._directories_left < 0:
-                limit = self._limits.nesting_directories_max
+                limit = self._limits.push.nesting_directories_max
                 raise LimitExceeded(
                     f"the push moves over the limit of {limit} directories; move them in steps"
                 )
 
         if oids:
-            await self._objects.visit(oids, self._limits.metadata_object_bytes_max, note)
+            await self._objects.visit(oids, self._limits.push.metadata_object_bytes_max, note)
         # One is missing only after a collection has raised the epoch. Ref-CAS then fences the write, and
         # what it has taught is forgotten with the rest of that epoch's knowledge.
         return found

@@ -58,7 +58,7 @@ class PushReader:
             await self.drain()
             return None
         size_bytes = len(self._pack[0])
-        while size_bytes <= self._limits.memory_pack_bytes_max:
+        while size_bytes <= self._limits.check.memory_pack_bytes_max:
             piece = await self.body.read(self._may_be_packing(size_bytes))
             if not piece:
                 break

@@ -103,7 +103,7 @@ class Pipeline:
         self._runtime = runtime
         self._limits = runtime.limits
         self._checker = Checker(compiled_checker, helpers, runtime)
-        self._spools = Budget(runtime.limits.spooled_pushes_max, "large pushes")
+        self._spools = Budget(runtime.limits.write.spooled_pushes_max, "large pushes")
         self._committer_of = PerRepository(self._new_committer)
 
     def new_spool(self) -> PackSpool:
@@ -140,7 +140,7 @@ class Pipeline:
         updates = None
         checked = None
         try:
-            for _ in range(self._limits.fence_retries_max):
+            for _ in range(self._limits.refcas.fence_retries_max):
                 if not (repository and repository.format is request.format):
                     repository = await self.open(request, only)
                     is_current = True
@@ -195,7 +195,7 @@ class Pipeline:
             checked = None  # The repository's first erasure has come since the file was checked.
 
         if not _needs_objects(request, updates):
-            pack = no_pack(request.commands, self._limits.ancestry_steps_max)
+            pack = no_pack(request.commands, self._limits.push.ancestry_steps_max)
         elif checked and checked.scope in (None, known.scope):
             pack = checked
         elif isinstance(request.pack, Path):

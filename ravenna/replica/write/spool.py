@@ -37,8 +37,10 @@ class PackSpool:
         while piece := await body.read():
             pieces.append(piece)
             held_bytes += len(piece)
-            if self._size_bytes + held_bytes > limits.pack_bytes_max:
-                raise LimitExceeded(f"the pack is over the size limit of {size_text(limits.pack_bytes_max)}")
+            if self._size_bytes + held_bytes > limits.push.pack_bytes_max:
+                raise LimitExceeded(
+                    f"the pack is over the size limit of {size_text(limits.push.pack_bytes_max)}"
+                )
             check_size(self._size_bytes + held_bytes)
             if held_bytes >= _WRITE_BYTES:
                 await self.append(pieces)

@@ -126,7 +126,7 @@ class StoredIds:
 
     async def _read_until_current(self) -> None:
         """Reads the packs that are listed now. If one is replaced meanwhile, its successor is read too."""
-        for _ in range(self._runtime.limits.fence_retries_max):
+        for _ in range(self._runtime.limits.refcas.fence_retries_max):
             with suppress(DamagedPack):
                 return await self._read_listed()
         raise Unavailable("the repository's packs keep changing; try again")
@@ -141,7 +141,7 @@ class StoredIds:
             id_filter = IdFilter(objects)
             covered = set()
         covered.intersection_update(self._follower.state.packs)
-        newest = {pack.name for pack in listed[-self._runtime.limits.learned_packs_max :]}
+        newest = {pack.name for pack in listed[-self._runtime.limits.write.learned_packs_max :]}
         known = self._known()
 
         async def read(pack: pb.Pack) -> None:
@@ -158,14 +158,14 @@ class StoredIds:
             self.changes += 1
 
         unread = [pack for pack in listed if pack.name not in covered]
-        await each(unread, read, min(len(unread), self._runtime.limits.downloads_max))
+        await each(unread, read, min(len(unread), self._runtime.limits.objects.downloads_max))
         self._filter = id_filter
         self._covered = covered
 
     async def _read(self, pack: pb.Pack, id_filter: IdFilter, known: KnownObjects | None) -> None:
         """With `known`, the objects of a small pack are noted there too, since pushes build on those."""
         repository_id = self._follower.id
-        if pack.objects <= self._runtime.limits.learned_pack_objects_max:
+        if pack.objects <= self._runtime.limits.write.learned_pack_objects_max:
             local = await self._store.read(repository_id, pack, with_objects=False)
             oids = [oid for chunk in self._chunks(local) for oid in chunk]
             id_filter.add(oids)

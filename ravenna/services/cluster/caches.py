@@ -33,9 +33,9 @@ async def tidy_all(membership: Membership, own: Tidy | None, limits: Limits, rep
     async def tidy(peer: Peer) -> str | None:
         try:
             if peer.link:
-                await peer.link.wait_until_up(limits.route_wait_seconds)
+                await peer.link.wait_until_up(limits.cluster.route_wait_seconds)
                 await peer.link.call(
-                    f"/{SERVICE.full_name}/Tidy", request, pb.Empty, seconds=limits.rpc_seconds
+                    f"/{SERVICE.full_name}/Tidy", request, pb.Empty, seconds=limits.cluster.rpc_seconds
                 )
             elif own:
                 await own(repository_id)

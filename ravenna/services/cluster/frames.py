@@ -59,7 +59,7 @@ class Outbox:
     """All that is put during a write goes out as the next batch. The calls in flight bound its size."""
 
     def __init__(self, limits: Limits) -> None:
-        self._bytes_max = limits.link_batch_bytes_max
+        self._bytes_max = limits.cluster.link_batch_bytes_max
         self._batches: deque[wire.Batch] = deque()
         self._room = 0  # in the last batch
         self._wake = asyncio.Event()
@@ -101,7 +101,7 @@ class Inbox:
 
     def __init__(self, limits: Limits) -> None:
         self._parts: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._bytes_max = limits.link_payload_bytes_max
+        self._bytes_max = limits.cluster.link_payload_bytes_max
 
     def whole(self, batch: wire.Batch) -> Iterator[tuple[wire.Frame, bytes]]:
         for frame in batch.frames:

@@ -23,7 +23,7 @@ async def read_start(request: wire.GitRequest, body: Body, limits: Limits) -> No
     """Put all of a short body in the request, or the start of a long one."""
     pieces, size = [], 0
     try:
-        while size <= limits.batched_body_bytes_max and not request.ended:
+        while size <= limits.cluster.batched_body_bytes_max and not request.ended:
             pieces.append(piece := await body.read())
             size, request.ended = size + len(piece), not piece
     except RavennaError as error:  # The replica knows how to tell git.
@@ -83,7 +83,7 @@ class RemoteGit(NamedTuple):
 
     async def _call(self, path: str, request: wire.GitRequest) -> wire.GitReply:
         return await self.link.call(
-            path, request, wire.GitReply, self.caller.encode(), self.limits.forwarded_seconds
+            path, request, wire.GitReply, self.caller.encode(), self.limits.cluster.forwarded_seconds
         )
 
     async def _exchange(self, request: wire.GitRequest, body: Body) -> AsyncGenerator[bytes, None]:

@@ -22,7 +22,7 @@ class Groups:
         self._turns = count()
 
     def of(self, name: str, peers: Sequence[Peer]) -> Sequence[Peer]:
-        if len(peers) <= self._limits.group_replicas_min:
+        if len(peers) <= self._limits.cluster.group_replicas_min:
             return peers
         return placement.group(peers, name, self._level(name), self._limits)
 
@@ -41,7 +41,7 @@ class Groups:
         self._in_flight[name] += 1
         # The other frontends are taken to see as much of it.
         demand = self._in_flight[name] * self._frontends
-        busy = demand > self._limits.group_requests_per_replica
+        busy = demand > self._limits.cluster.group_requests_per_replica
         if busy and len(self._membership.peers) > 1 and demand > self._level(name):
             self._demand[name] = Demand(demand, asyncio.get_running_loop().time())
 

@@ -30,7 +30,7 @@ def _is_replaced(member: pb.Member, beating: pb.Member) -> bool:
 
 def _is_old(member: pb.Member, runtime: Runtime) -> bool:
     """If a wrong clock says so of a live node, that comes back with its next heartbeat."""
-    return member.beat_ms < runtime.now_ms() - runtime.limits.member_forgotten_seconds * 1000
+    return member.beat_ms < runtime.now_ms() - runtime.limits.cluster.member_forgotten_seconds * 1000
 
 
 class MemoryDirectory:
@@ -66,7 +66,7 @@ class CatalogDirectory:
         now = asyncio.get_running_loop().time()
         self._first_seen = {value: self._first_seen.get(value, now) for value in rows.values()}
         # To a clock that runs fast, all others look long dead. It needs their heartbeats to be outvoted.
-        silent_since = now - self._runtime.limits.member_silence_seconds
+        silent_since = now - self._runtime.limits.cluster.member_silence_seconds
         forgotten = (
             key
             for key, other in members.items()
@@ -81,7 +81,7 @@ class CatalogDirectory:
 class RemoteDirectory:
     def __init__(self, link: Link, runtime: Runtime) -> None:
         self._link = link
-        self._seconds = runtime.limits.route_wait_seconds + runtime.limits.etcd_seconds
+        self._seconds = runtime.limits.cluster.route_wait_seconds + runtime.limits.stores.etcd_seconds
 
     async def beat(self, member: pb.Member) -> Sequence[pb.Member]:
         path = f"/{SERVICE.full_name}/Beat"

@@ -54,14 +54,17 @@ class Link:
             ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
             ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.initial_reconnect_backoff_ms", int(limits.reconnect_seconds * 1000)),
-            ("grpc.max_reconnect_backoff_ms", int(limits.reconnect_seconds * 4000)),
-            ("grpc.min_reconnect_backoff_ms", int(limits.ping_answer_seconds * 1000)),  # for connecting
-            ("grpc.keepalive_time_ms", int(limits.ping_seconds * 1000)),
-            ("grpc.keepalive_timeout_ms", int(limits.ping_answer_seconds * 1000)),
-            ("grpc.http2.ping_timeout_ms", int(limits.ping_answer_seconds * 1000)),
+            ("grpc.initial_reconnect_backoff_ms", int(limits.cluster.reconnect_seconds * 1000)),
+            ("grpc.max_reconnect_backoff_ms", int(limits.cluster.reconnect_seconds * 4000)),
+            (
+                "grpc.min_reconnect_backoff_ms",
+                int(limits.cluster.ping_answer_seconds * 1000),
+            ),  # for connecting
+            ("grpc.keepalive_time_ms", int(limits.cluster.ping_seconds * 1000)),
+            ("grpc.keepalive_timeout_ms", int(limits.cluster.ping_answer_seconds * 1000)),
+            ("grpc.http2.ping_timeout_ms", int(limits.cluster.ping_answer_seconds * 1000)),
             ("grpc.http2.max_pings_without_data", 0),
-            ("grpc.max_receive_message_length", limits.link_payload_bytes_max),
+            ("grpc.max_receive_message_length", limits.cluster.link_payload_bytes_max),
         ]
         self._channel = (
             grpc.aio.secure_channel(address, credentials, options)
@@ -70,7 +73,7 @@ class Link:
         )
         self._open: Any = self._channel.stream_stream(frames.LINK)
         self._stream: Any = self._channel.stream_stream(frames.STREAM)
-        self._refusals = RefusalLog(limits.link_refusal_log_seconds)
+        self._refusals = RefusalLog(limits.cluster.link_refusal_log_seconds)
         self._ids = count(1)
         self._answers: dict[int, asyncio.Future[bytes | RavennaError]] = {}
         self._outbox = Outbox(limits)
@@ -97,14 +100,14 @@ class Link:
     ) -> M:
         """Raises `NotSent`, `LinkLost`, or what the method raised."""
         self._require_up()
-        if len(self._answers) >= self._limits.link_calls_max:
+        if len(self._answers) >= self._limits.cluster.link_calls_max:
             raise NotSent(f"node {self.address} is busy; try again")
         loop, id = asyncio.get_running_loop(), next(self._ids)
         answer = self._answers[id] = loop.create_future()
         self._outbox.put(
             id, request.SerializeToString(), method=path, caller=caller, request_id=REQUEST_ID.get()
         )
-        timer = loop.call_later(seconds or self._limits.rpc_seconds, self._time_out, answer)
+        timer = loop.call_later(seconds or self._limits.cluster.rpc_seconds, self._time_out, answer)
         try:
             result = await answer
         finally:
@@ -119,7 +122,7 @@ class Link:
         """Leaving the block ends the work at the other end."""
         self._require_up()
         call = self._stream()
-        pipe = _StreamPipe(self._tunnel(call, wire.Frame), self._lost, self._limits.forwarded_seconds)
+        pipe = _StreamPipe(self._tunnel(call, wire.Frame), self._lost, self._limits.cluster.forwarded_seconds)
         try:
             await pipe.handshake()
             await pipe.write(
@@ -164,7 +167,7 @@ class Link:
             tunnel = self._tunnel(call, wire.Batch)
             try:
                 async with asyncio.timeout(
-                    self._limits.ping_answer_seconds + self._limits.route_wait_seconds
+                    self._limits.cluster.ping_answer_seconds + self._limits.cluster.route_wait_seconds
                 ):
                     await self._greet(call, tunnel)
                 await self._converse(call, tunnel)
@@ -181,7 +184,7 @@ class Link:
                 call.cancel()
                 for answer in self._answers.values():
                     settle(answer, self._lost())
-            await asyncio.sleep(self._limits.reconnect_seconds * (8 if self.refused else 1))
+            await asyncio.sleep(self._limits.cluster.reconnect_seconds * (8 if self.refused else 1))
 
     async def _greet(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
         try:

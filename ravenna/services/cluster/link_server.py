@@ -36,7 +36,7 @@ class LinkServer:
         self._identity = identity
         self._runtime = runtime
         self._outboxes: set[Outbox] = set()  # of the links that are open
-        self._refusals = RefusalLog(runtime.limits.link_refusal_log_seconds)
+        self._refusals = RefusalLog(runtime.limits.cluster.link_refusal_log_seconds)
         self._closing = False
 
     def handlers(self) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
@@ -72,7 +72,7 @@ class LinkServer:
 
     async def _accept(self, tunnel: Tunnel[M]) -> M | None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._runtime.limits.client_idle_seconds):
+            async with asyncio.timeout(self._runtime.limits.http.client_idle_seconds):
                 if await tunnel.handshake():
                     return await tunnel.read()
         return None

@@ -86,24 +86,30 @@ class Membership:
             peer = self.peers.pop(address, None) or Peer(address, member, address == own.address, now, now)
             if member.beat_ms != peer.member.beat_ms:
                 peer.heard_seconds = now
-            peer.member, peer.silent = member, now - peer.heard_seconds > limits.member_silence_seconds
+            peer.member, peer.silent = (
+                member,
+                now - peer.heard_seconds > limits.cluster.member_silence_seconds,
+            )
             if not (peer.link or peer.is_local or self._needed_roles.isdisjoint(member.roles)):
                 peer.link = self._connect(member)
                 peer.link.on_change = self._on_change
-            if peer.problem != peer.reported and now - peer.joined_seconds > limits.member_silence_seconds:
+            if (
+                peer.problem != peer.reported
+                and now - peer.joined_seconds > limits.cluster.member_silence_seconds
+            ):
                 peer.reported = peer.problem
                 log.warning("a node has changed", extra={"node": address, "state": peer.problem or "up"})
             peers[address] = peer
         for peer in self.peers.values():  # They have left, and may still be answering.
             if peer.link:
-                self._closing.spawn(peer.link.close(limits.shutdown_seconds))
+                self._closing.spawn(peer.link.close(limits.node.shutdown_seconds))
         self.peers = peers
         self._on_change()
 
     async def keep_fresh(self) -> None:
         """Ends only if the directory is no longer this installation's."""
         while True:
-            await asyncio.sleep(self._runtime.limits.beat_seconds)
+            await asyncio.sleep(self._runtime.limits.cluster.beat_seconds)
             before = self.problem
             try:
                 await self.refresh()
@@ -121,7 +127,7 @@ class Membership:
         member = self._describe()
         member.leaving = True
         with suppress(RavennaError, TimeoutError):  # Its silence says so too.
-            async with asyncio.timeout(self._runtime.limits.route_wait_seconds):
+            async with asyncio.timeout(self._runtime.limits.cluster.route_wait_seconds):
                 await self._directory.beat(member)
 
     async def close(self) -> None:
@@ -130,7 +136,7 @@ class Membership:
 
     def node_times_ms(self) -> list[int]:
         """The latest that it can be on each live node, by its last heartbeat. `--workers` are one node."""
-        silence_ms = int(self._runtime.limits.member_silence_seconds * 1000)
+        silence_ms = int(self._runtime.limits.cluster.member_silence_seconds * 1000)
         members = [peer.member for peer in self.peers.values() if not peer.silent]
         beats_ms = {member.family or member.address: member.beat_ms for member in members}
         return [beat_ms + silence_ms for beat_ms in beats_ms.values()]
@@ -148,14 +154,14 @@ class Membership:
             ]
             found = sound or reachable
             if role == REPLICA:
-                found = nearest(found, far=bool(self._runtime.limits.staleness_seconds_max))
+                found = nearest(found, far=bool(self._runtime.limits.node.staleness_seconds_max))
             self._usable[role, writes] = found
         return found
 
     async def wait_for(self, role: str, writes: bool = False) -> Sequence[Peer]:
         """Like `usable`, but gives a node that is starting or reconnecting a moment."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._runtime.limits.route_wait_seconds):
+            async with asyncio.timeout(self._runtime.limits.cluster.route_wait_seconds):
                 while not self.usable(role, writes):
                     self._changed.clear()
                     await self._changed.wait()

@@ -48,11 +48,13 @@ class Demand(NamedTuple):
     at_seconds: float = 0.0
 
     def level(self, now_seconds: float, limits: Limits) -> float:
-        return self.peak * math.exp((self.at_seconds - now_seconds) / limits.group_memory_seconds)
+        return self.peak * math.exp((self.at_seconds - now_seconds) / limits.cluster.group_memory_seconds)
 
 
 def group(places: Sequence[P], name: str, demand: float, limits: Limits) -> Sequence[P]:
-    size = max(limits.group_replicas_min, math.ceil(demand / limits.group_requests_per_replica))
+    size = max(
+        limits.cluster.group_replicas_min, math.ceil(demand / limits.cluster.group_requests_per_replica)
+    )
     return ranked(places, name)[:size]
 
 

@@ -49,7 +49,7 @@ class Router:
         self._membership = membership
         self._local = local
         self._limits = limits
-        self._buffered_bytes = Budget(limits.buffered_bytes_max, "requests")
+        self._buffered_bytes = Budget(limits.node.buffered_bytes_max, "requests")
 
     # These two hand on the coroutine that does the work, and so add none of their own to each request.
 
@@ -123,7 +123,7 @@ class Router:
 
         async def begin_reading() -> None:
             if not (request.ended or request.body):
-                held.take(self._limits.batched_body_bytes_max)
+                held.take(self._limits.cluster.batched_body_bytes_max)
                 await read_start(request, body, self._limits)
                 held.take(min(request.ByteSize() - held.amount, 0))
 
@@ -176,7 +176,7 @@ class Router:
         def attempt(peer: Peer) -> Awaitable[Message]:
             if peer.link:
                 return peer.link.call(
-                    path, request, method.reply, caller.encode(), self._limits.forwarded_seconds
+                    path, request, method.reply, caller.encode(), self._limits.cluster.forwarded_seconds
                 )
             answer: Awaitable[Message] = method.call(caller, request)
             return answer

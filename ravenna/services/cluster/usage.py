@@ -46,7 +46,7 @@ class UsageMeter:
 
     def __init__(self, limits: Limits, under_way: Callable[[], Iterable[tuple[Caller, str, float]]]) -> None:
         """`under_way` gives each open request's caller, repository and start."""
-        self._rows_max = limits.usage_rows_max
+        self._rows_max = limits.fairness.usage_rows_max
         self._under_way = under_way
         self._older = self._newer = _Window(self._rows_max)
 

@@ -81,7 +81,11 @@ class RequestContext:
     def admit_request(self, size_bytes: int) -> None:
         """For a call of the API, as its request arrives."""
         limits = self._gate.limits
-        limit = limits.commit_request_bytes_max if self._route == _COMMIT else limits.api_request_bytes_max
+        limit = (
+            limits.api.commit_request_bytes_max
+            if self._route == _COMMIT
+            else limits.api.api_request_bytes_max
+        )
         if size_bytes > limit:
             advice = "; push larger changes with git" * (self._route == _COMMIT)
             raise LimitExceeded(f"the request is over the limit of {size_text(limit)}{advice}")
@@ -155,7 +159,7 @@ class Gate:
         self.usage = UsageMeter(runtime.limits, self._under_way)
         self.open: dict[str, set[RequestContext]] = {}  # by token
         self.limits = runtime.limits
-        self.buffered_bytes = Budget(runtime.limits.buffered_bytes_max, "requests")
+        self.buffered_bytes = Budget(runtime.limits.node.buffered_bytes_max, "requests")
         self._buckets: dict[str, TokenBucket] = {}
         self._older_buckets: dict[str, TokenBucket] = {}
 
@@ -168,7 +172,7 @@ class Gate:
         """Git shows why only its first request is refused, so one that is `under_way` is treated gently."""
         need = rights.need_of(route)
         try:
-            if len(self.open.get(caller.key, ())) >= self.limits.token_requests_max:
+            if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
                 raise self._too_many_open(caller)
             if caller.requests_per_second:
                 self._check_rate(caller, under_way)
@@ -177,13 +181,16 @@ class Gate:
             now = self.loop.time()
             self.usage.record(caller, "", now, now, 0, error)
             raise
-        if self.limits.staleness_seconds_max and need is Permission.READ:
+        if self.limits.node.staleness_seconds_max and need is Permission.READ:
             caller = caller.tolerating(self.limits.staleness_ms_max)
         return RequestContext(self, caller, route, need)
 
     def lets_write_freely(self, caller: Caller, name: str) -> bool:
         """Whether a request to write would be admitted and authorized, and would count against no rate."""
-        if caller.requests_per_second or len(self.open.get(caller.key, ())) >= self.limits.token_requests_max:
+        if (
+            caller.requests_per_second
+            or len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max
+        ):
             return False
         try:
             rights.check_route(caller, Permission.WRITE)
@@ -217,7 +224,7 @@ class Gate:
         if caller.anonymous:  # Git sends its token only once it has been challenged.
             return Unauthenticated("too many requests with no token are open; send one, or try again")
         return Throttled(
-            f"token {caller.name} has the limit of {self.limits.token_requests_max} requests open"
+            f"token {caller.name} has the limit of {self.limits.fairness.token_requests_max} requests open"
         )
 
     def _check_rate(self, caller: Caller, under_way: bool) -> None:

@@ -42,18 +42,18 @@ class GrpcServer:
             ("grpc.so_reuseport", 0),
             (
                 "grpc.max_receive_message_length",
-                max(limits.api_request_bytes_max, limits.commit_request_bytes_max),
+                max(limits.api.api_request_bytes_max, limits.api.commit_request_bytes_max),
             ),
-            ("grpc.keepalive_time_ms", int(limits.client_idle_seconds * 1000)),
-            ("grpc.max_connection_idle_ms", int(limits.client_idle_seconds * 1000)),
-            ("grpc.server_handshake_timeout_ms", int(limits.client_idle_seconds * 1000)),
-            ("grpc.max_allowed_incoming_connections", limits.connections_max),
-            ("grpc.max_concurrent_streams", limits.connections_max // 4),
+            ("grpc.keepalive_time_ms", int(limits.http.client_idle_seconds * 1000)),
+            ("grpc.max_connection_idle_ms", int(limits.http.client_idle_seconds * 1000)),
+            ("grpc.server_handshake_timeout_ms", int(limits.http.client_idle_seconds * 1000)),
+            ("grpc.max_allowed_incoming_connections", limits.http.connections_max),
+            ("grpc.max_concurrent_streams", limits.http.connections_max // 4),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
         ]
         server = self._server = grpc.aio.server(
-            options=options, maximum_concurrent_rpcs=limits.connections_max
+            options=options, maximum_concurrent_rpcs=limits.http.connections_max
         )
         self._health: Any = health.aio.HealthServicer()
         self._services = [""]
@@ -110,20 +110,20 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
 
     async def read(context: Context, visit: RequestContext) -> Message:
         try:
-            async with asyncio.timeout(limits.client_idle_seconds):
+            async with asyncio.timeout(limits.http.client_idle_seconds):
                 data = await context.read()
             if not isinstance(data, bytes):
                 raise InvalidArgument("the call has no request")
             visit.admit_request(len(data))
             return method.request.FromString(data)
         except TimeoutError:
-            raise DeadlineExceeded(f"the client stalled for {limits.client_idle_seconds:g} s") from None
+            raise DeadlineExceeded(f"the client stalled for {limits.http.client_idle_seconds:g} s") from None
         except DecodeError:
             raise InvalidArgument(f"bad {method.request.DESCRIPTOR.name}: it does not parse") from None
 
     async def write(reply: Message, context: Context) -> None:
         try:
-            async with asyncio.timeout(limits.client_reading_seconds):
+            async with asyncio.timeout(limits.http.client_reading_seconds):
                 await context.write(reply.SerializeToString())
         except TimeoutError:
             raise DeadlineExceeded("the client stopped reading") from None

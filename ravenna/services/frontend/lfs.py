@@ -78,8 +78,8 @@ def parse_batch(data: bytes, limits: Limits) -> tuple[bool, list[Json]]:
         raise InvalidArgument("the operation must be upload or download")
     if not basic or batch.get("hash_algo") not in (None, "", "sha256"):
         raise InvalidArgument("only the basic transfer, and only sha256, are supported")
-    if len(objects) > limits.lfs_batch_objects_max:
-        raise LimitExceeded(f"the batch has over the limit of {limits.lfs_batch_objects_max} objects")
+    if len(objects) > limits.lfs.lfs_batch_objects_max:
+        raise LimitExceeded(f"the batch has over the limit of {limits.lfs.lfs_batch_objects_max} objects")
     return operation == "upload", [{"oid": entry.get("oid"), "size": entry.get("size")} for entry in objects]
 
 
@@ -100,8 +100,10 @@ class Lfs:
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
-        self._uploads = FairSemaphore(limits.lfs_uploads_max, limits.slot_wait_seconds, "uploads")
-        self._downloads = FairSemaphore(limits.lfs_downloads_max, limits.slot_wait_seconds, "downloads")
+        self._uploads = FairSemaphore(limits.lfs.lfs_uploads_max, limits.node.slot_wait_seconds, "uploads")
+        self._downloads = FairSemaphore(
+            limits.lfs.lfs_downloads_max, limits.node.slot_wait_seconds, "downloads"
+        )
         self._checksums = ChecksumCache(runtime)
         self._usage = LruCache(1 * MIB)  # of the repositories that have a quota
 
@@ -193,7 +195,7 @@ class Lfs:
                 return {}
             if stored_bytes is None:
                 raise NotFound(f"the object is not in {name}")
-            seconds = self._limits.signed_url_seconds
+            seconds = self._limits.lfs.signed_url_seconds
             if seconds and _checks_hashes(exchange) and (url := await objects.signed_url(oid)):
                 return {"download": {"href": url, "expires_in": seconds}}
             return {"download": {"href": f"{folder}/{oid}", "header": login}}
@@ -255,7 +257,7 @@ class Lfs:
         raise NotFound(f"repository {name} was renamed or deleted during the upload")
 
     async def _check_room(self, caller: Caller, repository: Repository, pointer: Pointer) -> None:
-        if pointer.size_bytes > (limit := self._limits.lfs_object_bytes_max):
+        if pointer.size_bytes > (limit := self._limits.lfs.lfs_object_bytes_max):
             raise LimitExceeded(f"the object is over the limit of {size_text(limit)}")
         if 0 < (quota := caller.token.push_bytes_max) < pointer.size_bytes:
             raise LimitExceeded(f"the object is over the token's quota of {size_text(quota)} for one push")
@@ -273,7 +275,7 @@ class Lfs:
         async def count() -> list[int]:
             return [sum([pointer.size_bytes async for pointer in self.objects(repository.id).list()])]
 
-        key = repository.id, self._runtime.clock() // self._limits.lfs_usage_trust_seconds
+        key = repository.id, self._runtime.clock() // self._limits.lfs.lfs_usage_trust_seconds
         if not (counting := self._usage.get(key)) or (counting.done() and counting.exception()):
             self._usage.put(key, counting := self._runtime.tasks.spawn(count()), 0)
         cell: list[int] = await asyncio.shield(counting)

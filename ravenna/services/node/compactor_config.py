@@ -24,10 +24,12 @@ class CompactorConfig:
     now: bool = False
 
     def encode(self) -> bytes:
-        return json.dumps(asdict(self)).encode() + b"\n"
+        return json.dumps({**asdict(self), "limits": self.limits.by_name()}).encode() + b"\n"
 
     @classmethod
     def decode(cls, line: bytes) -> "CompactorConfig":
         fields = json.loads(line)
         identity, tls = Identity(**fields["identity"]), fields["tls"] and Tls(*fields["tls"])
-        return cls(**{**fields, "identity": identity, "tls": tls, "limits": Limits(**fields["limits"])})
+        return cls(
+            **{**fields, "identity": identity, "tls": tls, "limits": Limits().replace(**fields["limits"])}
+        )

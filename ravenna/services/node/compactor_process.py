@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import replace
 from pathlib import Path
 
 import uvloop
@@ -81,8 +80,8 @@ class _Reporter:
 
 async def _run(orders: CompactorConfig, threads: ThreadPool) -> None:
     # Packing a large repository is silent for long, and there is no client here to give up on.
-    seconds = orders.limits.job_seconds_max
-    limits = replace(orders.limits, subprocess_idle_seconds=seconds, slot_wait_seconds=seconds)
+    seconds = orders.limits.compactor.job_seconds_max
+    limits = orders.limits.replace(subprocess_idle_seconds=seconds, slot_wait_seconds=seconds)
     runtime = Runtime(threads, limits)
     report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
@@ -120,7 +119,7 @@ async def _membership(orders: CompactorConfig, runtime: Runtime) -> AsyncIterato
     own = connect(pb.Member(address=orders.node))
     membership = Membership(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
     try:
-        await own.wait_until_up(runtime.limits.start_wait_seconds)
+        await own.wait_until_up(runtime.limits.cluster.start_wait_seconds)
         await membership.refresh()
         runtime.tasks.spawn(membership.keep_fresh())
         yield membership

@@ -47,7 +47,9 @@ class CompactorPool:
         self._tidy_caches = tidy_caches
         self._runtime = runtime
         self._limits = runtime.limits
-        self._jobs = FairSemaphore(self._limits.maintenance_jobs_max, self._limits.rpc_seconds, "maintenance")
+        self._jobs = FairSemaphore(
+            self._limits.compactor.maintenance_jobs_max, self._limits.cluster.rpc_seconds, "maintenance"
+        )
 
     async def keep_one_running(self) -> None:
         while True:
@@ -83,7 +85,7 @@ class CompactorPool:
             raise NotFound(f"repository {name} does not exist")
         log.info("maintenance", extra={"repository": name, "job": orders.job, "actor": caller.name})
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._limits.job_seconds_max
+        deadline = loop.time() + self._limits.compactor.job_seconds_max
         async with (
             self._jobs.hold(),
             aclosing(self._run(replace(orders, repository_id=repository_id))) as updates,
@@ -91,7 +93,7 @@ class CompactorPool:
             async for progress in updates:
                 if loop.time() > deadline:
                     raise DeadlineExceeded(
-                        f"the job took over the limit of {self._limits.job_seconds_max:g} s"
+                        f"the job took over the limit of {self._limits.compactor.job_seconds_max:g} s"
                     )
                 if progress.HasField("result") and orders.job == "gc":
                     untidy = await self._tidy_caches(repository_id)
@@ -115,11 +117,11 @@ class CompactorPool:
                 while not progress.HasField("result"):
                     yield progress
                     try:
-                        async with asyncio.timeout(self._limits.keepalive_seconds):
+                        async with asyncio.timeout(self._limits.http.keepalive_seconds):
                             line = await process.stdout.readline()
                     except TimeoutError:
-                        silent_seconds += self._limits.keepalive_seconds
-                        if silent_seconds >= self._limits.worker_silence_seconds:
+                        silent_seconds += self._limits.http.keepalive_seconds
+                        if silent_seconds >= self._limits.compactor.worker_silence_seconds:
                             raise Unavailable("the worker stalled, and was ended; nothing is lost") from None
                         continue
                     silent_seconds = 0

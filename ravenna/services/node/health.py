@@ -47,10 +47,10 @@ class Health:
         """Ends only if the blob store has passed to another installation, or the log is an old copy."""
         limits = self._runtime.limits
         while True:
-            await asyncio.sleep(2 * limits.beat_seconds)
+            await asyncio.sleep(2 * limits.cluster.beat_seconds)
             found, problem = None, "the blob store has lost its installation id"
             try:
-                async with asyncio.timeout(limits.member_silence_seconds):
+                async with asyncio.timeout(limits.cluster.member_silence_seconds):
                     found, _ = await installation.read_from_store(blobs)
             except (RavennaError, TimeoutError) as error:
                 problem = str(error) or "the blob store does not answer"

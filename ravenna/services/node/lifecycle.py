@@ -64,7 +64,7 @@ async def _identity(world: Environment, settings: Settings, admin_token: str) ->
 async def _installation_id(world: Environment) -> str:
     """Waits a little for stores that are starting along with the node."""
     loop, limits = asyncio.get_running_loop(), world.runtime.limits
-    deadline = loop.time() + limits.start_wait_seconds
+    deadline = loop.time() + limits.cluster.start_wait_seconds
     while True:
         try:
             await check_conditional_writes(world.blobs, world.runtime)
@@ -76,7 +76,7 @@ async def _installation_id(world: Environment) -> str:
         except RavennaError as error:
             if error.code not in ("unavailable", "unknown") or loop.time() > deadline:
                 raise
-        await asyncio.sleep(limits.reconnect_seconds)
+        await asyncio.sleep(limits.cluster.reconnect_seconds)
 
 
 class Node:
@@ -127,7 +127,7 @@ class Node:
         stack.push_async_callback(self.grpc.stop, None)
         with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
             await self._membership.refresh()
-        self._every(self._limits.beat_seconds, "mend", self._mend_etcd)
+        self._every(self._limits.cluster.beat_seconds, "mend", self._mend_etcd)
         frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.answer_at_once, listener, tls, self._limits)
@@ -140,7 +140,7 @@ class Node:
                 )
             ),
         ]
-        self._every(self._limits.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
+        self._every(self._limits.cluster.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
 
     async def until_fenced(self) -> None:
         """Raises once a store has passed to another installation."""
@@ -178,7 +178,7 @@ class Node:
             address, family = str(self._settings.join), self._family * self._settings.joins_first
             link = self._connect(pb.Member(address=address, family=family, nearby_address=address))
             stack.push_async_callback(link.close)
-            await link.wait_until_up(self._limits.start_wait_seconds)
+            await link.wait_until_up(self._limits.cluster.start_wait_seconds)
             return RemoteDirectory(link, self._runtime)
         if self._settings.etcd and self._world.log_store:
             return CatalogDirectory(self._world.log_store, self._runtime)
@@ -193,9 +193,9 @@ class Node:
         await self._chores.cancel()
         await self.grpc.set_ready(False)
         try:
-            async with asyncio.timeout(limits.shutdown_seconds):
+            async with asyncio.timeout(limits.node.shutdown_seconds):
                 await asyncio.gather(
-                    self._membership.leave(), self._http.close(), self.grpc.stop(limits.shutdown_seconds)
+                    self._membership.leave(), self._http.close(), self.grpc.stop(limits.node.shutdown_seconds)
                 )
                 await self._roles.close_replica()
                 await tasks.wait()
@@ -206,7 +206,7 @@ class Node:
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await asyncio.gather(self._http.close(), self.grpc.stop(None), tasks.cancel())
         try:
-            async with asyncio.timeout(limits.shutdown_seconds):
+            async with asyncio.timeout(limits.node.shutdown_seconds):
                 await self._roles.archive()
         except (RavennaError, TimeoutError) as error:
             log.warning("the log will be archived later", extra={"cause": str(error)})

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import replace
 from pathlib import Path
 
 from ravenna import layout
@@ -64,7 +63,7 @@ async def run_export(
     async with _opened() as (stack, runtime):
         blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))
         git = await GitProcess.find(
-            replace(runtime.limits, subprocess_idle_seconds=runtime.limits.job_seconds_max)
+            runtime.limits.replace(subprocess_idle_seconds=runtime.limits.compactor.job_seconds_max)
         )
         return await Export(blobs, git, runtime, report).run(check_name(name), repository_id, target)
 

@@ -76,7 +76,7 @@ async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[
                     await asyncio.sleep(_WATCH_SECONDS)
             finally:
                 process.terminate()
-                await _ended(process, 2 * runtime.limits.shutdown_seconds)
+                await _ended(process, 2 * runtime.limits.node.shutdown_seconds)
                 assert process.stdin
                 with suppress(OSError):
                     process.stdin.close()

@@ -161,10 +161,10 @@ class Roles:
             if self._leads():
                 await self._tokens.sweep()
 
-        self._every(limits.token_poll_seconds, "tokens", self.gate.watch)
-        self._every(limits.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
-        self._every(limits.repository_idle_seconds, "drop_idle", self.gate.drop_idle)
-        self._every(limits.usage_seconds, "usage", self.gate.usage.turn)
+        self._every(limits.access.token_poll_seconds, "tokens", self.gate.watch)
+        self._every(limits.access.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", self.gate.drop_idle)
+        self._every(limits.fairness.usage_seconds, "usage", self.gate.usage.turn)
 
     def _add_refcas(self) -> None:
         log_store, limits = self._world.log_store, self._limits
@@ -184,9 +184,9 @@ class Roles:
             if self._leads():
                 await census.advance(log_store, self._runtime)
 
-        self._every(limits.archive_interval_seconds, "archive", archive)
-        self._every(limits.archive_interval_seconds, "census", advance_census, at_once=False)
-        self._every(limits.repository_idle_seconds, "drop_idle", refcas.drop_idle)
+        self._every(limits.refcas.archive_interval_seconds, "archive", archive)
+        self._every(limits.refcas.archive_interval_seconds, "census", advance_census, at_once=False)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", refcas.drop_idle)
 
     async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
         """Returns the methods of the API that replicas answer."""
@@ -209,22 +209,22 @@ class Roles:
         )
         await replica.responses.open()
         registry = self._replica.registry
-        self._every(limits.repository_idle_seconds, "drop_idle", registry.drop_idle)
-        self._every(limits.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
-        self._every(limits.token_poll_seconds, "fetched_tips", self._replica.haves.save)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", registry.drop_idle)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
+        self._every(limits.access.token_poll_seconds, "fetched_tips", self._replica.haves.save)
         # Often enough that a read which may be stale seldom has to wait for the log.
-        follow_seconds = min(limits.follow_seconds, limits.staleness_seconds_max / 3 or math.inf)
+        follow_seconds = min(limits.node.follow_seconds, limits.node.staleness_seconds_max / 3 or math.inf)
         self._every(follow_seconds, "follow", registry.follow)
-        self._every(limits.cache_trust_seconds, "distrust", registry.distrust_cache)
+        self._every(limits.objects.cache_trust_seconds, "distrust", registry.distrust_cache)
 
         async def tidy_whole_cache() -> None:
             # Soon after a start too, for what was erased while this node was down.
-            await asyncio.sleep(limits.start_wait_seconds)
+            await asyncio.sleep(limits.cluster.start_wait_seconds)
             await registry.tidy_whole_cache()
 
-        self._every(limits.cache_trust_seconds, "tidy", tidy_whole_cache)
+        self._every(limits.objects.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(registry.tidy_cache))
-        self._every(limits.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
         api = _methods(
             Repositories=replica.repositories_api, Contents=replica.contents_api, Changes=replica.changes_api
         )
@@ -254,7 +254,7 @@ class Roles:
         self, of_replicas: dict[str, Method], of_compactors: dict[str, Method], metrics: PreforkMetrics
     ) -> tuple[Backends, dict[str, Method]]:
         router = Router(self._membership, self._replica.git_api if self._replica else None, self._limits)
-        self._every(self._limits.beat_seconds, "groups", router.groups.tidy)
+        self._every(self._limits.cluster.beat_seconds, "groups", router.groups.tidy)
         status = ClusterService(
             self._identity.installation_id, self._membership, router.groups, self._refcas, self.gate.usage
         )

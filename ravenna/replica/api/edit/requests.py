@@ -19,8 +19,8 @@ def message_of(request: api.CommitRequest, limits: Limits) -> bytes:
     message = request.message.encode()
     if not message.strip() or b"\0" in message:
         raise InvalidArgument("the commit needs a message, with no NUL in it")
-    if len(message) > limits.message_bytes_max:
-        raise LimitExceeded(f"the message is over the limit of {size_text(limits.message_bytes_max)}")
+    if len(message) > limits.api.message_bytes_max:
+        raise LimitExceeded(f"the message is over the limit of {size_text(limits.api.message_bytes_max)}")
     return message.removesuffix(b"\n") + b"\n"
 
 

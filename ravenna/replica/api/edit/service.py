@@ -242,7 +242,7 @@ class ChangesService:
     async def _until_done(self, repository: Repository, attempt: Callable[[Snapshot], Awaitable[T]]) -> T:
         """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
         expect."""
-        for _ in range(self._limits.fence_retries_max - 1):
+        for _ in range(self._limits.refcas.fence_retries_max - 1):
             try:
                 return await attempt(await self._snapshots.at(repository))
             except _Outrun:
@@ -253,7 +253,7 @@ class ChangesService:
     async def _turn(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
         lock = self._turns.setdefault((repository.id, branch), asyncio.Lock())
         try:
-            async with asyncio.timeout(self._limits.rpc_seconds):
+            async with asyncio.timeout(self._limits.cluster.rpc_seconds):
                 await lock.acquire()
         except TimeoutError:
             raise Unavailable(
@@ -283,7 +283,7 @@ class ChangesService:
     async def _before_last_change(self, snapshot: Snapshot, ref: bytes) -> bytes:
         past, floor = self._snapshots.past(snapshot.repository), snapshot.state.history_version
         try:
-            async with self._snapshots.past_reads.hold(), asyncio.timeout(self._limits.undo_seconds):
+            async with self._snapshots.past_reads.hold(), asyncio.timeout(self._limits.api.undo_seconds):
                 change = await past.last_change(ref, snapshot.version, floor)
         except TimeoutError:
             raise LimitExceeded(
@@ -306,7 +306,7 @@ class ChangesService:
         return idempotency.marked(origin, request.idempotency_key, scope, digest, self._limits)
 
     def _check_count(self, count: int, what: str) -> None:
-        if count > (limit := self._limits.request_changes_max):
+        if count > (limit := self._limits.api.request_changes_max):
             raise LimitExceeded(f"the request has over the limit of {limit} {what}")
 
 

@@ -86,12 +86,14 @@ class ArchiveBuilder:
 
     def _check(self, size: _Size) -> None:
         limits = self._runtime.limits
-        if size.entries > limits.archive_entries_max:
-            limit = f"{limits.archive_entries_max} entries"
-        elif size.content_bytes > limits.archive_bytes_max:
-            limit = size_text(limits.archive_bytes_max)
-        elif size.longest_path_bytes > PATH_BYTES_MAX or size.path_bytes > limits.archive_path_bytes_max:
-            limit = f"paths of {PATH_BYTES_MAX} bytes, and {size_text(limits.archive_path_bytes_max)} in all"
+        if size.entries > limits.files.archive_entries_max:
+            limit = f"{limits.files.archive_entries_max} entries"
+        elif size.content_bytes > limits.files.archive_bytes_max:
+            limit = size_text(limits.files.archive_bytes_max)
+        elif (
+            size.longest_path_bytes > PATH_BYTES_MAX or size.path_bytes > limits.files.archive_path_bytes_max
+        ):
+            limit = f"paths of {PATH_BYTES_MAX} bytes, and {size_text(limits.files.archive_path_bytes_max)} in all"
         else:
             return
         raise LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")

@@ -81,7 +81,7 @@ class Directories:
                     raise nothing(": it is in a submodule")
                 if record.mode != SYMLINK:
                     stack.append(record)
-                elif len(links) == self._runtime.limits.symlinks_max:
+                elif len(links) == self._runtime.limits.files.symlinks_max:
                     raise nothing(": its symlinks form a loop")
                 elif (target := await self.target_of(record)).startswith(b"/") or not target:
                     raise nothing(": a symlink leads outside the tree")

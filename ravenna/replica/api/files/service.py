@@ -43,8 +43,8 @@ class FilesService:
         self._responses = responses
         self._blobs = blobs
         self._runtime = runtime
-        self._folders = LruCache(limits.folder_memory_bytes_max, items_min=2)
-        self._archives = FairSemaphore(limits.archives_max, limits.slot_wait_seconds, "archives")
+        self._folders = LruCache(limits.files.folder_memory_bytes_max, items_min=2)
+        self._archives = FairSemaphore(limits.files.archives_max, limits.node.slot_wait_seconds, "archives")
 
     async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:
         async with self._snapshots.enter(caller, request.name) as snapshot:
@@ -71,7 +71,7 @@ class FilesService:
                 sight.content = b"" if request.revision_only else await folders.encoded(record)
                 return sight
             sight.size_bytes = await folders.size_of(record.oid)
-            small = sight.size_bytes <= self._limits.inline_file_bytes_max
+            small = sight.size_bytes <= self._limits.files.inline_file_bytes_max
             if small and (content := await folders.content_of(record.oid)) is not None:
                 if not folders.is_mirror and (pointer := parse_pointer(content)) and pointer.size_bytes:
                     sight.lfs_oid, sight.size_bytes = pointer

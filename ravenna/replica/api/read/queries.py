@@ -64,7 +64,7 @@ class Queries:
     ) -> list[api.Match]:
         flags = ["-F" if request.fixed else "-P", *["-i"] * request.ignore_case, "-e", request.pattern]
         arguments = ["grep", "--threads=1", "-z", "-n", "-I", *flags, tree.hex()]
-        matches, skip, bytes_max = [], page.start.skip, self._limits.match_bytes_max
+        matches, skip, bytes_max = [], page.start.skip, self._limits.api.match_bytes_max
         try:
             async with self._run(arguments, paths, _GREP_ENVIRONMENT) as output:
                 while not page.overflowed:
@@ -103,7 +103,7 @@ class Queries:
                 elif len(files) <= page.size:
                     files.append(file)
             if patches and files:
-                async with aclosing(_patches(output, self._limits.patch_bytes_max)) as texts:
+                async with aclosing(_patches(output, self._limits.api.patch_bytes_max)) as texts:
                     for _ in range(patches_before):
                         await anext(texts)
                     for file in files:
@@ -129,7 +129,7 @@ class Queries:
         env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}
         if sum(map(len, words)) > _ARGUMENT_BYTES_MAX:
             raise LimitExceeded(f"the paths are over the limit of {size_text(_ARGUMENT_BYTES_MAX)} in all")
-        command, seconds = [*arguments, *["--"] * bool(words), *words], self._limits.query_seconds
+        command, seconds = [*arguments, *["--"] * bool(words), *words], self._limits.api.query_seconds
         async with self._repository.views.open() as view:
             try:
                 async with aclosing(self._chunks(command, view, env)) as chunks:
@@ -144,7 +144,7 @@ class Queries:
     ) -> AsyncGenerator[bytes, None]:
         try:
             async with aclosing(
-                self._git.stream(command, view, b"", env, None, RunningTime(self._limits.query_seconds))
+                self._git.stream(command, view, b"", env, None, RunningTime(self._limits.api.query_seconds))
             ) as chunks:
                 async for chunk in chunks:
                     yield chunk
@@ -157,8 +157,8 @@ def check_pattern(request: api.GrepRequest, limits: Limits) -> None:
     pattern = request.pattern
     if not pattern:
         problem = "it is empty"
-    elif len(pattern.encode()) > limits.pattern_bytes_max:
-        problem = f"it is over the limit of {size_text(limits.pattern_bytes_max)}"
+    elif len(pattern.encode()) > limits.api.pattern_bytes_max:
+        problem = f"it is over the limit of {size_text(limits.api.pattern_bytes_max)}"
     elif "\n" in pattern or "\0" in pattern:
         problem = "it holds a newline or a NUL, and each line is searched by itself"
     elif _OPTION.match(pattern) and not request.fixed:
@@ -204,8 +204,8 @@ async def _patches(output: _Output, bytes_max: int) -> AsyncGenerator[bytes, Non
 
 
 def _set_patch(file: api.FileDiff, patch: bytes, limits: Limits) -> None:
-    if len(patch) > limits.patch_bytes_max:
-        file.truncated, patch = True, patch[: patch.rfind(b"\n", 0, limits.patch_bytes_max) + 1]
+    if len(patch) > limits.api.patch_bytes_max:
+        file.truncated, patch = True, patch[: patch.rfind(b"\n", 0, limits.api.patch_bytes_max) + 1]
     try:
         file.patch = patch.decode()
     except UnicodeDecodeError:

@@ -51,7 +51,7 @@ class ContentsService:
         page = Page(request, self._limits)
         if page.start.oids:
             raise bad_token()
-        patterns = refpatterns.parse_filter(request.refs, self._limits.token_patterns_max)
+        patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
         async with self._snapshots.enter(
             caller, request.name, page.start.version or request.version
         ) as snapshot:
@@ -99,7 +99,9 @@ class ContentsService:
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
             commit, root = await snapshot.root_of(*await snapshot.resolve(request.revision))
             found = await files.describe_files(snapshot.objects, root, paths)
-            await files.fill(found, snapshot.objects.reader, self._limits.answer_bytes_max, request.as_text)
+            await files.fill(
+                found, snapshot.objects.reader, self._limits.api.answer_bytes_max, request.as_text
+            )
             return api.Files(version=snapshot.version, commit=commit.hex(), files=found)
 
     async def read_file(
@@ -131,7 +133,9 @@ class ContentsService:
             wanted = range(page.start.skip, page.start.skip + page.size + 1)
             for oid in await log.select(snapshot.objects, queries, tips, paths, request.first_parent, wanted):
                 if not page.admits(
-                    commit := await log.describe_commit(snapshot.objects, oid, self._limits.message_bytes_max)
+                    commit := await log.describe_commit(
+                        snapshot.objects, oid, self._limits.api.message_bytes_max
+                    )
                 ):
                     break
                 reply.commits.append(commit)
@@ -153,7 +157,7 @@ class ContentsService:
                 )
             (commit, new), (base, old) = sides
             await files.check_diff_size(
-                snapshot.objects, [old, new], roots_of(paths), self._limits.diff_paths_max
+                snapshot.objects, [old, new], roots_of(paths), self._limits.api.diff_paths_max
             )
             found = await Queries(snapshot.repository, self._git, self._runtime).diff(
                 [old, new], paths, not request.names_only, page
@@ -174,7 +178,7 @@ class ContentsService:
                 ["merge-base", "--all", *map(bytes.hex, commits)]
             )
             return api.MergeBases(
-                version=snapshot.version, commits=map(bytes.hex, bases[: self._limits.page_size_max])
+                version=snapshot.version, commits=map(bytes.hex, bases[: self._limits.api.page_size_max])
             )
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
@@ -201,7 +205,7 @@ class ContentsService:
         return [parse_pathspec(text) for text in texts]
 
     def _check_path_count(self, texts: Sequence[str]) -> None:
-        if len(texts) > (limit := self._limits.request_paths_max):
+        if len(texts) > (limit := self._limits.api.request_paths_max):
             raise LimitExceeded(f"the request has over the limit of {limit} paths")
 
 

@@ -106,7 +106,9 @@ class Reachability:
         return {oid for oid in oids if oid in tips or oid in self._walked}
 
     def _new_reader(self) -> ObjectReader:
-        budget = ReadBudget(self._limits.reach_walk_commits_max, self._limits.quick_inflated_bytes_max)
+        budget = ReadBudget(
+            self._limits.reachability.reach_walk_commits_max, self._limits.fetch.quick_inflated_bytes_max
+        )
         return ObjectReader(self._locator, budget)
 
     async def _kinds(self, oids: Set[bytes]) -> dict[bytes, int]:
@@ -117,7 +119,7 @@ class Reachability:
 
     async def _found_quickly(self, kinds: dict[bytes, int], index: Index, hints: Set[bytes]) -> set[bytes]:
         """Some of the objects that are reached, with no run of git. `index` is out of date."""
-        if len(kinds) > self._limits.reach_walk_commits_max:
+        if len(kinds) > self._limits.reachability.reach_walk_commits_max:
             return set()
         # What the default branch once reached is still reached, if its tip of that time is.
         old = index.default_branch
@@ -139,7 +141,7 @@ class Reachability:
         if len(tips.oids) <= _STARTS_MAX:
             starts.update(tips.oids)
         found |= await _search(CommitWalker(self._new_reader()), starts, goals - found)
-        if len(walked) < self._limits.reach_walk_commits_max:
+        if len(walked) < self._limits.reachability.reach_walk_commits_max:
             walked |= found
         return found
 
@@ -157,7 +159,7 @@ class Reachability:
         return index
 
     async def _next_index(self, old: Index) -> Index:
-        for _ in range(self._limits.fence_retries_max):
+        for _ in range(self._limits.refcas.fence_retries_max):
             version = self._follower.state.version
             default_tip = self._default_tip()
             other_tips = frozenset(self._current_tips().oids) - default_tip

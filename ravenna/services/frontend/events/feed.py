@@ -39,13 +39,14 @@ class Feed:
                         stretch.through,
                         stretch.size_bytes,
                     )
-                elif loop.time() - told < limits.keepalive_seconds:
+                elif loop.time() - told < limits.http.keepalive_seconds:
                     continue
                 told = loop.time()
                 self._wake()
                 await asyncio.sleep(
                     max(
-                        limits.feed_pause_seconds, self.subscribers * limits.feed_pause_seconds_per_subscriber
+                        limits.events.feed_pause_seconds,
+                        self.subscribers * limits.events.feed_pause_seconds_per_subscriber,
                     )
                 )
         except RavennaError as error:
@@ -64,7 +65,9 @@ class Feed:
     def step(self, cursor: Cursor, patterns: tuple[bytes, ...], wanted: Callable[[bytes], bool]) -> Step:
         step: Step | None = self._steps.get(key := (cursor, patterns))
         if not step:
-            step = next_step(self._changes, self.through, cursor, wanted, self._limits.batch_events_max)
+            step = next_step(
+                self._changes, self.through, cursor, wanted, self._limits.events.batch_events_max
+            )
             self._steps.put(key, step, step.batch.ByteSize())
         return step
 
@@ -73,7 +76,7 @@ class Feed:
         self._stretches.append((through, len(changes), size_bytes))
         self.through, self._size_bytes = through, self._size_bytes + size_bytes
         self._steps = LruCache(_STEPS_BYTES_MAX)
-        while len(self._stretches) > 1 and self._size_bytes > self._limits.feed_bytes_max:
+        while len(self._stretches) > 1 and self._size_bytes > self._limits.events.feed_bytes_max:
             self.after, count, size_bytes = self._stretches.popleft()
             self._size_bytes -= size_bytes
             del self._changes[:count]

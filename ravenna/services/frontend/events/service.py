@@ -39,8 +39,10 @@ class EventsService:
         self._refcas = refcas
         self._runtime = runtime
         self._feeds: dict[str, tuple[Feed, asyncio.Task[None]]] = {}
-        self._backlog = LruCache(limits.backlog_bytes_max)
-        self._past_reads = FairSemaphore(limits.past_reads_max, limits.slot_wait_seconds, "reads of the past")
+        self._backlog = LruCache(limits.events.backlog_bytes_max)
+        self._past_reads = FairSemaphore(
+            limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
+        )
         self._stopping: RavennaError | None = None
 
     def stop(self) -> None:
@@ -50,7 +52,7 @@ class EventsService:
             feed.end(self._stopping)
 
     async def watch(self, caller: Caller, request: api.WatchRequest) -> AsyncGenerator[api.EventBatch, None]:
-        patterns = refpatterns.parse_filter(request.refs, self._limits.token_patterns_max)
+        patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
         found = await self._open(caller, request.name, request.repository_id)
         if found.outsider:
             patterns = refnames.published(patterns)
@@ -68,7 +70,7 @@ class EventsService:
                 if cursor.version < feed.after:
                     read_from, stretch = await self._old_stretch(found.id, feed, read_from, cursor.version)
                     step = next_step(
-                        stretch.changes, stretch.through, cursor, wanted, self._limits.batch_events_max
+                        stretch.changes, stretch.through, cursor, wanted, self._limits.events.batch_events_max
                     )
                     del stretch  # A slow subscriber is not to keep it in memory.
                 elif cursor.version < feed.through:
@@ -78,7 +80,7 @@ class EventsService:
                 batch, cursor, check_access = step
                 if found.outsider:
                     batch = await self._for_outsider(caller, found, batch)
-                if batch.events or loop.time() - sent_at >= self._limits.keepalive_seconds:
+                if batch.events or loop.time() - sent_at >= self._limits.http.keepalive_seconds:
                     sent_at = loop.time()
                     batch.repository_id = found.id
                     batch.name_reused = found.name_reused
@@ -90,7 +92,9 @@ class EventsService:
             raise type(feed.failure)(str(feed.failure))
 
     async def history(self, caller: Caller, request: api.HistoryRequest) -> api.HistoryPage:
-        wanted = refnames.selector(refpatterns.parse_filter(request.refs, self._limits.token_patterns_max))
+        wanted = refnames.selector(
+            refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
+        )
         page, found = Page(request, self._limits), await self._open(caller, request.name)
         if not page.is_first and (
             page.start.oids != [found.id.encode()] or page.start.through > found.version
@@ -123,7 +127,7 @@ class EventsService:
                         last_ref = from_text(event.ref)
                 if page.overflowed:
                     break
-                if rest > found.horizon_version and first - rest >= self._limits.history_versions_max:
+                if rest > found.horizon_version and first - rest >= self._limits.events.history_versions_max:
                     page.overflowed, through, last_ref = True, rest, b""
                     break
         reply.next_page_token = page.next_token(
@@ -134,7 +138,7 @@ class EventsService:
     async def _shown(
         self, caller: Caller, found: Repository, changes: Sequence[Change]
     ) -> AsyncGenerator[api.Event, None]:
-        for some in in_batches(changes, self._limits.batch_events_max):
+        for some in in_batches(changes, self._limits.events.batch_events_max):
             events: Iterable[api.Event] = map(event_of, some)
             if found.outsider:
                 events = await self._redacted(caller, found, list(events))

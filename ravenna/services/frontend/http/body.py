@@ -40,13 +40,13 @@ class RequestBody:
         request = self._request
         limits = self._connection.server.limits
         with suppress(RavennaError):
-            while not self._failed and self.received_bytes < 2 * max(limits.pack_bytes_max, GIB):
+            while not self._failed and self.received_bytes < 2 * max(limits.push.pack_bytes_max, GIB):
                 if request.pieces:
                     self.received_bytes += len(self._connection.take_body(request))
                 elif request.complete:
                     return
                 else:
-                    await self._wait(patient, limits.drain_seconds)
+                    await self._wait(patient, limits.http.drain_seconds)
 
     async def _wait(self, patient: bool, seconds_max: float = float("inf")) -> None:
         """Until more input arrives. Raises if the client stalls or leaves."""
@@ -55,15 +55,15 @@ class RequestBody:
         limits = connection.server.limits
         self._invite()
         if patient:
-            seconds = limits.client_packing_seconds
+            seconds = limits.http.client_packing_seconds
         else:
             # A trickle is a stall too: each byte buys a little more time.
-            credit = self.received_bytes / limits.client_bytes_per_second_min - self._waited_seconds
-            seconds = min(limits.client_idle_seconds + min(credit, 0), seconds_max)
+            credit = self.received_bytes / limits.http.client_bytes_per_second_min - self._waited_seconds
+            seconds = min(limits.http.client_idle_seconds + min(credit, 0), seconds_max)
         started = loop.time()
         try:
             if seconds <= 0 or not await connection.wait_for_body(seconds):
-                raise DeadlineExceeded(f"the client stalled for {limits.client_idle_seconds:g} s")
+                raise DeadlineExceeded(f"the client stalled for {limits.http.client_idle_seconds:g} s")
         except RavennaError:
             self._failed = True
             raise
@@ -101,7 +101,7 @@ class GzipBody(RequestBody):
             except zlib.error:
                 raise InvalidArgument("the request's gzip body is corrupt") from None
             self._inflated_bytes += len(piece)
-            limit = limits.gzip_free_bytes + limits.gzip_ratio_max * self.received_bytes
+            limit = limits.http.gzip_free_bytes + limits.http.gzip_ratio_max * self.received_bytes
             if self._inflated_bytes > limit:
                 raise LimitExceeded(f"the request's gzip body inflates past its limit of {size_text(limit)}")
             if piece:

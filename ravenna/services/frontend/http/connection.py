@@ -122,7 +122,7 @@ class Connection(asyncio.Protocol):
         head, body = answer
         self.parser.requests.clear()
         self.write_soon(b"%s%scontent-length: %d\r\n\r\n%s" % (head, server.date_line, len(body), body))
-        self._input_deadline = server.loop.time() + server.limits.client_idle_seconds
+        self._input_deadline = server.loop.time() + server.limits.http.client_idle_seconds
         return True
 
     # Reading
@@ -138,7 +138,7 @@ class Connection(asyncio.Protocol):
             self._is_answering = False
             # The deadline is for the whole head, so a client gains nothing by trickling it.
             self._idle = True
-            await self._input(server.limits.client_idle_seconds)
+            await self._input(server.limits.http.client_idle_seconds)
             self._idle = False
         if self._lost or not parser.requests:
             return None
@@ -183,7 +183,7 @@ class Connection(asyncio.Protocol):
             del self._unparsed[:_SLICE_BYTES]
             parser.feed(data)
         held_bytes = len(self._unparsed) + parser.unread_body_bytes
-        self._set_reading_paused(held_bytes > self.server.limits.unread_input_bytes_max)
+        self._set_reading_paused(held_bytes > self.server.limits.http.unread_input_bytes_max)
 
     def _set_reading_paused(self, paused: bool) -> None:
         if paused == self._reading_paused or self._transport.is_closing():
@@ -216,7 +216,7 @@ class Connection(asyncio.Protocol):
         """Raises, and drops the connection, if the client does not take what was written in time."""
         if self.is_writable:
             return
-        if not await self._output(self.server.limits.client_reading_seconds):
+        if not await self._output(self.server.limits.http.client_reading_seconds):
             self.reset()
             raise DeadlineExceeded("the client stopped reading")
 
@@ -240,9 +240,9 @@ class Connection(asyncio.Protocol):
         self._set_reading_paused(False)
         if not self._transport.is_closing() and self._transport.can_write_eof():
             self._transport.write_eof()
-        deadline = loop.time() + limits.client_idle_seconds
+        deadline = loop.time() + limits.http.client_idle_seconds
         while not self.client_left and loop.time() < deadline:
-            if not await self._input(min(limits.drain_seconds, deadline - loop.time())):
+            if not await self._input(min(limits.http.drain_seconds, deadline - loop.time())):
                 return
 
     async def close(self) -> None:
@@ -256,7 +256,7 @@ class Connection(asyncio.Protocol):
         transport.close()
         if not (server.tls or transport.get_write_buffer_size()):
             return
-        deadline = server.loop.time() + server.limits.client_reading_seconds
+        deadline = server.loop.time() + server.limits.http.client_reading_seconds
         while not self._lost and server.loop.time() < deadline:
             woken = await self._output(_CLOSE_POLL_SECONDS)
             # TLS waits for the client to say goodbye too, which an idle one will not do.

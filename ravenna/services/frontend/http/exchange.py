@@ -71,7 +71,10 @@ class Exchange:
             connection.advertised = None
             return
         server = connection.server
-        connection.advertised = version, server.loop.time() + server.limits.advertised_tips_seconds
+        connection.advertised = (
+            version,
+            server.loop.time() + server.limits.reachability.advertised_tips_seconds,
+        )
 
     @property
     def advertised(self) -> RepositoryVersion | None:

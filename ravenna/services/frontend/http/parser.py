@@ -89,8 +89,8 @@ class RequestParser:
             except httptools.HttpParserError as error:
                 self.error = BadRequest(f"the request is not valid HTTP/1.1: {error}")
                 return
-        if self._framing_bytes > self._limits.request_head_bytes_max:
-            limit = size_text(self._limits.request_head_bytes_max)
+        if self._framing_bytes > self._limits.http.request_head_bytes_max:
+            limit = size_text(self._limits.http.request_head_bytes_max)
             self.error = BadRequest(f"the request's headers are over the limit of {limit}", 431)
 
     def close(self) -> None:
@@ -106,8 +106,8 @@ class RequestParser:
             raise BadRequest(f"the request has more than one {name.decode()} header")
         self._headers[name] = value.rstrip()
         self._header_count += 1
-        if self._header_count > self._limits.request_headers_max:
-            limit = self._limits.request_headers_max
+        if self._header_count > self._limits.http.request_headers_max:
+            limit = self._limits.http.request_headers_max
             raise BadRequest(f"the request has over the limit of {limit} headers", 431)
 
     def on_headers_complete(self) -> None:

@@ -61,10 +61,10 @@ class HttpServer:
         self._out_of_resources = False
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Connections inherit this. It drops one whose unread answer is all in the kernel's buffer.
-            timeout_ms = int(limits.client_reading_seconds * 1000)
+            timeout_ms = int(limits.http.client_reading_seconds * 1000)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
         listener.setblocking(False)
-        listener.listen(limits.connections_max)
+        listener.listen(limits.http.connections_max)
         self._sweep()
 
     def stop(self) -> None:
@@ -113,8 +113,8 @@ class HttpServer:
             self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
-        for _ in range(self._limits.accepts_per_turn_max):
-            if len(self._tasks) >= self._limits.connections_max:
+        for _ in range(self._limits.http.accepts_per_turn_max):
+            if len(self._tasks) >= self._limits.http.connections_max:
                 self._pause_accepting()
                 return
             try:
@@ -167,8 +167,8 @@ class HttpServer:
                     lambda: connection,
                     client,
                     ssl=self._state.tls,
-                    ssl_handshake_timeout=self._limits.tls_handshake_seconds,
-                    ssl_shutdown_timeout=self._limits.client_reading_seconds,
+                    ssl_handshake_timeout=self._limits.http.tls_handshake_seconds,
+                    ssl_shutdown_timeout=self._limits.http.client_reading_seconds,
                 )
             else:
                 await self._loop.connect_accepted_socket(lambda: connection, client)
