@@ -5,7 +5,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -118,52 +118,6 @@ class Runtime:
             await asyncio.sleep(seconds)
 
 
-class SharedCheck:
-    """Lets concurrent callers share one run of a check, but only a run that began after they asked.
-    A failure is shared at once, so that an outage costs each caller one wait and not two.
-
-    A run that would follow another at once waits `gather_seconds` first, so that more callers share it.
-    """
-
-    def __init__(self, check: Callable[[], Awaitable[None]], gather_seconds: float = 0) -> None:
-        self._check = check
-        self._gather_seconds = gather_seconds
-        self._started = 0
-        self._finished = 0
-        self._failure: RavennaError | None = None
-        self._running = False
-        self._waiters: list[asyncio.Future[None]] = []
-
-    async def __call__(self) -> None:
-        needed, finished, queued = self._started + 1, self._finished, self._running
-        while self._running:
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters.append(waiter)
-            await waiter
-            if self._failure and self._finished > finished:
-                raise self._failure
-            if self._finished >= needed:
-                return
-        # The caller runs the check itself, so one that needs no I/O costs no turn of the loop.
-        # If the caller is cancelled, the run does not count and a waiter starts another.
-        self._running = True
-        try:
-            if queued and self._gather_seconds:
-                await asyncio.sleep(self._gather_seconds)
-            self._started += 1
-            await self._check()
-            self._finished, self._failure = self._started, None
-        except RavennaError as error:
-            self._finished, self._failure = self._started, error
-            raise
-        finally:
-            self._running = False
-            if self._waiters:
-                waiters, self._waiters = self._waiters, []
-                for waiter in waiters:
-                    settle(waiter, None)
-
-
 def stay_cancelled() -> None:
     """For a loop that outlives its failures: one that is raised during a clean-up replaces a cancellation."""
     if (task := asyncio.current_task()) and task.cancelling():
@@ -179,39 +133,6 @@ def settle(future: asyncio.Future[T], result: T) -> None:
     """Answer a waiter, unless it has left."""
     if not future.done():
         future.set_result(result)
-
-
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Do the work for every item, a few at a time. A failure is raised once none is running."""
-    pending = iter(items)
-
-    async def worker() -> None:
-        try:
-            for item in pending:
-                await work(item)
-        except Exception:
-            for _ in pending:  # The other workers stop too.
-                pass
-            raise
-
-    for result in await asyncio.gather(*(worker() for _ in range(at_once)), return_exceptions=True):
-        if result:
-            raise result
-
-
-async def each_apart(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Like `each`, but one item's failure does not keep the others from their turn."""
-    failures: list[RavennaError] = []
-
-    async def attempt(item: T) -> None:
-        try:
-            await work(item)
-        except RavennaError as error:
-            failures[:] = [error]
-
-    await each(items, attempt, at_once)
-    if failures:
-        raise failures[0]
 
 
 def in_batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

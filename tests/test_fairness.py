@@ -14,15 +14,11 @@ import grpc
 import pytest
 import trustme
 
-from ravenna.concurrency.fairness import (
-    FLOW,
-    Budget,
-    FairQueue,
-    FairSemaphore,
-    Flow,
-    Reservation,
-    TokenBucket,
-)
+from ravenna.concurrency.budget import Budget, Reservation
+from ravenna.concurrency.fair_queue import FairQueue
+from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.semaphore import FairSemaphore
+from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import Unavailable
 from ravenna.limits import Limits
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey

@@ -5,12 +5,12 @@ import copy
 
 import pytest
 
+from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import DataLoss, FailedPrecondition, OutcomeUnknown, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import StateUpdate, Status, until_definite
-from ravenna.runtime import SharedCheck
 from tests.support.memory import MemoryBlobs, MemoryLog, Pause, settled
 from tests.support.site import NAME, Site
 

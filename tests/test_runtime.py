@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from ravenna.concurrency.fan_out import each_apart
 from ravenna.errors import Unavailable
-from ravenna.runtime import Runtime, each_apart
+from ravenna.runtime import Runtime
 from tests.support.memory import InlineThreads, settled
 
 

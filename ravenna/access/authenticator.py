@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from ravenna.access import tokens
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
 from ravenna.access.tokens import CHANGES, TOKENS
+from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import Unauthenticated, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.keys import KeyReader
-from ravenna.runtime import Runtime, SharedCheck
+from ravenna.runtime import Runtime
 
 _INVALID = "the token is not valid: it is wrong, revoked or expired"
 

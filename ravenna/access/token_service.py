@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ravenna.access import rights, tokens
 from ravenna.access.caller import Caller
 from ravenna.access.tokens import CHANGES, FETCHED, TOKENS
-from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
@@ -18,7 +19,7 @@ from ravenna.refcas import names
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.keys import pages
 from ravenna.refcas.logstore import KEYS_MAX, Swap
-from ravenna.runtime import Runtime, each, in_batches
+from ravenna.runtime import Runtime, in_batches
 
 log = logging.getLogger(__name__)
 

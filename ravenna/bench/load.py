@@ -19,8 +19,8 @@ from ravenna.bench.agents import Agent, Claims, Orders
 from ravenna.bench.connection import FAULTS
 from ravenna.bench.figures import Tally
 from ravenna.bench.spool import Spool
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import Unavailable
-from ravenna.runtime import each
 
 _OPERATION_SECONDS = 120
 _RENEW_TIMEOUT_SECONDS = 1.0  # A timer for each operation would be a large part of its cost.

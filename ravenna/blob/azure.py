@@ -19,9 +19,10 @@ from azure.storage.blob.aio import ContainerClient
 from ravenna.blob.cloud import PIECE_BYTES, PIECES_AT_ONCE, WRITE, WRITE_ID, CloudStore, Page, Read
 from ravenna.blob.faults import Fault, Missing, answered, unanswered
 from ravenna.blob.store import BlobInfo
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import InvalidArgument
 from ravenna.limits import GIB
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 # A write is never split: the blocks of racing writers would mix.
 _OPTIONS: dict[str, Any] = {"retry_total": 0, "max_single_put_size": 4 * GIB}

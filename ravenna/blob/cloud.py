@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 
 from ravenna.blob.faults import ConditionFailed, Fault, Missing, PastTheEnd
 from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import Unavailable
 from ravenna.limits import MIB
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 

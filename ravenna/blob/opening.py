@@ -9,8 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from ravenna.blob.folder import FolderStore
 from ravenna.blob.store import BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 _CLOUD_URL = re.compile(r"(az|s3)://([a-z0-9][\w.-]*)((?:/[\w-][\w.=-]*)*)/?", re.ASCII | re.IGNORECASE)
 _RACERS = 8

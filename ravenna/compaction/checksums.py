@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ravenna.compaction.target import MaintainedRepository
+from ravenna.concurrency.fan_out import each
 from ravenna.git.hashes import FORMATS
 from ravenna.packs import local
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
-from ravenna.runtime import each
 
 
 async def erase_git_checksums(target: MaintainedRepository, kept: Sequence[LocalPack]) -> None:

@@ -27,13 +27,13 @@ from ravenna.compaction import mark
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.pointers import ListedPointers, named_in
 from ravenna.compaction.target import MaintainedRepository
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import Aborted
 from ravenna.packs.lfs import LfsBlob, LfsObjects
 from ravenna.packs.lfs_records import LfsRecord, OrphanLists
 from ravenna.packs.local import LocalPack
 from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
 from ravenna.proto import records_pb2 as pb
-from ravenna.runtime import each
 
 
 async def list_orphans(

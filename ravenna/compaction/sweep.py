@@ -9,6 +9,7 @@ from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.target import MaintainedRepository
+from ravenna.concurrency.fan_out import each
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs import LFS
@@ -18,7 +19,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
 from ravenna.refcas.interface import Archived
 from ravenna.refcas.state import State, pack_epoch
-from ravenna.runtime import each, in_batches
+from ravenna.runtime import in_batches
 
 _NAME = re.compile(r".*/(\d+-[0-9a-f]+)(?:\.pack)?")
 _RESPONSE = re.compile(r".*/(\d+)-[0-9a-f]+(?:\.[0-9a-f]+)?")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ravenna.concurrency.child_process import READ_BYTES, child_process
-from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
 from ravenna.layout import foreign_env
 from ravenna.limits import Limits

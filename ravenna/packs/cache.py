@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import disk_errors
 from ravenna.packs.descriptors import OpenFile
 from ravenna.packs.local import PACK, LocalPack
 from ravenna.packs.stored import PARTS, NewPack, PackStore, Piece, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 

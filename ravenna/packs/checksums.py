@@ -15,11 +15,11 @@ import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
 from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
 from ravenna.proto import records_pb2 as pb
@@ -103,7 +103,7 @@ class ChecksumCache:
     def __init__(self, runtime: Runtime) -> None:
         limits = runtime.limits
         self._runtime = runtime
-        self._memory = LruCache(limits.checksums.checksum_memory_bytes_max)
+        self._memory: LruCache[Any, Any] = LruCache.of_bytes(limits.checksums.checksum_memory_bytes_max)
         self._slots = FairSemaphore(
             limits.checksums.checksum_jobs_max, limits.node.slot_wait_seconds, "checks of large files"
         )

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
 
 from ravenna.concurrency.child_process import child_process
-from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
 from ravenna.git.process import python_command
 from ravenna.limits import Limits

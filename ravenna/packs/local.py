@@ -4,7 +4,7 @@ import mmap
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss
@@ -93,7 +93,9 @@ class PackSet:
         self._packs = packs
         self._format = format
         self._files = ExitStack()
-        self._recent = LruCache(_RECENT_BYTES_MAX)  # contents, since chains share their bases
+        self._recent: LruCache[Any, Any] = LruCache.of_bytes(
+            _RECENT_BYTES_MAX
+        )  # contents, since chains share their bases
         self._parts: dict[tuple[str, str, str], Buffer] = {}
         self._indexes: dict[tuple[str, str], PackIndex] = {}
 

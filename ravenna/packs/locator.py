@@ -126,7 +126,7 @@ class Locator:
         format, pack, ranges = self.format, listed.pack, self.ranges
         listed.copied += 1
         size_bytes = Layout.size_bytes(pack.objects, format)
-        if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_bytes_max:
+        if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_weight_max:
             return
         listed.copied = 0
 

@@ -5,9 +5,10 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
 from ravenna.git.packindex import Layout, Section
 from ravenna.limits import KIB, MIB
@@ -76,9 +77,9 @@ class RangeReader:
         limits = runtime.limits
         self.cache = cache
         self.runtime = runtime
-        self.memory = LruCache(limits.objects.read_memory_bytes_max)
-        self.waypoints = LruCache(limits.objects.waypoint_memory_bytes_max)
-        self.sections = LruCache(limits.objects.index_memory_bytes_max)
+        self.memory: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.read_memory_bytes_max)
+        self.waypoints: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
+        self.sections: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.index_memory_bytes_max)
         self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store
         self._slots = FairSemaphore(

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from typing import NamedTuple, TypeVar
 
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries, uncompressed
 from ravenna.git.entries import REF_DELTA, BadEntry
@@ -19,7 +20,6 @@ from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
 from ravenna.packs.stored import DamagedPack, following_manifest
 from ravenna.proto import records_pb2 as pb
-from ravenna.runtime import each
 
 T = TypeVar("T")
 

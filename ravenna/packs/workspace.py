@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import disk_errors
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import PARTS, PackStore, piece
 from ravenna.packs.views import write_view
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 
 class ProgressCallback(Protocol):

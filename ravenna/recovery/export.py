@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ravenna.blob import BlobStore
 from ravenna.blob.folder import sync_folder
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import AlreadyExists, DataLoss, FailedPrecondition, NotFound, Unavailable
 from ravenna.git import bare
 from ravenna.git.lfs import Pointer
@@ -22,7 +23,7 @@ from ravenna.recovery.archived import archived_state
 from ravenna.refcas import installation
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 _AT_ONCE = 8
 

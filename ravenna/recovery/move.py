@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.blob import BlobInfo, BlobMissing, BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, FailedPrecondition, disk_errors
 from ravenna.packs.helper import Helpers
 from ravenna.packs.workspace import ProgressCallback, quietly
@@ -15,7 +16,7 @@ from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore, scan_all
 from ravenna.refcas.service import RefCasService
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 _AT_ONCE = 8
 

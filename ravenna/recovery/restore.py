@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
@@ -14,7 +15,7 @@ from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.names import FORMER
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 VERSIONS_SKIPPED = 10**9
 

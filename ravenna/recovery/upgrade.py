@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ravenna.access import Caller, tokens
 from ravenna.blob import BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, FailedPrecondition
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
@@ -20,7 +21,7 @@ from ravenna.refcas.archive import SEGMENTS, Archive
 from ravenna.refcas.catalog import NAMES
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import LogStore, Swap, scan_all
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import asyncio
 import math
 from collections.abc import Callable
 
+from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
-from ravenna.runtime import SharedCheck
 
 
 class Follower:

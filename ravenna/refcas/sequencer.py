@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
+from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import rules
@@ -16,7 +17,7 @@ from ravenna.refcas.interface import StateUpdate, Status, Verdict
 from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, SharedCheck, settle
+from ravenna.runtime import Runtime, settle
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ravenna.blob import BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog, installation, rules, schedule
@@ -15,7 +16,7 @@ from ravenna.refcas.journal import Journal
 from ravenna.refcas.logstore import Appended, LogStore, Swap
 from ravenna.refcas.sequencer import Sequencer, failure_verdict
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.git.process import Git
 from ravenna.packs import compiled
 from ravenna.packs.bases import BaseCache

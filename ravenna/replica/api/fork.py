@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import Aborted, DataLoss, NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, GitFailed
@@ -30,7 +31,7 @@ from ravenna.refcas.state import Ref, State
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.commit import schedule_sweep_of_creation
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 _COPIES_AT_ONCE = 4
 

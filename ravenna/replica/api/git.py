@@ -3,7 +3,7 @@
 from functools import partial
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Flow
+from ravenna.concurrency.flow import Flow
 from ravenna.git.refnames import published
 from ravenna.replica.api.push import PushHandler
 from ravenna.replica.fetch import advertisement

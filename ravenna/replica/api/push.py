@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from msgspec.structs import replace
 
 from ravenna.access import Caller, rights
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 
 from ravenna.access import Caller, old_names, rights
-from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
+from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import (
     AlreadyExists,
     FailedPrecondition,

@@ -1,7 +1,7 @@
 """The internal Screening service, with which a frontend asks what its caller may see."""
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Flow
+from ravenna.concurrency.flow import Flow
 from ravenna.errors import FailedPrecondition
 from ravenna.git.lfs import Pointer
 from ravenna.proto import internal_pb2 as wire

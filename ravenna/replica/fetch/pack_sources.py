@@ -4,7 +4,8 @@ import logging
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 
-from ravenna.concurrency.fairness import Budget, FairSemaphore
+from ravenna.concurrency.budget import Budget
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import disk_errors
 from ravenna.git import upload
 from ravenna.git.entries import TooLarge

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from ravenna.concurrency.lru import LruCache
@@ -60,7 +60,9 @@ class PreparedViews:
         self._helpers = helpers
         self._runtime = runtime
         self._views: OrderedDict[PreparedView, None] = OrderedDict()
-        self.futile = LruCache(_FUTILE_BYTES)  # the kinds of clone for which a view proved useless
+        self.futile: LruCache[Any, Any] = LruCache.of_bytes(
+            _FUTILE_BYTES
+        )  # the kinds of clone for which a view proved useless
         self._locks: WeakValueDictionary[CloneKind, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
@@ -183,7 +185,7 @@ class PreparedViews:
         self.drop_all()
 
     def drop_all(self) -> None:
-        self.futile = LruCache(_FUTILE_BYTES)
+        self.futile = LruCache.of_bytes(_FUTILE_BYTES)
         for view in list(self._views):
             self.drop(view)
 

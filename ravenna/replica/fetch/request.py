@@ -8,7 +8,7 @@ from contextlib import aclosing
 from functools import lru_cache, partial
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import DataLoss, InvalidArgument, LimitExceeded, RavennaError
 from ravenna.git import pktline, upload
 from ravenna.git.entries import TooLarge

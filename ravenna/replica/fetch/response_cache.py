@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, presentable
@@ -63,7 +63,7 @@ class ResponseCache:
     checked before its first use by this process, and is then trusted while its stamp is the same."""
 
     def __init__(self, cache: PackCache, admission: Admission, runtime: Runtime) -> None:
-        self.in_memory = LruCache(runtime.limits.fetch.quick_memory_bytes_max)
+        self.in_memory: LruCache[Any, Any] = LruCache.of_bytes(runtime.limits.fetch.quick_memory_bytes_max)
         self._folder = f"{cache.folder}/responses"
         self._cache = cache
         self._admission = admission
@@ -246,7 +246,8 @@ class ResponseCache:
 
     async def _file(self, job: ResponseJob, making: _Making) -> None:
         (repository_id, cache_epoch, digest), spool = job.key, making.spool
-        path = f"{self._folder}/{repository_id}-{cache_epoch.epoch}{'c' * cache_epoch.condemning}-{digest}-{spool.crc32:08x}"
+        epoch = f"{cache_epoch.epoch}c" if cache_epoch.condemning else cache_epoch.epoch
+        path = f"{self._folder}/{repository_id}-{epoch}-{digest}-{spool.crc32:08x}"
 
         def move() -> Stamp | None:
             assert spool.path

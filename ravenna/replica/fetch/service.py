@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Budget, FairSemaphore
+from ravenna.concurrency.budget import Budget
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ravenna.blob import BlobInfo, BlobMissing
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError, disk_errors
 from ravenna.limits import MIB
 from ravenna.packs.cache import PackCache
@@ -19,7 +20,7 @@ from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import pack_name
 from ravenna.replica.fetch.response_cache import CachedResponse, ResponseKey
 from ravenna.replica.fetch.spool import ResponseSpool
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import DataLoss, RavennaError
 from ravenna.git import entries
 from ravenna.git.blocks import BlockChecksums

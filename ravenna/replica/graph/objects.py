@@ -1,7 +1,7 @@
 """The commits and trees that one job reads, and the objects that it makes before any is stored."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
@@ -49,7 +49,7 @@ class ObjectGraph:
         self.made_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}
         self._runtime = runtime
-        self._parsed = LruCache(_PARSED_BYTES_MAX)
+        self._parsed: LruCache[Any, Any] = LruCache.of_bytes(_PARSED_BYTES_MAX)
         self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
 
     def add_pushed(self, objects: Mapping[bytes, Base], pack_entries: Mapping[bytes, bytes]) -> None:
@@ -115,7 +115,7 @@ class ObjectGraph:
 
     def _remember(self, oid: bytes, tree: Tree, content_bytes: int) -> None:
         size_bytes = _PARSED_GROWTH * content_bytes
-        if size_bytes <= self._parsed.item_bytes_max:
+        if size_bytes <= self._parsed.item_weight_max:
             self._parsed.put(oid, tree, size_bytes)
         else:
             self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}

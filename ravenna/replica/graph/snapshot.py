@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import FairSemaphore, Flow
+from ravenna.concurrency.flow import Flow
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, KIND_NAMES, SHA1, TAG, TREE, describe
@@ -157,7 +158,7 @@ class Snapshots:
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
-        self._past_states = LruCache(limits.api.past_states_bytes_max)
+        self._past_states: LruCache[Any, Any] = LruCache.of_bytes(limits.api.past_states_bytes_max)
         self.past_reads = FairSemaphore(
             limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
         )

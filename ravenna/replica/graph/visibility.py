@@ -8,11 +8,11 @@ outsider, a hidden object must look like one that was never stored.
 """
 
 from collections.abc import Collection, Container, Mapping, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.git import refnames
 from ravenna.git.lfs import Pointer, pointer_blob_ids
 from ravenna.git.process import Git
@@ -77,7 +77,9 @@ class VisibilityPolicy:
         self._refcas = refcas
         self._git = git
         self._runtime = runtime
-        self._indexes = LruCache(limits.reachability.reach_memory_bytes_max, items_min=2)  # by repository id
+        self._indexes: LruCache[Any, Any] = LruCache.of_bytes(
+            limits.reachability.reach_memory_bytes_max, items_min=2
+        )  # by repository id
         self._listings = FairSemaphore(
             limits.reachability.reach_listings_max, limits.node.slot_wait_seconds, "reads by id"
         )

@@ -1,6 +1,7 @@
 """Compare versions of one file, to tell whether a change to it is still there."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.git.hashes import TREE
@@ -25,7 +26,7 @@ class Contents:
     def __init__(self, objects: ObjectGraph, native: GitMerger) -> None:
         self._objects = objects
         self._native = native
-        self._split = LruCache(_SPLIT_BYTES_MAX)
+        self._split: LruCache[Any, Any] = LruCache.of_bytes(_SPLIT_BYTES_MAX)
 
     async def version(self, commit: bytes, path: Path) -> TreeEntry | None:
         meter = self._objects.reader.meter

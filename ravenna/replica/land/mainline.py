@@ -4,6 +4,7 @@ far the branch has moved since its author last fetched."""
 import heapq
 from bisect import insort
 from collections.abc import Callable
+from typing import Any
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.git.commits import Hints
@@ -30,7 +31,7 @@ class Mainline:
     def __init__(self, limits: Limits) -> None:
         self._commits_max = limits.landing.mainline_commits_max
         # These hold facts about commits, and not about the tip, so they outlive a reset.
-        self._changes = LruCache(_CHANGES_BYTES_MAX)
+        self._changes: LruCache[Any, Any] = LruCache.of_bytes(_CHANGES_BYTES_MAX)
         self.earlier_work = EarlierWorkCache(limits.landing.earlier_changes_max)
         self.reset()
 

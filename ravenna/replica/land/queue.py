@@ -6,7 +6,8 @@ import logging
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 
-from ravenna.concurrency.fairness import FLOW, FairQueue, Flow
+from ravenna.concurrency.fair_queue import FairQueue
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache

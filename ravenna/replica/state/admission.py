@@ -12,7 +12,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
-from ravenna.concurrency.fairness import FLOW, Budget, FairQueue, Flow, Reservation
+from ravenna.concurrency.budget import Budget, Reservation
+from ravenna.concurrency.fair_queue import FairQueue
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.limits import Limits
 
 _LIGHT = 8  # A flow is light if the average one has this many times its requests.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ravenna.access import Caller, old_names, rights
+from ravenna.concurrency.fan_out import each_apart
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import ObjectFormat
 from ravenna.packs.cache import PackCache
@@ -14,7 +15,7 @@ from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.state.repository import CacheEpoch, Repository
-from ravenna.runtime import Runtime, each_apart
+from ravenna.runtime import Runtime
 
 _FOLLOWED_AT_ONCE = 32
 

@@ -11,7 +11,8 @@ from itertools import chain
 
 from msgspec import Struct
 
-from ravenna.concurrency.fairness import FLOW, FairQueue
+from ravenna.concurrency.fair_queue import FairQueue
+from ravenna.concurrency.flow import FLOW
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import FORMATS
 from ravenna.limits import MIB

@@ -10,13 +10,14 @@ An erasure fences the writes that were checked before it, so the verdict holds w
 from collections.abc import Collection
 
 from ravenna.blob import BlobStore
+from ravenna.concurrency.fan_out import each
 from ravenna.errors import InvalidArgument
 from ravenna.git.hashes import BLOB
 from ravenna.git.lfs import ALLOW_MISSING_LFS, parse_pointer
 from ravenna.packs.lfs import LfsObjects
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import WriteRequest
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 
 _LOOKUPS_AT_ONCE = 16
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ravenna.concurrency.fairness import Budget, Reservation
+from ravenna.concurrency.budget import Budget, Reservation
 from ravenna.errors import InvalidArgument
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest, parse_usual_push

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import TokenBucket
+from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import LimitExceeded, Throttled
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text

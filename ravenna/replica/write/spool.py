@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import LimitExceeded, disk_errors
 from ravenna.git.unpack import object_count
 from ravenna.limits import MIB, size_text

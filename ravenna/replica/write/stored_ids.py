@@ -14,6 +14,8 @@ from contextlib import suppress
 
 from rbloom import Bloom
 
+from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import Unavailable
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
@@ -23,7 +25,7 @@ from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.stored import DamagedPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
-from ravenna.runtime import Runtime, SharedCheck, each
+from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import Budget, Flow, Reservation
+from ravenna.concurrency.budget import Budget, Reservation
+from ravenna.concurrency.flow import Flow
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.git import pktline, receive
 from ravenna.git.refnames import LANDING

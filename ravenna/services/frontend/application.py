@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
-from ravenna.concurrency.fairness import FLOW, Flow
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, presentable
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime

@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -37,7 +38,7 @@ class Encoder:
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self._texts = LruCache(_SHARED_BYTES_MAX)
+        self._texts: LruCache[Any, Any] = LruCache.of_bytes(_SHARED_BYTES_MAX)
 
     async def encode(self, message: Message, content_type: bytes) -> bytes:
         if content_type == _PROTO:

@@ -12,12 +12,15 @@ from ravenna import urls
 from ravenna.access import Caller, rights
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.rights import Permission
-from ravenna.concurrency.fairness import Budget, Flow, Reservation, TokenBucket
+from ravenna.concurrency.budget import Budget, Reservation
+from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.flow import Flow
+from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
 from ravenna.limits import KIB, size_text
 from ravenna.proto.api_pb2 import CreateTokensRequest
 from ravenna.refcas.catalog import check_name
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 from ravenna.services.cluster.usage import UsageMeter
 from ravenna.services.frontend.request_ids import RequestIds
 

@@ -11,8 +11,10 @@ from urllib.parse import parse_qs
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
+from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import (
     AlreadyExists,
     InvalidArgument,
@@ -29,7 +31,7 @@ from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.refcas import names
 from ravenna.refcas.interface import RefCas
-from ravenna.runtime import Runtime, each
+from ravenna.runtime import Runtime
 from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.downloads import Validators, respond_file
 from ravenna.services.frontend.gate import RequestContext
@@ -105,7 +107,7 @@ class Lfs:
             limits.lfs.lfs_downloads_max, limits.node.slot_wait_seconds, "downloads"
         )
         self._checksums = ChecksumCache(runtime)
-        self._usage = LruCache(1 * MIB)  # of the repositories that have a quota
+        self._usage: LruCache[Any, Any] = LruCache.of_bytes(1 * MIB)  # of the repositories that have a quota
 
     async def serve(self, exchange: Exchange, visit: RequestContext, path: re.Match[bytes]) -> None:
         name, rest = path[1].decode(errors="replace"), path[2].decode("latin-1")

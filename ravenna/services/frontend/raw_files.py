@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
-from ravenna.concurrency.fairness import FLOW, Flow
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import InvalidArgument, NotFound
 from ravenna.git import manifest
 from ravenna.git.lfs import Pointer

@@ -14,7 +14,7 @@ from google.protobuf.json_format import ParseDict
 from ravenna import errors
 from ravenna.access import Caller
 from ravenna.concurrency.child_process import child_process
-from ravenna.concurrency.fairness import FairSemaphore
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
 from ravenna.git.process import python_command
 from ravenna.limits import MIB

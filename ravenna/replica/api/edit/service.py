@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from ravenna.access import Caller
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import Budget
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import (
     Aborted,
     FailedPrecondition,

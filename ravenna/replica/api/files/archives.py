@@ -93,7 +93,8 @@ class ArchiveBuilder:
         elif (
             size.longest_path_bytes > PATH_BYTES_MAX or size.path_bytes > limits.files.archive_path_bytes_max
         ):
-            limit = f"paths of {PATH_BYTES_MAX} bytes, and {size_text(limits.files.archive_path_bytes_max)} in all"
+            in_all = size_text(limits.files.archive_path_bytes_max)
+            limit = f"paths of {PATH_BYTES_MAX} bytes, and {in_all} in all"
         else:
             return
         raise LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")

@@ -3,7 +3,7 @@ what is there. A mirror's manifests add only times, and the sizes that a listing
 
 import asyncio
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import NotFound, show
@@ -38,7 +38,7 @@ def _records_of(tree: Tree, listed: bytes | None) -> dict[bytes, Record]:
 class Directories:
     """Each read has a budget of its own, since an archive reads far more than any one call may."""
 
-    def __init__(self, repository: Repository, memory: LruCache, runtime: Runtime) -> None:
+    def __init__(self, repository: Repository, memory: LruCache[Any, Any], runtime: Runtime) -> None:
         self.version = b""
         self.root: Record
         self.is_mirror = False
@@ -139,7 +139,7 @@ class Directories:
             records = await objects.heavy(512 * len(tree), _records_of, tree, listed)
             size_bytes = _RECORD_BYTES * len(records) + sum(map(len, records))
             self._memory.put(key, records, size_bytes)
-            self._last = {folder.oid: records} if size_bytes > self._memory.item_bytes_max else self._last
+            self._last = {folder.oid: records} if size_bytes > self._memory.item_weight_max else self._last
         return records
 
     def _objects(self) -> ObjectGraph:

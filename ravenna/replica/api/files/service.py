@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from ravenna.access import Caller
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import LimitExceeded, NotFound
 from ravenna.git import refnames
 from ravenna.git.archives import WRITERS
@@ -43,7 +44,9 @@ class FilesService:
         self._responses = responses
         self._blobs = blobs
         self._runtime = runtime
-        self._folders = LruCache(limits.files.folder_memory_bytes_max, items_min=2)
+        self._folders: LruCache[Any, Any] = LruCache.of_bytes(
+            limits.files.folder_memory_bytes_max, items_min=2
+        )
         self._archives = FairSemaphore(limits.files.archives_max, limits.node.slot_wait_seconds, "archives")
 
     async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:

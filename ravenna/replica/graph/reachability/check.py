@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Set
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.concurrency.shared_run import SharedRun
 from ravenna.errors import Unavailable
 from ravenna.git.entries import TooLarge
@@ -48,7 +48,7 @@ class Reachability:
         self,
         locator: Locator,
         views: Views,
-        reach_indexes: LruCache,
+        reach_indexes: LruCache[Any, Any],
         reach_listings: FairSemaphore,
         git: Git,
         runtime: Runtime,

@@ -8,10 +8,10 @@ tips reach.
 
 import asyncio
 from collections.abc import Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ravenna.concurrency.fairness import FairSemaphore
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.concurrency.shared_run import SharedRun
 from ravenna.git.process import Git, GitFailed
 from ravenna.packs.locator import Locator
@@ -38,7 +38,7 @@ class Retained:
         self,
         locator: Locator,
         views: Views,
-        reach_indexes: LruCache,
+        reach_indexes: LruCache[Any, Any],
         reach_listings: FairSemaphore,
         refcas: RefCas,
         git: Git,

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError, Unavailable
@@ -23,7 +24,9 @@ class Feed:
         self._changes: list[Change] = []
         self._stretches: deque[tuple[int, int, int]] = deque()  # the last version, count and bytes of each
         self._size_bytes = 0
-        self._steps = LruCache(_STEPS_BYTES_MAX)  # Subscribers that keep up ask for the same.
+        self._steps: LruCache[Any, Any] = LruCache.of_bytes(
+            _STEPS_BYTES_MAX
+        )  # Subscribers that keep up ask for the same.
         self._news = asyncio.Event()
 
     async def follow(self) -> None:
@@ -75,7 +78,7 @@ class Feed:
         self._changes += changes
         self._stretches.append((through, len(changes), size_bytes))
         self.through, self._size_bytes = through, self._size_bytes + size_bytes
-        self._steps = LruCache(_STEPS_BYTES_MAX)
+        self._steps = LruCache.of_bytes(_STEPS_BYTES_MAX)
         while len(self._stretches) > 1 and self._size_bytes > self._limits.events.feed_bytes_max:
             self.after, count, size_bytes = self._stretches.popleft()
             self._size_bytes -= size_bytes

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from typing import Any
 
 from ravenna.access import Caller
-from ravenna.concurrency.fairness import FLOW, FairSemaphore, Flow
+from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.git import refnames, refpatterns
 from ravenna.proto import events_pb2 as api
@@ -39,7 +41,7 @@ class EventsService:
         self._refcas = refcas
         self._runtime = runtime
         self._feeds: dict[str, tuple[Feed, asyncio.Task[None]]] = {}
-        self._backlog = LruCache(limits.events.backlog_bytes_max)
+        self._backlog: LruCache[Any, Any] = LruCache.of_bytes(limits.events.backlog_bytes_max)
         self._past_reads = FairSemaphore(
             limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
         )
@@ -205,5 +207,5 @@ class EventsService:
                 return found
             stretch = await feed.past.stretch(version)
         size_bytes = stretch.size_bytes + _CHANGE_BYTES * len(stretch.changes)
-        self._backlog.put((repository_id, version), stretch, min(size_bytes, self._backlog.item_bytes_max))
+        self._backlog.put((repository_id, version), stretch, min(size_bytes, self._backlog.item_weight_max))
         return version, stretch
