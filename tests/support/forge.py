@@ -2,11 +2,11 @@
 
 import base64
 import json
-import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support import forked
 from tests.support.server import ENV, RAVENNA, Work, run
 
 PASSWORD = "hunter2/secret"
@@ -139,9 +139,7 @@ class Mirror:
     def start(self, verb, *flags):
         path = self.folder / f"output{len(self._started)}"
         with path.open("wb") as output:
-            child = subprocess.Popen(
-                self._command(verb, flags), env=self._env(), stdout=output, stderr=output
-            )
+            child = forked.start(self._command(verb, flags), env=self._env(), stdout=output, stderr=output)
         child.output = path.read_text
         self._started.append(child)
         return child

@@ -6,7 +6,6 @@ import os
 import shutil
 import socket
 import struct
-import subprocess
 import sys
 import time
 import uuid
@@ -16,7 +15,7 @@ import grpc
 import psutil
 
 from ravenna.client import Client, TokenSpec
-from tests.support import packs
+from tests.support import forked, packs
 from tests.support.ports import free_port
 from tests.support.programs import BIN
 
@@ -33,8 +32,7 @@ ENV = {
 
 def run(*command, cwd=None, stdin=b"", env=None, check=True):
     """A `stdin` of None is /dev/null."""
-    source = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
-    done = subprocess.run(command, cwd=cwd, env={**ENV, **(env or {})}, capture_output=True, **source)
+    done = forked.run(command, cwd=cwd, env={**ENV, **(env or {})}, stdin=stdin)
     assert not (check and done.returncode), (command, done.stderr.decode(errors="replace"))
     return done
 
@@ -111,7 +109,7 @@ class Server:
         command += ["--listen", f"127.0.0.1:{self.port}", "--grpc-listen", self.address]
         command += ["--compactors", self._compactors, *self.flags]
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
-            self.process = subprocess.Popen(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=self.env)
+            self.process = forked.start(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=self.env)
         if wait:
             self.wait()
 
