@@ -98,7 +98,7 @@ def node(request):
 
 
 @pytest.fixture
-def snapshot(node, name):
+def repository(node, name):
     node.push(name, [(MAIN, None, BASE[0])], packs.pack(*BASE))
     revoked = node.new_token(name)
     assert node.request("GET", "/", headers=bearer(revoked)).status == 200  # The node now knows it.
@@ -108,13 +108,13 @@ def snapshot(node, name):
     return SimpleNamespace(node=node, name=name, tokens=tokens)
 
 
-def walk(snapshot, call, expected):
+def walk(repository, call, expected):
     """The admin goes last, and shows that the request is a good one."""
-    client = snapshot.node.client
-    before = client.get_repository(snapshot.name)
-    got = [call(token) for token in snapshot.tokens[:-1]]
-    assert client.get_repository(snapshot.name) == before
-    got.append(call(snapshot.tokens[-1]))
+    client = repository.node.client
+    before = client.get_repository(repository.name)
+    got = [call(token) for token in repository.tokens[:-1]]
+    assert client.get_repository(repository.name) == before
+    got.append(call(repository.tokens[-1]))
     assert dict(zip(KINDS, got, strict=True)) == dict(zip(KINDS, expected, strict=True))
 
 
@@ -161,51 +161,53 @@ def test_a_route_that_has_no_rule_is_the_admins_alone():
         rights.check_route(widest, rights.need_of("/ravenna.v1.Repositories/New"))
 
 
-def test_pages(snapshot):
+def test_pages(repository):
     for path, expected in {
         **PAGES,
-        f"/{snapshot.name}/events?from=99": WATCH,
-        f"/{snapshot.name}/raw/main/file": READ,
-        f"/{snapshot.name}/archive/main.zip": READ,
+        f"/{repository.name}/events?from=99": WATCH,
+        f"/{repository.name}/raw/main/file": READ,
+        f"/{repository.name}/archive/main.zip": READ,
         "/nothing": (401, 401, 401, 404, 404, 404, 404),
     }.items():
         walk(
-            snapshot, lambda t, at=path: outcome(snapshot.node.request("GET", at, None, bearer(t))), expected
+            repository,
+            lambda t, at=path: outcome(repository.node.request("GET", at, None, bearer(t))),
+            expected,
         )
 
 
 @pytest.mark.parametrize("route", GIT)
-def test_git(snapshot, route):
+def test_git(repository, route):
     expected, body = GIT[route]
 
     def call(token):
         headers = {**bearer(token), "Content-Type": f"application/x-{route}-request"}
         return outcome(
-            snapshot.node.request("POST" if body else "GET", f"/{snapshot.name}/{route}", body, headers)
+            repository.node.request("POST" if body else "GET", f"/{repository.name}/{route}", body, headers)
         )
 
-    walk(snapshot, call, expected)
+    walk(repository, call, expected)
 
 
 @pytest.mark.parametrize("protocol", ["json", "grpc"])
 @pytest.mark.parametrize("method", API)
-def test_api(snapshot, method, protocol):
+def test_api(repository, method, protocol):
     expected, fields = API[method]
-    path, body = f"/ravenna.v1.{method}", json.dumps(fields).replace("NAME", snapshot.name)
+    path, body = f"/ravenna.v1.{method}", json.dumps(fields).replace("NAME", repository.name)
     request = json_format.Parse(body, GetMessageClass(METHODS[method].input_type)()).SerializeToString()
 
     def call(token):
         if protocol == "grpc":
-            return over_grpc(snapshot.node, path, request, token)
+            return over_grpc(repository.node, path, request, token)
         headers = {**bearer(token), "Content-Type": "application/json"}
-        return outcome(snapshot.node.request("POST", path, body, headers))
+        return outcome(repository.node.request("POST", path, body, headers))
 
-    walk(snapshot, call, expected)
+    walk(repository, call, expected)
 
 
-def test_the_services_of_grpc_itself_and_of_other_nodes(snapshot):
+def test_the_services_of_grpc_itself_and_of_other_nodes(repository):
     def check(path, request, expected):
-        walk(snapshot, lambda token: over_grpc(snapshot.node, path, request, token), expected)
+        walk(repository, lambda token: over_grpc(repository.node, path, request, token), expected)
 
     check("/grpc.health.v1.Health/Check", b"", ANYONE)
     request = reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString()
@@ -214,7 +216,7 @@ def test_the_services_of_grpc_itself_and_of_other_nodes(snapshot):
     for service in internal_pb2.DESCRIPTOR.services_by_name.values():
         for method in service.methods:
             path = f"/{service.full_name}/{method.name}"
-            assert {over_grpc(snapshot.node, path, b"", t) for t in snapshot.tokens} <= {
+            assert {over_grpc(repository.node, path, b"", t) for t in repository.tokens} <= {
                 401,
                 "UNIMPLEMENTED",
             }, path

@@ -12,7 +12,7 @@ from tests.test_serve import refusal
 
 
 def others(server):
-    return [c for c in psutil.Process(server.process.pid).children() if "family_process" in c.cmdline()[-1]]
+    return [c for c in psutil.Process(server.process.pid).children() if "prefork_process" in c.cmdline()[-1]]
 
 
 def all_up(server, count):
