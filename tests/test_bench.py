@@ -13,8 +13,7 @@ from ravenna.bench import load, packs, verify
 from ravenna.bench.agents import Claims
 from ravenna.bench.figures import Tally
 from tests.support.forge import Forge
-from tests.support.server import RAVENNA, run, until
-from tests.test_workers import has_ended
+from tests.support.server import RAVENNA, has_ended, run, until
 
 BRIEFLY = ("--seconds", "0.3", "--clients", "2")
 

@@ -1,9 +1,7 @@
 """No route sends a wrong byte of a large file, whether the blob store or the cache is damaged."""
 
-import hashlib
 import http.client
 import os
-import random
 import shutil
 
 import pytest
@@ -14,7 +12,6 @@ from ravenna.client import RavennaError
 from ravenna.errors import DataLoss
 from ravenna.git import uncompressed
 from ravenna.git.blocks import BLOCK_BYTES, ChecksumBuilder
-from ravenna.git.lfs import Pointer
 from ravenna.limits import MIB
 from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
 from ravenna.packs.lfs import LfsObjects
@@ -23,35 +20,18 @@ from ravenna.refcas import installation
 from ravenna.runtime import Runtime
 from tests.support import packs
 from tests.support.garbage import BASE, MAIN, A, gc
+from tests.support.large_file import CONTENT, DAMAGED_AT, HEADER, POINTER, SIZE, flip, flipped
 from tests.support.memory import InlineThreads
 from tests.support.server import until
 from tests.support.site import CALLER, NAME, collect
 
-CONTENT = random.Random(1).randbytes(9 * MIB)
-SIZE = len(CONTENT)
-DAMAGED_AT = 5 * MIB
 AROUND_DAMAGE = range(DAMAGED_AT - 100_000, DAMAGED_AT + 100_000)
 SNAPSHOT = packs.snapshot(CONTENT)
 BLOB = SNAPSHOT[2]
-HEADER = packs.header(packs.TYPES["blob"], SIZE)
 ENTRIES = {
     "uncompressed": HEADER + b"".join(uncompressed.encode([CONTENT], SIZE)),
     "compressed": packs.whole(BLOB),
 }
-POINTER = Pointer(hashlib.sha256(CONTENT).hexdigest(), SIZE)
-
-
-def flipped(data, at, bit=1):
-    return data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :]
-
-
-def flip(path, at, bit=1):
-    """As a disk does it, with no change to the file's time."""
-    before = path.stat()
-    path.chmod(0o644)
-    with path.open("r+b") as file:
-        os.pwrite(file.fileno(), flipped(os.pread(file.fileno(), 1, at), 0, bit), at)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 async def pieces_of(data, size_bytes=MIB):

@@ -20,10 +20,9 @@ from ravenna.services.cluster import frames
 from ravenna.services.node.stores import open_log
 from tests.support import packs
 from tests.support.cluster import ALL, Cluster
+from tests.support.etcd import fill
 from tests.support.memory import InlineThreads
-from tests.support.server import Work, run, until
-from tests.test_etcd import fill
-from tests.test_serve import refusal
+from tests.support.server import Work, refusal, run, until
 
 MAIN = b"refs/heads/main"
 HASTY = {"etcd_seconds": 1, "blob_seconds": 1, "commit_seconds": 3, "route_wait_seconds": 1}

@@ -28,8 +28,9 @@ from tests.support.garbage import (
     oids,
     start,
 )
-from tests.support.memory import Intercepted, settled
+from tests.support.memory import settled
 from tests.support.packs import commit, snapshot
+from tests.support.races import pause_at_commit
 from tests.support.site import CALLER, NAME
 
 
@@ -74,22 +75,6 @@ async def test_the_horizon_never_moves_back(site):
     horizon = (await site.state()).header.horizon_version
     await gc(site, retain=100 * DAY)
     assert (await site.state()).header.horizon_version == horizon
-
-
-def pause_at_commit(refcas, change, when):
-    """Pause around the Commit of one kind of transaction."""
-    reached, released = asyncio.Event(), asyncio.Event()
-
-    class Pausing(Intercepted):
-        async def commit(self, repository_id, its):
-            paused = its.transactions[0].WhichOneof("change") == change and not reached.is_set()
-            verdict = await refcas.commit(repository_id, its) if when == "after" or not paused else None
-            if paused:
-                reached.set()
-                await released.wait()
-            return verdict or await refcas.commit(repository_id, its)
-
-    return Pausing(refcas), reached, released
 
 
 async def paused_collection(site, change, when):

@@ -11,11 +11,11 @@ from ravenna.packs.reader import ObjectReader
 from ravenna.refcas import installation
 from ravenna.replica.write.stored_ids import IdFilter
 from tests.support import packs
+from tests.support.checkers import PLACES
 from tests.support.garbage import gc, merge_all
 from tests.support.packs import blob, commit, ref_delta, snapshot, tree
+from tests.support.races import coalesced
 from tests.support.site import CALLER, NAME, Site
-from tests.test_push_races import coalesced
-from tests.test_thin_pushes import PLACES
 
 MAIN, A, B = (b"refs/heads/" + name for name in (b"main", b"a", b"b"))
 PADDING = b"a line that makes the file worth a delta\n" * 5

@@ -14,9 +14,8 @@ from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TREE
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
-from tests import test_bad_packs as bad_packs
 from tests.fuzz.checkers import SEEDS, build
-from tests.support import packs
+from tests.support import bad_packs, packs
 from tests.support.checkers import CHECKER_ENV, with_each_checker
 from tests.support.differential import Case, compare, load_copy
 from tests.support.packs import blob, commit, copy, tree, varint

@@ -16,7 +16,7 @@ from ravenna.packs.ranges import ListedPack
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
 from tests.support.packs import Obj, delta, ofs_delta, ref_delta, whole
-from tests.test_quick_searches import TREES, encode
+from tests.support.trees import TREES, encode
 
 pytestmark = pytest.mark.skipif(not compiled_reads.rebuild, reason="the extension is not built")
 

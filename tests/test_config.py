@@ -11,8 +11,7 @@ from ravenna.cli.config import Config
 from ravenna.errors import InvalidArgument
 from ravenna.services.cluster.address import Address
 from ravenna.services.node.serve import warnings
-from tests.support.server import ROOT
-from tests.test_serve import refusal
+from tests.support.server import ROOT, refusal
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.logstore import Appended, Head, Swap
 from ravenna.runtime import Runtime
-from tests.support.etcd import EtcdCluster
+from tests.support.etcd import EtcdCluster, fill
 from tests.support.memory import InlineThreads, Intercepted
 from tests.support.ports import free_port
 from tests.support.server import until
@@ -346,17 +346,6 @@ async def test_history_is_compacted_once_it_is_old(start_etcd, connect):
     with pytest.raises(AssertionError, match="has been compacted"):
         ask(cluster, "kv/range", key="AA==", revision=2)
     assert await keeping.read("a", 0, 9) == [b"r", b"r"]
-
-
-async def fill(log):
-    """With history alone."""
-    with pytest.raises(OutcomeUnknown, match=r"it is full.*try again"):
-        for _ in range(10_000):
-            head = await log.head("a")
-            await log.append("a", head.version, head.version + 1, bytes(MIB // 8))
-            await log.trim("a", head, head.version + 1, b"")
-    with pytest.raises(Unavailable, match=r"it is full.*try again"):
-        await log.append("b", 0, 1, b"refused")
 
 
 async def test_a_full_etcd_recovers(start_etcd, connect):

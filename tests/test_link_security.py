@@ -24,9 +24,8 @@ from ravenna.services.cluster.tunnel import Tunnel
 from tests.support.memory import InlineThreads, MemoryBlobs
 from tests.support.network import Network
 from tests.support.ports import free_port
-from tests.support.server import Work, until
+from tests.support.server import Work, refusal, until
 from tests.support.site import CALLER
-from tests.test_serve import refusal
 
 OURS = derive_identity("installation", "secret", b"salt")
 CALL = wire.Frame(

@@ -1,7 +1,6 @@
 """Workers, `ravenna compact`, `gc` and `fsck`, with a real server and stock git."""
 
 import http.client
-import itertools
 import json
 import os
 import random
@@ -16,12 +15,11 @@ import pytest
 from ravenna.cli.common import duration, size
 from ravenna.proto import api_pb2 as api
 from tests.support import packs
-from tests.support.server import Work, run, until
+from tests.support.server import Work, clone_through_git, run, until
 
 MAIN = b"refs/heads/main"
 EAGER = {"segment_packs": 3, "segment_age_seconds": 0.2, "archive_interval_seconds": 0.2, "lease_seconds": 1}
 EAGER |= {"sweep_grace_seconds": 0, "work_retry_seconds": 0.2, "follow_seconds": 0.1}
-_DATES = itertools.count(10**9)
 
 
 def push_some(server, name, count, branch=MAIN):
@@ -31,12 +29,6 @@ def push_some(server, name, count, branch=MAIN):
         assert server.push(name, [(branch, tip, new[0])], packs.pack(*new))[1] == {branch: "ok"}
         tip = new[0]
     return tip
-
-
-def clone_through_git(server, name, folder):
-    """A whole clone, by a request that is left to C git and is in no cache."""
-    since = next(_DATES)
-    return Work.clone(server.url(name), folder / str(since), f"--shallow-since=@{since} +0000")
 
 
 def test_workers_merge_and_sweep_by_themselves_and_the_cache_follows(start_server, name, tmp_path):

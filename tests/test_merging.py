@@ -31,7 +31,7 @@ from tests.support.garbage import (
 )
 from tests.support.memory import Intercepted
 from tests.support.packs import commit, snapshot
-from tests.test_unpack import blob_packs, git_index, rewritten, unpack
+from tests.support.unpacking import blob_packs, git_index, rewritten, unpack
 
 
 @pytest.fixture

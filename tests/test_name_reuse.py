@@ -14,7 +14,7 @@ from tests.support import packs
 from tests.support.packs import pkt, snapshot
 from tests.support.server import RAVENNA, bearer, new_name, run, until
 from tests.support.site import CALLER, NAME
-from tests.test_tokens import Node
+from tests.support.tokens import Node
 
 MAIN, OWN = b"refs/heads/main", b"refs/heads/own"
 BASE = snapshot(b"base")

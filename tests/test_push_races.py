@@ -13,10 +13,10 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
 from tests.support.checkers import with_each_checker
-from tests.support.memory import settled
 from tests.support.packs import commit, ref_delta, snapshot
+from tests.support.races import coalesced
 from tests.support.site import CALLER, NAME, Site
-from tests.test_unpack import git_index
+from tests.support.unpacking import git_index
 
 MAIN, A, B, C = (b"refs/heads/" + name for name in (b"main", b"a", b"b", b"c"))
 BASE = snapshot(b"the start of every version")
@@ -27,18 +27,6 @@ async def site(site):
     assert await site.push([(MAIN, None, BASE[0])], *BASE) == {MAIN: "ok"}
     await site.runtime.tasks.wait()
     return site
-
-
-async def coalesced(site, *pushes):
-    """Make the pushes arrive while another's upload is in flight."""
-    blocker = snapshot(b"blocker")
-    with site.blobs.pause_once("before upload") as pause:
-        first = asyncio.create_task(site.push([(b"refs/heads/blocker", None, blocker[0])], *blocker))
-        await pause.reached()
-        tasks = [asyncio.create_task(site.push(*push)) for push in pushes]
-        await settled()
-    await first
-    return await asyncio.gather(*tasks)
 
 
 @with_each_checker

@@ -7,19 +7,7 @@ from ravenna.git import packindex
 from ravenna.git.content import tree_links, without_shared_ends
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.replica.fetch.covered import Covered
-
-# With few different bytes, ids look like parts of entries, and like each other.
-OIDS = st.lists(st.sampled_from([b"\0", b"a", b"100644 a\0", b"a" * 19]), min_size=20, max_size=20).map(
-    lambda pieces: b"".join(pieces)[:20]
-)
-HEADS = st.sampled_from(
-    [b"100644 a", b"100644 aa", b"100644 b", b"40000 c", b"160000 d", b"100644 e100644 f"]
-)
-TREES = st.dictionaries(HEADS, OIDS)
-
-
-def encode(entries):
-    return b"".join(b"%s\0%s" % entry for entry in sorted(entries.items(), key=lambda e: e[0].split()[1]))
+from tests.support.trees import HEADS, OIDS, TREES, encode
 
 
 @given(TREES, TREES, st.sets(HEADS))

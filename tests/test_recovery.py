@@ -12,8 +12,7 @@ import pytest
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.node.offline import run_move
 from tests.support.cluster import ALL, Cluster
-from tests.support.server import ENV, RAVENNA, Work, run, until
-from tests.test_serve import refusal
+from tests.support.server import ENV, RAVENNA, Work, refusal, run, until
 
 MAIN = b"refs/heads/main"
 

@@ -7,14 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import RAVENNA, Work, new_home, run, until
-
-
-def refusal(data, *flags, env=None):
-    """The one line with which a server refuses to start."""
-    done = run(*RAVENNA, "serve", "--data", data, "--listen", "127.0.0.1:0", *flags, env=env, check=False)
-    assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1), done.stderr
-    return done.stderr.decode()
+from tests.support.server import Work, new_home, refusal, run, until
 
 
 def test_the_printed_lines_push_and_clone_and_nothing_printed_holds_the_token(start_server, work, tmp_path):

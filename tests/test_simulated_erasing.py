@@ -8,9 +8,9 @@ from ravenna.compaction import lfs
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.packs.lfs import LfsObjects
 from tests.simulation.erasing import ErasingWorld
+from tests.simulation.mutation import edit_source
 from tests.simulation.truth import Broken
 from tests.simulation.world import simulate
-from tests.test_simulation import edit_source
 
 # As in test_simulation.py: a function, the edits that remove its rule, and a seed that has caught that.
 RULES = {

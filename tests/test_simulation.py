@@ -1,6 +1,4 @@
-import inspect
 import sys
-import textwrap
 from collections import Counter
 
 import pytest
@@ -11,6 +9,7 @@ from ravenna.packs.reader import ObjectReader
 from ravenna.refcas import changes, rules
 from ravenna.replica.write import batch, connect
 from ravenna.replica.write.pipeline import Pipeline
+from tests.simulation.mutation import edit_source
 from tests.simulation.truth import Broken
 from tests.simulation.world import simulate
 from tests.support.server import ROOT, run
@@ -70,15 +69,6 @@ def test_a_seed_gives_the_same_run_in_another_process():
         sys.executable, "-m", "tests.simulation", "--seed", "3", cwd=ROOT, env={"PYTHONHASHSEED": "1"}
     )
     assert again.stdout.decode() == f"seed 3: {simulate(3)}\n"
-
-
-def edit_source(function, edits, monkeypatch):
-    source, namespace = textwrap.dedent(inspect.getsource(function)), {}
-    for old, new in edits.items():
-        assert source.count(old) == 1
-        source = source.replace(old, new)
-    exec(source, function.__globals__, namespace)
-    monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
 
 
 @pytest.mark.timeout(900)

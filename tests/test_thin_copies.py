@@ -18,7 +18,7 @@ from ravenna.packs.verifying import verified_copy, verify
 from ravenna.recovery.objects import check_packs
 from tests.support.packs import blob
 from tests.support.thin import local_pack, ranks_in
-from tests.test_unpack import git_index, unpack
+from tests.support.unpacking import git_index, unpack
 
 X, Y, Z = (blob(b"a long start that all versions share, " + end) for end in (b"x", b"y", b"z"))
 VERSIONS = [blob(b"a long start that all versions share, %d" % number) for number in range(200)]

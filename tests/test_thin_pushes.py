@@ -15,19 +15,13 @@ from ravenna.packs.workspace import quietly
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from tests.support import packs
-from tests.support.checkers import with_each_checker
+from tests.support.checkers import PLACES, with_each_checker
 from tests.support.packs import ref_delta, snapshot
 from tests.support.site import NAME, Site
 
 MAIN, OTHER = b"refs/heads/main", b"refs/heads/other"
 TEXT = random.Random(1).randbytes(2000).hex().encode()
 BASE = snapshot(TEXT)
-# With these limits the smallest pack is checked in a thread, or from a file.
-PLACES = {
-    "loop": {},
-    "thread": {"inline_objects_max": 0},
-    "file": {"inline_pack_bytes_max": 0, "memory_pack_bytes_max": 0},
-}
 
 
 @pytest.fixture(params=PLACES)

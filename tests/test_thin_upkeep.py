@@ -13,10 +13,9 @@ from ravenna.packs.stored import DamagedPack, pack_key
 from ravenna.refcas import installation
 from tests.support import packs
 from tests.support.garbage import MAIN, A, B, gc, let_a_worker_run, oids
-from tests.support.server import Work, new_name
+from tests.support.races import pause_at_commit
+from tests.support.server import Work, clone_through_git, new_name
 from tests.support.site import CALLER, NAME, Site
-from tests.test_collecting import pause_at_commit
-from tests.test_maintenance import clone_through_git
 
 TEXT = random.Random(1).randbytes(20_000).hex("\n", 32).encode()
 

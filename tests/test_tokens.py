@@ -9,15 +9,13 @@ import shlex
 import pytest
 
 from ravenna.access import ADMIN
-from ravenna.access.authenticator import Authenticator
-from ravenna.access.token_service import TokenService
-from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec, Unauthenticated, Unavailable
-from ravenna.proto import api_pb2 as api
+from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec, Unavailable
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.packs import pkt, snapshot
 from tests.support.server import RAVENNA, ROOT, answer_on, bearer, run, until
-from tests.support.site import NAME, Site
+from tests.support.site import Site
+from tests.support.tokens import Node
 
 MAIN = b"refs/heads/main"
 BASE = snapshot(b"base")
@@ -25,27 +23,6 @@ BASE = snapshot(b"base")
 
 def is_valid(server, token):
     return {404: True, 401: False}[server.request("GET", "/nothing", headers=bearer(token)).status]
-
-
-class Node:
-    """The token parts of one node."""
-
-    def __init__(self, site):
-        self.authenticator = Authenticator("admin", site.refcas, site.runtime)
-        self.book = TokenService(site.refcas, site.runtime, self.authenticator.forget)
-
-    async def make(self, by=ADMIN, count=1, **spec):
-        request = api.CreateTokensRequest(tokens=[TokenSpec(repositories=[NAME], **spec)] * count)
-        return [token.token for token in (await self.book.create_tokens(by, request)).tokens]
-
-    async def revoke(self, *tokens):
-        await self.book.revoke_tokens(ADMIN, api.RevokeTokensRequest(tokens=tokens))
-
-    async def caller(self, token):
-        try:
-            return await self.authenticator.authenticate(b"Bearer " + token.encode())
-        except Unauthenticated:
-            return None
 
 
 def test_the_commands(start_server, name, work):

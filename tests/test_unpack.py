@@ -3,9 +3,7 @@
 import hashlib
 import itertools
 import struct
-import tempfile
 import zlib
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,62 +13,15 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import entries, packfile, packindex
 from ravenna.git.hashes import FORMATS, SHA1
 from ravenna.git.packindex import PackIndex
-from ravenna.git.unpack import Unpacker
-from ravenna.limits import Limits
 from tests.support import packs
-from tests.support.packs import Obj, blob, copy, insert, ofs_delta, pack, ref_delta, varint, whole
+from tests.support.packs import blob, copy, insert, ofs_delta, pack, ref_delta, varint, whole
 from tests.support.server import Work, run
-
-
-def git_index(data, hash="sha1"):
-    """The index that C git makes of a pack, or None if it refuses the pack."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "p.pack").write_bytes(data)
-        done = run("git", "index-pack", f"--object-format={hash}", "p.pack", cwd=folder, check=False)
-        return None if done.returncode else Path(folder, "p.idx").read_bytes()
-
-
-def unpack(data, hash="sha1", outside=(), **limits):
-    unpacker = Unpacker(data, FORMATS[hash], Limits().replace(**limits), lambda *_: None)
-    unpacker.read()
-    if unpacker.missing_bases():
-        unpacker.complete({obj.oid: (3, obj.data) for obj in outside}.get)
-    return unpacker
+from tests.support.unpacking import blob_packs, git_index, rewritten, unpack
 
 
 def our_index(data, hash="sha1"):
     format = FORMATS[hash]
     return packindex.encode(unpack(data, hash).rows(), data[-format.oid_bytes :], format)[0]
-
-
-def rewritten(unpacker, hash="sha1"):
-    chunks = []
-    written = packfile.write_pack(unpacker.entries(), len(unpacker.objects), FORMATS[hash], chunks.append)
-    return b"".join(chunks), written
-
-
-@st.composite
-def blob_packs(draw, hashes=("sha1", "sha256"), unique=True):
-    """Blobs, whole or as deltas of both kinds, with reference deltas before or after their bases."""
-    hash = draw(st.sampled_from(hashes))
-    stems = st.sampled_from([b"", b"shared start " * 3, bytes(70_000)])
-    ends = st.binary(min_size=2, max_size=300) if unique else st.sampled_from([b"aa", b"bb"])
-    contents = st.tuples(stems, ends).map(b"".join)
-    blobs = [Obj("blob", data, hash) for data in draw(st.lists(contents, max_size=12, unique=unique))]
-    bases = [draw(st.none() | st.integers(0, n - 1)) if n else None for n in range(len(blobs))]
-    encoded, offsets, offset = [], {}, 12
-    for n in draw(st.permutations(range(len(blobs)))):
-        if (base := bases[n]) is None:
-            encoded.append(whole(blobs[n], draw(st.sampled_from([0, 1, 9]))))
-        else:
-            delta = packs.delta(blobs[base].data, blobs[n].data)
-            by_offset = base in offsets and draw(st.booleans())
-            encoded.append(
-                ofs_delta(offset - offsets[base], delta) if by_offset else ref_delta(blobs[base], delta)
-            )
-        offsets[n] = offset
-        offset += len(encoded[-1])
-    return hash, blobs, pack(*encoded, hash=hash)
 
 
 @given(blob_packs())

@@ -7,8 +7,7 @@ import psutil
 import trustme
 
 from tests.support.cluster import ALL
-from tests.support.server import RAVENNA, run, until
-from tests.test_serve import refusal
+from tests.support.server import RAVENNA, has_ended, refusal, run, until
 
 
 def others(server):
@@ -18,13 +17,6 @@ def others(server):
 def all_up(server, count):
     nodes = server.client.cluster_status().nodes
     return sum(not node.problem for node in nodes) == count
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_processes_share_the_port_and_the_metrics_and_end_with_the_first(start_server, name):

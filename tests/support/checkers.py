@@ -12,3 +12,10 @@ CHECKER_ENV = {
     "compiled": {},
     "python": {"PYTHONPATH": str(Path(__file__).with_name("no_compiled_checker"))},
 }
+
+# With these limits the smallest pack is checked in a thread, or from a file.
+PLACES = {
+    "loop": {},
+    "thread": {"inline_objects_max": 0},
+    "file": {"inline_pack_bytes_max": 0, "memory_pack_bytes_max": 0},
+}

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 from contextlib import suppress
 
+import pytest
 import urllib3
 
+from ravenna.errors import OutcomeUnknown, Unavailable
 from tests.support.ports import free_port
 from tests.support.programs import program
 from tests.support.server import until
@@ -120,3 +122,14 @@ class EtcdCluster:
         for member in self.members:
             shutil.rmtree(member.data)
         self.start()
+
+
+async def fill(log):
+    """With history alone."""
+    with pytest.raises(OutcomeUnknown, match=r"it is full.*try again"):
+        for _ in range(10_000):
+            head = await log.head("a")
+            await log.append("a", head.version, head.version + 1, bytes(2**17))
+            await log.trim("a", head, head.version + 1, b"")
+    with pytest.raises(Unavailable, match=r"it is full.*try again"):
+        await log.append("b", 0, 1, b"refused")

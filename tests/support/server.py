@@ -1,6 +1,7 @@
 """A real server in its own process, and stock git as its client."""
 
 import http.client
+import itertools
 import json
 import os
 import shutil
@@ -244,3 +245,26 @@ def answer_on(connection):
 
 def new_name():
     return f"test/r{uuid.uuid4().hex[:12]}"
+
+
+def refusal(data, *flags, env=None):
+    """The one line with which a server refuses to start."""
+    done = run(*RAVENNA, "serve", "--data", data, "--listen", "127.0.0.1:0", *flags, env=env, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1), done.stderr
+    return done.stderr.decode()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+_DATES = itertools.count(10**9)
+
+
+def clone_through_git(server, name, folder):
+    """A whole clone, by a request that is left to C git and is in no cache."""
+    since = next(_DATES)
+    return Work.clone(server.url(name), folder / str(since), f"--shallow-since=@{since} +0000")
