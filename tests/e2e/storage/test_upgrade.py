@@ -8,7 +8,7 @@ from ravenna.proto import records_pb2 as pb
 from tests.support.server import Work
 
 # Written by data/make_release_data.py, at commit 5eb224f.
-RELEASE_DATA = Path(__file__).with_name("data") / "formats-1-and-2.tar.gz"
+RELEASE_DATA = Path(__file__).parents[2] / "data" / "formats-1-and-2.tar.gz"
 
 
 def archived_formats(data):

@@ -21,7 +21,7 @@ BASE = snapshot(b"base")
 LFS_CONTENT = b"large"
 LFS_OID = hashlib.sha256(LFS_CONTENT).hexdigest()
 # Written by data/make_release_names.py, at commit 5eb224f.
-RELEASE_DATA = Path(__file__).with_name("data") / "names-in-format-2.tar.gz"
+RELEASE_DATA = Path(__file__).parents[2] / "data" / "names-in-format-2.tar.gz"
 
 
 def fill(server, name):

@@ -1,0 +1,1 @@
+"""One suite for each storage interface, run on every back end that implements it."""

@@ -1,0 +1,1 @@
+"""Tests of real servers in their own processes, grouped by subject."""

@@ -1,0 +1,1 @@
+"""Who may do what, and how much: tokens, rights, visibility and quotas."""

@@ -1,0 +1,1 @@
+"""`ravenna bench`, the load generator."""

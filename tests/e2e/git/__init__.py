@@ -1,0 +1,1 @@
+"""Pushes and fetches, by stock git and by hand-made requests."""

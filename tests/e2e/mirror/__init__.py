@@ -1,0 +1,1 @@
+"""`ravenna mirror`, beside a stock Git server and an rsync daemon."""

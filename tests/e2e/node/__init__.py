@@ -1,0 +1,1 @@
+"""Running Ravenna: installing, settings, the HTTP server, and clusters."""

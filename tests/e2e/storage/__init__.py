@@ -1,0 +1,1 @@
+"""Stored data: maintenance, crashes, recovery, upgrades, and faults of the stores."""
