@@ -1,13 +1,12 @@
 """What every log store must do. A new store adds a parameter to the fixture."""
 
 import asyncio
-import sqlite3
 from contextlib import closing
 from itertools import pairwise
 
 import pytest
 
-from ravenna.errors import FailedPrecondition, Unavailable
+from ravenna.errors import Unavailable
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.logstore import KEYS_MAX, Appended, Head, Swap
@@ -172,20 +171,6 @@ async def test_an_empty_value_is_not_an_absent_one(store):
     assert await store.get("key") is None
 
 
-async def test_sqlite_syncs_and_keeps_everything_across_a_reopening(tmp_path):
-    first, second = (SqliteLog(tmp_path / "log", InlineThreads()) for _ in range(2))
-    await first.open()
-    assert first._db.execute("PRAGMA synchronous").fetchone() == (2,)
-    await first.append("a", 0, 5, b"record", [Swap("key", None, b"value")])
-    await first.close()
-    await second.open()
-    assert (await second.head("a"), await second.read("a", 0, 9)) == (Head(5), [b"record"])
-    assert await second.get("key") == b"value"
-    with pytest.raises(FailedPrecondition, match="locked"):
-        await first.open()
-    await second.close()
-
-
 async def test_a_full_sqlite_refuses_for_certain_and_recovers(tmp_path):
     store = SqliteLog(tmp_path / "log", InlineThreads())
     await store.open()
@@ -195,10 +180,3 @@ async def test_a_full_sqlite_refuses_for_certain_and_recovers(tmp_path):
     assert await store.head("a") == Head()
     assert await store.append("a", 0, 1, b"small") is Appended.DONE
     await store.close()
-
-
-async def test_sqlite_refuses_a_newer_schema(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "log")) as db:
-        db.execute("PRAGMA user_version = 99")
-    with pytest.raises(FailedPrecondition, match="format 99"):
-        await SqliteLog(tmp_path / "log", InlineThreads()).open()

@@ -85,16 +85,6 @@ def test_an_issuer_gives_no_larger_quota_than_its_own(server, name):
         issuer.create_token(TokenSpec(repositories=[name], refs_max=6))
 
 
-def test_ref_cas_counts_racing_commits_together_and_across_a_checkpoint():
-    origin = pb.Origin(token_id="token", refs_max=2)
-    state = State(pb.Header(), version=1)
-    state.apply(rules.decide(state, [creation(b"refs/heads/a", origin)], 0).record)
-    state = State.from_checkpoint(state.to_checkpoint()).copy()
-
-    decision = rules.decide(state, [creation(b"refs/heads/b", origin), creation(b"refs/heads/c", origin)], 0)
-    assert [outcome.refusal for [outcome] in decision.outcomes] == [pb.Outcome.NONE, pb.Outcome.RULE]
-
-
 def test_a_token_for_syncs_has_room_for_their_records(server, name):
     token = server.client.create_token(TokenSpec(repositories=[name], write=True, mirror=True))
     assert token.refs_max == server.client.get_repository(name).refs_max

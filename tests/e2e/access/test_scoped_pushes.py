@@ -2,11 +2,9 @@
 
 import json
 import re
-from itertools import pairwise
 
 import pytest
 
-from ravenna.refcas.state import with_tip
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.server import Work, bearer, until
@@ -116,15 +114,6 @@ def test_a_token_that_never_fetched_is_shown_older_tips_of_main(server, name, wo
     token = server.new_token(name, "refs/heads/own")
     assert len(shown(server, name, token)) < 20
     assert objects_sent(clone, server.url(name, token), "HEAD:refs/heads/own") <= 3 * 20
-
-
-def test_past_tips_thin_out_with_age():
-    tips = ()
-    for serial in range(100_000):
-        tips = with_tip(tips, b"%d" % serial)
-    ages = [100_000 - serial for serial, _ in reversed(tips)]
-    assert ages[:8] == [*range(1, 9)] and ages[-1] == 100_000 and len(ages) < 40
-    assert all(older <= 2 * newer for newer, older in pairwise(ages))
 
 
 @pytest.mark.parametrize("negotiate", [False, True])

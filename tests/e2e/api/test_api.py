@@ -186,11 +186,6 @@ def test_a_command_finds_the_server_by_the_environment_and_fails_in_one_line(ser
         assert cause in done.stderr.decode()
 
 
-def test_a_client_command_does_not_load_the_server():
-    loaded = run(sys.executable, "-c", "import sys, ravenna.cli; print(*sys.modules)").stdout.decode().split()
-    assert not {"grpc", "httptools", "dulwich", "ravenna.services", "ravenna.refcas"} & set(loaded)
-
-
 def test_the_examples_in_the_manual_run(server):
     examples = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL))
     env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": server.token}

@@ -1,6 +1,5 @@
 """Committing and moving refs with no clone."""
 
-import asyncio
 import json
 import os
 import random
@@ -15,13 +14,10 @@ from ravenna.client import (
     InvalidArgument,
     LimitExceeded,
     NotFound,
-    OutcomeUnknown,
     PermissionDenied,
     Person,
     RefUpdate,
 )
-from tests.support.edits import files_of, put
-from tests.support.garbage import BASE, OLDER, gc, start
 from tests.support.server import RAVENNA, Work, run
 
 
@@ -165,40 +161,6 @@ def test_a_retry_with_its_key_commits_once_even_after_a_restart(start_server, na
         server.client.commit(name, "other", "m", put={"a": "3"}, idempotency_key="k").outcome == "committed"
     )
     assert server.client.read_file(name, "main", "a") == b"2"
-
-
-@pytest.mark.parametrize("land", [False, True])
-async def test_a_retry_that_overtakes_its_first_try_commits_once(tmp_path, land):
-    site = await start(tmp_path)
-    call = {"idempotency_key": "k", "land": land, "allow_empty": True}
-    with site.refcas.pause_once("before commit") as pause:
-        first = asyncio.create_task(put(site.replica, {"a": "1"}, **call))
-        await pause.reached()
-        site.now += 5
-        second = await put(site.new_replica(), {"a": "1"}, **call)
-    assert ((await first).outcome, (await first).commit) == ("repeated", second.commit)
-    assert (await site.state()).version == second.version
-
-
-async def test_a_lost_answer_is_an_unknown_outcome_that_the_key_settles(tmp_path):
-    site = await start(tmp_path, commit_tries_max=1)
-    site.log.fail_once("after append", OutcomeUnknown("lost"))
-    with pytest.raises(OutcomeUnknown):
-        await put(site.replica, {"a": "1"}, idempotency_key="k")
-    assert (await put(site.replica, {"a": "1"}, idempotency_key="k")).outcome == "repeated"
-
-
-@pytest.mark.parametrize("land", [False, True])
-async def test_a_commit_that_meets_a_collection_is_checked_again(tmp_path, land):
-    site = await start(tmp_path)
-    site.refcas.once("before commit", lambda: gc(site))
-    await put(site.replica, {"new": "1"}, land=land, expected=BASE[0].hex)
-    site.refcas.once("before commit", lambda: gc(site))
-    await site.push([(b"refs/heads/x", None, BASE[0])])
-    with pytest.raises(NotFound):
-        await put(site.replica, {"new": "1"}, "revived", start=OLDER[0].hex)
-    assert (await files_of(site.new_replica()), await site.fsck()) == ({"file": "base", "new": "1"}, [])
-    await site.runtime.tasks.wait()
 
 
 def test_refs_move_together_or_not_at_all(server, client, name):

@@ -7,15 +7,11 @@ import os
 import re
 import tarfile
 import zipfile
-import zlib
 from html import unescape
 from urllib.parse import urljoin
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ravenna.git import uncompressed
 from tests.support.server import Work, bearer, new_name
 
 LARGE = os.urandom(1500) * 2000
@@ -222,15 +218,3 @@ def test_a_range_of_a_file_that_git_left_uncompressed(server, name, work):
     for start in 0, 70_000, 2_900_000:
         response = server.request("GET", f"/{name}/raw/main/file", None, {"Range": f"bytes={start}-2999998"})
         assert response.body == LARGE[start:2999999]
-
-
-@given(st.sampled_from([1, 65534, 65535, 65536, 131070, 200_000]), st.data())
-def test_any_part_of_an_uncompressed_stream_is_found(size, data):
-    stream = b"".join(uncompressed.encode([content := LARGE[:size]], size))
-    assert zlib.decompress(stream) == content and len(stream) == uncompressed.stream_bytes(size)
-    start = data.draw(st.integers(0, size - 1))
-    wanted = range(start, data.draw(st.integers(start + 1, size)))
-    frames = uncompressed.frames_of(wanted, size)
-    assert (
-        uncompressed.decode(stream[frames.start : frames.stop], wanted, size) == content[start : wanted.stop]
-    )

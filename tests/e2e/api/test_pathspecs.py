@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 
 from ravenna.client import InvalidArgument
-from ravenna.git.pathspecs import parse_pathspec, roots_of
 from tests.support.server import Work, new_name
 
 FILES = [
@@ -85,20 +84,6 @@ def test_two_dashes_part_revisions_from_paths(server, project):
     assert [line.split()[1] for line in lines("log", "--oneline", "--", "*.txt")] == ["src/deep/c.txt"]
     for arguments in ["needle", "--"], ["-F", "--", "-needle", "main"], ["-F", "--", "-needle", "--"]:
         assert lines("grep", *arguments, "*.md") == ["README.md:1:-needle in README.md"]
-
-
-@pytest.mark.parametrize(
-    ("paths", "roots"),
-    [
-        ([], [()]),
-        ([":!a"], [()]),
-        (["a/b/*.c", "a/b/c", "d", ":!e"], [(b"a", b"b"), (b"d",)]),
-        (["a/b", ":(icase)c/d"], [()]),
-        ([":(literal)a/*"], [(b"a", b"*")]),
-    ],
-)
-def test_the_size_of_a_diff_is_measured_wherever_it_can_match(paths, roots):
-    assert roots_of([parse_pathspec(path) for path in paths]) == roots
 
 
 def test_a_revision_is_not_taken_for_a_path_that_matches_nothing(server, project):

@@ -1,6 +1,5 @@
 """An API write overwrites nothing unseen, takes its bytes exactly, and can always be checked out."""
 
-import base64
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,6 @@ import pytest
 
 from ravenna.client import FailedPrecondition
 from ravenna.git import checkout
-from ravenna.services.frontend.json_bytes import standard_base64
 from tests.support import packs
 from tests.support.edits import nested
 from tests.support.server import ROOT, Work, run
@@ -57,31 +55,6 @@ def test_of_landings_that_add_one_file_with_no_base_one_wins_and_can_be_repeated
     assert sorted(outcomes) == ["committed"] + ["refused"] * 5
     winner = "abcdef"[outcomes.index("committed")]
     assert (client.read_file(name, "main", "folder/new"), add(winner)) == (winner.encode(), "unchanged")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("import os\n", "hello", "hello world", "hi", "foo", "done\n", "TODO\n", "1234\n", "\n", "é"),
-        *("some\nword\n", "src/main\n", "0123456789abcdef" * 4 + "\n", "YQ==YQ==", "YQ=", "YR==", "a+b_"),
-    ],
-)
-def test_text_is_not_taken_for_base64(text):
-    assert standard_base64(text) is None
-
-
-def test_what_encoders_write_is_taken():
-    rng = random.Random(1)
-    for size in [*range(10), *range(40, 130)]:
-        data = rng.randbytes(size)
-        standard = base64.b64encode(data).decode()
-        spellings = [standard]
-        if size >= 40:
-            wrapped = base64.encodebytes(data).decode()
-            url_safe = base64.urlsafe_b64encode(data).decode()
-            spellings += [wrapped, wrapped.strip(), wrapped.replace("\n", "\r\n"), url_safe.rstrip("=")]
-        assert {standard_base64(spelling) for spelling in spellings} == {standard}
-    assert [standard_base64(text) for text in ("YWJj\n", "YQ", "__4")] == ["YWJj", "YQ==", "//4="]
 
 
 def test_json_names_the_field_for_text_and_takes_the_output_of_base64(server, client, name):

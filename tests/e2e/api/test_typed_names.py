@@ -6,7 +6,6 @@ import grpc
 import pytest
 
 from ravenna.client import Client, InvalidArgument, NotFound, RefUpdate, TokenSpec
-from ravenna.git import refpatterns
 from ravenna.proto import api_pb2 as api
 from tests.support.ports import free_port
 from tests.support.server import new_name
@@ -148,20 +147,6 @@ def test_a_mirror_takes_short_names_and_says_which_match_nothing(server, name, w
     assert synced["notes"] == ["the upstream has no refs/heads/agnet/*"]
     pushed = json.loads(server.cli("mirror", "push", *flags, "--ref", "main,mian").stdout)
     assert pushed["notes"] == [f"refs/heads/mian matches no ref of {name} now"]
-
-
-@pytest.mark.parametrize(
-    ("typed", "patterns"),
-    [
-        ("refs/heads/a,refs/heads/b", [b"refs/heads/a", b"refs/heads/b"]),
-        ("a, refs/tags/*", [b"refs/heads/a", b"refs/tags/*"]),
-        ("refs/heads/a,b", [b"refs/heads/a,b"]),
-        ("a\\x2cb", [b"refs/heads/a,b"]),
-        ("refs/heads/heads/a", [b"refs/heads/heads/a"]),
-    ],
-)
-def test_commas_part_patterns_except_within_a_full_name(typed, patterns):
-    assert refpatterns.parse_grants([typed], 64) == patterns
 
 
 def test_a_single_string_is_a_list_of_one(server, name):

@@ -6,10 +6,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
-from ravenna.replica.fetch import packing
 from tests.support import packs
 from tests.support.fetches import Answer, post, request, sources
 from tests.support.histories import History
@@ -166,21 +163,3 @@ def test_a_client_that_is_shallow_partial_and_sparse_ends_up_as_with_c_git(
     assert picture(clones[0]) == picture(clones[1])
     made = sources(server)
     assert made["process"] > made["git"], made
-
-
-@given(st.dictionaries(st.integers(0, 70), st.none() | st.integers(0, 75)), st.sets(st.integers(0, 70)))
-@example({n: n + 1 for n in range(70)} | {70: None}, set())
-def test_every_delta_in_a_pack_follows_its_base_in_a_short_chain(bases, elsewhere):
-    bases = {oid: base for oid, base in bases.items() if oid != base}
-    order, whole = packing.arrange(bases, elsewhere.__contains__)
-    assert sorted(order) == sorted(bases)
-    depths = {}
-    for oid in order:
-        if oid in whole or bases[oid] is None:
-            depths[oid] = 0
-        elif bases[oid] in bases:
-            depths[oid] = depths[bases[oid]] + 1
-        else:
-            assert oid in elsewhere
-            depths[oid] = 1
-    assert max(depths.values(), default=0) <= 50

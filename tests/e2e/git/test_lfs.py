@@ -4,18 +4,10 @@ import hashlib
 import json
 import os
 import socket
-from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
 import urllib3
 
-from ravenna.access.caller import ADMIN
-from ravenna.errors import LimitExceeded, Unavailable
-from ravenna.git.lfs import Pointer, parse_pointer
-from ravenna.proto.api_pb2 import Repository
-from ravenna.runtime import Runtime
-from ravenna.services.frontend.lfs import Lfs
-from tests.support.memory import InlineThreads, MemoryBlobs
 from tests.support.server import Work, bearer, new_name, until
 
 JSON = {"Content-Type": "application/vnd.git-lfs+json"}
@@ -149,35 +141,6 @@ def test_rights_and_quotas(server, name):
     assert transfer(server, name, "PUT", bytes(5001), oid="1" * 64).status == 413
 
 
-async def test_usage_is_counted_once_and_again_after_a_failure():
-    now, blobs, repository = [0], MemoryBlobs(), Repository(id="a" * 32, bytes_max=25_000)
-    lfs = Lfs(
-        AsyncMock(return_value=repository),
-        None,
-        None,
-        None,
-        blobs,
-        Runtime(InlineThreads(), clock=lambda: now[0]),
-    )
-
-    async def upload(content):
-        pieces = [content, b""]
-
-        async def read():
-            now[0] += 1000  # The count that the upload began under is no longer trusted.
-            return pieces.pop(0)
-
-        exchange = Mock(query=b"size=%d" % len(content), body=lambda: Mock(read=read), respond=AsyncMock())
-        await lfs._upload(exchange, ADMIN, "a/b", hashlib.sha256(content).hexdigest())
-
-    with patch.object(blobs, "list", side_effect=Unavailable("down")), pytest.raises(Unavailable):
-        await upload(CONTENT)
-    await upload(CONTENT)
-    await upload(bytes(15_000))
-    with pytest.raises(LimitExceeded, match="past its quota"):
-        await upload(b"x")
-
-
 def test_bad_batches_and_a_proxy(server, name):
     path = f"/{name}.git/info/lfs/objects/batch"
     for body in "", "[]", '{"operation": "x", "objects": []}', '{"operation": "upload", "objects": [1]}':
@@ -214,9 +177,3 @@ def test_objects_go_with_forks_and_only_with_their_repository(start_server, name
     path.write_bytes(CONTENT[::-1])
     assert "is corrupt" in client.check("test/fork").problems[0]
     assert transfer(server, "test/fork", "GET").status == 500
-
-
-def test_pointers():
-    text = (pointer := Pointer(OID, 7)).encode()
-    assert parse_pointer(text) == parse_pointer(text.replace(b"\n", b"\r\n")) == pointer
-    assert not any(map(parse_pointer, [text + b"more", b"x" + text, text.replace(b"7\n", b"-7\n"), b""]))

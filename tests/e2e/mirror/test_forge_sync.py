@@ -7,8 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from ravenna.errors import InvalidArgument, NotFound
-from ravenna.mirror.address import Address
+from ravenna.errors import NotFound
 from tests.support.forge import Forge
 from tests.support.server import Work, until
 
@@ -379,25 +378,6 @@ def test_following_outlasts_outages_and_a_rejected_ref_holds_up_no_other(mirror,
     commit_here(mirror, "elsewhere")
     until(lambda: forge.refs()[AGENT] == tip)
     assert following.output().count("rejected:") == 1 and set(forge.refs()) == {MAIN, AGENT}
-
-
-def test_an_upstream_has_one_key_and_shows_no_secret():
-    urls = [
-        "https://u:pass@word@Host.example/o/r.git",
-        "git@host.example:o/r",
-        "ssh://git@host.example:22/o/r/",
-    ]
-    urls += ["https://password@host.example/o/r", " https://host.example/o/r?token=password\n"]
-    addresses = [Address.parse(url) for url in urls]
-    assert len({address.key for address in addresses}) == 1
-    others = ["http://h:1/r", "http://h:2/r", "/a/r", "/a/r.git", "alice@h:r", "bob@h:r", "git@h:r"]
-    assert len({Address.parse(url).key for url in others}) == len(others)
-    for address in (*addresses, Address.parse("me:password@host.example::module")):
-        assert "word" not in repr(address) + address.scrub(f"at {address.url}")
-    mistyped = ["https://u:pass/word@h/r", "https://u:12/word@h/r", "https://a/word@h", "https:/u:word@h/r"]
-    for text in "", "--upload-pack=x", "a\nb", "u:word@h/r", *mistyped:
-        with pytest.raises(InvalidArgument):
-            Address.parse(text)
 
 
 def test_a_sync_past_a_quota_of_refs_leaves_out_all_new_refs_at_once_and_moves_the_rest(mirror, work):

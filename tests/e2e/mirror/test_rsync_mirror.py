@@ -14,8 +14,6 @@ from urllib.parse import quote
 
 import pytest
 
-from ravenna.errors import FailedPrecondition
-from ravenna.mirror.rsync.listing import parse_line
 from tests.support.forge import Mirror
 from tests.support.rsyncd import PASSWORD, Rsyncd
 from tests.support.server import Work, run, until
@@ -334,14 +332,6 @@ def test_apt_downloads_from_a_mirrored_archive(mirror, upstream, tmp_path):
     assert b"Hit:" in run("apt-get", "update", "--error-on=any", env=env).stdout
     run("apt-get", "download", "hello", cwd=root, env=env)
     assert [file.read_bytes() for file in root.glob("*.deb")] == [package]
-
-
-@pytest.mark.parametrize(
-    "path", [b"../x", b"/x", b"a/../../x", b"a\\#000", b"a\\#057\\#057b", b"\\#056\\#056"]
-)
-def test_a_listed_path_cannot_lead_outside(path):
-    with pytest.raises(FailedPrecondition):
-        parse_line(b"//>f+++++++++ rw-r--r-- 2 2020/01/01-00:00:00 %s//\n" % path)
 
 
 @pytest.mark.parametrize(

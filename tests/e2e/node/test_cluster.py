@@ -12,7 +12,7 @@ import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from ravenna.client import FailedPrecondition, NotFound, Unavailable
+from ravenna.client import NotFound, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime
@@ -124,12 +124,6 @@ def test_processes_on_one_machine_share_a_sqlite_log(start_server, name, work, t
     work.git("push", two.url(name), f"{work.commit()}:refs/heads/main")
     flags = [*store, "--join", holder.address]
     assert "different secrets" in refusal(tmp_path / "stranger", *flags, env={"RAVENNA_ADMIN_TOKEN": "other"})
-
-
-@pytest.mark.parametrize("storage_format", [0, 4])  # A release that writes format 2 names none.
-def test_a_node_that_writes_another_storage_format_is_refused(storage_format):
-    with pytest.raises(FailedPrecondition, match="run the same release on all"):
-        frames.check_storage_format(wire.Batch(storage_format=storage_format))
 
 
 def test_nodes_come_and_go_with_no_data_moved_and_a_read_only_one_takes_no_push(cluster, name, work):

@@ -6,8 +6,7 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from ravenna.limits import KIB, MIB, Limits
-from ravenna.services.frontend.http.parser import RequestParser
+from ravenna.limits import KIB, MIB
 from tests.support.http_site import CHUNKED, CLOSE, head, post, split
 
 
@@ -62,19 +61,6 @@ def test_unusual_requests_are_answered(ask, data):
     status, headers, text = split(ask(data))
     assert (status, text) == (200, b"hellox")
     assert parsedate_to_datetime(headers["date"]).year >= 2025
-
-
-@pytest.mark.parametrize("slice_bytes", [1, 7, KIB])
-def test_raw_utf_8_is_percent_encoded_in_a_target_and_nowhere_else(slice_bytes):
-    text = "é".encode()
-    data = post(b"/%s?q=%s" % (text, text), len(text), b"A: %s\r\n" % text) + text
-    parser = RequestParser(Limits())
-    for _ in range(2):
-        for start in range(0, len(data), slice_bytes):
-            parser.feed(data[start : start + slice_bytes])
-        request = parser.requests.popleft()
-        assert request.target == b"/%C3%A9?q=%C3%A9"
-        assert request.headers[b"a"] == b"".join(request.pieces) == text
 
 
 def test_a_request_may_arrive_byte_by_byte_and_its_trailers_are_not_headers(serve):

@@ -8,20 +8,18 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from cryptography import x509
 
-from ravenna.errors import DataLoss
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.refcas.rpc import NotSent
 from ravenna.runtime import Runtime
 from ravenna.services.cluster import frames, tunnel
-from ravenna.services.cluster.keys import derive_identity, load_salt
+from ravenna.services.cluster.keys import derive_identity
 from ravenna.services.cluster.link import Link, LinkLost
 from ravenna.services.cluster.link_server import LinkServer
 from ravenna.services.cluster.methods import Method
 from ravenna.services.cluster.tunnel import Tunnel
-from tests.support.memory import InlineThreads, MemoryBlobs
+from tests.support.memory import InlineThreads
 from tests.support.network import Network
 from tests.support.ports import free_port
 from tests.support.server import Work, refusal, until
@@ -81,21 +79,6 @@ def test_a_node_of_a_cluster_does_not_start_without_a_shared_secret(start_server
     store = ["--blob", (tmp_path / "blobs").as_uri()]
     holder = start_server(flags=store)
     assert "need a shared secret" in refusal(tmp_path / "joiner", *store, "--join", holder.address)
-
-
-async def test_the_key_cannot_be_guessed_from_the_secret_alone_and_suits_any_clock():
-    blobs, others = MemoryBlobs(), MemoryBlobs()
-    salt = await load_salt(blobs)
-    assert len(salt) == 32 and await load_salt(blobs) == salt != await load_salt(others)
-    assert derive_identity("installation", "secret", b"salt") == OURS
-    assert derive_identity("installation", "secret", salt).key_pem != OURS.key_pem
-    assert "PRIVATE" not in repr(OURS)
-    certificate = x509.load_pem_x509_certificate(OURS.certificate_pem.encode())
-    assert (certificate.not_valid_before_utc.year, certificate.not_valid_after_utc.year) == (1950, 9999)
-
-    blobs.blobs["link-salt"] = blobs.blobs["link-salt"][:-1]
-    with pytest.raises(DataLoss, match="link-salt is corrupt; delete it"):
-        await load_salt(blobs)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import signal
-import sys
 import traceback
 from contextlib import AsyncExitStack, closing
 
@@ -14,13 +13,12 @@ from azure.storage.blob import generate_container_sas
 
 from ravenna.blob import azure, check_conditional_writes, open_store, s3
 from ravenna.blob.cloud import PIECE_BYTES
-from ravenna.errors import FailedPrecondition, InvalidArgument, Unavailable
+from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.limits import Limits
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support.clouds import BUCKET, use_env
 from tests.support.memory import MemoryBlobs, Pause
 from tests.support.relay import Relay, error_reply, reply
-from tests.support.server import ROOT, run
 
 PART = "partNumber=|comp=block&"
 BIG = os.urandom(5 * PIECE_BYTES + 17)
@@ -338,59 +336,7 @@ async def test_the_check_says_what_a_store_gets_wrong(runtime, kind, finding):
     assert not store.blobs
 
 
-@pytest.mark.parametrize(
-    "url",
-    ["", "/a", "file://host/a", "file:a", "file://[", "gs://a/b", "s3://", "s3:///a", "s3://a/../b",
-     "s3://a//b", "s3://id:hush@a/b", "az://a/b?sig=hush"],
-)  # fmt: skip
-async def test_a_bad_url_is_told_the_three_forms(connect, url):
-    with pytest.raises(
-        InvalidArgument, match=r"--blob .*file:///PATH.*az://CONTAINER.*s3://BUCKET"
-    ) as caught:
-        await connect(url, {})
-    assert "hush" not in str(caught.value)
-
-
 async def test_a_file_url_opens_a_folder(connect, tmp_path):
     store = await connect(f" {(tmp_path / 'my blobs').as_uri()}\n", {})
     await store.create("a", b"data")
     assert (tmp_path / "my blobs/a").read_bytes() == b"data"
-
-
-def test_no_sdk_is_imported_until_it_is_needed():
-    script = "import sys, ravenna.blob; print({'azure', 'aiohttp', 'obstore'} & set(sys.modules))"
-    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == b"set()\n"
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({"CONNECTION_STRING": "A=b\n", "ACCOUNT": "acme", "KEY": "k"}, ("A=b", False)),
-        ({"ACCOUNT": "acme", "KEY": "k", "SAS_TOKEN": "sig=s"}, ("AccountName=acme;AccountKey=k", False)),
-        ({"ACCOUNT": "acme", "SAS_TOKEN": "sig=s"}, ("AccountName=acme;SharedAccessSignature=sig=s", False)),
-        ({"CONNECTION_STRING": "", "ACCOUNT": "acme", "KEY": ""}, ("AccountName=acme", True)),
-    ],
-)
-def test_azure_takes_the_most_explicit_credentials(variables, expected):
-    assert azure.connection_string({f"AZURE_STORAGE_{k}": v for k, v in variables.items()}) == expected
-
-
-S3_ENV = {"AWS_ENDPOINT_URL": "http://127.0.0.1", "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush"}
-
-
-@pytest.mark.parametrize(
-    ("scheme", "env", "named"),
-    [
-        ("az", {}, "AZURE_STORAGE_CONNECTION_STRING"),
-        ("az", {"AZURE_STORAGE_KEY": "hush"}, "AZURE_STORAGE_ACCOUNT"),
-        ("az", {"AZURE_STORAGE_ACCOUNT": "hush/", "AZURE_STORAGE_KEY": "hush"}, "AZURE_STORAGE_ACCOUNT"),
-        ("az", {"AZURE_STORAGE_CONNECTION_STRING": "hush"}, "connection string"),
-        ("s3", {"AWS_SECRET_ACCESS_KEY": "hush"}, "AWS_ACCESS_KEY_ID"),
-        ("s3", {**S3_ENV, "AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "AWS_ENDPOINT_URL"),
-        ("s3", {**S3_ENV, "AWS_CA_BUNDLE": "no-such-file"}, "AWS_CA_BUNDLE"),
-    ],
-)
-async def test_bad_variables_are_named_before_any_request(connect, scheme, env, named):
-    with pytest.raises(InvalidArgument, match=named) as caught:
-        await connect(f"{scheme}://{BUCKET}", env)
-    assert "hush" not in str(caught.value)

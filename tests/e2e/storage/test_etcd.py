@@ -9,7 +9,7 @@ import pytest
 import trustme
 import urllib3
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, Unavailable
+from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
 from ravenna.limits import MIB, Limits
 from ravenna.proto import etcd_pb2 as pb
 from ravenna.refcas.etcd import EtcdLog
@@ -323,12 +323,6 @@ async def test_passwords_and_an_expired_token(start_etcd, connect):
         with pytest.raises(FailedPrecondition, match=cause) as raised:
             await connect(cluster.endpoints, **login).append("a", 2, 3, b"r")
         assert "secret" not in str(raised.value) + repr(EtcdAccess(("host:1",), **login))
-
-
-@pytest.mark.parametrize("endpoints", [(), ("host",), ("unix:///socket",), ("https://me:secret@host:1",)])
-def test_a_malformed_endpoint_is_refused(endpoints):
-    with pytest.raises(InvalidArgument, match="HOST:PORT"):
-        EtcdAccess(endpoints)
 
 
 async def test_history_is_compacted_once_it_is_old(start_etcd, connect):

@@ -14,10 +14,8 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import census, installation
 from ravenna.refcas.service import RefCasService
 from ravenna.refcas.state import pack_name
-from tests.support.cluster import ALL
 from tests.support.garbage import DAY, MAIN, A, B, gc, let_days_pass, oids
-from tests.support.packs import pack, snapshot
-from tests.support.server import ROOT
+from tests.support.packs import snapshot
 from tests.support.site import Site
 
 LARGE = snapshot(random.Random(1).randbytes(50_000))
@@ -238,15 +236,3 @@ async def test_a_fast_worker_alone_still_erases_on_time(site):
     assert not await is_erased(site)
     await let_days_pass(site, 1 + 2 * HOUR, tools)
     assert await is_erased(site)
-
-
-def test_a_real_node_with_a_fast_clock_is_outvoted(cluster):
-    [sound] = cluster.add("frontend,replica,refcas")
-    names = [f"test/r{number}" for number in range(3)]
-    for name in names:
-        sound.push(name, [(MAIN, None, LARGE[0]), (A, None, SECRET[0])], pack(*LARGE, *SECRET))
-        sound.push(name, [(A, SECRET[0], None)])
-    cluster.add(ALL, env={"PYTHONPATH": str(ROOT / "tests/support/fast_clock")})
-    cluster.settle()
-    for name in names:
-        assert sound.client.collect_garbage(name, now=True).objects == len(oids(LARGE, SECRET))

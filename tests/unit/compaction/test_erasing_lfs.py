@@ -2,15 +2,12 @@
 
 import asyncio
 import hashlib
-import os
 import random
-import shutil
-from functools import partial
 
 import pytest
 
 from ravenna.compaction import lfs, requests
-from ravenna.errors import Aborted, InvalidArgument, Unavailable
+from ravenna.errors import Aborted, Unavailable
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.workspace import quietly
@@ -19,7 +16,6 @@ from ravenna.proto import records_pb2 as pb
 from tests.support import garbage, packs
 from tests.support.garbage import DAY, A, B, gc, let_days_pass
 from tests.support.packs import snapshot
-from tests.support.server import Work
 from tests.support.site import CALLER, NAME
 
 CONTENT = random.Random(1).randbytes(1000)
@@ -258,30 +254,6 @@ async def test_a_purge_takes_the_records_too(site):
     assert not [key for key in site.blobs.blobs if "/lfs" in key]
 
 
-def test_with_git_lfs_gc_erases_a_deleted_file_and_it_can_be_pushed_again(server, name, work, tmp_path):
-    kept, secret = os.urandom(2000), os.urandom(9 * 2**20)
-    work.use_lfs()
-    work.git("remote", "add", "origin", server.url(name))
-    work.commit(kept, "kept.bin")
-    work.git("push", "origin", "main")
-    work.commit(secret, "secret.bin")
-    work.git("push", "origin", "main:leak")
-    work.git("push", "origin", ":leak")
-    folder = server.data / "blobs/repos" / server.client.get_repository(name).id
-
-    server.cli("gc", name, "--retain", "0s", "--now")
-    oid = hashlib.sha256(secret).hexdigest()
-    assert [path.parts[-3] for path in folder.rglob(f"{oid}*")] == ["lfs-records"]
-    assert server.request("GET", f"/{name}.git/info/lfs/objects/{oid}").status == 404
-
-    work.git("push", "origin", "main")
-    clone = Work.clone(server.url(name), tmp_path / "clone")
-    clone.git("lfs", "install", "--local")
-    clone.git("lfs", "pull")
-    assert [(clone.path / file).read_bytes() for file in ("kept.bin", "secret.bin")] == [kept, secret]
-    server.cli("fsck", name)
-
-
 async def erase(site):
     await delete_branch(site)
     assert (await gc(site), is_stored(site)) == ([], False)
@@ -349,66 +321,3 @@ async def test_a_push_that_an_erasure_overtakes_is_refused(site, size_bytes, che
         await lfs.erase_orphans(await site.target(), site.runtime.now_ms(), 0, 0)
         assert not is_stored(site)
     assert "has been erased" in (await pushes[0])[B]
-
-
-def erase_behind_a_clone(server, name, work):
-    """Returns the content of b.bin, which is erased while the clone's origin/main still reaches it."""
-    content = os.urandom(2000)
-    work.use_lfs()
-    work.git("remote", "add", "origin", server.url(name))
-    kept = work.commit(os.urandom(2000), "kept.bin")
-    work.commit(content, "b.bin")
-    work.git("push", "origin", "main")
-    work.git("push", "-f", server.url(name), f"{kept}:refs/heads/main")
-    server.cli("gc", name, "--retain", "0s", "--now")
-    return content
-
-
-@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/land/main"])
-@pytest.mark.parametrize("size_bytes", [1, 2**21])
-def test_with_git_lfs_a_skipped_upload_is_refused_and_the_advice_mends_it(
-    server, name, work, tmp_path, ref, size_bytes
-):
-    content = erase_behind_a_clone(server, name, work)
-    work.commit(os.urandom(size_bytes))
-    refusal = work.fails("push", "origin", f"main:{ref}")
-    assert hashlib.sha256(content).hexdigest() in refusal
-    assert "`git lfs push --all origin BRANCH`" in refusal
-
-    work.git("lfs", "push", "--all", "origin", "main")
-    work.git("push", "origin", f"main:{ref}")
-    clone = Work.clone(server.url(name), tmp_path / "clone")
-    clone.git("lfs", "install", "--local")
-    clone.git("lfs", "pull")
-    assert (clone.path / "b.bin").read_bytes() == content
-
-
-@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/land/main"])
-def test_with_git_lfs_a_push_option_gets_the_commits_in_without_the_file(server, name, work, ref):
-    erase_behind_a_clone(server, name, work)
-    shutil.rmtree(work.path / ".git/lfs/objects")
-    (work.path / "b.bin").unlink()
-    work.git("update-ref", "-d", "refs/remotes/origin/main")  # So Git LFS misses the file too.
-    push = ("-c", "lfs.allowincompletepush=true", "push", "origin", f"main:{ref}")
-    assert "`-o allow-missing-lfs`" in work.fails(*push)
-    work.git(*push, "-o", "allow-missing-lfs")
-    assert work.git("ls-remote", "origin", "main").split()[0] == work.git("rev-parse", "main")
-
-
-@pytest.mark.parametrize("land", [False, True])
-def test_an_api_commit_of_an_erased_pointer_needs_the_push_option(server, name, work, land):
-    content = erase_behind_a_clone(server, name, work)
-    pointer = Pointer(hashlib.sha256(content).hexdigest(), len(content))
-    commit = partial(server.client.commit, name, "main", "again", put={"c.bin": pointer.encode()}, land=land)
-    with pytest.raises(InvalidArgument, match=pointer.oid):
-        commit()
-    made = commit(push_options="allow-missing-lfs")
-    assert work.git("ls-remote", "origin", "main").split()[0] == made.commit
-
-
-def test_a_sync_that_allows_missing_objects_brings_a_pointer_to_an_erased_one(mirror, work):
-    erase_behind_a_clone(mirror.server, mirror.name, work)
-    work.git("push", "-q", "--no-verify", "forge", "main")
-    assert "see --allow-missing-lfs" in mirror.fails("sync", "--overwrite", "refs/heads/main")
-    mirror.sync("--allow-missing-lfs", "--overwrite", "refs/heads/main")
-    assert work.git("ls-remote", "origin", "refs/heads/main").split()[0] == work.git("rev-parse", "main")

@@ -1,17 +1,13 @@
 """Nodes that may answer reads from older state."""
 
 import asyncio
-from contextlib import closing
 
 import pytest
 
 from ravenna.errors import Unavailable
-from tests.support.cluster import ALL, Cluster
 from tests.support.fetches import begin, clone, fetch, request
 from tests.support.garbage import BASE, MAIN, start
-from tests.support.network import Network
-from tests.support.packs import pack, snapshot
-from tests.support.server import run, until
+from tests.support.packs import snapshot
 from tests.support.site import CALLER, NAME
 
 NEW, OTHER = snapshot(b"new", BASE[0]), snapshot(b"other", BASE[0])
@@ -81,20 +77,3 @@ async def test_writes_are_exact_and_the_node_reads_its_own(site):
     assert NEW[0].hex.encode() in await site.replica.git_api.advertise_push(CALLER, NAME, 0)
     assert await site.push([(MAIN, NEW[0], OTHER[0])], *OTHER) == {MAIN: "ok"}
     assert await tip(site) == OTHER[0].hex
-
-
-def test_a_far_node_that_is_cut_off_reads_on_within_its_bound_and_then_fails(tmp_path, name):
-    with closing(Network()) as network, Cluster(tmp_path / "cluster", network=network) as cluster:
-        (near,) = cluster.add(ALL)
-        (patient,) = cluster.add("frontend,replica", flags=["--max-staleness", "1h"])
-        (strict,) = cluster.add("frontend,replica", flags=["--max-staleness", "200ms"])
-        cluster.settle()
-        near.push(name, [(MAIN, None, BASE[0])], pack(*BASE))
-        assert patient.refs(name) == strict.refs(name) == {MAIN: BASE[0].hex}
-        with network.cut_off(patient.process.pid):
-            near.push(name, [(MAIN, BASE[0], NEW[0])], pack(*NEW))
-            assert (patient.refs(name), near.refs(name)) == ({MAIN: BASE[0].hex}, {MAIN: NEW[0].hex})
-        until(lambda: patient.refs(name) == {MAIN: NEW[0].hex})
-        with network.cut_off(strict.process.pid):
-            failed = until(lambda: run("git", "ls-remote", strict.url(name), check=False).stderr)
-            assert b"try again" in failed

@@ -9,7 +9,6 @@ from tests.support.fetches import begin, clone, fetch, request
 from tests.support.garbage import BASE, MAIN, gc, start
 from tests.support.memory import settled
 from tests.support.packs import blob, commit, delta, ref_delta, snapshot, tree
-from tests.support.server import run
 from tests.support.site import CALLER, NAME
 
 FILES = [blob(random.Random(n).randbytes(50_000)) for n in range(400)]
@@ -114,14 +113,3 @@ async def test_a_range_that_is_damaged_in_the_blob_store_is_never_sent(site):
     answer = await fetch(site.replica, clone(FILES[9]))
     assert "corrupt" in answer.error
     assert not answer.pack
-
-
-def test_a_protected_ref_cannot_be_forced_to_a_stored_tag(server, name, work):
-    work.commit()
-    work.git("push", server.url(name), "main", "main:refs/releases/x")
-    server.cli("protect", name, "refs/releases/*")
-    work.git("commit", "--amend", "-m", "other")
-    work.git("tag", "-am", "t", "t")
-    work.git("push", server.url(name), "t")
-    refused = run("git", "push", server.url(name), "+t:refs/releases/x", cwd=work.path, check=False)
-    assert b"protected from force pushes" in refused.stderr

@@ -176,19 +176,3 @@ def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
     assert not any(others[b"%d" % number] for number in range(78))
     others.add_written({b"huge": Base(BLOB, bytes(100_000), 0)}, 100_000, [])
     assert others[b"huge"] is None
-
-
-def test_one_line_changes_to_a_large_file_upload_little(start_server, name, work, tmp_path):
-    server, rng = start_server(), random.Random(1)
-    lines = [rng.randbytes(32).hex().encode() + b"\n" for _ in range(160_000)]
-    work.commit(b"".join(lines))
-    work.git("push", server.url(name), "main")
-    for _ in range(3):
-        lines[rng.randrange(len(lines))] = b"a changed line\n"
-        work.commit(b"".join(lines))
-        before = server.metric("ravenna_uploaded_bytes_total")
-        work.git("push", server.url(name), "main")
-        assert 0 < server.metric("ravenna_uploaded_bytes_total") - before < 20_000
-    assert (type(work).clone(server.url(name), tmp_path / "clone").path / "file").read_bytes() == b"".join(
-        lines
-    )

@@ -1,0 +1,84 @@
+"""How a blob store is chosen and opened from its URL and the environment."""
+
+import sys
+from contextlib import AsyncExitStack, closing
+
+import pytest
+
+from ravenna.blob import azure, open_store
+from ravenna.errors import InvalidArgument
+from ravenna.limits import Limits
+from ravenna.runtime import Runtime, ThreadPool
+from tests.support.clouds import BUCKET, use_env
+from tests.support.server import ROOT, run
+
+
+@pytest.fixture
+async def runtime():
+    with closing(ThreadPool(4, "test")) as threads:
+        made = Runtime(threads)
+        yield made
+        await made.tasks.cancel()
+
+
+@pytest.fixture
+async def connect(runtime, monkeypatch):
+    async def connect(url, env, seconds=60):
+        use_env(monkeypatch, env)
+        own = Runtime(runtime.threads, Limits().replace(blob_seconds=seconds), tasks=runtime.tasks)
+        return await stack.enter_async_context(open_store(url, own))
+
+    async with AsyncExitStack() as stack:
+        yield connect
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["", "/a", "file://host/a", "file:a", "file://[", "gs://a/b", "s3://", "s3:///a", "s3://a/../b",
+     "s3://a//b", "s3://id:hush@a/b", "az://a/b?sig=hush"],
+)  # fmt: skip
+async def test_a_bad_url_is_told_the_three_forms(connect, url):
+    with pytest.raises(
+        InvalidArgument, match=r"--blob .*file:///PATH.*az://CONTAINER.*s3://BUCKET"
+    ) as caught:
+        await connect(url, {})
+    assert "hush" not in str(caught.value)
+
+
+def test_no_sdk_is_imported_until_it_is_needed():
+    script = "import sys, ravenna.blob; print({'azure', 'aiohttp', 'obstore'} & set(sys.modules))"
+    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == b"set()\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"CONNECTION_STRING": "A=b\n", "ACCOUNT": "acme", "KEY": "k"}, ("A=b", False)),
+        ({"ACCOUNT": "acme", "KEY": "k", "SAS_TOKEN": "sig=s"}, ("AccountName=acme;AccountKey=k", False)),
+        ({"ACCOUNT": "acme", "SAS_TOKEN": "sig=s"}, ("AccountName=acme;SharedAccessSignature=sig=s", False)),
+        ({"CONNECTION_STRING": "", "ACCOUNT": "acme", "KEY": ""}, ("AccountName=acme", True)),
+    ],
+)
+def test_azure_takes_the_most_explicit_credentials(variables, expected):
+    assert azure.connection_string({f"AZURE_STORAGE_{k}": v for k, v in variables.items()}) == expected
+
+
+S3_ENV = {"AWS_ENDPOINT_URL": "http://127.0.0.1", "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush"}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "env", "named"),
+    [
+        ("az", {}, "AZURE_STORAGE_CONNECTION_STRING"),
+        ("az", {"AZURE_STORAGE_KEY": "hush"}, "AZURE_STORAGE_ACCOUNT"),
+        ("az", {"AZURE_STORAGE_ACCOUNT": "hush/", "AZURE_STORAGE_KEY": "hush"}, "AZURE_STORAGE_ACCOUNT"),
+        ("az", {"AZURE_STORAGE_CONNECTION_STRING": "hush"}, "connection string"),
+        ("s3", {"AWS_SECRET_ACCESS_KEY": "hush"}, "AWS_ACCESS_KEY_ID"),
+        ("s3", {**S3_ENV, "AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "AWS_ENDPOINT_URL"),
+        ("s3", {**S3_ENV, "AWS_CA_BUNDLE": "no-such-file"}, "AWS_CA_BUNDLE"),
+    ],
+)
+async def test_bad_variables_are_named_before_any_request(connect, scheme, env, named):
+    with pytest.raises(InvalidArgument, match=named) as caught:
+        await connect(f"{scheme}://{BUCKET}", env)
+    assert "hush" not in str(caught.value)
