@@ -12,11 +12,11 @@ from ravenna.errors import (
     Unavailable,
 )
 from ravenna.git.hashes import BLOB, FORMATS, SHA1
-from ravenna.git.receive import Command
+from ravenna.git.receive import Command, ErrorCode
 from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.limits import Limits
-from ravenna.mirror.destination import PackTooLarge, file_chunks, pack_of
+from ravenna.mirror.destination import PackTooLarge, Refusal, file_chunks, pack_of_blob
 from ravenna.mirror.forge import history, lfs, pruning, records
 from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, folder_of
 from ravenna.mirror.forge.local import UPSTREAM, Advertised, Local
@@ -25,7 +25,6 @@ from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
 
 _RACES_MAX = 5
-_OVER_REF_QUOTA = "would pass its quota of"  # in the server's refusal
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Options:
 def sync(job: Job, options: Options) -> Outcome:
     with job.folder("in") as folder:
         for races_left in reversed(range(_RACES_MAX)):
-            repository = job.destination.look()
+            repository = job.destination.find()
             local = Local(job, folder, FORMATS[repository.object_format] if repository else SHA1)
             try:
                 return _Round(job, options, local, repository).run()
@@ -158,9 +157,9 @@ class _Round:
                 continue
             if not refusals:
                 break
-            for name, reason in refusals.items():
-                for subject in _to_leave_out(ledger, entries, name, reason):
-                    outcome.problems.setdefault(subject, reason)
+            for name, refusal in refusals.items():
+                for subject in _to_leave_out(ledger, entries, name, refusal.code):
+                    outcome.problems.setdefault(subject, refusal.reason)
                     entries.pop(subject, None)
         changes = (Change(name, ledger[name].here, entry.here) for name, entry in entries.items())
         outcome.changes += [change for change in changes if change.old != change.new]
@@ -176,7 +175,7 @@ class _Round:
         ledger.steps |= tips
         self._known |= tips
 
-    def _push(self, commands: Sequence[Command], tips: Collection[bytes]) -> dict[bytes, str]:
+    def _push(self, commands: Sequence[Command], tips: Collection[bytes]) -> dict[bytes, Refusal]:
         if not self._ledger.is_marker_stored:
             self._local.add_blob(MARKER)
             tips = [*tips, self._ledger.marker]
@@ -192,7 +191,7 @@ class _Round:
             return
         if (default.here and not default.brought) or self._set_default(head):
             command = Command(ledger.head_ref, ledger.head, mark)
-            self._destination.push([command], format, pack_of([(BLOB, head)], format))
+            self._destination.push([command], format, pack_of_blob(head, format))
 
     def _set_default(self, head: bytes) -> bool:
         if head != self._default:
@@ -206,12 +205,14 @@ class _Round:
         return head == self._default
 
 
-def _to_leave_out(ledger: Ledger, entries: dict[bytes, Entry], refused: bytes, reason: str) -> list[bytes]:
+def _to_leave_out(
+    ledger: Ledger, entries: dict[bytes, Entry], refused: bytes, code: ErrorCode
+) -> list[bytes]:
     """The refs that a refusal is about.
 
     One for a quota names the first ref that the update creates, which may be the record of a mere move.
     """
-    if _OVER_REF_QUOTA in reason:
+    if code is ErrorCode.REF_QUOTA:
         new = [name for name, entry in entries.items() if entry.here and not ledger[name].agreed]
         if new:
             return new

@@ -14,7 +14,7 @@ from ravenna.git.hashes import FORMATS
 from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
-from ravenna.mirror.destination import Destination, Listed
+from ravenna.mirror.destination import Destination, ListedRef
 from ravenna.mirror.forge import history, lfs, offers, pruning
 from ravenna.mirror.forge.ledger import Ledger, folder_of
 from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, Advertised, Local, cause_in
@@ -142,7 +142,7 @@ class Forwarder:
                 del self.waiting[name]
         return outcome
 
-    def _read_ledger(self) -> tuple[Ledger, dict[bytes, Listed]]:
+    def _read_ledger(self) -> tuple[Ledger, dict[bytes, ListedRef]]:
         destination, key = self._job.destination, self._job.upstream.key
         repository = destination.get()
         self._default = BRANCHES + from_text(repository.default_branch)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from ravenna.git.hashes import BLOB, FORMATS
+from ravenna.git.hashes import FORMATS
 from ravenna.git.receive import Command
 from ravenna.git.refnames import selector
 from ravenna.limits import Limits
-from ravenna.mirror.destination import Destination, pack_of
+from ravenna.mirror.destination import Destination, pack_of_blob
 from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, folder_of
 from ravenna.mirror.job import Job
 from ravenna.runtime import in_batches
@@ -20,7 +20,7 @@ def record(destination: Destination, ledger: Ledger, entries: Mapping[bytes, Ent
         commands = ledger.commands(some)
         needs_marker = not ledger.is_marker_stored and any(each.new == ledger.marker for each in commands)
         destination.push(
-            commands, ledger.format, pack_of([(BLOB, MARKER)], ledger.format) if needs_marker else None
+            commands, ledger.format, pack_of_blob(MARKER, ledger.format) if needs_marker else None
         )
         ledger.is_marker_stored |= needs_marker
         ledger.note_stored(some)

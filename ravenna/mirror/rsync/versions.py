@@ -31,7 +31,7 @@ class Versions:
         self.notes: list[str] = []
         self._destination = destination
         self._client, self._name = destination.client, destination.name
-        self._repository = repository = destination.look()
+        self._repository = repository = destination.find()
         self.format = FORMATS[repository.object_format] if repository else SHA1
         refs = destination.refs([MAIN, STAGING, VERSIONS + b"*"]) if repository else {}
         self.main, self._staging = (refs[name].oid if name in refs else b"" for name in (MAIN, STAGING))

@@ -1,18 +1,37 @@
-"""The report stage: tell git what became of each ref, and the log of any refusal."""
+"""The report stage of a push: tell the client what became of each ref, and log any refusal."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ravenna.access import Caller
-from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.errors import (
+    ATOMIC_FAILED,
+    Aborted,
+    DataLoss,
+    InvalidArgument,
+    LimitExceeded,
+    OutcomeUnknown,
+    PermissionDenied,
+    RavennaError,
+    Throttled,
+    Unavailable,
+    show,
+)
 from ravenna.git import receive
-from ravenna.git.receive import PushRequest
+from ravenna.git.receive import ErrorCode, PushRequest
 from ravenna.metrics import Metrics
 from ravenna.replica.write.connect import MissingLink
 from ravenna.replica.write.pipeline import WriteResult
 from ravenna.runtime import REQUEST_ID
 
 log = logging.getLogger(__name__)
+
+# An error's type chooses its code. These phrases tell apart the errors that share a type and yet need
+# different codes. tests/e2e/test_push_error_codes.py holds the usual ones to their codes.
+_RETRY_ADVICE = ("try again", "outcome unknown")  # A failure of the server's disk, for one, has neither.
+_NOT_ABOUT_PACK_SIZE = ("past its quota of", "too large to compare")  # Smaller pushes would not help.
+_INVALID_FOR_A_LIMIT = "limit of"  # A path, or a line of .gitattributes, is too long.
+_OVER_REF_QUOTA = "would pass its quota of"
 
 
 def report(
@@ -23,33 +42,89 @@ def report(
     name: str,
     metrics: Metrics,
 ) -> bytes:
-    """`messages` are for git to print. Raises the refusal, for a client that has asked for no report."""
+    """Build the response to a push to the repository `name`, and count it as accepted or refused.
+
+    `messages` are lines for git to print. If the client has asked for no report, a refusal is raised.
+    """
     error = result.error
-    refusals = _with_error(result, push.shallow) if error else result.updates.refusals
+    refusals = _refusals_with_error(result, push.shallow) if error else result.updates.refusals
     if not refusals:
         metrics.pushes_accepted.inc()
         accepted = receive.report(push, refusals)
-        return receive.messages(push.capabilities, messages) + accepted if messages else accepted
+        if messages:
+            return receive.messages(push.capabilities, messages) + accepted
+        return accepted
 
     metrics.pushes_refused.inc()
     ref, reason = next(iter(refusals.items()))
     level = logging.ERROR if error and error.http_status >= 500 else logging.INFO
-    log.log(
-        level, "refused", extra={"repository": name, "actor": caller.name, "ref": show(ref), "cause": reason}
-    )
+    fields = {"repository": name, "actor": caller.name, "ref": show(ref), "cause": reason}
+    log.log(level, "refused", extra=fields)
     if not push.capabilities.wants_report:  # Such a client takes any 200 for success.
         raise error or InvalidArgument(f"{show(ref)}: {reason}")
-    if request_id := REQUEST_ID.get():
+
+    request_id = REQUEST_ID.get()
+    if request_id:  # With it, a user can find the refusal in the server's log.
         messages = [*messages, f"request {request_id}"]
-    is_packs_fault = isinstance(error, InvalidArgument | LimitExceeded) and not isinstance(error, MissingLink)
-    unpack_error = str(error) if is_packs_fault else None
-    return receive.messages(push.capabilities, messages) + receive.report(push, refusals, unpack_error)
+    return receive.messages(push.capabilities, messages) + _encode_refusals(push, result, refusals)
 
 
-def _with_error(result: WriteResult, shallow: bool) -> dict[bytes, str]:
+def _refusals_with_error(result: WriteResult, shallow: bool) -> dict[bytes, str]:
     """The refusals, with the result's error as the reason for each ref that had been going ahead."""
     reason = str(result.error)
     if shallow and isinstance(result.error, MissingLink):
         reason += "; shallow update not allowed, run git fetch --unshallow"
-    updates = result.updates
-    return {**updates.refusals, **{command.name: reason for command in (*updates.allowed, *updates.landings)}}
+    refusals = dict(result.updates.refusals)
+    for command in (*result.updates.allowed, *result.updates.landings):
+        refusals[command.name] = reason
+    return refusals
+
+
+def _encode_refusals(push: PushRequest, result: WriteResult, refusals: Mapping[bytes, str]) -> bytes:
+    """Encode the report of a push that was refused in part or whole."""
+    error = result.error
+    # A pack with a missing link is sound in itself, so that is reported against the refs alone.
+    is_packs_fault = isinstance(error, InvalidArgument | LimitExceeded) and not isinstance(error, MissingLink)
+    unpack_error = str(error) if is_packs_fault else None
+    if not push.capabilities.wants_error_codes:
+        return receive.report(push, refusals, unpack_error)
+
+    error_code = _code_of_error(error) if error else ErrorCode.FINAL
+    codes = dict.fromkeys(refusals, error_code)
+    # The push is atomic, so the first stage to refuse a ref was the last, and `fault` holds for them all.
+    for ref, reason in result.updates.refusals.items():
+        codes[ref] = _code_of_refusal(result.updates.fault, reason)
+    return receive.report(push, refusals, unpack_error, codes, error_code if is_packs_fault else None)
+
+
+def _code_of_error(error: RavennaError) -> ErrorCode:
+    """The code of an error that stopped the whole push."""
+    text = str(error)
+    if isinstance(error, Throttled):
+        return ErrorCode.TEMPORARY
+    if isinstance(error, Unavailable | OutcomeUnknown | DataLoss) and _mentions(text, _RETRY_ADVICE):
+        return ErrorCode.TEMPORARY
+    if isinstance(error, LimitExceeded) and not _mentions(text, _NOT_ABOUT_PACK_SIZE):
+        return ErrorCode.PACK_TOO_LARGE
+    if isinstance(error, InvalidArgument) and _INVALID_FOR_A_LIMIT in text:
+        return ErrorCode.PACK_TOO_LARGE
+    return ErrorCode.FINAL
+
+
+def _code_of_refusal(fault: type[RavennaError], reason: str) -> ErrorCode:
+    """The code of one ref's refusal. `fault` is the error that the API would raise for it."""
+    if reason.startswith(ATOMIC_FAILED):
+        return ErrorCode.OTHER_REF
+    if fault is Aborted:
+        return ErrorCode.MOVED
+    if fault is PermissionDenied:
+        return ErrorCode.DENIED
+    if fault is Unavailable and _mentions(reason, _RETRY_ADVICE):
+        return ErrorCode.TEMPORARY
+    if _OVER_REF_QUOTA in reason:
+        return ErrorCode.REF_QUOTA
+    return ErrorCode.FINAL
+
+
+def _mentions(text: str, phrases: Sequence[str]) -> bool:
+    return any(phrase in text for phrase in phrases)
