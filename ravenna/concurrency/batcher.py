@@ -22,14 +22,17 @@ class Batcher:
         tasks: Tasks,
         on_idle: Callable[[], None] | None = None,
     ) -> None:
-        self.running = 0  # loops
+        self.running = 0  # how many loops are running batches
         self._has_work = has_work
         self._run_batch = run_batch
         self._tasks = tasks
         self._on_idle = on_idle
 
     def wake(self, loops: int = 1) -> None:
-        """Call this after adding work. With more `loops`, that many batches may be in flight at once."""
+        """Start running batches, unless that is under way. Call this after adding work.
+
+        With more `loops`, that many batches may be in flight at once.
+        """
         if self.running < loops:
             self.running += 1
             self._tasks.share(self._loop())

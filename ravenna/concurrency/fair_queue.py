@@ -21,17 +21,21 @@ class _Group(Generic[T]):
 
 
 class FairQueue(Generic[T]):
-    """Groups take turns, and within a group tokens do. Its user bounds it."""
+    """A round-robin queue: groups take turns, and within a group tokens do.
+
+    The items of one flow keep their order. The queue has no bound, so its user must set one.
+    """
 
     def __init__(self) -> None:
         self._groups: dict[object, _Group[T]] = {}
-        self._turns: deque[_Group[T]] = deque()
+        self._turns: deque[_Group[T]] = deque()  # the groups, with the next to be served first
         self._length = 0
 
     def __len__(self) -> int:
         return self._length
 
     def put(self, flow: Flow, item: T) -> None:
+        """Add an item behind the others of its flow."""
         key = flow.group
         token = flow.token
         group = self._groups.get(key)
@@ -46,6 +50,7 @@ class FairQueue(Generic[T]):
         self._length += 1
 
     def take(self) -> T:
+        """Remove and return the item whose turn it is. The queue must not be empty."""
         group = self._turns.popleft()
         token = group.turns.popleft()
         item = group.items[token].popleft()
@@ -53,7 +58,7 @@ class FairQueue(Generic[T]):
         return item
 
     def take_if(self, eligible: Callable[[T], bool]) -> T | None:
-        """Like `take`, but it passes over the flows whose first item is not eligible."""
+        """Like `take`, but skip each flow whose first item is not eligible. None if no item is."""
         for group in self._turns:
             for token in group.turns:
                 item = group.items[token][0]
@@ -63,6 +68,7 @@ class FairQueue(Generic[T]):
         return None
 
     def remove(self, flow: Flow, item: T) -> None:
+        """Remove an item that is in the queue. This counts as its flow's turn."""
         self._remove(self._groups[flow.group], flow.token, item)
 
     def _remove(self, group: _Group[T], token: str, item: T) -> None:
@@ -72,7 +78,7 @@ class FairQueue(Generic[T]):
         self._end_turn(group, token)
 
     def _end_turn(self, group: _Group[T], token: str) -> None:
-        """The token and its group go to the back, unless they have nothing left."""
+        """Send a token and its group to the back after an item has left, or drop them if they are empty."""
         self._length -= 1
         if group.items[token]:
             group.turns.append(token)

@@ -10,33 +10,38 @@ T = TypeVar("T")
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Do the work for every item, a few at a time. A failure is raised once none is running."""
+    """Do the work for every item, `at_once` at a time.
+
+    After a failure no further item is started. The failure is raised once none is running.
+    """
     pending = iter(items)
 
-    async def worker() -> None:
+    async def work_through_pending() -> None:
         try:
             for item in pending:
                 await work(item)
         except Exception:
-            for _ in pending:  # The other workers stop too.
+            for _ in pending:  # Emptying the shared iterator stops the other tasks too.
                 pass
             raise
 
-    for result in await asyncio.gather(*(worker() for _ in range(at_once)), return_exceptions=True):
-        if result:
-            raise result
+    loops = [work_through_pending() for _ in range(at_once)]
+    for failure in await asyncio.gather(*loops, return_exceptions=True):
+        if failure:
+            raise failure
 
 
 async def each_apart(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Like `each`, but one item's failure does not keep the others from their turn."""
-    failures: list[RavennaError] = []
+    """Like `each`, but go on after a `RavennaError`, and raise the last of those at the end."""
+    last_failure: RavennaError | None = None
 
     async def attempt(item: T) -> None:
+        nonlocal last_failure
         try:
             await work(item)
         except RavennaError as error:
-            failures[:] = [error]
+            last_failure = error
 
     await each(items, attempt, at_once)
-    if failures:
-        raise failures[0]
+    if last_failure:
+        raise last_failure

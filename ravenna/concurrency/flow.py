@@ -6,10 +6,13 @@ from msgspec import Struct
 
 
 class Flow(Struct, frozen=True):
-    """Whose work something is. A repository's reads and its writes are two groups."""
+    """The repository and the token that a piece of work is charged to.
 
-    group: tuple[str, bool] = ("", False)
-    token: str = ""
+    A repository's reads and its writes are two groups. The default value stands for no one in particular.
+    """
+
+    group: tuple[str, bool] = ("", False)  # the repository, and whether the work is a write
+    token: str = ""  # the caller's `key`, which is no secret
 
 
 # Set where a request reaches a replica. Tasks inherit it, so it need not be passed down.

@@ -13,15 +13,19 @@ _YOUNG_SECONDS = 1.0
 
 
 class _Waiter(NamedTuple):
+    """One caller of `hold`."""
+
     flow: Flow
-    turn: asyncio.Future[None]
+    turn: asyncio.Future[None]  # done once the caller has a slot
 
 
 class FairSemaphore:
-    """Bounds how many of something run at once, and how long one waits for its turn.
+    """A semaphore whose waiters take turns by flow, and give up after `wait_seconds`.
 
-    With `young_max`, only so many may have started in the last second. Short jobs then do not crowd the
-    cores, and long ones, which mostly wait for their clients, can still be many.
+    No one flow gets all `count` slots: see `Budget`. `what` names the jobs in a refusal.
+
+    With `young_max`, only so many running jobs may have started in the last second. Short jobs then do not
+    crowd the cores, and long ones, which mostly wait for their clients, can still be many.
     """
 
     def __init__(self, count: int, wait_seconds: float, what: str, young_max: int | None = None) -> None:
@@ -34,8 +38,10 @@ class FairSemaphore:
 
     @asynccontextmanager
     async def hold(self) -> AsyncIterator[None]:
+        """Hold a slot for the length of the block. Raises `Unavailable` if none is free in time."""
         loop = asyncio.get_running_loop()
-        waiter, timer = _Waiter(FLOW.get(), loop.create_future()), None
+        waiter = _Waiter(FLOW.get(), loop.create_future())
+        timer = None
         self._queue.put(waiter.flow, waiter)
         self._admit()
         try:
@@ -43,24 +49,26 @@ class FairSemaphore:
                 await asyncio.wait([waiter.turn], timeout=self._wait_seconds)
             if not waiter.turn.done():
                 raise busy(self._running.refusal)
-            timer = loop.call_later(_YOUNG_SECONDS, self._age, waiter)
+            timer = loop.call_later(_YOUNG_SECONDS, self._no_longer_young, waiter)
             yield
         finally:
             if timer:
                 timer.cancel()
-            if waiter.turn.done():
+            if waiter.turn.done():  # A caller that was cancelled may have been given a slot meanwhile.
                 self._running.add(waiter.flow, -1)
-                self._age(waiter)
+                self._no_longer_young(waiter)
             else:
                 self._queue.remove(waiter.flow, waiter)
 
-    def _age(self, waiter: _Waiter) -> None:
+    def _no_longer_young(self, waiter: _Waiter) -> None:
         self._young.discard(waiter)
         self._admit()
 
     def _admit(self) -> None:
+        """Give the free slots to the waiters whose turn it is, and whose flows are within their shares."""
         while len(self._young) < self._young_max and self._running.total < self._count:
-            if not (waiter := self._queue.take_if(lambda each: self._running.has_room(each.flow, 1))):
+            waiter = self._queue.take_if(lambda queued: self._running.has_room(queued.flow, 1))
+            if not waiter:
                 return
             self._running.add(waiter.flow, 1)
             self._young.add(waiter)

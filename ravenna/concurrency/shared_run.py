@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class SharedRun(Generic[T]):
-    """A call joins the run that is under way, which may have begun before it, or else starts one.
+    """A long job of which at most one run is under way, shared by all who need its result.
 
     The run outlives its callers, so one that leaves and asks again cannot make the work start over.
     """
@@ -21,7 +21,9 @@ class SharedRun(Generic[T]):
         self._running: asyncio.Task[T] | None = None
 
     async def __call__(self) -> T:
-        self._running = self._running or self._tasks.share(self._run())
+        """Join the run that is under way, which may have begun before this call, or else start one."""
+        if self._running is None:
+            self._running = self._tasks.share(self._run())
         return await asyncio.shield(self._running)
 
     async def _run(self) -> T:
