@@ -1,56 +1,66 @@
-"""Helper processes, for work that would hold the serving process's interpreter for too long."""
+"""Helper processes, for work that would hold the serving process's interpreter for too long.
+
+A job is a generator function, which runs in a process of its own. The helper has no access to the server's
+state, so where a job needs something, such as the bases of a thin pack, it yields a question, and the server
+sends the reply. The function, its arguments, the questions, the replies and the result must all be picklable.
+
+This module is both sides: the server imports it, and the helper runs it as its main program.
+"""
 
 import asyncio
 import gc
-import pickle
-import struct
-import sys
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, BinaryIO, Protocol, TypeVar, TypeVarTuple
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
-from ravenna.concurrency.child_process import child_process
+from ravenna.concurrency import messages
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DeadlineExceeded, RavennaError, Unavailable, disk_errors, show
-from ravenna.git.process import python_command
 from ravenna.limits import Limits
 
 Question = TypeVar("Question")
-Answer = TypeVar("Answer")
+Reply = TypeVar("Reply")
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_LENGTH = struct.Struct(">Q")
-_ALIVE, _ASKS, _RETURNED, _RAISED = range(4)
-
 
 class Helpers(Protocol):
+    """Somewhere to run long computations, away from the event loop."""
+
     async def run(
         self,
-        job: Callable[..., Generator[Question, Answer, T]],
+        job: Callable[..., Generator[Question, Reply, T]],
         arguments: Sequence[object],
-        answer: Callable[[Question], Awaitable[Answer]],
+        answer: Callable[[Question], Awaitable[Reply]],
     ) -> T:
-        """Run a generator function, answering each value that it yields. Before its arguments it
-        gets a function to call now and then, to show that it is alive. Cancelling ends it."""
+        """Run a generator function to its end, and return its result. Cancelling this ends the job.
+
+        `answer` gives the reply to each value that the job yields. Before its `arguments`, the job is passed
+        a heartbeat function, which it must call now and then to show that it has not stalled.
+        """
 
 
 async def call(helpers: Helpers, function: Callable[[*Args], T], *arguments: *Args) -> T:
-    """Run a plain function in a helper."""
+    """Run a plain function in a helper, and return its result."""
 
     async def answer(question: None) -> None:
         raise AssertionError("it asks nothing")
 
-    result: T = await helpers.run(_plain, (function, *arguments), answer)
+    result: T = await helpers.run(_as_job, (function, *arguments), answer)
     return result
 
 
-def _plain(alive: object, function: Callable[..., Any], *arguments: object) -> Generator[None, None, Any]:
-    yield from ()
+def _as_job(
+    heartbeat: object, function: Callable[..., Any], *arguments: object
+) -> Generator[None, None, Any]:
+    yield from ()  # This makes it a generator that asks nothing.
     return function(*arguments)
 
 
 class HelperProcesses:
-    """A process for each job, so its memory goes with it. The pickles pass between our own processes."""
+    """The `Helpers` of a real node. Each job gets a new process, so its memory is freed when it ends.
+
+    A process that may itself be killed sets `own_groups` to False, so that its helpers are killed with it.
+    """
 
     def __init__(self, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
@@ -59,64 +69,57 @@ class HelperProcesses:
 
     async def run(
         self,
-        job: Callable[..., Generator[Question, Answer, T]],
+        job: Callable[..., Generator[Question, Reply, T]],
         arguments: Sequence[object],
-        answer: Callable[[Question], Awaitable[Answer]],
+        answer: Callable[[Question], Awaitable[Reply]],
     ) -> T:
-        child = child_process(*python_command(__name__), own_group=self._own_groups)
-        async with self._slots.hold(), child as process:
-            complaint = asyncio.create_task(process.last_words())
+        """Run the job in a process. Raises `Unavailable` if it dies, or `DeadlineExceeded` if it stalls."""
+        async with (
+            self._slots.hold(),
+            messages.python_child(__name__, (job, arguments), own_group=self._own_groups) as helper,
+        ):
+            stderr_tail = asyncio.create_task(helper.process.last_words())
             try:
-                process.write(_frame((job, arguments)))
                 while True:
-                    async with asyncio.timeout(self._idle_seconds):
-                        (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
-                        event, value = pickle.loads(await process.stdout.readexactly(length))
-                    if event == _ASKS:
-                        process.write(_frame(await answer(value)))
-                    elif event == _RETURNED:
-                        result: T = value
+                    message = await helper.receive(self._idle_seconds)
+                    if isinstance(message, messages.Question):
+                        helper.send(await answer(message.value))
+                    elif isinstance(message, messages.Result):
+                        result: T = message.value
                         return result
-                    elif event == _RAISED:
-                        raise value
-            except asyncio.IncompleteReadError:
-                cause = show((await complaint).rpartition(b"\n")[2]) or f"status {await process.wait()}"
+            except messages.ChildExited:
+                last_line = (await stderr_tail).rpartition(b"\n")[2]  # A traceback ends with its error.
+                cause = show(last_line) or f"status {await helper.process.wait()}"
                 raise Unavailable(f"the server's helper process died: {cause}") from None
             except TimeoutError:
                 raise DeadlineExceeded(
                     f"the server's helper was silent for {self._idle_seconds:g} s"
                 ) from None
             finally:
-                complaint.cancel()
+                stderr_tail.cancel()
 
 
-def _frame(value: object) -> bytes:
-    data = pickle.dumps(value)
-    return _LENGTH.pack(len(data)) + data
+def _main() -> None:
+    """Run the one job of this helper process. If the server has gone, the next message ends it."""
+    gc.disable()  # A job makes millions of objects and no cycles.
 
+    def heartbeat() -> None:
+        messages.send_to_parent(messages.Heartbeat())
 
-def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    def receive() -> Any:
-        return pickle.loads(requests.read(_LENGTH.unpack(requests.read(_LENGTH.size))[0]))
-
-    def send(event: int, value: object = None) -> None:  # If the server has gone, this ends the helper.
-        replies.write(_frame((event, value)))
-        replies.flush()
-
-    job, arguments = receive()
-    steps, answer = job(lambda: send(_ALIVE), *arguments), None
+    job, arguments = messages.receive_from_parent()
+    steps = job(heartbeat, *arguments)
+    reply = None
     try:
         while True:
             with disk_errors("write to its cache"):
-                question = steps.send(answer)
-            send(_ASKS, question)
-            answer = receive()
+                question = steps.send(reply)
+            messages.send_to_parent(messages.Question(question))
+            reply = messages.receive_from_parent()
     except StopIteration as stop:
-        send(_RETURNED, stop.value)
+        messages.send_to_parent(messages.Result(stop.value))
     except RavennaError as error:
-        send(_RAISED, error)
+        messages.send_to_parent(messages.Failure(error))
 
 
 if __name__ == "__main__":
-    gc.disable()  # It makes millions of objects and no cycles.
-    _serve(sys.stdin.buffer, sys.stdout.buffer)
+    _main()

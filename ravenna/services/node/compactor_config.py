@@ -1,8 +1,11 @@
-"""What a node tells a worker process on its stdin. The worker answers on its stdout, a JSON object a line,
-empty or with one of the keys `counts`, `progress` and `error`."""
+"""What a node and its compactor processes tell each other, in the messages of `concurrency/messages.py`.
 
-import json
-from dataclasses import asdict, dataclass
+The node sends one `CompactorConfig`. The compactor sends heartbeats, and reports that hold an `api.Progress`
+or `CounterIncrements`. If it was given a job, its result is an `api.MaintenanceResult`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
 
 from ravenna.limits import Limits
 from ravenna.services.cluster.identity import Identity
@@ -11,25 +14,25 @@ from ravenna.services.cluster.tls import Tls
 
 @dataclass(frozen=True)
 class CompactorConfig:
-    node: str  # its address in the cluster
-    node_here: str  # where it answers on this machine, without the operator's certificate
+    """All that a compactor process needs to reach the cluster, and the job that it is to do."""
+
+    node_address: str  # of the node that starts it, as the cluster knows that
+    node_local_address: str  # where that node answers on this machine, without the operator's certificate
     identity: Identity
     tls: Tls | None
     blob_url: str
     limits: Limits
-    scratch: str = ""
-    job: str = ""  # compact, gc or fsck; or empty, to find work for ever
+    scratch: str = ""  # a directory of its own, which the node removes afterwards
+
+    # The rest is for a call of the Maintenance service. With no job, the compactor finds work for ever.
+    job: Literal["compact", "gc", "fsck"] | None = None
     repository_id: str = ""
-    retain_seconds: int | None = None
-    now: bool = False
+    retain_seconds: int | None = None  # `ravenna gc --retain`
+    now: bool = False  # `ravenna gc --now`
 
-    def encode(self) -> bytes:
-        return json.dumps({**asdict(self), "limits": self.limits.by_name()}).encode() + b"\n"
 
-    @classmethod
-    def decode(cls, line: bytes) -> "CompactorConfig":
-        fields = json.loads(line)
-        identity, tls = Identity(**fields["identity"]), fields["tls"] and Tls(*fields["tls"])
-        return cls(
-            **{**fields, "identity": identity, "tls": tls, "limits": Limits().replace(**fields["limits"])}
-        )
+@dataclass(frozen=True)
+class CounterIncrements:
+    """What a compactor has counted since its last report, for the node to add to its own metrics."""
+
+    by_name: dict[str, float]  # The keys are those of `Metrics.of_workers`.

@@ -1,23 +1,27 @@
-"""The main program of a worker process. It lives only as long as its stdin is open."""
+"""The main program of a compactor process, which `compactors.py` starts.
+
+A compactor opens the blob store itself, and reaches Ref-CAS over links, as any node does. Its runs of git and
+its helpers stay in its process group, so that one signal ends them all: the node sends that to a compactor
+that has stalled, and the compactor sends it to itself once the node has gone.
+"""
 
 import asyncio
-import json
 import os
 import signal
 import sys
-import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import uvloop
-from google.protobuf.json_format import MessageToDict
+from prometheus_client import Counter
 
 from ravenna.blob import open_store
 from ravenna.compaction import requests
 from ravenna.compaction.compactor import work_for_ever
 from ravenna.compaction.target import JobResources, MaintainedRepository
-from ravenna.errors import RavennaError
+from ravenna.concurrency import messages
+from ravenna.errors import RavennaError, from_code
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.stored import stored_bytes
@@ -31,115 +35,132 @@ from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.membership import Membership
 from ravenna.services.cluster.placement import REFCAS
 from ravenna.services.cluster.refcas_router import RoutedRefCas
-from ravenna.services.node.compactor_config import CompactorConfig
+from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
 from ravenna.services.node.heap import share_one_heap
 from ravenna.services.node.logs import structured_logs
 
 _THREADS = 12
-_NICENESS = 5
+_NICENESS = 5  # The node's requests come first.
 _REPORT_SECONDS = 0.25
-_REPORTS_PER_SIGN = 4
+_REPORTS_PER_HEARTBEAT = 4
 
 
 class _Reporter:
-    """Tells the node of the latest progress, and of what has been counted since the last time."""
+    """The progress callback of a job, which passes progress and counters on to the node now and then."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._counters = runtime.metrics.of_workers
-        self._sent = dict.fromkeys(self._counters, 0.0)
-        self._progress: api.Progress | None = None
+        self._reported_totals = dict.fromkeys(self._counters, 0.0)
+        self._unreported_progress: api.Progress | None = None
         self._stage = ""
 
     def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
-        self._progress = api.Progress(stage=stage, done=done, total=total)
-        if stage != self._stage:
+        self._unreported_progress = api.Progress(stage=stage, done=done, total=total)
+        if stage != self._stage:  # Each stage is reported, however short it is.
             self._stage = stage
             self.flush()
 
     def flush(self) -> None:
-        totals = {
-            name: next(iter(counter.collect())).samples[0].value for name, counter in self._counters.items()
-        }
-        if totals != self._sent:
-            self.send(counts={name: total - self._sent[name] for name, total in totals.items()})
-            self._sent = totals
-        if self._progress:
-            self.send(progress=MessageToDict(self._progress))
-            self._progress = None
+        """Send the latest progress, and what has been counted since the last time."""
+        totals = {name: _value_of(counter) for name, counter in self._counters.items()}
+        if totals != self._reported_totals:
+            increments = {name: total - self._reported_totals[name] for name, total in totals.items()}
+            messages.send_to_parent(messages.Report(CounterIncrements(increments)))
+            self._reported_totals = totals
+        if self._unreported_progress:
+            messages.send_to_parent(messages.Report(self._unreported_progress))
+            self._unreported_progress = None
 
     async def keep_flushing(self) -> None:
+        """Flush and send heartbeats until cancelled. If the event loop stalls, so do the heartbeats."""
         while True:
-            self.send()  # A sign of life.
-            for _ in range(_REPORTS_PER_SIGN):
+            messages.send_to_parent(messages.Heartbeat())
+            for _ in range(_REPORTS_PER_HEARTBEAT):
                 await asyncio.sleep(_REPORT_SECONDS)
                 self.flush()
 
-    def send(self, **message: object) -> None:
-        print(json.dumps(message), flush=True)
+
+def _value_of(counter: Counter) -> float:
+    metric = next(iter(counter.collect()))
+    return metric.samples[0].value
 
 
-async def _run(orders: CompactorConfig, threads: ThreadPool) -> None:
+async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
+    """Do the job and send its result or failure. With no job, find work for ever."""
     # Packing a large repository is silent for long, and there is no client here to give up on.
-    seconds = orders.limits.compactor.job_seconds_max
-    limits = orders.limits.replace(subprocess_idle_seconds=seconds, slot_wait_seconds=seconds)
+    job_seconds_max = config.limits.compactor.job_seconds_max
+    limits = config.limits.replace(subprocess_idle_seconds=job_seconds_max, slot_wait_seconds=job_seconds_max)
     runtime = Runtime(threads, limits)
     report = _Reporter(runtime)
     runtime.tasks.spawn(report.keep_flushing())
     try:
-        async with open_store(orders.blob_url, runtime) as blobs, _membership(orders, runtime) as membership:
+        async with open_store(config.blob_url, runtime) as blobs, _membership(config, runtime) as membership:
             git = await GitProcess.find(limits, own_groups=False)
             refcas = RoutedRefCas(membership, None, runtime)
             helpers = HelperProcesses(limits, own_groups=False)
-            tools = JobResources(
-                runtime, refcas, blobs, git, helpers, Path(orders.scratch), membership.node_times_ms
+            resources = JobResources(
+                runtime, refcas, blobs, git, helpers, Path(config.scratch), membership.node_times_ms
             )
-            if not orders.job:
-                await work_for_ever(tools)
-            result = await _job(orders, tools, report)
+            if not config.job:
+                await work_for_ever(resources)
+            result = await _run_job(config, resources, report)
             report.flush()
-            report.send(progress=MessageToDict(api.Progress(stage="done", result=result)))
+            messages.send_to_parent(messages.Result(result))
     except RavennaError as error:
         report.flush()
-        report.send(error=[error.code, str(error)])
+        # Only the code and the text, since a subclass with other arguments does not survive pickling.
+        messages.send_to_parent(messages.Failure(from_code(error.code, str(error))))
     finally:
         await runtime.tasks.cancel()
 
 
 @asynccontextmanager
-async def _membership(orders: CompactorConfig, runtime: Runtime) -> AsyncIterator[Membership]:
-    """It learns of the other nodes from its own, and calls them itself."""
+async def _membership(config: CompactorConfig, runtime: Runtime) -> AsyncIterator[Membership]:
+    """Keep a view of the cluster. The compactor learns of other nodes from its own, and calls them itself."""
 
     def connect(member: pb.Member) -> Link:
-        if member.address == orders.node:
-            return Link(orders.node_here, orders.identity, None, runtime)
-        return Link(
-            member.address, orders.identity, orders.tls.for_channel() if orders.tls else None, runtime
-        )
+        if member.address == config.node_address:
+            return Link(config.node_local_address, config.identity, None, runtime)
+        credentials = config.tls.for_channel() if config.tls else None
+        return Link(member.address, config.identity, credentials, runtime)
 
-    own = connect(pb.Member(address=orders.node))
-    membership = Membership(RemoteDirectory(own, runtime), pb.Member, [REFCAS], connect, runtime)
+    own_node = connect(pb.Member(address=config.node_address))
+    # A compactor is no member itself, so its heartbeat is an empty record.
+    membership = Membership(RemoteDirectory(own_node, runtime), pb.Member, [REFCAS], connect, runtime)
     try:
-        await own.wait_until_up(runtime.limits.cluster.start_wait_seconds)
+        await own_node.wait_until_up(runtime.limits.cluster.start_wait_seconds)
         await membership.refresh()
         runtime.tasks.spawn(membership.keep_fresh())
         yield membership
     finally:
-        await asyncio.gather(membership.close(), own.close())
+        await asyncio.gather(membership.close(), own_node.close())
 
 
-async def _job(orders: CompactorConfig, tools: JobResources, report: _Reporter) -> api.MaintenanceResult:
-    if orders.job == "fsck":
-        fsck = Fsck(orders.repository_id, tools.refcas, tools.blobs, tools.helpers, tools.runtime, report)
-        state, problems = await fsck.run(tools.scratch)
-        return _result(state, state, problems) if state else api.MaintenanceResult(problems=problems)
-    target, problems = MaintainedRepository(orders.repository_id, tools), []
-    await target.refresh()
-    before = target.state.copy()
-    if orders.job == "compact":
-        problems = await requests.compact(target, report)
+async def _run_job(
+    config: CompactorConfig, resources: JobResources, report: _Reporter
+) -> api.MaintenanceResult:
+    if config.job == "fsck":
+        fsck = Fsck(
+            config.repository_id,
+            resources.refcas,
+            resources.blobs,
+            resources.helpers,
+            resources.runtime,
+            report,
+        )
+        state, problems = await fsck.run(resources.scratch)
+        if not state:  # The repository does not load.
+            return api.MaintenanceResult(problems=problems)
+        return _result(state, state, problems)
+
+    repository = MaintainedRepository(config.repository_id, resources)
+    await repository.refresh()
+    before = repository.state.copy()
+    if config.job == "compact":
+        problems = await requests.compact(repository, report)
     else:
-        problems = await requests.collect_now(target, orders.retain_seconds, orders.now, report)
-    return _result(before, target.state, problems)
+        problems = await requests.collect_now(repository, config.retain_seconds, config.now, report)
+    return _result(before, repository.state, problems)
 
 
 def _result(before: State, after: State, problems: list[str]) -> api.MaintenanceResult:
@@ -154,20 +175,19 @@ def _result(before: State, after: State, problems: list[str]) -> api.Maintenance
     )
 
 
-def _die_with_node() -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+def _kill_own_group() -> None:
     os.killpg(os.getpid(), signal.SIGKILL)  # The node made this process the leader of its group.
 
 
 def main() -> None:
+    """Run a compactor, as the node's first message says."""
     share_one_heap()
-    orders = CompactorConfig.decode(sys.stdin.buffer.readline())
-    threading.Thread(target=_die_with_node, daemon=True).start()
+    config: CompactorConfig = messages.receive_from_parent()
+    messages.on_parent_exit(_kill_own_group)
     os.nice(_NICENESS)
-    sys.setswitchinterval(0.001)
-    with structured_logs([orders.identity.key_pem]), closing(ThreadPool(_THREADS, "work")) as threads:
-        uvloop.run(_run(orders, threads))
+    sys.setswitchinterval(0.001)  # Threads take turns at the interpreter more often than the usual 5 ms.
+    with structured_logs([config.identity.key_pem]), closing(ThreadPool(_THREADS, "work")) as threads:
+        uvloop.run(_run(config, threads))
 
 
 if __name__ == "__main__":

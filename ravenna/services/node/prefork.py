@@ -2,21 +2,19 @@
 and a cache of its own. The first has the other roles too, and keeps the rest running."""
 
 import asyncio
-import logging
-import pickle
-import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
-from ravenna.concurrency.child_process import ChildProcess
+from ravenna.concurrency.messages import python_child
+from ravenna.concurrency.supervisor import supervise
 from ravenna.errors import RavennaError
-from ravenna.git.process import python_command
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime, Tasks
@@ -25,8 +23,7 @@ from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, REPLICA
 from ravenna.services.node.settings import Settings
 
-log = logging.getLogger(__name__)
-
+_MAIN_MODULE = "ravenna.services.node.prefork_process"
 _GET_METRICS = "/ravenna.internal.v1.Frontend/GetOwnMetrics"
 _METRICS_SECONDS = 2
 _WATCH_SECONDS = 1.0
@@ -57,46 +54,34 @@ class FirstWorker(NamedTuple):
 
 @asynccontextmanager
 async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[None]:
-    """They need the first, and so stop before the block ends. If it is killed, they see their input end."""
+    """Keep the further workers running for the length of the block.
 
-    def start(worker: int) -> "subprocess.Popen[bytes]":
-        command, env = python_command("ravenna.services.node.prefork_process")
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, process_group=0)
-        assert process.stdin
-        with suppress(OSError):  # It has died already.
-            process.stdin.write(pickle.dumps(first.settings_of(worker)))
-            process.stdin.flush()
-        return process
+    They need the first worker, so they have stopped by the time that the block ends.
+    """
+    # A worker that stops may spend `shutdown_seconds` on its requests, and as much again on archiving.
+    grace_seconds = 2 * runtime.limits.node.shutdown_seconds
 
-    async def keep_running(worker: int) -> None:
-        while True:
-            process = await runtime.to_completion(start, worker)
-            try:
-                while process.poll() is None:
-                    await asyncio.sleep(_WATCH_SECONDS)
-            finally:
-                process.terminate()
-                await _ended(process, 2 * runtime.limits.node.shutdown_seconds)
-                assert process.stdin
-                with suppress(OSError):
-                    process.stdin.close()
-            runtime.metrics.worker_restarts.inc()
-            log.error("restarting a serving process", extra={"worker": worker, "status": process.returncode})
+    async def run_worker(worker: int) -> dict[str, object]:
+        async with python_child(
+            _MAIN_MODULE, first.settings_of(worker), shared_stderr=True, grace_seconds=grace_seconds
+        ) as child:
+            while child.process.poll() is None:
+                await asyncio.sleep(_WATCH_SECONDS)
+            return {"worker": worker, "status": child.process.poll()}
 
-    tasks = Tasks()
+    supervisors = Tasks()
     for worker in range(1, first.settings.workers):
-        tasks.spawn(keep_running(worker))
+        supervisors.spawn(
+            supervise(
+                partial(run_worker, worker),
+                event="restarting a serving process",
+                restarts=runtime.metrics.worker_restarts,
+            )
+        )
     try:
         yield
     finally:
-        await tasks.cancel()
-
-
-async def _ended(process: "subprocess.Popen[bytes]", seconds: float) -> None:
-    try:
-        await asyncio.wait_for(ChildProcess(process).wait(), seconds)
-    except TimeoutError:
-        process.kill()
+        await supervisors.cancel()
 
 
 class PreforkMetrics:

@@ -1,21 +1,18 @@
-"""One of the further processes of `ravenna serve --workers`. It ends when its input does."""
+"""The main program of each further worker of `ravenna serve --workers`, which `prefork.py` starts."""
 
 import os
-import pickle
 import sys
-import threading
 
+from ravenna.concurrency import messages
 from ravenna.errors import RavennaError
 from ravenna.services.node.serve import serve
 
 
 def main() -> None:
-    def watch() -> None:
-        os.read(0, 1)
-        os._exit(1)  # The first was killed, and its successor needs the port and the folder.
-
-    settings = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=watch, daemon=True).start()
+    """Serve with the settings that the first worker sends, until SIGTERM or until that worker has gone."""
+    settings = messages.receive_from_parent()
+    # No graceful stop: the first worker was killed, and its successor needs the port and the data folder.
+    messages.on_parent_exit(lambda: os._exit(1))
     try:
         serve(settings)
     except RavennaError as error:
