@@ -1,4 +1,8 @@
-"""What the client commands share: their arguments, their connection and their output."""
+"""What the client commands share: their arguments, their connection and their output.
+
+Most commands are a function from a `Client` to a `Result`, under `client_command`. One that prints as it goes
+is under `connected`.
+"""
 
 import functools
 import json
@@ -18,19 +22,14 @@ from google.protobuf.message import Message
 from ravenna import urls
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
 from ravenna.client.discovery import LOGIN, Credentials, discover
+from ravenna.limits import SECONDS_BY_UNIT, parse_bytes, parse_milliseconds, parse_seconds
 from ravenna.proto.spelling import fields_of, spelled
 
 M = TypeVar("M", bound=Message)
 
-_TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
-_PROGRESS_SECONDS = 10
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_BYTES = {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
-} | {"b": 1}
+_PROGRESS_SECONDS = 10  # between two lines about one stage, when stderr is no terminal
+_CLEAR_LINE = "\r\x1b[K"
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 _CLONE_URL = "ravenna.clone_url"  # a key of the click context's `meta`
 
@@ -44,23 +43,25 @@ at_version = click.option(
 count_option = click.option(
     "-n", "--max-count", "count", type=click.IntRange(1, 2**62), metavar="N", help="At most N."
 )
-rate = click.IntRange(0, 10**9)
+rate = click.IntRange(0, 10**9)  # the type of an option that is a number per second
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 class Result(NamedTuple):
-    value: object  # for --json
-    text: str
+    """What a command prints."""
+
+    value: object  # with --json
+    text: str  # otherwise
     failure: str | None = None  # The result is printed, and then the command fails with this.
 
 
 def api_text(argument: str) -> str:
-    """An argument as the API spells it: bytes that are not UTF-8 become \\xNN."""
+    """Spell an argument as the API does: bytes that are not UTF-8 become \\xNN."""
     return spelled(argument)
 
 
 def repository_name(argument: str) -> str:
-    """NAME as owner/name. If it was a clone URL, `given_clone_url` has the rest of that."""
+    """Parse a NAME argument into owner/name. If it is a clone URL, keep that for `given_clone_url`."""
     text = api_text(argument)
     if not urls.is_url(text):
         return urls.repository_name(text, servers=())
@@ -70,32 +71,39 @@ def repository_name(argument: str) -> str:
 
 
 def given_clone_url() -> urls.CloneUrl | None:
+    """The clone URL that the running command was given as its NAME, or None."""
     return click.get_current_context().meta.get(_CLONE_URL)
 
 
 def find_credentials(data: Path | None) -> Credentials:
-    """The server and the token for the command that is running."""
+    """Find the server and the token for the running command."""
     return discover(data, given_clone_url())
 
 
 def printable(text: str, kept: str = "") -> str:
-    """Users' text, in which a control character is shown as the API would spell its bytes."""
-    return _CONTROL.sub(
-        lambda c: c[0] if c[0] in kept else "".join(f"\\x{b:02x}" for b in c[0].encode()), text
-    )
+    """Make users' text safe for a terminal. Control characters, but for those in `kept`, become \\xNN."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match[0]
+        if character in kept:
+            return character
+        return "".join(f"\\x{byte:02x}" for byte in character.encode())
+
+    return _CONTROL_CHARACTER.sub(escape, text)
 
 
 def lifetime(text: str) -> int:
     """Like `duration`, but zero is spelled "never", so that no one gets it by mistake."""
     if text.strip().lower() == "never":
         return 0
-    if not (seconds := duration(text)):
+    seconds = duration(text)
+    if not seconds:
         raise click.BadParameter(f"'{text}' is under a second; for no limit, write never")
     return seconds
 
 
 def read_text(data: bytes, where: str) -> str:
-    """UTF-8, or what a byte order mark says."""
+    """Decode a user's file as UTF-8, or as its byte order mark says. `where` names it in errors."""
     try:
         return webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
@@ -104,40 +112,45 @@ def read_text(data: bytes, where: str) -> str:
 
 
 def duration_text(seconds: int) -> str:
-    parts = []
+    """Write a duration as `duration` reads it, such as 1h30m."""
+    text = ""
     for unit in "dhms":
-        count, seconds = divmod(seconds, _SECONDS[unit])
-        parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts) or "0s"
+        count, seconds = divmod(seconds, SECONDS_BY_UNIT[unit])
+        if count:
+            text += f"{count}{unit}"
+    return text or "0s"
 
 
 def duration(text: str) -> int:
-    """In seconds, from the likes of 90s, 7d or 1h30m."""
-    return _amount(text, _SECONDS, "a duration, such as 0s, 30m, 12h or 7d")
+    """Parse an argument such as 90s, 7d or 1h30m into seconds."""
+    return _parse_argument(parse_seconds, text)
 
 
 def milliseconds(text: str) -> int:
-    units = {"ms": 1, **{unit: 1000 * seconds for unit, seconds in _SECONDS.items()}}
-    return _amount(text, units, "a duration, such as 500ms or 2s")
+    """Parse an argument such as 500ms or 2s into milliseconds."""
+    return _parse_argument(parse_milliseconds, text)
 
 
 def size(text: str) -> int:
-    return _amount(text, _BYTES, "a size, such as 500MiB or 20GB")
+    """Parse an argument such as 500MiB or 20GB into bytes."""
+    return _parse_argument(parse_bytes, text)
 
 
-def _amount(text: str, units: dict[str, int], expected: str) -> int:
-    compact = "".join(str(text).lower().split())
-    terms = _TERM.findall(compact)
-    if compact != "0" and (
-        not terms or _TERM.sub("", compact) or any(unit not in units for _, unit in terms)
-    ):
-        raise click.BadParameter(f"'{text}' is not {expected}")
-    return min(int(sum(float(number) * units[unit] for number, unit in terms)), 2**63)
+def _parse_argument(parse: Callable[[str], int], text: str) -> int:
+    try:
+        return parse(str(text))  # Click also passes an option's default, which need not be a text.
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Lay out rows under a header, in left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
+    lines = []
+    for row in (header, *rows):
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def connected(work: Callable[..., None]) -> Callable[..., None]:
@@ -160,7 +173,7 @@ def connected(work: Callable[..., None]) -> Callable[..., None]:
 
 
 def client_command(work: Callable[..., Result]) -> Callable[..., None]:
-    """The same, for one that has a single result."""
+    """Like `connected`, for a command that returns one `Result`, which is then printed."""
 
     @connected
     @functools.wraps(work)
@@ -177,19 +190,33 @@ def print_items(
     text_of: Callable[[M], str | bytes],
     count: int | None = None,
 ) -> int:
-    """As they arrive. The JSON is one object, with the version and a list. Returns how many there were."""
-    out, printed = sys.stdout.buffer, 0
-    out.write(f'{{"version": {listing.version}, "{key}": ['.encode() if as_json else b"")
-    for printed, item in enumerate(islice(listing, count), 1):
-        text = ", " * (printed > 1) + json.dumps(fields_of(item)) if as_json else text_of(item)
-        out.write(text.encode() if isinstance(text, str) else text)
-    out.write(b"]}\n" if as_json else b"")
-    out.flush()
+    """Print up to `count` items as they arrive, and return how many there were.
+
+    The JSON is one object, with the version, and with the items as a list under `key`.
+    """
+    stdout = sys.stdout.buffer
+    if as_json:
+        stdout.write(f'{{"version": {listing.version}, "{key}": ['.encode())
+    printed = 0
+    for item in islice(listing, count):
+        text: str | bytes
+        if as_json:
+            separator = ", " if printed else ""
+            text = separator + json.dumps(fields_of(item))
+        else:
+            text = text_of(item)
+        stdout.write(text.encode() if isinstance(text, str) else text)
+        printed += 1
+    if as_json:
+        stdout.write(b"]}\n")
+    stdout.flush()
     return printed
 
 
 def print_result(result: Result, as_json: bool) -> None:
-    if text := json.dumps(result.value) if as_json else result.text:
+    """Print a result on stdout, and then raise its failure, if it has one."""
+    text = json.dumps(result.value) if as_json else result.text
+    if text:
         click.echo(text)
     if result.failure:
         raise RavennaError(result.failure)
@@ -197,22 +224,28 @@ def print_result(result: Result, as_json: bool) -> None:
 
 @contextmanager
 def progress_lines() -> Iterator[Any]:
-    """Gives a function of a stage, and of how much of it is done. On a terminal, stderr has one line
-    that changes; elsewhere, a line for each stage, and one now and then. An empty stage clears it."""
-    terminal, shown, shown_at = sys.stderr.isatty(), "starting", time.monotonic()
+    """Provide a function `show(stage, done, total)` that reports progress on stderr.
+
+    A terminal gets one line that changes, and that an empty stage clears. Anything else gets a line for each
+    stage, and another now and then.
+    """
+    is_terminal = sys.stderr.isatty()
+    last_stage = "starting"
+    last_line_at = time.monotonic()
 
     def show(stage: str, done: int = 0, total: int = 0) -> None:
-        nonlocal shown, shown_at
-        text = stage + (f": {done} of {total}" if total else "")
-        if terminal:
-            click.echo(f"\r\x1b[K{text}", err=True, nl=False, color=True)
-        elif stage and (stage != shown or (total and time.monotonic() > shown_at + _PROGRESS_SECONDS)):
+        nonlocal last_stage, last_line_at
+        text = f"{stage}: {done} of {total}" if total else stage
+        is_line_due = total and time.monotonic() > last_line_at + _PROGRESS_SECONDS
+        if is_terminal:
+            click.echo(_CLEAR_LINE + text, err=True, nl=False, color=True)
+        elif stage and (stage != last_stage or is_line_due):
             click.echo(text, err=True)
-            shown_at = time.monotonic()
-        shown = stage
+            last_line_at = time.monotonic()
+        last_stage = stage
 
     try:
         yield show
     finally:
-        if terminal:
-            click.echo("\r\x1b[K", err=True, nl=False, color=True)
+        if is_terminal:
+            click.echo(_CLEAR_LINE, err=True, nl=False, color=True)

@@ -1,4 +1,7 @@
-"""`ravenna move`, `ravenna restore` and `ravenna export`. They open the stores themselves, with no server."""
+"""`ravenna move`, `ravenna restore` and `ravenna export`. They open the stores themselves, with no server.
+
+Each imports the server's code only when it runs, so that client commands start without it.
+"""
 
 import re
 from pathlib import Path
@@ -16,17 +19,18 @@ from ravenna.cli.common import (
     progress_lines,
     table,
 )
-from ravenna.cli.stores import store_options
+from ravenna.cli.stores import StoreCommand
 from ravenna.client.discovery import local_server
 from ravenna.limits import size_text
 from ravenna.runtime import time_text
 
 if TYPE_CHECKING:
     from ravenna.cli.config import Config
+    from ravenna.recovery.export import Exported
+    from ravenna.recovery.restore import Restoration
 
 
-@click.command()
-@store_options
+@click.command(cls=StoreCommand)
 @click.option("--from-blob", metavar="URL", help="The blob store that it has now.  [default: DATA/blobs]")
 @json_option
 def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
@@ -38,7 +42,8 @@ def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
 
     from ravenna.services.node.offline import run_move
 
-    if not (etcd := config.etcd_access) or not config.blob:
+    etcd = config.etcd_access
+    if not etcd or not config.blob:
         raise click.UsageError("say where to, with --etcd and --blob")
     with progress_lines() as report:
         moved = uvloop.run(run_move(config.data, from_blob, etcd, config.blob, report))
@@ -51,8 +56,7 @@ def move(config: "Config", from_blob: str | None, as_json: bool) -> None:
     print_result(Result(moved._asdict(), "\n".join(lines), failure), as_json)
 
 
-@click.command()
-@store_options
+@click.command(cls=StoreCommand)
 @click.option("--yes", is_flag=True, help="Confirm it.")
 @click.option(
     "--skip-damaged", is_flag=True, help="Finish without the repositories whose archives are damaged."
@@ -74,20 +78,23 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
         )
     with progress_lines() as report:
         done = uvloop.run(run_restore(config.data, config.etcd_access, config.blob, skip_damaged, report))
+    print_result(_restore_result(done, skip_damaged), as_json)
+
+
+def _restore_result(done: "Restoration", skip_damaged: bool) -> Result:
     rows = [(found.name, found.id, _time(found.last_change_ms) or "") for found in done.repositories]
     since = _time(done.complete_ms)
-    lines = [
-        table(("REPOSITORY", "ID", "LAST CHANGE OF A REF"), rows),
-        *done.notes,
-        *done.problems,
-        f"Restored {len(rows)} repositories, as installation {done.installation_id}.",
-        f"Writes from {since or 'the start'} until the log was lost may be missing; all before are there.",
-        "Every token is revoked. The admin token is a setting of the nodes, and stays as it is.",
-    ]
-    failure = None
+    lines = [table(("REPOSITORY", "ID", "LAST CHANGE OF A REF"), rows), *done.notes, *done.problems]
     if done.problems and not skip_damaged:
-        lines[-3:] = []
         failure = "not finished: put the damaged blobs back and run it again, or add --skip-damaged"
+    else:
+        failure = None
+        lines += [
+            f"Restored {len(rows)} repositories, as installation {done.installation_id}.",
+            f"Writes from {since or 'the start'} until the log was lost may be missing; "
+            "all before are there.",
+            "Every token is revoked. The admin token is a setting of the nodes, and stays as it is.",
+        ]
     fields = {
         "installation_id": done.installation_id,
         "may_be_missing_since": since,
@@ -95,16 +102,15 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
         "notes": done.notes,
         "problems": done.problems,
     }
-    print_result(Result(fields, "\n".join(lines), failure), as_json)
+    return Result(fields, "\n".join(lines), failure)
 
 
-@click.command()
+@click.command(cls=StoreCommand)
 @name_argument
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@store_options
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--id", default="", help="The repository's id. It spares a search, and finds a deleted one.")
 @json_option
-def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) -> None:
+def export(config: "Config", name: str, directory: Path, id: str, as_json: bool) -> None:
     """Write a repository and its LFS objects to DIR, as an ordinary bare repository.
 
     It reads only the blob store, and needs no server.
@@ -115,25 +121,39 @@ def export(config: "Config", name: str, folder: Path, id: str, as_json: bool) ->
 
     if id and not re.fullmatch("[0-9a-f]{32}", id):
         raise click.UsageError("--id takes a repository's id, of 32 hex digits")
-    if clone_url := given_clone_url():
-        own = local_server(config.data)
-        if not (own and urls.is_same_server(clone_url.server, own)):
+    clone_url = given_clone_url()
+    if clone_url:
+        own_server = local_server(config.data)
+        if not (own_server and urls.is_same_server(clone_url.server, own_server)):
             raise click.UsageError(
                 f"export reads the blob store, which may not be that of {clone_url.server}; write {name}"
             )
-    blob_url, folder = layout.blob_url(config.blob, config.data), folder.expanduser().resolve()
+    blob_url = layout.blob_url(config.blob, config.data)
+    directory = directory.expanduser().resolve()
     with progress_lines() as report:
-        done = uvloop.run(run_export(blob_url, name, id, folder, report))
-    changed, since = _time(done.last_change_ms), _time(done.complete_ms)
+        done = uvloop.run(run_export(blob_url, name, id, directory, report))
+    print_result(_export_result(done, name, directory), as_json)
+
+
+def _export_result(done: "Exported", name: str, directory: Path) -> Result:
+    changed = _time(done.last_change_ms)
+    since = _time(done.complete_ms)
+    last_change = f", in which a ref last changed at {changed}" if changed else ""
     lines = [
-        f"Exported {name} to {folder}: {done.refs} refs and {done.lfs_objects} LFS objects.",
-        f"It is version {done.version}"
-        + (f", in which a ref last changed at {changed}." if changed else "."),
+        f"Exported {name} to {directory}: {done.refs} refs and {done.lfs_objects} LFS objects.",
+        f"It is version {done.version}{last_change}.",
         f"Writes after {since} may be missing if a server is running or was killed; all before are there.",
     ]
-    fields = {"name": name, "id": done.id, "version": done.version, "refs": done.refs}
-    fields |= {"lfs_objects": done.lfs_objects, "last_change": changed, "may_be_missing_since": since}
-    print_result(Result(fields, "\n".join(lines)), as_json)
+    fields = {
+        "name": name,
+        "id": done.id,
+        "version": done.version,
+        "refs": done.refs,
+        "lfs_objects": done.lfs_objects,
+        "last_change": changed,
+        "may_be_missing_since": since,
+    }
+    return Result(fields, "\n".join(lines))
 
 
 def _time(time_ms: int) -> str | None:

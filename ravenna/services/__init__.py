@@ -1,4 +1,11 @@
-"""Servers, routing and the wiring of a node."""
+"""Everything that makes a server out of the packages below it.
+
+- `node`: one server process: its settings, the wiring of its roles, its child processes and its logs.
+- `frontend`: what clients talk to, over HTTP and gRPC.
+- `cluster`: how nodes find each other, and route requests to each other.
+
+Importing this package sets the variables below, which gRPC and NumPy read when they are loaded.
+"""
 
 import os
 

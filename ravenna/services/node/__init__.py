@@ -1,1 +1,14 @@
-"""One server process: its settings, the wiring of its roles, its child processes, its health and its logs."""
+"""One server process: its settings, the wiring of its roles, its child processes, its health and its logs.
+
+In the order in which `ravenna serve` meets them:
+- `options`, `settings`: what an operator can set, and what a process runs with.
+- `serve`: the main function, which prepares the process and opens the stores.
+- `data_folder`, `stores`, `logs`, `heap`: the parts of that preparation.
+- `lifecycle`: starting a node on those stores, and stopping it.
+- `roles`: building the Ref-CAS, replica, compactor and frontend of a node.
+- `health`: what a node says of itself in its heartbeats.
+- `compactors`, `compactor_config`, `compactor_process`: the compactors, which are child processes.
+- `prefork`, `prefork_process`: the further workers of `--workers`.
+
+`offline` opens the stores for the commands that need no server.
+"""

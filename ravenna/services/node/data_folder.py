@@ -1,4 +1,6 @@
-"""A server's data folder: its lock and its admin token."""
+"""A server's data folder: its lock, and the files from which commands on this machine learn its URL and
+token.
+"""
 
 import fcntl
 import os
@@ -14,8 +16,11 @@ from ravenna.layout import TOKEN_FILE, URL_FILE, read_line
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The lock goes with the process, however that ends."""
-    with _naming(folder):
+    """Create the folder if need be, and keep other servers out of it for the length of the block.
+
+    The lock goes with the process, however that ends. Raises `FailedPrecondition` if another has it.
+    """
+    with _folder_errors(folder):
         make_folder(folder, 0o700)
         lock = (folder / "lock").open("a")
     with lock:
@@ -29,22 +34,24 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def admin_token(folder: Path) -> str:
-    """The token kept in the folder, made if there is none."""
-    with _naming(folder):
-        if not (token := read_line(folder / TOKEN_FILE)):
+    """Read the admin token that is kept in the folder, or make and keep one if there is none."""
+    with _folder_errors(folder):
+        token = read_line(folder / TOKEN_FILE)
+        if not token:
             token = f"rvn_{secrets.token_hex(24)}"
-            _write(folder / TOKEN_FILE, token)
+            _write_private(folder / TOKEN_FILE, token)
     return token
 
 
-def announce(folder: Path, url: str) -> None:
+def publish_url(folder: Path, url: str) -> None:
     """Tell the client commands on this machine where the server is."""
-    with _naming(folder):
+    with _folder_errors(folder):
         if read_line(folder / URL_FILE) != url:  # So a full disk does not stop a restart.
-            _write(folder / URL_FILE, url)
+            _write_private(folder / URL_FILE, url)
 
 
-def _write(path: Path, line: str) -> None:
+def _write_private(path: Path, line: str) -> None:
+    """Replace a file durably and atomically, with one that only its owner can read."""
     staged = path.with_suffix(".new")
     with open(staged, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         print(line, file=file, flush=True)
@@ -54,7 +61,8 @@ def _write(path: Path, line: str) -> None:
 
 
 @contextmanager
-def _naming(folder: Path) -> Iterator[None]:
+def _folder_errors(folder: Path) -> Iterator[None]:
+    """Turn an `OSError` into an error for the operator, which names the folder."""
     try:
         yield
     except OSError as error:

@@ -18,47 +18,73 @@ from ravenna.services.node.settings import Settings
 log = logging.getLogger(__name__)
 
 
+_INTERVAL_SECONDS_MIN = 0.001  # so that the load is never divided by zero
+
+
 class Health:
-    def __init__(self, address: str, nearby: str, family: str, settings: Settings, runtime: Runtime) -> None:
-        self.problem = ""  # with the blob store
+    """What a node knows of its own condition: its load, and whether its blob store works."""
+
+    def __init__(
+        self, address: str, local_address: str, family: str, settings: Settings, runtime: Runtime
+    ) -> None:
+        self.problem = ""  # with the blob store; empty while that works
         self._runtime = runtime
         self._member = pb.Member(
             address=address,
             family=family,
-            nearby_address=nearby if family else "",
+            nearby_address=local_address if family else "",  # Only the node's other workers use it.
             worker=settings.worker,
             roles=settings.roles,
-            read_only=settings.read_only,
+            read_only=settings.options.read_only,
             max_staleness_ms=runtime.limits.staleness_ms_max,
             started_ms=runtime.now_ms(),
             version=__version__,
         )
-        self._measured = time.process_time(), time.monotonic()
+        # Both as of the last heartbeat.
+        self._cpu_seconds = time.process_time()
+        self._wall_seconds = time.monotonic()
 
     def describe(self) -> pb.Member:
-        member, (cpu, wall) = self._member, self._measured
-        self._measured = time.process_time(), time.monotonic()
-        if member.beat_ms:
-            member.load = (self._measured[0] - cpu) / max(self._measured[1] - wall, 0.001)
-        member.beat_ms, member.problem = max(self._runtime.now_ms(), member.beat_ms + 1), self.problem
+        """Make the record for the next heartbeat. Its load is the share of a core used since the last."""
+        member = self._member
+        cpu_seconds = time.process_time()
+        wall_seconds = time.monotonic()
+        if member.beat_ms:  # The first would measure only the start of the process.
+            interval_seconds = max(wall_seconds - self._wall_seconds, _INTERVAL_SECONDS_MIN)
+            member.load = (cpu_seconds - self._cpu_seconds) / interval_seconds
+        self._cpu_seconds = cpu_seconds
+        self._wall_seconds = wall_seconds
+        # Each heartbeat is later than the last, even if the clock has been set back.
+        member.beat_ms = max(self._runtime.now_ms(), member.beat_ms + 1)
+        member.problem = self.problem
         return detached(member)
 
     async def watch_stores(self, blobs: BlobStore, log_store: LogStore | None, installation_id: str) -> None:
-        """Ends only if the blob store has passed to another installation, or the log is an old copy."""
-        limits = self._runtime.limits
+        """Keep `problem` up to date, by reading the installation's record from the blob store now and then.
+
+        This ends only by raising: if the blob store has passed to another installation, or the log is an old
+        copy.
+        """
+        limits = self._runtime.limits.cluster
         while True:
-            await asyncio.sleep(2 * limits.cluster.beat_seconds)
-            found, problem = None, "the blob store has lost its installation id"
+            await asyncio.sleep(2 * limits.beat_seconds)
+            in_blob_store = None
+            problem = "the blob store has lost its installation id"
             try:
-                async with asyncio.timeout(limits.cluster.member_silence_seconds):
-                    found, _ = await installation.read_from_store(blobs)
+                async with asyncio.timeout(limits.member_silence_seconds):
+                    in_blob_store, _ = await installation.read_from_store(blobs)
             except (RavennaError, TimeoutError) as error:
                 problem = str(error) or "the blob store does not answer"
-            if found and found.id != installation_id:
-                raise FailedPrecondition(f"the blob store now belongs to installation {found.id}")
-            if not found and not self.problem:
-                log.warning("the blob store fails", extra={"cause": problem})
-            self.problem = "" if found else problem
-            if found and log_store:
+            if not in_blob_store:
+                if not self.problem:
+                    log.warning("the blob store fails", extra={"cause": problem})
+                self.problem = problem
+                continue
+
+            if in_blob_store.id != installation_id:
+                raise FailedPrecondition(f"the blob store now belongs to installation {in_blob_store.id}")
+            self.problem = ""
+            if log_store:
                 with suppress(Unavailable):  # The heartbeat reports that.
-                    installation.require_pair((await installation.read_from_log(log_store))[0], found)
+                    in_log, _ = await installation.read_from_log(log_store)
+                    installation.require_pair(in_log, in_blob_store)

@@ -6,10 +6,11 @@ _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def share_one_heap() -> None:
-    """Call it before threads start.
+    """Make all threads allocate from one heap. Call this before any thread starts.
 
-    glibc gives each thread a heap of its own, and each grows to the largest pack that its thread has
-    handled. The threads take turns at the interpreter anyway, so sharing one does not slow them.
+    glibc gives each thread a heap of its own, and each grows to the largest pack that its thread has handled.
+    The threads take turns at the interpreter anyway, so sharing one does not slow them.
     """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # Not every C library has it.
+    if mallopt:
         mallopt(_M_ARENA_MAX, 1)

@@ -1,4 +1,12 @@
-"""The life of a node: pair with its stores, join the others, serve, and stop."""
+"""The life of a node: pair with its stores, join the others, serve, and stop.
+
+A node starts from the inside out: its view of the cluster, its roles, the gRPC port, its first heartbeat, and
+last the HTTP port. So nothing is sent to it that it cannot yet serve. Each step puts its own clean-up on one
+exit stack, so a start that fails halfway undoes what it has done.
+
+A stop ends the work that would never end by itself, gives the requests in flight time to finish, and archives
+the log last, so that the archive has their writes too.
+"""
 
 import asyncio
 import logging
@@ -34,136 +42,179 @@ from ravenna.urls import parse_url
 
 log = logging.getLogger(__name__)
 
-_CANCEL_SECONDS = 5
+_CANCEL_SECONDS = 5  # how long a stop waits for the work that it has cancelled
 
 
 @asynccontextmanager
 async def running(
-    world: Environment, settings: Settings, admin_token: str, listener: socket.socket, grpc_address: Address
+    environment: Environment,
+    settings: Settings,
+    admin_token: str,
+    listener: socket.socket,
+    grpc_address: Address,
 ) -> AsyncIterator["Node"]:
     """Serve until the block ends; then finish the work in flight, and archive the log."""
-    grpc = GrpcServer(grpc_address, settings.tls, world.runtime.limits)
-    node = Node(world, settings, await _identity(world, settings, admin_token), grpc)
+    grpc = GrpcServer(grpc_address, settings.tls, environment.runtime.limits)
+    node = Node(environment, settings, await _identity(environment, settings, admin_token), grpc)
     async with AsyncExitStack() as stack:
         await node.start(admin_token, listener, stack)
         yield node
 
 
-async def _identity(world: Environment, settings: Settings, admin_token: str) -> Identity:
-    installation_id = await _installation_id(world)
-    if (settings.etcd or settings.join) and not (settings.cluster_secret or settings.admin_token):
+async def _identity(environment: Environment, settings: Settings, admin_token: str) -> Identity:
+    """Derive the key with which the nodes of this installation prove themselves to each other."""
+    options = settings.options
+    installation_id = await _installation_id(environment)
+    in_cluster = settings.etcd or settings.join
+    if in_cluster and not (options.cluster_secret or options.admin_token):
         raise InvalidArgument(
             "the nodes of a cluster need a shared secret: give every node the same RAVENNA_ADMIN_TOKEN, "
             "such as the output of `openssl rand -hex 24`"
         )
-    secret = settings.cluster_secret or admin_token
-    salt = await keys.load_salt(world.blobs)
-    return await world.runtime.threads.run(keys.derive_identity, installation_id, secret, salt)
+    secret = options.cluster_secret or admin_token
+    salt = await keys.load_salt(environment.blobs)
+    return await environment.runtime.threads.run(keys.derive_identity, installation_id, secret, salt)
 
 
-async def _installation_id(world: Environment) -> str:
-    """Waits a little for stores that are starting along with the node."""
-    loop, limits = asyncio.get_running_loop(), world.runtime.limits
+async def _installation_id(environment: Environment) -> str:
+    """Find the installation that the stores belong to, with some patience for stores that are starting."""
+    loop = asyncio.get_running_loop()
+    limits = environment.runtime.limits
     deadline = loop.time() + limits.cluster.start_wait_seconds
     while True:
         try:
-            await check_conditional_writes(world.blobs, world.runtime)
-            if world.log_store:
-                return await installation.pair(world.log_store, world.blobs, world.runtime)
-            if found := (await installation.read_from_store(world.blobs))[0]:
+            await check_conditional_writes(environment.blobs, environment.runtime)
+            if environment.log_store:
+                return await installation.pair(environment.log_store, environment.blobs, environment.runtime)
+            found, _ = await installation.read_from_store(environment.blobs)
+            if found:
                 return found.id
             raise Unavailable("the blob store is empty: give --blob the store of the node to join")
         except RavennaError as error:
-            if error.code not in ("unavailable", "unknown") or loop.time() > deadline:
+            may_pass = error.code in (Unavailable.code, OutcomeUnknown.code)
+            if not may_pass or loop.time() > deadline:
                 raise
         await asyncio.sleep(limits.cluster.reconnect_seconds)
 
 
 class Node:
-    def __init__(self, world: Environment, settings: Settings, identity: Identity, grpc: GrpcServer) -> None:
+    """One member of the cluster: its roles, its two ports, and its periodic jobs. `running` makes one."""
+
+    def __init__(
+        self, environment: Environment, settings: Settings, identity: Identity, grpc: GrpcServer
+    ) -> None:
         self.identity = identity
         self.grpc = grpc
-        host, port = settings.advertise or grpc.address.reachable(from_afar=bool(settings.etcd))
-        self.address = str(Address(host, port or grpc.address.port))
-        self._family = settings.family or self.address * (settings.workers > 1)
-        self._world = world
+        host, port = settings.options.advertise or grpc.address.reachable(from_afar=bool(settings.etcd))
+        self.address = str(Address(host, port or grpc.address.port))  # its name in the cluster
+        # With `--workers`, the first worker's address. Empty if the node is one process.
+        self._family = settings.first_worker_address
+        if not self._family and settings.options.workers > 1:
+            self._family = self.address
+        self._environment = environment
         self._settings = settings
-        self._runtime = world.runtime
-        self._limits = world.runtime.limits
+        self._runtime = environment.runtime
+        self._limits = environment.runtime.limits
         self._credentials = settings.tls.for_channel() if settings.tls else None
-        self._health = Health(self.address, str(grpc.own_address), self._family, settings, world.runtime)
-        self._links = LinkServer(identity, world.runtime)
-        self._chores = Tasks()
-        self._watches: list[asyncio.Task[None]] = []
+        self._health = Health(
+            self.address, str(grpc.own_address), self._family, settings, environment.runtime
+        )
+        self._links = LinkServer(identity, environment.runtime)
+        self._periodic_jobs = Tasks()
+        self._watches: list[asyncio.Task[None]] = []  # the periodic jobs that end if the node is fenced
         self._stopping = False
 
     async def start(self, admin_token: str, listener: socket.socket, stack: AsyncExitStack) -> None:
-        settings, roles, runtime = self._settings, self._settings.roles, self._runtime
-        if isinstance(self._world.log_store, EtcdLog):
-            self._world.log_store.require(installation.fence_key(self.identity.installation_id))
-        members = await self._directory(stack)
-        needed = set(ROLES if FRONTEND in roles else [REFCAS] * (roles != (REFCAS,)))
-        if COMPACTOR in roles:  # After `ravenna gc`, it has the replicas tidy their caches.
-            needed.add(REPLICA)
-        self._membership = Membership(members, self._health.describe, needed, self._connect, runtime)
-        self._metrics = PreforkMetrics(self._family, self._membership, runtime)
-        stack.push_async_callback(self._membership.close)
-        stack.push_async_callback(self._chores.cancel)
-        self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(members, self._membership))
-        orders = CompactorConfig(
-            self.address,
-            str(self.grpc.own_address),
-            self.identity,
-            settings.tls,
-            settings.blob_url,
-            self._limits,
-        )
-        self._roles = Roles(self._world, settings, self.identity, self._membership, self._links, self._every)
-        stack.push_async_callback(self._roles.stop_own_work)
-        backends, api = await self._roles.start(admin_token, orders, self._metrics)
+        """Start the roles and serve both ports. Closing `stack` stops the node, however far this got."""
+        settings = self._settings
+        if isinstance(self._environment.log_store, EtcdLog):
+            self._environment.log_store.require(installation.fence_key(self.identity.installation_id))
+        await self._set_up_membership(stack)
 
-        self._roles.gate.own_urls = _own_urls(settings, listener.getsockname()[1])
+        self._roles = Roles(
+            self._environment, settings, self.identity, self._membership, self._links, self._every
+        )
+        stack.push_async_callback(self._roles.stop_own_work)
+        backends, api = await self._roles.start(admin_token, self._compactor_config(), self._metrics)
+
+        self._roles.gate.own_urls = _own_urls(settings, http_port=listener.getsockname()[1])
         await self.grpc.start(self._roles.gate, api, self._links)
         stack.push_async_callback(self.grpc.stop, None)
-        with suppress(Unavailable, OutcomeUnknown):  # It starts as not ready. It may have to mend etcd first.
+        # If the first heartbeat fails, the node starts as not ready. It may have to compact etcd first.
+        with suppress(Unavailable, OutcomeUnknown):
             await self._membership.refresh()
-        self._every(self._limits.cluster.beat_seconds, "mend", self._mend_etcd)
-        frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, runtime)
+        self._every(self._limits.cluster.beat_seconds, "mend", self._compact_etcd_if_stuck)
+
+        frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, self._runtime)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.answer_at_once, listener, tls, self._limits)
         stack.push_async_callback(self._stop)
-        self._watches = [
-            self._chores.spawn(self._membership.keep_fresh()),
-            self._chores.spawn(
-                self._health.watch_stores(
-                    self._world.blobs, self._world.log_store, self.identity.installation_id
-                )
-            ),
-        ]
+        self._start_watching()
+
+    async def _set_up_membership(self, stack: AsyncExitStack) -> None:
+        """Build this node's view of the cluster, and offer that view to those who ask over links."""
+        directory = await self._open_directory(stack)
+        called_roles = _roles_called_by(self._settings.roles)
+        self._membership = Membership(
+            directory, self._health.describe, called_roles, self._connect, self._runtime
+        )
+        self._metrics = PreforkMetrics(self._family, self._membership, self._runtime)
+        stack.push_async_callback(self._membership.close)
+        stack.push_async_callback(self._periodic_jobs.cancel)
+        self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(directory, self._membership))
+
+    def _compactor_config(self) -> CompactorConfig:
+        return CompactorConfig(
+            node_address=self.address,
+            node_local_address=str(self.grpc.own_address),
+            identity=self.identity,
+            tls=self._settings.tls,
+            blob_url=self._settings.blob_url,
+            limits=self._limits,
+        )
+
+    def _start_watching(self) -> None:
+        """Start the heartbeats, the watch on the stores, and the updates of gRPC's health service."""
+        sending_heartbeats = self._periodic_jobs.spawn(self._membership.keep_fresh())
+        watching_stores = self._periodic_jobs.spawn(
+            self._health.watch_stores(
+                self._environment.blobs, self._environment.log_store, self.identity.installation_id
+            )
+        )
+        self._watches = [sending_heartbeats, watching_stores]
         self._every(self._limits.cluster.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
 
     async def until_fenced(self) -> None:
-        """Raises once a store has passed to another installation."""
+        """Wait until a store has passed to another installation, and raise the error that says so."""
         done, _ = await asyncio.wait(self._watches, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
     def stop_accepting(self) -> None:
+        """Take no more HTTP connections, and report as not ready. Links are still served."""
         self._stopping = True
         self._http.stop()
 
     def is_ready(self) -> bool:
-        roles, membership = self._settings.roles, self._membership
+        """Whether a load balancer should send requests here: the stores work, and the needed roles are up."""
+        membership = self._membership
         if self._stopping or membership.problem or self._health.problem:
             return False
-        return bool(membership.usable(REFCAS)) and (FRONTEND not in roles or bool(membership.usable(REPLICA)))
+        if not membership.usable(REFCAS):
+            return False
+        return FRONTEND not in self._settings.roles or bool(membership.usable(REPLICA))
 
-    async def _mend_etcd(self) -> None:
-        """A full etcd takes no heartbeat, so no one knows whether the node that looks after it is alive."""
-        if self._membership.problem and isinstance(self._world.log_store, EtcdLog):
+    async def _compact_etcd_if_stuck(self) -> None:
+        """Compact etcd's history if heartbeats are failing, in case it is full.
+
+        That is usually one node's job. But a full etcd takes no heartbeat, so no one knows whether that node
+        is alive.
+        """
+        if self._membership.problem and isinstance(self._environment.log_store, EtcdLog):
             with suppress(Unavailable):  # The heartbeat has reported that.
-                await self._world.log_store.compact_history()
+                await self._environment.log_store.compact_history()
 
     def _connect(self, member: pb.Member) -> Link:
+        """Make a link to a member. The workers of one node need no certificate for each other."""
         if member.family and member.family == self._family:
             return Link(member.nearby_address, self.identity, None, self._runtime)
         return Link(member.address, self.identity, self._credentials, self._runtime)
@@ -171,32 +222,43 @@ class Node:
     def _every(
         self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
     ) -> None:
-        self._chores.spawn(self._runtime.every(seconds, name, job, at_once))
+        """Repeat a job until the node stops. `name` labels its failures in the log and the metrics."""
+        self._periodic_jobs.spawn(self._runtime.every(seconds, name, job, at_once))
 
-    async def _directory(self, stack: AsyncExitStack) -> Directory:
+    async def _open_directory(self, stack: AsyncExitStack) -> Directory:
+        """Choose where heartbeats are kept: in the process that this one joins, on etcd, or in memory."""
         if self._settings.join:
-            address, family = str(self._settings.join), self._family * self._settings.joins_first
+            address = str(self._settings.join)
+            family = self._family if self._settings.joins_first_worker else ""
             link = self._connect(pb.Member(address=address, family=family, nearby_address=address))
             stack.push_async_callback(link.close)
             await link.wait_until_up(self._limits.cluster.start_wait_seconds)
             return RemoteDirectory(link, self._runtime)
-        if self._settings.etcd and self._world.log_store:
-            return CatalogDirectory(self._world.log_store, self._runtime)
+        if self._settings.etcd and self._environment.log_store:
+            return CatalogDirectory(self._environment.log_store, self._runtime)
         return MemoryDirectory(self._runtime)
 
     async def _stop(self) -> None:
-        limits = self._limits
-        tasks = self._runtime.tasks
+        """Stop in good order: no new work, then the work in flight, then the archive."""
         self._stopping = True
         self._links.begin_closing()
         await self._roles.stop_own_work()
-        await self._chores.cancel()
+        await self._periodic_jobs.cancel()
         await self.grpc.set_ready(False)
+        await self._finish_work_in_flight()
         try:
-            async with asyncio.timeout(limits.node.shutdown_seconds):
-                await asyncio.gather(
-                    self._membership.leave(), self._http.close(), self.grpc.stop(limits.node.shutdown_seconds)
-                )
+            async with asyncio.timeout(self._limits.node.shutdown_seconds):
+                await self._roles.archive()
+        except (RavennaError, TimeoutError) as error:
+            log.warning("the log will be archived later", extra={"cause": str(error)})
+
+    async def _finish_work_in_flight(self) -> None:
+        """Leave the cluster, and wait for requests and background tasks. Cancel what takes too long."""
+        seconds = self._limits.node.shutdown_seconds
+        tasks = self._runtime.tasks
+        try:
+            async with asyncio.timeout(seconds):
+                await asyncio.gather(self._membership.leave(), self._http.close(), self.grpc.stop(seconds))
                 await self._roles.close_replica()
                 await tasks.wait()
         except TimeoutError:
@@ -205,18 +267,26 @@ class Node:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await asyncio.gather(self._http.close(), self.grpc.stop(None), tasks.cancel())
-        try:
-            async with asyncio.timeout(limits.node.shutdown_seconds):
-                await self._roles.archive()
-        except (RavennaError, TimeoutError) as error:
-            log.warning("the log will be archived later", extra={"cause": str(error)})
 
 
-def _own_urls(settings: Settings, port: int) -> list[str]:
-    """What a clone URL of this node starts with, as far as its settings tell."""
-    listen = Address(settings.listen.host, port)
+def _roles_called_by(roles: tuple[str, ...]) -> set[str]:
+    """The roles of the other nodes to which a node with these roles needs links."""
+    if FRONTEND in roles:
+        return set(ROLES)
+    called = set()
+    if roles != (REFCAS,):
+        called.add(REFCAS)
+    if COMPACTOR in roles:  # After `ravenna gc`, it has the replicas tidy their caches.
+        called.add(REPLICA)
+    return called
+
+
+def _own_urls(settings: Settings, http_port: int) -> list[str]:
+    """List what a clone URL of this node may start with, as far as its settings tell."""
+    options = settings.options
+    listen = Address(options.listen.host, http_port)
     addresses = [listen.reachable(), listen.reachable(from_afar=True)]
-    if settings.advertise:
-        addresses.append(Address(settings.advertise.host, port))
+    if options.advertise:
+        addresses.append(Address(options.advertise.host, http_port))
     scheme = "https" if settings.tls else "http"
     return [parse_url(f"{scheme}://{address}").text for address in addresses]

@@ -14,11 +14,15 @@ from ravenna.runtime import REQUEST_ID
 
 _QUEUED_LINES_MAX = 10_000
 _FLUSH_SECONDS = 2
-_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}  # Any other came from `extra`.
+_END = b""  # in the queue, in place of a line
 
 
 class _Handler(logging.Handler):
-    """A thread does the writing. If stderr is not read, lines are dropped and the server goes on."""
+    """A log handler that queues lines for a thread to write.
+
+    If no one reads stderr, lines are dropped and the server goes on.
+    """
 
     def __init__(self, secrets: list[str]) -> None:
         super().__init__()
@@ -32,16 +36,17 @@ class _Handler(logging.Handler):
             "event": record.getMessage(),
             **{key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS},
         }
-        if request_id := REQUEST_ID.get():
+        request_id = REQUEST_ID.get()
+        if request_id:
             fields["request"] = request_id
         if record.exc_info:
             fields["traceback"] = logging.Formatter().formatException(record.exc_info)
-        line = json.dumps({key: self._hide(value) for key, value in fields.items()})
+        line = json.dumps({key: self._redact(value) for key, value in fields.items()})
         with suppress(queue.Full):
             self.lines.put_nowait(line.encode() + b"\n")
 
-    def _hide(self, value: object) -> object:
-        """A user may put a token where a name belongs."""
+    def _redact(self, value: object) -> object:
+        """Blank out secrets in a field. A user may have put a token where a name belongs."""
         if isinstance(value, int | float | None):
             return value
         text = tokens.TEXT.sub("[token]", str(value))
@@ -50,6 +55,7 @@ class _Handler(logging.Handler):
         return text
 
     def write_all(self) -> None:
+        """Write the queued lines to stderr, until `_END` comes."""
         with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stderr:
             while line := self.lines.get():
                 with suppress(OSError):
@@ -58,7 +64,12 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def structured_logs(secrets: list[str]) -> Iterator[None]:
-    handler, root = _Handler(secrets), logging.getLogger()
+    """Send the process's logs to stderr as JSON, with these secrets and all tokens blanked out.
+
+    The end of the block waits briefly for the queued lines to be written.
+    """
+    handler = _Handler(secrets)
+    root = logging.getLogger()
     writer = threading.Thread(target=handler.write_all, name="logs", daemon=True)
     writer.start()
     root.addHandler(handler)
@@ -67,5 +78,5 @@ def structured_logs(secrets: list[str]) -> Iterator[None]:
         yield
     finally:
         with suppress(queue.Full):
-            handler.lines.put_nowait(b"")
+            handler.lines.put_nowait(_END)
         writer.join(_FLUSH_SECONDS)

@@ -27,28 +27,31 @@ _THREADS = 16
 async def run_move(
     data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: ProgressCallback
 ) -> Moved:
+    """Move the stopped installation in `data` and `from_blob` to `etcd` and `blob`, for `ravenna move`."""
     if not (data / SQLITE_FILE).exists():
         raise FailedPrecondition(f"no server has kept its log in {data}; check --data")
     from_blob = layout.blob_url(from_blob, data)
-    async with _opened() as (stack, runtime):
+    async with _command_runtime() as (stack, runtime):
         stack.enter_context(data_folder.locked(data))
         source_blobs = await stack.enter_async_context(open_store(from_blob, runtime))
-        blobs = (
-            source_blobs if blob == from_blob else await stack.enter_async_context(open_store(blob, runtime))
-        )
-        await check_conditional_writes(blobs, runtime)
+        if blob == from_blob:  # Only the log moves.
+            target_blobs = source_blobs
+        else:
+            target_blobs = await stack.enter_async_context(open_store(blob, runtime))
+        await check_conditional_writes(target_blobs, runtime)
         source = Stores(await stack.enter_async_context(open_log(data, runtime)), source_blobs)
-        target = Stores(await stack.enter_async_context(open_log(etcd, runtime)), blobs)
+        target = Stores(await stack.enter_async_context(open_log(etcd, runtime)), target_blobs)
         (data / "cache").mkdir(exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=data / "cache"))
-        stack.callback(shutil.rmtree, scratch, True)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         return await Move(source, target, scratch, HelperProcesses(runtime.limits), runtime, report).run()
 
 
 async def run_restore(
     data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: ProgressCallback
 ) -> Restoration:
-    async with _opened() as (stack, runtime):
+    """Rebuild a lost log from the blob store, in `etcd` or else in `data`, for `ravenna restore`."""
+    async with _command_runtime() as (stack, runtime):
         if not etcd:
             stack.enter_context(data_folder.locked(data))
         blobs = await stack.enter_async_context(open_store(layout.blob_url(blob, data), runtime))
@@ -60,15 +63,18 @@ async def run_restore(
 async def run_export(
     blob_url: str, name: str, repository_id: str, target: Path, report: ProgressCallback
 ) -> Exported:
-    async with _opened() as (stack, runtime):
+    """Write one repository from the blob store to `target` as a bare one, for `ravenna export`."""
+    async with _command_runtime() as (stack, runtime):
         blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))
-        git = await GitProcess.find(
-            runtime.limits.replace(subprocess_idle_seconds=runtime.limits.compactor.job_seconds_max)
-        )
+        # Git is silent for long on a large repository, and there is no client here to give up on.
+        limits = runtime.limits.replace(subprocess_idle_seconds=runtime.limits.compactor.job_seconds_max)
+        git = await GitProcess.find(limits)
         return await Export(blobs, git, runtime, report).run(check_name(name), repository_id, target)
 
 
 @asynccontextmanager
-async def _opened() -> AsyncIterator[tuple[AsyncExitStack, Runtime]]:
+async def _command_runtime() -> AsyncIterator[tuple[AsyncExitStack, Runtime]]:
+    """Provide a runtime, and a stack for whatever must be closed before its threads are."""
     async with AsyncExitStack() as stack:
-        yield stack, Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))))
+        threads = stack.enter_context(closing(ThreadPool(_THREADS, "work")))
+        yield stack, Runtime(threads)

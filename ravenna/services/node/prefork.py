@@ -1,5 +1,9 @@
-"""`--workers`: more processes that serve one HTTP port. Each is a node with the frontend and replica roles,
-and a cache of its own. The first has the other roles too, and keeps the rest running."""
+"""`--workers`: several processes that serve one HTTP port, so that a node can use more than one core.
+
+Each worker is a member of the cluster with the frontend and replica roles, and has a cache of its own. The
+first has the other roles too, and keeps the rest running. The workers of one node are called its family in
+heartbeats, where the first one's address names them.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -25,30 +29,43 @@ from ravenna.services.node.settings import Settings
 
 _MAIN_MODULE = "ravenna.services.node.prefork_process"
 _GET_METRICS = "/ravenna.internal.v1.Frontend/GetOwnMetrics"
-_METRICS_SECONDS = 2
-_WATCH_SECONDS = 1.0
+_METRICS_SECONDS = 2  # how long another worker has to send its metrics
+_WATCH_SECONDS = 1.0  # between two looks at whether a worker is still running
 
 
 class FirstWorker(NamedTuple):
+    """What the further workers need to know of the first, once it is running."""
+
     settings: Settings
-    token: str
-    address: str  # its name in the cluster
-    nearby_address: Address
+    admin_token: str
+    http_address: Address  # with the port that it got, if it asked for any that was free
+    cluster_address: str  # its name in the cluster
+    local_address: Address  # where it is reached from this machine, without the operator's certificate
 
     def settings_of(self, worker: int) -> Settings:
-        own = self.settings
+        """Derive the settings of the further worker with this number."""
+        settings = self.settings
+        options = settings.options
+        # A SQLite log belongs to one process. If that is the first worker, the others join it.
+        holds_log = not (settings.etcd or settings.join)
+        grpc_host = (options.grpc_listen or self.http_address).host
+        changes = {
+            "data": options.data / "cache" / "workers" / str(worker),
+            "blob": settings.blob_url,
+            "admin_token": self.admin_token,
+            "roles": (FRONTEND, REPLICA),
+            "join": self.local_address if holds_log else settings.join,
+            "listen": self.http_address,
+            # Only the HTTP port is shared. For gRPC, each takes any port that is free.
+            "grpc_listen": Address(grpc_host, 0),
+            "advertise": Address(Address.parse(self.cluster_address).host, 0),
+        }
         return replace(
-            own,
-            data=own.data / "cache" / "workers" / str(worker),
-            blob=own.blob_url,
-            admin_token=self.token,
-            roles=(FRONTEND, REPLICA),
-            join=None if own.etcd else own.join or self.nearby_address,
-            joins_first=not (own.etcd or own.join),
-            grpc_listen=Address((own.grpc_listen or own.listen).host, 0),
-            advertise=Address(Address.parse(self.address).host, 0),
-            family=self.address,
+            settings,
+            options=options.model_copy(update=changes),
             worker=worker,
+            first_worker_address=self.cluster_address,
+            joins_first_worker=holds_log,
         )
 
 
@@ -70,7 +87,7 @@ async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[
             return {"worker": worker, "status": child.process.poll()}
 
     supervisors = Tasks()
-    for worker in range(1, first.settings.workers):
+    for worker in range(1, first.settings.options.workers):
         supervisors.spawn(
             supervise(
                 partial(run_worker, worker),
@@ -85,7 +102,11 @@ async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[
 
 
 class PreforkMetrics:
-    """Whichever process is asked answers for all, with each one's samples under the label `worker`."""
+    """The source of `/metrics`. Whichever worker gets the request responds for all of them.
+
+    Each worker's samples get the label `worker`. With no `family`, the node is one process, and adds no
+    label.
+    """
 
     def __init__(self, family: str, membership: Membership, runtime: Runtime) -> None:
         self._family = family
@@ -93,14 +114,15 @@ class PreforkMetrics:
         self._runtime = runtime
 
     async def get_own_metrics(self, *_: object) -> wire.Piece:
-        return wire.Piece(
-            data=await self._runtime.threads.run(generate_latest, self._runtime.metrics.registry)
-        )
+        """Render this process's metrics as Prometheus text. The other workers call this over their links."""
+        text = await self._runtime.threads.run(generate_latest, self._runtime.metrics.registry)
+        return wire.Piece(data=text)
 
     async def __call__(self) -> bytes:
+        """Render the metrics of all the workers that respond, as Prometheus text."""
         if not self._family:
             return (await self.get_own_metrics()).data
-        texts: dict[int, bytes] = {}
+        texts_by_worker: dict[int, bytes] = {}
 
         async def ask(peer: Peer) -> None:
             with suppress(RavennaError):  # Its series end, as those of any target that is down.
@@ -108,27 +130,28 @@ class PreforkMetrics:
                     reply = await peer.link.call(
                         _GET_METRICS, pb.Empty(), wire.Piece, seconds=_METRICS_SECONDS
                     )
-                    texts[peer.member.worker] = reply.data
+                    texts_by_worker[peer.member.worker] = reply.data
                 elif peer.is_local:
-                    texts[peer.member.worker] = (await self.get_own_metrics()).data
+                    texts_by_worker[peer.member.worker] = (await self.get_own_metrics()).data
 
         peers = (peer for peer in self._membership.peers.values() if peer.member.family == self._family)
         await asyncio.gather(*map(ask, peers))
-        return await self._runtime.threads.run(generate_latest, _Joined(texts))
+        return await self._runtime.threads.run(generate_latest, _MergedMetrics(texts_by_worker))
 
 
-class _Joined:
-    def __init__(self, texts: dict[int, bytes]) -> None:
-        self._texts = texts
+class _MergedMetrics:
+    """A Prometheus collector that merges the workers' texts_by_worker, by the workers' numbers."""
+
+    def __init__(self, texts_by_worker: dict[int, bytes]) -> None:
+        self._texts_by_worker = texts_by_worker
 
     def collect(self) -> list[Metric]:
-        joined: dict[str, Metric] = {}
-        for worker, text in sorted(self._texts.items()):
+        merged: dict[str, Metric] = {}
+        for worker, text in sorted(self._texts_by_worker.items()):
             for metric in text_string_to_metric_families(text.decode()):
-                samples = [
-                    each._replace(labels={**each.labels, "worker": str(worker)}) for each in metric.samples
-                ]
-                joined.setdefault(
-                    metric.name, Metric(metric.name, metric.documentation, metric.type)
-                ).samples += samples
-        return list(joined.values())
+                if metric.name not in merged:
+                    merged[metric.name] = Metric(metric.name, metric.documentation, metric.type)
+                for sample in metric.samples:
+                    labels = {**sample.labels, "worker": str(worker)}
+                    merged[metric.name].samples.append(sample._replace(labels=labels))
+        return list(merged.values())

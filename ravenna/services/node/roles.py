@@ -1,7 +1,11 @@
-"""Wire the roles of a node together, over the stores that it is given."""
+"""Build the roles of a node over the stores that it is given, and wire them together.
+
+Each role that the node has adds its methods to the link server, where other nodes call them, and schedules
+its periodic jobs. A frontend must also route to the roles that its own node lacks. So a table of methods is
+made for those too, with None as the implementation: it has each method's path and types, and nothing to call.
+"""
 
 import asyncio
-import math
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -51,10 +55,12 @@ from ravenna.services.node.compactors import CompactorPool
 from ravenna.services.node.prefork import PreforkMetrics
 from ravenna.services.node.settings import Settings
 
+_COMPACTOR_SCRATCH = "workers"  # a directory in the cache
+
 
 @dataclass(frozen=True)
 class Environment:
-    """All that a node has of the outside."""
+    """All that a node uses of the outside environment, so that a test can replace any of it."""
 
     runtime: Runtime
     log_store: LogStore | None  # None if it joins the process that has it
@@ -64,34 +70,37 @@ class Environment:
 
 
 class Every(Protocol):
+    """The node's scheduler of periodic jobs."""
+
     def __call__(
         self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
     ) -> None:
-        """Repeat a chore until the node stops."""
+        """Repeat a job until the node stops. Without `at_once`, it first waits for one interval."""
 
 
 def _methods(**implementations: object) -> dict[str, Method]:
-    """Of services of the public API."""
-    return {
-        path: method
-        for service, implementation in implementations.items()
-        for path, method in methods_of(SERVICES[service], implementation).items()
-    }
+    """Make the table of methods, by path, for the services of the public API that the keywords name."""
+    table: dict[str, Method] = {}
+    for service, implementation in implementations.items():
+        table |= methods_of(SERVICES[service], implementation)
+    return table
 
 
 class Roles:
+    """The Ref-CAS, replica, compactor and frontend of one node, or those of them that it is set to have."""
+
     def __init__(
         self,
-        world: Environment,
+        environment: Environment,
         settings: Settings,
         identity: Identity,
         membership: Membership,
         links: LinkServer,
         every: Every,
     ) -> None:
-        self._world = world
-        self._runtime = world.runtime
-        self._limits = world.runtime.limits
+        self._environment = environment
+        self._runtime = environment.runtime
+        self._limits = environment.runtime.limits
         self._settings = settings
         self._identity = identity
         self._membership = membership
@@ -101,64 +110,81 @@ class Roles:
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
         self._events: EventsService | None = None
-        self._files = methods_of(files.SERVICE, None)
-        self._screening = methods_of(screening.SERVICE, None)
+        self._file_methods = methods_of(files.SERVICE, None)
+        self._screening_methods = methods_of(screening.SERVICE, None)
 
     async def start(
-        self, admin_token: str, orders: CompactorConfig, metrics: PreforkMetrics
+        self, admin_token: str, compactor_config: CompactorConfig, metrics: PreforkMetrics
     ) -> tuple[Backends | None, dict[str, Method]]:
-        """Returns what its frontend serves, if it has one."""
+        """Build the roles, each after those that it calls.
+
+        Returns what the frontend serves: its back ends for Git, LFS and files, and the methods of the public
+        API. A node with no frontend has neither.
+        """
         if REFCAS in self._settings.roles:
-            assert self._world.log_store
-            await record_former_names(self._world.log_store, self._world.blobs, self._runtime)
+            assert self._environment.log_store
+            await record_former_names(self._environment.log_store, self._environment.blobs, self._runtime)
             self._add_refcas()
         self._refcas = RoutedRefCas(self._membership, self._local_refcas, self._runtime)
         self._add_gate(admin_token)
-        folder = await self._cache_folder()
-        of_replicas, of_compactors = await self._add_replica(folder), self._add_compactor(folder, orders)
+        cache_directory = await self._prepare_cache_directory()
+        replica_methods = await self._add_replica(cache_directory)
+        compactor_methods = self._add_compactor(cache_directory, compactor_config)
         if FRONTEND not in self._settings.roles:
             return None, {}
-        return self._add_frontend(of_replicas, of_compactors, metrics)
+        return self._add_frontend(replica_methods, compactor_methods, metrics)
 
     async def stop_own_work(self) -> None:
-        """What would never end by itself."""
+        """End what would never end by itself: the streams of events, and the compactors."""
         if self._events:
             self._events.stop()
-        await self._compactors.cancel()  # Any worker can resume from any step.
+        await self._compactors.cancel()  # Any compactor can resume from any step.
 
     async def close_replica(self) -> None:
+        """Save the tips that tokens have fetched, if that can be done, and close the replica."""
         if self._replica:
             with suppress(RavennaError):
                 await self._replica.haves.save()
             self._replica.close()
 
     async def archive(self) -> None:
+        """Copy the logs' newest records to the blob store, if this node has the refcas role."""
         if self._local_refcas:
             await self._local_refcas.archive()
 
-    async def _cache_folder(self) -> Path:
-        """Cleared of what earlier installations left there."""
-        folder = self._settings.data / "cache" / self._identity.installation_id
-        for other in await self._runtime.threads.run(
-            lambda: list(folder.parent.glob("?" * len(folder.name)))
-        ):
-            if other != folder:
-                await self._runtime.threads.run(shutil.rmtree, other, True)
-        await self._runtime.threads.run(shutil.rmtree, folder / "workers", True)
-        return folder
+    async def _prepare_cache_directory(self) -> Path:
+        """Return this installation's cache directory, after deleting what earlier runs left behind."""
+        threads = self._runtime.threads
+        own = self._settings.options.data / "cache" / self._identity.installation_id
+        # Whatever has a name as long as an installation's id is the cache of one.
+        pattern = "?" * len(own.name)
+        remove = partial(shutil.rmtree, ignore_errors=True)
+        for cache in await threads.run(lambda: list(own.parent.glob(pattern))):
+            if cache != own:
+                await threads.run(remove, cache)
+        await threads.run(remove, own / _COMPACTOR_SCRATCH)
+        return own
 
-    def _leads(self) -> bool:
-        """One Ref-CAS node does the chores of all. Two at once would only waste work."""
-        peers = [p for p in self._membership.peers.values() if REFCAS in p.member.roles and not p.problem]
-        return REFCAS in self._settings.roles and (not peers or ranked(peers, "archive")[0].is_local)
+    def _is_leader(self) -> bool:
+        """Whether this is the Ref-CAS node that does the periodic jobs of all. Two would only waste work."""
+        if REFCAS not in self._settings.roles:
+            return False
+        candidates = [
+            peer
+            for peer in self._membership.peers.values()
+            if REFCAS in peer.member.roles and not peer.problem
+        ]
+        return not candidates or ranked(candidates, "archive")[0].is_local
 
     def _add_gate(self, admin_token: str) -> None:
-        authenticator, limits = Authenticator(admin_token, self._refcas, self._runtime), self._limits
+        """Build the gate, which checks tokens and rights. Every node has one, since every node has ports."""
+        limits = self._limits
+        authenticator = Authenticator(admin_token, self._refcas, self._runtime)
         self.gate = Gate(authenticator, self._runtime)
         self._tokens = TokenService(self._refcas, self._runtime, authenticator.forget)
 
         async def sweep() -> None:
-            if self._leads():
+            if self._is_leader():
                 await self._tokens.sweep()
 
         self._every(limits.access.token_poll_seconds, "tokens", self.gate.watch)
@@ -167,13 +193,15 @@ class Roles:
         self._every(limits.fairness.usage_seconds, "usage", self.gate.usage.turn)
 
     def _add_refcas(self) -> None:
-        log_store, limits = self._world.log_store, self._limits
+        limits = self._limits
+        log_store = self._environment.log_store
         assert log_store
-        refcas = self._local_refcas = RefCasService(log_store, self._world.blobs, self._runtime)
+        refcas = RefCasService(log_store, self._environment.blobs, self._runtime)
+        self._local_refcas = refcas
         self._links.methods |= methods_of(rpc.SERVICE, rpc.RefCasMethods(refcas, self._runtime))
 
         async def archive() -> None:
-            if self._leads():
+            if self._is_leader():
                 try:
                     await refcas.archive()
                 finally:
@@ -181,102 +209,130 @@ class Roles:
                         await log_store.compact_history()
 
         async def advance_census() -> None:
-            if self._leads():
+            if self._is_leader():
                 await census.advance(log_store, self._runtime)
 
         self._every(limits.refcas.archive_interval_seconds, "archive", archive)
         self._every(limits.refcas.archive_interval_seconds, "census", advance_census, at_once=False)
         self._every(limits.node.repository_idle_seconds, "drop_idle", refcas.drop_idle)
 
-    async def _add_replica(self, cache_folder: Path) -> dict[str, Method]:
-        """Returns the methods of the API that replicas answer."""
+    async def _add_replica(self, cache_directory: Path) -> dict[str, Method]:
+        """Build the replica, if this node has one. Returns the methods of the API that replicas serve."""
         if REPLICA not in self._settings.roles:
             return _methods(Repositories=None, Contents=None, Changes=None)
-        world, limits = self._world, self._limits
-        store = PackStore(world.blobs, world.runtime)
-        cache = PackCache(cache_folder, store, world.runtime)
+        environment = self._environment
+        store = PackStore(environment.blobs, environment.runtime)
+        cache = PackCache(cache_directory, store, environment.runtime)
         await cache.open()
-        log_store = world.log_store
-        replica = self._replica = Replica(
+        log_store = environment.log_store
+        replica = Replica(
             refcas=self._refcas,
             store=store,
             cache=cache,
-            git=world.git,
-            helpers=world.helpers,
-            runtime=world.runtime,
+            git=environment.git,
+            helpers=environment.helpers,
+            runtime=environment.runtime,
+            # Only one process can write a SQLite log, so that one knows each version with no I/O.
             announced_version=log_store.announced_version if isinstance(log_store, SqliteLog) else None,
             is_alone=lambda: len(self._membership.peers) == 1,
         )
+        self._replica = replica
         await replica.responses.open()
-        registry = self._replica.registry
-        self._every(limits.node.repository_idle_seconds, "drop_idle", registry.drop_idle)
-        self._every(limits.node.repository_idle_seconds, "drop_idle", self._replica.haves.drop_idle)
-        self._every(limits.access.token_poll_seconds, "fetched_tips", self._replica.haves.save)
-        # Often enough that a read which may be stale seldom has to wait for the log.
-        follow_seconds = min(limits.node.follow_seconds, limits.node.staleness_seconds_max / 3 or math.inf)
-        self._every(follow_seconds, "follow", registry.follow)
-        self._every(limits.objects.cache_trust_seconds, "distrust", registry.distrust_cache)
+        self._schedule_replica_jobs(replica)
+
+        api = _methods(
+            Repositories=replica.repositories_api, Contents=replica.contents_api, Changes=replica.changes_api
+        )
+        self._file_methods = methods_of(files.SERVICE, replica.files_api)
+        self._screening_methods = methods_of(screening.SERVICE, replica.screening_api)
+        self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(replica.registry.tidy_cache))
+        self._links.methods |= methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api))
+        self._links.methods |= self._screening_methods | self._file_methods | api
+        return api
+
+    def _schedule_replica_jobs(self, replica: Replica) -> None:
+        limits = self._limits
+        registry = replica.registry
+
+        follow_seconds = limits.node.follow_seconds
+        if limits.node.staleness_seconds_max:
+            # Often enough that a read which may be stale seldom has to wait for the log.
+            follow_seconds = min(follow_seconds, limits.node.staleness_seconds_max / 3)
 
         async def tidy_whole_cache() -> None:
             # Soon after a start too, for what was erased while this node was down.
             await asyncio.sleep(limits.cluster.start_wait_seconds)
             await registry.tidy_whole_cache()
 
+        self._every(limits.node.repository_idle_seconds, "drop_idle", registry.drop_idle)
+        self._every(limits.node.repository_idle_seconds, "drop_idle", replica.haves.drop_idle)
+        self._every(limits.access.token_poll_seconds, "fetched_tips", replica.haves.save)
+        self._every(follow_seconds, "follow", registry.follow)
+        self._every(limits.objects.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.objects.cache_trust_seconds, "tidy", tidy_whole_cache)
-        self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(registry.tidy_cache))
         self._every(limits.node.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
-        api = _methods(
-            Repositories=replica.repositories_api, Contents=replica.contents_api, Changes=replica.changes_api
-        )
-        self._files = methods_of(files.SERVICE, replica.files_api)
-        self._screening = methods_of(screening.SERVICE, replica.screening_api)
-        self._links.methods |= self._screening
-        self._links.methods |= (
-            api | self._files | methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api))
-        )
-        return api
 
-    def _add_compactor(self, cache_folder: Path, orders: CompactorConfig) -> dict[str, Method]:
-        """Returns the methods of the API that compactors answer."""
-        settings = self._settings
-        if COMPACTOR not in settings.roles:
+    def _add_compactor(self, cache_directory: Path, config: CompactorConfig) -> dict[str, Method]:
+        """Start the compactors, if this node has any. Returns the methods of the API that they serve."""
+        if COMPACTOR not in self._settings.roles:
             return _methods(Maintenance=None)
-        tidy_own = self._replica.registry.tidy_cache if self._replica else None
-        tidy_caches = partial(caches.tidy_all, self._membership, tidy_own, self._limits)
-        workers = CompactorPool(orders, cache_folder / "workers", self._refcas, tidy_caches, self._runtime)
-        for _ in range(settings.compactors):
-            self._compactors.spawn(workers.keep_one_running())
-        api = _methods(Maintenance=workers)
+        tidy_own_cache = self._replica.registry.tidy_cache if self._replica else None
+        pool = CompactorPool(
+            config=config,
+            scratch=cache_directory / _COMPACTOR_SCRATCH,
+            refcas=self._refcas,
+            tidy_caches=partial(caches.tidy_all, self._membership, tidy_own_cache, self._limits),
+            runtime=self._runtime,
+        )
+        for _ in range(self._settings.options.compactors):
+            self._compactors.spawn(pool.keep_one_running())
+        api = _methods(Maintenance=pool)
         self._links.methods |= api
         return api
 
     def _add_frontend(
-        self, of_replicas: dict[str, Method], of_compactors: dict[str, Method], metrics: PreforkMetrics
+        self,
+        replica_methods: dict[str, Method],
+        compactor_methods: dict[str, Method],
+        metrics: PreforkMetrics,
     ) -> tuple[Backends, dict[str, Method]]:
+        """Build the frontend's back ends and its API. It routes the given methods, and serves the rest."""
         router = Router(self._membership, self._replica.git_api if self._replica else None, self._limits)
         self._every(self._limits.cluster.beat_seconds, "groups", router.groups.tidy)
         status = ClusterService(
             self._identity.installation_id, self._membership, router.groups, self._refcas, self.gate.usage
         )
-        api = router.forwarding(of_replicas, REPLICA) | router.forwarding(of_compactors, COMPACTOR)
-        get_repository = api["/ravenna.v1.Repositories/GetRepository"].call
+        routed = router.forwarding(replica_methods, REPLICA) | router.forwarding(compactor_methods, COMPACTOR)
 
-        async def look(caller: Caller, name: str) -> api_pb2.Repository:
-            found: api_pb2.Repository = await get_repository(caller, api_pb2.GetRepositoryRequest(name=name))
+        # A frontend holds no repository, so its own services ask a replica, in the caller's name.
+        async def get_repository(caller: Caller, name: str) -> api_pb2.Repository:
+            method = routed["/ravenna.v1.Repositories/GetRepository"]
+            found: api_pb2.Repository = await method.call(caller, api_pb2.GetRepositoryRequest(name=name))
             return found
 
-        async def create(caller: Caller, name: str) -> api_pb2.Repository:
-            method = api["/ravenna.v1.Repositories/CreateRepository"]
+        async def create_repository(caller: Caller, name: str) -> api_pb2.Repository:
+            method = routed["/ravenna.v1.Repositories/CreateRepository"]
             request = api_pb2.CreateRepositoryRequest(name=name, only_if_never_used=True)
-            made: api_pb2.Repository = await method.call(caller, request)
-            return made
+            created: api_pb2.Repository = await method.call(caller, request)
+            return created
 
-        [find_hidden] = (method.call for method in router.forwarding(self._screening, REPLICA).values())
-        lfs = Lfs(look, create, find_hidden, self._refcas, self._world.blobs, self._runtime)
-        backends = Backends(router, lfs, Gateway(router.forwarding(self._files, REPLICA), lfs))
-        own = SimpleNamespace(
+        [screening_method] = router.forwarding(self._screening_methods, REPLICA).values()
+        find_hidden = screening_method.call
+        lfs = Lfs(
+            get_repository,
+            create_repository,
+            find_hidden,
+            self._refcas,
+            self._environment.blobs,
+            self._runtime,
+        )
+        backends = Backends(router, lfs, Gateway(router.forwarding(self._file_methods, REPLICA), lfs))
+        self.gate.look = get_repository
+        self._events = EventsService(get_repository, find_hidden, self._refcas, self._runtime)
+
+        # Other frontends call these, to add this one's figures to theirs.
+        own_figures = SimpleNamespace(
             get_own_usage=self.gate.usage.get_own_usage, get_own_metrics=metrics.get_own_metrics
         )
-        self.gate.look, self._events = look, EventsService(look, find_hidden, self._refcas, self._runtime)
-        self._links.methods |= methods_of(FRONTEND_SERVICE, own)
-        return backends, api | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
+        self._links.methods |= methods_of(FRONTEND_SERVICE, own_figures)
+        return backends, routed | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)

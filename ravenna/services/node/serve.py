@@ -1,4 +1,4 @@
-"""`ravenna serve`: make a node's world from its settings, and run until a signal."""
+"""`ravenna serve`: prepare the process, open the stores, and run a node on them until a signal comes."""
 
 import asyncio
 import gc
@@ -10,7 +10,6 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import replace
 
 import uvloop
 
@@ -33,20 +32,72 @@ from ravenna.services.node.stores import open_log
 log = logging.getLogger(__name__)
 
 _THREADS = 16
+_OPEN_FILES_IF_UNLIMITED = 65536
 
 
-def serve(settings: Settings, adapt: Callable[[Environment], Environment] = lambda world: world) -> None:
-    """`adapt` may wrap or replace any part of the node's world."""
-    with data_folder.locked(settings.data):
-        token = settings.admin_token or data_folder.admin_token(settings.data)
+def serve(
+    settings: Settings, adapt: Callable[[Environment], Environment] = lambda unchanged: unchanged
+) -> None:
+    """Run a node until SIGTERM or SIGINT. `adapt` may wrap or replace any part of its environment."""
+    options = settings.options
+    with data_folder.locked(options.data):
+        admin_token = options.admin_token or data_folder.admin_token(options.data)
         _tune_process()
-        secrets = token, settings.cluster_secret, settings.etcd and settings.etcd.password
-        with structured_logs([secret for secret in secrets if secret]):
-            uvloop.run(_serve(settings, token, adapt))
+        etcd_password = settings.etcd.password if settings.etcd else ""
+        secrets = [secret for secret in (admin_token, options.cluster_secret, etcd_password) if secret]
+        with structured_logs(secrets):
+            uvloop.run(_serve(settings, admin_token, adapt))
 
 
-async def _serve(settings: Settings, token: str, adapt: Callable[[Environment], Environment]) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+async def _serve(settings: Settings, admin_token: str, adapt: Callable[[Environment], Environment]) -> None:
+    options = settings.options
+    is_first_worker = settings.worker == 0
+    stop = _stop_on_signals()
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(_bind_http(settings))
+        http_address = Address(options.listen.host, listener.getsockname()[1])
+        grpc_address = _grpc_address(settings, http_address)
+        environment = adapt(await _open_environment(settings, stack))
+        node = await stack.enter_async_context(
+            lifecycle.running(environment, settings, admin_token, listener, grpc_address)
+        )
+        if options.workers > 1 and is_first_worker:
+            first = prefork.FirstWorker(
+                settings=settings,
+                admin_token=admin_token,
+                http_address=http_address,
+                cluster_address=node.address,
+                local_address=node.grpc.own_address,
+            )
+            await stack.enter_async_context(prefork.others_running(first, environment.runtime))
+            # The first worker stops last, and must not take new connections while it waits for the others.
+            stack.callback(node.stop_accepting)
+
+        scheme = "https" if settings.tls else "http"
+        url = f"{scheme}://{http_address.reachable()}"
+        data_folder.publish_url(options.data, url)
+        gc.freeze()  # What exists by now lives as long as the process, so no collection need walk it.
+        log.info(
+            "serving",
+            extra={
+                "version": __version__,
+                "roles": ",".join(settings.roles),
+                "http": http_address,
+                "grpc": node.grpc.address,
+                "installation": node.identity.installation_id,
+            },
+        )
+        if is_first_worker:
+            _log_warnings(settings, [http_address, grpc_address])
+            with suppress(OSError):  # No one need be reading stdout.
+                print(_greeting(settings, url, node.grpc.address.reachable()), flush=True)
+        await _until_stopped_or_fenced(node, stop)
+    log.info("stopped")
+
+
+def _stop_on_signals() -> asyncio.Event:
+    """Return an event that SIGTERM and SIGINT set."""
+    stop = asyncio.Event()
 
     def on_signal(number: int) -> None:
         stop.set()
@@ -54,94 +105,91 @@ async def _serve(settings: Settings, token: str, adapt: Callable[[Environment], 
             signal.signal(number, signal.SIG_DFL)
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, on_signal, number)
-
-    async with AsyncExitStack() as stack:
-        listener = stack.enter_context(_bind(settings))
-        address = Address(settings.listen.host, listener.getsockname()[1])
-        grpc_address = settings.grpc_listen or Address(
-            address.host, settings.listen.port and address.port + 1
-        )
-        world = adapt(await _open_world(settings, stack))
-        running = await stack.enter_async_context(
-            lifecycle.running(world, settings, token, listener, grpc_address)
-        )
-        if settings.workers > 1 and not settings.worker:
-            first = prefork.FirstWorker(
-                replace(settings, listen=address), token, running.address, running.grpc.own_address
-            )
-            await stack.enter_async_context(prefork.others_running(first, world.runtime))
-            stack.callback(running.stop_accepting)
-        url = f"{'https' if settings.tls else 'http'}://{address.reachable()}"
-        data_folder.announce(settings.data, url)
-        gc.freeze()
-        details = {
-            "http": address,
-            "grpc": running.grpc.address,
-            "installation": running.identity.installation_id,
-        }
-        log.info("serving", extra={"version": __version__, "roles": ",".join(settings.roles), **details})
-        if not settings.worker:
-            for event, extra in warnings(settings, [address, grpc_address]):
-                log.warning(event, extra=extra)
-            if _checks_slowly(settings):
-                log.warning("the slow pack checker is in use", extra={"advice": compiled.SLOW_CHECKER_ADVICE})
-            with suppress(OSError):
-                print(_greeting(settings, url, running.grpc.address.reachable()), flush=True)
-        fenced, stopped = asyncio.create_task(running.until_fenced()), asyncio.create_task(stop.wait())
-        await asyncio.wait([fenced, stopped], return_when=asyncio.FIRST_COMPLETED)
-        log.info("stopping")
-        stopped.cancel()
-        if not fenced.cancel():
-            fenced.result()
-    log.info("stopped")
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    return stop
 
 
-def _bind(settings: Settings) -> socket.socket:
+async def _until_stopped_or_fenced(node: lifecycle.Node, stop: asyncio.Event) -> None:
+    """Return once `stop` is set, or raise once a store has passed to another installation."""
+    fenced = asyncio.create_task(node.until_fenced())
+    stopped = asyncio.create_task(stop.wait())
+    await asyncio.wait([fenced, stopped], return_when=asyncio.FIRST_COMPLETED)
+    log.info("stopping")
+    stopped.cancel()
+    if fenced.done():
+        fenced.result()
+    else:
+        fenced.cancel()
+
+
+def _bind_http(settings: Settings) -> socket.socket:
+    """Bind the HTTP port: alone, or so that the other workers can share it."""
+    listen = settings.options.listen
     if settings.worker:
-        return settings.listen.bind_shared()
-    alone = settings.listen.bind("--listen")
-    if settings.workers == 1:
-        return alone
-    with alone:  # It has shown that the port is no one else's.
-        port = alone.getsockname()[1]
-    return Address(settings.listen.host, port).bind_shared()
+        return listen.bind_shared()
+    exclusive = listen.bind("--listen")
+    if settings.options.workers == 1:
+        return exclusive
+    # A shared bind would succeed beside another server's. The exclusive one has shown that there is none.
+    with exclusive:
+        port = exclusive.getsockname()[1]
+    return Address(listen.host, port).bind_shared()
+
+
+def _grpc_address(settings: Settings, http_address: Address) -> Address:
+    options = settings.options
+    if options.grpc_listen:
+        return options.grpc_listen
+    if options.listen.port == 0:  # HTTP took any port that was free, and the next one may not be.
+        return Address(http_address.host, 0)
+    return Address(http_address.host, http_address.port + 1)
+
+
+def _log_warnings(settings: Settings, addresses: list[Address]) -> None:
+    for event, fields in warnings(settings, addresses):
+        log.warning(event, extra=fields)
+    if _uses_slow_checker(settings):
+        log.warning("the slow pack checker is in use", extra={"advice": compiled.SLOW_CHECKER_ADVICE})
 
 
 def warnings(settings: Settings, addresses: list[Address]) -> list[tuple[str, dict[str, object]]]:
+    """List what looks wrong with the settings of a node on these addresses, as log events and fields."""
     found: list[tuple[str, dict[str, object]]] = []
     for address in addresses:
         if not (settings.tls or address.is_loopback):
             advice = "tokens travel in the clear; give --tls-cert and --tls-key, or use a TLS proxy"
             found.append(("serving beyond loopback without TLS", {"address": address, "advice": advice}))
-    for name in settings.unread_variables:
+    for name in settings.misspelt_variables:
         found.append(("an environment variable is not a setting, and is ignored", {"variable": name}))
-    if (settings.etcd or settings.join) and FRONTEND in settings.roles and not settings.admin_token:
+    in_cluster = settings.etcd or settings.join
+    if in_cluster and FRONTEND in settings.roles and not settings.options.admin_token:
         found.append(
             ("this node has its own admin token; give every frontend the same RAVENNA_ADMIN_TOKEN", {})
         )
     return found
 
 
-async def _open_world(settings: Settings, stack: AsyncExitStack) -> Environment:
+async def _open_environment(settings: Settings, stack: AsyncExitStack) -> Environment:
+    """Find git, start the threads and open the stores. `stack` closes them."""
     limits = settings.limits
     if settings.tls:
         settings.tls.check()
     git = await GitProcess.find(limits)
-    runtime = Runtime(stack.enter_context(closing(ThreadPool(_THREADS, "work"))), limits)
+    threads = stack.enter_context(closing(ThreadPool(_THREADS, "work")))
+    runtime = Runtime(threads, limits)
     blobs = await stack.enter_async_context(open_store(settings.blob_url, runtime))
-    log_store = (
-        None
-        if settings.join
-        else await stack.enter_async_context(open_log(settings.etcd or settings.data, runtime))
-    )
+    log_store = None
+    if not settings.join:
+        log_store = await stack.enter_async_context(open_log(settings.etcd or settings.options.data, runtime))
     return Environment(runtime, log_store, blobs, git, HelperProcesses(limits))
 
 
 def _tune_process() -> None:
-    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    """Set the limits of the process and of the interpreter for a server with thousands of connections."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft_limit = _OPEN_FILES_IF_UNLIMITED if hard_limit < 0 else hard_limit
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if files_max < 0 else files_max, files_max))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
     # A thread that syncs a file needs the interpreter between system calls, and by default waits
     # 5 ms for it each time that the event loop is busy.
     sys.setswitchinterval(0.0005)
@@ -150,22 +198,22 @@ def _tune_process() -> None:
     share_one_heap()
 
 
-def _checks_slowly(settings: Settings) -> bool:
+def _uses_slow_checker(settings: Settings) -> bool:
     return compiled.accept is None and REPLICA in settings.roles
 
 
 def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
-    """It holds no token, since this text can end up in a log."""
-    first = f"Ravenna is serving {url} (gRPC on {grpc_address}), with its data in {settings.data}"
-    if _checks_slowly(settings):
-        first += f"\n{compiled.SLOW_CHECKER_ADVICE}"
+    """Write what a person who starts the server sees. It holds no token, since it can end up in a log."""
+    data = settings.options.data
+    status = f"Ravenna is serving {url} (gRPC on {grpc_address}), with its data in {data}"
+    if _uses_slow_checker(settings):
+        status += f"\n{compiled.SLOW_CHECKER_ADVICE}"
     if FRONTEND not in settings.roles:
-        return (
-            f"{first}\nIts roles are {','.join(settings.roles)}; clients use a node with the frontend role."
-        )
+        roles = ",".join(settings.roles)
+        return f"{status}\nIts roles are {roles}; clients use a node with the frontend role."
     login = "ravenna login"
-    if settings.data != default_data_folder():
-        login += f" --data {shlex.quote(str(settings.data))}"
+    if data != default_data_folder():
+        login += f" --data {shlex.quote(str(data))}"
     demo = shlex.quote(f"{url}/me/demo.git")
     push = f"In any Git repository, run:\n\n    {login}\n    git push {demo} HEAD"
-    return f"{first}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n"
+    return f"{status}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n"

@@ -15,7 +15,7 @@ SQLITE_FILE = "log.sqlite"
 
 @asynccontextmanager
 async def open_log(where: EtcdAccess | Path, runtime: Runtime) -> AsyncIterator[LogStore]:
-    """On etcd, or in a data folder."""
+    """Open the log store on etcd, or else the SQLite one in a data folder, for the length of the block."""
     if isinstance(where, EtcdAccess):
         client = EtcdClient(where, runtime)
         try:
