@@ -1,1 +1,35 @@
-"""Git's own formats and protocols. Only `process`, `child` and `bare` start programs or create files."""
+"""Git's own formats and protocols, with no knowledge of how Ravenna stores anything.
+
+Nearly all of this package is pure: it takes bytes and returns values. Only `process` starts programs, and
+only `bare` and `packfile` create files. The modules, in reading order:
+
+    Objects
+      hashes          the object formats (SHA-1 and SHA-256) and the four object types
+      content         the links of a stored commit, tree or tag
+      trees, commits  reading and editing a tree; reading and writing a commit's text
+      objects         validating pushed commits, trees and tags, and gathering their links
+      filenames, checked_files, gitmodules, checkout
+                      names and files that would harm whoever checks them out
+
+    Packs
+      entries         one entry: its header, its zlib stream and its delta
+      packfile        assembling a pack
+      packindex       a pack's index; `indexcolumns` reads the same as NumPy arrays
+      unpack          parsing a pack that is not trusted
+      uncompressed, blocks
+                      large files that can be read and checked by range
+
+    Protocols
+      pktline         the framing
+      upload, receive the messages of a fetch, and of a push
+
+    Names that people type
+      refnames, refpatterns, revisions, pathspecs
+
+    Other formats
+      lfs, manifest, archives
+                      LFS pointers, an rsync mirror's directories, tar.gz and zip
+
+    C git
+      process, bare   launching it, and making a repository for it to run in
+"""

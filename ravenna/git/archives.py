@@ -1,4 +1,7 @@
-"""Write a tar.gz or a zip a piece at a time. The same entries give the same bytes. All of this blocks."""
+"""Write a tar.gz or a zip archive a piece at a time.
+
+The same members always give the same bytes. Compressing blocks, so call the writers in a thread.
+"""
 
 import io
 import stat
@@ -12,14 +15,16 @@ from typing import IO, NamedTuple, Protocol
 from ravenna.git.trees import EXECUTABLE, FILE, SYMLINK
 
 _MODES = {FILE: stat.S_IFREG | 0o644, EXECUTABLE: stat.S_IFREG | 0o755, SYMLINK: stat.S_IFLNK | 0o777}
-_FOLDER_MODE = stat.S_IFDIR | 0o755
-_LEVEL = 4
-_ZIP_YEARS = range(315_532_800, 4_354_819_198)
-_UTF8_FLAG = 0x800
+_DIRECTORY_MODE = stat.S_IFDIR | 0o755
+_GZIP_LEVEL = 4
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # Adding 16 asks zlib for a gzip header and trailer.
+_ZIP_SECONDS = range(315_532_800, 4_354_819_198)  # The times that a zip can hold: the years 1980 to 2107.
+_UTF8_FLAG = 0x800  # marks a zip member's name as UTF-8
+_ZIP_MODE_SHIFT = 16  # A Unix mode goes in the upper half of a zip member's external attributes.
 
 
 class Member(NamedTuple):
-    """The content of a file follows it."""
+    """The header of one file, symlink or directory in an archive."""
 
     path: bytes
     mode: bytes  # as Git has it
@@ -29,53 +34,71 @@ class Member(NamedTuple):
 
 
 class Writer(Protocol):
-    def write(self, items: Iterable[Member | bytes], last: bool) -> bytes: ...
+    """Encodes one archive, over any number of calls."""
+
+    def write(self, items: Iterable[Member | bytes], last: bool) -> bytes:
+        """Add items, and return the bytes of the archive that are ready, which may be none.
+
+        Each file's `Member` is followed by its content, in pieces of any size. `last` ends the archive.
+        """
 
 
 class TarWriter:
+    """A `Writer` of gzipped tar archives, in GNU format."""
+
     def __init__(self) -> None:
-        self._gzip = zlib.compressobj(_LEVEL, wbits=16 + zlib.MAX_WBITS)
+        self._gzip = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WBITS)
         self._size_bytes = 0
 
     def write(self, items: Iterable[Member | bytes], last: bool) -> bytes:
+        """Add items. The member before each header is padded to a whole tar block."""
         pieces = []
         for item in items:
-            pieces.append(item if isinstance(item, bytes) else self._padding() + self._header(item))
-            self._size_bytes += len(pieces[-1])
+            piece = item if isinstance(item, bytes) else self._padding() + self._header(item)
+            pieces.append(piece)
+            self._size_bytes += len(piece)
         if last:
-            pieces.append(self._padding() + bytes(tarfile.RECORDSIZE))
-        return self._gzip.compress(b"".join(pieces)) + (self._gzip.flush() if last else b"")
+            pieces.append(self._padding() + bytes(tarfile.RECORDSIZE))  # Blocks of zeros end a tar.
+        compressed = self._gzip.compress(b"".join(pieces))
+        return compressed + self._gzip.flush() if last else compressed
 
     def _padding(self) -> bytes:
         return bytes(-self._size_bytes % tarfile.BLOCKSIZE)
 
     def _header(self, member: Member) -> bytes:
-        info, mode = tarfile.TarInfo(_text(member.path)), _MODES.get(member.mode, _FOLDER_MODE)
-        info.mode, info.mtime, info.linkname = (
-            stat.S_IMODE(mode),
-            member.modified_seconds,
-            _text(member.target),
-        )
+        mode = _MODES.get(member.mode, _DIRECTORY_MODE)
+        info = tarfile.TarInfo(_text(member.path))
+        info.mode = stat.S_IMODE(mode)
+        info.mtime = member.modified_seconds
+        info.linkname = _text(member.target)
         if stat.S_ISREG(mode):
             info.size = member.size_bytes
+        elif stat.S_ISDIR(mode):
+            info.type = tarfile.DIRTYPE
         else:
-            info.type = tarfile.DIRTYPE if stat.S_ISDIR(mode) else tarfile.SYMTYPE
+            info.type = tarfile.SYMTYPE
         return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
 
 
 class _ZipInfo(zipfile.ZipInfo):
+    """A zip member whose name may be any bytes, as in Git. `zipfile` refuses one that is not text."""
+
     def _encodeFilenameFlags(self) -> tuple[bytes, int]:
-        """zipfile refuses a name that is not text."""
         name = self.filename.encode(errors="surrogateescape")
-        return name, self.flag_bits | (_UTF8_FLAG if name.decode(errors="replace") == self.filename else 0)
+        is_utf8 = name.decode(errors="replace") == self.filename
+        return name, self.flag_bits | (_UTF8_FLAG if is_utf8 else 0)
 
 
 class _ZipFile(zipfile.ZipFile):
+    """A zip file that can be abandoned halfway."""
+
     def __del__(self) -> None:
-        """One that was given up is not to be finished."""
+        """Do nothing, where `ZipFile` would try to finish the archive."""
 
 
 class _Pipe(io.RawIOBase):
+    """Collects what `zipfile` writes. It cannot seek, so `zipfile` never goes back to amend a header."""
+
     def __init__(self) -> None:
         self.pieces: list[bytes] = []
 
@@ -85,31 +108,42 @@ class _Pipe(io.RawIOBase):
 
 
 class ZipWriter:
+    """A `Writer` of zip archives."""
+
     def __init__(self) -> None:
         self._pipe = _Pipe()
         self._zip = _ZipFile(self._pipe, "w")
-        self._open: IO[bytes] = io.BytesIO()
+        self._member_file: IO[bytes] = io.BytesIO()
 
     def write(self, items: Iterable[Member | bytes], last: bool) -> bytes:
+        """Add items. A zip stores a symlink's target as its content."""
         for item in items:
             if isinstance(item, Member):
                 self._begin(item)
-            self._open.write(item.target if isinstance(item, Member) else item)
+                self._member_file.write(item.target)
+            else:
+                self._member_file.write(item)
         if last:
-            self._open.close()
+            self._member_file.close()
             self._zip.close()
-        pieces, self._pipe.pieces = self._pipe.pieces, []
-        return b"".join(pieces)
+        ready = b"".join(self._pipe.pieces)
+        self._pipe.pieces = []
+        return ready
 
     def _begin(self, member: Member) -> None:
-        mode = _MODES.get(member.mode, _FOLDER_MODE)
-        seconds = min(max(member.modified_seconds, _ZIP_YEARS[0]), _ZIP_YEARS[-1])
-        info = _ZipInfo(_text(member.path) + "/" * stat.S_ISDIR(mode), time.gmtime(seconds)[:6])
-        info.external_attr = mode << 16
+        """End the current member, and start this one."""
+        mode = _MODES.get(member.mode, _DIRECTORY_MODE)
+        name = _text(member.path)
+        if stat.S_ISDIR(mode):
+            name += "/"
+        seconds = min(max(member.modified_seconds, _ZIP_SECONDS[0]), _ZIP_SECONDS[-1])
+        info = _ZipInfo(name, date_time=time.gmtime(seconds)[:6])
+        info.external_attr = mode << _ZIP_MODE_SHIFT
         if stat.S_ISREG(mode):
-            info.file_size, info.compress_type = member.size_bytes, zipfile.ZIP_DEFLATED
-        self._open.close()
-        self._open = self._zip.open(info, "w")
+            info.file_size = member.size_bytes
+            info.compress_type = zipfile.ZIP_DEFLATED
+        self._member_file.close()
+        self._member_file = self._zip.open(info, "w")
 
 
 def _text(name: bytes) -> str:

@@ -1,13 +1,22 @@
-"""The files that make a folder a bare repository."""
+"""Write the files that make a directory a bare repository."""
 
 from pathlib import Path
 
 
-def initialize(folder: Path, format_name: str, head: bytes, config: str = "") -> None:
-    """Unlike `git init`, it takes nothing from the user's templates or settings. Objects and refs stay."""
+def initialize(directory: Path, format_name: str, head: bytes, config: str = "") -> None:
+    """Make a bare repository whose HEAD points to the ref `head`, with `config` added to its settings.
+
+    Unlike `git init`, it takes nothing from the user's templates or settings. Any objects and refs that are
+    there already stay.
+    """
     for name in "objects/pack", "objects/info", "refs/heads", "refs/tags":
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    extensions = "" if format_name == "sha1" else f"[extensions]\n\tobjectformat = {format_name}\n"
-    core = f"[core]\n\trepositoryformatversion = {int(bool(extensions))}\n\tbare = true\n"
-    (folder / "config").write_text(core + extensions + config)
-    (folder / "HEAD").write_bytes(b"ref: %s\n" % head)
+        (directory / name).mkdir(parents=True, exist_ok=True)
+    if format_name == "sha1":
+        version = 0
+        extensions = ""
+    else:
+        version = 1  # Git honours the extension only from this version on.
+        extensions = f"[extensions]\n\tobjectformat = {format_name}\n"
+    core = f"[core]\n\trepositoryformatversion = {version}\n\tbare = true\n"
+    (directory / "config").write_text(core + extensions + config)
+    (directory / "HEAD").write_bytes(b"ref: %s\n" % head)

@@ -1,4 +1,7 @@
-"""Check the content of the files that a client's git reads by itself: .gitmodules and .gitattributes."""
+"""Check the content of the files that a client's git reads by itself: .gitmodules and .gitattributes.
+
+`flags` are those of `filenames.checked_as`. They say which of the two files a blob is used as.
+"""
 
 from ravenna.errors import InvalidArgument
 from ravenna.git import gitmodules
@@ -16,12 +19,13 @@ def bytes_max(flags: int) -> int:
 
 
 def too_large(oid: bytes, flags: int) -> InvalidArgument:
+    """The refusal of a blob that is over `bytes_max`."""
     name = ".gitmodules" if flags & GITMODULES else ".gitattributes"
     return InvalidArgument(f"bad {name} (blob {oid.hex()}): it is over {size_text(bytes_max(flags))}")
 
 
 def check(oid: bytes, flags: int, content: bytes) -> None:
-    """Raises `InvalidArgument`."""
+    """Raise `InvalidArgument` if a blob is unsafe as the files that `flags` name."""
     if len(content) > bytes_max(flags):
         raise too_large(oid, flags)
     if flags & GITMODULES:
@@ -31,8 +35,9 @@ def check(oid: bytes, flags: int, content: bytes) -> None:
 
 
 def _check_gitattributes(oid: bytes, content: bytes) -> None:
-    """A long line overflows a count in older gits, and newer ones refuse it."""
+    """Refuse a long line, which overflows a count in older gits, and which newer ones refuse."""
     text = content.partition(b"\0")[0]  # Git reads no further.
+    # Skip to the last newline within the limit each time, rather than visit every line.
     start = 0
     while len(text) - start > _GITATTRIBUTES_LINE_BYTES_MAX:
         newline = text.rfind(b"\n", start, start + _GITATTRIBUTES_LINE_BYTES_MAX + 1)

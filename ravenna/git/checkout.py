@@ -1,4 +1,4 @@
-"""What a well-formed tree may hold and `git checkout` still fail on. Pure.
+"""Find what a well-formed tree may hold that makes `git checkout` fail. Pure.
 
 The sizes are those of Linux. Each function returns the problem, in words that follow a path, or None.
 """
@@ -15,6 +15,7 @@ _BARE_ENCODING = re.compile(rb"^[ \t]*+[^#\s][^\n]*?[ \t]working-tree-encoding(?
 
 
 def path_problem(path: bytes) -> str | None:
+    """Why no file can be created at this path, or None."""
     if len(path) > PATH_BYTES_MAX:
         return f"is a path of over {PATH_BYTES_MAX} bytes"
     if len(path) > NAME_BYTES_MAX and max(map(len, path.split(b"/"))) > NAME_BYTES_MAX:
@@ -23,6 +24,7 @@ def path_problem(path: bytes) -> str | None:
 
 
 def symlink_problem(target: bytes) -> str | None:
+    """Why no symlink can be created with this target, or None."""
     if not target:
         return "is a symlink with an empty target"
     if len(target) > PATH_BYTES_MAX:
@@ -33,6 +35,7 @@ def symlink_problem(target: bytes) -> str | None:
 
 
 def attributes_problem(content: bytes) -> str | None:
+    """Why a .gitattributes with this content would stop a checkout, or None."""
     if _BARE_ENCODING.search(content):
         return "sets working-tree-encoding with no value"
     return None

@@ -1,4 +1,13 @@
-"""The text of commits: read who wrote a stored one and why, and write a new one."""
+"""The text of commits: read who wrote a stored one and why, and write a new one.
+
+A commit is a header of `KEY VALUE` fields, an empty line, and the message:
+
+    tree OID
+    parent OID                          one line for each parent
+    author NAME <EMAIL> SECONDS +HHMM
+    committer NAME <EMAIL> SECONDS +HHMM
+    landed-from OID                     Ravenna's own field, on a commit that a landing has rebased
+"""
 
 import re
 from binascii import unhexlify
@@ -10,34 +19,42 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, show
 
 _FIELD = re.compile(rb"^([^ \n]+) (.*(?:\n .*)*)", re.MULTILINE)  # A line that starts with a space goes on.
+# Old histories have broken addresses and dates, so every part is optional, and any line matches.
 _PERSON = re.compile(rb"([^<]*)<?([^>]*)>? *(\d{1,18})?(?: ([+-])(\d\d)(\d\d))?")
 _NOT_IN_A_NAME = re.compile(rb"[<>\n\0]")
 _SIGNATURES = (b"gpgsig", b"gpgsig-sha256")
 _LANDED_FROM = b"landed-from"
-_CLAIM = re.compile(rb"\n%s ([0-9a-f]{64}|[0-9a-f]{40})$" % _LANDED_FROM, re.MULTILINE)
+_LANDED_FROM_FIELD = re.compile(rb"\n%s ([0-9a-f]{64}|[0-9a-f]{40})$" % _LANDED_FROM, re.MULTILINE)
 _AUTHOR = re.compile(rb"\nauthor (.*)")
 _REVERTS = re.compile(rb"This reverts commit ([0-9a-f]{64}|[0-9a-f]{40})\b")
 _REVERTS_MAX = 64  # of one message
-_OF_ITS_PLACE = (b"tree", b"parent", b"committer")
+_REPLACED_BY_REBASE = (b"tree", b"parent", b"committer")
 
 
 class Person(NamedTuple):
+    """An author or a committer, and the time at which they acted."""
+
     name: bytes
     email: bytes
     time: datetime | None  # None if it cannot be read
 
     @classmethod
     def parse(cls, line: bytes) -> "Person":
-        match, time = _PERSON.match(line), None
+        """Read the value of an author or committer field. It never fails, however broken the field is."""
+        match = _PERSON.match(line)
         assert match
         name, email, seconds, sign, hours, minutes = match.groups()
+        time = None
+        # A missing part raises TypeError. If only the zone is missing or bad, the time stays in UTC.
         with suppress(TypeError, ValueError, OverflowError, OSError):
             time = datetime.fromtimestamp(int(seconds), UTC)
-            time = time.astimezone(timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes))))
+            utc_offset = timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
+            time = time.astimezone(timezone(utc_offset))
         return cls(name.strip(), email, time)
 
     @classmethod
     def of_actor(cls, actor: str, time_ms: int) -> "Person":
+        """The person who stands for an actor in a commit that the server writes."""
         name = _NOT_IN_A_NAME.sub(b"", actor.encode()).strip() or b"ravenna"
         return cls(name, b"noreply@ravenna.invalid", datetime.fromtimestamp(time_ms // 1000, UTC))
 
@@ -47,38 +64,48 @@ class Person(NamedTuple):
         return b"%s <%s" % (self.name, self.email)
 
     def encode(self) -> bytes:
+        """The value of an author or committer field. Raises `InvalidArgument` if Git cannot hold the name."""
         assert self.time
         for text in self.name, self.email:
             if _NOT_IN_A_NAME.search(text):
                 raise InvalidArgument(f"bad author '{show(text)}': it holds <, >, a newline or a NUL")
-        zone = self.time.strftime("%z")[:5].encode()
+        zone = self.time.strftime("%z")[:5].encode()  # +HHMM, without any seconds
         return b"%s <%s> %d %s" % (self.name, self.email, self.time.timestamp(), zone)
 
 
 class CommitText(NamedTuple):
+    """A commit's header fields, as keys and values in their order, and its message."""
+
     fields: list[tuple[bytes, bytes]]
     message: bytes
 
     @classmethod
     def parse(cls, data: bytes) -> "CommitText":
+        """Split a commit's content. A value of several lines, such as a signature, stays as it is written."""
         header, _, message = data.partition(b"\n\n")
         return cls(_FIELD.findall(header), message)
 
     def field(self, key: bytes) -> bytes:
+        """The value of the first field with this key, or empty bytes if there is none."""
         return next((value for its_key, value in self.fields if its_key == key), b"")
 
     @property
     def is_signed(self) -> bool:
+        """Whether it has a signature, which any change to the commit would invalidate."""
         return any(key in _SIGNATURES for key, _ in self.fields)
 
     def landing(self, original: bytes) -> "CommitText":
-        """For the commit that stands for this one, and for all of its history, on a branch."""
+        """A copy whose `landed-from` field names `original`.
+
+        The field says that the new commit stands for `original`, and for all of its history, on a branch.
+        """
         fields = [field for field in self.fields if field[0] != _LANDED_FROM]
         return CommitText([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
 
     def placed(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
-        """The commit that has this author, message and other fields, in another place."""
-        kept = [(key, value) for key, value in self.fields if key not in _OF_ITS_PLACE]
+        """Encode a commit that has this one's author, message and other fields, on a new tree and parents."""
+        kept = [(key, value) for key, value in self.fields if key not in _REPLACED_BY_REBASE]
+        # Git requires the first four keys in this order.
         fields = [
             (b"tree", tree.hex().encode()),
             *((b"parent", parent.hex().encode()) for parent in parents),
@@ -90,23 +117,27 @@ class CommitText(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """What a commit says of its relation to others. Whoever wrote it could say anything."""
+    """What a commit says of its relation to other commits.
+
+    These are only hints, since whoever wrote the commit could say anything.
+    """
 
     author: bytes  # with the time, all of which an amend keeps
     subject: bytes
-    landed_from: bytes | None
-    reverts: list[bytes]
+    landed_from: bytes | None  # the oid in its `landed-from` field
+    reverts: list[bytes]  # the oids in the lines that `git revert` writes into a message
 
     @classmethod
     def parse(cls, data: bytes) -> "Hints":
+        """Read the hints out of a commit's content."""
         header, _, message = data.partition(b"\n\n")
         author = _AUTHOR.search(header)
-        claim = _CLAIM.search(header)
+        landed_from = _LANDED_FROM_FIELD.search(header)
         return cls(
-            author[1] if author else b"",
-            message.partition(b"\n")[0],
-            unhexlify(claim[1]) if claim else None,
-            [unhexlify(oid) for oid in _REVERTS.findall(message)[:_REVERTS_MAX]],
+            author=author[1] if author else b"",
+            subject=message.partition(b"\n")[0],
+            landed_from=unhexlify(landed_from[1]) if landed_from else None,
+            reverts=[unhexlify(oid) for oid in _REVERTS.findall(message)[:_REVERTS_MAX]],
         )
 
     @property
@@ -118,4 +149,5 @@ class Hints(NamedTuple):
 def compose(
     tree: bytes, parents: Sequence[bytes], author: Person, committer: Person, message: bytes
 ) -> bytes:
+    """Encode a new commit that has only the usual fields."""
     return CommitText([(b"author", author.encode())], message).placed(tree, parents, committer)

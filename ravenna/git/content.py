@@ -1,4 +1,11 @@
-"""Read what commits, trees and tags say. They are stored ones, so `objects` has found them well-formed."""
+"""Read the links of stored commits, trees and tags.
+
+Nothing is validated here: `objects` found each of them well-formed before it was stored.
+
+A tree is a run of entries with nothing between them. The part of an entry before the NUL is its *head*:
+
+    MODE SP NAME NUL OID        the mode in octal digits, the oid in raw bytes
+"""
 
 import re
 from binascii import unhexlify
@@ -7,42 +14,48 @@ from typing import NamedTuple
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.objects import GRAMMARS
 
-_TIME = re.compile(rb"[^\n]*> +(\d{1,18})")
-_FOLDER = re.compile(rb"0*4[0-7]{4} ")
+_TIME = re.compile(rb"[^\n]*> +(\d{1,18})")  # the rest of a committer line
+# Old histories pad modes with zeros, and have odd permission bits.
+_DIRECTORY = re.compile(rb"0*4[0-7]{4} ")
 _SUBMODULE = re.compile(rb"0*16[0-7]{4} ")
 _MAYBE_SUBMODULE = re.compile(rb"16[0-7]{4} ")
 
-is_folder = _FOLDER.match  # of an entry's mode and name
+is_folder = _DIRECTORY.match  # Given an entry's head, it says whether the entry is a tree.
 
-# By the size of an id: any number of whole entries of a tree, and a single one.
+# By the size of an oid: any number of whole entries of a tree, and a single one.
 _ENTRIES = {size: re.compile(rb"(?:[^\0]++\0.{%d})*+" % size, re.DOTALL) for size in GRAMMARS}
 _ENTRY = {size: re.compile(rb"([^\0]++)\0(.{%d})" % size, re.DOTALL) for size in GRAMMARS}
 
 
 class Commit(NamedTuple):
+    """What a walk of history needs of a commit."""
+
     tree: bytes
     parents: tuple[bytes, ...]
-    time: int  # the committer's; zero if it cannot be read
+    time: int  # the committer's, in seconds since 1970; zero if it cannot be read
 
 
 def parse_commit(data: bytes, format: ObjectFormat) -> Commit:
+    """Read a stored commit's tree, parents and time."""
     match = GRAMMARS[format.oid_bytes].commit.match(data)
     assert match
+    parents_hex = match[2].split()[1::2]  # Each line is the word "parent" and an oid.
     time = _TIME.match(data, match.end())
-    return Commit(
-        unhexlify(match[1]), (*map(unhexlify, match[2].split()[1::2]),), int(time[1]) if time else 0
-    )
+    seconds = int(time[1]) if time else 0
+    return Commit(unhexlify(match[1]), (*map(unhexlify, parents_hex),), seconds)
 
 
 def tag_target(data: bytes, format: ObjectFormat) -> bytes:
+    """The oid of the object that a stored tag points to."""
     match = GRAMMARS[format.oid_bytes].tag.match(data)
     assert match
     return unhexlify(match[1])
 
 
 def tree_links(data: bytes, format: ObjectFormat) -> dict[bytes, bytes]:
-    """The ids of a tree's entries, by their mode and name. Submodules are left out."""
+    """The oids of a tree's entries, by their heads (mode and name). Submodules are left out."""
     links = dict(_ENTRY[format.oid_bytes].findall(data))
+    # One search of the whole tree spares nearly every tree a test of each entry.
     if _MAYBE_SUBMODULE.search(data):
         return {head: oid for head, oid in links.items() if not _SUBMODULE.match(head)}
     return links
@@ -59,21 +72,28 @@ def differing_links(
 def without_shared_ends(old: bytes, new: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
     """Two trees, less the entries that both start with and those that both end with.
 
-    Versions of a folder mostly differ in one place, and comparing bytes costs far less than parsing them.
+    Versions of a directory mostly differ in one place, and comparing bytes costs far less than parsing them.
+    The bytes are compared as two large numbers, whose XOR has a bit set wherever they differ.
     """
-    # The highest bit in which two numbers differ lies in the first byte that does.
     length = min(len(old), len(new))
-    different = int.from_bytes(old[:length]) ^ int.from_bytes(new[:length])
-    shared_start = length - (different.bit_length() + 7) // 8
-    start = _last_boundary(new, 0, shared_start, format)
 
-    # And the lowest lies in the last.
+    # The highest bit that is set lies in the first byte that differs.
+    different = int.from_bytes(old[:length]) ^ int.from_bytes(new[:length])
+    prefix_bytes = length - (different.bit_length() + 7) // 8
+    start = _last_boundary(new, 0, prefix_bytes, format)
+
+    # With the trees aligned at their ends, the lowest bit that is set lies in the last byte that differs.
     if len(old) != len(new):
         different = int.from_bytes(old[len(old) - length :]) ^ int.from_bytes(new[len(new) - length :])
-    shared_end = (different & -different).bit_length() - 1 >> 3 if different else length
-    shared_end = min(shared_end, length - start)
-    old_end = _next_boundary(old, start, len(old) - shared_end, format)
-    new_end = _next_boundary(new, start, len(new) - shared_end, format)
+    if different:
+        lowest_bit = different & -different
+        suffix_bytes = (lowest_bit.bit_length() - 1) // 8
+    else:
+        suffix_bytes = length
+    suffix_bytes = min(suffix_bytes, length - start)  # It must not overlap the shared entries at the start.
+
+    old_end = _next_boundary(old, start, len(old) - suffix_bytes, format)
+    new_end = _next_boundary(new, start, len(new) - suffix_bytes, format)
     if len(old) - old_end != len(new) - new_end:  # The bytes are the same, but they divide differently.
         return old[start:], new[start:]
     return old[start:old_end], new[start:new_end]
@@ -87,6 +107,9 @@ def _last_boundary(tree: bytes, start: int, position: int, format: ObjectFormat)
 
 
 def _next_boundary(tree: bytes, start: int, position: int, format: ObjectFormat) -> int:
-    """Likewise, the first from `position` on."""
+    """The first place from `position` on at which an entry starts or ends. One does at `start`."""
     boundary = _last_boundary(tree, start, position, format)
-    return boundary if boundary == position else tree.index(0, boundary) + 1 + format.oid_bytes
+    if boundary == position:
+        return boundary
+    head_end = tree.index(0, boundary)
+    return head_end + 1 + format.oid_bytes

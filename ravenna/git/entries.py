@@ -1,4 +1,18 @@
-"""The encoding of one entry of a pack: its header, its zlib stream and its delta."""
+"""The encoding of one entry of a pack: its header, its zlib stream and its delta. See gitformat-pack(5).
+
+An entry is a header and then a zlib stream. Nothing gives the stream's length, so only inflating it shows
+where the entry ends.
+
+    first byte    M TTT SSSS    M: another byte follows. T: the entry's type. S: the low bits of the size.
+    later bytes   M SSSSSSS     the next higher bits of the size, which is that of the inflated stream
+    base          of an OFS_DELTA, how many bytes before this entry its base starts (`encode_distance`);
+                  of a REF_DELTA, the base's oid; of a whole object, nothing
+    stream        the object's content, or the delta
+
+An entry's type is an object type, or one of the two delta types. A delta inflates to the size of its base,
+the size of its result, and instructions that each copy a range of the base or insert bytes. Those two sizes
+are *varints*: seven bits to a byte, lowest first, with M as above.
+"""
 
 import mmap
 import struct
@@ -11,11 +25,29 @@ from dulwich.pack import apply_delta as dulwich_apply_delta
 
 from ravenna.git.hashes import KIND_NAMES
 
-OFS_DELTA, REF_DELTA = 6, 7
-PACK_HEADER_BYTES = 12
-CHUNK_BYTES = 1024**2
+OFS_DELTA = 6  # a delta that names its base by offset
+REF_DELTA = 7  # a delta that names its base by oid
 
-Buffer = bytes | mmap.mmap
+PACK_SIGNATURE = b"PACK"
+PACK_HEADER_BYTES = 12  # the signature, the version and the number of entries, with four bytes each
+CHUNK_BYTES = 1024**2  # how much of a large pack or object is handled at once
+
+# An entry's type is `first_byte >> TYPE_SHIFT & TYPE_MASK`.
+TYPE_SHIFT = 4
+TYPE_MASK = 0b111
+_FIRST_SIZE_BITS = 4
+_FIRST_SIZE_MASK = 0b1111
+_SIZE_SHIFT_MAX = 53  # so a size has at most 60 bits
+
+# In a number of several bytes, each byte has a flag and seven bits of the value.
+_MORE = 0x80
+_VALUE_MASK = 0x7F
+_VALUE_BITS = 7
+_VARINT_BYTES_MAX = 9
+
+_DELTA_BYTES_MIN = 4  # Git refuses any shorter delta.
+
+Buffer = bytes | mmap.mmap  # a pack or an index, in memory or mapped from a file
 
 # dulwich ignores a bad last instruction that C git refuses, and a stored delta like that would
 # break every clone. So a delta is applied with this instruction after it, the longest insertion
@@ -25,26 +57,28 @@ _SENTINEL_BYTES = 127
 _SENTINEL = bytes([_SENTINEL_BYTES]) + bytes(_SENTINEL_BYTES)
 
 _UNDEFLATED_BYTES_MAX = 1024
+# zlib's header, and the first byte of a block that is uncompressed and the last. See `uncompressed.py`.
+_UNDEFLATED_START = b"\x78\x01\x01"
 
 
 class BadEntry(Exception):
-    """The caller knows whether a sender or a disk is to blame."""
+    """An entry cannot be decoded. The caller knows whether a sender or a disk is to blame."""
 
 
 class Truncated(BadEntry):
-    pass
+    """The data ends inside an entry."""
 
 
 class TooLarge(Exception):
-    """More than the caller allowed for."""
+    """An object, or a whole job, is larger than the caller allowed for."""
 
 
 class Entry(NamedTuple):
     """An object in a form that can be written into any pack, without inflating it."""
 
     oid: bytes
-    kind: int
-    base: bytes | None  # set if it is a delta
+    kind: int  # the object type; or a kinds byte, if the entry is to be stored with a rank
+    base: bytes | None  # the oid of its base, if it is a delta
     delta_bytes: int  # the inflated size of a delta
     # source[start:end] is the whole entry; or of a delta, whose header depends on its place, the stream.
     source: Buffer
@@ -52,102 +86,136 @@ class Entry(NamedTuple):
     end: int
 
 
-def encode_whole(kind: int, data: bytes, level: int = zlib.Z_DEFAULT_COMPRESSION) -> bytes:
-    return encode_header(kind, len(data)) + zlib.compress(data, level)
+def encode_whole(object_type: int, data: bytes, level: int = zlib.Z_DEFAULT_COMPRESSION) -> bytes:
+    """The entry, header and stream, that holds an object with no delta. `level` is zlib's."""
+    return encode_header(object_type, len(data)) + zlib.compress(data, level)
 
 
-def encode_quickly(kind: int, data: bytes) -> bytes:
-    """For an entry that is sent once, and not stored.
+def encode_quickly(object_type: int, data: bytes) -> bytes:
+    """Like `encode_whole`, but favours speed over size, for an entry that is sent once and not stored."""
+    size = len(data)
+    if size > _UNDEFLATED_BYTES_MAX:
+        return encode_whole(object_type, data, zlib.Z_BEST_SPEED)
+    # For a small object, setting zlib up costs far more than the few bytes that it would save.
+    stored_block = struct.pack("<3sHH", _UNDEFLATED_START, size, size ^ 0xFFFF) + data
+    return encode_header(object_type, size) + stored_block + zlib.adler32(data).to_bytes(4)
 
-    For a small object, setting zlib up costs far more than the few bytes that it would save.
-    """
-    if (size := len(data)) > _UNDEFLATED_BYTES_MAX:
-        return encode_whole(kind, data, zlib.Z_BEST_SPEED)
-    stored_block = struct.pack("<3sHH", b"\x78\x01\x01", size, size ^ 0xFFFF) + data
-    return encode_header(kind, size) + stored_block + zlib.adler32(data).to_bytes(4)
 
-
-def whole_entry(oid: bytes, kind: int, data: bytes) -> Entry:
-    encoded = encode_whole(kind, data, 1)
-    return Entry(oid, kind, None, 0, encoded, 0, len(encoded))
+def whole_entry(oid: bytes, object_type: int, data: bytes) -> Entry:
+    """Compress an object's content, lightly, into an `Entry` that is not a delta."""
+    encoded = encode_whole(object_type, data, zlib.Z_BEST_SPEED)
+    return Entry(oid, object_type, base=None, delta_bytes=0, source=encoded, start=0, end=len(encoded))
 
 
 def read_header(
     data: Buffer, offset: int, oid_bytes: int, origin: int = 0
 ) -> tuple[int, int, int | bytes | None, int]:
-    """An entry's type, its inflated size, its base's offset or id, and where its stream starts. If `data` is
-    a part of a pack, `origin` is where that starts, and only the base's offset is from the pack's start."""
+    """Parse the header of the entry at `offset`. Raises `BadEntry`.
+
+    Returns the entry's type, its inflated size, its base, and where in `data` its stream starts. The base is
+    an offset for an OFS_DELTA, an oid for a REF_DELTA, and None for a whole object.
+
+    If `data` is only a part of a pack, `origin` is where that part starts. A base's offset is always from the
+    start of the pack.
+    """
     try:
         byte = data[offset]
-        kind, size, shift, at = byte >> 4 & 7, byte & 15, 4, offset + 1
-        while byte & 128:
-            if shift > 53:
+        entry_type = byte >> TYPE_SHIFT & TYPE_MASK
+        size = byte & _FIRST_SIZE_MASK
+        shift = _FIRST_SIZE_BITS
+        at = offset + 1
+        while byte & _MORE:
+            if shift > _SIZE_SHIFT_MAX:
                 raise BadEntry("its size is out of range")
             byte = data[at]
-            size |= (byte & 127) << shift
-            shift += 7
+            size |= (byte & _VALUE_MASK) << shift
+            shift += _VALUE_BITS
             at += 1
-        if kind in KIND_NAMES:
-            return kind, size, None, at
-        if kind == REF_DELTA:
-            return kind, size, data[at : at + oid_bytes], at + oid_bytes
-        if kind != OFS_DELTA:
-            raise BadEntry(f"it has the unknown type {kind}")
-        distance, byte, offset = -1, 128, origin + offset
-        while byte & 128 and distance < offset:
+
+        if entry_type in KIND_NAMES:
+            return entry_type, size, None, at
+        if entry_type == REF_DELTA:
+            return entry_type, size, data[at : at + oid_bytes], at + oid_bytes
+        if entry_type != OFS_DELTA:
+            raise BadEntry(f"it has the unknown type {entry_type}")
+
+        # This undoes `encode_distance`. Starting from -1 lets the first byte pass through the same step.
+        pack_offset = origin + offset
+        distance = -1
+        byte = _MORE
+        while byte & _MORE and distance < pack_offset:
             byte = data[at]
-            distance = (distance + 1) << 7 | byte & 127
+            distance = (distance + 1) << _VALUE_BITS | byte & _VALUE_MASK
             at += 1
     except IndexError:
         raise Truncated from None
-    if not 0 < distance <= offset - PACK_HEADER_BYTES:
+    if not 0 < distance <= pack_offset - PACK_HEADER_BYTES:
         raise BadEntry("its delta base is out of range")
-    return kind, size, offset - distance, at
+    return entry_type, size, pack_offset - distance, at
 
 
-def encode_header(kind: int, size: int) -> bytes:
-    if size < 16:
-        return b"%c" % (kind << 4 | size)
-    return b"%c%s" % (128 | kind << 4 | size & 15, _encode_varint(size >> 4))
+def encode_header(entry_type: int, size: int) -> bytes:
+    """The bytes that give an entry's type and inflated size. For a delta, the caller appends the base."""
+    if size <= _FIRST_SIZE_MASK:
+        return b"%c" % (entry_type << TYPE_SHIFT | size)
+    first_byte = _MORE | entry_type << TYPE_SHIFT | size & _FIRST_SIZE_MASK
+    return b"%c%s" % (first_byte, _encode_varint(size >> _FIRST_SIZE_BITS))
 
 
 def encode_distance(distance: int) -> bytes:
-    encoded = [distance & 127]
-    while distance := distance >> 7:
+    """The bytes by which an OFS_DELTA says how far back its base starts.
+
+    Unlike a varint, it has the highest bits first. Each byte but the last also stands for one more than it
+    holds, so that no number has two spellings.
+    """
+    encoded = [distance & _VALUE_MASK]
+    distance >>= _VALUE_BITS
+    while distance:
         distance -= 1
-        encoded.append(128 | distance & 127)
+        encoded.append(_MORE | distance & _VALUE_MASK)
+        distance >>= _VALUE_BITS
     return bytes(reversed(encoded))
 
 
 def inflate(data: Buffer, start: int, size: int) -> tuple[bytes, int]:
-    """The content of the stream at `start`, which must be `size` bytes, and where the stream ends."""
+    """Inflate the stream at `start`, and return its content and where it ends.
+
+    Raises `BadEntry` unless the content has exactly `size` bytes.
+    """
     if size <= CHUNK_BYTES:
         # zlib copies whatever follows the stream, so it gets little more than a sane stream needs.
-        inflater, piece = zlib.decompressobj(), data[start : start + size + (size >> 3) + 64]
+        piece = data[start : start + size + (size >> 3) + 64]
+        inflater = zlib.decompressobj()
         try:
-            content = inflater.decompress(piece, size + 1)
+            content = inflater.decompress(piece, size + 1)  # One byte more shows a stream that is too long.
         except zlib.error:
             raise BadEntry("its data does not inflate") from None
         if inflater.eof and len(content) == size:
             return content, start + len(piece) - len(inflater.unused_data)
+
+    # The stream is large, wastefully encoded or faulty.
     chunks = list(inflate_chunks(data, start, size))
-    return b"".join([chunk for chunk, _ in chunks]), chunks[-1][1]
+    _, end = chunks[-1]
+    return b"".join([chunk for chunk, _ in chunks]), end
 
 
 def inflate_chunks(data: Buffer, start: int, size: int) -> Iterator[tuple[bytes, int]]:
-    """Like `inflate`, in bounded pieces, each with how far the stream has been read."""
-    inflater, at, left = zlib.decompressobj(), start, size
+    """Like `inflate`, in chunks of bounded size, each with the offset up to which `data` has been read."""
+    inflater = zlib.decompressobj()
+    at = start
+    bytes_left = size
     while not inflater.eof:
         piece = data[at : at + CHUNK_BYTES // 4]
         try:
-            chunk = inflater.decompress(piece, min(left + 1, CHUNK_BYTES))
+            chunk = inflater.decompress(piece, min(bytes_left + 1, CHUNK_BYTES))
         except zlib.error:
             raise BadEntry("its data does not inflate") from None
         if not piece and not chunk and not inflater.eof:
             raise Truncated
-        at += len(piece) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
-        left -= len(chunk)
-        if left < 0 or (left and inflater.eof):
+        unread = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+        at += len(piece) - len(unread)
+        bytes_left -= len(chunk)
+        if bytes_left < 0 or (bytes_left and inflater.eof):
             raise BadEntry(f"it does not inflate to the {size} bytes that it declares")
         yield chunk, at
 
@@ -160,9 +228,12 @@ def delta_sizes(delta: bytes) -> tuple[int, int, int]:
 
 
 def apply_delta(base: bytes, delta: bytes) -> bytes:
-    """The caller has checked the size of the result."""
+    """Apply an inflated delta that is not trusted. Raises `BadEntry` for any that C git would refuse.
+
+    The caller must first have checked the size of the result, which `delta_sizes` gives.
+    """
     base_size, result_size, at = delta_sizes(delta)
-    if base_size != len(base) or len(delta) < 4:  # Git refuses any shorter delta.
+    if base_size != len(base) or len(delta) < _DELTA_BYTES_MIN:
         raise BadEntry("its delta does not fit its base")
     sizes = _encode_varint(base_size) + _encode_varint(result_size + _SENTINEL_BYTES)
     try:
@@ -173,9 +244,10 @@ def apply_delta(base: bytes, delta: bytes) -> bytes:
 
 
 def delta_result_size(delta: bytes) -> int:
-    """The second of `delta_sizes`."""
-    if len(delta) >= 4 and delta[0] >= 128 > delta[1] and delta[2] >= 128 > delta[3]:
-        return delta[2] & 127 | delta[3] << 7  # Both sizes take two bytes, as most do.
+    """The size of a delta's result, found more quickly than by `delta_sizes`."""
+    # In most deltas each of the two sizes takes two bytes.
+    if len(delta) >= 4 and delta[0] >= _MORE > delta[1] and delta[2] >= _MORE > delta[3]:
+        return delta[2] & _VALUE_MASK | delta[3] << _VALUE_BITS
     return delta_sizes(delta)[1]
 
 
@@ -188,16 +260,17 @@ def apply_stored_delta(base: bytes, delta: bytes) -> bytes:
 
 
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:
+    """The value of the varint at `start`, and where it ends."""
     value = shift = 0
-    for at, byte in enumerate(data[start : start + 9], start + 1):
-        value |= (byte & 127) << shift
-        shift += 7
-        if byte < 128:
-            return value, at
+    for end, byte in enumerate(data[start : start + _VARINT_BYTES_MAX], start + 1):
+        value |= (byte & _VALUE_MASK) << shift
+        shift += _VALUE_BITS
+        if byte < _MORE:
+            return value, end
     raise BadEntry("its delta is malformed")
 
 
 def _encode_varint(value: int) -> bytes:
-    if value < 128:
+    if value < _MORE:
         return b"%c" % value
-    return b"%c%s" % (128 | value & 127, _encode_varint(value >> 7))
+    return b"%c%s" % (_MORE | value & _VALUE_MASK, _encode_varint(value >> _VALUE_BITS))

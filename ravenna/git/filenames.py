@@ -10,20 +10,27 @@ import re
 GITMODULES = 1
 GITATTRIBUTES = 2
 
+# The UTF-8 of the invisible code points U+200C to U+200F, U+202A to U+202E, U+206A to U+206F and U+FEFF.
 _MACOS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
 _NONCHARACTERS = re.compile("[\ufffe\uffff]")
-_SHORT_NAME_BYTES = 8
+_SHORT_NAME_BYTES = 8  # of a Windows "8.3" name, such as GITMOD~1
 
 
 def _windows_spellings(name: bytes, short_names: bytes) -> re.Pattern[bytes]:
+    """The pattern of all that Windows takes for `name` with a dot before it, or for a short name of it."""
     return re.compile(rb"(?:\A|\\)(?:\.%s|%s)[. ]*(?:\Z|[:\\])" % (name, short_names), re.IGNORECASE)
 
 
 def _short_names(name: bytes, hashed: bytes) -> bytes:
-    """A pattern. After four tries Windows goes on with a hash of the name, which longer numbers eat into."""
+    """The pattern of the short names that Windows may give to a long one.
+
+    It first tries six letters of the name with ~1 to ~4. Then it goes on with `hashed`, a hash of the name,
+    of which it keeps less as the number grows longer.
+    """
     patterns = [name[:6] + b"~[1-4]"]
     for kept in range(len(hashed) + 1):
-        patterns.append(hashed[:kept] + b"~[1-9][0-9]{%d}" % (_SHORT_NAME_BYTES - kept - 2))
+        more_digits = _SHORT_NAME_BYTES - kept - len(b"~1")
+        patterns.append(hashed[:kept] + b"~[1-9][0-9]{%d}" % more_digits)
     return b"|".join(patterns)
 
 
@@ -35,11 +42,12 @@ _ON_WINDOWS = {
 
 
 def is_unsafe_name(name: bytes) -> bool:
+    """Whether checking out an entry of this name could write outside its directory, or into `.git`."""
     return name in (b"", b".", b"..") or b"/" in name or _is_taken_for(".git", name)
 
 
 def checked_as(name: bytes) -> int:
-    """The flags of the files that this name may be taken for. Zero for nearly every name."""
+    """The flags (`GITMODULES`, `GITATTRIBUTES`) of the files that a name may be taken for. Mostly zero."""
     flags = 0
     if _is_taken_for(".gitmodules", name):
         flags |= GITMODULES
@@ -49,6 +57,7 @@ def checked_as(name: bytes) -> int:
 
 
 def _is_taken_for(reserved: str, name: bytes) -> bool:
+    """Whether Windows or macOS would open the file `reserved` when it is given `name`."""
     visible = _MACOS_IGNORED.sub(b"", name)
     if _ON_WINDOWS[reserved].search(visible):
         return True
@@ -56,7 +65,7 @@ def _is_taken_for(reserved: str, name: bytes) -> bool:
 
 
 def _as_far_as_git_decodes(name: bytes) -> bytes:
-    """In git's test for macOS, a name ends where it stops being valid UTF-8."""
+    """A name as git's test for macOS sees it: up to its first invalid UTF-8, less what macOS ignores."""
     try:
         text = name.decode()
     except UnicodeDecodeError as error:

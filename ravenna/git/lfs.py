@@ -1,4 +1,9 @@
-"""The pointer files of Git LFS. Pure."""
+"""The pointer files of Git LFS, which stand in a tree for content that is stored elsewhere. Pure.
+
+version https://git-lfs.github.com/spec/v1
+oid sha256:HEX
+size BYTES
+"""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +11,7 @@ from typing import NamedTuple
 
 from ravenna.git.hashes import BLOB, ObjectFormat
 
-POINTER_BYTES = range(100, 1024)  # the sizes that one can have
+POINTER_BYTES = range(100, 1024)  # the sizes that a pointer file can have
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 OID = re.compile("[0-9a-f]{64}")
 ALLOW_MISSING_LFS = b"allow-missing-lfs"  # the push option that admits pointers to erased objects
@@ -15,6 +20,7 @@ _POINTER = re.compile(
     rb"\s*version (?:https://(?:git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"
     rb"(?:ext-[^\n]*\n)*oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,18})\s*"
 )
+# The present version, and two earlier names that Git LFS still reads.
 _VERSIONS = (
     b"https://git-lfs.github.com/spec/v1",
     b"https://hawser.github.com/spec/v1",
@@ -23,21 +29,24 @@ _VERSIONS = (
 
 
 class Pointer(NamedTuple):
+    """The identity of an LFS object, as a pointer file gives it."""
+
     oid: str  # the SHA-256 of the content, in hex
     size_bytes: int
 
     def encode(self) -> bytes:
+        """The pointer file, as Git LFS writes it."""
         version = b"version https://git-lfs.github.com/spec/v1\n"
         return b"%soid sha256:%s\nsize %d\n" % (version, self.oid.encode(), self.size_bytes)
 
     @property
     def path(self) -> str:
-        """Inside a Git repository."""
+        """Where Git LFS keeps the object, relative to a repository's Git directory."""
         return f"lfs/objects/{self.oid[:2]}/{self.oid[2:4]}/{self.oid}"
 
 
 def pointer_blob_ids(pointers: Iterable[Pointer], format: ObjectFormat) -> dict[bytes, Pointer]:
-    """The ids of the files that would name these objects, so that they can be found with no search.
+    """The pointers by the oids of the blobs that would hold them, so that those are found with no search.
 
     Git LFS has one spelling for each version. Line ends may have been converted since, or the last one lost.
     """
@@ -51,10 +60,14 @@ def pointer_blob_ids(pointers: Iterable[Pointer], format: ObjectFormat) -> dict[
             )
             for line_end in b"\n", b"\r\n":
                 text = line_end.join(lines)
-                files[format.oid(BLOB, text)] = files[format.oid(BLOB, text + line_end)] = pointer
+                files[format.oid(BLOB, text)] = pointer
+                files[format.oid(BLOB, text + line_end)] = pointer
     return files
 
 
 def parse_pointer(content: bytes) -> Pointer | None:
-    match = _POINTER.fullmatch(content) if len(content) in POINTER_BYTES else None
+    """The pointer that a blob holds, or None if it is any other file."""
+    if len(content) not in POINTER_BYTES:
+        return None
+    match = _POINTER.fullmatch(content)
     return Pointer(match[1].decode(), int(match[2])) if match else None

@@ -1,7 +1,12 @@
-"""How a mirror keeps in Git what Git does not: times, empty folders, and names that it refuses. Pure.
+"""How an rsync mirror keeps in Git what Git does not: times, empty directories and names that it refuses.
 
-Each folder's tree has a manifest, which lists its true entries. That of a folder names its children's, so
-one id shows whether anything below has changed. docs/storage.md has the format."""
+Each directory's tree has one more file, its *manifest*, which lists the directory's true entries. (It has
+nothing to do with a repository's manifest of packs.) A manifest names those of its subdirectories, so one oid
+shows whether anything below has changed. docs/storage.md has the whole format. This module is pure.
+
+    ravenna-mirror 1
+    NUL NAME/MODE SIZE SECONDS OID      for each entry; SECONDS is "-" if there is no time
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,8 +17,8 @@ from ravenna.git.commits import CommitText
 from ravenna.git.filenames import GITMODULES, checked_as, is_unsafe_name
 from ravenna.git.trees import FILE, MODES, TreeEntry, sort_key
 
-NAME = b".ravenna"
-FIELD = b"ravenna-mirror", b"1"  # of a commit, with the format
+NAME = b".ravenna"  # of the manifest in each tree
+FIELD = b"ravenna-mirror", b"1"  # the header field that marks a mirror's commit; its value is the format
 SECONDS = range(1 - 10**10, 10**11)  # the times that can be kept
 
 _START = b" ".join(FIELD)
@@ -21,11 +26,11 @@ _RECORD = re.compile(
     rb"\0(?!\.\.?/)([^\0/]+)/(%s) (\d{1,18}) (-\d{1,10}|\d{1,11}|-) ((?:[0-9a-f]{2}){20,32})"
     % b"|".join(MODES)
 )
-_ESCAPED = NAME + b"="
+_ESCAPE_PREFIX = NAME + b"="
 
 
 class Record(NamedTuple):
-    """The size and the id of a folder are those of its manifest."""
+    """One entry of a directory. The size and the oid of a subdirectory are those of its manifest."""
 
     name: bytes
     mode: bytes
@@ -35,45 +40,63 @@ class Record(NamedTuple):
 
 
 def encode(records: Iterable[Record]) -> bytes:
-    return _START + b"".join(
-        b"\0%s/%s %d %s %s" % (name, mode, size, b"-" if time is None else b"%d" % time, oid.hex().encode())
-        for name, mode, size, time, oid in records
-    )
+    """The manifest that lists these records, in the order given."""
+    return _START + b"".join(map(_encode_record, records))
+
+
+def _encode_record(record: Record) -> bytes:
+    name, mode, size_bytes, modified_seconds, oid = record
+    time = b"-" if modified_seconds is None else b"%d" % modified_seconds
+    return b"\0%s/%s %d %s %s" % (name, mode, size_bytes, time, oid.hex().encode())
 
 
 def is_readable(manifest: bytes) -> bool:
+    """Whether a file is a manifest of the format that this release knows."""
     return manifest.partition(b"\0")[0] == _START
 
 
 def decode(manifest: bytes) -> Iterator[Record]:
-    return map(_record, _RECORD.finditer(manifest))
+    """The records of a manifest, less any that is malformed or whose name could leave the directory."""
+    return map(_decode_record, _RECORD.finditer(manifest))
 
 
-def _record(match: re.Match[bytes]) -> Record:
+def _decode_record(match: re.Match[bytes]) -> Record:
     name, mode, size, time, oid = match.groups()
-    return Record(name, mode, int(size), None if time == b"-" else int(time), bytes.fromhex(oid.decode()))
+    modified_seconds = None if time == b"-" else int(time)
+    return Record(name, mode, int(size), modified_seconds, bytes.fromhex(oid.decode()))
 
 
 def stored_name(name: bytes) -> bytes:
+    """The name that an entry has in its tree.
+
+    It is escaped if a push would refuse it or check it as .gitmodules, or if it looks like one of the
+    mirror's own.
+    """
     if name.startswith(NAME) or is_unsafe_name(name) or checked_as(name) & GITMODULES:
-        return _ESCAPED + quote_from_bytes(name, "").encode()
+        return _ESCAPE_PREFIX + quote_from_bytes(name, "").encode()
     return name
 
 
 def tree_of(items: Iterable[tuple[bytes, TreeEntry]], manifest_oid: bytes) -> bytes:
-    rows = [(NAME, TreeEntry(FILE, manifest_oid)), *((stored_name(name), item) for name, item in items)]
-    rows.sort(key=lambda row: sort_key(row[0], row[1].mode))
-    return b"".join(b"%s %s\0%s" % (mode, name, oid) for name, (mode, oid) in rows)
+    """Encode the tree of a directory, given its entries by their true names, and its manifest."""
+    named_entries = [(NAME, TreeEntry(FILE, manifest_oid))]
+    named_entries += [(stored_name(name), entry) for name, entry in items]
+    named_entries.sort(key=lambda named: sort_key(named[0], named[1].mode))
+    return b"".join(b"%s %s\0%s" % (mode, name, oid) for name, (mode, oid) in named_entries)
 
 
 def true_name(stored: bytes) -> bytes | None:
-    """None for the manifest, and for whatever else no sync would have written."""
-    name = unquote_to_bytes(stored.removeprefix(_ESCAPED)) if stored.startswith(_ESCAPED) else stored
-    is_a_name = name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
+    """Undo `stored_name`. Returns None for the manifest, and for whatever else no sync would have written."""
+    is_escaped = stored.startswith(_ESCAPE_PREFIX)
+    name = unquote_to_bytes(stored.removeprefix(_ESCAPE_PREFIX)) if is_escaped else stored
+    if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
+        return None
     # A name that is escaped today may have been stored plainly, before it was known to be unsafe.
     is_plain = not stored.startswith(NAME)
-    return name if is_a_name and (is_plain or stored_name(name) == stored) else None
+    return name if is_plain or stored_name(name) == stored else None
 
 
 def is_version(commit: CommitText) -> bool:
-    return commit.field(FIELD[0]) == FIELD[1] and not commit.field(b"parent")
+    """Whether a commit is one version of an rsync mirror: it has the mirror's field, and no parent."""
+    key, format_number = FIELD
+    return commit.field(key) == format_number and not commit.field(b"parent")

@@ -2,7 +2,11 @@
 
 Old histories hold oddities that `git fsck` dislikes and every client copes with: zero-padded or
 group-writable modes, broken dates, time zones and addresses, tags with no tagger. Those pass. `docs/git.md`
-goes through git's checks one by one.
+goes through git's checks one by one. `csrc/objects.c` has the same rules for the compiled checker.
+
+Trees are the costly case, since a push brings a whole new tree for each changed file. A tree's entry is
+`MODE SP NAME NUL OID`, and the part before the NUL is its *head*. Every rule but one is about heads alone,
+and most versions of a directory have the same heads. So the verdict on them, a `_Shape`, is cached.
 """
 
 import re
@@ -21,32 +25,42 @@ _CACHED_SHAPE_BYTES_MAX = 65536
 
 
 class _Grammar(NamedTuple):
-    commit: re.Pattern[bytes]
-    tag: re.Pattern[bytes]
-    tree_oid: re.Pattern[bytes]
+    """The patterns that depend on the size of an oid."""
+
+    commit: re.Pattern[bytes]  # up to the committer's name; the groups are the tree and the parent lines
+    tag: re.Pattern[bytes]  # the first three lines; the groups are the target and its type
+    tree_oid: re.Pattern[bytes]  # Splitting a tree by it gives head, oid, head, oid, ..., and what is left.
 
 
 def _grammar(oid_bytes: int) -> _Grammar:
     hex_oid = rb"[0-9a-fA-F]{%d}" % (2 * oid_bytes)
-    return _Grammar(
-        re.compile(rb"tree (%s)\n((?:parent %s\n)*+)(?:author [^\n]*\n)++committer " % (hex_oid, hex_oid)),
-        re.compile(rb"object (%s)\ntype (commit|tree|blob|tag)\ntag [^\n]*\n" % hex_oid),
-        re.compile(rb"\0(.{%d})" % oid_bytes, re.DOTALL),
-    )
+    commit = rb"tree (%s)\n((?:parent %s\n)*+)(?:author [^\n]*\n)++committer " % (hex_oid, hex_oid)
+    tag = rb"object (%s)\ntype (commit|tree|blob|tag)\ntag [^\n]*\n" % hex_oid
+    tree_oid = rb"\0(.{%d})" % oid_bytes
+    return _Grammar(re.compile(commit), re.compile(tag), re.compile(tree_oid, re.DOTALL))
 
 
 GRAMMARS = {format.oid_bytes: _grammar(format.oid_bytes) for format in FORMATS.values()}
 
-_ENTRY = re.compile(rb"([0-7]{1,7}) (.*)", re.DOTALL)
+_HEAD = re.compile(rb"([0-7]{1,7}) (.*)", re.DOTALL)
 
-_FILE, _LINK, _FOLDER, _SUBMODULE = 0o100000, 0o120000, 0o040000, 0o160000
+# A mode is a file type and permission bits.
+_PERMISSION_BITS = 0o7777
+_FILE = 0o100000
+_SYMLINK = 0o120000
+_DIRECTORY = 0o040000
+_SUBMODULE = 0o160000
+
+_TAG_BYTES_MIN = 24  # besides the target's oid in hex. Git cannot parse a shorter tag, whatever it holds.
 
 
 class _Malformed(Exception):
-    pass
+    """What is wrong with an object. `Links.add` adds which object it is."""
 
 
 class _Entry(NamedTuple):
+    """What the head of a tree's entry says."""
+
     sort_key: bytes
     name: bytes
     file_type: int
@@ -55,26 +69,30 @@ class _Entry(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """A tree without its ids. Most versions of a folder share one, so it is checked once."""
+    """A tree without its oids. Most versions of a directory share one, so it is checked once."""
 
-    blobs: bytes  # a flag per entry
-    trees: bytes
-    submodules: tuple[int, ...]  # positions
+    blobs: bytes  # for each entry, 1 if it is a file or a symlink
+    trees: bytes  # for each entry, 1 if it is a directory
+    submodules: tuple[int, ...]  # the positions of those entries
     checked_files: tuple[tuple[int, int], ...]  # positions, with the flags of `filenames`
     harm: str  # that of its first harmful entry
 
 
 @lru_cache(maxsize=8192)
 def _entry(head: bytes) -> _Entry:
-    if not (match := _ENTRY.fullmatch(head)):
+    """Parse and check the head of one entry. Raises `_Malformed`."""
+    match = _HEAD.fullmatch(head)
+    if not match:
         raise _Malformed("an entry has no valid mode")
-    file_type, name = int(match[1], 8) & ~0o7777, match[2]
-    if file_type not in (_FILE, _LINK, _FOLDER, _SUBMODULE):
+    file_type = int(match[1], 8) & ~_PERMISSION_BITS
+    name = match[2]
+    if file_type not in (_FILE, _SYMLINK, _DIRECTORY, _SUBMODULE):
         raise _Malformed(f"entry '{show(name)}' has the unknown mode {match[1].decode()}")
     if len(name) > _NAME_BYTES_MAX:
         raise _Malformed(f"entry '{show(name)}' has a name of over {_NAME_BYTES_MAX} bytes")
+
     flags = checked_as(name)
-    if file_type == _LINK:
+    if file_type == _SYMLINK:
         flags &= ~GITATTRIBUTES  # Git does not follow such a link, and only warns of it.
     harm = ""
     if is_unsafe_name(name):
@@ -82,22 +100,26 @@ def _entry(head: bytes) -> _Entry:
     elif flags and file_type != _FILE:
         reserved = ".gitmodules" if flags & GITMODULES else ".gitattributes"
         harm = f"entry '{show(name)}' is not a regular file, as {reserved} must be"
-    return _Entry(name + b"/" if file_type == _FOLDER else name, name, file_type, flags, harm)
+
+    sort_key = name + b"/" if file_type == _DIRECTORY else name  # as Git orders a tree
+    return _Entry(sort_key, name, file_type, flags, harm)
 
 
 def _shape(heads: bytes) -> _Shape:
-    keys, names, file_types, flags, harms = zip(*map(_entry, heads.split(b"\0")), strict=True)
+    """Check the heads of a tree, which are joined by NULs. Raises `_Malformed`."""
+    # A tree may have many thousands of entries, so each step takes a whole column with no loop in Python.
+    sort_keys, names, file_types, flags, harms = zip(*map(_entry, heads.split(b"\0")), strict=True)
     if len(set(names)) < len(names):
         raise _Malformed("two entries have the same name")
-    if list(keys) != sorted(keys):
+    if list(sort_keys) != sorted(sort_keys):
         raise _Malformed("its entries are not in order")
-    positions = range(len(names))
+    is_submodule = map(_SUBMODULE.__eq__, file_types)
     return _Shape(
-        bytes(map((_FILE, _LINK).__contains__, file_types)),
-        bytes(map(_FOLDER.__eq__, file_types)),
-        tuple(compress(positions, map(_SUBMODULE.__eq__, file_types))),
-        tuple(compress(enumerate(flags), flags)),
-        next(filter(None, harms), ""),
+        blobs=bytes(map((_FILE, _SYMLINK).__contains__, file_types)),
+        trees=bytes(map(_DIRECTORY.__eq__, file_types)),
+        submodules=tuple(compress(range(len(names)), is_submodule)),
+        checked_files=tuple(compress(enumerate(flags), flags)),
+        harm=next(filter(None, harms), ""),
     )
 
 
@@ -105,41 +127,49 @@ _cached_shape = lru_cache(maxsize=512)(_shape)
 
 
 def _check_header(data: bytes) -> None:
+    """Require that the header of a commit or a tag ends, and has no NUL. It may have no message."""
     end = data.find(b"\n\n")
-    if end < 0 and not data.endswith(b"\n"):
-        raise _Malformed("its header does not end")
-    if data.find(b"\0", 0, len(data) if end < 0 else end) >= 0:
+    if end < 0:
+        if not data.endswith(b"\n"):
+            raise _Malformed("its header does not end")
+        end = len(data)
+    if data.find(b"\0", 0, end) >= 0:
         raise _Malformed("its header holds a NUL")
 
 
 class Links:
-    """Gathers what a set of objects links to. Submodule entries are not links."""
+    """Validates a set of objects, and gathers what they link to. Submodule entries are not links.
+
+    Only `pushed` objects are refused for what they would do to a client, and only they have `checked_files`
+    and `tree_depths`. A stored object may have passed under milder rules, and must still be read, kept and
+    replaced.
+    """
 
     def __init__(self, format: ObjectFormat, pushed: bool = False) -> None:
-        """Only `pushed` objects are refused for what they would do to a client, and have `tree_depths`.
-
-        A stored object may have passed under milder rules, and must still be read, kept and replaced.
-        """
         self._pushed = pushed
-        self._subtrees: dict[bytes, tuple[bytes, ...]] = {}
-        self._shared: dict[bytes, bytes] = {}  # so that an id in many trees takes memory once
         self._grammar = GRAMMARS[format.oid_bytes]
         self._oid_bytes = format.oid_bytes
-        self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
-        self.parents: dict[bytes, list[bytes]] = {}
-        self.tag_targets: dict[bytes, tuple[bytes, int]] = {}  # with their kinds
-        self.checked_files: dict[bytes, int] = {}  # blobs, with the flags of `filenames`
+        self._subtrees: dict[bytes, tuple[bytes, ...]] = {}  # of each tree that has any
+        self._interned_oids: dict[bytes, bytes] = {}  # so that an oid in many trees takes memory once
 
-    def add(self, oid: bytes, kind: int, data: bytes) -> None:
+        # The oids that are linked to, by the object type that the link expects.
+        self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
+        self.parents: dict[bytes, list[bytes]] = {}  # of each commit
+        self.tag_targets: dict[bytes, tuple[bytes, int]] = {}  # of each tag: an oid and its object type
+        # The blobs that a tree names .gitmodules or the like, with the flags of `filenames`.
+        self.checked_files: dict[bytes, int] = {}
+
+    def add(self, oid: bytes, object_type: int, data: bytes) -> None:
+        """Validate an object and note its links. Raises `InvalidArgument`. A blob is ignored."""
         try:
-            if kind == TREE:
+            if object_type == TREE:
                 self._add_tree(oid, data)
-            elif kind == COMMIT:
+            elif object_type == COMMIT:
                 self._add_commit(oid, data)
-            elif kind == TAG:
+            elif object_type == TAG:
                 self._add_tag(oid, data)
         except _Malformed as problem:
-            raise InvalidArgument(f"bad {describe(kind, oid)}: {problem}") from None
+            raise InvalidArgument(f"bad {describe(object_type, oid)}: {problem}") from None
 
     def tree_depths(self) -> dict[bytes, int]:
         """For each tree that is an entry of a gathered one, the most gathered trees that lie above it."""
@@ -160,39 +190,50 @@ class Links:
 
     def _add_tree(self, oid: bytes, data: bytes) -> None:
         parts = self._grammar.tree_oid.split(data)
-        if parts.pop():
+        leftover = parts.pop()
+        if leftover:
             raise _Malformed("it ends inside an entry")
         if not parts:
             return
-        heads, oids = b"\0".join(parts[::2]), parts[1::2]
-        shape = (_cached_shape if len(heads) <= _CACHED_SHAPE_BYTES_MAX else _shape)(heads)
+        heads = b"\0".join(parts[::2])
+        oids = parts[1::2]
+        shape = _cached_shape(heads) if len(heads) <= _CACHED_SHAPE_BYTES_MAX else _shape(heads)
         self.wanted[BLOB].update(compress(oids, shape.blobs))
         self.wanted[TREE].update(compress(oids, shape.trees))
+
         if self._pushed:
             if shape.harm:
                 raise _Malformed(shape.harm)
-            if subtrees := [*compress(oids, shape.trees)]:
-                self._subtrees[oid] = tuple(map(self._shared.setdefault, subtrees, subtrees))
+            subtrees = [*compress(oids, shape.trees)]
+            if subtrees:
+                self._subtrees[oid] = tuple(map(self._interned_oids.setdefault, subtrees, subtrees))
             for position, flags in shape.checked_files:
-                self.checked_files[oids[position]] = self.checked_files.get(oids[position], 0) | flags
+                blob = oids[position]
+                self.checked_files[blob] = self.checked_files.get(blob, 0) | flags
+
         for position in shape.submodules:
             if not any(oids[position]):
                 raise _Malformed("a submodule entry has the null id")
 
     def _add_commit(self, oid: bytes, data: bytes) -> None:
-        if not (match := self._grammar.commit.match(data)):
+        match = self._grammar.commit.match(data)
+        if not match:
             raise _Malformed("it does not start with valid tree, parent, author and committer lines")
         _check_header(data)
         if self._pushed and b"\0" in data:  # Git shows nothing after it, so it can hide anything.
             raise _Malformed("its message holds a NUL")
-        parents = self.parents[oid] = [*map(unhexlify, match[2].split()[1::2])]
+        parents_hex = match[2].split()[1::2]  # Each line is the word "parent" and an oid.
+        parents = [*map(unhexlify, parents_hex)]
+        self.parents[oid] = parents
         self.wanted[TREE].add(unhexlify(match[1]))
         self.wanted[COMMIT].update(parents)
 
     def _add_tag(self, oid: bytes, data: bytes) -> None:
-        # Git cannot parse a shorter tag, whatever it holds.
-        if len(data) < 2 * self._oid_bytes + 24 or not (match := self._grammar.tag.match(data)):
+        match = self._grammar.tag.match(data)
+        if not match or len(data) < 2 * self._oid_bytes + _TAG_BYTES_MIN:
             raise _Malformed("it does not start with valid object, type and tag lines")
         _check_header(data)
-        target, kind = self.tag_targets[oid] = unhexlify(match[1]), KINDS_BY_NAME[match[2]]
-        self.wanted[kind].add(target)
+        target = unhexlify(match[1])
+        target_type = KINDS_BY_NAME[match[2]]
+        self.tag_targets[oid] = (target, target_type)
+        self.wanted[target_type].add(target)

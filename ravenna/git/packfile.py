@@ -42,7 +42,7 @@ class FinishedFile(NamedTuple):
 
 def pack_header(count: int) -> bytes:
     """The first bytes of a pack of `count` entries."""
-    return b"PACK" + struct.pack(">II", _PACK_VERSION, count)
+    return entries.PACK_SIGNATURE + struct.pack(">II", _PACK_VERSION, count)
 
 
 def pack_of(entries: Sequence[bytes], format: ObjectFormat) -> bytes:
@@ -106,10 +106,10 @@ def write_pack_file(
     with open(path, "wb", buffering=CHUNK_BYTES) as file:
         file.write(pack_header(count))
         write_entries(file)
-    return append_checksum(path, format)
+    return _append_checksum(path, format)
 
 
-def append_checksum(path: str, format: ObjectFormat) -> FinishedFile:
+def _append_checksum(path: str, format: ObjectFormat) -> FinishedFile:
     """Add the trailer to a pack file that has its header and all of its entries."""
     hasher = format.hasher(b"")
     crc = 0
@@ -145,7 +145,7 @@ def write_pack(
         entry_crc = 0
         if base is not None:
             # A delta's header says how far back its base is, so it is written anew for this pack.
-            base_offset = rows[base][1]
+            _, base_offset, _, _ = rows[base]
             distance = entries.encode_distance(entry_offset - base_offset)
             header = entries.encode_header(OFS_DELTA, delta_bytes) + distance
             stream.add(header)
@@ -190,7 +190,7 @@ def read_object(
     """
     # Follow the bases down to a whole object, noting each zlib stream's start and inflated size.
     chain: list[tuple[int, int]] = []
-    base: int | bytes | None = oid  # an offset or an id, as a delta may name its base by either
+    base: int | bytes | None = oid  # an offset or an oid, as a delta may name its base by either
     while base is not None:
         if isinstance(base, bytes):
             position = index.position(base)
@@ -208,7 +208,7 @@ def read_object(
     content = entries.inflate(data, *chain.pop())[0]
     for start, size in reversed(chain):
         delta = entries.inflate(data, start, size)[0]
-        _, result_bytes = entries.delta_sizes(delta)[:2]
+        _, result_bytes, _ = entries.delta_sizes(delta)
         if result_bytes > bytes_max:
             raise TooLarge
         content = entries.apply_delta(content, delta)

@@ -1,4 +1,18 @@
-"""Write and search Git's version 2 pack index."""
+"""Write and search Git's version 2 pack index. See gitformat-pack(5).
+
+An index has a row for each object, in the order of their oids. It is stored by column, and its numbers are
+big-endian:
+
+    magic and version   8 bytes
+    fanout              256 x 4 bytes: for each byte, how many oids start with that byte or a lower one
+    oids                an oid for each row
+    CRC-32s             4 bytes for each row: the checksum of the entry's bytes in the pack
+    offsets             4 bytes for each row: where the entry starts, or `LARGE_OFFSET` plus a slot below
+    large offsets       8 bytes for each entry that starts 2 GiB or more into the pack
+    checksums           the pack's trailer, and then the hash of all of the above
+
+`PackIndex` searches the file in place. `Section` and `Layout` are copies that a reader keeps in memory.
+"""
 
 import struct
 from array import array
@@ -10,34 +24,51 @@ from operator import itemgetter
 from ravenna.git.entries import Buffer
 from ravenna.git.hashes import ObjectFormat
 
-Row = tuple[bytes, int, int, int]  # id, offset, the entry's CRC-32, kind
+# An oid, its entry's offset and CRC-32, and its kinds byte. It is a plain tuple, since one is made for
+# every object of every push.
+Row = tuple[bytes, int, int, int]
 
-_MAGIC = b"\xfftOc\0\0\0\2"
-_OIDS_AT = len(_MAGIC) + 256 * 4
-_LARGE = 1 << 31
-_SCANNED_BYTES_MAX = 2048
+MAGIC = b"\xfftOc\0\0\0\2"
+WORD_BYTES = 4
+FANOUT_SLOTS = 256
+_FANOUT_AT = len(MAGIC)
+OIDS_AT = _FANOUT_AT + FANOUT_SLOTS * WORD_BYTES
+COUNT_AT = OIDS_AT - WORD_BYTES  # The fanout's last slot counts all rows.
+# From here on, an offset is kept in a table of its own, and this bit marks its slot in that table.
+LARGE_OFFSET = 1 << 31
+
+_FANOUT = struct.Struct(f">{FANOUT_SLOTS}I")
+_LARGE_OFFSET_BYTES = 8
+
+_BUCKETS = 256  # of a section
+_SECTION_ROW_BYTES = 8 + 4 + 1  # besides the oid: an offset, a CRC and a kinds byte
+_SCANNED_BYTES_MAX = 2048  # A larger bucket is bisected.
+_SCANNED_ROWS_PER_SEARCH = 16  # Reading this many rows costs about as much as searching for one.
 
 
 def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> tuple[bytes, bytes]:
-    """A pack's index, and the kind of each object in the index's order.
+    """Encode a pack's index, and the kinds bytes of its objects in the index's order.
 
     dulwich has a writer, but it makes a call per field, and this runs for every batch of pushes.
     """
     ordered = sorted(rows, key=itemgetter(0))
     oids, offsets, crcs, kinds = zip(*ordered, strict=True) if ordered else ((), (), (), ())
-    fanout = [0] * 256
+
+    count_by_first_byte = [0] * FANOUT_SLOTS
     for oid in oids:
-        fanout[oid[0]] += 1
-    large = [offset for offset in offsets if offset >= _LARGE]
-    if large:
-        slots = {offset: _LARGE | slot for slot, offset in enumerate(large)}
+        count_by_first_byte[oid[0]] += 1
+
+    large_offsets = [offset for offset in offsets if offset >= LARGE_OFFSET]
+    if large_offsets:
+        slots = {offset: LARGE_OFFSET | slot for slot, offset in enumerate(large_offsets)}
         offsets = tuple(slots.get(offset, offset) for offset in offsets)
+
     index = b"".join(
         (
-            _MAGIC,
-            struct.pack(">256I", *accumulate(fanout)),
+            MAGIC,
+            _FANOUT.pack(*accumulate(count_by_first_byte)),
             *oids,
-            struct.pack(f">{2 * len(oids)}I{len(large)}Q", *crcs, *offsets, *large),
+            struct.pack(f">{2 * len(oids)}I{len(large_offsets)}Q", *crcs, *offsets, *large_offsets),
             pack_checksum,
         )
     )
@@ -45,31 +76,42 @@ def encode(rows: Iterable[Row], pack_checksum: bytes, format: ObjectFormat) -> t
 
 
 class Section:
-    """A copy of the rows whose ids start with certain bytes, made for quick searches.
+    """A copy in memory of the rows of an index whose oids start with certain bytes, made for quick searches.
 
-    Its rows are divided into 256 buckets, by the first eight bits of their ids that differ within it.
-    `csrc/stored.c` reads the columns too.
+    It covers `2**shift` values of the first byte. Its rows are divided into 256 buckets, by the first eight
+    bits of their oids that differ within it, so a search looks at only a few rows.
+
+    `csrc/stored.c` reads `starts`, `oids`, `offsets`, `crcs` and `kinds` by name, and relies on their item
+    sizes.
     """
 
     __slots__ = ("__weakref__", "_shift", "crcs", "kinds", "offsets", "oids", "starts")
 
     def __init__(
-        self, shift: int, starts: Iterable[int], oids: bytes, offsets: Iterable[int], crcs: Iterable[int]
+        self,
+        shift: int,
+        starts: Iterable[int],
+        oids: bytes,
+        offsets: Iterable[int],
+        crcs: Iterable[int],
+        kinds: bytes,
     ) -> None:
-        self._shift = shift  # It covers 2**shift first bytes.
-        self.starts = array("I", starts)  # of each bucket in `oids`, and the end of the last
-        self.oids = oids
+        self._shift = shift
+        self.starts = array("I", starts)  # the byte in `oids` at which each bucket starts, and the last ends
+        self.oids = oids  # joined
         self.offsets = array("Q", offsets)
         self.crcs = array("I", crcs)
-        self.kinds = b""
+        self.kinds = kinds
 
     @property
     def size_bytes(self) -> int:
-        return len(self.oids) + 13 * len(self.offsets) + 4 * len(self.starts)
+        """The memory that its columns take."""
+        return len(self.oids) + _SECTION_ROW_BYTES * len(self.offsets) + WORD_BYTES * len(self.starts)
 
     def row(self, oid: bytes) -> int:
-        """Negative if the object is not here."""
-        bucket = (oid[0] << 8 | oid[1]) >> self._shift & 255
+        """The object's row in the columns, or -1 if it is not here. This must be the oid's section."""
+        first_two_bytes = oid[0] << 8 | oid[1]
+        bucket = (first_two_bytes >> self._shift) % _BUCKETS
         low = self.starts[bucket]
         high = self.starts[bucket + 1]
         if high - low <= _SCANNED_BYTES_MAX:
@@ -81,101 +123,140 @@ class Section:
         return self._bisect(oid, low, high)
 
     def _bisect(self, oid: bytes, low: int, high: int) -> int:
-        """For a bucket that is crowded, or in which a scan matched across two ids."""
-        oids, width = self.oids, len(oid)
-        starts = range(0, high, width)
-        row = bisect_left(starts, oid, low // width, key=lambda at: oids[at : at + width])
+        """Search a bucket that is crowded, or in which a scan matched across two oids."""
+        oids = self.oids
+        width = len(oid)
+        row_starts = range(0, high, width)
+        row = bisect_left(row_starts, oid, low // width, key=lambda at: oids[at : at + width])
         return row if oids.startswith(oid, row * width) else -1
 
 
 class Layout:
-    """An index turned round. With it an entry can be copied without inflating it or its base."""
+    """A pack's reverse index: its entries in the order of their offsets.
+
+    It says where an entry ends and which object is at an offset, so an entry can be copied without inflating
+    it or its base.
+    """
 
     __slots__ = ("__weakref__", "_offsets", "_oid_bytes", "_oids")
 
     def __init__(self, index: "PackIndex", pack_bytes: int, format: ObjectFormat) -> None:
-        offsets, oids = index.offsets(), index.oids()
+        offsets = index.offsets()
+        oids = index.oids()
         order = sorted(range(index.count), key=offsets.__getitem__)
-        self._offsets = array("Q", [*map(offsets.__getitem__, order), pack_bytes - format.oid_bytes])
+        trailer_at = pack_bytes - format.oid_bytes  # where the last entry ends
+        self._offsets = array("Q", [*map(offsets.__getitem__, order), trailer_at])
         self._oids = b"".join(map(oids.__getitem__, order))
         self._oid_bytes = format.oid_bytes
 
     @staticmethod
     def size_bytes(objects: int, format: ObjectFormat) -> int:
+        """The memory that the layout of a pack of so many objects would take."""
         return objects * (8 + format.oid_bytes)
 
     def end_of(self, offset: int) -> int:
+        """Where the entry that starts at this offset ends."""
         return self._offsets[bisect_left(self._offsets, offset) + 1]
 
     def oid_at(self, offset: int) -> bytes:
+        """The oid of the entry that starts at this offset."""
         at = bisect_left(self._offsets, offset) * self._oid_bytes
         return self._oids[at : at + self._oid_bytes]
 
 
 class PackIndex:
-    """Over an index whose checksum the caller has verified. Objects are known by their position."""
+    """Reads an index file in place. The caller has verified its checksum.
+
+    An object's *position* is the number of its row.
+    """
 
     def __init__(self, data: Buffer, format: ObjectFormat) -> None:
         self._data = data
         self._oid_bytes = format.oid_bytes
-        self.count: int = struct.unpack_from(">I", data, _OIDS_AT - 4)[0]
-        self._crcs_at = _OIDS_AT + self.count * format.oid_bytes
-        self._offsets_at = self._crcs_at + 4 * self.count
+        self.count: int = struct.unpack_from(">I", data, COUNT_AT)[0]
+        self._crcs_at = OIDS_AT + self.count * format.oid_bytes
+        self._offsets_at = self._crcs_at + WORD_BYTES * self.count
 
     def __contains__(self, oid: object) -> bool:
         return isinstance(oid, bytes) and self.position(oid) is not None
 
     def section(self, first_bytes: range, kinds: Buffer) -> Section:
-        """The number of first bytes is a power of two, and the first of them a multiple of it."""
-        fanout = (0, *struct.unpack_from(">256I", self._data, len(_MAGIC)))
-        low, high = fanout[first_bytes.start], fanout[first_bytes.stop]
+        """Copy the rows whose oids start with one of these bytes. `kinds` is the whole pack's kinds bytes.
+
+        The number of first bytes is a power of two, and the first of them a multiple of it.
+        """
+        first_rows = (0, *_FANOUT.unpack_from(self._data, _FANOUT_AT))  # by first byte
+        low = first_rows[first_bytes.start]
+        high = first_rows[first_bytes.stop]
         width = self._oid_bytes
-        oids = self._data[_OIDS_AT + low * width : _OIDS_AT + high * width]
+        oids = self._data[OIDS_AT + low * width : OIDS_AT + high * width]
+
+        # The first bytes share the buckets evenly, and each divides its own share by the second byte.
         second_bytes = oids[1::width]
-        starts = [
-            width * bisect_left(second_bytes, second, fanout[first] - low, fanout[first + 1] - low)
-            for first in first_bytes
-            for second in range(0, 256, len(first_bytes))
-        ]
-        section = Section(
-            len(first_bytes).bit_length() - 1,
-            [*starts, len(oids)],
-            oids,
-            self.offsets(low, high),
-            struct.unpack_from(f">{high - low}I", self._data, self._crcs_at + 4 * low),
+        lowest_second_bytes = range(0, _BUCKETS, len(first_bytes))
+        starts = []
+        for first in first_bytes:
+            its_low = first_rows[first] - low
+            its_high = first_rows[first + 1] - low
+            for second in lowest_second_bytes:
+                starts.append(width * bisect_left(second_bytes, second, its_low, its_high))
+
+        return Section(
+            shift=len(first_bytes).bit_length() - 1,
+            starts=[*starts, len(oids)],
+            oids=oids,
+            offsets=self.offsets(low, high),
+            crcs=struct.unpack_from(f">{high - low}I", self._data, self._crcs_at + WORD_BYTES * low),
+            kinds=kinds[low:high],
         )
-        section.kinds = kinds[low:high]
-        return section
 
     def oid(self, position: int) -> bytes:
-        at = _OIDS_AT + position * self._oid_bytes
+        """The oid at a position."""
+        at = OIDS_AT + position * self._oid_bytes
         return self._data[at : at + self._oid_bytes]
 
     def oids(self) -> list[bytes]:
-        data, step = self._data, self._oid_bytes
-        return [data[at : at + step] for at in range(_OIDS_AT, self._crcs_at, step)]
+        """Every oid, in order."""
+        data = self._data
+        width = self._oid_bytes
+        return [data[at : at + width] for at in range(OIDS_AT, self._crcs_at, width)]
 
     def position(self, oid: bytes) -> int | None:
-        low, high = struct.unpack_from(">II", self._data, len(_MAGIC) + 4 * oid[0] - 4)
-        position = bisect_left(range(self.count), oid, low if oid[0] else 0, high, key=self.oid)
+        """An object's position, or None if it is not in the pack."""
+        # The fanout's slot for the first byte, and the slot before it, bound the search.
+        first_byte = oid[0]
+        low, high = struct.unpack_from(">II", self._data, _FANOUT_AT + WORD_BYTES * (first_byte - 1))
+        if first_byte == 0:
+            low = 0  # No slot comes before, and what was read is the version.
+        position = bisect_left(range(self.count), oid, low, high, key=self.oid)
         return position if position < high and self.oid(position) == oid else None
 
     def positions(self, oids: set[bytes]) -> Iterator[tuple[bytes, int]]:
-        """Of those that are here, in time that follows the smaller of the two sets."""
-        if self.count < 16 * len(oids):
-            return ((oid, position) for position, oid in enumerate(self.oids()) if oid in oids)
-        return ((oid, position) for oid in oids if (position := self.position(oid)) is not None)
+        """Each of the oids that is in the pack, with its position. The cost follows the smaller set."""
+        if self.count < _SCANNED_ROWS_PER_SEARCH * len(oids):
+            for row, oid in enumerate(self.oids()):
+                if oid in oids:
+                    yield oid, row
+            return
+        for oid in oids:
+            position = self.position(oid)
+            if position is not None:
+                yield oid, position
 
     def offsets(self, low: int = 0, high: int | None = None) -> list[int]:
-        count = (self.count if high is None else high) - low
-        small = struct.unpack_from(f">{count}I", self._data, self._offsets_at + 4 * low)
-        if max(small, default=0) < _LARGE:
-            return list(small)
-        return [offset if offset < _LARGE else self.offset(at) for at, offset in enumerate(small, low)]
+        """The offsets in the pack of the entries at positions `low` up to `high`, or by default of all."""
+        if high is None:
+            high = self.count
+        words = struct.unpack_from(f">{high - low}I", self._data, self._offsets_at + WORD_BYTES * low)
+        if max(words, default=0) < LARGE_OFFSET:
+            return list(words)
+        return [word if word < LARGE_OFFSET else self.offset(at) for at, word in enumerate(words, low)]
 
     def offset(self, position: int) -> int:
-        offset: int = struct.unpack_from(">I", self._data, self._offsets_at + 4 * position)[0]
-        if offset >= _LARGE:
-            at = self._offsets_at + 4 * self.count + 8 * (offset - _LARGE)
-            offset = struct.unpack_from(">Q", self._data, at)[0]
+        """The offset in the pack of the entry at a position."""
+        offset: int = struct.unpack_from(">I", self._data, self._offsets_at + WORD_BYTES * position)[0]
+        if offset >= LARGE_OFFSET:
+            table_at = self._offsets_at + WORD_BYTES * self.count
+            slot = offset - LARGE_OFFSET
+            offset = struct.unpack_from(">Q", self._data, table_at + _LARGE_OFFSET_BYTES * slot)[0]
         return offset

@@ -30,9 +30,12 @@ class Pathspec(NamedTuple):
 
     @property
     def argument(self) -> str:
-        """As git is to be given it."""
-        pattern = join(self.names) + (b"/" if self.only_directory and self.names else b"")
-        return f":({','.join(sorted(self.magic | {'top'}))}){os.fsdecode(pattern)}"
+        """The pathspec as an argument for git, in the long form: `:(MAGIC,...)PATTERN`."""
+        pattern = join(self.names)
+        if self.only_directory and self.names:
+            pattern += b"/"
+        magic = ",".join(sorted(self.magic | {"top"}))
+        return f":({magic}){os.fsdecode(pattern)}"
 
     @property
     def root(self) -> Path:
@@ -45,12 +48,20 @@ class Pathspec(NamedTuple):
 
 
 def parse_pathspec(text: str) -> Pathspec:
+    """Parse a pathspec that a user typed. Raises `InvalidArgument`."""
     typed = from_text(text)
     if len(typed) > PATH_BYTES_MAX:
         raise _bad(typed, f"it is over the limit of {PATH_BYTES_MAX} bytes")
     magic, pattern = _split_magic(typed)
     if {"literal", "glob"} <= magic:
         raise _bad(typed, "the magic 'literal' and 'glob' cannot be combined")
+    names = parse_path(to_text(_without_dots(pattern, typed)), may_be_root=True)
+    last_name = pattern.rpartition(b"/")[2]
+    return Pathspec(magic, names, only_directory=last_name in (b"", b".", b".."))
+
+
+def _without_dots(pattern: bytes, typed: bytes) -> bytes:
+    """A pattern with `.`, `..` and extra slashes resolved. `typed` is for the error."""
     names: list[bytes] = []
     for name in pattern.split(b"/"):
         if name == b"..":
@@ -59,26 +70,29 @@ def parse_pathspec(text: str) -> Pathspec:
             names.pop()
         elif name not in (b"", b"."):
             names.append(name)
-    only_directory = pattern.rpartition(b"/")[2] in (b"", b".", b"..")
-    return Pathspec(magic, parse_path(to_text(b"/".join(names)), may_be_root=True), only_directory)
+    return b"/".join(names)
 
 
 def roots_of(pathspecs: Sequence[Pathspec]) -> list[Path]:
     """Paths, none inside another, that hold all that the pathspecs select."""
     roots: list[Path] = []
+    # In order, a path comes just before those that are inside it.
     for root in sorted(pathspec.root for pathspec in pathspecs if "exclude" not in pathspec.magic):
-        if not roots or root[: len(roots[-1])] != roots[-1]:
+        is_inside_previous = bool(roots) and root[: len(roots[-1])] == roots[-1]
+        if not is_inside_previous:
             roots.append(root)
-    return roots or [()]
+    return roots or [()]  # With nothing included by name, the whole tree is.
 
 
 def _split_magic(typed: bytes) -> tuple[frozenset[str], bytes]:
+    """A pathspec's magic words and its pattern, from `:(WORD,...)PATTERN`, `:SIGNS:PATTERN` or `PATTERN`."""
+    short = _SHORT_FORM.fullmatch(typed)
     if typed.startswith(b":("):
         listed, closed, pattern = typed[2:].partition(b")")
         if not closed:
             raise _bad(typed, "its magic has no closing )")
         words = [show(word) for word in listed.split(b",") if word]
-    elif short := _SHORT_FORM.fullmatch(typed):
+    elif short:
         pattern = short[2]
         words = [_SHORT_MAGIC.get(sign, sign) for sign in sorted(set(short[1].decode()))]
     else:

@@ -20,7 +20,9 @@ from ravenna.limits import Limits
 
 VERSION_MIN = (2, 39)
 
+_STDERR_SHOWN_BYTES = 600  # of the end of git's error output, in the message of a `GitFailed`
 _NICENESS = 10  # Every push needs the event loop, so that goes first.
+# Git gets only this and PATH, so that no setting of the machine or its user changes what it does.
 _ENVIRONMENT = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -34,6 +36,8 @@ _ENVIRONMENT = {
 
 
 class GitFailed(RavennaError):
+    """Git exited with a `status` other than zero. The message has the end of its error output."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
@@ -41,12 +45,17 @@ class GitFailed(RavennaError):
 
 @dataclass
 class RunningTime:
-    """What is left for one or more runs of git. Waiting for a turn to start does not count."""
+    """A budget of time for one or more runs of git, from which each run deducts what it took.
+
+    Waiting for a turn to start does not count.
+    """
 
     seconds: float
 
 
 class Git(Protocol):
+    """Runs C git. A node is given one, so that a test can replace it."""
+
     def stream(
         self,
         arguments: Sequence[str],
@@ -56,19 +65,25 @@ class Git(Protocol):
         stderr: Callable[[bytes], None] | None = None,
         time: RunningTime | None = None,
     ) -> AsyncGenerator[bytes, None]:
-        """Run git in a bare repository, and give its output as it comes. Raises `GitFailed` at the end if
-        git did. Out of `time`, it raises `DeadlineExceeded`. Closing the stream ends git and its
-        children."""
+        """Run git in the bare repository at `folder`, and yield its output as it comes.
+
+        `env` adds to its environment, and `stderr` is called with its error output as that comes. It raises
+        `GitFailed` at the end if git failed, and `DeadlineExceeded` if `time` runs out. Closing the stream
+        ends git and its children.
+        """
 
 
 async def run_git(git: Git, arguments: Sequence[str], folder: Path, stdin: bytes = b"") -> bytes:
-    """For a command that prints little."""
+    """Run a git command that prints little, and return all of its output. Raises `GitFailed`."""
     async with aclosing(git.stream(arguments, folder, stdin)) as output:
         return b"".join([chunk async for chunk in output])
 
 
 async def lines_of(output: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[bytes], None]:
-    """The lines of a command that prints much, some at a time. Closing it ends the command."""
+    """Split a long output into lines, and yield them a batch at a time. Closing this ends the command.
+
+    The lines lack their newlines, and whatever follows the last newline is dropped.
+    """
     rest = b""
     async with aclosing(output):
         async for chunk in output:
@@ -77,11 +92,19 @@ async def lines_of(output: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[b
 
 
 def python_command(module: str) -> tuple[list[str], dict[str, str]]:
-    """To run one of our modules: with the working folder off its path, and no token in its environment."""
+    """The command line and the environment that run one of Ravenna's modules as a program.
+
+    The working directory is kept off its import path (`-P`), and any token out of its environment.
+    """
     return [sys.executable, "-P", "-m", module], foreign_env()
 
 
 class GitProcess:
+    """The `Git` that starts real processes: a bounded number at once, at a lower priority than the server.
+
+    With `own_groups`, each one leads a process group of its own.
+    """
+
     def __init__(self, program: str, limits: Limits, own_groups: bool = True) -> None:
         self._own_groups = own_groups
         self._program = program
@@ -96,18 +119,19 @@ class GitProcess:
 
     @classmethod
     async def find(cls, limits: Limits, own_groups: bool = True) -> "GitProcess":
-        """The git on PATH, if it is new enough."""
+        """Find git on PATH. Raises `FailedPrecondition` unless it runs and is new enough."""
         needed = "Ravenna needs git {}.{} or later".format(*VERSION_MIN)
-        if not (program := shutil.which("git")):
+        program = shutil.which("git")
+        if not program:
             raise FailedPrecondition(f"git is not on PATH; {needed}")
         git = cls(os.path.abspath(program), limits, own_groups)
         try:
-            answer = (await run_git(git, ["--version"], Path("/"))).strip()
+            version_line = (await run_git(git, ["--version"], Path("/"))).strip()
         except RavennaError as error:
             raise FailedPrecondition(f"{program} does not run ({error}); {needed}") from None
-        match = re.match(rb"git version (\d+)\.(\d+)", answer)
+        match = re.match(rb"git version (\d+)\.(\d+)", version_line)
         if not match or (int(match[1]), int(match[2])) < VERSION_MIN:
-            raise FailedPrecondition(f"{program} says '{show(answer)}'; {needed}")
+            raise FailedPrecondition(f"{program} says '{show(version_line)}'; {needed}")
         return git
 
     async def stream(
@@ -119,6 +143,7 @@ class GitProcess:
         stderr: Callable[[bytes], None] | None = None,
         time: RunningTime | None = None,
     ) -> AsyncGenerator[bytes, None]:
+        """Wait for a free slot, and run git as `Git.stream` says. It is ended if it is silent for long."""
         environment = {**self._environment, "GIT_DIR": str(folder), **(env or {})}
         async with (
             self._slots.hold(),
@@ -130,26 +155,37 @@ class GitProcess:
                 niceness=_NICENESS,
             ) as process,
         ):
-            complaint = asyncio.create_task(process.last_words(stderr))
+            # Error output is read all along, or else git would block once that pipe was full.
+            stderr_reader = asyncio.create_task(process.last_words(stderr))
             loop = asyncio.get_running_loop()
             deadline = loop.time() + (time.seconds if time else math.inf)
             try:
                 process.write(stdin)
                 process.stdin.close()
                 while True:
-                    if (seconds := deadline - loop.time()) <= 0:
+                    seconds_left = deadline - loop.time()
+                    if seconds_left <= 0:
                         raise DeadlineExceeded("git ran out of time")
-                    async with asyncio.timeout(seconds := min(seconds, self._idle_seconds)):
-                        if not (chunk := await process.stdout.read(READ_BYTES)):
-                            status, words = await process.wait(), await complaint
+                    timeout_seconds = min(seconds_left, self._idle_seconds)
+                    async with asyncio.timeout(timeout_seconds):
+                        chunk = await process.stdout.read(READ_BYTES)
+                        if not chunk:
+                            status = await process.wait()
+                            error_output = await stderr_reader
                             break
-                    yield chunk
+                    yield chunk  # outside the timeout, which must not cancel the consumer
             except TimeoutError:
-                raise DeadlineExceeded(f"git was silent for {seconds:g} s") from None
+                raise DeadlineExceeded(f"git was silent for {timeout_seconds:g} s") from None
             finally:
-                complaint.cancel()
+                stderr_reader.cancel()
                 if time:
                     time.seconds = deadline - loop.time()
         if status:
-            cause = words.replace(os.fsencode(folder), b".").replace(b"\n", b"; ")
-            raise GitFailed(f"git failed: {show(cause[-600:], 600) or f'exit status {status}'}", status)
+            raise _failure(status, error_output, folder)
+
+
+def _failure(status: int, error_output: bytes, repository: Path) -> GitFailed:
+    """The error for a failed run. Its message is one line, and does not show where the repository is."""
+    one_line = error_output.replace(os.fsencode(repository), b".").replace(b"\n", b"; ")
+    cause = show(one_line[-_STDERR_SHOWN_BYTES:], _STDERR_SHOWN_BYTES) or f"exit status {status}"
+    return GitFailed(f"git failed: {cause}", status)

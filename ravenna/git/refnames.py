@@ -1,4 +1,7 @@
-"""Which names a ref may have."""
+"""Which names a ref may have, the namespaces that mean something to the server, and matching by pattern.
+
+A *pattern* is a full ref name, or a prefix of one followed by `*`.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,13 +11,13 @@ from ravenna.proto.spelling import from_text
 
 BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
-LANDING = b"refs/land/"
-OWN = b"refs/ravenna/"
+LANDING = b"refs/land/"  # A push to refs/land/BRANCH asks to land on that branch.
+OWN = b"refs/ravenna/"  # the server's own records
 MIRROR = OWN + b"mirror/"  # Syncs keep their records here, with a token that has the right to.
-KEPT_VERSIONS = MIRROR + b"rsync/versions/"
+KEPT_VERSIONS = MIRROR + b"rsync/versions/"  # the last versions of an rsync mirror
 
 NAME_BYTES_MAX = 1024
-PARTS_MAX = 32
+PARTS_MAX = 32  # between slashes
 # A client keeps a ref in a file of that name, and locks it with one 5 bytes longer.
 PART_BYTES_MAX = 250
 
@@ -23,6 +26,7 @@ _FORBIDDEN = re.compile(rb"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(?:/|\
 
 
 def name_problem(name: bytes) -> str | None:
+    """Why a ref may not have this full name, in words for the user, or None if it may."""
     if not name.startswith(b"refs/") or name.count(b"/") < 2:
         return "invalid ref name: it must start with refs/ and a folder, such as refs/heads/"
     if _FORBIDDEN.search(name):
@@ -42,15 +46,17 @@ def is_published(name: bytes) -> bool:
 
 
 def published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
+    """Those of the names or patterns that pass `is_published`."""
     return tuple(filter(is_published, patterns))
 
 
 def matches(pattern: bytes, name: bytes) -> bool:
-    """`name` may be a pattern too, and then all that it matches must match."""
+    """Whether a pattern matches a name. If `name` is a pattern too, all that it matches must match."""
     return name.startswith(pattern[:-1]) if pattern.endswith(b"*") else name == pattern
 
 
 def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
+    """Whether at least one of the patterns `matches` the name."""
     for pattern in patterns:  # noqa: SIM110  A generator costs more than all of the matching.
         if matches(pattern, name):
             return True
@@ -58,23 +64,32 @@ def matches_any(patterns: Iterable[bytes], name: bytes) -> bool:
 
 
 def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
-    """Like `matches_any`, and quick. The product's own refs match only a pattern that names their folder."""
-    exact = {pattern for pattern in patterns if not pattern.endswith(b"*")}
-    prefixes = (*(pattern[:-1] for pattern in patterns if pattern.endswith(b"*")),)
-    own = (*(prefix for prefix in prefixes if prefix.startswith(OWN)),)
-    return lambda name: name in exact or name.startswith(own if name.startswith(OWN) else prefixes)
+    """Make a quick test of whether a ref's name matches any of the patterns.
+
+    Unlike with `matches_any`, a ref under refs/ravenna/ matches only a pattern that starts so too.
+    """
+    exact_names = {pattern for pattern in patterns if not pattern.endswith(b"*")}
+    prefixes = tuple(pattern[:-1] for pattern in patterns if pattern.endswith(b"*"))
+    own_prefixes = tuple(prefix for prefix in prefixes if prefix.startswith(OWN))
+
+    def is_selected(name: bytes) -> bool:
+        return name in exact_names or name.startswith(own_prefixes if name.startswith(OWN) else prefixes)
+
+    return is_selected
 
 
 def parse_branch(text: str) -> bytes:
-    """Its full name, from main, heads/main or refs/heads/main."""
+    """A branch's full name, from main, heads/main or refs/heads/main. Raises `InvalidArgument`."""
     name = from_text(text)
     ref = b"refs/" + name if name.startswith(b"heads/") else BRANCHES + name.removeprefix(BRANCHES)
-    if problem := name_problem(ref):
+    problem = name_problem(ref)
+    if problem:
         raise InvalidArgument(f"branch '{show(name)}': {problem}")
     return ref
 
 
 def landing_ref(branch: bytes) -> bytes:
+    """The ref to push to in order to land on a branch: refs/land/main for refs/heads/main."""
     return LANDING + branch.removeprefix(BRANCHES)
 
 

@@ -1,4 +1,8 @@
-"""Look into a stored tree, and make a changed one."""
+"""Look into a stored tree, make a changed one, and parse the paths that lead through trees.
+
+A tree is a run of entries, each `MODE SP NAME NUL OID`, in the order of `sort_key`. The part of an entry
+before the NUL is its *head*.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
@@ -11,90 +15,131 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.objects import GRAMMARS
 from ravenna.proto.spelling import from_text
 
-FILE, EXECUTABLE, SYMLINK, FOLDER, SUBMODULE = MODES = b"100644", b"100755", b"120000", b"40000", b"160000"
+# The modes of entries, as Git writes them.
+FILE = b"100644"
+EXECUTABLE = b"100755"
+SYMLINK = b"120000"
+FOLDER = b"40000"
+SUBMODULE = b"160000"
+MODES = (FILE, EXECUTABLE, SYMLINK, FOLDER, SUBMODULE)
 PATH_BYTES_MAX = 4096
 PATH_NAMES_MAX = 256
 
-_STARTS = {b"%-7s" % mode for mode in MODES if mode != FOLDER}
-_BY_TYPE = {0o12: SYMLINK, 0o04: FOLDER, 0o16: SUBMODULE}
+_CANONICAL_STARTS = tuple(mode + b" " for mode in MODES)  # of a head
+_START_BYTES_MAX = max(map(len, _CANONICAL_STARTS))
 
-Path = tuple[bytes, ...]
+# A mode is a file type, and then twelve bits of permissions.
+_FILE_TYPE_SHIFT = 12
+_MODE_BY_FILE_TYPE = {0o12: SYMLINK, 0o04: FOLDER, 0o16: SUBMODULE}
+_OWNER_MAY_EXECUTE = 0o100
+
+Path = tuple[bytes, ...]  # the names that lead from the root to an entry; empty for the root
 
 
 class TreeEntry(NamedTuple):
+    """What a tree holds under one name."""
+
     mode: bytes
     oid: bytes
 
 
 def parse_path(text: str, may_be_root: bool = False) -> Path:
-    """Slashes at its ends, doubled ones and a name that is a dot all mean nothing."""
+    """Parse a path that a user typed. Raises `InvalidArgument`.
+
+    Slashes at its ends, doubled ones and a name that is a dot all mean nothing.
+    """
     raw = from_text(text)
-    path = (*(name for name in raw.split(b"/") if name not in (b"", b".")),)
+    path = tuple(name for name in raw.split(b"/") if name not in (b"", b"."))
     if b"\0" in raw:
-        problem = "it holds a NUL"
-    elif len(raw) > PATH_BYTES_MAX or len(path) > PATH_NAMES_MAX:
-        problem = f"it is over the limit of {PATH_BYTES_MAX} bytes, or of {PATH_NAMES_MAX} names"
-    elif unsafe := next(filter(is_unsafe_name, path), None):
-        problem = f"Git allows no name '{show(unsafe)}' in a path"
-    elif not (path or may_be_root):
-        problem = "it names no file"
-    else:
-        return path
-    raise InvalidArgument(f"bad path '{show(raw)}': {problem}")
+        raise _bad_path(raw, "it holds a NUL")
+    if len(raw) > PATH_BYTES_MAX or len(path) > PATH_NAMES_MAX:
+        raise _bad_path(raw, f"it is over the limit of {PATH_BYTES_MAX} bytes, or of {PATH_NAMES_MAX} names")
+    for name in path:
+        if is_unsafe_name(name):
+            raise _bad_path(raw, f"Git allows no name '{show(name)}' in a path")
+    if not path and not may_be_root:
+        raise _bad_path(raw, "it names no file")
+    return path
+
+
+def _bad_path(raw: bytes, problem: str) -> InvalidArgument:
+    return InvalidArgument(f"bad path '{show(raw)}': {problem}")
 
 
 def join(path: Path) -> bytes:
+    """A path as Git spells it, with slashes between its names."""
     return b"/".join(path)
 
 
 def sort_key(name: bytes, mode: bytes) -> bytes:
+    """What Git orders a tree's entries by: the name, with a slash after it for a directory."""
     return name + b"/" if mode == FOLDER else name
 
 
 class Tree:
-    """It never changes. The work for each entry is mostly done in C, since folders can be large."""
+    """A parsed tree, which never changes.
+
+    Directories can be large, so the work for each entry is mostly left to built-in functions.
+    """
 
     def __init__(self, data: bytes, format: ObjectFormat) -> None:
-        parts = GRAMMARS[format.oid_bytes].tree_oid.split(data)
+        parts = GRAMMARS[format.oid_bytes].tree_oid.split(data)  # head, oid, head, oid, ..., b""
         heads = parts[:-1:2]
-        # Old histories spell modes in other ways. Git reads them as these, and writes these.
-        self.is_odd = any(s not in _STARTS and s[:6] != b"40000 " for s in {head[:7] for head in heads})
-        # By mode and name, in order.
-        self._oids = dict(zip(map(_canonical, heads) if self.is_odd else heads, parts[1::2], strict=True))
+        oids = parts[1::2]
+        # Old histories spell modes in other ways. Git reads those as one of `MODES`, and writes only `MODES`.
+        distinct_starts = {head[:_START_BYTES_MAX] for head in heads}
+        self.is_odd = not all(start.startswith(_CANONICAL_STARTS) for start in distinct_starts)
+        if self.is_odd:
+            heads = [_with_canonical_mode(head) for head in heads]
+        self._oids = dict(zip(heads, oids, strict=True))  # by head, in the tree's order
 
     def __len__(self) -> int:
         return len(self._oids)
 
     def get(self, name: bytes) -> TreeEntry | None:
+        """The entry of this name, or None if there is none."""
         for mode in MODES:
-            if oid := self._oids.get(b"%s %s" % (mode, name)):
+            oid = self._oids.get(b"%s %s" % (mode, name))
+            if oid:
                 return TreeEntry(mode, oid)
         return None
 
     def after(self, key: bytes) -> Iterator[tuple[bytes, TreeEntry]]:
-        """In order, from the first whose sort key is not below this."""
-        for head in self._heads[bisect_left(self._heads, key, key=_key) :]:
+        """The names and entries in order, from the first whose `sort_key` is not below `key`."""
+        first = bisect_left(self._heads, key, key=_sort_key_of_head)
+        for head in self._heads[first:]:
             mode, _, name = head.partition(b" ")
             yield name, TreeEntry(mode, self._oids[head])
 
     def names_changed_in(self, other: "Tree") -> set[bytes]:
+        """The names whose entries differ between the two trees, or that only one of them has."""
         return {head.partition(b" ")[2] for head, _ in self._oids.items() ^ other._oids.items()}
 
     def edited(self, changes: Mapping[bytes, TreeEntry | None]) -> tuple["Tree", bytes]:
-        """The tree that has these entries instead, and its content."""
-        oids, added = dict(self._oids), []
+        """Make the tree that has these entries instead, and return it with its encoded content.
+
+        None in place of an entry removes that name.
+        """
+        oids = dict(self._oids)
+        added = []
         for name, new in changes.items():
-            if (old := self.get(name)) and not (new and new.mode == old.mode):
+            old = self.get(name)
+            if old and (not new or new.mode != old.mode):
                 del oids[b"%s %s" % (old.mode, name)]
-            if new and (head := b"%s %s" % (new.mode, name)) in oids:
-                oids[head] = new.oid
-            elif new:
+            if not new:
+                continue
+            head = b"%s %s" % (new.mode, name)
+            if head in oids:
+                oids[head] = new.oid  # It keeps its place in the order.
+            else:
                 added.append((head, new.oid))
+
         if added:
             rows = list(oids.items())
             for row in added:
-                insort(rows, row, key=lambda row: _key(row[0]))
+                insort(rows, row, key=lambda row: _sort_key_of_head(row[0]))
             oids = dict(rows)
+
         tree = Tree.__new__(Tree)  # The entries are at hand, so there is nothing to parse.
         tree.is_odd = False
         tree._oids = oids
@@ -102,6 +147,7 @@ class Tree:
 
     @cached_property
     def folders(self) -> set[bytes]:
+        """The names of its subdirectories."""
         return {head[len(FOLDER) + 1 :] for head in self._oids if head.startswith(FOLDER)}
 
     @cached_property
@@ -109,12 +155,14 @@ class Tree:
         return list(self._oids)
 
 
-def _key(head: bytes) -> bytes:
+def _sort_key_of_head(head: bytes) -> bytes:
     mode, _, name = head.partition(b" ")
     return sort_key(name, mode)
 
 
-def _canonical(head: bytes) -> bytes:
+def _with_canonical_mode(head: bytes) -> bytes:
+    """A head with its mode replaced by the one of `MODES` that Git reads it as."""
     digits, _, name = head.partition(b" ")
     mode = int(digits, 8)
-    return b"%s %s" % (_BY_TYPE.get(mode >> 12) or (EXECUTABLE if mode & 0o100 else FILE), name)
+    regular_file_mode = EXECUTABLE if mode & _OWNER_MAY_EXECUTE else FILE
+    return b"%s %s" % (_MODE_BY_FILE_TYPE.get(mode >> _FILE_TYPE_SHIFT, regular_file_mode), name)

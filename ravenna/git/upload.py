@@ -1,4 +1,13 @@
-"""The requests of a fetch, as gitprotocol-v2(5) and gitprotocol-pack(5) give them."""
+"""Parse the requests of a fetch, and encode parts of the responses.
+
+See gitprotocol-v2(5) and gitprotocol-pack(5). A request in version 2 is these pkt-lines:
+
+    command=ls-refs or command=fetch
+    capabilities, such as agent=... and object-format=...
+    0001
+    arguments, such as `ref-prefix PREFIX` or `want OID`
+    0000
+"""
 
 import re
 from binascii import unhexlify
@@ -23,11 +32,25 @@ _CAPABILITY_LINES_MAX = 1024
 _WANT = re.compile(rb"want ((?:[0-9a-f]{2}){20,32})")
 _DEPTH = re.compile(rb"[1-9][0-9]{0,9}")
 _GENERAL_PREFIXES = frozenset((b"", b"refs/", b"refs/heads/", b"refs/tags/"))
+_LS_REFS_FLAGS = (b"peel", b"symrefs", b"unborn")
 
-THIN, OFS_DELTA, INCLUDE_TAG = _OPTIONS = b"thin-pack", b"ofs-delta", b"include-tag"
+# How far into a request its first wants are sought: room for the capabilities, and for a line each.
+_BYTES_BEFORE_WANTS_MAX = 4096
+_WANT_LINE_BYTES_MAX = 128
+
+# The arguments of a fetch that have no value. These three change its pack.
+THIN = b"thin-pack"
+OFS_DELTA = b"ofs-delta"
+INCLUDE_TAG = b"include-tag"
+_OPTIONS = (THIN, OFS_DELTA, INCLUDE_TAG)
 _FLAGS = frozenset((*_OPTIONS, b"done", b"wait-for-done", b"no-progress"))
-NO_BLOBS, NO_TREES = b"blob:none", b"tree:0"
-PACKFILE = pktline.encode(b"packfile\n")
+
+# The filters of the usual partial clones.
+NO_BLOBS = b"blob:none"
+NO_TREES = b"tree:0"
+
+PACKFILE = pktline.encode(b"packfile\n")  # starts the section of a response that holds the pack
+_DONE = pktline.encode(b"done")
 
 
 class Fetch(NamedTuple):
@@ -35,39 +58,49 @@ class Fetch(NamedTuple):
 
     wants: frozenset[bytes]
     haves: frozenset[bytes]
-    shallows: frozenset[bytes]
-    depth: int  # zero for none
+    shallows: frozenset[bytes]  # the commits whose parents the client lacks
+    depth: int  # zero for no limit
     other_depths: tuple[bytes, ...]  # the lines that limit history in other ways
-    filter: bytes
-    options: frozenset[bytes]
+    filter: bytes  # empty for none
+    options: frozenset[bytes]  # of THIN, OFS_DELTA and INCLUDE_TAG
 
 
 class Round(NamedTuple):
     """One request of a fetch's negotiation."""
 
     fetch: Fetch
-    done: bool
-    waits_for_done: bool
-    progress: bool
+    done: bool  # The client has ended the negotiation, and wants its pack.
+    waits_for_done: bool  # The server must send no pack before that.
+    progress: bool  # The client wants progress messages.
 
 
 class ListRefs(NamedTuple):
+    """The arguments of an ls-refs request."""
+
     prefixes: tuple[bytes, ...]  # in order, and none inside another
     named: tuple[bytes, ...]  # the same, of those that are not what every clone and fetch asks for
-    peel: bool
-    symrefs: bool
-    unborn: bool
+    peel: bool  # Show what each annotated tag points to.
+    symrefs: bool  # Show which branch HEAD points to.
+    unborn: bool  # Show HEAD even if that branch does not exist.
 
 
 def protocol_version(header: bytes) -> int:
     """The highest version that a Git-Protocol header asks for."""
     asked = header.split(b":")
-    return 2 if b"version=2" in asked else 1 if b"version=1" in asked else 0
+    if b"version=2" in asked:
+        return 2
+    if b"version=1" in asked:
+        return 1
+    return 0
 
 
 def v2_command(body: bytes, format: ObjectFormat) -> bytes | None:
-    """A request's command, or None for the empty request. Its arguments are not looked at."""
-    command, client_format = None, b"sha1"
+    """Check a request's capabilities, and return its command, or None for the empty request.
+
+    Its arguments are not looked at. Raises `InvalidArgument`.
+    """
+    command = None
+    client_format = b"sha1"  # unless the client says otherwise
     for count, line in enumerate(pktline.split(body)):
         if isinstance(line, Marker):
             break
@@ -90,43 +123,58 @@ def v2_command(body: bytes, format: ObjectFormat) -> bytes | None:
 
 
 def needs_refs(request: bytes) -> bool:
-    """Whether git may look at the repository's branches to answer it."""
+    """Whether git may look at the repository's branches to serve this fetch.
+
+    It only searches for words, so it may say yes needlessly.
+    """
     return any(word in request for word in (b"deepen-not", b"deepen-relative", b"sparse"))
 
 
 def first_wants(request: bytes, count: int) -> list[bytes]:
-    found = islice(_WANT.finditer(request, 0, 4096 + 128 * count), count)
+    """Up to `count` of the oids that a fetch wants, in any version of the protocol, without parsing it."""
+    search_end = _BYTES_BEFORE_WANTS_MAX + _WANT_LINE_BYTES_MAX * count
+    found = islice(_WANT.finditer(request, 0, search_end), count)
     return [bytes.fromhex(match[1].decode()) for match in found]
 
 
 def parse_list_refs(body: bytes) -> ListRefs:
+    """Parse the arguments of an ls-refs request. Raises `InvalidArgument`."""
     flags: set[bytes] = set()
     prefixes: list[bytes] = []
     in_arguments = False
     for line in pktline.split(body):
         if line is Marker.FLUSH:
-            if not 0 < len(prefixes) < _PREFIXES_MAX:
-                prefixes = [b""]
-            named = _outermost(set(prefixes) - _GENERAL_PREFIXES)
-            return ListRefs(
-                _outermost(prefixes), named, *(f in flags for f in (b"peel", b"symrefs", b"unborn"))
-            )
+            break
         if isinstance(line, Marker):
             in_arguments = True
         elif in_arguments:
             argument = line.removesuffix(b"\n")
             if argument.startswith(b"ref-prefix "):
                 prefixes.append(argument.removeprefix(b"ref-prefix "))
-            elif argument in (b"peel", b"symrefs", b"unborn"):
+            elif argument in _LS_REFS_FLAGS:
                 flags.add(argument)
             else:
                 raise InvalidArgument(f"protocol error: unknown ls-refs argument '{show(argument)}'")
-    raise InvalidArgument("protocol error: the request ends early")
+    else:
+        raise InvalidArgument("protocol error: the request ends early")
+
+    if not 0 < len(prefixes) < _PREFIXES_MAX:
+        prefixes = [b""]  # every ref
+    return ListRefs(
+        prefixes=_outermost(prefixes),
+        named=_outermost(set(prefixes) - _GENERAL_PREFIXES),
+        peel=b"peel" in flags,
+        symrefs=b"symrefs" in flags,
+        unborn=b"unborn" in flags,
+    )
 
 
 def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
-    """None for anything out of the ordinary. C git then knows what it means, or what is wrong with it."""
-    ids: dict[bytes, set[bytes]] = {b"want": set(), b"have": set(), b"shallow": set()}
+    """Parse the arguments of a fetch request in version 2.
+
+    Returns None for anything out of the ordinary. C git then knows what it means, or what is wrong with it.
+    """
+    oids: dict[bytes, set[bytes]] = {b"want": set(), b"have": set(), b"shallow": set()}
     flags: set[bytes] = set()
     other_depths: list[bytes] = []
     depth = 0
@@ -136,7 +184,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
         if not isinstance(line, bytes):
             if line is Marker.FLUSH:
                 break
-            if in_arguments:
+            if in_arguments:  # a second delimiter
                 return None
             in_arguments = True
             continue
@@ -147,9 +195,9 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
             flags.add(argument)
             continue
         word, _, value = argument.partition(b" ")
-        if word in ids and len(value) == 2 * format.oid_bytes:
+        if word in oids and len(value) == 2 * format.oid_bytes:
             try:
-                ids[word].add(unhexlify(value))
+                oids[word].add(unhexlify(value))
             except ValueError:
                 return None
         elif word == b"deepen" and _DEPTH.fullmatch(value):
@@ -160,52 +208,73 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
             other_depths.append(argument)
         else:
             return None
-    else:
+    else:  # The request has no flush at its end.
         return None
-    wants, haves, shallows = map(frozenset, ids.values())
-    options = frozenset(flags.intersection(_OPTIONS))
-    fetch = Fetch(wants, haves, shallows, depth, tuple(other_depths), filter, options)
-    return Round(fetch, b"done" in flags, b"wait-for-done" in flags, b"no-progress" not in flags)
+
+    fetch = Fetch(
+        wants=frozenset(oids[b"want"]),
+        haves=frozenset(oids[b"have"]),
+        shallows=frozenset(oids[b"shallow"]),
+        depth=depth,
+        other_depths=tuple(other_depths),
+        filter=filter,
+        options=frozenset(flags.intersection(_OPTIONS)),
+    )
+    return Round(
+        fetch,
+        done=b"done" in flags,
+        waits_for_done=b"wait-for-done" in flags,
+        progress=b"no-progress" not in flags,
+    )
 
 
 def encode_fetch(fetch: Fetch, format: ObjectFormat, progress: bool = True) -> bytes:
     """The one request that asks for this pack, with nothing left to negotiate."""
-    lines = [*sorted(fetch.options), *fetch.other_depths, *[b"no-progress"] * (not progress)]
-    lines += [b"deepen %d" % fetch.depth] * bool(fetch.depth) + [b"filter " + fetch.filter] * bool(
-        fetch.filter
-    )
+    lines = [*sorted(fetch.options), *fetch.other_depths]
+    if not progress:
+        lines.append(b"no-progress")
+    if fetch.depth:
+        lines.append(b"deepen %d" % fetch.depth)
+    if fetch.filter:
+        lines.append(b"filter " + fetch.filter)
     return b"".join(
         (
             pktline.encode(b"command=fetch"),
             pktline.encode(b"object-format=%s" % format.name.encode()),
             pktline.DELIMITER,
             *map(pktline.encode, lines),
-            _id_lines(b"want", fetch.wants),
-            _id_lines(b"shallow", fetch.shallows),
-            _id_lines(b"have", fetch.haves),
-            b"0008done0000",
+            _oid_lines(b"want", fetch.wants),
+            _oid_lines(b"shallow", fetch.shallows),
+            _oid_lines(b"have", fetch.haves),
+            _DONE,
+            pktline.FLUSH,
         )
     )
 
 
 def acknowledgments(common: Iterable[bytes], ready: bool) -> bytes:
-    """Unless the server is ready, this is all of its answer."""
+    """Encode the section of a response that says which of the client's haves the server has too.
+
+    If the server is `ready`, the pack is to follow. Otherwise this is the whole response.
+    """
+    lines = _oid_lines(b"ACK", common) or pktline.encode(b"NAK\n")
     end = pktline.encode(b"ready\n") + pktline.DELIMITER if ready else pktline.FLUSH
-    return (
-        pktline.encode(b"acknowledgments\n") + (_id_lines(b"ACK", common) or pktline.encode(b"NAK\n")) + end
-    )
+    return pktline.encode(b"acknowledgments\n") + lines + end
 
 
 def shallow_info(shallow: Iterable[bytes], unshallow: Iterable[bytes]) -> bytes:
-    lines = _id_lines(b"shallow", shallow, b"") + _id_lines(b"unshallow", unshallow, b"")
+    """Encode the section of a response that says which commits become shallow, and which cease to be."""
+    lines = _oid_lines(b"shallow", shallow, b"") + _oid_lines(b"unshallow", unshallow, b"")
     return pktline.encode(b"shallow-info\n") + lines + pktline.DELIMITER
 
 
-def _id_lines(word: bytes, oids: Iterable[bytes], end: bytes = b"\n") -> bytes:
+def _oid_lines(word: bytes, oids: Iterable[bytes], end: bytes = b"\n") -> bytes:
+    """A line of `WORD OID` for each oid, in order."""
     return b"".join([pktline.encode(b"%s %s%s" % (word, oid.hex().encode(), end)) for oid in sorted(oids)])
 
 
 def _outermost(prefixes: Iterable[bytes]) -> tuple[bytes, ...]:
+    """The prefixes in order, less any that starts with another of them."""
     kept: list[bytes] = []
     for prefix in sorted(prefixes):
         if not kept or not prefix.startswith(kept[-1]):

@@ -3,6 +3,8 @@
 Entries are copied byte for byte, with the CRC that their index has for them, so nothing is inflated or
 hashed. There are two exceptions. A delta that names its base by offset gets a new header if the distance
 may have changed. And a delta is stored whole if its base is left behind, or its chain would be too long.
+
+A copy is planned for all entries at once, on the arrays of a `table.EntryTable`, which explains the terms.
 """
 
 import zlib
@@ -25,10 +27,14 @@ from ravenna.packs.stored import NewPack
 from ravenna.packs.table import OUTSIDE, Bytes, EntryTable, Mask, entry_types
 from ravenna.proto import records_pb2 as pb
 
-UNBOUNDED_BYTES = 2**62  # What has been accepted must stay readable.
+UNBOUNDED_BYTES = 2**62  # in place of a size limit, since what has been accepted must stay readable
 
 # Each push brings a delta on the one before it, so copying would join them into endless chains.
 _JOINED_DEPTH_MAX = 64
+
+# A zlib stream's first block follows two bytes of header. These bits of it are zero if it is uncompressed.
+_ZLIB_HEADER_BYTES = 2
+_BLOCK_TYPE_MASK = 0b110
 
 
 def copy_packs(
@@ -39,7 +45,10 @@ def copy_packs(
     only: set[bytes] | None = None,
     keep_ranks: bool = False,
 ) -> list[NewPack]:
-    """Every object of the sources, or `only` these, once. `split` gives file contents their own pack.
+    """Copy every object of the sources, or `only` these, into new packs whose paths start with `stem`.
+
+    Each object is copied once, from its copy of least rank. `split` gives blobs a pack of their own, and
+    otherwise there is one pack. No pack is made that would be empty.
 
     With `keep_ranks`, deltas go on resting on other packs. Without it the new packs need no other, so the
     sources must hold the whole chain of each delta.
@@ -47,78 +56,107 @@ def copy_packs(
     table = EntryTable(sources, FORMATS[format_name])
     rows = table.least_copies
     if only is not None:
-        rows = rows[np.isin(table.oids[rows], np.frombuffer(b"".join(only), table.oids.dtype))]
+        only_oids = np.frombuffer(b"".join(only), table.oids.dtype)
+        rows = rows[np.isin(table.oids[rows], only_oids)]
     selected = table.mask(rows)
 
     # The entries that come to have rank 0 must have their bases beside them.
-    base_rows = table.bases(selected & (table.ranks == 0) if keep_ranks else selected).rows
+    gets_rank_0 = selected & (table.ranks == 0) if keep_ranks else selected
+    base_rows = table.bases(gets_rank_0).rows
     made_whole = _deltas_to_make_whole(table, base_rows, selected)
 
-    is_file = table.kinds[rows] == BLOB
-    outputs = (
-        {pb.Pack.HISTORY: rows[~is_file], pb.Pack.FILES: rows[is_file]} if split else {pb.Pack.MIXED: rows}
-    )
-    kinds_bytes = table.kinds_bytes if keep_ranks else table.kinds
+    if split:
+        is_blob = table.kinds[rows] == BLOB
+        rows_by_content = {pb.Pack.HISTORY: rows[~is_blob], pb.Pack.FILES: rows[is_blob]}
+    else:
+        rows_by_content = {pb.Pack.MIXED: rows}
+    kinds_bytes = table.kinds_bytes if keep_ranks else table.kinds  # A plain type means rank 0.
+
     new_packs = []
     with PackSet(sources, table.format) as objects:
         writer = _Writer(table, base_rows, made_whole, objects)
-        for content, its_rows in outputs.items():
-            if len(its_rows):
-                its_stem = f"{stem}-{content}"
-                description = stored.write_sidecars(
-                    its_stem, writer.write(its_rows, kinds_bytes, its_stem + PACK)
-                )
-                description.content = content
-                new_packs.append(stored.on_disk(its_stem, description))
+        for content, its_rows in rows_by_content.items():
+            if not len(its_rows):
+                continue
+            its_stem = f"{stem}-{content}"
+            written = writer.write(its_rows, kinds_bytes, its_stem + PACK)
+            description = stored.write_sidecars(its_stem, written)
+            description.content = content
+            new_packs.append(stored.on_disk(its_stem, description))
     return new_packs
 
 
 def copy_reached(source: LocalPack, roots: set[bytes], stem: str, format_name: str) -> NewPack:
-    """These trees and files, and all that they link to as far as the source holds that."""
-    format, reached = FORMATS[format_name], set(roots)
+    """Copy these trees and blobs, and all that they link to as far as the source holds that, to a new pack.
+
+    The source must be complete.
+    """
+    format = FORMATS[format_name]
+    reached = set(roots)
     with source.open(INDEX) as index_data, source.open(KINDS) as kinds, source.open(PACK) as data:
         index = PackIndex(index_data, format)
-        trees = {oid for oid, kind in zip(index.oids(), kinds[:], strict=True) if kind == TREE}
+        trees = {oid for oid, object_type in zip(index.oids(), kinds[:], strict=True) if object_type == TREE}
         pending = list(roots & trees)
-        for oid in pending:
-            content = packfile.read_object(data, index, oid, format, UNBOUNDED_BYTES)[1]
-            reached |= (new := set(tree_links(content, format).values()) - reached)
+        for oid in pending:  # The list grows as it is walked.
+            _, content = packfile.read_object(data, index, oid, format, UNBOUNDED_BYTES)
+            new = set(tree_links(content, format).values()) - reached
+            reached |= new
             pending += new & trees
     return copy_packs([source], stem, format_name, split=False, only=reached)[0]
 
 
 def uncompressed(sources: Sequence[LocalPack], oids: set[bytes], format_name: str) -> set[bytes]:
-    """Those of the objects that some pack holds uncompressed, or as a delta on one that it holds so."""
-    format, found = FORMATS[format_name], set()
+    """Those of the objects that some pack holds uncompressed, or as a delta on one that it holds so.
+
+    The packs must be complete. Only the first block of each stream is looked at.
+    """
+    format = FORMATS[format_name]
+    found = set()
     for source in sources:
         with source.open(INDEX) as index_data, source.open(PACK) as data:
             index = PackIndex(index_data, format)
             for oid, position in index.positions(oids):
-                base: int | bytes | None = index.offset(position)
-                while base is not None:
-                    offset = (
-                        base if isinstance(base, int) else index.offset(dict(index.positions({base}))[base])
-                    )
-                    _, _, base, start = entries.read_header(data, offset, format.oid_bytes)
-                if not data[start + 2] & 0b110:  # The type of the first block, after zlib's two bytes.
+                start = _stream_at_end_of_chain(data, index, index.offset(position), format.oid_bytes)
+                if not data[start + _ZLIB_HEADER_BYTES] & _BLOCK_TYPE_MASK:
                     found.add(oid)
     return found
 
 
+def _stream_at_end_of_chain(data: Buffer, index: PackIndex, offset: int, oid_bytes: int) -> int:
+    """Follow an entry's bases within a pack to a whole entry, and return where its zlib stream starts."""
+    while True:
+        _, _, base, start = entries.read_header(data, offset, oid_bytes)
+        if base is None:
+            return start
+        if isinstance(base, int):
+            offset = base
+        else:
+            positions = dict(index.positions({base}))
+            offset = index.offset(positions[base])
+
+
 def write_kinds(pack: LocalPack, format_name: str) -> None:
-    """For a pack that git has written with offset deltas, in which a base comes first."""
-    format, kinds = FORMATS[format_name], dict[int, int]()
+    """Write the file of kinds bytes for a pack that C git has written.
+
+    Its deltas must name their bases by offset, so that each base comes before its deltas.
+    """
+    format = FORMATS[format_name]
+    type_by_offset: dict[int, int] = {}
     with pack.open(INDEX) as index, pack.open(PACK) as data:
         offsets = PackIndex(index, format).offsets()
         for offset in sorted(offsets):
-            kind, _, base, _ = entries.read_header(data, offset, format.oid_bytes)
+            entry_type, _, base, _ = entries.read_header(data, offset, format.oid_bytes)
             assert not isinstance(base, bytes)
-            kinds[offset] = kind if base is None else kinds[base]
-    Path(pack.stem + KINDS).write_bytes(bytes(map(kinds.__getitem__, offsets)))
+            type_by_offset[offset] = entry_type if base is None else type_by_offset[base]
+    Path(pack.stem + KINDS).write_bytes(bytes(map(type_by_offset.__getitem__, offsets)))
 
 
 def _deltas_to_make_whole(table: EntryTable, base_rows: Numbers, selected: Mask) -> Mask:
-    """Those whose base is not copied, and enough others to keep the chains that the copy joins short."""
+    """Choose the deltas that the copy stores whole.
+
+    They are those whose base is not copied, and enough others to keep short the chains that the copy joins
+    together. A chain that lay in one pack with rank 0 is left as long as it was.
+    """
     has_base = base_rows >= 0
     made_whole: Mask = base_rows == OUTSIDE
     made_whole[has_base] = ~selected[base_rows[has_base]]
@@ -127,7 +165,8 @@ def _deltas_to_make_whole(table: EntryTable, base_rows: Numbers, selected: Mask)
         return made_whole
 
     # Go down the chains one level at a time, since each cut makes all that rests on it shallower.
-    levels = np.split(np.argsort(depths), np.bincount(depths).cumsum()[:-1])
+    level_ends = np.bincount(depths).cumsum()
+    levels = np.split(np.argsort(depths), level_ends[:-1])  # the rows of depth 0, those of depth 1, ...
     is_joined = np.zeros(len(table), np.bool_)  # whether a chain passes from one pack or rank to another
     for rows in levels[1:]:
         bases = base_rows[rows]
@@ -152,19 +191,20 @@ class _Writer:
         self._crcs = table.crcs.copy()
 
     def write(self, rows: Numbers, kinds_bytes: Bytes, path: str) -> WrittenPack:
-        """Write a pack of these rows, which are in the order of their ids."""
+        """Write a pack of these rows, which are in the order of their oids."""
         table = self._table
         wanted = table.mask(rows)
-        with open(path, "wb", buffering=entries.CHUNK_BYTES) as file:
-            file.write(packfile.pack_header(len(rows)))
+
+        def write_entries(file: BinaryIO) -> None:
             for owner, pack in enumerate(table.packs):
                 if wanted[table.rows_of[owner]].any():
                     with pack.open(PACK) as data:
                         self._copy_from(table.in_file_order(owner), wanted, data, file)
-        checksum, size_bytes, crc = packfile.append_checksum(path, table.format)
+
+        finished = packfile.write_pack_file(path, len(rows), table.format, write_entries)
         columns = indexcolumns.Columns(table.oids[rows], self._crcs[rows], self._offsets[rows])
-        index = indexcolumns.encode(columns, checksum, table.format)
-        return WrittenPack(size_bytes, crc, index, kinds_bytes[rows].tobytes())
+        index = indexcolumns.encode(columns, finished.checksum, table.format)
+        return WrittenPack(finished.size_bytes, finished.crc32, index, kinds_bytes[rows].tobytes())
 
     def _copy_from(self, pack_rows: Numbers, wanted: Mask, data: Buffer, file: BinaryIO) -> None:
         """Write the wanted entries of one pack, whose rows are given in the order of its file."""
@@ -188,7 +228,7 @@ class _Writer:
                 self._copy_as_they_are(rows[done:], view, file)
 
     def _copy_as_they_are(self, rows: Numbers, data: memoryview, file: BinaryIO) -> None:
-        """Entries that are neighbours in the source are written in one piece."""
+        """Copy entries byte for byte. Those that are neighbours in the source are written in one piece."""
         starts = self._table.offsets[rows]
         ends = self._table.ends[rows]
         sizes = ends - starts
@@ -200,17 +240,19 @@ class _Writer:
             file.write(data[start:end])
 
     def _as_whole(self, row: int) -> bytes:
-        kind, content = self._objects.read(self._table.oid(row), UNBOUNDED_BYTES)
-        return entries.encode_whole(kind, content, zlib.Z_BEST_SPEED)
+        """A new entry that holds this row's object with no delta."""
+        object_type, content = self._objects.read(self._table.oid(row), UNBOUNDED_BYTES)
+        return entries.encode_whole(object_type, content, zlib.Z_BEST_SPEED)
 
     def _with_new_distance(self, row: int, data: Buffer) -> bytes:
+        """This row's OFS_DELTA entry, with a header that finds its base in the new pack."""
         table = self._table
         start = int(table.offsets[row])
         entry = data[start : table.ends[row]]
         # The new CRC must not vouch for bytes that the old one would not have.
         if zlib.crc32(entry) != table.crcs[row]:
             raise table.corrupt(row, "it fails its checksum")
-        _, size, _, stream_at = entries.read_header(entry, 0, table.format.oid_bytes, start)
+        _, size, _, stream_at = entries.read_header(entry, 0, table.format.oid_bytes, origin=start)
         base = int(self._base_rows[row])
         if self._offsets[base]:
             distance = int(self._offsets[row] - self._offsets[base])
