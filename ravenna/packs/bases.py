@@ -1,8 +1,14 @@
-"""The contents of the objects on which the next thin pushes are likely to rest.
+"""A cache of the contents of the objects that the next thin pushes are likely to use as delta bases.
 
-The cache has two generations. Whatever is written or used goes into the young one. When that has filled
-half of the room, the old one is dropped and the young one takes its place. So a hit is one lookup in a
-plain dict, which the compiled checker makes with no call of Python code.
+A push cannot be checked without its bases, and reading one from a pack means following a chain of deltas. But
+an agent's next base is mostly its last result, so a replica keeps what was lately written or used.
+
+The cache has two generations. Whatever is written or used goes into the young one. When that has filled half
+of the room, the old one is dropped and the young one takes its place. Unlike in an `LruCache`, a hit is then
+one lookup in a plain dict, which the compiled checker makes with no call of Python code.
+
+Each generation has two dicts. A *written* object came in a write, and is dropped once a delta on it is
+written. A *shared* object had to be read from a pack, so it may be the base of many agents, and it stays.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,48 +24,61 @@ class Bases(dict[bytes, Base | None]):
     """The cached objects of one repository in one epoch. `bases[oid]` is None for one that is not cached.
 
     Within an epoch a trusted object stays trusted, and its least rank never rises, so an entry stays true.
-    The dict itself holds the young objects that came in writes.
+    The dict itself holds the young generation's written objects.
     """
 
+    # Each is equal only to itself, unlike a dict, so that `BaseCache` can hold it in a WeakSet.
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
     def __init__(self, cache: "BaseCache") -> None:
         self._cache = cache
-        self._shared: dict[bytes, Base] = {}  # the young objects that stay when a delta on them is written
-        self._old: tuple[dict[bytes, Base | None], dict[bytes, Base]] = {}, {}  # the last generation of both
+        self._shared: dict[bytes, Base] = {}
+        self._old_written: dict[bytes, Base | None] = {}
+        self._old_shared: dict[bytes, Base] = {}
 
     def __missing__(self, oid: bytes) -> Base | None:
-        if base := self._shared.get(oid):
-            return base
-        old_written, old_shared = self._old
-        if base := old_written.pop(oid, None):
-            self[oid] = base
-        elif base := old_shared.pop(oid, None):
-            self._shared[oid] = base
+        """Look in the other three dicts. An object of the old generation moves to the young one."""
+        base = self._shared.get(oid)
         if base:
-            self._cache.grew(len(base.content) + _ITEM_BYTES)
+            return base
+        base = self._old_written.pop(oid, None)
+        if base:
+            self[oid] = base
+        else:
+            base = self._old_shared.pop(oid, None)
+            if not base:
+                return None
+            self._shared[oid] = base
+        self._cache.count_growth(len(base.content) + _ITEM_BYTES)
         return base
 
     def add_read(self, oid: bytes, base: Base) -> None:
         """Keep a base that had to be read from a pack."""
         if base.rank != UNTRUSTED and oid not in self._shared:
             self._shared[oid] = base
-            self._cache.grew(len(base.content) + _ITEM_BYTES)
+            self._cache.count_growth(len(base.content) + _ITEM_BYTES)
 
     def add_written(self, objects: Mapping[bytes, Base], content_bytes: int, bases: Iterable[bytes]) -> None:
-        """Keep the objects of committed writes, in place of those that they were deltas on.
+        """Keep the objects of committed writes, in place of the `bases` that they were deltas on.
+
+        `content_bytes` is the size of all of their contents.
 
         An agent's next base is its last result, so the version before is mostly dead. If another agent does
         need it, it is read once, and then stays for as long as it is used.
         """
-        replaced = [*filter(None, map(self.pop, bases, repeat(None)))]
+        popped = map(self.pop, bases, repeat(None))  # `self.pop(oid, None)` for each, with no Python loop
+        replaced = [*filter(None, popped)]
         self.update(objects)
         replaced_bytes = sum([len(content) for _, content, _ in replaced])
-        self._cache.grew(content_bytes - replaced_bytes + _ITEM_BYTES * (len(objects) - len(replaced)))
+        self._cache.count_growth(
+            content_bytes - replaced_bytes + _ITEM_BYTES * (len(objects) - len(replaced))
+        )
 
-    def age(self, keep: bool) -> None:
-        self._old = (dict(self), self._shared) if keep else ({}, {})
+    def start_generation(self, keep_young: bool) -> None:
+        """Drop the old generation. The young one becomes the old, or without `keep_young` is dropped too."""
+        self._old_written = dict(self) if keep_young else {}
+        self._old_shared = self._shared if keep_young else {}
         self._shared = {}
         self.clear()
 
@@ -73,15 +92,17 @@ class BaseCache:
         self._members: WeakSet[Bases] = WeakSet()
 
     def new_bases(self) -> Bases:
+        """An empty cache for one repository and epoch. It goes when its holder lets go of it."""
         bases = Bases(self)
         self._members.add(bases)
         return bases
 
-    def grew(self, size_bytes: int) -> None:
+    def count_growth(self, size_bytes: int) -> None:
+        """Count bytes added to a young generation, and start new generations once those are full."""
         self._young_bytes += size_bytes
         if self._young_bytes > self._generation_bytes:
             # One batch of large files can overshoot by so much that keeping it would break the bound.
-            keep = self._young_bytes <= self._generation_bytes * 5 // 4
+            keep_young = self._young_bytes <= self._generation_bytes * 5 // 4
             for bases in self._members:
-                bases.age(keep)
+                bases.start_generation(keep_young)
             self._young_bytes = 0

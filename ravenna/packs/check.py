@@ -15,46 +15,55 @@ from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import checked_files
-from ravenna.git.entries import REF_DELTA, Buffer, TooLarge, encode_header
+from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, Buffer, TooLarge, encode_header
 from ravenna.git.hashes import KIND_NAMES, TREE, ObjectFormat, describe
 from ravenna.git.objects import Links
 from ravenna.git.unpack import Keep, ObjectCallback, ReadBudget, Unpacker
 from ravenna.limits import Limits
 from ravenna.packs.ranks import UNTRUSTED, Base
 
-FindBase = Callable[[bytes], Base | None]
+FindBase = Callable[[bytes], Base | None]  # gives the stored object with an oid, or None
 
-# An object's kind; its delta base, if it has one; its entry, in a form that is valid at any place in any
+# An object's type; its delta base, if it has one; its entry, in a form that is valid at any place in any
 # pack; and its content. It is a plain tuple, which the compiled checker can make cheaply.
 PackObject = tuple[int, bytes | None, bytes, bytes]
 
 
 class PackContents(NamedTuple):
-    """What checking a pack in memory has found."""
+    """What checking a pack in memory has found.
+
+    The order of the fields is that of `compiled.Accepted`, which the compiled checker returns.
+    """
 
     objects: dict[bytes, PackObject]  # each after its base
     bases: dict[bytes, Base]  # those that are outside the pack
-    outside: dict[int, set[bytes]]  # by kind, the links that leave the pack and that no base vouches for
+    outside: dict[int, set[bytes]]  # by type, the links that leave the pack and that no base vouches for
     parents: dict[bytes, list[bytes]]  # of each commit
     checked_files: dict[bytes, int]  # the blobs outside the pack whose content must be checked, with flags
     # For each tree that is an entry of one in the pack, the most of the pack's trees that lie above it:
     depths_inside: dict[bytes, int]  # of those in the pack
     depths_outside: dict[bytes, int]  # of the others
-    tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their kinds
+    tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their types
 
 
 def mistyped(oid: bytes, expected: int, actual: int) -> InvalidArgument:
+    """The refusal of a link that expects one object type, and leads to an object of another."""
     return InvalidArgument(f"bad link: {describe(actual, oid)} is used as a {KIND_NAMES[expected].decode()}")
 
 
 def nested_too_deeply(limits: Limits) -> LimitExceeded:
+    """The refusal of a push that would nest trees deeper than the limit."""
     return LimitExceeded(f"folders are nested deeper than the limit of {limits.push.tree_depth_max}")
 
 
 def check_in_python(
     pack: bytes, format: ObjectFormat, limits: Limits, budget: ReadBudget, find_base: FindBase
 ) -> PackContents:
-    """Raises `TooLarge` past the budget. Before it raises `MissingBase`, it has asked for every base."""
+    """Check a pack that is in memory, and return all of its objects.
+
+    Raises `InvalidArgument` or `LimitExceeded` to refuse it, and `TooLarge` past the budget. Before it raises
+    `MissingBase` it has asked for every base, so that the caller can load them all and try again.
+    """
     checker = PackChecker(pack, format, limits, Keep.CONTENT, budget)
     outside = checker.finish(find_base)
     objects: dict[bytes, PackObject] = {}
@@ -63,27 +72,33 @@ def check_in_python(
         if oid in checker.base_ranks:
             bases[oid] = Base(item.kind, item.kept, checker.base_ranks[oid])
         elif item.base:
-            entry = encode_header(REF_DELTA, item.size) + item.base.oid + pack[item.start : item.end]
-            if pack[item.offset] >> 4 & 7 == REF_DELTA:  # It may spell its size in a longer way.
+            if pack[item.offset] >> TYPE_SHIFT & TYPE_MASK == REF_DELTA:
+                # Its header is kept as it came, since it may spell its size in a longer way.
                 entry = pack[item.offset : item.end]
+            else:  # An offset would mean nothing in another pack.
+                entry = encode_header(REF_DELTA, item.size) + item.base.oid + pack[item.start : item.end]
             objects[oid] = item.kind, item.base.oid, entry, item.kept
         else:
             objects[oid] = item.kind, None, pack[item.offset : item.end], item.kept
     links = checker.links
     return PackContents(
-        objects,
-        bases,
-        outside,
-        links.parents,
-        checker.checked_files_outside(),
-        {oid: depth for oid, depth in checker.tree_depths.items() if oid in objects},
-        checker.depths_outside(),
-        links.tag_targets,
+        objects=objects,
+        bases=bases,
+        outside=outside,
+        parents=links.parents,
+        checked_files=checker.checked_files_outside(),
+        depths_inside={oid: depth for oid, depth in checker.tree_depths.items() if oid in objects},
+        depths_outside=checker.depths_outside(),
+        tag_targets=links.tag_targets,
     )
 
 
 class PackChecker:
-    """Checks one pack. Making it reads the pack; then find the unpacker's missing bases, and `finish`."""
+    """Checks one pack, in two steps.
+
+    Making it reads the pack. The caller may then ask `unpacker.missing_bases`, and fetch those, before it
+    calls `finish`. The arguments are those of `Unpacker`.
+    """
 
     def __init__(
         self,
@@ -98,22 +113,24 @@ class PackChecker:
         self._limits = limits
         self.links = Links(format, pushed=True)
         self.tree_depths: dict[bytes, int] = {}  # once it has finished
-        self._vouched = Links(format)
+        self._vouched = Links(format)  # the trusted bases, and the entries of those that are trees
         self.base_ranks: dict[bytes, int] = {}  # of the bases outside the pack
-        self.unpacker = Unpacker(data, format, limits, self._visit, budget, worked, keep, visit_blob)
+        self.unpacker = Unpacker(
+            data, format, limits, self._visit, budget=budget, worked=worked, keep=keep, visit_blob=visit_blob
+        )
         self.unpacker.read()
 
     def finish(self, find_base: FindBase) -> dict[int, set[bytes]]:
         """Resolve a thin pack, and make the checks that need all of its objects.
 
-        Returns, by kind, the links that leave the pack and that no base vouches for.
+        Returns, by object type, the links that leave the pack and that no base vouches for.
         """
 
         def read_base(oid: bytes) -> tuple[int, bytes] | None:
             base = find_base(oid)
             if not base:
                 return None
-            self.base_ranks[oid] = base.rank
+            self.base_ranks[oid] = base.rank  # `_visit` is called next, and knows a base by this.
             if base.rank != UNTRUSTED:
                 self._vouched.wanted[base.kind].add(oid)
             return base.kind, base.content
@@ -126,12 +143,7 @@ class PackChecker:
             raise nested_too_deeply(self._limits)
         for oid, flags in self.links.checked_files.items():
             if self.holds(oid):
-                try:
-                    checked_files.check(
-                        oid, flags, self.unpacker.content(oid, checked_files.bytes_max(flags))
-                    )
-                except TooLarge:
-                    raise checked_files.too_large(oid, flags) from None
+                self._check_file(oid, flags)
         return outside
 
     def holds(self, oid: bytes) -> bool:
@@ -139,27 +151,43 @@ class PackChecker:
         return oid in self.unpacker.objects and oid not in self.base_ranks
 
     def checked_files_outside(self) -> dict[bytes, int]:
+        """The stored blobs that the pack's trees name .gitmodules or the like, with their flags.
+
+        The caller must check those, since their content is not here.
+        """
         return {oid: flags for oid, flags in self.links.checked_files.items() if not self.holds(oid)}
 
     def depths_outside(self) -> dict[bytes, int]:
+        """For each stored tree that the pack's trees hold, the most of those that lie above it."""
         return {oid: depth for oid, depth in self.tree_depths.items() if not self.holds(oid)}
 
-    def _visit(self, oid: bytes, kind: int, content: bytes) -> None:
+    def _visit(self, oid: bytes, object_type: int, content: bytes) -> None:
+        """Gather an object's links: to be checked if it was pushed, or as vouched for if it is a base."""
         if oid not in self.base_ranks:
-            self.links.add(oid, kind, content)
-        elif kind == TREE and self.base_ranks[oid] != UNTRUSTED:
-            self._vouched.add(oid, kind, content)
+            self.links.add(oid, object_type, content)
+        elif object_type == TREE and self.base_ranks[oid] != UNTRUSTED:
+            self._vouched.add(oid, object_type, content)
+
+    def _check_file(self, oid: bytes, flags: int) -> None:
+        """Check a blob of the pack that some tree names .gitmodules or the like."""
+        try:
+            content = self.unpacker.content(oid, checked_files.bytes_max(flags))
+        except TooLarge:
+            raise checked_files.too_large(oid, flags) from None
+        checked_files.check(oid, flags, content)
 
     def _outside_links(self) -> dict[int, set[bytes]]:
+        """Check the types of the links within the pack, and return those that must still be looked up."""
         objects = self.unpacker.objects
         outside = {}
-        for kind, wanted in self.links.wanted.items():
+        for object_type, wanted in self.links.wanted.items():
             inside = (objects.keys() & wanted).difference(self.base_ranks)
             for oid in inside:
-                if objects[oid].kind != kind:
-                    raise mistyped(oid, kind, objects[oid].kind)
-            if unaccounted := wanted - inside - self._vouched.wanted[kind]:
-                outside[kind] = unaccounted
+                if objects[oid].kind != object_type:
+                    raise mistyped(oid, object_type, objects[oid].kind)
+            unaccounted = wanted - inside - self._vouched.wanted[object_type]
+            if unaccounted:
+                outside[object_type] = unaccounted
         limit = self._limits.push.outside_links_max
         if sum(map(len, outside.values())) > limit:
             raise LimitExceeded(f"the pack links to over the limit of {limit} objects that it does not hold")

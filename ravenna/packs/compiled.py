@@ -17,16 +17,17 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-# Given an id, returns the stored object's kind, content and rank, or None.
+# Given an oid, returns the stored object's type, content and rank, or None. `ranks.Base` is such a tuple.
 FindBase = Callable[[bytes], tuple[int, bytes, int] | None]
 
+# What `accept` returns, as `csrc/pack.c` builds it. `check.PackContents` has the same fields, with names.
 Accepted = tuple[
-    # The objects, in pack order: id -> (kind, id of its delta base, entry, content). The entry is valid at
+    # The objects, in pack order: oid -> (type, oid of its delta base, entry, content). The entry is valid at
     # any place in any pack, since an OFS_DELTA is rewritten as a REF_DELTA.
     dict[bytes, tuple[int, bytes | None, bytes, bytes]],
-    # The bases outside the pack: id -> what `find_base` returned.
+    # The bases outside the pack: oid -> what `find_base` returned.
     dict[bytes, Any],
-    # By kind, the links that are neither in the pack nor vouched for by a trusted base.
+    # By object type, the links that are neither in the pack nor vouched for by a trusted base.
     dict[int, set[bytes]],
     # The parents of each commit.
     dict[bytes, list[bytes]],
@@ -54,7 +55,8 @@ def link_libraries(extension: ModuleType) -> None:
 
     Where one cannot be found, the extension goes through Python's module for it, which is a little slower.
     """
-    for module_name, link in ("zlib", extension.link_zlib), ("_hashlib", extension.link_hashes):
+    linkers = {"zlib": extension.link_zlib, "_hashlib": extension.link_hashes}
+    for module_name, link in linkers.items():
         try:
             module = importlib.import_module(module_name)
         except ImportError:
@@ -64,6 +66,7 @@ def link_libraries(extension: ModuleType) -> None:
 
 
 def _load() -> Accept | None:
+    """The extension's `accept`, or None if the extension is missing or out of date."""
     try:
         import ravenna.packs._checker as extension
     except ImportError:

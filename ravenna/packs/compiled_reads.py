@@ -9,11 +9,11 @@ the list. It gives the arguments of a `Location`.
 
     rebuild(packs, oid, contents, waypoint_at, source_of, bytes_max)
 
-finds a small object likewise, follows its deltas, and checks the result against its id. A chain ends early
+finds a small object likewise, follows its deltas, and checks the result against its oid. A chain ends early
 at a base whose id is in `contents`, or at an entry for whose key `waypoint_at` has content. `source_of` takes
 a pack's stem, and gives its bytes, a descriptor of its file, or None. The result is:
 
-- the object's kind, and its content;
+- the object's type, and its content;
 - its entry as `(base, bytes)`, if that was read and is valid at any place in any pack, or else None;
 - each version that was rebuilt, as `(key, content)`, from the end of the chain up;
 - how much of `bytes_max` was spent.
@@ -21,6 +21,8 @@ a pack's stem, and gives its bytes, a descriptor of its file, or None. The resul
     differing_links(old, new, oid_bytes)
 
 does what the function of that name in `ravenna.git.content` does.
+
+`csrc/stored.c` reads attributes of `ranges.ListedPack` and of `packindex.Section` by name.
 """
 
 from ravenna.packs import compiled

@@ -1,8 +1,11 @@
 """Complete thin packs: find the bases that they lack, and put those in a pack, whole. All of this blocks.
 
-A copy of that pack and the thin ones together then needs no other. A base counts as lacking even if the
-thin packs hold it, when they do so with too high a rank: there it may be a delta on the very entry that
-rests on it. Its whole copy has the lower rank, and so takes that one's place.
+C git, an export and the packs of the upper tiers cannot follow a delta into another pack. Completing takes
+three steps. `outside_bases` finds what some thin packs lack. `write_bases` writes that, whole, to one more
+pack. Then `copying.copy_packs` copies that pack and the thin ones into one, which needs no other.
+
+A base counts as lacking even if the thin packs hold it, when they do so with too high a rank: there it may be
+a delta on the very entry that rests on it. Its whole copy has the lower rank, and so takes that one's place.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,12 +31,16 @@ def outside_bases(packs: Sequence[LocalPack], format_name: str) -> set[bytes]:
 
 
 def write_bases(oids: set[bytes], sources: Sources, stem: str, format_name: str) -> LocalPack:
-    """A pack of these objects, each whole and checked against its id. Raises `DataLoss`."""
+    """Write a pack at `stem` of these objects, each whole and checked against its oid.
+
+    Raises `DataLoss`.
+    """
     format = FORMATS[format_name]
 
     def whole_entries(objects: PackSet) -> Iterator[Entry]:
         for oid in sorted(oids):
-            if base := sources.contents.get(oid):
+            base = sources.contents.get(oid)
+            if base:
                 yield entries.whole_entry(oid, base.kind, base.content)
             else:
                 yield _whole_entry(oid, objects, format)
@@ -41,15 +48,19 @@ def write_bases(oids: set[bytes], sources: Sources, stem: str, format_name: str)
     with PackSet(sources.packs, format) as objects, open(stem + PACK, "wb") as file:
         written = packfile.write_pack(whole_entries(objects), len(oids), format, file.write)
     stored.write_sidecars(stem, written)
-    return LocalPack("of delta bases", stem)
+    return LocalPack("of delta bases", stem)  # The name is for messages, where it follows "pack".
 
 
 def complete_locally(
     thin: Sequence[LocalPack], others: Sequence[LocalPack], stem: str, format_name: str
 ) -> LocalPack:
-    """One complete pack with all of the thin packs' objects, for C git. `others` have what they lack."""
+    """Write one complete pack at `stem`, for C git, with all of the thin packs' objects.
+
+    `others` must hold the bases that they lack.
+    """
     oids = outside_bases(thin, format_name)
-    bases = write_bases(oids, Sources({}, {}, [*others, *thin]), f"{stem}-bases", format_name)
+    sources = Sources(contents={}, ranks={}, packs=[*others, *thin])
+    bases = write_bases(oids, sources, f"{stem}-bases", format_name)
     [new] = copy_packs([bases, *thin], stem, format_name, split=False)
     for part in PARTS:
         Path(bases.stem + part).unlink()
@@ -57,11 +68,16 @@ def complete_locally(
 
 
 def _whole_entry(oid: bytes, objects: PackSet, format: ObjectFormat) -> Entry:
-    kind, content = objects.read(oid, UNBOUNDED_BYTES)
-    if len(content) >= _REUSED_BYTES_MIN and (copy := objects.find(oid)):
+    """An entry that holds an object whole. A large one that is stored whole is not compressed again."""
+    object_type, content = objects.read(oid, UNBOUNDED_BYTES)
+    copy = objects.find(oid) if len(content) >= _REUSED_BYTES_MIN else None
+    if copy:
         with copy.pack.open(PACK) as data:
             _, size, base, start = entries.read_header(data, copy.offset, format.oid_bytes)
             if base is None:
                 end = max(end for _, end in entries.inflate_chunks(data, start, size))
-                return Entry(oid, kind, None, 0, data[copy.offset : end], 0, end - copy.offset)
-    return entries.whole_entry(oid, kind, content)
+                encoded = data[copy.offset : end]
+                return Entry(
+                    oid, object_type, base=None, delta_bytes=0, source=encoded, start=0, end=len(encoded)
+                )
+    return entries.whole_entry(oid, object_type, content)

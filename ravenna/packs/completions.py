@@ -27,20 +27,21 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.runtime import Runtime
 
-_NEW = -1  # in place of a tier
+_NEW = -1  # in place of a tier, for the thin packs that no view has had yet
 
 
 @dataclass(eq=False)
 class _Completion:
-    """One complete pack, in a scratch folder of its own."""
+    """One complete pack, in a scratch directory of its own."""
 
-    folder: Path
+    directory: Path
     pack: LocalPack
     covers: frozenset[str]  # the names of thin packs
-    files: dict[str, Stamp | None]
+    files: dict[str, Stamp | None]  # the stamps of its parts when they were written, by path
 
     @property
     def size_bytes(self) -> int:
+        """The room that it takes on disk."""
         return sum(stamp.size for stamp in self.files.values() if stamp)
 
 
@@ -56,12 +57,15 @@ class Completions:
         self._seen: set[str] = set()  # the thin packs of the last view
         self._lock = asyncio.Lock()
         self._in_use = False  # Meanwhile nothing is dropped.
-        self._drop_owed = False
+        self._drop_pending = False  # All are to be dropped once they are no longer in use.
         self._closed = False
 
     @asynccontextmanager
     async def covering(self, listed: Sequence[pb.Pack]) -> AsyncIterator[list[LocalPack]]:
-        """Complete packs in place of the thin ones of this manifest, on disk until the block ends."""
+        """Provide complete packs in place of the thin ones of this manifest, on disk until the block ends.
+
+        Only one such block runs at a time, so it should do little more than link the files into a view.
+        """
         async with self._lock:
             self._in_use = True
             try:
@@ -69,29 +73,33 @@ class Completions:
                 yield [completion.pack for completion in self._kept]
             finally:
                 self._in_use = False
-                if self._drop_owed or self._closed:
+                if self._drop_pending or self._closed:
                     self.drop()
                 self.drop_stale()
 
     def drop_stale(self) -> None:
-        """Drop those that cover a pack which is no longer listed."""
+        """Drop the completions that cover an unlisted pack, or all of them if the repository is deleted."""
+        if self._in_use:  # `covering` calls this again when it ends.
+            return
         state = self._follower.state
-        if not self._in_use:
-            for completion in list(self._kept):
-                if state.header.deleted_ms or not completion.covers <= state.packs.keys():
-                    self._remove(completion)
+        for completion in list(self._kept):
+            if state.header.deleted_ms or not completion.covers <= state.packs.keys():
+                self._remove(completion)
 
     def drop(self) -> None:
-        self._drop_owed = self._in_use
+        """Drop every completion: at once, or if they are in use, when that ends."""
+        self._drop_pending = self._in_use
         if not self._in_use:
             for completion in list(self._kept):
                 self._remove(completion)
 
     def close(self) -> None:
+        """Drop every completion, and keep none that is made later."""
         self._closed = True
         self.drop()
 
     async def _cover(self, listed: Sequence[pb.Pack]) -> None:
+        """Make the kept completions cover exactly the thin packs of this manifest."""
         thin = {pack.name: pack for pack in listed if pack.thin}
         for completion in list(self._kept):
             if not (completion.covers <= thin.keys() and await self._is_intact(completion)):
@@ -101,7 +109,8 @@ class Completions:
         groups: defaultdict[int, list[pb.Pack]] = defaultdict(list)
         for name, pack in thin.items():
             if name not in covered:
-                groups[pack.tier if name in self._seen else _NEW].append(pack)
+                tier = pack.tier if name in self._seen else _NEW
+                groups[tier].append(pack)
         if groups:
             # Bases are found soonest in complete packs, so those come first.
             needed = sorted((pack for pack in listed if pack.name not in covered), key=lambda pack: pack.thin)
@@ -111,16 +120,18 @@ class Completions:
         self._seen = set(thin)
 
     async def _complete(self, group: list[pb.Pack], local: list[LocalPack]) -> None:
+        """Make and keep one completion for a group of thin packs. `local` has all that is uncovered."""
         names = frozenset(pack.name for pack in group)
         thin = [pack for pack in local if pack.name in names]
         others = [completion.pack for completion in reversed(self._kept)]
         others += [pack for pack in local if pack.name not in names]
-        folder = self._cache.scratch_path()
-        arguments = thin, others, str(folder / folder.name), self._follower.state.header.object_format
+        directory = self._cache.scratch_path()
+        stem = str(directory / directory.name)  # The random name becomes the pack's name in views.
+        arguments = (thin, others, stem, self._follower.state.header.object_format)
         in_thread = self._runtime.to_completion
         try:
             with disk_errors("write to its cache"):
-                await in_thread(lambda: folder.mkdir(parents=True))
+                await in_thread(lambda: directory.mkdir(parents=True))
                 if sum(pack.objects for pack in group) <= self._runtime.limits.merge.view_thread_objects_max:
                     pack = await in_thread(complete_locally, *arguments)
                 else:
@@ -128,23 +139,23 @@ class Completions:
                 paths = [pack.stem + part for part in PARTS]
                 files = dict(zip(paths, await in_thread(stamps, paths), strict=True))
         except BaseException as error:
-            self._cache.remove_scratch(folder)
-            if isinstance(error, DataLoss):  # The disk may have rotted, so the next try checks every file.
-                self._drop_owed = True
+            self._cache.remove_scratch(directory)
+            if isinstance(error, DataLoss):  # The disk may be at fault, so the next try checks every file.
+                self._drop_pending = True
                 for source in local:
                     self._cache.distrust(self._follower.id, source.name)
             raise
-        completion = _Completion(folder, pack, names, files)
+        completion = _Completion(directory, pack, names, files)
         self._kept.append(completion)
         self._cache.share_room(completion.size_bytes)
 
     async def _is_intact(self, completion: _Completion) -> bool:
+        """Whether its files are as they were written. The cache may be wiped at any time."""
         with disk_errors("read its cache"):
-            return await self._runtime.threads.run(stamps, completion.files) == list(
-                completion.files.values()
-            )
+            current = await self._runtime.threads.run(stamps, completion.files)
+        return current == list(completion.files.values())
 
     def _remove(self, completion: _Completion) -> None:
         self._kept.remove(completion)
         self._cache.share_room(-completion.size_bytes)
-        self._cache.remove_scratch(completion.folder)
+        self._cache.remove_scratch(completion.directory)

@@ -1,4 +1,9 @@
-"""Remember which objects are present, so that most pushes are checked without opening an index."""
+"""Remember which objects are present, so that most pushes are checked without opening an index.
+
+Like `bases.py`, it keeps two generations in place of an `LruCache`, so that all the links of a push are
+looked up by one operation on sets. Whatever is added or used is in the young generation. Forgetting anything
+costs only a lookup.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import compress, count
@@ -9,16 +14,23 @@ from ravenna.packs.bases import BaseCache, Bases
 from ravenna.packs.ranks import KIND_OF
 
 _scopes = count()
-# For each kind, a table that translates a kinds byte to whether it is of that kind.
-_IS_OF_KIND = {kind: bytes(map(kind.__eq__, KIND_OF)) for kind in KIND_NAMES}
+# For each object type, a table that translates a kinds byte to 1 if it is of that type, and else to 0.
+_IS_OF_TYPE = {object_type: bytes(map(object_type.__eq__, KIND_OF)) for object_type in KIND_NAMES}
+
+
+def _empty_generation() -> dict[int, set[bytes]]:
+    """A set of oids for each object type."""
+    return {object_type: set() for object_type in KIND_NAMES}
 
 
 class KnownObjects:
-    """Objects in one repository's trusted packs. That set only grows within an epoch, so an entry
-    holds until the epoch changes."""
+    """What is known to be in one repository's trusted packs, in one epoch.
+
+    That set only grows within an epoch, so an entry holds until the epoch changes.
+    """
 
     def __init__(self, epoch: int, pool: "KnownPool", bases: Bases) -> None:
-        self.bases = bases  # the contents of some
+        self.bases = bases  # the contents of some of the objects
         self.epoch = epoch
         self.scope = next(_scopes)  # a name for this repository in this epoch, within the process
         self.safe_files: set[tuple[bytes, int]] = set()  # blobs that have passed the checks of these flags
@@ -27,38 +39,46 @@ class KnownObjects:
         # For some trees, a number of levels that is known to fit above them. See `replica/write/nesting.py`.
         self._headrooms: dict[bytes, int] = {}
         self._old_headrooms: dict[bytes, int] = {}
-        self._young: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
-        self._old: dict[int, set[bytes]] = {kind: set() for kind in KIND_NAMES}
+        self._young = _empty_generation()
+        self._old = _empty_generation()
 
-    def unknown(self, kind: int, oids: set[bytes]) -> set[bytes]:
-        """Those that are not known to be present with this kind."""
-        if (rest := oids - self._young[kind]) and (aged := rest & self._old[kind]):
-            self.add(kind, aged)
-            rest -= aged
+    def unknown(self, object_type: int, oids: set[bytes]) -> set[bytes]:
+        """Those of the oids that are not known to be present with this type."""
+        rest = oids - self._young[object_type]
+        if rest:
+            old = rest & self._old[object_type]
+            if old:
+                self.add(object_type, old)  # They are in use, so they move to the young generation.
+                rest -= old
         return rest
 
     def unknown_links(self, links: Mapping[int, set[bytes]]) -> dict[int, set[bytes]]:
-        """The same for ids of several kinds. A kind that has none left is left out."""
+        """Like `unknown`, for oids by object type. A type of which all are known is left out."""
         unknown = {}
-        for kind, oids in links.items():
-            if not oids <= self._young[kind] and (rest := self.unknown(kind, oids)):
-                unknown[kind] = rest
+        for object_type, oids in links.items():
+            if oids <= self._young[object_type]:  # This usual case makes no new set.
+                continue
+            rest = self.unknown(object_type, oids)
+            if rest:
+                unknown[object_type] = rest
         return unknown
 
     def add_pack(self, oids: Collection[bytes], kinds: bytes) -> None:
         """Note the objects of a trusted pack, given their kinds bytes in the same order."""
-        for kind, is_of_kind in _IS_OF_KIND.items():
-            self.add(kind, compress(oids, kinds.translate(is_of_kind)))
+        for object_type, is_of_type in _IS_OF_TYPE.items():
+            self.add(object_type, compress(oids, kinds.translate(is_of_type)))
 
-    def add(self, kind: int, oids: Iterable[bytes]) -> None:
-        young = self._young[kind]
+    def add(self, object_type: int, oids: Iterable[bytes]) -> None:
+        """Note that trusted packs hold these objects, all of one type."""
+        young = self._young[object_type]
         before = len(young)
         young.update(oids)
-        self._pool.grew(len(young) - before)
+        self._pool.count_growth(len(young) - before)
 
     def add_safe_file(self, oid: bytes, flags: int) -> None:
+        """Note that a blob has passed the checks for .gitmodules or the like that `flags` name."""
         self.safe_files.add((oid, flags))
-        self._pool.grew(1)
+        self._pool.count_growth(1)
 
     def lacking_headroom(self, depths: Mapping[bytes, int]) -> dict[bytes, int]:
         """Those of the trees that are not known to fit at their depths."""
@@ -69,30 +89,34 @@ class KnownObjects:
                     lacking[oid] = depth
                 else:
                     self._headrooms[oid] = self._old_headrooms.pop(oid)
-                    self._pool.grew(1)
+                    self._pool.count_growth(1)
         return lacking
 
     def add_headrooms(self, depths: Mapping[bytes, int]) -> None:
         """Note that these trees fit at these depths."""
         self._headrooms.update(depths)
-        self._pool.grew(len(depths))
+        self._pool.count_growth(len(depths))
 
     def add_absent(self, oids: set[bytes]) -> None:
+        """Note that these oids were sought as commits in trusted packs, and not found."""
         self.absent |= oids
-        self._pool.grew(len(oids))
+        self._pool.count_growth(len(oids))
 
-    def age(self, keep: bool) -> None:
+    def start_generation(self, keep_young: bool) -> None:
+        """Drop the old generation. The young one becomes the old, or without `keep_young` is dropped too."""
         self.safe_files = set()
         self.absent = set()
-        self._old_headrooms = self._headrooms if keep else {}
+        self._old_headrooms = self._headrooms if keep_young else {}
         self._headrooms = {}
-        self._old = self._young if keep else {kind: set() for kind in KIND_NAMES}
-        self._young = {kind: set() for kind in KIND_NAMES}
+        self._old = self._young if keep_young else _empty_generation()
+        self._young = _empty_generation()
 
 
 class KnownPool:
-    """Bounds the entries of all repositories together. Each time half of the bound has been added,
-    whatever has not been used since the time before is forgotten."""
+    """Bounds the `KnownObjects` of all of a replica's repositories together.
+
+    Each time half of the bound has been added, whatever has not been used since the time before is forgotten.
+    """
 
     def __init__(self, entries_max: int, base_cache: BaseCache) -> None:
         self._base_cache = base_cache
@@ -101,13 +125,17 @@ class KnownPool:
         self._members: WeakSet[KnownObjects] = WeakSet()
 
     def new(self, epoch: int) -> KnownObjects:
+        """Empty `KnownObjects` for one repository and epoch. They go when their holder lets go of them."""
         known = KnownObjects(epoch, self, self._base_cache.new_bases())
         self._members.add(known)
         return known
 
-    def grew(self, entries: int) -> None:
+    def count_growth(self, entries: int) -> None:
+        """Count entries added to a young generation, and start new generations once those are full."""
         self._added += entries
         if self._added >= self._entries_max // 2:
+            # One large pack can overshoot by so much that keeping it would break the bound.
+            keep_young = self._added <= self._entries_max
             for known in self._members:
-                known.age(keep=self._added <= self._entries_max)
+                known.start_generation(keep_young)
             self._added = 0

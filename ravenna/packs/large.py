@@ -30,14 +30,14 @@ from ravenna.proto import records_pb2 as pb
 
 DIGESTS = ".digests"  # Beside a checked pack: each object's `content_digest`, in the order of the index.
 
-_RESIDENT_BYTES_MAX = 32 * MIB
+_RESIDENT_BYTES_MAX = 32 * MIB  # of the mapped pack
 
 
 class CheckedFile(NamedTuple):
     """The result of `check_file`."""
 
     findings: Findings
-    description: bytes  # a serialised Pack
+    description: bytes  # a serialised `pb.Pack`
     has_bases: bool  # whether the check relied on stored objects
     large_blobs: list[bytes]  # whose block checksums are worth making now
     lfs_oids: set[str] | None  # that its pointers name, if those were looked for
@@ -52,15 +52,17 @@ def check_file(
     limits: Limits,
     finds_pointers: bool,
 ) -> Generator[list[bytes], Sources, CheckedFile]:
-    """Leaves the pack to store at `stem`, with its other parts beside it. `incoming` stays as it is.
+    """Check the pack at `incoming`, and write the pack to store, with its other parts, at `stem`.
 
-    If the pack is thin, this yields the ids of its missing bases, and is sent where they are.
+    This is a job for `helper.Helpers.run`. If the pack is thin, it yields the oids of the missing bases, and
+    is sent where they are. `incoming` stays as it is. It refuses a pack by raising, as `PackChecker` does.
     """
     format = FORMATS[format_name]
     lfs_oids_by_blob: dict[bytes, str] = {}
 
     def note_pointer(oid: bytes, _: int, content: bytes) -> None:
-        if pointer := parse_pointer(content):
+        pointer = parse_pointer(content)
+        if pointer:
             lfs_oids_by_blob[oid] = pointer.oid
 
     with local.mapped(incoming) as data:
@@ -69,9 +71,14 @@ def check_file(
         checker = PackChecker(data, format, limits, Keep.DIGEST, worked=worked, visit_blob=visit_blob)
         unpacker = checker.unpacker
         missing = unpacker.missing_bases()
-        sources = (yield missing) if missing else Sources({}, {}, ())
+        if missing:
+            sources = yield missing
+        else:
+            sources = Sources(contents={}, ranks={}, packs=())
+
+        # Rewriting the pack reads its bases again, so they stay open until that is done.
         with sources.reading(format, limits.push.delta_object_bytes_max) as read:
-            outside = checker.finish(_limited(read, limits))
+            outside = checker.finish(_refusing_large_bases(read, limits))
             if unpacker.pristine:
                 os.link(incoming, stem + PACK)
                 written = _index(data, unpacker, format, worked)
@@ -79,33 +86,18 @@ def check_file(
                 pushed = pb.Pack(pack_bytes=len(data), objects=len(unpacker.objects))
                 stays_thin = stored.weight(pushed) < limits.merge.split_bytes_min
                 written = _rewrite(stem + PACK, checker, stays_thin, format, worked)
+
     description = stored.write_sidecars(stem, written)
     has_deltas = any(item.base for item in unpacker.objects.values())
     description.delta_searched = has_deltas and not description.thin
     _write_digests(stem, PackIndex(written.idx, format), unpacker)
-    findings = Findings(
-        outside,
-        checker.checked_files_outside(),
-        {},
-        checker.depths_outside(),
-        {new: unpacker.objects[new].kind for _, _, new in commands if checker.holds(new)},
-        checker.links.tag_targets,
-        trace_ancestry(commands, checker.links.parents, limits.push.ancestry_steps_max),
-    )
-    large_blobs = [
-        oid
-        for oid, item in unpacker.objects.items()
-        if item.kind == BLOB
-        and item.result_size >= limits.checksums.checksums_on_push_bytes_min
-        and not item.base
-    ]
     lfs_oids = {lfs_oid for oid, lfs_oid in lfs_oids_by_blob.items() if checker.holds(oid)}
     return CheckedFile(
-        findings,
-        description.SerializeToString(),
-        bool(checker.base_ranks),
-        large_blobs,
-        lfs_oids if finds_pointers else None,
+        findings=_findings(checker, outside, commands, limits),
+        description=description.SerializeToString(),
+        has_bases=bool(checker.base_ranks),
+        large_blobs=_large_whole_blobs(unpacker, limits.checksums.checksums_on_push_bytes_min),
+        lfs_oids=lfs_oids if finds_pointers else None,
     )
 
 
@@ -117,12 +109,39 @@ def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> di
         return {oid: digests[position * size : (position + 1) * size] for oid, position in positions}
 
 
+def _findings(
+    checker: PackChecker, outside: dict[int, set[bytes]], commands: Sequence[Command], limits: Limits
+) -> Findings:
+    objects = checker.unpacker.objects
+    return Findings(
+        outside=outside,
+        checked_files=checker.checked_files_outside(),
+        depths_inside={},  # It would grow with the pack.
+        depths_outside=checker.depths_outside(),
+        tip_kinds={new: objects[new].kind for _, _, new in commands if checker.holds(new)},
+        tag_targets=checker.links.tag_targets,
+        ancestry=trace_ancestry(commands, checker.links.parents, limits.push.ancestry_steps_max),
+    )
+
+
+def _large_whole_blobs(unpacker: Unpacker, bytes_min: int) -> list[bytes]:
+    return [
+        oid
+        for oid, item in unpacker.objects.items()
+        if item.kind == BLOB and item.result_size >= bytes_min and not item.base
+    ]
+
+
 def _write_digests(stem: str, index: PackIndex, unpacker: Unpacker) -> None:
     with Path(stem + DIGESTS).open("wb") as file:
         file.writelines(unpacker.objects[index.oid(position)].kept for position in range(index.count))
 
 
-def _limited(read: Callable[[bytes], Base | None], limits: Limits) -> Callable[[bytes], Base | None]:
+def _refusing_large_bases(
+    read: Callable[[bytes], Base | None], limits: Limits
+) -> Callable[[bytes], Base | None]:
+    """Wrap a reader of bases, so that one which is too large is a refusal of the push."""
+
     def find_base(oid: bytes) -> Base | None:
         try:
             return read(oid)
@@ -136,16 +155,20 @@ def _limited(read: Callable[[bytes], Base | None], limits: Limits) -> Callable[[
 def _index(
     data: Buffer, unpacker: Unpacker, format: ObjectFormat, worked: Callable[[int], None]
 ) -> WrittenPack:
+    """Index a pack that is stored as it came."""
     crc = 0
     for at in range(0, len(data), CHUNK_BYTES):
         crc = zlib.crc32(data[at : at + CHUNK_BYTES], crc)
         worked(CHUNK_BYTES)
-    return WrittenPack(len(data), crc, *packindex.encode(unpacker.rows(), data[-format.oid_bytes :], format))
+    trailer = data[-format.oid_bytes :]
+    index, kinds = packindex.encode(unpacker.rows(), trailer, format)
+    return WrittenPack(len(data), crc, index, kinds)
 
 
 def _rewrite(
     path: str, checker: PackChecker, stays_thin: bool, format: ObjectFormat, worked: Callable[[int], None]
 ) -> WrittenPack:
+    """Write a pack that has each object once, and unless it `stays_thin`, its trusted bases too."""
     # An untrusted base is never stored again, since what it links to may be about to go.
     left_out = {oid for oid, rank in checker.base_ranks.items() if stays_thin or rank == UNTRUSTED}
     count = len(checker.unpacker.objects) - len(left_out)
@@ -159,28 +182,46 @@ def _entries_to_store(checker: PackChecker, left_out: set[bytes]) -> Iterator[En
     unpacker = checker.unpacker
     ranks = {oid: checker.base_ranks[oid] for oid in left_out}  # All that are not in here have rank 0.
     for entry in unpacker.entries(without=left_out):
-        oid, kind, base = entry.oid, entry.kind, entry.base
-        rank = 0 if base is None else rank_of_delta(ranks.get(base, 0), base not in left_out)
+        oid = entry.oid
+        base = entry.base
+        if base is None:
+            yield entry
+            continue
+        rank = rank_of_delta(ranks.get(base, 0), base_is_in_pack=base not in left_out)
         if rank is None:
-            yield entries.whole_entry(oid, kind, unpacker.content(oid, unpacker.objects[oid].result_size))
-        elif base and rank:
+            content = unpacker.content(oid, unpacker.objects[oid].result_size)
+            yield entries.whole_entry(oid, entry.kind, content)
+        elif rank == 0:
+            yield entry
+        else:
+            # A delta with a rank must name its base by oid. So it is encoded here, and passed on as if it
+            # were whole, which keeps `write_pack` from giving it an offset.
             ranks[oid] = rank
             stream = entry.source[entry.start : entry.end]
-            by_id = entries.encode_header(REF_DELTA, entry.delta_bytes) + base + stream
-            yield Entry(oid, kinds_byte(kind, rank), None, 0, by_id, 0, len(by_id))
-        else:
-            yield entry
+            encoded = entries.encode_header(REF_DELTA, entry.delta_bytes) + base + stream
+            yield Entry(
+                oid,
+                kinds_byte(entry.kind, rank),
+                base=None,
+                delta_bytes=0,
+                source=encoded,
+                start=0,
+                end=len(encoded),
+            )
 
 
 def _page_dropper(data: Buffer, alive: Callable[[], None]) -> Callable[[int], None]:
-    """Mapped pages count as the process's memory until it lets them go."""
-    since = 0
+    """Make the `worked` callback, which now and then drops the pack's mapped pages and calls `alive`.
+
+    Mapped pages count as the process's memory until it lets them go.
+    """
+    bytes_since_drop = 0
 
     def worked(size: int) -> None:
-        nonlocal since
-        since += size
-        if since >= _RESIDENT_BYTES_MAX:
-            since = 0
+        nonlocal bytes_since_drop
+        bytes_since_drop += size
+        if bytes_since_drop >= _RESIDENT_BYTES_MAX:
+            bytes_since_drop = 0
             if isinstance(data, mmap.mmap):
                 data.madvise(mmap.MADV_DONTNEED)
             alive()

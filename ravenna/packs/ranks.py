@@ -1,14 +1,24 @@
 """Ranks, which let a stored pack hold deltas whose bases are in other packs.
 
-An object may have several copies, and two objects can be deltas on each other (an edit and its revert).
-So that a base is present is not enough: following bases could run in a circle. Each stored entry
+Git pushes each changed file and tree as a delta on its previous version, and Ravenna stores that delta as it
+came. But an object may have several copies, and two objects can be deltas on each other (an edit and its
+revert). So that a base is present is not enough: following bases could run in a circle. Each stored entry
 therefore has a rank.
 
 - An entry of rank 0 needs no other pack. It is whole, or a delta on an entry of rank 0 beside it.
-- An entry of a higher rank is a delta that names its base by id. Some listed pack, perhaps its own, holds
+- An entry of a higher rank is a delta that names its base by oid. Some listed pack, perhaps its own, holds
   that base with a lower rank. A reader follows only falling ranks, so it always ends.
 
-A pack stores a byte for each object, its "kinds byte", which holds both the object's type and the rank.
+Three rules keep that true while packs come and go:
+
+- A write stores a delta only on a base in a pack that is not condemned (`rank_of_delta`). A collection under
+  way could otherwise take the base.
+- Where a batch or a merge meets an object twice, it keeps the copy of least rank (`table.py`). Any other copy
+  may be too high for the deltas that rest on it.
+- A collection rescues the bases that the remaining packs need (`salvage.py`), even if no ref reaches them.
+
+A pack stores a byte for each object, its *kinds byte*: `(4 * rank + type) mod 256`, with a type from 1 to 4.
+`csrc/stored.c` decodes it too.
 """
 
 from typing import NamedTuple
@@ -17,25 +27,28 @@ RANK_MAX = 63
 # In place of a rank, for a base that only condemned packs hold. No stored delta may rest on it.
 UNTRUSTED = RANK_MAX + 1
 
-_KINDS = 4  # Git numbers its types of object from 1 to 4.
+_OBJECT_TYPES = 4  # Git numbers its types of object from 1 to 4.
 
 
 class Base(NamedTuple):
-    """A stored object on which a new delta may rest."""
+    """A stored object on which a new delta may rest. `csrc/pack.c` reads its fields by position."""
 
     kind: int
     content: bytes
     rank: int  # of some copy in a pack that is not condemned, or else UNTRUSTED
 
 
-def kinds_byte(kind: int, rank: int) -> int:
-    """With rank 0 this is the plain type, which is all that storage formats 1 and 2 have."""
-    return (_KINDS * rank + kind) % 256
+def kinds_byte(object_type: int, rank: int) -> int:
+    """The byte that holds an entry's object type and rank.
+
+    With rank 0 this is the plain type, which is all that storage formats 1 and 2 have.
+    """
+    return (_OBJECT_TYPES * rank + object_type) % 256
 
 
-# Indexed by a kinds byte. They also serve as tables for `bytes.translate`.
-KIND_OF = bytes((byte - 1) % _KINDS + 1 for byte in range(256))
-RANK_OF = bytes((byte - 1) % 256 // _KINDS for byte in range(256))
+# The object type and the rank in each kinds byte. They also serve as tables for `bytes.translate`.
+KIND_OF = bytes((byte - 1) % _OBJECT_TYPES + 1 for byte in range(256))
+RANK_OF = bytes((byte - 1) % 256 // _OBJECT_TYPES for byte in range(256))
 
 
 def is_thin(kinds: bytes) -> bool:

@@ -1,8 +1,18 @@
-"""Copy what only condemned packs hold and is still needed: a collection's rescue, and a write's copy-forward.
+"""Copy what only condemned packs hold and is still needed. All of this blocks.
 
-Both walk links from some roots, and stop at any object that a trusted pack holds. What they write needs no
-other pack. The condemned packs alone are enough to read their own deltas, because together they were once
-all that was listed. All of this blocks.
+A collection marks from the refs as they were when it began, and then condemns the old packs. But writes go on
+meanwhile, and may use an object that the mark did not reach. Two jobs keep such objects:
+
+- `rescue` runs before the condemned packs are unlisted. It copies all that the tips and the active packs need
+  of them.
+- `salvage` is a write's copy-forward. It copies what one write needs of packs that are condemned already.
+
+Both walk links from some roots, and stop at any object that a trusted pack holds. A rescue also takes the
+base of each delta in an active pack, unless an active pack holds it with a lower rank. Such a base is a root
+like any other, since whatever a listed pack holds must have its links present.
+
+What they write needs no other pack. The condemned packs alone are enough to read their own deltas, because
+together they were once all that was listed.
 """
 
 from collections.abc import Sequence
@@ -29,7 +39,10 @@ def unpack_stored(
     format: ObjectFormat,
     limits: Limits,
 ) -> Unpacker:
-    """Inflate and name every object of a stored pack. Its outside `bases` are visited too."""
+    """Inflate and hash every object of a stored pack, and `visit` all but the blobs.
+
+    Its outside `bases` are read from `listed`, and are visited too.
+    """
     unpacker = Unpacker(data, format, limits.for_stored_packs(), visit)
     unpacker.read()
     unpacker.complete(lambda oid: listed.read(oid, UNBOUNDED_BYTES) if oid in bases else None)
@@ -44,7 +57,10 @@ def salvage(
     format_name: str,
     limits: Limits,
 ) -> NewPack | None:
-    """A pack of all that the roots reach in condemned packs. Of a trusted pack only the index is read."""
+    """Write a pack of all that the roots reach in condemned packs, or return None if that is nothing.
+
+    Of a trusted pack only the index is read.
+    """
     needed = _walk(roots, set(), trusted, condemned, FORMATS[format_name], limits)
     return _copy(needed, condemned, stem, format_name)
 
@@ -58,7 +74,7 @@ def rescue(
     format_name: str,
     limits: Limits,
 ) -> NewPack | None:
-    """A pack of all that the tips and the active packs need of the condemned ones.
+    """Write a pack of all that the tips and the active packs need of the condemned ones, or return None.
 
     `linking` are those of the active packs whose objects may link to condemned ones.
     """
@@ -67,23 +83,27 @@ def rescue(
     for pack in linking:
         roots |= _links_that_leave(pack, [*active, *condemned], format, limits)
     bases = outside_bases(active, format_name)
-    return _copy(_walk(roots, bases, active, condemned, format, limits), condemned, stem, format_name)
+    needed = _walk(roots, bases, active, condemned, format, limits)
+    return _copy(needed, condemned, stem, format_name)
 
 
 def _copy(oids: set[bytes], condemned: Sequence[LocalPack], stem: str, format_name: str) -> NewPack | None:
-    return copy_packs(condemned, stem, format_name, split=False, only=oids)[0] if oids else None
+    if not oids:
+        return None
+    return copy_packs(condemned, stem, format_name, split=False, only=oids)[0]
 
 
 def _links_that_leave(
     pack: LocalPack, listed: Sequence[LocalPack], format: ObjectFormat, limits: Limits
 ) -> set[bytes]:
+    """The objects that a pack's objects link to, and that it does not hold itself."""
     links = Links(format)
     with pack.open(INDEX) as index:
         own = set(PackIndex(index, format).oids())
 
-    def visit(oid: bytes, kind: int, content: bytes) -> None:
-        if oid in own:
-            links.add(oid, kind, content)
+    def visit(oid: bytes, object_type: int, content: bytes) -> None:
+        if oid in own:  # and not a base from another pack
+            links.add(oid, object_type, content)
 
     with pack.open(PACK) as data, PackSet(listed, format) as objects:
         unpack_stored(data, outside_bases([pack], format.name), objects, visit, format, limits)
@@ -106,10 +126,11 @@ def _walk(
     seen: set[bytes] = set()
     with ExitStack() as stack:
         indexes = [PackIndex(stack.enter_context(pack.open(INDEX)), format) for pack in trusted]
-        indexes.sort(key=lambda index: -index.count)
+        indexes.sort(key=lambda index: -index.count)  # The largest is likely to rule out the most.
         objects = stack.enter_context(PackSet(condemned, format))
 
         def untrusted(oids: set[bytes]) -> set[bytes]:
+            """Those that no trusted pack holds."""
             for index in indexes:
                 if oids:
                     oids = oids - dict(index.positions(oids)).keys()
@@ -124,7 +145,8 @@ def _walk(
                 if not copy:
                     raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
                 if copy.kind != BLOB:
-                    links.add(oid, *objects.read(oid, limits.push.metadata_object_bytes_max))
+                    object_type, content = objects.read(oid, limits.push.metadata_object_bytes_max)
+                    links.add(oid, object_type, content)
             linked = set().union(*links.wanted.values()) - seen
             seen |= linked
             frontier = untrusted(linked) - needed
