@@ -1,4 +1,24 @@
-"""The disk cache of packs. It is never synced, and may be wiped or damaged at any time."""
+"""A replica's disk cache of packs and accelerators.
+
+The cache is never synced, and may be wiped or damaged at any time, so a file proves nothing by being there.
+
+Trust. A file is given to a job only after this process has checked it against the manifest's checksum, and
+only while its *stamp* (size, inode and time) is the same as then. `peek`, `source_of` and `read_range` are
+the exceptions: they check nothing, and their caller checks each entry that it reads.
+
+Eviction. The least recently used files go when the cache is over its size. A file is *pinned* while a job
+uses it, and then stays, even if that keeps the cache over its size.
+
+One task for a file. A file is *busy* while a task checks, writes or removes it. Whoever else needs it waits
+for that task, so a slow removal cannot delete a file that has been downloaded again. The task goes on if its
+caller is cancelled.
+
+Recent packs. The newest small packs stay in memory instead. The next pushes mostly refer to them, most are
+merged before C git needs them, and making three files for each would cost more than its upload.
+
+    packs/ID-NAME.SUFFIX    one part of a pack, or one accelerator, of the repository with that id
+    scratch/RANDOM          downloads under way, views and the like; emptied at each start
+"""
 
 import asyncio
 import os
@@ -22,7 +42,7 @@ T = TypeVar("T")
 
 
 class Stamp(NamedTuple):
-    """Changes if the file is replaced or written to."""
+    """A file's identity and state. It changes if the file is replaced or written to."""
 
     size: int
     inode: int
@@ -30,6 +50,7 @@ class Stamp(NamedTuple):
 
 
 def stamp(path: str) -> Stamp | None:
+    """The stamp of the file at a path, or None if there is none. Blocks."""
     try:
         return stamp_of(os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -37,42 +58,50 @@ def stamp(path: str) -> Stamp | None:
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
+    """The stamp in the result of a `stat`."""
     return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
 
 
 def stamps(paths: Iterable[str]) -> list[Stamp | None]:
+    """The `stamp` of each path, so that many take one trip to a thread. Blocks."""
     return [stamp(path) for path in paths]
 
 
 class PackCache:
-    """A file is used only after this process has checked it against the manifest's checksum, and
-    only while its stamp is the same. The least recently used go when the cache is over its size.
-
-    The newest small packs stay in memory instead. The next pushes mostly refer to them, most are
-    merged before C git needs them, and making three files for each would cost more than its upload.
-    """
+    """The cached packs of all of a replica's repositories. Call `open` before anything else."""
 
     def __init__(self, folder: Path, store: PackStore, runtime: Runtime) -> None:
         self.folder = folder.absolute()
-        self._packs = f"{folder.absolute()}/packs"
-        self._scratch = f"{folder.absolute()}/scratch"
+        self._packs_directory = f"{folder.absolute()}/packs"
+        self._scratch_directory = f"{folder.absolute()}/scratch"
         self._store = store
         self._runtime = runtime
-        self._files: OrderedDict[str, Stamp] = OrderedDict()  # least recently used first
-        self._by_repository: dict[str, dict[str, None]] = {}
-        self._bytes = 0
-        self._pins: Counter[str] = Counter()
-        self._busy: dict[str, asyncio.Task[None]] = {}  # files that are being written or removed
-        self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()  # by stem, oldest first
-        self._recent_bytes = 0
+
+        # The stamp that each file had when it was checked, by path, least recently used first. It is not an
+        # `LruCache`, since eviction must pass over pinned and busy files.
+        self._files: OrderedDict[str, Stamp] = OrderedDict()
+        self._by_repository: dict[str, dict[str, None]] = {}  # the same paths, as ordered sets
+        self._used_bytes = 0  # by those files, and by the others that `share_room` has counted
+        self._pins: Counter[str] = Counter()  # how many jobs are using each path
+        self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
         self._removals: set[asyncio.Task[None]] = set()
-        self._open: dict[str, OpenFile] = {}  # packs that are read in parts, by stem, oldest first
+
+        # The parts of the packs in memory, by stem. The oldest goes first, however much it is used.
+        self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()
+        self._recent_bytes = 0
+        self._open_files: dict[str, OpenFile] = {}  # packs that are read in parts, by stem, oldest first
 
     async def open(self) -> None:
+        """Empty the scratch directory, and take over the files that an earlier process left."""
+
         def scan() -> list[tuple[str, Stamp]]:
-            shutil.rmtree(self._scratch, ignore_errors=True)
-            os.makedirs(self._packs, exist_ok=True)
-            found = [(entry.path, seen) for entry in os.scandir(self._packs) if (seen := stamp(entry.path))]
+            shutil.rmtree(self._scratch_directory, ignore_errors=True)
+            os.makedirs(self._packs_directory, exist_ok=True)
+            found = []
+            for entry in os.scandir(self._packs_directory):
+                seen = stamp(entry.path)
+                if seen:
+                    found.append((entry.path, seen))
             return sorted(found, key=lambda pair: pair[1].modified_ns)
 
         with disk_errors("open its cache"):
@@ -83,9 +112,10 @@ class PackCache:
 
     def scratch_path(self) -> Path:
         """A new path beside the cached files. Its user makes its parent, and removes it afterwards."""
-        return Path(self._scratch, self._runtime.new_id())
+        return Path(self._scratch_directory, self._runtime.new_id())
 
     def remove_scratch(self, path: Path) -> None:
+        """Remove a scratch directory, and all in it, in the background."""
         self.remove_in_background(partial(shutil.rmtree, path, ignore_errors=True))
 
     def remove_in_background(self, removal: Callable[[], None]) -> None:
@@ -107,14 +137,14 @@ class PackCache:
 
     @asynccontextmanager
     async def scratch_folder(self) -> AsyncIterator[Path]:
-        """An empty folder, until the block ends."""
-        folder = self.scratch_path()
+        """Provide an empty directory, which is removed when the block ends."""
+        directory = self.scratch_path()
         try:
             with disk_errors("write to its cache"):
-                await self._runtime.to_completion(lambda: folder.mkdir(parents=True))
-            yield folder
+                await self._runtime.to_completion(lambda: directory.mkdir(parents=True))
+            yield directory
         finally:
-            self.remove_scratch(folder)
+            self.remove_scratch(directory)
 
     async def read(
         self,
@@ -132,20 +162,29 @@ class PackCache:
     async def pinned(
         self, repository_id: str, packs: Sequence[pb.Pack], parts: Sequence[str], on_disk: bool = False
     ) -> AsyncIterator[list[LocalPack]]:
-        """Have these parts of the packs at hand until the block ends. Raises `Damaged`."""
-        local, pieces = [], []
+        """Have these parts of the packs at hand, and checked, until the block ends. Raises `DamagedPack`.
+
+        A recent pack is given in memory, unless `on_disk` asks for files.
+        """
+        local = []
+        pieces = []
         for pack in packs:
             stem = self.stem(repository_id, pack.name)
-            local.append(LocalPack(pack.name, stem, None if on_disk else self._recent.get(stem)))
-            if not local[-1].in_memory:
+            parts_in_memory = None if on_disk else self._recent.get(stem)
+            local.append(LocalPack(pack.name, stem, parts_in_memory))
+            if not parts_in_memory:
                 pieces += [piece(repository_id, pack, part) for part in parts]
         async with self.files(repository_id, pieces):
             yield local
 
     @asynccontextmanager
     async def files(self, repository_id: str, pieces: Sequence[Piece]) -> AsyncIterator[list[str]]:
-        """Have the pieces on disk until the block ends. Gives their paths."""
+        """Have the pieces on disk, and checked, until the block ends. Gives their paths.
+
+        Raises `DamagedPack`.
+        """
         wanted = {self.stem(repository_id, piece.name) + piece.suffix: piece for piece in pieces}
+        # They are pinned before the first await, so that none is evicted while the others are downloaded.
         self._pins.update(wanted.keys())
         try:
             lacking = []
@@ -168,31 +207,37 @@ class PackCache:
             self._shrink()
 
     async def keep(self, repository_id: str, pack: pb.Pack, new: NewPack) -> None:
-        """Spare the download of a pack that was just uploaded. Any files of it are moved here."""
+        """Take in a pack that was just uploaded, to spare its download. Any files of it are moved here."""
         stem = self.stem(repository_id, pack.name)
-        if in_memory := {part: data for part, data in new.parts.items() if isinstance(data, bytes)}:
+        in_memory = {part: data for part, data in new.parts.items() if isinstance(data, bytes)}
+        if in_memory:
             self._recent[stem] = in_memory
             self._recent_bytes += sum(map(len, in_memory.values()))
             while self._recent_bytes > self._runtime.limits.objects.recent_packs_bytes_max:
-                self._recent_bytes -= sum(map(len, self._recent.popitem(last=False)[1].values()))
+                _, oldest = self._recent.popitem(last=False)
+                self._recent_bytes -= sum(map(len, oldest.values()))
             return
+
         sources = {stem + part: path for part, path in new.parts.items() if isinstance(path, Path)}
 
         async def move() -> None:
-            for path, moved in (await self._runtime.threads.run(_move_all, sources)).items():
-                self._record(path, moved)
+            moved = await self._runtime.threads.run(_move_all, sources)
+            for path, seen in moved.items():
+                self._record(path, seen)
             self._shrink()
 
-        if self._busy.keys().isdisjoint(sources):
+        if self._busy.keys().isdisjoint(sources):  # Otherwise another task is at work on the same files.
             await asyncio.shield(self._start(list(sources), move()))
 
     def in_memory(self, repository_id: str, name: str) -> bool:
+        """Whether a pack is among the recent ones that are kept in memory."""
         return self.stem(repository_id, name) in self._recent
 
     def at_hand(self, repository_id: str, name: str) -> LocalPack | None:
-        """A pack whose entries may be here. They are neither checked nor pinned."""
+        """A pack whose entries seem to be here, or None. They are neither checked nor pinned."""
         stem = self.stem(repository_id, name)
-        if recent := self._recent.get(stem):
+        recent = self._recent.get(stem)
+        if recent:
             return LocalPack(name, stem, recent)
         if stem + PACK not in self._files:
             return None
@@ -201,16 +246,20 @@ class PackCache:
 
     def peek(self, stem: str, start: int, length: int) -> bytes:
         """As much of the start of a range of a pack as is here with no wait. It is not checked."""
-        if file := self._open.get(stem):
+        file = self._open_files.get(stem)
+        if file:
             self._files.move_to_end(file.path)
             return file.peek(start, length)
-        if recent := self._recent.get(stem):
-            return recent[PACK][start : start + length]
-        return b""
+        recent = self._recent.get(stem)
+        return recent[PACK][start : start + length] if recent else b""
 
     def source_of(self, stem: str) -> int | bytes | None:
-        """What `peek` would read: the descriptor of a pack's file, or its bytes. Use it at once."""
-        if file := self._open.get(stem):
+        """What `peek` would read, for the compiled code: a descriptor of a pack's file, or its bytes.
+
+        Use it before the next await, after which the descriptor may be closed.
+        """
+        file = self._open_files.get(stem)
+        if file:
             self._files.move_to_end(file.path)
             return file.descriptor
         recent = self._recent.get(stem)
@@ -218,7 +267,8 @@ class PackCache:
 
     async def read_range(self, stem: str, start: int, length: int) -> bytes | None:
         """A range of a pack, unchecked, or None if it is not here. The file stays open for `peek`."""
-        if recent := self._recent.get(stem):
+        recent = self._recent.get(stem)
+        if recent:
             return recent[PACK][start : start + length]
         path = stem + PACK
         recorded = self._files.get(path)
@@ -231,43 +281,55 @@ class PackCache:
             return file, file.read(start, length)
 
         try:
-            file, data = await self._runtime.threads.run(read, self._open.get(stem))
+            file, data = await self._runtime.threads.run(read, self._open_files.get(stem))
         except OSError:
             return None
         if self._files.get(path) is recorded:  # Otherwise the path may name another file by now.
-            self._open[stem] = file
-            if len(self._open) > self._runtime.limits.objects.open_packs_max:
-                self._close(next(iter(self._open.values())).path)
+            self._open_files[stem] = file
+            if len(self._open_files) > self._runtime.limits.objects.open_packs_max:
+                oldest = next(iter(self._open_files.values()))
+                self._close(oldest.path)
         return data if len(data) == length else None
 
     def distrust(self, repository_id: str = "", name: str = "") -> None:
-        """Have one pack's files, or all, checked again before their next use: a disk can rot with no change
-        of stamp."""
-        stem = self.stem(repository_id, name)
-        for path in self._files.keys() & {stem + part for part in PARTS} if name else self._files:
-            self._files[path] = Stamp(self._files[path].size, 0, 0)
+        """Have one pack's files, or by default all files, checked again before their next use.
+
+        A disk can corrupt a file with no change of its stamp.
+        """
+        paths: Iterable[str] = self._files
+        if name:
+            stem = self.stem(repository_id, name)
+            paths = self._files.keys() & {stem + part for part in PARTS}
+        for path in paths:
+            # No file has this stamp. The size stays, since it still counts against the cache's.
+            self._files[path] = Stamp(self._files[path].size, inode=0, modified_ns=0)
 
     def share_room(self, size_bytes: int) -> None:
-        """Count other files against the cache's size, or with a negative size, cease to."""
-        self._bytes += size_bytes
+        """Count other files against the cache's size, or with a negative size, stop counting them."""
+        self._used_bytes += size_bytes
         self._shrink()
 
     def repositories(self) -> list[str]:
-        """The ids of those that have files here."""
+        """The ids of the repositories that have files here."""
         return list(self._by_repository)
 
     def retain(self, repository_id: str, names: Container[str]) -> None:
         """Drop a repository's files but for those of these packs, and any that are in use."""
-        paths = self._by_repository.get(repository_id, ())
-        self._remove([path for path in paths if _owner(path)[1] not in names and self._is_free(path)])
+        unwanted = []
+        for path in self._by_repository.get(repository_id, ()):
+            _, pack_name = _owner_of(path)
+            if pack_name not in names and self._is_free(path):
+                unwanted.append(path)
+        self._remove(unwanted)
 
     def stem(self, repository_id: str, name: str) -> str:
         """The path of a pack's files, less their suffix."""
-        return f"{self._packs}/{repository_id}-{name}"
+        return f"{self._packs_directory}/{repository_id}-{name}"
 
     def _close(self, path: str) -> None:
-        """Let go of a file that `peek` reads, if it is one."""
-        files = [self._open.pop(path.removesuffix(PACK), None)]
+        """Let go of a file that `peek` reads, if it is one. It closes when its last reference goes."""
+        # Only this list is to refer to it, so that the thread which clears the list is the one to close it.
+        files = [self._open_files.pop(path.removesuffix(PACK), None)]
 
         async def release() -> None:
             # Closing a file that has been deleted frees its blocks, which can be slow.
@@ -280,7 +342,7 @@ class PackCache:
         return path not in self._pins and path not in self._busy
 
     def _start(self, paths: list[str], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run the only work on these files. It goes on if whoever asked for it leaves."""
+        """Run a task on these files, which are busy until it ends. None of them may be busy already."""
 
         async def run() -> None:
             try:
@@ -294,68 +356,84 @@ class PackCache:
         return task
 
     async def _obtain(self, path: str, wanted: Piece) -> None:
-        while other := self._busy.get(path):
-            await asyncio.shield(other)
+        """Wait until a file is not busy, and then make it hold the piece."""
+        while path in self._busy:
+            await asyncio.shield(self._busy[path])
         await asyncio.shield(self._start([path], self._fetch(path, wanted)))
 
     async def _fetch(self, path: str, wanted: Piece) -> None:
-        run = self._runtime.threads.run
+        """Check the file that is there, replace it unless it is good, and record its stamp."""
         with disk_errors("write to its cache"):
-            if not (good := await run(self._verify, path, wanted, self._files.get(path))):
-                download = self.scratch_path()
-                try:
-                    if recent := self._recent.get(path.removesuffix(wanted.suffix)):
-                        await run(download.write_bytes, recent[wanted.suffix])
-                    else:
-                        await self._store.download(wanted, download)
-                    good = await run(_move, download, path)
-                except BaseException:
-                    await run(download.unlink, True)
-                    raise
+            good = await self._runtime.threads.run(self._verify, path, wanted, self._files.get(path))
+            if not good:
+                good = await self._replace(path, wanted)
         self._record(path, good)
 
+    async def _replace(self, path: str, wanted: Piece) -> Stamp:
+        """Write a piece to a scratch file, from memory or the blob store, and move that into place."""
+        in_thread = self._runtime.threads.run
+        download = self.scratch_path()
+        try:
+            recent = self._recent.get(path.removesuffix(wanted.suffix))
+            if recent:
+                await in_thread(download.write_bytes, recent[wanted.suffix])
+            else:
+                await self._store.download(wanted, download)
+            return await in_thread(_move, download, path)
+        except BaseException:
+            await in_thread(partial(download.unlink, missing_ok=True))
+            raise
+
     def _verify(self, path: str, wanted: Piece, trusted: Stamp | None) -> Stamp | None:
+        """The file's stamp if it holds the piece, and else None. Blocks."""
         seen = stamp(path)
         if seen and (seen == trusted or wanted.matches(file_chunks(path))):
             return seen
-        os.makedirs(self._packs, exist_ok=True)
-        os.makedirs(self._scratch, exist_ok=True)
+        # A download is to follow, and the whole cache may have been wiped.
+        os.makedirs(self._packs_directory, exist_ok=True)
+        os.makedirs(self._scratch_directory, exist_ok=True)
         return None
 
     def _record(self, path: str, seen: Stamp) -> None:
-        self._close(path)
+        """Note the stamp of a file, as the most recently used."""
+        self._close(path)  # A descriptor may be of the file that was there before.
         old = self._files.pop(path, None)
         self._files[path] = seen
-        self._by_repository.setdefault(_owner(path)[0], {})[path] = None
-        self._bytes += seen.size - (old.size if old else 0)
+        repository_id, _ = _owner_of(path)
+        self._by_repository.setdefault(repository_id, {})[path] = None
+        self._used_bytes += seen.size - (old.size if old else 0)
 
     def _shrink(self) -> None:
-        excess, victims = self._bytes - self._runtime.limits.objects.cache_bytes_max, []
+        """Evict the least recently used files that are free, until the cache is within its size."""
+        excess_bytes = self._used_bytes - self._runtime.limits.objects.cache_bytes_max
+        victims = []
         for path, seen in self._files.items():
-            if excess <= 0:
+            if excess_bytes <= 0:
                 break
             if self._is_free(path):
                 victims.append(path)
-                excess -= seen.size
+                excess_bytes -= seen.size
         self._remove(victims)
 
     def _remove(self, paths: list[str]) -> None:
-        async def remove() -> None:
+        """Forget these files at once, and delete them in the background."""
+
+        async def unlink() -> None:
             await self._runtime.threads.run(unlink_all, paths)
 
         for path in paths:
             self._close(path)
-            self._bytes -= self._files.pop(path).size
-            repository_id, _ = _owner(path)
+            self._used_bytes -= self._files.pop(path).size
+            repository_id, _ = _owner_of(path)
             del self._by_repository[repository_id][path]
             if not self._by_repository[repository_id]:
                 del self._by_repository[repository_id]
         if paths:
-            self._track_removal(self._start(paths, remove()))
+            self._track_removal(self._start(paths, unlink()))
 
 
-def _owner(path: str) -> tuple[str, str]:
-    """The repository's id and the pack's name."""
+def _owner_of(path: str) -> tuple[str, str]:
+    """The repository's id and the pack's name in the path of a cached file."""
     repository_id, _, rest = path.rpartition("/")[2].partition("-")
     return repository_id, rest.partition(".")[0]
 
@@ -367,6 +445,7 @@ def _move(source: Path, path: str) -> Stamp:
 
 
 def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
+    """Move files to the paths that are their keys, and give the stamps of those moved before any error."""
     moved = {}
     with suppress(OSError):
         for path, source in sources.items():
@@ -375,6 +454,7 @@ def _move_all(sources: dict[str, Path]) -> dict[str, Stamp]:
 
 
 def unlink_all(paths: list[str]) -> None:
+    """Delete files, and ignore any that cannot be deleted. Blocks."""
     for path in paths:
         with suppress(OSError):
             os.unlink(path)

@@ -29,23 +29,23 @@ from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
 _WAYPOINT_SPACING = 3
 _WAYPOINT_BYTES_MAX = 256 * KIB  # One chain of a large file must not push out all others.
 _SMALL_BYTES_MAX = 16 * KIB  # Rebuilding an object this small costs little more than keeping it would.
-_REMEMBERED_MAX = 32
-_DELTA_DEPTH_MAX = 100_000
+_REMEMBERED_MAX = 32  # objects, for one job
+_DELTA_DEPTH_MAX = 100_000  # A longer chain is taken for a loop.
 _WINDOW_BYTES = 2 * KIB  # The objects of one small push lie together, and mostly fit.
-_HEADER_BYTES_MAX = 64
-_BLOCKS_AHEAD_MAX = 31
+_HEADER_BYTES_MAX = 64  # of an entry, with the oid of its base
+_BLOCKS_AHEAD_MAX = 31  # With the block that is needed, that makes a read of 2 MiB.
 _COMPILED_BYTES_MAX = 512 * KIB  # for one object, since the loop gets no turn meanwhile
 
 
-class Misread(BadEntry):
-    """A chain read wrongly, by the fault of this pack."""
+class BadChain(BadEntry):
+    """A chain of deltas cannot be read, and the pack `listed` is to blame."""
 
     def __init__(self, listed: ListedPack, problem: BadEntry) -> None:
         super().__init__(*problem.args)
         self.listed = listed
 
 
-# One entry of a pack: its base (an offset in the same pack, an id, or None if it is whole), its bytes,
+# One entry of a pack: its base (an offset in the same pack, an oid, or None if it is whole), its bytes,
 # and what they inflate to. A plain tuple, since a named one takes as long to make as the inflating does.
 StoredEntry = tuple[int | bytes | None, bytes, bytes]
 
@@ -58,15 +58,16 @@ class ChainReader:
         self._ranges = locator.ranges
         self._format = format
         self._meter = meter
-        # Of the last small objects that were read, and found to match their ids:
+        # The last small objects that were read and found to match their oids. The compiled code reads this.
         self._contents: dict[bytes, bytes] = {}
-        self.entries: dict[bytes, tuple[bytes | None, bytes]] = {}  # those that are valid in any pack
-        # The bytes that were last read from a pack, and where they lie in it, as a key of `ListedPack`.
+        # The base and the stored bytes of those of them whose entries are valid in any pack.
+        self.entries: dict[bytes, tuple[bytes | None, bytes]] = {}
+        # The bytes that were last read from a pack, and where they start: that pack's key plus their offset.
         self._window = b""
         self._window_key = 0
 
     def read_at_hand(self, oid: bytes) -> tuple[int, bytes] | None:
-        """An object's kind and checked content, if the compiled code can give them with no wait.
+        """An object's type and checked content, or None unless the compiled code can give them at once.
 
         Unlike `read`, this also finds the object and counts it against the budget.
         """
@@ -83,29 +84,38 @@ class ChainReader:
         )
         if not found:
             return None
-        kind, content, entry, versions, spent_bytes = found
+        object_type, content, entry, versions, spent_bytes = found
         self._meter.pay_for_read(spent_bytes, len(versions), len(content))
         if len(versions) >= _WAYPOINT_SPACING:
             for key, version in versions[_WAYPOINT_SPACING - 1 :: _WAYPOINT_SPACING]:
                 waypoints.put(key, version, len(version))
         if len(content) <= _SMALL_BYTES_MAX:
             self._remember(oid, content, entry)
-        elif location := self._locator.at_hand(oid):
-            waypoints.put(location.listed.key + location.offset, content, len(content))
-        return kind, content
+        else:
+            location = self._locator.at_hand(oid)
+            if location:
+                waypoints.put(location.listed.key + location.offset, content, len(content))
+        return object_type, content
 
     async def read(self, oid: bytes | None, location: Location) -> bytes:
-        """An object's content, checked against its id if that is given. Raises `Misread` and `Damaged`."""
-        locator, meter, waypoints = self._locator, self._meter, self._ranges.waypoints
+        """The content of the object at a location, checked against its oid if that is given.
+
+        Raises `BadChain`, `DamagedPack` and `TooLarge`. It is one long function, since it runs for every
+        object that the compiled code does not read, and a coroutine for each step would be slow.
+        """
+        locator = self._locator
+        meter = self._meter
+        waypoints = self._ranges.waypoints
         current = location
         wanted_key = location.listed.key + location.offset
-        wanted_entry = None
+        wanted_entry = None  # the object's own entry, if it is valid in any pack
         deltas: list[tuple[int, bytes]] = []  # each with the key of its result
         try:
+            # Walk down the chain, collecting deltas, until some content is known.
             while True:
                 listed = current.listed
                 key = listed.key + current.offset
-                content: bytes | None = waypoints.get(key)
+                content = waypoints.get(key)
                 if content:
                     meter.spend(len(content))
                     break
@@ -122,7 +132,9 @@ class ChainReader:
 
                 deltas.append((key, inflated))
                 if isinstance(base, int):
-                    current = Location(listed, base, None, current.kind)
+                    current = Location(
+                        listed, base, None, current.kind
+                    )  # Its rank is 0, and its CRC unknown.
                 elif base in self._contents:
                     content = self._contents[base]
                     break
@@ -134,6 +146,7 @@ class ChainReader:
                 if meter.ends_turn(STEP_BYTES):
                     await meter.next_turn()
 
+            # Apply the deltas on the way back up. A large one is applied in a thread.
             steps = 0
             while deltas:
                 key, delta = deltas.pop()
@@ -149,13 +162,13 @@ class ChainReader:
                     waypoints.put(key, content, size)
 
             if len(content) <= INLINE_BYTES_MAX:
-                actual = self._format.oid(location.kind, content)
+                actual_oid = self._format.oid(location.kind, content)
             else:
-                actual = await meter.run(len(content), self._format.oid, location.kind, content)
-            if oid and actual != oid:
+                actual_oid = await meter.run(len(content), self._format.oid, location.kind, content)
+            if oid and actual_oid != oid:
                 raise BadEntry("its content does not match its id")
         except BadEntry as problem:
-            raise Misread(listed, problem) from None
+            raise BadChain(listed, problem) from None
 
         if len(content) > _SMALL_BYTES_MAX:
             waypoints.put(wanted_key, content, len(content))
@@ -164,6 +177,7 @@ class ChainReader:
         return content
 
     def _remember(self, oid: bytes, content: bytes, entry: tuple[bytes | None, bytes] | None) -> None:
+        """Keep a small object for the rest of this job, or until too many others have been read."""
         if len(self._contents) >= _REMEMBERED_MAX:
             self._contents.clear()
             self.entries.clear()
@@ -172,35 +186,42 @@ class ChainReader:
             self.entries[oid] = entry
 
     async def entry(self, listed: ListedPack, offset: int) -> StoredEntry:
-        """An entry of any size, from wherever its pack is. Only inflating it shows where it ends."""
-        number, at = divmod(offset, BLOCK_BYTES)
-        block = await self._ranges.block(listed, number)
-        _, size, base, start = entries.read_header(block, at, self._format.oid_bytes, offset - at)
+        """Read an entry of any size, from wherever its pack is. Raises `BadEntry`.
+
+        Only inflating an entry shows where it ends, so it is read and inflated block by block.
+        """
+        block_number, at = divmod(offset, BLOCK_BYTES)
+        block = await self._ranges.block(listed, block_number)
+        _, size, base, start = entries.read_header(block, at, self._format.oid_bytes, origin=offset - at)
         self._meter.spend(size)
+
         inflater = zlib.decompressobj()
         stored = [block[at:start]]
         chunks: list[bytes] = []
-        left = size
-        ahead = 0
+        bytes_left = size
+        blocks_ahead = 0
         while not inflater.eof:
             if start >= BLOCK_BYTES:
-                number += 1
+                block_number += 1
                 start -= BLOCK_BYTES
-                ahead = min(2 * ahead + 1, left // BLOCK_BYTES, _BLOCKS_AHEAD_MAX)
-                block = await self._ranges.block(listed, number, ahead)
-            piece = block[start : min(start + _sane_stream_bytes(left), BLOCK_BYTES)]
+                # The stream's length is not known, so reads double in size while that much may be left.
+                blocks_ahead = min(2 * blocks_ahead + 1, bytes_left // BLOCK_BYTES, _BLOCKS_AHEAD_MAX)
+                block = await self._ranges.block(listed, block_number, blocks_ahead)
+            piece = block[start : min(start + _sane_stream_bytes(bytes_left), BLOCK_BYTES)]
             try:
-                chunk = inflater.decompress(piece, min(left + 1, TURN_BYTES))
+                chunk = inflater.decompress(piece, min(bytes_left + 1, TURN_BYTES))
             except zlib.error:
                 raise BadEntry("its data does not inflate") from None
             if not (piece or chunk or inflater.eof):
                 raise Truncated
-            used = len(piece) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
-            stored.append(piece[:used])
+
+            unread = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            used_bytes = len(piece) - len(unread)
+            stored.append(piece[:used_bytes])
             chunks.append(chunk)
-            start += used
-            left -= len(chunk)
-            if left < 0 or (left and inflater.eof):
+            start += used_bytes
+            bytes_left -= len(chunk)
+            if bytes_left < 0 or (bytes_left and inflater.eof):
                 raise BadEntry(f"it does not inflate to the {size} bytes that it declares")
             if self._meter.ends_turn(len(chunk) + STEP_BYTES):
                 await self._meter.next_turn()
@@ -209,12 +230,12 @@ class ChainReader:
     def small_entry(
         self, listed: ListedPack, offset: int, bytes_max: int = _SMALL_BYTES_MAX
     ) -> StoredEntry | None:
-        """An entry that is small and can be read with no wait, as most can.
+        """Read an entry that is small and needs no wait, as most do, or else return None.
 
         It gives None for damage too: `entry` then says what is wrong.
         """
         window = self._window
-        at = listed.key + offset - self._window_key
+        at = listed.key + offset - self._window_key  # far out of range if the window is on another pack
         if not 0 <= at < len(window) - _HEADER_BYTES_MAX:
             window = self._move_window(listed, offset, _WINDOW_BYTES)
             at = 0
@@ -225,7 +246,9 @@ class ChainReader:
             end = start + _sane_stream_bytes(size)
             if end > len(window):
                 window = self._move_window(listed, offset, end - at + _WINDOW_BYTES)
-                start, end, at = start - at, end - at, 0
+                start -= at
+                end -= at
+                at = 0
             inflater = zlib.decompressobj()
             stream = window[start:end]
             inflated = inflater.decompress(stream, size + 1)
@@ -234,7 +257,8 @@ class ChainReader:
         if not inflater.eof or len(inflated) != size:
             return None
         self._meter.spend(size)
-        return base, window[at : start + len(stream) - len(inflater.unused_data)], inflated
+        end = start + len(stream) - len(inflater.unused_data)
+        return base, window[at:end], inflated
 
     def _move_window(self, listed: ListedPack, offset: int, length: int) -> bytes:
         self._window = self._ranges.peek(listed, offset, length)
@@ -243,5 +267,8 @@ class ChainReader:
 
 
 def _sane_stream_bytes(size: int) -> int:
-    """zlib copies whatever follows a stream, so it is given little more than this size can need."""
+    """A little more than a sensible zlib stream needs for content of this size.
+
+    zlib copies whatever follows a stream, so it is given no more than this at once.
+    """
     return size + (size >> 3) + 64

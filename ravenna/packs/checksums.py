@@ -1,13 +1,13 @@
 """Keep the block checksums of large files, and check what is read against them.
 
-An object's id proves only the whole of it, and only at its end. That is too late for a range, and too late
+An object's oid proves only the whole of it, and only at its end. That is too late for a range, and too late
 even for a whole download: a client that is cut off asks for the rest, and keeps what it already has. So
 no byte of a large file is sent until its block has matched a checksum.
 
-Checksums are made only from content that has matched its id. They are stored beside the object, under its
-id, and so outlive merges. They can always be made again: a reader that finds none, or damaged ones, reads
+Checksums are made only from content that has matched its oid. They are stored beside the object, under its
+oid, and so outlive merges. They can always be made again: a reader that finds none, or damaged ones, reads
 the file once and stores them. They go when their object does. A writer stores first and then looks whether
-the object is still there, and a collector drops the object first and then lists, so one sees the other.
+the object is still there, and a collection drops the object first and then lists, so one sees the other.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.concurrency.lru import LruCache
@@ -29,6 +29,7 @@ from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
+# Their keys are repos/ID/checksums/git/OID and repos/ID/checksums/lfs/SHA256.
 CHECKSUMS = "checksums"
 GIT_FILES = "git"
 LFS_FILES = "lfs"
@@ -41,22 +42,27 @@ class BlockDamaged(DataLoss):
 
 
 class StoredChecksums:
-    """The checksums of one repository's Git files, or of its LFS objects, by their ids in hex."""
+    """The stored checksums of one repository's large files, by their oids in hex.
 
-    def __init__(self, repository_id: str, kind: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._folder = f"{repository_folder(repository_id)}/{CHECKSUMS}/{kind}"
+    `file_source` is `GIT_FILES` or `LFS_FILES`.
+    """
+
+    def __init__(self, repository_id: str, file_source: str, blobs: BlobStore, runtime: Runtime) -> None:
+        self._prefix = f"{repository_folder(repository_id)}/{CHECKSUMS}/{file_source}"
         self._blobs = blobs
         self._runtime = runtime
 
     def key(self, oid: str) -> str:
-        return f"{self._folder}/{oid}"
+        """The key in the blob store of a file's checksums."""
+        return f"{self._prefix}/{oid}"
 
     async def oids(self) -> set[str]:
-        names = {blob.key.removeprefix(self.key("")) async for blob in self._blobs.list(self._folder)}
+        """List the files that have checksums."""
+        names = {blob.key.removeprefix(self.key("")) async for blob in self._blobs.list(self._prefix)}
         return set(filter(_OID.fullmatch, names))
 
     async def load(self, oid: str) -> BlockChecksums | None:
-        """Raises `DataLoss` if they are damaged."""
+        """A file's checksums, or None if it has none. Raises `DataLoss` if they are damaged."""
         key = self.key(oid)
         try:
             data = await self._blobs.get(key)
@@ -71,12 +77,16 @@ class StoredChecksums:
         return BlockChecksums(record.size_bytes, record.crc32s)
 
     async def create(self, oid: str, checksums: BlockChecksums) -> None:
-        """For an object that cannot be erased meanwhile."""
+        """Store the checksums of an object that cannot be erased meanwhile. For any other, use `save`."""
         record = pb.BlockChecksums(oid=oid, size_bytes=checksums.size_bytes, crc32s=checksums.crc32s)
         await self._blobs.create(self.key(oid), wrap(record))
 
     async def save(self, oid: str, checksums: BlockChecksums, exists: Callable[[], Awaitable[bool]]) -> None:
-        """`exists` says whether the object is still stored. A failure only costs a later reader time."""
+        """Store an object's checksums, and delete them again if the object was erased meanwhile.
+
+        `exists` says whether the object is still stored. A failure is only logged, since it only costs a
+        later reader time.
+        """
         try:
             await self.create(oid, checksums)
             if not await exists():
@@ -85,6 +95,7 @@ class StoredChecksums:
             log.warning("a file's checksums were not stored", extra={"cause": str(error)})
 
     async def delete(self, oid: str) -> None:
+        """Delete a file's checksums, if it has any."""
         await self._blobs.delete(self.key(oid))
 
 
@@ -93,8 +104,8 @@ class LargeFile(NamedTuple):
 
     stored: StoredChecksums
     oid: str
-    compute: Callable[[], Awaitable[BlockChecksums]]  # from all of its content
-    exists: Callable[[], Awaitable[bool]]
+    compute: Callable[[], Awaitable[BlockChecksums]]  # reads all of its content
+    exists: Callable[[], Awaitable[bool]]  # says whether it is still stored
 
 
 class ChecksumCache:
@@ -103,16 +114,21 @@ class ChecksumCache:
     def __init__(self, runtime: Runtime) -> None:
         limits = runtime.limits
         self._runtime = runtime
-        self._memory: LruCache[Any, Any] = LruCache.of_bytes(limits.checksums.checksum_memory_bytes_max)
+        self._memory: LruCache[str, BlockChecksums] = LruCache.of_bytes(
+            limits.checksums.checksum_memory_bytes_max
+        )
         self._slots = FairSemaphore(
             limits.checksums.checksum_jobs_max, limits.node.slot_wait_seconds, "checks of large files"
         )
         self._obtaining: dict[str, asyncio.Task[BlockChecksums]] = {}
 
     async def get(self, file: LargeFile) -> BlockChecksums:
-        """The work goes on if the caller leaves, so a client that times out can succeed when it retries."""
+        """A file's checksums: from memory, else from the blob store, else computed from its content.
+
+        The work goes on if the caller leaves, so a client that times out can succeed when it retries.
+        """
         key = file.stored.key(file.oid)
-        checksums: BlockChecksums | None = self._memory.get(key)
+        checksums = self._memory.get(key)
         if checksums is None:
             if key not in self._obtaining:
                 self._obtaining[key] = self._runtime.tasks.share(self.load_or_make(file))
@@ -122,9 +138,10 @@ class ChecksumCache:
         return checksums
 
     async def load_or_make(self, file: LargeFile) -> BlockChecksums:
-        """See that the blob store has them, whatever is in memory."""
+        """Load a file's checksums from the blob store, or compute and store them, whatever is in memory."""
         try:
-            if checksums := await file.stored.load(file.oid):
+            checksums = await file.stored.load(file.oid)
+            if checksums:
                 return checksums
         except DataLoss as error:
             log.warning("a file's checksums are made again", extra={"cause": str(error)})
@@ -137,7 +154,10 @@ class ChecksumCache:
 
 
 async def checksums_of(content: AsyncGenerator[bytes, None], runtime: Runtime) -> BlockChecksums:
-    """`content` must raise, at the latest at its end, unless it matches the file's id."""
+    """Compute the checksums of a stream of content, and close it.
+
+    `content` must raise, at the latest at its end, unless it matches the file's oid.
+    """
     builder = ChecksumBuilder()
     async with aclosing(content):
         async for piece in content:
@@ -148,12 +168,17 @@ async def checksums_of(content: AsyncGenerator[bytes, None], runtime: Runtime) -
 async def checked_part(
     pieces: AsyncIterator[bytes], checksums: BlockChecksums, wanted: range, runtime: Runtime
 ) -> AsyncGenerator[bytes, None]:
-    """The wanted bytes of a file, out of pieces that make up `blocks_around` them. Raises `BlockDamaged`."""
+    """Yield the `wanted` range of a file, each block only once it has matched its checksum.
+
+    `pieces`, which may be of any size, must make up `checksums.blocks_around(wanted)`. Raises `BlockDamaged`.
+    """
     unchecked = checksums.blocks_around(wanted)
     held = b""
     async for piece in pieces:
         held += piece
-        ready_bytes = len(unchecked) if len(held) >= len(unchecked) else len(held) - len(held) % BLOCK_BYTES
+        whole_block_bytes = len(held) - len(held) % BLOCK_BYTES
+        has_all = len(held) >= len(unchecked)  # Only then may a short block be the file's last.
+        ready_bytes = len(unchecked) if has_all else whole_block_bytes
         if not ready_bytes:
             continue
         blocks = held[:ready_bytes]

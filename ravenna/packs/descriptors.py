@@ -16,7 +16,7 @@ class OpenFile:
         weakref.finalize(self, os.close, self.descriptor)
 
     def read(self, start: int, length: int) -> bytes:
-        """Blocks."""
+        """Read a range, or less at the end of the file. Blocks."""
         return os.pread(self.descriptor, length, start)
 
     def peek(self, start: int, length: int) -> bytes:

@@ -1,4 +1,10 @@
-"""A repository's Git LFS objects in the blob store. A blob is there only once it has matched its name."""
+"""A repository's Git LFS objects in the blob store.
+
+A blob is there only once its content has matched its oid. An object that is erased and uploaded again gets
+the next *generation*, and with it another key, so a late deletion of the old copy cannot take the new one.
+The object's record (`lfs_records.py`) says which generation counts. `compaction/lfs.py` has the design of
+erasure, and says how the records keep it from harming a user.
+"""
 
 import asyncio
 import hashlib
@@ -29,7 +35,7 @@ from ravenna.runtime import Runtime
 LFS = "lfs"
 
 _PIECE_BYTES = 2 * MIB
-_FILE_NAME = re.compile(rf"({OID.pattern})(?:\.([0-9]+))?")
+_FILE_NAME = re.compile(rf"({OID.pattern})(?:\.([0-9]+))?")  # SHA256, or SHA256.GENERATION
 
 
 class LfsBlob(NamedTuple):
@@ -42,32 +48,38 @@ class LfsBlob(NamedTuple):
 
 
 class LfsObjects:
-    """Of one repository. `compaction/lfs.py` says how their records keep an erasure from harming a user."""
+    """Stores and reads the LFS objects of one repository. An oid here is a SHA-256 in hex."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._folder = f"{repository_folder(repository_id)}/{LFS}"
+        self._prefix = f"{repository_folder(repository_id)}/{LFS}"
         self.checksums = StoredChecksums(repository_id, LFS_FILES, blobs, runtime)
         self.records = LfsRecords(repository_id, blobs, runtime)
         self._blobs = blobs
         self._runtime = runtime
 
     async def size(self, oid: str) -> int | None:
-        """None unless it can be downloaded."""
+        """An object's size in bytes, or None unless it can be downloaded."""
         record = await self.records.get(oid)
-        return None if record.condemned else await self._blobs.size(self._key(oid, record.generation))
+        if record.condemned:
+            return None
+        return await self._blobs.size(self._key(oid, record.generation))
 
     async def is_erased(self, oid: str) -> bool:
         """Whether it was here, has been erased or is about to be, and has not been uploaded since."""
         record = await self.records.get(oid)
         if record.condemned:
             return True
-        if record.used_ms or not record.generation:
+        if record.used_ms or not record.generation:  # It is in use, or has never been erased.
             return False
         # An upload may have stored the blob, and died before it wrote the record.
         return await self._blobs.size(self._key(oid, record.generation)) is None
 
     async def claim(self, oid: str) -> int | None:
-        """Like `size`, for a client that would otherwise upload it. Its retention starts anew."""
+        """Start an object's retention anew, for a client that would otherwise upload it.
+
+        Returns its size, or None if the client must upload it after all. A condemned object can still be
+        claimed.
+        """
         record = await self.records.get(oid)
         size_bytes = await self._blobs.size(self._key(oid, record.generation))
         if size_bytes is None or not await self.records.note_use(oid, record):
@@ -75,20 +87,23 @@ class LfsObjects:
         return size_bytes
 
     async def signed_url(self, oid: str) -> str | None:
-        return await self._blobs.signed_url(
-            await self._current_key(oid), self._runtime.limits.lfs.signed_url_seconds
-        )
+        """A short-lived URL at which the blob store itself serves an object, or None if it gives none."""
+        key = await self._current_key(oid)
+        return await self._blobs.signed_url(key, self._runtime.limits.lfs.signed_url_seconds)
 
     async def blobs(self) -> AsyncIterator[LfsBlob]:
-        async for blob in self._blobs.list(self._folder):
-            if match := _FILE_NAME.fullmatch(blob.key.rpartition("/")[2]):
-                oid = match[1]
-                generation = int(match[2] or 0)
-                if blob.key == self._key(oid, generation):
-                    yield LfsBlob(oid, generation, blob.size_bytes, blob.modified_ms)
+        """List every stored copy, of any generation. Blobs with other keys are passed over."""
+        async for blob in self._blobs.list(self._prefix):
+            match = _FILE_NAME.fullmatch(blob.key.rpartition("/")[2])
+            if not match:
+                continue
+            oid = match[1]
+            generation = int(match[2] or 0)
+            if blob.key == self._key(oid, generation):
+                yield LfsBlob(oid, generation, blob.size_bytes, blob.modified_ms)
 
     async def list(self) -> AsyncIterator[Pointer]:
-        """Some may be erased by the time that they are read: see `unless_erased`."""
+        """List each object once. Some may be erased by the time that they are read: see `unless_erased`."""
         last_oid = ""
         async for blob in self.blobs():
             if blob.oid != last_oid:
@@ -97,7 +112,7 @@ class LfsObjects:
 
     @asynccontextmanager
     async def unless_erased(self, oid: str) -> AsyncIterator[None]:
-        """Ends the block with no error if it fails because the object has gone since it was listed."""
+        """Suppress the `BlobMissing` of a block that fails because the object has been erased."""
         try:
             yield
         except BlobMissing:
@@ -105,12 +120,19 @@ class LfsObjects:
                 raise
 
     async def delete(self, oid: str, generation: int) -> None:
-        """For a generation that is over. Checksums that a new upload loses this way are made again."""
+        """Delete the copy of a generation that is over, and the object's checksums.
+
+        If a new upload loses its checksums this way, they are made again.
+        """
         await self.checksums.delete(oid)
         await self._blobs.delete(self._key(oid, generation))
 
     async def put(self, pointer: Pointer, chunks: AsyncIterator[bytes]) -> None:
-        """Raises `InvalidArgument`, and stores nothing, unless the content is the pointer's."""
+        """Store an uploaded object, and start its retention.
+
+        Raises `InvalidArgument`, and stores nothing, unless the content is the pointer's. Raises
+        `Unavailable` if the client should upload it again.
+        """
         builder = ChecksumBuilder()
         is_large = pointer.size_bytes > self._runtime.limits.checksums.checked_whole_bytes_max
 
@@ -119,7 +141,7 @@ class LfsObjects:
                 await self._runtime.threads.run(builder.update, chunk)
                 yield chunk
 
-        checked = self._checked(
+        checked = self._verified(
             pointer,
             checksummed() if is_large else chunks,
             lambda why: InvalidArgument(f"the upload is refused: {why}"),
@@ -128,10 +150,10 @@ class LfsObjects:
         key = self._key(pointer.oid, record.generation)
         try:
             await self._blobs.upload_stream(key, checked, pointer.size_bytes)
-        except Unavailable:  # On Azure, a rival that finishes first takes away the blocks of the others.
+        except Unavailable:  # On Azure, the first upload to finish takes away the blocks of the others.
             if await self.claim(pointer.oid) != pointer.size_bytes:
                 raise
-            return  # Not all of this upload has been checked, and the rival stores the checksums.
+            return  # Not all of this upload has been checked, and the other one stores the checksums.
         if not await self.records.note_use(pointer.oid, record):
             await self._blobs.delete(key)
             raise Unavailable("an older copy of the object was erased during the upload; upload it again")
@@ -141,7 +163,10 @@ class LfsObjects:
     async def read_part(
         self, pointer: Pointer, wanted: range, cache: ChecksumCache
     ) -> AsyncGenerator[bytes, None]:
-        """Gives no wrong byte, and checks the pointer's size too."""
+        """Yield a range of an object, with no byte that has not been checked. Raises `DataLoss`.
+
+        It checks the pointer's size too. A small object is checked whole, and a large one block by block.
+        """
         if pointer.size_bytes <= self._runtime.limits.checksums.checked_whole_bytes_max:
             content = b"".join([piece async for piece in self.read(pointer)])
             yield content[wanted.start : wanted.stop]
@@ -162,20 +187,24 @@ class LfsObjects:
             raise DataLoss(f"{key} is corrupt in the blob store: {error}") from None
 
     async def read(self, pointer: Pointer) -> AsyncGenerator[bytes, None]:
-        """All of an object. Damage shows only at the end, so it is not for a download that resumes."""
+        """Yield all of an object, and check it against its oid. Raises `DataLoss`.
+
+        Damage shows only at the end, so this is not for a download that resumes.
+        """
         key = await self._current_key(pointer.oid)
 
-        def fault(why: str) -> DataLoss:
+        def make_error(why: str) -> DataLoss:
             return DataLoss(f"{key} is corrupt in the blob store: {why}")
 
         async with (
             aclosing(self._pieces(key, range(pointer.size_bytes))) as pieces,
-            aclosing(self._checked(pointer, pieces, fault)) as checked,
+            aclosing(self._verified(pointer, pieces, make_error)) as checked,
         ):
             async for piece in checked:
                 yield piece
 
     async def check(self, pointer: Pointer) -> None:
+        """Read all of an object, only to raise `DataLoss` if it is damaged."""
         async with aclosing(self.read(pointer)) as pieces:
             async for _ in pieces:
                 pass
@@ -193,13 +222,16 @@ class LfsObjects:
         return self._key(oid, (await self.records.get(oid)).generation)
 
     def _key(self, oid: str, generation: int) -> str:
-        key = f"{self._folder}/{oid[:2]}/{oid}"
+        key = f"{self._prefix}/{oid[:2]}/{oid}"
         return f"{key}.{generation}" if generation else key
 
     async def _pieces(self, key: str, wanted: range) -> AsyncGenerator[bytes, None]:
+        """Yield a range of a blob in pieces, unchecked."""
+
         async def get(at: int) -> bytes:
             length = min(_PIECE_BYTES, wanted.stop - at)
-            if len(data := await self._blobs.get(key, at, length)) < length:
+            data = await self._blobs.get(key, at, length)
+            if len(data) < length:
                 raise DataLoss(f"{key} is cut short in the blob store")
             self._runtime.metrics.downloaded_bytes.inc(length)
             return data
@@ -216,19 +248,27 @@ class LfsObjects:
             for read in reads:
                 read.cancel()
 
-    async def _checked(
-        self, pointer: Pointer, chunks: AsyncIterator[bytes], fault: Callable[[str], RavennaError]
+    async def _verified(
+        self, pointer: Pointer, chunks: AsyncIterator[bytes], make_error: Callable[[str], RavennaError]
     ) -> AsyncGenerator[bytes, None]:
-        hasher, size, held = hashlib.sha256(), 0, b""
+        """Pass chunks on, and raise `make_error(why)` unless together they are the pointer's content.
+
+        The last chunk is held back until then, so that wrong content never reaches its consumer whole.
+        """
+        hasher = hashlib.sha256()
+        size = 0
+        held = b""
         async for chunk in chunks:
-            if (size := size + len(chunk)) > pointer.size_bytes:
-                raise fault(f"it has over the {pointer.size_bytes} bytes that were declared")
+            size += len(chunk)
+            if size > pointer.size_bytes:
+                raise make_error(f"it has over the {pointer.size_bytes} bytes that were declared")
             if held:
                 yield held
-            await self._runtime.threads.run(hasher.update, held := chunk)
+            held = chunk
+            await self._runtime.threads.run(hasher.update, chunk)
         if size < pointer.size_bytes:
-            raise fault(f"it has {size} bytes, and not {pointer.size_bytes}")
+            raise make_error(f"it has {size} bytes, and not {pointer.size_bytes}")
         if hasher.hexdigest() != pointer.oid:
-            raise fault(f"its SHA-256 is {hasher.hexdigest()}, and not {pointer.oid}")
+            raise make_error(f"its SHA-256 is {hasher.hexdigest()}, and not {pointer.oid}")
         if held:
             yield held

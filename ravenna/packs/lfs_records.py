@@ -29,21 +29,24 @@ class LfsRecord(NamedTuple):
 
 
 class LfsRecords:
-    """Of one repository."""
+    """Reads and changes the records of one repository's LFS objects."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._folder = f"{repository_folder(repository_id)}/{LFS_RECORDS}"
+        self._prefix = f"{repository_folder(repository_id)}/{LFS_RECORDS}"
         self._blobs = blobs
         self._runtime = runtime
 
     async def get(self, oid: str) -> LfsRecord:
-        return (await self._read(oid))[0]
+        """An object's record, which is an empty one if none is stored."""
+        record, _ = await self._read(oid)
+        return record
 
     async def swap(self, oid: str, record: LfsRecord) -> LfsRecord | None:
         """Store a record, unless the stored one has changed since it had `record.tag`.
 
         Returns it with its new tag, or None if anyone else's write came first or has followed.
         """
+        # The nonce shows whether what is read back is this very write.
         nonce = self._runtime.new_id()
         data = wrap(
             pb.LfsRecord(
@@ -55,7 +58,10 @@ class LfsRecords:
         return stored if stored_nonce == nonce else None
 
     async def note_use(self, oid: str, record: LfsRecord) -> bool:
-        """Start the object's retention anew. False if the generation in `record` has been erased."""
+        """Start an object's retention anew, and lift any condemnation, given its record as last read.
+
+        Returns False if the generation in `record` has been erased.
+        """
         generation = record.generation
         now_ms = self._runtime.now_ms()
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
@@ -73,6 +79,7 @@ class LfsRecords:
         raise Unavailable(f"the record of LFS object {oid} is contended; try again")
 
     async def _read(self, oid: str) -> tuple[LfsRecord, str]:
+        """An object's record, and the nonce of the write that made it."""
         tagged = await self._blobs.get_tagged(self._key(oid))
         if not tagged:
             return LfsRecord(), ""
@@ -80,42 +87,48 @@ class LfsRecords:
         return LfsRecord(stored.generation, stored.used_ms, stored.condemned, tagged.tag), stored.nonce
 
     async def _write(self, oid: str, data: bytes, tag: str | None) -> bool:
+        """Store a record if the stored one has this tag (for None, if there is none). True if it did."""
         if tag is None:
             return await self._blobs.create(self._key(oid), data)
         return await self._blobs.replace(self._key(oid), data, tag)
 
     def _key(self, oid: str) -> str:
-        return f"{self._folder}/{oid[:2]}/{oid}"
+        return f"{self._prefix}/{oid[:2]}/{oid}"
 
 
 class OrphanLists:
     """A repository's lists of orphans: LFS objects whose last pointer a collection has taken.
 
     A list is written once. Its key has the time of the oldest last use among its objects, or zero if no one
-    has looked yet, so a listing tells when there is work.
+    has looked yet, so the keys alone tell when there is work.
     """
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._folder = f"{repository_folder(repository_id)}/{LFS_ORPHANS}"
+        self._prefix = f"{repository_folder(repository_id)}/{LFS_ORPHANS}"
         self._blobs = blobs
         self._runtime = runtime
 
     async def add(self, oids: Iterable[str], used_ms: int) -> None:
+        """Write a new list of these objects. `used_ms` is the time for its key."""
         data = wrap(pb.LfsOrphans(oids=map(bytes.fromhex, sorted(oids))))
-        await self._blobs.upload(f"{self._folder}/{used_ms:015d}-{self._runtime.new_id()}", [data])
+        await self._blobs.upload(f"{self._prefix}/{used_ms:015d}-{self._runtime.new_id()}", [data])
 
     async def keys(self) -> dict[str, int]:
-        """With the time that each has."""
-        keys = [blob.key async for blob in self._blobs.list(self._folder)]
-        times = {key: key.rpartition("/")[2].partition("-")[0] for key in keys}
-        return {key: int(time) for key, time in times.items() if time.isdecimal()}
+        """The key of each list, with the time in it, in milliseconds."""
+        times_ms = {}
+        async for blob in self._blobs.list(self._prefix):
+            time = blob.key.rpartition("/")[2].partition("-")[0]
+            if time.isdecimal():
+                times_ms[blob.key] = int(time)
+        return times_ms
 
     async def read(self) -> dict[str, set[str]]:
-        """The ids in each list, by its key."""
+        """The oids in each list, by its key. Raises `Unavailable` if the lists keep changing."""
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
-            with suppress(BlobMissing):  # A worker has just replaced that list.
+            with suppress(BlobMissing):  # A compactor has just replaced that list.
                 return {key: await self._read_one(key) for key in await self.keys()}
         raise Unavailable("LFS objects are being erased; try again")
 
     async def _read_one(self, key: str) -> set[str]:
-        return {oid.hex() for oid in unwrap(pb.LfsOrphans, await self._blobs.get(key), key).oids}
+        orphans = unwrap(pb.LfsOrphans, await self._blobs.get(key), key)
+        return {oid.hex() for oid in orphans.oids}

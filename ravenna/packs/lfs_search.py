@@ -12,7 +12,10 @@ from ravenna.git.process import Git, lines_of, run_git
 from ravenna.runtime import Threads
 
 _LIST_OBJECTS = (
-    *("cat-file", "--batch-all-objects", "--unordered", "--buffer"),
+    "cat-file",
+    "--batch-all-objects",
+    "--unordered",
+    "--buffer",
     "--batch-check=%(objecttype) %(objectsize) %(objectname)",
 )
 _READ_OBJECTS = ("cat-file", "--buffer", "--batch=%(objectsize)")
@@ -21,9 +24,9 @@ _MENTION = re.compile(rb"sha256:([0-9a-f]{64})")
 
 
 class Mention(NamedTuple):
-    """A file of a pointer's size has the id of an LFS object in it.
+    """A blob of a pointer's size that has the oid of an LFS object in it.
 
-    Only a well-formed pointer can make the object deleted work, while any mention can keep it.
+    Only a well-formed pointer can make the object count as deleted work, while any mention can keep it.
     """
 
     blob_oid: bytes
@@ -34,8 +37,11 @@ class Mention(NamedTuple):
 async def find_mentions(
     view: Path, among: Set[str], git: Git, threads: Threads
 ) -> AsyncGenerator[list[Mention], None]:
-    """Of these LFS objects in all of the view's files, reachable or not, some at a time."""
-    small_files: list[bytes] = []  # ids in hex
+    """Yield the mentions of the LFS objects `among` in all of a view's blobs, a batch at a time.
+
+    It searches every blob of a pointer's size, whether or not a ref reaches it.
+    """
+    small_files: list[bytes] = []  # oids in hex
 
     async def read_small_files() -> list[Mention]:
         output = await run_git(git, _READ_OBJECTS, view, b"".join(oid + b"\n" for oid in small_files))
@@ -43,8 +49,8 @@ async def find_mentions(
 
     async with aclosing(lines_of(git.stream(_LIST_OBJECTS, view))) as batches:
         async for lines in batches:
-            for kind, size, oid in map(bytes.split, lines):
-                if kind == b"blob" and int(size) in POINTER_BYTES:
+            for object_type, size, oid in map(bytes.split, lines):
+                if object_type == b"blob" and int(size) in POINTER_BYTES:
                     small_files.append(oid)
             if len(small_files) >= _FILES_PER_READ:
                 yield await read_small_files()
@@ -53,6 +59,7 @@ async def find_mentions(
 
 
 def _mentions(files: list[bytes], output: bytes, among: Set[str]) -> list[Mention]:
+    """The mentions in these blobs, given their oids in hex and git's output of their contents."""
     mentions = []
     for file, content in zip(files, _contents(output), strict=True):
         for lfs_oid in {oid.decode() for oid in _MENTION.findall(content)} & among:
@@ -63,7 +70,7 @@ def _mentions(files: list[bytes], output: bytes, among: Set[str]) -> list[Mentio
 
 
 def _contents(output: bytes) -> Iterator[bytes]:
-    """Git gives each file as a line with its size, its content and a newline."""
+    """Split the output of `_READ_OBJECTS`, which for each blob is its size, a newline, it, and a newline."""
     at = 0
     while at < len(output):
         start = output.index(b"\n", at) + 1

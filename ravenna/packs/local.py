@@ -1,10 +1,14 @@
-"""Read packs that are in the disk cache. All of this blocks: run it in a thread or a helper."""
+"""Read packs that are on the local disk or in memory.
+
+All of this blocks: run it in a thread or a helper. For reading on the event loop, see `reader.py`.
+"""
 
 import mmap
+import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import DataLoss
@@ -15,18 +19,26 @@ from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB
 from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, Base
 
-PACK, INDEX, KINDS = ".pack", ".idx", ".kinds"
+# The parts of a pack, by the suffixes of their files.
+PACK = ".pack"
+INDEX = ".idx"
+KINDS = ".kinds"
 
-_ALIKE_MAX = 64
+_PREFIX_MATCHES_MAX = 64  # from each pack
 _RECENT_BYTES_MAX = 32 * MIB
+
+_EntryKey = tuple[str, str, int]  # a pack's name and stem, and an offset in it
 
 
 class LocalPack(NamedTuple):
+    """Where the parts of a pack are on this machine. It holds nothing open, and can be sent to a helper."""
+
     name: str
     stem: str  # a part's path, less its suffix
     in_memory: Mapping[str, bytes] | None = None  # if set, the parts, which may not be on disk
 
     def open(self, part: str) -> AbstractContextManager[Buffer]:
+        """Provide the bytes of one part for a `with` block. A file is mapped, and not read."""
         return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
 
 
@@ -40,8 +52,9 @@ class Found(NamedTuple):
 
 @contextmanager
 def mapped(path: str) -> Iterator[Buffer]:
+    """Map a file into memory, read-only, until the block ends."""
     with open(path, "rb", buffering=0) as file:
-        if not file.seek(0, 2):  # An empty file cannot be mapped.
+        if not file.seek(0, os.SEEK_END):  # An empty file cannot be mapped.
             yield b""
             return
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -49,27 +62,32 @@ def mapped(path: str) -> Iterator[Buffer]:
 
 
 def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> dict[bytes, Found]:
-    """For each object that is there, its copy in the first pack that has one."""
+    """For each of the objects that the packs hold, its copy in the first pack that has one."""
     found: dict[bytes, Found] = {}
     for pack in packs:
         with pack.open(INDEX) as data:
             positions = dict(PackIndex(data, format).positions(oids))
-        if positions:
-            with pack.open(KINDS) as kinds:
-                for oid, position in positions.items():
-                    found[oid] = Found(pack.name, KIND_OF[kinds[position]], RANK_OF[kinds[position]])
-            if not (oids := oids - positions.keys()):
-                break
+        if not positions:
+            continue
+        with pack.open(KINDS) as kinds:
+            for oid, position in positions.items():
+                kinds_byte = kinds[position]
+                found[oid] = Found(pack.name, KIND_OF[kinds_byte], RANK_OF[kinds_byte])
+        oids = oids - positions.keys()
+        if not oids:
+            break
     return found
 
 
 def starting_with(packs: Sequence[LocalPack], digits: str, format: ObjectFormat) -> list[bytes]:
-    lowest, found = bytes.fromhex(digits.ljust(2 * format.oid_bytes, "0")), set[bytes]()
+    """The oids in these packs that start with these hex digits, in order. Of very many, only some."""
+    lowest = bytes.fromhex(digits.ljust(2 * format.oid_bytes, "0"))
+    found: set[bytes] = set()
     for pack in packs:
         with pack.open(INDEX) as data:
             index = PackIndex(data, format)
             first = bisect_left(range(index.count), lowest, key=index.oid)
-            near = map(index.oid, range(first, min(first + _ALIKE_MAX, index.count)))
+            near = map(index.oid, range(first, min(first + _PREFIX_MATCHES_MAX, index.count)))
             found.update(oid for oid in near if oid.hex().startswith(digits))
     return sorted(found)
 
@@ -93,10 +111,9 @@ class PackSet:
         self._packs = packs
         self._format = format
         self._files = ExitStack()
-        self._recent: LruCache[Any, Any] = LruCache.of_bytes(
-            _RECENT_BYTES_MAX
-        )  # contents, since chains share their bases
-        self._parts: dict[tuple[str, str, str], Buffer] = {}
+        # The contents that were rebuilt last, since chains share their bases.
+        self._recent: LruCache[_EntryKey, bytes] = LruCache.of_bytes(_RECENT_BYTES_MAX)
+        self._parts: dict[tuple[str, str, str], Buffer] = {}  # by a pack's name and stem, and a suffix
         self._indexes: dict[tuple[str, str], PackIndex] = {}
 
     def __enter__(self) -> "PackSet":
@@ -106,7 +123,7 @@ class PackSet:
         self._files.close()
 
     def find(self, oid: bytes) -> Copy | None:
-        """The object's copy of least rank."""
+        """The object's copy of least rank, or None if no pack holds it."""
         least = None
         for pack in self._packs:
             copy = self._copy_in(pack, oid)
@@ -117,8 +134,9 @@ class PackSet:
         return least
 
     def base_of(self, delta: Copy) -> tuple[bytes, Copy | None]:
-        """For an entry whose rank is above 0: its base's id, and a copy of that with a lower rank."""
-        base = entries.read_header(self._part(delta.pack, PACK), delta.offset, self._format.oid_bytes)[2]
+        """For an entry of rank above 0: its base's oid, and a copy of that with a lower rank, if any."""
+        data = self._part(delta.pack, PACK)
+        _, _, base, _ = entries.read_header(data, delta.offset, self._format.oid_bytes)
         if not isinstance(base, bytes):
             raise BadEntry("it has a rank, and does not name a base")
         for pack in (delta.pack, *self._packs):  # After a merge, it is mostly in the same pack.
@@ -128,7 +146,7 @@ class PackSet:
         return base, None
 
     def read(self, oid: bytes, bytes_max: int) -> tuple[int, bytes]:
-        """An object's kind and content, checked against its id.
+        """An object's type and content, checked against its oid.
 
         Raises `TooLarge` if it, or a base of it, is over `bytes_max`, and `DataLoss` if it cannot be read.
         """
@@ -152,6 +170,7 @@ class PackSet:
 
     @contextmanager
     def _reading(self, oid: bytes) -> Iterator[Copy]:
+        """Find an object's copy, and turn a fault in reading it into a `DataLoss` that names it."""
         copy = self.find(oid)
         if not copy:
             raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
@@ -161,18 +180,22 @@ class PackSet:
             raise DataLoss(f"object {oid.hex()} in pack {copy.pack.name} is corrupt: {problem}") from None
 
     def _content(self, copy: Copy, bytes_max: int) -> bytes:
-        """Walks down the chain to a whole entry or a recent result, and then applies the deltas."""
+        """Rebuild an entry: walk down its chain to a whole entry or a recent result, and back up."""
         deltas: list[tuple[Copy, int, int]] = []  # each with the start and the inflated size of its stream
-        while (content := self._recent.get(_key(copy))) is None:
+        while True:
+            content = self._recent.get(_entry_key(copy))
+            if content is not None:
+                break
             data = self._part(copy.pack, PACK)
             _, size, base, start = entries.read_header(data, copy.offset, self._format.oid_bytes)
             if size > bytes_max:
                 raise TooLarge
             if base is None:
                 content, _ = entries.inflate(data, start, size)
-                self._recent.put(_key(copy), content, size)
+                self._recent.put(_entry_key(copy), content, size)
                 break
             deltas.append((copy, start, size))
+            # A sound chain falls through the ranks, and then stays within one pack.
             if len(deltas) > RANK_MAX + self._index(copy.pack).count:
                 raise BadEntry("its deltas form a loop")
             copy = self._next_in_chain(copy, base)
@@ -182,19 +205,20 @@ class PackSet:
             if result_size > bytes_max:
                 raise TooLarge
             content = entries.apply_delta(content, instructions)
-            self._recent.put(_key(copy), content, result_size)
+            self._recent.put(_entry_key(copy), content, result_size)
         if len(content) > bytes_max:
             raise TooLarge
         return bytes(content)
 
     def _next_in_chain(self, delta: Copy, base: int | bytes) -> Copy:
+        """The entry that a delta rests on, given the offset or the oid in its header."""
         if delta.rank:
             oid, copy = self.base_of(delta)
             if not copy:
                 raise BadEntry(f"no listed pack holds the delta base {oid.hex()} with a lower rank")
             return copy
         if isinstance(base, int):
-            return Copy(delta.pack, base, delta.kind, 0)
+            return Copy(delta.pack, base, delta.kind, rank=0)
         copy = self._copy_in(delta.pack, base)
         if not copy or copy.rank:
             raise BadEntry("its delta base is not in the pack with rank 0")
@@ -221,12 +245,12 @@ class PackSet:
         return self._parts[key]
 
 
-def _key(copy: Copy) -> tuple[str, str, int]:
+def _entry_key(copy: Copy) -> _EntryKey:
     return copy.pack.name, copy.pack.stem, copy.offset
 
 
 def bases_elsewhere(packs: Sequence[LocalPack], oids: Iterable[bytes], format: ObjectFormat) -> set[bytes]:
-    """The objects at which the delta chains of these objects leave these packs."""
+    """The bases at which the delta chains of these objects leave these packs. Raises `DataLoss`."""
     elsewhere = set()
     with PackSet(packs, format) as pack_set:
         for oid in oids:
@@ -250,11 +274,15 @@ class Sources(NamedTuple):
 
     @contextmanager
     def reading(self, format: ObjectFormat, bytes_max: int) -> Iterator[Callable[[bytes], Base | None]]:
-        """Gives a function that reads one, or says that it is not stored. It raises as `PackSet.read`."""
+        """Provide a function that reads one of the objects, or gives None if it is not stored.
+
+        That function raises as `PackSet.read` does.
+        """
 
         def read(oid: bytes) -> Base | None:
             if oid in self.ranks:
-                return Base(*pack_set.read(oid, bytes_max), self.ranks[oid])
+                object_type, content = pack_set.read(oid, bytes_max)
+                return Base(object_type, content, self.ranks[oid])
             base = self.contents.get(oid)
             if base and len(base.content) > bytes_max:
                 raise TooLarge
@@ -264,11 +292,18 @@ class Sources(NamedTuple):
             yield read
 
     def digests(self, format_name: str, bytes_max: int) -> dict[bytes, bytes]:
-        """The `content_digest` of each."""
-        digests = {oid: content_digest(kind, content) for oid, (kind, content, _) in self.contents.items()}
+        """The `content_digest` of each of the objects, by its oid."""
+        digests = {
+            oid: content_digest(object_type, content)
+            for oid, (object_type, content, _) in self.contents.items()
+        }
         with PackSet(self.packs, FORMATS[format_name]) as pack_set:
-            copies = {oid: copy for oid in self.ranks if (copy := pack_set.find(oid))}
+            copies = {}
+            for oid in self.ranks:
+                copy = pack_set.find(oid)
+                if copy:
+                    copies[oid] = copy
             # In the order of the packs, objects that share bases come together.
-            for oid in sorted(copies, key=lambda oid: _key(copies[oid])):
+            for oid in sorted(copies, key=lambda oid: _entry_key(copies[oid])):
                 digests[oid] = pack_set.digest(oid, bytes_max)
         return digests

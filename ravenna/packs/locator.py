@@ -1,4 +1,13 @@
-"""Find where one repository's objects are stored, from sections of its indexes that are held in memory."""
+"""Find where one repository's objects are stored: in which pack, and at which offset.
+
+A search runs on the event loop, so it cannot read index files. It uses *sections* (`packindex.Section`):
+copies in memory of the rows of an index whose oids start with certain bytes. A search first tries the
+sections that are in memory, with no wait. Only if that fails does it load the missing ones, a few packs at a
+time.
+
+One cache, `RangeReader.sections`, owns the sections of all repositories. A pack refers to its own weakly, so
+eviction needs to tell no one.
+"""
 
 import asyncio
 import weakref
@@ -17,10 +26,11 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 
 _LAID_OUT_PER_COPY = 64  # Laying out this many objects costs about as much as one copy with no layout.
+_LOADED_AT_ONCE_OBJECTS_MAX = 65_536  # The sections of a larger pack are loaded one by one.
 
-
-_CUT_AT_ONCE_OBJECTS_MAX = 65_536
+# Values of `rank_below`.
 _ANY_RANK = RANK_MAX + 1
+_ONLY_RANK_0 = 1
 
 
 class Location:
@@ -37,28 +47,33 @@ class Location:
 
 
 class Locator:
-    """It searches every listed pack, condemned ones too, as of the follower's version."""
+    """Finds the objects of one repository.
+
+    It searches every listed pack, condemned ones too, as of the follower's version. A search gives the first
+    copy that it meets whose rank is under `rank_below`, which need not be the copy of least rank.
+    """
 
     def __init__(self, follower: Follower, ranges: RangeReader) -> None:
         self.follower = follower
         self.ranges = ranges
         # Objects that belong together mostly lie together, so the last hit comes first.
         self._packs: list[ListedPack] = []
-        self._version = 0
-        self._cutting = asyncio.Lock()
+        self._version = 0  # of the state that `_packs` was taken from
+        self._loading = asyncio.Lock()
 
     @property
     def format(self) -> ObjectFormat:
+        """The repository's object format."""
         return FORMATS[self.follower.state.header.object_format]
 
     def packs(self) -> list[ListedPack]:
-        """Those that are listed, in the order in which to search them. A search may reorder the list."""
+        """The listed packs, in the order in which to search them. A search may reorder the list."""
         if self._version != self.follower.state.version:
             self._follow()
         return self._packs
 
     def at_hand(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
-        """Searches only what is in memory."""
+        """Find a copy with no wait. It searches only what is in memory, so None does not mean absent."""
         packs = self.packs()
         if compiled_reads.locate:
             found = compiled_reads.locate(packs, oid, rank_below)
@@ -70,21 +85,21 @@ class Locator:
         return location
 
     async def locate(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
-        """Raises `DamagedPack`."""
-        return self.at_hand(oid, rank_below) or await self._search_unread(self._packs, oid, rank_below)
+        """Find a copy, loading sections if need be. None if no listed pack has one. Raises `DamagedPack`."""
+        return self.at_hand(oid, rank_below) or await self._search_unloaded(self._packs, oid, rank_below)
 
     async def locate_trusted(self, oid: bytes) -> Location | None:
-        """A copy in a pack that is not condemned. Raises `DamagedPack`."""
+        """Like `locate`, but it finds only a copy in a pack that is not condemned."""
         location = self.at_hand(oid)
         if location and location.listed.pack.status != pb.Pack.CONDEMNED:
             return location
         trusted = [listed for listed in self._packs if listed.pack.status != pb.Pack.CONDEMNED]
-        return _search(trusted, oid, _ANY_RANK) or await self._search_unread(trusted, oid, _ANY_RANK)
+        return _search(trusted, oid, _ANY_RANK) or await self._search_unloaded(trusted, oid, _ANY_RANK)
 
     def base_at_hand(self, base: bytes, listed: ListedPack, rank: int) -> Location | None:
-        """Like `locate_base`, but it searches only what is in memory."""
+        """Like `locate_base`, but it searches only what is in memory, and gives None if that fails."""
         if not rank:
-            return _search((listed,), base, 1)
+            return _search((listed,), base, _ONLY_RANK_0)
         # Neighbouring deltas mostly have their bases in one pack: their own, or the one written before it.
         likely = (listed.base_pack, listed) if listed.base_pack else (listed,)
         location = _search(likely, base, rank)
@@ -95,9 +110,15 @@ class Locator:
         return location
 
     async def locate_base(self, base: bytes, listed: ListedPack, rank: int) -> Location:
-        """The base of a delta of this rank in this pack. Raises `DamagedPack`."""
+        """Find the base of a delta that has this rank and is in this pack.
+
+        A delta of rank 0 has it in the same pack, or else this raises `BadEntry`. Any other needs a copy of
+        lower rank in some pack, or else this raises `DamagedPack`.
+        """
         if not rank:
-            location = _search((listed,), base, 1) or await self._search_unread([listed], base, 1)
+            location = _search((listed,), base, _ONLY_RANK_0)
+            if not location:
+                location = await self._search_unloaded([listed], base, _ONLY_RANK_0)
             if not location:
                 raise BadEntry("its delta base is not in the pack")
             return location
@@ -112,7 +133,8 @@ class Locator:
 
     async def end_of(self, location: Location) -> int:
         """Where an entry ends. This reads all of an index, so it is for large entries."""
-        format, pack = self.format, location.listed.pack
+        format = self.format
+        pack = location.listed.pack
 
         def search(local: list[LocalPack]) -> int:
             with local[0].open(INDEX) as index:
@@ -122,8 +144,13 @@ class Locator:
         return await self.ranges.cache.read(self.follower.id, [pack], (INDEX,), search)
 
     async def note_copy(self, listed: ListedPack) -> None:
-        """Load the pack's layout, once copies of its entries have cost as much as that does."""
-        format, pack, ranges = self.format, listed.pack, self.ranges
+        """Count an entry that is copied out of a pack with no `Layout` at hand.
+
+        Once such copies have cost as much as loading the layout does, it is loaded.
+        """
+        format = self.format
+        pack = listed.pack
+        ranges = self.ranges
         listed.copied += 1
         size_bytes = Layout.size_bytes(pack.objects, format)
         if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_weight_max:
@@ -136,19 +163,22 @@ class Locator:
 
         async with ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
             with disk_errors("read its cache"):
-                layout = (
-                    lay_out(local) if local.in_memory else await ranges.runtime.threads.run(lay_out, local)
-                )
+                if local.in_memory:
+                    layout = lay_out(local)
+                else:
+                    layout = await ranges.runtime.threads.run(lay_out, local)
         listed.layout = weakref.ref(layout)
         ranges.sections.put(layout, layout, size_bytes)
 
     def _follow(self) -> None:
-        """Take up the follower's current list of packs."""
-        state, repository_id = self.follower.state, self.follower.id
+        """Take up the follower's current list of packs. New packs go to the front, the newest first."""
+        state = self.follower.state
+        repository_id = self.follower.id
         unseen = dict(state.packs)
         kept = []
         for listed in self._packs:
-            if pack := unseen.pop(listed.pack.name, None):
+            pack = unseen.pop(listed.pack.name, None)
+            if pack:
                 listed.pack = pack  # Its status may have changed.
                 kept.append(listed)
         if len(kept) < len(self._packs):
@@ -161,37 +191,47 @@ class Locator:
         self._packs = new + kept
         self._version = state.version
 
-    async def _search_unread(self, packs: list[ListedPack], oid: bytes, rank_below: int) -> Location | None:
+    async def _search_unloaded(self, packs: list[ListedPack], oid: bytes, rank_below: int) -> Location | None:
         """Search those of the packs whose section for this object is not in memory."""
         first_byte = oid[0]
-        unread = {
+        unloaded = {
             listed.pack.name: listed for listed in packs if not listed.sections[first_byte >> listed.shift]()
         }
-        oldest_first = sorted((listed.pack for listed in unread.values()), key=lambda pack: pack.created_ms)
+        oldest_first = sorted((listed.pack for listed in unloaded.values()), key=lambda pack: pack.created_ms)
         for batch in search_batches(oldest_first):
-            some = [unread[pack.name] for pack in batch]
-            for listed, section in zip(some, await self._load(some, first_byte), strict=True):
+            listed_packs = [unloaded[pack.name] for pack in batch]
+            for listed, section in zip(listed_packs, await self._load(listed_packs, first_byte), strict=True):
                 row = section.row(oid)
                 if row >= 0 and RANK_OF[section.kinds[row]] < rank_below:
                     return Location(listed, section.offsets[row], section.crcs[row], section.kinds[row])
         return None
 
-    async def _load(self, some: list[ListedPack], first_byte: int) -> list[Section]:
-        """Each pack's section for ids that start with this byte."""
-        format, ranges = self.format, self.ranges
+    async def _load(self, listed_packs: list[ListedPack], first_byte: int) -> list[Section]:
+        """Each pack's section for oids that start with this byte, in the order of the packs."""
+        format = self.format
+        ranges = self.ranges
 
-        def cut(wanted: list[tuple[ListedPack, LocalPack]]) -> list[dict[int, Section]]:
-            return [_cut_sections(listed, local, first_byte, format) for listed, local in wanted]
+        def read(wanted: list[tuple[ListedPack, LocalPack]]) -> list[dict[int, Section]]:
+            return [_read_sections(listed, local, first_byte, format) for listed, local in wanted]
 
-        pinned = ranges.cache.pinned(self.follower.id, [each.pack for each in some], (INDEX, KINDS))
-        async with pinned as packs, self._cutting:
-            # Requests that arrive together lack the same sections, and another may have cut them by now.
-            found = {listed: listed.sections[first_byte >> listed.shift]() for listed in some}
-            wanted = [(listed, local) for listed, local in zip(some, packs, strict=True) if not found[listed]]
+        pinned = ranges.cache.pinned(
+            self.follower.id, [listed.pack for listed in listed_packs], (INDEX, KINDS)
+        )
+        async with pinned as packs, self._loading:
+            # Requests that arrive together lack the same sections, and another may have loaded them by now.
+            # This dict also keeps each section alive, even if the cache drops it at once.
+            found = {listed: listed.sections[first_byte >> listed.shift]() for listed in listed_packs}
+            wanted = [
+                (listed, local)
+                for listed, local in zip(listed_packs, packs, strict=True)
+                if not found[listed]
+            ]
             with disk_errors("read its cache"):
-                in_memory = all(local.in_memory for _, local in wanted)
-                cuts = cut(wanted) if in_memory else await ranges.runtime.threads.run(cut, wanted)
-            for (listed, _), sections in zip(wanted, cuts, strict=True):
+                if all(local.in_memory for _, local in wanted):
+                    loaded = read(wanted)
+                else:
+                    loaded = await ranges.runtime.threads.run(read, wanted)
+            for (listed, _), sections in zip(wanted, loaded, strict=True):
                 listed.searched = True
                 found[listed] = sections[first_byte >> listed.shift]
                 for number, section in sections.items():
@@ -200,21 +240,25 @@ class Locator:
         return [section for section in found.values() if section]
 
 
-def _cut_sections(
+def _read_sections(
     listed: ListedPack, local: LocalPack, first_byte: int, format: ObjectFormat
 ) -> dict[int, Section]:
-    """The section for this first byte, and perhaps others, by their numbers. Blocks.
+    """Read a pack's section for this first byte, and perhaps others, by their numbers. Blocks.
 
-    Ids are random, so all of a pack's sections are soon needed, and opening it costs more than cutting a few.
-    They come together only the first time: if some have been dropped since, there is no room for all.
+    Oids are random, so all of a pack's sections are soon needed, and opening it costs more than reading a
+    few. They come together only the first time: if some have been dropped since, there is no room for all.
     """
-    if listed.searched or listed.pack.objects > _CUT_AT_ONCE_OBJECTS_MAX:
+    if listed.searched or listed.pack.objects > _LOADED_AT_ONCE_OBJECTS_MAX:
         numbers = [first_byte >> listed.shift]
     else:
         numbers = list(range(len(listed.sections)))
     with local.open(INDEX) as data, local.open(KINDS) as kinds:
         index = PackIndex(data, format)
-        return {n: index.section(range(n << listed.shift, (n + 1) << listed.shift), kinds) for n in numbers}
+        sections = {}
+        for number in numbers:
+            first_bytes = range(number << listed.shift, (number + 1) << listed.shift)
+            sections[number] = index.section(first_bytes, kinds)
+        return sections
 
 
 def _search(packs: Iterable[ListedPack], oid: bytes, rank_below: int) -> Location | None:

@@ -47,7 +47,11 @@ class Meter:
         return self.turn_bytes_left < 0
 
     def pay_for_read(self, spent_bytes: int, deltas: int, size_bytes: int) -> None:
-        """Pay for an object of this size, and for all the content that went into it. Raises `TooLarge`."""
+        """Pay afterwards for an object that the compiled code has rebuilt. Raises `TooLarge`.
+
+        `size_bytes` is its size, `spent_bytes` all the content that went into it, and `deltas` how many were
+        applied.
+        """
         self.objects_left -= 1
         self._bytes_left -= spent_bytes
         if self.objects_left < 0 or self._bytes_left < 0 or size_bytes > self._object_bytes_max:
@@ -63,7 +67,7 @@ class Meter:
         return self.turn_bytes_left < 0
 
     def ends_turn(self, weight_bytes: int) -> bool:
-        """Count some work, and say whether the turn is over."""
+        """Count some work against the turn, but not against the budget, and say whether the turn is over."""
         self.turn_bytes_left -= weight_bytes
         return self.turn_bytes_left < 0
 
@@ -73,7 +77,7 @@ class Meter:
         await asyncio.sleep(0)
 
     async def run(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
-        """Do a piece of work on the loop if it is light, and in a thread if not."""
+        """Do a piece of work on the loop if it is light, and in a thread if not. Returns its result."""
         if weight_bytes > INLINE_BYTES_MAX:
             return await self._threads.run(job, *args)
         if self.ends_turn(weight_bytes):

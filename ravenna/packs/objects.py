@@ -27,6 +27,7 @@ class Place(NamedTuple):
 
     @property
     def is_condemned(self) -> bool:
+        """Whether a collection is about to unlist the pack, so that no write may rely on it."""
         return self.pack.status == pb.Pack.CONDEMNED
 
 
@@ -43,7 +44,10 @@ class StoredObjects:
         self._runtime = locator.ranges.runtime
 
     async def find(self, oids: set[bytes]) -> dict[bytes, Place]:
-        """Where those that are listed are: in a condemned pack only if they are in no other."""
+        """Find a pack for each of the objects that is present: a condemned one only if it is in no other.
+
+        An object is left out only after a fresh read of the log.
+        """
 
         async def search() -> dict[bytes, Place]:
             places, _ = await self._find(oids)
@@ -52,7 +56,7 @@ class StoredObjects:
         return await following_manifest(self._follower, self._runtime, search)
 
     async def starting_with(self, digits: str) -> list[bytes]:
-        """The ids that start with these hex digits, or some of them if there are many."""
+        """The oids that start with these hex digits, or some of them if there are many."""
 
         async def search() -> list[bytes]:
             packs = list(self._follower.state.packs.values())
@@ -68,10 +72,10 @@ class StoredObjects:
         A few small ones are read by range. For the rest, the packs that they need are downloaded.
         """
         wanted = set(oids)
-        contents = await self.read_in_bulk(wanted)
+        contents = await self._read_by_range(wanted)
         rest = wanted - contents.keys()
         if not rest:
-            yield Sources(contents, {}, ())
+            yield Sources(contents, ranks={}, packs=())
             return
         async with AsyncExitStack() as pins:
             pin = partial(self._pin_chains, rest, pins)
@@ -81,30 +85,31 @@ class StoredObjects:
     async def visit(
         self, oids: set[bytes], bytes_max: int, visit: Callable[[bytes, int, bytes], None]
     ) -> None:
-        """Call `visit`, in a thread, with the id, kind and content of each object that is present."""
+        """Call `visit`, in a thread, with the oid, type and content of each object that is present."""
 
         def read_all(sources: Sources) -> None:
             with sources.reading(self._locator.format, bytes_max) as read:
                 for oid in sorted(oids):
-                    if found := read(oid):
+                    found = read(oid)
+                    if found:
                         visit(oid, found.kind, found.content)
 
         async with self.readable(oids) as sources:
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, sources)
 
-    async def read_in_bulk(self, oids: set[bytes]) -> dict[bytes, Base]:
-        """As many of the objects as one job may hold in memory, read by range."""
+    async def _read_by_range(self, oids: set[bytes]) -> dict[bytes, Base]:
+        """Read as many of the objects as one job may hold in memory, or none if they are too many."""
         limits = self._runtime.limits
-        reader = ObjectReader(
-            self._locator, ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
-        )
+        budget = ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
+        reader = ObjectReader(self._locator, budget)
         contents: dict[bytes, Base] = {}
         bytes_left = limits.check.memory_inflated_bytes_max
 
         async def read(oid: bytes) -> None:
             nonlocal bytes_left
-            if found := await reader.base(oid):
+            found = await reader.base(oid)
+            if found:
                 contents[oid] = found
                 bytes_left -= len(found.content)
                 if bytes_left < 0:
@@ -118,7 +123,10 @@ class StoredObjects:
     async def _pin_chains(
         self, oids: set[bytes], pins: AsyncExitStack
     ) -> tuple[dict[bytes, int], list[LocalPack]]:
-        """The ranks of the objects that are listed, and packs that hold them with their delta chains."""
+        """Pin packs that hold the objects with their delta chains, until `pins` is closed.
+
+        Returns the ranks of the objects that are present, and those packs.
+        """
 
         async def pin(packs: Iterable[pb.Pack]) -> list[LocalPack]:
             unique = list({pack.name: pack for pack in packs}.values())
@@ -126,12 +134,14 @@ class StoredObjects:
 
         places, listed = await self._find(oids)
         needed = [place.pack for place in places.values()]
-        if deltas := [oid for oid, place in places.items() if place.rank]:
+        deltas = [oid for oid, place in places.items() if place.rank]
+        if deltas:
             # A chain may pass through any of the thin packs, which are small, and ends in one more pack.
             thin = [pack for pack in listed if pack.thin]
             with disk_errors("read its cache"):
+                local_thin = await pin(thin)
                 ends = await self._runtime.threads.run(
-                    local.bases_elsewhere, await pin(thin), deltas, self._locator.format
+                    local.bases_elsewhere, local_thin, deltas, self._locator.format
                 )
             end_places = await self._search(ends, [pack for pack in listed if not pack.thin])
             # The thin packs come first, so that a reader chooses the copies that were followed here.
@@ -140,23 +150,27 @@ class StoredObjects:
         return ranks, await pin(needed)
 
     async def _find(self, oids: set[bytes]) -> tuple[dict[bytes, Place], list[pb.Pack]]:
-        """The places, and the manifest in which they were found."""
+        """The places of the objects, and the manifest in which they were found."""
         listed = list(self._follower.state.packs.values())
         places = await self._search(oids, listed)
-        if len(places) < len(oids):  # Someone else may just have pushed the others.
-            await self._follower.refresh()
-            searched, listed = listed, list(self._follower.state.packs.values())
-            names = {pack.name for pack in searched}
-            new = [pack for pack in listed if pack.name not in names]
-            if any(
-                self._follower.state.packs.get(place.pack.name) != place.pack for place in places.values()
-            ):
-                places = await self._search(oids, listed)
-            elif new:
-                places |= await self._search(oids - places.keys(), new)
+        if len(places) == len(oids):
+            return places, listed
+
+        # Someone else may just have pushed the others.
+        await self._follower.refresh()
+        searched_names = {pack.name for pack in listed}
+        manifest = self._follower.state.packs
+        listed = list(manifest.values())
+        new = [pack for pack in listed if pack.name not in searched_names]
+        if any(manifest.get(place.pack.name) != place.pack for place in places.values()):
+            # A pack in which something was found has gone or has changed its status.
+            places = await self._search(oids, listed)
+        elif new:
+            places |= await self._search(oids - places.keys(), new)
         return places, listed
 
     async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, Place]:
+        """Search the indexes of these packs, the trusted ones first, until every object is found."""
         places: dict[bytes, Place] = {}
         trusted = [pack for pack in packs if pack.status != pb.Pack.CONDEMNED]
         condemned = [pack for pack in packs if pack.status == pb.Pack.CONDEMNED]
@@ -166,7 +180,7 @@ class StoredObjects:
             by_name = {pack.name: pack for pack in batch}
             find = partial(local.find, oids=oids, format=self._locator.format)
             found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
-            for oid, (pack_name, kind, rank) in found.items():
-                places[oid] = Place(by_name[pack_name], kind, rank)
+            for oid, (pack_name, object_type, rank) in found.items():
+                places[oid] = Place(by_name[pack_name], object_type, rank)
             oids = oids - found.keys()
         return places

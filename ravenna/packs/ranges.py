@@ -1,11 +1,17 @@
-"""Read parts of packs: from memory, else from the disk cache, else from the blob store. Nothing here is
-checked against a checksum, so whoever reads an entry checks that."""
+"""Read parts of packs: from memory, else from the disk cache, else from the blob store.
+
+Nothing here is checked against a checksum, so whoever reads an entry checks that.
+
+A small read should not wait for a large pack to be downloaded, but many reads by range cost more than one
+download. So a pack is read by range until that has cost as much as all of it would, and then it is
+downloaded. A replica thus never pays over twice what it would have with foresight.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
@@ -18,21 +24,29 @@ from ravenna.packs.stored import PackStore, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
-BLOCK_BYTES = 64 * KIB
+if TYPE_CHECKING:
+    from ravenna.packs.reader import PackedObject
+
+BLOCK_BYTES = 64 * KIB  # the unit in which packs are kept in memory
 _OVERLAP_BYTES = 64  # Each block has the start of the next, so no entry's header is ever split.
 _STREAM_BYTES = 2 * MIB
 _AWAITED_BYTES_MAX = 64 * MIB  # No first byte waits for the download of a larger pack.
-_SECTION_OBJECTS = 2048
+_SECTION_OBJECTS = 2048  # An index is halved until its sections have about this many rows, or fewer.
+_FIRST_BYTE_BITS = 8
 
 _keys = count(step=1 << 48)  # so far apart that a key plus an offset names an entry
 
 
 def _not_loaded() -> None:
-    return None
+    """Stands in for a weak reference whose target has gone."""
+    return
 
 
 class ListedPack:
-    """A pack of one repository's manifest, with what a reader has learned of it."""
+    """A pack of one repository's manifest, with what readers have learned of it.
+
+    `csrc/stored.c` reads `sections`, `key`, `stem` and `base_pack` by name.
+    """
 
     __slots__ = (
         "base_pack",
@@ -54,123 +68,154 @@ class ListedPack:
         self.pack = pack
         self.stem = stem  # in the disk cache
         self.base_pack: ListedPack | None = None  # the other pack that last had a base of its deltas
-        # An object's section is the first byte of its id, shifted by this.
-        self.shift = max(8 - (pack.objects // _SECTION_OBJECTS).bit_length(), 0)
+        # An object's section is the first byte of its oid, shifted by this.
+        halvings = (pack.objects // _SECTION_OBJECTS).bit_length()
+        self.shift = max(_FIRST_BYTE_BITS - halvings, 0)
         self.spent_bytes = 0  # on ranges, since it was last downloaded
         self.downloading = False
         self.forget()
 
     def forget(self) -> None:
-        """Disown whatever is in memory."""
-        self.key = next(_keys)
+        """Disown all that is in memory of this pack, in case it was read wrongly."""
+        self.key = next(_keys)  # Blocks, entries and contents are cached under it, so a new one hides them.
         self.searched = False  # whether any section has been loaded
-        self.copied = 0  # entries, with no layout at hand
-        self.layout: Callable[[], Layout | None] = _not_loaded  # weak
-        self.sections: list[Callable[[], Section | None]] = [_not_loaded] * (256 >> self.shift)  # weak
+        self.copied = 0  # how many entries have been copied with no layout at hand
+        # Weak references to what `RangeReader.sections` holds:
+        self.layout: Callable[[], Layout | None] = _not_loaded
+        section_count = 1 << (_FIRST_BYTE_BITS - self.shift)
+        self.sections: list[Callable[[], Section | None]] = [_not_loaded] * section_count
 
 
 class RangeReader:
-    """A pack is read by range until that has cost as much as all of it would, and then it is downloaded. So
-    a replica never pays over twice what it would have with foresight."""
+    """Reads ranges of the packs of all of a replica's repositories, and owns the readers' memory caches."""
 
     def __init__(self, cache: PackCache, store: PackStore, runtime: Runtime) -> None:
         limits = runtime.limits
         self.cache = cache
         self.runtime = runtime
-        self.memory: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.read_memory_bytes_max)
-        self.waypoints: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
-        self.sections: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.index_memory_bytes_max)
-        self.far_reads = 0  # Callers watch it to learn that reading in parallel would pay.
+        # Blocks and entries share one bound, so they are one cache under two names. A block's key is its
+        # pack's key and its number. An entry's is its pack's key, its offset and a word for its form.
+        memory: LruCache[Any, Any] = LruCache.of_bytes(limits.objects.read_memory_bytes_max)
+        self._blocks: LruCache[tuple[int, int], bytes] = memory
+        self.packed_objects: LruCache[tuple[int, int, str], PackedObject] = memory
+        # Rebuilt contents, by their pack's key plus their entry's offset. See `chains.py`.
+        self.waypoints: LruCache[int, bytes] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
+        # It only keeps these alive, each as its own key. They are found through a `ListedPack`.
+        self.sections: LruCache[Section | Layout, Section | Layout] = LruCache.of_bytes(
+            limits.objects.index_memory_bytes_max
+        )
+        self.blob_store_reads = 0  # Callers watch it to learn that reading in parallel would pay.
         self._store = store
         self._slots = FairSemaphore(
             limits.objects.range_reads_max, limits.node.slot_wait_seconds, "reads of the blob store"
         )
-        self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}
+        self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}  # by the key of the first block
 
     def peek(self, listed: ListedPack, start: int, length: int) -> bytes:
         """As much of the start of a short range as can be had with no wait, which may be nothing."""
-        if data := self.cache.peek(listed.stem, start, length):
+        data = self.cache.peek(listed.stem, start, length)
+        if data:
             return data
         number, at = divmod(start, BLOCK_BYTES)
-        block = self._block_in_memory(listed, number)
+        block = self._blocks.get((listed.key, number))
         return block[at : at + length] if block else b""
 
-    def _block_in_memory(self, listed: ListedPack, number: int) -> bytes | None:
-        block: bytes | None = self.memory.get((listed.key, -1 - number))
-        return block
-
     async def block(self, listed: ListedPack, number: int, ahead: int = 0) -> bytes:
-        """Empty past the pack's end. If it has to be read, so are the `ahead` that follow."""
-        if block := self._block_in_memory(listed, number):
-            return block
-        key = listed.key, -1 - number
+        """One block of a pack, with the first bytes of the next. It is empty past the pack's end.
 
-        async def load(read: bytes | None) -> bytes:
-            data = read or await self._read_far(listed, start, length)
-            for at in range(0, max(len(data) - _OVERLAP_BYTES, 1), BLOCK_BYTES):
-                block = data[at : at + BLOCK_BYTES + _OVERLAP_BYTES]
-                self.memory.put((key[0], key[1] - at // BLOCK_BYTES), block, len(block))
-            return data[: BLOCK_BYTES + _OVERLAP_BYTES]
+        If it has to be read, so are the `ahead` blocks that follow it.
+        """
+        # This is taken before any await. If the pack is forgotten meanwhile, what is read now goes with it.
+        pack_key = listed.key
+        key = (pack_key, number)
+        block = self._blocks.get(key)
+        if block:
+            return block
 
         start = number * BLOCK_BYTES
-        if (length := min((1 + ahead) * BLOCK_BYTES + _OVERLAP_BYTES, listed.pack.pack_bytes - start)) <= 0:
+        length = min((1 + ahead) * BLOCK_BYTES + _OVERLAP_BYTES, listed.pack.pack_bytes - start)
+        if length <= 0:
             return b""
-        if near := await self._read_near(listed, start, length):
-            return await load(near)
-        if not (task := self._loading.get(key)):
-            task = self._loading[key] = self.runtime.tasks.share(load(None))
+        cached = await self._read_cached(listed, start, length)
+        if cached:
+            return self._keep_blocks(pack_key, number, cached)
+
+        async def load() -> bytes:
+            return self._keep_blocks(pack_key, number, await self._read_uncached(listed, start, length))
+
+        # Readers of one block share a request, which goes on if one of them is cancelled.
+        task = self._loading.get(key)
+        if not task:
+            task = self.runtime.tasks.share(load())
+            self._loading[key] = task
             task.add_done_callback(lambda _: self._loading.pop(key))
-        self.far_reads += 1
+        self.blob_store_reads += 1
         return await asyncio.shield(task)
 
+    def _keep_blocks(self, pack_key: int, first_number: int, data: bytes) -> bytes:
+        """Divide what was read into blocks, keep them in memory, and return the first."""
+        starts = range(0, max(len(data) - _OVERLAP_BYTES, 1), BLOCK_BYTES)
+        for number, at in enumerate(starts, first_number):
+            block = data[at : at + BLOCK_BYTES + _OVERLAP_BYTES]
+            self._blocks.put((pack_key, number), block, len(block))
+        return data[: BLOCK_BYTES + _OVERLAP_BYTES]
+
     async def stream(self, listed: ListedPack, start: int, end: int) -> AsyncGenerator[bytes, None]:
-        """A long range, which is not kept in memory."""
+        """Yield a long range of a pack in pieces, which are not kept in memory."""
         if listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
-            self._download_behind(listed)
+            self._download_in_background(listed)
         listed.spent_bytes += end - start
-        if min(2 * listed.spent_bytes, _AWAITED_BYTES_MAX) >= listed.pack.pack_bytes and self._fits_cache(
-            listed
-        ):
+        # With this range, half of a small pack has been asked for, so it is worth waiting for all of it.
+        is_worth_waiting = listed.pack.pack_bytes <= min(2 * listed.spent_bytes, _AWAITED_BYTES_MAX)
+        if is_worth_waiting and self._fits_cache(listed):
             await self._download(listed)
         for at in range(start, end, _STREAM_BYTES):
             length = min(_STREAM_BYTES, end - at)
-            yield await self._read_near(listed, at, length) or await self._get(listed, at, length)
+            yield await self._read_cached(listed, at, length) or await self._get_range(listed, at, length)
 
     async def read(self, listed: ListedPack, start: int, length: int) -> bytes:
-        """A short range, likewise."""
-        return await self._read_near(listed, start, length) or await self._read_far(listed, start, length)
+        """Read a short range of a pack, which is not kept in memory."""
+        return await self._read_cached(listed, start, length) or await self._read_uncached(
+            listed, start, length
+        )
 
     async def repair(self, listed: ListedPack) -> None:
-        """For a pack that read wrongly. Raises `Damaged` if the blob store's copy is at fault."""
+        """Check and if need be download again a pack that read wrongly, and forget what is in memory of it.
+
+        Raises `DamagedPack` if the blob store's copy is at fault.
+        """
         self.cache.distrust(listed.repository_id, listed.pack.name)
         await self._download(listed)
         listed.forget()
 
-    async def _read_near(self, listed: ListedPack, start: int, length: int) -> bytes | None:
+    async def _read_cached(self, listed: ListedPack, start: int, length: int) -> bytes | None:
         return await self.cache.read_range(listed.stem, start, length)
 
-    async def _read_far(self, listed: ListedPack, start: int, length: int) -> bytes:
-        cost = length + self.runtime.limits.objects.range_request_bytes
-        listed.spent_bytes += cost
+    async def _read_uncached(self, listed: ListedPack, start: int, length: int) -> bytes:
+        """Read a range that the disk cache lacks, and download the pack once its ranges have cost as much."""
+        cost_bytes = length + self.runtime.limits.objects.range_request_bytes
+        listed.spent_bytes += cost_bytes
         if listed.spent_bytes >= listed.pack.pack_bytes and self._fits_cache(listed):
-            if listed.pack.pack_bytes <= cost:
+            if listed.pack.pack_bytes <= cost_bytes:  # All of it costs no more than this one range.
                 await self._download(listed)
-                if data := await self._read_near(listed, start, length):
+                data = await self._read_cached(listed, start, length)
+                if data:
                     return data
             else:
-                self._download_behind(listed)
-        return await self._get(listed, start, length)
+                self._download_in_background(listed)
+        return await self._get_range(listed, start, length)
 
-    def _download_behind(self, listed: ListedPack) -> None:
-        """Ranges go on meanwhile, so no reader waits for all of it."""
+    def _download_in_background(self, listed: ListedPack) -> None:
+        """Start to download a pack. Reads by range go on meanwhile, so no reader waits for all of it."""
         if not listed.downloading:
             listed.downloading = True
             self.runtime.tasks.share(self._download_quietly(listed))
 
     def _fits_cache(self, listed: ListedPack) -> bool:
+        """Whether a pack would take at most half of the disk cache."""
         return 2 * listed.pack.pack_bytes <= self.runtime.limits.objects.cache_bytes_max
 
-    async def _get(self, listed: ListedPack, start: int, length: int) -> bytes:
+    async def _get_range(self, listed: ListedPack, start: int, length: int) -> bytes:
         async with self._slots.hold():
             return await self._store.read_range(piece(listed.repository_id, listed.pack, PACK), start, length)
 
@@ -181,4 +226,5 @@ class RangeReader:
     async def _download_quietly(self, listed: ListedPack) -> None:
         with suppress(RavennaError):  # A range will meet the same fault, unless it is the disk's.
             await self._download(listed)
-        listed.downloading, listed.spent_bytes = False, 0
+        listed.downloading = False
+        listed.spent_bytes = 0

@@ -1,4 +1,23 @@
-"""Read single objects, and their stored entries, on the event loop and a little at a time."""
+"""Read single objects, and their stored entries, on the event loop and a little at a time.
+
+Most requests need a few small objects, and a thread or a git process would cost more than the reading. So
+they read on the loop, each through an `ObjectReader` of its own. That finds an object (`locator.py`), gets
+its bytes (`ranges.py`) and follows its deltas (`chains.py`).
+
+Sharing the loop. A `Meter` weighs all work. It gives the loop a turn about every millisecond, and raises
+`TooLarge` past the job's budget, which tells the caller to do the job in another way.
+
+Two speeds. A method whose name ends in `_at_hand` uses only what needs no wait, and otherwise gives None. The
+coroutines try that first.
+
+Two things can go wrong under a read, and `_with_location` recovers from both:
+
+- A merge or a collection has replaced the pack, and its blob is gone. The read catches up with the log, and
+  starts again. It is data loss only if the pack is still listed.
+- Cached bytes are corrupt, since ranges are read with no check of the whole file. The pack that is to blame
+  is checked, and downloaded again if need be. It is data loss only if the same pack then fails again, or if
+  the blob store's copy is corrupt too.
+"""
 
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
@@ -8,13 +27,13 @@ from typing import NamedTuple, TypeVar
 from ravenna.concurrency.fan_out import each
 from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries, uncompressed
-from ravenna.git.entries import REF_DELTA, BadEntry
+from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, BadEntry
 from ravenna.git.hashes import KIND_NAMES
 from ravenna.git.packindex import Layout
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import ranks
-from ravenna.packs.chains import ChainReader, Misread
+from ravenna.packs.chains import BadChain, ChainReader
 from ravenna.packs.locator import Location, Locator
 from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
@@ -25,45 +44,67 @@ T = TypeVar("T")
 
 _SEARCH_BYTES = 2 * KIB  # the weight of finding an object
 _DEFLATING_WEIGHT = 16  # times that of inflating
-_TINY_BYTES_MAX = 1 * KIB
-_PART_BYTES = 1024 * KIB
-_DELTA_HEADER_BYTES = 20
+_TINY_BYTES_MAX = 1 * KIB  # See `_tiny_entry`.
+_PART_BYTES = 1024 * KIB  # what `stream_part` reads at once
+_DELTA_HEADER_BYTES = 20  # the two sizes with which a delta starts take at most this
 _DELTA_START_BYTES = 4 * KIB  # ample to inflate those from
 
 
 class ObjectMissing(DataLoss):
-    """No loss if a collection has just dropped it."""
+    """No listed pack holds an object. That is no loss if a collection has just dropped it."""
 
 
 class PackedObject(NamedTuple):
     """An entry that is valid at any place in any pack."""
 
-    base: bytes | None  # set if it is a delta
-    data: bytes
+    base: bytes | None  # the oid of its base, if it is a delta
+    data: bytes  # its header and its stream
+
+
+class _Header(NamedTuple):
+    """The header of an entry, and the block of its pack in which that starts."""
+
+    block: bytes
+    size: int  # inflated
+    base: int | bytes | None  # as `entries.read_header` gives it
+    stream_at: int  # in the block
+
+
+class _UncompressedEntry(NamedTuple):
+    """Where an object is whose stream has the length that `git/uncompressed.py` would give it."""
+
+    location: Location
+    stream_at: int  # in the pack
+    size: int  # of the object
 
 
 class ObjectReader:
-    """For one job. Past its budget, or at an object over the size limit, it raises `TooLarge`. Whatever it
-    gives whole has matched the object's id, or the checksum that the index has for the entry."""
+    """Reads one repository's objects for one job.
+
+    Past its budget, or at an object over the size limit, it raises `TooLarge`. For an object that is not
+    there it raises `ObjectMissing`, unless a method says otherwise. Whatever it gives whole has matched the
+    object's oid, or the checksum that the index has for the entry.
+    """
 
     def __init__(self, locator: Locator, budget: ReadBudget) -> None:
         self.format = locator.format
         self._locator = locator
         self._ranges = locator.ranges
-        self._memory = locator.ranges.memory
+        self._packed_objects = locator.ranges.packed_objects
         self._runtime = locator.ranges.runtime
         self.meter = Meter(budget, self._runtime)  # The job counts its own work here too.
         self._chains = ChainReader(locator, self.format, self.meter)
         # What `read` gives, or None if it might have to wait.
         self.read_at_hand = self._chains.read_at_hand
-        self._large: dict[bytes, Location] = {}
+        self._large: dict[bytes, Location] = {}  # what `is_large` has found, for `stream_entry`
 
     @property
     def objects_left(self) -> int:
+        """How many more objects the budget allows."""
         return self.meter.objects_left
 
     async def kind(self, oid: bytes) -> int:
-        """Zero if the object is not listed. This is not held to the budget."""
+        """An object's type, or zero if no listed pack holds it. This is not held to the budget."""
         if self.meter.ends_turn(_SEARCH_BYTES):
             await self.meter.next_turn()
         found = self._locator.at_hand(oid) or await following_manifest(
@@ -72,10 +113,11 @@ class ObjectReader:
         return found.kind if found else 0
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
-        """Its kind and content."""
+        """An object's type and content."""
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        if found := self.read_at_hand(oid):
+        found = self.read_at_hand(oid)
+        if found:
             return found
         self.meter.count_object()
         location = self._locator.at_hand(oid)
@@ -100,13 +142,12 @@ class ObjectReader:
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
         location = self._locator.at_hand(oid)
-        # Any copy will do for the content, since that is checked against the id.
-        if (
-            location
-            and location.listed.pack.status != pb.Pack.CONDEMNED
-            and (found := self.read_at_hand(oid))
-        ):
-            return ranks.Base(location.kind, found[1], location.rank)
+        # Any copy will do for the content, since that is checked against the oid.
+        if location and location.listed.pack.status != pb.Pack.CONDEMNED:
+            found = self.read_at_hand(oid)
+            if found:
+                _, content = found
+                return ranks.Base(location.kind, content, location.rank)
         self.meter.count_object()
         try:
             return await self._with_location(oid, read)
@@ -117,55 +158,64 @@ class ObjectReader:
         """What `entry` gives, or None if it might have to wait."""
         if self.meter.turn_bytes_left < 0:
             return None
-        if just_read := self._chains.entries.get(oid):
-            packed: PackedObject | None = PackedObject(*just_read)
-        elif location := self._locator.at_hand(oid):
+        packed: PackedObject | None
+        just_read = self._chains.entries.get(oid)
+        if just_read:
+            packed = PackedObject(*just_read)
+        else:
+            location = self._locator.at_hand(oid)
+            if not location:
+                return None
             layout = location.listed.layout()
             packed = self._entry_by_layout(location, layout) if layout else self._tiny_entry(location)
-        else:
-            return None
         if packed:
             self.meter.count_object()
         return packed
 
     async def entry(self, oid: bytes) -> PackedObject:
-        """As it is stored."""
+        """An object's entry as it is stored, to copy into another pack. A delta names its base by oid."""
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        if packed := self.entry_at_hand(oid):
+        packed = self.entry_at_hand(oid)
+        if packed:
             return packed
         self.meter.count_object()
         return await self._with_location(oid, self._entry)
 
     async def whole_entry(self, oid: bytes) -> PackedObject:
+        """An entry that holds an object with no delta, for a client that lacks the base."""
         if self.meter.count_object():
             await self.meter.next_turn()
         return await self._with_location(oid, self._whole_entry)
 
     async def size(self, oid: bytes) -> int:
-        async def look(_: bytes, location: Location) -> int:
+        """An object's size in bytes, found without rebuilding it. Nothing checks it."""
+
+        async def read_size(_: bytes, location: Location) -> int:
             block, size, base, start = await self._header(location)
             if base is None:
                 return size
+            # A delta starts with the size of its result, so only its first bytes are inflated.
             stream = block[start:]
             if len(stream) < _DELTA_START_BYTES:
                 following = await self._ranges.block(location.listed, location.offset // BLOCK_BYTES + 1)
-                stream = (block[:BLOCK_BYTES] + following)[start:]
+                stream = (block[:BLOCK_BYTES] + following)[start:]  # Blocks overlap.
             try:
-                return entries.delta_sizes(zlib.decompressobj().decompress(stream, _DELTA_HEADER_BYTES))[1]
+                delta_start = zlib.decompressobj().decompress(stream, _DELTA_HEADER_BYTES)
             except zlib.error:
                 raise BadEntry("its data does not inflate") from None
+            return entries.delta_sizes(delta_start)[1]
 
         if self.meter.count_object():
             await self.meter.next_turn()
-        return await self._with_location(oid, look)
+        return await self._with_location(oid, read_size)
 
     async def is_large(self, oid: bytes, size_bytes: int) -> bool:
-        """Whether it is stored whole, and is over this size. `stream_entry` then gives it."""
+        """Whether an object is stored whole, and is over this size. `stream_entry` can then give it."""
 
         async def look(_: bytes, location: Location) -> bool:
-            size, base = (await self._header(location))[1:3]
-            if base is None and size > size_bytes:
+            header = await self._header(location)
+            if header.base is None and header.size > size_bytes:
                 self._large[oid] = location
             return oid in self._large
 
@@ -174,19 +224,27 @@ class ObjectReader:
         return await self._with_location(oid, look)
 
     async def stream_entry(self, oid: bytes) -> AsyncGenerator[bytes, None]:
-        """If the entry is damaged, that shows only at its end."""
-        location, crc, done = self._large[oid], 0, 0
+        """Yield, in pieces, the stored entry of an object for which `is_large` has said yes.
+
+        If the entry is damaged, that shows only at its end. If its pack is replaced meanwhile, the stream
+        goes on from the new pack, provided that the entry there has the same bytes.
+        """
+        location = self._large[oid]
+        crc = 0
+        done_bytes = 0
         for tries_left in reversed(range(self._runtime.limits.refcas.fence_retries_max)):
             try:
-                start, end = location.offset + done, await self._locator.end_of(location)
+                start = location.offset + done_bytes
+                end = await self._locator.end_of(location)
                 async with aclosing(self._ranges.stream(location.listed, start, end)) as pieces:
                     async for piece in pieces:
-                        crc, done = await self._runtime.threads.run(zlib.crc32, piece, crc), done + len(piece)
+                        crc = await self._runtime.threads.run(zlib.crc32, piece, crc)
+                        done_bytes += len(piece)
                         yield piece
                 break
             except DamagedPack:
                 await self._locator.follower.refresh()
-                if location.listed.pack.name in self._locator.follower.state.packs or not tries_left:
+                if self._is_listed(location) or not tries_left:
                     raise
             # Merges copy an entry as it is, and so mostly do collections.
             moved = await self._with_location(oid, _itself)
@@ -198,38 +256,32 @@ class ObjectReader:
             raise _corrupt(oid, location.listed, "it fails its checksum; try again")
 
     async def stream_part(self, oid: bytes, wanted: range) -> AsyncGenerator[bytes, None]:
-        """A part of a large object's content, with nothing else read. The caller must check it.
+        """Yield a range of a large object's content, with nothing else read. The caller must check it.
 
         It ends early, mostly at once, unless the object is stored uncompressed.
         """
-
-        async def layout(_: bytes, location: Location) -> tuple[Location, int, int] | None:
-            _, size, base, start = await self._header(location)
-            start += location.offset - location.offset % BLOCK_BYTES
-            fits = base is None and await self._locator.end_of(location) == start + uncompressed.stream_bytes(
-                size
-            )
-            return (location, start, size) if fits else None
-
-        found = await self._with_location(oid, layout)
-        while found and wanted:
-            (location, start, size), part = found, wanted[:_PART_BYTES]
-            frames = uncompressed.frames_of(part, size)
+        entry = await self._with_location(oid, self._uncompressed_entry)
+        while entry and wanted:
+            part = wanted[:_PART_BYTES]
+            frames = uncompressed.frames_of(part, entry.size)
             try:
-                data = await self._ranges.read(location.listed, start + frames.start, len(frames))
+                data = await self._ranges.read(
+                    entry.location.listed, entry.stream_at + frames.start, len(frames)
+                )
             except DamagedPack:
                 await self._locator.follower.refresh()
-                if location.listed.pack.name in self._locator.follower.state.packs:
+                if self._is_listed(entry.location):
                     raise
-                found = await self._with_location(oid, layout)
+                entry = await self._with_location(oid, self._uncompressed_entry)
                 continue
-            if (content := uncompressed.decode(data, part, size)) is None:
+            content = uncompressed.decode(data, part, entry.size)
+            if content is None:
                 return
             yield content
             wanted = wanted[_PART_BYTES:]
 
     async def mend(self, oid: bytes) -> None:
-        """For an object that streamed wrongly: renew whatever is cached of its pack. Raises `DamagedPack`."""
+        """Renew whatever is cached of the pack of an object that streamed wrongly. Raises `DamagedPack`."""
 
         async def renew(_: bytes, location: Location) -> None:
             listed = location.listed
@@ -241,18 +293,37 @@ class ObjectReader:
         await self._with_location(oid, renew)
 
     async def for_each(self, oids: Iterable[bytes], work: Callable[[bytes], Awaitable[object]]) -> None:
-        """One after another, and several at once from the moment that one needs the blob store."""
-        pending, far_reads = iter(oids), self._ranges.far_reads
+        """Run `work` for each oid: one after another, and several at once as soon as the blob store is read.
+
+        Reading from memory or the disk gains nothing from more tasks, while requests to the blob store do.
+        """
+        pending = iter(oids)
+        reads_before = self._ranges.blob_store_reads
         for oid in pending:
             await work(oid)
-            if self._ranges.far_reads != far_reads:
+            if self._ranges.blob_store_reads != reads_before:  # Then `each` takes all that are left.
                 await each(pending, work, self._runtime.limits.objects.downloads_max)
 
-    async def _header(self, location: Location) -> tuple[bytes, int, int | bytes | None, int]:
-        """An entry's block, its inflated size, its base, and where in the block its stream starts."""
+    def _is_listed(self, location: Location) -> bool:
+        return location.listed.pack.name in self._locator.follower.state.packs
+
+    async def _header(self, location: Location) -> _Header:
         number, at = divmod(location.offset, BLOCK_BYTES)
         block = await self._ranges.block(location.listed, number)
-        return block, *entries.read_header(block, at, self.format.oid_bytes, location.offset - at)[1:]
+        _, size, base, start = entries.read_header(block, at, self.format.oid_bytes, location.offset - at)
+        return _Header(block, size, base, start)
+
+    async def _uncompressed_entry(self, _: bytes, location: Location) -> _UncompressedEntry | None:
+        """None unless the entry is whole, and exactly as long as it would be if it were uncompressed."""
+        header = await self._header(location)
+        if header.base is not None:
+            return None
+        block_at = location.offset - location.offset % BLOCK_BYTES
+        stream_at = block_at + header.stream_at
+        end = await self._locator.end_of(location)
+        if end != stream_at + uncompressed.stream_bytes(header.size):
+            return None
+        return _UncompressedEntry(location, stream_at, header.size)
 
     def _tiny_entry(self, location: Location) -> PackedObject | None:
         """An entry so short that inflating it to find its end costs no more than asking a layout would."""
@@ -266,14 +337,15 @@ class ObjectReader:
 
     def _entry_by_layout(self, location: Location, layout: Layout) -> PackedObject | None:
         """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
-        listed, offset = location.listed, location.offset
+        listed = location.listed
+        offset = location.offset
         length = layout.end_of(offset) - offset
         if length > BLOCK_BYTES:
             return None
         data = self._ranges.peek(listed, offset, length)
         if len(data) < length or zlib.crc32(data) != location.crc32:
             return None
-        if data[0] >> 4 & 7 in KIND_NAMES:
+        if data[0] >> TYPE_SHIFT & TYPE_MASK in KIND_NAMES:  # It is whole, so its header need not be parsed.
             return PackedObject(None, data)
         _, size, base, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
         if isinstance(base, int):
@@ -282,7 +354,7 @@ class ObjectReader:
         return PackedObject(base, data)
 
     async def _with_location(self, oid: bytes, job: Callable[[bytes, Location], Awaitable[T]]) -> T:
-        """Run a job on a copy of an object, and again if a pack that it reads is replaced or misread."""
+        """Run a job on a copy of an object, and again if a pack is replaced or reads wrongly meanwhile."""
         repaired: set[ListedPack] = set()
 
         async def attempt() -> T:
@@ -293,11 +365,11 @@ class ObjectReader:
                 try:
                     return await job(oid, location)
                 except BadEntry as problem:
-                    misread = problem.listed if isinstance(problem, Misread) else location.listed
-                    if misread in repaired:
-                        raise _corrupt(oid, misread, str(problem) or "it is cut short") from None
-                    repaired.add(misread)
-                    await self._ranges.repair(misread)
+                    blamed = problem.listed if isinstance(problem, BadChain) else location.listed
+                    if blamed in repaired:
+                        raise _corrupt(oid, blamed, str(problem) or "it is cut short") from None
+                    repaired.add(blamed)
+                    await self._ranges.repair(blamed)
 
         return await following_manifest(self._locator.follower, self._runtime, attempt)
 
@@ -305,39 +377,43 @@ class ObjectReader:
         return location.kind, await self._chains.read(oid, location)
 
     async def _entry(self, oid: bytes, location: Location) -> PackedObject:
-        listed, offset = location.listed, location.offset
+        """Read an entry the slow way, by inflating it, and keep it for other jobs."""
+        listed = location.listed
+        offset = location.offset
         if not listed.layout():
             await self._locator.note_copy(listed)
         key = listed.key, offset, "entry"
-        packed: PackedObject | None = self._memory.get(key)
+        packed = self._packed_objects.get(key)
         if packed:
             return packed
         base, data, _ = self._chains.small_entry(listed, offset) or await self._chains.entry(listed, offset)
         if zlib.crc32(data) != location.crc32:
             raise BadEntry("it fails its checksum")
-        if isinstance(base, int):  # An index leads from ids to offsets, and not back.
+        if isinstance(base, int):
+            # An index leads from oids to offsets, and not back, so the base is rebuilt and hashed.
             content = await self._chains.read(None, Location(listed, base, None, location.kind))
             base = await self.meter.run(len(content), self.format.oid, location.kind, content)
             _, size, _, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
             data = entries.encode_header(REF_DELTA, size) + base + data[start:]
         packed = PackedObject(base, data)
-        self._memory.put(key, packed, len(data))
+        self._packed_objects.put(key, packed, len(data))
         return packed
 
     async def _whole_entry(self, oid: bytes, location: Location) -> PackedObject:
+        """Rebuild an object and encode it whole, and keep that for other jobs."""
         key = location.listed.key, location.offset, "whole"
-        packed: PackedObject | None = self._memory.get(key)
+        packed = self._packed_objects.get(key)
         if not packed:
             content = await self._chains.read(oid, location)
             weight = len(content) * _DEFLATING_WEIGHT
-            packed = PackedObject(
-                None, await self.meter.run(weight, entries.encode_quickly, location.kind, content)
-            )
-            self._memory.put(key, packed, len(packed.data))
+            data = await self.meter.run(weight, entries.encode_quickly, location.kind, content)
+            packed = PackedObject(None, data)
+            self._packed_objects.put(key, packed, len(packed.data))
         return packed
 
 
 async def _itself(_: bytes, location: Location) -> Location:
+    """The job for `_with_location` that only finds the object."""
     return location
 
 

@@ -1,10 +1,19 @@
-"""A pack as one blob: the Git pack, then its index, then each object's kinds byte."""
+"""Packs in the blob store: their keys and descriptions, and uploading and downloading them.
+
+A pack is one blob, so that storing it is one atomic write. Its *description*, the `pb.Pack` in the manifest,
+gives each part's size and CRC-32, so that each can be read by range and checked:
+
+    part     size           content
+    PACK     pack_bytes     a Git pack with no object twice
+    INDEX    index_bytes    its Git index
+    KINDS    objects        a kinds byte for each object, in the index's order (see `ranks.py`)
+"""
 
 import logging
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -24,17 +33,24 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PARTS = (PACK, INDEX, KINDS)
-PACKS, ACCELERATORS, RESPONSES = "packs", "accelerators", "responses"
+PARTS = (PACK, INDEX, KINDS)  # in the blob's order
+
+# What follows repos/ID/ in a key.
+PACKS = "packs"
+ACCELERATORS = "accelerators"
+RESPONSES = "responses"
 
 _OBJECT_WEIGHT_BYTES = 256
-_CHECK_BYTES = 8 * MIB
+_CHECK_BYTES = 8 * MIB  # what `PackStore.check` reads at once
+
+# The sizes of the batches of `search_batches`.
 _FIRST_SEARCH_PACKS = 4
+_SEARCH_GROWTH = 4
 _SEARCH_PACKS_MAX = 256
 
 
 class DamagedPack(DataLoss):
-    """A blob is missing or corrupt. That is no loss if it has been unlisted meanwhile."""
+    """The blob of the pack `name` is missing or corrupt. That is no loss if it was unlisted meanwhile."""
 
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
@@ -52,9 +68,11 @@ class Piece(NamedTuple):
     crc32: int
 
     def matches(self, chunks: Iterable[bytes]) -> bool:
+        """Whether these chunks together have the piece's length and checksum."""
         return checksum(chunks) == (self.length, self.crc32)
 
     def corrupt(self) -> DamagedPack:
+        """The error to raise if the blob store's copy does not match."""
         return DamagedPack(
             f"{self.key} is corrupt in the blob store: its {self.suffix} part fails its checksum", self.name
         )
@@ -68,18 +86,22 @@ class NewPack(NamedTuple):
 
 
 def pack_key(repository_id: str, name: str) -> str:
+    """The key of a pack's blob."""
     return f"{repository_folder(repository_id)}/{PACKS}/{name}{PACK}"
 
 
 def responses_folder(repository_id: str) -> str:
+    """The prefix of the keys of a repository's cached responses."""
     return f"{repository_folder(repository_id)}/{RESPONSES}"
 
 
 def accelerators_key(repository_id: str, name: str) -> str:
+    """The key of the blob that holds a set of accelerators, one file after another."""
     return f"{repository_folder(repository_id)}/{ACCELERATORS}/{name}"
 
 
 def piece(repository_id: str, pack: pb.Pack, part: str) -> Piece:
+    """Where in a pack's blob one of its `PARTS` lies."""
     key = pack_key(repository_id, pack.name)
     if part == PACK:
         return Piece(key, pack.name, part, 0, pack.pack_bytes, pack.pack_crc32)
@@ -89,48 +111,60 @@ def piece(repository_id: str, pack: pb.Pack, part: str) -> Piece:
 
 
 def accelerator_pieces(repository_id: str, accelerators: pb.Accelerators) -> dict[str, Piece]:
-    """By their paths inside a repository's objects/."""
-    key, start, pieces = accelerators_key(repository_id, accelerators.name), 0, {}
+    """Where each accelerator lies in their blob, by its path inside a repository's objects/."""
+    key = accelerators_key(repository_id, accelerators.name)
+    pieces = {}
+    start = 0
     for number, file in enumerate(accelerators.files):
-        pieces[file.path] = Piece(key, accelerators.name, f".{number}", start, file.bytes, file.crc32)
+        pieces[file.path] = Piece(
+            key, accelerators.name, suffix=f".{number}", start=start, length=file.bytes, crc32=file.crc32
+        )
         start += file.bytes
     return pieces
 
 
 def weight(pack: pb.Pack) -> int:
-    """What merging it costs, in bytes. Each object counts for a least amount, since each takes memory."""
+    """What merging a pack costs, in bytes. Each object counts for a least amount, since it takes memory."""
     return max(pack.pack_bytes, pack.objects * _OBJECT_WEIGHT_BYTES)
 
 
 def may_be_merged(pack: pb.Pack, limits: Limits) -> bool:
+    """Whether a pack is active, and is not yet so large that merges leave it alone."""
     return pack.status == pb.Pack.ACTIVE and weight(pack) < limits.merge.pack_size_limit_bytes
 
 
 def tier(pack: pb.Pack, limits: Limits) -> int:
-    return next(
-        n for n in count() if weight(pack) < limits.merge.tier_bytes_min * limits.merge.tier_growth**n
-    )
+    """A pack's size class, from 0. Each tier's bound is `tier_growth` times the one before."""
+    weight_bytes = weight(pack)
+    number = 0
+    while weight_bytes >= limits.merge.tier_bytes_min * limits.merge.tier_growth**number:
+        number += 1
+    return number
 
 
 def checksum(chunks: Iterable[bytes]) -> tuple[int, int]:
-    """Their size and their CRC-32."""
+    """The size and the CRC-32 of these chunks together."""
     size = crc = 0
     for chunk in chunks:
-        size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+        size += len(chunk)
+        crc = zlib.crc32(chunk, crc)
     return size, crc
 
 
 def file_chunks(path: str | Path) -> Iterator[bytes]:
+    """Read a file a chunk at a time. It is opened, and blocks, only once it is iterated."""
     with open(path, "rb") as file:
         while chunk := file.read(MIB):
             yield chunk
 
 
 def stored_bytes(pack: pb.Pack) -> int:
+    """The size of a pack's blob, with all three parts."""
     return pack.pack_bytes + pack.index_bytes + pack.objects
 
 
 def describe(written: WrittenPack) -> pb.Pack:
+    """The description of a pack that has just been written. `PackStore.upload` adds its name and tier."""
     return pb.Pack(
         objects=len(written.kinds),
         pack_bytes=written.pack_bytes,
@@ -143,38 +177,50 @@ def describe(written: WrittenPack) -> pb.Pack:
 
 
 def in_memory(data: bytes, written: WrittenPack) -> NewPack:
+    """A new pack whose parts are all in memory."""
     return NewPack(describe(written), {PACK: data, INDEX: written.idx, KINDS: written.kinds})
 
 
 def write_sidecars(stem: str, written: WrittenPack) -> pb.Pack:
-    """Put the index and the kinds beside a pack file. Blocks."""
+    """Write the index and the kinds bytes beside a pack file, and return its description. Blocks."""
     Path(stem + INDEX).write_bytes(written.idx)
     Path(stem + KINDS).write_bytes(written.kinds)
     return describe(written)
 
 
 def on_disk(stem: str, description: pb.Pack) -> NewPack:
+    """A new pack whose parts are the files at `stem`."""
     return NewPack(description, {part: Path(stem + part) for part in PARTS})
 
 
 def as_local(new: NewPack, name: str) -> LocalPack:
-    """For a new pack that is on disk."""
+    """Make a new pack readable under this name. It must be on disk."""
     return LocalPack(name, str(new.parts[PACK]).removesuffix(PACK))
 
 
 def search_batches(packs: Sequence[pb.Pack]) -> Iterator[list[pb.Pack]]:
-    """Packs, given oldest first, in ever larger batches. What is sought is mostly either very new or in one
-    of the largest, so a search can stop before it has downloaded every index."""
-    largest = sorted(packs, key=lambda pack: -pack.objects)
-    alternating = chain.from_iterable(zip(reversed(packs), largest, strict=True))
-    ordered, at, step = list({pack.name: pack for pack in alternating}.values()), 0, _FIRST_SEARCH_PACKS
+    """Order packs, given oldest first, for a search, and yield them in ever larger batches.
+
+    What is sought is mostly either very new or in one of the largest packs, so the order alternates between
+    those. A search can then stop before it has downloaded every index.
+    """
+    largest_first = sorted(packs, key=lambda pack: -pack.objects)
+    alternating = chain.from_iterable(zip(reversed(packs), largest_first, strict=True))
+    ordered = list({pack.name: pack for pack in alternating}.values())  # each where it first comes
+    at = 0
+    batch_size = _FIRST_SEARCH_PACKS
     while at < len(ordered):
-        yield ordered[at : at + step]
-        at, step = at + step, min(4 * step, _SEARCH_PACKS_MAX)
+        yield ordered[at : at + batch_size]
+        at += batch_size
+        batch_size = min(_SEARCH_GROWTH * batch_size, _SEARCH_PACKS_MAX)
 
 
 async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
-    """Run a job that reads the listed packs, and again if one of them is replaced under it."""
+    """Run a job that reads the listed packs, and again if one of them is replaced under it.
+
+    Raises `DamagedPack` only for a pack that is still listed after a fresh read of the log, and `Unavailable`
+    after too many tries.
+    """
     for _ in range(runtime.limits.refcas.fence_retries_max):
         try:
             return await job()
@@ -186,6 +232,8 @@ async def following_manifest(follower: Follower, runtime: Runtime, job: Callable
 
 
 class PackStore:
+    """Uploads packs to the blob store, and reads them back. It neither caches nor lists them."""
+
     def __init__(self, blobs: BlobStore, runtime: Runtime) -> None:
         self.blobs = blobs
         self._runtime = runtime
@@ -205,14 +253,17 @@ class PackStore:
         return pack
 
     async def abandon(self, repository_id: str, pack: pb.Pack) -> None:
-        """For its uploader to call, once it is certain that the pack was not and will not be listed."""
+        """Delete an uploaded pack. A failure is only logged.
+
+        Only its uploader may call this, once it is certain that the pack was not and will not be listed.
+        """
         try:
             await self.blobs.delete(pack_key(repository_id, pack.name))
         except RavennaError as error:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
     async def download(self, wanted: Piece, target: Path) -> None:
-        """Raises `DamagedPack` unless the file is then as the manifest says."""
+        """Download a piece to a file. Raises `DamagedPack` unless the file is then as the manifest says."""
         with _missing_is_damage(wanted):
             await self.blobs.download(wanted.key, target, wanted.start, wanted.length)
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
@@ -221,7 +272,7 @@ class PackStore:
                 raise wanted.corrupt()
 
     async def read_range(self, wanted: Piece, start: int, length: int) -> bytes:
-        """A part of a piece, which cannot be checked here. Raises `DamagedPack`."""
+        """Read a range of a piece, which cannot be checked here. Raises `DamagedPack` if it is short."""
         with _missing_is_damage(wanted):
             data = await self.blobs.get(wanted.key, wanted.start + start, length)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
@@ -231,12 +282,14 @@ class PackStore:
         return data
 
     async def check(self, repository_id: str, pack: pb.Pack) -> None:
-        """Read a pack back from the store. Raises `DamagedPack`."""
+        """Read a pack back from the store, only to raise `DamagedPack` unless it is as described."""
         if stored_bytes(pack) <= _CHECK_BYTES:
             await self.read(repository_id, pack)
             return
-        for wanted in (piece(repository_id, pack, part) for part in PARTS):
-            crc, end = 0, wanted.start + wanted.length
+        for part in PARTS:
+            wanted = piece(repository_id, pack, part)
+            end = wanted.start + wanted.length
+            crc = 0
             for at in range(wanted.start, end, _CHECK_BYTES):
                 with _missing_is_damage(wanted):
                     data = await self.blobs.get(wanted.key, at, min(_CHECK_BYTES, end - at))
@@ -245,17 +298,24 @@ class PackStore:
                 raise wanted.corrupt()
 
     async def read(self, repository_id: str, pack: pb.Pack, with_objects: bool = True) -> LocalPack:
-        """A small pack, in memory. Raises `DamagedPack`."""
-        pieces, parts = [piece(repository_id, pack, part) for part in PARTS[not with_objects :]], {}
-        start = pieces[0].start
-        with _missing_is_damage(pieces[0]):
-            data = await self.blobs.get(pieces[0].key, start, stored_bytes(pack) - start)
+        """Read a small pack into memory, with one request, and check it. Raises `DamagedPack`.
+
+        Without `with_objects`, only its index and its kinds bytes are read.
+        """
+        suffixes = PARTS if with_objects else (INDEX, KINDS)
+        pieces = [piece(repository_id, pack, part) for part in suffixes]
+        first = pieces[0]
+        with _missing_is_damage(first):
+            data = await self.blobs.get(first.key, first.start, stored_bytes(pack) - first.start)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
+        parts = {}
         for wanted in pieces:
-            parts[wanted.suffix] = data[wanted.start - start :][: wanted.length]
-            if not wanted.matches([parts[wanted.suffix]]):
+            at = wanted.start - first.start
+            content = data[at : at + wanted.length]
+            if not wanted.matches([content]):
                 raise wanted.corrupt()
-        return LocalPack(pack.name, "", parts)
+            parts[wanted.suffix] = content
+        return LocalPack(pack.name, stem="", in_memory=parts)
 
 
 @contextmanager

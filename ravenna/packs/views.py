@@ -1,4 +1,10 @@
-"""Views: bare repositories that show C git exactly one version."""
+"""Views: bare repositories that show C git exactly one version.
+
+What is not read in process is left to C git, which needs a repository on disk. A view is a scratch directory
+with a few small files, and hard links to cached packs. It never changes, so a merge, a collection or an
+eviction from the cache disturbs no git that is running in it. Thin packs are replaced by completions
+(`completions.py`).
+"""
 
 import asyncio
 import logging
@@ -35,51 +41,72 @@ _CONFIG = """\
 
 @dataclass
 class _View:
-    folder: Path
+    """One view on disk. It is removed when its last user releases it."""
+
+    directory: Path
     version: int
-    files: dict[str, Stamp | None] = field(default_factory=dict)
-    users: int = 1
+    files: dict[str, Stamp | None] = field(default_factory=dict)  # their stamps when they were written
+    users: int = 1  # the requests that use it, and one more while it is the newest
 
 
 def write_view(
-    folder: Path, state: State, packs: list[LocalPack], extras: Mapping[str, str] = {}
+    directory: Path, state: State, packs: list[LocalPack], extras: Mapping[str, str] = {}
 ) -> list[str]:
-    """Returns the files written. `extras` go under objects/, from the paths given.
+    """Create a bare repository with this state's refs and these packs, and return its files' paths. Blocks.
 
-    The packs must be complete. They and the extras are hard links, so the cache may drop its own at any time.
+    `extras` maps further paths under objects/ to the files that go there. The packs must be complete. They
+    and the extras are hard links, so the cache may drop its own at any time.
     """
-    (folder / "objects/pack").mkdir(parents=True)
-    (folder / "objects/info").mkdir()
-    (folder / "refs").mkdir()
-    lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
-    for name in state.refs.names:
-        if not name.startswith(OWN):
-            oid, peeled, _ = state.refs.targets[name]
-            lines.append(b"%s %s\n" % (oid.hex().encode(), name))
-            if peeled:
-                lines.append(b"^%s\n" % peeled.hex().encode())
+    (directory / "objects/pack").mkdir(parents=True)
+    (directory / "objects/info").mkdir()
+    (directory / "refs").mkdir()
+
     texts = {
         "HEAD": b"ref: %s\n" % state.header.head,
         "config": _CONFIG.format(object_format=state.header.object_format).encode(),
-        "packed-refs": b"".join(lines),
+        "packed-refs": _packed_refs(state.refs),
     }
+    paths = []
     for file_name, text in texts.items():
-        (folder / file_name).write_bytes(text)
-    links = {f"{folder}/objects/pack/{p.name}{part}": p.stem + part for p in packs for part in (PACK, INDEX)}
-    links.update((f"{folder}/objects/{path}", source) for path, source in extras.items())
-    for link, source in links.items():
+        (directory / file_name).write_bytes(text)
+        paths.append(f"{directory}/{file_name}")
+
+    sources_by_link = {}
+    for pack in packs:
+        for part in (PACK, INDEX):
+            sources_by_link[f"{directory}/objects/pack/{pack.name}{part}"] = pack.stem + part
+    for path, source in extras.items():
+        sources_by_link[f"{directory}/objects/{path}"] = source
+    for link, source in sources_by_link.items():
         os.link(source, link)
-    return [*(f"{folder}/{file_name}" for file_name in texts), *links]
+    return [*paths, *sources_by_link]
 
 
-def _lean(state: State) -> State:
+def _packed_refs(refs: Refs) -> bytes:
+    """Git's packed-refs file, without the server's own refs. An annotated tag has a line for its target."""
+    lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
+    for name in refs.names:
+        if not name.startswith(OWN):
+            oid, peeled, _ = refs.targets[name]
+            lines.append(b"%s %s\n" % (oid.hex().encode(), name))
+            if peeled:
+                lines.append(b"^%s\n" % peeled.hex().encode())
+    return b"".join(lines)
+
+
+def _with_few_refs(state: State) -> State:
+    """A copy of a state whose only refs are the default branch and the annotated tags."""
     targets = state.refs.targets
     refs = {name: targets[name] for name in (state.header.head, *state.refs.annotated) if name in targets}
     return State(state.header, state.version, Refs(refs), dict(state.packs))
 
 
 class Views:
-    """One repository's views. Requests share the newest, and an older one goes with its last user."""
+    """One repository's views. Requests share the newest, and an older one goes with its last user.
+
+    Requests name objects by oid. So without `all_refs` a view has only the default branch and the annotated
+    tags, which git may add to a pack, and its cost does not grow with the other refs.
+    """
 
     def __init__(
         self,
@@ -89,8 +116,6 @@ class Views:
         runtime: Runtime,
         all_refs: bool = False,
     ) -> None:
-        """Requests name objects by id. So without `all_refs` a view has only the default branch and the
-        annotated tags, which git may add to a pack, and its cost does not grow with the other refs."""
         self._all_refs = all_refs
         self._follower = follower
         self._cache = cache
@@ -102,41 +127,49 @@ class Views:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Path]:
-        """A view of the follower's version, or of a later one."""
+        """Provide the path of a view of the follower's version, or of a later one, until the block ends."""
         view = await self._acquire(self._follower.state.version)
         try:
-            yield view.folder
+            yield view.directory
         finally:
             self._release(view)
 
     def downloaded_bytes(self) -> tuple[int, int]:
-        """How much of the packs is here, and of how much."""
-        id, packs = self._follower.id, self._follower.state.packs.values()
-        here = sum(pack.pack_bytes for pack in packs if self._cache.at_hand(id, pack.name))
-        return here, sum(pack.pack_bytes for pack in packs)
+        """The size of the listed packs that are in the cache, and that of all listed packs."""
+        repository_id = self._follower.id
+        packs = self._follower.state.packs.values()
+        cached_bytes = sum(pack.pack_bytes for pack in packs if self._cache.at_hand(repository_id, pack.name))
+        return cached_bytes, sum(pack.pack_bytes for pack in packs)
 
     def drop_stale(self) -> None:
-        """A view keeps its packs on disk, whether or not the cache does."""
+        """Let go of a view of an earlier version, and of completions of unlisted packs.
+
+        A view keeps its packs on disk, whether or not the cache does.
+        """
         if self._newest and self._newest.version < self._follower.state.version:
             self._replace_newest(None)
         self._completions.drop_stale()
 
     def drop(self) -> None:
+        """Let go of the newest view and of all completions, so that the next request builds them afresh."""
         self._replace_newest(None)
         self._completions.drop()
 
     def close(self) -> None:
+        """Like `drop`, and keep no view that is built later."""
         self._closed = True
         self._replace_newest(None)
         self._completions.close()
 
     async def _acquire(self, version: int) -> _View:
+        """A view of at least this version, which the caller must `_release`."""
         async with self._building:
             view = self._newest
             if view and view.version >= version:
                 with disk_errors("read its cache"):
-                    intact = await self._runtime.threads.run(stamps, view.files) == list(view.files.values())
-                if intact and view is self._newest:
+                    current = await self._runtime.threads.run(stamps, view.files)
+                # The cache may have been wiped, and the view may have been dropped during that await.
+                if current == list(view.files.values()) and view is self._newest:
                     view.users += 1
                     return view
             view = await following_manifest(self._follower, self._runtime, self._build)
@@ -146,11 +179,13 @@ class Views:
             return view
 
     async def _build(self) -> _View:
-        state = self._follower.state.copy() if self._all_refs else _lean(self._follower.state)
+        """Write a view of the current version, with the caller as its one user."""
+        # The follower's state changes at every await, so it is copied before the first.
+        state = self._follower.state.copy() if self._all_refs else _with_few_refs(self._follower.state)
         view = _View(self._cache.scratch_path(), state.version)
 
         def write(packs: list[LocalPack], extras: dict[str, str]) -> None:
-            files = write_view(view.folder, state, packs, extras)
+            files = write_view(view.directory, state, packs, extras)
             view.files = dict(zip(files, stamps(files), strict=True))
 
         try:
@@ -170,14 +205,17 @@ class Views:
         return view
 
     async def _accelerators(self, state: State, pins: AsyncExitStack) -> dict[str, str]:
-        """Git is only slower without them."""
+        """Pin the files that speed git up, and return their paths by their paths under objects/.
+
+        Git is only slower without them, so damage to them is no error.
+        """
         pieces = accelerator_pieces(self._follower.id, state.header.accelerators)
+        # Those under pack/ describe particular packs, and are of no use once one of those has gone.
         if not all(name in state.packs for name in state.header.accelerators.packs):
             pieces = {path: piece for path, piece in pieces.items() if not path.startswith("pack/")}
         try:
-            paths = await pins.enter_async_context(
-                self._cache.files(self._follower.id, list(pieces.values()))
-            )
+            pinned = self._cache.files(self._follower.id, list(pieces.values()))
+            paths = await pins.enter_async_context(pinned)
         except DamagedPack as damage:
             log.warning("serving without accelerators", extra={"cause": str(damage)})
             return {}
@@ -191,4 +229,4 @@ class Views:
     def _release(self, view: _View) -> None:
         view.users -= 1
         if not view.users:
-            self._cache.remove_scratch(view.folder)
+            self._cache.remove_scratch(view.directory)

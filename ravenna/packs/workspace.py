@@ -1,5 +1,7 @@
-"""A scratch folder for one job, with checked copies of stored packs. Jobs that decide what may be
-deleted read the blob store itself, and never a cache."""
+"""A scratch directory for one job, with checked copies of stored packs.
+
+Jobs that decide what may be deleted read the blob store itself, and never a cache.
+"""
 
 import shutil
 from collections.abc import AsyncIterator, Sequence
@@ -18,34 +20,43 @@ from ravenna.runtime import Runtime
 
 
 class ProgressCallback(Protocol):
-    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None: ...
+    """Is told which stage a long job is at, and how many of that stage's items are done."""
+
+    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
+        """Report progress. A `total` of zero means that the stage is not counted."""
 
 
 def quietly(stage: str, done: int = 0, total: int = 0) -> None:
-    """The report of a job that no one is watching."""
+    """The `ProgressCallback` of a job that no one is watching."""
 
 
 class Workspace:
+    """One job's scratch directory, and the packs of one repository that it has downloaded there."""
+
     def __init__(self, folder: Path, repository_id: str, store: PackStore, runtime: Runtime) -> None:
         self.folder = folder
-        self._id = repository_id
+        self._repository_id = repository_id
         self._store = store
         self._runtime = runtime
         self._fetched: dict[str, LocalPack] = {}
 
     def new_path(self) -> Path:
+        """A path in the workspace at which there is nothing yet."""
         return self.folder / self._runtime.new_id()
 
     async def fetch(self, packs: Sequence[pb.Pack], report: ProgressCallback = quietly) -> list[LocalPack]:
-        """Raises `Damaged`. Each pack is downloaded once."""
+        """Download and check the packs that are not here yet, and return all of them in the order given.
+
+        Raises `DamagedPack`.
+        """
         lacking = [pack for pack in packs if pack.name not in self._fetched]
-        before = len(self._fetched)
+        fetched_before = len(self._fetched)
 
         async def download(pack: pb.Pack) -> None:
-            report("reading packs", len(self._fetched) - before, len(lacking))
+            report("reading packs", len(self._fetched) - fetched_before, len(lacking))
             stem = str(self.folder / pack.name)
             for part in PARTS:
-                await self._store.download(piece(self._id, pack, part), Path(stem + part))
+                await self._store.download(piece(self._repository_id, pack, part), Path(stem + part))
             self._fetched[pack.name] = LocalPack(pack.name, stem)
 
         await each(lacking, download, self._runtime.limits.objects.downloads_max)
@@ -56,19 +67,21 @@ class Workspace:
         self._fetched.update((pack.name, pack) for pack in packs)
 
     async def view(self, state: State, packs: list[LocalPack]) -> Path:
-        folder = self.new_path()
-        await self._runtime.threads.run(write_view, folder, state, packs)
-        return folder
+        """Write a bare repository for C git with this state's refs and these complete packs."""
+        directory = self.new_path()
+        await self._runtime.threads.run(write_view, directory, state, packs)
+        return directory
 
 
 @asynccontextmanager
 async def workspace(
     scratch: Path, repository_id: str, store: PackStore, runtime: Runtime
 ) -> AsyncIterator[Workspace]:
-    folder = scratch / runtime.new_id()
+    """Provide a new workspace under `scratch`, and remove it with all its files when the block ends."""
+    directory = scratch / runtime.new_id()
     try:
         with disk_errors("use its scratch space"):
-            await runtime.threads.run(lambda: folder.mkdir(parents=True))
-            yield Workspace(folder, repository_id, store, runtime)
+            await runtime.threads.run(lambda: directory.mkdir(parents=True))
+            yield Workspace(directory, repository_id, store, runtime)
     finally:
-        await runtime.threads.run(shutil.rmtree, folder, True)
+        await runtime.threads.run(lambda: shutil.rmtree(directory, ignore_errors=True))
