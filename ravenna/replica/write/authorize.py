@@ -1,7 +1,23 @@
-"""The authorize stage: which of a write's commands may go ahead, before any object is looked at. Pure.
+"""The authorize stage: decide which of a write's commands may go ahead, before any object is looked at.
 
-Ref-CAS has the last word on where a ref is, and on the repository's rules. Applying those here too spares
-the work and the upload of a write that is bound to fail.
+It does no I/O. It checks the refs' names, the token's rights, and then the repository's rules. Ref-CAS has
+the last word on those rules and on where a ref is. Applying them here too only spares the work and the
+upload of a write that is bound to fail.
+
+Where a new ref rule goes
+
+Put it in Ref-CAS, where no race and no stale replica can get past it: `refcas/rules.py` decides each
+transaction, with `PendingRefs` (`refcas/pending_refs.py`), which has the rules for one ref. This stage runs
+the same `PendingRefs`. So a rule that is a new field of the rules in a repository's settings needs nothing
+here. Two other sorts of rule do:
+
+- One that can refuse the move of a branch which no rule's pattern matches. `_is_plain_move` skips all checks
+  for such a move, as `PendingRefs.move_plainly` does in Ref-CAS. Both must be told of the new rule.
+- One that depends on objects, which Ref-CAS never reads. Establish the fact in `connect.py`, and send it with
+  the update (`RefUpdate` in `batch.py`), as is done for `fast_forward`. In `_check_rules`, assume the
+  favourable value, since no object has been read yet.
+
+What a token may do is not a ref rule. That goes in `access/rights.py`, and only the replica checks it.
 """
 
 from collections import Counter
@@ -40,11 +56,11 @@ class Updates(Struct, frozen=True):
     allowed: Sequence[Command]
     atomic: bool
     landings: Sequence[Command] = ()  # Pushes to refs/land/ move no ref. They go to a queue afterwards.
-    refusals: Mapping[bytes, str] = MappingProxyType({})
-    fault: type[RavennaError] = InvalidArgument  # what the API makes of the first refusal
+    refusals: Mapping[bytes, str] = MappingProxyType({})  # the reason for each refused ref
+    fault: type[RavennaError] = InvalidArgument  # the error that the API raises for the first refusal
 
     def refuse(self, refusals: Mapping[bytes, str], fault: type[RavennaError] = InvalidArgument) -> "Updates":
-        """These updates, less the refs that are refused. If they are atomic, that is all of them."""
+        """Return these updates, less the refs that are refused. If they are atomic, that is all of them."""
         if not refusals:
             return self
         allowed = [command for command in self.allowed if command.name not in refusals]
@@ -52,20 +68,23 @@ class Updates(Struct, frozen=True):
         if self.atomic:
             all_refusals.update((command.name, _OTHER_REF_REFUSED) for command in allowed)
             allowed = []
-        return Updates(
-            allowed, self.atomic, self.landings, all_refusals, self.fault if self.refusals else fault
-        )
+        first_fault = self.fault if self.refusals else fault
+        return Updates(allowed, self.atomic, self.landings, all_refusals, first_fault)
 
     def refuse_all(self, reason: str, fault: type[RavennaError] = InvalidArgument) -> "Updates":
+        """Return these updates with every ref that is still allowed refused for one reason."""
         return self.refuse({command.name: reason for command in self.allowed}, fault)
 
     def raise_refusal(self) -> None:
-        """For the API, where any refusal is the call's."""
-        for name, reason in self.refusals.items():
-            raise self.fault(f"{show(name)}: {reason.removeprefix(FETCH_FIRST + ': ')}")
+        """Raise the first refusal, if there is one. An API call fails if any of its refs is refused."""
+        if self.refusals:
+            name, reason = next(iter(self.refusals.items()))
+            reason = reason.removeprefix(f"{FETCH_FIRST}: ")  # That advice is for a user of Git.
+            raise self.fault(f"{show(name)}: {reason}")
 
 
 def authorize(request: WriteRequest, state: State) -> Updates:
+    """Sort a write's commands into those allowed in this state, those refused, and landings."""
     commands = request.commands
     if len(commands) == 1 and _is_plain_move(commands[0], request.caller, state):
         return Updates(commands, request.atomic)
@@ -73,55 +92,72 @@ def authorize(request: WriteRequest, state: State) -> Updates:
     updates = _check_rights(updates, request.caller, state)
     updates = _set_landings_aside(updates)
     updates = _check_rules(updates, state, request.mark.origin, landed=bool(request.steps))
+    # Only a write that creates a ref may create the repository.
     if not state.version and not any(command.new for command in updates.allowed):
         return updates.refuse_all("the repository does not exist")
     return updates
 
 
 def check_names(commands: Sequence[Command], atomic: bool) -> Updates:
+    """Put the commands in order, and refuse each whose ref name is invalid, reserved or given twice."""
     # Deletions go first, so that one push can replace `a` by `a/b`.
     ordered = sorted(commands, key=lambda command: bool(command.new))
-    refusals = {name: problem for name, _, _ in ordered if (problem := _name_problem(name))}
-    counts = Counter(command.name for command in ordered)
-    refusals.update((name, "the ref is updated twice") for name, count in counts.items() if count > 1)
+    refusals = {}
+    for command in ordered:
+        problem = _name_problem(command.name)
+        if problem:
+            refusals[command.name] = problem
+    for name, count in Counter(command.name for command in ordered).items():
+        if count > 1:
+            refusals[name] = "the ref is updated twice"
     return Updates(ordered, atomic).refuse(refusals)
 
 
 def denied_to(caller: Caller, commands: Sequence[Command]) -> dict[bytes, str]:
-    """The refs that a token may not change in these ways, each with the reason."""
+    """Return the refs that the caller's token may not change in these ways, each with the reason."""
     denied = {}
     for name, _, new in commands:
-        refusal = ref_refusal(caller, name) or (None if new else deletion_refusal(caller, name))
+        refusal = ref_refusal(caller, name)
+        if not refusal and not new:
+            refusal = deletion_refusal(caller, name)
         if refusal:
             denied[name] = refusal
     return denied
 
 
-def concluded(updates: Updates, outcomes: Sequence[pb.Outcome]) -> Updates:
-    """The updates, less those that Ref-CAS has refused. Raises if it has refused a write with no update."""
+def apply_outcomes(updates: Updates, outcomes: Sequence[pb.Outcome]) -> Updates:
+    """Return the updates, less those that Ref-CAS has refused. `outcomes` are of their transactions.
+
+    Raises `Unavailable` if it has refused a write with no update, where no ref could carry the reason.
+    """
     first = outcomes[0]
     if len(outcomes) == 1 and not first.refusal:
         return updates
     if not updates.allowed:
         raise Unavailable(first.reason)
-    if not updates.atomic:
+    if not updates.atomic:  # Each command was a transaction of its own.
         pairs = zip(updates.allowed, outcomes, strict=True)
         return updates.refuse({command.name: outcome.reason for command, outcome in pairs if outcome.refusal})
     if first.ref:
-        return _less_refused(updates, [first])
-    return updates.refuse_all(first.reason, Unavailable) if first.refusal else updates
+        return _refuse_named_refs(updates, [first])
+    if first.refusal:
+        return updates.refuse_all(first.reason, Unavailable)
+    return updates
 
 
-def _less_refused(updates: Updates, outcomes: Sequence[pb.Outcome]) -> Updates:
-    """The updates, less the refs that these outcomes name."""
-    if not outcomes:
+def _refuse_named_refs(updates: Updates, refusals: Sequence[pb.Outcome]) -> Updates:
+    """The updates, less the refs that these refusals of Ref-CAS name."""
+    if not refusals:
         return updates
-    fault = Aborted if outcomes[0].refusal == pb.Outcome.MOVED else FailedPrecondition
-    return updates.refuse({outcome.ref: outcome.reason for outcome in outcomes}, fault)
+    fault = Aborted if refusals[0].refusal == pb.Outcome.MOVED else FailedPrecondition
+    return updates.refuse({outcome.ref: outcome.reason for outcome in refusals}, fault)
 
 
 def _is_plain_move(command: Command, caller: Caller, state: State) -> bool:
-    """Nearly every push moves one of its own branches from where it is. No other check could refuse that."""
+    """Whether a command moves one of the caller's branches from where it is, and no rule is about it.
+
+    Nearly every push does just that, and none of the other checks could refuse it.
+    """
     name, old, new = command
     return (
         bool(old and new)
@@ -133,37 +169,41 @@ def _is_plain_move(command: Command, caller: Caller, state: State) -> bool:
 
 
 def _name_problem(name: bytes) -> str | None:
-    reserved = name.startswith(refnames.OWN) and not name.startswith(refnames.MIRROR)
-    if reserved or name + b"/" in (refnames.LANDING, refnames.OWN):
+    """Why no one may write a ref of this name, or None. A landing is judged by its branch's name."""
+    is_the_servers = name.startswith(refnames.OWN) and not name.startswith(refnames.MIRROR)
+    # A ref named refs/land would conflict with every ref under refs/land/.
+    if is_the_servers or name + b"/" in (refnames.LANDING, refnames.OWN):
         return "refs/land and refs/ravenna/ are reserved"
     return refnames.name_problem(refnames.landed_on(name))
 
 
 def _check_rights(updates: Updates, caller: Caller, state: State) -> Updates:
+    """Refuse the refs that the caller's token may not change."""
     denied = denied_to(caller, updates.allowed)
     if not denied:
         return updates
-    allowed = []
+    remaining = []
     for command in updates.allowed:
         name, old, new = command
-        # A scoped client is not shown the tags, so it may offer one that is there. That is no change.
-        is_known_tag = name.startswith(refnames.TAGS) and not old and new and state.refs.oid(name) == new
-        if name in denied and is_known_tag:
+        # A token that is scoped to some refs is not shown the tags, so its client may offer one that is
+        # there. That is no change, and is neither refused nor written.
+        is_existing_tag = name.startswith(refnames.TAGS) and not old and new and state.refs.oid(name) == new
+        if name in denied and is_existing_tag:
             del denied[name]
         else:
-            allowed.append(command)
-    return replace(updates, allowed=allowed).refuse(denied, PermissionDenied)
+            remaining.append(command)
+    return replace(updates, allowed=remaining).refuse(denied, PermissionDenied)
 
 
 def _set_landings_aside(updates: Updates) -> Updates:
+    """Move the pushes to refs/land/ from `allowed` to `landings`."""
     landings = [command for command in updates.allowed if command.name.startswith(refnames.LANDING)]
     if not landings:
         return updates
     if updates.atomic and len(updates.allowed) > 1:
         return updates.refuse_all("a landing cannot be part of an atomic push")
-    updates = updates.refuse(
-        {name: "refs/land/ holds nothing to delete" for name, _, new in landings if not new}
-    )
+    deletions = {name: "refs/land/ holds nothing to delete" for name, _, new in landings if not new}
+    updates = updates.refuse(deletions)
     return replace(
         updates,
         allowed=[command for command in updates.allowed if not command.name.startswith(refnames.LANDING)],
@@ -172,12 +212,16 @@ def _set_landings_aside(updates: Updates) -> Updates:
 
 
 def _check_rules(updates: Updates, state: State, origin: pb.Origin, landed: bool) -> Updates:
-    """Refuse what Ref-CAS would in this state, even if every update is a fast-forward."""
-    moves = [
+    """Refuse what Ref-CAS would refuse in this state, even if every update were a fast-forward."""
+    ref_updates = [
         pb.RefUpdate(name=name, expected=old, new=new, fast_forward=True, landed=landed)
         for name, old, new in updates.allowed
     ]
-    transactions = [moves] if updates.atomic else [[move] for move in moves]
-    draft = PendingRefs(state)
-    outcomes = [draft.update(transaction, origin) for transaction in transactions]
-    return _less_refused(updates, [outcome for outcome in outcomes if outcome])
+    transactions = [ref_updates] if updates.atomic else [[update] for update in ref_updates]
+    pending = PendingRefs(state)
+    refusals = []
+    for transaction in transactions:
+        refusal = pending.update(transaction, origin)
+        if refusal:
+            refusals.append(refusal)
+    return _refuse_named_refs(updates, refusals)

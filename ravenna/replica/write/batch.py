@@ -1,4 +1,4 @@
-"""Join writes into one pack and one Commit. Pure."""
+"""Join the writes of a batch into one pack and one Commit. No I/O."""
 
 import zlib
 from collections.abc import Mapping, Sequence, Set
@@ -19,26 +19,29 @@ from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import Provenance, WriteRequest
 
 
-class Move(Struct, frozen=True):
-    """One ref's update, as Ref-CAS is told of it."""
+class RefUpdate(Struct, frozen=True):
+    """One ref's update, with the facts about its objects that Ref-CAS needs, since it never reads one."""
 
     name: bytes
     old: bytes
     new: bytes
-    peeled: bytes | None
-    fast_forward: bool
-    landed: bool
+    peeled: bytes | None  # if `new` is an annotated tag, the object that it peels to
+    fast_forward: bool  # whether it has been proved to be one
+    landed: bool  # whether it comes from a landing queue
 
 
 class Transaction(Struct, frozen=True):
-    """Moves that happen all together or not at all."""
+    """Ref updates that happen all together or not at all."""
 
-    moves: Sequence[Move]
-    mark: Provenance
+    updates: Sequence[RefUpdate]
+    provenance: Provenance
 
 
 class Write(Struct, frozen=True):
-    """Transactions, with objects whose every link and delta base is among them or was trusted in `epoch`."""
+    """A write that is ready to commit: its transactions, its objects, and what they were checked against.
+
+    Every link and delta base of the objects is among them, or in a pack that was not condemned in `epoch`.
+    """
 
     transactions: Sequence[Transaction]
     pack: CheckedPack
@@ -49,9 +52,9 @@ class Write(Struct, frozen=True):
 class BatchObjects(Struct, frozen=True):
     """The objects of several writes, each once."""
 
-    objects: Mapping[bytes, Base]
-    entries: Mapping[bytes, bytes]  # in the same order
-    kinds: bytes  # each entry's kinds byte, in that order too
+    objects: Mapping[bytes, Base]  # by oid
+    entries: Mapping[bytes, bytes]  # their encoded pack entries, in the same order
+    kinds: bytes  # a byte for each, in that order too, with its object type and rank (`packs/ranks.py`)
 
 
 def transactions_of(
@@ -60,29 +63,35 @@ def transactions_of(
     peeled: Mapping[bytes, bytes],
     fast_forwards: Set[bytes],
 ) -> list[Transaction]:
-    """With no command, one empty transaction, which only lists a pack."""
+    """Group the allowed commands into transactions: one for all if they are atomic, and else one for each.
+
+    With no command that is one empty transaction, which only lists a pack. A batch of landings gives a
+    chain, in which each transaction starts at the tip that the one before has set.
+    """
     if request.steps:
         [(branch, tip, _)] = allowed
         transactions = []
         for step in request.steps:
-            move = Move(branch, tip, step.tip, peeled=None, fast_forward=True, landed=True)
-            transactions.append(Transaction([move], step.mark))
+            update = RefUpdate(branch, old=tip, new=step.tip, peeled=None, fast_forward=True, landed=True)
+            transactions.append(Transaction([update], step.mark))
             tip = step.tip
         return transactions
-    moves = [
-        Move(name, old, new, peeled.get(new), name in fast_forwards, False) for name, old, new in allowed
+
+    updates = [
+        RefUpdate(name, old, new, peeled.get(new), fast_forward=name in fast_forwards, landed=False)
+        for name, old, new in allowed
     ]
-    if request.atomic or len(moves) <= 1:
-        return [Transaction(moves, request.mark)]
-    return [Transaction([move], request.mark) for move in moves]
+    if request.atomic or len(updates) <= 1:
+        return [Transaction(updates, request.mark)]
+    return [Transaction([update], request.mark) for update in updates]
 
 
 def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
-    """None if two of the packs give one id to different objects."""
+    """Join the objects of packs that are in memory. None if two give one oid to different objects."""
     objects: dict[bytes, Base] = {}
     entries: dict[bytes, bytes] = {}
     for pack in packs:
-        if objects.keys().isdisjoint(pack.objects):
+        if objects.keys().isdisjoint(pack.objects):  # the usual case
             objects.update(pack.objects)
             entries.update(pack.entries)
             continue
@@ -95,21 +104,29 @@ def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
             if not first or copy.rank < first.rank:
                 objects[oid] = copy
                 entries[oid] = pack.entries[oid]
-    kinds = bytes([kinds_byte(kind, rank) for kind, _, rank in objects.values()])
+    kinds = bytes([kinds_byte(object_type, rank) for object_type, _, rank in objects.values()])
     return BatchObjects(objects, entries, kinds)
 
 
 def new_pack(batch: BatchObjects, format: ObjectFormat) -> NewPack:
+    """Make the pack of a batch and its index, in memory and ready to upload."""
     entries = list(batch.entries.values())
     data = pack_of(entries, format)
     offsets = accumulate(map(len, entries), initial=PACK_HEADER_BYTES)
-    rows = zip(batch.objects, offsets, map(zlib.crc32, entries), batch.kinds, strict=False)
-    index, kinds_in_order = packindex.encode(rows, data[-format.oid_bytes :], format)
-    return stored.in_memory(data, WrittenPack(len(data), zlib.crc32(data), index, kinds_in_order))
+    crcs = map(zlib.crc32, entries)
+    # Not strict, since the offsets end with one more: that of the trailer.
+    rows = zip(batch.objects, offsets, crcs, batch.kinds, strict=False)
+    trailer = data[-format.oid_bytes :]
+    index, kinds_in_index_order = packindex.encode(rows, trailer, format)
+    return stored.in_memory(data, WrittenPack(len(data), zlib.crc32(data), index, kinds_in_index_order))
 
 
 def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
-    """It carries the oldest epoch and settings that any of the writes was checked against."""
+    """Make the Commit of all the writes' transactions, in order. The caller adds the pack.
+
+    It carries the oldest epoch and settings that any of the writes was checked against, so if one of them
+    must be fenced, all are.
+    """
     commit = pb.Commit(
         id=commit_id,
         epoch=min([write.epoch for write in writes]),
@@ -118,21 +135,22 @@ def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
     origins: list[pb.Origin] = []
     for write in writes:
         for transaction in write.transactions:
-            mark = transaction.mark
-            if not origins or origins[-1] is not mark.origin:  # One push has one origin, whatever its refs.
-                origins.append(mark.origin)
-            added = commit.transactions.add(origin=len(origins) - 1)
-            if mark.key:
-                added.idempotency_key = mark.key
-                added.idempotency_digest = mark.digest
-            for move in transaction.moves:
-                added.updates.add(
-                    name=move.name,
-                    expected=move.old,
-                    new=move.new,
-                    peeled=move.peeled,
-                    fast_forward=move.fast_forward,
-                    landed=move.landed,
+            provenance = transaction.provenance
+            # One push has one origin, however many refs it updates.
+            if not origins or origins[-1] is not provenance.origin:
+                origins.append(provenance.origin)
+            encoded = commit.transactions.add(origin=len(origins) - 1)
+            if provenance.key:
+                encoded.idempotency_key = provenance.key
+                encoded.idempotency_digest = provenance.digest
+            for update in transaction.updates:
+                encoded.updates.add(
+                    name=update.name,
+                    expected=update.old,
+                    new=update.new,
+                    peeled=update.peeled,
+                    fast_forward=update.fast_forward,
+                    landed=update.landed,
                 )
     commit.origins.extend(origins)
     return commit

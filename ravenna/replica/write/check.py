@@ -1,6 +1,7 @@
-"""The check stage: inflate, resolve and name a pack's objects, and find the links that leave it.
+"""The check stage: inflate, resolve and hash a pack's objects, and find the links that leave it.
 
-The rules are the same wherever that is done, so size cannot change the verdict. A tiny pack is checked on
+This does the job of `git index-pack --strict`. The rules are in `packs/check.py`, and this module chooses
+where they run. They are the same everywhere, so size cannot change the verdict. A tiny pack is checked on
 the event loop, a small one in a thread, and any other from a file, by a helper process. In memory the
 compiled checker tries first; whatever it does not accept goes to the Python one.
 """
@@ -31,34 +32,44 @@ from ravenna.replica.write.checked import CheckedPack, from_contents
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime
 
+# The most that is compressed on the event loop, of deltas that must be stored whole.
 _INLINE_DEFLATED_BYTES_MAX = 64 * KIB
 
 
 class _BaseFinder:
-    """The bases of one pack. A checker cannot wait, so it is told "not here", and is run again once the
-    bases that it missed have been loaded."""
+    """Supplies a checker with the stored objects on which one thin pack's deltas rest.
+
+    A checker cannot await. So it is told that a base is not here, and is run again once the bases that it
+    missed have been loaded.
+    """
 
     def __init__(self, cache: Bases) -> None:
         self.missed: list[bytes] = []
         self._cache = cache
         self._loaded: dict[bytes, Base | None] = {}  # None for one that is not stored
 
-    def on_loop(self, oid: bytes) -> Base | None:
-        return self._cache[oid] or self.in_thread(oid)
+    def find_cached_or_loaded(self, oid: bytes) -> Base | None:
+        """Find a base for a checker on the event loop."""
+        cached = self._cache[oid]
+        if cached:
+            return cached
+        return self.find_loaded(oid)
 
-    def in_thread(self, oid: bytes) -> Base | None:
-        """The cache belongs to the event loop, so this sees only what `load_missed` has found."""
+    def find_loaded(self, oid: bytes) -> Base | None:
+        """Find a base for a checker in a thread, which may not touch the event loop's cache."""
         if oid not in self._loaded:
             self.missed.append(oid)
         return self._loaded.get(oid)
 
     async def load_missed(self, reader: ObjectReader, bytes_max: int) -> None:
-        """Raises `TooLarge`."""
+        """Load the bases that a checker has missed. Raises `TooLarge` if they come to over `bytes_max`."""
         bytes_left = bytes_max
 
         async def load(oid: bytes) -> None:
             nonlocal bytes_left
-            base = self._cache[oid] or await reader.base(oid)
+            base = self._cache[oid]
+            if not base:
+                base = await reader.base(oid)
             self._loaded[oid] = base
             if base:
                 self._cache.add_read(oid, base)
@@ -66,32 +77,29 @@ class _BaseFinder:
                 if bytes_left < 0:
                     raise TooLarge
 
-        missed, self.missed = self.missed, []
-        await reader.for_each(dict.fromkeys(missed), load)
+        distinct_oids = dict.fromkeys(self.missed)
+        self.missed = []
+        await reader.for_each(distinct_oids, load)
 
 
 class Checker:
-    """Checks the packs of all of a replica's writes."""
+    """Checks the packs of all of a replica's writes. Its methods go from the cheapest to the most general."""
 
     def __init__(self, compiled: Accept | None, helpers: Helpers, runtime: Runtime) -> None:
-        limits = runtime.limits
-        self._compiled = compiled
+        self._compiled = compiled  # None if the extension is not installed
         self._helpers = helpers
         self._runtime = runtime
-        self._limits = limits
-        self._loop_budget = ReadBudget(
-            limits.check.inline_objects_max, limits.check.inline_inflated_bytes_max
-        )
-        self._thread_budget = ReadBudget(
-            limits.check.memory_objects_max, limits.check.memory_inflated_bytes_max
-        )
+        self._limits = runtime.limits
+        limits = runtime.limits.check
+        self._loop_budget = ReadBudget(limits.inline_objects_max, limits.inline_inflated_bytes_max)
+        self._thread_budget = ReadBudget(limits.memory_objects_max, limits.memory_inflated_bytes_max)
 
-    def check_at_once(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
-        """The usual case: a tiny, ordinary pack whose bases are all cached. None for any other."""
+    def check_without_waiting(self, request: WriteRequest, known: KnownObjects) -> CheckedPack | None:
+        """Check the usual pack: tiny, ordinary, and with all its bases cached. None for any other."""
         pack = request.pack
         if not (isinstance(pack, bytes) and len(pack) <= self._limits.check.inline_pack_bytes_max):
             return None
-        contents = self._accept(pack, request.format, self._loop_budget, known.bases.__getitem__)
+        contents = self._run_compiled(pack, request.format, self._loop_budget, known.bases.__getitem__)
         if not contents:
             return None
         checked = from_contents(
@@ -104,7 +112,10 @@ class Checker:
     async def check_in_memory(
         self, request: WriteRequest, repository: Repository, known: KnownObjects
     ) -> CheckedPack | None:
-        """None if the pack turns out to be too much work for the serving process."""
+        """Check a pack on the event loop or in a thread, and read its bases as they are needed.
+
+        Raises if the pack is bad. Returns None if it turns out to be too much work for the serving process.
+        """
         pack = request.pack
         assert isinstance(pack, bytes)
         limits = self._limits
@@ -118,78 +129,74 @@ class Checker:
                 contents = await self._check_in_thread(pack, request.format, finder, repository)
         if not contents:
             return None
-        rank = partial(from_contents, contents, request.commands, known.scope, limits)
-        return rank(_INLINE_DEFLATED_BYTES_MAX) or await self._runtime.threads.run(rank, math.inf)
+
+        build = partial(from_contents, contents, request.commands, known.scope, limits)
+        checked = build(_INLINE_DEFLATED_BYTES_MAX)
+        if not checked:  # It has too much to compress on the event loop.
+            checked = await self._runtime.threads.run(build, math.inf)
+        return checked
 
     async def check_file(
-        self, incoming: Path, commands: Sequence[Command], repository: Repository, finds_pointers: bool
+        self, incoming: Path, commands: Sequence[Command], repository: Repository, finds_lfs_pointers: bool
     ) -> CheckedPack:
-        """The pack to store is written beside the incoming one."""
-        scope = repository.known.scope
+        """Check a pack in a file, in a helper process. The pack to store is written beside that file."""
+        scope = repository.known.scope  # Before any await, so that it is no newer than the bases read.
         stem = str(incoming.with_name(self._runtime.new_id()))
         async with AsyncExitStack() as pins:
 
-            async def locate(oids: list[bytes]) -> Sources:
+            async def locate_bases(oids: list[bytes]) -> Sources:
+                """Make stored objects readable by the helper, until it has ended."""
                 return await pins.enter_async_context(repository.objects.readable(oids))
 
-            arguments = (str(incoming), stem, repository.format.name, commands, self._limits, finds_pointers)
-            checked = await self._helpers.run(large.check_file, arguments, locate)
+            format_name = repository.format.name
+            arguments = (str(incoming), stem, format_name, commands, self._limits, finds_lfs_pointers)
+            result = await self._helpers.run(large.check_file, arguments, locate_bases)
         self._runtime.metrics.checked_in_python.inc()
-        description = pb.Pack.FromString(checked.description)
-        file = stored.on_disk(stem, description) if description.objects else None
-        relied_on = scope if checked.has_bases else None
+        description = pb.Pack.FromString(result.description)
         return CheckedPack(
-            checked.findings,
-            file=file,
-            scope=relied_on,
-            large_blobs=checked.large_blobs,
-            lfs_oids=checked.lfs_oids,
+            result.findings,
+            file=stored.on_disk(stem, description) if description.objects else None,
+            scope=scope if result.has_bases else None,
+            large_blobs=result.large_blobs,
+            lfs_oids=result.lfs_oids,
         )
 
     async def _check_on_loop(
         self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
     ) -> PackContents:
-        while not (contents := self._try(pack, format, self._loop_budget, finder, finder.on_loop)):
-            await self._load(finder, repository)
-        return contents
+        while True:
+            contents = self._check_once(pack, format, self._loop_budget, finder, finder.find_cached_or_loaded)
+            if contents:
+                return contents
+            await self._load_bases(finder, repository)
 
     async def _check_in_thread(
         self, pack: bytes, format: ObjectFormat, finder: _BaseFinder, repository: Repository
     ) -> PackContents:
-        arguments = pack, format, self._thread_budget, finder, finder.in_thread
         while True:
-            await self._load(finder, repository)
-            if contents := await self._runtime.threads.run(self._try, *arguments):
+            await self._load_bases(finder, repository)  # A try on the event loop may have missed some.
+            contents = await self._runtime.threads.run(
+                self._check_once, pack, format, self._thread_budget, finder, finder.find_loaded
+            )
+            if contents:
                 return contents
 
-    async def _load(self, finder: _BaseFinder, repository: Repository) -> None:
+    async def _load_bases(self, finder: _BaseFinder, repository: Repository) -> None:
         limits = self._limits
-        reader = ObjectReader(
-            repository.locator,
-            ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max),
-        )
+        budget = ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
+        reader = ObjectReader(repository.locator, budget)
         await finder.load_missed(reader, limits.check.memory_inflated_bytes_max)
 
-    def _accept(
-        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, find_base: FindBase
-    ) -> PackContents | None:
-        """What the compiled checker finds. None leaves the pack to the reference, which words refusals."""
-        accepted = self._compiled and self._compiled(pack, format.oid_bytes, find_base, *budget)
-        if not accepted:
-            return None
-        contents = PackContents(*accepted)
-        return (
-            contents
-            if sum(map(len, contents.outside.values())) <= self._limits.push.outside_links_max
-            else None
-        )
-
-    def _try(
+    def _check_once(
         self, pack: bytes, format: ObjectFormat, budget: ReadBudget, finder: _BaseFinder, find_base: FindBase
     ) -> PackContents | None:
-        """None if the finder has bases to load first. Raises `TooLarge` past the budget."""
+        """Run the compiled checker, and then if need be the Python one.
+
+        Returns None if the finder has bases to load first. Raises `TooLarge` past the budget.
+        """
         metrics = self._runtime.metrics
-        if contents := self._accept(pack, format, budget, find_base):
+        contents = self._run_compiled(pack, format, budget, find_base)
+        if contents:
             metrics.checked_compiled.inc()
             return contents
         if finder.missed:
@@ -201,4 +208,19 @@ class Checker:
                 return None
             raise
         metrics.checked_in_python.inc()
+        return contents
+
+    def _run_compiled(
+        self, pack: bytes, format: ObjectFormat, budget: ReadBudget, find_base: FindBase
+    ) -> PackContents | None:
+        """What the compiled checker finds. None leaves the pack to the Python one, which words refusals."""
+        if not self._compiled:
+            return None
+        accepted = self._compiled(pack, format.oid_bytes, find_base, *budget)
+        if not accepted:
+            return None
+        contents = PackContents(*accepted)
+        outside_links = sum(map(len, contents.outside.values()))
+        if outside_links > self._limits.push.outside_links_max:
+            return None
         return contents

@@ -1,4 +1,8 @@
-"""Compare pushed objects with the stored ones that have their ids, and refuse any that differs."""
+"""Compare pushed objects with the stored ones that have their oids, and refuse any that differs.
+
+Two objects can be made to have one SHA-1. `stored_ids.py` finds the few pushed oids that may be stored
+already, and this module compares digests of the two contents.
+"""
 
 import logging
 from collections import defaultdict
@@ -21,8 +25,8 @@ from ravenna.runtime import Runtime
 log = logging.getLogger(__name__)
 
 
-class Comparison:
-    """Compares objects of one pack with those of one repository."""
+class CollisionCheck:
+    """Compares objects of one pushed pack with those of one repository."""
 
     def __init__(
         self,
@@ -41,7 +45,7 @@ class Comparison:
         self._is_compared = bytearray(checked.file.description.objects if checked.file else 0)
 
     async def compare_file(self) -> None:
-        """Like `compare`, for all the objects of a pack in a file that may be stored by now.
+        """Compare all the objects of a pack in a file that may be stored by now. It raises as `compare` does.
 
         It takes a part of the index at a time, so a push that repeats a whole history needs little memory.
         Called again, it passes over the objects that it has compared.
@@ -49,28 +53,32 @@ class Comparison:
         step = self._runtime.limits.write.compared_objects_max
         for start in range(0, len(self._is_compared), step):
             with disk_errors("read its cache"):
-                positions = await self._runtime.threads.run(self._screen, start, start + step)
+                positions = await self._runtime.threads.run(self._candidates, start, start + step)
             if positions:
                 for oid in await self.compare(set(positions)):
                     self._is_compared[positions[oid]] = True
 
     async def compare(self, oids: set[bytes]) -> Collection[bytes]:
-        """Gives those of the ids that are stored. Raises `InvalidArgument` if one has other bytes there."""
-        places = await self._repository.objects.find(oids)  # The filter's false alarms end here.
+        """Compare these pushed objects with the stored ones, and return the oids that are in fact stored.
+
+        Raises `InvalidArgument` if one is stored with other bytes.
+        """
+        places = await self._repository.objects.find(oids)  # The filter's false positives end here.
         if not places:
             return places
         try:
             await self._compare_stored(places)
         except DataLoss:
-            by_pack = defaultdict(list)
+            # Go pack by pack, so that one damaged pack does not excuse the objects of the others.
+            oids_by_pack = defaultdict(list)
             for oid, place in places.items():
-                by_pack[place.pack.name].append(oid)
-            for its_oids in by_pack.values():
-                await self._compare_unless_damaged(its_oids)
+                oids_by_pack[place.pack.name].append(oid)
+            for pack_oids in oids_by_pack.values():
+                await self._compare_unless_damaged(pack_oids)
         return places
 
     async def _compare_unless_damaged(self, oids: Collection[bytes]) -> None:
-        """A push from a clone may be the only way to get a good copy back, so damage does not refuse it."""
+        """Compare, but only log damage: a push from a clone may be the one way to get a good copy back."""
         try:
             await self._compare_stored(oids)
         except DataLoss as error:
@@ -86,6 +94,7 @@ class Comparison:
                 raise collision(oid)
 
     async def _stored_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
+        """The digest of each stored object. If packs must be read for that, a helper process does it."""
         format_name = self._repository.format.name
         bytes_max = self._runtime.limits.push.delta_object_bytes_max
         async with self._repository.objects.readable(oids) as sources:
@@ -98,14 +107,15 @@ class Comparison:
                 raise LimitExceeded("the push repeats a stored object that is too large to compare") from None
 
     def _pushed_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
-        """Blocks."""
-        if file := self._checked.file:
+        """The digest of each pushed object. It blocks."""
+        file = self._checked.file
+        if file:
             return large.read_digests(_stem(file), oids, self._repository.format)
         objects = self._checked.objects
         return {oid: content_digest(objects[oid].kind, objects[oid].content) for oid in oids}
 
-    def _screen(self, start: int, stop: int) -> dict[bytes, int]:
-        """The ids in this part of the index that are still to be compared, with their positions. Blocks."""
+    def _candidates(self, start: int, stop: int) -> dict[bytes, int]:
+        """The oids in this part of the index that are still to be compared, with their positions. It blocks."""
         assert self._checked.file
         with local.mapped(_stem(self._checked.file) + INDEX) as data:
             index = PackIndex(data, self._repository.format)
@@ -118,4 +128,5 @@ class Comparison:
 
 
 def _stem(file: NewPack) -> str:
+    """The path that a pack's files share, without their suffixes."""
     return str(file.parts[PACK]).removesuffix(PACK)

@@ -1,7 +1,24 @@
-"""The commit stage: store writes and have Ref-CAS decide them, many as one pack, upload and Commit.
+"""The commit stage: store writes, and have Ref-CAS decide them, many as one pack, upload and Commit.
 
-All that arrives while a batch is in flight goes out as the next one; there is no timer. A pack that is in
-a file goes alone, so that no small write waits for it.
+Design note
+
+An upload and an append to the log each cost far more than a small push, so pushes share them (group
+commit). All that arrives while a batch is in flight goes out as the next one; there is no timer. A pack that
+is in a file goes alone, so that no small write waits for it.
+
+A batch takes these steps, and each ordering closes a hazard:
+
+1. Screen its oids against those that are stored (`stored_ids.py`), since an oid must never come to mean
+   other bytes. A write with a match leaves the batch as `NotCommitted`. Its sender compares the objects and
+   submits it again, so that the batch waits for no read.
+2. Upload the pack. That comes before the Commit, so the log never lists a pack that is not stored.
+3. Refresh the state, and screen again if it has more oids. Another replica may have acknowledged a
+   colliding object since this one last read the log.
+4. Send the Commit, until its outcome is definite. The pack is deleted only if it is certain not to be
+   listed. After an unknown outcome it stays, for the sweep to judge.
+
+Each batch adds a pack that compaction must merge. While compaction is behind, the batches are paced, so that
+the same pushes make fewer packs. Once it is too far behind, writes that bring objects are refused.
 """
 
 import asyncio
@@ -11,6 +28,7 @@ from itertools import chain
 
 from msgspec import Struct
 
+from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW
 from ravenna.errors import RavennaError, Unavailable
@@ -31,35 +49,42 @@ from ravenna.runtime import Runtime, settle
 CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
 
 _INLINE_BYTES_MAX = 4 * MIB  # A larger batch is packed in a thread.
-_CROWD = 16  # writes in a batch, which show that the replica is busy
+_BUSY_BATCH_WRITES = 16  # A batch of this many shows that the replica is busy.
 _GATHERING_TURNS = 2  # Of the event loop. With more, it stands idle while the batch is synced.
 
 
 class NotCommitted(Struct, frozen=True):
-    """Nothing was written. Compare these ids with the stored objects, and send the write again."""
+    """Nothing was written. Compare these oids with the stored objects, and submit the write again."""
 
-    maybe_stored: set[bytes]
+    maybe_stored: set[bytes]  # empty if it was another write of the batch that had such oids
 
 
-Answer = Sequence[pb.Outcome] | NotCommitted
-# Gives, for each write, the ids that may be stored already and that it has not compared.
+# The outcome of each of a write's transactions, unless the write never reached Ref-CAS.
+CommitResult = Sequence[pb.Outcome] | NotCommitted
+# Gives, for each write, the oids that may be stored already and that it has not compared.
 Screen = Callable[[], Awaitable[list[set[bytes]]]]
-# Compares a pack's objects with the stored ones that have their ids, and raises if one differs.
+# Compares a pack's objects with the stored ones that have their oids, and raises if one differs.
 Compare = Callable[[], Awaitable[None]]
 
 
-class _Waiting(Struct, frozen=True):
+class _QueuedWrite(Struct, frozen=True):
+    """A write that waits for a batch, and the future on which its sender waits."""
+
     write: Write
-    answer: "asyncio.Future[Answer]"
+    result: "asyncio.Future[CommitResult]"
 
 
 class Committer:
-    """Commits the writes of one repository."""
+    """Commits the writes of one repository, in batches.
+
+    `follower` holds the repository's state, and `current_known` gives its `KnownObjects` of the moment.
+    """
 
     def __init__(
         self,
         follower: Follower,
-        known: Callable[[], KnownObjects],
+        *,
+        current_known: Callable[[], KnownObjects],
         stored_ids: StoredIds,
         refcas: RefCas,
         store: PackStore,
@@ -67,36 +92,35 @@ class Committer:
         runtime: Runtime,
     ) -> None:
         self._follower = follower
-        self._known = known
+        self._current_known = current_known
         self.stored_ids = stored_ids
         self._refcas = refcas
         self._store = store
         self._cache = cache
         self._runtime = runtime
         self._limits = runtime.limits
-        self._queue: FairQueue[_Waiting] = FairQueue()
-        self._draining = False
+        self._queue: FairQueue[_QueuedWrite] = FairQueue()
+        self._batcher = Batcher(has_work=self._queue.__len__, run_batch=self._run_batch, tasks=runtime.tasks)
         self._loop = asyncio.get_running_loop()
 
-    def submit(self, write: Write) -> "asyncio.Future[Answer]":
-        """Gives the outcome of each transaction. It fails with `OutcomeUnknown`, or else changed nothing.
+    def submit(self, write: Write) -> "asyncio.Future[CommitResult]":
+        """Queue a write whose objects are in memory for the next batch. It goes on even if its sender leaves.
 
-        The write's objects are in memory, and it goes on even if its sender leaves.
+        If the future fails with `OutcomeUnknown`, the write may have happened. After any other error it
+        has changed nothing.
         """
         if len(self._queue) >= self._limits.write.queued_pushes_max:
             raise Unavailable("the repository is busy with other pushes; try again")
-        answer: asyncio.Future[Answer] = self._loop.create_future()
-        self._queue.put(FLOW.get(), _Waiting(write, answer))
-        if not self._draining:
-            self._draining = True
-            self._runtime.tasks.share(self._drain())
-        return answer
+        result: asyncio.Future[CommitResult] = self._loop.create_future()
+        self._queue.put(FLOW.get(), _QueuedWrite(write, result))
+        self._batcher.wake()
+        return result
 
-    async def commit_alone(self, write: Write, compare: Compare | None = None) -> Answer:
-        """Like `submit`, for a write whose pack is in a file. Copies of stored objects need no `compare`.
+    async def commit_alone(self, write: Write, compare: Compare | None = None) -> CommitResult:
+        """Commit a write whose pack is in a file, in no batch. Copies of stored objects need no `compare`.
 
-        Once it has uploaded the pack, it must go on to list or delete it. So if it is cancelled, it still
-        runs to its end first.
+        It fails as `submit` does. Once it has uploaded the pack, it must go on to list or delete it. So if
+        it is cancelled, it still runs to its end first.
         """
         work = self._runtime.tasks.spawn(self._commit_file(write, compare))
         try:
@@ -105,8 +129,8 @@ class Committer:
             await asyncio.wait([work])
             raise
 
-    async def _commit_file(self, write: Write, compare: Compare | None) -> Answer:
-        if await self._is_too_far_behind():
+    async def _commit_file(self, write: Write, compare: Compare | None) -> CommitResult:
+        if await self._is_compaction_too_far_behind():
             raise _too_far_behind()
 
         async def screen() -> list[set[bytes]]:
@@ -118,184 +142,224 @@ class Committer:
         await self.stored_ids.catch_up()
         screened_changes = self.stored_ids.changes
         await screen()
-        [answer] = await self._publish([write], write.pack.file, None, screen, screened_changes)
-        return answer
+        [result] = await self._upload_and_commit(
+            [write], write.pack.file, screen=screen, screened_changes=screened_changes
+        )
+        return result
 
-    async def _drain(self) -> None:
+    async def _run_batch(self) -> None:
+        """Take one batch from the queue, and give each of its writes a result or an error."""
+        await self._throttle()
+        batch = self._take_batch()
         try:
-            while self._queue:
-                await self._throttle()
-                batch = self._take_batch()
-                try:
-                    await self._commit_batch(batch)
-                except Exception as error:
-                    _fail(batch, error)
-                if len(batch) >= _CROWD:
-                    # Requests that have already arrived cost the same now or later, and so share the next.
-                    for _ in range(_GATHERING_TURNS):
-                        await asyncio.sleep(0)
-        finally:
-            self._draining = False
+            await self._commit_batch(batch)
+        except Exception as error:
+            _fail(batch, error)
+        if len(batch) >= _BUSY_BATCH_WRITES:
+            # Requests that have already arrived cost the same now or later. Let them get as far as the
+            # queue, so that they share the next batch.
+            for _ in range(_GATHERING_TURNS):
+                await asyncio.sleep(0)
 
-    def _take_batch(self) -> list[_Waiting]:
-        limits = self._limits
+    def _take_batch(self) -> list[_QueuedWrite]:
+        """Take writes, with tokens taking turns, until the batch has reached one of its limits."""
+        limits = self._limits.write
         batch = []
         size_bytes = 0
-        refs = 0
+        ref_count = 0
         for _ in range(len(self._queue)):
-            if size_bytes >= limits.write.batch_bytes_max or refs >= limits.write.batch_refs_max:
+            if size_bytes >= limits.batch_bytes_max or ref_count >= limits.batch_refs_max:
                 break
-            waiting = self._queue.take()
-            batch.append(waiting)
-            size_bytes += waiting.write.pack.entry_bytes
-            for transaction in waiting.write.transactions:
-                refs += len(transaction.moves)
+            queued = self._queue.take()
+            batch.append(queued)
+            size_bytes += queued.write.pack.entry_bytes
+            for transaction in queued.write.transactions:
+                ref_count += len(transaction.updates)
         return batch
 
-    async def _commit_batch(self, batch: list[_Waiting]) -> None:
-        if await self._is_too_far_behind():
-            _fail([waiting for waiting in batch if waiting.write.pack.objects], _too_far_behind())
-            batch = [waiting for waiting in batch if not waiting.write.pack.objects]
-        joined = join_objects([waiting.write.pack for waiting in batch])
-        if not joined:  # Two of them collide. One after the other, the later meets the stored object.
-            for half in batch[: len(batch) // 2], batch[len(batch) // 2 :]:
-                await self._commit_batch(half)
+    async def _commit_batch(self, batch: list[_QueuedWrite]) -> None:
+        if await self._is_compaction_too_far_behind():
+            # A write with no objects adds no pack, so it may go on.
+            _fail([queued for queued in batch if queued.write.pack.objects], _too_far_behind())
+            batch = [queued for queued in batch if not queued.write.pack.objects]
+        joined = join_objects([queued.write.pack for queued in batch])
+        if not joined:
+            # Two of them give one oid to different objects. If they go one after the other, the later
+            # meets the stored object, and is refused.
+            middle = len(batch) // 2
+            await self._commit_batch(batch[:middle])
+            await self._commit_batch(batch[middle:])
         elif joined.objects:
             await self._commit_with_objects(batch, joined)
         elif batch:
-            _answer(batch, await self._publish([waiting.write for waiting in batch]))
+            results = await self._upload_and_commit([queued.write for queued in batch])
+            _settle_all(batch, results)
 
-    async def _commit_with_objects(self, batch: list[_Waiting], joined: BatchObjects) -> None:
-        writes = [waiting.write for waiting in batch]
+    async def _commit_with_objects(self, batch: list[_QueuedWrite], joined: BatchObjects) -> None:
+        """Screen a batch's oids, make its pack, and commit it."""
+        writes = [queued.write for queued in batch]
 
         async def screen() -> list[set[bytes]]:
-            maybe_stored = self.stored_ids.may_hold(joined.objects)
-            return _uncompared(writes, {oid for oid in maybe_stored if not self._is_cached(oid, joined)})
+            matches = self.stored_ids.may_hold(joined.objects)
+            suspects = {oid for oid in matches if not self._is_stored_with_same_bytes(oid, joined)}
+            return _uncompared(writes, suspects)
 
         await self.stored_ids.catch_up()
         screened_changes = self.stored_ids.changes
         maybe_stored = await screen()
         if any(maybe_stored):  # Those writes leave the batch, so that the others need not wait for reads.
             rest = []
-            for waiting, oids in zip(batch, maybe_stored, strict=True):
+            for queued, oids in zip(batch, maybe_stored, strict=True):
                 if oids:
-                    settle(waiting.answer, NotCommitted(oids))
+                    settle(queued.result, NotCommitted(oids))
                 else:
-                    rest.append(waiting)
+                    rest.append(queued)
             await self._commit_batch(rest)
             return
+
         format = FORMATS[self._follower.state.header.object_format]
         if sum([write.pack.entry_bytes for write in writes]) <= _INLINE_BYTES_MAX:
             new = new_pack(joined, format)
         else:
             new = await self._runtime.threads.run(new_pack, joined, format)
-        _answer(batch, await self._publish(writes, new, joined, screen, screened_changes))
+        results = await self._upload_and_commit(
+            writes, new, joined=joined, screen=screen, screened_changes=screened_changes
+        )
+        _settle_all(batch, results)
 
-    async def _publish(
+    async def _upload_and_commit(
         self,
         writes: Sequence[Write],
         new: NewPack | None = None,
+        *,
         joined: BatchObjects | None = None,
         screen: Screen | None = None,
         screened_changes: int = 0,
-    ) -> Sequence[Answer]:
-        """Upload the pack, and commit. The caller has screened its ids, and this does if more are stored."""
+    ) -> Sequence[CommitResult]:
+        """Take steps 2 to 4 of the design note, and return each write's result.
+
+        `new` is the pack of the writes, and `joined` its objects if they are in memory. The caller has run
+        `screen` once, when `StoredIds.changes` was `screened_changes`.
+        """
         follower = self._follower
         commit = new_commit(bytes.fromhex(self._runtime.new_id()), writes)
         pack = await self._upload(new, commit.epoch) if new else None
+
+        maybe_stored: list[set[bytes]] = []
         try:
             # The state is then newer than every write, so it lists all that was acknowledged before them.
+            # At version 0 the repository has no log to read.
             if follower.state.version:
                 await follower.refresh()
             if screen:
                 await self.stored_ids.catch_up()
-            maybe_stored = await screen() if screen and self.stored_ids.changes != screened_changes else []
+                if self.stored_ids.changes != screened_changes:
+                    maybe_stored = await screen()
         except RavennaError:
             await self._abandon(pack)
             raise
         if any(maybe_stored):
             await self._abandon(pack)
             return [NotCommitted(oids) for oids in maybe_stored]
+
         if pack:
             commit.packs.append(pack)
-        verdict = await self._decide(commit)
+        verdict = await self._send_commit(commit)
         if verdict.status is not Status.COMMITTED:
             await self._abandon(pack)
         elif pack and new:
             if joined:
-                self._learn(pack, joined, writes, commit.epoch)
+                self._remember_objects(pack, joined, writes, commit.epoch)
             await self._cache.keep(follower.id, pack, new)
         return _outcomes_of_each(writes, list(verdict.outcomes))
 
-    def _is_cached(self, oid: bytes, joined: BatchObjects) -> bool:
-        """Whether the cache of bases shows that the object is stored with the same bytes."""
-        cached = self._known().bases[oid]
+    def _is_stored_with_same_bytes(self, oid: bytes, joined: BatchObjects) -> bool:
+        """Whether the cache of delta bases shows that, so that the stored object need not be read."""
+        cached = self._current_known().bases[oid]
         pushed = joined.objects[oid]
         return cached is not None and (cached.kind, cached.content) == (pushed.kind, pushed.content)
 
     async def _upload(self, new: NewPack, epoch: int) -> pb.Pack:
+        """Put a pack in the blob store, and return its entry for the manifest."""
         if not self._follower.state.version:
             await schedule_sweep_of_creation(self._follower.id, self._refcas, self._runtime)
         return await self._store.upload(self._follower.id, epoch, new)
 
     async def _abandon(self, pack: pb.Pack | None) -> None:
+        """Delete an uploaded pack that is certain never to be listed."""
         if pack:
             await self._store.abandon(self._follower.id, pack)
 
-    async def _decide(self, commit: pb.Commit) -> Verdict:
-        """A repository that has no log yet comes to exist in the same record."""
+    async def _send_commit(self, commit: pb.Commit) -> Verdict:
+        """Have Ref-CAS decide a Commit. A repository with no log yet comes to exist in the same record."""
         follower = self._follower
         if follower.state.version:
+            # If the Commit has to be sent again, Ref-CAS looks for its id in the records after this version.
             commit.since_version = follower.state.version
             attempt = partial(self._refcas.commit, follower.id, commit)
         else:
-            header = follower.state.header
-            commit.settings_version = 1
-            create = pb.Transaction(
-                create=pb.Create(name=header.name, object_format=header.object_format, own_objects_only=True)
-            )
-            creation = pb.Commit(id=commit.id[::-1], origins=commit.origins[:1], transactions=[create])
+            commit.settings_version = 1  # That is what the creation makes it.
+            creation = _creation_for(commit, follower.state.header)
             attempt = partial(self._refcas.create, follower.id, creation, commit)
         verdict = await until_definite(attempt, self._limits)
-        follower.outdate()
+        follower.outdate()  # Even reads that may be stale must show this replica's own writes.
         return verdict
 
-    def _learn(self, pack: pb.Pack, joined: BatchObjects, writes: Sequence[Write], epoch: int) -> None:
-        """The next pushes build on these objects, which are now listed."""
+    def _remember_objects(
+        self, pack: pb.Pack, joined: BatchObjects, writes: Sequence[Write], epoch: int
+    ) -> None:
+        """Cache what is known of the objects of a pack that is now listed. The next pushes build on them."""
         self.stored_ids.add_own(pack.name, joined.objects)
-        known = self._known()
-        if known.epoch == epoch:
+        known = self._current_known()
+        if known.epoch == epoch:  # In a later epoch the pack may be condemned already.
             known.add_pack(joined.objects, joined.kinds)
-            packs = [write.pack for write in writes]
-            replaced = chain.from_iterable([pack.bases for pack in packs])
-            known.bases.add_written(joined.objects, sum([pack.content_bytes for pack in packs]), replaced)
+            checked_packs = [write.pack for write in writes]
+            content_bytes = sum([checked.content_bytes for checked in checked_packs])
+            replaced_bases = chain.from_iterable([checked.bases for checked in checked_packs])
+            known.bases.add_written(joined.objects, content_bytes, replaced_bases)
 
-    def _backlog(self) -> int:
+    def _backlog_packs(self) -> int:
+        """How many packs wait for compaction. With too few packs to matter, they are not counted."""
         state = self._follower.state
-        return (
-            stored.backlog(state, self._limits) if len(state.packs) > self._limits.merge.throttle_packs else 0
-        )
+        if len(state.packs) <= self._limits.merge.throttle_packs:
+            return 0
+        return stored.backlog(state, self._limits)
 
-    async def _is_too_far_behind(self) -> bool:
-        if self._backlog() <= self._limits.merge.backlog_packs_max:
+    async def _is_compaction_too_far_behind(self) -> bool:
+        """Whether to refuse new packs. Like any refusal, that takes a current state."""
+        backlog_packs_max = self._limits.merge.backlog_packs_max
+        if self._backlog_packs() <= backlog_packs_max:
             return False
         await self._follower.refresh()
-        return self._backlog() > self._limits.merge.backlog_packs_max
+        return self._backlog_packs() > backlog_packs_max
 
     async def _throttle(self) -> None:
         """While compaction is behind, wait before each batch: the same pushes then make fewer packs."""
-        limits = self._limits
-        waiting_packs = self._backlog()
-        if limits.merge.throttle_packs < waiting_packs <= limits.merge.backlog_packs_max:
-            seconds = (waiting_packs - limits.merge.throttle_packs) * limits.merge.throttle_seconds_per_pack
+        limits = self._limits.merge
+        backlog_packs = self._backlog_packs()
+        if limits.throttle_packs < backlog_packs <= limits.backlog_packs_max:
+            seconds = (backlog_packs - limits.throttle_packs) * limits.throttle_seconds_per_pack
             self._runtime.metrics.throttled_seconds.inc(seconds)
             await asyncio.sleep(seconds)
 
 
 async def schedule_sweep_of_creation(repository_id: str, refcas: RefCas, runtime: Runtime) -> None:
-    """Before an upload for a repository that has no log yet: if none comes of it, the sweep must find it."""
+    """Schedule a sweep of a repository that has no log yet. Call this before uploading anything for it.
+
+    If the repository never comes to exist, nothing else would lead the compactor to its blobs.
+    """
     due_ms = runtime.now_ms() + int(runtime.limits.compactor.abandoned_creation_seconds * 1000)
     await refcas.schedule(repository_id, due_ms, ())
+
+
+def _creation_for(commit: pb.Commit, header: pb.Header) -> pb.Commit:
+    """The Commit that creates the repository of which `commit` is the first write."""
+    create = pb.Create(name=header.name, object_format=header.object_format, own_objects_only=True)
+    return pb.Commit(
+        id=commit.id[::-1],  # It needs an id of its own.
+        origins=commit.origins[:1],
+        transactions=[pb.Transaction(create=create)],
+    )
 
 
 def _too_far_behind() -> Unavailable:
@@ -303,28 +367,30 @@ def _too_far_behind() -> Unavailable:
 
 
 def _uncompared(writes: Sequence[Write], maybe_stored: set[bytes]) -> list[set[bytes]]:
-    """For each write, those of the ids that it holds and has not compared. Empty if there is none at all."""
+    """For each write, those of the oids that it holds and has not compared. Empty if there is none at all."""
     if not maybe_stored:
         return []
     return [(write.pack.objects.keys() & maybe_stored) - write.pack.compared for write in writes]
 
 
-def _outcomes_of_each(writes: Sequence[Write], outcomes: list[pb.Outcome]) -> list[Answer]:
-    answers: list[Answer] = []
+def _outcomes_of_each(writes: Sequence[Write], outcomes: list[pb.Outcome]) -> list[CommitResult]:
+    """Split the outcomes of a Commit's transactions among the writes that they came from."""
+    results: list[CommitResult] = []
     start = 0
     for write in writes:
         end = start + len(write.transactions)
-        answers.append(outcomes[start:end])
+        results.append(outcomes[start:end])
         start = end
-    return answers
+    return results
 
 
-def _answer(batch: Sequence[_Waiting], answers: Sequence[Answer]) -> None:
-    for waiting, answer in zip(batch, answers, strict=True):
-        settle(waiting.answer, answer)
+def _settle_all(batch: Sequence[_QueuedWrite], results: Sequence[CommitResult]) -> None:
+    for queued, result in zip(batch, results, strict=True):
+        settle(queued.result, result)
 
 
-def _fail(batch: Sequence[_Waiting], error: Exception) -> None:
-    for waiting in batch:
-        if not waiting.answer.done():
-            waiting.answer.set_exception(error)
+def _fail(batch: Sequence[_QueuedWrite], error: Exception) -> None:
+    """Give the error to each write that has no result yet, and whose sender still waits."""
+    for queued in batch:
+        if not queued.result.done():
+            queued.result.set_exception(error)

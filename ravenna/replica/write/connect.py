@@ -1,4 +1,24 @@
-"""The connect stage: find what a checked pack and its refs depend on in the repository's trusted packs."""
+"""The connect stage: show that all that a checked pack and its refs link to is in the repository.
+
+Design note
+
+This is Git's connectivity check, without the walk. The repository is *closed*: every link of every object
+in a listed pack is in a listed pack too. So it is enough to find the links that leave the pushed pack, and
+the new ref tips. What lies behind those is there already.
+
+A garbage collection could break that, by deleting an object after a write has found it. Two rules prevent it:
+
+- An object counts as present only in a *trusted* pack, which is one that no collection has condemned. If
+  only condemned packs hold it, `Condemned` is raised, and the pipeline copies it forward (`forward.py`).
+- Condemning raises the epoch, and Ref-CAS fences a write that was connected in an earlier one.
+
+Within an epoch the trusted objects thus only grow, so what has been found is remembered until it ends
+(`KnownObjects`). The usual push links only to its parent commit, which is remembered, and awaits nothing here.
+
+The stage also makes the other checks that need stored objects: of a stored blob that is given a name like
+.gitmodules, of the depth of directories (`nesting.py`), and of what each new tip is. Ref-CAS never reads an
+object, so it is told what each tag peels to, and which updates are fast-forwards (`ancestry.py`).
+"""
 
 from collections.abc import Mapping, Set
 
@@ -51,21 +71,24 @@ async def connect(
     git: Git,
     limits: Limits,
 ) -> Connected:
-    """Raises unless every link of the pack is present with the right kind. A bad tip fails only its ref.
+    """Check what a pack and its refs need of the repository, and return the updates that may go ahead.
 
-    `known` is of the epoch in which the write will be committed.
+    Raises unless every link of the pack is present with the right object type. A bad tip refuses only its
+    own ref. `known` is of the epoch in which the write will be committed.
     """
-    if unknown := known.unknown_links(findings.outside):
-        await _find_links(unknown, repository, known, stored_ids)
+    # What the pack needs
+    unknown_links = known.unknown_links(findings.outside)
+    if unknown_links:
+        await _find_links(unknown_links, repository, known, stored_ids)
     if findings.checked_files:
         for oid, flags in findings.checked_files.items() - known.safe_files:
             await _check_stored_file(oid, flags, repository, known)
     if known.lacking_headroom(findings.depths_outside):
         check = HeadroomCheck(repository.objects, known, repository.format, limits)
-        await check.run(findings.depths_outside, findings.outside.get(COMMIT, ()))
+        await check.run(findings.depths_outside, parents=findings.outside.get(COMMIT, ()))
     known.add_headrooms(findings.depths_inside)
 
-    # Nearly always each ref is shown by the pack itself to move forward, and so to a commit.
+    # What the refs need. Nearly always the pack itself shows that each moves forward, and so to a commit.
     fast_forwards = findings.ancestry.fast_forwards
     for name, _, new in updates.allowed:
         if name not in fast_forwards or findings.tip_kinds.get(new) != COMMIT:
@@ -73,56 +96,66 @@ async def connect(
     else:
         return Connected(updates, {}, fast_forwards)
 
-    kinds = await _kinds_of_tips({new for _, _, new in updates.allowed if new}, findings, repository, known)
-    tags = {oid for oid, kind in kinds.items() if kind == TAG}
+    tips = {new for _, _, new in updates.allowed if new}
+    tip_types = await _types_of_tips(tips, findings, repository, known)
+    tags = {oid for oid, object_type in tip_types.items() if object_type == TAG}
     peeled = await _peel(tags, findings, repository, limits) if tags else {}
-    updates = updates.refuse(_bad_tips(updates, kinds, peeled))
+    updates = updates.refuse(_bad_tips(updates, tip_types, peeled))
     return await _prove_fast_forwards(Connected(updates, peeled, fast_forwards), findings, repository, git)
 
 
 async def _find_links(
     links: Mapping[int, set[bytes]], repository: Repository, known: KnownObjects, stored_ids: StoredIds
 ) -> None:
-    # Pushes build on what other replicas have just listed, and this learns the objects of those packs.
+    """Raise unless each oid is stored, with the object type that it is listed under."""
+    # Pushes build on what other replicas have just listed, and this adds those packs' objects to `known`.
     await stored_ids.catch_up()
     links = known.unknown_links(links)
     if not links:
         return
     places = await _search(set().union(*links.values()), repository, known)
-    for kind, oids in links.items():
+    for object_type, oids in links.items():
         for oid in oids:
             if oid not in places:
-                raise MissingLink(f"missing necessary objects: {describe(kind, oid)}")
-            if places[oid].kind != kind:
-                raise mistyped(oid, kind, places[oid].kind)
+                raise MissingLink(f"missing necessary objects: {describe(object_type, oid)}")
+            if places[oid].kind != object_type:
+                raise mistyped(oid, object_type, places[oid].kind)
 
 
-async def _kinds_of_tips(
+async def _types_of_tips(
     tips: set[bytes], findings: Findings, repository: Repository, known: KnownObjects
 ) -> dict[bytes, int]:
-    """Of those that are present."""
-    kinds = {oid: findings.tip_kinds[oid] for oid in tips & findings.tip_kinds.keys()}
-    outside = tips - kinds.keys()
-    for kind in KIND_NAMES if outside else ():
-        kinds.update(dict.fromkeys(outside - known.unknown(kind, outside), kind))
-    if unknown := tips - kinds.keys():
+    """The object type of each tip that is present: from the pack, else from memory, else from the indexes."""
+    types = {oid: findings.tip_kinds[oid] for oid in tips & findings.tip_kinds.keys()}
+    outside_pack = tips - types.keys()
+    if outside_pack:
+        for object_type in KIND_NAMES:
+            remembered = outside_pack - known.unknown(object_type, outside_pack)
+            types.update(dict.fromkeys(remembered, object_type))
+    unknown = tips - types.keys()
+    if unknown:
         places = await _search(unknown, repository, known)
-        kinds.update((oid, place.kind) for oid, place in places.items())
-    return kinds
+        types.update((oid, place.kind) for oid, place in places.items())
+    return types
 
 
 async def _search(oids: set[bytes], repository: Repository, known: KnownObjects) -> dict[bytes, Place]:
+    """Look objects up in the packs' indexes, and remember those that are found. Raises `Condemned`."""
     places = await repository.objects.find(oids)
-    if condemned := {oid for oid, place in places.items() if place.is_condemned}:
+    condemned = {oid for oid, place in places.items() if place.is_condemned}
+    if condemned:
         raise Condemned(condemned)
-    if known is repository.known:
-        for kind in KIND_NAMES:
-            known.add(kind, (oid for oid, place in places.items() if place.kind == kind))
+    if known is repository.known:  # Otherwise the epoch has moved, and these are results of another one.
+        for object_type in KIND_NAMES:
+            known.add(object_type, (oid for oid, place in places.items() if place.kind == object_type))
     return places
 
 
 async def _check_stored_file(oid: bytes, flags: int, repository: Repository, known: KnownObjects) -> None:
-    """A stored file that is harmless under another name may be put in a tree as .gitmodules, or the like."""
+    """Check a stored blob that a pushed tree names .gitmodules, or the like. `flags` say which checks apply.
+
+    It may have been stored under another name, where its content was harmless.
+    """
 
     def check(oid: bytes, _: int, content: bytes) -> None:
         checked_files.check(oid, flags, content)
@@ -140,16 +173,18 @@ async def _peel(
     """Follow each tag to the first object that is not one. A tag whose chain is too long is left out."""
     links = Links(repository.format)
     links.tag_targets.update(findings.tag_targets)
-    reached = {tag: tag for tag in tags}
+    reached = {tag: tag for tag in tags}  # for each tip that is not yet peeled, how far its chain is followed
     peeled: dict[bytes, bytes] = {}
+    # All chains advance one step at a time, so that their stored tags are read together.
     for _ in range(limits.push.tag_depth_max):
-        if stored := set(reached.values()) - links.tag_targets.keys():
-            await repository.objects.visit(stored, limits.push.metadata_object_bytes_max, links.add)
+        unread = set(reached.values()) - links.tag_targets.keys()
+        if unread:
+            await repository.objects.visit(unread, limits.push.metadata_object_bytes_max, links.add)
         for tip, tag in list(reached.items()):
             if tag not in links.tag_targets:
                 raise MissingLink(f"missing necessary objects: {describe(TAG, tag)}")
-            target, kind = links.tag_targets[tag]
-            if kind == TAG:
+            target, target_type = links.tag_targets[tag]
+            if target_type == TAG:
                 reached[tip] = target
             else:
                 peeled[tip] = target
@@ -160,17 +195,18 @@ async def _peel(
 
 
 def _bad_tips(
-    updates: Updates, kinds: Mapping[bytes, int], peeled: Mapping[bytes, bytes]
+    updates: Updates, tip_types: Mapping[bytes, int], peeled: Mapping[bytes, bytes]
 ) -> dict[bytes, str]:
+    """The refs that may not point to their new tips, each with the reason."""
     refusals = {}
     for name, _, new in updates.allowed:
         if not new:
             continue
-        if new not in kinds:
+        if new not in tip_types:
             refusals[name] = f"missing necessary objects: {new.hex()}"
-        elif kinds[new] != COMMIT and name.startswith(refnames.BRANCHES):
-            refusals[name] = f"a branch must point to a commit, not to {describe(kinds[new], new)}"
-        elif kinds[new] == TAG and new not in peeled:
+        elif tip_types[new] != COMMIT and name.startswith(refnames.BRANCHES):
+            refusals[name] = f"a branch must point to a commit, not to {describe(tip_types[new], new)}"
+        elif tip_types[new] == TAG and new not in peeled:
             refusals[name] = "its chain of tags is over the limit"
     return refusals
 
@@ -178,7 +214,7 @@ def _bad_tips(
 async def _prove_fast_forwards(
     connected: Connected, findings: Findings, repository: Repository, git: Git
 ) -> Connected:
-    """An update of a protected ref must be shown to be a fast-forward."""
+    """Prove that each update of a ref that is protected from force pushes is a fast-forward, or refuse it."""
     updates = connected.updates
     fast_forwards = connected.fast_forwards
     unproven = [
@@ -189,8 +225,7 @@ async def _prove_fast_forwards(
     ]
     if not unproven:
         return connected
-    forced = await ancestry.forced(repository, unproven, findings.ancestry.frontiers, git)
-    proven = {command.name for command in unproven if command.name not in forced}
-    return Connected(
-        updates.refuse(forced, FailedPrecondition), connected.peeled, proven.union(fast_forwards)
-    )
+    refusals = await ancestry.forced_updates(repository, unproven, findings.ancestry.frontiers, git)
+    proven = {command.name for command in unproven if command.name not in refusals}
+    updates = updates.refuse(refusals, FailedPrecondition)
+    return Connected(updates, connected.peeled, proven.union(fast_forwards))

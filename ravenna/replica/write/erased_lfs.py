@@ -23,17 +23,20 @@ _LOOKUPS_AT_ONCE = 16
 
 
 def allows_missing_lfs(request: WriteRequest) -> bool:
-    """In a batch of landings each must allow it. If the batch is refused, they are tried one by one."""
-    marks = [step.mark for step in request.steps] or [request.mark]
-    return all(ALLOW_MISSING_LFS in mark.origin.push_options for mark in marks)
+    """Whether the write has the push option that accepts pointers to erased objects.
+
+    In a batch of landings each must have it. If the batch is refused, they are tried one by one.
+    """
+    provenances = [step.mark for step in request.steps] if request.steps else [request.mark]
+    return all(ALLOW_MISSING_LFS in provenance.origin.push_options for provenance in provenances)
 
 
 async def refuse_erased_lfs(
     pack: CheckedPack, repository_id: str, blobs: BlobStore, runtime: Runtime
 ) -> None:
-    """Raises `InvalidArgument` if one of the pack's pointers names an erased object."""
-    named = _named_by(pack)
-    if not named:
+    """Raise `InvalidArgument` if one of the pack's LFS pointers names an erased object."""
+    lfs_oids = _lfs_oids_in(pack)
+    if not lfs_oids:
         return
     objects = LfsObjects(repository_id, blobs, runtime)
     erased: list[str] = []
@@ -42,15 +45,16 @@ async def refuse_erased_lfs(
         if await objects.is_erased(oid):
             erased.append(oid)
 
-    await each(sorted(named), look_up, min(len(named), _LOOKUPS_AT_ONCE))
+    await each(sorted(lfs_oids), look_up, min(len(lfs_oids), _LOOKUPS_AT_ONCE))
     if erased:
         raise _refusal(erased)
 
 
-def _named_by(pack: CheckedPack) -> Collection[str]:
+def _lfs_oids_in(pack: CheckedPack) -> Collection[str]:
+    """The LFS objects that the pack's pointers name. For a pack in a file, the check stage has found them."""
     if pack.lfs_oids is not None:
         return pack.lfs_oids
-    pointers = (parse_pointer(item.content) for item in pack.objects.values() if item.kind == BLOB)
+    pointers = (parse_pointer(pushed.content) for pushed in pack.objects.values() if pushed.kind == BLOB)
     return {pointer.oid for pointer in pointers if pointer}
 
 

@@ -1,4 +1,8 @@
-"""Copy forward: save the condemned objects that a write needs from the collection under way."""
+"""Copy forward: save the objects that a write needs from the garbage collection that is under way.
+
+A collection condemns packs, and later deletes them. A write may not link to an object that only condemned
+packs hold, so such objects are first copied into a new pack.
+"""
 
 from ravenna.errors import Unavailable
 from ravenna.packs import helper
@@ -10,7 +14,7 @@ from ravenna.packs.stored import PARTS, following_manifest
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import Transaction, Write
-from ravenna.replica.write.checked import of_copies
+from ravenna.replica.write.checked import pack_of_copies
 from ravenna.replica.write.commit import CHECK_AGAIN, Committer, NotCommitted
 from ravenna.replica.write.request import Provenance
 from ravenna.runtime import Runtime
@@ -19,37 +23,46 @@ from ravenna.runtime import Runtime
 async def copy_forward(
     repository: Repository,
     oids: set[bytes],
-    mark: Provenance,
+    provenance: Provenance,
+    *,
     committer: Committer,
     cache: PackCache,
     helpers: Helpers,
     runtime: Runtime,
 ) -> None:
-    """List a pack of these objects and what they reach in condemned packs, as far as they are still
-    there. The caller then checks its write afresh, so it need not know whether this was fenced."""
+    """List a pack of these objects and of what they reach in condemned packs, as far as those still exist.
 
-    async def copy() -> Write | None:
-        header, packs_that_are = repository.state.header, repository.state.packs_that_are
-        trusted, condemned = packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED), packs_that_are(pb.Pack.CONDEMNED)
-        if not condemned or header.epoch != epoch:
-            return None
-        async with (
-            cache.pinned(repository.id, trusted, (INDEX,)) as safe,
-            cache.pinned(repository.id, condemned, PARTS) as doomed,
-        ):
-            stem, format_name = str(folder / "forward"), header.object_format
-            new = await helper.call(helpers, salvage, roots, safe, doomed, stem, format_name, runtime.limits)
-        if not new:
-            return None
-        return Write([Transaction([], mark)], of_copies(new), header.epoch, header.settings_version)
-
+    The caller then checks its write afresh, so it need not know whether the copy was fenced.
+    """
     # Within one epoch, what is condemned stays listed for as long as any condemned pack does.
     epoch = repository.state.header.epoch
     roots = set(await repository.objects.find(oids))
-    async with cache.scratch_folder() as folder:
-        if write := await following_manifest(repository, runtime, copy):
-            answer = await committer.commit_alone(write)
-            assert not isinstance(answer, NotCommitted)
-            [outcome] = answer
+
+    async def copy_objects() -> Write | None:
+        """Make the write that lists the copies. None if there is nothing to copy, or it is too late to."""
+        header = repository.state.header
+        trusted = repository.state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED)
+        condemned = repository.state.packs_that_are(pb.Pack.CONDEMNED)
+        if not condemned or header.epoch != epoch:
+            return None
+        # The copying stops at objects that trusted packs hold, so only the indexes of those are needed.
+        async with (
+            cache.pinned(repository.id, trusted, (INDEX,)) as local_trusted,
+            cache.pinned(repository.id, condemned, PARTS) as local_condemned,
+        ):
+            stem = str(scratch / "forward")
+            arguments = (roots, local_trusted, local_condemned, stem, header.object_format, runtime.limits)
+            copies = await helper.call(helpers, salvage, *arguments)
+        if not copies:
+            return None
+        moves_no_ref = Transaction([], provenance)
+        return Write([moves_no_ref], pack_of_copies(copies), header.epoch, header.settings_version)
+
+    async with cache.scratch_folder() as scratch:
+        write = await following_manifest(repository, runtime, copy_objects)
+        if write:
+            outcomes = await committer.commit_alone(write)
+            assert not isinstance(outcomes, NotCommitted)
+            [outcome] = outcomes
             if outcome.refusal and outcome.refusal not in CHECK_AGAIN:
                 raise Unavailable(outcome.reason)

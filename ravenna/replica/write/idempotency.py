@@ -1,4 +1,4 @@
-"""Idempotency keys, as the log keeps them. Pure."""
+"""Idempotency keys, by which the log recognizes a request that repeats an earlier one. No I/O."""
 
 import hashlib
 
@@ -9,19 +9,30 @@ from ravenna.refcas.state import State
 from ravenna.replica.write.request import Provenance
 
 
+_DIGEST_BYTES = 16
+
+
 def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits) -> Provenance:
-    """`request` is what a retry repeats. The key does not belong to a token, so a retry may use another."""
+    """Make the provenance of a request, with its idempotency key if the caller has given one.
+
+    Equal keys in different scopes are different keys. `request` is what a retry repeats. The key does not
+    belong to a token, so a retry may use another.
+    """
     if not key:
         return Provenance(origin)
-    if len(key.encode()) > limits.api.idempotency_key_bytes_max:
-        raise LimitExceeded(
-            f"the idempotency key is over the limit of {limits.api.idempotency_key_bytes_max} bytes"
-        )
-    return Provenance(origin, _digest(b"%s\0%s" % (scope, key.encode())).hex(), _digest(request))
+    encoded_key = key.encode()
+    key_bytes_max = limits.api.idempotency_key_bytes_max
+    if len(encoded_key) > key_bytes_max:
+        raise LimitExceeded(f"the idempotency key is over the limit of {key_bytes_max} bytes")
+    scoped_key = _digest(b"%s\0%s" % (scope, encoded_key))
+    return Provenance(origin, key=scoped_key.hex(), digest=_digest(request))
 
 
 def earlier(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
-    """The transaction that this one repeats."""
+    """Find the committed transaction that this request repeats, if there is one.
+
+    Raises `InvalidArgument` if its key has been used for a different request.
+    """
     seen = state.idempotency_keys.get(mark.key)
     if seen and seen.digest != mark.digest:
         raise InvalidArgument("the idempotency key has just been used for a different request")
@@ -29,4 +40,4 @@ def earlier(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
 
 
 def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
+    return hashlib.sha256(data).digest()[:_DIGEST_BYTES]

@@ -23,7 +23,7 @@ _PARENTS_MAX = 16  # More would mostly show the same directories again.
 
 
 class HeadroomCheck:
-    """For the stored trees of one write, which have been found to be present."""
+    """Shows that the stored trees which one write links to fit at their depths. They must be present."""
 
     def __init__(
         self, objects: StoredObjects, known: KnownObjects, format: ObjectFormat, limits: Limits
@@ -32,57 +32,70 @@ class HeadroomCheck:
         self._known = known
         self._format = format
         self._limits = limits
-        self._directories_left = limits.push.nesting_directories_max
+        self._directories_left = limits.push.nesting_directories_max  # This bounds the work for one write.
 
     async def run(self, depths: Mapping[bytes, int], parents: Collection[bytes]) -> None:
-        """Raises unless each tree has the headroom for its depth. `parents` are stored commits."""
-        unproven = await self._not_shown_by_parents(depths, set(sorted(parents)[:_PARENTS_MAX]))
+        """Raise unless each tree has the headroom for its depth. `parents` are stored commits."""
+        some_parents = set(sorted(parents)[:_PARENTS_MAX])
+        unproven = await self._not_shown_by_parents(depths, some_parents)
         await self._read_to_the_bottom(unproven)
         self._known.add_headrooms(depths)
 
     async def _not_shown_by_parents(
         self, depths: Mapping[bytes, int], parents: set[bytes]
     ) -> dict[bytes, int]:
-        """Walk down the parents' trees, but only into the directories that the write has changed."""
+        """Return the trees, with their depths, that no parent commit has at least as deep.
+
+        It walks down the parents' trees, but only into the directories that the write has changed.
+        """
         unproven = self._known.lacking_headroom(depths)
-        level = set[bytes]().union(*(await self._trees_in(parents)).values())
+        level = await self._all_trees_in(parents)  # their root trees
         seen = set(level)
         for depth in range(1, max(unproven.values(), default=0) + 1):
             if not (level and unproven):
                 break
-            children = set[bytes]().union(*(await self._trees_in(level)).values())
+            children = await self._all_trees_in(level)
             for oid in children & unproven.keys():
                 if unproven[oid] <= depth:
                     del unproven[oid]
+            # A tree in `depths` is one that the write links to, and so has not changed.
             level = {oid for oid in children - seen if oid not in depths}
             seen |= level
         return unproven
 
     async def _read_to_the_bottom(self, depths: dict[bytes, int]) -> None:
+        """Read below these trees a level at a time, and raise if a directory there would be too deep."""
         deepest = dict(depths)  # the greatest depth at which each tree has been met
         level = depths
         while level:
             below: dict[bytes, int] = {}
-            for oid, children in (await self._trees_in(set(level))).items():
-                depth = level[oid] + 1
-                if children and depth > self._limits.push.tree_depth_max:
+            children_of = await self._trees_in(set(level))
+            for oid, children in children_of.items():
+                child_depth = level[oid] + 1
+                if children and child_depth > self._limits.push.tree_depth_max:
                     raise nested_too_deeply(self._limits)
                 for child in children:
-                    if deepest.get(child, 0) < depth:
-                        deepest[child] = below[child] = depth
+                    if deepest.get(child, 0) < child_depth:
+                        deepest[child] = child_depth
+                        below[child] = child_depth
             level = self._known.lacking_headroom(below)
+
+    async def _all_trees_in(self, oids: set[bytes]) -> set[bytes]:
+        """The trees that any of these commits or trees links to."""
+        children_of = await self._trees_in(oids)
+        return set[bytes]().union(*children_of.values())
 
     async def _trees_in(self, oids: set[bytes]) -> dict[bytes, set[bytes]]:
         """For each of these commits or trees, the trees that it links to."""
-        found: dict[bytes, set[bytes]] = {}
+        children_of: dict[bytes, set[bytes]] = {}
 
-        def note(oid: bytes, kind: int, content: bytes) -> None:
-            if kind == COMMIT:
-                found[oid] = {parse_commit(content, self._format).tree}
+        def note_children(oid: bytes, object_type: int, content: bytes) -> None:
+            if object_type == COMMIT:
+                children_of[oid] = {parse_commit(content, self._format).tree}
                 return
             links = tree_links(content, self._format)
-            found[oid] = {child for head, child in links.items() if is_folder(head)}
-            self._directories_left -= len(found[oid])
+            children_of[oid] = {child for mode_and_name, child in links.items() if is_folder(mode_and_name)}
+            self._directories_left -= len(children_of[oid])
             if self._directories_left < 0:
                 limit = self._limits.push.nesting_directories_max
                 raise LimitExceeded(
@@ -90,7 +103,7 @@ class HeadroomCheck:
                 )
 
         if oids:
-            await self._objects.visit(oids, self._limits.push.metadata_object_bytes_max, note)
-        # One is missing only after a collection has raised the epoch. Ref-CAS then fences the write, and
-        # what it has taught is forgotten with the rest of that epoch's knowledge.
-        return found
+            await self._objects.visit(oids, self._limits.push.metadata_object_bytes_max, note_children)
+        # An object is missing only after a collection has raised the epoch. Ref-CAS then fences the write,
+        # and the headrooms that were noted for it are forgotten with all else that was known in that epoch.
+        return children_of

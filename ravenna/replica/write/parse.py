@@ -12,44 +12,60 @@ from ravenna.replica.interface import Body
 # Git opens its request once it has 1 MiB to send. With that much of commands, it then falls silent
 # for as long as packing takes.
 _LONG_COMMANDS_BYTES = 512 * KIB
-_UNCOUNTED_BYTES = 16 * KIB  # The bound on requests is enough for pushes this small.
+# Pushes this small are not counted against the memory budget. The bound on requests is enough for them.
+_UNCOUNTED_BYTES = 16 * KIB
 
 
 class PushReader:
-    """Reads one push into memory, counting that against the replica's allowance until `release`."""
+    """Reads one push into memory, and counts it against the replica's memory budget until `release`.
 
-    __slots__ = ("_allowance", "_held", "_limits", "_pack", "_parser", "_read_bytes", "body")
+    Call `read_commands`, and then `read_pack_start`. The rest of a large pack stays in `body`.
+    """
+
+    __slots__ = (
+        "_buffered_bytes",
+        "_limits",
+        "_pack_pieces",
+        "_parser",
+        "_read_bytes",
+        "_reservation",
+        "body",
+    )
 
     def __init__(self, body: Body, buffered_bytes: Budget, limits: Limits) -> None:
         self.body = body
-        self._allowance = buffered_bytes
+        self._buffered_bytes = buffered_bytes
         self._limits = limits
-        self._parser: PushParser | None = None
-        self._held: Reservation | None = None
+        self._parser: PushParser | None = None  # The usual push needs none.
+        self._reservation: Reservation | None = None
         self._read_bytes = 0
-        self._pack: list[bytes] = []
+        self._pack_pieces: list[bytes] = []
 
     @property
     def capabilities(self) -> Capabilities:
+        """What the client was seen to support before `read_commands` failed, for wording the error."""
         return self._parser.capabilities if self._parser else Capabilities()
 
     async def read_commands(self) -> PushRequest:
+        """Read all that comes before the pack: the ref updates, the capabilities and the push options."""
         while piece := await self.body.read(self._read_bytes >= _LONG_COMMANDS_BYTES):
             self._count(piece)
+            # The usual push has all of that in its first piece, for which there is a faster parser.
             parsed = None if self._parser else parse_usual_push(piece)
             if not parsed:
-                self._parser = self._parser or PushParser(self._limits)
+                if not self._parser:
+                    self._parser = PushParser(self._limits)
                 parsed = self._parser.feed(piece)
             if parsed:
                 request, pack_start = parsed
-                self._pack.append(pack_start)
+                self._pack_pieces.append(pack_start)
                 return request
         raise InvalidArgument("protocol error: the push ends inside its commands")
 
     async def read_pack_start(self, commands: Sequence[Command]) -> bytes | None:
-        """All of the pack if it may be checked in memory, and otherwise a little more than could be.
+        """Read all of the pack if it may be checked in memory, and otherwise a little more than could be.
 
-        None if the push only deletes refs, and so brings no pack.
+        Returns None if the push only deletes refs, and so brings no pack.
         """
         for command in commands:
             if command.new:
@@ -57,30 +73,37 @@ class PushReader:
         else:
             await self.drain()
             return None
-        size_bytes = len(self._pack[0])
+
+        size_bytes = len(self._pack_pieces[0])
         while size_bytes <= self._limits.check.memory_pack_bytes_max:
             piece = await self.body.read(self._may_be_packing(size_bytes))
             if not piece:
                 break
             self._count(piece)
-            self._pack.append(piece)
+            self._pack_pieces.append(piece)
             size_bytes += len(piece)
-        self._pack = [b"".join(self._pack)]
-        return self._pack[0]
+        pack = b"".join(self._pack_pieces)
+        self._pack_pieces = [pack]  # This frees the pieces, and keeps their size for `drain`.
+        return pack
 
     async def drain(self) -> None:
-        """Discard the rest of the body. Git shows an answer only once it has sent everything."""
-        await self.body.drain(self._may_be_packing(sum(map(len, self._pack))))
+        """Discard the rest of the body. Git shows a response only once it has sent everything."""
+        pack_bytes = sum(map(len, self._pack_pieces))
+        await self.body.drain(self._may_be_packing(pack_bytes))
 
     def release(self) -> None:
-        if self._held:
-            self._held.release()
+        """Give back to the memory budget what the push has taken."""
+        if self._reservation:
+            self._reservation.release()
 
     def _may_be_packing(self, pack_bytes: int) -> bool:
+        """Whether Git may be silent because it is still making the pack, and so deserves a long timeout."""
         return self._read_bytes >= _LONG_COMMANDS_BYTES and pack_bytes <= PACK_HEADER_BYTES
 
     def _count(self, piece: bytes) -> None:
+        """Count a piece against the memory budget, which raises if that is exhausted."""
         self._read_bytes += len(piece)
         if self._read_bytes > _UNCOUNTED_BYTES:
-            self._held = self._held or self._allowance.hold()
-            self._held.take(self._read_bytes - self._held.amount)
+            if not self._reservation:
+                self._reservation = self._buffered_bytes.hold()
+            self._reservation.take(self._read_bytes - self._reservation.amount)

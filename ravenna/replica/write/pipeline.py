@@ -1,9 +1,21 @@
 """Run a write through its stages, with the one loop that owns every retry.
 
-The first try of a push takes the repository as this replica last saw it, which saves a version check. That
-is safe, since Ref-CAS decides the refs, and fences a write whose name, settings or epoch have moved. But a
-refusal is believed only from a state that is newer than the request. So a try on an older state can only
-succeed, or lead to another try.
+Design note
+
+A write is checked against one state of the repository, and is committed some awaits later. Nothing is
+locked in between. Instead the write carries what its checks relied on: the old oid of each ref, the version
+of the settings, and the epoch, which a garbage collection raises when it condemns packs to be deleted.
+Ref-CAS refuses an update whose ref has moved, and *fences* (refuses whole) a write whose settings or epoch
+have. A fenced write is tried again here, and its client notices nothing.
+
+That makes it safe for a push's first try to use the repository as this replica last saw it, which saves
+asking the log for its version. A refusal has no such safety net, so it is reported only from a state that
+is *current*, which means read after the request arrived. A try on an older state can only succeed, or lead
+to another try.
+
+A try also ends early, having written nothing, after each kind of slow work: checking a pack in a file,
+copying condemned objects forward, or comparing pushed objects with stored ones. The next try starts from a
+current state, and keeps the checked pack for as long as what its check relied on still holds.
 """
 
 from collections.abc import Sequence
@@ -28,11 +40,11 @@ from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
-from ravenna.replica.write.authorize import Updates, authorize, concluded
+from ravenna.replica.write.authorize import Updates, apply_outcomes, authorize
 from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker
 from ravenna.replica.write.checked import CheckedPack, no_pack
-from ravenna.replica.write.collisions import Comparison
+from ravenna.replica.write.collisions import CollisionCheck
 from ravenna.replica.write.commit import CHECK_AGAIN, Committer, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
@@ -42,31 +54,35 @@ from ravenna.replica.write.spool import PackSpool
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime
 
-_UNCOUNTED_BYTES = 64 * KIB  # The bound on requests is enough for contents this small.
+# Contents this small are not counted against the memory budget. The bound on requests is enough for them.
+_UNCOUNTED_BYTES = 64 * KIB
 
 
 class WriteResult(Struct, frozen=True):
     """What became of a write. With no error, the updates that are still allowed have been committed."""
 
     updates: Updates
-    outcomes: Sequence[pb.Outcome] = ()  # of each transaction, if Ref-CAS has answered
+    outcomes: Sequence[pb.Outcome] = ()  # of each transaction, if Ref-CAS has decided them
     error: RavennaError | None = None  # what stopped the updates that were still allowed
     unstored: CheckedPack | None = None  # a landing's objects, which stay in memory until it lands
 
     @property
     def is_outrun(self) -> bool:
-        """Whether it was refused because a ref had moved."""
+        """Whether the write lost a race: it was refused because another write had moved one of its refs."""
         return not self.error and self.updates.fault is Aborted
 
     def raise_refusal(self) -> None:
-        """For the API, where any refusal is the call's."""
+        """Raise the error or the first refusal, if there is one. An API call fails if any ref is refused."""
         if self.error:
             raise self.error
         self.updates.raise_refusal()
 
 
 class NeedsHelper(Exception):
-    """The pack is small, and yet too much work to check in memory. Put it in a file, and run it again."""
+    """The pack is small, and yet too much work to check in memory. Put it in a file, and run it again.
+
+    A pack in a file is checked by a helper process. Nothing has been written when this is raised.
+    """
 
 
 class _TryAgain(Struct, frozen=True):
@@ -76,7 +92,7 @@ class _TryAgain(Struct, frozen=True):
 
 
 class Pipeline:
-    """Takes the writes of all of a replica's repositories."""
+    """Authorizes, checks, connects and commits the writes to all of a replica's repositories."""
 
     def __init__(
         self,
@@ -107,11 +123,14 @@ class Pipeline:
         self._committer_of = PerRepository(self._new_committer)
 
     def new_spool(self) -> PackSpool:
-        """A file for a pack that is too large to check in memory. Close it after the write."""
+        """Make a file for a pack that is too large to check in memory. Close it after the write."""
         return PackSpool(self._spools, self._cache, self._runtime)
 
     async def write(self, request: WriteRequest, repository: Repository) -> WriteResult:
-        """For a write that the server has worked out from this repository's state."""
+        """Run a write that the server has worked out from this repository's current state.
+
+        Unlike `run`, this never raises `NeedsHelper`: it puts such a pack in a file itself.
+        """
         try:
             return await self.run(request, repository)
         except NeedsHelper:
@@ -124,19 +143,24 @@ class Pipeline:
                 spool.close()
 
     async def run(self, request: WriteRequest, only: Repository | None = None) -> WriteResult:
-        """Write to the repository that has the name, or to a new one; or with `only`, to that or to none.
+        """Try a write until it is committed or refused. Errors are in the result, but for `NeedsHelper`.
+
+        It goes to the repository that has the request's name, or creates one. With `only`, whose state
+        must be current, it goes to that repository or fails.
 
         A request with no commands brings the objects of a landing. They are checked and connected, and are
-        stored, with no ref, only if they are too many to keep in memory. Raises `NeedsHelper`.
+        stored, with no ref, only if they are too many to keep in memory.
         """
         is_current = only is not None
         if only:
             header = only.state.header
-            repository = only if header.name == request.name and not header.deleted_ms else None
+            still_has_name = header.name == request.name and not header.deleted_ms
+            repository = only if still_has_name else None
         else:
             repository = self._registry.last_seen(request.name)
             if repository and not request.caller.opens(repository.state.header):
-                repository = None
+                repository = None  # That would be a refusal, which needs a current state.
+
         updates = None
         checked = None
         try:
@@ -148,20 +172,26 @@ class Pipeline:
                 try:
                     result = await self._try(request, updates, repository, is_current, checked)
                 except InvalidArgument:
+                    # On an older state, a link or a base may only seem to be missing.
                     if is_current:
                         raise
                 else:
                     if isinstance(result, WriteResult):
                         return result
                     checked = result.checked
-                repository = None
+                repository = None  # The next try looks the name up again.
             raise Unavailable("the repository keeps changing under the push; try again")
         except RavennaError as error:
-            believed = updates if updates and is_current else Updates(request.commands, request.atomic)
-            return WriteResult(believed, error=error)
+            if not (updates and is_current):
+                # No refusal can be vouched for, so the error is the reason for every ref.
+                updates = Updates(request.commands, request.atomic)
+            return WriteResult(updates, error=error)
 
     async def open(self, request: WriteRequest, only: Repository | None = None) -> Repository:
-        """The repository that has the name now, or else an empty one that the write would create."""
+        """Find the repository that has the name now, or else make an empty one for the write to create.
+
+        Raises if the caller may not write to it, if it uses the other hash, or if it is not `only`.
+        """
         if only:
             repository = await self._registry.find(request.name)
             if not (repository and repository.id == only.id):
@@ -171,8 +201,9 @@ class Pipeline:
         if not repository:
             return self._registry.provisional(request.name, request.format)
         if repository.format is not request.format:
-            formats = f"uses {repository.format.name}, and the push {request.format.name}"
-            raise InvalidArgument(f"the repository {formats}")
+            raise InvalidArgument(
+                f"the repository uses {repository.format.name}, and the push {request.format.name}"
+            )
         return repository
 
     async def _try(
@@ -183,35 +214,45 @@ class Pipeline:
         is_current: bool,
         checked: CheckedPack | None,
     ) -> WriteResult | _TryAgain:
-        """Check, connect and commit the updates, which have just been authorized in this state."""
-        # These are taken before the first wait: if either moves from here on, the write is fenced.
+        """Check, connect and commit the updates, which have just been authorized in this state.
+
+        `checked` is the request's pack, if an earlier try has checked it. The three stages stay in one
+        function since every push runs it, and any of them may end the try.
+        """
+        # These are taken before the first await: if either moves from here on, the write is fenced.
         known = repository.known
         settings_version = repository.state.header.settings_version
-        if ended := _ended_by_refusals(request, updates, is_current, checked):
-            return ended
 
-        checks_pointers = bool(repository.state.header.lfs_erased_version) and not allows_missing_lfs(request)
-        if checks_pointers and checked and checked.file and checked.lfs_oids is None:
+        early_end = _ended_by_refusals(request, updates, is_current, checked)
+        if early_end:
+            return early_end
+
+        has_erased_lfs = bool(repository.state.header.lfs_erased_version)
+        checks_lfs_pointers = has_erased_lfs and not allows_missing_lfs(request)
+        if checks_lfs_pointers and checked and checked.file and checked.lfs_oids is None:
             checked = None  # The repository's first erasure has come since the file was checked.
 
+        # The check stage
         if not _needs_objects(request, updates):
             pack = no_pack(request.commands, self._limits.push.ancestry_steps_max)
         elif checked and checked.scope in (None, known.scope):
+            # The earlier check relied on nothing stored, or on this very repository and epoch.
             pack = checked
         elif isinstance(request.pack, Path):
-            # This takes long, and whatever the state refuses afterwards needs no upload.
             checked = await self._checker.check_file(
-                request.pack, request.commands, repository, checks_pointers
+                request.pack, request.commands, repository, finds_lfs_pointers=checks_lfs_pointers
             )
+            # That took long. Authorize again, since whatever the state now refuses needs no upload.
             return _TryAgain(checked)
         else:
-            checker = self._checker
-            checked = checker.check_at_once(request, known)
-            checked = checked or await checker.check_in_memory(request, repository, known)
+            checked = self._checker.check_without_waiting(request, known)
+            if not checked:
+                checked = await self._checker.check_in_memory(request, repository, known)
             if not checked:
                 raise NeedsHelper
             pack = checked
 
+        # The connect stage
         committer = self._committer_of(repository)
         try:
             connected = await connect(
@@ -219,71 +260,88 @@ class Pipeline:
             )
         except Condemned as condemned:
             await copy_forward(
-                repository, condemned.oids, request.mark, committer, self._cache, self._helpers, self._runtime
+                repository,
+                condemned.oids,
+                request.mark,
+                committer=committer,
+                cache=self._cache,
+                helpers=self._helpers,
+                runtime=self._runtime,
             )
             return _TryAgain(checked)
         updates = connected.updates
-        if ended := _ended_by_refusals(request, updates, is_current, checked):
-            return ended
-        if checks_pointers:
+        early_end = _ended_by_refusals(request, updates, is_current, checked)
+        if early_end:
+            return early_end
+        if checks_lfs_pointers:
             await refuse_erased_lfs(pack, repository.id, self._store.blobs, self._runtime)
-        if not (request.commands or pack.file):
-            return WriteResult(updates, unstored=pack)
+        if not request.commands and not pack.file:
+            return WriteResult(updates, unstored=pack)  # The landing queue commits what it needs of these.
 
+        # The commit stage
         transactions = transactions_of(request, updates.allowed, connected.peeled, connected.fast_forwards)
         write = Write(transactions, pack, known.epoch, settings_version)
         if pack.file:
-            compare = self._comparison(pack, repository).compare_file
-            answer = await committer.commit_alone(write, compare)
+            compare = self._collision_check(pack, repository).compare_file
+            result = await committer.commit_alone(write, compare)
         elif pack.content_bytes <= _UNCOUNTED_BYTES:
-            answer = await committer.submit(write)
+            result = await committer.submit(write)
         else:
-            with self._reserve(pack):
-                answer = await committer.submit(write)
-        if isinstance(answer, NotCommitted):
-            if oids := answer.maybe_stored:
-                await self._comparison(pack, repository).compare(oids)
+            # The contents stay in memory until the write is committed.
+            with self._buffered_bytes.hold(pack.content_bytes):
+                result = await committer.submit(write)
+
+        if isinstance(result, NotCommitted):
+            oids = result.maybe_stored
+            if oids:
+                await self._collision_check(pack, repository).compare(oids)
                 checked = replace(pack, compared=pack.compared | oids, scope=known.scope)
             return _TryAgain(checked)
-        if answer[0].refusal in CHECK_AGAIN:
+        outcomes = result
+        if outcomes[0].refusal in CHECK_AGAIN:  # Such a refusal is of all the transactions alike.
             return _TryAgain(checked)
         if pack.large_blobs:
             self._runtime.tasks.share(self._files.store_checksums(pack.large_blobs, repository))
-        return WriteResult(concluded(updates, answer), answer)
+        return WriteResult(apply_outcomes(updates, outcomes), outcomes)
 
     def _new_committer(self, repository: Repository) -> Committer:
-        def known() -> KnownObjects:
+        # A function, since the repository replaces its `KnownObjects` at each new epoch.
+        def current_known() -> KnownObjects:
             return repository.known
 
-        stored_ids = StoredIds(repository, known, self._store, self._cache, self._runtime)
-        repository.record_listeners.append(stored_ids.note)
-        return Committer(repository, known, stored_ids, self._refcas, self._store, self._cache, self._runtime)
+        stored_ids = StoredIds(repository, current_known, self._store, self._cache, self._runtime)
+        repository.record_listeners.append(stored_ids.on_record)
+        return Committer(
+            repository,
+            current_known=current_known,
+            stored_ids=stored_ids,
+            refcas=self._refcas,
+            store=self._store,
+            cache=self._cache,
+            runtime=self._runtime,
+        )
 
-    def _comparison(self, pack: CheckedPack, repository: Repository) -> Comparison:
+    def _collision_check(self, pack: CheckedPack, repository: Repository) -> CollisionCheck:
         stored_ids = self._committer_of(repository).stored_ids
-        return Comparison(pack, repository, stored_ids, self._helpers, self._runtime)
-
-    def _reserve(self, pack: CheckedPack) -> Reservation:
-        """Count the memory of a pack's contents, which are held until it is committed."""
-        return self._buffered_bytes.hold(pack.content_bytes)
+        return CollisionCheck(pack, repository, stored_ids, self._helpers, self._runtime)
 
 
 def _ended_by_refusals(
     request: WriteRequest, updates: Updates, is_current: bool, checked: CheckedPack | None
 ) -> WriteResult | _TryAgain | None:
-    """None if the try goes on."""
+    """How the refusals so far end this try, or None if it goes on."""
     if not is_current and (updates.refusals or not updates.allowed):
-        return _TryAgain(checked)
+        return _TryAgain(checked)  # A current state may not refuse them.
     if request.commands and not updates.allowed:
         return WriteResult(updates)
     return None
 
 
 def _needs_objects(request: WriteRequest, updates: Updates) -> bool:
-    """The pack of a push whose only updates are deletions is not looked at."""
+    """Whether the pack must be checked. It is not looked at if the only allowed updates are deletions."""
     if request.pack is None:
         return False
     for command in updates.allowed:
         if command.new:
             return True
-    return not request.commands
+    return not request.commands  # A landing's objects come with no command.

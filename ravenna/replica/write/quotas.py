@@ -15,76 +15,91 @@ from ravenna.refcas.state import State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 
-_EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32
+_EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32  # a header, and a SHA-256 trailer
 
 
 class PushRate:
-    """A token that alone stays within the rate may borrow, and one that alone exceeds it pays that back."""
+    """The rate limit on one repository's pushes, which all of its tokens share.
+
+    So that a flood does not lock the others out, a token that alone stays within the rate may overdraw the
+    bucket. A token that alone exceeds the rate must wait until that debt is paid.
+    """
 
     def __init__(self) -> None:
         self._bucket = TokenBucket()
         self._second = 0
-        self._tries: Counter[str] = Counter()  # in this second
-        self._earlier_tries: Counter[str] = Counter()
+        self._tries: Counter[str] = Counter()  # by token, in this second
+        self._previous_tries: Counter[str] = Counter()  # and in the second before it
 
     def take(self, token: str, per_second: int, now_seconds: float) -> int:
-        """Zero, or else the seconds to wait."""
-        if passed := int(now_seconds) - self._second:
-            self._earlier_tries, self._tries = self._tries if passed == 1 else Counter(), Counter()
-            self._second += passed
+        """Count a try to push. Returns zero if it may go ahead, and else the seconds to wait."""
+        seconds_passed = int(now_seconds) - self._second
+        if seconds_passed:
+            self._previous_tries = self._tries if seconds_passed == 1 else Counter()
+            self._tries = Counter()
+            self._second += seconds_passed
         self._tries[token] += 1
-        modest = max(self._tries[token], self._earlier_tries[token]) <= per_second
-        return self._bucket.take(per_second, now_seconds, may_owe=modest)
+        is_within_rate = max(self._tries[token], self._previous_tries[token]) <= per_second
+        return self._bucket.take(per_second, now_seconds, may_owe=is_within_rate)
 
 
 _push_rate_of = PerRepository(lambda repository: PushRate())
 
 
-class Room(NamedTuple):
+class PackQuota(NamedTuple):
     """How large a push's pack may be, and what to say of a larger one."""
 
     bytes_max: float = math.inf
     refusal: str = ""
 
     def check(self, pack_bytes: int) -> None:
-        """A push that brings no object always fits."""
+        """Raise `LimitExceeded` if a pack is too large. A push that brings no object always fits."""
         if pack_bytes > self.bytes_max and pack_bytes > _EMPTY_PACK_BYTES_MAX:
             raise LimitExceeded(self.refusal)
 
 
-NO_QUOTA = Room()
+NO_QUOTA = PackQuota()
 
 
 def any_apply(caller: Caller, state: State) -> bool:
+    """Whether the token or the repository has a quota that bears on a push."""
     settings = state.header.settings
     return bool(settings.bytes_max or settings.pushes_per_second or caller.token.push_bytes_max)
 
 
 def count_push(caller: Caller, repository: Repository) -> None:
-    """Count a write against the repository's rate. Raises `Throttled`."""
-    state = repository.state
-    rate = state.header.settings.pushes_per_second
-    if rate:
-        wait_seconds = _push_rate_of(repository).take(caller.key, rate, asyncio.get_running_loop().time())
-        if wait_seconds:
-            raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
+    """Count a write against the repository's rate. Raises `Throttled` if it is over that."""
+    rate = repository.state.header.settings.pushes_per_second
+    if not rate:
+        return
+    now_seconds = asyncio.get_running_loop().time()
+    wait_seconds = _push_rate_of(repository).take(caller.key, rate, now_seconds)
+    if wait_seconds:
+        raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
 
 
-def room_for(caller: Caller, state: State) -> Room:
-    room = NO_QUOTA
-    if quota := caller.token.push_bytes_max:
-        room = Room(quota, f"the pack is over the token's quota of {size_text(quota)} for one push")
-    if quota := state.header.settings.bytes_max:
+def room_for(caller: Caller, state: State) -> PackQuota:
+    """Return the tighter of the token's quota for one push and what is left of the repository's quota."""
+    tightest = NO_QUOTA
+    push_bytes_max = caller.token.push_bytes_max
+    if push_bytes_max:
+        refusal = f"the pack is over the token's quota of {size_text(push_bytes_max)} for one push"
+        tightest = PackQuota(push_bytes_max, refusal)
+
+    repository_bytes_max = state.header.settings.bytes_max
+    if repository_bytes_max:
         used = used_bytes(state)
         refusal = (
-            f"the push would take the repository from {size_text(used)} past its quota of {size_text(quota)}"
+            f"the push would take the repository from {size_text(used)} "
+            f"past its quota of {size_text(repository_bytes_max)}"
         )
-        room = min(room, Room(quota - used, refusal))
-    return room
+        tightest = min(tightest, PackQuota(repository_bytes_max - used, refusal))
+    return tightest
 
 
 def used_bytes(state: State) -> int:
-    """Without the second copies that a merge or a collection lists for a while."""
-    header = state.header
-    copies = {*header.collection.live_packs, *(name for merge in header.merges for name in merge.outputs)}
-    return sum(stored_bytes(pack) for name, pack in state.packs.items() if name not in copies)
+    """Return the size of the packs, without the second copies that a merge or collection lists for a while."""
+    second_copies = set(state.header.collection.live_packs)
+    for merge in state.header.merges:
+        second_copies.update(merge.outputs)
+    return sum(stored_bytes(pack) for name, pack in state.packs.items() if name not in second_copies)

@@ -16,12 +16,12 @@ class Provenance(Struct, frozen=True):
     """Who asked for a transaction, and under which idempotency key."""
 
     origin: pb.Origin
-    key: str = ""
+    key: str = ""  # empty if the caller gave none
     digest: bytes = b""  # of the request that the key came with
 
 
 class LandingStep(Struct, frozen=True):
-    """One landing of a batch: the commit to which it moves the branch."""
+    """One landing of a batch: the commit to which it moves the branch, and who asked for it."""
 
     tip: bytes
     mark: Provenance
@@ -33,16 +33,17 @@ class WriteRequest(Struct, frozen=True):
     caller: Caller
     name: str  # of the repository
     format: ObjectFormat
+    # In a command, an empty old oid creates the ref and an empty new one deletes it.
     commands: Sequence[Command]
-    atomic: bool
-    pack: bytes | Path | None  # A path is that of a file in a scratch folder of its own.
+    atomic: bool  # whether one refused command refuses them all
+    pack: bytes | Path | None  # A path is that of a file in a scratch directory of its own.
     mark: Provenance
     # From a landing queue: the one command is carried out in these steps, each of them a transaction.
     steps: Sequence[LandingStep] = ()
 
 
 def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Origin:
-    """What the log records of the request that is being served."""
+    """Describe the request that is being served, for the log. `options` are Git's push options."""
     return pb.Origin(
         actor=caller.name,
         time_ms=time_ms,
