@@ -1,4 +1,9 @@
-"""Ref lists, as Git's protocols send them, kept encoded in memory."""
+"""Ref advertisements and ls-refs responses, kept encoded in memory.
+
+A repository may have a branch for each of thousands of agents, and they move all the time. So there are two
+levels of cache. Each ref's line is kept until that ref moves, and a few whole responses until any ref does.
+A change then costs the encoding of one line, and a response at a new version costs one join.
+"""
 
 from binascii import hexlify
 from collections.abc import Callable, Iterable, Sequence
@@ -15,187 +20,239 @@ from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
-_AFTER_OWN = OWN[:-1] + b"0"  # "0" follows "/"
-_ANSWERS_MAX = 8
+_AFTER_OWN = OWN[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
+_CACHED_RESPONSES_MAX = 8
 _FEW_REFS = 16
-_ANSWER_PREFIXES_MAX = 16
+_CACHED_PREFIXES_MAX = 16  # The response to an ls-refs that names more prefixes is not cached.
+_LENGTH_BYTES = 4  # A pkt-line starts with its length, in hexadecimal.
 
-Encode = Callable[[bytes, Ref], bytes]
+# Makes the pkt-line, or lines, that advertise one ref.
+EncodeRef = Callable[[bytes, Ref], bytes]
 
 
-def _plain(name: bytes, ref: Ref) -> bytes:
+def _plain_line(name: bytes, ref: Ref) -> bytes:
     return pktline.encode(b"%s %s\n" % (hexlify(ref.oid), name))
 
 
 @lru_cache(maxsize=1024)
-def _have(oid: bytes) -> bytes:
-    return _plain(b".have", Ref(oid, b""))
+def _have_line(oid: bytes) -> bytes:
+    return _plain_line(b".have", Ref(oid, b""))
 
 
-def _peeled_v0(name: bytes, ref: Ref) -> bytes:
-    return _plain(name, ref) + (_plain(name + b"^{}", Ref(ref.peeled, b"")) if ref.peeled else b"")
+def _peeled_lines_v0(name: bytes, ref: Ref) -> bytes:
+    """In versions 0 and 1, what an annotated tag peels to has a line of its own."""
+    lines = _plain_line(name, ref)
+    if ref.peeled:
+        lines += _plain_line(name + b"^{}", Ref(ref.peeled, b""))
+    return lines
 
 
-def _peeled_v2(name: bytes, ref: Ref) -> bytes:
-    return _plain(b"%s peeled:%s" % (name, ref.peeled.hex().encode()) if ref.peeled else name, ref)
+def _peeled_line_v2(name: bytes, ref: Ref) -> bytes:
+    """In version 2, what an annotated tag peels to follows its name."""
+    if ref.peeled:
+        name = b"%s peeled:%s" % (name, ref.peeled.hex().encode())
+    return _plain_line(name, ref)
 
 
-class _Lines(dict[bytes, bytes]):
-    """Each ref's line in one style, made when it is first asked for."""
+class _LineCache(dict[bytes, bytes]):
+    """Each ref's line in one encoding, by the ref's name. A line is made when it is first asked for."""
 
-    def __init__(self, refs: Refs, encode: Encode) -> None:
+    def __init__(self, refs: Refs, encode: EncodeRef) -> None:
         self._refs = refs
         self._encode = encode
 
     def __missing__(self, name: bytes) -> bytes:
-        line = self[name] = self._encode(name, self._refs.targets[name])
+        line = self._encode(name, self._refs.targets[name])
+        self[name] = line
         return line
 
 
 class RefAdvertisements:
-    """A change costs one line, and each version's list one join."""
+    """Encodes the refs of one repository for each form of request. It must be told of every change of refs.
+
+    `protocol` is the version of Git's protocol, `haves` are advertised as `.have` lines, and a pattern is
+    either a ref's name or a prefix followed by `*`.
+    """
 
     def __init__(self) -> None:
-        self._styles: dict[Encode, _Lines] = {}
-        self._answers: dict[object, bytes] = {}
+        self._line_caches: dict[EncodeRef, _LineCache] = {}
+        # This is no `LruCache`: the oldest goes first, and every change of a ref empties it anyway.
+        self._responses: dict[object, bytes] = {}
 
     def changed(self, names: list[bytes] | None) -> None:
-        self._answers.clear()
+        """Forget what is cached for these refs, which have moved; or with None, for all."""
+        self._responses.clear()
         if names is None:
-            self._styles.clear()
-        for lines in self._styles.values():
-            for name in names or ():
+            self._line_caches.clear()
+            return
+        for lines in self._line_caches.values():
+            for name in names:
                 lines.pop(name, None)
 
     def for_push(self, state: State, protocol: int, haves: Sequence[bytes]) -> bytes:
-        key = "push", protocol, *haves
-        if answer := self._answers.get(key):
-            return answer
-        refs = self._join(state, _plain, _visible(state.refs, b"")) + b"".join(map(_have, haves))
-        return self._keep(key, _push_advertisement(refs, (state.header.object_format,), protocol))
+        """Return the advertisement of git-receive-pack, with all refs."""
+        key = ("push", protocol, *haves)
+        response = self._responses.get(key)
+        if response:
+            return response
+        lines = self._join_lines(state, _plain_line, _listed_names(state.refs, b""))
+        lines += b"".join(map(_have_line, haves))
+        return self._cache(key, _push_advertisement(lines, (state.header.object_format,), protocol))
 
     def for_scoped_push(
         self, state: State, protocol: int, patterns: Iterable[bytes], haves: Sequence[bytes]
     ) -> bytes:
-        """Only the refs that match, and the default branch."""
-        return self._of_names(state, protocol, _matching(state, patterns), haves)
+        """Return the advertisement of git-receive-pack, with the default branch and the refs that match."""
+        return self._for_push_of(state, protocol, _matching_names(state, patterns), haves)
 
     def for_few_refs(
         self, state: State, protocol: int, patterns: Iterable[bytes], haves: Sequence[bytes]
     ) -> bytes | None:
-        """Like `for_scoped_push`, but None if that would be long."""
-        names = _matching(state, patterns, each_max=_FEW_REFS + 1)
-        return self._of_names(state, protocol, names, haves) if len(names) <= _FEW_REFS else None
+        """Like `for_scoped_push`, but it does little work, and returns None if there are many such refs."""
+        names = _matching_names(state, patterns, per_pattern_max=_FEW_REFS + 1)
+        if len(names) > _FEW_REFS:
+            return None
+        return self._for_push_of(state, protocol, names, haves)
 
     def for_fetch(self, state: State, protocol: int, shown: tuple[bytes, ...] = ()) -> bytes:
-        """What GET info/refs answers. In version 2 that holds no refs."""
-        key, header = ("fetch", protocol, protocol != 2 and shown), state.header
-        if answer := self._answers.get(key):
-            return answer
-        format = b"object-format=%s" % header.object_format.encode()
+        """Return the advertisement of git-upload-pack. In version 2 that holds only capabilities.
+
+        With `shown` patterns, it has only the default branch and the refs that match.
+        """
+        key = ("fetch", protocol, () if protocol == 2 else shown)
+        response = self._responses.get(key)
+        if response:
+            return response
+        header = state.header
+        object_format = b"object-format=%s" % header.object_format.encode()
         if protocol == 2:
-            lines = (b"version 2", _AGENT, *upload.V2_CAPABILITIES, format)
-            return self._keep(key, b"".join(pktline.encode(line + b"\n") for line in lines) + pktline.FLUSH)
-        refs = self._join(
-            state, _peeled_v0, sorted(_matching(state, shown)) if shown else _visible(state.refs, b"")
-        )
-        capabilities = [upload.V0_CAPABILITIES, format, _AGENT]
-        if head := state.refs.targets.get(header.head):
-            refs = _plain(b"HEAD", head) + refs
+            offers = (b"version 2", _AGENT, *upload.V2_CAPABILITIES, object_format)
+            lines = b"".join(pktline.encode(offer + b"\n") for offer in offers)
+            return self._cache(key, lines + pktline.FLUSH)
+
+        names = sorted(_matching_names(state, shown)) if shown else _listed_names(state.refs, b"")
+        lines = self._join_lines(state, _peeled_lines_v0, names)
+        capabilities = [upload.V0_CAPABILITIES, object_format, _AGENT]
+        head = state.refs.targets.get(header.head)
+        if head:
+            lines = _plain_line(b"HEAD", head) + lines
             capabilities.append(b"symref=HEAD:%s" % header.head)
         opening = _opening(b"git-upload-pack", protocol)
-        answer = _advertisement(opening, refs, b" ".join(capabilities), header.object_format)
-        return self._keep(key, answer)
+        return self._cache(key, _advertisement(opening, lines, b" ".join(capabilities), header.object_format))
 
     def ls_refs(self, state: State, request: ListRefs, shown: tuple[bytes, ...] = ()) -> bytes:
-        """With `shown` patterns, other refs are listed only for a prefix that goes beyond the usual ones."""
-        if answer := self._answers.get((request, shown)):
-            return answer
-        head = b""
+        """Return the response to the ls-refs command of version 2.
+
+        With `shown` patterns, the prefixes that every clone and fetch sends list only the refs that match.
+        Any other prefix still lists all that is under it.
+        """
+        key = (request, shown)
+        response = self._responses.get(key)
+        if response:
+            return response
+
+        head_line = b""
         if any(b"HEAD".startswith(prefix) for prefix in request.prefixes):
             name = b"HEAD symref-target:%s" % state.header.head if request.symrefs else b"HEAD"
-            if ref := state.refs.targets.get(state.header.head):
-                head = _plain(name, ref)
+            head = state.refs.targets.get(state.header.head)
+            if head:
+                head_line = _plain_line(name, head)
             elif request.unborn and request.symrefs:
-                head = pktline.encode(b"unborn %s\n" % name)
+                head_line = pktline.encode(b"unborn %s\n" % name)
+
+        fully_listed = request.named if shown else request.prefixes
         names: Iterable[bytes] = chain.from_iterable(
-            _visible(state.refs, prefix) for prefix in (request.named if shown else request.prefixes)
+            _listed_names(state.refs, prefix) for prefix in fully_listed
         )
         if shown:
-            general = tuple(set(request.prefixes).difference(request.named))
-            names = sorted({*names, *(name for name in _matching(state, shown) if name.startswith(general))})
-        answer = head + self._join(state, _peeled_v2 if request.peel else _plain, names) + pktline.FLUSH
-        return self._keep((request, shown), answer) if len(request.named) <= _ANSWER_PREFIXES_MAX else answer
+            usual_prefixes = tuple(set(request.prefixes).difference(request.named))
+            shown_names = (name for name in _matching_names(state, shown) if name.startswith(usual_prefixes))
+            names = sorted({*names, *shown_names})
 
-    def _of_names(self, state: State, protocol: int, names: set[bytes], haves: Sequence[bytes]) -> bytes:
-        # These lines are not kept, since an agent's branch has moved by the time that it asks again.
+        encode = _peeled_line_v2 if request.peel else _plain_line
+        response = head_line + self._join_lines(state, encode, names) + pktline.FLUSH
+        if len(request.named) > _CACHED_PREFIXES_MAX:
+            return response
+        return self._cache(key, response)
+
+    def _for_push_of(self, state: State, protocol: int, names: set[bytes], haves: Sequence[bytes]) -> bytes:
+        # These lines are not cached, since an agent's branch has moved by the time that it asks again.
         targets = state.refs.targets
-        lines = [_plain(name, targets[name]) for name in sorted(names)]
-        lines += map(_have, haves)
+        lines = [_plain_line(name, targets[name]) for name in sorted(names)]
+        lines += map(_have_line, haves)
         return _push_advertisement(b"".join(lines), (state.header.object_format,), protocol)
 
-    def _join(self, state: State, encode: Encode, names: Iterable[bytes]) -> bytes:
-        if encode not in self._styles:
-            self._styles[encode] = _Lines(state.refs, encode)
-        return b"".join(map(self._styles[encode].__getitem__, names))
+    def _join_lines(self, state: State, encode: EncodeRef, names: Iterable[bytes]) -> bytes:
+        if encode not in self._line_caches:
+            self._line_caches[encode] = _LineCache(state.refs, encode)
+        return b"".join(map(self._line_caches[encode].__getitem__, names))
 
-    def _keep(self, key: object, answer: bytes) -> bytes:
-        if len(self._answers) >= _ANSWERS_MAX:
-            del self._answers[next(iter(self._answers))]
-        self._answers[key] = answer
-        return answer
+    def _cache(self, key: object, response: bytes) -> bytes:
+        """Keep a response until a ref changes, and return it."""
+        if len(self._responses) >= _CACHED_RESPONSES_MAX:
+            oldest_key = next(iter(self._responses))
+            del self._responses[oldest_key]
+        self._responses[key] = response
+        return response
 
 
 def for_creation(protocol: int) -> bytes:
-    """For a push to a name that is free. The client takes whichever hash its repository has."""
+    """Return the advertisement for a push to a name that is free. It offers every hash, for the client to pick."""
     return _push_advertisement(b"", tuple(FORMATS), protocol)
 
 
-def _matching(state: State, patterns: Iterable[bytes], each_max: int | None = None) -> set[bytes]:
-    """With the default branch. `each_max` bounds the refs that are taken for one pattern."""
+def _matching_names(
+    state: State, patterns: Iterable[bytes], per_pattern_max: int | None = None
+) -> set[bytes]:
+    """The refs that match any of the patterns, and the default branch, as far as they exist."""
     names = {state.header.head}
-    for pattern in map(landed_on, patterns):
+    for pattern in map(landed_on, patterns):  # One who may land on a branch is shown that branch.
         if pattern.endswith(b"*"):
-            names.update(islice(_visible(state.refs, pattern[:-1]), each_max))
+            names.update(islice(_listed_names(state.refs, pattern[:-1]), per_pattern_max))
         else:
             names.add(pattern)
     return state.refs.targets.keys() & names
 
 
-def _visible(refs: Refs, prefix: bytes) -> Iterable[bytes]:
-    """The product's own refs are listed only for a prefix that names them."""
+def _listed_names(refs: Refs, prefix: bytes) -> Iterable[bytes]:
+    """The refs under a prefix, in order. The server's own are listed only for a prefix that names them."""
     if not OWN.startswith(prefix) or prefix == OWN:
         return refs.under(prefix)
-    end = prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else None
+    # The prefix is a shorter one, like refs/, so the server's own refs are a gap in its range.
+    after_prefix = prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else None
     half_open = (True, False)
-    return chain(refs.names.irange(prefix, OWN, half_open), refs.names.irange(_AFTER_OWN, end, half_open))
+    before_own = refs.names.irange(prefix, OWN, half_open)
+    after_own = refs.names.irange(_AFTER_OWN, after_prefix, half_open)
+    return chain(before_own, after_own)
 
 
-def _push_advertisement(refs: bytes, formats: tuple[str, ...], protocol: int) -> bytes:
-    return _advertisement(
-        _opening(b"git-receive-pack", protocol), refs, _push_capabilities(formats), formats[0]
-    )
+def _push_advertisement(ref_lines: bytes, format_names: tuple[str, ...], protocol: int) -> bytes:
+    opening = _opening(b"git-receive-pack", protocol)
+    return _advertisement(opening, ref_lines, _push_capabilities(format_names), format_names[0])
 
 
 @cache
-def _push_capabilities(formats: tuple[str, ...]) -> bytes:
-    return b" ".join(
-        [receive.CAPABILITIES, *(b"object-format=%s" % name.encode() for name in formats), _AGENT]
-    )
+def _push_capabilities(format_names: tuple[str, ...]) -> bytes:
+    object_formats = [b"object-format=%s" % name.encode() for name in format_names]
+    return b" ".join([receive.CAPABILITIES, *object_formats, _AGENT])
 
 
 @cache
 def _opening(service: bytes, protocol: int) -> bytes:
+    """What smart HTTP puts before the refs."""
     version = pktline.encode(b"version 1\n") if protocol == 1 else b""
     return pktline.encode(b"# service=%s\n" % service) + pktline.FLUSH + version
 
 
-def _advertisement(opening: bytes, refs: bytes, capabilities: bytes, format: str) -> bytes:
-    """Versions 0 and 1, in which the first line carries the capabilities."""
-    refs = refs or _plain(b"capabilities^{}", Ref(bytes(FORMATS[format].oid_bytes), b""))
-    first_end = int(refs[:4], 16)
-    first = pktline.encode(b"%s\0%s\n" % (refs[4 : first_end - 1], capabilities))
-    return b"".join((opening, first, memoryview(refs)[first_end:], pktline.FLUSH))
+def _advertisement(opening: bytes, ref_lines: bytes, capabilities: bytes, format_name: str) -> bytes:
+    """An advertisement in version 0 or 1, where the first ref's line also carries the capabilities."""
+    if not ref_lines:  # Git's placeholder for a repository with no refs
+        zero_oid = bytes(FORMATS[format_name].oid_bytes)
+        ref_lines = _plain_line(b"capabilities^{}", Ref(zero_oid, b""))
+    first_line_end = int(ref_lines[:_LENGTH_BYTES], 16)
+    first_ref = ref_lines[_LENGTH_BYTES : first_line_end - 1]  # without its newline
+    first_line = pktline.encode(b"%s\0%s\n" % (first_ref, capabilities))
+    return b"".join((opening, first_line, memoryview(ref_lines)[first_line_end:], pktline.FLUSH))
 
 
 def _new_advertisements(repository: Repository) -> RefAdvertisements:
@@ -204,4 +261,5 @@ def _new_advertisements(repository: Repository) -> RefAdvertisements:
     return advertisements
 
 
+# Gives a repository's `RefAdvertisements`, which follow its refs.
 advertisements_of = PerRepository(_new_advertisements)

@@ -1,4 +1,4 @@
-"""The trees and files that a client has, or is about to be sent."""
+"""The set of trees and blobs that a fetching client has, or is about to be sent."""
 
 from ravenna.git.content import tree_links
 from ravenna.git.hashes import ObjectFormat
@@ -9,37 +9,39 @@ _UNPARSED_BYTES_MAX = 256 * KIB
 
 
 class Covered:
-    """A set of ids, to which all the entries of a tree can be added without parsing it.
+    """A set of oids, to which all the entries of a tree can be added without parsing it.
 
     A small fetch asks about a few new objects, and a search of the trees' bytes shows that they are absent.
     The trees are parsed only if it finds one, since those bytes might also be a name or a submodule.
     """
 
     def __init__(self, format: ObjectFormat) -> None:
-        self.oids: set[bytes] = set()  # Callers add to it.
+        self.oids: set[bytes] = set()  # Callers add to it, but must ask with `has`.
         self._format = format
-        self._unparsed: list[bytes] = []
-        self._joined = b""
-        self._searches = 0
+        self._unparsed_trees: list[bytes] = []
+        self._unparsed_joined = b""  # the same, as one string to search
+        self._searches = 0  # since the last parsing
 
     def add_links_of(self, tree: bytes) -> None:
-        if len(self._joined) + len(tree) > _UNPARSED_BYTES_MAX:
-            self._parse()
-        self._unparsed.append(tree)
-        self._joined += tree
+        """Add the oid of each entry of a tree, given its content. Submodules do not count."""
+        if len(self._unparsed_joined) + len(tree) > _UNPARSED_BYTES_MAX:
+            self._parse_trees()
+        self._unparsed_trees.append(tree)
+        self._unparsed_joined += tree
 
     def has(self, oid: bytes) -> bool:
+        """Whether the oid has been added, by itself or as an entry of a tree."""
         if oid in self.oids:
             return True
         self._searches += 1
-        if self._searches <= _SEARCHES_MAX and oid not in self._joined:
+        if self._searches <= _SEARCHES_MAX and oid not in self._unparsed_joined:
             return False
-        self._parse()
+        self._parse_trees()
         return oid in self.oids
 
-    def _parse(self) -> None:
-        for tree in self._unparsed:
+    def _parse_trees(self) -> None:
+        for tree in self._unparsed_trees:
             self.oids.update(tree_links(tree, self._format).values())
-        self._unparsed.clear()
-        self._joined = b""
+        self._unparsed_trees.clear()
+        self._unparsed_joined = b""
         self._searches = 0

@@ -1,4 +1,4 @@
-"""Packs from C git, which runs on a view."""
+"""Get packs from C git, which runs on a view: a temporary bare repository of one version."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -13,16 +13,89 @@ from ravenna.packs.views import Views
 from ravenna.replica.fetch.spool import ResponseSpool
 
 _UPLOAD_PACK = ["upload-pack", "--stateless-rpc", "."]
-_REPORT_SECONDS = 1.0
+# The pack is only a cache, which does not outlive the process, so it need not be synced.
+_PACK_OBJECTS = [
+    *("-c", "core.fsync=none"),
+    *("pack-objects", "--revs", "--delta-base-offset", "--use-bitmap-index", "--all-progress"),
+]
+_PROGRESS_INTERVAL_SECONDS = 1.0
+_PACKFILE_HEADER = upload.PACKFILE[4:]  # the line that starts the pack's section, without its length
+
+
+async def whole_response(request: bytes, protocol: int, views: Views, git: Git, spool: ResponseSpool) -> None:
+    """Write all that `git upload-pack` responds to a request, its own progress and keep-alives included."""
+    env = {"GIT_PROTOCOL": f"version={protocol}"}
+    async with (
+        views.open() as view,
+        aclosing(git.stream(_UPLOAD_PACK, view, request, env)) as output,
+    ):
+        async for chunk in output:
+            await spool.write(chunk)
+
+
+async def pack_only(request: bytes, views: Views, git: Git, spool: ResponseSpool) -> None:
+    """Write only the pack of what `git upload-pack` responds to a request in version 2.
+
+    Git's progress is passed on beside the response, so it is not cached. The closing flush is written only
+    once Git has succeeded.
+    """
+    lines = pktline.Reader()
+    is_in_pack_section = False
+    async with (
+        _view_with_progress(views, spool) as view,
+        aclosing(git.stream(_UPLOAD_PACK, view, request, {"GIT_PROTOCOL": "version=2"})) as output,
+    ):
+        async for chunk in output:
+            lines.feed(chunk)
+            data_lines = []
+            while (line := lines.next()) is not None:
+                if isinstance(line, Marker):
+                    continue
+                if not is_in_pack_section:
+                    is_in_pack_section = line == _PACKFILE_HEADER
+                elif line[0] == Band.PROGRESS:
+                    spool.report_progress(line[1:])
+                elif line[0] == Band.DATA and len(line) > 1:  # One with no data is a keep-alive.
+                    data_lines.append(pktline.encode(line))
+            if data_lines:
+                await spool.write(b"".join(data_lines))
+    await spool.write(pktline.FLUSH)
+
+
+async def pack_to_file(
+    options: Sequence[str], revisions: bytes, directory: Path, views: Views, git: Git, spool: ResponseSpool
+) -> str:
+    """Have `git pack-objects` write a pack and its index, and return their path without a suffix.
+
+    `directory` must have a subdirectory `pack`, for Git's temporary files. The spool gets only progress.
+    """
+    command = [*_PACK_OBJECTS, *options, str(directory / "prepared")]
+    # Git writes in its object directory. So that is the scratch one, and the view's is only an alternate.
+    env = {"GIT_OBJECT_DIRECTORY": str(directory), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+
+    def on_stderr(text: bytes) -> None:
+        if b"fatal:" not in text:  # That may name the server's paths.
+            spool.report_progress(text)
+
+    async with (
+        _view_with_progress(views, spool) as view,
+        aclosing(git.stream(command, view, revisions, env, on_stderr)) as output,
+    ):
+        stdout = b"".join([chunk async for chunk in output])
+        pack_hash = stdout.strip().decode()
+    return f"{directory}/prepared-{pack_hash}"
 
 
 @asynccontextmanager
-async def view_with_progress(views: Views, spool: ResponseSpool) -> AsyncIterator[Path]:
+async def _view_with_progress(views: Views, spool: ResponseSpool) -> AsyncIterator[Path]:
+    """Open a view, and meanwhile tell the clients how the download of its packs is going."""
+
     async def report() -> None:
         while True:
-            await asyncio.sleep(_REPORT_SECONDS)
-            here, total = views.downloaded_bytes()
-            spool.say(f"Reading packs from storage: {size_text(here)} of {size_text(total)}\r".encode())
+            await asyncio.sleep(_PROGRESS_INTERVAL_SECONDS)
+            done_bytes, total_bytes = views.downloaded_bytes()
+            message = f"Reading packs from storage: {size_text(done_bytes)} of {size_text(total_bytes)}\r"
+            spool.report_progress(message.encode())
 
     async with AsyncExitStack() as stack:
         reporter = asyncio.create_task(report())
@@ -31,57 +104,3 @@ async def view_with_progress(views: Views, spool: ResponseSpool) -> AsyncIterato
         finally:
             reporter.cancel()
         yield view
-
-
-async def whole_answer(request: bytes, protocol: int, views: Views, git: Git, spool: ResponseSpool) -> None:
-    """Whatever git says, its own progress and keep-alives included."""
-    async with (
-        views.open() as view,
-        aclosing(git.stream(_UPLOAD_PACK, view, request, {"GIT_PROTOCOL": f"version={protocol}"})) as output,
-    ):
-        async for chunk in output:
-            await spool.write(chunk)
-
-
-async def pack_only(request: bytes, views: Views, git: Git, spool: ResponseSpool) -> None:
-    """The data lines of the answer's last section. Its end is written only once git has succeeded."""
-    lines, in_pack = pktline.Reader(), False
-    async with (
-        view_with_progress(views, spool) as view,
-        aclosing(git.stream(_UPLOAD_PACK, view, request, {"GIT_PROTOCOL": "version=2"})) as output,
-    ):
-        async for chunk in output:
-            lines.feed(chunk)
-            data = []
-            while (line := lines.next()) is not None:
-                if isinstance(line, Marker):
-                    continue
-                if not in_pack:
-                    in_pack = line == upload.PACKFILE[4:]
-                elif line[0] == Band.PROGRESS:
-                    spool.say(line[1:])
-                elif line[0] == Band.DATA and len(line) > 1:
-                    data.append(pktline.encode(line))
-            if data:
-                await spool.write(b"".join(data))
-    await spool.write(pktline.FLUSH)
-
-
-async def pack_to_file(
-    arguments: Sequence[str], revisions: bytes, folder: Path, views: Views, git: Git, spool: ResponseSpool
-) -> str:
-    """Returns the stem of a pack and its index. `folder` has a folder `pack`, for git's temporary files."""
-    command = ["-c", "core.fsync=none", "pack-objects", "--revs", "--delta-base-offset", "--use-bitmap-index"]
-    command += ["--all-progress", *arguments, str(folder / "prepared")]
-    env = {"GIT_OBJECT_DIRECTORY": str(folder), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
-
-    def say(words: bytes) -> None:
-        if b"fatal:" not in words:  # That may name the server's paths.
-            spool.say(words)
-
-    async with (
-        view_with_progress(views, spool) as view,
-        aclosing(git.stream(command, view, revisions, env, say)) as output,
-    ):
-        name = b"".join([chunk async for chunk in output]).strip().decode()
-    return f"{folder}/prepared-{name}"

@@ -1,5 +1,8 @@
-"""Answer the part of a fetch that comes before its pack: which commits both sides have, and where a shallow
-history ends."""
+"""Negotiate a fetch in version 2: find the commits that both sides have, and where a shallow history ends.
+
+Over HTTP the server keeps nothing between rounds. Each request repeats the wants, and the haves that have
+been acknowledged. The pack follows once the client says "done", or the server "ready".
+"""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,69 +17,97 @@ from ravenna.refcas.follower import Follower
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.peeling import peel
 
-_ENDLESS_DEPTH = 0x7FFFFFFF
+_INFINITE_DEPTH = 0x7FFFFFFF  # what Git sends for --unshallow
 
 
 class PackRequest(NamedTuple):
-    """A pack to make."""
+    """The result of a negotiation: a pack to make."""
 
     fetch: Fetch  # with only those haves and shallow commits that the repository has
-    kinds: dict[bytes, int]  # of the wants
-    # False if only C git can tell where the history ends. Its answer then starts with that.
-    settled: bool = True
-    cuts: frozenset[bytes] = frozenset()  # the commits that the client is to become shallow at
-    deepened: frozenset[bytes] = frozenset()  # and those that it is to get the parents of
+    want_types: dict[bytes, int]  # the object type of each want
+    # False if only C git can tell where the shallow history ends. Its response then starts with that.
+    is_boundary_known: bool = True
+    new_shallows: frozenset[bytes] = frozenset()  # the commits at which the client is to become shallow
+    unshallows: frozenset[bytes] = frozenset()  # its shallow commits whose parents it is to get
 
     @property
     def is_clone(self) -> bool:
+        """Whether the client has nothing yet, and wants only commits and tags."""
         fetch = self.fetch
-        return not (fetch.haves or fetch.shallows) and {*self.kinds.values()} <= {COMMIT, TAG}
+        return not (fetch.haves or fetch.shallows) and {*self.want_types.values()} <= {COMMIT, TAG}
 
 
 async def negotiate(
-    round: Round, history: CommitWalker, follower: Follower
+    round: Round, walker: CommitWalker, follower: Follower
 ) -> tuple[bytes, PackRequest | None]:
-    """The start of the answer, and the pack that is to follow it, if one is."""
-    fetch, reader, start = round.fetch, history.reader, b""
-    kinds = {oid: await reader.kind(oid) for oid in fetch.wants}
-    if not all(kinds.values()):  # Another node may have listed them, from a later version.
-        await follower.refresh()
-        for oid, kind in sorted(kinds.items()):
-            kinds[oid] = kind or await reader.kind(oid)
-            if not kinds[oid]:
-                raise InvalidArgument(f"upload-pack: not our ref {oid.hex()}")
+    """Answer one round. Returns the start of the response, and the pack to follow it, if it is time for one.
+
+    Raises `InvalidArgument` if a want is not stored.
+    """
+    fetch = round.fetch
+    reader = walker.reader
+    preamble = b""
+
+    want_types = {oid: await reader.kind(oid) for oid in fetch.wants}  # zero for one that is not stored
+    if not all(want_types.values()):
+        await _find_missing_wants(want_types, reader, follower)
+
+    # The section "acknowledgments"
     common = await _stored_commits(fetch.haves, reader)
     if fetch.haves and not round.done:
-        ready = False
+        is_ready = False
         if common and not round.waits_for_done:
             with suppress(TooLarge):  # The client then goes on until it has no more to tell.
-                ready = await history.all_reach(await _commits(kinds, reader), common)
-        start = upload.acknowledgments(common, ready)
-        if not ready:
-            return start, None
+                wanted_commits = await _wanted_commits(want_types, reader)
+                is_ready = await walker.all_reach(wanted_commits, common)
+        preamble = upload.acknowledgments(common, is_ready)
+        if not is_ready:
+            return preamble, None
+
     shallows = await _stored_commits(fetch.shallows, reader)
     if common != fetch.haves or shallows != fetch.shallows:
         fetch = fetch._replace(haves=common, shallows=shallows)
-    order = PackRequest(fetch, kinds)
-    if fetch.other_depths or fetch.depth >= _ENDLESS_DEPTH:
-        return start, order._replace(settled=False)
+    request = PackRequest(fetch, want_types)
+
+    # The section "shallow-info"
+    if fetch.other_depths or fetch.depth >= _INFINITE_DEPTH:
+        return preamble, request._replace(is_boundary_known=False)
     if fetch.depth:
         try:
-            inner, edge = await history.within_depth(await _commits(kinds, reader), fetch.depth)
+            wanted_commits = await _wanted_commits(want_types, reader)
+            inside, boundary = await walker.within_depth(wanted_commits, fetch.depth)
         except TooLarge:
-            return start, order._replace(settled=False)
-        order = order._replace(cuts=frozenset(edge - shallows), deepened=shallows & inner)
+            return preamble, request._replace(is_boundary_known=False)
+        request = request._replace(new_shallows=frozenset(boundary - shallows), unshallows=shallows & inside)
     if fetch.depth or shallows:
-        start += upload.shallow_info(order.cuts, order.deepened)
-    return start + upload.PACKFILE, order
+        preamble += upload.shallow_info(request.new_shallows, request.unshallows)
+
+    return preamble + upload.PACKFILE, request
+
+
+async def _find_missing_wants(want_types: dict[bytes, int], reader: ObjectReader, follower: Follower) -> None:
+    """Fill in the types that are missing, or raise. Another node may have advertised a later version."""
+    await follower.refresh()
+    for oid in sorted(want_types):
+        if not want_types[oid]:
+            want_types[oid] = await reader.kind(oid)
+        if not want_types[oid]:
+            raise InvalidArgument(f"upload-pack: not our ref {oid.hex()}")
 
 
 async def _stored_commits(oids: frozenset[bytes], reader: ObjectReader) -> frozenset[bytes]:
+    """Those of the oids that are commits of the repository."""
     if not oids:
         return oids
     return frozenset([oid for oid in oids if await reader.kind(oid) == COMMIT])
 
 
-async def _commits(kinds: dict[bytes, int], reader: ObjectReader) -> list[bytes]:
-    peeled = [(await peel(oid, reader))[1:] if kind == TAG else (oid, kind) for oid, kind in kinds.items()]
-    return sorted(oid for oid, kind in peeled if kind == COMMIT)
+async def _wanted_commits(want_types: dict[bytes, int], reader: ObjectReader) -> list[bytes]:
+    """The commits that are wanted, or that wanted tags peel to, in order of oid."""
+    commits = []
+    for oid, object_type in want_types.items():
+        if object_type == TAG:
+            _, oid, object_type = await peel(oid, reader)
+        if object_type == COMMIT:
+            commits.append(oid)
+    return sorted(commits)

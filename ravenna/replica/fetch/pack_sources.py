@@ -1,4 +1,4 @@
-"""Make the pack of a fetch that is not quick, in the cheapest way that is sure."""
+"""Make the pack of a fetch that is neither small nor cached, from the cheapest source that can give it."""
 
 import logging
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
@@ -16,7 +16,7 @@ from ravenna.packs.cache import PackCache
 from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.negotiation import PackRequest
-from ravenna.replica.fetch.prepared import CloneKind, PreparedView, PreparedViews
+from ravenna.replica.fetch.prepared import CloneShape, PreparedView, PreparedViews, SimilarClones
 from ravenna.replica.fetch.response_cache import ResponseKey
 from ravenna.replica.fetch.selection import FILTERS, Selection
 from ravenna.replica.fetch.shared_responses import SharedResponses
@@ -30,11 +30,14 @@ log = logging.getLogger(__name__)
 
 
 class PackGenerator:
-    """Each way returns False, with nothing written, if it is not the way."""
+    """Writes the pack of one fetch to a spool. `run` has the order in which the sources are tried.
+
+    A source that cannot give the pack says so before it has written anything, so that the next can try.
+    """
 
     def __init__(
         self,
-        order: PackRequest,
+        request: PackRequest,
         key: ResponseKey,
         tags: Tags | None,
         repository: Repository,
@@ -42,179 +45,216 @@ class PackGenerator:
         *,
         shared_responses: SharedResponses,
         prepared: PreparedViews,
-        packings: FairSemaphore,
+        packing_slots: FairSemaphore,
         cache: PackCache,
         git: Git,
         buffered_bytes: Budget,
         runtime: Runtime,
     ) -> None:
-        self._order = order
-        self._fetch = fetch = order.fetch
+        fetch = request.fetch
+        self._request = request
+        self._fetch = fetch
         self._key = key
         self._tags = tags
         self._repository = repository
+        self._spool = spool
         self._shared_responses = shared_responses
         self._prepared = prepared
-        self._packings = packings
+        self._packing_slots = packing_slots
         self._cache = cache
         self._git = git
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
-        self._spool = spool
-        # A shallow clone's few tags are added afterwards.
-        digest = tags.digest if tags and not fetch.depth else b""
-        self._family = CloneKind(repository.id, key.cache_epoch, fetch.depth, fetch.filter, digest)
-        self._tried: set[PreparedView] = set()
+        # A shallow clone's few tags are added afterwards, so its prepared view does not depend on them.
+        tags_digest = tags.digest if tags and not fetch.depth else b""
+        self._shape = CloneShape(repository.id, key.cache_epoch, fetch.depth, fetch.filter, tags_digest)
+        self._tried_views: set[PreparedView] = set()
 
     async def run(self) -> str:
-        """Returns where the pack came from."""
-        fetch, repository = self._fetch, self._repository
-        may_prepare = self._order.is_clone and upload.OFS_DELTA in fetch.options and fetch.filter in FILTERS
-        if may_prepare and await self._from_prepared():
+        """Write the pack, and return the name of its source, for the metrics."""
+        fetch = self._fetch
+        repository = self._repository
+        # Git writes a prepared view with deltas by offset, so the client must take those.
+        may_prepare = self._request.is_clone and upload.OFS_DELTA in fetch.options and fetch.filter in FILTERS
+
+        if may_prepare and await self._from_prepared_view():
             return "prepared"
         if await self._shared_responses.replay(self._key, self._spool):
             return "blob_store"
-        if not self._tried and await self._in_process():
+        # A view is prepared only for a clone that is too much work in process, and this one is much alike.
+        if not self._tried_views and await self._from_stored_entries():
             return "process"
-        if may_prepare and (source := await self._from_newly_prepared()):
-            return source
-        request = upload.encode_fetch(fetch, repository.format)
-        await git_pack.pack_only(request, repository.views_for(request), self._git, self._spool)
+        if may_prepare:
+            source = await self._from_newly_prepared_view()
+            if source:
+                return source
+        encoded = upload.encode_fetch(fetch, repository.format)
+        await git_pack.pack_only(encoded, repository.views_for(encoded), self._git, self._spool)
         return "git"
 
-    async def _in_process(self) -> bool:
-        order, reader, large = self._order, self._new_reader(), list[bytes]()
+    async def _from_stored_entries(self) -> bool:
+        """Make the whole pack in this process, unless that is too much work."""
+        reader = self._new_reader()
+        large_blobs: list[bytes] = []  # These are streamed, and so count against no bound on memory.
 
-        async def sort_out(oid: bytes) -> None:
+        async def note_if_large(oid: bytes) -> None:
             if await reader.is_large(oid, self._limits.fetch.quick_pack_bytes_max):
-                large.append(oid)
+                large_blobs.append(oid)
 
         try:
-            async with self._packings.hold():
+            async with self._packing_slots.hold():
                 selection = await self._select(reader)
-                if not order.fetch.haves:  # With any, C git may find a delta for a large file.
-                    await reader.for_each(
-                        [oid for oid, kind in order.kinds.items() if kind == BLOB], sort_out
-                    )
-                for oid in large:
+                if not self._fetch.haves:  # With any, C git may find a delta for a large blob.
+                    want_types = self._request.want_types
+                    wanted_blobs = [oid for oid, object_type in want_types.items() if object_type == BLOB]
+                    await reader.for_each(wanted_blobs, note_if_large)
+                for oid in large_blobs:
                     del selection.objects[oid]
-                entries = await self._entries(selection, reader)
+                entries = await self._gather_entries(selection, reader)
         except (TooLarge, ObjectMissing):
             return False
         async with AsyncExitStack() as stack:
-            streams = [await stack.enter_async_context(aclosing(reader.stream_entry(oid))) for oid in large]
-            await self._write(len(large), streams, entries)
+            streams = []
+            for oid in large_blobs:
+                streams.append(await stack.enter_async_context(aclosing(reader.stream_entry(oid))))
+            await self._write_pack(entries, streams, streamed_objects=len(large_blobs))
         return True
 
-    async def _from_prepared(self) -> bool:
+    async def _from_prepared_view(self) -> bool:
+        """Extend one of the prepared views that have not been tried yet, if any will do."""
         prepared = self._prepared
-        for view in prepared.likeliest(self._family, self._fetch.wants):
-            if view not in self._tried and view.users:
-                self._tried.add(view)
+        for view in prepared.best_first(self._shape, self._fetch.wants):
+            # One with no user has been dropped, and its files removed, while an earlier one was tried.
+            if view not in self._tried_views and view.users:
+                self._tried_views.add(view)
                 with prepared.using(view):
                     if await prepared.is_intact(view) and await self._extend(view):
                         return True
         return False
 
-    async def _from_newly_prepared(self) -> str | None:
-        prepared, wants = self._prepared, self._fetch.wants
-        kind = self._family, self._tags and self._tags.digest, len(wants).bit_length()
+    async def _from_newly_prepared_view(self) -> str | None:
+        """Have C git prepare a view, or wait for the clone that is doing so, and make the pack from that.
 
-        async def prepare() -> PreparedView | None:
-            view = None if prepared.futile.get(kind) else await self._prepare()
-            if (
-                view
-                and (not self._tags or self._tags is tags_of(self._repository))
-                and not prepared.add(view)
-            ):
-                prepared.futile.put(kind, True, 0)
-            return view
-
-        if prepared.futile.get(kind):
+        Returns the name of the source, or None if there is no view that will do.
+        """
+        prepared = self._prepared
+        wants = self._fetch.wants
+        tags_digest = self._tags.digest if self._tags else None
+        similar_clones = SimilarClones(self._shape, tags_digest, len(wants).bit_length())
+        if prepared.is_not_worth_preparing(similar_clones):
             return None
-        async with prepared.turn(self._family):
-            others = set(prepared.likeliest(self._family, wants)) - self._tried
-            view = None if others else await prepare()
-        if others:
-            if await self._from_prepared():
+
+        async with prepared.preparing(self._shape):
+            new_views = set(prepared.best_first(self._shape, wants)) - self._tried_views
+            view = None if new_views else await self._prepare_and_keep(similar_clones)
+        if new_views:  # Another clone has prepared these meanwhile.
+            if await self._from_prepared_view():
                 return "prepared"
-            view = await prepare()
+            view = await self._prepare_and_keep(similar_clones)
+
         if view:
             with prepared.using(view):
                 if await self._extend(view):
                     return "git"
-            prepared.futile.put(kind, True, 0)
+            prepared.note_not_worth_preparing(similar_clones)
         return None
 
+    async def _prepare_and_keep(self, similar_clones: SimilarClones) -> PreparedView | None:
+        """Prepare a view, and offer it to later clones. One that is not kept can still serve this clone."""
+        prepared = self._prepared
+        if prepared.is_not_worth_preparing(similar_clones):  # That may have been found during a wait.
+            return None
+        view = await self._prepare()
+        if not view:
+            return None
+        # If a tag has changed meanwhile, Git may have packed other tags than the view's shape says.
+        has_expected_tags = not self._tags or self._tags is tags_of(self._repository)
+        if has_expected_tags:
+            is_kept = prepared.add(view)
+            if not is_kept:
+                prepared.note_not_worth_preparing(similar_clones)
+        return view
+
     async def _prepare(self) -> PreparedView | None:
+        """Have `git pack-objects` write this clone's pack to a file. None if it fails."""
         fetch = self._fetch
-        folder = self._cache.scratch_path()
-        arguments = ["--include-tag"] * bool(self._family.tags)
-        arguments += [f"--filter={fetch.filter.decode()}"] * bool(fetch.filter)
-        lines = [
-            *(f"--shallow {oid.hex()}\n" for oid in self._order.cuts),
-            *(f"{oid.hex()}\n" for oid in fetch.wants),
-        ]
+        repository = self._repository
+        options = []
+        if self._shape.tags_digest:
+            options.append("--include-tag")
+        if fetch.filter:
+            options.append(f"--filter={fetch.filter.decode()}")
+        lines = [f"--shallow {oid.hex()}\n" for oid in self._request.new_shallows]
+        lines += [f"{oid.hex()}\n" for oid in fetch.wants]
+        revisions = "".join(lines).encode()
+
+        directory = self._cache.scratch_path()
         view = None
         try:
             with disk_errors("write to its cache"):
-                await self._runtime.to_completion(lambda: (folder / "pack").mkdir(parents=True))
-            revisions, views = "".join(lines).encode(), self._repository.views
-            stem = await git_pack.pack_to_file(arguments, revisions, folder, views, self._git, self._spool)
-            view = await self._prepared.describe(self._family, fetch.wants, stem, self._repository.format)
-        except GitFailed as error:  # It may only lack room on the disk.
-            log.warning(
-                "no view was prepared", extra={"repository_id": self._repository.id, "cause": str(error)}
+                await self._runtime.to_completion(lambda: (directory / "pack").mkdir(parents=True))
+            stem = await git_pack.pack_to_file(
+                options, revisions, directory, repository.views, self._git, self._spool
             )
+            view = await self._prepared.load(self._shape, fetch.wants, stem, repository.format)
+        except GitFailed as error:  # It may only lack room on the disk, which a streamed pack does not need.
+            log.warning("no view was prepared", extra={"repository_id": repository.id, "cause": str(error)})
         finally:
             if not view:
-                self._cache.remove_scratch(folder)
+                self._cache.remove_scratch(directory)
         return view
 
     async def _extend(self, view: PreparedView) -> bool:
-        """A whole clone is all of the view and what is new. A shallow one is what is new, and what that
-        links to in the view."""
-        reader, shallow = self._new_reader(), bool(self._fetch.depth)
+        """Make the pack from a prepared view and the objects that it lacks, if that is right and cheap.
+
+        A full clone is all of the view and what is new. A shallow one is what is new, and what that links
+        to in the view.
+        """
+        reader = self._new_reader()
+        is_shallow = bool(self._fetch.depth)
         try:
-            async with self._packings.hold():
+            async with self._packing_slots.hold():
                 selection = await self._select(reader, view.index)
-                if not (shallow or view.wants <= selection.met):  # It may hold what is no longer wanted.
-                    return False
-                entries = await self._entries(selection, reader)
+                if not is_shallow and not view.wants <= selection.prepared_roots:
+                    return False  # The view may hold what is no longer wanted, as after a force push.
+                entries = await self._gather_entries(selection, reader)
         except (TooLarge, ObjectMissing):
             return False
-        if shallow and not selection.met:
-            await self._write(0, [], entries)
+
+        if is_shallow and not selection.prepared_roots:
+            await self._write_pack(entries)
             return True
-        roots = selection.met if shallow else None
+        roots = selection.prepared_roots if is_shallow else None
         async with (
-            self._prepared.entries(view, roots, reader.format) as (count, stream),
+            self._prepared.entries(view, roots, reader.format) as (object_count, stream),
             aclosing(stream),
         ):
-            await self._write(count, [stream], entries)
+            await self._write_pack(entries, [stream], streamed_objects=object_count)
         return True
 
     def _new_reader(self) -> ObjectReader:
+        """A reader with a budget of its own, past which it raises `TooLarge`."""
         budget = ReadBudget(self._limits.fetch.read_objects_max, self._limits.fetch.read_inflated_bytes_max)
         return ObjectReader(self._repository.locator, budget)
 
     async def _select(self, reader: ObjectReader, prepared: Container[bytes] = ()) -> Selection:
-        selection = Selection(self._order, CommitWalker(reader), self._tags, prepared)
+        selection = Selection(self._request, CommitWalker(reader), self._tags, prepared)
         await selection.choose()
         return selection
 
-    async def _entries(self, selection: Selection, reader: ObjectReader) -> list[bytes]:
+    async def _gather_entries(self, selection: Selection, reader: ObjectReader) -> list[bytes]:
         bytes_max = self._limits.fetch.read_pack_bytes_max
         return await packing.gather_entries(selection.objects, selection.may_be_base, reader, bytes_max)
 
-    async def _write(
-        self, streamed: int, streams: Iterable[AsyncIterator[bytes]], entries: Sequence[bytes]
+    async def _write_pack(
+        self, entries: Sequence[bytes], streams: Iterable[AsyncIterator[bytes]] = (), streamed_objects: int = 0
     ) -> None:
-        format, threads = self._repository.format, self._runtime.threads
+        """Write a pack of the entries in the streams, followed by `entries`."""
+        object_count = streamed_objects + len(entries)
+        format = self._repository.format
         with self._buffered_bytes.hold(sum(map(len, entries))):
-            async with aclosing(
-                packing.long_pack(streamed + len(entries), streams, entries, format, threads)
-            ) as pack:
-                async for piece in pack:
+            pieces = packing.streamed_pack(object_count, streams, entries, format, self._runtime.threads)
+            async with aclosing(pieces):
+                async for piece in pieces:
                     await self._spool.write(piece)

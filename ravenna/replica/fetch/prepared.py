@@ -1,13 +1,32 @@
-"""Prepared views: the pack of an earlier clone, from which that of a later tip is made with little work."""
+"""Prepared views: the pack of an earlier clone, from which that of a later tip is made with little work.
+
+Design note
+
+The response cache does little for the clones of a branch that keeps moving, since each asks for another
+tip. Yet they differ by only a few commits. So when a clone needs C git, Git writes its pack to a file, and
+that pack with its index is kept as a *prepared view*. (It is not one of the bare repositories that
+`packs/views.py` calls views.) A later clone is then the view's entries, copied as they are, followed by the
+few objects that the view lacks. `pack_sources.py` does that, and this module keeps the views.
+
+A client must get nothing that it did not ask for. So a view serves only clones of its own `CloneShape`, and
+a full clone uses it only if its wants reach all of the view's. A shallow clone gets just the part of the view
+that its own trees reach. The shape holds the cache epoch, so no view brings back a collected object.
+
+A view may be evicted while it is being sent, so its files are reference-counted. The cache counts as one
+user, and each clone that reads it as another.
+
+Some clones gain nothing from a view, such as those whose pack is too large to keep. That is remembered, and
+similar clones then go straight to C git.
+"""
 
 import asyncio
 import os
-from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from ravenna.concurrency.lru import LruCache
@@ -20,110 +39,130 @@ from ravenna.packs import copying, helper
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.stored import NewPack
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
 
 _PIECE_BYTES = 2 * MIB
-_FUTILE_BYTES = 1 * MIB
-_THREAD_OBJECTS_MAX = 20_000  # A larger view is cut by a helper process.
+_NOT_WORTH_PREPARING_BYTES = 1 * MIB  # of memory, for remembering such clones
+_THREAD_OBJECTS_MAX = 20_000  # A part of a larger view is copied by a helper process.
 
 
-class CloneKind(NamedTuple):
-    """Clones that differ only in their tips."""
+class CloneShape(NamedTuple):
+    """All that decides a clone's pack but its wants. Clones of one shape can share prepared views."""
 
     repository_id: str
     cache_epoch: CacheEpoch
-    depth: int
+    depth: int  # zero for a full clone
     filter: bytes
-    tags: bytes  # their digest, if the pack is to include them
+    tags_digest: bytes  # empty unless the view is to include the tags
+
+
+class SimilarClones(NamedTuple):
+    """Clones so alike that if a prepared view is of no use to one, it is of none to the others."""
+
+    shape: CloneShape
+    tags_digest: bytes | None  # A shallow clone's shape lacks this.
+    wants_magnitude: int  # the bit length of the number of wants
 
 
 @dataclass(eq=False)
 class PreparedView:
-    family: CloneKind
+    """The pack that C git has made for one clone, in a scratch directory of its own."""
+
+    shape: CloneShape
     wants: frozenset[bytes]
     pack: LocalPack
-    index: PackIndex
-    files: dict[str, Stamp | None]
-    users: int = 0
+    index: PackIndex  # in memory
+    stamps: dict[str, Stamp | None]  # by path, of each file as it was written
+    users: int = 0  # The files are removed when this falls to zero.
 
-    def size_bytes(self, *parts: str) -> int:
-        return sum(seen.size for path, seen in self.files.items() if seen and path.endswith(parts or ""))
+    def size_bytes(self, suffix: str = "") -> int:
+        """Return the size of its files, or only of the one with this suffix."""
+        return sum(stamp.size for path, stamp in self.stamps.items() if stamp and path.endswith(suffix))
 
 
 class PreparedViews:
-    """Of all repositories. The least recently used go first."""
+    """The prepared views of all of a replica's repositories. The least recently used are evicted first."""
 
     def __init__(self, cache: PackCache, helpers: Helpers, runtime: Runtime) -> None:
         self._cache = cache
         self._helpers = helpers
         self._runtime = runtime
-        self._views: OrderedDict[PreparedView, None] = OrderedDict()
-        self.futile: LruCache[Any, Any] = LruCache.of_bytes(
-            _FUTILE_BYTES
-        )  # the kinds of clone for which a view proved useless
-        self._locks: WeakValueDictionary[CloneKind, asyncio.Lock] = WeakValueDictionary()
+        # By the pack's stem. This only keeps the order: `add` evicts, since it has four bounds to keep.
+        self._views: LruCache[str, PreparedView] = LruCache(sys.maxsize)
+        self._not_worth_preparing: LruCache[SimilarClones, bool] = LruCache.of_bytes(
+            _NOT_WORTH_PREPARING_BYTES
+        )
+        self._locks: WeakValueDictionary[CloneShape, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, family: CloneKind) -> AsyncIterator[None]:
-        """Held while a view is made, so that clones of later tips wait for it and make none of their own. It
-        is only a courtesy: after a long wait the block runs all the same."""
-        lock, held = self._locks.setdefault(family, asyncio.Lock()), False
+    async def preparing(self, shape: CloneShape) -> AsyncIterator[None]:
+        """Hold this while making a view, so that clones of later tips wait for it and make none of their own.
+
+        It only saves work, so after a long wait the block runs all the same.
+        """
+        lock = self._locks.setdefault(shape, asyncio.Lock())
+        is_held = False
         with suppress(TimeoutError):
             async with asyncio.timeout(self._runtime.limits.responses.prepared_wait_seconds):
-                held = await lock.acquire()
+                is_held = await lock.acquire()
         try:
             yield
         finally:
-            if held:
+            if is_held:
                 lock.release()
 
-    def likeliest(self, family: CloneKind, wants: frozenset[bytes]) -> list[PreparedView]:
-        alike = [view for view in reversed(self._views) if view.family == family]
-        return sorted(alike, key=lambda view: len(view.wants ^ wants))
+    def best_first(self, shape: CloneShape, wants: frozenset[bytes]) -> list[PreparedView]:
+        """Return the views of a shape, by how little their wants differ from these, and then by last use."""
+        most_recent_first = reversed(self._views_of(shape))
+        return sorted(most_recent_first, key=lambda view: len(view.wants ^ wants))
 
-    async def describe(
-        self, family: CloneKind, wants: frozenset[bytes], stem: str, format: ObjectFormat
+    def is_not_worth_preparing(self, clones: SimilarClones) -> bool:
+        """Whether a view that was prepared for one of these clones has proved useless."""
+        return bool(self._not_worth_preparing.get(clones))
+
+    def note_not_worth_preparing(self, clones: SimilarClones) -> None:
+        """Remember that a view for one of these clones could not be kept, or could not be used."""
+        self._not_worth_preparing.put(clones, True, weight=0)  # Only the cache's overhead counts.
+
+    async def load(
+        self, shape: CloneShape, wants: frozenset[bytes], stem: str, format: ObjectFormat
     ) -> PreparedView:
-        """A pack that git has written, alone in a scratch folder."""
+        """Make a view of a pack that Git has written alone in a scratch directory. It has no user yet."""
         pack = LocalPack("", stem)
 
         def read() -> PreparedView:
-            paths = [stem + part for part in (PACK, INDEX, *[KINDS] * bool(family.depth))]
+            paths = [stem + PACK, stem + INDEX]
             index = PackIndex(Path(stem + INDEX).read_bytes(), format)
-            if family.depth:
+            if shape.depth:  # Copying a part of the pack needs each object's type.
                 copying.write_kinds(pack, format.name)
-            return PreparedView(family, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
+                paths.append(stem + KINDS)
+            return PreparedView(shape, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
 
         with disk_errors("write to its cache"):
             return await self._runtime.to_completion(read)
 
     def add(self, view: PreparedView) -> bool:
-        """False if it is too large to keep."""
-        limits = self._runtime.limits
+        """Keep a view for later clones, and evict others to make room. False if it alone is too large."""
+        if not self._fit([view]):
+            return False
+        self._views.put(view.pack.stem, view)
+        view.users += 1
+        self._cache.share_room(view.size_bytes())
 
-        def fit(views: list[PreparedView]) -> bool:
-            return (
-                len(views) <= limits.responses.prepared_views_max
-                and sum(each.size_bytes() for each in views) <= limits.response_cache_bytes_max
-                and sum(each.size_bytes(INDEX) for each in views) <= limits.responses.prepared_index_bytes_max
-            )
-
-        if fits := fit([view]):
-            self._views[view], view.users = None, view.users + 1
-            self._cache.share_room(view.size_bytes())
-            for old in [each for each in self._views if each.family == view.family][
-                : -limits.responses.prepared_views_alike_max
-            ]:
-                self.drop(old)
-            while not fit(list(self._views)):
-                self.drop(next(iter(self._views)))
-        return fits
+        alike_max = self._runtime.limits.responses.prepared_views_alike_max
+        for older in self._views_of(view.shape)[:-alike_max]:
+            self._drop(older)
+        while not self._fit(self._views.values()):
+            least_recently_used = self._views.values()[0]
+            self._drop(least_recently_used)
+        return True
 
     @contextmanager
     def using(self, view: PreparedView) -> Iterator[None]:
-        """Its files go once it has been dropped and its last user has ended."""
+        """Keep a view's files for the length of a block, even if the view is dropped meanwhile."""
         view.users += 1
         try:
             yield
@@ -131,70 +170,98 @@ class PreparedViews:
             self._release(view)
 
     async def is_intact(self, view: PreparedView) -> bool:
+        """Whether a view's files look as they did when they were written. If not, the view is dropped."""
         with disk_errors("read its cache"):
-            if await self._runtime.threads.run(stamps, view.files) == list(view.files.values()):
-                return True
-        self.drop(view)
+            current_stamps = await self._runtime.threads.run(stamps, view.stamps.keys())
+        if current_stamps == list(view.stamps.values()):
+            return True
+        self._drop(view)
         return False
 
     @asynccontextmanager
     async def entries(
         self, view: PreparedView, roots: set[bytes] | None, format: ObjectFormat
     ) -> AsyncIterator[tuple[int, AsyncGenerator[bytes, None]]]:
-        """How many objects the view has, or these roots reach in it, and their entries. These must come first
-        in a pack, since deltas among them name their bases by distance."""
-        if view in self._views:
-            self._views.move_to_end(view)
-        folder, run = self._cache.scratch_path(), self._runtime.to_completion
+        """Give the number of a view's objects and a stream of their entries; with `roots`, of what those reach.
+
+        The entries must come first in a pack, since deltas among them name their bases by distance.
+        """
+        self._views.get(view.pack.stem)  # This counts as a use.
+        directory = self._cache.scratch_path()
         try:
             with disk_errors("write to its cache"):
-                count, path = view.index.count, Path(view.pack.stem + PACK)
-                if roots is not None:
-                    await run(lambda: folder.mkdir(parents=True))
-                    job = view.pack, roots, str(folder / "part"), format.name
-                    if count <= _THREAD_OBJECTS_MAX:
-                        part = await run(copying.copy_reached, *job)
-                    else:
-                        part = await helper.call(self._helpers, copying.copy_reached, *job)
-                    count, path = part.description.objects, cast(Path, part.parts[PACK])
-                file = await run(path.open, "rb")
+                if roots is None:
+                    object_count = view.index.count
+                    path = Path(view.pack.stem + PACK)
+                else:
+                    part = await self._copy_reached(view, roots, directory, format)
+                    object_count = part.description.objects
+                    path = cast(Path, part.parts[PACK])
+                file = await self._runtime.to_completion(path.open, "rb")
             with file:
-                yield count, self._read(file.fileno(), format)
+                yield object_count, self._read_entries(file.fileno(), format)
         finally:
             if roots is not None:
-                self._cache.remove_scratch(folder)
-
-    def drop(self, view: PreparedView) -> None:
-        if view in self._views:
-            del self._views[view]
-            self._cache.share_room(-view.size_bytes())
-            self._release(view)
+                self._cache.remove_scratch(directory)
 
     def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
-        """Drop a repository's views but for those of this cache_epoch."""
-        for view in list(self._views):
-            if view.family.repository_id == repository_id and view.family.cache_epoch != cache_epoch:
-                self.drop(view)
+        """Drop a repository's views, but for those of this cache epoch."""
+        for view in self._views.values():
+            if view.shape.repository_id == repository_id and view.shape.cache_epoch != cache_epoch:
+                self._drop(view)
 
     def repositories(self) -> Iterable[str]:
-        """None: views are in scratch space, which does not outlive the process."""
+        """Return no ids: views are in scratch space, which does not outlive the process."""
         return ()
 
     def distrust(self) -> None:
-        """A view cannot be checked again, so all go."""
+        """Drop every view, since a view has no checksum to be checked against."""
         self.drop_all()
 
     def drop_all(self) -> None:
-        self.futile = LruCache.of_bytes(_FUTILE_BYTES)
-        for view in list(self._views):
-            self.drop(view)
+        """Drop every view, and forget which clones were not worth one."""
+        self._not_worth_preparing.clear()
+        for view in self._views.values():
+            self._drop(view)
 
-    async def _read(self, descriptor: int, format: ObjectFormat) -> AsyncGenerator[bytes, None]:
-        end = (await self._runtime.to_completion(os.fstat, descriptor)).st_size - format.oid_bytes
+    def _views_of(self, shape: CloneShape) -> list[PreparedView]:
+        """The views of a shape, least recently used first."""
+        return [view for view in self._views.values() if view.shape == shape]
+
+    def _fit(self, views: Sequence[PreparedView]) -> bool:
+        """Whether these views together are within the bounds on their number, on disk and on memory."""
+        limits = self._runtime.limits
+        return (
+            len(views) <= limits.responses.prepared_views_max
+            and sum(view.size_bytes() for view in views) <= limits.response_cache_bytes_max
+            and sum(view.size_bytes(INDEX) for view in views) <= limits.responses.prepared_index_bytes_max
+        )
+
+    async def _copy_reached(
+        self, view: PreparedView, roots: set[bytes], directory: Path, format: ObjectFormat
+    ) -> NewPack:
+        """Copy what the roots reach in a view to a pack of its own, in a new directory."""
+        await self._runtime.to_completion(lambda: directory.mkdir(parents=True))
+        arguments = (view.pack, roots, str(directory / "part"), format.name)
+        if view.index.count <= _THREAD_OBJECTS_MAX:
+            return await self._runtime.to_completion(copying.copy_reached, *arguments)
+        return await helper.call(self._helpers, copying.copy_reached, *arguments)
+
+    async def _read_entries(self, descriptor: int, format: ObjectFormat) -> AsyncGenerator[bytes, None]:
+        """Stream a pack file without its header and its trailer."""
+        status = await self._runtime.to_completion(os.fstat, descriptor)
+        end = status.st_size - format.oid_bytes
         if end < PACK_HEADER_BYTES:
             raise Unavailable("the server's cache was cut short; try again")
-        for at in range(PACK_HEADER_BYTES, end, _PIECE_BYTES):
-            yield await self._runtime.to_completion(read_exactly, descriptor, at, min(_PIECE_BYTES, end - at))
+        for offset in range(PACK_HEADER_BYTES, end, _PIECE_BYTES):
+            length = min(_PIECE_BYTES, end - offset)
+            yield await self._runtime.to_completion(read_exactly, descriptor, offset, length)
+
+    def _drop(self, view: PreparedView) -> None:
+        """Take a view out of the cache, if it is there."""
+        if self._views.pop(view.pack.stem):
+            self._cache.share_room(-view.size_bytes())
+            self._release(view)
 
     def _release(self, view: PreparedView) -> None:
         view.users -= 1

@@ -1,10 +1,14 @@
-"""One request of a fetch: refs come from memory, a small pack is made at once, and any other answer goes
-through the response cache."""
+"""Serve one request of a fetch.
+
+Refs are listed from memory, and a small pack is made at once. Any other response is streamed through the
+response cache, which runs the work only if no equal request has.
+"""
 
 import hashlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from enum import Enum, auto
 from functools import lru_cache, partial
 
 from ravenna.access import Caller
@@ -25,7 +29,7 @@ from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.fetch.advertisement import advertisements_of
 from ravenna.replica.fetch.negotiation import PackRequest, negotiate
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
-from ravenna.replica.fetch.screening import Screen, may_have_sparse_filter
+from ravenna.replica.fetch.screening import RequestScreen, may_have_sparse_filter
 from ravenna.replica.fetch.selection import Selection
 from ravenna.replica.fetch.shared_responses import SharedResponses
 from ravenna.replica.fetch.spool import ResponseSpool
@@ -38,231 +42,283 @@ from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-# Writes the pack of a fetch to the spool, and returns where it came from.
+# Writes the pack of a fetch to the spool, and returns the name of its source, for the metrics.
 GeneratePack = Callable[[PackRequest, ResponseKey, Tags | None, Repository, ResponseSpool], Awaitable[str]]
 
-_INLINE_REQUEST_BYTES_MAX = 64 * KIB
-_REMEMBERED_REQUEST_BYTES_MAX = 1 * KIB
-_ID_BYTES = 128  # in a set
+_INLINE_REQUEST_BYTES_MAX = 64 * KIB  # A larger request is parsed in a thread.
+_CACHED_PARSE_BYTES_MAX = 1 * KIB
+_OID_MEMORY_BYTES = 128  # what Python spends on an oid in a set
 
 
-def _parse(request: bytes, format_name: str, fetch_bytes_max: int) -> ListRefs | Round | bool:
-    """True for a fetch that only C git understands, and False for a request of nothing."""
-    command = upload.v2_command(request, format := FORMATS[format_name])
+class _Unparsed(Enum):
+    """A request that is neither an ls-refs nor a fetch that is negotiated here."""
+
+    EMPTY = auto()  # It asks for nothing.
+    FOR_GIT = auto()  # Only C git understands it, or it is too large to parse.
+
+
+def _parse_v2(request: bytes, format_name: str, fetch_bytes_max: int) -> ListRefs | Round | _Unparsed:
+    """Parse a request in version 2 of the protocol."""
+    format = FORMATS[format_name]
+    command = upload.v2_command(request, format)
+    if not command:
+        return _Unparsed.EMPTY
     if command == b"ls-refs":
         return upload.parse_list_refs(request)
-    if command and len(request) <= fetch_bytes_max:
-        return upload.parse_fetch(request, format) or True
-    return bool(command)
+    if len(request) > fetch_bytes_max:
+        return _Unparsed.FOR_GIT
+    return upload.parse_fetch(request, format) or _Unparsed.FOR_GIT
 
 
-_parse_remembering = lru_cache(maxsize=1024)(_parse)  # Polls are all alike.
+_parse_v2_cached = lru_cache(maxsize=1024)(_parse_v2)  # Clients that poll all send the same bytes.
 
 
 class FetchRequest:
+    """One POST of git-upload-pack: an ls-refs, or one round of a fetch's negotiation and perhaps its pack."""
+
     def __init__(
         self,
         caller: Caller,
         repository: Repository,
         visibility: Visibility,
+        advertised_tips: AdvertisedTips,
         generate_pack: GeneratePack,
         responses: ResponseCache,
         shared_responses: SharedResponses,
         git: Git,
         buffered_bytes: Budget,
         runtime: Runtime,
-        advertised: AdvertisedTips,
     ) -> None:
-        self._advertised = advertised
         self._caller = caller
         self._repository = repository
+        self._visibility = visibility
+        self._advertised_tips = advertised_tips
+        self._generate_pack = generate_pack
         self._responses = responses
         self._shared_responses = shared_responses
         self._git = git
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
-        self._visibility = visibility
-        self._generate_pack = generate_pack
 
     async def run(self, protocol: int, body: Body, wanted: Callable[[bytes], None]) -> Reply:
-        """`wanted` is given each request that may ask for objects."""
+        """Read the request and respond. `wanted` is called with its bytes if they may ask for objects."""
         try:
             request = await self._read(body)
             if request == pktline.FLUSH:  # Git's probe before a large request, or a client that wants nothing
                 return b""
-            if not (parsed := protocol != 2 or await self._parse(request)):
+            parsed = await self._parse(request) if protocol == 2 else _Unparsed.FOR_GIT
+            if parsed is _Unparsed.EMPTY:
                 return b""
             if isinstance(parsed, ListRefs):
                 return self._list_refs(parsed)
+
             wanted(request)
             if may_have_sparse_filter(request):
-                await self._screen().sparse_filters(request)
+                await self._screen().check_sparse_filters(request)
             hides_objects = self._visibility.hides_objects
+
+            # A round may have haves and no wants, as `--negotiate-only` sends. Any other without wants is
+            # left to C git.
             if isinstance(parsed, Round) and (parsed.fetch.wants or (parsed.fetch.haves and not parsed.done)):
-                return await self._answer(await self._screen().round(parsed) if hides_objects else parsed)
+                if hides_objects:
+                    parsed = await self._screen().filter_round(parsed)
+                return await self._respond_to_round(parsed)
+
             if hides_objects:
-                request = await self._screen().request(request, protocol)
+                request = await self._screen().filter_request(request, protocol)
             negotiates = b"have " in request or b"shallow " in request
-            return self._leave_to_git(b"", request, protocol, negotiates)
-        except (
-            InvalidArgument,
-            LimitExceeded,
-            DataLoss,
-        ) as error:  # Git shows this line, and not an error's body.
+            return self._leave_to_git(request, protocol, negotiates=negotiates)
+        except (InvalidArgument, LimitExceeded, DataLoss) as error:
             if isinstance(error, DataLoss):
-                self._log(error)
+                self._log_failure(error)
             await body.drain()
-            return pktline.error(str(error))
+            return pktline.error(str(error))  # Git shows this line, and not the body of an HTTP error.
+
+    async def _read(self, body: Body) -> bytes:
+        limit = self._limits.fetch.fetch_request_bytes_max
+        pieces = []
+        with self._buffered_bytes.hold() as reservation:
+            while piece := await body.read():
+                reservation.take(len(piece))
+                pieces.append(piece)
+                if reservation.amount > limit:
+                    raise LimitExceeded(f"the fetch request is over the size limit of {size_text(limit)}")
+        return b"".join(pieces)
+
+    async def _parse(self, request: bytes) -> ListRefs | Round | _Unparsed:
+        format_name = self._repository.state.header.object_format
+        fetch_bytes_max = self._limits.fetch.parsed_fetch_bytes_max
+        if len(request) <= _CACHED_PARSE_BYTES_MAX:
+            return _parse_v2_cached(request, format_name, fetch_bytes_max)
+        if len(request) <= _INLINE_REQUEST_BYTES_MAX:
+            return _parse_v2(request, format_name, fetch_bytes_max)
+        return await self._runtime.threads.run(_parse_v2, request, format_name, fetch_bytes_max)
 
     def _list_refs(self, request: ListRefs) -> bytes:
         repository = self._repository
         shown = self._caller.shown_refs
         if not self._visibility.is_outsider:
             return advertisements_of(repository).ls_refs(repository.state, request, shown)
-        # The server's own refs are listed only for a prefix that names them.
+        # The server's own refs are listed only for a prefix that names them. So to hide those that are not
+        # published from an outsider, it is enough to drop such prefixes.
         if any(prefix.startswith(OWN) for prefix in request.named):
             request = request._replace(prefixes=published(request.prefixes), named=published(request.named))
         refs = advertisements_of(repository).ls_refs(repository.state, request, published(shown))
         return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
-    def _screen(self) -> Screen:
-        return Screen(
-            self._caller, self._visibility, self._advertised, self._repository, self._runtime.threads
+    def _screen(self) -> RequestScreen:
+        return RequestScreen(
+            self._caller, self._visibility, self._advertised_tips, self._repository, self._runtime.threads
         )
 
-    async def _read(self, body: Body) -> bytes:
-        pieces, limit = [], self._limits.fetch.fetch_request_bytes_max
-        with self._buffered_bytes.hold() as held:
-            while piece := await body.read():
-                held.take(len(piece))
-                pieces.append(piece)
-                if held.amount > limit:
-                    raise LimitExceeded(f"the fetch request is over the size limit of {size_text(limit)}")
-        return b"".join(pieces)
-
-    async def _parse(self, request: bytes) -> ListRefs | Round | bool:
-        arguments = (
-            request,
-            self._repository.state.header.object_format,
-            self._limits.fetch.parsed_fetch_bytes_max,
-        )
-        if len(request) <= _REMEMBERED_REQUEST_BYTES_MAX:
-            return _parse_remembering(*arguments)
-        if len(request) <= _INLINE_REQUEST_BYTES_MAX:
-            return _parse(*arguments)
-        return await self._runtime.threads.run(_parse, *arguments)
-
-    async def _answer(self, round: Round) -> Reply:
+    async def _respond_to_round(self, round: Round) -> Reply:
+        """Negotiate, and if that is over, add the pack."""
         repository = self._repository
-        limits = self._limits
-        budget = ReadBudget(limits.fetch.quick_objects_max, limits.fetch.quick_inflated_bytes_max)
-        history = CommitWalker(ObjectReader(repository.locator, budget))
-        start, order = await negotiate(round, history, repository)
-        if not order:
-            return start
-        if not order.settled:
-            return self._leave_to_git(
-                start, upload.encode_fetch(order.fetch, repository.format, round.progress), 2
-            )
-        if not order.is_clone and (pack := await self._quick_pack(order, history)):
-            return start + pack
-        request = upload.encode_fetch(order.fetch, repository.format)
-        key, tags = self._key(b"pack", request)
+        limits = self._limits.fetch
+        # The negotiation and a quick pack share one small budget, and the commits that they have read.
+        budget = ReadBudget(limits.quick_objects_max, limits.quick_inflated_bytes_max)
+        walker = CommitWalker(ObjectReader(repository.locator, budget))
+        preamble, pack_request = await negotiate(round, walker, repository)
+        if not pack_request:
+            return preamble
 
-        def make(spool: ResponseSpool) -> Awaitable[str]:
-            return self._generate_pack(order, key, tags, repository, spool)
+        if not pack_request.is_boundary_known:
+            request = upload.encode_fetch(pack_request.fetch, repository.format, round.progress)
+            return self._leave_to_git(request, protocol=2, preamble=preamble)
 
-        return self._stream(start, self._job(key, tags, True, make), len(request), round.progress)
+        if not pack_request.is_clone:
+            pack = await self._quick_pack(pack_request, walker)
+            if pack:
+                return preamble + pack
 
-    async def _quick_pack(self, order: PackRequest, history: CommitWalker) -> bytes:
-        """Empty if it is not quick. It costs less to make than to file, so it is kept in memory."""
-        repository, fetch, reader = self._repository, order.fetch, history.reader
-        memory, answers = self._responses.in_memory, self._runtime.metrics.fetch_answers
+        # Encoding it again removes the order and the noise by which equal requests differ.
+        request = upload.encode_fetch(pack_request.fetch, repository.format)
+        key, tags = self._response_key(b"pack", request)
+
+        def write_pack(spool: ResponseSpool) -> Awaitable[str]:
+            return self._generate_pack(pack_request, key, tags, repository, spool)
+
+        job = self._response_job(key, tags, write_pack, in_band=True)
+        return self._stream(preamble, job, request_bytes=len(request), progress=round.progress)
+
+    async def _quick_pack(self, pack_request: PackRequest, walker: CommitWalker) -> bytes:
+        """Make a small pack at once, as the rest of a response. Empty if it is over the budget.
+
+        Such a pack costs less to make than to write to a file, so it is cached in memory. So is a failure.
+        """
+        repository = self._repository
+        fetch = pack_request.fetch
+        reader = walker.reader
+        quick_packs = self._responses.quick_packs
+        responses_by_source = self._runtime.metrics.fetch_answers
         tags = tags_of(repository) if upload.INCLUDE_TAG in fetch.options else None
         key = (
             repository.id,
             repository.cache_epoch,
             repository.state.header.restored_version,
-            tags and tags.digest,
+            tags.digest if tags else None,
             fetch,
         )
-        pack: bytes | None = memory.get(key)
-        if pack:
-            answers["cache"].inc()
-        elif pack is None:
-            selection, bytes_max = Selection(order, history, tags), self._limits.fetch.quick_pack_bytes_max
-            try:
-                await selection.choose()
-                entries = await packing.gather_entries(
-                    selection.objects, selection.may_be_base, reader, bytes_max
-                )
-                pack = packing.small_pack(entries, reader.format)
-                answers["process"].inc()
-            except (TooLarge, ObjectMissing):
-                pack = b""
-            ids = len(fetch.wants) + len(fetch.haves) + len(fetch.shallows)
-            memory.put(key, pack, len(pack) + len(fetch.filter) + _ID_BYTES * ids)
+        pack = quick_packs.get(key)
+        if pack is not None:
+            if pack:
+                responses_by_source["cache"].inc()
+            return pack
+
+        selection = Selection(pack_request, walker, tags)
+        try:
+            await selection.choose()
+            entries = await packing.gather_entries(
+                selection.objects, selection.may_be_base, reader, self._limits.fetch.quick_pack_bytes_max
+            )
+            pack = packing.small_pack(entries, reader.format)
+            responses_by_source["process"].inc()
+        except (TooLarge, ObjectMissing):
+            pack = b""
+        oid_count = len(fetch.wants) + len(fetch.haves) + len(fetch.shallows)
+        key_bytes = len(fetch.filter) + _OID_MEMORY_BYTES * oid_count
+        quick_packs.put(key, pack, len(pack) + key_bytes)
         return pack
 
-    def _leave_to_git(self, start: bytes, request: bytes, protocol: int, negotiates: bool = False) -> Reply:
+    def _leave_to_git(
+        self, request: bytes, protocol: int, *, preamble: bytes = b"", negotiates: bool = False
+    ) -> Reply:
+        """Send `preamble`, and then all that C git responds to the request, unless that is cached."""
         repository = self._repository
-        key, tags = self._key(b"version %d" % protocol, request, negotiates)
+        key, tags = self._response_key(b"version %d" % protocol, request, negotiates)
 
-        async def make(spool: ResponseSpool) -> str:
+        async def write_response(spool: ResponseSpool) -> str:
             if await self._shared_responses.replay(key, spool):
                 return "blob_store"
-            await git_pack.whole_answer(request, protocol, repository.views_for(request), self._git, spool)
+            await git_pack.whole_response(request, protocol, repository.views_for(request), self._git, spool)
             return "git"
 
-        return self._stream(start, self._job(key, tags, False, make), len(request), False)
+        job = self._response_job(key, tags, write_response, in_band=False)
+        return self._stream(preamble, job, request_bytes=len(request), progress=False)
 
-    def _key(self, form: bytes, request: bytes, negotiates: bool = False) -> tuple[ResponseKey, Tags | None]:
-        """Objects never change, so an answer depends on little of the state: on its tags if it includes them,
-        and on its very version only if git looks at refs, or for objects that may yet be pushed."""
-        repository, state = self._repository, self._repository.state
+    def _response_key(
+        self, form: bytes, request: bytes, negotiates: bool = False
+    ) -> tuple[ResponseKey, Tags | None]:
+        """The key under which a response is cached, and the tags that it includes, if any.
+
+        `form` tells a bare pack from a whole response in some version of the protocol. Objects never change,
+        so a response depends on little of the state.
+        """
+        repository = self._repository
+        state = repository.state
         tags = tags_of(repository) if upload.INCLUDE_TAG in request else None
-        version = state.version if negotiates or upload.needs_refs(request) else state.header.restored_version
-        digest = hashlib.sha256(b"%s %d %s " % (form, version, tags.digest.hex().encode() if tags else b""))
+        tags_digest = tags.digest.hex().encode() if tags else b""
+        # It depends on the very version only if Git looks at refs, or for haves that may yet be pushed.
+        # Otherwise only a restore, which can lose objects, changes it.
+        depends_on_version = negotiates or upload.needs_refs(request)
+        version = state.version if depends_on_version else state.header.restored_version
+        digest = hashlib.sha256(b"%s %d %s " % (form, version, tags_digest))
         digest.update(request)
         return ResponseKey(repository.id, repository.cache_epoch, digest.hexdigest()), tags
 
-    def _job(
+    def _response_job(
         self,
         key: ResponseKey,
         tags: Tags | None,
+        write: Callable[[ResponseSpool], Awaitable[str]],
+        *,
         in_band: bool,
-        make: Callable[[ResponseSpool], Awaitable[str]],
     ) -> ResponseJob:
-        repository, answers = self._repository, self._runtime.metrics.fetch_answers
+        """Wrap `write`, which returns the name of its source, for the response cache."""
+        repository = self._repository
+        responses_by_source = self._runtime.metrics.fetch_answers
 
-        async def make_and_judge(spool: ResponseSpool) -> bool:
-            answers[await make(spool)].inc()
-            # Git may have had a view of a later version.
-            return key.cache_epoch == repository.cache_epoch and (not tags or tags is tags_of(repository))
+        async def write_response(spool: ResponseSpool) -> bool:
+            source = await write(spool)
+            responses_by_source[source].inc()
+            # Git may have had a view of a later version. Then the response must not be kept under this key.
+            has_same_epoch = key.cache_epoch == repository.cache_epoch
+            return has_same_epoch and (not tags or tags is tags_of(repository))
 
-        return ResponseJob(key, in_band, make_and_judge, partial(self._shared_responses.offer, key))
+        return ResponseJob(key, in_band, write_response, on_repeat=partial(self._shared_responses.offer, key))
 
     async def _stream(
-        self, start: bytes, job: ResponseJob, held_bytes: int, progress: bool
+        self, preamble: bytes, job: ResponseJob, *, request_bytes: int, progress: bool
     ) -> AsyncGenerator[bytes, None]:
-        silent = True
+        """Send `preamble` and then the job's response. A failure goes in the stream, since that has begun."""
+        has_sent_response = False
         try:
-            if start:
-                yield start
-            with self._buffered_bytes.hold(held_bytes):
+            if preamble:
+                yield preamble
+            with self._buffered_bytes.hold(request_bytes):  # The job keeps the request in memory.
                 async with aclosing(self._responses.answer(job, progress)) as pieces:
                     async for piece in pieces:
-                        silent = False
+                        has_sent_response = True
                         yield piece
         except RavennaError as error:
-            self._log(error)
+            self._log_failure(error)
             if job.in_band:
                 yield pktline.sideband(Band.ERROR, f"error: {error}\n".encode())
-            elif silent:  # Otherwise git has told the client itself, or the answer's early end does.
+            elif not has_sent_response:
+                # Otherwise Git has told the client itself, or the response's early end does.
                 yield pktline.error(str(error))
 
-    def _log(self, error: RavennaError) -> None:
-        log.warning(
-            "fetch failed", extra={"repository": self._repository.state.header.name, "cause": str(error)}
-        )
+    def _log_failure(self, error: RavennaError) -> None:
+        details = {"repository": self._repository.state.header.name, "cause": str(error)}
+        log.warning("fetch failed", extra=details)

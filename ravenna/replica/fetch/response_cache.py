@@ -1,19 +1,37 @@
-"""The response cache: equal requests share one computation, and its answer is kept on disk."""
+"""The response cache: equal requests share one computation, and its response is kept on disk.
+
+Design note
+
+Many CI jobs clone the same commit at the same moment, so it is not enough to cache finished responses. The
+first request starts a task that writes the response to a spool (`spool.py`), and equal requests join it as
+readers, each at its own pace. The task belongs to none of them. It is cancelled when the last has left.
+
+Nothing is ever invalidated, since a key holds all that its response depends on. That includes the cache
+epoch, so a response that may hold collected objects is never found again, and `retain` removes its file.
+
+The files outlive the process, and the disk is not trusted. A file gets its name only once it is whole, and
+that name has its checksum. Like a cached pack, it is checked before its first use by this process, and is
+then trusted while its stamp (what `stat` says of it) stays the same. A file that fails is made again.
+
+A reader has its file open, so an eviction does not disturb it. A full disk does not fail a fetch either:
+the spool then passes the response through memory, and it is not kept.
+"""
 
 import asyncio
 import logging
 import os
 import re
+import sys
 import zlib
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, presentable
+from ravenna.git.upload import Fetch
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
 from ravenna.packs.stored import checksum, file_chunks
@@ -24,71 +42,105 @@ from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-_FILE_NAME = re.compile(r"([0-9a-f]+)-(\d+)(c?)-([0-9a-f]{64})-([0-9a-f]{8})")
-_PIECE_BYTES_MIN, _PIECE_BYTES_MAX = 32 * KIB, 1 * MIB
+# The "c" marks a cache epoch in which packs are condemned.
+_FILE_NAME = re.compile(
+    r"(?P<repository_id>[0-9a-f]+)-(?P<epoch>\d+)(?P<condemning>c?)"
+    r"-(?P<digest>[0-9a-f]{64})-(?P<crc32>[0-9a-f]{8})"
+)
+_PIECE_BYTES_MIN = 32 * KIB
+_PIECE_BYTES_MAX = 1 * MIB
+
+# The repository's id and cache epoch, the version of its last restore, its tags' digest, and the fetch.
+QuickPackKey = tuple[str, CacheEpoch, int, bytes | None, Fetch]
 
 
 class ResponseKey(NamedTuple):
+    """What a response is cached under. Requests with equal keys get the same bytes."""
+
     repository_id: str
     cache_epoch: CacheEpoch
-    digest: str  # of the request, and of all else that its answer depends on
+    digest: str  # of the request, and of all else that its response depends on
 
 
 @dataclass
 class CachedResponse:
+    """A whole response, in a file of the cache."""
+
     path: str
     size_bytes: int
     crc32: int
-    stamp: Stamp | None  # None until it has been checked
-    shared: bool = False
-
-
-@dataclass
-class _Making:
-    spool: ResponseSpool
-    task: "asyncio.Task[None] | None" = None
-    readers: int = 0
-    asked: int = 0
+    stamp: Stamp | None  # None until the file has been checked
+    is_shared: bool = False  # whether this process has begun to put it in the blob store
 
 
 class ResponseJob(NamedTuple):
+    """A response that a request needs, and how to make it if it is not cached."""
+
     key: ResponseKey
-    in_band: bool
-    make: Callable[[ResponseSpool], Awaitable[bool]]  # It says whether its answer may be kept.
-    repeated: Callable[[CachedResponse], None]
+    in_band: bool  # whether it is written in whole side-band lines; see `ResponseSpool`
+    write: Callable[[ResponseSpool], Awaitable[bool]]  # It returns whether its response may be kept.
+    on_repeat: Callable[[CachedResponse], None]  # It is told of a response that several requests have needed.
+
+
+@dataclass
+class _PendingResponse:
+    """A response that is being written, and the requests that read it."""
+
+    spool: ResponseSpool
+    writer: "asyncio.Task[None] | None" = None
+    readers: int = 0  # at the moment
+    requests: int = 0  # in all
+
+
+class _OpenResponse(NamedTuple):
+    """A cached response whose file is open."""
+
+    descriptor: int
+    first_piece: bytes
 
 
 class ResponseCache:
-    """A file gets its name only once it is whole, and that name has its checksum. Like a cached pack, it is
-    checked before its first use by this process, and is then trusted while its stamp is the same."""
+    """The responses of all of a replica's repositories, both finished and being written."""
 
     def __init__(self, cache: PackCache, admission: Admission, runtime: Runtime) -> None:
-        self.in_memory: LruCache[Any, Any] = LruCache.of_bytes(runtime.limits.fetch.quick_memory_bytes_max)
-        self._folder = f"{cache.folder}/responses"
+        # Small packs, which never reach the disk. An empty one says that the fetch is not small.
+        self.quick_packs: LruCache[QuickPackKey, bytes] = LruCache.of_bytes(
+            runtime.limits.fetch.quick_memory_bytes_max
+        )
+        self._directory = f"{cache.folder}/responses"
         self._cache = cache
         self._admission = admission
         self._runtime = runtime
-        self._kept: OrderedDict[ResponseKey, CachedResponse] = OrderedDict()  # least recently used first
-        self._by_repository: dict[str, set[ResponseKey]] = {}
-        self._kept_bytes = 0
-        self._joinable: dict[ResponseKey, _Making] = {}
-        self._spools: set[ResponseSpool] = set()
+        # This only keeps the order. `_add` evicts, since both the bytes and the number are bounded.
+        self._cached: LruCache[ResponseKey, CachedResponse] = LruCache(sys.maxsize)
+        self._cached_bytes = 0
+        self._keys_by_repository: dict[str, set[ResponseKey]] = {}
+        self._joinable: dict[ResponseKey, _PendingResponse] = {}
+        self._open_spools: set[ResponseSpool] = set()
         self._readers = 0
-        runtime.metrics.response_cache_bytes.set_function(lambda: self._kept_bytes)
+        runtime.metrics.response_cache_bytes.set_function(lambda: self._cached_bytes)
 
     async def open(self) -> None:
-        def scan() -> list[tuple[str, Stamp]]:
-            os.makedirs(self._folder, exist_ok=True)
-            found = [(entry.name, seen) for entry in os.scandir(self._folder) if (seen := stamp(entry.path))]
-            return sorted(found, key=lambda pair: pair[1].modified_ns)
+        """Take over the files that an earlier process has left. Each is checked at its first use."""
+
+        def list_oldest_first() -> list[tuple[str, Stamp]]:
+            os.makedirs(self._directory, exist_ok=True)
+            files = []
+            for entry in os.scandir(self._directory):
+                file_stamp = stamp(entry.path)
+                if file_stamp:
+                    files.append((entry.name, file_stamp))
+            return sorted(files, key=lambda file: file[1].modified_ns)
 
         with disk_errors("open its cache"):
-            for name, seen in await self._runtime.threads.run(scan):
-                if match := _FILE_NAME.fullmatch(name):
-                    key = ResponseKey(match[1], CacheEpoch(int(match[2]), bool(match[3])), match[4])
-                    self._keep(
-                        key, CachedResponse(f"{self._folder}/{name}", seen.size, int(match[5], 16), None)
-                    )
+            for name, file_stamp in await self._runtime.threads.run(list_oldest_first):
+                match = _FILE_NAME.fullmatch(name)
+                if not match:
+                    continue
+                cache_epoch = CacheEpoch(int(match["epoch"]), condemning=bool(match["condemning"]))
+                key = ResponseKey(match["repository_id"], cache_epoch, match["digest"])
+                crc32 = int(match["crc32"], 16)
+                self._add(key, CachedResponse(f"{self._directory}/{name}", file_stamp.size, crc32, stamp=None))
 
     async def answer(
         self,
@@ -96,20 +148,26 @@ class ResponseCache:
         progress: bool,
         on_source: Callable[[CachedResponse | ResponseSpool], None] = lambda _: None,
     ) -> AsyncGenerator[bytes, None]:
-        """The work stops once no one reads it. `on_source` is told what the answer is read from."""
+        """Stream a response: from its file, else from an equal job that is running, else by running this one.
+
+        Close the stream when done, since the work stops only once no one reads it. With `progress`, the
+        writer's messages go between the lines. `on_source` is told what the response is read from.
+        """
         self._readers += 1
         try:
-            with ExitStack() as stack:
-                if (kept := self._kept.get(job.key)) and (opened := await self._open(job, kept, stack)):
-                    on_source(kept)
+            with ExitStack() as cleanup:
+                cached = self._cached.get(job.key)
+                opened = await self._open_file(job, cached, cleanup) if cached else None
+                if cached and opened:
+                    on_source(cached)
                     descriptor, piece = opened
-                    at = len(piece)
+                    offset = len(piece)
                     yield piece
-                    while length := min(kept.size_bytes - at, self._piece_bytes()):
-                        yield await self._read(descriptor, at, length)
-                        at += length
+                    while length := min(cached.size_bytes - offset, self._piece_bytes()):
+                        yield await self._read(descriptor, offset, length)
+                        offset += length
                 else:
-                    spool = self._join(job, stack)
+                    spool = self._join_or_start(job, cleanup)
                     on_source(spool)
                     async with aclosing(spool.read(progress, self._piece_bytes, self._read)) as pieces:
                         async for piece in pieces:
@@ -118,175 +176,206 @@ class ResponseCache:
             self._readers -= 1
 
     async def checked_answer(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
-        """For a client that, unlike git, checks nothing. A file can rot with no change of stamp, so the last
-        piece waits until all that was read has matched the checksum of what was written."""
-        written: list[CachedResponse | ResponseSpool] = []
+        """Stream a response to a client that, unlike Git, checks nothing. Raises `Unavailable` at damage.
+
+        A file can rot with no change of stamp. So the last piece is held back until all that was read has
+        matched the checksum of what was written.
+        """
+        sources: list[CachedResponse | ResponseSpool] = []
         crc32 = 0
-        held = b""
-        async with aclosing(self.answer(job, progress=False, on_source=written.append)) as pieces:
+        held_back = b""
+        async with aclosing(self.answer(job, progress=False, on_source=sources.append)) as pieces:
             async for piece in pieces:
-                if held:
-                    yield held
-                held = piece
+                if held_back:
+                    yield held_back
+                held_back = piece
                 crc32 = await self._runtime.threads.run(zlib.crc32, piece, crc32)
-        if crc32 != written[0].crc32:
-            if job.key in self._kept:
+        [source] = sources
+        if crc32 != source.crc32:
+            if job.key in self._cached:
                 self._drop([job.key])
             raise Unavailable("the server's cache was damaged; try again")
-        yield held
+        yield held_back
 
     def repositories(self) -> list[str]:
-        return list(self._by_repository)
+        """Return the ids of the repositories that have a response here."""
+        return list(self._keys_by_repository)
 
     def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
-        """Drop a repository's answers but for those of this cache_epoch."""
-        self._drop(
-            [key for key in self._by_repository.get(repository_id, ()) if key.cache_epoch != cache_epoch]
-        )
+        """Drop a repository's responses, but for those of this cache epoch."""
+        keys = self._keys_by_repository.get(repository_id, ())
+        self._drop([key for key in keys if key.cache_epoch != cache_epoch])
 
     def distrust(self) -> None:
-        for kept in self._kept.values():
-            kept.stamp = None
+        """Have each file checked against its checksum before its next use."""
+        for cached in self._cached.values():
+            cached.stamp = None
+
+    # Reading
 
     def _piece_bytes(self) -> int:
-        share = self._runtime.limits.responses.streamed_bytes_max // max(self._readers, 1)
-        return min(max(share, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
+        """How much to read at a time. Each reader holds a piece, so with many the pieces are smaller."""
+        share_bytes = self._runtime.limits.responses.streamed_bytes_max // max(self._readers, 1)
+        return min(max(share_bytes, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
     async def _read(self, descriptor: int, start: int, length: int) -> bytes:
         async with self._admission.piece():
             return await self._runtime.to_completion(read_exactly, descriptor, start, length)
 
-    async def _open(
-        self, job: ResponseJob, kept: CachedResponse, stack: ExitStack
-    ) -> tuple[int, bytes] | None:
-        """The file and its first piece, unless it is gone or damaged."""
-        length = min(kept.size_bytes, self._piece_bytes())
+    async def _open_file(
+        self, job: ResponseJob, cached: CachedResponse, cleanup: ExitStack
+    ) -> _OpenResponse | None:
+        """Open a response's file, for `cleanup` to close. If it is gone or damaged, drop it and give None."""
+        length = min(cached.size_bytes, self._piece_bytes())
 
-        def start(may_check: bool) -> tuple[int, bytes] | None:
+        def has_right_checksum() -> bool:
+            return checksum(file_chunks(cached.path)) == (cached.size_bytes, cached.crc32)
+
+        def try_open(may_check: bool) -> _OpenResponse | None:
             with suppress(OSError, Unavailable):
-                descriptor = os.open(kept.path, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                seen = stamp_of(os.fstat(descriptor))
-                if seen == kept.stamp or (
-                    may_check and checksum(file_chunks(kept.path)) == (kept.size_bytes, kept.crc32)
-                ):
-                    kept.stamp = seen
-                    return descriptor, read_exactly(descriptor, 0, length)
+                descriptor = os.open(cached.path, os.O_RDONLY)
+                cleanup.callback(os.close, descriptor)
+                file_stamp = stamp_of(os.fstat(descriptor))
+                if file_stamp == cached.stamp or (may_check and has_right_checksum()):
+                    cached.stamp = file_stamp
+                    return _OpenResponse(descriptor, read_exactly(descriptor, 0, length))
             return None
 
-        self._kept.move_to_end(job.key)
         async with self._admission.piece():
-            opened = await self._runtime.to_completion(start, False)
-        # A check reads the whole file, which is too long for other streams to wait.
-        opened = opened or await self._runtime.to_completion(start, True)
+            opened = await self._runtime.to_completion(partial(try_open, may_check=False))
+        if not opened:
+            # A check reads the whole file, which is too long to keep other streams waiting for admission.
+            opened = await self._runtime.to_completion(partial(try_open, may_check=True))
+
         if opened:
             self._runtime.metrics.fetch_answers["cache"].inc()
-            job.repeated(kept)
-        elif self._kept.get(job.key) is kept:
+            job.on_repeat(cached)
+        elif self._cached.peek(job.key) is cached:  # Another request may have dropped or remade it meanwhile.
             self._drop([job.key])
         return opened
 
-    def _join(self, job: ResponseJob, stack: ExitStack) -> ResponseSpool:
-        making = self._joinable.get(job.key)
-        if making and making.spool.on_file:
+    # Writing
+
+    def _join_or_start(self, job: ResponseJob, cleanup: ExitStack) -> ResponseSpool:
+        """Become a reader of the response that is being written, until `cleanup` ends that."""
+        pending = self._joinable.get(job.key)
+        if pending and pending.spool.is_all_in_file:  # Otherwise its start is gone.
             self._runtime.metrics.fetch_answers["cache"].inc()
         else:
-            # Answers that are being read cannot be dropped. While they fill the cache, new ones pass it by.
-            room = (
-                sum(spool.filed_bytes for spool in self._spools)
-                < self._runtime.limits.response_cache_bytes_max
-            )
-            making = _Making(
-                ResponseSpool(self._cache.scratch_path() if room else None, job.in_band, self._runtime)
-            )
-            making.task = self._runtime.tasks.share(self._make(job, making))
-            self._joinable[job.key] = making
-            self._spools.add(making.spool)
-        making.readers += 1
-        making.asked += 1
-        stack.callback(self._leave, job.key, making)
-        return making.spool
+            pending = self._start(job)
+        pending.readers += 1
+        pending.requests += 1
+        cleanup.callback(self._leave, job.key, pending)
+        return pending.spool
 
-    def _leave(self, key: ResponseKey, making: _Making) -> None:
-        async def close() -> None:
-            assert making.task
-            await asyncio.wait([making.task])
-            await self._runtime.threads.run(making.spool.close)
-            self._spools.remove(making.spool)
+    def _start(self, job: ResponseJob) -> _PendingResponse:
+        # Responses that are being read cannot be dropped. While they fill the cache, new ones get no file.
+        spooled_bytes = sum(spool.file_bytes for spool in self._open_spools)
+        has_room = spooled_bytes < self._runtime.limits.response_cache_bytes_max
+        path = self._cache.scratch_path() if has_room else None
+        pending = _PendingResponse(ResponseSpool(path, job.in_band, self._runtime))
+        pending.writer = self._runtime.tasks.share(self._write(job, pending))
+        self._joinable[job.key] = pending
+        self._open_spools.add(pending.spool)
+        return pending
 
-        making.readers -= 1
-        if not making.readers and making.task:
-            self._stop_joining(key, making)
-            making.task.cancel()
-            self._runtime.tasks.spawn(close())
+    def _leave(self, key: ResponseKey, pending: _PendingResponse) -> None:
+        """Cease to read a response. The last reader to leave stops its writer and closes its spool."""
 
-    def _stop_joining(self, key: ResponseKey, making: _Making) -> None:
-        if self._joinable.get(key) is making:
+        async def close_spool() -> None:
+            assert pending.writer
+            await asyncio.wait([pending.writer])
+            await self._runtime.threads.run(pending.spool.close)
+            self._open_spools.remove(pending.spool)
+
+        pending.readers -= 1
+        if not pending.readers and pending.writer:
+            self._stop_joining(key, pending)
+            pending.writer.cancel()
+            self._runtime.tasks.spawn(close_spool())
+
+    def _stop_joining(self, key: ResponseKey, pending: _PendingResponse) -> None:
+        if self._joinable.get(key) is pending:  # A later request may have started another.
             del self._joinable[key]
 
-    async def _make(self, job: ResponseJob, making: _Making) -> None:
-        spool, failure = making.spool, Unavailable("the server is stopping; try again")
+    async def _write(self, job: ResponseJob, pending: _PendingResponse) -> None:
+        """Run a job, keep its response if that is allowed, and tell its readers how it has ended."""
+        spool = pending.spool
         try:
-            keeps = await job.make(spool)
-            if (
-                keeps
-                and spool.on_file
-                and 0 < spool.size_bytes <= self._runtime.limits.response_cache_bytes_max
-            ):
+            may_keep = await job.write(spool)
+            fits = 0 < spool.size_bytes <= self._runtime.limits.response_cache_bytes_max
+            if may_keep and spool.is_all_in_file and fits:
                 # A client may leave as soon as it has the last byte, and that must not undo this.
-                await asyncio.shield(self._runtime.tasks.spawn(self._file(job, making)))
+                await asyncio.shield(self._runtime.tasks.spawn(self._move_into_cache(job, pending)))
             spool.end()
         except Exception as error:
             spool.end(presentable(error, "a fetch failed", repository_id=job.key.repository_id))
         except asyncio.CancelledError:
-            spool.end(failure)
+            spool.end(Unavailable("the server is stopping; try again"))
             raise
         finally:
-            self._stop_joining(job.key, making)
+            self._stop_joining(job.key, pending)
 
-    async def _file(self, job: ResponseJob, making: _Making) -> None:
-        (repository_id, cache_epoch, digest), spool = job.key, making.spool
-        epoch = f"{cache_epoch.epoch}c" if cache_epoch.condemning else cache_epoch.epoch
-        path = f"{self._folder}/{repository_id}-{epoch}-{digest}-{spool.crc32:08x}"
+    async def _move_into_cache(self, job: ResponseJob, pending: _PendingResponse) -> None:
+        """Give the spool's file its lasting name. If that fails, the response is just not kept."""
+        spool = pending.spool
+        path = f"{self._directory}/{_file_name(job.key, spool.crc32)}"
 
         def move() -> Stamp | None:
             assert spool.path
             with suppress(OSError):
-                os.makedirs(self._folder, exist_ok=True)
+                os.makedirs(self._directory, exist_ok=True)
                 os.replace(spool.path, path)
                 return stamp(path)
             return None
 
-        if (seen := await self._runtime.threads.run(move)) and seen.size == spool.size_bytes:
-            self._keep(job.key, kept := CachedResponse(path, spool.size_bytes, spool.crc32, seen))
-            if making.asked > 1:
-                job.repeated(kept)
+        file_stamp = await self._runtime.threads.run(move)
+        if file_stamp and file_stamp.size == spool.size_bytes:
+            cached = CachedResponse(path, spool.size_bytes, spool.crc32, file_stamp)
+            self._add(job.key, cached)
+            if pending.requests > 1:
+                job.on_repeat(cached)
 
-    def _keep(self, key: ResponseKey, kept: CachedResponse) -> None:
+    # Bookkeeping
+
+    def _add(self, key: ResponseKey, cached: CachedResponse) -> None:
+        """Enter a response, and drop the least recently used ones until the cache is within its bounds."""
         limits = self._runtime.limits
-        if key in self._kept:
-            self._drop([key], spared=kept.path)
-        self._kept[key] = kept
-        self._by_repository.setdefault(key.repository_id, set()).add(key)
-        self._count(kept.size_bytes)
+        if key in self._cached:
+            self._drop([key], spared_path=cached.path)  # An equal response has the same file name.
+        self._cached.put(key, cached)
+        self._keys_by_repository.setdefault(key.repository_id, set()).add(key)
+        self._count_bytes(cached.size_bytes)
         while (
-            self._kept_bytes > limits.response_cache_bytes_max
-            or len(self._kept) > limits.responses.responses_max
+            self._cached_bytes > limits.response_cache_bytes_max
+            or len(self._cached) > limits.responses.responses_max
         ):
-            self._drop([next(iter(self._kept))])
+            least_recently_used = next(iter(self._cached))
+            self._drop([least_recently_used])
 
-    def _drop(self, keys: Iterable[ResponseKey], spared: str = "") -> None:
+    def _drop(self, keys: Iterable[ResponseKey], spared_path: str = "") -> None:
+        """Forget responses that are in the cache, and remove their files in the background."""
         paths = []
         for key in keys:
-            kept, others = self._kept.pop(key), self._by_repository[key.repository_id]
-            others.remove(key)
-            if not others:
-                del self._by_repository[key.repository_id]
-            self._count(-kept.size_bytes)
-            paths += [kept.path] * (kept.path != spared)
+            cached = self._cached.pop(key)
+            assert cached
+            repository_keys = self._keys_by_repository[key.repository_id]
+            repository_keys.remove(key)
+            if not repository_keys:
+                del self._keys_by_repository[key.repository_id]
+            self._count_bytes(-cached.size_bytes)
+            if cached.path != spared_path:
+                paths.append(cached.path)
         if paths:
             self._cache.remove_in_background(partial(unlink_all, paths))
 
-    def _count(self, size_bytes: int) -> None:
-        self._kept_bytes += size_bytes
-        self._cache.share_room(size_bytes)
+    def _count_bytes(self, change_bytes: int) -> None:
+        """Count a change of size, here and in the pack cache, with which the responses share the disk."""
+        self._cached_bytes += change_bytes
+        self._cache.share_room(change_bytes)
+
+
+def _file_name(key: ResponseKey, crc32: int) -> str:
+    """The name of a response's file, which `_FILE_NAME` parses."""
+    condemning = "c" if key.cache_epoch.condemning else ""
+    return f"{key.repository_id}-{key.cache_epoch.epoch}{condemning}-{key.digest}-{crc32:08x}"

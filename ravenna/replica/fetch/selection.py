@@ -1,4 +1,12 @@
-"""Choose the objects of a fetch's pack. One is left out only if the client is shown to have it."""
+"""Choose the objects of a fetch's pack, as `git rev-list --objects` would.
+
+An object is left out only if the client is shown to have it, so a pack may have too much but never too
+little. The commits between the haves and the wants are taken oldest first, and each one's tree is compared
+with its parents' trees, a directory at a time. Whatever the two share is skipped unread, so the work follows
+the size of the change and not that of the repository.
+
+A tree or blob is *covered* once the client has it or is to be sent it.
+"""
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import chain
@@ -15,7 +23,7 @@ from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.peeling import peel
 
-FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)
+FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)  # Any other is left to C git.
 
 _COMPARED_HAVES_MAX = 2
 _TREE_BYTES_MAX = 512 * KIB
@@ -23,185 +31,218 @@ _TREES_BYTES_MAX = 8 * MIB
 _COMPARED_BYTES_MAX = 32 * MIB  # A tree counts each time that it is compared.
 
 
-class Unsure(TooLarge):
-    """C git knows better."""
+class NeedsGit(TooLarge):
+    """Only C git can tell what belongs in this pack. Callers treat that as they do too much work."""
 
 
 class Selection:
-    """`prepared` are objects that reach the pack some other way, with all that they link to. In a shallow
-    clone that holds only for trees and files."""
+    """The objects of one pack. Call `choose`, and then read `objects` and `prepared_roots`.
+
+    `prepared` are the objects of a prepared view, which reach the pack some other way with all that they
+    link to. In a shallow clone that holds only for trees and blobs.
+    """
 
     def __init__(
-        self, order: PackRequest, history: CommitWalker, tags: Tags | None, prepared: Container[bytes] = ()
+        self, request: PackRequest, walker: CommitWalker, tags: Tags | None, prepared: Container[bytes] = ()
     ) -> None:
-        self.objects: dict[bytes, int] = {}  # with their kinds
-        self.met: set[bytes] = set()  # the prepared objects that the wants or these link to
-        self._order = order
-        self._fetch = order.fetch
-        self._history = history
-        self._reader = history.reader
+        self.objects: dict[bytes, int] = {}  # with their object types
+        self.prepared_roots: set[bytes] = set()  # the prepared objects that the wants or `objects` link to
+        self._request = request
+        self._fetch = request.fetch
+        self._walker = walker
+        self._reader = walker.reader
         self._tags = tags
         self._prepared = prepared
-        self._prepared_history = () if order.fetch.depth else prepared
-        # Trees and files that the client will have, as far as its filter lets it.
+        # The same, if its commits and tags may be relied on too.
+        self._prepared_history = () if request.fetch.depth else prepared
+        # Trees and blobs that the client will have, as far as its filter lets it.
         self._covered = Covered(self._reader.format)
-        self._trees: dict[bytes, bytes] = {}
-        self._links_covered: set[bytes] = set()  # the trees whose entries are all covered
+        self._trees: dict[bytes, bytes] = {}  # the contents of those that have been read
+        self._trees_with_covered_entries: set[bytes] = set()
         self._tree_bytes = 0
         self._compared_bytes = 0
 
     async def choose(self) -> None:
-        order, fetch, history = self._order, self._fetch, self._history
+        """Find the objects. Raises `TooLarge` or `ObjectMissing` if the pack must be left to C git."""
+        request = self._request
+        fetch = self._fetch
+        walker = self._walker
         if fetch.filter not in FILTERS:
-            raise Unsure
+            raise NeedsGit
+
         tips = await self._add_wants()
-        for oid in order.deepened:
-            tips.update((await history.commit(oid)).parents)
-        cuts, haves = order.cuts | fetch.shallows, fetch.haves | order.deepened
-        commits = await history.between(haves, tips, cuts, self._prepared_history)
-        self.objects.update(dict.fromkeys(reversed(commits), COMMIT))
-        newest: list[bytes] | None = None  # what a commit with no parents is compared with
+        for oid in request.unshallows:  # The client has these, and is to get their parents.
+            commit = await walker.commit(oid)
+            tips.update(commit.parents)
+        shallows = request.new_shallows | fetch.shallows
+        haves = fetch.haves | request.unshallows
+        commits = await walker.between(haves, tips, shallows, self._prepared_history)
+        self.objects.update(dict.fromkeys(reversed(commits), COMMIT))  # Newest first, as Git packs them.
+
+        newest_haves: list[bytes] | None = None  # what a commit with no parents is compared with
         for oid in commits:  # Parents come first, so whatever is in a parent's tree is covered by now.
-            commit = await history.commit(oid)
-            parents = () if oid in cuts else commit.parents
+            commit = await walker.commit(oid)
+            parents = () if oid in shallows else commit.parents
             if self._prepared_history:
-                self.met.update(parent for parent in parents if parent in self._prepared_history)
+                self.prepared_roots.update(parent for parent in parents if parent in self._prepared_history)
             if fetch.filter == upload.NO_TREES:
                 continue
-            if not parents and newest is None:
-                newest = await self._newest(haves)
-            compared = parents or newest or ()
-            await self._add_tree(commit.tree, [(await history.commit(other)).tree for other in compared])
+            if not parents and newest_haves is None:
+                newest_haves = await self._newest(haves)
+            old_commits = parents or newest_haves or ()
+            old_trees = [(await walker.commit(old)).tree for old in old_commits]
+            await self._add_tree(commit.tree, old_trees)
+
         if self._tags:
             await self._include_tags(self._tags.by_target)
 
-    def may_be_base(self, oid: bytes, kind: int) -> bool:
-        """For a delta in the pack, whose base is not among `objects`."""
+    def may_be_base(self, oid: bytes, object_type: int) -> bool:
+        """Whether a delta in the pack may rest on this object, which is not among `objects`."""
         if oid in self._prepared_history:
             return True
-        thin = upload.THIN in self._fetch.options and self._fetch.haves
-        return bool(thin) and not (kind == BLOB and self._fetch.filter) and self._covered.has(oid)
+        if upload.THIN not in self._fetch.options or not self._fetch.haves:
+            return False
+        if object_type == BLOB and self._fetch.filter:  # A partial clone may lack any blob.
+            return False
+        return self._covered.has(oid)
 
     async def _add_wants(self) -> set[bytes]:
-        """Returns the commits."""
-        fetch, tips = self._fetch, set()
-        for oid, kind in sorted(self._order.kinds.items()):
-            tagged = kind == TAG
+        """Add the wanted tags, trees and blobs. Returns the wanted commits, for the walk to start from."""
+        fetch = self._fetch
+        tips = set()
+        for oid, object_type in sorted(self._request.want_types.items()):
             if oid in self._prepared_history:
-                self.met.add(oid)
+                self.prepared_roots.add(oid)
                 continue
-            if tagged:
-                tags, oid, kind = await peel(oid, self._reader)
-                self._add_tags(tags)
+            is_tagged = object_type == TAG
+            if is_tagged:
+                tag_chain, oid, object_type = await peel(oid, self._reader)
+                self._add_tags(tag_chain)
+
+            is_filtered_tree = object_type == TREE and fetch.filter == upload.NO_TREES
             if oid in self._prepared_history:
-                self.met.add(oid)
-            elif kind == COMMIT:
+                self.prepared_roots.add(oid)
+            elif object_type == COMMIT:
                 tips.add(oid)
-            elif fetch.filter and (
-                fetch.haves or tagged or (kind == TREE and fetch.filter == upload.NO_TREES)
-            ):
-                raise Unsure
-            elif kind == TREE:
-                await self._add_tree(oid, [])
+            elif fetch.filter and (fetch.haves or is_tagged or is_filtered_tree):
+                raise NeedsGit  # to say how the filter bears on such a tree or blob
+            elif object_type == TREE:
+                await self._add_tree(oid, old_roots=[])
             else:
-                self._take(oid, BLOB)
+                self._add(oid, BLOB)
         return tips
 
-    async def _include_tags(self, by_target: Mapping[bytes, Sequence[bytes]]) -> None:
+    async def _include_tags(self, tags_by_target: Mapping[bytes, Sequence[bytes]]) -> None:
+        """Add each annotated tag that points to an object of the pack, as `include-tag` asks."""
         if self._prepared and self._fetch.depth:
-            for target in by_target.keys() - self.objects.keys():
+            for target in tags_by_target.keys() - self.objects.keys():
                 if target in self._prepared and await self._reader.kind(target) != COMMIT:
-                    raise Unsure  # whether this tagged file or tree is among those that are cut from the view
-        for target in sorted(by_target.keys() & self.objects.keys()):
-            for tag in by_target[target]:
-                self._add_tags((await peel(tag, self._reader))[0])
+                    # Only a part of the view is sent, and this tagged tree or blob may or may not be in it.
+                    raise NeedsGit
+        for target in sorted(tags_by_target.keys() & self.objects.keys()):
+            for tag in tags_by_target[target]:
+                tag_chain, _, _ = await peel(tag, self._reader)
+                self._add_tags(tag_chain)
 
     def _add_tags(self, tags: Iterable[bytes]) -> None:
         for oid in tags:
             if oid in self._prepared_history:
-                self.met.add(oid)
+                self.prepared_roots.add(oid)
             else:
                 self.objects[oid] = TAG
 
-    async def _newest(self, haves: Collection[bytes]) -> list[bytes]:
-        dated = [((await self._history.commit(oid)).time, oid) for oid in haves]
+    async def _newest(self, commits: Collection[bytes]) -> list[bytes]:
+        """The few of these commits that have the latest dates."""
+        dated = [((await self._walker.commit(oid)).time, oid) for oid in commits]
         return [oid for _, oid in sorted(dated)[-_COMPARED_HAVES_MAX:]]
 
-    async def _add_tree(self, root: bytes, covered: Sequence[bytes]) -> None:
-        """Compares it with trees that are covered, folder by folder, so the cost follows the change."""
-        self._covered.oids.update(covered)
-        if not self._take(root, TREE):
+    async def _add_tree(self, root: bytes, old_roots: Sequence[bytes]) -> None:
+        """Add a tree and what is new below it, by comparing it with covered trees, a level at a time."""
+        self._covered.oids.update(old_roots)
+        if not self._add(root, TREE):
             return
-        meter = self._reader.meter
-        level = {root: covered}  # Each tree to look into, and the covered ones that were at its path.
+        meter = self._reader.meter  # It says when to let the event loop run other requests.
+        level = {root: old_roots}  # each new tree to look into, and the covered ones that were at its path
         while level:
-            # The old ones come first, since a new one is mostly a delta on one of them.
-            olds = [*chain.from_iterable(level.values())]
-            if unread := self._read_trees_at_hand([*olds, *level]):
+            # The old ones are read first, since a new one is mostly a delta on one of them.
+            all_old_trees = [*chain.from_iterable(level.values())]
+            unread = self._read_trees_without_waiting([*all_old_trees, *level])
+            if unread:
                 await self._reader.for_each(dict.fromkeys(unread), self._read_tree)
-            for old in olds:
-                if old not in self._links_covered:
-                    self._links_covered.add(old)
+
+            # All their entries are covered first, so that one which has moved within the level is not sent.
+            for old in all_old_trees:
+                if old not in self._trees_with_covered_entries:
+                    self._trees_with_covered_entries.add(old)
                     self._covered.add_links_of(self._trees[old])
                     if meter.ends_turn(len(self._trees[old])):
                         await meter.next_turn()
-            below: dict[bytes, Sequence[bytes]] = {}
-            for tree, its_olds in level.items():
-                if meter.ends_turn(self._compare(self._trees[tree], its_olds, below)):
-                    await meter.next_turn()
-            level = below
 
-    def _compare(self, tree: bytes, olds: Sequence[bytes], below: dict[bytes, Sequence[bytes]]) -> int:
-        """Take what is new in a tree, and note its new folders in `below`. Returns the bytes compared."""
+            next_level: dict[bytes, Sequence[bytes]] = {}
+            for tree, old_trees in level.items():
+                compared_bytes = self._add_new_entries(self._trees[tree], old_trees, next_level)
+                if meter.ends_turn(compared_bytes):
+                    await meter.next_turn()
+            level = next_level
+
+    def _add_new_entries(
+        self, content: bytes, old_trees: Sequence[bytes], next_level: dict[bytes, Sequence[bytes]]
+    ) -> int:
+        """Add the entries of one tree that are not covered, and put its new subtrees in `next_level`.
+
+        Returns the number of bytes compared.
+        """
         format = self._reader.format
-        size_bytes = len(tree)
-        links = None
-        old_links = []
-        for old in olds:
-            old_tree = self._trees[old]
-            size_bytes += len(old_tree)
+        size_bytes = len(content)
+        new_links = None  # Links map an entry's mode and name to its oid.
+        links_of_old_trees = []
+        for old in old_trees:
+            old_content = self._trees[old]
+            size_bytes += len(old_content)
             if self._compared_bytes + size_bytes > _COMPARED_BYTES_MAX:
                 raise TooLarge
-            if links is None:
-                # What the two share is covered. Further old trees only help to compare the folders below.
-                its_links, links = _differing_links(old_tree, tree, format)
+            if new_links is None:
+                # What the two share is covered. Further old trees only help to compare the subtrees.
+                old_links, new_links = _differing_links(old_content, content, format)
             else:
-                its_links = tree_links(old_tree, format)
-            self._covered.oids.update(its_links.values())
-            old_links.append(its_links)
+                old_links = tree_links(old_content, format)
+            self._covered.oids.update(old_links.values())
+            links_of_old_trees.append(old_links)
         self._compared_bytes += size_bytes
-        if links is None:
-            links = tree_links(tree, format)
+        if new_links is None:
+            new_links = tree_links(content, format)
 
-        for head, oid in links.items():
-            if not is_folder(head):
-                if not self._fetch.filter:
-                    self._take(oid, BLOB)
-            elif self._take(oid, TREE):
-                below[oid] = sorted({each[head] for each in old_links if head in each})
+        for mode_and_name, oid in new_links.items():
+            if not is_folder(mode_and_name):
+                if not self._fetch.filter:  # Both of the filters leave out blobs.
+                    self._add(oid, BLOB)
+            elif self._add(oid, TREE):
+                old_subtrees = {links[mode_and_name] for links in links_of_old_trees if mode_and_name in links}
+                next_level[oid] = sorted(old_subtrees)
         return size_bytes
 
-    def _take(self, oid: bytes, kind: int) -> bool:
-        """Whether it was added."""
+    def _add(self, oid: bytes, object_type: int) -> bool:
+        """Add a tree or blob, unless it is covered or prepared. Returns whether it was added."""
         if self._covered.has(oid):
             return False
         self._covered.oids.add(oid)
         if oid in self._prepared:
-            self.met.add(oid)
+            self.prepared_roots.add(oid)
             return False
-        self.objects[oid] = kind
-        if len(self.objects) > self._reader.meter.objects_left:
+        self.objects[oid] = object_type
+        if len(self.objects) > self._reader.meter.objects_left:  # Their entries could not all be read.
             raise TooLarge
         return True
 
-    def _read_trees_at_hand(self, oids: Iterable[bytes]) -> list[bytes]:
-        """Returns those that are left for `_read_tree`."""
+    def _read_trees_without_waiting(self, oids: Iterable[bytes]) -> list[bytes]:
+        """Read trees in order until one would need an await. Returns those that are left for `_read_tree`."""
         unread: list[bytes] = []
         for oid in oids:
             if oid not in self._trees:
                 found = None if unread else self._reader.read_at_hand(oid)
                 if found:
-                    self._keep_tree(oid, found[1])
+                    _, content = found
+                    self._keep_tree(oid, content)
                 else:
                     unread.append(oid)
         return unread
@@ -211,7 +252,7 @@ class Selection:
         self._keep_tree(oid, content)
 
     def _keep_tree(self, oid: bytes, content: bytes) -> None:
-        # A tree is parsed in one turn of the loop, and its ids then take a few times its size.
+        # A tree is parsed in one turn of the loop, and its oids then take a few times its size.
         self._tree_bytes += len(content)
         if len(content) > _TREE_BYTES_MAX or self._tree_bytes > _TREES_BYTES_MAX:
             raise TooLarge
@@ -221,6 +262,7 @@ class Selection:
 def _differing_links(
     old: bytes, new: bytes, format: ObjectFormat
 ) -> tuple[dict[bytes, bytes], dict[bytes, bytes]]:
+    """Compare two trees as `differing_links` does, in compiled code if that is installed."""
     if compiled_reads.differing_links:
         return compiled_reads.differing_links(old, new, format.oid_bytes)
     return differing_links(old, new, format)

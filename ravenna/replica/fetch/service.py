@@ -1,4 +1,4 @@
-"""The entry to this package: answer the fetch requests of all of a replica's repositories."""
+"""The entry to this package: serve the fetch requests of all of a replica's repositories."""
 
 from collections.abc import Callable
 
@@ -50,7 +50,8 @@ class FetchService:
         self._git = git
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
-        self._packings = FairSemaphore(limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches")
+        # This bounds the packs that are being made in this process at once.
+        self._packing_slots = FairSemaphore(limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches")
         self._shared_responses_of = PerRepository(
             lambda repository: SharedResponses(repository, store, cache, refcas, runtime)
         )
@@ -64,18 +65,25 @@ class FetchService:
         advertised: RepositoryVersion | None,
         wanted: Callable[[bytes], None],
     ) -> Reply:
-        """Answer one POST of git-upload-pack. `wanted` is given each request that may ask for objects."""
+        """Respond to one POST of git-upload-pack, in the given version of Git's protocol.
+
+        `advertised` is the version whose refs this client was last shown, if it is an outsider: one who may
+        read the repository only because it is public. `wanted` is called with the request's bytes if they
+        may ask for objects.
+        """
+        visibility = self._policy.of(caller, repository)
+        advertised_tips = AdvertisedTips(advertised, repository, self._refcas, self._runtime)
         request = FetchRequest(
             caller,
             repository,
-            self._policy.of(caller, repository),
+            visibility,
+            advertised_tips,
             self._generate_pack,
             self._responses,
             self._shared_responses_of(repository),
             self._git,
             self._buffered_bytes,
             self._runtime,
-            AdvertisedTips(advertised, repository, self._refcas, self._runtime),
         )
         return await request.run(protocol, body, wanted)
 
@@ -87,6 +95,7 @@ class FetchService:
         repository: Repository,
         spool: ResponseSpool,
     ) -> str:
+        """Write a fetch's pack to the spool, and return the name of its source."""
         generator = PackGenerator(
             request,
             key,
@@ -95,7 +104,7 @@ class FetchService:
             spool,
             shared_responses=self._shared_responses_of(repository),
             prepared=self._prepared,
-            packings=self._packings,
+            packing_slots=self._packing_slots,
             cache=self._cache,
             git=self._git,
             buffered_bytes=self._buffered_bytes,

@@ -1,4 +1,4 @@
-"""One answer while it is being made: its maker writes to a file, and each reader follows at its own pace."""
+"""One response while it is being made: its writer appends to a file, and each reader follows at its own pace."""
 
 import asyncio
 import os
@@ -13,67 +13,77 @@ from ravenna.git import pktline
 from ravenna.git.pktline import Band
 from ravenna.runtime import Runtime
 
-_MESSAGES_MAX = 32
+_MESSAGES_MAX = 32  # of progress; a reader that is further behind misses the older ones
 _MESSAGE_BYTES_MAX = 4096
 
 
 def read_exactly(descriptor: int, start: int, length: int) -> bytes:
+    """Read a range of a cached file. It blocks, and raises `Unavailable` if the file is too short."""
     with disk_errors("read its cache"):
-        if len(data := os.pread(descriptor, length, start)) < length:
+        data = os.pread(descriptor, length, start)
+        if len(data) < length:
             raise Unavailable("the server's cache was cut short; try again")
     return data
 
 
 class ResponseSpool:
-    """If the file cannot be written, or there is to be none, the rest passes through memory a piece at a
-    time, and the maker waits for the slowest reader.
+    """A response with one writer and any number of readers.
 
-    An answer that is `in_band` is written in whole side-band lines, so progress can go between them.
+    If the file cannot be written, or `path` is None, the rest passes through memory a piece at a time, and
+    the writer waits for the slowest reader.
+
+    A response that is `in_band` is written in whole side-band lines, so progress and keep-alives can go
+    between them.
     """
 
     def __init__(self, path: Path | None, in_band: bool, runtime: Runtime) -> None:
         self.path = path
-        self.size_bytes = self.crc32 = 0
-        self.filed_bytes = 0
-        self.on_file = path is not None  # whether all of it is, so far
         self.in_band = in_band
+        self.size_bytes = 0  # of all that has been written
+        self.crc32 = 0  # of the same
+        self.file_bytes = 0  # how much of that is in the file
+        self.is_all_in_file = path is not None
         self._runtime = runtime
         self._descriptor: int | None = None
-        self._passing = b""  # the last piece, if it is not in the file
-        self._positions: dict[object, int] = {}  # of the readers
+        self._piece_in_memory = b""  # the last piece, if it is not in the file
+        self._reader_offsets: dict[object, int] = {}
         self._messages: deque[bytes] = deque(maxlen=_MESSAGES_MAX)
-        self._said = 0
-        self._ended = False
+        self._message_count = 0  # with those that `_messages` has dropped
+        self._has_ended = False
         self._failure: RavennaError | None = None
         self._changed = asyncio.Event()
 
     async def write(self, data: bytes) -> None:
-        if self.on_file:
+        """Add to the response. This waits for readers only if the data cannot go to the file."""
+        if self.is_all_in_file:
             try:
                 await self._runtime.to_completion(self._append, data)
-                self.filed_bytes += len(data)
+                self.file_bytes += len(data)
             except OSError:
-                self.on_file = False
-        if not self.on_file:
-            while any(position < self.size_bytes for position in self._positions.values()):
+                self.is_all_in_file = False
+        if not self.is_all_in_file:
+            # Memory holds one piece, so every reader must have taken the one before.
+            while any(offset < self.size_bytes for offset in self._reader_offsets.values()):
                 await self._changed.wait()
-            self._passing = data
+            self._piece_in_memory = data
             self.crc32 = zlib.crc32(data, self.crc32)
         self.size_bytes += len(data)
-        self._wake()
+        self._notify()
 
-    def say(self, progress: bytes) -> None:
-        """To those readers that have caught up, and want it. It is no part of the answer."""
-        self._messages.append(progress[:_MESSAGE_BYTES_MAX])
-        self._said += 1
-        self._wake()
+    def report_progress(self, message: bytes) -> None:
+        """Send a message to the readers that want progress, once they have caught up. It is not cached."""
+        self._messages.append(message[:_MESSAGE_BYTES_MAX])
+        self._message_count += 1
+        self._notify()
 
     def end(self, failure: RavennaError | None = None) -> None:
-        self._ended, self._failure = True, failure
-        self._wake()
+        """Say that no more will be written. Each reader raises the failure, if any, once it has read all."""
+        self._has_ended = True
+        self._failure = failure
+        self._notify()
 
     def close(self) -> None:
-        """Once the maker and the readers have gone. Blocks."""
+        """Remove the file, unless it has been moved, once the writer and the readers have gone. It blocks."""
         if self._descriptor is not None:
             os.close(self._descriptor)
         if self.path:
@@ -86,57 +96,74 @@ class ResponseSpool:
         piece_bytes: Callable[[], int],
         read_file: Callable[[int, int, int], Awaitable[bytes]],
     ) -> AsyncGenerator[bytes, None]:
-        """A reader may start only while `on_file`, or before the first write. Raises the maker's failure."""
-        reader, at, heard, loop = object(), 0, self._said, asyncio.get_running_loop()
-        self._positions[reader], quiet_since = at, loop.time()
+        """Stream the response from its start, as it is written. Raises the writer's failure.
+
+        A reader may start only while `is_all_in_file`, or before the first write. `piece_bytes` says how
+        much to read next, and `read_file` takes a descriptor, an offset and a length.
+        """
+        loop = asyncio.get_running_loop()
+        reader = object()
+        offset = 0
+        messages_seen = self._message_count
+        last_sent_seconds = loop.time()
+        self._reader_offsets[reader] = offset
         try:
             while True:
-                if at < self.filed_bytes:
+                if offset < self.file_bytes:
                     assert self._descriptor is not None
-                    length = min(self.filed_bytes - at, piece_bytes())
-                    piece = await read_file(self._descriptor, at, length)
-                    at += length
-                elif at < self.size_bytes:
-                    piece, at = self._passing, self.size_bytes
+                    length = min(self.file_bytes - offset, piece_bytes())
+                    piece = await read_file(self._descriptor, offset, length)
+                    offset += length
+                elif offset < self.size_bytes:
+                    piece = self._piece_in_memory
+                    offset = self.size_bytes
                 elif self._failure:
                     raise self._failure
-                elif self._ended:
+                elif self._has_ended:
                     return
-                elif progress and self.in_band and heard < self._said:
-                    piece = pktline.sideband(Band.PROGRESS, b"".join([*self._messages][heard - self._said :]))
-                    heard = self._said
-                elif await self._await_change(quiet_since):
+                elif progress and self.in_band and messages_seen < self._message_count:
+                    # This reader has caught up, and so is between two lines.
+                    unseen = self._message_count - messages_seen
+                    piece = pktline.sideband(Band.PROGRESS, b"".join(list(self._messages)[-unseen:]))
+                    messages_seen = self._message_count
+                elif await self._wait_for_change(last_sent_seconds):
                     continue
                 else:
                     piece = pktline.KEEPALIVE
-                self._positions[reader] = at
-                if not self.on_file:
-                    self._wake()
+                self._reader_offsets[reader] = offset
+                if not self.is_all_in_file:  # The writer may be waiting for this reader.
+                    self._notify()
                 yield piece
-                quiet_since = loop.time()
+                last_sent_seconds = loop.time()
         finally:
-            del self._positions[reader]
-            self._wake()
+            del self._reader_offsets[reader]
+            self._notify()
 
-    async def _await_change(self, quiet_since: float) -> bool:
-        """False if it is time for a keep-alive. What the maker waits for has deadlines of its own."""
-        deadline = quiet_since + self._runtime.limits.http.keepalive_seconds
+    async def _wait_for_change(self, last_sent_seconds: float) -> bool:
+        """Wait for the writer, or return False when it is time for a keep-alive.
+
+        There is no other timeout, since what the writer waits for has deadlines of its own.
+        """
+        deadline = last_sent_seconds + self._runtime.limits.http.keepalive_seconds
         try:
             async with asyncio.timeout_at(deadline if self.in_band else None):
                 return await self._changed.wait()
         except TimeoutError:
             return False
 
-    def _wake(self) -> None:
+    def _notify(self) -> None:
+        """Wake the writer and all readers that are waiting now."""
         self._changed.set()
         self._changed = asyncio.Event()
 
     def _append(self, data: bytes) -> None:
+        """Write to the file, which the first call creates. It blocks."""
         if self._descriptor is None:
             assert self.path
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        view = memoryview(data)
-        while view:
-            view = view[os.write(self._descriptor, view) :]
+        unwritten = memoryview(data)
+        while unwritten:
+            written_bytes = os.write(self._descriptor, unwritten)
+            unwritten = unwritten[written_bytes:]
         self.crc32 = zlib.crc32(data, self.crc32)

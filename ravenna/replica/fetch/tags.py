@@ -1,6 +1,7 @@
-"""A repository's annotated tags, which a fetch may ask to be added to its pack."""
+"""A repository's annotated tags, which a fetch with `include-tag` gets along with their targets."""
 
 import hashlib
+from itertools import chain
 
 from ravenna.git.refnames import TAGS
 from ravenna.refcas.state import Refs
@@ -9,16 +10,16 @@ from ravenna.replica.state.repository import Repository
 
 
 class Tags:
-    """Of one version. A new one is made whenever a tag changes."""
+    """The annotated tags of one version. It never changes: a new one is made whenever a tag does."""
 
     def __init__(self, refs: Refs) -> None:
-        self.by_target: dict[bytes, list[bytes]] = {}
+        self.by_target: dict[bytes, list[bytes]] = {}  # the oids of the tags that peel to each object
         for name in refs.annotated:
             if name.startswith(TAGS):
                 oid, peeled, _ = refs.targets[name]
                 self.by_target.setdefault(peeled, []).append(oid)
-        oids = sorted(oid for oids in self.by_target.values() for oid in oids)
-        self.digest = hashlib.sha256(b"".join(oids)).digest()
+        all_oids = sorted(chain.from_iterable(self.by_target.values()))
+        self.digest = hashlib.sha256(b"".join(all_oids)).digest()  # It stands for them in a cache's key.
 
 
 class _CurrentTags:
@@ -37,7 +38,7 @@ _current_tags_of = PerRepository(_CurrentTags)
 
 
 def tags_of(repository: Repository) -> Tags:
-    """A repository's tags now. It is the same object for as long as no tag changes."""
+    """Return a repository's tags now. It is the same object for as long as no tag changes."""
     current = _current_tags_of(repository)
     if not current.tags:
         current.tags = Tags(repository.state.refs)

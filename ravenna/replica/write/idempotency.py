@@ -8,7 +8,6 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.replica.write.request import Provenance
 
-
 _DIGEST_BYTES = 16
 
 

@@ -25,7 +25,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ravenna.access import rights
-from ravenna.concurrency.budget import Budget, Reservation
+from ravenna.concurrency.budget import Budget
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
 from ravenna.git.process import Git
 from ravenna.limits import KIB
