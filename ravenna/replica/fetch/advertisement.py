@@ -197,7 +197,7 @@ class RefAdvertisements:
 
 
 def for_creation(protocol: int) -> bytes:
-    """Return the advertisement for a push to a name that is free. It offers every hash, for the client to pick."""
+    """Return the advertisement for a push to a name that is free. It offers the client every hash."""
     return _push_advertisement(b"", tuple(FORMATS), protocol)
 
 

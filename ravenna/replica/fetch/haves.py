@@ -197,7 +197,7 @@ def _newest(new: Iterable[bytes], old: Iterable[bytes], count: int) -> list[byte
 
 
 async def _present_commits(repository: Repository, oids: list[bytes]) -> list[bytes]:
-    """Those of the oids that are commits in packs that are not condemned, so that a push may build on them."""
+    """Those of the oids that are commits in packs that are not condemned, on which a push may build."""
     known = repository.known
     unknown = known.unknown(COMMIT, set(oids))
     unsearched = unknown - known.absent

@@ -248,7 +248,10 @@ class PackGenerator:
         return await packing.gather_entries(selection.objects, selection.may_be_base, reader, bytes_max)
 
     async def _write_pack(
-        self, entries: Sequence[bytes], streams: Iterable[AsyncIterator[bytes]] = (), streamed_objects: int = 0
+        self,
+        entries: Sequence[bytes],
+        streams: Iterable[AsyncIterator[bytes]] = (),
+        streamed_objects: int = 0,
     ) -> None:
         """Write a pack of the entries in the streams, followed by `entries`."""
         object_count = streamed_objects + len(entries)

@@ -182,7 +182,7 @@ class PreparedViews:
     async def entries(
         self, view: PreparedView, roots: set[bytes] | None, format: ObjectFormat
     ) -> AsyncIterator[tuple[int, AsyncGenerator[bytes, None]]]:
-        """Give the number of a view's objects and a stream of their entries; with `roots`, of what those reach.
+        """Give the count and a stream of a view's entries; with `roots`, only of those that they reach.
 
         The entries must come first in a pack, since deltas among them name their bases by distance.
         """

@@ -140,7 +140,9 @@ class ResponseCache:
                 cache_epoch = CacheEpoch(int(match["epoch"]), condemning=bool(match["condemning"]))
                 key = ResponseKey(match["repository_id"], cache_epoch, match["digest"])
                 crc32 = int(match["crc32"], 16)
-                self._add(key, CachedResponse(f"{self._directory}/{name}", file_stamp.size, crc32, stamp=None))
+                self._add(
+                    key, CachedResponse(f"{self._directory}/{name}", file_stamp.size, crc32, stamp=None)
+                )
 
     async def answer(
         self,

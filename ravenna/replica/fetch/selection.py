@@ -217,7 +217,9 @@ class Selection:
                 if not self._fetch.filter:  # Both of the filters leave out blobs.
                     self._add(oid, BLOB)
             elif self._add(oid, TREE):
-                old_subtrees = {links[mode_and_name] for links in links_of_old_trees if mode_and_name in links}
+                old_subtrees = {
+                    links[mode_and_name] for links in links_of_old_trees if mode_and_name in links
+                }
                 next_level[oid] = sorted(old_subtrees)
         return size_bytes
 

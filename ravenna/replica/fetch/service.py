@@ -51,7 +51,9 @@ class FetchService:
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         # This bounds the packs that are being made in this process at once.
-        self._packing_slots = FairSemaphore(limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches")
+        self._packing_slots = FairSemaphore(
+            limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches"
+        )
         self._shared_responses_of = PerRepository(
             lambda repository: SharedResponses(repository, store, cache, refcas, runtime)
         )

@@ -1,4 +1,4 @@
-"""One response while it is being made: its writer appends to a file, and each reader follows at its own pace."""
+"""A response that is being made: its writer appends to a file, and each reader follows at its own pace."""
 
 import asyncio
 import os

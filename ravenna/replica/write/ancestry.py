@@ -1,4 +1,4 @@
-"""Find whether an update of a protected ref is a fast-forward, where the pushed pack alone does not show it."""
+"""Find whether a protected ref's update is a fast-forward, where the pushed pack alone does not show it."""
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress

@@ -115,7 +115,7 @@ class CollisionCheck:
         return {oid: content_digest(objects[oid].kind, objects[oid].content) for oid in oids}
 
     def _candidates(self, start: int, stop: int) -> dict[bytes, int]:
-        """The oids in this part of the index that are still to be compared, with their positions. It blocks."""
+        """The oids in this part of the index that are still to compare, with their positions. It blocks."""
         assert self._checked.file
         with local.mapped(_stem(self._checked.file) + INDEX) as data:
             index = PackIndex(data, self._repository.format)

@@ -13,7 +13,7 @@ A garbage collection could break that, by deleting an object after a write has f
 - Condemning raises the epoch, and Ref-CAS fences a write that was connected in an earlier one.
 
 Within an epoch the trusted objects thus only grow, so what has been found is remembered until it ends
-(`KnownObjects`). The usual push links only to its parent commit, which is remembered, and awaits nothing here.
+(`KnownObjects`). The usual push links only to a parent commit that is remembered, and does no I/O here.
 
 The stage also makes the other checks that need stored objects: of a stored blob that is given a name like
 .gitmodules, of the depth of directories (`nesting.py`), and of what each new tip is. Ref-CAS never reads an

@@ -98,7 +98,7 @@ def room_for(caller: Caller, state: State) -> PackQuota:
 
 
 def used_bytes(state: State) -> int:
-    """Return the size of the packs, without the second copies that a merge or collection lists for a while."""
+    """Return the stored size, without the second copies that a merge or collection lists for a while."""
     second_copies = set(state.header.collection.live_packs)
     for merge in state.header.merges:
         second_copies.update(merge.outputs)
