@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 from ravenna.access import Caller
 
-# Closing a stream ends the work behind it. That of a fetch does none until it is read.
+# The body of a response, whole or as a stream. Closing a stream ends the work behind it. The stream of a
+# fetch does no work until it is read.
 Reply = bytes | AsyncGenerator[bytes, None]
 
 
@@ -17,7 +18,7 @@ class RepositoryVersion(NamedTuple):
 
 
 class OutsiderAdvertisement(bytes):
-    """A reply that lists refs to an outsider, and says which version it shows.
+    """A ref advertisement for one who may read a repository only because it is public, with its version.
 
     The frontend passes that version with the same client's fetch, which may then want those tips even if
     they have been deleted or forced away in between.
@@ -27,29 +28,42 @@ class OutsiderAdvertisement(bytes):
 
     @classmethod
     def of(cls, refs: bytes, shows: RepositoryVersion) -> "OutsiderAdvertisement":
+        """Label an encoded advertisement with the version that it shows."""
         advertisement = cls(refs)
         advertisement.shows = shows
         return advertisement
 
 
 class Body(Protocol):
+    """The body of a request, as it arrives."""
+
     async def read(self, patient: bool = False) -> bytes:
-        """The next piece, or nothing at the end. Raises if the client stalls or leaves; `patient`
-        allows it the time to pack a large repository first."""
+        """Return the next piece, or no bytes at the end. Raises if the client stalls or leaves.
+
+        `patient` allows the client the time to pack a large repository first.
+        """
 
     async def drain(self, patient: bool = False) -> None:
-        """Discard the rest, unless it pauses. Git shows an answer only once it has sent everything."""
+        """Discard the rest, unless it pauses. Git shows a response only once it has sent everything."""
 
 
 class GitService(Protocol):
-    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes: ...
+    """The four requests of Git's smart HTTP protocol, served by a replica in this process or in another.
+
+    `name` is the repository's, and `protocol` the version of Git's protocol that the client has asked for.
+    """
+
+    async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
+        """Respond to GET info/refs for git-receive-pack."""
 
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
-        """What `advertise_push` would give, if that is short and needs no wait."""
+        """Return what `advertise_push` would, if that is short and needs no wait, and otherwise None."""
 
-    async def push(self, caller: Caller, name: str, body: Body) -> Reply: ...
+    async def push(self, caller: Caller, name: str, body: Body) -> Reply:
+        """Respond to POST git-receive-pack. Refused refs are reported in the reply, as Git expects."""
 
-    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes: ...
+    async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
+        """Respond to GET info/refs for git-upload-pack. The result may be an `OutsiderAdvertisement`."""
 
     async def fetch(
         self,
@@ -58,4 +72,8 @@ class GitService(Protocol):
         protocol: int,
         body: Body,
         advertised: RepositoryVersion | None = None,
-    ) -> Reply: ...
+    ) -> Reply:
+        """Respond to POST git-upload-pack.
+
+        `advertised` is the version of the last `OutsiderAdvertisement` that this client was sent.
+        """

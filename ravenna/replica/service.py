@@ -37,7 +37,10 @@ from ravenna.runtime import Runtime
 
 
 class Replica:
-    """The parts of one replica, from the lowest layer up. Only the node that runs it holds this."""
+    """The parts of one replica, from the lowest layer up. Only the node that runs it holds this.
+
+    Requests come in through the attributes whose names end in `_api`.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,12 @@ class Replica:
         announced_version: Callable[[str], int | None] | None = None,
         is_alone: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`is_alone` says whether the installation has no other replica at the moment."""
+        """Make the parts, and start nothing.
+
+        With no `compiled_checker`, every pack is checked in Python. `announced_version` gives a log's
+        version with no I/O, where this process alone has the log. `is_alone` says whether the installation
+        has no other replica at the moment.
+        """
         limits = runtime.limits
         blobs = store.blobs
 
@@ -64,20 +72,24 @@ class Replica:
         self.prepared = PreparedViews(cache, helpers, runtime)
 
         # state/
+        base_cache = BaseCache(limits.write.base_cache_bytes_max)
         new_repository = partial(
             Repository,
             refcas=refcas,
             blobs=blobs,
             cache=cache,
             ranges=RangeReader(cache, store, runtime),
-            known_pool=KnownPool(
-                limits.write.known_objects_max, BaseCache(limits.write.base_cache_bytes_max)
-            ),
+            known_pool=KnownPool(limits.write.known_objects_max, base_cache),
             helpers=helpers,
             runtime=runtime,
         )
         self.registry = Registry(
-            new_repository, [self.responses, self.prepared], announced_version, refcas, cache, runtime
+            new_repository,
+            derived_caches=[self.responses, self.prepared],
+            announced_version=announced_version,
+            refcas=refcas,
+            cache=cache,
+            runtime=runtime,
         )
 
         # graph/

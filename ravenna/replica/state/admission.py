@@ -1,11 +1,22 @@
-"""Share the event loop between the requests of a replica.
+"""Admission control: share the event loop fairly between the requests of a replica.
 
-A request needs many turns of the loop, and a turn is as long as the work let into it. So while a light flow
-runs beside a heavy one, the heavy one gets little of each turn, and for a bounded share of the time none.
-Answers that are already streaming go on, a few pieces at a time.
+Design note
+
+A *flow* is whose work a request is: a token, and a group, which is one repository's reads or its writes.
+A *turn* is one iteration of the event loop. A request needs many turns, and a turn is as long as all the
+work that was let into it. So a flood makes everyone's requests slow, wherever they stand in a queue. The
+remedy is to keep the turns short while someone else needs them:
+
+- Only so many requests are let into each turn. The others wait in a fair queue.
+- A request of a *light* flow never waits. For a while after one, the replica counts as *contended*, and
+  lets far fewer of the other requests into a turn. Responses that are already streaming go on, but only a
+  few pieces at a time.
+- While a light flow writes, no other request is let in at all. Such pauses take a bounded share of the time
+  (`Pauses`), so the heavy flows cannot be starved.
 
 A flow is light in one of two ways. Beside one token with many connections, it has far fewer requests in
-flight. In a fleet every token has about one, so there a writer is light if it comes far less often.
+flight than the average. In a fleet every token has about one, so there a writer is light if it comes far
+less often than the average (`Rates`).
 """
 
 import asyncio
@@ -17,177 +28,217 @@ from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.limits import Limits
 
-_LIGHT = 8  # A flow is light if the average one has this many times its requests.
-_RARE = 4  # A token is rare if the average one comes this many times as often.
+_LIGHT_FACTOR = 8  # A flow is light if the average one has this many times its requests.
+_RARE_FACTOR = 4  # A token is rare if the average one comes this many times as often.
 _RATE_WINDOW_SECONDS = 1.0
-_CROWD_REQUESTS = 16  # With fewer in flight, no one waits long enough to need precedence.
-_TICK_SECONDS = 0.001
-_LINGER_SECONDS = 0.004  # A push is two requests, and the second follows at once.
-_PRECEDENCE_SECONDS = 0.05  # A request that takes longer is waiting for something else.
+_BUSY_REQUESTS = 16  # With fewer in flight, no one waits long enough to need precedence.
+_PAUSE_POLL_SECONDS = 0.001
+_LINGER_SECONDS = 0.004  # A pause outlasts a light write by this, since a push's second request follows.
+_PRECEDENCE_SECONDS = 0.05  # A light write that takes longer is waiting for something other than the loop.
 
 
 class Pauses:
-    """Whether heavy flows stand still. They do for at most `share` of the time, and once that is spent,
-    not again until a pause can last `seconds`: work that was let in earlier fills a shorter one. Pure."""
+    """Decides when the heavy flows are paused, which is for at most `share` of the time. No clock, no I/O.
+
+    Time earns credit, and a pause spends it. Once it has run out, there is no pause until one can last
+    `seconds`, since the work that was let in earlier would fill a shorter one.
+    """
 
     def __init__(self, share: float, seconds: float) -> None:
         self._share = share
-        self._needed = seconds * (1 - share)
-        self._credit = self._at_seconds = 0.0
-        self._paused = self._spent = False
+        self._pause_cost_seconds = seconds * (1 - share)  # A pause earns credit too, while it spends.
+        self._credit_seconds = 0.0
+        self._updated_seconds = 0.0
+        self._is_paused = False
+        self._is_exhausted = False
 
     def update(self, wanted: bool, now_seconds: float) -> bool:
-        earned = (now_seconds - self._at_seconds) * (self._share - self._paused)
-        self._credit, self._at_seconds = min(self._credit + earned, 2 * self._needed), now_seconds
-        self._spent = self._credit <= (self._needed if self._spent else 0)
-        self._paused = wanted and not self._spent
-        return self._paused
+        """Account for the time since the last call, and return whether to pause now, if that is wanted."""
+        credit_per_second = self._share - 1 if self._is_paused else self._share
+        earned_seconds = (now_seconds - self._updated_seconds) * credit_per_second
+        self._credit_seconds = min(self._credit_seconds + earned_seconds, 2 * self._pause_cost_seconds)
+        self._updated_seconds = now_seconds
+
+        needed_seconds = self._pause_cost_seconds if self._is_exhausted else 0
+        self._is_exhausted = self._credit_seconds <= needed_seconds
+        self._is_paused = wanted and not self._is_exhausted
+        return self._is_paused
 
 
 class Rates:
-    """How often each token came in the current window of time, and in the one before it. Pure."""
+    """Counts each token's requests in windows of time, to find the tokens that are rare. No clock, no I/O."""
 
     def __init__(self) -> None:
         self._current: dict[str, int] = {}
         self._previous: dict[str, int] = {}
-        self._rare_max = 0
+        self._rare_requests_max = 0  # in one window
         self._window_ends_seconds = 0.0
 
     def advance(self, now_seconds: float) -> None:
+        """Start a new window if the current one is over. Its average sets what counts as rare in the next."""
         if now_seconds < self._window_ends_seconds:
             return
         is_adjacent = now_seconds < self._window_ends_seconds + _RATE_WINDOW_SECONDS
         self._previous = self._current if is_adjacent else {}
         self._current = {}
-        self._rare_max = sum(self._previous.values()) // (_RARE * max(len(self._previous), 1))
+        requests = sum(self._previous.values())
+        tokens = max(len(self._previous), 1)
+        self._rare_requests_max = requests // (_RARE_FACTOR * tokens)
         self._window_ends_seconds = now_seconds + _RATE_WINDOW_SECONDS
 
     def count(self, token: str) -> bool:
-        """Count a request, and say whether its token is rare."""
-        count = self._current[token] = self._current.get(token, 0) + 1
-        return count <= self._rare_max and self._previous.get(token, 0) <= self._rare_max
+        """Count a request, and return whether its token is rare, in this window and in the one before."""
+        count = self._current.get(token, 0) + 1
+        self._current[token] = count
+        return count <= self._rare_requests_max and self._previous.get(token, 0) <= self._rare_requests_max
 
 
-class _LightHold(Reservation):
-    __slots__ = ("_left",)
+class _LightWriteReservation(Reservation):
+    """The reservation of a light flow's write, which reports its release so that the pause can end."""
 
-    def __init__(self, allowance: Budget, flow: Flow, left: Callable[[], None]) -> None:
-        super().__init__(allowance, flow, 1)
-        self._left = left
+    __slots__ = ("_on_release",)
+
+    def __init__(self, requests: Budget, flow: Flow, on_release: Callable[[], None]) -> None:
+        super().__init__(requests, flow, 1)
+        self._on_release = on_release
 
     def release(self) -> None:
         super().release()
-        self._left()
+        self._on_release()
 
 
 class Admission:
-    """Whoever has to wait, waits in a fair queue."""
+    """Lets requests into the turns of the event loop, and bounds how many are in flight."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._requests = Budget(limits.fairness.requests_max, "requests")
+        self._requests = Budget(limits.fairness.requests_max, "requests")  # in flight, waiting ones too
         self._queue: FairQueue[asyncio.Future[None]] = FairQueue()
+        self._has_waiters = False  # whether the queue holds a request
+        self._loop: asyncio.AbstractEventLoop
+        self._is_next_turn_scheduled = False
+        self._places_left = limits.fairness.turn_requests_max  # in this turn
+
+        # What the light flows bring about. The times are of the event loop's clock.
+        self._contended_until_seconds = 0.0
+        self._pause_wanted_until_seconds = 0.0
+        self._light_writes = 0  # in flight
         self._pauses = Pauses(limits.fairness.pause_share, limits.fairness.pause_seconds)
         self._write_rates = Rates()
-        self._loop: asyncio.AbstractEventLoop
-        self._turning = False  # whether the next turn is scheduled
-        self._waiting = False  # whether the queue holds a request
-        self._room = limits.fairness.turn_requests_max  # in this turn
-        self._contended_until = self._precedence_until = 0.0
-        self._light_writes = 0
-        self._pieces = asyncio.Semaphore(limits.fairness.contended_pieces_max)
+        self._contended_pieces = asyncio.Semaphore(limits.fairness.contended_pieces_max)
 
     async def enter(self, flow: Flow) -> Reservation:
-        """Release the hold once the request is answered."""
+        """Wait until a request may run, and make `flow` that of its task. Release the result at its end.
+
+        Raises `Unavailable` if the replica, or this flow, has too many requests in flight.
+        """
         FLOW.set(flow)
-        if not self._turning:
-            self._turning = True
+        if not self._is_next_turn_scheduled:
+            self._is_next_turn_scheduled = True
             self._loop = asyncio.get_running_loop()
             self._loop.call_soon(self._next_turn)
-        _, writes = flow.group
-        is_rare = writes and self._write_rates.count(flow.token)
-        if self._is_light(flow) or (is_rare and self._requests.total >= _CROWD_REQUESTS):
+
+        _, is_write = flow.group
+        is_rare = is_write and self._write_rates.count(flow.token)
+        if self._is_light(flow) or (is_rare and self._requests.total >= _BUSY_REQUESTS):
             return self._enter_light(flow)
-        hold = Reservation(self._requests, flow, 1)
-        if self._room and not self._waiting:
-            self._room -= 1
-            return hold
-        turn = self._loop.create_future()
-        self._queue.put(flow, turn)
-        self._waiting = True
+
+        reservation = Reservation(self._requests, flow, 1)
+        if self._places_left and not self._has_waiters:
+            self._places_left -= 1
+            return reservation
+        admitted = self._loop.create_future()
+        self._queue.put(flow, admitted)
+        self._has_waiters = True
         try:
-            await turn
+            await admitted
         except BaseException:
-            hold.release()
+            reservation.release()
             raise
-        return hold
+        return reservation
 
     @asynccontextmanager
     async def piece(self) -> AsyncIterator[None]:
-        """Held while a piece of an answer is read from the disk. It counts as a request, since a fetch has
-        left by then. Only contention bounds these: a few in each long turn would starve clones."""
-        flow, contended = FLOW.get(), asyncio.get_running_loop().time() < self._contended_until
-        bounded = contended and not self._is_light(flow)
+        """Hold this while a piece of a streamed response is read from the disk.
+
+        It counts as a request in flight, since the fetch has released its own reservation by then. Such
+        reads are bounded only under contention: a few in each long turn would starve clones.
+        """
+        flow = FLOW.get()
+        is_contended = asyncio.get_running_loop().time() < self._contended_until_seconds
+        is_bounded = is_contended and not self._is_light(flow)
         self._requests.add(flow, 1)
         try:
-            async with self._pieces if bounded else nullcontext():
+            async with self._contended_pieces if is_bounded else nullcontext():
                 yield
         finally:
             self._requests.add(flow, -1)
 
     def _enter_light(self, flow: Flow) -> Reservation:
-        """A light flow never waits."""
-        now = self._loop.time()
-        _, writes = flow.group
-        if writes:  # A read takes too few turns to be worth a pause.
-            hold: Reservation = _LightHold(self._requests, flow, self._light_write_left)
+        """Let a light flow's request in at once, and hold the other flows back for a while."""
+        now_seconds = self._loop.time()
+        _, is_write = flow.group
+        reservation: Reservation
+        if is_write:
+            reservation = _LightWriteReservation(self._requests, flow, self._light_write_ended)
             self._light_writes += 1
-            self._precedence_until = now + _PRECEDENCE_SECONDS
-        else:
-            hold = Reservation(self._requests, flow, 1)
-        self._contended_until = now + self._limits.fairness.contention_seconds
-        return hold
+            self._pause_wanted_until_seconds = now_seconds + _PRECEDENCE_SECONDS
+        else:  # A read takes too few turns to be worth a pause.
+            reservation = Reservation(self._requests, flow, 1)
+        self._contended_until_seconds = now_seconds + self._limits.fairness.contention_seconds
+        return reservation
 
     def _is_light(self, flow: Flow) -> bool:
-        """Compares the total with what it would be if all had as many as this flow, its new request too."""
-        requests = self._requests
-        groups = requests.by_group
-        tokens = requests.by_token
-        light_max = requests.total // _LIGHT
-        of_group = groups.get(flow.group, 0)
-        if (of_group + 1) * (len(groups) + (not of_group)) <= light_max:
-            return True
-        if len(tokens) > light_max:  # In a fleet each token has a request or two, and none stands out.
-            return False
-        of_token = tokens.get(flow.token, 0)
-        return (of_token + 1) * (len(tokens) + (not of_token)) <= light_max
+        """Whether a flow's group, or its token, has far fewer requests in flight than the average one.
 
-    def _light_write_left(self) -> None:
+        It compares the total with what that would be if all had as many as this flow, with its new request.
+        """
+        by_group = self._requests.by_group
+        by_token = self._requests.by_token
+        light_total_max = self._requests.total // _LIGHT_FACTOR
+
+        group_requests = by_group.get(flow.group, 0)
+        group_count = len(by_group) if group_requests else len(by_group) + 1
+        if (group_requests + 1) * group_count <= light_total_max:
+            return True
+
+        # In a fleet each token has a request or two, and none stands out.
+        if len(by_token) > light_total_max:
+            return False
+        token_requests = by_token.get(flow.token, 0)
+        token_count = len(by_token) if token_requests else len(by_token) + 1
+        return (token_requests + 1) * token_count <= light_total_max
+
+    def _light_write_ended(self) -> None:
         self._light_writes -= 1
         if not self._light_writes:
-            soon = asyncio.get_running_loop().time() + _LINGER_SECONDS
-            self._precedence_until = min(self._precedence_until, soon)
+            soon_seconds = asyncio.get_running_loop().time() + _LINGER_SECONDS
+            self._pause_wanted_until_seconds = min(self._pause_wanted_until_seconds, soon_seconds)
 
     def _next_turn(self) -> None:
-        loop, limits = asyncio.get_running_loop(), self._limits
-        now = loop.time()
-        self._write_rates.advance(now)
-        if self._pauses.update(now < self._precedence_until, now):
-            self._room = 0
-            loop.call_later(_TICK_SECONDS, self._next_turn)
+        """Renew the places for a turn, and give them to waiters. It runs in each turn while any waits."""
+        loop = asyncio.get_running_loop()
+        limits = self._limits.fairness
+        now_seconds = loop.time()
+        self._write_rates.advance(now_seconds)
+
+        is_pause_wanted = now_seconds < self._pause_wanted_until_seconds
+        if self._pauses.update(is_pause_wanted, now_seconds):
+            self._places_left = 0
+            loop.call_later(_PAUSE_POLL_SECONDS, self._next_turn)
             return
-        contended = now < self._contended_until
-        self._room = (
-            limits.fairness.contended_turn_requests_max if contended else limits.fairness.turn_requests_max
-        )
-        self._turning = self._waiting
-        if self._waiting:
-            waiting = len(self._queue)
-            while waiting and self._room:
-                waiting -= 1
-                turn = self._queue.take()
-                if not turn.done():
-                    turn.set_result(None)
-                    self._room -= 1
-            self._waiting = waiting > 0
-            loop.call_soon(self._next_turn)
+
+        is_contended = now_seconds < self._contended_until_seconds
+        self._places_left = limits.contended_turn_requests_max if is_contended else limits.turn_requests_max
+        self._is_next_turn_scheduled = self._has_waiters  # With none, the next `enter` schedules it.
+        if not self._has_waiters:
+            return
+        waiter_count = len(self._queue)
+        while waiter_count and self._places_left:
+            waiter_count -= 1
+            admitted = self._queue.take()
+            if not admitted.done():  # A cancelled request takes no place.
+                admitted.set_result(None)
+                self._places_left -= 1
+        self._has_waiters = waiter_count > 0
+        loop.call_soon(self._next_turn)

@@ -18,6 +18,7 @@ class PerRepository(Generic[T]):
         self._make = make
 
     def __call__(self, repository: Repository) -> T:
+        """Return the repository's value, and make it if this is the first call."""
         value: T | None = repository.attachments.get(self)
         if value is None:
             value = self._make(repository)

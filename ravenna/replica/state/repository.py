@@ -25,14 +25,21 @@ RefListener = Callable[[list[bytes] | None], None]
 
 
 class CacheEpoch(NamedTuple):
-    """A span of time in which no object leaves a repository, so that what is cached for it stays true."""
+    """A span of time in which no object leaves a repository, so that what is cached for it stays true.
+
+    A garbage collection raises the epoch when it condemns packs, and unlists them later in that same epoch.
+    So an epoch is two such spans.
+    """
 
     epoch: int
-    condemning: bool
+    condemning: bool  # whether condemned packs are still listed
 
 
 class Repository(Follower):
-    """An open repository: its state, which follows the log, and the means to read its objects."""
+    """An open repository: its state, which follows the log, and the means to read its objects.
+
+    `state` changes in place whenever any request refreshes it, so it may differ after every await.
+    """
 
     def __init__(
         self,
@@ -47,13 +54,17 @@ class Repository(Follower):
         runtime: Runtime,
     ) -> None:
         super().__init__(repository_id, refcas, self._refs_changed)
-        self.locator = Locator(self, ranges)
+        self.locator = Locator(self, ranges)  # finds an object's entry in the listed packs
         self.objects = StoredObjects(self.locator)
+
+        # A view is a temporary bare repository of one version, for C git, with its thin packs completed.
+        # Most requests name objects by oid, so only a full view has all the refs.
         completions = Completions(self, cache, helpers, runtime)
         self.views = Views(self, cache, completions, runtime)
         self.full_views = Views(self, cache, completions, runtime, all_refs=True)
+
         self.lfs_orphans = OrphanLists(repository_id, blobs, runtime)
-        self.used = True  # since the registry last looked for idle repositories
+        self.was_used = True  # since the registry last looked for idle repositories
 
         # What the layers above keep for this repository, and how they hear of changes. See `PerRepository`.
         self.attachments: dict[object, Any] = {}
@@ -61,7 +72,7 @@ class Repository(Follower):
         self.record_listeners: list[Callable[[pb.LogRecord], None]] = []  # called before it is applied
 
         self._known_pool = known_pool
-        self._known = known_pool.new(0)
+        self._known = known_pool.new(epoch=0)
         self._metrics = runtime.metrics
 
     @property
@@ -73,7 +84,8 @@ class Repository(Follower):
     def known(self) -> KnownObjects:
         """The objects that are known to be present in the current epoch.
 
-        Take this before a search, and add the search's results to the one that you took.
+        Each epoch has a new one. So take this before a search, and add the search's results to the one that
+        you took: they may not hold in an epoch that has begun meanwhile.
         """
         if self._known.epoch != self.state.header.epoch:
             self._known = self._known_pool.new(self.state.header.epoch)
@@ -83,10 +95,11 @@ class Repository(Follower):
     def cache_epoch(self) -> CacheEpoch:
         """The span to which a response that is made now belongs."""
         header = self.state.header
-        return CacheEpoch(header.epoch, header.collection.phase == pb.Collection.CONDEMNED)
+        condemning = header.collection.phase == pb.Collection.CONDEMNED
+        return CacheEpoch(header.epoch, condemning)
 
     def views_for(self, request: bytes) -> Views:
-        """The bare repositories on which C git can answer this fetch request."""
+        """Return the views on which C git can serve this fetch request."""
         return self.full_views if upload.needs_refs(request) else self.views
 
     async def _read(self) -> None:
