@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,136 +23,180 @@ T = TypeVar("T")
 # well as a transfer's memory. S3 takes no smaller part, and at most 10,000 of them.
 PIECE_BYTES = 5 * MIB
 PIECES_AT_ONCE = 2
-WRITE_ID = "writeid"  # a blob's metadata field
+WRITE_ID = "writeid"  # the field of a blob's metadata that tells which call has written it
+# For error messages: "the server cannot ... its blob store"
 WRITE = "write to"
-_PAUSE_SECONDS_MIN = 0.05
-_PAUSE_SECONDS_MAX = 1.0
+_READ = "read"
+_BACKOFF_SECONDS_MIN = 0.05
+_BACKOFF_SECONDS_MAX = 1.0
+_WHOLE_BLOB_BYTES = 2**62
 
 
-class Read(NamedTuple):
+class ReadResult(NamedTuple):
+    """The response to one read of a blob or of a range."""
+
     data: bytes
-    blob_bytes: int
+    blob_bytes: int  # the size of the whole blob
     tag: str
 
 
 class Page(NamedTuple):
-    blobs: Sequence[BlobInfo]
-    next_marker: str | None
+    """The response to one request of a listing."""
+
+    blobs: Sequence[BlobInfo]  # Their keys still have the store's prefix.
+    next_marker: str | None  # where to go on, or None after the last page
 
 
-class _Source:
-    """The parts of an upload, read as one blob."""
+class _UploadSource:
+    """The parts of an upload, read as one blob. It blocks if any part is a file."""
 
     def __init__(self, parts: Sequence[bytes | Path]) -> None:
-        self._parts = [(p, len(p) if isinstance(p, bytes) else p.stat().st_size) for p in parts]
-        self.size_bytes = sum(size for _, size in self._parts)
-        self.starts = range(0, self.size_bytes, PIECE_BYTES)
+        self._parts = parts
+        self._part_sizes = [len(part) if isinstance(part, bytes) else part.stat().st_size for part in parts]
+        self.size_bytes = sum(self._part_sizes)
+        self.piece_starts = range(0, self.size_bytes, PIECE_BYTES)
 
     def piece(self, start: int) -> bytes:
-        found = []
-        for part, size in self._parts:
-            low, high = max(start, 0), min(start + PIECE_BYTES, size)
+        """Read the piece that starts at this offset of the blob."""
+        slices = []
+        part_start = 0
+        for part, part_bytes in zip(self._parts, self._part_sizes, strict=True):
+            # The range of this part that lies within the piece
+            low = max(start - part_start, 0)
+            high = min(start + PIECE_BYTES - part_start, part_bytes)
             if low < high:
-                found.append(part[low:high] if isinstance(part, bytes) else _read_file(part, low, high))
-            start -= size
-        return b"".join(found)
+                slices.append(part[low:high] if isinstance(part, bytes) else _read_file(part, low, high))
+            part_start += part_bytes
+        return b"".join(slices)
 
 
 class CloudStore(ABC):
-    """A subclass makes single requests, on whole names, with its SDK's retries turned off: only here
-    is it known whether a write was sent twice, and how much time is left."""
+    """A `BlobStore` on an object storage service, built from the single requests that a subclass makes.
+
+    A subclass implements the abstract methods at the end. They take a blob's *name*, which is its key with
+    the store's prefix, and raise only `Fault`. Its SDK's retries must be off, since only here is it known
+    whether a write was sent twice, and how much time is left.
+    """
 
     def __init__(self, prefix: str, runtime: Runtime) -> None:
-        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        prefix = prefix.strip("/")
+        self._prefix = f"{prefix}/" if prefix else ""
         self._runtime = runtime
 
     async def create(self, key: str, data: bytes) -> bool:
-        return await self._write_if(self._prefix + key, data, None)
+        """Write a blob unless the key is taken, in one request however large it is."""
+        return await self._write_if(self._prefix + key, data, tag=None)
 
     async def replace(self, key: str, data: bytes, tag: str) -> bool:
+        """Overwrite a blob if it still has this ETag."""
         return await self._write_if(self._prefix + key, data, tag)
 
     async def upload(self, key: str, parts: Sequence[bytes | Path]) -> None:
-        name, threads = self._prefix + key, self._runtime.threads
+        """Write the parts as one blob: in one request if that is small, and otherwise in pieces."""
+        name = self._prefix + key
+        threads = self._runtime.threads
         in_memory = all(isinstance(part, bytes) for part in parts)
-        with _own_disk("read a file for"):
-            source = _Source(parts) if in_memory else await threads.run(_Source, parts)
+        with _local_disk_errors("read a file for"):
+            source = _UploadSource(parts) if in_memory else await threads.run(_UploadSource, parts)
             if source.size_bytes > PIECE_BYTES:
-                pieces = (await threads.run(source.piece, start) for start in source.starts)
+                pieces = (await threads.run(source.piece, start) for start in source.piece_starts)
                 await self._put_pieces(name, pieces, source.size_bytes)
             else:
                 data = source.piece(0) if in_memory else await threads.run(source.piece, 0)
-                await self._call(WRITE, lambda: self._put(name, data))
+                await self._with_retries(WRITE, lambda: self._put(name, data))
 
     async def upload_stream(self, key: str, chunks: AsyncIterator[bytes], size_bytes: int) -> None:
+        """Write a blob as it arrives. A small one is first gathered in memory."""
         if size_bytes > PIECE_BYTES:
             await self._put_pieces(self._prefix + key, _in_pieces(chunks), size_bytes)
         else:
             await self.upload(key, [chunk async for chunk in chunks])
 
     async def size(self, key: str) -> int | None:
-        async def look() -> int | None:
-            try:  # The answer to a HEAD has no code, to tell a missing blob from a missing bucket.
-                return (await self._read(self._prefix + key, range(1))).blob_bytes
+        """Return a blob's size, by reading its first byte.
+
+        A HEAD would not do: its response has no error code to tell a missing blob from a missing bucket.
+        """
+
+        async def read_size() -> int | None:
+            try:
+                first_byte = await self._read(self._prefix + key, range(1))
             except PastTheEnd:
                 return 0
             except Missing:
                 return None
+            return first_byte.blob_bytes
 
-        return await self._call("read", look)
+        return await self._with_retries(_READ, read_size)
 
     async def signed_url(self, key: str, seconds: int) -> str | None:
-        return await self._call("read", lambda: self._sign(self._prefix + key, timedelta(seconds=seconds)))
+        """Return a URL for reading a blob, or None if the store's credentials cannot sign one."""
+        lifetime = timedelta(seconds=seconds)
+        return await self._with_retries(_READ, lambda: self._sign(self._prefix + key, lifetime))
 
     async def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        """Read a blob or a range of it, in pieces that are joined in a thread."""
         pieces: dict[int, bytes] = {}
 
-        async def keep(at: int, data: bytes) -> None:
-            pieces[at] = data
+        async def keep(offset: int, data: bytes) -> None:
+            pieces[offset] = data
 
-        await self._read_pieces(key, start, 2**62 if length is None else length, keep)
+        await self._read_pieces(key, start, _WHOLE_BLOB_BYTES if length is None else length, keep)
         if len(pieces) == 1:
             return pieces[0]
-        return await self._runtime.threads.run(b"".join, [pieces[at] for at in sorted(pieces)])
+        in_order = [pieces[offset] for offset in sorted(pieces)]
+        return await self._runtime.threads.run(b"".join, in_order)
 
     async def get_tagged(self, key: str) -> Tagged | None:
-        async def read() -> Tagged | None:
-            with suppress(Missing):
-                found = await self._read(self._prefix + key, None)
-                return Tagged(found.data, found.tag)
-            return None
+        """Read a small blob in one request, with its ETag."""
 
-        return await self._call("read", read)
+        async def read() -> Tagged | None:
+            try:
+                found = await self._read(self._prefix + key, None)
+            except Missing:
+                return None
+            return Tagged(found.data, found.tag)
+
+        return await self._with_retries(_READ, read)
 
     async def download(self, key: str, target: Path, start: int, length: int) -> None:
-        def write(at: int, data: bytes) -> None:
-            with target.open("r+b" if at else "wb") as sink:
-                sink.seek(at)
+        """Copy a range of a blob to a file, a few pieces at a time."""
+
+        def write(offset: int, data: bytes) -> None:
+            mode = "r+b" if offset else "wb"  # The piece at 0 comes first, and creates the file.
+            with target.open(mode) as sink:
+                sink.seek(offset)
                 sink.write(data)
 
-        with _own_disk("copy from"):
-            await self._read_pieces(key, start, length, lambda *it: self._runtime.to_completion(write, *it))
+        async def write_in_thread(offset: int, data: bytes) -> None:
+            await self._runtime.to_completion(write, offset, data)
+
+        with _local_disk_errors("copy from"):
+            await self._read_pieces(key, start, length, write_in_thread)
 
     async def delete(self, key: str) -> None:
-        async def delete() -> None:
+        """Delete a blob, if there is one."""
+
+        async def delete_if_there() -> None:
             with suppress(Missing):
                 await self._delete(self._prefix + key)
 
-        await self._call("delete from", delete)
+        await self._with_retries("delete from", delete_if_there)
 
     async def list(self, folder: str) -> AsyncIterator[BlobInfo]:
-        async def page(marker: str | None) -> Page:
-            return await self._call("list", lambda: self._list(f"{self._prefix}{folder}/", marker))
-
+        """List the blobs under a prefix, a page at a time. Each page has a deadline of its own."""
+        name_prefix = f"{self._prefix}{folder}/"
         marker = None
         while True:
-            blobs, marker = await page(marker)
-            for blob in blobs:
+            page = await self._with_retries("list", partial(self._list, name_prefix, marker))
+            for blob in page.blobs:
                 yield blob._replace(key=blob.key.removeprefix(self._prefix))
+            marker = page.next_marker
             if not marker:  # An empty page need not be the last.
                 return
 
     async def _write_if(self, name: str, data: bytes, tag: str | None) -> bool:
+        """Write a blob if it has this tag, or with None, if it does not exist. True if this call wrote it."""
         write_id = self._runtime.new_id()
 
         async def write() -> bool:
@@ -162,96 +207,122 @@ class CloudStore(ABC):
             # repeated unasked. The content would not tell, since a rival's can be the same.
             return await self._write_id(name) == write_id
 
-        return await self._call(WRITE, write, pieces=len(data) / PIECE_BYTES)
+        return await self._with_retries(WRITE, write, pieces=len(data) / PIECE_BYTES)
 
     async def _read_pieces(
-        self, key: str, start: int, length: int, take: Callable[[int, bytes], Awaitable[None]]
+        self, key: str, start: int, length: int, on_piece: Callable[[int, bytes], Awaitable[None]]
     ) -> None:
-        """The piece at 0 is taken first, even if it is empty, and the others in any order."""
+        """Read a range of a blob, and pass each piece to `on_piece` with its offset within the range.
 
-        async def read(at: int) -> Read:
-            # HTTP has no empty range, and a missing blob must still be noticed.
-            wanted = range(start + at, start + min(at + PIECE_BYTES, max(length, 1)))
+        The piece at 0 comes first, even if it is empty, and the others in any order.
+        """
+
+        async def read_once(offset: int) -> ReadResult:
+            # At least a byte is read, since HTTP has no empty range, and a missing blob must be noticed.
+            end = min(offset + PIECE_BYTES, max(length, 1))
             try:
-                return await self._read(self._prefix + key, wanted)
+                return await self._read(self._prefix + key, range(start + offset, start + end))
             except PastTheEnd:
-                return Read(b"", 0, "")
+                return ReadResult(b"", blob_bytes=0, tag="")
             except Missing:
                 raise BlobMissing(f"{key} is missing from the blob store") from None
 
-        async def copy(at: int) -> None:
-            piece = await self._call("read", lambda: read(at))
+        # The first piece tells the blob's size, and which version of it the others must come from.
+        first = await self._with_retries(_READ, lambda: read_once(0))
+        await on_piece(0, first.data[:length])
+
+        async def read_later_piece(offset: int) -> None:
+            piece = await self._with_retries(_READ, lambda: read_once(offset))
             if piece.tag != first.tag:
-                raise unavailable("read", f"{key} changed meanwhile")
-            await take(at, piece.data)
+                raise unavailable(_READ, f"{key} changed meanwhile")
+            await on_piece(offset, piece.data)
 
-        first = await self._call("read", lambda: read(0))
-        await take(0, first.data[:length])
-        if rest := range(PIECE_BYTES, min(length, first.blob_bytes - start), PIECE_BYTES):
-            await each(rest, copy, PIECES_AT_ONCE)
+        later_offsets = range(PIECE_BYTES, min(length, first.blob_bytes - start), PIECE_BYTES)
+        if later_offsets:
+            await each(later_offsets, read_later_piece, PIECES_AT_ONCE)
 
-    async def _call(self, action: str, request: Callable[[], Awaitable[T]], pieces: float = 1) -> T:
-        """Repeat a request while its failures may pass. It gets the usual time for each of its pieces."""
-        seconds = self._runtime.limits.stores.blob_seconds * max(pieces, 1)
-        cause, pause = f"it did not answer in {seconds:.3g} s", _PAUSE_SECONDS_MIN
+    async def _with_retries(self, action: str, request: Callable[[], Awaitable[T]], pieces: float = 1) -> T:
+        """Repeat a request while its failures are transient. Raises `Unavailable` if it does not succeed.
+
+        All the tries share one deadline, which is the usual time for each of the request's `pieces`.
+        """
+        timeout_seconds = self._runtime.limits.stores.blob_seconds * max(pieces, 1)
+        cause = f"it did not answer in {timeout_seconds:.3g} s"
+        backoff_seconds = _BACKOFF_SECONDS_MIN
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(timeout_seconds):
                 while True:
                     try:
                         return await request()
                     except Fault as fault:
                         cause = str(fault)
-                        if not fault.passing:
+                        if not fault.is_transient:
                             break
-                    await asyncio.sleep(pause * self._runtime.randomness.uniform(0.5, 1))
-                    pause = min(2 * pause, _PAUSE_SECONDS_MAX)
+                    jitter = self._runtime.randomness.uniform(0.5, 1)
+                    await asyncio.sleep(backoff_seconds * jitter)
+                    backoff_seconds = min(2 * backoff_seconds, _BACKOFF_SECONDS_MAX)
         raise unavailable(action, cause)
 
     @abstractmethod
-    async def _put(self, name: str, data: bytes) -> None: ...
+    async def _put(self, name: str, data: bytes) -> None:
+        """Write a blob, whether or not it exists."""
 
     @abstractmethod
     async def _put_if(self, name: str, data: bytes, tag: str | None, write_id: str) -> None:
-        """With no tag, the condition is that there is no such blob."""
+        """Write a blob, with `write_id` in its metadata, if it has this tag; or with None, if it is absent.
+
+        Otherwise raise `ConditionFailed`, or `Missing`.
+        """
 
     @abstractmethod
     async def _put_pieces(self, name: str, pieces: AsyncIterator[bytes], size_bytes: int) -> None:
-        """Unlike the others, this makes many requests, sees to their retries, and raises `Unavailable`.
-        Waiting for a piece counts against no deadline."""
+        """Write a large blob, which must appear only once `pieces` has ended well.
+
+        Unlike the others, this makes many requests, sees to their retries, and raises `Unavailable`.
+        Waiting for a piece counts against no deadline.
+        """
 
     @abstractmethod
-    async def _sign(self, name: str, life: timedelta) -> str | None: ...
+    async def _sign(self, name: str, lifetime: timedelta) -> str | None:
+        """Make a URL for reading a blob, or return None if the credentials cannot sign one."""
 
     @abstractmethod
-    async def _write_id(self, name: str) -> str | None: ...
+    async def _write_id(self, name: str) -> str | None:
+        """Return the id that `_put_if` has stored with a blob. None if it has none, or is missing."""
 
     @abstractmethod
-    async def _read(self, name: str, wanted: range | None) -> Read: ...
+    async def _read(self, name: str, byte_range: range | None) -> ReadResult:
+        """Read a range of a blob, or with None all of it. Raises `Missing` or `PastTheEnd`."""
 
     @abstractmethod
-    async def _delete(self, name: str) -> None: ...
+    async def _delete(self, name: str) -> None:
+        """Delete a blob. It may raise `Missing`."""
 
     @abstractmethod
-    async def _list(self, prefix: str, marker: str | None) -> Page: ...
-
-
-async def _in_pieces(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    held = bytearray()
-    async for chunk in chunks:
-        held += chunk
-        while len(held) >= PIECE_BYTES:
-            yield bytes(memoryview(held)[:PIECE_BYTES])
-            del held[:PIECE_BYTES]
-    if held:
-        yield bytes(held)
+    async def _list(self, prefix: str, marker: str | None) -> Page:
+        """Return one page of the blobs whose names start with `prefix`, in order. None asks for the first."""
 
 
 def unavailable(action: str, cause: str) -> Unavailable:
+    """Make the error for a call that has failed. `action` is a verb, such as `WRITE`."""
     return Unavailable(f"the server cannot {action} its blob store: {cause}; try again")
 
 
+async def _in_pieces(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Cut a stream anew, into pieces of `PIECE_BYTES` and a shorter last one."""
+    pending = bytearray()
+    async for chunk in chunks:
+        pending += chunk
+        while len(pending) >= PIECE_BYTES:
+            yield bytes(memoryview(pending)[:PIECE_BYTES])
+            del pending[:PIECE_BYTES]
+    if pending:
+        yield bytes(pending)
+
+
 @contextmanager
-def _own_disk(action: str) -> Iterator[None]:
+def _local_disk_errors(action: str) -> Iterator[None]:
+    """Report a failure of this machine's own disk as `Unavailable`, like one of the store."""
     try:
         yield
     except OSError as error:

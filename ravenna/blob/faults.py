@@ -1,12 +1,18 @@
-"""What a failed request to a cloud store means. An SDK's own text can hold a URL with a SAS, or a
-signature, so it is searched but never repeated."""
+"""Tell what a failed request to a cloud store means.
+
+An SDK's own text can hold a URL with a SAS, or a signature. So it is searched, but never repeated.
+"""
 
 import re
+from http import HTTPStatus
 
-_MISSING = {"BlobNotFound", "NoSuchKey"}
-_CONDITION_FAILED = {"BlobAlreadyExists", "ConditionNotMet", "PreconditionFailed"}
-# S3 answers 409 while a rival's conditional write is under way, and that write may yet fail.
-_PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+# The error codes of Azure and of S3
+_MISSING_CODES = {"BlobNotFound", "NoSuchKey"}
+_CONDITION_FAILED_CODES = {"BlobAlreadyExists", "ConditionNotMet", "PreconditionFailed"}
+_BAD_TOKEN_CODES = {"ExpiredToken", "InvalidToken"}
+# S3 responds 409 while a rival's conditional write is under way, and that write may yet fail.
+_TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+# For each pattern in an SDK's text, what to tell the operator
 _NETWORK_CAUSES = {
     "certificate": "its TLS certificate is not trusted",
     "dns error|ClientConnectorDNSError": "its host name is not found",
@@ -16,44 +22,53 @@ _NETWORK_CAUSES = {
 
 
 class Fault(Exception):
-    """One request failed. If the failure is `passing`, the same request may work in a moment."""
+    """One request has failed. If the failure is transient, the same request may work in a moment."""
 
-    def __init__(self, cause: str, passing: bool = False) -> None:
+    def __init__(self, cause: str, is_transient: bool = False) -> None:
         super().__init__(cause)
-        self.passing = passing
+        self.is_transient = is_transient
 
 
 class Missing(Fault):
-    pass
+    """The store says that there is no such blob."""
 
 
 class ConditionFailed(Fault):
-    pass
+    """A conditional write found the key taken, or the blob changed."""
 
 
 class PastTheEnd(Fault):
-    pass
+    """The range that was asked for starts at or after the blob's end."""
 
 
-def answered(status: int, code: str) -> Fault:
-    """Only the store's own code for it shows that a blob is missing: anyone on the way can say 404."""
-    answer = f"{status} {code}" if re.fullmatch("[A-Za-z]{1,64}", code) else str(status)
+def fault_of_response(status: int, code: str) -> Fault:
+    """Classify an error response, by its HTTP status and the store's error code.
+
+    Only the store's own code for it shows that a blob is missing, since anyone on the way can say 404.
+    """
+    is_safe_to_repeat = re.fullmatch("[A-Za-z]{1,64}", code)
+    response = f"{status} {code}" if is_safe_to_repeat else str(status)
     if code == "ContainerNotFound":
         return Fault("the container does not exist")
     if code == "NoSuchBucket":
         return Fault("the bucket does not exist")
-    if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
-        return Fault(f"it refuses the credentials ({answer})")
-    cause = f"it answers {answer}"
-    if code in _MISSING:
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or code in _BAD_TOKEN_CODES:
+        return Fault(f"it refuses the credentials ({response})")
+
+    cause = f"it answers {response}"
+    if code in _MISSING_CODES:
         return Missing(cause)
-    if code in _CONDITION_FAILED:
+    if code in _CONDITION_FAILED_CODES:
         return ConditionFailed(cause)
-    if status == 416:
+    if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return PastTheEnd(cause)
-    return Fault(cause, passing=status in _PASSING_STATUSES or code == "RequestTimeout")
+    # S3 ends an idle upload with 400 RequestTimeout.
+    return Fault(cause, is_transient=status in _TRANSIENT_STATUSES or code == "RequestTimeout")
 
 
-def unanswered(text: str) -> Fault:
-    causes = (cause for pattern, cause in _NETWORK_CAUSES.items() if re.search(pattern, text))
-    return Fault(next(causes, "the connection to it failed"), passing=True)
+def fault_of_network(sdk_text: str) -> Fault:
+    """Classify a request that got no response. The text decides only the wording, since all are transient."""
+    for pattern, cause in _NETWORK_CAUSES.items():
+        if re.search(pattern, sdk_text):
+            return Fault(cause, is_transient=True)
+    return Fault("the connection to it failed", is_transient=True)

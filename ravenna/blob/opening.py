@@ -13,47 +13,57 @@ from ravenna.concurrency.fan_out import each
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.runtime import Runtime
 
-_CLOUD_URL = re.compile(r"(az|s3)://([a-z0-9][\w.-]*)((?:/[\w-][\w.=-]*)*)/?", re.ASCII | re.IGNORECASE)
+_CLOUD_URL = re.compile(
+    r"(?P<scheme>az|s3)://(?P<bucket>[a-z0-9][\w.-]*)(?P<prefix>(?:/[\w-][\w.=-]*)*)/?",
+    re.ASCII | re.IGNORECASE,
+)
 _RACERS = 8
 
 
-class _Counted:
+class _CountingStore:
+    """Passes every call on to a store, and counts it in the metrics."""
+
     def __init__(self, store: BlobStore, runtime: Runtime) -> None:
         self._store = store
-        self._count = runtime.metrics.blob_requests.inc
+        self._count_request = runtime.metrics.blob_requests.inc
 
     def __getattr__(self, method: str) -> Any:
-        self._count()
+        self._count_request()
         return getattr(self._store, method)
 
 
 @asynccontextmanager
 async def open_store(url: str, runtime: Runtime, to_write: bool = True) -> AsyncIterator[BlobStore]:
-    async with _open(url, runtime, to_write) as store:
-        yield _Counted(store, runtime)
+    """Open the store at a file://, az:// or s3:// URL. A cloud is not contacted until the first call.
+
+    Unless `to_write`, a folder is neither created nor cleaned up.
+    """
+    async with _open_by_scheme(url.strip(), runtime, to_write) as store:
+        yield _CountingStore(store, runtime)
 
 
 @asynccontextmanager
-async def _open(url: str, runtime: Runtime, to_write: bool) -> AsyncIterator[BlobStore]:
-    """A cloud is not contacted until the first call. Its SDK is slow to import, and so only on demand."""
-    cloud = _CLOUD_URL.fullmatch(url.strip())
+async def _open_by_scheme(url: str, runtime: Runtime, to_write: bool) -> AsyncIterator[BlobStore]:
+    # A cloud's SDK is slow to import, so only the one that is needed is imported.
+    cloud = _CLOUD_URL.fullmatch(url)
     if not cloud:
-        folder = FolderStore(_folder(url.strip()), runtime.threads)
+        folder = FolderStore(_path_of(url), runtime.threads)
         if to_write:
             await folder.open()
         yield folder
-    elif cloud[1].lower() == "az":
+    elif cloud["scheme"].lower() == "az":
         from ravenna.blob.azure import open_azure
 
-        async with open_azure(cloud[2], cloud[3], runtime) as store:
+        async with open_azure(cloud["bucket"], cloud["prefix"], runtime) as store:
             yield store
     else:
         from ravenna.blob.s3 import S3Store
 
-        yield S3Store(cloud[2], cloud[3], runtime)
+        yield S3Store(cloud["bucket"], cloud["prefix"], runtime)
 
 
-def _folder(url: str) -> Path:
+def _path_of(url: str) -> Path:
+    """The absolute path in a file:// URL. Raises `InvalidArgument` for any other URL."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme == "file" and parts.netloc in ("", "localhost") and parts.path.startswith("/"):
@@ -65,12 +75,15 @@ def _folder(url: str) -> Path:
 
 
 async def check_conditional_writes(store: BlobStore, runtime: Runtime) -> None:
-    """Some servers that speak S3 accept a write's conditions and ignore them."""
+    """Try a store's conditional writes on a scratch blob, and raise `FailedPrecondition` if they are unsound.
+
+    Some servers that speak S3 accept a write's conditions and ignore them.
+    """
     key = f"probes/{runtime.new_id()}"
     try:
         await _probe(store, key)
     except RavennaError:
-        with suppress(RavennaError):
+        with suppress(RavennaError):  # The first error is the one to report.
             await store.delete(key)
         raise
     await store.delete(key)
@@ -83,23 +96,25 @@ async def _probe(store: BlobStore, key: str) -> None:
         if await store.create(key, data):
             winners.append(data)
 
-    async def tag_if_holding(data: bytes) -> str:
+    async def require_content(data: bytes) -> str:
+        """Returns the blob's tag."""
         found = await store.get_tagged(key)
         if found is None or found.data != data:
             raise _unfit("a blob did not hold what the winning write put there")
         return found.tag
 
-    await each((b"racer %d" % n for n in range(_RACERS)), race, _RACERS)
+    await each((b"racer %d" % number for number in range(_RACERS)), race, _RACERS)
     if len(winners) != 1:
         raise _unfit(f"{len(winners)} of {_RACERS} racing creates of one blob succeeded")
     if await store.create(key, b"second"):
         raise _unfit("a blob was created twice")
-    tag = await tag_if_holding(winners[0])
+
+    tag = await require_content(winners[0])
     if not await store.replace(key, b"current", tag):
         raise _unfit("a replace with the current tag was refused")
     if await store.replace(key, b"stale", tag):
         raise _unfit("a replace with a stale tag succeeded")
-    await tag_if_holding(b"current")
+    await require_content(b"current")
 
 
 def _unfit(finding: str) -> FailedPrecondition:

@@ -19,10 +19,10 @@ from ravenna.blob.cloud import (
     WRITE_ID,
     CloudStore,
     Page,
-    Read,
+    ReadResult,
     unavailable,
 )
-from ravenna.blob.faults import ConditionFailed, Fault, answered, unanswered
+from ravenna.blob.faults import ConditionFailed, Fault, fault_of_network, fault_of_response
 from ravenna.blob.store import BlobInfo
 from ravenna.errors import InvalidArgument
 from ravenna.limits import GIB
@@ -33,116 +33,144 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig, RetryConfig
 
 _PAGE_BLOBS = 1000
+# The paths of the services from which obstore gets credentials, as they appear in its errors
 _CREDENTIAL_SERVICES = re.compile(
     r"/latest/(api/token|meta-data)|/v[12]/credentials|AssumeRoleWithWebIdentity"
 )
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_ENDPOINT = re.compile(r"https?://[\w.:\[\]-]+[\w./-]*")
 
 
 class S3Store(CloudStore):
+    """The requests of a `CloudStore`, made with obstore. The AWS_* variables configure it."""
+
     def __init__(self, bucket: str, prefix: str, runtime: Runtime) -> None:
         super().__init__(prefix, runtime)
-        seconds = timedelta(seconds=runtime.limits.stores.blob_seconds)
-        self._client = _connect(bucket, {}, {"max_retries": 0})
+        timeout = timedelta(seconds=runtime.limits.stores.blob_seconds)
+        self._client = _new_client(bucket, options={}, retries={"max_retries": 0})
         # Only obstore can send one part of an upload again. It has time to, after one that hung.
-        self._uploader = _connect(bucket, {"read_timeout": seconds}, {"retry_timeout": 1.5 * seconds})
+        self._uploader = _new_client(
+            bucket, options={"read_timeout": timeout}, retries={"retry_timeout": 1.5 * timeout}
+        )
 
     async def _put(self, name: str, data: bytes) -> None:
-        with _faults():
+        with _as_faults():
             await self._client.put_async(name, data, use_multipart=False)
 
     async def _put_if(self, name: str, data: bytes, tag: str | None, write_id: str) -> None:
-        # MinIO lets If-Match succeed on a missing key.
-        if tag is not None and (await self._read(name, None)).tag != tag:
-            raise ConditionFailed("the blob has changed")
+        if tag is not None:
+            # MinIO lets If-Match succeed on a missing key. This read raises `Missing` for one.
+            current = await self._read(name, None)
+            if current.tag != tag:
+                raise ConditionFailed("the blob has changed")
         mode: PutMode = "create" if tag is None else {"e_tag": tag}
-        with _faults():
+        with _as_faults():
             await self._client.put_async(name, data, mode=mode, attributes={WRITE_ID: write_id})
 
     async def _put_pieces(self, name: str, pieces: AsyncIterator[bytes], size_bytes: int) -> None:
-        """Parts that are left behind cost money. Obstore aborts an upload whose input fails, but not
-        one that is cancelled, so it runs in a task of its own and is stopped through its input."""
-        runtime, loop, waited_for = self._runtime, asyncio.get_running_loop(), True
-        seconds, input_failures = runtime.limits.stores.blob_seconds, list[Exception]()
+        """Make a multipart upload, and abort it at any failure, since parts that are left behind cost money.
 
-        def allow(times: float | None) -> None:
-            if not waited_for or deadline.expired():
+        Obstore aborts an upload whose input fails, but not one that is cancelled. So it runs in a task of
+        its own, and is stopped through its input. The input also moves the deadline, since a request for
+        the next piece is the only sign of progress.
+        """
+        loop = asyncio.get_running_loop()
+        piece_seconds = self._runtime.limits.stores.blob_seconds
+        is_caller_waiting = True
+        input_error: Exception | None = None
+
+        def set_deadline(seconds: float | None) -> None:
+            """Allow the store this long from now. Raises if the upload is to stop."""
+            if not is_caller_waiting or deadline.expired():
                 raise Fault("the upload was given up")
-            deadline.reschedule(times and loop.time() + seconds * times)
+            deadline.reschedule(None if seconds is None else loop.time() + seconds)
 
-        async def timed() -> AsyncIterator[bytes]:
+        async def timed_pieces() -> AsyncIterator[bytes]:
+            nonlocal input_error
             try:
-                allow(None)
+                set_deadline(None)  # Waiting for our own input is not the store's fault.
                 async for piece in pieces:
-                    allow(1)
+                    set_deadline(piece_seconds)
                     yield piece
-                    allow(None)
+                    set_deadline(None)
             except Exception as error:
-                input_failures.extend([error] * (not isinstance(error, Fault)))
-                allow(1)
+                if not isinstance(error, Fault):
+                    input_error = error
+                set_deadline(piece_seconds)  # for the abort
                 raise Fault("the upload was given up") from None
-            allow(1 + size_bytes / GIB)  # Joining many parts takes a store a while.
+            set_deadline(piece_seconds * (1 + size_bytes / GIB))  # Joining many parts takes a store a while.
 
         async def send() -> Exception | None:
+            """Returns its failure rather than raise it, since the caller may have gone."""
             try:
-                with _faults():
+                with _as_faults():
                     await self._uploader.put_async(
-                        name, timed(), chunk_size=PIECE_BYTES, max_concurrency=PIECES_AT_ONCE
+                        name, timed_pieces(), chunk_size=PIECE_BYTES, max_concurrency=PIECES_AT_ONCE
                     )
             except Fault as fault:
                 return unavailable(WRITE, str(fault))
             return None
 
         try:
-            async with asyncio.timeout(seconds) as deadline:
-                failure = await asyncio.shield(runtime.tasks.spawn(send()))
+            async with asyncio.timeout(piece_seconds) as deadline:
+                upload_error = await asyncio.shield(self._runtime.tasks.spawn(send()))
         except TimeoutError:
-            failure = unavailable(WRITE, f"it did not answer in {seconds:.3g} s")
+            upload_error = unavailable(WRITE, f"it did not answer in {piece_seconds:.3g} s")
         finally:
-            waited_for = False
-        for error in filter(None, [*input_failures, failure]):
-            raise error
+            is_caller_waiting = False
+        if input_error:  # That is the cause, and the upload's own error only follows from it.
+            raise input_error
+        if upload_error:
+            raise upload_error
 
-    async def _sign(self, name: str, life: timedelta) -> str | None:
-        with _faults():
-            return await obstore.sign_async(self._client, "GET", name, life)
+    async def _sign(self, name: str, lifetime: timedelta) -> str | None:
+        with _as_faults():
+            return await obstore.sign_async(self._client, "GET", name, lifetime)
 
     async def _write_id(self, name: str) -> str | None:
-        with _faults(), suppress(FileNotFoundError):
-            return (await self._client.get_async(name, options={"head": True})).attributes.get(WRITE_ID)
+        with _as_faults(), suppress(FileNotFoundError):
+            response = await self._client.get_async(name, options={"head": True})
+            return response.attributes.get(WRITE_ID)
         return None
 
-    async def _read(self, name: str, wanted: range | None) -> Read:
-        options: GetOptions = {"range": (wanted.start, wanted.stop)} if wanted else {}
-        with _faults():
-            reply = await self._client.get_async(name, options=options)
-            about = reply.meta
-            return Read(bytes(await reply.bytes_async()), about["size"], about["e_tag"] or "")
+    async def _read(self, name: str, byte_range: range | None) -> ReadResult:
+        options: GetOptions = {"range": (byte_range.start, byte_range.stop)} if byte_range else {}
+        with _as_faults():
+            response = await self._client.get_async(name, options=options)
+            metadata = response.meta
+            data = bytes(await response.bytes_async())
+            return ReadResult(data, blob_bytes=metadata["size"], tag=metadata["e_tag"] or "")
 
     async def _delete(self, name: str) -> None:
-        with _faults():
+        with _as_faults():
             await self._client.delete_async(name)
 
     async def _list(self, prefix: str, marker: str | None) -> Page:
         rows: Sequence[ObjectMeta] = ()
-        with _faults(), suppress(StopAsyncIteration):  # With a default, Python 3.11 fails on obstore's end.
+        # Given a default, the `anext` of Python 3.11 fails at the end of obstore's listing.
+        with _as_faults(), suppress(StopAsyncIteration):
             rows = await anext(self._client.list(prefix, offset=marker, chunk_size=_PAGE_BLOBS))
-        blobs = [BlobInfo(r["path"], r["size"], int(r["last_modified"].timestamp() * 1000)) for r in rows]
-        # A folder made in a web console is a blob, named like the prefix.
+        blobs = [
+            BlobInfo(row["path"], row["size"], modified_ms=int(row["last_modified"].timestamp() * 1000))
+            for row in rows
+        ]
+        next_marker = blobs[-1].key if len(blobs) == _PAGE_BLOBS else None
+        # A directory that was made in a web console is a blob, named like the prefix.
         inside = [blob for blob in blobs if blob.key.startswith(prefix)]
-        return Page(inside, blobs[-1].key if len(blobs) == _PAGE_BLOBS else None)
+        return Page(inside, next_marker)
 
 
-def _connect(bucket: str, options: "ClientConfig", retries: "RetryConfig") -> obstore.store.S3Store:
-    for variable in "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT":
+def _new_client(bucket: str, options: "ClientConfig", retries: "RetryConfig") -> obstore.store.S3Store:
+    """Make a client from the AWS_* variables. Raises `InvalidArgument` if they are malformed."""
+    for variable in _ENDPOINT_VARIABLES:
         # Obstore takes any text, and panics at the first request.
-        if variable in os.environ and not re.fullmatch(
-            r"https?://[\w.:\[\]-]+[\w./-]*", os.environ[variable]
-        ):
+        if variable in os.environ and not _ENDPOINT.fullmatch(os.environ[variable]):
             raise InvalidArgument(f"{variable} must be unset, or like https://HOST:PORT or http://HOST:PORT")
     options = {**options, "allow_http": True, "timeout": timedelta(days=1)}  # The deadlines are ours.
+    ca_bundle = os.environ.get("AWS_CA_BUNDLE")
     try:
-        if bundle := os.environ.get("AWS_CA_BUNDLE"):
-            options["root_certificate"] = Path(bundle).read_bytes()
+        if ca_bundle:
+            options["root_certificate"] = Path(ca_bundle).read_bytes()
         return obstore.store.S3Store(
             bucket, client_options=options, retry_config=retries, disable_bulk_delete=True
         )
@@ -156,9 +184,12 @@ def _connect(bucket: str, options: "ClientConfig", retries: "RetryConfig") -> ob
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
-    """Obstore's classes lump together what must be told apart, such as a missing key and a missing
-    bucket, or a taken key and a 409. The answer is only in its text."""
+def _as_faults() -> Iterator[None]:
+    """Turn obstore's errors into `Fault`s.
+
+    Its classes lump together what must be told apart, such as a missing key and a missing bucket, or a taken
+    key and a 409. The response's status and code are only in its text.
+    """
     try:
         yield
     except (BaseError, FileNotFoundError) as error:
@@ -166,10 +197,11 @@ def _faults() -> Iterator[None]:
             raise
         text = str(error)
         if _CREDENTIAL_SERVICES.search(text):
-            raise Fault("there are no usable credentials for it", passing=True) from None
+            raise Fault("there are no usable credentials for it", is_transient=True) from None
         if "incorrectly configured region" in text:
             raise Fault("the bucket is not in the region that AWS_REGION names") from None
-        if status := re.search(r"status code: (\d{3})", text):
+        status = re.search(r"status code: (\d{3})", text)
+        if status:
             code = re.search(r"<Code>(\w+)</Code>", text)
-            raise answered(int(status[1]), code[1] if code else "") from None
-        raise unanswered(text) from None
+            raise fault_of_response(int(status[1]), code[1] if code else "") from None
+        raise fault_of_network(text) from None
