@@ -1,5 +1,9 @@
-"""What a move and a restore share: give an empty log a new installation, point its logs at their
-archives, and take over the blob store. Until the end no node starts, and the command can be run again."""
+"""The steps that a move and a restore share, by which a new installation adopts existing archives.
+
+`begin` gives an empty log store a new installation, `take_store` makes the blob store its own, `set_head`
+points each log at its archive, and `finish` ends that. Until then the installation is marked as unfinished,
+so no node starts on it, and the command can be run again.
+"""
 
 from ravenna.blob import BlobStore
 from ravenna.errors import FailedPrecondition, Unavailable
@@ -9,13 +13,16 @@ from ravenna.refcas import installation
 from ravenna.refcas.logstore import Appended, LogStore, Swap
 from ravenna.runtime import Runtime
 
-REPOSITORIES = "repos"
+REPOSITORIES = "repos"  # the prefix of all of the repositories' blobs
 
 _ATTEMPTS_MAX = 32
 
 
 async def begin(log: LogStore, command: str, origin: pb.Installation, runtime: Runtime) -> pb.Installation:
-    """The new installation, or the one that an earlier run of the command began."""
+    """Start an installation that succeeds `origin`, or return the one that an earlier run has begun.
+
+    Raises `FailedPrecondition` if the log store holds anything else.
+    """
     new = pb.Installation(
         id=runtime.new_id(),
         paired=True,
@@ -23,9 +30,11 @@ async def begin(log: LogStore, command: str, origin: pb.Installation, runtime: R
         unfinished=command,
         origin_id=origin.id,
     )
-    if not await log.scan("", "", 1):
+    is_empty = not await log.scan("", "", 1)
+    if is_empty:
         await installation.claim(log, new)
     found, _ = await installation.read_from_log(log)
+    # If an earlier run has taken over the blob store, the origin that is read from there is `found` itself.
     if not found or found.unfinished != command or origin.id not in (found.id, found.origin_id):
         whose = f"installation {found.id}" if found else "other data"
         raise FailedPrecondition(f"the log holds {whose} already; a {command} needs an empty one")
@@ -33,46 +42,58 @@ async def begin(log: LogStore, command: str, origin: pb.Installation, runtime: R
 
 
 async def take_store(blobs: BlobStore, new: pb.Installation) -> None:
-    """From here on, nodes of the old installation archive nothing more, and so delete nothing more."""
+    """Mark the blob store as the new installation's. It must be its origin's, or no one's.
+
+    From here on, nodes of the old installation archive nothing more, and so delete nothing more.
+    """
+    # A write can lose to an old node that still runs, so each is confirmed by the next read.
     for _ in range(_ATTEMPTS_MAX):
         found, tag = await installation.read_from_store(blobs)
-        if found and found.id == new.id:
+        if not found:
+            await blobs.create(installation.KEY, wrap(new))
+        elif found.id == new.id:
             return
-        if found and found.id != new.origin_id:
-            raise FailedPrecondition(f"the blob store belongs to installation {found.id}")
-        if found:
+        elif found.id == new.origin_id:
             await blobs.replace(installation.KEY, wrap(new), tag)
         else:
-            await blobs.create(installation.KEY, wrap(new))
+            raise FailedPrecondition(f"the blob store belongs to installation {found.id}")
     raise Unavailable("the blob store's installation id keeps changing; stop the old nodes, and try again")
 
 
-async def set_head(log: LogStore, repository_id: str, version: int, mark: bytes) -> None:
-    """Make a log that is all in the archive, up to this version."""
+async def set_head(log: LogStore, repository_id: str, version: int, archive_mark: bytes) -> None:
+    """Make a log that is at this version and holds no record, since all of them are in the archive.
+
+    `archive_mark` is the encoded `ArchiveMark`, which says where the newest checkpoint is.
+    """
     head = await log.head(repository_id)
-    moved = head.version == version or (
-        head.version < version
-        and await log.append(repository_id, head.version, version, b"") is Appended.DONE
-    )
-    if not moved or not await log.trim(repository_id, head, version, mark):
+    is_at_version = head.version == version
+    if head.version < version:  # One empty record leaps there, and is trimmed at once.
+        is_at_version = await log.append(repository_id, head.version, version, b"") is Appended.DONE
+    if not is_at_version or not await log.trim(repository_id, head, version, archive_mark):
         raise FailedPrecondition(f"something else is writing the log of repository {repository_id}")
 
 
-async def put(log: LogStore, key: str, value: bytes | None) -> None:
-    if not await log.swap([Swap(key, await log.get(key), value)]):
+async def set_key(log: LogStore, key: str, value: bytes | None) -> None:
+    """Set a key of the catalog, or with None delete it, whatever an earlier run has left there."""
+    old_value = await log.get(key)
+    if not await log.swap([Swap(key, old_value, value)]):
         raise FailedPrecondition(f"something else is writing the catalog's {key}")
 
 
 async def finish(log: LogStore, blobs: BlobStore) -> None:
+    """Mark the new installation as finished, so that nodes may start on it."""
     found, _ = await installation.read_from_log(log)
     assert found
     found.unfinished = ""
-    await put(log, installation.KEY, wrap(found))
+    await set_key(log, installation.KEY, wrap(found))
     await installation.begin_archive_round(log, blobs)
 
 
 async def repository_ids(blobs: BlobStore) -> list[str]:
-    """Of all that have a blob, deleted ones too."""
-    return list(
-        {blob.key.split("/")[1]: None async for blob in blobs.list(REPOSITORIES) if blob.key.count("/") > 2}
-    )
+    """Return the ids of all repositories that have a blob, deleted ones too, in order."""
+    ids: dict[str, None] = {}
+    async for blob in blobs.list(REPOSITORIES):
+        segments = blob.key.split("/")
+        if len(segments) > 3:  # as in repos/ID/packs/NAME
+            ids[segments[1]] = None
+    return list(ids)

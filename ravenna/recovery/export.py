@@ -29,15 +29,19 @@ _AT_ONCE = 8
 
 
 class Exported(NamedTuple):
-    id: str
+    """What an export has written."""
+
+    id: str  # of the repository
     version: int
-    refs: int
+    refs: int  # without the server's own
     lfs_objects: int
     last_change_ms: int  # of a ref
     complete_ms: int  # Every write acknowledged before this is there.
 
 
 class Export:
+    """Exports a repository as it was last archived. It needs no server, and one may run meanwhile."""
+
     def __init__(self, blobs: BlobStore, git: Git, runtime: Runtime, report: ProgressCallback) -> None:
         self._blobs = blobs
         self._git = git
@@ -45,113 +49,162 @@ class Export:
         self._report = report
 
     async def run(self, name: str, repository_id: str, target: Path) -> Exported:
-        """The target gets its name only once it is whole."""
-        if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        """Write a bare repository, with its LFS objects, which appears at `target` only once it is whole.
+
+        `repository_id` may be empty, unless the repository is deleted or the name is ambiguous.
+        """
+        if target.exists() and not _is_empty_directory(target):
             raise AlreadyExists(f"{target} exists; give a new or an empty folder")
-        if not (found := (await installation.read_from_store(self._blobs))[0]):
+        owner, _ = await installation.read_from_store(self._blobs)
+        if not owner:
             raise FailedPrecondition("the blob store holds no installation; check --data or --blob")
-        repository_id = repository_id or await self._find(name)
-        state = await self._state(repository_id)
+        if not repository_id:
+            repository_id = await self._find_id(name)
+        state = await self._read_state(repository_id)
         if state.header.name != name or state.header.purged:
             raise NotFound(f"the blob store holds no repository {name} with the id {repository_id}")
+
         target.parent.mkdir(parents=True, exist_ok=True)
+        # The scratch directory is beside the target, so that the result can be renamed into place.
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-            made = Path(scratch, "whole")
-            state = await self._copy_one_version(state, made)
-            self._report("repacking")  # That leaves out retained tips, as a clone would.
-            copies = list(made.glob("objects/pack/*"))
-            await run_git(self._git, ["repack", "-a", "-n"], made)
-            for path in copies:  # Git deletes only packs that it has named.
-                path.unlink()
-            lfs_objects = await self._copy_lfs_objects(repository_id, made)
-            later = await self._state(repository_id)
+            staged = Path(scratch, "whole")
+            state = await self._copy_one_version(state, staged)
+            await self._repack(staged)
+            lfs_objects = await self._copy_lfs_objects(repository_id, staged)
+
+            # Erased LFS objects were passed over, which is right only if the exported version needs none.
+            later = await self._read_state(repository_id)
             if later.header.purged:
                 raise NotFound(f"repository {name} was erased meanwhile")
             if later.may_have_lost_lfs_objects(state.version):
                 raise Unavailable(f"LFS objects of {name} were erased meanwhile; try again")
-            await self._runtime.threads.run(_publish, made, target)
-        refs = sum(not ref.startswith(OWN) for ref in state.refs.targets)
-        complete_ms = max(found.archived_ms, state.updated_ms, state.header.created_ms)
-        return Exported(repository_id, state.version, refs, lfs_objects, state.updated_ms, complete_ms)
+            await self._runtime.threads.run(_sync_and_rename, staged, target)
 
-    async def _state(self, repository_id: str) -> State:
+        return Exported(
+            id=repository_id,
+            version=state.version,
+            refs=sum(1 for ref in state.refs.targets if not ref.startswith(OWN)),
+            lfs_objects=lfs_objects,
+            last_change_ms=state.updated_ms,
+            complete_ms=max(owner.archived_ms, state.updated_ms, state.header.created_ms),
+        )
+
+    async def _read_state(self, repository_id: str) -> State:
         archive = Archive(repository_id, self._blobs, self._runtime)
-        with suppress(DataLoss):  # A running server may have swept the checkpoint that was listed.
+        # It tries twice, since a running server may have swept the checkpoint that was listed.
+        with suppress(DataLoss):
             return await archived_state(archive, repository_id)
         return await archived_state(archive, repository_id)
 
-    async def _find(self, name: str) -> str:
-        """The catalog is in the log store, so every archive is asked for its name."""
+    async def _find_id(self, name: str) -> str:
+        """Find the live repository of a name. The catalog is in the log store, so every archive is read."""
         self._report("listing the blob store")
-        ids, done = await adoption.repository_ids(self._blobs), 0
-        live, deleted, damaged = list[str](), list[str](), list[str]()
+        all_ids = await adoption.repository_ids(self._blobs)
+        live: list[str] = []
+        deleted: list[str] = []
+        damage: list[str] = []
+        started = 0
 
-        async def look(repository_id: str) -> None:
-            nonlocal done
-            self._report("reading the archives", done := done + 1, len(ids))
+        async def read_name(repository_id: str) -> None:
+            nonlocal started
+            started += 1
+            self._report("reading the archives", started, len(all_ids))
             try:
-                header = (await self._state(repository_id)).header
+                state = await self._read_state(repository_id)
             except (DataLoss, FailedPrecondition) as error:
-                damaged.append(str(error))
+                damage.append(str(error))
                 return
-            if header.name == name and not header.purged:
-                (deleted if header.deleted_ms else live).append(repository_id)
+            header = state.header
+            if header.name != name or header.purged:
+                return
+            if header.deleted_ms:
+                deleted.append(repository_id)
+            else:
+                live.append(repository_id)
 
-        await each(ids, look, _AT_ONCE)
+        await each(all_ids, read_name, _AT_ONCE)
         if len(live) == 1:
             return live[0]
         if live:  # One has lost the name since it was last archived.
             raise FailedPrecondition(f"several are named {name}; choose with --id: {', '.join(live)}")
         if deleted:
             raise NotFound(f"repository {name} has been deleted; export it with --id: {', '.join(deleted)}")
-        if damaged:
-            raise DataLoss(f"no readable archive is that of {name}, and one is damaged: {damaged[0]}")
+        if damage:
+            raise DataLoss(f"no readable archive is that of {name}, and one is damaged: {damage[0]}")
         raise NotFound(f"the blob store holds no repository {name}; a new one is there within a minute")
 
-    async def _copy_one_version(self, state: State, folder: Path) -> State:
-        repository_id, runtime = state.header.repository_id, self._runtime
-        async with workspace(folder.parent, repository_id, PackStore(self._blobs, runtime), runtime) as space:
+    async def _copy_one_version(self, state: State, directory: Path) -> State:
+        """Make a bare repository of a state, or of a later one if its packs are swept meanwhile.
+
+        Returns the state that was copied.
+        """
+        repository_id = state.header.repository_id
+        runtime = self._runtime
+        store = PackStore(self._blobs, runtime)
+        async with workspace(directory.parent, repository_id, store, runtime) as space:
             for _ in range(runtime.limits.refcas.fence_retries_max):
+                listed = state.packs.values()
                 try:
-                    thin = await space.fetch([p for p in state.packs.values() if p.thin], self._report)
-                    packs = await space.fetch([p for p in state.packs.values() if not p.thin], self._report)
+                    thin = await space.fetch([pack for pack in listed if pack.thin], self._report)
+                    complete = await space.fetch([pack for pack in listed if not pack.thin], self._report)
                 except DamagedPack as damage:
-                    if damage.name in (state := await self._state(repository_id)).packs:
+                    state = await self._read_state(repository_id)
+                    if damage.name in state.packs:  # It is still listed, so the damage is real.
                         raise
                     continue
-                if thin:
+                header = state.header
+                if thin:  # Git cannot read a pack whose deltas rest on other packs.
                     stem = str(space.new_path())
-                    format_name = state.header.object_format
-                    packs.append(await runtime.threads.run(complete_locally, thin, packs, stem, format_name))
-                (await space.view(state, packs)).rename(folder)
-                bare.initialize(folder, state.header.object_format, state.header.head)
+                    completed = await runtime.threads.run(
+                        complete_locally, thin, complete, stem, header.object_format
+                    )
+                    complete.append(completed)
+                view = await space.view(state, complete)
+                view.rename(directory)
+                bare.initialize(directory, header.object_format, header.head)
                 return state
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
-    async def _copy_lfs_objects(self, repository_id: str, folder: Path) -> int:
-        objects, done = LfsObjects(repository_id, self._blobs, self._runtime), 0
+    async def _repack(self, directory: Path) -> None:
+        """Replace the copied packs by one of what the refs reach. Like a clone, it lacks retained tips."""
+        self._report("repacking")
+        copied_files = list(directory.glob("objects/pack/*"))
+        await run_git(self._git, ["repack", "-a", "-n"], directory)
+        for path in copied_files:  # Git deletes only packs that it has named.
+            path.unlink()
+
+    async def _copy_lfs_objects(self, repository_id: str, directory: Path) -> int:
+        """Copy the LFS objects that are not erased meanwhile to where Git LFS looks. Returns how many."""
+        objects = LfsObjects(repository_id, self._blobs, self._runtime)
         pointers = [pointer async for pointer in objects.list()]
-        copied: list[Pointer] = []
+        started = 0
+        copied = 0
 
         async def copy(pointer: Pointer) -> None:
-            nonlocal done
-            self._report("copying LFS objects", done := done + 1, len(pointers))
-            path = folder / pointer.path
+            nonlocal started, copied
+            started += 1
+            self._report("copying LFS objects", started, len(pointers))
+            path = directory / pointer.path
             path.parent.mkdir(parents=True, exist_ok=True)
             async with objects.unless_erased(pointer.oid):
                 with path.open("wb") as file:
                     async for piece in objects.read(pointer):
                         await self._runtime.to_completion(file.write, piece)
-                copied.append(pointer)
+                copied += 1
                 return
-            path.unlink()
+            path.unlink()  # Only an erasure leaves the block before its end with no error.
 
         await each(pointers, copy, _AT_ONCE)
-        return len(copied)
+        return copied
 
 
-def _publish(made: Path, target: Path) -> None:
-    for path in (*made.rglob("*"), made):
+def _is_empty_directory(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def _sync_and_rename(staged: Path, target: Path) -> None:
+    """Give a directory its final name, durably, once all that is in it is durable. It blocks."""
+    for path in (*staged.rglob("*"), staged):
         sync_folder(path)  # It syncs a file just as well.
-    os.replace(made, target)
+    os.replace(staged, target)
     sync_folder(target.parent)

@@ -1,5 +1,11 @@
-"""`ravenna fsck`: check a repository's durable state, and name what is wrong. It changes nothing."""
+"""`ravenna fsck`: check a repository's durable state, and name what is wrong. It repairs nothing.
 
+It can run beside a live server, whose compactor may sweep what the checked version needs. So it first copies
+the packs and replays the log, and starts again if what was missing can be put down to that. The slow checks
+then run on the copies.
+"""
+
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from ravenna.blob import BlobMissing, BlobStore
@@ -19,6 +25,8 @@ from ravenna.runtime import Runtime
 
 
 class Fsck:
+    """One check of one repository. Each problem that it finds is a line of text for the operator."""
+
     def __init__(
         self,
         repository_id: str,
@@ -28,7 +36,7 @@ class Fsck:
         runtime: Runtime,
         report: ProgressCallback,
     ) -> None:
-        self._id = repository_id
+        self._repository_id = repository_id
         self._refcas = refcas
         self._store = PackStore(blobs, runtime)
         self._archive = Archive(repository_id, blobs, runtime)
@@ -37,52 +45,158 @@ class Fsck:
         self._report = report
 
     async def run(self, scratch: Path) -> tuple[State | None, list[str]]:
-        """The state that was checked, if it loads, and its problems."""
-        async with workspace(scratch, self._id, self._store, self._runtime) as space:
-            # Workers may sweep what one version needs. So copy it all first, and believe a problem
-            # only if they cannot have caused it.
-            for _ in range(self._runtime.limits.refcas.fence_retries_max):
+        """Return the state that was checked, or None if the log does not load, and the problems.
+
+        `scratch` must have room for a copy of the repository's packs.
+        """
+        limits = self._runtime.limits
+        async with workspace(scratch, self._repository_id, self._store, self._runtime) as space:
+            for _ in range(limits.refcas.fence_retries_max):
                 try:
-                    state = await self._refcas.load(self._id)
+                    state = await self._refcas.load(self._repository_id)
                 except (DataLoss, FailedPrecondition) as error:
                     return None, [f"the log does not load: {error}"]
-                packs, damaged = await self._copy(state, space)
-                retained, log_problems = await self._check_archive(state)
-                if damaged or log_problems:
-                    later = await self._refcas.load(self._id)
-                    if damaged.keys() - {*later.packs, later.header.accelerators.name} or (
-                        log_problems and later.header.horizon_version != state.header.horizon_version
-                    ):
-                        continue
-                problems = [
-                    *damaged.values(),
-                    *log_problems,
-                    *await self._check_thin_flags(state, packs),
-                    *await self._check_objects(state, packs, retained),
-                    *await self._check_lfs_objects(),
-                    *await self._check_block_checksums(),
-                ]
-                return state, problems[: self._runtime.limits.compactor.problems_max]
+                packs, pack_problems = await self._copy_packs(state, space)
+                retained_tips, log_problems = await self._check_archive(state)
+                if await self._may_be_due_to_sweep(state, pack_problems, log_problems):
+                    continue
+                problems = [*pack_problems.values(), *log_problems]
+                problems += await self._check_thin_flags(state, packs)
+                problems += await self._check_objects(state, packs)
+                problems += await self._check_tips(state, packs, retained_tips)
+                problems += await self._check_lfs_objects()
+                problems += await self._check_block_checksums()
+                return state, problems[: limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
-    async def _copy(self, state: State, space: Workspace) -> tuple[list[LocalPack], dict[str, str]]:
-        packs, damaged = [], {}
-        for number, pack in enumerate(reversed(state.packs.values())):  # The newest are the first to go.
-            self._report("reading packs", number, len(state.packs))
+    async def _copy_packs(self, state: State, space: Workspace) -> tuple[list[LocalPack], dict[str, str]]:
+        """Download the packs, and check the accelerators, which are Git's own bitmaps and the like.
+
+        Returns the good packs, and by name the problem of each blob that is damaged or missing.
+        """
+        packs = []
+        problems = {}
+        # The newest go first, since they are the first that compaction replaces.
+        for done, pack in enumerate(reversed(state.packs.values())):
+            self._report("reading packs", done, len(state.packs))
             try:
                 packs += await space.fetch([pack])
             except DamagedPack as damage:
-                damaged[damage.name] = str(damage)
-        for piece in accelerator_pieces(self._id, state.header.accelerators).values():
+                problems[damage.name] = str(damage)
+        for piece in accelerator_pieces(self._repository_id, state.header.accelerators).values():
             try:
                 await self._store.download(piece, space.folder / "accelerator")
             except DamagedPack as damage:
-                damaged[damage.name] = f"{damage} (nothing is lost: ravenna gc builds new ones)"
-        return packs, damaged
+                problems[damage.name] = f"{damage} (nothing is lost: ravenna gc builds new ones)"
+        return packs, problems
+
+    async def _may_be_due_to_sweep(
+        self, state: State, pack_problems: dict[str, str], log_problems: list[str]
+    ) -> bool:
+        """Whether there are problems that may only show that the compactor has moved on since `state`."""
+        if not (pack_problems or log_problems):
+            return False
+        later = await self._refcas.load(self._repository_id)
+        still_listed = {*later.packs, later.header.accelerators.name}
+        if pack_problems.keys() - still_listed:
+            return True
+        return bool(log_problems) and later.header.horizon_version != state.header.horizon_version
+
+    async def _check_archive(self, state: State) -> tuple[dict[bytes, int], list[str]]:
+        """Replay the retained log, and compare the result with each checkpoint on the way and with `state`.
+
+        Returns the replaced tips that retention still keeps, each with the version that replaced it, and
+        the problems.
+        """
+        self._report("replaying the log")
+        retained_tips: dict[bytes, int] = {}
+        problems = []
+        horizon = state.header.horizon_version  # Retention keeps all that comes after it.
+        await self._refcas.archive_log(self._repository_id, checkpoint=False)  # so that it reaches `state`
+        all_checkpoints = await self._archive.keys(CHECKPOINTS)
+        checkpoints = [version for version in all_checkpoints.values() if version <= state.version]
+        start = max((version for version in checkpoints if version <= horizon), default=0)
+        try:
+            replayed = await self._archive.checkpoint(start) if start else State.empty(self._repository_id)
+            async for record in self._archive.history(start, state.version):
+                replayed.apply(record)
+                if record.last_version > horizon:
+                    retained_tips.update(dict.fromkeys(discarded_tips(record), record.last_version))
+                if replayed.version in checkpoints:
+                    checkpoint = await self._archive.checkpoint(replayed.version)
+                    if not _same(replayed, checkpoint):
+                        problems.append(f"checkpoint {replayed.version} differs from the log")
+            if not _same(replayed, state):
+                problems.append(f"the archive does not lead to the state at version {state.version}")
+        except (DataLoss, FailedPrecondition) as error:
+            problems.append(str(error))
+
+        # What is older awaits the sweep. It is not needed, but damage to it says something about the store.
+        problems += await self._check_readable(CHECKPOINTS, self._archive.checkpoint, before_version=start)
+        problems += await self._check_readable(SEGMENTS, self._archive.segment, before_version=start + 1)
+        return retained_tips, problems
+
+    async def _check_readable(
+        self, prefix: str, read: Callable[[int], Awaitable[object]], before_version: int
+    ) -> list[str]:
+        """Read the checkpoints, or the segments, that start before a version."""
+        problems = []
+        for version in (await self._archive.keys(prefix)).values():
+            if version >= before_version:
+                continue
+            try:
+                await read(version)
+            except BlobMissing:
+                pass  # It has just been swept.
+            except (DataLoss, FailedPrecondition) as error:
+                problems.append(str(error))
+        return problems
+
+    async def _check_thin_flags(self, state: State, packs: list[LocalPack]) -> list[str]:
+        """Check what the manifest says of which packs are thin. C git is given any other as it is."""
+        thin_names = await self._runtime.threads.run(thin_packs, packs)
+        must_be_complete = {*state.header.accelerators.packs, *state.header.collection.live_packs}
+        problems = []
+        for pack in packs:
+            key = pack_key(self._repository_id, pack.name)
+            is_thin = pack.name in thin_names
+            if state.packs[pack.name].thin != is_thin:
+                problems.append(f"{key}: the manifest is wrong about whether it is thin")
+            if is_thin and pack.name in must_be_complete:
+                problems.append(f"{key}: it is thin, but accelerators or a collection take it to be complete")
+        return problems
+
+    async def _check_objects(self, state: State, packs: list[LocalPack]) -> list[str]:
+        """Check every object and link, with one helper process for each group of packs that is worth one."""
+        format_name = state.header.object_format
+        limits = self._runtime.limits
+        problems = []
+        done = 0
+        for group in _in_groups(packs, state, limits.merge.merge_in_memory_bytes_max):
+            self._report("checking objects", done, len(packs))
+            found = await helper.call(self._helpers, check_packs, group, packs, format_name, limits)
+            for name, problem in found:
+                problems.append(f"{pack_key(self._repository_id, name)}: {problem}")
+            done += len(group)
+        return problems
+
+    async def _check_tips(
+        self, state: State, packs: list[LocalPack], retained_tips: dict[bytes, int]
+    ) -> list[str]:
+        self._report("checking refs")
+        arguments = (
+            state.refs.targets,
+            retained_tips,
+            packs,
+            state.header.object_format,
+            self._runtime.limits,
+        )
+        return await helper.call(self._helpers, check_tips, *arguments)
 
     async def _check_lfs_objects(self) -> list[str]:
-        objects, problems = LfsObjects(self._id, self._store.blobs, self._runtime), []
+        objects = LfsObjects(self._repository_id, self._store.blobs, self._runtime)
         pointers = [pointer async for pointer in objects.list()]
+        problems = []
         for done, pointer in enumerate(pointers):
             self._report("checking LFS objects", done, len(pointers))
             try:
@@ -93,92 +207,29 @@ class Fsck:
         return problems
 
     async def _check_block_checksums(self) -> list[str]:
+        """Check that the checksums which are kept for the blocks of large files can be read."""
         problems = []
-        for kind in GIT_FILES, LFS_FILES:
-            stored = StoredChecksums(self._id, kind, self._store.blobs, self._runtime)
-            for oid in sorted(await stored.oids()):
+        for files in GIT_FILES, LFS_FILES:
+            checksums = StoredChecksums(self._repository_id, files, self._store.blobs, self._runtime)
+            for oid in sorted(await checksums.oids()):
                 try:
-                    await stored.load(oid)
+                    await checksums.load(oid)
                 except DataLoss as error:
                     problems.append(f"{error} (nothing is lost: delete it, and it is made again)")
         return problems
 
-    async def _check_archive(self, state: State) -> tuple[dict[bytes, int], list[str]]:
-        """Replay the retained log. Returns each retained tip with the version that discarded it."""
-        self._report("replaying the log")
-        retained: dict[bytes, int] = {}
-        horizon, problems = state.header.horizon_version, []
-        await self._refcas.archive_log(self._id, checkpoint=False)
-        versions = [v for v in (await self._archive.keys(CHECKPOINTS)).values() if v <= state.version]
-        start = max((version for version in versions if version <= horizon), default=0)
-        try:
-            replayed = await self._archive.checkpoint(start) if start else State.empty(self._id)
-            async for record in self._archive.history(start, state.version):
-                replayed.apply(record)
-                if record.last_version > horizon:
-                    retained.update(dict.fromkeys(discarded_tips(record), record.last_version))
-                if replayed.version in versions and not _same(
-                    replayed, await self._archive.checkpoint(replayed.version)
-                ):
-                    problems.append(f"checkpoint {replayed.version} differs from the log")
-            if not _same(replayed, state):
-                problems.append(f"the archive does not lead to the state at version {state.version}")
-        except (DataLoss, FailedPrecondition) as error:
-            problems.append(str(error))
-        return retained, problems + await self._check_older_archive(start)
 
-    async def _check_older_archive(self, start: int) -> list[str]:
-        """What awaits the sweep is not needed, but damage to it says something about the store."""
-        problems = []
-        for kind, read in (CHECKPOINTS, self._archive.checkpoint), (SEGMENTS, self._archive.segment):
-            for version in (await self._archive.keys(kind)).values():
-                try:
-                    if version < start + (kind == SEGMENTS):
-                        await read(version)
-                except BlobMissing:
-                    pass
-                except (DataLoss, FailedPrecondition) as error:
-                    problems.append(str(error))
-        return problems
-
-    async def _check_thin_flags(self, state: State, packs: list[LocalPack]) -> list[str]:
-        """C git is given a pack as it is unless the manifest calls it thin."""
-        thin = await self._runtime.threads.run(thin_packs, packs)
-        must_be_complete = {*state.header.accelerators.packs, *state.header.collection.live_packs}
-        problems = []
-        for name in (pack.name for pack in packs):
-            key = pack_key(self._id, name)
-            if state.packs[name].thin != (name in thin):
-                problems.append(f"{key}: the manifest is wrong about whether it is thin")
-            if name in thin and name in must_be_complete:
-                problems.append(f"{key}: it is thin, but accelerators or a collection take it to be complete")
-        return problems
-
-    async def _check_objects(
-        self, state: State, packs: list[LocalPack], retained: dict[bytes, int]
-    ) -> list[str]:
-        format_name, limits, problems = state.header.object_format, self._runtime.limits, []
-        # A helper for each group of packs that is worth starting one.
-        groups: list[list[LocalPack]] = [[]]
-        size = 0
-        for pack in packs:
-            if size > limits.merge.merge_in_memory_bytes_max:
-                groups.append([])
-                size = 0
-            groups[-1].append(pack)
-            size += state.packs[pack.name].pack_bytes
-        done = 0
-        for group in groups:
-            self._report("checking objects", done, len(packs))
-            for name, problem in await helper.call(
-                self._helpers, check_packs, group, packs, format_name, limits
-            ):
-                problems.append(f"{pack_key(self._id, name)}: {problem}")
-            done += len(group)
-        self._report("checking refs")
-        return problems + await helper.call(
-            self._helpers, check_tips, state.refs.targets, retained, packs, format_name, limits
-        )
+def _in_groups(packs: list[LocalPack], state: State, group_bytes: int) -> list[list[LocalPack]]:
+    """Split the packs into groups, each of which ends with the pack that takes it past `group_bytes`."""
+    groups: list[list[LocalPack]] = [[]]
+    size_bytes = 0
+    for pack in packs:
+        if size_bytes > group_bytes:
+            groups.append([])
+            size_bytes = 0
+        groups[-1].append(pack)
+        size_bytes += state.packs[pack.name].pack_bytes
+    return groups
 
 
 def _same(one: State, other: State) -> bool:

@@ -1,4 +1,8 @@
-"""`ravenna move`: copy a stopped installation to another log and blob store, and verify the copy."""
+"""`ravenna move`: copy a stopped installation to another log store and blob store, and verify the copy.
+
+No log is copied record by record. Each is first archived whole, the blobs are copied, and the new logs then
+start where their archives end. Every step can be repeated, so a move that has failed is just run again.
+"""
 
 import filecmp
 from pathlib import Path
@@ -19,23 +23,31 @@ from ravenna.refcas.service import RefCasService
 from ravenna.runtime import Runtime
 
 _AT_ONCE = 8
+_ALL_NAMES = 2**31  # as the size of a page
 
 
 class Stores(NamedTuple):
+    """The two stores of an installation."""
+
     log: LogStore
     blobs: BlobStore
 
 
 class Moved(NamedTuple):
-    installation_id: str
+    """What a move has done."""
+
+    installation_id: str  # the new one
     repositories: int
-    blobs: int
-    size_bytes: int
+    blobs: int  # zero if an earlier run had done all the copying
+    size_bytes: int  # of those blobs
     problems: list[str]  # that fsck found, in a copy that is true to its source
 
 
 class Move:
-    """The source is left as it was, unless the two share their blob store: that passes to the target."""
+    """One run of a move.
+
+    The source stays usable, unless the two share their blob store, which then passes to the target.
+    """
 
     def __init__(
         self,
@@ -54,107 +66,141 @@ class Move:
         self._report = report
 
     async def run(self) -> Moved:
-        source, target = self._source, self._target
+        """Do the move, or finish one that an earlier run has begun. Only then can nodes use the target."""
+        source = self._source
+        target = self._target
         old, _ = await installation.read_from_log(source.log)
         if not old:
             raise FailedPrecondition("the data folder holds no installation; check --data")
         begun, _ = await installation.read_from_log(target.log)
-        shared, tag = await installation.read_from_store(source.blobs)
-        if not begun and shared and shared.unfinished == "move" and shared.origin_id == old.id:
-            # An earlier run took the store for a log that has since been given up.
+        owner, tag = await installation.read_from_store(source.blobs)
+        if not begun and owner and owner.unfinished == "move" and owner.origin_id == old.id:
+            # An earlier run took the source's store for a log that has since been given up. Give it back.
             await source.blobs.replace(installation.KEY, wrap(old), tag)
-        if begun and shared and shared.id == begun.id:  # An earlier run got as far as the last check.
-            new, blobs = await adoption.begin(target.log, "move", old, self._runtime), list[BlobInfo]()
-        else:
-            new, blobs = await self._copy(old, begun)
-        repositories, problems = await self._check()
-        await adoption.finish(target.log, target.blobs)
-        return Moved(new.id, repositories, len(blobs), sum(blob.size_bytes for blob in blobs), problems)
 
-    async def _copy(
-        self, old: pb.Installation, begun: pb.Installation | None
-    ) -> tuple[pb.Installation, list[BlobInfo]]:
-        source, target = self._source, self._target
-        await installation.pair(source.log, source.blobs, self._runtime)
-        there, _ = await installation.read_from_store(target.blobs)
-        first = await anext(target.blobs.list(adoption.REPOSITORIES), None)
-        if there is None and first:
-            raise FailedPrecondition("the target blob store holds repositories; a move needs an empty one")
-        if there and not (begun and there.id == begun.id) and (problem := installation.mismatch(old, there)):
-            raise FailedPrecondition(
-                f"the target blob store is neither empty nor this installation's: {problem}"
-            )
-        new = await adoption.begin(target.log, "move", old, self._runtime)
-        if there is None:
+        blobs: list[BlobInfo] = []
+        if begun and owner and owner.id == begun.id:  # An earlier run got as far as the last check.
+            new = await adoption.begin(target.log, "move", old, self._runtime)
+        else:
+            new = await self._begin(old, begun)
+            blobs = await self._copy_all()
+            # A shared store is taken only now, since the source needed it until here to archive its logs.
             await adoption.take_store(target.blobs, new)
+
+        repositories, problems = await self._verify()
+        await adoption.finish(target.log, target.blobs)
+        return Moved(
+            installation_id=new.id,
+            repositories=repositories,
+            blobs=len(blobs),
+            size_bytes=sum(blob.size_bytes for blob in blobs),
+            problems=problems,
+        )
+
+    async def _begin(self, old: pb.Installation, begun: pb.Installation | None) -> pb.Installation:
+        """Check that the target is fit, and start the new installation there, or resume the one `begun`."""
+        source = self._source
+        target = self._target
+        await installation.pair(source.log, source.blobs, self._runtime)
+        owner, _ = await installation.read_from_store(target.blobs)
+        first_blob = await anext(target.blobs.list(adoption.REPOSITORIES), None)
+        if owner is None and first_blob:
+            raise FailedPrecondition("the target blob store holds repositories; a move needs an empty one")
+        if owner and not (begun and owner.id == begun.id):
+            problem = installation.mismatch(old, owner)
+            if problem:
+                raise FailedPrecondition(
+                    f"the target blob store is neither empty nor this installation's: {problem}"
+                )
+        new = await adoption.begin(target.log, "move", old, self._runtime)
+        if owner is None:  # An empty store is marked before any blob, so that a second run knows it.
+            await adoption.take_store(target.blobs, new)
+        return new
+
+    async def _copy_all(self) -> list[BlobInfo]:
+        """Archive the source's logs, and copy its blobs, log heads and catalog. Returns the blobs."""
+        source = self._source
         self._report("archiving the log")
         await RefCasService(source.log, source.blobs, self._runtime).archive()
-        blobs, done = [blob async for blob in source.blobs.list(adoption.REPOSITORIES)], 0
+        blobs = [blob async for blob in source.blobs.list(adoption.REPOSITORIES)]
+        done = 0
 
         async def copy(blob: BlobInfo) -> None:
             nonlocal done
             self._report("copying blobs", done, len(blobs))
-            if source.blobs is not target.blobs:
+            if source.blobs is not self._target.blobs:
                 await self._copy_blob(blob)
             done += 1
 
         await each(blobs, copy, _AT_ONCE)
         self._report("copying the log")
-        await each(await adoption.repository_ids(source.blobs), self._copy_head, _AT_ONCE)
+        repository_ids = await adoption.repository_ids(source.blobs)
+        await each(repository_ids, self._copy_head, _AT_ONCE)
         await self._copy_catalog()
-        await adoption.take_store(target.blobs, new)
-        return new, blobs
+        return blobs
 
     async def _copy_blob(self, blob: BlobInfo) -> None:
-        """Done only once the target gives back the same bytes."""
-        target, run = self._target.blobs, self._runtime.threads.run
-        ours, theirs = (self._scratch / self._runtime.new_id() for _ in range(2))
+        """Copy a blob, unless an earlier run has. It is done once the target gives back the same bytes."""
+        target = self._target.blobs
+        in_thread = self._runtime.threads.run
+        from_source = self._scratch / self._runtime.new_id()
+        from_target = self._scratch / self._runtime.new_id()
 
-        async def is_there() -> bool:
+        async def is_in_target() -> bool:
             try:
-                await target.download(blob.key, theirs, 0, blob.size_bytes + 1)
+                # One more byte is asked for, so that a longer blob differs.
+                await target.download(blob.key, from_target, 0, blob.size_bytes + 1)
             except BlobMissing:
                 return False
-            return await run(filecmp.cmp, ours, theirs, False)
+            return await in_thread(lambda: filecmp.cmp(from_source, from_target, shallow=False))
 
         with disk_errors("use its scratch space"):
-            await self._source.blobs.download(blob.key, ours, 0, blob.size_bytes)
-            if not await is_there():
-                if await run(theirs.exists):
+            await self._source.blobs.download(blob.key, from_source, 0, blob.size_bytes)
+            if not await is_in_target():
+                if await in_thread(from_target.exists):  # The target has other bytes under this key.
                     await target.delete(blob.key)
-                await target.upload(blob.key, [ours])
-                if not await is_there():
+                await target.upload(blob.key, [from_source])
+                if not await is_in_target():
                     raise DataLoss(f"{blob.key} did not read back from the target as it was written")
-            for path in ours, theirs:
-                await run(path.unlink)
+            for path in from_source, from_target:
+                await in_thread(path.unlink)
 
     async def _copy_head(self, repository_id: str) -> None:
         head = await self._source.log.head(repository_id)
         if head.version:
-            assert head.trimmed == head.version
+            assert head.trimmed == head.version  # All of it has just been archived.
             await adoption.set_head(self._target.log, repository_id, head.version, head.mark)
 
     async def _copy_catalog(self) -> None:
-        source, target = self._source.log, self._target.log
-        ours = {
-            key: value async for key, value in scan_all(source, "") if not key.startswith(installation.KEY)
-        }
-        theirs = {
-            key: value async for key, value in scan_all(target, "") if not key.startswith(installation.KEY)
-        }
-        differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-        await each(differing, lambda key: adoption.put(target, key, ours.get(key)), _AT_ONCE)
+        """Make the target's catalog equal to the source's, which may have changed since an earlier run."""
+        target = self._target.log
+        wanted = await _read_catalog(self._source.log)
+        present = await _read_catalog(target)
+        differing = [key for key in wanted | present if wanted.get(key) != present.get(key)]
+        await each(differing, lambda key: adoption.set_key(target, key, wanted.get(key)), _AT_ONCE)
 
-    async def _check(self) -> tuple[int, list[str]]:
-        """Every name must lead to the source's version of its repository, and that must pass fsck."""
-        refcas, problems = RefCasService(*self._target, self._runtime), list[str]()
-        names = await RefCasService(*self._source, self._runtime).list_names("", "", 2**31)
+    async def _verify(self) -> tuple[int, list[str]]:
+        """Raise unless every name leads to the source's version of its repository, and run fsck on each.
+
+        Returns the number of repositories, and the problems that fsck has found.
+        """
+        source = self._source
+        target = self._target
+        refcas = RefCasService(target.log, target.blobs, self._runtime)
+        names = await RefCasService(source.log, source.blobs, self._runtime).list_names("", "", _ALL_NAMES)
+        problems: list[str] = []
         for done, (name, repository_id) in enumerate(names):
             self._report("checking repositories", done, len(names))
-            fsck = Fsck(repository_id, refcas, self._target.blobs, self._helpers, self._runtime, quietly)
-            state, found = await fsck.run(self._scratch)
-            version = (await self._source.log.head(repository_id)).version
-            if await refcas.resolve(name) != repository_id or (state and state.version != version):
+            fsck = Fsck(repository_id, refcas, target.blobs, self._helpers, self._runtime, report=quietly)
+            state, its_problems = await fsck.run(self._scratch)
+            source_head = await source.log.head(repository_id)
+            resolved_id = await refcas.resolve(name)
+            if resolved_id != repository_id or (state and state.version != source_head.version):
                 raise DataLoss(f"{name} differs in the target from the source")
-            problems += [f"{name}: {problem}" for problem in found]
+            problems += [f"{name}: {problem}" for problem in its_problems]
         return len(names), problems
+
+
+async def _read_catalog(log: LogStore) -> dict[str, bytes]:
+    """All of a catalog, but for the keys that say which installation it belongs to."""
+    return {key: value async for key, value in scan_all(log, "") if not key.startswith(installation.KEY)}

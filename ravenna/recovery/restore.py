@@ -1,4 +1,9 @@
-"""`ravenna restore`: rebuild a lost log and catalog from the blob store alone."""
+"""`ravenna restore`: rebuild a lost log store, with its catalog, from the blob store alone.
+
+Each repository comes back as it was last archived. The writes after that are lost, and clients may have seen
+their versions, so each log's version leaps far ahead and none is used twice. Nodes of the old installation
+may still run. They are shut out of the blob store first, and then of each archive.
+"""
 
 from typing import NamedTuple
 
@@ -21,26 +26,55 @@ VERSIONS_SKIPPED = 10**9
 
 _AT_ONCE = 8
 _ACTOR = "ravenna restore"
+# A repository that must give way gets the start of its name, and the start of its id.
+_KEPT_NAME_CHARACTERS = 80
+_ID_SUFFIX_CHARACTERS = 8
 
 
 class Restored(NamedTuple):
+    """One repository that has been restored."""
+
     name: str
     id: str
     last_change_ms: int  # of a ref
 
 
 class Restoration(NamedTuple):
-    installation_id: str
+    """What a restore has done."""
+
+    installation_id: str  # the new one
     complete_ms: int  # Every write acknowledged before this is there. Zero if no such time is known.
-    repositories: list[Restored]
-    notes: list[str]
-    problems: list[str]
+    repositories: list[Restored]  # in order of name, without the deleted ones
+    notes: list[str]  # for the operator, of what needs no repair
+    problems: list[str]  # one for each repository that could not be restored
+
+
+class _RestoredLog(NamedTuple):
+    """The little that is kept in memory of a repository whose log has been restored."""
+
+    header: pb.Header
+    last_change_ms: int  # of a ref
+
+    @property
+    def last_active_ms(self) -> int:
+        return max(self.last_change_ms, self.header.created_ms)
+
+
+class _NameRelease(NamedTuple):
+    """A repository has given up a name, by a rename or by its deletion."""
+
+    time_ms: int
+    name: str
+    header: pb.Header
 
 
 async def restore(
     log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback, skip_damaged: bool = False
 ) -> Restoration:
-    """With problems and without `skip_damaged` it stays unfinished, so that it can be run again."""
+    """Make a new installation in an empty log store, from the archives in a blob store.
+
+    With problems and without `skip_damaged` it stays unfinished, so that it can be run again.
+    """
     old, _ = await installation.read_from_store(blobs)
     if not old:
         raise FailedPrecondition("the blob store holds no installation; check --blob")
@@ -48,85 +82,158 @@ async def restore(
         raise FailedPrecondition("the blob store is the target of a move that did not finish; run that again")
     new = await adoption.begin(log, "restore", old, runtime)
     await adoption.take_store(blobs, new)
-    report("listing the blob store")
-    ids, result = await adoption.repository_ids(blobs), Restoration(new.id, new.archived_ms, [], [], [])
-    headers: dict[str, tuple[int, pb.Header]] = {}
 
-    async def close_log(repository_id: str) -> None:
-        report("reading the archives", len(headers), len(ids))
-        try:
-            state = await _close(Archive(repository_id, blobs, runtime), repository_id, runtime)
-        except (DataLoss, FailedPrecondition) as error:
-            result.problems.append(f"repository {repository_id} is not restored: {error}")
-            return
-        if state is None:
-            result.notes.append(
-                f"repository {repository_id} was never archived; its packs stay where they are"
-            )
-            return
-        await _install(log, blobs, state, runtime)
-        headers[repository_id] = state.updated_ms, state.header
-
-    await each(ids, close_log, _AT_ONCE)
-    live = [(updated_ms, header) for updated_ms, header in headers.values() if not header.deleted_ms]
-    names: set[str] = set()
-    # Two claim one name if the deletion or the rename of the one was lost, and that of the other was not.
-    for updated_ms, header in sorted(live, key=lambda pair: -max(pair[0], pair[1].created_ms)):
-        report("restoring names", len(names), len(live))
-        name, repository_id = header.name, header.repository_id
-        if name in names:
-            owner, _, rest = name.partition("/")
-            name = f"{owner}/{rest[:80]}-{repository_id[:8]}"
-            result.notes.append(f"two repositories were named {header.name}; the older is now {name}")
-            state = await _close(Archive(repository_id, blobs, runtime), repository_id, runtime, name)
-            assert state
-            await _install(log, blobs, state, runtime)
-            headers[repository_id] = updated_ms, state.header
-        names.add(name)
-        await adoption.put(log, *catalog.entry(name, repository_id))
-        result.repositories.append(Restored(name, repository_id, updated_ms))
-    for name, former in _former_names([header for _, header in headers.values()], runtime).items():
-        await adoption.put(log, FORMER + name, wrap(former))
-    result.repositories.sort()
-    if skip_damaged or not result.problems:
+    restorer = _Restorer(log, blobs, runtime, report)
+    await restorer.restore_logs()
+    repositories = await restorer.restore_names()
+    await restorer.restore_former_names()
+    if skip_damaged or not restorer.problems:
         await adoption.finish(log, blobs)
-    return result
+    return Restoration(
+        installation_id=new.id,
+        complete_ms=new.archived_ms,
+        repositories=sorted(repositories),
+        notes=restorer.notes,
+        problems=restorer.problems,
+    )
+
+
+class _Restorer:
+    """The steps of one restore, in order, and what they have to report."""
+
+    def __init__(self, log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback) -> None:
+        self.notes: list[str] = []
+        self.problems: list[str] = []
+        self._log = log
+        self._blobs = blobs
+        self._runtime = runtime
+        self._report = report
+        self._restored: dict[str, _RestoredLog] = {}  # by the repository's id
+
+    async def restore_logs(self) -> None:
+        """Give each archived repository a log, deleted ones too."""
+        self._report("listing the blob store")
+        repository_ids = await adoption.repository_ids(self._blobs)
+
+        async def restore_log(repository_id: str) -> None:
+            self._report("reading the archives", len(self._restored), len(repository_ids))
+            try:
+                state = await self._fence_archive(repository_id)
+            except (DataLoss, FailedPrecondition) as error:
+                self.problems.append(f"repository {repository_id} is not restored: {error}")
+                return
+            if state is None:
+                note = f"repository {repository_id} was never archived; its packs stay where they are"
+                self.notes.append(note)
+                return
+            await self._start_log(state)
+            self._restored[repository_id] = _RestoredLog(state.header, state.updated_ms)
+
+        await each(repository_ids, restore_log, _AT_ONCE)
+
+    async def restore_names(self) -> list[Restored]:
+        """Enter the name of each repository that is not deleted in the catalog.
+
+        Two claim one name if the deletion or the rename of the one was lost, and what gave the name to the
+        other was not. The one that was active last keeps it.
+        """
+        live = [restored for restored in self._restored.values() if not restored.header.deleted_ms]
+        live.sort(key=lambda restored: restored.last_active_ms, reverse=True)
+        taken_names: set[str] = set()
+        repositories = []
+        for restored in live:
+            self._report("restoring names", len(taken_names), len(live))
+            name = restored.header.name
+            repository_id = restored.header.repository_id
+            if name in taken_names:
+                name = await self._rename_older(restored)
+            taken_names.add(name)
+            key, value = catalog.entry(name, repository_id)
+            await adoption.set_key(self._log, key, value)
+            repositories.append(Restored(name, repository_id, restored.last_change_ms))
+        return repositories
+
+    async def restore_former_names(self) -> None:
+        """Enter in the catalog what has become of each name that a repository has given up."""
+        headers = [restored.header for restored in self._restored.values()]
+        for name, former in _former_names(headers, self._runtime).items():
+            await adoption.set_key(self._log, FORMER + name, wrap(former))
+
+    async def _rename_older(self, restored: _RestoredLog) -> str:
+        """Restore a repository once more, under a name that is made unique by its id. Returns that name."""
+        old_name = restored.header.name
+        repository_id = restored.header.repository_id
+        owner, _, rest = old_name.partition("/")
+        name = f"{owner}/{rest[:_KEPT_NAME_CHARACTERS]}-{repository_id[:_ID_SUFFIX_CHARACTERS]}"
+        self.notes.append(f"two repositories were named {old_name}; the older is now {name}")
+        state = await self._fence_archive(repository_id, new_name=name)
+        assert state
+        await self._start_log(state)
+        self._restored[repository_id] = _RestoredLog(state.header, restored.last_change_ms)
+        return name
+
+    async def _fence_archive(self, repository_id: str, new_name: str = "") -> State | None:
+        """End the old installation's archive with a record of the restore, and return the state after that.
+
+        A segment's key is written once, so an old archiver that wakes later can add nothing after it.
+        Returns None if nothing is archived.
+        """
+        archive = Archive(repository_id, self._blobs, self._runtime)
+        state = await archived_state(archive, repository_id)
+        if not state.version:
+            return None
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
+            await catch_up(state, archive)
+            record = _restore_record(state, new_name or state.header.name, self._runtime)
+            stored_records = await archive.add_segment([record])
+            if stored_records == [record]:  # Otherwise an old archiver has got there first.
+                state.apply(record)
+                return state
+        raise Unavailable("an old node is still archiving; stop it, and try again")
+
+    async def _start_log(self, state: State) -> None:
+        """Checkpoint a state, start the repository's new log from it, and have the compactor look at it."""
+        log = self._log
+        header = state.header
+        repository_id = header.repository_id
+        checkpoint_bytes = await Archive(repository_id, self._blobs, self._runtime).add_checkpoint(state)
+        archive_mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=checkpoint_bytes)
+        await adoption.set_head(log, repository_id, state.version, wrap(archive_mark))
+        if header.deleted_ms and not header.purged:  # It can still be undeleted.
+            _, value = catalog.entry("", repository_id)
+            await adoption.set_key(log, catalog.Deleted.of(header).key, value)
+        await schedule.schedule(log, self._runtime, repository_id, 0)
 
 
 def _former_names(headers: list[pb.Header], runtime: Runtime) -> dict[str, pb.FormerName]:
-    """What the catalog is to say of each name that a repository has or had."""
-    departures = [(held.until_ms, held.name, header) for header in headers for held in header.former_names]
-    departures += [(header.deleted_ms, header.name, header) for header in headers if header.deleted_ms]
-    found = {}
-    for _, name, header in sorted(departures, key=lambda departure: departure[0]):
+    """What the catalog is to say of each name that a repository has or had. See `refcas/names.py`."""
+    releases = []
+    for header in headers:
+        releases += [_NameRelease(held.until_ms, held.name, header) for held in header.former_names]
+    for header in headers:
+        if header.deleted_ms:
+            releases.append(_NameRelease(header.deleted_ms, header.name, header))
+
+    # The last to give up a name counts, unless a repository has that name now.
+    entries = {}
+    for _, name, header in sorted(releases, key=lambda release: release.time_ms):
         if name:  # A creation that failed leaves a tombstone with no name.
-            found[name] = pb.FormerName(
+            entries[name] = pb.FormerName(
                 generation=bytes.fromhex(runtime.new_id()),
                 repository_id=header.repository_id,
                 new_name="" if name == header.name else header.name,
             )
     for header in headers:
         if not header.deleted_ms:
-            found[header.name] = pb.FormerName(generation=header.name_generation)
-    return {name: former for name, former in found.items() if former.generation}
-
-
-async def _close(archive: Archive, repository_id: str, runtime: Runtime, name: str = "") -> State | None:
-    """End the old installation's archive with a record of the restore. A segment's key is written
-    once, so an old archiver that wakes later can add nothing after it."""
-    if not (state := await archived_state(archive, repository_id)).version:
-        return None
-    for _ in range(runtime.limits.refcas.append_attempts_max):
-        await catch_up(state, archive)
-        record = _restore_record(state, name or state.header.name, runtime)
-        if await archive.add_segment([record]) == [record]:
-            state.apply(record)
-            return state
-    raise Unavailable("an old node is still archiving; stop it, and try again")
+            entries[header.name] = pb.FormerName(generation=header.name_generation)
+    # A name that has never been given up has no generation, and needs no entry.
+    return {name: former for name, former in entries.items() if former.generation}
 
 
 def _restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:
-    version, now_ms = state.version + VERSIONS_SKIPPED, runtime.now_ms()
+    """The record that follows a state, makes its version leap, and gives the repository this name."""
+    version = state.version + VERSIONS_SKIPPED
+    now_ms = runtime.now_ms()
     generation = state.header.name_generation if name == state.header.name else b""
     commit = pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
@@ -137,13 +244,3 @@ def _restore_record(state: State, name: str, runtime: Runtime) -> pb.LogRecord:
     return pb.LogRecord(
         first_version=state.version + 1, last_version=version, time_ms=now_ms, entries=[entry]
     )
-
-
-async def _install(log: LogStore, blobs: BlobStore, state: State, runtime: Runtime) -> None:
-    repository_id = state.header.repository_id
-    size = await Archive(repository_id, blobs, runtime).add_checkpoint(state)
-    mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=size)
-    await adoption.set_head(log, repository_id, state.version, wrap(mark))
-    if state.header.deleted_ms and not state.header.purged:
-        await adoption.put(log, catalog.Deleted.of(state.header).key, catalog.entry("", repository_id)[1])
-    await schedule.schedule(log, runtime, repository_id, 0)
