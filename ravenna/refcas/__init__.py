@@ -1,1 +1,36 @@
-"""Ref-CAS: each repository's refs and pack manifest, as an ordered log, and the catalog of names."""
+"""Ref-CAS: each repository's refs and pack manifest, as an ordered log, and the catalog of names.
+
+CAS is compare-and-swap. A ref update names the oid that it expects, and an append names the head of the log
+that it expects. This is the only part of Ravenna that needs agreement, and it never reads a Git object.
+
+Its terms are messages of `records.proto`. A *transaction* is some ref updates, all or nothing, or else one
+*change* of something else, such as a rename. A *Commit*, with a capital C, is a request that holds
+transactions and the packs that they need; it is no Git commit. A *record* is one append to the log, and holds
+one or more Commits. A repository's *version* counts its accepted transactions.
+
+The path of a Commit, in reading order:
+
+    interface       the `RefCas` protocol that the other roles call
+    service         its implementation, which finds the repository's sequencer
+    sequencer       batches Commits, has them decided, and appends the record
+    rules           decides Commits; start here to add a rule
+      pending_refs  the rules for ref updates, with `ref_quota`
+      changes       the preconditions of all other transactions
+    journal         one repository's whole log: the tail in the log store, the rest in the `archive`
+    logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
+    state           the refs, packs and settings that result from applying the records
+
+For readers of the log:
+
+    follower        keeps a copy of the state current
+    history         past ref changes, and past states
+
+The catalog, which is a key-value table beside the logs:
+
+    catalog, names  repository names, and how one passes from one repository to another
+    keys            batched reads of keys
+    schedule        the compactors' scheduled jobs; `census` adds a daily one for each repository
+    installation    ties a log store to its blob store
+
+`rpc` carries `RefCas` between processes.
+"""

@@ -14,27 +14,34 @@ from ravenna.proto.envelope import unwrap, wrap, wrap_serialized
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
-SEGMENTS, CHECKPOINTS, SPILLS = "log", "checkpoints", "spill"
+# The archive's three directories, under the repository's own.
+SEGMENTS = "log"
+CHECKPOINTS = "checkpoints"
+SPILLS = "spill"
 
+# The group is the version. Only a spilled record's key has the random suffix.
 _KEY = re.compile(r"repos/\w+/\w+/(\d{20})(?:-[0-9a-f]+)?")
 
 
 class HistoryGone(DataLoss):
-    """A loss only if the versions asked for are within retention."""
+    """Records are missing from the log. That is a loss only if their versions are within retention."""
 
 
 def repository_folder(repository_id: str) -> str:
+    """Return the prefix of the keys of all of a repository's blobs."""
     return f"repos/{repository_id}"
 
 
 class Archive:
+    """Reads and writes the blobs of one repository's archive. `Journal` decides what to write, and when."""
+
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._folder = repository_folder(repository_id)
+        self._prefix = repository_folder(repository_id)
         self._blobs = blobs
         self._runtime = runtime
 
     async def segment(self, first_version: int) -> list[pb.LogRecord]:
-        """The records of the segment that starts at a version, if one does."""
+        """Return the records of the segment that starts at a version, or [] if none does."""
         key = self._key(SEGMENTS, first_version)
         try:
             return list(unwrap(pb.ArchiveSegment, await self._blobs.get(key), key).records)
@@ -42,43 +49,47 @@ class Archive:
             return []
 
     async def records_after(self, version: int) -> list[pb.LogRecord]:
-        """From the record that holds the next version to the end of its segment, if it is archived."""
-        if records := await self.segment(version + 1):
+        """Return the records from the one that holds the next version to the end of its segment, or []."""
+        records = await self.segment(version + 1)
+        if records:
             return records
+        # The version may be in the middle of a segment, which only listing the keys can find.
         starts = (await self.keys(SEGMENTS)).values()
         start = max((start for start in starts if start <= version + 1), default=None)
-        records = await self.segment(start) if start else []
-        return [record for record in records if record.last_version > version]
+        if not start:
+            return []
+        return [record for record in await self.segment(start) if record.last_version > version]
 
     async def history(self, after: int, through: int) -> AsyncGenerator[pb.LogRecord, None]:
-        """The records that hold the versions in a range, all of which have been archived."""
+        """Yield the records that hold the versions in a range. Raises `HistoryGone` at one not archived."""
         while after < through:
-            if not (records := await self.records_after(after)):
+            records = await self.records_after(after)
+            if not records:
                 raise self.gone(after + 1)
             for record in records:
                 if record.first_version <= through:
                     yield record
             after = records[-1].last_version
 
-    async def keys(self, kind: str) -> dict[str, int]:
-        """The keys of the segments, checkpoints or spilled records, in order, with their versions."""
-        matches = [_KEY.fullmatch(blob.key) async for blob in self._blobs.list(f"{self._folder}/{kind}")]
+    async def keys(self, directory: str) -> dict[str, int]:
+        """List the keys in SEGMENTS, CHECKPOINTS or SPILLS, in order, each with its version."""
+        matches = [_KEY.fullmatch(blob.key) async for blob in self._blobs.list(f"{self._prefix}/{directory}")]
         return {match[0]: int(match[1]) for match in matches if match}
 
     def gone(self, version: int) -> HistoryGone:
-        return HistoryGone(f"version {version} is missing from {self._folder}/{SEGMENTS}")
+        """Return the error to raise for a version that the archive lacks."""
+        return HistoryGone(f"version {version} is missing from {self._prefix}/{SEGMENTS}")
 
     async def add_segment(self, records: list[pb.LogRecord]) -> list[pb.LogRecord]:
-        """Returns the records that the segment holds, which are a rival's if it came first."""
-        first = records[0].first_version
+        """Store a segment, and return its records. They are another archiver's if that came first."""
+        first_version = records[0].first_version
         data = await self._runtime.threads.run(_encode_segment, records)
-        return (
-            records
-            if await self._blobs.create(self._key(SEGMENTS, first), data)
-            else await self.segment(first)
-        )
+        if await self._blobs.create(self._key(SEGMENTS, first_version), data):
+            return records
+        return await self.segment(first_version)
 
     async def checkpoint(self, version: int) -> State:
+        """Load the checkpoint of exactly this version, or raise `BlobMissing`."""
         key = self._key(CHECKPOINTS, version)
         data = await self._blobs.get(key)
         return await self._runtime.threads.run(
@@ -86,25 +97,33 @@ class Archive:
         )
 
     async def add_checkpoint(self, state: State) -> int:
-        """Returns its size. The state must be the caller's own copy."""
+        """Store a checkpoint, and return its size in bytes.
+
+        The state must be the caller's own copy, since a thread reads it.
+        """
         data = await self._runtime.threads.run(lambda: wrap(state.to_checkpoint()))
         await self._blobs.create(self._key(CHECKPOINTS, state.version), data)
         return len(data)
 
     async def spill(self, last_version: int, data: bytes) -> str:
+        """Store an encoded record that is too large for the log store, and return its key."""
+        # Two sequencers may each spill a record for this version, and only one will get to append it.
         key = f"{self._key(SPILLS, last_version)}-{self._runtime.new_id()}"
         await self._blobs.upload(key, [data])
         return key
 
     async def spilled(self, key: str) -> pb.LogRecord:
+        """Read a spilled record, or raise `BlobMissing`."""
         return unwrap(pb.LogRecord, await self._blobs.get(key), key)
 
-    def _key(self, kind: str, version: int) -> str:
-        return f"{self._folder}/{kind}/{version:020d}"
+    def _key(self, directory: str, version: int) -> str:
+        return f"{self._prefix}/{directory}/{version:020d}"
 
 
 def _encode_segment(records: list[pb.LogRecord]) -> bytes:
-    """Joined encodings of a protobuf message read as one message with all their records.
+    """Encode a segment, one record at a time.
+
+    Joined encodings of a protobuf message read as one message with all their records.
 
     A single call for the whole segment would hold the interpreter, and so the event loop, for too long.
     """
@@ -113,12 +132,13 @@ def _encode_segment(records: list[pb.LogRecord]) -> bytes:
 
 
 def discarded_tips(record: pb.LogRecord) -> set[bytes]:
-    """The tips that a record replaced or deleted, but for those known to be in their successor's history."""
-    return {
-        update.expected
-        for entry in record.entries
-        for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True)
-        if not outcome.refusal
-        for update in transaction.updates
-        if not update.fast_forward and update.expected
-    }
+    """Return the tips that a record replaced or deleted, except by a known fast-forward."""
+    tips = set()
+    for entry in record.entries:
+        for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
+            if outcome.refusal:
+                continue
+            for update in transaction.updates:
+                if not update.fast_forward and update.expected:
+                    tips.add(update.expected)
+    return tips

@@ -12,13 +12,16 @@ from ravenna.refcas.logstore import LogStore, Swap
 
 NAMES = "names/"
 _DELETED = "deleted/"
-_PAGE = 1000
-_PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
-_NAME = re.compile(f"{_PART}/{_PART}")
+_PAGE_ROWS = 1000
+_NAME_PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
+_NAME = re.compile(f"{_NAME_PART}/{_NAME_PART}")
 
 
 class Deleted(NamedTuple):
-    """A hint, by which a deleted repository is found. It goes soon after a purge or an undeletion."""
+    """The catalog's entry for a deleted repository, by which it can be found and undeleted.
+
+    It is only a hint: it is removed soon after a purge or an undeletion, and not in the same step.
+    """
 
     name: str
     time_ms: int
@@ -26,15 +29,18 @@ class Deleted(NamedTuple):
 
     @classmethod
     def of(cls, header: pb.Header) -> "Deleted":
+        """Return the entry of the deleted repository that has this header."""
         return cls(header.name, header.deleted_ms, header.repository_id)
 
     @property
     def key(self) -> str:
+        """Its key in the catalog. Keys sort by name, and then by the time of deletion."""
         return f"{_DELETED}{self.name} {self.time_ms:020d} {self.repository_id}"
 
 
 @lru_cache(maxsize=4096)
 def check_name(name: str) -> str:
+    """Return a repository's name unchanged, or raise `InvalidArgument` if it is no valid owner/name."""
     if not _NAME.fullmatch(name) or name.lower().endswith(".git") or ".." in name:
         raise InvalidArgument(
             f"invalid repository name '{show(name.encode(errors='replace'))}': use owner/name, each up to "
@@ -44,12 +50,16 @@ def check_name(name: str) -> str:
 
 
 def check_scope(pattern: str) -> str:
-    """owner/name, owner/* or *. A name may be given as it ends a Git URL."""
-    if (pattern := pattern.strip()) in ("*", "*/*"):
+    """Validate and normalize a token's pattern of repositories: owner/name, owner/* or *.
+
+    A name may be given as it ends a Git URL. Raises `InvalidArgument`.
+    """
+    pattern = pattern.strip()
+    if pattern in ("*", "*/*"):
         return "*"
     if "*" not in pattern:
         return check_name(pattern.strip("/").removesuffix(".git"))
-    if not re.fullmatch(rf"{_PART}/\*", pattern):
+    if not re.fullmatch(rf"{_NAME_PART}/\*", pattern):
         raise InvalidArgument(
             f"bad repository pattern '{show(pattern.encode())}': use owner/name, owner/* or *"
         )
@@ -57,37 +67,48 @@ def check_scope(pattern: str) -> str:
 
 
 def entry(name: str, repository_id: str) -> tuple[str, bytes]:
-    """The key and the value that give a repository a name."""
+    """Return the catalog key and value that give a repository a name."""
     return NAMES + name, wrap(pb.NameEntry(repository_id=repository_id))
 
 
 async def resolve(log: LogStore, name: str) -> str | None:
+    """Return the id of the repository that has this name, or None if the name is free."""
     value = await log.get(NAMES + name)
     return None if value is None else _repository_id(name, value)
 
 
 async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
+    """Return (name, id) for up to `limit` names that start with `prefix` and follow `after`."""
     rows = await log.scan(NAMES + prefix, NAMES + after, limit)
-    return [(name := key.removeprefix(NAMES), _repository_id(name, value)) for key, value in rows]
+    found = []
+    for key, value in rows:
+        name = key.removeprefix(NAMES)
+        found.append((name, _repository_id(name, value)))
+    return found
 
 
 async def list_deleted(catalog: Catalog, prefix: str, after: str, limit: int) -> list[Deleted]:
-    """In order of name, and then of time. `after` is a key."""
-    rows = await catalog.scan_keys(_DELETED + prefix, after, limit)
-    fields = (key.removeprefix(_DELETED).split(" ") for key, _ in rows)
-    return [Deleted(name, int(time_ms), id) for name, time_ms, id in fields]
+    """Return a page of deleted repositories, by name and then by time. `after` is a `Deleted.key`."""
+    found = []
+    for key, _ in await catalog.scan_keys(_DELETED + prefix, after, limit):
+        name, time_ms, repository_id = key.removeprefix(_DELETED).split(" ")
+        found.append(Deleted(name, int(time_ms), repository_id))
+    return found
 
 
 async def last_deleted(catalog: Catalog, name: str) -> str:
-    """The id, or nothing."""
+    """Return the id of the repository that was last deleted under this name, or "" if there is none."""
     last = None
-    while rows := await list_deleted(catalog, f"{name} ", last.key if last else "", _PAGE):
+    # The space ends the name in a key, so longer names do not match.
+    while rows := await list_deleted(catalog, f"{name} ", last.key if last else "", _PAGE_ROWS):
         last = rows[-1]
     return last.repository_id if last else ""
 
 
 async def forget_deleted(catalog: Catalog, deleted: Deleted) -> None:
-    if value := (await catalog.get_keys([deleted.key]))[0]:
+    """Remove a deleted repository's entry, if it is still there."""
+    [value] = await catalog.get_keys([deleted.key])
+    if value:
         await catalog.swap_keys([Swap(deleted.key, value, None)])
 
 

@@ -1,4 +1,8 @@
-"""When a transaction that changes something other than refs may happen. Pure."""
+"""The preconditions of the transactions that change something other than refs. Pure.
+
+`State._apply_change` has their effects. Most are steps of a compactor, and are conditional so that a
+compactor that stalled cannot spoil the work of one that took over. docs/compaction.md explains the steps.
+"""
 
 from collections.abc import Iterable
 
@@ -9,14 +13,17 @@ from ravenna.refcas.state import State, pack_epoch
 
 
 def change_problem(state: State, transaction: pb.Transaction) -> str | None:
-    header, collection = state.header, state.header.collection
-    match change := transaction.WhichOneof("change"):
+    """Return why a change cannot be made in this state, or None if it can."""
+    header = state.header
+    change = transaction.WhichOneof("change")
+    match change:
         case "create" if state.version:
             return "the repository id is in use"
         case "restore":
             return "only a restore writes that"
         case "set_head":
             head = transaction.set_head.head
+            # While there are no branches, HEAD may name one that is yet to come.
             if not state.refs.oid(head) and any(state.refs.under(BRANCHES)):
                 return f"there is no branch {show(head.removeprefix(BRANCHES))}; push it first"
         case "list_merged":
@@ -30,34 +37,51 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             merge = transaction.unlist_merged
             if merge not in header.merges or not _all_active(state, [*merge.inputs, *merge.outputs]):
                 return "the merge is over"
-        case "seal" | "raise_epoch" if collection.id:
+        case "seal" | "raise_epoch" if header.collection.id:
             return "a collection is under way"
         case "seal":
-            seal = transaction.seal
-            if not header.horizon_version <= seal.horizon_version <= seal.marked_version <= state.version:
-                return "the retention horizon has moved on"
-            # The log before that may have been swept.
-            if seal.HasField("history_version") and seal.history_version < state.history_version:
-                return "the start of the history has moved on"
-        case "condemn" | "retire" | "abort":
-            phase = {"condemn": pb.Collection.SEALED, "retire": pb.Collection.CONDEMNED}.get(change)
-            if not collection.id or collection.id != getattr(transaction, change).id:
-                return "another worker has ended this collection"
-            if phase not in (None, collection.phase):
-                return "another worker has taken this step of the collection"
+            return _seal_problem(state, transaction.seal)
+        case "condemn":
+            return _step_problem(header.collection, transaction.condemn, needs=pb.Collection.SEALED)
+        case "retire":
+            return _step_problem(header.collection, transaction.retire, needs=pb.Collection.CONDEMNED)
+        case "abort":
+            return _step_problem(header.collection, transaction.abort, needs=None)
         case "accelerate":
             accelerators = transaction.accelerate
             if pack_epoch(accelerators.name) != header.epoch or not _all_active(state, accelerators.packs):
                 return "a pack is no longer active"
-        case "undelete" if header.purged or not header.deleted_ms:
-            return "it is past its retention, and has been erased" if header.purged else "it is not deleted"
+        case "undelete" if header.purged:
+            return "it is past its retention, and has been erased"
+        case "undelete" if not header.deleted_ms:
+            return "it is not deleted"
+        # A log that was never started may be purged too: its id may have uploads whose push never came.
         case "purge" if header.purged or (state.version and not header.deleted_ms):
             return "the repository is not waiting to be purged"
     return None
 
 
+def _seal_problem(state: State, seal: pb.Seal) -> str | None:
+    """Check the start of a collection. Neither the horizon nor the start of the history may move back."""
+    if not state.header.horizon_version <= seal.horizon_version <= seal.marked_version <= state.version:
+        return "the retention horizon has moved on"
+    # The log before `state.history_version` may have been swept.
+    if seal.HasField("history_version") and seal.history_version < state.history_version:
+        return "the start of the history has moved on"
+    return None
+
+
+def _step_problem(collection: pb.Collection, step: pb.Cycle, needs: pb.Collection.Phase | None) -> str | None:
+    """Check that a step belongs to the collection under way, and that this is in the phase that it needs."""
+    if not collection.id or collection.id != step.id:
+        return "another worker has ended this collection"
+    if needs is not None and collection.phase != needs:
+        return "another worker has taken this step of the collection"
+    return None
+
+
 def in_merges(state: State) -> set[str]:
-    """The inputs and outputs of the merges that have had only their first transaction."""
+    """Return the inputs and outputs of the merges that have yet to unlist their inputs."""
     return {name for merge in state.header.merges for name in (*merge.inputs, *merge.outputs)}
 
 

@@ -20,119 +20,165 @@ from ravenna.refcas.etcd_client import ROOT, EtcdClient
 from ravenna.refcas.etcd_history import History
 from ravenna.refcas.logstore import Appended, Head, Swap
 
-_HEAD, _TRIM, _RECORD, _UNTRIMMED, _CATALOG = (
-    ROOT + folder for folder in (b"head/", b"trim/", b"record/", b"untrimmed/", b"catalog/")
-)
+_HEAD = ROOT + b"head/"
+_TRIM = ROOT + b"trim/"
+_RECORD = ROOT + b"record/"
+_UNTRIMMED = ROOT + b"untrimmed/"
+_CATALOG = ROOT + b"catalog/"
+
 _DIGITS = 20
-_LAST = b"\xff"  # No UTF-8 holds it.
-_PAGE_RECORDS = 32  # etcd limits an answer by count, and not by size.
+_LAST = b"\xff"  # No UTF-8 holds this byte, so it ends the range of the keys with a prefix.
+_PAGE_RECORDS = 32  # etcd limits a response by count, and not by size.
 
 _FENCED = "etcd no longer holds this node's installation (it was emptied or restored); restart the node"
 _UNPROVEN = "etcd's reply to a write was lost, and it may or may not have happened; look, then try again"
 
 
 class EtcdLog:
+    """The `LogStore` on etcd. Each write is one etcd transaction: if some comparisons hold, some puts."""
+
     record_bytes_max = 1 * MIB  # etcd takes 1.5 MiB in a request.
 
     def __init__(self, client: EtcdClient) -> None:
         self._client = client
         self._history = History(client)
-        self._required: bytes | None = None
+        self._required_key: bytes | None = None
 
     def require(self, key: str) -> None:
-        """From now on, every call holds only if the catalog has this key."""
-        self._required = _CATALOG + key.encode()
+        """Make every later call fail unless the catalog has this key.
+
+        With `installation.fence_key`, that stops a running node from using an etcd that was emptied or
+        replaced.
+        """
+        self._required_key = _CATALOG + key.encode()
 
     async def compact_history(self) -> None:
         """Keep etcd from filling up, and bring it back if it has. Call it every few seconds."""
-        await self._history.compact((await self._read(_get(ROOT))).header.revision)
+        reply = await self._read(_get(ROOT))  # Any read tells the current revision.
+        await self._history.compact(reply.header.revision)
 
     async def head(self, log: str) -> Head:
+        """Read a log's version and its last trim together."""
         name = log.encode()
         version, trim = _values(await self._read(_get(_HEAD + name), _get(_TRIM + name)))
-        return Head(int(version or 0), _trimmed(trim), (trim or b"")[_DIGITS:])
+        mark = trim[_DIGITS:] if trim else b""
+        return Head(int(version or 0), _trimmed_version(trim), mark)
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> Appended:
+        """Append a record. If a reply is lost, it works out from the stored keys what happened."""
         assert version > expected
-        name, place = log.encode(), _records(log) + _number(version)
-        conditions, changes = _swapping(swaps)
-        conditions.append(_holds(_HEAD + name, _number(expected) if expected else None))
-        changes |= {_HEAD + name: _number(version), place: record, _UNTRIMMED + name: b""}
-        reply, doubted = await self._write(conditions, _making(changes), [_HEAD + name, _TRIM + name, place])
+        head_key = _HEAD + log.encode()
+        trim_key = _TRIM + log.encode()
+        record_key = _record_prefix(log) + _number(version)
+        conditions, changes = _translate_swaps(swaps)
+        conditions.append(_has_value(head_key, _number(expected) if expected else None))
+        changes[head_key] = _number(version)
+        changes[record_key] = record
+        changes[_UNTRIMMED + log.encode()] = b""
+        reply, in_doubt = await self._write(
+            conditions, _write_ops(changes), else_get=[head_key, trim_key, record_key]
+        )
         if reply.succeeded:
             return Appended.DONE
-        head, trim, stored = _values(reply)
-        if not doubted:
-            return Appended.SWAP_REFUSED if int(head or 0) == expected else Appended.HEAD_MOVED
-        if stored == record:
+
+        head, trim, stored_record = _values(reply)
+        head_version = int(head or 0)
+        if not in_doubt:
+            return Appended.SWAP_REFUSED if head_version == expected else Appended.HEAD_MOVED
+        # An earlier try was lost, and may itself be what made the conditions fail.
+        if stored_record == record:
             return Appended.DONE
-        if int(head or 0) > expected and _trimmed(trim) < version:
+        # With the head past it, the lost try can never land. And if it had, its record would still be here,
+        # unless that has been trimmed.
+        if head_version > expected and _trimmed_version(trim) < version:
             return Appended.HEAD_MOVED
         raise OutcomeUnknown(_UNPROVEN)
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
-        folder, left, trimmed = _records(log), bytes_max, 0
-        found: dict[int, bytes] = {}
+        """Read the records after a version, a page at a time, with no gap even if a trim intervenes."""
+        prefix = _record_prefix(log)
+        bytes_left = bytes_max
+        known_trimmed = 0
+        found: dict[int, bytes] = {}  # by last version, in order
         while True:
-            page = _get(folder + _number(after + 1), folder + _LAST, _PAGE_RECORDS)
-            reply = await self._read(page, _get(_TRIM + log.encode()))
-            # A trim may have taken records that we have not reached, so we drop the rest of what it took.
-            before, trimmed = trimmed, _trimmed(_value(reply.replies[1]))
-            if trimmed > before:
-                left += sum(len(found.pop(version)) for version in list(found) if version <= trimmed)
-            for row in reply.replies[0].range.rows:
+            get_page = _get(prefix + _number(after + 1), prefix + _LAST, _PAGE_RECORDS)
+            reply = await self._read(get_page, _get(_TRIM + log.encode()))
+            page = reply.replies[0].range
+            trimmed = _trimmed_version(_value(reply.replies[1]))
+            if trimmed > known_trimmed:
+                # A trim may have taken records that we have not reached, so we drop the rest of what it took.
+                for version in list(found):
+                    if version <= trimmed:
+                        bytes_left += len(found.pop(version))
+            known_trimmed = trimmed
+            for row in page.rows:
                 after = int(row.key[-_DIGITS:])
                 found[after] = row.value
-                if (left := left - len(found[after])) <= 0:
+                bytes_left -= len(found[after])
+                if bytes_left <= 0:
                     break
-            if left <= 0 or not reply.replies[0].range.more:
+            if bytes_left <= 0 or not page.more:
                 return list(found.values())
 
     async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
+        """Delete the archived records and store the mark, in one transaction."""
         if through < seen.trimmed:
             return False
-        name, folder = log.encode(), _records(log)
-        conditions = [_holds(_TRIM + name, _trim(seen.trimmed, seen.mark))]
-        if through:
-            reached = _holds(_HEAD + name, _number(through - 1))
+        name = log.encode()
+        prefix = _record_prefix(log)
+        conditions = [_has_value(_TRIM + name, _encode_trim(seen.trimmed, seen.mark))]
+        if through:  # The head must have reached it. Numbers have a fixed width, and so compare as bytes.
+            reached = _has_value(_HEAD + name, _number(through - 1))
             reached.result = pb.Compare.GREATER
             conditions.append(reached)
+        # A nested transaction: the log leaves the untrimmed ones only if no record has come since.
         if_emptied = pb.Txn(
-            compare=[_holds(_HEAD + name, _number(through))], success=_making({_UNTRIMMED + name: None})
+            compare=[_has_value(_HEAD + name, _number(through))],
+            success=_write_ops({_UNTRIMMED + name: None}),
         )
-        drop = pb.Op(delete=pb.Delete(key=folder, end=folder + _number(through + 1)))
+        drop = pb.Op(delete=pb.Delete(key=prefix, end=prefix + _number(through + 1)))
         return await self._change(
-            conditions, {_TRIM + name: _trim(through, mark)}, drop, pb.Op(txn=if_emptied)
+            conditions, {_TRIM + name: _encode_trim(through, mark)}, drop, pb.Op(txn=if_emptied)
         )
 
     async def untrimmed(self, after: str, limit: int) -> list[str]:
+        """List the logs that hold a record, from the keys that `append` sets and `trim` clears."""
         return [log for log, _ in await self._scan(_UNTRIMMED, "", after, limit)]
 
     async def get(self, key: str) -> bytes | None:
+        """Read one key of the catalog."""
         return _values(await self._read(_get(_CATALOG + key.encode())))[0]
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """Read several keys in one transaction."""
         return _values(await self._read(*(_get(_CATALOG + key.encode()) for key in keys)))
 
     async def swap(self, swaps: Sequence[Swap]) -> bool:
-        return await self._change(*_swapping(swaps))
+        """Make the swaps in one transaction, if each finds its expected value."""
+        return await self._change(*_translate_swaps(swaps))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """Read a range of the catalog."""
         return await self._scan(_CATALOG, prefix, after, limit)
 
-    async def _scan(self, folder: bytes, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
-        first, end = folder + max(prefix, after + "\0").encode(), folder + prefix.encode() + _LAST
+    async def _scan(self, table: bytes, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """Read a range of the keys under `table`, and return them without that part."""
+        successor = after + "\0"  # the least key that follows `after`
+        first = table + max(prefix, successor).encode()
+        end = table + prefix.encode() + _LAST
         reply = await self._read(_get(first, end, limit or 1))  # To etcd, 0 means all.
-        return [(row.key[len(folder) :].decode(), row.value) for row in reply.replies[0].range.rows[:limit]]
+        return [(row.key[len(table) :].decode(), row.value) for row in reply.replies[0].range.rows[:limit]]
 
     async def _change(
         self, conditions: list[pb.Compare], changes: Mapping[bytes, bytes | None], *more: pb.Op
     ) -> bool:
-        reply, doubted = await self._write(conditions, [*_making(changes), *more], list(changes))
-        if reply.succeeded or not doubted:
+        """Set or delete keys, and run `more`, if the conditions hold. Returns whether they did."""
+        reply, in_doubt = await self._write(conditions, [*_write_ops(changes), *more], list(changes))
+        if reply.succeeded or not in_doubt:
             return reply.succeeded
+        # An earlier try was lost. If the keys have the new values, it landed.
         if _values(reply) == list(changes.values()):
             return True
         raise OutcomeUnknown(_UNPROVEN)
@@ -147,49 +193,60 @@ class EtcdLog:
     async def _write(
         self, conditions: list[pb.Compare], ops: list[pb.Op], else_get: list[bytes]
     ) -> tuple[pb.TxnReply, bool]:
+        """Run `ops` if the conditions hold, and otherwise read the keys in `else_get`.
+
+        Returns the reply, and whether an earlier try may have taken effect.
+        """
         fence = self._fence()
         gets = [_get(key) for key in else_get + [condition.key for condition in fence]]
-        reply, doubted = await self._client.write(
+        reply, in_doubt = await self._client.write(
             pb.Txn(compare=conditions + fence, success=ops, failure=gets)
         )
-        if fence and not reply.succeeded and _value(reply.replies.pop()) is None:
-            raise (OutcomeUnknown if doubted else FailedPrecondition)(_FENCED)
-        return reply, doubted
+        if fence and not reply.succeeded:
+            required_value = _value(reply.replies.pop())  # The caller is to see only its own keys.
+            if required_value is None:
+                raise OutcomeUnknown(_FENCED) if in_doubt else FailedPrecondition(_FENCED)
+        return reply, in_doubt
 
     def _fence(self) -> list[pb.Compare]:
-        return (
-            [pb.Compare(key=self._required, result=pb.Compare.GREATER, version=0)] if self._required else []
-        )
+        """Return the condition that the key given to `require` exists, if there is one."""
+        if not self._required_key:
+            return []
+        return [pb.Compare(key=self._required_key, result=pb.Compare.GREATER, version=0)]
 
 
 def _number(number: int) -> bytes:
     return b"%0*d" % (_DIGITS, number)
 
 
-def _records(log: str) -> bytes:
+def _record_prefix(log: str) -> bytes:
     return _RECORD + quote(log, safe="").encode() + b"/"
 
 
-def _trim(through: int, mark: bytes) -> bytes | None:
+def _encode_trim(through: int, mark: bytes) -> bytes | None:
+    """Encode the value of a trim key. A log that has never been trimmed has none."""
     return _number(through) + mark if through or mark else None
 
 
-def _trimmed(trim: bytes | None) -> int:
+def _trimmed_version(trim: bytes | None) -> int:
     return int(trim[:_DIGITS]) if trim else 0
 
 
-def _swapping(swaps: Sequence[Swap]) -> tuple[list[pb.Compare], dict[bytes, bytes | None]]:
-    conditions = [_holds(_CATALOG + swap.key.encode(), swap.expected) for swap in swaps]
+def _translate_swaps(swaps: Sequence[Swap]) -> tuple[list[pb.Compare], dict[bytes, bytes | None]]:
+    """Translate swaps into etcd's comparisons, and the new value of each key."""
+    conditions = [_has_value(_CATALOG + swap.key.encode(), swap.expected) for swap in swaps]
     return conditions, {_CATALOG + swap.key.encode(): swap.new for swap in swaps}
 
 
-def _holds(key: bytes, value: bytes | None) -> pb.Compare:
+def _has_value(key: bytes, value: bytes | None) -> pb.Compare:
+    """Return the condition that a key has a value, or with None that it is absent."""
     if value is None:
-        return pb.Compare(key=key, version=0)
+        return pb.Compare(key=key, version=0)  # To etcd, a key's version counts its writes.
     return pb.Compare(key=key, target=pb.Compare.VALUE, value=value)
 
 
-def _making(changes: Mapping[bytes, bytes | None]) -> list[pb.Op]:
+def _write_ops(changes: Mapping[bytes, bytes | None]) -> list[pb.Op]:
+    """Return the operations that set each key, or delete it if its value is None."""
     return [
         pb.Op(delete=pb.Delete(key=key)) if value is None else pb.Op(put=pb.Put(key=key, value=value))
         for key, value in changes.items()

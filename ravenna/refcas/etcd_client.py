@@ -1,4 +1,9 @@
-"""A connection to an etcd cluster, which stays with one member until that fails it."""
+"""A connection to an etcd cluster, which stays with one member until that fails it.
+
+The client retries for itself, with gRPC's own retries off, because the log store must know of every try that
+may have taken effect. A write is *in doubt* from the first try whose reply is lost. To keep that rare, a
+member is used only once a harmless read has shown that it has a quorum.
+"""
 
 import asyncio
 import math
@@ -21,13 +26,13 @@ M = TypeVar("M", bound=Message)
 ROOT = b"ravenna/"
 
 _ENDPOINT = re.compile(r"(?:https?://)?((?:[\w.-]+|\[[\w:.%]+\]):\d{1,5})/?")
-_PATIENCE_SECONDS_MIN = 1.0
+_TIMEOUT_SECONDS_MIN = 1.0
 _PAUSE_SECONDS = 0.05
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),  # Every try must be one that we know of.
     ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.max_receive_message_length", 2**31 - 1),  # Each request limits its own answer.
+    ("grpc.max_receive_message_length", 2**31 - 1),  # Each request limits its own response.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.min_reconnect_backoff_ms", 5000),  # In fact, how long an attempt to connect may take.
@@ -44,6 +49,8 @@ _ANY_WRITE = pb.Txn(failure=[pb.Op(put=pb.Put(key=ROOT))])
 
 @dataclass(frozen=True)
 class EtcdAccess:
+    """Where an etcd cluster is, and the credentials for it. Raises `InvalidArgument` if malformed."""
+
     endpoints: tuple[str, ...]
     ca: Path | None = None
     cert: Path | None = None
@@ -60,42 +67,54 @@ class EtcdAccess:
 
     @property
     def tls(self) -> bool:
+        """Whether to use TLS. One https endpoint, a CA or a certificate turns it on for all members."""
         return bool(self.ca or self.cert) or any(e.startswith("https://") for e in self.endpoints)
 
 
 class Refused(FailedPrecondition):
+    """etcd has refused a request for a reason that a retry will not change, such as a wrong password."""
+
     def __init__(self, fault: Fault) -> None:
         super().__init__(f"etcd refuses this node: {fault.cause}")
         self.fault = fault
 
 
 class _Failed(Exception):
+    """One try has failed. It never leaves this module."""
+
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
-class _Link(NamedTuple):
+class _Session(NamedTuple):
+    """The member that is in use, and the token from logging in to it, if any."""
+
     address: str
     token: str = ""
 
 
 class EtcdClient:
-    """A call that fails raises `OutcomeUnknown` if it is a write that may have happened. Otherwise it
-    raises `FailedPrecondition` if the settings are at fault, and `Unavailable` if not."""
+    """Makes requests to etcd, and fails over between its members for up to `etcd_seconds`.
+
+    A call that fails raises `OutcomeUnknown` if it is a write that may have happened. Otherwise it raises
+    `FailedPrecondition` if the settings are at fault, and `Unavailable` if not.
+    """
 
     def __init__(self, access: EtcdAccess, runtime: Runtime) -> None:
         self.runtime = runtime
         self._access = access
         self._channels: dict[str, grpc.aio.Channel] = {}
-        self._link: _Link | None = None
+        self._session: _Session | None = None
         self._search: asyncio.Task[RavennaError | None] | None = None
+        # By address, why each member was last found unusable.
         self._causes = {_ENDPOINT.sub(r"\1", endpoint): SILENT.cause for endpoint in access.endpoints}
-        self._patience = dict.fromkeys((False, True), _PATIENCE_SECONDS_MIN)  # of reads, and of writes
-        self._full = False
+        # How long the next try may take: for a read under False, and for a write under True.
+        self._timeout_seconds = {False: _TIMEOUT_SECONDS_MIN, True: _TIMEOUT_SECONDS_MIN}
+        self._full = False  # whether etcd last said that it is over its quota
         self._closed = False
 
     def members(self) -> list["EtcdClient"]:
-        """A new client for each endpoint alone, in an order that all nodes share."""
+        """Make a new client for each endpoint alone, in an order that all nodes share. Close each."""
         scheme = "https://" if self._access.tls else ""
         return [
             EtcdClient(replace(self._access, endpoints=(scheme + address,)), self.runtime)
@@ -103,85 +122,114 @@ class EtcdClient:
         ]
 
     async def close(self) -> None:
-        self._closed, self._link = True, None
+        """Close all connections. Later calls raise `Unavailable`."""
+        self._closed = True
+        self._session = None
         if self._search:
             self._search.cancel()
             await asyncio.wait([self._search])
         for channel in self._channels.values():
             await channel.close(None)
 
-    async def call(self, method: str, request: Message, kind: type[M], slow_seconds: float = 0) -> M:
+    async def call(self, method: str, request: Message, reply_type: type[M], slow_seconds: float = 0) -> M:
         """Make a request that is harmless to repeat. One that takes long says how long it may."""
-        return (await self._call(method, request, kind, False, slow_seconds))[0]
+        reply, _ = await self._call(method, request, reply_type, writes=False, slow_seconds=slow_seconds)
+        return reply
 
     async def write(self, txn: pb.Txn) -> tuple[pb.TxnReply, bool]:
-        """The reply, and whether an earlier try may have taken effect, or may yet."""
-        return await self._call("KV/Txn", txn, pb.TxnReply, True, 0)
+        """Run a transaction. Returns the reply, and whether an earlier try is in doubt."""
+        return await self._call("KV/Txn", txn, pb.TxnReply, writes=True, slow_seconds=0)
 
     async def _call(
-        self, method: str, request: Message, kind: type[M], writes: bool, slow_seconds: float
+        self, method: str, request: Message, reply_type: type[M], writes: bool, slow_seconds: float
     ) -> tuple[M, bool]:
-        now = asyncio.get_running_loop().time
-        deadline, doubted = now() + self.runtime.limits.stores.etcd_seconds, False
+        """Try a request until it works or time is up. Returns the reply, and whether it is in doubt."""
+        deadline = asyncio.get_running_loop().time() + self.runtime.limits.stores.etcd_seconds
+        in_doubt = False
         try:
             while True:
-                link, sent = self._link or await self._new_link(deadline), False
+                session = self._session or await self._wait_for_session(deadline)
+                write_was_sent = False
                 try:
-                    if writes and self._full:  # So that the writes after the first fail for certain.
-                        await self._try(link, "KV/Txn", _ANY_WRITE, pb.TxnReply, True, deadline)
+                    if writes and self._full:
+                        # A full etcd may apply a write and still report a failure. Asking first with a write
+                        # that does nothing makes the writes after the first fail for certain.
+                        await self._try(
+                            session, "KV/Txn", _ANY_WRITE, pb.TxnReply, writes=True, deadline=deadline
+                        )
                         self._full = False
                     if slow_seconds:
-                        return await self._send(link, method, request, kind, slow_seconds), False
-                    sent = writes
-                    return await self._try(link, method, request, kind, writes, deadline), doubted
+                        return await self._send(session, method, request, reply_type, slow_seconds), False
+                    write_was_sent = writes
+                    return await self._try(session, method, request, reply_type, writes, deadline), in_doubt
                 except _Failed as failed:
                     fault = failed.fault
-                doubted |= sent and fault.kind in (Kind.LOST, Kind.FULL)
-                if fault.kind is Kind.REFUSED or (fault.kind is Kind.ANONYMOUS and not self._access.user):
-                    raise Refused(fault)
-                if fault.kind is Kind.FULL:
-                    self._full = True
-                elif self._link is link:
-                    self._link, self._causes[link.address] = None, fault.cause
-                if fault.kind is Kind.FULL or now() + 2 * _PAUSE_SECONDS >= deadline:
-                    raise _unavailable({link.address: fault.cause})
+                if write_was_sent and fault.kind in (Kind.LOST, Kind.FULL):
+                    in_doubt = True
+                self._prepare_retry(session, fault, deadline)
                 await asyncio.sleep(_PAUSE_SECONDS)
         except RavennaError as error:
-            if doubted:
+            if in_doubt:
                 raise OutcomeUnknown(f"a write may or may not have happened: {error}") from None
             raise
 
+    def _prepare_retry(self, session: _Session, fault: Fault, deadline: float) -> None:
+        """Give up the session on which a try has failed. Raises if another try would be of no use."""
+        if fault.kind is Kind.REFUSED or (fault.kind is Kind.ANONYMOUS and not self._access.user):
+            raise Refused(fault)
+        if fault.kind is Kind.FULL:
+            self._full = True
+            raise _unavailable({session.address: fault.cause})
+        if self._session is session:  # Otherwise another call has replaced it already.
+            self._session = None
+            self._causes[session.address] = fault.cause
+        if asyncio.get_running_loop().time() + 2 * _PAUSE_SECONDS >= deadline:
+            raise _unavailable({session.address: fault.cause})
+
     async def _try(
-        self, link: _Link, method: str, request: Message, kind: type[M], writes: bool, deadline: float
+        self,
+        session: _Session,
+        method: str,
+        request: Message,
+        reply_type: type[M],
+        writes: bool,
+        deadline: float,
     ) -> M:
-        """Waits twice as long as the last try took, so a dead member is soon left and a slow one is not."""
+        """Send a request once, and wait twice as long as the last try took.
+
+        So a dead member is soon left, and a slow one is not.
+        """
         now = asyncio.get_running_loop().time
         began = now()
+        seconds = min(self._timeout_seconds[writes], deadline - began)
         try:
-            reply = await self._send(
-                link, method, request, kind, min(self._patience[writes], deadline - began)
-            )
+            reply = await self._send(session, method, request, reply_type, seconds)
         except _Failed as failed:
             if failed.fault is SILENT:
-                self._patience[writes] = max(self._patience[writes], 2 * (now() - began))
+                self._timeout_seconds[writes] = max(self._timeout_seconds[writes], 2 * (now() - began))
             raise
-        self._patience[writes] = max(_PATIENCE_SECONDS_MIN, 2 * (now() - began))
+        self._timeout_seconds[writes] = max(_TIMEOUT_SECONDS_MIN, 2 * (now() - began))
         return reply
 
-    async def _send(self, link: _Link, method: str, request: Message, kind: type[M], seconds: float) -> M:
-        stub = self._channels[link.address].unary_unary(
-            f"/etcdserverpb.{method}", type(request).SerializeToString, kind.FromString
+    async def _send(
+        self, session: _Session, method: str, request: Message, reply_type: type[M], seconds: float
+    ) -> M:
+        stub = self._channels[session.address].unary_unary(
+            f"/etcdserverpb.{method}", type(request).SerializeToString, reply_type.FromString
         )
-        metadata = (_NEEDS_LEADER, ("token", link.token)) if link.token else (_NEEDS_LEADER,)
+        metadata = (_NEEDS_LEADER, ("token", session.token)) if session.token else (_NEEDS_LEADER,)
         try:
             reply: M = await stub(request, metadata=metadata, timeout=seconds)
         except grpc.aio.AioRpcError as error:
             raise _Failed(diagnose(error)) from None
         return reply
 
-    async def _new_link(self, deadline: float) -> _Link:
-        """The search is a task of its own: after an outage, the callers first in line have no time left."""
-        while not self._link:
+    async def _wait_for_session(self, deadline: float) -> _Session:
+        """Return a session with a working member, starting a search for one if none is under way.
+
+        The search is a task of its own: after an outage, the callers first in line have no time left.
+        """
+        while not self._session:
             if self._closed:
                 raise Unavailable("this node is stopping; try again")
             if not self._search or self._search.done():
@@ -190,34 +238,41 @@ class EtcdClient:
             await asyncio.wait([search], timeout=deadline - asyncio.get_running_loop().time())
             if not search.done():
                 raise _unavailable(self._causes)
-            if not search.cancelled() and (error := search.result()):
+            error = None if search.cancelled() else search.result()
+            if error:
                 raise error
-        return self._link
+        return self._session
 
     async def _find_member(self) -> RavennaError | None:
-        """Ask all at once, so that a silent member costs no time."""
+        """Set `_session` to the first member that responds, or return the error that rules all out.
+
+        It asks all at once, so that a silent member costs no time.
+        """
         try:
             if not self._channels:
                 tls = await self.runtime.threads.run(_credentials, self._access) if self._access.tls else None
                 self._channels = {address: _channel(address, tls) for address in self._causes}
         except RavennaError as error:
             return error
-        turn, seconds = asyncio.Lock(), self.runtime.limits.stores.etcd_seconds
-        greetings = [asyncio.create_task(self._greet(address, turn)) for address in self._channels]
+        login_lock = asyncio.Lock()
+        seconds = self.runtime.limits.stores.etcd_seconds
+        attempts = [asyncio.create_task(self._connect_to(address, login_lock)) for address in self._channels]
         try:
-            done, _ = await asyncio.wait(greetings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(attempts, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             return done.pop().result() if done else None
         finally:
-            for greeting in greetings:
-                greeting.cancel()
+            for attempt in attempts:
+                attempt.cancel()
 
-    async def _greet(self, address: str, turn: asyncio.Lock) -> Refused | None:
-        """Link to a member once it shows that it has a quorum. Until then no write is put in doubt."""
+    async def _connect_to(self, address: str, login_lock: asyncio.Lock) -> Refused | None:
+        """Keep trying one member, and start a session with it once it shows that it has a quorum."""
         while True:
             try:
                 await self._probe(address)
-                async with turn:  # A login costs etcd a password hash, so only the first to answer gets one.
-                    self._link = self._link or _Link(address, await self._log_in(address))
+                # A login costs etcd a password hash, so only the first member to respond gets one.
+                async with login_lock:
+                    if not self._session:
+                        self._session = _Session(address, await self._log_in(address))
                 self._causes = dict.fromkeys(self._causes, SILENT.cause)
                 return None
             except _Failed as failed:
@@ -227,21 +282,27 @@ class EtcdClient:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _probe(self, address: str) -> None:
+        """Raise `_Failed` unless a member has a quorum."""
         try:
             await self._send(
-                _Link(address), "KV/Txn", _ANY_READ, pb.TxnReply, self.runtime.limits.stores.etcd_seconds
+                _Session(address), "KV/Txn", _ANY_READ, pb.TxnReply, self.runtime.limits.stores.etcd_seconds
             )
         except _Failed as failed:  # etcd confirms its quorum before it asks who is reading.
             if failed.fault.kind is not Kind.ANONYMOUS and failed.fault is not DENIED:
                 raise
 
     async def _log_in(self, address: str) -> str:
-        """Each link has a new token: a restored etcd meets one from its future with silence."""
+        """Return a new token, or "" if none is needed.
+
+        Tokens are not reused between sessions: a restored etcd meets one from its future with silence.
+        """
         if not self._access.user:
             return ""
         login = pb.Login(name=self._access.user, password=self._access.password)
         try:
-            reply = await self._try(_Link(address), "Auth/Authenticate", login, pb.Token, True, math.inf)
+            reply = await self._try(
+                _Session(address), "Auth/Authenticate", login, pb.Token, writes=True, deadline=math.inf
+            )
         except _Failed as failed:
             if failed.fault is AUTH_OFF:
                 return ""
@@ -261,8 +322,12 @@ def _channel(address: str, tls: grpc.ChannelCredentials | None) -> grpc.aio.Chan
 
 
 def _credentials(access: EtcdAccess) -> grpc.ChannelCredentials:
-    """gRPC does not say what is wrong with a file, so `ssl` reads them first."""
-    context, ca, cert, key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, None, None
+    """Load the TLS files, or raise `FailedPrecondition`. It blocks.
+
+    gRPC does not say what is wrong with a file, so `ssl` reads them first.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    ca = cert = key = None
     try:
         if access.ca:
             what = f"CA file {access.ca}"
@@ -272,7 +337,8 @@ def _credentials(access: EtcdAccess) -> grpc.ChannelCredentials:
             key_path = access.key or access.cert
             what = f"certificate {access.cert} with the key {key_path}"
             context.load_cert_chain(access.cert, key_path, password="")
-            cert, key = access.cert.read_bytes(), key_path.read_bytes()
+            cert = access.cert.read_bytes()
+            key = key_path.read_bytes()
     except OSError as error:
         cause = "not unencrypted PEM, or not a pair" if isinstance(error, ssl.SSLError) else error.strerror
         raise FailedPrecondition(f"cannot read the TLS {what} for etcd: {cause}") from error

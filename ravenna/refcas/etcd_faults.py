@@ -9,6 +9,8 @@ from ravenna.errors import show
 
 
 class Kind(enum.Enum):
+    """What a failure says about the request's effect, and about trying again."""
+
     UNSENT = enum.auto()  # It had no effect, and another try may work.
     LOST = enum.auto()  # It may have taken effect, or may yet.
     FULL = enum.auto()  # etcd may apply a write and only then find that it is over its quota.
@@ -17,8 +19,10 @@ class Kind(enum.Enum):
 
 
 class Fault(NamedTuple):
+    """A failure of a request to etcd, classified."""
+
     kind: Kind
-    cause: str
+    cause: str  # for the operator; "it" is etcd
 
 
 SILENT = Fault(Kind.LOST, "it does not answer")
@@ -26,6 +30,7 @@ AUTH_OFF = Fault(Kind.REFUSED, "authentication is not enabled")
 DENIED = Fault(Kind.REFUSED, "permission denied: its user must be able to read and write ravenna/")
 NO_SUCH_REVISION = Fault(Kind.REFUSED, "it does not hold that revision")
 
+# The keys of these two tables are looked for in the lower-cased message. The first that is found counts.
 _BY_MESSAGE = {
     "etcdserver: no leader": Fault(Kind.UNSENT, "it has no leader, so most members may be down"),
     "etcdserver: too many requests": Fault(Kind.UNSENT, "it is overloaded"),
@@ -49,12 +54,17 @@ _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
 
 
 def diagnose(error: grpc.aio.AioRpcError) -> Fault:
-    """Whatever is not known to have had no effect counts as lost."""
+    """Classify a failed request. Whatever is not known to have had no effect counts as lost."""
     message = (error.details() or error.code().name).lower()
     if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
         return SILENT
     if message.startswith("failed to connect to all addresses"):
-        known = (cause for sign, cause in _WHEN_CONNECTING.items() if sign in message)
-        return Fault(Kind.UNSENT, next(known, show(message.encode())))
-    other = Fault(Kind.REFUSED if error.code() in _REFUSALS else Kind.LOST, show(message.encode()))
-    return next((fault for sign, fault in _BY_MESSAGE.items() if sign in message), other)
+        for fragment, cause in _WHEN_CONNECTING.items():
+            if fragment in message:
+                return Fault(Kind.UNSENT, cause)
+        return Fault(Kind.UNSENT, show(message.encode()))
+    for fragment, fault in _BY_MESSAGE.items():
+        if fragment in message:
+            return fault
+    kind = Kind.REFUSED if error.code() in _REFUSALS else Kind.LOST
+    return Fault(kind, show(message.encode()))

@@ -1,4 +1,4 @@
-"""A copy of one repository's state, kept current through Read."""
+"""A copy of one repository's state, kept current through `RefCas.read`."""
 
 import asyncio
 import math
@@ -11,7 +11,11 @@ from ravenna.refcas.state import State
 
 
 class Follower:
-    """`state` changes only between awaits. After `refresh` it holds every write acknowledged before."""
+    """Keeps a copy of a repository's state, for a replica or a compactor.
+
+    After `await follower.refresh()`, `state` holds every write that was acknowledged before that call. It
+    changes only between awaits, but may do so at any await, since other tasks refresh it too.
+    """
 
     def __init__(
         self, repository_id: str, refcas: RefCas, changed: Callable[[list[bytes] | None], None] | None = None
@@ -22,19 +26,25 @@ class Follower:
         self.refresh = SharedCheck(self._read)
         self._refcas = refcas
         self._changed = changed
-        self._current_at = self._outdated_at = -math.inf  # by the loop's clock
+        # By the loop's clock: when the last successful read began, and when `outdate` was last called.
+        self._current_at = -math.inf
+        self._outdated_at = -math.inf
 
     def age_seconds(self) -> float:
-        """The state holds every write that was acknowledged this long ago."""
-        known = self._current_at > self._outdated_at
-        return asyncio.get_running_loop().time() - self._current_at if known else math.inf
+        """Return how stale the state may be: it holds every write that was acknowledged this long ago."""
+        if self._current_at <= self._outdated_at:
+            return math.inf
+        return asyncio.get_running_loop().time() - self._current_at
 
     def outdate(self) -> None:
-        """For a write through this node, which its next read is to see."""
+        """Make the state count as infinitely old, until a refresh that begins after now.
+
+        Call it for a write through this node, so that even a read that tolerates staleness sees that write.
+        """
         self._outdated_at = asyncio.get_running_loop().time()
 
     def _before_applying(self, record: pb.LogRecord) -> None:
-        """For a subclass that keeps more than the state."""
+        """A hook for a subclass that keeps more than the state. The state is from before the record."""
 
     async def _read(self) -> None:
         began = asyncio.get_running_loop().time()

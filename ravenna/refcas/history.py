@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ravenna.blob import BlobMissing
 from ravenna.errors import FailedPrecondition, InvalidArgument
+from ravenna.limits import MIB
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
@@ -13,13 +14,26 @@ from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Threads
 
-_OF_ACCESS = ("rename", "delete", "configure")
+# After one of these changes, a subscriber's right to read must be checked again.
+_ACCESS_CHANGES = ("rename", "delete", "configure")
+
+# Records with more work than this are decoded in a thread. So many bytes count as much as a version.
 _INLINE_VERSIONS_MAX = 512
-_FIRST_WINDOW, _WINDOW_MAX = 1024, 65_536  # in versions
+_BYTES_PER_VERSION = 256
+
+# The windows in which the log is read backwards.
+_FIRST_WINDOW_VERSIONS = 1024
+_WINDOW_VERSIONS_MAX = 65_536
+_WINDOW_GROWTH = 4
+_LARGE_WINDOW_BYTES = 4 * MIB  # After one of this size, they stop growing.
 
 
 class Change(NamedTuple):
-    """With no ref, it is one that may have changed who can read the repository, or under which name."""
+    """One move of one ref. An empty `old` is a creation, and an empty `new` a deletion.
+
+    With an empty `ref`, it marks a transaction that may have changed who can read the repository, or its
+    name.
+    """
 
     version: int
     ref: bytes
@@ -35,10 +49,14 @@ class ChangeRange(NamedTuple):
     after: int
     through: int
     changes: list[Change]
-    size_bytes: int
+    size_bytes: int  # of the records that they came from
 
 
 def check_version(version: int, oldest: int, horizon: int, newest: int) -> None:
+    """Raise unless a version that a user asked for is between `oldest` and `newest`.
+
+    `horizon`, the retention horizon, only decides how the error is worded.
+    """
     if version > newest:
         raise InvalidArgument(f"there is no version {version} yet: the repository is at {newest}")
     if version < oldest:
@@ -47,10 +65,12 @@ def check_version(version: int, oldest: int, horizon: int, newest: int) -> None:
 
 
 def expired(version: int) -> FailedPrecondition:
+    """Return the error to raise for a version whose records have been swept."""
     return FailedPrecondition(f"version {version} is past retention")
 
 
 def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
+    """List the changes in some records, in order. Refused and empty updates are left out."""
     changes = []
     for record in records:
         time_ms = record.time_ms
@@ -59,9 +79,10 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:
                     continue
-                if transaction.WhichOneof("change") in _OF_ACCESS:
+                if transaction.WhichOneof("change") in _ACCESS_CHANGES:
                     changes.append(Change(outcome.version, b"", b"", b"", time_ms, None))
-                version, origin = outcome.version, origins.get(transaction.origin)
+                version = outcome.version
+                origin = origins.get(transaction.origin)
                 changes += [
                     Change(version, update.name, update.expected, update.new, time_ms, origin)
                     for update in transaction.updates
@@ -71,7 +92,7 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
 
 
 class LogHistory:
-    """Of one repository."""
+    """Reads one repository's past through `RefCas.read_log`. What is past retention raises `expired`."""
 
     def __init__(self, repository_id: str, refcas: RefCas, threads: Threads) -> None:
         self._id = repository_id
@@ -79,50 +100,74 @@ class LogHistory:
         self._threads = threads
 
     async def stretch(self, after: int, wait: bool = False) -> ChangeRange:
-        """It may start earlier. It ends at `after` only if nothing has happened since."""
-        if not (records := await self._records(after, wait)):
+        """Read the next changes after a version. With `wait`, it waits a little if there are none.
+
+        The range is of whole records, and so may start earlier. It ends at `after` only if nothing has
+        happened since.
+        """
+        records = await self._records(after, wait)
+        if not records:
             return ChangeRange(after, after, [], 0)
-        first, last = records[0].first_version - 1, records[-1].last_version
+        start = records[0].first_version - 1
+        through = records[-1].last_version
         size_bytes = sum(record.ByteSize() for record in records)
-        if max(last - first, size_bytes >> 8) <= _INLINE_VERSIONS_MAX:
-            return ChangeRange(first, last, changes_in(records), size_bytes)
-        return ChangeRange(first, last, await self._threads.run(changes_in, records), size_bytes)
+        if max(through - start, size_bytes // _BYTES_PER_VERSION) <= _INLINE_VERSIONS_MAX:
+            changes = changes_in(records)
+        else:
+            changes = await self._threads.run(changes_in, records)
+        return ChangeRange(start, through, changes, size_bytes)
 
     async def backwards(
         self, through: int, floor: int, wanted: Callable[[bytes], bool]
     ) -> AsyncGenerator[tuple[int, list[Change]], None]:
-        """The wanted changes after `floor`, newest first, some at a time. Each lot comes with the version
-        that the rest go through. The log reads forwards, so this takes ever longer windows of it."""
-        window = _FIRST_WINDOW
+        """Yield the changes of the wanted refs, from version `through` back to just after `floor`.
+
+        The log reads only forwards, so this takes ever longer windows of it. For each it yields the newest
+        version that is still to come, and the window's changes, newest first.
+        """
+        window_versions = _FIRST_WINDOW_VERSIONS
         while through > floor:
-            after = start = max(through - window, floor)
-            found, size_bytes = list[Change](), 0
-            while after < through:
-                stretch = await self.stretch(after)
-                start, after = max(min(start, stretch.after), floor), stretch.through
+            start = max(through - window_versions, floor)
+            read_through = start
+            found: list[Change] = []
+            size_bytes = 0
+            while read_through < through:
+                stretch = await self.stretch(read_through)
+                # If the first record begins before the window, widen the window rather than read it twice.
+                start = max(min(start, stretch.after), floor)
+                read_through = stretch.through
                 size_bytes += stretch.size_bytes
-                found += [
-                    c for c in stretch.changes if start < c.version <= through and c.ref and wanted(c.ref)
-                ]
+                for change in stretch.changes:
+                    if start < change.version <= through and change.ref and wanted(change.ref):
+                        found.append(change)
             yield start, found[::-1]
-            through, window = start, min(4 * window, _WINDOW_MAX) if size_bytes < 2**22 else window
+            through = start
+            if size_bytes < _LARGE_WINDOW_BYTES:
+                window_versions = min(_WINDOW_GROWTH * window_versions, _WINDOW_VERSIONS_MAX)
 
     async def last_change(self, ref: bytes, through: int, floor: int) -> Change | None:
-        async with aclosing(self.backwards(through, floor, ref.__eq__)) as lots:
-            async for _, changes in lots:
+        """Return the newest change of a ref after `floor` and through `through`, if there is one."""
+        async with aclosing(self.backwards(through, floor, ref.__eq__)) as windows:
+            async for _, changes in windows:
                 if changes:
                     return changes[0]
         return None
 
     async def state_at(self, version: int, archive: Archive) -> State:
-        """Only its refs and its header are of exactly that version."""
-        start = max((v for v in (await archive.keys(CHECKPOINTS)).values() if v <= version), default=0)
+        """Rebuild the state at an earlier version, from the checkpoint before it.
+
+        Only its refs and its header are of exactly that version: it may list packs from later in the same
+        record.
+        """
+        checkpoints = (await archive.keys(CHECKPOINTS)).values()
+        start = max((checkpoint for checkpoint in checkpoints if checkpoint <= version), default=0)
         try:
             state = await archive.checkpoint(start) if start else State.empty(self._id)
         except BlobMissing:
             raise expired(version) from None
         while state.version < version:
-            await self._threads.run(_fold_through, state, await self._records(state.version), version)
+            records = await self._records(state.version)
+            await self._threads.run(_apply_through, state, records, version)
         return state
 
     async def _records(self, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
@@ -132,7 +177,7 @@ class LogHistory:
             raise expired(after) from None
 
 
-def _fold_through(state: State, records: Iterable[pb.LogRecord], version: int) -> None:
+def _apply_through(state: State, records: Iterable[pb.LogRecord], version: int) -> None:
     for record in records:
         if record.last_version > version:
             record = _cut(record, version)
@@ -141,7 +186,7 @@ def _fold_through(state: State, records: Iterable[pb.LogRecord], version: int) -
 
 
 def _cut(record: pb.LogRecord, version: int) -> pb.LogRecord:
-    """As if its transactions after this version had been refused."""
+    """Return a copy of a record in which the transactions after this version count as refused."""
     cut = detached(record)
     cut.last_version = version
     for entry in cut.entries:

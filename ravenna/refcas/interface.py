@@ -1,4 +1,4 @@
-"""What Ref-CAS offers the other roles, and how a sender turns its answers into definite ones."""
+"""What Ref-CAS offers the other roles, and how a sender retries until a Commit's verdict is definite."""
 
 import asyncio
 import enum
@@ -12,91 +12,125 @@ from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
+_BACKOFF_BASE_SECONDS = 0.05
+
 
 class Status(enum.Enum):
+    """What became of one try to send a Commit."""
+
     COMMITTED = enum.auto()  # The Commit is in the log. Some of its transactions may be refused.
     REJECTED = enum.auto()  # This try changed nothing.
-    UNKNOWN = enum.auto()
+    UNKNOWN = enum.auto()  # It may be in the log, or may yet get there. Send it again with the same id.
 
 
 class Verdict(NamedTuple):
+    """Ref-CAS's response to a Commit."""
+
     status: Status
     outcomes: Sequence[pb.Outcome] = ()  # one for each transaction, unless unknown
     reason: str = ""  # why it is unknown
 
 
 class StateUpdate(NamedTuple):
-    """The records since the caller's version, or else a snapshot for the caller to keep. With
-    neither, nothing has changed."""
+    """What brings a caller's copy of the state up to date.
+
+    It is the records since the caller's version, or else a snapshot for the caller to keep. With neither,
+    nothing has changed.
+    """
 
     records: Sequence[pb.LogRecord] = ()
     snapshot: State | None = None
 
 
 class Archived(NamedTuple):
-    version: int
+    """How far a repository's log has been copied to the blob store."""
+
+    version: int  # Every record through this version is in the archive.
     checkpoint_version: int  # of the checkpoint that loading starts from
 
 
 class Due(NamedTuple):
+    """A scheduled job whose time has come: a compactor is to look at this repository."""
+
     repository_id: str
     time_ms: int
-    ticket: bytes
+    ticket: bytes  # Clearing the job needs this, and so fails if the job has been scheduled again since.
 
 
 class Work(NamedTuple):
+    """The repositories that need a compactor's attention."""
+
     busy: Sequence[str]  # repositories that have just gained packs, and have many
     due: Sequence[Due]
 
 
 class Catalog(Protocol):
-    """The catalog's keys, as `LogStore` has them."""
+    """The key-value table that holds names, tokens and scheduled jobs. Every call is linearizable."""
 
-    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]: ...
+    async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
+        """Return the values of up to `KEYS_MAX` keys at one moment, with None for an absent key."""
 
-    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]: ...
+    async def scan_keys(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """Return the keys that start with `prefix` and follow `after`, in order, with their values."""
 
-    async def swap_keys(self, swaps: Sequence[Swap]) -> bool: ...
+    async def swap_keys(self, swaps: Sequence[Swap]) -> bool:
+        """Make all of the swaps, or make none and return False if a key lacks its expected value."""
 
 
 class RefCas(Catalog, Protocol):
+    """The logs of all repositories, and the catalog.
+
+    `RefCasService` implements it in this process, `RemoteRefCas` over a link to one node, and `RoutedRefCas`
+    over all Ref-CAS nodes of a cluster.
+    """
+
     async def resolve(self, name: str) -> str | None:
-        """The id of the repository that has this name."""
+        """Return the id of the repository that has this name, or None if the name is free."""
 
     async def list_names(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
-        """Names and ids, in order of name."""
+        """Return (name, id) for the names that start with `prefix` and follow `after`, in order."""
 
     async def create(self, repository_id: str, creation: pb.Commit, first: pb.Commit | None) -> Verdict:
-        """Start a log with a Create. With `first`, which the verdict is then about, the repository
-        comes to exist only together with something that `first` does."""
+        """Create a repository, by starting its log with `creation`, which holds a Create.
 
-    async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict: ...
+        `first` is for a push that creates its repository. The verdict is then about `first`, and the
+        repository comes to exist only if some transaction of `first` is accepted.
+        """
+
+    async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
+        """Try once to add a Commit to the log. `until_definite` retries when the verdict is unknown."""
 
     async def read(self, repository_id: str, version: int) -> StateUpdate:
-        """Bring a state at `version` up to a head that was current after this call began."""
+        """Return what brings a state at `version` up to a head that was current after this call began."""
 
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
-        """Some records, from the one that holds the next version. None only if there was none when this call
-        began; with `wait` it then waits a little for one. Raises `HistoryGone`."""
+        """Return some consecutive records, starting with the one that holds version `after + 1`.
+
+        The result is empty only if there was no such record when the call began. With `wait`, it then waits a
+        little for one. Raises `HistoryGone` if the records have been swept.
+        """
 
     async def load(self, repository_id: str) -> State:
-        """The state as the stores have it, whatever is in memory."""
+        """Rebuild the state from the stores, ignoring whatever is in memory."""
 
     async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
         """Archive all that was committed before this call; with `checkpoint`, up to a checkpoint."""
 
     async def read_clock(self, repository_id: str) -> int:
-        """The time, in milliseconds, that a record of this repository's log would get now."""
+        """Return the time, in milliseconds, that a record of this repository's log would get now."""
 
     async def find_work(self) -> Work:
-        """May wait a little, if no repository is busy. Its cost does not grow with idle repositories."""
+        """Return the repositories that need a compactor.
+
+        It may wait a little, if none is busy. Its cost does not grow with the number of idle repositories.
+        """
 
     async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
-        """Have a worker visit the repository at a time, and clear the visits that have been made."""
+        """Schedule a compactor's job for `time_ms`, unless that is None, and clear the `done` jobs."""
 
 
 def change_commit(state: State, transaction: pb.Transaction, actor: str, runtime: Runtime) -> pb.Commit:
-    """A Commit of one change that was decided on in this state."""
+    """Build a Commit of one change, which is fenced if the epoch or the settings of `state` move on."""
     return pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
         since_version=state.version,
@@ -112,17 +146,19 @@ async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limi
 
     A try whose outcome is unknown may still land later, so after one only "committed" counts.
     """
-    doubt = None
+    unknown_reason = None  # set once any try has had an unknown outcome
     try:
         async with asyncio.timeout(limits.refcas.commit_seconds):
             for tries in range(limits.refcas.commit_tries_max):
-                if tries > 1:
-                    await asyncio.sleep(0.05 * 2**tries)
+                if tries > 1:  # The first retry goes at once.
+                    await asyncio.sleep(_BACKOFF_BASE_SECONDS * 2**tries)
                 verdict = await attempt()
                 if verdict.status is Status.UNKNOWN:
-                    doubt = verdict.reason
-                elif verdict.status is Status.COMMITTED or doubt is None:
+                    unknown_reason = verdict.reason
+                elif verdict.status is Status.COMMITTED or unknown_reason is None:
                     return verdict
     except TimeoutError:
-        doubt = doubt or "the log did not answer in time"
-    raise OutcomeUnknown(f"outcome unknown ({doubt}): it may have been stored, so look before you retry")
+        unknown_reason = unknown_reason or "the log did not answer in time"
+    raise OutcomeUnknown(
+        f"outcome unknown ({unknown_reason}): it may have been stored, so look before you retry"
+    )

@@ -1,4 +1,24 @@
-"""One repository's whole log: its tail in the log store, and the rest in the archive."""
+"""One repository's whole log: its tail in the log store, and the rest in the archive.
+
+The problem: the log store makes appends atomic and ordered, but must stay small. The blob store is large, but
+cannot order writes. And loading a repository must not mean replaying its whole history.
+
+So records are appended to the log store, and every few seconds `archive` copies them to the blob store as a
+*segment* and trims them. Now and then it also writes a *checkpoint* of the whole state. Each trim leaves a
+*mark* beside the log's head, which names the newest checkpoint. A record that is too large for the log store
+is *spilled*: it goes to the blob store, and a stub with its key is appended.
+
+The invariant: every record that is still needed is in the log store, in the archive, or in both. There is no
+lock, and any number of archivers and readers may race. These orderings keep that safe:
+
+- A segment or a checkpoint is stored before the trim that relies on it, and a spilled record before its stub.
+- A reader tries the tail first and the archive second. Records move in that direction, so it cannot miss one.
+- A segment's key is its first version, and is written once. An archiver that loses the race adopts the
+  winner's segment, so there is only ever one chain of them.
+- A trim is conditional on the one before, so a stalled archiver cannot put back an old mark.
+- If the archive is ahead of the log store or differs from it, the log store was restored from an old copy.
+  The journal then refuses to go on.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -19,135 +39,177 @@ _TURN_BYTES = 256 * KIB  # of records, which take about a millisecond to decode
 
 
 class Journal:
+    """Reads, appends to and archives one repository's log. It caches nothing, and is cheap to make."""
+
     def __init__(self, repository_id: str, log: LogStore, blobs: BlobStore, runtime: Runtime) -> None:
         self._id = repository_id
-        self._log = log
+        self._log_store = log
         self._archive = Archive(repository_id, blobs, runtime)
         self._runtime = runtime
 
     async def version(self) -> int:
-        return (await self._log.head(self._id)).version
+        """Return the version at the head of the log, or 0 if it has never been written."""
+        return (await self._log_store.head(self._id)).version
 
     async def append(self, record: pb.LogRecord, header: pb.Header) -> Appended:
-        """Also changes the catalog, if the record changes the name. `header` is from before the record."""
-        swaps = await names.swaps_for(self._log, header, record)
-        first, last, data = record.first_version, record.last_version, wrap(record)
-        if len(data) > self._log.record_bytes_max:
-            key = await self._archive.spill(last, data)
-            data = wrap(pb.LogRecord(first_version=first, last_version=last, spill_key=key))
-        appended = await self._log.append(self._id, first - 1, last, data, swaps)
+        """Append a record, if the log still ends just before it. `header` is from before the record.
+
+        A record that takes or gives up a name changes the catalog in the same atomic step.
+        """
+        swaps = await names.swaps_for(self._log_store, header, record)
+        first_version = record.first_version
+        last_version = record.last_version
+        data = wrap(record)
+        if len(data) > self._log_store.record_bytes_max:
+            spill_key = await self._archive.spill(last_version, data)
+            stub = pb.LogRecord(first_version=first_version, last_version=last_version, spill_key=spill_key)
+            data = wrap(stub)
+        appended = await self._log_store.append(self._id, first_version - 1, last_version, data, swaps)
         if appended is Appended.DONE:
             self._runtime.metrics.log_appends.inc()
-            self._runtime.metrics.transactions.inc(last - first + 1)
+            self._runtime.metrics.transactions.inc(last_version - first_version + 1)
         return appended
 
     async def load(self) -> State:
-        """The state at the head: the newest checkpoint, and the records since."""
-        head = await self._log.head(self._id)
+        """Rebuild the state at the head, from the newest checkpoint and the records since."""
+        head = await self._log_store.head(self._id)
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
             try:
-                await self._refuse_if_behind_archive(head)
-                start = self._mark(head).checkpoint_version
+                await self._require_not_behind_archive(head)
+                start = self._mark_of(head).checkpoint_version
                 state = await self._archive.checkpoint(start) if start else State.empty(self._id)
                 async for records in self.history(start, head.version):
-                    await self._runtime.threads.run(_fold, state, records)
+                    await self._runtime.threads.run(_apply_all, state, records)
                 return state
-            except (BlobMissing, HistoryGone):  # Once there is a newer checkpoint, the sweep may take these.
-                before, head = head, await self._log.head(self._id)
-                if self._mark(head).checkpoint_version == self._mark(before).checkpoint_version:
+            except (BlobMissing, HistoryGone):
+                # Once there is a newer checkpoint, the sweep may take what we were reading, and we start
+                # again from that. Without a newer one, data is truly missing.
+                old_head = head
+                head = await self._log_store.head(self._id)
+                if self._mark_of(head).checkpoint_version == self._mark_of(old_head).checkpoint_version:
                     raise
         raise Unavailable(f"the archive of repository {self._id} keeps changing; try again")
 
     async def history(self, after: int, through: int) -> AsyncGenerator[list[pb.LogRecord], None]:
-        """The records that hold the versions in a range, some at a time."""
+        """Yield the records that hold the versions in a range, some at a time, or raise `HistoryGone`."""
         while after < through:
-            records = await self._tail(after) or await self._archive.records_after(after)
+            records = await self._tail(after)
+            if not records:
+                records = await self._archive.records_after(after)
             if not records:
                 raise self._archive.gone(after + 1)
             yield [record for record in records if record.first_version <= through]
             after = records[-1].last_version
 
     async def archive(self, snapshot: Callable[[], Awaitable[State]], checkpoint: bool = False) -> Archived:
-        """Archive and trim all that the log holds now, with a checkpoint if one is due or asked for."""
-        head = await self._log.head(self._id)
-        wanted = head.version
+        """Archive and trim all that the log holds now, with a checkpoint if one is due or asked for.
+
+        `snapshot` gives a copy of the current state. It is called only for a checkpoint.
+        """
+        head = await self._log_store.head(self._id)
+        wanted_version = head.version
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
-            mark = self._mark(head)
-            if (mark.checkpoint_version if checkpoint else head.trimmed) >= wanted:
+            mark = self._mark_of(head)
+            reached_version = mark.checkpoint_version if checkpoint else head.trimmed
+            if reached_version >= wanted_version:
                 return Archived(head.trimmed, mark.checkpoint_version)
-            state = await snapshot() if checkpoint or self._checkpoint_due(mark) else None
-            await self._archive_through(state.version if state else wanted, head, state)
-            head = await self._log.head(self._id)
+            if checkpoint or self._checkpoint_due(mark):
+                # The state may be past the wanted version. A segment must end exactly at its checkpoint.
+                state = await snapshot()
+                await self._archive_through(state.version, head, state)
+            else:
+                await self._archive_through(wanted_version, head, state=None)
+            head = await self._log_store.head(self._id)
         raise Unavailable(f"the archive of repository {self._id} is contended; try again")
 
     async def _archive_through(self, through: int, head: Head, state: State | None) -> None:
-        """Stops early if a rival gets in between."""
-        mark, done = self._mark(head), head.trimmed
-        while done < through or (state and done == through > mark.checkpoint_version):
-            if done < through:
-                tail = [record for record in await self._tail(done) if record.last_version <= through]
-                if not tail or not (archived := await self._archive.add_segment(tail)):
+        """Archive and trim a segment at a time, and then store `state`, if given, as a checkpoint.
+
+        It stops early if another archiver gets in between. The log's head shows how far it got.
+        """
+        mark = self._mark_of(head)
+        archived_version = head.trimmed
+        # The second case is a log that is archived already, and lacks only the checkpoint.
+        while archived_version < through or (state and archived_version == through > mark.checkpoint_version):
+            if archived_version < through:
+                segment = await self._add_segment(archived_version, through)
+                if not segment:
                     return
-                if archived[: len(tail)] != tail[: len(archived)]:
-                    raise self._behind_archive()
-                done = archived[-1].last_version
+                archived_version = segment[-1].last_version
                 mark.segments_since += 1
-                mark.bytes_since += await self._runtime.threads.run(_size_bytes, archived)
-            if state and done == state.version:
-                size = await self._archive.add_checkpoint(state)
-                mark = pb.ArchiveMark(checkpoint_version=done, checkpoint_bytes=size)
-            if not await self._log.trim(self._id, head, done, wrap(mark)):
+                mark.bytes_since += await self._runtime.threads.run(_size_bytes, segment)
+            if state and archived_version == state.version:
+                checkpoint_bytes = await self._archive.add_checkpoint(state)
+                mark = pb.ArchiveMark(checkpoint_version=archived_version, checkpoint_bytes=checkpoint_bytes)
+            if not await self._log_store.trim(self._id, head, archived_version, wrap(mark)):
                 return
-            head = Head(head.version, done, wrap(mark))
+            head = Head(head.version, trimmed=archived_version, mark=wrap(mark))
+
+    async def _add_segment(self, after: int, through: int) -> list[pb.LogRecord]:
+        """Archive the next records of the tail, and return the stored segment, or [] if they have gone."""
+        tail = [record for record in await self._tail(after) if record.last_version <= through]
+        if not tail:
+            return []
+        segment = await self._archive.add_segment(tail)
+        # Another archiver's segment may be shorter or longer than ours, but must agree where they overlap.
+        if segment[: len(tail)] != tail[: len(segment)]:
+            raise self._old_copy_error()
+        return segment
 
     def _checkpoint_due(self, mark: pb.ArchiveMark) -> bool:
-        """Once replaying costs more than loading a checkpoint, so neither outgrows the other."""
-        limits = self._runtime.limits
-        return mark.segments_since >= limits.refcas.checkpoint_segments_max or mark.bytes_since >= max(
-            limits.refcas.checkpoint_after_bytes_min, mark.checkpoint_bytes
-        )
+        """Whether replaying would cost more than loading a checkpoint. So neither cost outgrows the other."""
+        limits = self._runtime.limits.refcas
+        if mark.segments_since >= limits.checkpoint_segments_max:
+            return True
+        return mark.bytes_since >= max(limits.checkpoint_after_bytes_min, mark.checkpoint_bytes)
 
     async def _tail(self, after: int) -> list[pb.LogRecord]:
-        """From the record that holds the next version, if the log store still has that."""
-        left = self._runtime.limits.refcas.segment_bytes_max
+        """Read up to a segment's worth of records from the log store, with spilled ones filled in.
+
+        They start with the one that holds version `after + 1`. If that has been trimmed, there are none.
+        """
+        bytes_left = self._runtime.limits.refcas.segment_bytes_max
         records: list[pb.LogRecord] = []
-        turn_ends_at = left - _TURN_BYTES
-        for data in await self._log.read(self._id, after, left):
+        turn_ends_at = bytes_left - _TURN_BYTES
+        for data in await self._log_store.read(self._id, after, bytes_left):
             record = unwrap(pb.LogRecord, data, f"a record in the log of repository {self._id}")
             if not records and record.first_version > after + 1:
                 break
             if record.spill_key:
                 try:
                     record = await self._archive.spilled(record.spill_key)
-                except BlobMissing:  # It goes only once it is archived.
-                    if (await self._log.head(self._id)).trimmed < record.last_version:
+                except BlobMissing:
+                    # The sweep deletes it only once it is archived, and then the caller finds it there.
+                    if (await self._log_store.head(self._id)).trimmed < record.last_version:
                         raise
                     break
             records.append(record)
-            left -= record.ByteSize()
-            if left <= 0:
+            bytes_left -= record.ByteSize()
+            if bytes_left <= 0:
                 break
-            if left <= turn_ends_at:
-                await asyncio.sleep(0)
-                turn_ends_at = left - _TURN_BYTES
+            if bytes_left <= turn_ends_at:
+                await asyncio.sleep(0)  # Decoding must not keep the event loop to itself.
+                turn_ends_at = bytes_left - _TURN_BYTES
         return records
 
-    async def _refuse_if_behind_archive(self, head: Head) -> None:
+    async def _require_not_behind_archive(self, head: Head) -> None:
+        """Raise if the archive has records that the log store has never heard of."""
         archived = head.trimmed
         while records := await self._archive.segment(archived + 1):
             archived = records[-1].last_version
+        # The head is read again, since the log may have grown and been archived after `head` was read.
         if archived > await self.version():
-            raise self._behind_archive()
+            raise self._old_copy_error()
 
-    def _behind_archive(self) -> FailedPrecondition:
+    def _old_copy_error(self) -> FailedPrecondition:
         return FailedPrecondition(f"the log of repository {self._id} is an old copy: its archive is ahead")
 
-    def _mark(self, head: Head) -> pb.ArchiveMark:
+    def _mark_of(self, head: Head) -> pb.ArchiveMark:
         where = f"the archive mark of repository {self._id}"
         return unwrap(pb.ArchiveMark, head.mark, where) if head.mark else pb.ArchiveMark()
 
 
-def _fold(state: State, records: list[pb.LogRecord]) -> None:
+def _apply_all(state: State, records: list[pb.LogRecord]) -> None:
     for record in records:
         state.apply(record)
 

@@ -6,13 +6,15 @@ from typing import NamedTuple, Protocol
 
 KEYS_MAX = 100  # etcd takes 128 operations in a transaction.
 
+_SCAN_PAGE_ROWS = 1000
+
 
 class Head(NamedTuple):
-    """All zero for a log that has never been written."""
+    """Where a log ends, and how far it has been trimmed. All zero for a log that was never written."""
 
     version: int = 0
     trimmed: int = 0  # the records up to this version are gone, and so in the archive
-    mark: bytes = b""  # what the last trim left here
+    mark: bytes = b""  # what the last trim left here: the journal's `ArchiveMark`, opaque to the store
 
 
 class Swap(NamedTuple):
@@ -24,51 +26,64 @@ class Swap(NamedTuple):
 
 
 class Appended(enum.Enum):
+    """The result of a conditional append. Nothing was written unless it is DONE."""
+
     DONE = enum.auto()
-    HEAD_MOVED = enum.auto()
-    SWAP_REFUSED = enum.auto()
+    HEAD_MOVED = enum.auto()  # The log's version was not the expected one.
+    SWAP_REFUSED = enum.auto()  # The version was right, but a key of the catalog had another value.
 
 
 class LogStore(Protocol):
-    """A log for each repository, and the catalog. Every call is linearizable, and every write is
-    durable when it returns. A write that fails raises `Unavailable` if it certainly did not happen,
-    and otherwise `OutcomeUnknown`."""
+    """Durable storage for the tail of each repository's log, and for the catalog.
 
-    record_bytes_max: int
+    A log is named by its repository's id, and its records are opaque bytes. Every call is linearizable, and
+    every write is durable when it returns. A write that fails raises `Unavailable` if it certainly did not
+    happen, and otherwise `OutcomeUnknown`.
+    """
 
-    async def head(self, log: str) -> Head: ...
+    record_bytes_max: int  # The journal spills a larger record to the blob store.
+
+    async def head(self, log: str) -> Head:
+        """Return the log's current version, and how far it is trimmed."""
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> Appended:
-        """If the head is still `expected` and every swap holds, store the record, move the head to
-        `version` and make the swaps, all at once."""
+        """Store a record, move the head to `version` and make the swaps, in one atomic step.
+
+        It happens only if the head is still at `expected` and every swap finds its expected value.
+        """
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
-        """The stored records that end after a version, in order, up to the one that passes `bytes_max`."""
+        """Return the stored records that end after a version, up to the one that passes `bytes_max`."""
 
     async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
-        """Drop the records that end at or before a version, and leave a mark, if no other trim has
-        happened since `seen`. A stalled archiver must not put back a mark whose checkpoint has gone."""
+        """Drop the records that end at or before version `through`, and store `mark` with the head.
+
+        It does nothing and returns False if another trim has happened since `seen` was read: a stalled
+        archiver must not put back a mark whose checkpoint has gone.
+        """
 
     async def untrimmed(self, after: str, limit: int) -> list[str]:
-        """The logs that hold a record, in order, at a cost that does not grow with the others."""
+        """List the logs that hold a record, in order, at a cost that does not grow with the others."""
 
-    async def get(self, key: str) -> bytes | None: ...
+    async def get(self, key: str) -> bytes | None:
+        """Return the value of one key of the catalog, or None if it is absent."""
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        """Up to `KEYS_MAX`, as they were at one moment."""
+        """Return the values of up to `KEYS_MAX` keys, as they were at one moment."""
 
     async def swap(self, swaps: Sequence[Swap]) -> bool:
-        """Make all of the swaps, up to `KEYS_MAX`, or none."""
+        """Make all of the swaps, up to `KEYS_MAX`, or make none and return False."""
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
-        """The catalog's keys that start with `prefix` and follow `after`, in order, with their values."""
+        """Return the keys that start with `prefix` and follow `after`, in order, with their values."""
 
 
 async def scan_all(log: LogStore, prefix: str) -> AsyncIterator[tuple[str, bytes]]:
+    """Yield every key with a prefix, and its value. It reads in pages, and so is not one snapshot."""
     after = ""
-    while rows := await log.scan(prefix, after, 1000):
+    while rows := await log.scan(prefix, after, _SCAN_PAGE_ROWS):
         for row in rows:
             yield row
         after = rows[-1][0]

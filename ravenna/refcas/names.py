@@ -30,49 +30,59 @@ class NameStatus(NamedTuple):
     """What the catalog says of one name, at one moment."""
 
     name: str
+    # The encoded values of its two keys, as a swap must expect them.
     stored_holder: bytes | None
     stored_former: bytes | None
 
     @property
     def holder(self) -> pb.NameEntry:
-        """It is empty if the name is free."""
+        """The entry of the repository that has the name. It is empty if the name is free."""
         if not self.stored_holder:
             return pb.NameEntry()
         return unwrap(pb.NameEntry, self.stored_holder, f"the catalog's entry for {self.name}")
 
     @property
     def former(self) -> pb.FormerName:
-        """It is empty if the name has never been given up."""
+        """The record of who last gave the name up. It is empty if no one ever has."""
         if not self.stored_former:
             return pb.FormerName()
         return unwrap(pb.FormerName, self.stored_former, f"the catalog's {FORMER}{self.name}")
 
     @property
     def generation(self) -> bytes:
-        """That of the repository that has the name, or else of the next one to take it."""
+        """The generation of the repository that has the name, or else of the next one to take it."""
         return self.former.generation
 
     @property
     def valid_generations(self) -> list[bytes]:
-        """A token for the name needs one of these. A repository that has had it before has several."""
+        """The generations, one of which a token for the name needs.
+
+        There are several if the repository has had the name before.
+        """
         return [self.generation, *self.holder.earlier_generations]
 
 
 async def read(catalog: Catalog, name: str) -> NameStatus:
+    """Read the status of one name."""
     return NameStatus(name, *await catalog.get_keys([NAMES + name, FORMER + name]))
 
 
 async def read_many(catalog: Catalog, names: Collection[str]) -> dict[str, NameStatus]:
+    """Read the status of many names, with few calls. The result is by name."""
     found = {}
-    for some in in_batches(list(names), KEYS_MAX // 2):
-        values = await catalog.get_keys([prefix + name for name in some for prefix in (NAMES, FORMER)])
-        for name, holder, former in zip(some, values[::2], values[1::2], strict=True):
+    for batch in in_batches(list(names), KEYS_MAX // 2):  # Each name has two keys.
+        values = await catalog.get_keys([prefix + name for name in batch for prefix in (NAMES, FORMER)])
+        for name, holder, former in zip(batch, values[::2], values[1::2], strict=True):
             found[name] = NameStatus(name, holder, former)
     return found
 
 
 async def follow_renames(catalog: Catalog, status: NameStatus) -> NameStatus | None:
-    """The present name of the repository that last gave this one up, if that can be found."""
+    """Return the status of the present name of the repository that last gave this one up.
+
+    It is None if that repository was deleted, or the chain of its renames is too long or has been
+    overwritten.
+    """
     repository_id = status.former.repository_id
     for _ in range(_RENAMES_FOLLOWED_MAX):
         if status.former.repository_id != repository_id or not status.former.new_name:
@@ -84,12 +94,17 @@ async def follow_renames(catalog: Catalog, status: NameStatus) -> NameStatus | N
 
 
 def held_name(header: pb.Header) -> pb.HeldName:
+    """Return a repository's present name, with the generation under which it holds that."""
     return pb.HeldName(name=header.name, generation=header.name_generation)
 
 
 async def swaps_for(log: LogStore, header: pb.Header, record: pb.LogRecord) -> list[Swap]:
-    """What a record changes in the catalog. The log store makes both changes at once, so a name
-    always leads to the live repository whose log says that it has that name."""
+    """Return the changes to the catalog that must go with a record. `header` is from before the record.
+
+    The log store makes both at once, so a name always leads to the live repository whose log says that it has
+    that name.
+    """
+    # A change of name is always the first transaction of its record.
     commit = record.entries[0].commit
     transaction = commit.transactions[0]
     change = transaction.WhichOneof("change")
@@ -101,7 +116,7 @@ async def swaps_for(log: LogStore, header: pb.Header, record: pb.LogRecord) -> l
 
     if change == "delete":
         hint = Deleted(header.name, max(record.time_ms, 1), header.repository_id)
-        released = _release(await status_of(header.name), header, "", commit.id)
+        released = _release(await status_of(header.name), header, new_name="", next_generation=commit.id)
         return [*released, Swap(hint.key, None, wrap(pb.NameEntry(repository_id=header.repository_id)))]
     taken: pb.Create | pb.Rename = getattr(transaction, change)
     if change == "rename" and taken.name == header.name:
@@ -109,23 +124,30 @@ async def swaps_for(log: LogStore, header: pb.Header, record: pb.LogRecord) -> l
     held = [*header.former_names, transaction.given_up]
     swaps = _claim(await status_of(taken.name), taken.name_generation, header.repository_id, held)
     if change == "rename":
-        swaps += _release(await status_of(header.name), header, taken.name, commit.id)
+        old_status = await status_of(header.name)
+        swaps += _release(old_status, header, new_name=taken.name, next_generation=commit.id)
     elif change == "undelete" and taken.name != header.name:
         swaps += _note_new_name(await status_of(header.name), header, taken.name)
     return swaps
 
 
 def _claim(status: NameStatus, generation: bytes, repository_id: str, held: list[pb.HeldName]) -> list[Swap]:
+    """Return swaps that take a name, if it is free and still has `generation`.
+
+    `held` are the names that the repository has had, so that its earlier tokens for this one work again.
+    """
     earlier = [each.generation for each in held if each.name == status.name]
     entry = pb.NameEntry(repository_id=repository_id, earlier_generations=earlier)
     expected = status.stored_former if status.generation == generation else _NEVER_STORED
     return [
         Swap(NAMES + status.name, None, wrap(entry)),
+        # This one changes nothing. It only makes the append conditional on the generation.
         Swap(FORMER + status.name, expected, status.stored_former),
     ]
 
 
 def _release(status: NameStatus, header: pb.Header, new_name: str, next_generation: bytes) -> list[Swap]:
+    """Return swaps that free a name, if this repository holds it, and give it a new generation."""
     is_ours = status.holder.repository_id == header.repository_id
     former = pb.FormerName(generation=next_generation, repository_id=header.repository_id, new_name=new_name)
     return [
@@ -135,7 +157,7 @@ def _release(status: NameStatus, header: pb.Header, new_name: str, next_generati
 
 
 def _note_new_name(status: NameStatus, header: pb.Header, new_name: str) -> list[Swap]:
-    """For a deleted repository that comes back under another name."""
+    """Return swaps that let `follow_renames` find a repository that is undeleted under another name."""
     former = status.former
     if status.stored_holder or former.repository_id != header.repository_id:
         return []

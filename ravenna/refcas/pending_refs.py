@@ -1,4 +1,7 @@
-"""The rules for updating refs, applied to a state plus the updates accepted so far."""
+"""The rules for updating refs, applied to a state plus the updates accepted so far. Pure.
+
+`rules.py` says how to add a rule.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,8 +18,10 @@ NO_FORCE = "the ref is protected from force pushes"
 
 
 def forbids_force(state: State, name: bytes) -> bool:
-    rules = () if name.startswith(OWN) else state.header.settings.rules
-    return any(rule.deny_force and matches(rule.pattern, name) for rule in rules)
+    """Whether a rule lets this ref move only by a fast-forward."""
+    if name.startswith(OWN):  # No rule applies to Ravenna's own refs.
+        return False
+    return any(rule.deny_force and matches(rule.pattern, name) for rule in state.header.settings.rules)
 
 
 def has_rules(state: State, name: bytes) -> bool:
@@ -26,50 +31,60 @@ def has_rules(state: State, name: bytes) -> bool:
 
 
 class PendingRefs:
-    """Leaves the state as it is. The sequencer decides with one; a replica uses one to refuse a
-    push early, before it stores anything."""
+    """A repository's refs as they would be after some updates. It leaves the state as it is.
+
+    The sequencer decides with one. A replica uses one to refuse a push early, before it stores anything.
+    """
 
     def __init__(self, state: State) -> None:
         self._refs = state.refs
         self._rules = list(state.header.settings.rules)
-        self.head = state.header.head
-        self._changed: dict[bytes, bytes] = {}
-        # A name each time that a ref came to exist (True) or ceased to (False). Most drafts have none.
-        self._events: defaultdict[bool, SortedList[bytes]] = defaultdict(SortedList)
+        self.head = state.header.head  # the default branch
+        self._changed: dict[bytes, bytes] = {}  # the new oid of each updated ref; empty for a deleted one
+        # A name for each time that a ref came to exist (under True) or ceased to (under False). The lists
+        # are made on demand, since most batches only move refs.
+        self._existence_changes: defaultdict[bool, SortedList[bytes]] = defaultdict(SortedList)
         self._quota = RefQuota(state)
 
     def oid(self, name: bytes) -> bytes:
+        """Return where a ref points after the pending updates, or b"" if it does not exist."""
         oid = self._changed.get(name)
         return self._refs.oid(name) if oid is None else oid
 
     def update(self, updates: Sequence[pb.RefUpdate], origin: pb.Origin) -> pb.Outcome | None:
-        """Make all of the updates, or none and say why."""
+        """Make all of one transaction's updates and return None, or make none and return the refusal."""
         if len(updates) > 1:
             [(name, count)] = Counter(update.name for update in updates).most_common(1)
             if count > 1:
                 return _refusal(pb.Outcome.INVALID, name, "the ref is updated twice")
+
         created = []
         for update in updates:
-            if refusal := self._judge(update):
+            refusal = self._check_update(update)
+            if refusal:
                 return refusal
             if update.new and not update.expected:
                 created.append(update.name)
         deleted = [update.name for update in updates if update.expected and not update.new]
-        if reason := self._quota.refusal(created, deleted, origin):
-            return _refusal(pb.Outcome.RULE, created[0], reason)
+        over_quota = self._quota.refusal(created, deleted, origin)
+        if over_quota:
+            return _refusal(pb.Outcome.RULE, created[0], over_quota)
+
+        # Name conflicts are judged on the result, so that one transaction can replace `a` by `a/b`. So the
+        # updates are made first, and undone if there is one.
         for update in updates:
             self._put(update.name, update.new)
-        # Judged on the result, so that one transaction can replace `a` by `a/b`.
         for name in created:
-            if clash := self._clash(name):
+            conflict = self._name_conflict(name)
+            if conflict:
                 for update in updates:
                     self._put(update.name, update.expected)
-                return _refusal(pb.Outcome.NAME_CLASH, name, f"name conflict: {clash}")
+                return _refusal(pb.Outcome.NAME_CLASH, name, f"name conflict: {conflict}")
         self._quota.count(created, deleted, origin)
         return None
 
     def move_plainly(self, update: pb.RefUpdate) -> bool:
-        """A short cut for `update`, which says whether it has made the move.
+        """Try a short cut for `update`. Returns False, having changed nothing, if `update` must decide.
 
         Nearly every update moves one ref from where it is, in a repository with no rules.
         """
@@ -81,47 +96,66 @@ class PendingRefs:
         self._changed[name] = new
         return True
 
-    def _judge(self, update: pb.RefUpdate) -> pb.Outcome | None:
-        name, expected, new = update.name, update.expected, update.new
-        if (current := self.oid(name)) != expected:
+    def _check_update(self, update: pb.RefUpdate) -> pb.Outcome | None:
+        """Return the refusal of one update, or None if it is allowed."""
+        name = update.name
+        expected = update.expected
+        new = update.new
+        current = self.oid(name)
+        if current != expected:  # This is the compare of compare-and-swap.
             where = f"is now at {current.hex()}" if current else "no longer exists"
             return _refusal(pb.Outcome.MOVED, name, f"{FETCH_FIRST}: the ref {where}")
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
-        for rule in self._rules if new != expected and not name.startswith(OWN) else ():
-            if matches(rule.pattern, name):
-                if rule.land_only and not update.landed and name.startswith(BRANCHES):
-                    reason = f"the branch moves only by landing: push to {show(landing_ref(name))}"
-                    return _refusal(pb.Outcome.RULE, name, reason)
-                if not expected:
-                    continue
-                if rule.deny_delete and not new:
-                    return _refusal(pb.Outcome.RULE, name, "the ref is protected from deletion")
-                # To Git, any move of a tag is forced.
-                if rule.deny_force and new and (not update.fast_forward or name.startswith(TAGS)):
-                    return _refusal(pb.Outcome.RULE, name, NO_FORCE)
+        # No rule applies to an update that changes nothing, or to Ravenna's own refs.
+        if self._rules and new != expected and not name.startswith(OWN):
+            reason = self._check_rules(update)
+            if reason:
+                return _refusal(pb.Outcome.RULE, name, reason)
+        return None
+
+    def _check_rules(self, update: pb.RefUpdate) -> str | None:
+        """Return why the repository's ref rules forbid an update, or None. A new ref rule goes here."""
+        name = update.name
+        for rule in self._rules:
+            if not matches(rule.pattern, name):
+                continue
+            if rule.land_only and not update.landed and name.startswith(BRANCHES):
+                return f"the branch moves only by landing: push to {show(landing_ref(name))}"
+            if not update.expected:  # The rules below protect only a ref that exists.
+                continue
+            if rule.deny_delete and not update.new:
+                return "the ref is protected from deletion"
+            # To Git, any move of a tag is forced.
+            if rule.deny_force and update.new and (not update.fast_forward or name.startswith(TAGS)):
+                return NO_FORCE
         return None
 
     def _put(self, name: bytes, oid: bytes) -> None:
-        if bool(oid) != bool(self.oid(name)):
-            self._events[bool(oid)].add(name)
+        will_exist = bool(oid)
+        if will_exist != bool(self.oid(name)):
+            self._existence_changes[will_exist].add(name)
         self._changed[name] = oid
 
-    def _clash(self, name: bytes) -> str | None:
-        for folder in _folders(name):
-            if self.oid(folder):
-                return f"{show(folder)} exists"
-        came, went = self._events[True], self._events[False]
-        if count_under(self._refs.names, name) + count_under(came, name) - count_under(went, name):
+    def _name_conflict(self, name: bytes) -> str | None:
+        """Describe the ref that rules this name out, if any. Git's refs are paths, so `a` excludes `a/b`."""
+        for directory in _parent_directories(name):
+            if self.oid(directory):
+                return f"{show(directory)} exists"
+        stored = count_under(self._refs.names, name)
+        created = count_under(self._existence_changes[True], name)
+        deleted = count_under(self._existence_changes[False], name)
+        if stored + created - deleted:
             return f"there are refs under {show(name)}/"
         return None
 
 
-def count_under(names: "SortedList[bytes]", folder: bytes) -> int:
-    return names.bisect_left(folder + b"0") - names.bisect_left(folder + b"/")  # "0" follows "/"
+def count_under(names: "SortedList[bytes]", directory: bytes) -> int:
+    """Count the names that start with `directory` and a slash, without going through them."""
+    return names.bisect_left(directory + b"0") - names.bisect_left(directory + b"/")  # "0" follows "/"
 
 
-def _folders(name: bytes) -> Iterator[bytes]:
+def _parent_directories(name: bytes) -> Iterator[bytes]:
     while name := name.rpartition(b"/")[0]:
         yield name
 

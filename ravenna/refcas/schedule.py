@@ -1,5 +1,8 @@
-"""When workers are to visit which repository. It is in the catalog, in order of time, so finding
-what is due costs nothing for the repositories that need nothing."""
+"""The compactors' scheduled jobs: when one is to look at which repository.
+
+Each job is a key of the catalog, `visits/TIME/REPOSITORY_ID`. The keys sort by time, so finding what is due
+costs nothing for the repositories that need nothing.
+"""
 
 from collections.abc import Sequence
 
@@ -14,31 +17,43 @@ _PREFIX = "visits/"
 
 
 def rounded(time_ms: int, now_ms: int) -> int:
-    """A little later, and the further off the coarser, so that a repository's visits fall on few keys."""
+    """Round a job's time up, so that a repository's jobs fall on few keys. Any time that is due becomes 0."""
     if time_ms <= now_ms:
         return 0
-    step = 1 << ((time_ms - now_ms) // 8).bit_length()
-    return -(-time_ms // step) * step
+    # A power of two, between an eighth and a quarter of the wait.
+    step_ms = 1 << ((time_ms - now_ms) // 8).bit_length()
+    return (time_ms + step_ms - 1) // step_ms * step_ms
 
 
 async def due(log: LogStore, now_ms: int, limit: int) -> list[Due]:
-    rows = [(key.split("/"), ticket) for key, ticket in await log.scan(_PREFIX, "", limit)]
-    return [Due(id, int(time), ticket) for (_, time, id), ticket in rows if int(time) <= now_ms]
+    """Return up to `limit` jobs whose time has come, earliest first."""
+    jobs = []
+    for key, ticket in await log.scan(_PREFIX, "", limit):
+        _, time_ms, repository_id = key.split("/")
+        if int(time_ms) <= now_ms:
+            jobs.append(Due(repository_id, int(time_ms), ticket))
+    return jobs
 
 
 async def schedule(
     log: LogStore, runtime: Runtime, repository_id: str, time_ms: int | None, done: Sequence[Due] = ()
 ) -> None:
+    """Schedule a job for `time_ms` (0 for at once, None for no job), and then clear the `done` jobs."""
+    # In this order, a crash in between leaves a job too many and not one too few.
     if time_ms is not None:
-        key = _key(repository_id, rounded(time_ms, runtime.now_ms()))
-        for _ in range(runtime.limits.refcas.append_attempts_max):
-            # A new ticket, so that a worker who is clearing this visit now does not clear the request.
-            if await log.swap([Swap(key, await log.get(key), wrap(pb.Visit(ticket=runtime.new_id())))]):
-                break
-        else:
-            raise Unavailable("the catalog is contended; try again")
-    for visit in done:
-        await log.swap([Swap(_key(visit.repository_id, visit.time_ms), visit.ticket, None)])
+        await _put_job(log, runtime, _key(repository_id, rounded(time_ms, runtime.now_ms())))
+    for job in done:
+        await log.swap([Swap(_key(job.repository_id, job.time_ms), expected=job.ticket, new=None)])
+
+
+async def _put_job(log: LogStore, runtime: Runtime, key: str) -> None:
+    """Write a job with a new ticket, so that a compactor that is finishing the old one cannot clear it."""
+    for _ in range(runtime.limits.refcas.append_attempts_max):
+        old_ticket = await log.get(key)
+        new_ticket = wrap(pb.Visit(ticket=runtime.new_id()))
+        if await log.swap([Swap(key, old_ticket, new_ticket)]):
+            return
+    raise Unavailable("the catalog is contended; try again")
 
 
 def _key(repository_id: str, time_ms: int) -> str:

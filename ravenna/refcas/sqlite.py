@@ -31,10 +31,13 @@ _NOT_WRITTEN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_
 
 
 class SqliteLog:
-    """`thread` must run one job at a time: that serialises writes and SQLite's own checkpoints.
+    """The `LogStore` on one SQLite file. Call `open` before anything else.
 
-    The file is locked for as long as it is open. So no one else can move a head, and a version
-    check is answered from memory, without waiting behind a sync.
+    `thread` must run one job at a time. That serializes writes and SQLite's own checkpoints, and makes a
+    check and the write after it atomic.
+
+    The file is locked for as long as it is open. So no one else can move a head, and a version check is
+    served from memory, without waiting behind a sync.
     """
 
     record_bytes_max = 1 * MIB
@@ -42,34 +45,42 @@ class SqliteLog:
     def __init__(self, path: Path, thread: Threads) -> None:
         self._path = path
         self._thread = thread
+        # Two caches, by log. Each is simply emptied when it is full. The heads are written by the thread
+        # and read on the event loop, so a read must be one lookup that changes nothing, unlike an LRU's.
         self._heads: dict[str, Head] = {}
         self._announced: dict[str, int] = {}  # Unlike the heads, this changes only on the event loop.
         self._db: sqlite3.Connection
 
     async def open(self) -> None:
+        """Open and lock the file, creating it if need be. Raises `FailedPrecondition` if it is in use."""
         try:
             await self._thread.run(self._open)
         except sqlite3.Error as error:
             raise FailedPrecondition(f"cannot open the log {self._path}: {error}") from error
 
     async def close(self) -> None:
+        """Close the file, which releases its lock."""
         await self._thread.run(self._db.close)
 
     def announced_version(self, log: str) -> int | None:
-        """The newest version of a log that any caller has been told of, if that is known with no wait.
+        """Return the newest version of a log that any caller has been told of, or None if not cached.
 
         No later write has been acknowledged or read, so a state at this version is current.
         """
         return self._announced.get(log)
 
     async def head(self, log: str) -> Head:
-        head = self._heads.get(log) or await self._run(self._head, log)
+        """Return a log's head, with no wait if it is cached."""
+        head = self._heads.get(log)
+        if head is None:
+            head = await self._run(self._head, log)
         self._announce(log, head.version)
         return head
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> Appended:
+        """Append a record and make the swaps, in one synced transaction."""
         assert version > expected
         appended = await self._run(self._append, log, expected, version, record, swaps)
         if appended is Appended.DONE:
@@ -77,53 +88,69 @@ class SqliteLog:
         return appended
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:
+        """Read the records after a version."""
+
         def read() -> list[bytes]:
-            records, left = [], bytes_max
+            records = []
+            bytes_left = bytes_max
             query = "SELECT data FROM records WHERE log = ? AND version > ? ORDER BY version"
             with closing(self._db.execute(query, (log, after))) as rows:
                 for (data,) in rows:
                     records.append(data)
-                    if (left := left - len(data)) <= 0:
+                    bytes_left -= len(data)
+                    if bytes_left <= 0:
                         break
             return records
 
         return await self._run(read)
 
     async def trim(self, log: str, seen: Head, through: int, mark: bytes) -> bool:
+        """Delete the archived records and store the mark, in one transaction."""
+
         def trim() -> bool:
             head = self._head(log)
-            if head[1:] != seen[1:] or not head.trimmed <= through <= head.version:
+            trimmed_since = head.trimmed != seen.trimmed or head.mark != seen.mark
+            if trimmed_since or not head.trimmed <= through <= head.version:
                 return False
-            with self._writing(log, Head(head.version, through, mark)):
+            with self._transaction_setting_head(log, Head(head.version, through, mark)):
                 self._db.execute("DELETE FROM records WHERE log = ? AND version <= ?", (log, through))
             return True
 
         return await self._run(trim)
 
     async def untrimmed(self, after: str, limit: int) -> list[str]:
+        """List the logs that hold a record, from the index of the records."""
         query = "SELECT DISTINCT log FROM records WHERE log > ? ORDER BY log LIMIT ?"
         return await self._run(lambda: [log for (log,) in self._db.execute(query, (after, limit))])
 
     async def get(self, key: str) -> bytes | None:
+        """Read one key of the catalog."""
         return await self._run(self._get, key)
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        query = f"SELECT key, value FROM catalog WHERE key IN ({','.join('?' * len(keys))})"
+        """Read several keys with one query."""
+        placeholders = ",".join("?" for _ in keys)
+        query = f"SELECT key, value FROM catalog WHERE key IN ({placeholders})"
         found = await self._run(lambda: dict(self._db.execute(query, keys)))
         return [found.get(key) for key in keys]
 
     async def swap(self, swaps: Sequence[Swap]) -> bool:
+        """Make the swaps in one transaction, if each finds its expected value."""
+
         def swap() -> bool:
-            if holds := self._holds(swaps):
-                with self._transaction():
-                    self._make(swaps)
-            return holds
+            if not self._swaps_hold(swaps):
+                return False
+            with self._transaction():
+                self._make_swaps(swaps)
+            return True
 
         return await self._run(swap)
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        """Read a range of the catalog."""
         query = "SELECT key, value FROM catalog WHERE key >= ? AND key < ? AND key != ? ORDER BY key LIMIT ?"
-        bounds = (max(prefix, after), prefix + "\U0010ffff", after, limit)
+        end = prefix + "\U0010ffff"  # the highest code point
+        bounds = (max(prefix, after), end, after, limit)
         return await self._run(lambda: self._db.execute(query, bounds).fetchall())
 
     def _announce(self, log: str, version: int) -> None:
@@ -133,19 +160,24 @@ class SqliteLog:
             self._announced[log] = version
 
     async def _run(self, job: Callable[[*Args], T], *args: *Args) -> T:
+        """Run a job on the database's thread, and turn SQLite's errors into `Unavailable`."""
         try:
             return await self._thread.run(job, *args)
         except sqlite3.Error as error:
             raise Unavailable(f"the server cannot use its log: {error}") from error
 
+    # All methods below run on the database's thread.
+
     def _open(self) -> None:
-        db = self._db = sqlite3.connect(self._path, timeout=0, isolation_level=None)
+        # It does not wait for another process's lock, and begins no transaction unasked.
+        db = sqlite3.connect(self._path, timeout=0, isolation_level=None)
+        self._db = db
         try:
             for pragma in (
                 "locking_mode = EXCLUSIVE",
                 "journal_mode = WAL",
-                "synchronous = FULL",
-                "fullfsync = ON",
+                "synchronous = FULL",  # Sync at every commit.
+                "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
                 f"journal_size_limit = {16 * MIB}",
             ):
                 db.execute(f"PRAGMA {pragma}")
@@ -162,9 +194,9 @@ class SqliteLog:
         if log in self._heads:
             return self._heads[log]
         row = self._db.execute("SELECT version, trimmed, mark FROM heads WHERE log = ?", (log,)).fetchone()
-        return self._remember(log, Head(*row) if row else Head())
+        return self._cache_head(log, Head(*row) if row else Head())
 
-    def _remember(self, log: str, head: Head) -> Head:
+    def _cache_head(self, log: str, head: Head) -> Head:
         if len(self._heads) >= _HEADS_CACHED_MAX:
             self._heads.clear()
         self._heads[log] = head
@@ -174,21 +206,21 @@ class SqliteLog:
         head = self._head(log)
         if head.version != expected:
             return Appended.HEAD_MOVED
-        if not self._holds(swaps):
+        if not self._swaps_hold(swaps):
             return Appended.SWAP_REFUSED
-        with self._writing(log, head._replace(version=version)):
+        with self._transaction_setting_head(log, head._replace(version=version)):
             self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (log, version, data))
-            self._make(swaps)
+            self._make_swaps(swaps)
         return Appended.DONE
 
     def _get(self, key: str) -> bytes | None:
         row = self._db.execute("SELECT value FROM catalog WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
-    def _holds(self, swaps: Sequence[Swap]) -> bool:
+    def _swaps_hold(self, swaps: Sequence[Swap]) -> bool:
         return all(self._get(swap.key) == swap.expected for swap in swaps)
 
-    def _make(self, swaps: Sequence[Swap]) -> None:
+    def _make_swaps(self, swaps: Sequence[Swap]) -> None:
         for key, _, new in swaps:
             if new is None:
                 self._db.execute("DELETE FROM catalog WHERE key = ?", (key,))
@@ -196,19 +228,20 @@ class SqliteLog:
                 self._db.execute("REPLACE INTO catalog VALUES (?, ?)", (key, new))
 
     @contextmanager
-    def _writing(self, log: str, head: Head) -> Iterator[None]:
-        """A transaction that also moves a head."""
+    def _transaction_setting_head(self, log: str, head: Head) -> Iterator[None]:
+        """Run the block in a transaction that also sets a log's head."""
         try:
             with self._transaction():
                 self._db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?)", (log, *head))
                 yield
         except BaseException:
-            self._heads.pop(log, None)
+            self._heads.pop(log, None)  # The commit may have happened even so.
             raise
-        self._remember(log, head)
+        self._cache_head(log, head)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        """Run the block in a transaction. A commit that fails but may be on disk is `OutcomeUnknown`."""
         self._db.execute("BEGIN IMMEDIATE")
         try:
             yield

@@ -1,4 +1,8 @@
-"""A repository's state, and the fold that makes it from the log. No I/O, and no decisions."""
+"""A repository's state, and how each record of the log changes it.
+
+Nothing here does I/O or makes a decision: `rules.py` has decided, and the record holds the outcomes. Every
+node replays the same records, so `State.apply` must give the same result everywhere, for old records too.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +16,7 @@ from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import detached
 
-IDEMPOTENCY_MS = 10 * 60 * 1000
+IDEMPOTENCY_MS = 10 * 60 * 1000  # how long an idempotency key is remembered
 DEFAULT_RETAIN_SECONDS = 7 * 86400
 DEFAULT_REFS_MAX = 1_000_000
 DEFAULT_HEAD = b"refs/heads/main"
@@ -21,37 +25,46 @@ FORMER_NAMES_MAX = 100
 
 _RECENT_TIPS = 8
 
-PastTips = tuple[tuple[int, bytes], ...]  # serial numbers and ids, oldest first
+# A sample of the default branch's earlier tips, oldest first. Each is a serial number, which says how many
+# times the branch had moved before, and an oid. `with_tip` chooses which are kept.
+PastTips = tuple[tuple[int, bytes], ...]
 
 
 class Ref(NamedTuple):
+    """Where one ref points."""
+
     oid: bytes
-    peeled: bytes  # empty unless the ref names an annotated tag
+    peeled: bytes  # for an annotated tag, the first object on its chain that is no tag; otherwise empty
     time_ms: int = 0  # when it last moved
 
 
 class Refs:
-    """Refs by name, and their names in order."""
+    """All refs of a repository, with indexes over them. Change them only through the methods."""
 
     def __init__(self, targets: dict[bytes, Ref] | None = None) -> None:
         self.targets = targets or {}
         self.names = SortedList(self.targets)
+        # The names of the refs that point to annotated tags.
         self.annotated = {name for name, ref in self.targets.items() if ref.peeled}
         self.creators: dict[bytes, str] = {}  # by name, the id of the token against whose quota it counts
         self.created_counts: Counter[str] = Counter()  # by token id
 
     def note_creator(self, name: bytes, token_id: str) -> None:
+        """Count a new ref against a token's quota, until the ref is deleted."""
         self.creators[name] = token_id
         self.created_counts[token_id] += 1
 
     def oid(self, name: bytes) -> bytes:
+        """Return where a ref points, or b"" if it does not exist."""
         ref = self.targets.get(name)
         return ref.oid if ref else b""
 
     def under(self, prefix: bytes) -> Iterator[bytes]:
+        """Iterate in order over the names that start with a prefix. Do not await meanwhile."""
         return takewhile(lambda name: name.startswith(prefix), self.names.irange(prefix))
 
     def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int) -> None:
+        """Create or move a ref, or delete it if `oid` is empty."""
         if peeled:
             self.annotated.add(name)
         else:
@@ -59,19 +72,36 @@ class Refs:
         if oid:
             if name not in self.targets:
                 self.names.add(name)
-            # This is `Ref(...)` with no call of Python code, which counts twice for every push.
+            # This is `Ref(...)` with no call of Python code. It runs twice for every push: in the sequencer's
+            # state, and in the replica's.
             self.targets[name] = tuple.__new__(Ref, (oid, peeled, time_ms))
-        elif self.targets.pop(name, None):
+        elif name in self.targets:
+            del self.targets[name]
             self.names.remove(name)
-            if token_id := self.creators.pop(name, None):
+            token_id = self.creators.pop(name, None)
+            if token_id:
                 self.created_counts[token_id] -= 1
                 if not self.created_counts[token_id]:
                     del self.created_counts[token_id]
 
+    def copy(self) -> "Refs":
+        """Return a copy that later changes to these refs do not affect."""
+        copy = Refs()
+        copy.targets = dict(self.targets)
+        copy.names = self.names.copy()
+        copy.annotated = set(self.annotated)
+        copy.creators = dict(self.creators)
+        copy.created_counts = self.created_counts.copy()
+        return copy
+
 
 @dataclass
 class State:
-    """The messages in here are never changed in place, so copies of the state share them."""
+    """A repository at one version: its refs, its manifest of packs, and a header with all else.
+
+    The protobuf messages in here are never changed in place, so copies of the state share them. Code that
+    changes one first replaces it with a `detached` copy.
+    """
 
     header: pb.Header
     version: int = 0
@@ -84,23 +114,24 @@ class State:
 
     @property
     def retain_seconds(self) -> int:
+        """How long the objects of replaced and deleted tips are kept."""
         settings = self.header.settings
         return settings.retain_seconds if settings.HasField("retain_seconds") else DEFAULT_RETAIN_SECONDS
 
     @property
     def refs_max(self) -> int:
-        """Zero for no quota."""
+        """The repository's quota of refs, or zero for no quota."""
         settings = self.header.settings
         return settings.refs_max if settings.HasField("refs_max") else DEFAULT_REFS_MAX
 
     @property
     def oldest_version(self) -> int:
-        """That can be read: every tip that it had is still stored, and no restore has come since."""
+        """The oldest version that can be read: its tips are all stored, and no restore has come since."""
         return max(self.header.horizon_version, self.header.restored_version)
 
     @property
     def history_version(self) -> int:
-        """The log after this version is kept. It reaches back past the horizon if tips were erased early."""
+        """The version after which the log is kept. It is before the horizon if tips were erased early."""
         header = self.header
         return header.history_version if header.HasField("history_version") else header.horizon_version
 
@@ -112,30 +143,34 @@ class State:
         return min(self.header.horizon_version, self.header.lfs_erased_version) > version
 
     def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
+        """Return the listed packs that have any of these statuses, in the order of their listing."""
         return [pack for pack in self.packs.values() if pack.status in statuses]
 
     @classmethod
     def empty(cls, repository_id: str) -> "State":
+        """Return the state at version 0, before the repository is created."""
         return cls(pb.Header(repository_id=repository_id))
 
     @classmethod
     def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "State":
+        """Decode a checkpoint. With many refs this is slow, so call it in a thread."""
         refs = Refs({ref.name: Ref(ref.oid, ref.peeled, ref.time_ms) for ref in checkpoint.refs})
         for ref in checkpoint.refs:
             if ref.creator:
                 refs.note_creator(ref.name, ref.creator)
         return cls(
-            detached(checkpoint.header),
-            checkpoint.version,
-            refs,
-            {pack.name: detached(pack) for pack in checkpoint.packs},
-            {key.key: detached(key) for key in checkpoint.idempotency_keys},
-            {unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
-            checkpoint.updated_ms,
-            tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
+            header=detached(checkpoint.header),
+            version=checkpoint.version,
+            refs=refs,
+            packs={pack.name: detached(pack) for pack in checkpoint.packs},
+            idempotency_keys={key.key: detached(key) for key in checkpoint.idempotency_keys},
+            unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
+            updated_ms=checkpoint.updated_ms,
+            past_tips=tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
+        """Encode the whole state as one message, for the archive or for another process."""
         checkpoint = pb.Checkpoint(
             version=self.version,
             header=self.header,
@@ -152,95 +187,113 @@ class State:
         return checkpoint
 
     def copy(self) -> "State":
-        refs = Refs()
-        refs.targets, refs.names = dict(self.refs.targets), self.refs.names.copy()
-        refs.annotated = set(self.refs.annotated)
-        refs.creators = dict(self.refs.creators)
-        refs.created_counts = self.refs.created_counts.copy()
-        packs, keys, unlisted = dict(self.packs), dict(self.idempotency_keys), dict(self.unlisted)
-        return State(self.header, self.version, refs, packs, keys, unlisted, self.updated_ms, self.past_tips)
+        """Return a copy that stays at this version when the original moves on."""
+        return State(
+            header=self.header,
+            version=self.version,
+            refs=self.refs.copy(),
+            packs=dict(self.packs),
+            idempotency_keys=dict(self.idempotency_keys),
+            unlisted=dict(self.unlisted),
+            updated_ms=self.updated_ms,
+            past_tips=self.past_tips,
+        )
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
-        """Fold in the next record. Returns the names of the refs that it changed."""
+        """Apply the next record of the log, and return the names of the refs that it changed.
+
+        Raises `DataLoss` if it is not the next. This is one function since it runs for every push.
+        """
         if record.first_version != self.version + 1:
             raise DataLoss(
                 f"the log of repository {self.header.repository_id} goes from version {self.version} "
                 f"to {record.first_version}"
             )
-        self._forget_keys(record.time_ms - IDEMPOTENCY_MS)
-        changed, head, time_ms = [], self.header.head, record.time_ms
+        time_ms = record.time_ms
+        self._expire_idempotency_keys(time_ms - IDEMPOTENCY_MS)
+        default_branch = self.header.head
+        changed = []
         for entry in record.entries:
             for pack in entry.commit.packs:
                 self.packs[pack.name] = detached(pack)
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
-                if outcome.refusal:
+                if outcome.refusal:  # An entry holds its whole Commit, refused transactions too.
                     continue
                 moves_refs = False
                 for update in transaction.updates:
                     moves_refs = True
-                    changed.append(name := update.name)
+                    name = update.name
+                    changed.append(name)
                     self.refs.put(name, update.new, update.peeled, time_ms)
-                    if not update.expected:
+                    if not update.expected:  # The ref did not exist.
                         origin = origin_in(entry.commit, transaction)
                         if update.new and origin.refs_max:
                             self.refs.note_creator(name, origin.token_id)
-                    elif name == head:
+                    elif name == default_branch:
                         self.past_tips = with_tip(self.past_tips, update.expected)
                 if not moves_refs and transaction.WhichOneof("change"):
-                    changed += self._change(entry.commit, outcome.version, record.time_ms)
+                    changed += self._apply_change(entry.commit, outcome.version, time_ms)
                 if transaction.idempotency_key:
-                    key = remembered(transaction, outcome.version, record.time_ms)
+                    key = idempotency_record(transaction, outcome.version, time_ms)
                     self.idempotency_keys[key.key] = key
-            if entry.head:
+            if entry.head:  # This Commit made the first branch.
+                default_branch = entry.head
                 self.header = detached(self.header)
-                self.header.head, self.header.head_chosen = entry.head, True
-                head = entry.head
+                self.header.head = default_branch
+                self.header.head_chosen = True
         self.version = record.last_version
         if changed:
-            self.updated_ms = record.time_ms
+            self.updated_ms = time_ms
+        # Zero, as opposed to unset, says that there has been no garbage since the last seal.
         if not self.header.next_garbage_ms and self.header.HasField("next_garbage_ms"):
             self._note_first_write(record)
         return changed
 
     def _note_first_write(self, record: pb.LogRecord) -> None:
-        """Any write may leave garbage: a tip that it discards, or objects that no ref comes to reach."""
+        """Note that there may be garbage from now on, if the record updates refs.
+
+        Any write may leave garbage: a tip that it discards, or objects that no ref comes to reach.
+        """
         if not record.entries[0].commit.transactions[0].WhichOneof("change"):
             self.header = detached(self.header)
             self.header.next_garbage_ms = record.time_ms
 
-    def _change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
-        header = self.header = detached(self.header)
+    def _apply_change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
+        """Apply a Commit of one change. Returns the names of the refs that it dropped, as a purge does.
+
+        Setting `settings_version` fences the writes in flight, whose senders then check them again.
+        """
+        self.header = detached(self.header)
+        header = self.header
         transaction = commit.transactions[0]
         if transaction.HasField("given_up"):
             _add_former_name(header, transaction.given_up, time_ms)
         match transaction.WhichOneof("change"):
             case "create":
                 create = transaction.create
-                header.name_generation = create.name_generation
-                header.name, header.object_format = create.name, create.object_format
-                header.head, header.head_chosen = create.head or DEFAULT_HEAD, bool(create.head)
-                header.created_ms, header.settings_version = time_ms, version
+                _take_name(header, create, version)
+                header.object_format = create.object_format
+                header.head = create.head or DEFAULT_HEAD
+                header.head_chosen = bool(create.head)
+                header.created_ms = time_ms
                 header.own_objects_only = create.own_objects_only
             case "rename":
-                header.name, header.settings_version = transaction.rename.name, version
-                header.name_generation = transaction.rename.name_generation
+                _take_name(header, transaction.rename, version)
             case "restore":
-                header.name, header.settings_version = transaction.restore.name, version
-                header.name_generation = transaction.restore.name_generation
+                _take_name(header, transaction.restore, version)
                 header.restored_version = version
             case "delete":
-                header.deleted_ms, header.settings_version = max(time_ms, 1), version
+                header.deleted_ms = max(time_ms, 1)  # Zero would mean that it is not deleted.
+                header.settings_version = version
             case "undelete":
-                header.name_generation = transaction.undelete.name_generation
-                header.name, header.deleted_ms, header.settings_version = (
-                    transaction.undelete.name,
-                    0,
-                    version,
-                )
+                _take_name(header, transaction.undelete, version)
+                header.deleted_ms = 0
             case "set_head":
-                if tip := self.refs.oid(header.head):
-                    self.past_tips = with_tip(self.past_tips, tip)
-                header.head, header.head_chosen = transaction.set_head.head, True
+                old_tip = self.refs.oid(header.head)
+                if old_tip:
+                    self.past_tips = with_tip(self.past_tips, old_tip)
+                header.head = transaction.set_head.head
+                header.head_chosen = True
             case "configure":
                 header.settings.CopyFrom(transaction.configure)
                 header.settings_version = version
@@ -248,17 +301,29 @@ class State:
                 header.lfs_erased_version = version
                 header.settings_version = version  # This fences writes whose pointers were checked before.
             case "purge":
-                dropped, self.refs, self.packs, self.unlisted = list(self.refs.names), Refs(), {}, {}
-                for name in "collection", "merges", "accelerators", "history_version":
-                    header.ClearField(name)
-                header.deleted_ms = header.deleted_ms or max(time_ms, 1)
-                header.purged, header.epoch, header.horizon_version = True, header.epoch + 1, version
-                return dropped
+                return self._purge(version, time_ms)
             case _:
-                self._maintain(transaction, [pack.name for pack in commit.packs], time_ms)
+                self._apply_compaction_step(transaction, [pack.name for pack in commit.packs], time_ms)
         return []
 
-    def _maintain(self, transaction: pb.Transaction, new_packs: list[str], time_ms: int) -> None:
+    def _purge(self, version: int, time_ms: int) -> list[bytes]:
+        """Drop all refs and packs for good, and return the names of the refs."""
+        dropped = list(self.refs.names)
+        self.refs = Refs()
+        self.packs = {}
+        self.unlisted = {}
+        header = self.header
+        for field_name in "collection", "merges", "accelerators", "history_version":
+            header.ClearField(field_name)
+        if not header.deleted_ms:
+            header.deleted_ms = max(time_ms, 1)
+        header.purged = True
+        header.epoch += 1
+        header.horizon_version = version
+        return dropped
+
+    def _apply_compaction_step(self, transaction: pb.Transaction, new_packs: list[str], time_ms: int) -> None:
+        """Apply one step of a merge, a collection or a sweep. docs/compaction.md explains them."""
         header = self.header
         match transaction.WhichOneof("change"):
             case "list_merged":
@@ -267,23 +332,12 @@ class State:
                 header.merges.remove(transaction.unlist_merged)
                 self._unlist(transaction.unlist_merged.inputs, time_ms)
             case "seal":
-                seal = transaction.seal
-                header.collection.CopyFrom(pb.Collection(id=seal.id, marked_version=seal.marked_version))
-                header.horizon_version, header.sealed_ms = seal.horizon_version, time_ms
-                header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
-                header.ClearField("merges")
-                header.collection_owed = True
-                if seal.HasField("history_version"):
-                    header.history_version = seal.history_version
-                    header.garbage_ms = seal.garbage_ms
-                    # The worker knows nothing of the writes that came between its marks and this record.
-                    unseen_ms = time_ms if self.version > seal.marked_version else 0
-                    header.next_garbage_ms = seal.next_garbage_ms or unseen_ms
-                self._set_status(pb.Pack.SEALED, pb.Pack.ACTIVE)
+                self._seal(transaction.seal, time_ms)
             case "condemn":
-                header.collection.phase, header.epoch = pb.Collection.CONDEMNED, header.epoch + 1
+                header.collection.phase = pb.Collection.CONDEMNED
+                header.epoch += 1  # This fences every write that relied on a pack that is now condemned.
                 header.collection.live_packs.extend(new_packs)
-                self._set_status(pb.Pack.CONDEMNED, pb.Pack.SEALED)
+                self._change_status(pb.Pack.SEALED, to=pb.Pack.CONDEMNED)
                 self._drop_accelerators(time_ms)  # They name objects that are about to go.
             case "retire":
                 header.own_objects_only |= transaction.retire.own_objects_only
@@ -297,7 +351,7 @@ class State:
                     header.own_objects_only = True
                     header.garbage_ms = 0
                 header.ClearField("collection")
-                self._set_status(pb.Pack.ACTIVE, pb.Pack.SEALED, pb.Pack.CONDEMNED)
+                self._change_status(pb.Pack.SEALED, pb.Pack.CONDEMNED, to=pb.Pack.ACTIVE)
             case "accelerate":
                 self._drop_accelerators(time_ms)
                 header.accelerators.CopyFrom(transaction.accelerate)
@@ -307,55 +361,99 @@ class State:
                 for name in transaction.swept.names:
                     self.unlisted.pop(name, None)
 
-    def _set_status(self, status: pb.Pack.Status, *of_those: pb.Pack.Status) -> None:
-        for pack in map(detached, self.packs_that_are(*of_those)):
-            pack.status = status
+    def _seal(self, seal: pb.Seal, time_ms: int) -> None:
+        """Begin a collection: move the retention horizon, and seal every active pack."""
+        header = self.header
+        header.collection.CopyFrom(pb.Collection(id=seal.id, marked_version=seal.marked_version))
+        header.horizon_version = seal.horizon_version
+        header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
+        header.sealed_ms = time_ms
+        header.ClearField("merges")  # Sealed packs are not merged, so the merges under way are over.
+        header.collection_owed = True  # until the collection ends
+        if seal.HasField("history_version"):  # Seals of storage formats 1 and 2 lack these three.
+            header.history_version = seal.history_version
+            header.garbage_ms = seal.garbage_ms
+            # The compactor knows nothing of the writes that came between its marking and this record.
+            unseen_writes_ms = time_ms if self.version > seal.marked_version else 0
+            header.next_garbage_ms = seal.next_garbage_ms or unseen_writes_ms
+        self._change_status(pb.Pack.ACTIVE, to=pb.Pack.SEALED)
+
+    def _change_status(self, *statuses: pb.Pack.Status, to: pb.Pack.Status) -> None:
+        for shared in self.packs_that_are(*statuses):
+            pack = detached(shared)
+            pack.status = to
             self.packs[pack.name] = pack
 
     def _unlist(self, names: Iterable[str], time_ms: int) -> None:
+        """Take packs out of the manifest, and leave their names for the sweep."""
         for name in names:
             del self.packs[name]
             self.unlisted[name] = time_ms
 
     def _drop_accelerators(self, time_ms: int) -> None:
-        if name := self.header.accelerators.name:
+        name = self.header.accelerators.name
+        if name:
             self.unlisted[name] = time_ms
             self.header.ClearField("accelerators")
 
-    def _forget_keys(self, before_ms: int) -> None:
-        for key in list(takewhile(lambda key: key.time_ms < before_ms, self.idempotency_keys.values())):
+    def _expire_idempotency_keys(self, before_ms: int) -> None:
+        oldest_first = self.idempotency_keys.values()
+        expired = list(takewhile(lambda key: key.time_ms < before_ms, oldest_first))
+        for key in expired:
             del self.idempotency_keys[key.key]
 
 
 def origin_in(commit: pb.Commit, transaction: pb.Transaction) -> pb.Origin:
-    """Who asked for one of a Commit's transactions. It is blank if the Commit does not say."""
+    """Return who asked for one of a Commit's transactions. It is blank if the Commit does not say."""
     return commit.origins[transaction.origin] if transaction.origin < len(commit.origins) else pb.Origin()
 
 
+def _take_name(header: pb.Header, taken: pb.Create | pb.Rename, version: int) -> None:
+    header.name = taken.name
+    header.name_generation = taken.name_generation
+    header.settings_version = version
+
+
 def _add_former_name(header: pb.Header, held: pb.HeldName, time_ms: int) -> None:
-    if not any(each.name == held.name and each.generation == held.generation for each in header.former_names):
-        header.former_names.add(name=held.name, generation=held.generation, until_ms=time_ms)
-        del header.former_names[:-FORMER_NAMES_MAX]
+    for former in header.former_names:
+        if former.name == held.name and former.generation == held.generation:
+            return
+    header.former_names.add(name=held.name, generation=held.generation, until_ms=time_ms)
+    del header.former_names[:-FORMER_NAMES_MAX]
 
 
 def with_tip(tips: PastTips, oid: bytes) -> PastTips:
-    """Keeps the first, the newest few, and two for each doubling of age."""
-    serial = tips[-1][0] + 1 if tips else 0
-    return (
-        *((n, old) for n, old in tips if not n or serial - n < max(4 * (n & -n), _RECENT_TIPS)),
-        (serial, oid),
+    """Add a past tip, and thin out the older ones so that their number grows only logarithmically.
+
+    It keeps the first, the newest few, and two for each doubling of age.
+    """
+    new_serial = tips[-1][0] + 1 if tips else 0
+    kept = []
+    for serial, old_oid in tips:
+        # The rounder a serial number is in binary, the longer its tip stays.
+        lowest_set_bit = serial & -serial
+        lifetime = max(4 * lowest_set_bit, _RECENT_TIPS)
+        if serial == 0 or new_serial - serial < lifetime:
+            kept.append((serial, old_oid))
+    return (*kept, (new_serial, oid))
+
+
+def idempotency_record(transaction: pb.Transaction, version: int, time_ms: int) -> pb.IdempotencyKey:
+    """Return what is stored of an accepted transaction, so that a repeat of it gets the same response."""
+    return pb.IdempotencyKey(
+        key=transaction.idempotency_key,
+        version=version,
+        time_ms=time_ms,
+        oid=transaction.updates[0].new if transaction.updates else b"",
+        digest=transaction.idempotency_digest,
     )
 
 
-def remembered(transaction: pb.Transaction, version: int, time_ms: int) -> pb.IdempotencyKey:
-    oid = transaction.updates[0].new if transaction.updates else b""
-    key, digest = transaction.idempotency_key, transaction.idempotency_digest
-    return pb.IdempotencyKey(key=key, version=version, time_ms=time_ms, oid=oid, digest=digest)
-
-
 def pack_name(epoch: int, unique: str) -> str:
+    """Name a new pack. The name carries the epoch, and only in that epoch can the pack be listed."""
     return f"{epoch:06d}-{unique}"
 
 
 def pack_epoch(name: str) -> int:
+    """Return the epoch that a name from `pack_name` carries."""
     return int(name.partition("-")[0])
