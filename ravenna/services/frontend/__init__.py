@@ -1,1 +1,29 @@
-"""The frontend role: it authenticates each request, over HTTP or gRPC, and passes it on."""
+"""The frontend role: it authenticates each request, over HTTP or gRPC, and passes it on.
+
+A push or a fetch goes through these, in reading order:
+
+    http/            accepts the connection, parses the request, and calls `Frontend.handle`
+    application      `Frontend`: authenticates, dispatches, and turns errors into responses
+    routing          tells from the URL which handler a request is for
+    gate             the token's quotas and rights, which every request passes
+    git_routes       Git's smart HTTP: calls `advertise_push`, `push`, `advertise_fetch` or `fetch`
+
+Those four are methods of a `GitService`. Here that is `cluster/router.py`, which chooses a replica and calls
+it, directly or through `cluster/git_rpc.py`. The request then arrives in `replica/service.py`.
+
+The public API:
+
+    connect          over HTTP, as JSON (see `json_bytes`) or protobuf
+    grpc             over gRPC, on the port that also takes links from other nodes
+    api_calls        what both do before they call a method
+    events/          the Events service, and its form as server-sent events
+
+The other routes:
+
+    lfs              Git LFS
+    raw_files        files, directories (`listings`) and archives of a revision
+    downloads        conditional and range requests, for those two
+    console/         the web console
+
+`request_ids` gives each request the id by which logs know it.
+"""

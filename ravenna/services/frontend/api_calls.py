@@ -9,9 +9,12 @@ from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.gate import RequestContext
 
 
-async def start(method: Method, visit: RequestContext, request: Message) -> Any:
-    """Call a method of the public API, if the caller may."""
-    await visit.normalize_names(request)
-    if visit.need in OF_A_REPOSITORY:
-        await visit.authorize(getattr(request, "name", ""))
-    return method.call(visit.caller, request)
+async def start(method: Method, context: RequestContext, request: Message) -> Any:
+    """Authorize a call of the public API, and return what its method returns.
+
+    That is an awaitable, or for a method that streams an async generator. The caller must still run it.
+    """
+    await context.normalize_names(request)
+    if context.permission in OF_A_REPOSITORY:
+        await context.authorize(getattr(request, "name", ""))
+    return method.call(context.caller, request)

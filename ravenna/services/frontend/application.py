@@ -1,4 +1,9 @@
-"""The HTTP frontend: authenticate, route, and turn faults into answers."""
+"""The handler of every HTTP request: authenticate it, dispatch it, and turn errors into responses.
+
+Start at `Frontend.handle`. A push from stock git is three requests: one with no password, which is
+challenged; a GET for the ref advertisement; and a POST with the pack. `Frontend.answer_at_once` is a short
+cut for the first two. A fetch is a GET for the advertisement and one or more POSTs.
+"""
 
 import asyncio
 import logging
@@ -13,8 +18,7 @@ from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, U
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
-from ravenna.services.frontend import connect, console, git_routes, lfs, request_ids
-from ravenna.services.frontend import raw_files as gateway
+from ravenna.services.frontend import connect, console, git_routes, lfs, raw_files, request_ids
 from ravenna.services.frontend.events import sse
 from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.http import TEXT, Exchange, Headers
@@ -26,23 +30,25 @@ log = logging.getLogger(__name__)
 
 OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
 
-_CLIENT_LEFT = 499
+_CLIENT_LEFT = 499  # the status in metrics for a request that got no response, as in nginx
 _NO_FLOW = Flow()
 _NO_STORE = (b"cache-control", b"no-store")
 # Without this header, git never sends its password.
 _CHALLENGE = (b"www-authenticate", b'Basic realm="Ravenna"')
+# The challenge begins every push, so it is encoded once, with a place for the request's id.
 _CHALLENGE_HEAD, _ = encode_head(401, (*TEXT, _CHALLENGE, _NO_STORE, (request_ids.HEADER, b"%s")))
 _CHALLENGE_TEXT = f"{rights.TOKEN_NEEDED}\n".encode()
 
+# The fixed paths that need a token, each with its name in the table of rights.
 PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
 
 
 class Backends(NamedTuple):
-    """What answers the routes of a repository."""
+    """The handlers of the routes that are about one repository."""
 
-    git: GitService
+    git: GitService  # the cluster's `Router`, which passes each request to a replica
     lfs: lfs.Lfs
-    gateway: gateway.Gateway
+    raw_files: raw_files.Gateway
 
 
 class Frontend:
@@ -57,7 +63,7 @@ class Frontend:
         metrics: Callable[[], Awaitable[bytes]],
         runtime: Runtime,
     ) -> None:
-        """Without `backends`, it serves only health and metrics."""
+        """`methods` are the API's, by path. Without `backends`, it serves only health and metrics."""
         self._is_ready = is_ready
         self._metrics = metrics
         self._gate = gate
@@ -70,35 +76,44 @@ class Frontend:
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
 
     def answer_at_once(self, request: Request) -> tuple[bytes, bytes] | None:
-        """The first two requests of a push are challenged for a password, and list a few refs. Mostly
-        neither needs a wait, so they can do without a task. This gives what `handle` would, or else None."""
+        """Return the head and the body of a response that needs no wait, or None to have `handle` run.
+
+        The first two requests of a push get a challenge for a password and an advertisement of a few refs.
+        Mostly neither needs a wait, so they can do without a task. This skips `Gate.admit`, so it must give
+        only what `handle` would give.
+        """
         path, _, query = request.target.partition(b"?")
         route = route_of(path, query)
         endpoint = route.git
-        if not (endpoint and endpoint.right == rights.PUSH and endpoint.method == "GET" and self._backends):
+        if not endpoint or not self._backends:
+            return None
+        if endpoint.right != rights.PUSH or endpoint.method != "GET":
             return None
         gate = self._gate
         headers = request.headers
         caller = gate.authenticator.recognize(headers.get(b"authorization", b""))
-        if not caller:
+        if not caller:  # The token must be looked up first.
             return None
+
         now = self._loop.time()
         if caller.anonymous:
             request_id = gate.request_ids.choose(headers.get(request_ids.HEADER, b"").decode("latin-1"))
-            gate.usage.record(caller, "", now, now, 0, None)
+            gate.usage.record(caller, "", began=now, now=now, moved_bytes=0, error=None)
             self._histogram.observe(route.kind, 401, 0)
             return _CHALLENGE_HEAD % request_id.encode(), _CHALLENGE_TEXT
+
         if not gate.lets_write_freely(caller, endpoint.name):
             return None
         protocol = git_routes.protocol_of(headers)
         refs = self._backends.git.advertise_push_at_once(caller, endpoint.name, protocol)
         if not refs:
             return None
-        gate.usage.record(caller, endpoint.name, now, now, len(refs), None)
+        gate.usage.record(caller, endpoint.name, began=now, now=now, moved_bytes=len(refs), error=None)
         self._histogram.observe(route.kind, 200, 0)
         return endpoint.response_head, refs
 
     async def handle(self, exchange: Exchange) -> None:
+        """Serve one request, from its token to the end of its response. Errors become responses."""
         gate = self._gate
         started = self._loop.time()
         route = route_of(exchange.path, exchange.query)
@@ -108,31 +123,36 @@ class Frontend:
         self._in_flight += 1
         try:
             if exchange.path in OPEN_PATHS:
-                await self._probe(exchange)
+                await self._serve_health(exchange)
                 return
+
+            # Who is asking? A token that has been seen before needs no wait.
             authorization = exchange.headers.get(b"authorization", b"")
             caller = gate.authenticator.recognize(authorization)
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
+
+            # May they use this route at all? Its handler checks their right to the repository.
             right = route.git.right if route.git else self._right_of(exchange, route)
+            # A POST about a repository is a later step of a git command that has begun already.
             under_way = route.match is not None and exchange.method == "POST"
-            with gate.admit(caller, right, under_way) as visit:
-                exchange.before_chunk = visit.confirm
+            with gate.admit(caller, right, under_way) as context:
+                exchange.before_chunk = context.confirm_token  # A stream ends if its token is revoked.
                 try:
                     if route.git and self._backends:
-                        await git_routes.serve(exchange, visit, route.git, self._backends.git)
+                        await git_routes.serve(exchange, context, route.git, self._backends.git)
                     else:
-                        await self._serve_other(exchange, visit, route, right)
+                        await self._serve_other(exchange, context, route, right)
                 finally:
-                    visit.moved_bytes = exchange.moved_bytes
+                    context.moved_bytes = exchange.moved_bytes
         except Exception as error:
-            await _fail(exchange, route.kind, error)
+            await _respond_error(exchange, route.kind, error)
         finally:
             self._in_flight -= 1
             self._histogram.observe(route.kind, exchange.status or _CLIENT_LEFT, self._loop.time() - started)
 
     def _right_of(self, exchange: Exchange, route: Route) -> str:
-        """What the table of rights calls a request that is not Git's."""
+        """Return the name that the table of rights has for a request that is not Git's."""
         if route.kind == "lfs":
             return lfs.route_of(exchange)
         if route.kind == "files":
@@ -144,41 +164,46 @@ class Frontend:
             return sse.METHOD
         return PAGES.get(exchange.path, rights.NO_ROUTE)
 
-    async def _serve_other(self, exchange: Exchange, visit: RequestContext, route: Route, right: str) -> None:
-        watched = sse.PATH.fullmatch(exchange.path) if right == sse.METHOD else None
+    async def _serve_other(
+        self, exchange: Exchange, context: RequestContext, route: Route, right: str
+    ) -> None:
+        """Dispatch an admitted request that is not for `git_routes`."""
+        events_path = sse.PATH.fullmatch(exchange.path) if right == sse.METHOD else None
         if right == rights.METRICS:
             content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]
             await exchange.respond(200, content_type, await self._metrics())
-        elif route.kind == "other" and not (watched or right == rights.CONSOLE):
+        elif route.kind == "other" and not (events_path or right == rights.CONSOLE):
             raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
         elif not self._backends:
             raise NotFound("this node does not have the frontend role; ask one that does")
         elif route.match and route.kind == "lfs":
-            await self._backends.lfs.serve(exchange, visit, route.match)
+            await self._backends.lfs.serve(exchange, context, route.match)
         elif route.match and route.kind == "files":
-            await self._backends.gateway.serve(exchange, visit, route.match)
+            await self._backends.raw_files.serve(exchange, context, route.match)
         elif right == rights.CONSOLE:
             await console.serve(exchange)
-        elif watched:
-            await sse.serve(exchange, visit, watched[1], self._methods[right], self._encoder)
+        elif events_path:
+            await sse.serve(exchange, context, events_path[1], self._methods[right], self._encoder)
         else:
-            await connect.serve(exchange, visit, self._methods.get(right), self._encoder)
+            await connect.serve(exchange, context, self._methods.get(right), self._encoder)
 
-    async def _probe(self, exchange: Exchange) -> None:
+    async def _serve_health(self, exchange: Exchange) -> None:
         if exchange.path == b"/readyz" and not self._is_ready():
             raise Unavailable("not ready; the node's log and `ravenna cluster status` say why")
         await exchange.respond_text(200, "ok")
 
 
-async def _fail(exchange: Exchange, route: str, fault: Exception) -> None:
+async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> None:
+    """Report a failure in the form that the route's clients expect, or end a response that has begun."""
     # The path and the headers stay out of the log, since either may hold a token.
     error = presentable(fault, "request failed", route=route)
+    # Any other exception is a bug, which `presentable` has logged.
     if error is fault and error.http_status >= 500:
         log.warning("request failed", extra={"route": route, "cause": str(error)})
     if exchange.status:
         exchange.cut_short(error)
         return
-    headers = [*_headers_of(error), _NO_STORE, _request_id_header()]
+    headers = [*_error_headers(error), _NO_STORE, _request_id_header()]
     if route == "api":
         await connect.respond_error(exchange, error, headers)
     elif route == "lfs":
@@ -192,9 +217,11 @@ def _request_id_header() -> tuple[bytes, bytes]:
     return request_ids.HEADER, REQUEST_ID.get().encode()
 
 
-def _headers_of(error: RavennaError) -> Headers:
+def _error_headers(error: RavennaError) -> Headers:
     if isinstance(error, Unauthenticated):
         return [_CHALLENGE]
     if isinstance(error, Throttled):
         return [(b"retry-after", b"%d" % error.retry_seconds)]
-    return [(b"retry-after", b"1")] if isinstance(error, Unavailable) else []
+    if isinstance(error, Unavailable):
+        return [(b"retry-after", b"1")]
+    return []

@@ -1,10 +1,14 @@
-"""The API over HTTP, in the Connect convention: a POST with a JSON or a protobuf body."""
+"""The API over HTTP, in the Connect convention: a POST with a JSON or a protobuf body.
+
+A method that streams can be called in two ways. With a Connect streaming content type, each message is in an
+envelope. With a plain one, as from curl, a read responds with a line of JSON for each message, and any other
+method with only its last message.
+"""
 
 import json
 import struct
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -23,105 +27,151 @@ from ravenna.services.frontend.json_bytes import check_bytes_fields
 
 PREFIX = b"/ravenna.v1."
 
-_JSON, _PROTO = b"application/json", b"application/proto"
+_JSON = b"application/json"
+_PROTO = b"application/proto"
+# Each of Connect's streaming content types, and the type of the messages in its envelopes.
 _STREAMING = {b"application/connect+json": _JSON, b"application/connect+proto": _PROTO}
 _LINES = b"application/x-ndjson"
+
+# A Connect envelope is a byte of flags, the length of its message, and the message.
+_ENVELOPE_HEADER = struct.Struct(">BI")
+_PLAIN_MESSAGE = 0
 _END_OF_STREAM = 2
-_INLINE_BYTES_MAX = 32 * KIB
+
+_INLINE_BYTES_MAX = 32 * KIB  # A larger message is converted in a thread.
+_CAUSE_BYTES_MAX = 300
 _SHARED_BYTES_MAX = 32 * MIB
 
 Replies = AsyncGenerator[Message, None]
 
 
 class Encoder:
-    """Turning a message into text is slow, and many subscribers are sent the same one."""
+    """Converts the API's messages to and from the bodies of HTTP."""
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self._texts: LruCache[Any, Any] = LruCache.of_bytes(_SHARED_BYTES_MAX)
+        # Encoded batches of events, by content type and serialized batch.
+        self._encoded_batches: LruCache[tuple[bytes, bytes], bytes] = LruCache.of_bytes(_SHARED_BYTES_MAX)
 
     async def encode(self, message: Message, content_type: bytes) -> bytes:
+        """Encode a message as protobuf, or for any other content type as JSON."""
         if content_type == _PROTO:
             return message.SerializeToString()
         if isinstance(message, EventBatch):
-            return self.shared(message, _JSON, _to_json)
-        return (
-            await self._threads.run(_to_json, message)
-            if message.ByteSize() > _INLINE_BYTES_MAX
-            else _to_json(message)
-        )
+            return self.encode_shared(message, _JSON, _to_json)
+        if message.ByteSize() > _INLINE_BYTES_MAX:
+            return await self._threads.run(_to_json, message)
+        return _to_json(message)
 
-    def shared(self, batch: EventBatch, content_type: bytes, encode: Callable[[EventBatch], bytes]) -> bytes:
-        text: bytes | None = self._texts.get(key := (content_type, batch.SerializeToString()))
+    def encode_shared(
+        self, batch: EventBatch, content_type: bytes, encode: Callable[[EventBatch], bytes]
+    ) -> bytes:
+        """Return `encode(batch)`, from a cache: making text is slow, and many subscribers get one batch."""
+        serialized = batch.SerializeToString()
+        key = (content_type, serialized)
+        text = self._encoded_batches.get(key)
         if text is None:
-            self._texts.put(key, text := encode(batch), len(text) + len(key[1]))
+            text = encode(batch)
+            self._encoded_batches.put(key, text, len(text) + len(serialized))
         return text
 
-    async def decode(self, kind: type[Message], content_type: bytes, data: bytes) -> Message:
+    async def decode(self, message_type: type[Message], content_type: bytes, data: bytes) -> Message:
+        """Decode a request, or raise `InvalidArgument`."""
         if len(data) > _INLINE_BYTES_MAX:
-            return await self._threads.run(_decode, kind, content_type, data)
-        return _decode(kind, content_type, data)
+            return await self._threads.run(_decode, message_type, content_type, data)
+        return _decode(message_type, content_type, data)
 
 
-async def serve(exchange: Exchange, visit: RequestContext, method: Method | None, encoder: Encoder) -> None:
+async def serve(exchange: Exchange, context: RequestContext, method: Method | None, encoder: Encoder) -> None:
+    """Serve one call of the API. `method` is None if the path names none."""
     content_type = exchange.content_type
-    visit.base_url = exchange.base_url
+    context.base_url = exchange.base_url
     if method is None:
-        await _fail(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
+        await _respond_failure(exchange, 404, "unimplemented", f"there is no method {show(exchange.path)}")
     elif exchange.method != "POST":
-        await _fail(exchange, 405, "unimplemented", "use POST", [(b"allow", b"POST")])
+        await _respond_failure(exchange, 405, "unimplemented", "use POST", [(b"allow", b"POST")])
     elif method.streams and content_type in _STREAMING:
-        data, inner = await read_body(exchange, visit), _STREAMING[content_type]
-        if data[:5] != _frame(0, data[5:])[:5]:
-            raise InvalidArgument("the request must be one uncompressed Connect envelope")
-        replies = await start(method, visit, await encoder.decode(method.request, inner, data[5:]))
-        exchange.last_words = _end_of_stream
-        await exchange.respond(200, [(b"content-type", content_type)], _framed(replies, inner, encoder))
-    elif content_type not in (_JSON, _PROTO) or (
-        method.streams and method.reads_only and content_type != _JSON
-    ):
-        await _fail(exchange, 415, "invalid_argument", "send the header Content-Type: application/json")
+        await _serve_enveloped(exchange, context, method, encoder)
+    elif content_type in _plain_content_types(method):
+        await _serve_plain(exchange, context, method, encoder)
     else:
-        request = await encoder.decode(method.request, content_type, await read_body(exchange, visit))
-        result = await start(method, visit, request)
-        reply: Reply
-        if not method.streams:
-            reply = await encoder.encode(await result, content_type)
-        elif method.reads_only:
-            reply, content_type, exchange.last_words = _lines(result, encoder), _LINES, _last_line
-        else:
-            reply = _last(result, content_type, encoder)
-        await exchange.respond(200, [(b"content-type", content_type)], reply)
+        await _respond_failure(
+            exchange, 415, "invalid_argument", "send the header Content-Type: application/json"
+        )
 
 
-async def _framed(replies: Replies, content_type: bytes, encoder: Encoder) -> AsyncGenerator[bytes, None]:
+def _plain_content_types(method: Method) -> tuple[bytes, ...]:
+    if method.streams and method.reads_only:  # Its response is lines of JSON.
+        return (_JSON,)
+    return (_JSON, _PROTO)
+
+
+async def _serve_enveloped(
+    exchange: Exchange, context: RequestContext, method: Method, encoder: Encoder
+) -> None:
+    """Serve a method that streams, in Connect's streaming protocol."""
+    content_type = exchange.content_type
+    message_content_type = _STREAMING[content_type]
+    body = await read_body(exchange, context)
+    header = body[: _ENVELOPE_HEADER.size]
+    data = body[_ENVELOPE_HEADER.size :]
+    if header != _ENVELOPE_HEADER.pack(_PLAIN_MESSAGE, len(data)):
+        raise InvalidArgument("the request must be one uncompressed Connect envelope")
+    request = await encoder.decode(method.request, message_content_type, data)
+    replies = await start(method, context, request)
+    exchange.encode_stream_error = _end_of_stream
+    chunks = _as_envelopes(replies, message_content_type, encoder)
+    await exchange.respond(200, [(b"content-type", content_type)], chunks)
+
+
+async def _serve_plain(exchange: Exchange, context: RequestContext, method: Method, encoder: Encoder) -> None:
+    """Serve a call whose body is just the request, with no envelope."""
+    content_type = exchange.content_type
+    request = await encoder.decode(method.request, content_type, await read_body(exchange, context))
+    result = await start(method, context, request)
+    reply: Reply
+    if not method.streams:
+        reply = await encoder.encode(await result, content_type)
+    elif method.reads_only:
+        reply = _as_json_lines(result, encoder)
+        content_type = _LINES
+        exchange.encode_stream_error = _error_line
+    else:
+        reply = _only_last(result, content_type, encoder)
+    await exchange.respond(200, [(b"content-type", content_type)], reply)
+
+
+async def _as_envelopes(
+    replies: Replies, content_type: bytes, encoder: Encoder
+) -> AsyncGenerator[bytes, None]:
+    """Yield each reply in an envelope, and then the envelope that says how the stream ended."""
     try:
         async with aclosing(replies):
             async for reply in replies:
-                yield _frame(0, await encoder.encode(reply, content_type))
+                yield _envelope(_PLAIN_MESSAGE, await encoder.encode(reply, content_type))
     except RavennaError as error:
         yield _end_of_stream(error)
     else:
         yield _end_of_stream(None)
 
 
-async def _lines(replies: Replies, encoder: Encoder) -> AsyncGenerator[bytes, None]:
+async def _as_json_lines(replies: Replies, encoder: Encoder) -> AsyncGenerator[bytes, None]:
     async with aclosing(replies):
         async for reply in replies:
             yield await encoder.encode(reply, _JSON) + b"\n"
 
 
-def _last_line(error: RavennaError) -> bytes:
+def _error_line(error: RavennaError) -> bytes:
     return json.dumps({"error": {"code": error.code, "message": str(error)}}).encode() + b"\n"
 
 
 def _end_of_stream(error: RavennaError | None) -> bytes:
     end = {"error": {"code": error.code, "message": str(error)}} if error else {}
-    return _frame(_END_OF_STREAM, json.dumps(end).encode())
+    return _envelope(_END_OF_STREAM, json.dumps(end).encode())
 
 
-async def _last(replies: Replies, content_type: bytes, encoder: Encoder) -> AsyncGenerator[bytes, None]:
-    """Still a stream, so that the work stops if the client leaves."""
+async def _only_last(replies: Replies, content_type: bytes, encoder: Encoder) -> AsyncGenerator[bytes, None]:
+    """Yield only the last reply. It is still a stream, so that the work stops if the client leaves."""
     last = b""
     async with aclosing(replies):
         async for reply in replies:
@@ -129,43 +179,50 @@ async def _last(replies: Replies, content_type: bytes, encoder: Encoder) -> Asyn
     yield last
 
 
-def _frame(flags: int, data: bytes) -> bytes:
-    return struct.pack(">BI", flags, len(data)) + data
+def _envelope(flags: int, data: bytes) -> bytes:
+    return _ENVELOPE_HEADER.pack(flags, len(data)) + data
 
 
 async def respond_error(exchange: Exchange, error: RavennaError, headers: Headers) -> None:
-    await _fail(exchange, error.http_status, error.code, str(error), headers)
+    """Send an error as Connect's JSON object, with its code and its message."""
+    await _respond_failure(exchange, error.http_status, error.code, str(error), headers)
 
 
-async def _fail(exchange: Exchange, status: int, code: str, message: str, headers: Headers = ()) -> None:
+async def _respond_failure(
+    exchange: Exchange, status: int, code: str, message: str, headers: Headers = ()
+) -> None:
     body = json.dumps({"code": code, "message": message}).encode()
     await exchange.respond(status, [(b"content-type", _JSON), *headers], body)
 
 
-async def read_body(exchange: Exchange, visit: RequestContext) -> bytes:
-    body, data = exchange.body(), bytearray()
+async def read_body(exchange: Exchange, context: RequestContext) -> bytes:
+    """Read a whole body into memory, within the limits on the size of an API request."""
+    body = exchange.body()
+    data = bytearray()
     while piece := await body.read():
         data += piece
         try:
-            visit.admit_request(len(data))
+            context.admit_body(len(data))
         except RavennaError:
-            await body.drain()
+            await body.drain()  # so that the client gets to read the refusal
             raise
     return bytes(data)
 
 
-def _decode(kind: type[Message], content_type: bytes, data: bytes) -> Message:
+def _decode(message_type: type[Message], content_type: bytes, data: bytes) -> Message:
     try:
         if content_type == _PROTO:
-            return kind.FromString(data)
+            return message_type.FromString(data)
         fields = json.loads(data or b"{}")
         if not isinstance(fields, dict):
             raise ValueError("it is not a JSON object")
-        check_bytes_fields(fields, kind.DESCRIPTOR)
-        return json_format.ParseDict(fields, kind())
+        check_bytes_fields(fields, message_type.DESCRIPTOR)
+        return json_format.ParseDict(fields, message_type())
     except (DecodeError, json_format.ParseError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split()).encode(errors="replace")
-        raise InvalidArgument(f"bad {kind.DESCRIPTOR.name}: {show(cause, 300)}") from None
+        raise InvalidArgument(
+            f"bad {message_type.DESCRIPTOR.name}: {show(cause, _CAUSE_BYTES_MAX)}"
+        ) from None
 
 
 def _to_json(message: Message) -> bytes:

@@ -1,5 +1,23 @@
-"""What every request passes, over HTTP or gRPC: its token, its quotas and its rights. The gate also ends
-the open requests of a token that ceases to be valid."""
+"""The gate, which every request passes, over HTTP or gRPC: it enforces a token's quotas and rights.
+
+The problem: there are many routes and two protocols, and none may forget a check. Also, a clone or a stream
+of events can outlast its token.
+
+So each request runs inside a `RequestContext`, which only the gate makes. Rights are checked in stages, as
+more becomes known, and `access/rights.py` makes every decision:
+
+1. `Gate.admit` checks the token's quotas, and whether it may use the route at all.
+2. The handler calls `RequestContext.authorize` once it knows the repository's name.
+3. The replica checks what needs the repository's state, such as single refs.
+
+The invariant: no request goes on for long once its token is revoked or has expired. Two things ensure that.
+`Gate.watch` cancels the open requests of such a token, which ends even one that is waiting. But it learns
+nothing on a node that is cut off from the catalog. So a stream also calls `confirm_token` before each piece,
+and that fails unless the token has been verified a moment ago.
+
+The one path around `admit` is `Frontend.answer_at_once`, for which `lets_write_freely` makes the same checks.
+A new check of writers must go in both.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,38 +45,42 @@ from ravenna.services.frontend.request_ids import RequestIds
 # Reads a repository as a caller, and so raises for one that is not public and not the caller's.
 Look = Callable[[Caller, str], Awaitable[object]]
 
-_LAST_WORDS_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
+_REVOCATION_GRACE_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
 _CHECKS_AT_ONCE = 100
-_COMMIT = "/ravenna.v1.Changes/Commit"
-_UNCOUNTED_BYTES = 16 * KIB
+_COMMIT_ROUTE = "/ravenna.v1.Changes/Commit"  # It carries files, and so has its own limit on size.
+_UNCOUNTED_BYTES = 16 * KIB  # A request that holds no more than this takes nothing from the budget.
 
 
 class RequestContext:
-    """One request. Run all of it inside `with`."""
+    """One admitted request: its caller, its rights so far, and the memory that it holds.
+
+    Run all of the request inside `with`, in the task that was admitted. If the token is revoked, the block is
+    cancelled and raises `Unauthenticated`.
+    """
 
     __slots__ = (
         "_ended_by",
         "_gate",
-        "_held",
+        "_reservation",
         "_route",
         "_task",
         "base_url",
         "began",
         "caller",
         "moved_bytes",
-        "need",
+        "permission",
         "repository",
     )
 
-    def __init__(self, gate: "Gate", caller: Caller, route: str, need: Permission) -> None:
+    def __init__(self, gate: "Gate", caller: Caller, route: str, permission: Permission) -> None:
         self.caller = caller
-        self.need = need
-        self.repository = ""  # once the caller has the right to it
-        self.moved_bytes = 0
+        self.permission = permission  # what the route needs
+        self.repository = ""  # its name, once the caller has been found to have the right to it
+        self.moved_bytes = 0  # in both directions, for the usage meter
         self.base_url = ""  # by which the client reached this server, if it came over HTTP
         self._gate = gate
         self._route = route
-        self._held: Reservation | None = None
+        self._reservation: Reservation | None = None
         self._task = asyncio.current_task(gate.loop)
         self.began = gate.loop.time()
         self._ended_by: RavennaError | None = None
@@ -70,40 +92,47 @@ class RequestContext:
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         gate = self._gate
         task = self._task
-        self._task = None
-        if self._held:
-            self._held.release()
-        visits = gate.open[self.caller.key]
-        visits.remove(self)
-        if not visits:
+        self._task = None  # The task goes on to other requests, so a late `end` must not cancel it.
+        if self._reservation:
+            self._reservation.release()
+        open_requests = gate.open[self.caller.key]
+        open_requests.remove(self)
+        if not open_requests:
             del gate.open[self.caller.key]
         gate.usage.record(self.caller, self.repository, self.began, gate.loop.time(), self.moved_bytes, error)
-        if task and self._ended_by and not task.uncancel() and isinstance(error, asyncio.CancelledError):
-            raise self._ended_by
+        if task and self._ended_by:
+            # Take back the cancellation that `end` made. Any other, such as a shutdown's, must go on.
+            other_cancellations = task.uncancel()
+            if not other_cancellations and isinstance(error, asyncio.CancelledError):
+                raise self._ended_by
 
-    def admit_request(self, size_bytes: int) -> None:
-        """For a call of the API, as its request arrives."""
-        limits = self._gate.limits
-        limit = (
-            limits.api.commit_request_bytes_max
-            if self._route == _COMMIT
-            else limits.api.api_request_bytes_max
-        )
-        if size_bytes > limit:
-            advice = "; push larger changes with git" * (self._route == _COMMIT)
-            raise LimitExceeded(f"the request is over the limit of {size_text(limit)}{advice}")
-        self.hold(size_bytes)
+    def admit_body(self, size_bytes: int) -> None:
+        """Check the size of as much of an API request as has arrived, and reserve memory for it."""
+        limits = self._gate.limits.api
+        if self._route == _COMMIT_ROUTE:
+            bytes_max = limits.commit_request_bytes_max
+            advice = "; push larger changes with git"
+        else:
+            bytes_max = limits.api_request_bytes_max
+            advice = ""
+        if size_bytes > bytes_max:
+            raise LimitExceeded(f"the request is over the limit of {size_text(bytes_max)}{advice}")
+        self.reserve_memory(size_bytes)
 
-    def hold(self, size_bytes: int) -> None:
-        """Count this much memory as the request's, until it ends."""
-        if size_bytes > _UNCOUNTED_BYTES:
-            self._held = self._held or Reservation(
-                self._gate.buffered_bytes, Flow((self.caller.key, True), self.caller.key)
-            )
-            self._held.take(size_bytes - self._held.amount)
+    def reserve_memory(self, size_bytes: int) -> None:
+        """Count this much memory in all as the request's, until it ends. Raises if the node has no room."""
+        if size_bytes <= _UNCOUNTED_BYTES:
+            return
+        if not self._reservation:
+            flow = Flow(group=(self.caller.key, True), token=self.caller.key)
+            self._reservation = Reservation(self._gate.buffered_bytes, flow)
+        self._reservation.take(size_bytes - self._reservation.amount)
 
     async def normalize_names(self, request: Message) -> None:
-        """For a call of the API, before its rights are checked. A clone URL must be this server's."""
+        """Rewrite the repository names in an API request as plain owner/name, in place.
+
+        Call it before rights are checked. A name may be given as a clone URL, if that is this server's.
+        """
         servers = self._gate.own_urls
         if self.base_url:
             with suppress(InvalidArgument):  # The client's Host header is no address.
@@ -114,39 +143,50 @@ class RequestContext:
             urls.normalize_names(request, servers)
 
     async def authorize(self, name: str) -> None:
-        """For a route that is about one repository."""
+        """Raise unless the caller has the route's permission on the named repository."""
         if self.authorize_in_scope(check_name(name)):
             return
+        # The repository is outside the token's scope. If it is public, anyone may read it, and a refusal of
+        # anything else need not hide that it exists.
         public = False
-        if self.need is not Permission.CREATE and self._gate.look:
+        if self.permission is not Permission.CREATE and self._gate.look:
             with suppress(NotFound, Unauthenticated):
                 await self._gate.look(self.caller, name)
                 public = True
-        rights.check_repository(self.caller, self.need, name, public)
+        rights.check_repository(self.caller, self.permission, name, public)
         self.repository = name
 
     def authorize_in_scope(self, name: str) -> bool:
-        """The part of `authorize` that needs no wait, for a valid name. False if the repository is outside
-        the token's scope, so that it matters whether it is public."""
+        """Do the part of `authorize` that needs no wait, for a valid name.
+
+        It returns False, having decided nothing, if the repository is outside the token's scope. Then it
+        matters whether the repository is public.
+        """
         if not self.caller.covers(name):
             return False
-        rights.check_repository(self.caller, self.need, name)
+        rights.check_repository(self.caller, self.permission, name)
         self.repository = name
         return True
 
-    async def confirm(self) -> None:
-        """Call it before each piece of a long answer. It holds even if this node is cut off."""
-        authenticator, id = self._gate.authenticator, self.caller.id
-        if id and not authenticator.at_hand(id):
-            await authenticator.current(id)
+    async def confirm_token(self) -> None:
+        """Raise unless the token is still valid. Call it before each piece of a long response.
+
+        Unlike `Gate.watch`, this also ends the response on a node that is cut off from the catalog.
+        """
+        authenticator = self._gate.authenticator
+        token_id = self.caller.id  # empty for the admin and for a caller with no token
+        if token_id and not authenticator.at_hand(token_id):
+            await authenticator.current(token_id)
 
     def end(self) -> None:
-        if self._task and not self._ended_by:
-            advice = (
-                "" if self.need is Permission.READ else "; a write that was under way may have been stored"
-            )
-            self._ended_by = Unauthenticated(f"the token was revoked, or has expired{advice}")
-            self._task.cancel()
+        """Cancel the request because its token is no longer valid. It does nothing if the request is over."""
+        if not self._task or self._ended_by:
+            return
+        message = "the token was revoked, or has expired"
+        if self.permission is not Permission.READ:
+            message += "; a write that was under way may have been stored"
+        self._ended_by = Unauthenticated(message)
+        self._task.cancel()
 
 
 class Gate:
@@ -155,45 +195,53 @@ class Gate:
     def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
+        # The node sets these two later, once it has its router and its port.
         self.look: Look | None = None  # Without it, nothing counts as public.
         self.own_urls: list[str] = []  # of this node's HTTP port
         self.threads = runtime.threads
         self.request_ids = RequestIds(runtime)
-        self.usage = UsageMeter(runtime.limits, self._under_way)
+        self.usage = UsageMeter(runtime.limits, self._describe_open_requests)
         self.open: dict[str, set[RequestContext]] = {}  # by token
         self.limits = runtime.limits
         self.buffered_bytes = Budget(runtime.limits.node.buffered_bytes_max, "requests")
+        # The rate limits, by token id, in two generations. `drop_idle` drops those that a whole period did
+        # not use.
         self._buckets: dict[str, TokenBucket] = {}
         self._older_buckets: dict[str, TokenBucket] = {}
 
     async def enter(self, authorization: bytes, route: str) -> RequestContext:
-        authenticator = self.authenticator
-        caller = authenticator.recognize(authorization) or await authenticator.authenticate(authorization)
+        """Authenticate the value of an Authorization header, and `admit` its caller."""
+        caller = self.authenticator.recognize(authorization)
+        if not caller:
+            caller = await self.authenticator.authenticate(authorization)
         return self.admit(caller, route)
 
     def admit(self, caller: Caller, route: str, under_way: bool = False) -> RequestContext:
-        """Git shows why only its first request is refused, so one that is `under_way` is treated gently."""
-        need = rights.need_of(route)
+        """Check a caller's quotas and its right to a route, and return the context to run the request in.
+
+        `route` is a name in the table of rights. `under_way` marks a later request of a git command. Git
+        shows why only its first request is refused, so a later one may overdraw the token's rate.
+        """
+        permission = rights.need_of(route)
         try:
             if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
                 raise self._too_many_open(caller)
             if caller.requests_per_second:
                 self._check_rate(caller, under_way)
-            rights.check_route(caller, need)
+            rights.check_route(caller, permission)
         except RavennaError as error:
             now = self.loop.time()
-            self.usage.record(caller, "", now, now, 0, error)
+            self.usage.record(caller, "", began=now, now=now, moved_bytes=0, error=error)
             raise
-        if self.limits.node.staleness_seconds_max and need is Permission.READ:
+        if self.limits.node.staleness_seconds_max and permission is Permission.READ:
             caller = caller.tolerating(self.limits.staleness_ms_max)
-        return RequestContext(self, caller, route, need)
+        return RequestContext(self, caller, route, permission)
 
     def lets_write_freely(self, caller: Caller, name: str) -> bool:
         """Whether a request to write would be admitted and authorized, and would count against no rate."""
-        if (
-            caller.requests_per_second
-            or len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max
-        ):
+        if caller.requests_per_second:
+            return False
+        if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
             return False
         try:
             rights.check_route(caller, Permission.WRITE)
@@ -203,25 +251,33 @@ class Gate:
         return True
 
     async def watch(self) -> None:
-        """Call it at each poll of the tokens."""
+        """Poll for changed tokens, and end the open requests of those that are no longer valid."""
         await self.authenticator.poll()
-        callers = (next(iter(visits)).caller for visits in self.open.values())
-        if doubtful := [c.id for c in callers if c.id and not self.authenticator.at_hand(c.id)]:
-            await each(doubtful, self._check, min(len(doubtful), _CHECKS_AT_ONCE))
+        unverified = []
+        for open_requests in self.open.values():
+            token_id = next(iter(open_requests)).caller.id  # They all have the same token.
+            if token_id and not self.authenticator.at_hand(token_id):
+                unverified.append(token_id)
+        if unverified:
+            await each(unverified, self._end_if_invalid, min(len(unverified), _CHECKS_AT_ONCE))
 
     async def drop_idle(self) -> None:
-        self._older_buckets, self._buckets = self._buckets, {}
+        """Forget the rate limits and the cached tokens that have not been used since the last call."""
+        self._older_buckets = self._buckets
+        self._buckets = {}
         await self.authenticator.drop_idle()
 
-    def _under_way(self) -> Iterator[tuple[Caller, str, float]]:
-        return ((v.caller, v.repository, v.began) for visits in self.open.values() for v in visits)
+    def _describe_open_requests(self) -> Iterator[tuple[Caller, str, float]]:
+        for open_requests in self.open.values():
+            for context in open_requests:
+                yield context.caller, context.repository, context.began
 
-    async def _check(self, id: str) -> None:
+    async def _end_if_invalid(self, token_id: str) -> None:
         try:
-            await self.authenticator.current(id)
+            await self.authenticator.current(token_id)
         except Unauthenticated:
-            for visit in self.open.get(id, ()):
-                self.loop.call_later(_LAST_WORDS_SECONDS, visit.end)
+            for context in self.open.get(token_id, ()):
+                self.loop.call_later(_REVOCATION_GRACE_SECONDS, context.end)
 
     def _too_many_open(self, caller: Caller) -> RavennaError:
         if caller.anonymous:  # Git sends its token only once it has been challenged.
@@ -231,10 +287,12 @@ class Gate:
         )
 
     def _check_rate(self, caller: Caller, under_way: bool) -> None:
+        """Count a request against its token's rate, or raise `Throttled`."""
         rate = caller.requests_per_second
         bucket = self._buckets.get(caller.id)
         if not bucket:
-            bucket = self._buckets[caller.id] = self._older_buckets.pop(caller.id, TokenBucket())
+            bucket = self._older_buckets.pop(caller.id, TokenBucket())
+            self._buckets[caller.id] = bucket
         wait_seconds = bucket.take(rate, self.loop.time(), under_way)
         if wait_seconds:
             raise Throttled(

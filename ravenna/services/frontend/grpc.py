@@ -28,35 +28,25 @@ log = logging.getLogger(__name__)
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 # The two versions of reflection differ only in name.
-_REFLECTION = [
+_REFLECTION_PATHS = [
     f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo" for version in ("v1", "v1alpha")
 ]
 
 
 class GrpcServer:
-    """It has its port from the start, and answers once it is started."""
+    """A node's gRPC server. It binds its port when it is made, and serves once it is started.
+
+    The two steps are apart so that the node knows its own address before it has its methods.
+    """
 
     def __init__(self, address: Address, tls: Tls | None, limits: Limits) -> None:
         address.bind("--grpc-listen").close()  # gRPC does not say why it cannot bind.
-        options = [
-            ("grpc.so_reuseport", 0),
-            (
-                "grpc.max_receive_message_length",
-                max(limits.api.api_request_bytes_max, limits.api.commit_request_bytes_max),
-            ),
-            ("grpc.keepalive_time_ms", int(limits.http.client_idle_seconds * 1000)),
-            ("grpc.max_connection_idle_ms", int(limits.http.client_idle_seconds * 1000)),
-            ("grpc.server_handshake_timeout_ms", int(limits.http.client_idle_seconds * 1000)),
-            ("grpc.max_allowed_incoming_connections", limits.http.connections_max),
-            ("grpc.max_concurrent_streams", limits.http.connections_max // 4),
-            ("grpc.http2.max_pings_without_data", 0),
-            ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
-        ]
-        server = self._server = grpc.aio.server(
-            options=options, maximum_concurrent_rpcs=limits.http.connections_max
+        server = grpc.aio.server(
+            options=_server_options(limits), maximum_concurrent_rpcs=limits.http.connections_max
         )
+        self._server = server
         self._health: Any = health.aio.HealthServicer()
-        self._services = [""]
+        self._services = [""]  # To the health service, the empty name is the whole server.
         self._limits = limits
         try:
             where = str(address)
@@ -67,23 +57,26 @@ class GrpcServer:
             ) from None
         self.address = Address(address.host, port)
         # The certificate need not name this machine's loopback, where the node's own workers connect.
-        self.own_address = (
-            Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0")) if tls else self.address.reachable()
-        )
+        if tls:
+            self.own_address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
+        else:
+            self.own_address = self.address.reachable()
 
     async def start(self, gate: Gate, methods: dict[str, Method], links: LinkServer) -> None:
+        """Begin to serve the API's `methods` and the links. Health says "not serving" until `set_ready`."""
         services = sorted({path.split("/")[1] for path in methods})
         self._services += services
-        reflecting = _reflection(gate, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
-        handlers = {path: _handler(gate, path, method, self._limits) for path, method in methods.items()}
-        self._server.add_generic_rpc_handlers(
-            [_Table(handlers | links.handlers() | dict.fromkeys(_REFLECTION, reflecting))]
-        )
+        reflect = _reflection_handler(gate, [*services, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        handlers = {path: _api_handler(gate, path, method, self._limits) for path, method in methods.items()}
+        handlers |= links.handlers()
+        handlers |= dict.fromkeys(_REFLECTION_PATHS, reflect)
+        self._server.add_generic_rpc_handlers([_HandlersByPath(handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         await self.set_ready(False)
         await self._server.start()
 
     async def set_ready(self, ready: bool) -> None:
+        """Set what the health service says of every service."""
         status = (
             health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
         )
@@ -91,10 +84,29 @@ class GrpcServer:
             await self._health.set(service, status)
 
     async def stop(self, grace_seconds: float | None) -> None:
+        """Refuse new calls, and cancel those still open after the grace time, or at once with None."""
         await self._server.stop(grace_seconds)
 
 
-class _Table(grpc.GenericRpcHandler):
+def _server_options(limits: Limits) -> list[tuple[str, int]]:
+    idle_ms = int(limits.http.client_idle_seconds * 1000)
+    request_bytes_max = max(limits.api.api_request_bytes_max, limits.api.commit_request_bytes_max)
+    return [
+        ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share a busy port.
+        ("grpc.max_receive_message_length", request_bytes_max),
+        ("grpc.keepalive_time_ms", idle_ms),
+        ("grpc.max_connection_idle_ms", idle_ms),
+        ("grpc.server_handshake_timeout_ms", idle_ms),
+        ("grpc.max_allowed_incoming_connections", limits.http.connections_max),
+        ("grpc.max_concurrent_streams", limits.http.connections_max // 4),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.max_ping_strikes", 0),  # Links ping often.
+    ]
+
+
+class _HandlersByPath(grpc.GenericRpcHandler):
+    """Tells gRPC which handler serves a method."""
+
     def __init__(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]") -> None:
         self._handlers = handlers
 
@@ -104,17 +116,20 @@ class _Table(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
-def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.RpcMethodHandler[Any, Any]":
-    """To gRPC the request is a stream, which is the same on the wire. Otherwise it would wait for the
-    request itself, for ever and before the token is checked."""
+def _api_handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.RpcMethodHandler[Any, Any]":
+    """Make the handler of one API method, which takes each call through the gate.
 
-    async def read(context: Context, visit: RequestContext) -> Message:
+    It is declared as a stream in both directions, which is the same on the wire. Otherwise gRPC would wait
+    for the request itself, for ever and before the token is checked.
+    """
+
+    async def read(context: Context, request_context: RequestContext) -> Message:
         try:
             async with asyncio.timeout(limits.http.client_idle_seconds):
                 data = await context.read()
             if not isinstance(data, bytes):
                 raise InvalidArgument("the call has no request")
-            visit.admit_request(len(data))
+            request_context.admit_body(len(data))
             return method.request.FromString(data)
         except TimeoutError:
             raise DeadlineExceeded(f"the client stalled for {limits.http.client_idle_seconds:g} s") from None
@@ -130,25 +145,27 @@ def _handler(gate: Gate, path: str, method: Method, limits: Limits) -> "grpc.Rpc
 
     async def serve(_: object, context: Context) -> None:
         gate.request_ids.begin(_metadata(context, HEADER.decode()))
-        async with _statuses(context, path):
-            with await gate.enter(_authorization(context), path) as visit:
-                result = await start(method, visit, await read(context, visit))
+        async with _errors_as_statuses(context, path):
+            with await gate.enter(_authorization(context), path) as request_context:
+                request = await read(context, request_context)
+                result = await start(method, request_context, request)
                 if not method.streams:
                     await write(await result, context)
                     return
                 async with aclosing(result) as replies:
                     async for reply in replies:
-                        await visit.confirm()
+                        await request_context.confirm_token()
                         await write(reply, context)
 
     return grpc.stream_stream_rpc_method_handler(serve)
 
 
-def _reflection(gate: Gate, services: Iterable[str]) -> "grpc.RpcMethodHandler[Any, Any]":
+def _reflection_handler(gate: Gate, services: Iterable[str]) -> "grpc.RpcMethodHandler[Any, Any]":
+    """Make the handler of gRPC's reflection service, which also passes the gate."""
     servicer: Any = reflection.aio.ReflectionServicer(services)
 
     async def reflect(requests: AsyncIterator[Message], context: Context) -> None:
-        async with _statuses(context, rights.REFLECTION):
+        async with _errors_as_statuses(context, rights.REFLECTION):
             with await gate.enter(_authorization(context), rights.REFLECTION):
                 async for reply in servicer.ServerReflectionInfo(requests, context):
                     await context.write(reply.SerializeToString())
@@ -157,7 +174,11 @@ def _reflection(gate: Gate, services: Iterable[str]) -> "grpc.RpcMethodHandler[A
 
 
 def _metadata(context: Context, name: str) -> str:
-    return next((str(value) for key, value in context.invocation_metadata() or () if key == name), "")
+    """Return the first value that the call has for a key of metadata, or ""."""
+    for key, value in context.invocation_metadata() or ():
+        if key == name:
+            return str(value)
+    return ""
 
 
 def _authorization(context: Context) -> bytes:
@@ -165,11 +186,13 @@ def _authorization(context: Context) -> bytes:
 
 
 @asynccontextmanager
-async def _statuses(context: Context, route: str) -> AsyncIterator[None]:
+async def _errors_as_statuses(context: Context, route: str) -> AsyncIterator[None]:
+    """End the call with the gRPC status of any error in the block, and with the request's id."""
     trailers = ((HEADER.decode(), REQUEST_ID.get()),)
     try:
         yield
     except Exception as fault:
+        # Once the call is over, gRPC's own errors from reading or writing it are no fault of ours to log.
         if isinstance(fault, RavennaError) or not context.done():
             error = presentable(fault, "request failed", route=route)
             await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)

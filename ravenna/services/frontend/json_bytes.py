@@ -22,36 +22,45 @@ _PLAIN = re.compile(r"[A-Za-z0-9][a-z0-9_/+-]*|[A-Z_]{4,}")
 
 
 def check_bytes_fields(fields: dict[str, Any], descriptor: Any, prefix: str = "") -> None:
-    """Raise unless each bytes field is base64, and respell it in the one way that protobuf reads rightly.
+    """Raise unless each bytes field is base64, and respell it, in place, as protobuf reads it rightly.
 
-    Values of a wrong type are left for protobuf to refuse.
+    `prefix` is the path to `fields` within the request, for errors. Values of a wrong type are left for
+    protobuf to refuse.
     """
     for key, field in _fields_with_bytes(descriptor).items():
         value = fields.get(key)
-        is_list = isinstance(value, list)
-        items = value if isinstance(value, list) else [value]
-        for index, item in enumerate(items):
-            place = f"{prefix}{key}[{index}]" if is_list else f"{prefix}{key}"
-            if field.message_type and isinstance(item, dict):
-                check_bytes_fields(item, field.message_type, f"{place}.")
-            elif not field.message_type and isinstance(item, str):
-                respelled = standard_base64(item)
-                if respelled is None:
-                    has_text = "text" in descriptor.fields_by_name
-                    advice = f"; to send plain text, use `text` in place of `{key}`" if has_text else ""
-                    raise InvalidArgument(f"`{place}` is not base64{advice}")
-                items[index] = respelled
-        if value is not None and not is_list:
-            fields[key] = items[0]
+        if isinstance(value, list):
+            for index, item in enumerate(value):
+                value[index] = _checked_value(item, field, key, place=f"{prefix}{key}[{index}]")
+        elif value is not None:
+            fields[key] = _checked_value(value, field, key, place=f"{prefix}{key}")
+
+
+def _checked_value(value: Any, field: Any, key: str, place: str) -> Any:
+    """Return one value of a field, with its base64 respelled."""
+    if field.message_type:
+        if isinstance(value, dict):
+            check_bytes_fields(value, field.message_type, f"{place}.")
+        return value
+    if not isinstance(value, str):
+        return value
+    respelled = standard_base64(value)
+    if respelled is None:
+        has_text = "text" in field.containing_type.fields_by_name
+        advice = f"; to send plain text, use `text` in place of `{key}`" if has_text else ""
+        raise InvalidArgument(f"`{place}` is not base64{advice}")
+    return respelled
 
 
 def standard_base64(text: str) -> str | None:
-    """The same bytes in the standard alphabet, padded and on one line. None if no encoder wrote the text."""
+    """Respell base64 in the standard alphabet, padded and on one line. None if no encoder wrote it."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     if len(lines) > 1 and not _is_wrapped(lines):
         return None
     joined = "".join(lines)
-    if ("-" in joined or "_" in joined) and ("+" in joined or "/" in joined):
+    has_url_safe_digits = "-" in joined or "_" in joined
+    has_standard_digits = "+" in joined or "/" in joined
+    if has_url_safe_digits and has_standard_digits:
         return None
     standard = joined.translate(_TO_STANDARD)
     if not standard.endswith("="):
@@ -64,12 +73,15 @@ def standard_base64(text: str) -> str | None:
         return None
     # Standard base64 must be taken as it is, since any bytes may be meant. In the looser spellings, a word
     # such as "done\n" is far more likely than the three bytes that it would stand for.
-    if standard != text and (not data or (_PLAIN.fullmatch(joined) and not _is_utf8(data))):
+    if standard == text:
+        return standard
+    if not data or (_PLAIN.fullmatch(joined) and not _is_utf8(data)):
         return None
     return standard
 
 
 def _is_wrapped(lines: list[str]) -> bool:
+    """Whether the lines are as an encoder wraps them: long, and all but the last of one width."""
     width = len(lines[0])
     if width < _WRAPPED_WIDTH_MIN or not 0 < len(lines[-1]) <= width:
         return False
@@ -86,11 +98,11 @@ def _is_utf8(data: bytes) -> bool:
 
 @cache
 def _fields_with_bytes(descriptor: Any) -> dict[str, Any]:
-    """The fields that are bytes or hold some, by both of the names that JSON may give them."""
-    return {
-        key: field
-        for field in descriptor.fields
-        if field.type == FieldDescriptor.TYPE_BYTES
-        or (field.message_type and _fields_with_bytes(field.message_type))
-        for key in (field.name, field.json_name)
-    }
+    """Return the fields that are bytes or hold some, by both of the names that JSON may give them."""
+    found = {}
+    for field in descriptor.fields:
+        is_bytes = field.type == FieldDescriptor.TYPE_BYTES
+        if is_bytes or (field.message_type and _fields_with_bytes(field.message_type)):
+            found[field.name] = field
+            found[field.json_name] = field
+    return found

@@ -1,4 +1,4 @@
-"""A folder's entries as a page, or as JSON. Pure. Every link is relative, so any proxy's prefix is kept."""
+"""A directory's entries as a page, or as JSON. Pure. Links are relative, so any proxy's prefix is kept."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,11 @@ _NAME_BYTES_MAX = 4096
 
 
 def as_html(title: bytes, records: Iterable[Record], base: str, parent: str | None) -> Iterator[str]:
-    """`base` leads from the page's URL into the folder."""
+    """Yield a directory's page, a row at a time.
+
+    `base` is the relative URL from the page into the directory. `parent` is that of its parent, if it has
+    one.
+    """
     heading = escape(show(title, _NAME_BYTES_MAX))
     yield (
         f'<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
@@ -32,26 +36,41 @@ def as_html(title: bytes, records: Iterable[Record], base: str, parent: str | No
     if parent:
         yield f'<tr><td><a href="{parent}">../</a><td><td>\n'
     for name, mode, size_bytes, seconds, _ in records:
-        slash = "/" * (mode == FOLDER)
-        text = escape(show(name, _NAME_BYTES_MAX)) + slash
-        link = (
-            text if mode == SUBMODULE else f'<a href="{base}{quote_from_bytes(name, "")}{slash}">{text}</a>'
-        )
-        size = KINDS[mode] if mode in (SYMLINK, SUBMODULE) else "" if slash else size_text(size_bytes)
-        yield f"<tr><td>{link}<td>{size}<td>{'' if seconds is None else time_text(seconds * 1000)}\n"
+        label = escape(show(name, _NAME_BYTES_MAX))
+        if mode == FOLDER:
+            label += "/"
+        if mode != SUBMODULE:  # A submodule's content is in another repository.
+            label = f'<a href="{_url(base, name, mode)}">{label}</a>'
+        modified = "" if seconds is None else time_text(seconds * 1000)
+        yield f"<tr><td>{label}<td>{_size_column(mode, size_bytes)}<td>{modified}\n"
     yield "</table>\n"
 
 
 def as_json(records: Iterable[Record], base: str) -> Iterator[str]:
+    """Yield a directory's entries as one JSON object, an entry at a time. `base` is as in `as_html`."""
     yield '{"entries": ['
     for number, (name, mode, size_bytes, seconds, _) in enumerate(records):
         entry = {
             "name": to_text(name),
-            "url": base + quote_from_bytes(name, "") + "/" * (mode == FOLDER),
+            "url": _url(base, name, mode),
             "kind": KINDS[mode],
             "mode": mode_text(mode),
             "size": 0 if mode == FOLDER else size_bytes,
             "modified": None if seconds is None else time_text(seconds * 1000),
         }
-        yield ",\n" * bool(number) + json.dumps(entry)
+        separator = ",\n" if number else ""
+        yield separator + json.dumps(entry)
     yield "]}\n"
+
+
+def _url(base: str, name: bytes, mode: bytes) -> str:
+    url = base + quote_from_bytes(name, safe="")
+    return f"{url}/" if mode == FOLDER else url
+
+
+def _size_column(mode: bytes, size_bytes: int) -> str:
+    if mode in (SYMLINK, SUBMODULE):
+        return KINDS[mode]
+    if mode == FOLDER:
+        return ""
+    return size_text(size_bytes)

@@ -1,4 +1,9 @@
-"""GET /owner/name/raw/REV/PATH and /owner/name/archive/REV.tar.gz."""
+"""Serve files over plain HTTP: GET /owner/name/raw/REV/PATH and /owner/name/archive/REV.tar.gz.
+
+A replica first resolves the location, and describes what it found in a `Sight`. That holds a small file's
+content, or a directory's entries. A larger file or an archive is then streamed by a second call, which names
+it by oid, so that a push in between changes nothing.
+"""
 
 import asyncio
 import mimetypes
@@ -30,8 +35,13 @@ from ravenna.services.frontend.lfs import Lfs
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/(raw|archive)/(.*)")
 
 _ARCHIVE = re.compile(rb"(.+)\.(tar\.gz|zip)", re.DOTALL)
-_HTML, _JSON, _TEXT, _BINARY = "text/html", "application/json", "text/plain", "application/octet-stream"
-# Python's own table, so that every node answers alike whatever its system has.
+_ARCHIVE_NAME_BYTES_MAX = 200
+
+_HTML = "text/html"
+_JSON = "application/json"
+_TEXT = "text/plain"
+_BINARY = "application/octet-stream"
+# Python's own table, so that every node responds alike whatever its system has.
 _TYPES = mimetypes.MimeTypes().types_map[True] | {
     ".bz2": "application/x-bzip2",
     ".deb": "application/vnd.debian.binary-package",
@@ -54,21 +64,26 @@ _ROWS_PER_TURN = 250
 
 
 def content_type(name: bytes, content: bytes | None) -> bytes:
-    """By its name; or else a small file is text if it reads as that."""
+    """Choose a file's Content-Type by its extension, or else by its content, if that is at hand."""
     _, dot, extension = name.decode("latin-1").lower().rpartition(".")
-    if not (kind := _TYPES.get(dot + extension)):
-        is_text = (
-            content is not None
-            and b"\0" not in content
-            and content.decode(errors="ignore").encode() == content
-        )
-        kind = _TEXT if is_text else _BINARY
-    # A page may name its own encoding.
-    return f"{kind}; charset=utf-8".encode() if kind.startswith("text/") and kind != _HTML else kind.encode()
+    media_type = _TYPES.get(dot + extension)
+    if not media_type:
+        media_type = _TEXT if content is not None and _is_text(content) else _BINARY
+    if media_type.startswith("text/") and media_type != _HTML:  # A page may name its own encoding.
+        media_type += "; charset=utf-8"
+    return media_type.encode()
+
+
+def _is_text(content: bytes) -> bool:
+    """Whether it is valid UTF-8 with no NUL."""
+    return b"\0" not in content and content.decode(errors="ignore").encode() == content
 
 
 def _common_headers(sight: wire.Sight) -> Headers:
-    """A cache must ask each time, even for a commit's files: they may have been erased, or made private."""
+    """Return the headers that files, directories and archives all have.
+
+    A cache must ask each time, even for a commit's files: they may have been erased, or made private.
+    """
     return [
         (b"cache-control", b"public, no-cache" if sight.public else b"private, no-cache"),
         (b"cross-origin-resource-policy", b"cross-origin" if sight.public else b"same-origin"),
@@ -78,126 +93,163 @@ def _common_headers(sight: wire.Sight) -> Headers:
 
 
 class Gateway:
+    """The handler of the raw/ and archive/ routes."""
+
     def __init__(self, methods: dict[str, Method], lfs: Lfs) -> None:
-        self._look, self._read_blob, self._read_archive = (
-            methods[f"/{SERVICE.full_name}/{method.name}"] for method in SERVICE.methods
-        )
+        """`methods` are those of the replicas' internal file service, by path."""
+        self._look = methods[f"/{SERVICE.full_name}/Look"]
+        self._read_blob = methods[f"/{SERVICE.full_name}/ReadBlob"]
+        self._read_archive = methods[f"/{SERVICE.full_name}/ReadArchive"]
         self._lfs = lfs
 
-    async def serve(self, exchange: Exchange, visit: RequestContext, path: re.Match[bytes]) -> None:
-        name, location = check_name(path[1].decode(errors="replace")), unquote_to_bytes(path[3])
+    async def serve(self, exchange: Exchange, context: RequestContext, path: re.Match[bytes]) -> None:
+        """Send the file, the directory or the archive that a match of `PATH` names."""
+        encoded_name, route, encoded_location = path.groups()
+        name = check_name(encoded_name.decode(errors="replace"))
+        location = unquote_to_bytes(encoded_location)  # Only the replica can tell where REV ends in it.
         if exchange.method not in ("GET", "HEAD"):
             await exchange.respond_text(405, "use GET or HEAD", [(b"allow", b"GET, HEAD")])
             return
         if len(location) > 2 * PATH_BYTES_MAX:
             raise InvalidArgument(f"the path is over the limit of {2 * PATH_BYTES_MAX} bytes")
-        archive = _ARCHIVE.fullmatch(location) if path[2] == b"archive" else None
-        if not (archive if path[2] == b"archive" else location.partition(b"/")[0]):
-            raise NotFound("ask for raw/REV/PATH, archive/REV.tar.gz or archive/REV.zip; REV may be HEAD")
-        request = wire.LookRequest(
-            name=name, location=archive[1] if archive else location, revision_only=bool(archive)
-        )
-        sight: wire.Sight = await self._look.call(
-            visit.caller, request
-        )  # The replica checks the right to read.
-        visit.repository = name
-        visit.hold(len(sight.content))
-        if archive:
-            await self._archive(exchange, visit, sight, archive)
-        elif sight.is_folder:
-            await _listing(exchange, sight, b"%s/%s" % (name.encode(), location))
-        else:
-            await self._file(exchange, visit, sight)
 
-    async def _file(self, exchange: Exchange, visit: RequestContext, sight: wire.Sight) -> None:
+        archive = _ARCHIVE.fullmatch(location) if route == b"archive" else None
+        if archive:
+            request = wire.LookRequest(name=name, location=archive[1], revision_only=True)
+        elif route == b"raw" and location and not location.startswith(b"/"):
+            request = wire.LookRequest(name=name, location=location, revision_only=False)
+        else:
+            raise NotFound("ask for raw/REV/PATH, archive/REV.tar.gz or archive/REV.zip; REV may be HEAD")
+
+        # The replica checks the right to read.
+        sight: wire.Sight = await self._look.call(context.caller, request)
+        context.repository = name
+        context.reserve_memory(len(sight.content))
+        if archive:
+            await self._send_archive(exchange, context, sight, archive)
+        elif sight.is_folder:
+            await _send_directory(exchange, sight, title=b"%s/%s" % (name.encode(), location))
+        else:
+            await self._send_file(exchange, context, sight)
+
+    async def _send_file(self, exchange: Exchange, context: RequestContext, sight: wire.Sight) -> None:
+        """Send a file from where its bytes are: in the `Sight` itself, in LFS, or on a replica."""
         content = sight.content if sight.HasField("content") else None
         pointer = Pointer(sight.lfs_oid, sight.size_bytes)
-        if (
-            pointer.oid
-            and await self._lfs.objects(sight.repository_id).size(pointer.oid) != pointer.size_bytes
-        ):
-            raise NotFound(f"the file is the LFS object {pointer.oid}, which has not been uploaded")
+        if pointer.oid:
+            stored_bytes = await self._lfs.objects(sight.repository_id).size(pointer.oid)
+            if stored_bytes != pointer.size_bytes:
+                raise NotFound(f"the file is the LFS object {pointer.oid}, which has not been uploaded")
 
         def read(wanted: range) -> bytes | AsyncGenerator[bytes, None]:
             if content is not None:
                 return content[wanted.start : wanted.stop]
             if pointer.oid:
-                FLOW.set(Flow((visit.repository, False), visit.caller.key))
+                FLOW.set(
+                    Flow((context.repository, False), context.caller.key)
+                )  # Downloads are shared by flow.
                 return self._lfs.read(sight.repository_id, pointer, wanted)
             request = wire.ReadBlobRequest(
-                name=visit.repository,
+                name=context.repository,
                 oid=sight.oid,
                 size_bytes=sight.size_bytes,
                 start=wanted.start,
                 stop=wanted.stop,
             )
-            return _pieces(self._read_blob, visit, request)
+            return _pieces(self._read_blob, context, request)
 
+        _, _, file_name = sight.path.rpartition(b"/")
         headers = [
             *_common_headers(sight),
-            (b"content-type", content_type(sight.path.rpartition(b"/")[2], content)),
+            (b"content-type", content_type(file_name, content)),
             (b"content-security-policy", _FILE_POLICY),
         ]
-        await respond_file(exchange, headers, _validators(sight, sight.oid.hex()), sight.size_bytes, read)
+        modified_seconds = sight.modified_seconds if sight.HasField("modified_seconds") else None
+        validators = Validators(sight.oid.hex(), modified_seconds)
+        await respond_file(exchange, headers, validators, sight.size_bytes, read)
 
-    async def _archive(
-        self, exchange: Exchange, visit: RequestContext, sight: wire.Sight, asked: re.Match[bytes]
+    async def _send_archive(
+        self, exchange: Exchange, context: RequestContext, sight: wire.Sight, asked: re.Match[bytes]
     ) -> None:
-        top = re.sub(rb"[^\w.+-]", b"-", b"%s-%s" % (visit.repository.partition("/")[2].encode(), asked[1]))[
-            :200
-        ]
+        """Stream an archive of a revision. `asked` is a match of `_ARCHIVE`."""
+        revision, extension = asked.groups()
+        _, _, short_name = context.repository.partition("/")
+        # This names the download and the directory at its top, so it is cut down to safe characters.
+        top = re.sub(rb"[^\w.+-]", b"-", b"%s-%s" % (short_name.encode(), revision))
+        top = top[:_ARCHIVE_NAME_BYTES_MAX]
         request = wire.ReadArchiveRequest(
-            name=visit.repository, version=sight.version, format=asked[2].decode(), top=top
+            name=context.repository, version=sight.version, format=extension.decode(), top=top
         )
         headers = [
             *_common_headers(sight),
             (b"content-type", content_type(asked[0], None)),
-            (b"content-disposition", b'attachment; filename="%s.%s"' % (top, asked[2])),
+            (b"content-disposition", b'attachment; filename="%s.%s"' % (top, extension)),
         ]
         validators = Validators(sight.version.hex(), weak=True)
-        await _respond_stream(exchange, headers, validators, _pieces(self._read_archive, visit, request))
+        await _respond_stream(exchange, headers, validators, _pieces(self._read_archive, context, request))
 
 
-def _validators(sight: wire.Sight, etag: str) -> Validators:
-    return Validators(etag, sight.modified_seconds if sight.HasField("modified_seconds") else None)
-
-
-async def _listing(exchange: Exchange, sight: wire.Sight, title: bytes) -> None:
+def _listing_media_type(exchange: Exchange) -> str:
+    """Choose between HTML and JSON: by ?format=, or else by the Accept header."""
     accepted = parse_accept_header(exchange.header(b"accept"), MIMEAccept)
     asked = parse_qs(exchange.query.decode("latin-1")).get("format", [""])[-1]
-    kind = {"json": _JSON, "html": _HTML}.get(asked) or accepted.best_match([_HTML, _JSON], _HTML)
-    last = quote_from_bytes(unquote_to_bytes(exchange.path.rpartition(b"/")[2]), "")
-    base, records = f"./{last}/" if last else "./", manifest.decode(sight.content)
-    parent = ("./" if last else "../") if sight.path.strip(b"/") else None
-    rows = (
-        listings.as_json(records, base) if kind == _JSON else listings.as_html(title, records, base, parent)
-    )
+    if asked == "json":
+        return _JSON
+    if asked == "html":
+        return _HTML
+    return accepted.best_match([_HTML, _JSON], _HTML)
+
+
+async def _send_directory(exchange: Exchange, sight: wire.Sight, title: bytes) -> None:
+    """Send the list of a directory's entries."""
+    # Relative links start at the URL's last slash. So they depend on whether the URL ends with one.
+    _, _, last_segment = exchange.path.rpartition(b"/")
+    if last_segment:
+        directory_name = quote_from_bytes(unquote_to_bytes(last_segment), safe="")
+        base = f"./{directory_name}/"
+        parent = "./"
+    else:
+        base = "./"
+        parent = "../"
+    is_root = not sight.path.strip(b"/")
+
+    media_type = _listing_media_type(exchange)
+    records = manifest.decode(sight.content)
+    if media_type == _JSON:
+        rows = listings.as_json(records, base)
+    else:
+        rows = listings.as_html(title, records, base, None if is_root else parent)
     headers = [
         *_common_headers(sight),
-        (b"content-type", f"{kind}; charset=utf-8".encode()),
+        (b"content-type", f"{media_type}; charset=utf-8".encode()),
         (b"content-security-policy", _LISTING_POLICY),
         (b"vary", b"Accept"),
     ]
-    # It has no date: a folder's does not change with the sizes of its files.
-    validators = Validators(f"{sight.oid.hex()}-{kind.partition('/')[2]}", weak=True)
+    # It has no date: a directory's does not change with the sizes of its files.
+    _, _, subtype = media_type.partition("/")
+    validators = Validators(f"{sight.oid.hex()}-{subtype}", weak=True)
     await _respond_stream(exchange, headers, validators, _joined(rows))
 
 
 async def _respond_stream(
     exchange: Exchange, headers: Headers, validators: Validators, chunks: AsyncGenerator[bytes, None]
 ) -> None:
+    """Send content of unknown length, for which there are conditions but no ranges."""
     status = unmet_condition(exchange, validators) or 200
     headers = [] if status == 412 else [*headers, *validators.headers]
-    await exchange.respond(status, headers, chunks if (status, exchange.method) == (200, "GET") else b"")
+    has_body = status == 200 and exchange.method == "GET"
+    await exchange.respond(status, headers, chunks if has_body else b"")
 
 
 async def _joined(rows: Iterator[str]) -> AsyncGenerator[bytes, None]:
+    """Join rows into chunks, and let other requests run between them."""
     while text := "".join(islice(rows, _ROWS_PER_TURN)):
         yield text.encode()
         await asyncio.sleep(0)
 
 
-async def _pieces(method: Method, visit: RequestContext, request: Message) -> AsyncGenerator[bytes, None]:
-    async with aclosing(method.call(visit.caller, request)) as pieces:
+async def _pieces(method: Method, context: RequestContext, request: Message) -> AsyncGenerator[bytes, None]:
+    """Call a replica's method that streams, and yield the data of its replies."""
+    async with aclosing(method.call(context.caller, request)) as pieces:
         async for piece in pieces:
             yield piece.data

@@ -1,12 +1,14 @@
 
 "use strict";
+// The console's script. It has two views, the home page and one repository, and `route` at the end chooses
+// between them by the URL's fragment. Each view polls the public API once a second.
 // Users' text enters the page only as text nodes. Every URL is relative to the page, so a proxy's prefix is kept.
 
 const BASE = location.origin + location.pathname.replace(/\/?$/, "/");
 const ROWS = 100;
 const CHART_SECONDS = 120;
 const $ = (id) => document.getElementById(id);
-let view = new AbortController();
+let view = new AbortController(); // Aborting it stops all that the current view has started.
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -19,11 +21,13 @@ const link = (href, text) => element("a", { href }, text);
 const row = (...cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 const number = (value) => Math.round(value).toLocaleString("en");
 
+// A number of bytes, in the largest unit that fits.
 function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["bytes", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+// The time of day if it is today, and otherwise the date.
 function when(time) {
   const date = new Date(time);
   return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleDateString();
@@ -32,7 +36,7 @@ function when(time) {
 // The API spells a byte that is not UTF-8 as \xNN.
 const inUrl = (ref) => encodeURIComponent(ref).replaceAll("%2F", "/").replace(/%5Cx([0-9a-f]{2})/g, "%$1");
 
-// Rows that have not changed stay, so that they can be selected and clicked.
+// Set an element's children. Rows that have not changed stay, so that they can be selected and clicked.
 function fill(id, children) {
   const parent = $(id);
   children.forEach((child, at) => {
@@ -43,14 +47,16 @@ function fill(id, children) {
   while (parent.children.length > children.length) parent.lastChild.remove();
 }
 
+// Call a method of the API. An error that the server reports is thrown with its `code`.
 async function call(method, request, signal) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request) };
   const response = await fetch(`${BASE}ravenna.v1.${method}`, { ...options, signal });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.message), { code: answer.code });
-  return answer;
+  const reply = await response.json();
+  if (!response.ok) throw Object.assign(new Error(reply.message), { code: reply.code });
+  return reply;
 }
 
+// Run `work` again and again until the view is left, and show its last failure on the page.
 async function repeat(seconds, signal, work) {
   while (!signal.aborted) {
     try {
@@ -64,6 +70,8 @@ async function repeat(seconds, signal, work) {
   }
 }
 
+// Draw a chart of [seconds, value] samples, and drop from `samples` those that are too old to show.
+// In the SVG's coordinates, the plot runs from x = 44 to 520, and from y = 110 up to 8.
 function draw(id, samples) {
   const shape = (tag, attributes, text = "") => {
     const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -73,6 +81,7 @@ function draw(id, samples) {
   };
   const [now, latest] = samples.at(-1);
   while (samples[0][0] < now - CHART_SECONDS) samples.shift();
+  // The top of the scale is an even multiple of a power of ten, so that its half is round too.
   const most = Math.max(...samples.map(([, value]) => value), 2);
   const step = 10 ** Math.floor(Math.log10(most));
   const top = 2 * step * Math.ceil(most / (2 * step));
@@ -106,6 +115,12 @@ async function showNodes(signal) {
   }
 }
 
+// The note under a list of which only the first page is fetched.
+function listNote(page, count) {
+  if (page.nextPageToken) return `The first ${ROWS} are shown.`;
+  return count ? "" : "None.";
+}
+
 function showHome(signal) {
   $("first-push").textContent = `ravenna login ${BASE.slice(0, -1)}\ngit push ${BASE}me/demo.git HEAD`;
   repeat(1, signal, async () => {
@@ -115,7 +130,7 @@ function showHome(signal) {
     $("listing").hidden = !found && !prefix;
     $("welcome").hidden = !$("listing").hidden;
     fill("repositories", page.repositories.map(({ name }) => row(link(`#${name}`, name), link(`${BASE}${name}/raw/HEAD/`, "files"))));
-    $("more-repositories").textContent = page.nextPageToken ? `The first ${ROWS} are shown.` : found ? "" : "None.";
+    $("more-repositories").textContent = listNote(page, page.repositories.length);
     await showNodes(signal);
   });
 }
@@ -136,12 +151,17 @@ async function showBranches(name, signal) {
   const page = await call("Contents/ListRefs", { name, refs, pageSize: ROWS }, signal);
   const branch = (ref) => link(`${BASE}${name}/raw/${inUrl(ref.name)}/`, ref.name.slice("refs/heads/".length));
   fill("branches", page.refs.map((ref) => row(branch(ref), span("code", ref.oid.slice(0, 10)), span("faint", when(ref.time)))));
-  $("more-branches").textContent = page.nextPageToken ? `The first ${ROWS} are shown.` : page.refs.length ? "" : "None.";
+  $("more-branches").textContent = listNote(page, page.refs.length);
 }
 
 function showRepository(name, signal) {
-  const rates = [], packs = [];
-  let events = [], pushes = 0, lastVersion = 0, counted = 0, stream;
+  const rates = []; // the samples of the two charts
+  const packs = [];
+  let events = [];
+  let pushes = 0; // since `counted`
+  let counted = 0; // when the last sample was taken, in seconds
+  let lastVersion = 0;
+  let stream;
   $("clone").textContent = `git clone ${BASE}${name}.git`;
   $("files").href = `${BASE}${name}/raw/HEAD/`;
   for (const id of ["facts", "rate", "packs", "rate-now", "packs-now", "branches", "events"]) $(id).replaceChildren();
@@ -151,9 +171,10 @@ function showRepository(name, signal) {
     stream = new EventSource(`${BASE}${name}/events?from=${version}`);
     stream.onmessage = ({ data }) => {
       const event = JSON.parse(data);
-      pushes += event.version !== lastVersion; // The refs of an atomic push share a version.
+      if (event.version !== lastVersion) pushes += 1; // The refs of an atomic push share a version.
       lastVersion = event.version;
-      if (events.push(event) > 2 * ROWS) events = events.slice(-ROWS);
+      events.push(event);
+      if (events.length > 2 * ROWS) events = events.slice(-ROWS);
     };
   }
 
@@ -163,7 +184,8 @@ function showRepository(name, signal) {
     if (!stream || stream.readyState === EventSource.CLOSED) subscribe(repository.version);
     if (counted) rates.push([now, pushes / (now - counted)]);
     packs.push([now, Number(repository.packs)]);
-    [pushes, counted] = [0, now];
+    pushes = 0;
+    counted = now;
     showFacts(repository);
     if (rates.length) draw("rate", rates);
     draw("packs", packs);
@@ -175,6 +197,7 @@ function showRepository(name, signal) {
   });
 }
 
+// Show the repository that a fragment such as #owner/name names, or else the home page.
 function route() {
   view.abort();
   view = new AbortController();

@@ -1,1 +1,8 @@
-"""Changes of refs, which a frontend reads from Ref-CAS once for all of its subscribers."""
+"""Changes of refs, which a frontend reads from Ref-CAS once for all of its subscribers.
+
+service     the Events service of the API: Watch and History
+feed        one repository's newest changes, shared by its subscribers
+batches     a subscriber's cursor, and the cutting of changes into messages
+redaction   what an outsider may see of past events
+sse         Watch as server-sent events
+"""

@@ -12,27 +12,34 @@ from ravenna.refcas.history import Change
 from ravenna.runtime import time_text
 
 _BATCH_BYTES_MAX = 1 * MIB
-_SEARCHED_MAX = 8192
+_SEARCHED_MAX = 8192  # changes in one step, so that a filter that matches none does not hold the event loop
 
 
 class Cursor(NamedTuple):
-    version: int  # All changes through this have been passed,
-    beyond: int = 0  # and so many of the next version's.
+    """A subscriber's position. It can be within a version, since one transaction may change many refs."""
+
+    version: int  # All changes through this version have been passed.
+    beyond: int = 0  # how many of the next version's changes have been passed too
 
 
 class Step(NamedTuple):
+    """A subscriber's next message, and where it is after that."""
+
     batch: api.EventBatch
     cursor: Cursor
-    check_access: bool  # before the next
+    check_access: bool  # whether its right to read must be checked again before the next step
 
 
 def event_of(change: Change) -> api.Event:
+    """Convert a change of a ref into the API's event."""
     version, ref, old, new, time_ms, origin = change
     event = api.Event(
         version=version, ref=to_text(ref), old=old.hex(), new=new.hex(), time=time_text(time_ms)
     )
     if origin:
-        event.actor, event.token_id, event.request_id = origin.actor, origin.token_id, origin.request_id
+        event.actor = origin.actor
+        event.token_id = origin.token_id
+        event.request_id = origin.request_id
         event.push_options.extend(option.decode(errors="backslashreplace") for option in origin.push_options)
     return event
 
@@ -40,20 +47,28 @@ def event_of(change: Change) -> api.Event:
 def next_step(
     changes: Sequence[Change], through: int, cursor: Cursor, wanted: Callable[[bytes], bool], events_max: int
 ) -> Step:
-    """`changes` are all that follow the cursor through a version, and may start earlier."""
-    batch, bytes_left = api.EventBatch(), _BATCH_BYTES_MAX
-    start = end = _index_after(changes, cursor.version) + cursor.beyond
+    """Make the batch of wanted events that follows a cursor. It may be empty.
+
+    `changes` are all that follow the cursor through version `through`, and may start earlier.
+    """
+    batch = api.EventBatch()
+    bytes_left = _BATCH_BYTES_MAX
+    start = _index_after(changes, cursor.version) + cursor.beyond
+    end = start
     check_access = False
     for change in changes[start : start + _SEARCHED_MAX]:
         end += 1
-        if check_access := not change.ref:
+        if not change.ref:  # Who may read the repository may have changed, so nothing later is sent yet.
+            check_access = True
             break
         if wanted(change.ref):
-            batch.events.append(event := event_of(change))
-            if (bytes_left := bytes_left - event.ByteSize()) < 0 or len(batch.events) >= events_max:
+            event = event_of(change)
+            batch.events.append(event)
+            bytes_left -= event.ByteSize()
+            if bytes_left < 0 or len(batch.events) >= events_max:
                 break
     if end < len(changes):
-        version = changes[end].version - 1
+        version = changes[end].version - 1  # the last that has been passed whole
         cursor = Cursor(version, end - _index_after(changes, version))
     else:
         cursor = Cursor(through)

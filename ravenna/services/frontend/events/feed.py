@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError, Unavailable
@@ -14,59 +14,69 @@ from ravenna.services.frontend.events.batches import Cursor, Step, next_step
 _STEPS_BYTES_MAX = 8 * MIB
 
 
+class _Addition(NamedTuple):
+    """What one read of the log added to a feed. The oldest changes are dropped in these units."""
+
+    through: int
+    change_count: int
+    size_bytes: int
+
+
 class Feed:
+    """A bounded window of a repository's newest changes, which `follow` keeps reading from the log."""
+
     def __init__(self, past: LogHistory, version: int, limits: Limits) -> None:
         self.past = past
         self.subscribers = 0
-        self.after = self.through = version  # It holds the changes between these.
-        self.failure: RavennaError | None = None
+        # It holds the changes after the first of these versions, and through the second.
+        self.after = version
+        self.through = version
+        self.failure: RavennaError | None = None  # why it has ended, if it has
         self._limits = limits
         self._changes: list[Change] = []
-        self._stretches: deque[tuple[int, int, int]] = deque()  # the last version, count and bytes of each
+        self._additions: deque[_Addition] = deque()
         self._size_bytes = 0
-        self._steps: LruCache[Any, Any] = LruCache.of_bytes(
-            _STEPS_BYTES_MAX
-        )  # Subscribers that keep up ask for the same.
+        # By cursor and patterns. Subscribers that keep up all ask for the same step.
+        self._steps: LruCache[tuple[Cursor, tuple[bytes, ...]], Step] = LruCache.of_bytes(_STEPS_BYTES_MAX)
         self._news = asyncio.Event()
 
     async def follow(self) -> None:
-        """The more subscribers, the longer it waits between rounds, so that each message carries more."""
-        limits, loop = self._limits, asyncio.get_running_loop()
-        told = loop.time()
+        """Read new changes and wake the subscribers, until this is cancelled or the log fails."""
+        limits = self._limits
+        loop = asyncio.get_running_loop()
+        woken_at = loop.time()
         try:
             while True:
                 stretch = await self.past.stretch(self.through, wait=True)
                 if stretch.through > self.through:
-                    self._add(
-                        [c for c in stretch.changes if c.version > self.through],
-                        stretch.through,
-                        stretch.size_bytes,
-                    )
-                elif loop.time() - told < limits.http.keepalive_seconds:
+                    new_changes = [change for change in stretch.changes if change.version > self.through]
+                    self._add(new_changes, stretch.through, stretch.size_bytes)
+                elif loop.time() - woken_at < limits.http.keepalive_seconds:
                     continue
-                told = loop.time()
+                woken_at = loop.time()
                 self._wake()
-                await asyncio.sleep(
-                    max(
-                        limits.events.feed_pause_seconds,
-                        self.subscribers * limits.events.feed_pause_seconds_per_subscriber,
-                    )
-                )
+                # The more subscribers, the longer the pause, so that each message carries more.
+                pause_seconds = self.subscribers * limits.events.feed_pause_seconds_per_subscriber
+                await asyncio.sleep(max(limits.events.feed_pause_seconds, pause_seconds))
         except RavennaError as error:
             self.end(error)
         finally:
             self.end(Unavailable("the stream of events broke; resume it"))
 
     def end(self, error: RavennaError) -> None:
-        self.failure = self.failure or error
+        """End every subscriber's stream with an error. Of several, the first counts."""
+        if not self.failure:
+            self.failure = error
         self._wake()
 
     async def wait(self) -> None:
-        """Until there are changes, or it is time for a keep-alive."""
+        """Wait until there are new changes, it is time for a keep-alive, or the feed has ended."""
         await self._news.wait()
 
     def step(self, cursor: Cursor, patterns: tuple[bytes, ...], wanted: Callable[[bytes], bool]) -> Step:
-        step: Step | None = self._steps.get(key := (cursor, patterns))
+        """Return the next step from a cursor within the feed. `wanted` must be the selector of `patterns`."""
+        key = (cursor, patterns)
+        step = self._steps.get(key)
         if not step:
             step = next_step(
                 self._changes, self.through, cursor, wanted, self._limits.events.batch_events_max
@@ -76,13 +86,15 @@ class Feed:
 
     def _add(self, changes: list[Change], through: int, size_bytes: int) -> None:
         self._changes += changes
-        self._stretches.append((through, len(changes), size_bytes))
-        self.through, self._size_bytes = through, self._size_bytes + size_bytes
-        self._steps = LruCache.of_bytes(_STEPS_BYTES_MAX)
-        while len(self._stretches) > 1 and self._size_bytes > self._limits.events.feed_bytes_max:
-            self.after, count, size_bytes = self._stretches.popleft()
-            self._size_bytes -= size_bytes
-            del self._changes[:count]
+        self._additions.append(_Addition(through, len(changes), size_bytes))
+        self.through = through
+        self._size_bytes += size_bytes
+        self._steps.clear()  # Each could now go further.
+        while len(self._additions) > 1 and self._size_bytes > self._limits.events.feed_bytes_max:
+            oldest = self._additions.popleft()
+            self.after = oldest.through
+            self._size_bytes -= oldest.size_bytes
+            del self._changes[: oldest.change_count]
 
     def _wake(self) -> None:
         self._news.set()

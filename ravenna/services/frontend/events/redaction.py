@@ -1,4 +1,7 @@
-"""Cut past events down to what an outsider may see: those that led to what the refs still reach."""
+"""Cut past events down to what an outsider may see: those that led to what the refs still reach.
+
+An outsider is a caller who may read a repository only because it is public. Deleted work is hidden from one.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +13,7 @@ from ravenna.proto.spelling import from_text
 
 
 def question_about(events: Sequence[api.Event], repository: Repository) -> wire.FindHiddenRequest:
+    """Build the request that asks a replica which of the events' refs and oids are hidden."""
     return wire.FindHiddenRequest(
         name=repository.name,
         repository_id=repository.id,
@@ -19,7 +23,10 @@ def question_about(events: Sequence[api.Event], repository: Repository) -> wire.
 
 
 def redacted(events: Sequence[api.Event], hidden: wire.Hidden) -> list[api.Event]:
-    """The events given are shared between subscribers, and are not changed."""
+    """Drop the deletions and the events about anything hidden, and blank any hidden `old` of the rest.
+
+    The events given are shared between subscribers, and are not changed.
+    """
     hidden_refs = set(hidden.refs)
     hidden_oids = {oid.hex() for oid in hidden.oids}
     shown = []

@@ -1,9 +1,13 @@
-"""The Events service of the public API."""
+"""The Events service of the public API: Watch streams changes of refs, and History pages back through them.
+
+All subscribers of a repository share one `Feed` of its newest changes. One that starts further back, or falls
+behind, reads the log itself until it has caught up with the feed.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from typing import Any
+from typing import NamedTuple
 
 from ravenna.access import Caller
 from ravenna.concurrency.flow import FLOW, Flow
@@ -26,7 +30,16 @@ from ravenna.services.frontend.events.feed import Feed
 _CHANGE_BYTES = 256  # in memory, beside its record
 
 
+class _RunningFeed(NamedTuple):
+    """A feed, and the task that runs its `follow`."""
+
+    feed: Feed
+    task: asyncio.Task[None]
+
+
 class EventsService:
+    """Serves the Events methods on a frontend, from Ref-CAS's log."""
+
     def __init__(
         self,
         look: Callable[[Caller, str], Awaitable[Repository]],
@@ -35,92 +48,108 @@ class EventsService:
         runtime: Runtime,
     ) -> None:
         """`look` raises unless the caller may read the repository."""
-        limits = self._limits = runtime.limits
+        limits = runtime.limits
+        self._limits = limits
         self._look = look
         self._find_hidden = find_hidden
         self._refcas = refcas
         self._runtime = runtime
-        self._feeds: dict[str, tuple[Feed, asyncio.Task[None]]] = {}
-        self._backlog: LruCache[Any, Any] = LruCache.of_bytes(limits.events.backlog_bytes_max)
+        self._feeds: dict[str, _RunningFeed] = {}  # by repository id
+        # Changes that are older than the feeds, by repository id and the version that they were read after.
+        self._backlog: LruCache[tuple[str, int], ChangeRange] = LruCache.of_bytes(
+            limits.events.backlog_bytes_max
+        )
         self._past_reads = FairSemaphore(
             limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
         )
         self._stopping: RavennaError | None = None
 
     def stop(self) -> None:
-        """These streams never end by themselves."""
+        """End all Watch streams and refuse new ones, for a shutdown. They never end by themselves."""
         self._stopping = Unavailable("the server is stopping; resume from the last version")
         for feed, _ in self._feeds.values():
             feed.end(self._stopping)
 
     async def watch(self, caller: Caller, request: api.WatchRequest) -> AsyncGenerator[api.EventBatch, None]:
+        """Yield a repository's events in batches, from a version or from now, for as long as it is read.
+
+        The first batch is empty and gives the starting version. Later empty ones are keep-alives.
+        """
         patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
-        found = await self._open(caller, request.name, request.repository_id)
-        if found.outsider:
+        repository = await self._open(caller, request.name, request.repository_id)
+        if repository.outsider:
             patterns = refnames.published(patterns)
-        cursor = Cursor(request.from_version if request.HasField("from_version") else found.version)
-        check_version(cursor.version, found.oldest_watch_version, found.horizon_version, found.version)
-        wanted, read_from, sent_at = refnames.selector(patterns), cursor.version, 0.0
+        cursor = Cursor(request.from_version if request.HasField("from_version") else repository.version)
+        check_version(
+            cursor.version, repository.oldest_watch_version, repository.horizon_version, repository.version
+        )
+        wanted = refnames.selector(patterns)
+        read_from = cursor.version  # where the backlog has the changes that the cursor is in
+        sent_at = 0.0
         loop = asyncio.get_running_loop()
-        with self._subscription(found) as feed:
+        with self._subscription(repository) as feed:
             yield api.EventBatch(
-                version=cursor.version, repository_id=found.id, name_reused=found.name_reused
+                version=cursor.version, repository_id=repository.id, name_reused=repository.name_reused
             )
             while not feed.failure:
                 if cursor.version >= feed.through:
                     await feed.wait()
-                if cursor.version < feed.after:
-                    read_from, stretch = await self._old_stretch(found.id, feed, read_from, cursor.version)
+                if cursor.version < feed.after:  # The subscriber is behind the feed.
+                    read_from, stretch = await self._read_backlog(
+                        repository.id, feed, read_from, cursor.version
+                    )
                     step = next_step(
                         stretch.changes, stretch.through, cursor, wanted, self._limits.events.batch_events_max
                     )
                     del stretch  # A slow subscriber is not to keep it in memory.
                 elif cursor.version < feed.through:
                     step = feed.step(cursor, patterns, wanted)
-                else:
-                    step = Step(api.EventBatch(version=cursor.version), cursor, False)
+                else:  # There is nothing new, but it may be time for a keep-alive.
+                    step = Step(api.EventBatch(version=cursor.version), cursor, check_access=False)
                 batch, cursor, check_access = step
-                if found.outsider:
-                    batch = await self._for_outsider(caller, found, batch)
+                if repository.outsider:
+                    batch = await self._for_outsider(caller, repository, batch)
                 if batch.events or loop.time() - sent_at >= self._limits.http.keepalive_seconds:
                     sent_at = loop.time()
-                    batch.repository_id = found.id
-                    batch.name_reused = found.name_reused
+                    batch.repository_id = repository.id
+                    batch.name_reused = repository.name_reused
                     yield batch
                 if cursor.version < feed.through:
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(0)  # Catching up must not keep the event loop to itself.
                 if check_access:
-                    await self._open(caller, request.name, found.id)
+                    await self._open(caller, request.name, repository.id)
+            # A copy for each subscriber, since raising one exception many times would pile up its traceback.
             raise type(feed.failure)(str(feed.failure))
 
     async def history(self, caller: Caller, request: api.HistoryRequest) -> api.HistoryPage:
-        wanted = refnames.selector(
-            refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
-        )
-        page, found = Page(request, self._limits), await self._open(caller, request.name)
-        if not page.is_first and (
-            page.start.oids != [found.id.encode()] or page.start.through > found.version
-        ):
-            raise bad_token()
-        if not page.is_first and page.start.through <= found.horizon_version:
-            raise expired(page.start.through)
-        reply = api.HistoryPage(version=page.start.version or found.version)
-        through = first = found.version if page.is_first else page.start.through
-        last_ref = page.start.after  # Of that version's events, those up to this one have been given.
+        """Return one page of a repository's past events, newest first."""
+        patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
+        wanted = refnames.selector(patterns)
+        page = Page(request, self._limits)
+        repository = await self._open(caller, request.name)
+        if not page.is_first:
+            _check_page_token(page, repository)
+        reply = api.HistoryPage(version=page.start.version or repository.version)
+        start_version = repository.version if page.is_first else page.start.through
+
+        # Where the next page starts: in this version, after the event of this ref. A page can end within a
+        # version, and then the next one skips that version's events up to that ref.
+        through = start_version
+        last_ref = page.start.after
         skipping = bool(last_ref)
-        lots = LogHistory(found.id, self._refcas, self._runtime.threads).backwards(
-            through, found.horizon_version, wanted
-        )
-        async with self._past_reads.hold(), aclosing(lots):
-            async for rest, changes in lots:
+
+        history = LogHistory(repository.id, self._refcas, self._runtime.threads)
+        windows = history.backwards(start_version, repository.horizon_version, wanted)
+        async with self._past_reads.hold(), aclosing(windows):
+            async for unread_version, changes in windows:
                 unsent = []
                 for change in changes:
-                    if skipping and change.version == first:
+                    if skipping and change.version == start_version:
                         skipping = change.ref != page.start.after
                     else:
                         unsent.append(change)
                 # Events are redacted before they are paged, since a page token names the last one's ref.
-                async with aclosing(self._shown(caller, found, unsent)) as events:
+                async with aclosing(self._visible_events(caller, repository, unsent)) as events:
                     async for event in events:
                         if not page.admits(event):
                             break
@@ -129,52 +158,70 @@ class EventsService:
                         last_ref = from_text(event.ref)
                 if page.overflowed:
                     break
-                if rest > found.horizon_version and first - rest >= self._limits.events.history_versions_max:
-                    page.overflowed, through, last_ref = True, rest, b""
+                # One call reads only so much of the log, even if its filter has matched nothing.
+                has_read_enough = start_version - unread_version >= self._limits.events.history_versions_max
+                if has_read_enough and unread_version > repository.horizon_version:
+                    page.overflowed = True
+                    through = unread_version
+                    last_ref = b""
                     break
         reply.next_page_token = page.next_token(
-            version=reply.version, oids=[found.id.encode()], through=through, after=last_ref
+            version=reply.version, oids=[repository.id.encode()], through=through, after=last_ref
         )
         return reply
 
-    async def _shown(
-        self, caller: Caller, found: Repository, changes: Sequence[Change]
+    async def _visible_events(
+        self, caller: Caller, repository: Repository, changes: Sequence[Change]
     ) -> AsyncGenerator[api.Event, None]:
-        for some in in_batches(changes, self._limits.events.batch_events_max):
-            events: Iterable[api.Event] = map(event_of, some)
-            if found.outsider:
-                events = await self._redacted(caller, found, list(events))
+        """Yield the events of those changes that the caller may see."""
+        for batch in in_batches(changes, self._limits.events.batch_events_max):
+            events: Iterable[api.Event] = map(event_of, batch)
+            if repository.outsider:
+                events = await self._redacted(caller, repository, list(events))
             for event in events:
                 yield event
 
-    async def _for_outsider(self, caller: Caller, found: Repository, batch: api.EventBatch) -> api.EventBatch:
-        """Only events from before the watch began are redacted. The rest name what it could have listed."""
-        past = [event for event in batch.events if event.version <= found.version]
+    async def _for_outsider(
+        self, caller: Caller, repository: Repository, batch: api.EventBatch
+    ) -> api.EventBatch:
+        """Redact a batch of a Watch for an outsider.
+
+        Only events from before the watch began are redacted. The rest name what it could have listed.
+        """
+        past = [event for event in batch.events if event.version <= repository.version]
         if not past:
             return batch
-        events = [*await self._redacted(caller, found, past), *batch.events[len(past) :]]
+        events = [*await self._redacted(caller, repository, past), *batch.events[len(past) :]]
         return api.EventBatch(events=events, version=batch.version)
 
-    async def _redacted(self, caller: Caller, found: Repository, events: list[api.Event]) -> list[api.Event]:
-        exact = caller.tolerating(0) if caller.staleness_seconds else caller
-        hidden = await self._find_hidden(exact, redaction.question_about(events, found))
+    async def _redacted(
+        self, caller: Caller, repository: Repository, events: list[api.Event]
+    ) -> list[api.Event]:
+        hidden = await self._find_hidden(
+            _without_staleness(caller), redaction.question_about(events, repository)
+        )
         return redaction.redacted(events, hidden)
 
     async def _open(self, caller: Caller, name: str, repository_id: str = "") -> Repository:
+        """Look a repository up with the caller's rights. If `repository_id` is given, it must be that one."""
         FLOW.set(Flow((name, False), caller.key))
-        found = await self._look(caller.tolerating(0) if caller.staleness_seconds else caller, name)
-        if repository_id not in ("", found.id):
+        repository = await self._look(_without_staleness(caller), name)
+        if repository_id not in ("", repository.id):
             raise FailedPrecondition(f"the name {name} has passed to another repository")
-        return found
+        return repository
 
     @contextmanager
-    def _subscription(self, found: Repository) -> Iterator[Feed]:
+    def _subscription(self, repository: Repository) -> Iterator[Feed]:
+        """Join the repository's feed. The first subscriber starts it, and the last one stops it."""
         if self._stopping:
             raise Unavailable(str(self._stopping))
-        if found.id not in self._feeds or self._feeds[found.id][0].failure:
-            new = Feed(LogHistory(found.id, self._refcas, self._runtime.threads), found.version, self._limits)
-            self._feeds[found.id] = new, self._runtime.tasks.share(new.follow())
-        feed, following = entry = self._feeds[found.id]
+        running = self._feeds.get(repository.id)
+        if running is None or running.feed.failure:
+            history = LogHistory(repository.id, self._refcas, self._runtime.threads)
+            new_feed = Feed(history, repository.version, self._limits)
+            running = _RunningFeed(new_feed, self._runtime.tasks.share(new_feed.follow()))
+            self._feeds[repository.id] = running
+        feed = running.feed
         feed.subscribers += 1
         self._runtime.metrics.subscribers.inc()
         try:
@@ -183,29 +230,48 @@ class EventsService:
             feed.subscribers -= 1
             self._runtime.metrics.subscribers.dec()
             if not feed.subscribers:
-                following.cancel()
-                if self._feeds.get(found.id) is entry:
-                    del self._feeds[found.id]
+                running.task.cancel()
+                if self._feeds.get(repository.id) is running:  # One that failed may have been replaced.
+                    del self._feeds[repository.id]
 
-    async def _old_stretch(
+    async def _read_backlog(
         self, repository_id: str, feed: Feed, read_from: int, version: int
     ) -> tuple[int, ChangeRange]:
-        """One that goes on after `version`, and the version that it is kept under. After a restart, many
-        subscribers want the same."""
+        """Read changes after `version` that are older than the feed.
 
-        def kept() -> tuple[int, ChangeRange] | None:
+        They are cached, since after a restart many subscribers want the same. This returns the version that
+        they are cached under, to pass as `read_from` next time, and the changes.
+        """
+
+        def find_cached() -> tuple[int, ChangeRange] | None:
             for start in read_from, version:
-                stretch: ChangeRange | None = self._backlog.get((repository_id, start))
+                stretch = self._backlog.get((repository_id, start))
                 if stretch and stretch.after <= version < stretch.through:
                     return start, stretch
             return None
 
-        if found := kept():
-            return found
+        cached = find_cached()
+        if cached:
+            return cached
         async with self._past_reads.hold():
-            if found := kept():
-                return found
+            cached = find_cached()  # Another subscriber may have read them while this one waited.
+            if cached:
+                return cached
             stretch = await feed.past.stretch(version)
         size_bytes = stretch.size_bytes + _CHANGE_BYTES * len(stretch.changes)
+        # It is kept however large it is, or else each step through it would read it again.
         self._backlog.put((repository_id, version), stretch, min(size_bytes, self._backlog.item_weight_max))
         return version, stretch
+
+
+def _check_page_token(page: Page, repository: Repository) -> None:
+    """Raise unless History can go on from a page token, whose `oids` hold the repository's id."""
+    if page.start.oids != [repository.id.encode()] or page.start.through > repository.version:
+        raise bad_token()
+    if page.start.through <= repository.horizon_version:
+        raise expired(page.start.through)
+
+
+def _without_staleness(caller: Caller) -> Caller:
+    """Return the caller for a read that must be current, even on a node that allows stale ones."""
+    return caller.tolerating(0) if caller.staleness_seconds else caller

@@ -25,25 +25,30 @@ METHOD = "/ravenna.v1.Events/Watch"
 
 _POSITION = re.compile(r"(?P<version>[0-9]{1,18})(?:@(?P<repository_id>[0-9a-f]{32}))?")
 _TYPE = b"text/event-stream"
+# The last one keeps nginx from holding events back.
 _HEADERS = [(b"content-type", _TYPE), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 async def serve(
-    exchange: Exchange, visit: RequestContext, name: bytes, watch: Method, encoder: Encoder
+    exchange: Exchange, context: RequestContext, name: bytes, watch: Method, encoder: Encoder
 ) -> None:
+    """Stream the events of the named repository until the client leaves."""
     if exchange.method != "GET":
         await exchange.respond_text(405, "use GET", [(b"allow", b"GET")])
         return
-    batches = await start(watch, visit, _request(exchange, name))
+    batches = await start(watch, context, _parse_request(exchange, name))
     must_be_first_holder = _resumes_by_version_alone(exchange)
-    exchange.last_words = _failure
-    await exchange.respond(200, _HEADERS, _texts(batches, encoder, must_be_first_holder))
+    exchange.encode_stream_error = _error_event
+    await exchange.respond(200, _HEADERS, _encode_batches(batches, encoder, must_be_first_holder))
 
 
-def _request(exchange: Exchange, name: bytes) -> api.WatchRequest:
+def _parse_request(exchange: Exchange, name: bytes) -> api.WatchRequest:
+    """Build the Watch request from the query. A Last-Event-ID header overrides `from`."""
+    # Latin-1 keeps the bytes as they are, since a ref's name need not be UTF-8.
     query = parse_qs(exchange.query.decode("latin-1"), encoding="latin-1")
     fields = {key: [to_text(value.encode("latin-1")) for value in values] for key, values in query.items()}
-    if unknown := fields.keys() - {"from", "ref", "repository_id"}:
+    unknown = fields.keys() - {"from", "ref", "repository_id"}
+    if unknown:
         raise InvalidArgument(
             f"unknown parameter '{show(min(unknown).encode())}': use from, ref or repository_id"
         )
@@ -65,7 +70,7 @@ def _resumes_by_version_alone(exchange: Exchange) -> bool:
     return exchange.headers.get(b"last-event-id", b"").isdigit() and b"repository_id=" not in exchange.query
 
 
-async def _texts(
+async def _encode_batches(
     batches: AsyncGenerator[api.EventBatch, None], encoder: Encoder, must_be_first_holder: bool
 ) -> AsyncGenerator[bytes, None]:
     async with aclosing(batches):
@@ -74,24 +79,27 @@ async def _texts(
                 raise FailedPrecondition(
                     "the name has passed to another repository; list its refs, and watch from their version"
                 )
-            yield encoder.shared(batch, _TYPE, _text)
+            yield encoder.encode_shared(batch, _TYPE, _encode_batch)
 
 
-def _text(batch: api.EventBatch) -> bytes:
-    """Only the last event of a version has an id, so a client that resumes from its last id misses none."""
-    events, lines = batch.events, []
-    suffix = f"@{batch.repository_id}" if batch.name_reused else ""
-    for at, event in enumerate(events, 1):
-        ends_version = event.version <= batch.version and (
-            at == len(events) or events[at].version > event.version
-        )
-        lines.append(
-            f"id: {event.version}{suffix}\n" * ends_version + f"data: {json.dumps(fields_of(event))}\n\n"
-        )
+def _encode_batch(batch: api.EventBatch) -> bytes:
+    """Encode a batch as server-sent events.
+
+    Only the last event of a version has an id, so a client that resumes from its last id misses none.
+    """
+    events = batch.events
+    id_suffix = f"@{batch.repository_id}" if batch.name_reused else ""
+    lines = []
+    for index, event in enumerate(events):
+        is_last_here = index + 1 == len(events) or events[index + 1].version > event.version
+        # A version beyond the batch's own goes on in the next batch.
+        if is_last_here and event.version <= batch.version:
+            lines.append(f"id: {event.version}{id_suffix}\n")
+        lines.append(f"data: {json.dumps(fields_of(event))}\n\n")
     if not events or events[-1].version < batch.version:
-        lines.append(f"id: {batch.version}{suffix}\n\n")
+        lines.append(f"id: {batch.version}{id_suffix}\n\n")  # This moves the client on, with no event.
     return "".join(lines).encode()
 
 
-def _failure(error: RavennaError) -> bytes:
+def _error_event(error: RavennaError) -> bytes:
     return f"event: error\ndata: {json.dumps({'code': error.code, 'message': str(error)})}\n\n".encode()

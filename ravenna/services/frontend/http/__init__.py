@@ -1,7 +1,14 @@
 """An HTTP/1.1 server that runs on the node's event loop, with every wait on a client bounded.
 
-`server` accepts connections. Each `connection` feeds its bytes to a `parser`, and hands one request at a
-time to the handler as an `exchange`, from which the handler reads the `body` and to which it responds.
+It knows no routes: its handler is `Frontend.handle`, in `frontend/application.py`. In reading order:
+
+    server       accepts connections, and runs one task for each, which calls the handler
+    connection   one socket: buffers, back-pressure and deadlines
+    parser       turns the connection's bytes into requests
+    exchange     what the handler is given: one request, and the means to respond
+    body         reads a request's body
+    heads        encodes a response's status line and headers
+    outbox       sends the short responses of many connections together
 """
 
 from ravenna.services.frontend.http.body import RequestBody

@@ -10,23 +10,35 @@ from ravenna.services.frontend.http.connection import Connection
 from ravenna.services.frontend.http.heads import CONTINUE
 from ravenna.services.frontend.http.parser import Request
 
-_INFLATE_BYTES = 256 * KIB
+_INFLATE_BYTES = 256 * KIB  # the most that one read of a gzipped body returns
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # The 16 makes zlib expect gzip's header.
 
 
 class RequestBody:
     """A body as it was sent. It implements `Body`, of replica/interface.py."""
 
-    __slots__ = ("_connection", "_failed", "_request", "_waited_seconds", "may_invite", "received_bytes")
+    __slots__ = (
+        "_connection",
+        "_failed",
+        "_request",
+        "_waited_seconds",
+        "may_send_continue",
+        "received_bytes",
+    )
 
     def __init__(self, request: Request, connection: Connection) -> None:
         self.received_bytes = 0
-        self.may_invite = True  # whether "100 Continue" may still be sent
+        self.may_send_continue = True  # whether "100 Continue" may still be sent
         self._request = request
         self._connection = connection
-        self._waited_seconds = 0.0
-        self._failed = False
+        self._waited_seconds = 0.0  # on the client, in all, apart from patient waits
+        self._failed = False  # whether the client has stalled or left, so that draining is pointless
 
     async def read(self, patient: bool = False) -> bytes:
+        """Return the next piece, or b"" at the end. Raises if the client stalls or leaves.
+
+        `patient` allows the client the time to pack a large repository first.
+        """
         request = self._request
         while not request.pieces:
             if request.complete:
@@ -37,10 +49,15 @@ class RequestBody:
         return piece
 
     async def drain(self, patient: bool = False) -> None:
+        """Discard the rest of the body, since git shows a response only once it has sent everything.
+
+        It gives up quietly if the client pauses or leaves, or sends far more than any push may hold.
+        """
         request = self._request
         limits = self._connection.server.limits
+        bytes_max = 2 * max(limits.push.pack_bytes_max, GIB)
         with suppress(RavennaError):
-            while not self._failed and self.received_bytes < 2 * max(limits.push.pack_bytes_max, GIB):
+            while not self._failed and self.received_bytes < bytes_max:
                 if request.pieces:
                     self.received_bytes += len(self._connection.take_body(request))
                 elif request.complete:
@@ -49,17 +66,19 @@ class RequestBody:
                     await self._wait(patient, limits.http.drain_seconds)
 
     async def _wait(self, patient: bool, seconds_max: float = float("inf")) -> None:
-        """Until more input arrives. Raises if the client stalls or leaves."""
+        """Wait until more input arrives. Raises if the client stalls or leaves."""
         connection = self._connection
         loop = connection.server.loop
         limits = connection.server.limits
-        self._invite()
+        self._send_continue()
         if patient:
             seconds = limits.http.client_packing_seconds
         else:
-            # A trickle is a stall too: each byte buys a little more time.
-            credit = self.received_bytes / limits.http.client_bytes_per_second_min - self._waited_seconds
-            seconds = min(limits.http.client_idle_seconds + min(credit, 0), seconds_max)
+            # A trickle is a stall too. Each byte earns a little time, and any waiting beyond what has been
+            # earned comes off the timeout.
+            earned_seconds = self.received_bytes / limits.http.client_bytes_per_second_min
+            overdrawn_seconds = max(self._waited_seconds - earned_seconds, 0)
+            seconds = min(limits.http.client_idle_seconds - overdrawn_seconds, seconds_max)
         started = loop.time()
         try:
             if seconds <= 0 or not await connection.wait_for_body(seconds):
@@ -70,13 +89,13 @@ class RequestBody:
         if not patient:
             self._waited_seconds += loop.time() - started
 
-    def _invite(self) -> None:
-        """A client that asked whether to send its body is told to only now, when it has been authorized."""
+    def _send_continue(self) -> None:
+        """Send "100 Continue" if the client waits for it. By now the request has been authorized."""
         request = self._request
         expects_continue = request.headers.get(b"expect", b"").lower() == b"100-continue"
-        if self.may_invite and expects_continue and not request.is_http_1_0:
+        if self.may_send_continue and expects_continue and not request.is_http_1_0:
             self._connection.write(CONTINUE)
-        self.may_invite = False
+        self.may_send_continue = False
 
 
 class GzipBody(RequestBody):
@@ -86,10 +105,11 @@ class GzipBody(RequestBody):
 
     def __init__(self, request: Request, connection: Connection) -> None:
         super().__init__(request, connection)
-        self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        self._inflater = zlib.decompressobj(_GZIP_WBITS)
         self._inflated_bytes = 0
 
     async def read(self, patient: bool = False) -> bytes:
+        """Return the next inflated piece, or b"" at the end. Raises if the gzip is bad or too large."""
         inflater = self._inflater
         limits = self._connection.server.limits
         while not inflater.eof:

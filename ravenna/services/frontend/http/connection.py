@@ -1,8 +1,8 @@
 """One client's connection: its bytes in both directions, and the waits for them.
 
 The transport's callbacks parse, and wake the connection's one task. That takes each request in turn, so
-answers leave in the order of their requests. Only while the task is idle may a callback answer a request
-itself, if the answer is short and needs no wait.
+responses leave in the order of their requests. Only while the task is idle may a callback serve a request
+itself, if the response is short and needs no wait.
 
 Memory is bounded by back-pressure. Reading pauses while too much input waits to be used, and a writer
 waits while the transport's buffer is full. Time is bounded by deadlines, which are plain numbers that
@@ -28,7 +28,7 @@ from ravenna.services.frontend.http.parser import Request, RequestParser
 _SLICE_BYTES = 16 * KIB
 _CLOSE_POLL_SECONDS = 1.0
 
-# Given a GET, it may give the head of an answer, as `encode_head` makes it, and a short body.
+# Given a GET, it may give the head of a response, as `encode_head` makes it, and a short body.
 AnswerAtOnce = Callable[[Request], tuple[bytes, bytes] | None]
 
 
@@ -41,28 +41,28 @@ class ServerState:
     tls: ssl.SSLContext | None
     outbox: Outbox
     answer_at_once: AnswerAtOnce
-    date_line: bytes
+    date_line: bytes  # the Date header, which the server's timer keeps current
     stopping: bool = False
 
 
 class Connection(asyncio.Protocol):
-    """A socket, seen as a series of requests to read and a place to write their answers."""
+    """A socket, seen as a series of requests to read and a place to write their responses."""
 
     def __init__(self, server: ServerState) -> None:
         self.server = server
         self.parser = RequestParser(server.limits)
         self.client_left = False  # It has closed its side, or the connection is lost.
         self.on_client_left: Callable[[], None] | None = None
-        self.is_writable = True
+        self.is_writable = True  # False while the transport's buffer is full
         # The last ref advertisement that it carried to an outsider, and until when that counts.
         self.advertised: tuple[RepositoryVersion, float] | None = None
         self._transport: asyncio.Transport
-        self._lost = False
+        self._lost = False  # whether the transport is gone, so that nothing more can be written
         self._idle = False  # whether it waits for the head of a request
-        self._is_answering = False  # whether its task has a request in hand
-        self._discarding = False
+        self._is_handling = False  # whether its task has a request in hand
+        self._discarding = False  # whether input is dropped, because the connection is ending
         self._reading_paused = False
-        self._unparsed = bytearray()
+        self._unparsed = bytearray()  # input that waits behind a request that has not had its turn
         # Each waiter's result is False if its deadline passed.
         self._input_waiter: asyncio.Future[bool] | None = None
         self._input_deadline = 0.0
@@ -72,43 +72,51 @@ class Connection(asyncio.Protocol):
     # The transport's callbacks
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport. With TLS, the handshake is over by now."""
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        """Parse or buffer what has arrived, and wake the task if there is anything for it to do."""
         parser = self.parser
         if self._discarding or parser.error:
-            pass
+            pass  # The input is dropped.
         elif len(data) <= _SLICE_BYTES and not (
             self._unparsed or parser.requests or parser.unread_body_bytes
         ):
+            # The usual case: one slice, with nothing ahead of it. It needs no copy into the buffer.
             parser.feed(data)
-            if len(parser.requests) == 1 and not self._is_answering and self._answered_at_once():
+            if len(parser.requests) == 1 and not self._is_handling and self._try_answer_at_once():
                 return
         else:
             self._unparsed += data
             self._parse_more()
+        # An idle task is not woken for a part of a head, so its deadline runs on.
         if parser.requests or not self._idle or parser.error:
             self._wake_reader(True)
 
     def eof_received(self) -> bool:
+        """Note that the client has finished sending. Returns whether to keep the transport open."""
         self._note_client_left()
-        # A client that has only closed its own side can still read an answer. TLS does not allow that.
+        # A client that has only closed its own side can still read a response. TLS does not allow that.
         return not self.server.tls
 
     def connection_lost(self, _: Exception | None) -> None:
+        """Wake the task, whether it waits to read or to write."""
         self._lost = True
         self._note_client_left()
         self.resume_writing()
 
     def pause_writing(self) -> None:
+        """Make writers wait: the transport's buffer is full."""
         self.is_writable = False
 
     def resume_writing(self) -> None:
+        """Let a waiting writer go on."""
         self.is_writable = True
         self._wake_writer(True)
 
-    def _answered_at_once(self) -> bool:
-        """Try to answer the one request that has arrived, without waking the task."""
+    def _try_answer_at_once(self) -> bool:
+        """Try to respond to the one request that has arrived, without waking the task."""
         server = self.server
         request = self.parser.requests[0]
         is_plain = request.method == "GET" and request.complete and request.keep_alive
@@ -116,44 +124,49 @@ class Connection(asyncio.Protocol):
             return False
         if self.parser.error or server.stopping or not self.is_writable:
             return False
-        answer = server.answer_at_once(request)
-        if not answer:
+        response = server.answer_at_once(request)
+        if not response:
             return False
-        head, body = answer
+        head, body = response
         self.parser.requests.clear()
         self.write_soon(b"%s%scontent-length: %d\r\n\r\n%s" % (head, server.date_line, len(body), body))
+        # The task goes on waiting for a request, and the client's idle time starts afresh.
         self._input_deadline = server.loop.time() + server.limits.http.client_idle_seconds
         return True
 
     # Reading
 
     async def next_request(self) -> Request | None:
-        """None if no more will come: the client has left, was idle for too long, or sent bad input."""
+        """Wait for the head of the next request. Its body may still be arriving.
+
+        Returns None if no more will come: the client has left, was idle for too long, or sent bad input.
+        """
         parser = self.parser
         server = self.server
         if parser.requests:
-            if self._is_answering:
+            if self._is_handling:
                 await asyncio.sleep(0)  # A client that pipelines must not keep the event loop to itself.
         elif not (self.client_left or parser.error or server.stopping):
-            self._is_answering = False
+            self._is_handling = False
             # The deadline is for the whole head, so a client gains nothing by trickling it.
             self._idle = True
-            await self._input(server.limits.http.client_idle_seconds)
+            await self._expect_input(server.limits.http.client_idle_seconds)
             self._idle = False
         if self._lost or not parser.requests:
             return None
         request = parser.requests.popleft()
-        self._is_answering = True
+        self._is_handling = True
         if self._unparsed:
             self._parse_more()
         return request
 
     @property
-    def has_unanswered_input(self) -> bool:
+    def has_unhandled_input(self) -> bool:
+        """Whether the client has sent anything beyond the request in hand."""
         return bool(self._unparsed or self.parser.requests or self.parser.error)
 
     def take_body(self, request: Request) -> bytes:
-        """What has arrived of the request's body since the last call."""
+        """Take what has arrived of the request's body since the last call, which makes room for more."""
         data = b"".join(request.pieces)
         request.pieces.clear()
         self.parser.unread_body_bytes -= len(data)
@@ -167,9 +180,10 @@ class Connection(asyncio.Protocol):
             raise self.parser.error
         if self.client_left or self._discarding:
             raise Aborted("the client hung up before the end of its request")
-        return await self._input(seconds)
+        return await self._expect_input(seconds)
 
-    def _input(self, seconds: float) -> asyncio.Future[bool]:
+    def _expect_input(self, seconds: float) -> asyncio.Future[bool]:
+        """Return a future that becomes True when the reader is woken, or False after `seconds`."""
         loop = self.server.loop
         self._input_deadline = loop.time() + seconds
         self._input_waiter = loop.create_future()
@@ -197,7 +211,10 @@ class Connection(asyncio.Protocol):
     # Writing
 
     def write(self, data: bytes) -> None:
-        """Never waits, so call `wait_until_writable` before writing more. It drops what cannot be sent."""
+        """Write without waiting; call `wait_until_writable` before writing more.
+
+        If the connection is closing, the data is dropped.
+        """
         self.server.outbox.flush_one(self._transport)
         if not self._transport.is_closing():
             self._transport.write(data)
@@ -208,19 +225,20 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.writelines(parts)
 
-    def write_soon(self, answer: bytes) -> None:
-        """Like `write`, and cheaper, for the whole of a short answer."""
-        self.server.outbox.put(self._transport, answer)
+    def write_soon(self, response: bytes) -> None:
+        """Queue the whole of a short response in the server's outbox, which is cheaper than `write`."""
+        self.server.outbox.put(self._transport, response)
 
     async def wait_until_writable(self) -> None:
-        """Raises, and drops the connection, if the client does not take what was written in time."""
+        """Wait for room in the transport's buffer. If the client reads too slowly, drop it and raise."""
         if self.is_writable:
             return
-        if not await self._output(self.server.limits.http.client_reading_seconds):
+        if not await self._expect_output(self.server.limits.http.client_reading_seconds):
             self.reset()
             raise DeadlineExceeded("the client stopped reading")
 
-    def _output(self, seconds: float) -> asyncio.Future[bool]:
+    def _expect_output(self, seconds: float) -> asyncio.Future[bool]:
+        """Return a future that becomes True when the writer is woken, or False after `seconds`."""
         loop = self.server.loop
         self._output_deadline = loop.time() + seconds
         self._output_waiter = loop.create_future()
@@ -229,8 +247,11 @@ class Connection(asyncio.Protocol):
     # Ending
 
     async def discard_input(self) -> None:
-        """Read on for a while after the last answer. Closing a socket that has unread input resets the
-        connection, and the client may then lose the answer."""
+        """Read and drop input for a while after the last response.
+
+        Closing a socket that has unread input resets the connection, and the client may then lose the
+        response.
+        """
         loop = self.server.loop
         limits = self.server.limits
         self._discarding = True
@@ -242,7 +263,7 @@ class Connection(asyncio.Protocol):
             self._transport.write_eof()
         deadline = loop.time() + limits.http.client_idle_seconds
         while not self.client_left and loop.time() < deadline:
-            if not await self._input(min(limits.http.drain_seconds, deadline - loop.time())):
+            if not await self._expect_input(min(limits.http.drain_seconds, deadline - loop.time())):
                 return
 
     async def close(self) -> None:
@@ -258,7 +279,7 @@ class Connection(asyncio.Protocol):
             return
         deadline = server.loop.time() + server.limits.http.client_reading_seconds
         while not self._lost and server.loop.time() < deadline:
-            woken = await self._output(_CLOSE_POLL_SECONDS)
+            woken = await self._expect_output(_CLOSE_POLL_SECONDS)
             # TLS waits for the client to say goodbye too, which an idle one will not do.
             if not (woken or self._lost) and server.stopping and not transport.get_write_buffer_size():
                 self._stop_receiving()
@@ -277,13 +298,14 @@ class Connection(asyncio.Protocol):
                 duplicate.shutdown(socket.SHUT_RD)
 
     def reset(self) -> None:
-        """Drop the connection at once, in a way that the client cannot take for the end of an answer."""
+        """Drop the connection at once, in a way that the client cannot take for the end of a response."""
         if self._lost:
             return
         self.server.outbox.flush_one(self._transport)
         raw_socket = self._transport.get_extra_info("socket")
         if raw_socket:
             with suppress(OSError):
+                # Lingering for zero seconds makes the close send a TCP reset.
                 raw_socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._transport.abort()
 
@@ -295,12 +317,14 @@ class Connection(asyncio.Protocol):
     # For the server
 
     def check_deadlines(self, now: float) -> None:
+        """Time out the waits whose deadlines have passed. `now` is the loop's time."""
         if self._input_waiter and now >= self._input_deadline:
             self._wake_reader(False)
         if self._output_waiter and now >= self._output_deadline:
             self._wake_writer(False)
 
     def end_if_idle(self) -> None:
+        """Have the connection close now if it is between requests."""
         if self._idle:
             self._wake_reader(False)
 

@@ -1,4 +1,4 @@
-"""One request and its answer, as a handler sees them."""
+"""One request and its response, as a handler sees them."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -12,18 +12,18 @@ from ravenna.services.frontend.http.connection import Connection
 from ravenna.services.frontend.http.heads import TEXT, Headers, encode_constant_head, encode_head
 from ravenna.services.frontend.http.parser import Request
 
-# A longer answer is written in pieces of this size, and the client has a deadline for each.
+# A longer response is written in pieces of this size, and the client has a deadline for each.
 _WRITE_BYTES = 256 * KIB
-_SHORT_BYTES = 64 * KIB
+_SHORT_BYTES = 64 * KIB  # A response up to this size goes through the outbox.
 _STATUSES_WITHOUT_BODY = (204, 304)
 _LAST_CHUNK = b"0\r\n\r\n"
 _PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-", b"x-real-ip")  # by how their names start
 
 
 class Exchange:
-    """A handler reads the request from it, and calls `respond` once.
+    """One request, and the means to respond to it. A handler calls `respond` once.
 
-    A client that leaves ends a streamed answer, and makes a read of the body fail. It interrupts nothing
+    A client that leaves ends a streamed response, and makes a read of the body fail. It interrupts nothing
     else, so a write that is being stored runs to its end.
     """
 
@@ -32,12 +32,17 @@ class Exchange:
         # The path stays encoded, since the decoded one cannot tell %2F from a slash.
         self.path, _, self.query = request.target.partition(b"?")
         self.headers = request.headers
-        self.before_chunk: Callable[[], Awaitable[None]] | None = None  # It may raise, to end a stream.
-        self.last_words: Callable[[RavennaError], bytes] | None = None  # for a stream that is cut short
-        self.status = 0  # until the answer has begun
-        self.finished = False  # whether the whole answer has been written
-        self.keep_alive = False  # whether the answer lets the client send another request
-        self.ends_by_closing = False  # whether only the connection's end marks that of the answer
+
+        # A handler may set these two. The first runs before each chunk of a stream, and may raise to end it.
+        # The second encodes an error as the last chunk of a stream, in a format that has a way to say one.
+        self.before_chunk: Callable[[], Awaitable[None]] | None = None
+        self.encode_stream_error: Callable[[RavennaError], bytes] | None = None
+
+        self.status = 0  # until the response has begun
+        self.finished = False  # whether the whole response has been written
+        self.keep_alive = False  # whether the response lets the client send another request
+        self.ends_by_closing = False  # whether only the connection's end marks that of the response
+
         self._request = request
         self._connection = connection
         self._body: RequestBody | None = None
@@ -47,21 +52,30 @@ class Exchange:
 
     @property
     def content_type(self) -> bytes:
+        """The request's media type, in lower case and without parameters such as the charset."""
         return self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
 
     def header(self, name: bytes) -> str:
+        """Return a request header as text, or "" if it is absent. `name` is in lower case."""
         return self.headers.get(name, b"").decode("latin-1").strip()
 
     @property
     def base_url(self) -> str:
-        """The server's own, as the client knows it. Trust it only in an answer to that client."""
+        """This server's URL as the client knows it, through any proxy.
+
+        It comes from the request's headers, so trust it only in a response to that same client.
+        """
 
         def forwarded(name: bytes) -> str:
-            return self.header(b"x-forwarded-" + name).partition(",")[0].strip()
+            # Each proxy adds a value, and the first is from the one nearest to the client.
+            first, _, _ = self.header(b"x-forwarded-" + name).partition(",")
+            return first.strip()
 
-        scheme = forwarded(b"proto") or ("https" if self._connection.server.tls else "http")
+        own_scheme = "https" if self._connection.server.tls else "http"
+        scheme = forwarded(b"proto") or own_scheme
         host = forwarded(b"host") or self.header(b"host")
-        return f"{scheme}://{host}/{forwarded(b'prefix').strip('/')}".rstrip("/")
+        prefix = forwarded(b"prefix").strip("/")
+        return f"{scheme}://{host}/{prefix}".rstrip("/")
 
     def remember_advertised(self, version: RepositoryVersion | None) -> None:
         """Note for the connection's next requests which version its client was shown. None forgets it."""
@@ -71,20 +85,19 @@ class Exchange:
             connection.advertised = None
             return
         server = connection.server
-        connection.advertised = (
-            version,
-            server.loop.time() + server.limits.reachability.advertised_tips_seconds,
-        )
+        deadline = server.loop.time() + server.limits.reachability.advertised_tips_seconds
+        connection.advertised = (version, deadline)
 
     @property
     def advertised(self) -> RepositoryVersion | None:
-        """What an earlier request on the connection remembered, unless that was too long ago."""
+        """The version that `remember_advertised` noted on this connection, unless that was too long ago."""
         if not self._connection.advertised:
             return None
         version, deadline = self._connection.advertised
         return version if self._connection.server.loop.time() < deadline else None
 
     def body(self) -> RequestBody:
+        """Return a reader of the request's body, which inflates it if it is gzipped. Call it once."""
         encoding = self.headers.get(b"content-encoding")
         if encoding is None or encoding.lower() == b"identity":
             self._body = RequestBody(self._request, self._connection)
@@ -96,9 +109,11 @@ class Exchange:
 
     @property
     def moved_bytes(self) -> int:
+        """How many bytes of the two bodies have been received and sent so far."""
         return self._sent_bytes + (self._body.received_bytes if self._body else 0)
 
     async def respond(self, status: int, headers: Headers, reply: Reply) -> None:
+        """Send the response. `reply` is its whole body, or a generator of chunks, which this closes."""
         if not isinstance(reply, bytes):
             await self._stream_until_client_leaves(status, headers, reply)
             return
@@ -114,18 +129,28 @@ class Exchange:
         self.finished = True
 
     async def respond_text(self, status: int, text: str, headers: Headers = ()) -> None:
+        """Send a message for a person to read, as plain text with a final newline."""
         await self.respond(status, [*TEXT, *headers], f"{text}\n".encode())
 
     def cut_short(self, error: RavennaError) -> None:
-        """End an answer that has begun. Unless it has last words to say why, it is left unfinished, and
-        the client sees the connection close in the middle of it."""
-        if self.last_words and not self.finished and self._declared_bytes is None:
-            words = self.last_words(error)
-            self._connection.write(_chunk(words) + _LAST_CHUNK if self._chunked else words)
-            self.finished = True
+        """End a response that has begun, and whose status can therefore no longer report the error.
+
+        Without `encode_stream_error` it is left unfinished, and the client sees the connection close in the
+        middle of it.
+        """
+        if not self.encode_stream_error or self.finished or self._declared_bytes is not None:
+            return
+        data = self.encode_stream_error(error)
+        if self._chunked:
+            data = _chunk(data) + _LAST_CHUNK
+        self._connection.write(data)
+        self.finished = True
 
     def _begin(self, status: int, headers: Headers, length: int | None) -> bytes:
-        """The answer's head. `length` is that of its body, or None for a stream."""
+        """Choose the response's framing and whether the connection stays open, and return its head.
+
+        `length` is that of the body in bytes, or None for a stream.
+        """
         request = self._request
         server = self._connection.server
         encode = encode_constant_head if type(headers) is tuple else encode_head
@@ -136,7 +161,7 @@ class Exchange:
             framing = b""
         elif length is not None:
             framing = b"content-length: %d\r\n" % length
-        elif request.is_http_1_0:
+        elif request.is_http_1_0:  # It has no chunked encoding.
             framing = b""
             self.ends_by_closing = True
         else:
@@ -150,7 +175,7 @@ class Exchange:
         if not self.keep_alive:
             framing += b"connection: close\r\n"
             if self._body:
-                self._body.may_invite = False
+                self._body.may_send_continue = False
         elif request.is_http_1_0:
             framing += b"connection: keep-alive\r\n"
         self.status = status
@@ -159,6 +184,7 @@ class Exchange:
     async def _stream_until_client_leaves(
         self, status: int, headers: Headers, chunks: AsyncGenerator[bytes, None]
     ) -> None:
+        """Stream a response, and cancel the work behind it as soon as the client leaves."""
         connection = self._connection
         # A timeout with no deadline is asyncio's way to cancel one block of a task.
         scope = asyncio.timeout(None)
@@ -186,7 +212,7 @@ class Exchange:
                 self.finished = True
                 return
             await self._send(head, chunk)
-        if not self.status:
+        if not self.status:  # There were no chunks.
             self._connection.write(self._begin(status, headers, 0))
         elif self._chunked:
             self._connection.write(_LAST_CHUNK)

@@ -18,7 +18,10 @@ _STATUS_LINES = {
 
 
 def encode_head(status: int, headers: Headers) -> tuple[bytes, int | None]:
-    """The status line and the headers, with no blank line yet; and the content length, if they give one."""
+    """Encode the status line and the headers, without the blank line that ends them.
+
+    It also returns the content length, if the headers give one.
+    """
     lines = [_STATUS_LINES[status]]
     length = None
     for name, value in headers:
@@ -26,6 +29,7 @@ def encode_head(status: int, headers: Headers) -> tuple[bytes, int | None]:
         if name == b"content-length":
             length = int(value)
     head = b"\r\n".join(lines) + b"\r\n"
+    # A line break in a value would let whoever chose that value add headers of their own.
     if head.count(b"\n") != len(lines) or head.count(b"\r") != len(lines):
         raise ValueError("a response header holds a line break")
     return head, length
@@ -35,4 +39,5 @@ encode_constant_head = lru_cache(maxsize=64)(encode_head)
 
 
 def date_line() -> bytes:
+    """Return the Date header for this moment, as a whole line."""
     return b"date: %s\r\n" % formatdate(time.time(), usegmt=True).encode()

@@ -1,39 +1,44 @@
-"""Send the short answers of many connections together.
+"""Send the short responses of many connections together.
 
 A system call between two requests pushes the interpreter's code and data out of the processor's caches.
-Making a run of answers first, and then sending them all, takes about a quarter less time for each.
+Making a run of responses first, and then sending them all, takes about a quarter less time for each.
 """
 
 import asyncio
 
-_ANSWERS_MAX = 32  # A longer run saves little more, and its first answer waits for its last.
+_RESPONSES_MAX = 32  # A longer run saves little more, and its first response waits for its last.
 
 
 class Outbox:
-    """Holds at most one answer for each transport, until the event loop's next turn at the latest."""
+    """Holds at most one response for each transport, until the event loop's next turn at the latest."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._answers: dict[asyncio.Transport, bytes] = {}
+        self._responses: dict[asyncio.Transport, bytes] = {}
 
-    def put(self, transport: asyncio.Transport, answer: bytes) -> None:
-        if transport in self._answers:
+    def put(self, transport: asyncio.Transport, response: bytes) -> None:
+        """Queue a whole response, to be written with the others."""
+        if transport in self._responses:
             self.flush()
-        if not self._answers:
+        if not self._responses:
             self._loop.call_soon(self.flush)
-        self._answers[transport] = answer
-        if len(self._answers) >= _ANSWERS_MAX:
+        self._responses[transport] = response
+        if len(self._responses) >= _RESPONSES_MAX:
             self.flush()
 
     def flush_one(self, transport: asyncio.Transport) -> None:
-        """Call it before writing to the transport directly or closing it, so that the order is kept."""
-        answer = self._answers.pop(transport, None)
-        if answer and not transport.is_closing():
-            transport.write(answer)
+        """Write one transport's queued response, if any.
+
+        Call it before writing to the transport directly or closing it, so that the order is kept.
+        """
+        response = self._responses.pop(transport, None)
+        if response and not transport.is_closing():
+            transport.write(response)
 
     def flush(self) -> None:
-        answers = self._answers
-        self._answers = {}
-        for transport, answer in answers.items():
+        """Write all queued responses. Those of connections that have closed are dropped."""
+        responses = self._responses
+        self._responses = {}
+        for transport, response in responses.items():
             if not transport.is_closing():
-                transport.write(answer)
+                transport.write(response)

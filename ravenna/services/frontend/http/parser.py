@@ -55,7 +55,7 @@ class RequestParser:
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
         self._header_count = 0
-        self._receiving: Request | None = None
+        self._receiving: Request | None = None  # the request whose body is arriving
         self._head_without_upgrade = b""
         self._in_request_line = False  # whether the last input ended inside one
         # httptools buffers a header, a chunk's size line or a trailer unseen until it ends. So we count
@@ -63,8 +63,9 @@ class RequestParser:
         self._framing_bytes = 0
 
     def feed(self, data: bytes) -> None:
-        """Do not call it again once `error` is set."""
+        """Parse more input, adding to `requests` or setting `error`. Do not call it once `error` is set."""
         self._framing_bytes += len(data)
+        # This input continues a request line, or begins a new request.
         if self._in_request_line or not (self._receiving or self._target):
             self._in_request_line = b"\n" not in data
             if not data.isascii():
@@ -77,8 +78,9 @@ class RequestParser:
                 # We switch to no other protocol, but httptools has skipped the body, and would take
                 # it for the next request. So a new parser reads the same request with no such offer.
                 self._parser = httptools.HttpRequestParser(self)
-                data = self._head_without_upgrade + data[upgrade.args[0] :]
-            except httptools.HttpParserCallbackError as error:
+                end_of_head = upgrade.args[0]
+                data = self._head_without_upgrade + data[end_of_head:]
+            except httptools.HttpParserCallbackError as error:  # It wraps what an `on_` method raised.
                 if not isinstance(error.__context__, BadRequest):
                     raise
                 self.error = error.__context__
@@ -98,9 +100,11 @@ class RequestParser:
         del self._parser
 
     def on_url(self, piece: bytes) -> None:
+        """Collect the request's target, which may come in pieces."""
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Collect one header. Trailers arrive here too."""
         name = name.lower()
         if name in self._headers and name in _SINGLE_HEADERS:
             raise BadRequest(f"the request has more than one {name.decode()} header")
@@ -111,9 +115,11 @@ class RequestParser:
             raise BadRequest(f"the request has over the limit of {limit} headers", 431)
 
     def on_headers_complete(self) -> None:
+        """Check the head, and add the request to `requests`."""
         parser = self._parser
         version = parser.get_http_version()
         headers = self._headers
+        # httptools can say these things only during the callback, since it runs on into the next request.
         request = Request(
             parser.get_method().decode(), self._target, headers, version == "1.0", parser.should_keep_alive()
         )
@@ -129,19 +135,21 @@ class RequestParser:
             _check_transfer_encoding(request)
         if request.target[:1] != b"/":
             _make_target_relative(request)
-        if parser.should_upgrade():
+        if parser.should_upgrade():  # `feed` will parse the request again.
             self._head_without_upgrade = _without_upgrade(request, version)
         else:
             self._receiving = request
             self.requests.append(request)
 
     def on_body(self, piece: bytes) -> None:
+        """Add a piece to the body of the request that is arriving."""
         assert self._receiving
         self._receiving.pieces.append(piece)
         self.unread_body_bytes += len(piece)
         self._framing_bytes = 0
 
     def on_message_complete(self) -> None:
+        """Mark the request as complete, and drop any trailers."""
         if self._receiving:
             self._receiving.complete = True
             self._receiving = None
@@ -170,16 +178,18 @@ def _check_transfer_encoding(request: Request) -> None:
 
 
 def _make_target_relative(request: Request) -> None:
-    """A client may send a whole URL, as it would to a proxy. Its host then overrides the header."""
+    """Reduce a whole URL, as a client would send to a proxy, to a path. Its host overrides the header."""
     url = _ABSOLUTE_TARGET.fullmatch(request.target)
     if not url:
         raise BadRequest("the request's target must be a path or an HTTP URL")
-    request.headers[b"host"] = url[1].rpartition(b"@")[2]
-    request.target = b"/" + url[2]
+    authority, path = url.groups()
+    _, _, host = authority.rpartition(b"@")  # Any user name and password are dropped.
+    request.headers[b"host"] = host
+    request.target = b"/" + path
 
 
 def _without_upgrade(request: Request, version: str) -> bytes:
-    """The request's head again, less its offer to switch protocols."""
+    """Encode the request's head again, less its offer to switch protocols."""
     if request.method == "CONNECT":  # To httptools it is an upgrade whatever its headers say.
         raise BadRequest("this server is not a proxy", 501)
     headers = {**request.headers, b"connection": b"keep-alive" if request.keep_alive else b"close"}

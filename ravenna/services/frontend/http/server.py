@@ -1,4 +1,7 @@
-"""Accept connections, give each a task that answers its requests, and stop gracefully."""
+"""Accept connections, give each a task that serves its requests, and stop gracefully.
+
+A request goes `_accept`, `_serve`, `_serve_requests`, and from there to the handler.
+"""
 
 import asyncio
 import errno
@@ -19,13 +22,16 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[Exchange], Awaitable[None]]
 
-_SWEEP_SECONDS = 0.25  # how late a deadline may be noticed
+_TICK_SECONDS = 0.25  # how late a deadline may be noticed
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class _ClientSocket(socket.socket):
-    """An accepted socket. The event loop reads these two attributes several times for each connection, and
-    the usual class converts them to enums each time, which costs more than the system call to accept."""
+    """An accepted socket whose `family` and `type` are plain integers.
+
+    The event loop reads these two attributes several times for each connection, and the usual class converts
+    them to enums each time, which costs more than the system call to accept.
+    """
 
     __slots__ = ()
     family = socket.SocketType.family  # type: ignore[assignment]
@@ -53,22 +59,27 @@ class HttpServer:
         self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._state = ServerState(
-            self._loop, limits, tls, Outbox(self._loop), answer_at_once, heads.date_line()
+            loop=self._loop,
+            limits=limits,
+            tls=tls,
+            outbox=Outbox(self._loop),
+            answer_at_once=answer_at_once,
+            date_line=heads.date_line(),
         )
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._in_handshake: set[Connection] = set()
         self._accepting = False
-        self._out_of_resources = False
+        self._out_of_resources = False  # so that one shortage is logged once
         if hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Connections inherit this. It drops one whose unread answer is all in the kernel's buffer.
+            # Connections inherit this. It drops one whose unread response is all in the kernel's buffer.
             timeout_ms = int(limits.http.client_reading_seconds * 1000)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
         listener.setblocking(False)
         listener.listen(limits.http.connections_max)
-        self._sweep()
+        self._tick()
 
     def stop(self) -> None:
-        """Stop accepting. Idle connections close now, and the others after their answer."""
+        """Stop accepting. Idle connections close now, and the others after their response."""
         if self._state.stopping:
             return
         self._state.stopping = True
@@ -90,11 +101,11 @@ class HttpServer:
         for task in self._tasks.values():
             task.cancel()
 
-    def _sweep(self) -> None:
-        """The one timer of the server."""
+    def _tick(self) -> None:
+        """Run the server's one timer: refresh the date, enforce deadlines, and accept again after a pause."""
         if self._state.stopping and not self._tasks:
             return
-        self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        self._loop.call_later(_TICK_SECONDS, self._tick)
         self._state.date_line = heads.date_line()
         now = self._loop.time()
         for connection in self._tasks:
@@ -102,7 +113,7 @@ class HttpServer:
         self._resume_accepting()
 
     def _pause_accepting(self) -> None:
-        """New connections then wait in the kernel's queue."""
+        """Stop accepting for now. New connections wait in the kernel's queue."""
         if self._accepting:
             self._accepting = False
             self._loop.remove_reader(self._listener.fileno())
@@ -113,11 +124,13 @@ class HttpServer:
             self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
+        """Accept the connections that are waiting, and start a task for each."""
         for _ in range(self._limits.http.accepts_per_turn_max):
             if len(self._tasks) >= self._limits.http.connections_max:
                 self._pause_accepting()
                 return
             try:
+                # The public `accept` would wrap the descriptor in the usual class of socket.
                 descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
             except BlockingIOError:
                 self._out_of_resources = False
@@ -135,12 +148,12 @@ class HttpServer:
             self._tasks[connection] = self._loop.create_task(self._serve(connection, client))
 
     async def _serve(self, connection: Connection, client: socket.socket) -> None:
-        """The life of one connection."""
+        """Run one connection, from its handshake to its close."""
         try:
             if not await self._open(connection, client):
                 return
             try:
-                await self._answer_requests(connection)
+                await self._serve_requests(connection)
                 await connection.close()
             except DeadlineExceeded:
                 pass  # The client stopped reading, and has been dropped.
@@ -178,16 +191,16 @@ class HttpServer:
             self._in_handshake.discard(connection)
         return True
 
-    async def _answer_requests(self, connection: Connection) -> None:
-        """Returns when the connection is to be closed."""
+    async def _serve_requests(self, connection: Connection) -> None:
+        """Pass each request in turn to the handler, and return when the connection is to be closed."""
         while request := await connection.next_request():
             exchange = Exchange(request, connection)
             await self._handler(exchange)
             if not exchange.finished and exchange.ends_by_closing:
-                connection.reset()  # A plain close would make the answer look whole.
+                connection.reset()  # A plain close would make the response look whole.
                 return
             if not (exchange.finished and exchange.keep_alive):
-                if not request.complete or connection.has_unanswered_input:
+                if not request.complete or connection.has_unhandled_input:
                     await connection.discard_input()
                 return
             if request.pieces:  # The handler had no use for the body.
@@ -195,6 +208,7 @@ class HttpServer:
             if not connection.is_writable:
                 await connection.wait_until_writable()
 
+        # Input that does not parse is reported only now, after the responses to the requests before it.
         error = connection.parser.error
         if error:
             unreadable = Request("GET", b"/", {}, is_http_1_0=False, keep_alive=False)
