@@ -8,15 +8,19 @@ from urllib.parse import urlsplit
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
 
+# The wildcard hosts, which mean every interface and so cannot be connected to.
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Address(NamedTuple):
+    """A host and a TCP port. As a tuple, it is what the socket module takes."""
+
     host: str
     port: int  # 0 asks for any that is free
 
     @classmethod
     def parse(cls, text: str) -> "Address":
+        """Parse HOST:PORT, or :PORT for the loopback. Raises `InvalidArgument`."""
         try:
             url = urlsplit(f"//{text.strip()}")
             if url.port is not None and not url.path:
@@ -30,6 +34,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
+        """Whether only this machine can reach it."""
         try:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
@@ -40,13 +45,16 @@ class Address(NamedTuple):
         return socket.AF_INET6 if ":" in self.host else socket.AF_INET
 
     def reachable(self, from_afar: bool = False) -> "Address":
-        """Where a client on this machine connects, or one on another."""
+        """Return where a client on this machine connects, or with `from_afar`, one on another."""
         if from_afar and self.host in _LOOPBACK_OF:
             return Address(socket.gethostname(), self.port)
         return Address(_LOOPBACK_OF.get(self.host, self.host), self.port)
 
     def bind_shared(self) -> socket.socket:
-        """Once it listens, the system gives it an even part of the port's connections."""
+        """Bind a socket to a port that other processes share, for `--workers`.
+
+        Once it listens, the system gives it an even part of the port's connections.
+        """
         listener = socket.socket(self._family)
         for option in socket.SO_REUSEADDR, socket.SO_REUSEPORT:
             listener.setsockopt(socket.SOL_SOCKET, option, 1)
@@ -56,11 +64,15 @@ class Address(NamedTuple):
         return listener
 
     def bind(self, flag: str) -> socket.socket:
-        """A listening socket that shares its port with no one. `flag` is how the user chooses another."""
+        """Return a listening socket that shares its port with no one, or raise `FailedPrecondition`.
+
+        The error names `flag`, as the way for the user to choose another address.
+        """
         try:
             return socket.create_server(self, family=self._family)
         except (OSError, OverflowError) as error:
             in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+            # Python adds "(while attempting to bind on address ...)", which our message says already.
             cause = "the port is in use" if in_use else str(error).partition(" (while")[0]
             raise FailedPrecondition(
                 f"cannot listen on {self}: {cause}; choose another with {flag}"

@@ -22,12 +22,16 @@ class CacheMethods:
         self._tidy = tidy
 
     async def tidy(self, _: object, request: wire.ReadRequest) -> pb.Empty:
+        """Drop the cached files that a repository has ceased to list, and reply once that is done."""
         await self._tidy(request.repository_id)
         return pb.Empty()
 
 
 async def tidy_all(membership: Membership, own: Tidy | None, limits: Limits, repository_id: str) -> list[str]:
-    """Returns a problem for each replica that has not confirmed it."""
+    """Have all replicas tidy their caches of a repository, and return a problem for each that has not.
+
+    `own` does it for the replica in this process, if there is one.
+    """
     request = wire.ReadRequest(repository_id=repository_id)
 
     async def tidy(peer: Peer) -> str | None:

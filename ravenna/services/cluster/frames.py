@@ -1,4 +1,4 @@
-"""What both ends of a link share: streams, and frames in batches."""
+"""What both ends of a link share: streams, and frames in batches. `link.py` has the design."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -16,7 +16,9 @@ from ravenna.services.cluster.tunnel import Pipe
 
 M = TypeVar("M", bound=Message)
 
-LINK, STREAM = "/ravenna.internal.v1.Node/Link", "/ravenna.internal.v1.Node/Stream"
+# The only two gRPC methods between nodes. Every other method is named in a frame.
+LINK = "/ravenna.internal.v1.Node/Link"
+STREAM = "/ravenna.internal.v1.Node/Stream"
 
 _FRAME_BYTES = 64  # what a frame counts for, beside its payload
 
@@ -28,66 +30,83 @@ class Stream:
         self._pipe = pipe
 
     async def send(self, message: Message) -> None:
-        """Waits while the other end is behind."""
+        """Send one message. It waits while the other end is behind."""
         await self._pipe.write(wire.Frame(payload=message.SerializeToString()))
 
-    async def receive(self, kind: type[M]) -> M | None:
-        """None at the end."""
-        if not isinstance(frame := await self._pipe.read(), wire.Frame):
+    async def receive(self, message_type: type[M]) -> M | None:
+        """Return the next message, or None at the end. A failure at the other end is raised here."""
+        frame = await self._pipe.read()
+        if not isinstance(frame, wire.Frame):
             return None
         if frame.HasField("failure"):
             raise error_of(frame.failure)
-        return kind.FromString(frame.payload)
+        return message_type.FromString(frame.payload)
 
 
 def check_storage_format(greeting: wire.Batch) -> None:
-    """Records cross a link with no envelope. So only this check keeps a node from being handed a manifest
-    that it would misread."""
+    """Raise unless the other end's first message names this release's storage format.
+
+    Records cross a link with no envelope. So only this check keeps a node from being handed a manifest that
+    it would misread.
+    """
     if greeting.storage_format != FORMAT:
         raise FailedPrecondition("the nodes write different storage formats; run the same release on all")
 
 
 def failure_of(error: RavennaError) -> wire.Failure:
+    """Encode an error for another process. Only its code and its message travel."""
     return wire.Failure(code=error.code, message=str(error))
 
 
 def error_of(failure: wire.Failure) -> RavennaError:
+    """Rebuild the error that another process has sent."""
     return errors.from_code(failure.code, failure.message)
 
 
 class Outbox:
-    """All that is put during a write goes out as the next batch. The calls in flight bound its size."""
+    """The frames that wait to be sent on one connection. All that is put during a write is the next batch.
+
+    The calls in flight bound its size. It does not use `Batcher`, whose task ends whenever the queue is
+    empty: this writer must last as long as its connection, which cancels it, or waits for it after `end`.
+    """
 
     def __init__(self, limits: Limits) -> None:
-        self._bytes_max = limits.cluster.link_batch_bytes_max
+        self._batch_bytes_max = limits.cluster.link_batch_bytes_max
         self._batches: deque[wire.Batch] = deque()
-        self._room = 0  # in the last batch
+        self._room_bytes = 0  # in the last batch
         self._wake = asyncio.Event()
         self._ended = False
 
-    def put(self, id: int, payload: bytes, **fields: Any) -> None:
-        size = self._bytes_max
-        if len(payload) > size:
-            last = (len(payload) - 1) // size * size
-            for at in range(0, last, size):
-                self.batch(size).frames.add(id=id, payload=payload[at : at + size], more=True)
-            payload = payload[last:]
-        self.batch(len(payload) + _FRAME_BYTES).frames.add(id=id, payload=payload, **fields)
+    def put(self, call_id: int, payload: bytes, **fields: Any) -> None:
+        """Queue a call or a reply. `fields` are the other fields of its `Frame`.
 
-    def batch(self, size_bytes: int = 0) -> wire.Batch:
-        """One that is yet to go, and has room."""
-        if not self._batches or self._room < size_bytes:
+        A payload that is larger than a batch goes in parts, of which only the last has the `fields`.
+        """
+        part_bytes = self._batch_bytes_max
+        if len(payload) > part_bytes:
+            last_part_start = (len(payload) - 1) // part_bytes * part_bytes
+            for start in range(0, last_part_start, part_bytes):
+                part = payload[start : start + part_bytes]
+                self.open_batch(part_bytes).frames.add(id=call_id, payload=part, more=True)
+            payload = payload[last_part_start:]
+        self.open_batch(len(payload) + _FRAME_BYTES).frames.add(id=call_id, payload=payload, **fields)
+
+    def open_batch(self, size_bytes: int = 0) -> wire.Batch:
+        """Return a batch that is yet to be sent, and take this much room in it. Fill it before any await."""
+        if not self._batches or self._room_bytes < size_bytes:
             self._batches.append(wire.Batch())
-            self._room = self._bytes_max
+            self._room_bytes = self._batch_bytes_max
             self._wake.set()
-        self._room -= size_bytes
+        self._room_bytes -= size_bytes
         return self._batches[-1]
 
     def end(self) -> None:
+        """Have `send_all` return once it has sent all that is queued."""
         self._ended = True
         self._wake.set()
 
     async def send_all(self, write: Callable[[wire.Batch], Awaitable[None]]) -> None:
+        """Write the batches in order as they come, until `end` is called and none is left."""
         while self._batches or not self._ended:
             if self._batches:
                 await write(self._batches.popleft())
@@ -97,13 +116,14 @@ class Outbox:
 
 
 class Inbox:
-    """Joins the parts of long payloads."""
+    """Takes the batches of one connection apart, and joins the parts of long payloads."""
 
     def __init__(self, limits: Limits) -> None:
-        self._parts: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._parts: defaultdict[int, bytearray] = defaultdict(bytearray)  # by call id
         self._bytes_max = limits.cluster.link_payload_bytes_max
 
-    def whole(self, batch: wire.Batch) -> Iterator[tuple[wire.Frame, bytes]]:
+    def unpack(self, batch: wire.Batch) -> Iterator[tuple[wire.Frame, bytes]]:
+        """Yield each call or reply that a batch completes, as its last frame and its whole payload."""
         for frame in batch.frames:
             if frame.more:
                 self._parts[frame.id] += frame.payload

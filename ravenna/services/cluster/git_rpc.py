@@ -1,5 +1,12 @@
-"""Git's requests across processes: the two ends of the internal service. A short request is one call on
-the link. A long one is a stream, on which the replica asks for each piece, so nothing piles up between."""
+"""Git's requests between a frontend and a replica in another process: both ends of the service.
+
+The frontend uses `RemoteGit`, and the replica serves with `GitMethods`. There are three methods:
+
+- Advertise is one call on the link.
+- Answer is one call too, for a request that fits in one message. That is the usual push.
+- Exchange is a stream, for a long request or a long response. The replica asks for each further piece of the
+  client's body when it is ready for it, so nothing piles up in between. Then it sends its response.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -15,18 +22,22 @@ from ravenna.services.cluster.link import Link
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Git"]
 
-_ADVERTISE, _ANSWER, _EXCHANGE = (f"/{SERVICE.full_name}/{method.name}" for method in SERVICE.methods)
-_Need = wire.GitReply
+_ADVERTISE = f"/{SERVICE.full_name}/Advertise"
+_ANSWER = f"/{SERVICE.full_name}/Answer"
+_EXCHANGE = f"/{SERVICE.full_name}/Exchange"
 
 
 async def read_start(request: wire.GitRequest, body: Body, limits: Limits) -> None:
-    """Put all of a short body in the request, or the start of a long one."""
-    pieces, size = [], 0
+    """Move all of a short body into `request` and set `request.ended`, or move the start of a long one."""
+    pieces = []
+    size_bytes = 0
     try:
-        while size <= limits.cluster.batched_body_bytes_max and not request.ended:
-            pieces.append(piece := await body.read())
-            size, request.ended = size + len(piece), not piece
-    except RavennaError as error:  # The replica knows how to tell git.
+        while size_bytes <= limits.cluster.batched_body_bytes_max and not request.ended:
+            piece = await body.read()
+            pieces.append(piece)
+            size_bytes += len(piece)
+            request.ended = not piece
+    except RavennaError as error:  # It is passed on, since the replica knows how to tell git.
         request.failure.CopyFrom(failure_of(error))
         request.ended = True
         await body.drain()
@@ -34,14 +45,14 @@ async def read_start(request: wire.GitRequest, body: Body, limits: Limits) -> No
 
 
 def fetch_request(name: str, protocol: int, advertised: RepositoryVersion | None) -> wire.GitRequest:
-    """The request for a fetch, with no body yet."""
+    """Build the request for a fetch, with no body yet."""
     return wire.GitRequest(
         name=name, protocol=protocol, advertised=_encode_version(advertised) if advertised else None
     )
 
 
 def advertised_in(message: wire.GitRequest | wire.GitReply) -> RepositoryVersion | None:
-    """The version of an outsider's ref advertisement, if the message names one."""
+    """Return the version of an outsider's ref advertisement, if the message names one."""
     if not message.HasField("advertised"):
         return None
     return RepositoryVersion(message.advertised.repository_id, message.advertised.version)
@@ -63,20 +74,26 @@ def _decode_reply(reply: wire.GitReply) -> bytes:
 
 
 class RemoteGit(NamedTuple):
+    """A replica in another process, as a frontend calls it on behalf of one caller."""
+
     link: Link
     caller: Caller
     limits: Limits
 
     async def advertise(self, request: wire.GitRequest) -> bytes:
+        """Get the ref advertisement for a push or a fetch."""
         return _decode_reply(await self._call(_ADVERTISE, request))
 
-    async def answer(self, request: wire.GitRequest, body: Body) -> Reply:
-        """`body` is what `read_start` has left."""
-        if request.ended and (reply := await self._call(_ANSWER, request)).need != _Need.STREAM:
-            return _decode_reply(reply)
+    async def post(self, request: wire.GitRequest, body: Body) -> Reply:
+        """Send a push or a fetch, and return the response. `body` is what `read_start` has left."""
+        if request.ended:
+            reply = await self._call(_ANSWER, request)
+            if reply.need != wire.GitReply.STREAM:
+                return _decode_reply(reply)
         chunks = self._exchange(request, body)
-        # The client's body must be read before the answer begins.
-        if advertisement := await anext(chunks):
+        # The client's body must be read before the response begins, so run the stream up to that point.
+        advertisement = await anext(chunks)
+        if advertisement:
             await chunks.aclose()
             return advertisement
         return chunks
@@ -87,11 +104,22 @@ class RemoteGit(NamedTuple):
         )
 
     async def _exchange(self, request: wire.GitRequest, body: Body) -> AsyncGenerator[bytes, None]:
-        """The first chunk is empty, unless it is an outsider's advertisement, which is the whole answer."""
+        """Feed the replica the body as it asks for it, and then yield its response.
+
+        The first chunk marks the end of the feeding. It is empty, unless it is an outsider's advertisement,
+        which is the whole response.
+        """
         async with self.link.stream(_EXCHANGE, request, self.caller.encode()) as stream:
-            while (reply := await stream.receive(wire.GitReply)) and reply.need:
+            reply = await stream.receive(wire.GitReply)
+            while reply and reply.need:
                 await stream.send(await _next_piece(body, reply))
-            yield _decode_reply(reply) if reply and reply.HasField("advertised") else b""
+                reply = await stream.receive(wire.GitReply)
+
+            if reply and reply.HasField("advertised"):
+                yield _decode_reply(reply)
+            else:
+                yield b""
+
             while reply:
                 if reply.data:
                     yield reply.data
@@ -99,7 +127,8 @@ class RemoteGit(NamedTuple):
 
 
 async def _next_piece(body: Body, asked: wire.GitReply) -> wire.GitRequest:
-    if asked.need == _Need.DRAIN:
+    """Read or drain the client's body, as the replica has asked, and return the message to send it."""
+    if asked.need == wire.GitReply.DRAIN:
         await body.drain(asked.patient)
         return wire.GitRequest(ended=True)
     try:
@@ -116,23 +145,30 @@ class GitMethods:
         self._git = git
 
     async def advertise(self, caller: Caller, request: wire.GitRequest) -> wire.GitReply:
+        """Reply with the ref advertisement for a push or a fetch."""
         advertise = self._git.advertise_push if request.push else self._git.advertise_fetch
         return _encode_reply(await advertise(caller, request.name, request.protocol))
 
     async def answer(self, caller: Caller, request: wire.GitRequest) -> wire.GitReply:
-        if isinstance(reply := await self._serve(caller, request, None), bytes):
+        """Serve a request that is whole in one message, or ask for a stream if the response is one."""
+        reply = await self._serve(caller, request, stream=None)
+        if isinstance(reply, bytes):
             return _encode_reply(reply)
         async with aclosing(reply):
-            if request.push:  # It has begun, and its answer is short.
+            if request.push:  # It has begun, and its response is short.
                 return wire.GitReply(data=b"".join([chunk async for chunk in reply]))
-            return wire.GitReply(need=_Need.STREAM)
+            # A fetch does no work until its stream is read, so starting it again costs little.
+            return wire.GitReply(need=wire.GitReply.STREAM)
 
     async def exchange(self, caller: Caller, request: wire.GitRequest, stream: Stream) -> None:
-        if isinstance(reply := await self._serve(caller, request, stream), bytes):
+        """Serve a request on a stream: ask for the rest of its body, and then send the response."""
+        reply = await self._serve(caller, request, stream)
+        if isinstance(reply, bytes):
             await stream.send(_encode_reply(reply))
             return
         async with aclosing(reply):
-            await stream.send(wire.GitReply())  # From here on, the frontend watches for the client's leaving.
+            # An empty reply ends the asking. From here on, the frontend watches for the client's leaving.
+            await stream.send(wire.GitReply())
             async for chunk in reply:
                 await stream.send(wire.GitReply(data=chunk))
 
@@ -144,28 +180,36 @@ class GitMethods:
 
 
 class ForwardedBody:
-    """What follows its start comes over a stream, or else from the client's own body."""
+    """A client's `Body` whose start `read_start` has moved into a request.
+
+    What follows comes over `stream` from a frontend, or for a replica in the frontend's own process, from
+    `rest`.
+    """
 
     def __init__(
         self, start: wire.GitRequest, stream: Stream | None = None, rest: Body | None = None
     ) -> None:
         self._stream = stream
         self._rest = rest
-        self._piece, self._ended = b"", False
+        self._piece = b""  # received, and not yet read
+        self._ended = False
         self._failure: RavennaError | None = None
         self._take(start)
 
     async def read(self, patient: bool = False) -> bytes:
+        """Return the next piece, or b"" at the end. A failure is raised after the bytes before it."""
         if not (self._piece or self._failure or self._ended):
-            await self._ask(_Need.NEXT_PIECE, patient)
-        piece, self._piece = self._piece, b""
+            await self._ask(wire.GitReply.NEXT_PIECE, patient)
+        piece = self._piece
+        self._piece = b""
         if not piece and self._failure:
             raise self._failure
         return piece
 
     async def drain(self, patient: bool = False) -> None:
+        """Have the frontend discard the rest, which then need not cross the link."""
         if not self._ended:
-            await self._ask(_Need.DRAIN, patient)
+            await self._ask(wire.GitReply.DRAIN, patient)
 
     async def _ask(self, need: "wire.GitReply.Need", patient: bool) -> None:
         asked = wire.GitReply(need=need, patient=patient)
@@ -178,5 +222,6 @@ class ForwardedBody:
         self._take(await self._stream.receive(wire.GitRequest) or gone)
 
     def _take(self, message: wire.GitRequest) -> None:
-        self._piece, self._ended = message.body, message.ended
+        self._piece = message.body
+        self._ended = message.ended
         self._failure = error_of(message.failure) if message.HasField("failure") else None

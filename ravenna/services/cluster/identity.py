@@ -10,7 +10,10 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Identity:
-    """Each end of a link shows the certificate, and trusts no other. `keys.derive_identity` makes one."""
+    """The shared key and certificate, as `keys.derive_identity` makes them.
+
+    Each end of a link shows the certificate, and trusts no other.
+    """
 
     installation_id: str
     certificate_pem: str
@@ -18,10 +21,12 @@ class Identity:
 
     @cached_property
     def client_context(self) -> ssl.SSLContext:
+        """The TLS context for the calling end of a link."""
         return self._configure(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
     @cached_property
     def server_context(self) -> ssl.SSLContext:
+        """The TLS context for the serving end of a link."""
         context = self._configure(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
         context.num_tickets = 0  # No session is resumed.
         return context
@@ -40,7 +45,10 @@ class Identity:
 
 @contextmanager
 def _as_path(text: str) -> Iterator[str]:
-    """Python loads a key only from a path. A pipe has one, and keeps the key off the disk."""
+    """Yield a path from which the text can be read once.
+
+    Python loads a key only from a path. A pipe has one, and keeps the key off the disk.
+    """
     reading, writing = os.pipe()
     try:
         with open(writing, "w") as file:

@@ -30,7 +30,7 @@ _VALID_UNTIL = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 
 async def load_salt(blobs: BlobStore) -> bytes:
-    """The first node to look makes it."""
+    """Return the installation's salt from the blob store. The first node to look makes it."""
     try:
         stored = await blobs.get(_SALT_KEY)
     except BlobMissing:
@@ -43,7 +43,10 @@ async def load_salt(blobs: BlobStore) -> bytes:
 
 
 def derive_identity(installation_id: str, secret: str, salt: bytes) -> Identity:
-    """Equal arguments give equal results. Blocks."""
+    """Derive the key and its self-signed certificate. Every node gets the same from the same inputs.
+
+    It is slow on purpose and blocks, so call it in a thread.
+    """
     seed = hashlib.scrypt(
         secret.encode(errors="surrogateescape"),
         salt=salt + installation_id.encode(),
@@ -61,7 +64,7 @@ def derive_identity(installation_id: str, secret: str, salt: bytes) -> Identity:
         .serial_number(1)
         .not_valid_before(_VALID_FROM)
         .not_valid_after(_VALID_UNTIL)
-        .sign(key, algorithm=None)
+        .sign(key, algorithm=None)  # Ed25519 signs with no randomness, so the certificates are equal too.
     )
     return Identity(
         installation_id,

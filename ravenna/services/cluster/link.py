@@ -1,4 +1,30 @@
-"""The calling end of a link to another process."""
+"""The calling end of a link to another process.
+
+The problem: a gRPC call costs about as much as a whole push, and a push makes several calls between
+processes. Also, nodes must prove themselves to each other on a port that they share with clients.
+
+So a process keeps one gRPC stream open to each peer that it calls: the *link*. The layers, from the top:
+
+    call, reply   a `Frame` each, matched by id, in any order       `Link.call`, `LinkServer`
+    batch         all frames that arose during the previous write   `frames.Outbox`, `frames.Inbox`
+    tunnel        mutual TLS                                        `tunnel.Tunnel`
+    gRPC stream   its pings show whether the peer is alive
+
+A long body, or a reply that streams, would hold up all other calls. So it gets a gRPC stream of its own
+(`Link.stream`), with its own handshake and its own back-pressure.
+
+The invariant: a call is sent at most once, and its caller learns which kind of failure it met. `NotSent`
+means that it never left, so it may go elsewhere. `LinkLost` means that the peer may have acted on it, or may
+yet. Nothing at this level retries a call, and gRPC's own retries are off.
+
+The hazards, and what closes each:
+
+- Each connection starts with a new outbox. So a call that was reported as lost is not sent on the next one.
+- The two ends compare storage formats before any call, since records cross a link with no envelope.
+- A peer that is stopping says so, and still replies to the calls that it has. New calls then fail with
+  `NotSent`, and so can go to another node.
+- A stream counts as whole only if TLS closed it, so a cut cannot pass for the end of a reply.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,6 +36,7 @@ import grpc
 from google.protobuf.message import Message
 
 from ravenna.errors import OutcomeUnknown, RavennaError
+from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.refcas.rpc import NotSent
@@ -22,11 +49,14 @@ from ravenna.services.cluster.tunnel import ALTERED, Pipe, RefusalLog, Refused, 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 
-_BROKEN = (grpc.RpcError, asyncio.InvalidStateError)
+_BROKEN = (grpc.RpcError, asyncio.InvalidStateError)  # what gRPC raises for a stream that has ended
+_CLOSED = "closed"  # the `problem` of a link that will not connect again
+_REFUSED_BACKOFF_FACTOR = 8  # how much longer to wait before reconnecting after a refusal
+_CAUSE_CHARACTERS_MAX = 200
 
 
 class LinkLost(OutcomeUnknown):
-    """The other process may have had the call, and may yet act on it."""
+    """A call got no reply. The other process may have had it, and may yet act on it."""
 
 
 class Link:
@@ -44,50 +74,35 @@ class Link:
         runtime: Runtime,
     ) -> None:
         self.address = address
-        self.problem = "not connected yet"  # empty while it takes calls
-        self.refused = False  # whether the problem is one that waiting will not mend
-        self.on_change: Callable[[], None] = lambda: None
+        self.problem = "not connected yet"  # why it takes no calls; empty while it does
+        self.refused = False  # whether the problem is one that waiting will not fix
+        self.on_change: Callable[[], None] = lambda: None  # called whenever those two are set
         self._identity = identity
-        self._runtime = runtime
-        limits = self._limits = runtime.limits
-        options = [
-            ("grpc.enable_http_proxy", 0),
-            ("grpc.enable_retries", 0),
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.initial_reconnect_backoff_ms", int(limits.cluster.reconnect_seconds * 1000)),
-            ("grpc.max_reconnect_backoff_ms", int(limits.cluster.reconnect_seconds * 4000)),
-            (
-                "grpc.min_reconnect_backoff_ms",
-                int(limits.cluster.ping_answer_seconds * 1000),
-            ),  # for connecting
-            ("grpc.keepalive_time_ms", int(limits.cluster.ping_seconds * 1000)),
-            ("grpc.keepalive_timeout_ms", int(limits.cluster.ping_answer_seconds * 1000)),
-            ("grpc.http2.ping_timeout_ms", int(limits.cluster.ping_answer_seconds * 1000)),
-            ("grpc.http2.max_pings_without_data", 0),
-            ("grpc.max_receive_message_length", limits.cluster.link_payload_bytes_max),
-        ]
-        self._channel = (
-            grpc.aio.secure_channel(address, credentials, options)
-            if credentials
-            else grpc.aio.insecure_channel(address, options)
-        )
-        self._open: Any = self._channel.stream_stream(frames.LINK)
-        self._stream: Any = self._channel.stream_stream(frames.STREAM)
-        self._refusals = RefusalLog(limits.cluster.link_refusal_log_seconds)
-        self._ids = count(1)
-        self._answers: dict[int, asyncio.Future[bytes | RavennaError]] = {}
-        self._outbox = Outbox(limits)
+        self._limits = runtime.limits
+        options = _channel_options(self._limits)
+        if credentials:
+            self._channel = grpc.aio.secure_channel(address, credentials, options)
+        else:
+            self._channel = grpc.aio.insecure_channel(address, options)
+        self._open_link: Any = self._channel.stream_stream(frames.LINK)
+        self._open_stream: Any = self._channel.stream_stream(frames.STREAM)
+        self._refusals = RefusalLog(self._limits.cluster.link_refusal_log_seconds)
+        self._call_ids = count(1)
+        self._pending: dict[int, asyncio.Future[bytes | RavennaError]] = {}  # the replies awaited, by call id
+        self._outbox = Outbox(self._limits)
         self._changed = asyncio.Event()
         self._running = asyncio.create_task(self._keep_connected())
 
     async def close(self, grace_seconds: float | None = None) -> None:
-        self.problem = "closed"
+        """Close the link for good. Calls in flight have `grace_seconds` to get their replies."""
+        self.problem = _CLOSED
         self._outbox.end()
         await self._channel.close(grace_seconds)
         self._running.cancel()
         await asyncio.wait([self._running])
 
     async def wait_until_up(self, seconds: float) -> None:
+        """Wait for the link to take calls. Raises `NotSent` if it is refused, or is not up in time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.problem and not self.refused:
@@ -96,32 +111,42 @@ class Link:
         self._require_up()
 
     async def call(
-        self, path: str, request: Message, kind: type[M], caller: bytes = b"", seconds: float | None = None
+        self,
+        path: str,
+        request: Message,
+        reply_type: type[M],
+        caller: bytes = b"",
+        seconds: float | None = None,
     ) -> M:
-        """Raises `NotSent`, `LinkLost`, or what the method raised."""
+        """Call a method of the other process, and return its reply.
+
+        `caller` is the encoded `Caller` on whose behalf it is made. Raises `NotSent`, `LinkLost` (also once
+        `seconds` have passed), or what the method raised.
+        """
         self._require_up()
-        if len(self._answers) >= self._limits.cluster.link_calls_max:
+        if len(self._pending) >= self._limits.cluster.link_calls_max:
             raise NotSent(f"node {self.address} is busy; try again")
-        loop, id = asyncio.get_running_loop(), next(self._ids)
-        answer = self._answers[id] = loop.create_future()
-        self._outbox.put(
-            id, request.SerializeToString(), method=path, caller=caller, request_id=REQUEST_ID.get()
-        )
-        timer = loop.call_later(seconds or self._limits.cluster.rpc_seconds, self._time_out, answer)
+        loop = asyncio.get_running_loop()
+        call_id = next(self._call_ids)
+        reply = loop.create_future()
+        self._pending[call_id] = reply
+        payload = request.SerializeToString()
+        self._outbox.put(call_id, payload, method=path, caller=caller, request_id=REQUEST_ID.get())
+        timer = loop.call_later(seconds or self._limits.cluster.rpc_seconds, self._time_out, reply)
         try:
-            result = await answer
+            result = await reply
         finally:
             timer.cancel()
-            del self._answers[id]
+            del self._pending[call_id]
         if isinstance(result, RavennaError):
             raise result
-        return kind.FromString(result)
+        return reply_type.FromString(result)
 
     @asynccontextmanager
     async def stream(self, path: str, request: Message, caller: bytes) -> AsyncIterator[Stream]:
-        """Leaving the block ends the work at the other end."""
+        """Call a method on a gRPC stream of its own. Leaving the block ends the work at the other end."""
         self._require_up()
-        call = self._stream()
+        call = self._open_stream()
         pipe = _StreamPipe(self._tunnel(call, wire.Frame), self._lost, self._limits.cluster.forwarded_seconds)
         try:
             await pipe.handshake()
@@ -137,8 +162,8 @@ class Link:
         finally:
             call.cancel()
 
-    def _tunnel(self, call: Pipe, kind: type[M]) -> Tunnel[M]:
-        return Tunnel(call, self._identity.client_context, kind, self._on_refusal)
+    def _tunnel(self, call: Pipe, message_type: type[M]) -> Tunnel[M]:
+        return Tunnel(call, self._identity.client_context, message_type, self._on_refusal)
 
     def _on_refusal(self, cause: str) -> None:
         if cause == ALTERED:  # Any other cause lasts, and so is reported as the link's problem.
@@ -152,41 +177,48 @@ class Link:
     def _lost(self) -> LinkLost:
         return LinkLost(f"node {self.address} stopped answering")
 
-    def _time_out(self, answer: "asyncio.Future[bytes | RavennaError]") -> None:
-        settle(answer, self._lost())
+    def _time_out(self, reply: "asyncio.Future[bytes | RavennaError]") -> None:
+        settle(reply, self._lost())
 
-    def _become(self, problem: str, refused: bool = False) -> None:
-        if self.problem != "closed":
-            self.problem, self.refused = problem, refused
-            self._changed.set()
-            self.on_change()
+    def _set_problem(self, problem: str, refused: bool = False) -> None:
+        """Record why the link is down, or with "" that it is up, and tell those who wait."""
+        if self.problem == _CLOSED:
+            return
+        self.problem = problem
+        self.refused = refused
+        self._changed.set()
+        self.on_change()
 
     async def _keep_connected(self) -> None:
-        while self.problem != "closed":
-            call = self._open()
+        """Connect, carry calls until the connection ends, and start again, until the link is closed."""
+        limits = self._limits.cluster
+        while self.problem != _CLOSED:
+            call = self._open_link()
             tunnel = self._tunnel(call, wire.Batch)
             try:
-                async with asyncio.timeout(
-                    self._limits.cluster.ping_answer_seconds + self._limits.cluster.route_wait_seconds
-                ):
-                    await self._greet(call, tunnel)
-                await self._converse(call, tunnel)
-                self._become("it has stopped")
+                async with asyncio.timeout(limits.ping_answer_seconds + limits.route_wait_seconds):
+                    await self._handshake(call, tunnel)
+                await self._carry_calls(call, tunnel)
+                self._set_problem("it has stopped")
             except grpc.aio.AioRpcError as error:
-                self._become(_cause(error))
+                self._set_problem(_describe(error))
             except (TimeoutError, asyncio.InvalidStateError):
-                self._become("no answer")
+                self._set_problem("no answer")
             except Refused as error:
-                self._become(str(error), error.is_lasting)
-            except RavennaError as error:
-                self._become(str(error), refused=True)
+                self._set_problem(str(error), refused=error.is_lasting)
+            except RavennaError as error:  # such as a different storage format
+                self._set_problem(str(error), refused=True)
             finally:
                 call.cancel()
-                for answer in self._answers.values():
-                    settle(answer, self._lost())
-            await asyncio.sleep(self._limits.cluster.reconnect_seconds * (8 if self.refused else 1))
+                for reply in self._pending.values():
+                    settle(reply, self._lost())
+            pause_seconds = limits.reconnect_seconds
+            if self.refused:
+                pause_seconds *= _REFUSED_BACKOFF_FACTOR
+            await asyncio.sleep(pause_seconds)
 
-    async def _greet(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
+    async def _handshake(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
+        """Set TLS up, and compare storage formats. A peer that hangs up counts as a timeout."""
         try:
             if not await tunnel.handshake():
                 raise TimeoutError
@@ -200,24 +232,31 @@ class Link:
             raise TimeoutError
         frames.check_storage_format(greeting)
 
-    async def _converse(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
+    async def _carry_calls(self, call: Any, tunnel: Tunnel[wire.Batch]) -> None:
+        """Send calls in one task and receive their replies in this one, until the peer ends the stream."""
+
         async def send() -> None:
-            with suppress(*_BROKEN, Refused):  # The read says why.
+            with suppress(*_BROKEN, Refused):  # The read below fails too, and says why.
                 await self._outbox.send_all(tunnel.write)
                 await call.done_writing()
 
-        self._outbox, inbox = Outbox(self._limits), Inbox(self._limits)
+        self._outbox = Outbox(self._limits)  # What the last connection left unsent was reported as lost.
+        inbox = Inbox(self._limits)
         sending = asyncio.create_task(send())
         try:
-            self._become("")
+            self._set_problem("")
             while (batch := await tunnel.read()) is not None:
-                for frame, payload in inbox.whole(batch):
-                    if answer := self._answers.get(frame.id):
-                        settle(
-                            answer, frames.error_of(frame.failure) if frame.HasField("failure") else payload
-                        )
+                for frame, payload in inbox.unpack(batch):
+                    reply = self._pending.get(frame.id)
+                    if reply is None:  # Its caller has timed out or left.
+                        continue
+                    if frame.HasField("failure"):
+                        settle(reply, frames.error_of(frame.failure))
+                    else:
+                        settle(reply, payload)
                 if batch.closing:
-                    self._become("it is stopping")
+                    # Send what is queued and no more. The peer replies to it all, and then hangs up.
+                    self._set_problem("it is stopping")
                     self._outbox.end()
         finally:
             sending.cancel()
@@ -238,7 +277,7 @@ class _StreamPipe:
     async def read(self) -> wire.Frame | None:
         frame = await self._bounded(self._tunnel.read())
         if frame is None and not self._tunnel.closed_by_peer:
-            raise self._lost()  # Otherwise a part of an answer would pass for all of it.
+            raise self._lost()  # Otherwise a part of a reply would pass for all of it.
         return frame
 
     async def write(self, message: wire.Frame) -> None:
@@ -252,10 +291,30 @@ class _StreamPipe:
             raise self._lost() from None
 
 
-def _cause(error: grpc.aio.AioRpcError) -> str:
+def _channel_options(limits: Limits) -> list[tuple[str, int]]:
+    cluster = limits.cluster
+    ping_timeout_ms = int(cluster.ping_answer_seconds * 1000)
+    return [
+        ("grpc.enable_http_proxy", 0),  # Otherwise it would obey variables such as https_proxy.
+        ("grpc.enable_retries", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.initial_reconnect_backoff_ms", int(cluster.reconnect_seconds * 1000)),
+        ("grpc.max_reconnect_backoff_ms", int(cluster.reconnect_seconds * 4000)),
+        ("grpc.min_reconnect_backoff_ms", ping_timeout_ms),  # In fact, how long connecting may take.
+        ("grpc.keepalive_time_ms", int(cluster.ping_seconds * 1000)),
+        ("grpc.keepalive_timeout_ms", ping_timeout_ms),
+        ("grpc.http2.ping_timeout_ms", ping_timeout_ms),
+        ("grpc.http2.max_pings_without_data", 0),  # Keep pinging an idle link.
+        ("grpc.max_receive_message_length", cluster.link_payload_bytes_max),
+    ]
+
+
+def _describe(error: grpc.aio.AioRpcError) -> str:
+    """Word a failed connection for the operator."""
     details = error.details() or ""
     if error.code() == grpc.StatusCode.UNAUTHENTICATED:  # The other end has refused this one.
-        return details[:200]
+        return details[:_CAUSE_CHARACTERS_MAX]
     if any(word in details.lower() for word in ("tls", "ssl", "certificate", "peer name")):
-        return f"TLS failed: {details.rpartition('last error: ')[2][:200]}"
+        _, _, last_error = details.rpartition("last error: ")
+        return f"TLS failed: {last_error[:_CAUSE_CHARACTERS_MAX]}"
     return "no connection"

@@ -7,38 +7,57 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from ravenna.limits import Limits
 
-FRONTEND, REPLICA, REFCAS, COMPACTOR = ROLES = ("frontend", "replica", "refcas", "compactor")
+FRONTEND = "frontend"
+REPLICA = "replica"
+REFCAS = "refcas"
+COMPACTOR = "compactor"
+ROLES = (FRONTEND, REPLICA, REFCAS, COMPACTOR)
 
 
-class Place(Protocol):
+class Node(Protocol):
+    """What placement needs to know of a node. `membership.Peer` is one."""
+
     address: str
     is_local: bool
     in_flight: int  # this node's requests there
 
     @property
-    def load(self) -> float: ...
+    def load(self) -> float:
+        """The share of a core that the node has lately used."""
 
     @property
     def is_far(self) -> bool:
-        """From the log. Such a node may answer reads from older state."""
+        """Whether the node is far from the log, and so may serve reads from older state."""
 
 
-P = TypeVar("P", bound=Place)
+N = TypeVar("N", bound=Node)
 
 
-def ranked(places: Sequence[P], key: str) -> Sequence[P]:
-    """Rendezvous hashing: a node that comes or goes changes no order among the others."""
-    if len(places) == 1:
-        return places
-    return sorted(
-        places, key=lambda p: hashlib.blake2b(f"{key} {p.address}".encode(), digest_size=8).digest()
-    )
+def ranked(nodes: Sequence[N], key: str) -> Sequence[N]:
+    """Put nodes in their order of preference for a key, which is the same in every process.
+
+    This is rendezvous hashing: a node that comes or goes changes no order among the others.
+    """
+    if len(nodes) == 1:
+        return nodes
+
+    def rank(node: N) -> bytes:
+        return hashlib.blake2b(f"{key} {node.address}".encode(), digest_size=8).digest()
+
+    return sorted(nodes, key=rank)
 
 
-def nearest(places: list[P], far: bool) -> list[P]:
-    """The replicas for a frontend that is far from the log, or for one that is not."""
-    own = [place for place in places if far and place.is_local]
-    return own or [place for place in places if place.is_far == far] or places
+def nearest(nodes: list[N], far: bool) -> list[N]:
+    """Return the replicas that suit a frontend which is `far` from the log, or one which is not.
+
+    A far one prefers its own replica. Otherwise each prefers those of its own sort, and takes any if need be.
+    """
+    if far:
+        own = [node for node in nodes if node.is_local]
+        if own:
+            return own
+    alike = [node for node in nodes if node.is_far == far]
+    return alike or nodes
 
 
 class Demand(NamedTuple):
@@ -48,22 +67,27 @@ class Demand(NamedTuple):
     at_seconds: float = 0.0
 
     def level(self, now_seconds: float, limits: Limits) -> float:
+        """Return what is left of the peak by now. It decays exponentially."""
         return self.peak * math.exp((self.at_seconds - now_seconds) / limits.cluster.group_memory_seconds)
 
 
-def group(places: Sequence[P], name: str, demand: float, limits: Limits) -> Sequence[P]:
-    size = max(
-        limits.cluster.group_replicas_min, math.ceil(demand / limits.cluster.group_requests_per_replica)
-    )
-    return ranked(places, name)[:size]
+def group(nodes: Sequence[N], name: str, demand: float, limits: Limits) -> Sequence[N]:
+    """Return the nodes that serve a repository: the first in its ranking, and more for more demand."""
+    needed = math.ceil(demand / limits.cluster.group_requests_per_replica)
+    size = max(limits.cluster.group_replicas_min, needed)
+    return ranked(nodes, name)[:size]
 
 
-def least_loaded(places: Sequence[P], turn: int) -> P:
-    """Equals take turns, which keeps their caches warm. A hop to another node counts as a request."""
-    at = turn % len(places)
-    return min([*places[at:], *places[:at]], key=_cost)
+def least_loaded(nodes: Sequence[N], turn: int) -> N:
+    """Return the node on which a request costs least. Equals take turns, which keeps their caches warm."""
+    first = turn % len(nodes)
+    return min([*nodes[first:], *nodes[:first]], key=_cost)
 
 
-def _cost(place: Place) -> int:
-    # In halves of a core, so that noise does not decide.
-    return (place.in_flight + 2 - place.is_local) * (2 + int(2 * min(place.load, 1)))
+def _cost(node: Node) -> int:
+    """Estimate the wait on a node: the requests that it would have, weighted by how busy it is."""
+    requests = node.in_flight + 1
+    if not node.is_local:  # A hop to another node counts as a request.
+        requests += 1
+    busy_half_cores = int(2 * min(node.load, 1))  # So coarse, that noise does not decide.
+    return requests * (2 + busy_half_cores)

@@ -1,7 +1,12 @@
-"""A frontend's view of the replicas and compactors: take each request to one that can answer it.
+"""A frontend's way to the replicas and compactors: take each request to a node that can serve it.
 
-A read goes to a second node if the first fails. A write does only if it never left: the first node may
-yet make it, and a second copy could undo what a third client did in between."""
+A push or a fetch comes here from `frontend/git_routes.py`. On a single node it goes straight to the replica
+in this process. Otherwise `_route` chooses a replica, which is called directly if it is this process's own,
+and else through `git_rpc.py`. Every way ends in `replica/service.py`.
+
+A read goes to a second node if the first fails. A write does only if it never left this process: the first
+node may yet make it, and a second copy could undo what a third client did in between.
+"""
 
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
@@ -40,41 +45,53 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_LANDING = b" " + LANDING
+# A push starts with its first command, "OLD NEW REF". Finding this in it tells a landing without parsing.
+_LANDING_MARKER = b" " + LANDING
 _FIRST_COMMAND_BYTES = 1024
 
 
 class Router:
+    """The `GitService` of a whole cluster. It also forwards calls of the API."""
+
     def __init__(self, membership: Membership, local: GitService | None, limits: Limits) -> None:
+        """`local` is the replica in this process, if it has that role."""
         self.groups = Groups(membership, limits)
         self._membership = membership
         self._local = local
         self._limits = limits
         self._buffered_bytes = Budget(limits.node.buffered_bytes_max, "requests")
 
-    # These two hand on the coroutine that does the work, and so add none of their own to each request.
+    # `advertise_push` and `advertise_fetch` are not `async`. They hand on the coroutine that does the work,
+    # and so add none of their own to each request.
 
     def advertise_push(self, caller: Caller, name: str, protocol: int) -> Coroutine[Any, Any, bytes]:
-        if own := self._alone():
-            return own.advertise_push(caller, name, protocol)
-        return self._advertise(caller, name, protocol, push=True)
+        """Get the ref advertisement for a push from a replica that takes writes."""
+        replica = self._sole_replica()
+        if replica:
+            return replica.advertise_push(caller, name, protocol)
+        return self._route_advertisement(caller, name, protocol, push=True)
 
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
-        own = self._alone()
-        return own.advertise_push_at_once(caller, name, protocol) if own else None
+        """Get that advertisement with no wait, or return None. Only a single node ever can."""
+        replica = self._sole_replica()
+        return replica.advertise_push_at_once(caller, name, protocol) if replica else None
 
     def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> Coroutine[Any, Any, bytes]:
-        if own := self._alone():
-            return own.advertise_fetch(caller, name, protocol)
-        return self._advertise(caller, name, protocol, push=False)
+        """Get the ref advertisement for a fetch from one of the repository's replicas."""
+        replica = self._sole_replica()
+        if replica:
+            return replica.advertise_fetch(caller, name, protocol)
+        return self._route_advertisement(caller, name, protocol, push=False)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        if not (own := self._alone()):
-            return await self._post(caller, wire.GitRequest(name=name, push=True), body)
+        """Pass the commands and the pack of a push to a replica, and return its report."""
+        replica = self._sole_replica()
+        if not replica:
+            return await self._route_post(caller, wire.GitRequest(name=name, push=True), body)
         try:
-            return await own.push(caller, name, body)
+            return await replica.push(caller, name, body)
         except (Unavailable, OutcomeUnknown):
-            await body.drain()
+            await body.drain()  # Git reads a response only once it has sent everything.
             raise
 
     async def fetch(
@@ -85,133 +102,159 @@ class Router:
         body: Body,
         advertised: RepositoryVersion | None = None,
     ) -> Reply:
-        if not (own := self._alone()):
-            return await self._post(caller, fetch_request(name, protocol, advertised), body)
+        """Pass one request of a fetch to a replica. An outage becomes an error in Git's own protocol."""
+        replica = self._sole_replica()
+        if not replica:
+            return await self._route_post(caller, fetch_request(name, protocol, advertised), body)
         try:
-            return await own.fetch(caller, name, protocol, body, advertised)
+            return await replica.fetch(caller, name, protocol, body, advertised)
         except (Unavailable, OutcomeUnknown) as error:
             return await _refuse_fetch(body, error)
 
     def forwarding(self, methods: dict[str, Method], role: str) -> dict[str, Method]:
-        """The same methods, answered by a node that has the role. Their own `call` is for this node."""
-        return {
-            path: method._replace(
-                call=partial(self._stream if method.streams else self._call, path, method, role)
-            )
-            for path, method in methods.items()
-        }
+        """Wrap API methods so that each call goes to a node that has the role.
 
-    def _alone(self) -> GitService | None:
-        """This node's replica, if there is no other node to choose or to count requests for."""
-        peers = self._membership.usable(REPLICA, True)
-        return self._local if len(self._membership.peers) == 1 and peers and peers[0].is_local else None
+        A method's original `call` is used when that node is this one.
+        """
+        routed = {}
+        for path, method in methods.items():
+            route = self._route_stream if method.streams else self._route_call
+            routed[path] = method._replace(call=partial(route, path, method, role))
+        return routed
 
-    async def _advertise(self, caller: Caller, name: str, protocol: int, push: bool) -> bytes:
+    def _sole_replica(self) -> GitService | None:
+        """Return this node's replica, if there is no other node to choose or to count requests for."""
+        replicas = self._membership.usable(REPLICA, writes=True)
+        if len(self._membership.peers) == 1 and replicas and replicas[0].is_local:
+            return self._local
+        return None
+
+    async def _route_advertisement(self, caller: Caller, name: str, protocol: int, push: bool) -> bytes:
         def attempt(peer: Peer) -> Awaitable[bytes]:
             if peer.link:
                 request = wire.GitRequest(name=name, push=push, protocol=protocol)
                 return RemoteGit(peer.link, caller, self._limits).advertise(request)
             assert self._local
-            return (self._local.advertise_push if push else self._local.advertise_fetch)(
-                caller, name, protocol
-            )
+            advertise = self._local.advertise_push if push else self._local.advertise_fetch
+            return advertise(caller, name, protocol)
 
-        return await self._route(name, REPLICA, attempt, writes=push, repeatable=lambda: True)
+        return await self._route(name, REPLICA, attempt, writes=push, is_repeatable=lambda: True)
 
-    async def _post(self, caller: Caller, request: wire.GitRequest, body: Body) -> Reply:
-        name, answered_here = request.name, False
-        held = Reservation(self._buffered_bytes, Flow((name, request.push), caller.key))
+    async def _route_post(self, caller: Caller, request: wire.GitRequest, body: Body) -> Reply:
+        """Take the POST of a push or a fetch to a replica.
 
-        async def begin_reading() -> None:
-            if not (request.ended or request.body):
-                held.take(self._limits.cluster.batched_body_bytes_max)
-                await read_start(request, body, self._limits)
-                held.take(min(request.ByteSize() - held.amount, 0))
+        The start of the client's `body` is moved into `request` when it is needed. If that is all of it,
+        `request.ended` is set, and only then can the request be sent a second time.
+        """
+        name = request.name
+        tried_locally = False  # If so, the replica may have read from `body` itself.
+        reservation = Reservation(self._buffered_bytes, Flow((name, request.push), caller.key))
+
+        async def buffer_start() -> None:
+            if request.ended or request.body:
+                return
+            # Reserve the usual maximum before reading, and afterwards give back what was not needed.
+            reservation.take(self._limits.cluster.batched_body_bytes_max)
+            await read_start(request, body, self._limits)
+            unused_bytes = max(reservation.amount - request.ByteSize(), 0)
+            reservation.take(-unused_bytes)
 
         async def attempt(peer: Peer) -> Reply:
-            nonlocal answered_here
+            nonlocal tried_locally
             if peer.link:
-                await begin_reading()
-                reply = await RemoteGit(peer.link, caller, self._limits).answer(request, body)
+                await buffer_start()
+                reply = await RemoteGit(peer.link, caller, self._limits).post(request, body)
             else:
                 assert self._local
-                answered_here, source = (
-                    True,
-                    ForwardedBody(request, rest=body) if request.ended or request.body else body,
-                )
+                tried_locally = True
+                is_buffered = request.ended or request.body
+                whole_body = ForwardedBody(request, rest=body) if is_buffered else body
                 if request.push:
-                    reply = await self._local.push(caller, name, source)
+                    reply = await self._local.push(caller, name, whole_body)
                 else:
-                    reply = await self._local.fetch(
-                        caller, name, request.protocol, source, advertised_in(request)
-                    )
+                    advertised = advertised_in(request)
+                    reply = await self._local.fetch(caller, name, request.protocol, whole_body, advertised)
             if isinstance(reply, bytes):
                 return reply
-            if request.push:
-                return _explaining_loss(reply, request.body, self._limits) if peer.link else reply
-            return self.groups.counted(name, peer, reply)
+            if not request.push:  # The work of a fetch is in its stream, so that counts as load too.
+                return self.groups.counted(name, peer, reply)
+            if peer.link:
+                return _reporting_lost_link(reply, request.body, self._limits)
+            return reply
 
         try:
-            if request.push and len(self._membership.usable(REPLICA, True)) > 1:
-                await begin_reading()
+            if request.push and len(self._membership.usable(REPLICA, writes=True)) > 1:
+                await buffer_start()  # The choice of replica depends on whether it is a landing.
             return await self._route(
                 name,
                 REPLICA,
                 attempt,
-                request.push,
-                lambda: request.ended and not request.push,
-                lambda: request.ended,
-                together=request.push and _LANDING in request.body[:_FIRST_COMMAND_BYTES],
+                writes=request.push,
+                is_repeatable=lambda: request.ended and not request.push,
+                can_resend=lambda: request.ended,
+                is_landing=request.push and _LANDING_MARKER in request.body[:_FIRST_COMMAND_BYTES],
             )
-        except (Unavailable, OutcomeUnknown) as error:  # Git shows these words, and not an error's body.
+        except (Unavailable, OutcomeUnknown) as error:
+            # Git does not show the body of an HTTP error, so the failure is put in its own protocol.
             if not request.push:
                 return await _refuse_fetch(body, error)
-            if not (answered_here or request.body or request.ended):
-                await read_start(request, body, self._limits)
+            if not (tried_locally or request.body or request.ended):
+                await read_start(request, body, self._limits)  # for the client's capabilities
             await body.drain()
             return _refuse_push(request.body, error, self._limits)
         finally:
-            held.release()
+            reservation.release()
 
-    async def _call(self, path: str, method: Method, role: str, caller: Caller, request: Message) -> Message:
+    async def _route_call(
+        self, path: str, method: Method, role: str, caller: Caller, request: Message
+    ) -> Message:
+        """Take a call of an API method that has one reply to a node with the role."""
+
         def attempt(peer: Peer) -> Awaitable[Message]:
             if peer.link:
-                return peer.link.call(
-                    path, request, method.reply, caller.encode(), self._limits.cluster.forwarded_seconds
-                )
-            answer: Awaitable[Message] = method.call(caller, request)
-            return answer
+                seconds = self._limits.cluster.forwarded_seconds
+                return peer.link.call(path, request, method.reply, caller.encode(), seconds)
+            reply: Awaitable[Message] = method.call(caller, request)
+            return reply
 
-        name = getattr(request, "name", "")
         return await self._route(
-            name,
+            getattr(request, "name", ""),
             role,
             attempt,
-            not method.reads_only,
-            lambda: method.reads_only,
-            together=isinstance(request, LandRequest) or getattr(request, "land", False),
+            writes=not method.reads_only,
+            is_repeatable=lambda: method.reads_only,
+            is_landing=isinstance(request, LandRequest) or getattr(request, "land", False),
         )
 
-    async def _stream(
+    async def _route_stream(
         self, path: str, method: Method, role: str, caller: Caller, request: Message
     ) -> AsyncGenerator[Message, None]:
-        """A read goes to a second node if the first fails before it has answered."""
+        """Take a call of an API method that streams to a node with the role.
 
-        async def replies(peer: Peer) -> AsyncGenerator[Message, None]:
+        A read goes to a second node only if the first fails before its first reply.
+        """
+
+        async def replies_from(peer: Peer) -> AsyncGenerator[Message, None]:
             if peer.link:
                 async with peer.link.stream(path, request, caller.encode()) as stream:
                     while (reply := await stream.receive(method.reply)) is not None:
                         yield reply
             else:
-                async with aclosing(method.call(caller, request)) as own:
-                    async for reply in own:
+                async with aclosing(method.call(caller, request)) as local_replies:
+                    async for reply in local_replies:
                         yield reply
 
-        async def begin(peer: Peer) -> tuple[Message | None, AsyncGenerator[Message, None]]:
-            return await anext(rest := replies(peer), None), rest
+        async def attempt(peer: Peer) -> tuple[Message | None, AsyncGenerator[Message, None]]:
+            replies = replies_from(peer)
+            return await anext(replies, None), replies
 
-        name, writes = getattr(request, "name", ""), role == REPLICA and not method.reads_only
-        first, rest = await self._route(name, role, begin, writes, lambda: method.reads_only)
+        first, rest = await self._route(
+            getattr(request, "name", ""),
+            role,
+            attempt,
+            writes=role == REPLICA and not method.reads_only,
+            is_repeatable=lambda: method.reads_only,
+        )
         async with aclosing(rest):
             if first is not None:
                 yield first
@@ -223,65 +266,80 @@ class Router:
         name: str,
         role: str,
         attempt: Callable[[Peer], Awaitable[T]],
+        *,
         writes: bool,
-        repeatable: Callable[[], bool],
-        intact: Callable[[], bool] = lambda: True,
-        together: bool = False,
+        is_repeatable: Callable[[], bool],
+        can_resend: Callable[[], bool] = lambda: True,
+        is_landing: bool = False,
     ) -> T:
-        """After a failure: `repeatable` says that the request may run twice, and `intact` that it is
-        still at hand. Landings go `together` to one replica, since those of two would race."""
+        """Choose a node for a repository and run `attempt` on it. If that is safe, try a second on failure.
+
+        `writes` rules out read-only nodes. The two functions are asked after a failure, since the attempt
+        may read the body: `is_repeatable` says that running the request twice does no harm, and `can_resend`
+        that all of it is still at hand.
+        """
         peers = self._membership.usable(role, writes) or await self._membership.wait_for(role, writes)
-        failed = None
+        is_retry = False
         while True:
-            peer = ranked(peers, name)[0] if together else self.groups.choose(name, peers)
+            # A repository's landings all go to one replica, since the queues of two would race.
+            peer = ranked(peers, name)[0] if is_landing else self.groups.choose(name, peers)
             self.groups.begin(name, peer)
             try:
                 return await attempt(peer)
             except (Unavailable, LinkLost) as error:
-                again = (
-                    intact()
-                    if isinstance(error, NotSent)
-                    else repeatable() and _is_the_nodes_own(error, peer)
-                )
+                if isinstance(error, NotSent):
+                    may_retry = can_resend()
+                else:
+                    may_retry = is_repeatable() and _is_fault_of_node(error, peer)
                 peers = [other for other in self._membership.usable(role, writes) if other is not peer]
-                if failed or not (again and peers):
-                    raise _for_user(error, repeatable()) from None
-                failed = peer
+                if is_retry or not may_retry or not peers:
+                    raise _error_for_user(error, is_repeatable()) from None
+                is_retry = True
             finally:
                 self.groups.end(name, peer)
 
 
-def _is_the_nodes_own(error: RavennaError, peer: Peer) -> bool:
-    """A replica has tried two Ref-CAS nodes itself, so mostly a second would only double the wait."""
+def _is_fault_of_node(error: RavennaError, peer: Peer) -> bool:
+    """Whether a failure lies with this node, so that another may do better.
+
+    Otherwise it mostly lies with Ref-CAS. The replica has tried two of those nodes itself, so a second
+    replica would only double the wait.
+    """
     return isinstance(error, LinkLost) or bool(peer.problem)
 
 
-def _for_user(error: RavennaError, harmless: bool) -> RavennaError:
+def _error_for_user(error: RavennaError, is_repeatable: bool) -> RavennaError:
+    """Turn a lost link into advice: try again, or for a write, look first. Other errors pass as is."""
     if not isinstance(error, LinkLost):
         return error
-    if harmless:
+    if is_repeatable:
         return Unavailable(f"{error}; try again")
     return OutcomeUnknown(f"outcome unknown ({error}): it may have been stored, so look before you retry")
 
 
-async def _explaining_loss(
+async def _reporting_lost_link(
     chunks: AsyncGenerator[bytes, None], start: bytes, limits: Limits
 ) -> AsyncGenerator[bytes, None]:
+    """Pass on the response to a push, and end it with an error for git if the link is lost."""
     try:
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
     except LinkLost as error:
-        yield _refuse_push(start, _for_user(error, harmless=False), limits)
+        yield _refuse_push(start, _error_for_user(error, is_repeatable=False), limits)
 
 
 async def _refuse_fetch(body: Body, error: RavennaError) -> bytes:
-    """Git shows these words, and not the body of an HTTP error."""
+    """Return an error as a pkt-line. Git shows that, and not the body of an HTTP error."""
     await body.drain()
     return pktline.error(str(error))
 
 
 def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
+    """Return an error as sideband messages, or raise it if the client has not asked for a sideband.
+
+    `start` is the start of the push's body, which has the client's capabilities.
+    """
     parser = receive.PushParser(limits)
     with suppress(RavennaError):
         parser.feed(start)

@@ -20,11 +20,14 @@ from ravenna.services.cluster.usage import UsageMeter, busiest
 
 FRONTEND_SERVICE = wire.DESCRIPTOR.services_by_name["Frontend"]
 
-_ROWS, _ROWS_MAX = 20, 1000
-_USAGE_SECONDS = 5
+_USAGE_ROWS_DEFAULT = 20
+_USAGE_ROWS_MAX = 1000
+_USAGE_TIMEOUT_SECONDS = 5
 
 
 class ClusterService:
+    """Reports on the cluster as this frontend sees it."""
+
     def __init__(
         self, installation_id: str, membership: Membership, groups: Groups, refcas: RefCas, usage: UsageMeter
     ) -> None:
@@ -35,7 +38,9 @@ class ClusterService:
         self._refcas = refcas
 
     async def get_status(self, caller: Caller, request: api.GetStatusRequest) -> api.ClusterStatus:
-        membership, status = self._membership, api.ClusterStatus(installation_id=self._installation_id)
+        """List the nodes and their problems. Given a repository's name, also say which nodes serve it."""
+        membership = self._membership
+        status = api.ClusterStatus(installation_id=self._installation_id)
         if membership.problem:
             status.problems.append(membership.problem)
         for address, peer in sorted(membership.peers.items()):
@@ -56,44 +61,53 @@ class ClusterService:
         if request.name:
             rights.check_repository(caller, rights.Permission.READ, check_name(request.name))
             with suppress(Unavailable):  # The problems say why.
-                await self._place(caller, request.name, status)
+                await self._add_placement(caller, request.name, status)
         return status
 
     async def get_usage(self, caller: Caller, request: api.GetUsageRequest) -> api.Usage:
+        """Ask every frontend for its busiest tokens and repositories, and add them up."""
+
         async def ask(peer: Peer) -> api.Usage:
-            asked, path = api.GetUsageRequest(limit=_ROWS_MAX), f"/{FRONTEND_SERVICE.full_name}/GetOwnUsage"
+            # A row that is small on each frontend may be large in the sum, so each is asked for the most.
+            question = api.GetUsageRequest(limit=_USAGE_ROWS_MAX)
             if not peer.link:
-                return await self._usage.get_own_usage(caller, asked)
+                return await self._usage.get_own_usage(caller, question)
+            path = f"/{FRONTEND_SERVICE.full_name}/GetOwnUsage"
             try:
-                return await peer.link.call(path, asked, api.Usage, seconds=_USAGE_SECONDS)
+                return await peer.link.call(path, question, api.Usage, seconds=_USAGE_TIMEOUT_SECONDS)
             except RavennaError as error:
                 return api.Usage(problems=[str(error)])
 
         frontends = [peer for peer in self._membership.peers.values() if FRONTEND in peer.member.roles]
-        parts, limit = await asyncio.gather(*map(ask, frontends)), min(request.limit or _ROWS, _ROWS_MAX)
+        parts = await asyncio.gather(*map(ask, frontends))
+        limit = min(request.limit or _USAGE_ROWS_DEFAULT, _USAGE_ROWS_MAX)
         return api.Usage(
             tokens=busiest((row for part in parts for row in part.tokens), limit),
             repositories=busiest((row for part in parts for row in part.repositories), limit),
             problems=[problem for part in parts for problem in part.problems],
         )
 
-    async def _place(self, caller: Caller, name: str, status: api.ClusterStatus) -> None:
-        status.replicas.extend(
-            p.address for p in self._groups.of(name, self._membership.usable(REPLICA, writes=True))
-        )
-        found = await names.read(self._refcas, name)
-        repository_id = found.holder.repository_id
-        if not (repository_id and caller.opens_holder_of(found)):
+    async def _add_placement(self, caller: Caller, name: str, status: api.ClusterStatus) -> None:
+        """Add to `status` a repository's replica group, and the node that has its sequencer."""
+        group = self._groups.of(name, self._membership.usable(REPLICA, writes=True))
+        status.replicas.extend(peer.address for peer in group)
+        name_status = await names.read(self._refcas, name)
+        repository_id = name_status.holder.repository_id
+        if not (repository_id and caller.opens_holder_of(name_status)):
             raise NotFound(f"repository {name} does not exist")
-        status.sequencer = ranked(await self._membership.wait_for(REFCAS), repository_id)[0].address
+        refcas_nodes = await self._membership.wait_for(REFCAS)
+        status.sequencer = ranked(refcas_nodes, repository_id)[0].address
 
 
 class DirectoryMethods:
+    """Serves this node's directory to the processes that use a `RemoteDirectory`."""
+
     def __init__(self, directory: Directory, membership: Membership) -> None:
         self._directory = directory
         self._membership = membership
 
     async def beat(self, _: object, member: pb.Member) -> wire.Members:
+        """Record another process's heartbeat. One with no address only asks, and gets this node's view."""
         if member.address:
             return wire.Members(members=await self._directory.beat(member))
         return wire.Members(members=[peer.member for peer in self._membership.peers.values()])

@@ -1,4 +1,7 @@
-"""The files that put TLS on a node's ports, and by which it trusts other nodes."""
+"""The operator's certificate, which puts TLS on a node's two ports.
+
+Nodes prove themselves to each other with a separate key, inside this: see `identity.py` and `tunnel.py`.
+"""
 
 import ssl
 from pathlib import Path
@@ -10,11 +13,14 @@ from ravenna.errors import InvalidArgument
 
 
 class Tls(NamedTuple):
+    """The paths of the PEM files from --tls-cert, --tls-key and --tls-ca."""
+
     cert: str
     key: str
     ca: str = ""  # Without one, other nodes' certificates must be publicly trusted.
 
     def check(self) -> None:
+        """Raise `InvalidArgument`, naming the flag, unless the files can be loaded."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         files = f"--tls-cert {self.cert} and --tls-key {self.key}"
         try:
@@ -29,6 +35,7 @@ class Tls(NamedTuple):
             raise InvalidArgument(f"cannot read {files}: {error.strerror}") from None
 
     def for_http(self) -> ssl.SSLContext:
+        """Return the context for the HTTP port."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
@@ -37,7 +44,9 @@ class Tls(NamedTuple):
         return context
 
     def for_server(self) -> grpc.ServerCredentials:
+        """Return the credentials for the gRPC port."""
         return grpc.ssl_server_credentials([(Path(self.key).read_bytes(), Path(self.cert).read_bytes())])
 
     def for_channel(self) -> grpc.ChannelCredentials:
+        """Return the credentials with which to connect to another node's gRPC port."""
         return grpc.ssl_channel_credentials(Path(self.ca).read_bytes() if self.ca else None)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Message)
 
+# The causes of a refusal, as the log and a link's `problem` give them.
 OTHER_SECRET = (
     "the nodes have different secrets, or different blob stores: "
     "give all the same RAVENNA_CLUSTER_SECRET, or else admin token"
@@ -32,7 +33,7 @@ ALTERED = "the stream was altered or replayed on its way"
 
 _HANDSHAKE_RECORD = b"\x16"  # TLS begins with this byte, in both directions.
 _RECORD_BYTES_MAX = 16384  # One read gives no more, and would allocate all that it was asked for.
-_LENGTH_BYTES = 4
+_LENGTH_BYTES = 4  # of the prefix of each message
 _CERTIFICATE_FAILURES = (
     "CERTIFICATE_VERIFY_FAILED",
     "PEER_DID_NOT_RETURN_A_CERTIFICATE",
@@ -41,15 +42,17 @@ _CERTIFICATE_FAILURES = (
 
 
 class Pipe(Protocol):
-    """One end of a stream. At its end, `read` gives something that is not a message."""
+    """One end of a stream of messages, such as either end of a gRPC call."""
 
-    async def read(self) -> Any: ...
+    async def read(self) -> Any:
+        """Return the next message. At the end, it returns something that is not a message."""
 
-    async def write(self, message: Any) -> None: ...
+    async def write(self, message: Any) -> None:
+        """Send one message, waiting while the other end is behind."""
 
 
 class Refused(Aborted):
-    """The other end is not to be believed."""
+    """The other end, or what has arrived from it, cannot be trusted."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -64,6 +67,7 @@ class RefusalLog:
         self._quiet_until: dict[str, float] = {}
 
     def note(self, peer: str, cause: str) -> None:
+        """Log a refusal, unless one with the same cause has been logged lately."""
         now = time.monotonic()
         if now >= self._quiet_until.get(cause, now):
             self._quiet_until[cause] = now + self._interval_seconds
@@ -77,11 +81,11 @@ class Tunnel(Generic[M]):
     """
 
     def __init__(
-        self, pipe: Pipe, context: ssl.SSLContext, kind: type[M], on_refusal: Callable[[str], None]
+        self, pipe: Pipe, context: ssl.SSLContext, message_type: type[M], on_refusal: Callable[[str], None]
     ) -> None:
         self.closed_by_peer = False  # After the end, this tells a whole stream from one that was cut.
         self._pipe = pipe
-        self._kind = kind
+        self._message_type = message_type
         self._on_refusal = on_refusal
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
@@ -89,7 +93,7 @@ class Tunnel(Generic[M]):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=is_server)
 
     async def handshake(self) -> bool:
-        """False if the other end left first."""
+        """Have both ends prove that they are the installation's. Returns False if the other left first."""
         has_begun = False
         while True:
             try:
@@ -112,6 +116,7 @@ class Tunnel(Generic[M]):
         return True
 
     async def write(self, message: M) -> None:
+        """Encrypt one message, with its length, and send it as one message of the pipe."""
         data = message.SerializeToString()
         rest = memoryview(len(data).to_bytes(_LENGTH_BYTES) + data)
         try:
@@ -122,23 +127,23 @@ class Tunnel(Generic[M]):
         await self._flush()
 
     async def read(self) -> M | None:
-        """None at the end."""
+        """Return the next message, or None at the end. `closed_by_peer` then says if the end is true."""
         records = await self._pipe.read()
         if not isinstance(records, bytes):
             return None
         self._incoming.write(records)
         try:
             length = self._tls.read(_LENGTH_BYTES)
-            if not length:
+            if not length:  # TLS's closing alert
                 self.closed_by_peer = True
                 return None
             data = self._decrypt(int.from_bytes(length))
         except ssl.SSLError:
             # That includes wanting more: a message is sent in one piece.
             raise self._refuse(ALTERED) from None
-        if self._incoming.pending:
+        if self._incoming.pending:  # Nothing may follow the message in that piece.
             raise self._refuse(ALTERED)
-        return self._kind.FromString(data)
+        return self._message_type.FromString(data)
 
     async def close(self) -> None:
         """Tell the other end that it has had every message."""
@@ -157,6 +162,7 @@ class Tunnel(Generic[M]):
         return b"".join(pieces)
 
     async def _flush(self) -> None:
+        """Send the records that OpenSSL has produced."""
         if self._outgoing.pending:
             await self._pipe.write(self._outgoing.read())
 
