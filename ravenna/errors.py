@@ -1,4 +1,7 @@
-"""The faults that users can be shown. Each has a code that gRPC and Connect share."""
+"""The faults that users can be shown. Each has a code that gRPC and Connect share, and an HTTP status.
+
+Any other exception is a bug, of which users hear only that it happened: see `presentable`.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,11 +10,13 @@ from contextlib import contextmanager
 log = logging.getLogger(__name__)
 
 # How some refusals of a ref begin. Git's protocol has no codes, so clients go by these words.
-DENIED, FETCH_FIRST, ATOMIC_FAILED = "permission denied", "fetch first", "atomic push failed"
+DENIED = "permission denied"
+FETCH_FIRST = "fetch first"
+ATOMIC_FAILED = "atomic push failed"
 
 
 class RavennaError(Exception):
-    """Its text is one line, names the cause and holds no secret."""
+    """The base of all errors that users see. Its text is one line, names the cause and holds no secret."""
 
     code = "internal"
     http_status = 500
@@ -19,37 +24,49 @@ class RavennaError(Exception):
 
 
 class InvalidArgument(RavennaError):
+    """The request is malformed, and would be refused in any state."""
+
     code = "invalid_argument"
     http_status = 400
 
 
 class FailedPrecondition(RavennaError):
+    """The request is well formed, but something else must change before it can succeed."""
+
     code = "failed_precondition"
     http_status = 400
 
 
 class Unauthenticated(RavennaError):
+    """The request needs a token, and has none that is valid."""
+
     code = "unauthenticated"
     http_status = 401
 
 
 class PermissionDenied(RavennaError):
+    """The token is valid, but may not do this."""
+
     code = "permission_denied"
     http_status = 403
 
 
 class NotFound(RavennaError):
+    """What the request names does not exist, or is hidden from this caller."""
+
     code = "not_found"
     http_status = 404
 
 
 class AlreadyExists(RavennaError):
+    """What the request would create exists already."""
+
     code = "already_exists"
     http_status = 409
 
 
 class Aborted(RavennaError):
-    """Lost a race, or the client left."""
+    """The request lost a race with another, or its client left."""
 
     code = "aborted"
     http_status = 409
@@ -60,17 +77,20 @@ class Conflict(Aborted):
 
     def __init__(self, paths: Sequence[str]) -> None:
         shown = show(", ".join(paths).encode(), 1000)
-        super().__init__(f"nothing landed: the commits conflict with the branch{' in ' * bool(paths)}{shown}")
+        where = f" in {shown}" if paths else ""
+        super().__init__(f"nothing landed: the commits conflict with the branch{where}")
         self.paths = list(paths)
 
 
 class LimitExceeded(RavennaError):
+    """The request is over a limit or a quota."""
+
     code = "resource_exhausted"
     http_status = 429
 
 
 class Throttled(LimitExceeded):
-    """Over a quota that time refills."""
+    """The caller is over a quota that time refills, and may try again after `retry_seconds`."""
 
     def __init__(self, message: str, retry_seconds: int = 1) -> None:
         super().__init__(f"{message}; try again in {retry_seconds} s")
@@ -97,17 +117,23 @@ class OutcomeUnknown(RavennaError):
 
 
 class DeadlineExceeded(RavennaError):
+    """The work took too long, or something that it waited for fell silent."""
+
     code = "deadline_exceeded"
     http_status = 504
 
 
 def from_code(code: str, message: str) -> RavennaError:
-    kinds = {kind.code: kind for kind in RavennaError.__subclasses__()}
-    return kinds.get(code, RavennaError)(message)
+    """Rebuild an error that another process has sent. An unknown code gives a plain `RavennaError`."""
+    classes = {error_class.code: error_class for error_class in RavennaError.__subclasses__()}
+    return classes.get(code, RavennaError)(message)
 
 
 def presentable(error: Exception, event: str, **fields: str) -> RavennaError:
-    """A bug goes to the log, and users hear only that there was one."""
+    """Return the error to show a user for any exception.
+
+    A bug is logged as `event`, with its traceback and `fields`, and the user hears only that there was one.
+    """
     if isinstance(error, RavennaError):
         return error
     log.error(event, extra=fields, exc_info=error)
@@ -115,10 +141,11 @@ def presentable(error: Exception, event: str, **fields: str) -> RavennaError:
 
 
 def show(text: bytes, bytes_max: int = 200) -> str:
-    """Users' bytes as one short, printable line, for use in a message."""
+    """Turn users' bytes into one short, printable line, for use in a message."""
     decoded = text[:bytes_max].decode(errors="backslashreplace")
+    # `ascii` gives a character's escape sequence, between quotes.
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in decoded)
-    return printable + "..." * (len(text) > bytes_max)
+    return f"{printable}..." if len(text) > bytes_max else printable
 
 
 @contextmanager

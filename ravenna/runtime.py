@@ -1,5 +1,8 @@
-"""What the code is given of the outside world, so that a simulation can replace it, and the few
-ways in which it shares work between tasks. Waits and timeouts use the event loop's own clock."""
+"""What the code is given of the outside world, and the few ways in which it shares work between tasks.
+
+Threads, the time of day and randomness all come from a `Runtime`, so that a simulation can replace them.
+Waits and timeouts use the event loop's own clock.
+"""
 
 import asyncio
 import logging
@@ -26,28 +29,39 @@ REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="")
 
 
 class Threads(Protocol):
+    """Somewhere to run blocking work, away from the event loop."""
+
     def run(self, job: Callable[[*Args], T], *args: *Args) -> Awaitable[T]:
         """Run a job that blocks. Once started, it finishes even if its caller is cancelled."""
 
 
 class ThreadPool:
+    """The `Threads` of a real process: up to `threads` of them, whose names start with `name`."""
+
     def __init__(self, threads: int, name: str) -> None:
         self._executor = ThreadPoolExecutor(threads, name)
 
     def run(self, job: Callable[[*Args], T], *args: *Args) -> Awaitable[T]:
+        """Queue the job at once, whether or not its result is awaited."""
         return asyncio.get_running_loop().run_in_executor(self._executor, job, *args)
 
     def close(self) -> None:
+        """Drop the jobs that have not started, and block until the others have finished."""
         self._executor.shutdown(cancel_futures=True)
 
 
 class Tasks:
-    """Work that outlives the request that started it, and that a shutdown waits for."""
+    """A set of background tasks, which outlive the requests that started them and can be ended together.
+
+    A task that fails with a bug is logged. One that fails with a `RavennaError` is not.
+    """
 
     def __init__(self) -> None:
+        # A set that keeps its order, so that a simulation cancels tasks in the same order each time.
         self._running: dict[asyncio.Task[Any], None] = {}
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task, which inherits the current request's id."""
         task = asyncio.create_task(work)
         self._running[task] = None
         task.add_done_callback(self._finished)
@@ -55,26 +69,37 @@ class Tasks:
 
     def share(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Spawn work that serves many requests, and so carries the id of none."""
-        (context := copy_context()).run(REQUEST_ID.set, "")
+        context = copy_context()
+        context.run(REQUEST_ID.set, "")
         return context.run(self.spawn, work)
 
     async def wait(self) -> None:
+        """Wait until no task is left, including any that are spawned meanwhile."""
         while self._running:
             await asyncio.wait(self._running)
 
     async def cancel(self) -> None:
+        """Cancel every task, and wait for them to end."""
         for task in self._running:
             task.cancel()
         await self.wait()
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         del self._running[task]
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, RavennaError):
+        if task.cancelled():
+            return
+        error = task.exception()
+        if error and not isinstance(error, RavennaError):
             log.error("a background task failed", exc_info=error)
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """The threads, limits, clock, randomness, metrics and background tasks of one process.
+
+    A shutdown waits for `tasks`.
+    """
+
     threads: Threads
     limits: Limits = field(default_factory=Limits)
     clock: Callable[[], float] = time.time
@@ -83,26 +108,34 @@ class Runtime:
     tasks: Tasks = field(default_factory=Tasks)
 
     def now_ms(self) -> int:
+        """Return the time of day, in milliseconds since 1970. It can jump, so do not time a wait by it."""
         return int(self.clock() * 1000)
 
     def new_id(self) -> str:
+        """Make a random id of 32 hex digits."""
         return self.randomness.randbytes(16).hex()
 
     async def to_completion(self, job: Callable[[*Args], T], *args: *Args) -> T:
-        """Run a job in a thread. If the caller is cancelled, it still waits for the job's end, so
-        that it can then clean up what the job wrote."""
+        """Run a job in a thread, and do not return or raise before it has ended.
+
+        A caller that is cancelled still waits for the job, so that it can then clean up what the job wrote.
+        """
         running = asyncio.ensure_future(self.threads.run(job, *args))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
             await asyncio.wait([running])
-            running.exception()
+            running.exception()  # Otherwise asyncio would log a failure as never retrieved.
             raise
 
     async def every(
         self, seconds: float, name: str, job: Callable[[], Awaitable[object]], at_once: bool = True
     ) -> None:
-        """Repeat a job until cancelled. A failure is reported, and does not end the series."""
+        """Repeat a job until cancelled, with a pause of `seconds` after each run.
+
+        A failure is counted and logged under `name`, and does not end the series. Without `at_once`, the
+        first run comes after a pause too.
+        """
         if not at_once:
             await asyncio.sleep(seconds)
         while True:
@@ -119,21 +152,27 @@ class Runtime:
 
 
 def stay_cancelled() -> None:
-    """For a loop that outlives its failures: one that is raised during a clean-up replaces a cancellation."""
-    if (task := asyncio.current_task()) and task.cancelling():
+    """Raise `CancelledError` if the current task has been cancelled.
+
+    A loop that catches every exception must call this. An error that is raised during the clean-up after a
+    cancellation takes the place of the `CancelledError`, and the loop would go on for ever.
+    """
+    task = asyncio.current_task()
+    if task and task.cancelling():
         raise asyncio.CancelledError
 
 
 def time_text(time_ms: int) -> str:
-    """RFC 3339."""
+    """Write a time in RFC 3339 form, in UTC and to the second."""
     return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def settle(future: asyncio.Future[T], result: T) -> None:
-    """Answer a waiter, unless it has left."""
+    """Give a future its result, unless it is done already, as it is when its waiter was cancelled."""
     if not future.done():
         future.set_result(result)
 
 
 def in_batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[at : at + size] for at in range(0, len(items), size))
+    """Cut a sequence into slices of `size` items. The last may be shorter."""
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -16,18 +16,19 @@ from ravenna.errors import InvalidArgument, show
 from ravenna.proto import api_pb2 as api
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_WHOLE_NAME = re.compile(r"://|\.git/?$|[^/]/[^/]+/$")  # as opposed to the start of one
+# A text is a whole name, and not the start of one, if it is a URL, ends in .git, or is owner/name/.
+_WHOLE_NAME = re.compile(r"://|\.git/?$|[^/]/[^/]+/$")
 
 
 class Url(NamedTuple):
-    """An HTTP URL, in one spelling, and apart from it the token that it held."""
+    """An HTTP URL in its canonical spelling, and apart from it the token that it held."""
 
     text: str  # with no credentials, default port or final slash
     token: str | None  # empty, and not None, if the URL names a user and gives no password
 
 
 class CloneUrl(NamedTuple):
-    """What a repository's Git URL says."""
+    """The parts of a repository's Git URL. `server` and `token` are as in `Url`."""
 
     server: str
     name: str
@@ -35,7 +36,10 @@ class CloneUrl(NamedTuple):
 
 
 def parse_url(text: str) -> Url:
-    """No error repeats the text, since it may hold a token."""
+    """Parse an HTTP or HTTPS URL, or raise `InvalidArgument`.
+
+    No error repeats the text, since it may hold a token.
+    """
     problem = InvalidArgument("the server's URL must look like http://HOST:PORT")
     try:
         parts = urlsplit(text.strip())
@@ -52,11 +56,15 @@ def parse_url(text: str) -> Url:
 
 
 def is_url(text: str) -> bool:
+    """Whether the text is meant as a URL, valid or not, rather than as owner/name."""
     return "://" in text
 
 
 def parse_clone_url(text: str) -> CloneUrl:
-    """A server behind a proxy may have a path of its own, so the name is the last two parts."""
+    """Parse a repository's Git URL, or raise `InvalidArgument`.
+
+    A server behind a proxy may have a path of its own, so the name is the last two parts of the path.
+    """
     problem = InvalidArgument("a repository's URL must look like http://HOST:PORT/owner/name.git")
     try:
         url = parse_url(text)
@@ -69,24 +77,33 @@ def parse_clone_url(text: str) -> CloneUrl:
 
 
 def parse_server(text: str) -> Url:
-    """A server's URL. A clone URL stands for its server."""
+    """Parse a server's URL. A clone URL that ends in .git stands for its server."""
     url = parse_url(text)
-    return Url(parse_clone_url(text).server, url.token) if url.text.endswith(".git") else url
+    if url.text.endswith(".git"):
+        return Url(parse_clone_url(text).server, url.token)
+    return url
 
 
 def is_same_server(first: str, second: str) -> bool:
-    """For two URLs as `parse_url` spells them. The scheme is left out, since a proxy may end TLS. So
-    this tells whether a name is meant for a server, and not whether a token may be sent to a URL."""
+    """Whether two URLs, as `parse_url` spells them, name the same server.
 
-    def place(url: str) -> str:
-        return re.sub(r"^localhost(?=$|[:/])", "127.0.0.1", url.partition("://")[2])
+    The scheme is ignored, since a proxy may end TLS. So this tells whether a name is meant for a server, and
+    not whether a token may be sent to a URL.
+    """
 
-    return place(first) == place(second)
+    def host_and_path(url: str) -> str:
+        without_scheme = url.partition("://")[2]
+        return re.sub(r"^localhost(?=$|[:/])", "127.0.0.1", without_scheme)
+
+    return host_and_path(first) == host_and_path(second)
 
 
 def repository_name(text: str, servers: Collection[str]) -> str:
-    """owner/name, from that with .git or slashes, or from a clone URL on one of these servers.
-    Whether the name is valid is left to the catalog."""
+    """Reduce what a user typed to owner/name. Whether that is a valid name is left to the catalog.
+
+    The text may have .git or slashes around it, or be a clone URL on one of `servers`. A URL on another
+    server raises `InvalidArgument`.
+    """
     if not is_url(text):
         # What leaves nothing stays as it is, since an empty field may have a meaning of its own.
         return text.strip("/").removesuffix(".git") or text
@@ -97,6 +114,7 @@ def repository_name(text: str, servers: Collection[str]) -> str:
 
 
 def other_server(clone_url: CloneUrl, in_use: str) -> InvalidArgument:
+    """Make the error for a clone URL that is not on the server in use."""
     named = show(clone_url.server.encode())
     return InvalidArgument(
         f"the URL names the server {named}, but the one in use is {in_use}; "
@@ -107,7 +125,8 @@ def other_server(clone_url: CloneUrl, in_use: str) -> InvalidArgument:
 def normalize_names(request: Message, servers: Collection[str]) -> None:
     """Rewrite each repository that an API request names as owner/name."""
     for field in ("name", "new_name"):
-        if text := getattr(request, field, ""):
+        text = getattr(request, field, "")
+        if text:
             setattr(request, field, repository_name(text, servers))
     if isinstance(request, api.ListRepositoriesRequest) and _WHOLE_NAME.search(request.prefix):
         request.prefix = repository_name(request.prefix, servers)

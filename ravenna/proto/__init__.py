@@ -1,1 +1,8 @@
-"""Code generated from proto/ by `make proto`, and what goes with it: envelopes, pages and spellings."""
+"""The protobuf messages, and the code that goes with them.
+
+The `*_pb2` modules are generated from proto/ by `make proto`. These are written by hand:
+- `public`: the services of the public API.
+- `spelling`: how the API writes Git's names as text.
+- `pages`: splitting a long response into pages.
+- `envelope`: the format version and checksum of every stored record.
+"""

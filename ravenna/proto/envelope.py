@@ -15,15 +15,20 @@ M = TypeVar("M", bound=Message)
 
 
 def wrap(record: Message) -> bytes:
+    """Encode a record for storage. `unwrap` reads it back."""
     return wrap_serialized(record.SerializeToString())
 
 
 def wrap_serialized(body: bytes) -> bytes:
+    """Like `wrap`, for a record that is serialized already."""
     return Envelope(format=FORMAT, crc32=zlib.crc32(body), body=body).SerializeToString()
 
 
-def unwrap(kind: type[M], data: bytes, where: str) -> M:
-    """Decode a stored record. `where` names it in errors."""
+def unwrap(record_type: type[M], data: bytes, where: str) -> M:
+    """Decode a stored record. `where` names it in errors.
+
+    Raises `DataLoss` if it is corrupt, and `FailedPrecondition` if a newer release wrote it.
+    """
     try:
         envelope = Envelope.FromString(data)
         if envelope.format > FORMAT:
@@ -32,15 +37,16 @@ def unwrap(kind: type[M], data: bytes, where: str) -> M:
                 f"{FORMAT}; upgrade Ravenna"
             )
         body = envelope.body
+        # Empty data decodes as an envelope of format 0, whose checksum matches.
         if envelope.format and zlib.crc32(body) == envelope.crc32:
-            return kind.FromString(body)
+            return record_type.FromString(body)
     except DecodeError:
         pass
     raise DataLoss(f"{where} is corrupt")
 
 
 def detached(message: M) -> M:
-    """A copy. A part of a message keeps the whole alive, so copy the parts that are kept for long."""
+    """Copy a message. A part of a message keeps the whole alive, so copy the parts that are kept for long."""
     copy = type(message)()
     copy.CopyFrom(message)
     return copy

@@ -1,4 +1,4 @@
-"""The pages of long answers, and the tokens that lead from one to the next."""
+"""The pages of long responses, and the page tokens that lead from one to the next."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Protocol
@@ -11,19 +11,27 @@ from ravenna.proto.internal_pb2 import PageToken
 
 
 class Paged(Protocol):
+    """A request for one page of a list."""
+
     page_size: int
     page_token: str
 
 
 def page_size(request: Paged, limits: Limits) -> int:
+    """Return how many items a page may have: what the request asks for, or else the most allowed."""
     return min(request.page_size or limits.api.page_size_max, limits.api.page_size_max)
 
 
 class Page:
-    """Room for a page's items, by count and by size."""
+    """The room in one page of a response, by count and by size.
+
+    Offer each item to `admits` until it says no, and then put `next_token` in the response. `start` is the
+    request's decoded page token, and is empty for a first page. A bad one raises `InvalidArgument`.
+    """
 
     def __init__(self, request: Paged, limits: Limits) -> None:
-        self.size = self.items_left = page_size(request, limits)
+        self.size = page_size(request, limits)
+        self.items_left = self.size
         self.is_first = not request.page_token
         self.overflowed = False  # whether an item had no room
         self._bytes_left = limits.api.answer_bytes_max
@@ -31,23 +39,32 @@ class Page:
             self.start = PageToken.FromString(urlsafe_b64decode(request.page_token))
         except (ValueError, DecodeError):
             raise bad_token() from None
-        if not (self.is_first or self.start.version):
+        if not (self.is_first or self.start.version):  # Every token that a call gives has a version.
             raise bad_token()
 
     def admits(self, item: Message) -> bool:
-        """The first always has room."""
+        """Count an item toward the page, and say whether it has room. The first has, however large it is."""
         self._bytes_left -= item.ByteSize()
-        self.overflowed |= not self.items_left or (self._bytes_left < 0 and self.items_left < self.size)
-        self.items_left -= not self.overflowed
-        return not self.overflowed
+        has_items = self.items_left < self.size
+        if not self.items_left or (has_items and self._bytes_left < 0):
+            self.overflowed = True
+        if self.overflowed:
+            return False
+        self.items_left -= 1
+        return True
 
     def next_token(self, **fields: object) -> str:
-        """Empty unless it has overflowed. Its `skip` counts the items of all pages so far."""
+        """Make the token for the next page, from fields of `PageToken`. It is empty if every item had room.
+
+        Its `skip` counts the items of all pages so far.
+        """
         if not self.overflowed:
             return ""
-        token = PageToken(skip=self.start.skip + self.size - self.items_left, **fields)  # type: ignore[arg-type]
+        admitted = self.size - self.items_left
+        token = PageToken(skip=self.start.skip + admitted, **fields)  # type: ignore[arg-type]
         return urlsafe_b64encode(token.SerializeToString()).decode()
 
 
 def bad_token() -> InvalidArgument:
+    """Make the error for a page token that cannot be used."""
     return InvalidArgument("the page token is not one that this call gave, or has expired; start again")

@@ -11,28 +11,42 @@ _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})")
 
 
 def from_text(text: str) -> bytes:
+    """Turn the API's spelling of a path or a ref into Git's bytes. This undoes `to_text`."""
     return _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), text.encode())
 
 
 def to_text(name: bytes) -> str:
-    """A byte that is not part of valid UTF-8 becomes \\xNN, and so does a backslash that looks like that."""
+    """Spell a path or a ref for the API.
+
+    A byte that is not part of valid UTF-8 becomes \\xNN, and so does a backslash that looks like that.
+    """
     return _ESCAPE.sub(rb"\\x5cx\1", name).decode(errors="backslashreplace")
 
 
 def spelled(name: str | bytes) -> str:
-    """A text is taken to be spelled already, but for the bytes that Python could not decode."""
-    return to_text(name) if isinstance(name, bytes) else os.fsencode(name).decode(errors="backslashreplace")
+    """Spell a name that a user gave for the API.
+
+    A text is taken to be spelled already, except for any bytes that Python could not decode from the system.
+    """
+    if isinstance(name, bytes):
+        return to_text(name)
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def fields_of(message: Message) -> dict[str, object]:
-    """Unlike protobuf's own JSON, it has every integer as a number."""
+    """Turn a message into plain values for JSON. Unlike protobuf's own JSON, every integer is a number.
+
+    Every field is there, except an optional one that is not set.
+    """
 
     def plain(value: object) -> object:
         if isinstance(value, Message):
             return fields_of(value)
         if isinstance(value, bytes):
             return b64encode(value).decode()
-        return value if isinstance(value, str | int | float) else [plain(item) for item in cast(Any, value)]
+        if isinstance(value, str | int | float):
+            return value
+        return [plain(item) for item in cast(Any, value)]  # a repeated field
 
     return {
         field.name: plain(getattr(message, field.name))
