@@ -1,4 +1,14 @@
-"""Tell who is calling, from a cache of tokens that is never far behind the catalog."""
+"""Tell who is calling, from a cache of tokens that is never far behind the catalog.
+
+A lookup for each request would be too slow, yet a revocation must soon hold on every node. So each revocation
+or renewal also adds the token's id to one key in the catalog, which every node polls, dropping those tokens
+from its cache. The cache is trusted only for a short time from the start of such a read. A node that is cut
+off from the catalog therefore refuses tokens. The admin token needs no catalog.
+
+One race remains: a token may change while it is being loaded, after its record was read and before that is
+cached. Dropping it from the cache would then do nothing. So each load also collects the ids that change while
+it runs, and starts over if its token or that token's issuer is among them.
+"""
 
 import asyncio
 import hashlib
@@ -20,16 +30,17 @@ _INVALID = "the token is not valid: it is wrong, revoked or expired"
 
 
 @dataclass(slots=True)
-class _Known:
+class _CachedToken:
+    """What a node knows of one token's id."""
+
     caller: Caller | None  # None if it is not valid
     expires_ms: float = math.inf  # its own, or its issuer's if that is sooner
     issuer_id: str = ""
-    used: bool = True
+    used: bool = True  # since the last `drop_idle`
 
 
 class Authenticator:
-    """A cached token is believed only while the list of changes has been read a moment ago, so a node that
-    is cut off from the catalog refuses tokens. The admin token needs no catalog."""
+    """Turns Authorization headers into callers. Its owner must call `poll` and `drop_idle` regularly."""
 
     def __init__(self, admin_token: str, catalog: Catalog, runtime: Runtime) -> None:
         assert admin_token
@@ -37,18 +48,20 @@ class Authenticator:
         self._catalog = catalog
         self._reader = KeyReader(catalog, runtime)
         self._runtime = runtime
-        self._known: dict[str, _Known] = {}
+        # By id. It is no `LruCache`, since every request reads it, and a plain dict needs no reordering.
+        self._cache: dict[str, _CachedToken] = {}
         # The token's id for each Authorization header that has passed, or "" for the admin's. The key is
         # a hash of the header, so that no secret is kept and the time of a lookup tells nothing.
         self._ids_by_header: dict[bytes, str] = {}
         self._loop = asyncio.get_running_loop()
-        self._loading: dict[object, set[str] | None] = {}  # for each load, the ids that changed; None for any
-        self._changes = 0
-        self._trusted_until = -math.inf
-        self._sync = SharedCheck(self._read_changes)
+        # For each load that is under way, the ids that have changed since it began. None if any may have.
+        self._changed_during_load: dict[object, set[str] | None] = {}
+        self._changes_seen = 0  # the count of all changes, as of the last read
+        self._trusted_until = -math.inf  # on the event loop's clock
+        self._catch_up = SharedCheck(self._read_changes)
 
     def recognize(self, authorization: bytes) -> Caller | None:
-        """The caller, if that can be told with no wait. Otherwise, ask `authenticate`."""
+        """Return a header's caller if that needs no wait. After None, ask `authenticate`."""
         if not authorization:
             return ANONYMOUS
         id = self._ids_by_header.get(hashlib.blake2s(authorization).digest())
@@ -57,6 +70,10 @@ class Authenticator:
         return self.at_hand(id) if id else ADMIN
 
     async def authenticate(self, authorization: bytes) -> Caller:
+        """Return a header's caller, which is `ANONYMOUS` if it holds no token.
+
+        Raises `Unauthenticated` if its token is not valid.
+        """
         text = tokens.presented(authorization)
         if not text:
             return ANONYMOUS
@@ -70,53 +87,63 @@ class Authenticator:
         return caller
 
     def at_hand(self, id: str) -> Caller | None:
-        """The token's caller, if it is known to be valid now."""
-        known = self._known.get(id)
-        if not (known and self._is_trusted()):
+        """Return the caller for a token's id if the cache shows it to be valid now, or else None."""
+        cached = self._cache.get(id)
+        if not (cached and self._is_trusted()):
             return None
-        if known.expires_ms != math.inf and known.expires_ms <= self._runtime.now_ms():
+        if cached.expires_ms != math.inf and cached.expires_ms <= self._runtime.now_ms():
             return None
-        known.used = True
-        return known.caller
+        cached.used = True
+        return cached.caller
 
     async def current(self, id: str) -> Caller:
-        """Raises `Unauthenticated` unless the token is valid now."""
+        """Return the caller for a token's id, or raise `Unauthenticated` unless it is valid now."""
         if not self._is_trusted():
-            await self._sync()
-        known = self._known.get(id)
-        if not known or known.expires_ms <= self._runtime.now_ms():  # It may just have been renewed.
-            known = await self._load(id)
-        if not known.caller:
+            await self._catch_up()
+        cached = self._cache.get(id)
+        if not cached or cached.expires_ms <= self._runtime.now_ms():  # It may just have been renewed.
+            cached = await self._load(id)
+        if not cached.caller:
             raise Unauthenticated(_INVALID)
-        return known.caller
+        return cached.caller
 
     async def poll(self) -> None:
-        """Call it often enough that requests need not wait for a check."""
-        if self._known:
-            await self._sync()
+        """Read the list of changes. Call this often enough that requests need not wait for that."""
+        if self._cache:
+            await self._catch_up()
 
     def forget(self, ids: set[str] | None) -> None:
-        """These tokens have changed, or any may have."""
+        """Drop tokens that have changed from the cache, with any that they issued. None drops all."""
         if ids is None:
-            self._known, self._loading = {}, dict.fromkeys(self._loading)
+            self._cache = {}
+            self._changed_during_load = dict.fromkeys(self._changed_during_load, None)
             return
-        for changed in self._loading.values():
+        for changed in self._changed_during_load.values():
             if changed is not None:
                 changed |= ids
-        issuers = {id for id in ids if not (known := self._known.pop(id, None)) or _may_have_issued(known)}
-        for id in [id for id, known in self._known.items() if known.issuer_id in issuers] if issuers else ():
-            del self._known[id]
+
+        possible_issuers = set()
+        for id in ids:
+            cached = self._cache.pop(id, None)
+            if not cached or _may_be_issuer(cached):
+                possible_issuers.add(id)
+        if possible_issuers:  # Otherwise the search of the whole cache is spared.
+            issued = [id for id, cached in self._cache.items() if cached.issuer_id in possible_issuers]
+            for id in issued:
+                del self._cache[id]
 
     async def drop_idle(self) -> None:
-        self._known = {id: known for id, known in self._known.items() if known.used}
-        for known in self._known.values():
-            known.used = False
-        self._ids_by_header = {key: id for key, id in self._ids_by_header.items() if id in self._known}
+        """Drop the tokens that have not been used since the last call."""
+        self._cache = {id: cached for id, cached in self._cache.items() if cached.used}
+        for cached in self._cache.values():
+            cached.used = False
+        self._ids_by_header = {key: id for key, id in self._ids_by_header.items() if id in self._cache}
 
     def _is_trusted(self) -> bool:
         return self._loop.time() < self._trusted_until
 
     async def _verify(self, text: bytes) -> Caller:
+        """Return the caller for a token's text. An id is no secret, so the whole hash must match."""
         if not tokens.TEXT.fullmatch(text.decode("latin-1")):
             raise Unauthenticated(_INVALID)
         id, digest = tokens.hashed(text)
@@ -126,40 +153,58 @@ class Authenticator:
         return caller
 
     async def _read_changes(self) -> None:
-        began = self._loop.time()
-        changes = tokens.parse_changes((await self._catalog.get_keys([CHANGES]))[0])
-        if missed := changes.count - self._changes:
-            self.forget(set(changes.ids[-missed:]) if 0 < missed <= len(changes.ids) else None)
-        self._changes = changes.count
+        """Drop the tokens that have changed since the last read, and trust the cache for a while longer."""
+        began = self._loop.time()  # A change that comes during the read may be missed, so trust starts here.
+        [value] = await self._catalog.get_keys([CHANGES])
+        changes = tokens.parse_changes(value)
+        missed = changes.count - self._changes_seen
+        if 0 < missed <= len(changes.ids):
+            self.forget(set(changes.ids[-missed:]))
+        elif missed:  # The list does not reach back that far, or the count has gone back.
+            self.forget(None)
+        self._changes_seen = changes.count
         self._trusted_until = began + self._runtime.limits.access.token_trust_seconds
 
-    async def _load(self, id: str) -> _Known:
-        limits, load = self._runtime.limits, object()
-        for _ in range(limits.refcas.append_attempts_max):
-            self._loading[load] = set()
+    async def _load(self, id: str) -> _CachedToken:
+        """Read a token and its issuer from the catalog, and cache the verdict, valid or not."""
+        this_load = object()
+        for _ in range(self._runtime.limits.refcas.append_attempts_max):
+            self._changed_during_load[this_load] = set()
             try:
                 token = await self._read(id)
-                issuer = await self._read(token.issuer_id) if token and token.issuer_id else token
+                issuer = token  # One that the admin made depends on no other.
+                if token and token.issuer_id:
+                    issuer = await self._read(token.issuer_id)
             finally:
-                changed = self._loading.pop(load)
-            known = _Known(None, issuer_id=token.issuer_id if token else "")
-            if token and issuer:
-                expires_ms = min(token.expires_ms or math.inf, issuer.expires_ms or math.inf)
-                if expires_ms > self._runtime.now_ms():
-                    known.caller, known.expires_ms = Caller(token), expires_ms
+                changed = self._changed_during_load.pop(this_load)
+            cached = self._judge(token, issuer)
             if changed is None:  # What it read is good for this request, and cannot be kept.
-                return known
-            if changed.isdisjoint((id, known.issuer_id)):
-                if len(self._known) >= limits.access.tokens_cached_max:
-                    self._known = dict(list(self._known.items())[len(self._known) // 4 + 1 :])
-                self._known[id] = known
-                return known
+                return cached
+            if changed.isdisjoint((id, cached.issuer_id)):
+                self._remember(id, cached)
+                return cached
         raise Unavailable("the token keeps changing; try again")
+
+    def _judge(self, token: pb.Token | None, issuer: pb.Token | None) -> _CachedToken:
+        """A token is valid while both it and its issuer exist, and neither has expired."""
+        if not token:
+            return _CachedToken(None)
+        if issuer:
+            expires_ms = min(token.expires_ms or math.inf, issuer.expires_ms or math.inf)
+            if expires_ms > self._runtime.now_ms():
+                return _CachedToken(Caller(token), expires_ms, token.issuer_id)
+        return _CachedToken(None, issuer_id=token.issuer_id)
+
+    def _remember(self, id: str, cached: _CachedToken) -> None:
+        if len(self._cache) >= self._runtime.limits.access.tokens_cached_max:
+            oldest_quarter = len(self._cache) // 4 + 1
+            self._cache = dict(list(self._cache.items())[oldest_quarter:])
+        self._cache[id] = cached
 
     async def _read(self, id: str) -> pb.Token | None:
         value = await self._reader.get(TOKENS + id)
         return tokens.parse(TOKENS + id, value) if value else None
 
 
-def _may_have_issued(known: _Known) -> bool:
-    return not known.caller or known.caller.token.issuer
+def _may_be_issuer(cached: _CachedToken) -> bool:
+    return not cached.caller or cached.caller.token.issuer

@@ -9,23 +9,26 @@ from ravenna.refcas.names import NameStatus
 
 
 async def absence(catalog: Catalog, caller: Caller, status: NameStatus) -> RavennaError:
-    """The error for a name that no repository has."""
+    """Make the error for a name that no repository has, with advice if one had it before."""
     name = status.name
     if not (status.former.repository_id and caller.covers(name)):
         return rights.hidden(caller, name)
-    advice = []
-    if not status.former.new_name:
-        cause = "it was deleted"
-        advice.append(f"within its retention, `ravenna repo undelete {name}` puts it back")
-    elif (now := await names.follow_renames(catalog, status)) and caller.opens_holder_of(now):
-        cause = f"it was renamed to {now.name}"
-        advice.append("use that name, also in `git remote set-url`")
+
+    if status.former.new_name:
+        current = await names.follow_renames(catalog, status)
+        if current and caller.opens_holder_of(current):
+            cause = f"it was renamed to {current.name}"
+            advice = "use that name, also in `git remote set-url`"
+        else:
+            cause = "it was renamed"
+            advice = "ask the admin for its new name, and for a token"
     else:
-        cause = "it was renamed"
-        advice.append("ask the admin for its new name, and for a token")
-    advice.append(f"to start a new one, {_who_creates(caller, status)} `ravenna repo create {name}`")
-    return NotFound(f"repository {name} does not exist: {cause}; {'; '.join(advice)}")
+        cause = "it was deleted"
+        advice = f"within its retention, `ravenna repo undelete {name}` puts it back"
 
-
-def _who_creates(caller: Caller, status: NameStatus) -> str:
-    return "run" if rights.may_create(caller) and caller.opens_holder_of(status) else "have the admin run"
+    may_create = rights.may_create(caller) and caller.opens_holder_of(status)
+    run = "run" if may_create else "have the admin run"
+    return NotFound(
+        f"repository {name} does not exist: {cause}; {advice}; "
+        f"to start a new one, {run} `ravenna repo create {name}`"
+    )

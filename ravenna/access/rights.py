@@ -1,4 +1,9 @@
-"""The one place that decides who may do what, for Git, JSON and gRPC alike. Pure."""
+"""The one place that decides who may do what, for Git, JSON and gRPC alike. It does no I/O.
+
+A request is checked in steps, as more becomes known: `check_route` for its route, `check_repository` for the
+name in it, `check_opens` on the replica for the repository that has that name, and `ref_refusal` for each ref
+that it would change. A caller who may not read a repository is never told that it exists.
+"""
 
 import enum
 
@@ -23,13 +28,20 @@ class Permission(enum.Enum):
     MANAGE = "manage"
 
 
-PUSH, FETCH, METRICS, REFLECTION, NO_ROUTE = "push", "fetch", "metrics", "reflection", "none"
+# The routes that are not methods of the API. A method's route is its path.
+PUSH = "push"
+FETCH = "fetch"
+READ_FILES = "read files"  # as plain HTTP
+WRITE_FILES = "write files"
+METRICS = "metrics"
 CONSOLE = "console"  # It shows what the token's own calls give.
-READ_FILES, WRITE_FILES = "read files", "write files"  # as plain HTTP
+REFLECTION = "reflection"
+NO_ROUTE = "none"
+
 TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
 OF_A_REPOSITORY = frozenset((Permission.READ, Permission.WRITE, Permission.CREATE, Permission.MANAGE))
 
-_NEEDS = {
+_PERMISSION_BY_ROUTE = {
     PUSH: Permission.WRITE,
     FETCH: Permission.READ,
     READ_FILES: Permission.READ,
@@ -38,53 +50,53 @@ _NEEDS = {
     CONSOLE: Permission.TOKEN,
     REFLECTION: Permission.TOKEN,
     NO_ROUTE: Permission.TOKEN,
-    **{
-        f"/ravenna.v1.{method}": need
-        for need, methods in {
-            # The first lists only what the token covers.
-            Permission.TOKEN: ["Repositories/ListRepositories", "Tokens/WhoAmI"],
-            Permission.MONITOR: ["Cluster/GetStatus"],
-            Permission.ISSUE: [f"Tokens/{verb}Tokens" for verb in ("Create", "List", "Renew", "Revoke")],
-            Permission.READ: [
-                "Repositories/GetRepository",
-                "Repositories/ForkRepository",  # It also takes the right to create the new one.
-                *(
-                    f"Contents/{name}"
-                    for name in ("Resolve", "ListRefs", "ListTree", "ReadFiles", "ReadFile")
-                ),
-                *(f"Contents/{name}" for name in ("Log", "Diff", "MergeBase", "Grep")),
-                "Events/Watch",
-                "Events/History",
-            ],
-            Permission.WRITE: [f"Changes/{name}" for name in ("Commit", "Land", "UpdateRefs", "Undo")],
-            Permission.CREATE: ["Repositories/CreateRepository"],
-            Permission.MANAGE: [
-                "Repositories/RenameRepository",
-                "Repositories/SetDefaultBranch",
-                "Repositories/SetRetention",
-                "Repositories/SetVisibility",
-                "Repositories/SetQuota",
-                "Repositories/SetRefRule",
-                "Repositories/DeleteRepository",
-                "Repositories/UndeleteRepository",
-                "Maintenance/Compact",
-                "Maintenance/CollectGarbage",
-                "Maintenance/Check",
-            ],
-        }.items()
-        for method in methods
-    },
+    "/ravenna.v1.Repositories/ListRepositories": Permission.TOKEN,  # It lists only what the token covers.
+    "/ravenna.v1.Repositories/GetRepository": Permission.READ,
+    "/ravenna.v1.Repositories/ForkRepository": Permission.READ,  # and the right to create the new one
+    "/ravenna.v1.Repositories/CreateRepository": Permission.CREATE,
+    "/ravenna.v1.Repositories/RenameRepository": Permission.MANAGE,
+    "/ravenna.v1.Repositories/SetDefaultBranch": Permission.MANAGE,
+    "/ravenna.v1.Repositories/SetRetention": Permission.MANAGE,
+    "/ravenna.v1.Repositories/SetVisibility": Permission.MANAGE,
+    "/ravenna.v1.Repositories/SetQuota": Permission.MANAGE,
+    "/ravenna.v1.Repositories/SetRefRule": Permission.MANAGE,
+    "/ravenna.v1.Repositories/DeleteRepository": Permission.MANAGE,
+    "/ravenna.v1.Repositories/UndeleteRepository": Permission.MANAGE,
+    "/ravenna.v1.Contents/Resolve": Permission.READ,
+    "/ravenna.v1.Contents/ListRefs": Permission.READ,
+    "/ravenna.v1.Contents/ListTree": Permission.READ,
+    "/ravenna.v1.Contents/ReadFiles": Permission.READ,
+    "/ravenna.v1.Contents/ReadFile": Permission.READ,
+    "/ravenna.v1.Contents/Log": Permission.READ,
+    "/ravenna.v1.Contents/Diff": Permission.READ,
+    "/ravenna.v1.Contents/MergeBase": Permission.READ,
+    "/ravenna.v1.Contents/Grep": Permission.READ,
+    "/ravenna.v1.Events/Watch": Permission.READ,
+    "/ravenna.v1.Events/History": Permission.READ,
+    "/ravenna.v1.Changes/Commit": Permission.WRITE,
+    "/ravenna.v1.Changes/Land": Permission.WRITE,
+    "/ravenna.v1.Changes/UpdateRefs": Permission.WRITE,
+    "/ravenna.v1.Changes/Undo": Permission.WRITE,
+    "/ravenna.v1.Maintenance/Compact": Permission.MANAGE,
+    "/ravenna.v1.Maintenance/CollectGarbage": Permission.MANAGE,
+    "/ravenna.v1.Maintenance/Check": Permission.MANAGE,
+    "/ravenna.v1.Tokens/WhoAmI": Permission.TOKEN,
+    "/ravenna.v1.Tokens/CreateTokens": Permission.ISSUE,
+    "/ravenna.v1.Tokens/ListTokens": Permission.ISSUE,
+    "/ravenna.v1.Tokens/RenewTokens": Permission.ISSUE,
+    "/ravenna.v1.Tokens/RevokeTokens": Permission.ISSUE,
+    "/ravenna.v1.Cluster/GetStatus": Permission.MONITOR,
 }
 
 
 def need_of(route: str) -> Permission:
-    """A route that is not in the table is the admin's alone."""
-    return _NEEDS.get(route, Permission.ADMIN)
+    """Return the permission that a route needs. One that is not in the table is the admin's alone."""
+    return _PERMISSION_BY_ROUTE.get(route, Permission.ADMIN)
 
 
 def check_route(caller: Caller, need: Permission) -> None:
-    """All that can be decided before a repository is named."""
-    if caller.admin or need is Permission.READ:
+    """Raise unless the caller may use a route, as far as that is known before a repository is named."""
+    if caller.admin or need is Permission.READ:  # Anyone may read a public repository.
         return
     if caller.anonymous:
         raise _needs_token()
@@ -97,14 +109,19 @@ def check_route(caller: Caller, need: Permission) -> None:
 
 
 def check_repository(caller: Caller, need: Permission, name: str, public: bool = False) -> None:
-    """All that can be decided from the name. The replica, which has the repository, calls `check_opens`."""
+    """Raise unless the caller has this permission for a repository, judging by its name alone.
+
+    The replica, which has the repository, goes on to call `check_opens`.
+    """
     covered = caller.covers(name)
     if caller.admin or (need is Permission.READ and (covered or public)):
         return
-    if covered and (
-        (need is Permission.WRITE and caller.write) or (need is Permission.CREATE and may_create(caller))
-    ):
+    if covered and need is Permission.WRITE and caller.write:
         return
+    if covered and need is Permission.CREATE and may_create(caller):
+        return
+
+    # It is refused. What remains is to say so without showing a private repository to an outsider.
     if not (covered or public or need is Permission.CREATE):
         raise hidden(caller, name)
     if caller.anonymous:
@@ -114,7 +131,10 @@ def check_repository(caller: Caller, need: Permission, name: str, public: bool =
 
 
 def check_opens(caller: Caller, need: Permission, header: pb.Header) -> None:
-    """For the repository that a request has reached, in the state that will serve it."""
+    """Raise unless the repository that a request has reached is the caller's, or public for a read.
+
+    `header` must be from the state that will serve the request.
+    """
     public = header.settings.public
     if caller.opens(header) or (public and need is Permission.READ):
         return
@@ -124,37 +144,43 @@ def check_opens(caller: Caller, need: Permission, header: pb.Header) -> None:
 
 
 def not_its_repository(caller: Caller, name: str) -> NotFound:
-    return NotFound(f"repository {name} does not exist for this token: {_outdated(caller)}")
+    """Make the error for a token that was made for an earlier repository of this name."""
+    return NotFound(f"repository {name} does not exist for this token: {_stale_token_advice(caller)}")
 
 
 def check_takes_name(caller: Caller, status: NameStatus) -> None:
-    """A token may create only a repository that it will open."""
+    """Raise unless the caller may give a repository this name: it must be able to open the result."""
     if not caller.opens_holder_of(status):
-        raise PermissionDenied(f"this token may not create {status.name}: {_outdated(caller)}")
+        raise PermissionDenied(f"this token may not create {status.name}: {_stale_token_advice(caller)}")
 
 
 def generation_to_give(issuer: Caller, status: NameStatus) -> bytes:
-    """For a new token's exact name. An issuer that is bound to one repository can give only that one."""
+    """Return the generation to which a new token's exact name is bound.
+
+    An issuer that is itself bound to one repository can give only that one. Raises `PermissionDenied` if that
+    repository does not have the name any more.
+    """
     if issuer.covers(status.name) and not issuer.opens_holder_of(status):
-        raise PermissionDenied(f"this token may not give {status.name}: {_outdated(issuer)}")
+        raise PermissionDenied(f"this token may not give {status.name}: {_stale_token_advice(issuer)}")
     return issuer.generations.get(status.name, status.generation)
 
 
-def _outdated(caller: Caller) -> str:
+def _stale_token_advice(caller: Caller) -> str:
     return f"the repository that token {caller.name} was made for was renamed or deleted; ask for a new token"
 
 
 def hidden(caller: Caller, name: str) -> RavennaError:
-    """The one answer for a repository that does not exist, and for one that the caller cannot read."""
+    """Make the one error for a repository that does not exist, and for one that the caller cannot read."""
     return _needs_token() if caller.anonymous else NotFound(f"repository {name} does not exist")
 
 
 def may_create(caller: Caller) -> bool:
-    """A repository in its scope."""
+    """Whether the caller may create repositories in its scope: it must be allowed to write every ref."""
     return caller.write and not caller.refs
 
 
 def ref_refusal(caller: Caller, ref: bytes) -> str | None:
+    """Return why the caller may not update this ref, or None if it may."""
     if ref.startswith(MIRROR):  # Whoever writes a sync's records decides what it forces or deletes.
         return None if caller.mirror else f"{DENIED}: a sync's records need a token made with --mirror"
     if not caller.refs or matches_any(caller.refs, ref):
@@ -163,7 +189,10 @@ def ref_refusal(caller: Caller, ref: bytes) -> str | None:
 
 
 def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
-    """To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete."""
+    """Return why the caller may not delete a ref that it may otherwise update, or None if it may.
+
+    To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete.
+    """
     if not caller.shown_refs or matches_any(caller.shown_refs, ref) or ref.startswith(MIRROR):
         return None
     return f"{DENIED}: token {caller.name} may not delete a ref that it is not shown"
@@ -171,23 +200,29 @@ def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
 
 def check_issue(issuer: Caller, token: pb.Token) -> None:
     """Raise unless the token is no wider than the issuer's own."""
-    if not issuer.admin and (excess := _excess(issuer, token)):
+    if issuer.admin:
+        return
+    excess = _excess(issuer, token)
+    if excess:
         raise PermissionDenied(f"token {issuer.name} may not give {excess}")
 
 
 def _excess(issuer: Caller, token: pb.Token) -> str | None:
+    """Name the first thing that the token has and its issuer lacks, or return None."""
     own = issuer.token
     if token.issuer:
         return "the right to issue tokens; only the admin token may"
     if token.mirror and not own.mirror:
         return "the right to write a sync's records (--mirror), which it lacks"
-    if token.write > own.write or token.monitor > own.monitor:
-        return f"the right to {'write' if token.write > own.write else 'monitor'}, which it lacks"
+    if token.write and not own.write:
+        return "the right to write, which it lacks"
+    if token.monitor and not own.monitor:
+        return "the right to monitor, which it lacks"
     for pattern in token.repositories:
         if not issuer.covers(pattern):
             return f"{pattern}, which is outside its own repositories"
     if token.write and issuer.refs:
-        for ref in token.refs or [b"refs/*"]:
+        for ref in token.refs or [b"refs/*"]:  # A token with no patterns may update every ref.
             if not (matches_any(issuer.refs, ref) or (token.mirror and ref.startswith(MIRROR))):
                 return f"{show(ref)}, which is outside its own refs"
     for what, theirs, ours in (
@@ -196,7 +231,7 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
         ("a larger push size", token.push_bytes_max, own.push_bytes_max),
         ("a larger quota of refs", refs_quota(token), issuer.refs_max),
     ):
-        if ours and not 0 < theirs <= ours:
+        if ours and not 0 < theirs <= ours:  # Zero means no limit.
             return f"{what} than its own"
     return None
 

@@ -1,4 +1,8 @@
-"""A token's text, its record, and the keys that the catalog has for it. Pure."""
+"""A token's text, its stored record, and the keys that the catalog has for it. It does no I/O.
+
+The text is the secret, and is never stored. The record holds the text's SHA-256, whose first 8 bytes are the
+token's id.
+"""
 
 import base64
 import hashlib
@@ -16,7 +20,11 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.catalog import check_scope
 from ravenna.runtime import time_text
 
-TOKENS, FETCHED, CHANGES = "tokens/", "fetched/", "token-changes"
+# Keys in the catalog.
+TOKENS = "tokens/"  # and an id: that token's record
+FETCHED = "fetched/"  # and a token's id, a slash and more: the tips that it has fetched from one repository
+CHANGES = "token-changes"  # the ids of the tokens that were last revoked or renewed
+
 TEXT = re.compile(r"rvt_[0-9a-f]{48}")
 
 _ID = re.compile(r"[0-9a-f]{16}")
@@ -24,7 +32,10 @@ _NAME_LENGTH_MAX = 200
 
 
 def presented(authorization: bytes) -> bytes:
-    """The Bearer token or the Basic password, whatever the user name. Empty if there is neither."""
+    """Take the token from an Authorization header, or return empty bytes if it has none.
+
+    It is the Bearer token, or the Basic password, whatever the user name.
+    """
     scheme, _, value = authorization.strip().partition(b" ")
     match scheme.lower():
         case b"bearer":
@@ -38,13 +49,15 @@ def presented(authorization: bytes) -> bytes:
 
 
 def hashed(text: bytes) -> tuple[str, bytes]:
-    """The id and the hash. A token has 192 random bits, so a fast hash with no salt is enough."""
+    """Return a token's id and its hash. It has 192 random bits, so a fast hash with no salt is enough."""
     digest = hashlib.sha256(text).digest()
     return digest[:8].hex(), digest
 
 
 def id_of(token_or_id: str) -> str:
-    if TEXT.fullmatch(text := token_or_id.strip()):
+    """Return the id of a token that a user has named by its text or by its id."""
+    text = token_or_id.strip()
+    if TEXT.fullmatch(text):
         return hashed(text.encode())[0]
     if _ID.fullmatch(text):
         return text
@@ -53,27 +66,34 @@ def id_of(token_or_id: str) -> str:
 
 
 def parse(key: str, value: bytes) -> pb.Token:
+    """Decode the token's record that the catalog has under this key."""
     return unwrap(pb.Token, value, f"the catalog's {key}")
 
 
 def parse_changes(value: bytes | None) -> pb.TokenChanges:
+    """Decode the value of `CHANGES`, which is None until the first change."""
     return unwrap(pb.TokenChanges, value, f"the catalog's {CHANGES}") if value else pb.TokenChanges()
 
 
 def is_expired(token: pb.Token, now_ms: int) -> bool:
+    """Whether the token's own lifetime is over. Its issuer's is not looked at."""
     return 0 < token.expires_ms <= now_ms
 
 
 def expiry_ms(ttl_seconds: int, now_ms: int) -> int:
+    """Return when a lifetime that starts now ends. Zero, for both, means never."""
     if ttl_seconds > CENTURY_SECONDS:
         raise InvalidArgument("the lifetime is over the limit of 100 years")
-    return ttl_seconds and now_ms + ttl_seconds * 1000
+    return now_ms + ttl_seconds * 1000 if ttl_seconds else 0
 
 
 def make(
     spec: api.TokenSpec, issuer: Caller, now_ms: int, randomness: random.Random, limits: Limits
 ) -> tuple[str, pb.Token]:
-    """A new token's text, and its record."""
+    """Make a new token's text and its record. Where the spec sets no expiry or quota, it gets its issuer's.
+
+    Whether the issuer may give these rights is left to `rights.check_issue`.
+    """
     if not spec.repositories and not spec.monitor:
         raise InvalidArgument("a token needs a repository: owner/name, owner/* or *")
     if max(len(spec.repositories), len(spec.refs), len(spec.shown_refs)) > limits.access.token_patterns_max:
@@ -100,7 +120,7 @@ def make(
     )
     if spec.mirror:
         token.mirror = True
-        if not spec.write:
+        if not spec.write:  # It is to write a sync's records, and nothing else.
             token.write = True
             token.refs[:] = [refnames.MIRROR + b"*"]
     check_size(token, limits)
@@ -108,6 +128,7 @@ def make(
 
 
 def check_size(token: pb.Token, limits: Limits) -> None:
+    """Raise `LimitExceeded` if the token's record is too large to store."""
     if token.ByteSize() > limits.access.token_bytes_max:
         raise LimitExceeded(
             f"a token's patterns are over the limit of {size_text(limits.access.token_bytes_max)}"
@@ -115,6 +136,7 @@ def check_size(token: pb.Token, limits: Limits) -> None:
 
 
 def describe(token: pb.Token, text: str = "") -> api.Token:
+    """Show a token as the API does. Only the response that creates it has its `text`."""
     return api.Token(
         id=token.id,
         name=token.name,
@@ -136,6 +158,7 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
 
 
 def _name_problem(name: str) -> str | None:
+    """Return why a token may not have this name, which the log will show as an actor, or None."""
     if not name or len(name) > _NAME_LENGTH_MAX or not name.isprintable():
         return f"use up to {_NAME_LENGTH_MAX} printable characters"
     if name.lower() in (ADMIN.name, ANONYMOUS.name) or name.lower().split()[0] == "ravenna":
@@ -146,11 +169,17 @@ def _name_problem(name: str) -> str | None:
 def _checked_name(name: str) -> str:
     if TEXT.search(name):
         raise InvalidArgument("a token's name is no secret, so it must not hold a token")
-    if problem := _name_problem(name := name.strip()):
+    name = name.strip()
+    problem = _name_problem(name)
+    if problem:
         raise InvalidArgument(f"bad token name '{show(name.encode())}': {problem}")
     return name
 
 
 def _default_name(refs: list[bytes], id: str) -> str:
-    branch = to_text(refs[0].removeprefix(refnames.BRANCHES)).rstrip("/*") if len(refs) == 1 else ""
-    return f"token-{id[:8]}" if _name_problem(branch) else branch
+    """Name a token after its branch, if it has just one pattern, and otherwise after its id."""
+    if len(refs) == 1:
+        branch = to_text(refs[0].removeprefix(refnames.BRANCHES)).rstrip("/*")
+        if not _name_problem(branch):
+            return branch
+    return f"token-{id[:8]}"
