@@ -1,9 +1,16 @@
 """The Python client of Ravenna's API.
 
-from ravenna.client import Client
+    from ravenna.client import Client
 
-with Client("http://127.0.0.1:8420", token) as client:
-    client.create_repository("acme/app")
+    with Client("http://127.0.0.1:8420", token) as client:
+        client.create_repository("acme/app")
+
+The names that are exported here are the public ones. Behind them:
+- `client`: `Client`, with the calls that manage repositories and tokens.
+- `reading`, `writing`: its calls that read and change a repository with no clone.
+- `watching`: the stream of events. `specs`: `TokenSpec`.
+- `transport`: how a call travels over HTTP.
+- `discovery`, `logins`: finding the server and the token.
 """
 
 from ravenna.client.client import Client

@@ -18,18 +18,27 @@ from ravenna.urls import repository_name
 
 _TIMEOUT_SECONDS = 150.0
 
+# Called with each report of progress while a long call runs.
 OnProgress = Callable[[api.Progress], None] | None
 
 
 class Client(Reading, Writing):
-    """Keeps its connection open between calls. Every failure is a `RavennaError`."""
+    """A client of one Ravenna server, which keeps its connections open between calls.
+
+    A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.
+    `timeout_seconds` bounds the server's silence, and not the length of a call.
+    """
 
     def __init__(self, url: str, token: str, *, timeout_seconds: float = _TIMEOUT_SECONDS) -> None:
         self._transport = Transport(url, token, timeout_seconds)
 
     @classmethod
     def from_environment(cls, data: Path | None = None) -> Self:
-        """Use RAVENNA_URL and RAVENNA_TOKEN, or `ravenna login`, or the server of a data folder here."""
+        """Make a client for the server and the token that the `ravenna` command would use.
+
+        They come from RAVENNA_URL and RAVENNA_TOKEN, or `ravenna login`, or the server of a data folder on
+        this machine. `data` names that folder, as --data does.
+        """
         credentials = discover(data)
         return cls(credentials.url, credentials.token)
 
@@ -40,9 +49,11 @@ class Client(Reading, Writing):
         self.close()
 
     def close(self) -> None:
+        """Close the connections that are kept open. A `with` block does this at its end."""
         self._transport.close()
 
     def git_url(self, name: str) -> str:
+        """Return the URL from which git clones a repository. It holds no token."""
         url = self._transport.url
         return f"{url}/{repository_name(name, [url])}.git"
 
@@ -55,7 +66,10 @@ class Client(Reading, Writing):
         retain_seconds: int | None = None,
         only_if_never_used: bool = False,
     ) -> api.Repository:
-        """With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one."""
+        """Create an empty repository. Raises `AlreadyExists` if the name is taken.
+
+        With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one.
+        """
         request = api.CreateRepositoryRequest(
             only_if_never_used=only_if_never_used,
             name=name,
@@ -66,13 +80,17 @@ class Client(Reading, Writing):
         return self._transport.call("Repositories/CreateRepository", request, api.Repository)
 
     def get_repository(self, name: str) -> api.Repository:
+        """Return a repository's settings and size. Raises `NotFound` if this token cannot see it."""
         request = api.GetRepositoryRequest(name=name)
         return self._transport.call("Repositories/GetRepository", request, api.Repository)
 
     def list_repositories(
         self, prefix: str = "", *, deleted: bool = False
     ) -> Iterator[api.RepositorySummary]:
-        """With `deleted`, those that can be put back instead."""
+        """Iterate over the repositories that the token covers, and whose names start with `prefix`.
+
+        With `deleted`, it gives those that `undelete_repository` can put back instead.
+        """
         method = "Repositories/ListDeletedRepositories" if deleted else "Repositories/ListRepositories"
         request = api.ListRepositoriesRequest(prefix=prefix)
         while True:
@@ -83,18 +101,22 @@ class Client(Reading, Writing):
             request.page_token = page.next_page_token
 
     def rename_repository(self, name: str, new_name: str) -> api.Repository:
+        """Give a repository another name. Tokens for exactly the old name stop working."""
         request = api.RenameRepositoryRequest(name=name, new_name=new_name)
         return self._transport.call("Repositories/RenameRepository", request, api.Repository)
 
     def set_default_branch(self, name: str, branch: str) -> api.Repository:
+        """Choose the branch that a clone checks out."""
         request = api.SetDefaultBranchRequest(name=name, branch=branch)
         return self._transport.call("Repositories/SetDefaultBranch", request, api.Repository)
 
     def set_retention(self, name: str, retain_seconds: int) -> api.Repository:
+        """Choose how long replaced and deleted tips are kept."""
         request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
         return self._transport.call("Repositories/SetRetention", request, api.Repository)
 
     def set_visibility(self, name: str, *, public: bool) -> api.Repository:
+        """Let anyone read a repository with no token, or stop that."""
         request = api.SetVisibilityRequest(name=name, public=public)
         return self._transport.call("Repositories/SetVisibility", request, api.Repository)
 
@@ -106,7 +128,10 @@ class Client(Reading, Writing):
         pushes_per_second: int | None = None,
         refs_max: int | None = None,
     ) -> api.Repository:
-        """None leaves a quota as it is, and zero lifts it."""
+        """Limit a repository's size, its rate of pushes or its number of refs.
+
+        None leaves a quota as it is, and zero lifts it.
+        """
         request = api.SetQuotaRequest(
             name=name, bytes_max=bytes_max, pushes_per_second=pushes_per_second, refs_max=refs_max
         )
@@ -121,7 +146,11 @@ class Client(Reading, Writing):
         expire_seconds: int | None = None,
         land_only: bool | None = None,
     ) -> api.Repository:
-        """None leaves that part of the pattern's rule as it is."""
+        """Change the rule for the refs that match a pattern. None leaves that part of it as it is.
+
+        `protected` refuses force pushes and deletions. `land_only` refuses all pushes but landings.
+        `expire_seconds` deletes a branch that has had no push for that long, and zero turns that off.
+        """
         request = api.SetRefRuleRequest(
             name=name,
             pattern=pattern,
@@ -132,17 +161,22 @@ class Client(Reading, Writing):
         return self._transport.call("Repositories/SetRefRule", request, api.Repository)
 
     def delete_repository(self, name: str) -> None:
+        """Delete a repository. Within its retention, `undelete_repository` puts it back."""
         request = api.DeleteRepositoryRequest(name=name)
         self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)
 
     def undelete_repository(self, name: str, *, id: str = "", new_name: str = "") -> api.Repository:
-        """With no id, the last one that was deleted under the name."""
+        """Put back a deleted repository, under `new_name` if that is given.
+
+        With no `id`, it is the last one that was deleted under the name.
+        """
         request = api.UndeleteRepositoryRequest(name=name, id=id, new_name=new_name)
         return self._transport.call("Repositories/UndeleteRepository", request, api.Repository)
 
     def fork_repository(self, name: str, new_name: str, *, on_progress: OnProgress = None) -> api.Repository:
+        """Copy a repository's refs and objects into a new one, and wait until that is done."""
         request = api.ForkRepositoryRequest(name=name, new_name=new_name)
-        return self._follow("Repositories/ForkRepository", request, on_progress).repository
+        return self._call_with_progress("Repositories/ForkRepository", request, on_progress).repository
 
     def watch(
         self,
@@ -152,13 +186,16 @@ class Client(Reading, Writing):
         from_version: int | None = None,
         outage_seconds: float = 600,
     ) -> Watch:
-        """The changes of refs after a version, or from now on. It raises once the server has been out of
-        reach for `outage_seconds`."""
+        """Subscribe to the changes of refs after a version, or else from now on.
+
+        `refs` are patterns; with none, all refs are watched. The `Watch` reconnects by itself, and raises
+        once the server has been out of reach for `outage_seconds`.
+        """
         request = WatchRequest(name=name, refs=all_spelled(refs), from_version=from_version)
         return Watch(self._transport, request, outage_seconds)
 
     def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
-        """Like the two below, it waits for the result. Look at that result's `problems`."""
+        """Merge a repository's packs now, and wait for that. Look at the result's `problems`."""
         return self._maintain("Compact", api.CompactRequest(name=name), on_progress)
 
     def collect_garbage(
@@ -169,32 +206,41 @@ class Client(Reading, Writing):
         now: bool = False,
         on_progress: OnProgress = None,
     ) -> api.MaintenanceResult:
+        """Collect a repository's garbage now, and wait for that. Look at the result's `problems`.
+
+        `retain_seconds` takes the place of the repository's retention. With `now`, the garbage is deleted at
+        once, with no grace time.
+        """
         request = api.CollectGarbageRequest(name=name, retain_seconds=retain_seconds, now=now)
         return self._maintain("CollectGarbage", request, on_progress)
 
     def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
+        """Check all that is stored of a repository, like `ravenna fsck`. See the result's `problems`."""
         return self._maintain("Check", api.CheckRequest(name=name), on_progress)
 
     def cluster_status(self, name: str = "") -> api.ClusterStatus:
-        """With a name, it also says which nodes serve that repository."""
+        """Return the nodes and their health. With a name, also which nodes serve that repository."""
         return self._transport.call("Cluster/GetStatus", api.GetStatusRequest(name=name), api.ClusterStatus)
 
     def usage(self, limit: int = 20) -> api.Usage:
+        """Return the busiest tokens and repositories of the last minute, up to `limit` of each."""
         return self._transport.call("Cluster/GetUsage", api.GetUsageRequest(limit=limit), api.Usage)
 
     def whoami(self) -> api.Token:
-        """What this client's token is and may do."""
+        """Describe this client's token, and what it may do."""
         return self._transport.call("Tokens/WhoAmI", api.WhoAmIRequest(), api.Token)
 
     def create_token(self, spec: api.TokenSpec) -> api.Token:
-        """Its field `token` is the secret, which cannot be had again."""
+        """Make a token. The result's field `token` is the secret, which cannot be had again."""
         return self.create_tokens([spec])[0]
 
     def create_tokens(self, specs: Iterable[api.TokenSpec]) -> list[api.Token]:
+        """Like `create_token`, for many in one call. The results are in the order of the specs."""
         request = api.CreateTokensRequest(tokens=specs)
         return list(self._transport.call("Tokens/CreateTokens", request, api.CreateTokensResponse).tokens)
 
     def list_tokens(self) -> Iterator[api.Token]:
+        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made."""
         request = api.ListTokensRequest()
         while True:
             page = self._transport.call("Tokens/ListTokens", request, api.ListTokensResponse)
@@ -204,22 +250,30 @@ class Client(Reading, Writing):
             request.page_token = page.next_page_token
 
     def renew_tokens(self, *tokens_or_ids: str, ttl_seconds: int) -> api.ChangedTokens:
-        """Like the one below, it skips those that it does not find: look at `unknown_ids`."""
+        """Give tokens that have not expired a new lifetime, from now.
+
+        Those that it does not find are skipped: look at the result's `unknown_ids`.
+        """
         request = api.RenewTokensRequest(tokens=tokens_or_ids, ttl_seconds=ttl_seconds)
         return self._transport.call("Tokens/RenewTokens", request, api.ChangedTokens)
 
     def revoke_tokens(self, *tokens_or_ids: str) -> api.ChangedTokens:
+        """Revoke tokens, and any that they issued.
+
+        Those that it does not find are skipped: look at the result's `unknown_ids`.
+        """
         request = api.RevokeTokensRequest(tokens=tokens_or_ids)
         return self._transport.call("Tokens/RevokeTokens", request, api.ChangedTokens)
 
     def _maintain(self, method: str, request: Message, on_progress: OnProgress) -> api.MaintenanceResult:
-        return self._follow(f"Maintenance/{method}", request, on_progress).result
+        return self._call_with_progress(f"Maintenance/{method}", request, on_progress).result
 
-    def _follow(self, method: str, request: Message, on_progress: OnProgress) -> api.Progress:
-        """Returns the last message."""
+    def _call_with_progress(self, method: str, request: Message, on_progress: OnProgress) -> api.Progress:
+        """Make a call that streams its progress, and return the last message, which holds its outcome."""
         last = api.Progress()
         with closing(self._transport.stream(method, request, api.Progress)) as updates:
             for last in updates:
-                if on_progress and not (last.HasField("result") or last.HasField("repository")):
+                is_outcome = last.HasField("result") or last.HasField("repository")
+                if on_progress and not is_outcome:
                     on_progress(last)
         return last

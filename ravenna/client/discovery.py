@@ -35,7 +35,10 @@ class GivenToken:
 
 
 def discover(data: Path | None, clone_url: urls.CloneUrl | None = None) -> Credentials:
-    """`data` is the folder of --data, and `clone_url` the URL by which the repository was named."""
+    """Choose the server and the token for a command, or raise an error that says what to set.
+
+    `data` is the folder of --data, and `clone_url` the URL by which the repository was named.
+    """
     if clone_url and clone_url.token is not None:  # As with git, a URL's own token comes first.
         return from_url(clone_url.server, clone_url.token)
     given = given_token()
@@ -45,18 +48,23 @@ def discover(data: Path | None, clone_url: urls.CloneUrl | None = None) -> Crede
     if given:
         return Credentials(url, given.token, given.source)
     # Whoever names a data folder means its admin. Otherwise a login comes first, since it may be narrower.
-    found = (data and admin_of(url, data)) or _login_of(url) or admin_of(url, data)
+    found = admin_of(url, data) if data else None
+    found = found or _login_of(url) or admin_of(url, data)
     if not found:
         raise FailedPrecondition(f"there is no token for {url}: run `ravenna login`, or set RAVENNA_TOKEN")
     return found
 
 
 def from_url(server: str, token: str) -> Credentials:
+    """Make the credentials for a token that was the password in a URL. A blank one is refused."""
     return Credentials(server, _unless_blank(token, "the URL"), "the URL")
 
 
 def given_token() -> GivenToken | None:
-    """The one inside RAVENNA_URL, which git would use too; or else RAVENNA_TOKEN."""
+    """Return the environment's token, if it has one.
+
+    One inside RAVENNA_URL, which git would use too, comes before RAVENNA_TOKEN.
+    """
     token = variable("RAVENNA_TOKEN")
     url = variable("RAVENNA_URL")
     in_url = urls.parse_server(url).token if url else None
@@ -66,46 +74,56 @@ def given_token() -> GivenToken | None:
 
 
 def server_in_use(data: Path | None) -> str:
-    """RAVENNA_URL; or that of a data folder that is named; or the last login; or the default folder's."""
-    if url := named_server():
+    """Return the URL of the server that commands call, or raise `FailedPrecondition` if there is none.
+
+    It is RAVENNA_URL; or that of a data folder that is named; or the last login's; or the default folder's.
+    """
+    url = named_server()
+    if url:
         return url
     folder_is_named = data or variable("RAVENNA_DATA")
-    if not folder_is_named and (url := read_logins().current):
-        return url
-    if url := local_server(data):
-        return url
-    raise FailedPrecondition(
-        f"no server has run in {_folder(data)}: start `ravenna serve`, or run `ravenna login URL`"
-    )
+    if not folder_is_named:
+        url = read_logins().current
+    url = url or local_server(data)
+    if not url:
+        raise FailedPrecondition(
+            f"no server has run in {_data_folder(data)}: start `ravenna serve`, or run `ravenna login URL`"
+        )
+    return url
 
 
 def named_server() -> str | None:
+    """Return the server that RAVENNA_URL names, without any token in it, or None if that is not set."""
     url = variable("RAVENNA_URL")
     return urls.parse_server(url).text if url else None
 
 
 def local_server(data: Path | None) -> str | None:
-    """The server that last ran in the data folder."""
-    url = _read(_folder(data), URL_FILE)
+    """Return the URL of the server that last ran in the data folder, or None if none has."""
+    url = _read(_data_folder(data), URL_FILE)
     return urls.parse_url(url).text if url else None
 
 
 def admin_of(url: str, data: Path | None) -> Credentials | None:
-    """The admin token, if this machine has that server's."""
+    """Return the admin's credentials for a server, or None unless this machine has that server's."""
     token = variable("RAVENNA_ADMIN_TOKEN")
     if token and url == (named_server() or local_server(data)):
         return Credentials(url, token, "RAVENNA_ADMIN_TOKEN")
-    if url == local_server(data) and (token := _read(_folder(data), TOKEN_FILE)):
-        return Credentials(url, token, str(_folder(data) / TOKEN_FILE))
-    return None
+    if url != local_server(data):
+        return None
+    folder = _data_folder(data)
+    token = _read(folder, TOKEN_FILE)
+    return Credentials(url, token, str(folder / TOKEN_FILE)) if token else None
 
 
 def variable(name: str) -> str | None:
-    """None if it is not set."""
+    """Read an environment variable, or return None if it is not set. A blank one is refused."""
     value = os.environ.get(name)
-    if value is not None and not value.strip():
+    if value is None:
+        return None
+    if not value.strip():
         raise FailedPrecondition(f"{name} is set but empty; give it a value, or unset it")
-    return value and value.strip()
+    return value.strip()
 
 
 def _unless_blank(token: str, where: str) -> str:
@@ -119,7 +137,7 @@ def _login_of(url: str) -> Credentials | None:
     return Credentials(url, token, LOGIN) if token else None
 
 
-def _folder(data: Path | None) -> Path:
+def _data_folder(data: Path | None) -> Path:
     return data or Path(variable("RAVENNA_DATA") or default_data_folder()).expanduser()
 
 

@@ -14,18 +14,22 @@ from ravenna.errors import FailedPrecondition
 
 
 class Logins(msgspec.Struct):
-    """What the file holds. Servers are URLs as `urls.parse_url` spells them."""
+    """The content of the file of logins. Servers are URLs as `urls.parse_url` spells them."""
 
     current: str = ""  # the server of the last login, which commands use unless they are told another
-    tokens: dict[str, str] = {}
+    tokens: dict[str, str] = {}  # by server
 
 
 def logins_path() -> Path:
+    """Return where the file of logins is: in the platform's place for a user's configuration."""
     return user_config_path("ravenna") / "logins.json"
 
 
 def read_logins() -> Logins:
-    """A file that cannot be read is an error, since to ignore it could mean to act as the admin."""
+    """Read the saved logins. If there is no file, there are none.
+
+    A file that cannot be read is an error, since to ignore it could mean to act as the admin.
+    """
     path = logins_path()
     try:
         return msgspec.json.decode(path.read_bytes(), type=Logins)
@@ -39,7 +43,10 @@ def read_logins() -> Logins:
 
 @contextmanager
 def editing_logins() -> Iterator[Logins]:
-    """Saves the changes at the end of the block. Only one process at a time is in it."""
+    """Provide the logins for changing, and save them atomically if the block ends with no error.
+
+    A lock keeps other processes out of such a block meanwhile.
+    """
     path = logins_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.with_suffix(".lock").open("a") as lock:

@@ -14,7 +14,8 @@ from ravenna.proto.spelling import spelled
 T = TypeVar("T")
 P = TypeVar("P", api.RefPage, api.TreePage, api.LogPage, api.DiffPage, api.GrepPage, events_pb2.HistoryPage)
 
-Name = str | bytes  # of a path or a ref. A text is as the API spells it, and so as it returns it.
+# A path, a ref or a revision. Bytes are as Git has them. A text is as the API spells it, and so returns it.
+Name = str | bytes
 _PagedRequest = (
     api.ListRefsRequest
     | api.ListTreeRequest
@@ -26,11 +27,17 @@ _PagedRequest = (
 
 
 def all_spelled(names: Name | Iterable[Name]) -> list[str]:
-    return [*map(spelled, [names] if isinstance(names, str | bytes) else names)]
+    """Spell one name, or several, as a list for the API."""
+    if isinstance(names, str | bytes):
+        return [spelled(names)]
+    return [spelled(name) for name in names]
 
 
 class Listing(Generic[T]):
-    """Items from one version. Iterating asks for further pages as they are needed."""
+    """The items of a paged response, all from one `version` of the repository.
+
+    Iterating asks for further pages as they are needed.
+    """
 
     def __init__(self, version: int, items: Callable[[], Iterator[T]]) -> None:
         self.version = version
@@ -41,15 +48,21 @@ class Listing(Generic[T]):
 
 
 class Reading:
-    """An empty revision is the default branch, and a `version` of zero is now."""
+    """The part of `Client` that reads a repository.
+
+    An empty revision is the default branch. `version` reads the repository as it was then, and zero is now.
+    `paths` are Git pathspecs, except in `read_files`.
+    """
 
     _transport: Transport
 
     def resolve(self, name: str, revision: Name = "", *, version: int = 0) -> api.Resolved:
+        """Find the object that a revision, such as `main~2`, names."""
         request = api.ResolveRequest(name=name, revision=spelled(revision), version=version)
         return self._transport.call("Contents/Resolve", request, api.Resolved)
 
     def list_refs(self, name: str, refs: Name | Iterable[Name] = (), *, version: int = 0) -> Listing[api.Ref]:
+        """List the refs that match any of the patterns in `refs`, or all refs."""
         request = api.ListRefsRequest(name=name, refs=all_spelled(refs), version=version)
         return self._list("Contents/ListRefs", request, api.RefPage, lambda page: page.refs)
 
@@ -63,6 +76,7 @@ class Reading:
         with_sizes: bool = False,
         version: int = 0,
     ) -> Listing[api.TreeEntry]:
+        """List a directory, or with `recursive` all the files below it. Paths are from the root."""
         request = api.ListTreeRequest(
             name=name,
             revision=spelled(revision),
@@ -76,19 +90,25 @@ class Reading:
     def read_files(
         self, name: str, revision: Name, paths: Name | Iterable[Name], *, version: int = 0
     ) -> api.Files:
-        """Each file has its `content`, however large, or else is `missing`."""
+        """Read several files from one revision. Each has its `content`, however large, or is `missing`."""
         request = api.ReadFilesRequest(
             name=name, revision=spelled(revision), paths=all_spelled(paths), version=version
         )
         reply = self._transport.call("Contents/ReadFiles", request, api.Files)
-        pinned = (reply.commit, 0) if reply.commit else (revision, reply.version)
+        # Files that had no room in the response are streamed. The revision is pinned, since it may move.
+        if reply.commit:
+            revision = reply.commit
+            version = 0
+        else:
+            version = reply.version
         for file in reply.files:
             if file.omitted:
-                file.content = b"".join(self.stream_file(name, pinned[0], file.path, version=pinned[1]))
+                file.content = b"".join(self.stream_file(name, revision, file.path, version=version))
                 file.omitted = False
         return reply
 
     def read_file(self, name: str, revision: Name, path: Name, *, version: int = 0) -> bytes:
+        """Return one file's content. Raises `NotFound` if the revision has no such path."""
         [file] = self.read_files(name, revision, [path], version=version).files
         if file.missing:
             raise NotFound(f"there is no path '{show(file.path.encode())}' in that revision")
@@ -97,6 +117,7 @@ class Reading:
     def stream_file(
         self, name: str, revision: Name, path: Name, *, version: int = 0
     ) -> Generator[bytes, None, None]:
+        """Yield one file's content in pieces, for a file that may be too large to hold in memory."""
         request = api.ReadFileRequest(
             name=name, revision=spelled(revision), path=spelled(path), version=version
         )
@@ -115,6 +136,10 @@ class Reading:
         version: int = 0,
         page_size: int = 100,
     ) -> Listing[api.Commit]:
+        """List the commits that `revision` reaches and `exclude` does not, newest first.
+
+        `page_size` is for the first page only. Later ones are as large as the server allows.
+        """
         request = api.LogRequest(
             name=name,
             revision=spelled(revision),
@@ -136,7 +161,10 @@ class Reading:
         names_only: bool = False,
         version: int = 0,
     ) -> Listing[api.FileDiff]:
-        """With an empty `base`, what the revision changed."""
+        """List the files that differ from `base` to `revision`, with their patches unless `names_only`.
+
+        With an empty `base`, it lists what that commit changed.
+        """
         request = api.DiffRequest(
             name=name,
             base=spelled(base),
@@ -148,6 +176,7 @@ class Reading:
         return self._list("Contents/Diff", request, api.DiffPage, lambda page: page.files)
 
     def merge_base(self, name: str, first: Name, second: Name, *, version: int = 0) -> api.MergeBases:
+        """Find the best common ancestors of two commits. Unrelated histories have none."""
         request = api.MergeBaseRequest(
             name=name, first=spelled(first), second=spelled(second), version=version
         )
@@ -164,6 +193,7 @@ class Reading:
         ignore_case: bool = False,
         version: int = 0,
     ) -> Listing[api.Match]:
+        """List the lines of text files that match a Perl-compatible pattern, or with `fixed` a plain text."""
         if spelled(pattern) != pattern:
             raise InvalidArgument("the pattern is not UTF-8")
         request = api.GrepRequest(
@@ -180,20 +210,24 @@ class Reading:
     def history(
         self, name: str, refs: Name | Iterable[Name] = (), *, page_size: int = 100
     ) -> Listing[events_pb2.Event]:
-        """Changes of refs, newest first."""
+        """List the past changes of the refs that match these patterns, or of all refs, newest first."""
         request = events_pb2.HistoryRequest(name=name, refs=all_spelled(refs), page_size=page_size)
         return self._list("Events/History", request, events_pb2.HistoryPage, lambda page: page.events)
 
     def _list(
-        self, method: str, request: _PagedRequest, kind: type[P], items_of: Callable[[P], Iterable[T]]
+        self, method: str, request: _PagedRequest, page_type: type[P], items_of: Callable[[P], Iterable[T]]
     ) -> Listing[T]:
-        first = self._transport.call(method, request, kind)
+        """Get the first page now, so that errors and the version come at once, and the rest on demand."""
+        first_page = self._transport.call(method, request, page_type)
 
         def items() -> Iterator[T]:
-            page, later = first, copy(request)
+            page = first_page
+            next_request = copy(request)  # A listing may be iterated more than once.
             yield from items_of(page)
             while page.next_page_token:
-                later.page_token, later.page_size = page.next_page_token, 0
-                yield from items_of(page := self._transport.call(method, later, kind))
+                next_request.page_token = page.next_page_token
+                next_request.page_size = 0  # as large as the server allows
+                page = self._transport.call(method, next_request, page_type)
+                yield from items_of(page)
 
-        return Listing(first.version, items)
+        return Listing(first_page.version, items)

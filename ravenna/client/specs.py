@@ -6,8 +6,12 @@ from ravenna.proto import api_pb2 as api
 
 
 class _MakesTokenSpecs(type):
-    """Protobuf takes a string for a list of its characters, so refs="" would mean all refs. A message
-    cannot be subclassed to mend that, so this makes a class that stands in for it."""
+    """The metaclass that lets a class stand in for the message `api.TokenSpec`.
+
+    Protobuf takes a string for a list of its characters, so refs="" would mean all refs. A message cannot be
+    subclassed to prevent that. So calling the stand-in makes a real message, and `isinstance` and the class's
+    attributes are passed on to the real class.
+    """
 
     def __call__(cls, **fields: Any) -> api.TokenSpec:
         for field in api.TokenSpec.DESCRIPTOR.fields:

@@ -1,4 +1,8 @@
-"""Call a server's methods in the Connect convention."""
+"""Call a server's methods over HTTP, in the Connect protocol.
+
+A plain call is a POST of one protobuf message. In a streaming call, each message comes in an envelope, and
+the last envelope holds JSON that says whether the call failed.
+"""
 
 import json
 import struct
@@ -16,14 +20,18 @@ M = TypeVar("M", bound=Message)
 
 _CONNECT_SECONDS = 10
 _CONNECTIONS_KEPT = 32
-_PROTO, _STREAMING = "application/proto", "application/connect+proto"
-_ENVELOPE = struct.Struct(">BI")
+_UNARY_CONTENT_TYPE = "application/proto"
+_STREAMING_CONTENT_TYPE = "application/connect+proto"
+_ENVELOPE = struct.Struct(">BI")  # flags, which only the last has, and the length of what follows
 
 
 class Transport:
+    """A pool of connections to one server, which sends one token with every request. It never retries."""
+
     def __init__(self, url: str, token: str, timeout_seconds: float) -> None:
         self.url = urls.parse_url(url).text
-        if not (token := token.strip()).isascii() or not token.isprintable():
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token holds characters that no token has")
         self._pool = urllib3.PoolManager(
             headers={"authorization": f"Bearer {token}"},
@@ -33,25 +41,32 @@ class Transport:
         )
 
     def close(self) -> None:
+        """Close the connections in the pool."""
         self._pool.clear()
 
-    def call(self, method: str, request: Message, kind: type[M]) -> M:
-        urls.normalize_names(request, [self.url])
-        with self._posting(method, _PROTO, request.SerializeToString()) as response:
-            return kind.FromString(response.read())
+    def call(self, method: str, request: Message, response_type: type[M]) -> M:
+        """Call a method, such as "Tokens/WhoAmI", and return its response, or raise the server's error.
 
-    def stream(self, method: str, request: Message, kind: type[M]) -> Generator[M, None, None]:
+        The repository names in `request` are normalized in place.
+        """
+        urls.normalize_names(request, [self.url])
+        with self._posting(method, _UNARY_CONTENT_TYPE, request.SerializeToString()) as response:
+            return response_type.FromString(response.read())
+
+    def stream(self, method: str, request: Message, response_type: type[M]) -> Generator[M, None, None]:
+        """Like `call`, for a method that responds with a stream. Nothing is sent until it is iterated."""
         urls.normalize_names(request, [self.url])
         data = request.SerializeToString()
-        with self._posting(method, _STREAMING, _ENVELOPE.pack(0, len(data)) + data) as response:
+        with self._posting(method, _STREAMING_CONTENT_TYPE, _ENVELOPE.pack(0, len(data)) + data) as response:
             while True:
                 flags, length = _ENVELOPE.unpack(response.read(_ENVELOPE.size))
                 data = response.read(length) if length else b""
                 if flags:
                     break
-                yield kind.FromString(data)
-            response.read()
-            if failure := json.loads(data).get("error"):
+                yield response_type.FromString(data)
+            response.read()  # A response that has been read to its end leaves its connection fit for reuse.
+            failure = json.loads(data).get("error")
+            if failure:
                 raise errors.from_code(failure["code"], failure["message"])
 
     @contextmanager
@@ -66,7 +81,13 @@ class Transport:
     def request(
         self, verb: str, path: str, headers: Mapping[str, str], body: bytes | Iterable[bytes] | None = None
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        url, headers = self.url + path, {**self._pool.headers, **headers}
+        """Send any HTTP request, and provide its response for reading within the block.
+
+        Raises `Unavailable` if the server cannot be reached, and `OutcomeUnknown` if the response breaks off
+        or the block fails to decode it. A `RavennaError` from the block is given the request's id.
+        """
+        url = self.url + path
+        headers = {**self._pool.headers, **headers}
         try:
             with closing(
                 self._pool.request(verb, url, body=body, headers=headers, preload_content=False)

@@ -1,4 +1,9 @@
-"""A stream of events that resumes by itself."""
+"""A stream of events that resumes by itself.
+
+A stream can be resumed only after a whole version, but one version's events may come in several batches. So
+events are held back until a batch says that their version is complete. If the connection breaks, those held
+back are dropped, and come again on the next one.
+"""
 
 import random
 import time
@@ -11,13 +16,16 @@ from ravenna.client.transport import Transport
 from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import events_pb2 as api
 
-_PASSING = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
-_FIRST_PAUSE_SECONDS, _PAUSE_SECONDS_MAX = 0.1, 2.0
+_TRANSIENT_ERRORS = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
+_FIRST_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS_MAX = 2.0
 
 
 class Watch:
-    """An iterator that gives each event once, in order, however often the connection breaks. It has
-    subscribed by the time that it is made."""
+    """An iterator that gives each event once, in order, however often the connection breaks.
+
+    It has subscribed by the time that it is made.
+    """
 
     def __init__(self, transport: Transport, request: api.WatchRequest, outage_seconds: float) -> None:
         self._transport = transport
@@ -31,7 +39,7 @@ class Watch:
 
     @property
     def version(self) -> int:
-        """Every event through this one has been given. Keep it, to resume from in another process."""
+        """The version through which every event has been given. Keep it, to resume in another process."""
         return self._ready[0].version - 1 if self._ready else self._request.from_version
 
     def __enter__(self) -> Self:
@@ -56,31 +64,42 @@ class Watch:
         return self._ready.popleft()
 
     def close(self) -> None:
-        """Another thread that is waiting for an event stops at the next message, so within 10 seconds."""
+        """End the iteration.
+
+        Another thread that is waiting for an event stops at the next message, so within 10 seconds.
+        """
         self._closed = True
-        with suppress(ValueError):  # That thread is in it.
+        with suppress(ValueError):  # That thread is running the generator, and will close it.
             self._batches.close()
 
     def _connect(self) -> Generator[api.EventBatch, None, None]:
+        """Stream batches from the last complete version. Nothing is sent until the first is asked for."""
         self._unfinished = []
         yield from self._transport.stream("Events/Watch", self._request, api.EventBatch)
         raise Unavailable("the server ended the stream of events")
 
     def _next_batch(self) -> api.EventBatch:
-        deadline, pause = None, _FIRST_PAUSE_SECONDS
+        """Wait for a batch, and reconnect after transient errors for up to `outage_seconds`."""
+        deadline = None
+        pause_seconds = _FIRST_PAUSE_SECONDS
         while True:
             try:
                 return next(self._batches)
-            except _PASSING:
-                self._batches, deadline = self._connect(), deadline or time.monotonic() + self._outage_seconds
+            except _TRANSIENT_ERRORS:
+                self._batches = self._connect()
+                if deadline is None:
+                    deadline = time.monotonic() + self._outage_seconds
                 if time.monotonic() >= deadline:
                     raise
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _PAUSE_SECONDS_MAX)
+            time.sleep(pause_seconds * random.uniform(0.5, 1))  # so that subscribers do not all come at once
+            pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)
 
     def _take(self, batch: api.EventBatch) -> None:
+        """Make ready the events of the versions that this batch completes, and note where to resume."""
         self._unfinished += batch.events
         if self._unfinished and self._unfinished[0].version <= batch.version:
             self._ready += (event for event in self._unfinished if event.version <= batch.version)
             self._unfinished = [event for event in self._unfinished if event.version > batch.version]
-        self._request.from_version, self._request.repository_id = batch.version, batch.repository_id
+        self._request.from_version = batch.version
+        # So that a later connection cannot pass silently to another repository that has got the name.
+        self._request.repository_id = batch.repository_id

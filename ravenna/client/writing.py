@@ -9,12 +9,17 @@ from ravenna.proto import changes_pb2 as api
 from ravenna.proto.contents_pb2 import Person
 from ravenna.proto.spelling import spelled
 
+# Mappings from paths. Each has three forms, since a type checker wants a mapping's key type to match exactly.
 Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Name, bytes | str]
 Names = Mapping[str, str] | Mapping[bytes, Name] | Mapping[Name, Name]
 
 
 class Writing:
-    """A call that has an `idempotency_key` is safe to repeat after any failure, for ten minutes."""
+    """The part of `Client` that changes a repository.
+
+    A call that has an `idempotency_key` is safe to repeat after any failure, for ten minutes. `push_options`
+    go into the change's event, as those of `git push -o` do.
+    """
 
     _transport: Transport
 
@@ -36,22 +41,22 @@ class Writing:
         idempotency_key: str = "",
         push_options: str | Iterable[str] = (),
     ) -> api.CommitResult:
-        """Deletes, renames (old path to new), puts, and then sets modes. Raises `Aborted` unless the
-        branch is at `expected`; or with `land`, `Conflict` if the change cannot be rebased from there.
-        With `land` and no `expected`, it may only add files."""
+        """Commit changes to files on a branch. A branch that does not exist is created, from `start`.
+
+        The changes apply in this order: `delete`, `rename` (old path to new), `put`, `modes`.
+
+        Raises `Aborted` unless the branch is at the commit `expected`. With `land` the branch may have moved
+        on, and it raises `Conflict` if the change cannot be rebased from there. With `land` and no
+        `expected`, it may only add files.
+        """
         changes = [api.FileChange(path=path, delete=True) for path in all_spelled(delete)]
-        changes += [
-            api.FileChange(path=spelled(new), rename_from=spelled(old)) for old, new in (rename or {}).items()
-        ]
-        changes += [
-            api.FileChange(
-                path=spelled(path), content=content.encode() if isinstance(content, str) else content
-            )
-            for path, content in (put or {}).items()
-        ]
-        changes += [
-            api.FileChange(path=spelled(path), mode=spelled(mode)) for path, mode in (modes or {}).items()
-        ]
+        for old_path, new_path in (rename or {}).items():
+            changes.append(api.FileChange(path=spelled(new_path), rename_from=spelled(old_path)))
+        for path, content in (put or {}).items():
+            data = content.encode() if isinstance(content, str) else content
+            changes.append(api.FileChange(path=spelled(path), content=data))
+        for path, mode in (modes or {}).items():
+            changes.append(api.FileChange(path=spelled(path), mode=spelled(mode)))
         request = api.CommitRequest(
             name=name,
             branch=spelled(branch),
@@ -76,7 +81,7 @@ class Writing:
         idempotency_key: str = "",
         push_options: str | Iterable[str] = (),
     ) -> api.CommitResult:
-        """Put the revision's commits onto the branch. Raises `Conflict`."""
+        """Put the revision's commits onto the branch. Raises `Conflict` if they cannot be rebased."""
         request = api.LandRequest(
             name=name,
             branch=spelled(branch),
@@ -94,7 +99,7 @@ class Writing:
         idempotency_key: str = "",
         push_options: str | Iterable[str] = (),
     ) -> api.UpdatedRefs:
-        """All of them, or none."""
+        """Move, create and delete refs: all of them, or none."""
         request = api.UpdateRefsRequest(
             name=name,
             updates=updates,
