@@ -1,4 +1,15 @@
-"""The `ravenna` command."""
+"""The `ravenna` command. A command's docstring is its `--help`.
+
+- `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
+- `repo`, `rules`, `tokens`, `maintenance`, `cluster`: the commands that manage a server.
+- `reading`, `writing`, `events`: those that work on a repository with no clone.
+- `login`, `git_config`: keeping a token, for these commands and for git.
+- `mirror`, `mirror_schedule`, `bench`: syncs, and the load harness.
+- `serve`, `recovery`: the commands that open the stores. `stores` makes their flags, and `config` loads their
+  settings.
+
+Every command imports all of these but `config`, so they import the server's code only inside functions.
+"""
 
 import os
 import re
@@ -21,14 +32,37 @@ from ravenna.cli.serve import serve
 from ravenna.cli.tokens import token
 from ravenna.errors import RavennaError
 
-_CREDENTIALS = re.compile(r"(?<=://)\S*@")  # A URL may have been given where something else belongs.
+# The user and password in a URL. An error may repeat a URL that was given where something else belongs.
+_CREDENTIALS = re.compile(r"(?<=://)\S*@")
+_INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has ended
 
 
 @click.group(
     commands=[
-        *(serve, repo, token, protect, unprotect, expire, top, compact, gc, fsck, cluster, move, restore),
-        *(login, logout, whoami, git_credential),
-        *(*reading.COMMANDS, *writing.COMMANDS, watch, history, mirror, export, bench),
+        serve,
+        repo,
+        token,
+        protect,
+        unprotect,
+        expire,
+        top,
+        compact,
+        gc,
+        fsck,
+        cluster,
+        move,
+        restore,
+        login,
+        logout,
+        whoami,
+        git_credential,
+        *reading.COMMANDS,
+        *writing.COMMANDS,
+        watch,
+        history,
+        mirror,
+        export,
+        bench,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -42,7 +76,7 @@ def command() -> None:
 
 
 def main() -> None:
-    """Every failure is one line on stderr."""
+    """Run the command line, and exit. Every failure is one line on stderr."""
     try:
         sys.exit(command(prog_name="ravenna", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -53,9 +87,10 @@ def main() -> None:
         print(f"ravenna: {text}", file=sys.stderr)
         sys.exit(error.exit_code)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED_STATUS)
     except RavennaError as error:
-        trace = f" (request {error.request_id})" if error.request_id and error.http_status >= 500 else ""
+        is_server_fault = error.http_status >= 500  # Its operator can then find the request in the log.
+        trace = f" (request {error.request_id})" if error.request_id and is_server_fault else ""
         sys.exit(f"ravenna: {_CREDENTIALS.sub('', str(error))}{trace}")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # It may be the output that failed, and would again.

@@ -19,23 +19,23 @@ def cluster() -> None:
 @client_command
 def status(client: Client, name: str) -> Result:
     """List the nodes, and with NAME those that serve that repository. Fails if any is not up."""
-    found = client.cluster_status(name)
-    rows = [
-        (
-            node.address,
-            ",".join(node.roles) + " (read-only)" * node.read_only,
-            f"{node.load:.0%}",
-            node.version,
-            node.start_time,
-            node.problem or "up",
-        )
-        for node in found.nodes
-    ]
+    cluster_status = client.cluster_status(name)
+    rows = []
+    for node in cluster_status.nodes:
+        roles = ",".join(node.roles)
+        if node.read_only:
+            roles += " (read-only)"
+        state = node.problem or "up"
+        rows.append((node.address, roles, f"{node.load:.0%}", node.version, node.start_time, state))
     text = table(("NODE", "ROLES", "LOAD", "VERSION", "STARTED", "STATE"), rows)
     if name:
-        text += f"\n\n{name}: replicas {', '.join(found.replicas)}; sequencer {found.sequencer}"
-    fields = MessageToDict(found, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
-    return Result(fields, text, "; ".join(found.problems))
+        text += (
+            f"\n\n{name}: replicas {', '.join(cluster_status.replicas)}; sequencer {cluster_status.sequencer}"
+        )
+    fields = MessageToDict(
+        cluster_status, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    return Result(fields, text, "; ".join(cluster_status.problems))
 
 
 @click.command()
@@ -45,8 +45,9 @@ def status(client: Client, name: str) -> Result:
 @client_command
 def top(client: Client, limit: int) -> Result:
     """Show the busiest tokens and repositories of the last minute."""
-    usage, tables = client.usage(limit), []
-    for title, rows in ("TOKEN", usage.tokens), ("REPOSITORY", usage.repositories):
+    usage = client.usage(limit)
+    tables = []
+    for title, rows in {"TOKEN": usage.tokens, "REPOSITORY": usage.repositories}.items():
         cells = [
             (
                 f"{row.name} ({row.id})" if row.id else row.name,

@@ -11,6 +11,9 @@ from ravenna.cli.common import api_text, connected, count_option, name_argument,
 from ravenna.client import Client, Event
 from ravenna.proto.spelling import fields_of
 
+_PAGE_SIZE_MAX = 1000
+_SHORT_OID_DIGITS = 12
+
 
 @click.command()
 @name_argument
@@ -26,11 +29,11 @@ def watch(
     client: Client, name: str, version: int | None, patterns: Sequence[str], count: int | None, as_json: bool
 ) -> None:
     """Print a line for each change of a ref, from now on. It resumes by itself if the server restarts."""
-    patterns = _without_head(client, name, patterns)
+    patterns = _resolve_head(client, name, patterns)
     with client.watch(name, patterns, from_version=version) as events:
         matches.note_filter(client, name, patterns)
         for event in islice(events, count):
-            _print(event, as_json)
+            _print_event(event, as_json)
 
 
 @click.command()
@@ -41,24 +44,29 @@ def watch(
 def history(client: Client, name: str, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
     """Print who moved refs and when, newest first. A REF is a full name, a branch, a tag, or a prefix and
     *."""
-    history = client.history(name, _without_head(client, name, patterns), page_size=min(count or 1000, 1000))
+    page_size = min(count or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX)
+    events = client.history(name, _resolve_head(client, name, patterns), page_size=page_size)
     is_empty = True
-    for event in islice(history, count):
-        _print(event, as_json)
+    for event in islice(events, count):
+        _print_event(event, as_json)
         is_empty = False
     if patterns and is_empty:
         matches.note(f"no ref that matches {' or '.join(patterns)} has changed within retention")
 
 
-def _without_head(client: Client, name: str, patterns: Sequence[str]) -> list[str]:
-    """With the default branch in the place of HEAD."""
+def _resolve_head(client: Client, name: str, patterns: Sequence[str]) -> list[str]:
+    """Put the default branch in the place of HEAD, which has no events of its own."""
     return [
         f"refs/heads/{client.get_repository(name).default_branch}" if pattern == "HEAD" else pattern
         for pattern in patterns
     ]
 
 
-def _print(event: Event, as_json: bool) -> None:
-    move = f"{event.old[:12] or 'none'} -> {event.new[:12] or 'none'}"
-    words = [str(event.version), event.time, event.actor, event.ref, move, *event.push_options]
-    click.echo(json.dumps(fields_of(event)) if as_json else printable("  ".join(words)))
+def _print_event(event: Event, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(fields_of(event)))
+        return
+    old = event.old[:_SHORT_OID_DIGITS] or "none"
+    new = event.new[:_SHORT_OID_DIGITS] or "none"
+    words = [str(event.version), event.time, event.actor, event.ref, f"{old} -> {new}", *event.push_options]
+    click.echo(printable("  ".join(words)))

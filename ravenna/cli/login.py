@@ -34,16 +34,20 @@ def login(url: str | None, data: Path | None, as_json: bool) -> None:
     """
     if url is None:
         server = discovery.named_server() or discovery.local_server(data) or discovery.server_in_use(data)
+        token_in_url = None
+    else:
+        server, token_in_url = urls.parse_server(url)
+    if token_in_url is None:
         credentials = _find_token(server, data)
     else:
-        server, token = urls.parse_server(url)
-        credentials = _find_token(server, data) if token is None else discovery.from_url(server, token)
-    identity = _identity(credentials)
+        credentials = discovery.from_url(server, token_in_url)
+    identity = _identity(credentials)  # A token that the server refuses is not kept.
+    token = credentials.token.strip()
     with editing_logins() as logins:
         git_config.install(server)
-        logins.tokens[server] = credentials.token.strip()
+        logins.tokens[server] = token
         logins.current = server
-    if os.environ.get("RAVENNA_TOKEN", credentials.token).strip() != credentials.token.strip():
+    if os.environ.get("RAVENNA_TOKEN", token).strip() != token:
         note("RAVENNA_TOKEN is set, and comes before this login until you unset it")
     text = f"Logged in to {server} as {identity.name}, with the token from {credentials.source}."
     print_result(Result(_fields(identity, credentials), text), as_json)
@@ -94,9 +98,9 @@ def git_credential(server: str, operation: str) -> None:
     lines = sys.stdin.buffer.read(_STDIN_BYTES_MAX).decode(errors="replace").split("\n")
     if operation != "get":  # What git offers to store or erase may be another token, from a URL.
         return
-    asked = dict(line.split("=", 1) for line in lines if "=" in line)
+    git_request = dict(line.split("=", 1) for line in lines if "=" in line)
     try:
-        token = _token_for_git(server, asked)
+        token = _token_for_git(server, git_request)
     except RavennaError as error:
         click.echo(f"ravenna: {error}", err=True)
         click.echo("quit=1")  # Git is not to look for a password elsewhere.
@@ -105,16 +109,23 @@ def git_credential(server: str, operation: str) -> None:
         click.echo(f"username={git_config.USER_NAME}\npassword={token}")
 
 
-def _token_for_git(server: str, asked: dict[str, str]) -> str | None:
-    origin = urls.parse_url(f"{asked.get('protocol')}://{asked.get('host')}").text
+def _token_for_git(server: str, git_request: dict[str, str]) -> str | None:
+    """Return the token for git's request, or None if that is not for this server or this user.
+
+    Raises if git would go on to hand the token to a helper that may store it.
+    """
+    origin = urls.parse_url(f"{git_request.get('protocol')}://{git_request.get('host')}").text
     if not f"{server}/".startswith(f"{origin}/"):
         return None
-    if asked.get("username", git_config.USER_NAME) != git_config.USER_NAME:
+    if git_request.get("username", git_config.USER_NAME) != git_config.USER_NAME:
         return None  # The URL names someone else, who is not to get this token.
     token = _given_token_for(server) or read_logins().tokens.get(server)
-    if token and not token.isprintable():
+    if not token:
+        return None
+    if not token.isprintable():  # A newline would add lines to the reply to git.
         raise FailedPrecondition("the token holds characters that no token has")
-    if token and (later := git_config.later_helpers(server)):
+    later = git_config.later_helpers(server)
+    if later:
         raise FailedPrecondition(
             f"git would hand the token to the credential helper in its {later[0].scope} configuration, "
             f"which may store it; run `ravenna login {server}` here to turn that off for this server"
@@ -123,7 +134,7 @@ def _token_for_git(server: str, asked: dict[str, str]) -> str | None:
 
 
 def _given_token_for(server: str) -> str | None:
-    """The environment's token, unless RAVENNA_URL says that it is another server's."""
+    """Return the environment's token, unless RAVENNA_URL says that it is another server's."""
     given = discovery.given_token()
     if not given:
         return None
@@ -139,9 +150,11 @@ def _given_token_for(server: str) -> str | None:
 
 
 def _find_token(server: str, data: Path | None) -> Credentials:
+    """Find the token to log in with: on stdin, in the environment, as this machine's admin, or by asking."""
     is_piped = _stdin_is_redirected()
-    if is_piped and (piped := _read_piped_token()):
-        return Credentials(server, piped, "stdin")
+    piped_token = _read_piped_token() if is_piped else ""
+    if piped_token:
+        return Credentials(server, piped_token, "stdin")
     given = discovery.given_token()
     named = discovery.named_server()
     if given and (not named or urls.is_same_server(named, server)):
@@ -155,27 +168,31 @@ def _find_token(server: str, data: Path | None) -> Credentials:
     if admin:
         return admin
     if not os.isatty(0):
-        advice = (
-            f"the one in {given.source} is for {named}, so pipe one in"
-            if given
-            else "pipe one in, or set RAVENNA_TOKEN"
-        )
+        if given:
+            advice = f"the one in {given.source} is for {named}, so pipe one in"
+        else:
+            advice = "pipe one in, or set RAVENNA_TOKEN"
         raise FailedPrecondition(f"there is no token for {server}: {advice}")
     return Credentials(server, click.prompt(f"Token for {server}", hide_input=True, err=True), "the prompt")
 
 
 def _stdin_is_redirected() -> bool:
-    """Whether it is a pipe or a file, as opposed to a terminal, /dev/null or nothing."""
+    """Whether stdin is a pipe or a file, as opposed to a terminal, /dev/null or nothing."""
     return sys.stdin is not None and not stat.S_ISCHR(os.fstat(0).st_mode)
 
 
 def _read_piped_token() -> str:
-    """Empty if nothing comes. Some programs give a command a pipe that they never write to or close."""
+    """Read one token from stdin, or return an empty text if nothing comes.
+
+    The wait is bounded, since some programs give a command a pipe that they never write to or close.
+    """
     data = b""
-    while (
-        len(data) < _STDIN_BYTES_MAX and b"\n" not in data and select.select([0], [], [], _STDIN_SECONDS)[0]
-    ):
-        if not (piece := os.read(0, _STDIN_BYTES_MAX)):
+    while len(data) < _STDIN_BYTES_MAX and b"\n" not in data:
+        readable, _, _ = select.select([0], [], [], _STDIN_SECONDS)
+        if not readable:
+            break
+        piece = os.read(0, _STDIN_BYTES_MAX)
+        if not piece:
             break
         data += piece
     words = read_text(data, "stdin").split()

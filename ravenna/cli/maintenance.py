@@ -17,7 +17,7 @@ from ravenna.proto.spelling import fields_of
 def compact(client: Client, name: str) -> Result:
     """Merge a repository's packs now, and wait for it."""
     with _progress() as show:
-        return _changed(name, client.compact(name, on_progress=show))
+        return _before_and_after(name, client.compact(name, on_progress=show))
 
 
 @click.command()
@@ -33,7 +33,9 @@ def compact(client: Client, name: str) -> Result:
 def gc(client: Client, name: str, retain: int | None, now: bool) -> Result:
     """Collect a repository's garbage now, and wait for it."""
     with _progress() as show:
-        return _changed(name, client.collect_garbage(name, retain_seconds=retain, now=now, on_progress=show))
+        return _before_and_after(
+            name, client.collect_garbage(name, retain_seconds=retain, now=now, on_progress=show)
+        )
 
 
 @click.command()
@@ -50,12 +52,14 @@ def fsck(client: Client, name: str) -> Result:
     )
 
 
-def _changed(name: str, result: MaintenanceResult) -> Result:
-    packs, size = f"{result.packs_before} -> {result.packs} packs", size_text(result.bytes)
-    return _result(name, result, f"{name}: {packs}, {size_text(result.bytes_before)} -> {size}")
+def _before_and_after(name: str, result: MaintenanceResult) -> Result:
+    packs = f"{result.packs_before} -> {result.packs} packs"
+    sizes = f"{size_text(result.bytes_before)} -> {size_text(result.bytes)}"
+    return _result(name, result, f"{name}: {packs}, {sizes}")
 
 
 def _result(name: str, result: MaintenanceResult, summary: str) -> Result:
+    """Show the summary if the job found no problem. Otherwise show the problems, and fail."""
     problems = list(result.problems)
     failure = f"{name} has {len(problems)} problem(s), the first: {problems[0]}" if problems else None
     return Result(fields_of(result), "\n".join(problems) or summary, failure)

@@ -14,24 +14,32 @@ _LOOKUPS_MAX = 16  # for one token
 
 
 def matches_text(count: int, examples: Sequence[str], at_least: bool = False) -> str:
+    """Write the end of a sentence about a pattern, such as "matches 2 refs now: a, b"."""
     if not count:
         return "matches no ref now"
-    amount = f"{'at least ' if at_least else ''}{count:,} {'ref' if count == 1 else 'refs'}"
+    amount = "1 ref" if count == 1 else f"{count:,} refs"
+    if at_least:
+        amount = f"at least {amount}"
     rest = ", ..." if count > len(examples) else ""
     return printable(f"matches {amount} now: {', '.join(examples)}{rest}")
 
 
 def note(text: str) -> None:
+    """Print a remark on stderr, where it does not mix with the command's result."""
     click.echo(f"ravenna: note: {printable(text)}", err=True)
 
 
 def note_filter(client: Client, name: str, patterns: Sequence[str]) -> None:
+    """Print a note on what each pattern matches in a repository."""
     for pattern in patterns:
         note(f"{pattern} {_look_up(client, name, pattern)}")
 
 
 def note_token(client: Client, token: Token) -> None:
-    """The token has been made and must still be printed, so no failure here is the command's."""
+    """Print notes on what a new token's patterns match in its repositories.
+
+    The token has been made and must still be printed, so a lookup that fails does not fail the command.
+    """
     patterns = [("--ref", ref) for ref in token.refs] + [("--show", ref) for ref in token.shown_refs]
     lookups = [(name, flag, pattern) for name in token.repositories for flag, pattern in patterns]
     for name, flag, pattern in lookups[:_LOOKUPS_MAX]:

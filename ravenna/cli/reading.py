@@ -1,4 +1,7 @@
-"""The commands that read a repository with no clone."""
+"""The commands that read a repository with no clone.
+
+`log`, `diff` and `grep` take revisions and then paths, as git does. The functions at the end tell them apart.
+"""
 
 import re
 import sys
@@ -24,14 +27,18 @@ from ravenna.cli.common import (
 from ravenna.client import Client, Commit, FileDiff, InvalidArgument, Match, NotFound, RavennaError, TreeEntry
 from ravenna.proto.spelling import fields_of
 
-_revision = click.argument("revision", metavar="[REV]", type=api_text, default="")
+_revision_argument = click.argument("revision", metavar="[REV]", type=api_text, default="")
 _ONLY_A_PATHSPEC = re.compile(r"^:|[*?\[]")  # No revision looks like this.
 _AFTER_DASHES = "ravenna.after_dashes"  # a key of the click context's `meta`
+_PAGE_SIZE_MAX = 1000
 _LOOKUPS_MAX = 4  # of paths that may be revisions
 
 
 class _PathspecCommand(click.Command):
-    """A command in which, as in git, -- parts revisions from paths. Click drops it, so note where it was."""
+    """A command in which, as in git, -- separates revisions from paths.
+
+    Click drops the --, so this notes how many arguments came after it.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
@@ -39,13 +46,14 @@ class _PathspecCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _words(revisions: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _revisions_and_paths_argument(revisions: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Declare the one argument that takes both the revisions and the paths."""
     return click.argument("words", metavar=f"{revisions} [[--] PATH...]", type=api_text, nargs=-1)
 
 
 @click.command()
 @name_argument
-@_revision
+@_revision_argument
 @at_version
 @client_command
 def resolve(client: Client, name: str, revision: str, version: int | None) -> Result:
@@ -72,7 +80,7 @@ def refs(client: Client, name: str, patterns: Sequence[str], version: int | None
 
 @click.command()
 @name_argument
-@_revision
+@_revision_argument
 @click.argument("path", type=api_text, default="")
 @click.option("-r", "--recursive", is_flag=True, help="All files below, in place of the folders.")
 @click.option("-l", "--long", is_flag=True, help="With modes, ids and sizes.")
@@ -92,7 +100,8 @@ def ls(
 
     def line(entry: TreeEntry) -> str:
         details = f"{entry.mode} {entry.oid} {entry.size:>10}\t" if long else ""
-        return f"{details}{printable(entry.path)}{'/' * (entry.kind == 'folder')}\n"
+        slash = "/" if entry.kind == "folder" else ""
+        return f"{details}{printable(entry.path)}{slash}\n"
 
     listing = client.list_tree(
         name, revision, path, recursive=recursive, with_sizes=long or as_json, version=version or 0
@@ -112,15 +121,13 @@ def cat(
     """Print files, byte for byte. In JSON their contents are base64."""
     if as_json:
         found = client.read_files(name, revision, paths, version=version or 0)
-        missing = [
-            f"there is no path '{printable(file.path)}' in that revision"
-            for file in found.files
-            if file.missing
-        ]
-        print_result(Result(fields_of(found), "", next(iter(missing), None)), as_json)
+        missing = [file.path for file in found.files if file.missing]
+        failure = f"there is no path '{printable(missing[0])}' in that revision" if missing else None
+        print_result(Result(fields_of(found), "", failure), as_json)
         return
-    if len(paths) > 1:  # All come from one version.
-        revision, version = client.resolve(name, revision, version=version or 0).oid, None
+    if len(paths) > 1:  # The revision is pinned, so that all come from one commit even if a branch moves.
+        revision = client.resolve(name, revision, version=version or 0).oid
+        version = None
     for path in paths:
         sys.stdout.buffer.writelines(client.stream_file(name, revision, path, version=version or 0))
     sys.stdout.buffer.flush()
@@ -128,7 +135,7 @@ def cat(
 
 @click.command(cls=_PathspecCommand)
 @name_argument
-@_words("[REV]")
+@_revisions_and_paths_argument("[REV]")
 @count_option
 @click.option("--first-parent", is_flag=True, help="Do not follow what was merged in.")
 @click.option("--oneline", is_flag=True, help="Only each commit's id and subject.")
@@ -150,14 +157,16 @@ def log(
     """
 
     def text(commit: Commit) -> str:
-        message, author = printable(commit.message, "\t\n").rstrip("\n"), commit.author
+        message = printable(commit.message, kept="\t\n").rstrip("\n")
         if oneline:
-            return f"{commit.oid} {next(iter(message.splitlines()), '')}\n"
+            subject = message.splitlines()[0] if message else ""
+            return f"{commit.oid} {subject}\n"
+        author = commit.author
         who = printable(f"{author.name} <{author.email}>")
         return f"commit {commit.oid}\nAuthor: {who}\nDate:   {author.time}\n\n{indent(message, '    ')}\n\n"
 
     [revision], paths = _revisions_and_paths(words, 1)
-    exclude, revision = _range(revision)
+    exclude, revision = _split_range(revision)
     listing = client.log(
         name,
         revision,
@@ -165,7 +174,7 @@ def log(
         paths=paths,
         first_parent=first_parent,
         version=version or 0,
-        page_size=min(count or 1000, 1000),
+        page_size=min(count or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX),
     )
     if not print_items("commits", listing, as_json, text, count):
         _refuse_revision_as_path(client, name, paths, version)
@@ -173,7 +182,7 @@ def log(
 
 @click.command(cls=_PathspecCommand)
 @name_argument
-@_words("[BASE] REV")
+@_revisions_and_paths_argument("[BASE] REV")
 @click.option("--name-status", is_flag=True, help="Only the paths, and what became of each.")
 @at_version
 @connected
@@ -189,31 +198,31 @@ def diff(
 
     A PATH is a pathspec, such as '*.py' or ':!tests'.
     """
-    cut = []
+    truncated_paths = []
 
     def text(file: FileDiff) -> str | bytes:
         if name_status:
-            return "\t".join(map(printable, filter(None, [file.status, file.old_path, file.path]))) + "\n"
-        cut.extend([file.path] * file.truncated)
-        return (
-            printable(file.patch, "\t\r\n")
-            if file.patch and sys.stdout.isatty()
-            else file.patch or file.patch_bytes
-        )
+            columns = [printable(column) for column in (file.status, file.old_path, file.path) if column]
+            return "\t".join(columns) + "\n"
+        if file.truncated:
+            truncated_paths.append(file.path)
+        if not file.patch:  # It is not UTF-8.
+            return file.patch_bytes
+        # Only a terminal needs protecting. Anywhere else the patch must stay exact, so that it applies.
+        return printable(file.patch, kept="\t\r\n") if sys.stdout.isatty() else file.patch
 
     is_range = bool(words) and ".." in words[0]
     revisions, paths = _revisions_and_paths(words, 1 if is_range else 2)
-    base, revision = _range(revisions[0]) if is_range or not revisions[1] else revisions
-    file_count = print_items(
-        "files",
-        client.diff(name, base, revision, paths=paths, names_only=name_status, version=version or 0),
-        as_json,
-        text,
-    )
-    if not file_count:
+    if is_range or not revisions[1]:
+        base, revision = _split_range(revisions[0])
+    else:
+        base, revision = revisions
+    listing = client.diff(name, base, revision, paths=paths, names_only=name_status, version=version or 0)
+    if not print_items("files", listing, as_json, text):
         _refuse_revision_as_path(client, name, paths, version)
-    if cut:
-        raise RavennaError(f"the patch of {printable(cut[0])} is too long, and was cut short; use a clone")
+    if truncated_paths:
+        path = printable(truncated_paths[0])
+        raise RavennaError(f"the patch of {path} is too long, and was cut short; use a clone")
 
 
 @click.command()
@@ -225,17 +234,14 @@ def diff(
 def merge_base(client: Client, name: str, first: str, second: str, version: int | None) -> Result:
     """Print the best common ancestors of two commits."""
     found = client.merge_base(name, first, second, version=version or 0)
-    return Result(
-        fields_of(found),
-        "\n".join(found.commits),
-        None if found.commits else "they have no history in common",
-    )
+    failure = None if found.commits else "they have no history in common"
+    return Result(fields_of(found), "\n".join(found.commits), failure)
 
 
 @click.command(cls=_PathspecCommand)
 @name_argument
 @click.argument("pattern")
-@_words("[REV]")
+@_revisions_and_paths_argument("[REV]")
 @click.option("-F", "--fixed", is_flag=True, help="PATTERN is plain text.")
 @click.option("-i", "--ignore-case", is_flag=True)
 @count_option
@@ -258,8 +264,10 @@ def grep(
     """
 
     def line(match: Match) -> str:
-        text = printable(match.line.removesuffix("\r"), "\t")
-        return f"{printable(match.path)}:{match.line_number}:{text}{'...' * match.truncated}\n"
+        text = printable(match.line.removesuffix("\r"), kept="\t")
+        if match.truncated:
+            text += "..."
+        return f"{printable(match.path)}:{match.line_number}:{text}\n"
 
     [revision], paths = _revisions_and_paths(words, 1)
     listing = client.grep(
@@ -271,9 +279,14 @@ def grep(
 
 
 def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], list[str]]:
-    """`count` revisions, of which those that were left out are empty, and then the paths."""
-    if parted := _part_at_dashes(words):
-        revisions, paths = parted
+    """Split the words into exactly `count` revisions, and the paths.
+
+    Revisions that were left out are empty. With no --, the first words are revisions, unless they can only be
+    pathspecs.
+    """
+    halves = _split_at_dashes(words)
+    if halves:
+        revisions, paths = halves
         if len(revisions) > count:
             raise _extra_revision(revisions[count])
     else:
@@ -282,21 +295,24 @@ def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], l
     return revisions + [""] * (count - len(revisions)), paths
 
 
-def _part_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """The words before the -- that ends the revisions, and those after it. None if there is no such --."""
+def _split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """Return the words before the -- that ends the revisions, and those after it, or else None."""
     after_dashes = click.get_current_context().meta.get(_AFTER_DASHES)
     if after_dashes is not None and after_dashes <= len(words):
-        at = len(words) - after_dashes
-        return list(words[:at]), list(words[at:])
+        position = len(words) - after_dashes
+        return list(words[:position]), list(words[position:])
     if "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
-        at = words.index("--")
-        return list(words[:at]), list(words[at + 1 :])
+        position = words.index("--")
+        return list(words[:position]), list(words[position + 1 :])
     return None
 
 
 def _refuse_revision_as_path(client: Client, name: str, paths: Sequence[str], version: int | None) -> None:
-    """For an empty result. Git would take `main topic` or `main ^topic` for two revisions."""
-    if _part_at_dashes(click.get_current_context().params["words"]):
+    """After an empty result, raise if a word that was taken for a path is a revision.
+
+    Git would take `main topic` or `main ^topic` for two revisions, so an empty result would mislead.
+    """
+    if _split_at_dashes(click.get_current_context().params["words"]):
         return
     for path in paths[:_LOOKUPS_MAX]:
         revision = path.removeprefix("^")
@@ -313,12 +329,14 @@ def _extra_revision(word: str) -> click.UsageError:
     return click.UsageError(f"'{printable(word)}' is one revision too many; if it is a path, put it after --")
 
 
-def _range(text: str) -> tuple[str, str]:
-    """As in git, an end that is left out is HEAD."""
+def _split_range(text: str) -> tuple[str, str]:
+    """Split BASE..REV. As in git, an end that is left out is HEAD. With no dots, the base is empty."""
     if "..." in text:
         raise click.UsageError("a range has two dots; `ravenna merge-base` finds where two branches part")
     base, dots, revision = text.rpartition("..")
-    return base or ("HEAD" if dots else ""), revision
+    if dots and not base:
+        base = "HEAD"
+    return base, revision  # To the API, an empty revision is HEAD already.
 
 
 COMMANDS = [resolve, refs, ls, cat, log, diff, merge_base, grep]

@@ -1,4 +1,4 @@
-"""`ravenna repo`."""
+"""`ravenna repo`: the commands that create repositories, change their settings, and delete them."""
 
 from datetime import timedelta
 
@@ -43,11 +43,10 @@ def create(client: Client, name: str, object_format: str, default_branch: str | 
 def list_(client: Client, prefix: str, deleted: bool) -> Result:
     """List the repositories, or those whose names start with PREFIX."""
     if deleted:
-        found = list(client.list_repositories(prefix, deleted=True))
-        return Result(
-            [*map(fields_of, found)], "\n".join(f"{r.name}  {r.id}  {r.delete_time}" for r in found)
-        )
-    rows = [{"name": found.name, "id": found.id} for found in client.list_repositories(prefix)]
+        summaries = list(client.list_repositories(prefix, deleted=True))
+        lines = [f"{summary.name}  {summary.id}  {summary.delete_time}" for summary in summaries]
+        return Result([fields_of(summary) for summary in summaries], "\n".join(lines))
+    rows = [{"name": summary.name, "id": summary.id} for summary in client.list_repositories(prefix)]
     return Result(rows, "\n".join(row["name"] for row in rows))
 
 
@@ -56,8 +55,9 @@ def list_(client: Client, prefix: str, deleted: bool) -> Result:
 @client_command
 def show(client: Client, name: str) -> Result:
     """Show a repository's settings and size."""
-    fields = _fields(client, found := client.get_repository(name))
-    shown = {**fields, "rules": "; ".join(rules_text(found)) or "none"}
+    repository = client.get_repository(name)
+    fields = _fields(client, repository)
+    shown = {**fields, "rules": "; ".join(rules_text(repository)) or "none"}
     return Result(fields, "\n".join(f"{key:<19}{value}" for key, value in shown.items()))
 
 
@@ -116,10 +116,10 @@ def set_quota(
     if bytes_max is None and push_rate is None and max_refs is None:
         raise click.UsageError("give --size, --push-rate or --max-refs")
     changed = client.set_quota(name, bytes_max=bytes_max, pushes_per_second=push_rate, refs_max=max_refs)
-    room = size_text(changed.bytes_max) if changed.bytes_max else "any size"
-    pace = changed.pushes_per_second or "any number of"
+    size_quota = size_text(changed.bytes_max) if changed.bytes_max else "any size"
+    push_quota = changed.pushes_per_second or "any number of"
     refs = changed.refs_max or "any number of"
-    text = f"{name} may reach {room}, and take {pace} pushes a second. It may have {refs} refs."
+    text = f"{name} may reach {size_quota}, and take {push_quota} pushes a second. It may have {refs} refs."
     return Result(_fields(client, changed), text)
 
 
@@ -142,8 +142,8 @@ def delete(client: Client, name: str, yes: bool) -> Result:
 @client_command
 def undelete(client: Client, name: str, id: str, new_name: str) -> Result:
     """Put back a repository that was deleted within its retention, and print its Git URL."""
-    found = client.undelete_repository(name, id=id, new_name=new_name)
-    return Result(_fields(client, found), client.git_url(found.name))
+    repository = client.undelete_repository(name, id=id, new_name=new_name)
+    return Result(_fields(client, repository), client.git_url(repository.name))
 
 
 @repo.command()
@@ -152,12 +152,13 @@ def undelete(client: Client, name: str, id: str, new_name: str) -> Result:
 @client_command
 def fork(client: Client, name: str, new_name: str) -> Result:
     """Copy a repository's refs and objects into a new one, and print its Git URL."""
-    with progress_lines() as show:
+    with progress_lines() as report:
         created = client.fork_repository(
-            name, new_name, on_progress=lambda at: show(at.stage, at.done, at.total)
+            name, new_name, on_progress=lambda progress: report(progress.stage, progress.done, progress.total)
         )
     return Result(_fields(client, created), client.git_url(new_name))
 
 
 def _fields(client: Client, repository: Repository) -> dict[str, object]:
+    """Return what --json shows of a repository: the API's fields, and its Git URL."""
     return {**fields_of(repository), "url": client.git_url(repository.name)}

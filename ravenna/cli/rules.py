@@ -15,12 +15,12 @@ from ravenna.cli.matches import matches_text, note
 from ravenna.client import Client, Repository
 from ravenna.proto.spelling import fields_of
 
-_pattern = click.argument("pattern", type=api_text)
+_pattern_argument = click.argument("pattern", type=api_text)
 
 
 @click.command()
 @name_argument
-@_pattern
+@_pattern_argument
 @click.option(
     "--land-only", is_flag=True, help="Refuse all other pushes too: these branches move only by landing."
 )
@@ -30,25 +30,26 @@ def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
 
     PATTERN is a branch or a tag, or a prefix and *, such as main, 'release/*' or 'tags/*'.
     """
+    # Without the flag, an earlier --land-only stays: None leaves that part of the rule as it is.
     return _result(client.set_ref_rule(name, pattern, protected=True, land_only=land_only or None))
 
 
 @click.command()
 @name_argument
-@_pattern
+@_pattern_argument
 @client_command
 def unprotect(client: Client, name: str, pattern: str) -> Result:
     """Take back a `ravenna protect` of the same PATTERN."""
-    before = _protections(client.get_repository(name))
+    before = _protected_patterns(client.get_repository(name))
     repository = client.set_ref_rule(name, pattern, protected=False, land_only=False)
-    if _protections(repository) == before:
+    if _protected_patterns(repository) == before:
         note(f"no rule protected {pattern}, so nothing has changed")
     return _result(repository)
 
 
 @click.command()
 @name_argument
-@_pattern
+@_pattern_argument
 @click.argument("seconds", metavar="DURATION", type=lifetime)
 @client_command
 def expire(client: Client, name: str, pattern: str, seconds: int) -> Result:
@@ -61,6 +62,7 @@ def expire(client: Client, name: str, pattern: str, seconds: int) -> Result:
 
 
 def rules_text(repository: Repository) -> list[str]:
+    """Describe each of a repository's ref rules in a line, with what it matches now."""
     lines = []
     for rule in repository.rules:
         effects = []
@@ -71,12 +73,12 @@ def rules_text(repository: Repository) -> list[str]:
         if rule.expire_seconds:
             effects.append(f"expires after {duration_text(rule.expire_seconds)}")
         matches = matches_text(rule.matching_refs, rule.examples)
-        link = "it" if rule.matching_refs else "but it"
-        lines.append(f"{printable(rule.pattern)} {' and '.join(effects)} ({link} {matches})")
+        subject = "it" if rule.matching_refs else "but it"
+        lines.append(f"{printable(rule.pattern)} {' and '.join(effects)} ({subject} {matches})")
     return lines
 
 
-def _protections(repository: Repository) -> set[str]:
+def _protected_patterns(repository: Repository) -> set[str]:
     return {rule.pattern for rule in repository.rules if rule.protected or rule.land_only}
 
 

@@ -1,4 +1,4 @@
-"""`ravenna token`."""
+"""`ravenna token`: the commands that make, list, renew and revoke tokens."""
 
 from typing import BinaryIO
 
@@ -20,9 +20,10 @@ from ravenna.git import refpatterns
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.proto.spelling import fields_of, to_text
 
-_FILE_BYTES_MAX = 4 * MIB
+_FILE_BYTES_MAX = 4 * MIB  # for --refs-from
+_UNKNOWN_IDS_SHOWN_MAX = 10
 
-_named = click.argument("named", metavar="TOKEN_OR_ID...", type=api_text, nargs=-1, required=True)
+_tokens_argument = click.argument("named", metavar="TOKEN_OR_ID...", type=api_text, nargs=-1, required=True)
 
 
 @click.group()
@@ -93,12 +94,14 @@ def create(
     """Make a token and print it. It is not stored, so it cannot be shown again."""
     if not (repo or monitor):
         raise click.UsageError("say which repositories it is for, with --repo")
+    # Each token has patterns of its own, beside those of --ref. With no file, there is one token, with none.
+    patterns_by_token = _lines_of_patterns(refs_from) if refs_from else [[]]
     specs = [
         TokenSpec(
-            name=f"{name}/{own[0].removeprefix('refs/heads/').rstrip('/*')}" if name and own else name,
+            name=_token_name(name, own_patterns),
             repositories=repo,
             write=write,
-            refs=[*own, *ref],
+            refs=[*own_patterns, *ref],
             shown_refs=show,
             ttl_seconds=ttl,
             issuer=issuer,
@@ -108,7 +111,7 @@ def create(
             push_bytes_max=push_size,
             refs_max=max_refs,
         )
-        for own in (_lines_of_patterns(refs_from) if refs_from else [[]])
+        for own_patterns in patterns_by_token
     ]
     made = client.create_tokens(specs)
     if (ref or refs_from) and not write:
@@ -128,50 +131,63 @@ def list_(client: Client) -> Result:
         (each.id, each.name, ",".join(each.repositories), rights_text(each), each.expire_time or "never")
         for each in found
     ]
-    return Result(
-        [*map(public_fields, found)], table(("ID", "NAME", "REPOSITORIES", "RIGHTS", "EXPIRES"), rows)
-    )
+    text = table(("ID", "NAME", "REPOSITORIES", "RIGHTS", "EXPIRES"), rows)
+    return Result([public_fields(each) for each in found], text)
 
 
 @token.command()
-@_named
+@_tokens_argument
 @click.option("--ttl", type=lifetime, required=True, metavar="DURATION", help="From now, such as 30m.")
 @client_command
 def renew(client: Client, named: tuple[str, ...], ttl: int) -> Result:
     """Give tokens that have not expired a new lifetime."""
-    return _changed(client.renew_tokens(*named, ttl_seconds=ttl), "Renewed")
+    return _changes_result(client.renew_tokens(*named, ttl_seconds=ttl), "Renewed")
 
 
 @token.command()
-@_named
+@_tokens_argument
 @client_command
 def revoke(client: Client, named: tuple[str, ...]) -> Result:
     """Revoke tokens, and any that they issued, on every node within 2 seconds."""
-    return _changed(client.revoke_tokens(*named), "Revoked")
+    return _changes_result(client.revoke_tokens(*named), "Revoked")
+
+
+def _token_name(given_name: str, own_patterns: list[str]) -> str:
+    """Tell the tokens of --refs-from apart, by adding each one's first branch to --name."""
+    if not (given_name and own_patterns):
+        return given_name
+    branch = own_patterns[0].removeprefix("refs/heads/").rstrip("/*")
+    return f"{given_name}/{branch}"
 
 
 def _lines_of_patterns(file: BinaryIO) -> list[list[str]]:
-    """A ref's name holds no space and does not start with #."""
-    if len(data := file.read(_FILE_BYTES_MAX + 1)) > _FILE_BYTES_MAX:
+    """Read the file of --refs-from, and return the full ref patterns of each line.
+
+    Blank lines and comments are skipped. So a name here can hold no space, and cannot start a line with #.
+    """
+    data = file.read(_FILE_BYTES_MAX + 1)
+    if len(data) > _FILE_BYTES_MAX:
         raise InvalidArgument(f"{file.name} is over the limit of {size_text(_FILE_BYTES_MAX)}")
     lines = []
     for number, line in enumerate(read_text(data, file.name).splitlines(), 1):
-        if (patterns := line.split()) and not patterns[0].startswith("#"):
-            try:
-                if ";" in line:
-                    raise InvalidArgument("put spaces or commas between patterns, and not ;")
-                grants = refpatterns.parse_grants(patterns, Limits.access.token_patterns_max)
-            except InvalidArgument as error:
-                raise InvalidArgument(f"{file.name}, line {number}: {error}") from None
-            lines.append([to_text(pattern) for pattern in grants])
-    if not 0 < len(lines) <= Limits.access.tokens_per_call_max:
-        raise InvalidArgument(
-            f"{file.name} has {len(lines)} lines of refs; give 1 to {Limits.access.tokens_per_call_max}"
-        )
+        patterns = line.split()
+        if not patterns or patterns[0].startswith("#"):
+            continue
+        try:
+            if ";" in line:
+                raise InvalidArgument("put spaces or commas between patterns, and not ;")
+            grants = refpatterns.parse_grants(patterns, Limits.access.token_patterns_max)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{file.name}, line {number}: {error}") from None
+        lines.append([to_text(pattern) for pattern in grants])
+    lines_max = Limits.access.tokens_per_call_max
+    if not 0 < len(lines) <= lines_max:
+        raise InvalidArgument(f"{file.name} has {len(lines)} lines of refs; give 1 to {lines_max}")
     return lines
 
 
 def rights_text(found: Token) -> str:
+    """Sum up what a token may do in one line, such as "write refs/heads/a, issuer"."""
     rights = []
     if found.repositories:
         rights.append(" ".join(["write", *found.refs]) if found.write else "read")
@@ -182,16 +198,18 @@ def rights_text(found: Token) -> str:
 
 
 def public_fields(found: Token) -> dict[str, object]:
+    """Return what --json shows of an existing token: all but the field for its secret."""
     return {key: value for key, value in fields_of(found).items() if key != "token"}
 
 
-def _changed(changed: ChangedTokens, verb: str) -> Result:
+def _changes_result(changed: ChangedTokens, verb: str) -> Result:
+    """List the tokens that were renewed or revoked, and fail if any was not found."""
     unknown = list(changed.unknown_ids)
-    failure = (
-        unknown and f"no valid token has the id {', '.join(unknown[:10])}{', ...' * (len(unknown) > 10)}"
-    )
-    return Result(
-        {"tokens": [*map(public_fields, changed.tokens)], "unknown_ids": unknown},
-        "\n".join(f"{verb} {each.id} ({each.name})." for each in changed.tokens),
-        failure or None,
-    )
+    failure = None
+    if unknown:
+        failure = f"no valid token has the id {', '.join(unknown[:_UNKNOWN_IDS_SHOWN_MAX])}"
+        if len(unknown) > _UNKNOWN_IDS_SHOWN_MAX:
+            failure += ", ..."
+    fields = {"tokens": [public_fields(each) for each in changed.tokens], "unknown_ids": unknown}
+    lines = [f"{verb} {each.id} ({each.name})." for each in changed.tokens]
+    return Result(fields, "\n".join(lines), failure)

@@ -11,22 +11,24 @@ from ravenna.client import Client, CommitResult, Conflict, LimitExceeded, Person
 from ravenna.limits import Limits, size_text
 from ravenna.proto.spelling import fields_of
 
-_PERSON = re.compile(r"([^<>]*)(?:<([^<>]*)>\s*)?")
-_MODES = {"644": "100644", "755": "100755"}
+_PERSON = re.compile(r"(?P<name>[^<>]*)(?:<(?P<email>[^<>]*)>\s*)?")
+_GIT_MODES = {"644": "100644", "755": "100755"}  # by the short forms that --mode takes too
 
 
 def _given_branch(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
-    """An empty one is mostly a variable that was not set, and must not mean the default branch."""
+    """Parse --branch. An empty one is mostly an unset variable, and must not mean the default branch."""
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty; for the default branch, leave it out")
     return api_text(text or "")
 
 
-_branch = click.option(
+_branch_option = click.option(
     "-b", "--branch", callback=_given_branch, metavar="B", help="By default, the default branch."
 )
-_key = click.option("--key", type=api_text, default="", help="An idempotency key, which makes a retry safe.")
-_options = click.option(
+_key_option = click.option(
+    "--key", type=api_text, default="", help="An idempotency key, which makes a retry safe."
+)
+_push_option = click.option(
     "-o",
     "--push-option",
     "options",
@@ -39,7 +41,7 @@ _options = click.option(
 
 @click.command()
 @name_argument
-@_branch
+@_branch_option
 @click.option(
     "-m", "--message", type=api_text, required=True, multiple=True, help="Repeat it for more paragraphs."
 )
@@ -62,8 +64,8 @@ _options = click.option(
     help="Land it, so the branch may have moved on from --expect. With no --expect, it may only add files.",
 )
 @click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
-@_key
-@_options
+@_key_option
+@_push_option
 @client_command
 def commit(
     client: Client,
@@ -85,26 +87,25 @@ def commit(
     """Commit changes to files, and print the commit's id. A branch that does not exist is created."""
     if not (puts or deletes or renames or modes or allow_empty):
         raise click.UsageError("give --put, --delete, --rename, --mode or --allow-empty")
-    if not (person := _PERSON.fullmatch(author)):
+    person = _PERSON.fullmatch(author)
+    if not person:
         raise click.UsageError("write --author as 'NAME <EMAIL>'")
-    files = _read_files(
-        _pairs("--put", puts, lambda file: file == "-" or os.path.exists(os.path.expanduser(file)))
-    )
-    return _landed(
+    files = _read_files(_parse_pairs("--put", puts, _is_stdin_or_exists))
+    new_paths = _parse_pairs("--rename", renames)
+    given_modes = _parse_pairs("--mode", modes, str.isdigit)
+    return _commit_result(
         lambda: client.commit(
             name,
             branch,
             "\n\n".join(message),
             put=files,
             delete=deletes,
-            rename=_pairs("--rename", renames),
-            modes={
-                path: _MODES.get(mode, mode) for path, mode in _pairs("--mode", modes, str.isdigit).items()
-            },
+            rename=new_paths,
+            modes={path: _GIT_MODES.get(mode, mode) for path, mode in given_modes.items()},
             expected=expect,
             start=start,
             land=land,
-            author=Person(name=person[1], email=person[2]),
+            author=Person(name=person["name"], email=person["email"]),
             allow_empty=allow_empty,
             idempotency_key=key,
             push_options=options,
@@ -115,20 +116,22 @@ def commit(
 @click.command()
 @name_argument
 @click.argument("revision", metavar="REV", type=api_text)
-@_branch
-@_key
-@_options
+@_branch_option
+@_key_option
+@_push_option
 @client_command
 def land(client: Client, name: str, revision: str, branch: str, key: str, options: Sequence[str]) -> Result:
     """Put the commits of REV onto a branch, and print where the branch then is."""
-    return _landed(lambda: client.land(name, branch, revision, idempotency_key=key, push_options=options))
+    return _commit_result(
+        lambda: client.land(name, branch, revision, idempotency_key=key, push_options=options)
+    )
 
 
 @click.command()
 @name_argument
 @click.argument("updates", metavar="[REV]:REF[:EXPECTED]...", type=api_text, nargs=-1, required=True)
-@_key
-@_options
+@_key_option
+@_push_option
 @client_command
 def update_refs(
     client: Client, name: str, updates: Sequence[str], key: str, options: Sequence[str]
@@ -138,13 +141,8 @@ def update_refs(
     main:tags/v1 points that tag at main, and :old deletes that branch. EXPECTED is the id
     that the ref must have; left empty after its colon, the ref must not exist.
     """
-    parsed = []
-    for update in updates:
-        if len(parts := update.split(":")) not in (2, 3):
-            raise click.UsageError(f"write '{printable(update)}' as REV:REF, or as :REF to delete it")
-        new, ref, *expected = parts
-        parsed.append(RefUpdate(ref=ref, new=new, delete=not new, expected=next(iter(expected), None)))
-    return _moved(client.update_refs(name, parsed, idempotency_key=key, push_options=options))
+    parsed = [_parse_update(update) for update in updates]
+    return _moves_result(client.update_refs(name, parsed, idempotency_key=key, push_options=options))
 
 
 @click.command()
@@ -156,51 +154,76 @@ def update_refs(
 @client_command
 def undo(client: Client, name: str, ref: str, version: int | None) -> Result:
     """Put a ref back where it was before its last change. REF is a branch, a tag or a full name."""
-    return _moved(client.undo(name, ref, to_version=version or 0))
+    return _moves_result(client.undo(name, ref, to_version=version or 0))
 
 
-def _landed(call: Callable[[], CommitResult]) -> Result:
+def _parse_update(text: str) -> RefUpdate:
+    """Parse [REV]:REF[:EXPECTED]."""
+    match text.split(":"):
+        case [new, ref]:
+            return RefUpdate(ref=ref, new=new, delete=not new)
+        case [new, ref, expected]:
+            return RefUpdate(ref=ref, new=new, delete=not new, expected=expected)
+    raise click.UsageError(f"write '{printable(text)}' as REV:REF, or as :REF to delete it")
+
+
+def _commit_result(call: Callable[[], CommitResult]) -> Result:
+    """Make a call that commits or lands. A conflict fails the command, but --json still shows its paths."""
     try:
         result = call()
     except Conflict as conflict:
-        return Result(
-            fields_of(CommitResult(outcome="conflict", conflicts=conflict.paths)), "", str(conflict)
-        )
+        fields = fields_of(CommitResult(outcome="conflict", conflicts=conflict.paths))
+        return Result(fields, "", failure=str(conflict))
     return Result(fields_of(result), result.commit)
 
 
-def _moved(result: UpdatedRefs) -> Result:
+def _moves_result(result: UpdatedRefs) -> Result:
     lines = [f"{printable(move.ref)}: {move.old or 'none'} -> {move.new or 'none'}" for move in result.moves]
     return Result(fields_of(result), "\n".join(lines))
 
 
-def _pairs(flag: str, arguments: Sequence[str], may_be_value: Callable[[str], bool] = bool) -> dict[str, str]:
-    """Either side may hold = too, as long as only one way to split it makes sense."""
+def _parse_pairs(
+    flag: str, arguments: Sequence[str], may_be_value: Callable[[str], bool] = bool
+) -> dict[str, str]:
+    """Parse the PATH=VALUE arguments of a flag, into values by path.
+
+    Either side may hold = too, as long as `may_be_value` leaves only one way to split the argument.
+    """
     pairs: dict[str, str] = {}
     for argument in arguments:
         splits = [(argument[: sign.start()], argument[sign.end() :]) for sign in re.finditer("=", argument)]
         if len(splits) > 1:
-            splits = [split for split in splits if may_be_value(split[1])] or splits[-1:]
+            plausible = [(path, value) for path, value in splits if may_be_value(value)]
+            splits = plausible or splits[-1:]  # With none, a later error says what is wrong with the value.
         if len(splits) != 1:
             advice = "it is ambiguous; write an = in a path as \\x3d" if splits else "it needs an ="
             raise click.UsageError(f"{flag} '{printable(api_text(argument))}': {advice}")
-        if (path := splits[0][0]) in pairs:
+        [(path, value)] = splits
+        if path in pairs:
             raise click.UsageError(f"{flag} has '{printable(api_text(path))}' twice")
-        pairs[path] = splits[0][1]
+        pairs[path] = value
     return pairs
 
 
+def _is_stdin_or_exists(file: str) -> bool:
+    return file == "-" or os.path.exists(os.path.expanduser(file))
+
+
 def _read_files(files: dict[str, str]) -> dict[str, bytes]:
-    contents, left = {}, (limit := Limits().api.commit_request_bytes_max)
+    """Read the local file for each path, but no more in all than one commit may bring."""
     if list(files.values()).count("-") > 1:
         raise click.UsageError("only one --put can read stdin")
+    limit = Limits().api.commit_request_bytes_max
+    bytes_left = limit
+    contents = {}
     for path, file in files.items():
         try:
             with click.open_file(os.path.expanduser(file), "rb") as source:
-                contents[path] = source.read(left + 1)
+                contents[path] = source.read(bytes_left + 1)
         except OSError as error:
             raise click.UsageError(f"cannot read '{printable(api_text(file))}': {error.strerror}") from None
-        if (left := left - len(contents[path])) < 0:
+        bytes_left -= len(contents[path])
+        if bytes_left < 0:
             raise LimitExceeded(f"the files are over the limit of {size_text(limit)}; push them with git")
     return contents
 
