@@ -315,8 +315,7 @@ class LandingLimits:
     landing_tries_max: int = 64
     # The landings that wait for one branch. Another is told to try again.
     queued_landings_max: int = 8192
-    # The commits of a branch that its queue remembers. Past it, a search for where a landing starts gives up,
-    # and the queue forgets them.
+    # The commits of a branch that its queue remembers. Past it, C git is asked where a landing starts.
     mainline_commits_max: int = 50_000
     # The changes to files that are remembered for one branch, for agents that do not fetch. Any that have
     # been dropped are worked out again.

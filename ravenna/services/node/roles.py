@@ -60,7 +60,7 @@ _COMPACTOR_SCRATCH = "workers"  # a directory in the cache
 
 @dataclass(frozen=True)
 class Environment:
-    """All that a node uses of the outside environment, so that a test can replace any of it."""
+    """All that a node uses of the outside world, so that a test can replace any of it."""
 
     runtime: Runtime
     log_store: LogStore | None  # None if it joins the process that has it
