@@ -1,4 +1,7 @@
-"""`ravenna mirror`."""
+"""The commands and flags of `ravenna mirror`. `mirror_schedule` runs their rounds.
+
+`ravenna.mirror` is imported only inside functions, so that other commands do not wait for it to load.
+"""
 
 import functools
 import signal
@@ -26,13 +29,14 @@ from ravenna.cli.common import (
     progress_lines,
     size,
 )
-from ravenna.errors import RavennaError
 
 if TYPE_CHECKING:
     from ravenna.mirror.job import Job
 
 _RSYNC_FLAGS = ("keep", "exclude", "exclude_from", "password_file", "no_delta")
-_ROUND_PAUSE_SECONDS, _OUTAGE_PAUSE_SECONDS_MAX = 0.2, 10.0
+# The pause between the rounds of `push --follow`. It doubles with each failure in a row, up to the second.
+_ROUND_PAUSE_SECONDS = 0.2
+_OUTAGE_PAUSE_SECONDS_MAX = 10.0
 
 ref_option = click.option(
     "--ref",
@@ -53,13 +57,15 @@ def mirror() -> None:
 
 
 def _seconds(text: str) -> int:
-    if not 1 <= (seconds := duration(text)) <= 365 * 86400:
+    """Parse the duration of --timeout or --every."""
+    seconds = duration(text)
+    if not 1 <= seconds <= 365 * 86400:
         raise click.BadParameter(f"'{text}' is not between 1s and 365d")
     return seconds
 
 
 def _job_command(work: Callable[..., None]) -> Callable[..., None]:
-    """Give a command its job as its first argument."""
+    """Add the arguments that all mirror commands share, and pass them to the command as one `Job`."""
 
     @name_argument
     @click.argument("url")
@@ -97,17 +103,23 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
         from ravenna.mirror.job import Job
 
         address = Address.parse(url)
-        address = replace(address, key=Address.parse(known_as).key) if known_as else address
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Children end too.
+        if known_as:
+            address = replace(address, key=Address.parse(known_as).key)
+        # Exit by an exception, so that a running git or rsync is killed on the way out.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         credentials = find_credentials(data)
         with (
             closing(Destination(credentials.url, credentials.token, name)) as destination,
             progress_lines() as report,
         ):
-            work(
-                Job(destination, address, cache.expanduser().absolute(), timeout, report),
-                **arguments,
+            job = Job(
+                destination=destination,
+                upstream=address,
+                cache=cache.expanduser().absolute(),
+                timeout_seconds=timeout,
+                report=report,
             )
+            work(job, **arguments)
 
     return command
 
@@ -145,18 +157,30 @@ def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **
 
     It creates NAME if need be. If it is interrupted, run it again.
     """
-    is_rsync = job.upstream.scheme == "rsync"
-    own = {name: flags.pop(name) for name in list(flags) if (name in _RSYNC_FLAGS) == is_rsync}
-    for name in filter(flags.get, flags):
-        kind = "a Git upstream" if is_rsync else "an rsync:// upstream"
-        raise click.UsageError(f"--{'ref' if name == 'refs' else name.replace('_', '-')} is only for {kind}")
-    once = (mirror_schedule.rsync_round if is_rsync else mirror_schedule.git_round)(job, step_size, **own)
+    rsync_flags = {name: value for name, value in flags.items() if name in _RSYNC_FLAGS}
+    git_flags = {name: value for name, value in flags.items() if name not in _RSYNC_FLAGS}
+    if job.upstream.scheme == "rsync":
+        _refuse_flags(git_flags, only_for="a Git upstream")
+        run_round = mirror_schedule.rsync_round(job, step_size, **rsync_flags)
+    else:
+        _refuse_flags(rsync_flags, only_for="an rsync:// upstream")
+        run_round = mirror_schedule.pull_round(job, step_size, **git_flags)
     if not every:
-        mirror_schedule.show(job, once(), as_json)
+        mirror_schedule.print_round(job, run_round(), as_json)
         return
-    mirror_schedule.repeat(
-        job, once, lambda began, _: time.sleep(max(began + every - time.monotonic(), 0)), as_json
-    )
+
+    def wait(began: float, _failures: int) -> None:
+        time.sleep(max(began + every - time.monotonic(), 0))
+
+    mirror_schedule.repeat(job, run_round, wait, as_json)
+
+
+def _refuse_flags(flags: dict[str, Any], only_for: str) -> None:
+    """Raise a usage error if any of these flags, which are for the other type of upstream, was given."""
+    for name, value in flags.items():
+        if value:
+            flag = "ref" if name == "refs" else name.replace("_", "-")
+            raise click.UsageError(f"--{flag} is only for {only_for}")
 
 
 @mirror.command()
@@ -185,7 +209,7 @@ def push(
 
     It leaves alone what someone else has put there, and says how to merge that.
     """
-    from ravenna.mirror.forge import push as outward
+    from ravenna.mirror.forge.push import RETRY_SECONDS, Forwarder, PushOptions, watch_refs
 
     if job.upstream.scheme == "rsync":
         raise click.UsageError("refs can be sent only to a Git repository")
@@ -193,35 +217,22 @@ def push(
         raise click.UsageError("--overwrite is for one push; run that without --follow")
     patterns = mirror_schedule.patterns_of(refs)
     overwritten = mirror_schedule.patterns_of(overwrite) if overwrite else ()
-    forwarder = outward.Forwarder(job, outward.Options(patterns, overwritten, delete, allow_missing_lfs))
-
-    def lag() -> tuple[int, int]:
-        since = forwarder.waiting.values()
-        return len(since), max(int(time.time() - min(since)), 0) if since else 0
-
-    def once() -> Result:
-        try:
-            outcome = forwarder.round()
-        except RavennaError as error:
-            error.args = (
-                ("{} ({} ref(s) waiting, lag {} s)".format(error, *lag()),) if lag()[0] else error.args
-            )
-            raise
-        waiting, seconds = lag()
-        return mirror_schedule.result_of(
-            outcome, f"to {job.upstream.shown}", "rejected", waiting=waiting, lag_seconds=seconds
-        )
-
-    def wait(_: float, failures: int) -> None:
-        time.sleep(min(_ROUND_PAUSE_SECONDS * 2 ** min(failures, 16), _OUTAGE_PAUSE_SECONDS_MAX))
-        changed.wait(0 if failures else outward.RETRY_SECONDS)
-        changed.clear()
-
+    options = PushOptions(patterns, overwritten, deleting=delete, allow_missing_lfs=allow_missing_lfs)
+    run_round = mirror_schedule.push_round(job, Forwarder(job, options))
     if not follow:
-        mirror_schedule.show(job, once(), as_json)
+        mirror_schedule.print_round(job, run_round(), as_json)
         return
-    changed = outward.changes(job.destination, patterns)
-    mirror_schedule.repeat(job, once, wait, as_json)
+
+    changed = watch_refs(job.destination, patterns)
+
+    def wait(_began: float, failures: int) -> None:
+        backoff_seconds = _ROUND_PAUSE_SECONDS * 2 ** min(failures, 16)
+        time.sleep(min(backoff_seconds, _OUTAGE_PAUSE_SECONDS_MAX))
+        if not failures:
+            changed.wait(RETRY_SECONDS)
+        changed.clear()  # Before the round reads the refs, so that a later change starts another.
+
+    mirror_schedule.repeat(job, run_round, wait, as_json)
 
 
 @mirror.command()

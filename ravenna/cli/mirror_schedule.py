@@ -1,42 +1,92 @@
-"""The rounds of `ravenna mirror`: set one up from flags, repeat it, and say what it did."""
+"""The rounds of `ravenna mirror`: set one up from flags, repeat it, and say what it did.
+
+`ravenna.mirror` is imported only inside functions, so that other commands do not wait for it to load.
+"""
 
 import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import click
 
-from ravenna.cli.common import (
-    Result,
-    print_result,
-    printable,
-    read_text,
+from ravenna.cli.common import Result, print_result, printable, read_text
+from ravenna.errors import (
+    Aborted,
+    DeadlineExceeded,
+    InvalidArgument,
+    OutcomeUnknown,
+    PermissionDenied,
+    RavennaError,
+    Throttled,
+    Unauthenticated,
+    Unavailable,
 )
-from ravenna.errors import InvalidArgument, PermissionDenied, RavennaError, Throttled, Unauthenticated
 from ravenna.git import refpatterns
 from ravenna.limits import GIB, MIB, size_text
 from ravenna.proto.spelling import to_text
 
 if TYPE_CHECKING:
-    from ravenna.mirror.forge.plan import Outcome
+    from ravenna.mirror.forge.plan import Change, Outcome
+    from ravenna.mirror.forge.push import Forwarder
     from ravenna.mirror.job import Job
 
-_PATTERNS_MAX = 60  # after short names have become a branch and a tag
+Round = Callable[[], Result]  # Each call runs one round.
+
+_PATTERNS_MAX = 60  # after each short name has become a branch and a tag
 _FILE_BYTES_MAX = 16 * MIB
 _CHANGES_SHOWN_MAX = 20
-_PASSING = ("unavailable", "unknown", "aborted", "deadline_exceeded")
+_GIT_STEP_BYTES = GIB
+_RSYNC_STEP_BYTES = 256 * MIB
+_VERSIONS_KEPT = 2
+_TEMPORARY_ERRORS = (Unavailable, OutcomeUnknown, Aborted, DeadlineExceeded, Throttled)
 
 
-def git_round(
+class _Backlog(NamedTuple):
+    """The refs that `mirror push` has yet to send. The fields are named as in the output of --json."""
+
+    waiting: int
+    lag_seconds: int  # of the one that has waited longest
+
+
+def pull_round(
     job: "Job", step_size: int | None, refs: Sequence[str], overwrite: Sequence[str], allow_missing_lfs: bool
-) -> Callable[[], Result]:
+) -> Round:
+    """Set up `mirror sync` from a Git upstream. The parameters are the command's flags."""
     from ravenna.mirror.forge import pull
 
     overwritten = patterns_of(overwrite) if overwrite else ()
-    options = pull.Options(patterns_of(refs), overwritten, step_size or GIB, allow_missing_lfs)
-    return lambda: result_of(pull.sync(job, options), f"from {job.upstream.shown}", "not brought in")
+    options = pull.PullOptions(
+        patterns=patterns_of(refs),
+        overwritten=overwritten,
+        step_bytes=step_size or _GIT_STEP_BYTES,
+        allow_missing_lfs=allow_missing_lfs,
+    )
+    return lambda: _describe(pull.sync(job, options), f"from {job.upstream.shown}", "not brought in")
+
+
+def push_round(job: "Job", forwarder: "Forwarder") -> Round:
+    """Set up `mirror push`. Each round's result, or its error, also says how far behind the upstream is."""
+
+    def run_round() -> Result:
+        try:
+            outcome = forwarder.run_round()
+        except RavennaError as error:
+            backlog = _backlog_of(forwarder)
+            if backlog.waiting:
+                error.args = (f"{error} ({backlog.waiting} ref(s) waiting, lag {backlog.lag_seconds} s)",)
+            raise
+        return _describe(outcome, f"to {job.upstream.shown}", "rejected", _backlog_of(forwarder))
+
+    return run_round
+
+
+def _backlog_of(forwarder: "Forwarder") -> _Backlog:
+    if not forwarder.waiting:
+        return _Backlog(0, 0)
+    oldest = min(forwarder.waiting.values())
+    return _Backlog(len(forwarder.waiting), max(int(time.time() - oldest), 0))
 
 
 def rsync_round(
@@ -47,21 +97,24 @@ def rsync_round(
     exclude_from: Sequence[BinaryIO],
     password_file: BinaryIO | None,
     no_delta: bool,
-) -> Callable[[], Result]:
-    from ravenna.mirror.rsync import sync as rsync
+) -> Round:
+    """Set up `mirror sync` from an rsync upstream. The parameters are the command's flags."""
+    from ravenna.mirror.rsync.sync import RsyncOptions, sync
 
-    # They pass as the lines of a file, where a # or a ; would start a comment.
-    excludes = [
-        *(f"- {each}" if each.startswith(("#", ";")) else each for each in exclude),
-        *(line for file in exclude_from for line in _lines(file)),
-    ]
-    if password_file and len(passwords := _lines(password_file)) != 1:
-        raise InvalidArgument(f"{password_file.name} must hold one line, with the password alone")
-    password = passwords[0] if password_file else None
-    options = rsync.Options(excludes, password, keep or 2, not no_delta, step_size or 256 * MIB)
+    # The patterns reach rsync as the lines of a file, where a # or a ; would start a comment.
+    excludes = [f"- {pattern}" if pattern.startswith(("#", ";")) else pattern for pattern in exclude]
+    for file in exclude_from:
+        excludes += _read_lines(file)
+    options = RsyncOptions(
+        excludes=excludes,
+        password=_read_password(password_file) if password_file else None,
+        keep=keep or _VERSIONS_KEPT,
+        delta=not no_delta,
+        batch_bytes=step_size or _RSYNC_STEP_BYTES,
+    )
 
-    def once() -> Result:
-        done = rsync.sync(job, options)
+    def run_round() -> Result:
+        done = sync(job, options)
         lines = [f"note: {note}" for note in done.notes]
         if done.changed:
             fetched = f"fetched {done.fetched}, in {size_text(done.received_bytes)}"
@@ -70,38 +123,57 @@ def rsync_round(
             lines.append(f"Nothing new from {job.upstream.shown}.")
         return Result(asdict(done), "\n".join(lines))
 
-    return once
+    return run_round
 
 
-def _lines(file: BinaryIO) -> list[str]:
-    if len(data := file.read(_FILE_BYTES_MAX + 1)) > _FILE_BYTES_MAX:
+def _read_password(file: BinaryIO) -> str:
+    lines = _read_lines(file)
+    if len(lines) != 1:
+        raise InvalidArgument(f"{file.name} must hold one line, with the password alone")
+    return lines[0]
+
+
+def _read_lines(file: BinaryIO) -> list[str]:
+    """The lines of a user's text file, without blank ones and without spaces at their ends."""
+    data = file.read(_FILE_BYTES_MAX + 1)
+    if len(data) > _FILE_BYTES_MAX:
         raise InvalidArgument(f"{file.name} is over the limit of {size_text(_FILE_BYTES_MAX)}")
-    if "\0" in (text := read_text(data, file.name)):
+    text = read_text(data, file.name)
+    if "\0" in text:
         raise InvalidArgument(f"{file.name} holds a NUL; save it as UTF-8")
     return [line.strip() for line in re.split("[\r\n]", text) if line.strip()]
 
 
 def patterns_of(texts: Sequence[str]) -> tuple[bytes, ...]:
+    """Turn the user's ref patterns into full ones. None at all means every branch and tag."""
     patterns = refpatterns.parse_filter(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
     if len(patterns) > _PATTERNS_MAX:
         raise InvalidArgument(f"a sync takes {_PATTERNS_MAX} patterns, and a short name counts as two")
     return patterns
 
 
-def repeat(job: "Job", once: Callable[[], Result], wait: Callable[[float, int], None], as_json: bool) -> None:
-    """Until it is stopped. Only a token that is refused ends it, or a fault that is there from the start and
-    that waiting would not mend. A round with no news prints nothing."""
-    failures, last = 0, None
+def repeat(job: "Job", run_round: Round, wait: Callable[[float, int], None], as_json: bool) -> None:
+    """Run rounds until the process is stopped. A round with no news prints nothing.
+
+    Between rounds it calls `wait` with the monotonic time at which the round began, and the number of rounds
+    that have failed in a row. Only two errors end it: a refused token, and a lasting error before any round
+    has succeeded, which is likely a mistake in the command.
+    """
+    failures = 0
+    last_result = None
     while True:
         began = time.monotonic()
         try:
-            result = once()
-            if failures or not last or (result != last and not _is_quiet(result)):
-                show(job, result._replace(failure=None), as_json)
-            failures, last = 0, result
+            result = run_round()
+            if failures or not last_result or (result != last_result and _has_news(result)):
+                # A ref that was left out is printed, and does not end the command.
+                print_round(job, result._replace(failure=None), as_json)
+            failures = 0
+            last_result = result
         except RavennaError as error:
-            passing = error.code in _PASSING or isinstance(error, Throttled)
-            if isinstance(error, Unauthenticated | PermissionDenied) or not (last or passing):
+            if isinstance(error, Unauthenticated | PermissionDenied):
+                raise
+            if not last_result and not isinstance(error, _TEMPORARY_ERRORS):
                 raise
             failures += 1
             job.report("")
@@ -109,51 +181,59 @@ def repeat(job: "Job", once: Callable[[], Result], wait: Callable[[float, int], 
         wait(began, failures)
 
 
-def _is_quiet(result: Result) -> bool:
+def _has_news(result: Result) -> bool:
     assert isinstance(result.value, dict)
-    return not any(result.value.get(key) for key in ("changed", "changes", "problems", "notes"))
+    return any(result.value.get(key) for key in ("changed", "changes", "problems", "notes"))
 
 
-def show(job: "Job", result: Result, as_json: bool) -> None:
+def print_round(job: "Job", result: Result, as_json: bool) -> None:
+    """Clear the line of progress, and print a round's result."""
     job.report("")
     print_result(result, as_json)
 
 
-def result_of(outcome: "Outcome", where: str, left: str, **figures: int) -> Result:
-    changes = [
-        {
-            "ref": to_text(ref),
-            "old": old.hex(),
-            "new": new.hex(),
-            **({} if lag is None else {"lag_seconds": lag}),
-        }
-        for ref, old, new, lag in outcome.changes
-    ]
-    problems = [{"ref": to_text(ref), "reason": reason} for ref, reason in outcome.problems.items()]
-    lines = [
-        f"{to_text(ref)}  {old.hex()[:12] or 'none'} -> {new.hex()[:12] or 'none'}"
-        + ("" if lag is None else f"  lag {lag} s")
-        for ref, old, new, lag in outcome.changes[:_CHANGES_SHOWN_MAX]
-    ]
-    lines += [f"and {more} more"] if (more := len(changes) - len(lines)) else []
-    lines += [f"{problem['ref']}  {left}: {problem['reason']}" for problem in problems]
+def _describe(outcome: "Outcome", direction: str, verdict: str, backlog: _Backlog | None = None) -> Result:
+    """Put a Git round's outcome into words and JSON. `verdict` is what is said of a ref that was left out."""
+    lines = [_change_line(change) for change in outcome.changes[:_CHANGES_SHOWN_MAX]]
+    if len(outcome.changes) > _CHANGES_SHOWN_MAX:
+        lines.append(f"and {len(outcome.changes) - _CHANGES_SHOWN_MAX} more")
+    lines += [f"{to_text(ref)}  {verdict}: {reason}" for ref, reason in outcome.problems.items()]
     lines += [f"note: {note}" for note in outcome.notes]
-    objects = f" and {outcome.lfs_objects} LFS object(s)" if outcome.lfs_objects else ""
-    behind = "; {waiting} waiting, lag {lag_seconds} s".format(**figures) if figures.get("waiting") else ""
-    lines.append(
-        f"Synced {len(changes)} ref(s){objects} {where}{behind}."
-        if changes
-        else f"Nothing new {where}{behind}."
+
+    behind = (
+        f"; {backlog.waiting} waiting, lag {backlog.lag_seconds} s" if backlog and backlog.waiting else ""
     )
-    fields = {
-        "changes": changes,
-        "problems": problems,
+    if outcome.changes:
+        objects = f" and {outcome.lfs_objects} LFS object(s)" if outcome.lfs_objects else ""
+        lines.append(f"Synced {len(outcome.changes)} ref(s){objects} {direction}{behind}.")
+    else:
+        lines.append(f"Nothing new {direction}{behind}.")
+
+    fields: dict[str, object] = {
+        "changes": [_change_json(change) for change in outcome.changes],
+        "problems": [{"ref": to_text(ref), "reason": reason} for ref, reason in outcome.problems.items()],
         "notes": outcome.notes,
         "lfs_objects": outcome.lfs_objects,
     }
-    failure = (
-        f"{len(problems)} ref(s) {left}, such as {problems[0]['ref']}: {problems[0]['reason']}"
-        if problems
-        else None
-    )
-    return Result(fields | figures, "\n".join(map(printable, lines)), failure and printable(failure))
+    if backlog:
+        fields |= backlog._asdict()
+
+    failure = None
+    if outcome.problems:
+        ref, reason = next(iter(outcome.problems.items()))
+        failure = printable(f"{len(outcome.problems)} ref(s) {verdict}, such as {to_text(ref)}: {reason}")
+    return Result(fields, "\n".join(map(printable, lines)), failure)
+
+
+def _change_line(change: "Change") -> str:
+    old = change.old.hex()[:12] or "none"
+    new = change.new.hex()[:12] or "none"
+    lag = "" if change.lag_seconds is None else f"  lag {change.lag_seconds} s"
+    return f"{to_text(change.ref)}  {old} -> {new}{lag}"
+
+
+def _change_json(change: "Change") -> dict[str, object]:
+    fields: dict[str, object] = {"ref": to_text(change.ref), "old": change.old.hex(), "new": change.new.hex()}
+    if change.lag_seconds is not None:
+        fields["lag_seconds"] = change.lag_seconds
+    return fields

@@ -1,4 +1,4 @@
-"""What every kind of sync is given, its private folder, and its way to run a program."""
+"""What every kind of sync is given: its two ends, a working directory, and a way to run a program."""
 
 import fcntl
 import hashlib
@@ -20,104 +20,134 @@ from ravenna.mirror.destination import Destination
 
 T = TypeVar("T")
 
-_SAID_BYTES_MAX = 256 * KIB
+_STDERR_BYTES_MAX = 256 * KIB
 
 
-class Report(Protocol):
-    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None: ...
+class ProgressReporter(Protocol):
+    """Shows the user which stage a sync is in."""
+
+    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
+        """A `total` of zero means that the stage is not counted. An empty stage clears the display."""
 
 
-class Ran(NamedTuple):
+class ProgramResult(NamedTuple):
+    """How a program ended, and what it wrote."""
+
     status: int
-    output: BinaryIO  # a file, from its start
-    said: str  # the end of its stderr, with no credentials
+    stdout: BinaryIO  # a temporary file, positioned at its start
+    stderr: str  # only the end of it, with no credentials
 
 
 @dataclass(frozen=True)
 class Job:
+    """One `ravenna mirror` command's repository, upstream and settings. All of its rounds share it."""
+
     destination: Destination
     upstream: Address
-    cache: Path
-    timeout_seconds: float  # of silence from the upstream
-    report: Report
+    cache: Path  # holds the working directories of all syncs
+    timeout_seconds: float  # how long the upstream may be silent
+    report: ProgressReporter
 
     @contextmanager
-    def folder(self, kind: str) -> Iterator[Path]:
-        """For one sync at a time. It stays for the next, which must cope with whatever state it is in."""
+    def working_directory(self, purpose: str) -> Iterator[Path]:
+        """Lock and give the directory for this repository, upstream and purpose. Raises `Aborted` if in use.
+
+        The directory stays for the next sync, which must cope with whatever state a killed one left it in.
+        """
         url = self.destination.client.git_url(self.destination.name)
-        folder = (
-            self.cache / f"{kind}-{hashlib.sha256(os.fsencode(url + self.upstream.key)).hexdigest()[:16]}"
-        )
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock:
+        digest = hashlib.sha256(os.fsencode(url + self.upstream.key)).hexdigest()[:16]
+        directory = self.cache / f"{purpose}-{digest}"
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        with (directory / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Aborted(f"another sync of {self.destination.name} is running on this machine") from None
-            yield folder
+            yield directory
 
     @contextmanager
     def run(
         self,
         command: Sequence[str | bytes | Path],
-        folder: Path,
+        directory: Path,
         env: Mapping[str, str],
-        feed: Iterable[bytes] = (),
-        heard: Callable[[bytes], None] | None = None,
-    ) -> Iterator[Ran]:
-        """Input and output pass through files in the folder. With `heard`, which is given the program's
-        stderr as it comes, it is stopped once that falls silent."""
-        with tempfile.TemporaryFile(dir=folder) as source, tempfile.TemporaryFile(dir=folder) as output:
-            source.writelines(feed)
+        stdin: Iterable[bytes] = (),
+        on_stderr: Callable[[bytes], None] | None = None,
+    ) -> Iterator[ProgramResult]:
+        """Run a program to its end in `directory`, and give its result, whatever its status.
+
+        Its input and output pass through temporary files there, so either may be of any size. `on_stderr` is
+        for a program that reports progress: it is given stderr as that comes, and if stderr is silent for
+        `timeout_seconds`, the program is killed and `Unavailable` is raised.
+        """
+        with tempfile.TemporaryFile(dir=directory) as source, tempfile.TemporaryFile(dir=directory) as stdout:
+            source.writelines(stdin)
             source.seek(0)
             try:
                 child = subprocess.Popen(
-                    command, stdin=source, stdout=output, stderr=subprocess.PIPE, env=env, cwd=folder
+                    command, stdin=source, stdout=stdout, stderr=subprocess.PIPE, env=env, cwd=directory
                 )
             except FileNotFoundError:
                 raise FailedPrecondition(f"there is no {command[0]!s} on PATH; install it") from None
             with child:
                 try:
-                    said = self._listen(child, heard)
+                    stderr = self._read_stderr(child, on_stderr)
                 except BaseException:
                     child.kill()
                     raise
-            output.seek(0)
-            yield Ran(child.returncode, output, self.upstream.scrub(said.decode(errors="replace")))
+            stdout.seek(0)
+            scrubbed = self.upstream.scrub(stderr.decode(errors="replace"))
+            yield ProgramResult(child.returncode, stdout, scrubbed)
 
-    def _listen(self, child: "subprocess.Popen[bytes]", heard: Callable[[bytes], None] | None) -> bytes:
-        """Its stderr need not end with it: ssh may leave a shared connection behind."""
+    def _read_stderr(
+        self, child: "subprocess.Popen[bytes]", on_stderr: Callable[[bytes], None] | None
+    ) -> bytes:
+        """Read stderr until it is closed, or the program has ended and nothing is left to read.
+
+        The pipe may outlive the program: ssh can leave a shared connection behind that holds it open.
+        """
         assert child.stderr
-        said, silent_seconds = b"", 0
+        tail = b""
+        silent_seconds = 0
         while True:
-            ended = child.poll() is not None
-            if select.select([child.stderr], [], [], 0 if ended else 1)[0]:
-                if not (piece := os.read(child.stderr.fileno(), _SAID_BYTES_MAX)):
-                    return said
-                said, silent_seconds = (said + piece)[-_SAID_BYTES_MAX:], 0
-                if heard:
-                    heard(piece)
-            elif ended:
-                return said
-            elif heard and (silent_seconds := silent_seconds + 1) >= self.timeout_seconds:
-                raise Unavailable(f"a transfer was silent for {self.timeout_seconds:g} s; see --timeout")
+            has_ended = child.poll() is not None
+            readable, _, _ = select.select([child.stderr], [], [], 0 if has_ended else 1)
+            if readable:
+                piece = os.read(child.stderr.fileno(), _STDERR_BYTES_MAX)
+                if not piece:
+                    return tail
+                tail = (tail + piece)[-_STDERR_BYTES_MAX:]
+                silent_seconds = 0
+                if on_stderr:
+                    on_stderr(piece)
+            elif has_ended:
+                return tail
+            elif on_stderr:
+                silent_seconds += 1
+                if silent_seconds >= self.timeout_seconds:
+                    raise Unavailable(f"a transfer was silent for {self.timeout_seconds:g} s; see --timeout")
 
 
 def batches(
     items: Iterable[T], size_of: Callable[[T], int], count_max: int, bytes_max: int
 ) -> Iterator[list[T]]:
-    """An item that is over the size has a batch to itself."""
-    batch, size_bytes = list[T](), 0
+    """Cut items into consecutive batches within both bounds. An item over `bytes_max` is a batch alone."""
+    batch: list[T] = []
+    size_bytes = 0
     for item in items:
         if batch and (len(batch) == count_max or size_bytes + size_of(item) > bytes_max):
             yield batch
-            batch, size_bytes = [], 0
+            batch = []
+            size_bytes = 0
         batch.append(item)
         size_bytes += size_of(item)
     if batch:
         yield batch
 
 
-def outside_env() -> dict[str, str]:
-    """The user's own, so that credentials work as they do in a shell; but for Ravenna's tokens."""
+def program_env() -> dict[str, str]:
+    """The environment for git and rsync: the user's own, so that credentials work as they do in a shell.
+
+    Ravenna's tokens are left out. The locale is C, because the programs' messages are parsed.
+    """
     return {**foreign_env(), "LC_ALL": "C"}

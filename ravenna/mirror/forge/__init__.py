@@ -1,1 +1,15 @@
-"""Syncs with another Git server, in both directions."""
+"""Syncs with another Git server, in both directions. In this package, "here" means on the Ravenna server.
+
+A round reads the records of earlier rounds, lists the upstream's refs, decides what to do with each ref, and
+moves objects through a local bare repository. The records are refs on the server, so nothing on this machine
+is needed to go on after a crash.
+
+- `ledger`: the records of what has passed each way. `records` writes them.
+- `plan`: decides what to do with each ref, with no I/O.
+- `local`: the local repository, and the git commands that reach the upstream. `history` queries it.
+- `pull`: a round of `ravenna mirror sync`.
+- `push`: a round of `ravenna mirror push`.
+- `lfs`: moves LFS objects either way.
+- `offers`: stores here the commits that someone else has pushed upstream.
+- `pruning`: keeps erased objects from lingering in the local repository.
+"""

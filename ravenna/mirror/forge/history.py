@@ -1,4 +1,7 @@
-"""Look through the objects that one side lacks: how to cut them into steps, and their LFS pointers."""
+"""Queries on the local repository, mostly about the objects that one side has and the other lacks.
+
+Those are given as `tips` and `known`: all that the tips reach, less all that the known oids reach.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -6,73 +9,106 @@ from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
-from ravenna.mirror.forge.local import Local, lines_of
+from ravenna.mirror.forge.local import LocalRepository, oid_lines
 
-_OBJECT_BYTES_MIN = 256  # Each takes the server memory, however small it is.
-
-
-class Survey(NamedTuple):
-    commits: list[tuple[bytes, int]]  # parents first, each with about the bytes that it adds to a pack
-    pointers: dict[Pointer, bytes]  # each with a blob that holds it
+_OBJECT_BYTES_MIN = 256  # Each object takes some of the server's memory, however small it is.
 
 
-def survey(local: Local, tips: Iterable[bytes], known: Iterable[bytes]) -> Survey:
-    commits, weights, small = list[bytes](), list[int](), list[bytes]()
-    order = ["--objects", "--no-object-names", "--in-commit-order", "--topo-order", "--reverse", "--stdin"]
-    shape = "--batch-check=%(objectname) %(objecttype) %(objectsize) %(objectsize:disk)"
+class SizedCommit(NamedTuple):
+    """A commit, and about how much it adds to a pack, with the trees and blobs that it introduces."""
+
+    oid: bytes
+    size_bytes: int
+
+
+class NewHistory(NamedTuple):
+    """What a side that lacks some objects has to be sent."""
+
+    commits: list[SizedCommit]  # parents first
+    pointers: dict[Pointer, bytes]  # the LFS pointers, each with the oid of a blob that holds it
+
+
+def scan(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) -> NewHistory:
+    """List the commits and the LFS pointers that the tips reach and the known oids do not."""
+    commits: list[bytes] = []
+    sizes: list[int] = []
+    small_blobs: list[bytes] = []
+    # In this order, each commit is followed by the objects that it introduces.
+    flags = ["--objects", "--no-object-names", "--in-commit-order", "--topo-order", "--reverse", "--stdin"]
+    columns = "--batch-check=%(objectname) %(objecttype) %(objectsize) %(objectsize:disk)"
     with (
-        local.git("rev-list", *order, feed=_range(tips, known)) as oids,
-        local.git("cat-file", shape, "--buffer", feed=oids) as rows,
+        local.git("rev-list", *flags, stdin=_range(tips, known)) as oids,
+        local.git("cat-file", columns, "--buffer", stdin=oids) as rows,
     ):
-        for oid, kind, size, stored in map(bytes.split, rows):
-            if kind == b"commit":
-                commits.append(bytes.fromhex(oid.decode()))
-                weights.append(0)
-            elif kind == b"blob" and int(size) in POINTER_BYTES:
-                small.append(oid + b"\n")
-            if weights:
-                weights[-1] += max(int(stored), _OBJECT_BYTES_MIN)
+        for row in rows:
+            hex_oid, object_type, size, disk_size = row.split()
+            oid = bytes.fromhex(hex_oid.decode())
+            if object_type == b"commit":
+                commits.append(oid)
+                sizes.append(0)
+            elif object_type == b"blob" and int(size) in POINTER_BYTES:
+                small_blobs.append(oid)
+            if sizes:
+                sizes[-1] += max(int(disk_size), _OBJECT_BYTES_MIN)
+    return NewHistory(list(map(SizedCommit, commits, sizes)), _pointers_among(local, small_blobs))
+
+
+def _pointers_among(local: LocalRepository, blobs: Iterable[bytes]) -> dict[Pointer, bytes]:
+    """The blobs that are LFS pointers. One of size zero has no object to transfer, and is left out."""
     pointers = {}
-    with local.git("cat-file", "--batch", "--buffer", feed=small) as blobs:
-        while head := blobs.readline().split():
-            if (pointer := parse_pointer(blobs.read(int(head[2]) + 1)[:-1])) and pointer.size_bytes:
-                pointers[pointer] = bytes.fromhex(head[0].decode())
-    return Survey(list(zip(commits, weights, strict=True)), pointers)
+    with local.git("cat-file", "--batch", "--buffer", stdin=oid_lines(blobs)) as output:
+        while header := output.readline().split():  # OID TYPE SIZE
+            content = output.read(int(header[2]))
+            output.read(1)  # the newline after it
+            pointer = parse_pointer(content)
+            if pointer and pointer.size_bytes:
+                pointers[pointer] = bytes.fromhex(header[0].decode())
+    return pointers
 
 
-def first_step(commits: Iterable[tuple[bytes, int]], bytes_max: int) -> list[bytes]:
-    """At least one commit, if there is any."""
-    step: list[bytes] = []
-    for oid, weight in commits:
-        if (bytes_max := bytes_max - weight) < 0 and step:
+def first_step(commits: Iterable[SizedCommit], bytes_max: int) -> list[SizedCommit]:
+    """The first commits, as many as fit in `bytes_max`; but at least one, if there is any."""
+    step: list[SizedCommit] = []
+    step_bytes = 0
+    for commit in commits:
+        step_bytes += commit.size_bytes
+        if step_bytes > bytes_max and step:
             break
-        step.append(oid)
+        step.append(commit)
     return step
 
 
-def tips_among(local: Local, commits: Collection[bytes]) -> set[bytes]:
-    with local.git("rev-list", "--no-walk", "--parents", "--stdin", feed=lines_of(commits)) as rows:
-        return set(commits) - {bytes.fromhex(parent.decode()) for row in rows for parent in row.split()[1:]}
+def tips_among(local: LocalRepository, commits: Collection[bytes]) -> set[bytes]:
+    """Those of the commits that are not a parent of another of them."""
+    tips = set(commits)
+    with local.git("rev-list", "--no-walk", "--parents", "--stdin", stdin=oid_lines(commits)) as rows:
+        for row in rows:
+            _, *parents = row.decode().split()
+            tips.difference_update(map(bytes.fromhex, parents))
+    return tips
 
 
-def has_more(local: Local, tips: Iterable[bytes], known: Iterable[bytes]) -> bool:
-    """Whether the tips may reach an object that the known ones do not."""
-    with local.git("rev-list", "--objects", "--stdin", feed=_range(tips, known)) as oids:
+def has_more(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) -> bool:
+    """Whether the tips may reach an object that the known oids do not."""
+    with local.git("rev-list", "--objects", "--stdin", stdin=_range(tips, known)) as oids:
         return bool(oids.readline())
 
 
-def contains(local: Local, tip: bytes, commit: bytes) -> bool:
-    """Whether a commit is in the history of a tip that the local repository has."""
+def contains(local: LocalRepository, tip: bytes, commit: bytes) -> bool:
+    """Whether a commit is in the history of a tip. The local repository must have the tip."""
     if not local.present([commit]):
         return False
-    with local.git("rev-list", "--max-count=1", "--stdin", feed=_range([commit], [tip])) as oids:
+    with local.git("rev-list", "--max-count=1", "--stdin", stdin=_range([commit], [tip])) as oids:
         return not oids.readline()
 
 
-def packed(local: Local, tips: Iterable[bytes], known: Iterable[bytes]) -> AbstractContextManager[BinaryIO]:
+def thin_pack(
+    local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]
+) -> AbstractContextManager[BinaryIO]:
+    """Give a file with the pack that a receiver which has the known oids needs for the tips."""
     flags = ["--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"]
-    return local.git("pack-objects", *flags, feed=_range(tips, known))
+    return local.git("pack-objects", *flags, stdin=_range(tips, known))
 
 
 def _range(tips: Iterable[bytes], known: Iterable[bytes]) -> Iterator[bytes]:
-    return chain(lines_of(tips), lines_of(known, b"^"))
+    return chain(oid_lines(tips), oid_lines(known, prefix=b"^"))

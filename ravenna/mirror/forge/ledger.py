@@ -1,8 +1,14 @@
-"""What has passed between a repository and one upstream, kept as refs in that repository. Pure.
+"""The records of what has passed between a repository and one upstream. They are refs in that repository.
 
 Being refs, the records change in the same atomic update as the refs that they are about, and any machine
-can go on with a sync. A record has its commit's id in its name, and points to a fixed blob. If it pointed to
-the commit, it would keep a deleted or rewritten history from being erased.
+can go on with a sync. They are under `refs/ravenna/mirror/KEY/`, where KEY stands for the upstream:
+
+    COLUMN/heads/main/@OID   one field of the `Entry` of refs/heads/main
+    steps/OID                part of a history that is being stored in several pushes
+    head                     a blob with the name of the upstream's default branch, as last followed
+
+A record has its commit's oid in its name, and points to a fixed blob, the marker. If it pointed to the
+commit, it would keep a deleted or rewritten history from being erased. Nothing here does I/O.
 """
 
 import re
@@ -18,81 +24,96 @@ MARKER = b"The name of this ref is a record of `ravenna mirror`.\n"
 
 
 class Entry(NamedTuple):
-    """One ref. An id is empty where there is none."""
+    """One ref, and all that is recorded about it. Each field is an oid, or empty where there is none.
 
-    here: bytes = b""
-    brought: bytes = b""  # as a sync last brought it in
-    sent: bytes = b""  # as the upstream took it, since then
-    sending: bytes = b""  # as the upstream may have taken it
-    shared: bytes = b""  # any id, if it was not brought in, and yet the upstream had it before it was sent
+    The names of the fields after the first are stored, as the COLUMN of a record.
+    """
+
+    here: bytes = b""  # where the ref itself is, on the Ravenna server
+    brought: bytes = b""  # where a sync last put it, when it brought it in from the upstream
+    sent: bytes = b""  # what the upstream has accepted from here, since then
+    sending: bytes = b""  # recorded before a push, so the upstream may or may not have accepted it
+    # Only whether it is set matters: the ref was not brought in, yet the upstream had it before it was sent.
+    shared: bytes = b""
     foreign: bytes = b""  # the last commit that someone else put on it upstream, which a rewrite must keep
     offered: bytes = b""  # the upstream's tip, which is stored here until the branch has merged it
 
     @property
     def agreed(self) -> bytes:
-        """Where both sides last had it."""
+        """Where both sides last had the ref."""
         return self.sent or self.brought
 
 
 _COLUMNS = Entry._fields[1:]
-# COLUMN/REF/@ID. With the last part, the records of `a` and of `a/b` can both exist. A record with no id in
+# COLUMN/REF/@OID. The last part lets the records of `a` and of `a/b` both exist. A record with no oid in
 # its name points to its commit, as an offer does, and as all did in earlier releases.
 _RECORD = re.compile(rb"(%s)/(.+)/@([0-9a-f]{40}|[0-9a-f]{64})?" % "|".join(_COLUMNS).encode())
 
 
-def folder_of(key: str) -> bytes:
+def records_prefix(key: str) -> bytes:
+    """How the name of every record begins, for the upstream with this `Address.key`."""
     return b"%s%s/" % (MIRROR, key.encode())
 
 
 def may_be_synced(name: bytes) -> bool:
+    """Whether a ref is an ordinary one, and not in a namespace that Ravenna reserves."""
     return name.startswith(b"refs/") and not name.startswith((OWN, LANDING))
 
 
 class Ledger:
-    """The records of one upstream, beside the refs that they are about."""
+    """The records of one upstream and the refs that they are about, as read from one version of the refs.
+
+    To change it, push `commands(changes)`, and once the server has accepted them call `note_stored(changes)`.
+    """
 
     def __init__(self, key: str, refs: Mapping[bytes, bytes], format: ObjectFormat) -> None:
-        folder = self._folder = folder_of(key)
+        self._prefix = records_prefix(key)
         self.format = format
         self.marker = format.oid(BLOB, MARKER)
         self.is_marker_stored = self.marker in refs.values()
-        self.head_ref = folder + b"head"  # a blob with the name of the upstream's HEAD, as last followed
-        self.head = refs.get(self.head_ref, b"")
+        self.head_ref = self._prefix + b"head"
+        self.head = refs.get(self.head_ref, b"")  # the oid of the blob, and not the name in it
         self.steps = {oid for name, oid in refs.items() if name == self.step_ref(oid)}
-        self._stored: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)  # each ref's records
-        rows: defaultdict[bytes, dict[str, bytes]] = defaultdict(dict)
+
+        # For each ref, its records as they are on the server: their names, and what they point to.
+        self._stored: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)
+        fields: defaultdict[bytes, dict[str, bytes]] = defaultdict(dict)
         for name, oid in refs.items():
             if may_be_synced(name):
-                rows[name]["here"] = oid
-            elif record := _RECORD.fullmatch(name.removeprefix(folder)):
-                column, subject, named_oid = record.groups()
-                self._stored[b"refs/" + subject][name] = oid
-                rows[b"refs/" + subject][column.decode()] = (
-                    bytes.fromhex(named_oid.decode()) if named_oid else oid
-                )
-        self.entries = {name: Entry(**row) for name, row in rows.items()}
+                fields[name]["here"] = oid
+                continue
+            record = _RECORD.fullmatch(name.removeprefix(self._prefix))
+            if record:
+                column, short_subject, named_oid = record.groups()
+                subject = b"refs/" + short_subject
+                self._stored[subject][name] = oid
+                fields[subject][column.decode()] = bytes.fromhex(named_oid.decode()) if named_oid else oid
+        self.entries = {name: Entry(**values) for name, values in fields.items()}
 
     def __getitem__(self, name: bytes) -> Entry:
+        """A ref's entry, which is empty if neither the ref nor any record of it exists."""
         return self.entries.get(name, Entry())
 
     def step_ref(self, oid: bytes) -> bytes:
-        """It keeps a part of a history whose rest is still to come."""
-        return b"%ssteps/%s" % (self._folder, oid.hex().encode())
+        """The name of the ref that keeps a commit from collection until the rest of its history is stored."""
+        return b"%ssteps/%s" % (self._prefix, oid.hex().encode())
 
     def offer_ref(self, name: bytes) -> bytes:
+        """The name of the ref from which a branch's owner can pull the upstream's side of it."""
         return self._record_ref("offered", name, b"")
 
     def subject_of(self, name: bytes) -> bytes:
-        """The ref that a ref of the ledger is about. Any other is returned as it is."""
-        record = _RECORD.fullmatch(name.removeprefix(self._folder))
+        """The ref that a record is about. The name of anything but a record is returned as it is."""
+        record = _RECORD.fullmatch(name.removeprefix(self._prefix))
         return b"refs/" + record[2] if record else name
 
     def can_track(self, name: bytes) -> bool:
-        """Whether the names of the ref's records are short enough."""
-        return not name_problem(self._record_ref(max(_COLUMNS, key=len), name, self.marker))
+        """Whether the names of the ref's records would be short enough for the server."""
+        longest = self._record_ref(max(_COLUMNS, key=len), name, self.marker)
+        return not name_problem(longest)
 
     def outdated(self) -> dict[bytes, Entry]:
-        """The entries whose records are not as they would be written now."""
+        """The entries whose records are in an earlier release's form. Storing them again converts them."""
         return {
             name: self[name]
             for name, stored in self._stored.items()
@@ -100,33 +121,35 @@ class Ledger:
         }
 
     def commands(self, changes: Mapping[bytes, Entry]) -> list[Command]:
+        """The ref updates that give these refs these entries. Each expects what this ledger last saw."""
         commands = []
         for name, entry in changes.items():
             old = {name: self[name].here, **self._stored.get(name, {})}
             new = {name: entry.here, **self._records_of(name, entry)}
-            moves = (Command(ref, old.get(ref, b""), new.get(ref, b"")) for ref in old | new)
-            commands += [move for move in moves if move.old != move.new]
+            for ref in old | new:
+                command = Command(ref, old.get(ref, b""), new.get(ref, b""))
+                if command.old != command.new:
+                    commands.append(command)
         return commands
 
     def note_stored(self, changes: Mapping[bytes, Entry]) -> None:
-        """The server has taken the commands for these changes."""
+        """Apply changes whose commands the server has accepted."""
         for name, entry in changes.items():
             self.entries[name] = entry
             self._stored[name] = self._records_of(name, entry)
 
     def _records_of(self, name: bytes, entry: Entry) -> dict[bytes, bytes]:
+        """The records that stand for an entry: their names, and what they point to."""
         records = {}
         for column, oid in zip(_COLUMNS, entry[1:], strict=True):
-            if oid and column == "offered":
+            if not oid:
+                continue
+            if column == "offered":  # It is there to be pulled, so it must point to the commit itself.
                 records[self.offer_ref(name)] = oid
-            elif oid:
+            else:
                 records[self._record_ref(column, name, oid)] = self.marker
         return records
 
     def _record_ref(self, column: str, name: bytes, oid: bytes) -> bytes:
-        return b"%s%s/%s/@%s" % (
-            self._folder,
-            column.encode(),
-            name.removeprefix(b"refs/"),
-            oid.hex().encode(),
-        )
+        short_name = name.removeprefix(b"refs/")
+        return b"%s%s/%s/@%s" % (self._prefix, column.encode(), short_name, oid.hex().encode())

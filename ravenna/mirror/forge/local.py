@@ -1,4 +1,9 @@
-"""The bare repository through which a sync's objects pass, and stock git's talk with the upstream."""
+"""The bare repository on this machine through which a sync's objects pass, and the git commands run in it.
+
+It is only a cache: losing it costs a longer fetch. It has no branches. What it should keep is named by
+*tips*, refs of the form `refs/tips/OID`, which this module writes straight into `packed-refs`. They tell the
+next fetch what need not be sent again. No credentials are written to it.
+"""
 
 import re
 import shutil
@@ -11,11 +16,13 @@ from ravenna.errors import FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git import bare
 from ravenna.git.hashes import SHA1, SHA256, ObjectFormat
 from ravenna.git.refnames import BRANCHES, TAGS
-from ravenna.mirror.job import Job, Ran, outside_env
+from ravenna.mirror.job import Job, ProgramResult, program_env
 
-UPSTREAM, DESTINATION = "upstream", "ravenna"  # the remotes
+# The names of the two remotes.
+UPSTREAM = "upstream"
+DESTINATION = "ravenna"
 
-# Whole packs arrive or do not, so an object that is here has all of its history here.
+# With unpackLimit = 1 a fetch stores a whole pack or nothing, so any fetched object has all of its history.
 _CONFIG = """\
 [fetch]
 \tunpackLimit = 1
@@ -30,178 +37,226 @@ _CONFIG = """\
 \tstorage = lfs
 """
 _NO_GARBAGE = "no-garbage"  # While this file exists, the tips reach every object that is packed.
-_NO_HEAD = BRANCHES + b"none"
+_UNBORN_HEAD = BRANCHES + b"none"
+_LEFTOVERS = ("*.lock", "gc.pid", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep")
+# Variables that would point git at parts of another repository, as they do inside a hook.
 _OF_ANOTHER_REPOSITORY = re.compile(
     "GIT_(ALTERNATE_OBJECT_DIRECTORIES|COMMON_DIR|INDEX_FILE|NAMESPACE|OBJECT_DIRECTORY|QUARANTINE_PATH|WORK_TREE)"
 )
-_PROGRESS = re.compile(r"(\w+ (?:LFS )?(?:objects|deltas)): +\d+% \((\d+)/(\d+)\)")
-_CHATTER = re.compile(r"(remote: *)?($|hint:|Total |Delta |To |From |[\w ]+: +\d+(%|,|$))")
+
+# Git has no error codes, so these match what it writes to stderr in the C locale.
+_PROGRESS = re.compile(r"\w+ (?:LFS )?(?:objects|deltas): +\d+% \((\d+)/(\d+)\)")
+_NOT_A_CAUSE = re.compile(r"(remote: *)?($|hint:|Total |Delta |To |From |[\w ]+: +\d+(%|,|$))")
 _REFUSED_LOGIN = re.compile(
     "Authentication failed|could not read (Username|Password)|Permission denied|returned error: 40[13]"
 )
 
 
-class Advertised(NamedTuple):
-    refs: dict[bytes, bytes]
-    head: bytes  # the ref that HEAD names, if it is known
+class Advertisement(NamedTuple):
+    """The upstream's refs, as `git ls-remote` shows them."""
+
+    refs: dict[bytes, bytes]  # oids by name
+    head: bytes  # the ref that HEAD names, or empty if that is not known
     format: ObjectFormat | None  # None if there is no ref to tell by
 
 
-def lines_of(oids: Iterable[bytes], prefix: bytes = b"") -> Iterator[bytes]:
-    return (b"%s%s\n" % (prefix, oid.hex().encode()) for oid in oids)
+class LocalRepository:
+    """A sync's bare repository, inside its locked working directory."""
 
-
-def cause_in(said: str) -> str:
-    lines = [line.strip() for line in re.split("[\r\n]", said) if not _CHATTER.match(line)]
-    text = "; ".join(dict.fromkeys(re.sub("^(fatal|error): ", "", line) for line in lines))
-    return show(text.encode(), 600) or "git gave no reason"
-
-
-class Local:
-    """A sync's local repository. Losing it costs only a longer fetch."""
-
-    def __init__(self, job: Job, folder: Path, format: ObjectFormat) -> None:
+    def __init__(self, job: Job, working_directory: Path, format: ObjectFormat) -> None:
         self.job = job
-        self._home = folder
+        self._working_directory = working_directory
         url = job.destination.client.git_url(job.destination.name)
-        settings = {
-            f"remote.{UPSTREAM}.url": job.upstream.url,
-            f"remote.{DESTINATION}.url": url,
-        }
-        env = {name: value for name, value in outside_env().items() if not _OF_ANOTHER_REPOSITORY.match(name)}
-        self._env = _configured(env | {"GIT_NO_REPLACE_OBJECTS": "1"}, settings)
+        remotes = {f"remote.{UPSTREAM}.url": job.upstream.url, f"remote.{DESTINATION}.url": url}
+        env = {name: value for name, value in program_env().items() if not _OF_ANOTHER_REPOSITORY.match(name)}
+        self._env = _with_config(env | {"GIT_NO_REPLACE_OBJECTS": "1"}, remotes)
+        # Only the commands that reach the Ravenna server are given its token.
         login = {f"http.{url}.extraHeader": f"Authorization: Bearer {job.destination.token}"}
-        self._env_for_destination = _configured(self._env | {"GIT_TERMINAL_PROMPT": "0"}, login)
-        self.use(format)
+        self._env_for_destination = _with_config(self._env | {"GIT_TERMINAL_PROMPT": "0"}, login)
+        self.open(format)
 
-    def use(self, format: ObjectFormat) -> None:
-        """Also clears what a killed sync left."""
-        self.format, self.folder = format, self._home / format.name
-        self._env["GIT_DIR"] = self._env_for_destination["GIT_DIR"] = str(self.folder)
-        if (self.folder / "shallow").exists():
-            shutil.rmtree(self.folder)
-        shutil.rmtree(self.folder / "lfs", ignore_errors=True)
-        for pattern in "*.lock", "gc.pid", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep":
-            for path in self.folder.glob(pattern):
+    def open(self, format: ObjectFormat) -> None:
+        """Switch to the repository for this hash: create it if need be, and clear what a killed sync left."""
+        self.format = format
+        self.path = self._working_directory / format.name
+        self._env["GIT_DIR"] = str(self.path)
+        self._env_for_destination["GIT_DIR"] = str(self.path)
+        if (self.path / "shallow").exists():  # Its objects may lack their history.
+            shutil.rmtree(self.path)
+        shutil.rmtree(self.path / "lfs", ignore_errors=True)
+        for pattern in _LEFTOVERS:
+            for path in self.path.glob(pattern):
                 path.unlink(missing_ok=True)
-        bare.initialize(self.folder, format.name, _NO_HEAD, _CONFIG)
-        if not any(self.folder.glob("objects/pack/*.pack")):
-            (self.folder / _NO_GARBAGE).touch()
+        bare.initialize(self.path, format.name, _UNBORN_HEAD, _CONFIG)
+        if not any(self.path.glob("objects/pack/*.pack")):
+            (self.path / _NO_GARBAGE).touch()
 
     @property
     def may_hold_garbage(self) -> bool:
-        return not (self.folder / _NO_GARBAGE).exists()
+        """Whether there may be packed objects that no tip reaches, as after an interrupted fetch."""
+        return not (self.path / _NO_GARBAGE).exists()
 
     @contextmanager
-    def git(self, *arguments: str, feed: Iterable[bytes] = ()) -> Iterator[BinaryIO]:
-        """Its output."""
-        with self.job.run(["git", *arguments], self.folder, self._env, feed) as ran:
-            if ran.status:
-                raise FailedPrecondition(f"git {arguments[0]} failed in {self.folder}: {cause_in(ran.said)}")
-            yield ran.output
+    def git(self, *arguments: str, stdin: Iterable[bytes] = ()) -> Iterator[BinaryIO]:
+        """Run a git command that needs no network, and give its output. Raises `FailedPrecondition`."""
+        with self.job.run(["git", *arguments], self.path, self._env, stdin) as result:
+            if result.status:
+                raise FailedPrecondition(
+                    f"git {arguments[0]} failed in {self.path}: {cause_in(result.stderr)}"
+                )
+            yield result.stdout
 
-    def talk(
-        self, stage: str, arguments: Sequence[str | bytes], feed: Iterable[bytes] = (), remote: str = UPSTREAM
-    ) -> AbstractContextManager[Ran]:
-        def heard(piece: bytes) -> None:
-            for _, done, total in _PROGRESS.findall(piece.decode(errors="replace"))[-1:]:
+    def run_git(self, *arguments: str, stdin: Iterable[bytes] = ()) -> None:
+        """Like `git`, for a command whose output is not wanted."""
+        with self.git(*arguments, stdin=stdin):
+            pass
+
+    def git_remote(
+        self,
+        stage: str,
+        arguments: Sequence[str | bytes],
+        stdin: Iterable[bytes] = (),
+        remote: str = UPSTREAM,
+    ) -> AbstractContextManager[ProgramResult]:
+        """Run a git command that talks to a remote, and show its progress. The caller checks its status."""
+
+        def show_progress(piece: bytes) -> None:
+            counts = _PROGRESS.findall(piece.decode(errors="replace"))
+            if counts:
+                done, total = counts[-1]
                 self.job.report(stage, int(done), int(total))
 
         env = self._env if remote == UPSTREAM else self._env_for_destination
-        return self.job.run(
-            ["git", *arguments], self.folder, env | {"GIT_LFS_FORCE_PROGRESS": "1"}, feed, heard
-        )
+        env = env | {"GIT_LFS_FORCE_PROGRESS": "1"}  # A transfer that is silent would be timed out.
+        return self.job.run(["git", *arguments], self.path, env, stdin, on_stderr=show_progress)
 
-    def failure(self, ran: Ran, action: str) -> RavennaError:
-        shown, cause = self.job.upstream.shown, cause_in(ran.said)
-        if _REFUSED_LOGIN.search(ran.said):
+    def upstream_error(self, result: ProgramResult, action: str) -> RavennaError:
+        """The error for a failure to `action` the upstream. Only refused credentials count as lasting."""
+        shown = self.job.upstream.shown
+        cause = cause_in(result.stderr)
+        if _REFUSED_LOGIN.search(result.stderr):
             return FailedPrecondition(f"{shown} refuses the credentials, or needs some: {cause}")
         return Unavailable(f"cannot {action} {shown}: {cause}")
 
-    def list_upstream(self, patterns: Sequence[bytes] = ()) -> Advertised:
-        """With patterns, it may leave out HEAD and whatever they do not match."""
-        narrow = patterns and all(pattern.startswith((BRANCHES, TAGS)) for pattern in patterns)
-        flags = ["--heads", "--tags"] if narrow else ["--symref"]
-        refs, head = {}, b""
-        with self.talk("listing", ["ls-remote", *flags, UPSTREAM]) as ran:
-            if ran.status:
-                raise self.failure(ran, "read")
-            for line in ran.output:
+    def list_upstream(self, patterns: Sequence[bytes] = ()) -> Advertisement:
+        """List the upstream's refs. With patterns, it may leave out HEAD and whatever they do not match."""
+        is_narrow = patterns and all(pattern.startswith((BRANCHES, TAGS)) for pattern in patterns)
+        flags = ["--heads", "--tags"] if is_narrow else ["--symref"]
+        refs = {}
+        head = b""
+        with self.git_remote("listing", ["ls-remote", *flags, UPSTREAM]) as result:
+            if result.status:
+                raise self.upstream_error(result, "read")
+            for line in result.stdout:
                 target, _, name = line.removesuffix(b"\n").partition(b"\t")
                 if target.startswith(b"ref: "):
-                    head = target.removeprefix(b"ref: ") if name == b"HEAD" else head
-                elif name.startswith(b"refs/") and not name.endswith(b"^{}"):
+                    if name == b"HEAD":
+                        head = target.removeprefix(b"ref: ")
+                elif name.startswith(b"refs/") and not name.endswith(b"^{}"):  # not a tag's peeled line
                     refs[name] = bytes.fromhex(target.decode())
-        formats = (SHA1 if len(oid) == SHA1.oid_bytes else SHA256 for oid in refs.values())
-        return Advertised(refs, head, next(formats, None))
+        if not refs:
+            return Advertisement(refs, head, format=None)
+        any_oid = next(iter(refs.values()))
+        return Advertisement(refs, head, SHA1 if len(any_oid) == SHA1.oid_bytes else SHA256)
 
     def present(self, oids: Iterable[bytes]) -> set[bytes]:
-        with self.git("cat-file", "--batch-check=%(objectname)", "--buffer", feed=lines_of(oids)) as output:
+        """Those of the objects that this repository has."""
+        with self.git("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=oid_lines(oids)) as output:
             return {bytes.fromhex(line.decode()) for line in output if not line.endswith(b" missing\n")}
 
-    def fetch(self, remote: str, oids: Collection[bytes], kept: Iterable[bytes]) -> set[bytes]:
-        """Returns which of `oids` and `kept` are here. The next fetch builds on `oids` too."""
-        known = {*oids, *kept}
+    def fetch(self, remote: str, oids: Collection[bytes], others: Iterable[bytes]) -> set[bytes]:
+        """Fetch those of `oids` that are lacking, and make them all tips.
+
+        Returns which of `oids` and `others` this repository then has. The others are only looked up.
+        """
+        asked = {*oids, *others}
         had_garbage = self.may_hold_garbage
-        if lacking := set(oids) - (here := self.present(known)):
+        present = self.present(asked)
+        lacking = set(oids) - present
+        if lacking:
             self.job.report("fetching")
-            (self.folder / _NO_GARBAGE).unlink(missing_ok=True)  # It may be killed before it notes the tips.
-            flags = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--update-shallow"]
-            arguments = ["fetch", *flags, "--recurse-submodules=no", "--stdin", remote]
-            with self.talk("fetching", arguments, lines_of(lacking), remote) as ran:
-                if ran.status and remote == UPSTREAM:
-                    raise self.failure(ran, "fetch from")
-                if ran.status:
-                    raise Unavailable(f"cannot fetch from {self.job.destination.name}: {cause_in(ran.said)}")
-            if (self.folder / "shallow").exists():
-                self.use(self.format)
-                advice = "run git fetch --unshallow there, or sync from its source"
-                raise FailedPrecondition(f"{self.job.upstream.shown} is shallow; {advice}")
-            here = self.present(known)
-        self.set_tips(self.tips() | here.intersection(oids))
+            # If the process is killed before the tips are set, nothing will reach the new pack.
+            (self.path / _NO_GARBAGE).unlink(missing_ok=True)
+            self._fetch_objects(remote, lacking)
+            present = self.present(asked)
+        self.set_tips(self.tips() | present.intersection(oids))
         if not had_garbage:
-            (self.folder / _NO_GARBAGE).touch()
-        return here
+            (self.path / _NO_GARBAGE).touch()
+        return present
+
+    def _fetch_objects(self, remote: str, oids: Iterable[bytes]) -> None:
+        # With --update-shallow, a shallow remote leaves the file `shallow`, by which it is recognized.
+        flags = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--update-shallow"]
+        arguments = ["fetch", *flags, "--recurse-submodules=no", "--stdin", remote]
+        with self.git_remote("fetching", arguments, oid_lines(oids), remote) as result:
+            if result.status and remote == UPSTREAM:
+                raise self.upstream_error(result, "fetch from")
+            if result.status:
+                raise Unavailable(f"cannot fetch from {self.job.destination.name}: {cause_in(result.stderr)}")
+        if (self.path / "shallow").exists():
+            self.open(self.format)  # That empties a shallow repository.
+            advice = "run git fetch --unshallow there, or sync from its source"
+            raise FailedPrecondition(f"{self.job.upstream.shown} is shallow; {advice}")
 
     def tips(self) -> set[bytes]:
+        """The oids whose history this repository keeps."""
         try:
-            lines = (self.folder / "packed-refs").read_text().splitlines()
+            lines = (self.path / "packed-refs").read_text().splitlines()
         except FileNotFoundError:
             return set()
         return {bytes.fromhex(line.partition(" ")[0]) for line in lines if " refs/tips/" in line}
 
     def set_tips(self, oids: Iterable[bytes]) -> None:
-        new = self.folder / "packed-refs.new"
+        """Replace all of the tips at once. It deletes no object."""
+        new = self.path / "packed-refs.new"
         new.write_text("".join(f"{tip} refs/tips/{tip}\n" for tip in sorted(oid.hex() for oid in oids)))
-        new.replace(self.folder / "packed-refs")
+        new.replace(self.path / "packed-refs")
 
     def keep_only(self, tips: Iterable[bytes]) -> None:
-        """Delete every object that these do not reach."""
-        (self.folder / _NO_GARBAGE).unlink(missing_ok=True)
+        """Replace the tips, and delete every object that the new ones do not reach."""
+        (self.path / _NO_GARBAGE).unlink(missing_ok=True)
         self.set_tips(tips)
-        (self.folder / "HEAD").write_bytes(b"ref: %s\n" % _NO_HEAD)
-        for arguments in ["repack", "-a", "-d", "-n", "--quiet"], ["prune", "--expire=now"]:
-            with self.git(*arguments):
-                pass
-        (self.folder / _NO_GARBAGE).touch()
+        (self.path / "HEAD").write_bytes(b"ref: %s\n" % _UNBORN_HEAD)  # It would keep its commit otherwise.
+        self.run_git("repack", "-a", "-d", "-n", "--quiet")
+        self.run_git("prune", "--expire=now")
+        (self.path / _NO_GARBAGE).touch()
 
     def add_blob(self, content: bytes) -> None:
-        with self.git("hash-object", "-w", "--stdin", feed=[content]):
-            pass
+        """Store a blob, so that it can go into a pack."""
+        self.run_git("hash-object", "-w", "--stdin", stdin=[content])
 
-    def trust_lfs_settings_of(self, commit: bytes | None, here: Collection[bytes]) -> None:
-        """Git LFS reads the .lfsconfig of HEAD."""
-        if commit and commit in here:
-            (self.folder / "HEAD").write_text(f"{commit.hex()}\n")
+    def trust_lfs_settings_of(self, commit: bytes | None, present: Collection[bytes]) -> None:
+        """Have git-lfs obey a commit's .lfsconfig, if the commit is among those present. It reads HEAD's."""
+        if commit and commit in present:
+            (self.path / "HEAD").write_text(f"{commit.hex()}\n")
 
-    def tidy(self) -> None:
-        with self.git("gc", "--auto", "--quiet"):
-            pass
+    def gc_if_needed(self) -> None:
+        """Let git merge the packs, once fetches have left many."""
+        self.run_git("gc", "--auto", "--quiet")
 
 
-def _configured(env: dict[str, str], settings: dict[str, str]) -> dict[str, str]:
-    """Settings that pass this way are in no file, and not in the list of processes."""
-    first, env = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0, dict(env)
+def oid_lines(oids: Iterable[bytes], prefix: bytes = b"") -> Iterator[bytes]:
+    """Oids as git reads them with --stdin: in hex, one a line."""
+    return (b"%s%s\n" % (prefix, oid.hex().encode()) for oid in oids)
+
+
+def cause_in(stderr: str) -> str:
+    """Reduce git's stderr to one line that says what went wrong, with no progress, hints or repeats."""
+    lines = [line.strip() for line in re.split("[\r\n]", stderr) if not _NOT_A_CAUSE.match(line)]
+    causes = dict.fromkeys(re.sub("^(fatal|error): ", "", line) for line in lines)
+    return show("; ".join(causes).encode(), 600) or "git gave no reason"
+
+
+def _with_config(env: dict[str, str], settings: dict[str, str]) -> dict[str, str]:
+    """Add git settings to a copy of an environment, after any that the user has put there.
+
+    Settings that pass this way are in no file, and not in the list of processes.
+    """
+    count = env.get("GIT_CONFIG_COUNT", "")
+    first = int(count) if count.isdecimal() else 0
+    env = dict(env)
     for number, (key, value) in enumerate(settings.items(), first):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return env | {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        env[f"GIT_CONFIG_KEY_{number}"] = key
+        env[f"GIT_CONFIG_VALUE_{number}"] = value
+    env["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    return env

@@ -1,7 +1,7 @@
-"""Commits that someone else has put on a branch upstream: store them here, and say how to merge them.
+"""Store here the commits that someone else has pushed to a branch upstream, and say how to merge them.
 
-The branch itself is left alone, since an agent may be pushing to it. Its owner pulls the offer, and needs no
-access to the upstream for that.
+Such a tip is an *offer*, and gets a ref of its own in the ledger. The branch itself is left alone, since an
+agent may be pushing to it. Its owner pulls the offer, and needs no access to the upstream for that.
 """
 
 import shlex
@@ -13,28 +13,32 @@ from ravenna.git.refnames import BRANCHES
 from ravenna.mirror.destination import file_chunks
 from ravenna.mirror.forge import history, lfs
 from ravenna.mirror.forge.ledger import Ledger
-from ravenna.mirror.forge.local import UPSTREAM, Local
+from ravenna.mirror.forge.local import UPSTREAM, LocalRepository
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import to_text
 
 
-def store(local: Local, ledger: Ledger, offers: Mapping[bytes, bytes]) -> None:
-    """One that cannot be stored holds up nothing. The advice then points to the upstream instead."""
+def store(local: LocalRepository, ledger: Ledger, offers: Mapping[bytes, bytes]) -> None:
+    """Store each branch's upstream tip as its offer, with its history and LFS objects.
+
+    One that cannot be stored holds up nothing: `explain` then tells the user to pull from the upstream.
+    """
     for name, theirs in offers.items():
         entry = ledger[name]
         changes = {name: entry._replace(offered=theirs)}
         with suppress(Aborted, FailedPrecondition, LimitExceeded, Unavailable):
             known = local.fetch(UPSTREAM, [theirs], [entry.here]) - {theirs}
-            _, missing = lfs.bring(local, history.survey(local, [theirs], known).pointers, allow_missing=True)
-            with history.packed(local, [theirs], known) as pack:
+            pointers = history.scan(local, [theirs], known).pointers
+            missing = lfs.copy_from_upstream(local, pointers, allow_missing=True).missing
+            with history.thin_pack(local, [theirs], known) as pack:
                 local.job.destination.push(
-                    ledger.commands(changes), local.format, file_chunks(pack), bool(missing)
+                    ledger.commands(changes), local.format, file_chunks(pack), allow_missing_lfs=bool(missing)
                 )
             ledger.note_stored(changes)
 
 
 def explain(job: Job, ledger: Ledger, name: bytes, theirs: bytes) -> str:
-    """Why the ref cannot go out as it is, and the commands that settle that."""
+    """Tell the user why a ref cannot go out as it is, and which commands settle that."""
     entry = ledger[name]
     ref = shlex.quote(to_text(name))
     overwrite = f"run `ravenna mirror push` once with `--overwrite {ref}`"
@@ -42,6 +46,7 @@ def explain(job: Job, ledger: Ledger, name: bytes, theirs: bytes) -> str:
         return f"it has changed upstream, and so is not deleted there; to delete it anyway, {overwrite}"
     if not name.startswith(BRANCHES):
         return f"the upstream already has it at {theirs.hex()[:12]}; to replace that, {overwrite}"
+
     if theirs == entry.agreed:
         cause = "it was rewritten here, and a non-fast-forward would drop commits that did not come from here"
     else:

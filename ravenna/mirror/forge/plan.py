@@ -1,4 +1,13 @@
-"""Decide what a sync does with each ref. Pure."""
+"""Decide what a round does with each ref, from the ledger and the upstream's refs. Nothing here does I/O.
+
+Two rules hold, unless the user gives --overwrite:
+
+- A pull changes only a ref that it brought in, and that has not been moved here on its own since.
+- A push drops no commit upstream but those that were sent from here. Anything else must be a fast-forward.
+
+In this module `theirs` is a ref's oid upstream, and is empty if the upstream has no such ref.
+docs/mirrors.md has the same cases as the user sees them.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,81 +16,102 @@ from typing import NamedTuple
 from ravenna.git.refnames import BRANCHES, TAGS
 from ravenna.mirror.forge.ledger import Entry, Ledger, may_be_synced
 
-Selector = Callable[[bytes], bool]
-Contains = Callable[[bytes, bytes], bool]  # whether a tip here has a commit in its history
+Selector = Callable[[bytes], bool]  # whether a ref's name matches the user's patterns
+Contains = Callable[[bytes, bytes], bool]  # of a tip here and a commit: whether the tip has it in its history
 
 _ADVICE = "--overwrite takes the upstream's"
-_FOREIGN = f"it was made here, and differs from the upstream's; {_ADVICE}"
+_MADE_ON_BOTH_SIDES = f"it was made here, and differs from the upstream's; {_ADVICE}"
 
 
 class Change(NamedTuple):
+    """A ref that a round has moved, here or upstream. An empty oid means no ref."""
+
     ref: bytes
     old: bytes
     new: bytes
-    lag_seconds: int | None = None
+    lag_seconds: int | None = None  # for a push: how long after it moved here
 
 
 @dataclass
 class Outcome:
+    """What one round did, for the user. It is filled in as the round goes."""
+
     changes: list[Change] = field(default_factory=list)
-    problems: dict[bytes, str] = field(default_factory=dict)  # the refs that were left as they are
+    problems: dict[bytes, str] = field(default_factory=dict)  # the refs that were left as they are, and why
     notes: list[str] = field(default_factory=list)
-    lfs_objects: int = 0
+    lfs_objects: int = 0  # how many were copied
 
 
-class Inward(NamedTuple):
-    entries: dict[bytes, Entry]  # as they are to be
-    problems: dict[bytes, str]
-    diverged: list[bytes]  # went out from here, and have since been changed upstream
+class PullPlan(NamedTuple):
+    """What a round of `mirror sync` is to do."""
+
+    entries: dict[bytes, Entry]  # those to store, as they are to be
+    problems: dict[bytes, str]  # the refs that must be left alone, and why
+    diverged: list[bytes]  # were made here and sent, and have since been changed upstream
 
 
-def plan_inward(
-    ledger: Ledger, upstream: Mapping[bytes, bytes], wanted: Selector, forced: Selector
-) -> Inward:
-    """The ledger must have been read first, so that the upstream has whatever it says was sent."""
-    plan = Inward({}, {}, [])
-    for name in sorted(filter(wanted, filter(may_be_synced, {*upstream, *ledger.entries}))):
-        entry, theirs = ledger[name], upstream.get(name, b"")
-        taken = Entry(here=theirs, brought=theirs)
-        if forced(name) and (theirs or entry.brought):
-            if entry != taken:
-                plan.entries[name] = taken
-        elif entry.brought:
-            # A push that was killed may not have noted that the upstream took its commit.
-            if entry.here not in (_settled(entry, theirs).agreed, theirs):
+def plan_pull(
+    ledger: Ledger, upstream: Mapping[bytes, bytes], wanted: Selector, overwritten: Selector
+) -> PullPlan:
+    """Decide which of the wanted refs follow the upstream.
+
+    The ledger must have been read before the upstream was listed, so that the upstream has whatever the
+    ledger says was sent.
+    """
+    plan = PullPlan({}, {}, [])
+    for name in sorted({*upstream, *ledger.entries}):
+        if not (may_be_synced(name) and wanted(name)):
+            continue
+        entry = ledger[name]
+        theirs = upstream.get(name, b"")
+        following = Entry(here=theirs, brought=theirs)
+
+        if overwritten(name) and (theirs or entry.brought):
+            if entry != following:
+                plan.entries[name] = following
+        elif entry.brought:  # It came from the upstream.
+            # A push that was killed may not have recorded that the upstream accepted its commit.
+            if entry.here not in (_resolve_sending(entry, theirs).agreed, theirs):
                 plan.problems[name] = f"it was {'moved' if entry.here else 'deleted'} here; {_ADVICE}"
             elif theirs != entry.agreed:
-                plan.entries[name] = taken
-        elif entry.sent or entry.sending:
+                plan.entries[name] = following
+        elif entry.sent or entry.sending:  # It was made here, and has gone out.
             has_changed = theirs not in (b"", entry.here, entry.sent, entry.sending, entry.shared)
             if has_changed and entry.shared:
-                plan.problems[name] = _FOREIGN
+                plan.problems[name] = _MADE_ON_BOTH_SIDES
             elif has_changed:
                 plan.diverged.append(name)
-            elif not (theirs or entry.here or entry.sending):
+            elif not (theirs or entry.here or entry.sending):  # It is gone on both sides.
                 plan.entries[name] = Entry()
-        elif not entry.here:
-            plan.entries[name] = taken
+        elif not entry.here:  # It is new upstream.
+            plan.entries[name] = following
         elif theirs and theirs != entry.here:
-            plan.problems[name] = _FOREIGN
+            plan.problems[name] = _MADE_ON_BOTH_SIDES
     return plan
 
 
 class Send(NamedTuple):
+    """One update of a ref upstream."""
+
     ref: bytes
-    new: bytes
+    new: bytes  # empty for a deletion
     theirs: bytes
-    forced: bool  # Then it goes ahead only if the upstream still has `theirs`.
+    forced: bool  # It need not be a fast-forward, but goes ahead only if the upstream still has `theirs`.
 
 
-class Outward(NamedTuple):
-    entries: dict[bytes, Entry]  # as they are to be before anything is sent
+class PushPlan(NamedTuple):
+    """What a round of `mirror push` is to do."""
+
+    entries: dict[bytes, Entry]  # those to store before anything is sent
     sends: list[Send]
     blocked: list[bytes]  # Sending these would lose what someone else has put upstream.
 
 
 def unsent(ledger: Ledger, wanted: Selector, deleting: bool) -> list[bytes]:
-    """What a sync brought in is agreed, and so never goes back out."""
+    """The refs that have changed here since both sides agreed, or whose last push has no known result.
+
+    What a sync brought in counts as agreed, so it never goes back out.
+    """
     return sorted(
         name
         for name, entry in ledger.entries.items()
@@ -89,35 +119,39 @@ def unsent(ledger: Ledger, wanted: Selector, deleting: bool) -> list[bytes]:
     )
 
 
-def left_behind(ledger: Ledger, wanted: Selector) -> list[bytes]:
-    """Deleted here. Their records go once the upstream has deleted them too."""
+def deleted_here(ledger: Ledger, wanted: Selector) -> list[bytes]:
+    """The refs that are gone here and still have records. Those go once the upstream has deleted them too."""
     return [name for name, entry in ledger.entries.items() if not entry.here and any(entry) and wanted(name)]
 
 
-def plan_outward(
+def plan_push(
     ledger: Ledger,
     upstream: Mapping[bytes, bytes],
     names: list[bytes],
+    *,
     wanted: Selector,
     overwritten: Selector,
     contains: Contains,
-) -> Outward:
-    plan = Outward({}, [], [])
-    for name in left_behind(ledger, wanted):
+) -> PushPlan:
+    """Decide which of the named refs are sent, and bring the records of deleted refs up to date."""
+    plan = PushPlan({}, [], [])
+    for name in deleted_here(ledger, wanted):
         theirs = upstream.get(name, b"")
-        plan.entries[name] = _settled(ledger[name], theirs) if theirs else Entry()
+        plan.entries[name] = _resolve_sending(ledger[name], theirs) if theirs else Entry()
+
     for name in names:
         theirs = upstream.get(name, b"")
-        entry = _settled(ledger[name], theirs)
-        if theirs == entry.here:
-            plan.entries[name] = delivered(_noting_others(entry, theirs), theirs)
+        entry = _resolve_sending(ledger[name], theirs)
+        if theirs == entry.here:  # The upstream has it already.
+            plan.entries[name] = mark_sent(_note_others_commits(entry, theirs), theirs)
             continue
-        if entry.here == entry.agreed and not overwritten(name):
+        if entry.here == entry.agreed and not overwritten(name):  # Only a push in doubt made it look unsent.
             plan.entries[name] = entry if entry.agreed else Entry()
             continue
         forced = overwritten(name) or _may_force(entry, theirs, contains)
+        # To Git, no move of a tag is a fast-forward.
         if forced or (entry.here and not name.startswith(TAGS) and contains(entry.here, theirs)):
-            plan.entries[name] = _noting_others(entry, theirs)._replace(sending=entry.here)
+            plan.entries[name] = _note_others_commits(entry, theirs)._replace(sending=entry.here)
             plan.sends.append(Send(name, entry.here, theirs, forced))
         else:
             plan.entries[name] = entry
@@ -128,7 +162,7 @@ def plan_outward(
 def plan_offers(
     ledger: Ledger, upstream: Mapping[bytes, bytes], wanted: Selector, contains: Contains
 ) -> dict[bytes, bytes]:
-    """The upstream's tips that should be stored here, for their branches to merge."""
+    """The branches to which someone else has pushed upstream, each with the tip to store here for a merge."""
     offers = {}
     for name, entry in ledger.entries.items():
         theirs = upstream.get(name, b"")
@@ -144,35 +178,43 @@ def plan_offers(
     return offers
 
 
-def delivered(entry: Entry, oid: bytes) -> Entry:
+def mark_sent(entry: Entry, oid: bytes) -> Entry:
+    """A ref's entry once the upstream is known to have it at `oid`. An empty oid means a deletion."""
     if not oid:
         return Entry(entry.here)
-    sent = b"" if oid == entry.brought else oid
-    return entry._replace(sent=sent, sending=b"", shared=entry.shared and oid, offered=b"")
+    return entry._replace(
+        sent=b"" if oid == entry.brought else oid,
+        sending=b"",
+        shared=oid if entry.shared else b"",
+        offered=b"",
+    )
 
 
 def _may_force(entry: Entry, theirs: bytes, contains: Contains) -> bool:
-    """Only what was put there from here is ever rewritten there."""
+    """Whether replacing `theirs` is safe without being a fast-forward."""
     if not theirs:
         return True
-    if not entry.here:
+    if not entry.here:  # A deletion goes out only if the ref has not changed upstream.
         return theirs == entry.agreed
+    # Only a ref that a push from here created, and last moved, is ever rewritten there.
     if theirs != entry.sent or entry.brought or entry.shared:
         return False
     return not entry.foreign or contains(entry.here, entry.foreign)
 
 
-def _noting_others(entry: Entry, theirs: bytes) -> Entry:
+def _note_others_commits(entry: Entry, theirs: bytes) -> Entry:
     """The entry of a ref that is going out, with what a later rewrite must not drop."""
-    if not theirs or entry.brought:
+    if not theirs or entry.brought:  # There is nothing to drop, or else it is never forced anyway.
         return entry._replace(shared=b"", foreign=b"")
-    if entry.here and (entry.shared or not entry.sent):
+    if entry.here and (entry.shared or not entry.sent):  # The upstream had it first.
         return entry._replace(shared=entry.here)
-    return entry if theirs == entry.sent else entry._replace(foreign=theirs)
+    if theirs != entry.sent:  # Someone else has pushed to it since it was last sent.
+        return entry._replace(foreign=theirs)
+    return entry
 
 
-def _settled(entry: Entry, theirs: bytes) -> Entry:
-    """The upstream shows whether it took what was being sent."""
+def _resolve_sending(entry: Entry, theirs: bytes) -> Entry:
+    """Settle a push whose result was never recorded, by whether the upstream has what was being sent."""
     if theirs and theirs == entry.sending:
-        return delivered(entry, theirs)
-    return entry._replace(sending=b"", shared=entry.shared and entry.sent)
+        return mark_sent(entry, theirs)
+    return entry._replace(sending=b"", shared=entry.sent if entry.shared else b"")

@@ -1,5 +1,12 @@
-"""`ravenna mirror push`. Each round compares the refs with the ledger, so none depends on the one before,
-and an event is only a reason to start one."""
+"""The rounds of `ravenna mirror push`, which send the refs that have changed here to a Git upstream.
+
+Each round compares the refs with the ledger, so none depends on the one before, and an event is only a reason
+to start one. A round keeps this order, so that it may be killed at any point:
+
+1. It records what it is about to send. The next round can then tell its own commit from someone else's.
+2. It sends the LFS objects, so that no ref upstream points to one that is missing.
+3. It pushes the refs, and records what the upstream accepted.
+"""
 
 import re
 import threading
@@ -15,48 +22,51 @@ from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.mirror.destination import Destination, ListedRef
-from ravenna.mirror.forge import history, lfs, offers, pruning
-from ravenna.mirror.forge.ledger import Ledger, folder_of
-from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, Advertised, Local, cause_in
+from ravenna.mirror.forge import history, lfs, offers, pruning, records
+from ravenna.mirror.forge.ledger import Ledger, records_prefix
+from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, LocalRepository, cause_in
 from ravenna.mirror.forge.plan import (
     Change,
     Outcome,
     Send,
-    delivered,
-    left_behind,
+    deleted_here,
+    mark_sent,
     plan_offers,
-    plan_outward,
+    plan_push,
     unsent,
 )
-from ravenna.mirror.forge.records import record
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.runtime import in_batches
 
+# How often a rejected ref is tried again, and how often an idle follower looks at the upstream.
 RETRY_SECONDS = 60.0
 
 _REFS_PER_PUSH = 200
 _QUICK_PRUNE_SECONDS = 1.0
 _PAUSE_PER_PRUNE_SECOND = 10
+# Git's words for a rejection that falls on every ref of a push, although one may be the cause.
 _OF_THE_WHOLE_PUSH = re.compile("pre-receive hook|unpack")
 
 
 @dataclass(frozen=True)
-class Options:
-    patterns: Sequence[bytes]
-    overwritten: Sequence[bytes]
-    deleting: bool
+class PushOptions:
+    """The flags of `ravenna mirror push`."""
+
+    patterns: Sequence[bytes]  # of the refs to send
+    overwritten: Sequence[bytes]  # patterns of the refs to force, whatever the upstream has
+    deleting: bool  # Deletions are sent too.
     allow_missing_lfs: bool
 
 
-def changes(destination: Destination, patterns: Sequence[bytes]) -> threading.Event:
-    """It is set whenever a ref may have changed, for as long as the process lives."""
+def watch_refs(destination: Destination, patterns: Sequence[bytes]) -> threading.Event:
+    """Start a thread that sets the returned event whenever a ref may have changed. It never stops."""
     changed = threading.Event()
 
     def watch() -> None:
         while True:
             with suppress(RavennaError), destination.client.watch(destination.name, patterns) as events:
-                changed.set()
+                changed.set()  # A ref may have changed while nothing was watching.
                 for _ in events:
                     changed.set()
             changed.set()  # The round will meet the same fault, and report it.
@@ -67,15 +77,17 @@ def changes(destination: Destination, patterns: Sequence[bytes]) -> threading.Ev
 
 
 class _Rejection(NamedTuple):
-    oid: bytes  # where the ref was here
+    """Why a ref could not be sent. It counts only while the ref stays where it was here."""
+
+    oid: bytes
     reason: str
     retry_at: float
 
 
 class _Ancestry:
-    """Answers questions about the history of the tips here, which it fetches when first asked."""
+    """Says what is in the history of the tips here. It fetches them from the server when first asked."""
 
-    def __init__(self, local: Local, tips: Set[bytes]) -> None:
+    def __init__(self, local: LocalRepository, tips: Set[bytes]) -> None:
         self._local = local
         self._unfetched = tips
 
@@ -90,229 +102,323 @@ class _Ancestry:
 
 
 class Forwarder:
-    """Sends one repository's refs to one upstream, a round at a time."""
+    """Sends one repository's refs to one upstream, a round at a time.
 
-    def __init__(self, job: Job, options: Options) -> None:
-        self.waiting: dict[bytes, float] = {}  # refs that have yet to go out, and since when
+    What it remembers between rounds only saves work and repeated messages. Its times are Unix times.
+    """
+
+    def __init__(self, job: Job, options: PushOptions) -> None:
+        self.waiting: dict[bytes, float] = {}  # the refs that have yet to go out, and since when
         self._job = job
         self._options = options
         self._wanted = selector(options.patterns)
         self._overwritten = selector(options.overwritten)
         self._rejected: dict[bytes, _Rejection] = {}
-        self._listed_at = 0.0  # when the upstream last was
-        self._default = b""
+        self._upstream_listed_at = 0.0  # zero until a round has got that far
+        self._default_branch = b""
         self._pruned_for: set[bytes] | None = None  # the tips that the local repository was last cut down to
         self._next_prune_at = 0.0
 
-    def round(self) -> Outcome:
-        """A ref that has been rejected at the same id is tried only now and then, and not reported again."""
+    def run_round(self) -> Outcome:
+        """Send what has changed. If nothing has, it mostly does not contact the upstream.
+
+        A ref that was rejected, and has not moved since, is tried only every `RETRY_SECONDS`, and is
+        reported again only if the reason is new.
+        """
         outcome = Outcome()
         ledger, listed = self._read_ledger()
-        if not self._listed_at:  # The first round says so.
-            unknown = unmatched(self._options.patterns, listed)
-            outcome.notes += [
-                f"{to_text(pattern)} matches no ref of {self._job.destination.name} now"
-                for pattern in unknown
-            ]
+        if not self._upstream_listed_at:
+            for pattern in unmatched(self._options.patterns, listed):
+                outcome.notes.append(f"{to_text(pattern)} matches no ref of {self._job.destination.name} now")
+
         now = time.time()
-        names = unsent(ledger, self._wanted, self._options.deleting)
-        names = sorted({*names, *(n for n in listed if self._wanted(n) and self._overwritten(n))})
-        self.waiting = {
-            name: self.waiting.get(name) or (listed[name].moved_seconds if name in listed else now)
-            for name in names
-        }
-        rejected = {
-            name: it for name in names if (it := self._rejected.get(name)) and it.oid == ledger[name].here
-        }
-        self._rejected = dict(rejected)
-        due = [name for name in names if name not in rejected or rejected[name].retry_at <= now]
+        self._update_waiting(ledger, listed, now)
+        due = [
+            name
+            for name in self.waiting
+            if name not in self._rejected or self._rejected[name].retry_at <= now
+        ]
         must_forward = bool(due) or self._should_look_upstream(ledger, now)
-        if must_forward or self._tips_of(ledger) != self._pruned_for:
-            with self._job.folder("out") as folder:
-                local = Local(self._job, folder, ledger.format)
+        if must_forward or self._tips_to_keep(ledger) != self._pruned_for:
+            with self._job.working_directory("out") as directory:
+                local = LocalRepository(self._job, directory, ledger.format)
                 if must_forward:
                     self._forward(local, ledger, due, outcome)
                 self._prune(local, ledger)
-        for name in due:
-            if reason := outcome.problems.get(name):
-                self._rejected[name] = _Rejection(ledger[name].here, reason, time.time() + RETRY_SECONDS)
-                if name in rejected and rejected[name].reason == reason:
-                    del outcome.problems[name]
-            else:
-                del self.waiting[name]
+        self._note_results(ledger, due, outcome)
         return outcome
 
     def _read_ledger(self) -> tuple[Ledger, dict[bytes, ListedRef]]:
-        destination, key = self._job.destination, self._job.upstream.key
+        """Read the ledger, and convert any outdated records. Also returns the refs that it was read from."""
+        destination = self._job.destination
+        key = self._job.upstream.key
         repository = destination.get()
-        self._default = BRANCHES + from_text(repository.default_branch)
-        listed = destination.refs([*self._options.patterns, self._default, folder_of(key) + b"*"])
-        ledger = Ledger(
-            key, {name: ref.oid for name, ref in listed.items()}, FORMATS[repository.object_format]
-        )
-        record(destination, ledger, ledger.outdated())
+        self._default_branch = BRANCHES + from_text(repository.default_branch)
+        listed = destination.refs([*self._options.patterns, self._default_branch, records_prefix(key) + b"*"])
+        oids = {name: ref.oid for name, ref in listed.items()}
+        ledger = Ledger(key, oids, FORMATS[repository.object_format])
+        records.store(destination, ledger, ledger.outdated())
         return ledger, listed
 
+    def _update_waiting(self, ledger: Ledger, listed: Mapping[bytes, ListedRef], now: float) -> None:
+        """Work out which refs have yet to go out, and forget the rejections of those that have moved."""
+        names = set(unsent(ledger, self._wanted, self._options.deleting))
+        names.update(name for name in listed if self._wanted(name) and self._overwritten(name))
+        waiting = {}
+        for name in sorted(names):
+            moved_at = listed[name].moved_seconds if name in listed else now  # A deleted ref has no time.
+            waiting[name] = self.waiting.get(name) or moved_at
+        self.waiting = waiting
+        self._rejected = {
+            name: rejection
+            for name, rejection in self._rejected.items()
+            if name in waiting and rejection.oid == ledger[name].here
+        }
+
+    def _note_results(self, ledger: Ledger, tried: Sequence[bytes], outcome: Outcome) -> None:
+        """Remember which refs were rejected, and drop from the outcome what was reported before."""
+        for name in tried:
+            reason = outcome.problems.get(name)
+            if not reason:
+                del self.waiting[name]
+                continue
+            earlier = self._rejected.get(name)
+            self._rejected[name] = _Rejection(ledger[name].here, reason, time.time() + RETRY_SECONDS)
+            if earlier and earlier.reason == reason:
+                del outcome.problems[name]
+
     def _should_look_upstream(self, ledger: Ledger, now: float) -> bool:
-        """With nothing to send, it still looks now and then for deletions and for others' commits."""
-        deleted = left_behind(ledger, self._wanted)
-        if not self._listed_at or any(ledger[name].offered for name in deleted):
+        """Whether a round with nothing to send should still look for deletions and for others' commits."""
+        deleted = deleted_here(ledger, self._wanted)
+        # An offer keeps its commits from being erased, so it must not outlast its branch.
+        if not self._upstream_listed_at or any(ledger[name].offered for name in deleted):
             return True
         has_sent = any(entry.sent and self._wanted(name) for name, entry in ledger.entries.items())
-        return bool(deleted or has_sent) and self._listed_at + RETRY_SECONDS <= now
+        return bool(deleted or has_sent) and self._upstream_listed_at + RETRY_SECONDS <= now
 
-    def _tips_of(self, ledger: Ledger) -> set[bytes]:
+    def _tips_to_keep(self, ledger: Ledger) -> set[bytes]:
         """What the local repository is to hold. The default branch is there for new branches to build on."""
-        entries = [
-            entry for name, entry in ledger.entries.items() if self._wanted(name) or name == self._default
-        ]
-        return {oid for entry in entries for oid in (entry.here, entry.offered) if oid}
+        tips: set[bytes] = set()
+        for name, entry in ledger.entries.items():
+            if self._wanted(name) or name == self._default_branch:
+                tips.update(oid for oid in (entry.here, entry.offered) if oid)
+        return tips
 
-    def _prune(self, local: Local, ledger: Ledger) -> None:
+    def _prune(self, local: LocalRepository, ledger: Ledger) -> None:
+        """Prune the local repository, unless doing so was slow a short while ago."""
         began = time.time()
         if began < self._next_prune_at:
             return
-        tips = self._tips_of(ledger)
+        tips = self._tips_to_keep(ledger)
         pruning.prune(local, tips)
-        local.tidy()
+        local.gc_if_needed()
         self._pruned_for = tips
         # In a large repository whose agents often force, it must not take up most of the time.
         seconds = time.time() - began
         if seconds > _QUICK_PRUNE_SECONDS:
             self._next_prune_at = time.time() + seconds * _PAUSE_PER_PRUNE_SECOND
 
-    def _forward(self, local: Local, ledger: Ledger, names: list[bytes], outcome: Outcome) -> None:
-        is_first = not self._listed_at
-        upstream = self._list_upstream(local, ledger, outcome).refs
-        outcome.problems |= {
-            ref: "its name is too long to keep track of" for ref in names if not ledger.can_track(ref)
-        }
-        names = [ref for ref in names if ref not in outcome.problems]
-        ancestry = _Ancestry(local, self._tips_of(ledger))
-        plan = plan_outward(ledger, upstream, names, self._wanted, self._overwritten, ancestry.contains)
-        record(self._job.destination, ledger, plan.entries)
+    def _forward(self, local: LocalRepository, ledger: Ledger, names: list[bytes], outcome: Outcome) -> None:
+        """Do all of a round's work with the upstream: list it, send the named refs, and store any offers."""
+        is_first_round = not self._upstream_listed_at
+        upstream = self._list_upstream(local, ledger, outcome)
+        for name in names:
+            if not ledger.can_track(name):
+                outcome.problems[name] = "its name is too long to keep track of"
+        ancestry = _Ancestry(local, self._tips_to_keep(ledger))
+        plan = plan_push(
+            ledger,
+            upstream,
+            [name for name in names if name not in outcome.problems],
+            wanted=self._wanted,
+            overwritten=self._overwritten,
+            contains=ancestry.contains,
+        )
+        records.store(self._job.destination, ledger, plan.entries)
+
         if any(send.new for send in plan.sends):
             ancestry.fetch()
-            # What both sides have had shows which LFS objects, and which commits, need not be sent.
-            agreed = {entry.agreed for entry in ledger.entries.values() if entry.agreed and upstream}
-            known = local.present({*agreed, *upstream.values()})
-            local.trust_lfs_settings_of(ledger[self._default].brought, known)  # An agent's may name any URL.
+            known = local.present(_had_upstream(ledger, upstream))
+            # Only settings that came from the upstream are trusted: an agent's .lfsconfig may name any URL.
+            local.trust_lfs_settings_of(ledger[self._default_branch].brought, known)
             self._send_lfs(local, plan.sends, known, outcome)
-        for some in _grouped([send for send in plan.sends if send.ref not in outcome.problems]):
-            self._send(local, ledger, some, outcome)
+        for batch in _deletions_first([send for send in plan.sends if send.ref not in outcome.problems]):
+            self._send_refs(local, ledger, batch, outcome)
+
         # The offers come last, so that what was just sent counts.
         upstream |= {change.ref: change.new for change in outcome.changes}
-        offered = self._offer(local, ledger, upstream, ancestry)
+        is_offer_new = self._update_offers(local, ledger, upstream, ancestry)
         for ref in plan.blocked:
             outcome.problems[ref] = offers.explain(self._job, ledger, ref, upstream[ref])
-        for ref, is_new in offered.items():
-            if (is_new or is_first) and ref not in self.waiting:
-                outcome.notes.append(
-                    f"{to_text(ref)}: {offers.explain(self._job, ledger, ref, upstream[ref])}"
-                )
+        for ref, is_new in is_offer_new.items():
+            if (is_new or is_first_round) and ref not in self.waiting:
+                advice = offers.explain(self._job, ledger, ref, upstream[ref])
+                outcome.notes.append(f"{to_text(ref)}: {advice}")
 
-    def _send(self, local: Local, ledger: Ledger, sends: Sequence[Send], outcome: Outcome) -> None:
-        outcome.problems |= self._push(local, sends)
-        entries = {}
-        for ref, new, theirs, _ in sends:
-            if ref not in outcome.problems:
-                entry = ledger[ref]._replace(foreign=b"") if self._overwritten(ref) else ledger[ref]
-                entries[ref] = delivered(entry, new)
-                outcome.changes.append(Change(ref, theirs, new, max(int(time.time() - self.waiting[ref]), 0)))
-        with suppress(Aborted):  # A sync the other way has noted some. The next round does the rest.
-            record(self._job.destination, ledger, entries)
-
-    def _offer(
-        self, local: Local, ledger: Ledger, upstream: Mapping[bytes, bytes], ancestry: _Ancestry
-    ) -> dict[bytes, bool]:
-        """Returns the branches that lack commits of the upstream's, and for each whether that is news."""
-        wanted = plan_offers(ledger, upstream, self._wanted, ancestry.contains)
-        withdrawn = {
-            name: entry._replace(offered=b"")
-            for name, entry in ledger.entries.items()
-            if entry.offered and self._wanted(name) and name not in wanted
-        }
-        with suppress(Aborted):
-            record(self._job.destination, ledger, withdrawn)
-        new = {name: theirs for name, theirs in wanted.items() if ledger[name].offered != theirs}
-        if new:
-            trusted = ledger[self._default].brought
-            local.trust_lfs_settings_of(trusted, local.present([trusted] if trusted else []))
-            offers.store(local, ledger, new)
-        return {name: name in new for name in wanted}
-
-    def _list_upstream(self, local: Local, ledger: Ledger, outcome: Outcome) -> Advertised:
+    def _list_upstream(self, local: LocalRepository, ledger: Ledger, outcome: Outcome) -> dict[bytes, bytes]:
+        """List the upstream's refs, and refuse an upstream that has another hash or has lost its refs."""
         upstream = local.list_upstream(self._options.patterns)
-        shown, name = self._job.upstream.shown, self._job.destination.name
+        shown = self._job.upstream.shown
         if upstream.format not in (None, local.format):
-            raise FailedPrecondition(f"{shown} does not use {local.format.name}, as {name} does")
+            raise FailedPrecondition(
+                f"{shown} does not use {local.format.name}, as {self._job.destination.name} does"
+            )
         if not upstream.refs and any(entry.brought for entry in ledger.entries.values()):
             raise FailedPrecondition(
                 f"{shown} has become empty; to fill it anew, see `ravenna mirror forget`"
             )
-        settled = (ref for ref, entry in ledger.entries.items() if entry.here and entry.here == entry.agreed)
-        if not self._listed_at and (
-            gone := [ref for ref in settled if self._wanted(ref) and ref not in upstream.refs]
-        ):
-            outcome.notes.append(
-                f"{len(gone)} ref(s) were deleted upstream and are not sent again, such as {to_text(gone[0])}"
-            )
-        self._listed_at = time.time()
-        return upstream
+        if not self._upstream_listed_at:
+            gone = [
+                ref
+                for ref, entry in ledger.entries.items()
+                if entry.here
+                and entry.here == entry.agreed
+                and self._wanted(ref)
+                and ref not in upstream.refs
+            ]
+            if gone:
+                outcome.notes.append(
+                    f"{len(gone)} ref(s) were deleted upstream and are not sent again, "
+                    f"such as {to_text(gone[0])}"
+                )
+        self._upstream_listed_at = time.time()
+        return upstream.refs
 
-    def _send_lfs(self, local: Local, sends: Sequence[Send], known: set[bytes], outcome: Outcome) -> None:
-        """A ref whose objects do not get there is rejected."""
-        destination, sends = self._job.destination, [send for send in sends if send.new]
-        pointers = list(history.survey(local, {send.new for send in sends}, known).pointers)
+    def _send_lfs(
+        self, local: LocalRepository, sends: Sequence[Send], known: set[bytes], outcome: Outcome
+    ) -> None:
+        """Send the LFS objects of the new commits. A ref whose objects do not get there becomes a problem."""
+        destination = self._job.destination
+        sends = [send for send in sends if send.new]
+        pointers = list(history.scan(local, {send.new for send in sends}, known).pointers)
         lacking = set(destination.lacking_lfs(pointers))
-        failed: dict[Pointer, str] = {}
+        failures: dict[Pointer, str] = {}
         for pointer in lacking:
             text = f"{destination.name} lacks the LFS object {pointer.oid}"
             if self._options.allow_missing_lfs:
                 outcome.notes.append(text)
             else:
-                failed[pointer] = f"{text}; see --allow-missing-lfs"
+                failures[pointer] = f"{text}; see --allow-missing-lfs"
+
+        stored = [pointer for pointer in pointers if pointer not in lacking]
         try:
-            lfs.send(local, stored := [pointer for pointer in pointers if pointer not in lacking])
+            lfs.copy_to_upstream(local, stored)
             outcome.lfs_objects = len(stored)
         except (Unavailable, FailedPrecondition) as error:
-            failed |= dict.fromkeys(stored, str(error))
-        for send in sends if failed else ():
-            for pointer in history.survey(local, [send.new], known).pointers.keys() & failed.keys():
-                outcome.problems[send.ref] = failed[pointer]
+            failures |= dict.fromkeys(stored, str(error))
 
-    def _push(self, local: Local, sends: Sequence[Send]) -> dict[bytes, str]:
-        """Returns the rejections."""
-        leases = [b"--force-with-lease=%s:%s" % (s.ref, s.theirs.hex().encode()) for s in sends if s.forced]
-        specs = [b"%s:%s" % (send.new.hex().encode(), send.ref) for send in sends]
-        flags = ["--porcelain", "--progress", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
-        # The upstream's tips may all be unknown here, and git would then send the whole history.
-        negotiation = ["-c", f"push.negotiate={bool(sends[0].new)}"]
-        with local.talk("sending", [*negotiation, "push", *flags, *leases, UPSTREAM, *specs]) as ran:
-            rows = (line.rstrip(b"\n").split(b"\t", 2) for line in ran.output if line.count(b"\t") >= 2)
-            answers = {spec.partition(b":")[2]: (flag, summary) for flag, spec, summary in rows}
-        unanswered = any(b"remote failure" in summary for _, summary in answers.values())
-        if unanswered or any(send.ref not in answers for send in sends):
-            raise local.failure(ran, "push to")
-        rejections = {ref: show(summary) for ref, (flag, summary) in answers.items() if flag == b"!"}
-        if len(suspects := [s for s in sends if _OF_THE_WHOLE_PUSH.search(rejections.get(s.ref, ""))]) > 1:
-            half = len(suspects) // 2  # One ref must not hold up the others.
-            rejections = {ref: why for ref, why in rejections.items() if not _OF_THE_WHOLE_PUSH.search(why)}
-            return rejections | self._push(local, suspects[:half]) | self._push(local, suspects[half:])
-        words = "\n".join(re.findall("^remote: (.*)", ran.said.replace("\r", "\n"), re.MULTILINE))
-        told = {
-            ref: f"{why}: {cause_in(words)}" for ref, why in rejections.items() if "remote" in why and words
+        if failures:  # Only then is it worth a scan for each ref, to find those that need the objects.
+            for send in sends:
+                for pointer in history.scan(local, [send.new], known).pointers.keys() & failures.keys():
+                    outcome.problems[send.ref] = failures[pointer]
+
+    def _send_refs(
+        self, local: LocalRepository, ledger: Ledger, sends: Sequence[Send], outcome: Outcome
+    ) -> None:
+        """Push one batch of refs, and record those that the upstream accepted."""
+        outcome.problems |= _git_push(local, sends)
+        entries = {}
+        for send in sends:
+            if send.ref in outcome.problems:
+                continue
+            entry = ledger[send.ref]
+            if self._overwritten(send.ref):  # The user has chosen to drop others' commits.
+                entry = entry._replace(foreign=b"")
+            entries[send.ref] = mark_sent(entry, send.new)
+            lag_seconds = max(int(time.time() - self.waiting[send.ref]), 0)
+            outcome.changes.append(Change(send.ref, send.theirs, send.new, lag_seconds))
+        with suppress(Aborted):  # A sync the other way has recorded some. The next round does the rest.
+            records.store(self._job.destination, ledger, entries)
+
+    def _update_offers(
+        self, local: LocalRepository, ledger: Ledger, upstream: Mapping[bytes, bytes], ancestry: _Ancestry
+    ) -> dict[bytes, bool]:
+        """Store new offers, and withdraw those that no longer apply.
+
+        Returns the branches that lack commits of the upstream's, and for each whether that is news.
+        """
+        planned = plan_offers(ledger, upstream, self._wanted, ancestry.contains)
+        withdrawn = {
+            name: entry._replace(offered=b"")
+            for name, entry in ledger.entries.items()
+            if entry.offered and self._wanted(name) and name not in planned
         }
-        # Git itself refuses a ref only if the upstream no longer has it as it was listed.
-        outrun = {
-            ref: f"{why}: it has just changed upstream; run `ravenna mirror push` again"
-            for ref, why in rejections.items()
-            if why.startswith("[rejected]")
+        with suppress(Aborted):
+            records.store(self._job.destination, ledger, withdrawn)
+        new = {name: theirs for name, theirs in planned.items() if ledger[name].offered != theirs}
+        if new:
+            trusted = ledger[self._default_branch].brought
+            local.trust_lfs_settings_of(trusted, local.present([trusted] if trusted else []))
+            offers.store(local, ledger, new)
+        return {name: name in new for name in planned}
+
+
+def _had_upstream(ledger: Ledger, upstream: Mapping[bytes, bytes]) -> set[bytes]:
+    """The tips that the upstream has or has had, whose LFS objects need not be sent. None if it is empty."""
+    if not upstream:
+        return set()
+    return {*upstream.values(), *(entry.agreed for entry in ledger.entries.values() if entry.agreed)}
+
+
+def _deletions_first(sends: Sequence[Send]) -> Iterator[Sequence[Send]]:
+    """Cut the sends into pushes. Deletions go first, so that `a/b` can replace `a`."""
+    yield from in_batches([send for send in sends if not send.new], _REFS_PER_PUSH)
+    yield from in_batches([send for send in sends if send.new], _REFS_PER_PUSH)
+
+
+def _git_push(local: LocalRepository, sends: Sequence[Send]) -> dict[bytes, str]:
+    """Push refs to the upstream, and return the reason for each that it rejected."""
+    summaries, stderr = _run_git_push(local, sends)
+
+    # One ref must not hold up the others. If it may have, halve the push until it stands alone.
+    suspects = [send for send in sends if _OF_THE_WHOLE_PUSH.search(summaries.get(send.ref, ""))]
+    if len(suspects) > 1:
+        half = len(suspects) // 2
+        others = {
+            ref: summary for ref, summary in summaries.items() if not _OF_THE_WHOLE_PUSH.search(summary)
         }
-        return {ref: self._job.upstream.scrub(why) for ref, why in (rejections | told | outrun).items()}
+        return others | _git_push(local, suspects[:half]) | _git_push(local, suspects[half:])
+
+    remote_messages = "\n".join(re.findall("^remote: (.*)", stderr.replace("\r", "\n"), re.MULTILINE))
+    rejections = {}
+    for ref, summary in summaries.items():
+        reason = summary
+        if summary.startswith("[rejected]"):
+            # Git itself refuses a ref only if the upstream no longer has it as it was listed.
+            reason += ": it has just changed upstream; run `ravenna mirror push` again"
+        elif "remote" in summary and remote_messages:
+            reason += f": {cause_in(remote_messages)}"
+        rejections[ref] = local.job.upstream.scrub(reason)
+    return rejections
 
 
-def _grouped(sends: Sequence[Send]) -> Iterator[Sequence[Send]]:
-    """Deletions go first, so that `a/b` can replace `a`."""
-    for group in [send for send in sends if not send.new], [send for send in sends if send.new]:
-        yield from in_batches(group, _REFS_PER_PUSH)
+def _run_git_push(local: LocalRepository, sends: Sequence[Send]) -> tuple[dict[bytes, str], str]:
+    """Run `git push` once. Returns git's summary for each rejected ref, and its stderr.
+
+    Raises unless the upstream has said what became of every ref.
+    """
+    leases = [
+        b"--force-with-lease=%s:%s" % (send.ref, send.theirs.hex().encode()) for send in sends if send.forced
+    ]
+    refspecs = [b"%s:%s" % (send.new.hex().encode(), send.ref) for send in sends]
+    flags = ["--porcelain", "--progress", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
+    # The upstream's tips may all be unknown locally, and git would then send the whole history.
+    # A push is either all deletions, which need no negotiation, or has none.
+    negotiation = ["-c", f"push.negotiate={bool(sends[0].new)}"]
+
+    reported = set()
+    rejected = {}
+    with local.git_remote("sending", [*negotiation, "push", *flags, *leases, UPSTREAM, *refspecs]) as result:
+        for line in result.stdout:
+            if line.count(b"\t") < 2:
+                continue
+            flag, refspec, summary = line.rstrip(b"\n").split(b"\t", 2)
+            if b"remote failure" in summary:  # The upstream did not report on this ref.
+                raise local.upstream_error(result, "push to")
+            ref = refspec.partition(b":")[2]
+            reported.add(ref)
+            if flag == b"!":
+                rejected[ref] = show(summary)
+    if any(send.ref not in reported for send in sends):
+        raise local.upstream_error(result, "push to")
+    return rejected, result.stderr

@@ -1,4 +1,4 @@
-"""The version that a sync is putting together, in a scratch database, so that memory stays flat."""
+"""The version that a sync is putting together, in a scratch SQLite database so that memory stays flat."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -9,90 +9,116 @@ from ravenna.git.manifest import Record
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER
 from ravenna.mirror.rsync.listing import Entry
 
-# `oid` is set once the content is stored. `old` is what the last version has at the path.
+# The database is thrown away after the sync, so it needs no journal. Its cache is 64 MiB.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -65536;
 CREATE TABLE entries (
-    folder, name, mode, size, time, target, twin, is_file, inode, oid, tree, old, old_size,
-    PRIMARY KEY (folder, name)
+    directory, name, mode,
+    size,           -- of a directory: that of its manifest, once that is built
+    time,
+    target,         -- of a symlink
+    hard_link_to,   -- the path of the entry that this one is a hard link to
+    is_file,        -- a regular file, executable or not
+    inode,          -- one path that all hard links to a file share
+    oid,            -- set once the content is stored; of a directory, that of its manifest
+    tree,           -- of a directory, once that is built
+    old_oid,        -- these two: what the served version has at this path
+    old_size,
+    PRIMARY KEY (directory, name)
 ) WITHOUT ROWID;
-CREATE TABLE missing (path PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE dropped (path PRIMARY KEY) WITHOUT ROWID;
 """
-_AT = "folder = ? AND name = ?"
+_AT_PATH = "directory = ? AND name = ?"
 _PAGE_ROWS = 10_000
 
+LocatedRecord = tuple[bytes, Record]  # the path of a directory, and the record of something in it
 
-class Wanted(NamedTuple):
+
+class WantedFile(NamedTuple):
+    """A file whose content has to be fetched, as the upstream listed it."""
+
     path: bytes
     size_bytes: int
     modified_seconds: int
-    old: bytes | None
+    old_oid: bytes | None  # of the served version's file at this path, if it has one
     old_size_bytes: int
 
 
-class Row(NamedTuple):
+class Child(NamedTuple):
+    """One entry of a directory. A symlink's record has no oid yet."""
+
     record: Record
-    tree: bytes | None  # of a folder
+    tree: bytes | None  # of a directory
     target: bytes | None  # of a symlink
 
 
-def joined(folder: bytes, name: bytes) -> bytes:
-    return b"%s/%s" % (folder, name) if folder else name
-
-
-def _key(path: bytes) -> tuple[bytes, bytes]:
-    folder, _, name = path.rpartition(b"/")
-    return folder, name
-
-
 class Inventory:
+    """Every entry that the upstream lists, and whether its content is stored. The root's path is empty.
+
+    A sync calls `add`, then `note_served` and `note_staged`, then `note_fetched` or `drop` for each file that
+    is `wanted`, and last `note_built` for each of the `directories`.
+    """
+
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path)
         self._db.executescript(_SCHEMA)
         self._has_hard_links = False
 
     def close(self) -> None:
+        """Close the database. Its file is the caller's to delete."""
         self._db.close()
 
     def add(self, entries: Iterable[Entry]) -> None:
-        def rows() -> Iterator[tuple[object, ...]]:
-            for path, mode, size, time, target, twin in entries:
-                self._has_hard_links |= bool(twin)
-                yield *_key(path), mode, size, time, target, twin, mode in (FILE, EXECUTABLE), twin or path
+        """Load the upstream's whole file list. Call it only once."""
 
-        columns = "folder, name, mode, size, time, target, twin, is_file, inode"
+        def rows() -> Iterator[tuple[object, ...]]:
+            for path, mode, size, time, target, hard_link_to in entries:
+                if hard_link_to:
+                    self._has_hard_links = True
+                is_file = mode in (FILE, EXECUTABLE)
+                inode = hard_link_to or path
+                yield *_split(path), mode, size, time, target, hard_link_to, is_file, inode
+
+        columns = "directory, name, mode, size, time, target, hard_link_to, is_file, inode"
         self._db.executemany(
             f"INSERT OR REPLACE INTO entries ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows()
         )
         if self._has_hard_links:
-            self._db.execute("CREATE INDEX by_inode ON entries (inode, twin)")
+            self._db.execute("CREATE INDEX by_inode ON entries (inode, hard_link_to)")
             self._db.execute("CREATE INDEX by_content ON entries (inode, oid)")
-            self._db.execute(  # For such a symlink, rsync lists no target.
+            self._db.execute(  # For a symlink that is a hard link to another, rsync lists no target.
                 "UPDATE entries SET (target, size) = (SELECT target, size FROM entries AS first "
-                "WHERE first.inode = entries.inode AND first.twin IS NULL) "
-                "WHERE twin NOT NULL AND NOT is_file"
+                "WHERE first.inode = entries.inode AND first.hard_link_to IS NULL) "
+                "WHERE hard_link_to NOT NULL AND NOT is_file"
             )
 
     def count_files(self) -> int:
-        """With symlinks."""
+        """How many files and symlinks there are."""
         return int(self._db.execute("SELECT count(*) FROM entries WHERE mode != ?", [FOLDER]).fetchone()[0])
 
-    def learn(self, records: Iterable[tuple[bytes, Record]], is_old: bool) -> None:
-        """Of what is stored, each with its folder. Like rsync, it takes a file of the same size and time to
-        be the same."""
-        old = ", old = ?3, old_size = ?1" * is_old
+    def note_served(self, records: Iterable[LocatedRecord]) -> None:
+        """Take in the records of the served version. Its files that are unchanged need no fetch."""
+        self._note_stored(records, also_set=", old_oid = ?3, old_size = ?1")
+
+    def note_staged(self, records: Iterable[LocatedRecord]) -> None:
+        """Take in the files that an interrupted sync has stored. Those that are unchanged need no fetch."""
+        self._note_stored(records, also_set="")
+
+    def _note_stored(self, records: Iterable[LocatedRecord], also_set: str) -> None:
+        # Like rsync, this takes a file of the same size and time to have the same content.
         self._db.executemany(
-            f"UPDATE entries SET oid = iif(is_file AND size = ?1 AND time = ?2, ?3, oid) {old} "
-            "WHERE folder = ?4 AND name = ?5 AND (is_file AND ?6 OR mode = ?7)",
+            f"UPDATE entries SET oid = iif(is_file AND size = ?1 AND time = ?2, ?3, oid) {also_set} "
+            "WHERE directory = ?4 AND name = ?5 AND (is_file AND ?6 OR mode = ?7)",
             (
-                (size, time, oid, folder, name, mode in (FILE, EXECUTABLE), mode)
-                for folder, (name, mode, size, time, oid) in records
+                (size, time, oid, directory, name, mode in (FILE, EXECUTABLE), mode)
+                for directory, (name, mode, size, time, oid) in records
             ),
         )
 
     def share_hard_links(self) -> None:
+        """Give each file that still lacks content that of a hard link to it with the same size and time."""
         if self._has_hard_links:
             self._db.execute(
                 "UPDATE entries SET oid = (SELECT oid FROM entries AS same WHERE same.inode = entries.inode "
@@ -101,57 +127,83 @@ class Inventory:
             )
 
     def count_wanted(self) -> int:
-        query = "SELECT count(*) FROM entries WHERE is_file AND oid IS NULL AND twin IS NULL"
+        """How many files are still to be fetched, not counting further hard links to them."""
+        query = "SELECT count(*) FROM entries WHERE is_file AND oid IS NULL AND hard_link_to IS NULL"
         return int(self._db.execute(query).fetchone()[0])
 
-    def wanted(self, with_hard_links: bool) -> Iterator[Wanted]:
+    def wanted(self, with_hard_links: bool) -> Iterator[WantedFile]:
+        """The files whose content is not stored. They are read in pages, so the caller may update them."""
         query = (
-            "SELECT folder, name, size, time, old, old_size FROM entries WHERE (folder, name) > (?, ?) "
-            "AND is_file AND oid IS NULL AND (twin IS NULL OR ?) ORDER BY folder, name LIMIT ?"
+            "SELECT directory, name, size, time, old_oid, old_size FROM entries "
+            "WHERE (directory, name) > (?, ?) AND is_file AND oid IS NULL AND (hard_link_to IS NULL OR ?) "
+            "ORDER BY directory, name LIMIT ?"
         )
-        after = b"", b""
+        after = (b"", b"")
         while rows := self._db.execute(query, (*after, with_hard_links, _PAGE_ROWS)).fetchall():
-            for folder, name, size, time, old, old_size in rows:
-                yield Wanted(joined(folder, name), size, time, old, old_size or 0)
+            for directory, name, size, time, old_oid, old_size in rows:
+                yield WantedFile(_join(directory, name), size, time, old_oid, old_size or 0)
             after = rows[-1][:2]
 
-    def fetched(self, records: Iterable[tuple[bytes, Record]]) -> None:
-        """As they arrived, which may differ from how they were listed."""
-        rows = ((size, time, oid, folder, name) for folder, (name, _, size, time, oid) in records)
-        self._db.executemany(f"UPDATE entries SET size = ?, time = ?, oid = ? WHERE {_AT}", rows)
+    def note_fetched(self, records: Iterable[LocatedRecord]) -> None:
+        """Note files as stored, with the size and time that they arrived with, which may not be as listed."""
+        rows = ((size, time, oid, directory, name) for directory, (name, _, size, time, oid) in records)
+        self._db.executemany(f"UPDATE entries SET size = ?, time = ?, oid = ? WHERE {_AT_PATH}", rows)
 
     def drop(self, path: bytes) -> None:
-        self._db.execute(f"DELETE FROM entries WHERE {_AT}", _key(path))
-        self._db.execute("INSERT OR IGNORE INTO missing VALUES (?)", [path])
+        """Leave out of the version a file that did not arrive."""
+        self._db.execute(f"DELETE FROM entries WHERE {_AT_PATH}", _split(path))
+        self._db.execute("INSERT OR IGNORE INTO dropped VALUES (?)", [path])
 
     def was_dropped(self, path: bytes) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM missing WHERE path = ?", [path]).fetchone())
+        """Whether this path has been given to `drop`."""
+        return bool(self._db.execute("SELECT 1 FROM dropped WHERE path = ?", [path]).fetchone())
 
     def dropped(self) -> Iterator[bytes]:
-        return (path for [path] in self._db.execute("SELECT path FROM missing"))
+        """The paths that have been given to `drop`."""
+        return (path for [path] in self._db.execute("SELECT path FROM dropped"))
 
-    def old_folders(self, depth: int) -> Iterator[tuple[bytes, int]]:
-        """Those at this depth that the last version has too, with the sizes of their manifests."""
+    def served_directories(self, depth: int) -> Iterator[tuple[bytes, int]]:
+        """The directories at this depth that the served version has too, with the sizes of their manifests.
+
+        The root's children have depth 1. The records of the level above must have been noted.
+        """
         query = (
-            "SELECT folder, name, old_size FROM entries WHERE (folder, name) > (?, ?) AND mode = ? "
-            "AND old NOT NULL ORDER BY folder, name LIMIT ?"
+            "SELECT directory, name, old_size FROM entries WHERE (directory, name) > (?, ?) AND mode = ? "
+            "AND old_oid NOT NULL ORDER BY directory, name LIMIT ?"
         )
-        after = b"", b""
+        after = (b"", b"")
         while rows := self._db.execute(query, (*after, FOLDER, _PAGE_ROWS)).fetchall():
-            paths = ((joined(folder, name), size) for folder, name, size in rows)
-            yield from (row for row in paths if row[0].count(b"/") + 1 == depth)
+            for directory, name, manifest_bytes in rows:
+                path = _join(directory, name)
+                if path.count(b"/") + 1 == depth:
+                    yield path, manifest_bytes
             after = rows[-1][:2]
 
-    def folders(self) -> Iterator[tuple[bytes, bytes | None]]:
-        """Each before the one that holds it, with the id of its old manifest."""
-        query = "SELECT folder, name, old FROM entries WHERE mode = ? ORDER BY folder DESC, name DESC"
-        return ((joined(folder, name), old) for folder, name, old in self._db.execute(query, [FOLDER]))
+    def directories(self) -> Iterator[tuple[bytes, bytes | None]]:
+        """Each directory but the root, children before parents, with the oid of its served manifest."""
+        query = (
+            "SELECT directory, name, old_oid FROM entries WHERE mode = ? ORDER BY directory DESC, name DESC"
+        )
+        rows = self._db.execute(query, [FOLDER])
+        return ((_join(directory, name), old_oid) for directory, name, old_oid in rows)
 
-    def rows(self, folder: bytes, count_max: int) -> list[Row]:
+    def children(self, directory: bytes, count_max: int) -> list[Child]:
+        """The first entries of a directory, in order of name."""
         columns = "name, mode, size, time, oid, tree, target"
-        query = f"SELECT {columns} FROM entries WHERE folder = ? ORDER BY name LIMIT ?"
-        return [Row(Record(*row[:5]), *row[5:]) for row in self._db.execute(query, (folder, count_max))]
+        query = f"SELECT {columns} FROM entries WHERE directory = ? ORDER BY name LIMIT ?"
+        rows = self._db.execute(query, (directory, count_max))
+        return [Child(Record(*fields), tree, target) for *fields, tree, target in rows]
 
-    def built(self, path: bytes, manifest_oid: bytes, manifest_bytes: int, tree: bytes) -> None:
-        query = f"UPDATE entries SET oid = ?, size = ?, tree = ? WHERE {_AT}"
-        self._db.execute(query, (manifest_oid, manifest_bytes, tree, *_key(path)))
+    def note_built(self, path: bytes, manifest_oid: bytes, manifest_bytes: int, tree: bytes) -> None:
+        """Note a directory's new manifest and tree, which its parent's will name."""
+        query = f"UPDATE entries SET oid = ?, size = ?, tree = ? WHERE {_AT_PATH}"
+        self._db.execute(query, (manifest_oid, manifest_bytes, tree, *_split(path)))
+
+
+def _join(directory: bytes, name: bytes) -> bytes:
+    return b"%s/%s" % (directory, name) if directory else name
+
+
+def _split(path: bytes) -> tuple[bytes, bytes]:
+    directory, _, name = path.rpartition(b"/")
+    return directory, name

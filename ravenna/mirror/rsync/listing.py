@@ -1,5 +1,8 @@
-"""Read what rsync prints in a dry run. Unlike --list-only, that shows hard links, and is never ambiguous:
-no name holds two slashes together. Pure."""
+"""Parse the upstream's file list, as rsync prints it in a dry run. Nothing here does I/O.
+
+Unlike --list-only, a dry run shows hard links, and takes a format. Ours is never ambiguous: it sets the path
+apart with two slashes, which no path holds.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -10,64 +13,82 @@ from ravenna.errors import FailedPrecondition, show
 from ravenna.git.manifest import SECONDS
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK
 
+# For --out-format: the summary of changes, the permissions, the size, the time, the path, and any link.
 FORMAT = "//%i %B %l %M %n//%L"
 
 _LINE = re.compile(
-    rb"//.([fdL]).{9} ..(.).{6} (\d{1,18}) (\d+/\d\d/\d\d-\d\d:\d\d:\d\d) (.+?)/?//(?: ([-=])> (.*))?\n"
+    rb"//.([fdL]).{9}"  # a file, a directory or a symlink
+    rb" ..(.).{6}"  # the owner's execute bit
+    rb" (\d{1,18})"
+    rb" (\d+/\d\d/\d\d-\d\d:\d\d:\d\d)"
+    rb" (.+?)/?//"
+    rb"(?: ([-=])> (.*))?\n"  # -> for a symlink's target, and => for a hard link
 )
-_ESCAPE = re.compile(rb"\\#([0-3][0-7]{2})")
-_OUTSIDE = re.compile(rb"(?:\A|/)\.{0,2}(?:/|\Z)|\0")
+_ESCAPE = re.compile(rb"\\#([0-3][0-7]{2})")  # rsync writes a byte that it will not print as \#OCTAL
+_UNSAFE_PATH = re.compile(rb"(?:\A|/)\.{0,2}(?:/|\Z)|\0")  # It has an empty name, `.`, `..` or a NUL.
 
 
 class Entry(NamedTuple):
+    """A file, a directory or a symlink, as the upstream lists it."""
+
     path: bytes
-    mode: bytes
+    mode: bytes  # as in a Git tree
     size_bytes: int
     modified_seconds: int
-    target: bytes | None = None  # of a symlink that has no twin
-    twin: bytes | None = None  # the path that it is a hard link to
+    target: bytes | None = None  # of a symlink, unless it is a hard link to another
+    hard_link_to: bytes | None = None  # the path of the entry whose content it shares
 
 
-def kept_seconds(seconds: float) -> int:
+def clamp_seconds(seconds: float) -> int:
+    """The nearest Unix time, in whole seconds rounded down, that a manifest can hold."""
     return min(max(int(seconds // 1), SECONDS[0]), SECONDS[-1])
 
 
 def parse_line(line: bytes) -> Entry | None:
-    """None for the top folder, and for rsync's remarks."""
+    """Parse one line of the list. Returns None for the root directory, and for rsync's remarks.
+
+    Raises `FailedPrecondition` for a line that is not understood, or a path that could lead outside.
+    """
     if not line.startswith(b"//"):
         return None
-    if not (match := _LINE.fullmatch(line)):
+    match = _LINE.fullmatch(line)
+    if not match:
         raise FailedPrecondition(f"rsync lists something that is not understood: {show(line)}")
-    kind, execute, size, time, path, arrow, link = match.groups()
+    file_type, execute_bit, size, time, path, arrow, link = match.groups(b"")
     if path == b".":
         return None
-    if _OUTSIDE.search(path := _unescaped(path)):
+    path = _unescape(path)
+    if _UNSAFE_PATH.search(path):
         raise FailedPrecondition(f"the upstream lists the unsafe path '{show(path)}'")
-    if kind == b"d":
-        return Entry(path, FOLDER, 0, _seconds(time))
-    link, mode = (
-        _unescaped(link or b""),
-        SYMLINK if kind == b"L" else EXECUTABLE if execute in b"xs" else FILE,
-    )
+
+    seconds = _parse_time(time)
+    if file_type == b"d":
+        return Entry(path, FOLDER, 0, seconds)
+    if file_type == b"L":
+        mode = SYMLINK
+    elif execute_bit in b"xs":
+        mode = EXECUTABLE
+    else:
+        mode = FILE
+
+    link = _unescape(link)
     if arrow == b"=":
-        return Entry(path, mode, int(size), _seconds(time), twin=link)
-    return Entry(
-        path,
-        mode,
-        len(link) if mode == SYMLINK else int(size),
-        _seconds(time),
-        link if mode == SYMLINK else None,
-    )
+        return Entry(path, mode, int(size), seconds, hard_link_to=link)
+    if mode == SYMLINK:
+        return Entry(path, mode, len(link), seconds, target=link)
+    return Entry(path, mode, int(size), seconds)
 
 
-def _unescaped(text: bytes) -> bytes:
-    return _ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), text) if b"\\#" in text else text
+def _unescape(text: bytes) -> bytes:
+    if b"\\#" not in text:
+        return text
+    return _ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), text)
 
 
 @lru_cache(maxsize=4096)
-def _seconds(text: bytes) -> int:
+def _parse_time(text: bytes) -> int:
     year, month, day, hour, minute, second = map(int, re.split(rb"\D", text))
     try:
-        return kept_seconds(datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp())
-    except (ValueError, OverflowError):
-        return SECONDS[-1 if year else 0]
+        return clamp_seconds(datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp())
+    except (ValueError, OverflowError):  # Python has only the years 1 to 9999.
+        return SECONDS[-1] if year else SECONDS[0]

@@ -1,4 +1,12 @@
-"""`ravenna mirror sync` from an rsync upstream."""
+"""One round of `ravenna mirror sync` from an rsync upstream.
+
+The upstream may be far larger than this machine's disk, and readers must never see half of an update. So:
+
+1. List the upstream into the inventory, and compare that with the served version's manifests.
+2. Fetch the changed files in batches. Each batch is *staged*, which means pushed under a ref that nothing
+   serves, and is then deleted locally. An interrupted sync does not fetch those files again.
+3. Build the trees and manifests, and move main to the new version in one atomic push.
+"""
 
 import hashlib
 import os
@@ -6,12 +14,12 @@ import re
 import shutil
 import stat
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from io import BufferedReader
-from itertools import chain, count, islice
+from itertools import count, islice
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
 from ravenna.git import checkout, manifest
@@ -21,57 +29,78 @@ from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK,
 from ravenna.layout import read_line
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.mirror.job import Job, batches
-from ravenna.mirror.rsync.inventory import Inventory, Wanted
-from ravenna.mirror.rsync.listing import Entry, kept_seconds
-from ravenna.mirror.rsync.packing import Pack
+from ravenna.mirror.rsync.inventory import Inventory, LocatedRecord, WantedFile
+from ravenna.mirror.rsync.listing import Entry, clamp_seconds
+from ravenna.mirror.rsync.packing import PackBuilder
 from ravenna.mirror.rsync.upstream import Upstream
 from ravenna.mirror.rsync.versions import Versions
 
 _BATCH_FILES_MAX = 10_000
-_BASIS_BYTES_MIN = 1 * MIB
+_BASIS_BYTES_MIN = 1 * MIB  # A smaller file is fetched whole, and not as a difference from its last version.
 _MANIFESTS_PER_CALL = 500
-_FOLDER_ENTRIES_MAX = Limits.fetch.read_object_bytes_max // 64  # No manifest that fits has more.
-_FOLDERS_BYTES_MAX = 16 * MIB  # of the trees and manifests in one push
+_MANIFEST_BYTES_PER_CALL = Limits.api.answer_bytes_max // 2
+_READABLE_BYTES_MAX = Limits.fetch.read_object_bytes_max  # The server parses no larger tree or manifest.
+_DIRECTORY_ENTRIES_MAX = _READABLE_BYTES_MAX // 64  # No manifest that fits has more.
+# These two bound the trees and manifests in one push.
+_TREE_PACK_BYTES_MAX = 16 * MIB
+_TREE_PACK_OBJECTS_MAX = 100_000
 _VANISHED_NAMED_MAX = 100
 _SHORT_PATH_BYTES = 80  # Even with every byte escaped, such a path is short enough for a checkout.
+_ROOT = b""
 
 
 @dataclass(frozen=True)
-class Options:
-    excludes: Sequence[str]
+class RsyncOptions:
+    """The flags of `ravenna mirror sync` for an rsync upstream."""
+
+    excludes: Sequence[str]  # rules, as in the file of rsync's --exclude-from
     password: str | None = field(repr=False)
-    keep: int
-    delta: bool
-    batch_bytes: int
+    keep: int  # how many versions
+    delta: bool  # Of a large file that has changed, only the difference is fetched.
+    batch_bytes: int  # the disk that one batch may take
 
 
 @dataclass
 class Outcome:
-    commit: str = ""
+    """What one round did. Its fields are the output of --json."""
+
+    commit: str = ""  # of the version that is served afterwards
     changed: bool = False
-    files: int = 0
+    files: int = 0  # and symlinks, in that version
     fetched: int = 0
     received_bytes: int = 0
-    vanished: int = 0
+    vanished: int = 0  # files that were listed, and gone before they could be fetched
     notes: list[str] = field(default_factory=list)
 
 
-def sync(job: Job, options: Options) -> Outcome:
-    with job.folder("rsync") as folder:
-        for old in folder.glob("run-*"):  # The rsync of a sync that was killed may still write to its own.
+class _BuiltDirectory(NamedTuple):
+    """The oids of the two objects that stand for a directory."""
+
+    tree: bytes
+    manifest: bytes
+
+
+def sync(job: Job, options: RsyncOptions) -> Outcome:
+    """Run one round. If it fails, the version that is served stays as it was."""
+    with job.working_directory("rsync") as directory:
+        # Each run has a new scratch directory: the rsync of a killed sync may still write to its own.
+        for old in directory.glob("run-*"):
             shutil.rmtree(old, ignore_errors=True)
-        (scratch := folder / f"run-{os.urandom(4).hex()}").mkdir()
+        scratch = directory / f"run-{os.urandom(4).hex()}"
+        scratch.mkdir()
         try:
-            if (folder / "LOCK").exists():
+            if (directory / "LOCK").exists():  # The file is named `lock`.
                 raise FailedPrecondition("--cache must be on a file system that tells upper case from lower")
             with closing(Inventory(scratch / "inventory")) as inventory:
-                return _Sync(job, options, scratch, inventory).run()
+                return _Round(job, options, scratch, inventory).run()
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-class _Sync:
-    def __init__(self, job: Job, options: Options, scratch: Path, inventory: Inventory) -> None:
+class _Round:
+    """The state of one round."""
+
+    def __init__(self, job: Job, options: RsyncOptions, scratch: Path, inventory: Inventory) -> None:
         self._job = job
         self._options = options
         self._scratch = scratch
@@ -79,192 +108,248 @@ class _Sync:
         self._upstream = Upstream(job, scratch, options.excludes, options.password)
         self._versions = Versions(job.destination)
         self._outcome = Outcome()
-        self._old_root = b""  # the id of the served version's top manifest
-        self._as_listed = True
-        self._fault: RavennaError | None = None  # the first that left a file out
+        self._served_manifest = b""  # the oid of the served version's root manifest
+        self._is_as_listed = True  # Every file has arrived, with the size and time that were listed.
+        self._first_fault: RavennaError | None = None  # of the fetches that left a file out
 
     def run(self) -> Outcome:
-        job, versions, outcome = self._job, self._versions, self._outcome
-        job.report("listing")
-        # Of the last sync, if that made its version just as it was listed. It spares the comparison.
-        memo = self._scratch.with_name("last")
+        versions = self._versions
+        outcome = self._outcome
+        self._job.report("listing")
+        # After a version that is just as it was listed, this file has the list's hash, the commit, and the
+        # number of files. If the first two still hold, nothing has changed, and there is no need to compare.
+        last_sync = self._scratch.with_name("last")
         with self._upstream.listing() as listing:
             digest = hashlib.file_digest(cast(BufferedReader, listing), "sha256").hexdigest()
-            known = re.fullmatch(f"{digest} {versions.main.hex()} ([0-9]+)", read_line(memo))
-            if not known:
+            unchanged = re.fullmatch(f"{digest} {versions.main.hex()} ([0-9]+)", read_line(last_sync))
+            if not unchanged:
                 self._inventory.add(map(_checked, self._upstream.entries(listing)))
-        if known:
-            outcome.files = int(known[1])
-            versions.publish(Pack(versions.format), None, b"", self._options.keep)
+        if unchanged:
+            outcome.files = int(unchanged[1])
+            # There may still be versions to drop, if --keep has been lowered.
+            versions.publish(PackBuilder(versions.format), tree=None, message=b"", keep=self._options.keep)
         else:
             self._make_version()
-            memo.write_text(f"{digest} {versions.main.hex()} {outcome.files}" if self._as_listed else "")
-        outcome.commit, outcome.received_bytes = versions.main.hex(), self._upstream.received_bytes
+            summary = f"{digest} {versions.main.hex()} {outcome.files}"
+            last_sync.write_text(summary if self._is_as_listed else "")
+        outcome.commit = versions.main.hex()
+        outcome.received_bytes = self._upstream.received_bytes
         outcome.notes += versions.notes
         return outcome
 
     def _make_version(self) -> None:
-        job, inventory, versions, outcome = self._job, self._inventory, self._versions, self._outcome
-        self._refuse_if_empty()
-        job.report("comparing")
-        self._learn_what_is_stored()
-        for with_hard_links in False, True:  # Only those are left whose twin has vanished or changed.
-            inventory.share_hard_links()
-            self._fetch_all(with_hard_links)
+        outcome = self._outcome
+        self._count_files()
+        self._job.report("comparing")
+        self._note_what_is_stored()
+
+        # Each file is fetched under one of its names. The second pass is for the hard links that are left
+        # without content, because that file vanished or changed on its way.
+        self._fetch_wanted(with_hard_links=False)
+        self._fetch_wanted(with_hard_links=True)
         if outcome.vanished:
             self._confirm_vanished()
-        job.report("publishing")
-        pack, root = self._build_folders()
-        outcome.changed = root[1] != self._old_root
-        message = os.fsencode(f"Mirror of {job.upstream.shown}\n")
-        versions.publish(pack, root[0] if outcome.changed else None, message, self._options.keep)
-        if outcome.changed and (skipped := self._upstream.skipped):
-            outcome.notes.append(f"{skipped} device(s), socket(s) or pipe(s) are left out")
 
-    def _refuse_if_empty(self) -> None:
+        self._job.report("publishing")
+        pack, root = self._build_directories()
+        outcome.changed = root.manifest != self._served_manifest
+        message = os.fsencode(f"Mirror of {self._job.upstream.shown}\n")
+        self._versions.publish(pack, root.tree if outcome.changed else None, message, self._options.keep)
+        if outcome.changed and self._upstream.skipped:
+            outcome.notes.append(f"{self._upstream.skipped} device(s), socket(s) or pipe(s) are left out")
+
+    def _count_files(self) -> None:
+        """Put the number of files in the outcome, and refuse to make a version that has none."""
         self._outcome.files = self._inventory.count_files()
         if not self._outcome.files:
             raise FailedPrecondition(f"{self._job.upstream.shown} lists no file; nothing was changed")
 
-    def _learn_what_is_stored(self) -> None:
-        inventory, versions = self._inventory, self._versions
-        for depth in count() if versions.main else ():
-            level = inventory.old_folders(depth) if depth else iter([(b"", 0)])
-            groups = batches(level, lambda row: row[1], _MANIFESTS_PER_CALL, Limits.api.answer_bytes_max // 2)
-            found = False
-            for group in groups:
-                for folder, data in versions.manifests([folder for folder, _ in group]):
-                    inventory.learn(((folder, record) for record in manifest.decode(data)), is_old=True)
-                    self._old_root, found = self._old_root or versions.format.oid(BLOB, data), True
-            if not found:
-                break
-        inventory.learn(versions.staged(), is_old=False)
+    def _note_what_is_stored(self) -> None:
+        """Tell the inventory of the served version, a level of directories at a time, and of staged files."""
+        if self._versions.main:
+            self._note_served([(_ROOT, 0)])
+            for depth in count(1):
+                if not self._note_served(self._inventory.served_directories(depth)):
+                    break
+        self._inventory.note_staged(self._versions.staged())
 
-    def _fetch_all(self, with_hard_links: bool) -> None:
-        done, total = 0, self._inventory.count_wanted()
+    def _note_served(self, directories: Iterable[tuple[bytes, int]]) -> bool:
+        """Read the manifests of directories, given with their sizes. Returns whether there was any."""
+        found = False
+        for batch in batches(directories, lambda row: row[1], _MANIFESTS_PER_CALL, _MANIFEST_BYTES_PER_CALL):
+            for directory, content in self._versions.manifests([path for path, _ in batch]):
+                self._inventory.note_served((directory, record) for record in manifest.decode(content))
+                if directory == _ROOT:
+                    self._served_manifest = self._versions.format.oid(BLOB, content)
+                found = True
+        return found
+
+    def _fetch_wanted(self, with_hard_links: bool) -> None:
+        self._inventory.share_hard_links()
+        total = self._inventory.count_wanted()
         wanted = self._inventory.wanted(with_hard_links)
+        done = 0
         for batch in batches(wanted, self._disk_bytes, _BATCH_FILES_MAX, self._options.batch_bytes):
             self._job.report("fetching files", done, total)
-            self._fetch(batch)
+            self._fetch_batch(batch)
             done += len(batch)
 
-    def _has_basis(self, file: Wanted) -> bool:
+    def _has_basis(self, file: WantedFile) -> bool:
+        """Whether rsync is given the file's last version, so that it needs to fetch only the difference."""
         return self._options.delta and min(file.old_size_bytes, file.size_bytes) >= _BASIS_BYTES_MIN
 
-    def _disk_bytes(self, file: Wanted) -> int:
-        return file.size_bytes + file.old_size_bytes * self._has_basis(file)
+    def _disk_bytes(self, file: WantedFile) -> int:
+        return file.size_bytes + (file.old_size_bytes if self._has_basis(file) else 0)
 
-    def _fetch(self, batch: Sequence[Wanted]) -> None:
-        folder, outcome = self._scratch / "batch", self._outcome
-        (target := folder / "new").mkdir(parents=True)
-        self._download_bases(filter(self._has_basis, batch), (bases := folder / "old") / self._upstream.path)
+    def _fetch_batch(self, batch: Sequence[WantedFile]) -> None:
+        """Fetch files to the local disk, stage them on the server, and delete them again."""
+        directory = self._scratch / "batch"
+        target = directory / "new"
+        bases = directory / "old"
+        target.mkdir(parents=True)
+        self._download_bases(filter(self._has_basis, batch), bases / self._upstream.path)
         fault = self._upstream.fetch((file.path for file in batch), target, bases if bases.exists() else None)
-        pack, arrived, top = (
-            Pack(self._versions.format),
-            list[tuple[bytes, Record]](),
-            bytes(target / self._upstream.path),
-        )
+
+        pack = PackBuilder(self._versions.format)
+        root = bytes(target / self._upstream.path)
+        arrived: list[LocatedRecord] = []
         for file in batch:
-            if status := _status_of_file(path := b"%s/%s" % (top, file.path)):
-                parent, _, name = file.path.rpartition(b"/")
-                if name == checkout.ATTRIBUTES and status.st_size <= Limits.fetch.read_object_bytes_max:
-                    content = Path(os.fsdecode(path)).read_bytes()
-                    _refuse_for_checkout(file.path, checkout.attributes_problem(content))
-                oid = pack.add_file(path, status.st_size, file.old)
-                arrived.append(
-                    (
-                        parent,
-                        Record(name, FILE, status.st_size, kept_seconds(status.st_mtime_ns // 10**9), oid),
-                    )
-                )
+            located = _add_if_arrived(pack, root, file)
+            if located:
+                arrived.append(located)
+                _, record = located
+                if (record.size_bytes, record.modified_seconds) != (file.size_bytes, file.modified_seconds):
+                    self._is_as_listed = False
             else:
                 self._inventory.drop(file.path)
-                outcome.vanished, self._fault = outcome.vanished + 1, self._fault or fault
-        found = [(record.size_bytes, record.modified_seconds) for _, record in arrived]
-        self._as_listed &= found == [(file.size_bytes, file.modified_seconds) for file in batch]
-        if fault and len(arrived) == len(batch):
+                self._outcome.vanished += 1
+                self._is_as_listed = False
+                self._first_fault = self._first_fault or fault
+
+        if fault and len(arrived) == len(batch):  # No vanished file explains it, so any may be damaged.
             raise fault
         if arrived:
             self._versions.stage(pack, arrived)
-        self._inventory.fetched(arrived)
-        outcome.fetched += len(arrived)
-        shutil.rmtree(folder)
+        self._inventory.note_fetched(arrived)
+        self._outcome.fetched += len(arrived)
+        shutil.rmtree(directory)
 
-    def _download_bases(self, files: Iterable[Wanted], folder: Path) -> None:
+    def _download_bases(self, files: Iterable[WantedFile], directory: Path) -> None:
+        """Read the served version of each file from the server."""
         for file in files:
-            (path := folder / os.fsdecode(file.path)).parent.mkdir(parents=True, exist_ok=True)
+            path = directory / os.fsdecode(file.path)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as basis:
-                basis.writelines(self._versions.old_content(file.path))
+                basis.writelines(self._versions.served_content(file.path))
 
     def _confirm_vanished(self) -> None:
-        """Rsync's status is the same for a file that it cannot read as for one that is gone."""
+        """List the upstream again, and fail if a file that did not arrive is still there.
+
+        Rsync's status is the same for a file that it cannot read as for one that is gone.
+        """
         self._job.report("listing again")
-        anything = False
+        has_files = False
         with self._upstream.listing() as listing:
-            for path in (e.path for e in self._upstream.entries(listing) if e.mode in (FILE, EXECUTABLE)):
-                anything = True
-                if self._inventory.was_dropped(path):
-                    raise Unavailable(f"'{show(path)}' did not arrive: {self._fault or 'rsync skipped it'}")
-        if not anything:
+            for entry in self._upstream.entries(listing):
+                if entry.mode not in (FILE, EXECUTABLE):
+                    continue
+                has_files = True
+                if self._inventory.was_dropped(entry.path):
+                    cause = self._first_fault or "rsync skipped it"
+                    raise Unavailable(f"'{show(entry.path)}' did not arrive: {cause}")
+        if not has_files:
             raise FailedPrecondition(f"{self._job.upstream.shown} has become empty; nothing was changed")
-        self._refuse_if_empty()
+        self._count_files()
         for path in islice(self._inventory.dropped(), _VANISHED_NAMED_MAX):
             self._outcome.notes.append(f"'{show(path, 1000)}' vanished upstream, and is left out")
 
-    def _build_folders(self) -> tuple[Pack, tuple[bytes, bytes]]:
-        """Returns what is left to store, and the ids of the top folder's tree and manifest."""
-        format, inventory = self._versions.format, self._inventory
-        pack = Pack(format)
-        for path, old in chain(inventory.folders(), [(b"", self._old_root)]):
-            if pack.held_bytes > _FOLDERS_BYTES_MAX or len(pack.kinds) > 10 * _BATCH_FILES_MAX:
+    def _build_directories(self) -> tuple[PackBuilder, _BuiltDirectory]:
+        """Build every directory, from the leaves up. Returns the objects not yet staged, and the root."""
+        pack = PackBuilder(self._versions.format)
+        for path, served_manifest in self._inventory.directories():
+            self._build_directory(pack, path, served_manifest)
+            if pack.held_bytes > _TREE_PACK_BYTES_MAX or len(pack.object_types) > _TREE_PACK_OBJECTS_MAX:
                 self._versions.stage(pack)
-                pack = Pack(format)
-            rows = inventory.rows(path, _FOLDER_ENTRIES_MAX)
-            links = {
-                row.target: format.oid(BLOB, row.target)
-                for row in rows
-                if row.record.mode == SYMLINK and row.target is not None
-            }
-            records = [
-                row.record._replace(oid=links[row.target or b""])
-                if row.record.mode == SYMLINK
-                else row.record
-                for row in rows
-            ]
-            oid = format.oid(BLOB, listed := manifest.encode(records))
-            items = (
-                (r.name, TreeEntry(r.mode, row.tree or r.oid)) for r, row in zip(records, rows, strict=True)
+                pack = PackBuilder(self._versions.format)
+        return pack, self._build_directory(pack, _ROOT, self._served_manifest)
+
+    def _build_directory(
+        self, pack: PackBuilder, path: bytes, served_manifest: bytes | None
+    ) -> _BuiltDirectory:
+        """Build one directory's manifest and tree, and add them to the pack if anything in it has changed."""
+        format = self._versions.format
+        children = self._inventory.children(path, _DIRECTORY_ENTRIES_MAX)
+        records = []
+        tree_entries = []
+        symlink_targets = {}  # by the oid of the blob that holds each
+        for record, subtree, target in children:
+            if record.mode == SYMLINK:
+                record = record._replace(oid=format.oid(BLOB, target or b""))
+                symlink_targets[record.oid] = target or b""
+            records.append(record)
+            tree_entries.append((record.name, TreeEntry(record.mode, subtree or record.oid)))
+
+        encoded_manifest = manifest.encode(records)
+        manifest_oid = format.oid(BLOB, encoded_manifest)
+        tree = manifest.tree_of(tree_entries, manifest_oid)
+        tree_oid = format.oid(TREE, tree)
+        is_cut_short = len(children) == _DIRECTORY_ENTRIES_MAX
+        if is_cut_short or max(len(encoded_manifest), len(tree)) > _READABLE_BYTES_MAX:
+            limit = size_text(_READABLE_BYTES_MAX)
+            raise LimitExceeded(
+                f"the list of the folder '{show(path)}' is over the limit of {limit}; see --exclude"
             )
-            tree_oid = format.oid(TREE, tree := manifest.tree_of(items, oid))
-            if (
-                len(rows) == _FOLDER_ENTRIES_MAX
-                or max(len(listed), len(tree)) > Limits.fetch.read_object_bytes_max
-            ):
-                limit = size_text(Limits.fetch.read_object_bytes_max)
-                raise LimitExceeded(
-                    f"the list of the folder '{show(path)}' is over the limit of {limit}; see --exclude"
-                )
-            if oid != old:
-                for target, link_oid in links.items():
-                    pack.add(BLOB, target, link_oid)
-                pack.add(BLOB, listed, oid)
-                pack.add(TREE, tree, tree_oid)
-            inventory.built(path, oid, len(listed), tree_oid)
-        return pack, (tree_oid, oid)
+
+        # A manifest names its children's manifests, so an equal oid means that nothing below has changed.
+        if manifest_oid != served_manifest:
+            for oid, target in symlink_targets.items():
+                pack.add(BLOB, target, oid)
+            pack.add(BLOB, encoded_manifest, manifest_oid)
+            pack.add(TREE, tree, tree_oid)
+        self._inventory.note_built(path, manifest_oid, len(encoded_manifest), tree_oid)
+        return _BuiltDirectory(tree_oid, manifest_oid)
+
+
+def _add_if_arrived(pack: PackBuilder, root: bytes, file: WantedFile) -> LocatedRecord | None:
+    """Add a file that was fetched under `root` to the pack. Returns None if no regular file is there."""
+    local_path = b"%s/%s" % (root, file.path)
+    try:
+        status = os.lstat(local_path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+
+    directory, _, name = file.path.rpartition(b"/")
+    if name == checkout.ATTRIBUTES and status.st_size <= _READABLE_BYTES_MAX:
+        content = Path(os.fsdecode(local_path)).read_bytes()
+        _refuse_for_checkout(file.path, checkout.attributes_problem(content))
+    oid = pack.add_file(local_path, status.st_size, file.old_oid)
+    modified_seconds = clamp_seconds(status.st_mtime_ns // 10**9)
+    # The version takes the executable bit from the file list, so the mode here only says that it is a file.
+    return directory, Record(name, FILE, status.st_size, modified_seconds, oid)
 
 
 def _checked(entry: Entry) -> Entry:
-    """Raise if the entry is over a limit, or if git could not check it out."""
-    _check_limits(entry)
-    stored = entry.path
-    if len(stored) > _SHORT_PATH_BYTES:
-        stored = b"/".join(map(manifest.stored_name, stored.split(b"/")))
+    """Return the entry, or raise if it is over a limit or git could not check it out."""
+    if entry.size_bytes > Limits.push.file_bytes_max:
+        raise _over_limit(entry.path, size_text(Limits.push.file_bytes_max))
+    if entry.path.count(b"/") >= PATH_NAMES_MAX - 1:
+        raise _over_limit(entry.path, f"{PATH_NAMES_MAX - 1} nested names")
+
+    stored_path = entry.path
+    if len(stored_path) > _SHORT_PATH_BYTES:
+        stored_path = b"/".join(map(manifest.stored_name, stored_path.split(b"/")))
         if entry.mode == FOLDER:
-            stored += b"/" + manifest.NAME
-    _refuse_for_checkout(entry.path, checkout.path_problem(stored))
+            stored_path += b"/" + manifest.NAME
+    _refuse_for_checkout(entry.path, checkout.path_problem(stored_path))
     if entry.target is not None:
         _refuse_for_checkout(entry.path, checkout.symlink_problem(entry.target))
     return entry
+
+
+def _over_limit(path: bytes, limit: str) -> LimitExceeded:
+    return LimitExceeded(f"'{show(path)}' is over the limit of {limit}; see --exclude")
 
 
 def _refuse_for_checkout(path: bytes, problem: str | None) -> None:
@@ -272,20 +357,3 @@ def _refuse_for_checkout(path: bytes, problem: str | None) -> None:
         raise FailedPrecondition(
             f"'{show(path)}', as it would be stored, {problem}, which git cannot check out; see --exclude"
         )
-
-
-def _check_limits(entry: Entry) -> None:
-    if entry.size_bytes > Limits.push.file_bytes_max:
-        problem = size_text(Limits.push.file_bytes_max)
-    elif entry.path.count(b"/") >= PATH_NAMES_MAX - 1:
-        problem = f"{PATH_NAMES_MAX - 1} nested names"
-    else:
-        return
-    raise LimitExceeded(f"'{show(entry.path)}' is over the limit of {problem}; see --exclude")
-
-
-def _status_of_file(path: bytes) -> os.stat_result | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        if stat.S_ISREG((status := os.lstat(path)).st_mode):
-            return status
-    return None

@@ -1,4 +1,10 @@
-"""A mirror's refs on the server: the version that is served, those that are kept, and the staged batches."""
+"""An rsync mirror's refs on the server: the version that is served, those that are kept, and staged batches.
+
+Main is the served version. A version is a commit with no parent, so that dropping it frees its files, and
+each one that is kept has a numbered ref. The staging ref is a chain of commits, one for each batch that has
+been stored for the next version. Such a commit's tree links to all of the batch's objects under made-up
+names, and has a file `index` that says which paths they belong to.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,123 +20,170 @@ from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, KEPT_VERSIONS, MIRROR
 from ravenna.git.trees import FILE, FOLDER
 from ravenna.mirror.destination import Destination
-from ravenna.mirror.rsync.packing import Pack
+from ravenna.mirror.rsync.inventory import LocatedRecord
+from ravenna.mirror.rsync.packing import PackBuilder
 
-MAIN = BRANCHES + b"main"
-STAGING = MIRROR + b"rsync/staging"
-VERSIONS = KEPT_VERSIONS
-
+_MAIN = BRANCHES + b"main"
+_STAGING = MIRROR + b"rsync/staging"
+_VERSION_REF = re.compile(rb"%s([0-9]{1,18})" % KEPT_VERSIONS)
 _INDEX = b"index"
-_NUMBERED = re.compile(rb"%s([0-9]{1,18})" % VERSIONS)
 
 
 class Versions:
-    """Every update expects the refs to be as this sync last saw them. So of two rivals, one is refused."""
+    """Reads and updates a mirror's refs, for the length of one round. Its first push creates the repository.
+
+    Every update expects the refs to be as this round last saw them. So of two syncs that run at once, one
+    gets `Aborted`.
+    """
 
     def __init__(self, destination: Destination) -> None:
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # for the user
         self._destination = destination
-        self._client, self._name = destination.client, destination.name
-        self._repository = repository = destination.find()
+        self._client = destination.client
+        self._name = destination.name
+        repository = destination.find()
+        self._repository = repository
         self.format = FORMATS[repository.object_format] if repository else SHA1
-        refs = destination.refs([MAIN, STAGING, VERSIONS + b"*"]) if repository else {}
-        self.main, self._staging = (refs[name].oid if name in refs else b"" for name in (MAIN, STAGING))
-        self._kept = {
-            int(match[1]): ref.oid for name, ref in refs.items() if (match := _NUMBERED.fullmatch(name))
-        }
+
+        refs = destination.refs([_MAIN, _STAGING, KEPT_VERSIONS + b"*"]) if repository else {}
+        self.main = refs[_MAIN].oid if _MAIN in refs else b""  # the served version, if there is one
+        self._staging = refs[_STAGING].oid if _STAGING in refs else b""
+        self._kept: dict[int, bytes] = {}  # commits, by the number of the version
+        for name, ref in refs.items():
+            match = _VERSION_REF.fullmatch(name)
+            if match:
+                self._kept[int(match[1])] = ref.oid
         if repository and repository.refs and not self._is_a_mirror():
             raise FailedPrecondition(
                 f"{self._name} has refs, and its main is not a version of an rsync mirror; use another name"
             )
 
     def _is_a_mirror(self) -> bool:
-        """A fork of one has its main, and no record of its versions."""
-        if not self.main or self.main in self._kept.values():
-            return bool(self.main)
+        """Whether main is a version, so that replacing it loses nobody's work."""
+        if not self.main:
+            return False
+        if self.main in self._kept.values():
+            return True
+        # A fork of a mirror has its main, and none of its numbered refs.
         commit = next(iter(self._client.log(self._name, self.main.hex(), page_size=1)))
         [file] = self._client.read_files(self._name, commit.oid, [manifest.NAME]).files
         return not commit.parents and manifest.is_readable(file.content)
 
-    def manifests(self, folders: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """Of the version that is served."""
-        paths = [stored_path(folder + b"/") + manifest.NAME for folder in folders]
+    def manifests(self, directories: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Read manifests of the served version in one call, and yield each directory with its manifest."""
+        paths = [_stored_path(directory + b"/") + manifest.NAME for directory in directories]
         files = self._client.read_files(self._name, self.main.hex(), paths).files
-        for folder, file in zip(folders, files, strict=True):
+        for directory, file in zip(directories, files, strict=True):
             if not manifest.is_readable(file.content):
                 raise FailedPrecondition(f"{self._name} was synced by a newer release; upgrade Ravenna")
-            yield folder, file.content
+            yield directory, file.content
 
-    def old_content(self, path: bytes) -> Iterator[bytes]:
-        return self._client.stream_file(self._name, self.main.hex(), stored_path(path))
+    def served_content(self, path: bytes) -> Iterator[bytes]:
+        """Stream a file of the served version."""
+        return self._client.stream_file(self._name, self.main.hex(), _stored_path(path))
 
-    def staged(self) -> Iterator[tuple[bytes, Record]]:
-        """The files that earlier syncs have stored and not published, each with its folder."""
-        for commit in self._client.log(self._name, self._staging.hex()) if self._staging else ():
-            for part in self._client.read_file(self._name, commit.oid, _INDEX).split(b"\0\0")[1:]:
-                folder, _, records = part.partition(b"\0")
-                yield from ((folder[1:], record) for record in manifest.decode(records))
+    def staged(self) -> Iterator[LocatedRecord]:
+        """The files that earlier syncs have stored and not published."""
+        if not self._staging:
+            return
+        for commit in self._client.log(self._name, self._staging.hex()):
+            yield from _decode_index(self._client.read_file(self._name, commit.oid, _INDEX))
 
-    def stage(self, pack: Pack, files: Iterable[tuple[bytes, Record]] = ()) -> None:
-        """Store the objects, under a commit that links to them all."""
-        by_folder: dict[bytes, list[Record]] = {}
-        for folder, record in files:
-            by_folder.setdefault(folder, []).append(record)
-        oids = {record.oid: BLOB for records in by_folder.values() for record in records} | pack.kinds
-        index = b"".join(b"\0\0/%s\0%s" % (folder, manifest.encode(rs)) for folder, rs in by_folder.items())
-        rows = [
-            b"%s %08x\0%s" % (FOLDER if kind == TREE else FILE, n, oid)
-            for n, (oid, kind) in enumerate(oids.items())
-        ]
-        rows.append(b"%s %s\0%s" % (FILE, _INDEX, pack.add(BLOB, index)))
+    def stage(self, pack: PackBuilder, files: Sequence[LocatedRecord] = ()) -> None:
+        """Store a pack's objects without serving them. Until the next `publish`, `staged` gives the files."""
+        # A file that the pack leaves out, since the server has it, must be kept from collection too.
+        object_types = {record.oid: BLOB for _, record in files} | pack.object_types
+        rows = []
+        for number, (oid, object_type) in enumerate(object_types.items()):
+            mode = FOLDER if object_type == TREE else FILE
+            rows.append(b"%s %08x\0%s" % (mode, number, oid))  # These names are in Git's order as they come.
+        rows.append(b"%s %s\0%s" % (FILE, _INDEX, pack.add(BLOB, _encode_index(files))))
+
+        tree = pack.add(TREE, b"".join(rows))
         parents = [self._staging] if self._staging else []
-        commit = pack.add(COMMIT, _commit(pack.add(TREE, b"".join(rows)), parents, b"Staged\n"))
-        self._push([Command(STAGING, self._staging, commit)], pack)
+        commit = pack.add(COMMIT, _encode_commit(tree, parents, b"Staged\n"))
+        self._push([Command(_STAGING, self._staging, commit)], pack)
         self._staging = commit
 
-    def publish(self, pack: Pack, root: bytes | None, message: bytes, keep: int) -> None:
-        """`root` is the new version's tree. With none, it only drops what is not to be kept."""
-        commands, kept, main = [], dict(self._kept), self.main
-        if root:
-            main = pack.add(COMMIT, _commit(root, [], message, manifest.FIELD))
-            kept[number := max(kept, default=0) + 1] = main
-            commands += [Command(MAIN, self.main, main), Command(VERSIONS + b"%d" % number, b"", main)]
-        dropped = [number for number in sorted(kept)[:-keep] if kept[number] != main or root]
-        commands += [Command(VERSIONS + b"%d" % number, kept[number], b"") for number in dropped]
-        commands += [Command(STAGING, self._staging, b"")] if self._staging else []
+    def publish(self, pack: PackBuilder, tree: bytes | None, message: bytes, keep: int) -> None:
+        """In one atomic push, serve `tree` as a new version, and drop the staging ref and old versions.
+
+        The newest `keep` versions stay. With no tree it only drops, and if nothing is to go, writes nothing.
+        """
+        commands = []
+        kept = dict(self._kept)
+        main = self.main
+        if tree:
+            main = pack.add(COMMIT, _encode_commit(tree, [], message, manifest.FIELD))
+            number = max(kept, default=0) + 1
+            kept[number] = main
+            commands.append(Command(_MAIN, self.main, main))
+            commands.append(Command(_version_ref(number), b"", main))
+        for number in sorted(kept)[:-keep]:
+            is_still_served = not tree and kept[number] == main
+            if not is_still_served:
+                commands.append(Command(_version_ref(number), kept[number], b""))
+        if self._staging:
+            commands.append(Command(_STAGING, self._staging, b""))
         if commands:
             self._push(commands, pack)
         self.main = main
 
-    def _push(self, commands: Sequence[Command], pack: Pack) -> None:
+    def _push(self, commands: Sequence[Command], pack: PackBuilder) -> None:
         if not self._repository:
             self._repository = self._create()
         elif self._repository.retain_seconds and not self.main:
+            # It was created by hand. A mirror's retention is zero, so that a dropped version frees its space.
             try:
                 self._client.set_retention(self._name, 0)
             except PermissionDenied:
                 self.notes.append(
                     f"dropped versions take space until: ravenna repo set-retention {self._name} 0s"
                 )
-            self._repository.retain_seconds = 0
+            self._repository.retain_seconds = 0  # Either way, it is tried only once in a round.
         try:
             self._destination.push(commands, self.format, pack.chunks())
         except Aborted:
-            raise self._outrun() from None
+            raise self._lost_race() from None
 
     def _create(self) -> Repository:
         try:
             return self._destination.create("main", retain_seconds=0)
         except AlreadyExists:
-            raise self._outrun() from None
+            raise self._lost_race() from None
 
-    def _outrun(self) -> Aborted:
+    def _lost_race(self) -> Aborted:
         return Aborted(f"another sync of {self._name} is running, and this one gives way")
 
 
-def stored_path(path: bytes) -> bytes:
-    return b"/".join(name and manifest.stored_name(name) for name in path.split(b"/"))
+def _version_ref(number: int) -> bytes:
+    return KEPT_VERSIONS + b"%d" % number
 
 
-def _commit(tree: bytes, parents: Sequence[bytes], message: bytes, *fields: tuple[bytes, bytes]) -> bytes:
+def _stored_path(path: bytes) -> bytes:
+    """An upstream's path as it is in the trees, with the names that Git refuses escaped."""
+    return b"/".join(manifest.stored_name(name) if name else b"" for name in path.split(b"/"))
+
+
+def _encode_index(files: Iterable[LocatedRecord]) -> bytes:
+    """For each directory: two NULs, a slash and its path, a NUL, and a manifest of its staged files."""
+    by_directory: dict[bytes, list[Record]] = {}
+    for directory, record in files:
+        by_directory.setdefault(directory, []).append(record)
+    return b"".join(
+        b"\0\0/%s\0%s" % (directory, manifest.encode(records)) for directory, records in by_directory.items()
+    )
+
+
+def _decode_index(index: bytes) -> Iterator[LocatedRecord]:
+    for part in index.split(b"\0\0")[1:]:
+        directory, _, records = part.removeprefix(b"/").partition(b"\0")
+        for record in manifest.decode(records):
+            yield directory, record
+
+
+def _encode_commit(
+    tree: bytes, parents: Sequence[bytes], message: bytes, *fields: tuple[bytes, bytes]
+) -> bytes:
     person = Person(b"ravenna mirror", b"noreply@ravenna.invalid", datetime.now(UTC))
     return CommitText([(b"author", person.encode()), *fields], message).placed(tree, parents, person)
