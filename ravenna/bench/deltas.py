@@ -32,11 +32,15 @@ Splice = tuple[int, int, bytes]
 
 
 def encode_change(object_type: int, old: Version, splices: Sequence[Splice]) -> tuple[Version, bytes]:
-    """The new version, and its entry in a thin pack. The splices are in order, and do not overlap."""
+    """Apply splices to an object, and return the new version with its entry for a thin pack.
+
+    The splices must be in order, and must not overlap.
+    """
     pieces: list[bytes] = []
     kept_start = 0
     for start, end, replacement in splices:
-        pieces += old.content[kept_start:start], replacement
+        pieces.append(old.content[kept_start:start])
+        pieces.append(replacement)
         kept_start = end
     content = b"".join([*pieces, old.content[kept_start:]])
     new = Version(SHA1.oid(object_type, content), content)
@@ -48,13 +52,14 @@ def encode_change(object_type: int, old: Version, splices: Sequence[Splice]) -> 
 
 
 def _delta(base: bytes, splices: Sequence[Splice], target_bytes: int) -> bytes | None:
-    """None if git would give up, which it does once a delta is about half the size of its target."""
+    """Encode splices as a delta. None if git would give up, as it does at about half the target's size."""
     if min(len(base), target_bytes) < _DELTA_OBJECT_BYTES_MIN:
         return None
     delta_bytes_max = target_bytes // 2 - _OID_BYTES
     delta = _varint(len(base)) + _varint(target_bytes)
-    literal = b""
+    literal = b""  # bytes that are yet to be encoded as an insertion
     kept_start = 0
+    # The empty splice at the end takes care of the last run of kept bytes.
     for start, end, replacement in (*splices, (len(base), len(base), b"")):
         # Git notices a kept run only at the last byte of the first whole block in it.
         noticed = kept_start + (1 - kept_start) % _BLOCK_BYTES + _BLOCK_BYTES - 1
@@ -73,17 +78,21 @@ def _delta(base: bytes, splices: Sequence[Splice], target_bytes: int) -> bytes |
 
 
 def deflate(data: bytes) -> bytes:
-    """At git's level. For so few bytes, zlib's usual tables take longer to clear than to use."""
+    """Compress at git's level, with small tables: the usual ones take longer to clear than to use."""
     deflater = zlib.compressobj(memLevel=4)
     return deflater.compress(data) + deflater.flush()
 
 
 def _copy(start: int, end: int) -> bytes:
-    """The first byte has a bit for each byte of the offset and the size that is not zero, and so follows."""
+    """Encode the instructions that copy a range of the base.
+
+    An instruction leaves out each byte of its offset and size that is zero. Its first byte has a bit for
+    each of the others.
+    """
     if end - start > _COPY_BYTES_MAX:
         return _copy(start, start + _COPY_BYTES_MAX) + _copy(start + _COPY_BYTES_MAX, end)
     operands = start.to_bytes(4, "little") + (end - start).to_bytes(2, "little")
-    opcode = 128
+    opcode = 0x80
     for position, byte in enumerate(operands):
         if byte:
             opcode |= 1 << position
@@ -91,12 +100,14 @@ def _copy(start: int, end: int) -> bytes:
 
 
 def _insert(text: bytes) -> bytes:
+    """Encode the instructions that insert bytes: each is a length, and that many bytes."""
     if len(text) > _INSERT_BYTES_MAX:
         return _insert(text[:_INSERT_BYTES_MAX]) + _insert(text[_INSERT_BYTES_MAX:])
     return b"%c%s" % (len(text), text) if text else b""
 
 
 def _varint(number: int) -> bytes:
+    """Encode a size for a delta's header: seven bits a byte, lowest first."""
     if number < 128:
         return b"%c" % number
     return b"%c%s" % (number & 127 | 128, _varint(number >> 7))

@@ -14,9 +14,9 @@ from ravenna.git.hashes import BLOB, TREE
 
 FILES_MAX = 3  # that a push changes, unless the user says otherwise
 GIT_CAPABILITIES = " report-status-v2 side-band-64k quiet object-format=sha1 agent=git/2.39.5"
-ROOT = b""
+ROOT = b""  # the path of the root directory
 
-_FILES_OF_AN_AGENT = 12
+_FILES_OF_AN_AGENT = 12  # Each agent keeps editing the same few files.
 _OID_BYTES = 20
 
 
@@ -24,7 +24,7 @@ class Slot(NamedTuple):
     """Where a tree holds the id of one of its children. Edits only replace ids, so this never moves."""
 
     directory: bytes
-    offset: int
+    offset: int  # in the content of that directory's tree
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Checkout:
 
     commit: str
     files: Sequence[bytes]
-    versions: Mapping[bytes, Version]
-    slots: Mapping[bytes, Slot]
+    versions: Mapping[bytes, Version]  # by path, of files and of directories
+    slots: Mapping[bytes, Slot]  # by the path of the child
 
 
 def capabilities_for(advertisement: bytes) -> str:
-    """Git asks only for what the server offers."""
+    """The capabilities that git would ask of a server: those of its own that the server offers."""
     offers = advertisement.partition(b"\0")[2].partition(b"\n")[0].decode(errors="replace")
     offered = {offer.partition("=")[0] for offer in offers.split()}
     asked = [name for name in GIT_CAPABILITIES.split() if name.partition("=")[0] in offered]
@@ -54,11 +54,11 @@ def capabilities_for(advertisement: bytes) -> str:
 def pushes(
     checkout: Checkout, ref: str, files_max: int = FILES_MAX, capabilities: str = GIT_CAPABILITIES
 ) -> Iterator[bytes]:
-    """An endless series of requests, of which each moves the ref on by one commit."""
+    """Yield the bodies of pushes without end. Each moves the ref on by a commit that edits a few files."""
     randomness = random.Random(ref)
     own_files = randomness.sample(checkout.files, min(_FILES_OF_AN_AGENT, len(checkout.files)))
     files_max = min(files_max, len(own_files))
-    edited: dict[bytes, Version] = {}
+    edited: dict[bytes, Version] = {}  # All agents share the checkout, so it is never changed.
     old_tip = ZERO
     parent = checkout.commit
     for serial in count(1):
@@ -68,7 +68,8 @@ def pushes(
         tip = pack.commit(edited[ROOT].oid, parent, serial)
         pack.entries += entries
         yield pack.request(ref, old_tip, tip, capabilities)
-        old_tip = parent = tip
+        old_tip = tip
+        parent = tip
 
 
 def _edit(
@@ -79,7 +80,8 @@ def _edit(
     new_ids = defaultdict[bytes, list[Splice]](list)  # of the directories that are yet to be rewritten
 
     def change(path: bytes, object_type: int, old: Version, splices: list[Splice]) -> None:
-        new, entries[path] = encode_change(object_type, old, splices)
+        new, entry = encode_change(object_type, old, splices)
+        entries[path] = entry
         edited[path] = new
         if path != ROOT:
             directory, offset = checkout.slots[path]

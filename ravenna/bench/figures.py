@@ -6,32 +6,36 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-_BUSY_CORES = 0.9
-_TICKS_PER_MS = 10
+BUSY_CORES = 0.9  # A process that uses this much of a core is taken to be the bottleneck.
+_TICKS_PER_MS = 10  # Latencies are reported to the nearest tick.
 
 
 @dataclass
 class Tally:
-    """What the clients of one kind did. Times are in seconds, from the start of the run."""
+    """What one group of clients did. Times are in seconds, from the start of the run."""
 
     # For each second, the latencies of the operations that ended in it, from when each was due.
     latencies: list["array[float]"] = field(default_factory=list)
-    unsent: "array[float]" = field(default_factory=lambda: array("f"))  # how overdue each was at the end
+    # For each operation that was due and never sent, how overdue it was at the end.
+    unsent: "array[float]" = field(default_factory=lambda: array("f"))
     errors: list[str] = field(default_factory=list)
-    retries: int = 0
+    retries: int = 0  # tries that lost a race
     pack_bytes: int = 0  # of the acknowledged pushes
     built_late: int = 0  # pushes that were built while the clock ran
-    seconds: float = 0.0
-    cores: float = 0.0  # of its busiest process
+    seconds: float = 0.0  # until the last client stopped
+    cores: float = 0.0  # used by the busiest process of the load generator
 
     @property
     def operations(self) -> int:
+        """How many operations succeeded."""
         return sum(map(len, self.latencies))
 
     def note(self, due: float, ended: float) -> None:
+        """Count an operation that succeeded. Its latency runs from when it was due."""
         self._ended_in(int(ended)).append(ended - due)
 
     def add(self, other: "Tally") -> None:
+        """Take in what the same group did in another process, over the same time."""
         for second, latencies in enumerate(other.latencies):
             self._ended_in(second).extend(latencies)
         self.unsent += other.unsent
@@ -43,10 +47,14 @@ class Tally:
         self.cores = max(self.cores, other.cores)
 
     def figures(
-        self, name: str, clients: int, weight: int = 1, cores_max: float = _BUSY_CORES
+        self, name: str, clients: int, weight: int = 1, cores_max: float = BUSY_CORES
     ) -> dict[str, Any]:
-        """Each operation counts `weight` times. The generator is the limit once it uses `cores_max`."""
-        overall = _histogram(self.unsent)
+        """Sum the tally up as one row of the output of `ravenna bench --json`.
+
+        Each operation counts `weight` times. The load generator is called the limit once it uses
+        `cores_max`.
+        """
+        overall = _histogram(self.unsent)  # Leaving these out would flatter a server that fell behind.
         for latencies in self.latencies:
             overall.update(_histogram(latencies))
         whole_seconds = [self._ended_in(second) for second in range(int(self.seconds))]
@@ -78,6 +86,7 @@ class Tally:
         }
 
     def _ended_in(self, second: int) -> "array[float]":
+        """The latencies of the operations that ended in this second, as an array to add to."""
         while len(self.latencies) <= second:
             self.latencies.append(array("f"))
         return self.latencies[second]

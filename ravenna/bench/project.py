@@ -4,6 +4,7 @@ Both are Git repositories on this machine, which stock git reads and uploads. Th
 """
 
 import random
+import stat
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ _OID_BYTES = 20
 
 # The generated project has the proportions of pallets/flask: most files are two or three directories
 # down, a few directories hold most of them, and the median file has 2 KB, with a long tail.
+# Each row is one depth, and each number in it is how many files one directory has.
 _FILES_IN_DIRECTORIES_BY_DEPTH = (
     (9,),
     (31, 23, 2, 1, 0, 0),
@@ -42,6 +44,7 @@ class Project:
     commit: str
 
     def upload(self, url: str, ref: str) -> None:
+        """Push the commit and its history to a ref of the repository at `url`, or raise `Unavailable`."""
         connection = Connection(url)
         # The repository's own hooks and settings must not send anything else, or anywhere else.
         only_this = "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
@@ -53,7 +56,7 @@ class Project:
 
 
 def open_project(path: Path) -> Project:
-    """The HEAD of a repository, which may be bare. An error says why it cannot be used."""
+    """Take the HEAD of a repository, which may be bare. `InvalidArgument` says why one cannot be used."""
     try:
         facts = run_git(path, "rev-parse", "--show-object-format", "--is-shallow-repository")
         settings = run_git(path, "config", "--list", "--name-only").split()
@@ -92,20 +95,9 @@ def generate_project(path: Path) -> Project:
 @cache
 def check_out(project: Project) -> Checkout:
     """Read the files that agents may edit. Of a large repository, it takes a sample."""
-    oids = {ROOT: f"{project.commit}^{{tree}}".encode()}
-    candidates = []
-    listing = run_git(project.path, "ls-tree", "-rtlz", "--full-tree", project.commit)
-    for row in listing.split(b"\0")[:-1]:
-        details, _, path = row.partition(b"\t")
-        mode, object_type, oid, size = details.split()
-        if object_type == b"tree":
-            oids[path + b"/"] = oid
-        elif mode.startswith(b"100") and size.isdigit() and int(size) in _EDITED_FILE_BYTES:
-            oids[path] = oid
-            candidates.append(path)
-
+    oids, candidates = _list_tree(project)
     sample = random.Random(0).sample(candidates, min(len(candidates), _EDITED_FILES_MAX))
-    wanted = {ROOT}
+    wanted = {ROOT}  # the sample, and every directory above it
     for path in sample:
         while path not in wanted:
             wanted.add(path)
@@ -120,11 +112,29 @@ def check_out(project: Project) -> Checkout:
     return Checkout(project.commit, text_files, versions, slots)
 
 
+def _list_tree(project: Project) -> tuple[dict[bytes, bytes], list[bytes]]:
+    """The oids, by path, of every directory and of the files of a size to edit; and those files' paths."""
+    oids = {ROOT: f"{project.commit}^{{tree}}".encode()}  # `git cat-file` takes that as it does a hex oid.
+    files = []
+    rows = run_git(project.path, "ls-tree", "-rtlz", "--full-tree", project.commit)
+    for row in rows.split(b"\0")[:-1]:
+        details, _, path = row.partition(b"\t")
+        mode, object_type, oid, size = details.split()
+        if object_type == b"tree":
+            oids[path + b"/"] = oid
+        elif mode.startswith(b"100") and size.isdigit() and int(size) in _EDITED_FILE_BYTES:
+            oids[path] = oid
+            files.append(path)
+    return oids, files
+
+
 def _directory_of(path: bytes) -> bytes:
+    """The parent of a file or a directory, with its final slash."""
     return path[: path.rfind(b"/", 0, -1) + 1]
 
 
 def _read_objects(repository: Path, oids: dict[bytes, bytes]) -> dict[bytes, Version]:
+    """Read objects with one `git cat-file`. Both the oids and the result are by path."""
     output = run_git(repository, "cat-file", "--batch", stdin=b"\n".join(oids.values()) + b"\n")
     versions = {}
     at = 0
@@ -138,12 +148,13 @@ def _read_objects(repository: Path, oids: dict[bytes, bytes]) -> dict[bytes, Ver
 
 
 def _slots_in(directory: bytes, tree: bytes) -> dict[bytes, Slot]:
+    """Parse a tree, to find where it holds the oid of each child."""
     slots = {}
     at = 0
     while at < len(tree):
         name_end = tree.index(b"\0", at)
         mode, _, name = tree[at:name_end].partition(b" ")
-        suffix = b"/" if int(mode, 8) == 0o40000 else b""
+        suffix = b"/" if int(mode, 8) == stat.S_IFDIR else b""
         slots[directory + name + suffix] = Slot(directory, name_end + 1)
         at = name_end + 1 + _OID_BYTES
     return slots
@@ -169,6 +180,7 @@ def _generated_history() -> bytes:
 
 
 def _generated_files(randomness: random.Random) -> dict[bytes, bytes]:
+    """Make up the project's files. Returns their contents by path."""
     files = {}
     parents = [""]
     for depth, counts in enumerate(_FILES_IN_DIRECTORIES_BY_DEPTH):
@@ -179,8 +191,7 @@ def _generated_files(randomness: random.Random) -> dict[bytes, bytes]:
             directories.append(directory)
             for serial, name in enumerate(text.words(randomness, count)):
                 size_bytes = int(randomness.lognormvariate(_LOG_SIZE_MEAN, _LOG_SIZE_DEVIATION))
-                files[f"{directory}{name}_{serial}.py".encode()] = text.source_file(
-                    randomness, size_bytes + 1
-                )
+                path = f"{directory}{name}_{serial}.py".encode()
+                files[path] = text.source_file(randomness, size_bytes + 1)  # never empty
         parents = directories
     return files

@@ -1,4 +1,4 @@
-"""Ref-CAS alone: transactions with no objects and no HTTP."""
+"""The workload `refcas`, which measures Ref-CAS alone: ref transactions with no objects and no HTTP."""
 
 import asyncio
 import os
@@ -15,19 +15,27 @@ from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.node.stores import open_log
 
 REFS = [b"refs/heads/agent/%05d" % n for n in range(5000)]
-SENDERS, PER_COMMIT = 16, 64
+SENDERS = 16  # Each has refs of its own, and one Commit in flight.
+PER_COMMIT = 64  # transactions, each of which moves one ref
 
 
-async def on_sqlite(folder: Path, seconds: float) -> tuple[Tally, int]:
+async def on_sqlite(directory: Path, seconds: float) -> tuple[Tally, int]:
+    """Run `drive` against a new Ref-CAS in this process, with its stores in `directory`."""
     with closing(ThreadPool(4, "bench")) as threads:
         runtime = Runtime(threads)
-        async with open_store(folder.as_uri(), runtime) as blobs, open_log(folder, runtime) as log:
+        async with open_store(directory.as_uri(), runtime) as blobs, open_log(directory, runtime) as log:
             return await drive(RefCasService(log, blobs, runtime), runtime, seconds)
 
 
 async def drive(refcas: RefCas, runtime: Runtime, seconds: float) -> tuple[Tally, int]:
-    """The tally counts Commits. Also returns how many refs are not stored as they were acknowledged."""
-    repository_id, tips, version, tally = runtime.new_id(), dict[bytes, bytes](), 1, Tally()
+    """Create a repository, and move its refs to random oids as fast as Ref-CAS allows.
+
+    Returns a tally that counts Commits, and how many refs are not stored as they were acknowledged.
+    """
+    repository_id = runtime.new_id()
+    tips: dict[bytes, bytes] = {}  # as acknowledged
+    version = 1  # the newest that any sender has seen
+    tally = Tally()
     create = pb.Transaction(create=pb.Create(name="bench/refs", object_format="sha1"))
     await refcas.create(repository_id, pb.Commit(id=os.urandom(16), transactions=[create]), None)
 
@@ -39,7 +47,7 @@ async def drive(refcas: RefCas, runtime: Runtime, seconds: float) -> tuple[Tally
             moved = {ref: os.urandom(20) for ref in refs[:PER_COMMIT]}
             for ref, new in moved.items():
                 commit.transactions.add().updates.add(name=ref, expected=tips.get(ref), new=new)
-            refs = refs[PER_COMMIT:] + refs[:PER_COMMIT]
+            refs = refs[PER_COMMIT:] + refs[:PER_COMMIT]  # The next Commit moves the next refs.
             verdict = await refcas.commit(repository_id, commit)
             if not verdict.outcomes or any(outcome.refusal for outcome in verdict.outcomes):
                 tally.errors.append(verdict.reason or "a transaction was refused")
@@ -50,5 +58,7 @@ async def drive(refcas: RefCas, runtime: Runtime, seconds: float) -> tuple[Tally
 
     start = time.perf_counter()
     await asyncio.gather(*(send(REFS[n::SENDERS]) for n in range(SENDERS)))
-    tally.seconds, stored = time.perf_counter() - start, (await refcas.load(repository_id)).refs
-    return tally, sum(stored.oid(ref) != oid for ref, oid in tips.items())
+    tally.seconds = time.perf_counter() - start
+    stored = await refcas.load(repository_id)
+    lost = sum(stored.refs.oid(ref) != oid for ref, oid in tips.items())
+    return tally, lost

@@ -14,17 +14,18 @@ _LENGTH_BYTES = 4
 
 
 class Spool:
-    """One nameless file, in which each client has a run of requests."""
+    """One nameless temporary file, in which each client has a run of requests, each after its length."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
 
     def close(self) -> None:
+        """Free the file. The iterators from `store` cannot be read afterwards."""
         self._file.close()
 
     def store(self, requests: Iterable[bytes]) -> Iterator[bytes]:
-        """Write them all now. The result reads them back, one at a time."""
+        """Write all of the requests now. The iterator that is returned reads them back, one at a time."""
         start = self._file.tell()
         try:
             for request in requests:
@@ -32,11 +33,11 @@ class Spool:
             self._file.write(bytes(_LENGTH_BYTES))  # A length of zero ends the run.
             self._file.flush()
         except OSError as error:
-            raise Unavailable(f"cannot keep the prepared pushes in {self._folder}: {error}") from None
+            raise Unavailable(f"cannot keep the prepared pushes in {self._directory}: {error}") from None
         return self._read(start)
 
     def sync(self) -> None:
-        """Otherwise the kernel writes the file out during the run, and holds up the server's syncs."""
+        """Write the file out now. Otherwise the kernel does so during the run, and holds up the server."""
         os.fsync(self._file.fileno())
 
     def _read(self, offset: int) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ class GitFailed(Exception):
 
 
 def git_env(login: str) -> dict[str, str]:
-    """The login is a whole header line, or empty."""
+    """The environment for running git. `login` is the whole line of an Authorization header, or empty."""
     settings = {
         "user.name": "Bench",
         "user.email": "bench@ravenna.invalid",
@@ -20,13 +20,15 @@ def git_env(login: str) -> dict[str, str]:
         "maintenance.auto": "false",
         "http.extraHeader": login,
     }
+    # Only the settings for TLS are kept, since a server may need them.
     env = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name.startswith("GIT_SSL")
     }
     for number, (key, value) in enumerate(settings.items()):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env[f"GIT_CONFIG_KEY_{number}"] = key
+        env[f"GIT_CONFIG_VALUE_{number}"] = value
     return env | {
         "GIT_CONFIG_COUNT": str(len(settings)),
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -37,8 +39,9 @@ def git_env(login: str) -> dict[str, str]:
     }
 
 
-def run_git(folder: Path, *arguments: str, stdin: bytes = b"", login: str = "") -> bytes:
-    command = ["git", "-C", str(folder), *arguments]
+def run_git(directory: Path, *arguments: str, stdin: bytes = b"", login: str = "") -> bytes:
+    """Run git in a directory, and return its output. Raises `GitFailed`."""
+    command = ["git", "-C", str(directory), *arguments]
     done = subprocess.run(command, input=stdin, env=git_env(login), capture_output=True)
     if done.returncode:
         raise GitFailed(f"git {arguments[0]}: {show(b' '.join(done.stderr.split()), 400)}")

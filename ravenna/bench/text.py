@@ -21,7 +21,7 @@ _LINE_SHAPES = (
     "        return {0}.{1}",
     "    assert {0}.{1} == {2}",
 )
-_FILE_VOCABULARY = 400
+_WORDS_PER_FILE = 400
 
 
 @cache
@@ -33,13 +33,14 @@ def _vocabulary() -> tuple[list[str], list[float]]:
 
 
 def words(randomness: random.Random, count: int) -> list[str]:
+    """Pick so many made-up words, with repeats."""
     vocabulary, weights = _vocabulary()
     return randomness.choices(vocabulary, cum_weights=weights, k=count)
 
 
 def source_file(randomness: random.Random, size_bytes: int) -> bytes:
-    """Whole lines, of at least this size. They deflate to about a third, as real code does."""
-    own_words = words(randomness, _FILE_VOCABULARY)
+    """Make up whole lines, of at least this size. They deflate to about a third, as real code does."""
+    own_words = words(randomness, _WORDS_PER_FILE)
     content = bytearray()
     while len(content) < size_bytes:
         line = randomness.choice(_LINE_SHAPES).format(*randomness.choices(own_words, k=4))
@@ -49,17 +50,19 @@ def source_file(randomness: random.Random, size_bytes: int) -> bytes:
 
 @cache
 def _new_lines() -> list[bytes]:
+    """A stock of lines for edits to take from, which is quicker than making them up each time."""
     return source_file(random.Random("new lines"), 100_000).splitlines(keepends=True)
 
 
 def replace_lines(randomness: random.Random, content: bytes) -> Splice:
-    """Replace a few neighbouring lines with as many new ones, so that no file grows without end."""
+    """Choose an edit that replaces a few neighbouring lines by as many, so that no file keeps growing."""
     start = content.rfind(b"\n", 0, int(randomness.random() * len(content))) + 1
     wanted = 1 + int(randomness.random() * _CHANGED_LINES_MAX)
     end = start
     count = 0
     while count < wanted and end < len(content):
-        end = content.find(b"\n", end) + 1 or len(content)
+        newline = content.find(b"\n", end)
+        end = len(content) if newline < 0 else newline + 1
         count += 1
 
     # The first line is unique, so that no edit makes an object that the server has already.

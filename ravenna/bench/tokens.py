@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from ravenna.bench.connection import Connection
 from ravenna.client import Client, TokenSpec
+from ravenna.runtime import in_batches
 
 _TOKENS_PER_CALL = 5000
 
 
 def create_scoped_tokens(url: str, refs: Sequence[str], ttl_seconds: int) -> list[str]:
-    """One for each ref, made with the URL's login. They are never shown or saved, and they expire."""
+    """Make a token for each ref, with the URL's login. They are never shown or saved, and they expire."""
     connection = Connection(url)
     repository = connection.path.strip("/").removesuffix(".git")
     specs = [
@@ -17,6 +18,6 @@ def create_scoped_tokens(url: str, refs: Sequence[str], ttl_seconds: int) -> lis
     ]
     tokens = []
     with Client(connection.origin, connection.password) as client:
-        for start in range(0, len(specs), _TOKENS_PER_CALL):
-            tokens += [made.token for made in client.create_tokens(specs[start : start + _TOKENS_PER_CALL])]
+        for batch in in_batches(specs, _TOKENS_PER_CALL):
+            tokens += [made.token for made in client.create_tokens(batch)]
     return tokens

@@ -1,19 +1,26 @@
-"""`ravenna bench`."""
+"""The command `ravenna bench`: its flags, and its output in words.
+
+`ravenna.bench` is imported only inside functions, so that other commands do not wait for it to load.
+"""
 
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from ravenna.cli.common import Result, json_option, print_result, progress_lines, read_text, table
 
+if TYPE_CHECKING:
+    from ravenna.bench.workloads import Options
+
+# The workloads, in the order in which they run.
 _NAMES = ("push", "push-whole", "contend", "land", "poll", "fetch", "shallow", "clone", "mix", "refcas")
+# The headings of the table, by the key of a row of --json.
 _COLUMNS = {
     "clients": "CLIENTS",
     "per_second": "A SECOND",
@@ -84,18 +91,15 @@ def bench(
     scratch: str | None,
     plot: Path | None,
     as_json: bool,
-    **numbers: Any,
+    **other_options: Any,
 ) -> None:
     """Load a server, print what it can do, and verify that it lost nothing.
 
     URL is a new or empty repository on any smart-HTTP Git server, with the login in it. With none, it
     starts a throwaway server.
     """
-    import uvloop
-
     from ravenna.bench import workloads
     from ravenna.bench.project import open_project
-    from ravenna.bench.throwaway import throwaway
 
     if url and (workers or workloads.REFCAS in names):
         raise click.UsageError("--workers and the workload refcas measure this machine, so give no URL")
@@ -103,7 +107,12 @@ def bench(
         raise click.UsageError(
             "--plot needs matplotlib, and the name of a .svg or a .png in a folder that exists"
         )
-    names = [name for name in _NAMES if name in names or not (names or (url and name == workloads.REFCAS))]
+    if names:
+        names = [name for name in _NAMES if name in names]
+    elif url:
+        names = [name for name in _NAMES if name != workloads.REFCAS]
+    else:
+        names = _NAMES
     if history and workloads.PUSH not in names:
         raise click.UsageError("only the workload push takes --history; add -w push")
     agent_tokens = read_text(tokens.read(), tokens.name).split() if tokens else []
@@ -114,25 +123,25 @@ def bench(
         files_max=files,
         project=open_project(history) if history else None,
         tokens=agent_tokens,
-        **numbers,
+        **other_options,  # The remaining flags have the names of their fields.
     )
+
     result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0, "verified_share": 1.0}
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # The server ends too.
+    # Exit by an exception, so that the throwaway server and the load's processes are ended on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with (
-        tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as name,
+        tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as temporary,
         progress_lines() as report,
     ):
-        folder = Path(name).absolute()
+        directory = Path(temporary).absolute()
         if options.workloads:
-            with nullcontext(url) if url else throwaway(folder / "server", workers or 1) as target:
-                result = workloads.run(target, options, folder, report)
+            result = _run_workloads(url, workers or 1, options, directory, report)
         if workloads.REFCAS in names:
-            from ravenna.bench import refcas
-
             report("running refcas")
-            tally, lost = uvloop.run(refcas.on_sqlite(folder / "refcas", options.seconds or 3))
-            result["workloads"].append(tally.figures(workloads.REFCAS, refcas.SENDERS, refcas.PER_COMMIT))
+            row, lost = _run_refcas(directory / "refcas", options.seconds or workloads.DEFAULT_SECONDS)
+            result["workloads"].append(row)
             result["lost"] += lost
+
     if plot:
         from ravenna.bench.plot import draw
 
@@ -143,18 +152,40 @@ def bench(
         # The throwaway server ran from this installation.
         if compiled.accept is None:
             result["notes"].append(compiled.SLOW_CHECKER_ADVICE)
-    print_result(_described(result, options.real_git), as_json)
+    print_result(_describe(result, options.real_git), as_json)
 
 
-def _described(result: dict[str, Any], real_git: bool) -> Result:
-    rows, lost = result["workloads"], result["lost"]
-    cells = [
-        [row["workload"], *("-" if row[key] is None else f"{row[key]:,}" for key in _COLUMNS)] for row in rows
-    ]
+def _run_workloads(
+    url: str | None, workers: int, options: "Options", directory: Path, report: Callable[[str], None]
+) -> dict[str, Any]:
+    """Run the workloads that go over HTTP: against the URL, or else against a throwaway server."""
+    from ravenna.bench import workloads
+    from ravenna.bench.throwaway import throwaway
+
+    if url:
+        return workloads.run(url, options, directory, report)
+    with throwaway(directory / "server", workers) as throwaway_url:
+        return workloads.run(throwaway_url, options, directory, report)
+
+
+def _run_refcas(directory: Path, seconds: float) -> tuple[dict[str, Any], int]:
+    """Run the workload `refcas`. Returns its row of figures, and how many writes it lost."""
+    import uvloop
+
+    from ravenna.bench import refcas, workloads
+
+    tally, lost = uvloop.run(refcas.on_sqlite(directory, seconds))
+    return tally.figures(workloads.REFCAS, clients=refcas.SENDERS, weight=refcas.PER_COMMIT), lost
+
+
+def _describe(result: dict[str, Any], real_git: bool) -> Result:
+    """Put a run's result into a table and remarks. A lost write or a failed operation fails the command."""
+    rows = result["workloads"]
+    lost = result["lost"]
+    cells = [[row["workload"], *(_cell(row[key]) for key in _COLUMNS)] for row in rows]
     lines = [table(["WORKLOAD", *_COLUMNS.values()], cells), "", *result["notes"]]
     for row in rows:
         lines += [f"{row['workload']}: {remark}" for remark in _remarks(row, real_git)]
-    errors = sum(row["errors"] for row in rows)
     if not lost and result["verified_share"] < 1:
         lines.append(
             "Verified: every branch is at its last acknowledged push, with all its files. Earlier pushes "
@@ -162,21 +193,25 @@ def _described(result: dict[str, Any], real_git: bool) -> Result:
         )
     elif not lost:
         lines.append("Verified: every acknowledged write is there.")
-    failure = (
-        f"{lost} acknowledged write(s) are lost"
-        if lost
-        else f"{errors} operation(s) failed"
-        if errors
-        else None
-    )
+
+    errors = sum(row["errors"] for row in rows)
+    failure = None
+    if lost:
+        failure = f"{lost} acknowledged write(s) are lost"
+    elif errors:
+        failure = f"{errors} operation(s) failed"
     return Result(result, "\n".join(lines), failure)
+
+
+def _cell(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:,}"
 
 
 def _remarks(row: dict[str, Any], real_git: bool) -> Iterator[str]:
     """What the table does not say about a workload."""
     if row["pack_bytes"]:
-        each = row["pack_bytes"] // row["operations"]
-        yield f"sent {row['pack_bytes'] / 1e6:,.1f} MB of packs, {each:,} bytes a push"
+        bytes_per_push = row["pack_bytes"] // row["operations"]
+        yield f"sent {row['pack_bytes'] / 1e6:,.1f} MB of packs, {bytes_per_push:,} bytes a push"
     if len(row["per_second_each_minute"]) > 1:
         yield "a second, in each minute: " + "  ".join(f"{n:,.0f}" for n in row["per_second_each_minute"])
     if row["built_late"] and row["workload"].startswith("push"):
