@@ -10,10 +10,12 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def generated(root: Path) -> dict[str, bytes]:
+    """Read the generated modules and stubs under a root. Returns their contents by file name."""
     return {path.name: path.read_bytes() for path in root.glob("ravenna/proto/*_pb2.py*")}
 
 
 def generate(root: Path) -> None:
+    """Compile this checkout's .proto files into `root`/ravenna/proto/."""
     sources = sorted(map(str, ROOT.glob("proto/**/*.proto")))
     if protoc.main(["protoc", f"-I{ROOT / 'proto'}", f"--python_out={root}", f"--pyi_out={root}", *sources]):
         sys.exit("protoc failed")

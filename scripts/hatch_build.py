@@ -13,9 +13,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class CheckerHook(BuildHookInterface):
-    """Hatchling calls `initialize` before it gathers a wheel's files, and `finalize` afterwards."""
+    """Compiles the checker as part of a build."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        """Compile it, before hatchling gathers the wheel's files. An editable install gets it in place."""
         # The project is not importable while it is being built.
         builder = runpy.run_path(str(Path(self.root, "scripts", "build_checker.py")))
         extension = builder["EXTENSION"]
@@ -37,4 +38,5 @@ class CheckerHook(BuildHookInterface):
             build_data["infer_tag"] = True
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        """Delete the temporary copy, once the wheel is written."""
         self._scratch.cleanup()

@@ -14,25 +14,30 @@ BIN = HOME / "bin"
 
 
 class Failed(Exception):
-    pass
+    """A program could not be installed from one source, or from any. The message is for the user."""
 
 
 def tool(*names: str) -> str:
+    """The path of the first of these programs that is on PATH."""
     for name in names:
-        if found := shutil.which(name):
+        found = shutil.which(name)
+        if found:
             return found
     raise Failed(f"there is no {' or '.join(names)} on PATH")
 
 
 def run(*command: str | Path, cwd: str | None = None) -> None:
+    """Run a command quietly. If it fails, raise `Failed` with the end of its output."""
     done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        said = "\n    ".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-8:])
-        raise Failed(f"{Path(command[0]).name} failed:\n    {said}")
+        last_lines = "\n    ".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-8:])
+        raise Failed(f"{Path(command[0]).name} failed:\n    {last_lines}")
 
 
-def from_debian(package: str, folder: Path) -> Path:
-    apt, dpkg = tool("apt-get"), tool("dpkg")
+def from_debian(package: str, directory: Path) -> Path:
+    """Unpack a Debian package into the directory, without installing it. Returns where its programs are."""
+    apt = tool("apt-get")
+    dpkg = tool("dpkg")
     with tempfile.TemporaryDirectory() as scratch:
         try:
             run(apt, "download", package, cwd=scratch)
@@ -43,19 +48,21 @@ def from_debian(package: str, folder: Path) -> Path:
             run(apt, *private, "update")
             run(apt, *private, "download", package, cwd=scratch)
         for archive in Path(scratch).glob("*.deb"):
-            run(dpkg, "-x", archive, folder)
-    return folder / "usr" / "bin"
+            run(dpkg, "-x", archive, directory)
+    return directory / "usr" / "bin"
 
 
-def from_conda_forge(package: str, folder: Path) -> Path:
+def from_conda_forge(package: str, directory: Path) -> Path:
+    """Make the directory a conda environment with the package. Returns where its programs are."""
     conda = tool("micromamba", "mamba", "conda")
-    run(conda, "create", "--yes", "--prefix", folder, "--override-channels", "-c", "conda-forge", package)
-    return folder / "bin"
+    run(conda, "create", "--yes", "--prefix", directory, "--override-channels", "-c", "conda-forge", package)
+    return directory / "bin"
 
 
-def from_npm(package: str, folder: Path) -> Path:
-    run(tool("npm"), "install", "--prefix", folder, "--no-audit", "--no-fund", "--ignore-scripts", package)
-    return folder / "node_modules" / ".bin"
+def from_npm(package: str, directory: Path) -> Path:
+    """Install an npm package into the directory. Returns where its programs are."""
+    run(tool("npm"), "install", "--prefix", directory, "--no-audit", "--no-fund", "--ignore-scripts", package)
+    return directory / "node_modules" / ".bin"
 
 
 # Each program's sources, best first, and what to install by hand if none works.
@@ -72,13 +79,15 @@ SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = 
 
 
 def install(name: str) -> Path:
+    """Install a program from the first of its sources that gives one that runs, and return its path."""
     sources, advice = SERVERS[name]
-    folder, failures = HOME / name, ""
+    directory = HOME / name
+    failures = ""
     print(f"installing {name} into {HOME}", flush=True)
     for source, package in sources:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
         try:
-            program = source(package, folder) / name
+            program = source(package, directory) / name
             run(program, "--version")
             return program
         except (Failed, OSError) as failure:
@@ -87,7 +96,9 @@ def install(name: str) -> Path:
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names) - set(SERVERS):
+    """Link each program into BIN, installing it unless it is on PATH. Returns the exit status."""
+    unknown = set(names) - set(SERVERS)
+    if unknown:
         sys.exit(f"no such server: {', '.join(sorted(unknown))}; choose from {', '.join(SERVERS)}")
     BIN.mkdir(parents=True, exist_ok=True)
     status = 0
@@ -97,7 +108,7 @@ def main(names: list[str]) -> int:
             link = BIN / name
             if link.exists():  # The link is made last, so an interrupted installation starts again.
                 continue
-            link.unlink(missing_ok=True)
+            link.unlink(missing_ok=True)  # It may be there and dangle.
             try:
                 link.symlink_to(os.path.abspath(shutil.which(name) or install(name)))
             except Failed as failure:
