@@ -59,6 +59,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
 )
 @click.pass_context
 def recipes(context: click.Context) -> None:
+    """Give whichever recipe runs a temporary directory."""
     context.obj = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="ravenna-bench-")))
 
 
@@ -70,7 +71,7 @@ def crash(folder: Path, rounds: int) -> None:
     with Ravenna(folder) as ours:
         for n in range(rounds):
             load = start_load(ours.url(f"crash{n}"))
-            time.sleep(2 + 7.3 * n)
+            time.sleep(2 + 7.3 * n)  # Each round kills it at another point of its work.
             ours.process.kill()
             ours.process.wait()
             shutil.rmtree(ours.data / "cache")
@@ -86,16 +87,16 @@ def history(folder: Path, repository: Path) -> None:
     """Push the branches and tags of a real REPOSITORY, and compare what comes back."""
 
     def contents(path: Path) -> tuple[str, list[str]]:
+        """A repository's branches and tags, and the oids of all that they reach."""
         objects = git("-C", path, "rev-list", "--objects", "--no-object-names", "--branches", "--tags")
         return git("-C", path, "show-ref", "--heads", "--tags", "-d"), sorted(objects.split())
 
-    refs, objects = sent = contents(repository)
+    sent = contents(repository)
+    refs, objects = sent
     print(f"{len(objects)} objects, {refs.count('refs/tags/') - refs.count('^{}')} tags")
     with Ravenna(folder) as ours, stock_git(folder) as stock:
-        theirs, seconds = (
-            timed_git("-C", repository, "push", "-q", server.url("history"), *EVERYTHING)
-            for server in (stock, ours)
-        )
+        theirs = timed_git("-C", repository, "push", "-q", stock.url("history"), *EVERYTHING)
+        seconds = timed_git("-C", repository, "push", "-q", ours.url("history"), *EVERYTHING)
         print(f"push: {seconds:.1f} s, stock {theirs:.1f} s: {seconds / theirs:.2f} times")
         git("clone", "-q", "--mirror", ours.url("history"), folder / "back")
         if contents(folder / "back") != sent:
@@ -108,7 +109,8 @@ def history(folder: Path, repository: Path) -> None:
 @click.pass_obj
 def large(folder: Path, megabytes: int) -> None:
     """Push one large file while another agent pushes small changes to the same repository."""
-    big, small = folder / "big", folder / "small"
+    big = folder / "big"
+    small = folder / "small"
     for work in big, small:
         git("init", "-q", "-b", work.name, work)
     with (big / "file").open("wb") as file:
@@ -121,17 +123,19 @@ def large(folder: Path, megabytes: int) -> None:
     with Ravenna(folder) as ours, ThreadPoolExecutor(1) as pool:
 
         def small_push() -> float:
+            """Commit and push one small file. Returns the milliseconds that the push took."""
             (small / "file").write_bytes(os.urandom(1024))
             git("-C", small, "add", "file")
             git("-C", small, "commit", "-qm", "small")
             return timed_git("-C", small, "push", "-q", ours.url("large"), "small") * 1000
 
-        idle, during = [small_push() for _ in range(50)], []
+        before = [small_push() for _ in range(50)]
+        during = []
         pushing = pool.submit(timed_git, "-C", big, "push", "-q", ours.url("large"), "big")
         while not pushing.done():
             during.append(small_push())
         print(f"{megabytes} MiB in {pushing.result():.1f} s; peak memory {ours.peak_megabytes():.0f} MB")
-        for label, times in ("idle", idle), ("meanwhile", during):
+        for label, times in ("idle", before), ("meanwhile", during):
             print(
                 f"{len(times)} small pushes, {label}: median {median(times):.0f} ms, most {max(times):.0f} ms"
             )
@@ -156,10 +160,8 @@ def space(folder: Path, repository: Path, steps: int) -> None:
             git("-C", repository, "push", "-q", url, *EVERYTHING)
         started = time.perf_counter()
         size = client.collect_garbage("bench/space", retain_seconds=0, now=True).bytes
-        seconds, their_seconds = (
-            time.perf_counter() - started,
-            timed_git("-C", folder / "stock/space.git", "gc", "-q"),
-        )
+        seconds = time.perf_counter() - started
+        their_seconds = timed_git("-C", folder / "stock/space.git", "gc", "-q")
         files = (folder / "stock/space.git/objects/pack").iterdir()
         theirs = sum(path.stat().st_size for path in files if path.suffix in (".pack", ".idx"))
         stored = sum(path.stat().st_size for path in (ours.data / "blobs").rglob("*") if path.is_file())
@@ -177,7 +179,8 @@ def all_(repository: str) -> None:
         if recipe is not all_:
             print(f"\n== {name}: {recipe.help}", flush=True)
             needs = [repository for parameter in recipe.params if parameter.name == "repository"]
-            failed += [name] * bool(subprocess.call([sys.executable, "-m", "benchmarks", name, *needs]))
+            if subprocess.call([sys.executable, "-m", "benchmarks", name, *needs]):
+                failed.append(name)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -16,10 +16,10 @@ from ravenna.bench.project import Project, check_out, generate_project, open_pro
 
 _NAME = "endurance"
 _AGENTS = 128
-_PERIODS = 10
+_PERIODS = 10  # into which the run is divided for its figures
 _IDLE_SECONDS = 15
 _LIGHT_BREAK_SECONDS = 0.5
-_HEADROOM = 1.25
+_HEADROOM = 1.25  # Pushes are prepared for so many times the trial's rate.
 
 
 class Sample(NamedTuple):
@@ -30,12 +30,12 @@ class Sample(NamedTuple):
 
 
 def _push_lightly(url: str, project: Project, ref: str, seconds: float) -> Latencies:
-    """It runs in a process of its own, so that the sampling does not hold it up."""
+    """Push now and then. It runs in a process of its own, so that the sampling does not hold it up."""
     return push_one_at_a_time(url, edits.pushes(check_out(project), ref), seconds, _LIGHT_BREAK_SECONDS)
 
 
 def _rate_to_prepare_for(folder: Path, project: Project) -> int:
-    """Millions of pushes take minutes to build, so a trial on another server finds how many are needed."""
+    """Estimate the rate by a trial on another server, since millions of pushes take minutes to build."""
     folder.mkdir()
     with Ravenna(folder) as trial:
         return int(_HEADROOM * pushload(trial.url("trial"), "--history", project.path)["per_second"])
@@ -68,14 +68,14 @@ def endurance(folder: Path, seconds: int, rate_max: int | None, history: tuple) 
         started = time.monotonic()
         light = None
         while (elapsed := time.monotonic() - started) < period * _PERIODS:
-            if not light and elapsed > period:
+            if not light and elapsed > period:  # It stays out of the first period and the last.
                 light = start_light_pusher(_NAME, period * (_PERIODS - 2))
             packs = client.get_repository(f"bench/{_NAME}").packs
             samples[int(elapsed // period)].append(Sample(packs, ours.megabytes()))
             time.sleep(min(2, period / 4))
 
         load.wait_until_verifying()
-        counters = "merges", "background_failures", "worker_restarts", "throttled_seconds"
+        counters = ["merges", "background_failures", "worker_restarts", "throttled_seconds"]
         print({name: ours.metric(f"{name}_total") for name in counters})
         for number, found in enumerate(samples):
             print(f"from {number * period} s: {_describe(found)}", flush=True)
@@ -88,6 +88,11 @@ def endurance(folder: Path, seconds: int, rate_max: int | None, history: tuple) 
         )
         figures = finish_load(load)
 
+    _print_rates(figures, period)
+
+
+def _print_rates(figures: dict, period: int) -> None:
+    """Show whether the rate held up from the first period, of so many seconds, to the last."""
     counts = [second["operations"] for second in figures["each_second"]]
     rates = [round(sum(counts[n * period : (n + 1) * period]) / period) for n in range(_PERIODS)]
     print(f"pushes a second, in each {period} s: {rates}")

@@ -21,12 +21,13 @@ from ravenna.bench.connection import Connection
 from ravenna.bench.packs import ZERO, Pack
 from ravenna.proto import events_pb2 as api
 
-_NAME, _PUSHERS = "bench/watch", 10
+_NAME = "bench/watch"
+_PUSHERS = 10
 _EVENT = re.compile(rb'"version": (\d+)')
 
 
 async def _by_sse(ours: Ravenna, version: int) -> AsyncIterator[list[int]]:
-    """The versions of the events, as they come."""
+    """Subscribe by server-sent events, and yield the versions of the events after `version` as they come."""
     connection = Connection(ours.url("watch"))
     url = urlsplit(connection.bare_url)
     reader, writer = await asyncio.open_connection(url.hostname, url.port, limit=2**24)
@@ -34,14 +35,19 @@ async def _by_sse(ours: Ravenna, version: int) -> AsyncIterator[list[int]]:
         writer.write(
             f"GET /{_NAME}/events HTTP/1.1\r\n{connection.headers}Last-Event-ID: {version}\r\n\r\n".encode()
         )
-        if (await reader.readuntil(b"\r\n\r\n"))[9:12] == b"200":
-            while size := int(await reader.readuntil(b"\n"), 16):
-                yield [*map(int, _EVENT.findall(await reader.readexactly(size + 2)))]
+        head = await reader.readuntil(b"\r\n\r\n")
+        if not head.startswith(b"HTTP/1.1 200"):
+            return
+        while size := int(await reader.readuntil(b"\n"), 16):  # The body is chunked.
+            chunk = await reader.readexactly(size + 2)  # with its CRLF
+            yield [int(digits) for digits in _EVENT.findall(chunk)]
     finally:
         writer.close()
 
 
 async def _by_grpc(ours: Ravenna, version: int) -> AsyncIterator[list[int]]:
+    """Like `_by_sse`, over gRPC."""
+    # With its own pool, each subscriber has its own connection.
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     async with grpc.aio.insecure_channel(ours.grpc_address, options) as channel:
         watch = channel.unary_stream(
@@ -53,16 +59,20 @@ async def _by_grpc(ours: Ravenna, version: int) -> AsyncIterator[list[int]]:
 
 
 class _Subscriber:
+    """Notes when each event arrives. It reconnects and resumes whenever its stream ends."""
+
     def __init__(self, version: int) -> None:
-        self.version, self.connected = version, False
-        self.versions, self.arrivals = array("Q"), array("d")  # of each event
+        self.version = version  # from which it resumes
+        self.connected = False
+        # These two have an item for each event.
+        self.versions = array("Q")
+        self.arrivals = array("d")
 
     async def follow(self, ours: Ravenna, protocol: str) -> None:
+        subscribe = _by_sse if protocol == "sse" else _by_grpc
         while True:
             try:
-                async with aclosing(
-                    {"sse": _by_sse, "grpc": _by_grpc}[protocol](ours, self.version)
-                ) as stream:
+                async with aclosing(subscribe(ours, self.version)) as stream:
                     async for versions in stream:
                         self.connected = True
                         if versions:
@@ -75,24 +85,26 @@ class _Subscriber:
 
 
 async def _push(ours: Ravenna, number: int, per_second: float, seconds: int, sent: dict[str, float]) -> None:
-    """At a fixed rate. It notes when each push was due, so a stall counts as lag."""
-    connection, tip, began = (
-        Connection(ours.url("watch")),
-        ZERO,
-        time.monotonic() + random.random() / per_second,
-    )
+    """Push to a new branch at a fixed rate. `sent` gets when each was due, so a stall counts as lag."""
+    connection = Connection(ours.url("watch"))
+    tip = ZERO
+    began = time.monotonic() + random.random() / per_second
     ref = f"refs/heads/agent/{number}-{len(sent)}"
     for n in range(int(seconds * per_second)):
-        await asyncio.sleep((due := began + n / per_second) - time.monotonic())
+        due = began + n / per_second
+        await asyncio.sleep(due - time.monotonic())
         pack = Pack()
         commit = pack.commit(pack.tree({b"file": pack.file(random.Random())}), tip, n)
         await connection.push(pack.request(ref, tip, commit))
-        sent[tip := commit] = due
+        sent[commit] = due
+        tip = commit
     connection.close()
 
 
 async def _measure(ours: Ravenna, protocol: str, count: int, rate: int, seconds: int) -> None:
-    subscribers, sent = [_Subscriber(1) for _ in range(count)], dict[str, float]()
+    """Push, kill and restart the server, push some more, and check what every subscriber got."""
+    subscribers = [_Subscriber(version=1) for _ in range(count)]
+    sent: dict[str, float] = {}  # when each acknowledged commit was due
     tasks = [asyncio.create_task(subscriber.follow(ours, protocol)) for subscriber in subscribers]
 
     async def push_for(seconds: int) -> None:
@@ -106,30 +118,37 @@ async def _measure(ours: Ravenna, protocol: str, count: int, rate: int, seconds:
     await until(lambda subscriber: subscriber.connected)
     await push_for(seconds)
     ours.process.kill()  # with the last events still on their way
-    killed, before = time.monotonic(), len(sent)
-    await asyncio.to_thread(lambda: (ours.process.wait(), ours.start()))
+    killed = time.monotonic()
+    before = len(sent)
+    await asyncio.to_thread(ours.process.wait)
+    await asyncio.to_thread(ours.start)
     await push_for(seconds // 3)
     await until(lambda subscriber: len(subscriber.versions) >= len(sent))
     for task in tasks:
         task.cancel()
+
     with ours.client() as client:
-        events = [*client.history(_NAME)][::-1]
+        events = list(client.history(_NAME))
+    events.reverse()  # to oldest first
     expected = array("Q", [event.version for event in events])
-    if {event.new for event in events} != sent.keys() or any(
-        each.versions != expected for each in subscribers
-    ):
+    is_log_whole = {event.new for event in events} == sent.keys()
+    if not is_log_whole or any(subscriber.versions != expected for subscriber in subscribers):
         sys.exit("a subscriber missed an event, or got one twice or out of order")
     dues = [sent[event.new] for event in events]
-    for what, wanted in ("steady", lambda due: due < killed - 2), ("with the restart", lambda _: True):
-        lags = sorted(
-            at - due
-            for each in subscribers
-            for at, due in zip(each.arrivals, dues, strict=True)
-            if wanted(due)
-        )
-        middle, p99 = lags[len(lags) // 2], lags[len(lags) * 99 // 100]
-        print(f"{protocol}, {what}: median lag {middle:.2f} s, p99 {p99:.2f} s, most {lags[-1]:.2f} s")
+    _print_lags(f"{protocol}, steady", subscribers, dues, due_before=killed - 2)
+    _print_lags(f"{protocol}, with the restart", subscribers, dues, due_before=float("inf"))
     print(f"{count} subscribers each got all {len(sent)} events in order, {len(sent) - before} after kill -9")
+
+
+def _print_lags(label: str, subscribers: list[_Subscriber], dues: list[float], due_before: float) -> None:
+    """Show how long after its push was due each event arrived, over all subscribers."""
+    lags = []
+    for subscriber in subscribers:
+        lags += [at - due for at, due in zip(subscriber.arrivals, dues, strict=True) if due < due_before]
+    lags.sort()
+    middle = lags[len(lags) // 2]
+    p99 = lags[len(lags) * 99 // 100]
+    print(f"{label}: median lag {middle:.2f} s, p99 {p99:.2f} s, most {lags[-1]:.2f} s")
 
 
 @click.command()
@@ -140,7 +159,8 @@ async def _measure(ours: Ravenna, protocol: str, count: int, rate: int, seconds:
 @click.pass_obj
 def watch(folder: Path, protocol: str, subscribers: int, rate: int, seconds: int) -> None:
     """Subscribers follow steady pushes, and resume after the server is killed."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))  # Each subscriber has a socket.
     with Ravenna(folder) as ours:
         ours.command("repo", "create", _NAME)
         uvloop.run(_measure(ours, protocol, subscribers, rate, seconds))

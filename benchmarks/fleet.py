@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 from statistics import median
 from threading import Event
@@ -25,16 +25,18 @@ from ravenna.bench.project import Project, check_out, generate_project
 from ravenna.bench.spool import Spool
 from ravenna.git import pktline
 
-_, BASE, _, FIRST_PUSH = packs.base()
+_BASE = packs.base()
+_CREATORS = 32  # connections that create repositories at once
 _FLOODERS = 128
 _FLOOD_RATE_MAX = 6000  # for which pushes are built beforehand
 
 
 def _send(url: str, *bodies: bytes) -> list[float]:
-    """The seconds that each push took."""
+    """Send pushes one after another on one connection, and return the seconds that each took."""
 
     async def send() -> list[float]:
-        connection, times = Connection(url), []
+        connection = Connection(url)
+        times = []
         for body in bodies:
             started = time.perf_counter()
             await connection.push(body)
@@ -43,6 +45,14 @@ def _send(url: str, *bodies: bytes) -> list[float]:
         return times
 
     return uvloop.run(send())
+
+
+def _push_of_many_refs(count: int) -> bytes:
+    """One push that creates so many branches at the base commit."""
+    names = [f"refs/heads/other/{n}" for n in range(count)]
+    first_command, end, pack = Pack().request(names[0], ZERO, _BASE.commit).partition(b"0000PACK")
+    other_commands = b"".join(pktline.encode(f"{ZERO} {_BASE.commit} {ref}".encode()) for ref in names[1:])
+    return first_command + other_commands + end + pack
 
 
 def _pushes(ref: str, count: int) -> list[bytes]:
@@ -73,31 +83,32 @@ def fleet(folder: Path, rounds: int, pushes: int) -> None:
 @click.pass_obj
 def refs(folder: Path, rounds: int) -> None:
     """A scoped push, and a fetch of one branch, among 100,000 refs and among 100."""
-    counts, times = (100, 100_000), {}
+    counts = (100, 100_000)
+    times_ms = {}  # by operation, and then by the count of refs
     with Ravenna(folder) as ours:
         for count in counts:
             name = f"refs{count}"
-            names = [f"refs/heads/other/{n}" for n in range(count - 1)]
-            more = b"".join(pktline.encode(f"{ZERO} {BASE} {ref}".encode()) for ref in names[1:])
-            first, end, pack = Pack().request(names[0], ZERO, BASE).partition(b"0000PACK")
-            _send(ours.url(name), FIRST_PUSH, first + more + end + pack)
+            _send(ours.url(name), _BASE.request, _push_of_many_refs(count - 1))
             url = ours.url(name, *ours.tokens(name, ["refs/heads/own/*"]))
             for role in "writer", "reader":
                 git("clone", "-q", "--single-branch", url, folder / f"{role}{count}")
         for n in range(rounds):
             for count in counts:
-                writer, reader = folder / f"writer{count}", folder / f"reader{count}"
+                writer = folder / f"writer{count}"
+                reader = folder / f"reader{count}"
                 (writer / "file").write_bytes(os.urandom(1024))
                 git("-C", writer, "add", "file")
                 git("-C", writer, "commit", "-qm", "change")
                 url = git("-C", writer, "remote", "get-url", "origin").strip()
-                for what, seconds in {
+                measured = {
                     "git push": timed_git("-C", writer, "push", "-q", "origin", "HEAD:refs/heads/own/work"),
                     "git fetch": timed_git("-C", reader, "fetch", "-q", "origin", "own/work:refs/seen"),
+                    # The first of the two also opens the connection, and creates the ref.
                     "a push with no git": _send(url, *_pushes(f"refs/heads/own/{n}", 2))[1],
-                }.items():
-                    times.setdefault(what, {}).setdefault(count, []).append(seconds * 1000)
-    for what, by_count in times.items():
+                }
+                for what, seconds in measured.items():
+                    times_ms.setdefault(what, {}).setdefault(count, []).append(seconds * 1000)
+    for what, by_count in times_ms.items():
         few, many = (median(by_count[count]) for count in counts)
         print(f"{what}: median {many:.1f} ms, with 100 refs {few:.1f} ms: {many / few:.2f} times")
 
@@ -109,10 +120,11 @@ def idle(folder: Path, repositories: int) -> None:
     """Start-up time and memory with many repositories, each of one commit, and with none."""
 
     def restarts(ours: Ravenna) -> tuple[float, float]:
-        seconds, megabytes = [], []
+        """Restart five times. Returns the median seconds to start, and the median megabytes soon after."""
+        seconds = []
+        megabytes = []
         for _ in range(5):
-            ours.process.terminate()
-            ours.process.wait()
+            ours.stop()
             started = time.perf_counter()
             ours.start()
             seconds.append(time.perf_counter() - started)
@@ -121,28 +133,33 @@ def idle(folder: Path, repositories: int) -> None:
         return median(seconds), median(megabytes)
 
     async def create(ours: Ravenna, first: int) -> None:
-        pack, connection = Pack(), Connection(ours.url(""))
+        pack = Pack()
+        connection = Connection(ours.url(""))
         body = pack.request("refs/heads/main", ZERO, pack.commit(pack.tree({}), ZERO, 0))
-        for n in range(first, repositories, 32):
+        for n in range(first, repositories, _CREATORS):
             connection.path = f"/bench/idle{n}.git"
             await connection.push(body)
         connection.close()
 
     async def create_all(ours: Ravenna) -> None:
-        await asyncio.gather(*(create(ours, first) for first in range(32)))
+        await asyncio.gather(*(create(ours, first) for first in range(_CREATORS)))
 
     with Ravenna(folder) as ours:
-        none = restarts(ours)
+        bare_seconds, bare_megabytes = restarts(ours)
         uvloop.run(create_all(ours))
-        while ours.cores_used(20) > 0.1:  # Until each has been archived, and seen by a worker.
+        while ours.cores_used(20) > 0.1:  # Until each has been archived, and seen by a compactor.
             pass
-        many = restarts(ours)
-    print(f"start-up {many[0]:.2f} s, with none {none[0]:.2f} s: {many[0] / none[0]:.2f} times")
-    print(f"memory {many[1]:.0f} MB, with none {none[1]:.0f} MB: {many[1] / none[1]:.2f} times")
+        seconds, megabytes = restarts(ours)
+    print(f"start-up {seconds:.2f} s, with none {bare_seconds:.2f} s: {seconds / bare_seconds:.2f} times")
+    memory_ratio = megabytes / bare_megabytes
+    print(f"memory {megabytes:.0f} MB, with none {bare_megabytes:.0f} MB: {memory_ratio:.2f} times")
 
 
 def _flood(kind: str, url: str, project: Project, seconds: float, began: Event) -> float:
-    """Requests a second. Runs in a process of its own, and sets the event once it has prepared."""
+    """Flood a repository with "pushes" or "clones", and return how many it made in a second.
+
+    It runs in a process of its own, and sets `began` once it has prepared.
+    """
     spool = Spool(str(project.path.parent))
 
     def pusher(connection: Connection, number: int) -> Callable[[], Awaitable[None]]:
@@ -174,7 +191,7 @@ def _flood(kind: str, url: str, project: Project, seconds: float, began: Event) 
             senders = list(map(pusher if kind == "pushes" else cloner, connections, range(_FLOODERS)))
             spool.sync()
         finally:
-            began.set()
+            began.set()  # also on a failure, or the recipe would wait for ever
         start = time.time()
         return uvloop.run(run())
 
@@ -188,15 +205,18 @@ def _flood(kind: str, url: str, project: Project, seconds: float, began: Event) 
 def flood(folder: Path, seconds: int, kinds: list[str]) -> None:
     """One token's pushes, while another floods its repository or a second one on 128 connections."""
     project = generate_project(folder / "project")
-    for kind, target in ((kind, target) for kind in kinds for target in ("same", "other")):
-        (own := folder / f"{kind}-{target}").mkdir()
+    for kind, target in product(kinds, ["same", "other"]):
+        own = folder / f"{kind}-{target}"
+        own.mkdir()
         with Ravenna(own) as ours, ProcessPoolExecutor(1) as pool, multiprocessing.Manager() as manager:
             for name in "same", "other":
-                _send(ours.url(name), FIRST_PUSH)
+                _send(ours.url(name), _BASE.request)
                 project.upload(ours.url(name), PROJECT)
             flooder = ours.url(target, *ours.tokens(target, ["refs/heads/flood/*"]))
             victim = ours.url("same", *ours.tokens("same", ["refs/heads/victim/*"]))
             requests = edits.pushes(check_out(project), "refs/heads/victim/work")
+
+            # Measure each side alone, and then both together.
             calm = push_one_at_a_time(victim, requests, seconds / 3).median_ms
             alone = pool.submit(_flood, kind, flooder, project, seconds, manager.Event()).result()
             began = manager.Event()

@@ -1,4 +1,4 @@
-"""Moving in and out: an import, a large LFS file, and an rsync mirror."""
+"""The recipes about moving data in and out: an import, a large LFS file, and an rsync mirror."""
 
 import hashlib
 import json
@@ -26,12 +26,14 @@ def import_(folder: Path, repository: Path, rounds: int) -> None:
     """Import a real REPOSITORY from stock Git, beside a mirror clone and a push to stock Git."""
     ratios = []
     with Ravenna(folder) as ours, stock_git(folder) as stock, ours.client() as client:
-        git("-C", repository, "push", "-q", source := stock.url("source"), "refs/heads/*", "refs/tags/*")
+        source = stock.url("source")
+        git("-C", repository, "push", "-q", source, "refs/heads/*", "refs/tags/*")
         for n in range(rounds):
             theirs = timed_git("clone", "-q", "--mirror", source, folder / f"clone{n}")
             theirs += timed_git("-C", folder / f"clone{n}", "push", "-q", "--mirror", stock.url(f"copy{n}"))
             sync = ("mirror", "sync", f"bench/copy{n}", source, "--cache", str(folder / "cache"))
-            seconds, before = ours.timed(*sync), client.get_repository(f"bench/copy{n}")
+            seconds = ours.timed(*sync)
+            before = client.get_repository(f"bench/copy{n}")
             again = ours.timed(*sync)
             if git("ls-remote", "--refs", source) != git("ls-remote", "--refs", ours.url(f"copy{n}")):
                 sys.exit("the refs differ")
@@ -46,7 +48,8 @@ def import_(folder: Path, repository: Path, rounds: int) -> None:
 @click.pass_obj
 def lfs(folder: Path, megabytes: int) -> None:
     """Push one large LFS file and fetch it through the server, on each kind of blob store."""
-    git("init", "-q", "-b", "main", work := folder / "work")
+    work = folder / "work"
+    git("init", "-q", "-b", "main", work)
     git("-C", work, "lfs", "install", "--local")
     git("-C", work, "lfs", "track", "file")
     with (work / "file").open("wb") as file:
@@ -54,22 +57,23 @@ def lfs(folder: Path, megabytes: int) -> None:
             file.write(os.urandom(2**20))
     git("-C", work, "add", ".")
     git("-C", work, "commit", "-qm", "large")
-    for label, kind in ("folder", None), ("S3", Minio), ("Azure", Azurite):
-        (home := folder / label).mkdir()
+    for label, cloud_type in ("folder", None), ("S3", Minio), ("Azure", Azurite):
+        home = folder / label
+        home.mkdir()
         with ExitStack() as stack:
-            env = {"RAVENNA_PRESIGN": "false"}
-            if kind:
-                (cloud := kind(home / "cloud")).start()
+            env = {"RAVENNA_PRESIGN": "false"}  # The file must pass through the server.
+            if cloud_type:
+                cloud = cloud_type(home / "cloud")
+                cloud.start()
                 stack.callback(cloud.stop)
                 env |= {**cloud.env, "RAVENNA_BLOB": cloud.new_url()}
             ours = stack.enter_context(Ravenna(home, **env))
-            pushed, started = (
-                timed_git("-C", work, "push", "-q", ours.url("lfs"), "main"),
-                time.perf_counter(),
-            )
+            pushed = timed_git("-C", work, "push", "-q", ours.url("lfs"), "main")
+            started = time.perf_counter()
             git("clone", "-q", "--bare", ours.url("lfs"), home / "back")
             git("-C", home / "back", "lfs", "fetch", "origin", "main")
-            fetched, [back] = time.perf_counter() - started, home.glob("back/lfs/objects/*/*/*")
+            fetched = time.perf_counter() - started
+            [back] = home.glob("back/lfs/objects/*/*/*")
             if _digest(back) != _digest(work / "file"):
                 sys.exit("the file differs")
             print(f"{label}: in {pushed:.1f} s, out {fetched:.1f} s, peak {ours.peak_megabytes():.0f} MB")
@@ -82,12 +86,14 @@ def rsync(folder: Path, rounds: int) -> None:
     """Mirror 50,000 files of 1 KB and thirty of 10 MB, beside rsync -a; then change a file of 200 MB."""
 
     def stock(target: Path) -> float:
+        """Copy the upstream with plain rsync, durably, and return the seconds that it took."""
         started = time.perf_counter()
         subprocess.run([program("rsync"), "-a", f"{upstream.url}/", target], check=True)
         os.sync()
         return time.perf_counter() - started
 
     def sync(name: str) -> tuple[float, dict]:
+        """Sync a mirror, and note its memory. Returns the seconds that it took, and its JSON output."""
         started = time.perf_counter()
         output, megabytes = ours.measured(
             "mirror", "sync", name, upstream.url, "--json", "--cache", str(folder)
@@ -95,7 +101,9 @@ def rsync(folder: Path, rounds: int) -> None:
         peaks.append(megabytes)
         return time.perf_counter() - started, json.loads(output)
 
-    peaks, firsts, seconds = [], [], []
+    peaks = []
+    first_ratios = []
+    again_ratios = []
     with closing(Rsyncd(folder / "upstream")) as upstream, Ravenna(folder) as ours, ours.client() as client:
         for n in range(50_000):
             upstream.put(f"small/{n // 500}/{n}", os.urandom(1000))
@@ -104,22 +112,25 @@ def rsync(folder: Path, rounds: int) -> None:
         for n in range(rounds):
             name = f"bench/mirror{n}"
             os.sync()
-            theirs, (first, _) = stock(folder / f"copy{n}"), sync(name)
-            client.compact(name)  # Otherwise a worker would be at it during the next measurements.
+            theirs = stock(folder / f"copy{n}")
+            first, _ = sync(name)
+            client.compact(name)  # Otherwise a compactor would be at it during the next measurements.
             version = client.get_repository(name).version
-            theirs_again, (again, _) = stock(folder / f"copy{n}"), sync(name)
-            firsts.append(first / theirs)
-            seconds.append(again / (3 * theirs_again + 1))
+            theirs_again = stock(folder / f"copy{n}")
+            again, _ = sync(name)
+            first_ratios.append(first / theirs)
+            again_ratios.append(again / (3 * theirs_again + 1))
             written = client.get_repository(name).version - version
             print(
                 f"first {first:.1f} s, rsync {theirs:.1f} s; "
                 f"again {again:.2f} s, rsync {theirs_again:.2f} s, {written} writes"
             )
         print(
-            f"medians: first {median(firsts):.1f} times; "
-            f"again {median(seconds):.2f} of 3 times rsync's plus 1 s"
+            f"medians: first {median(first_ratios):.1f} times; "
+            f"again {median(again_ratios):.2f} of 3 times rsync's plus 1 s"
         )
-        upstream.put("huge", content := os.urandom(200 * 10**6))
+        content = os.urandom(200 * 10**6)
+        upstream.put("huge", content)
         sync(name)
         upstream.put("huge", content[: 10**8] + b"a small change" + content[10**8 :], 1)
         took, done = sync(name)

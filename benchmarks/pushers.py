@@ -12,7 +12,7 @@ from ravenna.bench.connection import Connection
 
 
 class Latencies(NamedTuple):
-    """Of one pusher, over some seconds."""
+    """How long one pusher's pushes took, over some seconds."""
 
     median_ms: float
     p99_ms: float
@@ -21,7 +21,7 @@ class Latencies(NamedTuple):
 def push_one_at_a_time(
     url: str, requests: Iterator[bytes], seconds: float, break_seconds: float = 0
 ) -> Latencies:
-    """Neither building a push nor the break after it counts toward its latency."""
+    """Send pushes as git does, for so long. Neither building a push nor the break after it is timed."""
 
     async def run() -> list[float]:
         connection = Connection(url)

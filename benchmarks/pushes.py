@@ -13,7 +13,7 @@ from ravenna.bench import text
 
 _AGENTS = 128
 _STOCK_RATE_MAX = 300  # for which pushes are prepared, as `--rate-max` is for Ravenna
-_LONE_RATE_MAX = 1500
+_LONE_RATE_MAX = 1500  # likewise, for one agent alone
 
 _rounds = click.option("--rounds", default=3)
 _seconds = click.option("--seconds", default=15)
@@ -36,6 +36,7 @@ def timed(agents: int, seconds: int, rate_max: int) -> tuple:
 
 
 def _on_ravenna(folder: Path, *flags: object, workload: str = "push") -> Run:
+    """Run one load on a new server, so that no earlier run counts toward its memory."""
     folder.mkdir()
     with Ravenna(folder) as ours:
         load = start_load(ours.url("pushes"), *flags, workload=workload)
