@@ -24,9 +24,9 @@ from ravenna.git.trees import FOLDER, Path, TreeEntry, join
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file, changed_files
-from ravenna.replica.land.earlier import EarlierCommit, EarlierFile, EarlierWork
+from ravenna.replica.land.earlier_work import EarlierCommit, EarlierFile, EarlierWork
 from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_merge import GitMerger
+from ravenna.replica.land.git_runner import GitMerger
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import MergeTrees
 from ravenna.replica.land.result import Conflict, Refused

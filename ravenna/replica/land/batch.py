@@ -14,7 +14,7 @@ from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import BUDGET, ObjectGraph
-from ravenna.replica.land.git_merge import GitMerger
+from ravenna.replica.land.git_runner import GitMerger
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit
 from ravenna.replica.land.rebase import Rebaser

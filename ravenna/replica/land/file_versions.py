@@ -9,7 +9,7 @@ from ravenna.git.trees import FILE, SUBMODULE, Path, TreeEntry
 from ravenna.limits import KIB, MIB
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file
-from ravenna.replica.land.git_merge import GitMerger
+from ravenna.replica.land.git_runner import GitMerger
 from ravenna.replica.land.lines import LineEdit, Lines
 from ravenna.replica.land.result import Conflict
 

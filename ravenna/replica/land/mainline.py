@@ -13,7 +13,7 @@ from ravenna.git.hashes import COMMIT
 from ravenna.limits import MIB, Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files
-from ravenna.replica.land.earlier import EarlierWorkCache
+from ravenna.replica.land.earlier_work import EarlierWorkCache
 
 _MOVED_COMMITS_MAX = 4096
 _CHANGES_BYTES_MAX = 4 * MIB

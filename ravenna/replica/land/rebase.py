@@ -13,7 +13,7 @@ from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import as_file, changed_files, check_checkout
 from ravenna.replica.land.audit import Audit
 from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_merge import GitMerger
+from ravenna.replica.land.git_runner import GitMerger
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.result import FAST_FORWARD, MERGED, REBASED, UNCHANGED, Conflict, LandingResult

@@ -9,8 +9,8 @@ from ravenna.git.content import Commit
 from ravenna.git.entries import TooLarge
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.replica.land.earlier import EarlierWork
-from ravenna.replica.land.git_merge import GitMerger
+from ravenna.replica.land.earlier_work import EarlierWork
+from ravenna.replica.land.git_runner import GitMerger
 from ravenna.replica.land.mainline import Mainline
 
 

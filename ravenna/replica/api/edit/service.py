@@ -28,8 +28,8 @@ from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
-from ravenna.replica.api.edit import requests
-from ravenna.replica.api.edit.edits import apply_edits, parse_edits
+from ravenna.replica.api.edit import validation
+from ravenna.replica.api.edit.tree_edits import apply_edits, parse_edits
 from ravenna.replica.graph.snapshot import Snapshot, Snapshots
 from ravenna.replica.land.batch import Landing
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
@@ -71,13 +71,13 @@ class ChangesService:
         self._check_count(len(request.changes), "changes")
         size_bytes = request.ByteSize()
         async with self._snapshots.enter(caller, request.name, writes=True) as first:
-            repository, branch = first.repository, requests.branch_of(first.state, request.branch)
-            requests.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
+            repository, branch = first.repository, validation.branch_of(first.state, request.branch)
+            validation.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
             edits = await first.objects.heavy(
                 size_bytes + 512 * len(request.changes), parse_edits, request.changes
             )
             digest = (
-                await first.objects.heavy(size_bytes, requests.digest_of, request)
+                await first.objects.heavy(size_bytes, validation.digest_of, request)
                 if request.idempotency_key
                 else b""
             )
@@ -86,8 +86,8 @@ class ChangesService:
 
             committer = Person.of_actor(caller.name, self._runtime.now_ms())
             author, message = (
-                requests.author_of(request, committer),
-                requests.message_of(request, self._limits),
+                validation.author_of(request, committer),
+                validation.message_of(request, self._limits),
             )
 
             async def attempt(snapshot: Snapshot) -> LandingResult:
@@ -116,8 +116,8 @@ class ChangesService:
         if not request.revision:
             raise InvalidArgument("give the revision that is to land")
         async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
-            branch = requests.branch_of(snapshot.state, request.branch)
-            requests.check_right(caller, refnames.landing_ref(branch))
+            branch = validation.branch_of(snapshot.state, request.branch)
+            validation.check_right(caller, refnames.landing_ref(branch))
             try:
                 [head] = await snapshot.commits(request.revision)
             except NotFound:
@@ -147,7 +147,7 @@ class ChangesService:
             olds = [snapshot.state.refs.oid(name) for name in names]
             for name, update, old in zip(names, updates, olds, strict=True):
                 if update.HasField("expected"):
-                    requests.check_expected(
+                    validation.check_expected(
                         name, parse_oid(update.expected, snapshot.repository.format, "expected id"), old
                     )
             found = iter(await snapshot.resolve(*(update.new for update in updates if update.new)))
@@ -157,7 +157,7 @@ class ChangesService:
         async with self._snapshots.enter(caller, request.name, writes=True) as first:
             existing = first.state.refs.targets
             names = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
-            requests.check_commands(
+            validation.check_commands(
                 caller,
                 [
                     Command(name, b"", update.new.encode())
@@ -171,7 +171,7 @@ class ChangesService:
     async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
         async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
             ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
-            requests.check_right(caller, ref)
+            validation.check_right(caller, ref)
             repository, old = snapshot.repository, snapshot.state.refs.oid(ref)
             quotas.count_push(caller, repository)
             if request.to_version:
@@ -230,7 +230,7 @@ class ChangesService:
         pack: bytes | None,
     ) -> int:
         """Returns the version."""
-        requests.check_commands(caller, commands)
+        validation.check_commands(caller, commands)
         request = WriteRequest(caller, name, repository.format, commands, True, pack, mark)
         result = await self._pipeline.write(request, repository)
         if result.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes):
@@ -320,7 +320,7 @@ async def _base_and_start(
         expected = parse_oid(request.expected, snapshot.repository.format, "expected commit")
         if request.land and expected:
             return (await snapshot.commits(expected.hex()))[0], b""
-        requests.check_expected(branch, expected, tip)
+        validation.check_expected(branch, expected, tip)
     return b"", (await snapshot.commits(request.start))[0] if not tip and (request.start or default) else b""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ravenna.git.commits import CommitText, Person
 from ravenna.git.pathspecs import Pathspec
 from ravenna.proto import contents_pb2 as api
-from ravenna.replica.api.read.queries import Queries
+from ravenna.replica.api.read.git_queries import Queries
 from ravenna.replica.graph.objects import ObjectGraph
 
 _WALKED_MAX = 2048

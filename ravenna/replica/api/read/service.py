@@ -17,7 +17,7 @@ from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.replica.api.read import files, log
-from ravenna.replica.api.read.queries import Queries, check_pattern
+from ravenna.replica.api.read.git_queries import Queries, check_pattern
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, Snapshots
 from ravenna.runtime import Runtime, time_text
