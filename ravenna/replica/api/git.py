@@ -1,4 +1,19 @@
-"""Git's smart HTTP protocol, as a replica answers it: the ref advertisements, pushes and fetches."""
+"""Git's smart HTTP protocol, as a replica serves it: ref advertisements, pushes and fetches.
+
+Each of Git's two operations starts with a ref advertisement, and each request is one method here:
+
+    git push     GET  info/refs?service=git-receive-pack    advertise_push
+                 POST git-receive-pack                      push     goes on in `api/push.py`
+    git fetch    GET  info/refs?service=git-upload-pack     advertise_fetch
+                 POST git-upload-pack                       fetch    goes on in `fetch/service.py`
+
+A method first waits for admission, which shares the replica fairly between repositories and tokens. Then it
+finds the repository. The registry has several ways to do that, and a method tries the cheapest that is safe:
+
+- `last_seen` needs no I/O, and may give a stale state.
+- `current` needs no I/O, and gives None unless it is sure that the state is up to date.
+- `get` and `find_for_push` bring the state up to date, and raise if the caller may not open the repository.
+"""
 
 from functools import partial
 
@@ -14,11 +29,16 @@ from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, Reposi
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 
+# Admission counts a repository's reads and its writes as two groups.
+_READS = False
+_WRITES = True
+
 
 class GitHandler:
     """The `GitService` of a replica in this process.
 
-    The frontend has checked each caller's rights, but for those that depend on the repository.
+    The frontend has checked each caller's rights, except for those that depend on the repository's state.
+    In each method `name` is that of the repository, and `protocol` is the version of Git's wire protocol.
     """
 
     def __init__(
@@ -36,24 +56,35 @@ class GitHandler:
         self._fetches = fetches
 
     async def advertise_push(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._admission.enter(Flow((name, True), caller.key)):
+        """Return the ref advertisement with which a push begins.
+
+        Git leaves out of its pack only what it knows the server to have. So beside the refs there are
+        `.have` lines, for older commits that the client is likely to know.
+        """
+        with await self._admission.enter(Flow((name, _WRITES), caller.key)):
             repository = self._registry.current(name)
-            if not (repository and caller.opens(repository.state.header)):
+            if not repository or not caller.opens(repository.state.header):
                 repository = await self._registry.find_for_push(caller, name)
-            if not repository:
+            if not repository:  # There is none yet, and this caller's push may create it.
                 return advertisement.for_creation(protocol)
-            if not caller.refs:
-                haves = await self._haves.of_all(repository)
-                return advertisements_of(repository).for_push(repository.state, protocol, haves)
-            haves = await self._haves.of(caller, repository)
-            return advertisements_of(repository).for_scoped_push(
-                repository.state, protocol, caller.refs, haves
-            )
+
+            if caller.refs:  # A token that is scoped to some refs gets a short advertisement.
+                haves = await self._haves.of(caller, repository)
+                advertisements = advertisements_of(repository)
+                return advertisements.for_scoped_push(repository.state, protocol, caller.refs, haves)
+            haves = await self._haves.of_all(repository)
+            return advertisements_of(repository).for_push(repository.state, protocol, haves)
 
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
-        """A scoped token's few refs. Listing them costs less than waiting for a turn to would."""
-        repository = self._registry.current(name) if caller.refs else None
-        if not (repository and caller.opens(repository.state.header)):
+        """Return what `advertise_push` would, if that is short and needs no wait. Otherwise return None.
+
+        This is the fast path for a token that is scoped to a few refs. It skips admission, because to list
+        those refs costs less than to wait for a turn.
+        """
+        if not caller.refs:
+            return None
+        repository = self._registry.current(name)
+        if not repository or not caller.opens(repository.state.header):
             return None
         haves = self._haves.at_hand(caller, repository)
         if haves is None:
@@ -61,21 +92,29 @@ class GitHandler:
         return advertisements_of(repository).for_few_refs(repository.state, protocol, caller.refs, haves)
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
-        with await self._admission.enter(Flow((name, True), caller.key)):
+        """Receive the commands and the pack of a push, and return the report on each ref."""
+        with await self._admission.enter(Flow((name, _WRITES), caller.key)):
             return await self._pushes.receive(caller, name, body)
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
-        with await self._admission.enter(Flow((name, False), caller.key)):
-            # Version 2 lists no ref here, so the next request's check is the only one that a poll needs.
-            # Whether a repository is still public is checked here too: git shows why only this request fails.
-            repository = self._registry.last_seen(name) if protocol == 2 else None
-            if not (repository and caller.opens(repository.state.header)):
+        """Return the advertisement with which a fetch begins: refs, or in protocol 2 only capabilities."""
+        with await self._admission.enter(Flow((name, _READS), caller.key)):
+            # Protocol 2 lists no ref here, so a stale state will do, and a poll needs only the version check
+            # of its next request. An outsider gets a check even so, of whether the repository is still
+            # public, because this is the only request for which git shows why it failed.
+            lists_refs = protocol != 2
+            repository = None if lists_refs else self._registry.last_seen(name)
+            if not repository or not caller.opens(repository.state.header):
                 repository = await self._registry.get(caller, name)
-            shown = caller.shown_refs
-            if caller.opens(repository.state.header) or protocol == 2:
-                return advertisements_of(repository).for_fetch(repository.state, protocol, shown)
-            refs = advertisements_of(repository).for_fetch(repository.state, protocol, published(shown))
-            return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
+
+            state = repository.state
+            advertisements = advertisements_of(repository)
+            is_outsider = not caller.opens(state.header)  # It may read only because the repository is public.
+            if is_outsider and lists_refs:
+                # The version goes along, so that the fetch may want these tips even if they move meanwhile.
+                refs = advertisements.for_fetch(state, protocol, published(caller.shown_refs))
+                return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, state.version))
+            return advertisements.for_fetch(state, protocol, caller.shown_refs)
 
     async def fetch(
         self,
@@ -85,7 +124,12 @@ class GitHandler:
         body: Body,
         advertised: RepositoryVersion | None = None,
     ) -> Reply:
-        with await self._admission.enter(Flow((name, False), caller.key)):
+        """Serve one request of a fetch: an `ls-refs`, a round of negotiation, or the one that gets the pack.
+
+        `advertised` is the version that this client was shown, if that was an `OutsiderAdvertisement`.
+        """
+        with await self._admission.enter(Flow((name, _READS), caller.key)):
             repository = await self._registry.get(caller, name)
-            wanted = partial(self._haves.note, caller, repository)
-            return await self._fetches.fetch(caller, repository, protocol, body, advertised, wanted)
+            # What a token fetches becomes the `.have` lines of its next push.
+            note_wants = partial(self._haves.note, caller, repository)
+            return await self._fetches.fetch(caller, repository, protocol, body, advertised, note_wants)

@@ -1,4 +1,18 @@
-"""A push from git: read its body, run it through the pipeline, land what is to land, and report."""
+"""A push from git: read its body, run it through the write pipeline, land what is to land, and report.
+
+The body holds the commands (an old and a new oid for each ref), any push options, and then a pack. The
+methods of `PushHandler` are in the order in which a push passes them:
+
+1. `receive` reads the commands, and as much of the pack as may be checked in memory.
+2. `_receive_pack` applies quotas, and writes a large pack to a file.
+3. `_write_and_land` hands the push to `write/pipeline.py`, which authorizes, checks and commits it.
+   An ordinary push ends here, with its report.
+4. `_land` and `_land_each` queue the commands for `refs/land/BRANCH`, which move no ref of that name.
+
+Two habits of git shape the handling of errors. It reads the response only once it has sent everything, so the
+rest of the body is drained before a refusal. And it shows its user the reasons in a report, but not the body
+of an HTTP error, so an error becomes a report wherever that is possible.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -27,7 +41,11 @@ from ravenna.runtime import Runtime
 
 
 class PushHandler:
-    """Answers the pushes to all of a replica's repositories."""
+    """Handles the pushes to all of a replica's repositories.
+
+    Its methods pass two descriptions of a push along. `push` is what git sent, which decides the form of
+    the report. `request` is what the pipeline is asked to write.
+    """
 
     def __init__(
         self,
@@ -45,24 +63,32 @@ class PushHandler:
         self._limits = runtime.limits
 
     async def receive(self, caller: Caller, name: str, body: Body) -> Reply:
+        """Carry out a push to the repository of this name, and return the response for git.
+
+        For a small push that is the finished report. For a large one it is a stream that ends with it.
+        """
         reader = PushReader(body, self._buffered_bytes, self._limits)
         try:
             try:
                 push = await reader.read_commands()
             except (InvalidArgument, LimitExceeded, Unavailable) as error:
+                # With no commands there can be no report. The side band can still carry the reason.
                 await reader.drain()
                 if not reader.capabilities.sideband:
                     raise
                 return receive.fatal(str(error))
-            if not push.commands:  # Git's probe before a large push
+            if not push.commands:  # Before a large push, git probes the server with an empty one.
                 return b""
+
             try:
-                pack = await reader.read_pack_start(push.commands)
-                mark = Provenance(origin_of(caller, push.options, self._runtime.now_ms()))
-                format, atomic = push.capabilities.format, push.capabilities.atomic
-                request = WriteRequest(caller, name, format, push.commands, atomic, pack, mark)
+                pack_start = await reader.read_pack_start(push.commands)
+                provenance = Provenance(origin_of(caller, push.options, self._runtime.now_ms()))
+                format = push.capabilities.format
+                atomic = push.capabilities.atomic
+                request = WriteRequest(caller, name, format, push.commands, atomic, pack_start, provenance)
                 return await self._receive_pack(push, request, reader)
             except RavennaError as error:
+                # The report gives this error as the reason for every ref.
                 await reader.drain()
                 failed = WriteResult(Updates(push.commands, atomic=False), error=error)
                 return report(push, failed, (), caller, name, self._runtime.metrics)
@@ -70,93 +96,128 @@ class PushHandler:
             reader.release()
 
     async def _receive_pack(self, push: PushRequest, request: WriteRequest, reader: PushReader) -> Reply:
-        """The request's pack is only the start of it, if that is large."""
-        start = request.pack if isinstance(request.pack, bytes) else b""
-        is_large = len(start) > self._limits.check.memory_pack_bytes_max
+        """Apply the quotas, and write the push: from memory if its pack is small, and else from a file.
+
+        If the pack is large, the request has only its start, and the rest is still in the reader's body.
+        """
+        pack_start = request.pack if isinstance(request.pack, bytes) else b""  # Deletions bring no pack.
+        is_large = len(pack_start) > self._limits.check.memory_pack_bytes_max
+
+        # The usual push is small and under no quota. It skips this early look, which costs a version check.
         repository = self._registry.last_seen(request.name)
         room = quotas.NO_QUOTA
         if is_large or not repository or quotas.any_apply(request.caller, repository.state):
             # A push that is refused anyway counts against no quota, and its pack need not be read.
             repository = await self._pipeline.open(request)
             updates = authorize(request, repository.state)
-            if not (updates.allowed or updates.landings):
+            if not updates.allowed and not updates.landings:
                 await reader.drain()
                 return self._report(push, request, WriteResult(updates))
             quotas.count_push(request.caller, repository)
             room = quotas.room_for(request.caller, repository.state)
-            room.check(len(start))
+            room.check(len(pack_start))
+
         if not is_large:
             try:
                 return await self._write_and_land(push, request)
-            except NeedsHelper:
+            except NeedsHelper:  # It is too much work to check in memory, so it goes the way of a large one.
                 pass
+
         spool = self._pipeline.new_spool()
         try:
-            await spool.fill(start, reader.body, room.check)
+            await spool.fill(pack_start, reader.body, room.check)
         except BaseException:
             spool.close()
             raise
+        # Checking a file takes long, so that goes on in a task, and the response starts at once.
         work = self._runtime.tasks.spawn(self._write_and_land(push, replace(request, pack=spool.path)))
         work.add_done_callback(lambda _: spool.close())
-        return self._keep_alive(work, push.capabilities.sideband)
+        return self._keep_alive_until_done(work, push.capabilities.sideband)
 
-    async def _keep_alive(self, work: asyncio.Task[bytes], sideband: bool) -> AsyncGenerator[bytes, None]:
-        """The answer to a push that takes long. If the client leaves, the work stops."""
+    async def _write_and_land(self, push: PushRequest, request: WriteRequest) -> bytes:
+        """Commit the push's ref updates, then land its landings, and return the report.
+
+        Raises `NeedsHelper`, before anything is written, if the pack must be checked from a file.
+        """
+        result = await self._pipeline.run(request)
+        updates = result.updates
+        if result.error or not updates.landings:
+            return self._report(push, request, result)
+
+        # If the push has also set a ref, that has stored its pack. Otherwise the pack has not been looked at.
+        is_pack_stored = any(command.new for command in updates.allowed)
+        objects_request = replace(request, commands=(), pack=None if is_pack_stored else request.pack)
+        return await self._land(push, objects_request, updates)
+
+    async def _land(self, push: PushRequest, objects_request: WriteRequest, updates: Updates) -> bytes:
+        """Check the objects that the push's landings need, land them, and return the report.
+
+        `objects_request` has no commands. The pipeline checks the pack of such a request, and keeps a small
+        one in memory, so that a landing that conflicts stores nothing. The push's other refs are done by
+        now, whatever becomes of its landings.
+        """
         try:
-            while not (await asyncio.wait([work], timeout=self._limits.http.keepalive_seconds))[0]:
+            repository = await self._registry.get(
+                objects_request.caller, objects_request.name, rights.Permission.WRITE
+            )
+            checked = await self._pipeline.write(objects_request, repository)
+            checked.raise_refusal()
+            # The objects stay in memory for as long as the landings wait.
+            unstored = checked.unstored
+            reservation = self._buffered_bytes.hold(unstored.content_bytes if unstored else 0)
+        except RavennaError as error:
+            # The error is reported for the updates that are still open, which must be the landings alone.
+            only_landings = replace(updates, allowed=())
+            return self._report(push, objects_request, WriteResult(only_landings, error=error))
+        with reservation:
+            return await self._land_each(push, objects_request, updates, repository, unstored)
+
+    async def _land_each(
+        self,
+        push: PushRequest,
+        request: WriteRequest,
+        updates: Updates,
+        repository: Repository,
+        unstored: CheckedPack | None,
+    ) -> bytes:
+        """Queue the push's landings one after another, and return the report. Each may fail by itself."""
+        refusals = dict(updates.refusals)
+        messages: list[str] = []
+        for command in updates.landings:
+            branch = refnames.landed_on(command.name)
+            landing = Landing(
+                head=command.new, pushed=unstored, provenance=request.mark, repository_name=request.name
+            )
+            try:
+                result = await self._queues.land(repository, branch, landing)
+            except RavennaError as error:
+                refusals[command.name] = str(error)
+                continue
+            messages += result.push_messages(branch)
+            if result.outcome == CONFLICT:
+                refusals[command.name] = "conflict: rebase onto the branch, and push again"
+        return self._report(push, request, WriteResult(replace(updates, refusals=refusals)), messages)
+
+    def _report(
+        self, push: PushRequest, request: WriteRequest, result: WriteResult, messages: Sequence[str] = ()
+    ) -> bytes:
+        """Encode the status of each ref. `messages` are lines that git shows after "remote:"."""
+        return report(push, result, messages, request.caller, request.name, self._runtime.metrics)
+
+    async def _keep_alive_until_done(
+        self, work: asyncio.Task[bytes], sideband: bool
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield keep-alive packets while a push is being written, and then its report.
+
+        Only a client with a side band can take such packets. If the client leaves, the work stops.
+        """
+        try:
+            while True:
+                done, _ = await asyncio.wait([work], timeout=self._limits.http.keepalive_seconds)
+                if done:
+                    break
                 if sideband:
                     yield pktline.KEEPALIVE
             yield work.result()
         finally:
             work.cancel()
-
-    async def _write_and_land(self, push: PushRequest, request: WriteRequest) -> bytes:
-        """Raises `NeedsHelper`, before anything is written."""
-        result = await self._pipeline.run(request)
-        updates = result.updates
-        if result.error or not updates.landings:
-            return self._report(push, request, result)
-        is_stored = any(command.new for command in updates.allowed)
-        objects = replace(request, commands=(), pack=None if is_stored else request.pack)
-        return await self._land(push, objects, updates)
-
-    async def _land(self, push: PushRequest, objects: WriteRequest, updates: Updates) -> bytes:
-        """The push's other refs are done, whatever becomes of its landings."""
-        try:
-            repository = await self._registry.get(objects.caller, objects.name, rights.Permission.WRITE)
-            admitted = await self._pipeline.write(objects, repository)
-            admitted.raise_refusal()
-            # The objects stay in memory for as long as the landings wait.
-            hold = self._buffered_bytes.hold(admitted.unstored.content_bytes if admitted.unstored else 0)
-        except RavennaError as error:
-            return self._report(push, objects, WriteResult(replace(updates, allowed=()), error=error))
-        with hold:
-            return await self._land_each(push, objects, updates, repository, admitted.unstored)
-
-    async def _land_each(
-        self,
-        push: PushRequest,
-        objects: WriteRequest,
-        updates: Updates,
-        repository: Repository,
-        unstored: CheckedPack | None,
-    ) -> bytes:
-        refusals = dict(updates.refusals)
-        messages: list[str] = []
-        for name, _, head in updates.landings:
-            branch = refnames.landed_on(name)
-            landing = Landing(head, unstored, objects.mark, objects.name)
-            try:
-                landed = await self._queues.land(repository, branch, landing)
-            except RavennaError as error:
-                refusals[name] = str(error)
-                continue
-            messages += landed.words(branch)
-            if landed.outcome == CONFLICT:
-                refusals[name] = "conflict: rebase onto the branch, and push again"
-        return self._report(push, objects, WriteResult(replace(updates, refusals=refusals)), messages)
-
-    def _report(
-        self, push: PushRequest, request: WriteRequest, result: WriteResult, messages: Sequence[str] = ()
-    ) -> bytes:
-        return report(push, result, messages, request.caller, request.name, self._runtime.metrics)

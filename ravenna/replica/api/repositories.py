@@ -1,4 +1,11 @@
-"""The Repositories service of the public API."""
+"""The Repositories service of the public API: create, list, configure, rename, delete and fork.
+
+Each change is one transaction in the repository's log, and needs none of its objects. So it goes straight to
+Ref-CAS, and not through the write pipeline.
+
+A name has a *generation*, which changes whenever a repository gives the name up. A transaction that takes a
+name carries the generation that was read, so it is refused if the name has changed hands since.
+"""
 
 import asyncio
 import logging
@@ -41,52 +48,103 @@ from ravenna.runtime import Runtime, time_text
 
 log = logging.getLogger(__name__)
 
-_PROGRESS_SECONDS = 1.0
+_PROGRESS_SECONDS = 1.0  # between the reports of a fork
 
-
+# Sets up a fork, given its source, the status of its name, and who asks for it.
 NewFork = Callable[[Repository, names.NameStatus, pb.Origin], Fork]
 
 
 class RepositoriesService:
+    """Implements the Repositories service of `api.proto`, with one method for each call."""
+
     def __init__(self, registry: Registry, new_fork: NewFork, refcas: RefCas, runtime: Runtime) -> None:
         self._registry = registry
+        self._new_fork = new_fork
         self._refcas = refcas
         self._runtime = runtime
-        self._new_fork = new_fork
-        self._forks = FairSemaphore(
+        self._limits = runtime.limits
+        self._fork_slots = FairSemaphore(
             runtime.limits.api.forks_max, runtime.limits.node.slot_wait_seconds, "forks"
         )
 
+    # Creating
+
     async def create_repository(self, caller: Caller, request: api.CreateRepositoryRequest) -> api.Repository:
+        """Create an empty repository. Raises `AlreadyExists` if the name is taken."""
         create = pb.Create(
             name=check_name(request.name),
             object_format=object_format(request.object_format or "sha1").name,
             head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
             own_objects_only=True,
         )
-        seconds = settings.check_seconds(request.retain_seconds)
+        retain_seconds = settings.check_seconds(request.retain_seconds)
         status = await names.read(self._refcas, create.name)
-        if request.only_if_never_used and status.generation and not status.stored_holder:
+        was_given_up = status.generation and not status.stored_holder
+        if request.only_if_never_used and was_given_up:
             raise await old_names.absence(self._refcas, caller, status)
         rights.check_takes_name(caller, status)
         create.name_generation = status.generation
+
         repository = Follower(self._runtime.new_id(), self._refcas)
         commit = change_commit(repository.state, pb.Transaction(create=create), caller.name, self._runtime)
-        attempt = partial(self._refcas.create, repository.id, commit, None)
-        _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], request.name)
+        verdict = await until_definite(
+            partial(self._refcas.create, repository.id, commit, None), self._limits
+        )
+        _raise_or_log(commit, verdict.outcomes[0], request.name)
         await repository.refresh()
         if request.HasField("retain_seconds"):
-            retain = pb.Transaction(configure=pb.Settings(retain_seconds=seconds))
-            commit = change_commit(repository.state, retain, caller.name, self._runtime)
-            commit.settings_version = 1  # It is fenced by whatever anyone else has set since.
-            attempt = partial(self._refcas.commit, repository.id, commit)
-            [outcome] = (await until_definite(attempt, self._runtime.limits)).outcomes
-            if outcome.refusal != pb.Outcome.FENCED:
-                _raise_refusal(outcome, request.name)
-            await repository.refresh()
+            await self._set_first_retention(caller, repository, request.name, retain_seconds)
         return _describe(repository.state)
 
+    async def _set_first_retention(
+        self, caller: Caller, repository: Follower, name: str, retain_seconds: int
+    ) -> None:
+        """Set the retention of a repository that was just created, unless someone has configured it since."""
+        transaction = pb.Transaction(configure=pb.Settings(retain_seconds=retain_seconds))
+        commit = change_commit(repository.state, transaction, caller.name, self._runtime)
+        commit.settings_version = 1  # That of the creation, so it is fenced by whatever anyone else has set.
+        outcome = await self._commit(repository.id, commit)
+        if outcome.refusal != pb.Outcome.FENCED:
+            _raise_refusal(outcome, name)
+        await repository.refresh()
+
+    async def fork_repository(
+        self, caller: Caller, request: api.ForkRepositoryRequest
+    ) -> AsyncGenerator[api.Progress, None]:
+        """Fork a repository, yielding progress and at last the fork. If the client leaves, the work stops."""
+        name = check_name(request.new_name)
+        rights.check_repository(caller, rights.Permission.CREATE, name)
+        source = await self._registry.get(caller, request.name)
+        status = await names.read(self._refcas, name)
+        rights.check_takes_name(caller, status)
+        if status.stored_holder:  # Ref-CAS would say so too, but only after all the copying.
+            raise AlreadyExists(f"repository {name} already exists")
+        fork = self._new_fork(source, status, origin_of(caller, [], self._runtime.now_ms()))
+
+        async def run() -> pb.Outcome:
+            FLOW.set(Flow((request.name, False), caller.key))  # It counts as a read of the source.
+            async with self._fork_slots.hold():
+                return await fork.run()
+
+        work = self._runtime.tasks.spawn(run())
+        try:
+            while True:
+                done, _ = await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
+                if done:
+                    break
+                yield api.Progress(stage="copying packs", done=fork.done, total=fork.total)
+        finally:
+            work.cancel()
+        _raise_refusal(work.result(), name)
+        log.info("repository changed", extra={"repository": name, "change": "fork", "actor": caller.name})
+        created = Follower(fork.id, self._refcas)
+        await created.refresh()
+        yield api.Progress(repository=_describe(created.state))
+
+    # Reading
+
     async def get_repository(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Repository:
+        """Describe a repository, and say whether the caller reads it only because it is public."""
         repository = await self._registry.get(caller, request.name)
         described = _describe(repository.state)
         described.outsider = not caller.opens(repository.state.header)
@@ -95,77 +153,33 @@ class RepositoriesService:
     async def list_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
-        size = page_size(request, self._runtime.limits)
-        rows: list[tuple[str, str]] = []
-        exact = await names.read_many(self._refcas, caller.generations)
-        for pattern in _outermost(caller):
-            start = pattern.removesuffix("*")
-            if status := exact.get(pattern):
+        """List a page of the caller's repositories, in order of name. The page token is the last name."""
+        size = page_size(request, self._limits)
+        rows: list[tuple[str, str]] = []  # names and ids; one more than `size` shows that a page follows
+        exact_names = await names.read_many(self._refcas, caller.generations)
+        for pattern in _disjoint_patterns(caller):
+            status = exact_names.get(pattern)
+            if status:
+                # The token names one repository, and may be for an earlier holder of that name.
                 is_asked_for = pattern.startswith(request.prefix) and pattern > request.page_token
                 if is_asked_for and status.stored_holder and caller.opens_holder_of(status):
                     rows.append((pattern, status.holder.repository_id))
-            elif len(rows) <= size and (start.startswith(request.prefix) or request.prefix.startswith(start)):
-                prefix = max(start, request.prefix, key=len)
+                continue
+            token_prefix = pattern.removesuffix("*")
+            overlaps = token_prefix.startswith(request.prefix) or request.prefix.startswith(token_prefix)
+            if overlaps and len(rows) <= size:
+                narrower_prefix = max(token_prefix, request.prefix, key=len)
                 count = size + 1 - len(rows)
-                rows += await self._refcas.list_names(prefix, request.page_token, count)
-        return api.ListRepositoriesResponse(
-            repositories=[api.RepositorySummary(name=name, id=id) for name, id in rows[:size]],
-            next_page_token=rows[size - 1][0] if len(rows) > size else "",
-        )
-
-    async def rename_repository(self, caller: Caller, request: api.RenameRepositoryRequest) -> api.Repository:
-        status = await names.read(self._refcas, check_name(request.new_name))
-
-        def rename(state: State) -> pb.Transaction:
-            if state.header.name == status.name:
-                same = pb.Rename(name=status.name, name_generation=state.header.name_generation)
-                return pb.Transaction(rename=same)
-            taken = pb.Rename(name=status.name, name_generation=status.generation)
-            return pb.Transaction(rename=taken, given_up=names.held_name(state.header))
-
-        return _describe(await self._change(caller, request.name, rename))
-
-    async def set_default_branch(
-        self, caller: Caller, request: api.SetDefaultBranchRequest
-    ) -> api.Repository:
-        set_head = pb.SetHead(head=refnames.parse_branch(request.branch))
-        return _describe(
-            await self._change(caller, request.name, lambda _: pb.Transaction(set_head=set_head))
-        )
-
-    async def set_retention(self, caller: Caller, request: api.SetRetentionRequest) -> api.Repository:
-        seconds = settings.check_seconds(request.retain_seconds)
-        return await self._configure(
-            caller, request.name, lambda new: setattr(new, "retain_seconds", seconds)
-        )
-
-    async def set_visibility(self, caller: Caller, request: api.SetVisibilityRequest) -> api.Repository:
-        return await self._configure(caller, request.name, lambda new: setattr(new, "public", request.public))
-
-    async def set_quota(self, caller: Caller, request: api.SetQuotaRequest) -> api.Repository:
-        return await self._configure(caller, request.name, lambda new: settings.set_quota(new, request))
-
-    async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
-        def configure(state: State) -> pb.Transaction:
-            transaction = pb.Transaction(configure=state.header.settings)
-            settings.set_rules(transaction.configure, request, state, self._runtime.limits)
-            return transaction
-
-        return _describe(await self._change(caller, request.name, configure))
-
-    async def delete_repository(
-        self, caller: Caller, request: api.DeleteRepositoryRequest
-    ) -> api.DeleteRepositoryResponse:
-        def delete(state: State) -> pb.Transaction:
-            return pb.Transaction(delete=pb.Delete(), given_up=names.held_name(state.header))
-
-        await self._change(caller, request.name, delete)
-        return api.DeleteRepositoryResponse()
+                rows += await self._refcas.list_names(narrower_prefix, request.page_token, count)
+        summaries = [api.RepositorySummary(name=name, id=id) for name, id in rows[:size]]
+        next_page_token = summaries[-1].name if len(rows) > size else ""
+        return api.ListRepositoriesResponse(repositories=summaries, next_page_token=next_page_token)
 
     async def list_deleted_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
-        size = page_size(request, self._runtime.limits)
+        """List a page of the deleted repositories that have not been purged yet."""
+        size = page_size(request, self._limits)
         rows = await catalog.list_deleted(self._refcas, request.prefix, request.page_token, size + 1)
         return api.ListRepositoriesResponse(
             repositories=[
@@ -175,17 +189,84 @@ class RepositoriesService:
             next_page_token=rows[size - 1].key if len(rows) > size else "",
         )
 
+    # Configuring
+
+    async def set_default_branch(
+        self, caller: Caller, request: api.SetDefaultBranchRequest
+    ) -> api.Repository:
+        """Point HEAD at a branch."""
+        set_head = pb.SetHead(head=refnames.parse_branch(request.branch))
+        state = await self._change(caller, request.name, lambda _: pb.Transaction(set_head=set_head))
+        return _describe(state)
+
+    async def set_retention(self, caller: Caller, request: api.SetRetentionRequest) -> api.Repository:
+        """Set how long replaced and deleted tips are kept."""
+        retain_seconds = settings.check_seconds(request.retain_seconds)
+
+        def edit(new: pb.Settings, state: State) -> None:
+            new.retain_seconds = retain_seconds
+
+        return await self._configure(caller, request.name, edit)
+
+    async def set_visibility(self, caller: Caller, request: api.SetVisibilityRequest) -> api.Repository:
+        """Make a repository public or private."""
+
+        def edit(new: pb.Settings, state: State) -> None:
+            new.public = request.public
+
+        return await self._configure(caller, request.name, edit)
+
+    async def set_quota(self, caller: Caller, request: api.SetQuotaRequest) -> api.Repository:
+        """Set the quotas that the request names, and leave the others."""
+
+        def edit(new: pb.Settings, state: State) -> None:
+            settings.set_quota(new, request)
+
+        return await self._configure(caller, request.name, edit)
+
+    async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
+        """Add, change or lift the rules for some patterns of refs: protection, expiry and land-only."""
+
+        def edit(new: pb.Settings, state: State) -> None:
+            settings.set_rules(new, request, state, self._limits)
+
+        return await self._configure(caller, request.name, edit)
+
+    # Renaming and deleting
+
+    async def rename_repository(self, caller: Caller, request: api.RenameRepositoryRequest) -> api.Repository:
+        """Give a repository another name. Raises `AlreadyExists` if that is taken."""
+        new_name = await names.read(self._refcas, check_name(request.new_name))
+
+        def rename(state: State) -> pb.Transaction:
+            if state.header.name == new_name.name:  # It keeps its name, so it gives none up.
+                same = pb.Rename(name=new_name.name, name_generation=state.header.name_generation)
+                return pb.Transaction(rename=same)
+            taken = pb.Rename(name=new_name.name, name_generation=new_name.generation)
+            return pb.Transaction(rename=taken, given_up=names.held_name(state.header))
+
+        return _describe(await self._change(caller, request.name, rename))
+
+    async def delete_repository(
+        self, caller: Caller, request: api.DeleteRepositoryRequest
+    ) -> api.DeleteRepositoryResponse:
+        """Delete a repository. Its data stays until its retention ends, so that it can be put back."""
+
+        def delete(state: State) -> pb.Transaction:
+            return pb.Transaction(delete=pb.Delete(), given_up=names.held_name(state.header))
+
+        await self._change(caller, request.name, delete)
+        return api.DeleteRepositoryResponse()
+
     async def undelete_repository(
         self, caller: Caller, request: api.UndeleteRepositoryRequest
     ) -> api.Repository:
-        name, new_name = check_name(request.name), check_name(request.new_name or request.name)
-        if request.id and not re.fullmatch("[0-9a-f]{32}", request.id):
-            raise InvalidArgument(f"bad repository id '{show(request.id.encode())}': it has 32 hex digits")
-        repository = Follower(request.id or await catalog.last_deleted(self._refcas, name), self._refcas)
-        if repository.id:
-            await repository.refresh()
-        if (header := repository.state.header).name != name or not header.deleted_ms:
-            raise NotFound(f"there is no deleted repository {name} to put back")
+        """Put a deleted repository back, under its old name or a new one."""
+        name = check_name(request.name)
+        new_name = check_name(request.new_name or request.name)
+        repository = await self._find_deleted(name, request.id)
+        header = repository.state.header
+
         statuses = await names.read_many(self._refcas, {name, new_name})
         taken = pb.Rename(name=new_name, name_generation=statuses[new_name].generation)
         transaction = pb.Transaction(undelete=taken)
@@ -194,73 +275,81 @@ class RepositoriesService:
         if statuses[name].former.repository_id == repository.id:
             transaction.given_up.CopyFrom(names.held_name(header))
         commit = change_commit(repository.state, transaction, caller.name, self._runtime)
-        attempt = partial(self._refcas.commit, repository.id, commit)
-        _conclude(commit, (await until_definite(attempt, self._runtime.limits)).outcomes[0], new_name)
-        with suppress(RavennaError):  # It is only a hint.
+        _raise_or_log(commit, await self._commit(repository.id, commit), new_name)
+
+        with suppress(RavennaError):  # The catalog's list of deleted repositories is only a hint.
             await catalog.forget_deleted(self._refcas, catalog.Deleted.of(header))
         await repository.refresh()
         return _describe(repository.state)
 
-    async def fork_repository(
-        self, caller: Caller, request: api.ForkRepositoryRequest
-    ) -> AsyncGenerator[api.Progress, None]:
-        name, runtime = check_name(request.new_name), self._runtime
-        rights.check_repository(caller, rights.Permission.CREATE, name)
-        source = await self._registry.get(caller, request.name)
-        status = await names.read(self._refcas, name)
-        rights.check_takes_name(caller, status)
-        if status.stored_holder:
-            raise AlreadyExists(f"repository {name} already exists")
-        fork = self._new_fork(source, status, origin_of(caller, [], runtime.now_ms()))
+    async def _find_deleted(self, name: str, repository_id: str) -> Follower:
+        """Return the deleted repository of this name that has this id, or with no id the last one."""
+        if not repository_id:
+            repository_id = await catalog.last_deleted(self._refcas, name)
+        elif not re.fullmatch("[0-9a-f]{32}", repository_id):
+            raise InvalidArgument(f"bad repository id '{show(repository_id.encode())}': it has 32 hex digits")
+        repository = Follower(repository_id, self._refcas)
+        if repository_id:
+            await repository.refresh()
+        header = repository.state.header
+        if header.name != name or not header.deleted_ms:
+            raise NotFound(f"there is no deleted repository {name} to put back")
+        return repository
 
-        async def run() -> pb.Outcome:
-            FLOW.set(Flow((request.name, False), caller.key))
-            async with self._forks.hold():
-                return await fork.run()
-
-        work = runtime.tasks.spawn(run())
-        try:
-            while not (await asyncio.wait([work], timeout=_PROGRESS_SECONDS))[0]:
-                yield api.Progress(stage="copying packs", done=fork.done, total=fork.total)
-        finally:
-            work.cancel()
-        _raise_refusal(work.result(), name)
-        log.info("repository changed", extra={"repository": name, "change": "fork", "actor": caller.name})
-        await (created := Follower(fork.id, self._refcas)).refresh()
-        yield api.Progress(repository=_describe(created.state))
+    # Committing a change
 
     async def _configure(
-        self, caller: Caller, name: str, edit: Callable[[pb.Settings], None]
+        self, caller: Caller, name: str, edit: Callable[[pb.Settings, State], None]
     ) -> api.Repository:
+        """Change a repository's settings. `edit` is given a copy of them to change, and the current state."""
+
         def configure(state: State) -> pb.Transaction:
             transaction = pb.Transaction(configure=state.header.settings)
-            edit(transaction.configure)
+            edit(transaction.configure, state)
             return transaction
 
         return _describe(await self._change(caller, name, configure))
 
-    async def _change(self, caller: Caller, name: str, make: Callable[[State], pb.Transaction]) -> State:
-        for _ in range(self._runtime.limits.refcas.fence_retries_max):
+    async def _change(
+        self, caller: Caller, name: str, make_transaction: Callable[[State], pb.Transaction]
+    ) -> State:
+        """Commit a transaction that is made from the current state, and return the state after it.
+
+        If another change gets in between, the name is looked up again and the transaction is made anew.
+        """
+        for _ in range(self._limits.refcas.fence_retries_max):
             repository = await self._registry.get(caller, name)
-            commit = change_commit(repository.state, make(repository.state), caller.name, self._runtime)
-            attempt = partial(self._refcas.commit, repository.id, commit)
-            [outcome] = (await until_definite(attempt, self._runtime.limits)).outcomes
+            transaction = make_transaction(repository.state)
+            commit = change_commit(repository.state, transaction, caller.name, self._runtime)
+            outcome = await self._commit(repository.id, commit)
             if outcome.refusal not in (pb.Outcome.FENCED, pb.Outcome.DELETED):
-                _conclude(commit, outcome, name)
+                _raise_or_log(commit, outcome, name)
                 await repository.refresh()
                 return repository.state
         raise Unavailable(f"repository {name} keeps changing; try again")
 
+    async def _commit(self, repository_id: str, commit: pb.Commit) -> pb.Outcome:
+        """Send a Commit of one transaction to Ref-CAS, again if need be, until its outcome is known."""
+        verdict = await until_definite(partial(self._refcas.commit, repository_id, commit), self._limits)
+        [outcome] = verdict.outcomes
+        return outcome
 
-def _outermost(caller: Caller) -> list[str]:
-    """Its patterns in the order of the names that they match, with none inside another."""
+
+def _disjoint_patterns(caller: Caller) -> list[str]:
+    """Return the caller's patterns of repositories, sorted, less any name that its `OWNER/*` covers."""
     scope = caller.repositories
     if "*" in scope:
         return ["*"]
-    return sorted(p for p in scope if p.endswith("*") or f"{p.partition('/')[0]}/*" not in scope)
+    patterns = []
+    for pattern in scope:
+        owner, _, _ = pattern.partition("/")
+        if pattern.endswith("*") or f"{owner}/*" not in scope:
+            patterns.append(pattern)
+    return sorted(patterns)
 
 
 def _raise_refusal(outcome: pb.Outcome, name: str) -> None:
+    """Raise the API's error for a transaction that Ref-CAS has refused, if it has."""
     if outcome.refusal == pb.Outcome.NAME_TAKEN:
         raise AlreadyExists(f"repository {name} already exists")
     if outcome.refusal == pb.Outcome.UNAVAILABLE:
@@ -269,15 +358,18 @@ def _raise_refusal(outcome: pb.Outcome, name: str) -> None:
         raise FailedPrecondition(f"{name}: {outcome.reason}")
 
 
-def _conclude(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
+def _raise_or_log(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
+    """Raise if the change was refused, and otherwise log who made it."""
     transaction = commit.transactions[0]
-    _raise_refusal(outcome, transaction.rename.name or name)
-    change, actor = transaction.WhichOneof("change"), commit.origins[0].actor
+    _raise_refusal(outcome, transaction.rename.name or name)  # A rename is refused for its new name.
+    change = transaction.WhichOneof("change")
+    actor = commit.origins[0].actor
     log.info("repository changed", extra={"repository": name, "change": change, "actor": actor})
 
 
 def _describe(state: State) -> api.Repository:
     header = state.header
+    own_ref_count = count_under(state.refs.names, refnames.OWN.removesuffix(b"/"))
     return api.Repository(
         name=header.name,
         id=header.repository_id,
@@ -285,7 +377,7 @@ def _describe(state: State) -> api.Repository:
         object_format=header.object_format,
         default_branch=to_text(header.head.removeprefix(refnames.BRANCHES)),
         version=state.version,
-        refs=len(state.refs.targets) - count_under(state.refs.names, refnames.OWN[:-1]),
+        refs=len(state.refs.targets) - own_ref_count,
         packs=len(state.packs),
         bytes=sum(map(stored_bytes, state.packs.values())),
         gc_epoch=header.epoch,
@@ -297,6 +389,6 @@ def _describe(state: State) -> api.Repository:
         refs_max=state.refs_max,
         oldest_version=state.oldest_version,
         rules=[settings.describe_rule(rule, state.refs) for rule in header.settings.rules],
-        horizon_version=state.history_version,
+        horizon_version=state.history_version,  # The API's horizon is that of the history, not of the tips.
         oldest_watch_version=max(state.history_version, header.restored_version),
     )

@@ -13,7 +13,10 @@ SERVICE = wire.DESCRIPTOR.services_by_name["Screening"]
 
 
 class ScreeningService:
-    """Frontends serve events and LFS objects themselves, but only a replica knows what the refs reach."""
+    """Tells a frontend which refs, objects and LFS objects it must hide from its caller.
+
+    Frontends serve events and LFS objects themselves, but only a replica knows what the refs reach.
+    """
 
     def __init__(self, registry: Registry, policy: VisibilityPolicy, admission: Admission) -> None:
         self._registry = registry
@@ -21,6 +24,7 @@ class ScreeningService:
         self._admission = admission
 
     async def find_hidden(self, caller: Caller, request: wire.FindHiddenRequest) -> wire.Hidden:
+        """Return those of the request's refs, objects and LFS objects that the caller may not see."""
         with await self._admission.enter(Flow((request.name, False), caller.key)):
             repository = await self._registry.get(caller, request.name)
             if repository.id != request.repository_id:
@@ -28,8 +32,10 @@ class ScreeningService:
             visibility = self._policy.of(caller, repository)
             oids = set(request.oids)
             pointers = [Pointer(oid, size_bytes) for oid, size_bytes in request.lfs_sizes.items()]
+
+            hidden_refs = [name for name in request.refs if not visibility.shows_ref(name)]
+            hidden_oids = oids - await visibility.readable(oids)
+            hidden_pointers = await visibility.hidden_lfs_objects(pointers)
             return wire.Hidden(
-                refs=[name for name in request.refs if not visibility.shows_ref(name)],
-                oids=oids - await visibility.readable(oids),
-                lfs_oids=[pointer.oid for pointer in await visibility.hidden_lfs_objects(pointers)],
+                refs=hidden_refs, oids=hidden_oids, lfs_oids=[pointer.oid for pointer in hidden_pointers]
             )

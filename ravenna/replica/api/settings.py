@@ -1,4 +1,7 @@
-"""Changes to a repository's settings. Pure."""
+"""Apply the API's requests to a repository's settings: retention, quotas and ref rules. Pure.
+
+These functions only edit a `pb.Settings` message. Ref-CAS enforces the rules, once that has been committed.
+"""
 
 from itertools import chain, islice
 
@@ -10,16 +13,18 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs, State
 
-_EXAMPLES_MAX = 3
+_EXAMPLES_MAX = 3  # of the refs that a rule matches
 
 
 def check_seconds(seconds: int, what: str = "retention") -> int:
+    """Return a duration unchanged, or raise if it is absurdly long. `what` names it in the error."""
     if seconds > CENTURY_SECONDS:
         raise InvalidArgument(f"the {what} is over the limit of 100 years")
     return seconds
 
 
 def set_quota(settings: pb.Settings, request: api.SetQuotaRequest) -> None:
+    """Copy into the settings the quotas that the request sets. The others stay as they are."""
     if request.HasField("bytes_max"):
         settings.bytes_max = request.bytes_max
     if request.HasField("pushes_per_second"):
@@ -29,71 +34,85 @@ def set_quota(settings: pb.Settings, request: api.SetQuotaRequest) -> None:
 
 
 def set_rules(settings: pb.Settings, request: api.SetRefRuleRequest, state: State, limits: Limits) -> None:
-    """Change the rule of each pattern that the request lists."""
+    """Add, change or remove in the settings the rule of each pattern that the request lists."""
     for text in refpatterns.split([request.pattern], limits.access.ref_rules_max):
-        _set_rule(settings, _pattern_of(text, request, state), request, limits)
-
-
-def _pattern_of(text: str, request: api.SetRefRuleRequest, state: State) -> bytes:
-    if text == "HEAD":
-        return state.header.head
-    patterns = refpatterns.meanings(text)
-    if request.land_only or request.HasField("expire_seconds"):  # These are only for branches.
-        return patterns[0]
-    ruled = {rule.pattern for rule in state.header.settings.rules}
-    if not request.protected and ruled.intersection(patterns):  # A rule is lifted whatever it matches.
-        return refpatterns.choose(patterns, ruled.__contains__)
-    return refpatterns.choose(patterns, lambda pattern: any(_positions(state.refs, pattern)))
-
-
-def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequest, limits: Limits) -> None:
-    found = next((rule for rule in settings.rules if rule.pattern == pattern), None)
-    rule = found or settings.rules.add(pattern=pattern)
-    if request.HasField("protected"):
-        rule.deny_force = rule.deny_delete = request.protected
-    if request.HasField("expire_seconds"):
-        rule.expire_seconds = check_seconds(request.expire_seconds, "time to expiry")
-    if request.HasField("land_only"):
-        rule.land_only = request.land_only
-    if rule.land_only and not pattern.startswith(refnames.BRANCHES):
-        raise InvalidArgument("only branches are landed on: the pattern must start with refs/heads/")
-    if rule.expire_seconds and not pattern.startswith(refnames.BRANCHES):
-        raise InvalidArgument("only branches expire: the pattern must start with refs/heads/")
-    if rule == pb.RefRule(pattern=pattern):
-        settings.rules.remove(rule)
-        if not found and (
-            wider := [r.pattern for r in settings.rules if refnames.matches(r.pattern, pattern)]
-        ):
-            raise InvalidArgument(
-                f"there is no rule for {show(pattern)} itself; change that for {show(wider[0])}"
-            )
-    if len(settings.rules) > limits.access.ref_rules_max:
-        raise LimitExceeded(f"the repository has the limit of {limits.access.ref_rules_max} ref rules")
+        _set_rule(settings, _full_pattern(text, request, state), request, limits)
 
 
 def describe_rule(rule: pb.RefRule, refs: Refs) -> api.RefRule:
-    positions = _positions(refs, rule.pattern)
+    """Describe a rule for the API, with the number of refs that it matches and a few of their names."""
+    ranges = _matching_ranges(refs, rule.pattern)
+    example_indexes = islice(chain(*ranges), _EXAMPLES_MAX)
     return api.RefRule(
         pattern=to_text(rule.pattern),
         protected=rule.deny_force,
         expire_seconds=rule.expire_seconds,
         land_only=rule.land_only,
-        matching_refs=sum(map(len, positions)),
-        examples=[to_text(refs.names[at]) for at in islice(chain(*positions), _EXAMPLES_MAX)],
+        matching_refs=sum(map(len, ranges)),
+        examples=[to_text(refs.names[index]) for index in example_indexes],
     )
 
 
-def _positions(refs: Refs, pattern: bytes) -> list[range]:
-    """Where a rule's matches are among the sorted names. That counts them without a walk."""
-    matched = _span(refs, pattern)
-    own = _span(refs, refnames.OWN + b"*")  # No rule holds for these.
-    return [
-        range(matched.start, min(matched.stop, own.start)),
-        range(max(matched.start, own.stop), matched.stop),
-    ]
+def _full_pattern(text: str, request: api.SetRefRuleRequest, state: State) -> bytes:
+    """Expand a pattern as a user has typed it. A short one, such as `v1*`, may mean branches or tags."""
+    if text == "HEAD":
+        return state.header.head
+    meanings = refpatterns.meanings(text)
+    if request.land_only or request.HasField("expire_seconds"):  # These are only for branches.
+        return meanings[0]
+    patterns_with_rules = {rule.pattern for rule in state.header.settings.rules}
+    # A rule that exists can be lifted whatever it matches.
+    if not request.protected and patterns_with_rules.intersection(meanings):
+        return refpatterns.choose(meanings, lambda pattern: pattern in patterns_with_rules)
+    return refpatterns.choose(meanings, lambda pattern: any(_matching_ranges(state.refs, pattern)))
 
 
-def _span(refs: Refs, pattern: bytes) -> range:
+def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequest, limits: Limits) -> None:
+    """Apply the fields that the request sets to the rule of one pattern."""
+    existing = next((rule for rule in settings.rules if rule.pattern == pattern), None)
+    rule = existing or settings.rules.add(pattern=pattern)
+    if request.HasField("protected"):
+        rule.deny_force = request.protected
+        rule.deny_delete = request.protected
+    if request.HasField("expire_seconds"):
+        rule.expire_seconds = check_seconds(request.expire_seconds, "time to expiry")
+    if request.HasField("land_only"):
+        rule.land_only = request.land_only
+
+    if rule.land_only and not pattern.startswith(refnames.BRANCHES):
+        raise InvalidArgument("only branches are landed on: the pattern must start with refs/heads/")
+    if rule.expire_seconds and not pattern.startswith(refnames.BRANCHES):
+        raise InvalidArgument("only branches expire: the pattern must start with refs/heads/")
+    if rule == pb.RefRule(pattern=pattern):  # It has no effect left.
+        settings.rules.remove(rule)
+        if not existing:
+            _check_no_wider_rule(settings, pattern)
+    if len(settings.rules) > limits.access.ref_rules_max:
+        raise LimitExceeded(f"the repository has the limit of {limits.access.ref_rules_max} ref rules")
+
+
+def _check_no_wider_rule(settings: pb.Settings, pattern: bytes) -> None:
+    """Raise if a pattern with no rule of its own falls under another, so that lifting it would do nothing."""
+    for rule in settings.rules:
+        if refnames.matches(rule.pattern, pattern):
+            raise InvalidArgument(
+                f"there is no rule for {show(pattern)} itself; change that for {show(rule.pattern)}"
+            )
+
+
+def _matching_ranges(refs: Refs, pattern: bytes) -> list[range]:
+    """Return where a rule's matches are among the sorted ref names. That counts them without a walk."""
+    matched = _index_range(refs, pattern)
+    own = _index_range(refs, refnames.OWN + b"*")  # No rule holds for the server's own refs.
+    before_own = range(matched.start, min(matched.stop, own.start))
+    after_own = range(max(matched.start, own.stop), matched.stop)
+    return [before_own, after_own]
+
+
+def _index_range(refs: Refs, pattern: bytes) -> range:
+    """Return the indexes of the sorted ref names that a pattern matches."""
     first = pattern.removesuffix(b"*")
-    last = first + b"\xff" * refnames.NAME_BYTES_MAX if pattern.endswith(b"*") else first
+    last = first
+    if pattern.endswith(b"*"):
+        last += b"\xff" * refnames.NAME_BYTES_MAX  # No name with that prefix sorts after this.
     return range(refs.names.bisect_left(first), refs.names.bisect_right(last))

@@ -1,4 +1,11 @@
-"""Stream the content of a Git file, or a part of it, checked. `packs/checksums.py` has the design."""
+"""Stream the content of a Git blob, or a range of it, and verify every byte.
+
+A blob's oid verifies only the whole of it, and only at the end. So a small blob is read and verified whole
+before any of it is sent, and a large one is verified block by block against stored checksums.
+`packs/checksums.py` has the design of those.
+
+A mismatch mostly means that the disk cache is damaged. The cached pack is then repaired from the blob store.
+"""
 
 import logging
 import zlib
@@ -26,7 +33,7 @@ from ravenna.packs.checksums import (
 )
 from ravenna.packs.reader import ObjectReader
 from ravenna.packs.stored import DamagedPack, following_manifest
-from ravenna.replica.graph.objects import BUDGET
+from ravenna.replica.graph.objects import READ_BUDGET
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 
@@ -37,12 +44,13 @@ _HASHED_ON_LOOP_BYTES_MAX = 64 * KIB  # Below this, a trip to a thread costs mor
 
 
 class FileContent:
-    """One blob of a repository. Damage that it meets in the disk cache is mended from the blob store."""
+    """The content of one blob of a repository. Get one from `FileReader.open`."""
 
     def __init__(
         self,
         oid: bytes,
         repository: Repository,
+        *,
         blobs: BlobStore,
         cache: PackCache,
         checksums: ChecksumCache,
@@ -60,39 +68,48 @@ class FileContent:
         self._runtime = runtime
 
     async def read(self, size_bytes: int, wanted: range) -> AsyncGenerator[bytes, None]:
-        """Gives no wrong byte. `size_bytes` is what the client is told, and that is checked too."""
+        """Yield a range of the blob's bytes, each of which is verified before it is yielded.
+
+        `size_bytes` is the size that the client is told, and that is verified too. Raises `DataLoss`.
+        """
         if size_bytes <= self._runtime.limits.checksums.checked_whole_bytes_max:
-            with suppress(TooLarge):  # It is a delta of a large file.
-                _, content = await self._reader().read(self._oid)
+            with suppress(TooLarge):  # It is a delta of a large file, so it is read as a large one.
+                _, content = await self._new_reader().read(self._oid)
                 await self._check_size(size_bytes, len(content))
                 with self._buffered_bytes.hold(len(content)):
-                    for at in wanted[::_CHUNK_BYTES]:
-                        yield content[at : min(at + _CHUNK_BYTES, wanted.stop)]
+                    for offset in wanted[::_CHUNK_BYTES]:
+                        yield content[offset : min(offset + _CHUNK_BYTES, wanted.stop)]
                 return
+
         checksums = await self._checksums.get(self._as_large_file())
         await self._check_size(size_bytes, checksums.size_bytes)
-        mended_at = None
-        while wanted:
+        repaired_at_offset = None
+        while wanted:  # After a repair, it resumes at the first byte that has not been sent.
             try:
                 async with (
-                    aclosing(self._unchecked(checksums.blocks_around(wanted), size_bytes)) as pieces,
-                    aclosing(checked_part(pieces, checksums, wanted, self._runtime)) as checked,
+                    aclosing(self._unverified_range(checksums.blocks_around(wanted), size_bytes)) as pieces,
+                    aclosing(checked_part(pieces, checksums, wanted, self._runtime)) as verified,
                 ):
-                    async for piece in checked:
+                    async for piece in verified:
                         yield piece
                         wanted = wanted[len(piece) :]
             except DamagedPack:  # The blob store's own copy is at fault.
                 raise
             except DataLoss as error:
-                if mended_at == wanted.start:
+                if repaired_at_offset == wanted.start:  # The repair did not help.
                     raise DataLoss(f"blob {self._oid.hex()} is corrupt in the blob store: {error}") from None
-                mended_at = wanted.start
-                await self._mend()
+                repaired_at_offset = wanted.start
+                await self._repair_cache()
 
     async def whole(self) -> AsyncGenerator[bytes, None]:
-        """Needs no checksums, but damage shows only at the end. So it is not for a download that resumes."""
-        hasher = self._repository.format.object_hasher(BLOB, await self._reader().size(self._oid))
-        async with aclosing(self._from_start()) as chunks:
+        """Yield all of the blob, and raise `DataLoss` at the end if it did not match its oid.
+
+        This needs no block checksums. But wrong bytes may have been sent by the time that it raises, so it
+        is not for a download that the client can resume.
+        """
+        size_bytes = await self._new_reader().size(self._oid)
+        hasher = self._repository.format.object_hasher(BLOB, size_bytes)
+        async with aclosing(self._unverified_content()) as chunks:
             async for chunk in chunks:
                 if len(chunk) < _HASHED_ON_LOOP_BYTES_MAX:
                     hasher.update(chunk)
@@ -100,14 +117,15 @@ class FileContent:
                     await self._runtime.threads.run(hasher.update, chunk)
                 yield chunk
         if hasher.digest() != self._oid:
-            await self._mend()
+            await self._repair_cache()
             raise DataLoss(f"blob {self._oid.hex()} did not match its id; try again")
 
     async def store_checksums(self) -> None:
+        """Compute and store the blob's block checksums, unless they are stored already."""
         await self._checksums.load_or_make(self._as_large_file())
 
-    def _reader(self) -> ObjectReader:
-        return ObjectReader(self._repository.locator, BUDGET)
+    def _new_reader(self) -> ObjectReader:
+        return ObjectReader(self._repository.locator, READ_BUDGET)
 
     def _as_large_file(self) -> LargeFile:
         stored = StoredChecksums(self._repository.id, GIT_FILES, self._blobs, self._runtime)
@@ -118,81 +136,97 @@ class FileContent:
             return await checksums_of(self.whole(), self._runtime)
         except DamagedPack:
             raise
-        except DataLoss:  # If the cache was at fault, it has been mended.
+        except DataLoss:  # If the cache was at fault, `whole` has repaired it.
             return await checksums_of(self.whole(), self._runtime)
 
     async def _is_kept(self) -> bool:
-        """Whether it is stored, and no collection has already condemned it."""
+        """Tell whether the blob is stored, and no collection has already condemned it."""
         repository = self._repository
         await repository.refresh()
         locate = partial(repository.locator.locate_trusted, self._oid)
         return await following_manifest(repository, self._runtime, locate) is not None
 
-    async def _check_size(self, told_bytes: int, true_bytes: int) -> None:
-        """A size is read from the header of a pack's entry, which has no checksum of its own."""
-        if told_bytes != true_bytes:
-            await self._mend()
+    async def _check_size(self, announced_bytes: int, verified_bytes: int) -> None:
+        """Raise if the announced size is wrong. It came from a pack entry's header, which has no checksum."""
+        if announced_bytes != verified_bytes:
+            await self._repair_cache()
             raise DataLoss(f"the stored size of blob {self._oid.hex()} is corrupt; try again")
 
-    async def _mend(self) -> None:
+    async def _repair_cache(self) -> None:
+        """Renew what is cached of the blob's pack. Raises `DamagedPack` if the stored pack is at fault."""
         log.warning(
             "a file read wrongly", extra={"repository_id": self._repository.id, "oid": self._oid.hex()}
         )
         self._distrust_packs()
-        await self._reader().mend(self._oid)
+        await self._new_reader().mend(self._oid)
 
-    async def _unchecked(self, wanted: range, size_bytes: int) -> AsyncGenerator[bytes, None]:
-        """Only a file that is stored uncompressed can be read from the middle."""
+    def _distrust_packs(self) -> None:
+        """Have every cached pack verified before git next reads it. The bases of a delta may be in any."""
+        for name in self._repository.state.packs:
+            self._cache.distrust(self._repository.id, name)
+
+    async def _unverified_range(self, wanted: range, size_bytes: int) -> AsyncGenerator[bytes, None]:
+        """Yield a range of the content, in the cheapest way that the blob's storage allows."""
         if len(wanted) < size_bytes:
-            async with aclosing(self._reader().stream_part(self._oid, wanted)) as pieces:
+            # Only a file that is stored uncompressed can be read from the middle.
+            async with aclosing(self._new_reader().stream_part(self._oid, wanted)) as pieces:
                 async for piece in pieces:
                     yield piece
                     wanted = wanted[len(piece) :]
-        at = 0
-        async with aclosing(self._from_start()) as chunks:
-            while wanted and at < wanted.stop and (chunk := await anext(chunks, b"")):
-                yield chunk[max(wanted.start - at, 0) : wanted.stop - at]
-                at += len(chunk)
 
-    async def _from_start(self) -> AsyncGenerator[bytes, None]:
-        reader = self._reader()
+        # For whatever is still wanted, read from the start and discard what comes before it.
+        offset = 0
+        async with aclosing(self._unverified_content()) as chunks:
+            while wanted and offset < wanted.stop:
+                chunk = await anext(chunks, b"")
+                if not chunk:
+                    break
+                yield chunk[max(wanted.start - offset, 0) : wanted.stop - offset]
+                offset += len(chunk)
+
+    async def _unverified_content(self) -> AsyncGenerator[bytes, None]:
+        """Yield the content from its start, without holding a large blob in memory."""
+        reader = self._new_reader()
         if await reader.is_large(self._oid, _CHUNK_BYTES):
-            async with aclosing(self._inflated(reader)) as chunks:
+            async with aclosing(self._inflate_entry(reader)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
         try:
             _, content = await reader.read(self._oid)
         except TooLarge:  # It is a large delta.
-            async with aclosing(self._from_git()) as chunks:
+            async with aclosing(self._read_with_git()) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
         with self._buffered_bytes.hold(len(content)):
-            for at in range(0, len(content), _CHUNK_BYTES):
-                yield content[at : at + _CHUNK_BYTES]
+            for offset in range(0, len(content), _CHUNK_BYTES):
+                yield content[offset : offset + _CHUNK_BYTES]
 
-    async def _inflated(self, reader: ObjectReader) -> AsyncGenerator[bytes, None]:
+    async def _inflate_entry(self, reader: ObjectReader) -> AsyncGenerator[bytes, None]:
+        """Yield the content of a blob that is not a delta, inflating its pack entry as that arrives."""
         inflater = zlib.decompressobj()
-        has_header = True
+        is_first_piece = True
         async with aclosing(reader.stream_entry(self._oid)) as pieces:
             async for piece in pieces:
-                with suppress(BadEntry, zlib.error):  # The stream ends with the news that it is damaged.
-                    start = entries.read_header(piece, 0, reader.format.oid_bytes)[3] if has_header else 0
-                    rest = piece[start:]
+                # If the entry cannot be inflated, read on: the stream ends by reporting the damage.
+                with suppress(BadEntry, zlib.error):
+                    data_offset = 0
+                    if is_first_piece:
+                        _, _, _, data_offset = entries.read_header(piece, 0, reader.format.oid_bytes)
+                    compressed = piece[data_offset:]
                     while not inflater.eof:
-                        chunk = await self._runtime.threads.run(inflater.decompress, rest, _CHUNK_BYTES)
+                        chunk = await self._runtime.threads.run(inflater.decompress, compressed, _CHUNK_BYTES)
                         if not chunk:
                             break
-                        rest = inflater.unconsumed_tail
+                        compressed = inflater.unconsumed_tail
                         yield chunk
-                has_header = False
+                is_first_piece = False
 
-    async def _from_git(self) -> AsyncGenerator[bytes, None]:
-        repository = self._repository
+    async def _read_with_git(self) -> AsyncGenerator[bytes, None]:
         try:
             async with (
-                repository.views.open() as view,
+                self._repository.views.open() as view,
                 aclosing(self._git.stream(["cat-file", "blob", self._oid.hex()], view)) as chunks,
             ):
                 async for chunk in chunks:
@@ -201,14 +235,9 @@ class FileContent:
             self._distrust_packs()
             raise
 
-    def _distrust_packs(self) -> None:
-        """Have them checked before git next reads them. The bases of a delta may be in any."""
-        for name in self._repository.state.packs:
-            self._cache.distrust(self._repository.id, name)
-
 
 class FileReader:
-    """Opens the files of all of a replica's repositories."""
+    """Opens the files of all of a replica's repositories, which share one cache of block checksums."""
 
     def __init__(
         self, blobs: BlobStore, cache: PackCache, git: Git, buffered_bytes: Budget, runtime: Runtime
@@ -221,20 +250,23 @@ class FileReader:
         self._checksums = ChecksumCache(runtime)
 
     def open(self, oid: bytes, repository: Repository) -> FileContent:
-        """The content of a blob. Nothing is read yet."""
+        """Return a handle on the content of a blob. Nothing is read yet."""
         return FileContent(
             oid,
             repository,
-            self._blobs,
-            self._cache,
-            self._checksums,
-            self._git,
-            self._buffered_bytes,
-            self._runtime,
+            blobs=self._blobs,
+            cache=self._cache,
+            checksums=self._checksums,
+            git=self._git,
+            buffered_bytes=self._buffered_bytes,
+            runtime=self._runtime,
         )
 
     async def store_checksums(self, oids: Sequence[bytes], repository: Repository) -> None:
-        """For the large files of a push, while the disk cache has them. What fails is left to readers."""
+        """Store the block checksums of the large files of a push, while the disk cache still has them.
+
+        A failure is ignored, since a file's first reader computes the checksums if there are none.
+        """
         with suppress(RavennaError):
             await repository.refresh()  # Its state may not list the push's pack yet.
             for oid in oids:

@@ -1,7 +1,7 @@
-"""The commits and trees that one job reads, and the objects that it makes before any is stored."""
+"""The commits and trees that one job reads, and the objects that it creates before any is stored."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple, cast
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
@@ -21,146 +21,236 @@ from ravenna.runtime import Runtime
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-BUDGET = ReadBudget(objects=250_000, inflated_bytes=2 * GIB)
+# The most that one call of the API, or one landing, may read in process.
+READ_BUDGET = ReadBudget(objects=250_000, inflated_bytes=2 * GIB)
 
-_INLINE_BYTES_MAX = 128 * KIB
+# The cost of work is estimated as a *weight*: the bytes of a tree that could be parsed in the same time.
+_WEIGHT_ON_LOOP_BYTES_MAX = 128 * KIB
+_COMPRESSION_WEIGHT = 8  # for each byte
+_HASHED_BYTES_PER_WEIGHT = 8
+TREE_ENTRY_WEIGHT_BYTES = 64  # for each entry of two trees that are compared
+
 _PARSED_BYTES_MAX = 32 * MIB
-_PARSED_GROWTH = 6
-_WIDE_TREES_MAX = 3
+_PARSED_TREE_GROWTH = 6  # A parsed tree takes about this many times the memory of its content.
+_LARGE_TREES_MAX = 3  # as many as a three-way merge compares
+_FASTEST_COMPRESSION = 1
 
 
 class PushedObject(NamedTuple):
-    """An object of a landing, which is checked and not yet stored."""
+    """An object that was pushed for a landing. It has been checked, and is not yet stored."""
 
-    kind: int
+    object_type: int
     content: bytes
-    entry: bytes  # as it came, so perhaps a delta
+    pack_entry: bytes  # as it came, so perhaps a delta
+
+
+class CreatedObject(NamedTuple):
+    """An object that the server has made, and has not yet stored."""
+
+    object_type: int
+    content: bytes
+
+
+class Savepoint(NamedTuple):
+    """How many unstored objects an `ObjectGraph` held at some moment."""
+
+    created: int
+    pushed: int
 
 
 class ObjectGraph:
-    """Past its budget, or at a commit or a tree that is too large to read in process, it raises
-    `TooLarge`."""
+    """A repository's objects as one job sees them: those that are stored, and the job's own on top.
+
+    A job is one call of the API, or one batch of landings. Its own objects, pushed or created, are only in
+    memory until it hands `thin_pack` to the write pipeline.
+
+    Any read raises `TooLarge` once the job has used up its budget, or if the object is too large to read
+    in process.
+    """
 
     def __init__(self, repository: Repository, runtime: Runtime) -> None:
         self.format = repository.format
-        self.reader = ObjectReader(repository.locator, BUDGET)
+        self.reader = ObjectReader(repository.locator, READ_BUDGET)
         self.empty_tree = self.format.oid(TREE, b"")
-        self.made: dict[bytes, tuple[int, bytes]] = {}
-        self.made_bytes = 0
+        self.created: dict[bytes, CreatedObject] = {}
+        self.created_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}
         self._runtime = runtime
-        self._parsed: LruCache[Any, Any] = LruCache.of_bytes(_PARSED_BYTES_MAX)
-        self._wide: dict[bytes, Tree] = {}  # the last few that are too large for that
+        self._parsed: LruCache[bytes, Commit | Tree] = LruCache.of_bytes(_PARSED_BYTES_MAX)
+        # The last few trees that are too large for that cache.
+        self._large_trees: LruCache[bytes, Tree] = LruCache(_LARGE_TREES_MAX)
 
-    def add_pushed(self, objects: Mapping[bytes, Base], pack_entries: Mapping[bytes, bytes]) -> None:
-        """Make the objects of a pack readable, which is checked and not stored."""
-        for oid, (kind, content, _) in objects.items():
-            self.pushed.setdefault(oid, PushedObject(kind, content, pack_entries[oid]))
+    # Reading
 
-    async def add(self, kind: int, data: bytes) -> bytes:
-        oid = await self.heavy(len(data) // 8, self.format.oid, kind, data)
-        if oid not in self.made:
-            self.made[oid], self.made_bytes = (kind, data), self.made_bytes + len(data)
-            if self.made_bytes > (limit := self._runtime.limits.landing.merged_bytes_max):
-                raise LimitExceeded(f"the change makes over the limit of {size_text(limit)} of new objects")
-        return oid
-
-    async def add_commit(self, data: bytes, tree: bytes) -> bytes:
-        if tree == self.empty_tree:
-            await self.add(TREE, b"")
-        return await self.add(COMMIT, data)
-
-    def keep_first(self, made: int, pushed: int) -> None:
-        """Forget what has been added since there were this many."""
-        while len(self.made) > made:
-            self.made_bytes -= len(self.made.popitem()[1][1])
-        while len(self.pushed) > pushed:
-            self.pushed.popitem()
-
-    async def kind(self, oid: bytes) -> int:
-        """Zero if there is no such object."""
+    async def object_type(self, oid: bytes) -> int:
+        """Return an object's type, or zero if there is no such object."""
         if oid in self.pushed:
-            return self.pushed[oid].kind
+            return self.pushed[oid].object_type
         if oid == self.empty_tree:  # Git knows it too, stored or not.
             return TREE
-        return self.made[oid][0] if oid in self.made else await self.reader.kind(oid)
+        if oid in self.created:
+            return self.created[oid].object_type
+        return await self.reader.kind(oid)
 
     async def read(self, oid: bytes) -> bytes:
-        if oid in self.made:
-            return self.made[oid][1]
+        """Return an object's content. Raises `ObjectMissing`."""
+        if oid in self.created:
+            return self.created[oid].content
         if oid in self.pushed:
             return self.pushed[oid].content
-        return b"" if oid == self.empty_tree else (await self.reader.read(oid))[1]
+        if oid == self.empty_tree:
+            return b""
+        _, content = await self.reader.read(oid)
+        return content
 
     async def size(self, oid: bytes) -> int:
-        if oid in self.made or oid in self.pushed:
+        """Return the size of an object's content in bytes, however large it is."""
+        if oid in self.created or oid in self.pushed:
             return len(await self.read(oid))
         return await self.reader.size(oid)
 
     async def commit(self, oid: bytes) -> Commit:
-        commit: Commit | None = self._parsed.get(oid)
+        """Return a commit's tree, parents and time. The caller knows the object to be a commit."""
+        commit = cast(Commit | None, self._parsed.get(oid))
         if not commit:
-            self._parsed.put(oid, commit := parse_commit(await self.read(oid), self.format), 0)
+            commit = parse_commit(await self.read(oid), self.format)
+            self._parsed.put(oid, commit, 0)  # The cache's own overhead for an item covers its size.
         return commit
 
-    async def text(self, commit: bytes) -> CommitText:
-        return CommitText.parse(await self.read(commit))
+    async def commit_text(self, oid: bytes) -> CommitText:
+        """Return all of a commit's header fields, and its message."""
+        return CommitText.parse(await self.read(oid))
+
+    async def tree_of(self, commit: bytes) -> bytes:
+        """Return the oid of a commit's root tree."""
+        return (await self.commit(commit)).tree
+
+    async def parents_of(self, commit: bytes) -> tuple[bytes, ...]:
+        """Return a commit's parents, in order."""
+        return (await self.commit(commit)).parents
 
     async def tree(self, oid: bytes) -> Tree:
-        tree: Tree | None = self._parsed.get(oid) or self._wide.get(oid)
+        """Return a parsed tree. The caller knows the object to be a tree."""
+        tree = cast(Tree | None, self._parsed.get(oid)) or self._large_trees.get(oid)
         if tree is None:
-            tree = await self.heavy(len(data := await self.read(oid)), Tree, data, self.format)
-            self._remember(oid, tree, len(data))
+            content = await self.read(oid)
+            tree = await self.compute(len(content), Tree, content, self.format)
+            self._cache_tree(oid, tree, len(content))
         return tree
 
-    def _remember(self, oid: bytes, tree: Tree, content_bytes: int) -> None:
-        size_bytes = _PARSED_GROWTH * content_bytes
-        if size_bytes <= self._parsed.item_weight_max:
-            self._parsed.put(oid, tree, size_bytes)
-        else:
-            self._wide = {**dict(list(self._wide.items())[1 - _WIDE_TREES_MAX :]), oid: tree}
-
     async def find(self, root: bytes, path: Path) -> TreeEntry | None:
-        item: TreeEntry | None = TreeEntry(FOLDER, root)
+        """Return the entry at a path below a tree, or None. Symlinks are not followed."""
+        entry: TreeEntry | None = TreeEntry(FOLDER, root)
         for name in path:
-            item = (await self.tree(item.oid)).get(name) if item and item.mode == FOLDER else None
-        return item
+            if not entry or entry.mode != FOLDER:
+                return None
+            tree = await self.tree(entry.oid)
+            entry = tree.get(name)
+        return entry
 
-    async def edit(self, oid: bytes, changes: Mapping[bytes, TreeEntry | None]) -> bytes:
-        """The id of the tree that has these entries instead. The empty one is not added."""
+    def subtree_or_empty(self, entry: TreeEntry | None) -> bytes:
+        """Return the oid of the tree that an entry names, or the empty tree if it is not a directory."""
+        return entry.oid if entry and entry.mode == FOLDER else self.empty_tree
+
+    # Adding objects
+
+    def add_pushed(self, objects: Mapping[bytes, Base], pack_entries: Mapping[bytes, bytes]) -> None:
+        """Add the objects of a pack that has been checked, and is not stored."""
+        for oid, (object_type, content, _) in objects.items():
+            self.pushed.setdefault(oid, PushedObject(object_type, content, pack_entries[oid]))
+
+    async def add(self, object_type: int, content: bytes) -> bytes:
+        """Create an object, and return its oid. Raises `LimitExceeded` if the job has created too much."""
+        weight_bytes = len(content) // _HASHED_BYTES_PER_WEIGHT
+        oid = await self.compute(weight_bytes, self.format.oid, object_type, content)
+        if oid not in self.created:
+            self.created[oid] = CreatedObject(object_type, content)
+            self.created_bytes += len(content)
+            limit = self._runtime.limits.landing.merged_bytes_max
+            if self.created_bytes > limit:
+                raise LimitExceeded(f"the change makes over the limit of {size_text(limit)} of new objects")
+        return oid
+
+    async def add_commit(self, content: bytes, tree: bytes) -> bytes:
+        """Create a commit of this tree, and return its oid."""
+        if tree == self.empty_tree:  # `edit_tree` does not add it, and every link of a commit must be stored.
+            await self.add(TREE, b"")
+        return await self.add(COMMIT, content)
+
+    async def edit_tree(self, oid: bytes, changes: Mapping[bytes, TreeEntry | None]) -> bytes:
+        """Create a tree that has these entries changed, and return its oid. None removes an entry.
+
+        An empty result is not added, because the caller will mostly drop it from its parent.
+        """
         tree = await self.tree(oid)
-        if not (changes := {name: item for name, item in changes.items() if tree.get(name) != item}):
+        changes = {name: entry for name, entry in changes.items() if tree.get(name) != entry}
+        if not changes:
             return oid
-        edited, data = await self.heavy(32 * (len(tree) + 8 * len(changes)), tree.edited, changes)
-        if not data:
+        weight_bytes = 32 * len(tree) + 256 * len(changes)
+        edited, content = await self.compute(weight_bytes, tree.edited, changes)
+        if not content:
             return self.empty_tree
-        new_oid = await self.add(TREE, data)
-        self._remember(new_oid, edited, len(data))  # The next landing of a batch starts from it.
+        new_oid = await self.add(TREE, content)
+        self._cache_tree(new_oid, edited, len(content))  # The next landing of a batch starts from it.
         return new_oid
 
-    async def thin_pack(self, pushed: Iterable[bytes] = ()) -> bytes:
-        """A pack for the write pipeline: these of the pushed objects as they came, and all that are made."""
-        taken = {oid: self.pushed[oid].entry for oid in pushed}
-        made = [made for oid, made in self.made.items() if oid not in taken]
-        weight = 8 * self.made_bytes + sum(map(len, taken.values()))
-        return await self.heavy(weight, _thin_pack, list(taken.values()), made, self.format)
+    def savepoint(self) -> Savepoint:
+        """Note which objects have been added so far, for `roll_back`."""
+        return Savepoint(len(self.created), len(self.pushed))
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        """Forget the objects that have been added since the savepoint, so that they are not stored."""
+        while len(self.created) > savepoint.created:
+            _, newest = self.created.popitem()
+            self.created_bytes -= len(newest.content)
+        while len(self.pushed) > savepoint.pushed:
+            self.pushed.popitem()
+
+    # Packing the added objects
+
+    async def thin_pack(self, pushed_oids: Iterable[bytes] = ()) -> bytes:
+        """Build a pack for the write pipeline: these pushed objects as they came, and all created ones."""
+        pushed_entries = {oid: self.pushed[oid].pack_entry for oid in pushed_oids}
+        created = [item for oid, item in self.created.items() if oid not in pushed_entries]
+        weight_bytes = _COMPRESSION_WEIGHT * self.created_bytes + sum(map(len, pushed_entries.values()))
+        return await self.compute(
+            weight_bytes, _build_thin_pack, list(pushed_entries.values()), created, self.format
+        )
 
     async def complete_pack(self) -> tuple[bytes, WrittenPack]:
-        """A pack for C git, with all that is pushed or made."""
-        objects = {oid: (kind, content) for oid, (kind, content, _) in self.pushed.items()} | self.made
-        weight = 8 * sum(len(content) + 32 for _, content in objects.values())
-        return await self.heavy(weight, _complete_pack, objects, self.format)
+        """Build a pack and its index for C git, with every pushed and created object, and no delta."""
+        objects: dict[bytes, PushedObject | CreatedObject] = {**self.pushed, **self.created}
+        size_bytes = sum(len(item.content) + 32 for item in objects.values())
+        weight_bytes = _COMPRESSION_WEIGHT * size_bytes
+        return await self.compute(weight_bytes, _build_complete_pack, objects, self.format)
 
-    async def heavy(self, weight_bytes: int, job: Callable[[*Args], T], *args: *Args) -> T:
-        return await self._runtime.threads.run(job, *args) if weight_bytes > _INLINE_BYTES_MAX else job(*args)
+    # Keeping the event loop responsive
+
+    async def compute(self, weight_bytes: int, function: Callable[[*Args], T], *args: *Args) -> T:
+        """Call a blocking function: on the event loop if its estimated cost is small, else in a thread."""
+        if weight_bytes > _WEIGHT_ON_LOOP_BYTES_MAX:
+            return await self._runtime.threads.run(function, *args)
+        return function(*args)
+
+    def _cache_tree(self, oid: bytes, tree: Tree, content_bytes: int) -> None:
+        memory_bytes = _PARSED_TREE_GROWTH * content_bytes
+        if memory_bytes <= self._parsed.item_weight_max:
+            self._parsed.put(oid, tree, memory_bytes)
+        else:
+            self._large_trees.replace(oid, tree)
 
 
-def _thin_pack(taken: list[bytes], made: list[tuple[int, bytes]], format: ObjectFormat) -> bytes:
-    return pack_of([*taken, *(entries.encode_whole(kind, content, 1) for kind, content in made)], format)
+def _build_thin_pack(
+    pushed_entries: list[bytes], created: list[CreatedObject], format: ObjectFormat
+) -> bytes:
+    created_entries = [
+        entries.encode_whole(item.object_type, item.content, _FASTEST_COMPRESSION) for item in created
+    ]
+    return pack_of(pushed_entries + created_entries, format)
 
 
-def _complete_pack(
-    objects: Mapping[bytes, tuple[int, bytes]], format: ObjectFormat
+def _build_complete_pack(
+    objects: Mapping[bytes, PushedObject | CreatedObject], format: ObjectFormat
 ) -> tuple[bytes, WrittenPack]:
-    whole = [entries.whole_entry(oid, kind, content) for oid, (kind, content) in objects.items()]
+    whole = [entries.whole_entry(oid, item.object_type, item.content) for oid, item in objects.items()]
     return packfile.pack_in_memory(whole, format)

@@ -1,15 +1,27 @@
 """Follow an annotated tag to what it names."""
 
+from typing import NamedTuple
+
 from ravenna.git.content import tag_target
 from ravenna.git.hashes import TAG
 from ravenna.packs.reader import ObjectReader
 
 
-async def peel(oid: bytes, reader: ObjectReader) -> tuple[list[bytes], bytes, int]:
-    """The chain of tags that starts at one, and the id and kind of what is at its end."""
-    chain, kind = [], TAG
-    while kind == TAG:
-        chain.append(oid)
-        oid = tag_target((await reader.read(oid))[1], reader.format)
-        kind = await reader.kind(oid)
-    return chain, oid, kind
+class PeeledTag(NamedTuple):
+    """The first object that is not a tag in a chain of tags, and the way to it."""
+
+    tags: list[bytes]  # outermost first
+    oid: bytes
+    object_type: int
+
+
+async def peel(oid: bytes, reader: ObjectReader) -> PeeledTag:
+    """Follow a tag object, and any tags that it leads to. The caller knows `oid` to be a tag."""
+    tags = []
+    object_type = TAG
+    while object_type == TAG:
+        tags.append(oid)
+        _, content = await reader.read(oid)
+        oid = tag_target(content, reader.format)
+        object_type = await reader.kind(oid)
+    return PeeledTag(tags, oid, object_type)

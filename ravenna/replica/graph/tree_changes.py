@@ -6,85 +6,108 @@ from ravenna.errors import FailedPrecondition, show
 from ravenna.git import checkout
 from ravenna.git.content import without_shared_ends
 from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import ObjectFormat
 from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK, Path, Tree, TreeEntry, join
 from ravenna.replica.graph.objects import ObjectGraph
 
 # A few small trees can name each other so often that they hold billions of paths.
 _PATHS_MAX = 1_000_000
-_ENTRY_WEIGHT_BYTES = 1024  # as the meter weighs work
+_NAMES_PER_COUNTED_PATH = 16  # A deep path takes more memory, so it counts as several.
+_CHANGE_WEIGHT_BYTES = 1024  # the work of handling one changed entry, as the reader's meter counts it
 
 
 class ChangedFile(NamedTuple):
-    """A file, a symlink or a submodule. It is None on a side that lacks it, or has a folder there."""
+    """A change to a file, a symlink or a submodule. A side is None if it lacks it, or has a tree there."""
 
     path: Path
     before: TreeEntry | None
     after: TreeEntry | None
 
 
+class _ChangedEntry(NamedTuple):
+    """A name whose entry differs between two trees."""
+
+    name: bytes
+    old: TreeEntry | None
+    new: TreeEntry | None
+
+
 async def changed_files(objects: ObjectGraph, old_root: bytes, new_root: bytes) -> list[ChangedFile]:
-    """In no order. Raises `TooLarge`."""
+    """Return the files that differ between two trees, at any depth and in no order.
+
+    A rename shows as a deletion and an addition. Raises `TooLarge`.
+    """
     if old_root == new_root:
         return []
+    meter = objects.reader.meter
     changes: list[ChangedFile] = []
     pending: list[tuple[Path, bytes, bytes]] = [((), old_root, new_root)]
     paths_left = _PATHS_MAX
     while pending:
-        folder, old_oid, new_oid = pending.pop()
-        old_data = await objects.read(old_oid)
-        new_data = await objects.read(new_oid)
-        weight = max(len(old_data), len(new_data))
-        entries = await objects.heavy(weight, _changed_entries, objects, old_data, new_data)
-        paths_left -= len(entries) * (1 + len(folder) // 16)  # A deep path takes more memory.
+        directory, old_tree, new_tree = pending.pop()
+        old_content = await objects.read(old_tree)
+        new_content = await objects.read(new_tree)
+        weight_bytes = max(len(old_content), len(new_content))
+        entries = await objects.compute(
+            weight_bytes, _changed_entries, old_content, new_content, objects.format
+        )
+        paths_left -= len(entries) * (1 + len(directory) // _NAMES_PER_COUNTED_PATH)
         if paths_left < 0:
             raise TooLarge
+
+        # A name can be a tree on one side and a file on the other, so both tests apply to each.
         for name, old, new in entries:
-            path = (*folder, name)
-            old_tree = old.oid if old and old.mode == FOLDER else objects.empty_tree
-            new_tree = new.oid if new and new.mode == FOLDER else objects.empty_tree
-            if old_tree != new_tree:
-                pending.append((path, old_tree, new_tree))
+            path = (*directory, name)
+            old_subtree = objects.subtree_or_empty(old)
+            new_subtree = objects.subtree_or_empty(new)
+            if old_subtree != new_subtree:
+                pending.append((path, old_subtree, new_subtree))
             if as_file(old) != as_file(new):
                 changes.append(ChangedFile(path, as_file(old), as_file(new)))
-        if objects.reader.meter.ends_turn(weight + _ENTRY_WEIGHT_BYTES * len(entries)):
-            await objects.reader.meter.next_turn()
+        if meter.ends_turn(weight_bytes + _CHANGE_WEIGHT_BYTES * len(entries)):
+            await meter.next_turn()
     return changes
 
 
-def _changed_entries(
-    objects: ObjectGraph, old: bytes, new: bytes
-) -> list[tuple[bytes, TreeEntry | None, TreeEntry | None]]:
-    old_part, new_part = without_shared_ends(old, new, objects.format)
-    old_tree = Tree(old_part, objects.format)
-    new_tree = Tree(new_part, objects.format)
-    return [(name, old_tree.get(name), new_tree.get(name)) for name in old_tree.names_changed_in(new_tree)]
+def _changed_entries(old_content: bytes, new_content: bytes, format: ObjectFormat) -> list[_ChangedEntry]:
+    """Compare two trees, without descending. Only the part between their common start and end is parsed."""
+    old_part, new_part = without_shared_ends(old_content, new_content, format)
+    old = Tree(old_part, format)
+    new = Tree(new_part, format)
+    return [_ChangedEntry(name, old.get(name), new.get(name)) for name in old.names_changed_in(new)]
 
 
-def as_file(item: TreeEntry | None) -> TreeEntry | None:
-    return None if item and item.mode == FOLDER else item
+def as_file(entry: TreeEntry | None) -> TreeEntry | None:
+    """Return the entry, or None if it is a directory."""
+    return None if entry and entry.mode == FOLDER else entry
 
 
 async def check_checkout(objects: ObjectGraph, changes: list[ChangedFile]) -> None:
-    """Raise if git could not check out one of the new files.
+    """Raise `FailedPrecondition` if git could not check out one of the new files.
 
-    A fault that was there before is let be, so that it holds up no other change and can be repaired.
+    A fault in a file that is not changed is ignored, so that it holds up no other change and can be repaired.
     """
     meter = objects.reader.meter
-    for path, _, item in changes:
-        if meter.ends_turn(_ENTRY_WEIGHT_BYTES):
+    for change in changes:
+        if meter.ends_turn(_CHANGE_WEIGHT_BYTES):
             await meter.next_turn()
-        if item and (problem := await _checkout_problem(objects, path, item)):
-            raise FailedPrecondition(f"'{show(join(path))}' {problem}, which git cannot check out")
+        if not change.after:
+            continue
+        problem = await _checkout_problem(objects, change.path, change.after)
+        if problem:
+            raise FailedPrecondition(f"'{show(join(change.path))}' {problem}, which git cannot check out")
 
 
-async def _checkout_problem(objects: ObjectGraph, path: Path, item: TreeEntry) -> str | None:
-    if problem := checkout.path_problem(join(path)):
+async def _checkout_problem(objects: ObjectGraph, path: Path, entry: TreeEntry) -> str | None:
+    """Say what is wrong with a file's path, a symlink's target or a `.gitattributes`, if anything is."""
+    problem = checkout.path_problem(join(path))
+    if problem:
         return problem
-    if item.mode == SYMLINK:
-        if await objects.size(item.oid) > checkout.PATH_BYTES_MAX:
+    if entry.mode == SYMLINK:
+        if await objects.size(entry.oid) > checkout.PATH_BYTES_MAX:
             return checkout.LONG_TARGET
-        return checkout.symlink_problem(await objects.read(item.oid))
-    if path[-1] == checkout.ATTRIBUTES and item.mode in (FILE, EXECUTABLE):
-        content = await objects.read(item.oid)
-        return await objects.heavy(len(content), checkout.attributes_problem, content)
+        return checkout.symlink_problem(await objects.read(entry.oid))
+    if path[-1] == checkout.ATTRIBUTES and entry.mode in (FILE, EXECUTABLE):
+        content = await objects.read(entry.oid)
+        return await objects.compute(len(content), checkout.attributes_problem, content)
     return None

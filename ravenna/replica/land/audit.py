@@ -9,10 +9,14 @@ nothing more is read. For a file that differs there are three explanations:
 
 - The change never arrived, and the header is false. The commit is then not skipped.
 - Others have built on it, or rewritten its lines. New commits land on top, as after any concurrent edit.
-- It was taken back. New commits would then land without what they were made on, or a merge would bring it
+- It was reverted. New commits would then land without what they were made on, or a merge would bring it
   back unnoticed, so the landing is refused.
 
-A landing that has no new commit is held to more: it succeeds only if all of its change is there.
+A landing that has no new commit is held to more: it succeeds only if all of its change is there. And an
+amended commit is refused if it drops a part of what its first version has landed.
+
+A *version* of a file is its tree entry, or None. `on_branch` is the version at the tip, and `in_landing` is
+the one at the head. The package's docstring explains the other words.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -20,36 +24,36 @@ from contextlib import suppress
 
 from ravenna.errors import show
 from ravenna.git.commits import Hints
-from ravenna.git.trees import FOLDER, Path, TreeEntry, join
+from ravenna.git.trees import Path, TreeEntry, join
 from ravenna.limits import Limits
-from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.objects import TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file, changed_files
-from ravenna.replica.land.earlier_work import EarlierCommit, EarlierFile, EarlierWork
-from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_runner import GitMerger
+from ravenna.replica.land.earlier_work import DELETED, EarlierCommit, EarlierFile, EarlierWork, VersionPair
+from ravenna.replica.land.file_versions import FileVersions
+from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import MergeTrees
-from ravenna.replica.land.result import Conflict, Refused
+from ravenna.replica.land.result import Conflict, Refused, short_oid
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 
 _COPIES_MAX = 4  # that are tried for one commit
 _OWN_COMMITS_MAX = 32  # that are taken to have landed together, where history does not say
 _RENAMES_MAX = 8  # of one file, in a row
-_ENTRY_WEIGHT_BYTES = 64  # of a tree, as the meter weighs work
 
 
 class Audit:
-    """For one landing, of `head` onto `tip`. Its checks raise `Refused` or `FalseClaim`."""
+    """The checks by content of one landing, of `head` onto `tip`."""
 
     def __init__(
         self,
+        *,
         tip: bytes,
         head: bytes,
         finder: SeriesFinder,
         mainline: Mainline,
         objects: ObjectGraph,
-        native: GitMerger,
+        git: GitRunner,
         merge_trees: MergeTrees,
         limits: Limits,
     ) -> None:
@@ -58,29 +62,35 @@ class Audit:
         self._finder = finder
         self._mainline = mainline
         self._objects = objects
-        self._native = native
+        self._git = git
         self._merge_trees = merge_trees
-        self._steps_max = limits.landing.series_commits_max
-        self._contents = Contents(objects, native)
-        self._renames: dict[bytes, dict[bytes, bytes]] = {}  # by the commit that made them
+        self._walk_commits_max = limits.landing.series_commits_max
+        self._versions = FileVersions(objects, git)
+        self._renames_by_commit: dict[bytes, dict[bytes, bytes]] = {}  # the new path for each old one
 
     async def check_skipped(self, series: Series) -> None:
-        """Check what the series stands on."""
+        """Check that the branch really has the commits below the series, which the landing will skip.
+
+        Raises `FalseClaim` if some never arrived, and must land after all. Raises `Refused` if the landing
+        must not go ahead.
+        """
         has_merge = any(len(commit.parents) > 1 for commit in series.commits.values())
-        for work in series.earlier:
-            differing = [(path, work.files[path]) for path in await self._differing_paths(work)]
-            for _, file in differing:
+        for work in series.earlier_work:
+            differing = {path: work.files[path] for path in await self._differing_paths(work)}
+            # Claims come first: a change that never arrived would otherwise look like a reverted one.
+            for file in differing.values():
                 for commit, _ in file.changes:
-                    await self._verify(commit, work)
-            for path, file in differing:
-                await self._check_file(path, file, has_merge)
-        if self._tip not in series.bases:
-            await self._check_own_reverted(series)
-            if not series.commits:
-                await self._check_repeat(series)
+                    await self._verify_arrival(commit, work)
+            for path, file in differing.items():
+                await self._check_not_reverted(path, file, has_merge)
+        if self._tip in series.bases:  # The author has seen the tip, and so any revert.
+            return
+        await self._check_own_ancestors_not_reverted(series)
+        if not series.commits:
+            await self._check_repeated_landing(series)
 
     async def check_amends(self, series: Series, changes_nothing: bool) -> None:
-        """Refuse an amended commit that leaves out some of what its first version has landed.
+        """Raise `Refused` for an amended commit that leaves out some of what its first version has landed.
 
         A merge cannot see that: the part is on neither side of the amended commit. Nor is it safe to remove
         the part, since what looks like an amend may be the work of two agents that share a name.
@@ -89,50 +99,59 @@ class Audit:
             if len(commit.parents) != 1:
                 continue
             hints = Hints.parse(await self._objects.read(oid))
+            # An amend keeps the author's time, and gives the commit a new time of its own.
             was_rewritten = b"> %d " % commit.time not in hints.author
-            for first in self._mainline.namesakes(hints, any_subject=changes_nothing or was_rewritten):
-                if path := await self._left_out(first, oid):
+            any_subject = changes_nothing or was_rewritten
+            for first_version in self._mainline.with_same_authorship(hints, any_subject):
+                path = await self._path_dropped_by_amend(first_version, oid)
+                if path:
                     raise Refused(
-                        f"{_short(oid)} amends a commit that has landed as {_short(first)}, and would leave "
-                        f"its old change to '{show(join(path))}' on the branch; "
+                        f"{short_oid(oid)} amends a commit that has landed as {short_oid(first_version)}, "
+                        f"and would leave its old change to '{show(join(path))}' on the branch; "
                         "fetch, and make the correction as a new commit on the branch"
                     )
 
     async def _differing_paths(self, work: EarlierWork) -> list[Path]:
-        """The files of the work that the tip has otherwise. Folders that are alike are not entered."""
+        """Return, sorted, the files of the work that are not on the branch as the work left them.
+
+        Only directories that differ, and that lead to such files, are entered.
+        """
         objects = self._objects
         meter = objects.reader.meter
         paths = []
-        pending: list[tuple[Path, bytes, bytes]] = [
-            ((), await self._tree(work.last), await self._tree(self._tip))
-        ]
+        work_root = await objects.tree_of(work.last)
+        branch_root = await objects.tree_of(self._tip)
+        pending: list[tuple[Path, bytes, bytes]] = [((), work_root, branch_root)]
         while pending:
-            folder, our_oid, their_oid = pending.pop()
-            ours = await objects.tree(our_oid)
-            theirs = await objects.tree(their_oid)
-            weight = _ENTRY_WEIGHT_BYTES * (len(ours) + len(theirs))
-            changed = await objects.heavy(weight, ours.names_changed_in, theirs)
-            for name in changed & work.names.get(folder, set()):
-                path = (*folder, name)
-                our, their = ours.get(name), theirs.get(name)
-                if path in work.files and as_file(our) != as_file(their):
+            directory, work_tree_oid, branch_tree_oid = pending.pop()
+            work_tree = await objects.tree(work_tree_oid)
+            branch_tree = await objects.tree(branch_tree_oid)
+            weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(work_tree) + len(branch_tree))
+            changed_names = await objects.compute(weight_bytes, work_tree.names_changed_in, branch_tree)
+            for name in changed_names & work.names_by_directory.get(directory, set()):
+                path = (*directory, name)
+                in_work = work_tree.get(name)
+                on_branch = branch_tree.get(name)
+                if path in work.files and as_file(in_work) != as_file(on_branch):
                     paths.append(path)
-                if path in work.names:
-                    pending.append((path, self._folder_oid(our), self._folder_oid(their)))
-            if meter.ends_turn(weight):
+                if path in work.names_by_directory:
+                    pending.append(
+                        (path, objects.subtree_or_empty(in_work), objects.subtree_or_empty(on_branch))
+                    )
+            if meter.ends_turn(weight_bytes):
                 await meter.next_turn()
         return sorted(paths)
 
-    def _folder_oid(self, item: TreeEntry | None) -> bytes:
-        return item.oid if item and item.mode == FOLDER else self._objects.empty_tree
+    # Did the change ever arrive?
 
-    async def _verify(self, commit: EarlierCommit, work: EarlierWork) -> None:
-        """Check that the commit's change did reach the branch."""
+    async def _verify_arrival(self, commit: EarlierCommit, work: EarlierWork) -> None:
+        """Check that a commit's change did reach the branch, with one of the commits that claim so."""
         if commit.is_verified:
             return
         own_copies = await self._finder.copies_of(commit.oid, work)
-        # One that changed nothing on the branch has no copy. The next that has one stands for it.
-        copies = own_copies or await self._next_copies(commit.oid, work)
+        copies = own_copies
+        if not copies:  # One that changed nothing on the branch has no copy. The next copy stands for it.
+            copies = await self._copies_of_next_copied(commit.oid, work)
         for copy in copies[-_COPIES_MAX:]:
             if await self._arrived_with(commit.oid, copy):
                 commit.is_verified = True
@@ -140,265 +159,335 @@ class Audit:
         if own_copies:
             raise FalseClaim(await self._commits_from(commit.oid, work))
         if commit.oid != work.last:  # If the last claim is false too, all of the work is simply new.
-            await self._verify(EarlierCommit(work.last), work)
+            await self._verify_arrival(EarlierCommit(work.last), work)
         raise Refused(
-            f"the commits stand on {_short(commit.oid)}, whose change is not on the branch; "
+            f"the commits stand on {short_oid(commit.oid)}, whose change is not on the branch; "
             "fetch, and rebase onto the branch"
         )
 
-    async def _next_copies(self, oid: bytes, work: EarlierWork) -> Sequence[bytes]:
+    async def _copies_of_next_copied(self, oid: bytes, work: EarlierWork) -> Sequence[bytes]:
+        """Return the copies of the first commit of the work, from this one on, that has any."""
         for later in await self._commits_from(oid, work):
-            if copies := await self._finder.copies_of(later, work):
+            copies = await self._finder.copies_of(later, work)
+            if copies:
                 return copies
         return ()
 
     async def _commits_from(self, oid: bytes, work: EarlierWork) -> list[bytes]:
-        """This commit of the work, and those after it in order."""
+        """Return this commit of the work and those after it, oldest first."""
         commits = [work.last]
         while commits[-1] != oid:
-            commits.append(await self._parent(commits[-1]))
+            commits.append(await self._first_parent(commits[-1]))
         return commits[::-1]
 
     async def _arrived_with(self, original: bytes, copy: bytes) -> bool:
-        objects = self._objects
-        if len((await objects.commit(copy)).parents) != 1:
+        """Tell whether the branch had the original's change as of the commit that claims to be its copy."""
+        parents = await self._objects.parents_of(copy)
+        if len(parents) != 1:  # The server makes no such copy.
             return False
-        below = await self._parent(copy)
-        for change in await self._changes_of(original):
-            before = await self._contents.version(below, change.path)
-            after = await self._contents.version(copy, change.path)
-            if not await self._contents.are_same(change, ChangedFile(change.path, before, after)):
-                break
-        else:
+        if await self._repeats_each_change(original, copy, parents[0]):
             return True
-
         # There was a rename, or some of it was there already. So do again what the landing would have done.
-        base_tree = await self._tree(await self._parent(original))
-        copy_tree = await self._tree(copy)
-        counts = len(objects.made), len(objects.pushed)
+        return await self._merge_adds_nothing(original, copy, parents[0])
+
+    async def _repeats_each_change(self, original: bytes, copy: bytes, copy_parent: bytes) -> bool:
+        """Tell whether the copy makes each of the original's changes, at the same path."""
+        for change in await self._changes_of(original):
+            before = await self._versions.at(copy_parent, change.path)
+            after = await self._versions.at(copy, change.path)
+            if not await self._versions.are_same(change, ChangedFile(change.path, before, after)):
+                return False
+        return True
+
+    async def _merge_adds_nothing(self, original: bytes, copy: bytes, copy_parent: bytes) -> bool:
+        """Tell whether the original, applied to the copy or its parent, gives the copy or changes nothing."""
+        objects = self._objects
+        base_tree = await objects.tree_of(await self._first_parent(original))
+        copy_tree = await objects.tree_of(copy)
+        savepoint = objects.savepoint()
         try:
-            for onto in await self._tree(below), copy_tree:
+            for onto_tree in (await objects.tree_of(copy_parent), copy_tree):
                 with suppress(Conflict):
-                    if await self._merge_trees(base_tree, onto, await self._tree(original)) in (
-                        onto,
-                        copy_tree,
-                    ):
+                    merged = await self._merge_trees(base_tree, onto_tree, await objects.tree_of(original))
+                    if merged in (onto_tree, copy_tree):
                         return True
             return False
         finally:
-            objects.keep_first(*counts)
+            objects.roll_back(savepoint)  # These merges are only trials.
 
-    async def _check_file(self, path: Path, file: EarlierFile, has_merge: bool) -> None:
-        """Refuse if the branch has taken back a change to this file that the landing still has."""
-        contents = self._contents
-        ours = await contents.version(self._head, path)
-        theirs = await contents.version(self._tip, path)
-        if ours and not theirs and not has_merge:  # A merge would bring the old path back.
-            theirs = await self._moved_version(path, file, file.changes[0][0].oid)
-        if ours == theirs or (file.passed == (theirs, ours) and not has_merge):
+    # Has the change been reverted since?
+
+    async def _check_not_reverted(self, path: Path, file: EarlierFile, has_merge: bool) -> None:
+        """Refuse if the branch has reverted a change to this file that the landing still has."""
+        versions = self._versions
+        in_landing = await versions.at(self._head, path)
+        on_branch = await versions.at(self._tip, path)
+        # The file may have been renamed. That does not excuse a merge, which would bring the old path back.
+        if in_landing and not on_branch and not has_merge:
+            on_branch = await self._version_after_renames(path, file, since=file.changes[0].commit.oid)
+        if in_landing == on_branch:
             return
-        left = file.changes[-1][1].after  # as the earlier work left it
-        for commit, change in reversed(file.changes):
-            if change.before == change.after or (change.after and not ours):
-                continue
-            if await contents.undoes(change, theirs):
-                is_reverted = not await contents.undoes(change, ours)
-            elif has_merge and await contents.restores_part(change, theirs, ours):
-                is_reverted = await contents.restores_part(change, theirs, left)
-            else:
-                is_reverted = await self._was_undone_meanwhile(commit, change, file, theirs, ours)
-            # What the agent has taken back itself, it may put back.
-            if is_reverted and not await contents.undoes(change, left):
-                raise _reverted(commit.oid, path, is_pulled=has_merge)
-        file.passed = theirs, ours
+        pair = VersionPair(on_branch, in_landing)
+        if file.last_passed == pair and not has_merge:  # A merge is held to more than the last audit was.
+            return
 
-    async def _was_undone_meanwhile(
-        self,
-        commit: EarlierCommit,
-        change: ChangedFile,
-        file: EarlierFile,
-        theirs: TreeEntry | None,
-        ours: TreeEntry | None,
+        after_earlier_work = file.changes[-1].change.after
+        for commit, change in reversed(file.changes):
+            is_deleted_by_landing = change.after and not in_landing
+            if change.before == change.after or is_deleted_by_landing:
+                continue
+            if await versions.undoes(change, on_branch):
+                is_reverted = not await versions.undoes(change, in_landing)
+            elif has_merge and await versions.restores_part(change, on_branch, in_landing):
+                is_reverted = await versions.restores_part(change, on_branch, after_earlier_work)
+            else:
+                is_reverted = await self._was_reverted_then_edited(commit, change, file, pair)
+            # What the agent has reverted itself, it may put back.
+            if is_reverted and not await versions.undoes(change, after_earlier_work):
+                raise _reverted_error(commit.oid, path, is_pulled=has_merge)
+        file.last_passed = pair
+
+    async def _was_reverted_then_edited(
+        self, commit: EarlierCommit, change: ChangedFile, file: EarlierFile, pair: VersionPair
     ) -> bool:
-        """Where other lines stand in place of the change's, only history tells a rewrite from a revert that
-        was followed by other work."""
-        contents = self._contents
-        if commit.oid in file.rewritten or not theirs:
+        """Search the file's history on the branch for a commit that reverted the change.
+
+        Where other lines stand in place of the change's, only history tells a rewrite from a revert that was
+        followed by other work.
+        """
+        versions = self._versions
+        if commit.oid in file.rewritten_commits or not pair.on_branch:
             return False
-        is_gone = await contents.lacks(change, theirs) and not await contents.lacks(change, ours)
-        if not is_gone and (await contents.shows(change, theirs) or not await contents.shows(change, ours)):
+        if not await self._is_only_in_landing(change, pair):
             return False
+
+        # Go back through the file's versions, and look at each step from an older one to a newer.
         path = file.moved_to or change.path
-        newer: TreeEntry | None = theirs
-        async for oid in self._history_of(path, commit.oid):
-            version = await contents.version(oid, path)
-            if version != newer and version:
-                if await contents.undoes(change, newer) and not await contents.lacks(change, version):
+        newer: TreeEntry | None = pair.on_branch
+        async for oid in self._history_of(path, since=commit.oid):
+            older = await versions.at(oid, path)
+            if older and older != newer:
+                if await versions.undoes(change, newer) and not await versions.lacks(change, older):
                     return True
-                if await contents.shows(change, version):
+                if await versions.shows(change, older):  # It was intact until a step that rewrote it.
                     break
-            newer = version
-        file.rewritten |= {commit.oid}
+            newer = older
+        file.rewritten_commits |= {commit.oid}
         return False
 
-    async def _check_own_reverted(self, series: Series) -> None:
-        identity = await self._identity(self._head)
-        for commit, change in await own_reverted_changes(
-            identity, series.bases, self._tip, self._mainline, self._objects, self._contents
-        ):
-            if await self._contents.any_shows(change, [self._head]):
-                raise _reverted(commit, change.path, is_pulled=False)
+    async def _is_only_in_landing(self, change: ChangedFile, pair: VersionPair) -> bool:
+        """Tell whether the landing has some of the change and the branch none, or only it has all."""
+        versions = self._versions
+        if await versions.lacks(change, pair.on_branch) and not await versions.lacks(change, pair.in_landing):
+            return True
+        if await versions.shows(change, pair.on_branch):
+            return False
+        return await versions.shows(change, pair.in_landing)
 
-    async def _check_repeat(self, series: Series) -> None:
+    async def _check_own_ancestors_not_reverted(self, series: Series) -> None:
+        """Refuse if the landing still has a commit of its author that `git revert` has undone."""
+        reverted = await own_reverted_changes(
+            await self._author_of(self._head),
+            bases=series.bases,
+            tip=self._tip,
+            mainline=self._mainline,
+            objects=self._objects,
+            versions=self._versions,
+        )
+        for commit, change in reverted:
+            if await self._versions.any_shows(change, [self._head]):
+                raise _reverted_error(commit, change.path, is_pulled=False)
+
+    # A landing with no new commit
+
+    async def _check_repeated_landing(self, series: Series) -> None:
         """Check that all of the change of a landing with no new commit is on the branch."""
-        if series.earlier:
-            copy, start = await self._last_rebased_landing(series.earlier[0])
-            await self._check_whole(start, f"has landed before, as {_short(copy)}")
+        if series.earlier_work:  # The head has landed by a rebase.
+            copy, start = await self._last_rebased_landing(series.earlier_work[0])
+            await self._check_all_present(start, how_landed=f"has landed before, as {short_oid(copy)}")
             return
-        await self._check_own_run()
-        # A merge's own work is what it adds to the commits of others.
-        parents = (await self._objects.commit(self._head)).parents
-        identity = await self._identity(self._head)
-        others = [parent for parent in parents if await self._identity(parent) != identity]
-        for start in others or parents:
-            await self._check_whole(start, "has landed before")
 
-    async def _check_whole(self, start: bytes, fate: str) -> None:
-        """Refuse unless the branch has all that the head changes since `start`."""
-        for change in await changed_files(
-            self._objects, await self._tree(start), await self._tree(self._head)
-        ):
-            theirs = await self._contents.version(self._tip, change.path)
-            if change.after and not theirs:
-                theirs = await self._moved_version(change.path, EarlierFile(), start)
-            if not await self._contents.holds(change, theirs):
+        # The head is on the branch under its own oid.
+        await self._check_authors_last_commits()
+        # A merge's own work is what it adds to the commits of others.
+        parents = await self._objects.parents_of(self._head)
+        author = await self._author_of(self._head)
+        parents_by_others = [parent for parent in parents if await self._author_of(parent) != author]
+        for start in parents_by_others or parents:
+            await self._check_all_present(start, how_landed="has landed before")
+
+    async def _check_all_present(self, start: bytes, how_landed: str) -> None:
+        """Refuse unless the branch has all that the head changes since the commit `start`."""
+        start_tree = await self._objects.tree_of(start)
+        head_tree = await self._objects.tree_of(self._head)
+        for change in await changed_files(self._objects, start_tree, head_tree):
+            on_branch = await self._versions.at(self._tip, change.path)
+            if change.after and not on_branch:
+                on_branch = await self._version_after_renames(change.path, EarlierFile(), since=start)
+            if not await self._versions.holds(change, on_branch):
                 raise Refused(
-                    f"{_short(self._head)} {fate}, but the branch has since changed or reverted its change "
-                    f"to '{show(join(change.path))}'; to put that back, fetch and make a new commit"
+                    f"{short_oid(self._head)} {how_landed}, but the branch has since changed or reverted its "
+                    f"change to '{show(join(change.path))}'; to put that back, fetch and make a new commit"
                 )
 
     async def _last_rebased_landing(self, work: EarlierWork) -> tuple[bytes, bytes]:
-        """The head's copy, and the parent of the first commit that landed together with the head."""
-        copies = await self._finder.copies_of(self._head, work)
-        landed = copies[-1] if copies else self._head
-        committer = (await self._objects.text(landed)).field(b"committer")
-        start = await self._parent(self._head)
-        async for copy in self._first_parents(landed):
-            if copy == landed:
-                continue
-            if start == work.fork or copy not in await self._finder.copies_of(start, work):
-                break
-            if (await self._objects.text(copy)).field(b"committer") != committer:
-                break
-            start = await self._parent(start)
-        return landed, start
+        """Return the head's copy, and the parent of the first original that landed together with the head.
 
-    async def _check_own_run(self) -> None:
-        """A fast-forward leaves no record of where it began, so check the author's commits up to the head.
-
-        The first commit of a history is left out unless it is the head, since it brings a whole project.
+        The copies of one landing follow each other, and have the same committer line, time included.
         """
-        identity = await self._identity(self._head)
-        run: list[bytes] = []
-        async for oid in self._first_parents(self._head):
-            parents = (await self._objects.commit(oid)).parents
-            if len(run) == _OWN_COMMITS_MAX or len(parents) > 1 or await self._identity(oid) != identity:
+        copies = await self._finder.copies_of(self._head, work)
+        head_copy = copies[-1] if copies else self._head
+        committer = await self._committer_line_of(head_copy)
+        # Go back through the copies and the originals in step.
+        start = await self._first_parent(self._head)
+        async for copy in self._first_parent_chain(head_copy):
+            if copy == head_copy:
+                continue
+            if start == work.fork_point or copy not in await self._finder.copies_of(start, work):
                 break
+            if await self._committer_line_of(copy) != committer:
+                break
+            start = await self._first_parent(start)
+        return head_copy, start
+
+    async def _check_authors_last_commits(self) -> None:
+        """Refuse if the branch has reverted any of the run of one author's commits that ends at the head.
+
+        A fast-forward leaves no record of where it began, so that run is taken to be what landed.
+        """
+        author = await self._author_of(self._head)
+        run: list[bytes] = []  # newest first
+        async for oid in self._first_parent_chain(self._head):
+            parents = await self._objects.parents_of(oid)
+            if len(run) == _OWN_COMMITS_MAX or len(parents) > 1 or await self._author_of(oid) != author:
+                break
+            # A root commit is left out unless it is the head, since it brings a whole project.
             if parents or oid == self._head:
                 run.append(oid)
-        work = EarlierWork(fork=b"")
+        work = EarlierWork(fork_point=b"")
         for oid in reversed(run):
             work.append(oid, await self._changes_of(oid))
         for path, file in work.files.items():
-            await self._check_file(path, file, has_merge=False)
+            await self._check_not_reverted(path, file, has_merge=False)
 
-    async def _left_out(self, first: bytes, amended: bytes) -> Path | None:
-        """A file whose change by `first` is on the branch, and is missing from what seems its amendment."""
-        contents = self._contents
-        first_changes = await self._changes_of(first)
-        changes = {change.path: change for change in await self._changes_of(amended)}
-        for change in first_changes:
-            if change.path in changes and await contents.overlap(changes[change.path], change):
-                break
-        else:
+    # Amended commits
+
+    async def _path_dropped_by_amend(self, first_version: bytes, amended: bytes) -> Path | None:
+        """Return a file whose change by `first_version` is on the branch, and is missing from `amended`.
+
+        None also if the two commits have no change in common, since then one is no amend of the other.
+        """
+        versions = self._versions
+        first_changes = await self._changes_of(first_version)
+        amended_changes = {change.path: change for change in await self._changes_of(amended)}
+        if not await self._any_overlap(first_changes, amended_changes):
             return None
-        ours = [await self._parent(amended), amended, self._head]
+
+        branch = [self._tip]
+        landing = [await self._first_parent(amended), amended, self._head]
         for change in first_changes:
-            if await contents.any_has_new_mode(change, [self._tip]) and not await contents.any_has_new_mode(
-                change, ours
-            ):
+            branch_has_mode = await versions.any_has_new_mode(change, branch)
+            if branch_has_mode and not await versions.any_has_new_mode(change, landing):
                 return change.path
-            if change.path in changes and await contents.are_same(changes[change.path], change):
+            amended_change = amended_changes.get(change.path)
+            if amended_change and await versions.are_same(amended_change, change):
                 continue
-            if await contents.any_shows(change, [self._tip]) and not await contents.any_shows(change, ours):
+            if await versions.any_shows(change, branch) and not await versions.any_shows(change, landing):
                 return change.path
         return None
 
-    async def _moved_version(self, path: Path, file: EarlierFile, since: bytes) -> TreeEntry | None:
-        """The version at the tip of a file that is no longer at its path, if it was renamed."""
-        if file.moved_to == ():
+    async def _any_overlap(
+        self, first_changes: list[ChangedFile], amended_changes: dict[Path, ChangedFile]
+    ) -> bool:
+        for change in first_changes:
+            amended_change = amended_changes.get(change.path)
+            if amended_change and await self._versions.overlap(amended_change, change):
+                return True
+        return False
+
+    # Following a file through the branch's history
+
+    async def _version_after_renames(self, path: Path, file: EarlierFile, since: bytes) -> TreeEntry | None:
+        """Return the version at the tip of a file that has left its path, or None if it was deleted.
+
+        What is found is noted in `file`, so that the agent's next landing need not search again.
+        """
+        if file.moved_to == DELETED:
             return None
         path = file.moved_to or path
         for _ in range(_RENAMES_MAX):
-            if version := await self._contents.version(self._tip, path):
+            version = await self._versions.at(self._tip, path)
+            if version:
                 file.moved_to = path
                 return version
             path = await self._renamed_to(path, since)
-            if not path:
+            if path == DELETED:
                 break
-        file.moved_to = ()
+        file.moved_to = DELETED
         return None
 
     async def _renamed_to(self, path: Path, since: bytes) -> Path:
-        """Only the commit that removed the file is asked. Over a longer span, any similar file would do."""
+        """Return the path to which the branch renamed a file, or `DELETED`.
+
+        Only the commit that removed the file is asked. Over a longer span, any similar file would do.
+        """
         async for oid in self._history_of(path, since):
-            parents = (await self._objects.commit(oid)).parents
-            if parents and await self._contents.version(parents[0], path):
-                if oid not in self._renames:
-                    self._renames[oid] = await self._native.renames(parents[0], oid)
-                new_path = self._renames[oid].get(join(path))
-                return tuple(new_path.split(b"/")) if new_path else ()
-        return ()
+            parents = await self._objects.parents_of(oid)
+            if parents and await self._versions.at(parents[0], path):
+                if oid not in self._renames_by_commit:
+                    self._renames_by_commit[oid] = await self._git.renames(parents[0], oid)
+                new_path = self._renames_by_commit[oid].get(join(path))
+                return tuple(new_path.split(b"/")) if new_path else DELETED
+        return DELETED
 
     async def _history_of(self, path: Path, since: bytes) -> AsyncIterator[bytes]:
-        """First parents of the tip, newest first, among which are those that changed the file.
+        """Yield first parents of the tip, newest first, among which are those that changed the file.
 
-        On a busy branch the recent ones span seconds, so git finds the older ones, back to `since`.
+        The recent ones are walked in process. On a busy branch those span only seconds, so git finds the
+        older ones, back to the commit `since`.
         """
         oldest = self._tip
-        async for oldest in self._first_parents(self._tip):
-            yield oldest
-        if parents := (await self._objects.commit(oldest)).parents:
-            excluded = (await self._objects.commit(since)).parents
-            for oid in await self._native.commits_changing(join(path), parents[0], excluded):
+        async for oid in self._first_parent_chain(self._tip):
+            oldest = oid
+            yield oid
+        parents = await self._objects.parents_of(oldest)
+        if parents:
+            excluded = await self._objects.parents_of(since)
+            for oid in await self._git.commits_changing(join(path), parents[0], excluded):
                 yield oid
 
-    async def _first_parents(self, oid: bytes) -> AsyncIterator[bytes]:
-        """The commit and its first parents, as far as one landing may look."""
-        for _ in range(self._steps_max):
+    async def _first_parent_chain(self, oid: bytes) -> AsyncIterator[bytes]:
+        """Yield the commit and its first parents, as far as one landing may look."""
+        for _ in range(self._walk_commits_max):
             yield oid
-            parents = (await self._objects.commit(oid)).parents
+            parents = await self._objects.parents_of(oid)
             if not parents:
                 return
             oid = parents[0]
 
-    async def _changes_of(self, oid: bytes) -> list[ChangedFile]:
-        return await self._mainline.changes_of(oid, self._objects)
+    # Facts about one commit
 
-    async def _identity(self, oid: bytes) -> bytes:
-        return Hints.parse(await self._objects.read(oid)).identity
+    async def _changes_of(self, commit: bytes) -> list[ChangedFile]:
+        return await self._mainline.changes_of(commit, self._objects)
 
-    async def _parent(self, oid: bytes) -> bytes:
-        return (await self._objects.commit(oid)).parents[0]
+    async def _author_of(self, commit: bytes) -> bytes:
+        """Return the author's name and address, without the time."""
+        return Hints.parse(await self._objects.read(commit)).identity
 
-    async def _tree(self, oid: bytes) -> bytes:
-        return (await self._objects.commit(oid)).tree
+    async def _committer_line_of(self, commit: bytes) -> bytes:
+        text = await self._objects.commit_text(commit)
+        return text.field(b"committer")
+
+    async def _first_parent(self, commit: bytes) -> bytes:
+        parents = await self._objects.parents_of(commit)
+        return parents[0]
 
 
-def _reverted(commit: bytes, path: Path, is_pulled: bool) -> Refused:
+def _reverted_error(commit: bytes, path: Path, is_pulled: bool) -> Refused:
+    """Word the refusal of a landing that stands on reverted work. `is_pulled` says that it has a merge."""
     if is_pulled:  # Once the copy is in the clone's history, a rebase would apply the original again.
         advice = (
-            f"run `git revert {_short(commit)}` to go on without it, "
+            f"run `git revert {short_oid(commit)}` to go on without it, "
             "or start again from the branch and cherry-pick it there to put it back"
         )
     else:
@@ -406,10 +495,6 @@ def _reverted(commit: bytes, path: Path, is_pulled: bool) -> Refused:
             "fetch and rebase onto the branch to go on without it, or cherry-pick it there to put it back"
         )
     return Refused(
-        f"{_short(commit)} has landed, but its change to '{show(join(path))}' has since been reverted; "
+        f"{short_oid(commit)} has landed, but its change to '{show(join(path))}' has since been reverted; "
         + advice
     )
-
-
-def _short(oid: bytes) -> str:
-    return oid.hex()[:12]

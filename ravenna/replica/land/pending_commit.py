@@ -10,13 +10,16 @@ from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files, check_checkout
 from ravenna.replica.land.result import COMMITTED, REBASED, UNCHANGED, LandingResult, Refused
 
+# A three-way merge: from the oids of the base tree, ours and theirs to the merged one. It raises `Conflict`.
 MergeTrees = Callable[[bytes, bytes, bytes], Awaitable[bytes]]
 
 
 class PendingCommit(NamedTuple):
+    """All of a commit but its parent, and so its tree."""
+
     base: bytes  # the commit that its changes are to; if empty, whatever the branch is at
-    start: bytes  # for a branch that does not exist
-    edit: Callable[[ObjectGraph, bytes], Awaitable[bytes]]  # from a tree to the new one
+    start_point: bytes  # its parent if the branch does not exist and there is no base; may be empty
+    edit: Callable[[ObjectGraph, bytes], Awaitable[bytes]]  # applies its changes: from a tree to the new one
     author: Person
     message: bytes
     allow_empty: bool
@@ -24,34 +27,52 @@ class PendingCommit(NamedTuple):
 
 
 async def make_commit(
-    objects: ObjectGraph, tip: bytes, draft: PendingCommit, committer: Person, merge: MergeTrees | None = None
+    objects: ObjectGraph,
+    tip: bytes,
+    pending: PendingCommit,
+    committer: Person,
+    merge_trees: MergeTrees | None = None,
 ) -> LandingResult:
-    """`merge` is for a draft with a base. Only its own changes go in, whether or not that is on the
-    branch."""
-    parent = tip or draft.base or draft.start
-    before, ours = [
-        (await objects.commit(oid)).tree if oid else objects.empty_tree
-        for oid in (draft.base or parent, parent)
-    ]
-    after = await draft.edit(objects, before)
-    tree = await merge(before, ours, after) if merge else after
-    changes = await changed_files(objects, ours, tree)
-    if tip and not draft.may_overwrite:
+    """Create a pending commit on top of `tip`, which is empty if the branch does not exist.
+
+    A commit with a base needs `merge_trees`. Only its own changes go in, whether or not the base is on the
+    branch. The new objects are added to `objects`, and nothing is stored.
+    """
+    parent = tip or pending.base or pending.start_point
+    base_tree = await _tree_or_empty(objects, pending.base or parent)
+    parent_tree = await _tree_or_empty(objects, parent)
+    edited_tree = await pending.edit(objects, base_tree)
+    new_tree = await merge_trees(base_tree, parent_tree, edited_tree) if merge_trees else edited_tree
+
+    changes = await changed_files(objects, parent_tree, new_tree)
+    if tip and not pending.may_overwrite:
         _refuse_overwriting(changes)
     await check_checkout(objects, changes)
-    if tree != ours or (draft.allow_empty and before == after):
-        data = compose(tree, [parent] if parent else [], draft.author, committer, draft.message)
-        return LandingResult(
-            COMMITTED if draft.base in (b"", parent) else REBASED, await objects.add_commit(data, tree)
-        )
+
+    # `allow_empty` is for a commit that is empty in itself, not for one whose changes the branch has already.
+    is_meant_to_be_empty = pending.allow_empty and edited_tree == base_tree
+    if new_tree != parent_tree or is_meant_to_be_empty:
+        parents = [parent] if parent else []
+        content = compose(new_tree, parents, pending.author, committer, pending.message)
+        outcome = COMMITTED if pending.base in (b"", parent) else REBASED
+        return LandingResult(outcome, await objects.add_commit(content, new_tree))
     if not parent:
         raise InvalidArgument("the first commit of a repository needs a file, or `allow_empty`")
+    # No commit is made. A branch that does not exist is created even so, at the parent.
     return LandingResult(UNCHANGED if tip else COMMITTED, parent)
 
 
+async def _tree_or_empty(objects: ObjectGraph, commit: bytes) -> bytes:
+    return await objects.tree_of(commit) if commit else objects.empty_tree
+
+
 def _refuse_overwriting(changes: list[ChangedFile]) -> None:
-    """With no base, nothing shows whether the caller has seen what others have landed in a file."""
-    if existing := [change.path for change in changes if change.before]:
+    """Raise `Refused` if any change is to an existing file.
+
+    With no base, nothing shows whether the caller has seen what others have landed in that file.
+    """
+    existing = [change.path for change in changes if change.before]
+    if existing:
         raise Refused(
             f"'{show(join(min(existing)))}' exists on the branch, and a landing with no base may only add "
             "files; send the commit that you read it from as `expected` (with the command, --expect)"

@@ -1,13 +1,31 @@
-"""A queue for each branch that is being landed on. It only spares the landings a race with each other:
-Ref-CAS decides, so any number of replicas may have one for the same branch."""
+"""A queue for each branch that is being landed on.
+
+Landings on one branch would race if each were worked out alone: all but one would have to start again. So
+they wait in a queue, and all that arrives while a batch is in flight goes out as the next batch.
+
+The queue is only for speed. Ref-CAS decides whether the branch moves, so any number of replicas may have a
+queue for the same branch, and a queue that is lost has acknowledged nothing that is not stored.
+
+Three orderings matter:
+
+- Tokens take turns, and one token's landings keep their order. A landing that must be tried again goes back
+  to the front, so that no later one overtakes it.
+- A batch's landings are chosen before the repository is refreshed. A result that writes nothing, such as a
+  conflict, is then based on a state that is newer than its request.
+- A queue is dropped with no await after it was seen to be empty, so no landing is left in a dropped queue.
+"""
 
 import asyncio
 import logging
-from collections import OrderedDict, deque
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
@@ -21,26 +39,12 @@ from ravenna.runtime import Runtime, settle
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class _Waiting:
-    landing: Landing
-    answer: "asyncio.Future[LandingResult | RavennaError]"
-    deadline: float
-    tries: int = 0
-    alone: bool = False  # It was in a batch that one of its members spoiled.
-
-
-class _Queue:
-    def __init__(self, repository: Repository, branch: bytes, mainline: Mainline) -> None:
-        self.repository = repository
-        self.branch = branch
-        self.mainline = mainline
-        self.new: FairQueue[_Waiting] = FairQueue()
-        self.next: deque[_Waiting] = deque()  # These go first, in order.
+_BranchKey = tuple[str, bytes]  # the repository's id, and the branch's full name
 
 
 class LandingQueues:
+    """The landing queues of all of a replica's branches. A queue exists only while landings are in it."""
+
     def __init__(
         self, registry: Registry, pipeline: Pipeline, cache: PackCache, git: Git, runtime: Runtime
     ) -> None:
@@ -50,84 +54,165 @@ class LandingQueues:
         self._git = git
         self._runtime = runtime
         self._limits = runtime.limits
-        self._queues: dict[tuple[str, bytes], _Queue] = {}
-        self._resting: OrderedDict[tuple[str, bytes], Mainline] = OrderedDict()
+        self._queues: dict[_BranchKey, _BranchQueue] = {}
+        # What dropped queues knew of their branches' history, for the next queue of each branch.
+        self._idle_mainlines: LruCache[_BranchKey, Mainline] = LruCache(self._limits.landing.mainlines_max)
 
     async def land(self, repository: Repository, branch: bytes, landing: Landing) -> LandingResult:
-        """Returns once the result is committed. The caller has the right to land."""
-        loop, key = asyncio.get_running_loop(), (repository.id, branch)
-        if not (queue := self._queues.get(key)):
-            mainline = self._resting.pop(key, None) or Mainline(self._limits)
-            queue = self._queues[key] = _Queue(repository, branch, mainline)
-            self._runtime.tasks.share(self._drain(queue))
-        if len(queue.new) >= self._limits.landing.queued_landings_max:
-            raise Unavailable("the branch is busy with other landings; try again")
-        waiting = _Waiting(landing, loop.create_future(), loop.time() + self._limits.node.slot_wait_seconds)
-        queue.new.put(FLOW.get(), waiting)
-        result = await waiting.answer
-        outcome = "failed" if isinstance(result, RavennaError) else result.outcome
-        self._runtime.metrics.landings.labels(outcome).inc()
+        """Queue a landing, and return its result once that is committed.
+
+        A conflict is a result, and any other refusal is raised. The caller has checked the right to land.
+        """
+        result = await self._queue_of(repository, branch).submit(landing)
         if isinstance(result, RavennaError):
+            self._runtime.metrics.landings.labels("failed").inc()
             raise result
+        self._runtime.metrics.landings.labels(result.outcome).inc()
         return result
 
     async def drop_idle(self) -> None:
-        for key in list(self._resting):
-            if not self._registry.is_open(key[0]):
-                del self._resting[key]
+        """Forget the history of the branches whose repositories are no longer open."""
+        for repository_id, branch in list(self._idle_mainlines):
+            if not self._registry.is_open(repository_id):
+                self._idle_mainlines.pop((repository_id, branch))
 
-    async def _drain(self, queue: _Queue) -> None:
-        """All that arrives while a batch is in flight goes out as the next one."""
-        key = queue.repository.id, queue.branch
-        FLOW.set(Flow(FLOW.get().group, "landings"))
-        try:
-            while queue.next or queue.new:
-                await self._try_batch(queue)
-        finally:
-            del self._queues[key]
-            self._resting[key] = queue.mainline
-            if len(self._resting) > self._limits.landing.mainlines_max:
-                self._resting.popitem(last=False)
-
-    async def _try_batch(self, queue: _Queue) -> None:
-        # A result that changes nothing holds only by a check that began after its request.
-        while queue.new and len(queue.next) < self._limits.landing.landing_batch_max:
-            queue.next.append(queue.new.take())
-        taken: list[_Waiting] = []
-        try:
-            await queue.repository.refresh()
-            batch = LandingBatch(
-                queue.repository, queue.branch, queue.mainline, self._cache, self._git, self._runtime
+    def _queue_of(self, repository: Repository, branch: bytes) -> "_BranchQueue":
+        key = repository.id, branch
+        if key not in self._queues:
+            self._queues[key] = _BranchQueue(
+                repository,
+                branch,
+                mainline=self._idle_mainlines.pop(key) or Mainline(self._limits),
+                on_idle=partial(self._drop_queue, key),
+                pipeline=self._pipeline,
+                cache=self._cache,
+                git=self._git,
+                runtime=self._runtime,
             )
-            await self._fill(batch, queue.next, taken)
+        return self._queues[key]
+
+    def _drop_queue(self, key: _BranchKey) -> None:
+        queue = self._queues.pop(key)
+        self._idle_mainlines.put(key, queue.mainline)
+
+
+@dataclass
+class _Waiter:
+    """A landing in a queue, and the request that waits for its result."""
+
+    landing: Landing
+    result: "asyncio.Future[LandingResult | RavennaError]"
+    deadline_seconds: float  # on the event loop's clock; no try starts after it
+    tries: int = 0
+    needs_own_batch: bool = False  # It was in a batch that failed as a whole for one member's fault.
+
+
+class _BranchQueue:
+    """The landings that wait for one branch, and the loop that runs them in batches."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        branch: bytes,
+        *,
+        mainline: Mainline,
+        on_idle: Callable[[], None],
+        pipeline: Pipeline,
+        cache: PackCache,
+        git: Git,
+        runtime: Runtime,
+    ) -> None:
+        self.mainline = mainline
+        self._repository = repository
+        self._branch = branch
+        self._pipeline = pipeline
+        self._cache = cache
+        self._git = git
+        self._runtime = runtime
+        self._limits = runtime.limits
+        self._arrivals: FairQueue[_Waiter] = FairQueue()  # Here tokens take turns.
+        self._front: deque[_Waiter] = deque()  # Those whose turn has come. They go first, in this order.
+        self._batcher = Batcher(self._has_waiters, self._run_batch, runtime.tasks, on_idle)
+
+    def submit(self, landing: Landing) -> "asyncio.Future[LandingResult | RavennaError]":
+        """Add a landing, and return the future of its result. Raises `Unavailable` if the queue is full."""
+        if len(self._arrivals) >= self._limits.landing.queued_landings_max:
+            raise Unavailable("the branch is busy with other landings; try again")
+        loop = asyncio.get_running_loop()
+        deadline_seconds = loop.time() + self._limits.node.slot_wait_seconds
+        waiter = _Waiter(landing, loop.create_future(), deadline_seconds)
+        self._arrivals.put(FLOW.get(), waiter)
+        self._batcher.wake()
+        return waiter.result
+
+    def _has_waiters(self) -> bool:
+        return bool(self._front or self._arrivals)
+
+    async def _run_batch(self) -> None:
+        """Try one batch. Each of its landings gets a result, or goes back to the front of the queue."""
+        # The work is for many tokens, so it must not count against the one whose landing started the loop.
+        FLOW.set(Flow(FLOW.get().group, "landings"))
+
+        # Before the refresh: a result that changes nothing holds only by a check made after its request.
+        while self._arrivals and len(self._front) < self._limits.landing.landing_batch_max:
+            self._front.append(self._arrivals.take())
+
+        members: list[_Waiter] = []
+        try:
+            await self._repository.refresh()
+            batch = LandingBatch(
+                self._repository, self._branch, self.mainline, self._cache, self._git, self._runtime
+            )
+            await self._fill(batch, members)
             results = await batch.commit(self._pipeline)
         except Exception as error:
-            queue.mainline.reset()
-            if len(taken) > 1 and isinstance(error, InvalidArgument | LimitExceeded):
-                for waiting in taken:
-                    waiting.alone = True
-                results = []
-            else:
-                if not taken:
-                    taken, queue.next = list(queue.next), deque()
-                results = [presentable(error, "a landing failed", repository_id=queue.repository.id)] * len(
-                    taken
-                )
-        for waiting, result in zip(taken, results, strict=False):
-            settle(waiting.answer, result)
-        queue.next.extendleft(reversed(taken[len(results) :]))
+            self._handle_failed_batch(members, error)
+            return
+        for waiter, result in zip(members, results, strict=False):
+            settle(waiter.result, result)
+        self._retry(members[len(results) :])
 
-    async def _fill(self, batch: LandingBatch, pending: deque[_Waiting], taken: list[_Waiting]) -> None:
+    async def _fill(self, batch: LandingBatch, members: list[_Waiter]) -> None:
+        """Move landings from the front of the queue into the batch.
+
+        Each is appended to `members` before it is worked out, so the caller knows of it if this raises.
+        """
+        limits = self._limits.landing
         loop = asyncio.get_running_loop()
-        until = loop.time() + self._limits.landing.landing_batch_seconds
-        while pending and not batch.is_full and not batch.holds_key_of(pending[0].landing):
-            if taken and (taken[0].alone or pending[0].alone or loop.time() > until):
+        # After a slow merge, the landings that are ready wait for no more.
+        closing_seconds = loop.time() + limits.landing_batch_seconds
+        while self._front and not batch.is_full:
+            waiter = self._front[0]
+            if batch.has_idempotency_key_of(waiter.landing):
                 break
-            waiting = pending.popleft()
-            waiting.tries += 1
-            if waiting.tries > self._limits.landing.landing_tries_max or loop.time() > waiting.deadline:
-                settle(waiting.answer, Unavailable("the branch is too busy, and nothing landed; try again"))
-            elif not waiting.answer.done():  # Otherwise its request has ended.
-                taken.append(waiting)
-                await batch.add(waiting.landing)
-                await asyncio.sleep(0)
+            if members and (
+                members[0].needs_own_batch or waiter.needs_own_batch or loop.time() > closing_seconds
+            ):
+                break
+            self._front.popleft()
+            waiter.tries += 1
+            if waiter.tries > limits.landing_tries_max or loop.time() > waiter.deadline_seconds:
+                settle(waiter.result, Unavailable("the branch is too busy, and nothing landed; try again"))
+            elif not waiter.result.done():  # Otherwise its request has ended.
+                members.append(waiter)
+                await batch.add(waiter.landing)
+                await asyncio.sleep(0)  # A landing may need no I/O, and a batch must not hold up the loop.
+
+    def _handle_failed_batch(self, members: list[_Waiter], error: Exception) -> None:
+        """Fail the members of a batch that raised, or try each alone if only one may be at fault."""
+        self.mainline.reset()
+        if len(members) > 1 and isinstance(error, InvalidArgument | LimitExceeded):
+            for waiter in members:
+                waiter.needs_own_batch = True
+            self._retry(members)
+            return
+        if not members:  # It failed before it took any, and the loop must not spin on the same ones.
+            members = list(self._front)
+            self._front.clear()
+        failure = presentable(error, "a landing failed", repository_id=self._repository.id)
+        for waiter in members:
+            settle(waiter.result, failure)
+
+    def _retry(self, waiters: list[_Waiter]) -> None:
+        """Put landings back at the front of the queue, in their order."""
+        self._front.extendleft(reversed(waiters))

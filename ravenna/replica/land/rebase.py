@@ -1,4 +1,16 @@
-"""Work out where one landing takes the branch. Nothing here is stored."""
+"""Work out where one landing takes the branch. Nothing here is stored.
+
+First the landing's new commits are found (`series.py`), and what lies below them is audited (`audit.py`).
+Then the first of these that applies gives the result:
+
+1. No commit is new: nothing lands.
+2. They descend from the tip: a fast-forward.
+3. They include a merge or a signed commit: a merge, so that they keep their oids.
+4. Otherwise a rebase, commit by commit. If any of them conflicts, none lands.
+
+In every case the new tip descends from the old one, so a landing works on a protected branch. Trees are
+merged in process if the two sides changed separate paths (`tree_merge.py`), and otherwise by C git.
+"""
 
 from contextlib import suppress
 
@@ -12,169 +24,226 @@ from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import as_file, changed_files, check_checkout
 from ravenna.replica.land.audit import Audit
-from ravenna.replica.land.file_versions import Contents
-from ravenna.replica.land.git_runner import GitMerger
+from ravenna.replica.land.file_versions import FileVersions
+from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
-from ravenna.replica.land.result import FAST_FORWARD, MERGED, REBASED, UNCHANGED, Conflict, LandingResult
+from ravenna.replica.land.result import (
+    FAST_FORWARD,
+    MERGED,
+    REBASED,
+    UNCHANGED,
+    Conflict,
+    LandingResult,
+    short_oid,
+)
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 from ravenna.replica.land.tree_merge import Overlap, combine
 
-_SUBJECT_BYTES_MAX = 200
+_SUBJECT_BYTES_MAX = 200  # of the head's subject, as the message of a merge quotes it
 
 
 class Rebaser:
-    """For one landing. Its two ways in raise `Conflict` or `Refused`."""
+    """Works out one landing, and adds the commits and trees that it needs to the batch's objects.
 
-    def __init__(self, mainline: Mainline, objects: ObjectGraph, native: GitMerger, limits: Limits) -> None:
+    Both public methods raise `Conflict` or `Refused`. Their `tip` is empty if the branch does not exist.
+    """
+
+    def __init__(self, mainline: Mainline, objects: ObjectGraph, git: GitRunner, limits: Limits) -> None:
         self._mainline = mainline
         self._objects = objects
-        self._native = native
+        self._git = git
         self._limits = limits
 
-    async def make(self, tip: bytes, draft: PendingCommit, committer: Person) -> LandingResult:
-        if tip and draft.base not in (b"", tip):
-            await self._check_base(tip, draft)
-        return await make_commit(self._objects, tip, draft, committer, self._merge_trees)
-
-    async def _check_base(self, tip: bytes, draft: PendingCommit) -> None:
-        """A change made on its author's reverted work is a conflict, so that the caller reads again."""
+    async def land_commits(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
+        """Land a commit that was pushed or is stored, with all of its history that the branch lacks."""
         objects = self._objects
-        mainline = self._mainline
-        with suppress(TooLarge):
-            await mainline.move_to(tip, objects)
-            await mainline.look_back_to(draft.base, objects, self._limits.landing.series_commits_max)
-        contents = Contents(objects, self._native)
-        reverted = await own_reverted_changes(
-            draft.author.identity, [draft.base], tip, mainline, objects, contents
-        )
-        if reverted:
-            paths = sorted({join(change.path) for _, change in reverted})
-            raise Conflict(paths[: self._limits.landing.conflicts_max])
-
-    async def place(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
-        objects = self._objects
-        if not (kind := await objects.kind(head)):
+        object_type = await objects.object_type(head)
+        if not object_type:
             raise InvalidArgument(f"missing necessary objects: {head.hex()}")
-        if kind != COMMIT:
-            raise InvalidArgument(f"only a commit can land, and not {describe(kind, head)}")
+        if object_type != COMMIT:
+            raise InvalidArgument(f"only a commit can land, and not {describe(object_type, head)}")
         if not tip:
             return await self._fast_forward(objects.empty_tree, head)
 
-        finder = SeriesFinder(tip, head, self._mainline, objects, self._native, self._limits)
-        audit = Audit(
-            tip, head, finder, self._mainline, objects, self._native, self._merge_trees, self._limits
+        finder = SeriesFinder(
+            tip=tip, head=head, mainline=self._mainline, objects=objects, git=self._git, limits=self._limits
         )
-        series = await _audited_series(finder, audit)
+        audit = Audit(
+            tip=tip,
+            head=head,
+            finder=finder,
+            mainline=self._mainline,
+            objects=objects,
+            git=self._git,
+            merge_trees=self._merge_trees,
+            limits=self._limits,
+        )
+        series = await _find_audited_series(finder, audit)
         if not series.commits:
             return LandingResult(UNCHANGED, tip)
         if tip in series.bases:
-            return await self._fast_forward(await self._tree_of(tip), head)
+            return await self._fast_forward(await objects.tree_of(tip), head)
         if not series.bases:
             raise FailedPrecondition("the commits have no history in common with the branch")
         result = await self._rebase_or_merge(tip, head, series, committer)
         await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
         return result
 
+    async def land_pending_commit(
+        self, tip: bytes, pending: PendingCommit, committer: Person
+    ) -> LandingResult:
+        """Make a commit that the API was asked for, on top of the tip."""
+        if tip and pending.base not in (b"", tip):
+            await self._check_base_not_reverted(tip, pending)
+        return await make_commit(self._objects, tip, pending, committer, self._merge_trees)
+
+    async def _check_base_not_reverted(self, tip: bytes, pending: PendingCommit) -> None:
+        """Raise `Conflict` for a change made on its author's reverted work, so that the caller reads anew."""
+        objects = self._objects
+        mainline = self._mainline
+        with suppress(TooLarge):  # Then only the reverts that have been seen so far count.
+            await mainline.move_to(tip, objects)
+            await mainline.look_back_to(pending.base, objects, self._limits.landing.series_commits_max)
+        reverted = await own_reverted_changes(
+            pending.author.identity,
+            bases=[pending.base],
+            tip=tip,
+            mainline=mainline,
+            objects=objects,
+            versions=FileVersions(objects, self._git),
+        )
+        if reverted:
+            paths = sorted({join(change.path) for _, change in reverted})
+            raise Conflict(paths[: self._limits.landing.conflicts_max])
+
     async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
         with suppress(TooLarge):  # The server makes no tree here, so it takes what a push would.
-            await self._check_checkout(old_tree, await self._tree_of(head))
+            await self._check_checkout(old_tree, await self._objects.tree_of(head))
         return LandingResult(FAST_FORWARD, head)
 
     async def _rebase_or_merge(
         self, tip: bytes, head: bytes, series: Series, committer: Person
     ) -> LandingResult:
         commits = series.commits
-        texts = {oid: await self._objects.text(oid) for oid in commits}
-        if any(len(commits[oid].parents) != 1 or text.is_signed for oid, text in texts.items()):
+        texts = {oid: await self._objects.commit_text(oid) for oid in commits}
+        must_keep_oids = any(len(commits[oid].parents) != 1 or texts[oid].is_signed for oid in commits)
+        if must_keep_oids:
             return await self._merge(tip, head, series.bases, texts[head], committer)
         try:
-            new = await self._rebase(tip, head, commits, texts, committer)
+            new_trees = await self._rebase_trees(tip, head, commits)
         except Conflict:
-            if await self._is_there(tip, head, commits):  # as one commit, say
+            # The branch may have the end result even so, for example as one squashed commit.
+            if await self._branch_has_end_result(tip, head, commits):
                 return LandingResult(UNCHANGED, tip)
             raise
-        return LandingResult(UNCHANGED if new == tip else REBASED, new)
+        if not new_trees:
+            return LandingResult(UNCHANGED, tip)
+        return LandingResult(REBASED, await self._create_copies(tip, head, new_trees, texts, committer))
 
-    async def _rebase(
+    async def _rebase_trees(
+        self, tip: bytes, head: bytes, commits: dict[bytes, Commit]
+    ) -> dict[bytes, bytes]:
+        """Apply each commit in turn to the tip's tree, and return the new tree of each, oldest first.
+
+        A commit whose change the branch has already is left out. Raises `Conflict`.
+        """
+        objects = self._objects
+        new_trees: dict[bytes, bytes] = {}
+        branch_tree = await objects.tree_of(tip)
+        for oid in _oldest_first(head, commits):
+            commit = commits[oid]
+            parent_tree = await objects.tree_of(commit.parents[0])
+            merged_tree = await self._merge_in_process(parent_tree, branch_tree, commit.tree)
+            if merged_tree:  # Then each new file is the commit's own, at the same path.
+                await check_checkout(objects, await self._mainline.changes_of(oid, objects))
+            else:
+                merged_tree = await self._git.merge_trees(parent_tree, branch_tree, commit.tree)
+                await self._check_checkout(branch_tree, merged_tree)
+            is_meant_to_be_empty = commit.tree == parent_tree
+            if merged_tree != branch_tree or is_meant_to_be_empty:
+                new_trees[oid] = merged_tree
+                branch_tree = merged_tree
+        return new_trees
+
+    async def _create_copies(
         self,
         tip: bytes,
         head: bytes,
-        series: dict[bytes, Commit],
+        new_trees: dict[bytes, bytes],
         texts: dict[bytes, CommitText],
         committer: Person,
     ) -> bytes:
-        order, trees, ours = [head], dict[bytes, bytes](), await self._tree_of(tip)
-        while (parent := series[order[-1]].parents[0]) in series:
-            order.append(parent)
-        for oid in reversed(order):
-            before, after = await self._tree_of(series[oid].parents[0]), series[oid].tree
-            tree = await self._combined(before, ours, after)
-            if tree:  # Then each new file is the commit's own, at the same path.
-                await check_checkout(self._objects, await self._mainline.changes_of(oid, self._objects))
-            else:
-                tree = await self._native.merge_trees(before, ours, after)
-                await self._check_checkout(ours, tree)
-            if tree != ours or before == after:  # One that was meant to be empty is kept.
-                trees[oid] = ours = tree
-        for count, (oid, tree) in enumerate(trees.items(), 1):
-            text = texts[oid].landing(head if count == len(trees) else oid)
-            tip = await self._objects.add_commit(text.placed(tree, [tip], committer), tree)
+        """Create a chain of copies on the tip, one for each original in `new_trees`, and return the last."""
+        last_original = next(reversed(new_trees))
+        for original, tree in new_trees.items():
+            # The last copy claims the head even if that was left out, so a later landing skips all of them.
+            landed_from = head if original == last_original else original
+            content = texts[original].landing(landed_from).placed(tree, [tip], committer)
+            tip = await self._objects.add_commit(content, tree)
         return tip
 
-    async def _is_there(self, tip: bytes, head: bytes, series: dict[bytes, Commit]) -> bool:
-        """Whether every file that any of the commits touches is on the branch as the last one has it."""
+    async def _branch_has_end_result(self, tip: bytes, head: bytes, commits: dict[bytes, Commit]) -> bool:
+        """Tell whether every file that any of the commits touches is on the branch as the head has it."""
         objects = self._objects
-        tip_tree = await self._tree_of(tip)
-        head_tree = await self._tree_of(head)
-        with suppress(TooLarge):
-            for oid in series:
+        tip_tree = await objects.tree_of(tip)
+        head_tree = await objects.tree_of(head)
+        try:
+            for oid in commits:
                 for change in await self._mainline.changes_of(oid, objects):
-                    theirs = await objects.find(tip_tree, change.path)
-                    if as_file(theirs) != as_file(await objects.find(head_tree, change.path)):
+                    on_branch = await objects.find(tip_tree, change.path)
+                    in_landing = await objects.find(head_tree, change.path)
+                    if as_file(on_branch) != as_file(in_landing):
                         return False
-            return True
-        return False
-
-    async def _check_checkout(self, old_tree: bytes, new_tree: bytes) -> None:
-        await check_checkout(self._objects, await changed_files(self._objects, old_tree, new_tree))
+        except TooLarge:
+            return False
+        return True
 
     async def _merge(
-        self, tip: bytes, head: bytes, bases: set[bytes], text: CommitText, committer: Person
+        self, tip: bytes, head: bytes, bases: set[bytes], head_text: CommitText, committer: Person
     ) -> LandingResult:
+        """Create a merge commit of the tip and the head, unless it would change nothing."""
+        objects = self._objects
         if len(bases) == 1:
-            tree = await self._merge_trees(*[await self._tree_of(oid) for oid in (*bases, tip, head)])
+            [base] = bases
+            merged_tree = await self._merge_trees(
+                base=await objects.tree_of(base),
+                ours=await objects.tree_of(tip),
+                theirs=await objects.tree_of(head),
+            )
         else:
-            tree = await self._native.merge_commits(tip, sorted(bases), head)
-        if tree == await self._tree_of(tip):
+            merged_tree = await self._git.merge_commits(tip, sorted(bases), head)
+        tip_tree = await objects.tree_of(tip)
+        if merged_tree == tip_tree:
             return LandingResult(UNCHANGED, tip)
-        await self._check_checkout(await self._tree_of(tip), tree)
-        subject = text.message.partition(b"\n")[0][:_SUBJECT_BYTES_MAX].decode(errors="ignore")
-        message = f"Merge {head.hex()[:12]}: {subject}\n".replace("\0", "").encode()
-        return LandingResult(
-            MERGED,
-            await self._objects.add_commit(compose(tree, [tip, head], committer, committer, message), tree),
-        )
+        await self._check_checkout(tip_tree, merged_tree)
+        content = compose(merged_tree, [tip, head], committer, committer, _merge_message(head, head_text))
+        return LandingResult(MERGED, await objects.add_commit(content, merged_tree))
 
     async def _merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
-        return await self._combined(base, ours, theirs) or await self._native.merge_trees(base, ours, theirs)
+        """Merge two trees on a base, in process if possible and else with git. Raises `Conflict`."""
+        merged = await self._merge_in_process(base, ours, theirs)
+        if merged:
+            return merged
+        return await self._git.merge_trees(base, ours, theirs)
 
-    async def _combined(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-        """The merged tree, unless that takes git."""
-        objects = self._objects
-        counts = len(objects.made), len(objects.pushed)
+    async def _merge_in_process(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+        """Return the merged tree, or None if the merge takes git."""
+        savepoint = self._objects.savepoint()
         try:
-            return await combine(objects, base, ours, theirs)
+            return await combine(self._objects, base, ours, theirs)
         except (Overlap, TooLarge):
-            objects.keep_first(*counts)
+            self._objects.roll_back(savepoint)  # Some subtrees may have been merged by then.
             return None
 
-    async def _tree_of(self, commit: bytes) -> bytes:
-        return (await self._objects.commit(commit)).tree
+    async def _check_checkout(self, old_tree: bytes, new_tree: bytes) -> None:
+        changes = await changed_files(self._objects, old_tree, new_tree)
+        await check_checkout(self._objects, changes)
 
 
-async def _audited_series(finder: SeriesFinder, audit: Audit) -> Series:
+async def _find_audited_series(finder: SeriesFinder, audit: Audit) -> Series:
+    """Find the commits that are to land. Those whose copies the audit finds to be false are among them."""
     distrusted: set[bytes] = set()
     while True:  # Each round distrusts more commits, and a series has a bounded number.
         try:
@@ -184,3 +253,20 @@ async def _audited_series(finder: SeriesFinder, audit: Audit) -> Series:
             distrusted.update(claim.originals)
         else:
             return series
+
+
+def _oldest_first(head: bytes, commits: dict[bytes, Commit]) -> list[bytes]:
+    """Order a chain of commits that have one parent each, and that ends at the head."""
+    chain = []
+    oid = head
+    while oid in commits:
+        chain.append(oid)
+        oid = commits[oid].parents[0]
+    return chain[::-1]
+
+
+def _merge_message(head: bytes, head_text: CommitText) -> bytes:
+    """Word the message of a merge. It is valid UTF-8 with no NUL, whatever the head's subject is."""
+    first_line, _, _ = head_text.message.partition(b"\n")
+    subject = first_line[:_SUBJECT_BYTES_MAX].decode(errors="ignore").replace("\0", "")
+    return f"Merge {short_oid(head)}: {subject}\n".encode()

@@ -6,14 +6,23 @@ from typing import NamedTuple
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git.refnames import BRANCHES
 from ravenna.git.trees import PATH_BYTES_MAX
+from ravenna.proto import records_pb2 as pb
 
-COMMITTED, FAST_FORWARD, REBASED, MERGED = "committed", "fast_forward", "rebased", "merged"
-UNCHANGED, CONFLICT, REPEATED = "unchanged", "conflict", "repeated"
+# The outcomes. The API and the metrics show these words.
+COMMITTED = "committed"  # A commit of the API needed no rebase.
+FAST_FORWARD = "fast_forward"  # The commits descend from the tip.
+REBASED = "rebased"  # The branch has new commits that make the same changes.
+MERGED = "merged"  # A merge commit joins the commits to the branch.
+UNCHANGED = "unchanged"  # The branch has all of the change already.
+CONFLICT = "conflict"  # Nothing has landed.
+REPEATED = "repeated"  # An earlier request had the same idempotency key.
 
-_HOW = {FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
+_HOW_LANDED = {FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
 
 
 class Conflict(Exception):
+    """The change does not merge with the branch at these paths. The batch turns this into a result."""
+
     def __init__(self, paths: Sequence[bytes]) -> None:
         self.paths = paths
 
@@ -23,16 +32,29 @@ class Refused(FailedPrecondition):
 
 
 class LandingResult(NamedTuple):
-    outcome: str
-    commit: bytes = b""  # where the branch then was
-    conflicts: Sequence[bytes] = ()
-    version: int = 0
+    """The outcome of a landing, or of a commit that was made through the API."""
 
-    def words(self, branch: bytes) -> list[str]:
+    outcome: str
+    commit: bytes = b""  # where the branch was afterwards; empty for a conflict
+    conflicts: Sequence[bytes] = ()  # paths
+    version: int = 0  # of the repository afterwards; zero until the result is committed
+
+    @classmethod
+    def repeat_of(cls, first_try: pb.IdempotencyKey) -> "LandingResult":
+        """Return the result for a request whose first try, with the same idempotency key, was committed."""
+        return cls(REPEATED, first_try.oid, version=first_try.version)
+
+    def push_messages(self, branch: bytes) -> list[str]:
+        """Return the lines that `git push` shows its user."""
         name = show(branch.removeprefix(BRANCHES))
         if self.outcome == CONFLICT:
             lines = [f"conflict: {show(path, PATH_BYTES_MAX)}" for path in self.conflicts]
             return [f"Nothing landed: the commits conflict with {name}", *lines]
-        if self.outcome in _HOW:
-            return [f"Landed on {name} as {self.commit.hex()} ({_HOW[self.outcome]})"]
+        if self.outcome in _HOW_LANDED:
+            return [f"Landed on {name} as {self.commit.hex()} ({_HOW_LANDED[self.outcome]})"]
         return [f"Nothing to land: the change is already on {name}, at {self.commit.hex()}"]
+
+
+def short_oid(oid: bytes) -> str:
+    """Abbreviate an oid for a message."""
+    return oid.hex()[:12]

@@ -1,4 +1,11 @@
-"""Split the history of a landing into the commits that are new, and those that seem to be on the branch."""
+"""Split the history of a landing into the commits that are new, and those that seem to be on the branch.
+
+A commit seems to be there if it is an ancestor of the tip, or if an ancestor claims to be its copy. Claims
+are taken at their word here, and `audit.py` checks them afterwards.
+
+There are two sources of those facts. The mainline is in memory, but it trusts commit dates and reaches back
+only so far. Where it cannot tell, C git is asked once, and the rest of the landing uses only what git said.
+"""
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
@@ -10,57 +17,59 @@ from ravenna.git.entries import TooLarge
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.earlier_work import EarlierWork
-from ravenna.replica.land.git_runner import GitMerger
+from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
 
 
 class FalseClaim(Exception):
-    """A commit of the branch claims to be a copy and is none, so these commits must not be skipped."""
+    """A commit of the branch claims to be a copy and is none, so these originals must not be skipped."""
 
     def __init__(self, originals: Sequence[bytes]) -> None:
         self.originals = originals
 
 
 class Series(NamedTuple):
-    """The commits that are to land."""
+    """The commits that are to land, and what they stand on."""
 
     commits: dict[bytes, Commit]
-    bases: set[bytes]  # their parents on the branch; or with no commits, the head itself
-    earlier: list[EarlierWork]  # for each base that is there only as a copy
+    bases: set[bytes]  # their parents that the branch has; or with no commits, the head itself
+    earlier_work: list[EarlierWork]  # for each base that the branch has only as a copy
 
 
 class SeriesFinder:
-    """For one landing. It asks the mainline, and git where that cannot answer."""
+    """Finds the series of one landing, of `head` onto `tip`."""
 
     def __init__(
         self,
+        *,
         tip: bytes,
         head: bytes,
         mainline: Mainline,
         objects: ObjectGraph,
-        native: GitMerger,
+        git: GitRunner,
         limits: Limits,
     ) -> None:
         self._tip = tip
         self._head = head
         self._mainline = mainline
         self._objects = objects
-        self._native = native
+        self._git = git
         self._limits = limits
-        self._from_git: Mapping[bytes, Sequence[bytes]] | None = None  # what `commits_beyond` has said
+        # The head's commits that are no ancestors of the tip, each with its copies, as git has listed them.
+        # None for as long as the mainline is the source.
+        self._listed_by_git: Mapping[bytes, Sequence[bytes]] | None = None
 
     async def find(self, distrusted: Set[bytes]) -> Series:
-        """Claims to be a copy of a `distrusted` commit are ignored. Raises `FalseClaim`."""
-        if self._from_git is None:
+        """Return the series, ignoring any claim to be a copy of a `distrusted` commit.
+
+        Raises `FalseClaim` if a claim cannot be true, and `LimitExceeded` if too many commits are new.
+        """
+        if self._listed_by_git is None:
             with suppress(TooLarge):
-                await self._mainline.move_to(self._tip, self._objects)
-                commits = await self._new_commits(distrusted)
-                if any(map(self._mainline.knows, commits)):  # The search for an older one has passed it.
-                    commits = await self._new_commits(distrusted)
-                # If a root is among them, a wrong clock may have misled the search.
-                if all(commit.parents for commit in commits.values()):
-                    return await self._series_of(commits)
-            self._from_git = await self._native.commits_beyond(self._tip, self._head)
+                series = await self._find_with_mainline(distrusted)
+                if series:
+                    return series
+            self._listed_by_git = await self._git.commits_beyond(self._tip, self._head)
         try:
             commits = await self._new_commits(distrusted)
         except TooLarge:
@@ -69,69 +78,109 @@ class SeriesFinder:
         return await self._series_of(commits)
 
     async def copies_of(self, oid: bytes, work: EarlierWork) -> Sequence[bytes]:
-        """The commits of the branch that claim to be landed from this commit of that work."""
-        if self._from_git is None:
+        """Return the commits of the branch that claim to be copies of this commit of that work."""
+        if self._listed_by_git is None:
             try:
-                if oid not in self._mainline.copies:  # Every copy is newer than the fork.
-                    await self._mainline.has_ancestor(work.fork, self._objects)
+                if oid not in self._mainline.copies:
+                    # Every copy is newer than the fork point, so a search for that indexes them all.
+                    await self._mainline.has_ancestor(work.fork_point, self._objects)
                 return self._mainline.copies.get(oid, ())
             except TooLarge:
                 self._mainline.reset()
-                self._from_git = await self._native.commits_beyond(self._tip, self._head)
-        return self._from_git.get(oid, ())
+                self._listed_by_git = await self._git.commits_beyond(self._tip, self._head)
+        return self._listed_by_git.get(oid, ())
+
+    async def _find_with_mainline(self, distrusted: Set[bytes]) -> Series | None:
+        """Find the series in memory. Git must be asked if this returns None or raises `TooLarge`."""
+        await self._mainline.move_to(self._tip, self._objects)
+        commits = await self._new_commits(distrusted)
+        # A commit may have been taken for new, and then been met in the search for an older one.
+        if any(self._mainline.knows(oid) for oid in commits):
+            commits = await self._new_commits(distrusted)
+        # If a root is among them, a wrong clock may have misled the search.
+        if any(not commit.parents for commit in commits.values()):
+            return None
+        return await self._series_of(commits)
 
     async def _new_commits(self, distrusted: Set[bytes]) -> dict[bytes, Commit]:
+        """Walk down from the head, and stop at each commit that the branch has. Raises `TooLarge`."""
         commits: dict[bytes, Commit] = {}
         pending = [self._head]
-        for oid in pending:
+        for oid in pending:  # The list grows as it is read.
             if oid in commits:
                 continue
-            is_old = self._is_ancestor if oid in distrusted else self._is_ancestor_or_copied
-            if not await is_old(oid):
-                if len(commits) >= self._limits.landing.series_commits_max:
-                    raise TooLarge
-                commits[oid] = await self._objects.commit(oid)
-                pending += commits[oid].parents
+            if oid in distrusted:
+                is_on_branch = await self._is_ancestor(oid)
+            else:
+                is_on_branch = await self._is_ancestor_or_copied(oid)
+            if is_on_branch:
+                continue
+            if len(commits) >= self._limits.landing.series_commits_max:
+                raise TooLarge
+            commits[oid] = await self._objects.commit(oid)
+            pending += commits[oid].parents
         return commits
 
     async def _series_of(self, commits: dict[bytes, Commit]) -> Series:
-        parents = {parent for commit in commits.values() for parent in commit.parents}
-        bases = parents - commits.keys() if commits else {self._head}
-        earlier = [await self._earlier_work(base) for base in bases if not self._is_known_ancestor(base)]
-        return Series(commits, bases, [work for work in earlier if work.last != work.fork])
+        if commits:
+            parents = {parent for commit in commits.values() for parent in commit.parents}
+            bases = parents - commits.keys()
+        else:
+            bases = {self._head}
+        works = [await self._earlier_work(base) for base in bases if not self._is_known_ancestor(base)]
+        # A work has no commits if its base has turned out to be an ancestor after all.
+        return Series(commits, bases, [work for work in works if work.last != work.fork_point])
 
     async def _earlier_work(self, last: bytes) -> EarlierWork:
-        objects = self._objects
+        """Return the earlier work that ends at this commit. A cached work is extended if there is one."""
         cache = self._mainline.earlier_work
-        run: list[bytes] = []  # newest first
-        oid = last
-        while oid not in cache and (oid == last or not await self._is_ancestor(oid)):
-            parents = (await objects.commit(oid)).parents
-            if len(parents) != 1:  # The server never rebases such a commit.
-                raise TooLarge if self._from_git is None else FalseClaim([*run, oid])
-            run.append(oid)
-            oid = parents[0]
-        # The search for an older commit may have passed some of these.
-        for position, commit in enumerate(run):
-            if self._is_known_ancestor(commit):
-                oid = commit
-                del run[position:]
-                break
-        work = cache.take(oid) or EarlierWork(oid)
-        for commit in reversed(run):
-            work.append(commit, await self._mainline.changes_of(commit, objects))
-        cache.put(work.last, work)
+        start, run = await self._uncached_run(last)
+        work = cache.pop(start) or EarlierWork(fork_point=start)
+        for oid in reversed(run):
+            work.append(oid, await self._mainline.changes_of(oid, self._objects))
+        cache.pop(work.last)
+        cache.put(work.last, work, work.cache_weight)  # One that outweighs the whole cache is not kept.
         return work
 
+    async def _uncached_run(self, last: bytes) -> tuple[bytes, list[bytes]]:
+        """Walk down from `last` to an ancestor of the tip, or to the end of a cached work.
+
+        Return the commit at which the walk stopped, and those above it, newest first.
+        """
+        run: list[bytes] = []
+        oid = last
+        while oid not in self._mainline.earlier_work:
+            if oid != last and await self._is_ancestor(oid):
+                break
+            parents = await self._objects.parents_of(oid)
+            if len(parents) != 1:
+                # The server never rebases such a commit. So the claim is false, unless dates have misled
+                # the mainline, which git must rule out first.
+                if self._listed_by_git is None:
+                    raise TooLarge
+                raise FalseClaim([*run, oid])
+            run.append(oid)
+            oid = parents[0]
+        # The search for an older commit may have shown some of these to be ancestors.
+        for position, commit in enumerate(run):
+            if self._is_known_ancestor(commit):
+                return commit, run[:position]
+        return oid, run
+
+    # Each of these asks the source that is in use.
+
     def _is_known_ancestor(self, oid: bytes) -> bool:
-        return oid in self._mainline.reached if self._from_git is None else oid not in self._from_git
+        """Like `_is_ancestor`, but with no search of older history."""
+        if self._listed_by_git is None:
+            return oid in self._mainline.ancestors
+        return oid not in self._listed_by_git
 
     async def _is_ancestor(self, oid: bytes) -> bool:
-        if self._from_git is None:
+        if self._listed_by_git is None:
             return await self._mainline.has_ancestor(oid, self._objects)
-        return oid not in self._from_git
+        return oid not in self._listed_by_git
 
     async def _is_ancestor_or_copied(self, oid: bytes) -> bool:
-        if self._from_git is None:
-            return await self._mainline.has(oid, self._objects)
-        return oid not in self._from_git or bool(self._from_git[oid])
+        if self._listed_by_git is None:
+            return await self._mainline.has_ancestor_or_copy(oid, self._objects)
+        return oid not in self._listed_by_git or bool(self._listed_by_git[oid])

@@ -1,43 +1,73 @@
-"""A three-way merge of trees, in process, for changes to separate paths. Where it answers, the answer is
-that of `git merge-tree`.
+"""A three-way merge of trees, in process, for changes to separate paths.
 
-Git looks for a rename only from a path that one side deleted, and that matters only if the other side
-changed or deleted the same path; or from a folder that one side removed, if the other side changed
-anything in it. Both are changes to one path by both sides, which are left to git."""
+Most landings touch other files than the branch has touched since, and a run of git costs far more than such
+a merge. So this takes each entry from the side that changed it, and gives up wherever both sides did.
+
+Where it gives a result, that is the result of `git merge-tree`, although this knows nothing of renames. Git
+looks for a rename only from a path that one side deleted, and that matters only if the other side changed or
+deleted the same path; or from a directory that one side removed, if the other side changed anything in it.
+Both are changes to one path by both sides, which are left to git.
+"""
 
 from ravenna.git.trees import FOLDER, TreeEntry
-from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.objects import TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
 
-_DEPTH_MAX = 128
+_DEPTH_MAX = 128  # The merge recurses, so deeper trees are left to git.
 
 
 class Overlap(Exception):
-    """Only git can tell."""
+    """The trees cannot be merged in process, mostly because both sides changed a path. Only git can tell."""
 
 
 async def combine(objects: ObjectGraph, base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    return ours if ours == theirs else await _folders(objects, base, ours, theirs, 0)
+    """Merge two trees on a base tree, and return the oid of the result. Raises `Overlap`.
+
+    New trees are added to `objects`, and some may be left there if it raises.
+    """
+    if ours == theirs:
+        return ours
+    return await _merge_directory(objects, base, ours, theirs, depth=0)
 
 
-async def _folders(objects: ObjectGraph, base: bytes, ours: bytes, theirs: bytes, depth: int) -> bytes:
-    if base in (ours, theirs):
-        return theirs if base == ours else ours
-    trees = base_tree, _, their_tree = [await objects.tree(oid) for oid in (base, ours, theirs)]
-    if depth > _DEPTH_MAX or any(tree.is_odd for tree in trees):
+async def _merge_directory(
+    objects: ObjectGraph, base: bytes, ours: bytes, theirs: bytes, depth: int
+) -> bytes:
+    """Apply to our tree the changes that theirs makes to the base."""
+    if ours == base:
+        return theirs
+    if theirs == base:
+        return ours
+    base_tree = await objects.tree(base)
+    our_tree = await objects.tree(ours)
+    their_tree = await objects.tree(theirs)
+    # An odd tree spells some mode in an old way, which git would normalize.
+    if depth > _DEPTH_MAX or base_tree.is_odd or our_tree.is_odd or their_tree.is_odd:
         raise Overlap
+
     changes: dict[bytes, TreeEntry | None] = {}
-    weight = 64 * (len(base_tree) + len(their_tree))
-    for name in await objects.heavy(weight, base_tree.names_changed_in, their_tree):
-        old, our, their = (tree.get(name) for tree in trees)
-        if our == old:
-            changes[name] = their
-        elif not (our and their) or len({item.mode == FOLDER for item in (old, our, their) if item}) > 1:
+    weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(base_tree) + len(their_tree))
+    for name in await objects.compute(weight_bytes, base_tree.names_changed_in, their_tree):
+        base_entry = base_tree.get(name)
+        our_entry = our_tree.get(name)
+        their_entry = their_tree.get(name)
+        if our_entry == base_entry:  # Only they changed it.
+            changes[name] = their_entry
+        elif (
+            not our_entry
+            or not their_entry
+            or _mixes_files_and_directories(base_entry, our_entry, their_entry)
+        ):  # A deletion may be half of a rename.
             raise Overlap
-        elif our.mode == FOLDER:  # Equal ones too, which may hide a file that both deleted.
-            oid = await _folders(
-                objects, old.oid if old else objects.empty_tree, our.oid, their.oid, depth + 1
-            )
-            changes[name] = None if oid == objects.empty_tree else TreeEntry(FOLDER, oid)
-        elif our != their:
+        elif our_entry.mode == FOLDER:
+            # Even equal directories are entered, since they may hide a file that both sides deleted.
+            base_subtree = objects.subtree_or_empty(base_entry)
+            merged = await _merge_directory(objects, base_subtree, our_entry.oid, their_entry.oid, depth + 1)
+            changes[name] = None if merged == objects.empty_tree else TreeEntry(FOLDER, merged)
+        elif our_entry != their_entry:
             raise Overlap
-    return await objects.edit(ours, changes)
+    return await objects.edit_tree(ours, changes)
+
+
+def _mixes_files_and_directories(*entries: TreeEntry | None) -> bool:
+    is_directory = [entry.mode == FOLDER for entry in entries if entry]
+    return any(is_directory) and not all(is_directory)

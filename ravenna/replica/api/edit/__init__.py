@@ -1,1 +1,6 @@
-"""Change a repository with no clone."""
+"""Change a repository with no clone: the Changes service of the public API.
+
+- `service`: the calls, which commit, land, update refs and undo.
+- `validation`: the checks of a request that need none of the repository's objects.
+- `tree_edits`: from a list of changes to files, to a new tree.
+"""

@@ -1,11 +1,22 @@
-"""The Changes service of the public API."""
+"""The Changes service of the public API: commit, land, update refs and undo, all with no clone.
+
+Each call works out its ref updates from a snapshot, and hands them to the write pipeline, as a push does. A
+landing goes there by way of its branch's queue.
+
+Ref-CAS applies an update only if the ref is still where the snapshot had it. If it has moved, a commit or a
+ref update is worked out again from a newer snapshot. So the caller sees a conflict only where it has said
+what it expects.
+
+A request may carry an idempotency key, which the log records with its transaction. Each try first looks for
+that key, so a request that is sent again gets the result of the first.
+"""
 
 import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from ravenna.access import Caller
@@ -29,12 +40,12 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
-from ravenna.replica.api.edit.tree_edits import apply_edits, parse_edits
+from ravenna.replica.api.edit.tree_edits import Edit, apply_edits, parse_edits
 from ravenna.replica.graph.snapshot import Snapshot, Snapshots
 from ravenna.replica.land.batch import Landing
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.queue import LandingQueues
-from ravenna.replica.land.result import REPEATED, UNCHANGED, LandingResult
+from ravenna.replica.land.result import UNCHANGED, LandingResult
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency, quotas
 from ravenna.replica.write.pipeline import Pipeline
@@ -43,12 +54,36 @@ from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 
+_CHANGE_WEIGHT_BYTES = 512  # the work of parsing one change, beside its content
 
-class _Outrun(Aborted):
-    """A ref moved after it was read."""
+
+class _LostRace(Aborted):
+    """A ref moved after it was read, or another write took the idempotency key. Nothing was changed."""
+
+
+class _Writer(NamedTuple):
+    """On whose behalf a call writes."""
+
+    caller: Caller
+    repository_name: str  # as the caller gave it, so that the write is refused after a rename
+    provenance: Provenance
+
+
+class _ParsedCommit(NamedTuple):
+    """A request for a commit, with all that is the same for each try."""
+
+    request: api.CommitRequest
+    size_bytes: int  # of the request
+    branch: bytes
+    edits: list[Edit]
+    author: Person
+    committer: Person
+    message: bytes
 
 
 class ChangesService:
+    """Implements the Changes service of `changes.proto`, with one method for each call."""
+
     def __init__(
         self,
         snapshots: Snapshots,
@@ -65,193 +100,85 @@ class ChangesService:
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
-        self._turns: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
+        # By repository id and branch. A lock goes away once no call holds it or waits for it.
+        self._branch_locks: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
+
+    # Commit
 
     async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
+        """Make a commit from a list of changes to files, and put it on a branch: directly, or by landing."""
         self._check_count(len(request.changes), "changes")
         size_bytes = request.ByteSize()
-        async with self._snapshots.enter(caller, request.name, writes=True) as first:
-            repository, branch = first.repository, validation.branch_of(first.state, request.branch)
-            validation.check_right(caller, refnames.landing_ref(branch) if request.land else branch)
-            edits = await first.objects.heavy(
-                size_bytes + 512 * len(request.changes), parse_edits, request.changes
-            )
-            digest = (
-                await first.objects.heavy(size_bytes, validation.digest_of, request)
-                if request.idempotency_key
-                else b""
-            )
-            mark = self._mark(caller, request, branch, digest)
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            repository = snapshot.repository
+            branch = validation.branch_of(snapshot.state, request.branch)
+            validation.check_may_write(caller, refnames.landing_ref(branch) if request.land else branch)
+
+            weight_bytes = size_bytes + _CHANGE_WEIGHT_BYTES * len(request.changes)
+            edits = await snapshot.objects.compute(weight_bytes, parse_edits, request.changes)
+            digest = b""
+            if request.idempotency_key:
+                digest = await snapshot.objects.compute(size_bytes, validation.digest_of, request)
+            writer = self._writer(caller, request, key_scope=branch, digest=digest)
             quotas.count_push(caller, repository)
 
             committer = Person.of_actor(caller.name, self._runtime.now_ms())
-            author, message = (
-                validation.author_of(request, committer),
-                validation.message_of(request, self._limits),
+            parsed = _ParsedCommit(
+                request=request,
+                size_bytes=size_bytes,
+                branch=branch,
+                edits=edits,
+                author=validation.author_of(request, committer),
+                committer=committer,
+                message=validation.message_of(request, self._limits),
             )
-
-            async def attempt(snapshot: Snapshot) -> LandingResult:
-                if seen := idempotency.earlier(snapshot.state, mark):
-                    return LandingResult(REPEATED, seen.oid, version=seen.version)
-                tip = snapshot.state.refs.oid(branch)
-                base, start = await _base_and_start(request, snapshot, branch)
-                edit = partial(apply_edits, edits)
-                may_overwrite = bool(base) or not request.land
-                draft = PendingCommit(base, start, edit, author, message, request.allow_empty, may_overwrite)
-                if not request.land:
-                    result = await make_commit(snapshot.objects, tip, draft, committer)
-                    return await self._store(
-                        caller, request.name, snapshot, Command(branch, tip, result.commit), mark, result
-                    )
-                quotas.room_for(caller, repository.state).check(size_bytes)
-                return await self._queues.land(repository, branch, Landing(draft, None, mark, request.name))
-
+            try_commit = partial(self._try_commit, writer, parsed)
             with self._buffered_bytes.hold(size_bytes):
                 if request.land or request.HasField("expected"):
-                    return _describe(await self._until_done(repository, attempt))
-                async with self._turn(repository, branch):  # Otherwise all but one would have to start again.
-                    return _describe(await self._until_done(repository, attempt))
+                    return _describe(await self._retry_lost_races(repository, try_commit))
+                # Commits that take any tip go one at a time, or all but one would have to start again.
+                async with self._lock_branch(repository, branch):
+                    return _describe(await self._retry_lost_races(repository, try_commit))
 
-    async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
-        if not request.revision:
-            raise InvalidArgument("give the revision that is to land")
-        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
-            branch = validation.branch_of(snapshot.state, request.branch)
-            validation.check_right(caller, refnames.landing_ref(branch))
-            try:
-                [head] = await snapshot.commits(request.revision)
-            except NotFound:
-                # The caller's branch may have been deleted since the try that this one repeats.
-                seen = snapshot.state.idempotency_keys.get(self._mark(caller, request, branch, b"").key)
-                if not seen:
-                    raise
-                return _describe(LandingResult(REPEATED, seen.oid, version=seen.version))
-            # The key is bound to the commit. Its name may have moved on to work that has not landed.
-            mark = self._mark(caller, request, branch, head)
-            if seen := idempotency.earlier(snapshot.state, mark):
-                return _describe(LandingResult(REPEATED, seen.oid, version=seen.version))
-            quotas.count_push(caller, snapshot.repository)
-            return _describe(
-                await self._queues.land(snapshot.repository, branch, Landing(head, None, mark, request.name))
-            )
+    async def _try_commit(self, writer: _Writer, parsed: _ParsedCommit, snapshot: Snapshot) -> LandingResult:
+        """Make and write the commit, from one snapshot. Raises `_LostRace`."""
+        request = parsed.request
+        repository = snapshot.repository
+        first_try = idempotency.earlier(snapshot.state, writer.provenance)
+        if first_try:
+            return LandingResult.repeat_of(first_try)
 
-    async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
-        self._check_count(len(updates := request.updates), "updates")
-        if not updates or any(update.delete == bool(update.new) for update in updates):
-            raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
-        digest = repr([(update.ref, update.new) for update in updates]).encode()
-
-        async def attempt(snapshot: Snapshot) -> api.UpdatedRefs:
-            if seen := idempotency.earlier(snapshot.state, mark):
-                return api.UpdatedRefs(version=seen.version)
-            olds = [snapshot.state.refs.oid(name) for name in names]
-            for name, update, old in zip(names, updates, olds, strict=True):
-                if update.HasField("expected"):
-                    validation.check_expected(
-                        name, parse_oid(update.expected, snapshot.repository.format, "expected id"), old
-                    )
-            found = iter(await snapshot.resolve(*(update.new for update in updates if update.new)))
-            news = [next(found).oid if update.new else b"" for update in updates]
-            return await self._move(caller, request.name, snapshot, [*map(Command, names, olds, news)], mark)
-
-        async with self._snapshots.enter(caller, request.name, writes=True) as first:
-            existing = first.state.refs.targets
-            names = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
-            validation.check_commands(
-                caller,
-                [
-                    Command(name, b"", update.new.encode())
-                    for name, update in zip(names, updates, strict=True)
-                ],
-            )
-            mark = self._mark(caller, request, min(names), digest)
-            quotas.count_push(caller, first.repository)
-            return await self._until_done(first.repository, attempt)
-
-    async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
-        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
-            ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
-            validation.check_right(caller, ref)
-            repository, old = snapshot.repository, snapshot.state.refs.oid(ref)
-            quotas.count_push(caller, repository)
-            if request.to_version:
-                new = await self._at_version(snapshot, ref, request.to_version)
-                when = f"at version {request.to_version}"
-            else:
-                new, when = await self._before_last_change(snapshot, ref), "before its last change"
-            if not new:
-                raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
-            if not await snapshot.objects.kind(new):
-                raise FailedPrecondition(
-                    f"{show(ref)} was at {new.hex()} {when}, and gc has erased that; "
-                    "only a clone that has it can push it again"
-                )
-            mark = Provenance(origin_of(caller, [b"undo"], self._runtime.now_ms()))
-            return await self._move(caller, request.name, snapshot, [Command(ref, old, new)], mark)
-
-    async def _store(
-        self,
-        caller: Caller,
-        name: str,
-        snapshot: Snapshot,
-        command: Command,
-        mark: Provenance,
-        result: LandingResult,
-    ) -> LandingResult:
-        if result.outcome == UNCHANGED:  # A key is recorded even so.
-            version = (
-                (await self._move(caller, name, snapshot, [command], mark)).version
-                if mark.key
-                else snapshot.version
-            )
-            return result._replace(version=version)
-        pack = await snapshot.objects.thin_pack()
-        quotas.room_for(caller, snapshot.repository.state).check(len(pack))
-        return result._replace(
-            version=await self._submit(caller, name, snapshot.repository, [command], mark, pack)
+        tip = snapshot.state.refs.oid(parsed.branch)
+        base, start_point = await _base_and_start_point(request, snapshot, parsed.branch)
+        pending = PendingCommit(
+            base=base,
+            start_point=start_point,
+            edit=partial(apply_edits, parsed.edits),
+            author=parsed.author,
+            message=parsed.message,
+            allow_empty=request.allow_empty,
+            may_overwrite=bool(base) or not request.land,
         )
+        if request.land:  # The queue makes the commit, once its turn has come.
+            quotas.room_for(writer.caller, repository.state).check(parsed.size_bytes)
+            return await self._land(writer, repository, parsed.branch, pending)
 
-    async def _move(
-        self, caller: Caller, name: str, snapshot: Snapshot, commands: Sequence[Command], mark: Provenance
-    ) -> api.UpdatedRefs:
-        version = await self._submit(caller, name, snapshot.repository, commands, mark, None)
-        moves = [
-            api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
-        ]
-        return api.UpdatedRefs(version=version, moves=moves)
-
-    async def _submit(
-        self,
-        caller: Caller,
-        name: str,
-        repository: Repository,
-        commands: Sequence[Command],
-        mark: Provenance,
-        pack: bytes | None,
-    ) -> int:
-        """Returns the version."""
-        validation.check_commands(caller, commands)
-        request = WriteRequest(caller, name, repository.format, commands, True, pack, mark)
-        result = await self._pipeline.write(request, repository)
-        if result.is_outrun or any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes):
-            ref = next(iter(result.updates.refusals))
-            raise _Outrun(f"{show(ref)} has just moved, and nothing was changed; try again")
-        result.raise_refusal()
-        return result.outcomes[0].version
-
-    async def _until_done(self, repository: Repository, attempt: Callable[[Snapshot], Awaitable[T]]) -> T:
-        """A write that is outrun is worked out again. It then meets its own key, or a tip that it did not
-        expect."""
-        for _ in range(self._limits.refcas.fence_retries_max - 1):
-            try:
-                return await attempt(await self._snapshots.at(repository))
-            except _Outrun:
-                await repository.refresh()
-        return await attempt(await self._snapshots.at(repository))
+        result = await make_commit(snapshot.objects, tip, pending, parsed.committer)
+        command = Command(parsed.branch, tip, result.commit)
+        if result.outcome != UNCHANGED:
+            pack = await snapshot.objects.thin_pack()
+            quotas.room_for(writer.caller, repository.state).check(len(pack))
+            version = await self._write(writer, repository, [command], pack)
+        elif writer.provenance.key:  # An idempotency key is recorded even if nothing moves.
+            version = await self._write(writer, repository, [command], pack=None)
+        else:
+            version = snapshot.version
+        return result._replace(version=version)
 
     @asynccontextmanager
-    async def _turn(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
-        lock = self._turns.setdefault((repository.id, branch), asyncio.Lock())
+    async def _lock_branch(self, repository: Repository, branch: bytes) -> AsyncIterator[None]:
+        """Wait for this replica's other direct commits to a branch. This is for speed, and not for safety."""
+        lock = self._branch_locks.setdefault((repository.id, branch), asyncio.Lock())
         try:
             async with asyncio.timeout(self._limits.cluster.rpc_seconds):
                 await lock.acquire()
@@ -260,31 +187,143 @@ class ChangesService:
                 "the branch is busy with other commits; land them instead, or try again"
             ) from None
         try:
-            if repository.age_seconds() == math.inf:  # The turn before has written.
+            # The state is known to be out of date if the lock's last holder has written.
+            if repository.age_seconds() == math.inf:
                 await repository.refresh()
             yield
         finally:
             lock.release()
 
-    async def _at_version(self, snapshot: Snapshot, ref: bytes, version: int) -> bytes:
+    # Land
+
+    async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
+        """Land commits that are stored already, such as those of an agent's own branch."""
+        if not request.revision:
+            raise InvalidArgument("give the revision that is to land")
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            branch = validation.branch_of(snapshot.state, request.branch)
+            validation.check_may_write(caller, refnames.landing_ref(branch))
+            try:
+                [head] = await snapshot.resolve_commits(request.revision)
+            except NotFound:
+                # The caller's branch may have been deleted since the try that this one repeats.
+                key = self._writer(caller, request, key_scope=branch, digest=b"").provenance.key
+                first_try = snapshot.state.idempotency_keys.get(key)
+                if not first_try:
+                    raise
+                return _describe(LandingResult.repeat_of(first_try))
+
+            # The key is bound to the commit. Its name may have moved on to work that has not landed.
+            writer = self._writer(caller, request, key_scope=branch, digest=head)
+            first_try = idempotency.earlier(snapshot.state, writer.provenance)
+            if first_try:
+                return _describe(LandingResult.repeat_of(first_try))
+            quotas.count_push(caller, snapshot.repository)
+            return _describe(await self._land(writer, snapshot.repository, branch, head))
+
+    async def _land(
+        self, writer: _Writer, repository: Repository, branch: bytes, head: bytes | PendingCommit
+    ) -> LandingResult:
+        landing = Landing(
+            head=head, pushed=None, provenance=writer.provenance, repository_name=writer.repository_name
+        )
+        return await self._queues.land(repository, branch, landing)
+
+    # UpdateRefs
+
+    async def update_refs(self, caller: Caller, request: api.UpdateRefsRequest) -> api.UpdatedRefs:
+        """Create, move or delete several refs, all or nothing. New targets are revisions of what is here."""
+        updates = request.updates
+        self._check_count(len(updates), "updates")
+        if not updates or any(update.delete == bool(update.new) for update in updates):
+            raise InvalidArgument("give at least one update, and for each either `new` or `delete`")
+        digest = repr([(update.ref, update.new) for update in updates]).encode()
+
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            existing = snapshot.state.refs.targets
+            refs = [refpatterns.parse_ref(update.ref, existing.__contains__) for update in updates]
+            # For this early check it matters only whether a command deletes, so no revision is resolved yet.
+            unresolved = [
+                Command(ref, b"", update.new.encode()) for ref, update in zip(refs, updates, strict=True)
+            ]
+            validation.check_commands(caller, unresolved)
+            writer = self._writer(caller, request, key_scope=min(refs), digest=digest)
+            quotas.count_push(caller, snapshot.repository)
+            try_update = partial(self._try_update_refs, writer, request, refs)
+            return await self._retry_lost_races(snapshot.repository, try_update)
+
+    async def _try_update_refs(
+        self, writer: _Writer, request: api.UpdateRefsRequest, refs: list[bytes], snapshot: Snapshot
+    ) -> api.UpdatedRefs:
+        """Resolve and write the updates, from one snapshot. `refs` are their full names."""
+        first_try = idempotency.earlier(snapshot.state, writer.provenance)
+        if first_try:
+            return api.UpdatedRefs(version=first_try.version)
+
+        updates = request.updates
+        old_oids = [snapshot.state.refs.oid(ref) for ref in refs]
+        for ref, update, old in zip(refs, updates, old_oids, strict=True):
+            if update.HasField("expected"):
+                expected = parse_oid(update.expected, snapshot.repository.format, "expected id")
+                validation.check_expected(ref, expected, old)
+        # One call for all, so that the revisions are read at the same version as the old oids.
+        resolved = iter(await snapshot.resolve(*(update.new for update in updates if update.new)))
+        commands = []
+        for ref, update, old in zip(refs, updates, old_oids, strict=True):
+            new = next(resolved).oid if update.new else b""
+            commands.append(Command(ref, old, new))
+        return await self._move_refs(writer, snapshot.repository, commands)
+
+    # Undo
+
+    async def undo(self, caller: Caller, request: api.UndoRequest) -> api.UpdatedRefs:
+        """Put a ref back where it was at some version, or else before its last change.
+
+        If the ref moves meanwhile, this raises `Aborted`, and does not try again.
+        """
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
+            validation.check_may_write(caller, ref)
+            current = snapshot.state.refs.oid(ref)
+            quotas.count_push(caller, snapshot.repository)
+            if request.to_version:
+                restored = await self._target_at_version(snapshot, ref, request.to_version)
+                when = f"at version {request.to_version}"
+            else:
+                restored = await self._target_before_last_change(snapshot, ref)
+                when = "before its last change"
+            if not restored:
+                raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
+            if not await snapshot.objects.object_type(restored):
+                raise FailedPrecondition(
+                    f"{show(ref)} was at {restored.hex()} {when}, and gc has erased that; "
+                    "only a clone that has it can push it again"
+                )
+            origin = origin_of(caller, [b"undo"], self._runtime.now_ms())  # The history shows that option.
+            writer = _Writer(caller, request.name, Provenance(origin))
+            return await self._move_refs(writer, snapshot.repository, [Command(ref, current, restored)])
+
+    async def _target_at_version(self, snapshot: Snapshot, ref: bytes, version: int) -> bytes:
+        """Return where a ref was at a version, or nothing if it did not exist."""
         repository = snapshot.repository
         header = snapshot.state.header
-        if (
-            not max(snapshot.state.history_version, header.restored_version)
-            <= version
-            < header.horizon_version
-        ):
-            return (await self._snapshots.at(repository, version)).state.refs.oid(ref)
-        # That version can no longer be read as a whole. But the log has its refs, and this tip may be left.
-        archive = Archive(repository.id, self._blobs, self._runtime)
-        async with self._snapshots.past_reads.hold():
-            return (await self._snapshots.past(repository).state_at(version, archive)).refs.oid(ref)
+        oldest_logged_version = max(snapshot.state.history_version, header.restored_version)
+        if oldest_logged_version <= version < header.horizon_version:
+            # That version cannot be read as a whole. But the log has its refs, and this tip may be left.
+            archive = Archive(repository.id, self._blobs, self._runtime)
+            async with self._snapshots.history_reads.hold():
+                state = await self._snapshots.log_history(repository).state_at(version, archive)
+                return state.refs.oid(ref)
+        historical = await self._snapshots.at(repository, version)
+        return historical.state.refs.oid(ref)
 
-    async def _before_last_change(self, snapshot: Snapshot, ref: bytes) -> bytes:
-        past, floor = self._snapshots.past(snapshot.repository), snapshot.state.history_version
+    async def _target_before_last_change(self, snapshot: Snapshot, ref: bytes) -> bytes:
+        """Return where a ref was before its last change, or nothing if that change created it."""
+        history = self._snapshots.log_history(snapshot.repository)
+        oldest_logged_version = snapshot.state.history_version
         try:
-            async with self._snapshots.past_reads.hold(), asyncio.timeout(self._limits.api.undo_seconds):
-                change = await past.last_change(ref, snapshot.version, floor)
+            async with self._snapshots.history_reads.hold(), asyncio.timeout(self._limits.api.undo_seconds):
+                change = await history.last_change(ref, snapshot.version, oldest_logged_version)
         except TimeoutError:
             raise LimitExceeded(
                 "its last change lies too far back; find it in the history, and name a version"
@@ -293,35 +332,97 @@ class ChangesService:
             raise FailedPrecondition(f"{show(ref)} has not changed within retention")
         return change.old
 
-    def _mark(
+    # What the calls share
+
+    def _check_count(self, count: int, what: str) -> None:
+        limit = self._limits.api.request_changes_max
+        if count > limit:
+            raise LimitExceeded(f"the request has over the limit of {limit} {what}")
+
+    def _writer(
         self,
         caller: Caller,
         request: api.CommitRequest | api.LandRequest | api.UpdateRefsRequest,
-        scope: bytes,
+        key_scope: bytes,
         digest: bytes,
-    ) -> Provenance:
+    ) -> _Writer:
+        """Check a request's push options and idempotency key, and gather what the log is to record.
+
+        The key holds for the ref `key_scope`, and `digest` stands for what a retry must repeat.
+        """
         options = [option.encode() for option in request.push_options]
         check_options(len(options), sum(map(len, options)), self._limits)
         origin = origin_of(caller, options, self._runtime.now_ms())
-        return idempotency.marked(origin, request.idempotency_key, scope, digest, self._limits)
+        provenance = idempotency.marked(origin, request.idempotency_key, key_scope, digest, self._limits)
+        return _Writer(caller, request.name, provenance)
 
-    def _check_count(self, count: int, what: str) -> None:
-        if count > (limit := self._limits.api.request_changes_max):
-            raise LimitExceeded(f"the request has over the limit of {limit} {what}")
+    async def _retry_lost_races(
+        self, repository: Repository, try_once: Callable[[Snapshot], Awaitable[T]]
+    ) -> T:
+        """Run a try on the current snapshot, and on a newer one each time that it raises `_LostRace`.
+
+        A later try may then meet its own idempotency key, or a tip that it did not expect.
+        """
+        for _ in range(self._limits.refcas.fence_retries_max - 1):
+            try:
+                return await try_once(await self._snapshots.at(repository))
+            except _LostRace:
+                await repository.refresh()
+        return await try_once(await self._snapshots.at(repository))  # If this one loses, the caller is told.
+
+    async def _move_refs(
+        self, writer: _Writer, repository: Repository, commands: Sequence[Command]
+    ) -> api.UpdatedRefs:
+        """Write ref updates that need no new object, and describe them."""
+        version = await self._write(writer, repository, commands, pack=None)
+        moves = [
+            api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
+        ]
+        return api.UpdatedRefs(version=version, moves=moves)
+
+    async def _write(
+        self, writer: _Writer, repository: Repository, commands: Sequence[Command], pack: bytes | None
+    ) -> int:
+        """Run one atomic write through the pipeline, and return its version. Any refusal is raised."""
+        validation.check_commands(writer.caller, commands)
+        request = WriteRequest(
+            caller=writer.caller,
+            name=writer.repository_name,
+            format=repository.format,
+            commands=commands,
+            atomic=True,
+            pack=pack,
+            mark=writer.provenance,
+        )
+        result = await self._pipeline.write(request, repository)
+        is_key_taken = any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes)
+        if result.is_outrun or is_key_taken:
+            ref = next(iter(result.updates.refusals))
+            raise _LostRace(f"{show(ref)} has just moved, and nothing was changed; try again")
+        result.raise_refusal()
+        return result.outcomes[0].version
 
 
-async def _base_and_start(
+async def _base_and_start_point(
     request: api.CommitRequest, snapshot: Snapshot, branch: bytes
 ) -> tuple[bytes, bytes]:
-    """As a `PendingCommit` has them."""
+    """Return the `base` and the `start_point` of a `PendingCommit`, of which at most one is set.
+
+    In a landing, `expected` is the base of the changes. Otherwise it is where the branch must be.
+    """
     refs = snapshot.state.refs
-    tip, default = refs.oid(branch), refs.oid(snapshot.state.header.head)
+    tip = refs.oid(branch)
+    default_tip = refs.oid(snapshot.state.header.head)
     if request.HasField("expected"):
         expected = parse_oid(request.expected, snapshot.repository.format, "expected commit")
         if request.land and expected:
-            return (await snapshot.commits(expected.hex()))[0], b""
+            [base] = await snapshot.resolve_commits(expected.hex())
+            return base, b""
         validation.check_expected(branch, expected, tip)
-    return b"", (await snapshot.commits(request.start))[0] if not tip and (request.start or default) else b""
+    if not tip and (request.start or default_tip):  # A new branch starts where it is told to, or at HEAD.
+        [start_point] = await snapshot.resolve_commits(request.start)
+        return b"", start_point
+    return b"", b""
 
 
 def _describe(result: LandingResult) -> api.CommitResult:

@@ -1,9 +1,12 @@
-"""The folders of one version, whether it is an ordinary commit or a mirror's. Either way the trees alone say
-what is there. A mirror's manifests add only times, and the sizes that a listing shows."""
+"""The directories of one commit or tree, as a file system would show them.
+
+A commit that an rsync mirror has made has a manifest file in each tree (`git/manifest.py`). For it as for an
+ordinary commit, the trees alone say what is there. The manifests add only times, and the sizes that a
+directory listing shows.
+"""
 
 import asyncio
-from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import NotFound, show
@@ -17,130 +20,206 @@ from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 
-_RECORD_BYTES = 320  # in memory, beside its name
-_STEPS_PER_TURN = 256
+_RECORD_MEMORY_BYTES = 320  # beside its name
+_BUILD_WEIGHT_BYTES = 512  # the work of making one record
+_COPY_WEIGHT_BYTES = 256  # the work of copying one
+_STEPS_PER_TURN = 256  # of the event loop
+
+# The records of a directory by name. Its key is the repository's id, the tree's oid, and `is_mirror`.
+DirectoryCache = LruCache[tuple[str, bytes, bool], dict[bytes, Record]]
 
 
-class Listed(NamedTuple):
+class DirectoryListing(NamedTuple):
+    """The entries of a directory, with their sizes."""
+
     records: list[Record]
-    pointers: dict[bytes, Pointer]  # by the id of the blob
-
-
-def _records_of(tree: Tree, listed: bytes | None) -> dict[bytes, Record]:
-    """Here a folder's id is that of its tree."""
-    if listed is None:
-        return {name: Record(name, mode, 0, None, oid) for name, (mode, oid) in tree.after(b"")}
-    known = {record.name: record[2:4] for record in manifest.decode(listed)}
-    named = ((manifest.true_name(stored), item) for stored, item in tree.after(b""))
-    return {name: Record(name, mode, *known.get(name, (0, None)), oid) for name, (mode, oid) in named if name}
+    lfs_pointers: dict[bytes, Pointer]  # for the files that are LFS pointers, by the oid of the blob
 
 
 class Directories:
-    """Each read has a budget of its own, since an archive reads far more than any one call may."""
+    """Looks up paths, and lists directories, in one commit or tree. Get one from `Directories.open`.
 
-    def __init__(self, repository: Repository, memory: LruCache[Any, Any], runtime: Runtime) -> None:
-        self.version = b""
-        self.root: Record
-        self.is_mirror = False
-        self.commit_seconds = 0
+    Each entry is a `Record`, in which the oid of a directory is that of its tree. Each read has a budget of
+    its own, since an archive reads far more than any one call may.
+    """
+
+    def __init__(
+        self, oid: bytes, root_tree: bytes, repository: Repository, cache: DirectoryCache, runtime: Runtime
+    ) -> None:
+        self.oid = oid  # of the commit, or of the tree if there is no commit
+        self.root = Record(name=b"", mode=FOLDER, size_bytes=0, modified_seconds=None, oid=root_tree)
+        self.is_mirror = False  # whether the trees have manifests
+        self.commit_seconds = 0  # the commit's time
         self._repository = repository
-        self._memory = memory
+        self._cache = cache
         self._runtime = runtime
-        self._last: dict[bytes, dict[bytes, Record]] = {}  # a folder that is too large for the memory
+        # The last directory that was too large for the cache, by its oid.
+        self._oversized: dict[bytes, dict[bytes, Record]] = {}
 
-    async def open(self, snapshot: Snapshot, found: ResolvedRevision) -> "Directories":
-        commit, tree = await snapshot.root_of(found)
-        self.version, self.root = commit or tree, Record(b"", FOLDER, 0, None, tree)
-        if commit:
-            self.commit_seconds = min((await snapshot.objects.commit(commit)).time, manifest.SECONDS[-1])
-            self.is_mirror = manifest.is_version(await snapshot.objects.text(commit))
-        return self
+    @classmethod
+    async def open(
+        cls, snapshot: Snapshot, resolved: ResolvedRevision, cache: DirectoryCache, runtime: Runtime
+    ) -> "Directories":
+        """Return the directories of a revision."""
+        root = await snapshot.root_of(resolved)
+        directories = cls(root.oid, root.tree, snapshot.repository, cache, runtime)
+        if root.commit:
+            commit = await snapshot.objects.commit(root.commit)
+            directories.commit_seconds = min(commit.time, manifest.SECONDS[-1])  # A commit can have any time.
+            directories.is_mirror = manifest.is_version(await snapshot.objects.commit_text(root.commit))
+        return directories
 
     async def resolve(self, path: bytes) -> Record:
-        """As POSIX does, with the version's top as the edge of the world. What is found is no older than the
-        symlinks that lead to it."""
-        stack, links, pending = [self.root], list[Record](), path.split(b"/")[::-1]
+        """Look up a path as POSIX does, following symlinks and `..`, but never out of the root.
 
-        def nothing(why: str = "") -> NotFound:
+        The result is dated no earlier than the symlinks that lead to it. Raises `NotFound`.
+        """
+
+        def not_found(why: str = "") -> NotFound:
             return NotFound(f"there is no path '{show(path)}' in that revision{why}")
 
-        for step in count(1):
-            if not pending:
-                break
-            if not step % _STEPS_PER_TURN:
+        trail = [self.root]  # from the root down to where the lookup is
+        followed_links: list[Record] = []
+        pending_names = path.split(b"/")[::-1]  # a stack, so the next is the last
+        steps = 0
+        while pending_names:
+            steps += 1
+            if steps % _STEPS_PER_TURN == 0:
                 await asyncio.sleep(0)
-            if stack[-1].mode != FOLDER:
-                raise nothing()
-            if (name := pending.pop()) == b"..":
-                if stack.pop() and not stack:
-                    raise nothing(": it leads outside the tree")
-            elif name not in (b"", b"."):
-                if not (record := (await self._records(stack[-1])).get(name)):
-                    raise nothing()
-                if record.mode == SUBMODULE:
-                    raise nothing(": it is in a submodule")
-                if record.mode != SYMLINK:
-                    stack.append(record)
-                elif len(links) == self._runtime.limits.files.symlinks_max:
-                    raise nothing(": its symlinks form a loop")
-                elif (target := await self.target_of(record)).startswith(b"/") or not target:
-                    raise nothing(": a symlink leads outside the tree")
-                else:
-                    links.append(record)
-                    pending += target.split(b"/")[::-1]
-        times = (each.modified_seconds for each in (stack[-1], *links) if each.modified_seconds is not None)
-        return stack[-1]._replace(modified_seconds=max(times, default=None))
+            if trail[-1].mode != FOLDER:
+                raise not_found()
+            name = pending_names.pop()
+            if name in (b"", b"."):
+                continue
+            if name == b"..":
+                trail.pop()
+                if not trail:
+                    raise not_found(": it leads outside the tree")
+                continue
 
-    async def target_of(self, link: Record) -> bytes:
-        """Empty if no system could have such a link."""
-        target = await self.size_of(link.oid) < PATH_BYTES_MAX and await self.content_of(link.oid)
-        return target if target and b"\0" not in target else b""
+            records = await self._records(trail[-1])
+            record = records.get(name)
+            if not record:
+                raise not_found()
+            if record.mode == SUBMODULE:
+                raise not_found(": it is in a submodule")
+            if record.mode != SYMLINK:
+                trail.append(record)
+                continue
+
+            if len(followed_links) == self._runtime.limits.files.symlinks_max:
+                raise not_found(": its symlinks form a loop")
+            target = await self.symlink_target(record)
+            if not target or target.startswith(b"/"):
+                raise not_found(": a symlink leads outside the tree")
+            followed_links.append(record)
+            pending_names += target.split(b"/")[::-1]
+
+        found = trail[-1]
+        times = [one.modified_seconds for one in (found, *followed_links) if one.modified_seconds is not None]
+        return found._replace(modified_seconds=max(times, default=None))
+
+    async def symlink_target(self, link: Record) -> bytes:
+        """Return where a symlink points, or nothing if no system could have such a link."""
+        if await self.size_of(link.oid) >= PATH_BYTES_MAX:
+            return b""
+        target = await self.content_of(link.oid)
+        if not target or b"\0" in target:
+            return b""
+        return target
 
     async def size_of(self, oid: bytes) -> int:
-        return await self._objects().reader.size(oid)
+        """Return a blob's size in bytes, as its pack gives it."""
+        return await self._new_objects().reader.size(oid)
 
     async def content_of(self, oid: bytes) -> bytes | None:
-        """None if it is large, or a delta of a large file."""
+        """Return a blob's content, or None if it is large, or is a delta of a large file."""
         try:
-            return await self._objects().read(oid)
+            return await self._new_objects().read(oid)
         except TooLarge:
             return None
 
-    async def encoded(self, folder: Record) -> bytes:
-        return await self._runtime.threads.run(manifest.encode, (await self.list(folder)).records)
+    async def encoded_listing(self, directory: Record) -> bytes:
+        """Return a directory's listing in the format of a manifest, which is how the frontend gets it."""
+        listing = await self.list(directory)
+        return await self._runtime.threads.run(manifest.encode, listing.records)
 
-    async def list(self, folder: Record) -> Listed:
-        """The size of an LFS file is that of its content."""
-        objects, pointers, sizes = self._objects(), dict[bytes, Pointer](), dict[bytes, int]()
-        records = (await self._records(folder)).values()
-        if self.is_mirror:
-            return Listed([*records], {})
+    async def list(self, directory: Record) -> DirectoryListing:
+        """List a directory. The size of an LFS file is that of its content, and not of its pointer."""
+        objects = self._new_objects()
+        records = (await self._records(directory)).values()
+        if self.is_mirror:  # Its manifest has the sizes, and its files are never taken for pointers.
+            return DirectoryListing([*records], {})
+        sizes: dict[bytes, int] = {}
+        lfs_pointers: dict[bytes, Pointer] = {}
 
         async def measure(oid: bytes) -> None:
             sizes[oid] = await objects.reader.size(oid)
-            small = sizes[oid] in POINTER_BYTES and await self.content_of(oid)
-            if small and (pointer := parse_pointer(small)) and pointer.size_bytes:
-                pointers[oid], sizes[oid] = pointer, pointer.size_bytes
+            if sizes[oid] not in POINTER_BYTES:
+                return
+            content = await self.content_of(oid)
+            pointer = parse_pointer(content) if content else None
+            if pointer and pointer.size_bytes:
+                lfs_pointers[oid] = pointer
+                sizes[oid] = pointer.size_bytes
 
-        await objects.reader.for_each(
-            (r.oid for r in records if r.mode in (FILE, EXECUTABLE, SYMLINK)), measure
+        blobs = (record.oid for record in records if record.mode in (FILE, EXECUTABLE, SYMLINK))
+        await objects.reader.for_each(blobs, measure)
+        sized_records = await objects.compute(
+            _COPY_WEIGHT_BYTES * len(records),
+            lambda: [record._replace(size_bytes=sizes.get(record.oid, 0)) for record in records],
         )
-        sized = (record._replace(size_bytes=sizes.get(record.oid, 0)) for record in records)
-        return Listed(await objects.heavy(256 * len(records), lambda: [*sized]), pointers)
+        return DirectoryListing(sized_records, lfs_pointers)
 
-    async def _records(self, folder: Record) -> dict[bytes, Record]:
-        key = self._repository.id, folder.oid, self.is_mirror
-        records: dict[bytes, Record] | None = self._last.get(folder.oid) or self._memory.get(key)
-        if records is None:
-            tree, listed = await (objects := self._objects()).tree(folder.oid), None
-            if self.is_mirror:
-                item = tree.get(manifest.NAME)
-                listed = (item and item.mode == FILE and await self.content_of(item.oid)) or b""
-            records = await objects.heavy(512 * len(tree), _records_of, tree, listed)
-            size_bytes = _RECORD_BYTES * len(records) + sum(map(len, records))
-            self._memory.put(key, records, size_bytes)
-            self._last = {folder.oid: records} if size_bytes > self._memory.item_weight_max else self._last
+    async def _records(self, directory: Record) -> dict[bytes, Record]:
+        """Return a directory's records by name. Only a mirror's have sizes."""
+        key = self._repository.id, directory.oid, self.is_mirror
+        records = self._oversized.get(directory.oid) or self._cache.get(key)
+        if records is not None:
+            return records
+
+        objects = self._new_objects()
+        tree = await objects.tree(directory.oid)
+        weight_bytes = _BUILD_WEIGHT_BYTES * len(tree)
+        if self.is_mirror:
+            records = await objects.compute(weight_bytes, _mirror_records, tree, await self._manifest(tree))
+        else:
+            records = await objects.compute(weight_bytes, _plain_records, tree)
+        memory_bytes = _RECORD_MEMORY_BYTES * len(records) + sum(map(len, records))
+        self._cache.put(key, records, memory_bytes)
+        if memory_bytes > self._cache.item_weight_max:
+            self._oversized = {directory.oid: records}
         return records
 
-    def _objects(self) -> ObjectGraph:
+    async def _manifest(self, tree: Tree) -> bytes:
+        """Return the content of a tree's manifest, or nothing if it has none that can be read."""
+        entry = tree.get(manifest.NAME)
+        if not entry or entry.mode != FILE:
+            return b""
+        return await self.content_of(entry.oid) or b""
+
+    def _new_objects(self) -> ObjectGraph:
         return ObjectGraph(self._repository, self._runtime)
+
+
+def _plain_records(tree: Tree) -> dict[bytes, Record]:
+    return {name: _bare_record(name, entry.mode, entry.oid) for name, entry in tree.after(b"")}
+
+
+def _mirror_records(tree: Tree, manifest_content: bytes) -> dict[bytes, Record]:
+    """Make the records of a mirror's tree, under their upstream names, with sizes and times if known."""
+    in_manifest = {record.name: record for record in manifest.decode(manifest_content)}
+    records = {}
+    for stored_name, entry in tree.after(b""):
+        name = manifest.true_name(stored_name)
+        if not name:  # It stands for no upstream file, as the manifest itself does.
+            continue
+        if name in in_manifest:
+            records[name] = in_manifest[name]._replace(mode=entry.mode, oid=entry.oid)
+        else:
+            records[name] = _bare_record(name, entry.mode, entry.oid)
+    return records
+
+
+def _bare_record(name: bytes, mode: bytes, oid: bytes) -> Record:
+    return Record(name, mode, size_bytes=0, modified_seconds=None, oid=oid)

@@ -1,1 +1,7 @@
-"""Read a repository with no clone."""
+"""Read a repository with no clone: the Contents service of the public API.
+
+- `service`: the calls, and how their pages continue.
+- `files`: walk trees and read files, in process.
+- `log`: choose and describe the commits of a log.
+- `git_queries`: diffs, searches and the harder walks of history, which C git does.
+"""

@@ -1,7 +1,6 @@
-"""List folders, and read files."""
+"""Walk trees and read files in process, for the Contents service."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import suppress
 
@@ -11,70 +10,104 @@ from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Path
 from ravenna.packs.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
-from ravenna.replica.graph.objects import BUDGET, ObjectGraph
+from ravenna.replica.graph.objects import READ_BUDGET, TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
 
+# What the API calls the entries of each mode.
 KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
-_TURN_FOLDERS = 256
+
+_TREES_PER_TURN = 256  # of the event loop
 
 
 def mode_text(mode: bytes) -> str:
+    """Spell a mode as `git ls-tree` does, with six digits. A tree stores that of a directory with five."""
     return mode.decode().zfill(6)
 
 
-def describe_entry(path: Path, item: TreeEntry) -> api.TreeEntry:
+def describe_entry(path: Path, entry: TreeEntry) -> api.TreeEntry:
+    """Describe a tree entry for the API, without its size."""
     return api.TreeEntry(
-        path=to_text(join(path)), kind=KINDS[item.mode], mode=mode_text(item.mode), oid=item.oid.hex()
+        path=to_text(join(path)), kind=KINDS[entry.mode], mode=mode_text(entry.mode), oid=entry.oid.hex()
     )
 
 
-def no_such(path: Path) -> NotFound:
+def no_such_path(path: Path) -> NotFound:
+    """Return the error for a path that a revision does not have."""
     return NotFound(f"there is no path '{show(join(path))}' in that revision")
 
 
 async def walk(
     objects: ObjectGraph, tree: bytes, recursive: bool, after: Path
 ) -> AsyncGenerator[tuple[Path, TreeEntry], None]:
-    """In Git's order. The last name of `after` is a sort key."""
+    """Yield the entries of a tree with their paths, in Git's order.
 
-    async def enter(oid: bytes, path: Path) -> tuple[Path, Iterator[tuple[bytes, TreeEntry]]]:
-        rest = after[len(path) :] if after[: len(path)] == path else ()
-        start = b"" if not rest else rest[0] + b"\0" if len(rest) == 1 else sort_key(rest[0], FOLDER)
-        return path, (await objects.tree(oid)).after(start)
+    If `recursive`, each directory is replaced by what it holds. The walk resumes after the path `after`,
+    unless that is empty. Its last name must be a sort key, since Git sorts a directory as "NAME/".
+    """
 
-    stack, folders = [await enter(tree, ())], 0
+    async def entries_of(oid: bytes, directory: Path) -> Iterator[tuple[bytes, TreeEntry]]:
+        return (await objects.tree(oid)).after(_first_sort_key(directory, after))
+
+    # The directories that are open, each with the entries that are left in it.
+    stack: list[tuple[Path, Iterator[tuple[bytes, TreeEntry]]]] = [((), await entries_of(tree, ()))]
+    directory_count = 0
     while stack:
-        path, pending = stack[-1]
-        if not (entry := next(pending, None)):
+        directory, entries = stack[-1]
+        next_entry = next(entries, None)
+        if not next_entry:
             stack.pop()
-        elif recursive and entry[1].mode == FOLDER:
-            if (folders := folders + 1) > BUDGET.objects:  # A few trees can nest to billions of folders.
-                raise TooLarge
-            if not folders % _TURN_FOLDERS:
-                await asyncio.sleep(0)
-            stack.append(await enter(entry[1].oid, (*path, entry[0])))
-        else:
-            yield (*path, entry[0]), entry[1]
+            continue
+        name, entry = next_entry
+        path = (*directory, name)
+        if not (recursive and entry.mode == FOLDER):
+            yield path, entry
+            continue
+        # A few trees can nest to billions of directories. Those are cached, so the reader would not notice.
+        directory_count += 1
+        if directory_count > READ_BUDGET.objects:
+            raise TooLarge
+        if directory_count % _TREES_PER_TURN == 0:
+            await asyncio.sleep(0)
+        stack.append((path, await entries_of(entry.oid, path)))
+
+
+def _first_sort_key(directory: Path, after: Path) -> bytes:
+    """Return the sort key at which to start in a directory, for a walk that resumes after a path."""
+    depth = len(directory)
+    if after[:depth] != directory or len(after) == depth:  # The earlier pages had nothing of it.
+        return b""
+    if len(after) == depth + 1:  # They ended at one of its entries, and this is the least key above that.
+        return after[depth] + b"\0"
+    return sort_key(after[depth], FOLDER)  # They ended inside this subdirectory.
 
 
 async def check_diff_size(
-    objects: ObjectGraph, roots: Sequence[bytes], paths: Sequence[Path], paths_max: int
+    objects: ObjectGraph, old_root: bytes, new_root: bytes, paths: Sequence[Path], paths_max: int
 ) -> None:
-    """A few trees can nest to billions of paths."""
-    pending = [[await objects.find(root, path) for root in roots] for path in paths]
-    for count in itertools.count(1):
-        if not pending:
-            return
-        oids = [item.oid if item and item.mode == FOLDER else objects.empty_tree for item in pending.pop()]
-        old, new = [await objects.tree(oid) for oid in oids]
-        changed = await objects.heavy(64 * (len(old) + len(new)), old.names_changed_in, new)
-        if (paths_max := paths_max - len(changed)) < 0:
+    """Raise `LimitExceeded` if two trees differ in too many entries below these paths.
+
+    A few trees can nest to billions of paths, so this comes before git is asked for the diff.
+    """
+    pending = [(await objects.find(old_root, path), await objects.find(new_root, path)) for path in paths]
+    paths_left = paths_max
+    compared_count = 0
+    while pending:
+        old_entry, new_entry = pending.pop()
+        old = await objects.tree(objects.subtree_or_empty(old_entry))
+        new = await objects.tree(objects.subtree_or_empty(new_entry))
+        weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(old) + len(new))
+        changed_names = await objects.compute(weight_bytes, old.names_changed_in, new)
+        paths_left -= len(changed_names)
+        if paths_left < 0:
             raise LimitExceeded("the diff has too many paths; narrow it to some folders")
-        pending += ([old.get(name), new.get(name)] for name in changed & (old.folders | new.folders))
-        if not count % _TURN_FOLDERS:
+        for name in changed_names & (old.folders | new.folders):
+            pending.append((old.get(name), new.get(name)))
+        compared_count += 1
+        if compared_count % _TREES_PER_TURN == 0:
             await asyncio.sleep(0)
 
 
 async def sizes_of(reader: ObjectReader, oids: Sequence[bytes]) -> dict[bytes, int]:
+    """Return the size in bytes of each object, reading several at once."""
     sizes: dict[bytes, int] = {}
 
     async def measure(oid: bytes) -> None:
@@ -85,40 +118,53 @@ async def sizes_of(reader: ObjectReader, oids: Sequence[bytes]) -> dict[bytes, i
 
 
 async def describe_files(objects: ObjectGraph, root: bytes, paths: Sequence[Path]) -> list[api.File]:
-    items = [await objects.find(root, path) for path in paths]
-    for path, item in zip(paths, items, strict=True):
-        if item and item.mode in (FOLDER, SUBMODULE):
-            raise InvalidArgument(f"'{show(join(path))}' is a {KINDS[item.mode]}, and not a file")
-    sizes = await sizes_of(objects.reader, [item.oid for item in items if item])
-    return [
-        api.File(
-            path=to_text(join(path)), mode=mode_text(item.mode), oid=item.oid.hex(), size=sizes[item.oid]
-        )
-        if item
-        else api.File(path=to_text(join(path)), missing=True)
-        for path, item in zip(paths, items, strict=True)
-    ]
+    """Describe the file at each path, without its content. One that does not exist is marked as missing.
+
+    Raises `InvalidArgument` for a directory or a submodule.
+    """
+    entries = [await objects.find(root, path) for path in paths]
+    for path, entry in zip(paths, entries, strict=True):
+        if entry and entry.mode in (FOLDER, SUBMODULE):
+            raise InvalidArgument(f"'{show(join(path))}' is a {KINDS[entry.mode]}, and not a file")
+    sizes = await sizes_of(objects.reader, [entry.oid for entry in entries if entry])
+    files = []
+    for path, entry in zip(paths, entries, strict=True):
+        path_text = to_text(join(path))
+        if entry:
+            mode = mode_text(entry.mode)
+            files.append(api.File(path=path_text, mode=mode, oid=entry.oid.hex(), size=sizes[entry.oid]))
+        else:
+            files.append(api.File(path=path_text, missing=True))
+    return files
 
 
-async def fill(files: Sequence[api.File], reader: ObjectReader, bytes_max: int, as_text: bool) -> None:
-    """Give the files their contents, as far as there is room."""
+async def fill_contents(
+    files: Sequence[api.File], reader: ObjectReader, bytes_max: int, as_text: bool
+) -> None:
+    """Give described files their contents, as far as `bytes_max` allows. The others are marked as omitted.
+
+    With `as_text`, content that is valid UTF-8 is given as text.
+    """
+    bytes_left = bytes_max - sum(file.ByteSize() for file in files) // 2  # The descriptions take room too.
+    for file in files:
+        file.omitted = file.size > max(bytes_left, 0)
+        if not file.omitted:
+            bytes_left -= file.size
+    wanted = [file for file in files if not file.missing and not file.omitted]
+
     contents: dict[bytes, bytes] = {}
 
     async def read(oid: bytes) -> None:
         with suppress(TooLarge):  # It is a delta of a large file.
-            contents[oid] = (await reader.read(oid))[1]
+            _, contents[oid] = await reader.read(oid)
 
-    bytes_max -= sum(file.ByteSize() for file in files) // 2
-    for file in files:
-        file.omitted = file.size > max(bytes_max, 0)
-        bytes_max -= 0 if file.omitted else file.size
-    wanted = [file for file in files if not (file.missing or file.omitted)]
     await reader.for_each(dict.fromkeys(bytes.fromhex(file.oid) for file in wanted), read)
     for file in wanted:
-        if (content := contents.get(bytes.fromhex(file.oid))) is None:
+        content = contents.get(bytes.fromhex(file.oid))
+        if content is None:
             file.omitted = True
             continue
         file.content = content
         if as_text:
             with suppress(UnicodeDecodeError):
-                file.text = content.decode()
+                file.text = content.decode()  # The two fields are a `oneof`, so this clears the other.

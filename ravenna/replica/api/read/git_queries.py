@@ -1,5 +1,9 @@
-"""What C git answers: diffs, searches and the harder walks of history. It is given only ids, and users' text
-only where it cannot be taken for an option."""
+"""The reads that C git does: diffs, searches and the harder walks of history.
+
+Git is given only oids, and a user's text only where it cannot be taken for an option. Its output can be of
+any size, so that is parsed as it comes, and git is stopped once a page is full. A later page runs the same
+command again, and skips what the earlier pages had.
+"""
 
 import asyncio
 import re
@@ -15,107 +19,144 @@ from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
 from ravenna.proto.spelling import to_text
 from ravenna.replica.state.repository import Repository
-from ravenna.runtime import Runtime
 
-_NOTHING_FOUND = 1  # the exit status of grep and merge-base
+_NOTHING_FOUND_STATUS = 1  # of grep and merge-base
 _FIELD_BYTES_MAX = 64 * KIB
 _ARGUMENT_BYTES_MAX = 100 * KIB
-_STATUSES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "renamed", b"T": "type_changed"}
-_OPTION = re.compile(r"--?[A-Za-z]")
-_GREP_ENVIRONMENT = {"LC_ALL": "C.UTF-8"}
-_NEXT_PATCH = b"diff --git "
+_STATUS_NAMES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "renamed", b"T": "type_changed"}
+_LOOKS_LIKE_OPTION = re.compile(r"--?[A-Za-z]")
+_GREP_ENVIRONMENT = {"LC_ALL": "C.UTF-8"}  # so that a pattern matches characters, and not bytes
+_PATCH_HEADER = b"diff --git "
 
 
-class _Output:
+class _OutputReader:
+    """Reads git's output field by field, and holds only a bounded part of each."""
+
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
-        self._data, self._at = b"", 0
+        self._chunk = b""
+        self._offset = 0  # of the first unread byte in the chunk
 
-    async def until(self, end: bytes, bytes_max: int = _FIELD_BYTES_MAX) -> bytes:
-        """The start of what comes before the next such byte. Raises `EOFError`."""
-        kept = b""
-        while (found := self._data.find(end, self._at)) < 0:
-            kept += self._data[self._at : self._at + bytes_max - len(kept)]
-            self._data, self._at = await anext(self._chunks, b""), 0
-            if not self._data:
+    async def read_until(self, delimiter: bytes, bytes_max: int = _FIELD_BYTES_MAX) -> bytes:
+        """Read past the next delimiter byte, and return at most `bytes_max` of what came before it.
+
+        Raises `EOFError` if the output ends first.
+        """
+        field = b""
+        while True:
+            end = self._chunk.find(delimiter, self._offset)
+            room_end = self._offset + bytes_max - len(field)
+            if end >= 0:
+                field += self._chunk[self._offset : min(end, room_end)]
+                self._offset = end + 1
+                return field
+            field += self._chunk[self._offset : room_end]
+            self._chunk = await anext(self._chunks, b"")
+            self._offset = 0
+            if not self._chunk:
                 raise EOFError
-            await asyncio.sleep(0)
-        kept += self._data[self._at : min(found, self._at + bytes_max - len(kept))]
-        self._at = found + 1
-        return kept
+            await asyncio.sleep(0)  # If git is ahead, no read waits, and this would hold up the event loop.
 
 
-class Queries:
-    def __init__(self, repository: Repository, git: Git, runtime: Runtime) -> None:
+class GitQueries:
+    """Runs git's read-only commands in a view of one repository, each with a limit of time."""
+
+    def __init__(self, repository: Repository, git: Git, limits: Limits) -> None:
         self._repository = repository
         self._git = git
-        self._limits = runtime.limits
+        self._limits = limits
 
     async def oids(self, arguments: Sequence[str], paths: Sequence[Pathspec] = ()) -> list[bytes]:
-        """For a command that prints a few."""
+        """Run a command that prints a few oids, one on each line, and return them."""
         oids = []
         async with self._run(arguments, paths) as output:
-            while True:
-                oids.append(bytes.fromhex((await output.until(b"\n")).decode()))
+            while True:  # until the output ends
+                line = await output.read_until(b"\n")
+                oids.append(bytes.fromhex(line.decode()))
         return oids
 
     async def grep(
         self, request: api.GrepRequest, tree: bytes, paths: Sequence[Pathspec], page: Page
     ) -> list[api.Match]:
-        flags = ["-F" if request.fixed else "-P", *["-i"] * request.ignore_case, "-e", request.pattern]
-        arguments = ["grep", "--threads=1", "-z", "-n", "-I", *flags, tree.hex()]
-        matches, skip, bytes_max = [], page.start.skip, self._limits.api.match_bytes_max
+        """Return a page of the lines that match in a tree's text files. Call `check_pattern` first."""
+        arguments = ["grep", "--threads=1", "-z", "-n", "-I", "-F" if request.fixed else "-P"]
+        if request.ignore_case:
+            arguments.append("-i")
+        arguments += ["-e", request.pattern, tree.hex()]
+
+        matches = []
+        left_to_skip = page.start.skip
+        line_bytes_max = self._limits.api.match_bytes_max
         try:
             async with self._run(arguments, paths, _GREP_ENVIRONMENT) as output:
                 while not page.overflowed:
-                    place, number = await output.until(b"\0"), await output.until(b"\0")
-                    line = await output.until(b"\n", bytes_max + 1)
-                    if (skip := skip - 1) < 0 and page.admits(
-                        match := api.Match(
-                            path=to_text(place.partition(b":")[2]),
-                            line_number=int(number),
-                            line=line[:bytes_max].decode(errors="backslashreplace"),
-                            truncated=len(line) > bytes_max,
-                        )
-                    ):
+                    # A match is "TREE:PATH", a NUL, the line's number, a NUL, and the line.
+                    _, _, path = (await output.read_until(b"\0")).partition(b":")
+                    line_number = await output.read_until(b"\0")
+                    line = await output.read_until(b"\n", line_bytes_max + 1)
+                    if left_to_skip > 0:
+                        left_to_skip -= 1
+                        continue
+                    match = api.Match(
+                        path=to_text(path),
+                        line_number=int(line_number),
+                        line=line[:line_bytes_max].decode(errors="backslashreplace"),
+                        truncated=len(line) > line_bytes_max,
+                    )
+                    if page.admits(match):
                         matches.append(match)
         except GitFailed as failure:
-            if "match failed with error" in str(failure):
-                raise LimitExceeded("the pattern takes too many steps to match; simplify it") from None
-            if f"{show(request.pattern[-1].encode())}': " in str(failure):  # Git quotes it, and says why.
-                cause = str(failure).rpartition("': ")[2]
-                raise InvalidArgument(f"bad pattern '{show(request.pattern.encode())}': {cause}") from None
+            _raise_if_pattern_is_at_fault(failure, request.pattern)
             raise
         return matches
 
     async def diff(
-        self, trees: Sequence[bytes], paths: Sequence[Pathspec], patches: bool, page: Page
+        self, old_tree: bytes, new_tree: bytes, paths: Sequence[Pathspec], page: Page, with_patches: bool
     ) -> list[api.FileDiff]:
-        """Git lists every file, and then prints every patch."""
-        arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw", *["-p"] * patches]
-        files, given = list[api.FileDiff](), list[api.FileDiff]()
-        skip, patches_before = page.start.skip, 0
-        async with self._run([*arguments, *map(bytes.hex, trees)], paths) as output:
-            while (patches or len(files) <= page.size) and (summary := await output.until(b"\0")):
-                file = await _file_diff(summary, output)
-                if (skip := skip - 1) >= 0:
-                    patches_before += _patch_count(file)
-                elif len(files) <= page.size:
-                    files.append(file)
-            if patches and files:
-                async with aclosing(_patches(output, self._limits.api.patch_bytes_max)) as texts:
-                    for _ in range(patches_before):
-                        await anext(texts)
-                    for file in files:
-                        _set_patch(
-                            file,
-                            b"".join([await anext(texts) for _ in range(_patch_count(file))]),
-                            self._limits,
-                        )
-                        if not page.admits(file):
-                            break
-                        given.append(file)
-        return given if patches else [file for file in files if page.admits(file)]
+        """Return a page of the files that differ between two trees, with renames detected."""
+        arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw"]
+        if with_patches:
+            arguments.append("-p")
+        arguments += [old_tree.hex(), new_tree.hex()]
+
+        candidates: list[api.FileDiff] = []  # One more than a page holds shows that another page follows.
+        files_to_skip = page.start.skip
+        patches_to_skip = 0
+        patched: list[api.FileDiff] = []
+        async with self._run(arguments, paths) as output:
+            # Git lists every file, and then prints every patch. So to get to those, read all of the list.
+            while with_patches or len(candidates) <= page.size:
+                summary = await output.read_until(b"\0")
+                if not summary:  # An empty field ends the list.
+                    break
+                file = await _read_file_diff(summary, output)
+                if files_to_skip > 0:
+                    files_to_skip -= 1
+                    patches_to_skip += _patch_count(file)
+                elif len(candidates) <= page.size:
+                    candidates.append(file)
+            if with_patches and candidates:
+                patched = await self._attach_patches(candidates, output, patches_to_skip, page)
+        if with_patches:
+            return patched
+        return [file for file in candidates if page.admits(file)]
+
+    async def _attach_patches(
+        self, files: list[api.FileDiff], output: _OutputReader, patches_to_skip: int, page: Page
+    ) -> list[api.FileDiff]:
+        """Give each file its patch from the output, and return those that then fit the page."""
+        bytes_max = self._limits.api.patch_bytes_max
+        admitted = []
+        async with aclosing(_read_patches(output, bytes_max)) as patches:
+            for _ in range(patches_to_skip):
+                await anext(patches)
+            for file in files:
+                parts = [await anext(patches) for _ in range(_patch_count(file))]
+                _set_patch(file, b"".join(parts), bytes_max)
+                if not page.admits(file):
+                    break
+                admitted.append(file)
+        return admitted
 
     @asynccontextmanager
     async def _run(
@@ -123,37 +164,41 @@ class Queries:
         arguments: Sequence[str],
         paths: Sequence[Pathspec],
         env: Mapping[str, str] | None = None,
-    ) -> AsyncIterator[_Output]:
-        """Reading past the output's end leaves the block."""
-        words = [pathspec.argument for pathspec in paths]
-        env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}
-        if sum(map(len, words)) > _ARGUMENT_BYTES_MAX:
+    ) -> AsyncIterator[_OutputReader]:
+        """Run git for the length of the block. Reading past the output's end leaves it, with no error."""
+        command = list(arguments)
+        path_arguments = [pathspec.argument for pathspec in paths]
+        if sum(map(len, path_arguments)) > _ARGUMENT_BYTES_MAX:
             raise LimitExceeded(f"the paths are over the limit of {size_text(_ARGUMENT_BYTES_MAX)} in all")
-        command, seconds = [*arguments, *["--"] * bool(words), *words], self._limits.api.query_seconds
+        if path_arguments:
+            command += ["--", *path_arguments]
+        env = {"GIT_LITERAL_PATHSPECS": "0", **(env or {})}  # Each argument says itself how it is to match.
         async with self._repository.views.open() as view:
             try:
-                async with aclosing(self._chunks(command, view, env)) as chunks:
-                    yield _Output(chunks)
+                async with aclosing(self._stream(command, view, env)) as chunks:
+                    yield _OutputReader(chunks)
             except EOFError:
                 pass
             except DeadlineExceeded:
+                seconds = self._limits.api.query_seconds
                 raise LimitExceeded(f"the query takes over the limit of {seconds:g} s; narrow it") from None
 
-    async def _chunks(
-        self, command: Sequence[str], view: Path, env: Mapping[str, str] | None
+    async def _stream(
+        self, command: Sequence[str], view: Path, env: Mapping[str, str]
     ) -> AsyncGenerator[bytes, None]:
+        """Yield git's output. To have found nothing is no failure."""
+        time_allowance = RunningTime(self._limits.api.query_seconds)
         try:
-            async with aclosing(
-                self._git.stream(command, view, b"", env, None, RunningTime(self._limits.api.query_seconds))
-            ) as chunks:
+            async with aclosing(self._git.stream(command, view, b"", env, None, time_allowance)) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except GitFailed as failure:
-            if failure.status != _NOTHING_FOUND:
+            if failure.status != _NOTHING_FOUND_STATUS:
                 raise
 
 
 def check_pattern(request: api.GrepRequest, limits: Limits) -> None:
+    """Raise `InvalidArgument` for a pattern that git should not be given."""
     pattern = request.pattern
     if not pattern:
         problem = "it is empty"
@@ -161,41 +206,62 @@ def check_pattern(request: api.GrepRequest, limits: Limits) -> None:
         problem = f"it is over the limit of {size_text(limits.api.pattern_bytes_max)}"
     elif "\n" in pattern or "\0" in pattern:
         problem = "it holds a newline or a NUL, and each line is searched by itself"
-    elif _OPTION.match(pattern) and not request.fixed:
+    elif _LOOKS_LIKE_OPTION.match(pattern) and not request.fixed:
         problem = "it looks like an option; to search for it, start it with [-], or make it a fixed one"
     else:
         return
     raise InvalidArgument(f"bad pattern '{show(pattern.encode())}': {problem}")
 
 
-async def _file_diff(summary: bytes, output: _Output) -> api.FileDiff:
-    *sides, status = summary[1:].split()
-    old_mode, new_mode, old_oid, new_oid = (side.decode() if side.strip(b"0") else "" for side in sides)
-    old_path = await output.until(b"\0") if status.startswith(b"R") else b""
+def _raise_if_pattern_is_at_fault(failure: GitFailed, pattern: str) -> None:
+    """Turn a failure of `git grep` into the user's error, if it is one. Only git's message tells."""
+    message = str(failure)
+    if "match failed with error" in message:
+        raise LimitExceeded("the pattern takes too many steps to match; simplify it") from None
+    # Git quotes a pattern that does not compile, and then says why.
+    end_of_quoted_pattern = f"{show(pattern[-1].encode())}': "
+    if end_of_quoted_pattern in message:
+        _, _, cause = message.rpartition("': ")
+        raise InvalidArgument(f"bad pattern '{show(pattern.encode())}': {cause}") from None
+
+
+async def _read_file_diff(summary: bytes, output: _OutputReader) -> api.FileDiff:
+    """Parse one file of `diff-tree --raw -z`, whose paths follow its summary in the output.
+
+    The summary is ":OLD_MODE NEW_MODE OLD_OID NEW_OID STATUS".
+    """
+    old_mode, new_mode, old_oid, new_oid, status = summary[1:].split()
+    old_path = await output.read_until(b"\0") if status.startswith(b"R") else b""
     return api.FileDiff(
-        status=_STATUSES[status[:1]],
-        path=to_text(await output.until(b"\0")),
+        status=_STATUS_NAMES[status[:1]],  # A rename's letter is followed by its similarity.
+        path=to_text(await output.read_until(b"\0")),
         old_path=to_text(old_path),
-        old_mode=old_mode,
-        new_mode=new_mode,
-        old_oid=old_oid,
-        new_oid=new_oid,
+        old_mode=_unless_zeros(old_mode),
+        new_mode=_unless_zeros(new_mode),
+        old_oid=_unless_zeros(old_oid),
+        new_oid=_unless_zeros(new_oid),
     )
 
 
+def _unless_zeros(field: bytes) -> str:
+    """Decode a mode or an oid. Git prints zeros for a side that lacks the file, and the API nothing."""
+    return field.decode() if field.strip(b"0") else ""
+
+
 def _patch_count(file: api.FileDiff) -> int:
-    return 2 if file.status == _STATUSES[b"T"] else 1  # as a deletion and an addition
+    """Return how many patches git prints for a file. A change of type is a deletion and an addition."""
+    return 2 if file.status == _STATUS_NAMES[b"T"] else 1
 
 
-async def _patches(output: _Output, bytes_max: int) -> AsyncGenerator[bytes, None]:
-    """The start of each."""
+async def _read_patches(output: _OutputReader, bytes_max: int) -> AsyncGenerator[bytes, None]:
+    """Yield each patch of the output. A long one is cut after the line that takes it past `bytes_max`."""
     patch = bytearray()
     while True:
         try:
-            line = await output.until(b"\n", bytes_max)
+            line = await output.read_until(b"\n", bytes_max)
         except EOFError:
             break
-        if patch and line.startswith(_NEXT_PATCH):
+        if patch and line.startswith(_PATCH_HEADER):
             yield bytes(patch)
             patch.clear()
         if len(patch) <= bytes_max:
@@ -203,9 +269,11 @@ async def _patches(output: _Output, bytes_max: int) -> AsyncGenerator[bytes, Non
     yield bytes(patch)
 
 
-def _set_patch(file: api.FileDiff, patch: bytes, limits: Limits) -> None:
-    if len(patch) > limits.api.patch_bytes_max:
-        file.truncated, patch = True, patch[: patch.rfind(b"\n", 0, limits.api.patch_bytes_max) + 1]
+def _set_patch(file: api.FileDiff, patch: bytes, bytes_max: int) -> None:
+    """Give a file its patch: cut to whole lines within `bytes_max`, and as text if it is valid UTF-8."""
+    if len(patch) > bytes_max:
+        file.truncated = True
+        patch = patch[: patch.rfind(b"\n", 0, bytes_max) + 1]
     try:
         file.patch = patch.decode()
     except UnicodeDecodeError:

@@ -1,9 +1,18 @@
-"""The Contents service of the public API."""
+"""The Contents service of the public API: refs, trees, files, logs, diffs and searches, with no clone.
+
+Each call takes a snapshot, of the current version or of the one that the request names, and resolves its
+revisions there.
+
+A long result comes in pages, which must fit together although refs move between the calls. So a page token
+carries the version of the first page, and the oids to which that resolved its revisions. The server keeps
+nothing between pages.
+"""
 
 import heapq
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from itertools import groupby, islice, takewhile
+from typing import NamedTuple
 
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
@@ -11,236 +20,311 @@ from ravenna.git import refnames, refpatterns
 from ravenna.git.hashes import COMMIT, KIND_NAMES, TREE
 from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
 from ravenna.git.process import Git
-from ravenna.git.trees import FOLDER, SUBMODULE, Path, parse_path, sort_key
+from ravenna.git.trees import FOLDER, SUBMODULE, Path, TreeEntry, parse_path, sort_key
+from ravenna.packs.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.replica.api.read import files, log
-from ravenna.replica.api.read.git_queries import Queries, check_pattern
+from ravenna.replica.api.read.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.file_content import FileReader
-from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, Snapshots
+from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, Snapshots
 from ravenna.runtime import Runtime, time_text
 
 _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRequest
 
-_SCREENED_REFS = 1024  # at a time
+_SCREENED_REFS_MAX = 1024  # at a time
+_PINNED_OIDS_MAX = 2  # No call takes more revisions.
+
+
+class _ListedEntry(NamedTuple):
+    """An entry on a page of a tree: as it is stored, and as the response has it."""
+
+    stored: TreeEntry
+    described: api.TreeEntry
 
 
 class ContentsService:
+    """Implements the Contents service of `contents.proto`, with one method for each call."""
+
     def __init__(self, snapshots: Snapshots, files: FileReader, git: Git, runtime: Runtime) -> None:
         self._snapshots = snapshots
         self._files = files
         self._git = git
-        self._runtime = runtime
         self._limits = runtime.limits
 
     async def resolve(self, caller: Caller, request: api.ResolveRequest) -> api.Resolved:
+        """Return the object that a revision names, and the commit that it leads to, if any."""
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
-            [found] = await snapshot.resolve(request.revision)
-            peeled = await snapshot.peeled(found)
+            [resolved] = await snapshot.resolve(request.revision)
+            peeled = await snapshot.peeled(resolved)
             return api.Resolved(
                 version=snapshot.version,
-                oid=found.oid.hex(),
-                kind=KIND_NAMES[found.kind].decode(),
-                commit=peeled.oid.hex() if peeled.kind == COMMIT else "",
-                ref=to_text(found.ref),
+                oid=resolved.oid.hex(),
+                kind=KIND_NAMES[resolved.object_type].decode(),
+                commit=peeled.oid.hex() if peeled.object_type == COMMIT else "",
+                ref=to_text(resolved.ref),
             )
 
     async def list_refs(self, caller: Caller, request: api.ListRefsRequest) -> api.RefPage:
+        """Return a page of the refs that match some patterns, in order of name."""
         page = Page(request, self._limits)
-        if page.start.oids:
+        if page.start.oids:  # That token is from another call.
             raise bad_token()
         patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
-        async with self._snapshots.enter(
-            caller, request.name, page.start.version or request.version
-        ) as snapshot:
-            reply, refs, last = api.RefPage(version=snapshot.version), snapshot.state.refs, b""
-            names = _names_after(refs, patterns, page.start.after)
-            for name in await _first_shown(snapshot, names, page.size + 1):
+        version = page.start.version or request.version  # Every page reads the refs of the first.
+        async with self._snapshots.enter(caller, request.name, version) as snapshot:
+            response = api.RefPage(version=snapshot.version)
+            refs = snapshot.state.refs
+            names = _matching_names(refs, patterns, after=page.start.after)
+            last_name = b""
+            for name in await _first_visible(snapshot, names, count=page.size + 1):
                 oid, peeled, time_ms = refs.targets[name]
                 ref = api.Ref(name=to_text(name), oid=oid.hex(), peeled=peeled.hex(), time=time_text(time_ms))
                 if not page.admits(ref):
                     break
-                reply.refs.append(ref)
-                last = name
-            reply.next_page_token = page.next_token(version=snapshot.version, after=last)
-            return reply
+                response.refs.append(ref)
+                last_name = name
+            response.next_page_token = page.next_token(version=snapshot.version, after=last_name)
+            return response
 
     async def list_tree(self, caller: Caller, request: api.ListTreeRequest) -> api.TreePage:
-        page, folder = Page(request, self._limits), parse_path(request.path, may_be_root=True)
-        async with self._enter(caller, request, page) as snapshot:
-            commit, root = await snapshot.root_of(*await _pinned(snapshot, page, [request.revision]))
-            if not (top := await snapshot.objects.find(root, folder)):
-                raise files.no_such(folder)
-            entries, items, last = [files.describe_entry(folder, top)], [top], Path()
-            if top.mode == FOLDER:
-                entries, items, after = [], [], (*page.start.after.split(b"\0"),) if page.start.after else ()
-                async with aclosing(files.walk(snapshot.objects, top.oid, request.recursive, after)) as walk:
-                    async for path, item in walk:
-                        if not page.admits(entry := files.describe_entry((*folder, *path), item)):
-                            break
-                        entries.append(entry)
-                        items.append(item)
-                        last = (*path[:-1], sort_key(path[-1], item.mode))
+        """Return a page of a directory's entries. If the path names a file, that is the only entry."""
+        page = Page(request, self._limits)
+        path = parse_path(request.path, may_be_root=True)
+        async with self._enter_paged(caller, request, page) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page, [request.revision])
+            root = await snapshot.root_of(resolved)
+            entry = await snapshot.objects.find(root.tree, path)
+            if not entry:
+                raise files.no_such_path(path)
+            if entry.mode == FOLDER:
+                listed, after = await _list_directory(snapshot.objects, entry.oid, path, request, page)
+            else:
+                listed = [_ListedEntry(entry, files.describe_entry(path, entry))]
+                after = b""
             if request.with_sizes:
-                oids = [item.oid for item in items if item.mode not in (FOLDER, SUBMODULE)]
-                sizes = await files.sizes_of(snapshot.objects.reader, oids)
-                for entry, item in zip(entries, items, strict=True):
-                    entry.size = sizes.get(item.oid, 0)
-            token = page.next_token(version=snapshot.version, oids=[commit or root], after=b"\0".join(last))
+                await _fill_sizes(listed, snapshot.objects.reader)
             return api.TreePage(
-                version=snapshot.version, commit=commit.hex(), entries=entries, next_page_token=token
+                version=snapshot.version,
+                commit=root.commit.hex(),
+                entries=[one.described for one in listed],
+                next_page_token=page.next_token(version=snapshot.version, oids=[root.oid], after=after),
             )
 
     async def read_files(self, caller: Caller, request: api.ReadFilesRequest) -> api.Files:
+        """Return several files of one revision, with as much of their contents as one response holds."""
         self._check_path_count(request.paths)
         paths = [parse_path(text) for text in request.paths]
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
-            commit, root = await snapshot.root_of(*await snapshot.resolve(request.revision))
-            found = await files.describe_files(snapshot.objects, root, paths)
-            await files.fill(
-                found, snapshot.objects.reader, self._limits.api.answer_bytes_max, request.as_text
+            [resolved] = await snapshot.resolve(request.revision)
+            root = await snapshot.root_of(resolved)
+            described = await files.describe_files(snapshot.objects, root.tree, paths)
+            await files.fill_contents(
+                described, snapshot.objects.reader, self._limits.api.answer_bytes_max, request.as_text
             )
-            return api.Files(version=snapshot.version, commit=commit.hex(), files=found)
+            return api.Files(version=snapshot.version, commit=root.commit.hex(), files=described)
 
     async def read_file(
         self, caller: Caller, request: api.ReadFileRequest
     ) -> AsyncGenerator[api.FileChunk, None]:
+        """Stream one file of any size. The first chunk also describes it, and comes even if it is empty."""
         path = parse_path(request.path)
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
-            commit, root = await snapshot.root_of(*await snapshot.resolve(request.revision))
-            [file] = await files.describe_files(snapshot.objects, root, [path])
+            [resolved] = await snapshot.resolve(request.revision)
+            root = await snapshot.root_of(resolved)
+            [file] = await files.describe_files(snapshot.objects, root.tree, [path])
             if file.missing:
-                raise files.no_such(path)
+                raise files.no_such_path(path)
             content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
             async with aclosing(content.read(file.size, range(file.size))) as chunks:
-                yield api.FileChunk(
-                    version=snapshot.version, commit=commit.hex(), file=file, data=await anext(chunks, b"")
-                )
+                first = await anext(chunks, b"")
+                yield api.FileChunk(version=snapshot.version, commit=root.commit.hex(), file=file, data=first)
                 async for chunk in chunks:
                     yield api.FileChunk(data=chunk)
 
     async def log(self, caller: Caller, request: api.LogRequest) -> api.LogPage:
-        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
-        revisions = [request.revision, *filter(None, [request.exclude])]
-        async with self._enter(caller, request, page) as snapshot:
-            tips = [await snapshot.commit_of(found) for found in await _pinned(snapshot, page, revisions)]
-            reply, queries = (
-                api.LogPage(version=snapshot.version),
-                Queries(snapshot.repository, self._git, self._runtime),
+        """Return a page of a revision's history, in the order of `git log`."""
+        page = Page(request, self._limits)
+        paths = self._parse_pathspecs(request.paths)
+        revisions = [request.revision]
+        if request.exclude:
+            revisions.append(request.exclude)
+        async with self._enter_paged(caller, request, page) as snapshot:
+            resolved = await _resolve_for_page(snapshot, page, revisions)
+            tip, *excluded = [await snapshot.commit_of(one) for one in resolved]
+            oids = await log.select_commits(
+                snapshot.objects,
+                self._git_queries(snapshot),
+                tip=tip,
+                excluded=excluded,
+                paths=paths,
+                first_parent=request.first_parent,
+                # One more than the page holds shows whether another page follows.
+                wanted=range(page.start.skip, page.start.skip + page.size + 1),
             )
-            wanted = range(page.start.skip, page.start.skip + page.size + 1)
-            for oid in await log.select(snapshot.objects, queries, tips, paths, request.first_parent, wanted):
-                if not page.admits(
-                    commit := await log.describe_commit(
-                        snapshot.objects, oid, self._limits.api.message_bytes_max
-                    )
-                ):
+            response = api.LogPage(version=snapshot.version)
+            for oid in oids:
+                commit = await log.describe_commit(snapshot.objects, oid, self._limits.api.message_bytes_max)
+                if not page.admits(commit):
                     break
-                reply.commits.append(commit)
-            reply.next_page_token = page.next_token(version=snapshot.version, oids=tips)
-            return reply
+                response.commits.append(commit)
+            response.next_page_token = page.next_token(version=snapshot.version, oids=[tip, *excluded])
+            return response
 
     async def diff(self, caller: Caller, request: api.DiffRequest) -> api.DiffPage:
-        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
-        async with self._enter(caller, request, page) as snapshot:
-            pinned = await _pinned(snapshot, page, [request.revision, *filter(None, [request.base])])
-            sides = [await snapshot.root_of(found) for found in pinned]
-            oids = [commit or tree for commit, tree in sides]
-            if not request.base:
-                parents = (await snapshot.objects.commit(await snapshot.commit_of(pinned[0]))).parents
-                sides.append(
-                    await snapshot.root_of(ResolvedRevision(parents[0], COMMIT))
-                    if parents
-                    else (b"", snapshot.objects.empty_tree)
-                )
-            (commit, new), (base, old) = sides
+        """Return a page of the files that a revision changes in a base, or else in its first parent."""
+        page = Page(request, self._limits)
+        paths = self._parse_pathspecs(request.paths)
+        revisions = [request.revision]
+        if request.base:
+            revisions.append(request.base)
+        async with self._enter_paged(caller, request, page) as snapshot:
+            resolved = await _resolve_for_page(snapshot, page, revisions)
+            roots = [await snapshot.root_of(one) for one in resolved]
+            new = roots[0]
+            old = roots[1] if request.base else await _root_of_first_parent(snapshot, resolved[0])
             await files.check_diff_size(
-                snapshot.objects, [old, new], roots_of(paths), self._limits.api.diff_paths_max
+                snapshot.objects, old.tree, new.tree, roots_of(paths), self._limits.api.diff_paths_max
             )
-            found = await Queries(snapshot.repository, self._git, self._runtime).diff(
-                [old, new], paths, not request.names_only, page
+            changed = await self._git_queries(snapshot).diff(
+                old.tree, new.tree, paths, page, with_patches=not request.names_only
             )
-            token = page.next_token(version=snapshot.version, oids=oids)
             return api.DiffPage(
                 version=snapshot.version,
-                base=base.hex(),
-                commit=commit.hex(),
-                files=found,
-                next_page_token=token,
+                base=old.commit.hex(),
+                commit=new.commit.hex(),
+                files=changed,
+                next_page_token=page.next_token(version=snapshot.version, oids=[root.oid for root in roots]),
             )
 
     async def merge_base(self, caller: Caller, request: api.MergeBaseRequest) -> api.MergeBases:
+        """Return the best common ancestors of two commits, of which there are none if they share no root."""
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
-            commits = await snapshot.commits(request.first, request.second)
-            bases = await Queries(snapshot.repository, self._git, self._runtime).oids(
-                ["merge-base", "--all", *map(bytes.hex, commits)]
-            )
+            first, second = await snapshot.resolve_commits(request.first, request.second)
+            bases = await self._git_queries(snapshot).oids(["merge-base", "--all", first.hex(), second.hex()])
             return api.MergeBases(
                 version=snapshot.version, commits=map(bytes.hex, bases[: self._limits.api.page_size_max])
             )
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
-        page, paths = Page(request, self._limits), self._pathspecs(request.paths)
+        """Return a page of the lines that match a pattern, in the text files of a revision."""
+        page = Page(request, self._limits)
+        paths = self._parse_pathspecs(request.paths)
         check_pattern(request, self._limits)
-        async with self._enter(caller, request, page) as snapshot:
-            commit, root = await snapshot.root_of(*await _pinned(snapshot, page, [request.revision]))
-            matches = await Queries(snapshot.repository, self._git, self._runtime).grep(
-                request, root, paths, page
-            )
-            token = page.next_token(version=snapshot.version, oids=[commit or root])
+        async with self._enter_paged(caller, request, page) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page, [request.revision])
+            root = await snapshot.root_of(resolved)
+            matches = await self._git_queries(snapshot).grep(request, root.tree, paths, page)
             return api.GrepPage(
-                version=snapshot.version, commit=commit.hex(), matches=matches, next_page_token=token
+                version=snapshot.version,
+                commit=root.commit.hex(),
+                matches=matches,
+                next_page_token=page.next_token(version=snapshot.version, oids=[root.oid]),
             )
 
-    def _enter(
+    def _enter_paged(
         self, caller: Caller, request: _PagedRead, page: Page
     ) -> AbstractAsyncContextManager[Snapshot]:
-        """A later page names objects, and needs no refs."""
+        """Take the snapshot for a page. A later page names objects and needs no refs, so the newest does."""
         return self._snapshots.enter(caller, request.name, request.version if page.is_first else 0)
 
-    def _pathspecs(self, texts: Sequence[str]) -> list[Pathspec]:
+    def _git_queries(self, snapshot: Snapshot) -> GitQueries:
+        return GitQueries(snapshot.repository, self._git, self._limits)
+
+    def _parse_pathspecs(self, texts: Sequence[str]) -> list[Pathspec]:
         self._check_path_count(texts)
         return [parse_pathspec(text) for text in texts]
 
     def _check_path_count(self, texts: Sequence[str]) -> None:
-        if len(texts) > (limit := self._limits.api.request_paths_max):
+        limit = self._limits.api.request_paths_max
+        if len(texts) > limit:
             raise LimitExceeded(f"the request has over the limit of {limit} paths")
 
 
-async def _pinned(snapshot: Snapshot, page: Page, revisions: Sequence[str]) -> list[ResolvedRevision]:
-    """The revisions, as the first page found them. Anyone can write a page token, so its ids are checked."""
+async def _resolve_for_page(
+    snapshot: Snapshot, page: Page, revisions: Sequence[str]
+) -> list[ResolvedRevision]:
+    """Resolve revisions as the first page did, and make the snapshot report the first page's version."""
     if page.is_first:
         return await snapshot.resolve(*revisions)
-    oids, snapshot.version = page.start.oids, page.start.version
-    found = [
-        ResolvedRevision(oid, await snapshot.readable_kind(oid))
-        for oid in oids[:2]
+    snapshot.version = page.start.version
+    # Anyone can write a page token, so its oids are checked like any that a caller gives.
+    resolved = [
+        ResolvedRevision(oid, await snapshot.type_if_readable(oid))
+        for oid in page.start.oids[:_PINNED_OIDS_MAX]
         if len(oid) == snapshot.objects.format.oid_bytes
     ]
-    if len(found) != len(revisions) or any(each.kind not in (COMMIT, TREE) for each in found):
+    if len(resolved) != len(revisions) or any(one.object_type not in (COMMIT, TREE) for one in resolved):
         raise bad_token()
-    return found
+    return resolved
 
 
-async def _first_shown(snapshot: Snapshot, names: Iterator[bytes], count: int) -> list[bytes]:
-    """Of a past version, an outsider sees the refs that still exist, if their old tips are reached."""
+async def _root_of_first_parent(snapshot: Snapshot, resolved: ResolvedRevision) -> RootTree:
+    """Return the tree of a commit's first parent, or the empty tree if it has no parent."""
+    parents = await snapshot.objects.parents_of(await snapshot.commit_of(resolved))
+    if not parents:
+        return RootTree(commit=b"", tree=snapshot.objects.empty_tree)
+    return await snapshot.root_of(ResolvedRevision(parents[0], COMMIT))
+
+
+async def _list_directory(
+    objects: ObjectGraph, tree: bytes, directory: Path, request: api.ListTreeRequest, page: Page
+) -> tuple[list[_ListedEntry], bytes]:
+    """Return the entries of a tree that fit the page, and the position after which the next page starts.
+
+    A position is the path that `files.walk` resumes after, with NULs between its names.
+    """
+    after: Path = tuple(page.start.after.split(b"\0")) if page.start.after else ()
+    listed = []
+    last: Path = ()
+    async with aclosing(files.walk(objects, tree, request.recursive, after)) as entries:
+        async for path, entry in entries:
+            described = files.describe_entry((*directory, *path), entry)
+            if not page.admits(described):
+                break
+            listed.append(_ListedEntry(entry, described))
+            last = (*path[:-1], sort_key(path[-1], entry.mode))
+    return listed, b"\0".join(last)
+
+
+async def _fill_sizes(listed: list[_ListedEntry], reader: ObjectReader) -> None:
+    blobs = [stored.oid for stored, _ in listed if stored.mode not in (FOLDER, SUBMODULE)]
+    sizes = await files.sizes_of(reader, blobs)
+    for stored, described in listed:
+        described.size = sizes.get(stored.oid, 0)
+
+
+def _matching_names(refs: Refs, patterns: Sequence[bytes], after: bytes) -> Iterator[bytes]:
+    """Iterate in order over the ref names after this one that the patterns select, without a full scan."""
+
+    def names_matching(pattern: bytes) -> Iterator[bytes]:
+        # A pattern is a name or a prefix, so its matches are next to each other.
+        first = max(pattern.removesuffix(b"*"), after + b"\0")
+        return takewhile(lambda name: refnames.matches(pattern, name), refs.names.irange(first))
+
+    merged = heapq.merge(*map(names_matching, patterns))
+    without_repeats = (name for name, _ in groupby(merged))
+    return filter(refnames.selector(patterns), without_repeats)
+
+
+async def _first_visible(snapshot: Snapshot, names: Iterator[bytes], count: int) -> list[bytes]:
+    """Return the first `count` refs that the caller may see, or perhaps some more.
+
+    Of a historical version, an outsider sees the refs that still exist, if their old tips are still reached.
+    That is the only case that awaits, and the refs of such a version do not change meanwhile.
+    """
     names = filter(snapshot.visibility.shows_ref, names)
-    if not (snapshot.is_past and snapshot.visibility.is_outsider):
+    if not (snapshot.is_historical and snapshot.visibility.is_outsider):
         return list(islice(names, count))
-    shown: list[bytes] = []
-    while len(shown) < count and (some := list(islice(names, _SCREENED_REFS))):
-        readable = await snapshot.visibility.readable(set(map(snapshot.state.refs.oid, some)))
-        shown += (name for name in some if snapshot.state.refs.oid(name) in readable)
-    return shown
-
-
-def _names_after(refs: Refs, patterns: Sequence[bytes], after: bytes) -> Iterator[bytes]:
-    def matching(pattern: bytes) -> Iterator[bytes]:
-        names = refs.names.irange(max(pattern.removesuffix(b"*"), after + b"\0"))
-        return takewhile(lambda name: refnames.matches(pattern, name), names)
-
-    return filter(
-        refnames.selector(patterns), (name for name, _ in groupby(heapq.merge(*map(matching, patterns))))
-    )
+    refs = snapshot.state.refs
+    visible: list[bytes] = []
+    while len(visible) < count:
+        batch = list(islice(names, _SCREENED_REFS_MAX))
+        if not batch:
+            break
+        readable = await snapshot.visibility.readable({refs.oid(name) for name in batch})
+        visible += [name for name in batch if refs.oid(name) in readable]
+    return visible

@@ -5,6 +5,6 @@
 """
 
 from ravenna.replica.graph.snapshot.loader import Snapshots
-from ravenna.replica.graph.snapshot.one_version import ResolvedRevision, Snapshot
+from ravenna.replica.graph.snapshot.one_version import ResolvedRevision, RootTree, Snapshot
 
-__all__ = ["ResolvedRevision", "Snapshot", "Snapshots"]
+__all__ = ["ResolvedRevision", "RootTree", "Snapshot", "Snapshots"]

@@ -1,8 +1,11 @@
-"""Get the snapshot of a current or a historical version."""
+"""Get the snapshot that a call of the API works on, of the current version or of a historical one.
+
+The current version costs nothing, since its snapshot shares the repository's live state. The refs of a
+historical one are rebuilt from the log, which is slow. So few are rebuilt at once, and they are cached.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
@@ -23,10 +26,12 @@ from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 
-_REF_BYTES = 320  # in memory
+_REF_MEMORY_BYTES = 320
 
 
 class Snapshots:
+    """Gives out snapshots of all of a replica's repositories."""
+
     def __init__(
         self,
         registry: Registry,
@@ -36,15 +41,20 @@ class Snapshots:
         blobs: BlobStore,
         runtime: Runtime,
     ) -> None:
-        limits = self._limits = runtime.limits
+        limits = runtime.limits
         self._registry = registry
         self._admission = admission
         self._policy = policy
         self._refcas = refcas
         self._blobs = blobs
         self._runtime = runtime
-        self._past_states: LruCache[Any, Any] = LruCache.of_bytes(limits.api.past_states_bytes_max)
-        self.past_reads = FairSemaphore(
+        self._limits = limits
+        # By repository id and version.
+        self._historical_states: LruCache[tuple[str, int], State] = LruCache.of_bytes(
+            limits.api.past_states_bytes_max
+        )
+        # Hold a slot of this while reading from `log_history`.
+        self.history_reads = FairSemaphore(
             limits.api.past_reads_max, limits.node.slot_wait_seconds, "reads of the past"
         )
 
@@ -52,10 +62,15 @@ class Snapshots:
     async def enter(
         self, caller: Caller, name: str, version: int = 0, writes: bool = False
     ) -> AsyncIterator[Snapshot]:
+        """Admit a call of the API, check that the caller may open the repository, and give its snapshot.
+
+        Version 0 means the newest. Do all of the call's work inside the block: it counts against the
+        caller's fair share until it leaves, and `TooLarge` raised there becomes an error for the user.
+        """
         with await self._admission.enter(Flow((name, writes), caller.key)):
-            need = rights.Permission.WRITE if writes else rights.Permission.READ
+            permission = rights.Permission.WRITE if writes else rights.Permission.READ
             try:
-                repository = await self._registry.get(caller, name, need)
+                repository = await self._registry.get(caller, name, permission)
                 yield await self.at(repository, version, self._policy.of(caller, repository))
             except TooLarge:
                 raise LimitExceeded(
@@ -66,20 +81,34 @@ class Snapshots:
     async def at(
         self, repository: Repository, version: int = 0, visibility: Visibility | None = None
     ) -> Snapshot:
-        """With no `visibility`, it is for a caller that has a token for the repository."""
+        """Return a snapshot for a call that has been admitted already. Version 0 means the newest.
+
+        With no `visibility`, it shows what a caller with a token for the repository may read.
+        """
         visibility = visibility or self._policy.of_any_token(repository)
         if version > repository.state.version:  # This node may be allowed to lag.
             await repository.refresh()
-        if version in (0, (state := repository.state).version):
-            return Snapshot(repository, state, visibility, self._runtime)
-        check_version(version, state.oldest_version, state.header.horizon_version, state.version)
-        if not (past := self._past_states.get(key := (repository.id, version))):
-            async with self.past_reads.hold():
-                archive = Archive(repository.id, self._blobs, self._runtime)
-                past = self._past_states.get(key) or await self.past(repository).state_at(version, archive)
-            past = State(past.header, version, past.refs)
-            self._past_states.put(key, past, _REF_BYTES * len(past.refs.targets))
-        return Snapshot(repository, past, visibility, self._runtime)
+        state = repository.state
+        if version not in (0, state.version):
+            check_version(version, state.oldest_version, state.header.horizon_version, state.version)
+            state = await self._historical_state(repository, version)
+        return Snapshot(repository, state, visibility, self._runtime)
 
-    def past(self, repository: Repository) -> LogHistory:
+    def log_history(self, repository: Repository) -> LogHistory:
+        """Return a reader of the repository's log. Use it while holding a slot of `history_reads`."""
         return LogHistory(repository.id, self._refcas, self._runtime.threads)
+
+    async def _historical_state(self, repository: Repository, version: int) -> State:
+        """Return the header and the refs of an earlier version. Objects are read from the current packs."""
+        key = repository.id, version
+        state = self._historical_states.get(key)
+        if state:
+            return state
+        async with self.history_reads.hold():
+            state = self._historical_states.get(key)  # Another call may have rebuilt it during the wait.
+            if not state:
+                archive = Archive(repository.id, self._blobs, self._runtime)
+                state = await self.log_history(repository).state_at(version, archive)
+        without_packs = State(state.header, version, state.refs)
+        self._historical_states.put(key, without_packs, _REF_MEMORY_BYTES * len(without_packs.refs.targets))
+        return without_packs
