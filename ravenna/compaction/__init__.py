@@ -1,1 +1,23 @@
-"""The compactor role: merges, collections, accelerators and the sweep, all outside the serving process."""
+"""The compactor role: merges, collections, accelerators and the sweep, all outside the serving process.
+
+Every batch of pushes adds a pack, and force pushes leave garbage. Compactors merge the packs and collect the
+garbage. docs/compaction.md has the rules, and what would be lost without each.
+
+Every job has the same shape: read packs from the blob store, upload new ones, and have Ref-CAS swap them in
+with a conditional transaction. Blobs are deleted only later. So any compactor may die or stall at any moment,
+and two may do the same job. Leases and times only save work.
+
+The modules, in reading order:
+
+- `target`: a repository as a compactor sees it, and the one way in which a job changes it.
+- `plan`: which packs to merge, and when each job is due. Pure.
+- `compactor`: the loop that starts jobs by itself. `requests` runs them for `ravenna compact` and `gc`.
+- `leases`: how compactors keep out of each other's way.
+- `merge`: many small packs into a large one.
+- `collect`: a garbage collection. It finds its roots with `retention`, packs what they reach with `mark`,
+  and with `holders` explains what it could not erase.
+- `lfs`, `pointers`: erase the LFS objects that only garbage named. `checksums` does so for block checksums.
+- `sweep`: delete the blobs that nothing lists.
+- `accelerators`: bitmaps and the commit-graph, for C git.
+- `expiry`: delete the branches that a rule lets expire.
+"""

@@ -11,24 +11,27 @@ from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.local import LocalPack
 
 
-async def erase_git_checksums(target: MaintainedRepository, kept: Sequence[LocalPack]) -> None:
-    """For a collection that has condemned its packs, and will keep these.
+async def erase_git_checksums(repository: MaintainedRepository, kept_packs: Sequence[LocalPack]) -> None:
+    """Erase the checksums of the Git files that are in none of the packs that a collection will keep.
 
     A file that is being pushed just now may lose its checksums too. Its first reader makes them again.
     """
-    stored = StoredChecksums(target.id, GIT_FILES, target.tools.blobs, target.runtime)
-    oids = set(map(bytes.fromhex, await stored.oids()))
+    checksums = StoredChecksums(repository.id, GIT_FILES, repository.tools.blobs, repository.runtime)
+    oids = set(map(bytes.fromhex, await checksums.oids()))
     if not oids:
         return
-    format = FORMATS[target.state.header.object_format]
-    found = await target.runtime.threads.run(local.find, kept, oids, format)
-    await each([oid.hex() for oid in oids - found.keys()], stored.delete, target.limits.objects.downloads_max)
+    format = FORMATS[repository.format_name]
+    kept = await repository.runtime.threads.run(local.find, kept_packs, oids, format)
+    gone = [oid.hex() for oid in oids - kept.keys()]
+    await each(gone, checksums.delete, repository.limits.objects.downloads_max)
 
 
-async def erase_lfs_checksums(target: MaintainedRepository) -> None:
-    objects = LfsObjects(target.id, target.tools.blobs, target.runtime)
+async def erase_lfs_checksums(repository: MaintainedRepository) -> None:
+    """Erase the checksums of the LFS objects that are not stored."""
+    objects = LfsObjects(repository.id, repository.tools.blobs, repository.runtime)
     # Checksums are stored after their object, so listing them first spares those of a new one.
     oids = await objects.checksums.oids()
-    if oids:
-        oids -= {pointer.oid async for pointer in objects.list()}
-        await each(oids, objects.checksums.delete, target.limits.objects.downloads_max)
+    if not oids:
+        return
+    oids -= {pointer.oid async for pointer in objects.list()}
+    await each(oids, objects.checksums.delete, repository.limits.objects.downloads_max)

@@ -1,4 +1,27 @@
-"""A garbage collection: seal, mark, condemn, rescue, retire. docs/compaction.md says why it is safe."""
+"""A garbage collection: seal, mark, condemn, rescue, retire.
+
+The problem is to drop what no ref reaches while pushes go on. A push may link to any listed object, or be a
+delta on it, so garbage can come back to life at any moment. A collection stops no writer. It copies what is
+live, makes writers stop trusting the old packs, and then saves whatever they came to need in between:
+
+1. **Seal** all active packs, and move the retention horizon. Sealed packs are served and trusted, but not
+   merged, so the set that is being collected stays fixed.
+2. **Mark** from the refs and the retained tips, and write what they reach into *live packs* (`mark.py`).
+3. **Condemn**, in one transaction: list the live packs, condemn the sealed ones, and raise the epoch. That
+   fences every write which was checked before. A later write that needs a condemned object copies it.
+4. **Rescue** what only condemned packs hold, and what the writes between steps 1 and 3 have come to need:
+   all that is reached from the refs, from tips discarded since the marks, or from any object or delta of an
+   active pack. Even an object that no ref reaches counts, since later pushes trust it.
+5. **Retire**, in one transaction: list the rescued pack, and unlist the condemned ones. `sweep.py` deletes
+   them later.
+
+The invariant is that the listed packs are closed at every version: they hold each ref's target, each link of
+their objects, and each delta's base. Nothing is unlisted before step 5, so any failure can end the collection
+by making every pack active again.
+
+Each transaction is conditional on the collection's id and phase. So any compactor may take over from one that
+seems dead, and if that one is only slow, its next step is refused. docs/compaction.md has each rule's reason.
+"""
 
 import enum
 import logging
@@ -7,7 +30,7 @@ from contextlib import suppress
 from ravenna.compaction import lfs, mark, plan
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
-from ravenna.compaction.holders import Holders, Rescue, find_holders
+from ravenna.compaction.holders import Holders, RescueResult, find_holders
 from ravenna.compaction.retention import Roots, find_roots, tips
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
@@ -23,48 +46,77 @@ from ravenna.refcas.state import State
 log = logging.getLogger(__name__)
 
 
-class _Skip(enum.Enum):
+class _SkipReason(enum.Enum):
     """Why a collection ends after its seal."""
 
     NO_GARBAGE = enum.auto()
-    CAN_WAIT = enum.auto()
-
-
-async def take_over(target: MaintainedRepository, report: ProgressCallback = quietly) -> None:
-    """End a collection that another worker began. If that one is only slow, its next step is refused."""
-    await target.refresh()
-    collection = target.state.header.collection
-    if collection.id and collection.phase == pb.Collection.SEALED:  # Its marks went with it.
-        await target.change(pb.Transaction(abort=pb.Cycle(id=collection.id)))
-    elif collection.id:
-        async with target.workspace() as space:
-            try:
-                await _rescue_and_retire(target, space, collection.id, report)
-            except RavennaError:
-                await _give_up(target, collection.id)
-                raise
+    CAN_WAIT = enum.auto()  # There may be garbage, but little, and none that is due to be erased.
 
 
 async def collect(
-    target: MaintainedRepository,
+    repository: MaintainedRepository,
     retain_seconds: int | None = None,
     if_worthwhile: bool = False,
     report: ProgressCallback = quietly,
 ) -> Holders | None:
-    """If it is told to retain nothing, it returns what still holds objects that no branch or tag reaches.
+    """Run one collection. Call `take_over` first, in case another is under way.
 
-    Raises `Aborted` if another worker intervenes. After any failure every pack is still listed.
+    `retain_seconds` replaces the repository's own retention. If it is zero, the result says what still holds
+    objects that no branch or tag reaches. Otherwise the result is None. With `if_worthwhile`, the packs are
+    rewritten only if that gains enough space, or if garbage is due to be erased.
+
+    Raises `Aborted` if another compactor intervenes. After any failure every pack is still listed.
     """
-    now_ms = await target.agreed_time_ms()
-    await target.refresh()
-    settings_version = target.state.header.settings_version
+    now_ms = await repository.agreed_time_ms()
+    await repository.refresh()
+    # Read together with the retention, so that the seal is fenced if someone changes that meanwhile.
+    settings_version = repository.state.header.settings_version
+    retention_seconds = repository.state.retain_seconds if retain_seconds is None else retain_seconds
     report("finding the tips to keep")
-    roots = await find_roots(
-        target, target.state.retain_seconds if retain_seconds is None else retain_seconds, now_ms
-    )
-    cycle = pb.Cycle(id=target.runtime.new_id())
+    roots = await find_roots(repository, retention_seconds, now_ms)
+    collection_id = repository.runtime.new_id()
+
+    async with repository.workspace() as workspace:
+        await repository.change(_seal_transaction(collection_id, roots), settings_version=settings_version)
+        try:
+            _check_still_ours(repository.state, collection_id)
+            sealed = repository.state.packs_that_are(pb.Pack.SEALED)
+            if if_worthwhile:
+                reason = await _reason_to_skip(repository, workspace, roots, sealed, now_ms)
+                if reason:
+                    await _skip(repository, collection_id, reason)
+                    return None
+            await _mark_and_condemn(repository, workspace, collection_id, roots, sealed, report)
+            rescue_result = await _rescue_and_retire(repository, workspace, collection_id, report)
+        except RavennaError:
+            await _give_up(repository, collection_id)
+            raise
+        if retain_seconds == 0:
+            return await find_holders(repository, workspace, roots, rescue_result)
+        return None
+
+
+async def take_over(repository: MaintainedRepository, report: ProgressCallback = quietly) -> None:
+    """End a collection that another compactor began, if there is one: undo it, or finish it."""
+    await repository.refresh()
+    collection = repository.state.header.collection
+    if not collection.id:
+        return
+    if collection.phase == pb.Collection.SEALED:  # Its marks were only in that compactor's scratch space.
+        await repository.change(pb.Transaction(abort=pb.Cycle(id=collection.id)))
+        return
+    async with repository.workspace() as workspace:
+        try:
+            await _rescue_and_retire(repository, workspace, collection.id, report)
+        except RavennaError:
+            await _give_up(repository, collection.id)
+            raise
+
+
+def _seal_transaction(collection_id: str, roots: Roots) -> pb.Transaction:
+    """Build step 1, which also records what a compactor that takes over must know of the roots."""
     seal = pb.Seal(
-        id=cycle.id,
+        id=collection_id,
         horizon_version=roots.horizon_version,
         horizon_ms=roots.horizon_ms,
         marked_version=roots.state.version,
@@ -72,119 +124,138 @@ async def collect(
         garbage_ms=plan.garbage_since_ms(roots.state),
         next_garbage_ms=roots.retained_since_ms,
     )
-    async with target.workspace() as space:
-        await target.change(pb.Transaction(seal=seal), settings_version=settings_version)
-        try:
-            sealed = _require(target.state, cycle.id).packs_that_are(pb.Pack.SEALED)
-            if if_worthwhile and (skip := await _reason_to_skip(target, space, roots, sealed, now_ms)):
-                # The horizon has moved even so, which lets the sweep shorten the archive.
-                abort = pb.Cycle(id=cycle.id, not_worthwhile=True, no_garbage=skip is _Skip.NO_GARBAGE)
-                await target.change(pb.Transaction(abort=abort))
-                return None
-            # With no roots nothing is kept, so nothing need be read.
-            sources = await mark.fetch_for_git(target, space, sealed, report) if roots.oids else []
-            live = await mark.pack_live(target, space, roots, sealed, sources, report)
-            unlisted = [as_local(new, f"live{number}") for number, new in enumerate(live)]
-            await lfs.list_orphans(target, space, sealed, sources, unlisted)
-            report("storing what is live")
-            listed = await target.change(pb.Transaction(condemn=cycle), live)
-            local = [as_local(new, pack.name) for new, pack in zip(live, listed, strict=True)]
-            space.adopt(local)
-            try:
-                # Before the collection ends, because until then no merge takes the live packs.
-                await accelerate(target, space, roots.state, listed, local, report)
-            except RavennaError as error:
-                log.warning(
-                    "no accelerators were built", extra={"repository_id": target.id, "cause": str(error)}
-                )
-            ending = await _rescue_and_retire(target, space, cycle.id, report)
-        except RavennaError:
-            await _give_up(target, cycle.id)
-            raise
-        return await find_holders(target, space, roots, ending) if retain_seconds == 0 else None
+    return pb.Transaction(seal=seal)
 
 
 async def _reason_to_skip(
-    target: MaintainedRepository, space: Workspace, roots: Roots, sealed: list[pb.Pack], now_ms: int
-) -> _Skip | None:
-    """None if the sealed packs are worth rewriting: for the space, or to erase their garbage in time."""
-    limits = target.limits
-    if plan.is_mostly_unsearched(roots.state, limits):
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, sealed: list[pb.Pack], now_ms: int
+) -> _SkipReason | None:
+    """Return why the sealed packs are not worth rewriting, or None if they are. Cheaper tests come first."""
+    limits = repository.limits
+    if plan.is_mostly_unsearched(roots.state, limits):  # A search for deltas will gain space.
         return None
-    is_due = plan.erase_due_ms(roots.state, limits) <= now_ms
-    if not (is_due or roots.any_expired or roots.state.header.collection_owed):
-        return _Skip.CAN_WAIT
-    if not roots.oids:
+    is_erasure_due = plan.erase_due_ms(roots.state, limits) <= now_ms
+    was_interrupted = roots.state.header.collection_owed
+    if not (is_erasure_due or roots.any_expired or was_interrupted):
+        return _SkipReason.CAN_WAIT
+    if not roots.oids:  # Everything is garbage.
         return None
-    sources = await mark.fetch_for_git(target, space, sealed, quietly)
-    total = sum(pack.pack_bytes for pack in sealed)
-    if (
-        total - await mark.live_bytes(target, space, roots, sources)
-        >= total * limits.collection.collect_garbage_share_min
-    ):
+
+    sources = await mark.fetch_for_git(repository, workspace, sealed, quietly)
+    total_bytes = sum(pack.pack_bytes for pack in sealed)
+    garbage_bytes = total_bytes - await mark.live_bytes(repository, workspace, roots, sources)
+    if garbage_bytes >= total_bytes * limits.collection.collect_garbage_share_min:
         return None
-    if not await mark.has_garbage(target, space, roots, sources):
-        return _Skip.NO_GARBAGE
-    return None if is_due else _Skip.CAN_WAIT
+    if not await mark.has_garbage(repository, workspace, roots, sources):
+        return _SkipReason.NO_GARBAGE
+    return None if is_erasure_due else _SkipReason.CAN_WAIT
+
+
+async def _skip(repository: MaintainedRepository, collection_id: str, reason: _SkipReason) -> None:
+    """End a collection after its seal. The horizon has moved even so, which lets the sweep trim the log."""
+    abort = pb.Cycle(id=collection_id, not_worthwhile=True, no_garbage=reason is _SkipReason.NO_GARBAGE)
+    await repository.change(pb.Transaction(abort=abort))
+
+
+async def _mark_and_condemn(
+    repository: MaintainedRepository,
+    workspace: Workspace,
+    collection_id: str,
+    roots: Roots,
+    sealed: list[pb.Pack],
+    report: ProgressCallback,
+) -> None:
+    """Take steps 2 and 3, and build accelerators for the live packs."""
+    sources: list[LocalPack] = []
+    if roots.oids:  # With no roots nothing is kept, so nothing need be read.
+        sources = await mark.fetch_for_git(repository, workspace, sealed, report)
+    live = await mark.pack_live(repository, workspace, roots, sealed, sources, report)
+    unnamed_live = [as_local(new, f"live{number}") for number, new in enumerate(live)]
+    await lfs.list_orphans(repository, workspace, sealed, sources, unnamed_live)
+
+    report("storing what is live")
+    listed_live = await repository.change(pb.Transaction(condemn=pb.Cycle(id=collection_id)), live)
+    # The live packs have their names now. The workspace keeps them, so that the rescue need not fetch them.
+    local_live = [as_local(new, pack.name) for new, pack in zip(live, listed_live, strict=True)]
+    workspace.adopt(local_live)
+
+    try:
+        # Before the collection ends, because until then no merge takes the live packs.
+        await accelerate(repository, workspace, roots.state, listed_live, local_live, report)
+    except RavennaError as error:
+        log.warning("no accelerators were built", extra={"repository_id": repository.id, "cause": str(error)})
 
 
 async def _rescue_and_retire(
-    target: MaintainedRepository, space: Workspace, cycle_id: str, report: ProgressCallback
-) -> Rescue:
-    """Any state after the condemnation will do: it has every object that was active just then, and
-    every ref of that moment is either still there or among the tips discarded since the marks."""
+    repository: MaintainedRepository, workspace: Workspace, collection_id: str, report: ProgressCallback
+) -> RescueResult:
+    """Take steps 4 and 5. They need nothing from the compactor that took the others.
 
-    async def fetch() -> tuple[State, dict[str, LocalPack]]:
-        state = _require(target.state, cycle_id).copy()
-        return state, dict(
-            zip(state.packs, await space.fetch(list(state.packs.values()), report), strict=True)
-        )
-
-    state, local = await following_manifest(target, target.runtime, fetch)
+    Any state after the condemnation will do: it has every object that was active just then, and every ref
+    of that moment is either still there or among the tips discarded since the marks.
+    """
+    state, local = await _fetch_listed_packs(repository, workspace, collection_id, report)
     report("rescuing what was pushed meanwhile")
-    collection, roots = state.header.collection, tips(state)
-    await target.tools.refcas.archive_log(target.id, checkpoint=False)
-    async for record in target.archive.history(collection.marked_version, state.version):
-        roots |= discarded_tips(record)
+    collection = state.header.collection
+    root_oids = tips(state)
+    await repository.tools.refcas.archive_log(repository.id, checkpoint=False)  # The archive is read next.
+    async for record in repository.archive.history(collection.marked_version, state.version):
+        root_oids |= discarded_tips(record)
+
     active = state.packs_that_are(pb.Pack.ACTIVE)
-    linking = [p for p in active if p.name not in collection.live_packs and p.content != pb.Pack.FILES]
+    condemned = state.packs_that_are(pb.Pack.CONDEMNED)
+    live = [pack for pack in active if pack.name in collection.live_packs]
+    written_since_seal = [pack for pack in active if pack.name not in collection.live_packs]
+    # Only these can link to condemned objects: the live packs are closed, and a blob links to nothing.
+    linking = [pack for pack in written_since_seal if pack.content != pb.Pack.FILES]
     rescued = await helper.call(
-        target.tools.helpers,
+        repository.tools.helpers,
         rescue,
-        roots,
+        root_oids,
         [local[pack.name] for pack in linking],
         [local[pack.name] for pack in active],
-        [local[pack.name] for pack in state.packs_that_are(pb.Pack.CONDEMNED)],
-        str(space.new_path()),
+        [local[pack.name] for pack in condemned],
+        str(workspace.new_path()),
         state.header.object_format,
-        target.limits,
+        repository.limits,
     )
+    kept = [local[pack.name] for pack in active]
     if rescued:
-        await mark.check_with_git(target, space, rescued)
-    for name in collection.live_packs:  # They are about to be the only copy.
-        await target.store.check(target.id, state.packs[name])
-    # Before the objects go, so that a worker which takes over does not leave their checksums behind.
-    kept = [local[pack.name] for pack in active] + ([as_local(rescued, "rescued")] if rescued else [])
-    await erase_git_checksums(target, kept)
-    retire = pb.Cycle(id=cycle_id, own_objects_only=True)
-    listed = await target.change(pb.Transaction(retire=retire), [rescued] if rescued else [])
-    target.runtime.metrics.collections.inc()
+        await mark.check_with_git(repository, workspace, rescued)
+        kept.append(as_local(rescued, "rescued"))
+    for name in collection.live_packs:  # They are about to be the only copy, so read them back once more.
+        await repository.store.check(repository.id, state.packs[name])
+    # Before the objects go, so that a compactor which takes over does not leave their checksums behind.
+    await erase_git_checksums(repository, kept)
+
+    retire = pb.Cycle(id=collection_id, own_objects_only=True)
+    listed_rescued = await repository.change(pb.Transaction(retire=retire), [rescued] if rescued else [])
+    repository.runtime.metrics.collections.inc()
     if rescued:
-        space.adopt([as_local(rescued, listed[0].name)])
-    return Rescue(
-        roots,
-        live=[pack for pack in active if pack.name in collection.live_packs],
-        written=[pack for pack in active if pack.name not in collection.live_packs] + listed,
-        condemned=state.packs_that_are(pb.Pack.CONDEMNED),
-    )
+        workspace.adopt([as_local(rescued, listed_rescued[0].name)])
+    return RescueResult(root_oids, live, written=written_since_seal + listed_rescued, condemned=condemned)
 
 
-def _require(state: State, cycle_id: str) -> State:
-    if state.header.collection.id != cycle_id:
+async def _fetch_listed_packs(
+    repository: MaintainedRepository, workspace: Workspace, collection_id: str, report: ProgressCallback
+) -> tuple[State, dict[str, LocalPack]]:
+    """Return a copy of one state of this collection, and a local copy of each pack that it lists, by name."""
+
+    async def fetch() -> tuple[State, dict[str, LocalPack]]:
+        _check_still_ours(repository.state, collection_id)
+        state = repository.state.copy()
+        local_packs = await workspace.fetch(list(state.packs.values()), report)
+        return state, dict(zip(state.packs, local_packs, strict=True))
+
+    return await following_manifest(repository, repository.runtime, fetch)
+
+
+def _check_still_ours(state: State, collection_id: str) -> None:
+    if state.header.collection.id != collection_id:
         raise Aborted("another worker has ended this collection")
-    return state
 
 
-async def _give_up(target: MaintainedRepository, cycle_id: str) -> None:
-    with suppress(RavennaError):  # Then the next worker to visit does.
-        await target.change(pb.Transaction(abort=pb.Cycle(id=cycle_id)))
+async def _give_up(repository: MaintainedRepository, collection_id: str) -> None:
+    """End a collection that has failed, which makes every pack active again."""
+    with suppress(RavennaError):  # Then the next compactor to look at the repository ends it.
+        await repository.change(pb.Transaction(abort=pb.Cycle(id=collection_id)))

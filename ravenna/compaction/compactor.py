@@ -1,5 +1,17 @@
-"""A worker's own round: ask Ref-CAS which repositories need something, and do it."""
+"""The loop of a compactor process: ask Ref-CAS which repositories need something, and start those jobs.
 
+Ref-CAS names repositories for two reasons:
+
+- They are *busy*, which means that they are gaining packs. The compactor starts the merges that are due.
+- Their *scheduled job* has come due, in a schedule that the catalog keeps. The compactor then checks all that
+  can be due: merges, expiry, a collection, accelerators, LFS erasure, the sweep and the purge. It ends by
+  scheduling the next such job.
+
+Each job is a task, and takes a slot of some pool. A job that finds no free slot is not queued. What is due
+follows from the repository's state (`plan.py`), so a later poll finds it again.
+"""
+
+import enum
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -13,236 +25,312 @@ from ravenna.compaction.leases import WHOLE, leased
 from ravenna.compaction.plan import NEVER, Segment
 from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
-from ravenna.packs.stored import DamagedPack, weight
+from ravenna.packs.stored import DamagedPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
 from ravenna.refcas.interface import Due
 
 log = logging.getLogger(__name__)
 
-_LOOK, _VISIT = "look", "visit"
-_SMALL, _LARGE, _LARGEST = "small", "large", "largest"  # kinds of merge
-_FAILURES_BACKOFF_MAX = 120
-_NEAR_MS = 60_000
+# The names of jobs, as the log shows them. `WHOLE` is one too, and a merge is named after its lease.
+_START_MERGES_JOB = "look"
+_SCHEDULED_JOB = "visit"
+
+_BACKOFF_FACTOR_MAX = 120
+_NEAR_DEADLINE_MS = 60_000
+
+
+class _Pool(enum.Enum):
+    """The pools of slots. They are separate, so that no large job holds up the merges that keep pace."""
+
+    START_MERGES = enum.auto()
+    SCHEDULED_JOBS = enum.auto()
+    SMALL_MERGES = enum.auto()  # those that fit in memory
+    LARGE_MERGES = enum.auto()
+    LARGEST_MERGES = enum.auto()  # those that reach the size limit of a pack
+    WHOLE_REPOSITORY = enum.auto()
 
 
 @dataclass
-class _Open:
-    """What a worker remembers of a repository. Forgetting it costs only time."""
+class _OpenRepository:
+    """What a compactor remembers of a repository. Forgetting it costs only time."""
 
-    target: MaintainedRepository
-    used_ms: int = 0
-    jobs: set[str] = field(default_factory=set)
-    merging: set[str] = field(default_factory=set)  # pack names
-    damaged: dict[str, float] = field(default_factory=dict)  # pack names, and when to try them again
-    not_before_ms: dict[str, float] = field(default_factory=dict)  # for the jobs that failed
-    failures: int = 0
-    listed_ms: float = -NEVER  # when its blobs were last listed
-    orphans_used_ms: float = NEVER  # the oldest last use of an orphaned LFS object, as of that listing
+    repository: MaintainedRepository
+    last_used_ms: int = 0
+    running_jobs: set[str] = field(default_factory=set)
+    merging_packs: set[str] = field(default_factory=set)
+    damaged_packs: dict[str, float] = field(default_factory=dict)  # when to try each again, in ms
+    retry_at_ms: dict[str, float] = field(default_factory=dict)  # for the jobs that have failed
+    failures: int = 0  # since the last job on the whole repository succeeded
+    blobs_listed_ms: float = -NEVER  # when the sweep last listed its blobs
+    oldest_orphan_use_ms: float = NEVER  # the oldest last use of an orphaned LFS object, as last read
+
+
+async def work_for_ever(tools: JobResources) -> None:
+    """Be a compactor until cancelled."""
+    runtime = tools.runtime
+    await runtime.every(runtime.limits.compactor.work_poll_seconds, "compaction", Compactor(tools).poll)
 
 
 class Compactor:
+    """Starts the jobs that are due in any repository, as far as it has slots for them."""
+
     def __init__(self, tools: JobResources) -> None:
         self._tools = tools
         self._runtime = tools.runtime
         self._limits = tools.runtime.limits
-        self._open: dict[str, _Open] = {}
-        # Separate, so that a large job never holds up the merges that keep pace with pushes.
-        self._free = {
-            _SMALL: self._limits.merge.merges_max,
-            _LARGE: 1,
-            _LARGEST: 1,
-            WHOLE: 1,
-            _VISIT: self._limits.compactor.visits_max,
-            _LOOK: self._limits.node.repositories_open_max,
+        # By id, least recently used first. It is no `LruCache`, because one with running jobs must stay.
+        self._open: dict[str, _OpenRepository] = {}
+        self._free_slots = {
+            _Pool.START_MERGES: self._limits.node.repositories_open_max,
+            _Pool.SCHEDULED_JOBS: self._limits.compactor.visits_max,
+            _Pool.SMALL_MERGES: self._limits.merge.merges_max,
+            _Pool.LARGE_MERGES: 1,
+            _Pool.LARGEST_MERGES: 1,
+            _Pool.WHOLE_REPOSITORY: 1,
         }
 
     async def poll(self) -> None:
-        """Start the jobs that are due. They run on as the runtime's tasks."""
-        busy, due = await self._tools.refcas.find_work()
-        for repository_id in busy:
-            repository = self._repository(repository_id)
-            self._start(repository, _LOOK, _LOOK, partial(self._start_merges, repository))
-        visits: defaultdict[str, list[Due]] = defaultdict(list)
-        for visit in due:
-            visits[visit.repository_id].append(visit)
-        for repository_id, tickets in visits.items():
-            if self._free[_VISIT]:
-                repository = self._repository(repository_id)
-                self._start(repository, _VISIT, _VISIT, partial(self._visit, repository, tickets))
-        idle_ms = self._runtime.now_ms() - self._limits.node.repository_idle_seconds * 1000
+        """Ask Ref-CAS for work, and start the jobs that are due. They run on as the runtime's tasks."""
+        busy_ids, due_entries = await self._tools.refcas.find_work()
+        for repository_id in busy_ids:
+            opened = self._open_repository(repository_id)
+            self._start(opened, _START_MERGES_JOB, _Pool.START_MERGES, partial(self._start_merges, opened))
+
+        # One job serves all of a repository's entries in the schedule.
+        entries_by_repository: defaultdict[str, list[Due]] = defaultdict(list)
+        for entry in due_entries:
+            entries_by_repository[entry.repository_id].append(entry)
+        for repository_id, entries in entries_by_repository.items():
+            if self._free_slots[_Pool.SCHEDULED_JOBS]:
+                opened = self._open_repository(repository_id)
+                work = partial(self._run_scheduled_job, opened, entries)
+                self._start(opened, _SCHEDULED_JOB, _Pool.SCHEDULED_JOBS, work)
+        self._close_unused_repositories()
+
+    # Open repositories
+
+    def _open_repository(self, repository_id: str) -> _OpenRepository:
+        """Return what is remembered of a repository, and count that as its latest use."""
+        opened = self._open.pop(repository_id, None)
+        if not opened:
+            opened = _OpenRepository(MaintainedRepository(repository_id, self._tools))
+        opened.last_used_ms = self._runtime.now_ms()
+        self._open[repository_id] = opened
+        return opened
+
+    def _close_unused_repositories(self) -> None:
+        idle_before_ms = self._runtime.now_ms() - self._limits.node.repository_idle_seconds * 1000
         excess = len(self._open) - self._limits.node.repositories_open_max
-        for at, (repository_id, repository) in enumerate(list(self._open.items())):
-            if not repository.jobs and (
-                at < excess or (repository.used_ms < idle_ms and not repository.failures)
-            ):
+        for position, (repository_id, opened) in enumerate(list(self._open.items())):
+            if opened.running_jobs:
+                continue
+            # One whose jobs fail stays while there is room, since its backoff would be forgotten with it.
+            is_idle = opened.last_used_ms < idle_before_ms and not opened.failures
+            if position < excess or is_idle:
                 del self._open[repository_id]
 
-    def _repository(self, repository_id: str) -> _Open:
-        repository = self._open.pop(repository_id, None) or _Open(
-            MaintainedRepository(repository_id, self._tools)
-        )
-        repository.used_ms, self._open[repository_id] = self._runtime.now_ms(), repository
-        return repository
+    # Running a job
 
-    def _start(self, repository: _Open, job: str, slot: str, work: Callable[[], Awaitable[object]]) -> bool:
-        if job in repository.jobs or not self._free[slot]:
+    def _start(
+        self, opened: _OpenRepository, job: str, pool: _Pool, work: Callable[[], Awaitable[object]]
+    ) -> bool:
+        """Start a job in a task. Return False if it is running, is backing off, or finds no free slot."""
+        if job in opened.running_jobs or not self._free_slots[pool]:
             return False
-        if repository.not_before_ms.get(job, 0) > self._runtime.now_ms():
+        if opened.retry_at_ms.get(job, 0) > self._runtime.now_ms():
             return False
 
         async def run() -> None:
             try:
                 await work()
-            except Aborted:  # It lost a race, and the next look will show what is left.
+            except Aborted:  # It lost a race, and the next poll will show what is left to do.
                 pass
             except Exception as error:
-                await self._failed(repository, job, error)
+                await self._handle_failure(opened, job, error)
             finally:
-                repository.jobs.remove(job)
-                self._free[slot] += 1
+                opened.running_jobs.remove(job)
+                self._free_slots[pool] += 1
 
-        repository.jobs.add(job)
-        self._free[slot] -= 1
+        opened.running_jobs.add(job)
+        self._free_slots[pool] -= 1
         self._runtime.tasks.spawn(run())
         return True
 
-    async def _failed(self, repository: _Open, job: str, error: Exception) -> None:
-        target, metrics, now_ms = repository.target, self._runtime.metrics, self._runtime.now_ms()
+    async def _handle_failure(self, opened: _OpenRepository, job: str, error: Exception) -> None:
+        """Count and log a job's failure, and decide when to try again."""
+        repository = opened.repository
+        metrics = self._runtime.metrics
+        limits = self._limits
+        now_ms = self._runtime.now_ms()
         if isinstance(error, DamagedPack):
             with suppress(RavennaError):
-                await target.refresh()
-            if error.name not in target.state.packs:  # It was replaced under the job.
+                await repository.refresh()
+            if error.name not in repository.state.packs:  # It was only replaced under the job, and swept.
                 return
             metrics.damaged_packs.inc()
-            repository.damaged[error.name] = now_ms + self._limits.collection.abandoned_upload_seconds * 1000
+            opened.damaged_packs[error.name] = now_ms + limits.collection.abandoned_upload_seconds * 1000
+
         metrics.of_workers["failures"].inc()
         details = {
-            "repository": target.state.header.name,
-            "repository_id": target.id,
+            "repository": repository.state.header.name,
+            "repository_id": repository.id,
             "job": job,
             "cause": str(error),
         }
-        log.error(
-            "compaction failed", extra=details, exc_info=None if isinstance(error, RavennaError) else error
-        )
-        repository.failures += 1
+        unexpected_error = None if isinstance(error, RavennaError) else error  # Only that needs a traceback.
+        log.error("compaction failed", extra=details, exc_info=unexpected_error)
+
+        opened.failures += 1
         if job == WHOLE:
-            backoff = min(2**repository.failures, _FAILURES_BACKOFF_MAX)
-            repository.not_before_ms[job] = (
-                now_ms + backoff * self._limits.compactor.work_retry_seconds * 1000
-            )
-        elif not isinstance(error, DamagedPack):  # Merges go on around a damaged pack.
-            repository.not_before_ms[job] = now_ms + self._limits.compactor.lease_seconds * 1000
+            backoff_factor = min(2**opened.failures, _BACKOFF_FACTOR_MAX)
+            opened.retry_at_ms[job] = now_ms + backoff_factor * limits.compactor.work_retry_seconds * 1000
+        elif not isinstance(error, DamagedPack):  # Merges go on at once, around a damaged pack.
+            opened.retry_at_ms[job] = now_ms + limits.compactor.lease_seconds * 1000
 
-    async def _start_merges(self, repository: _Open) -> float:
-        """Returns when the next is due."""
-        target, due_ms = repository.target, NEVER
-        await target.refresh()
+    # Merges
+
+    async def _start_merges(self, opened: _OpenRepository) -> float:
+        """Start the merges that are due, and return when the next is due, in ms."""
+        repository = opened.repository
+        await repository.refresh()
         now_ms = self._runtime.now_ms()
-        if target.state.header.deleted_ms:
+        state = repository.state
+        if state.header.deleted_ms:
             return NEVER
-        repository.damaged = {name: until for name, until in repository.damaged.items() if until > now_ms}
-        for record in target.state.header.merges:  # Its own worker gets the time of a lease.
-            listed_ms = target.state.packs[record.outputs[0]].created_ms
-            abandoned = listed_ms + self._limits.compactor.lease_seconds * 1000 <= now_ms
-            if abandoned and repository.damaged.keys().isdisjoint(record.outputs):
-                self._start(repository, record.outputs[0], _SMALL, partial(merge.resume, target, record))
-            due_ms = 0
-        for segment in plan.segments(
-            target.state, self._limits, repository.merging | repository.damaged.keys()
-        ):
-            due_ms = min(due_ms, segment.due_ms)
-            slot = _SMALL if target.fit_in_memory(segment.packs) else _LARGE
-            if sum(map(weight, segment.packs)) >= self._limits.merge.pack_size_limit_bytes:
-                slot = _LARGEST
-            work = partial(self._merge, repository, segment)
-            if segment.due_ms <= now_ms and self._start(repository, min(segment.leases), slot, work):
-                repository.merging.update(pack.name for pack in segment.packs)
-        return due_ms
+        opened.damaged_packs = {
+            name: retry_ms for name, retry_ms in opened.damaged_packs.items() if retry_ms > now_ms
+        }
 
-    async def _merge(self, repository: _Open, segment: Segment) -> None:
+        self._resume_abandoned_merges(opened, now_ms)
+        next_due_ms = 0 if state.header.merges else NEVER  # Keep watching a merge that is half done.
+        unavailable_packs = opened.merging_packs | opened.damaged_packs.keys()
+        for segment in plan.segments(state, self._limits, unavailable_packs):
+            next_due_ms = min(next_due_ms, segment.due_ms)
+            if segment.due_ms > now_ms:
+                continue
+            pool = self._pool_for(repository, segment)
+            if self._start(opened, min(segment.leases), pool, partial(self._merge, opened, segment)):
+                opened.merging_packs.update(pack.name for pack in segment.packs)
+        return next_due_ms
+
+    def _resume_abandoned_merges(self, opened: _OpenRepository, now_ms: int) -> None:
+        """Finish the merges whose outputs are listed, once their own compactor has had a lease's time to."""
+        repository = opened.repository
+        for record in repository.state.header.merges:
+            first_output = record.outputs[0]
+            listed_ms = repository.state.packs[first_output].created_ms
+            is_abandoned = listed_ms + self._limits.compactor.lease_seconds * 1000 <= now_ms
+            if is_abandoned and opened.damaged_packs.keys().isdisjoint(record.outputs):
+                self._start(
+                    opened, first_output, _Pool.SMALL_MERGES, partial(merge.resume, repository, record)
+                )
+
+    def _pool_for(self, repository: MaintainedRepository, segment: Segment) -> _Pool:
+        if plan.total_weight(segment.packs) >= self._limits.merge.pack_size_limit_bytes:
+            return _Pool.LARGEST_MERGES
+        return _Pool.SMALL_MERGES if repository.fit_in_memory(segment.packs) else _Pool.LARGE_MERGES
+
+    async def _merge(self, opened: _OpenRepository, segment: Segment) -> None:
         try:
-            await merge.merge(repository.target, segment)
+            await merge.merge(opened.repository, segment)
         finally:
-            repository.merging.difference_update(pack.name for pack in segment.packs)
+            opened.merging_packs.difference_update(pack.name for pack in segment.packs)
 
-    async def _visit(self, repository: _Open, tickets: list[Due]) -> None:
-        """Whatever fails, the next visit is set before this one is cleared."""
-        now_ms = await repository.target.agreed_time_ms()
-        due_ms = 0.0
+    # The scheduled job
+
+    async def _run_scheduled_job(self, opened: _OpenRepository, entries: list[Due]) -> None:
+        """Do all that is due, and replace these entries of the schedule by one for the next time.
+
+        Whatever fails, the next entry is set before these are cleared, so no repository is forgotten.
+        """
+        now_ms = await opened.repository.agreed_time_ms()
+        due_ms = 0.0  # After a failure it is due again at once.
         try:
-            due_ms = await self._tend(repository, now_ms)
+            due_ms = await self._do_what_is_due(opened, now_ms)
         finally:
-            await self._tools.refcas.schedule(
-                repository.target.id, self._next_visit_ms(due_ms, now_ms), tickets
-            )
+            next_ms = self._next_scheduled_ms(due_ms, now_ms)
+            await self._tools.refcas.schedule(opened.repository.id, next_ms, entries)
 
-    def _next_visit_ms(self, due_ms: float, now_ms: int) -> int | None:
+    def _next_scheduled_ms(self, due_ms: float, now_ms: int) -> int | None:
+        """Return the time for which to schedule the next job, or None if none is needed."""
         if due_ms == NEVER:
             return None
         wait_ms = due_ms - now_ms if due_ms > now_ms else self._limits.compactor.work_retry_seconds * 1000
-        # A visit comes late by up to a quarter of its distance, so approach a far deadline in steps.
-        return now_ms + int(wait_ms if wait_ms < _NEAR_MS else wait_ms * 3 / 4)
+        # A scheduled job comes late by up to a quarter of its distance, so approach a far deadline in steps.
+        if wait_ms >= _NEAR_DEADLINE_MS:
+            wait_ms = wait_ms * 3 / 4
+        return now_ms + int(wait_ms)
 
-    async def _tend(self, repository: _Open, now_ms: int) -> float:
-        """Returns when the repository next needs something."""
-        target, limits = repository.target, self._limits
-        due = [await self._start_merges(repository)]
-        state = target.state
-        # With no log, the visit is the one that a push asked for before it failed to create the repository.
-        if not state.version or plan.purge_due_ms(state) <= now_ms:
-            # Fenced, if it has been put back meanwhile.
-            await target.change(pb.Transaction(purge=pb.Empty()), [], state.header.settings_version)
-        if (header := target.state.header).purged:
+    async def _do_what_is_due(self, opened: _OpenRepository, now_ms: int) -> float:
+        """Do the short jobs that are due, start the long ones, and return when the next is due, in ms."""
+        repository = opened.repository
+        limits = self._limits.collection
+        due_times_ms = [await self._start_merges(opened)]
+
+        await self._purge_if_due(repository, now_ms)
+        header = repository.state.header
+        if header.purged:
             await catalog.forget_deleted(self._tools.refcas, catalog.Deleted.of(header))
-        if header.deleted_ms and not header.purged:
-            return plan.purge_due_ms(target.state)
-        listing_due_ms = repository.listed_ms + limits.collection.sweep_listing_seconds * 1000
-        if not header.purged:
-            due.append(await expiry.expire(target, now_ms))
-            if listing_due_ms <= now_ms:
-                repository.orphans_used_ms = await lfs.oldest_use_ms(target)
-            due.append(self._whole_due_ms(repository))
-            if due[-1] <= now_ms:
-                self._start(repository, WHOLE, WHOLE, partial(self._work_on_whole, repository))
-            await sweep.sweep_unlisted(target, limits.collection.sweep_grace_seconds)
-            due += [
-                time_ms + limits.collection.sweep_grace_seconds * 1000
-                for time_ms in target.state.unlisted.values()
-            ]
-        if header.purged or listing_due_ms <= now_ms:
-            listing_due_ms, repository.listed_ms = (
-                await sweep.sweep_rest(target, limits.collection.sweep_grace_seconds),
-                now_ms,
-            )
-        return min([*due, listing_due_ms])
+        elif header.deleted_ms:  # It may yet be put back, so it is left as it is.
+            return plan.purge_due_ms(repository.state)
 
-    def _whole_due_ms(self, repository: _Open) -> float:
-        state = repository.target.state
+        # To list blobs is costly, so whatever needs that is done less often.
+        listing_due_ms = opened.blobs_listed_ms + limits.sweep_listing_seconds * 1000
+        is_listing_due = listing_due_ms <= now_ms
+        if not header.purged:
+            due_times_ms.append(await expiry.expire(repository, now_ms))
+            if is_listing_due:
+                opened.oldest_orphan_use_ms = await lfs.oldest_use_ms(repository)
+            whole_job_due_ms = self._whole_job_due_ms(opened)
+            due_times_ms.append(whole_job_due_ms)
+            if whole_job_due_ms <= now_ms:
+                self._start(opened, WHOLE, _Pool.WHOLE_REPOSITORY, partial(self._run_whole_job, opened))
+            await sweep.sweep_unlisted(repository, limits.sweep_grace_seconds)
+            for unlisted_ms in repository.state.unlisted.values():
+                due_times_ms.append(unlisted_ms + limits.sweep_grace_seconds * 1000)
+        if header.purged or is_listing_due:
+            listing_due_ms = await sweep.sweep_rest(repository, limits.sweep_grace_seconds)
+            opened.blobs_listed_ms = now_ms
+        return min(*due_times_ms, listing_due_ms)
+
+    async def _purge_if_due(self, repository: MaintainedRepository, now_ms: int) -> None:
+        """Turn a deleted repository into a tombstone once its retention ends. The sweep then empties it."""
+        state = repository.state
+        # With no log, this job is the one that a push scheduled before it failed to create the repository.
+        if not state.version or plan.purge_due_ms(state) <= now_ms:
+            # It is fenced if the repository has been put back meanwhile.
+            purge = pb.Transaction(purge=pb.Empty())
+            await repository.change(purge, settings_version=state.header.settings_version)
+
+    # The jobs that read the whole repository
+
+    def _whole_job_due_ms(self, opened: _OpenRepository) -> float:
+        state = opened.repository.state
         return min(
             plan.collection_due_ms(state, self._limits),
             plan.accelerators_due_ms(state, self._limits),
-            plan.lfs_due_ms(state, repository.orphans_used_ms, self._limits),
+            plan.lfs_due_ms(state, opened.oldest_orphan_use_ms, self._limits),
         )
 
-    async def _work_on_whole(self, repository: _Open) -> None:
-        target = repository.target
-        async with leased(target, [WHOLE]):
-            await collect.take_over(target)
-            now_ms = await target.agreed_time_ms()
-            if plan.collection_due_ms(target.state, self._limits) <= now_ms:
-                await collect.collect(target, if_worthwhile=True)
-            elif plan.accelerators_due_ms(target.state, self._limits) <= now_ms and not repository.merging:
+    async def _run_whole_job(self, opened: _OpenRepository) -> None:
+        """Run a collection or else build accelerators, and then erase LFS objects, each only if it is due."""
+        repository = opened.repository
+        limits = self._limits
+        async with leased(repository, [WHOLE]):
+            await collect.take_over(repository)
+            now_ms = await repository.agreed_time_ms()
+            if plan.collection_due_ms(repository.state, limits) <= now_ms:
+                await collect.collect(repository, if_worthwhile=True)
+            elif plan.accelerators_due_ms(repository.state, limits) <= now_ms and not opened.merging_packs:
                 with suppress(Aborted):  # Pushes have come, and must not keep LFS objects from their turn.
-                    await accelerate_all(target)
-            if plan.lfs_due_ms(target.state, await lfs.oldest_use_ms(target), self._limits) <= now_ms:
-                await lfs.erase_orphans(target, now_ms, None, self._limits.lfs.lfs_grace_seconds)
-            repository.orphans_used_ms = await lfs.oldest_use_ms(target)
-        repository.failures = 0
+                    await accelerate_all(repository)
 
-
-async def work_for_ever(tools: JobResources) -> None:
-    await tools.runtime.every(
-        tools.runtime.limits.compactor.work_poll_seconds, "compaction", Compactor(tools).poll
-    )
+            state = repository.state
+            oldest_use_ms = await lfs.oldest_use_ms(repository)
+            if plan.lfs_due_ms(state, oldest_use_ms, limits) <= now_ms:
+                await lfs.erase_orphans(
+                    repository, now_ms, retain_seconds=None, grace_seconds=limits.lfs.lfs_grace_seconds
+                )
+            opened.oldest_orphan_use_ms = await lfs.oldest_use_ms(repository)
+        opened.failures = 0

@@ -1,6 +1,7 @@
 """Delete the branches that a rule lets expire. Their tips are retained, like those of any deletion."""
 
 import logging
+from collections.abc import Iterable
 from functools import partial
 
 from ravenna.compaction.plan import NEVER
@@ -14,39 +15,49 @@ from ravenna.runtime import in_batches
 log = logging.getLogger(__name__)
 
 
-def deadlines_ms(state: State) -> dict[bytes, int]:
-    """Where rules overlap, the longest time holds. Protected branches and the default one never expire."""
-    rules, targets = state.header.settings.rules, state.refs.targets
-    deadlines: dict[bytes, int] = {}
-    for rule in sorted((rule for rule in rules if rule.expire_seconds), key=lambda rule: rule.expire_seconds):
-        pattern, life_ms = rule.pattern, rule.expire_seconds * 1000
-        names = state.refs.under(pattern[:-1]) if pattern.endswith(b"*") else targets.keys() & {pattern}
-        deadlines.update((name, targets[name].time_ms + life_ms) for name in names)
-    spared = [state.header.head, *(rule.pattern for rule in rules if rule.deny_delete or rule.land_only)]
-    return {name: time_ms for name, time_ms in deadlines.items() if not matches_any(spared, name)}
-
-
-async def expire(target: MaintainedRepository, now_ms: int) -> float:
-    """Returns when to look again. A branch that is pushed to meanwhile has moved, and so stays."""
-    state = target.state
-    size = target.limits.write.batch_refs_max
-    deadlines = deadlines_ms(state)
+async def expire(repository: MaintainedRepository, now_ms: int) -> float:
+    """Delete the branches whose time has passed, and return when the next one expires, in ms."""
+    state = repository.state
+    deadlines_ms = _deadlines_ms(state)
+    # Each deletion expects the tip that was seen, so a branch that is pushed to meanwhile stays.
     deletions = [
         pb.Transaction(updates=[pb.RefUpdate(name=name, expected=state.refs.oid(name))])
-        for name, time_ms in deadlines.items()
-        if time_ms <= now_ms
+        for name, deadline_ms in deadlines_ms.items()
+        if deadline_ms <= now_ms
     ]
+    # All Commits are built before the first await, so all are fenced by the rules that chose the branches.
     commits = []
-    for first, *others in in_batches(
-        deletions, size
-    ):  # All are fenced by the rules that they were chosen under.
-        commits.append(change_commit(state, first, ACTOR, target.runtime))
-        commits[-1].transactions.extend(others)
+    for first, *others in in_batches(deletions, repository.limits.write.batch_refs_max):
+        commit = change_commit(state, first, ACTOR, repository.runtime)
+        commit.transactions.extend(others)
+        commits.append(commit)
+
     for commit in commits:
-        verdict = await until_definite(partial(target.tools.refcas.commit, target.id, commit), target.limits)
-        count = sum(not outcome.refusal for outcome in verdict.outcomes)
+        attempt = partial(repository.tools.refcas.commit, repository.id, commit)
+        verdict = await until_definite(attempt, repository.limits)
+        count = sum(1 for outcome in verdict.outcomes if not outcome.refusal)
         log.info("branches expired", extra={"repository": state.header.name, "count": count})
     if commits:
-        await target.refresh()
-        deadlines = deadlines_ms(target.state)
-    return min(deadlines.values(), default=NEVER)
+        await repository.refresh()
+        deadlines_ms = _deadlines_ms(repository.state)
+    return min(deadlines_ms.values(), default=NEVER)
+
+
+def _deadlines_ms(state: State) -> dict[bytes, int]:
+    """Return when each branch expires, for those that do. The time runs from a branch's last move."""
+    rules = state.header.settings.rules
+    expiring_rules = [rule for rule in rules if rule.expire_seconds]
+    deadlines_ms: dict[bytes, int] = {}
+    # Shortest first, so that where rules overlap the longest time holds.
+    for rule in sorted(expiring_rules, key=lambda rule: rule.expire_seconds):
+        for name in _refs_matching(state, rule.pattern):
+            deadlines_ms[name] = state.refs.targets[name].time_ms + rule.expire_seconds * 1000
+    # The default branch, protected branches and land-only ones never expire.
+    exempt = [state.header.head, *(rule.pattern for rule in rules if rule.deny_delete or rule.land_only)]
+    return {name: time_ms for name, time_ms in deadlines_ms.items() if not matches_any(exempt, name)}
+
+
+def _refs_matching(state: State, pattern: bytes) -> Iterable[bytes]:
+    if pattern.endswith(b"*"):
+        return state.refs.under(pattern.removesuffix(b"*"))
+    return [pattern] if pattern in state.refs.targets else []

@@ -2,6 +2,7 @@
 
 A user who erases a secret sees only branches and tags. Two other things can keep an object: a ref under
 refs/ravenna/, and a write that came during the collection and links to the object or is a delta on it.
+`ravenna gc --now` must not report success while either does.
 """
 
 import re
@@ -22,104 +23,112 @@ from ravenna.packs.local import INDEX, LocalPack
 from ravenna.packs.workspace import Workspace, quietly
 from ravenna.proto import records_pb2 as pb
 
-_RSYNC = MIRROR + b"rsync/"
-_OFFER = re.compile(MIRROR + b"[^/]+/offered/")  # a commit that someone has pushed to a branch upstream
+_RSYNC_REFS = MIRROR + b"rsync/"
+_OFFERED_REF = re.compile(MIRROR + b"[^/]+/offered/")  # a commit that someone has pushed to a branch upstream
+_SHOWN_REF_BYTES_MAX = 1000
 
 
 class Holders(NamedTuple):
     """What a collection could not erase, although no branch or tag reaches it."""
 
     refs: dict[bytes, bytes]  # those under refs/ravenna/, with their targets
-    reused: set[bytes]  # the garbage that writes made use of meanwhile
+    reused_garbage: set[bytes]  # the objects that writes made use of meanwhile
 
 
-class Rescue(NamedTuple):
+class RescueResult(NamedTuple):
     """What the last steps of a collection saw and did."""
 
-    roots: set[bytes]
+    root_oids: set[bytes]  # the refs' targets at the rescue, and the tips discarded since the marks
     live: list[pb.Pack]
-    written: list[pb.Pack]  # the other packs that stay: the writes' since the seal, and the rescued one
+    written: list[pb.Pack]  # the other packs that stay: those of writes since the seal, and the rescued one
     condemned: list[pb.Pack]
 
 
 async def find_holders(
-    target: MaintainedRepository, space: Workspace, roots: Roots, rescue: Rescue
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, rescue: RescueResult
 ) -> Holders:
-    """The workspace has all of the packs."""
-    return Holders(
-        await _holding_refs(target, space, roots, await space.fetch(rescue.live)),
-        await _reused_garbage(target, space, roots, rescue),
-    )
+    """Find what has kept garbage through a collection. Its workspace must still have all of the packs."""
+    live = await workspace.fetch(rescue.live)
+    refs = await _holding_refs(repository, workspace, roots, live)
+    reused_garbage = await _reused_garbage(repository, workspace, roots, rescue)
+    return Holders(refs, reused_garbage)
 
 
-def describe(holders: Holders, used_orphans: Iterable[str]) -> list[str]:
-    """A problem for each holder, and for each LFS object that was kept for a client, with what to do."""
+def describe_problems(holders: Holders, used_orphans: Iterable[str]) -> list[str]:
+    """Word a problem for each holder, and for each LFS object that was kept for a client, with what to do."""
     problems = []
     for name, oid in sorted(holders.refs.items()):
-        if name.startswith(_RSYNC):
-            remedy = "finish a sync with --keep 1"
-        elif _OFFER.match(name):
-            remedy = "merge it into its branch or delete that branch, run ravenna mirror push"
-        else:
-            remedy = "run the sync again, or ravenna mirror forget if it is no longer in use"
         problems.append(
-            f"{show(name, 1000)} still holds {oid.hex()}, which no branch or tag reaches; "
-            f"{remedy}, and then run gc again"
+            f"{show(name, _SHOWN_REF_BYTES_MAX)} still holds {oid.hex()}, which no branch or tag reaches; "
+            f"{_remedy_for(name)}, and then run gc again"
         )
-    if holders.reused:
+    if holders.reused_garbage:
         problems.append(
-            f"pushes keep using {len(holders.reused)} object(s) that no ref reaches, such as "
-            f"{min(holders.reused).hex()}; stop them, and then run gc again"
+            f"pushes keep using {len(holders.reused_garbage)} object(s) that no ref reaches, such as "
+            f"{min(holders.reused_garbage).hex()}; stop them, and then run gc again"
         )
-    problems += (
-        f"LFS object {oid} is kept, because a client that may be about to push has just uploaded it or "
-        "been told that it is here; run gc again"
-        for oid in sorted(used_orphans)
-    )
+    for lfs_oid in sorted(used_orphans):
+        problems.append(
+            f"LFS object {lfs_oid} is kept, because a client that may be about to push has just uploaded it "
+            "or been told that it is here; run gc again"
+        )
     return problems
 
 
+def _remedy_for(ref: bytes) -> str:
+    if ref.startswith(_RSYNC_REFS):
+        return "finish a sync with --keep 1"
+    if _OFFERED_REF.match(ref):
+        return "merge it into its branch or delete that branch, run ravenna mirror push"
+    return "run the sync again, or ravenna mirror forget if it is no longer in use"
+
+
 async def _holding_refs(
-    target: MaintainedRepository, space: Workspace, roots: Roots, live: list[LocalPack]
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, live: list[LocalPack]
 ) -> dict[bytes, bytes]:
-    """A ref that names a blob is a note that its writer made, and holds no history."""
+    """Return the refs under refs/ravenna/ that keep a commit or a tag which the other refs do not.
+
+    A ref that names a blob does not count. It is a note that its writer made, and holds no history.
+    """
     targets = roots.state.refs.targets
-    own = {name: targets[name] for name in roots.state.refs.under(OWN)}
-    if not own:
+    own_refs = {name: targets[name] for name in roots.state.refs.under(OWN)}
+    if not own_refs:
         return {}
-    visible = {ref.oid for name, ref in targets.items() if name not in own}
-    view = await space.view(roots.state, live)
-    revisions = _revisions({ref.oid for ref in own.values()}, visible)
-    listing = await run_git(target.tools.git, ["rev-list", "--stdin"], view, revisions)
-    unreached = set(map(bytes.fromhex, listing.decode().split()))
-    return {
-        name: ref.oid
-        for name, ref in own.items()
-        if ref.oid in unreached or (ref.peeled and ref.oid not in visible)
-    }
+    own_tips = {ref.oid for ref in own_refs.values()}
+    visible_tips = {ref.oid for name, ref in targets.items() if name not in own_refs}
+    view = await workspace.view(roots.state, live)
+    stdin = mark.rev_list_input(own_tips, excluded=visible_tips)
+    output = await run_git(repository.tools.git, ["rev-list", "--stdin"], view, stdin)
+    hidden_commits = set(map(bytes.fromhex, output.decode().split()))
+
+    holding = {}
+    for name, ref in own_refs.items():
+        is_hidden_tag = ref.peeled and ref.oid not in visible_tips  # Git has listed only commits.
+        if ref.oid in hidden_commits or is_hidden_tag:
+            holding[name] = ref.oid
+    return holding
 
 
 async def _reused_garbage(
-    target: MaintainedRepository, space: Workspace, roots: Roots, rescue: Rescue
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, rescue: RescueResult
 ) -> set[bytes]:
+    """Return the objects of the condemned packs that are still stored, and that no ref has reached since."""
     if not rescue.written:
         return set()
-    survivors = await target.work_on(
-        rescue.written,
-        _survivors,
-        await space.fetch(rescue.written),
-        await space.fetch(rescue.condemned),
-        await space.fetch(rescue.live),
-        roots.state.header.object_format,
-    )
+    written = await workspace.fetch(rescue.written)
+    condemned = await workspace.fetch(rescue.condemned)
+    live = await workspace.fetch(rescue.live)
+    format_name = roots.state.header.object_format
+    survivors = await repository.work_on(rescue.written, _survivors, written, condemned, live, format_name)
     if not survivors:
         return set()
+
     # Most are no garbage: a ref has come to reach them since the marks.
-    sources = await mark.fetch_for_git(target, space, rescue.live + rescue.written, quietly)
-    view = await space.view(roots.state, sources)
+    sources = await mark.fetch_for_git(repository, workspace, rescue.live + rescue.written, quietly)
+    view = await workspace.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--no-object-names", "--stdin"]
-    output = target.tools.git.stream(arguments, view, _revisions(rescue.roots, roots.oids))
-    async with aclosing(lines_of(output)) as batches:
+    stdin = mark.rev_list_input(rescue.root_oids, excluded=roots.oids)
+    async with aclosing(lines_of(repository.tools.git.stream(arguments, view, stdin))) as batches:
         async for lines in batches:
             survivors.difference_update(bytes.fromhex(line.decode()) for line in lines)
     return survivors
@@ -128,7 +137,7 @@ async def _reused_garbage(
 def _survivors(
     written: Sequence[LocalPack], condemned: Sequence[LocalPack], live: Sequence[LocalPack], format_name: str
 ) -> set[bytes]:
-    """The objects that the marks did not reach, and that stay even so. This blocks."""
+    """Return the objects that the marks did not reach, and that stay even so. This blocks."""
     format = FORMATS[format_name]
     oids: set[bytes] = set()
     for pack in written:
@@ -136,8 +145,3 @@ def _survivors(
             oids.update(PackIndex(index, format).oids())
     oids -= local.find(live, oids, format).keys()
     return set(local.find(condemned, oids, format))
-
-
-def _revisions(wanted: Iterable[bytes], unwanted: Iterable[bytes]) -> bytes:
-    lines = [f"{oid.hex()}\n" for oid in sorted(wanted)] + [f"^{oid.hex()}\n" for oid in sorted(unwanted)]
-    return "".join(lines).encode()

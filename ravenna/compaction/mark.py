@@ -1,18 +1,33 @@
-"""What a collection keeps: have C git measure and pack all that its roots reach."""
+"""The mark step of a collection: have C git measure, and then pack, all that the roots reach.
+
+There are no mark bits. The marks are the *live packs* themselves, which `git pack-objects` writes from the
+roots. Two things make that more than one command:
+
+- A search for deltas is the costly part, so it is made only among objects that have had none.
+- A large file that arrived uncompressed is copied as it is, so that ranges of it can still be read.
+
+The sealed packs will be deleted on the strength of the result, so nothing is taken on trust. Each new pack is
+verified against its source, indexed again by git, and at last walked from the roots with no other pack there.
+
+In this module `sources` are the sealed packs in the form that git can read, from `fetch_for_git`.
+"""
 
 import filecmp
+from collections.abc import Iterable
 from contextlib import aclosing
 from pathlib import Path
 
+from ravenna.compaction.plan import total_weight
 from ravenna.compaction.retention import Roots
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import RavennaError
 from ravenna.git.process import run_git
+from ravenna.limits import MIB
 from ravenna.packs import helper
 from ravenna.packs.completing import complete_locally
 from ravenna.packs.copying import copy_packs, uncompressed, write_kinds
 from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import NewPack, as_local, weight
+from ravenna.packs.stored import NewPack, as_local
 from ravenna.packs.verifying import verified_copy
 from ravenna.packs.workspace import ProgressCallback, Workspace
 from ravenna.proto import records_pb2 as pb
@@ -23,6 +38,7 @@ _PACK_OBJECTS = (
 )
 _INDEX_PACK = ("-c", "core.fsync=none", "index-pack", "--threads=1")
 _LIST_ALL_OBJECTS = ("cat-file", "--batch-all-objects", "--buffer", "--batch-check=%(objectname)")
+# This prints only what the filter omits, as a line "~OID" for each blob of 8 MiB or more.
 _LIST_LARGE_FILES = (
     "rev-list",
     "--objects",
@@ -31,134 +47,175 @@ _LIST_LARGE_FILES = (
     "--filter-print-omitted",
     "--stdin",
 )
+_GIT_PACK_SIZE_LIMIT_BYTES_MIN = 1 * MIB  # the least `--max-pack-size` that git takes
 
 
 async def fetch_for_git(
-    target: MaintainedRepository, space: Workspace, sealed: list[pb.Pack], report: ProgressCallback
+    repository: MaintainedRepository, workspace: Workspace, packs: list[pb.Pack], report: ProgressCallback
 ) -> list[LocalPack]:
-    """The sealed packs, with one complete pack in place of the thin ones.
+    """Download packs, and return them with one complete pack in place of the thin ones.
 
-    They hold all of their own bases, because they were all that was listed when they were sealed.
+    C git cannot follow a delta into another pack. Together the packs must hold all of their own bases. The
+    sealed ones do, because they were all that was listed when they were sealed.
     """
-    thin = [pack for pack in sealed if pack.thin]
-    complete = await space.fetch([pack for pack in sealed if not pack.thin], report)
+    thin = [pack for pack in packs if pack.thin]
+    local_complete = await workspace.fetch([pack for pack in packs if not pack.thin], report)
     if not thin:
-        return complete
-    sources = await space.fetch(thin, report)
-    stem = str(space.new_path())
-    format_name = target.state.header.object_format
-    return [*complete, await target.work_on(thin, complete_locally, sources, complete, stem, format_name)]
+        return local_complete
+    local_thin = await workspace.fetch(thin, report)
+    stem = str(workspace.new_path())
+    completed = await repository.work_on(
+        thin, complete_locally, local_thin, local_complete, stem, repository.format_name
+    )
+    return [*local_complete, completed]
 
 
 async def live_bytes(
-    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> int:
-    """How much of these packs the roots reach."""
-    view = await space.view(roots.state, sources)
+    """Return how many bytes of these packs the roots reach."""
+    view = await workspace.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
-    return int(await run_git(target.tools.git, arguments, view, _lines(roots)))
+    return int(await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids)))
 
 
 async def has_garbage(
-    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> bool:
-    """Whether these packs hold even one object that the roots do not reach."""
-    git = target.tools.git
-    view = await space.view(roots.state, sources)
-    reached = int(await run_git(git, ["rev-list", "--objects", "--count", "--stdin"], view, _lines(roots)))
-    stored = 0
+    """Tell whether these packs hold even one object that the roots do not reach."""
+    git = repository.tools.git
+    view = await workspace.view(roots.state, sources)
+    arguments = ["rev-list", "--objects", "--count", "--stdin"]
+    reached_count = int(await run_git(git, arguments, view, rev_list_input(roots.oids)))
+    stored_count = 0
     # Git prints a line for each object, however many packs hold it.
     async with aclosing(git.stream(_LIST_ALL_OBJECTS, view)) as output:
         async for chunk in output:
-            stored += chunk.count(b"\n")
-    return stored != reached
+            stored_count += chunk.count(b"\n")
+    return stored_count != reached_count
 
 
 async def pack_live(
-    target: MaintainedRepository,
-    space: Workspace,
+    repository: MaintainedRepository,
+    workspace: Workspace,
     roots: Roots,
     sealed: list[pb.Pack],
     sources: list[LocalPack],
     report: ProgressCallback,
 ) -> list[NewPack]:
-    """New packs that hold all that the roots reach, and nothing else. `sources` are from `fetch_for_git`."""
+    """Write and verify the live packs, which hold all that the roots reach, and nothing else."""
     if not roots.oids:
         return []
     searched_names = {pack.name for pack in sealed if pack.delta_searched}
     searched = [pack for pack in sources if pack.name in searched_names]
     report("packing what is live")
-    live = await _copy_uncompressed(target, space, roots, sources)
-    apart = [as_local(new, "uncompressed") for new in live]
+    live = await _copy_uncompressed_files(repository, workspace, roots, sources)
+    copied = [as_local(new, "uncompressed") for new in live]
+
     # Git assumes that two whole objects of one pack have been tried against each other, which is not so
-    # in a pack of coalesced pushes. So those are searched afresh, and then joined with the others,
-    # whose deltas are kept.
-    packed = []
+    # in a pack of coalesced pushes. So a first run searches those objects afresh, and a second joins its
+    # result with the packs that have been searched before, whose deltas are kept.
+    packed: list[LocalPack] = []
     if len(searched) < len(sources):
-        flags = ["--no-reuse-delta", *_leave_out(searched + apart)]
-        packed = await _pack_objects(target, space, roots, sources + apart, flags)
+        flags = ["--no-reuse-delta", *_flags_to_leave_out(searched + copied)]
+        packed = await _pack_objects(repository, workspace, roots, sources + copied, flags)
     if searched:
-        packed = await _pack_objects(target, space, roots, searched + packed + apart, _leave_out(apart))
+        flags = _flags_to_leave_out(copied)
+        packed = await _pack_objects(repository, workspace, roots, searched + packed + copied, flags)
 
     report("verifying")
-    format_name = roots.state.header.object_format
-    split = sum(map(weight, sealed)) >= target.limits.merge.split_bytes_min
     for pack in packed:
-        await target.work_on(sealed, write_kinds, pack, format_name)
-        for new in await target.work_on(
-            sealed, verified_copy, [pack], str(space.new_path()), format_name, split
-        ):
-            await check_with_git(target, space, new)
-            live.append(new)
+        live += await _convert_git_pack(repository, workspace, pack, sealed)
     for new in live:
         new.description.delta_searched = True
-    # The sealed packs are about to go on the strength of these, so walk them once more on their own.
-    view = await space.view(roots.state, [as_local(new, str(number)) for number, new in enumerate(live)])
-    await run_git(target.tools.git, ["rev-list", "--objects", "--quiet", "--stdin"], view, _lines(roots))
+    await _check_closed(repository, workspace, roots, live)
     return live
 
 
-async def check_with_git(target: MaintainedRepository, space: Workspace, new: NewPack) -> None:
-    """Have C git inflate and name every object, and require the index that we made."""
+async def check_with_git(repository: MaintainedRepository, workspace: Workspace, new: NewPack) -> None:
+    """Have C git inflate and name every object of a new pack, and raise unless its index equals ours."""
     pack = new.parts[PACK]
-    ours = new.parts[INDEX]
-    theirs = space.new_path().with_suffix(INDEX)
-    assert isinstance(pack, Path) and isinstance(ours, Path)
-    format_flag = f"--object-format={target.state.header.object_format}"
-    await run_git(target.tools.git, [*_INDEX_PACK, format_flag, "-o", str(theirs), str(pack)], space.folder)
-    if not await target.runtime.threads.run(filecmp.cmp, ours, theirs, False):
+    our_index = new.parts[INDEX]
+    git_index = workspace.new_path().with_suffix(INDEX)
+    assert isinstance(pack, Path) and isinstance(our_index, Path)
+    arguments = [*_INDEX_PACK, f"--object-format={repository.format_name}", "-o", str(git_index), str(pack)]
+    await run_git(repository.tools.git, arguments, workspace.folder)
+    shallow = False  # Compare the contents, and not only sizes and times.
+    if not await repository.runtime.threads.run(filecmp.cmp, our_index, git_index, shallow):
         raise RavennaError("a new pack does not match its index")
 
 
-async def _copy_uncompressed(
-    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack]
+def rev_list_input(tips: Iterable[bytes], excluded: Iterable[bytes] = ()) -> bytes:
+    """Encode revisions for the standard input of `git rev-list` or `git pack-objects`, in a fixed order."""
+    lines = [f"{oid.hex()}\n" for oid in sorted(tips)]
+    lines += [f"^{oid.hex()}\n" for oid in sorted(excluded)]
+    return "".join(lines).encode()
+
+
+async def _copy_uncompressed_files(
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> list[NewPack]:
-    """A large file that arrived uncompressed stays as it is, so that a range of it can be read."""
-    view, helpers = await space.view(roots.state, sources), target.tools.helpers
-    omitted = await run_git(target.tools.git, _LIST_LARGE_FILES, view, _lines(roots))
-    large = {bytes.fromhex(line.removeprefix("~")) for line in omitted.decode().split()}
-    format_name = roots.state.header.object_format
-    if not large or not (oids := await helper.call(helpers, uncompressed, sources, large, format_name)):
+    """Copy the large live files that are stored uncompressed into one pack, if there are any."""
+    helpers = repository.tools.helpers
+    format_name = repository.format_name
+    view = await workspace.view(roots.state, sources)
+    output = await run_git(repository.tools.git, _LIST_LARGE_FILES, view, rev_list_input(roots.oids))
+    large_oids = {bytes.fromhex(line.removeprefix("~")) for line in output.decode().split()}
+    if not large_oids:
         return []
-    [new] = await helper.call(helpers, copy_packs, sources, str(space.new_path()), format_name, True, oids)
-    await check_with_git(target, space, new)
+    oids = await helper.call(helpers, uncompressed, sources, large_oids, format_name)
+    if not oids:
+        return []
+    split = True  # All are blobs, so there is still one output, which is then described as a pack of files.
+    [new] = await helper.call(
+        helpers, copy_packs, sources, str(workspace.new_path()), format_name, split, oids
+    )
+    await check_with_git(repository, workspace, new)
     return [new]
 
 
-def _leave_out(packs: list[LocalPack]) -> list[str]:
+def _flags_to_leave_out(packs: list[LocalPack]) -> list[str]:
+    """Return the flags with which `git pack-objects` omits the objects of these packs."""
     return [f"--keep-pack={pack.name}{PACK}" for pack in packs]
 
 
 async def _pack_objects(
-    target: MaintainedRepository, space: Workspace, roots: Roots, sources: list[LocalPack], flags: list[str]
+    repository: MaintainedRepository,
+    workspace: Workspace,
+    roots: Roots,
+    sources: list[LocalPack],
+    flags: list[str],
 ) -> list[LocalPack]:
-    view, stem = await space.view(roots.state, sources), space.new_path()
-    size_flag = f"--max-pack-size={max(2 * target.limits.merge.pack_size_limit_bytes, 2**20)}"
-    written = await run_git(
-        target.tools.git, [*_PACK_OBJECTS, size_flag, *flags, str(stem)], view, _lines(roots)
-    )
-    return [LocalPack(Path(path).name, path) for path in (f"{stem}-{id}" for id in written.decode().split())]
+    """Run `git pack-objects` from the roots, and return the packs that it writes."""
+    view = await workspace.view(roots.state, sources)
+    stem = workspace.new_path()
+    pack_bytes_max = max(2 * repository.limits.merge.pack_size_limit_bytes, _GIT_PACK_SIZE_LIMIT_BYTES_MIN)
+    arguments = [*_PACK_OBJECTS, f"--max-pack-size={pack_bytes_max}", *flags, str(stem)]
+    output = await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids))
+    # Git prints the hash of each pack, whose files it names STEM-HASH.
+    stems = [f"{stem}-{pack_hash}" for pack_hash in output.decode().split()]
+    return [LocalPack(Path(pack_stem).name, pack_stem) for pack_stem in stems]
 
 
-def _lines(roots: Roots) -> bytes:
-    return "".join(f"{oid.hex()}\n" for oid in sorted(roots.oids)).encode()
+async def _convert_git_pack(
+    repository: MaintainedRepository, workspace: Workspace, pack: LocalPack, sealed: list[pb.Pack]
+) -> list[NewPack]:
+    """Turn a pack that git wrote into verified ones of our own. In a large repository, blobs go apart."""
+    format_name = repository.format_name
+    split = total_weight(sealed) >= repository.limits.merge.split_bytes_min
+    await repository.work_on(sealed, write_kinds, pack, format_name)
+    stem = str(workspace.new_path())
+    new_packs = await repository.work_on(sealed, verified_copy, [pack], stem, format_name, split)
+    for new in new_packs:
+        await check_with_git(repository, workspace, new)
+    return new_packs
+
+
+async def _check_closed(
+    repository: MaintainedRepository, workspace: Workspace, roots: Roots, live: list[NewPack]
+) -> None:
+    """Have git walk from the roots in the live packs alone, which fails if they lack any object."""
+    local_live = [as_local(new, str(number)) for number, new in enumerate(live)]
+    view = await workspace.view(roots.state, local_live)
+    arguments = ["rev-list", "--objects", "--quiet", "--stdin"]
+    await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids))

@@ -1,4 +1,4 @@
-"""Find the LFS objects that the files in some packs name."""
+"""Find the LFS objects that the files in some packs name. `lfs.py` has the design."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -11,23 +11,28 @@ from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import following_manifest
 from ravenna.packs.workspace import Workspace
+from ravenna.proto import records_pb2 as pb
 
 
 @dataclass
-class Named:
-    """LFS objects that files name. Only a true pointer makes an orphan, but any mention keeps one."""
+class NamedLfsObjects:
+    """The LFS objects that some files name.
+
+    Both tests err on the side of keeping: only a true pointer makes an orphan, but any mention keeps one.
+    """
 
     by_pointer: set[str] = field(default_factory=set)
     mentioned: set[str] = field(default_factory=set)  # in any file of a pointer's size
 
 
-async def named_in(
-    target: MaintainedRepository, space: Workspace, packs: Sequence[LocalPack], among: set[str]
-) -> Named:
-    """Those of the LFS objects that any file of these complete packs names, reachable or not."""
-    named = Named()
-    view = await space.view(target.state.copy(), list(packs))
-    async with aclosing(find_mentions(view, among, target.tools.git, target.runtime.threads)) as batches:
+async def search_packs(
+    repository: MaintainedRepository, workspace: Workspace, packs: Sequence[LocalPack], sought: set[str]
+) -> NamedLfsObjects:
+    """Return those of the sought LFS objects that any file of these complete packs names, reached or not."""
+    named = NamedLfsObjects()
+    view = await workspace.view(repository.state.copy(), list(packs))
+    search = find_mentions(view, sought, repository.tools.git, repository.runtime.threads)
+    async with aclosing(search) as batches:
         async for mentions in batches:
             named.mentioned.update(mention.lfs_oid for mention in mentions)
             named.by_pointer.update(mention.lfs_oid for mention in mentions if mention.is_pointer)
@@ -35,32 +40,46 @@ async def named_in(
 
 
 class ListedPointers:
-    """Which of some LFS objects the repository's listed packs mention. Each pack is read once."""
+    """Finds which of some LFS objects the repository's listed packs mention. Each pack is searched once."""
 
-    def __init__(self, target: MaintainedRepository, space: Workspace, among: set[str]) -> None:
+    def __init__(self, repository: MaintainedRepository, workspace: Workspace, sought: set[str]) -> None:
         self.mentioned: set[str] = set()
-        self._target = target
-        self._space = space
-        self._among = among
-        self._seen: set[str] = set()  # pack names
+        self._repository = repository
+        self._workspace = workspace
+        self._sought = sought
+        self._searched_names: set[str] = set()
 
     async def catch_up(self) -> None:
-        """Add the mentions in all that was listed at a moment after this call began."""
-        target = self._target
-        await target.refresh()
+        """Add to `mentioned` from all packs that were listed at some moment after this call began."""
+        repository = self._repository
+        await repository.refresh()
+        packs = await following_manifest(repository, repository.runtime, self._fetch_listed_packs)
 
-        async def fetch() -> dict[str, tuple[LocalPack, bool]]:
-            listed = list(target.state.packs.values())
-            copies = await self._space.fetch(listed)
-            return {pack.name: (copy, pack.thin) for pack, copy in zip(listed, copies, strict=True)}
+        # Git can search a thin pack only once that is completed, for which any other may hold the bases.
+        to_search: list[LocalPack] = []
+        new_thin: list[LocalPack] = []
+        others: list[LocalPack] = []
+        for pack, copy in packs:
+            is_new = pack.name not in self._searched_names
+            if is_new and pack.thin:
+                new_thin.append(copy)
+                continue
+            others.append(copy)
+            if is_new:
+                to_search.append(copy)
+        if new_thin:
+            stem = str(self._workspace.new_path())
+            completed = await helper.call(
+                repository.tools.helpers, complete_locally, new_thin, others, stem, repository.format_name
+            )
+            to_search.append(completed)
 
-        packs = await following_manifest(target, target.runtime, fetch)
-        unseen = [packs[name] for name in packs if name not in self._seen]
-        sources = [copy for copy, is_thin in unseen if not is_thin]
-        if thin := [copy for copy, is_thin in unseen if is_thin]:
-            others = [copy for copy, _ in packs.values() if copy not in thin]
-            job = thin, others, str(self._space.new_path()), target.state.header.object_format
-            sources.append(await helper.call(target.tools.helpers, complete_locally, *job))
-        if sources:
-            self.mentioned |= (await named_in(target, self._space, sources, self._among)).mentioned
-        self._seen.update(packs)
+        if to_search:
+            named = await search_packs(repository, self._workspace, to_search, self._sought)
+            self.mentioned |= named.mentioned
+        self._searched_names.update(pack.name for pack, _ in packs)
+
+    async def _fetch_listed_packs(self) -> list[tuple[pb.Pack, LocalPack]]:
+        listed = list(self._repository.state.packs.values())
+        copies = await self._workspace.fetch(listed)
+        return list(zip(listed, copies, strict=True))

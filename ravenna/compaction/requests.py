@@ -1,4 +1,8 @@
-"""`ravenna compact` and `ravenna gc`: the workers' jobs, at once and to their end."""
+"""`ravenna compact` and `ravenna gc`: a compactor's jobs, run at once and to their end.
+
+The automatic compactors go on meanwhile. Where they would drop a job that loses a race, a command waits for
+its turn and tries again. Each command returns its problems, and has succeeded only if there are none.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,7 +11,7 @@ from typing import TypeVar
 
 from ravenna.compaction import collect, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
-from ravenna.compaction.holders import Holders, describe
+from ravenna.compaction.holders import Holders, describe_problems
 from ravenna.compaction.leases import WHOLE, Held, leased
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, NotFound
@@ -17,95 +21,115 @@ from ravenna.packs.workspace import ProgressCallback
 T = TypeVar("T")
 
 
-async def compact(target: MaintainedRepository, report: ProgressCallback) -> list[str]:
-    """Merge down to the fewest packs, and build accelerators. Returns what is wrong with any that it left."""
-    damaged: dict[str, str] = {}
+async def compact(repository: MaintainedRepository, report: ProgressCallback) -> list[str]:
+    """Merge down to the fewest packs, and build accelerators. Returns a problem for each damaged pack."""
+    damaged: dict[str, str] = {}  # what is wrong, by pack name
 
-    async def merge_all(small: bool) -> None:
-        # Packs keep coming under load, so only as many rounds as those that are here now can need.
-        packs = len(target.state.packs)
-        rounds = packs // target.limits.merge.segment_packs_max + 2 if small else 2 * packs + 2
-        while rounds > 0:
-            await _refresh(target)
-            try:
-                for record in target.state.header.merges:
-                    if damaged.keys().isdisjoint(record.outputs):
-                        await merge.resume(target, record)
-                if not (segment := plan.thorough_segment(target.state, target.limits, small, damaged)):
-                    return
-                await merge.merge(target, segment, report)
-                rounds -= 1
-            except DamagedPack as damage:
-                await target.refresh()
-                if damage.name in target.state.packs:
-                    target.runtime.metrics.damaged_packs.inc()
-                    damaged[damage.name] = str(damage)
-
-    async def work() -> None:
-        await collect.take_over(target, report)
-        await merge_all(small=True)
-        await merge_all(small=False)
-        if not damaged and plan.accelerators_due_ms(target.state, target.limits) < plan.NEVER:
+    async def compact_once() -> None:
+        await collect.take_over(repository, report)
+        await _merge_all(repository, damaged, report, small=True)
+        await _merge_all(repository, damaged, report, small=False)
+        needs_accelerators = plan.accelerators_due_ms(repository.state, repository.limits) < plan.NEVER
+        if needs_accelerators and not damaged:
             with suppress(Aborted):  # Under load, its small packs are merged before it is done.
-                await accelerate_all(target, report)
+                await accelerate_all(repository, report)
 
-    await _in_turn(target, work, report)
+    await _run_with_lease(repository, compact_once, report)
     return list(damaged.values())
 
 
+async def _merge_all(
+    repository: MaintainedRepository, damaged: dict[str, str], report: ProgressCallback, small: bool
+) -> None:
+    """Merge the small mixed packs, or else the others. Damaged ones are added to `damaged`, and left out."""
+    # Packs keep coming under load, so there are only as many merges as those that are here now can need.
+    pack_count = len(repository.state.packs)
+    merges_left = 2 + (pack_count // repository.limits.merge.segment_packs_max if small else 2 * pack_count)
+    while merges_left > 0:
+        await _refresh_unless_deleted(repository)
+        try:
+            for record in repository.state.header.merges:  # Their packs are not free until they are finished.
+                if damaged.keys().isdisjoint(record.outputs):
+                    await merge.resume(repository, record)
+            segment = plan.thorough_segment(repository.state, repository.limits, small, skip=damaged)
+            if not segment:
+                return
+            await merge.merge(repository, segment, report)
+            merges_left -= 1
+        except DamagedPack as damage:
+            await repository.refresh()
+            if damage.name in repository.state.packs:  # Otherwise it was only replaced, and swept.
+                repository.runtime.metrics.damaged_packs.inc()
+                damaged[damage.name] = str(damage)
+
+
 async def collect_now(
-    target: MaintainedRepository, retain_seconds: int | None, now: bool, report: ProgressCallback
+    repository: MaintainedRepository, retain_seconds: int | None, now: bool, report: ProgressCallback
 ) -> list[str]:
-    """If it is to erase all that was deleted, at once, it returns what still holds any of that."""
-    grace_seconds = 0 if now else target.limits.collection.sweep_grace_seconds
-    lfs_grace_seconds = 0 if now else target.limits.lfs.lfs_grace_seconds
-    started_ms = await target.agreed_time_ms()
+    """Collect garbage, sweep, and erase orphaned LFS objects.
 
-    async def work() -> Holders | None:
-        await collect.take_over(target, report)
-        return await collect.collect(target, retain_seconds, report=report)
+    `retain_seconds` replaces the repository's own retention, and `now` waives every grace time. With `now`
+    and no retention, the user means to erase all that was deleted. The problems then name what still holds
+    any of that. Otherwise there are none.
+    """
+    limits = repository.limits
+    grace_seconds = 0 if now else limits.collection.sweep_grace_seconds
+    lfs_grace_seconds = 0 if now else limits.lfs.lfs_grace_seconds
+    started_ms = await repository.agreed_time_ms()
 
-    async def erase_lfs_objects() -> set[str]:
-        await collect.take_over(target, report)
-        return await lfs.erase_orphans(target, started_ms, retain_seconds, lfs_grace_seconds, report)
+    async def collect_once() -> Holders | None:
+        await collect.take_over(repository, report)
+        return await collect.collect(repository, retain_seconds, report=report)
 
     async def sweep_all() -> None:
         report("deleting")
-        await sweep.sweep_unlisted(target, grace_seconds)
-        await sweep.sweep_rest(target, grace_seconds)
+        await sweep.sweep_unlisted(repository, grace_seconds)
+        await sweep.sweep_rest(repository, grace_seconds)
 
-    holders = await _in_turn(target, work, report)
+    async def erase_lfs_objects() -> set[str]:
+        await collect.take_over(repository, report)
+        return await lfs.erase_orphans(repository, started_ms, retain_seconds, lfs_grace_seconds, report)
+
+    holders = await _run_with_lease(repository, collect_once, report)
     # A write that is a delta on garbage keeps it through one collection, and is made whole by the next.
-    for _ in range(target.limits.collection.erase_tries_max - 1):
-        if now and holders and holders.reused:
-            again = await _in_turn(target, work, report)
-            assert again
-            holders = Holders(again.refs, again.reused & holders.reused)
-    await _in_turn(target, sweep_all, report)
-    used_orphans = await _in_turn(target, erase_lfs_objects, report)
-    problems = describe(holders, used_orphans) if now and holders else []
-    return problems[: target.limits.compactor.problems_max]
+    for _ in range(limits.collection.erase_tries_max - 1):
+        if not (now and holders and holders.reused_garbage):
+            break
+        latest = await _run_with_lease(repository, collect_once, report)
+        assert latest
+        # Only what has survived every collection counts. Any other garbage is newer than the command.
+        holders = Holders(latest.refs, latest.reused_garbage & holders.reused_garbage)
+    await _run_with_lease(repository, sweep_all, report)
+    used_orphans = await _run_with_lease(repository, erase_lfs_objects, report)
+    if not (now and holders):
+        return []
+    return describe_problems(holders, used_orphans)[: limits.compactor.problems_max]
 
 
-async def _in_turn(
-    target: MaintainedRepository, work: Callable[[], Awaitable[T]], report: ProgressCallback
+async def _run_with_lease(
+    repository: MaintainedRepository, job: Callable[[], Awaitable[T]], report: ProgressCallback
 ) -> T:
-    """Wait for the workers that are in the way, and start again after losing a race."""
-    losses = 0
+    """Run a job under the lease for the whole repository.
+
+    It waits for as long as another compactor is in the way, and starts again after losing a race, a few
+    times.
+    """
+    lost_races = 0
     while True:
-        await _refresh(target)
+        await _refresh_unless_deleted(repository)
         try:
-            async with leased(target, [WHOLE]):
-                return await work()
+            async with leased(repository, [WHOLE]):
+                return await job()
         except Held:
             report("waiting for another worker")
         except Aborted:
-            if (losses := losses + 1) > target.limits.refcas.fence_retries_max:
+            lost_races += 1
+            if lost_races > repository.limits.refcas.fence_retries_max:
                 raise
-        await asyncio.sleep(target.limits.compactor.work_poll_seconds)
+        await asyncio.sleep(repository.limits.compactor.work_poll_seconds)
 
 
-async def _refresh(target: MaintainedRepository) -> None:
-    await target.refresh()
-    if target.state.header.deleted_ms:
+async def _refresh_unless_deleted(repository: MaintainedRepository) -> None:
+    await repository.refresh()
+    if repository.state.header.deleted_ms:
         raise NotFound("the repository has been deleted")

@@ -6,10 +6,12 @@ the repository does: that erases tips early, and leaves the record of who moved 
 """
 
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import DataLoss
+from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
 
@@ -17,75 +19,99 @@ from ravenna.refcas.state import State
 class Roots(NamedTuple):
     """The objects from which a collection keeps all that is reachable, and how far retention has ended."""
 
-    state: State  # whose refs are among them
+    state: State  # a copy, of the version whose refs are among them
     oids: set[bytes]
     horizon_version: int
     horizon_ms: int
     history_version: int
     any_expired: bool  # whether a discarded tip has left retention since the last horizon
-    retained_since_ms: int  # when the oldest of the retained tips was discarded, or zero
+    retained_since_ms: int  # when the oldest of the retained tips was discarded, or zero if there is none
+
+
+@dataclass
+class _LogScan:
+    """What has been learnt so far from the records after the old horizon."""
+
+    horizon_version: int
+    retained_tips: set[bytes] = field(default_factory=set)
+    retained_since_ms: int = 0
+    any_expired: bool = False
+
+    def add(self, record: pb.LogRecord, has_left_retention: bool) -> None:
+        """Move the horizon past the next record if that is possible, and else retain what it discarded."""
+        # The horizon passes records in order, even if their times are not. So it stops at the first that
+        # is retained, and a record can go no sooner than any before it.
+        if has_left_retention and record.first_version == self.horizon_version + 1:
+            self.horizon_version = record.last_version
+            self.any_expired = self.any_expired or bool(discarded_tips(record))
+            return
+        if not self.retained_tips:
+            self.retained_since_ms = max(self.retained_since_ms, record.time_ms)
+        self.retained_tips |= discarded_tips(record)
 
 
 def tips(state: State) -> set[bytes]:
+    """Return the targets of all refs."""
     return {ref.oid for ref in state.refs.targets.values()}
 
 
-async def find_roots(target: MaintainedRepository, retain_seconds: int, now_ms: int) -> Roots:
-    """The refs, and the tips that were replaced or deleted within retention."""
-    refcas = target.tools.refcas
+async def find_roots(repository: MaintainedRepository, retain_seconds: int, now_ms: int) -> Roots:
+    """Return the roots of a collection: the refs, and the tips that were discarded within retention."""
+    refcas = repository.tools.refcas
     horizon_ms = now_ms - retain_seconds * 1000
-    # One that the sweep can later keep in place of all before.
-    await refcas.archive_log(target.id, checkpoint=True)
-    horizon = after = target.state.header.horizon_version
-    retained: set[bytes] = set()
-    any_expired = False
-    is_damaged = False
-    retained_since_ms = 0
-    # The second pass is short, so few tips are newer than the roots and left for the rescue.
+    # This makes a checkpoint that the sweep can later keep in place of all the log before it.
+    await refcas.archive_log(repository.id, checkpoint=True)
+    scanned_version = repository.state.header.horizon_version
+    scan = _LogScan(horizon_version=scanned_version)
+    is_log_damaged = False
+
+    # The first pass may be long. The second reads only what came meanwhile, so few tips are newer than the
+    # roots, and left for the rescue.
     for _ in range(2):
-        await target.refresh()
-        state = target.state.copy()
-        await refcas.archive_log(target.id, checkpoint=False)
+        await repository.refresh()
+        state = repository.state.copy()
+        await refcas.archive_log(repository.id, checkpoint=False)  # The archive is read next.
         try:
-            async for record in target.archive.history(after, state.version):
-                has_ended = record.time_ms <= horizon_ms or not retain_seconds
-                if has_ended and horizon == record.first_version - 1:
-                    horizon = record.last_version
-                    any_expired = any_expired or bool(discarded_tips(record))
-                    continue
-                if not retained:  # The horizon passes records in order, even if their times are not.
-                    retained_since_ms = max(retained_since_ms, record.time_ms)
-                retained |= discarded_tips(record)
+            async for record in repository.archive.history(scanned_version, state.version):
+                scan.add(record, has_left_retention=record.time_ms <= horizon_ms or not retain_seconds)
         except DataLoss:
             if retain_seconds:
                 raise
             # With nothing to retain, a damaged log is no obstacle.
-            horizon = state.version
-            any_expired = is_damaged = True
-        after = state.version
-    history = horizon if is_damaged else await _find_history_version(target, state, horizon, now_ms)
+            is_log_damaged = True
+            scan.horizon_version = state.version
+            scan.any_expired = True
+        scanned_version = state.version
+
+    if is_log_damaged:
+        history_version = scan.horizon_version
+    else:
+        history_version = await _find_history_version(repository, state, scan.horizon_version, now_ms)
     return Roots(
-        state,
-        retained | tips(state),
-        horizon,
-        horizon_ms,
-        history,
-        any_expired,
-        retained_since_ms if retained else 0,
+        state=state,
+        oids=scan.retained_tips | tips(state),
+        horizon_version=scan.horizon_version,
+        horizon_ms=horizon_ms,
+        history_version=history_version,
+        any_expired=scan.any_expired,
+        retained_since_ms=scan.retained_since_ms if scan.retained_tips else 0,
     )
 
 
-async def _find_history_version(target: MaintainedRepository, state: State, horizon: int, now_ms: int) -> int:
-    """The last version, up to the horizon, that has left the repository's own retention."""
+async def _find_history_version(
+    repository: MaintainedRepository, state: State, horizon_version: int, now_ms: int
+) -> int:
+    """Return the last version, up to the horizon, that has left the repository's own retention."""
     if not state.retain_seconds:
-        return horizon
+        return horizon_version
+    cutoff_ms = now_ms - state.retain_seconds * 1000
     version = state.history_version
     try:
-        async with aclosing(target.archive.history(version, horizon)) as records:
+        async with aclosing(repository.archive.history(version, horizon_version)) as records:
             async for record in records:
-                if record.time_ms > now_ms - state.retain_seconds * 1000:
+                if record.time_ms > cutoff_ms:
                     break
                 version = record.last_version
     except DataLoss:  # History cannot be read across the damage, and no retained tip depends on it.
-        return horizon
+        return horizon_version
     return version

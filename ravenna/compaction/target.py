@@ -1,4 +1,4 @@
-"""A repository as a worker sees it, and the steps that all of a worker's jobs share."""
+"""A repository as a compactor sees it, and the steps that all of a compactor's jobs share."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,11 +9,12 @@ from statistics import median_low
 from typing import TypeVar, TypeVarTuple
 
 from ravenna.blob import BlobStore
+from ravenna.compaction.plan import total_weight
 from ravenna.errors import Aborted, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import DamagedPack, NewPack, PackStore, stored_bytes, weight
+from ravenna.packs.stored import DamagedPack, NewPack, PackStore, stored_bytes
 from ravenna.packs.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
@@ -24,22 +25,29 @@ from ravenna.runtime import Runtime
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-ACTOR = "ravenna"
+ACTOR = "ravenna"  # who the log says made a compactor's transactions
 
 
 @dataclass(frozen=True)
 class JobResources:
+    """What a compactor process works with. There is no pack cache, since jobs read from the blob store."""
+
     runtime: Runtime
     refcas: RefCas
     blobs: BlobStore
     git: Git
     helpers: Helpers
-    scratch: Path
-    # The time on each of the cluster's nodes, by the heartbeats that they have recorded.
+    scratch: Path  # the directory in which jobs make their workspaces
+    # The time on each of the cluster's nodes, by the heartbeats that they have recorded. By default, none.
     node_times_ms: Callable[[], Sequence[int]] = tuple
 
 
 class MaintainedRepository(Follower):
+    """One repository, for a compactor: its state as of the last `refresh`, its stores, and `change`.
+
+    Several jobs may share it, so the state can move at any await. A job that needs one version copies it.
+    """
+
     def __init__(self, repository_id: str, tools: JobResources) -> None:
         super().__init__(repository_id, tools.refcas)
         self.tools = tools
@@ -48,62 +56,89 @@ class MaintainedRepository(Follower):
         self.store = PackStore(tools.blobs, tools.runtime)
         self.archive = Archive(repository_id, tools.blobs, tools.runtime)
 
+    @property
+    def format_name(self) -> str:
+        """The name of the object format, "sha1" or "sha256". It never changes."""
+        return self.state.header.object_format
+
     async def agreed_time_ms(self) -> int:
-        """The time by which retention ends. No one clock that runs fast can bring it forward.
+        """Return the time by which retention ends. No one clock that runs fast can bring it forward.
 
         It is not past the clock that dates the log's records. That one may be on this machine, so it is
         not past the time that most nodes have reached either. These clocks move with no write, so things
         come due in a quiet repository too.
         """
         times_ms = [await self.tools.refcas.read_clock(self.id), self.runtime.now_ms()]
-        if node_times_ms := self.tools.node_times_ms():
+        node_times_ms = self.tools.node_times_ms()
+        if node_times_ms:
             times_ms.append(median_low(node_times_ms))
         return min(times_ms)
 
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
+        """Open a scratch directory for one job's packs, which is removed at the end of the block."""
         return workspace(self.tools.scratch, self.id, self.store, self.runtime)
 
     def fit_in_memory(self, packs: Sequence[pb.Pack]) -> bool:
-        return sum(map(weight, packs)) <= self.limits.merge.merge_in_memory_bytes_max
+        """Tell whether these packs are small enough to be worked on in the compactor's own memory."""
+        return total_weight(packs) <= self.limits.merge.merge_in_memory_bytes_max
 
     async def work_on(self, packs: Sequence[pb.Pack], job: Callable[[*Args], T], *arguments: *Args) -> T:
-        """Run a blocking job whose cost follows these packs: in a thread, or if large in a helper."""
+        """Run a blocking job in a thread, or in a helper process if it is large.
+
+        `packs` are not passed to the job. They only say how large it is.
+        """
         if self.fit_in_memory(packs):
             return await self.runtime.threads.run(job, *arguments)
         return await helper.call(self.tools.helpers, job, *arguments)
 
     async def change(
-        self, transaction: pb.Transaction, new: Sequence[NewPack] = (), settings_version: int | None = None
+        self,
+        transaction: pb.Transaction,
+        new_packs: Sequence[NewPack] = (),
+        settings_version: int | None = None,
     ) -> list[pb.Pack]:
-        """Upload the packs under new names, and commit. Raises `Aborted` if the rules refuse it."""
+        """Upload packs under new names, and commit a transaction that lists them. Returns them as listed.
+
+        If the transaction was decided from the repository's settings, pass their version, so that it is
+        refused if they have changed. Raises `Aborted` if Ref-CAS refuses it. On success the state has it.
+        """
         await self.refresh()
-        epoch = self.state.header.epoch
-        packs = [await self.store.upload(self.id, epoch, pack) for pack in new]
-        try:
-            for pack in packs:  # Others are about to be deleted on the strength of it.
-                await self.store.check(self.id, pack)
-        except DamagedPack as damage:
-            await self._abandon(packs)
-            await self.refresh()
-            if self.state.header.epoch != epoch:  # Then the sweep was free to take it.
-                raise Aborted("a garbage collection has moved on") from None
-            raise Unavailable(f"a new pack did not read back as it was written: {damage}") from None
-        if packs:
+        packs = await self._upload_and_verify(new_packs)
+        if packs:  # The uploads took time.
             await self.refresh()
         commit = change_commit(self.state, transaction, ACTOR, self.runtime)
         commit.packs.extend(packs)
         if settings_version is not None:
             commit.settings_version = settings_version
-        [outcome] = (
-            await until_definite(partial(self.tools.refcas.commit, self.id, commit), self.limits)
-        ).outcomes
+
+        # If this raises, the packs may have been listed, so they are left for the sweep to judge.
+        verdict = await until_definite(partial(self.tools.refcas.commit, self.id, commit), self.limits)
+        [outcome] = verdict.outcomes
         if outcome.refusal:
             await self._abandon(packs)
-            raise (Unavailable if outcome.refusal == pb.Outcome.UNAVAILABLE else Aborted)(outcome.reason)
+            if outcome.refusal == pb.Outcome.UNAVAILABLE:
+                raise Unavailable(outcome.reason)
+            raise Aborted(outcome.reason)
         self.runtime.metrics.rewritten_bytes.inc(sum(map(stored_bytes, packs)))
         await self.refresh()
         return packs
 
+    async def _upload_and_verify(self, new_packs: Sequence[NewPack]) -> list[pb.Pack]:
+        """Upload packs in the current epoch, and read them back, since others will go on their strength."""
+        epoch = self.state.header.epoch
+        packs = [await self.store.upload(self.id, epoch, pack) for pack in new_packs]
+        try:
+            for pack in packs:
+                await self.store.check(self.id, pack)
+        except DamagedPack as damage:
+            await self._abandon(packs)
+            await self.refresh()
+            if self.state.header.epoch != epoch:  # Then the sweep was free to delete it.
+                raise Aborted("a garbage collection has moved on") from None
+            raise Unavailable(f"a new pack did not read back as it was written: {damage}") from None
+        return packs
+
     async def _abandon(self, packs: Sequence[pb.Pack]) -> None:
+        """Delete uploads that will certainly never be listed."""
         for pack in packs:
             await self.store.abandon(self.id, pack)
