@@ -144,7 +144,8 @@ class FilesService:
 
             digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
             key = ResponseKey(repository.id, repository.cache_epoch, digest)
-            job = ResponseJob(key, in_band=False, make=build, repeated=lambda _: None)
+            in_band = False  # It is no response of git, so there is no side band.
+            job = ResponseJob(key, in_band, build, lambda _: None)
             async with aclosing(self._responses.checked_answer(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
