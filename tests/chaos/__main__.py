@@ -14,6 +14,7 @@ from tests.chaos.run import FAULTS, run
 @click.option("--rounds", default=3, help="Each harms all 11 processes in all 3 ways.")
 @click.option("--seed", default=random.randrange(10**6))
 def main(rounds, seed):
+    """Run the test and print its results. Exits with 1 if it found a problem."""
     with tempfile.TemporaryDirectory(prefix="ravenna-chaos-") as folder:
         result = run(Path(folder), seed, rounds, everyone=True)
     print(f"seed {seed}: pushes {dict(result.outcomes)}, {result.collections} collections")

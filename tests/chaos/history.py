@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-OK, FAILED, UNKNOWN = "ok", "failed", "unknown"
+OK = "ok"
+FAILED = "failed"
+UNKNOWN = "unknown"
 
 
 @dataclass(eq=False)
 class Operation:
-    """An update that was refused because the ref had moved is a read of where it was."""
+    """One read or update as its client saw it, between two times of the monotonic clock.
+
+    An update that was refused because the ref had moved is also a read of where it was.
+    """
 
     start: float
     end: float = math.inf
@@ -26,32 +31,51 @@ class Operation:
 
 
 def problems(history, first, last):
-    """`first` and `last` are the refs before and after it all."""
+    """Return what keeps a history from being linearizable, given the refs `first` and `last` around it."""
     writer = {(ref, value): op for op in history for ref, value in op.written.items()}
-    successor, found = {}, []
+
+    # Walk back from each final value, to find the update that replaced each earlier one.
+    successor = {}
     for ref, value in last.items():
         while value != first[ref]:
-            if not (op := writer.get((ref, value))):
+            op = writer.get((ref, value))
+            if not op:
                 return [f"{ref} was at {value}, which no one wrote"]
-            successor[ref, op.read[ref]], value = op, op.read[ref]
-    applied = set(successor.values())
+            value = op.read[ref]
+            successor[ref, value] = op
+    return [*_wrong_outcomes(history, successor), *_wrong_order(history, first, writer, successor)]
+
+
+def _wrong_outcomes(history, successor):
+    """Yield a problem for each update whose client was told something other than what happened."""
     for op in history:
         took = [successor.get((ref, op.read[ref])) is op for ref in op.written]
         if op.outcome == OK and not all(took):
-            found.append(f"lost write: {op}")
+            yield f"lost write: {op}"
         elif any(took) and (op.outcome == FAILED or not all(took)):
-            found.append(f"a write took effect that was refused, or only in part: {op}")
+            yield f"a write took effect that was refused, or only in part: {op}"
 
-    before = defaultdict(set)
+
+def _wrong_order(history, first, writer, successor):
+    """Yield a problem unless the reads and the updates that took effect fit one order.
+
+    The constraints form a graph of operations and moments in time, and an order exists if it has no cycle.
+    """
+    applied = set(successor.values())
     counted = [op for op in history if op in applied or (op.outcome == OK and not op.written)]
+    before = defaultdict(set)
+
+    # Whoever saw a value comes after the update that wrote it, and before the one that replaced it.
     for op in counted:
         for ref, value in op.read.items():
             if writer.get((ref, value)) in applied:
                 before[op].add(writer[ref, value])
             elif value != first[ref]:
-                found.append(f"{ref} was read at {value}, where it never was: {op}")
-            if (later := successor.get((ref, value), op)) is not op:
-                before[later].add(op)
+                yield f"{ref} was read at {value}, where it never was: {op}"
+            replacer = successor.get((ref, value), op)
+            if replacer is not op:
+                before[replacer].add(op)
+
     # Each moment follows the one before. An update that was given up on may land at any later time.
     moments = sorted({time for op in counted for time in (op.start, op.end)})
     for earlier, later in pairwise(moments):
@@ -63,5 +87,4 @@ def problems(history, first, last):
     try:
         TopologicalSorter(before).prepare()
     except CycleError as error:
-        found.append(f"no order fits: {[op for op in error.args[1] if isinstance(op, Operation)]}")
-    return found
+        yield f"no order fits: {[op for op in error.args[1] if isinstance(op, Operation)]}"

@@ -24,16 +24,19 @@ _LIMITS = {"archive_interval_seconds": 1, "sweep_grace_seconds": 0, "segment_pac
 
 
 class Result(NamedTuple):
+    """What one run found, and how much it did."""
+
     problems: list[str]
     outcomes: Counter  # of the pushes
     collections: int
-    resumed: list[
-        tuple[str, str, float]
-    ]  # the fault, its victim's role, and the seconds until pushes went on
+    # For each fault: its name, its victim's role, and the seconds until pushes went on.
+    resumed: list[tuple[str, str, float]]
 
 
 def run(folder, seed, rounds=1, everyone=False):
-    """Each round harms one process of each kind in each way, or with `everyone` all of them."""
+    """Run the chaos test. Each round harms one process of each kind in each way, or with `everyone` all of
+    them.
+    """
     with closing(Network()) as network, Cluster(folder, members=3, network=network) as cluster:
         cluster.add(*ROLES, *ROLES, limits=_LIMITS)
         cluster.settle()
@@ -47,19 +50,28 @@ def run(folder, seed, rounds=1, everyone=False):
 
 
 class _Chaos:
+    """The clients and the faults of one run, on a cluster that is up."""
+
     def __init__(self, cluster, network, rng):
-        self._cluster, self._network, self._rng = cluster, network, rng
-        self._frontends, self._resumed = cluster.having("frontend"), []
+        self._cluster = cluster
+        self._network = network
+        self._rng = rng
+        self._frontends = cluster.having("frontend")
+        self._resumed = []
         self.clients = Clients(self._frontends[0], _PUSHERS)
 
     @contextmanager
     def load(self):
+        """Keep pushers, a cloner and an operator busy, each in a thread, for the length of the block."""
+
         def repeat(step):
             rng = random.Random(self._rng.random())
             while not stop.is_set():
                 step(rng)
 
-        clients, frontends, stop = self.clients, self._frontends, threading.Event()
+        clients = self.clients
+        frontends = self._frontends
+        stop = threading.Event()
         steps = [lambda rng, n=n: clients.push(frontends[n % 2], n, rng) for n in range(_PUSHERS)]
         steps += [
             lambda rng, step=step: step(rng.choice(frontends)) for step in (clients.clone, clients.maintain)
@@ -74,14 +86,16 @@ class _Chaos:
             client.result()
 
     def steps(self, everyone):
+        """Return one round's arguments for `harm`, shuffled."""
         counts = {"etcd": 3, **dict.fromkeys(ROLES, 2)}
-        victims = [
-            (kind, n) for kind, count in counts.items() for n in (range(count) if everyone else [None])
-        ]
-        steps = [(*victim, fault) for victim in victims for fault in FAULTS]
+        steps = []
+        for kind, count in counts.items():
+            indexes = range(count) if everyone else [None]
+            steps += [(kind, index, fault) for index in indexes for fault in FAULTS]
         return self._rng.sample(steps, len(steps))
 
     def harm(self, kind, index, fault):
+        """Keep one process harmed until pushes go on without it. Then wait for the cluster to be whole."""
         victim = self._victim(kind, index)
         with self._harmed(victim, fault):
             began = time.monotonic()
@@ -91,7 +105,7 @@ class _Chaos:
         self._cluster.settle()
 
     def _victim(self, kind, index):
-        """With no index, the one whose loss matters most."""
+        """Return a process of a kind: with no index, the one whose loss matters most."""
         cluster = self._cluster
         candidates = cluster.etcd.members if kind == "etcd" else cluster.having(kind)
         if index is not None:
@@ -111,7 +125,8 @@ class _Chaos:
             with self._network.cut_off(victim.process.pid):
                 yield
         else:
-            family = [process := psutil.Process(victim.process.pid), *process.children()]
+            process = psutil.Process(victim.process.pid)
+            family = [process, *process.children()]
             try:
                 _signal(family, signal.SIGSTOP)
                 yield
@@ -119,7 +134,7 @@ class _Chaos:
                 _signal(family, signal.SIGCONT)
 
     def _wait_for_push(self, frontend, since):
-        """The seconds until this frontend had acknowledged ten pushes that all began after a time."""
+        """Return the seconds until this frontend had acknowledged ten pushes that all began after a time."""
 
         def tenth():
             recent = self.clients.history[-5000:]
@@ -134,7 +149,9 @@ class _Chaos:
         return until(tenth) - since
 
     def check(self):
-        clients, frontend = self.clients, self._frontends[0]
+        """Check the history against a last clone, and the stores with fsck."""
+        clients = self.clients
+        frontend = self._frontends[0]
         last = until(lambda: clients.clone(frontend))
         problems = history.problems(clients.history, clients.first, last)
         problems += frontend.client.check(NAME).problems

@@ -1,3 +1,5 @@
+"""Fuzz one of `targets.TARGETS` with atheris: python -m tests.fuzz TARGET [SECONDS]"""
+
 import sys
 import tempfile
 from pathlib import Path

@@ -23,8 +23,11 @@ from ravenna.packs.ranks import UNTRUSTED, Base
 from tests.support import packs
 from tests.support.differential import Case, compare, load_copy
 
-SEPARATOR, BINARY_OID, HEX_OID = b"\xff\xff", b"\xfe", b"\xfd"
-USE_SHA256, SMALL_BUDGET = 1, 2
+SEPARATOR = b"\xff\xff"
+BINARY_OID = b"\xfe"
+HEX_OID = b"\xfd"
+USE_SHA256 = 1
+SMALL_BUDGET = 2
 
 _PLACEHOLDER = re.compile(b"([%s%s])(.)" % (BINARY_OID, HEX_OID), re.DOTALL)
 
@@ -55,6 +58,7 @@ class _Object(NamedTuple):
 
 
 def _parse(records, format):
+    """Return the objects that a recipe's records describe."""
     objects = []
 
     def fill_in(match):
@@ -75,6 +79,7 @@ def _parse(records, format):
 
 
 def _entry(obj, offset, offsets):
+    """Encode an object as the pack entry at `offset`. `offsets` has those of earlier entries, by oid."""
     if obj.form == Form.RAW_ENTRY:
         return obj.content
     if obj.form == Form.WHOLE or not obj.base:
@@ -90,6 +95,7 @@ def _entry(obj, offset, offsets):
 
 
 def build(recipe):
+    """Return the `Case` that a recipe describes."""
     flags = recipe[0] if recipe else 0
     format = SHA256 if flags & USE_SHA256 else SHA1
     budget = ReadBudget(4, 2 * flags) if flags & SMALL_BUDGET else ReadBudget(256, 2**20)
@@ -120,7 +126,8 @@ def _checkers():
     path = os.environ.get("FUZZED_EXTENSION")
     if not path:
         return [compiled.accept]
-    linked, unlinked = load_copy(path), load_copy(path)
+    linked = load_copy(path)
+    unlinked = load_copy(path)
     compiled.link_libraries(linked)
     return [linked.accept, unlinked.accept]
 
@@ -129,6 +136,7 @@ _CHECKERS = _checkers()
 
 
 def checkers(recipe):
+    """The fuzz target: compare the checkers on what a recipe describes."""
     case = build(recipe)
     first, *others = _CHECKERS
     compare(first, case)
@@ -137,19 +145,23 @@ def checkers(recipe):
 
 
 def _record(form, kind, body, place=0, base=0):
+    """Encode one record of a recipe."""
     return bytes([form, kind, place, base]) + body
 
 
 def _tree(*entries):
+    """Return the body of a tree. Each entry is its mode and name, and its object's number in the recipe."""
     return b"".join(b"%s\0%s%c" % (head, BINARY_OID, number) for head, number in entries)
 
 
 def _commit(tree, *parents, rest=b"\nm\n"):
+    """Return the body of a commit. Its tree and parents are numbers of objects in the recipe."""
     lines = [b"tree %s%c\n" % (HEX_OID, tree), *(b"parent %s%c\n" % (HEX_OID, number) for number in parents)]
     return b"".join(lines) + b"author A\ncommitter C\n" + rest
 
 
 def _thin_push(base_form):
+    """Return the records of a one-line change, as deltas on stored objects of the given form."""
     shared = (b"100644 .gitmodules", 20), (b"120000 a", 21), (b"100755 a.b", 22), (b"40000 b", 23)
     return [
         _record(base_form, BLOB, b"one line\n"),

@@ -26,7 +26,7 @@ with tempfile.TemporaryDirectory() as directory:
         "LD_PRELOAD": str(Path(atheris.path(), "asan_with_fuzzer.so")),
         # Python's own allocator would hide the bounds of small objects.
         "PYTHONMALLOC": "malloc",
-        # Python leaves much allocated at exit. tests/test_compiled_checker.py looks for leaks.
+        # Python leaves much allocated at exit. tests/unit/packs/test_compiled_checker.py looks for leaks.
         "ASAN_OPTIONS": "detect_leaks=0",
     }
     sys.exit(subprocess.call([sys.executable, "-m", "tests.fuzz", "checkers", *sys.argv[1:]], env=env))

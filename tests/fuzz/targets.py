@@ -1,5 +1,8 @@
-"""Each target feeds bytes to some parsers. Only a refusal that users can be shown may come out. An input that
-has once shown a fault stays among the seeds."""
+"""The fuzz targets, each of which feeds bytes to a group of parsers, and their seeds.
+
+Only a refusal that users can be shown may come out of a parser. An input that has once shown a fault stays
+among the seeds.
+"""
 
 import hashlib
 import os
@@ -39,38 +42,47 @@ from tests.fuzz import checkers
 from tests.support import packs
 from tests.support.packs import pkt
 
-LIMITS, BUDGET = Limits(), ReadBudget(256, 2**20)
+LIMITS = Limits()
+BUDGET = ReadBudget(256, 2**20)
 COMMIT_OBJECT, TREE_OBJECT, BLOB_OBJECT = SNAPSHOT = packs.snapshot(b"some content " * 5)
 HEX = COMMIT_OBJECT.oid.hex().encode()
 
 
 def attempt(parse, *arguments):
+    """Return what a parser makes of its arguments, or None if it refuses them properly."""
     with suppress(RavennaError, click.BadParameter):
         return parse(*arguments)
     return None
 
 
 def requests(data):
+    """Parse the bytes as each request of Git's protocols."""
     parser = receive.PushParser(LIMITS)
     with suppress(RavennaError):
-        if parsed := parser.feed(data[:7]) or parser.feed(data[7:]):
+        parsed = parser.feed(data[:7]) or parser.feed(data[7:])  # split, as the network might
+        if parsed:
             push, _ = parsed
             receive.report(push, {command.name: "no" for command in push.commands[::2]})
     attempt(upload.v2_command, data, SHA1)
     attempt(upload.parse_list_refs, data)
     attempt(upload.parse_fetch, data, SHA1)
-    upload.first_wants(data, 4), upload.needs_refs(data), upload.protocol_version(data)
+    upload.first_wants(data, 4)
+    upload.needs_refs(data)
+    upload.protocol_version(data)
+
+
+def _deflated_entry(recipe):
+    """Return a pack entry whose type is in the first byte, and whose content is the rest."""
+    type_number = recipe[0] & 7
+    is_ref_delta = type_number == 7
+    base = BLOB_OBJECT.oid if is_ref_delta else b""
+    return encode_header(type_number, len(recipe) - 1) + base + zlib.compress(recipe[1:])
 
 
 def pack(data):
-    """As it is, and as entries whose content is deflated here, since a fuzzer seldom gets past zlib."""
+    """Check the bytes as a pack, and as entries deflated here, since a fuzzer seldom gets past zlib."""
     entries = [entry for entry in data.split(b"\xff\xff") if entry]
-    encoded = (
-        encode_header(kind := entry[0] & 7, len(entry) - 1)
-        + BLOB_OBJECT.oid * (kind == 7)
-        + zlib.compress(entry[1:])
-        for entry in entries
-    )
+    encoded = map(_deflated_entry, entries)
     for body in data, b"".join([pack_header(len(entries)), *encoded]):
         with suppress(RavennaError, TooLarge):
             find_base = {BLOB_OBJECT.oid: Base(BLOB, BLOB_OBJECT.data, 0)}.get
@@ -80,7 +92,7 @@ def pack(data):
 
 
 def objects(data):
-    """Whatever a push may store, every reader must take."""
+    """Check the bytes as an object of each type. Whatever a push may store, every reader must take."""
     for kind in COMMIT, TREE, TAG:
         try:
             Links(SHA1, pushed=True).add(bytes(20), kind, data)
@@ -88,23 +100,28 @@ def objects(data):
             continue
         if kind == COMMIT:
             content.parse_commit(data, SHA1)
-            manifest.is_version(text := CommitText.parse(data))
+            text = CommitText.parse(data)
+            manifest.is_version(text)
             for field in b"author", b"committer":
-                if time := Person.parse(text.field(field)).time:
+                time = Person.parse(text.field(field)).time
+                if time:
                     time.isoformat()
         elif kind == TREE:
             content.tree_links(data, SHA1)
-            for name, item in (tree := Tree(data, SHA1)).after(b""):
+            tree = Tree(data, SHA1)
+            for name, item in tree.after(b""):
                 assert tree.get(name) == item and not is_unsafe_name(name)
         else:
             content.tag_target(data, SHA1)
 
 
 def modules(data):
+    """Check the bytes as a `.gitmodules` file."""
     attempt(gitmodules.check, bytes(20), data)
 
 
 def names(data):
+    """Parse the bytes as each sort of name that a request can hold."""
     text = to_text(data)
     assert from_text(text) == data
     for parse in refpatterns.meanings, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
@@ -113,22 +130,29 @@ def names(data):
         attempt(parse, text)
     attempt(tokens.presented, data)
     if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
-        assert manifest.true_name(stored := manifest.stored_name(data)) == data and not is_unsafe_name(stored)
+        stored = manifest.stored_name(data)
+        assert manifest.true_name(stored) == data
+        assert not is_unsafe_name(stored)
 
 
 def arguments(data):
+    """Parse the bytes as each sort of command-line argument. No address may show its password."""
     text = os.fsdecode(data.replace(b"\0", b""))
     for parse in common.duration, common.milliseconds, common.size, common.lifetime, Address.parse, spelled:
         attempt(parse, text)
     attempt(common.read_text, data, "file")
-    if upstream := attempt(Upstream.parse, text):
-        assert not (upstream.password and f":{upstream.password}@" in upstream.shown)
+    upstream = attempt(Upstream.parse, text)
+    if upstream and upstream.password:
+        assert f":{upstream.password}@" not in upstream.shown
 
 
 def mirrors(data):
-    parse_pointer(data), manifest.true_name(data)
+    """Parse the bytes as each thing that a mirror reads from its upstream or from its own records."""
+    parse_pointer(data)
+    manifest.true_name(data)
     attempt(read_report, data)
-    if entry := attempt(parse_line, data):
+    entry = attempt(parse_line, data)
+    if entry:
         assert b".." not in entry.path.split(b"/") and entry.modified_seconds in manifest.SECONDS
     records = list(manifest.decode(data))
     assert list(manifest.decode(manifest.encode(records))) == records
@@ -137,18 +161,27 @@ def mirrors(data):
 
 
 def web(data):
+    """Parse the bytes as an LFS batch request, and their lines as the conditional headers of a download."""
     attempt(lfs.parse_batch, data, LIMITS)
     keys = b"range", b"if-range", b"if-none-match", b"if-modified-since", b"if-match", b"if-unmodified-since"
     headers = dict(zip(keys, data.split(b"\n"), strict=False))
     exchange = Exchange(Request("GET", b"/", headers, is_http_1_0=False, keep_alive=True), None)
     validators = downloads.Validators("tag", 0)
     downloads.unmet_condition(exchange, validators)
-    if wanted := downloads.wanted_range(exchange, validators, 100):
+    wanted = downloads.wanted_range(exchange, validators, 100)
+    if wanted:
         assert 0 <= wanted.start < wanted.stop <= 100
 
 
 _DATE = b"Thu, 01 Jan 1970 00:00:00 GMT"
 _DELTA = packs.delta(BLOB_OBJECT.data, BLOB_OBJECT.data + b"more")
+
+
+def _pkts(*lines):
+    return b"".join(map(pkt, lines))
+
+
+# By name: the target, and its seeds.
 TARGETS = {
     "requests": (
         requests,
@@ -165,18 +198,13 @@ TARGETS = {
             + b"0000",
             pkt(b"command=fetch")
             + b"0001"
-            + b"".join(
-                map(
-                    pkt,
-                    [
-                        b"want " + HEX,
-                        b"have " + HEX,
-                        b"shallow " + HEX,
-                        b"deepen 1",
-                        b"filter blob:limit=1k",
-                        b"done",
-                    ],
-                )
+            + _pkts(
+                b"want " + HEX,
+                b"have " + HEX,
+                b"shallow " + HEX,
+                b"deepen 1",
+                b"filter blob:limit=1k",
+                b"done",
             )
             + b"0000",
         ],

@@ -1,3 +1,5 @@
+"""Run the simulation from the command line: for many seeds, or again for one that failed."""
+
 import argparse
 import random
 

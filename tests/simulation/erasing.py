@@ -1,4 +1,4 @@
-"""A world about erasing: LFS objects come and go, and some workers' clocks run far ahead."""
+"""A simulation of erasing: LFS objects come and go, and some compactors' clocks run far ahead."""
 
 import asyncio
 import hashlib
@@ -19,6 +19,11 @@ GRACE_SECONDS = 4
 
 
 class ErasingWorld(World):
+    """A world whose commits each name one LFS object.
+
+    It adds a promise, "erased": no LFS object goes while a ref needs it, or soon after a client relied on it.
+    """
+
     limits = LIMITS.replace(
         lfs_grace_seconds=GRACE_SECONDS, erase_delay_seconds=5, collect_garbage_share_min=2
     )
@@ -35,10 +40,11 @@ class ErasingWorld(World):
         self.checked_version = 0
 
     def skew_seconds(self, role):
-        return self.rng.choice([0, 1000]) if role in ("worker", "operator") else 0
+        """Put some of the clocks that decide on erasing far ahead."""
+        return self.rng.choice([0, 1000]) if role in ("compactor", "operator") else 0
 
     def status(self, pointer):
-        """Whether the object is stored, and whether it is condemned."""
+        """Return whether an LFS object is stored, and whether it is condemned."""
         blobs = self.truth.blobs.blobs
         path = f"{pointer.oid[:2]}/{pointer.oid}"
         data = blobs.get(f"repos/{ID}/lfs-records/{path}")
@@ -47,6 +53,7 @@ class ErasingWorld(World):
         return f"repos/{ID}/lfs/{path}{suffix}" in blobs, record.condemned
 
     def observe(self, *operation):
+        """Check the LFS objects too."""
         super().observe(*operation)
         try:
             self.check()
@@ -54,6 +61,7 @@ class ErasingWorld(World):
             self.fail(error)
 
     def check(self):
+        """Check that every LFS object that is promised or needed is stored."""
         now = self.loop.time()
         refs_at = self.truth.refs_at
         for version in range(self.checked_version + 1, len(refs_at)):
@@ -70,10 +78,12 @@ class ErasingWorld(World):
             require(self.status(pointer)[0], "erased: a ref has lost its LFS object")
 
     def downloadable_at(self, tip):
+        """Return the pointer that a commit names, if its object is stored and not condemned."""
         named = (pointer for pointer, objects in self.snapshots.items() if objects[0].oid == tip)
         return next((pointer for pointer in named if self.status(pointer) == (True, False)), None)
 
     async def upload(self):
+        """Upload an LFS object as a client does, most often asking first whether that is needed."""
         pointer = self.rng.choice(list(CONTENTS))
         asks_first = self.rng.random() < 0.7
         began = self.loop.time()
@@ -90,25 +100,28 @@ class ErasingWorld(World):
         if await self.on("replica", send):
             until = began + GRACE_SECONDS - 0.01
             self.promised_until[pointer] = max(self.promised_until[pointer], until)
-            self.observe("nothing", [""], None)
+            self.observe("nothing", [""], None)  # to check the new promise at once
 
     async def push(self):
+        """Move a ref to one of the fixed commits, or delete it."""
         if (refs := await self.read()) is not None:
             objects = self.rng.choice([[], [], *self.snapshots.values()])
             await self.send(refs, self.rng.choice(REFS), objects[0] if objects else None, objects)
 
     async def operate(self):
+        """Collect with no retention, as an operator might."""
         await self.on(
             "operator",
             lambda node: requests.collect_now(MaintainedRepository(ID, node.tools), 0, False, quietly),
         )
 
     async def story(self):
+        """Run the actors under faults, and then see that all deleted data is erased."""
         await self.set_up()
         actors = [(self.push, 0.5), (self.upload, 2), (self.upload, 2), (self.operate, 1), (self.crash, 8)]
         await asyncio.gather(*(self.repeat(*actor) for actor in actors))
 
-        # Once every object has been named and every ref deleted, the workers alone must erase it all.
+        # Once every object has been named and every ref deleted, the compactors alone must erase it all.
         self.chaos.calm()
         await asyncio.sleep(30)
         for objects in self.snapshots.values():

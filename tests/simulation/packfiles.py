@@ -8,28 +8,35 @@ from typing import NamedTuple
 from tests.support.packs import TYPES, Obj
 
 KINDS = {number: kind for kind, number in TYPES.items()}
-OFS_DELTA, REF_DELTA = 6, 7
+OFS_DELTA = 6
+REF_DELTA = 7
+_OIDS_AT = 8 + 256 * 4  # in an index: after its header and its fan-out table
 
 
 class Entry(NamedTuple):
+    """One entry of a pack, inflated."""
+
     kind: str | None  # None for a delta
     base: int | bytes | None  # an offset or an id
     data: bytes
 
 
 class Stored(NamedTuple):
-    """One object of a stored pack."""
+    """One object of a stored pack: its rank, and its base's oid if it is a delta."""
 
     rank: int
     base: bytes | None
 
 
 def read_entries(pack):
-    """By their offsets."""
+    """Return the entries of a pack by their offsets."""
     assert hashlib.sha1(pack[:-20]).digest() == pack[-20:]
-    entries, at = {}, 12
+    entries = {}
+    at = 12
     for _ in range(int.from_bytes(pack[8:12])):
-        offset, number, base = at, pack[at] >> 4 & 7, None
+        offset = at
+        number = pack[at] >> 4 & 7
+        base = None
         _, at = _varint(pack, at)
         if number == REF_DELTA:
             base = pack[at : at + 20]
@@ -39,7 +46,8 @@ def read_entries(pack):
             distance = -1
             for byte in pack[at:end]:
                 distance = (distance + 1) << 7 | byte & 127
-            base, at = offset - distance, end
+            base = offset - distance
+            at = end
         inflater = zlib.decompressobj()
         entries[offset] = Entry(KINDS.get(number), base, inflater.decompress(pack[at:]))
         at = len(pack) - len(inflater.unused_data)
@@ -48,22 +56,30 @@ def read_entries(pack):
 
 
 def read_stored(blob, pack_bytes):
-    """The id of each entry in a stored pack's index, with its rank and its base's id."""
-    entries, index = read_entries(blob[:pack_bytes]), blob[pack_bytes:]
+    """Return the oid and the `Stored` of each object in a blob: a pack, its index, and a byte for each
+    object.
+    """
+    entries = read_entries(blob[:pack_bytes])
+    index = blob[pack_bytes:]
     count = len(entries)
-    oids = [index[1032 + 20 * row :][:20] for row in range(count)]
-    offsets = struct.unpack_from(f">{count}I", index, 1032 + 24 * count)
+    oids = [index[_OIDS_AT + 20 * row :][:20] for row in range(count)]
+    offsets = struct.unpack_from(f">{count}I", index, _OIDS_AT + (20 + 4) * count)  # after oids and CRCs
     oid_at = dict(zip(offsets, oids, strict=True))
     rows = []
     for oid, offset, byte in zip(oids, offsets, blob[-count:], strict=True):
         base = entries[offset].base
-        rows.append((oid, Stored((byte - 1) % 256 // 4, oid_at[base] if isinstance(base, int) else base)))
+        base_oid = oid_at[base] if isinstance(base, int) else base
+        rank = (byte - 1) % 256 // 4  # The byte is four times the rank, plus the type from 1 to 4.
+        rows.append((oid, Stored(rank, base_oid)))
     return rows
 
 
 def read_objects(pack, known):
-    """The objects of a fetched pack, which may be thin on the `known` ones. None if it needs any other."""
-    waiting, found = read_entries(pack), dict(known)
+    """Return the objects of a fetched pack, which may be thin on the `known` ones. None if it needs any
+    other.
+    """
+    waiting = read_entries(pack)
+    found = dict(known)
     objects = []
     while waiting:
         ready = [offset for offset, entry in waiting.items() if entry.kind or entry.base in found]
@@ -78,6 +94,7 @@ def read_objects(pack, known):
 
 
 def _varint(data, at):
+    """Return the number at an offset, and the offset after it."""
     value = shift = 0
     while True:
         value |= (data[at] & 127) << shift
@@ -88,13 +105,17 @@ def _varint(data, at):
 
 
 def _apply(base, delta):
-    _, at = _varint(delta, _varint(delta, 0)[1])
-    stream, result = iter(delta[at:]), b""
+    """Return the content that a delta makes of its base."""
+    _base_size, at = _varint(delta, 0)
+    _result_size, at = _varint(delta, at)
+    stream = iter(delta[at:])
+    result = b""
     for code in stream:
-        if code < 128:
+        if code < 128:  # Insert this many bytes.
             result += bytes(next(stream) for _ in range(code))
-        else:
+        else:  # Copy from the base. The low bits say which bytes of the start and the length follow.
             fields = bytes(next(stream) if code >> bit & 1 else 0 for bit in range(7))
-            start, length = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
+            start = int.from_bytes(fields[:4], "little")
+            length = int.from_bytes(fields[4:], "little")
             result += base[start : start + (length or 65536)]
     return result

@@ -1,4 +1,9 @@
-"""What the stores hold, and the promises, checked after every change to either store."""
+"""What the stores really hold, and the product's promises, checked after every change to either store.
+
+A broken promise is named at the start of its message. "linearizable": every update and read fits one order.
+"durable": what was acknowledged can be loaded again. "closed": the listed packs hold all that the refs, the
+retained tips and their own objects need.
+"""
 
 import hashlib
 from collections import Counter
@@ -15,15 +20,17 @@ from tests.support.memory import MemoryBlobs, MemoryLog
 
 
 class Broken(AssertionError):
-    pass
+    """The product has broken a promise."""
 
 
 def require(condition, message):
+    """Raise `Broken` unless the condition holds."""
     if not condition:
         raise Broken(message)
 
 
 def at_once(coroutine):
+    """Run a coroutine that never waits, so that nothing else can happen in the middle of a check."""
     try:
         coroutine.send(None)
     except StopIteration as stop:
@@ -32,34 +39,40 @@ def at_once(coroutine):
 
 
 class _Now:
+    """A thread pool that runs each job at once."""
+
     async def run(self, job, *args):
         return job(*args)
 
 
 class Truth:
+    """The stores of one repository, and a plain model of what they should hold."""
+
     def __init__(self, repository_id, now_ms):
-        self.log, self.blobs = MemoryLog(), MemoryBlobs(now_ms)
+        self.log = MemoryLog()
+        self.blobs = MemoryBlobs(now_ms)
         self.state = State.empty(repository_id)
         self.links = {}  # of every object that a client has made, as the client knows them
         self.refs_at = [{}]  # for each version, by a plain model
         self.present = set()  # in the listed packs
         self.commits = Counter()  # how often each push is in the log
-        self.changes = Counter()
-        self.trace = hashlib.sha1()
+        self.changes = Counter()  # how often each sort of thing has happened
+        self.trace = hashlib.sha1()  # of every call, to show that two runs were the same
         self._id = repository_id
-        self._packs_at = {0: []}
+        self._packs_at = {0: []}  # the names of the listed packs, by version
         self._discarded = []  # versions and tips
         self._contents = {}  # by pack name
         self._checked = None  # the names of the packs in which `present` was found
         self._journal = Journal(repository_id, self.log, self.blobs, Runtime(_Now()))
 
     def after(self, operation, args, result):
+        """Follow a call that has taken effect on a store, and check what it could have broken."""
         self.trace.update(f"{operation} {args[0] if isinstance(args[0], str) else ''}".encode())
         if operation == "append" and result is Appended.DONE:
             record = unwrap(pb.LogRecord, args[3], "record")
-            self._apply(
-                unwrap(pb.LogRecord, self._blob(record.spill_key), "spill") if record.spill_key else record
-            )
+            if record.spill_key:
+                record = unwrap(pb.LogRecord, self._blob(record.spill_key), "spill")
+            self._apply(record)
         if operation in ("append", "trim", "delete"):
             self._check_closed()
         if operation == "trim" or (operation == "delete" and "/packs/" not in args[0]):
@@ -69,10 +82,12 @@ class Truth:
             )
 
     def _blob(self, key):
+        """Return a blob that must be stored."""
         require(key in self.blobs.blobs, f"closed: {key} is needed and not stored")
         return self.blobs.blobs[key]
 
     def _apply(self, record):
+        """Follow a record that has entered the log, checking each update against the model's refs."""
         self.state.apply(record)
         for entry in record.entries:
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
@@ -85,19 +100,22 @@ class Truth:
                     self._discarded.append((outcome.version, update.expected))
                     self.commits.update(entry.commit.origins[transaction.origin].push_options)
                 self.refs_at.append({name: oid for name, oid in refs.items() if oid})
-                self.changes[
-                    transaction.WhichOneof("change") or ("push" if transaction.updates else "forward")
-                ] += 1
+                plain_change = "push" if transaction.updates else "forward"
+                self.changes[transaction.WhichOneof("change") or plain_change] += 1
         self._packs_at[record.last_version] = list(self.state.packs)
 
     def reached(self, tips):
-        reached, pending = set(), list(tips)
+        """Return the oids that some tips reach."""
+        reached = set()
+        pending = list(tips)
         while pending:
-            reached.add(oid := pending.pop())
+            oid = pending.pop()
+            reached.add(oid)
             pending += self.links[oid] - reached
         return reached
 
     def _read_pack(self, pack):
+        """Check one stored pack by itself, and return its `Stored` entries by oid."""
         rows = read_stored(self._blob(pack_key(self._id, pack.name)), pack.pack_bytes)
         entries = dict(rows)
         require(len(entries) == len(rows), "a pack holds an object twice")
@@ -113,7 +131,7 @@ class Truth:
         return entries
 
     def _check_packs(self):
-        """Returns the objects that they hold."""
+        """Check that the listed packs hold every base and link that they need, and return their oids."""
         least_ranks = {}
         for pack in self.state.packs.values():
             if pack.name not in self._contents:
@@ -128,10 +146,12 @@ class Truth:
         return present
 
     def _check_closed(self):
+        """Check that nothing which is listed, current or retained has been lost."""
         for name in self.state.packs:
             self._blob(pack_key(self._id, name))
         if self._checked != self.state.packs.keys():
-            self._checked, self.present = set(self.state.packs), self._check_packs()
+            self._checked = set(self.state.packs)
+            self.present = self._check_packs()
         present = self.present
         require(present >= set(self.refs_at[-1].values()), "closed: a ref has lost its target")
         horizon = self.state.header.horizon_version

@@ -1,4 +1,9 @@
-"""Two of each role, an operator and some clients, on one repository."""
+"""The simulated installation: two nodes of each role, an operator and some clients, on one repository.
+
+Clients push and fetch at random while nodes crash and calls fail. They favour what is dangerous: building on
+objects that a collection is about to drop, and sending deltas on them. `Truth` checks the stores after every
+change, and the clients check what they are told.
+"""
 
 import asyncio
 import logging
@@ -30,8 +35,9 @@ from tests.support import packs
 from tests.support.site import CALLER, NAME, BytesBody, collect
 
 ID = "0" * 32
-SECONDS = 90
+SECONDS = 90  # of virtual time under faults
 REFS = [b"refs/heads/a", b"refs/heads/b", b"refs/heads/c"]
+# So small that merges, splits, checkpoints and collections all happen many times in one run.
 LIMITS = Limits().replace(
     segment_packs=2,
     segment_age_seconds=1,
@@ -55,52 +61,67 @@ LIMITS = Limits().replace(
 
 
 def pack_in(response):
-    """The pack of a response in protocol 2, or None if that is an error or is cut short."""
-    pack, in_pack = b"", False
+    """Return the pack of a response in protocol 2, or None if that is an error or is cut short."""
+    pack = b""
+    in_pack = False
     while response:
         length = int(response[:4], 16)
-        line, response = response[4:length], response[max(length, 4) :]
+        line = response[4:length]
+        response = response[max(length, 4) :]
         if in_pack and length == 0:
             return pack
         if in_pack and line.startswith(b"\3"):
             break
         if in_pack and line.startswith(b"\1"):
             pack += line[1:]
-        in_pack = in_pack or line == b"packfile\n"
+        if line == b"packfile\n":
+            in_pack = True
     return None
 
 
 class World:
+    """One run: its nodes, its actors and the `story` that they play."""
+
     limits = LIMITS
     flags = ""  # that choose it on the command line
 
     def __init__(self, seed, folder):
-        self.rng, self.folder, self.loop = random.Random(seed), folder, asyncio.get_running_loop()
+        self.rng = random.Random(seed)
+        self.folder = folder
+        self.loop = asyncio.get_running_loop()
         self.chaos = Chaos(self.rng)
         self.truth = Truth(ID, lambda: int((10**9 + self.loop.time()) * 1000))
         self.failure = self.loop.create_future()
-        self.nodes, self.history, self.refused = {}, [], []
+        self.nodes = {}  # by role and number
+        self.history = []  # the commit, tree and file of each commit that clients have made
+        self.refused = []  # the labels of the pushes that were told that they had failed
         self.objects = {}  # all that clients have made, by id
         self.delta_share = self.rng.choice([0.2, 0.6, 0.9])
 
     def fail(self, error):
+        """End the run with an error, unless it has one already."""
         if not self.failure.done():
             self.failure.set_result(error)
 
     def observe(self, *operation):
+        """Tell `Truth` of a call that has taken effect on a store."""
         try:
             self.truth.after(*operation)
         except Exception as error:  # Raised into the product, it might be swallowed.
             self.fail(error)
 
     def skew_seconds(self, role):
+        """Choose how far a new node's clock is off."""
         return self.rng.choice([0, 0, 0, -5, 5])
 
     def start(self, role, number):
-        process, skew = Process(self.chaos), self.skew_seconds(role)
+        """Start a node with an empty disk, in place of any that had this role and number."""
+        process = Process(self.chaos)
+        skew = self.skew_seconds(role)
         randomness = random.Random(self.rng.random())
         runtime = Runtime(process, self.limits, lambda: 10**9 + self.loop.time() + skew, randomness)
-        blobs, programs = Remote(process, self.truth.blobs, self.observe), Programs(process)
+        blobs = Remote(process, self.truth.blobs, self.observe)
+        programs = Programs(process)
         node = self.nodes[role, number] = SimpleNamespace(process=process)
         folder = self.folder / runtime.new_id()
         # Mostly one sequencer, but now and then the other.
@@ -118,17 +139,18 @@ class World:
                 refcas=refcas, store=store, cache=cache, git=programs, helpers=programs, runtime=runtime
             )
             spawn(runtime.every(LIMITS.node.follow_seconds, "follow", node.replica.registry.follow), process)
-        elif role == "worker":
+        elif role == "compactor":
             spawn(work_for_ever(node.tools), process)
 
     async def on(self, role, work, number=None):
-        """None if the work fails or its process dies."""
+        """Run `work(node)` on a node of a role, by default either one. None if it fails or the node dies."""
         node = self.nodes[role, self.rng.randrange(2) if number is None else number]
         task = spawn(tolerating(work(node)), node.process)
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
     async def read(self):
+        """Read the refs as a pusher does, and check that they were current. None if that fails."""
         first = self.truth.state.version
         listing = await self.on("replica", lambda node: node.replica.git_api.advertise_push(CALLER, NAME, 0))
         if listing is None:
@@ -143,12 +165,14 @@ class World:
         return refs
 
     def make_file(self):
+        """Return a new blob, which shares its start with all the others so that deltas are worthwhile."""
         file = packs.blob(b"the start of every version, %d" % len(self.objects))
         self.objects[file.oid] = file
         self.truth.links[file.oid] = set()
         return file
 
     def make_commit(self, parents):
+        """Return a new commit, its tree and its file."""
         commit, root, file = objects = packs.snapshot(self.make_file().data, *parents)
         self.truth.links[commit.oid] = {root.oid, *(parent.oid for parent in parents)}
         self.truth.links[root.oid] = {file.oid}
@@ -157,8 +181,10 @@ class World:
         return objects
 
     def some_snapshot(self):
-        """A stored commit, tree and file: most often of a commit that no ref reaches, as a collection is
-        about to find. Empty if there is none."""
+        """Return a stored commit, tree and file, or an empty list if there is none.
+
+        Most often no ref reaches the commit, as a collection is about to find.
+        """
         reached = self.truth.reached(self.truth.refs_at[-1].values())
         stored = [objects for objects in self.history if objects[0].oid in self.truth.present]
         garbage = [objects for objects in stored if objects[0].oid not in reached]
@@ -166,11 +192,13 @@ class World:
         return self.rng.choice(choices) if choices else []
 
     def some_commit(self):
+        """Return a list of one stored commit, or of none."""
         return self.some_snapshot()[:1]
 
     def encode(self, objects, bases):
-        """Pack entries, of which some are deltas: on the last object of their kind, or else on a base."""
-        previous, entries = {base.kind: base for base in bases if base not in objects}, []
+        """Return pack entries, of which some are deltas: on the last object of their type, or on a base."""
+        previous = {base.kind: base for base in bases if base not in objects}
+        entries = []
         for obj in objects:
             base = previous.get(obj.kind)
             if base and base != obj and self.rng.random() < self.delta_share:
@@ -181,7 +209,7 @@ class World:
         return entries
 
     def long_chain(self, bases):
-        """Files that no ref will reach, in a chain that runs past the highest rank."""
+        """Return entries for files that no ref will reach, in a chain that runs past the highest rank."""
         entries = []
         for base in bases[2:]:
             for _ in range(65):
@@ -191,16 +219,24 @@ class World:
         return entries
 
     async def push(self):
-        if (refs := await self.read()) is not None:
+        """Read the refs, and push in one of three ways."""
+        refs = await self.read()
+        if refs is not None:
             await self.rng.choice([*[self.push_one] * 6, self.push_and_undo, self.push_together])(refs)
 
     async def push_one(self, refs):
+        """Delete a ref, or move it to a stored commit, a new child of one, or a new root commit."""
         rng = self.rng
         action = rng.choice(["delete", "root", "root", "child", "child", "existing", "existing"])
-        objects = (
-            self.make_commit(self.some_commit() * (action == "child")) if action in ("root", "child") else []
-        )
-        new = next(iter(self.some_commit() if action == "existing" else objects), None)
+        new = None
+        objects = []
+        if action != "delete":
+            stored = self.some_commit()
+            if action == "existing":
+                new = stored[0] if stored else None
+            else:
+                objects = self.make_commit(stored if action == "child" else [])
+                new = objects[0]
         if new and rng.random() < 0.2:  # Objects that no ref will reach
             objects = objects + self.make_commit(self.some_commit())
         bases = self.some_snapshot()
@@ -208,7 +244,7 @@ class World:
         await self.send(refs, rng.choice(REFS), new, self.encode(objects, bases) + extra)
 
     async def push_and_undo(self, refs):
-        """An edit and its revert, which are deltas on each other."""
+        """Push an edit and its revert, which are deltas on each other."""
         ref = self.rng.choice(REFS)
         before = self.some_snapshot()
         after = self.make_commit([])
@@ -217,8 +253,10 @@ class World:
             await self.send({ref: after[0].oid}, ref, before[0], self.encode(before, after))
 
     async def push_together(self, refs):
-        """While one push is being committed, two gather in the next batch. They bring the same objects as
-        different deltas, and each has deltas of its own on those."""
+        """Push three refs at once, so that two gather in a batch while the first is being committed.
+
+        Those two bring the same objects as different deltas, and each has deltas of its own on them.
+        """
         replica = self.rng.randrange(2)
         shared = self.make_commit([])
         pushes = []
@@ -229,17 +267,19 @@ class World:
         await asyncio.gather(*pushes)
 
     async def send(self, refs, ref, new, entries, replica=None):
+        """Push one update from where `refs` has the ref, and check the verdict against the log."""
         old = self.objects[refs[ref]] if ref in refs else None
         if not (old or new):
             return
-        label = b"%x" % self.rng.getrandbits(64)
+        label = b"%x" % self.rng.getrandbits(64)  # As a push option, it marks this push in the log.
         rest = packs.pkt(label) + b"0000" + packs.pack(*entries)
         body = BytesBody(packs.push_body([(ref, old, new)], rest, b"report-status push-options"))
 
         async def send(node):
             return await collect(await node.replica.git_api.push(CALLER, NAME, body))
 
-        if report := await self.on("replica", send, replica):
+        report = await self.on("replica", send, replica)
+        if report:
             verdict = packs.read_report(report)[1][ref]
             if verdict == "ok":
                 require(
@@ -249,13 +289,15 @@ class World:
                 self.refused.append(label)
 
     async def fetch_some(self):
-        if refs := await self.read():
+        """Fetch the tip of some ref, perhaps as a client that has another."""
+        refs = await self.read()
+        if refs:
             tips = sorted(refs.values())
             have = self.rng.choice([None, *tips])
             await self.fetch(self.rng.choice(tips), have, through_git=self.rng.random() < 0.3)
 
     async def fetch(self, want, have, through_git):
-        """Whether it gave a pack. If it did, the pack is complete for a client that has `have`."""
+        """Fetch, and return whether a pack came. If so, it must be complete for a client that has `have`."""
         lines = [b"want " + want.hex().encode(), b"thin-pack", b"ofs-delta", b"no-progress"]
         if through_git:  # Such a request is left to C git, and so needs a view.
             lines.append(b"deepen-since 1")
@@ -284,7 +326,9 @@ class World:
         return True
 
     async def operate(self):
-        retain, compact = self.rng.choice([0, 0, 0, None]), self.rng.random() < 0.1
+        """Collect or compact, as an operator might."""
+        retain = self.rng.choice([0, 0, 0, None])
+        compact = self.rng.random() < 0.1
 
         def job(node):
             target = MaintainedRepository(ID, node.tools)
@@ -297,11 +341,13 @@ class World:
         await self.on("operator", job)
 
     async def crash(self):
+        """Crash some node, and start it again."""
         role, number = self.rng.choice(list(self.nodes))
         self.nodes[role, number].process.crash()
         self.start(role, number)
 
     async def repeat(self, action, mean_seconds):
+        """Do an action at random intervals until the time under faults is over."""
         try:
             while self.loop.time() < SECONDS:
                 await asyncio.sleep(self.rng.expovariate(1 / mean_seconds))
@@ -310,9 +356,10 @@ class World:
             self.fail(error)
 
     async def set_up(self):
+        """Start the nodes and create the repository, trying again through any faults."""
         runtime = Runtime(Process(self.chaos), LIMITS, lambda: 10**9, random.Random(0))
         await installation.pair(self.truth.log, self.truth.blobs, runtime)
-        for role in "refcas", "replica", "worker", "operator":
+        for role in "refcas", "replica", "compactor", "operator":
             for number in range(2):
                 self.start(role, number)
         create = pb.Transaction(create=pb.Create(name=NAME, object_format="sha1", head=b"refs/heads/unborn"))
@@ -324,6 +371,7 @@ class World:
                 await self.on("operator", lambda node, commit=commit: node.tools.refcas.commit(ID, commit))
 
     async def story(self):
+        """Run the actors under faults. Then, with no faults, see that all is readable, sound and swept."""
         await self.set_up()
         pace = self.rng.choice([0.3, 1, 2])
         actors = [*[(self.push, pace)] * 3, (self.fetch_some, 2), (self.operate, 1), (self.crash, 8)]
@@ -347,7 +395,9 @@ class World:
 
 
 class _Bugs(logging.Handler):
-    """The product logs a traceback only for what it did not expect."""
+    """A log handler that fails the run on a traceback, which the product logs only for what it did not
+    expect.
+    """
 
     def __init__(self, world):
         super().__init__()
@@ -359,13 +409,16 @@ class _Bugs(logging.Handler):
 
 
 async def _run(seed, folder, kind):
-    world, logger = kind(seed, folder), logging.getLogger("ravenna")
-    logger.addHandler(bugs := _Bugs(world))
+    world = kind(seed, folder)
+    logger = logging.getLogger("ravenna")
+    bugs = _Bugs(world)
+    logger.addHandler(bugs)
     logger.propagate = False
     try:
         story = spawn(world.story())
         await asyncio.wait([story, world.failure], return_when=asyncio.FIRST_COMPLETED)
-        if error := world.failure.result() if world.failure.done() else story.exception():
+        error = world.failure.result() if world.failure.done() else story.exception()
+        if error:
             error.add_note(f"To run it again: python -m tests.simulation --seed {seed}{world.flags}")
             raise error
         return {**world.truth.changes, "trace": world.truth.trace.hexdigest()[:12]}
@@ -381,7 +434,10 @@ async def _run(seed, folder, kind):
 
 
 def simulate(seed, kind=World):
-    """How many transactions of each kind it made, and a digest of every step. Raises what it found."""
+    """Run one seed in a world of the class `kind`, and raise whatever it finds.
+
+    Returns how often each sort of thing happened, and under "trace" a digest of every step.
+    """
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with (
         tempfile.TemporaryDirectory(dir=in_memory) as folder,
