@@ -2,10 +2,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# With no cached bytecode, each worker would compile every test module again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q
 # An install compiles the pack checker, so it is repeated when the C changes.
 INSTALL_INPUTS := pyproject.toml constraints.txt scripts/build_checker.py scripts/hatch_build.py $(wildcard csrc/*.[ch])
 
-.PHONY: serve cluster servers test check format proto bench
+.PHONY: serve cluster servers test test-unit check format proto bench
 
 serve: $(VENV)/.runtime
 	@exec $(BIN)/ravenna serve $(ARGS)
@@ -17,8 +19,12 @@ cluster: $(VENV)/.dev
 servers:
 	@$(PYTHON) scripts/install_servers.py
 
+# More workers than cores, since the tests of real servers often wait.
 test: $(VENV)/.dev servers
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(PYTEST) -n 4 $(ARGS)
+
+test-unit: $(VENV)/.dev
+	$(PYTEST) -n 2 tests/unit $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+"""The simulation finds no broken promise, and does find one when any rule of safe deletion is removed."""
+
 import sys
 from collections import Counter
 
@@ -37,24 +39,25 @@ RULES = {
 # For each rule, a seed whose run has caught its removal. Any change to the product may change what a seed
 # does, and then the test goes on to the next seeds. It prints the one to put here.
 SEEDS = {
-    "fence": 13,
-    "copy-forward": 6,
+    "fence": 15,
+    "copy-forward": 18,
     "rescue-refs": 2,
     "rescue-packs": 2,
-    "merge-inputs": 36,
+    "merge-inputs": 57,
     "sweep-epoch": 1,
-    "trusted-base": 7,
+    "trusted-base": 15,
     "fence-bases": 7,
     "batch-least": 12,
-    "merge-least": 13,
-    "rescue-bases": 10,
-    "rescue-rank": 59,
+    "merge-least": 15,
+    "rescue-bases": 12,
+    "rescue-rank": 70,
     "rescue-base-links": 7,
-    "rank-limit": 15,
+    "rank-limit": 18,
 }
 
 
 @pytest.mark.parametrize("first", [0, 4, 8])
+@pytest.mark.long
 def test_the_promises_hold(first):
     done = Counter()
     for seed in range(first, first + 4):

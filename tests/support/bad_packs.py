@@ -1,4 +1,8 @@
-"""Packs that every checker must refuse, and odd ones that it must accept."""
+"""Packs that every checker must refuse, and odd ones that it must accept.
+
+A case is a list of pack entries, of which the first is the commit to push. `BASE`, `EVIL_MODULES` and
+`LONG_LINE` are taken to be stored already.
+"""
 
 import zlib
 
@@ -6,39 +10,46 @@ from tests.support import packs
 from tests.support.packs import WHO, Obj, blob, commit, copy, ref_delta, snapshot, tag, tree, varint
 
 BASE = snapshot(b"stored already")
-FILE, EMPTY = blob(b"file"), tree()
+FILE = blob(b"file")
+EMPTY = tree()
 MEGABYTE = blob(bytes(2**20))
 EVIL_MODULES = blob(b'[submodule "../../x"]\n\tpath = x\n\turl = https://example.invalid/x\n')
 LONG_LINE = blob(b"a" * 2048)
 
 
 def with_tree(*entries):
+    """Return a commit whose root tree has these entries, which may name `FILE` and `EMPTY`."""
     root = tree(*entries)
     return [commit(root), root, FILE, EMPTY]
 
 
 def named(name, mode=b"100644"):
+    """Return a commit with one file of this name and mode."""
     return with_tree((mode, name, FILE))
 
 
 def with_file(name, text):
+    """Return a commit with one file of this name and content."""
     return [*with_tree((b"100644", name, blob(text))), blob(text)]
 
 
 def with_modules(text):
+    """Return a commit with this `.gitmodules`."""
     return with_file(b".gitmodules", text)
 
 
 def raw_commit(text):
+    """Return a commit of exactly this text, but with TREE and WHO filled in."""
     return [Obj("commit", text.replace(b"TREE", EMPTY.hex.encode()).replace(b"WHO", WHO)), EMPTY]
 
 
 def beside(*entries):
-    """A sound commit, and entries that it does not reach."""
+    """Return a sound commit, and entries that it does not reach."""
     return [*snapshot(b"sound"), *entries]
 
 
 def nested(levels):
+    """Return a commit whose directories are nested this deep."""
     trees = [EMPTY]
     for _ in range(levels):
         trees.append(tree((b"40000", b"d", trees[-1])))
@@ -46,9 +57,11 @@ def nested(levels):
 
 
 def delta_on(base, size, instructions):
+    """Return a delta that declares a result of `size` bytes, whatever its instructions make."""
     return ref_delta(base, varint(len(base.data)) + varint(size) + instructions)
 
 
+# Each with a part of the reason that the client is given.
 REFUSED = {
     "missing blob": (snapshot(b"x")[:2], "missing necessary objects: blob"),
     "missing tree": (snapshot(b"x")[:1], "missing necessary objects: tree"),

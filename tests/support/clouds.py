@@ -25,19 +25,26 @@ def use_env(monkeypatch, env):
 
 
 class _Cloud:
-    """Not running until `start`. It keeps its port and its blobs from one start to the next."""
+    """A blob server with one bucket. It is not running until `start`, and keeps its port and its blobs from
+    one start to the next.
+    """
 
     def __init__(self, folder):
-        self.folder, self.process, self.port = folder, None, free_port()
+        self.folder = folder
+        self.process = None
+        self.port = free_port()
 
     @property
     def env(self):
+        """The variables with which a client reaches it and logs in."""
         return self.env_for(self.port, self.secret)
 
     def new_url(self):
+        """Return the URL of a new, empty blob store, which is a prefix in the bucket."""
         return f"{self.scheme}://{BUCKET}/{uuid.uuid4().hex}"
 
     def stop(self):
+        """End it, even if a test has left it paused."""
         if self.process:
             self.process.send_signal(signal.SIGCONT)
             self.process.terminate()
@@ -71,16 +78,21 @@ class _Cloud:
 
 
 class Azurite(_Cloud):
-    scheme, account = "az", "tester"
+    """Microsoft's emulator of Azure Blob Storage."""
+
+    scheme = "az"
+    account = "tester"
     secret = base64.b64encode(b"the key of a storage account for tests").decode()
 
     def env_for(self, port, secret):
+        """Return a client's variables with another port or secret, such as a relay's or a wrong one."""
         endpoint = f"BlobEndpoint=http://127.0.0.1:{port}/{self.account}"
         return {
             "AZURE_STORAGE_CONNECTION_STRING": f"{endpoint};AccountName={self.account};AccountKey={secret}"
         }
 
     def start(self):
+        """Start it, and create the container unless it exists."""
         from azure.storage.blob import ContainerClient  # slow to import, and most tests do without
 
         command = [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(self.port)]
@@ -93,9 +105,14 @@ class Azurite(_Cloud):
 
 
 class Minio(_Cloud):
-    scheme, account, secret = "s3", "tester", "TheSecretKeyOfAServerForTests000"
+    """MinIO, a server that speaks S3."""
+
+    scheme = "s3"
+    account = "tester"
+    secret = "TheSecretKeyOfAServerForTests000"
 
     def env_for(self, port, secret):
+        """Return a client's variables with another port or secret, such as a relay's or a wrong one."""
         return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_ACCESS_KEY_ID": self.account,
@@ -103,6 +120,7 @@ class Minio(_Cloud):
         }
 
     def start(self):
+        """Start it, with its calls to the outside turned off."""
         (self.folder / "data" / BUCKET).mkdir(parents=True, exist_ok=True)  # A folder here is a bucket.
         command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"]
         env = {"MINIO_ROOT_USER": self.account, "MINIO_ROOT_PASSWORD": self.secret}

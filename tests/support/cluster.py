@@ -17,17 +17,32 @@ ALL = ",".join(ROLES)
 
 
 class Cluster:
-    """With a `network`, all that nodes and members of etcd say to each other passes through it."""
+    """An installation on an etcd of its own, to which a test adds nodes.
+
+    Entering it starts etcd. Leaving it stops everything, and checks that each node exited cleanly and logged
+    no traceback. With a `network`, all that nodes and members of etcd say to each other passes through it.
+    """
 
     def __init__(self, folder, members=1, blob=None, env=None, network=None, etcd_flags=()):
-        self.folder, self.nodes, self._network = folder, [], network
+        self.folder = folder
+        self.nodes = []
+        self._network = network
         self.blob = blob or (folder / "blobs").as_uri()
         self.token = secrets.token_hex(16)
         self.env = {"RAVENNA_ADMIN_TOKEN": self.token, **(env or {})}
-        advertise = network and (lambda member: f"http://127.0.0.1:{network.relay(member.peer_port)}")
-        self.etcd = EtcdCluster(folder / "etcd", members, etcd_flags, advertise)
-        ports = [member.client_port for member in self.etcd.members]
-        self.endpoints = ",".join(f"127.0.0.1:{network.relay(port) if network else port}" for port in ports)
+        self.etcd = EtcdCluster(
+            folder / "etcd",
+            members,
+            etcd_flags,
+            advertise=lambda member: f"http://{self._address_of(member.peer_port)}",
+        )
+        self.endpoints = ",".join(self._address_of(member.client_port) for member in self.etcd.members)
+
+    def _address_of(self, port):
+        """Return the address at which others are to reach a port: with a network, that of a new relay."""
+        if self._network:
+            port = self._network.relay(port)
+        return f"127.0.0.1:{port}"
 
     def __enter__(self):
         self.etcd.start()
@@ -37,7 +52,7 @@ class Cluster:
         running = [node.process for node in self.nodes if node.process.poll() is None]
         try:
             for process in running:
-                process.send_signal(signal.SIGCONT)
+                process.send_signal(signal.SIGCONT)  # A test may have left it paused.
                 process.terminate()
             assert [process.wait(120) for process in running] == [0] * len(running)
         finally:
@@ -48,18 +63,30 @@ class Cluster:
 
     @property
     def stores(self):
+        """The flags that name its stores."""
         return ["--etcd", self.endpoints, "--blob", self.blob]
 
     def add(self, *roles, flags=(), env=None, compactors=1, limits=None):
-        """A node for each list of roles, started together."""
+        """Start a node for each comma-separated list of roles, or one with all roles, and return them.
+
+        Each is a `Server` that also has `name`, the address that it advertises, and `roles`.
+        """
         added = []
-        for own in roles or [ALL]:
+        for node_roles in roles or [ALL]:
             port = free_port()
-            name = f"127.0.0.1:{self._network.relay(port) if self._network else port}"
-            own_flags = [*self.stores, "--roles", own, "--advertise", name, *flags]
-            folder, own_env = self.folder / f"node{len(self.nodes)}", {**self.env, **(env or {})}
-            node = Server(folder, limits, own_flags, compactors, own_env, wait=False, grpc_port=port)
-            node.name, node.roles = name, own.split(",")
+            name = self._address_of(port)
+            node = Server(
+                self.folder / f"node{len(self.nodes)}",
+                limits=limits,
+                flags=[*self.stores, "--roles", node_roles, "--advertise", name, *flags],
+                compactors=compactors,
+                env={**self.env, **(env or {})},
+                fork_children=not self._network,  # A cut must find the children's own sockets.
+                wait=False,  # so that they start side by side
+                grpc_port=port,
+            )
+            node.name = name
+            node.roles = node_roles.split(",")
             self.nodes.append(node)
             added.append(node)
         for node in added:
@@ -67,16 +94,17 @@ class Cluster:
         return added
 
     def identity(self):
-        """That of its nodes, if its blob store is a folder."""
+        """Return the identity with which its nodes prove themselves. Its blob store must be a folder."""
         installation = unwrap(pb.Installation, (self.folder / "blobs/installation").read_bytes(), "")
         salt = unwrap(pb.LinkSalt, (self.folder / "blobs/link-salt").read_bytes(), "").salt
         return derive_identity(installation.id, self.token, salt)
 
     def having(self, role):
+        """Return the running nodes that have a role."""
         return [node for node in self.nodes if role in node.roles and node.process.poll() is None]
 
     def settle(self):
-        """Until every frontend sees every running node, and sees it up."""
+        """Wait until every frontend sees every running node, and sees it up."""
 
         def sees_all(frontend):
             with suppress(RavennaError):
@@ -86,5 +114,5 @@ class Cluster:
         until(lambda: all(map(sees_all, self.having("frontend"))))
 
     def command(self, *arguments, check=True):
-        """One that opens the stores itself."""
+        """Run a `ravenna` command that opens the stores itself, such as `move` or `restore`."""
         return run(*RAVENNA, *arguments, *self.stores, env=self.env, check=check)

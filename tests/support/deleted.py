@@ -9,22 +9,29 @@ from tests.support.server import Work, bearer, new_name
 
 RECORD = "refs/ravenna/mirror/key/brought/heads/gone/@"
 TEXT = b"".join(b"line %d of a file that is worth a delta\n" % line for line in range(200))
-LFS_KEPT, LFS_DELETED, LFS_UNNAMED = b"kept content", b"deleted content", b"content of another repository"
+LFS_KEPT = b"kept content"
+LFS_DELETED = b"deleted content"
+LFS_UNNAMED = b"content of another repository"
 
 
 def lfs_pointer(content):
+    """Return the LFS pointer that names some content."""
     return Pointer(hashlib.sha256(content).hexdigest(), len(content))
 
 
 class DeletedWork:
-    """The branch `leak` was deleted, main was forced back from `forced`, and a sync keeps `recorded`.
+    """A repository on a real server, with the oids that its refs reach in `live` and the others in `hidden`.
 
-    All of it came in one push, so live files are deltas on deleted ones. Thin pushes follow.
+    The branch `leak` was deleted, main was forced back from `forced`, and a sync keeps `recorded`. All of it
+    came in one push, so live files are deltas on deleted ones. Thin pushes follow.
     """
 
     def __init__(self, server, folder, *init):
-        self.server, self.name, self.work = server, new_name(), Work(folder, *init)
-        work, url = self.work, server.url(self.name)
+        self.server = server
+        self.name = new_name()
+        self.work = Work(folder, *init)
+        work = self.work
+        url = server.url(self.name)
         server.client.create_repository(
             self.name, object_format=work.git("rev-parse", "--show-object-format")
         )
@@ -58,10 +65,11 @@ class DeletedWork:
         ).split()
 
     def lfs_path(self, content, name=None):
+        """Return the HTTP path of an LFS object, in this repository or in the one called `name`."""
         return f"/{name or self.name}.git/info/lfs/objects/{lfs_pointer(content).oid}"
 
     def lfs_downloads(self, token, name=None):
-        """The contents that a caller is given. The batch API and the transfer must agree."""
+        """Return the LFS contents that a token is given. The batch API and the transfer must agree."""
         contents = LFS_KEPT, LFS_DELETED, LFS_UNNAMED
         objects = [{"oid": lfs_pointer(content).oid, "size": len(content)} for content in contents]
         batch = self.server.request(

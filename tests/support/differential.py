@@ -23,11 +23,15 @@ class Case(NamedTuple):
     budget: ReadBudget = ReadBudget(2048, 16 * 2**20)
 
     def given_to(self, accept):
+        """Call a compiled checker's `accept` on this case."""
         return accept(self.pack, self.format.oid_bytes, self.stored.get, *self.budget)
 
 
 def compare(accept, case):
-    """What the compiled checker found, or None if it handed over. Python must accept and find the same."""
+    """Return what the compiled checker found, or None if it left the pack to Python.
+
+    If it accepted the pack, Python must accept it too and find the same.
+    """
     accepted = case.given_to(accept)
     if accepted is None:
         return None
@@ -37,7 +41,7 @@ def compare(accept, case):
 
 
 def load_copy(path):
-    """A separate instance of the extension at `path`, not yet linked to zlib and OpenSSL."""
+    """Load a separate instance of the extension at `path`, not yet linked to zlib and OpenSSL."""
     with tempfile.TemporaryDirectory() as directory:
         spec = importlib.util.spec_from_file_location("_checker", shutil.copy(path, directory))
         return importlib.util.module_from_spec(spec)

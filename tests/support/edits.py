@@ -6,20 +6,21 @@ from tests.support.site import CALLER, NAME
 
 
 def changes(replica):
+    """Return a replica's service for commits and landings."""
     return replica.changes_api
 
 
 async def put(replica, files, branch="main", **fields):
+    """Commit text files, given by path, through the API."""
     edits = [changes_pb2.FileChange(path=path, text=text) for path, text in files.items()]
     request = changes_pb2.CommitRequest(name=NAME, branch=branch, message="m", changes=edits, **fields)
     return await changes(replica).commit(CALLER, request)
 
 
 async def files_of(replica, revision="main", name=NAME, version=0):
-    contents, where = (
-        replica.contents_api,
-        {"name": name, "revision": revision, "version": version},
-    )
+    """Read every file of a revision through the API, and return the texts by path."""
+    contents = replica.contents_api
+    where = {"name": name, "revision": revision, "version": version}
     listed = await contents.list_tree(CALLER, contents_pb2.ListTreeRequest(recursive=True, **where))
     request = contents_pb2.ReadFilesRequest(
         paths=[entry.path for entry in listed.entries], as_text=True, **where
@@ -28,16 +29,22 @@ async def files_of(replica, revision="main", name=NAME, version=0):
 
 
 def nested(files):
-    """The root tree of files, each a mode and a content by its path; and then the other objects."""
-    entries, objects = {}, []
+    """Return the root tree of some files, and then all the objects below it.
+
+    `files` gives a mode and a content for each path.
+    """
+    entries = {}  # by Git's sort key, in which a directory's name ends with a slash
+    objects = []
     for name in {path.split("/")[0] for path in files}:
         if name in files:
-            mode, made = files[name][0], [packs.blob(files[name][1])]
+            mode, content = files[name]
+            made = [packs.blob(content)]
+            entries[name] = (mode, name.encode(), made[0])
         else:
-            below = {
-                path.partition("/")[2]: file for path, file in files.items() if path.startswith(f"{name}/")
-            }
-            mode, made = b"40000", nested(below)
-        entries[name + "/" * (name not in files)] = (mode, name.encode(), made[0])
+            prefix = f"{name}/"
+            made = nested(
+                {path.removeprefix(prefix): file for path, file in files.items() if path.startswith(prefix)}
+            )
+            entries[prefix] = (b"40000", name.encode(), made[0])
         objects += made
     return [packs.tree(*(entries[key] for key in sorted(entries))), *objects]

@@ -15,16 +15,22 @@ from tests.support.server import until
 
 
 class EtcdMember:
+    """One etcd process. It keeps its ports and its data from one start to the next."""
+
     def __init__(self, cluster, name):
-        self._cluster, self.name = cluster, name
-        self.data, self.log = cluster.folder / name, cluster.folder / f"{name}.log"
-        self.client_port, self.peer_port, self._metrics_port = free_port(), free_port(), free_port()
+        self._cluster = cluster
+        self.name = name
+        self.data = cluster.folder / name
+        self.log = cluster.folder / f"{name}.log"
+        self.client_port = free_port()
+        self.peer_port = free_port()
+        self._metrics_port = free_port()
         self.endpoint = f"127.0.0.1:{self.client_port}"
         self.peer_url = f"http://127.0.0.1:{self.peer_port}"  # where the others are told to find it
         self.process = None
 
     def start(self):
-        """Does not wait: alone, it may never be ready. See `EtcdCluster.wait`."""
+        """Start it without waiting, since alone it may never be ready. See `EtcdCluster.wait`."""
         cluster = self._cluster
         options = {
             "name": self.name,
@@ -46,16 +52,18 @@ class EtcdMember:
             )
 
     def kill(self):
+        """End it as `kill -9` does."""
         if self.process:
             self.process.kill()
             self.process.wait()
 
     @property
     def running(self):
+        """Whether it has been started and has not exited."""
         return bool(self.process) and self.process.poll() is None
 
     def metric(self, name):
-        """None if the member does not answer."""
+        """Return the sum of the samples whose lines start with `name`, or None if it does not respond."""
         with suppress(urllib3.exceptions.HTTPError), urllib3.PoolManager(timeout=0.5, retries=False) as http:
             text = http.request("GET", f"http://127.0.0.1:{self._metrics_port}/metrics").data.decode()
             return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith(name))
@@ -63,18 +71,23 @@ class EtcdMember:
 
 
 class EtcdCluster:
-    """`advertise(member)` gives the URL at which its peers are to reach a member, such as a proxy's."""
+    """The members of one etcd cluster, which run while it is entered.
+
+    `advertise(member)` gives the URL at which its peers are to reach a member, such as a proxy's.
+    """
 
     def __init__(self, folder, members=1, flags=(), advertise=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.flags = folder, list(flags)
+        self.folder = folder
+        self.flags = list(flags)
         self.scheme = "https" if any(flag.startswith("--cert-file") for flag in self.flags) else "http"
-        if members == 1:  # It has no one to wait for before it elects itself.
-            self.flags[:0] = ["--heartbeat-interval=10", "--election-timeout=100"]
+        if members == 1:  # It elects itself sooner so. Any faster, and its ticks would cost much CPU.
+            self.flags[:0] = ["--heartbeat-interval=40", "--election-timeout=200"]
         self.members = [EtcdMember(self, f"etcd{n}") for n in range(members)]
         self.endpoints = [member.endpoint for member in self.members]
-        for member in self.members if advertise else ():
-            member.peer_url = advertise(member)
+        if advertise:
+            for member in self.members:
+                member.peer_url = advertise(member)
 
     def __enter__(self):
         return self.start()
@@ -95,7 +108,7 @@ class EtcdCluster:
         return self
 
     def wait(self):
-        """Until every member serves and knows a leader."""
+        """Wait until every member serves and knows a leader."""
 
         def ready():
             for member in self.members:
@@ -105,11 +118,12 @@ class EtcdCluster:
         until(ready)
 
     def stop(self):
+        """Kill every member."""
         for member in self.members:
             member.kill()
 
     def leader(self):
-        """Waits for exactly one of the members that answer to say that it leads."""
+        """Return the leader, once exactly one of the members that respond says that it leads."""
 
         def only_leader():
             leaders = [member for member in self.members if member.metric("etcd_server_is_leader ")]
@@ -118,6 +132,7 @@ class EtcdCluster:
         return until(only_leader)
 
     def wipe(self):
+        """Lose all data, and start again empty on the same ports."""
         self.stop()
         for member in self.members:
             shutil.rmtree(member.data)
@@ -125,7 +140,7 @@ class EtcdCluster:
 
 
 async def fill(log):
-    """With history alone."""
+    """Fill an etcd to its quota with old revisions alone, so that compacting its history would free it."""
     with pytest.raises(OutcomeUnknown, match=r"it is full.*try again"):
         for _ in range(10_000):
             head = await log.head("a")

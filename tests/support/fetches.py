@@ -1,4 +1,4 @@
-"""Requests and answers of Git's protocol 2, with no code of the product."""
+"""Requests and responses of Git's protocol 2, with no code of the product."""
 
 import hashlib
 import struct
@@ -12,59 +12,75 @@ V2 = {"Git-Protocol": "version=2"}
 
 
 def request(*arguments, command="fetch"):
+    """Return the body of a request with these argument lines."""
     return (
         pkt(f"command={command}".encode()) + b"0001" + b"".join(pkt(a.encode()) for a in arguments) + b"0000"
     )
 
 
 def clone(tip, *arguments):
+    """Return the body of a request for all that a commit reaches."""
     return request(f"want {tip.hex}", "ofs-delta", *arguments, "done")
 
 
 class Answer:
+    """A parsed response to a fetch.
+
+    `sections` has the lines of each section but the pack. `pack`, `progress` and `error` are the three side
+    bands.
+    """
+
     def __init__(self, data):
-        self.sections, self.bands, self.error, self.keepalives = {}, defaultdict(bytes), "", 0
-        section, at = None, 0
+        self.sections = {}
+        self.bands = defaultdict(bytes)
+        self.error = ""
+        self.keepalives = 0
+        section = None
+        at = 0
         while at < len(data):
             length = int(data[at : at + 4], 16)
-            line, at = data[at + 4 : at + length], at + max(length, 4)
-            if length < 4:
+            line = data[at + 4 : at + length]
+            at = at + max(length, 4)
+            if length < 4:  # a flush or a delimiter
                 section = None
             elif line.startswith(b"ERR "):
                 self.error = line[4:].decode()
             elif section == "packfile":
                 self.bands[line[0]] += line[1:]
-                self.keepalives += line == b"\x01"
+                if line == b"\x01":
+                    self.keepalives += 1
             elif section:
                 self.sections[section].add(line.decode().strip())
             else:
-                self.sections[section := line.decode().strip()] = set()
-        self.pack, self.progress, self.error = (
-            self.bands[1],
-            self.bands[2],
-            self.error or self.bands[3].decode(),
-        )
+                section = line.decode().strip()
+                self.sections[section] = set()
+        self.pack = self.bands[1]
+        self.progress = self.bands[2]
+        self.error = self.error or self.bands[3].decode()
 
     @property
     def objects(self):
-        """How many the pack has. It must be whole."""
+        """The number of objects in the pack, which must be whole."""
         assert not self.error
         assert hashlib.sha1(self.pack[:-20]).digest() == self.pack[-20:]
         return struct.unpack_from(">I", self.pack, 8)[0]
 
 
 def post(server, name, body):
+    """Fetch from a real server."""
     return Answer(server.post(name, body, V2, service="git-upload-pack").body)
 
 
 def sources(server):
-    """How many answers came from where."""
+    """Return how many of a server's fetch responses came from each source."""
     return {s: server.metric(f'ravenna_fetch_answers_total{{source="{s}"}}') for s in SOURCES}
 
 
 async def begin(replica, body, name=NAME, caller=CALLER):
+    """Start a fetch from a replica in this process, and return its response unread."""
     return await replica.git_api.fetch(caller, name, 2, BytesBody(body))
 
 
 async def fetch(replica, body, name=NAME, caller=CALLER):
+    """Fetch from a replica in this process."""
     return Answer(await collect(await begin(replica, body, name, caller)))

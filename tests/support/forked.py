@@ -15,6 +15,8 @@ import tempfile
 from contextlib import ExitStack, suppress
 from multiprocessing.reduction import DupFd
 
+from tests.support import child_forker
+
 _MODULES = ("ravenna", "tests.support.launch")
 _READ_AT_STARTUP = ("PYTHON", "LANG", "LC_", "LD_", "TZ", "GRPC_")  # prefixes of variables
 _SET_BY_IMPORTS = ("GRPC_", "OPENBLAS_")  # See `ravenna/services/__init__.py`.
@@ -84,26 +86,32 @@ class Process:
 
     @property
     def returncode(self):
+        """The exit status, or None while it runs."""
         return self._process.exitcode
 
     def poll(self):
+        """Return `returncode`."""
         return self.returncode
 
     def wait(self, timeout=None):
+        """Wait for it to exit, and return its status. Raises `subprocess.TimeoutExpired`."""
         self._process.join(timeout)
         if self.returncode is None:
             raise subprocess.TimeoutExpired(self.args, timeout)
         return self.returncode
 
     def send_signal(self, number):
+        """Send a signal, unless it has exited."""
         if self.returncode is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
     def terminate(self):
+        """Send SIGTERM."""
         self.send_signal(signal.SIGTERM)
 
     def kill(self):
+        """Send SIGKILL."""
         self.send_signal(signal.SIGKILL)
 
 
@@ -133,6 +141,7 @@ def _run_module(module, arguments, env, cwd, descriptors):
     os.environ.clear()
     os.environ.update(set_by_imports)
     os.environ.update({name: os.fsdecode(value) for name, value in env.items()})
+    sys.executable = os.environ.pop(child_forker.VARIABLE, sys.executable)
     os.chdir(cwd)
     sys.argv = [module, *arguments]
     runpy.run_module(module, run_name="__main__")

@@ -1,4 +1,4 @@
-"""A small repository with garbage in it, and the jobs of a worker, in process."""
+"""A small repository with garbage in it, and the jobs of a compactor, in the test's own process."""
 
 from ravenna.compaction import merge, plan, requests
 from ravenna.compaction.compactor import Compactor
@@ -7,7 +7,9 @@ from ravenna.refcas import installation
 from tests.support.packs import snapshot
 from tests.support.site import Site
 
-MAIN, A, B = b"refs/heads/main", b"refs/heads/a", b"refs/heads/b"
+MAIN = b"refs/heads/main"
+A = b"refs/heads/a"
+B = b"refs/heads/b"
 BASE = snapshot(b"base")
 OLD = snapshot(b"old", BASE[0])
 OLDER = snapshot(b"older", OLD[0])
@@ -15,7 +17,7 @@ DAY = 86400
 
 
 async def start(folder, **limits):
-    """main at BASE, and two packs of a branch that has been deleted."""
+    """Return a site with main at BASE, and two packs of a branch that has been deleted."""
     site = Site(folder, work_wait_seconds=0, **limits)
     await installation.pair(site.log, site.blobs, site.runtime)
     await site.push([(MAIN, None, BASE[0])], *BASE)
@@ -26,35 +28,38 @@ async def start(folder, **limits):
 
 
 def oids(*snapshots):
+    """Return the oids of all the objects in some snapshots."""
     return {obj.oid for objects in snapshots for obj in objects}
 
 
 async def merge_all(target):
+    """Merge a repository's packs, as `ravenna compact` does."""
     await target.refresh()
     await merge.merge(target, plan.thorough_segment(target.state, target.limits, True, ()))
 
 
 async def gc(site, retain=0):
+    """Collect at once, keeping what was discarded in the last `retain` seconds. Returns the problems."""
     return await requests.collect_now(await site.target(), retain, True, quietly)
 
 
-async def let_a_worker_run(site, seconds=0):
-    """After this long, until there is nothing more to do."""
+async def let_a_compactor_run(site, seconds=0):
+    """Move the clock on, and run a compactor until nothing more is due."""
     site.now += seconds
-    worker = Compactor((await site.target(site.id)).tools)
+    compactor = Compactor((await site.target(site.id)).tools)
     for _ in range(20):
         await site.refcas.archive()
         if not (await site.refcas.find_work()).due:
             return
-        await worker.poll()
+        await compactor.poll()
         await site.runtime.tasks.wait()
-    raise AssertionError("the worker never finishes")
+    raise AssertionError("the compactor never finishes")
 
 
 async def let_days_pass(site, days, tools=None):
-    """With a worker that makes each visit at the time for which it is scheduled, and no other."""
+    """Move the clock on, with a compactor that runs each scheduled job at its time, and no other job."""
     end = site.now + days * DAY
-    worker = Compactor(tools or (await site.target(site.id)).tools)
+    compactor = Compactor(tools or (await site.target(site.id)).tools)
     for _ in range(1000):
         await site.refcas.archive()
         times = [int(key.split("/")[1]) / 1000 for key in site.log.catalog if key.startswith("visits/")]
@@ -62,6 +67,6 @@ async def let_days_pass(site, days, tools=None):
             site.now = end
             return
         site.now = max(site.now, min(times) + 0.001)
-        await worker.poll()
+        await compactor.poll()
         await site.runtime.tasks.wait()
-    raise AssertionError("the worker never rests")
+    raise AssertionError("the compactor never rests")

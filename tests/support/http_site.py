@@ -18,15 +18,21 @@ CLOSE = b"Connection: close\r\n"
 
 
 def head(target=b"/hello", headers=b"", method=b"GET", version=b"1.1"):
+    """Return the head of a request. `headers` are whole lines."""
     return b"%s %s HTTP/%s\r\nHost: test\r\n%s\r\n" % (method, target, version, headers)
 
 
 def post(target, length, headers=b""):
+    """Return the head of a POST that declares a body of `length` bytes."""
     return head(target, b"Content-Length: %d\r\n%s" % (length, headers), b"POST")
 
 
 class Site:
-    """A server, its handler and its clients. `/wait/X` does X once `proceed` is set."""
+    """An HTTP server, its handler and its clients.
+
+    The last part of a request's path names what the handler does. `/wait/X` sets `waiting`, and does X once
+    `proceed` is set.
+    """
 
     def __init__(self, tls, limits):
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -41,9 +47,11 @@ class Site:
         self.writers = []
 
     def answer_at_once(self, request):
+        """Respond to `/hello?soon` by the server's fast path, which starts no task."""
         return (b"HTTP/1.1 200 OK\r\n", b"at once") if request.target == b"/hello?soon" else None
 
     async def handle(self, exchange):
+        """Serve one request, and put its outcome in `outcomes`."""
         if exchange.path.startswith(b"/wait/"):
             self.waiting.set()
             await self.proceed.wait()
@@ -56,6 +64,7 @@ class Site:
                 await exchange.respond_text(error.http_status, str(error))
 
     async def answer(self, exchange, action):
+        """Respond as the action says: whole if it is named here, and otherwise with `stream`."""
         if action == b"echo":
             body = exchange.body()
             data = bytearray()
@@ -73,6 +82,7 @@ class Site:
             await exchange.respond(200, headers, self.stream(action))
 
     async def stream(self, action):
+        """Yield a response's body, which the action may make fail, fall silent or never end."""
         yield b"one"
         yield b""
         if action == b"broken":
@@ -85,20 +95,21 @@ class Site:
         yield b"two"
 
     async def send(self, data=b"", **options):
+        """Connect and send some bytes. Returns the reader and the writer."""
         reader, writer = await asyncio.open_connection(*self.address, **options)
         self.writers.append(writer)
         writer.write(data)
         return reader, writer
 
     async def ask(self, data, **options):
-        """All that the server sends until it closes the connection."""
+        """Send some bytes, and return all that the server sends until it closes the connection."""
         reader, _ = await self.send(data, **options)
         return await reader.read()
 
 
 @pytest.fixture
 def serve(caplog):
-    """Runs a scenario against a new server, on the event loop that a node uses."""
+    """A function that runs an async scenario against a new `Site`, on the event loop that a node uses."""
 
     def run_scenario(scenario, tls=None, **limits):
         async def main():
@@ -117,6 +128,8 @@ def serve(caplog):
 
 @pytest.fixture
 def ask(serve):
+    """A function that sends bytes to a new server, and returns all that comes back."""
+
     def ask_once(data, **limits):
         answers = []
 
@@ -131,7 +144,7 @@ def ask(serve):
 
 @pytest.fixture
 def contexts(tmp_path):
-    """For a server, and for a client that trusts it."""
+    """TLS contexts for a server, and for a client that trusts it."""
     authority = trustme.CA()
     pem = str(tmp_path / "server.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
@@ -141,7 +154,7 @@ def contexts(tmp_path):
 
 
 def split(answer):
-    """The status, the headers and what follows them."""
+    """Split a response into its status, its headers and what follows them."""
     top, _, rest = answer.partition(b"\r\n\r\n")
     status_line, *lines = top.decode().split("\r\n")
     return int(status_line.split()[1]), dict(line.split(": ", 1) for line in lines), rest

@@ -16,11 +16,12 @@ POINTER = Pointer(hashlib.sha256(CONTENT).hexdigest(), SIZE)
 
 
 def flipped(data, at, bit=1):
+    """Return `data` with some bits of one byte inverted."""
     return data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :]
 
 
 def flip(path, at, bit=1):
-    """As a disk does it, with no change to the file's time."""
+    """Damage one byte of a file as a disk does it, with no change to the file's time."""
     before = path.stat()
     path.chmod(0o644)
     with path.open("r+b") as file:

@@ -1,8 +1,14 @@
 """Run a real server with other limits, or with a fault that a test can arm while it runs.
 
-To arm one, write `ACTION POINT` to the file `fault` beside the data folder. At that point the server
-removes the file, and then: kill = dies as by kill -9; full = sees a full disk; pause = makes the
-file `paused`, and waits until that is gone.
+Usage: `python -m tests.support.launch LIMITS_AS_JSON serve FLAGS`.
+
+To arm a fault, write `ACTION POINT` to the file `fault` beside the data folder, as `Server.arm` does. At that
+point the server removes the file and acts: `kill` dies as by kill -9, `full` sees a full disk, and `pause`
+makes the file `paused` and waits until that is gone.
+
+A point is "before" or "after" and the name of a call: any call of the blob store, the SQLite log store or the
+helper processes, or one of the file operations at the end of this module. "before answer" comes just before
+the whole response to a POST is sent.
 """
 
 import asyncio
@@ -21,13 +27,19 @@ from ravenna.services.frontend.http import Exchange
 from ravenna.services.node import serve
 from tests.support.memory import Intercepted
 
-LIMITS, DATA = json.loads(sys.argv.pop(1)), Path(sys.argv[sys.argv.index("--data") + 1])
-FAULT, PAUSED = DATA.parent / "fault", DATA.parent / "paused"
+# The first argument is ours, and the rest are those of `ravenna`.
+LIMITS = json.loads(sys.argv.pop(1))
+DATA = Path(sys.argv[sys.argv.index("--data") + 1])
+FAULT = DATA.parent / "fault"
+PAUSED = DATA.parent / "paused"
 
 
 def reach(point):
-    action, _, armed = FAULT.read_text().partition(" ") if FAULT.exists() else ("", "", "")
-    if armed != point:
+    """Carry out the armed fault, if it is for this point. A pause blocks the calling thread."""
+    if not FAULT.exists():
+        return
+    action, _, armed_point = FAULT.read_text().partition(" ")
+    if armed_point != point:
         return
     FAULT.unlink()
     if action == "kill":
@@ -40,12 +52,16 @@ def reach(point):
 
 
 class Faulty(Intercepted):
+    """An object with a point before and after each of its async calls."""
+
     async def at(self, point):
+        """Reach the point in a thread, so that a pause holds up only this call."""
         if FAULT.exists():
             await asyncio.to_thread(reach, point)
 
 
 def with_points(owner, name):
+    """Replace a plain function of a module or class with one that has a point before and after it."""
     inner = getattr(owner, name)
 
     def call(*args, **kwargs):
@@ -58,12 +74,15 @@ def with_points(owner, name):
 
 
 async def respond(exchange, *args, inner=Exchange.respond):
+    """Stand in for `Exchange.respond`, adding the point "before answer"."""
     if exchange.method == "POST" and isinstance(args[2], bytes):
         reach("before answer")
     await inner(exchange, *args)
 
 
 def serve_with_faults(settings, inner=serve.serve):
+    """Stand in for `serve`, with the test's limits and with points around the stores."""
+
     def adapt(world):
         log_store = world.log_store if settings.etcd or settings.join else Faulty(world.log_store)
         return replace(world, blobs=Faulty(world.blobs), log_store=log_store, helpers=Faulty(world.helpers))
@@ -73,5 +92,6 @@ def serve_with_faults(settings, inner=serve.serve):
 
 for target in (folder, "sync_file"), (folder, "sync_folder"), (os, "link"), (Path, "mkdir"):
     with_points(*target)
-Exchange.respond, serve.serve = respond, serve_with_faults
+Exchange.respond = respond
+serve.serve = serve_with_faults
 cli.main()

@@ -10,14 +10,21 @@ from ravenna.refcas.logstore import Appended, Head
 
 
 class InlineThreads:
+    """A thread pool that runs each job on the event loop, so that every run takes the same path."""
+
     async def run(self, job, *args):
+        """Let other tasks run, as waiting for a thread would, and then run the job."""
         await asyncio.sleep(0)
         return job(*args)
 
 
 class InlineHelpers:
+    """A stand-in for helper processes that runs each job on the event loop."""
+
     async def run(self, job, arguments, answer):
-        steps, reply = job(lambda: None, *arguments), None
+        """Run a generator function to its end, sending it `answer` of each value that it yields."""
+        steps = job(lambda: None, *arguments)
+        reply = None
         try:
             while True:
                 reply = await answer(steps.send(reply))
@@ -26,15 +33,22 @@ class InlineHelpers:
 
 
 class MemoryBlobs:
+    """A `BlobStore` in the dict `blobs`, which tests may read and damage. It passes the contract suite."""
+
     def __init__(self, now_ms=lambda: 1):
-        self.blobs, self._modified, self._now_ms = {}, {}, now_ms
+        self.blobs = {}
+        self._modified = {}
+        self._now_ms = now_ms
 
     def _put(self, key, data):
-        self.blobs[key], self._modified[key] = data, self._now_ms()
-        return True
+        self.blobs[key] = data
+        self._modified[key] = self._now_ms()
 
     async def create(self, key, data):
-        return key not in self.blobs and self._put(key, data)
+        if key in self.blobs:
+            return False
+        self._put(key, data)
+        return True
 
     async def upload(self, key, parts):
         self._put(key, b"".join(part if isinstance(part, bytes) else part.read_bytes() for part in parts))
@@ -50,7 +64,10 @@ class MemoryBlobs:
 
     async def replace(self, key, data, tag):
         current = await self.get_tagged(key)
-        return bool(current) and current.tag == tag and self._put(key, data)
+        if current is None or current.tag != tag:
+            return False
+        self._put(key, data)
+        return True
 
     async def get(self, key, start=0, length=None):
         if key not in self.blobs:
@@ -74,10 +91,14 @@ class MemoryBlobs:
 
 
 class MemoryLog:
+    """A `LogStore` in dicts, which tests may read and damage. It passes the contract suite."""
+
     record_bytes_max = 64 * 1024
 
     def __init__(self):
-        self.heads, self.records, self.catalog = {}, defaultdict(dict), {}
+        self.heads = {}
+        self.records = defaultdict(dict)
+        self.catalog = {}
 
     async def head(self, log):
         return self.heads.get(log, Head())
@@ -88,7 +109,8 @@ class MemoryLog:
             return Appended.HEAD_MOVED
         if not await self.swap(swaps):
             return Appended.SWAP_REFUSED
-        self.heads[log], self.records[log][version] = head._replace(version=version), record
+        self.heads[log] = head._replace(version=version)
+        self.records[log][version] = record
         return Appended.DONE
 
     async def read(self, log, after, bytes_max):
@@ -101,7 +123,10 @@ class MemoryLog:
 
     async def trim(self, log, seen, through, mark):
         head = await self.head(log)
-        if head[1:] != seen[1:] or not head.trimmed <= through <= head.version:
+        if (head.trimmed, head.mark) != (
+            seen.trimmed,
+            seen.mark,
+        ) or not head.trimmed <= through <= head.version:
             return False
         self.heads[log] = Head(head.version, through, mark)
         self.records[log] = {v: record for v, record in self.records[log].items() if v > through}
@@ -120,35 +145,47 @@ class MemoryLog:
         if any(self.catalog.get(key) != expected for key, expected, _ in swaps):
             return False
         for key, _, new in swaps:
-            self.catalog.pop(key, None) if new is None else self.catalog.update({key: new})
+            if new is None:
+                self.catalog.pop(key, None)
+            else:
+                self.catalog[key] = new
         return True
 
     async def scan(self, prefix, after, limit):
-        return sorted(row for row in self.catalog.items() if row[0].startswith(prefix) and row[0] > after)[
-            :limit
-        ]
+        rows = [(key, value) for key, value in self.catalog.items() if key.startswith(prefix) and key > after]
+        return sorted(rows)[:limit]
 
 
 class Pause:
+    """A hook that holds up its caller until the test releases it."""
+
     def __init__(self):
-        self._reached, self._released = asyncio.Event(), asyncio.Event()
+        self._reached = asyncio.Event()
+        self._released = asyncio.Event()
 
     async def __call__(self):
         self._reached.set()
         await self._released.wait()
 
     async def reached(self):
+        """Wait until a caller is held."""
         await asyncio.wait_for(self._reached.wait(), 30)
 
     def release(self):
+        """Let every caller go on, now and later."""
         self._released.set()
 
 
 class Intercepted:
-    """Counts an object's async calls, and runs a hook once at a point such as "before append"."""
+    """A wrapper that counts an object's async calls in `calls`, and runs hooks around them.
+
+    Each call has two points, such as "before append" and "after append". A hook runs once, at its point.
+    """
 
     def __init__(self, inner):
-        self.inner, self.calls, self._hooks = inner, Counter(), defaultdict(list)
+        self.inner = inner
+        self.calls = Counter()
+        self._hooks = defaultdict(list)
 
     def __getattr__(self, name):
         member = getattr(self.inner, name)
@@ -165,13 +202,17 @@ class Intercepted:
         return call
 
     async def at(self, point):
+        """Run the oldest hook that waits at a point, if there is one."""
         if self._hooks[point]:
             await self._hooks[point].pop(0)()
 
     def once(self, point, hook):
+        """Await `hook()` the next time that a point is reached."""
         self._hooks[point].append(hook)
 
     def fail_once(self, point, error):
+        """Raise an error the next time that a point is reached. After a call, that is a lost response."""
+
         async def fail():
             raise error
 
@@ -179,6 +220,7 @@ class Intercepted:
 
     @contextmanager
     def pause_once(self, point):
+        """Hold the next call that reaches a point until the block ends. Gives the `Pause`."""
         pause = Pause()
         self.once(point, pause)
         try:

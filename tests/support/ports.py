@@ -4,18 +4,22 @@ import random
 import socket
 from contextlib import ExitStack, suppress
 
-_FIRST, _COUNT = 12_000, 10_000  # With their twins, below the ports that systems give to clients.
+# With their twins, these lie below the ports that systems give to clients.
+_FIRST = 12_000
+_COUNT = 10_000
 _claims = []
 
 
 def free_port():
+    """Return a port that no other test process is given while this one lives."""
     return free_range(1)
 
 
 def free_range(count):
-    """The first of some ports that no other test process is given while this one lives, even if unused.
+    """Return the first of `count` ports that no other test process is given while this one lives.
 
-    The claim is a socket on each one's twin, `_COUNT` higher, which the system releases however we end.
+    They stay claimed even while unused. The claim is a socket on each one's twin, `_COUNT` higher, which the
+    system releases however we end.
     """
     for first in random.SystemRandom().sample(range(_FIRST, _FIRST + _COUNT - count), 1000):
         with suppress(OSError), ExitStack() as claims:

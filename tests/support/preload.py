@@ -1,4 +1,4 @@
-"""What the process from which `forked.py` forks imports, once for all of its children."""
+"""What the processes from which forked.py and child_forker.py fork import, once for all of their children."""
 
 import gc
 
@@ -7,6 +7,7 @@ import ravenna.cli.config
 import ravenna.mirror.forge.pull
 import ravenna.mirror.forge.push
 import ravenna.mirror.rsync.sync
+import ravenna.services.node.compactor_process
 import ravenna.services.node.offline
 import ravenna.services.node.serve  # noqa: F401
 

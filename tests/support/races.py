@@ -7,7 +7,10 @@ from tests.support.packs import snapshot
 
 
 async def coalesced(site, *pushes):
-    """Make the pushes arrive while another's upload is in flight."""
+    """Run pushes so that they share a batch, by having them arrive during another's upload.
+
+    Each is the arguments of `Site.push`. Returns their results.
+    """
     blocker = snapshot(b"blocker")
     with site.blobs.pause_once("before upload") as pause:
         first = asyncio.create_task(site.push([(b"refs/heads/blocker", None, blocker[0])], *blocker))
@@ -19,16 +22,27 @@ async def coalesced(site, *pushes):
 
 
 def pause_at_commit(refcas, change, when):
-    """Pause around the Commit of one kind of transaction."""
-    reached, released = asyncio.Event(), asyncio.Event()
+    """Wrap Ref-CAS so that it pauses "before" or "after" the first commit of one type of transaction.
+
+    Returns the wrapper, an event that it sets on pausing, and an event that lets it go on.
+    """
+    reached = asyncio.Event()
+    released = asyncio.Event()
+
+    async def pause():
+        reached.set()
+        await released.wait()
 
     class Pausing(Intercepted):
-        async def commit(self, repository_id, its):
-            paused = its.transactions[0].WhichOneof("change") == change and not reached.is_set()
-            verdict = await refcas.commit(repository_id, its) if when == "after" or not paused else None
-            if paused:
-                reached.set()
-                await released.wait()
-            return verdict or await refcas.commit(repository_id, its)
+        """Ref-CAS with the pause in it."""
+
+        async def commit(self, repository_id, commit):
+            pauses = commit.transactions[0].WhichOneof("change") == change and not reached.is_set()
+            if pauses and when != "after":
+                await pause()
+            verdict = await refcas.commit(repository_id, commit)
+            if pauses and when == "after":
+                await pause()
+            return verdict
 
     return Pausing(refcas), reached, released

@@ -12,19 +12,25 @@ PASSWORD = "hunter2 and möre"
 
 
 class Rsyncd:
-    """The module `open` needs no login, and `closed` has the same files. Before each connection it runs the
-    shell script that `before` has set for that connection's number."""
+    """A daemon that serves the directory `root` as two modules: `open`, and `closed` behind a password.
+
+    It counts its connections. Before each it runs the shell script that `before` has set for that number.
+    """
 
     def __init__(self, folder, *flags):
-        self.folder, self.root, self.port = folder, folder / "files", free_port()
+        self.folder = folder
+        self.root = folder / "files"
+        self.port = free_port()
         self.root.mkdir(parents=True)
         (folder / "secrets").write_text(f"me:{PASSWORD}\n", "utf-8")
-        (hook := folder / "hook").write_text(
+        hook = folder / "hook"
+        hook.write_text(
             f"#!/bin/sh\ncd {folder}; echo >> count; n=$(wc -l < count); [ ! -e before$n ] || . ./before$n\n"
         )
         hook.chmod(0o755)
         (folder / "count").touch()
-        owner = "uid = 0\ngid = 0\n" * (os.geteuid() == 0)
+        # Started by root, the daemon would otherwise read the files as nobody.
+        owner = "uid = 0\ngid = 0\n" if os.geteuid() == 0 else ""
         (folder / "config").write_text(
             f"use chroot = no\nmunge symlinks = no\nstrict modes = no\nreverse lookup = no\n{owner}"
             f"log file = {folder}/log\npath = {self.root}\npre-xfer exec = {hook}\n[open]\n"
@@ -37,21 +43,25 @@ class Rsyncd:
         until(self._listens)
 
     def close(self):
+        """Stop the daemon."""
         self.process.terminate()
         self.process.wait()
 
     def put(self, path, content, seconds=1_600_000_000):
-        (file := self.root / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
+        """Write a file to be served, modified at `seconds`, and return its path."""
+        file = self.root / os.fsdecode(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
         os.utime(file, (seconds, seconds))
         return file
 
     def before(self, later, script):
-        """The next connection is number 1."""
-        (self.folder / f"before{len((self.folder / 'count').read_text()) + later}").write_text(script)
+        """Run a shell script before a later connection is served. The next connection is number 1."""
+        connections = len((self.folder / "count").read_text())
+        (self.folder / f"before{connections + later}").write_text(script)
 
     def pause(self, later):
-        """Gives a file that exists while that connection is held. Delete it to go on."""
+        """Hold a later connection. Returns a file that exists while it is held; delete that to go on."""
         self.before(later, "touch held; for i in $(seq 3000); do [ -e held ] || break; sleep 0.02; done")
         return self.folder / "held"
 

@@ -1,4 +1,4 @@
-"""A real server in its own process, and stock git as its client."""
+"""A real server in its own process, with stock git and the `ravenna` command as its clients."""
 
 import http.client
 import itertools
@@ -7,10 +7,12 @@ import os
 import shutil
 import socket
 import struct
+import subprocess
 import sys
 import time
 import uuid
 from pathlib import Path
+from typing import ClassVar
 
 import grpc
 import psutil
@@ -23,6 +25,7 @@ from tests.support.programs import BIN
 ROOT = Path(__file__).parents[2]
 RAVENNA = [sys.executable, "-m", "ravenna"]
 PUSH_TYPE = "application/x-git-receive-pack-request"
+# The whole environment of what the tests run, so that a developer's own settings cannot change a result.
 ENV = {
     "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -32,14 +35,18 @@ ENV = {
 
 
 def run(*command, cwd=None, stdin=b"", env=None, check=True):
-    """A `stdin` of None is /dev/null."""
+    """Run a command in the tests' environment plus `env`, and return it finished, with its output captured.
+
+    With `check` it must succeed. A `stdin` of None is /dev/null.
+    """
     done = forked.run(command, cwd=cwd, env={**ENV, **(env or {})}, stdin=stdin)
-    assert not (check and done.returncode), (command, done.stderr.decode(errors="replace"))
+    if check:
+        assert done.returncode == 0, (command, done.stderr.decode(errors="replace"))
     return done
 
 
 def new_home(folder):
-    """The environment of a new user, whose git configuration a test may change."""
+    """Return the environment of a new user, whose git configuration a test may change."""
     folder.mkdir(exist_ok=True)
     shutil.copy(ENV["GIT_CONFIG_GLOBAL"], folder / ".gitconfig")
     return {
@@ -50,16 +57,19 @@ def new_home(folder):
 
 
 def until(condition, seconds=60):
-    """Wait for something that another process does."""
+    """Wait for something that another process does, and return the first true result of `condition`."""
     deadline = time.monotonic() + seconds
+    pause_seconds = 0.005
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(pause_seconds)
+        # Asking costs CPU, often in a server too, which the awaited work needs more.
+        pause_seconds = min(1.5 * pause_seconds, 0.1)
     return result
 
 
 class Work:
-    """A local repository."""
+    """A local repository, made by `git init` with the flags `init` unless it exists."""
 
     def __init__(self, path, *init):
         self.path = path
@@ -68,23 +78,27 @@ class Work:
 
     @classmethod
     def clone(cls, url, path, *flags):
+        """Clone `url` into `path`."""
         run("git", "clone", "-q", *flags, url, path)
         return cls(path)
 
     def git(self, *arguments, **options):
+        """Run a git command that must succeed, and return its output, stripped."""
         return run("git", *arguments, cwd=self.path, **options).stdout.decode(errors="replace").strip()
 
     def fails(self, *arguments):
-        """Git's complaint."""
+        """Run a git command that must fail, and return its stderr."""
         done = run("git", *arguments, cwd=self.path, check=False)
         assert done.returncode, done.stderr
         return done.stderr.decode(errors="replace")
 
     def use_lfs(self):
+        """Store files named `*.bin` in Git LFS from the next commit on."""
         self.git("lfs", "install", "--local")
         self.commit(b"*.bin filter=lfs diff=lfs merge=lfs -text\n", ".gitattributes")
 
     def commit(self, content=None, name="file"):
+        """Commit one file, by default with random content, and return the commit's id in hex."""
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_bytes(content or uuid.uuid4().bytes)
         self.git("add", name)
@@ -93,28 +107,62 @@ class Work:
 
 
 class Server:
-    """With `limits`, even none, it is started through launch.py and takes faults."""
+    """`ravenna serve` in a process of its own, with its data and its output in `folder`.
 
-    def __init__(self, folder, limits=None, flags=(), compactors=0, env=None, wait=True, grpc_port=None):
+    With `limits`, even an empty dict, it is started through launch.py and takes faults: see `arm`. Without
+    `wait`, call `wait` before using it.
+
+    To save the time of imports it is forked (see forked.py), and under pytest so are its compactors and
+    helpers (see child_forker.py). With `fork` false, all of them start as in production. With `fork_children`
+    false, the children do.
+    """
+
+    forker_env: ClassVar[dict] = {}  # from `child_forker.running`, while conftest.py runs a forker
+
+    def __init__(
+        self,
+        folder,
+        limits=None,
+        flags=(),
+        compactors=0,
+        env=None,
+        wait=True,
+        grpc_port=None,
+        fork=True,
+        fork_children=True,
+    ):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.data, self.client = folder, folder / "data", None
-        self.port, self.grpc_port = free_port(), grpc_port or free_port()
+        self.folder = folder
+        self.data = folder / "data"
+        self.client = None
+        self.port = free_port()
+        self.grpc_port = grpc_port or free_port()
         self.address = f"127.0.0.1:{self.grpc_port}"
-        self.flags, self.env = [*flags], {**ENV, **(env or {})}
-        self._limits, self._compactors = limits, str(compactors)
+        self.flags = [*flags]
+        self.env = {**ENV, **(env or {})}
+        self._limits = limits
+        self._compactors = str(compactors)
+        self._popen = forked.start if fork else subprocess.Popen
+        # The processes of --workers are servers themselves, which tests look into and signal.
+        self._forks_children = fork and fork_children and "--workers" not in self.flags
         self.start(wait)
 
     def start(self, wait=True):
+        """Start the process, or start it again on the same data and ports."""
         launcher = [sys.executable, "-m", "tests.support.launch", json.dumps(self._limits)]
         command = [*(RAVENNA if self._limits is None else launcher), "serve", "--data", self.data]
         command += ["--listen", f"127.0.0.1:{self.port}", "--grpc-listen", self.address]
         command += ["--compactors", self._compactors, *self.flags]
+        env = self.env
+        if self._forks_children and forked.can_fork(command, env):
+            env = env | self.forker_env
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
-            self.process = forked.start(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=self.env)
+            self.process = self._popen(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=env)
         if wait:
             self.wait()
 
     def wait(self):
+        """Wait until it serves, and set `token` (the admin's), `base` (its URL) and `client`."""
         until(lambda: self.greeting.endswith("\n") or self.process.poll() is not None)
         assert self.process.poll() is None, (self.folder / "stderr").read_text()
         self.token = self.env.get("RAVENNA_ADMIN_TOKEN") or (self.data / "admin-token").read_text().strip()
@@ -123,13 +171,16 @@ class Server:
 
     @property
     def greeting(self):
+        """What it has printed on stdout since it last started."""
         return (self.folder / "stdout").read_text()
 
     def logs(self):
+        """Return its structured log lines, from every start so far."""
         lines = (self.folder / "stderr").read_text().splitlines()
         return [json.loads(line) for line in lines if not line.startswith("ravenna: ")]
 
     def stop(self):
+        """Stop it with SIGTERM, if it runs. It must exit with status 0."""
         if self.client:
             self.client.close()
         if self.process.poll() is None:
@@ -137,29 +188,38 @@ class Server:
             assert self.process.wait(90) == 0
 
     def kill(self):
+        """End it as `kill -9` does."""
         self.process.kill()
         self.process.wait()
 
     def arm(self, fault):
+        """Make one fault happen, such as "kill before upload". launch.py lists the actions and points."""
+        # By a rename, so that the server never reads half of it.
         (self.folder / "arming").write_text(fault)
         (self.folder / "arming").rename(self.folder / "fault")
 
     def wait_until_paused(self):
+        """Wait until an armed "pause" has been reached."""
         until((self.folder / "paused").exists)
 
     def resume(self):
+        """Let a paused server go on."""
         (self.folder / "paused").unlink()
 
     def url(self, name, token=None):
+        """Return a repository's clone URL, with a token in it: by default the admin's."""
         return f"http://anyone:{token or self.token}@127.0.0.1:{self.port}/{name}.git"
 
     def new_token(self, scope, *refs, write=True, **spec):
+        """Create a token for the repositories that match `scope`, limited to `refs` if any are given."""
         return self.client.create_token(TokenSpec(repositories=[scope], write=write, refs=refs, **spec)).token
 
     def cli(self, *arguments, check=True):
+        """Run a `ravenna` command as the admin of this server."""
         return run(*RAVENNA, *arguments, env={**self.env, "RAVENNA_DATA": str(self.data)}, check=check)
 
     def request(self, method, path, body=None, headers=None):
+        """Send one HTTP request, by default as the admin. The response has its content in `body`."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         try:
             connection.connect()  # A reset at its end keeps it out of the system's tables.
@@ -174,26 +234,28 @@ class Server:
             connection.close()
 
     def call(self, method, token=None, **fields):
-        """As curl would: the status, and the JSON."""
+        """Call an API method as curl would, and return the HTTP status and the decoded JSON."""
         headers = {"Content-Type": "application/json", **bearer(token or self.token)}
         response = self.request("POST", f"/ravenna.v1.{method}", json.dumps(fields), headers)
         return response.status, json.loads(response.body)
 
     def grpc(self):
+        """Open a channel to its gRPC port."""
         return grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
 
     def post(self, name, body, headers=None, service="git-receive-pack"):
+        """Send the body of a push, or of another Git service, and return the response."""
         content_type = {"Content-Type": f"application/x-{service}-request"}
         return self.request("POST", f"/{name}.git/{service}", body, {**content_type, **(headers or {})})
 
     def push(self, name, commands, data=b"", token=None, **options):
-        """The unpack status, and for each ref "ok" or the reason why not."""
+        """Push a hand-made pack. Returns the unpack status, and for each ref "ok" or the reason why not."""
         response = self.post(name, packs.push_body(commands, data, **options), bearer(token or self.token))
         assert response.status == 200, response.body
         return packs.read_report(response.body)
 
     def begin_post(self, name, length, start, service="git-receive-pack", token=None):
-        """A socket on which a request has been partly sent."""
+        """Return a socket on which `start` has been sent of a body that is declared `length` bytes long."""
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
         head = (
             f"POST /{name}.git/{service} HTTP/1.1\r\nHost: test\r\n"
@@ -204,67 +266,76 @@ class Server:
         return connection
 
     def refs(self, name):
+        """Return what `git ls-remote` shows: hex ids by ref name, which is bytes."""
         rows = run("git", "ls-remote", "--refs", self.url(name)).stdout.splitlines()
         return {row.split()[1]: row.split()[0].decode() for row in rows}
 
     def metric(self, name):
+        """Return the sum of the samples whose lines start with `name`."""
         rows = self.request("GET", "/metrics").body.decode().splitlines()
         return sum(float(row.rpartition(" ")[2]) for row in rows if row.startswith(name))
 
     def stored_packs(self, name=None):
+        """Return the paths of the packs in its blob store, of one repository or of all."""
         folder = self.client.get_repository(name).id if name else "*"
         return sorted(self.data.glob(f"blobs/repos/{folder}/packs/*.pack"))
 
     def leftovers(self):
-        """Child processes that serve requests, and temporary files."""
+        """Return the temporary files and child processes that requests have made and not yet removed."""
         spools = [*self.data.glob("cache/*/scratch/*/incoming*"), *self.data.glob("blobs/.incoming/*")]
-        return spools + [
-            child for child in psutil.Process(self.process.pid).children() if not is_worker(child)
-        ]
+        return spools + [child for child in self._children() if not _is_compactor(child)]
 
-    def workers(self):
-        return [child for child in psutil.Process(self.process.pid).children() if is_worker(child)]
+    def compactors(self):
+        """Return its compactor processes."""
+        return [child for child in self._children() if _is_compactor(child)]
+
+    def _children(self):
+        return psutil.Process(self.process.pid).children()
 
 
 def bearer(token):
+    """Return the header that presents a token. With no token, it overrides the admin's with nothing."""
     return {"Authorization": f"Bearer {token}" if token else ""}
 
 
-def is_worker(process):
+def _is_compactor(process):
     try:
         return process.cmdline()[-1:] == ["ravenna.services.node.compactor_process"]
     except psutil.Error:
         return False
 
 
-def answer_on(connection):
+def response_on(connection):
+    """Read the response on a socket from `Server.begin_post`, and return its status and body."""
     response = http.client.HTTPResponse(connection)
     response.begin()
     return response.status, response.read()
 
 
 def new_name():
+    """Return a repository name that no other test uses, so that tests can share a server."""
     return f"test/r{uuid.uuid4().hex[:12]}"
 
 
 def refusal(data, *flags, env=None):
-    """The one line with which a server refuses to start."""
+    """Start a server that must refuse to, and return the one line that it prints."""
     done = run(*RAVENNA, "serve", "--data", data, "--listen", "127.0.0.1:0", *flags, env=env, check=False)
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1), done.stderr
     return done.stderr.decode()
 
 
 def has_ended(process):
+    """Whether a `psutil.Process` has exited, even if no parent has reaped it."""
     try:
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
 
 
-_DATES = itertools.count(10**9)
+_DATES = itertools.count(10**9)  # before every commit, and each one used once
 
 
 def clone_through_git(server, name, folder):
-    """A whole clone, by a request that is left to C git and is in no cache."""
+    """Make a whole clone, by a request that the server leaves to C git and has in no cache."""
     since = next(_DATES)
     return Work.clone(server.url(name), folder / str(since), f"--shallow-since=@{since} +0000")

@@ -12,8 +12,12 @@ from tests.support import packs
 
 
 def new_pack(*entries):
-    """Each entry is an object, or for a delta the object, its base and its rank."""
-    rows, encoded, offset = [], [], 12
+    """Return a pack that is ready to store. Each entry is an object, or for a delta the object, its base and
+    its rank.
+    """
+    rows = []
+    encoded = []
+    offset = 12
     for entry in entries:
         obj, base, rank = (entry, None, 0) if isinstance(entry, packs.Obj) else entry
         data = packs.ref_delta(base, packs.delta(base.data, obj.data)) if base else packs.whole(obj)
@@ -26,10 +30,12 @@ def new_pack(*entries):
 
 
 def local_pack(*entries):
+    """Return such a pack as the readers of packs take it."""
     new = new_pack(*entries)
     return LocalPack(f"{new.description.pack_crc32:x}", "", new.parts)
 
 
 def ranks_in(pack):
+    """Return the rank of each object in a `LocalPack`, by oid."""
     with pack.open(INDEX) as index, pack.open(KINDS) as kinds:
         return dict(zip(packindex.PackIndex(index, SHA1).oids(), kinds[:].translate(RANK_OF), strict=True))

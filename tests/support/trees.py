@@ -13,4 +13,5 @@ TREES = st.dictionaries(HEADS, OIDS)
 
 
 def encode(entries):
+    """Return the content of a tree, from one of `TREES`: oids by mode and name."""
     return b"".join(b"%s\0%s" % entry for entry in sorted(entries.items(), key=lambda e: e[0].split()[1]))

@@ -15,7 +15,7 @@ from tests.support.server import run
 
 
 def git_index(data, hash="sha1"):
-    """The index that C git makes of a pack, or None if it refuses the pack."""
+    """Return the index that C git makes of a pack, or None if it refuses the pack."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "p.pack").write_bytes(data)
         done = run("git", "index-pack", f"--object-format={hash}", "p.pack", cwd=folder, check=False)
@@ -23,6 +23,7 @@ def git_index(data, hash="sha1"):
 
 
 def unpack(data, hash="sha1", outside=(), **limits):
+    """Read a pack with the product's reader, taking missing bases from the blobs `outside`."""
     unpacker = Unpacker(data, FORMATS[hash], Limits().replace(**limits), lambda *_: None)
     unpacker.read()
     if unpacker.missing_bases():
@@ -31,6 +32,7 @@ def unpack(data, hash="sha1", outside=(), **limits):
 
 
 def rewritten(unpacker, hash="sha1"):
+    """Write what an unpacker has read as a new pack. Returns its bytes and its `WrittenPack`."""
     chunks = []
     written = packfile.write_pack(unpacker.entries(), len(unpacker.objects), FORMATS[hash], chunks.append)
     return b"".join(chunks), written
@@ -38,14 +40,19 @@ def rewritten(unpacker, hash="sha1"):
 
 @st.composite
 def blob_packs(draw, hashes=("sha1", "sha256"), unique=True):
-    """Blobs, whole or as deltas of both kinds, with reference deltas before or after their bases."""
+    """Generate a hash's name, some blobs, and a pack of them.
+
+    Each blob is whole or a delta of either type. Reference deltas come before or after their bases.
+    """
     hash = draw(st.sampled_from(hashes))
     stems = st.sampled_from([b"", b"shared start " * 3, bytes(70_000)])
     ends = st.binary(min_size=2, max_size=300) if unique else st.sampled_from([b"aa", b"bb"])
     contents = st.tuples(stems, ends).map(b"".join)
     blobs = [Obj("blob", data, hash) for data in draw(st.lists(contents, max_size=12, unique=unique))]
     bases = [draw(st.none() | st.integers(0, n - 1)) if n else None for n in range(len(blobs))]
-    encoded, offsets, offset = [], {}, 12
+    encoded = []
+    offsets = {}
+    offset = 12
     for n in draw(st.permutations(range(len(blobs)))):
         if (base := bases[n]) is None:
             encoded.append(whole(blobs[n], draw(st.sampled_from([0, 1, 9]))))

@@ -10,7 +10,7 @@ import pytest
 
 _ADVICE = "a unit test may not use a server or a socket: move it to tests/e2e/"
 # An earlier test may have started one of these already, and then no port is claimed.
-_SHARED_SERVERS = {"server", "python_server", "split", "azurite", "minio"}
+_SHARED_SERVERS = {"server", "forked_server", "python_server", "split", "azurite", "minio"}
 
 _in_unit_test = False
 

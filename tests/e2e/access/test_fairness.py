@@ -101,6 +101,7 @@ def test_top_shows_requests_that_are_still_open(start_server, name):
 
 
 @pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.long
 def test_an_idle_connection_is_closed(start_server, tmp_path, secure):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")

@@ -211,6 +211,7 @@ def test_a_repository_that_is_put_back_under_another_name_counts_as_renamed(serv
     assert f"was renamed to {name}-back" in push_refusal(server, name)
 
 
+@pytest.mark.long
 def test_old_names_outlast_a_purge_a_restore_and_a_move(start_server, cluster):
     server = start_server(compactors=1)
     for name in "a/renamed", "a/purged", "a/reused":

@@ -11,7 +11,7 @@ from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.packs import pkt, snapshot
-from tests.support.server import RAVENNA, ROOT, answer_on, bearer, run, until
+from tests.support.server import RAVENNA, ROOT, bearer, response_on, run, until
 
 MAIN = b"refs/heads/main"
 BASE = snapshot(b"base")
@@ -147,7 +147,7 @@ def test_a_revocation_reaches_another_node_and_ends_its_open_streams(cluster, na
         assert fetch.recv(12) == b"HTTP/1.1 200"
         until(lambda: there.metric("ravenna_requests_in_flight") == 3)
         here.client.revoke_tokens(token)
-        status, words = answer_on(push)
+        status, words = response_on(push)
         assert status == 401 and b"revoked" in words
         until(lambda: there.metric("ravenna_requests_in_flight") == 1)
         until(lambda: not here.leftovers() and not there.leftovers())

@@ -19,6 +19,7 @@ def bench(*flags, check=True):
     return run(*RAVENNA, "bench", *flags, check=check)
 
 
+@pytest.mark.long
 def test_with_no_url_it_runs_every_workload_on_a_server_of_its_own(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     result = json.loads(
@@ -42,6 +43,7 @@ def test_several_processes_with_tokens_and_a_count(server, name, tmp_path):
     assert b"not empty" in again.stderr and server.token.encode() not in again.stderr
 
 
+@pytest.mark.long
 def test_real_git_clients(server, name):
     rows = json.loads(bench(server.url(name), "--git", *BRIEFLY, "--json").stdout)["workloads"]
     assert len(rows) == 13 and all(row["operations"] for row in rows)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import packs
 from tests.support.packs import pkt, push_body, snapshot
-from tests.support.server import PUSH_TYPE, answer_on, bearer, run, until
+from tests.support.server import PUSH_TYPE, bearer, response_on, run, until
 
 MAIN = b"refs/heads/main"
 BASE = snapshot(b"base")
@@ -130,7 +130,7 @@ def test_a_client_that_stalls_is_told_and_holds_up_no_one(start_server, name, se
     server = start_server(limits={"client_idle_seconds": 1})
     with server.begin_post(name, len(LARGE_BODY), LARGE_BODY[:sent]) as stalled:
         assert packs.read_report(server.post(name + "2", BODY).body)[1] == {MAIN: "ok"}
-        assert b"stalled for 1 s" in answer_on(stalled)[1]
+        assert b"stalled for 1 s" in response_on(stalled)[1]
     assert len(server.stored_packs()) == 1
 
 

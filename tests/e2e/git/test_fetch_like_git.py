@@ -82,6 +82,7 @@ def acknowledged(answer):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.long
 def test_random_requests_get_the_answers_of_c_git(start_server, name, tmp_path, limits, seed):
     rng, server, sent = random.Random(f"{limits}{seed}"), start_server(limits=LIMITS[limits]), Counter()
     history = History(rng, 36)

@@ -19,6 +19,7 @@ from ravenna.runtime import Runtime
 from ravenna.services.cluster import frames
 from ravenna.services.node.stores import open_log
 from tests.support import packs
+from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ALL, Cluster
 from tests.support.etcd import fill
 from tests.support.memory import InlineThreads
@@ -152,6 +153,7 @@ def test_nodes_come_and_go_with_no_data_moved_and_a_read_only_one_takes_no_push(
     until(lambda: second.name not in [node.address for node in frontend.client.cluster_status().nodes])
 
 
+@pytest.mark.long
 def test_a_group_grows_with_its_load_and_an_idle_repository_leaves_memory(cluster, name):
     limits = {"group_replicas_min": 1, "group_requests_per_replica": 2, "group_memory_seconds": 1}
     frontend, *replicas = cluster.add(
@@ -227,6 +229,7 @@ def test_a_node_refuses_stores_that_are_not_a_pair_and_settings_that_cannot_work
     assert "HOST:PORT" in refusal(data, "--etcd", "nonsense")
 
 
+@pytest.mark.long
 def test_with_no_quorum_nothing_is_served_and_then_service_resumes(tmp_path, name, work):
     with Cluster(tmp_path, members=3) as cluster:
         [node] = cluster.add(ALL, limits=HASTY)
@@ -248,9 +251,10 @@ def test_with_no_quorum_nothing_is_served_and_then_service_resumes(tmp_path, nam
         work.git("push", node.url(name), "main")
 
 
-@pytest.mark.parametrize("kind", ["azurite", "minio"])
-def test_with_no_blob_store_pushes_fail_and_then_resume(request, kind, tmp_path, name, work):
-    cloud = type(request.getfixturevalue(kind))(tmp_path / "cloud")
+@pytest.mark.parametrize("kind", [Azurite, Minio], ids=["azurite", "minio"])
+@pytest.mark.long
+def test_with_no_blob_store_pushes_fail_and_then_resume(kind, tmp_path, name, work):
+    cloud = kind(tmp_path / "cloud")
     cloud.start()
     try:
         with Cluster(tmp_path, blob=cloud.new_url(), env=cloud.env) as cluster:

@@ -34,6 +34,7 @@ def test_input_that_is_not_used_yet_stays_with_the_client(serve, pipelined):
 
 
 @pytest.mark.parametrize("data", [b"", b"GET /hel", head()], ids=["silent", "half a head", "after a request"])
+@pytest.mark.long
 def test_an_idle_connection_is_closed(ask, data):
     assert ask(data, client_idle_seconds=0.2).count(b"hello") == data.count(b"hello")
 

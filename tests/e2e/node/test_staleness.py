@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from tests.support.cluster import ALL, Cluster
 from tests.support.garbage import BASE, MAIN
 from tests.support.network import Network
@@ -11,6 +13,7 @@ from tests.support.server import run, until
 NEW, OTHER = snapshot(b"new", BASE[0]), snapshot(b"other", BASE[0])
 
 
+@pytest.mark.long
 def test_a_far_node_that_is_cut_off_reads_on_within_its_bound_and_then_fails(tmp_path, name):
     with closing(Network()) as network, Cluster(tmp_path / "cluster", network=network) as cluster:
         (near,) = cluster.add(ALL)

@@ -300,23 +300,36 @@ async def test_a_server_that_lets_every_write_win_is_refused(store, relay, runti
 
 
 class ChecksBeforeWriting(MemoryBlobs):
+    """A store whose `create` is not atomic."""
+
     async def create(self, key, data):
         free = key not in self.blobs
         await asyncio.sleep(0)
-        return free and self._put(key, data)
+        if free:
+            self._put(key, data)
+        return free
 
 
 class WritesThoughRefusing(MemoryBlobs):
+    """A store whose `create` overwrites a blob while it says that it did not."""
+
     async def create(self, key, data):
-        return await super().create(key, data) or not self._put(key, data)
+        created = await super().create(key, data)
+        self._put(key, data)
+        return created
 
 
 class IgnoresTags(MemoryBlobs):
+    """A store whose `replace` always succeeds."""
+
     async def replace(self, key, data, tag):
-        return self._put(key, data)
+        self._put(key, data)
+        return True
 
 
 class NeverReplaces(MemoryBlobs):
+    """A store whose `replace` always fails."""
+
     async def replace(self, key, data, tag):
         return False
 

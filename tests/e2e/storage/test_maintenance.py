@@ -1,6 +1,7 @@
 """Workers, `ravenna compact`, `gc` and `fsck`, with a real server and stock git."""
 
 import http.client
+import itertools
 import json
 import os
 import random
@@ -45,12 +46,12 @@ def test_workers_merge_and_sweep_by_themselves_and_the_cache_follows(start_serve
 
 
 def test_a_killed_worker_is_replaced_and_none_outlives_its_server(start_server, name):
-    server = start_server(limits=EAGER, compactors=1)
-    until(server.workers)[0].kill()
+    server = start_server(limits=EAGER, compactors=1, fork_children=False)
+    until(server.compactors)[0].kill()
     push_some(server, name, 5)
     until(lambda: server.client.get_repository(name).packs == 1)
     assert server.metric("ravenna_worker_restarts_total") == 1
-    [worker] = server.workers()
+    [worker] = server.compactors()
     server.kill()
     until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
@@ -159,10 +160,12 @@ def test_gc_clears_the_cache_of_a_repository_that_is_not_open(start_server, name
 
 
 def test_a_stalled_worker_is_replaced(start_server):
-    server = start_server(limits={"keepalive_seconds": 0.5, "worker_silence_seconds": 5}, compactors=1)
-    [stalled] = until(server.workers)
+    server = start_server(
+        limits={"keepalive_seconds": 0.5, "worker_silence_seconds": 5}, compactors=1, fork_children=False
+    )
+    [stalled] = until(server.compactors)
     stalled.suspend()
-    until(lambda: server.workers() not in ([], [stalled]))
+    until(lambda: server.compactors() not in ([], [stalled]))
 
 
 def test_accelerators_are_built_used_and_dispensable(start_server, name, tmp_path):
@@ -205,13 +208,28 @@ def test_a_corrupt_pack_is_named_by_every_command_and_never_served(start_server,
 
 
 @pytest.mark.parametrize("retain", [3600, 0])
+@pytest.mark.long
 def test_collections_run_back_to_back_under_every_kind_of_request(start_server, name, tmp_path, retain):
     server, stop = start_server(limits=EAGER, compactors=1), threading.Event()
     push_some(server, name, 1)
 
+    collections = []
+
+    def turns(step_seconds):
+        """Yield until the test ends: with no pause as a collection starts, and ever more slowly during it.
+
+        At full speed, clients on a busy machine grow the repository faster than it can be collected.
+        """
+        while not stop.is_set():
+            finished = len(collections)
+            for turn in itertools.count():
+                if stop.wait(turn * step_seconds) or len(collections) != finished:
+                    break
+                yield
+
     def pusher(number):
         rng, ref, tip, made = random.Random(number), b"refs/heads/%d" % number, None, []
-        while not stop.is_set():
+        for _ in turns(0.001):
             action = rng.choice(["forward", "force", "delete", "revive"]) if tip else "force"
             parents = [tip] if action == "forward" else rng.sample(made, min(len(made), rng.randrange(2)))
             objects = packs.snapshot(rng.randbytes(50), *parents) if action in ("forward", "force") else []
@@ -225,7 +243,7 @@ def test_collections_run_back_to_back_under_every_kind_of_request(start_server, 
         return ref, tip and tip.hex
 
     def cloner():
-        while not stop.is_set():
+        for _ in turns(0.02):
             folder = tmp_path / os.urandom(4).hex()
             done = run("git", "clone", "-q", "--mirror", server.url(name), folder, check=False)
             assert done.returncode == 0 or (not retain and b"not our ref" in done.stderr), done.stderr
@@ -234,7 +252,7 @@ def test_collections_run_back_to_back_under_every_kind_of_request(start_server, 
         pushers, cloning = [pool.submit(pusher, number) for number in range(3)], pool.submit(cloner)
         try:
             for _ in range(int(os.environ.get("COLLECTIONS", 5))):
-                server.client.collect_garbage(name, retain_seconds=retain, now=True)
+                collections.append(server.client.collect_garbage(name, retain_seconds=retain, now=True))
             assert not server.client.check(name).problems
         finally:
             stop.set()

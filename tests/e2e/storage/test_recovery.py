@@ -71,6 +71,7 @@ def test_a_move_needs_a_stopped_server_and_an_interrupted_one_can_be_run_again(l
 
 
 @pytest.mark.parametrize("old_node", ["running", "paused"])
+@pytest.mark.long
 def test_etcd_is_destroyed_under_load_and_restored(cluster, name, work, tmp_path, old_node):
     [old] = cluster.add(ALL, limits={"archive_interval_seconds": 0.3, "sweep_grace_seconds": 0})
     tip = work.commit()

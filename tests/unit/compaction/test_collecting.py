@@ -23,7 +23,7 @@ from tests.support.garbage import (
     OLDER,
     B,
     gc,
-    let_a_worker_run,
+    let_a_compactor_run,
     merge_all,
     oids,
     start,
@@ -47,21 +47,21 @@ async def site(tmp_path):
 
 async def test_tips_are_retained_for_their_time_and_then_collected_with_no_operator(site):
     await gc(site, retain=None)
-    await let_a_worker_run(site, 6 * DAY)
+    await let_a_compactor_run(site, 6 * DAY)
     assert await site.objects() == oids(BASE, OLD, OLDER)
     for seconds in 2 * DAY, 100, 700:
-        await let_a_worker_run(site, seconds)
+        await let_a_compactor_run(site, seconds)
     assert (await site.objects(), len(site.stored_packs())) == (oids(BASE), 1)
     assert not any(OLDER[0].oid in data for data in site.blobs.blobs.values())
     for _ in range(2):
-        await let_a_worker_run(site, 100 * DAY)
+        await let_a_compactor_run(site, 100 * DAY)
     assert not [key for key in site.log.catalog if key.startswith("visits/")]
 
 
 async def test_a_little_garbage_is_not_worth_a_rewrite_at_once(tmp_path):
     site = await start(tmp_path, collect_garbage_share_min=0.9)
-    await let_a_worker_run(site, 40)
-    await let_a_worker_run(site, 7.5 * DAY)
+    await let_a_compactor_run(site, 40)
+    await let_a_compactor_run(site, 7.5 * DAY)
     header = (await site.state()).header
     assert (header.epoch, header.horizon_version > 4, await site.objects()) == (
         0,
@@ -162,7 +162,7 @@ async def test_a_damaged_pack_is_reported_and_neither_merged_nor_deleted(tmp_pat
     with pytest.raises(DamagedPack, match=key):
         await gc(site)
     for seconds in 40, 100, 8 * DAY, 100:
-        await let_a_worker_run(site, seconds)
+        await let_a_compactor_run(site, seconds)
     state = await site.state()
     assert [pack.status for pack in state.packs.values()] == [pb.Pack.ACTIVE] * 2
     assert site.blobs.blobs.get(key) == (damage and damage(good))
@@ -206,19 +206,19 @@ async def test_an_upload_that_never_committed_goes_but_a_blob_of_unknown_shape_s
     stray, foreign = stored.pack_key(site.id, pack_name(0, "abc")), f"repos/{site.id}/packs/v2-abc.pack"
     for key in stray, foreign:
         await site.blobs.create(key, b"data")
-    await let_a_worker_run(site, 40)
+    await let_a_compactor_run(site, 40)
     assert stray in site.blobs.blobs
     for seconds in 4000, 700:
-        await let_a_worker_run(site, seconds)
+        await let_a_compactor_run(site, seconds)
     assert (stray in site.blobs.blobs, foreign in site.blobs.blobs) == (False, True)
 
 
 async def test_a_deleted_repository_goes_after_its_retention_but_for_its_tombstone(tmp_path):
     site = await start(tmp_path)
     await site.change(delete=pb.Delete())
-    await let_a_worker_run(site, 6 * DAY)
+    await let_a_compactor_run(site, 6 * DAY)
     assert len(site.stored_packs()) == 3
-    await let_a_worker_run(site, 2 * DAY)
+    await let_a_compactor_run(site, 2 * DAY)
     assert [key.split("/")[2] for key in site.blobs.blobs if key.startswith("repos/")] == ["checkpoints"]
     assert (await site.new_refcas().load(site.id)).header.deleted_ms
 
@@ -228,7 +228,7 @@ async def test_the_upload_of_a_push_that_never_created_its_repository_goes(tmp_p
     site.log.fail_once("before append", OutcomeUnknown("lost"))
     assert "unknown" in (await site.push([(MAIN, None, BASE[0])], *BASE, name="test/never"))[MAIN]
     for seconds in 2 * DAY, 100:
-        await let_a_worker_run(site, seconds)
+        await let_a_compactor_run(site, seconds)
     assert all(site.id in key for key in site.stored_packs())
 
 
@@ -258,13 +258,13 @@ async def test_pushes_slow_down_and_then_stop_when_nothing_merges(tmp_path):
 
 @pytest.mark.parametrize("fault", [asyncio.CancelledError(), Unavailable("the disk is full")])
 async def test_an_interrupted_collection_is_tried_again(site, fault):
-    await let_a_worker_run(site, 100)
+    await let_a_compactor_run(site, 100)
     site.now += 9 * DAY
     site.blobs.fail_once("before download", fault)
     with pytest.raises(type(fault)):
         await collect.collect(await site.target(), if_worthwhile=True)
     for _ in range(3):
-        await let_a_worker_run(site, 100)
+        await let_a_compactor_run(site, 100)
     assert await site.objects() == oids(BASE)
 
 
@@ -281,7 +281,7 @@ async def test_good_packs_stay_if_their_replacement_goes_bad(tmp_path, step):
     job.cancel() if step == "list_merged" else released.set()
     await asyncio.gather(job, return_exceptions=True)
     for _ in range(3):
-        await let_a_worker_run(site, 100)
+        await let_a_compactor_run(site, 100)
     assert oids(BASE, OLD, OLDER) == {
         oid for key in site.stored_packs() if key != new for oid in oids_in(site.blobs.blobs[key])
     }
@@ -329,5 +329,5 @@ async def test_accelerators_do_not_hold_a_backlog_in_place(tmp_path):
     await target.refresh()
     await accelerate_all(target)
     assert len(target.state.header.accelerators.packs) == 9
-    await let_a_worker_run(site, 60)
+    await let_a_compactor_run(site, 60)
     assert len((await site.state()).packs) == 1

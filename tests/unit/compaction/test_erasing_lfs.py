@@ -250,7 +250,7 @@ async def test_a_fork_does_not_get_an_orphan_that_is_waiting_to_go(site):
 
 async def test_a_purge_takes_the_records_too(site):
     await site.change(delete=pb.Delete())
-    await garbage.let_a_worker_run(site, 8 * DAY)
+    await garbage.let_a_compactor_run(site, 8 * DAY)
     assert not [key for key in site.blobs.blobs if "/lfs" in key]
 
 

@@ -25,7 +25,7 @@ from tests.support.garbage import (
     MAIN,
     B,
     gc,
-    let_a_worker_run,
+    let_a_compactor_run,
     merge_all,
     start,
 )
@@ -120,7 +120,7 @@ async def test_upper_tiers_keep_file_contents_apart(tmp_path):
     await merge_all(await site.target())
     contents = {pack.content: pack.objects for pack in (await site.state()).packs.values()}
     assert contents == {pb.Pack.HISTORY: 6, pb.Pack.FILES: 3}
-    await let_a_worker_run(site, 40)
+    await let_a_compactor_run(site, 40)
     await requests.compact(await site.target(), quietly)
     assert site.runtime.metrics.registry.get_sample_value("ravenna_merges_total") == 1
 
@@ -197,7 +197,7 @@ async def test_another_worker_finishes_what_one_killed_at_any_step_began(tmp_pat
         child = commit(BASE[1], BASE[0])
         assert await site.push([(B, None, child)], child) == {B: "ok"}
         for seconds in 10, 40, 4000, 4000, 100:
-            await let_a_worker_run(site, seconds)
+            await let_a_compactor_run(site, seconds)
         state = await site.state()
         assert (len(state.packs), len(site.stored_packs()), await site.fsck()) == (1, 1, []), step
         assert not (state.header.merges or state.header.collection.id or state.unlisted)

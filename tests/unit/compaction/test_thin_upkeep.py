@@ -12,7 +12,7 @@ from ravenna.git.process import run_git
 from ravenna.packs.stored import DamagedPack, pack_key
 from ravenna.refcas import installation
 from tests.support import packs
-from tests.support.garbage import MAIN, A, B, gc, let_a_worker_run, oids
+from tests.support.garbage import MAIN, A, B, gc, let_a_compactor_run, oids
 from tests.support.races import pause_at_commit
 from tests.support.site import CALLER, NAME, Site
 
@@ -56,7 +56,7 @@ async def test_a_small_merge_stays_thin_and_leaves_its_base_where_it_is(tmp_path
     site = await start(tmp_path, tier_bytes_min=10_000)
     await push_thin(site, V1, V0)
     await push_thin(site, V2, V1)
-    await let_a_worker_run(site, 40)
+    await let_a_compactor_run(site, 40)
     _, merged = await listed(site)
     assert (merged.thin, merged.objects, merged.pack_bytes < 1000) == (True, 6, True)
     assert await site.fsck() == []
@@ -73,7 +73,7 @@ async def thin_segment(site):
 async def test_a_merge_that_reaches_the_size_limit_is_complete(tmp_path):
     site = await start(tmp_path, tier_bytes_min=10_000, pack_size_limit_bytes=1500)
     await thin_segment(site)
-    await let_a_worker_run(site)
+    await let_a_compactor_run(site)
     assert [(pack.thin, pack.objects) for pack in await listed(site)] == [(False, 3), (False, 9)]
     assert await site.fsck() == []
 
@@ -167,8 +167,8 @@ async def test_a_view_is_made_again_after_the_cache_is_wiped(tmp_path):
 async def test_accelerators_cover_complete_packs_and_serve_beside_thin_ones(tmp_path):
     site = await start(tmp_path, accelerate_objects_min=1)
     await push_thin(site, V1, V0)
-    await let_a_worker_run(site, 40)
-    await let_a_worker_run(site, 40)
+    await let_a_compactor_run(site, 40)
+    await let_a_compactor_run(site, 40)
     state = await site.state()
     assert set(state.header.accelerators.packs) == state.packs.keys()
     assert not any(pack.thin for pack in state.packs.values())

@@ -1,3 +1,5 @@
+"""Git's pkt-line framing, and the parsers of requests that are built on it."""
+
 from itertools import pairwise
 
 import pytest

@@ -6,7 +6,7 @@ import pytest
 
 from ravenna.compaction.expiry import expire
 from ravenna.proto import api_pb2 as api
-from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, let_a_worker_run, start
+from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, let_a_compactor_run, start
 from tests.support.packs import snapshot
 from tests.support.site import CALLER, NAME
 
@@ -50,10 +50,10 @@ async def test_branches_expire_after_their_last_push_but_for_those_that_are_spar
     await set_rule(site, "refs/heads/*", expire_seconds=DAY)
     await set_rule(site, "refs/heads/long", expire_seconds=3 * DAY)
     await set_rule(site, "refs/heads/kept", protected=True)
-    await let_a_worker_run(site, DAY - 10)
+    await let_a_compactor_run(site, DAY - 10)
     assert await site.push([(B, BASE[0], OLD[0])]) == {B: "ok"}
     for seconds, left in (0, {A, B, long}), (15, {B, long}), (DAY, {long}), (DAY, set()):
-        await let_a_worker_run(site, seconds)
+        await let_a_compactor_run(site, seconds)
         assert (await site.refs()).keys() == {MAIN, kept, tag, *left}
 
 

@@ -10,7 +10,7 @@ from ravenna.proto import contents_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from tests.support import fetches
-from tests.support.garbage import BASE, MAIN, OLD, B, let_a_worker_run, oids, start
+from tests.support.garbage import BASE, MAIN, OLD, B, let_a_compactor_run, oids, start
 from tests.support.packs import snapshot
 from tests.support.site import CALLER
 
@@ -50,7 +50,7 @@ async def test_the_admin_reads_its_retained_tips_and_not_its_source_s(tmp_path):
     await site.push([(B, OWN[0], None)], name=FORK)
     await assert_reads_only_its_own(site)
 
-    await let_a_worker_run(site, 120)
+    await let_a_compactor_run(site, 120)
     state = await site.state(FORK)
     assert state.header.own_objects_only
     assert sum(pack.objects for pack in state.packs.values()) == len(oids(BASE, OWN))
@@ -64,6 +64,6 @@ async def test_one_that_inherited_nothing_is_looked_at_and_not_rewritten(site):
     large = snapshot(random.Random(1).randbytes(10_000))  # so that the pack's own header is not a tenth of it
     await site.push([(MAIN, None, large[0])], *large)
     await fork_every_pack(site)
-    await let_a_worker_run(site, 120)
+    await let_a_compactor_run(site, 120)
     header = (await site.state(FORK)).header
     assert (header.own_objects_only, header.epoch) == (True, 0)

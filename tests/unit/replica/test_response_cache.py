@@ -9,7 +9,7 @@ import pytest
 from ravenna.errors import Unavailable
 from ravenna.replica.fetch.spool import ResponseSpool
 from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
-from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_worker_run, start
+from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_compactor_run, start
 from tests.support.memory import settled
 from tests.support.packs import blob, commit, snapshot, tag, tree
 from tests.support.site import collect
@@ -223,9 +223,9 @@ async def test_shared_answers_are_few_and_go_after_a_day(tmp_path):
         await fetch(site.replica, clone(BIG[0], f"deepen {depth}"))
         await site.runtime.tasks.wait()
         site.now += 1
-    await let_a_worker_run(site, DAY / 2)
+    await let_a_compactor_run(site, DAY / 2)
     assert len(await shared(site)) == 2 * 2
-    await let_a_worker_run(site, DAY)
+    await let_a_compactor_run(site, DAY)
     assert await shared(site) == []
 
 

@@ -12,7 +12,7 @@ from ravenna.compaction.sweep import sweep_unlisted
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from tests.support.edits import files_of
-from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, A, gc, let_a_worker_run, merge_all, start
+from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, A, gc, let_a_compactor_run, merge_all, start
 from tests.support.site import CALLER, NAME
 
 FORK = "test/fork"
@@ -22,12 +22,12 @@ async def test_a_purge_and_an_undeletion_exclude_each_other(tmp_path):
     site = await start(tmp_path)
     delete, undelete = api.DeleteRepositoryRequest(name=NAME), api.UndeleteRepositoryRequest(name=NAME)
     await site.api.delete_repository(CALLER, delete)
-    await let_a_worker_run(site)
+    await let_a_compactor_run(site)
     site.refcas.once("before commit", lambda: site.api.undelete_repository(CALLER, undelete))
-    await let_a_worker_run(site, 8 * DAY)
+    await let_a_compactor_run(site, 8 * DAY)
     assert (await files_of(site.new_replica()), await site.fsck()) == ({"file": "base"}, [])
     await site.api.delete_repository(CALLER, delete)
-    site.refcas.once("before commit", lambda: let_a_worker_run(site, 8 * DAY))
+    site.refcas.once("before commit", lambda: let_a_compactor_run(site, 8 * DAY))
     with pytest.raises(FailedPrecondition):
         await site.api.undelete_repository(CALLER, undelete)
     assert not (await site.api.list_deleted_repositories(CALLER, api.ListRepositoriesRequest())).repositories
@@ -52,7 +52,7 @@ async def test_a_fork_races_the_source_s_upkeep_and_outlives_the_source(tmp_path
         await sweep_unlisted(await site.target(), 0)
     created = await forking
     await site.api.delete_repository(CALLER, api.DeleteRepositoryRequest(name=NAME))
-    await let_a_worker_run(site, 8 * DAY)
+    await let_a_compactor_run(site, 8 * DAY)
     assert not [key for key in site.stored_packs() if site.id in key]
     assert (await files_of(site.new_replica(), "a", FORK), await site.fsck(created.id)) == (
         {"file": "old"},
@@ -82,8 +82,8 @@ async def test_a_fork_that_fails_leaves_no_repository_and_its_copies_are_swept(t
     with pytest.raises(Unavailable):
         await fork(site)
     assert [key for key in site.stored_packs() if site.id not in key]
-    await let_a_worker_run(site, 2 * DAY)
-    await let_a_worker_run(site, DAY)
+    await let_a_compactor_run(site, 2 * DAY)
+    await let_a_compactor_run(site, DAY)
     assert (await site.refcas.resolve(FORK), [key for key in site.stored_packs() if site.id not in key]) == (
         None,
         [],
