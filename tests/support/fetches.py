@@ -32,7 +32,7 @@ class Answer:
 
     def __init__(self, data):
         self.sections = {}
-        self.bands = defaultdict(bytes)
+        bands = defaultdict(bytearray)
         self.error = ""
         self.keepalives = 0
         section = None
@@ -46,7 +46,7 @@ class Answer:
             elif line.startswith(b"ERR "):
                 self.error = line[4:].decode()
             elif section == "packfile":
-                self.bands[line[0]] += line[1:]
+                bands[line[0]] += line[1:]
                 if line == b"\x01":
                     self.keepalives += 1
             elif section:
@@ -54,9 +54,9 @@ class Answer:
             else:
                 section = line.decode().strip()
                 self.sections[section] = set()
-        self.pack = self.bands[1]
-        self.progress = self.bands[2]
-        self.error = self.error or self.bands[3].decode()
+        self.pack = bytes(bands[1])
+        self.progress = bytes(bands[2])
+        self.error = self.error or bands[3].decode()
 
     @property
     def objects(self):

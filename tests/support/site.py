@@ -28,13 +28,13 @@ class BytesBody:
     """A request body that has arrived whole."""
 
     def __init__(self, data):
-        self._data = data
+        self._data = memoryview(data)
 
     async def read(self, patient=False):
         """Return the next piece, or b"" at the end."""
         piece = self._data[:65536]
         self._data = self._data[65536:]
-        return piece
+        return bytes(piece)
 
     async def drain(self, patient=False):
         """Discard the rest."""

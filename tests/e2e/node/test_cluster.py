@@ -13,6 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from ravenna.client import NotFound, Unavailable
+from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime
@@ -153,7 +154,6 @@ def test_nodes_come_and_go_with_no_data_moved_and_a_read_only_one_takes_no_push(
     until(lambda: second.name not in [node.address for node in frontend.client.cluster_status().nodes])
 
 
-@pytest.mark.long
 def test_a_group_grows_with_its_load_and_an_idle_repository_leaves_memory(cluster, name):
     limits = {"group_replicas_min": 1, "group_requests_per_replica": 2, "group_memory_seconds": 1}
     frontend, *replicas = cluster.add(
@@ -166,7 +166,10 @@ def test_a_group_grows_with_its_load_and_an_idle_repository_leaves_memory(cluste
         return frontend.client.cluster_status(name).replicas
 
     [first] = group()
-    waiting = [frontend.begin_post(name, 1000, b"00") for _ in range(8)]
+    # A frontend holds a request back, and does not count it, until it has ended or outgrown a batch.
+    start = packs.push_body([(MAIN, None, packs.blob(b""))], b"PACK")
+    start += bytes(Limits().cluster.batched_body_bytes_max)
+    waiting = [frontend.begin_post(name, 2 * len(start), start) for _ in range(8)]
     until(lambda: len(group()) == 2)
     for connection in waiting:
         connection.close()

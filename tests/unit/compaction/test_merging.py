@@ -188,6 +188,7 @@ async def die_at(site, job, step):
 @pytest.mark.parametrize(
     "job", [merge_all, lambda t: requests.collect_now(t, 0, True, quietly)], ids=["merge", "gc"]
 )
+@pytest.mark.long
 async def test_another_worker_finishes_what_one_killed_at_any_step_began(tmp_path, job):
     for step in range(1000):
         site = await start(tmp_path)

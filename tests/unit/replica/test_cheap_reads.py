@@ -2,26 +2,28 @@
 
 import asyncio
 import random
+from functools import cache
 
 import pytest
 
 from tests.support.fetches import begin, clone, fetch, request
 from tests.support.garbage import BASE, MAIN, gc, start
 from tests.support.memory import settled
-from tests.support.packs import blob, commit, delta, ref_delta, snapshot, tree
+from tests.support.packs import blob, commit, delta, ref_delta, snapshot, tree, whole
 from tests.support.site import CALLER, NAME
 
 FILES = [blob(random.Random(n).randbytes(50_000)) for n in range(400)]
 ROOT = tree(*((b"100644", b"f%03d" % n, file) for n, file in enumerate(FILES)))
 TIP = commit(ROOT, BASE[0])
 LIST = request(command="ls-refs")
+entry_of = cache(whole)  # Compressing the files takes longer than most of these tests.
 
 
 @pytest.fixture
 async def site(tmp_path):
     """Its replica has an empty cache and no git, and `read` has each range of a pack that is read."""
     made = await start(tmp_path)
-    await made.push([(MAIN, BASE[0], TIP)], TIP, ROOT, *FILES)
+    await made.push([(MAIN, BASE[0], TIP)], TIP, ROOT, *map(entry_of, FILES))
     made.with_git, made.read, get = made.new_replica(), [], made.blobs.inner.get
 
     async def noting_get(key, start=0, length=None):

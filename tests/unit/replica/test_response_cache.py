@@ -11,10 +11,11 @@ from ravenna.replica.fetch.spool import ResponseSpool
 from tests.support.fetches import SOURCES, Answer, begin, clone, fetch, request
 from tests.support.garbage import BASE, DAY, MAIN, OLDER, gc, let_a_compactor_run, start
 from tests.support.memory import settled
-from tests.support.packs import blob, commit, snapshot, tag, tree
+from tests.support.packs import blob, commit, snapshot, tag, tree, whole
 from tests.support.site import collect
 
 BIG = snapshot(random.Random(1).randbytes(3 << 20), BASE[0])
+BIG_ENTRIES = [whole(obj) for obj in BIG]  # compressed once for all the tests
 NEXT = snapshot(b"next", BIG[0])
 ALL = clone(BIG[0], "include-tag")
 
@@ -22,7 +23,7 @@ ALL = clone(BIG[0], "include-tag")
 async def start_big(folder, **limits):
     """Returns a site whose replica has an empty cache."""
     site = await start(folder, **limits)
-    await site.push([(MAIN, BASE[0], BIG[0])], *BIG)
+    await site.push([(MAIN, BASE[0], BIG[0])], *BIG_ENTRIES)
     site.replica = site.new_replica(folder=folder / "cache")
     return site
 
