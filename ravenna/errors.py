@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
-# How some refusals of a ref begin. Git's protocol has no codes, so clients go by these words.
+# How some refusals of a ref begin. Git prints them, and users' scripts may look for these words.
 DENIED = "permission denied"
 FETCH_FIRST = "fetch first"
 ATOMIC_FAILED = "atomic push failed"

@@ -612,6 +612,7 @@ class Outcome(_message.Message):
         PRECONDITION: _ClassVar[Outcome.Refusal]
         UNAVAILABLE: _ClassVar[Outcome.Refusal]
         REPEATED: _ClassVar[Outcome.Refusal]
+        REF_QUOTA: _ClassVar[Outcome.Refusal]
     NONE: Outcome.Refusal
     MOVED: Outcome.Refusal
     NAME_CLASH: Outcome.Refusal
@@ -623,6 +624,7 @@ class Outcome(_message.Message):
     PRECONDITION: Outcome.Refusal
     UNAVAILABLE: Outcome.Refusal
     REPEATED: Outcome.Refusal
+    REF_QUOTA: Outcome.Refusal
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]

@@ -68,7 +68,7 @@ class PendingRefs:
         deleted = [update.name for update in updates if update.expected and not update.new]
         over_quota = self._quota.refusal(created, deleted, origin)
         if over_quota:
-            return _refusal(pb.Outcome.RULE, created[0], over_quota)
+            return _refusal(pb.Outcome.REF_QUOTA, created[0], over_quota)
 
         # Name conflicts are judged on the result, so that one transaction can replace `a` by `a/b`. So the
         # updates are made first, and undone if there is one.

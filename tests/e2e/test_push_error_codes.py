@@ -129,3 +129,12 @@ def test_a_refusal_with_no_code_is_final():
 def test_with_no_report_the_outcome_is_unknown():
     with pytest.raises(OutcomeUnknown, match="the link was lost"):
         read_report(receive.fatal("the link was lost"))
+
+
+def test_a_full_disk_is_temporary(start_server, name):
+    server = start_server(limits={})
+    server.client.create_repository(name)
+    with closing(Destination(server.base, server.token, name)) as destination:
+        server.arm("full before sync_file")
+        with pytest.raises(Unavailable, match="No space left"):
+            destination.push(*new_blob(FIRST))

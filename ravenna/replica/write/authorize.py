@@ -47,7 +47,15 @@ from ravenna.refcas.pending_refs import PendingRefs, has_rules
 from ravenna.refcas.state import State
 from ravenna.replica.write.request import WriteRequest
 
-_OTHER_REF_REFUSED = f"{ATOMIC_FAILED}: another ref was refused"
+OTHER_REF_REFUSED = f"{ATOMIC_FAILED}: another ref was refused"
+
+
+class OverRefQuota(FailedPrecondition):
+    """A write would create more refs than the repository's or the token's quota allows."""
+
+
+# The errors that the API raises for Ref-CAS's refusals of a ref. Any other is a `FailedPrecondition`.
+_ERROR_TYPES: dict[int, type[RavennaError]] = {pb.Outcome.MOVED: Aborted, pb.Outcome.REF_QUOTA: OverRefQuota}
 
 
 class Updates(Struct, frozen=True):
@@ -66,7 +74,7 @@ class Updates(Struct, frozen=True):
         allowed = [command for command in self.allowed if command.name not in refusals]
         all_refusals = {**self.refusals, **refusals}
         if self.atomic:
-            all_refusals.update((command.name, _OTHER_REF_REFUSED) for command in allowed)
+            all_refusals.update((command.name, OTHER_REF_REFUSED) for command in allowed)
             allowed = []
         first_fault = self.fault if self.refusals else fault
         return Updates(allowed, self.atomic, self.landings, all_refusals, first_fault)
@@ -149,7 +157,7 @@ def _refuse_named_refs(updates: Updates, refusals: Sequence[pb.Outcome]) -> Upda
     """The updates, less the refs that these refusals of Ref-CAS name."""
     if not refusals:
         return updates
-    fault = Aborted if refusals[0].refusal == pb.Outcome.MOVED else FailedPrecondition
+    fault = _ERROR_TYPES.get(refusals[0].refusal, FailedPrecondition)
     return updates.refuse({outcome.ref: outcome.reason for outcome in refusals}, fault)
 
 

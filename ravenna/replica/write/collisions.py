@@ -25,6 +25,10 @@ from ravenna.runtime import Runtime
 log = logging.getLogger(__name__)
 
 
+class TooLargeToCompare(LimitExceeded):
+    """A push repeats the oid of a stored object that is too large to compare with the pushed one."""
+
+
 class CollisionCheck:
     """Compares objects of one pushed pack with those of one repository."""
 
@@ -104,7 +108,9 @@ class CollisionCheck:
                         return await helper.call(self._helpers, sources.digests, format_name, bytes_max)
                     return await self._runtime.threads.run(sources.digests, format_name, bytes_max)
             except TooLarge:
-                raise LimitExceeded("the push repeats a stored object that is too large to compare") from None
+                raise TooLargeToCompare(
+                    "the push repeats a stored object that is too large to compare"
+                ) from None
 
     def _pushed_digests(self, oids: Collection[bytes]) -> dict[bytes, bytes]:
         """The digest of each pushed object. It blocks."""

@@ -18,6 +18,10 @@ from ravenna.replica.state.repository import Repository
 _EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32  # a header, and a SHA-256 trailer
 
 
+class RepositoryFull(LimitExceeded):
+    """A push would take the repository past its quota of bytes."""
+
+
 class PushRate:
     """The rate limit on one repository's pushes, which all of its tokens share.
 
@@ -51,11 +55,12 @@ class PackQuota(NamedTuple):
 
     bytes_max: float = math.inf
     refusal: str = ""
+    error_type: type[LimitExceeded] = LimitExceeded
 
     def check(self, pack_bytes: int) -> None:
         """Raise `LimitExceeded` if a pack is too large. A push that brings no object always fits."""
         if pack_bytes > self.bytes_max and pack_bytes > _EMPTY_PACK_BYTES_MAX:
-            raise LimitExceeded(self.refusal)
+            raise self.error_type(self.refusal)
 
 
 NO_QUOTA = PackQuota()
@@ -93,7 +98,9 @@ def room_for(caller: Caller, state: State) -> PackQuota:
             f"the push would take the repository from {size_text(used)} "
             f"past its quota of {size_text(repository_bytes_max)}"
         )
-        tightest = min(tightest, PackQuota(repository_bytes_max - used, refusal))
+        room_bytes = repository_bytes_max - used
+        if room_bytes < tightest.bytes_max:
+            tightest = PackQuota(room_bytes, refusal, RepositoryFull)
     return tightest
 
 

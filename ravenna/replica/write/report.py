@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ravenna.access import Caller
 from ravenna.errors import (
-    ATOMIC_FAILED,
     Aborted,
-    DataLoss,
     InvalidArgument,
     LimitExceeded,
     OutcomeUnknown,
@@ -20,18 +18,22 @@ from ravenna.errors import (
 from ravenna.git import receive
 from ravenna.git.receive import ErrorCode, PushRequest
 from ravenna.metrics import Metrics
+from ravenna.replica.write.authorize import OTHER_REF_REFUSED, OverRefQuota
+from ravenna.replica.write.collisions import TooLargeToCompare
 from ravenna.replica.write.connect import MissingLink
 from ravenna.replica.write.pipeline import WriteResult
+from ravenna.replica.write.quotas import RepositoryFull
 from ravenna.runtime import REQUEST_ID
 
 log = logging.getLogger(__name__)
 
-# An error's type chooses its code. These phrases tell apart the errors that share a type and yet need
-# different codes. tests/e2e/test_push_error_codes.py holds the usual ones to their codes.
-_RETRY_ADVICE = ("try again", "outcome unknown")  # A failure of the server's disk, for one, has neither.
-_NOT_ABOUT_PACK_SIZE = ("past its quota of", "too large to compare")  # Smaller pushes would not help.
-_INVALID_FOR_A_LIMIT = "limit of"  # A path, or a line of .gitattributes, is too long.
-_OVER_REF_QUOTA = "would pass its quota of"
+# The code of a ref's refusal, by the error that the API would raise for it.
+_REFUSAL_CODES: dict[type[RavennaError], ErrorCode] = {
+    Aborted: ErrorCode.MOVED,
+    PermissionDenied: ErrorCode.DENIED,
+    Unavailable: ErrorCode.TEMPORARY,
+    OverRefQuota: ErrorCode.REF_QUOTA,
+}
 
 
 def report(
@@ -92,39 +94,18 @@ def _encode_refusals(push: PushRequest, result: WriteResult, refusals: Mapping[b
     error_code = _code_of_error(error) if error else ErrorCode.FINAL
     codes = dict.fromkeys(refusals, error_code)
     # The push is atomic, so the first stage to refuse a ref was the last, and `fault` holds for them all.
+    refusal_code = _REFUSAL_CODES.get(result.updates.fault, ErrorCode.FINAL)
     for ref, reason in result.updates.refusals.items():
-        codes[ref] = _code_of_refusal(result.updates.fault, reason)
+        codes[ref] = ErrorCode.OTHER_REF if reason is OTHER_REF_REFUSED else refusal_code
     return receive.report(push, refusals, unpack_error, codes, error_code if is_packs_fault else None)
 
 
 def _code_of_error(error: RavennaError) -> ErrorCode:
     """The code of an error that stopped the whole push."""
-    text = str(error)
-    if isinstance(error, Throttled):
+    if isinstance(error, Throttled | Unavailable | OutcomeUnknown):
         return ErrorCode.TEMPORARY
-    if isinstance(error, Unavailable | OutcomeUnknown | DataLoss) and _mentions(text, _RETRY_ADVICE):
-        return ErrorCode.TEMPORARY
-    if isinstance(error, LimitExceeded) and not _mentions(text, _NOT_ABOUT_PACK_SIZE):
-        return ErrorCode.PACK_TOO_LARGE
-    if isinstance(error, InvalidArgument) and _INVALID_FOR_A_LIMIT in text:
+    if isinstance(error, RepositoryFull | TooLargeToCompare):  # Smaller pushes would not help.
+        return ErrorCode.FINAL
+    if isinstance(error, LimitExceeded):
         return ErrorCode.PACK_TOO_LARGE
     return ErrorCode.FINAL
-
-
-def _code_of_refusal(fault: type[RavennaError], reason: str) -> ErrorCode:
-    """The code of one ref's refusal. `fault` is the error that the API would raise for it."""
-    if reason.startswith(ATOMIC_FAILED):
-        return ErrorCode.OTHER_REF
-    if fault is Aborted:
-        return ErrorCode.MOVED
-    if fault is PermissionDenied:
-        return ErrorCode.DENIED
-    if fault is Unavailable and _mentions(reason, _RETRY_ADVICE):
-        return ErrorCode.TEMPORARY
-    if _OVER_REF_QUOTA in reason:
-        return ErrorCode.REF_QUOTA
-    return ErrorCode.FINAL
-
-
-def _mentions(text: str, phrases: Sequence[str]) -> bool:
-    return any(phrase in text for phrase in phrases)

@@ -42,7 +42,7 @@ def test_both_quotas_are_set_by_default(server, name):
     assert token.refs_max == 100_000
 
 
-@pytest.mark.parametrize(("held", "refusal"), [(99_999, pb.Outcome.NONE), (100_000, pb.Outcome.RULE)])
+@pytest.mark.parametrize(("held", "refusal"), [(99_999, pb.Outcome.NONE), (100_000, pb.Outcome.REF_QUOTA)])
 def test_a_token_that_was_stored_with_no_quota_has_the_default(held, refusal):
     state = State(pb.Header(), version=1)
     state.refs.created_counts["old"] = held

@@ -20,4 +20,4 @@ def test_ref_cas_counts_racing_commits_together_and_across_a_checkpoint():
     state = State.from_checkpoint(state.to_checkpoint()).copy()
 
     decision = rules.decide(state, [creation(b"refs/heads/b", origin), creation(b"refs/heads/c", origin)], 0)
-    assert [outcome.refusal for [outcome] in decision.outcomes] == [pb.Outcome.NONE, pb.Outcome.RULE]
+    assert [outcome.refusal for [outcome] in decision.outcomes] == [pb.Outcome.NONE, pb.Outcome.REF_QUOTA]
