@@ -123,10 +123,13 @@ class DeadlineExceeded(RavennaError):
     http_status = 504
 
 
+# Made here, so that it has no class of another module, which would inherit a code that is not its own.
+_CLASSES_BY_CODE = {error_class.code: error_class for error_class in RavennaError.__subclasses__()}
+
+
 def from_code(code: str, message: str) -> RavennaError:
     """Rebuild an error that another process has sent. An unknown code gives a plain `RavennaError`."""
-    classes = {error_class.code: error_class for error_class in RavennaError.__subclasses__()}
-    return classes.get(code, RavennaError)(message)
+    return _CLASSES_BY_CODE.get(code, RavennaError)(message)
 
 
 def presentable(error: Exception, event: str, **fields: str) -> RavennaError:

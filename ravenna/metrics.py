@@ -135,12 +135,12 @@ class Metrics:
         self.packs = self._gauge("packs", "Listed packs of the open repositories")
         self.backlog_packs = self._gauge("compaction_backlog_packs", "Listed packs that may yet be merged")
         self.throttled_seconds = self._counter("throttled_seconds", "Time that pushes waited for compaction")
-        self.worker_restarts = self._counter("worker_restarts", "Deaths of a compaction worker")
+        self.worker_restarts = self._counter("worker_restarts", "Deaths of a compactor or a worker")
         self.merges = self._counter("merges", "Segments merged")
         self.collections = self._counter("collections", "Garbage collections finished")
         self.rewritten_bytes = self._counter("rewritten_bytes", "Bytes written by merges and collections")
         self.swept_blobs = self._counter("swept_blobs", "Blobs deleted by the sweep")
-        self.damaged_packs = self._counter("damaged_packs", "Times that a worker met a damaged pack")
+        self.damaged_packs = self._counter("damaged_packs", "Times that a compactor met a damaged pack")
         # Compactors count these in their own processes, and report them to the node by these names.
         self.of_workers = {
             "blob_requests": self.blob_requests,

@@ -22,7 +22,7 @@ from google.protobuf.message import Message
 from ravenna import urls
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
 from ravenna.client.discovery import LOGIN, Credentials, discover
-from ravenna.limits import SECONDS_BY_UNIT, parse_bytes, parse_milliseconds, parse_seconds
+from ravenna.limits import SECONDS_BY_UNIT, parse_bytes, parse_seconds
 from ravenna.proto.spelling import fields_of, spelled
 
 M = TypeVar("M", bound=Message)
@@ -124,11 +124,6 @@ def duration_text(seconds: int) -> str:
 def duration(text: str) -> int:
     """Parse an argument such as 90s, 7d or 1h30m into seconds."""
     return _parse_argument(parse_seconds, text)
-
-
-def milliseconds(text: str) -> int:
-    """Parse an argument such as 500ms or 2s into milliseconds."""
-    return _parse_argument(parse_milliseconds, text)
 
 
 def size(text: str) -> int:

@@ -252,7 +252,7 @@ async def _fetch_listed_packs(
 
 def _check_still_ours(state: State, collection_id: str) -> None:
     if state.header.collection.id != collection_id:
-        raise Aborted("another worker has ended this collection")
+        raise Aborted("another compactor has ended this collection")
 
 
 async def _give_up(repository: MaintainedRepository, collection_id: str) -> None:

@@ -33,7 +33,7 @@ async def leased(repository: MaintainedRepository, names: Iterable[str]) -> Asyn
         for name in sorted(names):
             lease = _Lease(repository, name)
             if not await lease.acquire():
-                raise Held("another worker is at it")
+                raise Held("another compactor is at it")
             # The stack unwinds in reverse, so the renewal is cancelled before the release.
             stack.push_async_callback(lease.release)
             renewal = asyncio.create_task(lease.keep_renewing())

@@ -121,7 +121,7 @@ async def _run_with_lease(
             async with leased(repository, [WHOLE]):
                 return await job()
         except Held:
-            report("waiting for another worker")
+            report("waiting for another compactor")
         except Aborted:
             lost_races += 1
             if lost_races > repository.limits.refcas.fence_retries_max:

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shutil
-import sys
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from typing import Protocol
 from ravenna.concurrency.child_process import READ_BYTES, child_process
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DeadlineExceeded, FailedPrecondition, RavennaError, show
-from ravenna.layout import foreign_env
 from ravenna.limits import Limits
 
 VERSION_MIN = (2, 39)
@@ -89,14 +87,6 @@ async def lines_of(output: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[b
         async for chunk in output:
             *lines, rest = (rest + chunk).split(b"\n")
             yield lines
-
-
-def python_command(module: str) -> tuple[list[str], dict[str, str]]:
-    """The command line and the environment that run one of Ravenna's modules as a program.
-
-    The working directory is kept off its import path (`-P`), and any token out of its environment.
-    """
-    return [sys.executable, "-P", "-m", module], foreign_env()
 
 
 class GitProcess:

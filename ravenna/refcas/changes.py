@@ -74,9 +74,9 @@ def _seal_problem(state: State, seal: pb.Seal) -> str | None:
 def _step_problem(collection: pb.Collection, step: pb.Cycle, needs: pb.Collection.Phase | None) -> str | None:
     """Check that a step belongs to the collection under way, and that this is in the phase that it needs."""
     if not collection.id or collection.id != step.id:
-        return "another worker has ended this collection"
+        return "another compactor has ended this collection"
     if needs is not None and collection.phase != needs:
-        return "another worker has taken this step of the collection"
+        return "another compactor has taken this step of the collection"
     return None
 
 

@@ -27,7 +27,7 @@ from ravenna.git.pathspecs import parse_pathspec
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
 from ravenna.git.unpack import ReadBudget
-from ravenna.limits import Limits
+from ravenna.limits import Limits, parse_milliseconds
 from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
@@ -138,8 +138,10 @@ def names(data):
 def arguments(data):
     """Parse the bytes as each sort of command-line argument. No address may show its password."""
     text = os.fsdecode(data.replace(b"\0", b""))
-    for parse in common.duration, common.milliseconds, common.size, common.lifetime, Address.parse, spelled:
+    for parse in common.duration, common.size, common.lifetime, Address.parse, spelled:
         attempt(parse, text)
+    with suppress(ValueError):
+        parse_milliseconds(text)
     attempt(common.read_text, data, "file")
     upstream = attempt(Upstream.parse, text)
     if upstream and upstream.password:

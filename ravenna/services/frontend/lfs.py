@@ -376,7 +376,7 @@ class Lfs:
         counting = self._usage.get(key)
         if not counting or (counting.done() and counting.exception()):
             counting = self._runtime.tasks.spawn(count())
-            self._usage.put(key, counting, weight=0)
+            self._usage.replace(key, counting, weight=0)
         return await asyncio.shield(counting)  # One caller's leaving must not cancel the others' count.
 
 

@@ -68,7 +68,7 @@ class CompactorPool:
 
         await supervise(
             run_compactor,
-            event="restarting a worker",
+            event="restarting a compactor",
             restarts=self._runtime.metrics.worker_restarts,
             pause_seconds=_RESTART_PAUSE_SECONDS,
         )
@@ -140,11 +140,15 @@ class CompactorPool:
                     except TimeoutError:
                         silent_seconds += keepalive_seconds
                         if silent_seconds >= self._limits.compactor.worker_silence_seconds:
-                            raise Unavailable("the worker stalled, and was ended; nothing is lost") from None
+                            raise Unavailable(
+                                "the compactor stalled, and was ended; nothing is lost"
+                            ) from None
                         continue
                     except messages.ChildExited:
                         status = await compactor.process.wait()
-                        raise Unavailable(f"the worker died with status {status}; nothing is lost") from None
+                        raise Unavailable(
+                            f"the compactor died with status {status}; nothing is lost"
+                        ) from None
                     silent_seconds = 0
                     match message:
                         case messages.Report(CounterIncrements(by_name)):

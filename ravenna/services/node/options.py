@@ -151,7 +151,7 @@ class Options(StoreOptions):
     tls_key: Annotated[_OptionalFile, Flag("FILE", "Its key.")] = None
     tls_ca: Annotated[_OptionalFile, Flag("FILE", "The CA of other nodes' certificates.")] = None
     compactors: Annotated[
-        int, Field(ge=0, le=64), Flag("N", "Workers that merge packs and collect garbage.")
+        int, Field(ge=0, le=64), Flag("N", "Processes that merge packs and collect garbage.")
     ] = 1
     workers: Annotated[
         int, Field(ge=1, le=256), Flag("N", "Processes that serve requests, to use more cores.")
