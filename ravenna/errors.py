@@ -1,6 +1,6 @@
 """The faults that users can be shown. Each has a code that gRPC and Connect share, and an HTTP status.
 
-Any other exception is a bug, of which users hear only that it happened: see `presentable`.
+Any other exception is a bug, of which users hear only that it happened: see `error_for_user`.
 """
 
 import logging
@@ -132,7 +132,7 @@ def from_code(code: str, message: str) -> RavennaError:
     return _CLASSES_BY_CODE.get(code, RavennaError)(message)
 
 
-def presentable(error: Exception, event: str, **fields: str) -> RavennaError:
+def error_for_user(error: Exception, event: str, **fields: str) -> RavennaError:
     """Return the error to show a user for any exception.
 
     A bug is logged as `event`, with its traceback and `fields`, and the user hears only that there was one.

@@ -22,7 +22,7 @@ def blob_url(given: str | None, data: Path) -> str:
     return given or (data / "blobs").as_uri()
 
 
-def foreign_env() -> dict[str, str]:
+def env_without_settings() -> dict[str, str]:
     """Return the environment for a child: ours without Ravenna's settings, and so without its tokens."""
     return {name: value for name, value in os.environ.items() if not name.startswith(VARIABLE_PREFIX)}
 

@@ -252,7 +252,7 @@ class ApiLimits:
     page_size_max: int = 1000
     # One response. The rest comes in further pages, or for files must be streamed. gRPC's clients take 4 MiB,
     # unless they are told otherwise.
-    answer_bytes_max: int = 3 * MIB
+    api_response_bytes_max: int = 3 * MIB
     # The paths in one read. A request with more is refused.
     request_paths_max: int = 1000
     # One file's patch in a diff. A longer one is cut, and marked as truncated.
@@ -369,7 +369,7 @@ class FileLimits:
     # A file whose content a replica sends along with its description. A larger one is streamed separately.
     inline_file_bytes_max: int = 256 * KIB
     # The cache of directories that have been read. The least recently used are dropped.
-    folder_memory_bytes_max: int = 128 * MIB
+    directory_memory_bytes_max: int = 128 * MIB
     # The symlinks on the way to one file, as in Linux. More are reported as a loop.
     symlinks_max: int = 40
     # One archive's entries, their content, and all their paths, which a zip keeps in memory. An archive that
@@ -535,14 +535,14 @@ class ClusterLimits:
     # How long a starting node waits for its stores, or for the node that it joins. After that it gives up.
     start_wait_seconds: float = 15.0
     # Between two heartbeats of a node.
-    beat_seconds: float = 1.0
+    heartbeat_seconds: float = 1.0
     # A node that has had no heartbeat for this long counts as down.
     member_silence_seconds: float = 4.0
     # After this long, it is removed from the list of members.
     member_forgotten_seconds: float = 600.0
     # The time between two pings on a link, and the wait for the reply. After that the link counts as lost.
     ping_seconds: float = 0.5
-    ping_answer_seconds: float = 2.0
+    ping_reply_seconds: float = 2.0
     # The first pause before a lost link, or a store at start-up, is tried again.
     reconnect_seconds: float = 0.25
     # How long a request waits for a node that can take it. After that it fails as unavailable.
@@ -651,7 +651,7 @@ class CompactorLimits:
     # How long a lease on a job lasts unless it is renewed. After that another compactor may take the job.
     lease_seconds: float = 6.0
     # A compactor's silence toward its node. After that it is killed, and is replaced or its call fails.
-    worker_silence_seconds: float = 120.0
+    compactor_silence_seconds: float = 120.0
     # Between a compactor's requests for work.
     work_poll_seconds: float = 0.2
     # How long Ref-CAS holds such a request while no repository is busy, and how long one counts as busy.
@@ -659,7 +659,7 @@ class CompactorLimits:
     # The pause before a job that has failed is tried again. It grows with further failures.
     work_retry_seconds: float = 30.0
     # The scheduled jobs that one compactor runs at once. Others wait.
-    visits_max: int = 8
+    scheduled_jobs_max: int = 8
     # Between two censuses, which schedule a job for every repository.
     census_seconds: float = 86400.0
     # The repositories that a census takes in each `archive_interval_seconds`. The rest wait for the next.

@@ -124,7 +124,7 @@ class Metrics:
         self.range_reads = self._counter("range_reads", "Parts of packs read from the blob store")
         [self.version_checks] = self._tallies("version_checks", "Times that a replica asked for a version")
         answers = self._counter("fetch_answers", "Packs sent to fetches, by where they came from", "source")
-        self.fetch_answers = {source: answers.labels(source) for source in _FETCH_SOURCES}
+        self.fetch_responses = {source: answers.labels(source) for source in _FETCH_SOURCES}
         self.response_cache_bytes = self._gauge("response_cache_bytes", "Cached answers on disk")
         self.blob_requests = self._counter("blob_requests", "Calls of the blob store")
         self.log_appends = self._counter("log_appends", "Records appended to the log")
@@ -142,7 +142,7 @@ class Metrics:
         self.swept_blobs = self._counter("swept_blobs", "Blobs deleted by the sweep")
         self.damaged_packs = self._counter("damaged_packs", "Times that a compactor met a damaged pack")
         # Compactors count these in their own processes, and report them to the node by these names.
-        self.of_workers = {
+        self.compactor_counters = {
             "blob_requests": self.blob_requests,
             "merges": self.merges,
             "collections": self.collections,

@@ -67,7 +67,7 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
-    def share(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn_shared(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Spawn work that serves many requests, and so carries the id of none."""
         context = copy_context()
         context.run(REQUEST_ID.set, "")
@@ -115,7 +115,7 @@ class Runtime:
         """Make a random id of 32 hex digits."""
         return self.randomness.randbytes(16).hex()
 
-    async def to_completion(self, job: Callable[[*Args], T], *args: *Args) -> T:
+    async def run_to_completion(self, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a job in a thread, and do not return or raise before it has ended.
 
         A caller that is cancelled still waits for the job, so that it can then clean up what the job wrote.
@@ -142,7 +142,7 @@ class Runtime:
             try:
                 await job()
             except Exception as error:
-                stay_cancelled()
+                raise_if_cancelled()
                 self.metrics.background_failures.labels(name).inc()
                 expected = isinstance(error, RavennaError)
                 log.error(
@@ -151,7 +151,7 @@ class Runtime:
             await asyncio.sleep(seconds)
 
 
-def stay_cancelled() -> None:
+def raise_if_cancelled() -> None:
     """Raise `CancelledError` if the current task has been cancelled.
 
     A loop that catches every exception must call this. An error that is raised during the clean-up after a
@@ -167,7 +167,7 @@ def time_text(time_ms: int) -> str:
     return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def settle(future: asyncio.Future[T], result: T) -> None:
+def set_result_if_pending(future: asyncio.Future[T], result: T) -> None:
     """Give a future its result, unless it is done already, as it is when its waiter was cancelled."""
     if not future.done():
         future.set_result(result)

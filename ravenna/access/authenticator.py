@@ -60,21 +60,21 @@ class Authenticator:
         self._trusted_until = -math.inf  # on the event loop's clock
         self._catch_up = SharedCheck(self._read_changes)
 
-    def recognize(self, authorization: bytes) -> Caller | None:
+    def authenticate_from_cache(self, authorization: bytes) -> Caller | None:
         """Return a header's caller if that needs no wait. After None, ask `authenticate`."""
         if not authorization:
             return ANONYMOUS
         id = self._ids_by_header.get(hashlib.blake2s(authorization).digest())
         if id is None:
             return None
-        return self.at_hand(id) if id else ADMIN
+        return self.cached_caller(id) if id else ADMIN
 
     async def authenticate(self, authorization: bytes) -> Caller:
         """Return a header's caller, which is `ANONYMOUS` if it holds no token.
 
         Raises `Unauthenticated` if its token is not valid.
         """
-        text = tokens.presented(authorization)
+        text = tokens.from_authorization(authorization)
         if not text:
             return ANONYMOUS
         if hmac.compare_digest(text, self._admin_token):
@@ -86,7 +86,7 @@ class Authenticator:
         self._ids_by_header[hashlib.blake2s(authorization).digest()] = caller.id
         return caller
 
-    def at_hand(self, id: str) -> Caller | None:
+    def cached_caller(self, id: str) -> Caller | None:
         """Return the caller for a token's id if the cache shows it to be valid now, or else None."""
         cached = self._cache.get(id)
         if not (cached and self._is_trusted()):
@@ -96,7 +96,7 @@ class Authenticator:
         cached.used = True
         return cached.caller
 
-    async def current(self, id: str) -> Caller:
+    async def valid_caller(self, id: str) -> Caller:
         """Return the caller for a token's id, or raise `Unauthenticated` unless it is valid now."""
         if not self._is_trusted():
             await self._catch_up()
@@ -144,10 +144,10 @@ class Authenticator:
 
     async def _verify(self, text: bytes) -> Caller:
         """Return the caller for a token's text. An id is no secret, so the whole hash must match."""
-        if not tokens.TEXT.fullmatch(text.decode("latin-1")):
+        if not tokens.TOKEN_PATTERN.fullmatch(text.decode("latin-1")):
             raise Unauthenticated(_INVALID)
         id, digest = tokens.hashed(text)
-        caller = self.at_hand(id) or await self.current(id)
+        caller = self.cached_caller(id) or await self.valid_caller(id)
         if not hmac.compare_digest(digest, caller.token.hash):
             raise Unauthenticated(_INVALID)
         return caller

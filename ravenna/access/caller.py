@@ -51,13 +51,13 @@ class Caller:
         self.shown_refs = (*token.shown_refs, *token.refs) if token.shown_refs else ()
         self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from
         self._staleness_ms = staleness_ms
-        self._tolerant: Caller | None = None  # the last result of `tolerating`
+        self._tolerant: Caller | None = None  # the last result of `with_staleness`
 
     def covers(self, name: str) -> bool:
-        """Whether a name, or a pattern, is in its scope. For the repository that has it, ask `opens`."""
+        """Whether a name or a pattern is in its scope. For a repository itself, ask `is_valid_for`."""
         return name in self.repositories or self._has_pattern_for(name)
 
-    def opens(self, header: pb.Header) -> bool:
+    def is_valid_for(self, header: pb.Header) -> bool:
         """Whether a repository is in its scope, and is not just another with the same name."""
         name = header.name
         generation = self.generations.get(name)
@@ -69,13 +69,13 @@ class Caller:
         return any(held.name == name and held.generation == generation for held in header.former_names)
 
     def opens_holder_of(self, status: NameStatus) -> bool:
-        """Like `opens`, for the repository that has a name, or else for the next new one to get it."""
+        """Like `is_valid_for`, for the repository that has a name, or else for the next new one to get it."""
         generation = self.generations.get(status.name)
         if generation is None:
             return self._has_pattern_for(status.name)
         return generation in status.valid_generations
 
-    def tolerating(self, staleness_ms: int) -> "Caller":
+    def with_staleness(self, staleness_ms: int) -> "Caller":
         """Return the same caller, for a read that may be served from a state up to this old."""
         if not self._tolerant or self._tolerant._staleness_ms != staleness_ms:
             self._tolerant = Caller(self.token, self.admin, staleness_ms)

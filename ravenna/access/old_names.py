@@ -8,11 +8,11 @@ from ravenna.refcas.interface import Catalog
 from ravenna.refcas.names import NameStatus
 
 
-async def absence(catalog: Catalog, caller: Caller, status: NameStatus) -> RavennaError:
+async def missing_repository_error(catalog: Catalog, caller: Caller, status: NameStatus) -> RavennaError:
     """Make the error for a name that no repository has, with advice if one had it before."""
     name = status.name
     if not (status.former.repository_id and caller.covers(name)):
-        return rights.hidden(caller, name)
+        return rights.hidden_repository_error(caller, name)
 
     if status.former.new_name:
         current = await names.follow_renames(catalog, status)

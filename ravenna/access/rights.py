@@ -1,8 +1,8 @@
 """The one place that decides who may do what, for Git, JSON and gRPC alike. It does no I/O.
 
 A request is checked in steps, as more becomes known: `check_route` for its route, `check_repository` for the
-name in it, `check_opens` on the replica for the repository that has that name, and `ref_refusal` for each ref
-that it would change. A caller who may not read a repository is never told that it exists.
+name in it, `check_valid_for` on the replica for the repository that has that name, and `ref_refusal` for each
+ref that it would change. A caller who may not read a repository is never told that it exists.
 """
 
 import enum
@@ -39,7 +39,7 @@ REFLECTION = "reflection"
 NO_ROUTE = "none"
 
 TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
-OF_A_REPOSITORY = frozenset((Permission.READ, Permission.WRITE, Permission.CREATE, Permission.MANAGE))
+REPOSITORY_PERMISSIONS = frozenset((Permission.READ, Permission.WRITE, Permission.CREATE, Permission.MANAGE))
 
 _PERMISSION_BY_ROUTE = {
     PUSH: Permission.WRITE,
@@ -89,61 +89,61 @@ _PERMISSION_BY_ROUTE = {
 }
 
 
-def need_of(route: str) -> Permission:
+def permission_for(route: str) -> Permission:
     """Return the permission that a route needs. One that is not in the table is the admin's alone."""
     return _PERMISSION_BY_ROUTE.get(route, Permission.ADMIN)
 
 
-def check_route(caller: Caller, need: Permission) -> None:
+def check_route(caller: Caller, permission: Permission) -> None:
     """Raise unless the caller may use a route, as far as that is known before a repository is named."""
-    if caller.admin or need is Permission.READ:  # Anyone may read a public repository.
+    if caller.admin or permission is Permission.READ:  # Anyone may read a public repository.
         return
     if caller.anonymous:
         raise _needs_token()
     if (
-        need is Permission.ADMIN
-        or (need is Permission.MONITOR and not caller.token.monitor)
-        or (need is Permission.ISSUE and not caller.token.issuer)
+        permission is Permission.ADMIN
+        or (permission is Permission.MONITOR and not caller.token.monitor)
+        or (permission is Permission.ISSUE and not caller.token.issuer)
     ):
-        raise PermissionDenied(f"token {caller.name} may not {need.value}")
+        raise PermissionDenied(f"token {caller.name} may not {permission.value}")
 
 
-def check_repository(caller: Caller, need: Permission, name: str, public: bool = False) -> None:
+def check_repository(caller: Caller, permission: Permission, name: str, public: bool = False) -> None:
     """Raise unless the caller has this permission for a repository, judging by its name alone.
 
-    The replica, which has the repository, goes on to call `check_opens`.
+    The replica, which has the repository, goes on to call `check_valid_for`.
     """
     covered = caller.covers(name)
-    if caller.admin or (need is Permission.READ and (covered or public)):
+    if caller.admin or (permission is Permission.READ and (covered or public)):
         return
-    if covered and need is Permission.WRITE and caller.write:
+    if covered and permission is Permission.WRITE and caller.write:
         return
-    if covered and need is Permission.CREATE and may_create(caller):
+    if covered and permission is Permission.CREATE and may_create(caller):
         return
 
     # It is refused. What remains is to say so without showing a private repository to an outsider.
-    if not (covered or public or need is Permission.CREATE):
-        raise hidden(caller, name)
+    if not (covered or public or permission is Permission.CREATE):
+        raise hidden_repository_error(caller, name)
     if caller.anonymous:
         raise _needs_token()
-    advice = "; that needs the admin token" if need is Permission.MANAGE else ""
-    raise PermissionDenied(f"token {caller.name} may not {need.value} {name}{advice}")
+    advice = "; that needs the admin token" if permission is Permission.MANAGE else ""
+    raise PermissionDenied(f"token {caller.name} may not {permission.value} {name}{advice}")
 
 
-def check_opens(caller: Caller, need: Permission, header: pb.Header) -> None:
+def check_valid_for(caller: Caller, permission: Permission, header: pb.Header) -> None:
     """Raise unless the repository that a request has reached is the caller's, or public for a read.
 
     `header` must be from the state that will serve the request.
     """
     public = header.settings.public
-    if caller.opens(header) or (public and need is Permission.READ):
+    if caller.is_valid_for(header) or (public and permission is Permission.READ):
         return
     if caller.covers(header.name):
-        raise not_its_repository(caller, header.name)
-    check_repository(caller, need, header.name, public)
+        raise stale_token_error(caller, header.name)
+    check_repository(caller, permission, header.name, public)
 
 
-def not_its_repository(caller: Caller, name: str) -> NotFound:
+def stale_token_error(caller: Caller, name: str) -> NotFound:
     """Make the error for a token that was made for an earlier repository of this name."""
     return NotFound(f"repository {name} does not exist for this token: {_stale_token_advice(caller)}")
 
@@ -169,7 +169,7 @@ def _stale_token_advice(caller: Caller) -> str:
     return f"the repository that token {caller.name} was made for was renamed or deleted; ask for a new token"
 
 
-def hidden(caller: Caller, name: str) -> RavennaError:
+def hidden_repository_error(caller: Caller, name: str) -> RavennaError:
     """Make the one error for a repository that does not exist, and for one that the caller cannot read."""
     return _needs_token() if caller.anonymous else NotFound(f"repository {name} does not exist")
 

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ravenna.access import rights, tokens
 from ravenna.access.caller import Caller
 from ravenna.access.tokens import CHANGES, FETCHED, TOKENS
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import detached, wrap
+from ravenna.proto.envelope import copy_message, wrap
 from ravenna.proto.pages import page_size
 from ravenna.refcas import names
 from ravenna.refcas.interface import Catalog
@@ -69,7 +69,7 @@ class TokenService:
             if not await self._catalog.swap_keys(batch):
                 raise Unavailable("a new token's id is in use; try again")
 
-        await each(in_batches(swaps, KEYS_MAX), store, _WRITES_AT_ONCE)
+        await for_each(in_batches(swaps, KEYS_MAX), store, _WRITES_AT_ONCE)
         log.info("tokens made", extra={"count": len(swaps), "actor": caller.name})
         return response
 
@@ -172,7 +172,7 @@ class TokenService:
             swaps.append(self._announcement(stored_changes, target_ids))
             if await self._catalog.swap_keys(swaps):
                 self._changed(set(target_ids))
-                return [detached(token) for token in targets]
+                return [copy_message(token) for token in targets]
             await asyncio.sleep(self._runtime.randomness.random() * _BACKOFF_SECONDS * (attempt + 1))
         raise Unavailable("the catalog is contended; try again")
 

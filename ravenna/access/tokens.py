@@ -25,13 +25,13 @@ TOKENS = "tokens/"  # and an id: that token's record
 FETCHED = "fetched/"  # and a token's id, a slash and more: the tips that it has fetched from one repository
 CHANGES = "token-changes"  # the ids of the tokens that were last revoked or renewed
 
-TEXT = re.compile(r"rvt_[0-9a-f]{48}")
+TOKEN_PATTERN = re.compile(r"rvt_[0-9a-f]{48}")
 
 _ID = re.compile(r"[0-9a-f]{16}")
 _NAME_LENGTH_MAX = 200
 
 
-def presented(authorization: bytes) -> bytes:
+def from_authorization(authorization: bytes) -> bytes:
     """Take the token from an Authorization header, or return empty bytes if it has none.
 
     It is the Bearer token, or the Basic password, whatever the user name.
@@ -57,7 +57,7 @@ def hashed(text: bytes) -> tuple[str, bytes]:
 def id_of(token_or_id: str) -> str:
     """Return the id of a token that a user has named by its text or by its id."""
     text = token_or_id.strip()
-    if TEXT.fullmatch(text):
+    if TOKEN_PATTERN.fullmatch(text):
         return hashed(text.encode())[0]
     if _ID.fullmatch(text):
         return text
@@ -167,7 +167,7 @@ def _name_problem(name: str) -> str | None:
 
 
 def _checked_name(name: str) -> str:
-    if TEXT.search(name):
+    if TOKEN_PATTERN.search(name):
         raise InvalidArgument("a token's name is no secret, so it must not hold a token")
     name = name.strip()
     problem = _name_problem(name)

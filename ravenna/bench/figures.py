@@ -30,7 +30,7 @@ class Tally:
         """How many operations succeeded."""
         return sum(map(len, self.latencies))
 
-    def note(self, due: float, ended: float) -> None:
+    def record(self, due: float, ended: float) -> None:
         """Count an operation that succeeded. Its latency runs from when it was due."""
         self._ended_in(int(ended)).append(ended - due)
 

@@ -19,7 +19,7 @@ from ravenna.bench.agents import Agent, AgentConfig, Claims
 from ravenna.bench.connection import FAULTS
 from ravenna.bench.figures import Tally
 from ravenna.bench.spool import Spool
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
 
 _OPERATION_TIMEOUT_SECONDS = 120
@@ -28,7 +28,7 @@ _RENEW_TIMEOUT_SECONDS = 1.0
 _PREPARED_AT_ONCE = 8
 
 
-class Client(NamedTuple):
+class ScheduledAgent(NamedTuple):
     """An agent, and the schedule on which it works."""
 
     label: str  # of its group, whose clients share a tally
@@ -46,7 +46,9 @@ class Measured(NamedTuple):
     claims: Claims
 
 
-def run(clients: Sequence[Client], seconds: float, processes: int, on_start: Callable[[], None]) -> Measured:
+def run(
+    clients: Sequence[ScheduledAgent], seconds: float, processes: int, on_start: Callable[[], None]
+) -> Measured:
     """Run the clients for at most `seconds`, shared among so many processes.
 
     `on_start` is called as the clock starts, which is once every agent is prepared.
@@ -97,7 +99,7 @@ def _ending_children() -> Iterator[None]:
         raise
 
 
-def _run_here(clients: Sequence[Client], seconds: float, on_start: Callable[[], object]) -> Measured:
+def _run_here(clients: Sequence[ScheduledAgent], seconds: float, on_start: Callable[[], object]) -> Measured:
     """Run clients in this process. The clock starts when `on_start` returns."""
     with suppress(ValueError, OSError):  # Each client needs a socket, and there may be thousands.
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -107,13 +109,13 @@ def _run_here(clients: Sequence[Client], seconds: float, on_start: Callable[[], 
 
 
 async def _drive_all(
-    clients: Sequence[Client], spool: Spool, seconds: float, on_start: Callable[[], object]
+    clients: Sequence[ScheduledAgent], spool: Spool, seconds: float, on_start: Callable[[], object]
 ) -> Measured:
     """Prepare an agent for each client, start the clock, and drive them all at once."""
     agents = [client.agent_type(client.config, spool) for client in clients]
     tallies = {client.label: Tally() for client in clients}
     try:
-        await each(agents, lambda agent: agent.prepare(), _PREPARED_AT_ONCE)
+        await for_each(agents, lambda agent: agent.prepare(), _PREPARED_AT_ONCE)
     except FAULTS as fault:
         raise Unavailable(f"a client could not get ready: {fault}") from None
     spool.sync()
@@ -145,7 +147,7 @@ def _cpu_seconds() -> float:
     return times.user + times.system + times.children_user + times.children_system
 
 
-async def _drive(client: Client, agent: Agent, tally: Tally, start: float, seconds: float) -> None:
+async def _drive(client: ScheduledAgent, agent: Agent, tally: Tally, start: float, seconds: float) -> None:
     """Run one client's operations on its schedule, and note each in the tally.
 
     At a fixed rate, an operation's time runs from when it was due, so a stall counts for all that it held
@@ -175,7 +177,7 @@ async def _drive(client: Client, agent: Agent, tally: Tally, start: float, secon
                         timeout.reschedule(asyncio.get_running_loop().time() + _OPERATION_TIMEOUT_SECONDS)
                         renewed = now
                     if await agent.step():
-                        tally.note(due, max(clock(), due))  # A sleep may end a little early.
+                        tally.record(due, max(clock(), due))  # A sleep may end a little early.
                         break
                     tally.retries += 1
                 else:

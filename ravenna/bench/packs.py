@@ -14,7 +14,7 @@ from ravenna.git import pktline
 from ravenna.git.entries import encode_header
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TREE
 from ravenna.git.packfile import pack_of
-from ravenna.git.trees import FILE, FOLDER, sort_key
+from ravenna.git.trees import DIRECTORY, FILE, sort_key
 
 ZERO = "0" * 40  # stands for no ref, and for no parent
 MAIN = "refs/heads/main"
@@ -87,7 +87,7 @@ def base() -> Base:
     root: Tree = {}
     for number in range(_BASE_DIRECTORIES):
         files = {b"f%02d" % n: pack.file(randomness) for n in range(_BASE_FILES_PER_DIRECTORY)}
-        root[b"d%02d" % number] = (FOLDER, pack.tree(files))
+        root[b"d%02d" % number] = (DIRECTORY, pack.tree(files))
     commit = pack.commit(pack.tree(root), ZERO, 0)
     return Base(root, commit, len(pack.entries), pack.request(MAIN, ZERO, commit))
 
@@ -105,7 +105,7 @@ def changes(seed: str, files_max: int, restart_every: int = 0) -> Iterator[tuple
         pack = Pack()
         for n in randomness.sample(range(FILES_MAX), randomness.randint(1, files_max)):
             work[b"f%02d" % n] = pack.file(randomness)
-        root = pack.tree({**base().root, b"work": (FOLDER, pack.tree(work))})
+        root = pack.tree({**base().root, b"work": (DIRECTORY, pack.tree(work))})
         commit = pack.commit(root, parent, serial)
         yield commit, pack
         parent = commit

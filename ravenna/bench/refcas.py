@@ -54,7 +54,7 @@ async def drive(refcas: RefCas, runtime: Runtime, seconds: float) -> tuple[Tally
                 return
             tips.update(moved)
             version = max(version, verdict.outcomes[-1].version)
-            tally.note(due, time.perf_counter() - start)
+            tally.record(due, time.perf_counter() - start)
 
     start = time.perf_counter()
     await asyncio.gather(*(send(REFS[n::SENDERS]) for n in range(SENDERS)))

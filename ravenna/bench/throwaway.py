@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ravenna.errors import Unavailable
-from ravenna.layout import URL_FILE, foreign_env, read_line
+from ravenna.layout import URL_FILE, env_without_settings, read_line
 
 _START_SECONDS = 60
 
@@ -18,7 +18,7 @@ _START_SECONDS = 60
 def throwaway(data_folder: Path, workers: int) -> Iterator[str]:
     """Run a server in a new data folder. Gives a URL, with a login, at which a push creates a repository."""
     token = secrets.token_hex(16)
-    env = foreign_env()
+    env = env_without_settings()
     env["RAVENNA_ADMIN_TOKEN"] = token
     # With -P, a directory named `ravenna` where the user stands is not imported in place of this package.
     command = [sys.executable, "-P", "-m", "ravenna", "serve", "--data", str(data_folder)]

@@ -128,12 +128,12 @@ def run(url: str, options: Options, scratch: Path, report: Callable[[str], None]
     return {"workloads": rows, "notes": notes, "lost": lost, "verified_share": share}
 
 
-def _lands(client: load.Client) -> bool:
+def _lands(client: load.ScheduledAgent) -> bool:
     return issubclass(client.agent_type, agents.Lander | real_git.Lander)
 
 
 def _rows_of(
-    clients: Sequence[load.Client], tallies: dict[str, Tally], options: Options
+    clients: Sequence[load.ScheduledAgent], tallies: dict[str, Tally], options: Options
 ) -> list[dict[str, Any]]:
     """The figures of each group of a workload's clients."""
     cores_max = BUSY_CORES
@@ -145,7 +145,7 @@ def _rows_of(
 
 def _clients_of(
     name: str, url: str, source: Source | None, options: Options, scratch: Path
-) -> list[load.Client]:
+) -> list[load.ScheduledAgent]:
     """Set up a workload's clients. With --clients, its groups keep their proportions."""
     groups = WORKLOADS[name]
     scale = options.clients / sum(group.clients for group in groups) if options.clients else 1
@@ -174,7 +174,7 @@ def _clients_of(
                 scratch=str(scratch),
                 source=source,
             )
-            client = load.Client(
+            client = load.ScheduledAgent(
                 label=group.label,
                 agent_type=agent_type,
                 config=config,
@@ -195,7 +195,7 @@ def _pushes_of_a_client(name: str, options: Options) -> int:
     return 0 if options.seconds or options.rate else _PUSHES[name]
 
 
-def _with_tokens(clients: list[load.Client], tokens: Sequence[str]) -> list[load.Client]:
+def _with_tokens(clients: list[load.ScheduledAgent], tokens: Sequence[str]) -> list[load.ScheduledAgent]:
     if len(tokens) < len(clients):
         raise InvalidArgument(f"there are {len(tokens)} tokens for {len(clients)} clients")
     return [

@@ -19,7 +19,7 @@ from azure.storage.blob.aio import ContainerClient
 from ravenna.blob.cloud import PIECE_BYTES, PIECES_AT_ONCE, WRITE, WRITE_ID, CloudStore, Page, ReadResult
 from ravenna.blob.faults import Fault, Missing, fault_of_network, fault_of_response
 from ravenna.blob.store import BlobInfo
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import InvalidArgument
 from ravenna.limits import GIB
 from ravenna.runtime import Runtime
@@ -123,7 +123,7 @@ class AzureStore(CloudStore):
 
         # One more call is for a shorter last piece, and one to see the input's end, where it may yet fail.
         calls = size_bytes // PIECE_BYTES + 2
-        await each(range(calls), send_next_piece, PIECES_AT_ONCE)
+        await for_each(range(calls), send_next_piece, PIECES_AT_ONCE)
         await self._with_retries(WRITE, commit, pieces=1 + size_bytes / GIB)
 
     async def _sign(self, name: str, lifetime: timedelta) -> str | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from ravenna.blob.faults import ConditionFailed, Fault, Missing, PastTheEnd
 from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
 from ravenna.limits import MIB
 from ravenna.runtime import Runtime
@@ -169,7 +169,7 @@ class CloudStore(ABC):
                 sink.write(data)
 
         async def write_in_thread(offset: int, data: bytes) -> None:
-            await self._runtime.to_completion(write, offset, data)
+            await self._runtime.run_to_completion(write, offset, data)
 
         with _local_disk_errors("copy from"):
             await self._read_pieces(key, start, length, write_in_thread)
@@ -239,7 +239,7 @@ class CloudStore(ABC):
 
         later_offsets = range(PIECE_BYTES, min(length, first.blob_bytes - start), PIECE_BYTES)
         if later_offsets:
-            await each(later_offsets, read_later_piece, PIECES_AT_ONCE)
+            await for_each(later_offsets, read_later_piece, PIECES_AT_ONCE)
 
     async def _with_retries(self, action: str, request: Callable[[], Awaitable[T]], pieces: float = 1) -> T:
         """Repeat a request while its failures are transient. Raises `Unavailable` if it does not succeed.

@@ -49,7 +49,7 @@ def sync_file(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def sync_folder(folder: str | Path) -> None:
+def sync_directory(folder: str | Path) -> None:
     """Make the names in a directory survive a power cut. It blocks."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -58,12 +58,12 @@ def sync_folder(folder: str | Path) -> None:
         os.close(descriptor)
 
 
-def make_folder(folder: Path, mode: int = 0o777) -> None:
+def make_directory(folder: Path, mode: int = 0o777) -> None:
     """Make a directory and its missing parents so that they survive a power cut. It blocks."""
     if not folder.is_dir():
-        make_folder(folder.parent)
+        make_directory(folder.parent)
         folder.mkdir(mode, exist_ok=True)
-        sync_folder(folder.parent)
+        sync_directory(folder.parent)
 
 
 class _StagedFile:
@@ -159,7 +159,7 @@ class FolderStore:
             with suppress(FileNotFoundError, NotADirectoryError):
                 status = os.stat(path)
                 if stat.S_ISREG(status.st_mode):
-                    sync_folder(os.path.dirname(path))
+                    sync_directory(os.path.dirname(path))
                     return status.st_size
             return None
 
@@ -214,7 +214,7 @@ class FolderStore:
     # The methods below block, and run in threads.
 
     def _open(self) -> None:
-        make_folder(Path(self._incoming))
+        make_directory(Path(self._incoming))
         for entry in os.scandir(self._incoming):
             with suppress(FileNotFoundError, BlockingIOError), open(entry, "rb") as staged:
                 status = os.fstat(staged.fileno())
@@ -262,7 +262,7 @@ class FolderStore:
         except FileExistsError:
             created = False
         # The loser syncs too, since it may act on the blob before the winner has synced it.
-        sync_folder(directory)
+        sync_directory(directory)
         return created
 
     def _replace(self, path: str, data: bytes, tag: str) -> bool:
@@ -284,7 +284,7 @@ class FolderStore:
                     if _tag_of_file(path) == tag:
                         with suppress(FileNotFoundError):  # A rival has removed this bid.
                             os.replace(bid, path)
-                            sync_folder(os.path.dirname(path))
+                            sync_directory(os.path.dirname(path))
                             return True
                 finally:
                     Path(bid).unlink(missing_ok=True)
@@ -303,7 +303,7 @@ class FolderStore:
         self._make_durable_directory(parent)
         with suppress(FileExistsError):
             os.mkdir(directory)
-        sync_folder(parent)
+        sync_directory(parent)
         if len(self._synced_directories) >= _SYNCED_DIRECTORIES_MAX:
             self._synced_directories.clear()
         self._synced_directories.add(directory)

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from ravenna.blob.folder import FolderStore
 from ravenna.blob.store import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError
 from ravenna.runtime import Runtime
 
@@ -103,7 +103,7 @@ async def _probe(store: BlobStore, key: str) -> None:
             raise _unfit("a blob did not hold what the winning write put there")
         return found.tag
 
-    await each((b"racer %d" % number for number in range(_RACERS)), race, _RACERS)
+    await for_each((b"racer %d" % number for number in range(_RACERS)), race, _RACERS)
     if len(winners) != 1:
         raise _unfit(f"{len(winners)} of {_RACERS} racing creates of one blob succeeded")
     if await store.create(key, b"second"):

@@ -23,7 +23,7 @@ from ravenna import urls
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
 from ravenna.client.discovery import LOGIN, Credentials, discover
 from ravenna.limits import SECONDS_BY_UNIT, parse_bytes, parse_seconds
-from ravenna.proto.spelling import fields_of, spelled
+from ravenna.proto.spelling import fields_of, to_api_text
 
 M = TypeVar("M", bound=Message)
 
@@ -57,7 +57,7 @@ class Result(NamedTuple):
 
 def api_text(argument: str) -> str:
     """Spell an argument as the API does: bytes that are not UTF-8 become \\xNN."""
-    return spelled(argument)
+    return to_api_text(argument)
 
 
 def repository_name(argument: str) -> str:

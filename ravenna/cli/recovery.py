@@ -26,8 +26,8 @@ from ravenna.runtime import time_text
 
 if TYPE_CHECKING:
     from ravenna.cli.config import Config
-    from ravenna.recovery.export import Exported
-    from ravenna.recovery.restore import Restoration
+    from ravenna.recovery.export import ExportResult
+    from ravenna.recovery.restore import RestoreResult
 
 
 @click.command(cls=StoreCommand)
@@ -81,7 +81,7 @@ def restore(config: "Config", yes: bool, skip_damaged: bool, as_json: bool) -> N
     print_result(_restore_result(done, skip_damaged), as_json)
 
 
-def _restore_result(done: "Restoration", skip_damaged: bool) -> Result:
+def _restore_result(done: "RestoreResult", skip_damaged: bool) -> Result:
     rows = [(found.name, found.id, _time(found.last_change_ms) or "") for found in done.repositories]
     since = _time(done.complete_ms)
     lines = [table(("REPOSITORY", "ID", "LAST CHANGE OF A REF"), rows), *done.notes, *done.problems]
@@ -135,7 +135,7 @@ def export(config: "Config", name: str, directory: Path, id: str, as_json: bool)
     print_result(_export_result(done, name, directory), as_json)
 
 
-def _export_result(done: "Exported", name: str, directory: Path) -> Result:
+def _export_result(done: "ExportResult", name: str, directory: Path) -> Result:
     changed = _time(done.last_change_ms)
     since = _time(done.complete_ms)
     last_change = f", in which a ref last changed at {changed}" if changed else ""

@@ -8,7 +8,7 @@ from typing import Self
 from google.protobuf.message import Message
 
 from ravenna.client.discovery import discover
-from ravenna.client.reading import Name, Reading, all_spelled
+from ravenna.client.reading import Name, Reading, all_to_api_text
 from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
 from ravenna.client.writing import Writing
@@ -191,7 +191,7 @@ class Client(Reading, Writing):
         `refs` are patterns; with none, all refs are watched. The `Watch` reconnects by itself, and raises
         once the server has been out of reach for `outage_seconds`.
         """
-        request = WatchRequest(name=name, refs=all_spelled(refs), from_version=from_version)
+        request = WatchRequest(name=name, refs=all_to_api_text(refs), from_version=from_version)
         return Watch(self._transport, request, outage_seconds)
 
     def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:

@@ -9,7 +9,7 @@ from ravenna.client.transport import Transport
 from ravenna.errors import InvalidArgument, NotFound, show
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import events_pb2
-from ravenna.proto.spelling import spelled
+from ravenna.proto.spelling import to_api_text
 
 T = TypeVar("T")
 P = TypeVar("P", api.RefPage, api.TreePage, api.LogPage, api.DiffPage, api.GrepPage, events_pb2.HistoryPage)
@@ -26,11 +26,11 @@ _PagedRequest = (
 )
 
 
-def all_spelled(names: Name | Iterable[Name]) -> list[str]:
+def all_to_api_text(names: Name | Iterable[Name]) -> list[str]:
     """Spell one name, or several, as a list for the API."""
     if isinstance(names, str | bytes):
-        return [spelled(names)]
-    return [spelled(name) for name in names]
+        return [to_api_text(names)]
+    return [to_api_text(name) for name in names]
 
 
 class Listing(Generic[T]):
@@ -58,12 +58,12 @@ class Reading:
 
     def resolve(self, name: str, revision: Name = "", *, version: int = 0) -> api.Resolved:
         """Find the object that a revision, such as `main~2`, names."""
-        request = api.ResolveRequest(name=name, revision=spelled(revision), version=version)
+        request = api.ResolveRequest(name=name, revision=to_api_text(revision), version=version)
         return self._transport.call("Contents/Resolve", request, api.Resolved)
 
     def list_refs(self, name: str, refs: Name | Iterable[Name] = (), *, version: int = 0) -> Listing[api.Ref]:
         """List the refs that match any of the patterns in `refs`, or all refs."""
-        request = api.ListRefsRequest(name=name, refs=all_spelled(refs), version=version)
+        request = api.ListRefsRequest(name=name, refs=all_to_api_text(refs), version=version)
         return self._list("Contents/ListRefs", request, api.RefPage, lambda page: page.refs)
 
     def list_tree(
@@ -79,8 +79,8 @@ class Reading:
         """List a directory, or with `recursive` all the files below it. Paths are from the root."""
         request = api.ListTreeRequest(
             name=name,
-            revision=spelled(revision),
-            path=spelled(path),
+            revision=to_api_text(revision),
+            path=to_api_text(path),
             recursive=recursive,
             with_sizes=with_sizes,
             version=version,
@@ -92,7 +92,7 @@ class Reading:
     ) -> api.Files:
         """Read several files from one revision. Each has its `content`, however large, or is `missing`."""
         request = api.ReadFilesRequest(
-            name=name, revision=spelled(revision), paths=all_spelled(paths), version=version
+            name=name, revision=to_api_text(revision), paths=all_to_api_text(paths), version=version
         )
         reply = self._transport.call("Contents/ReadFiles", request, api.Files)
         # Files that had no room in the response are streamed. The revision is pinned, since it may move.
@@ -119,7 +119,7 @@ class Reading:
     ) -> Generator[bytes, None, None]:
         """Yield one file's content in pieces, for a file that may be too large to hold in memory."""
         request = api.ReadFileRequest(
-            name=name, revision=spelled(revision), path=spelled(path), version=version
+            name=name, revision=to_api_text(revision), path=to_api_text(path), version=version
         )
         with closing(self._transport.stream("Contents/ReadFile", request, api.FileChunk)) as chunks:
             for chunk in chunks:
@@ -142,9 +142,9 @@ class Reading:
         """
         request = api.LogRequest(
             name=name,
-            revision=spelled(revision),
-            exclude=spelled(exclude),
-            paths=all_spelled(paths),
+            revision=to_api_text(revision),
+            exclude=to_api_text(exclude),
+            paths=all_to_api_text(paths),
             first_parent=first_parent,
             version=version,
             page_size=page_size,
@@ -167,9 +167,9 @@ class Reading:
         """
         request = api.DiffRequest(
             name=name,
-            base=spelled(base),
-            revision=spelled(revision),
-            paths=all_spelled(paths),
+            base=to_api_text(base),
+            revision=to_api_text(revision),
+            paths=all_to_api_text(paths),
             names_only=names_only,
             version=version,
         )
@@ -178,7 +178,7 @@ class Reading:
     def merge_base(self, name: str, first: Name, second: Name, *, version: int = 0) -> api.MergeBases:
         """Find the best common ancestors of two commits. Unrelated histories have none."""
         request = api.MergeBaseRequest(
-            name=name, first=spelled(first), second=spelled(second), version=version
+            name=name, first=to_api_text(first), second=to_api_text(second), version=version
         )
         return self._transport.call("Contents/MergeBase", request, api.MergeBases)
 
@@ -194,13 +194,13 @@ class Reading:
         version: int = 0,
     ) -> Listing[api.Match]:
         """List the lines of text files that match a Perl-compatible pattern, or with `fixed` a plain text."""
-        if spelled(pattern) != pattern:
+        if to_api_text(pattern) != pattern:
             raise InvalidArgument("the pattern is not UTF-8")
         request = api.GrepRequest(
             name=name,
             pattern=pattern,
-            revision=spelled(revision),
-            paths=all_spelled(paths),
+            revision=to_api_text(revision),
+            paths=all_to_api_text(paths),
             fixed=fixed,
             ignore_case=ignore_case,
             version=version,
@@ -211,7 +211,7 @@ class Reading:
         self, name: str, refs: Name | Iterable[Name] = (), *, page_size: int = 100
     ) -> Listing[events_pb2.Event]:
         """List the past changes of the refs that match these patterns, or of all refs, newest first."""
-        request = events_pb2.HistoryRequest(name=name, refs=all_spelled(refs), page_size=page_size)
+        request = events_pb2.HistoryRequest(name=name, refs=all_to_api_text(refs), page_size=page_size)
         return self._list("Events/History", request, events_pb2.HistoryPage, lambda page: page.events)
 
     def _list(

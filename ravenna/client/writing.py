@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from ravenna.client.reading import Name, all_spelled
+from ravenna.client.reading import Name, all_to_api_text
 from ravenna.client.transport import Transport
 from ravenna.errors import Conflict
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto.contents_pb2 import Person
-from ravenna.proto.spelling import spelled
+from ravenna.proto.spelling import to_api_text
 
 # Mappings from paths. Each has three forms, since a type checker wants a mapping's key type to match exactly.
 Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Name, bytes | str]
@@ -49,26 +49,26 @@ class Writing:
         on, and it raises `Conflict` if the change cannot be rebased from there. With `land` and no
         `expected`, it may only add files.
         """
-        changes = [api.FileChange(path=path, delete=True) for path in all_spelled(delete)]
+        changes = [api.FileChange(path=path, delete=True) for path in all_to_api_text(delete)]
         for old_path, new_path in (rename or {}).items():
-            changes.append(api.FileChange(path=spelled(new_path), rename_from=spelled(old_path)))
+            changes.append(api.FileChange(path=to_api_text(new_path), rename_from=to_api_text(old_path)))
         for path, content in (put or {}).items():
             data = content.encode() if isinstance(content, str) else content
-            changes.append(api.FileChange(path=spelled(path), content=data))
+            changes.append(api.FileChange(path=to_api_text(path), content=data))
         for path, mode in (modes or {}).items():
-            changes.append(api.FileChange(path=spelled(path), mode=spelled(mode)))
+            changes.append(api.FileChange(path=to_api_text(path), mode=to_api_text(mode)))
         request = api.CommitRequest(
             name=name,
-            branch=spelled(branch),
+            branch=to_api_text(branch),
             message=message,
             changes=changes,
             expected=expected,
-            start=spelled(start),
+            start=to_api_text(start),
             land=land,
             author=author,
             allow_empty=allow_empty,
             idempotency_key=idempotency_key,
-            push_options=all_spelled(push_options),
+            push_options=all_to_api_text(push_options),
         )
         return _unless_conflict(self._transport.call("Changes/Commit", request, api.CommitResult))
 
@@ -84,10 +84,10 @@ class Writing:
         """Put the revision's commits onto the branch. Raises `Conflict` if they cannot be rebased."""
         request = api.LandRequest(
             name=name,
-            branch=spelled(branch),
-            revision=spelled(revision),
+            branch=to_api_text(branch),
+            revision=to_api_text(revision),
             idempotency_key=idempotency_key,
-            push_options=all_spelled(push_options),
+            push_options=all_to_api_text(push_options),
         )
         return _unless_conflict(self._transport.call("Changes/Land", request, api.CommitResult))
 
@@ -104,13 +104,13 @@ class Writing:
             name=name,
             updates=updates,
             idempotency_key=idempotency_key,
-            push_options=all_spelled(push_options),
+            push_options=all_to_api_text(push_options),
         )
         return self._transport.call("Changes/UpdateRefs", request, api.UpdatedRefs)
 
     def undo(self, name: str, ref: Name, *, to_version: int = 0) -> api.UpdatedRefs:
         """Put a ref back where it was at a version, or else before its last change."""
-        request = api.UndoRequest(name=name, ref=spelled(ref), to_version=to_version)
+        request = api.UndoRequest(name=name, ref=to_api_text(ref), to_version=to_version)
         return self._transport.call("Changes/Undo", request, api.UpdatedRefs)
 
 

@@ -11,8 +11,8 @@ from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted
 from ravenna.git.process import run_git
 from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import accelerators_key, checksum, file_chunks, following_manifest
-from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
+from ravenna.packs.stored import accelerators_key, checksum, file_chunks, retry_if_repacked
+from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
 
@@ -21,7 +21,9 @@ _FILE_PATTERNS = ("pack/multi-pack-index", "pack/multi-pack-index-*.bitmap", "in
 _NO_FSYNC = ("-c", "core.fsync=none")  # Git writes only scratch files here.
 
 
-async def accelerate_all(repository: MaintainedRepository, report: ProgressCallback = quietly) -> None:
+async def accelerate_all(
+    repository: MaintainedRepository, report: ProgressCallback = ignore_progress
+) -> None:
     """Build accelerators for all listed packs. Raises `Aborted` if the repository is not idle after all."""
     await complete_thin_packs(repository, report)
     async with repository.workspace() as workspace:
@@ -32,7 +34,7 @@ async def accelerate_all(repository: MaintainedRepository, report: ProgressCallb
                 raise Aborted("accelerators cover only complete packs, and thin ones keep coming")
             return state, await workspace.fetch(list(state.packs.values()), report)
 
-        state, local_packs = await following_manifest(repository, repository.runtime, fetch_listed_packs)
+        state, local_packs = await retry_if_repacked(repository, repository.runtime, fetch_listed_packs)
         await accelerate(repository, workspace, state, list(state.packs.values()), local_packs, report)
 
 
@@ -52,8 +54,8 @@ async def accelerate(
     if sum(pack.objects for pack in packs) < repository.limits.collection.accelerate_objects_min:
         return
     report("writing bitmaps and the commit-graph")
-    git = repository.tools.git
-    blobs = repository.tools.blobs
+    git = repository.resources.git
+    blobs = repository.resources.blobs
     runtime = repository.runtime
 
     view = await workspace.view(state, local_packs)

@@ -37,8 +37,8 @@ from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
 from ravenna.packs.local import LocalPack
 from ravenna.packs.salvage import rescue
-from ravenna.packs.stored import as_local, following_manifest
-from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
+from ravenna.packs.stored import as_local, retry_if_repacked
+from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State
@@ -57,7 +57,7 @@ async def collect(
     repository: MaintainedRepository,
     retain_seconds: int | None = None,
     if_worthwhile: bool = False,
-    report: ProgressCallback = quietly,
+    report: ProgressCallback = ignore_progress,
 ) -> Holders | None:
     """Run one collection. Call `take_over` first, in case another is under way.
 
@@ -80,7 +80,7 @@ async def collect(
         await repository.change(_seal_transaction(collection_id, roots), settings_version=settings_version)
         try:
             _check_still_ours(repository.state, collection_id)
-            sealed = repository.state.packs_that_are(pb.Pack.SEALED)
+            sealed = repository.state.packs_with_status(pb.Pack.SEALED)
             if if_worthwhile:
                 reason = await _reason_to_skip(repository, workspace, roots, sealed, now_ms)
                 if reason:
@@ -96,14 +96,14 @@ async def collect(
         return None
 
 
-async def take_over(repository: MaintainedRepository, report: ProgressCallback = quietly) -> None:
+async def take_over(repository: MaintainedRepository, report: ProgressCallback = ignore_progress) -> None:
     """End a collection that another compactor began, if there is one: undo it, or finish it."""
     await repository.refresh()
     collection = repository.state.header.collection
     if not collection.id:
         return
     if collection.phase == pb.Collection.SEALED:  # Its marks were only in that compactor's scratch space.
-        await repository.change(pb.Transaction(abort=pb.Cycle(id=collection.id)))
+        await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection.id)))
         return
     async with repository.workspace() as workspace:
         try:
@@ -141,7 +141,7 @@ async def _reason_to_skip(
     if not roots.oids:  # Everything is garbage.
         return None
 
-    sources = await mark.fetch_for_git(repository, workspace, sealed, quietly)
+    sources = await mark.fetch_for_git(repository, workspace, sealed, ignore_progress)
     total_bytes = sum(pack.pack_bytes for pack in sealed)
     garbage_bytes = total_bytes - await mark.live_bytes(repository, workspace, roots, sources)
     if garbage_bytes >= total_bytes * limits.collection.collect_garbage_share_min:
@@ -153,7 +153,9 @@ async def _reason_to_skip(
 
 async def _skip(repository: MaintainedRepository, collection_id: str, reason: _SkipReason) -> None:
     """End a collection after its seal. The horizon has moved even so, which lets the sweep trim the log."""
-    abort = pb.Cycle(id=collection_id, not_worthwhile=True, no_garbage=reason is _SkipReason.NO_GARBAGE)
+    abort = pb.CollectionStep(
+        id=collection_id, not_worthwhile=True, no_garbage=reason is _SkipReason.NO_GARBAGE
+    )
     await repository.change(pb.Transaction(abort=abort))
 
 
@@ -174,7 +176,7 @@ async def _mark_and_condemn(
     await lfs.list_orphans(repository, workspace, sealed, sources, unnamed_live)
 
     report("storing what is live")
-    listed_live = await repository.change(pb.Transaction(condemn=pb.Cycle(id=collection_id)), live)
+    listed_live = await repository.change(pb.Transaction(condemn=pb.CollectionStep(id=collection_id)), live)
     # The live packs have their names now. The workspace keeps them, so that the rescue need not fetch them.
     local_live = [as_local(new, pack.name) for new, pack in zip(live, listed_live, strict=True)]
     workspace.adopt(local_live)
@@ -198,18 +200,20 @@ async def _rescue_and_retire(
     report("rescuing what was pushed meanwhile")
     collection = state.header.collection
     root_oids = tips(state)
-    await repository.tools.refcas.archive_log(repository.id, checkpoint=False)  # The archive is read next.
+    await repository.resources.refcas.archive_log(
+        repository.id, checkpoint=False
+    )  # The archive is read next.
     async for record in repository.archive.history(collection.marked_version, state.version):
         root_oids |= discarded_tips(record)
 
-    active = state.packs_that_are(pb.Pack.ACTIVE)
-    condemned = state.packs_that_are(pb.Pack.CONDEMNED)
+    active = state.packs_with_status(pb.Pack.ACTIVE)
+    condemned = state.packs_with_status(pb.Pack.CONDEMNED)
     live = [pack for pack in active if pack.name in collection.live_packs]
     written_since_seal = [pack for pack in active if pack.name not in collection.live_packs]
     # Only these can link to condemned objects: the live packs are closed, and a blob links to nothing.
     linking = [pack for pack in written_since_seal if pack.content != pb.Pack.FILES]
     rescued = await helper.call(
-        repository.tools.helpers,
+        repository.resources.helpers,
         rescue,
         root_oids,
         [local[pack.name] for pack in linking],
@@ -228,7 +232,7 @@ async def _rescue_and_retire(
     # Before the objects go, so that a compactor which takes over does not leave their checksums behind.
     await erase_git_checksums(repository, kept)
 
-    retire = pb.Cycle(id=collection_id, own_objects_only=True)
+    retire = pb.CollectionStep(id=collection_id, own_objects_only=True)
     listed_rescued = await repository.change(pb.Transaction(retire=retire), [rescued] if rescued else [])
     repository.runtime.metrics.collections.inc()
     if rescued:
@@ -247,7 +251,7 @@ async def _fetch_listed_packs(
         local_packs = await workspace.fetch(list(state.packs.values()), report)
         return state, dict(zip(state.packs, local_packs, strict=True))
 
-    return await following_manifest(repository, repository.runtime, fetch)
+    return await retry_if_repacked(repository, repository.runtime, fetch)
 
 
 def _check_still_ours(state: State, collection_id: str) -> None:
@@ -258,4 +262,4 @@ def _check_still_ours(state: State, collection_id: str) -> None:
 async def _give_up(repository: MaintainedRepository, collection_id: str) -> None:
     """End a collection that has failed, which makes every pack active again."""
     with suppress(RavennaError):  # Then the next compactor to look at the repository ends it.
-        await repository.change(pb.Transaction(abort=pb.Cycle(id=collection_id)))
+        await repository.change(pb.Transaction(abort=pb.CollectionStep(id=collection_id)))

@@ -21,18 +21,19 @@ from functools import partial
 
 from ravenna.compaction import collect, expiry, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
-from ravenna.compaction.leases import WHOLE, leased
+from ravenna.compaction.leases import WHOLE_REPOSITORY, leased
 from ravenna.compaction.plan import NEVER, Segment
 from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs.stored import DamagedPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
-from ravenna.refcas.interface import Due
+from ravenna.refcas.interface import ScheduledJob
 
 log = logging.getLogger(__name__)
 
-# The names of jobs, as the log shows them. `WHOLE` is one too, and a merge is named after its lease.
+# The names of jobs, as the log shows them. `WHOLE_REPOSITORY` is one too, and a merge is named after its
+# lease.
 _START_MERGES_JOB = "look"
 _SCHEDULED_JOB = "visit"
 
@@ -66,24 +67,24 @@ class _OpenRepository:
     oldest_orphan_use_ms: float = NEVER  # the oldest last use of an orphaned LFS object, as last read
 
 
-async def work_for_ever(tools: JobResources) -> None:
+async def run_compactor(resources: JobResources) -> None:
     """Be a compactor until cancelled."""
-    runtime = tools.runtime
-    await runtime.every(runtime.limits.compactor.work_poll_seconds, "compaction", Compactor(tools).poll)
+    runtime = resources.runtime
+    await runtime.every(runtime.limits.compactor.work_poll_seconds, "compaction", Compactor(resources).poll)
 
 
 class Compactor:
     """Starts the jobs that are due in any repository, as far as it has slots for them."""
 
-    def __init__(self, tools: JobResources) -> None:
-        self._tools = tools
-        self._runtime = tools.runtime
-        self._limits = tools.runtime.limits
+    def __init__(self, resources: JobResources) -> None:
+        self._resources = resources
+        self._runtime = resources.runtime
+        self._limits = resources.runtime.limits
         # By id, least recently used first. It is no `LruCache`, because one with running jobs must stay.
         self._open: dict[str, _OpenRepository] = {}
         self._free_slots = {
             _Pool.START_MERGES: self._limits.node.repositories_open_max,
-            _Pool.SCHEDULED_JOBS: self._limits.compactor.visits_max,
+            _Pool.SCHEDULED_JOBS: self._limits.compactor.scheduled_jobs_max,
             _Pool.SMALL_MERGES: self._limits.merge.merges_max,
             _Pool.LARGE_MERGES: 1,
             _Pool.LARGEST_MERGES: 1,
@@ -92,13 +93,13 @@ class Compactor:
 
     async def poll(self) -> None:
         """Ask Ref-CAS for work, and start the jobs that are due. They run on as the runtime's tasks."""
-        busy_ids, due_entries = await self._tools.refcas.find_work()
+        busy_ids, due_entries = await self._resources.refcas.find_work()
         for repository_id in busy_ids:
             opened = self._open_repository(repository_id)
             self._start(opened, _START_MERGES_JOB, _Pool.START_MERGES, partial(self._start_merges, opened))
 
         # One job serves all of a repository's entries in the schedule.
-        entries_by_repository: defaultdict[str, list[Due]] = defaultdict(list)
+        entries_by_repository: defaultdict[str, list[ScheduledJob]] = defaultdict(list)
         for entry in due_entries:
             entries_by_repository[entry.repository_id].append(entry)
         for repository_id, entries in entries_by_repository.items():
@@ -114,7 +115,7 @@ class Compactor:
         """Return what is remembered of a repository, and count that as its latest use."""
         opened = self._open.pop(repository_id, None)
         if not opened:
-            opened = _OpenRepository(MaintainedRepository(repository_id, self._tools))
+            opened = _OpenRepository(MaintainedRepository(repository_id, self._resources))
         opened.last_used_ms = self._runtime.now_ms()
         self._open[repository_id] = opened
         return opened
@@ -171,7 +172,7 @@ class Compactor:
             metrics.damaged_packs.inc()
             opened.damaged_packs[error.name] = now_ms + limits.collection.abandoned_upload_seconds * 1000
 
-        metrics.of_workers["failures"].inc()
+        metrics.compactor_counters["failures"].inc()
         details = {
             "repository": repository.state.header.name,
             "repository_id": repository.id,
@@ -182,7 +183,7 @@ class Compactor:
         log.error("compaction failed", extra=details, exc_info=unexpected_error)
 
         opened.failures += 1
-        if job == WHOLE:
+        if job == WHOLE_REPOSITORY:
             backoff_factor = min(2**opened.failures, _BACKOFF_FACTOR_MAX)
             opened.retry_at_ms[job] = now_ms + backoff_factor * limits.compactor.work_retry_seconds * 1000
         elif not isinstance(error, DamagedPack):  # Merges go on at once, around a damaged pack.
@@ -239,7 +240,7 @@ class Compactor:
 
     # The scheduled job
 
-    async def _run_scheduled_job(self, opened: _OpenRepository, entries: list[Due]) -> None:
+    async def _run_scheduled_job(self, opened: _OpenRepository, entries: list[ScheduledJob]) -> None:
         """Do all that is due, and replace these entries of the schedule by one for the next time.
 
         Whatever fails, the next entry is set before these are cleared, so no repository is forgotten.
@@ -250,7 +251,7 @@ class Compactor:
             due_ms = await self._do_what_is_due(opened, now_ms)
         finally:
             next_ms = self._next_scheduled_ms(due_ms, now_ms)
-            await self._tools.refcas.schedule(opened.repository.id, next_ms, entries)
+            await self._resources.refcas.schedule(opened.repository.id, next_ms, entries)
 
     def _next_scheduled_ms(self, due_ms: float, now_ms: int) -> int | None:
         """Return the time for which to schedule the next job, or None if none is needed."""
@@ -271,7 +272,7 @@ class Compactor:
         await self._purge_if_due(repository, now_ms)
         header = repository.state.header
         if header.purged:
-            await catalog.forget_deleted(self._tools.refcas, catalog.Deleted.of(header))
+            await catalog.forget_deleted(self._resources.refcas, catalog.DeletedEntry.of(header))
         elif header.deleted_ms:  # It may yet be put back, so it is left as it is.
             return plan.purge_due_ms(repository.state)
 
@@ -285,12 +286,14 @@ class Compactor:
             whole_job_due_ms = self._whole_job_due_ms(opened)
             due_times_ms.append(whole_job_due_ms)
             if whole_job_due_ms <= now_ms:
-                self._start(opened, WHOLE, _Pool.WHOLE_REPOSITORY, partial(self._run_whole_job, opened))
+                self._start(
+                    opened, WHOLE_REPOSITORY, _Pool.WHOLE_REPOSITORY, partial(self._run_whole_job, opened)
+                )
             await sweep.sweep_unlisted(repository, limits.sweep_grace_seconds)
             for unlisted_ms in repository.state.unlisted.values():
                 due_times_ms.append(unlisted_ms + limits.sweep_grace_seconds * 1000)
         if header.purged or is_listing_due:
-            listing_due_ms = await sweep.sweep_rest(repository, limits.sweep_grace_seconds)
+            listing_due_ms = await sweep.sweep_by_listing(repository, limits.sweep_grace_seconds)
             opened.blobs_listed_ms = now_ms
         return min(*due_times_ms, listing_due_ms)
 
@@ -317,7 +320,7 @@ class Compactor:
         """Run a collection or else build accelerators, and then erase LFS objects, each only if it is due."""
         repository = opened.repository
         limits = self._limits
-        async with leased(repository, [WHOLE]):
+        async with leased(repository, [WHOLE_REPOSITORY]):
             await collect.take_over(repository)
             now_ms = await repository.agreed_time_ms()
             if plan.collection_due_ms(repository.state, limits) <= now_ms:

@@ -33,7 +33,7 @@ async def expire(repository: MaintainedRepository, now_ms: int) -> float:
         commits.append(commit)
 
     for commit in commits:
-        attempt = partial(repository.tools.refcas.commit, repository.id, commit)
+        attempt = partial(repository.resources.refcas.commit, repository.id, commit)
         verdict = await until_definite(attempt, repository.limits)
         count = sum(1 for outcome in verdict.outcomes if not outcome.refusal)
         log.info("branches expired", extra={"repository": state.header.name, "count": count})

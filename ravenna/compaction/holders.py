@@ -17,10 +17,10 @@ from ravenna.errors import show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import lines_of, run_git
-from ravenna.git.refnames import MIRROR, OWN
+from ravenna.git.refnames import INTERNAL, MIRROR
 from ravenna.packs import local
 from ravenna.packs.local import INDEX, LocalPack
-from ravenna.packs.workspace import Workspace, quietly
+from ravenna.packs.workspace import Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 _RSYNC_REFS = MIRROR + b"rsync/"
@@ -91,14 +91,14 @@ async def _holding_refs(
     A ref that names a blob does not count. It is a note that its writer made, and holds no history.
     """
     targets = roots.state.refs.targets
-    own_refs = {name: targets[name] for name in roots.state.refs.under(OWN)}
+    own_refs = {name: targets[name] for name in roots.state.refs.under(INTERNAL)}
     if not own_refs:
         return {}
     own_tips = {ref.oid for ref in own_refs.values()}
     visible_tips = {ref.oid for name, ref in targets.items() if name not in own_refs}
     view = await workspace.view(roots.state, live)
     stdin = mark.rev_list_input(own_tips, excluded=visible_tips)
-    output = await run_git(repository.tools.git, ["rev-list", "--stdin"], view, stdin)
+    output = await run_git(repository.resources.git, ["rev-list", "--stdin"], view, stdin)
     hidden_commits = set(map(bytes.fromhex, output.decode().split()))
 
     holding = {}
@@ -119,16 +119,18 @@ async def _reused_garbage(
     condemned = await workspace.fetch(rescue.condemned)
     live = await workspace.fetch(rescue.live)
     format_name = roots.state.header.object_format
-    survivors = await repository.work_on(rescue.written, _survivors, written, condemned, live, format_name)
+    survivors = await repository.run_blocking(
+        rescue.written, _survivors, written, condemned, live, format_name
+    )
     if not survivors:
         return set()
 
     # Most are no garbage: a ref has come to reach them since the marks.
-    sources = await mark.fetch_for_git(repository, workspace, rescue.live + rescue.written, quietly)
+    sources = await mark.fetch_for_git(repository, workspace, rescue.live + rescue.written, ignore_progress)
     view = await workspace.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--no-object-names", "--stdin"]
     stdin = mark.rev_list_input(rescue.root_oids, excluded=roots.oids)
-    async with aclosing(lines_of(repository.tools.git.stream(arguments, view, stdin))) as batches:
+    async with aclosing(lines_of(repository.resources.git.stream(arguments, view, stdin))) as batches:
         async for lines in batches:
             survivors.difference_update(bytes.fromhex(line.decode()) for line in lines)
     return survivors

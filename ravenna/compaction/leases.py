@@ -12,28 +12,28 @@ from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss, RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.archive import repository_prefix
 
 LEASES = "leases"  # the part of a repository's blob keys under which they are
-WHOLE = "whole"  # the name of the lease for the jobs that read all of a repository
+WHOLE_REPOSITORY = "whole"  # the name of the lease for the jobs that read all of a repository
 
 _RENEWALS_PER_TERM = 3
 # A lease that ends further off than this many terms comes from a clock that was wrong.
 _PLAUSIBLE_TERMS_MAX = 10
 
 
-class Held(Aborted):
+class LeaseHeld(Aborted):
     """Another compactor holds a lease that the job needs."""
 
 
 @asynccontextmanager
 async def leased(repository: MaintainedRepository, names: Iterable[str]) -> AsyncIterator[None]:
-    """Hold and renew these leases for the length of the block. Raises `Held` at once if one is taken."""
+    """Hold and renew these leases for the length of the block. Raises `LeaseHeld` at once if one is taken."""
     async with AsyncExitStack() as stack:
         for name in sorted(names):
             lease = _Lease(repository, name)
             if not await lease.acquire():
-                raise Held("another compactor is at it")
+                raise LeaseHeld("another compactor is at it")
             # The stack unwinds in reverse, so the renewal is cancelled before the release.
             stack.push_async_callback(lease.release)
             renewal = asyncio.create_task(lease.keep_renewing())
@@ -45,10 +45,10 @@ class _Lease:
     """One job's claim on one lease."""
 
     def __init__(self, repository: MaintainedRepository, name: str) -> None:
-        self._blobs = repository.tools.blobs
+        self._blobs = repository.resources.blobs
         self._runtime = repository.runtime
         self._term_seconds = repository.limits.compactor.lease_seconds
-        self._key = f"{repository_folder(repository.id)}/{LEASES}/{name}"
+        self._key = f"{repository_prefix(repository.id)}/{LEASES}/{name}"
         self._holder = repository.runtime.new_id()
 
     async def acquire(self) -> bool:

@@ -32,12 +32,12 @@ from ravenna.compaction import mark
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.pointers import ListedPointers, search_packs
 from ravenna.compaction.target import MaintainedRepository
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Aborted
 from ravenna.packs.lfs import LfsBlob, LfsObjects
 from ravenna.packs.lfs_records import LfsRecord, OrphanLists
 from ravenna.packs.local import LocalPack
-from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 
@@ -60,7 +60,7 @@ async def list_orphans(
     if not candidates:
         return
     if not sources:
-        sources = await mark.fetch_for_git(repository, workspace, sealed, quietly)
+        sources = await mark.fetch_for_git(repository, workspace, sealed, ignore_progress)
     in_sealed = await search_packs(repository, workspace, sources, candidates)
     if in_sealed.by_pointer:
         # Their records have not been read. The time zero has the next job look at those at once.
@@ -78,7 +78,7 @@ async def erase_orphans(
     now_ms: int,
     retain_seconds: int | None,
     grace_seconds: float,
-    report: ProgressCallback = quietly,
+    report: ProgressCallback = ignore_progress,
 ) -> set[str]:
     """Erase the orphans that have been unused for the retention, and for at least the grace time.
 
@@ -112,7 +112,9 @@ async def erase_orphans(
     remaining = records.keys() - settled
     if remaining:
         await lists.add(remaining, min(records[oid].used_ms for oid in remaining))
-    await each(orphans_by_list, repository.tools.blobs.delete, repository.limits.objects.downloads_max)
+    await for_each(
+        orphans_by_list, repository.resources.blobs.delete, repository.limits.objects.downloads_max
+    )
     return remaining
 
 
@@ -133,7 +135,7 @@ async def _records_of_stored(repository: MaintainedRepository, oids: set[str]) -
             records[blob.oid] = record._replace(used_ms=record.used_ms or blob.modified_ms)
 
     blobs = [blob async for blob in objects.blobs() if blob.oid in oids]
-    await each(blobs, read_record, repository.limits.objects.downloads_max)
+    await for_each(blobs, read_record, repository.limits.objects.downloads_max)
     return records
 
 
@@ -178,21 +180,21 @@ async def _erase_unless_named(
             # It is fenced if the retention has been changed, and refused if the repository has been deleted.
             await repository.change(pb.Transaction(erase_lfs=pb.Empty()), settings_version=settings_version)
             # The blob store alone must stay a whole copy, and an older archive may list the pointers.
-            await repository.tools.refcas.archive_log(repository.id, checkpoint=False)
+            await repository.resources.refcas.archive_log(repository.id, checkpoint=False)
             # Step 2
-            await each(unnamed, condemn, at_once)
+            await for_each(unnamed, condemn, at_once)
             # Step 3. A write that read a record before step 2 must not be committed after the search.
             await repository.change(pb.Transaction(erase_lfs=pb.Empty()))
             await pointers.catch_up()
-    await each(sorted(pointers.mentioned), lift_condemnation, at_once)
+    await for_each(sorted(pointers.mentioned), lift_condemnation, at_once)
     # Step 4
-    await each(sorted(condemned.keys() - pointers.mentioned), erase, at_once)
+    await for_each(sorted(condemned.keys() - pointers.mentioned), erase, at_once)
     return settled
 
 
 def _lfs_objects(repository: MaintainedRepository) -> LfsObjects:
-    return LfsObjects(repository.id, repository.tools.blobs, repository.runtime)
+    return LfsObjects(repository.id, repository.resources.blobs, repository.runtime)
 
 
 def _orphan_lists(repository: MaintainedRepository) -> OrphanLists:
-    return OrphanLists(repository.id, repository.tools.blobs, repository.runtime)
+    return OrphanLists(repository.id, repository.resources.blobs, repository.runtime)

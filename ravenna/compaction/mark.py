@@ -64,7 +64,7 @@ async def fetch_for_git(
         return local_complete
     local_thin = await workspace.fetch(thin, report)
     stem = str(workspace.new_path())
-    completed = await repository.work_on(
+    completed = await repository.run_blocking(
         thin, complete_locally, local_thin, local_complete, stem, repository.format_name
     )
     return [*local_complete, completed]
@@ -76,14 +76,14 @@ async def live_bytes(
     """Return how many bytes of these packs the roots reach."""
     view = await workspace.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--disk-usage", "--stdin"]
-    return int(await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids)))
+    return int(await run_git(repository.resources.git, arguments, view, rev_list_input(roots.oids)))
 
 
 async def has_garbage(
     repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> bool:
     """Tell whether these packs hold even one object that the roots do not reach."""
-    git = repository.tools.git
+    git = repository.resources.git
     view = await workspace.view(roots.state, sources)
     arguments = ["rev-list", "--objects", "--count", "--stdin"]
     reached_count = int(await run_git(git, arguments, view, rev_list_input(roots.oids)))
@@ -139,7 +139,7 @@ async def check_with_git(repository: MaintainedRepository, workspace: Workspace,
     git_index = workspace.new_path().with_suffix(INDEX)
     assert isinstance(pack, Path) and isinstance(our_index, Path)
     arguments = [*_INDEX_PACK, f"--object-format={repository.format_name}", "-o", str(git_index), str(pack)]
-    await run_git(repository.tools.git, arguments, workspace.folder)
+    await run_git(repository.resources.git, arguments, workspace.directory)
     shallow = False  # Compare the contents, and not only sizes and times.
     if not await repository.runtime.threads.run(filecmp.cmp, our_index, git_index, shallow):
         raise RavennaError("a new pack does not match its index")
@@ -156,10 +156,10 @@ async def _copy_uncompressed_files(
     repository: MaintainedRepository, workspace: Workspace, roots: Roots, sources: list[LocalPack]
 ) -> list[NewPack]:
     """Copy the large live files that are stored uncompressed into one pack, if there are any."""
-    helpers = repository.tools.helpers
+    helpers = repository.resources.helpers
     format_name = repository.format_name
     view = await workspace.view(roots.state, sources)
-    output = await run_git(repository.tools.git, _LIST_LARGE_FILES, view, rev_list_input(roots.oids))
+    output = await run_git(repository.resources.git, _LIST_LARGE_FILES, view, rev_list_input(roots.oids))
     large_oids = {bytes.fromhex(line.removeprefix("~")) for line in output.decode().split()}
     if not large_oids:
         return []
@@ -191,7 +191,7 @@ async def _pack_objects(
     stem = workspace.new_path()
     pack_bytes_max = max(2 * repository.limits.merge.pack_size_limit_bytes, _GIT_PACK_SIZE_LIMIT_BYTES_MIN)
     arguments = [*_PACK_OBJECTS, f"--max-pack-size={pack_bytes_max}", *flags, str(stem)]
-    output = await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids))
+    output = await run_git(repository.resources.git, arguments, view, rev_list_input(roots.oids))
     # Git prints the hash of each pack, whose files it names STEM-HASH.
     stems = [f"{stem}-{pack_hash}" for pack_hash in output.decode().split()]
     return [LocalPack(Path(pack_stem).name, pack_stem) for pack_stem in stems]
@@ -203,9 +203,9 @@ async def _convert_git_pack(
     """Turn a pack that git wrote into verified ones of our own. In a large repository, blobs go apart."""
     format_name = repository.format_name
     split = total_weight(sealed) >= repository.limits.merge.split_bytes_min
-    await repository.work_on(sealed, write_kinds, pack, format_name)
+    await repository.run_blocking(sealed, write_kinds, pack, format_name)
     stem = str(workspace.new_path())
-    new_packs = await repository.work_on(sealed, verified_copy, [pack], stem, format_name, split)
+    new_packs = await repository.run_blocking(sealed, verified_copy, [pack], stem, format_name, split)
     for new in new_packs:
         await check_with_git(repository, workspace, new)
     return new_packs
@@ -218,4 +218,4 @@ async def _check_closed(
     local_live = [as_local(new, str(number)) for number, new in enumerate(live)]
     view = await workspace.view(roots.state, local_live)
     arguments = ["rev-list", "--objects", "--quiet", "--stdin"]
-    await run_git(repository.tools.git, arguments, view, rev_list_input(roots.oids))
+    await run_git(repository.resources.git, arguments, view, rev_list_input(roots.oids))

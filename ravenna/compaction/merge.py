@@ -33,7 +33,7 @@ from ravenna.packs.objects import StoredObjects
 from ravenna.packs.ranges import RangeReader
 from ravenna.packs.stored import NewPack
 from ravenna.packs.verifying import verified_copy
-from ravenna.packs.workspace import ProgressCallback, Workspace, quietly
+from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -52,13 +52,13 @@ class _UnreadableBase(DataLoss):
 async def merge(
     repository: MaintainedRepository,
     segment: Segment,
-    report: ProgressCallback = quietly,
-    insists: bool = False,
+    report: ProgressCallback = ignore_progress,
+    must_complete: bool = False,
 ) -> None:
     """Replace the segment's packs by one pack, or by two if blobs are kept apart.
 
     If a base that would complete the output is damaged, the output is left thin so that merges go on. With
-    `insists`, that raises `DataLoss` instead.
+    `must_complete`, that raises `DataLoss` instead.
 
     Raises `Aborted` if another compactor or a collection gets there first, and `DamagedPack` for an input.
     """
@@ -76,7 +76,7 @@ async def merge(
             try:
                 sources = await _fetch_bases(repository, workspace, inputs, sources) + sources
             except _UnreadableBase as error:
-                if insists:
+                if must_complete:
                     raise
                 repository.runtime.metrics.damaged_packs.inc()
                 details = {"repository_id": repository.id, "cause": str(error)}
@@ -92,7 +92,9 @@ async def merge(
         await _unlist_inputs(repository, record)
 
 
-async def complete_thin_packs(repository: MaintainedRepository, report: ProgressCallback = quietly) -> None:
+async def complete_thin_packs(
+    repository: MaintainedRepository, report: ProgressCallback = ignore_progress
+) -> None:
     """Replace the thin packs by complete ones. It stops short if pushes keep bringing more."""
     await repository.refresh()
     packs_left = sum(1 for pack in repository.state.packs.values() if pack.thin)
@@ -100,7 +102,7 @@ async def complete_thin_packs(repository: MaintainedRepository, report: Progress
         segment = plan.thin_segment(repository.state, repository.limits)
         if not segment:
             return
-        await merge(repository, segment, report, insists=True)
+        await merge(repository, segment, report, must_complete=True)
         packs_left -= len(segment.packs)
 
 
@@ -131,7 +133,7 @@ async def _fetch_bases(
 ) -> list[LocalPack]:
     """Return a pack of the bases that the inputs lack, if they lack any. Raises `_UnreadableBase`."""
     format_name = repository.format_name
-    oids = await repository.work_on(inputs, outside_bases, sources, format_name)
+    oids = await repository.run_blocking(inputs, outside_bases, sources, format_name)
     if not oids:
         return []
     # The cache is this job's own, so all that it holds has just come from the blob store.
@@ -141,7 +143,7 @@ async def _fetch_bases(
     try:
         async with objects.readable(oids) as bases:
             stem = str(workspace.new_path())
-            return [await repository.work_on(inputs, write_bases, oids, bases, stem, format_name)]
+            return [await repository.run_blocking(inputs, write_bases, oids, bases, stem, format_name)]
     except DataLoss as error:
         await _require_active(repository, inputs)  # If they are not, their bases were free to go.
         raise _UnreadableBase(f"a delta base cannot be read: {error}") from None
@@ -160,7 +162,7 @@ async def _write_outputs(
     is_split_already = inputs[0].content != pb.Pack.MIXED
     split = is_split_already or plan.total_weight(inputs) >= repository.limits.merge.split_bytes_min
     stem = str(workspace.new_path())
-    outputs = await repository.work_on(
+    outputs = await repository.run_blocking(
         inputs, verified_copy, sources, stem, repository.format_name, split, keep_ranks
     )
     total_bytes = sum(pack.pack_bytes for pack in inputs)

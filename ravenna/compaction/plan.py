@@ -76,7 +76,7 @@ def thorough_segment(state: State, limits: Limits, small: bool, skip: Container[
 def thin_segment(state: State, limits: Limits) -> Segment | None:
     """Return the next merge towards having no thin pack, or None if there is none."""
     being_merged = in_merges(state)
-    active = state.packs_that_are(pb.Pack.ACTIVE)
+    active = state.packs_with_status(pb.Pack.ACTIVE)
     thin = [pack for pack in active if pack.thin and pack.name not in being_merged]
     if not thin:
         return None

@@ -9,7 +9,7 @@ from ravenna.packs import helper
 from ravenna.packs.completing import complete_locally
 from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import following_manifest
+from ravenna.packs.stored import retry_if_repacked
 from ravenna.packs.workspace import Workspace
 from ravenna.proto import records_pb2 as pb
 
@@ -31,7 +31,7 @@ async def search_packs(
     """Return those of the sought LFS objects that any file of these complete packs names, reached or not."""
     named = NamedLfsObjects()
     view = await workspace.view(repository.state.copy(), list(packs))
-    search = find_mentions(view, sought, repository.tools.git, repository.runtime.threads)
+    search = find_mentions(view, sought, repository.resources.git, repository.runtime.threads)
     async with aclosing(search) as batches:
         async for mentions in batches:
             named.mentioned.update(mention.lfs_oid for mention in mentions)
@@ -53,7 +53,7 @@ class ListedPointers:
         """Add to `mentioned` from all packs that were listed at some moment after this call began."""
         repository = self._repository
         await repository.refresh()
-        packs = await following_manifest(repository, repository.runtime, self._fetch_listed_packs)
+        packs = await retry_if_repacked(repository, repository.runtime, self._fetch_listed_packs)
 
         # Git can search a thin pack only once that is completed, for which any other may hold the bases.
         to_search: list[LocalPack] = []
@@ -70,7 +70,7 @@ class ListedPointers:
         if new_thin:
             stem = str(self._workspace.new_path())
             completed = await helper.call(
-                repository.tools.helpers, complete_locally, new_thin, others, stem, repository.format_name
+                repository.resources.helpers, complete_locally, new_thin, others, stem, repository.format_name
             )
             to_search.append(completed)
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 from ravenna.compaction import collect, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe_problems
-from ravenna.compaction.leases import WHOLE, Held, leased
+from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, NotFound
 from ravenna.packs.stored import DamagedPack
@@ -84,7 +84,7 @@ async def collect_now(
     async def sweep_all() -> None:
         report("deleting")
         await sweep.sweep_unlisted(repository, grace_seconds)
-        await sweep.sweep_rest(repository, grace_seconds)
+        await sweep.sweep_by_listing(repository, grace_seconds)
 
     async def erase_lfs_objects() -> set[str]:
         await collect.take_over(repository, report)
@@ -118,9 +118,9 @@ async def _run_with_lease(
     while True:
         await _refresh_unless_deleted(repository)
         try:
-            async with leased(repository, [WHOLE]):
+            async with leased(repository, [WHOLE_REPOSITORY]):
                 return await job()
-        except Held:
+        except LeaseHeld:
             report("waiting for another compactor")
         except Aborted:
             lost_races += 1

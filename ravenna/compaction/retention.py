@@ -57,7 +57,7 @@ def tips(state: State) -> set[bytes]:
 
 async def find_roots(repository: MaintainedRepository, retain_seconds: int, now_ms: int) -> Roots:
     """Return the roots of a collection: the refs, and the tips that were discarded within retention."""
-    refcas = repository.tools.refcas
+    refcas = repository.resources.refcas
     horizon_ms = now_ms - retain_seconds * 1000
     # This makes a checkpoint that the sweep can later keep in place of all the log before it.
     await refcas.archive_log(repository.id, checkpoint=True)

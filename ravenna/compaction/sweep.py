@@ -22,15 +22,15 @@ from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.target import MaintainedRepository
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
 from ravenna.packs.lfs import LFS
 from ravenna.packs.lfs_records import LFS_ORPHANS, LFS_RECORDS
 from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_folder
-from ravenna.refcas.interface import Archived
+from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_prefix
+from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.state import State, pack_epoch
 from ravenna.runtime import in_batches
 
@@ -59,7 +59,7 @@ async def sweep_unlisted(repository: MaintainedRepository, grace_seconds: float)
     if not names:
         return
     # Archived first, so that the blob store alone is always a whole copy.
-    await repository.tools.refcas.archive_log(repository.id, checkpoint=False)
+    await repository.resources.refcas.archive_log(repository.id, checkpoint=False)
     for batch in in_batches(names, _NAMES_PER_TRANSACTION):
         # A name does not say whether it is a pack's, so both places are tried.
         await _delete(repository, [pack_key(repository.id, name) for name in batch])
@@ -70,7 +70,7 @@ async def sweep_unlisted(repository: MaintainedRepository, grace_seconds: float)
         await repository.change(pb.Transaction(swept=pb.Swept(names=batch)))
 
 
-async def sweep_rest(repository: MaintainedRepository, grace_seconds: float) -> float:
+async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: float) -> float:
     """Delete all that it takes a listing of the blob store to find, and return when more will be due, in ms.
 
     That is uploads which were never listed, old parts of the log's archive, cached responses, and what is
@@ -82,7 +82,7 @@ async def sweep_rest(repository: MaintainedRepository, grace_seconds: float) -> 
     # These are read before the log is archived, so that the archive is at least as new as they are.
     header = repository.state.header
     history_version = repository.state.history_version
-    archived = await repository.tools.refcas.archive_log(repository.id, checkpoint=header.purged)
+    archived = await repository.resources.refcas.archive_log(repository.id, checkpoint=header.purged)
 
     keys: list[str] = []
     later_due_ms: list[float] = [blob.modified_ms + abandoned_after_ms for blob in pending]
@@ -96,7 +96,7 @@ async def sweep_rest(repository: MaintainedRepository, grace_seconds: float) -> 
     keys += await _obsolete_archive_keys(repository, history_version, archived)
     if header.purged:
         keys += [blob.key for blob in await _list(repository, *_KEPT_UNTIL_PURGE)]
-    async for blob in repository.tools.blobs.list(_prefix(repository, RESPONSES)):
+    async for blob in repository.resources.blobs.list(_prefix(repository, RESPONSES)):
         due_ms = _response_due_ms(blob, repository.state, repository.limits)
         if due_ms <= runtime.now_ms():
             keys.append(blob.key)
@@ -141,7 +141,7 @@ async def _find_strays(repository: MaintainedRepository, abandoned_after_ms: flo
 
 
 async def _obsolete_archive_keys(
-    repository: MaintainedRepository, history_version: int, archived: Archived
+    repository: MaintainedRepository, history_version: int, archived: ArchiveProgress
 ) -> list[str]:
     """Return the blobs of the log's archive that are not needed to replay it from `history_version`."""
     checkpoints = await repository.archive.keys(CHECKPOINTS)
@@ -156,7 +156,10 @@ async def _obsolete_archive_keys(
 
 
 def _oldest_needed_checkpoint(
-    history_version: int, archived: Archived, checkpoints: Mapping[str, int], segments: Mapping[str, int]
+    history_version: int,
+    archived: ArchiveProgress,
+    checkpoints: Mapping[str, int],
+    segments: Mapping[str, int],
 ) -> int:
     """Return the version of the newest usable checkpoint at or before the history's start, or zero.
 
@@ -183,18 +186,18 @@ def _response_due_ms(blob: BlobInfo, state: State, limits: Limits) -> float:
 
 
 def _prefix(repository: MaintainedRepository, section: str) -> str:
-    return f"{repository_folder(repository.id)}/{section}"
+    return f"{repository_prefix(repository.id)}/{section}"
 
 
 async def _list(repository: MaintainedRepository, *sections: str) -> list[BlobInfo]:
     """List the repository's blobs of some sections, such as `PACKS`."""
     blobs = []
     for section in sections:
-        async for blob in repository.tools.blobs.list(_prefix(repository, section)):
+        async for blob in repository.resources.blobs.list(_prefix(repository, section)):
             blobs.append(blob)
     return blobs
 
 
 async def _delete(repository: MaintainedRepository, keys: list[str]) -> None:
-    await each(keys, repository.tools.blobs.delete, repository.limits.objects.downloads_max)
+    await for_each(keys, repository.resources.blobs.delete, repository.limits.objects.downloads_max)
     repository.runtime.metrics.swept_blobs.inc(len(keys))

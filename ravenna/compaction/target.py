@@ -48,13 +48,13 @@ class MaintainedRepository(Follower):
     Several jobs may share it, so the state can move at any await. A job that needs one version copies it.
     """
 
-    def __init__(self, repository_id: str, tools: JobResources) -> None:
-        super().__init__(repository_id, tools.refcas)
-        self.tools = tools
-        self.runtime = tools.runtime
-        self.limits = tools.runtime.limits
-        self.store = PackStore(tools.blobs, tools.runtime)
-        self.archive = Archive(repository_id, tools.blobs, tools.runtime)
+    def __init__(self, repository_id: str, resources: JobResources) -> None:
+        super().__init__(repository_id, resources.refcas)
+        self.resources = resources
+        self.runtime = resources.runtime
+        self.limits = resources.runtime.limits
+        self.store = PackStore(resources.blobs, resources.runtime)
+        self.archive = Archive(repository_id, resources.blobs, resources.runtime)
 
     @property
     def format_name(self) -> str:
@@ -68,28 +68,28 @@ class MaintainedRepository(Follower):
         not past the time that most nodes have reached either. These clocks move with no write, so things
         come due in a quiet repository too.
         """
-        times_ms = [await self.tools.refcas.read_clock(self.id), self.runtime.now_ms()]
-        node_times_ms = self.tools.node_times_ms()
+        times_ms = [await self.resources.refcas.read_clock(self.id), self.runtime.now_ms()]
+        node_times_ms = self.resources.node_times_ms()
         if node_times_ms:
             times_ms.append(median_low(node_times_ms))
         return min(times_ms)
 
     def workspace(self) -> AbstractAsyncContextManager[Workspace]:
         """Open a scratch directory for one job's packs, which is removed at the end of the block."""
-        return workspace(self.tools.scratch, self.id, self.store, self.runtime)
+        return workspace(self.resources.scratch, self.id, self.store, self.runtime)
 
     def fit_in_memory(self, packs: Sequence[pb.Pack]) -> bool:
         """Tell whether these packs are small enough to be worked on in the compactor's own memory."""
         return total_weight(packs) <= self.limits.merge.merge_in_memory_bytes_max
 
-    async def work_on(self, packs: Sequence[pb.Pack], job: Callable[[*Args], T], *arguments: *Args) -> T:
+    async def run_blocking(self, packs: Sequence[pb.Pack], job: Callable[[*Args], T], *arguments: *Args) -> T:
         """Run a blocking job in a thread, or in a helper process if it is large.
 
         `packs` are not passed to the job. They only say how large it is.
         """
         if self.fit_in_memory(packs):
             return await self.runtime.threads.run(job, *arguments)
-        return await helper.call(self.tools.helpers, job, *arguments)
+        return await helper.call(self.resources.helpers, job, *arguments)
 
     async def change(
         self,
@@ -112,7 +112,7 @@ class MaintainedRepository(Follower):
             commit.settings_version = settings_version
 
         # If this raises, the packs may have been listed, so they are left for the sweep to judge.
-        verdict = await until_definite(partial(self.tools.refcas.commit, self.id, commit), self.limits)
+        verdict = await until_definite(partial(self.resources.refcas.commit, self.id, commit), self.limits)
         [outcome] = verdict.outcomes
         if outcome.refusal:
             await self._abandon(packs)

@@ -35,7 +35,7 @@ class Batcher:
         """
         if self.running < loops:
             self.running += 1
-            self._tasks.share(self._loop())
+            self._tasks.spawn_shared(self._loop())
 
     async def _loop(self) -> None:
         try:

@@ -11,7 +11,7 @@ _GROUP_SHARE = 0.75
 _TOKEN_SHARE = 0.5
 
 
-def busy(what: str) -> Unavailable:
+def busy_error(what: str) -> Unavailable:
     """Make the error for a request that finds no room. `what` is a plural, such as "fetches"."""
     return Unavailable(f"the server is busy with other {what}; try again")
 
@@ -51,7 +51,7 @@ class Budget:
         # Every request passes here, so `has_room` is called only in the rare case that it may say no.
         over_a_bound = total > self._amount or of_group > self._group_max or of_token > self._token_max
         if over_a_bound and not self.has_room(flow, amount):
-            raise busy(self.refusal)
+            raise busy_error(self.refusal)
         self.by_group[group] = of_group
         self.by_token[token] = of_token
         self.total = total
@@ -68,7 +68,7 @@ class Budget:
         if of_token:
             self.by_token[token] = of_token
 
-    def hold(self, amount: int = 0) -> "Reservation":
+    def reserve(self, amount: int = 0) -> "Reservation":
         """Reserve an amount for the current task's flow. Raises `Unavailable` if there is no room."""
         return Reservation(self, FLOW.get(), amount)
 

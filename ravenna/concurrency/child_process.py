@@ -50,7 +50,7 @@ class ChildProcess:
             seconds = min(2 * seconds, _POLL_SECONDS_MAX)
         return status
 
-    async def last_words(self, on_chunk: Callable[[bytes], None] | None = None) -> bytes:
+    async def read_stderr_tail(self, on_chunk: Callable[[bytes], None] | None = None) -> bytes:
         """Read stderr to its end, and return its tail, for an error message. `on_chunk` gets all of it."""
         tail = b""
         while chunk := await self.stderr.read(READ_BYTES):

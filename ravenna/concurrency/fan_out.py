@@ -9,7 +9,7 @@ from ravenna.errors import RavennaError
 T = TypeVar("T")
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
     """Do the work for every item, `at_once` at a time.
 
     After a failure no further item is started. The failure is raised once none is running.
@@ -31,8 +31,10 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_on
             raise failure
 
 
-async def each_apart(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """Like `each`, but go on after a `RavennaError`, and raise the last of those at the end."""
+async def for_each_despite_errors(
+    items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int
+) -> None:
+    """Like `for_each`, but go on after a `RavennaError`, and raise the last of those at the end."""
     last_failure: RavennaError | None = None
 
     async def attempt(item: T) -> None:
@@ -42,6 +44,6 @@ async def each_apart(items: Iterable[T], work: Callable[[T], Awaitable[object]],
         except RavennaError as error:
             last_failure = error
 
-    await each(items, attempt, at_once)
+    await for_each(items, attempt, at_once)
     if last_failure:
         raise last_failure

@@ -22,7 +22,7 @@ from typing import Any
 
 from ravenna.concurrency.child_process import ChildProcess, child_process
 from ravenna.errors import RavennaError
-from ravenna.layout import foreign_env
+from ravenna.layout import env_without_settings
 
 _LENGTH = struct.Struct(">Q")
 
@@ -122,7 +122,11 @@ async def python_child(
     # processes look for it.
     command = [sys.executable, "-P", "-m", module]
     async with child_process(
-        command, foreign_env(), own_group=own_group, shared_stderr=shared_stderr, grace_seconds=grace_seconds
+        command,
+        env_without_settings(),
+        own_group=own_group,
+        shared_stderr=shared_stderr,
+        grace_seconds=grace_seconds,
     ) as process:
         child = Child(process, message_bytes_max)
         child.send(first_message)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from ravenna.concurrency.budget import Budget, busy
+from ravenna.concurrency.budget import Budget, busy_error
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
 
@@ -48,7 +48,7 @@ class FairSemaphore:
             if not waiter.turn.done():
                 await asyncio.wait([waiter.turn], timeout=self._wait_seconds)
             if not waiter.turn.done():
-                raise busy(self._running.refusal)
+                raise busy_error(self._running.refusal)
             timer = loop.call_later(_YOUNG_SECONDS, self._no_longer_young, waiter)
             yield
         finally:

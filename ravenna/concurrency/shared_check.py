@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from ravenna.errors import RavennaError
-from ravenna.runtime import settle
+from ravenna.runtime import set_result_if_pending
 
 
 class SharedCheck:
@@ -60,4 +60,4 @@ class SharedCheck:
                 waiters = self._waiters
                 self._waiters = []
                 for waiter in waiters:
-                    settle(waiter, None)
+                    set_result_if_pending(waiter, None)

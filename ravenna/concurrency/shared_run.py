@@ -23,7 +23,7 @@ class SharedRun(Generic[T]):
     async def __call__(self) -> T:
         """Join the run that is under way, which may have begun before this call, or else start one."""
         if self._running is None:
-            self._running = self._tasks.share(self._run())
+            self._running = self._tasks.spawn_shared(self._run())
         return await asyncio.shield(self._running)
 
     async def _run(self) -> T:

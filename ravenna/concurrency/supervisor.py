@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from prometheus_client import Counter
 
-from ravenna.runtime import stay_cancelled
+from ravenna.runtime import raise_if_cancelled
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ async def supervise(
         try:
             fields = await run_child()
         except Exception as error:
-            stay_cancelled()
+            raise_if_cancelled()
             fields = {"cause": str(error)}
         restarts.inc()
         log.error(event, extra=fields)

@@ -60,7 +60,7 @@ class Person(NamedTuple):
 
     @property
     def identity(self) -> bytes:
-        """The name and the address, as `Hints.identity` has them."""
+        """The name and the address, as `CommitHints.identity` has them."""
         return b"%s <%s" % (self.name, self.email)
 
     def encode(self) -> bytes:
@@ -94,7 +94,7 @@ class CommitText(NamedTuple):
         """Whether it has a signature, which any change to the commit would invalidate."""
         return any(key in _SIGNATURES for key, _ in self.fields)
 
-    def landing(self, original: bytes) -> "CommitText":
+    def with_landed_from(self, original: bytes) -> "CommitText":
         """A copy whose `landed-from` field names `original`.
 
         The field says that the new commit stands for `original`, and for all of its history, on a branch.
@@ -102,7 +102,7 @@ class CommitText(NamedTuple):
         fields = [field for field in self.fields if field[0] != _LANDED_FROM]
         return CommitText([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
 
-    def placed(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
+    def encode_onto(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
         """Encode a commit that has this one's author, message and other fields, on a new tree and parents."""
         kept = [(key, value) for key, value in self.fields if key not in _REPLACED_BY_REBASE]
         # Git requires the first four keys in this order.
@@ -116,7 +116,7 @@ class CommitText(NamedTuple):
         return b"".join(b"%s %s\n" % field for field in fields) + b"\n" + self.message
 
 
-class Hints(NamedTuple):
+class CommitHints(NamedTuple):
     """What a commit says of its relation to other commits.
 
     These are only hints, since whoever wrote the commit could say anything.
@@ -128,7 +128,7 @@ class Hints(NamedTuple):
     reverts: list[bytes]  # the oids in the lines that `git revert` writes into a message
 
     @classmethod
-    def parse(cls, data: bytes) -> "Hints":
+    def parse(cls, data: bytes) -> "CommitHints":
         """Read the hints out of a commit's content."""
         header, _, message = data.partition(b"\n\n")
         author = _AUTHOR.search(header)
@@ -150,4 +150,4 @@ def compose(
     tree: bytes, parents: Sequence[bytes], author: Person, committer: Person, message: bytes
 ) -> bytes:
     """Encode a new commit that has only the usual fields."""
-    return CommitText([(b"author", author.encode())], message).placed(tree, parents, committer)
+    return CommitText([(b"author", author.encode())], message).encode_onto(tree, parents, committer)

@@ -20,7 +20,7 @@ _DIRECTORY = re.compile(rb"0*4[0-7]{4} ")
 _SUBMODULE = re.compile(rb"0*16[0-7]{4} ")
 _MAYBE_SUBMODULE = re.compile(rb"16[0-7]{4} ")
 
-is_folder = _DIRECTORY.match  # Given an entry's head, it says whether the entry is a tree.
+is_tree = _DIRECTORY.match  # Given an entry's head, it says whether the entry is a tree.
 
 # By the size of an oid: any number of whole entries of a tree, and a single one.
 _ENTRIES = {size: re.compile(rb"(?:[^\0]++\0.{%d})*+" % size, re.DOTALL) for size in GRAMMARS}

@@ -23,7 +23,7 @@ from typing import NamedTuple
 from dulwich.errors import ApplyDeltaError
 from dulwich.pack import apply_delta as dulwich_apply_delta
 
-from ravenna.git.hashes import KIND_NAMES
+from ravenna.git.hashes import TYPE_NAMES
 
 OFS_DELTA = 6  # a delta that names its base by offset
 REF_DELTA = 7  # a delta that names its base by oid
@@ -77,7 +77,7 @@ class Entry(NamedTuple):
     """An object in a form that can be written into any pack, without inflating it."""
 
     oid: bytes
-    kind: int  # the object type; or a kinds byte, if the entry is to be stored with a rank
+    object_type: int  # the object type; or a kinds byte, if the entry is to be stored with a rank
     base: bytes | None  # the oid of its base, if it is a delta
     delta_bytes: int  # the inflated size of a delta
     # source[start:end] is the whole entry; or of a delta, whose header depends on its place, the stream.
@@ -132,7 +132,7 @@ def read_header(
             shift += _VALUE_BITS
             at += 1
 
-        if entry_type in KIND_NAMES:
+        if entry_type in TYPE_NAMES:
             return entry_type, size, None, at
         if entry_type == REF_DELTA:
             return entry_type, size, data[at : at + oid_bytes], at + oid_bytes

@@ -15,8 +15,8 @@ COMMIT = 1
 TREE = 2
 BLOB = 3
 TAG = 4
-KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
-KINDS_BY_NAME = {name: object_type for object_type, name in KIND_NAMES.items()}
+TYPE_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}
+TYPES_BY_NAME = {name: object_type for object_type, name in TYPE_NAMES.items()}
 
 _JOINED_BYTES_MAX = 16384  # Below this, copying an object costs less than a second call.
 
@@ -41,12 +41,12 @@ class ObjectFormat:
 
     def object_hasher(self, object_type: int, size: int) -> Hasher:
         """A hasher whose digest is an object's oid, once it has been given the `size` bytes of content."""
-        return self.hasher(b"%s %d\0" % (KIND_NAMES[object_type], size))
+        return self.hasher(b"%s %d\0" % (TYPE_NAMES[object_type], size))
 
     def oid(self, object_type: int, data: bytes) -> bytes:
         """The oid, in raw bytes, of the object with this type and content."""
         if len(data) < _JOINED_BYTES_MAX:
-            return self.hasher(b"%s %d\0%s" % (KIND_NAMES[object_type], len(data), data)).digest()
+            return self.hasher(b"%s %d\0%s" % (TYPE_NAMES[object_type], len(data), data)).digest()
         hasher = self.object_hasher(object_type, len(data))
         hasher.update(data)
         return hasher.digest()
@@ -71,4 +71,4 @@ def content_digest(object_type: int, data: bytes) -> bytes:
 
 def describe(object_type: int, oid: bytes) -> str:
     """An object as a message names it: its type, and its oid in hex."""
-    return f"{KIND_NAMES[object_type].decode()} {oid.hex()}"
+    return f"{TYPE_NAMES[object_type].decode()} {oid.hex()}"

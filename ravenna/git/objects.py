@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.git.filenames import GITATTRIBUTES, GITMODULES, checked_as, is_unsafe_name
-from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TAG, TREE, ObjectFormat, describe
+from ravenna.git.hashes import BLOB, COMMIT, FORMATS, TAG, TREE, TYPES_BY_NAME, ObjectFormat, describe
 
 _NAME_BYTES_MAX = 4096
 _CACHED_SHAPE_BYTES_MAX = 65536
@@ -153,7 +153,7 @@ class Links:
         self._interned_oids: dict[bytes, bytes] = {}  # so that an oid in many trees takes memory once
 
         # The oids that are linked to, by the object type that the link expects.
-        self.wanted: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
+        self.by_type: dict[int, set[bytes]] = {COMMIT: set(), TREE: set(), BLOB: set(), TAG: set()}
         self.parents: dict[bytes, list[bytes]] = {}  # of each commit
         self.tag_targets: dict[bytes, tuple[bytes, int]] = {}  # of each tag: an oid and its object type
         # The blobs that a tree names .gitmodules or the like, with the flags of `filenames`.
@@ -198,8 +198,8 @@ class Links:
         heads = b"\0".join(parts[::2])
         oids = parts[1::2]
         shape = _cached_shape(heads) if len(heads) <= _CACHED_SHAPE_BYTES_MAX else _shape(heads)
-        self.wanted[BLOB].update(compress(oids, shape.blobs))
-        self.wanted[TREE].update(compress(oids, shape.trees))
+        self.by_type[BLOB].update(compress(oids, shape.blobs))
+        self.by_type[TREE].update(compress(oids, shape.trees))
 
         if self._pushed:
             if shape.harm:
@@ -225,8 +225,8 @@ class Links:
         parents_hex = match[2].split()[1::2]  # Each line is the word "parent" and an oid.
         parents = [*map(unhexlify, parents_hex)]
         self.parents[oid] = parents
-        self.wanted[TREE].add(unhexlify(match[1]))
-        self.wanted[COMMIT].update(parents)
+        self.by_type[TREE].add(unhexlify(match[1]))
+        self.by_type[COMMIT].update(parents)
 
     def _add_tag(self, oid: bytes, data: bytes) -> None:
         match = self._grammar.tag.match(data)
@@ -234,6 +234,6 @@ class Links:
             raise _Malformed("it does not start with valid object, type and tag lines")
         _check_header(data)
         target = unhexlify(match[1])
-        target_type = KINDS_BY_NAME[match[2]]
+        target_type = TYPES_BY_NAME[match[2]]
         self.tag_targets[oid] = (target, target_type)
-        self.wanted[target_type].add(target)
+        self.by_type[target_type].add(target)

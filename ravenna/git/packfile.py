@@ -28,7 +28,7 @@ class WrittenPack(NamedTuple):
 
     pack_bytes: int
     pack_crc32: int
-    idx: bytes  # the content of Git's index file
+    index_data: bytes  # the content of Git's index file
     kinds: bytes  # a byte for each object, in the index's order, which gives its object type
 
 

@@ -11,7 +11,7 @@ big-endian:
     large offsets       8 bytes for each entry that starts 2 GiB or more into the pack
     checksums           the pack's trailer, and then the hash of all of the above
 
-`PackIndex` searches the file in place. `Section` and `Layout` are copies that a reader keeps in memory.
+`PackIndex` searches the file in place. `Section` and `ReverseIndex` are copies that a reader keeps in memory.
 """
 
 import struct
@@ -131,7 +131,7 @@ class Section:
         return row if oids.startswith(oid, row * width) else -1
 
 
-class Layout:
+class ReverseIndex:
     """A pack's reverse index: its entries in the order of their offsets.
 
     It says where an entry ends and which object is at an offset, so an entry can be copied without inflating

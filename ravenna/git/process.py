@@ -42,7 +42,7 @@ class GitFailed(RavennaError):
 
 
 @dataclass
-class RunningTime:
+class TimeBudget:
     """A budget of time for one or more runs of git, from which each run deducts what it took.
 
     Waiting for a turn to start does not count.
@@ -61,7 +61,7 @@ class Git(Protocol):
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         stderr: Callable[[bytes], None] | None = None,
-        time: RunningTime | None = None,
+        time: TimeBudget | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Run git in the bare repository at `folder`, and yield its output as it comes.
 
@@ -131,7 +131,7 @@ class GitProcess:
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         stderr: Callable[[bytes], None] | None = None,
-        time: RunningTime | None = None,
+        time: TimeBudget | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Wait for a free slot, and run git as `Git.stream` says. It is ended if it is silent for long."""
         environment = {**self._environment, "GIT_DIR": str(folder), **(env or {})}
@@ -146,7 +146,7 @@ class GitProcess:
             ) as process,
         ):
             # Error output is read all along, or else git would block once that pipe was full.
-            stderr_reader = asyncio.create_task(process.last_words(stderr))
+            stderr_reader = asyncio.create_task(process.read_stderr_tail(stderr))
             loop = asyncio.get_running_loop()
             deadline = loop.time() + (time.seconds if time else math.inf)
             try:

@@ -201,13 +201,13 @@ def check_options(count: int, size_bytes: int, limits: Limits) -> None:
         )
 
 
-def messages(capabilities: Capabilities, lines: Iterable[str]) -> bytes:
+def encode_messages(capabilities: Capabilities, lines: Iterable[str]) -> bytes:
     """Encode lines for git to print, to go before the report. Without a side-band they are dropped."""
     text = "".join(f"{line}\n" for line in lines).encode()
     return pktline.sideband(Band.PROGRESS, text) if text and capabilities.sideband else b""
 
 
-def report(
+def encode_report(
     request: PushRequest,
     refusals: Mapping[bytes, str],
     unpack_error: str | None = None,
@@ -242,6 +242,6 @@ def _code_line(code: ErrorCode) -> bytes:
     return pktline.encode(b"%s %s\n" % (ERROR_CODE, code.value))
 
 
-def fatal(message: str) -> bytes:
+def encode_fatal_error(message: str) -> bytes:
     """Encode the response to a push whose commands were not all read. The client must have a side-band."""
     return pktline.sideband(Band.ERROR, f"error: {message}\n".encode()) + pktline.FLUSH

@@ -12,8 +12,8 @@ from ravenna.proto.spelling import from_text
 BRANCHES = b"refs/heads/"
 TAGS = b"refs/tags/"
 LANDING = b"refs/land/"  # A push to refs/land/BRANCH asks to land on that branch.
-OWN = b"refs/ravenna/"  # the server's own records
-MIRROR = OWN + b"mirror/"  # Syncs keep their records here, with a token that has the right to.
+INTERNAL = b"refs/ravenna/"  # the server's own records
+MIRROR = INTERNAL + b"mirror/"  # Syncs keep their records here, with a token that has the right to.
 KEPT_VERSIONS = MIRROR + b"rsync/versions/"  # the last versions of an rsync mirror
 
 NAME_BYTES_MAX = 1024
@@ -42,7 +42,7 @@ def is_published(name: bytes) -> bool:
 
     An rsync mirror keeps its last versions so that readers can finish with them, as others have a history.
     """
-    return not name.startswith(OWN) or name.startswith(KEPT_VERSIONS)
+    return not name.startswith(INTERNAL) or name.startswith(KEPT_VERSIONS)
 
 
 def published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
@@ -70,10 +70,10 @@ def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
     """
     exact_names = {pattern for pattern in patterns if not pattern.endswith(b"*")}
     prefixes = tuple(pattern[:-1] for pattern in patterns if pattern.endswith(b"*"))
-    own_prefixes = tuple(prefix for prefix in prefixes if prefix.startswith(OWN))
+    own_prefixes = tuple(prefix for prefix in prefixes if prefix.startswith(INTERNAL))
 
     def is_selected(name: bytes) -> bool:
-        return name in exact_names or name.startswith(own_prefixes if name.startswith(OWN) else prefixes)
+        return name in exact_names or name.startswith(own_prefixes if name.startswith(INTERNAL) else prefixes)
 
     return is_selected
 
@@ -93,6 +93,6 @@ def landing_ref(branch: bytes) -> bytes:
     return LANDING + branch.removeprefix(BRANCHES)
 
 
-def landed_on(ref: bytes) -> bytes:
+def branch_of_landing_ref(ref: bytes) -> bytes:
     """The branch of a ref, or of a pattern, under refs/land/. Any other is returned as it is."""
     return BRANCHES + ref.removeprefix(LANDING) if ref.startswith(LANDING) else ref

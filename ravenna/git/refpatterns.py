@@ -38,7 +38,7 @@ def split(texts: Sequence[str], count_max: int) -> list[str]:
     return patterns
 
 
-def meanings(text: str) -> list[bytes]:
+def expansions(text: str) -> list[bytes]:
     """The full patterns that one typed pattern can stand for, a branch before a tag.
 
     Raises `InvalidArgument`.
@@ -63,7 +63,7 @@ def parse_filter(texts: Sequence[str], count_max: int) -> tuple[bytes, ...]:
     patterns = set()
     for text in split(texts, count_max):
         is_prefix = text.endswith("/")
-        patterns.update(meanings(text + "*" if is_prefix else text))
+        patterns.update(expansions(text + "*" if is_prefix else text))
     return tuple(sorted(patterns)) or (ALL,)
 
 
@@ -73,12 +73,12 @@ def parse_grants(texts: Sequence[str], count_max: int) -> list[bytes]:
     for text in split(texts, count_max):
         # Here land/main means the right to land on main, and not a branch of that name.
         qualified = f"refs/{text}" if text.startswith("land/") else text
-        patterns.append(meanings(qualified)[0])
+        patterns.append(expansions(qualified)[0])
     return list(dict.fromkeys(patterns))
 
 
 def choose(patterns: Sequence[bytes], exists: Callable[[bytes], bool]) -> bytes:
-    """Of the `meanings` of a name, the one that exists, or else the first.
+    """Of the `expansions` of a name, the one that exists, or else the first.
 
     Raises `InvalidArgument` if both a branch and a tag exist.
     """
@@ -95,7 +95,7 @@ def parse_ref(text: str, exists: Callable[[bytes], bool]) -> bytes:
         return from_text(text)
     if "*" in text:
         raise InvalidArgument(f"bad ref name '{show(text.encode())}': give one ref, and not a pattern")
-    return choose(meanings(text), exists)
+    return choose(expansions(text), exists)
 
 
 def unmatched(patterns: Sequence[bytes], names: Collection[bytes]) -> list[bytes]:

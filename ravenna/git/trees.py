@@ -19,9 +19,9 @@ from ravenna.proto.spelling import from_text
 FILE = b"100644"
 EXECUTABLE = b"100755"
 SYMLINK = b"120000"
-FOLDER = b"40000"
+DIRECTORY = b"40000"
 SUBMODULE = b"160000"
-MODES = (FILE, EXECUTABLE, SYMLINK, FOLDER, SUBMODULE)
+MODES = (FILE, EXECUTABLE, SYMLINK, DIRECTORY, SUBMODULE)
 PATH_BYTES_MAX = 4096
 PATH_NAMES_MAX = 256
 
@@ -30,7 +30,7 @@ _START_BYTES_MAX = max(map(len, _CANONICAL_STARTS))
 
 # A mode is a file type, and then twelve bits of permissions.
 _FILE_TYPE_SHIFT = 12
-_MODE_BY_FILE_TYPE = {0o12: SYMLINK, 0o04: FOLDER, 0o16: SUBMODULE}
+_MODE_BY_FILE_TYPE = {0o12: SYMLINK, 0o04: DIRECTORY, 0o16: SUBMODULE}
 _OWNER_MAY_EXECUTE = 0o100
 
 Path = tuple[bytes, ...]  # the names that lead from the root to an entry; empty for the root
@@ -73,7 +73,7 @@ def join(path: Path) -> bytes:
 
 def sort_key(name: bytes, mode: bytes) -> bytes:
     """What Git orders a tree's entries by: the name, with a slash after it for a directory."""
-    return name + b"/" if mode == FOLDER else name
+    return name + b"/" if mode == DIRECTORY else name
 
 
 class Tree:
@@ -88,8 +88,10 @@ class Tree:
         oids = parts[1::2]
         # Old histories spell modes in other ways. Git reads those as one of `MODES`, and writes only `MODES`.
         distinct_starts = {head[:_START_BYTES_MAX] for head in heads}
-        self.is_odd = not all(start.startswith(_CANONICAL_STARTS) for start in distinct_starts)
-        if self.is_odd:
+        self.has_noncanonical_modes = not all(
+            start.startswith(_CANONICAL_STARTS) for start in distinct_starts
+        )
+        if self.has_noncanonical_modes:
             heads = [_with_canonical_mode(head) for head in heads]
         self._oids = dict(zip(heads, oids, strict=True))  # by head, in the tree's order
 
@@ -104,7 +106,7 @@ class Tree:
                 return TreeEntry(mode, oid)
         return None
 
-    def after(self, key: bytes) -> Iterator[tuple[bytes, TreeEntry]]:
+    def entries_from(self, key: bytes) -> Iterator[tuple[bytes, TreeEntry]]:
         """The names and entries in order, from the first whose `sort_key` is not below `key`."""
         first = bisect_left(self._heads, key, key=_sort_key_of_head)
         for head in self._heads[first:]:
@@ -141,14 +143,14 @@ class Tree:
             oids = dict(rows)
 
         tree = Tree.__new__(Tree)  # The entries are at hand, so there is nothing to parse.
-        tree.is_odd = False
+        tree.has_noncanonical_modes = False
         tree._oids = oids
         return tree, b"".join(map(b"\0".join, oids.items()))
 
     @cached_property
-    def folders(self) -> set[bytes]:
+    def subdirectories(self) -> set[bytes]:
         """The names of its subdirectories."""
-        return {head[len(FOLDER) + 1 :] for head in self._oids if head.startswith(FOLDER)}
+        return {head[len(DIRECTORY) + 1 :] for head in self._oids if head.startswith(DIRECTORY)}
 
     @cached_property
     def _heads(self) -> list[bytes]:

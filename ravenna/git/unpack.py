@@ -25,7 +25,7 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import entries
 from ravenna.git.entries import CHUNK_BYTES, PACK_HEADER_BYTES, BadEntry, Buffer, Entry, TooLarge, Truncated
-from ravenna.git.hashes import BLOB, KIND_NAMES, SHA256, ObjectFormat, content_digest
+from ravenna.git.hashes import BLOB, SHA256, TYPE_NAMES, ObjectFormat, content_digest
 from ravenna.git.packindex import Row
 from ravenna.limits import Limits, size_text
 
@@ -64,13 +64,24 @@ def collision(oid: bytes) -> InvalidArgument:
 class _Item:
     """What is known so far of one entry of the pack, or of one base from outside it."""
 
-    __slots__ = ("base", "end", "kept", "kind", "offset", "oid", "result_size", "size", "start", "weight")
+    __slots__ = (
+        "base",
+        "end",
+        "kept",
+        "object_type",
+        "offset",
+        "oid",
+        "result_size",
+        "size",
+        "start",
+        "weight",
+    )
 
     def __init__(self, offset: int, start: int, entry_type: int, size: int) -> None:
         self.offset = offset  # of the entry's header, or _OUTSIDE_PACK
         self.start = start  # of its zlib stream
         self.end = start  # of the entry, once it has been scanned
-        self.kind = entry_type  # A delta gets its base's object type when it is resolved.
+        self.object_type = entry_type  # A delta gets its base's object type when it is resolved.
         self.size = size  # of the inflated stream
         self.result_size = size  # of the object, which for a delta differs
         self.oid = b""  # empty until it is known
@@ -198,7 +209,7 @@ class Unpacker:
                 crc = zlib.crc32(chunk, crc)
                 if self._worked:
                     self._worked(len(chunk))
-            yield item.oid, item.offset, crc, item.kind
+            yield item.oid, item.offset, crc, item.object_type
 
     def entries(self, without: Container[bytes] = ()) -> Iterator[Entry]:
         """The entries for a new pack: each object once but for those `without`, and each delta after its
@@ -211,11 +222,11 @@ class Unpacker:
             if oid in without:
                 continue
             if item.base:
-                yield Entry(oid, item.kind, item.base.oid, item.size, data, item.start, item.end)
+                yield Entry(oid, item.object_type, item.base.oid, item.size, data, item.start, item.end)
             elif item.offset == _OUTSIDE_PACK:
-                yield entries.whole_entry(oid, item.kind, self._content(item))
+                yield entries.whole_entry(oid, item.object_type, self._content(item))
             else:  # The usual case, for which a named tuple's own constructor is slow.
-                yield tuple.__new__(Entry, (oid, item.kind, None, 0, data, item.offset, item.end))
+                yield tuple.__new__(Entry, (oid, item.object_type, None, 0, data, item.offset, item.end))
 
     def content(self, oid: bytes, bytes_max: int) -> bytes:
         """Rebuild the content of one of `objects`. Raises `TooLarge` if it is over `bytes_max`."""
@@ -342,7 +353,7 @@ class Unpacker:
     def _resolve(self, root: _Item, content: bytes, deltas: list[_Item]) -> None:
         """Resolve these deltas on `root`, whose content is given, and all that rest on them in turn."""
         limits = self._limits.push
-        object_type = root.kind
+        object_type = root.object_type
         # The bases that still have deltas to resolve, each with its content, those deltas and their depth.
         stack = [(root, content, deltas, 1)]
         held_bytes = len(content)
@@ -357,7 +368,7 @@ class Unpacker:
             self._check_size(object_type, item.result_size)
 
             item.base = base
-            item.kind = object_type
+            item.object_type = object_type
             content = self._apply(item, content)  # One name for both, so that a finished base is freed.
             self._add_object(item, self._format.oid(object_type, content), content)
 
@@ -401,18 +412,18 @@ class Unpacker:
         if self._keep is Keep.CONTENT:
             item.kept = content
         elif self._keep is Keep.DIGEST:
-            item.kept = content_digest(item.kind, content)
-        visit = self._visit_blob if item.kind == BLOB else self._visit
+            item.kept = content_digest(item.object_type, content)
+        visit = self._visit_blob if item.object_type == BLOB else self._visit
         is_first_copy = self._record(item)
         if is_first_copy and visit:
-            visit(oid, item.kind, content)
+            visit(oid, item.object_type, content)
         if self._worked:
             self._worked(len(content) + _OBJECT_WORK_BYTES)
 
     def _record(self, item: _Item) -> bool:
         """Add an item to `objects` if it is its object's first copy, and say whether it is."""
         first = self.objects.setdefault(item.oid, item)
-        if first is not item and (first.kind, first.kept) != (item.kind, item.kept):
+        if first is not item and (first.object_type, first.kept) != (item.object_type, item.kept):
             raise collision(item.oid)
         return first is item
 
@@ -428,7 +439,7 @@ class Unpacker:
         limits = self._limits.push
         limit = limits.file_bytes_max if object_type == BLOB else limits.metadata_object_bytes_max
         if size > limit:
-            name = KIND_NAMES[object_type].decode()
+            name = TYPE_NAMES[object_type].decode()
             raise LimitExceeded(f"a {name} of {size_text(size)} is over the size limit of {size_text(limit)}")
 
     def _check_delta_size(self, size: int) -> None:

@@ -65,7 +65,7 @@ class Fetch(NamedTuple):
     options: frozenset[bytes]  # of THIN, OFS_DELTA and INCLUDE_TAG
 
 
-class Round(NamedTuple):
+class FetchArguments(NamedTuple):
     """One request of a fetch's negotiation."""
 
     fetch: Fetch
@@ -78,7 +78,9 @@ class ListRefs(NamedTuple):
     """The arguments of an ls-refs request."""
 
     prefixes: tuple[bytes, ...]  # in order, and none inside another
-    named: tuple[bytes, ...]  # the same, of those that are not what every clone and fetch asks for
+    specific_prefixes: tuple[
+        bytes, ...
+    ]  # the same, of those that are not what every clone and fetch asks for
     peel: bool  # Show what each annotated tag points to.
     symrefs: bool  # Show which branch HEAD points to.
     unborn: bool  # Show HEAD even if that branch does not exist.
@@ -162,14 +164,14 @@ def parse_list_refs(body: bytes) -> ListRefs:
         prefixes = [b""]  # every ref
     return ListRefs(
         prefixes=_outermost(prefixes),
-        named=_outermost(set(prefixes) - _GENERAL_PREFIXES),
+        specific_prefixes=_outermost(set(prefixes) - _GENERAL_PREFIXES),
         peel=b"peel" in flags,
         symrefs=b"symrefs" in flags,
         unborn=b"unborn" in flags,
     )
 
 
-def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
+def parse_fetch(body: bytes, format: ObjectFormat) -> FetchArguments | None:
     """Parse the arguments of a fetch request in version 2.
 
     Returns None for anything out of the ordinary. C git then knows what it means, or what is wrong with it.
@@ -220,7 +222,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> Round | None:
         filter=filter,
         options=frozenset(flags.intersection(_OPTIONS)),
     )
-    return Round(
+    return FetchArguments(
         fetch,
         done=b"done" in flags,
         waits_for_done=b"wait-for-done" in flags,

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
-from ravenna.layout import foreign_env
+from ravenna.layout import env_without_settings
 from ravenna.limits import KIB
 from ravenna.mirror.address import Address
 from ravenna.mirror.destination import Destination
@@ -150,4 +150,4 @@ def program_env() -> dict[str, str]:
 
     Ravenna's tokens are left out. The locale is C, because the programs' messages are parsed.
     """
-    return {**foreign_env(), "LC_ALL": "C"}
+    return {**env_without_settings(), "LC_ALL": "C"}

@@ -20,7 +20,7 @@ from ravenna.packs.ranks import UNTRUSTED, Base
 _ITEM_BYTES = 250  # what Python spends on a key, a value and their place
 
 
-class Bases(dict[bytes, Base | None]):
+class CachedBases(dict[bytes, Base | None]):
     """The cached objects of one repository in one epoch. `bases[oid]` is None for one that is not cached.
 
     Within an epoch a trusted object stays trusted, and its least rank never rises, so an entry stays true.
@@ -84,16 +84,16 @@ class Bases(dict[bytes, Base | None]):
 
 
 class BaseCache:
-    """Bounds the `Bases` of all of a replica's repositories together."""
+    """Bounds the `CachedBases` of all of a replica's repositories together."""
 
     def __init__(self, bytes_max: int) -> None:
         self._generation_bytes = bytes_max // 2
         self._young_bytes = 0
-        self._members: WeakSet[Bases] = WeakSet()
+        self._members: WeakSet[CachedBases] = WeakSet()
 
-    def new_bases(self) -> Bases:
+    def new_bases(self) -> CachedBases:
         """An empty cache for one repository and epoch. It goes when its holder lets go of it."""
-        bases = Bases(self)
+        bases = CachedBases(self)
         self._members.add(bases)
         return bases
 

@@ -30,11 +30,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.descriptors import OpenFile
 from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import PARTS, NewPack, PackStore, Piece, file_chunks, piece
+from ravenna.packs.stored import PARTS, BlobPart, NewPack, PackStore, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
@@ -70,10 +70,10 @@ def stamps(paths: Iterable[str]) -> list[Stamp | None]:
 class PackCache:
     """The cached packs of all of a replica's repositories. Call `open` before anything else."""
 
-    def __init__(self, folder: Path, store: PackStore, runtime: Runtime) -> None:
-        self.folder = folder.absolute()
-        self._packs_directory = f"{folder.absolute()}/packs"
-        self._scratch_directory = f"{folder.absolute()}/scratch"
+    def __init__(self, directory: Path, store: PackStore, runtime: Runtime) -> None:
+        self.directory = directory.absolute()
+        self._packs_directory = f"{directory.absolute()}/packs"
+        self._scratch_directory = f"{directory.absolute()}/scratch"
         self._store = store
         self._runtime = runtime
 
@@ -81,7 +81,7 @@ class PackCache:
         # `LruCache`, since eviction must pass over pinned and busy files.
         self._files: OrderedDict[str, Stamp] = OrderedDict()
         self._by_repository: dict[str, dict[str, None]] = {}  # the same paths, as ordered sets
-        self._used_bytes = 0  # by those files, and by the others that `share_room` has counted
+        self._used_bytes = 0  # by those files, and by the others that `count_external_bytes` has counted
         self._pins: Counter[str] = Counter()  # how many jobs are using each path
         self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
         self._removals: set[asyncio.Task[None]] = set()
@@ -107,7 +107,7 @@ class PackCache:
         with disk_errors("open its cache"):
             for path, seen in await self._runtime.threads.run(scan):
                 self._record(path, seen)
-        self.distrust()  # A power cut may have torn any of them.
+        self.require_recheck()  # A power cut may have torn any of them.
         self._shrink()
 
     def scratch_path(self) -> Path:
@@ -136,12 +136,12 @@ class PackCache:
         task.add_done_callback(self._removals.remove)
 
     @asynccontextmanager
-    async def scratch_folder(self) -> AsyncIterator[Path]:
+    async def scratch_directory(self) -> AsyncIterator[Path]:
         """Provide an empty directory, which is removed when the block ends."""
         directory = self.scratch_path()
         try:
             with disk_errors("write to its cache"):
-                await self._runtime.to_completion(lambda: directory.mkdir(parents=True))
+                await self._runtime.run_to_completion(lambda: directory.mkdir(parents=True))
             yield directory
         finally:
             self.remove_scratch(directory)
@@ -178,7 +178,7 @@ class PackCache:
             yield local
 
     @asynccontextmanager
-    async def files(self, repository_id: str, pieces: Sequence[Piece]) -> AsyncIterator[list[str]]:
+    async def files(self, repository_id: str, pieces: Sequence[BlobPart]) -> AsyncIterator[list[str]]:
         """Have the pieces on disk, and checked, until the block ends. Gives their paths.
 
         Raises `DamagedPack`.
@@ -197,7 +197,7 @@ class PackCache:
                     lacking.append(path)
             if lacking:
                 at_once = self._runtime.limits.objects.downloads_max
-                await each(lacking, lambda path: self._obtain(path, wanted[path]), at_once)
+                await for_each(lacking, lambda path: self._obtain(path, wanted[path]), at_once)
             yield list(wanted)
         finally:
             for path in wanted:
@@ -233,7 +233,7 @@ class PackCache:
         """Whether a pack is among the recent ones that are kept in memory."""
         return self.stem(repository_id, name) in self._recent
 
-    def at_hand(self, repository_id: str, name: str) -> LocalPack | None:
+    def lookup_nowait(self, repository_id: str, name: str) -> LocalPack | None:
         """A pack whose entries seem to be here, or None. They are neither checked nor pinned."""
         stem = self.stem(repository_id, name)
         recent = self._recent.get(stem)
@@ -291,7 +291,7 @@ class PackCache:
                 self._close(oldest.path)
         return data if len(data) == length else None
 
-    def distrust(self, repository_id: str = "", name: str = "") -> None:
+    def require_recheck(self, repository_id: str = "", name: str = "") -> None:
         """Have one pack's files, or by default all files, checked again before their next use.
 
         A disk can corrupt a file with no change of its stamp.
@@ -304,7 +304,7 @@ class PackCache:
             # No file has this stamp. The size stays, since it still counts against the cache's.
             self._files[path] = Stamp(self._files[path].size, inode=0, modified_ns=0)
 
-    def share_room(self, size_bytes: int) -> None:
+    def count_external_bytes(self, size_bytes: int) -> None:
         """Count other files against the cache's size, or with a negative size, stop counting them."""
         self._used_bytes += size_bytes
         self._shrink()
@@ -351,17 +351,17 @@ class PackCache:
                 for path in paths:
                     del self._busy[path]
 
-        task = self._runtime.tasks.share(run())
+        task = self._runtime.tasks.spawn_shared(run())
         self._busy.update(dict.fromkeys(paths, task))
         return task
 
-    async def _obtain(self, path: str, wanted: Piece) -> None:
+    async def _obtain(self, path: str, wanted: BlobPart) -> None:
         """Wait until a file is not busy, and then make it hold the piece."""
         while path in self._busy:
             await asyncio.shield(self._busy[path])
         await asyncio.shield(self._start([path], self._fetch(path, wanted)))
 
-    async def _fetch(self, path: str, wanted: Piece) -> None:
+    async def _fetch(self, path: str, wanted: BlobPart) -> None:
         """Check the file that is there, replace it unless it is good, and record its stamp."""
         with disk_errors("write to its cache"):
             good = await self._runtime.threads.run(self._verify, path, wanted, self._files.get(path))
@@ -369,7 +369,7 @@ class PackCache:
                 good = await self._replace(path, wanted)
         self._record(path, good)
 
-    async def _replace(self, path: str, wanted: Piece) -> Stamp:
+    async def _replace(self, path: str, wanted: BlobPart) -> Stamp:
         """Write a piece to a scratch file, from memory or the blob store, and move that into place."""
         in_thread = self._runtime.threads.run
         download = self.scratch_path()
@@ -384,7 +384,7 @@ class PackCache:
             await in_thread(partial(download.unlink, missing_ok=True))
             raise
 
-    def _verify(self, path: str, wanted: Piece, trusted: Stamp | None) -> Stamp | None:
+    def _verify(self, path: str, wanted: BlobPart, trusted: Stamp | None) -> Stamp | None:
         """The file's stamp if it holds the piece, and else None. Blocks."""
         seen = stamp(path)
         if seen and (seen == trusted or wanted.matches(file_chunks(path))):

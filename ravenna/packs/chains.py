@@ -66,7 +66,7 @@ class ChainReader:
         self._window = b""
         self._window_key = 0
 
-    def read_at_hand(self, oid: bytes) -> tuple[int, bytes] | None:
+    def read_nowait(self, oid: bytes) -> tuple[int, bytes] | None:
         """An object's type and checked content, or None unless the compiled code can give them at once.
 
         Unlike `read`, this also finds the object and counts it against the budget.
@@ -92,7 +92,7 @@ class ChainReader:
         if len(content) <= _SMALL_BYTES_MAX:
             self._remember(oid, content, entry)
         else:
-            location = self._locator.at_hand(oid)
+            location = self._locator.lookup_nowait(oid)
             if location:
                 waypoints.put(location.listed.key + location.offset, content, len(content))
         return object_type, content
@@ -133,13 +133,13 @@ class ChainReader:
                 deltas.append((key, inflated))
                 if isinstance(base, int):
                     current = Location(
-                        listed, base, None, current.kind
+                        listed, base, None, current.object_type
                     )  # Its rank is 0, and its CRC unknown.
                 elif base in self._contents:
                     content = self._contents[base]
                     break
                 else:
-                    found = locator.base_at_hand(base, listed, current.rank)
+                    found = locator.base_nowait(base, listed, current.rank)
                     current = found or await locator.locate_base(base, listed, current.rank)
                 if len(deltas) > _DELTA_DEPTH_MAX:
                     raise BadEntry("its deltas form a loop")
@@ -162,9 +162,9 @@ class ChainReader:
                     waypoints.put(key, content, size)
 
             if len(content) <= INLINE_BYTES_MAX:
-                actual_oid = self._format.oid(location.kind, content)
+                actual_oid = self._format.oid(location.object_type, content)
             else:
-                actual_oid = await meter.run(len(content), self._format.oid, location.kind, content)
+                actual_oid = await meter.run(len(content), self._format.oid, location.object_type, content)
             if oid and actual_oid != oid:
                 raise BadEntry("its content does not match its id")
         except BadEntry as problem:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import checked_files
 from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, Buffer, TooLarge, encode_header
-from ravenna.git.hashes import KIND_NAMES, TREE, ObjectFormat, describe
+from ravenna.git.hashes import TREE, TYPE_NAMES, ObjectFormat, describe
 from ravenna.git.objects import Links
 from ravenna.git.unpack import Keep, ObjectCallback, ReadBudget, Unpacker
 from ravenna.limits import Limits
@@ -46,9 +46,9 @@ class PackContents(NamedTuple):
     tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their types
 
 
-def mistyped(oid: bytes, expected: int, actual: int) -> InvalidArgument:
+def wrong_link_type(oid: bytes, expected: int, actual: int) -> InvalidArgument:
     """The refusal of a link that expects one object type, and leads to an object of another."""
-    return InvalidArgument(f"bad link: {describe(actual, oid)} is used as a {KIND_NAMES[expected].decode()}")
+    return InvalidArgument(f"bad link: {describe(actual, oid)} is used as a {TYPE_NAMES[expected].decode()}")
 
 
 def nested_too_deeply(limits: Limits) -> LimitExceeded:
@@ -70,16 +70,16 @@ def check_in_python(
     bases: dict[bytes, Base] = {}
     for oid, item in checker.unpacker.objects.items():
         if oid in checker.base_ranks:
-            bases[oid] = Base(item.kind, item.kept, checker.base_ranks[oid])
+            bases[oid] = Base(item.object_type, item.kept, checker.base_ranks[oid])
         elif item.base:
             if pack[item.offset] >> TYPE_SHIFT & TYPE_MASK == REF_DELTA:
                 # Its header is kept as it came, since it may spell its size in a longer way.
                 entry = pack[item.offset : item.end]
             else:  # An offset would mean nothing in another pack.
                 entry = encode_header(REF_DELTA, item.size) + item.base.oid + pack[item.start : item.end]
-            objects[oid] = item.kind, item.base.oid, entry, item.kept
+            objects[oid] = item.object_type, item.base.oid, entry, item.kept
         else:
-            objects[oid] = item.kind, None, pack[item.offset : item.end], item.kept
+            objects[oid] = item.object_type, None, pack[item.offset : item.end], item.kept
     links = checker.links
     return PackContents(
         objects=objects,
@@ -132,8 +132,8 @@ class PackChecker:
                 return None
             self.base_ranks[oid] = base.rank  # `_visit` is called next, and knows a base by this.
             if base.rank != UNTRUSTED:
-                self._vouched.wanted[base.kind].add(oid)
-            return base.kind, base.content
+                self._vouched.by_type[base.object_type].add(oid)
+            return base.object_type, base.content
 
         if self.unpacker.missing_bases():
             self.unpacker.complete(read_base)
@@ -180,12 +180,12 @@ class PackChecker:
         """Check the types of the links within the pack, and return those that must still be looked up."""
         objects = self.unpacker.objects
         outside = {}
-        for object_type, wanted in self.links.wanted.items():
+        for object_type, wanted in self.links.by_type.items():
             inside = (objects.keys() & wanted).difference(self.base_ranks)
             for oid in inside:
-                if objects[oid].kind != object_type:
-                    raise mistyped(oid, object_type, objects[oid].kind)
-            unaccounted = wanted - inside - self._vouched.wanted[object_type]
+                if objects[oid].object_type != object_type:
+                    raise wrong_link_type(oid, object_type, objects[oid].object_type)
+            unaccounted = wanted - inside - self._vouched.by_type[object_type]
             if unaccounted:
                 outside[object_type] = unaccounted
         limit = self._limits.push.outside_links_max

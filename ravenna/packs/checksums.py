@@ -24,7 +24,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
 from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class StoredChecksums:
     """
 
     def __init__(self, repository_id: str, file_source: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._prefix = f"{repository_folder(repository_id)}/{CHECKSUMS}/{file_source}"
+        self._prefix = f"{repository_prefix(repository_id)}/{CHECKSUMS}/{file_source}"
         self._blobs = blobs
         self._runtime = runtime
 
@@ -131,7 +131,7 @@ class ChecksumCache:
         checksums = self._memory.get(key)
         if checksums is None:
             if key not in self._obtaining:
-                self._obtaining[key] = self._runtime.tasks.share(self.load_or_make(file))
+                self._obtaining[key] = self._runtime.tasks.spawn_shared(self.load_or_make(file))
                 self._obtaining[key].add_done_callback(lambda _: self._obtaining.pop(key))
             checksums = await asyncio.shield(self._obtaining[key])
             self._memory.put(key, checksums, len(checksums.crc32s))

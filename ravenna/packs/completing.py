@@ -16,7 +16,7 @@ from ravenna.git.entries import Entry
 from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.packs import stored
 from ravenna.packs.copying import UNBOUNDED_BYTES, copy_packs
-from ravenna.packs.local import PACK, LocalPack, PackSet, Sources
+from ravenna.packs.local import PACK, LocalPack, ObjectSources, PackSet
 from ravenna.packs.stored import PARTS, as_local
 from ravenna.packs.table import EntryTable
 
@@ -30,7 +30,7 @@ def outside_bases(packs: Sequence[LocalPack], format_name: str) -> set[bytes]:
     return table.bases(table.ranks > 0).outside
 
 
-def write_bases(oids: set[bytes], sources: Sources, stem: str, format_name: str) -> LocalPack:
+def write_bases(oids: set[bytes], sources: ObjectSources, stem: str, format_name: str) -> LocalPack:
     """Write a pack at `stem` of these objects, each whole and checked against its oid.
 
     Raises `DataLoss`.
@@ -41,7 +41,7 @@ def write_bases(oids: set[bytes], sources: Sources, stem: str, format_name: str)
         for oid in sorted(oids):
             base = sources.contents.get(oid)
             if base:
-                yield entries.whole_entry(oid, base.kind, base.content)
+                yield entries.whole_entry(oid, base.object_type, base.content)
             else:
                 yield _whole_entry(oid, objects, format)
 
@@ -59,7 +59,7 @@ def complete_locally(
     `others` must hold the bases that they lack.
     """
     oids = outside_bases(thin, format_name)
-    sources = Sources(contents={}, ranks={}, packs=[*others, *thin])
+    sources = ObjectSources(contents={}, ranks={}, packs=[*others, *thin])
     bases = write_bases(oids, sources, f"{stem}-bases", format_name)
     [new] = copy_packs([bases, *thin], stem, format_name, split=False)
     for part in PARTS:

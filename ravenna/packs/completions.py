@@ -128,7 +128,7 @@ class Completions:
         directory = self._cache.scratch_path()
         stem = str(directory / directory.name)  # The random name becomes the pack's name in views.
         arguments = (thin, others, stem, self._follower.state.header.object_format)
-        in_thread = self._runtime.to_completion
+        in_thread = self._runtime.run_to_completion
         try:
             with disk_errors("write to its cache"):
                 await in_thread(lambda: directory.mkdir(parents=True))
@@ -143,11 +143,11 @@ class Completions:
             if isinstance(error, DataLoss):  # The disk may be at fault, so the next try checks every file.
                 self._drop_pending = True
                 for source in local:
-                    self._cache.distrust(self._follower.id, source.name)
+                    self._cache.require_recheck(self._follower.id, source.name)
             raise
         completion = _Completion(directory, pack, names, files)
         self._kept.append(completion)
-        self._cache.share_room(completion.size_bytes)
+        self._cache.count_external_bytes(completion.size_bytes)
 
     async def _is_intact(self, completion: _Completion) -> bool:
         """Whether its files are as they were written. The cache may be wiped at any time."""
@@ -157,5 +157,5 @@ class Completions:
 
     def _remove(self, completion: _Completion) -> None:
         self._kept.remove(completion)
-        self._cache.share_room(-completion.size_bytes)
+        self._cache.count_external_bytes(-completion.size_bytes)
         self._cache.remove_scratch(completion.directory)

@@ -66,11 +66,11 @@ def copy_packs(
     made_whole = _deltas_to_make_whole(table, base_rows, selected)
 
     if split:
-        is_blob = table.kinds[rows] == BLOB
+        is_blob = table.object_types[rows] == BLOB
         rows_by_content = {pb.Pack.HISTORY: rows[~is_blob], pb.Pack.FILES: rows[is_blob]}
     else:
         rows_by_content = {pb.Pack.MIXED: rows}
-    kinds_bytes = table.kinds_bytes if keep_ranks else table.kinds  # A plain type means rank 0.
+    kinds_bytes = table.kinds_bytes if keep_ranks else table.object_types  # A plain type means rank 0.
 
     new_packs = []
     with PackSet(sources, table.format) as objects:

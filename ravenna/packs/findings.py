@@ -21,7 +21,7 @@ class Ancestry(Struct, frozen=True):
     frontiers: Mapping[bytes, Set[bytes]]  # for other refs: where their new history leaves the pack
 
 
-class Findings(Struct, frozen=True):
+class PackSummary(Struct, frozen=True):
     """All that later stages need to know of a pack. It is small, whatever the size of the pack."""
 
     outside: Mapping[int, set[bytes]]  # by object type, the links that must be present in the repository
@@ -29,7 +29,7 @@ class Findings(Struct, frozen=True):
     # How far below the pack's own trees each of these is placed:
     depths_inside: Mapping[bytes, int]  # the pack's trees; empty for a large pack
     depths_outside: Mapping[bytes, int]  # stored trees
-    tip_kinds: Mapping[bytes, int]  # the types of the new ref targets that are in the pack
+    tip_types: Mapping[bytes, int]  # the types of the new ref targets that are in the pack
     tag_targets: Mapping[bytes, tuple[bytes, int]]  # of the pack's tags, with their types
     ancestry: Ancestry
 

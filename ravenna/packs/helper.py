@@ -78,7 +78,7 @@ class HelperProcesses:
             self._slots.hold(),
             messages.python_child(__name__, (job, arguments), own_group=self._own_groups) as helper,
         ):
-            stderr_tail = asyncio.create_task(helper.process.last_words())
+            stderr_tail = asyncio.create_task(helper.process.read_stderr_tail())
             try:
                 while True:
                     message = await helper.receive(self._idle_seconds)

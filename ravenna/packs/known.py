@@ -9,18 +9,18 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import compress, count
 from weakref import WeakSet
 
-from ravenna.git.hashes import KIND_NAMES
-from ravenna.packs.bases import BaseCache, Bases
-from ravenna.packs.ranks import KIND_OF
+from ravenna.git.hashes import TYPE_NAMES
+from ravenna.packs.bases import BaseCache, CachedBases
+from ravenna.packs.ranks import TYPE_OF
 
 _scopes = count()
 # For each object type, a table that translates a kinds byte to 1 if it is of that type, and else to 0.
-_IS_OF_TYPE = {object_type: bytes(map(object_type.__eq__, KIND_OF)) for object_type in KIND_NAMES}
+_IS_OF_TYPE = {object_type: bytes(map(object_type.__eq__, TYPE_OF)) for object_type in TYPE_NAMES}
 
 
 def _empty_generation() -> dict[int, set[bytes]]:
     """A set of oids for each object type."""
-    return {object_type: set() for object_type in KIND_NAMES}
+    return {object_type: set() for object_type in TYPE_NAMES}
 
 
 class KnownObjects:
@@ -29,7 +29,7 @@ class KnownObjects:
     That set only grows within an epoch, so an entry holds until the epoch changes.
     """
 
-    def __init__(self, epoch: int, pool: "KnownPool", bases: Bases) -> None:
+    def __init__(self, epoch: int, pool: "KnownPool", bases: CachedBases) -> None:
         self.bases = bases  # the contents of some of the objects
         self.epoch = epoch
         self.scope = next(_scopes)  # a name for this repository in this epoch, within the process

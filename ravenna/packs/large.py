@@ -23,8 +23,8 @@ from ravenna.git.unpack import Keep, Unpacker
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.packs import local, stored
 from ravenna.packs.check import PackChecker
-from ravenna.packs.findings import Findings, trace_ancestry
-from ravenna.packs.local import INDEX, PACK, Sources
+from ravenna.packs.findings import PackSummary, trace_ancestry
+from ravenna.packs.local import INDEX, PACK, ObjectSources
 from ravenna.packs.ranks import UNTRUSTED, Base, kinds_byte, rank_of_delta
 from ravenna.proto import records_pb2 as pb
 
@@ -36,7 +36,7 @@ _RESIDENT_BYTES_MAX = 32 * MIB  # of the mapped pack
 class CheckedFile(NamedTuple):
     """The result of `check_file`."""
 
-    findings: Findings
+    findings: PackSummary
     description: bytes  # a serialised `pb.Pack`
     has_bases: bool  # whether the check relied on stored objects
     large_blobs: list[bytes]  # whose block checksums are worth making now
@@ -51,7 +51,7 @@ def check_file(
     commands: Sequence[Command],
     limits: Limits,
     finds_pointers: bool,
-) -> Generator[list[bytes], Sources, CheckedFile]:
+) -> Generator[list[bytes], ObjectSources, CheckedFile]:
     """Check the pack at `incoming`, and write the pack to store, with its other parts, at `stem`.
 
     This is a job for `helper.Helpers.run`. If the pack is thin, it yields the oids of the missing bases, and
@@ -74,7 +74,7 @@ def check_file(
         if missing:
             sources = yield missing
         else:
-            sources = Sources(contents={}, ranks={}, packs=())
+            sources = ObjectSources(contents={}, ranks={}, packs=())
 
         # Rewriting the pack reads its bases again, so they stay open until that is done.
         with sources.reading(format, limits.push.delta_object_bytes_max) as read:
@@ -90,7 +90,7 @@ def check_file(
     description = stored.write_sidecars(stem, written)
     has_deltas = any(item.base for item in unpacker.objects.values())
     description.delta_searched = has_deltas and not description.thin
-    _write_digests(stem, PackIndex(written.idx, format), unpacker)
+    _write_digests(stem, PackIndex(written.index_data, format), unpacker)
     lfs_oids = {lfs_oid for oid, lfs_oid in lfs_oids_by_blob.items() if checker.holds(oid)}
     return CheckedFile(
         findings=_findings(checker, outside, commands, limits),
@@ -111,14 +111,14 @@ def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> di
 
 def _findings(
     checker: PackChecker, outside: dict[int, set[bytes]], commands: Sequence[Command], limits: Limits
-) -> Findings:
+) -> PackSummary:
     objects = checker.unpacker.objects
-    return Findings(
+    return PackSummary(
         outside=outside,
         checked_files=checker.checked_files_outside(),
         depths_inside={},  # It would grow with the pack.
         depths_outside=checker.depths_outside(),
-        tip_kinds={new: objects[new].kind for _, _, new in commands if checker.holds(new)},
+        tip_types={new: objects[new].object_type for _, _, new in commands if checker.holds(new)},
         tag_targets=checker.links.tag_targets,
         ancestry=trace_ancestry(commands, checker.links.parents, limits.push.ancestry_steps_max),
     )
@@ -128,7 +128,7 @@ def _large_whole_blobs(unpacker: Unpacker, bytes_min: int) -> list[bytes]:
     return [
         oid
         for oid, item in unpacker.objects.items()
-        if item.kind == BLOB and item.result_size >= bytes_min and not item.base
+        if item.object_type == BLOB and item.result_size >= bytes_min and not item.base
     ]
 
 
@@ -190,7 +190,7 @@ def _entries_to_store(checker: PackChecker, left_out: set[bytes]) -> Iterator[En
         rank = rank_of_delta(ranks.get(base, 0), base_is_in_pack=base not in left_out)
         if rank is None:
             content = unpacker.content(oid, unpacker.objects[oid].result_size)
-            yield entries.whole_entry(oid, entry.kind, content)
+            yield entries.whole_entry(oid, entry.object_type, content)
         elif rank == 0:
             yield entry
         else:
@@ -201,7 +201,7 @@ def _entries_to_store(checker: PackChecker, left_out: set[bytes]) -> Iterator[En
             encoded = entries.encode_header(REF_DELTA, entry.delta_bytes) + base + stream
             yield Entry(
                 oid,
-                kinds_byte(entry.kind, rank),
+                kinds_byte(entry.object_type, rank),
                 base=None,
                 delta_bytes=0,
                 source=encoded,

@@ -29,7 +29,7 @@ from ravenna.packs.checksums import (
     checksums_of,
 )
 from ravenna.packs.lfs_records import LfsRecords
-from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
 
 LFS = "lfs"
@@ -51,7 +51,7 @@ class LfsObjects:
     """Stores and reads the LFS objects of one repository. An oid here is a SHA-256 in hex."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._prefix = f"{repository_folder(repository_id)}/{LFS}"
+        self._prefix = f"{repository_prefix(repository_id)}/{LFS}"
         self.checksums = StoredChecksums(repository_id, LFS_FILES, blobs, runtime)
         self.records = LfsRecords(repository_id, blobs, runtime)
         self._blobs = blobs

@@ -12,7 +12,7 @@ from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
 
 LFS_RECORDS = "lfs-records"
@@ -32,7 +32,7 @@ class LfsRecords:
     """Reads and changes the records of one repository's LFS objects."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._prefix = f"{repository_folder(repository_id)}/{LFS_RECORDS}"
+        self._prefix = f"{repository_prefix(repository_id)}/{LFS_RECORDS}"
         self._blobs = blobs
         self._runtime = runtime
 
@@ -104,7 +104,7 @@ class OrphanLists:
     """
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._prefix = f"{repository_folder(repository_id)}/{LFS_ORPHANS}"
+        self._prefix = f"{repository_prefix(repository_id)}/{LFS_ORPHANS}"
         self._blobs = blobs
         self._runtime = runtime
 

@@ -17,7 +17,7 @@ from ravenna.git.entries import BadEntry, Buffer, TooLarge
 from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB
-from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, Base
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, Base
 
 # The parts of a pack, by the suffixes of their files.
 PACK = ".pack"
@@ -46,7 +46,7 @@ class Found(NamedTuple):
     """Which pack holds an object, and as what."""
 
     pack_name: str
-    kind: int
+    object_type: int
     rank: int
 
 
@@ -72,7 +72,7 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
         with pack.open(KINDS) as kinds:
             for oid, position in positions.items():
                 kinds_byte = kinds[position]
-                found[oid] = Found(pack.name, KIND_OF[kinds_byte], RANK_OF[kinds_byte])
+                found[oid] = Found(pack.name, TYPE_OF[kinds_byte], RANK_OF[kinds_byte])
         oids = oids - positions.keys()
         if not oids:
             break
@@ -97,7 +97,7 @@ class Copy(NamedTuple):
 
     pack: LocalPack
     offset: int
-    kind: int
+    object_type: int
     rank: int
 
 
@@ -152,9 +152,9 @@ class PackSet:
         """
         with self._reading(oid) as copy:
             content = self._content(copy, bytes_max)
-            if self._format.oid(copy.kind, content) != oid:
+            if self._format.oid(copy.object_type, content) != oid:
                 raise BadEntry("its content does not match its id")
-            return copy.kind, content
+            return copy.object_type, content
 
     def digest(self, oid: bytes, bytes_max: int) -> bytes:
         """An object's `content_digest`. One that is stored whole may be of any size."""
@@ -163,7 +163,7 @@ class PackSet:
             _, size, base, start = entries.read_header(data, copy.offset, self._format.oid_bytes)
             if base is not None or size <= entries.CHUNK_BYTES:
                 return content_digest(*self.read(oid, bytes_max))
-            hasher = SHA256.object_hasher(copy.kind, size)
+            hasher = SHA256.object_hasher(copy.object_type, size)
             for chunk, _ in entries.inflate_chunks(data, start, size):
                 hasher.update(chunk)
             return hasher.digest()
@@ -218,7 +218,7 @@ class PackSet:
                 raise BadEntry(f"no listed pack holds the delta base {oid.hex()} with a lower rank")
             return copy
         if isinstance(base, int):
-            return Copy(delta.pack, base, delta.kind, rank=0)
+            return Copy(delta.pack, base, delta.object_type, rank=0)
         copy = self._copy_in(delta.pack, base)
         if not copy or copy.rank:
             raise BadEntry("its delta base is not in the pack with rank 0")
@@ -230,7 +230,7 @@ class PackSet:
         if position is None:
             return None
         byte = self._part(pack, KINDS)[position]
-        return Copy(pack, index.offset(position), KIND_OF[byte], RANK_OF[byte])
+        return Copy(pack, index.offset(position), TYPE_OF[byte], RANK_OF[byte])
 
     def _index(self, pack: LocalPack) -> PackIndex:
         key = pack.name, pack.stem
@@ -265,7 +265,7 @@ def bases_elsewhere(packs: Sequence[LocalPack], oids: Iterable[bytes], format: O
     return elsewhere
 
 
-class Sources(NamedTuple):
+class ObjectSources(NamedTuple):
     """Some stored objects, in a form that a thread or a helper process can read."""
 
     contents: dict[bytes, Base]  # of those that have been read already

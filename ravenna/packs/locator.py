@@ -16,11 +16,11 @@ from collections.abc import Iterable
 from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import FORMATS, ObjectFormat
-from ravenna.git.packindex import Layout, PackIndex, Section
+from ravenna.git.packindex import PackIndex, ReverseIndex, Section
 from ravenna.packs import compiled_reads
 from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranges import ListedPack, RangeReader
-from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
 from ravenna.packs.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
@@ -36,13 +36,13 @@ _ONLY_RANK_0 = 1
 class Location:
     """One stored copy of an object."""
 
-    __slots__ = ("crc32", "kind", "listed", "offset", "rank")
+    __slots__ = ("crc32", "listed", "object_type", "offset", "rank")
 
     def __init__(self, listed: ListedPack, offset: int, crc32: int | None, kinds_byte: int) -> None:
         self.listed = listed
         self.offset = offset
         self.crc32 = crc32  # of the entry, if it was found through the index
-        self.kind = KIND_OF[kinds_byte]
+        self.object_type = TYPE_OF[kinds_byte]
         self.rank = RANK_OF[kinds_byte]
 
 
@@ -72,7 +72,7 @@ class Locator:
             self._follow()
         return self._packs
 
-    def at_hand(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
+    def lookup_nowait(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
         """Find a copy with no wait. It searches only what is in memory, so None does not mean absent."""
         packs = self.packs()
         if compiled_reads.locate:
@@ -86,17 +86,19 @@ class Locator:
 
     async def locate(self, oid: bytes, rank_below: int = _ANY_RANK) -> Location | None:
         """Find a copy, loading sections if need be. None if no listed pack has one. Raises `DamagedPack`."""
-        return self.at_hand(oid, rank_below) or await self._search_unloaded(self._packs, oid, rank_below)
+        return self.lookup_nowait(oid, rank_below) or await self._search_unloaded(
+            self._packs, oid, rank_below
+        )
 
     async def locate_trusted(self, oid: bytes) -> Location | None:
         """Like `locate`, but it finds only a copy in a pack that is not condemned."""
-        location = self.at_hand(oid)
+        location = self.lookup_nowait(oid)
         if location and location.listed.pack.status != pb.Pack.CONDEMNED:
             return location
         trusted = [listed for listed in self._packs if listed.pack.status != pb.Pack.CONDEMNED]
         return _search(trusted, oid, _ANY_RANK) or await self._search_unloaded(trusted, oid, _ANY_RANK)
 
-    def base_at_hand(self, base: bytes, listed: ListedPack, rank: int) -> Location | None:
+    def base_nowait(self, base: bytes, listed: ListedPack, rank: int) -> Location | None:
         """Like `locate_base`, but it searches only what is in memory, and gives None if that fails."""
         if not rank:
             return _search((listed,), base, _ONLY_RANK_0)
@@ -104,7 +106,7 @@ class Locator:
         likely = (listed.base_pack, listed) if listed.base_pack else (listed,)
         location = _search(likely, base, rank)
         if not location:
-            location = self.at_hand(base, rank)
+            location = self.lookup_nowait(base, rank)
             if location:
                 listed.base_pack = location.listed
         return location
@@ -144,7 +146,7 @@ class Locator:
         return await self.ranges.cache.read(self.follower.id, [pack], (INDEX,), search)
 
     async def note_copy(self, listed: ListedPack) -> None:
-        """Count an entry that is copied out of a pack with no `Layout` at hand.
+        """Count an entry that is copied out of a pack with no `ReverseIndex` at hand.
 
         Once such copies have cost as much as loading the layout does, it is loaded.
         """
@@ -152,14 +154,14 @@ class Locator:
         pack = listed.pack
         ranges = self.ranges
         listed.copied += 1
-        size_bytes = Layout.size_bytes(pack.objects, format)
+        size_bytes = ReverseIndex.size_bytes(pack.objects, format)
         if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_weight_max:
             return
         listed.copied = 0
 
-        def lay_out(local: LocalPack) -> Layout:
+        def lay_out(local: LocalPack) -> ReverseIndex:
             with local.open(INDEX) as index:
-                return Layout(PackIndex(index, format), pack.pack_bytes, format)
+                return ReverseIndex(PackIndex(index, format), pack.pack_bytes, format)
 
         async with ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
             with disk_errors("read its cache"):

@@ -10,19 +10,19 @@ from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs import local
-from ravenna.packs.local import INDEX, KINDS, LocalPack, Sources
+from ravenna.packs.local import INDEX, KINDS, LocalPack, ObjectSources
 from ravenna.packs.locator import Locator
 from ravenna.packs.ranks import UNTRUSTED, Base
 from ravenna.packs.reader import ObjectReader
-from ravenna.packs.stored import PARTS, following_manifest, search_batches
+from ravenna.packs.stored import PARTS, retry_if_repacked, search_batches
 from ravenna.proto import records_pb2 as pb
 
 
-class Place(NamedTuple):
+class ListedCopy(NamedTuple):
     """A listed pack that holds an object, and what it holds it as."""
 
     pack: pb.Pack
-    kind: int
+    object_type: int
     rank: int
 
     @property
@@ -43,17 +43,17 @@ class StoredObjects:
         self._cache = locator.ranges.cache
         self._runtime = locator.ranges.runtime
 
-    async def find(self, oids: set[bytes]) -> dict[bytes, Place]:
+    async def find(self, oids: set[bytes]) -> dict[bytes, ListedCopy]:
         """Find a pack for each of the objects that is present: a condemned one only if it is in no other.
 
         An object is left out only after a fresh read of the log.
         """
 
-        async def search() -> dict[bytes, Place]:
+        async def search() -> dict[bytes, ListedCopy]:
             places, _ = await self._find(oids)
             return places
 
-        return await following_manifest(self._follower, self._runtime, search)
+        return await retry_if_repacked(self._follower, self._runtime, search)
 
     async def starting_with(self, digits: str) -> list[bytes]:
         """The oids that start with these hex digits, or some of them if there are many."""
@@ -63,10 +63,10 @@ class StoredObjects:
             find = partial(local.starting_with, digits=digits, format=self._locator.format)
             return await self._cache.read(self._follower.id, packs, (INDEX,), find)
 
-        return await following_manifest(self._follower, self._runtime, search)
+        return await retry_if_repacked(self._follower, self._runtime, search)
 
     @asynccontextmanager
-    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[Sources]:
+    async def readable(self, oids: Iterable[bytes]) -> AsyncIterator[ObjectSources]:
         """Have these objects at hand, as far as they are listed, until the block ends.
 
         A few small ones are read by range. For the rest, the packs that they need are downloaded.
@@ -75,24 +75,24 @@ class StoredObjects:
         contents = await self._read_by_range(wanted)
         rest = wanted - contents.keys()
         if not rest:
-            yield Sources(contents, ranks={}, packs=())
+            yield ObjectSources(contents, ranks={}, packs=())
             return
         async with AsyncExitStack() as pins:
             pin = partial(self._pin_chains, rest, pins)
-            ranks, packs = await following_manifest(self._follower, self._runtime, pin)
-            yield Sources(contents, ranks, packs)
+            ranks, packs = await retry_if_repacked(self._follower, self._runtime, pin)
+            yield ObjectSources(contents, ranks, packs)
 
     async def visit(
         self, oids: set[bytes], bytes_max: int, visit: Callable[[bytes, int, bytes], None]
     ) -> None:
         """Call `visit`, in a thread, with the oid, type and content of each object that is present."""
 
-        def read_all(sources: Sources) -> None:
+        def read_all(sources: ObjectSources) -> None:
             with sources.reading(self._locator.format, bytes_max) as read:
                 for oid in sorted(oids):
                     found = read(oid)
                     if found:
-                        visit(oid, found.kind, found.content)
+                        visit(oid, found.object_type, found.content)
 
         async with self.readable(oids) as sources:
             with disk_errors("read its cache"):
@@ -149,7 +149,7 @@ class StoredObjects:
         ranks = {oid: UNTRUSTED if place.is_condemned else place.rank for oid, place in places.items()}
         return ranks, await pin(needed)
 
-    async def _find(self, oids: set[bytes]) -> tuple[dict[bytes, Place], list[pb.Pack]]:
+    async def _find(self, oids: set[bytes]) -> tuple[dict[bytes, ListedCopy], list[pb.Pack]]:
         """The places of the objects, and the manifest in which they were found."""
         listed = list(self._follower.state.packs.values())
         places = await self._search(oids, listed)
@@ -169,9 +169,9 @@ class StoredObjects:
             places |= await self._search(oids - places.keys(), new)
         return places, listed
 
-    async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, Place]:
+    async def _search(self, oids: set[bytes], packs: Sequence[pb.Pack]) -> dict[bytes, ListedCopy]:
         """Search the indexes of these packs, the trusted ones first, until every object is found."""
-        places: dict[bytes, Place] = {}
+        places: dict[bytes, ListedCopy] = {}
         trusted = [pack for pack in packs if pack.status != pb.Pack.CONDEMNED]
         condemned = [pack for pack in packs if pack.status == pb.Pack.CONDEMNED]
         for batch in chain(search_batches(trusted), search_batches(condemned)):
@@ -181,6 +181,6 @@ class StoredObjects:
             find = partial(local.find, oids=oids, format=self._locator.format)
             found = await self._cache.read(self._follower.id, batch, (INDEX, KINDS), find)
             for oid, (pack_name, object_type, rank) in found.items():
-                places[oid] = Place(by_name[pack_name], object_type, rank)
+                places[oid] = ListedCopy(by_name[pack_name], object_type, rank)
             oids = oids - found.keys()
         return places

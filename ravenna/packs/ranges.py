@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
-from ravenna.git.packindex import Layout, Section
+from ravenna.git.packindex import ReverseIndex, Section
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache
 from ravenna.packs.local import PACK
@@ -81,7 +81,7 @@ class ListedPack:
         self.searched = False  # whether any section has been loaded
         self.copied = 0  # how many entries have been copied with no layout at hand
         # Weak references to what `RangeReader.sections` holds:
-        self.layout: Callable[[], Layout | None] = _not_loaded
+        self.layout: Callable[[], ReverseIndex | None] = _not_loaded
         section_count = 1 << (_FIRST_BYTE_BITS - self.shift)
         self.sections: list[Callable[[], Section | None]] = [_not_loaded] * section_count
 
@@ -101,7 +101,7 @@ class RangeReader:
         # Rebuilt contents, by their pack's key plus their entry's offset. See `chains.py`.
         self.waypoints: LruCache[int, bytes] = LruCache.of_bytes(limits.objects.waypoint_memory_bytes_max)
         # It only keeps these alive, each as its own key. They are found through a `ListedPack`.
-        self.sections: LruCache[Section | Layout, Section | Layout] = LruCache.of_bytes(
+        self.sections: LruCache[Section | ReverseIndex, Section | ReverseIndex] = LruCache.of_bytes(
             limits.objects.index_memory_bytes_max
         )
         self.blob_store_reads = 0  # Callers watch it to learn that reading in parallel would pay.
@@ -146,7 +146,7 @@ class RangeReader:
         # Readers of one block share a request, which goes on if one of them is cancelled.
         task = self._loading.get(key)
         if not task:
-            task = self.runtime.tasks.share(load())
+            task = self.runtime.tasks.spawn_shared(load())
             self._loading[key] = task
             task.add_done_callback(lambda _: self._loading.pop(key))
         self.blob_store_reads += 1
@@ -184,7 +184,7 @@ class RangeReader:
 
         Raises `DamagedPack` if the blob store's copy is at fault.
         """
-        self.cache.distrust(listed.repository_id, listed.pack.name)
+        self.cache.require_recheck(listed.repository_id, listed.pack.name)
         await self._download(listed)
         listed.forget()
 
@@ -209,7 +209,7 @@ class RangeReader:
         """Start to download a pack. Reads by range go on meanwhile, so no reader waits for all of it."""
         if not listed.downloading:
             listed.downloading = True
-            self.runtime.tasks.share(self._download_quietly(listed))
+            self.runtime.tasks.spawn_shared(self._download_quietly(listed))
 
     def _fits_cache(self, listed: ListedPack) -> bool:
         """Whether a pack would take at most half of the disk cache."""

@@ -33,7 +33,7 @@ _OBJECT_TYPES = 4  # Git numbers its types of object from 1 to 4.
 class Base(NamedTuple):
     """A stored object on which a new delta may rest. `csrc/pack.c` reads its fields by position."""
 
-    kind: int
+    object_type: int
     content: bytes
     rank: int  # of some copy in a pack that is not condemned, or else UNTRUSTED
 
@@ -47,7 +47,7 @@ def kinds_byte(object_type: int, rank: int) -> int:
 
 
 # The object type and the rank in each kinds byte. They also serve as tables for `bytes.translate`.
-KIND_OF = bytes((byte - 1) % _OBJECT_TYPES + 1 for byte in range(256))
+TYPE_OF = bytes((byte - 1) % _OBJECT_TYPES + 1 for byte in range(256))
 RANK_OF = bytes((byte - 1) % 256 // _OBJECT_TYPES for byte in range(256))
 
 

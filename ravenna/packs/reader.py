@@ -7,7 +7,7 @@ its bytes (`ranges.py`) and follows its deltas (`chains.py`).
 Sharing the loop. A `Meter` weighs all work. It gives the loop a turn about every millisecond, and raises
 `TooLarge` past the job's budget, which tells the caller to do the job in another way.
 
-Two speeds. A method whose name ends in `_at_hand` uses only what needs no wait, and otherwise gives None. The
+Two speeds. A method whose name ends in `_nowait` uses only what needs no wait, and otherwise gives None. The
 coroutines try that first.
 
 Two things can go wrong under a read, and `_with_location` recovers from both:
@@ -24,12 +24,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from typing import NamedTuple, TypeVar
 
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, Unavailable
 from ravenna.git import entries, uncompressed
 from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, BadEntry
-from ravenna.git.hashes import KIND_NAMES
-from ravenna.git.packindex import Layout
+from ravenna.git.hashes import TYPE_NAMES
+from ravenna.git.packindex import ReverseIndex
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import ranks
@@ -37,7 +37,7 @@ from ravenna.packs.chains import BadChain, ChainReader
 from ravenna.packs.locator import Location, Locator
 from ravenna.packs.meter import Meter
 from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
-from ravenna.packs.stored import DamagedPack, following_manifest
+from ravenna.packs.stored import DamagedPack, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ class ObjectReader:
         self.meter = Meter(budget, self._runtime)  # The job counts its own work here too.
         self._chains = ChainReader(locator, self.format, self.meter)
         # What `read` gives, or None if it might have to wait.
-        self.read_at_hand = self._chains.read_at_hand
+        self.read_nowait = self._chains.read_nowait
         self._large: dict[bytes, Location] = {}  # what `is_large` has found, for `stream_entry`
 
     @property
@@ -103,27 +103,27 @@ class ObjectReader:
         """How many more objects the budget allows."""
         return self.meter.objects_left
 
-    async def kind(self, oid: bytes) -> int:
+    async def object_type(self, oid: bytes) -> int:
         """An object's type, or zero if no listed pack holds it. This is not held to the budget."""
         if self.meter.ends_turn(_SEARCH_BYTES):
             await self.meter.next_turn()
-        found = self._locator.at_hand(oid) or await following_manifest(
+        found = self._locator.lookup_nowait(oid) or await retry_if_repacked(
             self._locator.follower, self._runtime, lambda: self._locator.locate(oid)
         )
-        return found.kind if found else 0
+        return found.object_type if found else 0
 
     async def read(self, oid: bytes) -> tuple[int, bytes]:
         """An object's type and content."""
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        found = self.read_at_hand(oid)
+        found = self.read_nowait(oid)
         if found:
             return found
         self.meter.count_object()
-        location = self._locator.at_hand(oid)
+        location = self._locator.lookup_nowait(oid)
         if location:
             try:
-                return location.kind, await self._chains.read(oid, location)
+                return location.object_type, await self._chains.read(oid, location)
             except (BadEntry, DamagedPack):
                 pass  # It is tried again below, where that is looked into.
         return await self._with_location(oid, self._read)
@@ -137,24 +137,24 @@ class ObjectReader:
         async def read(_: bytes, location: Location) -> ranks.Base:
             trusted = await self._locator.locate_trusted(oid)
             content = await self._chains.read(oid, trusted or location)
-            return ranks.Base(location.kind, content, trusted.rank if trusted else ranks.UNTRUSTED)
+            return ranks.Base(location.object_type, content, trusted.rank if trusted else ranks.UNTRUSTED)
 
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        location = self._locator.at_hand(oid)
+        location = self._locator.lookup_nowait(oid)
         # Any copy will do for the content, since that is checked against the oid.
         if location and location.listed.pack.status != pb.Pack.CONDEMNED:
-            found = self.read_at_hand(oid)
+            found = self.read_nowait(oid)
             if found:
                 _, content = found
-                return ranks.Base(location.kind, content, location.rank)
+                return ranks.Base(location.object_type, content, location.rank)
         self.meter.count_object()
         try:
             return await self._with_location(oid, read)
         except ObjectMissing:
             return None
 
-    def entry_at_hand(self, oid: bytes) -> PackedObject | None:
+    def entry_nowait(self, oid: bytes) -> PackedObject | None:
         """What `entry` gives, or None if it might have to wait."""
         if self.meter.turn_bytes_left < 0:
             return None
@@ -163,7 +163,7 @@ class ObjectReader:
         if just_read:
             packed = PackedObject(*just_read)
         else:
-            location = self._locator.at_hand(oid)
+            location = self._locator.lookup_nowait(oid)
             if not location:
                 return None
             layout = location.listed.layout()
@@ -176,7 +176,7 @@ class ObjectReader:
         """An object's entry as it is stored, to copy into another pack. A delta names its base by oid."""
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
-        packed = self.entry_at_hand(oid)
+        packed = self.entry_nowait(oid)
         if packed:
             return packed
         self.meter.count_object()
@@ -280,12 +280,12 @@ class ObjectReader:
             yield content
             wanted = wanted[_PART_BYTES:]
 
-    async def mend(self, oid: bytes) -> None:
+    async def repair_pack_of(self, oid: bytes) -> None:
         """Renew whatever is cached of the pack of an object that streamed wrongly. Raises `DamagedPack`."""
 
         async def renew(_: bytes, location: Location) -> None:
             listed = location.listed
-            if self._ranges.cache.at_hand(listed.repository_id, listed.pack.name):
+            if self._ranges.cache.lookup_nowait(listed.repository_id, listed.pack.name):
                 await self._ranges.repair(listed)
             else:  # The bytes came from the blob store, so downloading the pack would not help.
                 listed.forget()
@@ -301,8 +301,8 @@ class ObjectReader:
         reads_before = self._ranges.blob_store_reads
         for oid in pending:
             await work(oid)
-            if self._ranges.blob_store_reads != reads_before:  # Then `each` takes all that are left.
-                await each(pending, work, self._runtime.limits.objects.downloads_max)
+            if self._ranges.blob_store_reads != reads_before:  # Then `for_each` takes all that are left.
+                await for_each(pending, work, self._runtime.limits.objects.downloads_max)
 
     def _is_listed(self, location: Location) -> bool:
         return location.listed.pack.name in self._locator.follower.state.packs
@@ -335,7 +335,7 @@ class ObjectReader:
             return None
         return PackedObject(base, data)
 
-    def _entry_by_layout(self, location: Location, layout: Layout) -> PackedObject | None:
+    def _entry_by_layout(self, location: Location, layout: ReverseIndex) -> PackedObject | None:
         """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
         listed = location.listed
         offset = location.offset
@@ -345,7 +345,7 @@ class ObjectReader:
         data = self._ranges.peek(listed, offset, length)
         if len(data) < length or zlib.crc32(data) != location.crc32:
             return None
-        if data[0] >> TYPE_SHIFT & TYPE_MASK in KIND_NAMES:  # It is whole, so its header need not be parsed.
+        if data[0] >> TYPE_SHIFT & TYPE_MASK in TYPE_NAMES:  # It is whole, so its header need not be parsed.
             return PackedObject(None, data)
         _, size, base, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
         if isinstance(base, int):
@@ -371,10 +371,10 @@ class ObjectReader:
                     repaired.add(blamed)
                     await self._ranges.repair(blamed)
 
-        return await following_manifest(self._locator.follower, self._runtime, attempt)
+        return await retry_if_repacked(self._locator.follower, self._runtime, attempt)
 
     async def _read(self, oid: bytes, location: Location) -> tuple[int, bytes]:
-        return location.kind, await self._chains.read(oid, location)
+        return location.object_type, await self._chains.read(oid, location)
 
     async def _entry(self, oid: bytes, location: Location) -> PackedObject:
         """Read an entry the slow way, by inflating it, and keep it for other jobs."""
@@ -391,8 +391,8 @@ class ObjectReader:
             raise BadEntry("it fails its checksum")
         if isinstance(base, int):
             # An index leads from oids to offsets, and not back, so the base is rebuilt and hashed.
-            content = await self._chains.read(None, Location(listed, base, None, location.kind))
-            base = await self.meter.run(len(content), self.format.oid, location.kind, content)
+            content = await self._chains.read(None, Location(listed, base, None, location.object_type))
+            base = await self.meter.run(len(content), self.format.oid, location.object_type, content)
             _, size, _, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
             data = entries.encode_header(REF_DELTA, size) + base + data[start:]
         packed = PackedObject(base, data)
@@ -406,7 +406,7 @@ class ObjectReader:
         if not packed:
             content = await self._chains.read(oid, location)
             weight = len(content) * _DEFLATING_WEIGHT
-            data = await self.meter.run(weight, entries.encode_quickly, location.kind, content)
+            data = await self.meter.run(weight, entries.encode_quickly, location.object_type, content)
             packed = PackedObject(None, data)
             self._packed_objects.put(key, packed, len(packed.data))
         return packed

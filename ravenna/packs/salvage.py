@@ -107,7 +107,7 @@ def _links_that_leave(
 
     with pack.open(PACK) as data, PackSet(listed, format) as objects:
         unpack_stored(data, outside_bases([pack], format.name), objects, visit, format, limits)
-    return set().union(*links.wanted.values()) - own
+    return set().union(*links.by_type.values()) - own
 
 
 def _walk(
@@ -144,10 +144,10 @@ def _walk(
                 copy = objects.find(oid)
                 if not copy:
                     raise DataLoss(f"object {oid.hex()} is in no listed pack; run ravenna fsck")
-                if copy.kind != BLOB:
+                if copy.object_type != BLOB:
                     object_type, content = objects.read(oid, limits.push.metadata_object_bytes_max)
                     links.add(oid, object_type, content)
-            linked = set().union(*links.wanted.values()) - seen
+            linked = set().union(*links.by_type.values()) - seen
             seen |= linked
             frontier = untrusted(linked) - needed
     return needed

@@ -24,7 +24,7 @@ from ravenna.limits import MIB, Limits
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.ranks import is_thin
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.archive import repository_folder
+from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import State, pack_name
 from ravenna.runtime import Runtime
@@ -57,7 +57,7 @@ class DamagedPack(DataLoss):
         self.name = name
 
 
-class Piece(NamedTuple):
+class BlobPart(NamedTuple):
     """A range of a blob that becomes one file."""
 
     key: str
@@ -87,36 +87,36 @@ class NewPack(NamedTuple):
 
 def pack_key(repository_id: str, name: str) -> str:
     """The key of a pack's blob."""
-    return f"{repository_folder(repository_id)}/{PACKS}/{name}{PACK}"
+    return f"{repository_prefix(repository_id)}/{PACKS}/{name}{PACK}"
 
 
-def responses_folder(repository_id: str) -> str:
+def responses_prefix(repository_id: str) -> str:
     """The prefix of the keys of a repository's cached responses."""
-    return f"{repository_folder(repository_id)}/{RESPONSES}"
+    return f"{repository_prefix(repository_id)}/{RESPONSES}"
 
 
 def accelerators_key(repository_id: str, name: str) -> str:
     """The key of the blob that holds a set of accelerators, one file after another."""
-    return f"{repository_folder(repository_id)}/{ACCELERATORS}/{name}"
+    return f"{repository_prefix(repository_id)}/{ACCELERATORS}/{name}"
 
 
-def piece(repository_id: str, pack: pb.Pack, part: str) -> Piece:
+def piece(repository_id: str, pack: pb.Pack, part: str) -> BlobPart:
     """Where in a pack's blob one of its `PARTS` lies."""
     key = pack_key(repository_id, pack.name)
     if part == PACK:
-        return Piece(key, pack.name, part, 0, pack.pack_bytes, pack.pack_crc32)
+        return BlobPart(key, pack.name, part, 0, pack.pack_bytes, pack.pack_crc32)
     if part == INDEX:
-        return Piece(key, pack.name, part, pack.pack_bytes, pack.index_bytes, pack.index_crc32)
-    return Piece(key, pack.name, part, pack.pack_bytes + pack.index_bytes, pack.objects, pack.kinds_crc32)
+        return BlobPart(key, pack.name, part, pack.pack_bytes, pack.index_bytes, pack.index_crc32)
+    return BlobPart(key, pack.name, part, pack.pack_bytes + pack.index_bytes, pack.objects, pack.kinds_crc32)
 
 
-def accelerator_pieces(repository_id: str, accelerators: pb.Accelerators) -> dict[str, Piece]:
+def accelerator_pieces(repository_id: str, accelerators: pb.Accelerators) -> dict[str, BlobPart]:
     """Where each accelerator lies in their blob, by its path inside a repository's objects/."""
     key = accelerators_key(repository_id, accelerators.name)
     pieces = {}
     start = 0
     for number, file in enumerate(accelerators.files):
-        pieces[file.path] = Piece(
+        pieces[file.path] = BlobPart(
             key, accelerators.name, suffix=f".{number}", start=start, length=file.bytes, crc32=file.crc32
         )
         start += file.bytes
@@ -168,9 +168,9 @@ def describe(written: WrittenPack) -> pb.Pack:
     return pb.Pack(
         objects=len(written.kinds),
         pack_bytes=written.pack_bytes,
-        index_bytes=len(written.idx),
+        index_bytes=len(written.index_data),
         pack_crc32=written.pack_crc32,
-        index_crc32=zlib.crc32(written.idx),
+        index_crc32=zlib.crc32(written.index_data),
         kinds_crc32=zlib.crc32(written.kinds),
         thin=is_thin(written.kinds),
     )
@@ -178,12 +178,12 @@ def describe(written: WrittenPack) -> pb.Pack:
 
 def in_memory(data: bytes, written: WrittenPack) -> NewPack:
     """A new pack whose parts are all in memory."""
-    return NewPack(describe(written), {PACK: data, INDEX: written.idx, KINDS: written.kinds})
+    return NewPack(describe(written), {PACK: data, INDEX: written.index_data, KINDS: written.kinds})
 
 
 def write_sidecars(stem: str, written: WrittenPack) -> pb.Pack:
     """Write the index and the kinds bytes beside a pack file, and return its description. Blocks."""
-    Path(stem + INDEX).write_bytes(written.idx)
+    Path(stem + INDEX).write_bytes(written.index_data)
     Path(stem + KINDS).write_bytes(written.kinds)
     return describe(written)
 
@@ -215,7 +215,7 @@ def search_batches(packs: Sequence[pb.Pack]) -> Iterator[list[pb.Pack]]:
         batch_size = min(_SEARCH_GROWTH * batch_size, _SEARCH_PACKS_MAX)
 
 
-async def following_manifest(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
+async def retry_if_repacked(follower: Follower, runtime: Runtime, job: Callable[[], Awaitable[T]]) -> T:
     """Run a job that reads the listed packs, and again if one of them is replaced under it.
 
     Raises `DamagedPack` only for a pack that is still listed after a fresh read of the log, and `Unavailable`
@@ -262,7 +262,7 @@ class PackStore:
         except RavennaError as error:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
-    async def download(self, wanted: Piece, target: Path) -> None:
+    async def download(self, wanted: BlobPart, target: Path) -> None:
         """Download a piece to a file. Raises `DamagedPack` unless the file is then as the manifest says."""
         with _missing_is_damage(wanted):
             await self.blobs.download(wanted.key, target, wanted.start, wanted.length)
@@ -271,7 +271,7 @@ class PackStore:
             if not await self._runtime.threads.run(wanted.matches, file_chunks(target)):
                 raise wanted.corrupt()
 
-    async def read_range(self, wanted: Piece, start: int, length: int) -> bytes:
+    async def read_range(self, wanted: BlobPart, start: int, length: int) -> bytes:
         """Read a range of a piece, which cannot be checked here. Raises `DamagedPack` if it is short."""
         with _missing_is_damage(wanted):
             data = await self.blobs.get(wanted.key, wanted.start + start, length)
@@ -319,13 +319,13 @@ class PackStore:
 
 
 @contextmanager
-def _missing_is_damage(wanted: Piece) -> Iterator[None]:
+def _missing_is_damage(wanted: BlobPart) -> Iterator[None]:
     try:
         yield
     except BlobMissing as error:
         raise DamagedPack(str(error), wanted.name) from None
 
 
-def backlog(state: State, limits: Limits) -> int:
+def merge_backlog(state: State, limits: Limits) -> int:
     """How many of the listed packs await merging."""
     return sum(may_be_merged(pack, limits) for pack in state.packs.values())

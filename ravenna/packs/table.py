@@ -24,7 +24,7 @@ from ravenna.git.entries import OFS_DELTA, REF_DELTA, TYPE_MASK, TYPE_SHIFT, Bad
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.indexcolumns import Numbers, Oids
 from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
 
 Mask = NDArray[np.bool_]  # a flag for each row
 Bytes = NDArray[np.uint8]
@@ -34,7 +34,7 @@ NO_BASE = -1  # The entry is whole, or was not asked about.
 OUTSIDE = -2  # The table lacks the base, or has it only with too high a rank.
 
 
-class Bases(NamedTuple):
+class BaseRows(NamedTuple):
     """What some entries of a table are deltas on."""
 
     rows: Numbers  # for each entry of the table: its base's row, NO_BASE or OUTSIDE
@@ -69,7 +69,7 @@ class EntryTable:
         self.crcs = np.concatenate([index.crcs for index in indexes])
         self.offsets: Numbers = np.concatenate([index.offsets for index in indexes])
         self.kinds_bytes: Bytes = np.frombuffer(kinds_bytes, np.uint8)
-        self.kinds: Bytes = np.frombuffer(kinds_bytes.translate(KIND_OF), np.uint8)
+        self.object_types: Bytes = np.frombuffer(kinds_bytes.translate(TYPE_OF), np.uint8)
         self.ranks: Bytes = np.frombuffer(kinds_bytes.translate(RANK_OF), np.uint8)
         self.owners = np.empty(len(self), np.int32)  # for each row, its pack's place in `packs`
         for owner, rows in enumerate(self.rows_of):
@@ -109,12 +109,12 @@ class EntryTable:
         """For each object, in the order of their oids, the row of its copy of least rank."""
         return _least_copies(self.oids, self.ranks)
 
-    def bases(self, asked: Mask) -> Bases:
+    def bases(self, asked: Mask) -> BaseRows:
         """Find the base of each of these entries: its copy of least rank, if that rank is low enough."""
         deltas, base_oids = self.base_oids(asked)
         base_rows = np.full(len(self), NO_BASE)
         if not len(deltas):
-            return Bases(base_rows, set())
+            return BaseRows(base_rows, set())
 
         # A search gives the place at which each oid would be, so the row there may be another object's.
         copies = self.least_copies
@@ -126,7 +126,7 @@ class EntryTable:
 
         outside = base_oids[~is_inside].tobytes()
         width = self.format.oid_bytes
-        return Bases(base_rows, {outside[at : at + width] for at in range(0, len(outside), width)})
+        return BaseRows(base_rows, {outside[at : at + width] for at in range(0, len(outside), width)})
 
     def base_oids(self, asked: Mask) -> tuple[Numbers, Oids]:
         """The rows of those of these entries that are deltas, and the oids of their bases."""

@@ -90,7 +90,7 @@ def _check_rows(old: EntryTable, new: EntryTable) -> None:
         oids = new.oids[rows]
         if (oids[1:] <= oids[:-1]).any():
             raise RavennaError("the index of a new pack is out of order")
-    expected = old.kinds_bytes if new.ranks.any() else old.kinds
+    expected = old.kinds_bytes if new.ranks.any() else old.object_types
     if not np.array_equal(expected[old.least_copies], new.kinds_bytes[new.least_copies]):
         raise RavennaError("a new pack gives an object the wrong type or rank")
 

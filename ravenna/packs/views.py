@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ravenna.errors import disk_errors
-from ravenna.git.refnames import OWN
+from ravenna.git.refnames import INTERNAL
 from ravenna.packs.cache import PackCache, Stamp, stamps
 from ravenna.packs.completions import Completions
 from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import DamagedPack, accelerator_pieces, following_manifest
+from ravenna.packs.stored import DamagedPack, accelerator_pieces, retry_if_repacked
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
 from ravenna.runtime import Runtime
@@ -86,7 +86,7 @@ def _packed_refs(refs: Refs) -> bytes:
     """Git's packed-refs file, without the server's own refs. An annotated tag has a line for its target."""
     lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
     for name in refs.names:
-        if not name.startswith(OWN):
+        if not name.startswith(INTERNAL):
             oid, peeled, _ = refs.targets[name]
             lines.append(b"%s %s\n" % (oid.hex().encode(), name))
             if peeled:
@@ -138,7 +138,9 @@ class Views:
         """The size of the listed packs that are in the cache, and that of all listed packs."""
         repository_id = self._follower.id
         packs = self._follower.state.packs.values()
-        cached_bytes = sum(pack.pack_bytes for pack in packs if self._cache.at_hand(repository_id, pack.name))
+        cached_bytes = sum(
+            pack.pack_bytes for pack in packs if self._cache.lookup_nowait(repository_id, pack.name)
+        )
         return cached_bytes, sum(pack.pack_bytes for pack in packs)
 
     def drop_stale(self) -> None:
@@ -172,7 +174,7 @@ class Views:
                 if current == list(view.files.values()) and view is self._newest:
                     view.users += 1
                     return view
-            view = await following_manifest(self._follower, self._runtime, self._build)
+            view = await retry_if_repacked(self._follower, self._runtime, self._build)
             if not self._closed:
                 view.users += 1
                 self._replace_newest(view)
@@ -198,7 +200,7 @@ class Views:
                 if len(complete) < len(listed):
                     packs += await pins.enter_async_context(self._completions.covering(listed))
                 with disk_errors("write to its cache"):
-                    await self._runtime.to_completion(write, packs, extras)
+                    await self._runtime.run_to_completion(write, packs, extras)
         except BaseException:
             self._release(view)
             raise

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.local import LocalPack
 from ravenna.packs.stored import PARTS, PackStore, piece
@@ -26,15 +26,15 @@ class ProgressCallback(Protocol):
         """Report progress. A `total` of zero means that the stage is not counted."""
 
 
-def quietly(stage: str, done: int = 0, total: int = 0) -> None:
+def ignore_progress(stage: str, done: int = 0, total: int = 0) -> None:
     """The `ProgressCallback` of a job that no one is watching."""
 
 
 class Workspace:
     """One job's scratch directory, and the packs of one repository that it has downloaded there."""
 
-    def __init__(self, folder: Path, repository_id: str, store: PackStore, runtime: Runtime) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path, repository_id: str, store: PackStore, runtime: Runtime) -> None:
+        self.directory = directory
         self._repository_id = repository_id
         self._store = store
         self._runtime = runtime
@@ -42,9 +42,11 @@ class Workspace:
 
     def new_path(self) -> Path:
         """A path in the workspace at which there is nothing yet."""
-        return self.folder / self._runtime.new_id()
+        return self.directory / self._runtime.new_id()
 
-    async def fetch(self, packs: Sequence[pb.Pack], report: ProgressCallback = quietly) -> list[LocalPack]:
+    async def fetch(
+        self, packs: Sequence[pb.Pack], report: ProgressCallback = ignore_progress
+    ) -> list[LocalPack]:
         """Download and check the packs that are not here yet, and return all of them in the order given.
 
         Raises `DamagedPack`.
@@ -54,12 +56,12 @@ class Workspace:
 
         async def download(pack: pb.Pack) -> None:
             report("reading packs", len(self._fetched) - fetched_before, len(lacking))
-            stem = str(self.folder / pack.name)
+            stem = str(self.directory / pack.name)
             for part in PARTS:
                 await self._store.download(piece(self._repository_id, pack, part), Path(stem + part))
             self._fetched[pack.name] = LocalPack(pack.name, stem)
 
-        await each(lacking, download, self._runtime.limits.objects.downloads_max)
+        await for_each(lacking, download, self._runtime.limits.objects.downloads_max)
         return [self._fetched[pack.name] for pack in packs]
 
     def adopt(self, packs: Sequence[LocalPack]) -> None:

@@ -45,7 +45,7 @@ def unwrap(record_type: type[M], data: bytes, where: str) -> M:
     raise DataLoss(f"{where} is corrupt")
 
 
-def detached(message: M) -> M:
+def copy_message(message: M) -> M:
     """Copy a message. A part of a message keeps the whole alive, so copy the parts that are kept for long."""
     copy = type(message)()
     copy.CopyFrom(message)

@@ -88,26 +88,26 @@ class RepositoryVersion(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class GitReply(_message.Message):
-    __slots__ = ("data", "need", "patient", "advertised")
-    class Need(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ("data", "next_step", "patient", "advertised")
+    class NextStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
-        NOTHING: _ClassVar[GitReply.Need]
-        NEXT_PIECE: _ClassVar[GitReply.Need]
-        DRAIN: _ClassVar[GitReply.Need]
-        STREAM: _ClassVar[GitReply.Need]
-    NOTHING: GitReply.Need
-    NEXT_PIECE: GitReply.Need
-    DRAIN: GitReply.Need
-    STREAM: GitReply.Need
+        NOTHING: _ClassVar[GitReply.NextStep]
+        NEXT_PIECE: _ClassVar[GitReply.NextStep]
+        DRAIN: _ClassVar[GitReply.NextStep]
+        STREAM: _ClassVar[GitReply.NextStep]
+    NOTHING: GitReply.NextStep
+    NEXT_PIECE: GitReply.NextStep
+    DRAIN: GitReply.NextStep
+    STREAM: GitReply.NextStep
     DATA_FIELD_NUMBER: _ClassVar[int]
-    NEED_FIELD_NUMBER: _ClassVar[int]
+    NEXT_STEP_FIELD_NUMBER: _ClassVar[int]
     PATIENT_FIELD_NUMBER: _ClassVar[int]
     ADVERTISED_FIELD_NUMBER: _ClassVar[int]
     data: bytes
-    need: GitReply.Need
+    next_step: GitReply.NextStep
     patient: bool
     advertised: RepositoryVersion
-    def __init__(self, data: _Optional[bytes] = ..., need: _Optional[_Union[GitReply.Need, str]] = ..., patient: _Optional[bool] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
+    def __init__(self, data: _Optional[bytes] = ..., next_step: _Optional[_Union[GitReply.NextStep, str]] = ..., patient: _Optional[bool] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("name",)
@@ -193,7 +193,7 @@ class ReadLogRequest(_message.Message):
     wait: bool
     def __init__(self, repository_id: _Optional[str] = ..., after: _Optional[int] = ..., wait: _Optional[bool] = ...) -> None: ...
 
-class Reading(_message.Message):
+class StateReading(_message.Message):
     __slots__ = ("records", "snapshot", "gone")
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
@@ -234,10 +234,10 @@ class Work(_message.Message):
     BUSY_FIELD_NUMBER: _ClassVar[int]
     DUE_FIELD_NUMBER: _ClassVar[int]
     busy: _containers.RepeatedScalarFieldContainer[str]
-    due: _containers.RepeatedCompositeFieldContainer[Due]
-    def __init__(self, busy: _Optional[_Iterable[str]] = ..., due: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...
+    due: _containers.RepeatedCompositeFieldContainer[DueJob]
+    def __init__(self, busy: _Optional[_Iterable[str]] = ..., due: _Optional[_Iterable[_Union[DueJob, _Mapping]]] = ...) -> None: ...
 
-class Due(_message.Message):
+class DueJob(_message.Message):
     __slots__ = ("repository_id", "time_ms", "ticket")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
@@ -254,8 +254,8 @@ class ScheduleRequest(_message.Message):
     DONE_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     time_ms: int
-    done: _containers.RepeatedCompositeFieldContainer[Due]
-    def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[Due, _Mapping]]] = ...) -> None: ...
+    done: _containers.RepeatedCompositeFieldContainer[DueJob]
+    def __init__(self, repository_id: _Optional[str] = ..., time_ms: _Optional[int] = ..., done: _Optional[_Iterable[_Union[DueJob, _Mapping]]] = ...) -> None: ...
 
 class Rows(_message.Message):
     __slots__ = ("rows",)
@@ -315,7 +315,7 @@ class LookRequest(_message.Message):
     revision_only: bool
     def __init__(self, name: _Optional[str] = ..., location: _Optional[bytes] = ..., revision_only: _Optional[bool] = ...) -> None: ...
 
-class Sight(_message.Message):
+class ResolvedPath(_message.Message):
     __slots__ = ("repository_id", "public", "version", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]

@@ -34,7 +34,7 @@ class Page:
         self.items_left = self.size
         self.is_first = not request.page_token
         self.overflowed = False  # whether an item had no room
-        self._bytes_left = limits.api.answer_bytes_max
+        self._bytes_left = limits.api.api_response_bytes_max
         try:
             self.start = PageToken.FromString(urlsafe_b64decode(request.page_token))
         except (ValueError, DecodeError):

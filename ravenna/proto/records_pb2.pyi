@@ -40,7 +40,7 @@ class LinkSalt(_message.Message):
     def __init__(self, salt: _Optional[bytes] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "family", "worker", "nearby_address")
+    __slots__ = ("address", "roles", "read_only", "beat_ms", "started_ms", "version", "load", "problem", "leaving", "max_staleness_ms", "prefork_group", "worker", "nearby_address")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
@@ -51,7 +51,7 @@ class Member(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     MAX_STALENESS_MS_FIELD_NUMBER: _ClassVar[int]
-    FAMILY_FIELD_NUMBER: _ClassVar[int]
+    PREFORK_GROUP_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
     NEARBY_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     address: str
@@ -64,10 +64,10 @@ class Member(_message.Message):
     problem: str
     leaving: bool
     max_staleness_ms: int
-    family: str
+    prefork_group: str
     worker: int
     nearby_address: str
-    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., family: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ...) -> None: ...
+    def __init__(self, address: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., read_only: _Optional[bool] = ..., beat_ms: _Optional[int] = ..., started_ms: _Optional[int] = ..., version: _Optional[str] = ..., load: _Optional[float] = ..., problem: _Optional[str] = ..., leaving: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ..., prefork_group: _Optional[str] = ..., worker: _Optional[int] = ..., nearby_address: _Optional[str] = ...) -> None: ...
 
 class NameEntry(_message.Message):
     __slots__ = ("repository_id", "earlier_generations")
@@ -497,9 +497,9 @@ class Transaction(_message.Message):
     list_merged: Merge
     unlist_merged: Merge
     seal: Seal
-    condemn: Cycle
-    retire: Cycle
-    abort: Cycle
+    condemn: CollectionStep
+    retire: CollectionStep
+    abort: CollectionStep
     accelerate: Accelerators
     raise_epoch: Empty
     swept: Swept
@@ -507,7 +507,7 @@ class Transaction(_message.Message):
     restore: Rename
     undelete: Rename
     erase_lfs: Empty
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[Cycle, _Mapping]] = ..., retire: _Optional[_Union[Cycle, _Mapping]] = ..., abort: _Optional[_Union[Cycle, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
@@ -575,7 +575,7 @@ class Seal(_message.Message):
     next_garbage_ms: int
     def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
 
-class Cycle(_message.Message):
+class CollectionStep(_message.Message):
     __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOT_WORTHWHILE_FIELD_NUMBER: _ClassVar[int]
@@ -709,7 +709,7 @@ class Census(_message.Message):
     after: str
     def __init__(self, started_ms: _Optional[int] = ..., after: _Optional[str] = ...) -> None: ...
 
-class Visit(_message.Message):
+class ScheduleEntry(_message.Message):
     __slots__ = ("ticket",)
     TICKET_FIELD_NUMBER: _ClassVar[int]
     ticket: str

@@ -23,7 +23,7 @@ def to_text(name: bytes) -> str:
     return _ESCAPE.sub(rb"\\x5cx\1", name).decode(errors="backslashreplace")
 
 
-def spelled(name: str | bytes) -> str:
+def to_api_text(name: str | bytes) -> str:
     """Spell a name that a user gave for the API.
 
     A text is taken to be spelled already, except for any bytes that Python could not decode from the system.

@@ -10,7 +10,7 @@ from ravenna.errors import FailedPrecondition, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.refcas import installation
-from ravenna.refcas.logstore import Appended, LogStore, Swap
+from ravenna.refcas.logstore import AppendResult, LogStore, Swap
 from ravenna.runtime import Runtime
 
 REPOSITORIES = "repos"  # the prefix of all of the repositories' blobs
@@ -68,7 +68,7 @@ async def set_head(log: LogStore, repository_id: str, version: int, archive_mark
     head = await log.head(repository_id)
     is_at_version = head.version == version
     if head.version < version:  # One empty record leaps there, and is trimmed at once.
-        is_at_version = await log.append(repository_id, head.version, version, b"") is Appended.DONE
+        is_at_version = await log.append(repository_id, head.version, version, b"") is AppendResult.DONE
     if not is_at_version or not await log.trim(repository_id, head, version, archive_mark):
         raise FailedPrecondition(f"something else is writing the log of repository {repository_id}")
 

@@ -16,7 +16,7 @@ async def archived_state(archive: Archive, repository_id: str) -> State:
     await catch_up(state, archive)
     next_version = state.version + 1
     if max(segment_starts, default=0) > next_version:
-        raise archive.gone(next_version)
+        raise archive.missing_version_error(next_version)
     return state
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.blob.folder import sync_folder
-from ravenna.concurrency.fan_out import each
+from ravenna.blob.folder import sync_directory
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import AlreadyExists, DataLoss, FailedPrecondition, NotFound, Unavailable
 from ravenna.git import bare
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, run_git
-from ravenna.git.refnames import OWN
+from ravenna.git.refnames import INTERNAL
 from ravenna.packs.completing import complete_locally
 from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.stored import DamagedPack, PackStore
@@ -28,7 +28,7 @@ from ravenna.runtime import Runtime
 _AT_ONCE = 8
 
 
-class Exported(NamedTuple):
+class ExportResult(NamedTuple):
     """What an export has written."""
 
     id: str  # of the repository
@@ -48,7 +48,7 @@ class Export:
         self._runtime = runtime
         self._report = report
 
-    async def run(self, name: str, repository_id: str, target: Path) -> Exported:
+    async def run(self, name: str, repository_id: str, target: Path) -> ExportResult:
         """Write a bare repository, with its LFS objects, which appears at `target` only once it is whole.
 
         `repository_id` may be empty, unless the repository is deleted or the name is ambiguous.
@@ -80,10 +80,10 @@ class Export:
                 raise Unavailable(f"LFS objects of {name} were erased meanwhile; try again")
             await self._runtime.threads.run(_sync_and_rename, staged, target)
 
-        return Exported(
+        return ExportResult(
             id=repository_id,
             version=state.version,
-            refs=sum(1 for ref in state.refs.targets if not ref.startswith(OWN)),
+            refs=sum(1 for ref in state.refs.targets if not ref.startswith(INTERNAL)),
             lfs_objects=lfs_objects,
             last_change_ms=state.updated_ms,
             complete_ms=max(owner.archived_ms, state.updated_ms, state.header.created_ms),
@@ -122,7 +122,7 @@ class Export:
             else:
                 live.append(repository_id)
 
-        await each(all_ids, read_name, _AT_ONCE)
+        await for_each(all_ids, read_name, _AT_ONCE)
         if len(live) == 1:
             return live[0]
         if live:  # One has lost the name since it was last archived.
@@ -189,12 +189,12 @@ class Export:
             async with objects.unless_erased(pointer.oid):
                 with path.open("wb") as file:
                     async for piece in objects.read(pointer):
-                        await self._runtime.to_completion(file.write, piece)
+                        await self._runtime.run_to_completion(file.write, piece)
                 copied += 1
                 return
             path.unlink()  # Only an erasure leaves the block before its end with no error.
 
-        await each(pointers, copy, _AT_ONCE)
+        await for_each(pointers, copy, _AT_ONCE)
         return copied
 
 
@@ -205,6 +205,6 @@ def _is_empty_directory(path: Path) -> bool:
 def _sync_and_rename(staged: Path, target: Path) -> None:
     """Give a directory its final name, durably, once all that is in it is durable. It blocks."""
     for path in (*staged.rglob("*"), staged):
-        sync_folder(path)  # It syncs a file just as well.
+        sync_directory(path)  # It syncs a file just as well.
     os.replace(staged, target)
-    sync_folder(target.parent)
+    sync_directory(target.parent)

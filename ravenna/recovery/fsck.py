@@ -85,7 +85,7 @@ class Fsck:
                 problems[damage.name] = str(damage)
         for piece in accelerator_pieces(self._repository_id, state.header.accelerators).values():
             try:
-                await self._store.download(piece, space.folder / "accelerator")
+                await self._store.download(piece, space.directory / "accelerator")
             except DamagedPack as damage:
                 problems[damage.name] = f"{damage} (nothing is lost: ravenna gc builds new ones)"
         return packs, problems

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.blob import BlobInfo, BlobMissing, BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, disk_errors
 from ravenna.packs.helper import Helpers
-from ravenna.packs.workspace import ProgressCallback, quietly
+from ravenna.packs.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
@@ -33,7 +33,7 @@ class Stores(NamedTuple):
     blobs: BlobStore
 
 
-class Moved(NamedTuple):
+class MoveResult(NamedTuple):
     """What a move has done."""
 
     installation_id: str  # the new one
@@ -65,7 +65,7 @@ class Move:
         self._runtime = runtime
         self._report = report
 
-    async def run(self) -> Moved:
+    async def run(self) -> MoveResult:
         """Do the move, or finish one that an earlier run has begun. Only then can nodes use the target."""
         source = self._source
         target = self._target
@@ -89,7 +89,7 @@ class Move:
 
         repositories, problems = await self._verify()
         await adoption.finish(target.log, target.blobs)
-        return Moved(
+        return MoveResult(
             installation_id=new.id,
             repositories=repositories,
             blobs=len(blobs),
@@ -132,10 +132,10 @@ class Move:
                 await self._copy_blob(blob)
             done += 1
 
-        await each(blobs, copy, _AT_ONCE)
+        await for_each(blobs, copy, _AT_ONCE)
         self._report("copying the log")
         repository_ids = await adoption.repository_ids(source.blobs)
-        await each(repository_ids, self._copy_head, _AT_ONCE)
+        await for_each(repository_ids, self._copy_head, _AT_ONCE)
         await self._copy_catalog()
         return blobs
 
@@ -177,7 +177,7 @@ class Move:
         wanted = await _read_catalog(self._source.log)
         present = await _read_catalog(target)
         differing = [key for key in wanted | present if wanted.get(key) != present.get(key)]
-        await each(differing, lambda key: adoption.set_key(target, key, wanted.get(key)), _AT_ONCE)
+        await for_each(differing, lambda key: adoption.set_key(target, key, wanted.get(key)), _AT_ONCE)
 
     async def _verify(self) -> tuple[int, list[str]]:
         """Raise unless every name leads to the source's version of its repository, and run fsck on each.
@@ -191,7 +191,9 @@ class Move:
         problems: list[str] = []
         for done, (name, repository_id) in enumerate(names):
             self._report("checking repositories", done, len(names))
-            fsck = Fsck(repository_id, refcas, target.blobs, self._helpers, self._runtime, report=quietly)
+            fsck = Fsck(
+                repository_id, refcas, target.blobs, self._helpers, self._runtime, report=ignore_progress
+            )
             state, its_problems = await fsck.run(self._scratch)
             source_head = await source.log.head(repository_id)
             resolved_id = await refcas.resolve(name)

@@ -11,7 +11,7 @@ import numpy as np
 from ravenna.errors import RavennaError, show
 from ravenna.git import entries, packindex
 from ravenna.git.entries import REF_DELTA, BadEntry
-from ravenna.git.hashes import COMMIT, FORMATS, KIND_NAMES, TAG, ObjectFormat, describe
+from ravenna.git.hashes import COMMIT, FORMATS, TAG, TYPE_NAMES, ObjectFormat, describe
 from ravenna.git.objects import Links
 from ravenna.git.packindex import PackIndex, Row
 from ravenna.git.refnames import BRANCHES
@@ -99,7 +99,7 @@ def check_tips(
     def problem_of(name: bytes, ref: Ref) -> str | None:
         if ref.oid not in found:
             return f"{show(name)} points to {ref.oid.hex()}, which is in no readable pack"
-        object_type = found[ref.oid].kind
+        object_type = found[ref.oid].object_type
         if object_type != COMMIT and name.startswith(BRANCHES):
             return f"{show(name)} points to {describe(object_type, ref.oid)}"
         try:
@@ -145,13 +145,15 @@ def _check_pack(
             raise RavennaError("it holds an object twice")
         trailer = data[-format.oid_bytes :]
         rebuilt_index, rebuilt_kinds = packindex.encode(rows, trailer, format)
-        if rebuilt_index != index[:] or rebuilt_kinds != table.kinds.tobytes():
+        if rebuilt_index != index[:] or rebuilt_kinds != table.object_types.tobytes():
             raise RavennaError("its index does not match its objects")
 
     own = unpacker.objects
     unsatisfied = {}
-    for object_type, oids in links.wanted.items():
-        unsatisfied[object_type] = {oid for oid in oids if oid not in own or own[oid].kind != object_type}
+    for object_type, oids in links.by_type.items():
+        unsatisfied[object_type] = {
+            oid for oid in oids if oid not in own or own[oid].object_type != object_type
+        }
     return unsatisfied
 
 
@@ -168,7 +170,7 @@ def _check_ranks(table: EntryTable, stored: PackSet) -> set[bytes]:
     bases = table.bases(table.ranks > 0)
     for row in np.flatnonzero(bases.rows == OUTSIDE).tolist():
         rank = int(table.ranks[row])
-        delta = Copy(pack, int(table.offsets[row]), int(table.kinds[row]), rank)
+        delta = Copy(pack, int(table.offsets[row]), int(table.object_types[row]), rank)
         base, base_copy = stored.base_of(delta)
         if not base_copy:
             raise table.corrupt(row, f"no readable pack holds its base {base.hex()} with a rank below {rank}")
@@ -197,6 +199,6 @@ def _broken_links(links: LinksByType, found: Mapping[bytes, local.Found]) -> Ite
         for oid in oids:
             if oid not in found:
                 yield f"it links to {describe(expected_type, oid)}, which is in no readable pack"
-            elif found[oid].kind != expected_type:
-                actual = describe(found[oid].kind, oid)
-                yield f"it links to {actual} as a {KIND_NAMES[expected_type].decode()}"
+            elif found[oid].object_type != expected_type:
+                actual = describe(found[oid].object_type, oid)
+                yield f"it links to {actual} as a {TYPE_NAMES[expected_type].decode()}"

@@ -8,7 +8,7 @@ may still run. They are shut out of the blob store first, and then of each archi
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
@@ -31,7 +31,7 @@ _KEPT_NAME_CHARACTERS = 80
 _ID_SUFFIX_CHARACTERS = 8
 
 
-class Restored(NamedTuple):
+class RestoredRepository(NamedTuple):
     """One repository that has been restored."""
 
     name: str
@@ -39,12 +39,12 @@ class Restored(NamedTuple):
     last_change_ms: int  # of a ref
 
 
-class Restoration(NamedTuple):
+class RestoreResult(NamedTuple):
     """What a restore has done."""
 
     installation_id: str  # the new one
     complete_ms: int  # Every write acknowledged before this is there. Zero if no such time is known.
-    repositories: list[Restored]  # in order of name, without the deleted ones
+    repositories: list[RestoredRepository]  # in order of name, without the deleted ones
     notes: list[str]  # for the operator, of what needs no repair
     problems: list[str]  # one for each repository that could not be restored
 
@@ -70,7 +70,7 @@ class _NameRelease(NamedTuple):
 
 async def restore(
     log: LogStore, blobs: BlobStore, runtime: Runtime, report: ProgressCallback, skip_damaged: bool = False
-) -> Restoration:
+) -> RestoreResult:
     """Make a new installation in an empty log store, from the archives in a blob store.
 
     With problems and without `skip_damaged` it stays unfinished, so that it can be run again.
@@ -89,7 +89,7 @@ async def restore(
     await restorer.restore_former_names()
     if skip_damaged or not restorer.problems:
         await adoption.finish(log, blobs)
-    return Restoration(
+    return RestoreResult(
         installation_id=new.id,
         complete_ms=new.archived_ms,
         repositories=sorted(repositories),
@@ -129,9 +129,9 @@ class _Restorer:
             await self._start_log(state)
             self._restored[repository_id] = _RestoredLog(state.header, state.updated_ms)
 
-        await each(repository_ids, restore_log, _AT_ONCE)
+        await for_each(repository_ids, restore_log, _AT_ONCE)
 
-    async def restore_names(self) -> list[Restored]:
+    async def restore_names(self) -> list[RestoredRepository]:
         """Enter the name of each repository that is not deleted in the catalog.
 
         Two claim one name if the deletion or the rename of the one was lost, and what gave the name to the
@@ -150,7 +150,7 @@ class _Restorer:
             taken_names.add(name)
             key, value = catalog.entry(name, repository_id)
             await adoption.set_key(self._log, key, value)
-            repositories.append(Restored(name, repository_id, restored.last_change_ms))
+            repositories.append(RestoredRepository(name, repository_id, restored.last_change_ms))
         return repositories
 
     async def restore_former_names(self) -> None:
@@ -201,7 +201,7 @@ class _Restorer:
         await adoption.set_head(log, repository_id, state.version, wrap(archive_mark))
         if header.deleted_ms and not header.purged:  # It can still be undeleted.
             _, value = catalog.entry("", repository_id)
-            await adoption.set_key(log, catalog.Deleted.of(header).key, value)
+            await adoption.set_key(log, catalog.DeletedEntry.of(header).key, value)
         await schedule.schedule(log, self._runtime, repository_id, 0)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ravenna.access import Caller, tokens
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
@@ -62,7 +62,7 @@ async def record_former_names(store: LogStore, blobs: BlobStore, runtime: Runtim
         except (DataLoss, FailedPrecondition) as error:  # One damaged log must not keep the server down.
             log.error("earlier names not read", extra={"repository_id": repository_id, "cause": str(error)})
 
-    await each(await _repository_ids(store, blobs), read_log, _AT_ONCE)
+    await for_each(await _repository_ids(store, blobs), read_log, _AT_ONCE)
     histories = {}
     for name, releases in releases_by_name.items():
         histories[name] = await _record_name(store, name, sorted(releases), runtime)

@@ -27,7 +27,7 @@ class HistoryGone(DataLoss):
     """Records are missing from the log. That is a loss only if their versions are within retention."""
 
 
-def repository_folder(repository_id: str) -> str:
+def repository_prefix(repository_id: str) -> str:
     """Return the prefix of the keys of all of a repository's blobs."""
     return f"repos/{repository_id}"
 
@@ -36,7 +36,7 @@ class Archive:
     """Reads and writes the blobs of one repository's archive. `Journal` decides what to write, and when."""
 
     def __init__(self, repository_id: str, blobs: BlobStore, runtime: Runtime) -> None:
-        self._prefix = repository_folder(repository_id)
+        self._prefix = repository_prefix(repository_id)
         self._blobs = blobs
         self._runtime = runtime
 
@@ -65,7 +65,7 @@ class Archive:
         while after < through:
             records = await self.records_after(after)
             if not records:
-                raise self.gone(after + 1)
+                raise self.missing_version_error(after + 1)
             for record in records:
                 if record.first_version <= through:
                     yield record
@@ -76,7 +76,7 @@ class Archive:
         matches = [_KEY.fullmatch(blob.key) async for blob in self._blobs.list(f"{self._prefix}/{directory}")]
         return {match[0]: int(match[1]) for match in matches if match}
 
-    def gone(self, version: int) -> HistoryGone:
+    def missing_version_error(self, version: int) -> HistoryGone:
         """Return the error to raise for a version that the archive lacks."""
         return HistoryGone(f"version {version} is missing from {self._prefix}/{SEGMENTS}")
 

@@ -17,7 +17,7 @@ _NAME_PART = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}"
 _NAME = re.compile(f"{_NAME_PART}/{_NAME_PART}")
 
 
-class Deleted(NamedTuple):
+class DeletedEntry(NamedTuple):
     """The catalog's entry for a deleted repository, by which it can be found and undeleted.
 
     It is only a hint: it is removed soon after a purge or an undeletion, and not in the same step.
@@ -28,7 +28,7 @@ class Deleted(NamedTuple):
     repository_id: str
 
     @classmethod
-    def of(cls, header: pb.Header) -> "Deleted":
+    def of(cls, header: pb.Header) -> "DeletedEntry":
         """Return the entry of the deleted repository that has this header."""
         return cls(header.name, header.deleted_ms, header.repository_id)
 
@@ -87,12 +87,12 @@ async def list_names(log: LogStore, prefix: str, after: str, limit: int) -> list
     return found
 
 
-async def list_deleted(catalog: Catalog, prefix: str, after: str, limit: int) -> list[Deleted]:
-    """Return a page of deleted repositories, by name and then by time. `after` is a `Deleted.key`."""
+async def list_deleted(catalog: Catalog, prefix: str, after: str, limit: int) -> list[DeletedEntry]:
+    """Return a page of deleted repositories, by name and then by time. `after` is a `DeletedEntry.key`."""
     found = []
     for key, _ in await catalog.scan_keys(_DELETED + prefix, after, limit):
         name, time_ms, repository_id = key.removeprefix(_DELETED).split(" ")
-        found.append(Deleted(name, int(time_ms), repository_id))
+        found.append(DeletedEntry(name, int(time_ms), repository_id))
     return found
 
 
@@ -105,7 +105,7 @@ async def last_deleted(catalog: Catalog, name: str) -> str:
     return last.repository_id if last else ""
 
 
-async def forget_deleted(catalog: Catalog, deleted: Deleted) -> None:
+async def forget_deleted(catalog: Catalog, deleted: DeletedEntry) -> None:
     """Remove a deleted repository's entry, if it is still there."""
     [value] = await catalog.get_keys([deleted.key])
     if value:

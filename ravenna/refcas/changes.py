@@ -71,7 +71,9 @@ def _seal_problem(state: State, seal: pb.Seal) -> str | None:
     return None
 
 
-def _step_problem(collection: pb.Collection, step: pb.Cycle, needs: pb.Collection.Phase | None) -> str | None:
+def _step_problem(
+    collection: pb.Collection, step: pb.CollectionStep, needs: pb.Collection.Phase | None
+) -> str | None:
     """Check that a step belongs to the collection under way, and that this is in the phase that it needs."""
     if not collection.id or collection.id != step.id:
         return "another compactor has ended this collection"

@@ -17,8 +17,8 @@ from ravenna.errors import FailedPrecondition, OutcomeUnknown
 from ravenna.limits import MIB
 from ravenna.proto import etcd_pb2 as pb
 from ravenna.refcas.etcd_client import ROOT, EtcdClient
-from ravenna.refcas.etcd_history import History
-from ravenna.refcas.logstore import Appended, Head, Swap
+from ravenna.refcas.etcd_history import RevisionCompactor
+from ravenna.refcas.logstore import AppendResult, Head, Swap
 
 _HEAD = ROOT + b"head/"
 _TRIM = ROOT + b"trim/"
@@ -41,7 +41,7 @@ class EtcdLog:
 
     def __init__(self, client: EtcdClient) -> None:
         self._client = client
-        self._history = History(client)
+        self._history = RevisionCompactor(client)
         self._required_key: bytes | None = None
 
     def require(self, key: str) -> None:
@@ -66,7 +66,7 @@ class EtcdLog:
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
-    ) -> Appended:
+    ) -> AppendResult:
         """Append a record. If a reply is lost, it works out from the stored keys what happened."""
         assert version > expected
         head_key = _HEAD + log.encode()
@@ -81,19 +81,19 @@ class EtcdLog:
             conditions, _write_ops(changes), else_get=[head_key, trim_key, record_key]
         )
         if reply.succeeded:
-            return Appended.DONE
+            return AppendResult.DONE
 
         head, trim, stored_record = _values(reply)
         head_version = int(head or 0)
         if not in_doubt:
-            return Appended.SWAP_REFUSED if head_version == expected else Appended.HEAD_MOVED
+            return AppendResult.SWAP_REFUSED if head_version == expected else AppendResult.HEAD_MOVED
         # An earlier try was lost, and may itself be what made the conditions fail.
         if stored_record == record:
-            return Appended.DONE
+            return AppendResult.DONE
         # With the head past it, the lost try can never land. And if it had, its record would still be here,
         # unless that has been trimmed.
         if head_version > expected and _trimmed_version(trim) < version:
-            return Appended.HEAD_MOVED
+            return AppendResult.HEAD_MOVED
         raise OutcomeUnknown(_UNPROVEN)
 
     async def read(self, log: str, after: int, bytes_max: int) -> list[bytes]:

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import etcd_pb2 as pb
-from ravenna.refcas.etcd_faults import AUTH_OFF, DENIED, SILENT, Fault, Kind, diagnose
+from ravenna.refcas.etcd_faults import AUTH_OFF, DENIED, SILENT, Fault, FaultKind, diagnose
 from ravenna.runtime import Runtime
 
 M = TypeVar("M", bound=Message)
@@ -164,7 +164,7 @@ class EtcdClient:
                     return await self._try(session, method, request, reply_type, writes, deadline), in_doubt
                 except _Failed as failed:
                     fault = failed.fault
-                if write_was_sent and fault.kind in (Kind.LOST, Kind.FULL):
+                if write_was_sent and fault.kind in (FaultKind.LOST, FaultKind.FULL):
                     in_doubt = True
                 self._prepare_retry(session, fault, deadline)
                 await asyncio.sleep(_PAUSE_SECONDS)
@@ -175,9 +175,9 @@ class EtcdClient:
 
     def _prepare_retry(self, session: _Session, fault: Fault, deadline: float) -> None:
         """Give up the session on which a try has failed. Raises if another try would be of no use."""
-        if fault.kind is Kind.REFUSED or (fault.kind is Kind.ANONYMOUS and not self._access.user):
+        if fault.kind is FaultKind.REFUSED or (fault.kind is FaultKind.ANONYMOUS and not self._access.user):
             raise Refused(fault)
-        if fault.kind is Kind.FULL:
+        if fault.kind is FaultKind.FULL:
             self._full = True
             raise _unavailable({session.address: fault.cause})
         if self._session is session:  # Otherwise another call has replaced it already.
@@ -276,7 +276,7 @@ class EtcdClient:
                 self._causes = dict.fromkeys(self._causes, SILENT.cause)
                 return None
             except _Failed as failed:
-                if failed.fault.kind is Kind.REFUSED:
+                if failed.fault.kind is FaultKind.REFUSED:
                     return Refused(failed.fault)
                 self._causes[address] = failed.fault.cause
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -288,7 +288,7 @@ class EtcdClient:
                 _Session(address), "KV/Txn", _ANY_READ, pb.TxnReply, self.runtime.limits.stores.etcd_seconds
             )
         except _Failed as failed:  # etcd confirms its quorum before it asks who is reading.
-            if failed.fault.kind is not Kind.ANONYMOUS and failed.fault is not DENIED:
+            if failed.fault.kind is not FaultKind.ANONYMOUS and failed.fault is not DENIED:
                 raise
 
     async def _log_in(self, address: str) -> str:

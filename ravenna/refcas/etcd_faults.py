@@ -8,7 +8,7 @@ import grpc
 from ravenna.errors import show
 
 
-class Kind(enum.Enum):
+class FaultKind(enum.Enum):
     """What a failure says about the request's effect, and about trying again."""
 
     UNSENT = enum.auto()  # It had no effect, and another try may work.
@@ -21,27 +21,27 @@ class Kind(enum.Enum):
 class Fault(NamedTuple):
     """A failure of a request to etcd, classified."""
 
-    kind: Kind
+    kind: FaultKind
     cause: str  # for the operator; "it" is etcd
 
 
-SILENT = Fault(Kind.LOST, "it does not answer")
-AUTH_OFF = Fault(Kind.REFUSED, "authentication is not enabled")
-DENIED = Fault(Kind.REFUSED, "permission denied: its user must be able to read and write ravenna/")
-NO_SUCH_REVISION = Fault(Kind.REFUSED, "it does not hold that revision")
+SILENT = Fault(FaultKind.LOST, "it does not answer")
+AUTH_OFF = Fault(FaultKind.REFUSED, "authentication is not enabled")
+DENIED = Fault(FaultKind.REFUSED, "permission denied: its user must be able to read and write ravenna/")
+NO_SUCH_REVISION = Fault(FaultKind.REFUSED, "it does not hold that revision")
 
 # The keys of these two tables are looked for in the lower-cased message. The first that is found counts.
 _BY_MESSAGE = {
-    "etcdserver: no leader": Fault(Kind.UNSENT, "it has no leader, so most members may be down"),
-    "etcdserver: too many requests": Fault(Kind.UNSENT, "it is overloaded"),
-    "invalid auth token": Fault(Kind.UNSENT, "it does not accept its own token"),
-    "revision of auth store is old": Fault(Kind.UNSENT, "its users keep changing"),
-    "user name is empty": Fault(Kind.ANONYMOUS, "it needs a user name and a password"),
-    "authentication failed": Fault(Kind.REFUSED, "the user name or the password is wrong"),
+    "etcdserver: no leader": Fault(FaultKind.UNSENT, "it has no leader, so most members may be down"),
+    "etcdserver: too many requests": Fault(FaultKind.UNSENT, "it is overloaded"),
+    "invalid auth token": Fault(FaultKind.UNSENT, "it does not accept its own token"),
+    "revision of auth store is old": Fault(FaultKind.UNSENT, "its users keep changing"),
+    "user name is empty": Fault(FaultKind.ANONYMOUS, "it needs a user name and a password"),
+    "authentication failed": Fault(FaultKind.REFUSED, "the user name or the password is wrong"),
     "authentication is not enabled": AUTH_OFF,
     "permission denied": DENIED,
     "required revision": NO_SUCH_REVISION,
-    "database space exceeded": Fault(Kind.FULL, "it is full (database space exceeded)"),
+    "database space exceeded": Fault(FaultKind.FULL, "it is full (database space exceeded)"),
 }
 _WHEN_CONNECTING = {
     "certificate_verify_failed": "its TLS certificate is not trusted, so check the CA file",
@@ -61,10 +61,10 @@ def diagnose(error: grpc.aio.AioRpcError) -> Fault:
     if message.startswith("failed to connect to all addresses"):
         for fragment, cause in _WHEN_CONNECTING.items():
             if fragment in message:
-                return Fault(Kind.UNSENT, cause)
-        return Fault(Kind.UNSENT, show(message.encode()))
+                return Fault(FaultKind.UNSENT, cause)
+        return Fault(FaultKind.UNSENT, show(message.encode()))
     for fragment, fault in _BY_MESSAGE.items():
         if fragment in message:
             return fault
-    kind = Kind.REFUSED if error.code() in _REFUSALS else Kind.LOST
+    kind = FaultKind.REFUSED if error.code() in _REFUSALS else FaultKind.LOST
     return Fault(kind, show(message.encode()))

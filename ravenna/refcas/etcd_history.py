@@ -16,7 +16,7 @@ from ravenna.refcas.etcd_faults import DENIED, NO_SUCH_REVISION
 log = logging.getLogger(__name__)
 
 
-class History:
+class RevisionCompactor:
     """Discards etcd's old revisions, and brings an etcd that is full back into service."""
 
     def __init__(self, client: EtcdClient) -> None:

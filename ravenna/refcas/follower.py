@@ -26,7 +26,7 @@ class Follower:
         self.refresh = SharedCheck(self._read)
         self._refcas = refcas
         self._changed = changed
-        # By the loop's clock: when the last successful read began, and when `outdate` was last called.
+        # By the loop's clock: when the last successful read began, and when `mark_stale` was last called.
         self._current_at = -math.inf
         self._outdated_at = -math.inf
 
@@ -36,7 +36,7 @@ class Follower:
             return math.inf
         return asyncio.get_running_loop().time() - self._current_at
 
-    def outdate(self) -> None:
+    def mark_stale(self) -> None:
         """Make the state count as infinitely old, until a refresh that begins after now.
 
         Call it for a write through this node, so that even a read that tolerates staleness sees that write.

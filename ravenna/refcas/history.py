@@ -8,7 +8,7 @@ from ravenna.blob import BlobMissing
 from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.limits import MIB
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import detached
+from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -28,7 +28,7 @@ _WINDOW_GROWTH = 4
 _LARGE_WINDOW_BYTES = 4 * MIB  # After one of this size, they stop growing.
 
 
-class Change(NamedTuple):
+class RefChange(NamedTuple):
     """One move of one ref. An empty `old` is a creation, and an empty `new` a deletion.
 
     With an empty `ref`, it marks a transaction that may have changed who can read the repository, or its
@@ -48,7 +48,7 @@ class ChangeRange(NamedTuple):
 
     after: int
     through: int
-    changes: list[Change]
+    changes: list[RefChange]
     size_bytes: int  # of the records that they came from
 
 
@@ -64,12 +64,12 @@ def check_version(version: int, oldest: int, horizon: int, newest: int) -> None:
         raise FailedPrecondition(f"version {version} {cause}; the oldest that is left is {oldest}")
 
 
-def expired(version: int) -> FailedPrecondition:
+def past_retention_error(version: int) -> FailedPrecondition:
     """Return the error to raise for a version whose records have been swept."""
     return FailedPrecondition(f"version {version} is past retention")
 
 
-def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
+def changes_in(records: Iterable[pb.LogRecord]) -> list[RefChange]:
     """List the changes in some records, in order. Refused and empty updates are left out."""
     changes = []
     for record in records:
@@ -80,11 +80,11 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
                 if outcome.refusal:
                     continue
                 if transaction.WhichOneof("change") in _ACCESS_CHANGES:
-                    changes.append(Change(outcome.version, b"", b"", b"", time_ms, None))
+                    changes.append(RefChange(outcome.version, b"", b"", b"", time_ms, None))
                 version = outcome.version
                 origin = origins.get(transaction.origin)
                 changes += [
-                    Change(version, update.name, update.expected, update.new, time_ms, origin)
+                    RefChange(version, update.name, update.expected, update.new, time_ms, origin)
                     for update in transaction.updates
                     if update.expected != update.new
                 ]
@@ -92,14 +92,14 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[Change]:
 
 
 class LogHistory:
-    """Reads one repository's past through `RefCas.read_log`. What is past retention raises `expired`."""
+    """Reads one repository's past through `RefCas.read_log`. It raises for what is past retention."""
 
     def __init__(self, repository_id: str, refcas: RefCas, threads: Threads) -> None:
         self._id = repository_id
         self._refcas = refcas
         self._threads = threads
 
-    async def stretch(self, after: int, wait: bool = False) -> ChangeRange:
+    async def changes_after(self, after: int, wait: bool = False) -> ChangeRange:
         """Read the next changes after a version. With `wait`, it waits a little if there are none.
 
         The range is of whole records, and so may start earlier. It ends at `after` only if nothing has
@@ -119,7 +119,7 @@ class LogHistory:
 
     async def backwards(
         self, through: int, floor: int, wanted: Callable[[bytes], bool]
-    ) -> AsyncGenerator[tuple[int, list[Change]], None]:
+    ) -> AsyncGenerator[tuple[int, list[RefChange]], None]:
         """Yield the changes of the wanted refs, from version `through` back to just after `floor`.
 
         The log reads only forwards, so this takes ever longer windows of it. For each it yields the newest
@@ -129,10 +129,10 @@ class LogHistory:
         while through > floor:
             start = max(through - window_versions, floor)
             read_through = start
-            found: list[Change] = []
+            found: list[RefChange] = []
             size_bytes = 0
             while read_through < through:
-                stretch = await self.stretch(read_through)
+                stretch = await self.changes_after(read_through)
                 # If the first record begins before the window, widen the window rather than read it twice.
                 start = max(min(start, stretch.after), floor)
                 read_through = stretch.through
@@ -145,7 +145,7 @@ class LogHistory:
             if size_bytes < _LARGE_WINDOW_BYTES:
                 window_versions = min(_WINDOW_GROWTH * window_versions, _WINDOW_VERSIONS_MAX)
 
-    async def last_change(self, ref: bytes, through: int, floor: int) -> Change | None:
+    async def last_change(self, ref: bytes, through: int, floor: int) -> RefChange | None:
         """Return the newest change of a ref after `floor` and through `through`, if there is one."""
         async with aclosing(self.backwards(through, floor, ref.__eq__)) as windows:
             async for _, changes in windows:
@@ -164,7 +164,7 @@ class LogHistory:
         try:
             state = await archive.checkpoint(start) if start else State.empty(self._id)
         except BlobMissing:
-            raise expired(version) from None
+            raise past_retention_error(version) from None
         while state.version < version:
             records = await self._records(state.version)
             await self._threads.run(_apply_through, state, records, version)
@@ -174,7 +174,7 @@ class LogHistory:
         try:
             return await self._refcas.read_log(self._id, after, wait)
         except HistoryGone:
-            raise expired(after) from None
+            raise past_retention_error(after) from None
 
 
 def _apply_through(state: State, records: Iterable[pb.LogRecord], version: int) -> None:
@@ -187,7 +187,7 @@ def _apply_through(state: State, records: Iterable[pb.LogRecord], version: int) 
 
 def _cut(record: pb.LogRecord, version: int) -> pb.LogRecord:
     """Return a copy of a record in which the transactions after this version count as refused."""
-    cut = detached(record)
+    cut = copy_message(record)
     cut.last_version = version
     for entry in cut.entries:
         for outcome in entry.outcomes:

@@ -15,7 +15,7 @@ from ravenna.runtime import Runtime
 _BACKOFF_BASE_SECONDS = 0.05
 
 
-class Status(enum.Enum):
+class CommitStatus(enum.Enum):
     """What became of one try to send a Commit."""
 
     COMMITTED = enum.auto()  # The Commit is in the log. Some of its transactions may be refused.
@@ -26,7 +26,7 @@ class Status(enum.Enum):
 class Verdict(NamedTuple):
     """Ref-CAS's response to a Commit."""
 
-    status: Status
+    status: CommitStatus
     outcomes: Sequence[pb.Outcome] = ()  # one for each transaction, unless unknown
     reason: str = ""  # why it is unknown
 
@@ -42,14 +42,14 @@ class StateUpdate(NamedTuple):
     snapshot: State | None = None
 
 
-class Archived(NamedTuple):
+class ArchiveProgress(NamedTuple):
     """How far a repository's log has been copied to the blob store."""
 
     version: int  # Every record through this version is in the archive.
     checkpoint_version: int  # of the checkpoint that loading starts from
 
 
-class Due(NamedTuple):
+class ScheduledJob(NamedTuple):
     """A scheduled job whose time has come: a compactor is to look at this repository."""
 
     repository_id: str
@@ -61,7 +61,7 @@ class Work(NamedTuple):
     """The repositories that need a compactor's attention."""
 
     busy: Sequence[str]  # repositories that have just gained packs, and have many
-    due: Sequence[Due]
+    due: Sequence[ScheduledJob]
 
 
 class Catalog(Protocol):
@@ -113,7 +113,7 @@ class RefCas(Catalog, Protocol):
     async def load(self, repository_id: str) -> State:
         """Rebuild the state from the stores, ignoring whatever is in memory."""
 
-    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Archive all that was committed before this call; with `checkpoint`, up to a checkpoint."""
 
     async def read_clock(self, repository_id: str) -> int:
@@ -125,7 +125,7 @@ class RefCas(Catalog, Protocol):
         It may wait a little, if none is busy. Its cost does not grow with the number of idle repositories.
         """
 
-    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[ScheduledJob]) -> None:
         """Schedule a compactor's job for `time_ms`, unless that is None, and clear the `done` jobs."""
 
 
@@ -153,9 +153,9 @@ async def until_definite(attempt: Callable[[], Awaitable[Verdict]], limits: Limi
                 if tries > 1:  # The first retry goes at once.
                     await asyncio.sleep(_BACKOFF_BASE_SECONDS * 2**tries)
                 verdict = await attempt()
-                if verdict.status is Status.UNKNOWN:
+                if verdict.status is CommitStatus.UNKNOWN:
                     unknown_reason = verdict.reason
-                elif verdict.status is Status.COMMITTED or unknown_reason is None:
+                elif verdict.status is CommitStatus.COMMITTED or unknown_reason is None:
                     return verdict
     except TimeoutError:
         unknown_reason = unknown_reason or "the log did not answer in time"

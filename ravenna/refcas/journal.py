@@ -30,8 +30,8 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import names
 from ravenna.refcas.archive import Archive, HistoryGone
-from ravenna.refcas.interface import Archived
-from ravenna.refcas.logstore import Appended, Head, LogStore
+from ravenna.refcas.interface import ArchiveProgress
+from ravenna.refcas.logstore import AppendResult, Head, LogStore
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -51,7 +51,7 @@ class Journal:
         """Return the version at the head of the log, or 0 if it has never been written."""
         return (await self._log_store.head(self._id)).version
 
-    async def append(self, record: pb.LogRecord, header: pb.Header) -> Appended:
+    async def append(self, record: pb.LogRecord, header: pb.Header) -> AppendResult:
         """Append a record, if the log still ends just before it. `header` is from before the record.
 
         A record that takes or gives up a name changes the catalog in the same atomic step.
@@ -65,7 +65,7 @@ class Journal:
             stub = pb.LogRecord(first_version=first_version, last_version=last_version, spill_key=spill_key)
             data = wrap(stub)
         appended = await self._log_store.append(self._id, first_version - 1, last_version, data, swaps)
-        if appended is Appended.DONE:
+        if appended is AppendResult.DONE:
             self._runtime.metrics.log_appends.inc()
             self._runtime.metrics.transactions.inc(last_version - first_version + 1)
         return appended
@@ -97,11 +97,13 @@ class Journal:
             if not records:
                 records = await self._archive.records_after(after)
             if not records:
-                raise self._archive.gone(after + 1)
+                raise self._archive.missing_version_error(after + 1)
             yield [record for record in records if record.first_version <= through]
             after = records[-1].last_version
 
-    async def archive(self, snapshot: Callable[[], Awaitable[State]], checkpoint: bool = False) -> Archived:
+    async def archive(
+        self, snapshot: Callable[[], Awaitable[State]], checkpoint: bool = False
+    ) -> ArchiveProgress:
         """Archive and trim all that the log holds now, with a checkpoint if one is due or asked for.
 
         `snapshot` gives a copy of the current state. It is called only for a checkpoint.
@@ -112,7 +114,7 @@ class Journal:
             mark = self._mark_of(head)
             reached_version = mark.checkpoint_version if checkpoint else head.trimmed
             if reached_version >= wanted_version:
-                return Archived(head.trimmed, mark.checkpoint_version)
+                return ArchiveProgress(head.trimmed, mark.checkpoint_version)
             if checkpoint or self._checkpoint_due(mark):
                 # The state may be past the wanted version. A segment must end exactly at its checkpoint.
                 state = await snapshot()

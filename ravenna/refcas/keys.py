@@ -9,7 +9,7 @@ from ravenna.concurrency.batcher import Batcher
 from ravenna.errors import RavennaError
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import KEYS_MAX
-from ravenna.runtime import Runtime, settle
+from ravenna.runtime import Runtime, set_result_if_pending
 
 _PAGE_ROWS = 1000
 _READS_AT_ONCE = 4
@@ -61,4 +61,4 @@ class KeyReader:
             results = [error] * len(futures_by_key)
         for futures, result in zip(futures_by_key, results, strict=True):
             for future in futures:
-                settle(future, result)
+                set_result_if_pending(future, result)

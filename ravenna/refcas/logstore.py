@@ -25,7 +25,7 @@ class Swap(NamedTuple):
     new: bytes | None
 
 
-class Appended(enum.Enum):
+class AppendResult(enum.Enum):
     """The result of a conditional append. Nothing was written unless it is DONE."""
 
     DONE = enum.auto()
@@ -48,7 +48,7 @@ class LogStore(Protocol):
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
-    ) -> Appended:
+    ) -> AppendResult:
         """Store a record, move the head to `version` and make the swaps, in one atomic step.
 
         It happens only if the head is still at `expected` and every swap finds its expected value.

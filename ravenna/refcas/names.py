@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
-from ravenna.refcas.catalog import NAMES, Deleted
+from ravenna.refcas.catalog import NAMES, DeletedEntry
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.logstore import KEYS_MAX, LogStore, Swap
 from ravenna.runtime import in_batches
@@ -115,7 +115,7 @@ async def swaps_for(log: LogStore, header: pb.Header, record: pb.LogRecord) -> l
         return NameStatus(name, *await log.get_many([NAMES + name, FORMER + name]))
 
     if change == "delete":
-        hint = Deleted(header.name, max(record.time_ms, 1), header.repository_id)
+        hint = DeletedEntry(header.name, max(record.time_ms, 1), header.repository_id)
         released = _release(await status_of(header.name), header, new_name="", next_generation=commit.id)
         return [*released, Swap(hint.key, None, wrap(pb.NameEntry(repository_id=header.repository_id)))]
     taken: pb.Create | pb.Rename = getattr(transaction, change)

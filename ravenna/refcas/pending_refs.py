@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from sortedcontainers import SortedList
 
 from ravenna.errors import FETCH_FIRST, show
-from ravenna.git.refnames import BRANCHES, OWN, TAGS, landing_ref, matches
+from ravenna.git.refnames import BRANCHES, INTERNAL, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.ref_quota import RefQuota
 from ravenna.refcas.state import State
@@ -19,7 +19,7 @@ NO_FORCE = "the ref is protected from force pushes"
 
 def forbids_force(state: State, name: bytes) -> bool:
     """Whether a rule lets this ref move only by a fast-forward."""
-    if name.startswith(OWN):  # No rule applies to Ravenna's own refs.
+    if name.startswith(INTERNAL):  # No rule applies to Ravenna's own refs.
         return False
     return any(rule.deny_force and matches(rule.pattern, name) for rule in state.header.settings.rules)
 
@@ -83,7 +83,7 @@ class PendingRefs:
         self._quota.count(created, deleted, origin)
         return None
 
-    def move_plainly(self, update: pb.RefUpdate) -> bool:
+    def try_plain_move(self, update: pb.RefUpdate) -> bool:
         """Try a short cut for `update`. Returns False, having changed nothing, if `update` must decide.
 
         Nearly every update moves one ref from where it is, in a repository with no rules.
@@ -108,7 +108,7 @@ class PendingRefs:
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
         # No rule applies to an update that changes nothing, or to Ravenna's own refs.
-        if self._rules and new != expected and not name.startswith(OWN):
+        if self._rules and new != expected and not name.startswith(INTERNAL):
             reason = self._check_rules(update)
             if reason:
                 return _refusal(pb.Outcome.RULE, name, reason)

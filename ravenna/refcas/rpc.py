@@ -13,7 +13,15 @@ from ravenna.errors import RavennaError, Unavailable
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import HistoryGone
-from ravenna.refcas.interface import Archived, Due, RefCas, StateUpdate, Status, Verdict, Work
+from ravenna.refcas.interface import (
+    ArchiveProgress,
+    CommitStatus,
+    RefCas,
+    ScheduledJob,
+    StateUpdate,
+    Verdict,
+    Work,
+)
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
@@ -64,7 +72,7 @@ class RemoteRefCas:
     async def read(self, repository_id: str, version: int) -> StateUpdate:
         """Fetch what has changed since a version. A snapshot arrives as a checkpoint."""
         request = wire.ReadRequest(repository_id=repository_id, version=version)
-        reply = await self._call("Read", request, wire.Reading)
+        reply = await self._call("Read", request, wire.StateReading)
         if reply.HasField("snapshot"):
             return StateUpdate(snapshot=await self._threads.run(State.from_checkpoint, reply.snapshot))
         return StateUpdate(reply.records)
@@ -72,7 +80,7 @@ class RemoteRefCas:
     async def read_log(self, repository_id: str, after: int, wait: bool = False) -> Sequence[pb.LogRecord]:
         """Fetch the records after a version."""
         request = wire.ReadLogRequest(repository_id=repository_id, after=after, wait=wait)
-        reply = await self._call("ReadLog", request, wire.Reading)
+        reply = await self._call("ReadLog", request, wire.StateReading)
         if reply.gone:
             raise HistoryGone(f"version {after + 1} is missing from the log of repository {repository_id}")
         return reply.records
@@ -82,11 +90,11 @@ class RemoteRefCas:
         reply = await self._call("Load", wire.ReadRequest(repository_id=repository_id), pb.Checkpoint)
         return await self._threads.run(State.from_checkpoint, reply)
 
-    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Have the other process archive a log, and wait until it has."""
         request = wire.ArchiveLogRequest(repository_id=repository_id, checkpoint=checkpoint)
         reply = await self._call("ArchiveLog", request, wire.Archived)
-        return Archived(reply.version, reply.checkpoint_version)
+        return ArchiveProgress(reply.version, reply.checkpoint_version)
 
     async def read_clock(self, repository_id: str) -> int:
         """Fetch the other process's time."""
@@ -98,9 +106,9 @@ class RemoteRefCas:
         reply = await self._call("FindWork", wire.FindWorkRequest(), wire.Work)
         return Work(reply.busy, _decode_jobs(reply.due))
 
-    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[ScheduledJob]) -> None:
         """Have the other process add and clear scheduled jobs."""
-        jobs = [wire.Due(**job._asdict()) for job in done]
+        jobs = [wire.DueJob(**job._asdict()) for job in done]
         request = wire.ScheduleRequest(repository_id=repository_id, time_ms=time_ms, done=jobs)
         await self._call("Schedule", request, pb.Empty)
 
@@ -126,8 +134,8 @@ class RemoteRefCas:
         except NotSent:
             raise
         except RavennaError as error:  # The request may have arrived, whatever became of the reply.
-            return Verdict(Status.UNKNOWN, reason=str(error))
-        return Verdict(Status[wire.Verdict.Status.Name(reply.status)], reply.outcomes, reply.reason)
+            return Verdict(CommitStatus.UNKNOWN, reason=str(error))
+        return Verdict(CommitStatus[wire.Verdict.Status.Name(reply.status)], reply.outcomes, reply.reason)
 
     async def _call(self, method: str, request: Message, reply_type: type[M]) -> M:
         return await self._channel.call(f"/{SERVICE.full_name}/{method}", request, reply_type)
@@ -161,19 +169,19 @@ class RefCasMethods:
         """Try a Commit once, and reply with the verdict."""
         return _encode_verdict(await self._refcas.commit(request.repository_id, request.commit))
 
-    async def read(self, _: object, request: wire.ReadRequest) -> wire.Reading:
+    async def read(self, _: object, request: wire.ReadRequest) -> wire.StateReading:
         """Reply with the newer records, or with a snapshot encoded as a checkpoint."""
         records, state = await self._refcas.read(request.repository_id, request.version)
         checkpoint = await self._threads.run(state.to_checkpoint) if state else None
-        return wire.Reading(records=records, snapshot=checkpoint)
+        return wire.StateReading(records=records, snapshot=checkpoint)
 
-    async def read_log(self, _: object, request: wire.ReadLogRequest) -> wire.Reading:
+    async def read_log(self, _: object, request: wire.ReadLogRequest) -> wire.StateReading:
         """Reply with the records after a version, or with `gone` if they have been swept."""
         try:
             records = await self._refcas.read_log(request.repository_id, request.after, request.wait)
         except HistoryGone:  # As an error it would reach the caller as a plain `DataLoss`.
-            return wire.Reading(gone=True)
-        return wire.Reading(records=records)
+            return wire.StateReading(gone=True)
+        return wire.StateReading(records=records)
 
     async def load(self, _: object, request: wire.ReadRequest) -> pb.Checkpoint:
         """Reply with the state that the stores have, encoded as a checkpoint."""
@@ -192,7 +200,7 @@ class RefCasMethods:
     async def find_work(self, _: object, request: wire.FindWorkRequest) -> wire.Work:
         """Reply with the busy repositories and the due jobs."""
         busy, due = await self._refcas.find_work()
-        return wire.Work(busy=busy, due=[wire.Due(**job._asdict()) for job in due])
+        return wire.Work(busy=busy, due=[wire.DueJob(**job._asdict()) for job in due])
 
     async def schedule(self, _: object, request: wire.ScheduleRequest) -> pb.Empty:
         """Add a scheduled job if the request has a time, and clear those that are done."""
@@ -230,5 +238,5 @@ def _encode_verdict(verdict: Verdict) -> wire.Verdict:
     return wire.Verdict(status=verdict.status.name, outcomes=verdict.outcomes, reason=verdict.reason)
 
 
-def _decode_jobs(jobs: Sequence[wire.Due]) -> list[Due]:
-    return [Due(job.repository_id, job.time_ms, job.ticket) for job in jobs]
+def _decode_jobs(jobs: Sequence[wire.DueJob]) -> list[ScheduledJob]:
+    return [ScheduledJob(job.repository_id, job.time_ms, job.ticket) for job in jobs]

@@ -23,8 +23,8 @@ needs:
   search for `land_only` finds each place.
 - Its evidence, if it depends on objects, which Ref-CAS never reads. The replica works the fact out and sends
   it in the `RefUpdate`, as `replica/write/connect.py` does for `fast_forward`.
-- A look at two short cuts, if it is to hold without any `RefRule`. `PendingRefs.move_plainly`, and the caller
-  of `has_rules` in `replica/write/authorize.py`, skip the checks for a ref that no `RefRule` covers.
+- A look at two short cuts, if it is to hold without any `RefRule`. `PendingRefs.try_plain_move`, and the
+  caller of `has_rules` in `replica/write/authorize.py`, skip the checks for a ref that no `RefRule` covers.
 - A test beside those of the other rules (`test_rules.py`, `test_ref_rules.py`), and a line in the manual.
 """
 
@@ -177,7 +177,7 @@ class _RecordBuilder:
 
         if transaction.WhichOneof("change") is None:
             updates = transaction.updates
-            is_done = len(updates) == 1 and self._pending_refs.move_plainly(updates[0])
+            is_done = len(updates) == 1 and self._pending_refs.try_plain_move(updates[0])
             if not is_done:
                 refusal = self._pending_refs.update(updates, origin_in(commit, transaction))
                 if refusal:

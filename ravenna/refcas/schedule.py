@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ravenna.errors import Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
-from ravenna.refcas.interface import Due
+from ravenna.refcas.interface import ScheduledJob
 from ravenna.refcas.logstore import LogStore, Swap
 from ravenna.runtime import Runtime
 
@@ -25,18 +25,22 @@ def rounded(time_ms: int, now_ms: int) -> int:
     return (time_ms + step_ms - 1) // step_ms * step_ms
 
 
-async def due(log: LogStore, now_ms: int, limit: int) -> list[Due]:
+async def due(log: LogStore, now_ms: int, limit: int) -> list[ScheduledJob]:
     """Return up to `limit` jobs whose time has come, earliest first."""
     jobs = []
     for key, ticket in await log.scan(_PREFIX, "", limit):
         _, time_ms, repository_id = key.split("/")
         if int(time_ms) <= now_ms:
-            jobs.append(Due(repository_id, int(time_ms), ticket))
+            jobs.append(ScheduledJob(repository_id, int(time_ms), ticket))
     return jobs
 
 
 async def schedule(
-    log: LogStore, runtime: Runtime, repository_id: str, time_ms: int | None, done: Sequence[Due] = ()
+    log: LogStore,
+    runtime: Runtime,
+    repository_id: str,
+    time_ms: int | None,
+    done: Sequence[ScheduledJob] = (),
 ) -> None:
     """Schedule a job for `time_ms` (0 for at once, None for no job), and then clear the `done` jobs."""
     # In this order, a crash in between leaves a job too many and not one too few.
@@ -50,7 +54,7 @@ async def _put_job(log: LogStore, runtime: Runtime, key: str) -> None:
     """Write a job with a new ticket, so that a compactor that is finishing the old one cannot clear it."""
     for _ in range(runtime.limits.refcas.append_attempts_max):
         old_ticket = await log.get(key)
-        new_ticket = wrap(pb.Visit(ticket=runtime.new_id()))
+        new_ticket = wrap(pb.ScheduleEntry(ticket=runtime.new_id()))
         if await log.swap([Swap(key, old_ticket, new_ticket)]):
             return
     raise Unavailable("the catalog is contended; try again")

@@ -40,11 +40,11 @@ from ravenna.errors import DataLoss, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import rules
 from ravenna.refcas.archive import HistoryGone
-from ravenna.refcas.interface import StateUpdate, Status, Verdict
+from ravenna.refcas.interface import CommitStatus, StateUpdate, Verdict
 from ravenna.refcas.journal import Journal
-from ravenna.refcas.logstore import Appended
+from ravenna.refcas.logstore import AppendResult
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime, settle
+from ravenna.runtime import Runtime, set_result_if_pending
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ class Sequencer:
             for commit_id, commit in commits.items():
                 verdicts.setdefault(commit_id, failure_verdict(commit, error))
         for commit, future in batch:
-            settle(future, verdicts[commit.id])
+            set_result_if_pending(future, verdicts[commit.id])
 
     def _take_batch(self) -> list[_QueuedCommit]:
         """Take the Commits of the next record: either one change, or a run of ref updates."""
@@ -213,19 +213,19 @@ class Sequencer:
             decided_at_version = self._state.version
             record, outcomes = rules.decide(self._state, undecided, self._runtime.now_ms())
             appended = await self._append(record) if record else None
-            if appended is not Appended.DONE:
+            if appended is not AppendResult.DONE:
                 # Nothing was written, so nothing has yet shown that the state was current.
                 await self._check_head()
                 if self._state.version != decided_at_version:
                     continue
-                if appended is Appended.HEAD_MOVED:  # It has moved, and not forwards.
+                if appended is AppendResult.HEAD_MOVED:  # It has moved, and not forwards.
                     raise self._rolled_back_error(decided_at_version)
-                if appended is Appended.SWAP_REFUSED:  # Only a change of name swaps, and it stands alone.
+                if appended is AppendResult.SWAP_REFUSED:  # Only a change of name swaps, and it stands alone.
                     outcomes = [rules.refuse_all(undecided[0], pb.Outcome.NAME_TAKEN, "the name is taken")]
 
             for commit, commit_outcomes in zip(undecided, outcomes, strict=True):
                 all_refused = all(outcome.refusal for outcome in commit_outcomes)
-                status = Status.REJECTED if all_refused else Status.COMMITTED
+                status = CommitStatus.REJECTED if all_refused else CommitStatus.COMMITTED
                 verdicts[commit.id] = Verdict(status, commit_outcomes)
             return
         raise Unavailable("the repository's log is contended; try again")
@@ -242,9 +242,9 @@ class Sequencer:
         for commit in commits:
             entry = self._recent.entries.get(commit.id)
             if entry:
-                verdicts[commit.id] = Verdict(Status.COMMITTED, entry.outcomes)
+                verdicts[commit.id] = Verdict(CommitStatus.COMMITTED, entry.outcomes)
             elif commit.since_version < searched_after:
-                verdicts.setdefault(commit.id, Verdict(Status.UNKNOWN, reason="the request is too old"))
+                verdicts.setdefault(commit.id, Verdict(CommitStatus.UNKNOWN, reason="the request is too old"))
 
     async def _search_journal(self, commits: Sequence[pb.Commit], verdicts: dict[bytes, Verdict]) -> int:
         """Look for Commits in the records that come before the recent ones, and give those found a verdict.
@@ -259,20 +259,20 @@ class Sequencer:
                 for record in records:
                     for entry in record.entries:
                         if entry.commit.id in commit_ids:
-                            verdicts[entry.commit.id] = Verdict(Status.COMMITTED, entry.outcomes)
+                            verdicts[entry.commit.id] = Verdict(CommitStatus.COMMITTED, entry.outcomes)
         except HistoryGone:
             after = through
         if through < self._recent.after:  # Records were dropped from the recent ones during the search.
             return self._recent.after
         return after
 
-    async def _append(self, record: pb.LogRecord) -> Appended:
+    async def _append(self, record: pb.LogRecord) -> AppendResult:
         """Append a record to the log, and apply it to the state if that succeeds."""
         finished = asyncio.Event()
         self._append_finished = finished
         try:
             appended = await self._journal.append(record, self._state.header)
-            if appended is Appended.DONE:
+            if appended is AppendResult.DONE:
                 self._apply(record)
             return appended
         finally:
@@ -326,9 +326,9 @@ def failure_verdict(commit: pb.Commit, error: RavennaError) -> Verdict:
     A store raises `OutcomeUnknown` whenever a write may have happened, so any other error is a rejection.
     """
     if isinstance(error, OutcomeUnknown):
-        return Verdict(Status.UNKNOWN, reason=str(error))
+        return Verdict(CommitStatus.UNKNOWN, reason=str(error))
     return _unavailable(commit, str(error))
 
 
 def _unavailable(commit: pb.Commit, reason: str) -> Verdict:
-    return Verdict(Status.REJECTED, rules.refuse_all(commit, pb.Outcome.UNAVAILABLE, reason))
+    return Verdict(CommitStatus.REJECTED, rules.refuse_all(commit, pb.Outcome.UNAVAILABLE, reason))

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog, installation, rules, schedule
-from ravenna.refcas.interface import Archived, Due, StateUpdate, Status, Verdict, Work
+from ravenna.refcas.interface import ArchiveProgress, CommitStatus, ScheduledJob, StateUpdate, Verdict, Work
 from ravenna.refcas.journal import Journal
-from ravenna.refcas.logstore import Appended, LogStore, Swap
+from ravenna.refcas.logstore import AppendResult, LogStore, Swap
 from ravenna.refcas.sequencer import Sequencer, failure_verdict
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
@@ -96,7 +96,7 @@ class RefCasService:
         state.apply(record)
         record_of_first, [outcomes] = rules.decide(state, [first], now_ms)
         if record_of_first is None:
-            return Verdict(Status.REJECTED, outcomes)
+            return Verdict(CommitStatus.REJECTED, outcomes)
         record.entries.extend(record_of_first.entries)
         record.last_version = record_of_first.last_version
 
@@ -104,21 +104,21 @@ class RefCasService:
             appended = await self._journal(repository_id).append(record, header_before)
         except RavennaError as error:
             return failure_verdict(first, error)
-        if appended is Appended.SWAP_REFUSED:
+        if appended is AppendResult.SWAP_REFUSED:
             return Verdict(
-                Status.REJECTED, rules.refuse_all(first, pb.Outcome.NAME_TAKEN, "the name is taken")
+                CommitStatus.REJECTED, rules.refuse_all(first, pb.Outcome.NAME_TAKEN, "the name is taken")
             )
-        if appended is Appended.HEAD_MOVED:
+        if appended is AppendResult.HEAD_MOVED:
             # The log was started by an earlier try, or by the sweep of too slow an upload. The sequencer
             # finds out which.
             return await self.commit(repository_id, first)
-        return Verdict(Status.COMMITTED, outcomes)
+        return Verdict(CommitStatus.COMMITTED, outcomes)
 
     async def load(self, repository_id: str) -> State:
         """Rebuild the state from the journal, bypassing the sequencer."""
         return await self._journal(repository_id).load()
 
-    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Archive one repository's log now."""
         # This raises if the log store is an old copy, which must not lead to a sweep.
         await installation.begin_archive_round(self._log_store, self._blobs)
@@ -139,7 +139,7 @@ class RefCasService:
                     await self._became_busy.wait()
         return Work(list(self._busy_until), due)
 
-    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[ScheduledJob]) -> None:
         """Add and clear scheduled jobs in the catalog."""
         await schedule.schedule(self._log_store, self._runtime, repository_id, time_ms, done)
 
@@ -160,7 +160,7 @@ class RefCasService:
         if page:
             await installation.begin_archive_round(self._log_store, self._blobs, self._archived_ms)
         while page:
-            await each(page, archive_one, _ARCHIVES_AT_ONCE)
+            await for_each(page, archive_one, _ARCHIVES_AT_ONCE)
             page = await self._log_store.untrimmed(page[-1], _ARCHIVE_PAGE_LOGS)
         if last_failure:
             raise last_failure
@@ -180,7 +180,7 @@ class RefCasService:
             repository_id: until for repository_id, until in self._busy_until.items() if until > now
         }
 
-    async def _archive(self, repository_id: str, checkpoint: bool) -> Archived:
+    async def _archive(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Archive one log, and schedule a compactor's job for the repository if it has been written to."""
         # Every write passes here, and the job is scheduled before the trim. So no crash can hide a write
         # from the compactors.

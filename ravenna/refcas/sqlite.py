@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
 from ravenna.limits import MIB
-from ravenna.refcas.logstore import Appended, Head, Swap
+from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Threads
 
 T = TypeVar("T")
@@ -79,11 +79,11 @@ class SqliteLog:
 
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
-    ) -> Appended:
+    ) -> AppendResult:
         """Append a record and make the swaps, in one synced transaction."""
         assert version > expected
         appended = await self._run(self._append, log, expected, version, record, swaps)
-        if appended is Appended.DONE:
+        if appended is AppendResult.DONE:
             self._announce(log, version)
         return appended
 
@@ -202,16 +202,18 @@ class SqliteLog:
         self._heads[log] = head
         return head
 
-    def _append(self, log: str, expected: int, version: int, data: bytes, swaps: Sequence[Swap]) -> Appended:
+    def _append(
+        self, log: str, expected: int, version: int, data: bytes, swaps: Sequence[Swap]
+    ) -> AppendResult:
         head = self._head(log)
         if head.version != expected:
-            return Appended.HEAD_MOVED
+            return AppendResult.HEAD_MOVED
         if not self._swaps_hold(swaps):
-            return Appended.SWAP_REFUSED
+            return AppendResult.SWAP_REFUSED
         with self._transaction_setting_head(log, head._replace(version=version)):
             self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (log, version, data))
             self._make_swaps(swaps)
-        return Appended.DONE
+        return AppendResult.DONE
 
     def _get(self, key: str) -> bytes | None:
         row = self._db.execute("SELECT value FROM catalog WHERE key = ?", (key,)).fetchone()

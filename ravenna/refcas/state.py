@@ -14,7 +14,7 @@ from sortedcontainers import SortedList
 
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import detached
+from ravenna.proto.envelope import copy_message
 
 IDEMPOTENCY_MS = 10 * 60 * 1000  # how long an idempotency key is remembered
 DEFAULT_RETAIN_SECONDS = 7 * 86400
@@ -26,7 +26,7 @@ FORMER_NAMES_MAX = 100
 _RECENT_TIPS = 8
 
 # A sample of the default branch's earlier tips, oldest first. Each is a serial number, which says how many
-# times the branch had moved before, and an oid. `with_tip` chooses which are kept.
+# times the branch had moved before, and an oid. `add_past_tip` chooses which are kept.
 PastTips = tuple[tuple[int, bytes], ...]
 
 
@@ -100,7 +100,7 @@ class State:
     """A repository at one version: its refs, its manifest of packs, and a header with all else.
 
     The protobuf messages in here are never changed in place, so copies of the state share them. Code that
-    changes one first replaces it with a `detached` copy.
+    changes one first replaces it with a `copy_message` copy.
     """
 
     header: pb.Header
@@ -142,7 +142,7 @@ class State:
         """
         return min(self.header.horizon_version, self.header.lfs_erased_version) > version
 
-    def packs_that_are(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
+    def packs_with_status(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
         """Return the listed packs that have any of these statuses, in the order of their listing."""
         return [pack for pack in self.packs.values() if pack.status in statuses]
 
@@ -159,11 +159,11 @@ class State:
             if ref.creator:
                 refs.note_creator(ref.name, ref.creator)
         return cls(
-            header=detached(checkpoint.header),
+            header=copy_message(checkpoint.header),
             version=checkpoint.version,
             refs=refs,
-            packs={pack.name: detached(pack) for pack in checkpoint.packs},
-            idempotency_keys={key.key: detached(key) for key in checkpoint.idempotency_keys},
+            packs={pack.name: copy_message(pack) for pack in checkpoint.packs},
+            idempotency_keys={key.key: copy_message(key) for key in checkpoint.idempotency_keys},
             unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
             updated_ms=checkpoint.updated_ms,
             past_tips=tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
@@ -215,7 +215,7 @@ class State:
         changed = []
         for entry in record.entries:
             for pack in entry.commit.packs:
-                self.packs[pack.name] = detached(pack)
+                self.packs[pack.name] = copy_message(pack)
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:  # An entry holds its whole Commit, refused transactions too.
                     continue
@@ -230,7 +230,7 @@ class State:
                         if update.new and origin.refs_max:
                             self.refs.note_creator(name, origin.token_id)
                     elif name == default_branch:
-                        self.past_tips = with_tip(self.past_tips, update.expected)
+                        self.past_tips = add_past_tip(self.past_tips, update.expected)
                 if not moves_refs and transaction.WhichOneof("change"):
                     changed += self._apply_change(entry.commit, outcome.version, time_ms)
                 if transaction.idempotency_key:
@@ -238,7 +238,7 @@ class State:
                     self.idempotency_keys[key.key] = key
             if entry.head:  # This Commit made the first branch.
                 default_branch = entry.head
-                self.header = detached(self.header)
+                self.header = copy_message(self.header)
                 self.header.head = default_branch
                 self.header.head_chosen = True
         self.version = record.last_version
@@ -255,7 +255,7 @@ class State:
         Any write may leave garbage: a tip that it discards, or objects that no ref comes to reach.
         """
         if not record.entries[0].commit.transactions[0].WhichOneof("change"):
-            self.header = detached(self.header)
+            self.header = copy_message(self.header)
             self.header.next_garbage_ms = record.time_ms
 
     def _apply_change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
@@ -263,7 +263,7 @@ class State:
 
         Setting `settings_version` fences the writes in flight, whose senders then check them again.
         """
-        self.header = detached(self.header)
+        self.header = copy_message(self.header)
         header = self.header
         transaction = commit.transactions[0]
         if transaction.HasField("given_up"):
@@ -291,7 +291,7 @@ class State:
             case "set_head":
                 old_tip = self.refs.oid(header.head)
                 if old_tip:
-                    self.past_tips = with_tip(self.past_tips, old_tip)
+                    self.past_tips = add_past_tip(self.past_tips, old_tip)
                 header.head = transaction.set_head.head
                 header.head_chosen = True
             case "configure":
@@ -344,7 +344,7 @@ class State:
                 header.collection_owed = False
                 header.garbage_ms = 0
                 header.ClearField("collection")
-                self._unlist([pack.name for pack in self.packs_that_are(pb.Pack.CONDEMNED)], time_ms)
+                self._unlist([pack.name for pack in self.packs_with_status(pb.Pack.CONDEMNED)], time_ms)
             case "abort":
                 header.collection_owed = not transaction.abort.not_worthwhile
                 if transaction.abort.no_garbage:
@@ -379,8 +379,8 @@ class State:
         self._change_status(pb.Pack.ACTIVE, to=pb.Pack.SEALED)
 
     def _change_status(self, *statuses: pb.Pack.Status, to: pb.Pack.Status) -> None:
-        for shared in self.packs_that_are(*statuses):
-            pack = detached(shared)
+        for shared in self.packs_with_status(*statuses):
+            pack = copy_message(shared)
             pack.status = to
             self.packs[pack.name] = pack
 
@@ -422,7 +422,7 @@ def _add_former_name(header: pb.Header, held: pb.HeldName, time_ms: int) -> None
     del header.former_names[:-FORMER_NAMES_MAX]
 
 
-def with_tip(tips: PastTips, oid: bytes) -> PastTips:
+def add_past_tip(tips: PastTips, oid: bytes) -> PastTips:
     """Add a past tip, and thin out the older ones so that their number grows only logarithmically.
 
     It keeps the first, the newest few, and two for each doubling of age.

@@ -24,13 +24,13 @@ class OutsiderAdvertisement(bytes):
     they have been deleted or forced away in between.
     """
 
-    shows: RepositoryVersion
+    version: RepositoryVersion
 
     @classmethod
     def of(cls, refs: bytes, shows: RepositoryVersion) -> "OutsiderAdvertisement":
         """Label an encoded advertisement with the version that it shows."""
         advertisement = cls(refs)
-        advertisement.shows = shows
+        advertisement.version = shows
         return advertisement
 
 

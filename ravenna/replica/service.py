@@ -26,7 +26,7 @@ from ravenna.replica.fetch.prepared import PreparedViews
 from ravenna.replica.fetch.response_cache import ResponseCache
 from ravenna.replica.fetch.service import FetchService
 from ravenna.replica.graph.file_content import FileReader
-from ravenna.replica.graph.snapshot import Snapshots
+from ravenna.replica.graph.snapshot import SnapshotLoader
 from ravenna.replica.graph.visibility import VisibilityPolicy
 from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.state.admission import Admission
@@ -95,7 +95,7 @@ class Replica:
         # graph/
         self.policy = VisibilityPolicy(refcas, git, runtime)
         self.files = FileReader(blobs, cache, git, self.buffered_bytes, runtime)
-        self.snapshots = Snapshots(self.registry, self.admission, self.policy, refcas, blobs, runtime)
+        self.snapshots = SnapshotLoader(self.registry, self.admission, self.policy, refcas, blobs, runtime)
 
         # write/ and fetch/
         self.pipeline = Pipeline(

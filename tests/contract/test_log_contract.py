@@ -9,7 +9,7 @@ import pytest
 from ravenna.errors import Unavailable
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
-from ravenna.refcas.logstore import KEYS_MAX, Appended, Head, Swap
+from ravenna.refcas.logstore import KEYS_MAX, AppendResult, Head, Swap
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.runtime import Runtime, ThreadPool
 from tests.support.etcd import EtcdCluster
@@ -46,8 +46,8 @@ def store(request):
 async def test_one_of_many_racing_appends_wins(store):
     assert await store.head("a") == Head()
     results = await asyncio.gather(*(store.append("a", 0, n + 1, b"%d" % n) for n in range(8)))
-    winner = results.index(Appended.DONE)
-    assert results.count(Appended.HEAD_MOVED) == 7
+    winner = results.index(AppendResult.DONE)
+    assert results.count(AppendResult.HEAD_MOVED) == 7
     assert (await store.head("a")).version == winner + 1
     assert await store.read("a", 0, 100) == [b"%d" % winner]
     assert await store.head("b") == Head()
@@ -64,7 +64,7 @@ async def test_reads_are_in_order_bounded_and_never_stuck(store):
 
 async def test_a_record_of_the_largest_size_fits(store):
     record = bytes(store.record_bytes_max)
-    assert await store.append("a", 0, 1, record) is Appended.DONE
+    assert await store.append("a", 0, 1, record) is AppendResult.DONE
     assert await store.read("a", 0, 1) == [record]
 
 
@@ -85,16 +85,16 @@ async def test_a_trim_keeps_the_head_and_never_goes_back(store):
         ["a"],
         ["c"],
     ]
-    assert await store.append("b", 0, 1, b"from the start") is Appended.HEAD_MOVED
-    assert await store.append("b", 3, 4, b"next") is Appended.DONE
+    assert await store.append("b", 0, 1, b"from the start") is AppendResult.HEAD_MOVED
+    assert await store.append("b", 3, 4, b"next") is AppendResult.DONE
     assert await store.head("b") == Head(4, 3, b"newer")
 
 
 async def test_an_append_and_its_swaps_happen_together_or_not_at_all(store):
-    assert await store.append("a", 0, 1, b"r", [Swap("name", None, b"a")]) is Appended.DONE
+    assert await store.append("a", 0, 1, b"r", [Swap("name", None, b"a")]) is AppendResult.DONE
     swaps = [Swap("other", None, b"b"), Swap("name", None, b"b")]
-    assert await store.append("b", 0, 1, b"r", swaps) is Appended.SWAP_REFUSED
-    assert await store.append("a", 0, 1, b"r", swaps) is Appended.HEAD_MOVED
+    assert await store.append("b", 0, 1, b"r", swaps) is AppendResult.SWAP_REFUSED
+    assert await store.append("a", 0, 1, b"r", swaps) is AppendResult.HEAD_MOVED
     assert (await store.head("b"), await store.get("other"), await store.get("name")) == (Head(), None, b"a")
 
 
@@ -120,7 +120,7 @@ async def test_many_keys_are_read_in_the_order_asked(store):
 async def test_a_long_log_is_read_whole_and_its_head_may_leap(store):
     versions = [0, *range(10**9, 10**9 + 100), 2**62]
     for old, new in pairwise(versions):
-        assert await store.append("a", old, new, b"%20d" % new) is Appended.DONE
+        assert await store.append("a", old, new, b"%20d" % new) is AppendResult.DONE
     records = [b"%20d" % version for version in versions[1:]]
     assert await store.read("a", 0, 10**6) == records
     assert await store.read("a", 0, 20 * 64) == records[:64]
@@ -129,8 +129,8 @@ async def test_a_long_log_is_read_whole_and_its_head_may_leap(store):
 
 
 async def test_a_repeated_or_premature_write_is_refused(store):
-    assert await store.append("a", 1, 2, b"r") is Appended.HEAD_MOVED
-    for appended, done in (Appended.DONE, True), (Appended.HEAD_MOVED, False):
+    assert await store.append("a", 1, 2, b"r") is AppendResult.HEAD_MOVED
+    for appended, done in (AppendResult.DONE, True), (AppendResult.HEAD_MOVED, False):
         assert await store.append("a", 0, 2, b"r") is appended
         assert await store.swap([Swap("key", None, b"value")]) is done
         assert await store.trim("a", Head(), 2, b"mark") is done
@@ -178,5 +178,5 @@ async def test_a_full_sqlite_refuses_for_certain_and_recovers(tmp_path):
     with pytest.raises(Unavailable, match="full"):
         await store.append("a", 0, 1, bytes(500_000))
     assert await store.head("a") == Head()
-    assert await store.append("a", 0, 1, b"small") is Appended.DONE
+    assert await store.append("a", 0, 1, b"small") is AppendResult.DONE
     await store.close()

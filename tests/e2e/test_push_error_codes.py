@@ -42,8 +42,8 @@ def report_of(reason, code, of_the_pack=False):
     request = PushRequest([Command(FIRST, b"", b"")], capabilities, (), False)
     codes = {FIRST: code} if code else None
     if of_the_pack:
-        return receive.report(request, {FIRST: reason}, reason, codes, code)
-    return receive.report(request, {FIRST: reason}, codes=codes)
+        return receive.encode_report(request, {FIRST: reason}, reason, codes, code)
+    return receive.encode_report(request, {FIRST: reason}, codes=codes)
 
 
 def test_a_ref_that_has_moved_aborts_the_push(destination):
@@ -128,7 +128,7 @@ def test_a_refusal_with_no_code_is_final():
 
 def test_with_no_report_the_outcome_is_unknown():
     with pytest.raises(OutcomeUnknown, match="the link was lost"):
-        read_report(receive.fatal("the link was lost"))
+        read_report(receive.encode_fatal_error("the link was lost"))
 
 
 def test_a_full_disk_is_temporary(start_server, name):

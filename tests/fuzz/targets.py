@@ -33,7 +33,7 @@ from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
 from ravenna.packs.check import check_in_python
 from ravenna.packs.ranks import Base
-from ravenna.proto.spelling import from_text, spelled, to_text
+from ravenna.proto.spelling import from_text, to_api_text, to_text
 from ravenna.services.cluster.address import Address
 from ravenna.services.frontend import downloads, lfs, listings
 from ravenna.services.frontend.http import Exchange
@@ -62,7 +62,7 @@ def requests(data):
         parsed = parser.feed(data[:7]) or parser.feed(data[7:])  # split, as the network might
         if parsed:
             push, _ = parsed
-            receive.report(push, {command.name: "no" for command in push.commands[::2]})
+            receive.encode_report(push, {command.name: "no" for command in push.commands[::2]})
     attempt(upload.v2_command, data, SHA1)
     attempt(upload.parse_list_refs, data)
     attempt(upload.parse_fetch, data, SHA1)
@@ -109,7 +109,7 @@ def objects(data):
         elif kind == TREE:
             content.tree_links(data, SHA1)
             tree = Tree(data, SHA1)
-            for name, item in tree.after(b""):
+            for name, item in tree.entries_from(b""):
                 assert tree.get(name) == item and not is_unsafe_name(name)
         else:
             content.tag_target(data, SHA1)
@@ -124,11 +124,11 @@ def names(data):
     """Parse the bytes as each sort of name that a request can hold."""
     text = to_text(data)
     assert from_text(text) == data
-    for parse in refpatterns.meanings, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
+    for parse in refpatterns.expansions, refnames.parse_branch, parse_revision, parse_path, tokens.id_of:
         attempt(parse, text)
     for parse in parse_pathspec, urls.parse_url, urls.parse_clone_url:
         attempt(parse, text)
-    attempt(tokens.presented, data)
+    attempt(tokens.from_authorization, data)
     if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
         stored = manifest.stored_name(data)
         assert manifest.true_name(stored) == data
@@ -138,7 +138,7 @@ def names(data):
 def arguments(data):
     """Parse the bytes as each sort of command-line argument. No address may show its password."""
     text = os.fsdecode(data.replace(b"\0", b""))
-    for parse in common.duration, common.size, common.lifetime, Address.parse, spelled:
+    for parse in common.duration, common.size, common.lifetime, Address.parse, to_api_text:
         attempt(parse, text)
     with suppress(ValueError):
         parse_milliseconds(text)

@@ -7,7 +7,7 @@ from ravenna.compaction import requests
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.git.lfs import Pointer
 from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from tests.simulation.truth import require
@@ -112,7 +112,9 @@ class ErasingWorld(World):
         """Collect with no retention, as an operator might."""
         await self.on(
             "operator",
-            lambda node: requests.collect_now(MaintainedRepository(ID, node.tools), 0, False, quietly),
+            lambda node: requests.collect_now(
+                MaintainedRepository(ID, node.tools), 0, False, ignore_progress
+            ),
         )
 
     async def story(self):

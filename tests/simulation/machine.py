@@ -215,7 +215,7 @@ class Programs:
         return await InlineHelpers().run(job, arguments, answer)
 
 
-async def tolerating(work):
+async def with_staleness(work):
     """Return the result of `work`, or None if it fails with an error that the product may give."""
     try:
         return await work

@@ -16,7 +16,7 @@ _OIDS_AT = 8 + 256 * 4  # in an index: after its header and its fan-out table
 class Entry(NamedTuple):
     """One entry of a pack, inflated."""
 
-    kind: str | None  # None for a delta
+    object_type: str | None  # None for a delta
     base: int | bytes | None  # an offset or an id
     data: bytes
 

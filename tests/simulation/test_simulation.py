@@ -33,7 +33,10 @@ RULES = {
     "merge-least": (table._least_copies, {" + ranks[rows]": ""}),
     "rescue-bases": (salvage.rescue, {"outside_bases(active, format_name)": "set()"}),
     "rescue-rank": (salvage._walk, {"untrusted(roots) | bases": "untrusted(roots | bases)"}),
-    "rescue-base-links": (salvage._walk, {"copy.kind != BLOB": "copy.kind != BLOB and oid not in bases"}),
+    "rescue-base-links": (
+        salvage._walk,
+        {"copy.object_type != BLOB": "copy.object_type != BLOB and oid not in bases"},
+    ),
     "rank-limit": (ranks.rank_of_delta, {"base_rank == RANK_MAX": "False"}),
 }
 # For each rule, a seed whose run has caught its removal. Any change to the product may change what a seed

@@ -12,7 +12,7 @@ from ravenna.packs.stored import pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from ravenna.refcas.journal import Journal
-from ravenna.refcas.logstore import Appended
+from ravenna.refcas.logstore import AppendResult
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 from tests.simulation.packfiles import read_stored
@@ -68,7 +68,7 @@ class Truth:
     def after(self, operation, args, result):
         """Follow a call that has taken effect on a store, and check what it could have broken."""
         self.trace.update(f"{operation} {args[0] if isinstance(args[0], str) else ''}".encode())
-        if operation == "append" and result is Appended.DONE:
+        if operation == "append" and result is AppendResult.DONE:
             record = unwrap(pb.LogRecord, args[3], "record")
             if record.spill_key:
                 record = unwrap(pb.LogRecord, self._blob(record.spill_key), "spill")

@@ -15,12 +15,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ravenna.compaction import requests
-from ravenna.compaction.compactor import work_for_ever
+from ravenna.compaction.compactor import run_compactor
 from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.limits import Limits
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation, rpc
@@ -28,7 +28,16 @@ from ravenna.refcas.service import RefCasService
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime
 from ravenna.services.cluster.methods import methods_of
-from tests.simulation.machine import Channel, Chaos, Process, Programs, Remote, VirtualLoop, spawn, tolerating
+from tests.simulation.machine import (
+    Channel,
+    Chaos,
+    Process,
+    Programs,
+    Remote,
+    VirtualLoop,
+    spawn,
+    with_staleness,
+)
 from tests.simulation.packfiles import read_objects
 from tests.simulation.truth import Truth, require
 from tests.support import packs
@@ -138,14 +147,17 @@ class World:
             node.replica = Replica(
                 refcas=refcas, store=store, cache=cache, git=programs, helpers=programs, runtime=runtime
             )
-            spawn(runtime.every(LIMITS.node.follow_seconds, "follow", node.replica.registry.follow), process)
+            spawn(
+                runtime.every(LIMITS.node.follow_seconds, "follow", node.replica.registry.refresh_all),
+                process,
+            )
         elif role == "compactor":
-            spawn(work_for_ever(node.tools), process)
+            spawn(run_compactor(node.tools), process)
 
     async def on(self, role, work, number=None):
         """Run `work(node)` on a node of a role, by default either one. None if it fails or the node dies."""
         node = self.nodes[role, self.rng.randrange(2) if number is None else number]
-        task = spawn(tolerating(work(node)), node.process)
+        task = spawn(with_staleness(work(node)), node.process)
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
@@ -333,9 +345,9 @@ class World:
         def job(node):
             target = MaintainedRepository(ID, node.tools)
             return (
-                requests.compact(target, quietly)
+                requests.compact(target, ignore_progress)
                 if compact
-                else requests.collect_now(target, retain, True, quietly)
+                else requests.collect_now(target, retain, True, ignore_progress)
             )
 
         await self.on("operator", job)
@@ -382,10 +394,10 @@ class World:
         for number, tip in enumerate(self.truth.refs_at[-1].values()):
             require(await self.fetch(tip, None, through_git=number == 0), "a fetch failed with no fault")
         tools = self.nodes["operator", 0].tools
-        await requests.collect_now(MaintainedRepository(ID, tools), 0, True, quietly)
-        _, problems = await Fsck(ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, quietly).run(
-            self.folder
-        )
+        await requests.collect_now(MaintainedRepository(ID, tools), 0, True, ignore_progress)
+        _, problems = await Fsck(
+            ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, ignore_progress
+        ).run(self.folder)
         require(not problems, f"fsck: {problems}")
         require(not any(self.truth.commits[label] for label in self.refused), "a refused push is in the log")
         require(max(self.truth.commits.values(), default=0) <= 1, "a push is in the log twice")

@@ -2,7 +2,7 @@
 
 from ravenna.compaction import merge, plan, requests
 from ravenna.compaction.compactor import Compactor
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.refcas import installation
 from tests.support.packs import snapshot
 from tests.support.site import Site
@@ -40,13 +40,13 @@ async def merge_all(target):
 
 async def gc(site, retain=0):
     """Collect at once, keeping what was discarded in the last `retain` seconds. Returns the problems."""
-    return await requests.collect_now(await site.target(), retain, True, quietly)
+    return await requests.collect_now(await site.target(), retain, True, ignore_progress)
 
 
 async def let_a_compactor_run(site, seconds=0):
     """Move the clock on, and run a compactor until nothing more is due."""
     site.now += seconds
-    compactor = Compactor((await site.target(site.id)).tools)
+    compactor = Compactor((await site.target(site.id)).resources)
     for _ in range(20):
         await site.refcas.archive()
         if not (await site.refcas.find_work()).due:
@@ -59,7 +59,7 @@ async def let_a_compactor_run(site, seconds=0):
 async def let_days_pass(site, days, tools=None):
     """Move the clock on, with a compactor that runs each scheduled job at its time, and no other job."""
     end = site.now + days * DAY
-    compactor = Compactor(tools or (await site.target(site.id)).tools)
+    compactor = Compactor(tools or (await site.target(site.id)).resources)
     for _ in range(1000):
         await site.refcas.archive()
         times = [int(key.split("/")[1]) / 1000 for key in site.log.catalog if key.startswith("visits/")]

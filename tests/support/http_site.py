@@ -38,7 +38,7 @@ class Site:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = self.listener.getsockname()
         self.server = HttpServer(
-            self.handle, self.answer_at_once, self.listener, tls, Limits().replace(**limits)
+            self.handle, self.respond_at_once, self.listener, tls, Limits().replace(**limits)
         )
         self.waiting = asyncio.Event()
         self.proceed = asyncio.Event()
@@ -46,7 +46,7 @@ class Site:
         self.produced_bytes = 0
         self.writers = []
 
-    def answer_at_once(self, request):
+    def respond_at_once(self, request):
         """Respond to `/hello?soon` by the server's fast path, which starts no task."""
         return (b"HTTP/1.1 200 OK\r\n", b"at once") if request.target == b"/hello?soon" else None
 

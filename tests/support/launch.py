@@ -90,7 +90,7 @@ def serve_with_faults(settings, inner=serve.serve):
     inner(replace(settings, limits=settings.limits.replace(**LIMITS)), adapt)
 
 
-for target in (folder, "sync_file"), (folder, "sync_folder"), (os, "link"), (Path, "mkdir"):
+for target in (folder, "sync_file"), (folder, "sync_directory"), (os, "link"), (Path, "mkdir"):
     with_points(*target)
 Exchange.respond = respond
 serve.serve = serve_with_faults

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 from ravenna.blob import BlobInfo, BlobMissing, Tagged
-from ravenna.refcas.logstore import Appended, Head
+from ravenna.refcas.logstore import AppendResult, Head
 
 
 class InlineThreads:
@@ -106,12 +106,12 @@ class MemoryLog:
     async def append(self, log, expected, version, record, swaps=()):
         head = await self.head(log)
         if head.version != expected:
-            return Appended.HEAD_MOVED
+            return AppendResult.HEAD_MOVED
         if not await self.swap(swaps):
-            return Appended.SWAP_REFUSED
+            return AppendResult.SWAP_REFUSED
         self.heads[log] = head._replace(version=version)
         self.records[log][version] = record
-        return Appended.DONE
+        return AppendResult.DONE
 
     async def read(self, log, after, bytes_max):
         found = []

@@ -11,7 +11,7 @@ from ravenna.limits import Limits
 from ravenna.packs import compiled
 from ravenna.packs.cache import PackCache
 from ravenna.packs.stored import PackStore, pack_key
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService
@@ -134,7 +134,9 @@ class Site:
 
     async def fsck(self, repository_id=None):
         """Check a repository, and return its problems."""
-        fsck = Fsck(repository_id or self.id, self.refcas, self.blobs, InlineHelpers(), self.runtime, quietly)
+        fsck = Fsck(
+            repository_id or self.id, self.refcas, self.blobs, InlineHelpers(), self.runtime, ignore_progress
+        )
         _, problems = await fsck.run(self.folder)
         return problems
 

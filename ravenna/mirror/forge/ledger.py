@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ravenna.git.hashes import BLOB, ObjectFormat
 from ravenna.git.receive import Command
-from ravenna.git.refnames import LANDING, MIRROR, OWN, name_problem
+from ravenna.git.refnames import INTERNAL, LANDING, MIRROR, name_problem
 
 MARKER = b"The name of this ref is a record of `ravenna mirror`.\n"
 
@@ -57,7 +57,7 @@ def records_prefix(key: str) -> bytes:
 
 def may_be_synced(name: bytes) -> bool:
     """Whether a ref is an ordinary one, and not in a namespace that Ravenna reserves."""
-    return name.startswith(b"refs/") and not name.startswith((OWN, LANDING))
+    return name.startswith(b"refs/") and not name.startswith((INTERNAL, LANDING))
 
 
 class Ledger:

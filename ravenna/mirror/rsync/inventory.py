@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE
 from ravenna.mirror.rsync.listing import Entry
 
 # The database is thrown away after the sync, so it needs no journal. Its cache is 64 MiB.
@@ -96,7 +96,9 @@ class Inventory:
 
     def count_files(self) -> int:
         """How many files and symlinks there are."""
-        return int(self._db.execute("SELECT count(*) FROM entries WHERE mode != ?", [FOLDER]).fetchone()[0])
+        return int(
+            self._db.execute("SELECT count(*) FROM entries WHERE mode != ?", [DIRECTORY]).fetchone()[0]
+        )
 
     def note_served(self, records: Iterable[LocatedRecord]) -> None:
         """Take in the records of the served version. Its files that are unchanged need no fetch."""
@@ -172,7 +174,7 @@ class Inventory:
             "AND old_oid NOT NULL ORDER BY directory, name LIMIT ?"
         )
         after = (b"", b"")
-        while rows := self._db.execute(query, (*after, FOLDER, _PAGE_ROWS)).fetchall():
+        while rows := self._db.execute(query, (*after, DIRECTORY, _PAGE_ROWS)).fetchall():
             for directory, name, manifest_bytes in rows:
                 path = _join(directory, name)
                 if path.count(b"/") + 1 == depth:
@@ -184,7 +186,7 @@ class Inventory:
         query = (
             "SELECT directory, name, old_oid FROM entries WHERE mode = ? ORDER BY directory DESC, name DESC"
         )
-        rows = self._db.execute(query, [FOLDER])
+        rows = self._db.execute(query, [DIRECTORY])
         return ((_join(directory, name), old_oid) for directory, name, old_oid in rows)
 
     def children(self, directory: bytes, count_max: int) -> list[Child]:

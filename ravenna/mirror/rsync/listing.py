@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git.manifest import SECONDS
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SYMLINK
 
 # For --out-format: the summary of changes, the permissions, the size, the time, the path, and any link.
 FORMAT = "//%i %B %l %M %n//%L"
@@ -63,7 +63,7 @@ def parse_line(line: bytes) -> Entry | None:
 
     seconds = _parse_time(time)
     if file_type == b"d":
-        return Entry(path, FOLDER, 0, seconds)
+        return Entry(path, DIRECTORY, 0, seconds)
     if file_type == b"L":
         mode = SYMLINK
     elif execute_bit in b"xs":

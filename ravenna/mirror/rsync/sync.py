@@ -25,7 +25,7 @@ from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unav
 from ravenna.git import checkout, manifest
 from ravenna.git.hashes import BLOB, TREE
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_NAMES_MAX, SYMLINK, TreeEntry
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLINK, TreeEntry
 from ravenna.layout import read_line
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.mirror.job import Job, batches
@@ -38,7 +38,7 @@ from ravenna.mirror.rsync.versions import Versions
 _BATCH_FILES_MAX = 10_000
 _BASIS_BYTES_MIN = 1 * MIB  # A smaller file is fetched whole, and not as a difference from its last version.
 _MANIFESTS_PER_CALL = 500
-_MANIFEST_BYTES_PER_CALL = Limits.api.answer_bytes_max // 2
+_MANIFEST_BYTES_PER_CALL = Limits.api.api_response_bytes_max // 2
 _READABLE_BYTES_MAX = Limits.fetch.read_object_bytes_max  # The server parses no larger tree or manifest.
 _DIRECTORY_ENTRIES_MAX = _READABLE_BYTES_MAX // 64  # No manifest that fits has more.
 # These two bound the trees and manifests in one push.
@@ -340,7 +340,7 @@ def _checked(entry: Entry) -> Entry:
     stored_path = entry.path
     if len(stored_path) > _SHORT_PATH_BYTES:
         stored_path = b"/".join(map(manifest.stored_name, stored_path.split(b"/")))
-        if entry.mode == FOLDER:
+        if entry.mode == DIRECTORY:
             stored_path += b"/" + manifest.NAME
     _refuse_for_checkout(entry.path, checkout.path_problem(stored_path))
     if entry.target is not None:

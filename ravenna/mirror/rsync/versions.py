@@ -18,7 +18,7 @@ from ravenna.git.hashes import BLOB, COMMIT, FORMATS, SHA1, TREE
 from ravenna.git.manifest import Record
 from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, KEPT_VERSIONS, MIRROR
-from ravenna.git.trees import FILE, FOLDER
+from ravenna.git.trees import DIRECTORY, FILE
 from ravenna.mirror.destination import Destination
 from ravenna.mirror.rsync.inventory import LocatedRecord
 from ravenna.mirror.rsync.packing import PackBuilder
@@ -95,7 +95,7 @@ class Versions:
         object_types = {record.oid: BLOB for _, record in files} | pack.object_types
         rows = []
         for number, (oid, object_type) in enumerate(object_types.items()):
-            mode = FOLDER if object_type == TREE else FILE
+            mode = DIRECTORY if object_type == TREE else FILE
             rows.append(b"%s %08x\0%s" % (mode, number, oid))  # These names are in Git's order as they come.
         rows.append(b"%s %s\0%s" % (FILE, _INDEX, pack.add(BLOB, _encode_index(files))))
 
@@ -186,4 +186,4 @@ def _encode_commit(
     tree: bytes, parents: Sequence[bytes], message: bytes, *fields: tuple[bytes, bytes]
 ) -> bytes:
     person = Person(b"ravenna mirror", b"noreply@ravenna.invalid", datetime.now(UTC))
-    return CommitText([(b"author", person.encode()), *fields], message).placed(tree, parents, person)
+    return CommitText([(b"author", person.encode()), *fields], message).encode_onto(tree, parents, person)

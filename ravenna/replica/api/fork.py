@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Aborted, DataLoss, NotFound, Unavailable, disk_errors
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, GitFailed
-from ravenna.git.refnames import OWN
+from ravenna.git.refnames import INTERNAL
 from ravenna.packs import helper
 from ravenna.packs.cache import PackCache
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
@@ -26,9 +26,9 @@ from ravenna.packs.lfs import LfsObjects
 from ravenna.packs.lfs_search import find_mentions
 from ravenna.packs.local import LocalPack
 from ravenna.packs.pruning import Pruned, prune
-from ravenna.packs.stored import PARTS, NewPack, PackStore, following_manifest, on_disk, weight
+from ravenna.packs.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import detached
+from ravenna.proto.envelope import copy_message
 from ravenna.refcas.interface import RefCas, until_definite
 from ravenna.refcas.names import NameStatus
 from ravenna.refcas.state import Ref, State
@@ -87,10 +87,10 @@ class Fork:
         await schedule_sweep_of_creation(self.id, self._refcas, self._runtime)
         async with AsyncExitStack() as pins:
             version = await self._pin_one_version(pins)
-            scratch = await pins.enter_async_context(self._cache.scratch_folder())
+            scratch = await pins.enter_async_context(self._cache.scratch_directory())
             packs = await self._choose_packs(version, scratch)
             self.total = len(packs) + len(version.lfs_objects)
-            await each(packs, self._copy_pack, _COPIES_AT_ONCE)
+            await for_each(packs, self._copy_pack, _COPIES_AT_ONCE)
         await self._copy_lfs_objects(version.lfs_objects, version.state.version)
         await self._copy_checksums(version.reached)
         return await self._create_log(version.state)
@@ -112,7 +112,7 @@ class Fork:
             return state, await pins.enter_async_context(pinned)
 
         for _ in range(self._runtime.limits.refcas.fence_retries_max):
-            state, packs = await following_manifest(source, self._runtime, pin_packs)
+            state, packs = await retry_if_repacked(source, self._runtime, pin_packs)
             try:
                 # One view for both, so that the search for pointers sees every file that is reached.
                 async with source.views.open() as view:
@@ -164,7 +164,7 @@ class Fork:
         stems = {pack.name: pack.stem for pack in version.packs}
         chosen = []
         for name in pruned.unchanged:
-            description = detached(listed[name])
+            description = copy_message(listed[name])
             for field in ("name", "status", "created_ms"):  # These describe its listing in the source.
                 description.ClearField(field)
             chosen.append(on_disk(stems[name], description))
@@ -185,7 +185,7 @@ class Fork:
         if sum(map(weight, listed.values())) > self._runtime.limits.merge.merge_in_memory_bytes_max:
             return await helper.call(self._helpers, prune, *arguments)
         with disk_errors("write to its cache"):
-            return await self._runtime.to_completion(prune, *arguments)
+            return await self._runtime.run_to_completion(prune, *arguments)
 
     # Copying
 
@@ -207,7 +207,7 @@ class Fork:
             self.done += 1
 
         try:
-            await each(pointers, copy, _COPIES_AT_ONCE)
+            await for_each(pointers, copy, _COPIES_AT_ONCE)
         finally:
             # A purge explains a failed copy. And with no failure, it may have cut the listing short.
             await self._source.refresh()
@@ -230,7 +230,7 @@ class Fork:
                     await target.create(oid.hex(), checksums)
 
         oids = [bytes.fromhex(oid) for oid in await source.oids()]
-        await each(reached.among(oids), copy, _COPIES_AT_ONCE)
+        await for_each(reached.among(oids), copy, _COPIES_AT_ONCE)
 
     def _lfs_of(self, repository_id: str) -> LfsObjects:
         return LfsObjects(repository_id, self._store.blobs, self._runtime)
@@ -286,4 +286,4 @@ def _needed_packs(state: State) -> list[pb.Pack]:
 
 def _forked_refs(state: State) -> dict[bytes, Ref]:
     """Return all refs but the server's own, under refs/ravenna/."""
-    return {name: ref for name, ref in state.refs.targets.items() if not name.startswith(OWN)}
+    return {name: ref for name, ref in state.refs.targets.items() if not name.startswith(INTERNAL)}

@@ -63,16 +63,16 @@ class GitHandler:
         """
         with await self._admission.enter(Flow((name, _WRITES), caller.key)):
             repository = self._registry.current(name)
-            if not repository or not caller.opens(repository.state.header):
+            if not repository or not caller.is_valid_for(repository.state.header):
                 repository = await self._registry.find_for_push(caller, name)
             if not repository:  # There is none yet, and this caller's push may create it.
                 return advertisement.for_creation(protocol)
 
             if caller.refs:  # A token that is scoped to some refs gets a short advertisement.
-                haves = await self._haves.of(caller, repository)
+                haves = await self._haves.for_scoped_token(caller, repository)
                 advertisements = advertisements_of(repository)
                 return advertisements.for_scoped_push(repository.state, protocol, caller.refs, haves)
-            haves = await self._haves.of_all(repository)
+            haves = await self._haves.for_unscoped_token(repository)
             return advertisements_of(repository).for_push(repository.state, protocol, haves)
 
     def advertise_push_at_once(self, caller: Caller, name: str, protocol: int) -> bytes | None:
@@ -84,9 +84,9 @@ class GitHandler:
         if not caller.refs:
             return None
         repository = self._registry.current(name)
-        if not repository or not caller.opens(repository.state.header):
+        if not repository or not caller.is_valid_for(repository.state.header):
             return None
-        haves = self._haves.at_hand(caller, repository)
+        haves = self._haves.for_scoped_token_nowait(caller, repository)
         if haves is None:
             return None
         return advertisements_of(repository).for_few_refs(repository.state, protocol, caller.refs, haves)
@@ -104,12 +104,14 @@ class GitHandler:
             # public, because this is the only request for which git shows why it failed.
             lists_refs = protocol != 2
             repository = None if lists_refs else self._registry.last_seen(name)
-            if not repository or not caller.opens(repository.state.header):
+            if not repository or not caller.is_valid_for(repository.state.header):
                 repository = await self._registry.get(caller, name)
 
             state = repository.state
             advertisements = advertisements_of(repository)
-            is_outsider = not caller.opens(state.header)  # It may read only because the repository is public.
+            is_outsider = not caller.is_valid_for(
+                state.header
+            )  # It may read only because the repository is public.
             if is_outsider and lists_refs:
                 # The version goes along, so that the fetch may want these tips even if they move meanwhile.
                 refs = advertisements.for_fetch(state, protocol, published(caller.shown_refs))
@@ -131,5 +133,5 @@ class GitHandler:
         with await self._admission.enter(Flow((name, _READS), caller.key)):
             repository = await self._registry.get(caller, name)
             # What a token fetches becomes the `.have` lines of its next push.
-            note_wants = partial(self._haves.note, caller, repository)
+            note_wants = partial(self._haves.note_fetch, caller, repository)
             return await self._fetches.fetch(caller, repository, protocol, body, advertised, note_wants)

@@ -34,7 +34,7 @@ from ravenna.replica.write import quotas
 from ravenna.replica.write.authorize import Updates, authorize
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.parse import PushReader
-from ravenna.replica.write.pipeline import NeedsHelper, Pipeline, WriteResult
+from ravenna.replica.write.pipeline import NeedsSpool, Pipeline, WriteResult
 from ravenna.replica.write.report import report
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
 from ravenna.runtime import Runtime
@@ -76,7 +76,7 @@ class PushHandler:
                 await reader.drain()
                 if not reader.capabilities.sideband:
                     raise
-                return receive.fatal(str(error))
+                return receive.encode_fatal_error(str(error))
             if not push.commands:  # Before a large push, git probes the server with an empty one.
                 return b""
 
@@ -108,19 +108,19 @@ class PushHandler:
         room = quotas.NO_QUOTA
         if is_large or not repository or quotas.any_apply(request.caller, repository.state):
             # A push that is refused anyway counts against no quota, and its pack need not be read.
-            repository = await self._pipeline.open(request)
+            repository = await self._pipeline.open_repository(request)
             updates = authorize(request, repository.state)
             if not updates.allowed and not updates.landings:
                 await reader.drain()
                 return self._report(push, request, WriteResult(updates))
             quotas.count_push(request.caller, repository)
-            room = quotas.room_for(request.caller, repository.state)
+            room = quotas.pack_quota_for(request.caller, repository.state)
             room.check(len(pack_start))
 
         if not is_large:
             try:
                 return await self._write_and_land(push, request)
-            except NeedsHelper:  # It is too much work to check in memory, so it goes the way of a large one.
+            except NeedsSpool:  # It is too much work to check in memory, so it goes the way of a large one.
                 pass
 
         spool = self._pipeline.new_spool()
@@ -137,7 +137,7 @@ class PushHandler:
     async def _write_and_land(self, push: PushRequest, request: WriteRequest) -> bytes:
         """Commit the push's ref updates, then land its landings, and return the report.
 
-        Raises `NeedsHelper`, before anything is written, if the pack must be checked from a file.
+        Raises `NeedsSpool`, before anything is written, if the pack must be checked from a file.
         """
         result = await self._pipeline.run(request)
         updates = result.updates
@@ -164,7 +164,7 @@ class PushHandler:
             checked.raise_refusal()
             # The objects stay in memory for as long as the landings wait.
             unstored = checked.unstored
-            reservation = self._buffered_bytes.hold(unstored.content_bytes if unstored else 0)
+            reservation = self._buffered_bytes.reserve(unstored.content_bytes if unstored else 0)
         except RavennaError as error:
             # The error is reported for the updates that are still open, which must be the landings alone.
             only_landings = replace(updates, allowed=())
@@ -184,9 +184,9 @@ class PushHandler:
         refusals = dict(updates.refusals)
         messages: list[str] = []
         for command in updates.landings:
-            branch = refnames.landed_on(command.name)
+            branch = refnames.branch_of_landing_ref(command.name)
             landing = Landing(
-                head=command.new, pushed=unstored, provenance=request.mark, repository_name=request.name
+                head=command.new, pushed=unstored, provenance=request.provenance, repository_name=request.name
             )
             try:
                 result = await self._queues.land(repository, branch, landing)

@@ -81,7 +81,7 @@ class RepositoriesService:
         status = await names.read(self._refcas, create.name)
         was_given_up = status.generation and not status.stored_holder
         if request.only_if_never_used and was_given_up:
-            raise await old_names.absence(self._refcas, caller, status)
+            raise await old_names.missing_repository_error(self._refcas, caller, status)
         rights.check_takes_name(caller, status)
         create.name_generation = status.generation
 
@@ -147,7 +147,7 @@ class RepositoriesService:
         """Describe a repository, and say whether the caller reads it only because it is public."""
         repository = await self._registry.get(caller, request.name)
         described = _describe(repository.state)
-        described.outsider = not caller.opens(repository.state.header)
+        described.outsider = not caller.is_valid_for(repository.state.header)
         return described
 
     async def list_repositories(
@@ -278,7 +278,7 @@ class RepositoriesService:
         _raise_or_log(commit, await self._commit(repository.id, commit), new_name)
 
         with suppress(RavennaError):  # The catalog's list of deleted repositories is only a hint.
-            await catalog.forget_deleted(self._refcas, catalog.Deleted.of(header))
+            await catalog.forget_deleted(self._refcas, catalog.DeletedEntry.of(header))
         await repository.refresh()
         return _describe(repository.state)
 
@@ -369,7 +369,7 @@ def _raise_or_log(commit: pb.Commit, outcome: pb.Outcome, name: str) -> None:
 
 def _describe(state: State) -> api.Repository:
     header = state.header
-    own_ref_count = count_under(state.refs.names, refnames.OWN.removesuffix(b"/"))
+    own_ref_count = count_under(state.refs.names, refnames.INTERNAL.removesuffix(b"/"))
     return api.Repository(
         name=header.name,
         id=header.repository_id,

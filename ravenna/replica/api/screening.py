@@ -29,7 +29,7 @@ class ScreeningService:
             repository = await self._registry.get(caller, request.name)
             if repository.id != request.repository_id:
                 raise FailedPrecondition(f"the name {request.name} has passed to another repository")
-            visibility = self._policy.of(caller, repository)
+            visibility = self._policy.for_caller(caller, repository)
             oids = set(request.oids)
             pointers = [Pointer(oid, size_bytes) for oid, size_bytes in request.lfs_sizes.items()]
 

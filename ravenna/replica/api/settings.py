@@ -57,7 +57,7 @@ def _full_pattern(text: str, request: api.SetRefRuleRequest, state: State) -> by
     """Expand a pattern as a user has typed it. A short one, such as `v1*`, may mean branches or tags."""
     if text == "HEAD":
         return state.header.head
-    meanings = refpatterns.meanings(text)
+    meanings = refpatterns.expansions(text)
     if request.land_only or request.HasField("expire_seconds"):  # These are only for branches.
         return meanings[0]
     patterns_with_rules = {rule.pattern for rule in state.header.settings.rules}
@@ -103,7 +103,7 @@ def _check_no_wider_rule(settings: pb.Settings, pattern: bytes) -> None:
 def _matching_ranges(refs: Refs, pattern: bytes) -> list[range]:
     """Return where a rule's matches are among the sorted ref names. That counts them without a walk."""
     matched = _index_range(refs, pattern)
-    own = _index_range(refs, refnames.OWN + b"*")  # No rule holds for the server's own refs.
+    own = _index_range(refs, refnames.INTERNAL + b"*")  # No rule holds for the server's own refs.
     before_own = range(matched.start, min(matched.stop, own.start))
     after_own = range(max(matched.start, own.stop), matched.stop)
     return [before_own, after_own]

@@ -63,7 +63,7 @@ class AdvertisedTips:
         found: set[bytes] = set()
         read_through = version
         while read_through < newest_version and found != sought and bytes_left > 0:
-            stretch = await history.stretch(read_through)
+            stretch = await history.changes_after(read_through)
             if stretch.through == read_through:  # The log has no more.
                 break
             for change in stretch.changes:

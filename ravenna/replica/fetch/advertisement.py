@@ -13,14 +13,14 @@ from itertools import chain, islice
 from ravenna import __version__
 from ravenna.git import pktline, receive, upload
 from ravenna.git.hashes import FORMATS
-from ravenna.git.refnames import OWN, landed_on
+from ravenna.git.refnames import INTERNAL, branch_of_landing_ref
 from ravenna.git.upload import ListRefs
 from ravenna.refcas.state import Ref, Refs, State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
-_AFTER_OWN = OWN[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
+_AFTER_OWN = INTERNAL[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
 _CACHED_RESPONSES_MAX = 8
 _FEW_REFS = 16
 _CACHED_PREFIXES_MAX = 16  # The response to an ls-refs that names more prefixes is not cached.
@@ -160,18 +160,18 @@ class RefAdvertisements:
             elif request.unborn and request.symrefs:
                 head_line = pktline.encode(b"unborn %s\n" % name)
 
-        fully_listed = request.named if shown else request.prefixes
+        fully_listed = request.specific_prefixes if shown else request.prefixes
         names: Iterable[bytes] = chain.from_iterable(
             _listed_names(state.refs, prefix) for prefix in fully_listed
         )
         if shown:
-            usual_prefixes = tuple(set(request.prefixes).difference(request.named))
+            usual_prefixes = tuple(set(request.prefixes).difference(request.specific_prefixes))
             shown_names = (name for name in _matching_names(state, shown) if name.startswith(usual_prefixes))
             names = sorted({*names, *shown_names})
 
         encode = _peeled_line_v2 if request.peel else _plain_line
         response = head_line + self._join_lines(state, encode, names) + pktline.FLUSH
-        if len(request.named) > _CACHED_PREFIXES_MAX:
+        if len(request.specific_prefixes) > _CACHED_PREFIXES_MAX:
             return response
         return self._cache(key, response)
 
@@ -206,7 +206,7 @@ def _matching_names(
 ) -> set[bytes]:
     """The refs that match any of the patterns, and the default branch, as far as they exist."""
     names = {state.header.head}
-    for pattern in map(landed_on, patterns):  # One who may land on a branch is shown that branch.
+    for pattern in map(branch_of_landing_ref, patterns):  # One who may land on a branch is shown that branch.
         if pattern.endswith(b"*"):
             names.update(islice(_listed_names(state.refs, pattern[:-1]), per_pattern_max))
         else:
@@ -216,12 +216,12 @@ def _matching_names(
 
 def _listed_names(refs: Refs, prefix: bytes) -> Iterable[bytes]:
     """The refs under a prefix, in order. The server's own are listed only for a prefix that names them."""
-    if not OWN.startswith(prefix) or prefix == OWN:
+    if not INTERNAL.startswith(prefix) or prefix == INTERNAL:
         return refs.under(prefix)
     # The prefix is a shorter one, like refs/, so the server's own refs are a gap in its range.
     after_prefix = prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else None
     half_open = (True, False)
-    before_own = refs.names.irange(prefix, OWN, half_open)
+    before_own = refs.names.irange(prefix, INTERNAL, half_open)
     after_own = refs.names.irange(_AFTER_OWN, after_prefix, half_open)
     return chain(before_own, after_own)
 

@@ -8,7 +8,7 @@ _SEARCHES_MAX = 32  # By then, searching a tree has cost about as much as parsin
 _UNPARSED_BYTES_MAX = 256 * KIB
 
 
-class Covered:
+class CoveredObjects:
     """A set of oids, to which all the entries of a tree can be added without parsing it.
 
     A small fetch asks about a few new objects, and a search of the trees' bytes shows that they are absent.

@@ -63,7 +63,7 @@ class Haves:
         self._saved: OrderedDict[str, _SavedTips] = OrderedDict()
         self._unsaved: dict[str, _UnsavedWants] = {}
 
-    def note(self, caller: Caller, repository: Repository, request: bytes) -> None:
+    def note_fetch(self, caller: Caller, repository: Repository, request: bytes) -> None:
         """Note a few of a fetch request's wants, if its token is scoped to some refs and may push."""
         if not (caller.refs and caller.write):
             return
@@ -89,7 +89,7 @@ class Haves:
             newest = _newest(wants, earlier, 2 * self._limits.fetch.fetched_tips_max)
             self._unsaved[key] = _UnsavedWants(repository, newest)
 
-    async def of(self, caller: Caller, repository: Repository) -> list[bytes]:
+    async def for_scoped_token(self, caller: Caller, repository: Repository) -> list[bytes]:
         """Return the hints for a scoped token: commits that are present in the repository's current epoch."""
         key = _catalog_key(caller, repository)
         saved = self._saved.get(key)
@@ -103,8 +103,8 @@ class Haves:
         oids = self._candidates(key, saved, repository)
         return await _present_commits(repository, oids) if oids else []
 
-    def at_hand(self, caller: Caller, repository: Repository) -> list[bytes] | None:
-        """Return what `of` would, or None if that would have to read the catalog or an index."""
+    def for_scoped_token_nowait(self, caller: Caller, repository: Repository) -> list[bytes] | None:
+        """Return what `for_scoped_token` would, or None if it must read the catalog or an index."""
         key = _catalog_key(caller, repository)
         saved = self._saved.get(key)
         if not (saved and self._is_fresh(saved)):
@@ -115,7 +115,7 @@ class Haves:
         unknown = repository.known.unknown(COMMIT, set(oids))
         return _without(oids, unknown) if unknown <= repository.known.absent else None
 
-    async def of_all(self, repository: Repository) -> list[bytes]:
+    async def for_unscoped_token(self, repository: Repository) -> list[bytes]:
         """Return the hints for a token that is shown all refs: earlier tips of the default branch.
 
         A client that only lands its work has no branch among those refs, and may know only an older main.
@@ -208,7 +208,7 @@ async def _present_commits(repository: Repository, oids: list[bytes]) -> list[by
                 found = {
                     oid
                     for oid, place in places.items()
-                    if place.kind == COMMIT and place.pack.status != pb.Pack.CONDEMNED
+                    if place.object_type == COMMIT and place.pack.status != pb.Pack.CONDEMNED
                 }
                 known.add(COMMIT, found)
                 known.add_absent(unsearched - found)

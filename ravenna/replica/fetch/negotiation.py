@@ -11,7 +11,7 @@ from ravenna.errors import InvalidArgument
 from ravenna.git import upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TAG
-from ravenna.git.upload import Fetch, Round
+from ravenna.git.upload import Fetch, FetchArguments
 from ravenna.packs.reader import ObjectReader
 from ravenna.refcas.follower import Follower
 from ravenna.replica.graph.commit_walks import CommitWalker
@@ -38,7 +38,7 @@ class PackRequest(NamedTuple):
 
 
 async def negotiate(
-    round: Round, walker: CommitWalker, follower: Follower
+    round: FetchArguments, walker: CommitWalker, follower: Follower
 ) -> tuple[bytes, PackRequest | None]:
     """Answer one round. Returns the start of the response, and the pack to follow it, if it is time for one.
 
@@ -48,7 +48,9 @@ async def negotiate(
     reader = walker.reader
     preamble = b""
 
-    want_types = {oid: await reader.kind(oid) for oid in fetch.wants}  # zero for one that is not stored
+    want_types = {
+        oid: await reader.object_type(oid) for oid in fetch.wants
+    }  # zero for one that is not stored
     if not all(want_types.values()):
         await _find_missing_wants(want_types, reader, follower)
 
@@ -90,7 +92,7 @@ async def _find_missing_wants(want_types: dict[bytes, int], reader: ObjectReader
     await follower.refresh()
     for oid in sorted(want_types):
         if not want_types[oid]:
-            want_types[oid] = await reader.kind(oid)
+            want_types[oid] = await reader.object_type(oid)
         if not want_types[oid]:
             raise InvalidArgument(f"upload-pack: not our ref {oid.hex()}")
 
@@ -99,7 +101,7 @@ async def _stored_commits(oids: frozenset[bytes], reader: ObjectReader) -> froze
     """Those of the oids that are commits of the repository."""
     if not oids:
         return oids
-    return frozenset([oid for oid in oids if await reader.kind(oid) == COMMIT])
+    return frozenset([oid for oid in oids if await reader.object_type(oid) == COMMIT])
 
 
 async def _wanted_commits(want_types: dict[bytes, int], reader: ObjectReader) -> list[bytes]:

@@ -193,7 +193,7 @@ class PackGenerator:
         view = None
         try:
             with disk_errors("write to its cache"):
-                await self._runtime.to_completion(lambda: (directory / "pack").mkdir(parents=True))
+                await self._runtime.run_to_completion(lambda: (directory / "pack").mkdir(parents=True))
             stem = await git_pack.pack_to_file(
                 options, revisions, directory, repository.views, self._git, self._spool
             )
@@ -256,7 +256,7 @@ class PackGenerator:
         """Write a pack of the entries in the streams, followed by `entries`."""
         object_count = streamed_objects + len(entries)
         format = self._repository.format
-        with self._buffered_bytes.hold(sum(map(len, entries))):
+        with self._buffered_bytes.reserve(sum(map(len, entries))):
             pieces = packing.streamed_pack(object_count, streams, entries, format, self._runtime.threads)
             async with aclosing(pieces):
                 async for piece in pieces:

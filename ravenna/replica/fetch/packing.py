@@ -94,7 +94,7 @@ async def gather_entries(
     # Entries are taken with no await until one needs it. That one and the rest are read concurrently.
     unread: list[bytes] = []
     for oid in objects:
-        entry = None if unread else reader.entry_at_hand(oid)
+        entry = None if unread else reader.entry_nowait(oid)
         if entry:
             add(oid, entry)
         else:

@@ -142,7 +142,7 @@ class PreparedViews:
             return PreparedView(shape, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
 
         with disk_errors("write to its cache"):
-            return await self._runtime.to_completion(read)
+            return await self._runtime.run_to_completion(read)
 
     def add(self, view: PreparedView) -> bool:
         """Keep a view for later clones, and evict others to make room. False if it alone is too large."""
@@ -150,7 +150,7 @@ class PreparedViews:
             return False
         self._views.put(view.pack.stem, view)
         view.users += 1
-        self._cache.share_room(view.size_bytes())
+        self._cache.count_external_bytes(view.size_bytes())
 
         alike_max = self._runtime.limits.responses.prepared_views_alike_max
         for older in self._views_of(view.shape)[:-alike_max]:
@@ -197,7 +197,7 @@ class PreparedViews:
                     part = await self._copy_reached(view, roots, directory, format)
                     object_count = part.description.objects
                     path = cast(Path, part.parts[PACK])
-                file = await self._runtime.to_completion(path.open, "rb")
+                file = await self._runtime.run_to_completion(path.open, "rb")
             with file:
                 yield object_count, self._read_entries(file.fileno(), format)
         finally:
@@ -241,26 +241,26 @@ class PreparedViews:
         self, view: PreparedView, roots: set[bytes], directory: Path, format: ObjectFormat
     ) -> NewPack:
         """Copy what the roots reach in a view to a pack of its own, in a new directory."""
-        await self._runtime.to_completion(lambda: directory.mkdir(parents=True))
+        await self._runtime.run_to_completion(lambda: directory.mkdir(parents=True))
         arguments = (view.pack, roots, str(directory / "part"), format.name)
         if view.index.count <= _THREAD_OBJECTS_MAX:
-            return await self._runtime.to_completion(copying.copy_reached, *arguments)
+            return await self._runtime.run_to_completion(copying.copy_reached, *arguments)
         return await helper.call(self._helpers, copying.copy_reached, *arguments)
 
     async def _read_entries(self, descriptor: int, format: ObjectFormat) -> AsyncGenerator[bytes, None]:
         """Stream a pack file without its header and its trailer."""
-        status = await self._runtime.to_completion(os.fstat, descriptor)
+        status = await self._runtime.run_to_completion(os.fstat, descriptor)
         end = status.st_size - format.oid_bytes
         if end < PACK_HEADER_BYTES:
             raise Unavailable("the server's cache was cut short; try again")
         for offset in range(PACK_HEADER_BYTES, end, _PIECE_BYTES):
             length = min(_PIECE_BYTES, end - offset)
-            yield await self._runtime.to_completion(read_exactly, descriptor, offset, length)
+            yield await self._runtime.run_to_completion(read_exactly, descriptor, offset, length)
 
     def _drop(self, view: PreparedView) -> None:
         """Take a view out of the cache, if it is there."""
         if self._views.pop(view.pack.stem):
-            self._cache.share_room(-view.size_bytes())
+            self._cache.count_external_bytes(-view.size_bytes())
             self._release(view)
 
     def _release(self, view: PreparedView) -> None:

@@ -19,9 +19,9 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import FORMATS
 from ravenna.git.pktline import Band
 from ravenna.git.process import Git
-from ravenna.git.refnames import OWN, published
+from ravenna.git.refnames import INTERNAL, published
 from ravenna.git.unpack import ReadBudget
-from ravenna.git.upload import ListRefs, Round
+from ravenna.git.upload import FetchArguments, ListRefs
 from ravenna.limits import KIB, size_text
 from ravenna.packs.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
@@ -57,7 +57,9 @@ class _Unparsed(Enum):
     FOR_GIT = auto()  # Only C git understands it, or it is too large to parse.
 
 
-def _parse_v2(request: bytes, format_name: str, fetch_bytes_max: int) -> ListRefs | Round | _Unparsed:
+def _parse_v2(
+    request: bytes, format_name: str, fetch_bytes_max: int
+) -> ListRefs | FetchArguments | _Unparsed:
     """Parse a request in version 2 of the protocol."""
     format = FORMATS[format_name]
     command = upload.v2_command(request, format)
@@ -120,7 +122,9 @@ class FetchRequest:
 
             # A round may have haves and no wants, as `--negotiate-only` sends. Any other without wants is
             # left to C git.
-            if isinstance(parsed, Round) and (parsed.fetch.wants or (parsed.fetch.haves and not parsed.done)):
+            if isinstance(parsed, FetchArguments) and (
+                parsed.fetch.wants or (parsed.fetch.haves and not parsed.done)
+            ):
                 if hides_objects:
                     parsed = await self._screen().filter_round(parsed)
                 return await self._respond_to_round(parsed)
@@ -138,7 +142,7 @@ class FetchRequest:
     async def _read(self, body: Body) -> bytes:
         limit = self._limits.fetch.fetch_request_bytes_max
         pieces = []
-        with self._buffered_bytes.hold() as reservation:
+        with self._buffered_bytes.reserve() as reservation:
             while piece := await body.read():
                 reservation.take(len(piece))
                 pieces.append(piece)
@@ -146,7 +150,7 @@ class FetchRequest:
                     raise LimitExceeded(f"the fetch request is over the size limit of {size_text(limit)}")
         return b"".join(pieces)
 
-    async def _parse(self, request: bytes) -> ListRefs | Round | _Unparsed:
+    async def _parse(self, request: bytes) -> ListRefs | FetchArguments | _Unparsed:
         format_name = self._repository.state.header.object_format
         fetch_bytes_max = self._limits.fetch.parsed_fetch_bytes_max
         if len(request) <= _CACHED_PARSE_BYTES_MAX:
@@ -162,8 +166,10 @@ class FetchRequest:
             return advertisements_of(repository).ls_refs(repository.state, request, shown)
         # The server's own refs are listed only for a prefix that names them. So to hide those that are not
         # published from an outsider, it is enough to drop such prefixes.
-        if any(prefix.startswith(OWN) for prefix in request.named):
-            request = request._replace(prefixes=published(request.prefixes), named=published(request.named))
+        if any(prefix.startswith(INTERNAL) for prefix in request.specific_prefixes):
+            request = request._replace(
+                prefixes=published(request.prefixes), specific_prefixes=published(request.specific_prefixes)
+            )
         refs = advertisements_of(repository).ls_refs(repository.state, request, published(shown))
         return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
@@ -172,7 +178,7 @@ class FetchRequest:
             self._caller, self._visibility, self._advertised_tips, self._repository, self._runtime.threads
         )
 
-    async def _respond_to_round(self, round: Round) -> Reply:
+    async def _respond_to_round(self, round: FetchArguments) -> Reply:
         """Negotiate, and if that is over, add the pack."""
         repository = self._repository
         limits = self._limits.fetch
@@ -211,7 +217,7 @@ class FetchRequest:
         fetch = pack_request.fetch
         reader = walker.reader
         quick_packs = self._responses.quick_packs
-        responses_by_source = self._runtime.metrics.fetch_answers
+        responses_by_source = self._runtime.metrics.fetch_responses
         tags = tags_of(repository) if upload.INCLUDE_TAG in fetch.options else None
         key = (
             repository.id,
@@ -287,7 +293,7 @@ class FetchRequest:
     ) -> ResponseJob:
         """Wrap `write`, which returns the name of its source, for the response cache."""
         repository = self._repository
-        responses_by_source = self._runtime.metrics.fetch_answers
+        responses_by_source = self._runtime.metrics.fetch_responses
 
         async def write_response(spool: ResponseSpool) -> bool:
             source = await write(spool)
@@ -306,8 +312,8 @@ class FetchRequest:
         try:
             if preamble:
                 yield preamble
-            with self._buffered_bytes.hold(request_bytes):  # The job keeps the request in memory.
-                async with aclosing(self._responses.answer(job, progress)) as pieces:
+            with self._buffered_bytes.reserve(request_bytes):  # The job keeps the request in memory.
+                async with aclosing(self._responses.stream(job, progress)) as pieces:
                     async for piece in pieces:
                         has_sent_response = True
                         yield piece

@@ -30,7 +30,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
-from ravenna.errors import Unavailable, disk_errors, presentable
+from ravenna.errors import Unavailable, disk_errors, error_for_user
 from ravenna.git.upload import Fetch
 from ravenna.limits import KIB, MIB
 from ravenna.packs.cache import PackCache, Stamp, stamp, stamp_of, unlink_all
@@ -107,7 +107,7 @@ class ResponseCache:
         self.quick_packs: LruCache[QuickPackKey, bytes] = LruCache.of_bytes(
             runtime.limits.fetch.quick_memory_bytes_max
         )
-        self._directory = f"{cache.folder}/responses"
+        self._directory = f"{cache.directory}/responses"
         self._cache = cache
         self._admission = admission
         self._runtime = runtime
@@ -144,7 +144,7 @@ class ResponseCache:
                     key, CachedResponse(f"{self._directory}/{name}", file_stamp.size, crc32, stamp=None)
                 )
 
-    async def answer(
+    async def stream(
         self,
         job: ResponseJob,
         progress: bool,
@@ -177,7 +177,7 @@ class ResponseCache:
         finally:
             self._readers -= 1
 
-    async def checked_answer(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
+    async def checked_stream(self, job: ResponseJob) -> AsyncGenerator[bytes, None]:
         """Stream a response to a client that, unlike Git, checks nothing. Raises `Unavailable` at damage.
 
         A file can rot with no change of stamp. So the last piece is held back until all that was read has
@@ -186,7 +186,7 @@ class ResponseCache:
         sources: list[CachedResponse | ResponseSpool] = []
         crc32 = 0
         held_back = b""
-        async with aclosing(self.answer(job, progress=False, on_source=sources.append)) as pieces:
+        async with aclosing(self.stream(job, progress=False, on_source=sources.append)) as pieces:
             async for piece in pieces:
                 if held_back:
                     yield held_back
@@ -221,8 +221,8 @@ class ResponseCache:
         return min(max(share_bytes, _PIECE_BYTES_MIN), _PIECE_BYTES_MAX)
 
     async def _read(self, descriptor: int, start: int, length: int) -> bytes:
-        async with self._admission.piece():
-            return await self._runtime.to_completion(read_exactly, descriptor, start, length)
+        async with self._admission.reading_piece():
+            return await self._runtime.run_to_completion(read_exactly, descriptor, start, length)
 
     async def _open_file(
         self, job: ResponseJob, cached: CachedResponse, cleanup: ExitStack
@@ -243,14 +243,14 @@ class ResponseCache:
                     return _OpenResponse(descriptor, read_exactly(descriptor, 0, length))
             return None
 
-        async with self._admission.piece():
-            opened = await self._runtime.to_completion(partial(try_open, may_check=False))
+        async with self._admission.reading_piece():
+            opened = await self._runtime.run_to_completion(partial(try_open, may_check=False))
         if not opened:
             # A check reads the whole file, which is too long to keep other streams waiting for admission.
-            opened = await self._runtime.to_completion(partial(try_open, may_check=True))
+            opened = await self._runtime.run_to_completion(partial(try_open, may_check=True))
 
         if opened:
-            self._runtime.metrics.fetch_answers["cache"].inc()
+            self._runtime.metrics.fetch_responses["cache"].inc()
             job.on_repeat(cached)
         elif self._cached.peek(job.key) is cached:  # Another request may have dropped or remade it meanwhile.
             self._drop([job.key])
@@ -262,7 +262,7 @@ class ResponseCache:
         """Become a reader of the response that is being written, until `cleanup` ends that."""
         pending = self._joinable.get(job.key)
         if pending and pending.spool.is_all_in_file:  # Otherwise its start is gone.
-            self._runtime.metrics.fetch_answers["cache"].inc()
+            self._runtime.metrics.fetch_responses["cache"].inc()
         else:
             pending = self._start(job)
         pending.readers += 1
@@ -276,7 +276,7 @@ class ResponseCache:
         has_room = spooled_bytes < self._runtime.limits.response_cache_bytes_max
         path = self._cache.scratch_path() if has_room else None
         pending = _PendingResponse(ResponseSpool(path, job.in_band, self._runtime))
-        pending.writer = self._runtime.tasks.share(self._write(job, pending))
+        pending.writer = self._runtime.tasks.spawn_shared(self._write(job, pending))
         self._joinable[job.key] = pending
         self._open_spools.add(pending.spool)
         return pending
@@ -311,7 +311,7 @@ class ResponseCache:
                 await asyncio.shield(self._runtime.tasks.spawn(self._move_into_cache(job, pending)))
             spool.end()
         except Exception as error:
-            spool.end(presentable(error, "a fetch failed", repository_id=job.key.repository_id))
+            spool.end(error_for_user(error, "a fetch failed", repository_id=job.key.repository_id))
         except asyncio.CancelledError:
             spool.end(Unavailable("the server is stopping; try again"))
             raise
@@ -374,7 +374,7 @@ class ResponseCache:
     def _count_bytes(self, change_bytes: int) -> None:
         """Count a change of size, here and in the pack cache, with which the responses share the disk."""
         self._cached_bytes += change_bytes
-        self._cache.share_room(change_bytes)
+        self._cache.count_external_bytes(change_bytes)
 
 
 def _file_name(key: ResponseKey, crc32: int) -> str:

@@ -15,7 +15,7 @@ from ravenna.errors import InvalidArgument, Unauthenticated, show
 from ravenna.git import pktline
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.pktline import Marker
-from ravenna.git.upload import Round
+from ravenna.git.upload import FetchArguments
 from ravenna.refcas.state import Refs
 from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.graph.visibility import Visibility
@@ -56,7 +56,7 @@ class RequestScreen:
         self._repository = repository
         self._threads = threads
 
-    async def filter_round(self, round: Round) -> Round:
+    async def filter_round(self, round: FetchArguments) -> FetchArguments:
         """Return a parsed request without its hidden haves and shallow commits. Raises at a hidden want."""
         fetch = round.fetch
         readable = await self._readable(fetch.wants, fetch.haves | fetch.shallows)

@@ -12,12 +12,12 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import chain
 
 from ravenna.git import upload
-from ravenna.git.content import differing_links, is_folder, tree_links
+from ravenna.git.content import differing_links, is_tree, tree_links
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
 from ravenna.limits import KIB, MIB
 from ravenna.packs import compiled_reads
-from ravenna.replica.fetch.covered import Covered
+from ravenna.replica.fetch.covered import CoveredObjects
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.commit_walks import CommitWalker
@@ -56,7 +56,7 @@ class Selection:
         # The same, if its commits and tags may be relied on too.
         self._prepared_history = () if request.fetch.depth else prepared
         # Trees and blobs that the client will have, as far as its filter lets it.
-        self._covered = Covered(self._reader.format)
+        self._covered = CoveredObjects(self._reader.format)
         self._trees: dict[bytes, bytes] = {}  # the contents of those that have been read
         self._trees_with_covered_entries: set[bytes] = set()
         self._tree_bytes = 0
@@ -76,7 +76,7 @@ class Selection:
             tips.update(commit.parents)
         shallows = request.new_shallows | fetch.shallows
         haves = fetch.haves | request.unshallows
-        commits = await walker.between(haves, tips, shallows, self._prepared_history)
+        commits = await walker.commits_to_send(haves, tips, shallows, self._prepared_history)
         self.objects.update(dict.fromkeys(reversed(commits), COMMIT))  # Newest first, as Git packs them.
 
         newest_haves: list[bytes] | None = None  # what a commit with no parents is compared with
@@ -136,7 +136,7 @@ class Selection:
         """Add each annotated tag that points to an object of the pack, as `include-tag` asks."""
         if self._prepared and self._fetch.depth:
             for target in tags_by_target.keys() - self.objects.keys():
-                if target in self._prepared and await self._reader.kind(target) != COMMIT:
+                if target in self._prepared and await self._reader.object_type(target) != COMMIT:
                     # Only a part of the view is sent, and this tagged tree or blob may or may not be in it.
                     raise NeedsGit
         for target in sorted(tags_by_target.keys() & self.objects.keys()):
@@ -213,7 +213,7 @@ class Selection:
             new_links = tree_links(content, format)
 
         for mode_and_name, oid in new_links.items():
-            if not is_folder(mode_and_name):
+            if not is_tree(mode_and_name):
                 if not self._fetch.filter:  # Both of the filters leave out blobs.
                     self._add(oid, BLOB)
             elif self._add(oid, TREE):
@@ -241,7 +241,7 @@ class Selection:
         unread: list[bytes] = []
         for oid in oids:
             if oid not in self._trees:
-                found = None if unread else self._reader.read_at_hand(oid)
+                found = None if unread else self._reader.read_nowait(oid)
                 if found:
                     _, content = found
                     self._keep_tree(oid, content)

@@ -73,7 +73,7 @@ class FetchService:
         read the repository only because it is public. `wanted` is called with the request's bytes if they
         may ask for objects.
         """
-        visibility = self._policy.of(caller, repository)
+        visibility = self._policy.for_caller(caller, repository)
         advertised_tips = AdvertisedTips(advertised, repository, self._refcas, self._runtime)
         request = FetchRequest(
             caller,

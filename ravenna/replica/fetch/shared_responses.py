@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ravenna.blob import BlobInfo, BlobMissing
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError, disk_errors
 from ravenna.limits import MIB
 from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import PackStore, Piece, responses_folder
+from ravenna.packs.stored import BlobPart, PackStore, responses_prefix
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.follower import Follower
@@ -81,7 +81,7 @@ class SharedResponses:
             return False
         directory = self._cache.scratch_path()
         path = directory / "answer"
-        in_thread = self._runtime.to_completion
+        in_thread = self._runtime.run_to_completion
         try:
             # All of it is downloaded and checked first, since another source can take over only until then.
             try:
@@ -104,19 +104,19 @@ class SharedResponses:
 
     def _record_key(self, key: ResponseKey) -> str:
         """The key of a response's record. Like a pack's, it carries the epoch, by which it is swept."""
-        return f"{responses_folder(self._follower.id)}/{pack_name(key.cache_epoch.epoch, key.digest)}"
+        return f"{responses_prefix(self._follower.id)}/{pack_name(key.cache_epoch.epoch, key.digest)}"
 
-    async def _find_body_unless_slow(self, key: ResponseKey) -> Piece | None:
+    async def _find_body_unless_slow(self, key: ResponseKey) -> BlobPart | None:
         """Like `_find_body`. A replica that has every pack needs no blob store, so it hardly waits for it."""
         follower = self._follower
-        has_every_pack = all(self._cache.at_hand(follower.id, name) for name in follower.state.packs)
+        has_every_pack = all(self._cache.lookup_nowait(follower.id, name) for name in follower.state.packs)
         wait_seconds = self._runtime.limits.responses.shared_response_wait_seconds if has_every_pack else None
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_seconds):
                 return await self._find_body(key)
         return None
 
-    async def _find_body(self, key: ResponseKey) -> Piece | None:
+    async def _find_body(self, key: ResponseKey) -> BlobPart | None:
         """Read a response's record, and say where its body is. None if there is no record to be had."""
         record_key = self._record_key(key)
         try:
@@ -129,7 +129,7 @@ class SharedResponses:
                 await self._delete_damaged(key, error)
             return None
         body_key = f"{record_key}.{record.body}"
-        return Piece(body_key, name="", suffix="only", start=0, length=record.bytes, crc32=record.crc32)
+        return BlobPart(body_key, name="", suffix="only", start=0, length=record.bytes, crc32=record.crc32)
 
     async def _delete_damaged(self, key: ResponseKey, error: RavennaError) -> None:
         """Delete the record of a damaged response, so that a good one can take its place."""
@@ -163,9 +163,9 @@ class SharedResponses:
             if follower.state.header.epoch != key.cache_epoch.epoch:
                 # A collection has run meanwhile, and its sweep may have come too early to find these.
                 unwanted = [record_key, body_key]
-            stored = [blob async for blob in self._blobs.list(responses_folder(follower.id))]
+            stored = [blob async for blob in self._blobs.list(responses_prefix(follower.id))]
             unwanted += _keys_over_limits(stored, limits.responses.shared_responses_max, bytes_max)
-            await each(unwanted, self._blobs.delete, limits.objects.downloads_max)
+            await for_each(unwanted, self._blobs.delete, limits.objects.downloads_max)
 
 
 def _keys_over_limits(blobs: Iterable[BlobInfo], count_max: int, bytes_max: int) -> list[str]:

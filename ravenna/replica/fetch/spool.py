@@ -57,7 +57,7 @@ class ResponseSpool:
         """Add to the response. This waits for readers only if the data cannot go to the file."""
         if self.is_all_in_file:
             try:
-                await self._runtime.to_completion(self._append, data)
+                await self._runtime.run_to_completion(self._append, data)
                 self.file_bytes += len(data)
             except OSError:
                 self.is_all_in_file = False

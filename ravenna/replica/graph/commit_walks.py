@@ -12,7 +12,8 @@ from ravenna.git.content import Commit, parse_commit
 from ravenna.git.entries import TooLarge
 from ravenna.packs.reader import ObjectReader
 
-# How far `between` goes on through the client's history once it has found every commit that it may send.
+# How far `commits_to_send` goes on through the client's history once it has found every commit that it may
+# send.
 _SLACK_COMMITS = 100
 
 
@@ -82,7 +83,7 @@ class CommitWalker:
                 seen.update(commit.parents)
         return False
 
-    async def between(
+    async def commits_to_send(
         self,
         haves: Collection[bytes],
         tips: Collection[bytes],

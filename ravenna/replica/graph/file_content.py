@@ -32,7 +32,7 @@ from ravenna.packs.checksums import (
     checksums_of,
 )
 from ravenna.packs.reader import ObjectReader
-from ravenna.packs.stored import DamagedPack, following_manifest
+from ravenna.packs.stored import DamagedPack, retry_if_repacked
 from ravenna.replica.graph.objects import READ_BUDGET
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
@@ -76,7 +76,7 @@ class FileContent:
             with suppress(TooLarge):  # It is a delta of a large file, so it is read as a large one.
                 _, content = await self._new_reader().read(self._oid)
                 await self._check_size(size_bytes, len(content))
-                with self._buffered_bytes.hold(len(content)):
+                with self._buffered_bytes.reserve(len(content)):
                     for offset in wanted[::_CHUNK_BYTES]:
                         yield content[offset : min(offset + _CHUNK_BYTES, wanted.stop)]
                 return
@@ -144,7 +144,7 @@ class FileContent:
         repository = self._repository
         await repository.refresh()
         locate = partial(repository.locator.locate_trusted, self._oid)
-        return await following_manifest(repository, self._runtime, locate) is not None
+        return await retry_if_repacked(repository, self._runtime, locate) is not None
 
     async def _check_size(self, announced_bytes: int, verified_bytes: int) -> None:
         """Raise if the announced size is wrong. It came from a pack entry's header, which has no checksum."""
@@ -158,12 +158,12 @@ class FileContent:
             "a file read wrongly", extra={"repository_id": self._repository.id, "oid": self._oid.hex()}
         )
         self._distrust_packs()
-        await self._new_reader().mend(self._oid)
+        await self._new_reader().repair_pack_of(self._oid)
 
     def _distrust_packs(self) -> None:
         """Have every cached pack verified before git next reads it. The bases of a delta may be in any."""
         for name in self._repository.state.packs:
-            self._cache.distrust(self._repository.id, name)
+            self._cache.require_recheck(self._repository.id, name)
 
     async def _unverified_range(self, wanted: range, size_bytes: int) -> AsyncGenerator[bytes, None]:
         """Yield a range of the content, in the cheapest way that the blob's storage allows."""
@@ -199,7 +199,7 @@ class FileContent:
                 async for chunk in chunks:
                     yield chunk
             return
-        with self._buffered_bytes.hold(len(content)):
+        with self._buffered_bytes.reserve(len(content)):
             for offset in range(0, len(content), _CHUNK_BYTES):
                 yield content[offset : offset + _CHUNK_BYTES]
 

@@ -10,7 +10,7 @@ from ravenna.git.commits import CommitText
 from ravenna.git.content import Commit, parse_commit
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
 from ravenna.git.packfile import WrittenPack, pack_of
-from ravenna.git.trees import FOLDER, Path, Tree, TreeEntry
+from ravenna.git.trees import DIRECTORY, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import GIB, KIB, MIB, size_text
 from ravenna.packs.ranks import Base
@@ -90,7 +90,7 @@ class ObjectGraph:
             return TREE
         if oid in self.created:
             return self.created[oid].object_type
-        return await self.reader.kind(oid)
+        return await self.reader.object_type(oid)
 
     async def read(self, oid: bytes) -> bytes:
         """Return an object's content. Raises `ObjectMissing`."""
@@ -140,9 +140,9 @@ class ObjectGraph:
 
     async def find(self, root: bytes, path: Path) -> TreeEntry | None:
         """Return the entry at a path below a tree, or None. Symlinks are not followed."""
-        entry: TreeEntry | None = TreeEntry(FOLDER, root)
+        entry: TreeEntry | None = TreeEntry(DIRECTORY, root)
         for name in path:
-            if not entry or entry.mode != FOLDER:
+            if not entry or entry.mode != DIRECTORY:
                 return None
             tree = await self.tree(entry.oid)
             entry = tree.get(name)
@@ -150,7 +150,7 @@ class ObjectGraph:
 
     def subtree_or_empty(self, entry: TreeEntry | None) -> bytes:
         """Return the oid of the tree that an entry names, or the empty tree if it is not a directory."""
-        return entry.oid if entry and entry.mode == FOLDER else self.empty_tree
+        return entry.oid if entry and entry.mode == DIRECTORY else self.empty_tree
 
     # Adding objects
 

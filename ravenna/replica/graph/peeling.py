@@ -23,5 +23,5 @@ async def peel(oid: bytes, reader: ObjectReader) -> PeeledTag:
         tags.append(oid)
         _, content = await reader.read(oid)
         oid = tag_target(content, reader.format)
-        object_type = await reader.kind(oid)
+        object_type = await reader.object_type(oid)
     return PeeledTag(tags, oid, object_type)

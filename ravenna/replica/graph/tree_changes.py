@@ -7,7 +7,7 @@ from ravenna.git import checkout
 from ravenna.git.content import without_shared_ends
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SYMLINK, Path, Tree, TreeEntry, join
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SYMLINK, Path, Tree, TreeEntry, join
 from ravenna.replica.graph.objects import ObjectGraph
 
 # A few small trees can name each other so often that they hold billions of paths.
@@ -79,7 +79,7 @@ def _changed_entries(old_content: bytes, new_content: bytes, format: ObjectForma
 
 def as_file(entry: TreeEntry | None) -> TreeEntry | None:
     """Return the entry, or None if it is a directory."""
-    return None if entry and entry.mode == FOLDER else entry
+    return None if entry and entry.mode == DIRECTORY else entry
 
 
 async def check_checkout(objects: ObjectGraph, changes: list[ChangedFile]) -> None:

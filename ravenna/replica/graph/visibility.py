@@ -91,12 +91,12 @@ class VisibilityPolicy:
         self._indexes = IndexCache(runtime.limits)
         self._checks_of = PerRepository(self._new_checks)
 
-    def of(self, caller: Caller, repository: Repository) -> Visibility:
+    def for_caller(self, caller: Caller, repository: Repository) -> Visibility:
         """Return what this caller may read, given that it may open the repository at all."""
-        is_outsider = not caller.opens(repository.state.header)
+        is_outsider = not caller.is_valid_for(repository.state.header)
         return Visibility(repository, self._checks_of, is_outsider)
 
-    def of_any_token(self, repository: Repository) -> Visibility:
+    def for_any_token(self, repository: Repository) -> Visibility:
         """Return what a caller with a token for the repository may read."""
         return Visibility(repository, self._checks_of, is_outsider=False)
 

@@ -23,7 +23,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from ravenna.errors import show
-from ravenna.git.commits import Hints
+from ravenna.git.commits import CommitHints
 from ravenna.git.trees import Path, TreeEntry, join
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
@@ -98,7 +98,7 @@ class Audit:
         for oid, commit in series.commits.items():
             if len(commit.parents) != 1:
                 continue
-            hints = Hints.parse(await self._objects.read(oid))
+            hints = CommitHints.parse(await self._objects.read(oid))
             # An amend keeps the author's time, and gives the commit a new time of its own.
             was_rewritten = b"> %d " % commit.time not in hints.author
             any_subject = changes_nothing or was_rewritten
@@ -472,7 +472,7 @@ class Audit:
 
     async def _author_of(self, commit: bytes) -> bytes:
         """Return the author's name and address, without the time."""
-        return Hints.parse(await self._objects.read(commit)).identity
+        return CommitHints.parse(await self._objects.read(commit)).identity
 
     async def _committer_line_of(self, commit: bytes) -> bytes:
         text = await self._objects.commit_text(commit)

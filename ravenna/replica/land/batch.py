@@ -110,7 +110,7 @@ class LandingBatch:
         The landing must then wait for the next batch, which will find the key in the repository's state.
         """
         key = landing.provenance.key
-        return bool(key) and any(step.mark.key == key for step in self._steps)
+        return bool(key) and any(step.provenance.key == key for step in self._steps)
 
     async def add(self, landing: Landing) -> None:
         """Work out a landing on top of those before it. If it fails, the error becomes its result."""
@@ -176,7 +176,7 @@ class LandingBatch:
         objects = self._objects
         if landing.repository_name != self._repository_name or state.header.deleted_ms:
             raise FailedPrecondition(f"repository {landing.repository_name} has been renamed or deleted")
-        first_try = idempotency.earlier(state, landing.provenance)
+        first_try = idempotency.find_first_try(state, landing.provenance)
         if first_try:
             return LandingResult.repeat_of(first_try)
         if not self._tip and not _may_create_branch(state, self._branch):
@@ -204,7 +204,7 @@ class LandingBatch:
             commands=[Command(self._branch, self._start_tip, self._tip)],
             atomic=True,
             pack=pack,
-            mark=self._steps[0].mark,
+            provenance=self._steps[0].provenance,
             steps=self._steps,
         )
         result = await pipeline.write(request, self._repository)
@@ -215,7 +215,7 @@ class LandingBatch:
             if outcome.refusal:
                 break
             versions.append(outcome.version)
-        if not result.is_outrun:  # A branch that has moved is no error: it leads to another try.
+        if not result.lost_race:  # A branch that has moved is no error: it leads to another try.
             result.raise_refusal()
         return versions
 

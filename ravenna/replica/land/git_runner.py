@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
-from ravenna.git.commits import Hints, Person, compose
-from ravenna.git.hashes import COMMIT, KINDS_BY_NAME
-from ravenna.git.process import Git, GitFailed, RunningTime
+from ravenna.git.commits import CommitHints, Person, compose
+from ravenna.git.hashes import COMMIT, TYPES_BY_NAME
+from ravenna.git.process import Git, GitFailed, TimeBudget
 from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.cache import PackCache
 from ravenna.replica.graph.objects import CreatedObject, ObjectGraph
@@ -56,7 +56,7 @@ class GitRunner:
         self._git = git
         self._runtime = runtime
         self._limits = runtime.limits
-        self._time_allowance = RunningTime(self._limits.landing.merge_seconds)
+        self._time_allowance = TimeBudget(self._limits.landing.merge_seconds)
 
     async def merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
         """Merge two trees on a base tree, and return the merged tree. Raises `Conflict`."""
@@ -137,7 +137,7 @@ class GitRunner:
         if finished.exit_status:
             raise Conflict(conflicting_paths[: self._limits.landing.conflicts_max])
         with disk_errors("read its cache"):
-            written = await self._runtime.to_completion(
+            written = await self._runtime.run_to_completion(
                 _read_loose_objects, directory, self._limits.landing.merged_bytes_max
             )
         for object_type, content in written:
@@ -161,7 +161,7 @@ class GitRunner:
             *records, unfinished_record = (unfinished_record + chunk).split(b"\0")
             unfinished_record = unfinished_record[:_COMMIT_HEADER_BYTES_MAX]  # A message can be of any size.
             for record in records:
-                original = Hints.parse(record).landed_from
+                original = CommitHints.parse(record).landed_from
                 if original and original in copies:
                     copy_hex, _, _ = record.partition(b"\n")
                     copies[original].append(bytes.fromhex(copy_hex.decode()))
@@ -210,11 +210,11 @@ class GitRunner:
         def write_pack(directory: Path) -> None:
             (directory / "pack").mkdir()
             (directory / "pack/new.pack").write_bytes(pack)
-            (directory / "pack/new.idx").write_bytes(written.idx)
+            (directory / "pack/new.idx").write_bytes(written.index_data)
 
-        async with self._cache.scratch_folder() as directory:
+        async with self._cache.scratch_directory() as directory:
             with disk_errors("write to its cache"):
-                await self._runtime.to_completion(write_pack, directory)
+                await self._runtime.run_to_completion(write_pack, directory)
             yield directory
 
 
@@ -232,5 +232,5 @@ def _read_loose_objects(directory: Path, bytes_max: int) -> list[CreatedObject]:
             raise too_much
         header, _, content = inflated.partition(b"\0")  # The header is "TYPE SIZE".
         type_name = header.split()[0]
-        objects.append(CreatedObject(KINDS_BY_NAME[type_name], content))
+        objects.append(CreatedObject(TYPES_BY_NAME[type_name], content))
     return objects

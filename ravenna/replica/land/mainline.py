@@ -12,7 +12,7 @@ from bisect import insort
 from collections.abc import Callable, Iterable
 
 from ravenna.concurrency.lru import LruCache
-from ravenna.git.commits import Hints
+from ravenna.git.commits import CommitHints
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
 from ravenna.limits import MIB, Limits
@@ -106,7 +106,7 @@ class Mainline:
         if oid not in self.ancestors:
             await self._search_back(oid, objects, is_found=is_far_enough)
 
-    def with_same_authorship(self, hints: Hints, any_subject: bool) -> list[bytes]:
+    def with_same_authorship(self, hints: CommitHints, any_subject: bool) -> list[bytes]:
         """Return some commits that have this author and author's time, and unless `any_subject` this subject.
 
         An amend keeps those, so these are the commits of which the one with these hints may be an amend.
@@ -163,7 +163,7 @@ class Mainline:
     async def _search_back(self, oid: bytes, objects: ObjectGraph, is_found: Callable[[bytes], bool]) -> bool:
         """Index ever older commits, until `is_found(oid)` or until all that are left are older than it."""
         # A commit that is not stored is no older than this batch, so older history cannot have it.
-        if await objects.reader.kind(oid):
+        if await objects.reader.object_type(oid):
             sought_time = (await objects.commit(oid)).time
             while not is_found(oid) and self._frontier:
                 negated_time, newest = self._frontier[0]
@@ -181,7 +181,7 @@ class Mainline:
         if oid in self.ancestors:
             return
         time = (await objects.commit(oid)).time
-        hints = Hints.parse(await objects.read(oid))
+        hints = CommitHints.parse(await objects.read(oid))
         self.ancestors.add(oid)
         heapq.heappush(self._frontier, (-time, oid))
         if hints.landed_from:
@@ -200,7 +200,7 @@ class Mainline:
         parents = await objects.parents_of(reverted)
         # A merge brings the work of its last parent's author.
         authored_commit = parents[-1] if len(parents) > 1 else reverted
-        author = Hints.parse(await objects.read(authored_commit)).identity
+        author = CommitHints.parse(await objects.read(authored_commit)).identity
         reverts = self._reverts_by_author.setdefault(hash(author), [])
         insort(reverts, (revert_time, reverted))
         del reverts[:-_REVERTS_MAX]

@@ -26,7 +26,7 @@ from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
-from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, presentable
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, error_for_user
 from ravenna.git.process import Git
 from ravenna.packs.cache import PackCache
 from ravenna.replica.land.batch import Landing, LandingBatch
@@ -35,7 +35,7 @@ from ravenna.replica.land.result import LandingResult
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.pipeline import Pipeline
-from ravenna.runtime import Runtime, settle
+from ravenna.runtime import Runtime, set_result_if_pending
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ class _BranchQueue:
             self._handle_failed_batch(members, error)
             return
         for waiter, result in zip(members, results, strict=False):
-            settle(waiter.result, result)
+            set_result_if_pending(waiter.result, result)
         self._retry(members[len(results) :])
 
     async def _fill(self, batch: LandingBatch, members: list[_Waiter]) -> None:
@@ -192,7 +192,9 @@ class _BranchQueue:
             self._front.popleft()
             waiter.tries += 1
             if waiter.tries > limits.landing_tries_max or loop.time() > waiter.deadline_seconds:
-                settle(waiter.result, Unavailable("the branch is too busy, and nothing landed; try again"))
+                set_result_if_pending(
+                    waiter.result, Unavailable("the branch is too busy, and nothing landed; try again")
+                )
             elif not waiter.result.done():  # Otherwise its request has ended.
                 members.append(waiter)
                 await batch.add(waiter.landing)
@@ -209,9 +211,9 @@ class _BranchQueue:
         if not members:  # It failed before it took any, and the loop must not spin on the same ones.
             members = list(self._front)
             self._front.clear()
-        failure = presentable(error, "a landing failed", repository_id=self._repository.id)
+        failure = error_for_user(error, "a landing failed", repository_id=self._repository.id)
         for waiter in members:
-            settle(waiter.result, failure)
+            set_result_if_pending(waiter.result, failure)
 
     def _retry(self, waiters: list[_Waiter]) -> None:
         """Put landings back at the front of the queue, in their order."""

@@ -39,7 +39,7 @@ from ravenna.replica.land.result import (
 )
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
-from ravenna.replica.land.tree_merge import Overlap, combine
+from ravenna.replica.land.tree_merge import NeedsGit, merge_trees_in_process
 
 _SUBJECT_BYTES_MAX = 200  # of the head's subject, as the message of a merge quotes it
 
@@ -180,7 +180,7 @@ class Rebaser:
         for original, tree in new_trees.items():
             # The last copy claims the head even if that was left out, so a later landing skips all of them.
             landed_from = head if original == last_original else original
-            content = texts[original].landing(landed_from).placed(tree, [tip], committer)
+            content = texts[original].with_landed_from(landed_from).encode_onto(tree, [tip], committer)
             tip = await self._objects.add_commit(content, tree)
         return tip
 
@@ -232,8 +232,8 @@ class Rebaser:
         """Return the merged tree, or None if the merge takes git."""
         savepoint = self._objects.savepoint()
         try:
-            return await combine(self._objects, base, ours, theirs)
-        except (Overlap, TooLarge):
+            return await merge_trees_in_process(self._objects, base, ours, theirs)
+        except (NeedsGit, TooLarge):
             self._objects.roll_back(savepoint)  # Some subtrees may have been merged by then.
             return None
 

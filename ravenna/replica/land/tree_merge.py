@@ -9,18 +9,18 @@ deleted the same path; or from a directory that one side removed, if the other s
 Both are changes to one path by both sides, which are left to git.
 """
 
-from ravenna.git.trees import FOLDER, TreeEntry
+from ravenna.git.trees import DIRECTORY, TreeEntry
 from ravenna.replica.graph.objects import TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
 
 _DEPTH_MAX = 128  # The merge recurses, so deeper trees are left to git.
 
 
-class Overlap(Exception):
+class NeedsGit(Exception):
     """The trees cannot be merged in process, mostly because both sides changed a path. Only git can tell."""
 
 
-async def combine(objects: ObjectGraph, base: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """Merge two trees on a base tree, and return the oid of the result. Raises `Overlap`.
+async def merge_trees_in_process(objects: ObjectGraph, base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """Merge two trees on a base tree, and return the oid of the result. Raises `NeedsGit`.
 
     New trees are added to `objects`, and some may be left there if it raises.
     """
@@ -41,8 +41,13 @@ async def _merge_directory(
     our_tree = await objects.tree(ours)
     their_tree = await objects.tree(theirs)
     # An odd tree spells some mode in an old way, which git would normalize.
-    if depth > _DEPTH_MAX or base_tree.is_odd or our_tree.is_odd or their_tree.is_odd:
-        raise Overlap
+    if (
+        depth > _DEPTH_MAX
+        or base_tree.has_noncanonical_modes
+        or our_tree.has_noncanonical_modes
+        or their_tree.has_noncanonical_modes
+    ):
+        raise NeedsGit
 
     changes: dict[bytes, TreeEntry | None] = {}
     weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(base_tree) + len(their_tree))
@@ -57,17 +62,17 @@ async def _merge_directory(
             or not their_entry
             or _mixes_files_and_directories(base_entry, our_entry, their_entry)
         ):  # A deletion may be half of a rename.
-            raise Overlap
-        elif our_entry.mode == FOLDER:
+            raise NeedsGit
+        elif our_entry.mode == DIRECTORY:
             # Even equal directories are entered, since they may hide a file that both sides deleted.
             base_subtree = objects.subtree_or_empty(base_entry)
             merged = await _merge_directory(objects, base_subtree, our_entry.oid, their_entry.oid, depth + 1)
-            changes[name] = None if merged == objects.empty_tree else TreeEntry(FOLDER, merged)
+            changes[name] = None if merged == objects.empty_tree else TreeEntry(DIRECTORY, merged)
         elif our_entry != their_entry:
-            raise Overlap
+            raise NeedsGit
     return await objects.edit_tree(ours, changes)
 
 
 def _mixes_files_and_directories(*entries: TreeEntry | None) -> bool:
-    is_directory = [entry.mode == FOLDER for entry in entries if entry]
+    is_directory = [entry.mode == DIRECTORY for entry in entries if entry]
     return any(is_directory) and not all(is_directory)

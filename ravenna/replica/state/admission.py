@@ -12,11 +12,11 @@ remedy is to keep the turns short while someone else needs them:
   lets far fewer of the other requests into a turn. Responses that are already streaming go on, but only a
   few pieces at a time.
 - While a light flow writes, no other request is let in at all. Such pauses take a bounded share of the time
-  (`Pauses`), so the heavy flows cannot be starved.
+  (`PauseBudget`), so the heavy flows cannot be starved.
 
 A flow is light in one of two ways. Beside one token with many connections, it has far fewer requests in
 flight than the average. In a fleet every token has about one, so there a writer is light if it comes far
-less often than the average (`Rates`).
+less often than the average (`TokenRates`).
 """
 
 import asyncio
@@ -37,7 +37,7 @@ _LINGER_SECONDS = 0.004  # A pause outlasts a light write by this, since a push'
 _PRECEDENCE_SECONDS = 0.05  # A light write that takes longer is waiting for something other than the loop.
 
 
-class Pauses:
+class PauseBudget:
     """Decides when the heavy flows are paused, which is for at most `share` of the time. No clock, no I/O.
 
     Time earns credit, and a pause spends it. Once it has run out, there is no pause until one can last
@@ -65,7 +65,7 @@ class Pauses:
         return self._is_paused
 
 
-class Rates:
+class TokenRates:
     """Counts each token's requests in windows of time, to find the tokens that are rare. No clock, no I/O."""
 
     def __init__(self) -> None:
@@ -123,8 +123,8 @@ class Admission:
         self._contended_until_seconds = 0.0
         self._pause_wanted_until_seconds = 0.0
         self._light_writes = 0  # in flight
-        self._pauses = Pauses(limits.fairness.pause_share, limits.fairness.pause_seconds)
-        self._write_rates = Rates()
+        self._pauses = PauseBudget(limits.fairness.pause_share, limits.fairness.pause_seconds)
+        self._write_rates = TokenRates()
         self._contended_pieces = asyncio.Semaphore(limits.fairness.contended_pieces_max)
 
     async def enter(self, flow: Flow) -> Reservation:
@@ -158,7 +158,7 @@ class Admission:
         return reservation
 
     @asynccontextmanager
-    async def piece(self) -> AsyncIterator[None]:
+    async def reading_piece(self) -> AsyncIterator[None]:
         """Hold this while a piece of a streamed response is read from the disk.
 
         It counts as a request in flight, since the fetch has released its own reservation by then. Such

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ravenna.access import Caller, old_names, rights
-from ravenna.concurrency.fan_out import each_apart
+from ravenna.concurrency.fan_out import for_each_despite_errors
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import ObjectFormat
 from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import backlog
+from ravenna.packs.stored import merge_backlog
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
@@ -123,7 +123,7 @@ class Registry:
     # Finding a repository for a caller
 
     async def get(
-        self, caller: Caller, name: str, need: rights.Permission = rights.Permission.READ
+        self, caller: Caller, name: str, permission: rights.Permission = rights.Permission.READ
     ) -> Repository:
         """Return the repository of this name, or raise if there is none that the caller may use.
 
@@ -135,18 +135,18 @@ class Registry:
         if not repository:
             repository = await self.find(name, staleness_seconds)
         if not repository:
-            raise await self.absence(caller, name)
+            raise await self.not_found_error(caller, name)
         header = repository.state.header
-        if not caller.opens(header):
-            rights.check_opens(caller, need, header)
+        if not caller.is_valid_for(header):
+            rights.check_valid_for(caller, permission, header)
         return repository
 
-    async def absence(self, caller: Caller, name: str) -> RavennaError:
+    async def not_found_error(self, caller: Caller, name: str) -> RavennaError:
         """Return the error for a name that no repository has. It tells only what the caller may know."""
         if not caller.covers(name):
-            return rights.hidden(caller, name)
+            return rights.hidden_repository_error(caller, name)
         status = await names.read(self._refcas, name)
-        return await old_names.absence(self._refcas, caller, status)
+        return await old_names.missing_repository_error(self._refcas, caller, status)
 
     async def find_for_push(self, caller: Caller, name: str) -> Repository | None:
         """Return the repository that a push goes to, or None if the push may create it. Otherwise, raise.
@@ -161,8 +161,8 @@ class Registry:
             if status.stored_holder:  # The name has just been taken.
                 repository = await self.find(name)
             if not repository:
-                raise await old_names.absence(self._refcas, caller, status)
-        rights.check_opens(caller, rights.Permission.WRITE, repository.state.header)
+                raise await old_names.missing_repository_error(self._refcas, caller, status)
+        rights.check_valid_for(caller, rights.Permission.WRITE, repository.state.header)
         return repository
 
     def provisional(self, name: str, format: ObjectFormat) -> Repository:
@@ -180,7 +180,7 @@ class Registry:
                 self._drop(name)
             repository.was_used = False
 
-    async def follow(self) -> None:
+    async def refresh_all(self) -> None:
         """Refresh every open repository, and drop from the caches the packs that compaction has replaced."""
         repositories = list(self._open.values())
 
@@ -189,16 +189,16 @@ class Registry:
             self._drop_unlisted_files(repository)
 
         try:
-            await each_apart(repositories, refresh, min(len(repositories), _FOLLOWED_AT_ONCE))
+            await for_each_despite_errors(repositories, refresh, min(len(repositories), _FOLLOWED_AT_ONCE))
         finally:
             metrics = self._runtime.metrics
             states = [repository.state for repository in repositories]
             metrics.packs.set(sum(len(state.packs) for state in states))
-            metrics.backlog_packs.set(sum(backlog(state, self._runtime.limits) for state in states))
+            metrics.backlog_packs.set(sum(merge_backlog(state, self._runtime.limits) for state in states))
 
     async def distrust_cache(self) -> None:
         """Have every cached file checked or remade before its next use, since a disk can rot unseen."""
-        self._cache.distrust()
+        self._cache.require_recheck()
         for derived in self._derived_caches:
             derived.distrust()
         for repository in self._open.values():
@@ -219,7 +219,7 @@ class Registry:
         repository_ids = set(self._cache.repositories())
         for derived in self._derived_caches:
             repository_ids.update(derived.repositories())
-        await each_apart(sorted(repository_ids), self.tidy_cache, 1)
+        await for_each_despite_errors(sorted(repository_ids), self.tidy_cache, 1)
 
     def close(self) -> None:
         """Close every open repository."""

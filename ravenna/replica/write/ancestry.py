@@ -44,7 +44,7 @@ async def _reaches(repository: Repository, commits: Sequence[bytes], ancestor: b
     # It is mostly near. A short walk then finds it, and a cold replica need not download whole packs.
     with suppress(TooLarge, ObjectMissing):
         reader = ObjectReader(repository.locator, _WALK_BUDGET)
-        object_types = {await reader.kind(oid) for oid in commits}
+        object_types = {await reader.object_type(oid) for oid in commits}
         if object_types <= {COMMIT}:
             return await CommitWalker(reader).reaches(commits, {ancestor})
 

@@ -12,7 +12,7 @@ the same `PendingRefs`. So a rule that is a new field of the rules in a reposito
 here. Two other sorts of rule do:
 
 - One that can refuse the move of a branch which no rule's pattern matches. `_is_plain_move` skips all checks
-  for such a move, as `PendingRefs.move_plainly` does in Ref-CAS. Both must be told of the new rule.
+  for such a move, as `PendingRefs.try_plain_move` does in Ref-CAS. Both must be told of the new rule.
 - One that depends on objects, which Ref-CAS never reads. Establish the fact in `connect.py`, and send it with
   the update (`RefUpdate` in `batch.py`), as is done for `fast_forward`. In `_check_rules`, assume the
   favourable value, since no object has been read yet.
@@ -65,7 +65,7 @@ class Updates(Struct, frozen=True):
     atomic: bool
     landings: Sequence[Command] = ()  # Pushes to refs/land/ move no ref. They go to a queue afterwards.
     refusals: Mapping[bytes, str] = MappingProxyType({})  # the reason for each refused ref
-    fault: type[RavennaError] = InvalidArgument  # the error that the API raises for the first refusal
+    error_type: type[RavennaError] = InvalidArgument  # the error that the API raises for the first refusal
 
     def refuse(self, refusals: Mapping[bytes, str], fault: type[RavennaError] = InvalidArgument) -> "Updates":
         """Return these updates, less the refs that are refused. If they are atomic, that is all of them."""
@@ -76,7 +76,7 @@ class Updates(Struct, frozen=True):
         if self.atomic:
             all_refusals.update((command.name, OTHER_REF_REFUSED) for command in allowed)
             allowed = []
-        first_fault = self.fault if self.refusals else fault
+        first_fault = self.error_type if self.refusals else fault
         return Updates(allowed, self.atomic, self.landings, all_refusals, first_fault)
 
     def refuse_all(self, reason: str, fault: type[RavennaError] = InvalidArgument) -> "Updates":
@@ -88,7 +88,7 @@ class Updates(Struct, frozen=True):
         if self.refusals:
             name, reason = next(iter(self.refusals.items()))
             reason = reason.removeprefix(f"{FETCH_FIRST}: ")  # That advice is for a user of Git.
-            raise self.fault(f"{show(name)}: {reason}")
+            raise self.error_type(f"{show(name)}: {reason}")
 
 
 def authorize(request: WriteRequest, state: State) -> Updates:
@@ -99,7 +99,7 @@ def authorize(request: WriteRequest, state: State) -> Updates:
     updates = check_names(commands, request.atomic)
     updates = _check_rights(updates, request.caller, state)
     updates = _set_landings_aside(updates)
-    updates = _check_rules(updates, state, request.mark.origin, landed=bool(request.steps))
+    updates = _check_rules(updates, state, request.provenance.origin, landed=bool(request.steps))
     # Only a write that creates a ref may create the repository.
     if not state.version and not any(command.new for command in updates.allowed):
         return updates.refuse_all("the repository does not exist")
@@ -178,11 +178,11 @@ def _is_plain_move(command: Command, caller: Caller, state: State) -> bool:
 
 def _name_problem(name: bytes) -> str | None:
     """Why no one may write a ref of this name, or None. A landing is judged by its branch's name."""
-    is_the_servers = name.startswith(refnames.OWN) and not name.startswith(refnames.MIRROR)
+    is_the_servers = name.startswith(refnames.INTERNAL) and not name.startswith(refnames.MIRROR)
     # A ref named refs/land would conflict with every ref under refs/land/.
-    if is_the_servers or name + b"/" in (refnames.LANDING, refnames.OWN):
+    if is_the_servers or name + b"/" in (refnames.LANDING, refnames.INTERNAL):
         return "refs/land and refs/ravenna/ are reserved"
-    return refnames.name_problem(refnames.landed_on(name))
+    return refnames.name_problem(refnames.branch_of_landing_ref(name))
 
 
 def _check_rights(updates: Updates, caller: Caller, state: State) -> Updates:

@@ -73,7 +73,7 @@ def transactions_of(
         transactions = []
         for step in request.steps:
             update = RefUpdate(branch, old=tip, new=step.tip, peeled=None, fast_forward=True, landed=True)
-            transactions.append(Transaction([update], step.mark))
+            transactions.append(Transaction([update], step.provenance))
             tip = step.tip
         return transactions
 
@@ -82,8 +82,8 @@ def transactions_of(
         for name, old, new in allowed
     ]
     if request.atomic or len(updates) <= 1:
-        return [Transaction(updates, request.mark)]
-    return [Transaction([update], request.mark) for update in updates]
+        return [Transaction(updates, request.provenance)]
+    return [Transaction([update], request.provenance) for update in updates]
 
 
 def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
@@ -97,7 +97,7 @@ def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
             continue
         for oid, copy in pack.objects.items():
             first = objects.get(oid)
-            if first and (first.kind, first.content) != (copy.kind, copy.content):
+            if first and (first.object_type, first.content) != (copy.object_type, copy.content):
                 return None
             # A delta may rest on either copy, and only the one of least rank suits them all. On a tie
             # the first stays, so that deltas of rank 0 cannot come to form a circle.

@@ -18,12 +18,12 @@ from ravenna.git.receive import Command
 from ravenna.git.unpack import MissingBase, ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import large, stored
-from ravenna.packs.bases import Bases
+from ravenna.packs.bases import CachedBases
 from ravenna.packs.check import FindBase, PackContents, check_in_python
 from ravenna.packs.compiled import Accept
 from ravenna.packs.helper import Helpers
 from ravenna.packs.known import KnownObjects
-from ravenna.packs.local import Sources
+from ravenna.packs.local import ObjectSources
 from ravenna.packs.ranks import Base
 from ravenna.packs.reader import ObjectReader
 from ravenna.proto import records_pb2 as pb
@@ -43,7 +43,7 @@ class _BaseFinder:
     missed have been loaded.
     """
 
-    def __init__(self, cache: Bases) -> None:
+    def __init__(self, cache: CachedBases) -> None:
         self.missed: list[bytes] = []
         self._cache = cache
         self._loaded: dict[bytes, Base | None] = {}  # None for one that is not stored
@@ -144,7 +144,7 @@ class Checker:
         stem = str(incoming.with_name(self._runtime.new_id()))
         async with AsyncExitStack() as pins:
 
-            async def locate_bases(oids: list[bytes]) -> Sources:
+            async def locate_bases(oids: list[bytes]) -> ObjectSources:
                 """Make stored objects readable by the helper, until it has ended."""
                 return await pins.enter_async_context(repository.objects.readable(oids))
 

@@ -8,7 +8,7 @@ from ravenna.git.entries import encode_whole
 from ravenna.git.receive import Command
 from ravenna.limits import Limits
 from ravenna.packs.check import PackContents
-from ravenna.packs.findings import Findings, trace_ancestry
+from ravenna.packs.findings import PackSummary, trace_ancestry
 from ravenna.packs.ranks import Base, rank_of_delta
 from ravenna.packs.stored import NewPack
 
@@ -20,7 +20,7 @@ _new_tuple = tuple.__new__
 class CheckedPack(Struct, frozen=True):
     """The objects of one write. They are either in memory, to share a pack with others, or in a file."""
 
-    findings: Findings  # what the connect stage needs to know
+    summary: PackSummary  # what the connect stage needs to know
     objects: Mapping[bytes, Base] = {}  # those in memory, by oid, each with its content and its rank
     entries: Mapping[bytes, bytes] = {}  # their encoded entries, which are valid at any offset of any pack
     file: NewPack | None = None
@@ -37,18 +37,18 @@ class CheckedPack(Struct, frozen=True):
 
 def pack_of_copies(file: NewPack) -> CheckedPack:
     """Wrap a pack of stored objects that are copied forward with all that they need, and so need no check."""
-    no_findings = no_pack(commands=(), ancestry_steps_max=0).findings
+    no_findings = no_pack(commands=(), ancestry_steps_max=0).summary
     return CheckedPack(no_findings, file=file)
 
 
 def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack:
     """Make an empty pack, for commands that name only objects which are stored already."""
-    findings = Findings(
+    findings = PackSummary(
         outside={},
         checked_files={},
         depths_inside={},
         depths_outside={},
-        tip_kinds={},
+        tip_types={},
         tag_targets={},
         ancestry=trace_ancestry(commands, {}, ancestry_steps_max),
     )
@@ -90,9 +90,9 @@ def from_contents(
     tip_types = {}
     for _, _, new in commands:
         if new in objects:
-            tip_types[new] = objects[new].kind
+            tip_types[new] = objects[new].object_type
     ancestry = trace_ancestry(commands, parents, limits.push.ancestry_steps_max)
-    findings = Findings(
+    findings = PackSummary(
         outside, checked_files, depths_inside, depths_outside, tip_types, tag_targets, ancestry
     )
     return CheckedPack(

@@ -118,7 +118,7 @@ class CollisionCheck:
         if file:
             return large.read_digests(_stem(file), oids, self._repository.format)
         objects = self._checked.objects
-        return {oid: content_digest(objects[oid].kind, objects[oid].content) for oid in oids}
+        return {oid: content_digest(objects[oid].object_type, objects[oid].content) for oid in oids}
 
     def _candidates(self, start: int, stop: int) -> dict[bytes, int]:
         """The oids in this part of the index that are still to compare, with their positions. It blocks."""

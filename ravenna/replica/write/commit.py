@@ -40,10 +40,10 @@ from ravenna.packs.known import KnownObjects
 from ravenna.packs.stored import NewPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.interface import RefCas, Status, Verdict, until_definite
+from ravenna.refcas.interface import CommitStatus, RefCas, Verdict, until_definite
 from ravenna.replica.write.batch import BatchObjects, Write, join_objects, new_commit, new_pack
 from ravenna.replica.write.stored_ids import StoredIds
-from ravenna.runtime import Runtime, settle
+from ravenna.runtime import Runtime, set_result_if_pending
 
 # After these refusals nothing was written, and the write may pass if it is checked against the new state.
 CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)
@@ -211,7 +211,7 @@ class Committer:
             rest = []
             for queued, oids in zip(batch, maybe_stored, strict=True):
                 if oids:
-                    settle(queued.result, NotCommitted(oids))
+                    set_result_if_pending(queued.result, NotCommitted(oids))
                 else:
                     rest.append(queued)
             await self._commit_batch(rest)
@@ -265,7 +265,7 @@ class Committer:
         if pack:
             commit.packs.append(pack)
         verdict = await self._send_commit(commit)
-        if verdict.status is not Status.COMMITTED:
+        if verdict.status is not CommitStatus.COMMITTED:
             await self._abandon(pack)
         elif pack and new:
             if joined:
@@ -277,7 +277,10 @@ class Committer:
         """Whether the cache of delta bases shows that, so that the stored object need not be read."""
         cached = self._current_known().bases[oid]
         pushed = joined.objects[oid]
-        return cached is not None and (cached.kind, cached.content) == (pushed.kind, pushed.content)
+        return cached is not None and (cached.object_type, cached.content) == (
+            pushed.object_type,
+            pushed.content,
+        )
 
     async def _upload(self, new: NewPack, epoch: int) -> pb.Pack:
         """Put a pack in the blob store, and return its entry for the manifest."""
@@ -302,7 +305,7 @@ class Committer:
             creation = _creation_for(commit, follower.state.header)
             attempt = partial(self._refcas.create, follower.id, creation, commit)
         verdict = await until_definite(attempt, self._limits)
-        follower.outdate()  # Even reads that may be stale must show this replica's own writes.
+        follower.mark_stale()  # Even reads that may be stale must show this replica's own writes.
         return verdict
 
     def _remember_objects(
@@ -323,7 +326,7 @@ class Committer:
         state = self._follower.state
         if len(state.packs) <= self._limits.merge.throttle_packs:
             return 0
-        return stored.backlog(state, self._limits)
+        return stored.merge_backlog(state, self._limits)
 
     async def _is_compaction_too_far_behind(self) -> bool:
         """Whether to refuse new packs. Like any refusal, that takes a current state."""
@@ -386,7 +389,7 @@ def _outcomes_of_each(writes: Sequence[Write], outcomes: list[pb.Outcome]) -> li
 
 def _settle_all(batch: Sequence[_QueuedWrite], results: Sequence[CommitResult]) -> None:
     for queued, result in zip(batch, results, strict=True):
-        settle(queued.result, result)
+        set_result_if_pending(queued.result, result)
 
 
 def _fail(batch: Sequence[_QueuedWrite], error: Exception) -> None:

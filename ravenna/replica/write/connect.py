@@ -27,14 +27,14 @@ from msgspec import Struct
 from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.git import checked_files, refnames
 from ravenna.git.entries import TooLarge
-from ravenna.git.hashes import COMMIT, KIND_NAMES, TAG, describe
+from ravenna.git.hashes import COMMIT, TAG, TYPE_NAMES, describe
 from ravenna.git.objects import Links
 from ravenna.git.process import Git
 from ravenna.limits import Limits
-from ravenna.packs.check import mistyped
-from ravenna.packs.findings import Findings
+from ravenna.packs.check import wrong_link_type
+from ravenna.packs.findings import PackSummary
 from ravenna.packs.known import KnownObjects
-from ravenna.packs.objects import Place
+from ravenna.packs.objects import ListedCopy
 from ravenna.refcas.pending_refs import forbids_force
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import ancestry
@@ -64,7 +64,7 @@ class Connected(Struct, frozen=True):
 
 async def connect(
     updates: Updates,
-    findings: Findings,
+    findings: PackSummary,
     repository: Repository,
     known: KnownObjects,
     stored_ids: StoredIds,
@@ -91,7 +91,7 @@ async def connect(
     # What the refs need. Nearly always the pack itself shows that each moves forward, and so to a commit.
     fast_forwards = findings.ancestry.fast_forwards
     for name, _, new in updates.allowed:
-        if name not in fast_forwards or findings.tip_kinds.get(new) != COMMIT:
+        if name not in fast_forwards or findings.tip_types.get(new) != COMMIT:
             break
     else:
         return Connected(updates, {}, fast_forwards)
@@ -118,36 +118,36 @@ async def _find_links(
         for oid in oids:
             if oid not in places:
                 raise MissingLink(f"missing necessary objects: {describe(object_type, oid)}")
-            if places[oid].kind != object_type:
-                raise mistyped(oid, object_type, places[oid].kind)
+            if places[oid].object_type != object_type:
+                raise wrong_link_type(oid, object_type, places[oid].object_type)
 
 
 async def _types_of_tips(
-    tips: set[bytes], findings: Findings, repository: Repository, known: KnownObjects
+    tips: set[bytes], findings: PackSummary, repository: Repository, known: KnownObjects
 ) -> dict[bytes, int]:
     """The object type of each tip that is present: from the pack, else from memory, else from the indexes."""
-    types = {oid: findings.tip_kinds[oid] for oid in tips & findings.tip_kinds.keys()}
+    types = {oid: findings.tip_types[oid] for oid in tips & findings.tip_types.keys()}
     outside_pack = tips - types.keys()
     if outside_pack:
-        for object_type in KIND_NAMES:
+        for object_type in TYPE_NAMES:
             remembered = outside_pack - known.unknown(object_type, outside_pack)
             types.update(dict.fromkeys(remembered, object_type))
     unknown = tips - types.keys()
     if unknown:
         places = await _search(unknown, repository, known)
-        types.update((oid, place.kind) for oid, place in places.items())
+        types.update((oid, place.object_type) for oid, place in places.items())
     return types
 
 
-async def _search(oids: set[bytes], repository: Repository, known: KnownObjects) -> dict[bytes, Place]:
+async def _search(oids: set[bytes], repository: Repository, known: KnownObjects) -> dict[bytes, ListedCopy]:
     """Look objects up in the packs' indexes, and remember those that are found. Raises `Condemned`."""
     places = await repository.objects.find(oids)
     condemned = {oid for oid, place in places.items() if place.is_condemned}
     if condemned:
         raise Condemned(condemned)
     if known is repository.known:  # Otherwise the epoch has moved, and these are results of another one.
-        for object_type in KIND_NAMES:
-            known.add(object_type, (oid for oid, place in places.items() if place.kind == object_type))
+        for object_type in TYPE_NAMES:
+            known.add(object_type, (oid for oid, place in places.items() if place.object_type == object_type))
     return places
 
 
@@ -168,7 +168,7 @@ async def _check_stored_file(oid: bytes, flags: int, repository: Repository, kno
 
 
 async def _peel(
-    tags: set[bytes], findings: Findings, repository: Repository, limits: Limits
+    tags: set[bytes], findings: PackSummary, repository: Repository, limits: Limits
 ) -> dict[bytes, bytes]:
     """Follow each tag to the first object that is not one. A tag whose chain is too long is left out."""
     links = Links(repository.format)
@@ -212,7 +212,7 @@ def _bad_tips(
 
 
 async def _prove_fast_forwards(
-    connected: Connected, findings: Findings, repository: Repository, git: Git
+    connected: Connected, findings: PackSummary, repository: Repository, git: Git
 ) -> Connected:
     """Prove that each update of a ref that is protected from force pushes is a fast-forward, or refuse it."""
     updates = connected.updates

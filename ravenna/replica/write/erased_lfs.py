@@ -10,7 +10,7 @@ An erasure fences the writes that were checked before it, so the verdict holds w
 from collections.abc import Collection
 
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import InvalidArgument
 from ravenna.git.hashes import BLOB
 from ravenna.git.lfs import ALLOW_MISSING_LFS, parse_pointer
@@ -27,7 +27,7 @@ def allows_missing_lfs(request: WriteRequest) -> bool:
 
     In a batch of landings each must have it. If the batch is refused, they are tried one by one.
     """
-    provenances = [step.mark for step in request.steps] if request.steps else [request.mark]
+    provenances = [step.provenance for step in request.steps] if request.steps else [request.provenance]
     return all(ALLOW_MISSING_LFS in provenance.origin.push_options for provenance in provenances)
 
 
@@ -45,7 +45,7 @@ async def refuse_erased_lfs(
         if await objects.is_erased(oid):
             erased.append(oid)
 
-    await each(sorted(lfs_oids), look_up, min(len(lfs_oids), _LOOKUPS_AT_ONCE))
+    await for_each(sorted(lfs_oids), look_up, min(len(lfs_oids), _LOOKUPS_AT_ONCE))
     if erased:
         raise _refusal(erased)
 
@@ -54,7 +54,9 @@ def _lfs_oids_in(pack: CheckedPack) -> Collection[str]:
     """The LFS objects that the pack's pointers name. For a pack in a file, the check stage has found them."""
     if pack.lfs_oids is not None:
         return pack.lfs_oids
-    pointers = (parse_pointer(pushed.content) for pushed in pack.objects.values() if pushed.kind == BLOB)
+    pointers = (
+        parse_pointer(pushed.content) for pushed in pack.objects.values() if pushed.object_type == BLOB
+    )
     return {pointer.oid for pointer in pointers if pointer}
 
 

@@ -10,7 +10,7 @@ from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
 from ravenna.packs.local import INDEX
 from ravenna.packs.salvage import salvage
-from ravenna.packs.stored import PARTS, following_manifest
+from ravenna.packs.stored import PARTS, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import Transaction, Write
@@ -41,8 +41,8 @@ async def copy_forward(
     async def copy_objects() -> Write | None:
         """Make the write that lists the copies. None if there is nothing to copy, or it is too late to."""
         header = repository.state.header
-        trusted = repository.state.packs_that_are(pb.Pack.ACTIVE, pb.Pack.SEALED)
-        condemned = repository.state.packs_that_are(pb.Pack.CONDEMNED)
+        trusted = repository.state.packs_with_status(pb.Pack.ACTIVE, pb.Pack.SEALED)
+        condemned = repository.state.packs_with_status(pb.Pack.CONDEMNED)
         if not condemned or header.epoch != epoch:
             return None
         # The copying stops at objects that trusted packs hold, so only the indexes of those are needed.
@@ -58,8 +58,8 @@ async def copy_forward(
         moves_no_ref = Transaction([], provenance)
         return Write([moves_no_ref], pack_of_copies(copies), header.epoch, header.settings_version)
 
-    async with cache.scratch_folder() as scratch:
-        write = await following_manifest(repository, runtime, copy_objects)
+    async with cache.scratch_directory() as scratch:
+        write = await retry_if_repacked(repository, runtime, copy_objects)
         if write:
             outcomes = await committer.commit_alone(write)
             assert not isinstance(outcomes, NotCommitted)

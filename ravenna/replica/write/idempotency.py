@@ -11,7 +11,9 @@ from ravenna.replica.write.request import Provenance
 _DIGEST_BYTES = 16
 
 
-def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits) -> Provenance:
+def provenance_with_key(
+    origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Limits
+) -> Provenance:
     """Make the provenance of a request, with its idempotency key if the caller has given one.
 
     Equal keys in different scopes are different keys. `request` is what a retry repeats. The key does not
@@ -27,7 +29,7 @@ def marked(origin: pb.Origin, key: str, scope: bytes, request: bytes, limits: Li
     return Provenance(origin, key=scoped_key.hex(), digest=_digest(request))
 
 
-def earlier(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
+def find_first_try(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
     """Find the committed transaction that this request repeats, if there is one.
 
     Raises `InvalidArgument` if its key has been used for a different request.

@@ -12,7 +12,7 @@ has a headroom of 3. Only a directory that is new in its place is read to the bo
 from collections.abc import Collection, Mapping
 
 from ravenna.errors import LimitExceeded
-from ravenna.git.content import is_folder, parse_commit, tree_links
+from ravenna.git.content import is_tree, parse_commit, tree_links
 from ravenna.git.hashes import COMMIT, ObjectFormat
 from ravenna.limits import Limits
 from ravenna.packs.check import nested_too_deeply
@@ -94,7 +94,7 @@ class HeadroomCheck:
                 children_of[oid] = {parse_commit(content, self._format).tree}
                 return
             links = tree_links(content, self._format)
-            children_of[oid] = {child for mode_and_name, child in links.items() if is_folder(mode_and_name)}
+            children_of[oid] = {child for mode_and_name, child in links.items() if is_tree(mode_and_name)}
             self._directories_left -= len(children_of[oid])
             if self._directories_left < 0:
                 limit = self._limits.push.nesting_directories_max

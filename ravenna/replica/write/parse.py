@@ -105,5 +105,5 @@ class PushReader:
         self._read_bytes += len(piece)
         if self._read_bytes > _UNCOUNTED_BYTES:
             if not self._reservation:
-                self._reservation = self._buffered_bytes.hold()
+                self._reservation = self._buffered_bytes.reserve()
             self._reservation.take(self._read_bytes - self._reservation.amount)

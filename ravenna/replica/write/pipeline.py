@@ -67,9 +67,9 @@ class WriteResult(Struct, frozen=True):
     unstored: CheckedPack | None = None  # a landing's objects, which stay in memory until it lands
 
     @property
-    def is_outrun(self) -> bool:
+    def lost_race(self) -> bool:
         """Whether the write lost a race: it was refused because another write had moved one of its refs."""
-        return not self.error and self.updates.fault is Aborted
+        return not self.error and self.updates.error_type is Aborted
 
     def raise_refusal(self) -> None:
         """Raise the error or the first refusal, if there is one. An API call fails if any ref is refused."""
@@ -78,7 +78,7 @@ class WriteResult(Struct, frozen=True):
         self.updates.raise_refusal()
 
 
-class NeedsHelper(Exception):
+class NeedsSpool(Exception):
     """The pack is small, and yet too much work to check in memory. Put it in a file, and run it again.
 
     A pack in a file is checked by a helper process. Nothing has been written when this is raised.
@@ -129,11 +129,11 @@ class Pipeline:
     async def write(self, request: WriteRequest, repository: Repository) -> WriteResult:
         """Run a write that the server has worked out from this repository's current state.
 
-        Unlike `run`, this never raises `NeedsHelper`: it puts such a pack in a file itself.
+        Unlike `run`, this never raises `NeedsSpool`: it puts such a pack in a file itself.
         """
         try:
             return await self.run(request, repository)
-        except NeedsHelper:
+        except NeedsSpool:
             assert isinstance(request.pack, bytes)
             spool = self.new_spool()
             try:
@@ -143,7 +143,7 @@ class Pipeline:
                 spool.close()
 
     async def run(self, request: WriteRequest, only: Repository | None = None) -> WriteResult:
-        """Try a write until it is committed or refused. Errors are in the result, but for `NeedsHelper`.
+        """Try a write until it is committed or refused. Errors are in the result, but for `NeedsSpool`.
 
         It goes to the repository that has the request's name, or creates one. With `only`, whose state
         must be current, it goes to that repository or fails.
@@ -158,7 +158,7 @@ class Pipeline:
             repository = only if still_has_name else None
         else:
             repository = self._registry.last_seen(request.name)
-            if repository and not request.caller.opens(repository.state.header):
+            if repository and not request.caller.is_valid_for(repository.state.header):
                 repository = None  # That would be a refusal, which needs a current state.
 
         updates = None
@@ -166,7 +166,7 @@ class Pipeline:
         try:
             for _ in range(self._limits.refcas.fence_retries_max):
                 if not (repository and repository.format is request.format):
-                    repository = await self.open(request, only)
+                    repository = await self.open_repository(request, only)
                     is_current = True
                 updates = authorize(request, repository.state)
                 try:
@@ -187,7 +187,7 @@ class Pipeline:
                 updates = Updates(request.commands, request.atomic)
             return WriteResult(updates, error=error)
 
-    async def open(self, request: WriteRequest, only: Repository | None = None) -> Repository:
+    async def open_repository(self, request: WriteRequest, only: Repository | None = None) -> Repository:
         """Find the repository that has the name now, or else make an empty one for the write to create.
 
         Raises if the caller may not write to it, if it uses the other hash, or if it is not `only`.
@@ -195,7 +195,7 @@ class Pipeline:
         if only:
             repository = await self._registry.find(request.name)
             if not (repository and repository.id == only.id):
-                raise rights.hidden(request.caller, request.name)
+                raise rights.hidden_repository_error(request.caller, request.name)
         else:
             repository = await self._registry.find_for_push(request.caller, request.name)
         if not repository:
@@ -249,20 +249,20 @@ class Pipeline:
             if not checked:
                 checked = await self._checker.check_in_memory(request, repository, known)
             if not checked:
-                raise NeedsHelper
+                raise NeedsSpool
             pack = checked
 
         # The connect stage
         committer = self._committer_of(repository)
         try:
             connected = await connect(
-                updates, pack.findings, repository, known, committer.stored_ids, self._git, self._limits
+                updates, pack.summary, repository, known, committer.stored_ids, self._git, self._limits
             )
         except Condemned as condemned:
             await copy_forward(
                 repository,
                 condemned.oids,
-                request.mark,
+                request.provenance,
                 committer=committer,
                 cache=self._cache,
                 helpers=self._helpers,
@@ -288,7 +288,7 @@ class Pipeline:
             result = await committer.submit(write)
         else:
             # The contents stay in memory until the write is committed.
-            with self._buffered_bytes.hold(pack.content_bytes):
+            with self._buffered_bytes.reserve(pack.content_bytes):
                 result = await committer.submit(write)
 
         if isinstance(result, NotCommitted):
@@ -301,7 +301,7 @@ class Pipeline:
         if outcomes[0].refusal in CHECK_AGAIN:  # Such a refusal is of all the transactions alike.
             return _TryAgain(checked)
         if pack.large_blobs:
-            self._runtime.tasks.share(self._files.store_checksums(pack.large_blobs, repository))
+            self._runtime.tasks.spawn_shared(self._files.store_checksums(pack.large_blobs, repository))
         return WriteResult(apply_outcomes(updates, outcomes), outcomes)
 
     def _new_committer(self, repository: Repository) -> Committer:

@@ -44,7 +44,7 @@ class PushRate:
             self._second += seconds_passed
         self._tries[token] += 1
         is_within_rate = max(self._tries[token], self._previous_tries[token]) <= per_second
-        return self._bucket.take(per_second, now_seconds, may_owe=is_within_rate)
+        return self._bucket.take(per_second, now_seconds, may_overdraw=is_within_rate)
 
 
 _push_rate_of = PerRepository(lambda repository: PushRate())
@@ -83,7 +83,7 @@ def count_push(caller: Caller, repository: Repository) -> None:
         raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
 
 
-def room_for(caller: Caller, state: State) -> PackQuota:
+def pack_quota_for(caller: Caller, state: State) -> PackQuota:
     """Return the tighter of the token's quota for one push and what is left of the repository's quota."""
     tightest = NO_QUOTA
     push_bytes_max = caller.token.push_bytes_max

@@ -52,9 +52,9 @@ def report(
     refusals = _refusals_with_error(result, push.shallow) if error else result.updates.refusals
     if not refusals:
         metrics.pushes_accepted.inc()
-        accepted = receive.report(push, refusals)
+        accepted = receive.encode_report(push, refusals)
         if messages:
-            return receive.messages(push.capabilities, messages) + accepted
+            return receive.encode_messages(push.capabilities, messages) + accepted
         return accepted
 
     metrics.pushes_refused.inc()
@@ -68,7 +68,7 @@ def report(
     request_id = REQUEST_ID.get()
     if request_id:  # With it, a user can find the refusal in the server's log.
         messages = [*messages, f"request {request_id}"]
-    return receive.messages(push.capabilities, messages) + _encode_refusals(push, result, refusals)
+    return receive.encode_messages(push.capabilities, messages) + _encode_refusals(push, result, refusals)
 
 
 def _refusals_with_error(result: WriteResult, shallow: bool) -> dict[bytes, str]:
@@ -89,15 +89,15 @@ def _encode_refusals(push: PushRequest, result: WriteResult, refusals: Mapping[b
     is_packs_fault = isinstance(error, InvalidArgument | LimitExceeded) and not isinstance(error, MissingLink)
     unpack_error = str(error) if is_packs_fault else None
     if not push.capabilities.wants_error_codes:
-        return receive.report(push, refusals, unpack_error)
+        return receive.encode_report(push, refusals, unpack_error)
 
     error_code = _code_of_error(error) if error else ErrorCode.FINAL
     codes = dict.fromkeys(refusals, error_code)
     # The push is atomic, so the first stage to refuse a ref was the last, and `fault` holds for them all.
-    refusal_code = _REFUSAL_CODES.get(result.updates.fault, ErrorCode.FINAL)
+    refusal_code = _REFUSAL_CODES.get(result.updates.error_type, ErrorCode.FINAL)
     for ref, reason in result.updates.refusals.items():
         codes[ref] = ErrorCode.OTHER_REF if reason is OTHER_REF_REFUSED else refusal_code
-    return receive.report(push, refusals, unpack_error, codes, error_code if is_packs_fault else None)
+    return receive.encode_report(push, refusals, unpack_error, codes, error_code if is_packs_fault else None)
 
 
 def _code_of_error(error: RavennaError) -> ErrorCode:

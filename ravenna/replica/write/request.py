@@ -24,7 +24,7 @@ class LandingStep(Struct, frozen=True):
     """One landing of a batch: the commit to which it moves the branch, and who asked for it."""
 
     tip: bytes
-    mark: Provenance
+    provenance: Provenance
 
 
 class WriteRequest(Struct, frozen=True):
@@ -37,7 +37,7 @@ class WriteRequest(Struct, frozen=True):
     commands: Sequence[Command]
     atomic: bool  # whether one refused command refuses them all
     pack: bytes | Path | None  # A path is that of a file in a scratch directory of its own.
-    mark: Provenance
+    provenance: Provenance
     # From a landing queue: the one command is carried out in these steps, each of them a transaction.
     steps: Sequence[LandingStep] = ()
 

@@ -20,7 +20,7 @@ class PackSpool:
     """
 
     def __init__(self, spools: Budget, cache: PackCache, runtime: Runtime) -> None:
-        self._reservation = spools.hold(1)
+        self._reservation = spools.reserve(1)
         self._cache = cache
         self._runtime = runtime
         self._written_bytes = 0
@@ -64,4 +64,4 @@ class PackSpool:
                 self._written_bytes += file.write(b"".join(pieces))
 
         with disk_errors("store the pack"):
-            await self._runtime.to_completion(write)
+            await self._runtime.run_to_completion(write)

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from rbloom import Bloom
 
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import Unavailable
 from ravenna.git.hashes import FORMATS
@@ -37,7 +37,7 @@ _CHUNK_OIDS = 4096  # A thread adds this many between turns of the event loop.
 _REBUILD_FACTOR = 4  # A filter with this many times the repository's oids is made anew.
 
 
-class IdFilter:
+class OidFilter:
     """A Bloom filter of oids that grows, as a series of ever larger ones."""
 
     def __init__(self, expected: int) -> None:
@@ -83,7 +83,7 @@ class StoredIds:
         self._store = store
         self._cache = cache
         self._runtime = runtime
-        self._filter: IdFilter | None = None  # None until the first `catch_up`
+        self._filter: OidFilter | None = None  # None until the first `catch_up`
         self._covered_packs: set[str] = set()  # the names of those whose oids are all in the filter
         self._read_new_packs = SharedCheck(self._read_until_current)
 
@@ -117,7 +117,7 @@ class StoredIds:
             case "list_merged":
                 sources = list(transaction.list_merged.inputs)
             case "condemn" | "retire":
-                old_packs = self._follower.state.packs_that_are(pb.Pack.SEALED, pb.Pack.CONDEMNED)
+                old_packs = self._follower.state.packs_with_status(pb.Pack.SEALED, pb.Pack.CONDEMNED)
                 sources = [pack.name for pack in old_packs]
             case "swept":
                 self._covered_packs.difference_update(transaction.swept.names)
@@ -147,7 +147,7 @@ class StoredIds:
         # A filter cannot forget, so it is made anew once most of its oids have been collected. The old one
         # stays in use until the new one is complete.
         if not id_filter or id_filter.count > _REBUILD_FACTOR * (object_count + _FIRST_CAPACITY_OIDS):
-            id_filter = IdFilter(object_count)
+            id_filter = OidFilter(object_count)
             covered_packs = set()
         covered_packs.intersection_update(self._follower.state.packs)
         newest_packs = {pack.name for pack in listed[-limits.write.learned_packs_max :]}
@@ -167,11 +167,11 @@ class StoredIds:
             self.changes += 1
 
         unread = [pack for pack in listed if pack.name not in covered_packs]
-        await each(unread, read, min(len(unread), limits.objects.downloads_max))
+        await for_each(unread, read, min(len(unread), limits.objects.downloads_max))
         self._filter = id_filter
         self._covered_packs = covered_packs
 
-    async def _read_index(self, pack: pb.Pack, id_filter: IdFilter, known: KnownObjects | None) -> None:
+    async def _read_index(self, pack: pb.Pack, id_filter: OidFilter, known: KnownObjects | None) -> None:
         """Add a pack's oids to a filter. Those of a small pack also go to `known`: pushes build on them."""
         repository_id = self._follower.id
         if pack.objects <= self._runtime.limits.write.learned_pack_objects_max:

@@ -64,7 +64,7 @@ def _encode_version(version: RepositoryVersion) -> wire.RepositoryVersion:
 
 def _encode_reply(data: bytes) -> wire.GitReply:
     if isinstance(data, OutsiderAdvertisement):
-        return wire.GitReply(data=data, advertised=_encode_version(data.shows))
+        return wire.GitReply(data=data, advertised=_encode_version(data.version))
     return wire.GitReply(data=data)
 
 
@@ -88,7 +88,7 @@ class RemoteGit(NamedTuple):
         """Send a push or a fetch, and return the response. `body` is what `read_start` has left."""
         if request.ended:
             reply = await self._call(_ANSWER, request)
-            if reply.need != wire.GitReply.STREAM:
+            if reply.next_step != wire.GitReply.STREAM:
                 return _decode_reply(reply)
         chunks = self._exchange(request, body)
         # The client's body must be read before the response begins, so run the stream up to that point.
@@ -111,7 +111,7 @@ class RemoteGit(NamedTuple):
         """
         async with self.link.stream(_EXCHANGE, request, self.caller.encode()) as stream:
             reply = await stream.receive(wire.GitReply)
-            while reply and reply.need:
+            while reply and reply.next_step:
                 await stream.send(await _next_piece(body, reply))
                 reply = await stream.receive(wire.GitReply)
 
@@ -128,7 +128,7 @@ class RemoteGit(NamedTuple):
 
 async def _next_piece(body: Body, asked: wire.GitReply) -> wire.GitRequest:
     """Read or drain the client's body, as the replica has asked, and return the message to send it."""
-    if asked.need == wire.GitReply.DRAIN:
+    if asked.next_step == wire.GitReply.DRAIN:
         await body.drain(asked.patient)
         return wire.GitRequest(ended=True)
     try:
@@ -158,7 +158,7 @@ class GitMethods:
             if request.push:  # It has begun, and its response is short.
                 return wire.GitReply(data=b"".join([chunk async for chunk in reply]))
             # A fetch does no work until its stream is read, so starting it again costs little.
-            return wire.GitReply(need=wire.GitReply.STREAM)
+            return wire.GitReply(next_step=wire.GitReply.STREAM)
 
     async def exchange(self, caller: Caller, request: wire.GitRequest, stream: Stream) -> None:
         """Serve a request on a stream: ask for the rest of its body, and then send the response."""
@@ -211,8 +211,8 @@ class ForwardedBody:
         if not self._ended:
             await self._ask(wire.GitReply.DRAIN, patient)
 
-    async def _ask(self, need: "wire.GitReply.Need", patient: bool) -> None:
-        asked = wire.GitReply(need=need, patient=patient)
+    async def _ask(self, next_step: "wire.GitReply.NextStep", patient: bool) -> None:
+        asked = wire.GitReply(next_step=next_step, patient=patient)
         if self._rest:
             self._take(await _next_piece(self._rest, asked))
             return

@@ -12,7 +12,7 @@ from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, Demand
 
 
-class Groups:
+class ReplicaGroups:
     """Counts this frontend's requests in flight, and chooses replicas by those counts.
 
     A repository is served by a few replicas, so that their caches stay warm. Its group grows with its demand,
@@ -40,8 +40,8 @@ class Groups:
         group = self.of(name, peers)
         # With `--workers`, the system has shared the connections out among this machine's processes. If any
         # of them is in the group, a hop to it would only add work.
-        own = next((peer for peer in peers if peer.is_local and peer.member.family), None)
-        if own and any(peer.member.family == own.member.family for peer in group):
+        own = next((peer for peer in peers if peer.is_local and peer.member.prefork_group), None)
+        if own and any(peer.member.prefork_group == own.member.prefork_group for peer in group):
             return own
         return placement.least_loaded(group, next(self._turns))
 
@@ -74,7 +74,7 @@ class Groups:
         finally:
             self.end(name, peer)
 
-    async def tidy(self) -> None:
+    async def refresh(self) -> None:
         """Count the live frontends again, and forget the demand that has faded. Call it periodically."""
         peers = self._membership.peers.values()
         frontends = [peer for peer in peers if FRONTEND in peer.member.roles and not peer.silent]

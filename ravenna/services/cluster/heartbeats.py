@@ -26,7 +26,10 @@ class Directory(Protocol):
 
 def _is_replaced(member: pb.Member, beating: pb.Member) -> bool:
     """Whether `member` is a process of `--workers` in whose place `beating` has started."""
-    same_place = member.family and (member.family, member.worker) == (beating.family, beating.worker)
+    same_place = member.prefork_group and (member.prefork_group, member.worker) == (
+        beating.prefork_group,
+        beating.worker,
+    )
     return bool(same_place and member.started_ms < beating.started_ms)
 
 

@@ -40,7 +40,7 @@ from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.refcas.rpc import NotSent
-from ravenna.runtime import REQUEST_ID, Runtime, settle
+from ravenna.runtime import REQUEST_ID, Runtime, set_result_if_pending
 from ravenna.services.cluster import frames
 from ravenna.services.cluster.frames import Inbox, Outbox, Stream
 from ravenna.services.cluster.identity import Identity
@@ -178,7 +178,7 @@ class Link:
         return LinkLost(f"node {self.address} stopped answering")
 
     def _time_out(self, reply: "asyncio.Future[bytes | RavennaError]") -> None:
-        settle(reply, self._lost())
+        set_result_if_pending(reply, self._lost())
 
     def _set_problem(self, problem: str, refused: bool = False) -> None:
         """Record why the link is down, or with "" that it is up, and tell those who wait."""
@@ -196,7 +196,7 @@ class Link:
             call = self._open_link()
             tunnel = self._tunnel(call, wire.Batch)
             try:
-                async with asyncio.timeout(limits.ping_answer_seconds + limits.route_wait_seconds):
+                async with asyncio.timeout(limits.ping_reply_seconds + limits.route_wait_seconds):
                     await self._handshake(call, tunnel)
                 await self._carry_calls(call, tunnel)
                 self._set_problem("it has stopped")
@@ -211,7 +211,7 @@ class Link:
             finally:
                 call.cancel()
                 for reply in self._pending.values():
-                    settle(reply, self._lost())
+                    set_result_if_pending(reply, self._lost())
             pause_seconds = limits.reconnect_seconds
             if self.refused:
                 pause_seconds *= _REFUSED_BACKOFF_FACTOR
@@ -251,9 +251,9 @@ class Link:
                     if reply is None:  # Its caller has timed out or left.
                         continue
                     if frame.HasField("failure"):
-                        settle(reply, frames.error_of(frame.failure))
+                        set_result_if_pending(reply, frames.error_of(frame.failure))
                     else:
-                        settle(reply, payload)
+                        set_result_if_pending(reply, payload)
                 if batch.closing:
                     # Send what is queued and no more. The peer replies to it all, and then hangs up.
                     self._set_problem("it is stopping")
@@ -293,7 +293,7 @@ class _StreamPipe:
 
 def _channel_options(limits: Limits) -> list[tuple[str, int]]:
     cluster = limits.cluster
-    ping_timeout_ms = int(cluster.ping_answer_seconds * 1000)
+    ping_timeout_ms = int(cluster.ping_reply_seconds * 1000)
     return [
         ("grpc.enable_http_proxy", 0),  # Otherwise it would obey variables such as https_proxy.
         ("grpc.enable_retries", 0),

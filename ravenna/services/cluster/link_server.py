@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import Message
 
 from ravenna.access import Caller
-from ravenna.errors import FailedPrecondition, Unavailable, presentable
+from ravenna.errors import FailedPrecondition, Unavailable, error_for_user
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.runtime import REQUEST_ID, Runtime, Tasks
@@ -152,4 +152,4 @@ class LinkServer:
 
 
 def _failure(error: Exception, route: str) -> wire.Failure:
-    return frames.failure_of(presentable(error, "request failed", route=route))
+    return frames.failure_of(error_for_user(error, "request failed", route=route))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ravenna.errors import FailedPrecondition, RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.rpc import NotSent
-from ravenna.runtime import Runtime, Tasks, stay_cancelled
+from ravenna.runtime import Runtime, Tasks, raise_if_cancelled
 from ravenna.services.cluster.heartbeats import Directory
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.placement import REPLICA, nearest
@@ -132,17 +132,17 @@ class Membership:
             peer.logged_problem = peer.problem
             log.warning("a node has changed", extra={"node": peer.address, "state": peer.problem or "up"})
 
-    async def keep_fresh(self) -> None:
+    async def send_heartbeats(self) -> None:
         """Refresh at every beat. It ends, by raising, only if the directory is not this installation's."""
         while True:
-            await asyncio.sleep(self._runtime.limits.cluster.beat_seconds)
+            await asyncio.sleep(self._runtime.limits.cluster.heartbeat_seconds)
             was_failing = bool(self.problem)
             try:
                 await self.refresh()
             except FailedPrecondition:
                 raise
             except RavennaError as error:
-                stay_cancelled()
+                raise_if_cancelled()
                 if not was_failing:
                     log.warning("heartbeats fail", extra={"cause": str(error)})
             else:
@@ -169,7 +169,7 @@ class Membership:
         """
         silence_ms = int(self._runtime.limits.cluster.member_silence_seconds * 1000)
         members = [peer.member for peer in self.peers.values() if not peer.silent]
-        beats_ms = {member.family or member.address: member.beat_ms for member in members}
+        beats_ms = {member.prefork_group or member.address: member.beat_ms for member in members}
         return [beat_ms + silence_ms for beat_ms in beats_ms.values()]
 
     def usable(self, role: str, writes: bool = False) -> Sequence[Peer]:

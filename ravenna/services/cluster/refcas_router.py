@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ravenna.errors import OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.interface import Archived, Due, RefCas, StateUpdate, Verdict, Work
+from ravenna.refcas.interface import ArchiveProgress, RefCas, ScheduledJob, StateUpdate, Verdict, Work
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.rpc import NotSent, RemoteRefCas
 from ravenna.refcas.sequencer import failure_verdict
@@ -55,7 +55,7 @@ class RoutedRefCas:
         """Have the repository's owner rebuild its state from the stores."""
         return await self._with_failover(repository_id, lambda refcas: refcas.load(repository_id))
 
-    async def archive_log(self, repository_id: str, checkpoint: bool) -> Archived:
+    async def archive_log(self, repository_id: str, checkpoint: bool) -> ArchiveProgress:
         """Have the repository's owner archive its log. Archiving twice does no harm."""
         return await self._with_failover(
             repository_id, lambda refcas: refcas.archive_log(repository_id, checkpoint)
@@ -65,7 +65,7 @@ class RoutedRefCas:
         """Return the time on the repository's owner, which is what its records get."""
         return await self._with_failover(repository_id, lambda refcas: refcas.read_clock(repository_id))
 
-    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[Due]) -> None:
+    async def schedule(self, repository_id: str, time_ms: int | None, done: Sequence[ScheduledJob]) -> None:
         """Add and clear scheduled jobs. Doing so twice does no harm."""
         await self._with_failover(repository_id, lambda refcas: refcas.schedule(repository_id, time_ms, done))
 

@@ -35,7 +35,7 @@ from ravenna.services.cluster.git_rpc import (
     fetch_request,
     read_start,
 )
-from ravenna.services.cluster.groups import Groups
+from ravenna.services.cluster.groups import ReplicaGroups
 from ravenna.services.cluster.link import LinkLost
 from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.methods import Method
@@ -55,7 +55,7 @@ class Router:
 
     def __init__(self, membership: Membership, local: GitService | None, limits: Limits) -> None:
         """`local` is the replica in this process, if it has that role."""
-        self.groups = Groups(membership, limits)
+        self.groups = ReplicaGroups(membership, limits)
         self._membership = membership
         self._local = local
         self._limits = limits
@@ -346,4 +346,6 @@ def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
     if not parser.capabilities.sideband:
         raise error
     log.warning("refused", extra={"cause": str(error)})
-    return receive.messages(parser.capabilities, [f"request {REQUEST_ID.get()}"]) + receive.fatal(str(error))
+    return receive.encode_messages(
+        parser.capabilities, [f"request {REQUEST_ID.get()}"]
+    ) + receive.encode_fatal_error(str(error))

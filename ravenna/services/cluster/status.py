@@ -12,7 +12,7 @@ from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import time_text
-from ravenna.services.cluster.groups import Groups
+from ravenna.services.cluster.groups import ReplicaGroups
 from ravenna.services.cluster.heartbeats import Directory
 from ravenna.services.cluster.membership import Membership, Peer
 from ravenna.services.cluster.placement import FRONTEND, REFCAS, REPLICA, ROLES, ranked
@@ -29,7 +29,12 @@ class ClusterService:
     """Reports on the cluster as this frontend sees it."""
 
     def __init__(
-        self, installation_id: str, membership: Membership, groups: Groups, refcas: RefCas, usage: UsageMeter
+        self,
+        installation_id: str,
+        membership: Membership,
+        groups: ReplicaGroups,
+        refcas: RefCas,
+        usage: UsageMeter,
     ) -> None:
         self._usage = usage
         self._installation_id = installation_id

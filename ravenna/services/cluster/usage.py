@@ -60,7 +60,7 @@ class UsageMeter:
         self._newer = _Window(self._rows_max)
         self._older = self._newer  # until the first turn
 
-    async def turn(self) -> None:
+    async def start_window(self) -> None:
         """Start a new window, and drop the older of the two. Call it periodically."""
         self._older = self._newer
         self._newer = _Window(self._rows_max)

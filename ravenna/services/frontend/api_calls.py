@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from ravenna.access.rights import OF_A_REPOSITORY
+from ravenna.access.rights import REPOSITORY_PERMISSIONS
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.gate import RequestContext
 
@@ -15,6 +15,6 @@ async def start(method: Method, context: RequestContext, request: Message) -> An
     That is an awaitable, or for a method that streams an async generator. The caller must still run it.
     """
     await context.normalize_names(request)
-    if context.permission in OF_A_REPOSITORY:
+    if context.permission in REPOSITORY_PERMISSIONS:
         await context.authorize(getattr(request, "name", ""))
     return method.call(context.caller, request)

@@ -1,7 +1,7 @@
 """The handler of every HTTP request: authenticate it, dispatch it, and turn errors into responses.
 
 Start at `Frontend.handle`. A push from stock git is three requests: one with no password, which is
-challenged; a GET for the ref advertisement; and a POST with the pack. `Frontend.answer_at_once` is a short
+challenged; a GET for the ref advertisement; and a POST with the pack. `Frontend.respond_at_once` is a short
 cut for the first two. A fetch is a GET for the advertisement and one or more POSTs.
 """
 
@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from ravenna.access import rights
 from ravenna.concurrency.flow import FLOW, Flow
-from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, presentable
+from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, error_for_user
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
@@ -47,8 +47,8 @@ class Backends(NamedTuple):
     """The handlers of the routes that are about one repository."""
 
     git: GitService  # the cluster's `Router`, which passes each request to a replica
-    lfs: lfs.Lfs
-    raw_files: raw_files.Gateway
+    lfs: lfs.LfsHandler
+    raw_files: raw_files.RawFiles
 
 
 class Frontend:
@@ -75,7 +75,7 @@ class Frontend:
         self._histogram = runtime.metrics.request_seconds
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
 
-    def answer_at_once(self, request: Request) -> tuple[bytes, bytes] | None:
+    def respond_at_once(self, request: Request) -> tuple[bytes, bytes] | None:
         """Return the head and the body of a response that needs no wait, or None to have `handle` run.
 
         The first two requests of a push get a challenge for a password and an advertisement of a few refs.
@@ -91,7 +91,7 @@ class Frontend:
             return None
         gate = self._gate
         headers = request.headers
-        caller = gate.authenticator.recognize(headers.get(b"authorization", b""))
+        caller = gate.authenticator.authenticate_from_cache(headers.get(b"authorization", b""))
         if not caller:  # The token must be looked up first.
             return None
 
@@ -128,7 +128,7 @@ class Frontend:
 
             # Who is asking? A token that has been seen before needs no wait.
             authorization = exchange.headers.get(b"authorization", b"")
-            caller = gate.authenticator.recognize(authorization)
+            caller = gate.authenticator.authenticate_from_cache(authorization)
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
 
@@ -196,8 +196,8 @@ class Frontend:
 async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> None:
     """Report a failure in the form that the route's clients expect, or end a response that has begun."""
     # The path and the headers stay out of the log, since either may hold a token.
-    error = presentable(fault, "request failed", route=route)
-    # Any other exception is a bug, which `presentable` has logged.
+    error = error_for_user(fault, "request failed", route=route)
+    # Any other exception is a bug, which `error_for_user` has logged.
     if error is fault and error.http_status >= 500:
         log.warning("request failed", extra={"route": route, "cause": str(error)})
     if exchange.status:

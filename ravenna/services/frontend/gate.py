@@ -11,12 +11,12 @@ more becomes known, and `access/rights.py` makes every decision:
 3. The replica checks what needs the repository's state, such as single refs.
 
 The invariant: no request goes on for long once its token is revoked or has expired. Two things ensure that.
-`Gate.watch` cancels the open requests of such a token, which ends even one that is waiting. But it learns
-nothing on a node that is cut off from the catalog. So a stream also calls `confirm_token` before each piece,
-and that fails unless the token has been verified a moment ago.
+`Gate.end_revoked_requests` cancels the open requests of such a token, which ends even one that is waiting.
+But it learns nothing on a node that is cut off from the catalog. So a stream also calls `confirm_token`
+before each piece, and that fails unless the token has been verified a moment ago.
 
-The one path around `admit` is `Frontend.answer_at_once`, for which `lets_write_freely` makes the same checks.
-A new check of writers must go in both.
+The one path around `admit` is `Frontend.respond_at_once`, for which `lets_write_freely` makes the same
+checks. A new check of writers must go in both.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ from ravenna.access import Caller, rights
 from ravenna.access.authenticator import Authenticator
 from ravenna.access.rights import Permission
 from ravenna.concurrency.budget import Budget, Reservation
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.flow import Flow
 from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
@@ -149,9 +149,9 @@ class RequestContext:
         # The repository is outside the token's scope. If it is public, anyone may read it, and a refusal of
         # anything else need not hide that it exists.
         public = False
-        if self.permission is not Permission.CREATE and self._gate.look:
+        if self.permission is not Permission.CREATE and self._gate.read_repository:
             with suppress(NotFound, Unauthenticated):
-                await self._gate.look(self.caller, name)
+                await self._gate.read_repository(self.caller, name)
                 public = True
         rights.check_repository(self.caller, self.permission, name, public)
         self.repository = name
@@ -171,12 +171,13 @@ class RequestContext:
     async def confirm_token(self) -> None:
         """Raise unless the token is still valid. Call it before each piece of a long response.
 
-        Unlike `Gate.watch`, this also ends the response on a node that is cut off from the catalog.
+        Unlike `Gate.end_revoked_requests`, this also ends the response on a node that is cut off from the
+        catalog.
         """
         authenticator = self._gate.authenticator
         token_id = self.caller.id  # empty for the admin and for a caller with no token
-        if token_id and not authenticator.at_hand(token_id):
-            await authenticator.current(token_id)
+        if token_id and not authenticator.cached_caller(token_id):
+            await authenticator.valid_caller(token_id)
 
     def end(self) -> None:
         """Cancel the request because its token is no longer valid. It does nothing if the request is over."""
@@ -196,7 +197,7 @@ class Gate:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
         # The node sets these two later, once it has its router and its port.
-        self.look: Look | None = None  # Without it, nothing counts as public.
+        self.read_repository: Look | None = None  # Without it, nothing counts as public.
         self.own_urls: list[str] = []  # of this node's HTTP port
         self.threads = runtime.threads
         self.request_ids = RequestIds(runtime)
@@ -211,7 +212,7 @@ class Gate:
 
     async def enter(self, authorization: bytes, route: str) -> RequestContext:
         """Authenticate the value of an Authorization header, and `admit` its caller."""
-        caller = self.authenticator.recognize(authorization)
+        caller = self.authenticator.authenticate_from_cache(authorization)
         if not caller:
             caller = await self.authenticator.authenticate(authorization)
         return self.admit(caller, route)
@@ -222,7 +223,7 @@ class Gate:
         `route` is a name in the table of rights. `under_way` marks a later request of a git command. Git
         shows why only its first request is refused, so a later one may overdraw the token's rate.
         """
-        permission = rights.need_of(route)
+        permission = rights.permission_for(route)
         try:
             if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
                 raise self._too_many_open(caller)
@@ -234,7 +235,7 @@ class Gate:
             self.usage.record(caller, "", began=now, now=now, moved_bytes=0, error=error)
             raise
         if self.limits.node.staleness_seconds_max and permission is Permission.READ:
-            caller = caller.tolerating(self.limits.staleness_ms_max)
+            caller = caller.with_staleness(self.limits.staleness_ms_max)
         return RequestContext(self, caller, route, permission)
 
     def lets_write_freely(self, caller: Caller, name: str) -> bool:
@@ -250,16 +251,16 @@ class Gate:
             return False
         return True
 
-    async def watch(self) -> None:
+    async def end_revoked_requests(self) -> None:
         """Poll for changed tokens, and end the open requests of those that are no longer valid."""
         await self.authenticator.poll()
         unverified = []
         for open_requests in self.open.values():
             token_id = next(iter(open_requests)).caller.id  # They all have the same token.
-            if token_id and not self.authenticator.at_hand(token_id):
+            if token_id and not self.authenticator.cached_caller(token_id):
                 unverified.append(token_id)
         if unverified:
-            await each(unverified, self._end_if_invalid, min(len(unverified), _CHECKS_AT_ONCE))
+            await for_each(unverified, self._end_if_invalid, min(len(unverified), _CHECKS_AT_ONCE))
 
     async def drop_idle(self) -> None:
         """Forget the rate limits and the cached tokens that have not been used since the last call."""
@@ -274,7 +275,7 @@ class Gate:
 
     async def _end_if_invalid(self, token_id: str) -> None:
         try:
-            await self.authenticator.current(token_id)
+            await self.authenticator.valid_caller(token_id)
         except Unauthenticated:
             for context in self.open.get(token_id, ()):
                 self.loop.call_later(_REVOCATION_GRACE_SECONDS, context.end)

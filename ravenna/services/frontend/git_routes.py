@@ -103,6 +103,6 @@ async def serve(exchange: Exchange, context: RequestContext, endpoint: Endpoint,
     # An outsider, who reads a public repository from outside its token's scope, may fetch only what the refs
     # reach. Remembering the advertised version lets its next request want tips that have moved meanwhile.
     if isinstance(reply, OutsiderAdvertisement):
-        exchange.remember_advertised(reply.shows)
+        exchange.remember_advertised(reply.version)
     context.repository = name
     await exchange.respond(200, endpoint.response_headers, reply)

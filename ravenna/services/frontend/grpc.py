@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from ravenna.access import rights
-from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError, presentable
+from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError, error_for_user
 from ravenna.limits import Limits
 from ravenna.runtime import REQUEST_ID
 from ravenna.services.cluster.address import Address
@@ -194,5 +194,5 @@ async def _errors_as_statuses(context: Context, route: str) -> AsyncIterator[Non
     except Exception as fault:
         # Once the call is over, gRPC's own errors from reading or writing it are no fault of ours to log.
         if isinstance(fault, RavennaError) or not context.done():
-            error = presentable(fault, "request failed", route=route)
+            error = error_for_user(fault, "request failed", route=route)
             await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)

@@ -16,7 +16,7 @@ from urllib.parse import parse_qs
 
 from ravenna.access import Caller, rights
 from ravenna.blob import BlobStore
-from ravenna.concurrency.fan_out import each
+from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
@@ -124,7 +124,7 @@ class _Batch:
     client_checks_hashes: bool
 
 
-class Lfs:
+class LfsHandler:
     """The handler of the routes under /owner/name/info/lfs/."""
 
     def __init__(
@@ -211,7 +211,7 @@ class Lfs:
                 sizes[oid] = size_bytes
 
         oids = {entry["oid"] for entry in entries if isinstance(entry["oid"], str)}
-        await each(filter(OID.fullmatch, oids), measure, _LOOKUPS_AT_ONCE)
+        await for_each(filter(OID.fullmatch, oids), measure, _LOOKUPS_AT_ONCE)
         hidden = await self._hidden(caller, repository, sizes)
         return {oid: size_bytes for oid, size_bytes in sizes.items() if oid not in hidden}
 
@@ -251,7 +251,7 @@ class Lfs:
             readable_sizes=readable_sizes,
             client_checks_hashes=_checks_hashes(exchange),
         )
-        await each(entries, lambda entry: self._fill_in(batch, entry), _LOOKUPS_AT_ONCE)
+        await for_each(entries, lambda entry: self._fill_in(batch, entry), _LOOKUPS_AT_ONCE)
         reply = {"transfer": "basic", "objects": entries, "hash_algo": "sha256"}
         await exchange.respond(200, _BATCH_HEADERS, json.dumps(reply).encode())
 
@@ -316,7 +316,7 @@ class Lfs:
         if repository.public:
             status = await names.read(self._refcas, name)
             if status.holder.repository_id != repository.id or not caller.opens_holder_of(status):
-                raise rights.not_its_repository(caller, name)
+                raise rights.stale_token_error(caller, name)
         return repository
 
     async def _upload(self, exchange: Exchange, caller: Caller, name: str, oid: str) -> None:

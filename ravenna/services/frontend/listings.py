@@ -7,10 +7,10 @@ from urllib.parse import quote_from_bytes
 
 from ravenna.errors import show
 from ravenna.git.manifest import Record
-from ravenna.git.trees import FOLDER, SUBMODULE, SYMLINK
+from ravenna.git.trees import DIRECTORY, SUBMODULE, SYMLINK
 from ravenna.limits import size_text
 from ravenna.proto.spelling import to_text
-from ravenna.replica.api.read.files import KINDS, mode_text
+from ravenna.replica.api.read.files import ENTRY_TYPE_NAMES, mode_text
 from ravenna.runtime import time_text
 
 _STYLE = (
@@ -37,7 +37,7 @@ def as_html(title: bytes, records: Iterable[Record], base: str, parent: str | No
         yield f'<tr><td><a href="{parent}">../</a><td><td>\n'
     for name, mode, size_bytes, seconds, _ in records:
         label = escape(show(name, _NAME_BYTES_MAX))
-        if mode == FOLDER:
+        if mode == DIRECTORY:
             label += "/"
         if mode != SUBMODULE:  # A submodule's content is in another repository.
             label = f'<a href="{_url(base, name, mode)}">{label}</a>'
@@ -53,9 +53,9 @@ def as_json(records: Iterable[Record], base: str) -> Iterator[str]:
         entry = {
             "name": to_text(name),
             "url": _url(base, name, mode),
-            "kind": KINDS[mode],
+            "kind": ENTRY_TYPE_NAMES[mode],
             "mode": mode_text(mode),
-            "size": 0 if mode == FOLDER else size_bytes,
+            "size": 0 if mode == DIRECTORY else size_bytes,
             "modified": None if seconds is None else time_text(seconds * 1000),
         }
         separator = ",\n" if number else ""
@@ -65,12 +65,12 @@ def as_json(records: Iterable[Record], base: str) -> Iterator[str]:
 
 def _url(base: str, name: bytes, mode: bytes) -> str:
     url = base + quote_from_bytes(name, safe="")
-    return f"{url}/" if mode == FOLDER else url
+    return f"{url}/" if mode == DIRECTORY else url
 
 
 def _size_column(mode: bytes, size_bytes: int) -> str:
     if mode in (SYMLINK, SUBMODULE):
-        return KINDS[mode]
-    if mode == FOLDER:
+        return ENTRY_TYPE_NAMES[mode]
+    if mode == DIRECTORY:
         return ""
     return size_text(size_bytes)

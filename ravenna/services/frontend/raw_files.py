@@ -1,8 +1,8 @@
 """Serve files over plain HTTP: GET /owner/name/raw/REV/PATH and /owner/name/archive/REV.tar.gz.
 
-A replica first resolves the location, and describes what it found in a `Sight`. That holds a small file's
-content, or a directory's entries. A larger file or an archive is then streamed by a second call, which names
-it by oid, so that a push in between changes nothing.
+A replica first resolves the location, and describes what it found in a `ResolvedPath`. That holds a small
+file's content, or a directory's entries. A larger file or an archive is then streamed by a second call, which
+names it by oid, so that a push in between changes nothing.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ from ravenna.services.frontend import listings
 from ravenna.services.frontend.downloads import Validators, respond_file, unmet_condition
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
-from ravenna.services.frontend.lfs import Lfs
+from ravenna.services.frontend.lfs import LfsHandler
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/(raw|archive)/(.*)")
 
@@ -79,23 +79,23 @@ def _is_text(content: bytes) -> bool:
     return b"\0" not in content and content.decode(errors="ignore").encode() == content
 
 
-def _common_headers(sight: wire.Sight) -> Headers:
+def _common_headers(resolved: wire.ResolvedPath) -> Headers:
     """Return the headers that files, directories and archives all have.
 
     A cache must ask each time, even for a commit's files: they may have been erased, or made private.
     """
     return [
-        (b"cache-control", b"public, no-cache" if sight.public else b"private, no-cache"),
-        (b"cross-origin-resource-policy", b"cross-origin" if sight.public else b"same-origin"),
-        (b"ravenna-commit", sight.version.hex().encode()),
+        (b"cache-control", b"public, no-cache" if resolved.public else b"private, no-cache"),
+        (b"cross-origin-resource-policy", b"cross-origin" if resolved.public else b"same-origin"),
+        (b"ravenna-commit", resolved.version.hex().encode()),
         (b"x-content-type-options", b"nosniff"),
     ]
 
 
-class Gateway:
+class RawFiles:
     """The handler of the raw/ and archive/ routes."""
 
-    def __init__(self, methods: dict[str, Method], lfs: Lfs) -> None:
+    def __init__(self, methods: dict[str, Method], lfs: LfsHandler) -> None:
         """`methods` are those of the replicas' internal file service, by path."""
         self._look = methods[f"/{SERVICE.full_name}/Look"]
         self._read_blob = methods[f"/{SERVICE.full_name}/ReadBlob"]
@@ -122,22 +122,24 @@ class Gateway:
             raise NotFound("ask for raw/REV/PATH, archive/REV.tar.gz or archive/REV.zip; REV may be HEAD")
 
         # The replica checks the right to read.
-        sight: wire.Sight = await self._look.call(context.caller, request)
+        resolved: wire.ResolvedPath = await self._look.call(context.caller, request)
         context.repository = name
-        context.reserve_memory(len(sight.content))
+        context.reserve_memory(len(resolved.content))
         if archive:
-            await self._send_archive(exchange, context, sight, archive)
-        elif sight.is_folder:
-            await _send_directory(exchange, sight, title=b"%s/%s" % (name.encode(), location))
+            await self._send_archive(exchange, context, resolved, archive)
+        elif resolved.is_folder:
+            await _send_directory(exchange, resolved, title=b"%s/%s" % (name.encode(), location))
         else:
-            await self._send_file(exchange, context, sight)
+            await self._send_file(exchange, context, resolved)
 
-    async def _send_file(self, exchange: Exchange, context: RequestContext, sight: wire.Sight) -> None:
-        """Send a file from where its bytes are: in the `Sight` itself, in LFS, or on a replica."""
-        content = sight.content if sight.HasField("content") else None
-        pointer = Pointer(sight.lfs_oid, sight.size_bytes)
+    async def _send_file(
+        self, exchange: Exchange, context: RequestContext, resolved: wire.ResolvedPath
+    ) -> None:
+        """Send a file from where its bytes are: in the `ResolvedPath` itself, in LFS, or on a replica."""
+        content = resolved.content if resolved.HasField("content") else None
+        pointer = Pointer(resolved.lfs_oid, resolved.size_bytes)
         if pointer.oid:
-            stored_bytes = await self._lfs.objects(sight.repository_id).size(pointer.oid)
+            stored_bytes = await self._lfs.objects(resolved.repository_id).size(pointer.oid)
             if stored_bytes != pointer.size_bytes:
                 raise NotFound(f"the file is the LFS object {pointer.oid}, which has not been uploaded")
 
@@ -148,28 +150,28 @@ class Gateway:
                 FLOW.set(
                     Flow((context.repository, False), context.caller.key)
                 )  # Downloads are shared by flow.
-                return self._lfs.read(sight.repository_id, pointer, wanted)
+                return self._lfs.read(resolved.repository_id, pointer, wanted)
             request = wire.ReadBlobRequest(
                 name=context.repository,
-                oid=sight.oid,
-                size_bytes=sight.size_bytes,
+                oid=resolved.oid,
+                size_bytes=resolved.size_bytes,
                 start=wanted.start,
                 stop=wanted.stop,
             )
             return _pieces(self._read_blob, context, request)
 
-        _, _, file_name = sight.path.rpartition(b"/")
+        _, _, file_name = resolved.path.rpartition(b"/")
         headers = [
-            *_common_headers(sight),
+            *_common_headers(resolved),
             (b"content-type", content_type(file_name, content)),
             (b"content-security-policy", _FILE_POLICY),
         ]
-        modified_seconds = sight.modified_seconds if sight.HasField("modified_seconds") else None
-        validators = Validators(sight.oid.hex(), modified_seconds)
-        await respond_file(exchange, headers, validators, sight.size_bytes, read)
+        modified_seconds = resolved.modified_seconds if resolved.HasField("modified_seconds") else None
+        validators = Validators(resolved.oid.hex(), modified_seconds)
+        await respond_file(exchange, headers, validators, resolved.size_bytes, read)
 
     async def _send_archive(
-        self, exchange: Exchange, context: RequestContext, sight: wire.Sight, asked: re.Match[bytes]
+        self, exchange: Exchange, context: RequestContext, resolved: wire.ResolvedPath, asked: re.Match[bytes]
     ) -> None:
         """Stream an archive of a revision. `asked` is a match of `_ARCHIVE`."""
         revision, extension = asked.groups()
@@ -178,14 +180,14 @@ class Gateway:
         top = re.sub(rb"[^\w.+-]", b"-", b"%s-%s" % (short_name.encode(), revision))
         top = top[:_ARCHIVE_NAME_BYTES_MAX]
         request = wire.ReadArchiveRequest(
-            name=context.repository, version=sight.version, format=extension.decode(), top=top
+            name=context.repository, version=resolved.version, format=extension.decode(), top=top
         )
         headers = [
-            *_common_headers(sight),
+            *_common_headers(resolved),
             (b"content-type", content_type(asked[0], None)),
             (b"content-disposition", b'attachment; filename="%s.%s"' % (top, extension)),
         ]
-        validators = Validators(sight.version.hex(), weak=True)
+        validators = Validators(resolved.version.hex(), weak=True)
         await _respond_stream(exchange, headers, validators, _pieces(self._read_archive, context, request))
 
 
@@ -200,7 +202,7 @@ def _listing_media_type(exchange: Exchange) -> str:
     return accepted.best_match([_HTML, _JSON], _HTML)
 
 
-async def _send_directory(exchange: Exchange, sight: wire.Sight, title: bytes) -> None:
+async def _send_directory(exchange: Exchange, resolved: wire.ResolvedPath, title: bytes) -> None:
     """Send the list of a directory's entries."""
     # Relative links start at the URL's last slash. So they depend on whether the URL ends with one.
     _, _, last_segment = exchange.path.rpartition(b"/")
@@ -211,23 +213,23 @@ async def _send_directory(exchange: Exchange, sight: wire.Sight, title: bytes) -
     else:
         base = "./"
         parent = "../"
-    is_root = not sight.path.strip(b"/")
+    is_root = not resolved.path.strip(b"/")
 
     media_type = _listing_media_type(exchange)
-    records = manifest.decode(sight.content)
+    records = manifest.decode(resolved.content)
     if media_type == _JSON:
         rows = listings.as_json(records, base)
     else:
         rows = listings.as_html(title, records, base, None if is_root else parent)
     headers = [
-        *_common_headers(sight),
+        *_common_headers(resolved),
         (b"content-type", f"{media_type}; charset=utf-8".encode()),
         (b"content-security-policy", _LISTING_POLICY),
         (b"vary", b"Accept"),
     ]
     # It has no date: a directory's does not change with the sizes of its files.
     _, _, subtype = media_type.partition("/")
-    validators = Validators(f"{sight.oid.hex()}-{subtype}", weak=True)
+    validators = Validators(f"{resolved.oid.hex()}-{subtype}", weak=True)
     await _respond_stream(exchange, headers, validators, _joined(rows))
 
 

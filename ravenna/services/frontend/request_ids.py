@@ -25,6 +25,6 @@ class RequestIds:
     def choose(self, given: str) -> str:
         """Return the id that the client or a proxy has given, if it is plain, and otherwise a new one."""
         # Ids are logged and stored, so one that holds a token is not kept.
-        if given and _PLAIN_ID.fullmatch(given) and not tokens.TEXT.search(given):
+        if given and _PLAIN_ID.fullmatch(given) and not tokens.TOKEN_PATTERN.search(given):
             return given
         return f"{self._prefix}-{next(self._serials)}"

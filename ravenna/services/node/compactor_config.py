@@ -35,4 +35,4 @@ class CompactorConfig:
 class CounterIncrements:
     """What a compactor has counted since its last report, for the node to add to its own metrics."""
 
-    by_name: dict[str, float]  # The keys are those of `Metrics.of_workers`.
+    by_name: dict[str, float]  # The keys are those of `Metrics.compactor_counters`.

@@ -18,7 +18,7 @@ from prometheus_client import Counter
 
 from ravenna.blob import open_store
 from ravenna.compaction import requests
-from ravenna.compaction.compactor import work_for_ever
+from ravenna.compaction.compactor import run_compactor
 from ravenna.compaction.target import JobResources, MaintainedRepository
 from ravenna.concurrency import messages
 from ravenna.errors import RavennaError, from_code
@@ -49,7 +49,7 @@ class _Reporter:
     """The progress callback of a job, which passes progress and counters on to the node now and then."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._counters = runtime.metrics.of_workers
+        self._counters = runtime.metrics.compactor_counters
         self._reported_totals = dict.fromkeys(self._counters, 0.0)
         self._unreported_progress: api.Progress | None = None
         self._stage = ""
@@ -102,7 +102,7 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
                 runtime, refcas, blobs, git, helpers, Path(config.scratch), membership.node_times_ms
             )
             if not config.job:
-                await work_for_ever(resources)
+                await run_compactor(resources)
             result = await _run_job(config, resources, report)
             report.flush()
             messages.send_to_parent(messages.Result(result))
@@ -130,7 +130,7 @@ async def _membership(config: CompactorConfig, runtime: Runtime) -> AsyncIterato
     try:
         await own_node.wait_until_up(runtime.limits.cluster.start_wait_seconds)
         await membership.refresh()
-        runtime.tasks.spawn(membership.keep_fresh())
+        runtime.tasks.spawn(membership.send_heartbeats())
         yield membership
     finally:
         await asyncio.gather(membership.close(), own_node.close())

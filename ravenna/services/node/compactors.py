@@ -139,7 +139,7 @@ class CompactorPool:
                         message = await compactor.receive(keepalive_seconds)
                     except TimeoutError:
                         silent_seconds += keepalive_seconds
-                        if silent_seconds >= self._limits.compactor.worker_silence_seconds:
+                        if silent_seconds >= self._limits.compactor.compactor_silence_seconds:
                             raise Unavailable(
                                 "the compactor stalled, and was ended; nothing is lost"
                             ) from None
@@ -153,7 +153,7 @@ class CompactorPool:
                     match message:
                         case messages.Report(CounterIncrements(by_name)):
                             for name, amount in by_name.items():
-                                self._runtime.metrics.of_workers[name].inc(amount)
+                                self._runtime.metrics.compactor_counters[name].inc(amount)
                         case messages.Report(latest_progress):
                             progress = latest_progress
                         case messages.Result(result):

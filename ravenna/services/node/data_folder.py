@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ravenna.blob.folder import make_folder, sync_file, sync_folder
+from ravenna.blob.folder import make_directory, sync_directory, sync_file
 from ravenna.errors import FailedPrecondition
 from ravenna.layout import TOKEN_FILE, URL_FILE, read_line
 
@@ -21,7 +21,7 @@ def locked(folder: Path) -> Iterator[None]:
     The lock goes with the process, however that ends. Raises `FailedPrecondition` if another has it.
     """
     with _folder_errors(folder):
-        make_folder(folder, 0o700)
+        make_directory(folder, 0o700)
         lock = (folder / "lock").open("a")
     with lock:
         try:
@@ -57,7 +57,7 @@ def _write_private(path: Path, line: str) -> None:
         print(line, file=file, flush=True)
         sync_file(file.fileno())
     staged.replace(path)
-    sync_folder(path.parent)
+    sync_directory(path.parent)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from ravenna import __version__
 from ravenna.blob import BlobStore
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import detached
+from ravenna.proto.envelope import copy_message
 from ravenna.refcas import installation
 from ravenna.refcas.logstore import LogStore
 from ravenna.runtime import Runtime
@@ -25,14 +25,14 @@ class Health:
     """What a node knows of its own condition: its load, and whether its blob store works."""
 
     def __init__(
-        self, address: str, local_address: str, family: str, settings: Settings, runtime: Runtime
+        self, address: str, local_address: str, prefork_group: str, settings: Settings, runtime: Runtime
     ) -> None:
         self.problem = ""  # with the blob store; empty while that works
         self._runtime = runtime
         self._member = pb.Member(
             address=address,
-            family=family,
-            nearby_address=local_address if family else "",  # Only the node's other workers use it.
+            prefork_group=prefork_group,
+            nearby_address=local_address if prefork_group else "",  # Only the node's other workers use it.
             worker=settings.worker,
             roles=settings.roles,
             read_only=settings.options.read_only,
@@ -57,7 +57,7 @@ class Health:
         # Each heartbeat is later than the last, even if the clock has been set back.
         member.beat_ms = max(self._runtime.now_ms(), member.beat_ms + 1)
         member.problem = self.problem
-        return detached(member)
+        return copy_message(member)
 
     async def watch_stores(self, blobs: BlobStore, log_store: LogStore | None, installation_id: str) -> None:
         """Keep `problem` up to date, by reading the installation's record from the blob store now and then.
@@ -67,7 +67,7 @@ class Health:
         """
         limits = self._runtime.limits.cluster
         while True:
-            await asyncio.sleep(2 * limits.beat_seconds)
+            await asyncio.sleep(2 * limits.heartbeat_seconds)
             in_blob_store = None
             problem = "the blob store has lost its installation id"
             try:

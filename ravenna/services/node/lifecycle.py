@@ -108,16 +108,16 @@ class Node:
         host, port = settings.options.advertise or grpc.address.reachable(from_afar=bool(settings.etcd))
         self.address = str(Address(host, port or grpc.address.port))  # its name in the cluster
         # With `--workers`, the first worker's address. Empty if the node is one process.
-        self._family = settings.first_worker_address
-        if not self._family and settings.options.workers > 1:
-            self._family = self.address
+        self._prefork_group = settings.first_worker_address
+        if not self._prefork_group and settings.options.workers > 1:
+            self._prefork_group = self.address
         self._environment = environment
         self._settings = settings
         self._runtime = environment.runtime
         self._limits = environment.runtime.limits
         self._credentials = settings.tls.for_channel() if settings.tls else None
         self._health = Health(
-            self.address, str(grpc.own_address), self._family, settings, environment.runtime
+            self.address, str(grpc.own_address), self._prefork_group, settings, environment.runtime
         )
         self._links = LinkServer(identity, environment.runtime)
         self._periodic_jobs = Tasks()
@@ -134,7 +134,7 @@ class Node:
         self._roles = Roles(
             self._environment, settings, self.identity, self._membership, self._links, self._every
         )
-        stack.push_async_callback(self._roles.stop_own_work)
+        stack.push_async_callback(self._roles.stop_endless_work)
         backends, api = await self._roles.start(admin_token, self._compactor_config(), self._metrics)
 
         self._roles.gate.own_urls = _own_urls(settings, http_port=listener.getsockname()[1])
@@ -143,11 +143,11 @@ class Node:
         # If the first heartbeat fails, the node starts as not ready. It may have to compact etcd first.
         with suppress(Unavailable, OutcomeUnknown):
             await self._membership.refresh()
-        self._every(self._limits.cluster.beat_seconds, "mend", self._compact_etcd_if_stuck)
+        self._every(self._limits.cluster.heartbeat_seconds, "mend", self._compact_etcd_if_stuck)
 
         frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, self._runtime)
         tls = settings.tls.for_http() if settings.tls else None
-        self._http = HttpServer(frontend.handle, frontend.answer_at_once, listener, tls, self._limits)
+        self._http = HttpServer(frontend.handle, frontend.respond_at_once, listener, tls, self._limits)
         stack.push_async_callback(self._stop)
         self._start_watching()
 
@@ -158,7 +158,7 @@ class Node:
         self._membership = Membership(
             directory, self._health.describe, called_roles, self._connect, self._runtime
         )
-        self._metrics = PreforkMetrics(self._family, self._membership, self._runtime)
+        self._metrics = PreforkMetrics(self._prefork_group, self._membership, self._runtime)
         stack.push_async_callback(self._membership.close)
         stack.push_async_callback(self._periodic_jobs.cancel)
         self._links.methods |= methods_of(heartbeats.SERVICE, DirectoryMethods(directory, self._membership))
@@ -175,14 +175,16 @@ class Node:
 
     def _start_watching(self) -> None:
         """Start the heartbeats, the watch on the stores, and the updates of gRPC's health service."""
-        sending_heartbeats = self._periodic_jobs.spawn(self._membership.keep_fresh())
+        sending_heartbeats = self._periodic_jobs.spawn(self._membership.send_heartbeats())
         watching_stores = self._periodic_jobs.spawn(
             self._health.watch_stores(
                 self._environment.blobs, self._environment.log_store, self.identity.installation_id
             )
         )
         self._watches = [sending_heartbeats, watching_stores]
-        self._every(self._limits.cluster.beat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready()))
+        self._every(
+            self._limits.cluster.heartbeat_seconds, "health", lambda: self.grpc.set_ready(self.is_ready())
+        )
 
     async def until_fenced(self) -> None:
         """Wait until a store has passed to another installation, and raise the error that says so."""
@@ -215,7 +217,7 @@ class Node:
 
     def _connect(self, member: pb.Member) -> Link:
         """Make a link to a member. The workers of one node need no certificate for each other."""
-        if member.family and member.family == self._family:
+        if member.prefork_group and member.prefork_group == self._prefork_group:
             return Link(member.nearby_address, self.identity, None, self._runtime)
         return Link(member.address, self.identity, self._credentials, self._runtime)
 
@@ -229,8 +231,10 @@ class Node:
         """Choose where heartbeats are kept: in the process that this one joins, on etcd, or in memory."""
         if self._settings.join:
             address = str(self._settings.join)
-            family = self._family if self._settings.joins_first_worker else ""
-            link = self._connect(pb.Member(address=address, family=family, nearby_address=address))
+            prefork_group = self._prefork_group if self._settings.joins_first_worker else ""
+            link = self._connect(
+                pb.Member(address=address, prefork_group=prefork_group, nearby_address=address)
+            )
             stack.push_async_callback(link.close)
             await link.wait_until_up(self._limits.cluster.start_wait_seconds)
             return RemoteDirectory(link, self._runtime)
@@ -242,7 +246,7 @@ class Node:
         """Stop in good order: no new work, then the work in flight, then the archive."""
         self._stopping = True
         self._links.begin_closing()
-        await self._roles.stop_own_work()
+        await self._roles.stop_endless_work()
         await self._periodic_jobs.cancel()
         await self.grpc.set_ready(False)
         await self._finish_work_in_flight()

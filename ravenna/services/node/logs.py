@@ -49,7 +49,7 @@ class _Handler(logging.Handler):
         """Blank out secrets in a field. A user may have put a token where a name belongs."""
         if isinstance(value, int | float | None):
             return value
-        text = tokens.TEXT.sub("[token]", str(value))
+        text = tokens.TOKEN_PATTERN.sub("[token]", str(value))
         for secret in self._secrets:
             text = text.replace(secret, "[token]")
         return text

@@ -12,9 +12,9 @@ from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
 from ravenna.packs.workspace import ProgressCallback
-from ravenna.recovery.export import Export, Exported
-from ravenna.recovery.move import Move, Moved, Stores
-from ravenna.recovery.restore import Restoration, restore
+from ravenna.recovery.export import Export, ExportResult
+from ravenna.recovery.move import Move, MoveResult, Stores
+from ravenna.recovery.restore import RestoreResult, restore
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.runtime import Runtime, ThreadPool
@@ -26,7 +26,7 @@ _THREADS = 16
 
 async def run_move(
     data: Path, from_blob: str | None, etcd: EtcdAccess, blob: str, report: ProgressCallback
-) -> Moved:
+) -> MoveResult:
     """Move the stopped installation in `data` and `from_blob` to `etcd` and `blob`, for `ravenna move`."""
     if not (data / SQLITE_FILE).exists():
         raise FailedPrecondition(f"no server has kept its log in {data}; check --data")
@@ -49,7 +49,7 @@ async def run_move(
 
 async def run_restore(
     data: Path, etcd: EtcdAccess | None, blob: str | None, skip_damaged: bool, report: ProgressCallback
-) -> Restoration:
+) -> RestoreResult:
     """Rebuild a lost log from the blob store, in `etcd` or else in `data`, for `ravenna restore`."""
     async with _command_runtime() as (stack, runtime):
         if not etcd:
@@ -62,7 +62,7 @@ async def run_restore(
 
 async def run_export(
     blob_url: str, name: str, repository_id: str, target: Path, report: ProgressCallback
-) -> Exported:
+) -> ExportResult:
     """Write one repository from the blob store to `target` as a bare one, for `ravenna export`."""
     async with _command_runtime() as (stack, runtime):
         blobs = await stack.enter_async_context(open_store(blob_url, runtime, to_write=False))

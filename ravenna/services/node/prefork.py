@@ -1,8 +1,8 @@
 """`--workers`: several processes that serve one HTTP port, so that a node can use more than one core.
 
 Each worker is a member of the cluster with the frontend and replica roles, and has a cache of its own. The
-first has the other roles too, and keeps the rest running. The workers of one node are called its family in
-heartbeats, where the first one's address names them.
+first has the other roles too, and keeps the rest running. The workers of one node are called its
+`prefork_group` in heartbeats, where the first one's address names them.
 """
 
 import asyncio
@@ -104,12 +104,12 @@ async def others_running(first: FirstWorker, runtime: Runtime) -> AsyncIterator[
 class PreforkMetrics:
     """The source of `/metrics`. Whichever worker gets the request responds for all of them.
 
-    Each worker's samples get the label `worker`. With no `family`, the node is one process, and adds no
-    label.
+    Each worker's samples get the label `worker`. With no `prefork_group`, the node is one process, and adds
+    no label.
     """
 
-    def __init__(self, family: str, membership: Membership, runtime: Runtime) -> None:
-        self._family = family
+    def __init__(self, prefork_group: str, membership: Membership, runtime: Runtime) -> None:
+        self._prefork_group = prefork_group
         self._membership = membership
         self._runtime = runtime
 
@@ -120,7 +120,7 @@ class PreforkMetrics:
 
     async def __call__(self) -> bytes:
         """Render the metrics of all the workers that respond, as Prometheus text."""
-        if not self._family:
+        if not self._prefork_group:
             return (await self.get_own_metrics()).data
         texts_by_worker: dict[int, bytes] = {}
 
@@ -134,7 +134,11 @@ class PreforkMetrics:
                 elif peer.is_local:
                     texts_by_worker[peer.member.worker] = (await self.get_own_metrics()).data
 
-        peers = (peer for peer in self._membership.peers.values() if peer.member.family == self._family)
+        peers = (
+            peer
+            for peer in self._membership.peers.values()
+            if peer.member.prefork_group == self._prefork_group
+        )
         await asyncio.gather(*map(ask, peers))
         return await self._runtime.threads.run(generate_latest, _MergedMetrics(texts_by_worker))
 

@@ -48,8 +48,8 @@ from ravenna.services.cluster.status import FRONTEND_SERVICE, ClusterService
 from ravenna.services.frontend.application import Backends
 from ravenna.services.frontend.events.service import EventsService
 from ravenna.services.frontend.gate import Gate
-from ravenna.services.frontend.lfs import Lfs
-from ravenna.services.frontend.raw_files import Gateway
+from ravenna.services.frontend.lfs import LfsHandler
+from ravenna.services.frontend.raw_files import RawFiles
 from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.compactors import CompactorPool
 from ravenna.services.node.prefork import PreforkMetrics
@@ -134,7 +134,7 @@ class Roles:
             return None, {}
         return self._add_frontend(replica_methods, compactor_methods, metrics)
 
-    async def stop_own_work(self) -> None:
+    async def stop_endless_work(self) -> None:
         """End what would never end by itself: the streams of events, and the compactors."""
         if self._events:
             self._events.stop()
@@ -187,10 +187,10 @@ class Roles:
             if self._is_leader():
                 await self._tokens.sweep()
 
-        self._every(limits.access.token_poll_seconds, "tokens", self.gate.watch)
+        self._every(limits.access.token_poll_seconds, "tokens", self.gate.end_revoked_requests)
         self._every(limits.access.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
         self._every(limits.node.repository_idle_seconds, "drop_idle", self.gate.drop_idle)
-        self._every(limits.fairness.usage_seconds, "usage", self.gate.usage.turn)
+        self._every(limits.fairness.usage_seconds, "usage", self.gate.usage.start_window)
 
     def _add_refcas(self) -> None:
         limits = self._limits
@@ -267,7 +267,7 @@ class Roles:
         self._every(limits.node.repository_idle_seconds, "drop_idle", registry.drop_idle)
         self._every(limits.node.repository_idle_seconds, "drop_idle", replica.haves.drop_idle)
         self._every(limits.access.token_poll_seconds, "fetched_tips", replica.haves.save)
-        self._every(follow_seconds, "follow", registry.follow)
+        self._every(follow_seconds, "follow", registry.refresh_all)
         self._every(limits.objects.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.objects.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._every(limits.node.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
@@ -298,7 +298,7 @@ class Roles:
     ) -> tuple[Backends, dict[str, Method]]:
         """Build the frontend's back ends and its API. It routes the given methods, and serves the rest."""
         router = Router(self._membership, self._replica.git_api if self._replica else None, self._limits)
-        self._every(self._limits.cluster.beat_seconds, "groups", router.groups.tidy)
+        self._every(self._limits.cluster.heartbeat_seconds, "groups", router.groups.refresh)
         status = ClusterService(
             self._identity.installation_id, self._membership, router.groups, self._refcas, self.gate.usage
         )
@@ -318,7 +318,7 @@ class Roles:
 
         [screening_method] = router.forwarding(self._screening_methods, REPLICA).values()
         find_hidden = screening_method.call
-        lfs = Lfs(
+        lfs = LfsHandler(
             get_repository,
             create_repository,
             find_hidden,
@@ -326,8 +326,8 @@ class Roles:
             self._environment.blobs,
             self._runtime,
         )
-        backends = Backends(router, lfs, Gateway(router.forwarding(self._file_methods, REPLICA), lfs))
-        self.gate.look = get_repository
+        backends = Backends(router, lfs, RawFiles(router.forwarding(self._file_methods, REPLICA), lfs))
+        self.gate.read_repository = get_repository
         self._events = EventsService(get_repository, find_hidden, self._refcas, self._runtime)
 
         # Other frontends call these, to add this one's figures to theirs.

@@ -158,7 +158,7 @@ def test_the_grpc_port_offers_no_other_service(server):
 def test_a_route_that_has_no_rule_is_the_admins_alone():
     widest = Caller(pb.Token(id="1", repositories=["*"], write=True, issuer=True, monitor=True))
     with pytest.raises(PermissionDenied):
-        rights.check_route(widest, rights.need_of("/ravenna.v1.Repositories/New"))
+        rights.check_route(widest, rights.permission_for("/ravenna.v1.Repositories/New"))
 
 
 def test_pages(repository):

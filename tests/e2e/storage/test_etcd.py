@@ -14,7 +14,7 @@ from ravenna.limits import MIB, Limits
 from ravenna.proto import etcd_pb2 as pb
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
-from ravenna.refcas.logstore import Appended, Head, Swap
+from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Runtime
 from tests.support.etcd import EtcdCluster, fill
 from tests.support.memory import InlineThreads, Intercepted
@@ -71,7 +71,7 @@ async def test_no_append_is_lost_or_doubled_as_each_member_fails(start_etcd, con
     async def extend(name):
         for _ in range(10):
             old = heads[name]
-            assert await log.append(name, old, old + 1, b"%d" % old) is Appended.DONE
+            assert await log.append(name, old, old + 1, b"%d" % old) is AppendResult.DONE
             heads[name] += 1
 
     # The leader goes first. Then all go, so one of them is the member in use.
@@ -182,12 +182,12 @@ MEANWHILE = {
 @pytest.mark.parametrize(
     ("write", "lost", "meanwhile", "outcome"),
     [
-        ("append", "reply", "a later append", Appended.DONE),
+        ("append", "reply", "a later append", AppendResult.DONE),
         ("append", "reply", "a trim", OutcomeUnknown),
         ("append", "reply", "a restore", OutcomeUnknown),
-        ("append", "request", "nothing", Appended.DONE),
-        ("append", "request", "a shorter append", Appended.HEAD_MOVED),
-        ("append", "request", "an equal append", Appended.HEAD_MOVED),
+        ("append", "request", "nothing", AppendResult.DONE),
+        ("append", "request", "a shorter append", AppendResult.HEAD_MOVED),
+        ("append", "request", "an equal append", AppendResult.HEAD_MOVED),
         ("append", "request", "a claim", OutcomeUnknown),  # It could land once the key is released.
         ("swap", "reply", "nothing", True),
         ("swap", "reply", "a change", OutcomeUnknown),
@@ -211,7 +211,7 @@ async def test_a_lost_try_is_resolved_only_by_proof(lossy, write, lost, meanwhil
 async def test_a_slow_member_is_given_longer(lossy):
     proxy, log, _ = lossy
     proxy.delay_seconds = 1.2
-    assert await log.append("a", 0, 1, b"ours") is Appended.DONE
+    assert await log.append("a", 0, 1, b"ours") is AppendResult.DONE
 
 
 async def test_only_the_write_that_a_silent_member_took_is_in_doubt(start_etcd, connect):
@@ -241,8 +241,8 @@ async def test_a_node_that_outlives_its_etcd_is_fenced(start_etcd, connect):
     log = connect(cluster.endpoints)
     await log.swap([Swap("installation", None, b"")])
     log.require("installation")
-    assert await log.append("a", 0, 1, b"r") is Appended.DONE
-    assert await log.append("a", 0, 1, b"r") is Appended.HEAD_MOVED
+    assert await log.append("a", 0, 1, b"r") is AppendResult.DONE
+    assert await log.append("a", 0, 1, b"r") is AppendResult.HEAD_MOVED
     assert log.client.calls == {"write": 3}
     cluster.wipe()
     reads = log.head("a"), log.read("a", 0, 9), log.untrimmed("", 9), log.get("key"), log.scan("", "", 9)
@@ -308,11 +308,11 @@ def turn_auth_on(cluster):
 async def test_passwords_and_an_expired_token(start_etcd, connect):
     cluster = start_etcd("--auth-token-ttl=1", "--bcrypt-cost=4")
     log = connect(cluster.endpoints, user="node", password="node-secret")
-    assert await log.append("a", 0, 1, b"before") is Appended.DONE
+    assert await log.append("a", 0, 1, b"before") is AppendResult.DONE
     turn_auth_on(cluster)
-    assert await log.append("a", 1, 2, b"after") is Appended.DONE
+    assert await log.append("a", 1, 2, b"after") is AppendResult.DONE
     until(lambda: "deleted a simple token" in cluster.members[0].log.read_text())
-    assert await log.append("a", 1, 2, b"after") is Appended.HEAD_MOVED  # So the first try left no doubt.
+    assert await log.append("a", 1, 2, b"after") is AppendResult.HEAD_MOVED  # So the first try left no doubt.
     assert await log.trim("a", Head(), 2, b"")
 
     for cause, login in {
@@ -351,7 +351,7 @@ async def test_a_full_etcd_recovers(start_etcd, connect):
         await asyncio.gather(*(node.compact_history() for node in nodes))
         assert not (await log.client.call("Maintenance/Alarm", pb.AlarmRequest(), pb.Alarms)).raised
         assert all(member.metric("etcd_mvcc_db_total_size_in_bytes ") < MIB for member in cluster.members)
-    assert await log.append("b", 0, 1, b"accepted") is Appended.DONE
+    assert await log.append("b", 0, 1, b"accepted") is AppendResult.DONE
     assert await log.read("kept", 0, 9) == [b"r"]
 
 
@@ -365,4 +365,4 @@ async def test_recovery_needs_the_root_role(start_etcd, connect):
     with pytest.raises(FailedPrecondition, match="root role"):
         await log.compact_history()
     await root.compact_history()
-    assert await log.append("b", 0, 1, b"accepted") is Appended.DONE
+    assert await log.append("b", 0, 1, b"accepted") is AppendResult.DONE

@@ -161,7 +161,7 @@ def test_gc_clears_the_cache_of_a_repository_that_is_not_open(start_server, name
 
 def test_a_stalled_worker_is_replaced(start_server):
     server = start_server(
-        limits={"keepalive_seconds": 0.5, "worker_silence_seconds": 5}, compactors=1, fork_children=False
+        limits={"keepalive_seconds": 0.5, "compactor_silence_seconds": 5}, compactors=1, fork_children=False
     )
     [stalled] = until(server.compactors)
     stalled.suspend()

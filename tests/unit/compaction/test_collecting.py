@@ -12,7 +12,7 @@ from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.packs import stored
 from ravenna.packs.stored import DamagedPack
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import pack_name
 from tests.support.garbage import (
@@ -157,7 +157,7 @@ async def test_a_damaged_pack_is_reported_and_neither_merged_nor_deleted(tmp_pat
     good = site.blobs.blobs.pop(key)
     if damage:
         site.blobs.blobs[key] = damage(good)
-    [problem] = await requests.compact(await site.target(), quietly)
+    [problem] = await requests.compact(await site.target(), ignore_progress)
     assert key in problem
     with pytest.raises(DamagedPack, match=key):
         await gc(site)
@@ -237,7 +237,7 @@ async def test_a_creation_that_wakes_after_its_upload_was_swept_starts_again(sit
         pushing = asyncio.create_task(site.push([(MAIN, None, BASE[0])], *BASE, name="test/slow"))
         await pause.reached()
         site.now += 2 * DAY
-        await Compactor((await site.target()).tools).poll()
+        await Compactor((await site.target()).resources).poll()
         await settled()
         assert all(site.id in key for key in site.stored_packs())
     assert await pushing == {MAIN: "ok"}

@@ -9,7 +9,7 @@ from ravenna.compaction import requests
 from ravenna.compaction.compactor import Compactor
 from ravenna.compaction.target import MaintainedRepository
 from ravenna.packs.stored import pack_key
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import census, installation
 from ravenna.refcas.service import RefCasService
@@ -138,7 +138,7 @@ async def test_garbage_that_the_release_chose_to_leave_is_found_by_the_census(si
     await site.change(
         seal=pb.Seal(id="old", horizon_version=version, horizon_ms=now_ms, marked_version=version)
     )
-    await site.change(abort=pb.Cycle(id="old", not_worthwhile=True))
+    await site.change(abort=pb.CollectionStep(id="old", not_worthwhile=True))
     await site.refcas.archive()
     await site.refcas.schedule(site.id, None, (await site.refcas.find_work()).due)
     await let_days_pass(site, 1)
@@ -189,7 +189,7 @@ async def test_history_that_outlives_its_tips_goes_after_its_own_retention(site)
 async def fast_tools(site, whose):
     """A worker's, a year ahead: alone, or on a node of three that also dates the log's records."""
     runtime = replace(site.runtime, clock=lambda: site.now + 365 * DAY)
-    tools = replace((await site.target()).tools, runtime=runtime)
+    tools = replace((await site.target()).resources, runtime=runtime)
     if whose == "worker":
         return tools
     return replace(
@@ -214,7 +214,7 @@ async def test_a_fast_clock_ends_no_retention_and_expires_no_branch(site, whose)
     await discard(site)
     tools = await fast_tools(site, whose)
     await run_rounds(site, tools)
-    await requests.collect_now(MaintainedRepository(site.id, tools), None, True, quietly)
+    await requests.collect_now(MaintainedRepository(site.id, tools), None, True, ignore_progress)
     state = await site.state()
     assert (state.header.horizon_version, state.history_version) == (0, 0)
     assert await site.objects() == oids(LARGE, SECRET)

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ravenna.compaction import plan, requests
-from ravenna.compaction.leases import WHOLE, Held, leased
+from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
 from ravenna.errors import Aborted, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB, Limits
 from ravenna.packs import copying, stored, verifying
 from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
 from tests.support import packs
@@ -121,7 +121,7 @@ async def test_upper_tiers_keep_file_contents_apart(tmp_path):
     contents = {pack.content: pack.objects for pack in (await site.state()).packs.values()}
     assert contents == {pb.Pack.HISTORY: 6, pb.Pack.FILES: 3}
     await let_a_compactor_run(site, 40)
-    await requests.compact(await site.target(), quietly)
+    await requests.compact(await site.target(), ignore_progress)
     assert site.runtime.metrics.registry.get_sample_value("ravenna_merges_total") == 1
 
 
@@ -136,12 +136,12 @@ async def test_an_output_that_lacks_an_object_is_not_listed(site, monkeypatch):
 
 
 async def test_a_lease_keeps_a_second_worker_off_until_it_runs_out(site):
-    async with leased(await site.target(), [WHOLE]):
-        with pytest.raises(Held):
-            async with leased(await site.target(), [WHOLE]):
+    async with leased(await site.target(), [WHOLE_REPOSITORY]):
+        with pytest.raises(LeaseHeld):
+            async with leased(await site.target(), [WHOLE_REPOSITORY]):
                 pass
         site.now += 7
-        async with leased(await site.target(), [WHOLE]):
+        async with leased(await site.target(), [WHOLE_REPOSITORY]):
             pass
 
 
@@ -172,7 +172,7 @@ async def die_at(site, job, step):
                 raise asyncio.CancelledError
 
     target = await site.target()
-    tools = dataclasses.replace(target.tools, refcas=Dying(site.refcas), blobs=Dying(site.blobs))
+    tools = dataclasses.replace(target.resources, refcas=Dying(site.refcas), blobs=Dying(site.blobs))
     working, dying = (
         asyncio.create_task(job(type(target)(target.id, tools))),
         asyncio.create_task(died.wait()),
@@ -186,7 +186,7 @@ async def die_at(site, job, step):
 
 
 @pytest.mark.parametrize(
-    "job", [merge_all, lambda t: requests.collect_now(t, 0, True, quietly)], ids=["merge", "gc"]
+    "job", [merge_all, lambda t: requests.collect_now(t, 0, True, ignore_progress)], ids=["merge", "gc"]
 )
 @pytest.mark.long
 async def test_another_worker_finishes_what_one_killed_at_any_step_began(tmp_path, job):

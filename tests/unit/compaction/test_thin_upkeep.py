@@ -113,7 +113,7 @@ async def test_a_damaged_base_stops_a_completion_and_nothing_is_lost(tmp_path):
     target, segment = await thin_segment(site)
     good = site.blobs.blobs.pop(key)
     with pytest.raises(DataLoss, match=key) as caught:
-        await merge.merge(target, segment, insists=True)
+        await merge.merge(target, segment, must_complete=True)
     assert not isinstance(caught.value, DamagedPack)
     site.blobs.blobs[key] = good
     assert (len(await listed(site)), await site.fsck()) == (3, [])
@@ -150,7 +150,7 @@ async def test_a_view_completes_only_new_packs_and_drops_what_is_erased(tmp_path
 
     await site.push([(A, V2[0], None), (B, V3[0], None)])
     await gc(site)
-    await site.replica.registry.follow()
+    await site.replica.registry.refresh_all()
     await site.runtime.tasks.wait()
     files = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not [obj for obj in V1 + V2 + V3 if any(obj.oid in data for data in files)]
@@ -160,7 +160,7 @@ async def test_a_view_is_made_again_after_the_cache_is_wiped(tmp_path):
     site = await start(tmp_path)
     await push_thin(site, V1, V0)
     first = await view_packs(site)
-    shutil.rmtree(site.replica.cache.folder)
+    shutil.rmtree(site.replica.cache.directory)
     assert len(await view_packs(site) - first) == 1
 
 

@@ -16,7 +16,7 @@ from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import Unavailable
 from ravenna.limits import Limits
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
-from ravenna.replica.state.admission import Admission, Pauses, Rates
+from ravenna.replica.state.admission import Admission, PauseBudget, TokenRates
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.replica.write.quotas import PushRate
 from ravenna.runtime import Runtime, ThreadPool
@@ -49,7 +49,7 @@ def test_a_bucket_refills_at_its_rate():
     bucket = TokenBucket()
     assert [bucket.take(2, 100) for _ in range(3)] == [0, 0, 1]
     assert [bucket.take(2, 100.5) for _ in range(2)] == [0, 1]
-    assert bucket.take(2, 100.5, may_owe=True) == 0
+    assert bucket.take(2, 100.5, may_overdraw=True) == 0
     assert [bucket.take(2, 999) for _ in range(3)] == [0, 0, 1]
 
 
@@ -97,7 +97,7 @@ async def test_a_flood_of_streams_is_read_a_few_pieces_at_a_time_only_beside_a_l
 
     async def stream(begun, disk, flow=FLOOD):
         FLOW.set(flow)
-        async with admission.piece():
+        async with admission.reading_piece():
             begun.append(True)
             await disk.wait()
 
@@ -123,9 +123,9 @@ async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_admission(tmp_pa
     class Counting(Admission):
         pieces = 0
 
-        def piece(self):
+        def reading_piece(self):
             self.pieces += 1
-            return super().piece()
+            return super().reading_piece()
 
     async def make(spool):
         await spool.write(content)
@@ -133,19 +133,21 @@ async def test_every_piece_of_a_new_or_a_kept_answer_passes_the_admission(tmp_pa
 
     content, repeats = os.urandom(3 << 20), []
     job = ResponseJob(ResponseKey("ab", CacheEpoch(1, False), "0" * 64), False, make, repeats.append)
-    cache = SimpleNamespace(folder=tmp_path, scratch_path=lambda: tmp_path / "new", share_room=lambda _: None)
+    cache = SimpleNamespace(
+        folder=tmp_path, scratch_path=lambda: tmp_path / "new", count_external_bytes=lambda _: None
+    )
     with closing(ThreadPool(2, "test")) as threads:
         runtime = Runtime(threads)
         responses = ResponseCache(cache, admission := Counting(runtime.limits), runtime)
         for asked in 1, 2:
-            assert b"".join([piece async for piece in responses.answer(job, False)]) == content
+            assert b"".join([piece async for piece in responses.stream(job, False)]) == content
             await runtime.tasks.wait()
             assert (admission.pieces, len(repeats)) == (3 * asked, asked - 1)
 
 
 def fleet_rates():
     """After a second in which each of fifty agents came twenty times, and one other token once."""
-    rates = Rates()
+    rates = TokenRates()
     rates.advance(10.0)
     for token in [f"agent {n}" for n in range(50)] * 20 + ["rare"]:
         assert not rates.count(token)
@@ -181,7 +183,7 @@ async def test_only_a_rare_writer_passes_a_fleet_that_waits_at_the_admission(tok
 
 
 def test_a_flood_stands_still_for_no_more_than_its_share_and_in_pauses_of_some_length():
-    pauses = Pauses(0.25, 0.04)
+    pauses = PauseBudget(0.25, 0.04)
     assert not pauses.update(False, 100) and pauses.update(True, 100)
     ticks = "".join("x" if pauses.update(True, 100 + n / 1000) else " " for n in range(10_000))
     assert 2450 < ticks.count("x") < 2600

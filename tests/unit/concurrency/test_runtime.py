@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ravenna.concurrency.fan_out import each_apart
+from ravenna.concurrency.fan_out import for_each_despite_errors
 from ravenna.errors import Unavailable
 from ravenna.runtime import Runtime
 from tests.support.memory import InlineThreads, settled
@@ -33,5 +33,5 @@ async def test_one_failure_does_not_keep_the_other_items_from_their_turn():
         done.append(item)
 
     with pytest.raises(Unavailable, match="this one is broken"):
-        await each_apart(range(4), work, 1)
+        await for_each_despite_errors(range(4), work, 1)
     assert done == [0, 2, 3]

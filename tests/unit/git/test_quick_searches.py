@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from ravenna.git import packindex
 from ravenna.git.content import tree_links, without_shared_ends
 from ravenna.git.hashes import BLOB, SHA1
-from ravenna.replica.fetch.covered import Covered
+from ravenna.replica.fetch.covered import CoveredObjects
 from tests.support.trees import HEADS, OIDS, TREES, encode
 
 
@@ -28,7 +28,7 @@ def test_one_changed_entry_is_all_that_is_left_of_two_trees():
 def test_only_the_links_of_a_tree_are_covered_by_it(tree, others):
     data = encode(tree)
     for oid in [*others, *tree.values(), data[1:21]]:
-        covered = Covered(SHA1)
+        covered = CoveredObjects(SHA1)
         covered.add_links_of(data)
         assert covered.has(oid) == (oid in tree_links(data, SHA1).values())
 

@@ -34,9 +34,9 @@ def test_a_pack_gets_the_same_index_as_from_git(case):
 def test_a_rewritten_pack_holds_each_object_once_and_git_agrees(case):
     hash, blobs, data = case
     output, written = rewritten(unpack(data, hash), hash)
-    assert written.idx == git_index(output, hash)
+    assert written.index_data == git_index(output, hash)
     assert (written.pack_bytes, written.pack_crc32) == (len(output), zlib.crc32(output))
-    index = PackIndex(written.idx, FORMATS[hash])
+    index = PackIndex(written.index_data, FORMATS[hash])
     assert index.oids() == sorted({obj.oid for obj in blobs})
     for obj in blobs:
         assert packfile.read_object(output, index, obj.oid, FORMATS[hash], 10**6) == (3, obj.data)
@@ -100,8 +100,8 @@ def test_a_thin_pack_is_completed_even_if_a_base_is_both_outside_and_inside():
         ref_delta(old, packs.delta(old.data, middle.data)),
     )
     output, written = rewritten(unpack(data, outside=[old, middle]))
-    assert written.idx == git_index(output)
-    assert PackIndex(written.idx, SHA1).oids() == sorted(obj.oid for obj in (old, middle, new))
+    assert written.index_data == git_index(output)
+    assert PackIndex(written.index_data, SHA1).oids() == sorted(obj.oid for obj in (old, middle, new))
 
 
 def test_a_stream_that_is_far_longer_than_its_content_is_read():

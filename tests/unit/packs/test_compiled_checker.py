@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ravenna.git.hashes import BLOB, COMMIT, FORMATS, KINDS_BY_NAME, TREE
+from ravenna.git.hashes import BLOB, COMMIT, FORMATS, TREE, TYPES_BY_NAME
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
@@ -33,7 +33,7 @@ def delta_entry(base, target):
 
 
 def store(*objects, rank=0):
-    return {obj.oid: Base(KINDS_BY_NAME[obj.kind.encode()], obj.data, rank) for obj in objects}
+    return {obj.oid: Base(TYPES_BY_NAME[obj.kind.encode()], obj.data, rank) for obj in objects}
 
 
 THIN_PACK = packs.pack(NEW_COMMIT, delta_entry(OLD_TREE, NEW_TREE), delta_entry(OLD_FILE, NEW_FILE))
@@ -252,7 +252,7 @@ def test_what_git_sends_is_accepted(accept, tmp_path, format):
         def get(self, oid):
             kind = work.git("cat-file", "-t", oid.hex())
             content = run("git", "cat-file", kind, oid.hex(), cwd=work.path).stdout
-            return Base(KINDS_BY_NAME[kind.encode()], content, 0)
+            return Base(TYPES_BY_NAME[kind.encode()], content, 0)
 
     for have, flags in itertools.product([first, f"{side}~2", tip], [[], ["--delta-base-offset"]]):
         command = "git", "pack-objects", "--revs", "--thin", "--stdout", *flags

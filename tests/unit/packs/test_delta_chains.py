@@ -85,7 +85,7 @@ async def test_a_chain_of_every_rank_is_read_by_a_cold_replica(site):
     await list_chain(site, VERSIONS)
     reader = await reader_of(site.new_replica())
     for file in reversed(VERSIONS):
-        assert await reader.kind(file.oid) == BLOB
+        assert await reader.object_type(file.oid) == BLOB
         assert await reader.size(file.oid) == len(file.data)
         assert await reader.read(file.oid) == (BLOB, file.data)
     assert await reader.entry(B.oid) == (A.oid, ref_delta(A, delta(A.data, B.data)))
@@ -158,7 +158,7 @@ async def test_a_base_has_the_rank_of_a_copy_that_is_not_condemned(site):
     target, cycle = await site.target(), site.runtime.new_id()
     await target.change(pb.Transaction(seal=pb.Seal(id=cycle)))
     assert (await (await reader_of(site.replica)).base(B.oid)).rank == 1
-    await target.change(pb.Transaction(condemn=pb.Cycle(id=cycle)), [new_pack((A, None, 0))])
+    await target.change(pb.Transaction(condemn=pb.CollectionStep(id=cycle)), [new_pack((A, None, 0))])
     reader = await reader_of(site.replica)
     assert await reader.base(B.oid) == (BLOB, B.data, ranks.UNTRUSTED)
     assert await reader.base(A.oid) == (BLOB, A.data, 0)

@@ -10,7 +10,7 @@ from ravenna.errors import LimitExceeded, Unavailable
 from ravenna.git.lfs import Pointer, parse_pointer
 from ravenna.proto.api_pb2 import Repository
 from ravenna.runtime import Runtime
-from ravenna.services.frontend.lfs import Lfs
+from ravenna.services.frontend.lfs import LfsHandler
 from tests.support.memory import InlineThreads, MemoryBlobs
 
 CONTENT = b"0123456789" * 1000
@@ -19,7 +19,7 @@ OID = hashlib.sha256(CONTENT).hexdigest()
 
 async def test_usage_is_counted_once_and_again_after_a_failure():
     now, blobs, repository = [0], MemoryBlobs(), Repository(id="a" * 32, bytes_max=25_000)
-    lfs = Lfs(
+    lfs = LfsHandler(
         AsyncMock(return_value=repository),
         None,
         None,

@@ -10,7 +10,7 @@ from ravenna.errors import DataLoss, FailedPrecondition, OutcomeUnknown, Unavail
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from ravenna.refcas.follower import Follower
-from ravenna.refcas.interface import StateUpdate, Status, until_definite
+from ravenna.refcas.interface import CommitStatus, StateUpdate, until_definite
 from tests.support.memory import MemoryBlobs, MemoryLog, Pause, settled
 from tests.support.site import NAME, Site
 
@@ -34,7 +34,7 @@ async def start(folder, **limits):
     creation = pb.Commit(
         id=b"c", transactions=[pb.Transaction(create=pb.Create(name=NAME, object_format="sha1"))]
     )
-    assert (await site.refcas.create(ID, creation, None)).status is Status.COMMITTED
+    assert (await site.refcas.create(ID, creation, None)).status is CommitStatus.COMMITTED
     site.log.calls.clear()
     return site
 
@@ -59,10 +59,10 @@ async def test_all_that_arrives_during_an_append_goes_out_as_one_record(site):
 @pytest.mark.parametrize("point", ["before append", "after append"])
 async def test_a_lost_reply_is_unknown_and_the_retry_commits_once(site, point):
     site.log.fail_once(point, OutcomeUnknown("lost"))
-    assert (await site.refcas.commit(ID, update(b"a"))).status is Status.UNKNOWN
+    assert (await site.refcas.commit(ID, update(b"a"))).status is CommitStatus.UNKNOWN
     for refcas in site.refcas, site.new_refcas():
         verdict = await refcas.commit(ID, update(b"a"))
-        assert (verdict.status, verdict.outcomes[0].version) == (Status.COMMITTED, 2)
+        assert (verdict.status, verdict.outcomes[0].version) == (CommitStatus.COMMITTED, 2)
     assert (await site.state()).version == 2
 
 
@@ -71,13 +71,13 @@ async def test_a_retry_is_recognised_in_the_archive_after_its_ref_has_moved_back
     await site.refcas.commit(ID, update(b"a", expected=b"1", new=b""))
     await site.refcas.archive()
     verdict = await site.new_refcas().commit(ID, update(b"a"))
-    assert (verdict.status, verdict.outcomes[0].version, await site.refs()) == (Status.COMMITTED, 2, {})
+    assert (verdict.status, verdict.outcomes[0].version, await site.refs()) == (CommitStatus.COMMITTED, 2, {})
 
 
 async def test_a_commit_too_old_to_look_up_is_unknown_and_changes_nothing(tmp_path):
     site = await start(tmp_path, lookback_versions_max=2)
     await site.refcas.commit(ID, update(b"a", b"b", b"c"))
-    assert (await site.new_refcas().commit(ID, update(b"d"))).status is Status.UNKNOWN
+    assert (await site.new_refcas().commit(ID, update(b"d"))).status is CommitStatus.UNKNOWN
     assert (await site.state()).version == 4
 
 
@@ -92,8 +92,8 @@ async def test_after_an_unknown_try_a_rejection_is_not_believed(tmp_path):
 async def test_a_certain_failure_is_a_rejection_that_names_its_cause(site):
     site.log.fail_once("before append", Unavailable("disk is full"))
     verdict = await site.refcas.commit(ID, update(b"a"))
-    assert (verdict.status, verdict.outcomes[0].reason) == (Status.REJECTED, "disk is full")
-    assert (await site.refcas.commit(ID, update(b"a"))).status is Status.COMMITTED
+    assert (verdict.status, verdict.outcomes[0].reason) == (CommitStatus.REJECTED, "disk is full")
+    assert (await site.refcas.commit(ID, update(b"a"))).status is CommitStatus.COMMITTED
 
 
 async def test_of_two_sequencers_the_slower_decides_again(site):
@@ -108,7 +108,9 @@ async def test_of_two_sequencers_the_slower_decides_again(site):
 async def test_a_stale_sequencer_confirms_the_head_before_it_rejects_or_reads(site):
     other = site.new_refcas()
     await other.commit(ID, update(b"a"))
-    assert (await site.refcas.commit(ID, update(b"a", expected=b"1", new=b"2"))).status is Status.COMMITTED
+    assert (
+        await site.refcas.commit(ID, update(b"a", expected=b"1", new=b"2"))
+    ).status is CommitStatus.COMMITTED
     assert [record.last_version for record in (await other.read(ID, 1)).records] == [2, 3]
 
 

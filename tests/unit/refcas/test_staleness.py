@@ -25,7 +25,7 @@ async def site(tmp_path, monkeypatch):
 
 
 async def tip(site, staleness_ms=2000):
-    listed = await begin(site.replica, request(command="ls-refs"), caller=CALLER.tolerating(staleness_ms))
+    listed = await begin(site.replica, request(command="ls-refs"), caller=CALLER.with_staleness(staleness_ms))
     return listed[4:44].decode()
 
 
@@ -50,7 +50,7 @@ async def test_the_stricter_of_frontend_and_replica_decides(site, allowed_ms, se
 
 async def test_age_counts_from_when_a_check_began(site):
     with site.refcas.pause_once("after read") as pause:
-        following = asyncio.create_task(site.replica.registry.follow())
+        following = asyncio.create_task(site.replica.registry.refresh_all())
         await pause.reached()
         await push_elsewhere(site)
         site.wait(3)
@@ -68,7 +68,7 @@ async def test_a_read_fails_rather_than_be_older(site):
 
 async def test_an_object_that_another_node_has_listed_can_be_fetched(site):
     await push_elsewhere(site)
-    assert (await fetch(site.replica, clone(NEW[0]), caller=CALLER.tolerating(2000))).objects == 6
+    assert (await fetch(site.replica, clone(NEW[0]), caller=CALLER.with_staleness(2000))).objects == 6
 
 
 async def test_writes_are_exact_and_the_node_reads_its_own(site):

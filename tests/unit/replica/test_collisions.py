@@ -9,7 +9,7 @@ from ravenna.git.hashes import SHA1
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.reader import ObjectReader
 from ravenna.refcas import installation
-from ravenna.replica.write.stored_ids import IdFilter
+from ravenna.replica.write.stored_ids import OidFilter
 from tests.support import packs
 from tests.support.checkers import PLACES
 from tests.support.garbage import gc, merge_all
@@ -152,7 +152,7 @@ async def test_a_delta_whose_result_collides_with_its_base_is_refused(site):
 
 def test_the_filter_never_forgets_an_id_as_it_grows_and_seldom_invents_one():
     ids = [hashlib.sha1(b"%d" % number).digest() for number in range(100_000)]
-    id_filter = IdFilter(expected=0)
+    id_filter = OidFilter(expected=0)
     for start in range(0, 50_000, 500):
         id_filter.add(ids[start : start + 500])
     assert len(id_filter.may_hold(ids[:50_000])) == 50_000

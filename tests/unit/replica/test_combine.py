@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.replica.land.tree_merge import Overlap, combine
+from ravenna.replica.land.tree_merge import NeedsGit, merge_trees_in_process
 from tests.support import packs
 from tests.support.edits import nested
 from tests.support.server import run
@@ -77,8 +77,8 @@ async def compare(site, work, cases):
     repository, results = await site.replica.registry.find(NAME), []
     for trees, tips in rows:
         try:
-            ours = (await combine(ObjectGraph(repository, site.runtime), *trees)).hex()
-        except Overlap:
+            ours = (await merge_trees_in_process(ObjectGraph(repository, site.runtime), *trees)).hex()
+        except NeedsGit:
             ours = None
         merged = run(
             "git", "merge-tree", "--write-tree", *(tip.hex for tip in tips), cwd=work.path, check=False

@@ -27,7 +27,7 @@ def count_listings(site):
 
 
 async def reached(site, asked):
-    return await site.replica.policy.of_any_token(
+    return await site.replica.policy.for_any_token(
         await site.replica.registry.get(CALLER, NAME)
     ).reachability.reached(asked)
 

@@ -36,7 +36,7 @@ async def site(tmp_path):
 
 
 def sources(site):
-    counts = {source: site.runtime.metrics.fetch_answers[source]._value.get() for source in SOURCES}
+    counts = {source: site.runtime.metrics.fetch_responses[source]._value.get() for source in SOURCES}
     return {source: count for source, count in counts.items() if count}
 
 
@@ -142,7 +142,7 @@ async def test_what_was_collected_is_in_no_cache(site, arguments):
     await gc(site)
     for replica in site.replica, site.new_replica():
         assert "not our ref" in (await fetch(replica, body)).error
-    await site.replica.registry.follow()
+    await site.replica.registry.refresh_all()
     assert (await kept(site), await shared(site)) == ([], [])
 
 

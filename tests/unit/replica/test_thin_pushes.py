@@ -9,9 +9,9 @@ from ravenna.compaction.requests import collect_now
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.bases import BaseCache
-from ravenna.packs.ranks import KIND_OF, RANK_MAX, RANK_OF, UNTRUSTED, Base, kinds_byte
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, UNTRUSTED, Base, kinds_byte
 from ravenna.packs.stored import pack_key
-from ravenna.packs.workspace import quietly
+from ravenna.packs.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from tests.support import packs
@@ -52,7 +52,7 @@ def test_a_kinds_byte_holds_every_kind_and_rank_and_is_the_plain_kind_for_rank_0
     for kind in range(1, 5):
         assert kinds_byte(kind, 0) == kind
         for rank in range(RANK_MAX + 1):
-            assert (KIND_OF[kinds_byte(kind, rank)], RANK_OF[kinds_byte(kind, rank)]) == (kind, rank)
+            assert (TYPE_OF[kinds_byte(kind, rank)], RANK_OF[kinds_byte(kind, rank)]) == (kind, rank)
 
 
 @with_each_checker
@@ -106,7 +106,7 @@ async def test_a_delta_on_a_base_that_only_condemned_packs_hold_is_stored_whole(
             return await commit(repository_id, request)
 
         refcas.commit = pausing
-        collection = collect_now(await site.target(refcas=refcas), 0, True, quietly)
+        collection = collect_now(await site.target(refcas=refcas), 0, True, ignore_progress)
         collections.append((asyncio.create_task(collection), resumed))
         await reached.wait()
 

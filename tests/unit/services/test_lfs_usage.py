@@ -4,7 +4,7 @@ import pytest
 
 from ravenna.errors import Unavailable
 from ravenna.proto.api_pb2 import Repository
-from ravenna.services.frontend.lfs import Lfs
+from ravenna.services.frontend.lfs import LfsHandler
 
 
 async def test_a_count_that_failed_is_made_once_more_and_then_shared(site):
@@ -18,7 +18,7 @@ async def test_a_count_that_failed_is_made_once_more_and_then_shared(site):
             async for blob in site.blobs.list(prefix):
                 yield blob
 
-    lfs = Lfs(None, None, None, site.refcas, FlakyBlobs(), site.runtime)
+    lfs = LfsHandler(None, None, None, site.refcas, FlakyBlobs(), site.runtime)
     repository = Repository(id="0" * 32)
     with pytest.raises(Unavailable):
         await lfs._usage_of(repository)

@@ -41,7 +41,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.tree_edits import Edit, apply_edits, parse_edits
-from ravenna.replica.graph.snapshot import Snapshot, Snapshots
+from ravenna.replica.graph.snapshot import Snapshot, SnapshotLoader
 from ravenna.replica.land.batch import Landing
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.queue import LandingQueues
@@ -86,7 +86,7 @@ class ChangesService:
 
     def __init__(
         self,
-        snapshots: Snapshots,
+        snapshots: SnapshotLoader,
         pipeline: Pipeline,
         queues: LandingQueues,
         blobs: BlobStore,
@@ -133,7 +133,7 @@ class ChangesService:
                 message=validation.message_of(request, self._limits),
             )
             try_commit = partial(self._try_commit, writer, parsed)
-            with self._buffered_bytes.hold(size_bytes):
+            with self._buffered_bytes.reserve(size_bytes):
                 if request.land or request.HasField("expected"):
                     return _describe(await self._retry_lost_races(repository, try_commit))
                 # Commits that take any tip go one at a time, or all but one would have to start again.
@@ -144,7 +144,7 @@ class ChangesService:
         """Make and write the commit, from one snapshot. Raises `_LostRace`."""
         request = parsed.request
         repository = snapshot.repository
-        first_try = idempotency.earlier(snapshot.state, writer.provenance)
+        first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
         if first_try:
             return LandingResult.repeat_of(first_try)
 
@@ -160,14 +160,14 @@ class ChangesService:
             may_overwrite=bool(base) or not request.land,
         )
         if request.land:  # The queue makes the commit, once its turn has come.
-            quotas.room_for(writer.caller, repository.state).check(parsed.size_bytes)
+            quotas.pack_quota_for(writer.caller, repository.state).check(parsed.size_bytes)
             return await self._land(writer, repository, parsed.branch, pending)
 
         result = await make_commit(snapshot.objects, tip, pending, parsed.committer)
         command = Command(parsed.branch, tip, result.commit)
         if result.outcome != UNCHANGED:
             pack = await snapshot.objects.thin_pack()
-            quotas.room_for(writer.caller, repository.state).check(len(pack))
+            quotas.pack_quota_for(writer.caller, repository.state).check(len(pack))
             version = await self._write(writer, repository, [command], pack)
         elif writer.provenance.key:  # An idempotency key is recorded even if nothing moves.
             version = await self._write(writer, repository, [command], pack=None)
@@ -215,7 +215,7 @@ class ChangesService:
 
             # The key is bound to the commit. Its name may have moved on to work that has not landed.
             writer = self._writer(caller, request, key_scope=branch, digest=head)
-            first_try = idempotency.earlier(snapshot.state, writer.provenance)
+            first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
             if first_try:
                 return _describe(LandingResult.repeat_of(first_try))
             quotas.count_push(caller, snapshot.repository)
@@ -256,7 +256,7 @@ class ChangesService:
         self, writer: _Writer, request: api.UpdateRefsRequest, refs: list[bytes], snapshot: Snapshot
     ) -> api.UpdatedRefs:
         """Resolve and write the updates, from one snapshot. `refs` are their full names."""
-        first_try = idempotency.earlier(snapshot.state, writer.provenance)
+        first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
         if first_try:
             return api.UpdatedRefs(version=first_try.version)
 
@@ -353,7 +353,9 @@ class ChangesService:
         options = [option.encode() for option in request.push_options]
         check_options(len(options), sum(map(len, options)), self._limits)
         origin = origin_of(caller, options, self._runtime.now_ms())
-        provenance = idempotency.marked(origin, request.idempotency_key, key_scope, digest, self._limits)
+        provenance = idempotency.provenance_with_key(
+            origin, request.idempotency_key, key_scope, digest, self._limits
+        )
         return _Writer(caller, request.name, provenance)
 
     async def _retry_lost_races(
@@ -392,11 +394,11 @@ class ChangesService:
             commands=commands,
             atomic=True,
             pack=pack,
-            mark=writer.provenance,
+            provenance=writer.provenance,
         )
         result = await self._pipeline.write(request, repository)
         is_key_taken = any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes)
-        if result.is_outrun or is_key_taken:
+        if result.lost_race or is_key_taken:
             ref = next(iter(result.updates.refusals))
             raise _LostRace(f"{show(ref)} has just moved, and nothing was changed; try again")
         result.raise_refusal()

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ravenna.errors import FailedPrecondition, InvalidArgument, show
 from ravenna.git.hashes import BLOB
 from ravenna.git.trees import (
+    DIRECTORY,
     EXECUTABLE,
     FILE,
-    FOLDER,
     PATH_NAMES_MAX,
     SUBMODULE,
     SYMLINK,
@@ -194,13 +194,13 @@ class _TreeEditor:
             return directory.changed[name]
         stored = await self._objects.tree(directory.oid)
         entry = stored.get(name)
-        if entry and entry.mode == FOLDER:
+        if entry and entry.mode == DIRECTORY:
             return _Directory(entry.oid)
         return entry
 
     async def _is_empty(self, directory: _Directory) -> bool:
         stored = await self._objects.tree(directory.oid)
-        if any(name not in directory.changed for name, _ in stored.after(b"")):
+        if any(name not in directory.changed for name, _ in stored.entries_from(b"")):
             return False
         for node in directory.changed.values():
             if isinstance(node, TreeEntry):
@@ -216,7 +216,7 @@ class _TreeEditor:
         for name, node in directory.changed.items():
             if isinstance(node, _Directory):
                 oid = await self._write_directory(node)
-                changes[name] = None if oid == self._objects.empty_tree else TreeEntry(FOLDER, oid)
+                changes[name] = None if oid == self._objects.empty_tree else TreeEntry(DIRECTORY, oid)
             else:
                 changes[name] = node
         return await self._objects.edit_tree(directory.oid, changes)

@@ -14,7 +14,7 @@ from ravenna.errors import DataLoss, LimitExceeded, NotFound, show
 from ravenna.git.archives import Member, Writer
 from ravenna.git.lfs import Pointer
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
 from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs import LfsObjects
 from ravenna.replica.api.files.directories import Directories
@@ -92,7 +92,7 @@ class ArchiveBuilder:
                 raise NotFound(f"the LFS object {pointer.oid} has not been uploaded")
         totals = _Totals()
         for number, record in enumerate(listing.records):
-            below = await self._measure(record, depth + 1) if record.mode == FOLDER else _Totals()
+            below = await self._measure(record, depth + 1) if record.mode == DIRECTORY else _Totals()
             totals = totals.with_entry(record, below)
             self._check_limits(totals)
             if number % _MEASURED_PER_TURN == 0:
@@ -117,7 +117,7 @@ class ArchiveBuilder:
         listing = await self._directories.list(directory)
         for record in listing.records:
             entry_path = b"%s/%s" % (path, record.name)
-            if record.mode == FOLDER:
+            if record.mode == DIRECTORY:
                 await self._add_directory(record, entry_path)
             elif record.mode in (FILE, EXECUTABLE):
                 await self._add_file(record, listing.lfs_pointers.get(record.oid), entry_path)
@@ -167,6 +167,6 @@ class ArchiveBuilder:
         batch = self._batch
         self._batch = []
         self._batch_bytes = 0
-        encoded = await self._runtime.to_completion(self._writer.write, batch, is_last)
+        encoded = await self._runtime.run_to_completion(self._writer.write, batch, is_last)
         if encoded:
             await self._spool.write(encoded)

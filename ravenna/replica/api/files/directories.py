@@ -14,7 +14,7 @@ from ravenna.git import manifest
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.manifest import Record
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Tree
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Tree
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot
 from ravenna.replica.state.repository import Repository
@@ -47,7 +47,7 @@ class Directories:
         self, oid: bytes, root_tree: bytes, repository: Repository, cache: DirectoryCache, runtime: Runtime
     ) -> None:
         self.oid = oid  # of the commit, or of the tree if there is no commit
-        self.root = Record(name=b"", mode=FOLDER, size_bytes=0, modified_seconds=None, oid=root_tree)
+        self.root = Record(name=b"", mode=DIRECTORY, size_bytes=0, modified_seconds=None, oid=root_tree)
         self.is_mirror = False  # whether the trees have manifests
         self.commit_seconds = 0  # the commit's time
         self._repository = repository
@@ -86,7 +86,7 @@ class Directories:
             steps += 1
             if steps % _STEPS_PER_TURN == 0:
                 await asyncio.sleep(0)
-            if trail[-1].mode != FOLDER:
+            if trail[-1].mode != DIRECTORY:
                 raise not_found()
             name = pending_names.pop()
             if name in (b"", b"."):
@@ -203,14 +203,14 @@ class Directories:
 
 
 def _plain_records(tree: Tree) -> dict[bytes, Record]:
-    return {name: _bare_record(name, entry.mode, entry.oid) for name, entry in tree.after(b"")}
+    return {name: _bare_record(name, entry.mode, entry.oid) for name, entry in tree.entries_from(b"")}
 
 
 def _mirror_records(tree: Tree, manifest_content: bytes) -> dict[bytes, Record]:
     """Make the records of a mirror's tree, under their upstream names, with sizes and times if known."""
     in_manifest = {record.name: record for record in manifest.decode(manifest_content)}
     records = {}
-    for stored_name, entry in tree.after(b""):
+    for stored_name, entry in tree.entries_from(b""):
         name = manifest.true_name(stored_name)
         if not name:  # It stands for no upstream file, as the manifest itself does.
             continue

@@ -18,7 +18,7 @@ from ravenna.git.archives import WRITERS
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.lfs import parse_pointer
-from ravenna.git.trees import FOLDER
+from ravenna.git.trees import DIRECTORY
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.spelling import to_text
 from ravenna.replica.api.files.archives import ArchiveBuilder
@@ -26,7 +26,7 @@ from ravenna.replica.api.files.directories import Directories, DirectoryCache
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.graph.file_content import FileReader
-from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, Snapshots
+from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot, SnapshotLoader
 from ravenna.runtime import Runtime
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Gateway"]
@@ -37,7 +37,7 @@ class FilesService:
 
     def __init__(
         self,
-        snapshots: Snapshots,
+        snapshots: SnapshotLoader,
         files: FileReader,
         responses: ResponseCache,
         blobs: BlobStore,
@@ -51,13 +51,13 @@ class FilesService:
         self._runtime = runtime
         self._limits = limits
         self._directory_cache: DirectoryCache = LruCache.of_bytes(
-            limits.files.folder_memory_bytes_max, items_min=2
+            limits.files.directory_memory_bytes_max, items_min=2
         )
         self._archive_slots = FairSemaphore(
             limits.files.archives_max, limits.node.slot_wait_seconds, "archives"
         )
 
-    async def look(self, caller: Caller, request: wire.LookRequest) -> wire.Sight:
+    async def look(self, caller: Caller, request: wire.LookRequest) -> wire.ResolvedPath:
         """Describe what is at `REVISION/PATH`, with the listing of a directory or a small file's content."""
         async with self._snapshots.enter(caller, request.name) as snapshot:
             if request.revision_only:
@@ -69,12 +69,12 @@ class FilesService:
             is_published = _is_published(resolved, snapshot)
             directories = await Directories.open(snapshot, resolved, self._directory_cache, self._runtime)
             record = await directories.resolve(path)
-            response = wire.Sight(
+            response = wire.ResolvedPath(
                 repository_id=snapshot.repository.id,
                 public=snapshot.state.header.settings.public and is_published,
                 version=directories.oid,
                 path=path,
-                is_folder=record.mode == FOLDER,
+                is_folder=record.mode == DIRECTORY,
                 oid=record.oid,
                 modified_seconds=record.modified_seconds,
             )
@@ -86,7 +86,7 @@ class FilesService:
                 response.content = await directories.encoded_listing(record)
             return response
 
-    async def _describe_file(self, response: wire.Sight, directories: Directories) -> None:
+    async def _describe_file(self, response: wire.ResolvedPath, directories: Directories) -> None:
         """Fill in the size of a file, and if it is small its content, or the LFS object that it points to."""
         response.size_bytes = await directories.size_of(response.oid)
         if response.size_bytes > self._limits.files.inline_file_bytes_max:
@@ -109,7 +109,7 @@ class FilesService:
         """Stream a range of a blob that `look` has found."""
         wanted = range(request.start, request.stop)
         async with self._snapshots.enter(caller, request.name) as snapshot:
-            if await snapshot.objects.reader.kind(request.oid) != BLOB:
+            if await snapshot.objects.reader.object_type(request.oid) != BLOB:
                 raise NotFound("the file has just been dropped from the repository")
             content = self._files.open(request.oid, snapshot.repository)
             async with aclosing(content.read(request.size_bytes, wanted)) as pieces:
@@ -146,7 +146,7 @@ class FilesService:
             key = ResponseKey(repository.id, repository.cache_epoch, digest)
             in_band = False  # It is no response of git, so there is no side band.
             job = ResponseJob(key, in_band, build, lambda _: None)
-            async with aclosing(self._responses.checked_answer(job)) as pieces:
+            async with aclosing(self._responses.checked_stream(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)
 

@@ -6,14 +6,20 @@ from contextlib import suppress
 
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
-from ravenna.git.trees import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Path, TreeEntry, join, sort_key
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SUBMODULE, SYMLINK, Path, TreeEntry, join, sort_key
 from ravenna.packs.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.replica.graph.objects import READ_BUDGET, TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
 
 # What the API calls the entries of each mode.
-KINDS = {FILE: "file", EXECUTABLE: "file", SYMLINK: "symlink", FOLDER: "folder", SUBMODULE: "submodule"}
+ENTRY_TYPE_NAMES = {
+    FILE: "file",
+    EXECUTABLE: "file",
+    SYMLINK: "symlink",
+    DIRECTORY: "folder",
+    SUBMODULE: "submodule",
+}
 
 _TREES_PER_TURN = 256  # of the event loop
 
@@ -26,7 +32,10 @@ def mode_text(mode: bytes) -> str:
 def describe_entry(path: Path, entry: TreeEntry) -> api.TreeEntry:
     """Describe a tree entry for the API, without its size."""
     return api.TreeEntry(
-        path=to_text(join(path)), kind=KINDS[entry.mode], mode=mode_text(entry.mode), oid=entry.oid.hex()
+        path=to_text(join(path)),
+        kind=ENTRY_TYPE_NAMES[entry.mode],
+        mode=mode_text(entry.mode),
+        oid=entry.oid.hex(),
     )
 
 
@@ -45,7 +54,7 @@ async def walk(
     """
 
     async def entries_of(oid: bytes, directory: Path) -> Iterator[tuple[bytes, TreeEntry]]:
-        return (await objects.tree(oid)).after(_first_sort_key(directory, after))
+        return (await objects.tree(oid)).entries_from(_first_sort_key(directory, after))
 
     # The directories that are open, each with the entries that are left in it.
     stack: list[tuple[Path, Iterator[tuple[bytes, TreeEntry]]]] = [((), await entries_of(tree, ()))]
@@ -58,7 +67,7 @@ async def walk(
             continue
         name, entry = next_entry
         path = (*directory, name)
-        if not (recursive and entry.mode == FOLDER):
+        if not (recursive and entry.mode == DIRECTORY):
             yield path, entry
             continue
         # A few trees can nest to billions of directories. Those are cached, so the reader would not notice.
@@ -77,7 +86,7 @@ def _first_sort_key(directory: Path, after: Path) -> bytes:
         return b""
     if len(after) == depth + 1:  # They ended at one of its entries, and this is the least key above that.
         return after[depth] + b"\0"
-    return sort_key(after[depth], FOLDER)  # They ended inside this subdirectory.
+    return sort_key(after[depth], DIRECTORY)  # They ended inside this subdirectory.
 
 
 async def check_diff_size(
@@ -99,7 +108,7 @@ async def check_diff_size(
         paths_left -= len(changed_names)
         if paths_left < 0:
             raise LimitExceeded("the diff has too many paths; narrow it to some folders")
-        for name in changed_names & (old.folders | new.folders):
+        for name in changed_names & (old.subdirectories | new.subdirectories):
             pending.append((old.get(name), new.get(name)))
         compared_count += 1
         if compared_count % _TREES_PER_TURN == 0:
@@ -124,8 +133,8 @@ async def describe_files(objects: ObjectGraph, root: bytes, paths: Sequence[Path
     """
     entries = [await objects.find(root, path) for path in paths]
     for path, entry in zip(paths, entries, strict=True):
-        if entry and entry.mode in (FOLDER, SUBMODULE):
-            raise InvalidArgument(f"'{show(join(path))}' is a {KINDS[entry.mode]}, and not a file")
+        if entry and entry.mode in (DIRECTORY, SUBMODULE):
+            raise InvalidArgument(f"'{show(join(path))}' is a {ENTRY_TYPE_NAMES[entry.mode]}, and not a file")
     sizes = await sizes_of(objects.reader, [entry.oid for entry in entries if entry])
     files = []
     for path, entry in zip(paths, entries, strict=True):

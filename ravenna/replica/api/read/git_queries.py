@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
 from ravenna.git.pathspecs import Pathspec
-from ravenna.git.process import Git, GitFailed, RunningTime
+from ravenna.git.process import Git, GitFailed, TimeBudget
 from ravenna.limits import KIB, Limits, size_text
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
@@ -187,7 +187,7 @@ class GitQueries:
         self, command: Sequence[str], view: Path, env: Mapping[str, str]
     ) -> AsyncGenerator[bytes, None]:
         """Yield git's output. To have found nothing is no failure."""
-        time_allowance = RunningTime(self._limits.api.query_seconds)
+        time_allowance = TimeBudget(self._limits.api.query_seconds)
         try:
             async with aclosing(self._git.stream(command, view, b"", env, None, time_allowance)) as chunks:
                 async for chunk in chunks:

@@ -17,10 +17,10 @@ from typing import NamedTuple
 from ravenna.access import Caller
 from ravenna.errors import LimitExceeded
 from ravenna.git import refnames, refpatterns
-from ravenna.git.hashes import COMMIT, KIND_NAMES, TREE
+from ravenna.git.hashes import COMMIT, TREE, TYPE_NAMES
 from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
 from ravenna.git.process import Git
-from ravenna.git.trees import FOLDER, SUBMODULE, Path, TreeEntry, parse_path, sort_key
+from ravenna.git.trees import DIRECTORY, SUBMODULE, Path, TreeEntry, parse_path, sort_key
 from ravenna.packs.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
@@ -30,7 +30,7 @@ from ravenna.replica.api.read import files, log
 from ravenna.replica.api.read.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, Snapshots
+from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, SnapshotLoader
 from ravenna.runtime import Runtime, time_text
 
 _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRequest
@@ -49,7 +49,7 @@ class _ListedEntry(NamedTuple):
 class ContentsService:
     """Implements the Contents service of `contents.proto`, with one method for each call."""
 
-    def __init__(self, snapshots: Snapshots, files: FileReader, git: Git, runtime: Runtime) -> None:
+    def __init__(self, snapshots: SnapshotLoader, files: FileReader, git: Git, runtime: Runtime) -> None:
         self._snapshots = snapshots
         self._files = files
         self._git = git
@@ -63,7 +63,7 @@ class ContentsService:
             return api.Resolved(
                 version=snapshot.version,
                 oid=resolved.oid.hex(),
-                kind=KIND_NAMES[resolved.object_type].decode(),
+                kind=TYPE_NAMES[resolved.object_type].decode(),
                 commit=peeled.oid.hex() if peeled.object_type == COMMIT else "",
                 ref=to_text(resolved.ref),
             )
@@ -100,7 +100,7 @@ class ContentsService:
             entry = await snapshot.objects.find(root.tree, path)
             if not entry:
                 raise files.no_such_path(path)
-            if entry.mode == FOLDER:
+            if entry.mode == DIRECTORY:
                 listed, after = await _list_directory(snapshot.objects, entry.oid, path, request, page)
             else:
                 listed = [_ListedEntry(entry, files.describe_entry(path, entry))]
@@ -123,7 +123,7 @@ class ContentsService:
             root = await snapshot.root_of(resolved)
             described = await files.describe_files(snapshot.objects, root.tree, paths)
             await files.fill_contents(
-                described, snapshot.objects.reader, self._limits.api.answer_bytes_max, request.as_text
+                described, snapshot.objects.reader, self._limits.api.api_response_bytes_max, request.as_text
             )
             return api.Files(version=snapshot.version, commit=root.commit.hex(), files=described)
 
@@ -291,7 +291,7 @@ async def _list_directory(
 
 
 async def _fill_sizes(listed: list[_ListedEntry], reader: ObjectReader) -> None:
-    blobs = [stored.oid for stored, _ in listed if stored.mode not in (FOLDER, SUBMODULE)]
+    blobs = [stored.oid for stored, _ in listed if stored.mode not in (DIRECTORY, SUBMODULE)]
     sizes = await files.sizes_of(reader, blobs)
     for stored, described in listed:
         described.size = sizes.get(stored.oid, 0)

@@ -107,7 +107,7 @@ class Reachability:
     async def _types_of_stored(self, oids: Set[bytes]) -> dict[bytes, int]:
         """Return the type of each object that is stored. The others drop out, so they cost no walk."""
         reader = self._new_reader()
-        object_types = {oid: await reader.kind(oid) for oid in oids}
+        object_types = {oid: await reader.object_type(oid) for oid in oids}
         return {oid: object_type for oid, object_type in object_types.items() if object_type}
 
     async def _find_without_git(
@@ -206,7 +206,7 @@ async def _search_history(walker: CommitWalker, starts: Set[bytes], goals: Set[b
     with suppress(TooLarge, ObjectMissing):  # What has been found by then still counts.
         oldest_goal_time = min([(await walker.commit(oid)).time for oid in goals])
         for oid in starts:
-            if await walker.reader.kind(oid) == COMMIT:
+            if await walker.reader.object_type(oid) == COMMIT:
                 await enqueue(oid)
         while missing and queue:
             negated_time, oid = heapq.heappop(queue)

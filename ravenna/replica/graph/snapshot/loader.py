@@ -29,7 +29,7 @@ from ravenna.runtime import Runtime
 _REF_MEMORY_BYTES = 320
 
 
-class Snapshots:
+class SnapshotLoader:
     """Gives out snapshots of all of a replica's repositories."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Snapshots:
             permission = rights.Permission.WRITE if writes else rights.Permission.READ
             try:
                 repository = await self._registry.get(caller, name, permission)
-                yield await self.at(repository, version, self._policy.of(caller, repository))
+                yield await self.at(repository, version, self._policy.for_caller(caller, repository))
             except TooLarge:
                 raise LimitExceeded(
                     "the request reads over the limit of one call, or a commit or a tree of over "
@@ -85,7 +85,7 @@ class Snapshots:
 
         With no `visibility`, it shows what a caller with a token for the repository may read.
         """
-        visibility = visibility or self._policy.of_any_token(repository)
+        visibility = visibility or self._policy.for_any_token(repository)
         if version > repository.state.version:  # This node may be allowed to lag.
             await repository.refresh()
         state = repository.state

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, NotFound, show
-from ravenna.git.hashes import COMMIT, KIND_NAMES, SHA1, TAG, TREE, describe
+from ravenna.git.hashes import COMMIT, SHA1, TAG, TREE, TYPE_NAMES, describe
 from ravenna.git.revisions import Revision, parse_revision
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import ObjectGraph
@@ -161,7 +161,7 @@ class Snapshot:
         """Apply one of `^{}`, `^{tree}`, `^{commit}`, `~N` and `^N`, as gitrevisions(7) defines them."""
         if suffix == b"^{}":
             return await self.peeled(resolved)
-        if suffix == b"^{%s}" % KIND_NAMES[TREE]:
+        if suffix == b"^{%s}" % TYPE_NAMES[TREE]:
             root = await self.root_of(resolved)
             return ResolvedRevision(root.tree, TREE)
         oid = await self.commit_of(resolved)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ravenna.limits import MIB
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.spelling import to_text
-from ravenna.refcas.history import Change
+from ravenna.refcas.history import RefChange
 from ravenna.runtime import time_text
 
 _BATCH_BYTES_MAX = 1 * MIB
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     check_access: bool  # whether its right to read must be checked again before the next step
 
 
-def event_of(change: Change) -> api.Event:
+def event_of(change: RefChange) -> api.Event:
     """Convert a change of a ref into the API's event."""
     version, ref, old, new, time_ms, origin = change
     event = api.Event(
@@ -45,7 +45,11 @@ def event_of(change: Change) -> api.Event:
 
 
 def next_step(
-    changes: Sequence[Change], through: int, cursor: Cursor, wanted: Callable[[bytes], bool], events_max: int
+    changes: Sequence[RefChange],
+    through: int,
+    cursor: Cursor,
+    wanted: Callable[[bytes], bool],
+    events_max: int,
 ) -> Step:
     """Make the batch of wanted events that follows a cursor. It may be empty.
 
@@ -76,5 +80,5 @@ def next_step(
     return Step(batch, cursor, check_access)
 
 
-def _index_after(changes: Sequence[Change], version: int) -> int:
+def _index_after(changes: Sequence[RefChange], version: int) -> int:
     return bisect_right(changes, version, key=attrgetter("version"))

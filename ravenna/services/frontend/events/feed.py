@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.limits import MIB, Limits
-from ravenna.refcas.history import Change, LogHistory
+from ravenna.refcas.history import LogHistory, RefChange
 from ravenna.services.frontend.events.batches import Cursor, Step, next_step
 
 _STEPS_BYTES_MAX = 8 * MIB
@@ -33,7 +33,7 @@ class Feed:
         self.through = version
         self.failure: RavennaError | None = None  # why it has ended, if it has
         self._limits = limits
-        self._changes: list[Change] = []
+        self._changes: list[RefChange] = []
         self._additions: deque[_Addition] = deque()
         self._size_bytes = 0
         # By cursor and patterns. Subscribers that keep up all ask for the same step.
@@ -47,7 +47,7 @@ class Feed:
         woken_at = loop.time()
         try:
             while True:
-                stretch = await self.past.stretch(self.through, wait=True)
+                stretch = await self.past.changes_after(self.through, wait=True)
                 if stretch.through > self.through:
                     new_changes = [change for change in stretch.changes if change.version > self.through]
                     self._add(new_changes, stretch.through, stretch.size_bytes)
@@ -84,7 +84,7 @@ class Feed:
             self._steps.put(key, step, step.batch.ByteSize())
         return step
 
-    def _add(self, changes: list[Change], through: int, size_bytes: int) -> None:
+    def _add(self, changes: list[RefChange], through: int, size_bytes: int) -> None:
         self._changes += changes
         self._additions.append(_Addition(through, len(changes), size_bytes))
         self.through = through

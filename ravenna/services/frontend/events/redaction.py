@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ravenna.proto import events_pb2 as api
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.api_pb2 import Repository
-from ravenna.proto.envelope import detached
+from ravenna.proto.envelope import copy_message
 from ravenna.proto.spelling import from_text
 
 
@@ -34,7 +34,7 @@ def redacted(events: Sequence[api.Event], hidden: wire.Hidden) -> list[api.Event
         if not event.new or event.new in hidden_oids or from_text(event.ref) in hidden_refs:
             continue
         if event.old in hidden_oids:
-            event = detached(event)
+            event = copy_message(event)
             event.old = ""
         shown.append(event)
     return shown

@@ -20,7 +20,7 @@ from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import from_text
-from ravenna.refcas.history import Change, ChangeRange, LogHistory, check_version, expired
+from ravenna.refcas.history import ChangeRange, LogHistory, RefChange, check_version, past_retention_error
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, in_batches
 from ravenna.services.frontend.events import redaction
@@ -171,7 +171,7 @@ class EventsService:
         return reply
 
     async def _visible_events(
-        self, caller: Caller, repository: Repository, changes: Sequence[Change]
+        self, caller: Caller, repository: Repository, changes: Sequence[RefChange]
     ) -> AsyncGenerator[api.Event, None]:
         """Yield the events of those changes that the caller may see."""
         for batch in in_batches(changes, self._limits.events.batch_events_max):
@@ -219,7 +219,7 @@ class EventsService:
         if running is None or running.feed.failure:
             history = LogHistory(repository.id, self._refcas, self._runtime.threads)
             new_feed = Feed(history, repository.version, self._limits)
-            running = _RunningFeed(new_feed, self._runtime.tasks.share(new_feed.follow()))
+            running = _RunningFeed(new_feed, self._runtime.tasks.spawn_shared(new_feed.follow()))
             self._feeds[repository.id] = running
         feed = running.feed
         feed.subscribers += 1
@@ -257,7 +257,7 @@ class EventsService:
             cached = find_cached()  # Another subscriber may have read them while this one waited.
             if cached:
                 return cached
-            stretch = await feed.past.stretch(version)
+            stretch = await feed.past.changes_after(version)
         size_bytes = stretch.size_bytes + _CHANGE_BYTES * len(stretch.changes)
         # It is kept however large it is, or else each step through it would read it again.
         self._backlog.put((repository_id, version), stretch, min(size_bytes, self._backlog.item_weight_max))
@@ -269,9 +269,9 @@ def _check_page_token(page: Page, repository: Repository) -> None:
     if page.start.oids != [repository.id.encode()] or page.start.through > repository.version:
         raise bad_token()
     if page.start.through <= repository.horizon_version:
-        raise expired(page.start.through)
+        raise past_retention_error(page.start.through)
 
 
 def _without_staleness(caller: Caller) -> Caller:
     """Return the caller for a read that must be current, even on a node that allows stale ones."""
-    return caller.tolerating(0) if caller.staleness_seconds else caller
+    return caller.with_staleness(0) if caller.staleness_seconds else caller

@@ -29,7 +29,7 @@ _SLICE_BYTES = 16 * KIB
 _CLOSE_POLL_SECONDS = 1.0
 
 # Given a GET, it may give the head of a response, as `encode_head` makes it, and a short body.
-AnswerAtOnce = Callable[[Request], tuple[bytes, bytes] | None]
+RespondAtOnce = Callable[[Request], tuple[bytes, bytes] | None]
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class ServerState:
     limits: Limits
     tls: ssl.SSLContext | None
     outbox: Outbox
-    answer_at_once: AnswerAtOnce
+    respond_at_once: RespondAtOnce
     date_line: bytes  # the Date header, which the server's timer keeps current
     stopping: bool = False
 
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
         ):
             # The usual case: one slice, with nothing ahead of it. It needs no copy into the buffer.
             parser.feed(data)
-            if len(parser.requests) == 1 and not self._is_handling and self._try_answer_at_once():
+            if len(parser.requests) == 1 and not self._is_handling and self._try_respond_at_once():
                 return
         else:
             self._unparsed += data
@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
         self.is_writable = True
         self._wake_writer(True)
 
-    def _try_answer_at_once(self) -> bool:
+    def _try_respond_at_once(self) -> bool:
         """Try to respond to the one request that has arrived, without waking the task."""
         server = self.server
         request = self.parser.requests[0]
@@ -124,7 +124,7 @@ class Connection(asyncio.Protocol):
             return False
         if self.parser.error or server.stopping or not self.is_writable:
             return False
-        response = server.answer_at_once(request)
+        response = server.respond_at_once(request)
         if not response:
             return False
         head, body = response

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from ravenna.errors import DeadlineExceeded
 from ravenna.limits import Limits
 from ravenna.services.frontend.http import heads
-from ravenna.services.frontend.http.connection import AnswerAtOnce, Connection, ServerState
+from ravenna.services.frontend.http.connection import Connection, RespondAtOnce, ServerState
 from ravenna.services.frontend.http.exchange import Exchange
 from ravenna.services.frontend.http.outbox import Outbox
 from ravenna.services.frontend.http.parser import Request
@@ -48,7 +48,7 @@ class HttpServer:
     def __init__(
         self,
         handler: Handler,
-        answer_at_once: AnswerAtOnce,
+        respond_at_once: RespondAtOnce,
         listener: socket.socket,
         tls: ssl.SSLContext | None,
         limits: Limits,
@@ -63,7 +63,7 @@ class HttpServer:
             limits=limits,
             tls=tls,
             outbox=Outbox(self._loop),
-            answer_at_once=answer_at_once,
+            respond_at_once=respond_at_once,
             date_line=heads.date_line(),
         )
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
