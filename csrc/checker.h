@@ -1,6 +1,6 @@
 /* The compiled pack checker, `ravenna.packs._checker`: what its files share.
  *
- * It does the work of `ravenna/packs/check.py` for the ordinary push, many times faster. It can only
+ * It does the work of `ravenna/packs/check/checker.py` for the ordinary push, many times faster. It can only
  * accept a pack. At any fault, oddity or limit it "hands the pack over" to the Python checker, which alone
  * refuses packs and words the reasons. So a rule here may be stricter than Python's, but never laxer, and
  * what is accepted must have the same findings. `tests/fuzz/checkers.py` compares the two.
@@ -192,7 +192,7 @@ PyObject *accept_pack(Span pack, size_t oid_bytes, PyObject *find_base, size_t o
 /* Reads an entry's type and inflated size. */
 bool take_entry_header(Span *unread, int *type, size_t *size);
 
-/* stored.c. `ravenna/packs/compiled_reads.py` describes the arguments and the results. */
+/* stored.c. `ravenna/packs/read/compiled_reads.py` describes the arguments and the results. */
 
 /* Where a chain of deltas is read from. */
 typedef struct {

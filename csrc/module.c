@@ -1,4 +1,4 @@
-/* The functions that Python calls. `ravenna/packs/compiled.py` loads them and describes them. */
+/* The functions that Python calls. `ravenna/packs/check/compiled.py` loads them and describes them. */
 #include "checker.h"
 
 /* Raise it, here and in `compiled.py`, with any change that the Python code relies on. */

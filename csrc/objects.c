@@ -1,4 +1,4 @@
-/* The rules for trees and commits. `ravenna/git/objects.py` is the reference, and says why each is there. */
+/* The rules for trees and commits. `ravenna/git/validation.py` is the reference, and says why each is there. */
 #include "checker.h"
 
 enum {

@@ -50,7 +50,7 @@ typedef struct {
     Inflater inflater;
     Work work;
 
-    /* The findings, as `ravenna/packs/compiled.py` describes them. */
+    /* The findings, as `ravenna/packs/check/compiled.py` describes them. */
     struct {
         PyObject *objects, *bases, *outside, *parents, *checked_files, *depths_inside, *depths_outside;
     } found;

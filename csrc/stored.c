@@ -1,4 +1,4 @@
-/* Finding and rebuilding small stored objects: the usual case of `ravenna/packs/locator.py` and `chains.py`.
+/* Finding and rebuilding small stored objects: the usual case of `ravenna/packs/read/locator.py` and `chains.py`.
  *
  * Like the checker, this can only succeed. It uses just what can be had with no wait, and an object that it
  * gives has matched its id. At anything else (a part that must be loaded, a large object, damage) it gives

@@ -1,4 +1,4 @@
-/* Comparing two stored trees: the work of `differing_links` in `ravenna/git/content.py`. */
+/* Comparing two stored trees: the work of `differing_links` in `ravenna/git/links.py`. */
 #include "checker.h"
 
 /* A tree's entry is a mode in octal, a space, a name, a NUL and an id. */

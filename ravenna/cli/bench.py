@@ -147,7 +147,7 @@ def bench(
 
         draw(result["workloads"], plot)
     if options.workloads and not url:
-        from ravenna.packs import compiled
+        from ravenna.packs.check import compiled
 
         # The throwaway server ran from this installation.
         if compiled.accept is None:

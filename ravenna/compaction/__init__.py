@@ -9,9 +9,9 @@ and two may do the same job. Leases and times only save work.
 
 The modules, in reading order:
 
-- `target`: a repository as a compactor sees it, and the one way in which a job changes it.
+- `repository`: a repository as a compactor sees it, and the one way in which a job changes it.
 - `plan`: which packs to merge, and when each job is due. Pure.
-- `compactor`: the loop that starts jobs by itself. `requests` runs them for `ravenna compact` and `gc`.
+- `compactor`: the loop that starts jobs by itself. `commands` runs them for `ravenna compact` and `gc`.
 - `leases`: how compactors keep out of each other's way.
 - `merge`: many small packs into a large one.
 - `collect`: a garbage collection. It finds its roots with `retention`, packs what they reach with `mark`,

@@ -7,12 +7,12 @@ the packs that they cover.
 from pathlib import Path
 
 from ravenna.compaction.merge import complete_thin_packs
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import Aborted
 from ravenna.git.process import run_git
-from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import accelerators_key, checksum, file_chunks, retry_if_repacked
-from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
+from ravenna.packs.read.local import PACK, LocalPack
+from ravenna.packs.store.stored import accelerators_key, checksum, file_chunks, retry_if_repacked
+from ravenna.packs.store.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
 

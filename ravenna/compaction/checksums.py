@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.concurrency.fan_out import for_each
 from ravenna.git.hashes import FORMATS
-from ravenna.packs import local
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.local import LocalPack
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.read import local
+from ravenna.packs.read.local import LocalPack
 
 
 async def erase_git_checksums(repository: MaintainedRepository, kept_packs: Sequence[LocalPack]) -> None:

@@ -31,14 +31,14 @@ from ravenna.compaction import lfs, mark, plan
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, RescueResult, find_holders
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots, find_roots, tips
-from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
 from ravenna.packs import helper
-from ravenna.packs.local import LocalPack
-from ravenna.packs.salvage import rescue
-from ravenna.packs.stored import as_local, retry_if_repacked
-from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.repack.salvage import rescue
+from ravenna.packs.store.stored import as_local, retry_if_repacked
+from ravenna.packs.store.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.state import State

@@ -23,9 +23,9 @@ from ravenna.compaction import collect, expiry, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE_REPOSITORY, leased
 from ravenna.compaction.plan import NEVER, Segment
-from ravenna.compaction.target import JobResources, MaintainedRepository
+from ravenna.compaction.repository import JobResources, MaintainedRepository
 from ravenna.errors import Aborted, RavennaError
-from ravenna.packs.stored import DamagedPack
+from ravenna.packs.store.stored import DamagedPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import catalog
 from ravenna.refcas.interface import ScheduledJob

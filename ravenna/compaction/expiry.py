@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from ravenna.compaction.plan import NEVER
-from ravenna.compaction.target import ACTOR, MaintainedRepository
+from ravenna.compaction.repository import ACTOR, MaintainedRepository
 from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import change_commit, until_definite

@@ -11,16 +11,16 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from ravenna.compaction import mark
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots
-from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import lines_of, run_git
 from ravenna.git.refnames import INTERNAL, MIRROR
-from ravenna.packs import local
-from ravenna.packs.local import INDEX, LocalPack
-from ravenna.packs.workspace import Workspace, ignore_progress
+from ravenna.packs.read import local
+from ravenna.packs.read.local import INDEX, LocalPack
+from ravenna.packs.store.workspace import Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 _RSYNC_REFS = MIRROR + b"rsync/"

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss, RavennaError
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap

@@ -31,13 +31,13 @@ The races, none of which depends on a lease or on how long a compactor stalls:
 from ravenna.compaction import mark
 from ravenna.compaction.plan import NEVER
 from ravenna.compaction.pointers import ListedPointers, search_packs
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Aborted
-from ravenna.packs.lfs import LfsBlob, LfsObjects
-from ravenna.packs.lfs_records import LfsRecord, OrphanLists
-from ravenna.packs.local import LocalPack
-from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
+from ravenna.packs.lfs.objects import LfsBlob, LfsObjects
+from ravenna.packs.lfs.records import LfsRecord, OrphanLists
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.store.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 

@@ -18,18 +18,18 @@ from contextlib import aclosing
 from pathlib import Path
 
 from ravenna.compaction.plan import total_weight
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots
-from ravenna.compaction.target import MaintainedRepository
 from ravenna.errors import RavennaError
 from ravenna.git.process import run_git
 from ravenna.limits import MIB
 from ravenna.packs import helper
-from ravenna.packs.completing import complete_locally
-from ravenna.packs.copying import copy_packs, uncompressed, write_kinds
-from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import NewPack, as_local
-from ravenna.packs.verifying import verified_copy
-from ravenna.packs.workspace import ProgressCallback, Workspace
+from ravenna.packs.read.local import INDEX, PACK, LocalPack
+from ravenna.packs.repack.completing import complete_locally
+from ravenna.packs.repack.copying import copy_packs, uncompressed, write_kinds
+from ravenna.packs.repack.verifying import verified_copy
+from ravenna.packs.store.stored import NewPack, as_local
+from ravenna.packs.store.workspace import ProgressCallback, Workspace
 from ravenna.proto import records_pb2 as pb
 
 _PACK_OBJECTS = (

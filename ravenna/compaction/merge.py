@@ -23,17 +23,17 @@ from contextlib import suppress
 from ravenna.compaction import plan
 from ravenna.compaction.leases import leased
 from ravenna.compaction.plan import Segment
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import Aborted, DataLoss
-from ravenna.packs.cache import PackCache
-from ravenna.packs.completing import outside_bases, write_bases
-from ravenna.packs.local import LocalPack
-from ravenna.packs.locator import Locator
-from ravenna.packs.objects import StoredObjects
-from ravenna.packs.ranges import RangeReader
-from ravenna.packs.stored import NewPack
-from ravenna.packs.verifying import verified_copy
-from ravenna.packs.workspace import ProgressCallback, Workspace, ignore_progress
+from ravenna.packs.read.bulk import StoredObjects
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.read.locator import Locator
+from ravenna.packs.read.ranges import RangeReader
+from ravenna.packs.repack.completing import outside_bases, write_bases
+from ravenna.packs.repack.verifying import verified_copy
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import NewPack
+from ravenna.packs.store.workspace import ProgressCallback, Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from ravenna.limits import Limits
-from ravenna.packs.stored import may_be_merged, weight
+from ravenna.packs.store.stored import may_be_merged, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import in_merges
 from ravenna.refcas.state import State

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.packs import helper
-from ravenna.packs.completing import complete_locally
-from ravenna.packs.lfs_search import find_mentions
-from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import retry_if_repacked
-from ravenna.packs.workspace import Workspace
+from ravenna.packs.lfs.search import find_mentions
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.repack.completing import complete_locally
+from ravenna.packs.store.stored import retry_if_repacked
+from ravenna.packs.store.workspace import Workspace
 from ravenna.proto import records_pb2 as pb
 
 

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips

@@ -21,13 +21,13 @@ from ravenna.blob import BlobInfo
 from ravenna.compaction.checksums import erase_lfs_checksums
 from ravenna.compaction.leases import LEASES
 from ravenna.compaction.plan import NEVER
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.concurrency.fan_out import for_each
 from ravenna.limits import Limits
 from ravenna.packs.checksums import CHECKSUMS
-from ravenna.packs.lfs import LFS
-from ravenna.packs.lfs_records import LFS_ORPHANS, LFS_RECORDS
-from ravenna.packs.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
+from ravenna.packs.lfs.objects import LFS
+from ravenna.packs.lfs.records import LFS_ORPHANS, LFS_RECORDS
+from ravenna.packs.store.stored import ACCELERATORS, PACKS, RESPONSES, pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, SPILLS, repository_prefix
 from ravenna.refcas.interface import ArchiveProgress

@@ -5,9 +5,9 @@ only `bare` and `packfile` create files. The modules, in reading order:
 
     Objects
       hashes          the object formats (SHA-1 and SHA-256) and the four object types
-      content         the links of a stored commit, tree or tag
+      links           the links of a stored commit, tree or tag
       trees, commits  reading and editing a tree; reading and writing a commit's text
-      objects         validating pushed commits, trees and tags, and gathering their links
+      validation      validating pushed commits, trees and tags, and gathering their links
       filenames, checked_files, gitmodules, checkout
                       names and files that would harm whoever checks them out
 
@@ -16,7 +16,7 @@ only `bare` and `packfile` create files. The modules, in reading order:
       packfile        assembling a pack
       packindex       a pack's index; `indexcolumns` reads the same as NumPy arrays
       unpack          parsing a pack that is not trusted
-      uncompressed, blocks
+      uncompressed, block_checksums
                       large files that can be read and checked by range
 
     Protocols
@@ -27,7 +27,7 @@ only `bare` and `packfile` create files. The modules, in reading order:
       refnames, refpatterns, revisions, pathspecs
 
     Other formats
-      lfs, manifest, archives
+      lfs, mirror_manifest, archives
                       LFS pointers, an rsync mirror's directories, tar.gz and zip
 
     C git

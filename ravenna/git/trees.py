@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, show
 from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.objects import GRAMMARS
+from ravenna.git.validation import GRAMMARS
 from ravenna.proto.spelling import from_text
 
 # The modes of entries, as Git writes them.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ravenna.packs.compiled import Accepted, FindBase
-from ravenna.packs.ranges import ListedPack
+from ravenna.packs.check.compiled import Accepted, FindBase
+from ravenna.packs.read.ranges import ListedPack
 
 INTERFACE_VERSION: int
 

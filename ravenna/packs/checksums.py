@@ -21,7 +21,7 @@ from ravenna.blob import BlobMissing, BlobStore
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError
-from ravenna.git.blocks import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
+from ravenna.git.block_checksums import BLOCK_BYTES, BlockChecksums, ChecksumBuilder
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.archive import repository_prefix

@@ -13,9 +13,10 @@ Three rules keep that true while packs come and go:
 
 - A write stores a delta only on a base in a pack that is not condemned (`rank_of_delta`). A collection under
   way could otherwise take the base.
-- Where a batch or a merge meets an object twice, it keeps the copy of least rank (`table.py`). Any other copy
-  may be too high for the deltas that rest on it.
-- A collection rescues the bases that the remaining packs need (`salvage.py`), even if no ref reaches them.
+- Where a batch or a merge meets an object twice, it keeps the copy of least rank (`packs/repack/table.py`).
+  Any other copy may be too high for the deltas that rest on it.
+- A collection rescues the bases that the remaining packs need (`packs/repack/salvage.py`), even if no ref
+  reaches them.
 
 A pack stores a byte for each object, its *kinds byte*: `(4 * rank + type) mod 256`, with a type from 1 to 4.
 `csrc/stored.c` decodes it too.

@@ -14,10 +14,10 @@ from ravenna.git import bare
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, run_git
 from ravenna.git.refnames import INTERNAL
-from ravenna.packs.completing import complete_locally
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.stored import DamagedPack, PackStore
-from ravenna.packs.workspace import ProgressCallback, workspace
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.repack.completing import complete_locally
+from ravenna.packs.store.stored import DamagedPack, PackStore
+from ravenna.packs.store.workspace import ProgressCallback, workspace
 from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state
 from ravenna.refcas import installation

@@ -13,10 +13,10 @@ from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
 from ravenna.packs import helper
 from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import DamagedPack, PackStore, accelerator_pieces, pack_key
-from ravenna.packs.workspace import ProgressCallback, Workspace, workspace
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_pieces, pack_key
+from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
 from ravenna.refcas.interface import RefCas

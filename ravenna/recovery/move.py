@@ -12,7 +12,7 @@ from ravenna.blob import BlobInfo, BlobMissing, BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, disk_errors
 from ravenna.packs.helper import Helpers
-from ravenna.packs.workspace import ProgressCallback, ignore_progress
+from ravenna.packs.store.workspace import ProgressCallback, ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption

@@ -12,17 +12,17 @@ from ravenna.errors import RavennaError, show
 from ravenna.git import entries, packindex
 from ravenna.git.entries import REF_DELTA, BadEntry
 from ravenna.git.hashes import COMMIT, FORMATS, TAG, TYPE_NAMES, ObjectFormat, describe
-from ravenna.git.objects import Links
 from ravenna.git.packindex import PackIndex, Row
 from ravenna.git.refnames import BRANCHES
+from ravenna.git.validation import Links
 from ravenna.limits import Limits
-from ravenna.packs import local
-from ravenna.packs.copying import UNBOUNDED_BYTES
-from ravenna.packs.local import INDEX, KINDS, PACK, Copy, LocalPack, PackSet
 from ravenna.packs.ranks import is_thin
-from ravenna.packs.salvage import unpack_stored
-from ravenna.packs.table import OUTSIDE, EntryTable, entry_types
-from ravenna.packs.verifying import check_bytes, check_chains
+from ravenna.packs.read import local
+from ravenna.packs.read.local import INDEX, KINDS, PACK, Copy, LocalPack, PackSet
+from ravenna.packs.repack.copying import UNBOUNDED_BYTES
+from ravenna.packs.repack.salvage import unpack_stored
+from ravenna.packs.repack.table import OUTSIDE, EntryTable, entry_types
+from ravenna.packs.repack.verifying import check_bytes, check_chains
 from ravenna.refcas.state import Ref
 
 _PROBLEMS_PER_PACK_MAX = 20

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ravenna.blob import BlobStore
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
-from ravenna.packs.workspace import ProgressCallback
+from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption

@@ -1,4 +1,4 @@
-"""The interface of a log store. tests/test_log_contract.py holds every store to it."""
+"""The interface of a log store. tests/contract/test_log_contract.py holds every store to it."""
 
 import enum
 from collections.abc import AsyncIterator, Sequence

@@ -5,13 +5,13 @@ from functools import partial
 
 from ravenna.concurrency.budget import Budget
 from ravenna.git.process import Git
-from ravenna.packs import compiled
-from ravenna.packs.bases import BaseCache
-from ravenna.packs.cache import PackCache
+from ravenna.packs.check import compiled
+from ravenna.packs.check.bases import BaseCache
+from ravenna.packs.check.known import KnownPool
 from ravenna.packs.helper import Helpers
-from ravenna.packs.known import KnownPool
-from ravenna.packs.ranges import RangeReader
-from ravenna.packs.stored import PackStore
+from ravenna.packs.read.ranges import RangeReader
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files.service import FilesService

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ravenna.git.entries import encode_distance
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, TREE
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs import compiled
+from ravenna.packs.check import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
 from tests.support import packs
 from tests.support.differential import Case, compare, load_copy

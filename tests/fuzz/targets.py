@@ -15,23 +15,23 @@ from ravenna import urls
 from ravenna.access import tokens
 from ravenna.cli import common
 from ravenna.errors import RavennaError
-from ravenna.git import content, gitmodules, manifest, pktline, receive, refnames, refpatterns, upload
+from ravenna.git import gitmodules, links, mirror_manifest, pktline, receive, refnames, refpatterns, upload
 from ravenna.git.commits import CommitText, Person
 from ravenna.git.entries import TooLarge, encode_header
 from ravenna.git.filenames import is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, TAG, TREE
 from ravenna.git.lfs import Pointer, parse_pointer
-from ravenna.git.objects import Links
 from ravenna.git.packfile import pack_header, pack_of
 from ravenna.git.pathspecs import parse_pathspec
 from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
 from ravenna.git.unpack import ReadBudget
+from ravenna.git.validation import Links
 from ravenna.limits import Limits, parse_milliseconds
 from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
-from ravenna.packs.check import check_in_python
+from ravenna.packs.check.checker import check_in_python
 from ravenna.packs.ranks import Base
 from ravenna.proto.spelling import from_text, to_api_text, to_text
 from ravenna.services.cluster.address import Address
@@ -99,20 +99,20 @@ def objects(data):
         except RavennaError:
             continue
         if kind == COMMIT:
-            content.parse_commit(data, SHA1)
+            links.parse_commit(data, SHA1)
             text = CommitText.parse(data)
-            manifest.is_version(text)
+            mirror_manifest.is_version(text)
             for field in b"author", b"committer":
                 time = Person.parse(text.field(field)).time
                 if time:
                     time.isoformat()
         elif kind == TREE:
-            content.tree_links(data, SHA1)
+            links.tree_links(data, SHA1)
             tree = Tree(data, SHA1)
             for name, item in tree.entries_from(b""):
                 assert tree.get(name) == item and not is_unsafe_name(name)
         else:
-            content.tag_target(data, SHA1)
+            links.tag_target(data, SHA1)
 
 
 def modules(data):
@@ -130,8 +130,8 @@ def names(data):
         attempt(parse, text)
     attempt(tokens.from_authorization, data)
     if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
-        stored = manifest.stored_name(data)
-        assert manifest.true_name(stored) == data
+        stored = mirror_manifest.stored_name(data)
+        assert mirror_manifest.true_name(stored) == data
         assert not is_unsafe_name(stored)
 
 
@@ -151,13 +151,13 @@ def arguments(data):
 def mirrors(data):
     """Parse the bytes as each thing that a mirror reads from its upstream or from its own records."""
     parse_pointer(data)
-    manifest.true_name(data)
+    mirror_manifest.true_name(data)
     attempt(read_report, data)
     entry = attempt(parse_line, data)
     if entry:
-        assert b".." not in entry.path.split(b"/") and entry.modified_seconds in manifest.SECONDS
-    records = list(manifest.decode(data))
-    assert list(manifest.decode(manifest.encode(records))) == records
+        assert b".." not in entry.path.split(b"/") and entry.modified_seconds in mirror_manifest.SECONDS
+    records = list(mirror_manifest.decode(data))
+    assert list(mirror_manifest.decode(mirror_manifest.encode(records))) == records
     assert "<script" not in "".join(listings.as_html(data, records, "./", None))
     "".join(listings.as_json(records, "./")).encode()
 
@@ -245,7 +245,7 @@ TARGETS = {
         [
             Pointer("a" * 64, 1).encode(),
             b"//hf+++++++++ rwxr-xr-x 2 2020/01/01-00:00:00 a\\#012// => b\n",
-            manifest.encode([manifest.Record(b"a", b"100644", 1, -1, bytes(20))]),
+            mirror_manifest.encode([mirror_manifest.Record(b"a", b"100644", 1, -1, bytes(20))]),
             pktline.sideband(pktline.Band.DATA, pkt(b"unpack ok") + pkt(b"ng refs/a why") + b"0000"),
             pktline.sideband(pktline.Band.DATA, pkt(b"unpack ok") + pkt(b"ng refs/a") + b"0000"),
         ],

@@ -3,11 +3,11 @@
 import asyncio
 import hashlib
 
-from ravenna.compaction import requests
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction import commands
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.git.lfs import Pointer
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from tests.simulation.truth import require
@@ -112,7 +112,7 @@ class ErasingWorld(World):
         """Collect with no retention, as an operator might."""
         await self.on(
             "operator",
-            lambda node: requests.collect_now(
+            lambda node: commands.collect_now(
                 MaintainedRepository(ID, node.tools), 0, False, ignore_progress
             ),
         )

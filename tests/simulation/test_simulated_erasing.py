@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from ravenna.compaction import lfs
-from ravenna.compaction.target import MaintainedRepository
-from ravenna.packs.lfs import LfsObjects
+from ravenna.compaction.repository import MaintainedRepository
+from ravenna.packs.lfs.objects import LfsObjects
 from tests.simulation.erasing import ErasingWorld
 from tests.simulation.mutation import edit_source
 from tests.simulation.truth import Broken

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from ravenna.compaction import collect, sweep
-from ravenna.packs import ranks, salvage, table
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs import ranks
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.repack import salvage, table
 from ravenna.refcas import changes, rules
 from ravenna.replica.write import batch, connect
 from ravenna.replica.write.pipeline import Pipeline

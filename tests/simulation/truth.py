@@ -8,7 +8,7 @@ retained tips and their own objects need.
 import hashlib
 from collections import Counter
 
-from ravenna.packs.stored import pack_key
+from ravenna.packs.store.stored import pack_key
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from ravenna.refcas.journal import Journal

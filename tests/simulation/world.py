@@ -14,13 +14,13 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from ravenna.compaction import requests
+from ravenna.compaction import commands
 from ravenna.compaction.compactor import run_compactor
-from ravenna.compaction.target import JobResources, MaintainedRepository
+from ravenna.compaction.repository import JobResources, MaintainedRepository
 from ravenna.limits import Limits
-from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import PackStore
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas import installation, rpc
@@ -345,9 +345,9 @@ class World:
         def job(node):
             target = MaintainedRepository(ID, node.tools)
             return (
-                requests.compact(target, ignore_progress)
+                commands.compact(target, ignore_progress)
                 if compact
-                else requests.collect_now(target, retain, True, ignore_progress)
+                else commands.collect_now(target, retain, True, ignore_progress)
             )
 
         await self.on("operator", job)
@@ -394,7 +394,7 @@ class World:
         for number, tip in enumerate(self.truth.refs_at[-1].values()):
             require(await self.fetch(tip, None, through_git=number == 0), "a fetch failed with no fault")
         tools = self.nodes["operator", 0].tools
-        await requests.collect_now(MaintainedRepository(ID, tools), 0, True, ignore_progress)
+        await commands.collect_now(MaintainedRepository(ID, tools), 0, True, ignore_progress)
         _, problems = await Fsck(
             ID, tools.refcas, tools.blobs, tools.helpers, tools.runtime, ignore_progress
         ).run(self.folder)

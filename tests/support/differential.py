@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ravenna.git.hashes import SHA1, ObjectFormat
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import Limits
-from ravenna.packs.check import PackContents, check_in_python
+from ravenna.packs.check.checker import PackContents, check_in_python
 from ravenna.packs.ranks import Base
 
 LIMITS = Limits()

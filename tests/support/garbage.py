@@ -1,8 +1,8 @@
 """A small repository with garbage in it, and the jobs of a compactor, in the test's own process."""
 
-from ravenna.compaction import merge, plan, requests
+from ravenna.compaction import commands, merge, plan
 from ravenna.compaction.compactor import Compactor
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.refcas import installation
 from tests.support.packs import snapshot
 from tests.support.site import Site
@@ -40,7 +40,7 @@ async def merge_all(target):
 
 async def gc(site, retain=0):
     """Collect at once, keeping what was discarded in the last `retain` seconds. Returns the problems."""
-    return await requests.collect_now(await site.target(), retain, True, ignore_progress)
+    return await commands.collect_now(await site.target(), retain, True, ignore_progress)
 
 
 async def let_a_compactor_run(site, seconds=0):

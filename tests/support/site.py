@@ -3,15 +3,15 @@
 import random
 
 from ravenna.access import Caller
-from ravenna.compaction.target import JobResources, MaintainedRepository
+from ravenna.compaction.repository import JobResources, MaintainedRepository
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.git.process import GitProcess
 from ravenna.limits import Limits
-from ravenna.packs import compiled
-from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import PackStore, pack_key
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.check import compiled
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore, pack_key
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.service import RefCasService

@@ -5,9 +5,9 @@ import zlib
 from ravenna.git import packindex
 from ravenna.git.hashes import SHA1
 from ravenna.git.packfile import WrittenPack
-from ravenna.packs import stored
-from ravenna.packs.local import INDEX, KINDS, LocalPack
 from ravenna.packs.ranks import RANK_OF, kinds_byte
+from ravenna.packs.read.local import INDEX, KINDS, LocalPack
+from ravenna.packs.store import stored
 from tests.support import packs
 
 

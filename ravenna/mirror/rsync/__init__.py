@@ -1,7 +1,7 @@
 """Mirror the files of an rsync upstream. Each sync that finds a change is one commit, a *version*, on main.
 
-Each directory of a version has a manifest (`ravenna/git/manifest.py`) with its files' sizes and times, so the
-next sync can tell what has changed without a copy of the files on this machine.
+Each directory of a version has a manifest (`ravenna/git/mirror_manifest.py`) with its files' sizes and times,
+so the next sync can tell what has changed without a copy of the files on this machine.
 
 - `sync`: one round, from the upstream's file list to the new version. Start here.
 - `upstream`: runs rsync. `listing` parses its file list.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE
 from ravenna.mirror.rsync.listing import Entry
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
-from ravenna.git.manifest import SECONDS
+from ravenna.git.mirror_manifest import SECONDS
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SYMLINK
 
 # For --out-format: the summary of changes, the permissions, the size, the time, the path, and any link.

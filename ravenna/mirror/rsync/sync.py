@@ -22,9 +22,9 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
-from ravenna.git import checkout, manifest
+from ravenna.git import checkout, mirror_manifest
 from ravenna.git.hashes import BLOB, TREE
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLINK, TreeEntry
 from ravenna.layout import read_line
 from ravenna.limits import MIB, Limits, size_text
@@ -178,7 +178,7 @@ class _Round:
         found = False
         for batch in batches(directories, lambda row: row[1], _MANIFESTS_PER_CALL, _MANIFEST_BYTES_PER_CALL):
             for directory, content in self._versions.manifests([path for path, _ in batch]):
-                self._inventory.note_served((directory, record) for record in manifest.decode(content))
+                self._inventory.note_served((directory, record) for record in mirror_manifest.decode(content))
                 if directory == _ROOT:
                     self._served_manifest = self._versions.format.oid(BLOB, content)
                 found = True
@@ -289,9 +289,9 @@ class _Round:
             records.append(record)
             tree_entries.append((record.name, TreeEntry(record.mode, subtree or record.oid)))
 
-        encoded_manifest = manifest.encode(records)
+        encoded_manifest = mirror_manifest.encode(records)
         manifest_oid = format.oid(BLOB, encoded_manifest)
-        tree = manifest.tree_of(tree_entries, manifest_oid)
+        tree = mirror_manifest.tree_of(tree_entries, manifest_oid)
         tree_oid = format.oid(TREE, tree)
         is_cut_short = len(children) == _DIRECTORY_ENTRIES_MAX
         if is_cut_short or max(len(encoded_manifest), len(tree)) > _READABLE_BYTES_MAX:
@@ -339,9 +339,9 @@ def _checked(entry: Entry) -> Entry:
 
     stored_path = entry.path
     if len(stored_path) > _SHORT_PATH_BYTES:
-        stored_path = b"/".join(map(manifest.stored_name, stored_path.split(b"/")))
+        stored_path = b"/".join(map(mirror_manifest.stored_name, stored_path.split(b"/")))
         if entry.mode == DIRECTORY:
-            stored_path += b"/" + manifest.NAME
+            stored_path += b"/" + mirror_manifest.NAME
     _refuse_for_checkout(entry.path, checkout.path_problem(stored_path))
     if entry.target is not None:
         _refuse_for_checkout(entry.path, checkout.symlink_problem(entry.target))

@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 
 from ravenna.client import Repository
 from ravenna.errors import Aborted, AlreadyExists, FailedPrecondition, PermissionDenied
-from ravenna.git import manifest
+from ravenna.git import mirror_manifest
 from ravenna.git.commits import CommitText, Person
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, SHA1, TREE
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, KEPT_VERSIONS, MIRROR
 from ravenna.git.trees import DIRECTORY, FILE
@@ -66,15 +66,15 @@ class Versions:
             return True
         # A fork of a mirror has its main, and none of its numbered refs.
         commit = next(iter(self._client.log(self._name, self.main.hex(), page_size=1)))
-        [file] = self._client.read_files(self._name, commit.oid, [manifest.NAME]).files
-        return not commit.parents and manifest.is_readable(file.content)
+        [file] = self._client.read_files(self._name, commit.oid, [mirror_manifest.NAME]).files
+        return not commit.parents and mirror_manifest.is_readable(file.content)
 
     def manifests(self, directories: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Read manifests of the served version in one call, and yield each directory with its manifest."""
-        paths = [_stored_path(directory + b"/") + manifest.NAME for directory in directories]
+        paths = [_stored_path(directory + b"/") + mirror_manifest.NAME for directory in directories]
         files = self._client.read_files(self._name, self.main.hex(), paths).files
         for directory, file in zip(directories, files, strict=True):
-            if not manifest.is_readable(file.content):
+            if not mirror_manifest.is_readable(file.content):
                 raise FailedPrecondition(f"{self._name} was synced by a newer release; upgrade Ravenna")
             yield directory, file.content
 
@@ -114,7 +114,7 @@ class Versions:
         kept = dict(self._kept)
         main = self.main
         if tree:
-            main = pack.add(COMMIT, _encode_commit(tree, [], message, manifest.FIELD))
+            main = pack.add(COMMIT, _encode_commit(tree, [], message, mirror_manifest.FIELD))
             number = max(kept, default=0) + 1
             kept[number] = main
             commands.append(Command(_MAIN, self.main, main))
@@ -162,7 +162,7 @@ def _version_ref(number: int) -> bytes:
 
 def _stored_path(path: bytes) -> bytes:
     """An upstream's path as it is in the trees, with the names that Git refuses escaped."""
-    return b"/".join(manifest.stored_name(name) if name else b"" for name in path.split(b"/"))
+    return b"/".join(mirror_manifest.stored_name(name) if name else b"" for name in path.split(b"/"))
 
 
 def _encode_index(files: Iterable[LocatedRecord]) -> bytes:
@@ -171,14 +171,15 @@ def _encode_index(files: Iterable[LocatedRecord]) -> bytes:
     for directory, record in files:
         by_directory.setdefault(directory, []).append(record)
     return b"".join(
-        b"\0\0/%s\0%s" % (directory, manifest.encode(records)) for directory, records in by_directory.items()
+        b"\0\0/%s\0%s" % (directory, mirror_manifest.encode(records))
+        for directory, records in by_directory.items()
     )
 
 
 def _decode_index(index: bytes) -> Iterator[LocatedRecord]:
     for part in index.split(b"\0\0")[1:]:
         directory, _, records = part.removeprefix(b"/").partition(b"\0")
-        for record in manifest.decode(records):
+        for record in mirror_manifest.decode(records):
             yield directory, record
 
 

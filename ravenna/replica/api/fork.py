@@ -19,14 +19,14 @@ from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, GitFailed
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs import helper
-from ravenna.packs.cache import PackCache
 from ravenna.packs.checksums import GIT_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.lfs_search import find_mentions
-from ravenna.packs.local import LocalPack
-from ravenna.packs.pruning import Pruned, prune
-from ravenna.packs.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.lfs.search import find_mentions
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.repack.pruning import Pruned, prune
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.interface import RefCas, until_definite

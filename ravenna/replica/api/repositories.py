@@ -28,7 +28,7 @@ from ravenna.errors import (
 )
 from ravenna.git import refnames
 from ravenna.git.hashes import object_format
-from ravenna.packs.stored import stored_bytes
+from ravenna.packs.store.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.pages import page_size

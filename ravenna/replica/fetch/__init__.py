@@ -19,7 +19,7 @@ The pack then comes from the first of these sources that can give it:
 
 `pack_sources.py` tries 3 to 6, and what they write goes into the response cache. A request that is not
 negotiated here, such as one in protocol version 0 or 1, can use only 2, 4 and 6. C git runs on a *view*: a
-temporary bare repository of one version (`packs/views.py`).
+temporary bare repository of one version (`packs/views/view.py`).
 
 The other modules:
 

@@ -1,7 +1,7 @@
 """The set of trees and blobs that a fetching client has, or is about to be sent."""
 
-from ravenna.git.content import tree_links
 from ravenna.git.hashes import ObjectFormat
+from ravenna.git.links import tree_links
 from ravenna.limits import KIB
 
 _SEARCHES_MAX = 32  # By then, searching a tree has cost about as much as parsing it.

@@ -9,7 +9,7 @@ from ravenna.git import pktline, upload
 from ravenna.git.pktline import Band, Marker
 from ravenna.git.process import Git
 from ravenna.limits import size_text
-from ravenna.packs.views import Views
+from ravenna.packs.views.view import Views
 from ravenna.replica.fetch.spool import ResponseSpool
 
 _UPLOAD_PACK = ["upload-pack", "--stateless-rpc", "."]

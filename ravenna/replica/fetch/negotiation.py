@@ -12,7 +12,7 @@ from ravenna.git import upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TAG
 from ravenna.git.upload import Fetch, FetchArguments
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.refcas.follower import Follower
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.peeling import peel

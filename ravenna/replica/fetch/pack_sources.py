@@ -12,8 +12,8 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.process import Git, GitFailed
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs.cache import PackCache
-from ravenna.packs.reader import ObjectMissing, ObjectReader
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.prepared import CloneShape, PreparedView, PreparedViews, SimilarClones

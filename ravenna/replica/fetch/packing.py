@@ -12,7 +12,7 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packfile import PackStream, pack_of
 from ravenna.git.pktline import Band
 from ravenna.limits import MIB
-from ravenna.packs.reader import ObjectReader, PackedObject
+from ravenna.packs.read.reader import ObjectReader, PackedObject
 from ravenna.runtime import Threads
 
 _DELTA_DEPTH_MAX = 50  # Git's own default

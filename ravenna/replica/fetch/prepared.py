@@ -5,8 +5,8 @@ Design note
 The response cache does little for the clones of a branch that keeps moving, since each asks for another
 tip. Yet they differ by only a few commits. So when a clone needs C git, Git writes its pack to a file, and
 that pack with its index is kept as a *prepared view*. (It is not one of the bare repositories that
-`packs/views.py` calls views.) A later clone is then the view's entries, copied as they are, followed by the
-few objects that the view lacks. `pack_sources.py` does that, and this module keeps the views.
+`packs/views/view.py` calls views.) A later clone is then the view's entries, copied as they are, followed by
+the few objects that the view lacks. `pack_sources.py` does that, and this module keeps the views.
 
 A client must get nothing that it did not ask for. So a view serves only clones of its own `CloneShape`, and
 a full clone uses it only if its wants reach all of the view's. A shallow clone gets just the part of the view
@@ -35,11 +35,12 @@ from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB
-from ravenna.packs import copying, helper
-from ravenna.packs.cache import PackCache, Stamp, stamps
+from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
-from ravenna.packs.stored import NewPack
+from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
+from ravenna.packs.repack import copying
+from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.stored import NewPack
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime

@@ -23,7 +23,7 @@ from ravenna.git.refnames import INTERNAL, published
 from ravenna.git.unpack import ReadBudget
 from ravenna.git.upload import FetchArguments, ListRefs
 from ravenna.limits import KIB, size_text
-from ravenna.packs.reader import ObjectMissing, ObjectReader
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.fetch.advertisement import advertisements_of

@@ -12,11 +12,11 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import chain
 
 from ravenna.git import upload
-from ravenna.git.content import differing_links, is_tree, tree_links
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
+from ravenna.git.links import differing_links, is_tree, tree_links
 from ravenna.limits import KIB, MIB
-from ravenna.packs import compiled_reads
+from ravenna.packs.read import compiled_reads
 from ravenna.replica.fetch.covered import CoveredObjects
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.tags import Tags

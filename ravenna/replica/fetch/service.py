@@ -6,8 +6,8 @@ from ravenna.access import Caller
 from ravenna.concurrency.budget import Budget
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.git.process import Git
-from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import PackStore
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.fetch.negotiation import PackRequest

@@ -18,8 +18,8 @@ from ravenna.blob import BlobInfo, BlobMissing
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError, disk_errors
 from ravenna.limits import MIB
-from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import BlobPart, PackStore, responses_prefix
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import BlobPart, PackStore, responses_prefix
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas.follower import Follower

@@ -8,9 +8,9 @@ import heapq
 import math
 from collections.abc import Collection, Container, Iterable
 
-from ravenna.git.content import Commit, parse_commit
 from ravenna.git.entries import TooLarge
-from ravenna.packs.reader import ObjectReader
+from ravenna.git.links import Commit, parse_commit
+from ravenna.packs.read.reader import ObjectReader
 
 # How far `commits_to_send` goes on through the client's history once it has found every commit that it may
 # send.

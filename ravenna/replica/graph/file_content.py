@@ -17,12 +17,11 @@ from ravenna.blob import BlobStore
 from ravenna.concurrency.budget import Budget
 from ravenna.errors import DataLoss, RavennaError
 from ravenna.git import entries
-from ravenna.git.blocks import BlockChecksums
+from ravenna.git.block_checksums import BlockChecksums
 from ravenna.git.entries import BadEntry, TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.process import Git
 from ravenna.limits import KIB, MIB
-from ravenna.packs.cache import PackCache
 from ravenna.packs.checksums import (
     GIT_FILES,
     ChecksumCache,
@@ -31,8 +30,9 @@ from ravenna.packs.checksums import (
     checked_part,
     checksums_of,
 )
-from ravenna.packs.reader import ObjectReader
-from ravenna.packs.stored import DamagedPack, retry_if_repacked
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import DamagedPack, retry_if_repacked
 from ravenna.replica.graph.objects import READ_BUDGET
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime

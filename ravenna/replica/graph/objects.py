@@ -7,14 +7,14 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile
 from ravenna.git.commits import CommitText
-from ravenna.git.content import Commit, parse_commit
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
+from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.trees import DIRECTORY, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import GIB, KIB, MIB, size_text
 from ravenna.packs.ranks import Base
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ravenna.git.content import tag_target
 from ravenna.git.hashes import TAG
-from ravenna.packs.reader import ObjectReader
+from ravenna.git.links import tag_target
+from ravenna.packs.read.reader import ObjectReader
 
 
 class PeeledTag(NamedTuple):

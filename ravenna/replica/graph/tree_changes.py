@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git import checkout
-from ravenna.git.content import without_shared_ends
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
+from ravenna.git.links import without_shared_ends
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SYMLINK, Path, Tree, TreeEntry, join
 from ravenna.replica.graph.objects import ObjectGraph
 

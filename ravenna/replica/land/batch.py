@@ -20,8 +20,8 @@ from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
 from ravenna.git.process import Git
 from ravenna.git.receive import Command
-from ravenna.packs.cache import PackCache
-from ravenna.packs.reader import ObjectMissing, ObjectReader
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph

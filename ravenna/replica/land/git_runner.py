@@ -18,7 +18,7 @@ from ravenna.git.commits import CommitHints, Person, compose
 from ravenna.git.hashes import COMMIT, TYPES_BY_NAME
 from ravenna.git.process import Git, GitFailed, TimeBudget
 from ravenna.limits import KIB, MIB, size_text
-from ravenna.packs.cache import PackCache
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.graph.objects import CreatedObject, ObjectGraph
 from ravenna.replica.land.result import Conflict
 from ravenna.replica.state.repository import Repository

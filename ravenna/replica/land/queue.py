@@ -28,7 +28,7 @@ from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, error_for_user
 from ravenna.git.process import Git
-from ravenna.packs.cache import PackCache
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.land.batch import Landing, LandingBatch
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.result import LandingResult

@@ -16,9 +16,9 @@ from contextlib import suppress
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.git.commits import CommitText, Person, compose
-from ravenna.git.content import Commit
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, describe
+from ravenna.git.links import Commit
 from ravenna.git.trees import join
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph

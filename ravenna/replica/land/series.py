@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ravenna.errors import LimitExceeded
-from ravenna.git.content import Commit
 from ravenna.git.entries import TooLarge
+from ravenna.git.links import Commit
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.earlier_work import EarlierWork

@@ -12,8 +12,8 @@ from ravenna.access import Caller, old_names, rights
 from ravenna.concurrency.fan_out import for_each_despite_errors
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import ObjectFormat
-from ravenna.packs.cache import PackCache
-from ravenna.packs.stored import merge_backlog
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import merge_backlog
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import names
 from ravenna.refcas.catalog import check_name

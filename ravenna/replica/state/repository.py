@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from ravenna.blob import BlobStore
 from ravenna.git import upload
 from ravenna.git.hashes import FORMATS, ObjectFormat
-from ravenna.packs.cache import PackCache
-from ravenna.packs.completions import Completions
+from ravenna.packs.check.known import KnownObjects, KnownPool
 from ravenna.packs.helper import Helpers
-from ravenna.packs.known import KnownObjects, KnownPool
-from ravenna.packs.lfs_records import OrphanLists
-from ravenna.packs.locator import Locator
-from ravenna.packs.objects import StoredObjects
-from ravenna.packs.ranges import RangeReader
-from ravenna.packs.views import Views
+from ravenna.packs.lfs.records import OrphanLists
+from ravenna.packs.read.bulk import StoredObjects
+from ravenna.packs.read.locator import Locator
+from ravenna.packs.read.ranges import RangeReader
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.views.completions import Completions
+from ravenna.packs.views.view import Views
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas

@@ -9,7 +9,7 @@ from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import MIB
-from ravenna.packs.reader import ObjectMissing, ObjectReader
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.refcas.pending_refs import NO_FORCE
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.state.repository import Repository

@@ -11,9 +11,9 @@ from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.receive import Command
-from ravenna.packs import stored
 from ravenna.packs.ranks import Base, kinds_byte
-from ravenna.packs.stored import NewPack
+from ravenna.packs.store import stored
+from ravenna.packs.store.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import Provenance, WriteRequest

@@ -1,9 +1,9 @@
 """The check stage: inflate, resolve and hash a pack's objects, and find the links that leave it.
 
-This does the job of `git index-pack --strict`. The rules are in `packs/check.py`, and this module chooses
-where they run. They are the same everywhere, so size cannot change the verdict. A tiny pack is checked on
-the event loop, a small one in a thread, and any other from a file, by a helper process. In memory the
-compiled checker tries first; whatever it does not accept goes to the Python one.
+This does the job of `git index-pack --strict`. The rules are in `packs/check/checker.py`, and this module
+chooses where they run. They are the same everywhere, so size cannot change the verdict. A tiny pack is
+checked on the event loop, a small one in a thread, and any other from a file, by a helper process. In memory
+the compiled checker tries first; whatever it does not accept goes to the Python one.
 """
 
 import math
@@ -17,15 +17,16 @@ from ravenna.git.hashes import ObjectFormat
 from ravenna.git.receive import Command
 from ravenna.git.unpack import MissingBase, ReadBudget
 from ravenna.limits import KIB
-from ravenna.packs import large, stored
-from ravenna.packs.bases import CachedBases
-from ravenna.packs.check import FindBase, PackContents, check_in_python
-from ravenna.packs.compiled import Accept
+from ravenna.packs.check import large
+from ravenna.packs.check.bases import CachedBases
+from ravenna.packs.check.checker import FindBase, PackContents, check_in_python
+from ravenna.packs.check.compiled import Accept
+from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.helper import Helpers
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.local import ObjectSources
 from ravenna.packs.ranks import Base
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.local import ObjectSources
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.store import stored
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack, from_contents

@@ -7,10 +7,10 @@ from msgspec import Struct
 from ravenna.git.entries import encode_whole
 from ravenna.git.receive import Command
 from ravenna.limits import Limits
-from ravenna.packs.check import PackContents
-from ravenna.packs.findings import PackSummary, trace_ancestry
+from ravenna.packs.check.checker import PackContents
+from ravenna.packs.check.summary import PackSummary, trace_ancestry
 from ravenna.packs.ranks import Base, rank_of_delta
-from ravenna.packs.stored import NewPack
+from ravenna.packs.store.stored import NewPack
 
 _ZLIB_LEVEL = 3  # It takes half the time of the default, for a few percent more bytes.
 # This makes a named tuple with no call of Python code, a saving that counts for each object.

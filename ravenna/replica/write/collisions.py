@@ -13,10 +13,12 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import content_digest
 from ravenna.git.packindex import PackIndex
 from ravenna.git.unpack import collision
-from ravenna.packs import helper, large, local
+from ravenna.packs import helper
+from ravenna.packs.check import large
 from ravenna.packs.helper import Helpers
-from ravenna.packs.local import INDEX, PACK
-from ravenna.packs.stored import NewPack
+from ravenna.packs.read import local
+from ravenna.packs.read.local import INDEX, PACK
+from ravenna.packs.store.stored import NewPack
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.stored_ids import StoredIds

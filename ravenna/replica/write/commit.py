@@ -34,10 +34,10 @@ from ravenna.concurrency.flow import FLOW
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import FORMATS
 from ravenna.limits import MIB
-from ravenna.packs import stored
-from ravenna.packs.cache import PackCache
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.stored import NewPack, PackStore
+from ravenna.packs.check.known import KnownObjects
+from ravenna.packs.store import stored
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import NewPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import CommitStatus, RefCas, Verdict, until_definite

@@ -28,13 +28,13 @@ from ravenna.errors import FailedPrecondition, InvalidArgument
 from ravenna.git import checked_files, refnames
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TAG, TYPE_NAMES, describe
-from ravenna.git.objects import Links
 from ravenna.git.process import Git
+from ravenna.git.validation import Links
 from ravenna.limits import Limits
-from ravenna.packs.check import wrong_link_type
-from ravenna.packs.findings import PackSummary
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.objects import ListedCopy
+from ravenna.packs.check.checker import wrong_link_type
+from ravenna.packs.check.known import KnownObjects
+from ravenna.packs.check.summary import PackSummary
+from ravenna.packs.read.bulk import ListedCopy
 from ravenna.refcas.pending_refs import forbids_force
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import ancestry

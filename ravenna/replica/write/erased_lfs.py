@@ -14,7 +14,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import InvalidArgument
 from ravenna.git.hashes import BLOB
 from ravenna.git.lfs import ALLOW_MISSING_LFS, parse_pointer
-from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.replica.write.checked import CheckedPack
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime

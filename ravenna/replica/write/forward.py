@@ -6,11 +6,11 @@ packs hold, so such objects are first copied into a new pack.
 
 from ravenna.errors import Unavailable
 from ravenna.packs import helper
-from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
-from ravenna.packs.local import INDEX
-from ravenna.packs.salvage import salvage
-from ravenna.packs.stored import PARTS, retry_if_repacked
+from ravenna.packs.read.local import INDEX
+from ravenna.packs.repack.salvage import salvage
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PARTS, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.batch import Transaction, Write

@@ -12,12 +12,12 @@ has a headroom of 3. Only a directory that is new in its place is read to the bo
 from collections.abc import Collection, Mapping
 
 from ravenna.errors import LimitExceeded
-from ravenna.git.content import is_tree, parse_commit, tree_links
 from ravenna.git.hashes import COMMIT, ObjectFormat
+from ravenna.git.links import is_tree, parse_commit, tree_links
 from ravenna.limits import Limits
-from ravenna.packs.check import nested_too_deeply
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.objects import StoredObjects
+from ravenna.packs.check.checker import nested_too_deeply
+from ravenna.packs.check.known import KnownObjects
+from ravenna.packs.read.bulk import StoredObjects
 
 _PARENTS_MAX = 16  # More would mostly show the same directories again.
 

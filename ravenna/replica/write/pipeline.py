@@ -29,11 +29,11 @@ from ravenna.concurrency.budget import Budget
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
 from ravenna.git.process import Git
 from ravenna.limits import KIB
-from ravenna.packs.cache import PackCache
-from ravenna.packs.compiled import Accept
+from ravenna.packs.check.compiled import Accept
+from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.helper import Helpers
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.stored import PackStore
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.graph.file_content import FileReader

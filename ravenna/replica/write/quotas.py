@@ -10,7 +10,7 @@ from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import LimitExceeded, Throttled
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.limits import size_text
-from ravenna.packs.stored import stored_bytes
+from ravenna.packs.store.stored import stored_bytes
 from ravenna.refcas.state import State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository

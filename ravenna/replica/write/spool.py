@@ -6,7 +6,7 @@ from ravenna.concurrency.budget import Budget
 from ravenna.errors import LimitExceeded, disk_errors
 from ravenna.git.unpack import object_count
 from ravenna.limits import MIB, size_text
-from ravenna.packs.cache import PackCache
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.interface import Body
 from ravenna.runtime import Runtime
 

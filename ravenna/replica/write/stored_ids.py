@@ -19,10 +19,10 @@ from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import Unavailable
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
-from ravenna.packs.cache import PackCache
-from ravenna.packs.known import KnownObjects
-from ravenna.packs.local import INDEX, KINDS, LocalPack
-from ravenna.packs.stored import DamagedPack, PackStore
+from ravenna.packs.check.known import KnownObjects
+from ravenna.packs.read.local import INDEX, KINDS, LocalPack
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import DamagedPack, PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.runtime import Runtime

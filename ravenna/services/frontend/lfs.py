@@ -31,7 +31,7 @@ from ravenna.errors import (
 from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
 from ravenna.limits import MIB, Limits, size_text
 from ravenna.packs.checksums import ChecksumCache
-from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.refcas import names

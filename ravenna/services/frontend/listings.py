@@ -6,7 +6,7 @@ from html import escape
 from urllib.parse import quote_from_bytes
 
 from ravenna.errors import show
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, SUBMODULE, SYMLINK
 from ravenna.limits import size_text
 from ravenna.proto.spelling import to_text

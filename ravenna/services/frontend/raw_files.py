@@ -19,7 +19,7 @@ from werkzeug.http import parse_accept_header
 
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import InvalidArgument, NotFound
-from ravenna.git import manifest
+from ravenna.git import mirror_manifest
 from ravenna.git.lfs import Pointer
 from ravenna.git.trees import PATH_BYTES_MAX
 from ravenna.proto import internal_pb2 as wire
@@ -216,7 +216,7 @@ async def _send_directory(exchange: Exchange, resolved: wire.ResolvedPath, title
     is_root = not resolved.path.strip(b"/")
 
     media_type = _listing_media_type(exchange)
-    records = manifest.decode(resolved.content)
+    records = mirror_manifest.decode(resolved.content)
     if media_type == _JSON:
         rows = listings.as_json(records, base)
     else:

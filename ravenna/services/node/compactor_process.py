@@ -17,14 +17,14 @@ import uvloop
 from prometheus_client import Counter
 
 from ravenna.blob import open_store
-from ravenna.compaction import requests
+from ravenna.compaction import commands
 from ravenna.compaction.compactor import run_compactor
-from ravenna.compaction.target import JobResources, MaintainedRepository
+from ravenna.compaction.repository import JobResources, MaintainedRepository
 from ravenna.concurrency import messages
 from ravenna.errors import RavennaError, from_code
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
-from ravenna.packs.stored import stored_bytes
+from ravenna.packs.store.stored import stored_bytes
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
@@ -157,9 +157,9 @@ async def _run_job(
     await repository.refresh()
     before = repository.state.copy()
     if config.job == "compact":
-        problems = await requests.compact(repository, report)
+        problems = await commands.compact(repository, report)
     else:
-        problems = await requests.collect_now(repository, config.retain_seconds, config.now, report)
+        problems = await commands.collect_now(repository, config.retain_seconds, config.now, report)
     return _result(before, repository.state, problems)
 
 

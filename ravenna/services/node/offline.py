@@ -11,7 +11,7 @@ from ravenna.blob import check_conditional_writes, open_store
 from ravenna.errors import FailedPrecondition
 from ravenna.git.process import GitProcess
 from ravenna.packs.helper import HelperProcesses
-from ravenna.packs.workspace import ProgressCallback
+from ravenna.packs.store.workspace import ProgressCallback
 from ravenna.recovery.export import Export, ExportResult
 from ravenna.recovery.move import Move, MoveResult, Stores
 from ravenna.recovery.restore import RestoreResult, restore

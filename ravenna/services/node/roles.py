@@ -21,9 +21,9 @@ from ravenna.access.token_service import TokenService
 from ravenna.blob import BlobStore
 from ravenna.errors import RavennaError
 from ravenna.git.process import Git
-from ravenna.packs.cache import PackCache
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import PackStore
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore
 from ravenna.proto import api_pb2
 from ravenna.proto.public import SERVICES
 from ravenna.recovery.upgrade import record_former_names

@@ -17,7 +17,7 @@ from ravenna import __version__
 from ravenna.blob import open_store
 from ravenna.git.process import GitProcess
 from ravenna.layout import default_data_folder
-from ravenna.packs import compiled
+from ravenna.packs.check import compiled
 from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
 from ravenna.services.cluster.address import Address

@@ -3,7 +3,7 @@
 import sys
 import zipfile
 
-from ravenna.packs.compiled import SLOW_CHECKER_ADVICE
+from ravenna.packs.check.compiled import SLOW_CHECKER_ADVICE
 from scripts.build_checker import EXTENSION
 from tests.support.checkers import CHECKER_ENV
 from tests.support.differential import Case, compare, load_copy
@@ -33,7 +33,7 @@ def test_with_no_compiler_the_wheel_is_pure_python(tmp_path):
     assert b"slow pack checker" in build_wheel(tmp_path, NO_COMPILER).stderr
     [path] = tmp_path.glob("*-none-any.whl")
     with zipfile.ZipFile(path) as wheel:
-        assert "ravenna/packs/compiled.py" in wheel.namelist()
+        assert "ravenna/packs/check/compiled.py" in wheel.namelist()
         assert EXTENSION.as_posix() not in wheel.namelist()
 
 

@@ -4,15 +4,15 @@ import asyncio
 
 import pytest
 
-from ravenna.compaction import collect, requests, sweep
+from ravenna.compaction import collect, commands, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.compactor import Compactor
 from ravenna.errors import Aborted, DataLoss, OutcomeUnknown, Unavailable
 from ravenna.git.hashes import SHA1
 from ravenna.git.packindex import PackIndex
-from ravenna.packs import stored
-from ravenna.packs.stored import DamagedPack
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.store import stored
+from ravenna.packs.store.stored import DamagedPack
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import pack_name
 from tests.support.garbage import (
@@ -157,7 +157,7 @@ async def test_a_damaged_pack_is_reported_and_neither_merged_nor_deleted(tmp_pat
     good = site.blobs.blobs.pop(key)
     if damage:
         site.blobs.blobs[key] = damage(good)
-    [problem] = await requests.compact(await site.target(), ignore_progress)
+    [problem] = await commands.compact(await site.target(), ignore_progress)
     assert key in problem
     with pytest.raises(DamagedPack, match=key):
         await gc(site)

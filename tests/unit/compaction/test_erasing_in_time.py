@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from ravenna.compaction import requests
+from ravenna.compaction import commands
 from ravenna.compaction.compactor import Compactor
-from ravenna.compaction.target import MaintainedRepository
-from ravenna.packs.stored import pack_key
-from ravenna.packs.workspace import ignore_progress
+from ravenna.compaction.repository import MaintainedRepository
+from ravenna.packs.store.stored import pack_key
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import census, installation
 from ravenna.refcas.service import RefCasService
@@ -214,7 +214,7 @@ async def test_a_fast_clock_ends_no_retention_and_expires_no_branch(site, whose)
     await discard(site)
     tools = await fast_tools(site, whose)
     await run_rounds(site, tools)
-    await requests.collect_now(MaintainedRepository(site.id, tools), None, True, ignore_progress)
+    await commands.collect_now(MaintainedRepository(site.id, tools), None, True, ignore_progress)
     state = await site.state()
     assert (state.header.horizon_version, state.history_version) == (0, 0)
     assert await site.objects() == oids(LARGE, SECRET)

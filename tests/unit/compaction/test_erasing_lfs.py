@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from ravenna.compaction import lfs, requests
+from ravenna.compaction import commands, lfs
 from ravenna.errors import Aborted, Unavailable
 from ravenna.git.lfs import Pointer
-from ravenna.packs.lfs import LfsObjects
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from tests.support import garbage, packs
@@ -137,7 +137,7 @@ async def test_one_that_the_release_stored_has_no_record_and_goes_too(site):
         del site.blobs.blobs[key]
     assert await download(site) == CONTENT
     await delete_branch(site)
-    await requests.collect_now(await site.target(), 0, False, ignore_progress)
+    await commands.collect_now(await site.target(), 0, False, ignore_progress)
     assert is_stored(site)  # It was uploaded just now.
     await let_days_pass(site, 8 + HOUR)
     assert not is_stored(site)
@@ -244,7 +244,7 @@ async def test_a_fork_is_never_made_without_an_object_that_its_refs_name(site):
 
 async def test_a_fork_does_not_get_an_orphan_that_is_waiting_to_go(site):
     await delete_branch(site)
-    await requests.collect_now(await site.target(), 0, False, ignore_progress)
+    await commands.collect_now(await site.target(), 0, False, ignore_progress)
     assert (await download(site), await download(site, await fork(site))) == (CONTENT, None)
 
 
@@ -304,7 +304,7 @@ async def test_records_are_read_only_for_pointers_and_only_once_something_has_be
 @pytest.mark.parametrize("checked_at", ["start", "condemn"])
 async def test_a_push_that_an_erasure_overtakes_is_refused(site, size_bytes, checked_at):
     await delete_branch(site)
-    await requests.collect_now(await site.target(), 0, False, ignore_progress)
+    await commands.collect_now(await site.target(), 0, False, ignore_progress)
     pushes = []
     with site.blobs.pause_once("after upload") as pause:
 

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ravenna.compaction import plan, requests
+from ravenna.compaction import commands, plan
 from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
 from ravenna.errors import Aborted, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
 from ravenna.limits import MIB, Limits
-from ravenna.packs import copying, stored, verifying
-from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.read.local import INDEX, PACK, LocalPack
+from ravenna.packs.repack import copying, verifying
+from ravenna.packs.store import stored
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
 from tests.support import packs
@@ -121,7 +122,7 @@ async def test_upper_tiers_keep_file_contents_apart(tmp_path):
     contents = {pack.content: pack.objects for pack in (await site.state()).packs.values()}
     assert contents == {pb.Pack.HISTORY: 6, pb.Pack.FILES: 3}
     await let_a_compactor_run(site, 40)
-    await requests.compact(await site.target(), ignore_progress)
+    await commands.compact(await site.target(), ignore_progress)
     assert site.runtime.metrics.registry.get_sample_value("ravenna_merges_total") == 1
 
 
@@ -186,7 +187,7 @@ async def die_at(site, job, step):
 
 
 @pytest.mark.parametrize(
-    "job", [merge_all, lambda t: requests.collect_now(t, 0, True, ignore_progress)], ids=["merge", "gc"]
+    "job", [merge_all, lambda t: commands.collect_now(t, 0, True, ignore_progress)], ids=["merge", "gc"]
 )
 @pytest.mark.long
 async def test_another_worker_finishes_what_one_killed_at_any_step_began(tmp_path, job):

@@ -9,7 +9,7 @@ import pytest
 from ravenna.compaction import collect, merge, plan
 from ravenna.errors import Aborted, DataLoss
 from ravenna.git.process import run_git
-from ravenna.packs.stored import DamagedPack, pack_key
+from ravenna.packs.store.stored import DamagedPack, pack_key
 from ravenna.refcas import installation
 from tests.support import packs
 from tests.support.garbage import MAIN, A, B, gc, let_a_compactor_run, oids
@@ -132,7 +132,7 @@ async def test_merges_go_on_around_a_damaged_base(tmp_path):
 
 async def test_fsck_names_a_pack_that_is_not_marked_thin(tmp_path, monkeypatch):
     site = await start(tmp_path)
-    monkeypatch.setattr("ravenna.packs.stored.is_thin", lambda kinds: False)
+    monkeypatch.setattr("ravenna.packs.store.stored.is_thin", lambda kinds: False)
     await push_thin(site, V1, V0)
     key = pack_key(site.id, (await listed(site))[1].name)
     assert await site.fsck() == [f"{key}: the manifest is wrong about whether it is thin"]

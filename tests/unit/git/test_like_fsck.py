@@ -6,10 +6,10 @@ import re
 import pytest
 
 from ravenna.errors import InvalidArgument
-from ravenna.git import checked_files, objects
+from ravenna.git import checked_files, validation
 from ravenna.git.filenames import GITMODULES
 from ravenna.git.hashes import SHA1, TREE
-from ravenna.git.objects import Links
+from ravenna.git.validation import Links
 from tests.support import packs
 from tests.support.packs import blob, commit, tree
 from tests.support.server import Work
@@ -126,7 +126,9 @@ async def test_a_harmful_tree_that_is_stored_already_can_be_replaced_by_a_thin_p
     mended = tree((b"100644", b".a", file))
     first = commit(harmful)
     with monkeypatch.context() as milder_rules:
-        milder_rules.setattr(objects, "_cached_shape", lambda heads: objects._shape(heads)._replace(harm=""))
+        milder_rules.setattr(
+            validation, "_cached_shape", lambda heads: validation._shape(heads)._replace(harm="")
+        )
         assert await site.push([(MAIN, None, first)], first, harmful, file) == {MAIN: "ok"}
 
     second = commit(mended, first)

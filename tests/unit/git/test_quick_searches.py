@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ravenna.git import packindex
-from ravenna.git.content import tree_links, without_shared_ends
 from ravenna.git.hashes import BLOB, SHA1
+from ravenna.git.links import tree_links, without_shared_ends
 from ravenna.replica.fetch.covered import CoveredObjects
 from tests.support.trees import HEADS, OIDS, TREES, encode
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from ravenna.errors import DataLoss
 from ravenna.git import uncompressed
-from ravenna.git.blocks import BLOCK_BYTES, ChecksumBuilder
+from ravenna.git.block_checksums import BLOCK_BYTES, ChecksumBuilder
 from ravenna.limits import MIB
 from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
-from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto import api_pb2
 from ravenna.refcas import installation
 from ravenna.runtime import Runtime

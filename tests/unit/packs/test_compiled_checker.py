@@ -12,7 +12,7 @@ import pytest
 
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, TREE, TYPES_BY_NAME
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs import compiled
+from ravenna.packs.check import compiled
 from ravenna.packs.ranks import UNTRUSTED, Base
 from tests.fuzz.checkers import SEEDS, build
 from tests.support import bad_packs, packs

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ravenna.git import packindex
-from ravenna.git.content import tree_links
 from ravenna.git.hashes import BLOB, SHA1, SHA256
-from ravenna.packs import compiled_reads, ranks
-from ravenna.packs.ranges import ListedPack
+from ravenna.git.links import tree_links
+from ravenna.packs import ranks
+from ravenna.packs.read import compiled_reads
+from ravenna.packs.read.ranges import ListedPack
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
 from tests.support.packs import Obj, delta, ofs_delta, ref_delta, whole

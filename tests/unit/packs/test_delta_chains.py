@@ -14,8 +14,10 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packfile import WrittenPack
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs import compiled_reads, ranks, stored
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs import ranks
+from ravenna.packs.read import compiled_reads
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.store import stored
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
 from tests.support.garbage import BASE, start

@@ -10,11 +10,11 @@ from ravenna.errors import DataLoss, RavennaError
 from ravenna.git import indexcolumns, packindex
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.limits import Limits
-from ravenna.packs.completing import complete_locally, outside_bases
-from ravenna.packs.copying import copy_packs
-from ravenna.packs.local import INDEX, PACK, LocalPack, PackSet
-from ravenna.packs.stored import as_local
-from ravenna.packs.verifying import verified_copy, verify
+from ravenna.packs.read.local import INDEX, PACK, LocalPack, PackSet
+from ravenna.packs.repack.completing import complete_locally, outside_bases
+from ravenna.packs.repack.copying import copy_packs
+from ravenna.packs.repack.verifying import verified_copy, verify
+from ravenna.packs.store.stored import as_local
 from ravenna.recovery.objects import check_packs
 from tests.support.packs import blob
 from tests.support.thin import local_pack, ranks_in

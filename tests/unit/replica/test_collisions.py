@@ -7,7 +7,7 @@ import pytest
 
 from ravenna.git.hashes import SHA1
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.refcas import installation
 from ravenna.replica.write.stored_ids import OidFilter
 from tests.support import packs

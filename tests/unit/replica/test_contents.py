@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ravenna.client import FailedPrecondition, InvalidArgument, NotFound
-from ravenna.packs.ranges import BLOCK_BYTES
+from ravenna.packs.read.ranges import BLOCK_BYTES
 from ravenna.replica.graph.objects import ObjectGraph
 from tests.support import packs
 from tests.support.edits import files_of, put

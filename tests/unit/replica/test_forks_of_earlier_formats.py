@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ravenna.errors import NotFound
-from ravenna.packs.stored import pack_key
+from ravenna.packs.store.stored import pack_key
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation

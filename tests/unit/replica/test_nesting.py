@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ravenna.packs.objects import StoredObjects
+from ravenna.packs.read.bulk import StoredObjects
 from tests.support.packs import blob, commit, tree
 from tests.support.site import Site
 

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from ravenna.compaction.requests import collect_now
+from ravenna.compaction.commands import collect_now
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packindex import PackIndex
-from ravenna.packs.bases import BaseCache
+from ravenna.packs.check.bases import BaseCache
 from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, UNTRUSTED, Base, kinds_byte
-from ravenna.packs.stored import pack_key
-from ravenna.packs.workspace import ignore_progress
+from ravenna.packs.store.stored import pack_key
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import installation
 from tests.support import packs

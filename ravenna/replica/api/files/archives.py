@@ -13,10 +13,10 @@ from ravenna.blob import BlobStore
 from ravenna.errors import DataLoss, LimitExceeded, NotFound, show
 from ravenna.git.archives import Member, Writer
 from ravenna.git.lfs import Pointer
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
 from ravenna.limits import KIB, MIB, size_text
-from ravenna.packs.lfs import LfsObjects
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.replica.api.files.directories import Directories
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.graph.file_content import FileReader

@@ -1,7 +1,7 @@
 """The directories of one commit or tree, as a file system would show them.
 
-A commit that an rsync mirror has made has a manifest file in each tree (`git/manifest.py`). For it as for an
-ordinary commit, the trees alone say what is there. The manifests add only times, and the sizes that a
+A commit that an rsync mirror has made has a manifest file in each tree (`git/mirror_manifest.py`). For it as
+for an ordinary commit, the trees alone say what is there. The manifests add only times, and the sizes that a
 directory listing shows.
 """
 
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import NotFound, show
-from ravenna.git import manifest
+from ravenna.git import mirror_manifest
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
-from ravenna.git.manifest import Record
+from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Tree
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot
@@ -65,8 +65,12 @@ class Directories:
         directories = cls(root.oid, root.tree, snapshot.repository, cache, runtime)
         if root.commit:
             commit = await snapshot.objects.commit(root.commit)
-            directories.commit_seconds = min(commit.time, manifest.SECONDS[-1])  # A commit can have any time.
-            directories.is_mirror = manifest.is_version(await snapshot.objects.commit_text(root.commit))
+            directories.commit_seconds = min(
+                commit.time, mirror_manifest.SECONDS[-1]
+            )  # A commit can have any time.
+            directories.is_mirror = mirror_manifest.is_version(
+                await snapshot.objects.commit_text(root.commit)
+            )
         return directories
 
     async def resolve(self, path: bytes) -> Record:
@@ -142,7 +146,7 @@ class Directories:
     async def encoded_listing(self, directory: Record) -> bytes:
         """Return a directory's listing in the format of a manifest, which is how the frontend gets it."""
         listing = await self.list(directory)
-        return await self._runtime.threads.run(manifest.encode, listing.records)
+        return await self._runtime.threads.run(mirror_manifest.encode, listing.records)
 
     async def list(self, directory: Record) -> DirectoryListing:
         """List a directory. The size of an LFS file is that of its content, and not of its pointer."""
@@ -193,7 +197,7 @@ class Directories:
 
     async def _manifest(self, tree: Tree) -> bytes:
         """Return the content of a tree's manifest, or nothing if it has none that can be read."""
-        entry = tree.get(manifest.NAME)
+        entry = tree.get(mirror_manifest.NAME)
         if not entry or entry.mode != FILE:
             return b""
         return await self.content_of(entry.oid) or b""
@@ -208,10 +212,10 @@ def _plain_records(tree: Tree) -> dict[bytes, Record]:
 
 def _mirror_records(tree: Tree, manifest_content: bytes) -> dict[bytes, Record]:
     """Make the records of a mirror's tree, under their upstream names, with sizes and times if known."""
-    in_manifest = {record.name: record for record in manifest.decode(manifest_content)}
+    in_manifest = {record.name: record for record in mirror_manifest.decode(manifest_content)}
     records = {}
     for stored_name, entry in tree.entries_from(b""):
-        name = manifest.true_name(stored_name)
+        name = mirror_manifest.true_name(stored_name)
         if not name:  # It stands for no upstream file, as the manifest itself does.
             continue
         if name in in_manifest:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SUBMODULE, SYMLINK, Path, TreeEntry, join, sort_key
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.replica.graph.objects import READ_BUDGET, TREE_ENTRY_WEIGHT_BYTES, ObjectGraph

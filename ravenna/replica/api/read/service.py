@@ -21,7 +21,7 @@ from ravenna.git.hashes import COMMIT, TREE, TYPE_NAMES
 from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
 from ravenna.git.process import Git
 from ravenna.git.trees import DIRECTORY, SUBMODULE, Path, TreeEntry, parse_path, sort_key
-from ravenna.packs.reader import ObjectReader
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text

@@ -11,9 +11,9 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
 from ravenna.git.process import Git, GitFailed
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs.locator import Locator
-from ravenna.packs.reader import ObjectMissing, ObjectReader
-from ravenna.packs.views import Views
+from ravenna.packs.read.locator import Locator
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
+from ravenna.packs.views.view import Views
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.reachability.closure import Closure, ClosureBuilder
 from ravenna.replica.graph.reachability.indexes import IndexCache, PublishedIndex

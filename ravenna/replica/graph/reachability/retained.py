@@ -11,9 +11,9 @@ from collections.abc import Set
 
 from ravenna.concurrency.shared_run import SharedRun
 from ravenna.git.process import Git, GitFailed
-from ravenna.packs.locator import Locator
-from ravenna.packs.objects import StoredObjects
-from ravenna.packs.views import Views
+from ravenna.packs.read.bulk import StoredObjects
+from ravenna.packs.read.locator import Locator
+from ravenna.packs.views.view import Views
 from ravenna.refcas.archive import discarded_tips
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.graph.reachability.closure import ClosureBuilder

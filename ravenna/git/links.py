@@ -12,7 +12,7 @@ from binascii import unhexlify
 from typing import NamedTuple
 
 from ravenna.git.hashes import ObjectFormat
-from ravenna.git.objects import GRAMMARS
+from ravenna.git.validation import GRAMMARS
 
 _TIME = re.compile(rb"[^\n]*> +(\d{1,18})")  # the rest of a committer line
 # Old histories pad modes with zeros, and have odd permission bits.

@@ -10,7 +10,7 @@ from itertools import compress, count
 from weakref import WeakSet
 
 from ravenna.git.hashes import TYPE_NAMES
-from ravenna.packs.bases import BaseCache, CachedBases
+from ravenna.packs.check.bases import BaseCache, CachedBases
 from ravenna.packs.ranks import TYPE_OF
 
 _scopes = count()

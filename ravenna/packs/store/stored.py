@@ -21,8 +21,8 @@ from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, RavennaError, Unavailable, disk_errors
 from ravenna.git.packfile import WrittenPack
 from ravenna.limits import MIB, Limits
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.ranks import is_thin
+from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.follower import Follower

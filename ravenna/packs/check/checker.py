@@ -17,8 +17,8 @@ from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git import checked_files
 from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, Buffer, TooLarge, encode_header
 from ravenna.git.hashes import TREE, TYPE_NAMES, ObjectFormat, describe
-from ravenna.git.objects import Links
 from ravenna.git.unpack import Keep, ObjectCallback, ReadBudget, Unpacker
+from ravenna.git.validation import Links
 from ravenna.limits import Limits
 from ravenna.packs.ranks import UNTRUSTED, Base
 

@@ -15,16 +15,16 @@ from typing import BinaryIO
 import numpy as np
 
 from ravenna.git import entries, indexcolumns, packfile
-from ravenna.git.content import tree_links
 from ravenna.git.entries import OFS_DELTA, REF_DELTA, Buffer
 from ravenna.git.hashes import BLOB, FORMATS, TREE
 from ravenna.git.indexcolumns import Numbers
+from ravenna.git.links import tree_links
 from ravenna.git.packfile import WrittenPack
 from ravenna.git.packindex import PackIndex
-from ravenna.packs import stored
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack, PackSet
-from ravenna.packs.stored import NewPack
-from ravenna.packs.table import OUTSIDE, Bytes, EntryTable, Mask, entry_types
+from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack, PackSet
+from ravenna.packs.repack.table import OUTSIDE, Bytes, EntryTable, Mask, entry_types
+from ravenna.packs.store import stored
+from ravenna.packs.store.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 
 UNBOUNDED_BYTES = 2**62  # in place of a size limit, since what has been accepted must stay readable

@@ -14,11 +14,11 @@ from pathlib import Path
 from ravenna.git import entries, packfile
 from ravenna.git.entries import Entry
 from ravenna.git.hashes import FORMATS, ObjectFormat
-from ravenna.packs import stored
-from ravenna.packs.copying import UNBOUNDED_BYTES, copy_packs
-from ravenna.packs.local import PACK, LocalPack, ObjectSources, PackSet
-from ravenna.packs.stored import PARTS, as_local
-from ravenna.packs.table import EntryTable
+from ravenna.packs.read.local import PACK, LocalPack, ObjectSources, PackSet
+from ravenna.packs.repack.copying import UNBOUNDED_BYTES, copy_packs
+from ravenna.packs.repack.table import EntryTable
+from ravenna.packs.store import stored
+from ravenna.packs.store.stored import PARTS, as_local
 
 # Below this size, compressing a base again costs less than looking at how it is stored.
 _REUSED_BYTES_MIN = 16 * 1024

@@ -18,11 +18,11 @@ from pathlib import Path
 
 from ravenna.errors import DataLoss, disk_errors
 from ravenna.packs import helper
-from ravenna.packs.cache import PackCache, Stamp, stamps
-from ravenna.packs.completing import complete_locally
 from ravenna.packs.helper import Helpers
-from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import PARTS
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.repack.completing import complete_locally
+from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.stored import PARTS
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 from ravenna.runtime import Runtime

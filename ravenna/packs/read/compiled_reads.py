@@ -25,7 +25,7 @@ does what the function of that name in `ravenna.git.content` does.
 `csrc/stored.c` reads attributes of `ranges.ListedPack` and of `packindex.Section` by name.
 """
 
-from ravenna.packs import compiled
+from ravenna.packs.check import compiled
 
 if compiled.accept:
     from ravenna.packs import _checker

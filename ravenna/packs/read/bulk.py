@@ -9,12 +9,12 @@ from typing import NamedTuple
 from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs import local
-from ravenna.packs.local import INDEX, KINDS, LocalPack, ObjectSources
-from ravenna.packs.locator import Locator
 from ravenna.packs.ranks import UNTRUSTED, Base
-from ravenna.packs.reader import ObjectReader
-from ravenna.packs.stored import PARTS, retry_if_repacked, search_batches
+from ravenna.packs.read import local
+from ravenna.packs.read.local import INDEX, KINDS, LocalPack, ObjectSources
+from ravenna.packs.read.locator import Locator
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.packs.store.stored import PARTS, retry_if_repacked, search_batches
 from ravenna.proto import records_pb2 as pb
 
 

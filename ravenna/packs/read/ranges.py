@@ -18,14 +18,14 @@ from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
 from ravenna.git.packindex import ReverseIndex, Section
 from ravenna.limits import KIB, MIB
-from ravenna.packs.cache import PackCache
-from ravenna.packs.local import PACK
-from ravenna.packs.stored import PackStore, piece
+from ravenna.packs.read.local import PACK
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.stored import PackStore, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
 if TYPE_CHECKING:
-    from ravenna.packs.reader import PackedObject
+    from ravenna.packs.read.reader import PackedObject
 
 BLOCK_BYTES = 64 * KIB  # the unit in which packs are kept in memory
 _OVERLAP_BYTES = 64  # Each block has the start of the next, so no entry's header is ever split.

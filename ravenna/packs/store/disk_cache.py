@@ -32,9 +32,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
-from ravenna.packs.descriptors import OpenFile
-from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import PARTS, BlobPart, NewPack, PackStore, file_chunks, piece
+from ravenna.packs.read.local import PACK, LocalPack
+from ravenna.packs.store.descriptors import OpenFile
+from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, file_chunks, piece
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 

@@ -14,8 +14,8 @@ from ravenna.errors import Aborted, Unavailable
 from ravenna.git.process import Git
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
-from ravenna.packs.stored import DamagedPack, NewPack, PackStore, stored_bytes
-from ravenna.packs.workspace import Workspace, workspace
+from ravenna.packs.store.stored import DamagedPack, NewPack, PackStore, stored_bytes
+from ravenna.packs.store.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.follower import Follower

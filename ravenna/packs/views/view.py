@@ -16,10 +16,10 @@ from pathlib import Path
 
 from ravenna.errors import disk_errors
 from ravenna.git.refnames import INTERNAL
-from ravenna.packs.cache import PackCache, Stamp, stamps
-from ravenna.packs.completions import Completions
-from ravenna.packs.local import INDEX, PACK, LocalPack
-from ravenna.packs.stored import DamagedPack, accelerator_pieces, retry_if_repacked
+from ravenna.packs.read.local import INDEX, PACK, LocalPack
+from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.stored import DamagedPack, accelerator_pieces, retry_if_repacked
+from ravenna.packs.views.completions import Completions
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
 from ravenna.runtime import Runtime

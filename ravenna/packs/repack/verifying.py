@@ -15,10 +15,10 @@ from ravenna.git import entries
 from ravenna.git.entries import PACK_HEADER_BYTES, PACK_SIGNATURE, BadEntry
 from ravenna.git.hashes import FORMATS
 from ravenna.git.indexcolumns import Numbers, Oids
-from ravenna.packs.copying import copy_packs
-from ravenna.packs.local import PACK, LocalPack
-from ravenna.packs.stored import NewPack, as_local
-from ravenna.packs.table import NO_BASE, OUTSIDE, EntryTable
+from ravenna.packs.read.local import PACK, LocalPack
+from ravenna.packs.repack.copying import copy_packs
+from ravenna.packs.repack.table import NO_BASE, OUTSIDE, EntryTable
+from ravenna.packs.store.stored import NewPack, as_local
 
 _ROWS_AT_ONCE = 65_536  # They are handled as Python numbers, which take far more memory than an array's.
 _COUNT_AT = 8  # in a pack's header, after the signature and the version

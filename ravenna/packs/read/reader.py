@@ -33,11 +33,11 @@ from ravenna.git.packindex import ReverseIndex
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import KIB
 from ravenna.packs import ranks
-from ravenna.packs.chains import BadChain, ChainReader
-from ravenna.packs.locator import Location, Locator
-from ravenna.packs.meter import Meter
-from ravenna.packs.ranges import BLOCK_BYTES, ListedPack
-from ravenna.packs.stored import DamagedPack, retry_if_repacked
+from ravenna.packs.read.chains import BadChain, ChainReader
+from ravenna.packs.read.locator import Location, Locator
+from ravenna.packs.read.meter import Meter
+from ravenna.packs.read.ranges import BLOCK_BYTES, ListedPack
+from ravenna.packs.store.stored import DamagedPack, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
 
 T = TypeVar("T")

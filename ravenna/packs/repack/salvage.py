@@ -21,14 +21,14 @@ from contextlib import ExitStack
 from ravenna.errors import DataLoss
 from ravenna.git.entries import Buffer
 from ravenna.git.hashes import BLOB, FORMATS, ObjectFormat
-from ravenna.git.objects import Links
 from ravenna.git.packindex import PackIndex
 from ravenna.git.unpack import ObjectCallback, Unpacker
+from ravenna.git.validation import Links
 from ravenna.limits import Limits
-from ravenna.packs.completing import outside_bases
-from ravenna.packs.copying import UNBOUNDED_BYTES, copy_packs
-from ravenna.packs.local import INDEX, PACK, LocalPack, PackSet
-from ravenna.packs.stored import NewPack
+from ravenna.packs.read.local import INDEX, PACK, LocalPack, PackSet
+from ravenna.packs.repack.completing import outside_bases
+from ravenna.packs.repack.copying import UNBOUNDED_BYTES, copy_packs
+from ravenna.packs.store.stored import NewPack
 
 
 def unpack_stored(

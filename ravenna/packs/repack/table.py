@@ -23,8 +23,8 @@ from ravenna.git import entries, indexcolumns
 from ravenna.git.entries import OFS_DELTA, REF_DELTA, TYPE_MASK, TYPE_SHIFT, BadEntry, Buffer
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.indexcolumns import Numbers, Oids
-from ravenna.packs.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
+from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 
 Mask = NDArray[np.bool_]  # a flag for each row
 Bytes = NDArray[np.uint8]

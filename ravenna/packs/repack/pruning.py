@@ -13,9 +13,9 @@ from ravenna.errors import DataLoss
 from ravenna.git import indexcolumns
 from ravenna.git.hashes import FORMATS
 from ravenna.git.indexcolumns import Numbers, Oids
-from ravenna.packs.copying import copy_packs
-from ravenna.packs.local import INDEX, LocalPack
-from ravenna.packs.stored import NewPack
+from ravenna.packs.read.local import INDEX, LocalPack
+from ravenna.packs.repack.copying import copy_packs
+from ravenna.packs.store.stored import NewPack
 
 
 class Pruned(NamedTuple):

@@ -2,7 +2,7 @@
 
 A blob is there only once its content has matched its oid. An object that is erased and uploaded again gets
 the next *generation*, and with it another key, so a late deletion of the old copy cannot take the new one.
-The object's record (`lfs_records.py`) says which generation counts. `compaction/lfs.py` has the design of
+The object's record (`records.py`) says which generation counts. `compaction/lfs.py` has the design of
 erasure, and says how the records keep it from harming a user.
 """
 
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, InvalidArgument, RavennaError, Unavailable
-from ravenna.git.blocks import BlockChecksums, ChecksumBuilder
+from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder
 from ravenna.git.lfs import OID, Pointer
 from ravenna.limits import MIB
 from ravenna.packs.checksums import (
@@ -28,7 +28,7 @@ from ravenna.packs.checksums import (
     checked_part,
     checksums_of,
 )
-from ravenna.packs.lfs_records import LfsRecords
+from ravenna.packs.lfs.records import LfsRecords
 from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
 

@@ -13,10 +13,10 @@ from ravenna.compaction import collect, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe_problems
 from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
-from ravenna.compaction.target import MaintainedRepository
+from ravenna.compaction.repository import MaintainedRepository
 from ravenna.errors import Aborted, NotFound
-from ravenna.packs.stored import DamagedPack
-from ravenna.packs.workspace import ProgressCallback
+from ravenna.packs.store.stored import DamagedPack
+from ravenna.packs.store.workspace import ProgressCallback
 
 T = TypeVar("T")
 

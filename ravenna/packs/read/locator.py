@@ -17,11 +17,11 @@ from ravenna.errors import disk_errors
 from ravenna.git.entries import BadEntry
 from ravenna.git.hashes import FORMATS, ObjectFormat
 from ravenna.git.packindex import PackIndex, ReverseIndex, Section
-from ravenna.packs import compiled_reads
-from ravenna.packs.local import INDEX, KINDS, LocalPack
-from ravenna.packs.ranges import ListedPack, RangeReader
 from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF
-from ravenna.packs.stored import DamagedPack, search_batches
+from ravenna.packs.read import compiled_reads
+from ravenna.packs.read.local import INDEX, KINDS, LocalPack
+from ravenna.packs.read.ranges import ListedPack, RangeReader
+from ravenna.packs.store.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 

@@ -11,9 +11,9 @@ from typing import Protocol
 
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
-from ravenna.packs.local import LocalPack
-from ravenna.packs.stored import PARTS, PackStore, piece
-from ravenna.packs.views import write_view
+from ravenna.packs.read.local import LocalPack
+from ravenna.packs.store.stored import PARTS, PackStore, piece
+from ravenna.packs.views.view import write_view
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime

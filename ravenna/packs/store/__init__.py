@@ -1,0 +1,6 @@
+"""Where packs are kept: in the blob store, and in copies on local disk.
+
+stored        a pack as a blob: its parts, uploading and downloading
+disk_cache    a replica's disk cache; `descriptors` reads it without blocking
+workspace     a job's own copies of packs, where a cache must not be trusted
+"""

@@ -1,0 +1,5 @@
+"""Showing a repository to C git, which needs a directory of complete packs.
+
+view          bare repositories of one version
+completions   the complete packs that stand in for thin ones there
+"""
