@@ -71,7 +71,8 @@ def test_an_extension_built_from_other_source_is_not_used(attributes):
     script = f"""
 import sys, types
 sys.modules["ravenna.packs._checker"] = types.SimpleNamespace(**{attributes})
-from ravenna.packs import compiled, compiled_reads
+from ravenna.packs.check import compiled
+from ravenna.packs.read import compiled_reads
 print(compiled.accept, compiled_reads.rebuild)
 """
     assert run(sys.executable, "-c", script).stdout == b"None None\n"
