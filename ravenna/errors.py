@@ -123,7 +123,7 @@ class DeadlineExceeded(RavennaError):
     http_status = 504
 
 
-# Made here, so that it has no class of another module, which would inherit a code that is not its own.
+# Built before other modules add subclasses, which inherit the code "internal" and would take its entry.
 _CLASSES_BY_CODE = {error_class.code: error_class for error_class in RavennaError.__subclasses__()}
 
 

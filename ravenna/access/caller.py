@@ -68,7 +68,7 @@ class Caller:
         # A repository that was renamed and then got its old name back is still the token's.
         return any(held.name == name and held.generation == generation for held in header.former_names)
 
-    def opens_holder_of(self, status: NameStatus) -> bool:
+    def is_valid_for_holder_of(self, status: NameStatus) -> bool:
         """Like `is_valid_for`, for the repository that has a name, or else for the next new one to get it."""
         generation = self.generations.get(status.name)
         if generation is None:

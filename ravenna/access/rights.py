@@ -150,7 +150,7 @@ def stale_token_error(caller: Caller, name: str) -> NotFound:
 
 def check_takes_name(caller: Caller, status: NameStatus) -> None:
     """Raise unless the caller may give a repository this name: it must be able to open the result."""
-    if not caller.opens_holder_of(status):
+    if not caller.is_valid_for_holder_of(status):
         raise PermissionDenied(f"this token may not create {status.name}: {_stale_token_advice(caller)}")
 
 
@@ -160,7 +160,7 @@ def generation_to_give(issuer: Caller, status: NameStatus) -> bytes:
     An issuer that is itself bound to one repository can give only that one. Raises `PermissionDenied` if that
     repository does not have the name any more.
     """
-    if issuer.covers(status.name) and not issuer.opens_holder_of(status):
+    if issuer.covers(status.name) and not issuer.is_valid_for_holder_of(status):
         raise PermissionDenied(f"this token may not give {status.name}: {_stale_token_advice(issuer)}")
     return issuer.generations.get(status.name, status.generation)
 

@@ -39,7 +39,7 @@ class ScheduledAgent(NamedTuple):
     first_due_seconds: float  # It spreads the clients of a group evenly over one pause.
 
 
-class Measured(NamedTuple):
+class Measurement(NamedTuple):
     """What some clients did in one run."""
 
     tallies: dict[str, Tally]  # by label
@@ -48,7 +48,7 @@ class Measured(NamedTuple):
 
 def run(
     clients: Sequence[ScheduledAgent], seconds: float, processes: int, on_start: Callable[[], None]
-) -> Measured:
+) -> Measurement:
     """Run the clients for at most `seconds`, shared among so many processes.
 
     `on_start` is called as the clock starts, which is once every agent is prepared.
@@ -61,7 +61,7 @@ def run(
     with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool, _ending_children():
         start = manager.Barrier(processes + 1)  # All clocks start together, and this process hears of it.
 
-        def abort_if_failed(future: Future[Measured]) -> None:
+        def abort_if_failed(future: Future[Measurement]) -> None:
             if future.exception():
                 start.abort()
 
@@ -78,14 +78,14 @@ def run(
         return _merge([future.result() for future in futures])
 
 
-def _merge(parts: Sequence[Measured]) -> Measured:
+def _merge(parts: Sequence[Measurement]) -> Measurement:
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     claims = Claims()
     for part in parts:
         claims.add(part.claims)
         for label, tally in part.tallies.items():
             tallies[label].add(tally)
-    return Measured(dict(tallies), claims)
+    return Measurement(dict(tallies), claims)
 
 
 @contextmanager
@@ -99,7 +99,9 @@ def _ending_children() -> Iterator[None]:
         raise
 
 
-def _run_here(clients: Sequence[ScheduledAgent], seconds: float, on_start: Callable[[], object]) -> Measured:
+def _run_here(
+    clients: Sequence[ScheduledAgent], seconds: float, on_start: Callable[[], object]
+) -> Measurement:
     """Run clients in this process. The clock starts when `on_start` returns."""
     with suppress(ValueError, OSError):  # Each client needs a socket, and there may be thousands.
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -110,7 +112,7 @@ def _run_here(clients: Sequence[ScheduledAgent], seconds: float, on_start: Calla
 
 async def _drive_all(
     clients: Sequence[ScheduledAgent], spool: Spool, seconds: float, on_start: Callable[[], object]
-) -> Measured:
+) -> Measurement:
     """Prepare an agent for each client, start the clock, and drive them all at once."""
     agents = [client.agent_type(client.config, spool) for client in clients]
     tallies = {client.label: Tally() for client in clients}
@@ -138,7 +140,7 @@ async def _drive_all(
         claims.add(agent.claims)
         tallies[client.label].pack_bytes += agent.pack_bytes
         tallies[client.label].built_late += agent.built_late
-    return Measured(tallies, claims)
+    return Measurement(tallies, claims)
 
 
 def _cpu_seconds() -> float:

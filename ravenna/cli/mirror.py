@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ravenna.mirror.job import Job
 
 _RSYNC_FLAGS = ("keep", "exclude", "exclude_from", "password_file", "no_delta")
-# The pause between the rounds of `push --follow`. It doubles with each failure in a row, up to the second.
+# The pause between the rounds of `push --follow`. It doubles with each failure in a row, up to a maximum.
 _ROUND_PAUSE_SECONDS = 0.2
 _OUTAGE_PAUSE_SECONDS_MAX = 10.0
 

@@ -145,7 +145,7 @@ def _read_lines(file: BinaryIO) -> list[str]:
 
 
 def patterns_of(texts: Sequence[str]) -> tuple[bytes, ...]:
-    """Turn the user's ref patterns into full ones. None at all means every branch and tag."""
+    """Turn the user's ref patterns into full ones. No pattern means every branch and tag."""
     patterns = refpatterns.parse_filter(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
     if len(patterns) > _PATTERNS_MAX:
         raise InvalidArgument(f"a sync takes {_PATTERNS_MAX} patterns, and a short name counts as two")

@@ -8,10 +8,10 @@ from typing import Self
 from google.protobuf.message import Message
 
 from ravenna.client.discovery import discover
-from ravenna.client.reading import Name, Reading, all_to_api_text
+from ravenna.client.reading import Name, ReadMethods, all_to_api_text
 from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
-from ravenna.client.writing import Writing
+from ravenna.client.writing import WriteMethods
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.events_pb2 import WatchRequest
 from ravenna.urls import repository_name
@@ -22,7 +22,7 @@ _TIMEOUT_SECONDS = 150.0
 OnProgress = Callable[[api.Progress], None] | None
 
 
-class Client(Reading, Writing):
+class Client(ReadMethods, WriteMethods):
     """A client of one Ravenna server, which keeps its connections open between calls.
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.

@@ -47,7 +47,7 @@ class Listing(Generic[T]):
         return self._items()
 
 
-class Reading:
+class ReadMethods:
     """The part of `Client` that reads a repository.
 
     An empty revision is the default branch. `version` reads the repository as it was then, and zero is now.

@@ -14,7 +14,7 @@ Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Nam
 Names = Mapping[str, str] | Mapping[bytes, Name] | Mapping[Name, Name]
 
 
-class Writing:
+class WriteMethods:
     """The part of `Client` that changes a repository.
 
     A call that has an `idempotency_key` is safe to repeat after any failure, for ten minutes. `push_options`

@@ -9,9 +9,9 @@ live, makes writers stop trusting the old packs, and then saves whatever they ca
 2. **Mark** from the refs and the retained tips, and write what they reach into *live packs* (`mark.py`).
 3. **Condemn**, in one transaction: list the live packs, condemn the sealed ones, and raise the epoch. That
    fences every write which was checked before. A later write that needs a condemned object copies it.
-4. **Rescue** what only condemned packs hold, and what the writes between steps 1 and 3 have come to need:
-   all that is reached from the refs, from tips discarded since the marks, or from any object or delta of an
-   active pack. Even an object that no ref reaches counts, since later pushes trust it.
+4. **Rescue** the objects that only condemned packs hold and that the writes between steps 1 and 3 have come
+   to need: all that is reached from the refs, from tips discarded since the marks, or from any object or
+   delta of an active pack. Even an object that no ref reaches counts, since later pushes trust it.
 5. **Retire**, in one transaction: list the rescued pack, and unlist the condemned ones. `sweep.py` deletes
    them later.
 
@@ -200,9 +200,8 @@ async def _rescue_and_retire(
     report("rescuing what was pushed meanwhile")
     collection = state.header.collection
     root_oids = tips(state)
-    await repository.resources.refcas.archive_log(
-        repository.id, checkpoint=False
-    )  # The archive is read next.
+    # The archive is read next.
+    await repository.resources.refcas.archive_log(repository.id, checkpoint=False)
     async for record in repository.archive.history(collection.marked_version, state.version):
         root_oids |= discarded_tips(record)
 

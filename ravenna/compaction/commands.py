@@ -69,8 +69,8 @@ async def collect_now(
     """Collect garbage, sweep, and erase orphaned LFS objects.
 
     `retain_seconds` replaces the repository's own retention, and `now` waives every grace time. With `now`
-    and no retention, the user means to erase all that was deleted. The problems then name what still holds
-    any of that. Otherwise there are none.
+    and a `retain_seconds` of zero, the user means to erase all that was deleted. The problems then name what
+    still holds any of that. Otherwise there are none.
     """
     limits = repository.limits
     grace_seconds = 0 if now else limits.collection.sweep_grace_seconds

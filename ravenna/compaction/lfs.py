@@ -3,7 +3,8 @@
 LFS objects are stored beside the packs, and Ref-CAS knows nothing of them. A client uploads one, or is told
 that it is present, some time before it pushes the pointer. So an object that no pack names may be about to be
 needed. Each object has a small **record** in the blob store, on which clients and compactors agree by
-conditional writes. The invariant is that no write is acknowledged with a pointer to an erased object.
+conditional writes. The invariant is that no write is acknowledged with a pointer to an erased object (unless
+it asks for that).
 
 A collection lists as **orphans** the objects whose every pointer it is about to drop. An object that no
 commit here ever named is never an orphan, since the repository may be another's LFS store. An orphan is
@@ -92,7 +93,8 @@ async def erase_orphans(
     report("erasing LFS objects")
     await repository.refresh()
     state = repository.state
-    # That collection's list may be among these, while its condemned packs still make the orphans look needed.
+    # A running collection's list may be among these, while its condemned packs still make the orphans look
+    # needed.
     if state.header.collection.id:
         raise Aborted("a collection is under way")
     if retain_seconds is None:

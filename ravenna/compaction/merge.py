@@ -45,7 +45,7 @@ _SEARCHED_SHARE_MIN = 0.9
 class _UnreadableBase(DataLoss):
     """A delta's base cannot be read.
 
-    It is no `DamagedPack`, since for that the caller would try again without the pack, which is no input.
+    It is not a `DamagedPack`: the caller would then retry without that pack, which is not an input.
     """
 
 

@@ -1,14 +1,15 @@
 """Delete the blobs that nothing can need again.
 
-Other jobs only unlist, and the sweep deletes. The hazard is a blob that looks unused, while a stalled writer
-is about to list it. No waiting time rules that out, so safety rests on versions and epochs:
+Other jobs only unlist a pack that has been listed, and the sweep deletes it. The hazard is a blob that looks
+unused, while a stalled writer is about to list it. No waiting time rules that out, so safety rests on
+versions and epochs:
 
 - A pack that **was listed** and is unlisted can go, since no name is ever listed twice.
 - A pack that **was never listed** can go once the epoch in its name is over, since Ref-CAS lists a pack only
   in its own epoch. To be rid of an upload that seems abandoned, the sweep raises the epoch first.
 - Either goes only after the version that shows this has been archived. So the blob store alone is always a
   whole, slightly older copy of the repository.
-- A key of a shape that the sweep does not know is never deleted.
+- Short of a purge, a key of a shape that the sweep does not know is never deleted.
 
 Grace times only spare running readers a retry. Accelerators are named and swept like packs.
 """

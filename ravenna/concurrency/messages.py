@@ -6,7 +6,8 @@ own two processes hold, so the pickles can be trusted.
 The parent's first message tells the child what to do. That is how secrets reach it, since other users can
 read a command line. The child may then send any number of `Heartbeat`, `Report` and `Question` messages, and
 ends with a `Result` or a `Failure`. The parent notices a death by the end of the child's stdout, and a stall
-by its silence. The child notices its parent's death by the end of its stdin.
+by its silence. The child notices its parent's death by the end of its stdin. A further worker sends nothing:
+its parent only polls its exit status, and does not notice a stall.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Read the links of stored commits, trees and tags.
 
-Nothing is validated here: `objects` found each of them well-formed before it was stored.
+Nothing is validated here: `validation.py` found each of them well-formed before it was stored.
 
 A tree is a run of entries with nothing between them. The part of an entry before the NUL is its *head*:
 

@@ -29,7 +29,7 @@ class WrittenPack(NamedTuple):
     pack_bytes: int
     pack_crc32: int
     index_data: bytes  # the content of Git's index file
-    kinds: bytes  # a byte for each object, in the index's order, which gives its object type
+    kinds: bytes  # the kinds byte (type and rank) of each object, in the index's order
 
 
 class FinishedFile(NamedTuple):

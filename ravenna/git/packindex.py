@@ -151,7 +151,7 @@ class ReverseIndex:
 
     @staticmethod
     def size_bytes(objects: int, format: ObjectFormat) -> int:
-        """The memory that the layout of a pack of so many objects would take."""
+        """The memory that the reverse index of a pack of so many objects would take."""
         return objects * (8 + format.oid_bytes)
 
     def end_of(self, offset: int) -> int:

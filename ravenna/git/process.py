@@ -1,4 +1,4 @@
-"""How the server launches C git, and its own helper modules."""
+"""How the server launches C git."""
 
 import asyncio
 import math

@@ -41,7 +41,7 @@ _REPORTED_REASON_BYTES_MAX = 2000
 
 
 class ErrorCode(enum.Enum):
-    """Why a pack or a ref was refused, as far as that decides what a client does next."""
+    """Why a pack or a ref was refused, as far as that decides what a sync does next. Syncs do not land."""
 
     TEMPORARY = b"temporary"  # An outage or a rate limit: the same push may pass later.
     PACK_TOO_LARGE = b"pack-too-large"  # The same commits may pass in several smaller pushes.

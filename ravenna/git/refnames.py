@@ -70,10 +70,12 @@ def selector(patterns: Sequence[bytes]) -> Callable[[bytes], bool]:
     """
     exact_names = {pattern for pattern in patterns if not pattern.endswith(b"*")}
     prefixes = tuple(pattern[:-1] for pattern in patterns if pattern.endswith(b"*"))
-    own_prefixes = tuple(prefix for prefix in prefixes if prefix.startswith(INTERNAL))
+    internal_prefixes = tuple(prefix for prefix in prefixes if prefix.startswith(INTERNAL))
 
     def is_selected(name: bytes) -> bool:
-        return name in exact_names or name.startswith(own_prefixes if name.startswith(INTERNAL) else prefixes)
+        return name in exact_names or name.startswith(
+            internal_prefixes if name.startswith(INTERNAL) else prefixes
+        )
 
     return is_selected
 

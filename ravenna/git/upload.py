@@ -78,9 +78,8 @@ class ListRefs(NamedTuple):
     """The arguments of an ls-refs request."""
 
     prefixes: tuple[bytes, ...]  # in order, and none inside another
-    specific_prefixes: tuple[
-        bytes, ...
-    ]  # the same, of those that are not what every clone and fetch asks for
+    # the same, of those that are not what every clone and fetch asks for
+    specific_prefixes: tuple[bytes, ...]
     peel: bool  # Show what each annotated tag points to.
     symrefs: bool  # Show which branch HEAD points to.
     unborn: bool  # Show HEAD even if that branch does not exist.

@@ -15,7 +15,7 @@ from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.local import LocalPack
-from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_pieces, pack_key
+from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts, pack_key
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
@@ -83,7 +83,7 @@ class Fsck:
                 packs += await space.fetch([pack])
             except DamagedPack as damage:
                 problems[damage.name] = str(damage)
-        for piece in accelerator_pieces(self._repository_id, state.header.accelerators).values():
+        for piece in accelerator_parts(self._repository_id, state.header.accelerators).values():
             try:
                 await self._store.download(piece, space.directory / "accelerator")
             except DamagedPack as damage:

@@ -38,7 +38,7 @@ class MoveResult(NamedTuple):
 
     installation_id: str  # the new one
     repositories: int
-    blobs: int  # zero if an earlier run had done all the copying
+    blobs: int  # zero if an earlier run had already taken over a shared blob store
     size_bytes: int  # of those blobs
     problems: list[str]  # that fsck found, in a copy that is true to its source
 

@@ -193,7 +193,7 @@ def _apply_delta(table: EntryTable, row: int, stored: PackSet) -> Row:
     return table.format.oid(object_type, content), offset, int(table.crcs[row]), object_type
 
 
-def _broken_links(links: LinksByType, found: Mapping[bytes, local.Found]) -> Iterator[str]:
+def _broken_links(links: LinksByType, found: Mapping[bytes, local.HeldCopy]) -> Iterator[str]:
     """The problem of each link whose object is missing, or is of another type."""
     for expected_type, oids in links.items():
         for oid in oids:

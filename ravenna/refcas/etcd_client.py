@@ -152,8 +152,8 @@ class EtcdClient:
                 write_was_sent = False
                 try:
                     if writes and self._full:
-                        # A full etcd may apply a write and still report a failure. Asking first with a write
-                        # that does nothing makes the writes after the first fail for certain.
+                        # A full etcd may apply a write and still report a failure. So probe with a write that
+                        # does nothing. If that fails, the real write was certainly not sent.
                         await self._try(
                             session, "KV/Txn", _ANY_WRITE, pb.TxnReply, writes=True, deadline=deadline
                         )

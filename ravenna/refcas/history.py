@@ -17,7 +17,8 @@ from ravenna.runtime import Threads
 # After one of these changes, a subscriber's right to read must be checked again.
 _ACCESS_CHANGES = ("rename", "delete", "configure")
 
-# Records with more work than this are decoded in a thread. So many bytes count as much as a version.
+# Records of more versions than this are decoded in a thread. Every `_BYTES_PER_VERSION` bytes count as one
+# version.
 _INLINE_VERSIONS_MAX = 512
 _BYTES_PER_VERSION = 256
 

@@ -130,7 +130,7 @@ class RefCas(Catalog, Protocol):
 
 
 def change_commit(state: State, transaction: pb.Transaction, actor: str, runtime: Runtime) -> pb.Commit:
-    """Build a Commit of one change, which is fenced if the epoch or the settings of `state` move on."""
+    """Build a Commit of one change, with the epoch and the settings version of `state`."""
     return pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
         since_version=state.version,

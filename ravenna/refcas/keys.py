@@ -53,9 +53,8 @@ class KeyReader:
         try:
             results = await self._catalog.get_keys(keys)
         except Exception as error:
-            if isinstance(
-                error, RavennaError
-            ):  # Fail the queue too, so an outage costs each caller one wait.
+            # Fail the queue too, so an outage costs each caller one wait.
+            if isinstance(error, RavennaError):
                 futures_by_key += self._waiting.values()
                 self._waiting.clear()
             results = [error] * len(futures_by_key)

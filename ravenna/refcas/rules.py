@@ -13,19 +13,22 @@ Each Commit passes these checks in order, and sees the effects of those before i
 
 Where a new ref rule goes
 
-Put its check in `PendingRefs._check_rules`, beside `deny_force`, `deny_delete` and `land_only`, and refuse
-with `Outcome.RULE` and a reason for the user. A replica runs the same code to refuse a push early. It also
-needs:
+Put its check in `PendingRefs._check_rules`, and refuse with `Outcome.RULE` and a reason for the user. A rule
+that is also about creating a ref goes beside `land_only`, and one about existing refs beside `deny_delete`.
+It then holds for every writer: pushes, the API, landings, undos and syncs. A replica runs the same code to
+refuse a push early. The rule also needs:
 
 - Its setting: a field of `RefRule` in `proto/ravenna/proto/records.proto`; then run `make proto`. An older
-  server would ignore the field, so see the note on `Envelope` there about raising the storage format.
+  server would ignore the field, so raise the storage format: `FORMAT` in `proto/envelope.py`, with
+  `docs/storage.md` and the changelog's upgrade steps.
 - A way to set and show it: `api.proto`, `replica/api/settings.py`, `client/client.py` and `cli/rules.py`. A
   search for `land_only` finds each place.
 - Its evidence, if it depends on objects, which Ref-CAS never reads. The replica works the fact out and sends
   it in the `RefUpdate`, as `replica/write/connect.py` does for `fast_forward`.
 - A look at two short cuts, if it is to hold without any `RefRule`. `PendingRefs.try_plain_move`, and the
   caller of `has_rules` in `replica/write/authorize.py`, skip the checks for a ref that no `RefRule` covers.
-- A test beside those of the other rules (`test_rules.py`, `test_ref_rules.py`), and a line in the manual.
+- Tests in `tests/unit/refcas/test_rules.py` and `tests/e2e/access/test_ref_rules.py`, a line in
+  `docs/access.md`, and a run of `make docs`.
 """
 
 from collections.abc import Sequence
@@ -60,7 +63,8 @@ class Decision(NamedTuple):
 def stands_alone(commit: pb.Commit) -> bool:
     """Whether a Commit changes something other than refs, and so needs a record to itself.
 
-    The rules track only refs and packs within a batch, so they would not see such a change half-made.
+    Within a batch the rules track only refs and packs, so they would judge later Commits as if the change had
+    not happened.
     """
     return bool(commit.transactions) and commit.transactions[0].WhichOneof("change") is not None
 

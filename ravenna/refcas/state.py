@@ -100,7 +100,7 @@ class State:
     """A repository at one version: its refs, its manifest of packs, and a header with all else.
 
     The protobuf messages in here are never changed in place, so copies of the state share them. Code that
-    changes one first replaces it with a `copy_message` copy.
+    changes one first replaces it with a copy.
     """
 
     header: pb.Header

@@ -2,8 +2,10 @@
 
 Two rules hold, unless the user gives --overwrite:
 
-- A pull changes only a ref that it brought in, and that has not been moved here on its own since.
-- A push drops no commit upstream but those that were sent from here. Anything else must be a fast-forward.
+- A pull creates the refs that are new upstream. Otherwise it changes only a ref that it brought in, and that
+  has not been moved here on its own since.
+- A push rewrites only commits that were sent from here, and any other move must be a fast-forward. With
+  --delete it also deletes a ref, whoever made it, if that has not changed upstream since both sides agreed.
 
 In this module `theirs` is a ref's oid upstream, and is empty if the upstream has no such ref.
 docs/mirrors.md has the same cases as the user sees them.

@@ -354,7 +354,10 @@ class Forwarder:
 
 
 def _had_upstream(ledger: Ledger, upstream: Mapping[bytes, bytes]) -> set[bytes]:
-    """The tips that the upstream has or has had, whose LFS objects need not be sent. None if it is empty."""
+    """The tips that the upstream has or has had, whose LFS objects need not be sent.
+
+    The set is empty if the upstream has no refs.
+    """
     if not upstream:
         return set()
     return {*upstream.values(), *(entry.agreed for entry in ledger.entries.values() if entry.agreed)}

@@ -89,7 +89,7 @@ def sync(job: Job, options: RsyncOptions) -> Outcome:
         scratch = directory / f"run-{os.urandom(4).hex()}"
         scratch.mkdir()
         try:
-            if (directory / "LOCK").exists():  # The file is named `lock`.
+            if (directory / "LOCK").exists():  # Only `lock` was made, so case is ignored here.
                 raise FailedPrecondition("--cache must be on a file system that tells upper case from lower")
             with closing(Inventory(scratch / "inventory")) as inventory:
                 return _Round(job, options, scratch, inventory).run()

@@ -20,7 +20,7 @@ from typing import Any
 # Given an oid, returns the stored object's type, content and rank, or None. `ranks.Base` is such a tuple.
 FindBase = Callable[[bytes], tuple[int, bytes, int] | None]
 
-# What `accept` returns, as `csrc/pack.c` builds it. `check.PackContents` has the same fields, with names.
+# What `accept` returns, as `csrc/pack.c` builds it. `checker.PackContents` has the same fields, with names.
 Accepted = tuple[
     # The objects, in pack order: oid -> (type, oid of its delta base, entry, content). The entry is valid at
     # any place in any pack, since an OFS_DELTA is rewritten as a REF_DELTA.

@@ -34,7 +34,7 @@ class KnownObjects:
         self.epoch = epoch
         self.scope = next(_scopes)  # a name for this repository in this epoch, within the process
         self.safe_files: set[tuple[bytes, int]] = set()  # blobs that have passed the checks of these flags
-        self.absent: set[bytes] = set()  # Only for hints: these were no trusted commits when last sought.
+        self.absent: set[bytes] = set()  # Only for hints: oids that no trusted pack had as commits.
         self._pool = pool
         # For some trees, a number of levels that is known to fit above them. See `replica/write/nesting.py`.
         self._headrooms: dict[bytes, int] = {}

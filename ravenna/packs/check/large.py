@@ -37,7 +37,7 @@ _RESIDENT_BYTES_MAX = 32 * MIB  # of the mapped pack
 class CheckedFile(NamedTuple):
     """The result of `check_file`."""
 
-    findings: PackSummary
+    summary: PackSummary
     description: bytes  # a serialised `pb.Pack`
     has_bases: bool  # whether the check relied on stored objects
     large_blobs: list[bytes]  # whose block checksums are worth making now
@@ -94,7 +94,7 @@ def check_file(
     _write_digests(stem, PackIndex(written.index_data, format), unpacker)
     lfs_oids = {lfs_oid for oid, lfs_oid in lfs_oids_by_blob.items() if checker.holds(oid)}
     return CheckedFile(
-        findings=_findings(checker, outside, commands, limits),
+        summary=_summarize(checker, outside, commands, limits),
         description=description.SerializeToString(),
         has_bases=bool(checker.base_ranks),
         large_blobs=_large_whole_blobs(unpacker, limits.checksums.checksums_on_push_bytes_min),
@@ -110,7 +110,7 @@ def read_digests(stem: str, oids: Collection[bytes], format: ObjectFormat) -> di
         return {oid: digests[position * size : (position + 1) * size] for oid, position in positions}
 
 
-def _findings(
+def _summarize(
     checker: PackChecker, outside: dict[int, set[bytes]], commands: Sequence[Command], limits: Limits
 ) -> PackSummary:
     objects = checker.unpacker.objects

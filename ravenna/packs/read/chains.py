@@ -132,9 +132,8 @@ class ChainReader:
 
                 deltas.append((key, inflated))
                 if isinstance(base, int):
-                    current = Location(
-                        listed, base, None, current.object_type
-                    )  # Its rank is 0, and its CRC unknown.
+                    # Its rank is 0, and its CRC unknown.
+                    current = Location(listed, base, None, current.object_type)
                 elif base in self._contents:
                     content = self._contents[base]
                     break

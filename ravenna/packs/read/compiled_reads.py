@@ -20,7 +20,7 @@ a pack's stem, and gives its bytes, a descriptor of its file, or None. The resul
 
     differing_links(old, new, oid_bytes)
 
-does what the function of that name in `ravenna.git.content` does.
+does what the function of that name in `ravenna.git.links` does.
 
 `csrc/stored.c` reads attributes of `ranges.ListedPack` and of `packindex.Section` by name.
 """

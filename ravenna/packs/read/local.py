@@ -42,7 +42,7 @@ class LocalPack(NamedTuple):
         return nullcontext(self.in_memory[part]) if self.in_memory else mapped(self.stem + part)
 
 
-class Found(NamedTuple):
+class HeldCopy(NamedTuple):
     """Which pack holds an object, and as what."""
 
     pack_name: str
@@ -61,9 +61,9 @@ def mapped(path: str) -> Iterator[Buffer]:
             yield data
 
 
-def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> dict[bytes, Found]:
+def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> dict[bytes, HeldCopy]:
     """For each of the objects that the packs hold, its copy in the first pack that has one."""
-    found: dict[bytes, Found] = {}
+    found: dict[bytes, HeldCopy] = {}
     for pack in packs:
         with pack.open(INDEX) as data:
             positions = dict(PackIndex(data, format).positions(oids))
@@ -72,7 +72,7 @@ def find(packs: Sequence[LocalPack], oids: set[bytes], format: ObjectFormat) -> 
         with pack.open(KINDS) as kinds:
             for oid, position in positions.items():
                 kinds_byte = kinds[position]
-                found[oid] = Found(pack.name, TYPE_OF[kinds_byte], RANK_OF[kinds_byte])
+                found[oid] = HeldCopy(pack.name, TYPE_OF[kinds_byte], RANK_OF[kinds_byte])
         oids = oids - positions.keys()
         if not oids:
             break

@@ -25,7 +25,7 @@ from ravenna.packs.store.stored import DamagedPack, search_batches
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower
 
-_LAID_OUT_PER_COPY = 64  # Laying out this many objects costs about as much as one copy with no layout.
+_INDEXED_PER_COPY = 64  # Indexing this many objects costs about as much as one copy with no reverse index.
 _LOADED_AT_ONCE_OBJECTS_MAX = 65_536  # The sections of a larger pack are loaded one by one.
 
 # Values of `rank_below`.
@@ -148,29 +148,29 @@ class Locator:
     async def note_copy(self, listed: ListedPack) -> None:
         """Count an entry that is copied out of a pack with no `ReverseIndex` at hand.
 
-        Once such copies have cost as much as loading the layout does, it is loaded.
+        Once such copies have cost as much as loading the reverse index does, it is loaded.
         """
         format = self.format
         pack = listed.pack
         ranges = self.ranges
         listed.copied += 1
         size_bytes = ReverseIndex.size_bytes(pack.objects, format)
-        if listed.copied * _LAID_OUT_PER_COPY < pack.objects or size_bytes > ranges.sections.item_weight_max:
+        if listed.copied * _INDEXED_PER_COPY < pack.objects or size_bytes > ranges.sections.item_weight_max:
             return
         listed.copied = 0
 
-        def lay_out(local: LocalPack) -> ReverseIndex:
+        def load(local: LocalPack) -> ReverseIndex:
             with local.open(INDEX) as index:
                 return ReverseIndex(PackIndex(index, format), pack.pack_bytes, format)
 
         async with ranges.cache.pinned(self.follower.id, [pack], (INDEX,)) as [local]:
             with disk_errors("read its cache"):
                 if local.in_memory:
-                    layout = lay_out(local)
+                    reverse_index = load(local)
                 else:
-                    layout = await ranges.runtime.threads.run(lay_out, local)
-        listed.layout = weakref.ref(layout)
-        ranges.sections.put(layout, layout, size_bytes)
+                    reverse_index = await ranges.runtime.threads.run(load, local)
+        listed.reverse_index = weakref.ref(reverse_index)
+        ranges.sections.put(reverse_index, reverse_index, size_bytes)
 
     def _follow(self) -> None:
         """Take up the follower's current list of packs. New packs go to the front, the newest first."""

@@ -20,7 +20,7 @@ from ravenna.git.packindex import ReverseIndex, Section
 from ravenna.limits import KIB, MIB
 from ravenna.packs.read.local import PACK
 from ravenna.packs.store.disk_cache import PackCache
-from ravenna.packs.store.stored import PackStore, piece
+from ravenna.packs.store.stored import PackStore, blob_part
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
@@ -53,9 +53,9 @@ class ListedPack:
         "copied",
         "downloading",
         "key",
-        "layout",
         "pack",
         "repository_id",
+        "reverse_index",
         "searched",
         "sections",
         "shift",
@@ -79,9 +79,9 @@ class ListedPack:
         """Disown all that is in memory of this pack, in case it was read wrongly."""
         self.key = next(_keys)  # Blocks, entries and contents are cached under it, so a new one hides them.
         self.searched = False  # whether any section has been loaded
-        self.copied = 0  # how many entries have been copied with no layout at hand
+        self.copied = 0  # how many entries have been copied with no reverse index at hand
         # Weak references to what `RangeReader.sections` holds:
-        self.layout: Callable[[], ReverseIndex | None] = _not_loaded
+        self.reverse_index: Callable[[], ReverseIndex | None] = _not_loaded
         section_count = 1 << (_FIRST_BYTE_BITS - self.shift)
         self.sections: list[Callable[[], Section | None]] = [_not_loaded] * section_count
 
@@ -217,7 +217,9 @@ class RangeReader:
 
     async def _get_range(self, listed: ListedPack, start: int, length: int) -> bytes:
         async with self._slots.hold():
-            return await self._store.read_range(piece(listed.repository_id, listed.pack, PACK), start, length)
+            return await self._store.read_range(
+                blob_part(listed.repository_id, listed.pack, PACK), start, length
+            )
 
     async def _download(self, listed: ListedPack) -> None:
         async with self.cache.pinned(listed.repository_id, [listed.pack], (PACK,)):

@@ -166,8 +166,12 @@ class ObjectReader:
             location = self._locator.lookup_nowait(oid)
             if not location:
                 return None
-            layout = location.listed.layout()
-            packed = self._entry_by_layout(location, layout) if layout else self._tiny_entry(location)
+            reverse_index = location.listed.reverse_index()
+            packed = (
+                self._entry_by_reverse_index(location, reverse_index)
+                if reverse_index
+                else self._tiny_entry(location)
+            )
         if packed:
             self.meter.count_object()
         return packed
@@ -326,7 +330,7 @@ class ObjectReader:
         return _UncompressedEntry(location, stream_at, header.size)
 
     def _tiny_entry(self, location: Location) -> PackedObject | None:
-        """An entry so short that inflating it to find its end costs no more than asking a layout would."""
+        """An entry so short that inflating it finds its end as cheaply as a reverse index would."""
         entry = self._chains.small_entry(location.listed, location.offset, _TINY_BYTES_MAX)
         if not entry:
             return None
@@ -335,11 +339,11 @@ class ObjectReader:
             return None
         return PackedObject(base, data)
 
-    def _entry_by_layout(self, location: Location, layout: ReverseIndex) -> PackedObject | None:
-        """An entry that needs neither a wait nor inflating, since its pack's layout says where it ends."""
+    def _entry_by_reverse_index(self, location: Location, reverse_index: ReverseIndex) -> PackedObject | None:
+        """An entry that needs no wait and no inflating, since the reverse index says where it ends."""
         listed = location.listed
         offset = location.offset
-        length = layout.end_of(offset) - offset
+        length = reverse_index.end_of(offset) - offset
         if length > BLOCK_BYTES:
             return None
         data = self._ranges.peek(listed, offset, length)
@@ -349,7 +353,7 @@ class ObjectReader:
             return PackedObject(None, data)
         _, size, base, start = entries.read_header(data, 0, self.format.oid_bytes, offset)
         if isinstance(base, int):
-            base = layout.oid_at(base)
+            base = reverse_index.oid_at(base)
             data = entries.encode_header(REF_DELTA, size) + base + data[start:]
         return PackedObject(base, data)
 
@@ -380,7 +384,7 @@ class ObjectReader:
         """Read an entry the slow way, by inflating it, and keep it for other jobs."""
         listed = location.listed
         offset = location.offset
-        if not listed.layout():
+        if not listed.reverse_index():
             await self._locator.note_copy(listed)
         key = listed.key, offset, "entry"
         packed = self._packed_objects.get(key)

@@ -34,7 +34,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
-from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, file_chunks, piece
+from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
@@ -167,23 +167,23 @@ class PackCache:
         A recent pack is given in memory, unless `on_disk` asks for files.
         """
         local = []
-        pieces = []
+        blob_parts = []
         for pack in packs:
             stem = self.stem(repository_id, pack.name)
             parts_in_memory = None if on_disk else self._recent.get(stem)
             local.append(LocalPack(pack.name, stem, parts_in_memory))
             if not parts_in_memory:
-                pieces += [piece(repository_id, pack, part) for part in parts]
-        async with self.files(repository_id, pieces):
+                blob_parts += [blob_part(repository_id, pack, part) for part in parts]
+        async with self.files(repository_id, blob_parts):
             yield local
 
     @asynccontextmanager
-    async def files(self, repository_id: str, pieces: Sequence[BlobPart]) -> AsyncIterator[list[str]]:
-        """Have the pieces on disk, and checked, until the block ends. Gives their paths.
+    async def files(self, repository_id: str, blob_parts: Sequence[BlobPart]) -> AsyncIterator[list[str]]:
+        """Have the parts on disk, and checked, until the block ends. Gives their paths.
 
         Raises `DamagedPack`.
         """
-        wanted = {self.stem(repository_id, piece.name) + piece.suffix: piece for piece in pieces}
+        wanted = {self.stem(repository_id, part.name) + part.suffix: part for part in blob_parts}
         # They are pinned before the first await, so that none is evicted while the others are downloaded.
         self._pins.update(wanted.keys())
         try:
@@ -314,7 +314,7 @@ class PackCache:
         return list(self._by_repository)
 
     def retain(self, repository_id: str, names: Container[str]) -> None:
-        """Drop a repository's files but for those of these packs, and any that are in use."""
+        """Drop a repository's files. Those of these packs stay, and so do any that are in use."""
         unwanted = []
         for path in self._by_repository.get(repository_id, ()):
             _, pack_name = _owner_of(path)
@@ -356,7 +356,7 @@ class PackCache:
         return task
 
     async def _obtain(self, path: str, wanted: BlobPart) -> None:
-        """Wait until a file is not busy, and then make it hold the piece."""
+        """Wait until a file is not busy, and then make it hold the part."""
         while path in self._busy:
             await asyncio.shield(self._busy[path])
         await asyncio.shield(self._start([path], self._fetch(path, wanted)))
@@ -370,7 +370,7 @@ class PackCache:
         self._record(path, good)
 
     async def _replace(self, path: str, wanted: BlobPart) -> Stamp:
-        """Write a piece to a scratch file, from memory or the blob store, and move that into place."""
+        """Write a part to a scratch file, from memory or the blob store, and move that into place."""
         in_thread = self._runtime.threads.run
         download = self.scratch_path()
         try:
@@ -385,7 +385,7 @@ class PackCache:
             raise
 
     def _verify(self, path: str, wanted: BlobPart, trusted: Stamp | None) -> Stamp | None:
-        """The file's stamp if it holds the piece, and else None. Blocks."""
+        """The file's stamp if it holds the part, and else None. Blocks."""
         seen = stamp(path)
         if seen and (seen == trusted or wanted.matches(file_chunks(path))):
             return seen

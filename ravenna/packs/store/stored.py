@@ -68,7 +68,7 @@ class BlobPart(NamedTuple):
     crc32: int
 
     def matches(self, chunks: Iterable[bytes]) -> bool:
-        """Whether these chunks together have the piece's length and checksum."""
+        """Whether these chunks together have the part's length and checksum."""
         return checksum(chunks) == (self.length, self.crc32)
 
     def corrupt(self) -> DamagedPack:
@@ -100,7 +100,7 @@ def accelerators_key(repository_id: str, name: str) -> str:
     return f"{repository_prefix(repository_id)}/{ACCELERATORS}/{name}"
 
 
-def piece(repository_id: str, pack: pb.Pack, part: str) -> BlobPart:
+def blob_part(repository_id: str, pack: pb.Pack, part: str) -> BlobPart:
     """Where in a pack's blob one of its `PARTS` lies."""
     key = pack_key(repository_id, pack.name)
     if part == PACK:
@@ -110,21 +110,21 @@ def piece(repository_id: str, pack: pb.Pack, part: str) -> BlobPart:
     return BlobPart(key, pack.name, part, pack.pack_bytes + pack.index_bytes, pack.objects, pack.kinds_crc32)
 
 
-def accelerator_pieces(repository_id: str, accelerators: pb.Accelerators) -> dict[str, BlobPart]:
+def accelerator_parts(repository_id: str, accelerators: pb.Accelerators) -> dict[str, BlobPart]:
     """Where each accelerator lies in their blob, by its path inside a repository's objects/."""
     key = accelerators_key(repository_id, accelerators.name)
-    pieces = {}
+    blob_parts = {}
     start = 0
     for number, file in enumerate(accelerators.files):
-        pieces[file.path] = BlobPart(
+        blob_parts[file.path] = BlobPart(
             key, accelerators.name, suffix=f".{number}", start=start, length=file.bytes, crc32=file.crc32
         )
         start += file.bytes
-    return pieces
+    return blob_parts
 
 
 def weight(pack: pb.Pack) -> int:
-    """What merging a pack costs, in bytes. Each object counts for a least amount, since it takes memory."""
+    """What merging a pack costs, in bytes. Each object takes memory, and so has a minimum cost."""
     return max(pack.pack_bytes, pack.objects * _OBJECT_WEIGHT_BYTES)
 
 
@@ -263,7 +263,7 @@ class PackStore:
             log.warning("an unlisted pack stays in the store", extra={"pack": pack.name, "cause": str(error)})
 
     async def download(self, wanted: BlobPart, target: Path) -> None:
-        """Download a piece to a file. Raises `DamagedPack` unless the file is then as the manifest says."""
+        """Download a part to a file. Raises `DamagedPack` unless the file is then as the manifest says."""
         with _missing_is_damage(wanted):
             await self.blobs.download(wanted.key, target, wanted.start, wanted.length)
         self._runtime.metrics.downloaded_bytes.inc(wanted.length)
@@ -272,7 +272,7 @@ class PackStore:
                 raise wanted.corrupt()
 
     async def read_range(self, wanted: BlobPart, start: int, length: int) -> bytes:
-        """Read a range of a piece, which cannot be checked here. Raises `DamagedPack` if it is short."""
+        """Read a range of a part, which cannot be checked here. Raises `DamagedPack` if it is short."""
         with _missing_is_damage(wanted):
             data = await self.blobs.get(wanted.key, wanted.start + start, length)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
@@ -287,7 +287,7 @@ class PackStore:
             await self.read(repository_id, pack)
             return
         for part in PARTS:
-            wanted = piece(repository_id, pack, part)
+            wanted = blob_part(repository_id, pack, part)
             end = wanted.start + wanted.length
             crc = 0
             for at in range(wanted.start, end, _CHECK_BYTES):
@@ -303,13 +303,13 @@ class PackStore:
         Without `with_objects`, only its index and its kinds bytes are read.
         """
         suffixes = PARTS if with_objects else (INDEX, KINDS)
-        pieces = [piece(repository_id, pack, part) for part in suffixes]
-        first = pieces[0]
+        blob_parts = [blob_part(repository_id, pack, part) for part in suffixes]
+        first = blob_parts[0]
         with _missing_is_damage(first):
             data = await self.blobs.get(first.key, first.start, stored_bytes(pack) - first.start)
         self._runtime.metrics.downloaded_bytes.inc(len(data))
         parts = {}
-        for wanted in pieces:
+        for wanted in blob_parts:
             at = wanted.start - first.start
             content = data[at : at + wanted.length]
             if not wanted.matches([content]):

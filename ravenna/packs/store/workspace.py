@@ -12,7 +12,7 @@ from typing import Protocol
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.read.local import LocalPack
-from ravenna.packs.store.stored import PARTS, PackStore, piece
+from ravenna.packs.store.stored import PARTS, PackStore, blob_part
 from ravenna.packs.views.view import write_view
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
@@ -58,7 +58,7 @@ class Workspace:
             report("reading packs", len(self._fetched) - fetched_before, len(lacking))
             stem = str(self.directory / pack.name)
             for part in PARTS:
-                await self._store.download(piece(self._repository_id, pack, part), Path(stem + part))
+                await self._store.download(blob_part(self._repository_id, pack, part), Path(stem + part))
             self._fetched[pack.name] = LocalPack(pack.name, stem)
 
         await for_each(lacking, download, self._runtime.limits.objects.downloads_max)

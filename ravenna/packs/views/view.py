@@ -18,7 +18,7 @@ from ravenna.errors import disk_errors
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
-from ravenna.packs.store.stored import DamagedPack, accelerator_pieces, retry_if_repacked
+from ravenna.packs.store.stored import DamagedPack, accelerator_parts, retry_if_repacked
 from ravenna.packs.views.completions import Completions
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import Refs, State
@@ -211,7 +211,7 @@ class Views:
 
         Git is only slower without them, so damage to them is no error.
         """
-        pieces = accelerator_pieces(self._follower.id, state.header.accelerators)
+        pieces = accelerator_parts(self._follower.id, state.header.accelerators)
         # Those under pack/ describe particular packs, and are of no use once one of those has gone.
         if not all(name in state.packs for name in state.header.accelerators.packs):
             pieces = {path: piece for path, piece in pieces.items() if not path.startswith("pack/")}

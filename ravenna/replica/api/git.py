@@ -109,9 +109,8 @@ class GitHandler:
 
             state = repository.state
             advertisements = advertisements_of(repository)
-            is_outsider = not caller.is_valid_for(
-                state.header
-            )  # It may read only because the repository is public.
+            # It may read only because the repository is public.
+            is_outsider = not caller.is_valid_for(state.header)
             if is_outsider and lists_refs:
                 # The version goes along, so that the fetch may want these tips even if they move meanwhile.
                 refs = advertisements.for_fetch(state, protocol, published(caller.shown_refs))

@@ -162,7 +162,7 @@ class RepositoriesService:
             if status:
                 # The token names one repository, and may be for an earlier holder of that name.
                 is_asked_for = pattern.startswith(request.prefix) and pattern > request.page_token
-                if is_asked_for and status.stored_holder and caller.opens_holder_of(status):
+                if is_asked_for and status.stored_holder and caller.is_valid_for_holder_of(status):
                     rows.append((pattern, status.holder.repository_id))
                 continue
             token_prefix = pattern.removesuffix("*")

@@ -104,9 +104,9 @@ def _matching_ranges(refs: Refs, pattern: bytes) -> list[range]:
     """Return where a rule's matches are among the sorted ref names. That counts them without a walk."""
     matched = _index_range(refs, pattern)
     own = _index_range(refs, refnames.INTERNAL + b"*")  # No rule holds for the server's own refs.
-    before_own = range(matched.start, min(matched.stop, own.start))
-    after_own = range(max(matched.start, own.stop), matched.stop)
-    return [before_own, after_own]
+    before_internal = range(matched.start, min(matched.stop, own.start))
+    after_internal = range(max(matched.start, own.stop), matched.stop)
+    return [before_internal, after_internal]
 
 
 def _index_range(refs: Refs, pattern: bytes) -> range:

@@ -20,7 +20,7 @@ from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
 
 _AGENT = b"agent=ravenna/%s" % __version__.encode()
-_AFTER_OWN = INTERNAL[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
+_AFTER_INTERNAL = INTERNAL[:-1] + b"0"  # the first name past the server's own refs, since "0" follows "/"
 _CACHED_RESPONSES_MAX = 8
 _FEW_REFS = 16
 _CACHED_PREFIXES_MAX = 16  # The response to an ls-refs that names more prefixes is not cached.
@@ -221,9 +221,9 @@ def _listed_names(refs: Refs, prefix: bytes) -> Iterable[bytes]:
     # The prefix is a shorter one, like refs/, so the server's own refs are a gap in its range.
     after_prefix = prefix[:-1] + bytes([prefix[-1] + 1]) if prefix else None
     half_open = (True, False)
-    before_own = refs.names.irange(prefix, INTERNAL, half_open)
-    after_own = refs.names.irange(_AFTER_OWN, after_prefix, half_open)
-    return chain(before_own, after_own)
+    before_internal = refs.names.irange(prefix, INTERNAL, half_open)
+    after_internal = refs.names.irange(_AFTER_INTERNAL, after_prefix, half_open)
+    return chain(before_internal, after_internal)
 
 
 def _push_advertisement(ref_lines: bytes, format_names: tuple[str, ...], protocol: int) -> bytes:

@@ -82,7 +82,7 @@ class PackGenerator:
             return "prepared"
         if await self._shared_responses.replay(self._key, self._spool):
             return "blob_store"
-        # A view is prepared only for a clone that is too much work in process, and this one is much alike.
+        # If a view was tried, a clone of this shape has already been too much work in process.
         if not self._tried_views and await self._from_stored_entries():
             return "process"
         if may_prepare:

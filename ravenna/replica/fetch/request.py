@@ -275,8 +275,8 @@ class FetchRequest:
         state = repository.state
         tags = tags_of(repository) if upload.INCLUDE_TAG in request else None
         tags_digest = tags.digest.hex().encode() if tags else b""
-        # It depends on the very version only if Git looks at refs, or for haves that may yet be pushed.
-        # Otherwise only a restore, which can lose objects, changes it.
+        # The key has the current version only if Git reads refs, or if the request has haves or shallow
+        # commits, which a later push may bring. Otherwise only a restore, which can lose objects, changes it.
         depends_on_version = negotiates or upload.needs_refs(request)
         version = state.version if depends_on_version else state.header.restored_version
         digest = hashlib.sha256(b"%s %d %s " % (form, version, tags_digest))

@@ -32,7 +32,7 @@ _COMPARED_BYTES_MAX = 32 * MIB  # A tree counts each time that it is compared.
 
 
 class NeedsGit(TooLarge):
-    """Only C git can tell what belongs in this pack. Callers treat that as they do too much work."""
+    """Only C git can tell what belongs in this pack. Callers handle it like any other `TooLarge`."""
 
 
 class Selection:
@@ -125,7 +125,7 @@ class Selection:
             elif object_type == COMMIT:
                 tips.add(oid)
             elif fetch.filter and (fetch.haves or is_tagged or is_filtered_tree):
-                raise NeedsGit  # to say how the filter bears on such a tree or blob
+                raise NeedsGit  # Only C git knows how the filter applies to such a tree or blob
             elif object_type == TREE:
                 await self._add_tree(oid, old_roots=[])
             else:

@@ -29,7 +29,10 @@ _WEIGHT_ON_LOOP_BYTES_MAX = 128 * KIB
 _COMPRESSION_WEIGHT = 8  # for each byte
 _HASHED_BYTES_PER_WEIGHT = 8
 TREE_ENTRY_WEIGHT_BYTES = 64  # for each entry of two trees that are compared
+_COPIED_ENTRY_WEIGHT_BYTES = 32  # for each entry of a tree that is edited
+_EDITED_ENTRY_WEIGHT_BYTES = 256  # for each change to it
 
+_PACK_ENTRY_OVERHEAD_BYTES = 32  # ample for an entry's header and its zlib framing
 _PARSED_BYTES_MAX = 32 * MIB
 _PARSED_TREE_GROWTH = 6  # A parsed tree takes about this many times the memory of its content.
 _LARGE_TREES_MAX = 3  # as many as a three-way merge compares
@@ -64,7 +67,7 @@ class ObjectGraph:
     A job is one call of the API, or one batch of landings. Its own objects, pushed or created, are only in
     memory until it hands `thin_pack` to the write pipeline.
 
-    Any read raises `TooLarge` once the job has used up its budget, or if the object is too large to read
+    Any read raises `TooLarge` once `reader` has used up its budget, or if the object is too large to read
     in process.
     """
 
@@ -186,7 +189,7 @@ class ObjectGraph:
         changes = {name: entry for name, entry in changes.items() if tree.get(name) != entry}
         if not changes:
             return oid
-        weight_bytes = 32 * len(tree) + 256 * len(changes)
+        weight_bytes = _COPIED_ENTRY_WEIGHT_BYTES * len(tree) + _EDITED_ENTRY_WEIGHT_BYTES * len(changes)
         edited, content = await self.compute(weight_bytes, tree.edited, changes)
         if not content:
             return self.empty_tree
@@ -220,7 +223,7 @@ class ObjectGraph:
     async def complete_pack(self) -> tuple[bytes, WrittenPack]:
         """Build a pack and its index for C git, with every pushed and created object, and no delta."""
         objects: dict[bytes, PushedObject | CreatedObject] = {**self.pushed, **self.created}
-        size_bytes = sum(len(item.content) + 32 for item in objects.values())
+        size_bytes = sum(len(item.content) + _PACK_ENTRY_OVERHEAD_BYTES for item in objects.values())
         weight_bytes = _COMPRESSION_WEIGHT * size_bytes
         return await self.compute(weight_bytes, _build_complete_pack, objects, self.format)
 

@@ -65,7 +65,7 @@ class LineEdit:
         return not lines_put_back.issubset(restored)
 
     def overlaps(self, other: "LineEdit") -> bool:
-        """Tell whether both add some same line. If this edit adds none, whether both remove one."""
+        """Tell whether both edits add a line in common or, if this one adds none, remove one in common."""
         if self.added:
             return not self.added.isdisjoint(other.added)
         return not self.removed.isdisjoint(other.removed)

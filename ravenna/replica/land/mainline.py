@@ -126,7 +126,7 @@ class Mainline:
         return [oid for revert_time, oid in reverts if revert_time >= since_time]
 
     async def changes_of(self, oid: bytes, objects: ObjectGraph) -> list[ChangedFile]:
-        """Return what a commit changes in its first parent. It need not be on the branch.
+        """Return how a commit differs from its first parent. It need not be on the branch.
 
         The result is cached, because the changes of one landing are needed again by the agent's next.
         """

@@ -40,7 +40,7 @@ async def _merge_directory(
     base_tree = await objects.tree(base)
     our_tree = await objects.tree(ours)
     their_tree = await objects.tree(theirs)
-    # An odd tree spells some mode in an old way, which git would normalize.
+    # Git would normalize a mode that is spelled in an old way, so such a tree is left to it.
     if (
         depth > _DEPTH_MAX
         or base_tree.has_noncanonical_modes

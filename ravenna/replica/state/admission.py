@@ -11,8 +11,8 @@ remedy is to keep the turns short while someone else needs them:
 - A request of a *light* flow never waits. For a while after one, the replica counts as *contended*, and
   lets far fewer of the other requests into a turn. Responses that are already streaming go on, but only a
   few pieces at a time.
-- While a light flow writes, no other request is let in at all. Such pauses take a bounded share of the time
-  (`PauseBudget`), so the heavy flows cannot be starved.
+- While a light flow writes, no request of a heavy flow is let in. Such pauses take a bounded share of the
+  time (`PauseBudget`), so the heavy flows cannot be starved.
 
 A flow is light in one of two ways. Beside one token with many connections, it has far fewer requests in
 flight than the average. In a fleet every token has about one, so there a writer is light if it comes far
@@ -191,7 +191,8 @@ class Admission:
     def _is_light(self, flow: Flow) -> bool:
         """Whether a flow's group, or its token, has far fewer requests in flight than the average one.
 
-        It compares the total with what that would be if all had as many as this flow, with its new request.
+        It compares the real total with the total that there would be if every group, or every token, had as
+        many requests as this one, counting its new request.
         """
         by_group = self._requests.by_group
         by_token = self._requests.by_token

@@ -18,7 +18,7 @@ other modules each help one stage:
     check     checked.py      CheckedPack, and the form in which each entry is stored
     connect   ancestry.py     proves that a protected ref moves by a fast-forward
               nesting.py      bounds the depth of directories over many pushes
-              forward.py      rescues needed objects from a garbage collection that is under way
+              forward.py      copies needed objects out of the packs that a collection has condemned
               erased_lfs.py   refuses pointers to LFS objects that have been erased
     commit    batch.py        joins writes into one pack and one Commit
               stored_ids.py   tells which pushed oids may be stored already
@@ -27,5 +27,5 @@ other modules each help one stage:
 
 Ref-CAS (`ravenna/refcas/`) is the ordered log of a repository's refs and of its manifest, the list of its
 packs. A Commit, with a capital, is one request to it, and not a Git commit. To add a rule about refs, see
-`authorize.py`.
+`refcas/rules.py`.
 """

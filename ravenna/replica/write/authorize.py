@@ -67,7 +67,9 @@ class Updates(Struct, frozen=True):
     refusals: Mapping[bytes, str] = MappingProxyType({})  # the reason for each refused ref
     error_type: type[RavennaError] = InvalidArgument  # the error that the API raises for the first refusal
 
-    def refuse(self, refusals: Mapping[bytes, str], fault: type[RavennaError] = InvalidArgument) -> "Updates":
+    def refuse(
+        self, refusals: Mapping[bytes, str], error_type: type[RavennaError] = InvalidArgument
+    ) -> "Updates":
         """Return these updates, less the refs that are refused. If they are atomic, that is all of them."""
         if not refusals:
             return self
@@ -76,12 +78,12 @@ class Updates(Struct, frozen=True):
         if self.atomic:
             all_refusals.update((command.name, OTHER_REF_REFUSED) for command in allowed)
             allowed = []
-        first_fault = self.error_type if self.refusals else fault
-        return Updates(allowed, self.atomic, self.landings, all_refusals, first_fault)
+        first_error_type = self.error_type if self.refusals else error_type
+        return Updates(allowed, self.atomic, self.landings, all_refusals, first_error_type)
 
-    def refuse_all(self, reason: str, fault: type[RavennaError] = InvalidArgument) -> "Updates":
+    def refuse_all(self, reason: str, error_type: type[RavennaError] = InvalidArgument) -> "Updates":
         """Return these updates with every ref that is still allowed refused for one reason."""
-        return self.refuse({command.name: reason for command in self.allowed}, fault)
+        return self.refuse({command.name: reason for command in self.allowed}, error_type)
 
     def raise_refusal(self) -> None:
         """Raise the first refusal, if there is one. An API call fails if any of its refs is refused."""
@@ -157,8 +159,8 @@ def _refuse_named_refs(updates: Updates, refusals: Sequence[pb.Outcome]) -> Upda
     """The updates, less the refs that these refusals of Ref-CAS name."""
     if not refusals:
         return updates
-    fault = _ERROR_TYPES.get(refusals[0].refusal, FailedPrecondition)
-    return updates.refuse({outcome.ref: outcome.reason for outcome in refusals}, fault)
+    error_type = _ERROR_TYPES.get(refusals[0].refusal, FailedPrecondition)
+    return updates.refuse({outcome.ref: outcome.reason for outcome in refusals}, error_type)
 
 
 def _is_plain_move(command: Command, caller: Caller, state: State) -> bool:

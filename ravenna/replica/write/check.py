@@ -155,7 +155,7 @@ class Checker:
         self._runtime.metrics.checked_in_python.inc()
         description = pb.Pack.FromString(result.description)
         return CheckedPack(
-            result.findings,
+            result.summary,
             file=stored.on_disk(stem, description) if description.objects else None,
             scope=scope if result.has_bases else None,
             large_blobs=result.large_blobs,

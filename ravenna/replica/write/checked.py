@@ -37,13 +37,13 @@ class CheckedPack(Struct, frozen=True):
 
 def pack_of_copies(file: NewPack) -> CheckedPack:
     """Wrap a pack of stored objects that are copied forward with all that they need, and so need no check."""
-    no_findings = no_pack(commands=(), ancestry_steps_max=0).summary
-    return CheckedPack(no_findings, file=file)
+    empty_summary = no_pack(commands=(), ancestry_steps_max=0).summary
+    return CheckedPack(empty_summary, file=file)
 
 
 def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack:
     """Make an empty pack, for commands that name only objects which are stored already."""
-    findings = PackSummary(
+    summary = PackSummary(
         outside={},
         checked_files={},
         depths_inside={},
@@ -52,7 +52,7 @@ def no_pack(commands: Sequence[Command], ancestry_steps_max: int) -> CheckedPack
         tag_targets={},
         ancestry=trace_ancestry(commands, {}, ancestry_steps_max),
     )
-    return CheckedPack(findings)
+    return CheckedPack(summary)
 
 
 def from_contents(
@@ -92,11 +92,11 @@ def from_contents(
         if new in objects:
             tip_types[new] = objects[new].object_type
     ancestry = trace_ancestry(commands, parents, limits.push.ancestry_steps_max)
-    findings = PackSummary(
+    summary = PackSummary(
         outside, checked_files, depths_inside, depths_outside, tip_types, tag_targets, ancestry
     )
     return CheckedPack(
-        findings,
+        summary,
         objects,
         entries,
         bases=[*bases],

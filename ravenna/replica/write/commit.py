@@ -8,11 +8,11 @@ is in a file goes alone, so that no small write waits for it.
 
 A batch takes these steps, and each ordering closes a hazard:
 
-1. Screen its oids against those that are stored (`stored_ids.py`), since an oid must never come to mean
+1. Check its oids against those that are stored (`stored_ids.py`), since an oid must never come to mean
    other bytes. A write with a match leaves the batch as `NotCommitted`. Its sender compares the objects and
    submits it again, so that the batch waits for no read.
 2. Upload the pack. That comes before the Commit, so the log never lists a pack that is not stored.
-3. Refresh the state, and screen again if it has more oids. Another replica may have acknowledged a
+3. Refresh the state, and check again if it has more oids. Another replica may have acknowledged a
    colliding object since this one last read the log.
 4. Send the Commit, until its outcome is definite. The pack is deleted only if it is certain not to be
    listed. After an unknown outcome it stays, for the sweep to judge.
@@ -62,7 +62,7 @@ class NotCommitted(Struct, frozen=True):
 # The outcome of each of a write's transactions, unless the write never reached Ref-CAS.
 CommitResult = Sequence[pb.Outcome] | NotCommitted
 # Gives, for each write, the oids that may be stored already and that it has not compared.
-Screen = Callable[[], Awaitable[list[set[bytes]]]]
+FindMaybeStored = Callable[[], Awaitable[list[set[bytes]]]]
 # Compares a pack's objects with the stored ones that have their oids, and raises if one differs.
 Compare = Callable[[], Awaitable[None]]
 
@@ -133,17 +133,17 @@ class Committer:
         if await self._is_compaction_too_far_behind():
             raise _too_far_behind()
 
-        async def screen() -> list[set[bytes]]:
+        async def find_maybe_stored() -> list[set[bytes]]:
             """Nobody waits behind this write, so it compares in place, and its upload is not lost."""
             if compare:
                 await compare()
             return []
 
         await self.stored_ids.catch_up()
-        screened_changes = self.stored_ids.changes
-        await screen()
+        checked_changes = self.stored_ids.changes
+        await find_maybe_stored()
         [result] = await self._upload_and_commit(
-            [write], write.pack.file, screen=screen, screened_changes=screened_changes
+            [write], write.pack.file, find_maybe_stored=find_maybe_stored, checked_changes=checked_changes
         )
         return result
 
@@ -196,17 +196,17 @@ class Committer:
             _settle_all(batch, results)
 
     async def _commit_with_objects(self, batch: list[_QueuedWrite], joined: BatchObjects) -> None:
-        """Screen a batch's oids, make its pack, and commit it."""
+        """Check a batch's oids, make its pack, and commit it."""
         writes = [queued.write for queued in batch]
 
-        async def screen() -> list[set[bytes]]:
+        async def find_maybe_stored() -> list[set[bytes]]:
             matches = self.stored_ids.may_hold(joined.objects)
             suspects = {oid for oid in matches if not self._is_stored_with_same_bytes(oid, joined)}
             return _uncompared(writes, suspects)
 
         await self.stored_ids.catch_up()
-        screened_changes = self.stored_ids.changes
-        maybe_stored = await screen()
+        checked_changes = self.stored_ids.changes
+        maybe_stored = await find_maybe_stored()
         if any(maybe_stored):  # Those writes leave the batch, so that the others need not wait for reads.
             rest = []
             for queued, oids in zip(batch, maybe_stored, strict=True):
@@ -223,7 +223,7 @@ class Committer:
         else:
             new = await self._runtime.threads.run(new_pack, joined, format)
         results = await self._upload_and_commit(
-            writes, new, joined=joined, screen=screen, screened_changes=screened_changes
+            writes, new, joined=joined, find_maybe_stored=find_maybe_stored, checked_changes=checked_changes
         )
         _settle_all(batch, results)
 
@@ -233,13 +233,13 @@ class Committer:
         new: NewPack | None = None,
         *,
         joined: BatchObjects | None = None,
-        screen: Screen | None = None,
-        screened_changes: int = 0,
+        find_maybe_stored: FindMaybeStored | None = None,
+        checked_changes: int = 0,
     ) -> Sequence[CommitResult]:
         """Take steps 2 to 4 of the design note, and return each write's result.
 
         `new` is the pack of the writes, and `joined` its objects if they are in memory. The caller has run
-        `screen` once, when `StoredIds.changes` was `screened_changes`.
+        `find_maybe_stored` once, when `StoredIds.changes` was `checked_changes`.
         """
         follower = self._follower
         commit = new_commit(bytes.fromhex(self._runtime.new_id()), writes)
@@ -251,10 +251,10 @@ class Committer:
             # At version 0 the repository has no log to read.
             if follower.state.version:
                 await follower.refresh()
-            if screen:
+            if find_maybe_stored:
                 await self.stored_ids.catch_up()
-                if self.stored_ids.changes != screened_changes:
-                    maybe_stored = await screen()
+                if self.stored_ids.changes != checked_changes:
+                    maybe_stored = await find_maybe_stored()
         except RavennaError:
             await self._abandon(pack)
             raise

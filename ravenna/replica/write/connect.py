@@ -64,7 +64,7 @@ class Connected(Struct, frozen=True):
 
 async def connect(
     updates: Updates,
-    findings: PackSummary,
+    summary: PackSummary,
     repository: Repository,
     known: KnownObjects,
     stored_ids: StoredIds,
@@ -77,31 +77,31 @@ async def connect(
     own ref. `known` is of the epoch in which the write will be committed.
     """
     # What the pack needs
-    unknown_links = known.unknown_links(findings.outside)
+    unknown_links = known.unknown_links(summary.outside)
     if unknown_links:
         await _find_links(unknown_links, repository, known, stored_ids)
-    if findings.checked_files:
-        for oid, flags in findings.checked_files.items() - known.safe_files:
+    if summary.checked_files:
+        for oid, flags in summary.checked_files.items() - known.safe_files:
             await _check_stored_file(oid, flags, repository, known)
-    if known.lacking_headroom(findings.depths_outside):
+    if known.lacking_headroom(summary.depths_outside):
         check = HeadroomCheck(repository.objects, known, repository.format, limits)
-        await check.run(findings.depths_outside, parents=findings.outside.get(COMMIT, ()))
-    known.add_headrooms(findings.depths_inside)
+        await check.run(summary.depths_outside, parents=summary.outside.get(COMMIT, ()))
+    known.add_headrooms(summary.depths_inside)
 
     # What the refs need. Nearly always the pack itself shows that each moves forward, and so to a commit.
-    fast_forwards = findings.ancestry.fast_forwards
+    fast_forwards = summary.ancestry.fast_forwards
     for name, _, new in updates.allowed:
-        if name not in fast_forwards or findings.tip_types.get(new) != COMMIT:
+        if name not in fast_forwards or summary.tip_types.get(new) != COMMIT:
             break
     else:
         return Connected(updates, {}, fast_forwards)
 
     tips = {new for _, _, new in updates.allowed if new}
-    tip_types = await _types_of_tips(tips, findings, repository, known)
+    tip_types = await _types_of_tips(tips, summary, repository, known)
     tags = {oid for oid, object_type in tip_types.items() if object_type == TAG}
-    peeled = await _peel(tags, findings, repository, limits) if tags else {}
+    peeled = await _peel(tags, summary, repository, limits) if tags else {}
     updates = updates.refuse(_bad_tips(updates, tip_types, peeled))
-    return await _prove_fast_forwards(Connected(updates, peeled, fast_forwards), findings, repository, git)
+    return await _prove_fast_forwards(Connected(updates, peeled, fast_forwards), summary, repository, git)
 
 
 async def _find_links(
@@ -123,10 +123,10 @@ async def _find_links(
 
 
 async def _types_of_tips(
-    tips: set[bytes], findings: PackSummary, repository: Repository, known: KnownObjects
+    tips: set[bytes], summary: PackSummary, repository: Repository, known: KnownObjects
 ) -> dict[bytes, int]:
     """The object type of each tip that is present: from the pack, else from memory, else from the indexes."""
-    types = {oid: findings.tip_types[oid] for oid in tips & findings.tip_types.keys()}
+    types = {oid: summary.tip_types[oid] for oid in tips & summary.tip_types.keys()}
     outside_pack = tips - types.keys()
     if outside_pack:
         for object_type in TYPE_NAMES:
@@ -168,11 +168,11 @@ async def _check_stored_file(oid: bytes, flags: int, repository: Repository, kno
 
 
 async def _peel(
-    tags: set[bytes], findings: PackSummary, repository: Repository, limits: Limits
+    tags: set[bytes], summary: PackSummary, repository: Repository, limits: Limits
 ) -> dict[bytes, bytes]:
     """Follow each tag to the first object that is not one. A tag whose chain is too long is left out."""
     links = Links(repository.format)
-    links.tag_targets.update(findings.tag_targets)
+    links.tag_targets.update(summary.tag_targets)
     reached = {tag: tag for tag in tags}  # for each tip that is not yet peeled, how far its chain is followed
     peeled: dict[bytes, bytes] = {}
     # All chains advance one step at a time, so that their stored tags are read together.
@@ -212,7 +212,7 @@ def _bad_tips(
 
 
 async def _prove_fast_forwards(
-    connected: Connected, findings: PackSummary, repository: Repository, git: Git
+    connected: Connected, summary: PackSummary, repository: Repository, git: Git
 ) -> Connected:
     """Prove that each update of a ref that is protected from force pushes is a fast-forward, or refuse it."""
     updates = connected.updates
@@ -225,7 +225,7 @@ async def _prove_fast_forwards(
     ]
     if not unproven:
         return connected
-    refusals = await ancestry.forced_updates(repository, unproven, findings.ancestry.frontiers, git)
+    refusals = await ancestry.forced_updates(repository, unproven, summary.ancestry.frontiers, git)
     proven = {command.name for command in unproven if command.name not in refusals}
     updates = updates.refuse(refusals, FailedPrecondition)
     return Connected(updates, connected.peeled, proven.union(fast_forwards))

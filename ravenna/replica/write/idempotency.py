@@ -29,13 +29,13 @@ def provenance_with_key(
     return Provenance(origin, key=scoped_key.hex(), digest=_digest(request))
 
 
-def find_first_try(state: State, mark: Provenance) -> pb.IdempotencyKey | None:
+def find_first_try(state: State, provenance: Provenance) -> pb.IdempotencyKey | None:
     """Find the committed transaction that this request repeats, if there is one.
 
     Raises `InvalidArgument` if its key has been used for a different request.
     """
-    seen = state.idempotency_keys.get(mark.key)
-    if seen and seen.digest != mark.digest:
+    seen = state.idempotency_keys.get(provenance.key)
+    if seen and seen.digest != provenance.digest:
         raise InvalidArgument("the idempotency key has just been used for a different request")
     return seen
 

@@ -13,7 +13,7 @@ asking the log for its version. A refusal has no such safety net, so it is repor
 is *current*, which means read after the request arrived. A try on an older state can only succeed, or lead
 to another try.
 
-A try also ends early, having written nothing, after each kind of slow work: checking a pack in a file,
+A try also ends early, having moved no ref, after each kind of slow work: checking a pack in a file,
 copying condemned objects forward, or comparing pushed objects with stored ones. The next try starts from a
 current state, and keeps the checked pack for as long as what its check relied on still holds.
 """
@@ -86,7 +86,7 @@ class NeedsSpool(Exception):
 
 
 class _TryAgain(Struct, frozen=True):
-    """A try that wrote nothing, with the work that the next one need not repeat."""
+    """A try that moved no ref, with the work that the next one need not repeat."""
 
     checked: CheckedPack | None
 

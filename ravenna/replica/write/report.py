@@ -93,7 +93,8 @@ def _encode_refusals(push: PushRequest, result: WriteResult, refusals: Mapping[b
 
     error_code = _code_of_error(error) if error else ErrorCode.FINAL
     codes = dict.fromkeys(refusals, error_code)
-    # The push is atomic, so the first stage to refuse a ref was the last, and `fault` holds for them all.
+    # The push is atomic, so the first stage to refuse a ref was the last, and `error_type` holds for them
+    # all.
     refusal_code = _REFUSAL_CODES.get(result.updates.error_type, ErrorCode.FINAL)
     for ref, reason in result.updates.refusals.items():
         codes[ref] = ErrorCode.OTHER_REF if reason is OTHER_REF_REFUSED else refusal_code

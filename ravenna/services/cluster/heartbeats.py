@@ -26,11 +26,9 @@ class Directory(Protocol):
 
 def _is_replaced(member: pb.Member, beating: pb.Member) -> bool:
     """Whether `member` is a process of `--workers` in whose place `beating` has started."""
-    same_place = member.prefork_group and (member.prefork_group, member.worker) == (
-        beating.prefork_group,
-        beating.worker,
-    )
-    return bool(same_place and member.started_ms < beating.started_ms)
+    if not member.prefork_group or member.prefork_group != beating.prefork_group:
+        return False
+    return member.worker == beating.worker and member.started_ms < beating.started_ms
 
 
 def _is_old(member: pb.Member, runtime: Runtime) -> bool:

@@ -2,7 +2,7 @@
 
 A push or a fetch comes here from `frontend/git_routes.py`. On a single node it goes straight to the replica
 in this process. Otherwise `_route` chooses a replica, which is called directly if it is this process's own,
-and else through `git_rpc.py`. Every way ends in `replica/service.py`.
+and else through `git_rpc.py`. Every way ends at `GitHandler`, in `replica/api/git.py`.
 
 A read goes to a second node if the first fails. A write does only if it never left this process: the first
 node may yet make it, and a second copy could undo what a third client did in between.
@@ -346,6 +346,5 @@ def _refuse_push(start: bytes, error: RavennaError, limits: Limits) -> bytes:
     if not parser.capabilities.sideband:
         raise error
     log.warning("refused", extra={"cause": str(error)})
-    return receive.encode_messages(
-        parser.capabilities, [f"request {REQUEST_ID.get()}"]
-    ) + receive.encode_fatal_error(str(error))
+    request_line = receive.encode_messages(parser.capabilities, [f"request {REQUEST_ID.get()}"])
+    return request_line + receive.encode_fatal_error(str(error))

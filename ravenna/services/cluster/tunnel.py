@@ -127,7 +127,7 @@ class Tunnel(Generic[M]):
         await self._flush()
 
     async def read(self) -> M | None:
-        """Return the next message, or None at the end. `closed_by_peer` then says if the end is true."""
+        """Return the next message, or None at the end. If the stream was cut, `closed_by_peer` is false."""
         records = await self._pipe.read()
         if not isinstance(records, bytes):
             return None

@@ -58,7 +58,7 @@ class UsageMeter:
         self._rows_max = limits.fairness.usage_rows_max
         self._under_way = under_way
         self._newer = _Window(self._rows_max)
-        self._older = self._newer  # until the first turn
+        self._older = self._newer  # until the first `start_window`
 
     async def start_window(self) -> None:
         """Start a new window, and drop the older of the two. Call it periodically."""

@@ -15,8 +15,9 @@ The invariant: no request goes on for long once its token is revoked or has expi
 But it learns nothing on a node that is cut off from the catalog. So a stream also calls `confirm_token`
 before each piece, and that fails unless the token has been verified a moment ago.
 
-The one path around `admit` is `Frontend.respond_at_once`, for which `lets_write_freely` makes the same
-checks. A new check of writers must go in both.
+Apart from the health checks, and from links, which prove themselves by TLS, the one path around `admit` is
+`Frontend.respond_at_once`, for which `lets_write_freely` makes the same checks. A new check of writers must
+go in both.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ from ravenna.services.cluster.usage import UsageMeter
 from ravenna.services.frontend.request_ids import RequestIds
 
 # Reads a repository as a caller, and so raises for one that is not public and not the caller's.
-Look = Callable[[Caller, str], Awaitable[object]]
+GetRepository = Callable[[Caller, str], Awaitable[object]]
 
 _REVOCATION_GRACE_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
 _CHECKS_AT_ONCE = 100
@@ -124,6 +125,7 @@ class RequestContext:
         if size_bytes <= _UNCOUNTED_BYTES:
             return
         if not self._reservation:
+            # The repository may not be known yet, so the token is its own group.
             flow = Flow(group=(self.caller.key, True), token=self.caller.key)
             self._reservation = Reservation(self._gate.buffered_bytes, flow)
         self._reservation.take(size_bytes - self._reservation.amount)
@@ -149,9 +151,9 @@ class RequestContext:
         # The repository is outside the token's scope. If it is public, anyone may read it, and a refusal of
         # anything else need not hide that it exists.
         public = False
-        if self.permission is not Permission.CREATE and self._gate.read_repository:
+        if self.permission is not Permission.CREATE and self._gate.get_repository:
             with suppress(NotFound, Unauthenticated):
-                await self._gate.read_repository(self.caller, name)
+                await self._gate.get_repository(self.caller, name)
                 public = True
         rights.check_repository(self.caller, self.permission, name, public)
         self.repository = name
@@ -197,7 +199,7 @@ class Gate:
         self.authenticator = authenticator
         self.loop = asyncio.get_running_loop()
         # The node sets these two later, once it has its router and its port.
-        self.read_repository: Look | None = None  # Without it, nothing counts as public.
+        self.get_repository: GetRepository | None = None  # Without it, nothing counts as public.
         self.own_urls: list[str] = []  # of this node's HTTP port
         self.threads = runtime.threads
         self.request_ids = RequestIds(runtime)

@@ -56,7 +56,7 @@ class GrpcServer:
                 f"cannot listen on {address}; choose another with --grpc-listen"
             ) from None
         self.address = Address(address.host, port)
-        # The certificate need not name this machine's loopback, where the node's own workers connect.
+        # The certificate need not name this machine's loopback, where the node's own processes connect.
         if tls:
             self.own_address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
         else:

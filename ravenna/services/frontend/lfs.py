@@ -129,7 +129,7 @@ class LfsHandler:
 
     def __init__(
         self,
-        look: Find,
+        get_repository: Find,
         create: Find,
         find_hidden: FindHidden,
         refcas: RefCas,
@@ -138,7 +138,7 @@ class LfsHandler:
     ) -> None:
         limits = runtime.limits
         self._limits = limits
-        self._look = look
+        self._get_repository = get_repository
         self._create = create
         self._find_hidden = find_hidden
         self._refcas = refcas
@@ -185,7 +185,7 @@ class LfsHandler:
 
     async def _download(self, exchange: Exchange, caller: Caller, name: str, oid: str) -> None:
         """Send an object. One that is hidden from the caller looks like one that is not stored."""
-        repository = await self._look(caller, name)
+        repository = await self._get_repository(caller, name)
         size_bytes = await self.objects(repository.id).size(oid)
         if size_bytes is None or await self._hidden(caller, repository, {oid: size_bytes}):
             raise NotFound(f"there is no LFS object {oid} in {name}")
@@ -236,7 +236,7 @@ class LfsHandler:
             repository = await self._look_or_create(caller, name)
             readable_sizes = {}
         else:
-            repository = await self._look(caller, name)
+            repository = await self._get_repository(caller, name)
             readable_sizes = await self._readable_sizes(caller, repository, entries)
 
         authorization = exchange.header(b"authorization")
@@ -312,10 +312,10 @@ class LfsHandler:
 
         A public repository is found even by a token that was made for an earlier one with its name.
         """
-        repository = await self._look(caller, name)
+        repository = await self._get_repository(caller, name)
         if repository.public:
             status = await names.read(self._refcas, name)
-            if status.holder.repository_id != repository.id or not caller.opens_holder_of(status):
+            if status.holder.repository_id != repository.id or not caller.is_valid_for_holder_of(status):
                 raise rights.stale_token_error(caller, name)
         return repository
 
@@ -338,7 +338,7 @@ class LfsHandler:
 
         # An upload is long, and succeeds only if the name still leads to the same repository.
         with suppress(NotFound):
-            if (await self._look(caller, name)).id == repository.id:
+            if (await self._get_repository(caller, name)).id == repository.id:
                 await exchange.respond(200, [], b"")
                 return
         # The repository may have been swept already, and then only a new job would remove this object.

@@ -147,9 +147,8 @@ class RawFiles:
             if content is not None:
                 return content[wanted.start : wanted.stop]
             if pointer.oid:
-                FLOW.set(
-                    Flow((context.repository, False), context.caller.key)
-                )  # Downloads are shared by flow.
+                # Downloads are shared by flow.
+                FLOW.set(Flow((context.repository, False), context.caller.key))
                 return self._lfs.read(resolved.repository_id, pointer, wanted)
             request = wire.ReadBlobRequest(
                 name=context.repository,

@@ -1,8 +1,8 @@
 """`--workers`: several processes that serve one HTTP port, so that a node can use more than one core.
 
 Each worker is a member of the cluster with the frontend and replica roles, and has a cache of its own. The
-first has the other roles too, and keeps the rest running. The workers of one node are called its
-`prefork_group` in heartbeats, where the first one's address names them.
+first has the other roles too, and keeps the rest running. In heartbeats, the workers of one node share a
+`prefork_group`, which is the first one's address.
 """
 
 import asyncio
@@ -144,7 +144,7 @@ class PreforkMetrics:
 
 
 class _MergedMetrics:
-    """A Prometheus collector that merges the workers' texts_by_worker, by the workers' numbers."""
+    """A Prometheus collector that merges the workers' metrics, and labels each with its worker's number."""
 
     def __init__(self, texts_by_worker: dict[int, bytes]) -> None:
         self._texts_by_worker = texts_by_worker

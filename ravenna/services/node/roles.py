@@ -69,7 +69,7 @@ class Environment:
     helpers: Helpers
 
 
-class Every(Protocol):
+class Scheduler(Protocol):
     """The node's scheduler of periodic jobs."""
 
     def __call__(
@@ -96,7 +96,7 @@ class Roles:
         identity: Identity,
         membership: Membership,
         links: LinkServer,
-        every: Every,
+        every: Scheduler,
     ) -> None:
         self._environment = environment
         self._runtime = environment.runtime
@@ -327,7 +327,7 @@ class Roles:
             self._runtime,
         )
         backends = Backends(router, lfs, RawFiles(router.forwarding(self._file_methods, REPLICA), lfs))
-        self.gate.read_repository = get_repository
+        self.gate.get_repository = get_repository
         self._events = EventsService(get_repository, find_hidden, self._refcas, self._runtime)
 
         # Other frontends call these, to add this one's figures to theirs.

@@ -65,9 +65,8 @@ class Directories:
         directories = cls(root.oid, root.tree, snapshot.repository, cache, runtime)
         if root.commit:
             commit = await snapshot.objects.commit(root.commit)
-            directories.commit_seconds = min(
-                commit.time, mirror_manifest.SECONDS[-1]
-            )  # A commit can have any time.
+            # A commit can have any time.
+            directories.commit_seconds = min(commit.time, mirror_manifest.SECONDS[-1])
             directories.is_mirror = mirror_manifest.is_version(
                 await snapshot.objects.commit_text(root.commit)
             )

@@ -175,7 +175,7 @@ class ContentsService:
             return response
 
     async def diff(self, caller: Caller, request: api.DiffRequest) -> api.DiffPage:
-        """Return a page of the files that a revision changes in a base, or else in its first parent."""
+        """Return a page of the files in which a revision differs from a base, or its first parent."""
         page = Page(request, self._limits)
         paths = self._parse_pathspecs(request.paths)
         revisions = [request.revision]

@@ -42,7 +42,7 @@ class EventsService:
 
     def __init__(
         self,
-        look: Callable[[Caller, str], Awaitable[Repository]],
+        get_repository: Callable[[Caller, str], Awaitable[Repository]],
         find_hidden: Callable[[Caller, FindHiddenRequest], Awaitable[Hidden]],
         refcas: RefCas,
         runtime: Runtime,
@@ -50,7 +50,7 @@ class EventsService:
         """`look` raises unless the caller may read the repository."""
         limits = runtime.limits
         self._limits = limits
-        self._look = look
+        self._get_repository = get_repository
         self._find_hidden = find_hidden
         self._refcas = refcas
         self._runtime = runtime
@@ -205,7 +205,7 @@ class EventsService:
     async def _open(self, caller: Caller, name: str, repository_id: str = "") -> Repository:
         """Look a repository up with the caller's rights. If `repository_id` is given, it must be that one."""
         FLOW.set(Flow((name, False), caller.key))
-        repository = await self._look(_without_staleness(caller), name)
+        repository = await self._get_repository(_without_staleness(caller), name)
         if repository_id not in ("", repository.id):
             raise FailedPrecondition(f"the name {name} has passed to another repository")
         return repository
