@@ -118,6 +118,7 @@ def test_a_large_uncompressed_file_stays_as_it_is(server, name):
 
 
 @pytest.mark.parametrize("compressible", [True, False])
+@pytest.mark.long
 def test_revisions_of_a_large_file_stay_deltas(server, name, work, compressible):
     content = os.urandom(5 * 2**20).hex().encode() if compressible else os.urandom(9 * 2**20)
     for revision in range(4):
