@@ -1,4 +1,4 @@
-"""Write the data folder of a release, for tests/test_upgrade.py.
+"""Write the data folder of a release, for test_upgrade.py.
 
 Run it in a checkout of that release, with its Python:
 

@@ -1,4 +1,4 @@
-"""Write the data folder of a release in which names have changed hands, for tests/test_name_reuse.py.
+"""Write the data folder of a release in which names have changed hands, for test_name_reuse.py.
 
 Run it in a checkout of that release, with its Python:
 
