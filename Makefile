@@ -7,7 +7,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q
 # An install compiles the pack checker, so it is repeated when the C changes.
 INSTALL_INPUTS := pyproject.toml constraints.txt scripts/build_checker.py scripts/hatch_build.py $(wildcard csrc/*.[ch])
 
-.PHONY: serve cluster servers test test-unit check format proto bench
+.PHONY: serve cluster servers test test-unit check format proto docs bench
 
 serve: $(VENV)/.runtime
 	@exec $(BIN)/ravenna serve $(ARGS)
@@ -32,6 +32,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/generate_proto.py --check
+	$(BIN)/python scripts/generate_commands.py --check
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format -q .
@@ -39,6 +40,9 @@ format: $(VENV)/.dev
 
 proto: $(VENV)/.dev
 	$(BIN)/python scripts/generate_proto.py
+
+docs: $(VENV)/.dev
+	$(BIN)/python scripts/generate_commands.py
 
 bench: $(VENV)/.dev servers
 	REQUIRE_COMPILED_CHECKER=1 $(BIN)/pip install -q -c constraints.txt -e '.[bench]'

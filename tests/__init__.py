@@ -1,4 +1,4 @@
-"""The tests. docs/architecture.md says how to run them.
+"""The tests. CONTRIBUTING.md says how to run them.
 
 unit/        One part of the package at a time, in the test's own process, with no socket and no server.
 contract/    One suite for each interface, run on every back end.

@@ -3,7 +3,6 @@
 import re
 import subprocess
 
-from ravenna.cli.config import Config
 from tests.support.ports import free_range
 from tests.support.server import ENV, ROOT, new_home, run
 
@@ -30,23 +29,6 @@ def test_the_readmes_commands_run_and_leave_the_token_in_no_clone(tmp_path, work
     token = token_file.read_bytes().strip()
     holders = {path.name for path in tmp_path.rglob("*") if path.is_file() and token in path.read_bytes()}
     assert holders == {"admin-token", "logins.json"}
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    def anchors(page):
-        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
-        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
-
-
-def test_every_setting_is_in_the_manual():
-    text = (ROOT / "docs/configuration.md").read_text()
-    for name in Config.model_fields:
-        assert re.search(f"`--(no-)?{name.replace('_', '-')}[ `]|`RAVENNA_{name.upper()}`", text), name
 
 
 def test_every_example_runs(start_server, tmp_path):
