@@ -15,6 +15,7 @@ from tests.support import child_forker
 from tests.support.checkers import CHECKER_ENV
 from tests.support.clouds import Azurite, Minio
 from tests.support.cluster import ROLES, Cluster
+from tests.support.disk import directory_on_disk
 from tests.support.forge import Forge, Mirror
 from tests.support.http_site import ask, contexts, serve  # noqa: F401 (fixtures)
 from tests.support.server import ENV, Server, Work, new_name, until
@@ -35,7 +36,11 @@ _MEMORY_BYTES_MIN = 8 * 2**30
 
 
 def pytest_configure():
-    """Keep the tests' files in memory if there is room: servers wait for the disk at every write."""
+    """Keep the tests' files in memory if there is room: servers wait for the disk at every write.
+
+    A replica reads its cache in another way there (see packs/store/descriptors.py). So that both ways are
+    tested, the shared `server`, the unit tests and the contract suites stay on the disk.
+    """
     if not os.access(_MEMORY_DIRECTORY, os.W_OK):
         return
     system = os.statvfs(_MEMORY_DIRECTORY)
@@ -63,19 +68,12 @@ def check_and_stop(server):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """A server that tests share, with default settings, and started just as a user starts one."""
-    shared = Server(tmp_path_factory.mktemp("server"), compactors=1, fork=False)
-    yield shared
-    check_and_stop(shared)
-
-
-@pytest.fixture(scope="session")
-def forked_server(tmp_path_factory, forker):
-    """Like `server`, but its compactors and helpers start at once. For tests that make it start very many."""
-    shared = Server(tmp_path_factory.mktemp("forked-server"), compactors=1)
-    yield shared
-    check_and_stop(shared)
+def server(forker):
+    """A server that tests share, with default settings. Its data is on the disk."""
+    with directory_on_disk() as directory:
+        shared = Server(directory, compactors=1)
+        yield shared
+        check_and_stop(shared)
 
 
 @pytest.fixture(scope="session")

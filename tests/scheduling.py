@@ -10,7 +10,7 @@ import gc
 
 import pytest
 
-COSTLY_SERVERS = ("split", "azurite", "minio", "python_server", "forked_server")  # session fixtures
+COSTLY_SERVERS = ("split", "azurite", "minio", "python_server")  # session fixtures
 
 _SERVERS_OF_STORES = {"azure": "azurite", "s3": "minio"}  # the parameters of the contract suite
 
@@ -24,7 +24,7 @@ def _costly_server(item):
     words = [value for value in parameters.values() if isinstance(value, str)]
     names = [*item.fixturenames, *(_SERVERS_OF_STORES.get(word, word) for word in words)]
     if "checker" in parameters and "server" in names:  # See `server` in test_bad_packs.py.
-        return "python_server" if parameters["checker"] == "python" else "forked_server"
+        return "python_server" if parameters["checker"] == "python" else None
     return next((name for name in COSTLY_SERVERS if name in names), None)
 
 

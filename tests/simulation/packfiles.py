@@ -82,7 +82,7 @@ def read_objects(pack, known):
     found = dict(known)
     objects = []
     while waiting:
-        ready = [offset for offset, entry in waiting.items() if entry.kind or entry.base in found]
+        ready = [offset for offset, entry in waiting.items() if entry.object_type or entry.base in found]
         if not ready:
             return None
         for offset in ready:

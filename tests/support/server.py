@@ -7,7 +7,6 @@ import os
 import shutil
 import socket
 import struct
-import subprocess
 import sys
 import time
 import uuid
@@ -113,8 +112,8 @@ class Server:
     `wait`, call `wait` before using it.
 
     To save the time of imports it is forked (see forked.py), and under pytest so are its compactors and
-    helpers (see child_forker.py). With `fork` false, all of them start as in production. With `fork_children`
-    false, the children do.
+    helpers (see child_forker.py). With `fork_children` false, those start as in production. For a server
+    that is itself started as a user starts one, see e2e/test_guide.py.
     """
 
     forker_env: ClassVar[dict] = {}  # from `child_forker.running`, while conftest.py runs a forker
@@ -128,7 +127,6 @@ class Server:
         env=None,
         wait=True,
         grpc_port=None,
-        fork=True,
         fork_children=True,
     ):
         folder.mkdir(parents=True, exist_ok=True)
@@ -142,9 +140,8 @@ class Server:
         self.env = {**ENV, **(env or {})}
         self._limits = limits
         self._compactors = str(compactors)
-        self._popen = forked.start if fork else subprocess.Popen
         # The processes of --workers are servers themselves, which tests look into and signal.
-        self._forks_children = fork and fork_children and "--workers" not in self.flags
+        self._forks_children = fork_children and "--workers" not in self.flags
         self.start(wait)
 
     def start(self, wait=True):
@@ -157,7 +154,7 @@ class Server:
         if self._forks_children and forked.can_fork(command, env):
             env = env | self.forker_env
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
-            self.process = self._popen(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=env)
+            self.process = forked.start(command, cwd=ROOT, stdout=stdout, stderr=stderr, env=env)
         if wait:
             self.wait()
 

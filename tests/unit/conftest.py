@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
+from tests.support.disk import tmp_path  # noqa: F401 (fixture)
+
 _ADVICE = "a unit test may not use a server or a socket: move it to tests/e2e/"
 # An earlier test may have started one of these already, and then no port is claimed.
-_SHARED_SERVERS = {"server", "forked_server", "python_server", "split", "azurite", "minio"}
+_SHARED_SERVERS = {"server", "python_server", "split", "azurite", "minio"}
 
 _in_unit_test = False
 

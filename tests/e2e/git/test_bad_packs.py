@@ -28,8 +28,8 @@ sizes = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def server(request, checker):
-    return request.getfixturevalue("python_server" if checker == "python" else "forked_server")
+def server(request, server, checker):
+    return request.getfixturevalue("python_server") if checker == "python" else server
 
 
 @pytest.fixture

@@ -32,8 +32,8 @@ def upstream(tmp_path, request):
 
 
 @pytest.fixture
-def mirror(forked_server, name, upstream, tmp_path):
-    with closing(Mirror(forked_server, name, upstream.url, tmp_path)) as made:
+def mirror(server, name, upstream, tmp_path):
+    with closing(Mirror(server, name, upstream.url, tmp_path)) as made:
         yield made
 
 
