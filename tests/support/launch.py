@@ -17,6 +17,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -33,15 +34,18 @@ DATA = Path(sys.argv[sys.argv.index("--data") + 1])
 FAULT = DATA.parent / "fault"
 PAUSED = DATA.parent / "paused"
 
+_FAULT_LOCK = threading.Lock()  # Otherwise one thread could remove the file as another is about to read it.
+
 
 def reach(point):
     """Carry out the armed fault, if it is for this point. A pause blocks the calling thread."""
-    if not FAULT.exists():
-        return
-    action, _, armed_point = FAULT.read_text().partition(" ")
-    if armed_point != point:
-        return
-    FAULT.unlink()
+    with _FAULT_LOCK:
+        if not FAULT.exists():
+            return
+        action, _, armed_point = FAULT.read_text().partition(" ")
+        if armed_point != point:
+            return
+        FAULT.unlink()
     if action == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     if action == "full":
