@@ -12,13 +12,14 @@ import re
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller, refs_quota
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames, refpatterns
-from ravenna.limits import CENTURY_SECONDS, Limits, size_text
+from ravenna.limits import CENTURY_SECONDS, Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.catalog import check_scope
 from ravenna.runtime import time_text
+from ravenna.units import size_text
 
 # Keys in the catalog.
 TOKENS = "tokens/"  # and an id: that token's record

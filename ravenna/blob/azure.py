@@ -21,8 +21,8 @@ from ravenna.blob.faults import Fault, Missing, fault_of_network, fault_of_respo
 from ravenna.blob.store import BlobInfo
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import InvalidArgument
-from ravenna.limits import GIB
 from ravenna.runtime import Runtime
+from ravenna.units import GIB
 
 # The retries are `CloudStore`'s. The SDK must never split a write: the blocks of racing writers would mix.
 _CLIENT_OPTIONS: dict[str, Any] = {"retry_total": 0, "max_single_put_size": 4 * GIB}

@@ -14,8 +14,8 @@ from ravenna.blob.faults import ConditionFailed, Fault, Missing, PastTheEnd
 from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import Unavailable
-from ravenna.limits import MIB
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 T = TypeVar("T")
 

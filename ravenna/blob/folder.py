@@ -20,8 +20,8 @@ from typing import BinaryIO, TypeVar, TypeVarTuple
 
 from ravenna.blob.store import BlobInfo, BlobMissing, Tagged
 from ravenna.errors import disk_errors
-from ravenna.limits import MIB
 from ravenna.runtime import Threads
+from ravenna.units import MIB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -25,8 +25,8 @@ from ravenna.blob.cloud import (
 from ravenna.blob.faults import ConditionFailed, Fault, fault_of_network, fault_of_response
 from ravenna.blob.store import BlobInfo
 from ravenna.errors import InvalidArgument
-from ravenna.limits import GIB
 from ravenna.runtime import Runtime
+from ravenna.units import GIB
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta, PutMode

@@ -5,8 +5,8 @@ from google.protobuf.json_format import MessageToDict
 
 from ravenna.cli.common import Result, client_command, repository_name, table
 from ravenna.client import Client
-from ravenna.limits import size_text
 from ravenna.proto.spelling import fields_of
+from ravenna.units import size_text
 
 
 @click.group()

@@ -22,8 +22,8 @@ from google.protobuf.message import Message
 from ravenna import urls
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
 from ravenna.client.discovery import LOGIN, Credentials, discover
-from ravenna.limits import SECONDS_BY_UNIT, parse_bytes, parse_seconds
 from ravenna.proto.spelling import fields_of, to_api_text
+from ravenna.units import SECONDS_BY_UNIT, parse_bytes, parse_seconds
 
 M = TypeVar("M", bound=Message)
 

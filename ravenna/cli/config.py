@@ -17,10 +17,10 @@ from ravenna.cli.common import read_text
 from ravenna.cli.stores import flag_name
 from ravenna.errors import InvalidArgument, show
 from ravenna.layout import VARIABLE_PREFIX
-from ravenna.limits import MIB
 from ravenna.refcas.etcd_client import EtcdAccess
 from ravenna.services.node.options import Options, Trait
 from ravenna.services.node.settings import Settings, etcd_access
+from ravenna.units import MIB
 
 _NOT_SETTINGS = ("config", "url", "token")  # These have variables too. The last two are the client's.
 _FILE_BYTES_MAX = 1 * MIB

@@ -16,7 +16,7 @@ from ravenna.cli.tokens import public_fields, rights_text
 from ravenna.client import Client, FailedPrecondition, RavennaError, Token, discovery
 from ravenna.client.discovery import Credentials
 from ravenna.client.logins import editing_logins, read_logins
-from ravenna.limits import KIB
+from ravenna.units import KIB
 
 _STDIN_BYTES_MAX = 64 * KIB
 _STDIN_SECONDS = 15

@@ -7,8 +7,8 @@ import click
 
 from ravenna.cli.common import Result, client_command, duration, name_argument, progress_lines
 from ravenna.client import Client, MaintenanceResult, Progress
-from ravenna.limits import size_text
 from ravenna.proto.spelling import fields_of
+from ravenna.units import size_text
 
 
 @click.command()

@@ -24,8 +24,8 @@ from ravenna.errors import (
     Unavailable,
 )
 from ravenna.git import refpatterns
-from ravenna.limits import GIB, MIB, size_text
 from ravenna.proto.spelling import to_text
+from ravenna.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:
     from ravenna.mirror.forge.plan import Change, Outcome

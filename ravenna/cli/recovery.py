@@ -21,8 +21,8 @@ from ravenna.cli.common import (
 )
 from ravenna.cli.stores import StoreCommand
 from ravenna.client.discovery import local_server
-from ravenna.limits import size_text
 from ravenna.runtime import time_text
+from ravenna.units import size_text
 
 if TYPE_CHECKING:
     from ravenna.cli.config import Config

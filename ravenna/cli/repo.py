@@ -16,8 +16,8 @@ from ravenna.cli.common import (
 )
 from ravenna.cli.rules import rules_text
 from ravenna.client import Client, Repository
-from ravenna.limits import size_text
 from ravenna.proto.spelling import fields_of
+from ravenna.units import size_text
 
 
 @click.group()

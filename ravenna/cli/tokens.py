@@ -17,8 +17,9 @@ from ravenna.cli.common import (
 )
 from ravenna.client import ChangedTokens, Client, InvalidArgument, Token, TokenSpec
 from ravenna.git import refpatterns
-from ravenna.limits import MIB, Limits, size_text
+from ravenna.limits import Limits
 from ravenna.proto.spelling import fields_of, to_text
+from ravenna.units import MIB, size_text
 
 _FILE_BYTES_MAX = 4 * MIB  # for --refs-from
 _UNKNOWN_IDS_SHOWN_MAX = 10

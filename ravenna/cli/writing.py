@@ -8,8 +8,9 @@ import click
 
 from ravenna.cli.common import Result, api_text, client_command, name_argument, printable
 from ravenna.client import Client, CommitResult, Conflict, LimitExceeded, Person, RefUpdate, UpdatedRefs
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
 from ravenna.proto.spelling import fields_of
+from ravenna.units import size_text
 
 _PERSON = re.compile(r"(?P<name>[^<>]*)(?:<(?P<email>[^<>]*)>\s*)?")
 _GIT_MODES = {"644": "100644", "755": "100755"}  # by the short forms that --mode takes too

@@ -22,7 +22,6 @@ from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots
 from ravenna.errors import RavennaError
 from ravenna.git.process import run_git
-from ravenna.limits import MIB
 from ravenna.packs import helper
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.repack.completing import complete_locally
@@ -31,6 +30,7 @@ from ravenna.packs.repack.verifying import verified_copy
 from ravenna.packs.store.stored import NewPack, as_local
 from ravenna.packs.store.workspace import ProgressCallback, Workspace
 from ravenna.proto import records_pb2 as pb
+from ravenna.units import MIB
 
 _PACK_OBJECTS = (
     *("-c", "core.fsync=none", "-c", "pack.windowMemory=256m"),

@@ -6,7 +6,7 @@
 from ravenna.errors import InvalidArgument
 from ravenna.git import gitmodules
 from ravenna.git.filenames import GITATTRIBUTES, GITMODULES
-from ravenna.limits import MIB, size_text
+from ravenna.units import MIB, size_text
 
 _GITMODULES_BYTES_MAX = 1 * MIB
 _GITATTRIBUTES_BYTES_MAX = 32 * MIB  # Git allows 100 MiB, which is too much to hold for each push.

@@ -18,7 +18,8 @@ from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import pktline
 from ravenna.git.hashes import SHA1, ObjectFormat, object_format
 from ravenna.git.pktline import Band, Marker
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
+from ravenna.units import size_text
 
 CAPABILITIES = b"report-status report-status-v2 delete-refs side-band-64k quiet atomic ofs-delta push-options"
 

@@ -27,7 +27,8 @@ from ravenna.git import entries
 from ravenna.git.entries import CHUNK_BYTES, PACK_HEADER_BYTES, BadEntry, Buffer, Entry, TooLarge, Truncated
 from ravenna.git.hashes import BLOB, SHA256, TYPE_NAMES, ObjectFormat, content_digest
 from ravenna.git.packindex import Row
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
+from ravenna.units import size_text
 
 ObjectCallback = Callable[[bytes, int, bytes], None]  # given an object's oid, type and content
 ReadBase = Callable[[bytes], tuple[int, bytes] | None]  # gives a stored object's type and content, or None

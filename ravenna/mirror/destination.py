@@ -35,9 +35,10 @@ from ravenna.git.hashes import BLOB, ObjectFormat
 from ravenna.git.lfs import ALLOW_MISSING_LFS, MEDIA_TYPE, Pointer
 from ravenna.git.packfile import pack_of
 from ravenna.git.receive import ERROR_CODE, Command, ErrorCode
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.runtime import in_batches
+from ravenna.units import MIB
 
 # A busy server may keep a request waiting for a slot, in silence, before it starts on it.
 _TIMEOUT_SECONDS = Limits.node.slot_wait_seconds + 60

@@ -14,9 +14,9 @@ from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ravenna.errors import Aborted, FailedPrecondition, Unavailable
 from ravenna.layout import env_without_settings
-from ravenna.limits import KIB
 from ravenna.mirror.address import Address
 from ravenna.mirror.destination import Destination
+from ravenna.units import KIB
 
 T = TypeVar("T")
 

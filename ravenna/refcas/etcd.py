@@ -14,11 +14,11 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown
-from ravenna.limits import MIB
 from ravenna.proto import etcd_pb2 as pb
 from ravenna.refcas.etcd_client import ROOT, EtcdClient
 from ravenna.refcas.etcd_history import RevisionCompactor
 from ravenna.refcas.logstore import AppendResult, Head, Swap
+from ravenna.units import MIB
 
 _HEAD = ROOT + b"head/"
 _TRIM = ROOT + b"trim/"

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ravenna.blob import BlobMissing
 from ravenna.errors import FailedPrecondition, InvalidArgument
-from ravenna.limits import MIB
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Threads
+from ravenna.units import MIB
 
 # After one of these changes, a subscriber's right to read must be checked again.
 _ACCESS_CHANGES = ("rename", "delete", "configure")

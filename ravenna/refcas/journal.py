@@ -25,7 +25,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import FailedPrecondition, Unavailable
-from ravenna.limits import KIB
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import unwrap, wrap
 from ravenna.refcas import names
@@ -34,6 +33,7 @@ from ravenna.refcas.interface import ArchiveProgress
 from ravenna.refcas.logstore import AppendResult, Head, LogStore
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
+from ravenna.units import KIB
 
 _TURN_BYTES = 256 * KIB  # of records, which take about a millisecond to decode
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
-from ravenna.limits import MIB
 from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Threads
+from ravenna.units import MIB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

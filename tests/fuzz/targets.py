@@ -27,7 +27,7 @@ from ravenna.git.revisions import parse_revision
 from ravenna.git.trees import Tree, parse_path
 from ravenna.git.unpack import ReadBudget
 from ravenna.git.validation import Links
-from ravenna.limits import Limits, parse_milliseconds
+from ravenna.limits import Limits
 from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
@@ -38,6 +38,7 @@ from ravenna.services.cluster.address import Address
 from ravenna.services.frontend import downloads, lfs, listings
 from ravenna.services.frontend.http import Exchange
 from ravenna.services.frontend.http.parser import Request
+from ravenna.units import parse_milliseconds
 from tests.fuzz import checkers
 from tests.support import packs
 from tests.support.packs import pkt

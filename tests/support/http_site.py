@@ -9,9 +9,10 @@ import trustme
 import uvloop
 
 from ravenna.errors import RavennaError, Unavailable
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.services.cluster.tls import Tls
 from ravenna.services.frontend.http import HttpServer
+from ravenna.units import MIB
 
 CHUNKED = b"Transfer-Encoding: chunked\r\n"
 CLOSE = b"Connection: close\r\n"

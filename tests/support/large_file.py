@@ -5,7 +5,7 @@ import os
 import random
 
 from ravenna.git.lfs import Pointer
-from ravenna.limits import MIB
+from ravenna.units import MIB
 from tests.support import packs
 
 CONTENT = random.Random(1).randbytes(9 * MIB)

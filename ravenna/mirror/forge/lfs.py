@@ -14,9 +14,9 @@ from typing import NamedTuple
 from ravenna.errors import FailedPrecondition
 from ravenna.git.hashes import COMMIT
 from ravenna.git.lfs import Pointer
-from ravenna.limits import GIB
 from ravenna.mirror.forge.local import UPSTREAM, LocalRepository
 from ravenna.mirror.job import batches
+from ravenna.units import GIB
 
 _BATCH_OBJECTS_MAX = 200
 _BATCH_BYTES_MAX = 2 * GIB

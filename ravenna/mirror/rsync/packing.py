@@ -10,7 +10,7 @@ from ravenna.git import uncompressed
 from ravenna.git.entries import encode_header
 from ravenna.git.hashes import BLOB, ObjectFormat
 from ravenna.git.packfile import pack_chunks
-from ravenna.limits import KIB, MIB
+from ravenna.units import KIB, MIB
 
 _SMALL_FILE_BYTES_MAX = 4 * KIB  # A file this small stays in memory, and is not worth setting zlib up for.
 _DEFLATED_BYTES_MAX = 8 * MIB - 1  # A larger file is not compressed, so the server can read any range of it.

@@ -27,13 +27,14 @@ from ravenna.git.hashes import BLOB, TREE
 from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLINK, TreeEntry
 from ravenna.layout import read_line
-from ravenna.limits import MIB, Limits, size_text
+from ravenna.limits import Limits
 from ravenna.mirror.job import Job, batches
 from ravenna.mirror.rsync.inventory import Inventory, LocatedRecord, WantedFile
 from ravenna.mirror.rsync.listing import Entry, clamp_seconds
 from ravenna.mirror.rsync.packing import PackBuilder
 from ravenna.mirror.rsync.upstream import Upstream
 from ravenna.mirror.rsync.versions import Versions
+from ravenna.units import MIB, size_text
 
 _BATCH_FILES_MAX = 10_000
 _BASIS_BYTES_MIN = 1 * MIB  # A smaller file is fetched whole, and not as a difference from its last version.

@@ -20,7 +20,7 @@ from ravenna.git.packfile import WrittenPack
 from ravenna.git.packindex import PackIndex
 from ravenna.git.receive import Command
 from ravenna.git.unpack import Keep, Unpacker
-from ravenna.limits import MIB, Limits, size_text
+from ravenna.limits import Limits
 from ravenna.packs.check.checker import PackChecker
 from ravenna.packs.check.summary import PackSummary, trace_ancestry
 from ravenna.packs.ranks import UNTRUSTED, Base, kinds_byte, rank_of_delta
@@ -28,6 +28,7 @@ from ravenna.packs.read import local
 from ravenna.packs.read.local import INDEX, PACK, ObjectSources
 from ravenna.packs.store import stored
 from ravenna.proto import records_pb2 as pb
+from ravenna.units import MIB, size_text
 
 DIGESTS = ".digests"  # Beside a checked pack: each object's `content_digest`, in the order of the index.
 

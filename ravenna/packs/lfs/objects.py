@@ -18,7 +18,6 @@ from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, InvalidArgument, RavennaError, Unavailable
 from ravenna.git.block_checksums import BlockChecksums, ChecksumBuilder
 from ravenna.git.lfs import OID, Pointer
-from ravenna.limits import MIB
 from ravenna.packs.checksums import (
     LFS_FILES,
     BlockDamaged,
@@ -31,6 +30,7 @@ from ravenna.packs.checksums import (
 from ravenna.packs.lfs.records import LfsRecords
 from ravenna.refcas.archive import repository_prefix
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 LFS = "lfs"
 

@@ -20,11 +20,11 @@ import zlib
 from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Truncated
 from ravenna.git.hashes import ObjectFormat
-from ravenna.limits import KIB
 from ravenna.packs.read import compiled_reads
 from ravenna.packs.read.locator import Location, Locator
 from ravenna.packs.read.meter import INLINE_BYTES_MAX, STEP_BYTES, TURN_BYTES, Meter
 from ravenna.packs.read.ranges import BLOCK_BYTES, ListedPack
+from ravenna.units import KIB
 
 _WAYPOINT_SPACING = 3
 _WAYPOINT_BYTES_MAX = 256 * KIB  # One chain of a large file must not push out all others.

@@ -16,8 +16,8 @@ from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Buffer, TooLarge
 from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import PackIndex
-from ravenna.limits import MIB
 from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, Base
+from ravenna.units import MIB
 
 # The parts of a pack, by the suffixes of their files.
 PACK = ".pack"

@@ -6,8 +6,8 @@ from typing import TypeVar, TypeVarTuple
 
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import ReadBudget
-from ravenna.limits import KIB
 from ravenna.runtime import Runtime
+from ravenna.units import KIB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

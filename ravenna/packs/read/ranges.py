@@ -17,12 +17,12 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import RavennaError
 from ravenna.git.packindex import ReverseIndex, Section
-from ravenna.limits import KIB, MIB
 from ravenna.packs.read.local import PACK
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore, blob_part
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, MIB
 
 if TYPE_CHECKING:
     from ravenna.packs.read.reader import PackedObject

@@ -31,7 +31,6 @@ from ravenna.git.entries import REF_DELTA, TYPE_MASK, TYPE_SHIFT, BadEntry
 from ravenna.git.hashes import TYPE_NAMES
 from ravenna.git.packindex import ReverseIndex
 from ravenna.git.unpack import ReadBudget
-from ravenna.limits import KIB
 from ravenna.packs import ranks
 from ravenna.packs.read.chains import BadChain, ChainReader
 from ravenna.packs.read.locator import Location, Locator
@@ -39,6 +38,7 @@ from ravenna.packs.read.meter import Meter
 from ravenna.packs.read.ranges import BLOCK_BYTES, ListedPack
 from ravenna.packs.store.stored import DamagedPack, retry_if_repacked
 from ravenna.proto import records_pb2 as pb
+from ravenna.units import KIB
 
 T = TypeVar("T")
 

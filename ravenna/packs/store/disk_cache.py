@@ -28,43 +28,18 @@ from collections.abc import AsyncIterator, Callable, Container, Coroutine, Itera
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
+from ravenna.packs.store.file_stamps import Stamp, stamp, stamp_of, stamps
 from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
 
 T = TypeVar("T")
-
-
-class Stamp(NamedTuple):
-    """A file's identity and state. It changes if the file is replaced or written to."""
-
-    size: int
-    inode: int
-    modified_ns: int
-
-
-def stamp(path: str) -> Stamp | None:
-    """The stamp of the file at a path, or None if there is none. Blocks."""
-    try:
-        return stamp_of(os.stat(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    """The stamp in the result of a `stat`."""
-    return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
-
-
-def stamps(paths: Iterable[str]) -> list[Stamp | None]:
-    """The `stamp` of each path, so that many take one trip to a thread. Blocks."""
-    return [stamp(path) for path in paths]
 
 
 class PackCache:

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss, RavennaError, Unavailable, disk_errors
 from ravenna.git.packfile import WrittenPack
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.packs.ranks import is_thin
 from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.proto import records_pb2 as pb
@@ -28,6 +28,7 @@ from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.state import State, pack_name
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 log = logging.getLogger(__name__)
 

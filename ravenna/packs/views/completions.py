@@ -21,7 +21,8 @@ from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.repack.completing import complete_locally
-from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.stored import PARTS
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.follower import Follower

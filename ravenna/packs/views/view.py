@@ -17,7 +17,8 @@ from pathlib import Path
 from ravenna.errors import disk_errors
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
-from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.stored import DamagedPack, accelerator_parts, retry_if_repacked
 from ravenna.packs.views.completions import Completions
 from ravenna.refcas.follower import Follower

@@ -2,7 +2,7 @@
 
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.links import tree_links
-from ravenna.limits import KIB
+from ravenna.units import KIB
 
 _SEARCHES_MAX = 32  # By then, searching a tree has cost about as much as parsing it.
 _UNPARSED_BYTES_MAX = 256 * KIB

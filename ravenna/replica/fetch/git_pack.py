@@ -8,9 +8,9 @@ from pathlib import Path
 from ravenna.git import pktline, upload
 from ravenna.git.pktline import Band, Marker
 from ravenna.git.process import Git
-from ravenna.limits import size_text
 from ravenna.packs.views.view import Views
 from ravenna.replica.fetch.spool import ResponseSpool
+from ravenna.units import size_text
 
 _UPLOAD_PACK = ["upload-pack", "--stateless-rpc", "."]
 # The pack is only a cache, which does not outlive the process, so it need not be synced.

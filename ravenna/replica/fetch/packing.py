@@ -11,9 +11,9 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packfile import PackStream, pack_of
 from ravenna.git.pktline import Band
-from ravenna.limits import MIB
 from ravenna.packs.read.reader import ObjectReader, PackedObject
 from ravenna.runtime import Threads
+from ravenna.units import MIB
 
 _DELTA_DEPTH_MAX = 50  # Git's own default
 _PIECE_BYTES = 1 * MIB

@@ -34,16 +34,17 @@ from ravenna.errors import Unavailable, disk_errors
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packindex import PackIndex
-from ravenna.limits import MIB
 from ravenna.packs import helper
 from ravenna.packs.helper import Helpers
 from ravenna.packs.read.local import INDEX, KINDS, PACK, LocalPack
 from ravenna.packs.repack import copying
-from ravenna.packs.store.disk_cache import PackCache, Stamp, stamps
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.packs.store.file_stamps import Stamp, stamps
 from ravenna.packs.store.stored import NewPack
 from ravenna.replica.fetch.spool import read_exactly
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 _PIECE_BYTES = 2 * MIB
 _NOT_WORTH_PREPARING_BYTES = 1 * MIB  # of memory, for remembering such clones

@@ -22,7 +22,6 @@ from ravenna.git.process import Git
 from ravenna.git.refnames import INTERNAL, published
 from ravenna.git.unpack import ReadBudget
 from ravenna.git.upload import FetchArguments, ListRefs
-from ravenna.limits import KIB, size_text
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.advertised import AdvertisedTips
@@ -39,6 +38,7 @@ from ravenna.replica.graph.visibility import Visibility
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, size_text
 
 log = logging.getLogger(__name__)
 

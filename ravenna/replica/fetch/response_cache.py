@@ -32,13 +32,14 @@ from typing import NamedTuple
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, error_for_user
 from ravenna.git.upload import Fetch
-from ravenna.limits import KIB, MIB
-from ravenna.packs.store.disk_cache import PackCache, Stamp, stamp, stamp_of, unlink_all
+from ravenna.packs.store.disk_cache import PackCache, unlink_all
+from ravenna.packs.store.file_stamps import Stamp, stamp, stamp_of
 from ravenna.packs.store.stored import checksum, file_chunks
 from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.repository import CacheEpoch
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, MIB
 
 log = logging.getLogger(__name__)
 

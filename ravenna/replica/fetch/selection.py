@@ -15,13 +15,13 @@ from ravenna.git import upload
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB, COMMIT, TAG, TREE, ObjectFormat
 from ravenna.git.links import differing_links, is_tree, tree_links
-from ravenna.limits import KIB, MIB
 from ravenna.packs.read import compiled_reads
 from ravenna.replica.fetch.covered import CoveredObjects
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.peeling import peel
+from ravenna.units import KIB, MIB
 
 FILTERS = (b"", upload.NO_BLOBS, upload.NO_TREES)  # Any other is left to C git.
 

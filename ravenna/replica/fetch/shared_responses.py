@@ -17,7 +17,6 @@ from pathlib import Path
 from ravenna.blob import BlobInfo, BlobMissing
 from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import DataLoss, FailedPrecondition, RavennaError, disk_errors
-from ravenna.limits import MIB
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import BlobPart, PackStore, responses_prefix
 from ravenna.proto import records_pb2 as pb
@@ -28,6 +27,7 @@ from ravenna.refcas.state import pack_name
 from ravenna.replica.fetch.response_cache import CachedResponse, ResponseKey
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,6 @@ from ravenna.git.block_checksums import BlockChecksums
 from ravenna.git.entries import BadEntry, TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.process import Git
-from ravenna.limits import KIB, MIB
 from ravenna.packs.checksums import (
     GIT_FILES,
     ChecksumCache,
@@ -36,6 +35,7 @@ from ravenna.packs.store.stored import DamagedPack, retry_if_repacked
 from ravenna.replica.graph.objects import READ_BUDGET
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, MIB
 
 log = logging.getLogger(__name__)
 

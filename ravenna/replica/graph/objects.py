@@ -12,11 +12,11 @@ from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.trees import DIRECTORY, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
-from ravenna.limits import GIB, KIB, MIB, size_text
 from ravenna.packs.ranks import Base
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import GIB, KIB, MIB, size_text
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -16,12 +16,12 @@ from collections.abc import Iterable
 from ravenna.concurrency.lru import LruCache
 from ravenna.git.hashes import TREE
 from ravenna.git.trees import FILE, SUBMODULE, Path, TreeEntry
-from ravenna.limits import KIB, MIB
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.lines import LineEdit, Lines
 from ravenna.replica.land.result import Conflict
+from ravenna.units import KIB, MIB
 
 _TEXT_BYTES_MAX = 4 * MIB  # A larger file is compared whole, as a binary one is.
 _BINARY_PROBE_BYTES = 8 * KIB  # A NUL this near the start makes a file binary.

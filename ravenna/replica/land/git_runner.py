@@ -17,12 +17,12 @@ from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
 from ravenna.git.commits import CommitHints, Person, compose
 from ravenna.git.hashes import COMMIT, TYPES_BY_NAME
 from ravenna.git.process import Git, GitFailed, TimeBudget
-from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.graph.objects import CreatedObject, ObjectGraph
 from ravenna.replica.land.result import Conflict
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, MIB, size_text
 
 _MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
 _CONFLICTS_STATUS = 1  # of merge-tree

@@ -15,10 +15,11 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.git.commits import CommitHints
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files
 from ravenna.replica.land.earlier_work import EarlierWork
+from ravenna.units import MIB
 
 _NEW_COMMITS_MAX = 4096  # that are walked to get from a new tip to the old one
 _CACHED_CHANGES_BYTES_MAX = 4 * MIB

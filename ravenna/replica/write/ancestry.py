@@ -8,12 +8,12 @@ from ravenna.git.hashes import COMMIT
 from ravenna.git.process import Git, GitFailed, run_git
 from ravenna.git.receive import Command
 from ravenna.git.unpack import ReadBudget
-from ravenna.limits import MIB
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.refcas.pending_refs import NO_FORCE
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import in_batches
+from ravenna.units import MIB
 
 _ARGUMENTS_MAX = 1000  # commits on one command line
 _NO_MERGE_BASE = 1  # the exit status of `git merge-base` for unrelated histories

@@ -16,7 +16,6 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.receive import Command
 from ravenna.git.unpack import MissingBase, ReadBudget
-from ravenna.limits import KIB
 from ravenna.packs.check import large
 from ravenna.packs.check.bases import CachedBases
 from ravenna.packs.check.checker import FindBase, PackContents, check_in_python
@@ -32,6 +31,7 @@ from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.checked import CheckedPack, from_contents
 from ravenna.replica.write.request import WriteRequest
 from ravenna.runtime import Runtime
+from ravenna.units import KIB
 
 # The most that is compressed on the event loop, of deltas that must be stored whole.
 _INLINE_DEFLATED_BYTES_MAX = 64 * KIB

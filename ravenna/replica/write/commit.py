@@ -33,7 +33,6 @@ from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW
 from ravenna.errors import RavennaError, Unavailable
 from ravenna.git.hashes import FORMATS
-from ravenna.limits import MIB
 from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.store import stored
 from ravenna.packs.store.disk_cache import PackCache
@@ -44,6 +43,7 @@ from ravenna.refcas.interface import CommitStatus, RefCas, Verdict, until_defini
 from ravenna.replica.write.batch import BatchObjects, Write, join_objects, new_commit, new_pack
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime, set_result_if_pending
+from ravenna.units import MIB
 
 # After these refusals nothing was written, and the write may pass if it is checked against the new state.
 CHECK_AGAIN = (pb.Outcome.FENCED, pb.Outcome.DELETED, pb.Outcome.NAME_TAKEN)

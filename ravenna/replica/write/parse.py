@@ -6,8 +6,9 @@ from ravenna.concurrency.budget import Budget, Reservation
 from ravenna.errors import InvalidArgument
 from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.receive import Capabilities, Command, PushParser, PushRequest, parse_usual_push
-from ravenna.limits import KIB, Limits
+from ravenna.limits import Limits
 from ravenna.replica.interface import Body
+from ravenna.units import KIB
 
 # Git opens its request once it has 1 MiB to send. With that much of commands, it then falls silent
 # for as long as packing takes.

@@ -28,7 +28,6 @@ from ravenna.access import rights
 from ravenna.concurrency.budget import Budget
 from ravenna.errors import Aborted, InvalidArgument, RavennaError, Unavailable
 from ravenna.git.process import Git
-from ravenna.limits import KIB
 from ravenna.packs.check.compiled import Accept
 from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.helper import Helpers
@@ -53,6 +52,7 @@ from ravenna.replica.write.request import WriteRequest
 from ravenna.replica.write.spool import PackSpool
 from ravenna.replica.write.stored_ids import StoredIds
 from ravenna.runtime import Runtime
+from ravenna.units import KIB
 
 # Contents this small are not counted against the memory budget. The bound on requests is enough for them.
 _UNCOUNTED_BYTES = 64 * KIB

@@ -9,11 +9,11 @@ from ravenna.access import Caller
 from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import LimitExceeded, Throttled
 from ravenna.git.entries import PACK_HEADER_BYTES
-from ravenna.limits import size_text
 from ravenna.packs.store.stored import stored_bytes
 from ravenna.refcas.state import State
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.repository import Repository
+from ravenna.units import size_text
 
 _EMPTY_PACK_BYTES_MAX = PACK_HEADER_BYTES + 32  # a header, and a SHA-256 trailer
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from ravenna.concurrency.budget import Budget
 from ravenna.errors import LimitExceeded, disk_errors
 from ravenna.git.unpack import object_count
-from ravenna.limits import MIB, size_text
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.interface import Body
 from ravenna.runtime import Runtime
+from ravenna.units import MIB, size_text
 
 _WRITE_BYTES = 1 * MIB  # This much is gathered for each write, since a write takes a thread.
 

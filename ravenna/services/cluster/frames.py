@@ -9,10 +9,11 @@ from google.protobuf.message import Message
 
 from ravenna import errors
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
 from ravenna.services.cluster.tunnel import Pipe
+from ravenna.units import size_text
 
 M = TypeVar("M", bound=Message)
 

@@ -15,7 +15,6 @@ from google.protobuf.message import DecodeError, Message
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, RavennaError, show
-from ravenna.limits import KIB, MIB
 from ravenna.proto.events_pb2 import EventBatch
 from ravenna.replica.interface import Reply
 from ravenna.runtime import Threads
@@ -24,6 +23,7 @@ from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
 from ravenna.services.frontend.json_bytes import check_bytes_fields
+from ravenna.units import KIB, MIB
 
 PREFIX = b"/ravenna.v1."
 

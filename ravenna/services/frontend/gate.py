@@ -36,12 +36,12 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.flow import Flow
 from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
-from ravenna.limits import KIB, size_text
 from ravenna.proto.api_pb2 import CreateTokensRequest
 from ravenna.refcas.catalog import check_name
 from ravenna.runtime import Runtime
 from ravenna.services.cluster.usage import UsageMeter
 from ravenna.services.frontend.request_ids import RequestIds
+from ravenna.units import KIB, size_text
 
 # Reads a repository as a caller, and so raises for one that is not public and not the caller's.
 GetRepository = Callable[[Caller, str], Awaitable[object]]

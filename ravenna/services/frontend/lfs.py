@@ -29,7 +29,7 @@ from ravenna.errors import (
     RavennaError,
 )
 from ravenna.git.lfs import MEDIA_TYPE, OID, Pointer
-from ravenna.limits import MIB, Limits, size_text
+from ravenna.limits import Limits
 from ravenna.packs.checksums import ChecksumCache
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto.api_pb2 import Repository
@@ -41,6 +41,7 @@ from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.downloads import Validators, respond_file
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers, RequestBody
+from ravenna.units import MIB, size_text
 
 PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/info/lfs/(.*)")
 

@@ -8,10 +8,10 @@ from urllib.parse import quote_from_bytes
 from ravenna.errors import show
 from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, SUBMODULE, SYMLINK
-from ravenna.limits import size_text
 from ravenna.proto.spelling import to_text
 from ravenna.replica.api.read.files import ENTRY_TYPE_NAMES, mode_text
 from ravenna.runtime import time_text
+from ravenna.units import size_text
 
 _STYLE = (
     ":root{color-scheme:light dark}body{font:15px/1.6 system-ui,sans-serif;margin:2em}h1{font-size:1.2em}"

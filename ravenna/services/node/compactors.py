@@ -17,13 +17,13 @@ from ravenna.concurrency import messages
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.concurrency.supervisor import supervise
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable
-from ravenna.limits import MIB
 from ravenna.proto import api_pb2 as api
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.api.settings import check_seconds
 from ravenna.runtime import Runtime
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
+from ravenna.units import MIB
 
 log = logging.getLogger(__name__)
 

@@ -20,9 +20,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ravenna.errors import RavennaError
 from ravenna.layout import VARIABLE_PREFIX, default_data_folder
-from ravenna.limits import GIB, Limits, parse_bytes, parse_milliseconds, parse_seconds
+from ravenna.limits import Limits
 from ravenna.services.cluster.address import Address
 from ravenna.services.cluster.placement import ROLES
+from ravenna.units import GIB, parse_bytes, parse_milliseconds, parse_seconds
 
 
 @dataclass(frozen=True)

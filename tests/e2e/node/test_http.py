@@ -6,7 +6,7 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from ravenna.limits import KIB, MIB
+from ravenna.units import KIB, MIB
 from tests.support.http_site import CHUNKED, CLOSE, head, post, split
 
 

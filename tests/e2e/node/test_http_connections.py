@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from ravenna.limits import KIB, MIB
+from ravenna.units import KIB, MIB
 from tests.support.http_site import CLOSE, head, post, split
 from tests.support.server import run
 

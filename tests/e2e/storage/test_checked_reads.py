@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from ravenna.client import RavennaError
-from ravenna.limits import MIB
+from ravenna.units import MIB
 from tests.support.large_file import CONTENT, DAMAGED_AT, HEADER, POINTER, SIZE, flip
 from tests.support.server import until
 

@@ -10,12 +10,13 @@ import trustme
 import urllib3
 
 from ravenna.errors import FailedPrecondition, OutcomeUnknown, Unavailable
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.proto import etcd_pb2 as pb
 from ravenna.refcas.etcd import EtcdLog
 from ravenna.refcas.etcd_client import EtcdAccess, EtcdClient
 from ravenna.refcas.logstore import AppendResult, Head, Swap
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 from tests.support.etcd import EtcdCluster, fill
 from tests.support.memory import InlineThreads, Intercepted
 from tests.support.ports import free_port

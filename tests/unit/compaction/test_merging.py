@@ -12,13 +12,14 @@ from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
 from ravenna.errors import Aborted, RavennaError
 from ravenna.git.hashes import FORMATS
 from ravenna.git.packindex import PackIndex
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.repack import copying, verifying
 from ravenna.packs.store import stored
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State, pack_name
+from ravenna.units import MIB
 from tests.support import packs
 from tests.support.garbage import (
     BASE,

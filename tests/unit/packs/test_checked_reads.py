@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from ravenna.errors import DataLoss
 from ravenna.git import uncompressed
 from ravenna.git.block_checksums import BLOCK_BYTES, ChecksumBuilder
-from ravenna.limits import MIB
 from ravenna.packs.checksums import BlockDamaged, ChecksumCache, checked_part
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto import api_pb2
 from ravenna.refcas import installation
 from ravenna.runtime import Runtime
+from ravenna.units import MIB
 from tests.support import packs
 from tests.support.garbage import BASE, MAIN, A, gc
 from tests.support.large_file import CONTENT, DAMAGED_AT, HEADER, POINTER, SIZE, flip, flipped

@@ -2,8 +2,9 @@
 
 import pytest
 
-from ravenna.limits import KIB, Limits
+from ravenna.limits import Limits
 from ravenna.services.frontend.http.parser import RequestParser
+from ravenna.units import KIB
 from tests.support.http_site import post
 
 

@@ -9,10 +9,11 @@ from ravenna.errors import Aborted, InvalidArgument, LimitExceeded, PermissionDe
 from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.receive import Command
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
 from ravenna.proto import changes_pb2 as api
 from ravenna.refcas.state import State
 from ravenna.replica.write.authorize import check_names, denied_to
+from ravenna.units import size_text
 
 
 def message_of(request: api.CommitRequest, limits: Limits) -> bytes:

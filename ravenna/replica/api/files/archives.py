@@ -15,13 +15,13 @@ from ravenna.git.archives import Member, Writer
 from ravenna.git.lfs import Pointer
 from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, PATH_NAMES_MAX, SYMLINK
-from ravenna.limits import KIB, MIB, size_text
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.replica.api.files.directories import Directories
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import KIB, MIB, size_text
 
 _BATCH_BYTES = 1 * MIB  # that are encoded in one trip to a thread
 _MEMBER_BYTES = 4 * KIB  # what one member counts for in a batch, beside its path and content

@@ -14,11 +14,12 @@ from pathlib import Path
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
 from ravenna.git.pathspecs import Pathspec
 from ravenna.git.process import Git, GitFailed, TimeBudget
-from ravenna.limits import KIB, Limits, size_text
+from ravenna.limits import Limits
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
 from ravenna.proto.spelling import to_text
 from ravenna.replica.state.repository import Repository
+from ravenna.units import KIB, size_text
 
 _NOTHING_FOUND_STATUS = 1  # of grep and merge-base
 _FIELD_BYTES_MAX = 64 * KIB

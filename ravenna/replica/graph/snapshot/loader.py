@@ -14,7 +14,6 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import LimitExceeded
 from ravenna.git.entries import TooLarge
-from ravenna.limits import size_text
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.history import LogHistory, check_version
 from ravenna.refcas.interface import RefCas
@@ -25,6 +24,7 @@ from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
+from ravenna.units import size_text
 
 _REF_MEMORY_BYTES = 320
 

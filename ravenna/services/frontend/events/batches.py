@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from ravenna.limits import MIB
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.history import RefChange
 from ravenna.runtime import time_text
+from ravenna.units import MIB
 
 _BATCH_BYTES_MAX = 1 * MIB
 _SEARCHED_MAX = 8192  # changes in one step, so that a filter that matches none does not hold the event loop

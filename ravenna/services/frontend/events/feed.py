@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import RavennaError, Unavailable
-from ravenna.limits import MIB, Limits
+from ravenna.limits import Limits
 from ravenna.refcas.history import LogHistory, RefChange
 from ravenna.services.frontend.events.batches import Cursor, Step, next_step
+from ravenna.units import MIB
 
 _STEPS_BYTES_MAX = 8 * MIB
 

@@ -5,10 +5,10 @@ import zlib
 from contextlib import suppress
 
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, RavennaError
-from ravenna.limits import GIB, KIB, size_text
 from ravenna.services.frontend.http.connection import Connection
 from ravenna.services.frontend.http.heads import CONTINUE
 from ravenna.services.frontend.http.parser import Request
+from ravenna.units import GIB, KIB, size_text
 
 _INFLATE_BYTES = 256 * KIB  # the most that one read of a gzipped body returns
 _GZIP_WBITS = 16 + zlib.MAX_WBITS  # The 16 makes zlib expect gzip's header.

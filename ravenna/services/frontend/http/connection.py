@@ -19,10 +19,11 @@ from dataclasses import dataclass
 from typing import cast
 
 from ravenna.errors import Aborted, DeadlineExceeded
-from ravenna.limits import KIB, Limits
+from ravenna.limits import Limits
 from ravenna.replica.interface import RepositoryVersion
 from ravenna.services.frontend.http.outbox import Outbox
 from ravenna.services.frontend.http.parser import Request, RequestParser
+from ravenna.units import KIB
 
 # Input is parsed in slices of this size. That bounds how many pipelined requests are held at once.
 _SLICE_BYTES = 16 * KIB

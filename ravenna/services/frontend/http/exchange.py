@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from ravenna.errors import InvalidArgument, RavennaError, show
-from ravenna.limits import KIB
 from ravenna.replica.interface import Reply, RepositoryVersion
 from ravenna.services.frontend.http.body import GzipBody, RequestBody
 from ravenna.services.frontend.http.connection import Connection
 from ravenna.services.frontend.http.heads import TEXT, Headers, encode_constant_head, encode_head
 from ravenna.services.frontend.http.parser import Request
+from ravenna.units import KIB
 
 # A longer response is written in pieces of this size, and the client has a deadline for each.
 _WRITE_BYTES = 256 * KIB

@@ -12,7 +12,8 @@ import httptools
 from msgspec import Struct, field
 
 from ravenna.errors import InvalidArgument, show
-from ravenna.limits import Limits, size_text
+from ravenna.limits import Limits
+from ravenna.units import size_text
 
 _ABSOLUTE_TARGET = re.compile(rb"https?://([^/?#]+)/?(.*)", re.IGNORECASE)
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")

@@ -1,0 +1,31 @@
+"""Tell by `stat` whether a cached file is still the one that was checked."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    """A file's identity and state. It changes if the file is replaced or written to."""
+
+    size: int
+    inode: int
+    modified_ns: int
+
+
+def stamp(path: str) -> Stamp | None:
+    """The stamp of the file at a path, or None if there is none. Blocks."""
+    try:
+        return stamp_of(os.stat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    """The stamp in the result of a `stat`."""
+    return Stamp(status.st_size, status.st_ino, status.st_mtime_ns)
+
+
+def stamps(paths: Iterable[str]) -> list[Stamp | None]:
+    """The `stamp` of each path, so that many take one trip to a thread. Blocks."""
+    return [stamp(path) for path in paths]
