@@ -2,6 +2,7 @@
 
 import random
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -96,7 +97,7 @@ def _steps_of(config: AgentConfig) -> Iterator[tuple[str, str]]:
     return cycle(steps[config.number % HISTORY_COMMITS :: config.agents])
 
 
-class Agent:
+class Agent(ABC):
     """A simulated client. Each subclass has one operation, which `load` calls and times."""
 
     def __init__(self, config: AgentConfig, spool: Spool) -> None:
@@ -109,15 +110,15 @@ class Agent:
         self.randomness = random.Random(config.ref)
         self.serial = 0  # how many commits it has made
 
-    async def prepare(self) -> None:
+    async def prepare(self) -> None:  # noqa: B027 (Most agents have nothing to prepare.)
         """Do whatever should not be measured. It is called once, before the clock starts."""
 
+    @abstractmethod
     async def step(self) -> bool:
         """Do one operation. Returns False if it lost a race, and is to be tried again.
 
         It raises one of `connection.FAULTS` if the operation fails, and the agent then stops.
         """
-        raise NotImplementedError
 
     def subject(self) -> str:
         """Count one more commit, and return a subject line for it that no other commit on its branch has."""

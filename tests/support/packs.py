@@ -146,3 +146,11 @@ def read_report(body):
     rows = (line.split(b" ", 2) for line in lines[1:])
     refs = {row[1]: "ok" if row[0] == b"ok" else row[2].decode() for row in rows}
     return lines[0].removeprefix(b"unpack ").decode(), refs
+
+
+def wrapped(inner, levels):
+    """New trees around this one, outermost first."""
+    trees = [inner]
+    for _ in range(levels):
+        trees.append(tree((b"40000", b"d", trees[-1])))
+    return trees[:0:-1]

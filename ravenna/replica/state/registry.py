@@ -165,7 +165,7 @@ class Registry:
         rights.check_valid_for(caller, rights.Permission.WRITE, repository.state.header)
         return repository
 
-    def provisional(self, name: str, format: ObjectFormat) -> Repository:
+    def empty_repository(self, name: str, format: ObjectFormat) -> Repository:
         """Make an empty repository with no log, which comes to exist if a write to it is accepted."""
         repository = self._new_repository(self._runtime.new_id())
         repository.state.header = pb.Header(repository_id=repository.id, name=name, object_format=format.name)

@@ -83,6 +83,7 @@ async def connect(
     if summary.checked_files:
         for oid, flags in summary.checked_files.items() - known.safe_files:
             await _check_stored_file(oid, flags, repository, known)
+    # A stored tree that the pack puts N levels deep must have headroom for N levels under the nesting limit.
     if known.lacking_headroom(summary.depths_outside):
         check = HeadroomCheck(repository.objects, known, repository.format, limits)
         await check.run(summary.depths_outside, parents=summary.outside.get(COMMIT, ()))

@@ -199,7 +199,7 @@ class Pipeline:
         else:
             repository = await self._registry.find_for_push(request.caller, request.name)
         if not repository:
-            return self._registry.provisional(request.name, request.format)
+            return self._registry.empty_repository(request.name, request.format)
         if repository.format is not request.format:
             raise InvalidArgument(
                 f"the repository uses {repository.format.name}, and the push {request.format.name}"

@@ -5,19 +5,11 @@ import os
 import pytest
 
 from tests.support import packs
-from tests.support.packs import blob, commit, tree
+from tests.support.packs import blob, commit, tree, wrapped
 
 MAIN = b"refs/heads/main"
 FILE = blob(b"file")
 LEAF = tree((b"100644", b"f", FILE))
-
-
-def wrapped(inner, levels):
-    """New trees around this one, outermost first."""
-    trees = [inner]
-    for _ in range(levels):
-        trees.append(tree((b"40000", b"d", trees[-1])))
-    return trees[:0:-1]
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,14 @@ import os
 import re
 import signal
 import traceback
-from contextlib import AsyncExitStack, closing
 
 import pytest
 from azure.storage.blob import generate_container_sas
 
-from ravenna.blob import azure, check_conditional_writes, open_store, s3
+from ravenna.blob import azure, check_conditional_writes, s3
 from ravenna.blob.cloud import PIECE_BYTES
 from ravenna.errors import FailedPrecondition, Unavailable
-from ravenna.limits import Limits
-from ravenna.runtime import Runtime, ThreadPool
-from tests.support.clouds import BUCKET, use_env
+from tests.support.clouds import BUCKET
 from tests.support.memory import MemoryBlobs, Pause
 from tests.support.relay import Relay, error_reply, reply
 
@@ -27,25 +24,6 @@ BIG = os.urandom(5 * PIECE_BYTES + 17)
 @pytest.fixture(params=["azurite", "minio"])
 def cloud(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-async def runtime():
-    with closing(ThreadPool(4, "test")) as threads:
-        made = Runtime(threads)
-        yield made
-        await made.tasks.cancel()
-
-
-@pytest.fixture
-async def connect(runtime, monkeypatch):
-    async def connect(url, env, seconds=60):
-        use_env(monkeypatch, env)
-        own = Runtime(runtime.threads, Limits().replace(blob_seconds=seconds), tasks=runtime.tasks)
-        return await stack.enter_async_context(open_store(url, own))
-
-    async with AsyncExitStack() as stack:
-        yield connect
 
 
 @pytest.fixture

@@ -1,35 +1,13 @@
 """How a blob store is chosen and opened from its URL and the environment."""
 
 import sys
-from contextlib import AsyncExitStack, closing
 
 import pytest
 
-from ravenna.blob import azure, open_store
+from ravenna.blob import azure
 from ravenna.errors import InvalidArgument
-from ravenna.limits import Limits
-from ravenna.runtime import Runtime, ThreadPool
-from tests.support.clouds import BUCKET, use_env
+from tests.support.clouds import BUCKET
 from tests.support.server import ROOT, run
-
-
-@pytest.fixture
-async def runtime():
-    with closing(ThreadPool(4, "test")) as threads:
-        made = Runtime(threads)
-        yield made
-        await made.tasks.cancel()
-
-
-@pytest.fixture
-async def connect(runtime, monkeypatch):
-    async def connect(url, env, seconds=60):
-        use_env(monkeypatch, env)
-        own = Runtime(runtime.threads, Limits().replace(blob_seconds=seconds), tasks=runtime.tasks)
-        return await stack.enter_async_context(open_store(url, own))
-
-    async with AsyncExitStack() as stack:
-        yield connect
 
 
 @pytest.mark.parametrize(
