@@ -159,7 +159,7 @@ class ObjectReadLimits:
 
 @dataclass(frozen=True)
 class ResponseCacheLimits:
-    """The cached responses to fetches, and the prepared views from which clones are made."""
+    """The cached responses to fetches, and the prepared packs from which clones are made."""
 
     # The part of the disk cache that responses may take, and their number. Past either, the least recently
     # used are deleted.
@@ -167,12 +167,12 @@ class ResponseCacheLimits:
     responses_max: int = 16_384
     # What all readers of cached responses take at one time. With more readers, each reads smaller pieces.
     streamed_bytes_max: int = 32 * MIB
-    # The prepared views in all, and those for one kind of clone. Past either, the oldest are dropped.
-    prepared_views_max: int = 256
-    prepared_views_alike_max: int = 4
-    # How long a clone waits for a view that another is preparing. After that it goes ahead by itself.
+    # The prepared packs in all, and those for one kind of clone. Past either, the oldest are dropped.
+    prepared_packs_max: int = 256
+    prepared_packs_alike_max: int = 4
+    # How long a clone waits for a pack that another is preparing. After that it goes ahead by itself.
     prepared_wait_seconds: float = 30.0
-    # The indexes of all prepared views. Past it, the oldest views are dropped.
+    # The indexes of all prepared packs. Past it, the oldest packs are dropped.
     prepared_index_bytes_max: int = 128 * MIB
     # One repository's responses in the blob store. Any beyond that are deleted.
     shared_responses_max: int = 16
@@ -714,7 +714,7 @@ class Limits:
 
     @property
     def response_cache_bytes_max(self) -> int:
-        """The part of the disk cache that cached responses may take. Prepared views may take as much."""
+        """The part of the disk cache that cached responses may take. Prepared packs may take as much."""
         return int(self.objects.cache_bytes_max * self.responses.response_cache_share)
 
     @property

@@ -34,7 +34,7 @@ class Caller:
         self.id = token.id  # empty for the admin, and with no token
         self.anonymous = not (token.id or admin)
         self.name = token.name  # the actor in the log
-        self.key = token.id or token.name  # what its quotas and fair shares are counted under
+        self.quota_key = token.id or token.name  # what its quotas and fair shares are counted under
         self.repositories = frozenset(token.repositories)
         # For each exact name that none of its patterns matches, the generation that a repository must have.
         self.generations = {
@@ -48,16 +48,16 @@ class Caller:
         self.refs_max = refs_quota(token) if token.id else 0  # The admin has no quota.
         self.refs = tuple(token.refs)  # the patterns of the refs that it may update; empty for all
         # The patterns of the refs in its ref advertisement; empty for all.
-        self.shown_refs = (*token.shown_refs, *token.refs) if token.shown_refs else ()
+        self.advertised_patterns = (*token.shown_refs, *token.refs) if token.shown_refs else ()
         self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from
         self._staleness_ms = staleness_ms
         self._tolerant: Caller | None = None  # the last result of `with_staleness`
 
     def covers(self, name: str) -> bool:
-        """Whether a name or a pattern is in its scope. For a repository itself, ask `is_valid_for`."""
+        """Whether a name or a pattern is in its scope. For a repository itself, ask `covers_repository`."""
         return name in self.repositories or self._has_pattern_for(name)
 
-    def is_valid_for(self, header: pb.Header) -> bool:
+    def covers_repository(self, header: pb.Header) -> bool:
         """Whether a repository is in its scope, and is not just another with the same name."""
         name = header.name
         generation = self.generations.get(name)
@@ -68,8 +68,8 @@ class Caller:
         # A repository that was renamed and then got its old name back is still the token's.
         return any(held.name == name and held.generation == generation for held in header.former_names)
 
-    def is_valid_for_holder_of(self, status: NameStatus) -> bool:
-        """Like `is_valid_for`, for the repository that has a name, or else for the next new one to get it."""
+    def covers_holder_of(self, status: NameStatus) -> bool:
+        """Like `covers_repository`, for the repository that has a name, or else the next one to get it."""
         generation = self.generations.get(status.name)
         if generation is None:
             return self._has_pattern_for(status.name)

@@ -16,7 +16,7 @@ async def missing_repository_error(catalog: Catalog, caller: Caller, status: Nam
 
     if status.former.new_name:
         current = await names.follow_renames(catalog, status)
-        if current and caller.is_valid_for_holder_of(current):
+        if current and caller.covers_holder_of(current):
             cause = f"it was renamed to {current.name}"
             advice = "use that name, also in `git remote set-url`"
         else:
@@ -26,7 +26,7 @@ async def missing_repository_error(catalog: Catalog, caller: Caller, status: Nam
         cause = "it was deleted"
         advice = f"within its retention, `ravenna repo undelete {name}` puts it back"
 
-    may_create = rights.may_create(caller) and caller.is_valid_for_holder_of(status)
+    may_create = rights.may_create(caller) and caller.covers_holder_of(status)
     run = "run" if may_create else "have the admin run"
     return NotFound(
         f"repository {name} does not exist: {cause}; {advice}; "

@@ -1,8 +1,9 @@
 """The one place that decides who may do what, for Git, JSON and gRPC alike. It does no I/O.
 
 A request is checked in steps, as more becomes known: `check_route` for its route, `check_repository` for the
-name in it, `check_valid_for` on the replica for the repository that has that name, and `ref_refusal` for each
-ref that it would change. A caller who may not read a repository is never told that it exists.
+name in it, `check_covers_repository` on the replica for the repository that has that name, and
+`ref_refusal` for each ref that it would change. A caller who may not read a repository is never told that it
+exists.
 """
 
 import enum
@@ -111,7 +112,7 @@ def check_route(caller: Caller, permission: Permission) -> None:
 def check_repository(caller: Caller, permission: Permission, name: str, public: bool = False) -> None:
     """Raise unless the caller has this permission for a repository, judging by its name alone.
 
-    The replica, which has the repository, goes on to call `check_valid_for`.
+    The replica, which has the repository, goes on to call `check_covers_repository`.
     """
     covered = caller.covers(name)
     if caller.admin or (permission is Permission.READ and (covered or public)):
@@ -130,13 +131,13 @@ def check_repository(caller: Caller, permission: Permission, name: str, public: 
     raise PermissionDenied(f"token {caller.name} may not {permission.value} {name}{advice}")
 
 
-def check_valid_for(caller: Caller, permission: Permission, header: pb.Header) -> None:
+def check_covers_repository(caller: Caller, permission: Permission, header: pb.Header) -> None:
     """Raise unless the repository that a request has reached is the caller's, or public for a read.
 
     `header` must be from the state that will serve the request.
     """
     public = header.settings.public
-    if caller.is_valid_for(header) or (public and permission is Permission.READ):
+    if caller.covers_repository(header) or (public and permission is Permission.READ):
         return
     if caller.covers(header.name):
         raise stale_token_error(caller, header.name)
@@ -150,7 +151,7 @@ def stale_token_error(caller: Caller, name: str) -> NotFound:
 
 def check_takes_name(caller: Caller, status: NameStatus) -> None:
     """Raise unless the caller may give a repository this name: it must be able to open the result."""
-    if not caller.is_valid_for_holder_of(status):
+    if not caller.covers_holder_of(status):
         raise PermissionDenied(f"this token may not create {status.name}: {_stale_token_advice(caller)}")
 
 
@@ -160,7 +161,7 @@ def generation_to_give(issuer: Caller, status: NameStatus) -> bytes:
     An issuer that is itself bound to one repository can give only that one. Raises `PermissionDenied` if that
     repository does not have the name any more.
     """
-    if issuer.covers(status.name) and not issuer.is_valid_for_holder_of(status):
+    if issuer.covers(status.name) and not issuer.covers_holder_of(status):
         raise PermissionDenied(f"this token may not give {status.name}: {_stale_token_advice(issuer)}")
     return issuer.generations.get(status.name, status.generation)
 
@@ -193,7 +194,11 @@ def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
 
     To `git push --mirror` or `--prune`, a ref that its clone was not shown looks like one to delete.
     """
-    if not caller.shown_refs or matches_any(caller.shown_refs, ref) or ref.startswith(MIRROR):
+    if (
+        not caller.advertised_patterns
+        or matches_any(caller.advertised_patterns, ref)
+        or ref.startswith(MIRROR)
+    ):
         return None
     return f"{DENIED}: token {caller.name} may not delete a ref that it is not shown"
 

@@ -45,7 +45,7 @@ def is_published(name: bytes) -> bool:
     return not name.startswith(INTERNAL) or name.startswith(KEPT_VERSIONS)
 
 
-def published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
+def only_published(patterns: Iterable[bytes]) -> tuple[bytes, ...]:
     """Those of the names or patterns that pass `is_published`."""
     return tuple(filter(is_published, patterns))
 

@@ -31,7 +31,7 @@ _PREFIXES_MAX = 65536  # Past this Git too lists everything, and the client filt
 _CAPABILITY_LINES_MAX = 1024
 _WANT = re.compile(rb"want ((?:[0-9a-f]{2}){20,32})")
 _DEPTH = re.compile(rb"[1-9][0-9]{0,9}")
-_GENERAL_PREFIXES = frozenset((b"", b"refs/", b"refs/heads/", b"refs/tags/"))
+_DEFAULT_PREFIXES = frozenset((b"", b"refs/", b"refs/heads/", b"refs/tags/"))
 _LS_REFS_FLAGS = (b"peel", b"symrefs", b"unborn")
 
 # How far into a request its first wants are sought: room for the capabilities, and for a line each.
@@ -60,7 +60,7 @@ class Fetch(NamedTuple):
     haves: frozenset[bytes]
     shallows: frozenset[bytes]  # the commits whose parents the client lacks
     depth: int  # zero for no limit
-    other_depths: tuple[bytes, ...]  # the lines that limit history in other ways
+    other_deepen_lines: tuple[bytes, ...]  # the lines that limit history in other ways
     filter: bytes  # empty for none
     options: frozenset[bytes]  # of THIN, OFS_DELTA and INCLUDE_TAG
 
@@ -79,7 +79,7 @@ class ListRefs(NamedTuple):
 
     prefixes: tuple[bytes, ...]  # in order, and none inside another
     # the same, of those that are not what every clone and fetch asks for
-    specific_prefixes: tuple[bytes, ...]
+    non_default_prefixes: tuple[bytes, ...]
     peel: bool  # Show what each annotated tag points to.
     symrefs: bool  # Show which branch HEAD points to.
     unborn: bool  # Show HEAD even if that branch does not exist.
@@ -163,7 +163,7 @@ def parse_list_refs(body: bytes) -> ListRefs:
         prefixes = [b""]  # every ref
     return ListRefs(
         prefixes=_outermost(prefixes),
-        specific_prefixes=_outermost(set(prefixes) - _GENERAL_PREFIXES),
+        non_default_prefixes=_outermost(set(prefixes) - _DEFAULT_PREFIXES),
         peel=b"peel" in flags,
         symrefs=b"symrefs" in flags,
         unborn=b"unborn" in flags,
@@ -177,7 +177,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> FetchArguments | None:
     """
     oids: dict[bytes, set[bytes]] = {b"want": set(), b"have": set(), b"shallow": set()}
     flags: set[bytes] = set()
-    other_depths: list[bytes] = []
+    other_deepen_lines: list[bytes] = []
     depth = 0
     filter = b""
     in_arguments = False
@@ -206,7 +206,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> FetchArguments | None:
         elif word == b"filter" and value and not filter:
             filter = value
         elif word in (b"deepen-since", b"deepen-not", b"deepen-relative"):
-            other_depths.append(argument)
+            other_deepen_lines.append(argument)
         else:
             return None
     else:  # The request has no flush at its end.
@@ -217,7 +217,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> FetchArguments | None:
         haves=frozenset(oids[b"have"]),
         shallows=frozenset(oids[b"shallow"]),
         depth=depth,
-        other_depths=tuple(other_depths),
+        other_deepen_lines=tuple(other_deepen_lines),
         filter=filter,
         options=frozenset(flags.intersection(_OPTIONS)),
     )
@@ -231,7 +231,7 @@ def parse_fetch(body: bytes, format: ObjectFormat) -> FetchArguments | None:
 
 def encode_fetch(fetch: Fetch, format: ObjectFormat, progress: bool = True) -> bytes:
     """The one request that asks for this pack, with nothing left to negotiate."""
-    lines = [*sorted(fetch.options), *fetch.other_depths]
+    lines = [*sorted(fetch.options), *fetch.other_deepen_lines]
     if not progress:
         lines.append(b"no-progress")
     if fetch.depth:

@@ -31,8 +31,8 @@ UNTRUSTED = RANK_MAX + 1
 _OBJECT_TYPES = 4  # Git numbers its types of object from 1 to 4.
 
 
-class Base(NamedTuple):
-    """A stored object on which a new delta may rest. `csrc/pack.c` reads its fields by position."""
+class RankedObject(NamedTuple):
+    """An object with its rank, such as the base of a delta. `csrc/pack.c` reads its fields by position."""
 
     object_type: int
     content: bytes

@@ -24,7 +24,8 @@ refuse a push early. The rule also needs:
 - A way to set and show it: `api.proto`, `replica/api/settings.py`, `client/client.py` and `cli/rules.py`. A
   search for `land_only` finds each place.
 - Its evidence, if it depends on objects, which Ref-CAS never reads. The replica works the fact out and sends
-  it in the `RefUpdate`, as `replica/write/connect.py` does for `fast_forward`.
+  it in the `RefUpdate`, as `replica/write/connect.py` does for `fast_forward`. Mind that `connect` returns
+  early for a plain fast-forward, and that landings and forks build their own `RefUpdate`s.
 - A look at two short cuts, if it is to hold without any `RefRule`. `PendingRefs.try_plain_move`, and the
   caller of `has_rules` in `replica/write/authorize.py`, skip the checks for a ref that no `RefRule` covers.
 - Tests in `tests/unit/refcas/test_rules.py` and `tests/e2e/access/test_ref_rules.py`, a line in

@@ -183,7 +183,7 @@ class Sequencer:
             set_result_if_pending(future, verdicts[commit.id])
 
     def _take_batch(self) -> list[_QueuedCommit]:
-        """Take the Commits of the next record: either one change, or a run of ref updates."""
+        """Take the next record's Commits: a run of ref updates, or one of another kind, such as a rename."""
         first = self._queue.popleft()
         batch = [first]
         if rules.stands_alone(first.commit):

@@ -22,7 +22,7 @@ from ravenna.replica.api.read.service import ContentsService
 from ravenna.replica.api.repositories import RepositoriesService
 from ravenna.replica.api.screening import ScreeningService
 from ravenna.replica.fetch.haves import Haves
-from ravenna.replica.fetch.prepared import PreparedViews
+from ravenna.replica.fetch.prepared import PreparedPacks
 from ravenna.replica.fetch.response_cache import ResponseCache
 from ravenna.replica.fetch.service import FetchService
 from ravenna.replica.graph.file_content import FileReader
@@ -69,7 +69,7 @@ class Replica:
         self.buffered_bytes = Budget(limits.node.buffered_bytes_max, "requests")
         self.admission = Admission(limits)
         self.responses = ResponseCache(cache, self.admission, runtime)
-        self.prepared = PreparedViews(cache, helpers, runtime)
+        self.prepared = PreparedPacks(cache, helpers, runtime)
 
         # state/
         base_cache = BaseCache(limits.write.base_cache_bytes_max)

@@ -19,7 +19,7 @@ from ravenna.git.entries import encode_distance
 from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, TREE
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.check import compiled
-from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.ranks import UNTRUSTED, RankedObject
 from tests.support import packs
 from tests.support.differential import Case, compare, load_copy
 
@@ -112,9 +112,9 @@ def build(recipe):
     stored = {}
     for obj in objects:
         if obj.form == Form.TRUSTED:
-            stored[obj.oid] = Base(obj.kind, obj.content, obj.place % UNTRUSTED)
+            stored[obj.oid] = RankedObject(obj.kind, obj.content, obj.place % UNTRUSTED)
         elif obj.form == Form.CONDEMNED:
-            stored[obj.oid] = Base(obj.kind, obj.content, UNTRUSTED)
+            stored[obj.oid] = RankedObject(obj.kind, obj.content, UNTRUSTED)
         elif obj.form == Form.PATCH:
             start = ((obj.kind - 1) * 256 + obj.place) % len(body)
             body[start : start + len(obj.content)] = obj.content

@@ -32,7 +32,7 @@ from ravenna.mirror.address import Address as Upstream
 from ravenna.mirror.destination import read_report
 from ravenna.mirror.rsync.listing import parse_line
 from ravenna.packs.check.checker import check_in_python
-from ravenna.packs.ranks import Base
+from ravenna.packs.ranks import RankedObject
 from ravenna.proto.spelling import from_text, to_api_text, to_text
 from ravenna.services.cluster.address import Address
 from ravenna.services.frontend import downloads, lfs, listings
@@ -86,7 +86,7 @@ def pack(data):
     encoded = map(_deflated_entry, entries)
     for body in data, b"".join([pack_header(len(entries)), *encoded]):
         with suppress(RavennaError, TooLarge):
-            find_base = {BLOB_OBJECT.oid: Base(BLOB, BLOB_OBJECT.data, 0)}.get
+            find_base = {BLOB_OBJECT.oid: RankedObject(BLOB, BLOB_OBJECT.data, 0)}.get
             checked = check_in_python(body + hashlib.sha1(body).digest(), SHA1, LIMITS, BUDGET, find_base)
             stored = pack_of([entry for _, _, entry, _ in checked.objects.values()], SHA1)
             assert check_in_python(stored, SHA1, LIMITS, BUDGET, find_base).objects == checked.objects

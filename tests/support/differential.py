@@ -9,7 +9,7 @@ from ravenna.git.hashes import SHA1, ObjectFormat
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import Limits
 from ravenna.packs.check.checker import PackContents, check_in_python
-from ravenna.packs.ranks import Base
+from ravenna.packs.ranks import RankedObject
 
 LIMITS = Limits()
 
@@ -18,7 +18,7 @@ class Case(NamedTuple):
     """Everything that a checker is given."""
 
     pack: bytes
-    stored: dict[bytes, Base]
+    stored: dict[bytes, RankedObject]
     format: ObjectFormat = SHA1
     budget: ReadBudget = ReadBudget(2048, 16 * 2**20)
 

@@ -15,12 +15,12 @@ from collections.abc import Iterable, Mapping
 from itertools import repeat
 from weakref import WeakSet
 
-from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.ranks import UNTRUSTED, RankedObject
 
 _ITEM_BYTES = 250  # what Python spends on a key, a value and their place
 
 
-class CachedBases(dict[bytes, Base | None]):
+class CachedBases(dict[bytes, RankedObject | None]):
     """The cached objects of one repository in one epoch. `bases[oid]` is None for one that is not cached.
 
     Within an epoch a trusted object stays trusted, and its least rank never rises, so an entry stays true.
@@ -33,11 +33,11 @@ class CachedBases(dict[bytes, Base | None]):
 
     def __init__(self, cache: "BaseCache") -> None:
         self._cache = cache
-        self._shared: dict[bytes, Base] = {}
-        self._old_written: dict[bytes, Base | None] = {}
-        self._old_shared: dict[bytes, Base] = {}
+        self._shared: dict[bytes, RankedObject] = {}
+        self._old_written: dict[bytes, RankedObject | None] = {}
+        self._old_shared: dict[bytes, RankedObject] = {}
 
-    def __missing__(self, oid: bytes) -> Base | None:
+    def __missing__(self, oid: bytes) -> RankedObject | None:
         """Look in the other three dicts. An object of the old generation moves to the young one."""
         base = self._shared.get(oid)
         if base:
@@ -53,13 +53,15 @@ class CachedBases(dict[bytes, Base | None]):
         self._cache.count_growth(len(base.content) + _ITEM_BYTES)
         return base
 
-    def add_read(self, oid: bytes, base: Base) -> None:
+    def add_read(self, oid: bytes, base: RankedObject) -> None:
         """Keep a base that had to be read from a pack."""
         if base.rank != UNTRUSTED and oid not in self._shared:
             self._shared[oid] = base
             self._cache.count_growth(len(base.content) + _ITEM_BYTES)
 
-    def add_written(self, objects: Mapping[bytes, Base], content_bytes: int, bases: Iterable[bytes]) -> None:
+    def add_written(
+        self, objects: Mapping[bytes, RankedObject], content_bytes: int, bases: Iterable[bytes]
+    ) -> None:
         """Keep the objects of committed writes, in place of the `bases` that they were deltas on.
 
         `content_bytes` is the size of all of their contents.

@@ -20,9 +20,9 @@ from ravenna.git.hashes import TREE, TYPE_NAMES, ObjectFormat, describe
 from ravenna.git.unpack import Keep, ObjectCallback, ReadBudget, Unpacker
 from ravenna.git.validation import Links
 from ravenna.limits import Limits
-from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.ranks import UNTRUSTED, RankedObject
 
-FindBase = Callable[[bytes], Base | None]  # gives the stored object with an oid, or None
+FindBase = Callable[[bytes], RankedObject | None]  # gives the stored object with an oid, or None
 
 # An object's type; its delta base, if it has one; its entry, in a form that is valid at any place in any
 # pack; and its content. It is a plain tuple, which the compiled checker can make cheaply.
@@ -36,7 +36,7 @@ class PackContents(NamedTuple):
     """
 
     objects: dict[bytes, PackObject]  # each after its base
-    bases: dict[bytes, Base]  # those that are outside the pack
+    bases: dict[bytes, RankedObject]  # those that are outside the pack
     outside: dict[int, set[bytes]]  # by type, the links that leave the pack and that no base vouches for
     parents: dict[bytes, list[bytes]]  # of each commit
     checked_files: dict[bytes, int]  # the blobs outside the pack whose content must be checked, with flags
@@ -67,10 +67,10 @@ def check_in_python(
     checker = PackChecker(pack, format, limits, Keep.CONTENT, budget)
     outside = checker.finish(find_base)
     objects: dict[bytes, PackObject] = {}
-    bases: dict[bytes, Base] = {}
+    bases: dict[bytes, RankedObject] = {}
     for oid, item in checker.unpacker.objects.items():
         if oid in checker.base_ranks:
-            bases[oid] = Base(item.object_type, item.kept, checker.base_ranks[oid])
+            bases[oid] = RankedObject(item.object_type, item.kept, checker.base_ranks[oid])
         elif item.base:
             if pack[item.offset] >> TYPE_SHIFT & TYPE_MASK == REF_DELTA:
                 # Its header is kept as it came, since it may spell its size in a longer way.

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-# Given an oid, returns the stored object's type, content and rank, or None. `ranks.Base` is such a tuple.
+# Given an oid, returns the stored object's type, content and rank, or None. A `RankedObject` will do.
 FindBase = Callable[[bytes], tuple[int, bytes, int] | None]
 
 # What `accept` returns, as `csrc/pack.c` builds it. `checker.PackContents` has the same fields, with names.

@@ -23,7 +23,7 @@ from ravenna.git.unpack import Keep, Unpacker
 from ravenna.limits import Limits
 from ravenna.packs.check.checker import PackChecker
 from ravenna.packs.check.summary import PackSummary, trace_ancestry
-from ravenna.packs.ranks import UNTRUSTED, Base, kinds_byte, rank_of_delta
+from ravenna.packs.ranks import UNTRUSTED, RankedObject, kinds_byte, rank_of_delta
 from ravenna.packs.read import local
 from ravenna.packs.read.local import INDEX, PACK, ObjectSources
 from ravenna.packs.store import stored
@@ -140,11 +140,11 @@ def _write_digests(stem: str, index: PackIndex, unpacker: Unpacker) -> None:
 
 
 def _refusing_large_bases(
-    read: Callable[[bytes], Base | None], limits: Limits
-) -> Callable[[bytes], Base | None]:
+    read: Callable[[bytes], RankedObject | None], limits: Limits
+) -> Callable[[bytes], RankedObject | None]:
     """Wrap a reader of bases, so that one which is too large is a refusal of the push."""
 
-    def find_base(oid: bytes) -> Base | None:
+    def find_base(oid: bytes) -> RankedObject | None:
         try:
             return read(oid)
         except TooLarge:

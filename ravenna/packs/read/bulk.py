@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ravenna.errors import disk_errors
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.ranks import UNTRUSTED, RankedObject
 from ravenna.packs.read import local
 from ravenna.packs.read.local import INDEX, KINDS, LocalPack, ObjectSources
 from ravenna.packs.read.locator import Locator
@@ -98,12 +98,12 @@ class StoredObjects:
             with disk_errors("read its cache"):
                 await self._runtime.threads.run(read_all, sources)
 
-    async def _read_by_range(self, oids: set[bytes]) -> dict[bytes, Base]:
+    async def _read_by_range(self, oids: set[bytes]) -> dict[bytes, RankedObject]:
         """Read as many of the objects as one job may hold in memory, or none if they are too many."""
         limits = self._runtime.limits
         budget = ReadBudget(limits.check.memory_objects_max, limits.fetch.read_inflated_bytes_max)
         reader = ObjectReader(self._locator, budget)
-        contents: dict[bytes, Base] = {}
+        contents: dict[bytes, RankedObject] = {}
         bytes_left = limits.check.memory_inflated_bytes_max
 
         async def read(oid: bytes) -> None:

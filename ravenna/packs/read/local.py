@@ -16,7 +16,7 @@ from ravenna.git import entries
 from ravenna.git.entries import BadEntry, Buffer, TooLarge
 from ravenna.git.hashes import FORMATS, SHA256, ObjectFormat, content_digest
 from ravenna.git.packindex import PackIndex
-from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, Base
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, RankedObject
 from ravenna.units import MIB
 
 # The parts of a pack, by the suffixes of their files.
@@ -268,21 +268,23 @@ def bases_elsewhere(packs: Sequence[LocalPack], oids: Iterable[bytes], format: O
 class ObjectSources(NamedTuple):
     """Some stored objects, in a form that a thread or a helper process can read."""
 
-    contents: dict[bytes, Base]  # of those that have been read already
-    ranks: dict[bytes, int]  # of the others, as a `Base` has them
+    contents: dict[bytes, RankedObject]  # of those that have been read already
+    ranks: dict[bytes, int]  # of the others, as a `RankedObject` has them
     packs: Sequence[LocalPack]  # They hold the others, with all of their delta chains.
 
     @contextmanager
-    def reading(self, format: ObjectFormat, bytes_max: int) -> Iterator[Callable[[bytes], Base | None]]:
+    def reading(
+        self, format: ObjectFormat, bytes_max: int
+    ) -> Iterator[Callable[[bytes], RankedObject | None]]:
         """Provide a function that reads one of the objects, or gives None if it is not stored.
 
         That function raises as `PackSet.read` does.
         """
 
-        def read(oid: bytes) -> Base | None:
+        def read(oid: bytes) -> RankedObject | None:
             if oid in self.ranks:
                 object_type, content = pack_set.read(oid, bytes_max)
-                return Base(object_type, content, self.ranks[oid])
+                return RankedObject(object_type, content, self.ranks[oid])
             base = self.contents.get(oid)
             if base and len(base.content) > bytes_max:
                 raise TooLarge

@@ -145,7 +145,7 @@ class Locator:
 
         return await self.ranges.cache.read(self.follower.id, [pack], (INDEX,), search)
 
-    async def note_copy(self, listed: ListedPack) -> None:
+    async def maybe_load_reverse_index(self, listed: ListedPack) -> None:
         """Count an entry that is copied out of a pack with no `ReverseIndex` at hand.
 
         Once such copies have cost as much as loading the reverse index does, it is loaded.

@@ -128,16 +128,18 @@ class ObjectReader:
                 pass  # It is tried again below, where that is looked into.
         return await self._with_location(oid, self._read)
 
-    async def base(self, oid: bytes) -> ranks.Base | None:
+    async def base(self, oid: bytes) -> ranks.RankedObject | None:
         """An object for a pushed delta to be stored on, or None if it is not listed.
 
         Its rank is that of a copy in a pack that is not condemned, or `UNTRUSTED` if there is none.
         """
 
-        async def read(_: bytes, location: Location) -> ranks.Base:
+        async def read(_: bytes, location: Location) -> ranks.RankedObject:
             trusted = await self._locator.locate_trusted(oid)
             content = await self._chains.read(oid, trusted or location)
-            return ranks.Base(location.object_type, content, trusted.rank if trusted else ranks.UNTRUSTED)
+            return ranks.RankedObject(
+                location.object_type, content, trusted.rank if trusted else ranks.UNTRUSTED
+            )
 
         if self.meter.turn_bytes_left < 0:
             await self.meter.next_turn()
@@ -147,7 +149,7 @@ class ObjectReader:
             found = self.read_nowait(oid)
             if found:
                 _, content = found
-                return ranks.Base(location.object_type, content, location.rank)
+                return ranks.RankedObject(location.object_type, content, location.rank)
         self.meter.count_object()
         try:
             return await self._with_location(oid, read)
@@ -385,7 +387,7 @@ class ObjectReader:
         listed = location.listed
         offset = location.offset
         if not listed.reverse_index():
-            await self._locator.note_copy(listed)
+            await self._locator.maybe_load_reverse_index(listed)
         key = listed.key, offset, "entry"
         packed = self._packed_objects.get(key)
         if packed:

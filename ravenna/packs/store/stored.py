@@ -38,7 +38,7 @@ PARTS = (PACK, INDEX, KINDS)  # in the blob's order
 
 # What follows repos/ID/ in a key.
 PACKS = "packs"
-ACCELERATORS = "accelerators"
+ACCELERATORS = "accelerators"  # Git's multi-pack index, bitmaps and commit-graph
 RESPONSES = "responses"
 
 _OBJECT_WEIGHT_BYTES = 256

@@ -7,8 +7,9 @@ Each of Git's two operations starts with a ref advertisement, and each request i
     git fetch    GET  info/refs?service=git-upload-pack     advertise_fetch
                  POST git-upload-pack                       fetch    goes on in `fetch/service.py`
 
-A method first waits for admission, which shares the replica fairly between repositories and tokens. Then it
-finds the repository. The registry has several ways to do that, and a method tries the cheapest that is safe:
+A method first waits for admission, which shares the replica fairly between flows. A `Flow` is one token's
+reads of one repository, or its writes. Then the method finds the repository. The registry has several ways to
+do that, and a method tries the cheapest that is safe:
 
 - `last_seen` needs no I/O, and may give a stale state.
 - `current` needs no I/O, and gives None unless it is sure that the state is up to date.
@@ -18,8 +19,8 @@ finds the repository. The registry has several ways to do that, and a method tri
 from functools import partial
 
 from ravenna.access import Caller
-from ravenna.concurrency.flow import Flow
-from ravenna.git.refnames import published
+from ravenna.concurrency.flow import READS, WRITES, Flow
+from ravenna.git.refnames import only_published
 from ravenna.replica.api.push import PushHandler
 from ravenna.replica.fetch import advertisement
 from ravenna.replica.fetch.advertisement import advertisements_of
@@ -28,10 +29,6 @@ from ravenna.replica.fetch.service import FetchService
 from ravenna.replica.interface import Body, OutsiderAdvertisement, Reply, RepositoryVersion
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
-
-# Admission counts a repository's reads and its writes as two groups.
-_READS = False
-_WRITES = True
 
 
 class GitHandler:
@@ -61,9 +58,9 @@ class GitHandler:
         Git leaves out of its pack only what it knows the server to have. So beside the refs there are
         `.have` lines, for older commits that the client is likely to know.
         """
-        with await self._admission.enter(Flow((name, _WRITES), caller.key)):
+        with await self._admission.enter(Flow((name, WRITES), caller.quota_key)):
             repository = self._registry.current(name)
-            if not repository or not caller.is_valid_for(repository.state.header):
+            if not repository or not caller.covers_repository(repository.state.header):
                 repository = await self._registry.find_for_push(caller, name)
             if not repository:  # There is none yet, and this caller's push may create it.
                 return advertisement.for_creation(protocol)
@@ -84,7 +81,7 @@ class GitHandler:
         if not caller.refs:
             return None
         repository = self._registry.current(name)
-        if not repository or not caller.is_valid_for(repository.state.header):
+        if not repository or not caller.covers_repository(repository.state.header):
             return None
         haves = self._haves.for_scoped_token_nowait(caller, repository)
         if haves is None:
@@ -93,29 +90,30 @@ class GitHandler:
 
     async def push(self, caller: Caller, name: str, body: Body) -> Reply:
         """Receive the commands and the pack of a push, and return the report on each ref."""
-        with await self._admission.enter(Flow((name, _WRITES), caller.key)):
+        with await self._admission.enter(Flow((name, WRITES), caller.quota_key)):
             return await self._pushes.receive(caller, name, body)
 
     async def advertise_fetch(self, caller: Caller, name: str, protocol: int) -> bytes:
         """Return the advertisement with which a fetch begins: refs, or in protocol 2 only capabilities."""
-        with await self._admission.enter(Flow((name, _READS), caller.key)):
+        with await self._admission.enter(Flow((name, READS), caller.quota_key)):
             # Protocol 2 lists no ref here, so a stale state will do, and a poll needs only the version check
             # of its next request. An outsider gets a check even so, of whether the repository is still
             # public, because this is the only request for which git shows why it failed.
             lists_refs = protocol != 2
             repository = None if lists_refs else self._registry.last_seen(name)
-            if not repository or not caller.is_valid_for(repository.state.header):
+            if not repository or not caller.covers_repository(repository.state.header):
                 repository = await self._registry.get(caller, name)
 
             state = repository.state
             advertisements = advertisements_of(repository)
             # It may read only because the repository is public.
-            is_outsider = not caller.is_valid_for(state.header)
+            is_outsider = not caller.covers_repository(state.header)
             if is_outsider and lists_refs:
+                # The server's own refs, under refs/ravenna/, are not published to it.
                 # The version goes along, so that the fetch may want these tips even if they move meanwhile.
-                refs = advertisements.for_fetch(state, protocol, published(caller.shown_refs))
+                refs = advertisements.for_fetch(state, protocol, only_published(caller.advertised_patterns))
                 return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, state.version))
-            return advertisements.for_fetch(state, protocol, caller.shown_refs)
+            return advertisements.for_fetch(state, protocol, caller.advertised_patterns)
 
     async def fetch(
         self,
@@ -129,7 +127,7 @@ class GitHandler:
 
         `advertised` is the version that this client was shown, if that was an `OutsiderAdvertisement`.
         """
-        with await self._admission.enter(Flow((name, _READS), caller.key)):
+        with await self._admission.enter(Flow((name, READS), caller.quota_key)):
             repository = await self._registry.get(caller, name)
             # What a token fetches becomes the `.have` lines of its next push.
             note_wants = partial(self._haves.note_fetch, caller, repository)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 
 from ravenna.access import Caller, old_names, rights
-from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.flow import FLOW, READS, Flow
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import (
     AlreadyExists,
@@ -122,7 +122,7 @@ class RepositoriesService:
         fork = self._new_fork(source, status, origin_of(caller, [], self._runtime.now_ms()))
 
         async def run() -> pb.Outcome:
-            FLOW.set(Flow((request.name, False), caller.key))  # It counts as a read of the source.
+            FLOW.set(Flow((request.name, READS), caller.quota_key))  # It counts as a read of the source.
             async with self._fork_slots.hold():
                 return await fork.run()
 
@@ -147,7 +147,7 @@ class RepositoriesService:
         """Describe a repository, and say whether the caller reads it only because it is public."""
         repository = await self._registry.get(caller, request.name)
         described = _describe(repository.state)
-        described.outsider = not caller.is_valid_for(repository.state.header)
+        described.outsider = not caller.covers_repository(repository.state.header)
         return described
 
     async def list_repositories(
@@ -162,7 +162,7 @@ class RepositoriesService:
             if status:
                 # The token names one repository, and may be for an earlier holder of that name.
                 is_asked_for = pattern.startswith(request.prefix) and pattern > request.page_token
-                if is_asked_for and status.stored_holder and caller.is_valid_for_holder_of(status):
+                if is_asked_for and status.stored_holder and caller.covers_holder_of(status):
                     rows.append((pattern, status.holder.repository_id))
                 continue
             token_prefix = pattern.removesuffix("*")

@@ -1,7 +1,7 @@
 """The internal Screening service, with which a frontend asks what its caller may see."""
 
 from ravenna.access import Caller
-from ravenna.concurrency.flow import Flow
+from ravenna.concurrency.flow import READS, Flow
 from ravenna.errors import FailedPrecondition
 from ravenna.git.lfs import Pointer
 from ravenna.proto import internal_pb2 as wire
@@ -25,7 +25,7 @@ class ScreeningService:
 
     async def find_hidden(self, caller: Caller, request: wire.FindHiddenRequest) -> wire.Hidden:
         """Return those of the request's refs, objects and LFS objects that the caller may not see."""
-        with await self._admission.enter(Flow((request.name, False), caller.key)):
+        with await self._admission.enter(Flow((request.name, READS), caller.quota_key)):
             repository = await self._registry.get(caller, request.name)
             if repository.id != request.repository_id:
                 raise FailedPrecondition(f"the name {request.name} has passed to another repository")

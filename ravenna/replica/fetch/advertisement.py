@@ -160,18 +160,18 @@ class RefAdvertisements:
             elif request.unborn and request.symrefs:
                 head_line = pktline.encode(b"unborn %s\n" % name)
 
-        fully_listed = request.specific_prefixes if shown else request.prefixes
+        fully_listed = request.non_default_prefixes if shown else request.prefixes
         names: Iterable[bytes] = chain.from_iterable(
             _listed_names(state.refs, prefix) for prefix in fully_listed
         )
         if shown:
-            usual_prefixes = tuple(set(request.prefixes).difference(request.specific_prefixes))
+            usual_prefixes = tuple(set(request.prefixes).difference(request.non_default_prefixes))
             shown_names = (name for name in _matching_names(state, shown) if name.startswith(usual_prefixes))
             names = sorted({*names, *shown_names})
 
         encode = _peeled_line_v2 if request.peel else _plain_line
         response = head_line + self._join_lines(state, encode, names) + pktline.FLUSH
-        if len(request.specific_prefixes) > _CACHED_PREFIXES_MAX:
+        if len(request.non_default_prefixes) > _CACHED_PREFIXES_MAX:
             return response
         return self._cache(key, response)
 

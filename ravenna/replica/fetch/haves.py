@@ -112,8 +112,8 @@ class Haves:
         oids = self._candidates(key, saved, repository)
         if not oids:
             return oids
-        unknown = repository.known.unknown(COMMIT, set(oids))
-        return _without(oids, unknown) if unknown <= repository.known.absent else None
+        unknown = repository.known_objects.unknown(COMMIT, set(oids))
+        return _without(oids, unknown) if unknown <= repository.known_objects.absent else None
 
     async def for_unscoped_token(self, repository: Repository) -> list[bytes]:
         """Return the hints for a token that is shown all refs: earlier tips of the default branch.
@@ -198,13 +198,13 @@ def _newest(new: Iterable[bytes], old: Iterable[bytes], count: int) -> list[byte
 
 async def _present_commits(repository: Repository, oids: list[bytes]) -> list[bytes]:
     """Those of the oids that are commits in packs that are not condemned, on which a push may build."""
-    known = repository.known
+    known = repository.known_objects
     unknown = known.unknown(COMMIT, set(oids))
     unsearched = unknown - known.absent
     if unsearched:
         with suppress(DataLoss):  # A push that needs the damaged pack will say so.
             places = await repository.objects.find(unsearched)
-            if known is repository.known:  # Otherwise the epoch has moved during the search.
+            if known is repository.known_objects:  # Otherwise the epoch has moved during the search.
                 found = {
                     oid
                     for oid, place in places.items()

@@ -72,7 +72,7 @@ async def negotiate(
     request = PackRequest(fetch, want_types)
 
     # The section "shallow-info"
-    if fetch.other_depths or fetch.depth >= _INFINITE_DEPTH:
+    if fetch.other_deepen_lines or fetch.depth >= _INFINITE_DEPTH:
         return preamble, request._replace(is_boundary_known=False)
     if fetch.depth:
         try:

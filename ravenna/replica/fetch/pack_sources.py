@@ -16,10 +16,10 @@ from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.fetch import git_pack, packing
 from ravenna.replica.fetch.negotiation import PackRequest
-from ravenna.replica.fetch.prepared import CloneShape, PreparedView, PreparedViews, SimilarClones
+from ravenna.replica.fetch.prepared import CloneShape, PreparedPack, PreparedPacks, SimilarClones
 from ravenna.replica.fetch.response_cache import ResponseKey
 from ravenna.replica.fetch.selection import FILTERS, Selection
-from ravenna.replica.fetch.shared_responses import SharedResponses
+from ravenna.replica.fetch.shared_responses import BlobStoreResponses
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.fetch.tags import Tags, tags_of
 from ravenna.replica.graph.commit_walks import CommitWalker
@@ -43,8 +43,8 @@ class PackGenerator:
         repository: Repository,
         spool: ResponseSpool,
         *,
-        shared_responses: SharedResponses,
-        prepared: PreparedViews,
+        shared_responses: BlobStoreResponses,
+        prepared: PreparedPacks,
         packing_slots: FairSemaphore,
         cache: PackCache,
         git: Git,
@@ -66,27 +66,27 @@ class PackGenerator:
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
-        # A shallow clone's few tags are added afterwards, so its prepared view does not depend on them.
+        # A shallow clone's few tags are added afterwards, so its prepared pack does not depend on them.
         tags_digest = tags.digest if tags and not fetch.depth else b""
         self._shape = CloneShape(repository.id, key.cache_epoch, fetch.depth, fetch.filter, tags_digest)
-        self._tried_views: set[PreparedView] = set()
+        self._tried: set[PreparedPack] = set()
 
     async def run(self) -> str:
         """Write the pack, and return the name of its source, for the metrics."""
         fetch = self._fetch
         repository = self._repository
-        # Git writes a prepared view with deltas by offset, so the client must take those.
+        # Git writes a prepared pack with deltas by offset, so the client must take those.
         may_prepare = self._request.is_clone and upload.OFS_DELTA in fetch.options and fetch.filter in FILTERS
 
-        if may_prepare and await self._from_prepared_view():
+        if may_prepare and await self._from_prepared_pack():
             return "prepared"
         if await self._shared_responses.replay(self._key, self._spool):
             return "blob_store"
-        # If a view was tried, a clone of this shape has already been too much work in process.
-        if not self._tried_views and await self._from_stored_entries():
+        # If a prepared pack was tried, a clone of this shape has already been too much work in process.
+        if not self._tried and await self._from_stored_entries():
             return "process"
         if may_prepare:
-            source = await self._from_newly_prepared_view()
+            source = await self._from_newly_prepared_pack()
             if source:
                 return source
         encoded = upload.encode_fetch(fetch, repository.format)
@@ -121,62 +121,62 @@ class PackGenerator:
             await self._write_pack(entries, streams, streamed_objects=len(large_blobs))
         return True
 
-    async def _from_prepared_view(self) -> bool:
-        """Extend one of the prepared views that have not been tried yet, if any will do."""
-        prepared = self._prepared
-        for view in prepared.best_first(self._shape, self._fetch.wants):
+    async def _from_prepared_pack(self) -> bool:
+        """Extend one of the prepared packs that have not been tried yet, if any will do."""
+        prepared_packs = self._prepared
+        for prepared in prepared_packs.best_first(self._shape, self._fetch.wants):
             # One with no user has been dropped, and its files removed, while an earlier one was tried.
-            if view not in self._tried_views and view.users:
-                self._tried_views.add(view)
-                with prepared.using(view):
-                    if await prepared.is_intact(view) and await self._extend(view):
+            if prepared not in self._tried and prepared.users:
+                self._tried.add(prepared)
+                with prepared_packs.using(prepared):
+                    if await prepared_packs.is_intact(prepared) and await self._extend(prepared):
                         return True
         return False
 
-    async def _from_newly_prepared_view(self) -> str | None:
-        """Have C git prepare a view, or wait for the clone that is doing so, and make the pack from that.
+    async def _from_newly_prepared_pack(self) -> str | None:
+        """Have C git prepare a pack, or wait for the clone that is doing so, and extend that.
 
-        Returns the name of the source, or None if there is no view that will do.
+        Returns the name of the source, or None if there is no prepared pack that will do.
         """
-        prepared = self._prepared
+        prepared_packs = self._prepared
         wants = self._fetch.wants
         tags_digest = self._tags.digest if self._tags else None
         similar_clones = SimilarClones(self._shape, tags_digest, len(wants).bit_length())
-        if prepared.is_not_worth_preparing(similar_clones):
+        if prepared_packs.is_not_worth_preparing(similar_clones):
             return None
 
-        async with prepared.preparing(self._shape):
-            new_views = set(prepared.best_first(self._shape, wants)) - self._tried_views
-            view = None if new_views else await self._prepare_and_keep(similar_clones)
-        if new_views:  # Another clone has prepared these meanwhile.
-            if await self._from_prepared_view():
+        async with prepared_packs.preparing(self._shape):
+            untried = set(prepared_packs.best_first(self._shape, wants)) - self._tried
+            prepared = None if untried else await self._prepare_and_keep(similar_clones)
+        if untried:  # Another clone has prepared these meanwhile.
+            if await self._from_prepared_pack():
                 return "prepared"
-            view = await self._prepare_and_keep(similar_clones)
+            prepared = await self._prepare_and_keep(similar_clones)
 
-        if view:
-            with prepared.using(view):
-                if await self._extend(view):
+        if prepared:
+            with prepared_packs.using(prepared):
+                if await self._extend(prepared):
                     return "git"
-            prepared.note_not_worth_preparing(similar_clones)
+            prepared_packs.note_not_worth_preparing(similar_clones)
         return None
 
-    async def _prepare_and_keep(self, similar_clones: SimilarClones) -> PreparedView | None:
-        """Prepare a view, and offer it to later clones. One that is not kept can still serve this clone."""
-        prepared = self._prepared
-        if prepared.is_not_worth_preparing(similar_clones):  # That may have been found during a wait.
+    async def _prepare_and_keep(self, similar_clones: SimilarClones) -> PreparedPack | None:
+        """Prepare a pack, and offer it to later clones. One that is not kept can still serve this clone."""
+        prepared_packs = self._prepared
+        if prepared_packs.is_not_worth_preparing(similar_clones):  # That may have been found during a wait.
             return None
-        view = await self._prepare()
-        if not view:
+        prepared = await self._prepare()
+        if not prepared:
             return None
-        # If a tag has changed meanwhile, Git may have packed other tags than the view's shape says.
+        # If a tag has changed meanwhile, Git may have packed other tags than the shape says.
         has_expected_tags = not self._tags or self._tags is tags_of(self._repository)
         if has_expected_tags:
-            is_kept = prepared.add(view)
+            is_kept = prepared_packs.add(prepared)
             if not is_kept:
-                prepared.note_not_worth_preparing(similar_clones)
-        return view
+                prepared_packs.note_not_worth_preparing(similar_clones)
+        return prepared
 
-    async def _prepare(self) -> PreparedView | None:
+    async def _prepare(self) -> PreparedPack | None:
         """Have `git pack-objects` write this clone's pack to a file. None if it fails."""
         fetch = self._fetch
         repository = self._repository
@@ -190,34 +190,34 @@ class PackGenerator:
         revisions = "".join(lines).encode()
 
         directory = self._cache.scratch_path()
-        view = None
+        prepared = None
         try:
             with disk_errors("write to its cache"):
                 await self._runtime.run_to_completion(lambda: (directory / "pack").mkdir(parents=True))
             stem = await git_pack.pack_to_file(
                 options, revisions, directory, repository.views, self._git, self._spool
             )
-            view = await self._prepared.load(self._shape, fetch.wants, stem, repository.format)
+            prepared = await self._prepared.load(self._shape, fetch.wants, stem, repository.format)
         except GitFailed as error:  # It may only lack room on the disk, which a streamed pack does not need.
-            log.warning("no view was prepared", extra={"repository_id": repository.id, "cause": str(error)})
+            log.warning("no pack was prepared", extra={"repository_id": repository.id, "cause": str(error)})
         finally:
-            if not view:
+            if not prepared:
                 self._cache.remove_scratch(directory)
-        return view
+        return prepared
 
-    async def _extend(self, view: PreparedView) -> bool:
-        """Make the pack from a prepared view and the objects that it lacks, if that is right and cheap.
+    async def _extend(self, prepared: PreparedPack) -> bool:
+        """Make the pack from a prepared pack and the objects that it lacks, if that is right and cheap.
 
-        A full clone is all of the view and what is new. A shallow one is what is new, and what that links
-        to in the view.
+        A full clone is all of the prepared pack and what is new. A shallow one is what is new, and what that
+        links to in the prepared pack.
         """
         reader = self._new_reader()
         is_shallow = bool(self._fetch.depth)
         try:
             async with self._packing_slots.hold():
-                selection = await self._select(reader, view.index)
-                if not is_shallow and not view.wants <= selection.prepared_roots:
-                    return False  # The view may hold what is no longer wanted, as after a force push.
+                selection = await self._select(reader, prepared.index)
+                if not is_shallow and not prepared.wants <= selection.prepared_roots:
+                    return False  # It may hold what is no longer wanted, as after a force push.
                 entries = await self._gather_entries(selection, reader)
         except (TooLarge, ObjectMissing):
             return False
@@ -227,7 +227,7 @@ class PackGenerator:
             return True
         roots = selection.prepared_roots if is_shallow else None
         async with (
-            self._prepared.entries(view, roots, reader.format) as (object_count, stream),
+            self._prepared.entries(prepared, roots, reader.format) as (object_count, stream),
             aclosing(stream),
         ):
             await self._write_pack(entries, [stream], streamed_objects=object_count)

@@ -1,21 +1,22 @@
-"""Prepared views: the pack of an earlier clone, from which that of a later tip is made with little work.
+"""Prepared packs: the pack of an earlier clone, from which that of a later tip is made with little work.
 
 Design note
 
 The response cache does little for the clones of a branch that keeps moving, since each asks for another
 tip. Yet they differ by only a few commits. So when a clone needs C git, Git writes its pack to a file, and
-that pack with its index is kept as a *prepared view*. (It is not one of the bare repositories that
-`packs/views/view.py` calls views.) A later clone is then the view's entries, copied as they are, followed by
-the few objects that the view lacks. `pack_sources.py` does that, and this module keeps the views.
+that pack with its index is kept as a *prepared pack*. A later clone is then the prepared pack's entries,
+copied as they are, followed by the few objects that it lacks. `pack_sources.py` does that, and this module
+keeps the packs.
 
-A client must get nothing that it did not ask for. So a view serves only clones of its own `CloneShape`, and
-a full clone uses it only if its wants reach all of the view's. A shallow clone gets just the part of the view
-that its own trees reach. The shape holds the cache epoch, so no view brings back a collected object.
+A client must get nothing that it did not ask for. So a prepared pack serves only clones of its own
+`CloneShape`, and a full clone uses it only if its wants reach all of the pack's. A shallow clone gets just
+the part of it that its own trees reach. The shape holds the cache epoch, so no prepared pack brings back a
+collected object.
 
-A view may be evicted while it is being sent, so its files are reference-counted. The cache counts as one
-user, and each clone that reads it as another.
+A prepared pack may be evicted while it is being sent, so its files are reference-counted. The cache counts as
+one user, and each clone that reads it as another.
 
-Some clones gain nothing from a view, such as those whose pack is too large to keep. That is remembered, and
+Some clones gain nothing from this, such as those whose pack is too large to keep. That is remembered, and
 similar clones then go straight to C git.
 """
 
@@ -48,21 +49,21 @@ from ravenna.units import MIB
 
 _PIECE_BYTES = 2 * MIB
 _NOT_WORTH_PREPARING_BYTES = 1 * MIB  # of memory, for remembering such clones
-_THREAD_OBJECTS_MAX = 20_000  # A part of a larger view is copied by a helper process.
+_THREAD_OBJECTS_MAX = 20_000  # A part of a larger pack is copied by a helper process.
 
 
 class CloneShape(NamedTuple):
-    """All that decides a clone's pack but its wants. Clones of one shape can share prepared views."""
+    """All that decides a clone's pack but its wants. Clones of one shape can share prepared packs."""
 
     repository_id: str
     cache_epoch: CacheEpoch
     depth: int  # zero for a full clone
     filter: bytes
-    tags_digest: bytes  # empty unless the view is to include the tags
+    tags_digest: bytes  # empty unless the pack is to include the tags
 
 
 class SimilarClones(NamedTuple):
-    """Clones so alike that if a prepared view is of no use to one, it is of none to the others."""
+    """Clones so alike that if a prepared pack is of no use to one, it is of none to the others."""
 
     shape: CloneShape
     tags_digest: bytes | None  # A shallow clone's shape lacks this.
@@ -70,7 +71,7 @@ class SimilarClones(NamedTuple):
 
 
 @dataclass(eq=False)
-class PreparedView:
+class PreparedPack:
     """The pack that C git has made for one clone, in a scratch directory of its own."""
 
     shape: CloneShape
@@ -85,15 +86,15 @@ class PreparedView:
         return sum(stamp.size for path, stamp in self.stamps.items() if stamp and path.endswith(suffix))
 
 
-class PreparedViews:
-    """The prepared views of all of a replica's repositories. The least recently used are evicted first."""
+class PreparedPacks:
+    """The prepared packs of all of a replica's repositories. The least recently used are evicted first."""
 
     def __init__(self, cache: PackCache, helpers: Helpers, runtime: Runtime) -> None:
         self._cache = cache
         self._helpers = helpers
         self._runtime = runtime
         # By the pack's stem. This only keeps the order: `add` evicts, since it has four bounds to keep.
-        self._views: LruCache[str, PreparedView] = LruCache(sys.maxsize)
+        self._packs: LruCache[str, PreparedPack] = LruCache(sys.maxsize)
         self._not_worth_preparing: LruCache[SimilarClones, bool] = LruCache.of_bytes(
             _NOT_WORTH_PREPARING_BYTES
         )
@@ -101,7 +102,7 @@ class PreparedViews:
 
     @asynccontextmanager
     async def preparing(self, shape: CloneShape) -> AsyncIterator[None]:
-        """Hold this while making a view, so that clones of later tips wait for it and make none of their own.
+        """Hold this while making a pack, so that clones of later tips wait for it and make none of their own.
 
         It only saves work, so after a long wait the block runs all the same.
         """
@@ -116,87 +117,87 @@ class PreparedViews:
             if is_held:
                 lock.release()
 
-    def best_first(self, shape: CloneShape, wants: frozenset[bytes]) -> list[PreparedView]:
-        """Return the views of a shape, by how little their wants differ from these, and then by last use."""
-        most_recent_first = reversed(self._views_of(shape))
-        return sorted(most_recent_first, key=lambda view: len(view.wants ^ wants))
+    def best_first(self, shape: CloneShape, wants: frozenset[bytes]) -> list[PreparedPack]:
+        """Return the packs of a shape, by how little their wants differ from these, and then by last use."""
+        most_recent_first = reversed(self._packs_of(shape))
+        return sorted(most_recent_first, key=lambda prepared: len(prepared.wants ^ wants))
 
     def is_not_worth_preparing(self, clones: SimilarClones) -> bool:
-        """Whether a view that was prepared for one of these clones has proved useless."""
+        """Whether a pack that was prepared for one of these clones has proved useless."""
         return bool(self._not_worth_preparing.get(clones))
 
     def note_not_worth_preparing(self, clones: SimilarClones) -> None:
-        """Remember that a view for one of these clones could not be kept, or could not be used."""
+        """Remember that a pack for one of these clones could not be kept, or could not be used."""
         self._not_worth_preparing.put(clones, True, weight=0)  # Only the cache's overhead counts.
 
     async def load(
         self, shape: CloneShape, wants: frozenset[bytes], stem: str, format: ObjectFormat
-    ) -> PreparedView:
-        """Make a view of a pack that Git has written alone in a scratch directory. It has no user yet."""
+    ) -> PreparedPack:
+        """Open a pack that Git has written alone in a scratch directory. It has no user yet."""
         pack = LocalPack("", stem)
 
-        def read() -> PreparedView:
+        def read() -> PreparedPack:
             paths = [stem + PACK, stem + INDEX]
             index = PackIndex(Path(stem + INDEX).read_bytes(), format)
             if shape.depth:  # Copying a part of the pack needs each object's type.
                 copying.write_kinds(pack, format.name)
                 paths.append(stem + KINDS)
-            return PreparedView(shape, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
+            return PreparedPack(shape, wants, pack, index, dict(zip(paths, stamps(paths), strict=True)))
 
         with disk_errors("write to its cache"):
             return await self._runtime.run_to_completion(read)
 
-    def add(self, view: PreparedView) -> bool:
-        """Keep a view for later clones, and evict others to make room. False if it alone is too large."""
-        if not self._fit([view]):
+    def add(self, prepared: PreparedPack) -> bool:
+        """Keep a pack for later clones, and evict others to make room. False if it alone is too large."""
+        if not self._fit([prepared]):
             return False
-        self._views.put(view.pack.stem, view)
-        view.users += 1
-        self._cache.count_external_bytes(view.size_bytes())
+        self._packs.put(prepared.pack.stem, prepared)
+        prepared.users += 1
+        self._cache.count_external_bytes(prepared.size_bytes())
 
-        alike_max = self._runtime.limits.responses.prepared_views_alike_max
-        for older in self._views_of(view.shape)[:-alike_max]:
+        alike_max = self._runtime.limits.responses.prepared_packs_alike_max
+        for older in self._packs_of(prepared.shape)[:-alike_max]:
             self._drop(older)
-        while not self._fit(self._views.values()):
-            least_recently_used = self._views.values()[0]
+        while not self._fit(self._packs.values()):
+            least_recently_used = self._packs.values()[0]
             self._drop(least_recently_used)
         return True
 
     @contextmanager
-    def using(self, view: PreparedView) -> Iterator[None]:
-        """Keep a view's files for the length of a block, even if the view is dropped meanwhile."""
-        view.users += 1
+    def using(self, prepared: PreparedPack) -> Iterator[None]:
+        """Keep a pack's files for the length of a block, even if the pack is dropped meanwhile."""
+        prepared.users += 1
         try:
             yield
         finally:
-            self._release(view)
+            self._release(prepared)
 
-    async def is_intact(self, view: PreparedView) -> bool:
-        """Whether a view's files look as they did when they were written. If not, the view is dropped."""
+    async def is_intact(self, prepared: PreparedPack) -> bool:
+        """Whether a pack's files look as they did when they were written. If not, the pack is dropped."""
         with disk_errors("read its cache"):
-            current_stamps = await self._runtime.threads.run(stamps, view.stamps.keys())
-        if current_stamps == list(view.stamps.values()):
+            current_stamps = await self._runtime.threads.run(stamps, prepared.stamps.keys())
+        if current_stamps == list(prepared.stamps.values()):
             return True
-        self._drop(view)
+        self._drop(prepared)
         return False
 
     @asynccontextmanager
     async def entries(
-        self, view: PreparedView, roots: set[bytes] | None, format: ObjectFormat
+        self, prepared: PreparedPack, roots: set[bytes] | None, format: ObjectFormat
     ) -> AsyncIterator[tuple[int, AsyncGenerator[bytes, None]]]:
-        """Give the count and a stream of a view's entries; with `roots`, only of those that they reach.
+        """Give the count and a stream of a pack's entries; with `roots`, only of those that they reach.
 
         The entries must come first in a pack, since deltas among them name their bases by distance.
         """
-        self._views.get(view.pack.stem)  # This counts as a use.
+        self._packs.get(prepared.pack.stem)  # This counts as a use.
         directory = self._cache.scratch_path()
         try:
             with disk_errors("write to its cache"):
                 if roots is None:
-                    object_count = view.index.count
-                    path = Path(view.pack.stem + PACK)
+                    object_count = prepared.index.count
+                    path = Path(prepared.pack.stem + PACK)
                 else:
-                    part = await self._copy_reached(view, roots, directory, format)
+                    part = await self._copy_reached(prepared, roots, directory, format)
                     object_count = part.description.objects
                     path = cast(Path, part.parts[PACK])
                 file = await self._runtime.run_to_completion(path.open, "rb")
@@ -207,45 +208,46 @@ class PreparedViews:
                 self._cache.remove_scratch(directory)
 
     def retain(self, repository_id: str, cache_epoch: CacheEpoch | None) -> None:
-        """Drop a repository's views, but for those of this cache epoch."""
-        for view in self._views.values():
-            if view.shape.repository_id == repository_id and view.shape.cache_epoch != cache_epoch:
-                self._drop(view)
+        """Drop a repository's prepared packs, but for those of this cache epoch."""
+        for prepared in self._packs.values():
+            if prepared.shape.repository_id == repository_id and prepared.shape.cache_epoch != cache_epoch:
+                self._drop(prepared)
 
     def repositories(self) -> Iterable[str]:
-        """Return no ids: views are in scratch space, which does not outlive the process."""
+        """Return no ids: prepared packs are in scratch space, which does not outlive the process."""
         return ()
 
     def distrust(self) -> None:
-        """Drop every view, since a view has no checksum to be checked against."""
+        """Drop every prepared pack, since none has a checksum to be checked against."""
         self.drop_all()
 
     def drop_all(self) -> None:
-        """Drop every view, and forget which clones were not worth one."""
+        """Drop every prepared pack, and forget which clones were not worth one."""
         self._not_worth_preparing.clear()
-        for view in self._views.values():
-            self._drop(view)
+        for prepared in self._packs.values():
+            self._drop(prepared)
 
-    def _views_of(self, shape: CloneShape) -> list[PreparedView]:
-        """The views of a shape, least recently used first."""
-        return [view for view in self._views.values() if view.shape == shape]
+    def _packs_of(self, shape: CloneShape) -> list[PreparedPack]:
+        """The packs of a shape, least recently used first."""
+        return [prepared for prepared in self._packs.values() if prepared.shape == shape]
 
-    def _fit(self, views: Sequence[PreparedView]) -> bool:
-        """Whether these views together are within the bounds on their number, on disk and on memory."""
+    def _fit(self, packs: Sequence[PreparedPack]) -> bool:
+        """Whether these packs together are within the bounds on their number, on disk and on memory."""
         limits = self._runtime.limits
         return (
-            len(views) <= limits.responses.prepared_views_max
-            and sum(view.size_bytes() for view in views) <= limits.response_cache_bytes_max
-            and sum(view.size_bytes(INDEX) for view in views) <= limits.responses.prepared_index_bytes_max
+            len(packs) <= limits.responses.prepared_packs_max
+            and sum(prepared.size_bytes() for prepared in packs) <= limits.response_cache_bytes_max
+            and sum(prepared.size_bytes(INDEX) for prepared in packs)
+            <= limits.responses.prepared_index_bytes_max
         )
 
     async def _copy_reached(
-        self, view: PreparedView, roots: set[bytes], directory: Path, format: ObjectFormat
+        self, prepared: PreparedPack, roots: set[bytes], directory: Path, format: ObjectFormat
     ) -> NewPack:
-        """Copy what the roots reach in a view to a pack of its own, in a new directory."""
+        """Copy what the roots reach in a prepared pack to a pack of its own, in a new directory."""
         await self._runtime.run_to_completion(lambda: directory.mkdir(parents=True))
-        arguments = (view.pack, roots, str(directory / "part"), format.name)
-        if view.index.count <= _THREAD_OBJECTS_MAX:
+        arguments = (prepared.pack, roots, str(directory / "part"), format.name)
+        if prepared.index.count <= _THREAD_OBJECTS_MAX:
             return await self._runtime.run_to_completion(copying.copy_reached, *arguments)
         return await helper.call(self._helpers, copying.copy_reached, *arguments)
 
@@ -259,13 +261,13 @@ class PreparedViews:
             length = min(_PIECE_BYTES, end - offset)
             yield await self._runtime.run_to_completion(read_exactly, descriptor, offset, length)
 
-    def _drop(self, view: PreparedView) -> None:
-        """Take a view out of the cache, if it is there."""
-        if self._views.pop(view.pack.stem):
-            self._cache.count_external_bytes(-view.size_bytes())
-            self._release(view)
+    def _drop(self, prepared: PreparedPack) -> None:
+        """Take a pack out of the cache, if it is there."""
+        if self._packs.pop(prepared.pack.stem):
+            self._cache.count_external_bytes(-prepared.size_bytes())
+            self._release(prepared)
 
-    def _release(self, view: PreparedView) -> None:
-        view.users -= 1
-        if not view.users:
-            self._cache.remove_scratch(Path(view.pack.stem).parent)
+    def _release(self, prepared: PreparedPack) -> None:
+        prepared.users -= 1
+        if not prepared.users:
+            self._cache.remove_scratch(Path(prepared.pack.stem).parent)

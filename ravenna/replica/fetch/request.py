@@ -19,7 +19,7 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import FORMATS
 from ravenna.git.pktline import Band
 from ravenna.git.process import Git
-from ravenna.git.refnames import INTERNAL, published
+from ravenna.git.refnames import INTERNAL, only_published
 from ravenna.git.unpack import ReadBudget
 from ravenna.git.upload import FetchArguments, ListRefs
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
@@ -30,7 +30,7 @@ from ravenna.replica.fetch.negotiation import PackRequest, negotiate
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseJob, ResponseKey
 from ravenna.replica.fetch.screening import RequestScreen, may_have_sparse_filter
 from ravenna.replica.fetch.selection import Selection
-from ravenna.replica.fetch.shared_responses import SharedResponses
+from ravenna.replica.fetch.shared_responses import BlobStoreResponses
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.fetch.tags import Tags, tags_of
 from ravenna.replica.graph.commit_walks import CommitWalker
@@ -86,7 +86,7 @@ class FetchRequest:
         advertised_tips: AdvertisedTips,
         generate_pack: GeneratePack,
         responses: ResponseCache,
-        shared_responses: SharedResponses,
+        shared_responses: BlobStoreResponses,
         git: Git,
         buffered_bytes: Budget,
         runtime: Runtime,
@@ -161,16 +161,17 @@ class FetchRequest:
 
     def _list_refs(self, request: ListRefs) -> bytes:
         repository = self._repository
-        shown = self._caller.shown_refs
+        shown = self._caller.advertised_patterns
         if not self._visibility.is_outsider:
             return advertisements_of(repository).ls_refs(repository.state, request, shown)
         # The server's own refs are listed only for a prefix that names them. So to hide those that are not
         # published from an outsider, it is enough to drop such prefixes.
-        if any(prefix.startswith(INTERNAL) for prefix in request.specific_prefixes):
+        if any(prefix.startswith(INTERNAL) for prefix in request.non_default_prefixes):
             request = request._replace(
-                prefixes=published(request.prefixes), specific_prefixes=published(request.specific_prefixes)
+                prefixes=only_published(request.prefixes),
+                non_default_prefixes=only_published(request.non_default_prefixes),
             )
-        refs = advertisements_of(repository).ls_refs(repository.state, request, published(shown))
+        refs = advertisements_of(repository).ls_refs(repository.state, request, only_published(shown))
         return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, repository.state.version))
 
     def _screen(self) -> RequestScreen:
@@ -205,7 +206,7 @@ class FetchRequest:
         def write_pack(spool: ResponseSpool) -> Awaitable[str]:
             return self._generate_pack(pack_request, key, tags, repository, spool)
 
-        job = self._response_job(key, tags, write_pack, in_band=True)
+        job = self._response_job(key, tags, write_pack, is_sideband_framed=True)
         return self._stream(preamble, job, request_bytes=len(request), progress=round.progress)
 
     async def _quick_pack(self, pack_request: PackRequest, walker: CommitWalker) -> bytes:
@@ -221,8 +222,8 @@ class FetchRequest:
         tags = tags_of(repository) if upload.INCLUDE_TAG in fetch.options else None
         key = (
             repository.id,
-            repository.cache_epoch,
-            repository.state.header.restored_version,
+            repository.cache_epoch,  # It changes whenever garbage collection may have removed objects.
+            repository.state.header.restored_version,  # A restore from a backup can lose objects too.
             tags.digest if tags else None,
             fetch,
         )
@@ -260,7 +261,7 @@ class FetchRequest:
             await git_pack.whole_response(request, protocol, repository.views_for(request), self._git, spool)
             return "git"
 
-        job = self._response_job(key, tags, write_response, in_band=False)
+        job = self._response_job(key, tags, write_response, is_sideband_framed=False)
         return self._stream(preamble, job, request_bytes=len(request), progress=False)
 
     def _response_key(
@@ -289,7 +290,7 @@ class FetchRequest:
         tags: Tags | None,
         write: Callable[[ResponseSpool], Awaitable[str]],
         *,
-        in_band: bool,
+        is_sideband_framed: bool,
     ) -> ResponseJob:
         """Wrap `write`, which returns the name of its source, for the response cache."""
         repository = self._repository
@@ -302,7 +303,9 @@ class FetchRequest:
             has_same_epoch = key.cache_epoch == repository.cache_epoch
             return has_same_epoch and (not tags or tags is tags_of(repository))
 
-        return ResponseJob(key, in_band, write_response, on_repeat=partial(self._shared_responses.offer, key))
+        return ResponseJob(
+            key, is_sideband_framed, write_response, on_repeat=partial(self._shared_responses.offer, key)
+        )
 
     async def _stream(
         self, preamble: bytes, job: ResponseJob, *, request_bytes: int, progress: bool
@@ -319,7 +322,7 @@ class FetchRequest:
                         yield piece
         except RavennaError as error:
             self._log_failure(error)
-            if job.in_band:
+            if job.is_sideband_framed:
                 yield pktline.sideband(Band.ERROR, f"error: {error}\n".encode())
             elif not has_sent_response:
                 # Otherwise Git has told the client itself, or the response's early end does.

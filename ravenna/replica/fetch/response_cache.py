@@ -78,7 +78,7 @@ class ResponseJob(NamedTuple):
     """A response that a request needs, and how to make it if it is not cached."""
 
     key: ResponseKey
-    in_band: bool  # whether it is written in whole side-band lines; see `ResponseSpool`
+    is_sideband_framed: bool  # whether it is written in whole side-band lines; see `ResponseSpool`
     write: Callable[[ResponseSpool], Awaitable[bool]]  # It returns whether its response may be kept.
     on_repeat: Callable[[CachedResponse], None]  # It is told of a response that several requests have needed.
 
@@ -276,7 +276,7 @@ class ResponseCache:
         spooled_bytes = sum(spool.file_bytes for spool in self._open_spools)
         has_room = spooled_bytes < self._runtime.limits.response_cache_bytes_max
         path = self._cache.scratch_path() if has_room else None
-        pending = _PendingResponse(ResponseSpool(path, job.in_band, self._runtime))
+        pending = _PendingResponse(ResponseSpool(path, job.is_sideband_framed, self._runtime))
         pending.writer = self._runtime.tasks.spawn_shared(self._write(job, pending))
         self._joinable[job.key] = pending
         self._open_spools.add(pending.spool)

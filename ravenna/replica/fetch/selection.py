@@ -38,7 +38,7 @@ class NeedsGit(TooLarge):
 class Selection:
     """The objects of one pack. Call `choose`, and then read `objects` and `prepared_roots`.
 
-    `prepared` are the objects of a prepared view, which reach the pack some other way with all that they
+    `prepared` are the objects of a prepared pack, which reach the pack some other way with all that they
     link to. In a shallow clone that holds only for trees and blobs.
     """
 
@@ -137,7 +137,7 @@ class Selection:
         if self._prepared and self._fetch.depth:
             for target in tags_by_target.keys() - self.objects.keys():
                 if target in self._prepared and await self._reader.object_type(target) != COMMIT:
-                    # Only a part of the view is sent, and this tagged tree or blob may or may not be in it.
+                    # Only a part of the prepared pack is sent, which may lack this tagged tree or blob.
                     raise NeedsGit
         for target in sorted(tags_by_target.keys() & self.objects.keys()):
             for tag in tags_by_target[target]:

@@ -12,10 +12,10 @@ from ravenna.refcas.interface import RefCas
 from ravenna.replica.fetch.advertised import AdvertisedTips
 from ravenna.replica.fetch.negotiation import PackRequest
 from ravenna.replica.fetch.pack_sources import PackGenerator
-from ravenna.replica.fetch.prepared import PreparedViews
+from ravenna.replica.fetch.prepared import PreparedPacks
 from ravenna.replica.fetch.request import FetchRequest
 from ravenna.replica.fetch.response_cache import ResponseCache, ResponseKey
-from ravenna.replica.fetch.shared_responses import SharedResponses
+from ravenna.replica.fetch.shared_responses import BlobStoreResponses
 from ravenna.replica.fetch.spool import ResponseSpool
 from ravenna.replica.fetch.tags import Tags
 from ravenna.replica.graph.visibility import VisibilityPolicy
@@ -33,7 +33,7 @@ class FetchService:
         *,
         policy: VisibilityPolicy,
         responses: ResponseCache,
-        prepared: PreparedViews,
+        prepared: PreparedPacks,
         refcas: RefCas,
         store: PackStore,
         cache: PackCache,
@@ -44,7 +44,7 @@ class FetchService:
         limits = runtime.limits
         self._policy = policy
         self._responses = responses
-        self._prepared = prepared
+        self._prepared = prepared  # the packs of earlier clones, from which later ones are made
         self._refcas = refcas
         self._cache = cache
         self._git = git
@@ -55,7 +55,7 @@ class FetchService:
             limits.fetch.packings_max, limits.node.slot_wait_seconds, "fetches"
         )
         self._shared_responses_of = PerRepository(
-            lambda repository: SharedResponses(repository, store, cache, refcas, runtime)
+            lambda repository: BlobStoreResponses(repository, store, cache, refcas, runtime)
         )
 
     async def fetch(

@@ -39,7 +39,7 @@ _MINUTE_SECONDS = 60
 _HOUR_MS = 3_600_000
 
 
-class SharedResponses:
+class BlobStoreResponses:
     """The responses of one repository that are in the blob store.
 
     None is stored or used while a collection has condemned packs, since it could hold their objects.
@@ -95,7 +95,7 @@ class SharedResponses:
                     await self._delete_damaged(key, error)
                 return False
             with file, disk_errors("read its cache"):
-                spool.in_band = False  # The pieces may end in the middle of a line.
+                spool.is_sideband_framed = False  # The pieces may end in the middle of a line.
                 while piece := await in_thread(file.read, _PIECE_BYTES):
                     await spool.write(piece)
             return True

@@ -32,13 +32,13 @@ class ResponseSpool:
     If the file cannot be written, or `path` is None, the rest passes through memory a piece at a time, and
     the writer waits for the slowest reader.
 
-    A response that is `in_band` is written in whole side-band lines, so progress and keep-alives can go
-    between them.
+    A response that is `is_sideband_framed` is written in whole side-band lines, so progress and keep-alives
+    can go between them.
     """
 
-    def __init__(self, path: Path | None, in_band: bool, runtime: Runtime) -> None:
+    def __init__(self, path: Path | None, is_sideband_framed: bool, runtime: Runtime) -> None:
         self.path = path
-        self.in_band = in_band
+        self.is_sideband_framed = is_sideband_framed
         self.size_bytes = 0  # of all that has been written
         self.crc32 = 0  # of the same
         self.file_bytes = 0  # how much of that is in the file
@@ -121,7 +121,7 @@ class ResponseSpool:
                     raise self._failure
                 elif self._has_ended:
                     return
-                elif progress and self.in_band and messages_seen < self._message_count:
+                elif progress and self.is_sideband_framed and messages_seen < self._message_count:
                     # This reader has caught up, and so is between two lines.
                     unseen = self._message_count - messages_seen
                     piece = pktline.sideband(Band.PROGRESS, b"".join(list(self._messages)[-unseen:]))
@@ -146,7 +146,7 @@ class ResponseSpool:
         """
         deadline = last_sent_seconds + self._runtime.limits.http.keepalive_seconds
         try:
-            async with asyncio.timeout_at(deadline if self.in_band else None):
+            async with asyncio.timeout_at(deadline if self.is_sideband_framed else None):
                 return await self._changed.wait()
         except TimeoutError:
             return False

@@ -12,7 +12,7 @@ from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.trees import DIRECTORY, Path, Tree, TreeEntry
 from ravenna.git.unpack import ReadBudget
-from ravenna.packs.ranks import Base
+from ravenna.packs.ranks import RankedObject
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
@@ -157,7 +157,7 @@ class ObjectGraph:
 
     # Adding objects
 
-    def add_pushed(self, objects: Mapping[bytes, Base], pack_entries: Mapping[bytes, bytes]) -> None:
+    def add_pushed(self, objects: Mapping[bytes, RankedObject], pack_entries: Mapping[bytes, bytes]) -> None:
         """Add the objects of a pack that has been checked, and is not stored."""
         for oid, (object_type, content, _) in objects.items():
             self.pushed.setdefault(oid, PushedObject(object_type, content, pack_entries[oid]))

@@ -93,7 +93,7 @@ class VisibilityPolicy:
 
     def for_caller(self, caller: Caller, repository: Repository) -> Visibility:
         """Return what this caller may read, given that it may open the repository at all."""
-        is_outsider = not caller.is_valid_for(repository.state.header)
+        is_outsider = not caller.covers_repository(repository.state.header)
         return Visibility(repository, self._checks_of, is_outsider)
 
     def for_any_token(self, repository: Repository) -> Visibility:

@@ -224,7 +224,7 @@ class LandingBatch:
 
         Git resends commits of the branch that it is not sure the server has.
         """
-        known = self._repository.known
+        known = self._repository.known_objects
         pushed = self._objects.pushed
         return [oid for oid, item in pushed.items() if known.unknown(item.object_type, {oid})]
 

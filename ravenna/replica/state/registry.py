@@ -137,8 +137,8 @@ class Registry:
         if not repository:
             raise await self.not_found_error(caller, name)
         header = repository.state.header
-        if not caller.is_valid_for(header):
-            rights.check_valid_for(caller, permission, header)
+        if not caller.covers_repository(header):
+            rights.check_covers_repository(caller, permission, header)
         return repository
 
     async def not_found_error(self, caller: Caller, name: str) -> RavennaError:
@@ -162,7 +162,7 @@ class Registry:
                 repository = await self.find(name)
             if not repository:
                 raise await old_names.missing_repository_error(self._refcas, caller, status)
-        rights.check_valid_for(caller, rights.Permission.WRITE, repository.state.header)
+        rights.check_covers_repository(caller, rights.Permission.WRITE, repository.state.header)
         return repository
 
     def empty_repository(self, name: str, format: ObjectFormat) -> Repository:

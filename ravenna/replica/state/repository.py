@@ -81,7 +81,7 @@ class Repository(Follower):
         return FORMATS[self.state.header.object_format]
 
     @property
-    def known(self) -> KnownObjects:
+    def known_objects(self) -> KnownObjects:
         """The objects that are known to be present in the current epoch.
 
         Each epoch has a new one. So take this before a search, and add the search's results to the one that

@@ -11,7 +11,7 @@ from ravenna.git.entries import PACK_HEADER_BYTES
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.packfile import WrittenPack, pack_of
 from ravenna.git.receive import Command
-from ravenna.packs.ranks import Base, kinds_byte
+from ravenna.packs.ranks import RankedObject, kinds_byte
 from ravenna.packs.store import stored
 from ravenna.packs.store.stored import NewPack
 from ravenna.proto import records_pb2 as pb
@@ -52,7 +52,7 @@ class Write(Struct, frozen=True):
 class BatchObjects(Struct, frozen=True):
     """The objects of several writes, each once."""
 
-    objects: Mapping[bytes, Base]  # by oid
+    objects: Mapping[bytes, RankedObject]  # by oid
     entries: Mapping[bytes, bytes]  # their encoded pack entries, in the same order
     kinds: bytes  # a byte for each, in that order too, with its object type and rank (`packs/ranks.py`)
 
@@ -88,7 +88,7 @@ def transactions_of(
 
 def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
     """Join the objects of packs that are in memory. None if two give one oid to different objects."""
-    objects: dict[bytes, Base] = {}
+    objects: dict[bytes, RankedObject] = {}
     entries: dict[bytes, bytes] = {}
     for pack in packs:
         if objects.keys().isdisjoint(pack.objects):  # the usual case

@@ -22,7 +22,7 @@ from ravenna.packs.check.checker import FindBase, PackContents, check_in_python
 from ravenna.packs.check.compiled import Accept
 from ravenna.packs.check.known import KnownObjects
 from ravenna.packs.helper import Helpers
-from ravenna.packs.ranks import Base
+from ravenna.packs.ranks import RankedObject
 from ravenna.packs.read.local import ObjectSources
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.packs.store import stored
@@ -47,16 +47,16 @@ class _BaseFinder:
     def __init__(self, cache: CachedBases) -> None:
         self.missed: list[bytes] = []
         self._cache = cache
-        self._loaded: dict[bytes, Base | None] = {}  # None for one that is not stored
+        self._loaded: dict[bytes, RankedObject | None] = {}  # None for one that is not stored
 
-    def find_cached_or_loaded(self, oid: bytes) -> Base | None:
+    def find_cached_or_loaded(self, oid: bytes) -> RankedObject | None:
         """Find a base for a checker on the event loop."""
         cached = self._cache[oid]
         if cached:
             return cached
         return self.find_loaded(oid)
 
-    def find_loaded(self, oid: bytes) -> Base | None:
+    def find_loaded(self, oid: bytes) -> RankedObject | None:
         """Find a base for a checker in a thread, which may not touch the event loop's cache."""
         if oid not in self._loaded:
             self.missed.append(oid)
@@ -141,7 +141,8 @@ class Checker:
         self, incoming: Path, commands: Sequence[Command], repository: Repository, finds_lfs_pointers: bool
     ) -> CheckedPack:
         """Check a pack in a file, in a helper process. The pack to store is written beside that file."""
-        scope = repository.known.scope  # Before any await, so that it is no newer than the bases read.
+        # This comes before any await, so that it is no newer than the bases read.
+        scope = repository.known_objects.scope
         stem = str(incoming.with_name(self._runtime.new_id()))
         async with AsyncExitStack() as pins:
 

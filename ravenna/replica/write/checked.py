@@ -9,7 +9,7 @@ from ravenna.git.receive import Command
 from ravenna.limits import Limits
 from ravenna.packs.check.checker import PackContents
 from ravenna.packs.check.summary import PackSummary, trace_ancestry
-from ravenna.packs.ranks import Base, rank_of_delta
+from ravenna.packs.ranks import RankedObject, rank_of_delta
 from ravenna.packs.store.stored import NewPack
 
 _ZLIB_LEVEL = 3  # It takes half the time of the default, for a few percent more bytes.
@@ -21,7 +21,7 @@ class CheckedPack(Struct, frozen=True):
     """The objects of one write. They are either in memory, to share a pack with others, or in a file."""
 
     summary: PackSummary  # what the connect stage needs to know
-    objects: Mapping[bytes, Base] = {}  # those in memory, by oid, each with its content and its rank
+    objects: Mapping[bytes, RankedObject] = {}  # those in memory, by oid, each with its content and its rank
     entries: Mapping[bytes, bytes] = {}  # their encoded entries, which are valid at any offset of any pack
     file: NewPack | None = None
     bases: Collection[bytes] = ()  # the stored objects on which those in memory are deltas
@@ -64,7 +64,7 @@ def from_contents(
     Returns None if that would take compressing more than `deflated_bytes_max`.
     """
     pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets = contents
-    objects: dict[bytes, Base] = {}
+    objects: dict[bytes, RankedObject] = {}
     entries: dict[bytes, bytes] = {}
     content_bytes = 0
     entry_bytes = 0
@@ -82,7 +82,7 @@ def from_contents(
                 return None
             rank = 0
             entry = encode_whole(object_type, content, _ZLIB_LEVEL)
-        objects[oid] = _new_tuple(Base, (object_type, content, rank))
+        objects[oid] = _new_tuple(RankedObject, (object_type, content, rank))
         entries[oid] = entry
         content_bytes += len(content)
         entry_bytes += len(entry)

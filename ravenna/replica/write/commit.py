@@ -15,7 +15,7 @@ A batch takes these steps, and each ordering closes a hazard:
 3. Refresh the state, and check again if it has more oids. Another replica may have acknowledged a
    colliding object since this one last read the log.
 4. Send the Commit, until its outcome is definite. The pack is deleted only if it is certain not to be
-   listed. After an unknown outcome it stays, for the sweep to judge.
+   listed. After an unknown outcome it stays, and the job that deletes unlisted packs will see to it.
 
 Each batch adds a pack that compaction must merge. While compaction is behind, the batches are paced, so that
 the same pushes make fewer packs. Once it is too far behind, writes that bring objects are refused.
@@ -357,6 +357,7 @@ async def schedule_sweep_of_creation(repository_id: str, refcas: RefCas, runtime
 
 def _creation_for(commit: pb.Commit, header: pb.Header) -> pb.Commit:
     """The Commit that creates the repository of which `commit` is the first write."""
+    # `own_objects_only` is false only of old forks, which may hold objects that their source had deleted.
     create = pb.Create(name=header.name, object_format=header.object_format, own_objects_only=True)
     return pb.Commit(
         id=commit.id[::-1],  # It needs an id of its own.

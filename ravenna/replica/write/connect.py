@@ -146,7 +146,7 @@ async def _search(oids: set[bytes], repository: Repository, known: KnownObjects)
     condemned = {oid for oid, place in places.items() if place.is_condemned}
     if condemned:
         raise Condemned(condemned)
-    if known is repository.known:  # Otherwise the epoch has moved, and these are results of another one.
+    if known is repository.known_objects:  # Otherwise these are the results of an epoch that has ended.
         for object_type in TYPE_NAMES:
             known.add(object_type, (oid for oid, place in places.items() if place.object_type == object_type))
     return places

@@ -158,7 +158,7 @@ class Pipeline:
             repository = only if still_has_name else None
         else:
             repository = self._registry.last_seen(request.name)
-            if repository and not request.caller.is_valid_for(repository.state.header):
+            if repository and not request.caller.covers_repository(repository.state.header):
                 repository = None  # That would be a refusal, which needs a current state.
 
         updates = None
@@ -220,7 +220,7 @@ class Pipeline:
         function since every push runs it, and any of them may end the try.
         """
         # These are taken before the first await: if either moves from here on, the write is fenced.
-        known = repository.known
+        known = repository.known_objects  # this epoch's cache of stored oids and of delta bases
         settings_version = repository.state.header.settings_version
 
         early_end = _ended_by_refusals(request, updates, is_current, checked)
@@ -307,7 +307,7 @@ class Pipeline:
     def _new_committer(self, repository: Repository) -> Committer:
         # A function, since the repository replaces its `KnownObjects` at each new epoch.
         def current_known() -> KnownObjects:
-            return repository.known
+            return repository.known_objects
 
         stored_ids = StoredIds(repository, current_known, self._store, self._cache, self._runtime)
         repository.record_listeners.append(stored_ids.on_record)

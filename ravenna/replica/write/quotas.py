@@ -78,7 +78,7 @@ def count_push(caller: Caller, repository: Repository) -> None:
     if not rate:
         return
     now_seconds = asyncio.get_running_loop().time()
-    wait_seconds = _push_rate_of(repository).take(caller.key, rate, now_seconds)
+    wait_seconds = _push_rate_of(repository).take(caller.quota_key, rate, now_seconds)
     if wait_seconds:
         raise Throttled(f"the repository is over its quota of {rate} pushes a second", wait_seconds)
 

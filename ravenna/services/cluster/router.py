@@ -148,7 +148,7 @@ class Router:
         """
         name = request.name
         tried_locally = False  # If so, the replica may have read from `body` itself.
-        reservation = Reservation(self._buffered_bytes, Flow((name, request.push), caller.key))
+        reservation = Reservation(self._buffered_bytes, Flow((name, request.push), caller.quota_key))
 
         async def buffer_start() -> None:
             if request.ended or request.body:

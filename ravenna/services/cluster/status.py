@@ -98,7 +98,7 @@ class ClusterService:
         status.replicas.extend(peer.address for peer in group)
         name_status = await names.read(self._refcas, name)
         repository_id = name_status.holder.repository_id
-        if not (repository_id and caller.is_valid_for_holder_of(name_status)):
+        if not (repository_id and caller.covers_holder_of(name_status)):
             raise NotFound(f"repository {name} does not exist")
         refcas_nodes = await self._membership.wait_for(REFCAS)
         status.sequencer = ranked(refcas_nodes, repository_id)[0].address

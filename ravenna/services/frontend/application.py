@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 OPEN_PATHS = (b"/healthz", b"/readyz")  # They need no token.
 
 _CLIENT_LEFT = 499  # the status in metrics for a request that got no response, as in nginx
-_NO_FLOW = Flow()
+_NO_FLOW = Flow()  # A flow is the token and repository that work is charged to, for fair queueing.
 _NO_STORE = (b"cache-control", b"no-store")
 # Without this header, git never sends its password.
 _CHALLENGE = (b"www-authenticate", b'Basic realm="Ravenna"')

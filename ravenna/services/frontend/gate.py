@@ -12,12 +12,13 @@ more becomes known, and `access/rights.py` makes every decision:
 
 The invariant: no request goes on for long once its token is revoked or has expired. Two things ensure that.
 `Gate.end_revoked_requests` cancels the open requests of such a token, which ends even one that is waiting.
-But it learns nothing on a node that is cut off from the catalog. So a stream also calls `confirm_token`
-before each piece, and that fails unless the token has been verified a moment ago.
+But it learns nothing on a node that is cut off from the catalog, which is the log store's table of tokens and
+repository names. So a stream also calls `confirm_token` before each piece, and that fails unless the token
+has been verified a moment ago.
 
-Apart from the health checks, and from links, which prove themselves by TLS, the one path around `admit` is
-`Frontend.respond_at_once`, for which `lets_write_freely` makes the same checks. A new check of writers must
-go in both.
+Apart from the health checks, and from other nodes' connections, which prove themselves by TLS, the one path
+around `admit` is `Frontend.respond_at_once`, for which `lets_write_freely` makes the same checks. A new check
+of writers must go in both.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ from ravenna.access.authenticator import Authenticator
 from ravenna.access.rights import Permission
 from ravenna.concurrency.budget import Budget, Reservation
 from ravenna.concurrency.fan_out import for_each
-from ravenna.concurrency.flow import Flow
+from ravenna.concurrency.flow import WRITES, Flow
 from ravenna.concurrency.token_bucket import TokenBucket
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, RavennaError, Throttled, Unauthenticated
 from ravenna.proto.api_pb2 import CreateTokensRequest
@@ -87,7 +88,7 @@ class RequestContext:
         self._ended_by: RavennaError | None = None
 
     def __enter__(self) -> "RequestContext":
-        self._gate.open.setdefault(self.caller.key, set()).add(self)
+        self._gate.open.setdefault(self.caller.quota_key, set()).add(self)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
@@ -96,10 +97,10 @@ class RequestContext:
         self._task = None  # The task goes on to other requests, so a late `end` must not cancel it.
         if self._reservation:
             self._reservation.release()
-        open_requests = gate.open[self.caller.key]
+        open_requests = gate.open[self.caller.quota_key]
         open_requests.remove(self)
         if not open_requests:
-            del gate.open[self.caller.key]
+            del gate.open[self.caller.quota_key]
         gate.usage.record(self.caller, self.repository, self.began, gate.loop.time(), self.moved_bytes, error)
         if task and self._ended_by:
             # Take back the cancellation that `end` made. Any other, such as a shutdown's, must go on.
@@ -126,7 +127,7 @@ class RequestContext:
             return
         if not self._reservation:
             # The repository may not be known yet, so the token is its own group.
-            flow = Flow(group=(self.caller.key, True), token=self.caller.key)
+            flow = Flow(group=(self.caller.quota_key, WRITES), token=self.caller.quota_key)
             self._reservation = Reservation(self._gate.buffered_bytes, flow)
         self._reservation.take(size_bytes - self._reservation.amount)
 
@@ -227,7 +228,7 @@ class Gate:
         """
         permission = rights.permission_for(route)
         try:
-            if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
+            if len(self.open.get(caller.quota_key, ())) >= self.limits.fairness.token_requests_max:
                 raise self._too_many_open(caller)
             if caller.requests_per_second:
                 self._check_rate(caller, under_way)
@@ -244,7 +245,7 @@ class Gate:
         """Whether a request to write would be admitted and authorized, and would count against no rate."""
         if caller.requests_per_second:
             return False
-        if len(self.open.get(caller.key, ())) >= self.limits.fairness.token_requests_max:
+        if len(self.open.get(caller.quota_key, ())) >= self.limits.fairness.token_requests_max:
             return False
         try:
             rights.check_route(caller, Permission.WRITE)

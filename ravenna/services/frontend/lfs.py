@@ -158,7 +158,7 @@ class LfsHandler:
         name = path[1].decode(errors="replace")
         resource = path[2].decode("latin-1")
         oid = resource.removeprefix("objects/") if resource.startswith("objects/") else ""
-        FLOW.set(Flow((name, exchange.method == "PUT"), context.caller.key))
+        FLOW.set(Flow((name, exchange.method == "PUT"), context.caller.quota_key))
         await context.authorize(name)
         if resource.startswith("locks"):  # At a 404, the client stops asking before each push.
             raise NotFound("this server has no file locking")
@@ -316,7 +316,7 @@ class LfsHandler:
         repository = await self._get_repository(caller, name)
         if repository.public:
             status = await names.read(self._refcas, name)
-            if status.holder.repository_id != repository.id or not caller.is_valid_for_holder_of(status):
+            if status.holder.repository_id != repository.id or not caller.covers_holder_of(status):
                 raise rights.stale_token_error(caller, name)
         return repository
 

@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
-from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.flow import FLOW, READS, Flow
 from ravenna.errors import InvalidArgument, NotFound
 from ravenna.git import mirror_manifest
 from ravenna.git.lfs import Pointer
@@ -148,7 +148,7 @@ class RawFiles:
                 return content[wanted.start : wanted.stop]
             if pointer.oid:
                 # Downloads are shared by flow.
-                FLOW.set(Flow((context.repository, False), context.caller.key))
+                FLOW.set(Flow((context.repository, READS), context.caller.quota_key))
                 return self._lfs.read(resolved.repository_id, pointer, wanted)
             request = wire.ReadBlobRequest(
                 name=context.repository,

@@ -163,7 +163,7 @@ def test_a_large_push_sends_keepalives_and_holds_up_no_small_one(start_server, n
 @pytest.mark.parametrize("damage", ["rm -rf cache", "for f in $(find cache -type f); do echo junk >$f; done"])
 def test_the_cache_can_be_damaged_under_a_running_server(start_server, name, work, tmp_path, damage):
     server = start_server()
-    tip = work.commit(os.urandom(9 << 20))  # It leaves a pack, a prepared view and an answer on the disk.
+    tip = work.commit(os.urandom(9 << 20))  # It leaves a pack, a prepared pack and an answer on the disk.
     work.git("push", server.url(name), "main")
     Work.clone(server.url(name), tmp_path / "warm")
     until(lambda: not server.leftovers())

@@ -13,7 +13,7 @@ import pytest
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, TREE, TYPES_BY_NAME
 from ravenna.git.unpack import ReadBudget
 from ravenna.packs.check import compiled
-from ravenna.packs.ranks import UNTRUSTED, Base
+from ravenna.packs.ranks import UNTRUSTED, RankedObject
 from tests.fuzz.checkers import SEEDS, build
 from tests.support import bad_packs, packs
 from tests.support.checkers import with_each_checker
@@ -33,7 +33,7 @@ def delta_entry(base, target):
 
 
 def store(*objects, rank=0):
-    return {obj.oid: Base(TYPES_BY_NAME[obj.kind.encode()], obj.data, rank) for obj in objects}
+    return {obj.oid: RankedObject(TYPES_BY_NAME[obj.kind.encode()], obj.data, rank) for obj in objects}
 
 
 THIN_PACK = packs.pack(NEW_COMMIT, delta_entry(OLD_TREE, NEW_TREE), delta_entry(OLD_FILE, NEW_FILE))
@@ -253,7 +253,7 @@ def test_what_git_sends_is_accepted(accept, tmp_path, format):
         def get(self, oid):
             kind = work.git("cat-file", "-t", oid.hex())
             content = run("git", "cat-file", kind, oid.hex(), cwd=work.path).stdout
-            return Base(TYPES_BY_NAME[kind.encode()], content, 0)
+            return RankedObject(TYPES_BY_NAME[kind.encode()], content, 0)
 
     for have, flags in itertools.product([first, f"{side}~2", tip], [[], ["--delta-base-offset"]]):
         command = "git", "pack-objects", "--revs", "--thin", "--stdout", *flags

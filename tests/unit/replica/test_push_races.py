@@ -211,7 +211,7 @@ async def test_known_objects_and_the_disk_cache_stay_within_their_limits(tmp_pat
         new = snapshot(b"%d" % n, *parents)
         assert await site.push([(A, parents[0] if parents else None, new[0])], *new) == {A: "ok"}
         parents = new[:1]
-    known = (await site.replica.registry.get(CALLER, NAME)).known
+    known = (await site.replica.registry.get(CALLER, NAME)).known_objects
     assert known.unknown(1, {first[0].oid})
     assert await site.push([(B, None, first[0])]) == {B: "ok"}
     await site.runtime.tasks.wait()

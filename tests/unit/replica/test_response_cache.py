@@ -1,4 +1,4 @@
-"""The response cache and prepared views, in process, with races and faults at fixed points."""
+"""The response cache and prepared packs, in process, with races and faults at fixed points."""
 
 import asyncio
 import errno
@@ -230,7 +230,7 @@ async def test_shared_answers_are_few_and_go_after_a_day(tmp_path):
     assert await shared(site) == []
 
 
-# ---- Prepared views
+# ---- Prepared packs
 
 
 def wide(changed, *parents):
@@ -277,7 +277,7 @@ def record_git(site):
     return commands
 
 
-async def test_a_view_that_is_too_large_to_keep_is_prepared_only_once(tmp_path):
+async def test_a_pack_that_is_too_large_to_keep_is_prepared_only_once(tmp_path):
     site = await start_big(tmp_path, cache_bytes_max=10 << 20, read_pack_bytes_max=1 << 20)
     tips = [commit(BIG[1], BIG[0], message=b"%d" % n) for n in range(3)]
     await site.push([(b"refs/heads/b%d" % n, None, tip) for n, tip in enumerate(tips)], *tips)
@@ -288,7 +288,7 @@ async def test_a_view_that_is_too_large_to_keep_is_prepared_only_once(tmp_path):
     await site.runtime.tasks.wait()
 
 
-async def test_a_view_that_cannot_be_used_is_prepared_only_once(tmp_path):
+async def test_a_pack_that_cannot_be_used_is_prepared_only_once(tmp_path):
     site = await start_big(tmp_path, read_pack_bytes_max=1 << 20)
     tips, tagged_file = [commit(BIG[1], BIG[0], message=b"%d" % n) for n in range(2)], tag(BIG[2])
     refs = [(b"refs/tags/%d" % n, None, target) for n, target in enumerate([*tips, tagged_file])]

@@ -9,7 +9,7 @@ from ravenna.compaction.commands import collect_now
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.check.bases import BaseCache
-from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, UNTRUSTED, Base, kinds_byte
+from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, UNTRUSTED, RankedObject, kinds_byte
 from ravenna.packs.store.stored import pack_key
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
@@ -162,17 +162,17 @@ async def test_a_base_is_not_taken_from_another_repository(tmp_path):
 def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
     cache, content = BaseCache(100_000), bytes(4750)
     bases, others = cache.new_bases(), cache.new_bases()
-    shared = Base(BLOB, content, 0)
+    shared = RankedObject(BLOB, content, 0)
     bases.add_read(b"shared", shared)
-    bases.add_read(b"condemned", Base(BLOB, content, UNTRUSTED))
-    bases.add_written({b"v1": Base(BLOB, content, 1)}, len(content), [b"shared"])
-    bases.add_written({b"v2": Base(BLOB, content, 2)}, len(content), [b"v1"])
+    bases.add_read(b"condemned", RankedObject(BLOB, content, UNTRUSTED))
+    bases.add_written({b"v1": RankedObject(BLOB, content, 1)}, len(content), [b"shared"])
+    bases.add_written({b"v2": RankedObject(BLOB, content, 2)}, len(content), [b"v1"])
     assert [name for name in (b"shared", b"condemned", b"v1", b"v2") if bases[name]] == [b"shared", b"v2"]
     assert others[b"shared"] is None
     for number in range(100):
-        others.add_written({b"%d" % number: Base(BLOB, content, 0)}, len(content), [])
+        others.add_written({b"%d" % number: RankedObject(BLOB, content, 0)}, len(content), [])
         assert bases[b"shared"] is shared
     assert bases[b"v2"] is None and others[b"99"]
     assert not any(others[b"%d" % number] for number in range(78))
-    others.add_written({b"huge": Base(BLOB, bytes(100_000), 0)}, 100_000, [])
+    others.add_written({b"huge": RankedObject(BLOB, bytes(100_000), 0)}, 100_000, [])
     assert others[b"huge"] is None

@@ -144,8 +144,8 @@ class FilesService:
 
             digest = hashlib.sha256(b"archive %s" % request.SerializeToString()).hexdigest()
             key = ResponseKey(repository.id, repository.cache_epoch, digest)
-            in_band = False  # An archive is not sent over Git's protocol, so there is no side band.
-            job = ResponseJob(key, in_band, build, lambda _: None)
+            is_sideband_framed = False  # An archive is not sent over Git's protocol.
+            job = ResponseJob(key, is_sideband_framed, build, lambda _: None)
             async with aclosing(self._responses.checked_stream(job)) as pieces:
                 async for piece in pieces:
                     yield wire.Piece(data=piece)

@@ -67,7 +67,7 @@ class SnapshotLoader:
         Version 0 means the newest. Do all of the call's work inside the block: it counts against the
         caller's fair share until it leaves, and `TooLarge` raised there becomes an error for the user.
         """
-        with await self._admission.enter(Flow((name, writes), caller.key)):
+        with await self._admission.enter(Flow((name, writes), caller.quota_key)):
             permission = rights.Permission.WRITE if writes else rights.Permission.READ
             try:
                 repository = await self._registry.get(caller, name, permission)

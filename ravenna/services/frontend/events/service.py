@@ -10,7 +10,7 @@ from contextlib import aclosing, contextmanager
 from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.concurrency.flow import FLOW, Flow
+from ravenna.concurrency.flow import FLOW, READS, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
@@ -78,7 +78,7 @@ class EventsService:
         patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
         repository = await self._open(caller, request.name, request.repository_id)
         if repository.outsider:
-            patterns = refnames.published(patterns)
+            patterns = refnames.only_published(patterns)
         cursor = Cursor(request.from_version if request.HasField("from_version") else repository.version)
         check_version(
             cursor.version, repository.oldest_watch_version, repository.horizon_version, repository.version
@@ -204,7 +204,7 @@ class EventsService:
 
     async def _open(self, caller: Caller, name: str, repository_id: str = "") -> Repository:
         """Look a repository up with the caller's rights. If `repository_id` is given, it must be that one."""
-        FLOW.set(Flow((name, False), caller.key))
+        FLOW.set(Flow((name, READS), caller.quota_key))
         repository = await self._get_repository(_without_staleness(caller), name)
         if repository_id not in ("", repository.id):
             raise FailedPrecondition(f"the name {name} has passed to another repository")
