@@ -82,6 +82,7 @@ class PushHandler:
 
             try:
                 pack_start = await reader.read_pack_start(push.commands)
+                # Who pushed, when, and with which options. It goes into the log.
                 provenance = Provenance(origin_of(caller, push.options, self._runtime.now_ms()))
                 format = push.capabilities.format
                 atomic = push.capabilities.atomic

@@ -118,6 +118,7 @@ class FetchRequest:
             wanted(request)
             if may_have_sparse_filter(request):
                 await self._screen().check_sparse_filters(request)
+            # True for an outsider, and for anyone on an old fork, which may hold its source's deleted work.
             hides_objects = self._visibility.hides_objects
 
             # A round may have haves and no wants, as `--negotiate-only` sends. Any other without wants is
@@ -258,7 +259,8 @@ class FetchRequest:
         async def write_response(spool: ResponseSpool) -> str:
             if await self._shared_responses.replay(key, spool):
                 return "blob_store"
-            await git_pack.whole_response(request, protocol, repository.views_for(request), self._git, spool)
+            views = repository.views_for(request)  # temporary bare repositories, in which C git runs
+            await git_pack.whole_response(request, protocol, views, self._git, spool)
             return "git"
 
         job = self._response_job(key, tags, write_response, is_sideband_framed=False)

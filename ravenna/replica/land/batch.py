@@ -205,7 +205,7 @@ class LandingBatch:
             atomic=True,
             pack=pack,
             provenance=self._steps[0].provenance,
-            steps=self._steps,
+            landing_steps=self._steps,
         )
         result = await pipeline.write(request, self._repository)
         versions: list[int] = []

@@ -101,7 +101,7 @@ def authorize(request: WriteRequest, state: State) -> Updates:
     updates = check_names(commands, request.atomic)
     updates = _check_rights(updates, request.caller, state)
     updates = _set_landings_aside(updates)
-    updates = _check_rules(updates, state, request.provenance.origin, landed=bool(request.steps))
+    updates = _check_rules(updates, state, request.provenance.origin, landed=bool(request.landing_steps))
     # Only a write that creates a ref may create the repository.
     if not state.version and not any(command.new for command in updates.allowed):
         return updates.refuse_all("the repository does not exist")

@@ -68,10 +68,10 @@ def transactions_of(
     With no command that is one empty transaction, which only lists a pack. A batch of landings gives a
     chain, in which each transaction starts at the tip that the one before has set.
     """
-    if request.steps:
+    if request.landing_steps:
         [(branch, tip, _)] = allowed
         transactions = []
-        for step in request.steps:
+        for step in request.landing_steps:
             update = RefUpdate(branch, old=tip, new=step.tip, peeled=None, fast_forward=True, landed=True)
             transactions.append(Transaction([update], step.provenance))
             tip = step.tip

@@ -315,7 +315,7 @@ class Committer:
         self.stored_ids.add_own(pack.name, joined.objects)
         known = self._current_known()
         if known.epoch == epoch:  # In a later epoch the pack may be condemned already.
-            known.add_pack(joined.objects, joined.kinds)
+            known.add_pack(joined.objects, joined.kinds)  # `kinds` has each object's type and rank.
             checked_packs = [write.pack for write in writes]
             content_bytes = sum([checked.content_bytes for checked in checked_packs])
             replaced_bases = chain.from_iterable([checked.bases for checked in checked_packs])

@@ -226,6 +226,7 @@ async def _prove_fast_forwards(
     ]
     if not unproven:
         return connected
+    # A ref's frontier is the stored commits at which its new history leaves the pack.
     refusals = await ancestry.forced_updates(repository, unproven, summary.ancestry.frontiers, git)
     proven = {command.name for command in unproven if command.name not in refusals}
     updates = updates.refuse(refusals, FailedPrecondition)

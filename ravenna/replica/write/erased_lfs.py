@@ -27,7 +27,7 @@ def allows_missing_lfs(request: WriteRequest) -> bool:
 
     In a batch of landings each must have it. If the batch is refused, they are tried one by one.
     """
-    provenances = [step.provenance for step in request.steps] if request.steps else [request.provenance]
+    provenances = [step.provenance for step in request.landing_steps] or [request.provenance]
     return all(ALLOW_MISSING_LFS in provenance.origin.push_options for provenance in provenances)
 
 

@@ -39,7 +39,7 @@ class WriteRequest(Struct, frozen=True):
     pack: bytes | Path | None  # A path is that of a file in a scratch directory of its own.
     provenance: Provenance
     # From a landing queue: the one command is carried out in these steps, each of them a transaction.
-    steps: Sequence[LandingStep] = ()
+    landing_steps: Sequence[LandingStep] = ()
 
 
 def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Origin:
