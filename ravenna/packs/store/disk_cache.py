@@ -34,7 +34,7 @@ from ravenna.concurrency.fan_out import for_each
 from ravenna.errors import disk_errors
 from ravenna.packs.read.local import PACK, LocalPack
 from ravenna.packs.store.descriptors import OpenFile
-from ravenna.packs.store.file_stamps import Stamp, stamp, stamp_of, stamps
+from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of, stamps
 from ravenna.packs.store.stored import PARTS, BlobPart, NewPack, PackStore, blob_part, file_chunks
 from ravenna.proto import records_pb2 as pb
 from ravenna.runtime import Runtime
@@ -71,13 +71,7 @@ class PackCache:
 
         def scan() -> list[tuple[str, Stamp]]:
             shutil.rmtree(self._scratch_directory, ignore_errors=True)
-            os.makedirs(self._packs_directory, exist_ok=True)
-            found = []
-            for entry in os.scandir(self._packs_directory):
-                seen = stamp(entry.path)
-                if seen:
-                    found.append((entry.path, seen))
-            return sorted(found, key=lambda pair: pair[1].modified_ns)
+            return oldest_first(self._packs_directory)
 
         with disk_errors("open its cache"):
             for path, seen in await self._runtime.threads.run(scan):

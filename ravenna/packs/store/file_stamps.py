@@ -29,3 +29,14 @@ def stamp_of(status: os.stat_result) -> Stamp:
 def stamps(paths: Iterable[str]) -> list[Stamp | None]:
     """The `stamp` of each path, so that many take one trip to a thread. Blocks."""
     return [stamp(path) for path in paths]
+
+
+def oldest_first(directory: str) -> list[tuple[str, Stamp]]:
+    """The path and the stamp of each file in a directory, which is made if it is missing. Blocks."""
+    os.makedirs(directory, exist_ok=True)
+    files = []
+    for entry in os.scandir(directory):
+        file_stamp = stamp(entry.path)
+        if file_stamp:
+            files.append((entry.path, file_stamp))
+    return sorted(files, key=lambda file: file[1].modified_ns)

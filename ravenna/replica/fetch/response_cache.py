@@ -33,7 +33,7 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.errors import Unavailable, disk_errors, error_for_user
 from ravenna.git.upload import Fetch
 from ravenna.packs.store.disk_cache import PackCache, unlink_all
-from ravenna.packs.store.file_stamps import Stamp, stamp, stamp_of
+from ravenna.packs.store.file_stamps import Stamp, oldest_first, stamp, stamp_of
 from ravenna.packs.store.stored import checksum, file_chunks
 from ravenna.replica.fetch.spool import ResponseSpool, read_exactly
 from ravenna.replica.state.admission import Admission
@@ -123,27 +123,15 @@ class ResponseCache:
 
     async def open(self) -> None:
         """Take over the files that an earlier process has left. Each is checked at its first use."""
-
-        def list_oldest_first() -> list[tuple[str, Stamp]]:
-            os.makedirs(self._directory, exist_ok=True)
-            files = []
-            for entry in os.scandir(self._directory):
-                file_stamp = stamp(entry.path)
-                if file_stamp:
-                    files.append((entry.name, file_stamp))
-            return sorted(files, key=lambda file: file[1].modified_ns)
-
         with disk_errors("open its cache"):
-            for name, file_stamp in await self._runtime.threads.run(list_oldest_first):
-                match = _FILE_NAME.fullmatch(name)
+            for path, file_stamp in await self._runtime.threads.run(oldest_first, self._directory):
+                match = _FILE_NAME.fullmatch(os.path.basename(path))
                 if not match:
                     continue
                 cache_epoch = CacheEpoch(int(match["epoch"]), condemning=bool(match["condemning"]))
                 key = ResponseKey(match["repository_id"], cache_epoch, match["digest"])
                 crc32 = int(match["crc32"], 16)
-                self._add(
-                    key, CachedResponse(f"{self._directory}/{name}", file_stamp.size, crc32, stamp=None)
-                )
+                self._add(key, CachedResponse(path, file_stamp.size, crc32, stamp=None))
 
     async def stream(
         self,
