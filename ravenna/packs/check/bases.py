@@ -9,8 +9,12 @@ one lookup in a plain dict, which the compiled checker makes with no call of Pyt
 
 Each generation has two dicts. A *written* object came in a write, and is dropped once a delta on it is
 written. A *shared* object had to be read from a pack, so it may be the base of many agents, and it stays.
+
+Git makes no delta on a commit that it does not send, so a written commit serves only to recognize one that
+is sent again, which happens soon or never. Only the latest are kept, or they would come to fill the cache.
 """
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from weakref import WeakSet
@@ -18,6 +22,7 @@ from weakref import WeakSet
 from ravenna.packs.ranks import UNTRUSTED, RankedObject
 
 _ITEM_BYTES = 250  # what Python spends on a key, a value and their place
+_COMMITS_MAX = 4096  # of one repository
 
 
 class CachedBases(dict[bytes, RankedObject | None]):
@@ -36,6 +41,7 @@ class CachedBases(dict[bytes, RankedObject | None]):
         self._shared: dict[bytes, RankedObject] = {}
         self._old_written: dict[bytes, RankedObject | None] = {}
         self._old_shared: dict[bytes, RankedObject] = {}
+        self._commits: deque[bytes] = deque()  # the oids of the written ones, oldest first
 
     def __missing__(self, oid: bytes) -> RankedObject | None:
         """Look in the other three dicts. An object of the old generation moves to the young one."""
@@ -77,8 +83,20 @@ class CachedBases(dict[bytes, RankedObject | None]):
             content_bytes - replaced_bytes + _ITEM_BYTES * (len(objects) - len(replaced))
         )
 
+    def note_commits(self, oids: Iterable[bytes]) -> None:
+        """Note which of the objects that were just written are commits, and drop the oldest commits."""
+        commits = self._commits
+        commits.extend(oids)
+        freed_bytes = 0
+        while len(commits) > _COMMITS_MAX:
+            dropped = self.pop(commits.popleft(), None)
+            if dropped:
+                freed_bytes += len(dropped.content) + _ITEM_BYTES
+        self._cache.count_growth(-freed_bytes)
+
     def start_generation(self, keep_young: bool) -> None:
         """Drop the old generation. The young one becomes the old, or without `keep_young` is dropped too."""
+        self._commits.clear()
         self._old_written = dict(self) if keep_young else {}
         self._old_shared = self._shared if keep_young else {}
         self._shared = {}

@@ -5,7 +5,7 @@ looked up by one operation on sets. Whatever is added or used is in the young ge
 costs only a lookup.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import compress, count
 from weakref import WeakSet
 
@@ -16,6 +16,11 @@ from ravenna.packs.ranks import TYPE_OF
 _scopes = count()
 # For each object type, a table that translates a kinds byte to 1 if it is of that type, and else to 0.
 _IS_OF_TYPE = {object_type: bytes(map(object_type.__eq__, TYPE_OF)) for object_type in TYPE_NAMES}
+
+
+def oids_of_type(object_type: int, oids: Iterable[bytes], kinds: bytes) -> Iterator[bytes]:
+    """Select the oids of one type, given the kinds bytes of all in the same order."""
+    return compress(oids, kinds.translate(_IS_OF_TYPE[object_type]))
 
 
 def _empty_generation() -> dict[int, set[bytes]]:
@@ -65,8 +70,8 @@ class KnownObjects:
 
     def add_pack(self, oids: Collection[bytes], kinds: bytes) -> None:
         """Note the objects of a trusted pack, given their kinds bytes in the same order."""
-        for object_type, is_of_type in _IS_OF_TYPE.items():
-            self.add(object_type, compress(oids, kinds.translate(is_of_type)))
+        for object_type in TYPE_NAMES:
+            self.add(object_type, oids_of_type(object_type, oids, kinds))
 
     def add(self, object_type: int, oids: Iterable[bytes]) -> None:
         """Note that trusted packs hold these objects, all of one type."""

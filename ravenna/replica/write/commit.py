@@ -32,8 +32,8 @@ from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW
 from ravenna.errors import RavennaError, Unavailable
-from ravenna.git.hashes import FORMATS
-from ravenna.packs.check.known import KnownObjects
+from ravenna.git.hashes import COMMIT, FORMATS
+from ravenna.packs.check.known import KnownObjects, oids_of_type
 from ravenna.packs.store import stored
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import NewPack, PackStore
@@ -320,6 +320,7 @@ class Committer:
             content_bytes = sum([checked.content_bytes for checked in checked_packs])
             replaced_bases = chain.from_iterable([checked.bases for checked in checked_packs])
             known.bases.add_written(joined.objects, content_bytes, replaced_bases)
+            known.bases.note_commits(oids_of_type(COMMIT, joined.objects, joined.kinds))
 
     def _backlog_packs(self) -> int:
         """How many packs wait for compaction. With too few packs to matter, they are not counted."""

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ravenna.compaction.commands import collect_now
-from ravenna.git.hashes import BLOB, SHA1
+from ravenna.git.hashes import BLOB, COMMIT, SHA1
 from ravenna.git.packindex import PackIndex
 from ravenna.packs.check.bases import BaseCache
 from ravenna.packs.ranks import RANK_MAX, RANK_OF, TYPE_OF, UNTRUSTED, RankedObject, kinds_byte
@@ -176,3 +176,15 @@ def test_the_cache_of_bases_is_bounded_and_keeps_what_is_likely_to_be_needed():
     assert not any(others[b"%d" % number] for number in range(78))
     others.add_written({b"huge": RankedObject(BLOB, bytes(100_000), 0)}, 100_000, [])
     assert others[b"huge"] is None
+
+
+def test_old_commits_leave_the_cache_of_bases_and_push_out_no_file():
+    bases = BaseCache(8_000_000).new_bases()
+    file = RankedObject(BLOB, bytes(1000), 0)
+    bases.add_written({b"file": file}, 1000, [])
+    for number in range(50_000):  # They weigh three times what the cache holds.
+        oid = b"%d" % number
+        bases.add_written({oid: RankedObject(COMMIT, bytes(250), 0)}, 250, [])
+        bases.note_commits([oid])
+    assert bases[b"file"] is file
+    assert bases[b"49999"] and not bases[b"40000"]
