@@ -294,6 +294,9 @@ class LandingLimits:
     queued_landings_max: int = 8192
     # The commits of a branch that its queue remembers. Past it, C git is asked where a landing starts.
     mainline_commits_max: int = 50_000
+    # The commits of a branch that one landing reads for the first time, in search of cherry-picks. A landing
+    # does not find one that lies further back, and applies its commit again.
+    searched_picks_max: int = 5000
     # The changes to files that are remembered for one branch, for agents that do not fetch. Any that have
     # been dropped are worked out again.
     earlier_changes_max: int = 50_000

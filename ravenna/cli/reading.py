@@ -157,10 +157,10 @@ def log(
     """
 
     def text(commit: Commit) -> str:
-        message = printable(commit.message, kept="\t\n").rstrip("\n")
         if oneline:
-            subject = message.splitlines()[0] if message else ""
+            subject = printable(commit.subject, kept="\t")
             return f"{commit.oid} {subject}\n"
+        message = printable(commit.message, kept="\t\n").strip("\n")
         author = commit.author
         who = printable(f"{author.name} <{author.email}>")
         return f"commit {commit.oid}\nAuthor: {who}\nDate:   {author.time}\n\n{indent(message, '    ')}\n\n"

@@ -11,6 +11,11 @@ only `bare` and `packfile` create files. The modules, in reading order:
       filenames, checked_files, gitmodules, checkout
                       names and files that would harm whoever checks them out
 
+    What a repository's own files say
+      attributes      .gitattributes, with `wildmatch` for its patterns and `quoting` for odd ones
+      conversion      what attributes do to a file's content, with `encodings`
+      config, mailmap the syntax of .gitmodules and .lfsconfig; .mailmap
+
     Packs
       entries         one entry: its header, its zlib stream and its delta
       packfile        assembling a pack

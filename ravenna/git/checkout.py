@@ -7,7 +7,6 @@ import re
 
 NAME_BYTES_MAX = 255
 PATH_BYTES_MAX = 4095  # also of a symlink's target
-ATTRIBUTES = b".gitattributes"
 LONG_TARGET = f"is a symlink with a target of over {PATH_BYTES_MAX} bytes"
 
 # Git dies at every file to which this attribute is given with no value. A line starts with a pattern.

@@ -17,10 +17,14 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
+from ravenna.git.encodings import find_encoding
 
 _FIELD = re.compile(rb"^([^ \n]+) (.*(?:\n .*)*)", re.MULTILINE)  # A line that starts with a space goes on.
-# Old histories have broken addresses and dates, so every part is optional, and any line matches.
-_PERSON = re.compile(rb"([^<]*)<?([^>]*)>? *(\d{1,18})?(?: ([+-])(\d\d)(\d\d))?")
+# Old histories have broken addresses and dates, so every part is optional, and any line matches. As in git,
+# the address is the first one, and the date follows the last.
+_PERSON = re.compile(rb"([^<]*)<?([^>]*)(?:.*>)?\s*(\d{1,18})?(?:\s*([+-])(\d{1,9}))?")
+_ENCODING_FIELD = re.compile(rb"\nencoding (.{0,64})$", re.MULTILINE)
+_SUBJECT = re.compile(rb"(?:[ \t\r]*+\n)*+((?:[ \t\r]*+[^\n]++\n?)*+)")  # the first paragraph
 _NOT_IN_A_NAME = re.compile(rb"[<>\n\0]")
 _SIGNATURES = (b"gpgsig", b"gpgsig-sha256")
 _LANDED_FROM = b"landed-from"
@@ -43,13 +47,14 @@ class Person(NamedTuple):
         """Read the value of an author or committer field. It never fails, however broken the field is."""
         match = _PERSON.match(line)
         assert match
-        name, email, seconds, sign, hours, minutes = match.groups()
+        name, email, seconds, sign, zone = match.groups()
         time = None
         # A missing part raises TypeError. If only the zone is missing or bad, the time stays in UTC.
         with suppress(TypeError, ValueError, OverflowError, OSError):
             time = datetime.fromtimestamp(int(seconds), UTC)
-            utc_offset = timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
-            time = time.astimezone(timezone(utc_offset))
+            hours, minutes = divmod(int(zone), 100)
+            utc_offset = timedelta(hours=hours, minutes=minutes)
+            time = time.astimezone(timezone(-utc_offset if sign == b"-" else utc_offset))
         return cls(name.strip(), email, time)
 
     @classmethod
@@ -81,8 +86,11 @@ class CommitText(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes) -> "CommitText":
-        """Split a commit's content. A value of several lines, such as a signature, stays as it is written."""
-        header, _, message = data.partition(b"\n\n")
+        """Split a commit's content, in UTF-8 if it names another encoding.
+
+        A value of several lines, such as a signature, stays as it is written.
+        """
+        header, message = _header_and_message(data)
         return cls(_FIELD.findall(header), message)
 
     def field(self, key: bytes) -> bytes:
@@ -123,14 +131,14 @@ class CommitHints(NamedTuple):
     """
 
     author: bytes  # with the time, all of which an amend keeps
-    subject: bytes
+    subject: bytes  # only its first line
     landed_from: bytes | None  # the oid in its `landed-from` field
     reverts: list[bytes]  # the oids in the lines that `git revert` writes into a message
 
     @classmethod
     def parse(cls, data: bytes) -> "CommitHints":
         """Read the hints out of a commit's content."""
-        header, _, message = data.partition(b"\n\n")
+        header, message = _header_and_message(data)
         author = _AUTHOR.search(header)
         landed_from = _LANDED_FROM_FIELD.search(header)
         return cls(
@@ -151,3 +159,30 @@ def compose(
 ) -> bytes:
     """Encode a new commit that has only the usual fields."""
     return CommitText([(b"author", author.encode())], message).encode_onto(tree, parents, committer)
+
+
+def subject_of(message: bytes) -> bytes:
+    """The first paragraph of a message as one line, which is what git calls its subject."""
+    paragraph = _SUBJECT.match(message)
+    assert paragraph
+    return b" ".join(line.rstrip(b" \t\r") for line in paragraph[1].removesuffix(b"\n").split(b"\n"))
+
+
+def _header_and_message(data: bytes) -> tuple[bytes, bytes]:
+    """Split a commit. If it has an `encoding` field, both parts are made UTF-8, and the field is dropped.
+
+    Like git, it leaves as it is a commit that cannot be read in its encoding.
+    """
+    header, _, message = data.partition(b"\n\n")
+    field = _ENCODING_FIELD.search(header)
+    encoding = find_encoding(field[1]) if field else None
+    if not field or not encoding:
+        return header, message
+    other_fields = header[: field.start()] + header[field.end() :]
+    try:
+        new_header, new_message = (encoding.decode(part).encode() for part in (other_fields, message))
+    except UnicodeError:
+        return header, message
+    # In an encoding that does not extend ASCII, the fields would come out as something else.
+    keeps_fields = new_header.startswith(b"tree ") and new_header.count(b"\n") == other_fields.count(b"\n")
+    return (new_header, new_message) if keeps_fields else (header, message)

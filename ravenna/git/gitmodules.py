@@ -1,4 +1,4 @@
-"""Refuse a .gitmodules file that attacks whoever clones with --recurse-submodules.
+"""The .gitmodules file: refuse one that attacks whoever clones it, and keep its paths true. Pure.
 
 The file has the syntax of git-config(1):
 
@@ -8,23 +8,15 @@ The file has the syntax of git-config(1):
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import unquote_to_bytes
 
 from ravenna.errors import InvalidArgument, show
+from ravenna.git import config
 
-# Git acts on what it has read before a syntax error, so this skips what it cannot read where a
-# library's parser would give up.
-_TOKEN = re.compile(
-    rb"""\[(?P<section>[\w.-]+)(?:[ \t\r]+"(?P<name>(?:[^"\\\n]|\\.)*+)")?\]
-       | (?P<key>[a-z][a-z0-9-]*+)(?:[ \t]*+=(?P<value>(?:"(?:[^"\\\n]|\\.)*+"|[^"\\\n#;]|\\.)*+))?
-       | [#;][^\n]*""",
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
-_ESCAPE = re.compile(rb'\\(.)|"', re.DOTALL)  # in a value: an escaped character, or a quote
-_BLANKS = b" \t\r"
-# What `_ESCAPE` stands for, by its group. An escaped newline joins two lines, and a quote is dropped.
-_ESCAPED = {b"n": b"\n", b"t": b"\t", b"b": b"\b", b"\n": b"", None: b""}
+FILE_NAME = b".gitmodules"
+
+_SECTION_PREFIX = b"submodule."
 # A relative URL whose `..` would eat into the host of the superproject's URL.
 _RELATIVE_PAST_HOST = re.compile(rb"(?:\.[/\\])*+\.\.[/\\](?:\.\.?[/\\])*+[:/]")
 # The start of a URL that git hands to curl: `https://...`, or `https::URL`.
@@ -45,14 +37,32 @@ _PORT_MAX = 65535
 
 def check(oid: bytes, data: bytes) -> None:
     """Raise `InvalidArgument` if a submodule has an unsafe name, URL, path or update command."""
-    checked_name = None
-    for name, key, value in _settings(data):
-        # The settings of one section share one name object, so a long name is searched only once.
-        if name is not checked_name and _is_unsafe_name(name):
-            raise _refusal(oid, f"the submodule name '{show(name)}' is unsafe")
-        checked_name = name
+    checked_section = None
+    for section, key, value, _ in _settings(data):
+        # The settings of one section share one object for its name, so a long name is searched only once.
+        if section is not checked_section:
+            name = section.removeprefix(_SECTION_PREFIX)
+            if _is_unsafe_name(name):
+                raise _refusal(oid, f"the submodule name '{show(name)}' is unsafe")
+        checked_section = section
         if _is_unsafe_setting(key, value):
             raise _refusal(oid, f"the submodule {key.decode()} '{show(value)}' is unsafe")
+
+
+def paths_in(data: bytes) -> set[bytes]:
+    """The paths that a file gives to submodules."""
+    return {setting.value for setting in _settings(data) if setting.key == b"path"}
+
+
+def with_moved_paths(data: bytes, new_paths: Mapping[bytes, bytes]) -> bytes:
+    """A file with some submodules' paths replaced, and all else as it was."""
+    pieces = []
+    copied_to = 0
+    for _, key, value, (start, end) in _settings(data):
+        if key == b"path" and value in new_paths:
+            pieces += [data[copied_to:start], config.encode_setting(key, new_paths[value])]
+            copied_to = end
+    return b"".join([*pieces, data[copied_to:]])
 
 
 def _is_unsafe_name(name: bytes) -> bool:
@@ -117,37 +127,5 @@ def _climbs_above_root(path: bytes) -> bool:
     return False
 
 
-def _settings(data: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Each setting of a submodule, as the submodule's name, the key and the value."""
-    name = None
-    forced_key = None
-    for token in _TOKEN.finditer(data.replace(b"\r\n", b"\n")):
-        if token["section"]:
-            name, forced_key = _parse_section(token)
-        elif token["key"] and name is not None:
-            key = token["key"].lower() if forced_key is None else forced_key
-            yield name, key, _parse_value(token["value"] or b"")
-
-
-def _parse_section(token: re.Match[bytes]) -> tuple[bytes | None, bytes | None]:
-    """The submodule that a section header names, if any, and the key that it forces on its settings, if any.
-
-    Git joins section, name and key with dots, and a NUL ends that whole string. So if the header holds a NUL,
-    what precedes it gives the key too.
-    """
-    section = token["section"].lower()
-    if token["name"] is not None:
-        section += b"." + re.sub(rb"\\(.)", rb"\1", token["name"])
-    section, has_nul, _ = section.partition(b"\0")
-    forced_key = None
-    if has_nul:
-        section, _, forced_key = section.rpartition(b".")
-    name = section.removeprefix(b"submodule.") if section.startswith(b"submodule.") else None
-    return name, forced_key
-
-
-def _parse_value(written: bytes) -> bytes:
-    """A value with its quotes and escapes undone, up to any NUL."""
-    trimmed = written.rstrip(_BLANKS)  # This comes first, since blanks before a closing quote count.
-    value = _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), trimmed)
-    return value.lstrip(_BLANKS).partition(b"\0")[0]
+def _settings(data: bytes) -> Iterator[config.Setting]:
+    return (setting for setting in config.settings(data) if setting.section.startswith(_SECTION_PREFIX))

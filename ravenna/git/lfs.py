@@ -5,16 +5,23 @@ oid sha256:HEX
 size BYTES
 """
 
+import hashlib
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ravenna.git import config
+from ravenna.git.attributes import Attributes
 from ravenna.git.hashes import BLOB, ObjectFormat
+from ravenna.units import KIB
 
 POINTER_BYTES = range(100, 1024)  # the sizes that a pointer file can have
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 OID = re.compile("[0-9a-f]{64}")
-ALLOW_MISSING_LFS = b"allow-missing-lfs"  # the push option that admits pointers to erased objects
+ALLOW_MISSING_LFS = b"allow-missing-lfs"  # the push option that admits pointers to objects that are not here
+CONFIG_NAME = b".lfsconfig"  # in the root of a tree
+CONFIG_BYTES_MAX = 64 * KIB  # A larger one is not read.
+ATTRIBUTES = frozenset({b"filter"})  # what `is_tracked` needs
 
 _POINTER = re.compile(
     rb"\s*version (?:https://(?:git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"
@@ -33,6 +40,11 @@ class Pointer(NamedTuple):
 
     oid: str  # the SHA-256 of the content, in hex
     size_bytes: int
+
+    @classmethod
+    def to(cls, content: bytes) -> "Pointer":
+        """The pointer to this content."""
+        return cls(hashlib.sha256(content).hexdigest(), len(content))
 
     def encode(self) -> bytes:
         """The pointer file, as Git LFS writes it."""
@@ -71,3 +83,16 @@ def parse_pointer(content: bytes) -> Pointer | None:
         return None
     match = _POINTER.fullmatch(content)
     return Pointer(match[1].decode(), int(match[2])) if match else None
+
+
+def is_tracked(attributes: Attributes) -> bool:
+    """Whether a path with these attributes holds LFS pointers."""
+    return attributes.get(b"filter") == b"lfs"
+
+
+def names_another_server(lfs_config: bytes) -> bool:
+    """Whether a `.lfsconfig` sends clones to a server of its choosing, and not to the repository's."""
+    return any(
+        value and (section, key) in ((b"lfs", b"url"), (b"remote.origin", b"lfsurl"))
+        for section, key, value, _ in config.settings(lfs_config)
+    )

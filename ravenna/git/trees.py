@@ -42,6 +42,11 @@ class TreeEntry(NamedTuple):
     mode: bytes
     oid: bytes
 
+    @property
+    def is_regular_file(self) -> bool:
+        """Whether it is a file, and no symlink, directory or submodule."""
+        return self.mode in (FILE, EXECUTABLE)
+
 
 def parse_path(text: str, may_be_root: bool = False) -> Path:
     """Parse a path that a user typed. Raises `InvalidArgument`.

@@ -211,7 +211,7 @@ class LogPage(_message.Message):
     def __init__(self, version: _Optional[int] = ..., commits: _Optional[_Iterable[_Union[Commit, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class Commit(_message.Message):
-    __slots__ = ("oid", "tree", "parents", "author", "committer", "message", "truncated")
+    __slots__ = ("oid", "tree", "parents", "author", "committer", "message", "truncated", "subject")
     OID_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
     PARENTS_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +219,7 @@ class Commit(_message.Message):
     COMMITTER_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
     oid: str
     tree: str
     parents: _containers.RepeatedScalarFieldContainer[str]
@@ -226,7 +227,8 @@ class Commit(_message.Message):
     committer: Person
     message: str
     truncated: bool
-    def __init__(self, oid: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., author: _Optional[_Union[Person, _Mapping]] = ..., committer: _Optional[_Union[Person, _Mapping]] = ..., message: _Optional[str] = ..., truncated: _Optional[bool] = ...) -> None: ...
+    subject: str
+    def __init__(self, oid: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., author: _Optional[_Union[Person, _Mapping]] = ..., committer: _Optional[_Union[Person, _Mapping]] = ..., message: _Optional[str] = ..., truncated: _Optional[bool] = ..., subject: _Optional[str] = ...) -> None: ...
 
 class Person(_message.Message):
     __slots__ = ("name", "email", "time")

@@ -6,6 +6,7 @@ blob store alone is a whole, slightly older copy of every repository.
 
     fsck.py      `ravenna fsck`: checks one repository
     objects.py   the part of fsck that reads packs
+    pointers.py  the part that finds the LFS pointers at the refs
     archived.py  reads a repository's state from the blob store alone
     export.py    `ravenna export`: writes a bare Git repository from that
     adoption.py  the steps that start a new installation, for the next two

@@ -9,7 +9,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from ravenna.blob import BlobMissing, BlobStore
-from ravenna.errors import DataLoss, FailedPrecondition, Unavailable
+from ravenna.concurrency.fan_out import for_each
+from ravenna.errors import DataLoss, FailedPrecondition, Unavailable, show
+from ravenna.git.lfs import Pointer
+from ravenna.git.refnames import INTERNAL
 from ravenna.packs import helper
 from ravenna.packs.checksums import GIT_FILES, LFS_FILES, StoredChecksums
 from ravenna.packs.helper import Helpers
@@ -18,6 +21,7 @@ from ravenna.packs.read.local import LocalPack
 from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts, pack_key
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
+from ravenna.recovery.pointers import pointers_at_tips
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
@@ -65,6 +69,7 @@ class Fsck:
                 problems += await self._check_objects(state, packs)
                 problems += await self._check_tips(state, packs, retained_tips)
                 problems += await self._check_lfs_objects()
+                problems += await self._check_lfs_pointers(state, packs)
                 problems += await self._check_block_checksums()
                 return state, problems[: limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
@@ -205,6 +210,30 @@ class Fsck:
             except DataLoss as error:
                 problems.append(str(error))
         return problems
+
+    async def _check_lfs_pointers(self, state: State, packs: list[LocalPack]) -> list[str]:
+        """Check that the LFS files at each ref can be checked out. Older commits are not looked at."""
+        self._report("checking LFS pointers")
+        tips = {
+            name: ref.peeled or ref.oid
+            for name, ref in state.refs.targets.items()
+            if not name.startswith(INTERNAL)
+        }
+        arguments = (tips, packs, state.header.object_format, self._runtime.limits)
+        uses = await helper.call(self._helpers, pointers_at_tips, *arguments)
+        objects = LfsObjects(self._repository_id, self._store.blobs, self._runtime)
+        problems = []
+
+        async def look_up(pointer: Pointer) -> None:
+            if await objects.size(pointer.oid) != pointer.size_bytes:
+                ref, path = uses[pointer]
+                problems.append(
+                    f"{show(ref)}: '{show(path)}' points to LFS object {pointer.oid}, which is not in the "
+                    "repository; upload it with `git lfs push --all`, or delete the file"
+                )
+
+        await for_each(uses, look_up, self._runtime.limits.objects.downloads_max)
+        return sorted(problems)
 
     async def _check_block_checksums(self) -> list[str]:
         """Check that the checksums which are kept for the blocks of large files can be read."""

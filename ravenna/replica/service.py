@@ -124,7 +124,7 @@ class Replica:
         )
 
         # land/
-        self.queues = LandingQueues(self.registry, self.pipeline, cache, git, runtime)
+        self.queues = LandingQueues(self.registry, self.pipeline, blobs, cache, git, runtime)
 
         # api/
         pushes = PushHandler(self.registry, self.pipeline, self.queues, self.buffered_bytes, runtime)

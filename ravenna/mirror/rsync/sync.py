@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
-from ravenna.git import checkout, mirror_manifest
+from ravenna.git import attributes, checkout, mirror_manifest
 from ravenna.git.hashes import BLOB, TREE
 from ravenna.git.mirror_manifest import Record
 from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLINK, TreeEntry
@@ -322,7 +322,7 @@ def _add_if_arrived(pack: PackBuilder, root: bytes, file: WantedFile) -> Located
         return None
 
     directory, _, name = file.path.rpartition(b"/")
-    if name == checkout.ATTRIBUTES and status.st_size <= _READABLE_BYTES_MAX:
+    if name == attributes.FILE_NAME and status.st_size <= _READABLE_BYTES_MAX:
         content = Path(os.fsdecode(local_path)).read_bytes()
         _refuse_for_checkout(file.path, checkout.attributes_problem(content))
     oid = pack.add_file(local_path, status.st_size, file.old_oid)

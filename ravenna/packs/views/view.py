@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ravenna.errors import disk_errors
+from ravenna.git.hashes import FORMATS, TREE
 from ravenna.git.refnames import INTERNAL
 from ravenna.packs.read.local import INDEX, PACK, LocalPack
 from ravenna.packs.store.disk_cache import PackCache
@@ -27,7 +28,8 @@ from ravenna.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-# A tip that a force push replaced after it was advertised must still be served.
+# A tip that a force push replaced after it was advertised must still be served. And some versions of git
+# would read attributes from HEAD, whichever commit a request is about: see `Views.attributes_file`.
 _CONFIG = """\
 [core]
 	repositoryformatversion = 1
@@ -37,6 +39,8 @@ _CONFIG = """\
 [uploadpack]
 	allowFilter = true
 	allowAnySHA1InWant = true
+[attr]
+	tree = {empty_tree}
 """
 
 
@@ -62,9 +66,10 @@ def write_view(
     (directory / "objects/info").mkdir()
     (directory / "refs").mkdir()
 
+    format = FORMATS[state.header.object_format]
     texts = {
         "HEAD": b"ref: %s\n" % state.header.head,
-        "config": _CONFIG.format(object_format=state.header.object_format).encode(),
+        "config": _CONFIG.format(object_format=format.name, empty_tree=format.oid(TREE, b"").hex()).encode(),
         "packed-refs": _packed_refs(state.refs),
     }
     paths = []
@@ -134,6 +139,18 @@ class Views:
             yield view.directory
         finally:
             self._release(view)
+
+    @asynccontextmanager
+    async def attributes_file(self, rules: bytes) -> AsyncIterator[list[str]]:
+        """Provide the options that give git these `.gitattributes` rules in a view, until the block ends."""
+        if not rules:
+            yield []
+            return
+        async with self._cache.scratch_directory() as directory:
+            path = directory / "attributes"
+            with disk_errors("write to its cache"):
+                await self._runtime.run_to_completion(path.write_bytes, rules)
+            yield ["-c", f"core.attributesFile={path}"]
 
     def downloaded_bytes(self) -> tuple[int, int]:
         """The size of the listed packs that are in the cache, and that of all listed packs."""

@@ -151,6 +151,13 @@ class ObjectGraph:
             entry = tree.get(name)
         return entry
 
+    async def root_file(self, root: bytes, name: bytes, bytes_max: int) -> bytes:
+        """Return the content of a file such as .mailmap. One that is absent or too large counts as empty."""
+        entry = (await self.tree(root)).get(name)
+        if not entry or not entry.is_regular_file or await self.size(entry.oid) > bytes_max:
+            return b""
+        return await self.read(entry.oid)
+
     def subtree_or_empty(self, entry: TreeEntry | None) -> bytes:
         """Return the oid of the tree that an entry names, or the empty tree if it is not a directory."""
         return entry.oid if entry and entry.mode == DIRECTORY else self.empty_tree

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
-from ravenna.git import checkout
+from ravenna.git import attributes, checkout
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.links import without_shared_ends
-from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, SYMLINK, Path, Tree, TreeEntry, join
+from ravenna.git.trees import DIRECTORY, SYMLINK, Path, Tree, TreeEntry, join
 from ravenna.replica.graph.objects import ObjectGraph
 
 # A few small trees can name each other so often that they hold billions of paths.
@@ -107,7 +107,7 @@ async def _checkout_problem(objects: ObjectGraph, path: Path, entry: TreeEntry) 
         if await objects.size(entry.oid) > checkout.PATH_BYTES_MAX:
             return checkout.LONG_TARGET
         return checkout.symlink_problem(await objects.read(entry.oid))
-    if path[-1] == checkout.ATTRIBUTES and entry.mode in (FILE, EXECUTABLE):
+    if path[-1] == attributes.FILE_NAME and entry.is_regular_file:
         content = await objects.read(entry.oid)
         return await objects.compute(len(content), checkout.attributes_problem, content)
     return None

@@ -20,6 +20,8 @@ The way of one landing, in reading order:
 - `rebase`: it becomes a fast-forward, a rebase or a merge. `pending_commit` does that for the API's commits.
 - `series`: its new commits are found, with what `mainline` remembers of the branch's history.
 - `audit`: what it skips is checked by content, using `earlier_work`, `reverts`, `file_versions` and `lines`.
+- `picks`: those that the branch has taken as cherry-picks are left out.
 - `tree_merge`: its trees are merged in process, or else by C git through `git_runner`.
+- `lfs_files`: the objects of its LFS pointers must be stored.
 - `result`: its outcome is reported.
 """

@@ -33,6 +33,7 @@ from ravenna.replica.land.file_versions import FileVersions
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import MergeTrees
+from ravenna.replica.land.picks import PickFinder
 from ravenna.replica.land.result import Conflict, Refused, short_oid
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
@@ -51,6 +52,7 @@ class Audit:
         tip: bytes,
         head: bytes,
         finder: SeriesFinder,
+        picks: PickFinder,
         mainline: Mainline,
         objects: ObjectGraph,
         git: GitRunner,
@@ -60,6 +62,7 @@ class Audit:
         self._tip = tip
         self._head = head
         self._finder = finder
+        self._picks = picks
         self._mainline = mainline
         self._objects = objects
         self._git = git
@@ -111,6 +114,14 @@ class Audit:
                         "fetch, and make the correction as a new commit on the branch"
                     )
 
+    async def check_still_there(self, commits: Sequence[bytes]) -> None:
+        """Refuse if the branch has reverted any of these commits of the landing, given oldest first."""
+        work = EarlierWork(fork_point=b"")
+        for oid in commits:
+            work.append(oid, await self._changes_of(oid))
+        for path, file in work.files.items():
+            await self._check_not_reverted(path, file, has_merge=False)
+
     async def _differing_paths(self, work: EarlierWork) -> list[Path]:
         """Return, sorted, the files of the work that are not on the branch as the work left them.
 
@@ -156,6 +167,11 @@ class Audit:
             if await self._arrived_with(commit.oid, copy):
                 commit.is_verified = True
                 return
+        # An earlier landing may have left it out, as a change that the branch had taken already.
+        candidates = await self._picks.by_content(commit.oid, work.fork_point)
+        if await self._picks.confirmed(commit.oid, candidates):
+            commit.is_verified = True
+            return
         if own_copies:
             raise FalseClaim(await self._commits_from(commit.oid, work))
         if commit.oid != work.last:  # If the last claim is false too, all of the work is simply new.
@@ -364,11 +380,7 @@ class Audit:
             # A root commit is left out unless it is the head, since it brings a whole project.
             if parents or oid == self._head:
                 run.append(oid)
-        work = EarlierWork(fork_point=b"")
-        for oid in reversed(run):
-            work.append(oid, await self._changes_of(oid))
-        for path, file in work.files.items():
-            await self._check_not_reverted(path, file, has_merge=False)
+        await self.check_still_there(run[::-1])
 
     # Amended commits
 

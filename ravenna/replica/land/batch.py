@@ -14,6 +14,7 @@ conflict or for "nothing to land", which may be true only on top of an earlier l
 from typing import NamedTuple
 
 from ravenna.access import ADMIN
+from ravenna.blob import BlobStore
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
 from ravenna.git import refnames
 from ravenna.git.commits import Person
@@ -26,6 +27,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
 from ravenna.replica.land.git_runner import GitRunner
+from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit
 from ravenna.replica.land.rebase import Rebaser
@@ -68,6 +70,7 @@ class LandingBatch:
         repository: Repository,
         branch: bytes,
         mainline: Mainline,
+        blobs: BlobStore,
         cache: PackCache,
         git: Git,
         runtime: Runtime,
@@ -75,6 +78,7 @@ class LandingBatch:
         self._repository = repository
         self._branch = branch
         self._mainline = mainline
+        self._blobs = blobs
         self._cache = cache
         self._git = git
         self._runtime = runtime
@@ -189,7 +193,9 @@ class LandingBatch:
         if landing.pushed:
             objects.add_pushed(landing.pushed.objects, landing.pushed.entries)
         committer = Person.of_actor(landing.provenance.origin.actor, self._runtime.now_ms())
-        rebaser = Rebaser(self._mainline, objects, git, self._limits)
+        push_options = landing.provenance.origin.push_options
+        lfs_files = LfsFiles(objects, self._repository, push_options, self._blobs, self._runtime)
+        rebaser = Rebaser(self._mainline, objects, git, lfs_files, self._limits)
         if isinstance(landing.head, PendingCommit):
             return await rebaser.land_pending_commit(self._tip, landing.head, committer)
         return await rebaser.land_commits(self._tip, landing.head, committer)

@@ -19,7 +19,7 @@ from ravenna.git.trees import FILE, SUBMODULE, Path, TreeEntry
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, as_file
 from ravenna.replica.land.git_runner import GitRunner
-from ravenna.replica.land.lines import LineEdit, Lines
+from ravenna.replica.land.lines import LineEdit, Lines, fingerprint
 from ravenna.replica.land.result import Conflict
 from ravenna.units import KIB, MIB
 
@@ -145,6 +145,15 @@ class FileVersions:
         return any(version and version.mode == after.mode for version in versions)
 
     # Two changes
+
+    async def fingerprint(self, change: ChangedFile) -> int:
+        """Return a number that is equal for two changes if git gives them one patch id, and seldom otherwise."""
+        before = await self._lines(change.before)
+        after = await self._lines(change.after)
+        if before is None or after is None:
+            return hash(tuple(side and side.oid for side in (change.before, change.after)))
+        weight_bytes = _weight_bytes(before) + _weight_bytes(after)
+        return await self._objects.compute(weight_bytes, fingerprint, before, after)
 
     async def are_same(self, one: ChangedFile, other: ChangedFile) -> bool:
         """Tell whether they are the same change, though perhaps to different versions of the file."""

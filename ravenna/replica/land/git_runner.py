@@ -3,28 +3,37 @@
 Git runs in a view of the repository, which has only stored objects. The landing's own objects are still in
 memory, so each run gets a scratch object directory that has them as one more pack, with the view's objects as
 its alternate. What a merge writes also goes there, and is read back into memory. The view is never changed.
+
+A merge obeys the `merge` attribute, as the branch has it: that is the work tree in which git would rebase.
 """
 
 import os
 import zlib
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ravenna.errors import DeadlineExceeded, LimitExceeded, disk_errors
+from ravenna.git import trees
 from ravenna.git.commits import CommitHints, Person, compose
+from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, TYPES_BY_NAME
 from ravenna.git.process import Git, GitFailed, TimeBudget
 from ravenna.packs.store.disk_cache import PackCache
-from ravenna.replica.graph.objects import CreatedObject, ObjectGraph
+from ravenna.replica.graph.attributes import TreeAttributes
+from ravenna.replica.graph.objects import CreatedObject, ObjectGraph, Savepoint
+from ravenna.replica.graph.tree_changes import changed_files
 from ravenna.replica.land.result import Conflict
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 from ravenna.units import KIB, MIB, size_text
 
-_MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
+_MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--messages")
+_MERGE_ATTRIBUTES = frozenset({b"merge"})
+_BUILT_IN_DRIVERS = (b"text", b"union", b"binary")
 _CONFLICTS_STATUS = 1  # of merge-tree
 _NO_MERGE_BASE_STATUS = 1  # of merge-base
 _OUTPUT_BYTES_MAX = 8 * MIB
@@ -38,6 +47,26 @@ class _Finished(NamedTuple):
 
     exit_status: int
     output: bytes
+
+
+class _Merge(NamedTuple):
+    """What `git merge-tree` has printed."""
+
+    tree: bytes
+    conflicting_paths: list[bytes]
+    directories: set[trees.Path]  # of the files that both sides changed, under their final names
+
+    @classmethod
+    def parse(cls, output: bytes) -> "_Merge":
+        """Read the tree, the conflicting paths, an empty field, and the messages. A NUL ends each field."""
+        fields = iter(output.split(b"\0")[:-1])
+        tree = bytes.fromhex(next(fields).decode())
+        conflicting_paths = list(iter(lambda: next(fields, b""), b""))
+        directories = set()
+        for path_count in fields:  # A message is a count, so many paths, its type and its text.
+            directories |= {tuple(path.split(b"/")[:-1]) for path in islice(fields, int(path_count))}
+            list(islice(fields, 2))
+        return cls(tree, conflicting_paths, directories)
 
 
 class GitRunner:
@@ -60,14 +89,15 @@ class GitRunner:
 
     async def merge_trees(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
         """Merge two trees on a base tree, and return the merged tree. Raises `Conflict`."""
+        directories: set[trees.Path] = set()
+        with suppress(TooLarge):  # They only save a second run.
+            directories = {change.path[:-1] for change in await changed_files(self._objects, base, theirs)}
         # The `merge-tree` of Git 2.39 cannot be given a base, so it gets three commits that have that shape.
         savepoint = self._objects.savepoint()
         base_commit = await self._add_temporary_commit(base, parents=[])
         our_commit = await self._add_temporary_commit(ours, parents=[base_commit])
         their_commit = await self._add_temporary_commit(theirs, parents=[base_commit])
-        async with self._object_directory() as directory:
-            self._objects.roll_back(savepoint)  # Git has those commits by now, and they must not be stored.
-            return await self._merge(directory, our_commit, their_commit)
+        return await self._merge(our_commit, their_commit, directories, savepoint)
 
     async def merge_commits(self, tip: bytes, bases: Sequence[bytes], head: bytes) -> bytes:
         """Merge a head that has several bases into the tip, and return the merged tree. Raises `Conflict`."""
@@ -76,9 +106,16 @@ class GitRunner:
         savepoint = self._objects.savepoint()
         tip_tree = await self._objects.tree_of(tip)
         our_commit = await self._add_temporary_commit(tip_tree, parents=[tip, *bases])
+        return await self._merge(our_commit, head, (), savepoint)
+
+    async def is_same_patch(self, on_branch: bytes, original: bytes) -> bool:
+        """Tell whether `git rebase` would take a commit of the branch for a cherry-pick of the original."""
+        pair = f"{on_branch.hex()}...{original.hex()}"
+        # Without its parent's history, each side is one commit.
+        arguments = ["rev-list", "--cherry-mark", pair, f"^{on_branch.hex()}^", f"^{original.hex()}^"]
         async with self._object_directory() as directory:
-            self._objects.roll_back(savepoint)
-            return await self._merge(directory, our_commit, head)
+            finished = await self._run(arguments, directory)
+        return finished.output.startswith(b"=")
 
     async def commits_beyond(self, tip: bytes, head: bytes) -> dict[bytes, list[bytes]]:
         """Return the commits of the head's history that are not in the tip's.
@@ -129,20 +166,49 @@ class GitRunner:
     async def _add_temporary_commit(self, tree: bytes, parents: Sequence[bytes]) -> bytes:
         return await self._objects.add(COMMIT, compose(tree, parents, _NOBODY, _NOBODY, b""))
 
-    async def _merge(self, directory: Path, our_commit: bytes, their_commit: bytes) -> bytes:
-        """Run `git merge-tree`, add the objects that it wrote to the landing's, and return the tree."""
-        finished = await self._run([*_MERGE_TREE, our_commit.hex(), their_commit.hex()], directory)
-        tree_hex, *conflicting_paths = finished.output.split(b"\0")[:-1]
-        self._runtime.metrics.git_merges.inc()
-        if finished.exit_status:
-            raise Conflict(conflicting_paths[: self._limits.landing.conflicts_max])
-        with disk_errors("read its cache"):
-            written = await self._runtime.run_to_completion(
-                _read_loose_objects, directory, self._limits.landing.merged_bytes_max
-            )
+    async def _merge(
+        self, our_commit: bytes, their_commit: bytes, directories: Iterable[trees.Path], savepoint: Savepoint
+    ) -> bytes:
+        """Merge two commits, add the objects that git wrote to the landing's, and return the tree.
+
+        Git is given the attributes of these `directories`, and runs again if it has merged a file in one
+        that has other rules, as it may after a rename. The temporary commits since `savepoint` are dropped.
+        """
+        objects = self._objects
+        try:
+            attributes = TreeAttributes(objects, await objects.tree_of(our_commit), _MERGE_ATTRIBUTES)
+            expected = {(), *directories}
+            rules = await attributes.flattened(expected, _built_in_driver)
+            merge, written = await self._run_merge(our_commit, their_commit, rules)
+            needed_rules = await attributes.flattened(expected | merge.directories, _built_in_driver)
+            if needed_rules != rules:
+                merge, written = await self._run_merge(our_commit, their_commit, needed_rules)
+        finally:
+            objects.roll_back(savepoint)
+        if written is None:
+            raise Conflict(merge.conflicting_paths[: self._limits.landing.conflicts_max])
         for object_type, content in written:
-            await self._objects.add(object_type, content)
-        return bytes.fromhex(tree_hex.decode())
+            await objects.add(object_type, content)
+        return merge.tree
+
+    async def _run_merge(
+        self, our_commit: bytes, their_commit: bytes, attribute_rules: bytes
+    ) -> tuple[_Merge, list[CreatedObject] | None]:
+        """Run `git merge-tree`. Returns what it said, and the objects that it wrote, or None at a conflict."""
+        async with (
+            self._repository.views.attributes_file(attribute_rules) as options,
+            self._object_directory() as directory,
+        ):
+            finished = await self._run(
+                [*options, *_MERGE_TREE, our_commit.hex(), their_commit.hex()], directory
+            )
+            self._runtime.metrics.git_merges.inc()
+            merge = await self._objects.compute(len(finished.output), _Merge.parse, finished.output)
+            if finished.exit_status:
+                return merge, None
+            with disk_errors("read its cache"):
+                bytes_max = self._limits.landing.merged_bytes_max
+                return merge, await self._runtime.run_to_completion(_read_loose_objects, directory, bytes_max)
 
     async def _find_copies(
         self, copies: dict[bytes, list[bytes]], tip: bytes, fork_points: list[str], directory: Path
@@ -216,6 +282,11 @@ class GitRunner:
             with disk_errors("write to its cache"):
                 await self._runtime.run_to_completion(write_pack, directory)
             yield directory
+
+
+def _built_in_driver(driver: bytes) -> bytes:
+    """Replace a custom merge driver, which the server cannot run, by the one that always conflicts."""
+    return driver if driver in _BUILT_IN_DRIVERS else b"binary"
 
 
 def _read_loose_objects(directory: Path, bytes_max: int) -> list[CreatedObject]:

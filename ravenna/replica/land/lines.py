@@ -5,6 +5,8 @@ from collections.abc import Sequence, Set
 
 Lines = Sequence[bytes]
 
+_WHITESPACE = b" \t\r"
+
 
 class LineEdit:
     """An edit, known by its *distinctive lines*: those that only one side has anywhere in the file.
@@ -105,3 +107,10 @@ def _unshared_lines(lines: Lines, shared: Set[bytes]) -> list[tuple[bytes | None
         else:
             unshared.append((anchor, line))
     return unshared
+
+
+def fingerprint(before: Lines, after: Lines) -> int:
+    """A hash of how often an edit adds or removes each line. Like a patch id, it ignores whitespace."""
+    balance = Counter(line.translate(None, _WHITESPACE) for line in after)
+    balance.subtract(Counter(line.translate(None, _WHITESPACE) for line in before))
+    return hash(frozenset((line, count) for line, count in balance.items() if line and count))

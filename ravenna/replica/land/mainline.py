@@ -28,6 +28,15 @@ _SAME_AUTHORSHIP_MAX = 8  # A fleet that shares one name makes many commits in a
 _REVERTS_MAX = 64  # of one author's commits
 
 
+class PatchIndex:
+    """A branch's commits by what they change. `picks.py` moves each from one stage to the next on demand."""
+
+    def __init__(self) -> None:
+        self.unread: list[bytes] = []
+        self.by_paths: dict[int, list[bytes]] = {}  # by a hash of the paths that they change
+        self.by_lines: dict[int, list[bytes]] = {}  # by a hash of those, and of the changed lines
+
+
 class Mainline:
     """The recent commits of a branch, indexed by what they say of copies, authors and reverts.
 
@@ -49,6 +58,7 @@ class Mainline:
         self.tip = b""
         self.ancestors: set[bytes] = set()  # the tip, and those of its ancestors that have been found
         self.copies: dict[bytes, list[bytes]] = {}  # for each original, the ancestors that claim to copy it
+        self.patches = PatchIndex()
         # The ancestors whose parents may not have been found yet, as a heap of (negated time, oid).
         self._frontier: list[tuple[int, bytes]] = []
         # The keys of these two are hashes, since a name or a subject can be of any length.
@@ -106,6 +116,11 @@ class Mainline:
 
         if oid not in self.ancestors:
             await self._search_back(oid, objects, is_found=is_far_enough)
+
+    async def look_back_past(self, oid: bytes, objects: ObjectGraph, commits_max: int) -> None:
+        """Like `look_back_to`, but go on through what merges have brought in, until all is older."""
+        enough = len(self.ancestors) + commits_max
+        await self._search_back(oid, objects, is_found=lambda _: len(self.ancestors) >= enough)
 
     def with_same_authorship(self, hints: CommitHints, any_subject: bool) -> list[bytes]:
         """Return some commits that have this author and author's time, and unless `any_subject` this subject.
@@ -184,6 +199,7 @@ class Mainline:
         time = (await objects.commit(oid)).time
         hints = CommitHints.parse(await objects.read(oid))
         self.ancestors.add(oid)
+        self.patches.unread.append(oid)
         heapq.heappush(self._frontier, (-time, oid))
         if hints.landed_from:
             self.copies.setdefault(hints.landed_from, []).append(oid)

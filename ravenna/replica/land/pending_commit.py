@@ -1,17 +1,26 @@
 """A commit that the API has been asked for. It is made only once the tip that it goes on is known."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.git.commits import Person, compose
+from ravenna.git.lfs import Pointer
 from ravenna.git.trees import join
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files, check_checkout
+from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.result import COMMITTED, REBASED, UNCHANGED, LandingResult, Refused
 
 # A three-way merge: from the oids of the base tree, ours and theirs to the merged one. It raises `Conflict`.
 MergeTrees = Callable[[bytes, bytes, bytes], Awaitable[bytes]]
+
+
+class EditedTree(NamedTuple):
+    """The result of applying a commit's changes to a tree."""
+
+    oid: bytes
+    lfs_contents: Mapping[Pointer, bytes]  # of the files for which the tree has pointers
 
 
 class PendingCommit(NamedTuple):
@@ -19,7 +28,7 @@ class PendingCommit(NamedTuple):
 
     base: bytes  # the commit that its changes are to; if empty, whatever the branch is at
     start_point: bytes  # its parent if the branch does not exist and there is no base; may be empty
-    edit: Callable[[ObjectGraph, bytes], Awaitable[bytes]]  # applies its changes: from a tree to the new one
+    edit: Callable[[ObjectGraph, bytes], Awaitable[EditedTree]]  # applies its changes to a tree
     author: Person
     message: bytes
     allow_empty: bool
@@ -31,23 +40,26 @@ async def make_commit(
     tip: bytes,
     pending: PendingCommit,
     committer: Person,
+    lfs_files: LfsFiles,
     merge_trees: MergeTrees | None = None,
 ) -> LandingResult:
     """Create a pending commit on top of `tip`, which is empty if the branch does not exist.
 
     A commit with a base needs `merge_trees`. Only its own changes go in, whether or not the base is on the
-    branch. The new objects are added to `objects`, and nothing is stored.
+    branch. The new objects are added to `objects`, and only the content of LFS files is stored.
     """
     parent = tip or pending.base or pending.start_point
     base_tree = await _tree_or_empty(objects, pending.base or parent)
     parent_tree = await _tree_or_empty(objects, parent)
-    edited_tree = await pending.edit(objects, base_tree)
+    edited_tree, lfs_contents = await pending.edit(objects, base_tree)
     new_tree = await merge_trees(base_tree, parent_tree, edited_tree) if merge_trees else edited_tree
 
     changes = await changed_files(objects, parent_tree, new_tree)
     if tip and not pending.may_overwrite:
         _refuse_overwriting(changes)
     await check_checkout(objects, changes)
+    await lfs_files.store(lfs_contents, new_tree)
+    await lfs_files.check(parent_tree, new_tree, changes)
 
     # `allow_empty` is for a commit that is empty in itself, not for one whose changes the branch has already.
     is_meant_to_be_empty = pending.allow_empty and edited_tree == base_tree

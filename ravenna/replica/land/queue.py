@@ -22,6 +22,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from ravenna.blob import BlobStore
 from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
@@ -46,10 +47,17 @@ class LandingQueues:
     """The landing queues of all of a replica's branches. A queue exists only while landings are in it."""
 
     def __init__(
-        self, registry: Registry, pipeline: Pipeline, cache: PackCache, git: Git, runtime: Runtime
+        self,
+        registry: Registry,
+        pipeline: Pipeline,
+        blobs: BlobStore,
+        cache: PackCache,
+        git: Git,
+        runtime: Runtime,
     ) -> None:
         self._registry = registry
         self._pipeline = pipeline
+        self._blobs = blobs
         self._cache = cache
         self._git = git
         self._runtime = runtime
@@ -85,6 +93,7 @@ class LandingQueues:
                 mainline=self._idle_mainlines.pop(key) or Mainline(self._limits),
                 on_idle=partial(self._drop_queue, key),
                 pipeline=self._pipeline,
+                blobs=self._blobs,
                 cache=self._cache,
                 git=self._git,
                 runtime=self._runtime,
@@ -118,6 +127,7 @@ class _BranchQueue:
         mainline: Mainline,
         on_idle: Callable[[], None],
         pipeline: Pipeline,
+        blobs: BlobStore,
         cache: PackCache,
         git: Git,
         runtime: Runtime,
@@ -126,6 +136,7 @@ class _BranchQueue:
         self._repository = repository
         self._branch = branch
         self._pipeline = pipeline
+        self._blobs = blobs
         self._cache = cache
         self._git = git
         self._runtime = runtime
@@ -161,7 +172,13 @@ class _BranchQueue:
         try:
             await self._repository.refresh()
             batch = LandingBatch(
-                self._repository, self._branch, self.mainline, self._cache, self._git, self._runtime
+                self._repository,
+                self._branch,
+                self.mainline,
+                self._blobs,
+                self._cache,
+                self._git,
+                self._runtime,
             )
             await self._fill(batch, members)
             results = await batch.commit(self._pipeline)

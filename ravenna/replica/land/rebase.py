@@ -6,7 +6,8 @@ Then the first of these that applies gives the result:
 1. No commit is new: nothing lands.
 2. They descend from the tip: a fast-forward.
 3. They include a merge or a signed commit: a merge, so that they keep their oids.
-4. Otherwise a rebase, commit by commit. If any of them conflicts, none lands.
+4. Otherwise a rebase, commit by commit. If any of them conflicts, none lands. One that the branch has
+   taken as a cherry-pick is left out (`picks.py`).
 
 In every case the new tip descends from the old one, so a landing works on a protected branch. Trees are
 merged in process if the two sides changed separate paths (`tree_merge.py`), and otherwise by C git.
@@ -15,19 +16,21 @@ merged in process if the two sides changed separate paths (`tree_merge.py`), and
 from contextlib import suppress
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
-from ravenna.git.commits import CommitText, Person, compose
+from ravenna.git.commits import CommitHints, CommitText, Person, compose, subject_of
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, describe
 from ravenna.git.links import Commit
 from ravenna.git.trees import join
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.replica.graph.tree_changes import as_file, changed_files, check_checkout
+from ravenna.replica.graph.tree_changes import ChangedFile, as_file, changed_files, check_checkout
 from ravenna.replica.land.audit import Audit
 from ravenna.replica.land.file_versions import FileVersions
 from ravenna.replica.land.git_runner import GitRunner
+from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
+from ravenna.replica.land.picks import PickFinder
 from ravenna.replica.land.result import (
     FAST_FORWARD,
     MERGED,
@@ -50,11 +53,16 @@ class Rebaser:
     Both public methods raise `Conflict` or `Refused`. Their `tip` is empty if the branch does not exist.
     """
 
-    def __init__(self, mainline: Mainline, objects: ObjectGraph, git: GitRunner, limits: Limits) -> None:
+    def __init__(
+        self, mainline: Mainline, objects: ObjectGraph, git: GitRunner, lfs_files: LfsFiles, limits: Limits
+    ) -> None:
         self._mainline = mainline
         self._objects = objects
         self._git = git
+        self._lfs_files = lfs_files
         self._limits = limits
+        self._changes: list[ChangedFile] = []  # all that the landing has made to the branch so far
+        self._picked: dict[bytes, bytes] = {}  # for each commit that is left out, its cherry-pick
 
     async def land_commits(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
         """Land a commit that was pushed or is stored, with all of its history that the branch lacks."""
@@ -70,10 +78,12 @@ class Rebaser:
         finder = SeriesFinder(
             tip=tip, head=head, mainline=self._mainline, objects=objects, git=self._git, limits=self._limits
         )
+        picks = PickFinder(tip, self._mainline, objects, self._git, self._limits.landing.searched_picks_max)
         audit = Audit(
             tip=tip,
             head=head,
             finder=finder,
+            picks=picks,
             mainline=self._mainline,
             objects=objects,
             git=self._git,
@@ -87,9 +97,13 @@ class Rebaser:
             return await self._fast_forward(await objects.tree_of(tip), head)
         if not series.bases:
             raise FailedPrecondition("the commits have no history in common with the branch")
-        result = await self._rebase_or_merge(tip, head, series, committer)
+        result = await self._rebase_or_merge(tip, head, series, picks, committer)
         await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
-        return result
+        await audit.check_still_there(list(self._picked))
+        await self._lfs_files.check(
+            await objects.tree_of(tip), await objects.tree_of(result.commit), self._changes
+        )
+        return result._replace(picked=list(self._picked.items()))
 
     async def land_pending_commit(
         self, tip: bytes, pending: PendingCommit, committer: Person
@@ -97,7 +111,7 @@ class Rebaser:
         """Make a commit that the API was asked for, on top of the tip."""
         if tip and pending.base not in (b"", tip):
             await self._check_base_not_reverted(tip, pending)
-        return await make_commit(self._objects, tip, pending, committer, self._merge_trees)
+        return await make_commit(self._objects, tip, pending, committer, self._lfs_files, self._merge_trees)
 
     async def _check_base_not_reverted(self, tip: bytes, pending: PendingCommit) -> None:
         """Raise `Conflict` for a change made on its author's reverted work, so that the caller reads anew."""
@@ -120,11 +134,13 @@ class Rebaser:
 
     async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
         with suppress(TooLarge):  # The server makes no tree here, so it takes what a push would.
-            await self._check_checkout(old_tree, await self._objects.tree_of(head))
+            new_tree = await self._objects.tree_of(head)
+            await self._check_checkout(old_tree, new_tree)
+            await self._lfs_files.check(old_tree, new_tree, self._changes)
         return LandingResult(FAST_FORWARD, head)
 
     async def _rebase_or_merge(
-        self, tip: bytes, head: bytes, series: Series, committer: Person
+        self, tip: bytes, head: bytes, series: Series, picks: PickFinder, committer: Person
     ) -> LandingResult:
         commits = series.commits
         texts = {oid: await self._objects.commit_text(oid) for oid in commits}
@@ -132,7 +148,7 @@ class Rebaser:
         if must_keep_oids:
             return await self._merge(tip, head, series.bases, texts[head], committer)
         try:
-            new_trees = await self._rebase_trees(tip, head, commits)
+            new_trees = await self._rebase_trees(tip, head, series, picks)
         except Conflict:
             # The branch may have the end result even so, for example as one squashed commit.
             if await self._branch_has_end_result(tip, head, commits):
@@ -143,7 +159,7 @@ class Rebaser:
         return LandingResult(REBASED, await self._create_copies(tip, head, new_trees, texts, committer))
 
     async def _rebase_trees(
-        self, tip: bytes, head: bytes, commits: dict[bytes, Commit]
+        self, tip: bytes, head: bytes, series: Series, picks: PickFinder
     ) -> dict[bytes, bytes]:
         """Apply each commit in turn to the tip's tree, and return the new tree of each, oldest first.
 
@@ -152,12 +168,16 @@ class Rebaser:
         objects = self._objects
         new_trees: dict[bytes, bytes] = {}
         branch_tree = await objects.tree_of(tip)
-        for oid in _oldest_first(head, commits):
-            commit = commits[oid]
+        for oid in _oldest_first(head, series.commits):
+            commit = series.commits[oid]
             parent_tree = await objects.tree_of(commit.parents[0])
+            savepoint = objects.savepoint()
             merged_tree = await self._merge_in_process(parent_tree, branch_tree, commit.tree)
+            if merged_tree != branch_tree and await self._is_picked(oid, series, picks, not merged_tree):
+                objects.roll_back(savepoint)
+                continue
             if merged_tree:  # Then each new file is the commit's own, at the same path.
-                await check_checkout(objects, await self._mainline.changes_of(oid, objects))
+                await self._add_changes(await self._mainline.changes_of(oid, objects))
             else:
                 merged_tree = await self._git.merge_trees(parent_tree, branch_tree, commit.tree)
                 await self._check_checkout(branch_tree, merged_tree)
@@ -166,6 +186,33 @@ class Rebaser:
                 new_trees[oid] = merged_tree
                 branch_tree = merged_tree
         return new_trees
+
+    async def _is_picked(self, original: bytes, series: Series, picks: PickFinder, overlaps: bool) -> bool:
+        """Tell whether the branch has a cherry-pick of a commit, and note it if so.
+
+        Unless the branch `overlaps` the commit's files, a cherry-pick must have been reverted whole. That is
+        so rare that it is not worth a search.
+        """
+        if overlaps:
+            [base] = series.bases
+            candidates = await picks.by_content(original, base)
+        else:
+            candidates = await picks.by_authorship(original)
+        # An agent may make a change, take it back and make it again. So each commit of the branch stands for
+        # one original only, and a copy of the agent's earlier work stands for that.
+        candidates = [commit for commit in candidates if commit not in self._picked.values()]
+        if series.earlier_work:
+            candidates = [commit for commit in candidates if not await self._is_own_copy(commit, original)]
+        pick = await picks.confirmed(original, candidates)
+        if pick:
+            self._picked[original] = pick
+        return pick is not None
+
+    async def _is_own_copy(self, commit: bytes, original: bytes) -> bool:
+        """Tell whether a commit of the branch is a rebased copy of one by the original's author."""
+        hints = CommitHints.parse(await self._objects.read(commit))
+        author = CommitHints.parse(await self._objects.read(original)).identity
+        return bool(hints.landed_from) and hints.identity == author
 
     async def _create_copies(
         self,
@@ -238,8 +285,12 @@ class Rebaser:
             return None
 
     async def _check_checkout(self, old_tree: bytes, new_tree: bytes) -> None:
-        changes = await changed_files(self._objects, old_tree, new_tree)
+        await self._add_changes(await changed_files(self._objects, old_tree, new_tree))
+
+    async def _add_changes(self, changes: list[ChangedFile]) -> None:
+        """Note changes that the landing makes. Raises if git could not check them out."""
         await check_checkout(self._objects, changes)
+        self._changes += changes
 
 
 async def _find_audited_series(finder: SeriesFinder, audit: Audit) -> Series:
@@ -267,6 +318,9 @@ def _oldest_first(head: bytes, commits: dict[bytes, Commit]) -> list[bytes]:
 
 def _merge_message(head: bytes, head_text: CommitText) -> bytes:
     """Word the message of a merge. It is valid UTF-8 with no NUL, whatever the head's subject is."""
-    first_line, _, _ = head_text.message.partition(b"\n")
-    subject = first_line[:_SUBJECT_BYTES_MAX].decode(errors="ignore").replace("\0", "")
+    subject = (
+        subject_of(head_text.message[: 4 * _SUBJECT_BYTES_MAX])[:_SUBJECT_BYTES_MAX]
+        .decode(errors="ignore")
+        .replace("\0", "")
+    )
     return f"Merge {short_oid(head)}: {subject}\n".encode()

@@ -38,6 +38,7 @@ class LandingResult(NamedTuple):
     commit: bytes = b""  # where the branch was afterwards; empty for a conflict
     conflicts: Sequence[bytes] = ()  # paths
     version: int = 0  # of the repository afterwards; zero until the result is committed
+    picked: Sequence[tuple[bytes, bytes]] = ()  # each commit that was left out, and its cherry-pick
 
     @classmethod
     def repeat_of(cls, first_try: pb.IdempotencyKey) -> "LandingResult":
@@ -50,9 +51,13 @@ class LandingResult(NamedTuple):
         if self.outcome == CONFLICT:
             lines = [f"conflict: {show(path, PATH_BYTES_MAX)}" for path in self.conflicts]
             return [f"Nothing landed: the commits conflict with {name}", *lines]
+        lines = [
+            f"Left out {short_oid(original)}, which {name} has as {short_oid(pick)}"
+            for original, pick in self.picked
+        ]
         if self.outcome in _HOW_LANDED:
-            return [f"Landed on {name} as {self.commit.hex()} ({_HOW_LANDED[self.outcome]})"]
-        return [f"Nothing to land: the change is already on {name}, at {self.commit.hex()}"]
+            return [*lines, f"Landed on {name} as {self.commit.hex()} ({_HOW_LANDED[self.outcome]})"]
+        return [*lines, f"Nothing to land: the change is already on {name}, at {self.commit.hex()}"]
 
 
 def short_oid(oid: bytes) -> str:

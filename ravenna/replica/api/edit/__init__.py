@@ -3,4 +3,5 @@
 - `service`: the calls, which commit, land, update refs and undo.
 - `validation`: the checks of a request that need none of the repository's objects.
 - `tree_edits`: from a list of changes to files, to a new tree.
+- `staging`: what `.gitattributes` and `.gitmodules` then ask of that tree.
 """

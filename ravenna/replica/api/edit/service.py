@@ -40,9 +40,11 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
-from ravenna.replica.api.edit.tree_edits import Edit, apply_edits, parse_edits
+from ravenna.replica.api.edit.staging import stage_edits
+from ravenna.replica.api.edit.tree_edits import Edit, parse_edits
 from ravenna.replica.graph.snapshot import Snapshot, SnapshotLoader
 from ravenna.replica.land.batch import Landing
+from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.land.result import UNCHANGED, LandingResult
@@ -150,24 +152,27 @@ class ChangesService:
 
         tip = snapshot.state.refs.oid(parsed.branch)
         base, start_point = await _base_and_start_point(request, snapshot, parsed.branch)
+        quota = quotas.pack_quota_for(writer.caller, repository.state)
         pending = PendingCommit(
             base=base,
             start_point=start_point,
-            edit=partial(apply_edits, parsed.edits),
+            edit=partial(stage_edits, parsed.edits, quota.check),
             author=parsed.author,
             message=parsed.message,
             allow_empty=request.allow_empty,
             may_overwrite=bool(base) or not request.land,
         )
         if request.land:  # The queue makes the commit, once its turn has come.
-            quotas.pack_quota_for(writer.caller, repository.state).check(parsed.size_bytes)
+            quota.check(parsed.size_bytes)
             return await self._land(writer, repository, parsed.branch, pending)
 
-        result = await make_commit(snapshot.objects, tip, pending, parsed.committer)
+        push_options = writer.provenance.origin.push_options
+        lfs_files = LfsFiles(snapshot.objects, repository, push_options, self._blobs, self._runtime)
+        result = await make_commit(snapshot.objects, tip, pending, parsed.committer, lfs_files)
         command = Command(parsed.branch, tip, result.commit)
         if result.outcome != UNCHANGED:
             pack = await snapshot.objects.thin_pack()
-            quotas.pack_quota_for(writer.caller, repository.state).check(len(pack))
+            quota.check(len(pack))
             version = await self._write(writer, repository, [command], pack)
         elif writer.provenance.key:  # An idempotency key is recorded even if nothing moves.
             version = await self._write(writer, repository, [command], pack=None)

@@ -5,7 +5,7 @@ collected in memory, on top of the stored trees, and each changed directory is w
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, show
@@ -97,38 +97,53 @@ def _with_later_modes(edits: list[Edit]) -> list[Edit]:
     return completed[::-1]
 
 
-async def apply_edits(edits: Sequence[Edit], objects: ObjectGraph, root: bytes) -> bytes:
-    """Apply edits to a tree, and return the oid of the new tree. Like git, it leaves no empty directory.
-
-    Raises `FailedPrecondition` for an edit that does not fit this tree.
-    """
-    editor = _TreeEditor(objects, root)
-    for count, edit in enumerate(edits, 1):
-        await editor.apply(edit)
-        if count % _EDITS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    return await editor.write()
-
-
 class _Directory:
     """A stored tree, and what has changed in it."""
 
-    def __init__(self, oid: bytes) -> None:
+    def __init__(self, oid: bytes, origin: Path | None) -> None:
         self.oid = oid
-        self.changed: dict[bytes, _Directory | TreeEntry | None] = {}  # None marks a name as removed.
+        self.origin = origin  # where the tree was before the edits; None for a new directory
+        self.changed: dict[bytes, _Directory | _File | None] = {}  # None marks a name as removed.
         # How deep the changed directories below it go, at most. Renames could otherwise stack those
         # without bound, and writing them recurses.
         self.height = 0
 
+    def origin_of(self, name: bytes) -> Path | None:
+        """Where the stored entry of this name was before the edits."""
+        return None if self.origin is None else (*self.origin, name)
 
-class _TreeEditor:
-    """A tree that is being edited. In it, a *node* is a `_Directory`, or the `TreeEntry` of anything else."""
+
+class _File(NamedTuple):
+    """A file, a symlink or a submodule: either one that is stored, or new content."""
+
+    mode: bytes
+    oid: bytes = b""
+    origin: Path | None = None  # of a stored one, where it was before the edits
+    content: bytes | None = None
+
+
+class TreeEditor:
+    """A tree that is being edited. In it, a *node* is a `_Directory` or a `_File`.
+
+    Its methods raise `FailedPrecondition` for an edit that does not fit the tree. Like git, it leaves no
+    empty directory.
+    """
 
     def __init__(self, objects: ObjectGraph, root: bytes) -> None:
+        # `write` fills in these two. Their keys are paths in the new tree.
+        self.written: dict[Path, bytes] = {}  # the new content of regular files
+        self.moved: dict[Path, Path] = {}  # where each stored file or directory that was renamed came from
         self._objects = objects
-        self._root = _Directory(root)
+        self._root = _Directory(root, origin=())
 
-    async def apply(self, edit: Edit) -> None:
+    async def apply_all(self, edits: Iterable[Edit]) -> None:
+        """Apply edits in order. No object is created until `write`."""
+        for count, edit in enumerate(edits, 1):
+            await self._apply(edit)
+            if count % _EDITS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    async def _apply(self, edit: Edit) -> None:
         """Apply one edit in memory."""
         path = edit.path
         if edit.deletes:
@@ -137,31 +152,31 @@ class _TreeEditor:
         moved = await self._remove(edit.rename_from) if edit.rename_from else None
         height = moved.height + 1 if isinstance(moved, _Directory) else 0
         if len(path) + height > PATH_NAMES_MAX + 1:
-            raise _refusal(path, f"would hold a path of over the limit of {PATH_NAMES_MAX} names")
+            raise refusal(path, f"would hold a path of over the limit of {PATH_NAMES_MAX} names")
 
         parent = await self._open_directory(path[:-1], height)
         name = path[-1]
         existing = await self._get(parent, name)
         if moved and existing:
-            raise _refusal(path, "exists already; delete it first")
+            raise refusal(path, "exists already; delete it first")
         if edit.content is not None:
             mode = _mode_for_content(edit, existing)
-            parent.changed[name] = TreeEntry(mode, await self._objects.add(BLOB, edit.content))
+            parent.changed[name] = _File(mode, content=edit.content)
         elif edit.mode:
             parent.changed[name] = _with_mode(edit, moved or existing)
         else:
             parent.changed[name] = moved
 
     async def write(self) -> bytes:
-        """Create every changed tree, and return the oid of the root."""
-        return await self._write_directory(self._root)
+        """Create every new blob and changed tree, and return the oid of the root."""
+        return await self._write_directory(self._root, ())
 
-    async def _remove(self, path: Path) -> _Directory | TreeEntry:
+    async def _remove(self, path: Path) -> _Directory | _File:
         """Remove the node at a path, and return it."""
         parent = await self._open_directory(path[:-1])
         node = await self._get(parent, path[-1])
         if not node:
-            raise _refusal(path, "does not exist")
+            raise refusal(path, "does not exist")
         parent.changed[path[-1]] = None
         return node
 
@@ -173,78 +188,93 @@ class _TreeEditor:
         directory = self._root
         for depth, name in enumerate(path, 1):
             node = await self._get_even_if_empty(directory, name)
-            if isinstance(node, TreeEntry):
-                raise _refusal(path[:depth], "is a file, where a folder must be")
+            if isinstance(node, _File):
+                raise refusal(path[:depth], "is a file, where a folder must be")
             if not node:
-                node = _Directory(self._objects.empty_tree)
+                node = _Directory(self._objects.empty_tree, origin=None)
             node.height = max(node.height, len(path) - depth + height)
             directory.changed[name] = node
             directory = node
         return directory
 
-    async def _get(self, directory: _Directory, name: bytes) -> _Directory | TreeEntry | None:
+    async def _get(self, directory: _Directory, name: bytes) -> _Directory | _File | None:
         """Return the node of this name, or None. A directory that the edits have emptied is not there."""
         node = await self._get_even_if_empty(directory, name)
         if name in directory.changed and isinstance(node, _Directory) and await self._is_empty(node):
             return None
         return node
 
-    async def _get_even_if_empty(self, directory: _Directory, name: bytes) -> _Directory | TreeEntry | None:
+    async def _get_even_if_empty(self, directory: _Directory, name: bytes) -> _Directory | _File | None:
         if name in directory.changed:
             return directory.changed[name]
         stored = await self._objects.tree(directory.oid)
         entry = stored.get(name)
-        if entry and entry.mode == DIRECTORY:
-            return _Directory(entry.oid)
-        return entry
+        if not entry:
+            return None
+        if entry.mode == DIRECTORY:
+            return _Directory(entry.oid, directory.origin_of(name))
+        return _File(entry.mode, entry.oid, directory.origin_of(name))
 
     async def _is_empty(self, directory: _Directory) -> bool:
         stored = await self._objects.tree(directory.oid)
         if any(name not in directory.changed for name, _ in stored.entries_from(b"")):
             return False
         for node in directory.changed.values():
-            if isinstance(node, TreeEntry):
+            if isinstance(node, _File):
                 return False
             if isinstance(node, _Directory) and not await self._is_empty(node):
                 return False
         return True
 
-    async def _write_directory(self, directory: _Directory) -> bytes:
+    async def _write_directory(self, directory: _Directory, path: Path) -> bytes:
         if not directory.changed:
             return directory.oid
         changes: dict[bytes, TreeEntry | None] = {}
-        for name, node in directory.changed.items():
+        for count, (name, node) in enumerate(directory.changed.items(), 1):
+            if node and node.origin not in (None, directory.origin_of(name)):
+                assert node.origin
+                self.moved[*path, name] = node.origin
             if isinstance(node, _Directory):
-                oid = await self._write_directory(node)
+                oid = await self._write_directory(node, (*path, name))
                 changes[name] = None if oid == self._objects.empty_tree else TreeEntry(DIRECTORY, oid)
             else:
-                changes[name] = node
+                changes[name] = await self._write_file(node, (*path, name)) if node else None
+            if count % _EDITS_PER_TURN == 0:
+                await asyncio.sleep(0)
         return await self._objects.edit_tree(directory.oid, changes)
 
+    async def _write_file(self, file: _File, path: Path) -> TreeEntry:
+        if file.content is None:
+            return TreeEntry(file.mode, file.oid)
+        if file.mode != SYMLINK:
+            self.written[path] = file.content
+        return TreeEntry(file.mode, await self._objects.add(BLOB, file.content))
 
-def _mode_for_content(edit: Edit, existing: _Directory | TreeEntry | None) -> bytes:
+
+def _mode_for_content(edit: Edit, existing: _Directory | _File | None) -> bytes:
     """Return the mode of the file that an edit writes: as given, or else as it was, or else plain."""
-    old_mode = existing.mode if isinstance(existing, TreeEntry) else FILE
+    old_mode = existing.mode if isinstance(existing, _File) else FILE
     if old_mode == SYMLINK and not edit.mode:
-        raise _refusal(
+        raise refusal(
             edit.path,
             "is a symlink; write to the file that it points to, or give a mode: "
             "100644 to replace it with a file, or 120000 to set its target",
         )
     mode = edit.mode or old_mode
     if isinstance(existing, _Directory) or mode == SUBMODULE:
-        raise _refusal(edit.path, "is a folder or a submodule; delete it first")
+        raise refusal(edit.path, "is a folder or a submodule; delete it first")
     return mode
 
 
-def _with_mode(edit: Edit, node: _Directory | TreeEntry | None) -> TreeEntry:
+def _with_mode(edit: Edit, node: _Directory | _File | None) -> _File:
     """Return a file's entry with the mode that the edit sets."""
     if not node:
-        raise _refusal(edit.path, "does not exist")
+        raise refusal(edit.path, "does not exist")
     if isinstance(node, _Directory) or node.mode == SUBMODULE:
-        raise _refusal(edit.path, "is not a file, so it has no mode to change")
+        raise refusal(edit.path, "is not a file, so it has no mode to change")
     return node._replace(mode=edit.mode)
 
 
-def _refusal(path: Path, problem: str) -> FailedPrecondition:
+def refusal(path: Path, problem: str) -> FailedPrecondition:
+    """The error for an edit that does not fit the tree. `problem` follows the path."""
     return FailedPrecondition(f"'{show(join(path))}' {problem}")

@@ -22,6 +22,7 @@ ENTRY_TYPE_NAMES = {
 }
 
 _TREES_PER_TURN = 256  # of the event loop
+_NAMES_PER_COUNTED_PATH = 16  # A deep path takes more memory, so it counts as several.
 
 
 def mode_text(mode: bytes) -> str:
@@ -89,30 +90,34 @@ def _first_sort_key(directory: Path, after: Path) -> bytes:
     return sort_key(after[depth], DIRECTORY)  # They ended inside this subdirectory.
 
 
-async def check_diff_size(
+async def changed_directories(
     objects: ObjectGraph, old_root: bytes, new_root: bytes, paths: Sequence[Path], paths_max: int
-) -> None:
-    """Raise `LimitExceeded` if two trees differ in too many entries below these paths.
+) -> list[Path]:
+    """Return the directories that can hold a difference between two trees, at or below these paths.
 
-    A few trees can nest to billions of paths, so this comes before git is asked for the diff.
+    Raises `LimitExceeded` if too many entries differ. A few trees can nest to billions of paths, so this
+    comes before git is asked for the diff.
     """
-    pending = [(await objects.find(old_root, path), await objects.find(new_root, path)) for path in paths]
+    directories = [path[:-1] for path in paths]
+    pending = [
+        (path, await objects.find(old_root, path), await objects.find(new_root, path)) for path in paths
+    ]
     paths_left = paths_max
-    compared_count = 0
     while pending:
-        old_entry, new_entry = pending.pop()
+        directory, old_entry, new_entry = pending.pop()
+        directories.append(directory)
         old = await objects.tree(objects.subtree_or_empty(old_entry))
         new = await objects.tree(objects.subtree_or_empty(new_entry))
         weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(old) + len(new))
         changed_names = await objects.compute(weight_bytes, old.names_changed_in, new)
-        paths_left -= len(changed_names)
+        paths_left -= len(changed_names) * (1 + len(directory) // _NAMES_PER_COUNTED_PATH)
         if paths_left < 0:
             raise LimitExceeded("the diff has too many paths; narrow it to some folders")
         for name in changed_names & (old.subdirectories | new.subdirectories):
-            pending.append((old.get(name), new.get(name)))
-        compared_count += 1
-        if compared_count % _TREES_PER_TURN == 0:
+            pending.append(((*directory, name), old.get(name), new.get(name)))
+        if len(directories) % _TREES_PER_TURN == 0:
             await asyncio.sleep(0)
+    return directories
 
 
 async def sizes_of(reader: ObjectReader, oids: Sequence[bytes]) -> dict[bytes, int]:

@@ -112,9 +112,19 @@ class GitQueries:
         return matches
 
     async def diff(
-        self, old_tree: bytes, new_tree: bytes, paths: Sequence[Pathspec], page: Page, with_patches: bool
+        self,
+        old_tree: bytes,
+        new_tree: bytes,
+        paths: Sequence[Pathspec],
+        page: Page,
+        *,
+        attribute_rules: bytes,
+        with_patches: bool,
     ) -> list[api.FileDiff]:
-        """Return a page of the files that differ between two trees, with renames detected."""
+        """Return a page of the files that differ between two trees, with renames detected.
+
+        `attribute_rules` are those of the directories that differ, from `TreeAttributes.flattened`.
+        """
         arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw"]
         if with_patches:
             arguments.append("-p")
@@ -124,7 +134,10 @@ class GitQueries:
         files_to_skip = page.start.skip
         patches_to_skip = 0
         patched: list[api.FileDiff] = []
-        async with self._run(arguments, paths) as output:
+        async with (
+            self._repository.views.attributes_file(attribute_rules) as options,
+            self._run([*options, *arguments], paths) as output,
+        ):
             # Git lists every file, and then prints every patch. So to get to those, read all of the list.
             while with_patches or len(candidates) <= page.size:
                 summary = await output.read_until(b"\0")

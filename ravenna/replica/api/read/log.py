@@ -3,14 +3,19 @@
 import heapq
 from collections.abc import Sequence
 
-from ravenna.git.commits import CommitText, Person
+from ravenna.git import mailmap
+from ravenna.git.commits import CommitText, Person, subject_of
+from ravenna.git.mailmap import Mailmap
 from ravenna.git.pathspecs import Pathspec
 from ravenna.proto import contents_pb2 as api
 from ravenna.replica.api.read.git_queries import GitQueries
 from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.units import MIB
 
 _WALKED_IN_PROCESS_MAX = 2048
 _GIT_SKIP_MAX = 2**31 - 1  # Git takes `--skip` as a C int.
+_MAILMAP_BYTES_MAX = 4 * MIB
+_MAILMAP_WEIGHT = 8  # of parsing, for each byte
 
 
 async def select_commits(
@@ -57,24 +62,40 @@ async def _walk_by_date(objects: ObjectGraph, tip: bytes, first_parent: bool, co
     return commits
 
 
-async def describe_commit(objects: ObjectGraph, oid: bytes, bytes_max: int) -> api.Commit:
+async def read_mailmap(objects: ObjectGraph, default_tip: bytes) -> Mailmap:
+    """Return the .mailmap of the default branch, which git applies to the log of any revision."""
+    content = b""
+    if default_tip:
+        content = await objects.root_file(
+            await objects.tree_of(default_tip), mailmap.FILE_NAME, _MAILMAP_BYTES_MAX
+        )
+    return await objects.compute(_MAILMAP_WEIGHT * len(content), Mailmap, content)
+
+
+async def describe_commit(objects: ObjectGraph, oid: bytes, people: Mailmap, bytes_max: int) -> api.Commit:
     """Describe a commit for the API. Its message, author and committer are each cut at `bytes_max`."""
     commit = await objects.commit(oid)
     text = await objects.commit_text(oid)
+    message = text.message[:bytes_max]
     return api.Commit(
         oid=oid.hex(),
         tree=commit.tree.hex(),
         parents=map(bytes.hex, commit.parents),
-        author=_describe_person(text, b"author", bytes_max),
-        committer=_describe_person(text, b"committer", bytes_max),
-        message=_decode(text.message[:bytes_max]),
+        author=_describe_person(text, b"author", people, bytes_max),
+        committer=_describe_person(text, b"committer", people, bytes_max),
+        message=_decode(message),
+        subject=_decode(subject_of(message)),
         truncated=len(text.message) > bytes_max,
     )
 
 
-def _describe_person(text: CommitText, field_name: bytes, bytes_max: int) -> api.Person:
-    name, email, time = Person.parse(text.field(field_name)[:bytes_max])
-    return api.Person(name=_decode(name), email=_decode(email), time=time.isoformat() if time else "")
+def _describe_person(text: CommitText, field_name: bytes, people: Mailmap, bytes_max: int) -> api.Person:
+    name, email, time = people.resolve(Person.parse(text.field(field_name)[:bytes_max]))
+    return api.Person(
+        name=_decode(name[:bytes_max]),
+        email=_decode(email[:bytes_max]),
+        time=time.isoformat() if time else "",
+    )
 
 
 def _decode(text: bytes) -> str:

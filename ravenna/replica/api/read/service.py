@@ -28,6 +28,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.replica.api.read import files, log
 from ravenna.replica.api.read.git_queries import GitQueries, check_pattern
+from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, SnapshotLoader
@@ -37,6 +38,7 @@ _PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRe
 
 _SCREENED_REFS_MAX = 1024  # at a time
 _PINNED_OIDS_MAX = 2  # No call takes more revisions.
+_DIFF_ATTRIBUTES = frozenset({b"diff"})
 
 
 class _ListedEntry(NamedTuple):
@@ -165,9 +167,14 @@ class ContentsService:
                 # One more than the page holds shows whether another page follows.
                 wanted=range(page.start.skip, page.start.skip + page.size + 1),
             )
+            # The newest state, since the default branch of an older one may be hidden from the caller.
+            state = snapshot.repository.state
+            people = await log.read_mailmap(snapshot.objects, state.refs.oid(state.header.head))
             response = api.LogPage(version=snapshot.version)
             for oid in oids:
-                commit = await log.describe_commit(snapshot.objects, oid, self._limits.api.message_bytes_max)
+                commit = await log.describe_commit(
+                    snapshot.objects, oid, people, self._limits.api.message_bytes_max
+                )
                 if not page.admits(commit):
                     break
                 response.commits.append(commit)
@@ -186,11 +193,13 @@ class ContentsService:
             roots = [await snapshot.root_of(one) for one in resolved]
             new = roots[0]
             old = roots[1] if request.base else await _root_of_first_parent(snapshot, resolved[0])
-            await files.check_diff_size(
+            directories = await files.changed_directories(
                 snapshot.objects, old.tree, new.tree, roots_of(paths), self._limits.api.diff_paths_max
             )
+            # As in a clone that has the revision checked out.
+            rules = await TreeAttributes(snapshot.objects, new.tree, _DIFF_ATTRIBUTES).flattened(directories)
             changed = await self._git_queries(snapshot).diff(
-                old.tree, new.tree, paths, page, with_patches=not request.names_only
+                old.tree, new.tree, paths, page, attribute_rules=rules, with_patches=not request.names_only
             )
             return api.DiffPage(
                 version=snapshot.version,

@@ -1,0 +1,121 @@
+"""Find the LFS pointers that a checkout of any ref would need objects for. It blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ravenna.errors import RavennaError
+from ravenna.git import attributes, lfs
+from ravenna.git.attributes import RuleFile, RuleStack, Vocabulary
+from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import COMMIT, FORMATS, ObjectFormat
+from ravenna.git.lfs import Pointer, parse_pointer
+from ravenna.git.links import parse_commit
+from ravenna.git.trees import DIRECTORY, Path, Tree, join
+from ravenna.limits import Limits
+from ravenna.packs.read.local import LocalPack, PackSet
+from ravenna.units import KIB
+
+_POINTER_READ_BYTES_MAX = 64 * KIB  # A pointer is far smaller, but may be a delta on a file that is not.
+_TREES_MAX = 5_000_000  # A few trees can nest to billions of directories.
+
+
+class Use(NamedTuple):
+    """One place at which a pointer is."""
+
+    ref: bytes
+    path: bytes
+
+
+def pointers_at_tips(
+    tips: Mapping[bytes, bytes], listed: Sequence[LocalPack], format_name: str, limits: Limits
+) -> dict[Pointer, Use]:
+    """The pointers in the trees of these refs, given their peeled targets, each with a place where it is.
+
+    A tree whose `.lfsconfig` names another server is passed over, and so is one that cannot be read.
+    """
+    format = FORMATS[format_name]
+    found: dict[Pointer, Use] = {}
+    with PackSet(listed, format) as packs:
+        search = _Search(packs, format, limits.push.metadata_object_bytes_max)
+        for ref, tip in tips.items():
+            with suppress(RavennaError, TooLarge):  # Other checks report damage.
+                for pointer, path in search.new_pointers(tip):
+                    found.setdefault(pointer, Use(ref, join(path)))
+    return found
+
+
+class _Search:
+    """Walks many trees, which mostly share their directories and their rules."""
+
+    def __init__(self, packs: PackSet, format: ObjectFormat, bytes_max: int) -> None:
+        self._packs = packs
+        self._format = format
+        self._bytes_max = bytes_max
+        self._vocabularies: dict[bytes, Vocabulary] = {}  # by the oid of the root's file
+        self._rule_files: dict[tuple[Vocabulary, bytes], RuleFile] = {}
+        self._seen_trees: set[tuple[bytes, Path, RuleStack]] = set()
+        self._seen_files: set[bytes] = set()
+
+    def new_pointers(self, commit: bytes) -> Iterator[tuple[Pointer, Path]]:
+        """The pointers of a commit, less those that an earlier call has given."""
+        object_type, content = self._packs.read(commit, self._bytes_max)
+        if object_type != COMMIT:
+            return
+        root_oid = parse_commit(content, self._format).tree
+        root = self._tree(root_oid)
+        lfs_config = self._read(_file_in(root, lfs.CONFIG_NAME))
+        if len(lfs_config) <= lfs.CONFIG_BYTES_MAX and lfs.names_another_server(lfs_config):
+            return
+        root_file = _file_in(root, attributes.FILE_NAME)
+        if root_file not in self._vocabularies:
+            self._vocabularies[root_file] = Vocabulary(lfs.ATTRIBUTES, self._read(root_file))
+
+        pending: list[tuple[bytes, Path, RuleStack]] = [
+            (root_oid, (), RuleStack(self._vocabularies[root_file]))
+        ]
+        while pending and len(self._seen_trees) < _TREES_MAX:
+            oid, directory, outer_stack = pending.pop()
+            # With no rule from above, it does not matter where a tree is.
+            key = oid, directory if outer_stack.has_rules else (), outer_stack
+            if key in self._seen_trees:
+                continue
+            self._seen_trees.add(key)
+            tree = self._tree(oid)
+            stack = self._stack_in(tree, directory, outer_stack)
+            for name, entry in tree.entries_from(b""):
+                path = (*directory, name)
+                if entry.mode == DIRECTORY:
+                    pending.append((entry.oid, path, stack))
+                elif stack.has_rules and entry.is_regular_file and entry.oid not in self._seen_files:
+                    pointer = self._pointer(entry.oid) if lfs.is_tracked(stack.attributes_of(path)) else None
+                    if pointer and pointer.size_bytes:  # An empty file needs no object.
+                        yield pointer, path
+
+    def _stack_in(self, tree: Tree, directory: Path, outer_stack: RuleStack) -> RuleStack:
+        oid = _file_in(tree, attributes.FILE_NAME)
+        key = outer_stack.vocabulary, oid
+        if key not in self._rule_files:
+            self._rule_files[key] = RuleFile(self._read(oid), outer_stack.vocabulary)
+        return outer_stack.with_file(directory, self._rule_files[key])
+
+    def _pointer(self, oid: bytes) -> Pointer | None:
+        self._seen_files.add(oid)
+        try:
+            _, content = self._packs.read(oid, _POINTER_READ_BYTES_MAX)
+        except TooLarge:
+            return None
+        return parse_pointer(content)
+
+    def _tree(self, oid: bytes) -> Tree:
+        return Tree(self._read(oid), self._format)
+
+    def _read(self, oid: bytes) -> bytes:
+        """An object's content. No oid gives none."""
+        return self._packs.read(oid, self._bytes_max)[1] if oid else b""
+
+
+def _file_in(tree: Tree, name: bytes) -> bytes:
+    """The oid of a tree's regular file of this name, or nothing."""
+    entry = tree.get(name)
+    return entry.oid if entry and entry.is_regular_file else b""

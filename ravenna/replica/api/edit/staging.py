@@ -1,0 +1,171 @@
+"""Make the tree of an API commit as `git add` and `git mv` would, so that a fresh clone of it is clean.
+
+The edits are first applied as they came, which shows what `.gitattributes` the new tree has. If those call
+for other content anywhere, or a submodule has moved, the tree is made again with those corrections.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from ravenna.git import gitmodules
+from ravenna.git.conversion import CONVERSION_ATTRIBUTES, BadText, Conversion, has_crlf
+from ravenna.git.entries import TooLarge
+from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
+from ravenna.git.trees import DIRECTORY, SUBMODULE, Path, TreeEntry, join
+from ravenna.replica.api.edit.tree_edits import Edit, TreeEditor, refusal
+from ravenna.replica.graph.attributes import TreeAttributes
+from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.tree_changes import changed_files
+from ravenna.replica.land.pending_commit import EditedTree
+from ravenna.units import MIB
+
+_GITMODULES = (gitmodules.FILE_NAME,)
+_GITMODULES_BYTES_MAX = 1 * MIB  # A push may bring no larger one.
+_CONFIG_WEIGHT = 16  # of parsing, for each byte
+
+
+async def stage_edits(
+    edits: Sequence[Edit], check_quota: Callable[[int], None], objects: ObjectGraph, root: bytes
+) -> EditedTree:
+    """Apply edits to a tree. Raises `FailedPrecondition` for one that does not fit it.
+
+    `check_quota` is given the size of what goes to Git LFS, since the commit's pack will not show that.
+    """
+    editor = TreeEditor(objects, root)
+    await editor.apply_all(edits)
+    savepoint = objects.savepoint()
+    new_root = await editor.write()
+
+    staging = _Staging(objects, root, new_root)
+    await staging.convert_written(editor.written)
+    await staging.convert_moved(editor.moved, editor.written)
+    await staging.follow_submodules(editor.moved)
+    if not staging.corrections:
+        return EditedTree(new_root, {})
+    check_quota(sum(map(len, staging.lfs_contents.values())))
+    objects.roll_back(savepoint)  # The content as it came must not be stored too.
+    await editor.apply_all(
+        Edit(path, content, rename_from=(), mode=b"", deletes=False)
+        for path, content in staging.corrections.items()
+    )
+    return EditedTree(await editor.write(), staging.lfs_contents)
+
+
+class _Staging:
+    """Works out what must be stored otherwise than the edits have left it."""
+
+    def __init__(self, objects: ObjectGraph, old_root: bytes, new_root: bytes) -> None:
+        self.corrections: dict[Path, bytes] = {}  # the content to store
+        self.lfs_contents: dict[Pointer, bytes] = {}
+        self._objects = objects
+        self._old_root = old_root
+        self._new_root = new_root
+        self._old_attributes = TreeAttributes(objects, old_root, CONVERSION_ATTRIBUTES)
+        self._new_attributes = TreeAttributes(objects, new_root, CONVERSION_ATTRIBUTES)
+
+    async def convert_written(self, written: Mapping[Path, bytes]) -> None:
+        """Convert new content as its attributes say."""
+        for path, content in written.items():
+            conversion = Conversion.of(await self._new_attributes.of(path))
+            if conversion != Conversion():
+                self._correct(path, content, await self._to_stored(path, content, conversion))
+
+    async def convert_moved(self, moved: Mapping[Path, Path], written: Mapping[Path, bytes]) -> None:
+        """Convert each file that has moved to a path with other attributes, as if it were written there."""
+        for new_path, old_path in moved.items():
+            for below, entry in await self._files_to_compare(old_path, new_path):
+                path = (*new_path, *below)
+                # What was written or moved into a moved directory did not come with it.
+                if path not in written and _moved_start(path, moved) == new_path:
+                    await self._convert_moved_file((*old_path, *below), path, entry)
+
+    async def follow_submodules(self, moved: Mapping[Path, Path]) -> None:
+        """Give the submodules that have moved their new paths in `.gitmodules`."""
+        if not moved:
+            return
+        objects = self._objects
+        content = self.corrections.get(_GITMODULES) or await objects.root_file(
+            self._new_root, gitmodules.FILE_NAME, _GITMODULES_BYTES_MAX
+        )
+        weight_bytes = _CONFIG_WEIGHT * len(content)
+        listed_paths = await objects.compute(weight_bytes, gitmodules.paths_in, content)
+        # If the commit has rewritten the paths itself, it is taken at its word.
+        old_content = await objects.root_file(self._old_root, gitmodules.FILE_NAME, _GITMODULES_BYTES_MAX)
+        listed_paths &= await objects.compute(weight_bytes, gitmodules.paths_in, old_content)
+
+        destinations = {old_path: new_path for new_path, old_path in moved.items()}
+        new_paths = {}
+        for listed in listed_paths:
+            path = tuple(listed.split(b"/"))
+            start = _moved_start(path, destinations)
+            if start:
+                new_path = (*destinations[start], *path[len(start) :])
+                entry = await objects.find(self._new_root, new_path)
+                if entry and entry.mode == SUBMODULE:
+                    new_paths[listed] = join(new_path)
+        if new_paths:
+            self.corrections[_GITMODULES] = await objects.compute(
+                weight_bytes, gitmodules.with_moved_paths, content, new_paths
+            )
+
+    async def _files_to_compare(self, old_path: Path, new_path: Path) -> list[tuple[Path, TreeEntry]]:
+        """Return the files at or below a path that has moved, unless no outer rule can bear on them."""
+        objects = self._objects
+        old_stack = await self._old_attributes.stack_for(old_path[:-1])
+        new_stack = await self._new_attributes.stack_for(new_path[:-1])
+        entry = await objects.find(self._new_root, new_path)
+        if not entry or not (old_stack.has_rules or new_stack.has_rules):
+            return []
+        if entry.mode != DIRECTORY:
+            return [((), entry)] if entry.is_regular_file else []
+        files = await changed_files(objects, objects.empty_tree, entry.oid)
+        return [(path, file) for path, _, file in files if file and file.is_regular_file]
+
+    async def _convert_moved_file(self, old_path: Path, path: Path, entry: TreeEntry) -> None:
+        objects = self._objects
+        old = Conversion.of(await self._old_attributes.of(old_path))
+        new = Conversion.of(await self._new_attributes.of(path))
+        if old == new:
+            return
+        if old.is_lfs and not new.is_lfs:
+            is_small = await objects.size(entry.oid) in POINTER_BYTES
+            if is_small and parse_pointer(await objects.read(entry.oid)):
+                raise refusal(
+                    path,
+                    "would hold only the pointer of an LFS file; track that path too, or write the content",
+                )
+        if new != Conversion():
+            content = await objects.read(entry.oid)
+            self._correct(path, content, await self._to_stored(path, content, new))
+
+    async def _to_stored(self, path: Path, content: bytes, conversion: Conversion) -> bytes:
+        objects = self._objects
+        if conversion.is_lfs:
+            if not content or parse_pointer(content):  # Git LFS leaves both as they are.
+                return content
+            pointer = await objects.compute(len(content), Pointer.to, content)
+            self.lfs_contents[pointer] = content
+            return pointer.encode()
+        keeps_crlf = conversion.detects_text and b"\r" in content and await self._had_crlf(path)
+        try:
+            return await objects.reader.meter.run(len(content), conversion.to_stored, content, keeps_crlf)
+        except BadText as problem:
+            raise refusal(path, str(problem)) from None
+
+    async def _had_crlf(self, path: Path) -> bool:
+        """Tell whether the file that was at a path is stored with CRLF."""
+        entry = await self._objects.find(self._old_root, path)
+        if entry and entry.is_regular_file:
+            with suppress(TooLarge):  # Its line ends are then converted, which leaves a clone clean too.
+                content = await self._objects.read(entry.oid)
+                return await self._objects.compute(len(content), has_crlf, content)
+        return False
+
+    def _correct(self, path: Path, content: bytes, stored: bytes) -> None:
+        if stored != content:
+            self.corrections[path] = stored
+
+
+def _moved_start(path: Path, moves: Mapping[Path, Path]) -> Path:
+    """Return the longest start of a path that is a key of `moves`, or the empty path."""
+    return next((path[:length] for length in range(len(path), 0, -1) if path[:length] in moves), ())
