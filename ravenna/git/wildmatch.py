@@ -11,7 +11,9 @@ from itertools import groupby
 
 _TOKEN = re.compile(
     rb"""(?P<stars>\*+)
-       | \[ (?P<negated>[!^]?+) (?P<members> (?:\[:[^]]*:\] | \\. | [^\\]) (?:\[:[^]]*:\] | \\. | [^]\\])*+ ) \]
+       | \[ (?P<negated>[!^]?+)
+            (?P<members> (?> \[:[^]]*:\] | \\. | [^\\] ) (?: \[:[^]]*:\] | \\. | [^]\\] )*+ )
+         \]
        | (?P<any>\?)
        | \\(?P<escaped>.)
        | (?P<plain>[^[\\])

@@ -194,7 +194,7 @@ class GitRunner:
     async def _run_merge(
         self, our_commit: bytes, their_commit: bytes, attribute_rules: bytes
     ) -> tuple[_Merge, list[CreatedObject] | None]:
-        """Run `git merge-tree`. Returns what it said, and the objects that it wrote, or None at a conflict."""
+        """Run `git merge-tree`. Returns what it said, and its new objects, or None at a conflict."""
         async with (
             self._repository.views.attributes_file(attribute_rules) as options,
             self._object_directory() as directory,

@@ -64,8 +64,8 @@ class LfsFiles:
             first = min(missing, key=paths.__getitem__)
             others = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
             raise Refused(
-                f"'{show(join(paths[first]))}'{others} points to LFS object {first.oid}, which is not in this "
-                "repository, so no one could pull it; upload it with `git lfs push --all origin BRANCH`, "
+                f"'{show(join(paths[first]))}'{others} points to LFS object {first.oid}, which is not in "
+                "this repository, so pulls would fail; upload it with `git lfs push --all origin BRANCH`, "
                 f"or go on without the file by giving the push option `-o {ALLOW_MISSING_LFS.decode()}`"
             )
 

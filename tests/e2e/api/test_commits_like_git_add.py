@@ -52,6 +52,12 @@ def test_random_commits_store_what_git_add_stores(server, tmp_path):
     assert converted > 25
 
 
+@pytest.fixture
+def name(server):
+    """The name of an empty repository."""
+    return server.client.create_repository(new_name()).name
+
+
 def clean_clone(server, name, folder):
     """Clone, and check that git finds nothing modified even when it reads every file."""
     clone = Work.clone(server.url(name), folder)

@@ -11,7 +11,7 @@ from tests.support.server import Work, new_name, run
 LAND = "topic:refs/land/main"
 LINES = b"".join(b"line %d\n" % n for n in range(30))
 MERGE_STATES = ["merge=union", "merge=union", "-merge", "binary", "merge", "merge=text", "merge=custom"]
-AUTHORS = [("UTF-8", "Zoë"), ("ISO-8859-1", "Zoë"), ("windows-1251", "Вера"), ("EUC-JP", "山田")]
+AUTHORS = [("UTF-8", "Zoë"), ("ISO-8859-1", "Zoë"), ("windows-1251", "Юлия"), ("EUC-JP", "山田")]
 
 
 def save(work, files, message="change", encoding="UTF-8", author="Zoë"):
@@ -120,7 +120,7 @@ def test_api_commits_and_merges_obey_merge_attributes_too(server, name, work):
 
 @pytest.fixture
 def picked(work):
-    """A topic of two commits. Main, which is checked out, has made the first one's change with another message."""
+    """A topic of two commits. Main, which is checked out, has made the first one's change too."""
     save(work, {"f": LINES})
     work.git("checkout", "-qb", "topic")
     save(work, {"f": with_line(LINES, 4, b"fix")}, "original")
@@ -175,8 +175,8 @@ def test_a_merge_quotes_the_whole_subject_of_a_head_in_another_encoding(server, 
     side = save(work, {"g": b"1"})
     work.git("checkout", "-qb", "topic", base)
     work.git("merge", "-q", "--no-ff", "--no-edit", side)
-    save(work, {"h": b"1"}, "Правка\nв две строки", "koi8-r", "Вера")
+    save(work, {"h": b"1"}, "Правка\nв две строки", "koi8-r", "Юлия")
     work.git("checkout", "-q", "main")
     save(work, {"i": b"1"})
     assert not land(server, name, work).returncode
-    assert next(iter(server.client.log(name))).subject.endswith(": Правка в две строки by Вера")
+    assert next(iter(server.client.log(name))).subject.endswith(": Правка в две строки by Юлия")

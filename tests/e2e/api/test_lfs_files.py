@@ -23,6 +23,7 @@ def checked_out(server, name, folder):
 @pytest.mark.parametrize("land", [False, True])
 def test_the_api_stores_content_at_a_tracked_path_in_lfs(anywhere, name, tmp_path, land):
     client = anywhere.client
+    client.create_repository(name)
     client.commit(name, "main", "m", put={"plain": b"moved"})
     base = client.commit(name, "main", "m", put={".gitattributes": TRACKED}).commit
     files = {"d/a.bin": b"\0data", "empty.bin": b""}
@@ -39,6 +40,7 @@ def test_the_api_stores_content_at_a_tracked_path_in_lfs(anywhere, name, tmp_pat
 
 def test_the_api_refuses_an_lfs_file_that_a_clone_would_not_get(server, name):
     client = server.client
+    client.create_repository(name)
     client.commit(name, "main", "m", put={".gitattributes": TRACKED, "a.bin": b"data"})
     with pytest.raises(FailedPrecondition, match="only the pointer"):
         client.commit(name, "main", "m", rename={"a.bin": "a.dat"})
@@ -49,8 +51,9 @@ def test_the_api_refuses_an_lfs_file_that_a_clone_would_not_get(server, name):
 
 
 def test_lfs_files_from_the_api_count_against_the_quota(server, name):
+    server.client.create_repository(name)
     server.client.commit(name, "main", "m", put={".gitattributes": TRACKED})
-    server.cli("repo", "set-quota", name, "--max-size", "100K")
+    server.cli("repo", "set-quota", name, "--size", "100K")
     server.client.commit(name, "main", "m", put={"a.bin": b"a" * 60_000})
     with pytest.raises(LimitExceeded, match="quota"):
         server.client.commit(name, "main", "m", put={"b.bin": b"b" * 60_000})

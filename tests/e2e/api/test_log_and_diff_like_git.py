@@ -10,7 +10,7 @@ MAILMAP = """\
 Right Name <PAT@example.invalid>
 <right@example.invalid> <pat@example.invalid>
 Other <other@example.invalid> pAt Two <pat@example.invalid>
-Вера Новая <v@example.invalid> Вера <old@example.invalid>\r
+Юлия Новая <v@example.invalid> Юлия <old@example.invalid>\r
 """
 COMMITS = [  # encoding, identity, message
     ("", "Pat <pat@example.invalid> 1300000000 +0100", "One\nsubject  \n  in three\n \nA body.\n"),
@@ -18,7 +18,7 @@ COMMITS = [  # encoding, identity, message
     ("", "Sam <s@example.invalid> <t@example.invalid> 1300000000 +0100", "No end"),
     ("", "Sam<s@example.invalid>1300000000   +530", ""),
     ("", "Sam <<s@example.invalid>> 1300000000 +0200 more", "Form\ffeed\n"),
-    ("windows-1251", "Вера <old@example.invalid> 1300000000 +0300", "Правка\n\nБыло\n"),
+    ("windows-1251", "Юлия <old@example.invalid> 1300000000 +0300", "Правка\n\n Жил был\n"),
     ("latin-1", "Zoë <z@example.invalid> 1300000000 +0100", "Grüße\n"),
     ("Shift_JIS", "山田 <y@example.invalid> 1300000000 +0900", "表示\n"),
     ("utf8", "Zoë <z@example.invalid> 1300000000 +0100", "Grüße\n"),
@@ -65,7 +65,7 @@ def test_random_diffs_obey_attributes_as_in_a_clone(server, tmp_path):
             command = ["git", "-c", "core.quotePath=false", "diff", "HEAD~", "HEAD", "--", *paths]
             expected = run(*command, cwd=work.path).stdout.decode()
             assert (
-                "".join(file.patch for file in server.client.diff(name, "main", paths=paths)) == expected
+                "".join(file.patch for file in server.client.diff(name, "", "main", paths=paths)) == expected
             ), seed
             binary += "Binary files" in expected
     assert binary > 6
