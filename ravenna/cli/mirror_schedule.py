@@ -121,7 +121,12 @@ def rsync_round(
             lines.append(f"{job.destination.name} is now {done.commit}, with {done.files} files; {fetched}.")
         else:
             lines.append(f"Nothing new from {job.upstream.shown}.")
-        return Result(asdict(done), "\n".join(lines))
+        failure = None
+        if done.unreadable:
+            failure = (
+                f"{done.unreadable} path(s) are unreadable upstream, and were not updated; see --exclude"
+            )
+        return Result(asdict(done), "\n".join(lines), failure)
 
     return run_round
 

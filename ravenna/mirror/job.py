@@ -36,6 +36,7 @@ class ProgramResult(NamedTuple):
     status: int
     stdout: BinaryIO  # a temporary file, positioned at its start
     stderr: str  # only the end of it, with no credentials
+    is_stderr_cut: bool  # whether the start of it may be missing
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,14 @@ class Job:
         env: Mapping[str, str],
         stdin: Iterable[bytes] = (),
         on_stderr: Callable[[bytes], None] | None = None,
+        must_keep_writing: bool = False,
     ) -> Iterator[ProgramResult]:
         """Run a program to its end in `directory`, and give its result, whatever its status.
 
         Its input and output pass through temporary files there, so either may be of any size. `on_stderr` is
         for a program that reports progress: it is given stderr as that comes, and if stderr is silent for
-        `timeout_seconds`, the program is killed and `Unavailable` is raised.
+        `timeout_seconds`, the program is killed and `Unavailable` is raised. `must_keep_writing` does the
+        same for a program that reports progress on stdout.
         """
         with tempfile.TemporaryFile(dir=directory) as source, tempfile.TemporaryFile(dir=directory) as stdout:
             source.writelines(stdin)
@@ -91,24 +94,29 @@ class Job:
                 raise FailedPrecondition(f"there is no {command[0]!s} on PATH; install it") from None
             with child:
                 try:
-                    stderr = self._read_stderr(child, on_stderr)
+                    stderr = self._read_stderr(child, on_stderr, stdout if must_keep_writing else None)
                 except BaseException:
                     child.kill()
                     raise
             stdout.seek(0)
             scrubbed = self.upstream.scrub(stderr.decode(errors="replace"))
-            yield ProgramResult(child.returncode, stdout, scrubbed)
+            yield ProgramResult(child.returncode, stdout, scrubbed, len(stderr) == _STDERR_BYTES_MAX)
 
     def _read_stderr(
-        self, child: "subprocess.Popen[bytes]", on_stderr: Callable[[bytes], None] | None
+        self,
+        child: "subprocess.Popen[bytes]",
+        on_stderr: Callable[[bytes], None] | None,
+        watched: BinaryIO | None,
     ) -> bytes:
         """Read stderr until it is closed, or the program has ended and nothing is left to read.
 
         The pipe may outlive the program: ssh can leave a shared connection behind that holds it open.
+        While the file `watched` grows, the program does not count as silent.
         """
         assert child.stderr
         tail = b""
         silent_seconds = 0
+        watched_bytes = 0
         while True:
             has_ended = child.poll() is not None
             readable, _, _ = select.select([child.stderr], [], [], 0 if has_ended else 1)
@@ -122,7 +130,10 @@ class Job:
                     on_stderr(piece)
             elif has_ended:
                 return tail
-            elif on_stderr:
+            elif watched and (size_bytes := os.fstat(watched.fileno()).st_size) > watched_bytes:
+                watched_bytes = size_bytes
+                silent_seconds = 0
+            elif on_stderr or watched:
                 silent_seconds += 1
                 if silent_seconds >= self.timeout_seconds:
                     raise Unavailable(f"a transfer was silent for {self.timeout_seconds:g} s; see --timeout")

@@ -15,9 +15,10 @@ class Rsyncd:
     """A daemon that serves the directory `root` as two modules: `open`, and `closed` behind a password.
 
     It counts its connections. Before each it runs the shell script that `before` has set for that number.
+    `settings` are further lines of its configuration. Without `as_root`, permissions bind it even under root.
     """
 
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, settings="", as_root=True):
         self.folder = folder
         self.root = folder / "files"
         self.port = free_port()
@@ -30,10 +31,10 @@ class Rsyncd:
         hook.chmod(0o755)
         (folder / "count").touch()
         # Started by root, the daemon would otherwise read the files as nobody.
-        owner = "uid = 0\ngid = 0\n" if os.geteuid() == 0 else ""
+        owner = "uid = 0\ngid = 0\n" if as_root and os.geteuid() == 0 else ""
         (folder / "config").write_text(
             f"use chroot = no\nmunge symlinks = no\nstrict modes = no\nreverse lookup = no\n{owner}"
-            f"log file = {folder}/log\npath = {self.root}\npre-xfer exec = {hook}\n[open]\n"
+            f"{settings}\nlog file = {folder}/log\npath = {self.root}\npre-xfer exec = {hook}\n[open]\n"
             f"[closed]\nauth users = me\nsecrets file = {folder}/secrets\n"
         )
         command = [program("rsync"), "--daemon", "--no-detach", f"--config={folder}/config", *flags]

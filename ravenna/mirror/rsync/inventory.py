@@ -1,7 +1,7 @@
 """The version that a sync is putting together, in a scratch SQLite database so that memory stays flat."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ CREATE TABLE entries (
     old_size,
     PRIMARY KEY (directory, name)
 ) WITHOUT ROWID;
-CREATE TABLE dropped (path PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE dropped (path PRIMARY KEY, is_unreadable) WITHOUT ROWID;
 """
 _AT_PATH = "directory = ? AND name = ?"
 _PAGE_ROWS = 10_000
@@ -47,7 +47,7 @@ class WantedFile(NamedTuple):
 
 
 class Child(NamedTuple):
-    """One entry of a directory. A symlink's record has no oid yet."""
+    """One entry of a directory. A symlink's record has no oid yet, unless it was given to `keep`."""
 
     record: Record
     tree: bytes | None  # of a directory
@@ -58,7 +58,7 @@ class Inventory:
     """Every entry that the upstream lists, and whether its content is stored. The root's path is empty.
 
     A sync calls `add`, then `note_served` and `note_staged`, then `note_fetched` or `drop` for each file that
-    is `wanted`, and last `note_built` for each of the `directories`.
+    is `wanted`, then `keep` for what is unreadable, and last `note_built` for each of the `directories`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -143,7 +143,7 @@ class Inventory:
         after = (b"", b"")
         while rows := self._db.execute(query, (*after, with_hard_links, _PAGE_ROWS)).fetchall():
             for directory, name, size, time, old_oid, old_size in rows:
-                yield WantedFile(_join(directory, name), size, time, old_oid, old_size or 0)
+                yield WantedFile(join(directory, name), size, time, old_oid, old_size or 0)
             after = rows[-1][:2]
 
     def note_fetched(self, records: Iterable[LocatedRecord]) -> None:
@@ -151,18 +151,48 @@ class Inventory:
         rows = ((size, time, oid, directory, name) for directory, (name, _, size, time, oid) in records)
         self._db.executemany(f"UPDATE entries SET size = ?, time = ?, oid = ? WHERE {_AT_PATH}", rows)
 
-    def drop(self, path: bytes) -> None:
-        """Leave out of the version a file that did not arrive."""
+    def drop(self, path: bytes, is_unreadable: bool) -> None:
+        """Take out a file that did not arrive. Unless it is known to be unreadable, it counts as vanished."""
         self._db.execute(f"DELETE FROM entries WHERE {_AT_PATH}", _split(path))
-        self._db.execute("INSERT OR IGNORE INTO dropped VALUES (?)", [path])
+        self._db.execute("INSERT OR IGNORE INTO dropped VALUES (?, ?)", [path, is_unreadable])
 
-    def was_dropped(self, path: bytes) -> bool:
-        """Whether this path has been given to `drop`."""
-        return bool(self._db.execute("SELECT 1 FROM dropped WHERE path = ?", [path]).fetchone())
+    def note_unreadable(self, is_unreadable: Callable[[bytes], bool]) -> None:
+        """Count as unreadable, and no longer as vanished, the dropped files whose paths pass a test."""
+        self._db.create_function("passes", 1, is_unreadable)
+        self._db.execute("UPDATE dropped SET is_unreadable = 1 WHERE passes(path)")
 
-    def dropped(self) -> Iterator[bytes]:
-        """The paths that have been given to `drop`."""
-        return (path for [path] in self._db.execute("SELECT path FROM dropped"))
+    def has_vanished(self, path: bytes) -> bool:
+        """Whether this path is of a dropped file that counts as vanished."""
+        query = "SELECT 1 FROM dropped WHERE path = ? AND NOT is_unreadable"
+        return bool(self._db.execute(query, [path]).fetchone())
+
+    def is_unreadable(self, path: bytes) -> bool:
+        """Whether this path is of a dropped file that counts as unreadable."""
+        query = "SELECT 1 FROM dropped WHERE path = ? AND is_unreadable"
+        return bool(self._db.execute(query, [path]).fetchone())
+
+    def dropped(self, unreadable: bool) -> Iterator[bytes]:
+        """The paths of the dropped files that are unreadable, or else of those that have vanished."""
+        rows = self._db.execute("SELECT path FROM dropped WHERE is_unreadable = ?", [unreadable])
+        return (path for [path] in rows)
+
+    def keep(self, directory: bytes, record: Record) -> bool:
+        """Put an entry of the served version in the new one, unless its path is taken. Says if it did."""
+        name, mode, size, time, oid = record
+        columns = "directory, name, mode, size, time, oid, old_oid, old_size"
+        query = f"INSERT OR IGNORE INTO entries ({columns}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?4)"
+        return bool(self._db.execute(query, (directory, name, mode, size, time, oid)).rowcount)
+
+    def is_directory(self, path: bytes) -> bool:
+        """Whether the version has a directory at this path, as it has at the root."""
+        query = f"SELECT 1 FROM entries WHERE {_AT_PATH} AND mode = ?"
+        return not path or bool(self._db.execute(query, (*_split(path), DIRECTORY)).fetchone())
+
+    def served_manifest_bytes(self, path: bytes) -> int | None:
+        """The size of a directory's manifest in the served version, or None if that has no such directory."""
+        query = f"SELECT old_size FROM entries WHERE {_AT_PATH} AND mode = ?"
+        row = self._db.execute(query, (*_split(path), DIRECTORY)).fetchone()
+        return row[0] if row else None
 
     def served_directories(self, depth: int) -> Iterator[tuple[bytes, int]]:
         """The directories at this depth that the served version has too, with the sizes of their manifests.
@@ -176,7 +206,7 @@ class Inventory:
         after = (b"", b"")
         while rows := self._db.execute(query, (*after, DIRECTORY, _PAGE_ROWS)).fetchall():
             for directory, name, manifest_bytes in rows:
-                path = _join(directory, name)
+                path = join(directory, name)
                 if path.count(b"/") + 1 == depth:
                     yield path, manifest_bytes
             after = rows[-1][:2]
@@ -187,7 +217,7 @@ class Inventory:
             "SELECT directory, name, old_oid FROM entries WHERE mode = ? ORDER BY directory DESC, name DESC"
         )
         rows = self._db.execute(query, [DIRECTORY])
-        return ((_join(directory, name), old_oid) for directory, name, old_oid in rows)
+        return ((join(directory, name), old_oid) for directory, name, old_oid in rows)
 
     def children(self, directory: bytes, count_max: int) -> list[Child]:
         """The first entries of a directory, in order of name."""
@@ -202,7 +232,8 @@ class Inventory:
         self._db.execute(query, (manifest_oid, manifest_bytes, tree, *_split(path)))
 
 
-def _join(directory: bytes, name: bytes) -> bytes:
+def join(directory: bytes, name: bytes) -> bytes:
+    """The path of an entry in a directory."""
     return b"%s/%s" % (directory, name) if directory else name
 
 

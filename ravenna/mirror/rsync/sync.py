@@ -5,7 +5,8 @@ The upstream may be far larger than this machine's disk, and readers must never 
 1. List the upstream into the inventory, and compare that with the served version's manifests.
 2. Fetch the changed files in batches. Each batch is *staged*, which means pushed under a ref that nothing
    serves, and is then deleted locally. An interrupted sync does not fetch those files again.
-3. Build the trees and manifests, and move main to the new version in one atomic push.
+3. Keep from the served version whatever the upstream may not read.
+4. Build the trees and manifests, and move main to the new version in one atomic push.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from io import BufferedReader
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -29,6 +30,7 @@ from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_NAMES_MAX, SYMLI
 from ravenna.layout import read_line
 from ravenna.limits import Limits
 from ravenna.mirror.job import Job, batches
+from ravenna.mirror.rsync import messages, unreadable
 from ravenna.mirror.rsync.inventory import Inventory, LocatedRecord, WantedFile
 from ravenna.mirror.rsync.listing import Entry, clamp_seconds
 from ravenna.mirror.rsync.packing import PackBuilder
@@ -38,14 +40,12 @@ from ravenna.units import MIB, size_text
 
 _BATCH_FILES_MAX = 10_000
 _BASIS_BYTES_MIN = 1 * MIB  # A smaller file is fetched whole, and not as a difference from its last version.
-_MANIFESTS_PER_CALL = 500
-_MANIFEST_BYTES_PER_CALL = Limits.api.api_response_bytes_max // 2
 _READABLE_BYTES_MAX = Limits.fetch.read_object_bytes_max  # The server parses no larger tree or manifest.
 _DIRECTORY_ENTRIES_MAX = _READABLE_BYTES_MAX // 64  # No manifest that fits has more.
 # These two bound the trees and manifests in one push.
 _TREE_PACK_BYTES_MAX = 16 * MIB
 _TREE_PACK_OBJECTS_MAX = 100_000
-_VANISHED_NAMED_MAX = 100
+_PATHS_NAMED_MAX = 100  # of those that have vanished, and of those that are unreadable
 _SHORT_PATH_BYTES = 80  # Even with every byte escaped, such a path is short enough for a checkout.
 _ROOT = b""
 
@@ -71,6 +71,9 @@ class Outcome:
     fetched: int = 0
     received_bytes: int = 0
     vanished: int = 0  # files that were listed, and gone before they could be fetched
+    unreadable: int = (
+        0  # files and directories that the upstream may not read, but for rsync's temporary ones
+    )
     notes: list[str] = field(default_factory=list)
 
 
@@ -112,6 +115,7 @@ class _Round:
         self._served_manifest = b""  # the oid of the served version's root manifest
         self._is_as_listed = True  # Every file has arrived, with the size and time that were listed.
         self._first_fault: RavennaError | None = None  # of the fetches that left a file out
+        self._unreadable_directories: frozenset[bytes] = frozenset()
 
     def run(self) -> Outcome:
         versions = self._versions
@@ -121,8 +125,12 @@ class _Round:
         # number of files. If the first two still hold, nothing has changed, and there is no need to compare.
         last_sync = self._scratch.with_name("last")
         with self._upstream.listing() as listing:
-            digest = hashlib.file_digest(cast(BufferedReader, listing), "sha256").hexdigest()
+            digest = hashlib.file_digest(cast(BufferedReader, listing.file), "sha256").hexdigest()
             unchanged = re.fullmatch(f"{digest} {versions.main.hex()} ([0-9]+)", read_line(last_sync))
+            self._unreadable_directories = listing.unreadable_directories
+            if listing.unreadable_directories:  # In the list, such a directory looks like an empty one.
+                self._is_as_listed = False
+                unchanged = None
             if not unchanged:
                 self._inventory.add(map(_checked, self._upstream.entries(listing)))
         if unchanged:
@@ -141,6 +149,9 @@ class _Round:
     def _make_version(self) -> None:
         outcome = self._outcome
         self._count_files()
+        for path in self._unreadable_directories:
+            if not self._inventory.is_directory(path):  # So there is no telling where the list's gap is.
+                raise Unavailable(f"{self._job.upstream.shown} may not read '{show(path)}'; see --exclude")
         self._job.report("comparing")
         self._note_what_is_stored()
 
@@ -148,8 +159,12 @@ class _Round:
         # without content, because that file vanished or changed on its way.
         self._fetch_wanted(with_hard_links=False)
         self._fetch_wanted(with_hard_links=True)
-        if outcome.vanished:
+        if any(self._inventory.dropped(unreadable=False)):
             self._confirm_vanished()
+        if not self._is_as_listed:
+            unreadable.keep_served(self._inventory, self._versions, self._unreadable_directories)
+            self._count_files()
+            self._note_gaps()
 
         self._job.report("publishing")
         pack, root = self._build_directories()
@@ -177,12 +192,11 @@ class _Round:
     def _note_served(self, directories: Iterable[tuple[bytes, int]]) -> bool:
         """Read the manifests of directories, given with their sizes. Returns whether there was any."""
         found = False
-        for batch in batches(directories, lambda row: row[1], _MANIFESTS_PER_CALL, _MANIFEST_BYTES_PER_CALL):
-            for directory, content in self._versions.manifests([path for path, _ in batch]):
-                self._inventory.note_served((directory, record) for record in mirror_manifest.decode(content))
-                if directory == _ROOT:
-                    self._served_manifest = self._versions.format.oid(BLOB, content)
-                found = True
+        for directory, content in self._versions.manifests(directories):
+            self._inventory.note_served((directory, record) for record in mirror_manifest.decode(content))
+            if directory == _ROOT:
+                self._served_manifest = self._versions.format.oid(BLOB, content)
+            found = True
         return found
 
     def _fetch_wanted(self, with_hard_links: bool) -> None:
@@ -209,7 +223,8 @@ class _Round:
         bases = directory / "old"
         target.mkdir(parents=True)
         self._download_bases(filter(self._has_basis, batch), bases / self._upstream.path)
-        fault = self._upstream.fetch((file.path for file in batch), target, bases if bases.exists() else None)
+        paths = [file.path for file in batch]
+        unreadable_files, fault = self._upstream.fetch(paths, target, bases if bases.exists() else None)
 
         pack = PackBuilder(self._versions.format)
         root = bytes(target / self._upstream.path)
@@ -222,12 +237,12 @@ class _Round:
                 if (record.size_bytes, record.modified_seconds) != (file.size_bytes, file.modified_seconds):
                     self._is_as_listed = False
             else:
-                self._inventory.drop(file.path)
-                self._outcome.vanished += 1
+                self._inventory.drop(file.path, is_unreadable=file.path in unreadable_files)
                 self._is_as_listed = False
                 self._first_fault = self._first_fault or fault
 
-        if fault and len(arrived) == len(batch):  # No vanished file explains it, so any may be damaged.
+        has_vanished_files = len(arrived) + len(unreadable_files) < len(batch)
+        if fault and not has_vanished_files:  # Nothing explains it, so any file may be damaged.
             raise fault
         if arrived:
             self._versions.stage(pack, arrived)
@@ -242,11 +257,13 @@ class _Round:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as basis:
                 basis.writelines(self._versions.served_content(file.path))
+            other_seconds = 0 if file.modified_seconds else 1
+            os.utime(path, (other_seconds, other_seconds))
 
     def _confirm_vanished(self) -> None:
         """List the upstream again, and fail if a file that did not arrive is still there.
 
-        Rsync's status is the same for a file that it cannot read as for one that is gone.
+        Rsync's status is the same for a file that it fails to send as for one that is gone.
         """
         self._job.report("listing again")
         has_files = False
@@ -255,14 +272,31 @@ class _Round:
                 if entry.mode not in (FILE, EXECUTABLE):
                     continue
                 has_files = True
-                if self._inventory.was_dropped(entry.path):
+                if self._inventory.has_vanished(entry.path):
                     cause = self._first_fault or "rsync skipped it"
                     raise Unavailable(f"'{show(entry.path)}' did not arrive: {cause}")
         if not has_files:
             raise FailedPrecondition(f"{self._job.upstream.shown} has become empty; nothing was changed")
-        self._count_files()
-        for path in islice(self._inventory.dropped(), _VANISHED_NAMED_MAX):
-            self._outcome.notes.append(f"'{show(path, 1000)}' vanished upstream, and is left out")
+        # A file that is no longer listed may still be in a directory that has become unreadable.
+        self._inventory.note_unreadable(
+            lambda path: unreadable.is_below(path, listing.unreadable_directories)
+        )
+
+    def _note_gaps(self) -> None:
+        """Count in the outcome what has vanished and what is unreadable, and name the first of each."""
+        outcome = self._outcome
+        outcome.vanished = sum(1 for _ in self._inventory.dropped(unreadable=False))
+        for path in islice(self._inventory.dropped(unreadable=False), _PATHS_NAMED_MAX):
+            outcome.notes.append(f"'{show(path, 1000)}' vanished upstream, and is left out")
+
+        paths = chain(sorted(self._unreadable_directories), self._inventory.dropped(unreadable=True))
+        for number, path in enumerate(paths):
+            if not messages.is_temporary(path):
+                outcome.unreadable += 1
+            if number < _PATHS_NAMED_MAX:
+                outcome.notes.append(
+                    f"'{show(path or b'.', 1000)}' is unreadable upstream, and is not updated"
+                )
 
     def _build_directories(self) -> tuple[PackBuilder, _BuiltDirectory]:
         """Build every directory, from the leaves up. Returns the objects not yet staged, and the root."""
@@ -284,7 +318,7 @@ class _Round:
         tree_entries = []
         symlink_targets = {}  # by the oid of the blob that holds each
         for record, subtree, target in children:
-            if record.mode == SYMLINK:
+            if record.mode == SYMLINK and not record.oid:
                 record = record._replace(oid=format.oid(BLOB, target or b""))
                 symlink_targets[record.oid] = target or b""
             records.append(record)

@@ -19,9 +19,14 @@ from ravenna.git.mirror_manifest import Record
 from ravenna.git.receive import Command
 from ravenna.git.refnames import BRANCHES, KEPT_VERSIONS, MIRROR
 from ravenna.git.trees import DIRECTORY, FILE
+from ravenna.limits import Limits
 from ravenna.mirror.destination import Destination
+from ravenna.mirror.job import batches
 from ravenna.mirror.rsync.inventory import LocatedRecord
 from ravenna.mirror.rsync.packing import PackBuilder
+
+_MANIFESTS_PER_CALL = 500
+_MANIFEST_BYTES_PER_CALL = Limits.api.api_response_bytes_max // 2
 
 _MAIN = BRANCHES + b"main"
 _STAGING = MIRROR + b"rsync/staging"
@@ -69,8 +74,12 @@ class Versions:
         [file] = self._client.read_files(self._name, commit.oid, [mirror_manifest.NAME]).files
         return not commit.parents and mirror_manifest.is_readable(file.content)
 
-    def manifests(self, directories: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """Read manifests of the served version in one call, and yield each directory with its manifest."""
+    def manifests(self, directories: Iterable[tuple[bytes, int]]) -> Iterator[tuple[bytes, bytes]]:
+        """Yield directories of the served version with their manifests, given those manifests' sizes."""
+        for batch in batches(directories, lambda row: row[1], _MANIFESTS_PER_CALL, _MANIFEST_BYTES_PER_CALL):
+            yield from self._read_manifests([path for path, _ in batch])
+
+    def _read_manifests(self, directories: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         paths = [_stored_path(directory + b"/") + mirror_manifest.NAME for directory in directories]
         files = self._client.read_files(self._name, self.main.hex(), paths).files
         for directory, file in zip(directories, files, strict=True):
