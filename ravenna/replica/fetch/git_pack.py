@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from ravenna.git import pktline, upload
 from ravenna.git.pktline import Band, Marker
 from ravenna.git.process import Git
+from ravenna.packs.read.local import PACK
 from ravenna.packs.views.view import Views
 from ravenna.replica.fetch.spool import ResponseSpool
+from ravenna.runtime import Runtime
 from ravenna.units import size_text
 
 _UPLOAD_PACK = ["upload-pack", "--stateless-rpc", "."]
@@ -18,6 +21,7 @@ _PACK_OBJECTS = [
     *("-c", "core.fsync=none"),
     *("pack-objects", "--revs", "--delta-base-offset", "--use-bitmap-index", "--all-progress"),
 ]
+_INDEX_PACK = ["-c", "core.fsync=none", "index-pack", "--no-rev-index"]
 _PROGRESS_INTERVAL_SECONDS = 1.0
 _PACKFILE_HEADER = upload.PACKFILE[4:]  # the line that starts the pack's section, without its length
 
@@ -72,18 +76,52 @@ async def pack_to_file(
     command = [*_PACK_OBJECTS, *options, str(directory / "prepared")]
     # Git writes in its object directory. So that is the scratch one, and the view's is only an alternate.
     env = {"GIT_OBJECT_DIRECTORY": str(directory), "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
-
-    def on_stderr(text: bytes) -> None:
-        if b"fatal:" not in text:  # That may name the server's paths.
-            spool.report_progress(text)
-
     async with (
         _view_with_progress(views, spool) as view,
-        aclosing(git.stream(command, view, revisions, env, on_stderr)) as output,
+        aclosing(git.stream(command, view, revisions, env, partial(_pass_on_progress, spool))) as output,
     ):
         stdout = b"".join([chunk async for chunk in output])
         pack_hash = stdout.strip().decode()
     return f"{directory}/prepared-{pack_hash}"
+
+
+async def filtered_pack_to_file(
+    options: Sequence[str],
+    revisions: bytes,
+    directory: Path,
+    views: Views,
+    git: Git,
+    spool: ResponseSpool,
+    runtime: Runtime,
+) -> str:
+    """Like `pack_to_file`, for options that have a `--filter`.
+
+    Git 2.39 filters only a pack that goes to stdout. So this writes the file, and then has Git index it.
+    """
+    stem = f"{directory}/prepared"
+    path = Path(stem + PACK)
+    command = [*_PACK_OBJECTS, *options, "--stdout"]
+    on_stderr = partial(_pass_on_progress, spool)
+    async with _view_with_progress(views, spool) as view:
+        async with aclosing(git.stream(command, view, revisions, None, on_stderr)) as output:
+            async for chunk in output:
+                await runtime.run_to_completion(_append, path, chunk)
+        # Git would compare each object with the view's own copy, so it is not shown the view's objects.
+        env = {"GIT_OBJECT_DIRECTORY": str(directory)}
+        async with aclosing(git.stream([*_INDEX_PACK, str(path)], view, b"", env)) as output:
+            async for _ in output:
+                pass
+    return stem
+
+
+def _append(path: Path, data: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def _pass_on_progress(spool: ResponseSpool, stderr: bytes) -> None:
+    if b"fatal:" not in stderr:  # That may name the server's paths.
+        spool.report_progress(stderr)
 
 
 @asynccontextmanager

@@ -194,11 +194,13 @@ class PackGenerator:
         try:
             with disk_errors("write to its cache"):
                 await self._runtime.run_to_completion(lambda: (directory / "pack").mkdir(parents=True))
-            stem = await git_pack.pack_to_file(
-                options, revisions, directory, repository.views, self._git, self._spool
-            )
+            arguments = (options, revisions, directory, repository.views, self._git, self._spool)
+            if fetch.filter:
+                stem = await git_pack.filtered_pack_to_file(*arguments, self._runtime)
+            else:
+                stem = await git_pack.pack_to_file(*arguments)
             prepared = await self._prepared.load(self._shape, fetch.wants, stem, repository.format)
-        except GitFailed as error:  # It may only lack room on the disk, which a streamed pack does not need.
+        except (GitFailed, OSError) as error:  # The disk may be full, and a streamed pack needs no room.
             log.warning("no pack was prepared", extra={"repository_id": repository.id, "cause": str(error)})
         finally:
             if not prepared:

@@ -241,6 +241,13 @@ def wide(changed, *parents):
     return [commit(root, *parents), root, *folders, *files]
 
 
+def oids_in(pack, work):
+    """The ids of a pack's objects as git finds them, in order."""
+    name = work.git("index-pack", "--stdin", stdin=pack).split()[1]
+    index = (work.path / f".git/objects/pack/pack-{name}.idx").read_bytes()
+    return sorted(row.split()[1] for row in work.git("show-index", stdin=index).splitlines())
+
+
 @pytest.mark.parametrize("depth", [[], ["deepen 1"]], ids=["whole", "shallow"])
 async def test_a_clone_of_a_later_tip_builds_on_an_earlier_one(tmp_path, work, depth):
     site, tip, history = await start(tmp_path, quick_objects_max=16, read_objects_max=32), BASE[0], {*BASE}
@@ -249,11 +256,30 @@ async def test_a_clone_of_a_later_tip_builds_on_an_earlier_one(tmp_path, work, d
         await site.push([(MAIN, tip, objects[0])], *objects)
         tip, history = objects[0], history | {*objects}
         answer = await fetch(site.replica, clone(tip, *depth))
-        name = work.git("index-pack", "--stdin", stdin=answer.pack).split()[1]
-        index = (work.path / f".git/objects/pack/pack-{name}.idx").read_bytes()
-        sent = [row.split()[1] for row in work.git("show-index", stdin=index).splitlines()]
-        assert sorted(sent) == sorted(obj.hex for obj in (objects if depth else history))
+        assert oids_in(answer.pack, work) == sorted(obj.hex for obj in (objects if depth else history))
     assert sources(site) == {"git": 1, "prepared": 3}
+
+
+@pytest.mark.parametrize("depth", [[], ["deepen 1"]], ids=["whole", "shallow"])
+@pytest.mark.parametrize("filter", ["blob:none", "tree:0"])
+async def test_a_partial_clone_is_prepared_too(tmp_path, work, filter, depth, caplog):
+    site, tip = await start(tmp_path, quick_objects_max=1, read_objects_max=32), BASE[0]
+    history = {*BASE}
+    for number in range(40):  # Even its commits alone are too many to be read in process.
+        tip, old = commit(BASE[1], tip, message=b"%d" % number), tip
+        await site.push([(MAIN, old, tip)], tip)
+        history.add(tip)
+    kinds = {"commit", "tree"} if filter == "blob:none" else {"commit"}
+    for changed in range(3):
+        objects = wide(changed, tip)
+        await site.push([(MAIN, tip, objects[0])], *objects)
+        tip, history = objects[0], history | {*objects}
+        answer = await fetch(site.replica, clone(tip, f"filter {filter}", *depth))
+        expected = [obj.hex for obj in (objects if depth else history) if obj.kind in kinds]
+        assert oids_in(answer.pack, work) == sorted(expected)
+    assert "no pack was prepared" not in caplog.text
+    is_one_commit = filter == "tree:0" and depth
+    assert sources(site) == ({"process": 3} if is_one_commit else {"git": 1, "prepared": 2})
 
 
 async def test_a_clone_after_a_force_push_has_nothing_of_the_old_tip(tmp_path):
