@@ -127,8 +127,12 @@ class DeadlineExceeded(RavennaError):
 _CLASSES_BY_CODE = {error_class.code: error_class for error_class in RavennaError.__subclasses__()}
 
 
-def from_code(code: str, message: str) -> RavennaError:
+def from_code(code: str, message: str, retry_seconds: int = 0) -> RavennaError:
     """Rebuild an error that another process has sent. An unknown code gives a plain `RavennaError`."""
+    if retry_seconds and code == Throttled.code:
+        error = Throttled(message, retry_seconds)
+        error.args = (message,)  # It already says when to try again.
+        return error
     return _CLASSES_BY_CODE.get(code, RavennaError)(message)
 
 

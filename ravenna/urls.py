@@ -15,6 +15,9 @@ from google.protobuf.message import Message
 from ravenna.errors import InvalidArgument, show
 from ravenna.proto import api_pb2 as api
 
+TOKEN_PREFIXES = ("rvt_", "rvn_")  # of the tokens that a server issues, and of an admin token that it makes
+NO_PASSWORD = "x-oauth-basic"  # As a password, this says that the user name is the token.
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # A text is a whole name, and not the start of one, if it is a URL, ends in .git, or is owner/name/.
 _WHOLE_NAME = re.compile(r"://|\.git/?$|[^/]/[^/]+/$")
@@ -23,8 +26,8 @@ _WHOLE_NAME = re.compile(r"://|\.git/?$|[^/]/[^/]+/$")
 class Url(NamedTuple):
     """An HTTP URL in its canonical spelling, and apart from it the token that it held."""
 
-    text: str  # with no credentials, default port or final slash
-    token: str | None  # empty, and not None, if the URL names a user and gives no password
+    text: str  # with no credentials, default port, doubled slash or final slash
+    token: str | None  # empty, and not None, if the URL names a user and gives no token
 
 
 class CloneUrl(NamedTuple):
@@ -51,8 +54,18 @@ def parse_url(text: str) -> Url:
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     if port not in (None, _DEFAULT_PORTS[parts.scheme]):
         host += f":{port}"
-    token = None if parts.username is None else unquote(parts.password or "")
-    return Url(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", token)
+    path = re.sub("//+", "/", parts.path).rstrip("/")
+    token = (
+        None if parts.username is None else _token_of(unquote(parts.username), unquote(parts.password or ""))
+    )
+    return Url(f"{parts.scheme}://{host}{path}", token)
+
+
+def _token_of(user: str, password: str) -> str:
+    """The token in a URL's login. It is the password, unless it stands in the user's place."""
+    if password == NO_PASSWORD or (not password and user.startswith(TOKEN_PREFIXES)):
+        return user
+    return password
 
 
 def is_url(text: str) -> bool:

@@ -49,7 +49,7 @@ def from_debian(package: str, directory: Path) -> Path:
             run(apt, *private, "download", package, cwd=scratch)
         for archive in Path(scratch).glob("*.deb"):
             run(dpkg, "-x", archive, directory)
-    return directory / "usr" / "bin"
+    return directory / "usr" / ("sbin" if package == "nginx" else "bin")
 
 
 def from_conda_forge(package: str, directory: Path) -> Path:
@@ -73,6 +73,7 @@ SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = 
     ),
     "git-lfs": ([(from_debian, "git-lfs"), (from_conda_forge, "git-lfs")], "Git LFS 3.3 or later"),
     "rsync": ([(from_debian, "rsync"), (from_conda_forge, "rsync")], "rsync 3.2 or later"),
+    "nginx": ([(from_debian, "nginx"), (from_conda_forge, "nginx")], "nginx 1.18 or later"),
     "minio": ([(from_conda_forge, "minio-server")], "MinIO's server as `minio`, or micromamba"),
     "azurite-blob": ([(from_npm, "azurite@3.35")], "Node.js 20 or later with npm, or Azurite 3.35"),
 }
@@ -88,7 +89,7 @@ def install(name: str) -> Path:
         shutil.rmtree(directory, ignore_errors=True)
         try:
             program = source(package, directory) / name
-            run(program, "--version")
+            run(program, "-v" if name == "nginx" else "--version")
             return program
         except (Failed, OSError) as failure:
             failures += f"\n  {package}: {failure}"

@@ -74,7 +74,7 @@ class Authenticator:
 
         Raises `Unauthenticated` if its token is not valid.
         """
-        text = tokens.from_authorization(authorization)
+        text = tokens.from_authorization(authorization, self._admin_token)
         if not text:
             return ANONYMOUS
         if hmac.compare_digest(text, self._admin_token):

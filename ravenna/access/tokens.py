@@ -6,6 +6,7 @@ token's id.
 
 import base64
 import hashlib
+import hmac
 import random
 import re
 
@@ -20,6 +21,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.catalog import check_scope
 from ravenna.runtime import time_text
 from ravenna.units import size_text
+from ravenna.urls import NO_PASSWORD, TOKEN_PREFIXES
 
 # Keys in the catalog.
 TOKENS = "tokens/"  # and an id: that token's record
@@ -32,21 +34,34 @@ _ID = re.compile(r"[0-9a-f]{16}")
 _NAME_LENGTH_MAX = 200
 
 
-def from_authorization(authorization: bytes) -> bytes:
+def from_authorization(authorization: bytes, admin_token: bytes) -> bytes:
     """Take the token from an Authorization header, or return empty bytes if it has none.
 
-    It is the Bearer token, or the Basic password, whatever the user name.
+    It follows the word Bearer or token. In Basic it is the password, or else the user name.
     """
     scheme, _, value = authorization.strip().partition(b" ")
     match scheme.lower():
-        case b"bearer":
+        case b"bearer" | b"token":
             return value.strip()
         case b"basic":
             try:
-                return base64.b64decode(value).partition(b":")[2].strip()
+                user, _, password = base64.b64decode(value).partition(b":")
             except ValueError:
                 return b""
+            return _from_login(user.strip(), password.strip(), admin_token)
     return b""
+
+
+def _from_login(user: bytes, password: bytes, admin_token: bytes) -> bytes:
+    """Take the token from a user name and a password."""
+    if password == NO_PASSWORD.encode():
+        return user
+    if password:
+        return password
+    # Git sends the name in http://alice@HOST before it asks for a password. That is no token, and Alice may
+    # still read what is public.
+    is_token = user.decode("latin-1").startswith(TOKEN_PREFIXES) or hmac.compare_digest(user, admin_token)
+    return user if is_token else b""
 
 
 def hashed(text: bytes) -> tuple[str, bytes]:

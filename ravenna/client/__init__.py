@@ -28,6 +28,7 @@ from ravenna.errors import (
     OutcomeUnknown,
     PermissionDenied,
     RavennaError,
+    Throttled,
     Unauthenticated,
     Unavailable,
 )
@@ -89,6 +90,7 @@ __all__ = [
     "Repository",
     "RepositorySummary",
     "Resolved",
+    "Throttled",
     "Token",
     "TokenSpec",
     "TreeEntry",

@@ -8,13 +8,14 @@ import json
 import struct
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from http import HTTPStatus
 from typing import TypeVar
 
 import urllib3
 from google.protobuf.message import DecodeError, Message
 
 from ravenna import errors, urls
-from ravenna.errors import InvalidArgument, OutcomeUnknown, Unavailable
+from ravenna.errors import InvalidArgument, LimitExceeded, OutcomeUnknown, Unavailable
 
 M = TypeVar("M", bound=Message)
 
@@ -74,7 +75,7 @@ class Transport:
         with self.request("POST", f"/ravenna.v1.{method}", {"content-type": content_type}, body) as response:
             if response.status != 200 or response.headers.get("content-type") != content_type:
                 failure = json.loads(response.read())
-                raise errors.from_code(failure["code"], failure["message"])
+                raise errors.from_code(failure["code"], failure["message"], _retry_seconds(response))
             yield response
 
     @contextmanager
@@ -93,6 +94,7 @@ class Transport:
                 self._pool.request(verb, url, body=body, headers=headers, preload_content=False)
             ) as response:
                 try:
+                    self._check_for_proxy_error(response)
                     yield response
                 except errors.RavennaError as error:
                     error.request_id = response.headers.get("x-request-id", "")
@@ -104,3 +106,20 @@ class Transport:
             raise OutcomeUnknown(f"the server at {self.url} did not finish its answer: {error}") from None
         except (DecodeError, ValueError, LookupError, TypeError):
             raise OutcomeUnknown(f"{self.url} answered, but not as Ravenna does") from None
+
+    def _check_for_proxy_error(self, response: urllib3.BaseHTTPResponse) -> None:
+        """Raise if the response is a proxy's page of error. Each of Ravenna's own errors has a request id."""
+        if "x-request-id" in response.headers:
+            return
+        if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            raise LimitExceeded(
+                f"a proxy at {self.url} refuses a request of this size; in nginx, raise client_max_body_size"
+            )
+        if response.status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT):
+            raise OutcomeUnknown(f"a proxy at {self.url} got no answer from the server ({response.status})")
+
+
+def _retry_seconds(response: urllib3.BaseHTTPResponse) -> int:
+    """The wait that a response asks for, or zero."""
+    text = response.headers.get("retry-after", "")
+    return int(text) if text.isdecimal() else 0

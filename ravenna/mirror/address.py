@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from ravenna.errors import InvalidArgument
+from ravenna.urls import NO_PASSWORD
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(?:([^/]*)@)?([^/?]*)([^?]*)(\?.*)?")
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]*))?")
@@ -61,7 +62,7 @@ class Address:
 
         user, _, password = login.partition(":")
         secret = password
-        if not password and scheme.startswith("http"):
+        if password in ("", NO_PASSWORD) and scheme.startswith("http"):
             secret = user  # A token may stand alone, in the user's place.
         candidates = {secret, unquote(secret), query.removeprefix("?")}
         secrets = [each for each in candidates if len(each) >= _SECRET_LENGTH_MIN]

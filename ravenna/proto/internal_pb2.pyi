@@ -48,12 +48,14 @@ class Caller(_message.Message):
     def __init__(self, token: _Optional[_Union[_records_pb2.Token, _Mapping]] = ..., admin: _Optional[bool] = ..., max_staleness_ms: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("code", "message")
+    __slots__ = ("code", "message", "retry_seconds")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     code: str
     message: str
-    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+    retry_seconds: int
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., retry_seconds: _Optional[int] = ...) -> None: ...
 
 class Members(_message.Message):
     __slots__ = ("members",)

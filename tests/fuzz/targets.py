@@ -129,7 +129,7 @@ def names(data):
         attempt(parse, text)
     for parse in parse_pathspec, urls.parse_url, urls.parse_clone_url:
         attempt(parse, text)
-    attempt(tokens.from_authorization, data)
+    attempt(tokens.from_authorization, data, b"admin")
     if data not in (b"", b".", b"..") and b"/" not in data and b"\0" not in data:
         stored = mirror_manifest.stored_name(data)
         assert mirror_manifest.true_name(stored) == data

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from ravenna import errors
-from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError
+from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Throttled
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto.envelope import FORMAT
@@ -55,13 +55,14 @@ def check_storage_format(greeting: wire.Batch) -> None:
 
 
 def failure_of(error: RavennaError) -> wire.Failure:
-    """Encode an error for another process. Only its code and its message travel."""
-    return wire.Failure(code=error.code, message=str(error))
+    """Encode an error for another process. Only its code, its message and when to try again travel."""
+    retry_seconds = error.retry_seconds if isinstance(error, Throttled) else 0
+    return wire.Failure(code=error.code, message=str(error), retry_seconds=retry_seconds)
 
 
 def error_of(failure: wire.Failure) -> RavennaError:
     """Rebuild the error that another process has sent."""
-    return errors.from_code(failure.code, failure.message)
+    return errors.from_code(failure.code, failure.message, failure.retry_seconds)
 
 
 class Outbox:

@@ -12,7 +12,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from ravenna.access import rights
-from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, RavennaError, error_for_user
+from ravenna.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    RavennaError,
+    Throttled,
+    error_for_user,
+)
 from ravenna.limits import Limits
 from ravenna.runtime import REQUEST_ID
 from ravenna.services.cluster.address import Address
@@ -188,11 +195,13 @@ def _authorization(context: Context) -> bytes:
 @asynccontextmanager
 async def _errors_as_statuses(context: Context, route: str) -> AsyncIterator[None]:
     """End the call with the gRPC status of any error in the block, and with the request's id."""
-    trailers = ((HEADER.decode(), REQUEST_ID.get()),)
+    trailers = [(HEADER.decode(), REQUEST_ID.get())]
     try:
         yield
     except Exception as fault:
         # Once the call is over, gRPC's own errors from reading or writing it are no fault of ours to log.
         if isinstance(fault, RavennaError) or not context.done():
             error = error_for_user(fault, "request failed", route=route)
-            await context.abort(grpc.StatusCode[error.code.upper()], str(error), trailers)
+            if isinstance(error, Throttled):
+                trailers.append(("retry-after", str(error.retry_seconds)))
+            await context.abort(grpc.StatusCode[error.code.upper()], str(error), tuple(trailers))

@@ -6,11 +6,14 @@ import socket
 import ssl
 import threading
 from contextlib import ExitStack, suppress
+from itertools import count
 
 import grpc
 import pytest
 import trustme
 
+from ravenna.client import Throttled
+from ravenna.proto import changes_pb2 as api
 from tests.support import packs
 from tests.support.cluster import ALL
 from tests.support.packs import snapshot
@@ -80,6 +83,30 @@ def test_a_token_with_too_many_requests_open_is_refused_and_another_is_not(start
         )
         assert (refused.status, refused.headers["Retry-After"]) == (status, "1")
         assert server.request("GET", path).status == 200
+
+
+def test_a_replicas_time_to_come_back_reaches_every_kind_of_client(anywhere, name, work):
+    tip = work.commit()
+    work.git("push", "-q", anywhere.url(name), "main")
+    anywhere.client.set_quota(name, pushes_per_second=1)
+    refs = (f"refs/tags/{number}" for number in count())
+
+    def request():
+        update = api.RefUpdate(ref=next(refs), new=tip)
+        return api.UpdateRefsRequest(name=name, updates=[update]).SerializeToString()
+
+    path, proto = "/ravenna.v1.Changes/UpdateRefs", {"Content-Type": "application/proto"}
+    refused = until(lambda: (got := anywhere.request("POST", path, request(), proto)).status != 200 and got)
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    assert refused.body.count(b"try again in 1 s") == 1
+    with anywhere.grpc() as channel, pytest.raises(grpc.RpcError) as over_grpc:
+        for _ in range(50):
+            channel.unary_unary(path)(request(), metadata=[("authorization", f"Bearer {anywhere.token}")])
+    assert dict(over_grpc.value.trailing_metadata())["retry-after"] == "1"
+    with pytest.raises(Throttled) as in_python:
+        for _ in range(50):
+            anywhere.client.update_refs(name, [api.RefUpdate(ref=next(refs), new=tip)])
+    assert in_python.value.retry_seconds == 1
 
 
 def test_requests_with_no_token_do_not_lock_out_git_which_starts_with_one(start_server, name, work):

@@ -25,8 +25,7 @@ METHOD = "/ravenna.v1.Events/Watch"
 
 _POSITION = re.compile(r"(?P<version>[0-9]{1,18})(?:@(?P<repository_id>[0-9a-f]{32}))?")
 _TYPE = b"text/event-stream"
-# The last one keeps nginx from holding events back.
-_HEADERS = [(b"content-type", _TYPE), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_HEADERS = [(b"content-type", _TYPE), (b"cache-control", b"no-cache")]
 
 
 async def serve(

@@ -6,6 +6,7 @@ It knows no routes: its handler is `Frontend.handle`, in `frontend/application.p
     connection   one socket: buffers, back-pressure and deadlines
     parser       turns the connection's bytes into requests
     exchange     what the handler is given: one request, and the means to respond
+    forwarded    works out the URL that the client used, through any proxy
     body         reads a request's body
     heads        encodes a response's status line and headers
     outbox       sends the short responses of many connections together

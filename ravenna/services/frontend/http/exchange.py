@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from ravenna.errors import InvalidArgument, RavennaError, show
 from ravenna.replica.interface import Reply, RepositoryVersion
+from ravenna.services.frontend.http import forwarded
 from ravenna.services.frontend.http.body import GzipBody, RequestBody
 from ravenna.services.frontend.http.connection import Connection
 from ravenna.services.frontend.http.heads import TEXT, Headers, encode_constant_head, encode_head
@@ -17,6 +18,8 @@ _WRITE_BYTES = 256 * KIB
 _SHORT_BYTES = 64 * KIB  # A response up to this size goes through the outbox.
 _STATUSES_WITHOUT_BODY = (204, 304)
 _LAST_CHUNK = b"0\r\n\r\n"
+# Without this, nginx holds a stream's events, progress and keep-alives back until they fill a buffer.
+_UNBUFFERED = b"x-accel-buffering: no\r\n"
 _PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-", b"x-real-ip")  # by how their names start
 
 
@@ -65,17 +68,7 @@ class Exchange:
 
         It comes from the request's headers, so trust it only in a response to that same client.
         """
-
-        def forwarded(name: bytes) -> str:
-            # Each proxy adds a value, and the first is from the one nearest to the client.
-            first, _, _ = self.header(b"x-forwarded-" + name).partition(",")
-            return first.strip()
-
-        own_scheme = "https" if self._connection.server.tls else "http"
-        scheme = forwarded(b"proto") or own_scheme
-        host = forwarded(b"host") or self.header(b"host")
-        prefix = forwarded(b"prefix").strip("/")
-        return f"{scheme}://{host}/{prefix}".rstrip("/")
+        return forwarded.base_url(self.headers, "https" if self._connection.server.tls else "http")
 
     def remember_advertised(self, version: RepositoryVersion | None) -> None:
         """Note for the connection's next requests which version its client was shown. None forgets it."""
@@ -162,10 +155,10 @@ class Exchange:
         elif length is not None:
             framing = b"content-length: %d\r\n" % length
         elif request.is_http_1_0:  # It has no chunked encoding.
-            framing = b""
+            framing = _UNBUFFERED
             self.ends_by_closing = True
         else:
-            framing = b"transfer-encoding: chunked\r\n"
+            framing = _UNBUFFERED + b"transfer-encoding: chunked\r\n"
             self._chunked = True
 
         # If the body has not all arrived, it may never: the client may be waiting for "100 Continue".

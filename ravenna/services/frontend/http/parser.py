@@ -136,6 +136,8 @@ class RequestParser:
             _check_transfer_encoding(request)
         if request.target[:1] != b"/":
             _make_target_relative(request)
+        if b"//" in request.target:
+            request.target = _merge_slashes(request.target)
         if parser.should_upgrade():  # `feed` will parse the request again.
             self._head_without_upgrade = _without_upgrade(request, version)
         else:
@@ -187,6 +189,12 @@ def _make_target_relative(request: Request) -> None:
     _, _, host = authority.rpartition(b"@")  # Any user name and password are dropped.
     request.headers[b"host"] = host
     request.target = b"/" + path
+
+
+def _merge_slashes(target: bytes) -> bytes:
+    """Reduce each run of slashes in a target's path to one. They come from joining a base URL to a path."""
+    path, mark, query = target.partition(b"?")
+    return re.sub(rb"//+", b"/", path) + mark + query
 
 
 def _without_upgrade(request: Request, version: str) -> bytes:
