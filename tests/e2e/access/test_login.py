@@ -74,11 +74,13 @@ def test_an_agents_own_token_comes_before_the_login(server, name, user):
     assert last_actor(server, name) == "agent"
     user.git("push", url, "main:two", RAVENNA_TOKEN=token)
     assert last_actor(server, name) == "agent"
+    user.git("push", url.replace("://", f"://{token}@"), "main:as-user")
+    assert last_actor(server, name) == "agent"
 
     # None of these has a token that works, and none falls back on the login or disturbs it.
     assert b"set but empty" in user.git("push", url, "main:no", RAVENNA_TOKEN="", check=False).stderr
     assert b"set but empty" in user.ravenna("whoami", RAVENNA_TOKEN="", check=False).stderr
-    for userinfo in "agent:", "agent", "agent:wrong", token:
+    for userinfo in "agent:", "agent", "agent:wrong", "rvt_" + "0" * 48:
         assert user.git("push", url.replace("://", f"://{userinfo}@"), "main:no", check=False).returncode
     user.git("push", url, "main:three")
     assert last_actor(server, name) == "admin"
@@ -164,12 +166,16 @@ def test_whoami_is_in_json_grpc_and_the_client(anywhere, name):
 def test_a_url_that_names_a_user_never_acts_as_the_login(server, name, user):
     url, token = f"{server.base}/{name}.git", server.new_token(name, name="agent")
     user.ravenna("login", "--data", server.data)
-    for named in server.base.replace("://", f"://x:{token}@"), server.url(name, token):
+    for named in (
+        server.base.replace("://", f"://x:{token}@"),
+        server.url(name, token),
+        url.replace("://", f"://{token}@"),
+    ):
         assert user.whoami(RAVENNA_URL=named).items() >= {"name": "agent", "url": server.base}.items()
     user.git("push", url, "main", RAVENNA_URL=server.url(name, token))
     assert last_actor(server, name) == "agent"
 
-    for userinfo in "x:", token:
+    for userinfo in "x:", "agent":
         named = url.replace("://", f"://{userinfo}@")
         assert b"is empty" in user.ravenna("whoami", RAVENNA_URL=named, check=False).stderr
         assert b"is empty" in user.ravenna("protect", named, "main", check=False).stderr
