@@ -30,8 +30,9 @@ class Rsyncd:
         )
         hook.chmod(0o755)
         (folder / "count").touch()
-        # Started by root, the daemon would otherwise read the files as nobody.
-        owner = "uid = 0\ngid = 0\n" if as_root and os.geteuid() == 0 else ""
+        # Only root can choose who reads the files. Nobody goes by number, since its group's name varies.
+        reader = 0 if as_root else 65534
+        owner = f"uid = {reader}\ngid = {reader}\n" if os.geteuid() == 0 else ""
         (folder / "config").write_text(
             f"use chroot = no\nmunge symlinks = no\nstrict modes = no\nreverse lookup = no\n{owner}"
             f"{settings}\nlog file = {folder}/log\npath = {self.root}\npre-xfer exec = {hook}\n[open]\n"
