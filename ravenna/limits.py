@@ -348,6 +348,8 @@ class FileLimits:
 
     # A file whose content a replica sends along with its description. A larger one is streamed separately.
     inline_file_bytes_max: int = 256 * KIB
+    # A text file is read to see whether it is UTF-8 only if it is smaller than this. Others get no charset.
+    charset_checked_below_bytes: int = 8 * MIB
     # The cache of directories that have been read. The least recently used are dropped.
     directory_memory_bytes_max: int = 128 * MIB
     # The symlinks on the way to one file, as in Linux. More are reported as a loop.
@@ -357,6 +359,13 @@ class FileLimits:
     archive_entries_max: int = 500_000
     archive_bytes_max: int = 16 * GIB
     archive_path_bytes_max: int = 64 * MIB
+    # A file of an archive whose attributes change its content, which is done in memory. An archive with a
+    # larger one is refused.
+    converted_file_bytes_max: int = 32 * MIB
+    # The different placeholders of export-subst in one archive, each of which is a run of git, and all that
+    # they expand to. An archive with more is refused.
+    placeholders_max: int = 100
+    expansions_bytes_max: int = 4 * MIB
     # The archives that one replica makes at once. Others wait for a slot.
     archives_max: int = 4
 

@@ -1,7 +1,7 @@
-"""Pathspecs, which select the paths of a diff, a log or a search. See gitglossary(7). Pure.
+"""Pathspecs, which select the paths of a diff, a log, a search or an archive. See gitglossary(7). Pure.
 
-C git does the matching. A pathspec is parsed here first, so that a bad one is refused by name, and
-so that git is given only magic that works in a bare repository.
+C git does the matching, except for an archive, which has a `PathFilter`. A pathspec is parsed here first, so
+that a bad one is refused by name, and so that git is given only magic that works in a bare repository.
 """
 
 import os
@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
+from ravenna.git import wildmatch
 from ravenna.git.trees import PATH_BYTES_MAX, Path, join, parse_path
 from ravenna.proto.spelling import from_text, to_text
 
@@ -45,6 +46,64 @@ class Pathspec(NamedTuple):
         if "literal" in self.magic:
             return self.names
         return tuple(takewhile(lambda name: not _WILDCARD.search(name), self.names))
+
+
+class PathMatcher:
+    """Tells which paths one pathspec matches, whether it includes or excludes them."""
+
+    def __init__(self, pathspec: Pathspec) -> None:
+        self.pathspec = pathspec
+        self._root = pathspec.root
+        self._ignores_case = "icase" in pathspec.magic
+        self._literal = self._folded(join(pathspec.names))
+        self._pattern = None
+        if "literal" not in pathspec.magic and not wildmatch.is_literal(self._literal):
+            self._pattern = wildmatch.compile_pattern(
+                join(pathspec.names) + (b"/" if pathspec.only_directory else b""),
+                star_matches_slash="glob" not in pathspec.magic,
+                ignore_case=self._ignores_case,
+            )
+
+    def matches(self, path: Path, is_directory: bool) -> bool:
+        """Whether it names the path or a directory above it, or its wildcards match the whole path."""
+        if self.names(path, is_directory):
+            return True
+        return bool(self._pattern and self._pattern.fullmatch(join(path)))
+
+    def names(self, path: Path, is_directory: bool) -> bool:
+        """Whether it matches with no use of wildcards. Then it also matches all that is below the path."""
+        depth = len(self.pathspec.names)
+        if len(path) == depth and self.pathspec.only_directory and not is_directory:
+            return False
+        return self._folded(join(path[:depth])) == self._literal
+
+    def may_match_inside(self, directory: Path) -> bool:
+        """Whether a directory is worth searching."""
+        return directory[: len(self._root)] == self._root[: len(directory)]
+
+    def _folded(self, text: bytes) -> bytes:
+        return text.lower() if self._ignores_case else text
+
+
+class PathFilter:
+    """Tells which entries of a tree some pathspecs select together. With none, all are selected."""
+
+    def __init__(self, pathspecs: Sequence[Pathspec]) -> None:
+        self.selects_all = not pathspecs
+        self.including = [PathMatcher(one) for one in pathspecs if "exclude" not in one.magic]
+        self._excluding = [PathMatcher(one) for one in pathspecs if "exclude" in one.magic]
+
+    def selects(self, path: Path, is_directory: bool) -> bool:
+        """Whether an entry is itself selected. A submodule counts as a directory."""
+        if any(matcher.matches(path, is_directory) for matcher in self._excluding):
+            return False
+        return not self.including or any(matcher.matches(path, is_directory) for matcher in self.including)
+
+    def may_select_inside(self, directory: Path) -> bool:
+        """Whether a directory is worth entering."""
+        if any(matcher.names(directory, is_directory=True) for matcher in self._excluding):
+            return False
+        return not self.including or any(matcher.may_match_inside(directory) for matcher in self.including)
 
 
 def parse_pathspec(text: str) -> Pathspec:

@@ -308,17 +308,19 @@ class PageToken(_message.Message):
     def __init__(self, version: _Optional[int] = ..., oids: _Optional[_Iterable[bytes]] = ..., after: _Optional[bytes] = ..., skip: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...
 
 class LookRequest(_message.Message):
-    __slots__ = ("name", "location", "revision_only")
+    __slots__ = ("name", "location", "revision_only", "wants_charset")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LOCATION_FIELD_NUMBER: _ClassVar[int]
     REVISION_ONLY_FIELD_NUMBER: _ClassVar[int]
+    WANTS_CHARSET_FIELD_NUMBER: _ClassVar[int]
     name: str
     location: bytes
     revision_only: bool
-    def __init__(self, name: _Optional[str] = ..., location: _Optional[bytes] = ..., revision_only: _Optional[bool] = ...) -> None: ...
+    wants_charset: bool
+    def __init__(self, name: _Optional[str] = ..., location: _Optional[bytes] = ..., revision_only: _Optional[bool] = ..., wants_charset: _Optional[bool] = ...) -> None: ...
 
 class ResolvedPath(_message.Message):
-    __slots__ = ("repository_id", "public", "version", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid")
+    __slots__ = ("repository_id", "public", "version", "path", "is_folder", "oid", "size_bytes", "modified_seconds", "content", "lfs_oid", "is_utf8_text")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -329,6 +331,7 @@ class ResolvedPath(_message.Message):
     MODIFIED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     LFS_OID_FIELD_NUMBER: _ClassVar[int]
+    IS_UTF8_TEXT_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     public: bool
     version: bytes
@@ -339,7 +342,8 @@ class ResolvedPath(_message.Message):
     modified_seconds: int
     content: bytes
     lfs_oid: str
-    def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ...) -> None: ...
+    is_utf8_text: bool
+    def __init__(self, repository_id: _Optional[str] = ..., public: _Optional[bool] = ..., version: _Optional[bytes] = ..., path: _Optional[bytes] = ..., is_folder: _Optional[bool] = ..., oid: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_seconds: _Optional[int] = ..., content: _Optional[bytes] = ..., lfs_oid: _Optional[str] = ..., is_utf8_text: _Optional[bool] = ...) -> None: ...
 
 class FindHiddenRequest(_message.Message):
     __slots__ = ("name", "repository_id", "refs", "oids", "lfs_sizes")
@@ -387,16 +391,34 @@ class ReadBlobRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., oid: _Optional[bytes] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class ReadArchiveRequest(_message.Message):
-    __slots__ = ("name", "version", "format", "top")
+    __slots__ = ("name", "version", "format", "prefix", "compression_level", "directory", "pathspecs", "lists_paths")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
-    TOP_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    PATHSPECS_FIELD_NUMBER: _ClassVar[int]
+    LISTS_PATHS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: bytes
     format: str
-    top: bytes
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[bytes] = ..., format: _Optional[str] = ..., top: _Optional[bytes] = ...) -> None: ...
+    prefix: bytes
+    compression_level: int
+    directory: bytes
+    pathspecs: _containers.RepeatedScalarFieldContainer[bytes]
+    lists_paths: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[bytes] = ..., format: _Optional[str] = ..., prefix: _Optional[bytes] = ..., compression_level: _Optional[int] = ..., directory: _Optional[bytes] = ..., pathspecs: _Optional[_Iterable[bytes]] = ..., lists_paths: _Optional[bool] = ...) -> None: ...
+
+class ArchivePiece(_message.Message):
+    __slots__ = ("data", "listing", "is_volatile")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    IS_VOLATILE_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    listing: bytes
+    is_volatile: bool
+    def __init__(self, data: _Optional[bytes] = ..., listing: _Optional[bytes] = ..., is_volatile: _Optional[bool] = ...) -> None: ...
 
 class Piece(_message.Message):
     __slots__ = ("data",)

@@ -137,7 +137,7 @@ class Replica:
         self.changes_api = ChangesService(
             self.snapshots, self.pipeline, self.queues, blobs, self.buffered_bytes, runtime
         )
-        self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, runtime)
+        self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
 
     def close(self) -> None:

@@ -23,6 +23,8 @@ The other routes:
     lfs              Git LFS
     raw_files        files, directories (`listings`) and archives of a revision
     downloads        conditional and range requests, for those two
+    content_types    the Content-Type of a raw file
+    remote_archive   `git archive --remote`
     console/         the web console
 
 `request_ids` gives each request the id by which logs know it.

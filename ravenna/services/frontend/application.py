@@ -18,7 +18,7 @@ from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, U
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
-from ravenna.services.frontend import connect, console, git_routes, lfs, raw_files, request_ids
+from ravenna.services.frontend import connect, console, git_routes, lfs, raw_files, remote_archive, request_ids
 from ravenna.services.frontend.events import sse
 from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.http import TEXT, Exchange, Headers
@@ -49,6 +49,7 @@ class Backends(NamedTuple):
     git: GitService  # the cluster's `Router`, which passes each request to a replica
     lfs: lfs.LfsHandler
     raw_files: raw_files.RawFiles
+    remote_archives: remote_archive.RemoteArchives
 
 
 class Frontend:
@@ -155,7 +156,7 @@ class Frontend:
         """Return the name that the table of rights has for a request that is not Git's."""
         if route.kind == "lfs":
             return lfs.route_of(exchange)
-        if route.kind == "files":
+        if route.kind in ("files", remote_archive.SERVICE_NAME):
             return rights.READ_FILES
         path = exchange.path.decode("latin-1")
         if path in self._methods:
@@ -180,6 +181,8 @@ class Frontend:
             await self._backends.lfs.serve(exchange, context, route.match)
         elif route.match and route.kind == "files":
             await self._backends.raw_files.serve(exchange, context, route.match)
+        elif route.match and route.kind == remote_archive.SERVICE_NAME:
+            await self._backends.remote_archives.serve(exchange, context, route.match)
         elif right == rights.CONSOLE:
             await console.serve(exchange)
         elif events_path:

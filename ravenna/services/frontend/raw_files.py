@@ -6,14 +6,13 @@ names it by oid, so that a push in between changes nothing.
 """
 
 import asyncio
-import mimetypes
 import re
+import zlib
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from itertools import islice
 from urllib.parse import parse_qs, quote_from_bytes, unquote_to_bytes
 
-from google.protobuf.message import Message
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
@@ -26,7 +25,7 @@ from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.api.files.service import SERVICE
 from ravenna.services.cluster.methods import Method
-from ravenna.services.frontend import listings
+from ravenna.services.frontend import content_types, listings
 from ravenna.services.frontend.downloads import Validators, respond_file, unmet_condition
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
@@ -36,47 +35,16 @@ PATH = re.compile(rb"/([^/]+/[^/]+?)(?:\.git)?/(raw|archive)/(.*)")
 
 _ARCHIVE = re.compile(rb"(.+)\.(tar\.gz|zip)", re.DOTALL)
 _ARCHIVE_NAME_BYTES_MAX = 200
+_ARCHIVE_EDITION = 2  # in its ETag. Raise it when the same commit comes to give other files.
 
 _HTML = "text/html"
 _JSON = "application/json"
-_TEXT = "text/plain"
-_BINARY = "application/octet-stream"
-# Python's own table, so that every node responds alike whatever its system has.
-_TYPES = mimetypes.MimeTypes().types_map[True] | {
-    ".bz2": "application/x-bzip2",
-    ".deb": "application/vnd.debian.binary-package",
-    ".gz": "application/gzip",
-    ".iso": "application/x-iso9660-image",
-    ".md": "text/markdown",
-    ".rpm": "application/x-rpm",
-    ".tgz": "application/gzip",
-    ".webp": "image/webp",
-    ".woff2": "font/woff2",
-    ".xz": "application/x-xz",
-    ".zst": "application/zstd",
-}
 # With the sandbox, a stored page has an origin of its own, and can run no script and send no form.
 _FILE_POLICY = (
     b"sandbox; default-src 'none'; img-src 'self' data:; media-src 'self'; style-src 'self' 'unsafe-inline'"
 )
 _LISTING_POLICY = b"default-src 'none'; style-src 'unsafe-inline'"
 _ROWS_PER_TURN = 250
-
-
-def content_type(name: bytes, content: bytes | None) -> bytes:
-    """Choose a file's Content-Type by its extension, or else by its content, if that is at hand."""
-    _, dot, extension = name.decode("latin-1").lower().rpartition(".")
-    media_type = _TYPES.get(dot + extension)
-    if not media_type:
-        media_type = _TEXT if content is not None and _is_text(content) else _BINARY
-    if media_type.startswith("text/") and media_type != _HTML:  # A page may name its own encoding.
-        media_type += "; charset=utf-8"
-    return media_type.encode()
-
-
-def _is_text(content: bytes) -> bool:
-    """Whether it is valid UTF-8 with no NUL."""
-    return b"\0" not in content and content.decode(errors="ignore").encode() == content
 
 
 def _common_headers(resolved: wire.ResolvedPath) -> Headers:
@@ -117,7 +85,8 @@ class RawFiles:
         if archive:
             request = wire.LookRequest(name=name, location=archive[1], revision_only=True)
         elif route == b"raw" and location and not location.startswith(b"/"):
-            request = wire.LookRequest(name=name, location=location, revision_only=False)
+            wants_charset = content_types.takes_charset(location)
+            request = wire.LookRequest(name=name, location=location, wants_charset=wants_charset)
         else:
             raise NotFound("ask for raw/REV/PATH, archive/REV.tar.gz or archive/REV.zip; REV may be HEAD")
 
@@ -138,7 +107,7 @@ class RawFiles:
         """Send a file from where its bytes are: in the `ResolvedPath` itself, in LFS, or on a replica."""
         content = resolved.content if resolved.HasField("content") else None
         pointer = Pointer(resolved.lfs_oid, resolved.size_bytes)
-        if pointer.oid:
+        if pointer.oid and content is None:
             stored_bytes = await self._lfs.objects(resolved.repository_id).size(pointer.oid)
             if stored_bytes != pointer.size_bytes:
                 raise NotFound(f"the file is the LFS object {pointer.oid}, which has not been uploaded")
@@ -159,14 +128,14 @@ class RawFiles:
             )
             return _pieces(self._read_blob, context, request)
 
-        _, _, file_name = resolved.path.rpartition(b"/")
         headers = [
             *_common_headers(resolved),
-            (b"content-type", content_type(file_name, content)),
+            (b"content-type", content_types.content_type(resolved.path, resolved.is_utf8_text)),
             (b"content-security-policy", _FILE_POLICY),
         ]
         modified_seconds = resolved.modified_seconds if resolved.HasField("modified_seconds") else None
-        validators = Validators(resolved.oid.hex(), modified_seconds)
+        # The same blob is a pointer or plain text, as the attributes say. So its oid alone would not do.
+        validators = Validators(pointer.oid or resolved.oid.hex(), modified_seconds)
         await respond_file(exchange, headers, validators, resolved.size_bytes, read)
 
     async def _send_archive(
@@ -179,15 +148,29 @@ class RawFiles:
         top = re.sub(rb"[^\w.+-]", b"-", b"%s-%s" % (short_name.encode(), revision))
         top = top[:_ARCHIVE_NAME_BYTES_MAX]
         request = wire.ReadArchiveRequest(
-            name=context.repository, version=resolved.version, format=extension.decode(), top=top
+            name=context.repository, version=resolved.version, format=extension.decode(), prefix=top + b"/"
         )
         headers = [
             *_common_headers(resolved),
-            (b"content-type", content_type(asked[0], None)),
+            (b"content-type", content_types.content_type(asked[0], is_utf8_text=False)),
             (b"content-disposition", b'attachment; filename="%s.%s"' % (top, extension)),
         ]
-        validators = Validators(resolved.version.hex(), weak=True)
-        await _respond_stream(exchange, headers, validators, _pieces(self._read_archive, context, request))
+        validators = Validators(f"{resolved.version.hex()}-{_ARCHIVE_EDITION}", weak=True)
+        status = unmet_condition(exchange, validators)
+        if status:
+            await exchange.respond(status, [*headers, *validators.headers] if status == 304 else [], b"")
+            return
+
+        async def chunks() -> AsyncGenerator[bytes, None]:
+            async with aclosing(self._read_archive.call(context.caller, request)) as pieces:
+                async for piece in pieces:
+                    # The head waits for the first chunk. A volatile archive gets no ETag, so that no client
+                    # has one with which to keep it.
+                    if not exchange.status and not piece.is_volatile:
+                        headers.extend(validators.headers)
+                    yield piece.data
+
+        await exchange.respond(200, headers, chunks())
 
 
 def _listing_media_type(exchange: Exchange) -> str:
@@ -228,18 +211,12 @@ async def _send_directory(exchange: Exchange, resolved: wire.ResolvedPath, title
     ]
     # It has no date: a directory's does not change with the sizes of its files.
     _, _, subtype = media_type.partition("/")
-    validators = Validators(f"{resolved.oid.hex()}-{subtype}", weak=True)
-    await _respond_stream(exchange, headers, validators, _joined(rows))
-
-
-async def _respond_stream(
-    exchange: Exchange, headers: Headers, validators: Validators, chunks: AsyncGenerator[bytes, None]
-) -> None:
-    """Send content of unknown length, for which there are conditions but no ranges."""
+    # The sizes of LFS files depend on attributes, which may be set outside the directory's own tree.
+    validators = Validators(f"{resolved.oid.hex()}-{zlib.crc32(resolved.content):08x}-{subtype}", weak=True)
     status = unmet_condition(exchange, validators) or 200
     headers = [] if status == 412 else [*headers, *validators.headers]
     has_body = status == 200 and exchange.method == "GET"
-    await exchange.respond(status, headers, chunks if has_body else b"")
+    await exchange.respond(status, headers, _joined(rows) if has_body else b"")
 
 
 async def _joined(rows: Iterator[str]) -> AsyncGenerator[bytes, None]:
@@ -249,7 +226,7 @@ async def _joined(rows: Iterator[str]) -> AsyncGenerator[bytes, None]:
         await asyncio.sleep(0)
 
 
-async def _pieces(method: Method, context: RequestContext, request: Message) -> AsyncGenerator[bytes, None]:
+async def _pieces(method: Method, context: RequestContext, request: wire.ReadBlobRequest) -> AsyncGenerator[bytes, None]:
     """Call a replica's method that streams, and yield the data of its replies."""
     async with aclosing(method.call(context.caller, request)) as pieces:
         async for piece in pieces:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ravenna.services.frontend import connect, git_routes, lfs, raw_files
+from ravenna.services.frontend import connect, git_routes, lfs, raw_files, remote_archive
 
 _CACHED_URL_BYTES_MAX = 320  # enough for the Git URLs of the longest repository name
 _CACHED_URLS_MAX = 8192
@@ -36,6 +36,9 @@ def _parse(path: bytes, query: bytes) -> Route:
     match = lfs.PATH.fullmatch(path)
     if match:
         return Route("lfs", match)
+    match = remote_archive.PATH.fullmatch(path)
+    if match:
+        return Route(remote_archive.SERVICE_NAME, match)
     return Route("api" if path.startswith(connect.PREFIX) else "other")
 
 

@@ -50,6 +50,7 @@ from ravenna.services.frontend.events.service import EventsService
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.lfs import LfsHandler
 from ravenna.services.frontend.raw_files import RawFiles
+from ravenna.services.frontend.remote_archive import RemoteArchives
 from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.compactors import CompactorPool
 from ravenna.services.node.prefork import PreforkMetrics
@@ -326,7 +327,8 @@ class Roles:
             self._environment.blobs,
             self._runtime,
         )
-        backends = Backends(router, lfs, RawFiles(router.forwarding(self._file_methods, REPLICA), lfs))
+        file_methods = router.forwarding(self._file_methods, REPLICA)
+        backends = Backends(router, lfs, RawFiles(file_methods, lfs), RemoteArchives(file_methods))
         self.gate.get_repository = get_repository
         self._events = EventsService(get_repository, find_hidden, self._refcas, self._runtime)
 

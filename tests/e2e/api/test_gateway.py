@@ -7,11 +7,13 @@ import os
 import re
 import tarfile
 import zipfile
+from hashlib import sha256
 from html import unescape
 from urllib.parse import urljoin
 
 import pytest
 
+from ravenna.git.lfs import Pointer
 from tests.support.server import Work, bearer, new_name
 
 LARGE = os.urandom(1500) * 2000
@@ -82,8 +84,8 @@ def test_files_revisions_and_types(get, source):
         )
     for path, kind in {
         "README": "text/plain; charset=utf-8",
-        "a/page.html": "text/html",
-        "a/picture.svg": "image/svg+xml",
+        "a/page.html": "text/html; charset=utf-8",
+        "a/picture.svg": "image/svg+xml; charset=utf-8",
         "a/x.tar.gz": "application/gzip",
         "large": "application/octet-stream",
         "empty": "text/plain; charset=utf-8",
@@ -108,6 +110,76 @@ def test_files_revisions_and_types(get, source):
     ):
         assert get(path).status == 404, path
     assert get("raw/main/README", "POST").status == 405
+
+
+def test_only_what_is_utf8_to_its_end_is_labelled_so(server, name, work):
+    text = "żółw\n".encode()
+    long_text = text * 200_000  # A character spans the end of its first chunk.
+    cases = {
+        "a.js": (text, True),
+        "a.xml": (text, True),
+        "latin.html": (b"<meta charset=latin1>caf\xe9", False),
+        "latin.txt": (b"caf\xe9", False),
+        "wide.txt": ("wide".encode("utf-16-le"), False),
+        "long.css": (b"-" + long_text, True),
+        "long.txt": (long_text + b"\xe9", False),
+        "huge.txt": (text * 2**20, False),
+        "lfs.csv": (long_text, True),
+        "lfs.tsv": (long_text + b"\xe9", False),
+    }
+    work.use_lfs()
+    work.commit(b"lfs.* filter=lfs -text\n", ".gitattributes")
+    for path, (content, _) in cases.items():
+        work.commit(content, path)
+    work.git("push", "-q", server.url(name), "main")
+    for path, (content, is_labelled) in cases.items():
+        response = server.request("GET", f"/{name}/raw/main/{path}")
+        media_type, _, charset = response.headers["Content-Type"].partition("; ")
+        assert response.body == content and media_type != "application/octet-stream"
+        assert charset == ("charset=utf-8" if is_labelled else ""), path
+
+
+def test_a_file_is_an_lfs_pointer_only_at_a_path_of_lfs(server, name, work):
+    def get(path, **headers):
+        return server.request("GET", f"/{name}/{path}", None, headers)
+
+    content = b"the content"
+    pointer = Pointer(sha256(content).hexdigest(), len(content))
+    work.commit(pointer.encode(), "sub/sample.txt")
+    work.commit(pointer.encode(), "sub/real.bin")
+    work.commit(Pointer(sha256().hexdigest(), 0).encode(), "sub/empty.bin")
+    (work.path / "to-real.txt").symlink_to("sub/real.bin")
+    (work.path / "to-sample.bin").symlink_to("sub/sample.txt")
+    work.git("add", ".")
+    work.commit(b"*.bin filter=lfs\n", ".gitattributes")
+    work.git("push", "-q", server.url(name), "main")
+    assert server.request("PUT", f"/{name}.git/info/lfs/objects/{pointer.oid}", content).status == 200
+
+    expected = {"empty.bin": b"", "real.bin": content, "sample.txt": pointer.encode()}
+    assert {path: get(f"raw/main/sub/{path}").body for path in expected} == expected
+    assert get("raw/main/to-real.txt").body == content
+    assert get("raw/main/to-sample.bin").body == pointer.encode()
+    entries = json.loads(get("raw/main/sub?format=json").body)["entries"]
+    assert [entry["size"] for entry in entries] == [*map(len, expected.values())]
+    with zipfile.ZipFile(io.BytesIO(get("archive/main.zip").body)) as archive:
+        top = archive.namelist()[0]
+        assert {path: archive.read(f"{top}sub/{path}") for path in expected} == expected
+
+    # The commit before has the same blobs and the same directory, and no attributes.
+    for path in "sub/real.bin", "sub/":
+        etag = get(f"raw/main~1/{path}").headers["ETag"]
+        assert get(f"raw/main/{path}", **{"If-None-Match": etag}).status == 200
+
+
+def test_the_revision_is_the_shortest_ref_that_has_the_path(server, name, work):
+    work.commit(b"tag", "both")
+    work.commit(b"tag", "file")
+    work.git("tag", "vendor/1.0")
+    work.commit(b"branch", "1.0/both")
+    work.git("push", "-q", server.url(name), "main:refs/heads/vendor", "vendor/1.0")
+    responses = [server.request("GET", f"/{name}/raw/vendor/1.0/{path}") for path in ("file", "both", "none")]
+    assert [response.status for response in responses] == [200, 200, 404]
+    assert [response.body for response in responses[:2]] == [b"tag", b"branch"]
 
 
 def test_symlinks_resolve_as_posix_does_and_never_outside(get):
@@ -170,7 +242,7 @@ def test_archives(get, name):
     with tarfile.open(fileobj=io.BytesIO(response.body)) as archive:
         assert {path: archive.extractfile(f"{top}/{path}").read() for path in files} == files
         assert {path: archive.getmember(f"{top}/{path}").linkname for path in LINKS} == LINKS
-        assert archive.getmember(f"{top}/README").mode == 0o755 and archive.getmember(f"{top}/module").isdir()
+        assert archive.getmember(f"{top}/README").mode == 0o775 and archive.getmember(f"{top}/module").isdir()
     with zipfile.ZipFile(io.BytesIO(get("archive/v1.zip").body)) as archive:
         assert {path: archive.read(f"{top}/{path.replace(chr(0xDCE9), 'Θ')}") for path in files} == files
         assert (

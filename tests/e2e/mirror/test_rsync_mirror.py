@@ -77,6 +77,7 @@ def test_a_tree_with_everything_comes_out_byte_for_byte(mirror, upstream, tmp_pa
         upstream.put(name, b'[submodule ".."]\n' + name, 1_000_000 * n)
     upstream.put("bin/run", b"#!/bin/sh\n" * 1000).chmod(0o755)
     upstream.put("nothing", b"")
+    upstream.put("bin/.gitattributes", b"* export-ignore eol=crlf\n")
     os.link(upstream.put("pool/large", large), root / "twin")
     (root / "empty/er").mkdir(parents=True)
     for link, target in (

@@ -30,6 +30,7 @@ def test_no_route_gives_wrong_bytes_that_a_client_could_resume_from(start_server
         % (POINTER.oid.encode(), SIZE),
         "lfs",
     )
+    work.commit(b"lfs filter=lfs\n", ".gitattributes")
     work.git("push", "-q", server.url(name), "main")
     raw = f"/{name}/raw/main/file"
     lfs = f"/{name}.git/info/lfs/objects/{POINTER.oid}"

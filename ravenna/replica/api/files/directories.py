@@ -2,24 +2,30 @@
 
 A commit that an rsync mirror has made has a manifest file in each tree (`git/mirror_manifest.py`). For it as
 for an ordinary commit, the trees alone say what is there. The manifests add only times, and the sizes that a
-directory listing shows.
+directory listing shows. Its `.gitattributes` files are the upstream's data, and mean nothing here.
 """
 
 import asyncio
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import NotFound, show
 from ravenna.git import mirror_manifest
+from ravenna.git.attributes import Attributes
+from ravenna.git.conversion import Conversion
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.mirror_manifest import Record
-from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Tree
-from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Path, Tree
+from ravenna.packs.read.reader import ObjectReader
+from ravenna.replica.graph.attributes import TreeAttributes
+from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, Snapshot
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 
+_LFS_ATTRIBUTES = frozenset({b"filter"})
 _RECORD_MEMORY_BYTES = 320  # beside its name
 _BUILD_WEIGHT_BYTES = 512  # the work of making one record
 _COPY_WEIGHT_BYTES = 256  # the work of copying one
@@ -33,7 +39,16 @@ class DirectoryListing(NamedTuple):
     """The entries of a directory, with their sizes."""
 
     records: list[Record]
-    lfs_pointers: dict[bytes, Pointer]  # for the files that are LFS pointers, by the oid of the blob
+    # These two are by name, and have only the entries that have any.
+    attributes: dict[bytes, Attributes]
+    lfs_pointers: dict[bytes, Pointer]
+
+
+class Found(NamedTuple):
+    """What a lookup has led to."""
+
+    record: Record
+    path: Path  # where it really is, with no symlink on the way
 
 
 class Directories:
@@ -44,10 +59,17 @@ class Directories:
     """
 
     def __init__(
-        self, oid: bytes, root_tree: bytes, repository: Repository, cache: DirectoryCache, runtime: Runtime
+        self,
+        commit: bytes,
+        root: Record,
+        wanted: frozenset[bytes],
+        repository: Repository,
+        cache: DirectoryCache,
+        runtime: Runtime,
     ) -> None:
-        self.oid = oid  # of the commit, or of the tree if there is no commit
-        self.root = Record(name=b"", mode=DIRECTORY, size_bytes=0, modified_seconds=None, oid=root_tree)
+        self.commit = commit  # empty if these are the directories of a tree
+        self.oid = commit or root.oid
+        self.root = root
         self.is_mirror = False  # whether the trees have manifests
         self.commit_seconds = 0  # the commit's time
         self._repository = repository
@@ -55,14 +77,23 @@ class Directories:
         self._runtime = runtime
         # The last directory that was too large for the cache, by its oid.
         self._oversized: dict[bytes, dict[bytes, Record]] = {}
+        self._wanted = wanted
+        self._attribute_objects = self._new_objects()
+        self._attributes = TreeAttributes(self._attribute_objects, root.oid, wanted)
 
     @classmethod
     async def open(
-        cls, snapshot: Snapshot, resolved: ResolvedRevision, cache: DirectoryCache, runtime: Runtime
+        cls,
+        snapshot: Snapshot,
+        resolved: ResolvedRevision,
+        cache: DirectoryCache,
+        runtime: Runtime,
+        wanted: frozenset[bytes] = frozenset(),
     ) -> "Directories":
-        """Return the directories of a revision."""
+        """Return the directories of a revision. Their listings have the `wanted` attributes."""
         root = await snapshot.root_of(resolved)
-        directories = cls(root.oid, root.tree, snapshot.repository, cache, runtime)
+        record = _bare_record(b"", DIRECTORY, root.tree)
+        directories = cls(root.commit, record, wanted | _LFS_ATTRIBUTES, snapshot.repository, cache, runtime)
         if root.commit:
             commit = await snapshot.objects.commit(root.commit)
             # A commit can have any time.
@@ -72,7 +103,23 @@ class Directories:
             )
         return directories
 
-    async def resolve(self, path: bytes) -> Record:
+    async def subtree(self, path: Path) -> "Directories":
+        """Return one directory as a tree of its own, which no `.gitattributes` above it affects.
+
+        Like git's `REV:PATH`, this follows no symlink. Raises `NotFound`.
+        """
+        directory = self.root
+        for name in path:
+            record = (await self.records(directory)).get(name)
+            if not record or record.mode != DIRECTORY:
+                raise NotFound(f"there is no directory '{show(b'/'.join(path))}' in that revision")
+            directory = record
+        subtree = Directories(b"", directory, self._wanted, self._repository, self._cache, self._runtime)
+        subtree.is_mirror = self.is_mirror
+        subtree.commit_seconds = self.commit_seconds
+        return subtree
+
+    async def resolve(self, path: bytes) -> Found:
         """Look up a path as POSIX does, following symlinks and `..`, but never out of the root.
 
         The result is dated no earlier than the symlinks that lead to it. Raises `NotFound`.
@@ -100,7 +147,7 @@ class Directories:
                     raise not_found(": it leads outside the tree")
                 continue
 
-            records = await self._records(trail[-1])
+            records = await self.records(trail[-1])
             record = records.get(name)
             if not record:
                 raise not_found()
@@ -120,7 +167,22 @@ class Directories:
 
         found = trail[-1]
         times = [one.modified_seconds for one in (found, *followed_links) if one.modified_seconds is not None]
-        return found._replace(modified_seconds=max(times, default=None))
+        real_path = tuple(record.name for record in trail[1:])
+        return Found(found._replace(modified_seconds=max(times, default=None)), real_path)
+
+    async def has_rules(self, directory: Path) -> bool:
+        """Tell whether any `.gitattributes` in or above a directory can give its entries an attribute."""
+        if self.is_mirror:
+            return False
+        self._attribute_objects.reader = ObjectReader(self._repository.locator, READ_BUDGET)
+        return (await self._attributes.stack_for(directory)).has_rules
+
+    async def lfs_pointer(self, path: Path, content: bytes) -> Pointer | None:
+        """Return the pointer that a file is. Outside the paths of Git LFS, text only looks like one."""
+        pointer = parse_pointer(content)
+        if not pointer or self.is_mirror:
+            return None
+        return pointer if Conversion.of(await self._attributes.of(path)).is_lfs else None
 
     async def symlink_target(self, link: Record) -> bytes:
         """Return where a symlink points, or nothing if no system could have such a link."""
@@ -142,39 +204,43 @@ class Directories:
         except TooLarge:
             return None
 
-    async def encoded_listing(self, directory: Record) -> bytes:
+    async def encoded_listing(self, directory: Found) -> bytes:
         """Return a directory's listing in the format of a manifest, which is how the frontend gets it."""
-        listing = await self.list(directory)
+        listing = await self.list(directory.record, directory.path)
         return await self._runtime.threads.run(mirror_manifest.encode, listing.records)
 
-    async def list(self, directory: Record) -> DirectoryListing:
+    async def list(self, directory: Record, path: Path) -> DirectoryListing:
         """List a directory. The size of an LFS file is that of its content, and not of its pointer."""
         objects = self._new_objects()
-        records = (await self._records(directory)).values()
-        if self.is_mirror:  # Its manifest has the sizes, and its files are never taken for pointers.
-            return DirectoryListing([*records], {})
+        by_name = await self.records(directory)
+        records = by_name.values()
+        if self.is_mirror:  # Its manifest has the sizes.
+            return DirectoryListing([*records], {}, {})
+        attributes = await self._attributes_in(path, records)
         sizes: dict[bytes, int] = {}
         lfs_pointers: dict[bytes, Pointer] = {}
 
-        async def measure(oid: bytes) -> None:
-            sizes[oid] = await objects.reader.size(oid)
-            if sizes[oid] not in POINTER_BYTES:
+        async def measure(name: bytes) -> None:
+            record = by_name[name]
+            sizes[name] = await objects.reader.size(record.oid)
+            if name not in attributes or record.mode == SYMLINK or sizes[name] not in POINTER_BYTES:
                 return
-            content = await self.content_of(oid)
-            pointer = parse_pointer(content) if content else None
-            if pointer and pointer.size_bytes:
-                lfs_pointers[oid] = pointer
-                sizes[oid] = pointer.size_bytes
+            if not Conversion.of(attributes[name]).is_lfs:
+                return
+            pointer = parse_pointer(await self.content_of(record.oid) or b"")
+            if pointer:
+                lfs_pointers[name] = pointer
+                sizes[name] = pointer.size_bytes
 
-        blobs = (record.oid for record in records if record.mode in (FILE, EXECUTABLE, SYMLINK))
-        await objects.reader.for_each(blobs, measure)
+        blob_names = (record.name for record in records if record.mode in (FILE, EXECUTABLE, SYMLINK))
+        await objects.reader.for_each(blob_names, measure)
         sized_records = await objects.compute(
             _COPY_WEIGHT_BYTES * len(records),
-            lambda: [record._replace(size_bytes=sizes.get(record.oid, 0)) for record in records],
+            lambda: [record._replace(size_bytes=sizes.get(record.name, 0)) for record in records],
         )
-        return DirectoryListing(sized_records, lfs_pointers)
+        return DirectoryListing(sized_records, attributes, lfs_pointers)
 
-    async def _records(self, directory: Record) -> dict[bytes, Record]:
+    async def records(self, directory: Record) -> dict[bytes, Record]:
         """Return a directory's records by name. Only a mirror's have sizes."""
         key = self._repository.id, directory.oid, self.is_mirror
         records = self._oversized.get(directory.oid) or self._cache.get(key)
@@ -193,6 +259,17 @@ class Directories:
         if memory_bytes > self._cache.item_weight_max:
             self._oversized = {directory.oid: records}
         return records
+
+    async def _attributes_in(self, directory: Path, records: Iterable[Record]) -> dict[bytes, Attributes]:
+        """Return, by name, the attributes of those entries of a directory that have any."""
+        by_name = {}
+        if await self.has_rules(directory):
+            for record in records:
+                is_directory = record.mode in (DIRECTORY, SUBMODULE)
+                attributes = await self._attributes.of((*directory, record.name), is_directory)
+                if attributes:
+                    by_name[record.name] = attributes
+        return by_name
 
     async def _manifest(self, tree: Tree) -> bytes:
         """Return the content of a tree's manifest, or nothing if it has none that can be read."""
