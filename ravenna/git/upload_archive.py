@@ -1,7 +1,7 @@
 """The messages of `git archive --remote`, whose server is git-upload-archive. Pure.
 
-    request     a line `argument TEXT` for each of the user's arguments, and a flush
-    response    `NACK REASON`; or `ACK`, a flush, the output on side-bands, and a flush
+request     a line `argument TEXT` for each of the user's arguments, and a flush
+response    `NACK REASON`; or `ACK`, a flush, the output on side-bands, and a flush
 """
 
 import getopt

@@ -18,7 +18,15 @@ from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, U
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
-from ravenna.services.frontend import connect, console, git_routes, lfs, raw_files, remote_archive, request_ids
+from ravenna.services.frontend import (
+    connect,
+    console,
+    git_routes,
+    lfs,
+    raw_files,
+    remote_archive,
+    request_ids,
+)
 from ravenna.services.frontend.events import sse
 from ravenna.services.frontend.gate import Gate, RequestContext
 from ravenna.services.frontend.http import TEXT, Exchange, Headers

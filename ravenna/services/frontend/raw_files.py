@@ -226,7 +226,9 @@ async def _joined(rows: Iterator[str]) -> AsyncGenerator[bytes, None]:
         await asyncio.sleep(0)
 
 
-async def _pieces(method: Method, context: RequestContext, request: wire.ReadBlobRequest) -> AsyncGenerator[bytes, None]:
+async def _pieces(
+    method: Method, context: RequestContext, request: wire.ReadBlobRequest
+) -> AsyncGenerator[bytes, None]:
     """Call a replica's method that streams, and yield the data of its replies."""
     async with aclosing(method.call(context.caller, request)) as pieces:
         async for piece in pieces:

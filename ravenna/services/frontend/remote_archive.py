@@ -24,7 +24,10 @@ SERVICE_NAME = "git-upload-archive"
 PATH = re.compile(rb"/(.*?)(?:\.git)?/git-upload-archive")
 
 _REQUEST_TYPE = b"application/x-git-upload-archive-request"
-_RESPONSE_HEADERS = ((b"content-type", b"application/x-git-upload-archive-result"), (b"cache-control", b"no-cache"))
+_RESPONSE_HEADERS = (
+    (b"content-type", b"application/x-git-upload-archive-result"),
+    (b"cache-control", b"no-cache"),
+)
 
 
 class RemoteArchives:

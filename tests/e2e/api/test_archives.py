@@ -183,7 +183,19 @@ def test_a_tar_names_its_commit(server, name, tmp_path, object_format):
 
 
 def test_placeholders_are_those_of_git_log(server, name, work):
-    formats = ["%h %t %p", "%aN <%aE>", "%ad|%ct", "%B", "", "%b", "100%", "%%H", "%<(12)%s|", "a\nb%n", "%G?"]
+    formats = [
+        "%h %t %p",
+        "%aN <%aE>",
+        "%ad|%ct",
+        "%B",
+        "",
+        "%b",
+        "100%",
+        "%%H",
+        "%<(12)%s|",
+        "a\nb%n",
+        "%G?",
+    ]
     formats += ["%(trailers:key=Fixes)", "%%(describe)", "%(describe:tags) %(describe:tags)", "%+(describe)"]
     work.commit(b"Mapped <mapped@example.invalid> <a@example.invalid>\n", ".mailmap")
     work.commit("".join(f"[$Format:{format}$]\n" for format in formats).encode(), "version")

@@ -152,7 +152,9 @@ class ArchiveEntries:
         ]
 
 
-def _still_unmatched(matchers: list[PathMatcher], directory: Path, records: list[Record]) -> list[PathMatcher]:
+def _still_unmatched(
+    matchers: list[PathMatcher], directory: Path, records: list[Record]
+) -> list[PathMatcher]:
     paths = [((*directory, record.name), _is_directory_in_archive(record)) for record in records]
     return [matcher for matcher in matchers if not any(matcher.matches(*path) for path in paths)]
 

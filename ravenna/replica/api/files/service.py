@@ -232,7 +232,9 @@ def _ways_to_split(location: bytes, snapshot: Snapshot) -> list[tuple[bytes, byt
     splits = [(b"/".join(names[:count]), b"/".join(names[count:])) for count in range(1, len(names) + 1)]
     if starts_with_oid:
         return splits[:1]
-    return [(revision, path) for revision, path in splits if snapshot.has_ref(to_text(revision))] or splits[:1]
+    return [(revision, path) for revision, path in splits if snapshot.has_ref(to_text(revision))] or splits[
+        :1
+    ]
 
 
 def _is_hex(name: bytes) -> bool:

@@ -67,12 +67,16 @@ class Substitution:
         if format not in self._expansions:
             limit = self._limits.placeholders_max
             if len(self._expansions) == limit:
-                raise LimitExceeded(f"an archive is limited to {limit} different placeholders of export-subst")
+                raise LimitExceeded(
+                    f"an archive is limited to {limit} different placeholders of export-subst"
+                )
             try:
                 self._expansions[format] = await self._run_git(format)
             except DeadlineExceeded:
                 seconds = self._runtime.limits.api.query_seconds
-                raise LimitExceeded(f"the placeholders take over the limit of {seconds:g} s to expand") from None
+                raise LimitExceeded(
+                    f"the placeholders take over the limit of {seconds:g} s to expand"
+                ) from None
         return self._expansions[format]
 
     async def _run_git(self, format: bytes) -> bytes:
@@ -86,7 +90,10 @@ class Substitution:
 
         arguments = _git_arguments(format, self._commit, commit_content)
         output = b""
-        async with views.open() as view, aclosing(self._git.stream(arguments, view, time=self._time)) as chunks:
+        async with (
+            views.open() as view,
+            aclosing(self._git.stream(arguments, view, time=self._time)) as chunks,
+        ):
             async for chunk in chunks:
                 output += chunk
                 self._expanded_bytes += len(chunk)
