@@ -13,6 +13,7 @@ only `bare` and `packfile` create files. The modules, in reading order:
 
     What a repository's own files say
       attributes      .gitattributes, with `wildmatch` for its patterns and `quoting` for odd ones
+      export_subst    the placeholders that an archive fills in
       conversion      what attributes do to a file's content, with `encodings`
       config, mailmap the syntax of .gitmodules and .lfsconfig; .mailmap
 
@@ -27,6 +28,7 @@ only `bare` and `packfile` create files. The modules, in reading order:
     Protocols
       pktline         the framing
       upload, receive the messages of a fetch, and of a push
+      upload_archive  the messages of `git archive --remote`
 
     Names that people type
       refnames, refpatterns, revisions, pathspecs

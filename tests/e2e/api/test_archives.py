@@ -12,7 +12,7 @@ import pytest
 from ravenna.git import pktline
 from ravenna.git.pktline import Band, Marker
 from tests.support.random_attributes import random_attribute_files, random_paths
-from tests.support.server import Work, bearer, new_name, run
+from tests.support.server import ENV, Work, bearer, new_name, run
 
 STATES = [
     *["export-ignore", "-export-ignore", "export-subst", "export-subst", "ident", "binary", "crlf"],
@@ -107,6 +107,15 @@ def commit_files(work, files, links=(), submodules=(), branch="main"):
     for path in submodules:
         script += b"M 160000 %s %s\n" % (b"1" * 40, path.encode())
     work.git("fast-import", "--quiet", stdin=script)
+
+
+def nested_trees(work, rules, depth):
+    """Return a tree with a `.gitattributes`, in which each directory holds the same tree twice."""
+    blob = work.git("hash-object", "-w", "--stdin", stdin=rules)
+    tree = work.git("mktree", stdin=f"100644 blob {blob}\tfile\n".encode())
+    for _ in range(depth):
+        tree = work.git("mktree", stdin="".join(f"040000 tree {tree}\t{n}\n" for n in "ab").encode())
+    return work.git("mktree", stdin=f"040000 tree {tree}\ta\n100644 blob {blob}\t.gitattributes\n".encode())
 
 
 def commit_random_tree(work, seed):
@@ -229,7 +238,7 @@ def test_an_archive_that_tells_of_refs_is_never_stale(anywhere, name, work):
     assert download(anywhere, name, "main.zip", **{"If-None-Match": etag}).status == 304
 
 
-def test_conversions_and_bombs_are_bounded(start_server, name, work):
+def test_conversions_and_walks_are_bounded(start_server, name, work):
     limits = {"converted_file_bytes_max": 1000, "placeholders_max": 2, "expansions_bytes_max": 500}
     server = start_server(limits={**limits, "archive_entries_max": 200})
     rules = {".gitattributes": b"* text=auto eol=crlf export-subst\n*.id ident\n"}
@@ -245,22 +254,38 @@ def test_conversions_and_bombs_are_bounded(start_server, name, work):
         commit_files(work, rules | files, branch=branch)
     commit_files(work, rules | {"large": b"line\n" * 300 + b"\0", "small": b"line\n"})
 
-    # Its files are all ignored, so only the work of finding them can be over the limit.
-    tree = work.git("rev-parse", "main^{tree}")
-    for _ in range(40):
-        tree = work.git("mktree", stdin="".join(f"040000 tree {tree}\t{n}\n" for n in "ab").encode())
-    ignoring = work.git("hash-object", "-w", "--stdin", stdin=b"* export-ignore\n[ab] -export-ignore\n")
-    listed = f"040000 tree {tree}\ta\n100644 blob {ignoring}\t.gitattributes\n"
-    work.git("tag", "bomb", work.git("mktree", stdin=listed.encode()))
+    work.git("tag", "ignored", nested_trees(work, b"* export-ignore\n[ab] -export-ignore\n", depth=7))
     work.git("push", "-q", "--mirror", server.url(name))
 
     assert_like_git(server, name, work, "main")
     for branch, (_, message) in refused.items():
         response = download(server, name, f"{branch}.zip")
         assert response.status == 429 and message in response.body, branch
-    assert b"limited to 200 entries" in download(server, name, "bomb.zip").body
-    assert b"over the limit of 200 entries" in post(server, name, "bomb", "*.none").body
-    assert [*contents(remote(server, name, "bomb", ".gitattributes", "--prefix=p/"))] == ["p"]
+    # Its files are all ignored, so only the work of finding them can be over the limit.
+    assert b"limited to 200 entries" in download(server, name, "ignored.zip").body
+    assert b"over the limit of 200 entries" in post(server, name, "ignored", "*.none").body
+    assert [*contents(remote(server, name, "ignored", ".gitattributes", "--prefix=p/"))] == ["p"]
+
+
+def test_a_bomb_under_attributes_is_refused_with_no_walk_through_it(server, name, work):
+    work.git(
+        "push", "-q", server.url(name), nested_trees(work, b"* text=auto\n", depth=40) + ":refs/tags/bomb"
+    )
+    assert b"limited to 500000 entries" in download(server, name, "bomb.zip").body
+
+
+def test_no_placeholder_runs_gpg(start_server, name, work, tmp_path):
+    gpg = tmp_path / "gpg"
+    gpg.write_text('#!/bin/sh\n: >"$0.ran"\n')
+    gpg.chmod(0o755)
+    server = start_server(env={"PATH": f"{tmp_path}{os.pathsep}{ENV['PATH']}"})
+    commit_files(work, {".gitattributes": b"* export-subst\n", "file": b"$Format:%G?%GS$"})
+    signature = "\ngpgsig -----BEGIN PGP SIGNATURE-----\n -----END PGP SIGNATURE-----\n\n"
+    text = work.git("cat-file", "commit", "main").replace("\n\n", signature)
+    signed = work.git("hash-object", "-wt", "commit", "--stdin", stdin=text.encode())
+    work.git("push", "-q", server.url(name), f"{signed}:refs/heads/main")
+    assert contents(remote(server, name, "main"))["file"] == b"N"
+    assert not (tmp_path / "gpg.ran").exists()
 
 
 def test_remote_archives_take_gits_options(anywhere, name, work):

@@ -28,6 +28,8 @@ ARCHIVE_ATTRIBUTES = CONVERSION_ATTRIBUTES | {_EXPORT_IGNORE, EXPORT_SUBST}
 _ENTRIES_PER_TURN = 512  # of the event loop
 _MATCHED_PER_TRIP = 256  # to a thread
 _LISTING_PIECE_BYTES = 32 * KIB
+_BOMB_FACTOR = 10  # A bomb has over this many times the entries that an archive may have.
+_BOMB_TREES_MAX = 1024  # that are read to recognize one
 
 
 class Entry(NamedTuple):
@@ -73,6 +75,32 @@ class ArchiveEntries:
     async def depends_only_on_tree(self, directory: Entry) -> bool:
         """Tell whether a directory would have the same entries at any other such place in the archive."""
         return self._paths.selects_all and not await self.directories.has_rules(directory.path[:-1])
+
+    async def is_bomb(self) -> bool:
+        """Tell quickly whether a few trees nest to far more entries than an archive may have.
+
+        Under attributes, each occurrence of a tree must be measured by itself, so that would take long to
+        show. This counts what is ignored too, as `git archive` reads all of that into its index.
+        """
+        counts_by_tree: dict[bytes, int] = {}
+
+        async def count(directory: Record, depth: int) -> int:
+            if directory.oid in counts_by_tree:
+                return counts_by_tree[directory.oid]
+            if len(counts_by_tree) >= _BOMB_TREES_MAX or depth > PATH_NAMES_MAX:
+                return 0  # Measuring still has its own limits.
+            records = (await self.directories.records(directory)).values()
+            total = len(records)
+            for number, record in enumerate(records):
+                if record.mode == DIRECTORY:
+                    total += await count(record, depth + 1)
+                if number % _ENTRIES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            counts_by_tree[directory.oid] = total
+            return total
+
+        entries_max = _BOMB_FACTOR * self._runtime.limits.files.archive_entries_max
+        return self._paths.selects_all and await count(self.root.record, depth=0) > entries_max
 
     async def check_pathspecs(self) -> None:
         """Raise `NotFound` if a pathspec matches nothing. As in git, what is ignored counts as a match."""

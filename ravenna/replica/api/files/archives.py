@@ -69,6 +69,8 @@ class ArchiveBuilder:
 
     async def write(self) -> None:
         """Write the whole archive."""
+        if await self._entries.is_bomb():
+            raise _over_limit(f"{self._runtime.limits.files.archive_entries_max} entries")
         await self._entries.check_pathspecs()
         totals = await self._measure(self._entries.root)
         self._check_limits(_Totals(path_bytes=totals.path_bytes + len(self._entries.prefix) * totals.entries))
@@ -125,7 +127,7 @@ class ArchiveBuilder:
             limit = f"paths of {PATH_BYTES_MAX} bytes, and {size_text(limits.archive_path_bytes_max)} in all"
         else:
             return
-        raise LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")
+        raise _over_limit(limit)
 
     async def _add_entry(self, entry: Entry) -> None:
         if entry.record.mode in (FILE, EXECUTABLE):
@@ -174,3 +176,7 @@ class ArchiveBuilder:
         encoded = await self._runtime.run_to_completion(self._writer.write, batch, is_last)
         if encoded:
             await self._spool.write(encoded)
+
+
+def _over_limit(limit: str) -> LimitExceeded:
+    return LimitExceeded(f"an archive is limited to {limit}; clone it, or fetch single files")

@@ -13,8 +13,9 @@ from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 from ravenna.units import size_text
 
-# `%G?` and its kin would have git run one of these on a signature that anyone may have written.
-_SIGNATURE_PROGRAMS = ("gpg.program", "gpg.x509.program", "gpg.ssh.program")
+# For `%G?` and its kin, git would run gpg on a signature that anyone may have written. Settings cannot stop
+# that, since `rev-list` of git 2.39 reads none for gpg. So it finds no program, except for its own commands.
+_ENVIRONMENT = {"PATH": os.devnull}
 _ENCODING = re.compile(rb"^encoding ([\w.:-]{1,64})$", re.MULTILINE)
 
 
@@ -92,7 +93,7 @@ class Substitution:
         output = b""
         async with (
             views.open() as view,
-            aclosing(self._git.stream(arguments, view, time=self._time)) as chunks,
+            aclosing(self._git.stream(arguments, view, env=_ENVIRONMENT, time=self._time)) as chunks,
         ):
             async for chunk in chunks:
                 output += chunk
@@ -105,8 +106,7 @@ class Substitution:
 
 def _git_arguments(format: bytes, commit: bytes, commit_content: bytes) -> list[str]:
     """The command that prints what `git archive` would put in, in a checkout of the commit, and a newline."""
-    settings = [f"mailmap.blob={commit.hex()}:.mailmap", *(f"{name}=false" for name in _SIGNATURE_PROGRAMS)]
-    arguments = [word for setting in settings for word in ("-c", setting)]
+    arguments = ["-c", f"mailmap.blob={commit.hex()}:.mailmap"]
     arguments += ["rev-list", "--no-commit-header", "-1", f"--format=tformat:{os.fsdecode(format)}"]
     header, _, _ = commit_content.partition(b"\n\n")
     encoding = _ENCODING.search(header)
