@@ -297,6 +297,8 @@ class LandingLimits:
     # The commits of a branch that one landing reads for the first time, in search of cherry-picks. A landing
     # does not find one that lies further back, and applies its commit again.
     searched_picks_max: int = 5000
+    # What that search may read of those commits' folders and files, while the queue waits.
+    searched_picks_bytes_max: int = 256 * MIB
     # The changes to files that are remembered for one branch, for agents that do not fetch. Any that have
     # been dropped are worked out again.
     earlier_changes_max: int = 50_000

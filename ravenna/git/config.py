@@ -8,7 +8,7 @@ parser would give up. Nor does it follow an include.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 _TOKEN = re.compile(
@@ -46,6 +46,20 @@ def settings(data: bytes) -> Iterator[Setting]:
             key = token["key"].lower() if forced_key is None else forced_key
             span = token.start(), token.start() + len(token[0].rstrip(_BLANKS))
             yield Setting(section, key, _parse_value(token["value"] or b""), span)
+
+
+def without_sections(data: bytes, sections: Container[bytes]) -> bytes:
+    """A file without these sections, each of which reaches up to the next header."""
+    pieces = []
+    start = 0
+    is_kept = True
+    for token in _TOKEN.finditer(data):
+        if token["section"]:
+            if is_kept:
+                pieces.append(data[start : token.start()])
+            start = token.start()
+            is_kept = _parse_section(token)[0] not in sections
+    return b"".join([*pieces, data[start:] if is_kept else b""])
 
 
 def encode_setting(key: bytes, value: bytes) -> bytes:

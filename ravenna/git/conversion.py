@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ravenna.errors import show
 from ravenna.git import lfs
 from ravenna.git.attributes import Attributes, Value
-from ravenna.git.encodings import UTF_8, Encoding, find_encoding
+from ravenna.git.encodings import UTF_8, find_encoding
 
 CONVERSION_ATTRIBUTES = frozenset({b"text", b"crlf", b"eol", b"working-tree-encoding", b"ident", b"filter"})
 
@@ -103,8 +103,8 @@ class Conversion(NamedTuple):
         if not encoding:
             raise BadText(f"has the working-tree-encoding '{name}', which is not known")
         try:
-            if _is_stored_form(content, encoding):
-                return content
+            if _is_stored_form(content):  # It may have signs that a checkout turns into others.
+                content = encoding.encode(content.decode())
             return encoding.decode(content).encode()
         except UnicodeError as error:
             raise BadText(f"does not fit its working-tree-encoding, {name}: {error}") from None
@@ -121,16 +121,15 @@ def _unless_utf_8(encoding_name: Value | None) -> bytes:
     return encoding_name
 
 
-def _is_stored_form(content: bytes, encoding: Encoding) -> bool:
-    """Whether content is UTF-8 text. Raises `UnicodeError` if it is, and the encoding cannot hold it."""
+def _is_stored_form(content: bytes) -> bool:
+    """Whether content is UTF-8 text."""
     # UTF-16 is full of NULs, and ISO 2022 of escapes, and either may be valid UTF-8 too.
     if b"\0" in content or b"\x1b" in content:
         return False
     try:
-        text = content.decode()
+        content.decode()
     except UnicodeDecodeError:
         return False
-    encoding.encode(text)
     return True
 
 

@@ -29,7 +29,19 @@ _CODECS = {
     for module in pkgutil.iter_modules(encodings.__path__)
     if module.name not in _NOT_CHARACTER_SETS and not module.name.endswith("_codec")
 }
-_ALIASES = aliases | {"windows_874": "cp874", "windows_31j": "cp932", "ucs_2le": "utf_16_le"}
+_ALIASES = aliases | {
+    "big_5": "big5",
+    "koi8r": "koi8_r",
+    "koi8u": "koi8_u",
+    "latin_9": "iso8859_15",
+    "ms_ansi": "cp1252",
+    "sjis_win": "cp932",
+    "windows_31j": "cp932",
+    "windows_874": "cp874",
+    "windows_936": "gbk",
+}
+# Iconv reads these two bytes of Shift JIS as the standard has them, and Python as ASCII. Both write either.
+_SHIFT_JIS_SIGNS = str.maketrans("\\~", "\N{YEN SIGN}\N{OVERLINE}")
 
 _UTF_16_MARKS = (BOM_UTF16_LE, BOM_UTF16_BE)
 _UTF_32_MARKS = (BOM_UTF32_LE, BOM_UTF32_BE)
@@ -48,6 +60,7 @@ class Encoding(NamedTuple):
 
     codec: str  # Python's name for it
     mark: bytes = b""  # a byte order mark that is written, where the codec itself writes none
+    checks_marks: bool = True  # Git does that only under the names that start with UTF.
 
     def decode(self, data: bytes) -> str:
         """Read text that is in this encoding."""
@@ -55,9 +68,10 @@ class Encoding(NamedTuple):
             return data.decode("utf_16")  # It follows whichever mark there is.
         if self.codec in _REQUIRED_MARKS and not data.startswith(_REQUIRED_MARKS[self.codec]):
             raise UnicodeError("it has no byte order mark")
-        if data.startswith(_FORBIDDEN_MARKS.get(self.codec, ())):
+        if self.checks_marks and data.startswith(_FORBIDDEN_MARKS.get(self.codec, ())):
             raise UnicodeError("it has a byte order mark")
-        return data.decode(self.codec)
+        text = data.decode(self.codec)
+        return text.translate(_SHIFT_JIS_SIGNS) if self.codec == "shift_jis" else text
 
     def encode(self, text: str) -> bytes:
         """Write text in this encoding."""
@@ -65,7 +79,12 @@ class Encoding(NamedTuple):
 
 
 UTF_8 = Encoding("utf_8")
-_GITS_OWN = {"utf_16le_bom": Encoding("utf_16_le", BOM_UTF16_LE)}
+_WITHOUT_OWN_CODEC = {
+    "utf_16le_bom": Encoding("utf_16_le", BOM_UTF16_LE),
+    "ucs_2": Encoding("utf_16_le", checks_marks=False),
+    "ucs_2le": Encoding("utf_16_le", checks_marks=False),
+    "ucs_2be": Encoding("utf_16_be", checks_marks=False),
+}
 
 
 def find_encoding(name: bytes) -> Encoding | None:
@@ -74,4 +93,4 @@ def find_encoding(name: bytes) -> Encoding | None:
     for prefix in ("utf16", "utf32"):  # Git takes these with and without a dash.
         normal = normal.replace(prefix, f"utf_{prefix[3:]}")
     codec = _ALIASES.get(normal, normal)
-    return Encoding(codec) if codec in _CODECS else _GITS_OWN.get(normal)
+    return Encoding(codec) if codec in _CODECS else _WITHOUT_OWN_CODEC.get(normal)

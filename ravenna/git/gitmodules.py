@@ -49,20 +49,22 @@ def check(oid: bytes, data: bytes) -> None:
             raise _refusal(oid, f"the submodule {key.decode()} '{show(value)}' is unsafe")
 
 
-def paths_in(data: bytes) -> set[bytes]:
-    """The paths that a file gives to submodules."""
-    return {setting.value for setting in _settings(data) if setting.key == b"path"}
+def paths_in(data: bytes) -> dict[bytes, bytes]:
+    """The path that a file gives to each submodule, by its section."""
+    return {setting.section: setting.value for setting in _settings(data) if setting.key == b"path"}
 
 
-def with_moved_paths(data: bytes, new_paths: Mapping[bytes, bytes]) -> bytes:
-    """A file with some submodules' paths replaced, and all else as it was."""
+def with_paths(data: bytes, new_paths: Mapping[bytes, bytes | None]) -> bytes:
+    """A file in which some sections have new paths, or for None are removed. All else is as it was."""
     pieces = []
     copied_to = 0
-    for _, key, value, (start, end) in _settings(data):
-        if key == b"path" and value in new_paths:
-            pieces += [data[copied_to:start], config.encode_setting(key, new_paths[value])]
+    for section, key, _, (start, end) in _settings(data):
+        new_path = new_paths.get(section)
+        if key == b"path" and new_path:
+            pieces += [data[copied_to:start], config.encode_setting(key, new_path)]
             copied_to = end
-    return b"".join([*pieces, data[copied_to:]])
+    removed = {section for section, path in new_paths.items() if path is None}
+    return config.without_sections(b"".join([*pieces, data[copied_to:]]), removed)
 
 
 def _is_unsafe_name(name: bytes) -> bool:

@@ -66,7 +66,11 @@ def compile_pattern(
     By default no wildcard matches a slash, except that `**` between slashes stands for any directories.
     """
     any_byte = b"." if star_matches_slash else b"[^/]"
-    parts = [_translate(token, any_byte) for token in _TOKEN.finditer(pattern)]
+    parts = []
+    for token in _TOKEN.finditer(pattern):
+        parts.append(_translate(token, any_byte))
+        if parts[-1] == _NOTHING:  # To go on would search for the end of each later bracket too.
+            return re.compile(_NOTHING)
     expression = _join_name(parts, any_byte) if star_matches_slash else _join_path(parts, any_byte)
     return re.compile(expression, re.DOTALL | (re.IGNORECASE if ignore_case else 0))
 

@@ -1,6 +1,7 @@
 """The commits and trees that one job reads, and the objects that it creates before any is stored."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar, TypeVarTuple, cast
 
 from ravenna.concurrency.lru import LruCache
@@ -78,6 +79,7 @@ class ObjectGraph:
         self.created: dict[bytes, CreatedObject] = {}
         self.created_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}
+        self._locator = repository.locator
         self._runtime = runtime
         self._parsed: LruCache[bytes, Commit | Tree] = LruCache.of_bytes(_PARSED_BYTES_MAX)
         # The last few trees that are too large for that cache.
@@ -161,6 +163,19 @@ class ObjectGraph:
     def subtree_or_empty(self, entry: TreeEntry | None) -> bytes:
         """Return the oid of the tree that an entry names, or the empty tree if it is not a directory."""
         return entry.oid if entry and entry.mode == DIRECTORY else self.empty_tree
+
+    def new_reader(self, budget: ReadBudget) -> ObjectReader:
+        """Return a reader with a budget of its own, for `reading_with`."""
+        return ObjectReader(self._locator, budget)
+
+    @contextmanager
+    def reading_with(self, reader: ObjectReader) -> Iterator[None]:
+        """Read with another reader until the block ends, so that the job's own budget is spared."""
+        own_reader, self.reader = self.reader, reader
+        try:
+            yield
+        finally:
+            self.reader = own_reader
 
     # Adding objects
 

@@ -147,7 +147,7 @@ class FileVersions:
     # Two changes
 
     async def fingerprint(self, change: ChangedFile) -> int:
-        """Return a number that two changes share if git gives them one patch id, and seldom otherwise."""
+        """Return a number that two changes share if they are the same patch, and seldom otherwise."""
         before = await self._lines(change.before)
         after = await self._lines(change.after)
         if before is None or after is None:

@@ -114,8 +114,16 @@ class LfsFiles:
     async def _new_pointers(
         self, old_tree: bytes, new_tree: bytes, changes: Sequence[ChangedFile]
     ) -> dict[Pointer, Path]:
-        """Return the pointers that are written, or that a changed `.gitattributes` makes pointers."""
+        """Return the pointers that are written, or that a changed `.gitattributes` makes pointers.
+
+        All are new if `.lfsconfig` no longer names another server.
+        """
         objects = self._objects
+        changes_config = any(change.path == (lfs.CONFIG_NAME,) for change in changes)
+        if changes_config and await self._is_stored_elsewhere(old_tree):
+            if await self._is_stored_elsewhere(new_tree):
+                return {}
+            changes = await changed_files(objects, objects.empty_tree, new_tree)
         files = {}
         for path, _, after in changes:
             if after and after.is_regular_file and self._may_be_pointer(after):

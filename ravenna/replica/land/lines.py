@@ -110,7 +110,16 @@ def _unshared_lines(lines: Lines, shared: Set[bytes]) -> list[tuple[bytes | None
 
 
 def fingerprint(before: Lines, after: Lines) -> int:
-    """A hash of how often an edit adds or removes each line. Like a patch id, it ignores whitespace."""
-    balance = Counter(line.translate(None, _WHITESPACE) for line in after)
-    balance.subtract(Counter(line.translate(None, _WHITESPACE) for line in before))
-    return hash(frozenset((line, count) for line, count in balance.items() if line and count))
+    """A hash of how often an edit adds or removes each line. Like a patch id, it ignores whitespace.
+
+    But not in an edit of nothing else: to indent a line is not the same change as to outdent it.
+    """
+    old_counts = Counter(before)
+    new_counts = Counter(after)
+    changed_lines = {line for line, _ in old_counts.items() ^ new_counts.items()}
+    exact = {line: new_counts[line] - old_counts[line] for line in changed_lines}
+    balance: Counter[bytes] = Counter()
+    for line, count in exact.items():
+        balance[line.translate(None, _WHITESPACE)] += count
+    without_whitespace = frozenset((line, count) for line, count in balance.items() if line and count)
+    return hash(without_whitespace or frozenset(exact.items()))

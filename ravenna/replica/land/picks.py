@@ -8,44 +8,51 @@ of the branch passes those steps once, and only after a landing has needed it.
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from ravenna.git.commits import CommitHints
 from ravenna.git.entries import TooLarge
+from ravenna.git.unpack import ReadBudget
+from ravenna.limits import Limits
+from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.file_versions import FileVersions
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
 
 _CONFIRMED_MAX = 4  # candidates, for one commit
+_SEARCHED_OBJECTS_MAX = 100_000  # by one landing
 
 
 class PickFinder:
     """Finds the cherry-picks of one landing's commits, on the branch at `tip`."""
 
     def __init__(
-        self, tip: bytes, mainline: Mainline, objects: ObjectGraph, git: GitRunner, commits_max: int
+        self, tip: bytes, mainline: Mainline, objects: ObjectGraph, git: GitRunner, limits: Limits
     ) -> None:
-        """`commits_max` bounds how many of the branch's commits one search reads for the first time."""
         self._tip = tip
         self._mainline = mainline
         self._objects = objects
         self._git = git
-        self._commits_max = commits_max
+        self._commits_max = limits.landing.searched_picks_max
+        self._bytes_max = limits.landing.searched_picks_bytes_max
         self._versions = FileVersions(objects, git)
 
     async def by_content(self, original: bytes, base: bytes) -> list[bytes]:
         """Return the branch's commits since `base` that seem to make the same change as the original."""
-        with suppress(TooLarge):  # Then only those that have been indexed so far count.
-            await self._mainline.move_to(self._tip, self._objects)
-            await self._mainline.look_back_past(base, self._objects, self._commits_max)
-            await self._index_by_paths()
+        objects = self._objects
+        with suppress(TooLarge):  # Then only those that have been found so far count.
+            await self._mainline.move_to(self._tip, objects)
+            await self._mainline.look_back_past(base, objects, self._commits_max)
         try:
+            paths_key = await self._paths_key(original)
+            with objects.reading_with(self._search_reader), suppress(TooLarge):
+                await self._index_by_paths()
+                await self._index_by_lines(paths_key)
             index = self._mainline.patches
-            same_paths = index.by_paths.get(await self._paths_key(original), [])
-            for _ in range(min(len(same_paths), self._commits_max)):
-                commit = same_paths.pop()
-                index.by_lines.setdefault(await self._lines_key(commit), []).append(commit)
-            return index.by_lines.get(await self._lines_key(original), []) if index.by_lines else []
+            if paths_key not in index.by_paths:  # A key stays there after its commits have moved on.
+                return []
+            return index.by_lines.get(await self._lines_key(original), [])
         except TooLarge:
             return []
 
@@ -75,12 +82,24 @@ class PickFinder:
                 return commit
         return None
 
+    @cached_property
+    def _search_reader(self) -> ObjectReader:
+        """A reader for the branch's commits. Its budget ends the search, and not the landing."""
+        return self._objects.new_reader(ReadBudget(_SEARCHED_OBJECTS_MAX, self._bytes_max))
+
     async def _index_by_paths(self) -> None:
         index = self._mainline.patches
         for _ in range(min(len(index.unread), self._commits_max)):
             commit = index.unread.pop()
             if await self._has_one_parent(commit):
                 index.by_paths.setdefault(await self._paths_key(commit), []).append(commit)
+
+    async def _index_by_lines(self, paths_key: int) -> None:
+        index = self._mainline.patches
+        same_paths = index.by_paths.get(paths_key, [])
+        for _ in range(min(len(same_paths), self._commits_max)):
+            commit = same_paths.pop()
+            index.by_lines.setdefault(await self._lines_key(commit), []).append(commit)
 
     async def _has_one_parent(self, commit: bytes) -> bool:
         return len(await self._objects.parents_of(commit)) == 1

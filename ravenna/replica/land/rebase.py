@@ -78,7 +78,7 @@ class Rebaser:
         finder = SeriesFinder(
             tip=tip, head=head, mainline=self._mainline, objects=objects, git=self._git, limits=self._limits
         )
-        picks = PickFinder(tip, self._mainline, objects, self._git, self._limits.landing.searched_picks_max)
+        picks = PickFinder(tip, self._mainline, objects, self._git, self._limits)
         audit = Audit(
             tip=tip,
             head=head,

@@ -1,4 +1,4 @@
-"""The commit API, compared with `git add` and `git mv`."""
+"""The commit API, compared with `git add`, `git mv` and `git rm`."""
 
 import os
 import random
@@ -7,7 +7,7 @@ import pytest
 
 from ravenna.client import FailedPrecondition
 from tests.support.random_attributes import random_attribute_files, random_paths, write_files
-from tests.support.server import Work, new_name, run
+from tests.support.server import Work, new_name
 
 ENCODINGS = {"UTF-16": "utf-16", "UTF-16BE": "utf-16-be", "ISO-8859-1": "latin-1", "UTF-16LE-BOM": "utf-16"}
 STATES = ["text", "text=auto", "-text", "eol=lf", "eol=crlf", "text=auto eol=crlf", "binary", "ident", "crlf"]
@@ -110,18 +110,47 @@ def test_a_file_that_moves_under_other_rules_is_converted(server, name, tmp_path
 
 
 @pytest.mark.parametrize(
-    "moves",
-    [{"vendor/lib": "core"}, {"vendor": "third party #1"}, {"vendor/lib": "a", "vendor/two": "vendor/lib"}],
+    ("encoding", "content"),
+    [
+        ("SHIFT-JIS", "表示 C:\\dir ~\n".encode("shift_jis")),
+        ("SJIS", b"C:\\dir\n"),
+        ("UCS-2LE", b"\xff\xfea\0"),
+        ("UCS-2BE", b"\0a"),
+        ("LATIN-9", b"\xa4\n"),
+    ],
 )
-def test_moving_submodules_gives_what_git_mv_gives(server, name, work, tmp_path, moves):
+def test_encodings_in_which_python_and_iconv_differ(server, name, work, encoding, content):
+    files = {".gitattributes": f"f working-tree-encoding={encoding}".encode(), "f": content}
+    write_files(work.path, files)
+    work.git("add", "-A")
+    server.client.commit(name, "main", "m", put=files)
+    assert server.client.resolve(name, "main^{tree}").oid == work.git("write-tree")
+
+
+@pytest.mark.parametrize(
+    ("deletes", "moves", "puts_gitmodules"),
+    [
+        ([], {"vendor/lib": "core"}, False),
+        ([], {"vendor": "third party #1"}, False),
+        ([], {"vendor/lib": "a", "vendor/two": "vendor/lib"}, False),
+        ([], {"vendor/lib": "a", "vendor/two": "vendor/lib"}, True),
+        (["vendor"], {}, False),
+        (["stays"], {"vendor/two": "stays"}, False),
+    ],
+)
+def test_submodules_move_and_go_as_in_git(server, name, work, tmp_path, deletes, moves, puts_gitmodules):
     library = Work(tmp_path / "library")
     library.commit()
     for path in ("vendor/lib", "vendor/two", "stays"):
         work.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library.path, path)
     work.git("commit", "-qm", "submodules")
     work.git("push", "-q", server.url(name), "main")
+    for path in deletes:
+        work.git("rm", "-qr", path)
     for old, new in moves.items():
-        run("git", "mv", old, new, cwd=work.path)
-    server.client.commit(name, "main", "move", rename=moves)
-    assert server.client.read_file(name, "main", ".gitmodules") == (work.path / ".gitmodules").read_bytes()
+        work.git("mv", old, new)
+    expected = (work.path / ".gitmodules").read_bytes()
+    put = {".gitmodules": expected} if puts_gitmodules else {}
+    server.client.commit(name, "main", "move", delete=deletes, rename=moves, put=put)
+    assert server.client.read_file(name, "main", ".gitmodules") == expected
     assert server.client.resolve(name, "main^{tree}").oid == work.git("write-tree")

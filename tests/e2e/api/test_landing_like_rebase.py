@@ -180,3 +180,34 @@ def test_a_merge_quotes_the_whole_subject_of_a_head_in_another_encoding(server, 
     save(work, {"i": b"1"})
     assert not land(server, name, work).returncode
     assert next(iter(server.client.log(name))).subject.endswith(": Правка в две строки by Юлия")
+
+
+def test_to_indent_a_line_is_no_cherry_pick_of_outdenting_it(server, name, work):
+    save(work, {"f": with_line(LINES, 4, b"    call()")})
+    work.git("checkout", "-qb", "topic")
+    save(work, {"f": with_line(LINES, 4, b"        call()")})
+    work.git("checkout", "-q", "main")
+    save(work, {"f": with_line(LINES, 4, b"call()")})
+    assert b"conflict: f" in land(server, name, work).stderr
+
+
+def test_a_cherry_pick_may_differ_in_whitespace(server, name, work):
+    save(work, {"f": LINES})
+    work.git("checkout", "-qb", "topic")
+    save(work, {"f": with_line(LINES, 4, b"a=1")})
+    work.git("checkout", "-q", "main")
+    save(work, {"f": with_line(LINES, 4, b"a = 1")})
+    assert b"Left out" in land(server, name, work).stderr
+
+
+def test_a_search_for_cherry_picks_that_reaches_its_limit_does_not_stop_the_landing(start_server, name, work):
+    server = start_server(limits={"searched_picks_bytes_max": 1})
+    save(work, {"f": LINES})
+    work.git("checkout", "-qb", "topic")
+    save(work, {"f": b"mine\n" + LINES})
+    work.git("checkout", "-q", "main")
+    save(work, {"f": b"mine\n" + LINES})
+    save(work, {"f": b"mine\n" + LINES + b"theirs\n"})
+    save(work, {"g": b"1"})
+    said = land(server, name, work).stderr
+    assert b"Nothing to land" in said and b"Left out" not in said

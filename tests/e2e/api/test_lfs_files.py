@@ -109,3 +109,15 @@ def test_fsck_names_a_pointer_with_no_object(server, name, agent):
     agent.git("push", "-q", "-o", "allow-missing-lfs", "origin", LAND)
     [problem] = server.client.check(name).problems
     assert problem.startswith("refs/heads/main: 'assets/deep/a.bin' points to LFS object")
+
+
+def test_the_other_server_may_leave_lfsconfig_only_once_the_files_are_here(server, name, agent):
+    agent.commit(ELSEWHERE.encode(), ".lfsconfig")
+    agent.commit(NEVER_UPLOADED, "assets/a.bin")
+    agent.git("push", "-q", "origin", LAND)
+    agent.commit(b"[lfs]\n", ".lfsconfig")
+    assert "'assets/a.bin' points to" in agent.fails("push", "origin", LAND)
+
+    files = {".lfsconfig": "", "assets/a.bin": b"never uploaded"}
+    server.client.commit(name, "upload", "m", put=files)
+    agent.git("push", "-q", "origin", LAND)

@@ -123,3 +123,8 @@ def test_checkouts_are_converted_as_git_converts_them(work):
     for path, content in files.items():
         conversion = Conversion.of(stack.attributes_of(tuple(path.encode().split(b"/"))))
         assert conversion.to_work_tree(content, SHA1.oid(BLOB, content)) == archive.extractfile(path).read()
+
+
+def test_a_pattern_is_not_read_past_an_unclosed_bracket():
+    # To try each of these brackets would take hours.
+    assert not compile_pattern(b"[:" * 10_000).fullmatch(b"[:")

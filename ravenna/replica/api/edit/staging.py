@@ -1,7 +1,7 @@
-"""Make the tree of an API commit as `git add` and `git mv` would, so that a fresh clone of it is clean.
+"""Make the tree of an API commit as `git add`, `git mv` and `git rm` would, so that a fresh clone is clean.
 
 The edits are first applied as they came, which shows what `.gitattributes` the new tree has. If those call
-for other content anywhere, or a submodule has moved, the tree is made again with those corrections.
+for other content anywhere, or a submodule has moved or gone, the tree is made again with corrections.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,11 +17,12 @@ from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import changed_files
 from ravenna.replica.land.pending_commit import EditedTree
-from ravenna.units import MIB
+from ravenna.units import KIB, MIB
 
 _GITMODULES = (gitmodules.FILE_NAME,)
 _GITMODULES_BYTES_MAX = 1 * MIB  # A push may bring no larger one.
 _CONFIG_WEIGHT = 16  # of parsing, for each byte
+_LOOKUP_WEIGHT_BYTES = 1 * KIB
 
 
 async def stage_edits(
@@ -39,7 +40,8 @@ async def stage_edits(
     staging = _Staging(objects, root, new_root)
     await staging.convert_written(editor.written)
     await staging.convert_moved(editor.moved, editor.written)
-    await staging.follow_submodules(editor.moved)
+    if any(edit.deletes or edit.rename_from for edit in edits):
+        await staging.follow_submodules(editor.moved)
     if not staging.corrections:
         return EditedTree(new_root, {})
     check_quota(sum(map(len, staging.lfs_contents.values())))
@@ -80,33 +82,48 @@ class _Staging:
                     await self._convert_moved_file((*old_path, *below), path, entry)
 
     async def follow_submodules(self, moved: Mapping[Path, Path]) -> None:
-        """Give the submodules that have moved their new paths in `.gitmodules`."""
-        if not moved:
-            return
+        """Give the submodules that have moved their new paths in `.gitmodules`, and drop the deleted ones."""
         objects = self._objects
         content = self.corrections.get(_GITMODULES) or await objects.root_file(
             self._new_root, gitmodules.FILE_NAME, _GITMODULES_BYTES_MAX
         )
-        weight_bytes = _CONFIG_WEIGHT * len(content)
-        listed_paths = await objects.compute(weight_bytes, gitmodules.paths_in, content)
-        # If the commit has rewritten the paths itself, it is taken at its word.
+        if not content:
+            return
         old_content = await objects.root_file(self._old_root, gitmodules.FILE_NAME, _GITMODULES_BYTES_MAX)
-        listed_paths &= await objects.compute(weight_bytes, gitmodules.paths_in, old_content)
+        weight_bytes = _CONFIG_WEIGHT * max(len(content), len(old_content))
+        listed_paths = await objects.compute(weight_bytes, gitmodules.paths_in, content)
+        old_paths = await objects.compute(weight_bytes, gitmodules.paths_in, old_content)
 
         destinations = {old_path: new_path for new_path, old_path in moved.items()}
-        new_paths = {}
-        for listed in listed_paths:
+        new_paths: dict[bytes, bytes | None] = {}
+        for section, listed in listed_paths.items():
             path = tuple(listed.split(b"/"))
-            start = _moved_start(path, destinations)
-            if start:
-                new_path = (*destinations[start], *path[len(start) :])
-                entry = await objects.find(self._new_root, new_path)
-                if entry and entry.mode == SUBMODULE:
-                    new_paths[listed] = join(new_path)
+            # If the commit has rewritten a path itself, it is taken at its word.
+            if listed == old_paths.get(section) and await self._is_submodule(self._old_root, path):
+                new_path = await self._submodule_path_now(path, moved, destinations)
+                if new_path != path:
+                    new_paths[section] = join(new_path) if new_path else None
         if new_paths:
             self.corrections[_GITMODULES] = await objects.compute(
-                weight_bytes, gitmodules.with_moved_paths, content, new_paths
+                weight_bytes, gitmodules.with_paths, content, new_paths
             )
+
+    async def _submodule_path_now(
+        self, old_path: Path, moved: Mapping[Path, Path], destinations: Mapping[Path, Path]
+    ) -> Path | None:
+        """Return where a submodule is in the new tree, or None if it was deleted."""
+        start = _moved_start(old_path, destinations)
+        new_start = destinations[start] if start else ()
+        path = (*new_start, *old_path[len(start) :])
+        is_replaced = _moved_start(path, moved) != new_start  # Something else has moved to its place.
+        return path if not is_replaced and await self._is_submodule(self._new_root, path) else None
+
+    async def _is_submodule(self, root: bytes, path: Path) -> bool:
+        meter = self._objects.reader.meter
+        if meter.ends_turn(_LOOKUP_WEIGHT_BYTES):
+            await meter.next_turn()
+        entry = await self._objects.find(root, path)
+        return entry is not None and entry.mode == SUBMODULE
 
     async def _files_to_compare(self, old_path: Path, new_path: Path) -> list[tuple[Path, TreeEntry]]:
         """Return the files at or below a path that has moved, unless no outer rule can bear on them."""
