@@ -2,7 +2,7 @@
 #include "checker.h"
 
 /* Raise it, here and in `compiled.py`, with any change that the Python code relies on. */
-#define INTERFACE_VERSION 2
+#define INTERFACE_VERSION 3
 
 static PyObject *py_accept(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *pack, *find_base;

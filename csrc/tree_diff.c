@@ -37,10 +37,16 @@ static int compare_names(const TreeEntry *a, const TreeEntry *b) {
 static bool add_entry(PyObject *links, const TreeEntry *entry, size_t oid_bytes) {
     if (entry->file_type == SUBMODULE_TYPE)
         return true;
-    PyObject *head = PyBytes_FromStringAndSize((const char *)entry->head.data, (Py_ssize_t)entry->head.size);
-    PyObject *oid = head ? PyBytes_FromStringAndSize((const char *)entry->oid, (Py_ssize_t)oid_bytes) : NULL;
-    bool is_added = oid && PyDict_SetItem(links, head, oid) == 0;
-    Py_XDECREF(head);
+    const char *start = (const char *)entry->head.data;
+    PyObject *key = PyBytes_FromStringAndSize(start, (Py_ssize_t)entry->head.size);
+    /* An accepted tree may have one head twice. The later entry's key is then all of it. */
+    if (key && PyDict_GetItem(links, key)) {
+        Py_DECREF(key);
+        key = PyBytes_FromStringAndSize(start, (Py_ssize_t)(entry->head.size + 1 + oid_bytes));
+    }
+    PyObject *oid = key ? PyBytes_FromStringAndSize((const char *)entry->oid, (Py_ssize_t)oid_bytes) : NULL;
+    bool is_added = oid && PyDict_SetItem(links, key, oid) == 0;
+    Py_XDECREF(key);
     Py_XDECREF(oid);
     return is_added;
 }

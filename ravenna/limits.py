@@ -44,6 +44,8 @@ class PushLimits:
     inflated_ratio_max: int = 1000
     # The objects that the pack links to and does not hold. A pack with more is refused.
     outside_links_max: int = 1_000_000
+    # The flawed objects that one repository may accept by their ids, and so that one pack may hold.
+    accepted_objects_max: int = 1000
     # How deeply trees nest, however many pushes built them. Deeper is refused. This is git's own maximum.
     tree_depth_max: int = 2048
     # The stored trees that are read to measure that nesting for one push. A push that needs more is refused.

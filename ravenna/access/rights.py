@@ -60,6 +60,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Repositories/SetRetention": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetVisibility": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetQuota": Permission.MANAGE,
+    "/ravenna.v1.Repositories/AcceptObjects": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetRefRule": Permission.MANAGE,
     "/ravenna.v1.Repositories/DeleteRepository": Permission.MANAGE,
     "/ravenna.v1.Repositories/UndeleteRepository": Permission.MANAGE,

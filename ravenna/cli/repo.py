@@ -57,7 +57,11 @@ def show(client: Client, name: str) -> Result:
     """Show a repository's settings and size."""
     repository = client.get_repository(name)
     fields = _fields(client, repository)
-    shown = {**fields, "rules": "; ".join(rules_text(repository)) or "none"}
+    shown = {
+        **fields,
+        "rules": "; ".join(rules_text(repository)) or "none",
+        "accepted_objects": " ".join(repository.accepted_objects) or "none",
+    }
     return Result(fields, "\n".join(f"{key:<19}{value}" for key, value in shown.items()))
 
 
@@ -120,6 +124,21 @@ def set_quota(
     push_quota = changed.pushes_per_second or "any number of"
     refs = changed.refs_max or "any number of"
     text = f"{name} may reach {size_quota}, and take {push_quota} pushes a second. It may have {refs} refs."
+    return Result(_fields(client, changed), text)
+
+
+@repo.command()
+@name_argument
+@click.argument("oids", metavar="ID...", type=api_text, nargs=-1, required=True)
+@click.option("--withdraw", is_flag=True, help="Take them off the list. Those that are stored stay.")
+@client_command
+def accept_objects(client: Client, name: str, oids: tuple[str, ...], withdraw: bool) -> Result:
+    """Let in old objects that were refused for a flaw, as git's fsck.skipList does.
+
+    The refusal gives the ids. An object that could harm a client is refused even so.
+    """
+    changed = client.accept_objects(name, oids, withdraw=withdraw)
+    text = f"{name} accepts {len(changed.accepted_objects)} object(s) in spite of their flaws."
     return Result(_fields(client, changed), text)
 
 

@@ -115,6 +115,11 @@ class Client(ReadMethods, WriteMethods):
         request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
         return self._transport.call("Repositories/SetRetention", request, api.Repository)
 
+    def accept_objects(self, name: str, oids: Iterable[str], *, withdraw: bool = False) -> api.Repository:
+        """Let writes bring these objects in spite of their flaws, or with `withdraw` stop that."""
+        request = api.AcceptObjectsRequest(name=name, oids=oids, withdraw=withdraw)
+        return self._transport.call("Repositories/AcceptObjects", request, api.Repository)
+
     def set_visibility(self, name: str, *, public: bool) -> api.Repository:
         """Let anyone read a repository with no token, or stop that."""
         request = api.SetVisibilityRequest(name=name, public=public)

@@ -24,18 +24,20 @@ def too_large(oid: bytes, flags: int) -> InvalidArgument:
     return InvalidArgument(f"bad {name} (blob {oid.hex()}): it is over {size_text(bytes_max(flags))}")
 
 
-def check(oid: bytes, flags: int, content: bytes) -> None:
-    """Raise `InvalidArgument` if a blob is unsafe as the files that `flags` name."""
+def check(oid: bytes, flags: int, content: bytes) -> str:
+    """Raise `InvalidArgument` if a blob is unsafe as the files that `flags` name.
+
+    Returns a complaint if it only has a flaw, in the sense of `validation.py`, and otherwise nothing.
+    """
     if len(content) > bytes_max(flags):
         raise too_large(oid, flags)
     if flags & GITMODULES:
         gitmodules.check(oid, content)
-    if flags & GITATTRIBUTES:
-        _check_gitattributes(oid, content)
+    return _gitattributes_flaw(oid, content) if flags & GITATTRIBUTES else ""
 
 
-def _check_gitattributes(oid: bytes, content: bytes) -> None:
-    """Refuse a long line, which overflows a count in older gits, and which newer ones refuse."""
+def _gitattributes_flaw(oid: bytes, content: bytes) -> str:
+    """Complain of a long line, which git ignores. To harm an older git it would have to be over `bytes_max`."""
     text = content.partition(b"\0")[0]  # Git reads no further.
     # Skip to the last newline within the limit each time, rather than visit every line.
     start = 0
@@ -43,8 +45,9 @@ def _check_gitattributes(oid: bytes, content: bytes) -> None:
         newline = text.rfind(b"\n", start, start + _GITATTRIBUTES_LINE_BYTES_MAX + 1)
         if newline < 0:
             line = text.count(b"\n", 0, start) + 1
-            raise InvalidArgument(
+            return (
                 f"bad .gitattributes (blob {oid.hex()}): line {line} is over git's limit of "
                 f"{_GITATTRIBUTES_LINE_BYTES_MAX} bytes"
             )
         start = newline + 1
+    return ""

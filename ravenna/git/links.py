@@ -53,8 +53,16 @@ def tag_target(data: bytes, format: ObjectFormat) -> bytes:
 
 
 def tree_links(data: bytes, format: ObjectFormat) -> dict[bytes, bytes]:
-    """The oids of a tree's entries, by their heads (mode and name). Submodules are left out."""
-    links = dict(_ENTRY[format.oid_bytes].findall(data))
+    """The oids of a tree's entries, by their heads (mode and name). Submodules are left out.
+
+    An accepted tree may have one head twice. The later entry's key is then all of it, with its NUL and oid.
+    """
+    entries = _ENTRY[format.oid_bytes].findall(data)
+    links = dict(entries)
+    if len(links) < len(entries):
+        links = {}
+        for head, oid in entries:
+            links[head + b"\0" + oid if head in links else head] = oid
     # One search of the whole tree spares nearly every tree a test of each entry.
     if _MAYBE_SUBMODULE.search(data):
         return {head: oid for head, oid in links.items() if not _SUBMODULE.match(head)}

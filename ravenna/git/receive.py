@@ -46,6 +46,7 @@ class ErrorCode(enum.Enum):
 
     TEMPORARY = b"temporary"  # An outage or a rate limit: the same push may pass later.
     PACK_TOO_LARGE = b"pack-too-large"  # The same commits may pass in several smaller pushes.
+    BAD_OBJECT = b"bad-object"  # The pack has a fault. Commits that do not bring it may pass.
     MOVED = b"moved"  # The ref is not at the command's old oid.
     DENIED = b"denied"  # The token may not change the ref.
     REF_QUOTA = b"ref-quota"  # The push creates more refs than a quota allows.

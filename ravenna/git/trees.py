@@ -4,6 +4,7 @@ A tree is a run of entries, each `MODE SP NAME NUL OID`, in the order of `sort_k
 before the NUL is its *head*.
 """
 
+import operator
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -27,6 +28,7 @@ PATH_NAMES_MAX = 256
 
 _CANONICAL_STARTS = tuple(mode + b" " for mode in MODES)  # of a head
 _START_BYTES_MAX = max(map(len, _CANONICAL_STARTS))
+_SPACE = ord(" ")
 
 # A mode is a file type, and then twelve bits of permissions.
 _FILE_TYPE_SHIFT = 12
@@ -85,6 +87,9 @@ class Tree:
     """A parsed tree, which never changes.
 
     Directories can be large, so the work for each entry is mostly left to built-in functions.
+
+    A tree that an admin has accepted may be out of order, or have a name twice. It is listed in order, with
+    each name once, and any edit of it is well-formed.
     """
 
     def __init__(self, data: bytes, format: ObjectFormat) -> None:
@@ -127,7 +132,7 @@ class Tree:
 
         None in place of an entry removes that name.
         """
-        oids = dict(self._oids)
+        oids = dict(self._ordered_oids)
         added = []
         for name, new in changes.items():
             old = self.get(name)
@@ -150,6 +155,7 @@ class Tree:
         tree = Tree.__new__(Tree)  # The entries are at hand, so there is nothing to parse.
         tree.has_noncanonical_modes = False
         tree._oids = oids
+        tree._ordered_oids = oids
         return tree, b"".join(map(b"\0".join, oids.items()))
 
     @cached_property
@@ -159,7 +165,21 @@ class Tree:
 
     @cached_property
     def _heads(self) -> list[bytes]:
-        return list(self._oids)
+        return list(self._ordered_oids)
+
+    @cached_property
+    def _ordered_oids(self) -> dict[bytes, bytes]:
+        """`_oids` in Git's order, with one entry for each name. Nearly always it is that already."""
+        # These are the sort keys, made quickly: every mode but a directory's has six digits.
+        keys = [head[6:] + b"/" if head[5] == _SPACE else head[7:] for head in self._oids]
+        if all(map(operator.lt, keys, keys[1:])):
+            return self._oids
+        ordered = {}
+        for head in sorted(self._oids, key=_sort_key_of_head):
+            mode, _, name = head.partition(b" ")
+            if self.get(name) == (mode, self._oids[head]):
+                ordered[head] = self._oids[head]
+        return ordered
 
 
 def _sort_key_of_head(head: bytes) -> bytes:

@@ -4,6 +4,9 @@ Old histories hold oddities that `git fsck` dislikes and every client copes with
 group-writable modes, broken dates, time zones and addresses, tags with no tagger. Those pass. `docs/git.md`
 goes through git's checks one by one. `csrc/objects.c` has the same rules for the compiled checker.
 
+Between the two lies a *flaw*, such as a tree that is out of order. It harms no client, but may confuse one.
+Flaws are only noted here, since a repository's admin may accept such an object by its id.
+
 Trees are the costly case, since a push brings a whole new tree for each changed file. A tree's entry is
 `MODE SP NAME NUL OID`, and the part before the NUL is its *head*. Every rule but one is about heads alone,
 and most versions of a directory have the same heads. So the verdict on them, a `_Shape`, is cached.
@@ -12,6 +15,7 @@ and most versions of a directory have the same heads. So the verdict on them, a 
 import re
 from binascii import unhexlify
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, compress
 from typing import NamedTuple
@@ -66,6 +70,7 @@ class _Entry(NamedTuple):
     file_type: int
     checked_as: int  # the flags of `filenames`
     harm: str  # why it must not be pushed, if it must not
+    flaw: str
 
 
 class _Shape(NamedTuple):
@@ -75,7 +80,8 @@ class _Shape(NamedTuple):
     trees: bytes  # for each entry, 1 if it is a directory
     submodules: tuple[int, ...]  # the positions of those entries
     checked_files: tuple[tuple[int, int], ...]  # positions, with the flags of `filenames`
-    harm: str  # that of its first harmful entry
+    harm: str  # the first, if it has any
+    flaw: str  # likewise
 
 
 @lru_cache(maxsize=8192)
@@ -95,54 +101,81 @@ def _entry(head: bytes) -> _Entry:
     if file_type == _SYMLINK:
         flags &= ~GITATTRIBUTES  # Git does not follow such a link, and only warns of it.
     harm = ""
+    flaw = ""
     if is_unsafe_name(name):
         harm = f"an entry is named '{show(name)}', which is unsafe to check out"
+    elif flags & GITMODULES and file_type != _FILE:
+        harm = f"entry '{show(name)}' is not a regular file, as .gitmodules must be"
     elif flags and file_type != _FILE:
-        reserved = ".gitmodules" if flags & GITMODULES else ".gitattributes"
-        harm = f"entry '{show(name)}' is not a regular file, as {reserved} must be"
+        flaw = f"entry '{show(name)}' is not a regular file, as .gitattributes must be"
+        flags = 0  # It has no content to check.
 
     sort_key = name + b"/" if file_type == _DIRECTORY else name  # as Git orders a tree
-    return _Entry(sort_key, name, file_type, flags, harm)
+    return _Entry(sort_key, name, file_type, flags, harm, flaw)
 
 
 def _shape(heads: bytes) -> _Shape:
     """Check the heads of a tree, which are joined by NULs. Raises `_Malformed`."""
     # A tree may have many thousands of entries, so each step takes a whole column with no loop in Python.
-    sort_keys, names, file_types, flags, harms = zip(*map(_entry, heads.split(b"\0")), strict=True)
+    sort_keys, names, file_types, flags, harms, flaws = zip(*map(_entry, heads.split(b"\0")), strict=True)
+    harm = next(filter(None, harms), "")
+    flaw = next(filter(None, flaws), "")
     if len(set(names)) < len(names):
-        raise _Malformed("two entries have the same name")
-    if list(sort_keys) != sorted(sort_keys):
-        raise _Malformed("its entries are not in order")
+        flaw = "two entries have the same name"
+        harm = harm or _harm_of_repeats(names, file_types)
+    elif list(sort_keys) != sorted(sort_keys):
+        flaw = "its entries are not in order"
     is_submodule = map(_SUBMODULE.__eq__, file_types)
     return _Shape(
         blobs=bytes(map((_FILE, _SYMLINK).__contains__, file_types)),
         trees=bytes(map(_DIRECTORY.__eq__, file_types)),
         submodules=tuple(compress(range(len(names)), is_submodule)),
         checked_files=tuple(compress(enumerate(flags), flags)),
-        harm=next(filter(None, harms), ""),
+        harm=harm,
+        flaw=flaw,
     )
+
+
+def _harm_of_repeats(names: Sequence[bytes], file_types: Sequence[int]) -> str:
+    """The harm in a tree that has a name twice, unless those entries are all files or all submodules.
+
+    A checkout could write one entry as a symlink, and then write the other through it. Two directories of one
+    name can hide such a pair inside them.
+    """
+    first_types: dict[bytes, int] = {}
+    for name, file_type in zip(names, file_types, strict=True):
+        if name not in first_types:
+            first_types[name] = file_type
+        elif file_type != first_types[name] or file_type not in (_FILE, _SUBMODULE):
+            return f"two entries have the same name, '{show(name)}', which is unsafe to check out"
+    return ""
 
 
 _cached_shape = lru_cache(maxsize=512)(_shape)
 
 
-def _check_header(data: bytes) -> None:
-    """Require that the header of a commit or a tag ends, and has no NUL. It may have no message."""
+def _header_flaw(data: bytes) -> str:
+    """The flaw in the header of a commit or a tag, if it does not end or has a NUL. It needs no message."""
     end = data.find(b"\n\n")
     if end < 0:
         if not data.endswith(b"\n"):
-            raise _Malformed("its header does not end")
+            return "its header does not end"
         end = len(data)
     if data.find(b"\0", 0, end) >= 0:
-        raise _Malformed("its header holds a NUL")
+        return "its header holds a NUL"
+    return ""
+
+
+def _complaint(oid: bytes, object_type: int, problem: str) -> str:
+    return f"bad {describe(object_type, oid)}: {problem}"
 
 
 class Links:
     """Validates a set of objects, and gathers what they link to. Submodule entries are not links.
 
-    Only `pushed` objects are refused for what they would do to a client, and only they have `checked_files`
-    and `tree_depths`. A stored object may have passed under milder rules, and must still be read, kept and
-    replaced.
+    Only `pushed` objects are refused for what they would do to a client, and only they have `flaws`,
+    `checked_files` and `tree_depths`. A stored object may have been accepted by name or under milder rules,
+    and must still be read, kept and replaced.
     """
 
     def __init__(self, format: ObjectFormat, pushed: bool = False) -> None:
@@ -158,6 +191,7 @@ class Links:
         self.tag_targets: dict[bytes, tuple[bytes, int]] = {}  # of each tag: an oid and its object type
         # The blobs that a tree names .gitmodules or the like, with the flags of `filenames`.
         self.checked_files: dict[bytes, int] = {}
+        self.flaws: dict[bytes, str] = {}  # for each object that has one, a complaint that names the object
 
     def add(self, oid: bytes, object_type: int, data: bytes) -> None:
         """Validate an object and note its links. Raises `InvalidArgument`. A blob is ignored."""
@@ -169,7 +203,7 @@ class Links:
             elif object_type == TAG:
                 self._add_tag(oid, data)
         except _Malformed as problem:
-            raise InvalidArgument(f"bad {describe(object_type, oid)}: {problem}") from None
+            raise InvalidArgument(_complaint(oid, object_type, str(problem))) from None
 
     def tree_depths(self) -> dict[bytes, int]:
         """For each tree that is an entry of a gathered one, the most gathered trees that lie above it."""
@@ -188,6 +222,10 @@ class Links:
                     ready.append(child)
         return depths
 
+    def _note_flaw(self, oid: bytes, object_type: int, flaw: str) -> None:
+        if flaw and self._pushed:
+            self.flaws.setdefault(oid, _complaint(oid, object_type, flaw))
+
     def _add_tree(self, oid: bytes, data: bytes) -> None:
         parts = self._grammar.tree_oid.split(data)
         leftover = parts.pop()
@@ -204,6 +242,7 @@ class Links:
         if self._pushed:
             if shape.harm:
                 raise _Malformed(shape.harm)
+            self._note_flaw(oid, TREE, shape.flaw)
             subtrees = [*compress(oids, shape.trees)]
             if subtrees:
                 self._subtrees[oid] = tuple(map(self._interned_oids.setdefault, subtrees, subtrees))
@@ -213,15 +252,15 @@ class Links:
 
         for position in shape.submodules:
             if not any(oids[position]):
-                raise _Malformed("a submodule entry has the null id")
+                self._note_flaw(oid, TREE, "a submodule entry has the null id")
 
     def _add_commit(self, oid: bytes, data: bytes) -> None:
         match = self._grammar.commit.match(data)
         if not match:
             raise _Malformed("it does not start with valid tree, parent, author and committer lines")
-        _check_header(data)
-        if self._pushed and b"\0" in data:  # Git shows nothing after it, so it can hide anything.
-            raise _Malformed("its message holds a NUL")
+        self._note_flaw(oid, COMMIT, _header_flaw(data))
+        if b"\0" in data:  # Git shows nothing after it, so it can hide anything.
+            self._note_flaw(oid, COMMIT, "its message holds a NUL")
         parents_hex = match[2].split()[1::2]  # Each line is the word "parent" and an oid.
         parents = [*map(unhexlify, parents_hex)]
         self.parents[oid] = parents
@@ -232,7 +271,7 @@ class Links:
         match = self._grammar.tag.match(data)
         if not match or len(data) < 2 * self._oid_bytes + _TAG_BYTES_MIN:
             raise _Malformed("it does not start with valid object, type and tag lines")
-        _check_header(data)
+        self._note_flaw(oid, TAG, _header_flaw(data))
         target = unhexlify(match[1])
         target_type = TYPES_BY_NAME[match[2]]
         self.tag_targets[oid] = (target, target_type)

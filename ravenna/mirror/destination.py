@@ -71,6 +71,10 @@ class PackTooLarge(LimitExceeded):
     """The server refused a pack for a limit that a smaller pack may be within."""
 
 
+class BadObject(FailedPrecondition):
+    """The server refused a pack for something in it. A pack without that may pass."""
+
+
 class Destination:
     """The repository `name` on a Ravenna server. It need not exist yet. Close it after use."""
 
@@ -238,15 +242,20 @@ def read_report(response: bytes) -> dict[bytes, Refusal]:
 
     - `Unavailable` if the same push may pass later, and `OutcomeUnknown` if there is no report.
     - `Aborted` if a ref was not where its command expected it.
-    - `PackTooLarge` if smaller packs may pass, and `FailedPrecondition` for any other fault of the pack.
+    - `PackTooLarge` if smaller packs may pass, and `BadObject` if packs of other commits may.
+    - `FailedPrecondition` for any other refusal of the pack.
     """
     (unpack_line, unpack_code), *ref_lines = _report_lines(response)
     problem = unpack_line.removeprefix(b"unpack ").decode(errors="replace")
     if problem != "ok":
         if unpack_code is ErrorCode.TEMPORARY:
             raise Unavailable(problem)
-        error_type = PackTooLarge if unpack_code is ErrorCode.PACK_TOO_LARGE else FailedPrecondition
-        raise error_type(f"the server refuses it: {problem}")
+        message = f"the server refuses it: {problem}"
+        if unpack_code is ErrorCode.PACK_TOO_LARGE:
+            raise PackTooLarge(message)
+        if unpack_code is ErrorCode.BAD_OBJECT:
+            raise BadObject(message)
+        raise FailedPrecondition(message)
 
     refusals = {}
     for line, code in ref_lines:

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Repository(_message.Message):
-    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
+    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "accepted_objects", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class Repository(_message.Message):
     PUSHES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
     OUTSIDER_FIELD_NUMBER: _ClassVar[int]
     NAME_REUSED_FIELD_NUMBER: _ClassVar[int]
     OLDEST_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -45,12 +46,13 @@ class Repository(_message.Message):
     pushes_per_second: int
     refs_max: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
+    accepted_objects: _containers.RepeatedScalarFieldContainer[str]
     outsider: bool
     name_reused: bool
     oldest_version: int
     horizon_version: int
     oldest_watch_version: int
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
     __slots__ = ("pattern", "protected", "expire_seconds", "land_only", "matching_refs", "examples")
@@ -167,6 +169,16 @@ class SetRetentionRequest(_message.Message):
     name: str
     retain_seconds: int
     def __init__(self, name: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
+
+class AcceptObjectsRequest(_message.Message):
+    __slots__ = ("name", "oids", "withdraw")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OIDS_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    oids: _containers.RepeatedScalarFieldContainer[str]
+    withdraw: bool
+    def __init__(self, name: _Optional[str] = ..., oids: _Optional[_Iterable[str]] = ..., withdraw: _Optional[bool] = ...) -> None: ...
 
 class SetVisibilityRequest(_message.Message):
     __slots__ = ("name", "public")

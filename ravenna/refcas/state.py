@@ -277,6 +277,8 @@ class State:
                 header.head_chosen = bool(create.head)
                 header.created_ms = time_ms
                 header.own_objects_only = create.own_objects_only
+                if create.accepted_objects:
+                    header.settings.accepted_objects[:] = create.accepted_objects
             case "rename":
                 _take_name(header, transaction.rename, version)
             case "restore":

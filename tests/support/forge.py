@@ -62,6 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _lfs(self, forge, last, body):
         """Respond to an LFS request. `last` is the end of its path: "batch", "verify" or an oid."""
+        if forge.lfs_status:
+            return self._answer(forge.lfs_status)
         if last == "verify":
             return self._answer(404)
         if last != "batch":
@@ -101,7 +103,7 @@ class Forge:
     """A Git server with one repository, `bare`, served by threads of the test's process.
 
     `url` has the password in it. `lfs` holds contents by oid, and `requests` the paths that were asked for.
-    While `down` is set, every request gets a 503.
+    While `down` is set, every request gets a 503. While `lfs_status` is, every LFS request gets that.
     """
 
     def __init__(self, folder):
@@ -109,6 +111,7 @@ class Forge:
         self.lfs = {}
         self.requests = []
         self.down = False
+        self.lfs_status = None
         self._pause = None
         self.bare = Work(self.path, "--bare")
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)

@@ -9,7 +9,9 @@ is needed to go on after a crash.
 - `local`: the local repository, and the git commands that reach the upstream. `history` queries it.
 - `pull`: a round of `ravenna mirror sync`.
 - `push`: a round of `ravenna mirror push`.
-- `lfs`: moves LFS objects either way.
+- `steps`: stores a history in parts, and finds the commit at which the server refuses one.
+- `lfs`: moves LFS objects either way. `tracking` tells pointers from text that only looks like one.
+- `missing_lfs`: remembers the LFS objects that a sync went without, and asks for them again.
 - `offers`: stores here the commits that someone else has pushed upstream.
 - `pruning`: keeps erased objects from lingering in the local repository.
 """

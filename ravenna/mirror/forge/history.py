@@ -25,7 +25,7 @@ class NewHistory(NamedTuple):
     """What a side that lacks some objects has to be sent."""
 
     commits: list[SizedCommit]  # parents first
-    pointers: dict[Pointer, bytes]  # the LFS pointers, each with the oid of a blob that holds it
+    pointers: dict[bytes, Pointer]  # by oid, the blobs that read as LFS pointers, at whatever path
 
 
 def scan(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) -> NewHistory:
@@ -50,20 +50,55 @@ def scan(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) 
                 small_blobs.append(oid)
             if sizes:
                 sizes[-1] += max(int(disk_size), _OBJECT_BYTES_MIN)
-    return NewHistory(list(map(SizedCommit, commits, sizes)), _pointers_among(local, small_blobs))
+    return NewHistory(list(map(SizedCommit, commits, sizes)), pointers_among(local, small_blobs))
 
 
-def _pointers_among(local: LocalRepository, blobs: Iterable[bytes]) -> dict[Pointer, bytes]:
+def pointers_among(local: LocalRepository, blobs: Iterable[bytes]) -> dict[bytes, Pointer]:
     """The blobs that are LFS pointers. One of size zero has no object to transfer, and is left out."""
     pointers = {}
-    with local.git("cat-file", "--batch", "--buffer", stdin=oid_lines(blobs)) as output:
-        while header := output.readline().split():  # OID TYPE SIZE
-            content = output.read(int(header[2]))
-            output.read(1)  # the newline after it
-            pointer = parse_pointer(content)
-            if pointer and pointer.size_bytes:
-                pointers[pointer] = bytes.fromhex(header[0].decode())
+    for oid, content in contents(local, blobs):
+        pointer = parse_pointer(content)
+        if pointer and pointer.size_bytes:
+            pointers[oid] = pointer
     return pointers
+
+
+def contents(local: LocalRepository, oids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """The oid and the content of each of these objects, which the local repository must have."""
+    with local.git("cat-file", "--batch", "--buffer", stdin=oid_lines(oids)) as output:
+        while header := output.readline().split():  # OID TYPE SIZE
+            yield bytes.fromhex(header[0].decode()), output.read(int(header[2]))
+            output.read(1)  # the newline after it
+
+
+def parents(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) -> dict[bytes, list[bytes]]:
+    """The parents of each commit that the tips reach and the known oids do not, parents first."""
+    flags = ["--parents", "--topo-order", "--reverse", "--stdin"]
+    with local.git("rev-list", *flags, stdin=_range(tips, known)) as rows:
+        oid_rows = (map(bytes.fromhex, row.decode().split()) for row in rows)
+        return {commit: its_parents for commit, *its_parents in oid_rows}
+
+
+def commits_of(local: LocalRepository, tips: Collection[bytes]) -> dict[bytes, bytes]:
+    """For each tip that is a commit, or a tag that leads to one, that commit."""
+    names = (b"%s^{}\n" % tip.hex().encode() for tip in tips)
+    with local.git("cat-file", "--batch-check=%(objectname) %(objecttype)", "--buffer", stdin=names) as rows:
+        peeled = [row.decode().split() for row in rows]
+    return {
+        tip: bytes.fromhex(hex_oid)
+        for tip, (hex_oid, object_type) in zip(tips, peeled, strict=True)
+        if object_type == "commit"
+    }
+
+
+def reaching(local: LocalRepository, tips: Collection[bytes], known: Iterable[bytes], oid: bytes) -> set[bytes]:
+    """Those of the tips that are `oid`, or have it in their history. The known oids must not reach it."""
+    descendants = {oid}
+    for commit, its_parents in parents(local, tips, known).items():
+        if not descendants.isdisjoint(its_parents):
+            descendants.add(commit)
+    commits = commits_of(local, tips)
+    return {tip for tip in tips if tip == oid or commits.get(tip) in descendants}
 
 
 def first_step(commits: Iterable[SizedCommit], bytes_max: int) -> list[SizedCommit]:

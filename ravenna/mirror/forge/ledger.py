@@ -6,6 +6,7 @@ can go on with a sync. They are under `refs/ravenna/mirror/KEY/`, where KEY stan
     COLUMN/heads/main/@OID   one field of the `Entry` of refs/heads/main
     steps/OID                part of a history that is being stored in several pushes
     head                     a blob with the name of the upstream's default branch, as last followed
+    missing-lfs              a blob that lists the pointers whose LFS objects have not come
 
 A record has its commit's oid in its name, and points to a fixed blob, the marker. If it pointed to the
 commit, it would keep a deleted or rewritten history from being erased. Nothing here does I/O.
@@ -73,6 +74,8 @@ class Ledger:
         self.is_marker_stored = self.marker in refs.values()
         self.head_ref = self._prefix + b"head"
         self.head = refs.get(self.head_ref, b"")  # the oid of the blob, and not the name in it
+        self.missing_lfs_ref = self._prefix + b"missing-lfs"
+        self.missing_lfs = refs.get(self.missing_lfs_ref, b"")  # likewise
         self.steps = {oid for name, oid in refs.items() if name == self.step_ref(oid)}
 
         # For each ref, its records as they are on the server: their names, and what they point to.

@@ -7,14 +7,14 @@ next fetch what need not be sent again. No credentials are written to it.
 
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ravenna.errors import FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git import bare
-from ravenna.git.hashes import SHA1, SHA256, ObjectFormat
+from ravenna.git.hashes import BLOB, COMMIT, SHA1, SHA256, ObjectFormat
 from ravenna.git.refnames import BRANCHES, TAGS
 from ravenna.mirror.job import Job, ProgramResult, program_env
 
@@ -23,9 +23,11 @@ UPSTREAM = "upstream"
 DESTINATION = "ravenna"
 
 # With unpackLimit = 1 a fetch stores a whole pack or nothing, so any fetched object has all of its history.
+# It checks no object, whatever the user's settings say, since one would stop it all. The server is the judge.
 _CONFIG = """\
 [fetch]
 \tunpackLimit = 1
+\tfsckObjects = false
 \twriteCommitGraph = false
 [gc]
 \tautoDetach = false
@@ -36,7 +38,9 @@ _CONFIG = """\
 [lfs]
 \tstorage = lfs
 """
+_FETCH_FLAGS = ("--progress", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--recurse-submodules=no")
 _NO_GARBAGE = "no-garbage"  # While this file exists, the tips reach every object that is packed.
+_SCRATCH = "scratch"  # a repository inside this one, for objects that are read once
 _UNBORN_HEAD = BRANCHES + b"none"
 _LEFTOVERS = ("*.lock", "gc.pid", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep")
 # Variables that would point git at parts of another repository, as they do inside a hook.
@@ -83,7 +87,8 @@ class LocalRepository:
         self._env_for_destination["GIT_DIR"] = str(self.path)
         if (self.path / "shallow").exists():  # Its objects may lack their history.
             shutil.rmtree(self.path)
-        shutil.rmtree(self.path / "lfs", ignore_errors=True)
+        for name in "lfs", _SCRATCH:
+            shutil.rmtree(self.path / name, ignore_errors=True)
         for pattern in _LEFTOVERS:
             for path in self.path.glob(pattern):
                 path.unlink(missing_ok=True)
@@ -186,17 +191,46 @@ class LocalRepository:
 
     def _fetch_objects(self, remote: str, oids: Iterable[bytes]) -> None:
         # With --update-shallow, a shallow remote leaves the file `shallow`, by which it is recognized.
-        flags = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--update-shallow"]
-        arguments = ["fetch", *flags, "--recurse-submodules=no", "--stdin", remote]
+        arguments = ["fetch", *_FETCH_FLAGS, "--update-shallow", "--stdin", remote]
         with self.git_remote("fetching", arguments, oid_lines(oids), remote) as result:
-            if result.status and remote == UPSTREAM:
-                raise self.upstream_error(result, "fetch from")
             if result.status:
-                raise Unavailable(f"cannot fetch from {self.job.destination.name}: {cause_in(result.stderr)}")
+                raise self._fetch_error(remote, result)
         if (self.path / "shallow").exists():
             self.open(self.format)  # That empties a shallow repository.
             advice = "run git fetch --unshallow there, or sync from its source"
             raise FailedPrecondition(f"{self.job.upstream.shown} is shallow; {advice}")
+
+    def _fetch_error(self, remote: str, result: ProgramResult) -> RavennaError:
+        if remote == UPSTREAM:
+            return self.upstream_error(result, "fetch from")
+        return Unavailable(f"cannot fetch from {self.job.destination.name}: {cause_in(result.stderr)}")
+
+    def read_blob(self, remote: str, oid: bytes, path: str = "") -> bytes:
+        """The content of a blob, or with `path` that of a commit's small file, which is empty if it has none.
+
+        If this repository lacks the object, it is read from the remote and is not kept.
+        """
+        name = f"{oid.hex()}:{path}" if path else oid.hex()
+        if self.present([oid]):
+            return self._read_blob(self.path, name)
+        scratch = self.path / _SCRATCH
+        bare.initialize(scratch, self.format.name, _UNBORN_HEAD, _CONFIG)
+        fetch = [f"--git-dir={scratch}", "fetch", *_FETCH_FLAGS]
+        # Ask for no history and no large files. A plain file server can only send everything.
+        attempts = [["--depth=1", "--filter=blob:limit=64k"], []] if path else [[]]
+        try:
+            for flags in attempts:
+                with self.git_remote("fetching", [*fetch, *flags, remote, oid.hex()], (), remote) as result:
+                    if not result.status:
+                        return self._read_blob(scratch, name)
+            raise self._fetch_error(remote, result)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _read_blob(self, git_dir: Path, name: str) -> bytes:
+        with self.git(f"--git-dir={git_dir}", "cat-file", "--batch", stdin=[name.encode() + b"\n"]) as output:
+            _, object_type, *size = output.readline().split()  # OID TYPE SIZE, or NAME missing
+            return output.read(int(size[0])) if object_type == b"blob" else b""
 
     def tips(self) -> set[bytes]:
         """The oids whose history this repository keeps."""
@@ -225,10 +259,26 @@ class LocalRepository:
         """Store a blob, so that it can go into a pack."""
         self.run_git("hash-object", "-w", "--stdin", stdin=[content])
 
+    def add_commit(self, blobs_by_name: Mapping[str, bytes]) -> bytes:
+        """Store a commit of just these files, for git-lfs to read, and return its oid."""
+        rows = (f"100644 blob {oid.hex()}\t{name}\n".encode() for name, oid in blobs_by_name.items())
+        with self.git("mktree", stdin=rows) as output:
+            tree = output.read().strip()
+        person = b"R <r@ravenna.invalid> 1 +0000"
+        text = b"tree %s\nauthor %s\ncommitter %s\n\n" % (tree, person, person)
+        self.run_git("hash-object", "-t", "commit", "-w", "--stdin", stdin=[text])
+        return self.format.oid(COMMIT, text)
+
     def trust_lfs_settings_of(self, commit: bytes | None, present: Collection[bytes]) -> None:
         """Have git-lfs obey a commit's .lfsconfig, if the commit is among those present. It reads HEAD's."""
         if commit and commit in present:
             (self.path / "HEAD").write_text(f"{commit.hex()}\n")
+
+    def use_lfs_settings(self, content: bytes) -> None:
+        """Have git-lfs obey a .lfsconfig with this content."""
+        self.add_blob(content)
+        commit = self.add_commit({".lfsconfig": self.format.oid(BLOB, content)})
+        self.trust_lfs_settings_of(commit, [commit])
 
     def gc_if_needed(self) -> None:
         """Let git merge the packs, once fetches have left many."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from ravenna.errors import Aborted, FailedPrecondition, LimitExceeded, Unavailable
 from ravenna.git.refnames import BRANCHES
 from ravenna.mirror.destination import file_chunks
-from ravenna.mirror.forge import history, lfs
+from ravenna.mirror.forge import history, lfs, tracking
 from ravenna.mirror.forge.ledger import Ledger
 from ravenna.mirror.forge.local import UPSTREAM, LocalRepository
 from ravenna.mirror.job import Job
@@ -29,10 +29,13 @@ def store(local: LocalRepository, ledger: Ledger, offers: Mapping[bytes, bytes])
         with suppress(Aborted, FailedPrecondition, LimitExceeded, Unavailable):
             known = local.fetch(UPSTREAM, [theirs], [entry.here]) - {theirs}
             pointers = history.scan(local, [theirs], known).pointers
-            missing = lfs.copy_from_upstream(local, pointers, allow_missing=True).missing
+            failures = lfs.copy_from_upstream(local, pointers).failures
+            in_doubt = {blob for blob, failure in failures.items() if not failure.is_missing}
+            if tracking.tips_needing(local, [theirs], known, in_doubt):
+                continue
             with history.thin_pack(local, [theirs], known) as pack:
                 local.job.destination.push(
-                    ledger.commands(changes), local.format, file_chunks(pack), allow_missing_lfs=bool(missing)
+                    ledger.commands(changes), local.format, file_chunks(pack), allow_missing_lfs=bool(failures)
                 )
             ledger.note_stored(changes)
 

@@ -3,9 +3,11 @@
 It fetches into the local repository, copies the LFS objects, and then moves the refs and their records in one
 atomic push. A history that is too large for one push goes ahead of that in *steps*, which refs of the ledger
 keep. So no ref moves until all that it needs is stored, and an interrupted sync goes on from its last step.
+
+A ref that needs something which cannot be stored is left out and reported, and holds up no other.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,15 +18,18 @@ from ravenna.git.receive import Command, ErrorCode
 from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.limits import Limits
-from ravenna.mirror.destination import PackTooLarge, Refusal, file_chunks, pack_of_blob
-from ravenna.mirror.forge import history, lfs, pruning, records
+from ravenna.mirror.destination import BadObject, PackTooLarge, Refusal, file_chunks, pack_of_blob
+from ravenna.mirror.forge import history, lfs, pruning, records, tracking
 from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, records_prefix
 from ravenna.mirror.forge.local import UPSTREAM, Advertisement, LocalRepository
+from ravenna.mirror.forge.missing_lfs import MissingLfs
 from ravenna.mirror.forge.plan import Change, Outcome, plan_pull
+from ravenna.mirror.forge.steps import Refused, Steps
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
 
 _ATTEMPTS_MAX = 5
+_LFS_SETTINGS = ".lfsconfig"
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ class _Attempt:
             self._ledger = Ledger(self._job.upstream.key, {}, self._local.format)
         ledger = self._ledger
         entries = self._plan(upstream)
+        missing_lfs = MissingLfs(self._local, ledger)
 
         # The upstream's default branch can become the default here only if this sync brings it in.
         head_entry = entries.get(upstream.head, ledger[upstream.head])
@@ -95,15 +101,16 @@ class _Attempt:
             if not self._repository:
                 self._default_branch = head
                 self._repository = self._destination.create(to_text(head), self._local.format.name)
-            self._store(entries)
+            self._store(entries, upstream, missing_lfs)
         if head and (head in entries or ledger[head].here):
             self._follow_head(head)
         if deferred:
-            self._store(deferred)
+            self._store(deferred, upstream, missing_lfs)
 
         records.drop_steps(self._destination, ledger)
         brought_tips = {entry.here for entry in ledger.entries.values() if entry.here and entry.brought}
         pruning.prune(self._local, brought_tips)
+        self._copy_late_lfs(upstream, missing_lfs)
         if entries:
             self._local.gc_if_needed()
         return self._outcome
@@ -157,40 +164,105 @@ class _Attempt:
                 raise Aborted(str(error)) from None
             raise
         self._known = present.intersection(server_tips) - {self._ledger.marker}
-        local.trust_lfs_settings_of(upstream.refs.get(upstream.head), present)
 
-    def _store(self, entries: dict[bytes, Entry]) -> None:
-        """Store the objects, and move the refs. A ref that the server refuses is removed from `entries`."""
-        outcome = self._outcome
-        self._job.report("looking through the history")
-        new = history.scan(self._local, _tips(entries), self._known)
-        copied = lfs.copy_from_upstream(self._local, new.pointers, self._options.allow_missing_lfs)
-        outcome.lfs_objects += copied.objects
-        outcome.notes += [f"the upstream lacks the LFS object {pointer.oid}" for pointer in copied.missing]
+    def _store(self, entries: dict[bytes, Entry], upstream: Advertisement, missing: MissingLfs) -> None:
+        """Store the objects, and move the refs. A ref that cannot come in is removed from `entries`."""
+        new = self._scan(entries)
+        copied = lfs.copy_from_upstream(self._local, new.pointers, self._lfs_settings(upstream, entries))
+        self._outcome.lfs_objects += copied.objects
+        if self._leave_out_for_lfs(entries, copied.failures):
+            new = self._scan(entries)
+        gone_without = {blob: failure for blob, failure in copied.failures.items() if blob in new.pointers}
+        missing.add(gone_without.keys())
+        if self._options.allow_missing_lfs:
+            self._outcome.notes += dict.fromkeys(failure.reason for failure in gone_without.values())
 
         self._push_in_steps(entries, new.commits)
         for name, entry in entries.items():
             old = self._ledger[name].here
             if old != entry.here:
-                outcome.changes.append(Change(name, old, entry.here))
+                self._outcome.changes.append(Change(name, old, entry.here))
         self._ledger.note_stored(entries)
+
+    def _scan(self, entries: dict[bytes, Entry]) -> history.NewHistory:
+        self._job.report("looking through the history")
+        return history.scan(self._local, _tips(entries), self._known)
+
+    def _leave_out(self, entries: dict[bytes, Entry], reasons_by_tip: Mapping[bytes, str]) -> None:
+        """Remove from `entries` the refs that would move to these tips, and report them."""
+        for name, entry in list(entries.items()):
+            if entry.here in reasons_by_tip:
+                self._outcome.problems[name] = reasons_by_tip[entry.here]
+                del entries[name]
+
+    # LFS objects
+
+    def _lfs_settings(self, upstream: Advertisement, entries: dict[bytes, Entry]) -> Iterator[bytes]:
+        """The .lfsconfig files to obey: the default branch's, and then those of refs that --ref names in full.
+
+        That of any other ref is not trusted, since whoever can make a branch could name any URL in it.
+        """
+        head = upstream.refs.get(upstream.head)
+        default = self._local.read_blob(UPSTREAM, head, _LFS_SETTINGS) if head else b""
+        yield default
+        tried = {default, b""}
+        for pattern in self._options.patterns:
+            tip = entries.get(pattern, self._ledger[pattern]).brought  # No ref has a name with a wildcard.
+            content = self._local.read_blob(UPSTREAM, tip, _LFS_SETTINGS) if tip else b""
+            if content not in tried:
+                tried.add(content)
+                yield content
+
+    def _leave_out_for_lfs(self, entries: dict[bytes, Entry], failures: Mapping[bytes, lfs.Failure]) -> bool:
+        """Leave out the refs that may not come without their LFS objects. Returns whether there are any."""
+        reasons = {}
+        for blob, failure in failures.items():
+            if not failure.is_missing:
+                reasons[blob] = failure.reason
+            elif not self._options.allow_missing_lfs:
+                reasons[blob] = f"{failure.reason}; see --allow-missing-lfs"
+        needed = tracking.tips_needing(self._local, _tips(entries), self._known, reasons)
+        self._leave_out(entries, {tip: reasons[blob] for tip, blob in needed.items()})
+        return bool(needed)
+
+    def _copy_late_lfs(self, upstream: Advertisement, missing: MissingLfs) -> None:
+        """Copy the LFS objects that earlier rounds went without, if the upstream has them now."""
+        try:
+            count = missing.retry(self._lfs_settings(upstream, {}))
+        except Unavailable as error:  # The refs may have moved, and that must still be reported.
+            self._outcome.notes.append(f"the missing LFS objects could not be asked for: {error}")
+            return
+        if count:
+            self._outcome.lfs_objects += count
+            self._outcome.notes.append(f"{count} LFS object(s) that were missing have been brought in")
+
+    # Git objects and refs
 
     def _push_in_steps(self, entries: dict[bytes, Entry], commits: Sequence[history.SizedCommit]) -> None:
         """Push the commits a step at a time, and the refs with the last step, until that is accepted."""
+        steps = Steps(self._local, self._ledger, self._known, self._options.allow_missing_lfs)
         done = 0
         while entries:
             self._job.report("storing commits", done, len(commits))
             step = history.first_step(commits[done:], self._step_bytes)
+            oids = [commit.oid for commit in step]
+            is_last = done + len(step) == len(commits)
             try:
-                if done + len(step) < len(commits):
-                    self._push_step([commit.oid for commit in step])
+                if not is_last:
+                    steps.push(oids)
                     done += len(step)
                     continue
                 refusals = self._push_refs(entries)
-            except PackTooLarge:
-                if len(step) < 2:  # One commit cannot be split.
+            except (BadObject, PackTooLarge) as error:
+                if isinstance(error, PackTooLarge) and len(step) > 1:
+                    self._step_bytes = sum(commit.size_bytes for commit in step) // 2
+                    continue
+                suspects = oids + self._other_new_tips(entries) if is_last else oids
+                if not suspects:
                     raise
-                self._step_bytes = sum(commit.size_bytes for commit in step) // 2
+                self._leave_out_refused(entries, steps.first_refused(suspects), str(error))
+                commits = self._scan(entries).commits
+                done = 0
                 continue
             if not refusals:
                 return
@@ -200,16 +272,24 @@ class _Attempt:
                     self._outcome.problems.setdefault(subject, refusal.reason)
                     entries.pop(subject, None)
 
-    def _push_step(self, commits: Collection[bytes]) -> None:
-        """Store some commits under refs of the ledger."""
-        tips = history.tips_among(self._local, commits)
-        commands = [Command(self._ledger.step_ref(oid), b"", oid) for oid in tips]
-        with history.thin_pack(self._local, tips, self._known) as pack:
-            self._destination.push(
-                commands, self._local.format, file_chunks(pack), self._options.allow_missing_lfs
-            )
-        self._ledger.steps |= tips
-        self._known |= tips
+    def _other_new_tips(self, entries: dict[bytes, Entry]) -> list[bytes]:
+        """The tips that are no commits, such as annotated tags, and that the server may lack."""
+        tips = _tips(entries) - self._known
+        commits = history.commits_of(self._local, tips)
+        return sorted(tip for tip in tips if commits.get(tip) != tip)
+
+    def _leave_out_refused(
+        self, entries: dict[bytes, Entry], refused: Refused | None, reason_of_step: str
+    ) -> None:
+        """Leave out the refs that reach what the server has refused."""
+        if not refused:
+            return
+        tips = history.reaching(self._local, _tips(entries), self._known, refused.oid)
+        self._leave_out(entries, dict.fromkeys(tips, f"at {refused.oid.hex()[:12]}, {refused.reason}"))
+        # The commits after that one cannot be tried, but the refusal of the whole step names their flaws too.
+        note = f"of all the new commits together, {reason_of_step}"
+        if reason_of_step != refused.reason and note not in self._outcome.notes:
+            self._outcome.notes.append(note)
 
     def _push_refs(self, entries: dict[bytes, Entry]) -> dict[bytes, Refusal]:
         """Push the refs and their records, with every object that the server still lacks."""

@@ -22,7 +22,7 @@ from ravenna.git.lfs import Pointer
 from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.mirror.destination import Destination, ListedRef
-from ravenna.mirror.forge import history, lfs, offers, pruning, records
+from ravenna.mirror.forge import history, lfs, offers, pruning, records, tracking
 from ravenna.mirror.forge.ledger import Ledger, records_prefix
 from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, LocalRepository, cause_in
 from ravenna.mirror.forge.plan import (
@@ -290,8 +290,10 @@ class Forwarder:
         """Send the LFS objects of the new commits. A ref whose objects do not get there becomes a problem."""
         destination = self._job.destination
         sends = [send for send in sends if send.new]
-        pointers = list(history.scan(local, {send.new for send in sends}, known).pointers)
-        lacking = set(destination.lacking_lfs(pointers))
+        tips = {send.new for send in sends}
+        pointers = history.scan(local, tips, known).pointers
+        distinct = list(dict.fromkeys(pointers.values()))
+        lacking = set(destination.lacking_lfs(distinct))
         failures: dict[Pointer, str] = {}
         for pointer in lacking:
             text = f"{destination.name} lacks the LFS object {pointer.oid}"
@@ -300,17 +302,18 @@ class Forwarder:
             else:
                 failures[pointer] = f"{text}; see --allow-missing-lfs"
 
-        stored = [pointer for pointer in pointers if pointer not in lacking]
+        stored = [pointer for pointer in distinct if pointer not in lacking]
         try:
             lfs.copy_to_upstream(local, stored)
             outcome.lfs_objects = len(stored)
         except (Unavailable, FailedPrecondition) as error:
             failures |= dict.fromkeys(stored, str(error))
 
-        if failures:  # Only then is it worth a scan for each ref, to find those that need the objects.
-            for send in sends:
-                for pointer in history.scan(local, [send.new], known).pointers.keys() & failures.keys():
-                    outcome.problems[send.ref] = failures[pointer]
+        failed_blobs = {blob for blob, pointer in pointers.items() if pointer in failures}
+        needed = tracking.tips_needing(local, tips, known, failed_blobs)
+        for send in sends:
+            if send.new in needed:
+                outcome.problems[send.ref] = failures[pointers[needed[send.new]]]
 
     def _send_refs(
         self, local: LocalRepository, ledger: Ledger, sends: Sequence[Send], outcome: Outcome

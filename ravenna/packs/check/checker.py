@@ -44,6 +44,7 @@ class PackContents(NamedTuple):
     depths_inside: dict[bytes, int]  # of those in the pack
     depths_outside: dict[bytes, int]  # of the others
     tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their types
+    flaws: Mapping[bytes, str] = MappingProxyType({})  # as `Links` has them. The compiled checker allows none.
 
 
 def wrong_link_type(oid: bytes, expected: int, actual: int) -> InvalidArgument:
@@ -90,6 +91,7 @@ def check_in_python(
         depths_inside={oid: depth for oid, depth in checker.tree_depths.items() if oid in objects},
         depths_outside=checker.depths_outside(),
         tag_targets=links.tag_targets,
+        flaws=links.flaws,
     )
 
 
@@ -165,6 +167,8 @@ class PackChecker:
         """Gather an object's links: to be checked if it was pushed, or as vouched for if it is a base."""
         if oid not in self.base_ranks:
             self.links.add(oid, object_type, content)
+            if self.links.flaws:
+                self._bound_flaws()
         elif object_type == TREE and self.base_ranks[oid] != UNTRUSTED:
             self._vouched.add(oid, object_type, content)
 
@@ -174,7 +178,18 @@ class PackChecker:
             content = self.unpacker.content(oid, checked_files.bytes_max(flags))
         except TooLarge:
             raise checked_files.too_large(oid, flags) from None
-        checked_files.check(oid, flags, content)
+        flaw = checked_files.check(oid, flags, content)
+        if flaw:
+            self.links.flaws[oid] = flaw
+            self._bound_flaws()
+
+    def _bound_flaws(self) -> None:
+        """Refuse the pack once it has more flawed objects than a repository can accept."""
+        flaws = self.links.flaws
+        limit = self._limits.push.accepted_objects_max
+        if len(flaws) > limit:
+            first = next(iter(flaws.values()))
+            raise InvalidArgument(f"{first}; the pack has over the limit of {limit} such objects")
 
     def _outside_links(self) -> dict[int, set[bytes]]:
         """Check the types of the links within the pack, and return those that must still be looked up."""

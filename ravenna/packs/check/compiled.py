@@ -41,7 +41,7 @@ Accepted = tuple[
 Accept = Callable[[bytes, int, FindBase, int, int], Accepted | None]
 
 # The same as in `csrc/module.c`. A checkout keeps its old extension until it is rebuilt.
-INTERFACE_VERSION = 2
+INTERFACE_VERSION = 3
 
 SLOW_CHECKER_ADVICE = (
     "Pushes are checked by the slow Python checker, because the compiled one is missing or out of date. "

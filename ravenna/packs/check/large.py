@@ -123,6 +123,7 @@ def _summarize(
         tip_types={new: objects[new].object_type for _, _, new in commands if checker.holds(new)},
         tag_targets=checker.links.tag_targets,
         ancestry=trace_ancestry(commands, checker.links.parents, limits.push.ancestry_steps_max),
+        flaws=checker.links.flaws,
     )
 
 

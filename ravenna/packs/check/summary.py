@@ -32,6 +32,7 @@ class PackSummary(Struct, frozen=True):
     tip_types: Mapping[bytes, int]  # the types of the new ref targets that are in the pack
     tag_targets: Mapping[bytes, tuple[bytes, int]]  # of the pack's tags, with their types
     ancestry: Ancestry
+    flaws: Mapping[bytes, str] = {}  # the objects that the repository must have accepted, with complaints
 
 
 def trace_ancestry(commands: Sequence[Command], parents: Parents, steps_max: int) -> Ancestry:

@@ -247,6 +247,7 @@ class Fork:
             object_format=header.object_format,
             head=header.head if header.head_chosen else b"",
             own_objects_only=True,
+            accepted_objects=header.settings.accepted_objects,  # Git may send any of the history again.
         )
         creation = pb.Commit(
             id=bytes.fromhex(runtime.new_id()),

@@ -224,6 +224,14 @@ class RepositoriesService:
 
         return await self._configure(caller, request.name, edit)
 
+    async def accept_objects(self, caller: Caller, request: api.AcceptObjectsRequest) -> api.Repository:
+        """Let writes bring the named objects in spite of their flaws, or stop that."""
+
+        def edit(new: pb.Settings, state: State) -> None:
+            settings.accept_objects(new, request, state, self._limits)
+
+        return await self._configure(caller, request.name, edit)
+
     async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
         """Add, change or lift the rules for some patterns of refs: protection, expiry and land-only."""
 
@@ -389,6 +397,7 @@ def _describe(state: State) -> api.Repository:
         refs_max=state.refs_max,
         oldest_version=state.oldest_version,
         rules=[settings.describe_rule(rule, state.refs) for rule in header.settings.rules],
+        accepted_objects=[oid.hex() for oid in header.settings.accepted_objects],
         horizon_version=state.history_version,  # The API's horizon is that of the history, not of the tips.
         oldest_watch_version=max(state.history_version, header.restored_version),
     )

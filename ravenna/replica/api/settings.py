@@ -1,12 +1,14 @@
-"""Apply the API's requests to a repository's settings: retention, quotas and ref rules. Pure.
+"""Apply the API's requests to a repository's settings: retention, quotas, accepted objects and ref rules. Pure.
 
 These functions only edit a `pb.Settings` message. Ref-CAS enforces the rules, once that has been committed.
 """
 
+import re
 from itertools import chain, islice
 
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames, refpatterns
+from ravenna.git.hashes import FORMATS
 from ravenna.limits import CENTURY_SECONDS, Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
@@ -31,6 +33,34 @@ def set_quota(settings: pb.Settings, request: api.SetQuotaRequest) -> None:
         settings.pushes_per_second = request.pushes_per_second
     if request.HasField("refs_max"):
         settings.refs_max = request.refs_max
+
+
+def accept_objects(
+    settings: pb.Settings, request: api.AcceptObjectsRequest, state: State, limits: Limits
+) -> None:
+    """Add the request's objects to those that the settings accept, or withdraw them."""
+    format = FORMATS[state.header.object_format]
+    if not request.oids:
+        raise InvalidArgument("name at least one object")
+    limit = limits.push.accepted_objects_max
+    too_many = LimitExceeded(f"a repository can accept no more than the limit of {limit} objects")
+    if len(request.oids) > limit:
+        raise too_many
+    for text in request.oids:
+        if not re.fullmatch(f"[0-9a-fA-F]{{{2 * format.oid_bytes}}}", text):
+            raise InvalidArgument(f"'{show(text.encode())}' is not a full {format.name} id")
+
+    named = set(map(bytes.fromhex, request.oids))
+    accepted = set(settings.accepted_objects)
+    if not request.withdraw:
+        accepted |= named
+    elif named <= accepted:
+        accepted -= named
+    else:
+        raise InvalidArgument(f"{min(named - accepted).hex()} is not among the accepted objects")
+    if len(accepted) > limit:
+        raise too_many
+    settings.accepted_objects[:] = sorted(accepted)
 
 
 def set_rules(settings: pb.Settings, request: api.SetRefRuleRequest, state: State, limits: Limits) -> None:

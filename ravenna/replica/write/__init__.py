@@ -17,6 +17,7 @@ other modules each help one stage:
               quotas.py       bounds the rate and the size of pushes
     check     checked.py      CheckedPack, and the form in which each entry is stored
     connect   ancestry.py     proves that a protected ref moves by a fast-forward
+              flaws.py        refuses flawed objects that the admin has not accepted
               nesting.py      bounds the depth of directories over many pushes
               forward.py      copies needed objects out of the packs that a collection has condemned
               erased_lfs.py   refuses pointers to LFS objects that have been erased

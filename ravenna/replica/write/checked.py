@@ -63,7 +63,7 @@ def from_contents(
     A delta stays as it came, unless its base does not allow that, and then the object is stored whole.
     Returns None if that would take compressing more than `deflated_bytes_max`.
     """
-    pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets = contents
+    pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets, flaws = contents
     objects: dict[bytes, RankedObject] = {}
     entries: dict[bytes, bytes] = {}
     content_bytes = 0
@@ -93,7 +93,7 @@ def from_contents(
             tip_types[new] = objects[new].object_type
     ancestry = trace_ancestry(commands, parents, limits.push.ancestry_steps_max)
     summary = PackSummary(
-        outside, checked_files, depths_inside, depths_outside, tip_types, tag_targets, ancestry
+        outside, checked_files, depths_inside, depths_outside, tip_types, tag_targets, ancestry, flaws
     )
     return CheckedPack(
         summary,

@@ -39,6 +39,7 @@ from ravenna.refcas.pending_refs import forbids_force
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import ancestry
 from ravenna.replica.write.authorize import Updates
+from ravenna.replica.write.flaws import require_accepted
 from ravenna.replica.write.nesting import HeadroomCheck
 from ravenna.replica.write.stored_ids import StoredIds
 
@@ -77,6 +78,8 @@ async def connect(
     own ref. `known` is of the epoch in which the write will be committed.
     """
     # What the pack needs
+    if summary.flaws:
+        require_accepted(summary.flaws, repository.state.header)
     unknown_links = known.unknown_links(summary.outside)
     if unknown_links:
         await _find_links(unknown_links, repository, known, stored_ids)
@@ -158,14 +161,21 @@ async def _check_stored_file(oid: bytes, flags: int, repository: Repository, kno
     It may have been stored under another name, where its content was harmless.
     """
 
+    flaws: dict[bytes, str] = {}
+
     def check(oid: bytes, _: int, content: bytes) -> None:
-        checked_files.check(oid, flags, content)
+        flaw = checked_files.check(oid, flags, content)
+        if flaw:
+            flaws[oid] = flaw
 
     try:
         await repository.objects.visit({oid}, checked_files.bytes_max(flags), check)
     except TooLarge:
         raise checked_files.too_large(oid, flags) from None
-    known.add_safe_file(oid, flags)
+    if flaws:  # It is not remembered as safe, since the admin may withdraw it.
+        require_accepted(flaws, repository.state.header)
+    else:
+        known.add_safe_file(oid, flags)
 
 
 async def _peel(

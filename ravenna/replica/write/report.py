@@ -109,4 +109,6 @@ def _code_of_error(error: RavennaError) -> ErrorCode:
         return ErrorCode.FINAL
     if isinstance(error, LimitExceeded):
         return ErrorCode.PACK_TOO_LARGE
+    if isinstance(error, InvalidArgument) and not isinstance(error, MissingLink):
+        return ErrorCode.BAD_OBJECT
     return ErrorCode.FINAL

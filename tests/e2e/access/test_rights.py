@@ -53,6 +53,7 @@ API = {
     "Tokens/WhoAmI": (TOKEN, {}),
     "Repositories/RenameRepository": (MANAGE, {"name": "NAME", "newName": "NAME-new"}),
     "Repositories/SetDefaultBranch": (MANAGE, {"name": "NAME", "branch": "main"}),
+    "Repositories/AcceptObjects": (MANAGE, {"name": "NAME", "oids": ["1" * 40]}),
     "Repositories/SetRetention": (MANAGE, {"name": "NAME", "retainSeconds": 1}),
     "Repositories/SetVisibility": (MANAGE, {"name": "NAME", "public": True}),
     "Repositories/SetQuota": (MANAGE, {"name": "NAME", "bytesMax": 1}),

@@ -16,7 +16,7 @@ from ravenna.errors import (
 from ravenna.git import pktline, receive
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.receive import Capabilities, Command, ErrorCode, PushRequest
-from ravenna.mirror.destination import Destination, PackTooLarge, Refusal, pack_of_blob, read_report
+from ravenna.mirror.destination import BadObject, Destination, PackTooLarge, Refusal, pack_of_blob, read_report
 
 FIRST = b"refs/tags/first"
 SECOND = b"refs/tags/second"
@@ -77,9 +77,9 @@ def test_a_full_repository_is_final(server, name, destination):
         destination.push(*new_blob(FIRST, size_bytes=5000))
 
 
-def test_a_corrupt_pack_is_final(destination):
+def test_a_corrupt_pack_is_a_bad_object(destination):
     commands, format, [pack] = new_blob(FIRST)
-    with pytest.raises(FailedPrecondition, match="the server refuses it"):
+    with pytest.raises(BadObject, match="the server refuses it"):
         destination.push(commands, format, [pack[:-20] + bytes(20)])
 
 
@@ -113,6 +113,7 @@ def test_a_client_that_does_not_ask_gets_no_codes(server, name, destination):
         (ErrorCode.TEMPORARY, True, Unavailable),
         (ErrorCode.MOVED, False, Aborted),
         (ErrorCode.PACK_TOO_LARGE, True, PackTooLarge),
+        (ErrorCode.BAD_OBJECT, True, BadObject),
         (ErrorCode.FINAL, True, FailedPrecondition),
     ],
 )

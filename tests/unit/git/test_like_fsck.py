@@ -37,10 +37,11 @@ def refuses(root, file):
     try:
         links.add(root.oid, TREE, root.data)
         for oid, flags in links.checked_files.items():
-            checked_files.check(oid, flags, file.data)
+            if checked_files.check(oid, flags, file.data):
+                return True
     except InvalidArgument:
         return True
-    return False
+    return bool(links.flaws)
 
 
 def test_names_and_files_get_the_verdict_of_git_fsck(tmp_path):
