@@ -37,7 +37,7 @@ def check(oid: bytes, flags: int, content: bytes) -> str:
 
 
 def _gitattributes_flaw(oid: bytes, content: bytes) -> str:
-    """Complain of a long line, which git ignores. To harm an older git it would have to be over `bytes_max`."""
+    """Complain of a long line, which git ignores. Only one far over `bytes_max` harms an older git."""
     text = content.partition(b"\0")[0]  # Git reads no further.
     # Skip to the last newline within the limit each time, rather than visit every line.
     start = 0

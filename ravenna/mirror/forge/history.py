@@ -71,7 +71,9 @@ def contents(local: LocalRepository, oids: Iterable[bytes]) -> Iterator[tuple[by
             output.read(1)  # the newline after it
 
 
-def parents(local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]) -> dict[bytes, list[bytes]]:
+def parents(
+    local: LocalRepository, tips: Iterable[bytes], known: Iterable[bytes]
+) -> dict[bytes, list[bytes]]:
     """The parents of each commit that the tips reach and the known oids do not, parents first."""
     flags = ["--parents", "--topo-order", "--reverse", "--stdin"]
     with local.git("rev-list", *flags, stdin=_range(tips, known)) as rows:
@@ -91,7 +93,9 @@ def commits_of(local: LocalRepository, tips: Collection[bytes]) -> dict[bytes, b
     }
 
 
-def reaching(local: LocalRepository, tips: Collection[bytes], known: Iterable[bytes], oid: bytes) -> set[bytes]:
+def reaching(
+    local: LocalRepository, tips: Collection[bytes], known: Iterable[bytes], oid: bytes
+) -> set[bytes]:
     """Those of the tips that are `oid`, or have it in their history. The known oids must not reach it."""
     descendants = {oid}
     for commit, its_parents in parents(local, tips, known).items():

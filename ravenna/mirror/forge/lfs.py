@@ -107,7 +107,9 @@ def _failure(local: LocalRepository, oid: str, result: ProgramResult) -> Failure
     # Git's own protocol has no LFS, so git-lfs tries HTTPS on the same host.
     has_no_https = upstream.scheme == "git" and "connection refused" in result.stderr
     if has_no_https or _NO_SERVICE.search(result.stderr):
-        return Failure(f"{upstream.shown} has no LFS service, and so lacks the LFS object {oid}", is_missing=True)
+        return Failure(
+            f"{upstream.shown} has no LFS service, and so lacks the LFS object {oid}", is_missing=True
+        )
     return Failure(str(local.upstream_error(result, "fetch LFS objects from")), is_missing=False)
 
 

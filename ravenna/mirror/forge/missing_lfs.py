@@ -1,7 +1,7 @@
 """Remember the LFS objects that a sync went on without, and ask the upstream for them in each later round.
 
 The record is one blob in the ledger, with a line for each pointer: the oid of the blob that holds it. So it
-keeps no history alive. It also lists text that only looks like a pointer, since a later commit may track that.
+keeps no history alive. It also lists text that only looks like a pointer, since LFS may come to track it.
 """
 
 from collections.abc import Iterable, Set

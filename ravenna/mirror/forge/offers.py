@@ -35,7 +35,10 @@ def store(local: LocalRepository, ledger: Ledger, offers: Mapping[bytes, bytes])
                 continue
             with history.thin_pack(local, [theirs], known) as pack:
                 local.job.destination.push(
-                    ledger.commands(changes), local.format, file_chunks(pack), allow_missing_lfs=bool(failures)
+                    ledger.commands(changes),
+                    local.format,
+                    file_chunks(pack),
+                    allow_missing_lfs=bool(failures),
                 )
             ledger.note_stored(changes)
 

@@ -198,9 +198,9 @@ class _Attempt:
     # LFS objects
 
     def _lfs_settings(self, upstream: Advertisement, entries: dict[bytes, Entry]) -> Iterator[bytes]:
-        """The .lfsconfig files to obey: the default branch's, and then those of refs that --ref names in full.
+        """The .lfsconfig files to obey: the default branch's, and then those of refs that --ref names.
 
-        That of any other ref is not trusted, since whoever can make a branch could name any URL in it.
+        A ref that only matches a wildcard is not trusted: whoever can make a branch could name any URL.
         """
         head = upstream.refs.get(upstream.head)
         default = self._local.read_blob(UPSTREAM, head, _LFS_SETTINGS) if head else b""

@@ -1,8 +1,8 @@
 """Store parts of a history under refs of the ledger, ahead of the refs that need them.
 
 That is how a history gets in that is too large for one push. It is also how a sync finds what the server
-objects to: it pushes ever smaller parts, until one commit is refused alone. So the server stays the only judge,
-and this works for any of its rules and limits.
+objects to: it pushes ever smaller parts, until one commit is refused alone. So the server stays the only
+judge, and this works for any of its rules and limits.
 """
 
 from collections.abc import Collection, Sequence

@@ -44,7 +44,9 @@ class PackContents(NamedTuple):
     depths_inside: dict[bytes, int]  # of those in the pack
     depths_outside: dict[bytes, int]  # of the others
     tag_targets: Mapping[bytes, tuple[bytes, int]] = MappingProxyType({})  # with their types
-    flaws: Mapping[bytes, str] = MappingProxyType({})  # as `Links` has them. The compiled checker allows none.
+    flaws: Mapping[bytes, str] = MappingProxyType(
+        {}
+    )  # as `Links` has them. The compiled checker allows none.
 
 
 def wrong_link_type(oid: bytes, expected: int, actual: int) -> InvalidArgument:

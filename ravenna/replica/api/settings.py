@@ -1,4 +1,4 @@
-"""Apply the API's requests to a repository's settings: retention, quotas, accepted objects and ref rules. Pure.
+"""Apply the API's requests to a repository's settings, such as its quotas and its ref rules. Pure.
 
 These functions only edit a `pb.Settings` message. Ref-CAS enforces the rules, once that has been committed.
 """

@@ -63,7 +63,9 @@ def from_contents(
     A delta stays as it came, unless its base does not allow that, and then the object is stored whole.
     Returns None if that would take compressing more than `deflated_bytes_max`.
     """
-    pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets, flaws = contents
+    pushed, bases, outside, parents, checked_files, depths_inside, depths_outside, tag_targets, flaws = (
+        contents
+    )
     objects: dict[bytes, RankedObject] = {}
     entries: dict[bytes, bytes] = {}
     content_bytes = 0

@@ -1,7 +1,8 @@
 """Refuse the flawed objects of a write, unless the repository's admin has accepted them. Pure.
 
-`git/validation.py` says what a flaw is. The list of accepted objects does the job of git's `fsck.skipList`. It
-is a setting, so a change to it fences the writes in flight. An object that could harm a client never gets here.
+`git/validation.py` says what a flaw is. The list of accepted objects does the job of git's `fsck.skipList`.
+It is a setting, so a change to it fences the writes in flight. An object that could harm a client never gets
+this far.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ _NAMED_MAX = 20  # With more, the command would not fit in a ref's line of a pus
 
 
 def require_accepted(flaws: Mapping[bytes, str], header: pb.Header) -> None:
-    """Raise `InvalidArgument`, with the command that accepts them, if any of these objects is not accepted."""
+    """Raise `InvalidArgument`, with the command that accepts them, unless all of the objects are accepted."""
     accepted = set(header.settings.accepted_objects)
     refused = sorted(flaws.keys() - accepted)
     if not refused:

@@ -28,7 +28,9 @@ def import_every_flaw(server, name, work):
 
 def contents(repository):
     """The refs, and every object that they reach. It fails if one is missing."""
-    return repository.git("for-each-ref"), sorted(repository.git("rev-list", "--objects", "--all").split("\n"))
+    return repository.git("for-each-ref"), sorted(
+        repository.git("rev-list", "--objects", "--all").split("\n")
+    )
 
 
 def test_the_refusals_command_lets_a_history_in_and_it_comes_out_whole(anywhere, name, work, tmp_path):
@@ -72,7 +74,14 @@ def test_every_commit_can_be_read_and_built_on(server, name, work, tmp_path):
     agent.commit(b"new", "unsorted/0")
     agent.git("push", "-q", "origin", "HEAD:refs/land/main")
     agent.git("fetch", "-q")
-    assert agent.git("ls-tree", "--name-only", "origin/main:unsorted").split() == ["0", "a", "b", "bb", "c", "d"]
+    assert agent.git("ls-tree", "--name-only", "origin/main:unsorted").split() == [
+        "0",
+        "a",
+        "b",
+        "bb",
+        "c",
+        "d",
+    ]
     assert agent.git("ls-tree", "--name-only", "origin/main:twice").split() == ["a", "b"]
 
 

@@ -21,7 +21,10 @@ def pointer_to(content):
 
 
 def has_object(mirror, content):
-    return mirror.server.request("GET", f"/{mirror.name}.git/info/lfs/objects/{lfs_oid(content)}").body == content
+    return (
+        mirror.server.request("GET", f"/{mirror.name}.git/info/lfs/objects/{lfs_oid(content)}").body
+        == content
+    )
 
 
 def push_without_objects(work, *specs):

@@ -37,7 +37,9 @@ def test_all_that_is_sound_comes_in_and_the_rest_is_named(shared_mirror, work, f
     assert set(problems) == {"refs/heads/attic", "refs/heads/evil", "refs/tags/after", "refs/tags/of-a-tree"}
     assert f"at {bad.hex[:12]}" in problems["refs/tags/after"]
     assert "unsafe" in problems["refs/heads/evil"]
-    assert not [ref for ref in mirror.server.client.list_refs(mirror.name, "refs/ravenna/*") if "/steps/" in ref.name]
+    assert not [
+        ref for ref in mirror.server.client.list_refs(mirror.name, "refs/ravenna/*") if "/steps/" in ref.name
+    ]
 
     for ref in "refs/heads/attic", "refs/tags/of-a-tree":
         flawed.follow_advice(mirror.server, problems[ref])

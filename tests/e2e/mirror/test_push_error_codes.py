@@ -16,7 +16,14 @@ from ravenna.errors import (
 from ravenna.git import pktline, receive
 from ravenna.git.hashes import BLOB, SHA1
 from ravenna.git.receive import Capabilities, Command, ErrorCode, PushRequest
-from ravenna.mirror.destination import BadObject, Destination, PackTooLarge, Refusal, pack_of_blob, read_report
+from ravenna.mirror.destination import (
+    BadObject,
+    Destination,
+    PackTooLarge,
+    Refusal,
+    pack_of_blob,
+    read_report,
+)
 
 FIRST = b"refs/tags/first"
 SECOND = b"refs/tags/second"
