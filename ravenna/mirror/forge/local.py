@@ -8,7 +8,7 @@ next fetch what need not be sent again. No credentials are written to it.
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -213,17 +213,23 @@ class LocalRepository:
         name = f"{oid.hex()}:{path}" if path else oid.hex()
         if self.present([oid]):
             return self._read_blob(self.path, name)
+        if path:
+            # Ask for no history and no large files. A plain file server can only send everything.
+            with suppress(Unavailable):
+                return self._fetch_and_read(remote, oid, name, ["--depth=1", "--filter=blob:limit=64k"])
+        return self._fetch_and_read(remote, oid, name, [])
+
+    def _fetch_and_read(self, remote: str, oid: bytes, name: str, flags: Sequence[str]) -> bytes:
+        # Each try needs a new repository. Even a failed --filter makes it a partial clone, in which a fetch
+        # from a plain file server starts another for what it lacks, without end.
         scratch = self.path / _SCRATCH
         bare.initialize(scratch, self.format.name, _UNBORN_HEAD, _CONFIG)
-        fetch = [f"--git-dir={scratch}", "fetch", *_FETCH_FLAGS]
-        # Ask for no history and no large files. A plain file server can only send everything.
-        attempts = [["--depth=1", "--filter=blob:limit=64k"], []] if path else [[]]
+        arguments = [f"--git-dir={scratch}", "fetch", *_FETCH_FLAGS, *flags, remote, oid.hex()]
         try:
-            for flags in attempts:
-                with self.git_remote("fetching", [*fetch, *flags, remote, oid.hex()], (), remote) as result:
-                    if not result.status:
-                        return self._read_blob(scratch, name)
-            raise self._fetch_error(remote, result)
+            with self.git_remote("fetching", arguments, (), remote) as result:
+                if result.status:
+                    raise self._fetch_error(remote, result)
+            return self._read_blob(scratch, name)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

@@ -62,6 +62,7 @@ def test_every_commit_can_be_read_and_built_on(server, name, work, tmp_path):
     for commit in commits:
         list(client.list_tree(name, commit))
         client.diff(name, commits[-1], commit)
+        assert server.request("GET", f"/{name}/archive/{commit}.zip").status == 200
     assert [entry.path for entry in client.list_tree(name, "main", "unsorted")] == [
         f"unsorted/{entry}" for entry in "abc"
     ]

@@ -2,7 +2,9 @@
 
 import hashlib
 import shutil
+import threading
 from contextlib import closing
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -86,6 +88,32 @@ def test_an_upstream_with_no_lfs_service_lacks_every_object_but_a_failing_one_ma
     else:
         assert "has no LFS service" in mirror.sync("--allow-missing-lfs")["notes"][0]
         assert mirror.server.refs(mirror.name) == forge.refs()
+
+
+def test_one_branch_comes_from_a_plain_file_server(shared_mirror, forge, work):
+    requests = []
+
+    class Files(SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=forge.path.parent)
+
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    work.use_lfs()
+    work.commit(b"data", "a.bin")
+    work.commit()
+    push_without_objects(work, "main", "main~1:refs/heads/stable")
+    forge.bare.git("update-server-info")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as files:
+        threading.Thread(target=files.serve_forever, args=(0.01,), daemon=True).start()
+        shared_mirror.url = f"http://127.0.0.1:{files.server_port}/app.git"
+        try:
+            report = shared_mirror.sync("--ref", "stable", "--allow-missing-lfs")
+        finally:
+            files.shutdown()
+    assert "has no LFS service" in report["notes"][0]
+    assert len([path for path in requests if "info/refs" in path]) < 10
 
 
 def test_only_a_pointer_at_a_tracked_path_holds_up_a_ref(shared_mirror, forge, work):
