@@ -132,15 +132,15 @@ def test_grpc_serves_the_same_methods(server, name):
         assert failure.value.code() == code
 
 
-def test_a_token_counts_only_as_the_password_or_as_a_bearer(server):
+def test_a_token_counts_only_in_the_usual_places(server):
     def basic(text):
         return f"Basic {base64.b64encode(text.encode()).decode()}"
 
     token = server.token
-    for wrong in "Bearer", "Bearer wrong", basic(f"{token}:"), basic(token), "Basic !", token:
+    for wrong in "Bearer", "Bearer wrong", basic(f"{token}:wrong"), "Basic !", token:
         response = server.request("GET", "/metrics", headers={"Authorization": wrong})
         assert (response.status, response.headers["WWW-Authenticate"][:5]) == (401, "Basic")
-    for right in f"bearer  {token}", basic(f":{token}"), basic(f"anyone:{token}\r\n"):
+    for right in f"bearer  {token}", basic(f"{token}:"), basic(f":{token}"), basic(f"anyone:{token}\r\n"):
         assert server.request("GET", "/metrics", headers={"Authorization": right}).status == 200
     with Client(server.base, "wrong") as client, pytest.raises(Unauthenticated):
         client.get_repository("a/b")
