@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar, TypeVarTuple, cast
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import LimitExceeded
 from ravenna.git import entries, packfile
-from ravenna.git.commits import CommitText
+from ravenna.git.commits import CommitHints, CommitText
 from ravenna.git.hashes import COMMIT, TREE, ObjectFormat
 from ravenna.git.links import Commit, parse_commit
 from ravenna.git.packfile import WrittenPack, pack_of
@@ -84,6 +84,7 @@ class ObjectGraph:
         self._parsed: LruCache[bytes, Commit | Tree] = LruCache.of_bytes(_PARSED_BYTES_MAX)
         # The last few trees that are too large for that cache.
         self._large_trees: LruCache[bytes, Tree] = LruCache(_LARGE_TREES_MAX)
+        self._last_hints: tuple[bytes, CommitHints | None] = (b"", None)  # A landing asks twice in a row.
 
     # Reading
 
@@ -125,6 +126,14 @@ class ObjectGraph:
     async def commit_text(self, oid: bytes) -> CommitText:
         """Return all of a commit's header fields, and its message."""
         return CommitText.parse(await self.read(oid))
+
+    async def hints_of(self, commit: bytes) -> CommitHints:
+        """Return what a commit says of its author and of other commits."""
+        last_commit, hints = self._last_hints
+        if not hints or last_commit != commit:
+            hints = CommitHints.parse(await self.read(commit))
+            self._last_hints = commit, hints
+        return hints
 
     async def tree_of(self, commit: bytes) -> bytes:
         """Return the oid of a commit's root tree."""

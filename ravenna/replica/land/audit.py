@@ -23,7 +23,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from ravenna.errors import show
-from ravenna.git.commits import CommitHints
 from ravenna.git.trees import Path, TreeEntry, join
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import TREE_ENTRY_WEIGHT_BYTES, ObjectGraph
@@ -41,6 +40,7 @@ from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 _COPIES_MAX = 4  # that are tried for one commit
 _OWN_COMMITS_MAX = 32  # that are taken to have landed together, where history does not say
 _RENAMES_MAX = 8  # of one file, in a row
+_LOOKED_UP_NAMES_MAX = 16  # in one directory. For more, it is quicker to compare the two trees whole.
 
 
 class Audit:
@@ -101,7 +101,7 @@ class Audit:
         for oid, commit in series.commits.items():
             if len(commit.parents) != 1:
                 continue
-            hints = CommitHints.parse(await self._objects.read(oid))
+            hints = await self._objects.hints_of(oid)
             # An amend keeps the author's time, and gives the commit a new time of its own.
             was_rewritten = b"> %d " % commit.time not in hints.author
             any_subject = changes_nothing or was_rewritten
@@ -138,11 +138,15 @@ class Audit:
             work_tree = await objects.tree(work_tree_oid)
             branch_tree = await objects.tree(branch_tree_oid)
             weight_bytes = TREE_ENTRY_WEIGHT_BYTES * (len(work_tree) + len(branch_tree))
-            changed_names = await objects.compute(weight_bytes, work_tree.names_changed_in, branch_tree)
-            for name in changed_names & work.names_by_directory.get(directory, set()):
+            names = work.names_by_directory.get(directory, set())
+            if len(names) > _LOOKED_UP_NAMES_MAX:
+                names = names & await objects.compute(weight_bytes, work_tree.names_changed_in, branch_tree)
+            for name in names:
                 path = (*directory, name)
                 in_work = work_tree.get(name)
                 on_branch = branch_tree.get(name)
+                if in_work == on_branch:
+                    continue
                 if path in work.files and as_file(in_work) != as_file(on_branch):
                     paths.append(path)
                 if path in work.names_by_directory:
@@ -484,7 +488,7 @@ class Audit:
 
     async def _author_of(self, commit: bytes) -> bytes:
         """Return the author's name and address, without the time."""
-        return CommitHints.parse(await self._objects.read(commit)).identity
+        return (await self._objects.hints_of(commit)).identity
 
     async def _committer_line_of(self, commit: bytes) -> bytes:
         text = await self._objects.commit_text(commit)

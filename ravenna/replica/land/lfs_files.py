@@ -128,8 +128,11 @@ class LfsFiles:
         for path, _, after in changes:
             if after and after.is_regular_file and self._may_be_pointer(after):
                 files[path] = after
+        rule_files = {change.path for change in changes if change.path[-1] == attributes.FILE_NAME}
+        if not files and not rule_files:
+            return {}
         tracked = TreeAttributes(objects, new_tree, lfs.ATTRIBUTES)
-        for path in {change.path for change in changes if change.path[-1] == attributes.FILE_NAME}:
+        for path in rule_files:
             files |= await self._untracked_before(path[:-1], tracked, old_tree, new_tree)
 
         paths = {}

@@ -197,7 +197,7 @@ class Mainline:
         if oid in self.ancestors:
             return
         time = (await objects.commit(oid)).time
-        hints = CommitHints.parse(await objects.read(oid))
+        hints = await objects.hints_of(oid)
         self.ancestors.add(oid)
         self.patches.unread.append(oid)
         heapq.heappush(self._frontier, (-time, oid))
@@ -217,7 +217,7 @@ class Mainline:
         parents = await objects.parents_of(reverted)
         # A merge brings the work of its last parent's author.
         authored_commit = parents[-1] if len(parents) > 1 else reverted
-        author = CommitHints.parse(await objects.read(authored_commit)).identity
+        author = (await objects.hints_of(authored_commit)).identity
         reverts = self._reverts_by_author.setdefault(hash(author), [])
         insort(reverts, (revert_time, reverted))
         del reverts[:-_REVERTS_MAX]

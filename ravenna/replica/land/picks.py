@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from ravenna.git.commits import CommitHints
 from ravenna.git.entries import TooLarge
 from ravenna.git.unpack import ReadBudget
 from ravenna.limits import Limits
@@ -62,7 +61,7 @@ class PickFinder:
         Those have the original's author, time and subject, as `git cherry-pick` leaves them, or have the same
         author and were undone by `git revert`.
         """
-        hints = CommitHints.parse(await self._objects.read(original))
+        hints = await self._objects.hints_of(original)
         related = [
             *self._mainline.with_same_authorship(hints, any_subject=False),
             *self._mainline.reverted_commits(hints.identity, since_time=0),

@@ -16,7 +16,7 @@ merged in process if the two sides changed separate paths (`tree_merge.py`), and
 from contextlib import suppress
 
 from ravenna.errors import FailedPrecondition, InvalidArgument
-from ravenna.git.commits import CommitHints, CommitText, Person, compose, subject_of
+from ravenna.git.commits import CommitText, Person, compose, subject_of
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import COMMIT, describe
 from ravenna.git.links import Commit
@@ -198,6 +198,8 @@ class Rebaser:
             candidates = await picks.by_content(original, base)
         else:
             candidates = await picks.by_authorship(original)
+        if not candidates:
+            return False
         # An agent may make a change, take it back and make it again. So each commit of the branch stands for
         # one original only, and a copy of the agent's earlier work stands for that.
         candidates = [commit for commit in candidates if commit not in self._picked.values()]
@@ -210,8 +212,8 @@ class Rebaser:
 
     async def _is_own_copy(self, commit: bytes, original: bytes) -> bool:
         """Tell whether a commit of the branch is a rebased copy of one by the original's author."""
-        hints = CommitHints.parse(await self._objects.read(commit))
-        author = CommitHints.parse(await self._objects.read(original)).identity
+        hints = await self._objects.hints_of(commit)
+        author = (await self._objects.hints_of(original)).identity
         return bool(hints.landed_from) and hints.identity == author
 
     async def _create_copies(
