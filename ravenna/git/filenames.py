@@ -6,6 +6,8 @@ follows a colon as a stream, splits at backslashes, and knows each long name by 
 
 import re
 
+GIT_DIRECTORY = b".git"
+
 # Flags for the files whose content is checked. The compiled checker uses the same numbers.
 GITMODULES = 1
 GITATTRIBUTES = 2

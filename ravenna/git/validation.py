@@ -21,8 +21,11 @@ from itertools import chain, compress
 from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, show
-from ravenna.git.filenames import GITATTRIBUTES, GITMODULES, checked_as, is_unsafe_name
+from ravenna.git.filenames import GIT_DIRECTORY, GITATTRIBUTES, GITMODULES, checked_as, is_unsafe_name
 from ravenna.git.hashes import BLOB, COMMIT, FORMATS, TAG, TREE, TYPES_BY_NAME, ObjectFormat, describe
+
+# Of the unsafe names, only this exact one is a flaw, since git refuses to write it on every file system.
+GIT_DIRECTORY_FLAW = "a directory is named '.git', so git cannot check out the commits that have it"
 
 _NAME_BYTES_MAX = 4096
 _CACHED_SHAPE_BYTES_MAX = 65536
@@ -102,7 +105,9 @@ def _entry(head: bytes) -> _Entry:
         flags &= ~GITATTRIBUTES  # Git does not follow such a link, and only warns of it.
     harm = ""
     flaw = ""
-    if is_unsafe_name(name):
+    if name == GIT_DIRECTORY and file_type == _DIRECTORY:
+        flaw = GIT_DIRECTORY_FLAW
+    elif is_unsafe_name(name):
         harm = f"an entry is named '{show(name)}', which is unsafe to check out"
     elif flags & GITMODULES and file_type != _FILE:
         harm = f"entry '{show(name)}' is not a regular file, as .gitmodules must be"
@@ -125,6 +130,8 @@ def _shape(heads: bytes) -> _Shape:
         harm = harm or _harm_of_repeats(names, file_types)
     elif list(sort_keys) != sorted(sort_keys):
         flaw = "its entries are not in order"
+    if GIT_DIRECTORY_FLAW in flaws:  # No milder flaw may hide it from the admin.
+        flaw = GIT_DIRECTORY_FLAW
     is_submodule = map(_SUBMODULE.__eq__, file_types)
     return _Shape(
         blobs=bytes(map((_FILE, _SYMLINK).__contains__, file_types)),

@@ -17,12 +17,21 @@ SUBMODULE_TWICE = tree((b"160000", b"m", FIRST), (b"160000", b"m", SECOND))
 NULL_SUBMODULE = Obj("tree", b"160000 m\0" + bytes(20))
 ATTRIBUTES_DIRECTORY = tree((b"40000", b".gitattributes", SOUND))
 LONG_ATTRIBUTES = blob(b"x" * 3000 + b" text\n")
-FLAWED_TREES = [UNSORTED, FILE_TWICE, SUBMODULE_TWICE, NULL_SUBMODULE, ATTRIBUTES_DIRECTORY]
+WITH_GIT_DIRECTORY = tree((b"40000", b".git", SOUND), (FILE, b"a", FIRST))
+FLAWED_TREES = [UNSORTED, FILE_TWICE, SUBMODULE_TWICE, NULL_SUBMODULE, ATTRIBUTES_DIRECTORY, WITH_GIT_DIRECTORY]
 
 DANGEROUS_MODULES = blob(b'[submodule "../x"]\npath = x\n')
 # For each, a tree and the object that git would blame.
 HARMFUL = {
     ".GIT": (tree((b"40000", b".GIT", SOUND)), None),
+    ".git as a file": (tree((FILE, b".git", FIRST)), None),
+    ".git as a symlink": (tree((b"120000", b".git", FIRST)), None),
+    ".git as a submodule": (tree((b"160000", b".git", FIRST)), None),
+    ".git twice": (tree((b"40000", b".git", SOUND), (b"40000", b".git", SOUND)), None),
+    ".git and an alias": (tree((b"40000", b".git", SOUND), (b"40000", b"git~1", SOUND)), None),
+    ".git on Windows": (tree((b"40000", b".git.", SOUND)), None),
+    ".git on macOS": (tree((b"40000", ".g\u200cit".encode(), SOUND)), None),
+    "a slash": (tree((b"40000", b".git/hooks", SOUND)), None),
     "..": (tree((b"40000", b"..", SOUND)), None),
     "out of order too": (tree((FILE, b"z", FIRST), (b"40000", b"..", SOUND)), None),
     "symlink and directory": (tree((b"120000", b"a", FIRST), (b"40000", b"a", SOUND)), None),

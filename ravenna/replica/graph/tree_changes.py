@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git import attributes, checkout
 from ravenna.git.entries import TooLarge
+from ravenna.git.filenames import GIT_DIRECTORY
 from ravenna.git.hashes import ObjectFormat
 from ravenna.git.links import without_shared_ends
 from ravenna.git.trees import DIRECTORY, SYMLINK, Path, Tree, TreeEntry, join
@@ -100,6 +101,8 @@ async def check_checkout(objects: ObjectGraph, changes: list[ChangedFile]) -> No
 
 async def _checkout_problem(objects: ObjectGraph, path: Path, entry: TreeEntry) -> str | None:
     """Say what is wrong with a file's path, a symlink's target or a `.gitattributes`, if anything is."""
+    if GIT_DIRECTORY in path:  # A tree that the admin has accepted can have one.
+        return "is in a directory named '.git'"
     problem = checkout.path_problem(join(path))
     if problem:
         return problem

@@ -8,6 +8,7 @@ this far.
 from collections.abc import Mapping, Sequence
 
 from ravenna.errors import InvalidArgument
+from ravenna.git.validation import GIT_DIRECTORY_FLAW
 from ravenna.proto import records_pb2 as pb
 
 _NAMED_MAX = 20  # With more, the command would not fit in a ref's line of a push's report.
@@ -19,6 +20,8 @@ def require_accepted(flaws: Mapping[bytes, str], header: pb.Header) -> None:
     refused = sorted(flaws.keys() - accepted)
     if not refused:
         return
+    # Only one complaint is shown, so it is the gravest.
+    refused.sort(key=lambda oid: not flaws[oid].endswith(GIT_DIRECTORY_FLAW))
     complaint = flaws[refused[0]]
     if len(refused) == 1:
         advice = "an admin can let it in"

@@ -6,7 +6,7 @@ directory listing shows. Its `.gitattributes` files are the upstream's data, and
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ravenna.concurrency.lru import LruCache
@@ -15,9 +15,10 @@ from ravenna.git import mirror_manifest
 from ravenna.git.attributes import Attributes
 from ravenna.git.conversion import Conversion
 from ravenna.git.entries import TooLarge
+from ravenna.git.filenames import GIT_DIRECTORY
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.mirror_manifest import Record
-from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Path, Tree
+from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Path, Tree, TreeEntry
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
@@ -282,15 +283,20 @@ class Directories:
         return ObjectGraph(self._repository, self._runtime)
 
 
+def _served_entries(tree: Tree) -> Iterator[tuple[bytes, TreeEntry]]:
+    """A tree's entries, less an accepted `.git`. Once unpacked or downloaded, git would obey its config."""
+    return ((name, entry) for name, entry in tree.entries_from(b"") if name != GIT_DIRECTORY)
+
+
 def _plain_records(tree: Tree) -> dict[bytes, Record]:
-    return {name: _bare_record(name, entry.mode, entry.oid) for name, entry in tree.entries_from(b"")}
+    return {name: _bare_record(name, entry.mode, entry.oid) for name, entry in _served_entries(tree)}
 
 
 def _mirror_records(tree: Tree, manifest_content: bytes) -> dict[bytes, Record]:
     """Make the records of a mirror's tree, under their upstream names, with sizes and times if known."""
     in_manifest = {record.name: record for record in mirror_manifest.decode(manifest_content)}
     records = {}
-    for stored_name, entry in tree.entries_from(b""):
+    for stored_name, entry in _served_entries(tree):
         name = mirror_manifest.true_name(stored_name)
         if not name:  # It stands for no upstream file, as the manifest itself does.
             continue
