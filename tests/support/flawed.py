@@ -18,7 +18,14 @@ NULL_SUBMODULE = Obj("tree", b"160000 m\0" + bytes(20))
 ATTRIBUTES_DIRECTORY = tree((b"40000", b".gitattributes", SOUND))
 LONG_ATTRIBUTES = blob(b"x" * 3000 + b" text\n")
 WITH_GIT_DIRECTORY = tree((b"40000", b".git", SOUND), (FILE, b"a", FIRST))
-FLAWED_TREES = [UNSORTED, FILE_TWICE, SUBMODULE_TWICE, NULL_SUBMODULE, ATTRIBUTES_DIRECTORY, WITH_GIT_DIRECTORY]
+FLAWED_TREES = [
+    UNSORTED,
+    FILE_TWICE,
+    SUBMODULE_TWICE,
+    NULL_SUBMODULE,
+    ATTRIBUTES_DIRECTORY,
+    WITH_GIT_DIRECTORY,
+]
 
 DANGEROUS_MODULES = blob(b'[submodule "../x"]\npath = x\n')
 # For each, a tree and the object that git would blame.

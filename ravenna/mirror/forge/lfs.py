@@ -21,6 +21,7 @@ _BATCH_OBJECTS_MAX = 200
 _BATCH_BYTES_MAX = 2 * GIB
 _TRANSFERS_AT_ONCE = 4
 _NOT_INSTALLED = "the history has LFS objects, so install Git LFS"
+_URL = re.compile(r"https?://\S+")
 
 # Only git-lfs's words tell an upstream that has no LFS service from one whose service has failed. These are
 # its words for the statuses 404, 405 and 501, those of forges, and those of a shell that is reached by SSH.
@@ -102,7 +103,9 @@ def _copy_batch(local: LocalRepository, batch: Mapping[Pointer, bytes]) -> dict[
 def _failure(local: LocalRepository, oid: str, result: ProgramResult) -> Failure:
     """Read from git-lfs's messages why it has not fetched an object."""
     upstream = local.job.upstream
-    if re.search(f"{oid}.*(404|410|missing)|missing.*{oid}", result.stderr):
+    # A URL can hold any word or number, so of each only the oid is kept.
+    words = _URL.sub(lambda url: oid if oid in url[0] else "", result.stderr)
+    if re.search(rf"{oid}.*\b(404|410|missing)\b|missing.*{oid}", words):
         return Failure(f"{upstream.shown} lacks the LFS object {oid}", is_missing=True)
     # Git's own protocol has no LFS, so git-lfs tries HTTPS on the same host.
     has_no_https = upstream.scheme == "git" and "connection refused" in result.stderr

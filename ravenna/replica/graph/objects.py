@@ -79,12 +79,18 @@ class ObjectGraph:
         self.created: dict[bytes, CreatedObject] = {}
         self.created_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}
+        self._repository = repository
         self._locator = repository.locator
         self._runtime = runtime
         self._parsed: LruCache[bytes, Commit | Tree] = LruCache.of_bytes(_PARSED_BYTES_MAX)
         # The last few trees that are too large for that cache.
         self._large_trees: LruCache[bytes, Tree] = LruCache(_LARGE_TREES_MAX)
         self._last_hints: tuple[bytes, CommitHints | None] = (b"", None)  # A landing asks twice in a row.
+
+    @property
+    def accepts_flaws(self) -> bool:
+        """Whether the repository's admin has accepted any flawed object."""
+        return bool(self._repository.state.header.settings.accepted_objects)
 
     # Reading
 

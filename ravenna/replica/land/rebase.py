@@ -133,10 +133,15 @@ class Rebaser:
             raise Conflict(paths[: self._limits.landing.conflicts_max])
 
     async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
-        with suppress(TooLarge):  # The server makes no tree here, so it takes what a push would.
+        try:
             new_tree = await self._objects.tree_of(head)
             await self._check_checkout(old_tree, new_tree)
             await self._lfs_files.check(old_tree, new_tree, self._changes)
+        except TooLarge:
+            # The server makes no tree here, so it takes what a push would. But what has gone unchecked could
+            # hold an accepted `.git`.
+            if self._objects.accepts_flaws:
+                raise
         return LandingResult(FAST_FORWARD, head)
 
     async def _rebase_or_merge(

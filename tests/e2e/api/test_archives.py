@@ -274,6 +274,14 @@ def test_a_bomb_under_attributes_is_refused_with_no_walk_through_it(server, name
     assert b"limited to 500000 entries" in download(server, name, "bomb.zip").body
 
 
+def test_no_placeholder_names_the_servers_own_refs(server, name, work, tmp_path):
+    commit_files(work, {".gitattributes": b"* export-subst\n", "file": b"$Format:%D$"})
+    work.git("tag", "v1")
+    work.git("update-ref", "refs/pull/1/head", "main")
+    server.cli("mirror", "sync", name, work.path, "--ref", "refs/*", "--cache", tmp_path / "cache")
+    assert contents(remote(server, name, "main"))["file"] == b"HEAD -> main, tag: v1, refs/pull/1/head"
+
+
 def test_no_placeholder_runs_gpg(start_server, name, work, tmp_path):
     gpg = tmp_path / "gpg"
     gpg.write_text('#!/bin/sh\n: >"$0.ran"\n')

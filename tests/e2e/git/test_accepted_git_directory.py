@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from ravenna.errors import FailedPrecondition
+from ravenna.errors import FailedPrecondition, LimitExceeded
 from tests.support import flawed, packs
 from tests.support.flawed import FILE, FIRST, SECOND, SOUND, WITH_GIT_DIRECTORY
 
@@ -58,7 +58,9 @@ def test_a_delta_on_the_accepted_tree_is_not_accepted_with_it(server, name, impo
     tip = packs.commit(changed, imported[-1])
     delta = packs.ref_delta(WITH_GIT_DIRECTORY, packs.delta(WITH_GIT_DIRECTORY.data, changed.data))
     pack = packs.pack(packs.whole(tip), packs.whole(SECOND), delta)
-    assert f"{changed.hex}: a directory is named" in server.push(name, [(b"refs/heads/b", None, tip)], pack)[0]
+    assert (
+        f"{changed.hex}: a directory is named" in server.push(name, [(b"refs/heads/b", None, tip)], pack)[0]
+    )
 
 
 def test_milder_flaws_do_not_hide_it_from_the_admin(server, name):
@@ -67,3 +69,13 @@ def test_milder_flaws_do_not_hide_it_from_the_admin(server, name):
     assert min(other.hex for other in others) < unsorted.hex
     pack = packs.pack(*map(packs.whole, [FIRST, SOUND, unsorted, *others]))
     assert "a directory is named '.git'" in server.push(name, [(b"refs/tags/t", None, FIRST)], pack)[0]
+
+
+def test_a_file_that_is_too_large_to_check_does_not_let_it_land(server, name, work, imported):
+    attributes = packs.blob(b"#\n" * (9 * 2**20))
+    root = packs.tree((FILE, b".gitattributes", attributes), (DIRECTORY, b"data", WITH_GIT_DIRECTORY))
+    tip = packs.commit(root, imported[0])
+    flawed.write(work, attributes, root, tip)
+    work.git("push", "-q", server.url(name), f"{tip.hex}:refs/heads/large")
+    with pytest.raises(LimitExceeded, match="too large to land"):
+        server.client.land(name, "main", "large")

@@ -18,7 +18,17 @@ from ravenna.git.entries import TooLarge
 from ravenna.git.filenames import GIT_DIRECTORY
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.mirror_manifest import Record
-from ravenna.git.trees import DIRECTORY, EXECUTABLE, FILE, PATH_BYTES_MAX, SUBMODULE, SYMLINK, Path, Tree, TreeEntry
+from ravenna.git.trees import (
+    DIRECTORY,
+    EXECUTABLE,
+    FILE,
+    PATH_BYTES_MAX,
+    SUBMODULE,
+    SYMLINK,
+    Path,
+    Tree,
+    TreeEntry,
+)
 from ravenna.packs.read.reader import ObjectReader
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
