@@ -313,6 +313,35 @@ class LandingLimits:
 
 
 @dataclass(frozen=True)
+class QueueLimits:
+    """The statuses of commits, and merge queues."""
+
+    # The name of a check, and a status's description and link. A longer one is refused.
+    check_name_bytes_max: int = 255
+    status_text_bytes_max: int = 2 * KIB
+    # What a check has printed. Only the end of more is kept.
+    status_output_bytes_max: int = 4 * KIB
+    # The changes in one branch's queue. Another is told to try again.
+    queue_entries_max: int = 8192
+    # The push options of a change that joins a queue. With more it is refused.
+    entry_options_bytes_max: int = 4 * KIB
+    # The time spent on the builds of one step. After that, those that are ready are published.
+    building_seconds: float = 1.0
+    # How often a queue looks at the log for what other replicas have written, and at its entries' tokens.
+    queue_poll_seconds: float = 0.5
+    # How often a replica looks for queues that no one is running, as after a crash.
+    queue_search_seconds: float = 5.0
+    # How long the catalog's note of a repository's queues outlasts their last use.
+    queue_marker_seconds: float = 600.0
+    # How long a push, or a stream of an entry, waits for its result. Then it is told that it is still queued.
+    entry_wait_seconds: float = 24 * 3600.0
+    # The same for a call with one response.
+    entry_call_wait_seconds: float = 600.0
+    # How long a call waits for a queue to change.
+    queue_change_wait_seconds: float = 20.0
+
+
+@dataclass(frozen=True)
 class LfsLimits:
     """Git LFS."""
 
@@ -696,6 +725,7 @@ class Limits:
     api: ApiLimits = ApiLimits()
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()
+    queue: QueueLimits = QueueLimits()
     lfs: LfsLimits = LfsLimits()
     checksums: ChecksumLimits = ChecksumLimits()
     files: FileLimits = FileLimits()

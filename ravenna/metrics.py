@@ -110,6 +110,7 @@ class Metrics:
             ["compiled", "python"],
         )
         self.landings = self._counter("landings", "Landings, by what became of them", "outcome")
+        self.candidates = self._counter("candidates", "Candidates that merge queues have published")
         self.git_merges = self._counter("git_merges", "Merges of landings that were left to C git")
         self.subscribers = self._gauge("subscribers", "Open streams of events")
 

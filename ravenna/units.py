@@ -35,6 +35,16 @@ def size_text(size_bytes: int) -> str:
     return f"{size_bytes} bytes"
 
 
+def duration_text(seconds: int) -> str:
+    """Write a duration as `parse_seconds` reads it, such as 1h30m."""
+    text = ""
+    for unit in "dhms":
+        count, seconds = divmod(seconds, SECONDS_BY_UNIT[unit])
+        if count:
+            text += f"{count}{unit}"
+    return text or "0s"
+
+
 def parse_bytes(text: str) -> int:
     """Read a size such as 500MiB or 20GB. Raises `ValueError`, with a message for the user."""
     return _parse_amount(text, _BYTES_BY_UNIT, "a size, such as 500MiB or 20GB")

@@ -104,6 +104,9 @@ class Caller:
 
 
 ADMIN = Caller(
-    pb.Token(name="admin", repositories=["*"], write=True, issuer=True, monitor=True, mirror=True), admin=True
+    pb.Token(
+        name="admin", repositories=["*"], write=True, issuer=True, monitor=True, mirror=True, checks=True
+    ),
+    admin=True,
 )
 ANONYMOUS = Caller(pb.Token(name="anonymous"))

@@ -26,6 +26,7 @@ class Permission(enum.Enum):
     READ = "read"
     WRITE = "write to"
     CREATE = "create"
+    REPORT = "set statuses in"
     MANAGE = "manage"
 
 
@@ -40,7 +41,14 @@ REFLECTION = "reflection"
 NO_ROUTE = "none"
 
 TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
-REPOSITORY_PERMISSIONS = frozenset((Permission.READ, Permission.WRITE, Permission.CREATE, Permission.MANAGE))
+REPOSITORY_PERMISSIONS = frozenset(
+    (Permission.READ, Permission.WRITE, Permission.CREATE, Permission.REPORT, Permission.MANAGE)
+)
+
+_ADVICE = {
+    Permission.MANAGE: "; that needs the admin token",
+    Permission.REPORT: "; that needs a token made with --checks",
+}
 
 _PERMISSION_BY_ROUTE = {
     PUSH: Permission.WRITE,
@@ -79,6 +87,13 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Changes/Land": Permission.WRITE,
     "/ravenna.v1.Changes/UpdateRefs": Permission.WRITE,
     "/ravenna.v1.Changes/Undo": Permission.WRITE,
+    "/ravenna.v1.Checks/SetStatus": Permission.REPORT,
+    "/ravenna.v1.Checks/ListStatuses": Permission.READ,
+    "/ravenna.v1.Queue/GetQueues": Permission.READ,  # but not for an outsider, as with the next
+    "/ravenna.v1.Queue/FollowEntry": Permission.READ,
+    "/ravenna.v1.Queue/CancelEntry": Permission.WRITE,  # and only its own entries
+    "/ravenna.v1.Queue/MoveToFront": Permission.MANAGE,
+    "/ravenna.v1.Queue/SetPaused": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Compact": Permission.MANAGE,
     "/ravenna.v1.Maintenance/CollectGarbage": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Check": Permission.MANAGE,
@@ -120,6 +135,8 @@ def check_repository(caller: Caller, permission: Permission, name: str, public: 
         return
     if covered and permission is Permission.WRITE and caller.write:
         return
+    if covered and permission is Permission.REPORT and caller.token.checks:
+        return
     if covered and permission is Permission.CREATE and may_create(caller):
         return
 
@@ -128,7 +145,7 @@ def check_repository(caller: Caller, permission: Permission, name: str, public: 
         raise hidden_repository_error(caller, name)
     if caller.anonymous:
         raise _needs_token()
-    advice = "; that needs the admin token" if permission is Permission.MANAGE else ""
+    advice = _ADVICE.get(permission, "")
     raise PermissionDenied(f"token {caller.name} may not {permission.value} {name}{advice}")
 
 

@@ -23,7 +23,7 @@ from ravenna import urls
 from ravenna.client import Client, InvalidArgument, Listing, RavennaError, Unauthenticated
 from ravenna.client.discovery import LOGIN, Credentials, discover
 from ravenna.proto.spelling import fields_of, to_api_text
-from ravenna.units import SECONDS_BY_UNIT, parse_bytes, parse_seconds
+from ravenna.units import parse_bytes, parse_seconds
 
 M = TypeVar("M", bound=Message)
 
@@ -109,16 +109,6 @@ def read_text(data: bytes, where: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidArgument(f"{where}, line {line}: it is not UTF-8; save it as that") from None
-
-
-def duration_text(seconds: int) -> str:
-    """Write a duration as `duration` reads it, such as 1h30m."""
-    text = ""
-    for unit in "dhms":
-        count, seconds = divmod(seconds, SECONDS_BY_UNIT[unit])
-        if count:
-            text += f"{count}{unit}"
-    return text or "0s"
 
 
 def duration(text: str) -> int:

@@ -6,7 +6,6 @@ from ravenna.cli.common import (
     Result,
     api_text,
     client_command,
-    duration_text,
     lifetime,
     name_argument,
     printable,
@@ -14,6 +13,7 @@ from ravenna.cli.common import (
 from ravenna.cli.matches import matches_text, note
 from ravenna.client import Client, Repository
 from ravenna.proto.spelling import fields_of
+from ravenna.units import duration_text
 
 _pattern_argument = click.argument("pattern", type=api_text)
 

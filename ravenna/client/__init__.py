@@ -8,6 +8,7 @@
 The names that are exported here are the public ones. Behind them:
 - `client`: `Client`, with the calls that manage repositories and tokens.
 - `reading`, `writing`: its calls that read and change a repository with no clone.
+- `checks`: its calls for statuses and merge queues.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`: how a call travels over HTTP.
 - `discovery`, `logins`: finding the server and the token.
@@ -44,6 +45,7 @@ from ravenna.proto.api_pb2 import (
     Usage,
 )
 from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs
+from ravenna.proto.checks_pb2 import BranchQueue, Candidate, QueueEntry, Queues, Status, Statuses
 from ravenna.proto.contents_pb2 import (
     Commit,
     File,
@@ -61,6 +63,8 @@ from ravenna.proto.events_pb2 import Event
 __all__ = [
     "Aborted",
     "AlreadyExists",
+    "BranchQueue",
+    "Candidate",
     "ChangedTokens",
     "Client",
     "ClusterStatus",
@@ -83,6 +87,8 @@ __all__ = [
     "PermissionDenied",
     "Person",
     "Progress",
+    "QueueEntry",
+    "Queues",
     "RavennaError",
     "Ref",
     "RefRule",
@@ -90,6 +96,8 @@ __all__ = [
     "Repository",
     "RepositorySummary",
     "Resolved",
+    "Status",
+    "Statuses",
     "Throttled",
     "Token",
     "TokenSpec",

@@ -7,6 +7,7 @@ from typing import Self
 
 from google.protobuf.message import Message
 
+from ravenna.client.checks import CheckMethods
 from ravenna.client.discovery import discover
 from ravenna.client.reading import Name, ReadMethods, all_to_api_text
 from ravenna.client.transport import Transport
@@ -22,7 +23,7 @@ _TIMEOUT_SECONDS = 150.0
 OnProgress = Callable[[api.Progress], None] | None
 
 
-class Client(ReadMethods, WriteMethods):
+class Client(ReadMethods, WriteMethods, CheckMethods):
     """A client of one Ravenna server, which keeps its connections open between calls.
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.
@@ -150,11 +151,17 @@ class Client(ReadMethods, WriteMethods):
         protected: bool | None = None,
         expire_seconds: int | None = None,
         land_only: bool | None = None,
+        required_checks: str | Iterable[str] | None = None,
+        check_timeout_seconds: int | None = None,
+        candidates_max: int | None = None,
+        check_retries: int | None = None,
     ) -> api.Repository:
         """Change the rule for the refs that match a pattern. None leaves that part of it as it is.
 
         `protected` refuses force pushes and deletions. `land_only` refuses all pushes but landings.
         `expire_seconds` deletes a branch that has had no push for that long, and zero turns that off.
+
+        `required_checks` sends landings through a merge queue, which the last three arguments are about.
         """
         request = api.SetRefRuleRequest(
             name=name,
@@ -162,7 +169,13 @@ class Client(ReadMethods, WriteMethods):
             protected=protected,
             expire_seconds=expire_seconds,
             land_only=land_only,
+            check_timeout_seconds=check_timeout_seconds,
+            candidates_max=candidates_max,
+            check_retries=check_retries,
         )
+        if required_checks is not None:
+            names = [required_checks] if isinstance(required_checks, str) else required_checks
+            request.required_checks.CopyFrom(api.CheckNames(names=names))
         return self._transport.call("Repositories/SetRefRule", request, api.Repository)
 
     def delete_repository(self, name: str) -> None:

@@ -40,6 +40,8 @@ _LINE_LENGTHS = {b"%04x" % length: length for length in range(4, _USUAL_LINE_BYT
 _REPORTED_NAME_BYTES_MAX = 60000
 _REPORTED_REASON_BYTES_MAX = 2000
 
+NOWAIT = b"nowait"  # the push option with which a landing returns as soon as it is in a merge queue
+
 
 class ErrorCode(enum.Enum):
     """Why a pack or a ref was refused, as far as that decides what a sync does next. Syncs do not land."""

@@ -15,6 +15,8 @@ LANDING = b"refs/land/"  # A push to refs/land/BRANCH asks to land on that branc
 INTERNAL = b"refs/ravenna/"  # the server's own records
 MIRROR = INTERNAL + b"mirror/"  # Syncs keep their records here, with a token that has the right to.
 KEPT_VERSIONS = MIRROR + b"rsync/versions/"  # the last versions of an rsync mirror
+QUEUED = INTERNAL + b"queue/"  # These keep the commits that wait in merge queues.
+CANDIDATES = BRANCHES + b"queue/"  # The candidates of a branch's merge queue are under this and its name.
 
 NAME_BYTES_MAX = 1024
 PARTS_MAX = 32  # between slashes

@@ -55,20 +55,28 @@ class Repository(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
-    __slots__ = ("pattern", "protected", "expire_seconds", "land_only", "matching_refs", "examples")
+    __slots__ = ("pattern", "protected", "expire_seconds", "land_only", "matching_refs", "examples", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
     MATCHING_REFS_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    CHECK_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_MAX_FIELD_NUMBER: _ClassVar[int]
+    CHECK_RETRIES_FIELD_NUMBER: _ClassVar[int]
     pattern: str
     protected: bool
     expire_seconds: int
     land_only: bool
     matching_refs: int
     examples: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., matching_refs: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ...) -> None: ...
+    required_checks: _containers.RepeatedScalarFieldContainer[str]
+    check_timeout_seconds: int
+    candidates_max: int
+    check_retries: int
+    def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., matching_refs: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
     __slots__ = ("name", "object_format", "default_branch", "retain_seconds", "only_if_never_used")
@@ -201,18 +209,32 @@ class SetQuotaRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ...) -> None: ...
 
 class SetRefRuleRequest(_message.Message):
-    __slots__ = ("name", "pattern", "protected", "expire_seconds", "land_only")
+    __slots__ = ("name", "pattern", "protected", "expire_seconds", "land_only", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    CHECK_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_MAX_FIELD_NUMBER: _ClassVar[int]
+    CHECK_RETRIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     pattern: str
     protected: bool
     expire_seconds: int
     land_only: bool
-    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
+    required_checks: CheckNames
+    check_timeout_seconds: int
+    candidates_max: int
+    check_retries: int
+    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., required_checks: _Optional[_Union[CheckNames, _Mapping]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
+
+class CheckNames(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
     __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror")

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ravenna.proto import contents_pb2 as ravenna_dot_proto_dot_contents__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bravenna/proto/changes.proto\x12\nravenna.v1\x1a\x1cravenna/proto/contents.proto\"\x90\x02\n\rCommitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x15\n\x08\x65xpected\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05start\x18\x04 \x01(\t\x12\'\n\x07\x63hanges\x18\x05 \x03(\x0b\x32\x16.ravenna.v1.FileChange\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\"\n\x06\x61uthor\x18\x07 \x01(\x0b\x32\x12.ravenna.v1.Person\x12\x17\n\x0fidempotency_key\x18\x08 \x01(\t\x12\x14\n\x0cpush_options\x18\t \x03(\t\x12\x13\n\x0b\x61llow_empty\x18\n \x01(\x08\x12\x0c\n\x04land\x18\x0b \x01(\x08\x42\x0b\n\t_expected\"~\n\nFileChange\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x11\n\x07\x63ontent\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x10\n\x06\x64\x65lete\x18\x04 \x01(\x08H\x00\x12\x15\n\x0brename_from\x18\x05 \x01(\tH\x00\x12\x0c\n\x04mode\x18\x06 \x01(\tB\x08\n\x06\x61\x63tion\"S\n\x0c\x43ommitResult\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\x11\n\tconflicts\x18\x04 \x03(\t\"l\n\x0bLandRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x14\n\x0cpush_options\x18\x05 \x03(\t\"x\n\x11UpdateRefsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x07updates\x18\x02 \x03(\x0b\x32\x15.ravenna.v1.RefUpdate\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x14\n\x0cpush_options\x18\x04 \x03(\t\"Y\n\tRefUpdate\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x15\n\x08\x65xpected\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0b\n\x03new\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65lete\x18\x04 \x01(\x08\x42\x0b\n\t_expected\"z\n\x0bUpdatedRefs\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12+\n\x05moves\x18\x02 \x03(\x0b\x32\x1c.ravenna.v1.UpdatedRefs.Move\x1a-\n\x04Move\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0b\n\x03old\x18\x02 \x01(\t\x12\x0b\n\x03new\x18\x03 \x01(\t\"<\n\x0bUndoRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x12\n\nto_version\x18\x03 \x01(\x04\x32\x83\x02\n\x07\x43hanges\x12=\n\x06\x43ommit\x12\x19.ravenna.v1.CommitRequest\x1a\x18.ravenna.v1.CommitResult\x12\x39\n\x04Land\x12\x17.ravenna.v1.LandRequest\x1a\x18.ravenna.v1.CommitResult\x12\x44\n\nUpdateRefs\x12\x1d.ravenna.v1.UpdateRefsRequest\x1a\x17.ravenna.v1.UpdatedRefs\x12\x38\n\x04Undo\x12\x17.ravenna.v1.UndoRequest\x1a\x17.ravenna.v1.UpdatedRefsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bravenna/proto/changes.proto\x12\nravenna.v1\x1a\x1cravenna/proto/contents.proto\"\xa0\x02\n\rCommitRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x15\n\x08\x65xpected\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05start\x18\x04 \x01(\t\x12\'\n\x07\x63hanges\x18\x05 \x03(\x0b\x32\x16.ravenna.v1.FileChange\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\"\n\x06\x61uthor\x18\x07 \x01(\x0b\x32\x12.ravenna.v1.Person\x12\x17\n\x0fidempotency_key\x18\x08 \x01(\t\x12\x14\n\x0cpush_options\x18\t \x03(\t\x12\x13\n\x0b\x61llow_empty\x18\n \x01(\x08\x12\x0c\n\x04land\x18\x0b \x01(\x08\x12\x0e\n\x06nowait\x18\x0c \x01(\x08\x42\x0b\n\t_expected\"~\n\nFileChange\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x11\n\x07\x63ontent\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x10\n\x06\x64\x65lete\x18\x04 \x01(\x08H\x00\x12\x15\n\x0brename_from\x18\x05 \x01(\tH\x00\x12\x0c\n\x04mode\x18\x06 \x01(\tB\x08\n\x06\x61\x63tion\"e\n\x0c\x43ommitResult\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\x11\n\tconflicts\x18\x04 \x03(\t\x12\x10\n\x08\x65ntry_id\x18\x05 \x01(\x04\"|\n\x0bLandRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x14\n\x0cpush_options\x18\x05 \x03(\t\x12\x0e\n\x06nowait\x18\x06 \x01(\x08\"x\n\x11UpdateRefsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x07updates\x18\x02 \x03(\x0b\x32\x15.ravenna.v1.RefUpdate\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x14\n\x0cpush_options\x18\x04 \x03(\t\"Y\n\tRefUpdate\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x15\n\x08\x65xpected\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0b\n\x03new\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65lete\x18\x04 \x01(\x08\x42\x0b\n\t_expected\"z\n\x0bUpdatedRefs\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12+\n\x05moves\x18\x02 \x03(\x0b\x32\x1c.ravenna.v1.UpdatedRefs.Move\x1a-\n\x04Move\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0b\n\x03old\x18\x02 \x01(\t\x12\x0b\n\x03new\x18\x03 \x01(\t\"<\n\x0bUndoRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x12\n\nto_version\x18\x03 \x01(\x04\x32\x83\x02\n\x07\x43hanges\x12=\n\x06\x43ommit\x12\x19.ravenna.v1.CommitRequest\x1a\x18.ravenna.v1.CommitResult\x12\x39\n\x04Land\x12\x17.ravenna.v1.LandRequest\x1a\x18.ravenna.v1.CommitResult\x12\x44\n\nUpdateRefs\x12\x1d.ravenna.v1.UpdateRefsRequest\x1a\x17.ravenna.v1.UpdatedRefs\x12\x38\n\x04Undo\x12\x17.ravenna.v1.UndoRequest\x1a\x17.ravenna.v1.UpdatedRefsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,23 +33,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ravenna.proto.changes_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_COMMITREQUEST']._serialized_start=74
-  _globals['_COMMITREQUEST']._serialized_end=346
-  _globals['_FILECHANGE']._serialized_start=348
-  _globals['_FILECHANGE']._serialized_end=474
-  _globals['_COMMITRESULT']._serialized_start=476
-  _globals['_COMMITRESULT']._serialized_end=559
-  _globals['_LANDREQUEST']._serialized_start=561
-  _globals['_LANDREQUEST']._serialized_end=669
-  _globals['_UPDATEREFSREQUEST']._serialized_start=671
-  _globals['_UPDATEREFSREQUEST']._serialized_end=791
-  _globals['_REFUPDATE']._serialized_start=793
-  _globals['_REFUPDATE']._serialized_end=882
-  _globals['_UPDATEDREFS']._serialized_start=884
-  _globals['_UPDATEDREFS']._serialized_end=1006
-  _globals['_UPDATEDREFS_MOVE']._serialized_start=961
-  _globals['_UPDATEDREFS_MOVE']._serialized_end=1006
-  _globals['_UNDOREQUEST']._serialized_start=1008
-  _globals['_UNDOREQUEST']._serialized_end=1068
-  _globals['_CHANGES']._serialized_start=1071
-  _globals['_CHANGES']._serialized_end=1330
+  _globals['_COMMITREQUEST']._serialized_end=362
+  _globals['_FILECHANGE']._serialized_start=364
+  _globals['_FILECHANGE']._serialized_end=490
+  _globals['_COMMITRESULT']._serialized_start=492
+  _globals['_COMMITRESULT']._serialized_end=593
+  _globals['_LANDREQUEST']._serialized_start=595
+  _globals['_LANDREQUEST']._serialized_end=719
+  _globals['_UPDATEREFSREQUEST']._serialized_start=721
+  _globals['_UPDATEREFSREQUEST']._serialized_end=841
+  _globals['_REFUPDATE']._serialized_start=843
+  _globals['_REFUPDATE']._serialized_end=932
+  _globals['_UPDATEDREFS']._serialized_start=934
+  _globals['_UPDATEDREFS']._serialized_end=1056
+  _globals['_UPDATEDREFS_MOVE']._serialized_start=1011
+  _globals['_UPDATEDREFS_MOVE']._serialized_end=1056
+  _globals['_UNDOREQUEST']._serialized_start=1058
+  _globals['_UNDOREQUEST']._serialized_end=1118
+  _globals['_CHANGES']._serialized_start=1121
+  _globals['_CHANGES']._serialized_end=1380
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CommitRequest(_message.Message):
-    __slots__ = ("name", "branch", "expected", "start", "changes", "message", "author", "idempotency_key", "push_options", "allow_empty", "land")
+    __slots__ = ("name", "branch", "expected", "start", "changes", "message", "author", "idempotency_key", "push_options", "allow_empty", "land", "nowait")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,7 @@ class CommitRequest(_message.Message):
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_EMPTY_FIELD_NUMBER: _ClassVar[int]
     LAND_FIELD_NUMBER: _ClassVar[int]
+    NOWAIT_FIELD_NUMBER: _ClassVar[int]
     name: str
     branch: str
     expected: str
@@ -31,7 +32,8 @@ class CommitRequest(_message.Message):
     push_options: _containers.RepeatedScalarFieldContainer[str]
     allow_empty: bool
     land: bool
-    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., expected: _Optional[str] = ..., start: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., allow_empty: _Optional[bool] = ..., land: _Optional[bool] = ...) -> None: ...
+    nowait: bool
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., expected: _Optional[str] = ..., start: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., allow_empty: _Optional[bool] = ..., land: _Optional[bool] = ..., nowait: _Optional[bool] = ...) -> None: ...
 
 class FileChange(_message.Message):
     __slots__ = ("path", "content", "text", "delete", "rename_from", "mode")
@@ -50,30 +52,34 @@ class FileChange(_message.Message):
     def __init__(self, path: _Optional[str] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., delete: _Optional[bool] = ..., rename_from: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
 
 class CommitResult(_message.Message):
-    __slots__ = ("version", "commit", "outcome", "conflicts")
+    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_ID_FIELD_NUMBER: _ClassVar[int]
     version: int
     commit: str
     outcome: str
     conflicts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
+    entry_id: int
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ...) -> None: ...
 
 class LandRequest(_message.Message):
-    __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options")
+    __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options", "nowait")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    NOWAIT_FIELD_NUMBER: _ClassVar[int]
     name: str
     branch: str
     revision: str
     idempotency_key: str
     push_options: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., revision: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
+    nowait: bool
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., revision: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., nowait: _Optional[bool] = ...) -> None: ...
 
 class UpdateRefsRequest(_message.Message):
     __slots__ = ("name", "updates", "idempotency_key", "push_options")

@@ -64,7 +64,7 @@ class Members(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[_records_pb2.Member, _Mapping]]] = ...) -> None: ...
 
 class GitRequest(_message.Message):
-    __slots__ = ("name", "push", "protocol", "body", "ended", "failure", "advertised")
+    __slots__ = ("name", "push", "protocol", "body", "ended", "failure", "advertised", "waiting_id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PUSH_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +72,7 @@ class GitRequest(_message.Message):
     ENDED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     ADVERTISED_FIELD_NUMBER: _ClassVar[int]
+    WAITING_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     push: bool
     protocol: int
@@ -79,7 +80,8 @@ class GitRequest(_message.Message):
     ended: bool
     failure: Failure
     advertised: RepositoryVersion
-    def __init__(self, name: _Optional[str] = ..., push: _Optional[bool] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ..., ended: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
+    waiting_id: int
+    def __init__(self, name: _Optional[str] = ..., push: _Optional[bool] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ..., ended: _Optional[bool] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ..., waiting_id: _Optional[int] = ...) -> None: ...
 
 class RepositoryVersion(_message.Message):
     __slots__ = ("repository_id", "version")
@@ -90,7 +92,7 @@ class RepositoryVersion(_message.Message):
     def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class GitReply(_message.Message):
-    __slots__ = ("data", "next_step", "patient", "advertised")
+    __slots__ = ("data", "next_step", "patient", "waiting_id", "advertised")
     class NextStep(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NOTHING: _ClassVar[GitReply.NextStep]
@@ -104,12 +106,14 @@ class GitReply(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     NEXT_STEP_FIELD_NUMBER: _ClassVar[int]
     PATIENT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_ID_FIELD_NUMBER: _ClassVar[int]
     ADVERTISED_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     next_step: GitReply.NextStep
     patient: bool
+    waiting_id: int
     advertised: RepositoryVersion
-    def __init__(self, data: _Optional[bytes] = ..., next_step: _Optional[_Union[GitReply.NextStep, str]] = ..., patient: _Optional[bool] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
+    def __init__(self, data: _Optional[bytes] = ..., next_step: _Optional[_Union[GitReply.NextStep, str]] = ..., patient: _Optional[bool] = ..., waiting_id: _Optional[int] = ..., advertised: _Optional[_Union[RepositoryVersion, _Mapping]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("name",)

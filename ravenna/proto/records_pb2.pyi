@@ -98,7 +98,7 @@ class HeldName(_message.Message):
     def __init__(self, name: _Optional[str] = ..., generation: _Optional[bytes] = ..., until_ms: _Optional[int] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror")
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror", "checks")
     class NameGenerationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,7 @@ class Token(_message.Message):
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     NAME_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     hash: bytes
     name: str
@@ -140,7 +141,8 @@ class Token(_message.Message):
     refs_max: int
     name_generations: _containers.ScalarMap[str, bytes]
     mirror: bool
-    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ...) -> None: ...
+    checks: bool
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class TokenChanges(_message.Message):
     __slots__ = ("count", "ids")
@@ -157,7 +159,7 @@ class FetchedTips(_message.Message):
     def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +168,9 @@ class Checkpoint(_message.Message):
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
     UPDATED_MS_FIELD_NUMBER: _ClassVar[int]
     PAST_TIPS_FIELD_NUMBER: _ClassVar[int]
+    STATUSES_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_RESULTS_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
@@ -174,7 +179,10 @@ class Checkpoint(_message.Message):
     unlisted: _containers.RepeatedCompositeFieldContainer[Unlisted]
     updated_ms: int
     past_tips: _containers.RepeatedCompositeFieldContainer[PastTip]
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ...) -> None: ...
+    statuses: _containers.RepeatedCompositeFieldContainer[Status]
+    queues: _containers.RepeatedCompositeFieldContainer[Queue]
+    queue_results: _containers.RepeatedCompositeFieldContainer[QueueResult]
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ...) -> None: ...
 
 class PastTip(_message.Message):
     __slots__ = ("serial", "oid")
@@ -267,18 +275,26 @@ class Settings(_message.Message):
     def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class RefRule(_message.Message):
-    __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds", "land_only")
+    __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds", "land_only", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     DENY_FORCE_FIELD_NUMBER: _ClassVar[int]
     DENY_DELETE_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    CHECK_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_MAX_FIELD_NUMBER: _ClassVar[int]
+    CHECK_RETRIES_FIELD_NUMBER: _ClassVar[int]
     pattern: bytes
     deny_force: bool
     deny_delete: bool
     expire_seconds: int
     land_only: bool
-    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ...) -> None: ...
+    required_checks: _containers.RepeatedScalarFieldContainer[str]
+    check_timeout_seconds: int
+    candidates_max: int
+    check_retries: int
+    def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class Ref(_message.Message):
     __slots__ = ("name", "oid", "peeled", "time_ms", "creator")
@@ -401,6 +417,170 @@ class IdempotencyKey(_message.Message):
     digest: bytes
     def __init__(self, key: _Optional[str] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ..., oid: _Optional[bytes] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
+class Status(_message.Message):
+    __slots__ = ("commit", "check", "state", "description", "link", "output", "actor", "time_ms", "version")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PENDING: _ClassVar[Status.State]
+        SUCCESS: _ClassVar[Status.State]
+        FAILURE: _ClassVar[Status.State]
+        ERROR: _ClassVar[Status.State]
+    PENDING: Status.State
+    SUCCESS: Status.State
+    FAILURE: Status.State
+    ERROR: Status.State
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    commit: bytes
+    check: str
+    state: Status.State
+    description: str
+    link: str
+    output: str
+    actor: str
+    time_ms: int
+    version: int
+    def __init__(self, commit: _Optional[bytes] = ..., check: _Optional[str] = ..., state: _Optional[_Union[Status.State, str]] = ..., description: _Optional[str] = ..., link: _Optional[str] = ..., output: _Optional[str] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
+
+class StatusVersion(_message.Message):
+    __slots__ = ("commit", "check", "version")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    commit: bytes
+    check: str
+    version: int
+    def __init__(self, commit: _Optional[bytes] = ..., check: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Queue(_message.Message):
+    __slots__ = ("branch", "serial", "paused", "resumed_ms", "entries", "builds", "candidates", "passed", "failed")
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    RESUMED_MS_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    BUILDS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    branch: bytes
+    serial: int
+    paused: bool
+    resumed_ms: int
+    entries: _containers.RepeatedCompositeFieldContainer[QueueEntry]
+    builds: _containers.RepeatedCompositeFieldContainer[Build]
+    candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
+    passed: int
+    failed: int
+    def __init__(self, branch: _Optional[bytes] = ..., serial: _Optional[int] = ..., paused: _Optional[bool] = ..., resumed_ms: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[QueueEntry, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., passed: _Optional[int] = ..., failed: _Optional[int] = ...) -> None: ...
+
+class QueueEntry(_message.Message):
+    __slots__ = ("id", "head", "origin", "only_own_changes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ONLY_OWN_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    head: bytes
+    origin: Origin
+    only_own_changes: bool
+    def __init__(self, id: _Optional[int] = ..., head: _Optional[bytes] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., only_own_changes: _Optional[bool] = ...) -> None: ...
+
+class Build(_message.Message):
+    __slots__ = ("entry_id", "onto", "commit", "ending")
+    ENTRY_ID_FIELD_NUMBER: _ClassVar[int]
+    ONTO_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    entry_id: int
+    onto: bytes
+    commit: bytes
+    ending: Ending
+    def __init__(self, entry_id: _Optional[int] = ..., onto: _Optional[bytes] = ..., commit: _Optional[bytes] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+
+class Candidate(_message.Message):
+    __slots__ = ("ref", "commit", "retries", "version", "time_ms")
+    REF_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    ref: bytes
+    commit: bytes
+    retries: int
+    version: int
+    time_ms: int
+    def __init__(self, ref: _Optional[bytes] = ..., commit: _Optional[bytes] = ..., retries: _Optional[int] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ...) -> None: ...
+
+class Ending(_message.Message):
+    __slots__ = ("outcome", "conflicts", "reason", "status")
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    CONFLICTS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    outcome: str
+    conflicts: _containers.RepeatedScalarFieldContainer[bytes]
+    reason: str
+    status: Status
+    def __init__(self, outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[bytes]] = ..., reason: _Optional[str] = ..., status: _Optional[_Union[Status, _Mapping]] = ...) -> None: ...
+
+class QueueResult(_message.Message):
+    __slots__ = ("entry", "branch", "ending", "commit", "version", "time_ms")
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    entry: QueueEntry
+    branch: bytes
+    ending: Ending
+    commit: bytes
+    version: int
+    time_ms: int
+    def __init__(self, entry: _Optional[_Union[QueueEntry, _Mapping]] = ..., branch: _Optional[bytes] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., commit: _Optional[bytes] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ...) -> None: ...
+
+class QueueChange(_message.Message):
+    __slots__ = ("branch", "expected_serial", "expected_tip", "join", "results", "kept_builds", "builds", "dropped_candidates", "candidates", "to_front", "paused")
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SERIAL_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_TIP_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_BUILDS_FIELD_NUMBER: _ClassVar[int]
+    BUILDS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    TO_FRONT_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    branch: bytes
+    expected_serial: int
+    expected_tip: bytes
+    join: QueueEntry
+    results: _containers.RepeatedCompositeFieldContainer[QueueResult]
+    kept_builds: int
+    builds: _containers.RepeatedCompositeFieldContainer[Build]
+    dropped_candidates: _containers.RepeatedScalarFieldContainer[bytes]
+    candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
+    to_front: int
+    paused: bool
+    def __init__(self, branch: _Optional[bytes] = ..., expected_serial: _Optional[int] = ..., expected_tip: _Optional[bytes] = ..., join: _Optional[_Union[QueueEntry, _Mapping]] = ..., results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., kept_builds: _Optional[int] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., dropped_candidates: _Optional[_Iterable[bytes]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., to_front: _Optional[int] = ..., paused: _Optional[bool] = ...) -> None: ...
+
+class QueueMarker(_message.Message):
+    __slots__ = ("name", "time_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    time_ms: int
+    def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
+
 class LogRecord(_message.Message):
     __slots__ = ("first_version", "last_version", "time_ms", "entries", "spill_key")
     FIRST_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -462,12 +642,15 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete", "erase_lfs")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete", "erase_lfs")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_DIGEST_FIELD_NUMBER: _ClassVar[int]
     GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_STATUS_FIELD_NUMBER: _ClassVar[int]
     CREATE_FIELD_NUMBER: _ClassVar[int]
     RENAME_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
@@ -491,6 +674,9 @@ class Transaction(_message.Message):
     idempotency_key: str
     idempotency_digest: bytes
     given_up: HeldName
+    status: Status
+    queue: QueueChange
+    expected_status: StatusVersion
     create: Create
     rename: Rename
     delete: Delete
@@ -509,7 +695,7 @@ class Transaction(_message.Message):
     restore: Rename
     undelete: Rename
     erase_lfs: Empty
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")

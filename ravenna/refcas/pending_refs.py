@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from sortedcontainers import SortedList
 
 from ravenna.errors import FETCH_FIRST, show
-from ravenna.git.refnames import BRANCHES, INTERNAL, TAGS, landing_ref, matches
+from ravenna.git.refnames import BRANCHES, CANDIDATES, INTERNAL, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.gates import is_reserved
 from ravenna.refcas.ref_quota import RefQuota
 from ravenna.refcas.state import State
+from ravenna.refcas.statuses import PendingStatuses
 
 NO_FORCE = "the ref is protected from force pushes"
 
@@ -27,7 +29,7 @@ def forbids_force(state: State, name: bytes) -> bool:
 def has_rules(state: State, name: bytes) -> bool:
     """Whether any of the repository's rules is about this ref."""
     rules = state.header.settings.rules
-    return bool(rules) and any(matches(rule.pattern, name) for rule in rules)
+    return bool(rules) and (any(matches(rule.pattern, name) for rule in rules) or is_reserved(rules, name))
 
 
 class PendingRefs:
@@ -45,14 +47,21 @@ class PendingRefs:
         # are made on demand, since most batches only move refs.
         self._existence_changes: defaultdict[bool, SortedList[bytes]] = defaultdict(SortedList)
         self._quota = RefQuota(state)
+        self._queues = state.queues
+        self.statuses = PendingStatuses(state.statuses)
 
     def oid(self, name: bytes) -> bytes:
         """Return where a ref points after the pending updates, or b"" if it does not exist."""
         oid = self._changed.get(name)
         return self._refs.oid(name) if oid is None else oid
 
-    def update(self, updates: Sequence[pb.RefUpdate], origin: pb.Origin) -> pb.Outcome | None:
-        """Make all of one transaction's updates and return None, or make none and return the refusal."""
+    def update(
+        self, updates: Sequence[pb.RefUpdate], origin: pb.Origin, by_queue: bool = False
+    ) -> pb.Outcome | None:
+        """Make all of one transaction's updates and return None, or make none and return the refusal.
+
+        `by_queue` says that it is a merge queue's, whose own refs no rule and no quota restricts.
+        """
         if len(updates) > 1:
             [(name, count)] = Counter(update.name for update in updates).most_common(1)
             if count > 1:
@@ -60,14 +69,14 @@ class PendingRefs:
 
         created = []
         for update in updates:
-            refusal = self._check_update(update)
+            refusal = self._check_update(update, by_queue)
             if refusal:
                 return refusal
             if update.new and not update.expected:
                 created.append(update.name)
         deleted = [update.name for update in updates if update.expected and not update.new]
         over_quota = self._quota.refusal(created, deleted, origin)
-        if over_quota:
+        if over_quota and not by_queue:
             return _refusal(pb.Outcome.REF_QUOTA, created[0], over_quota)
 
         # Name conflicts are judged on the result, so that one transaction can replace `a` by `a/b`. So the
@@ -96,7 +105,7 @@ class PendingRefs:
         self._changed[name] = new
         return True
 
-    def _check_update(self, update: pb.RefUpdate) -> pb.Outcome | None:
+    def _check_update(self, update: pb.RefUpdate, by_queue: bool) -> pb.Outcome | None:
         """Return the refusal of one update, or None if it is allowed."""
         name = update.name
         expected = update.expected
@@ -107,6 +116,8 @@ class PendingRefs:
             return _refusal(pb.Outcome.MOVED, name, f"{FETCH_FIRST}: the ref {where}")
         if expected and not new and name == self.head:
             return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
+        if by_queue and name.startswith(CANDIDATES) and not update.landed:
+            return None
         # No rule applies to an update that changes nothing, or to Ravenna's own refs.
         if self._rules and new != expected and not name.startswith(INTERNAL):
             reason = self._check_rules(update)
@@ -117,11 +128,18 @@ class PendingRefs:
     def _check_rules(self, update: pb.RefUpdate) -> str | None:
         """Return why the repository's ref rules forbid an update, or None. A new ref rule goes here."""
         name = update.name
+        # A ref that was there before the gate may be deleted.
+        if is_reserved(self._rules, name) and (update.new or self._queues.is_candidate(name)):
+            return "the name is kept for the candidates of a merge queue, which only the server writes"
         for rule in self._rules:
             if not matches(rule.pattern, name):
                 continue
             if rule.land_only and not update.landed and name.startswith(BRANCHES):
                 return f"the branch moves only by landing: push to {show(landing_ref(name))}"
+            for check in rule.required_checks:
+                status = self.statuses.get(update.new, check)
+                if not status or status.state != pb.Status.SUCCESS:
+                    return f"the branch moves only to a commit that has passed the check {check}"
             if not update.expected:  # The rules below protect only a ref that exists.
                 continue
             if rule.deny_delete and not update.new:

@@ -10,6 +10,7 @@ Each Commit passes these checks in order, and sees the effects of those before i
 1. The fence (`_RecordBuilder._fence`): is what the sender checked it against still true?
 2. For each transaction, its idempotency key: has this request been accepted before?
 3. For ref updates, `PendingRefs.update` in `pending_refs.py`. For a change, `change_problem` in `changes.py`.
+   A status, or a change of a merge queue, first has its own conditions checked here.
 
 Where a new ref rule goes
 
@@ -40,6 +41,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
 from ravenna.refcas.pending_refs import PendingRefs
 from ravenna.refcas.state import IDEMPOTENCY_MS, State, idempotency_record, origin_in, pack_epoch
+from ravenna.refcas.statuses import CHECKS_OF_A_COMMIT_MAX
 
 _PREFERRED_HEADS = (b"refs/heads/main", b"refs/heads/master")
 # These steps of a compactor do not depend on the name or the settings, so a change of those fences none.
@@ -116,6 +118,7 @@ class _RecordBuilder:
         self._head_chosen = state.header.head_chosen
         self._new_keys: dict[str, pb.IdempotencyKey] = {}
         self._new_packs: set[str] = set()
+        self._changed_queues: set[bytes] = set()  # the branches of those whose serials have moved
 
     def add(self, commit: pb.Commit) -> list[pb.Outcome]:
         """Return each transaction's outcome, and add the Commit to the record if any is accepted."""
@@ -180,8 +183,12 @@ class _RecordBuilder:
             if earlier:
                 return pb.Outcome(refusal=pb.Outcome.REPEATED, version=earlier.version, oid=earlier.oid)
 
-        if transaction.WhichOneof("change") is None:
-            updates = transaction.updates
+        updates = transaction.updates
+        if transaction.HasField("queue") or (not updates and transaction.HasField("status")):
+            refusal = self._decide_gate_transaction(commit, transaction)
+            if refusal:
+                return refusal
+        elif transaction.WhichOneof("change") is None:
             is_done = len(updates) == 1 and self._pending_refs.try_plain_move(updates[0])
             if not is_done:
                 refusal = self._pending_refs.update(updates, origin_in(commit, transaction))
@@ -198,6 +205,30 @@ class _RecordBuilder:
         if key:
             self._new_keys[key] = idempotency_record(transaction, self._version, self.record.time_ms)
         return pb.Outcome(version=self._version)
+
+    def _decide_gate_transaction(self, commit: pb.Commit, transaction: pb.Transaction) -> pb.Outcome | None:
+        """Set a status or change a merge queue, or else return the refusal."""
+        refs = self._pending_refs
+        if transaction.HasField("expected_status") and not refs.statuses.holds(transaction.expected_status):
+            return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the status has been set again meanwhile")
+        if transaction.HasField("status"):
+            if refs.statuses.try_put(transaction.status, self._version + 1):
+                return None
+            reason = f"the commit has the limit of {CHECKS_OF_A_COMMIT_MAX} checks"
+            return pb.Outcome(refusal=pb.Outcome.PRECONDITION, reason=reason)
+
+        change = transaction.queue
+        branch = change.branch
+        if change.HasField("expected_serial") and (
+            branch in self._changed_queues or change.expected_serial != self._state.queues.of(branch).serial
+        ):
+            return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the queue has changed meanwhile")
+        if change.HasField("expected_tip") and change.expected_tip != refs.oid(branch):
+            return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the branch has moved meanwhile")
+        refusal = refs.update(transaction.updates, origin_in(commit, transaction), by_queue=True)
+        if not refusal and not change.HasField("join"):
+            self._changed_queues.add(branch)
+        return refusal
 
     def _earlier_use_of(self, key: str) -> pb.IdempotencyKey | None:
         """Return what was stored for an idempotency key, unless it has expired."""

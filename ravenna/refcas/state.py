@@ -15,6 +15,8 @@ from sortedcontainers import SortedList
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
+from ravenna.refcas.queues import Queues
+from ravenna.refcas.statuses import Statuses
 
 IDEMPOTENCY_MS = 10 * 60 * 1000  # how long an idempotency key is remembered
 DEFAULT_RETAIN_SECONDS = 7 * 86400
@@ -97,7 +99,7 @@ class Refs:
 
 @dataclass
 class State:
-    """A repository at one version: its refs, its manifest of packs, and a header with all else.
+    """A repository at one version: its refs, its packs, its statuses and queues, and a header.
 
     The protobuf messages in here are never changed in place, so copies of the state share them. Code that
     changes one first replaces it with a copy.
@@ -111,6 +113,8 @@ class State:
     unlisted: dict[str, int] = field(default_factory=dict)  # names that await the sweep, and since when
     updated_ms: int = 0  # when a ref last changed
     past_tips: PastTips = ()  # of the default branch
+    statuses: Statuses = field(default_factory=Statuses)
+    queues: Queues = field(default_factory=Queues)
 
     @property
     def retain_seconds(self) -> int:
@@ -167,6 +171,8 @@ class State:
             unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
             updated_ms=checkpoint.updated_ms,
             past_tips=tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
+            statuses=Statuses(map(copy_message, checkpoint.statuses)),
+            queues=Queues(checkpoint.queues, checkpoint.queue_results),
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
@@ -179,6 +185,9 @@ class State:
             unlisted=[pb.Unlisted(name=name, time_ms=time_ms) for name, time_ms in self.unlisted.items()],
             updated_ms=self.updated_ms,
             past_tips=[pb.PastTip(serial=serial, oid=oid) for serial, oid in self.past_tips],
+            statuses=self.statuses,
+            queues=self.queues.encode(),
+            queue_results=self.queues.results.values(),
         )
         for name in self.refs.names:
             oid, peeled, time_ms = self.refs.targets[name]
@@ -197,6 +206,8 @@ class State:
             unlisted=dict(self.unlisted),
             updated_ms=self.updated_ms,
             past_tips=self.past_tips,
+            statuses=self.statuses.copy(),
+            queues=self.queues.copy(),
         )
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
@@ -231,7 +242,11 @@ class State:
                             self.refs.note_creator(name, origin.token_id)
                     elif name == default_branch:
                         self.past_tips = add_past_tip(self.past_tips, update.expected)
-                if not moves_refs and transaction.WhichOneof("change"):
+                if transaction.HasField("queue"):
+                    self.queues.apply(transaction.queue, outcome.version, time_ms)
+                elif not moves_refs and transaction.HasField("status"):
+                    self.statuses.put(status_record(entry.commit, transaction, outcome.version, time_ms))
+                elif not moves_refs and transaction.WhichOneof("change"):
                     changed += self._apply_change(entry.commit, outcome.version, time_ms)
                 if transaction.idempotency_key:
                     key = idempotency_record(transaction, outcome.version, time_ms)
@@ -314,6 +329,8 @@ class State:
         self.refs = Refs()
         self.packs = {}
         self.unlisted = {}
+        self.statuses = Statuses()
+        self.queues = Queues()
         header = self.header
         for field_name in "collection", "merges", "accelerators", "history_version":
             header.ClearField(field_name)
@@ -379,6 +396,10 @@ class State:
             unseen_writes_ms = time_ms if self.version > seal.marked_version else 0
             header.next_garbage_ms = seal.next_garbage_ms or unseen_writes_ms
         self._change_status(pb.Pack.ACTIVE, to=pb.Pack.SEALED)
+        # Statuses go with retention, unless a ref is at their commit. That includes every candidate.
+        tips = {ref.oid for ref in self.refs.targets.values()} if self.statuses else set()
+        self.statuses.drop_through(seal.horizon_version, kept_commits=tips)
+        self.queues.drop_results(seal.horizon_version, before_ms=time_ms - IDEMPOTENCY_MS)
 
     def _change_status(self, *statuses: pb.Pack.Status, to: pb.Pack.Status) -> None:
         for shared in self.packs_with_status(*statuses):
@@ -442,13 +463,24 @@ def add_past_tip(tips: PastTips, oid: bytes) -> PastTips:
 
 def idempotency_record(transaction: pb.Transaction, version: int, time_ms: int) -> pb.IdempotencyKey:
     """Return what is stored of an accepted transaction, so that a repeat of it gets the same response."""
+    # A change that joins a merge queue has no commit on the branch yet.
+    moves_a_ref = transaction.updates and not transaction.HasField("queue")
     return pb.IdempotencyKey(
         key=transaction.idempotency_key,
         version=version,
         time_ms=time_ms,
-        oid=transaction.updates[0].new if transaction.updates else b"",
+        oid=transaction.updates[0].new if moves_a_ref else b"",
         digest=transaction.idempotency_digest,
     )
+
+
+def status_record(commit: pb.Commit, transaction: pb.Transaction, version: int, time_ms: int) -> pb.Status:
+    """Return the status that an accepted transaction sets, with who set it and when."""
+    status = copy_message(transaction.status)
+    status.actor = origin_in(commit, transaction).actor
+    status.version = version
+    status.time_ms = time_ms
+    return status
 
 
 def pack_name(epoch: int, unique: str) -> str:

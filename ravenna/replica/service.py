@@ -13,11 +13,13 @@ from ravenna.packs.read.ranges import RangeReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
 from ravenna.refcas.interface import RefCas
+from ravenna.replica.api.checks import ChecksService
 from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files.service import FilesService
 from ravenna.replica.api.fork import Fork
 from ravenna.replica.api.git import GitHandler
 from ravenna.replica.api.push import PushHandler
+from ravenna.replica.api.queues import QueueService
 from ravenna.replica.api.read.service import ContentsService
 from ravenna.replica.api.repositories import RepositoriesService
 from ravenna.replica.api.screening import ScreeningService
@@ -28,6 +30,8 @@ from ravenna.replica.fetch.service import FetchService
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import SnapshotLoader
 from ravenna.replica.graph.visibility import VisibilityPolicy
+from ravenna.replica.land.lander import LandingResources
+from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.queue import LandingQueues
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
@@ -54,12 +58,13 @@ class Replica:
         compiled_checker: compiled.Accept | None = compiled.accept,
         announced_version: Callable[[str], int | None] | None = None,
         is_alone: Callable[[], bool] = lambda: False,
+        is_preferred: Callable[[str], bool] = lambda name: True,
     ) -> None:
         """Make the parts, and start nothing.
 
         With no `compiled_checker`, every pack is checked in Python. `announced_version` gives a log's
         version with no I/O, where this process alone has the log. `is_alone` says whether the installation
-        has no other replica at the moment.
+        has no other replica at the moment, and `is_preferred` whether a repository's landings come here.
         """
         limits = runtime.limits
         blobs = store.blobs
@@ -124,10 +129,14 @@ class Replica:
         )
 
         # land/
-        self.queues = LandingQueues(self.registry, self.pipeline, blobs, cache, git, runtime)
+        resources = LandingResources(self.pipeline, blobs, cache, git, runtime)
+        self.merge_queues = MergeQueues(self.registry, refcas, resources, is_preferred)
+        self.queues = LandingQueues(self.registry, self.merge_queues, resources)
 
         # api/
-        pushes = PushHandler(self.registry, self.pipeline, self.queues, self.buffered_bytes, runtime)
+        pushes = PushHandler(
+            self.registry, self.pipeline, self.queues, self.merge_queues, self.buffered_bytes, runtime
+        )
         new_fork = partial(
             Fork, refcas=refcas, store=store, cache=cache, git=git, helpers=helpers, runtime=runtime
         )
@@ -135,8 +144,10 @@ class Replica:
         self.repositories_api = RepositoriesService(self.registry, new_fork, refcas, runtime)
         self.contents_api = ContentsService(self.snapshots, self.files, git, runtime)
         self.changes_api = ChangesService(
-            self.snapshots, self.pipeline, self.queues, blobs, self.buffered_bytes, runtime
+            self.snapshots, self.pipeline, self.queues, self.merge_queues, blobs, self.buffered_bytes, runtime
         )
+        self.checks_api = ChecksService(self.snapshots, self.merge_queues, refcas, runtime)
+        self.queue_api = QueueService(self.snapshots, self.merge_queues, self.pipeline, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
 

@@ -8,6 +8,7 @@ methods of `PushHandler` are in the order in which a push passes them:
 3. `_write_and_land` hands the push to `write/pipeline.py`, which authorizes, checks and commits it.
    An ordinary push ends here, with its report.
 4. `_land` and `_land_each` queue the commands for `refs/land/BRANCH`, which move no ref of that name.
+5. `_follow_entries` waits for those that have joined a merge queue, and shows their progress.
 
 Two habits of git shape the handling of errors. It reads the response only once it has sent everything, so the
 rest of the body is drained before a refusal. And it shows its user the reasons in a report, but not the body
@@ -15,19 +16,23 @@ of an HTTP error, so an error becomes a report wherever that is possible.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from ravenna.access import Caller, rights
 from ravenna.concurrency.budget import Budget
-from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
+from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, show
 from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest
+from ravenna.proto import records_pb2 as pb
 from ravenna.replica.interface import Body, Reply
-from ravenna.replica.land.batch import Landing
+from ravenna.replica.land.lander import Landing
+from ravenna.replica.land.merge_queue.progress import result_lines
+from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.queue import LandingQueues
-from ravenna.replica.land.result import CONFLICT
+from ravenna.replica.land.result import CONFLICT, QUEUED
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import quotas
@@ -38,6 +43,8 @@ from ravenna.replica.write.pipeline import NeedsSpool, Pipeline, WriteResult
 from ravenna.replica.write.report import report
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
 from ravenna.runtime import Runtime
+
+_CONFLICT_REFUSAL = "conflict: rebase onto the branch, and push again"
 
 
 class PushHandler:
@@ -52,12 +59,14 @@ class PushHandler:
         registry: Registry,
         pipeline: Pipeline,
         queues: LandingQueues,
+        merge_queues: MergeQueues,
         buffered_bytes: Budget,
         runtime: Runtime,
     ) -> None:
         self._registry = registry
         self._pipeline = pipeline
         self._queues = queues
+        self._merge_queues = merge_queues
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
@@ -135,7 +144,7 @@ class PushHandler:
         work.add_done_callback(lambda _: spool.close())
         return self._keep_alive_until_done(work, push.capabilities.sideband)
 
-    async def _write_and_land(self, push: PushRequest, request: WriteRequest) -> bytes:
+    async def _write_and_land(self, push: PushRequest, request: WriteRequest) -> Reply:
         """Commit the push's ref updates, then land its landings, and return the report.
 
         Raises `NeedsSpool`, before anything is written, if the pack must be checked from a file.
@@ -150,7 +159,7 @@ class PushHandler:
         objects_request = replace(request, commands=(), pack=None if is_pack_stored else request.pack)
         return await self._land(push, objects_request, updates)
 
-    async def _land(self, push: PushRequest, objects_request: WriteRequest, updates: Updates) -> bytes:
+    async def _land(self, push: PushRequest, objects_request: WriteRequest, updates: Updates) -> Reply:
         """Check the objects that the push's landings need, land them, and return the report.
 
         `objects_request` has no commands. The pipeline checks the pack of such a request, and keeps a small
@@ -180,10 +189,11 @@ class PushHandler:
         updates: Updates,
         repository: Repository,
         unstored: CheckedPack | None,
-    ) -> bytes:
+    ) -> Reply:
         """Queue the push's landings one after another, and return the report. Each may fail by itself."""
         refusals = dict(updates.refusals)
         messages: list[str] = []
+        entry_ids: dict[bytes, int] = {}  # by the ref that was pushed to
         for command in updates.landings:
             branch = refnames.branch_of_landing_ref(command.name)
             landing = Landing(
@@ -194,10 +204,60 @@ class PushHandler:
             except RavennaError as error:
                 refusals[command.name] = str(error)
                 continue
+            if result.outcome == QUEUED:
+                entry_ids[command.name] = result.entry_id
+                name = show(branch.removeprefix(refnames.BRANCHES))
+                messages.append(f"Queued for {name} as entry {result.entry_id}")
+                continue
             messages += result.push_messages(branch)
             if result.outcome == CONFLICT:
-                refusals[command.name] = "conflict: rebase onto the branch, and push again"
-        return self._report(push, request, WriteResult(replace(updates, refusals=refusals)), messages)
+                refusals[command.name] = _CONFLICT_REFUSAL
+        updates = replace(updates, refusals=refusals)
+        if not entry_ids or receive.NOWAIT in push.options:
+            return self._report(push, request, WriteResult(updates), messages)
+        # The pack is stored by now, and must not stay in memory for as long as the push waits.
+        return self._follow_entries(
+            push, replace(request, pack=None), updates, repository, entry_ids, messages
+        )
+
+    async def _follow_entries(
+        self,
+        push: PushRequest,
+        request: WriteRequest,
+        updates: Updates,
+        repository: Repository,
+        entry_ids: Mapping[bytes, int],
+        messages: Sequence[str],
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield the progress of a push's entries, and then its report. If git leaves, they stay queued."""
+        loop = asyncio.get_running_loop()
+        refusals = dict(updates.refusals)
+        last_line = ""
+        last_seconds = loop.time()
+        has_sideband = push.capabilities.sideband
+        if has_sideband:
+            yield receive.encode_messages(push.capabilities, messages)
+        final_lines = []
+        for ref, entry_id in entry_ids.items():
+            news = self._merge_queues.follow(repository, entry_id, self._limits.queue.entry_wait_seconds)
+            try:
+                async with aclosing(news):
+                    async for update in news:
+                        if isinstance(update, pb.QueueResult):
+                            final_lines += result_lines(update)
+                            if not update.commit:
+                                refusals[ref] = update.ending.reason or _CONFLICT_REFUSAL
+                        elif has_sideband and update.progress != last_line:
+                            last_line = update.progress
+                            yield receive.encode_messages(push.capabilities, [last_line])
+                        elif (
+                            has_sideband and loop.time() > last_seconds + self._limits.http.keepalive_seconds
+                        ):
+                            last_seconds = loop.time()
+                            yield pktline.KEEPALIVE
+            except RavennaError as error:
+                refusals[ref] = str(error)
+        yield self._report(push, request, WriteResult(replace(updates, refusals=refusals)), final_lines)
 
     def _report(
         self, push: PushRequest, request: WriteRequest, result: WriteResult, messages: Sequence[str] = ()
@@ -206,7 +266,7 @@ class PushHandler:
         return report(push, result, messages, request.caller, request.name, self._runtime.metrics)
 
     async def _keep_alive_until_done(
-        self, work: asyncio.Task[bytes], sideband: bool
+        self, work: asyncio.Task[Reply], sideband: bool
     ) -> AsyncGenerator[bytes, None]:
         """Yield keep-alive packets while a push is being written, and then its report.
 
@@ -219,6 +279,12 @@ class PushHandler:
                     break
                 if sideband:
                     yield pktline.KEEPALIVE
-            yield work.result()
+            reply = work.result()
+            if isinstance(reply, bytes):
+                yield reply
+                return
+            async with aclosing(reply):
+                async for piece in reply:
+                    yield piece
         finally:
             work.cancel()

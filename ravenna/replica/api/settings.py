@@ -6,16 +6,21 @@ These functions only edit a `pb.Settings` message. Ref-CAS enforces the rules, o
 import re
 from itertools import chain, islice
 
-from ravenna.errors import InvalidArgument, LimitExceeded, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames, refpatterns
 from ravenna.git.hashes import FORMATS
 from ravenna.limits import CENTURY_SECONDS, Limits
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
+from ravenna.refcas.gates import gate_of, is_reserved
 from ravenna.refcas.state import Refs, State
+from ravenna.refcas.statuses import CHECKS_OF_A_COMMIT_MAX, check_key
+from ravenna.replica.api.checks import parse_check_name
 
 _EXAMPLES_MAX = 3  # of the refs that a rule matches
+_CANDIDATES_MAX = 64
+_RETRIES_MAX = 10
 
 
 def check_seconds(seconds: int, what: str = "retention") -> int:
@@ -67,13 +72,15 @@ def set_rules(settings: pb.Settings, request: api.SetRefRuleRequest, state: Stat
     """Add, change or remove in the settings the rule of each pattern that the request lists."""
     for text in refpatterns.split([request.pattern], limits.access.ref_rules_max):
         _set_rule(settings, _full_pattern(text, request, state), request, limits)
+    if request.required_checks.names:
+        _check_candidates_have_room(settings, state)
 
 
 def describe_rule(rule: pb.RefRule, refs: Refs) -> api.RefRule:
     """Describe a rule for the API, with the number of refs that it matches and a few of their names."""
     ranges = _matching_ranges(refs, rule.pattern)
     example_indexes = islice(chain(*ranges), _EXAMPLES_MAX)
-    return api.RefRule(
+    described = api.RefRule(
         pattern=to_text(rule.pattern),
         protected=rule.deny_force,
         expire_seconds=rule.expire_seconds,
@@ -81,6 +88,13 @@ def describe_rule(rule: pb.RefRule, refs: Refs) -> api.RefRule:
         matching_refs=sum(map(len, ranges)),
         examples=[to_text(refs.names[index]) for index in example_indexes],
     )
+    if rule.required_checks:
+        gate = gate_of([rule], rule.pattern)
+        described.required_checks.extend(gate.checks)
+        described.check_timeout_seconds = gate.timeout_seconds
+        described.candidates_max = gate.candidates_max
+        described.check_retries = gate.retries
+    return described
 
 
 def _full_pattern(text: str, request: api.SetRefRuleRequest, state: State) -> bytes:
@@ -88,7 +102,8 @@ def _full_pattern(text: str, request: api.SetRefRuleRequest, state: State) -> by
     if text == "HEAD":
         return state.header.head
     meanings = refpatterns.expansions(text)
-    if request.land_only or request.HasField("expire_seconds"):  # These are only for branches.
+    # These are only for branches.
+    if request.land_only or request.required_checks.names or request.HasField("expire_seconds"):
         return meanings[0]
     patterns_with_rules = {rule.pattern for rule in state.header.settings.rules}
     # A rule that exists can be lifted whatever it matches.
@@ -108,6 +123,7 @@ def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequ
         rule.expire_seconds = check_seconds(request.expire_seconds, "time to expiry")
     if request.HasField("land_only"):
         rule.land_only = request.land_only
+    _set_gate(rule, request, limits)
 
     if rule.land_only and not pattern.startswith(refnames.BRANCHES):
         raise InvalidArgument("only branches are landed on: the pattern must start with refs/heads/")
@@ -119,6 +135,40 @@ def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequ
             _check_no_wider_rule(settings, pattern)
     if len(settings.rules) > limits.access.ref_rules_max:
         raise LimitExceeded(f"the repository has the limit of {limits.access.ref_rules_max} ref rules")
+
+
+def _set_gate(rule: pb.RefRule, request: api.SetRefRuleRequest, limits: Limits) -> None:
+    """Apply the fields that are about required checks."""
+    if request.HasField("required_checks"):
+        names = [parse_check_name(name, limits) for name in request.required_checks.names]
+        rule.required_checks[:] = {check_key(name): name for name in names}.values()
+        rule.land_only |= bool(names)
+    if request.HasField("check_timeout_seconds"):
+        rule.check_timeout_seconds = check_seconds(request.check_timeout_seconds, "timeout of a check")
+    if request.HasField("candidates_max"):
+        rule.candidates_max = request.candidates_max
+    if request.HasField("check_retries"):
+        rule.check_retries = request.check_retries
+
+    if len(rule.required_checks) > CHECKS_OF_A_COMMIT_MAX:
+        raise LimitExceeded(f"a rule may require up to {CHECKS_OF_A_COMMIT_MAX} checks")
+    if rule.candidates_max > _CANDIDATES_MAX or rule.check_retries > _RETRIES_MAX:
+        raise LimitExceeded(f"a rule may have up to {_CANDIDATES_MAX} candidates and {_RETRIES_MAX} retries")
+    if not (rule.land_only and rule.required_checks):
+        if request.check_timeout_seconds or request.candidates_max or request.check_retries:
+            raise InvalidArgument("a timeout, candidates and retries are for a rule that requires a check")
+        for name in "required_checks", "check_timeout_seconds", "candidates_max", "check_retries":
+            rule.ClearField(name)
+
+
+def _check_candidates_have_room(settings: pb.Settings, state: State) -> None:
+    """Raise if a branch such as `queue` is in the way of the names that candidates will have."""
+    directory = refnames.CANDIDATES.removesuffix(b"/")
+    for name in chain([directory], state.refs.under(refnames.CANDIDATES)):
+        if state.refs.oid(name) and is_reserved(settings.rules, name) and not state.queues.is_candidate(name):
+            raise FailedPrecondition(
+                f"{show(name)} has a name that the merge queue needs; rename or delete it first"
+            )
 
 
 def _check_no_wider_rule(settings: pb.Settings, pattern: bytes) -> None:

@@ -17,6 +17,7 @@ The way of one landing, in reading order:
 
 - `queue`: it waits in the queue of its branch.
 - `batch`: it joins a batch, which is committed as one write.
+- `lander`: it is worked out in memory.
 - `rebase`: it becomes a fast-forward, a rebase or a merge. `pending_commit` does that for the API's commits.
 - `series`: its new commits are found, with what `mainline` remembers of the branch's history.
 - `audit`: what it skips is checked by content, using `earlier_work`, `reverts`, `file_versions` and `lines`.
@@ -24,4 +25,6 @@ The way of one landing, in reading order:
 - `tree_merge`: its trees are merged in process, or else by C git through `git_runner`.
 - `lfs_files`: the objects of its LFS pointers must be stored.
 - `result`: its outcome is reported.
+
+On a branch that requires checks, it goes from `queue` to `merge_queue/`, and is rebased there.
 """

@@ -13,6 +13,8 @@ Three orderings matter:
 - A batch's landings are chosen before the repository is refreshed. A result that writes nothing, such as a
   conflict, is then based on a state that is newer than its request.
 - A queue is dropped with no await after it was seen to be empty, so no landing is left in a dropped queue.
+
+On a branch that requires checks, a batch only puts its landings into the merge queue (`merge_queue/`).
 """
 
 import asyncio
@@ -22,21 +24,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ravenna.blob import BlobStore
 from ravenna.concurrency.batcher import Batcher
 from ravenna.concurrency.fair_queue import FairQueue
 from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, error_for_user
-from ravenna.git.process import Git
-from ravenna.packs.store.disk_cache import PackCache
-from ravenna.replica.land.batch import Landing, LandingBatch
+from ravenna.refcas.gates import gate_of
+from ravenna.replica.land.batch import LandingBatch
+from ravenna.replica.land.lander import Landing, LandingResources
 from ravenna.replica.land.mainline import Mainline
-from ravenna.replica.land.result import LandingResult
+from ravenna.replica.land.merge_queue.joining import JoiningBatch
+from ravenna.replica.land.merge_queue.service import MergeQueues
+from ravenna.replica.land.result import QUEUED, LandingResult
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
-from ravenna.replica.write.pipeline import Pipeline
-from ravenna.runtime import Runtime, set_result_if_pending
+from ravenna.runtime import set_result_if_pending
 
 log = logging.getLogger(__name__)
 
@@ -46,22 +48,12 @@ _BranchKey = tuple[str, bytes]  # the repository's id, and the branch's full nam
 class LandingQueues:
     """The landing queues of all of a replica's branches. A queue exists only while landings are in it."""
 
-    def __init__(
-        self,
-        registry: Registry,
-        pipeline: Pipeline,
-        blobs: BlobStore,
-        cache: PackCache,
-        git: Git,
-        runtime: Runtime,
-    ) -> None:
+    def __init__(self, registry: Registry, merge_queues: MergeQueues, resources: LandingResources) -> None:
         self._registry = registry
-        self._pipeline = pipeline
-        self._blobs = blobs
-        self._cache = cache
-        self._git = git
-        self._runtime = runtime
-        self._limits = runtime.limits
+        self._merge_queues = merge_queues
+        self._resources = resources
+        self._runtime = resources.runtime
+        self._limits = resources.runtime.limits
         self._queues: dict[_BranchKey, _BranchQueue] = {}
         # What dropped queues knew of their branches' history, for the next queue of each branch.
         self._idle_mainlines: LruCache[_BranchKey, Mainline] = LruCache(self._limits.landing.mainlines_max)
@@ -70,12 +62,17 @@ class LandingQueues:
         """Queue a landing, and return its result once that is committed.
 
         A conflict is a result, and any other refusal is raised. The caller has checked the right to land.
+        If the outcome is `QUEUED`, the merge queue has the landing's end.
         """
+        if gate_of(repository.state.header.settings.rules, branch).checks:
+            await self._merge_queues.expect_entries(repository)
         result = await self._queue_of(repository, branch).submit(landing)
         if isinstance(result, RavennaError):
             self._runtime.metrics.landings.labels("failed").inc()
             raise result
         self._runtime.metrics.landings.labels(result.outcome).inc()
+        if result.outcome == QUEUED:
+            self._merge_queues.wake(repository)
         return result
 
     async def drop_idle(self) -> None:
@@ -92,11 +89,7 @@ class LandingQueues:
                 branch,
                 mainline=self._idle_mainlines.pop(key) or Mainline(self._limits),
                 on_idle=partial(self._drop_queue, key),
-                pipeline=self._pipeline,
-                blobs=self._blobs,
-                cache=self._cache,
-                git=self._git,
-                runtime=self._runtime,
+                resources=self._resources,
             )
         return self._queues[key]
 
@@ -126,24 +119,16 @@ class _BranchQueue:
         *,
         mainline: Mainline,
         on_idle: Callable[[], None],
-        pipeline: Pipeline,
-        blobs: BlobStore,
-        cache: PackCache,
-        git: Git,
-        runtime: Runtime,
+        resources: LandingResources,
     ) -> None:
         self.mainline = mainline
         self._repository = repository
         self._branch = branch
-        self._pipeline = pipeline
-        self._blobs = blobs
-        self._cache = cache
-        self._git = git
-        self._runtime = runtime
-        self._limits = runtime.limits
+        self._resources = resources
+        self._limits = resources.runtime.limits
         self._arrivals: FairQueue[_Waiter] = FairQueue()  # Here tokens take turns.
         self._front: deque[_Waiter] = deque()  # Those whose turn has come. They go first, in this order.
-        self._batcher = Batcher(self._has_waiters, self._run_batch, runtime.tasks, on_idle)
+        self._batcher = Batcher(self._has_waiters, self._run_batch, resources.runtime.tasks, on_idle)
 
     def submit(self, landing: Landing) -> "asyncio.Future[LandingResult | RavennaError]":
         """Add a landing, and return the future of its result. Raises `Unavailable` if the queue is full."""
@@ -171,17 +156,11 @@ class _BranchQueue:
         members: list[_Waiter] = []
         try:
             await self._repository.refresh()
-            batch = LandingBatch(
-                self._repository,
-                self._branch,
-                self.mainline,
-                self._blobs,
-                self._cache,
-                self._git,
-                self._runtime,
-            )
+            is_gated = gate_of(self._repository.state.header.settings.rules, self._branch).checks
+            batch_type = JoiningBatch if is_gated else LandingBatch
+            batch = batch_type(self._repository, self._branch, self.mainline, self._resources)
             await self._fill(batch, members)
-            results = await batch.commit(self._pipeline)
+            results = await batch.commit()
         except Exception as error:
             self._handle_failed_batch(members, error)
             return
@@ -189,7 +168,7 @@ class _BranchQueue:
             set_result_if_pending(waiter.result, result)
         self._retry(members[len(results) :])
 
-    async def _fill(self, batch: LandingBatch, members: list[_Waiter]) -> None:
+    async def _fill(self, batch: LandingBatch | JoiningBatch, members: list[_Waiter]) -> None:
         """Move landings from the front of the queue into the batch.
 
         Each is appended to `members` before it is worked out, so the caller knows of it if this raises.

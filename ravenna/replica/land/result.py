@@ -16,8 +16,12 @@ MERGED = "merged"  # A merge commit joins the commits to the branch.
 UNCHANGED = "unchanged"  # The branch has all of the change already.
 CONFLICT = "conflict"  # Nothing has landed.
 REPEATED = "repeated"  # An earlier request had the same idempotency key.
+# These are only of a branch that requires checks.
+QUEUED = "queued"  # It waits in the merge queue.
+REFUSED = "refused"  # A check has failed or timed out, or it could not be applied when its turn came.
+CANCELLED = "cancelled"  # It was taken out of the merge queue.
 
-_HOW_LANDED = {FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
+_HOW_LANDED = {COMMITTED: "committed", FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
 
 
 class Conflict(Exception):
@@ -39,10 +43,13 @@ class LandingResult(NamedTuple):
     conflicts: Sequence[bytes] = ()  # paths
     version: int = 0  # of the repository afterwards; zero until the result is committed
     picked: Sequence[tuple[bytes, bytes]] = ()  # each commit that was left out, and its cherry-pick
+    entry_id: int = 0  # in a merge queue
 
     @classmethod
     def repeat_of(cls, first_try: pb.IdempotencyKey) -> "LandingResult":
         """Return the result for a request whose first try, with the same idempotency key, was committed."""
+        if not first_try.oid:
+            return cls(QUEUED, version=first_try.version, entry_id=first_try.version)
         return cls(REPEATED, first_try.oid, version=first_try.version)
 
     def push_messages(self, branch: bytes) -> list[str]:

@@ -95,6 +95,22 @@ class Registry:
                 self._drop(name)
         raise Unavailable(f"the name {name} keeps changing hands; try again")
 
+    async def find_by_id(self, repository_id: str) -> Repository | None:
+        """Return a repository under whatever name it has now, up to date, or None if it has been deleted."""
+        known = next((found for found in self._open.values() if found.id == repository_id), None)
+        if known and self.current(known.state.header.name) is known:
+            return known
+        known = known or self._new_repository(repository_id)
+        await known.refresh()
+        header = known.state.header
+        if header.deleted_ms or not header.name:
+            return None
+        if self._open.get(header.name) is known:
+            known.was_used = True
+            return known
+        found = await self.find(header.name)
+        return found if found and found.id == repository_id else None
+
     def current(self, name: str) -> Repository | None:
         """Return what `find` would, if it is open and is seen with no I/O to be up to date. Else None."""
         repository = self.last_seen(name)

@@ -98,6 +98,8 @@ def authorize(request: WriteRequest, state: State) -> Updates:
     commands = request.commands
     if len(commands) == 1 and _is_plain_move(commands[0], request.caller, state):
         return Updates(commands, request.atomic)
+    if request.queue_writes:  # They are the server's own, and only Ref-CAS judges them.
+        return Updates(commands, request.atomic)
     updates = check_names(commands, request.atomic)
     updates = _check_rights(updates, request.caller, state)
     updates = _set_landings_aside(updates)

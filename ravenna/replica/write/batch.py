@@ -16,7 +16,7 @@ from ravenna.packs.store import stored
 from ravenna.packs.store.stored import NewPack
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.write.checked import CheckedPack
-from ravenna.replica.write.request import Provenance, WriteRequest
+from ravenna.replica.write.request import Provenance, QueueWrite, WriteRequest
 
 
 class RefUpdate(Struct, frozen=True):
@@ -35,6 +35,7 @@ class Transaction(Struct, frozen=True):
 
     updates: Sequence[RefUpdate]
     provenance: Provenance
+    queue_write: QueueWrite | None = None  # if it is a merge queue's
 
 
 class Write(Struct, frozen=True):
@@ -68,6 +69,8 @@ def transactions_of(
     With no command that is one empty transaction, which only lists a pack. A batch of landings gives a
     chain, in which each transaction starts at the tip that the one before has set.
     """
+    if request.queue_writes:
+        return [_queue_transaction(write) for write in request.queue_writes]
     if request.landing_steps:
         [(branch, tip, _)] = allowed
         transactions = []
@@ -84,6 +87,14 @@ def transactions_of(
     if request.atomic or len(updates) <= 1:
         return [Transaction(updates, request.provenance)]
     return [Transaction([update], request.provenance) for update in updates]
+
+
+def _queue_transaction(write: QueueWrite) -> Transaction:
+    updates = []
+    for name, old, new in write.commands:
+        lands = name == write.change.branch  # A candidate always descends from its branch.
+        updates.append(RefUpdate(name, old, new, peeled=None, fast_forward=lands, landed=lands))
+    return Transaction(updates, write.provenance, write)
 
 
 def join_objects(packs: Sequence[CheckedPack]) -> BatchObjects | None:
@@ -143,6 +154,11 @@ def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
             if provenance.key:
                 encoded.idempotency_key = provenance.key
                 encoded.idempotency_digest = provenance.digest
+            queue_write = transaction.queue_write
+            if queue_write:
+                encoded.queue.CopyFrom(queue_write.change)
+                if queue_write.expected_status:
+                    encoded.expected_status.CopyFrom(queue_write.expected_status)
             for update in transaction.updates:
                 encoded.updates.add(
                     name=update.name,

@@ -27,7 +27,8 @@ def allows_missing_lfs(request: WriteRequest) -> bool:
 
     In a batch of landings each must have it. If the batch is refused, they are tried one by one.
     """
-    provenances = [step.provenance for step in request.landing_steps] or [request.provenance]
+    steps = request.landing_steps or request.queue_writes
+    provenances = [step.provenance for step in steps] or [request.provenance]
     return all(ALLOW_MISSING_LFS in provenance.origin.push_options for provenance in provenances)
 
 

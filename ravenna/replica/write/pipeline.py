@@ -275,7 +275,7 @@ class Pipeline:
             return early_end
         if checks_lfs_pointers:
             await refuse_erased_lfs(pack, repository.id, self._store.blobs, self._runtime)
-        if not request.commands and not pack.file:
+        if not request.commands and not pack.file and not request.queue_writes:
             return WriteResult(updates, unstored=pack)  # The landing queue commits what it needs of these.
 
         # The commit stage
@@ -302,6 +302,8 @@ class Pipeline:
             return _TryAgain(checked)
         if pack.large_blobs:
             self._runtime.tasks.spawn_shared(self._files.store_checksums(pack.large_blobs, repository))
+        if request.queue_writes:  # Each has an outcome of its own, which its sender reads.
+            return WriteResult(updates, outcomes)
         return WriteResult(apply_outcomes(updates, outcomes), outcomes)
 
     def _new_committer(self, repository: Repository) -> Committer:

@@ -27,6 +27,15 @@ class LandingStep(Struct, frozen=True):
     provenance: Provenance
 
 
+class QueueWrite(Struct, frozen=True):
+    """One transaction of a merge queue: its change, and the refs that move with it."""
+
+    change: pb.QueueChange
+    commands: Sequence[Command]
+    provenance: Provenance
+    expected_status: pb.StatusVersion | None = None
+
+
 class WriteRequest(Struct, frozen=True):
     """Ref updates for one repository, and the objects that they need."""
 
@@ -40,6 +49,8 @@ class WriteRequest(Struct, frozen=True):
     provenance: Provenance
     # From a landing queue: the one command is carried out in these steps, each of them a transaction.
     landing_steps: Sequence[LandingStep] = ()
+    # From a merge queue: these are the transactions, and the commands only name the commits that they need.
+    queue_writes: Sequence[QueueWrite] = ()
 
 
 def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Origin:

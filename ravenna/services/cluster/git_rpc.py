@@ -8,17 +8,19 @@ The frontend uses `RemoteGit`, and the replica serves with `GitMethods`. There a
   client's body when it is ready for it, so nothing piles up in between. Then it sends its response.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.errors import Aborted, RavennaError
+from ravenna.errors import Aborted, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.replica.interface import Body, GitService, OutsiderAdvertisement, Reply, RepositoryVersion
+from ravenna.runtime import Runtime
 from ravenna.services.cluster.frames import Stream, error_of, failure_of
-from ravenna.services.cluster.link import Link
+from ravenna.services.cluster.link import Link, LinkLost
 
 SERVICE = wire.DESCRIPTOR.services_by_name["Git"]
 
@@ -90,9 +92,16 @@ class RemoteGit(NamedTuple):
             reply = await self._call(_ANSWER, request)
             if reply.next_step != wire.GitReply.STREAM:
                 return _decode_reply(reply)
+            if reply.waiting_id:
+                request = wire.GitRequest(waiting_id=reply.waiting_id)
         chunks = self._exchange(request, body)
-        # The client's body must be read before the response begins, so run the stream up to that point.
-        advertisement = await anext(chunks)
+        try:
+            # The client's body must be read before the response begins, so run the stream up to that point.
+            advertisement = await anext(chunks)
+        except Unavailable as error:
+            if request.waiting_id:  # The push has been run, so it must not go to another replica.
+                raise LinkLost(str(error)) from None
+            raise
         if advertisement:
             await chunks.aclose()
             return advertisement
@@ -141,8 +150,11 @@ async def _next_piece(body: Body, asked: wire.GitReply) -> wire.GitRequest:
 class GitMethods:
     """Serves a replica to frontends."""
 
-    def __init__(self, git: GitService) -> None:
+    def __init__(self, git: GitService, runtime: Runtime) -> None:
         self._git = git
+        self._runtime = runtime
+        # The responses of pushes that have begun, by id, until their frontends come back with a stream.
+        self._waiting: dict[int, AsyncGenerator[bytes, None]] = {}
 
     async def advertise(self, caller: Caller, request: wire.GitRequest) -> wire.GitReply:
         """Reply with the ref advertisement for a push or a fetch."""
@@ -154,11 +166,10 @@ class GitMethods:
         reply = await self._serve(caller, request, stream=None)
         if isinstance(reply, bytes):
             return _encode_reply(reply)
-        async with aclosing(reply):
-            if request.push:  # It has begun, and its response is short.
-                return wire.GitReply(data=b"".join([chunk async for chunk in reply]))
-            # A fetch does no work until its stream is read, so starting it again costs little.
-            return wire.GitReply(next_step=wire.GitReply.STREAM)
+        if request.push:  # It has begun, and may wait for long in a merge queue.
+            return wire.GitReply(next_step=wire.GitReply.STREAM, waiting_id=self._keep_waiting(reply))
+        await reply.aclose()  # A fetch does no work until its stream is read, so starting again costs little.
+        return wire.GitReply(next_step=wire.GitReply.STREAM)
 
     async def exchange(self, caller: Caller, request: wire.GitRequest, stream: Stream) -> None:
         """Serve a request on a stream: ask for the rest of its body, and then send the response."""
@@ -172,7 +183,19 @@ class GitMethods:
             async for chunk in reply:
                 await stream.send(wire.GitReply(data=chunk))
 
+    def _keep_waiting(self, reply: AsyncGenerator[bytes, None]) -> int:
+        """Keep a response that has not been started for a while, and return its id."""
+        waiting_id = self._runtime.randomness.getrandbits(63) + 1  # It must not repeat after a restart.
+        self._waiting[waiting_id] = reply
+        seconds = self._runtime.limits.cluster.rpc_seconds
+        asyncio.get_running_loop().call_later(seconds, self._waiting.pop, waiting_id, None)
+        return waiting_id
+
     async def _serve(self, caller: Caller, request: wire.GitRequest, stream: Stream | None) -> Reply:
+        if request.waiting_id:
+            if request.waiting_id not in self._waiting:
+                raise OutcomeUnknown("outcome unknown (its response was lost): look before you retry")
+            return self._waiting.pop(request.waiting_id)
         body = ForwardedBody(request, stream)
         if request.push:
             return await self._git.push(caller, request.name, body)

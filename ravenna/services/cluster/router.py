@@ -48,6 +48,8 @@ T = TypeVar("T")
 # A push starts with its first command, "OLD NEW REF". Finding this in it tells a landing without parsing.
 _LANDING_MARKER = b" " + LANDING
 _FIRST_COMMAND_BYTES = 1024
+# These go where landings go, since that replica runs the merge queues, and can act on them at once.
+_QUEUE_METHODS = ("/ravenna.v1.Queue/", "/ravenna.v1.Checks/SetStatus")
 
 
 class Router:
@@ -209,6 +211,11 @@ class Router:
         self, path: str, method: Method, role: str, caller: Caller, request: Message
     ) -> Message:
         """Take a call of an API method that has one reply to a node with the role."""
+        is_landing = (
+            path.startswith(_QUEUE_METHODS)
+            or isinstance(request, LandRequest)
+            or getattr(request, "land", False)
+        )
 
         def attempt(peer: Peer) -> Awaitable[Message]:
             if peer.link:
@@ -221,9 +228,9 @@ class Router:
             getattr(request, "name", ""),
             role,
             attempt,
-            writes=not method.reads_only,
+            writes=is_landing or not method.reads_only,
             is_repeatable=lambda: method.reads_only,
-            is_landing=isinstance(request, LandRequest) or getattr(request, "land", False),
+            is_landing=is_landing,
         )
 
     async def _route_stream(
@@ -252,8 +259,9 @@ class Router:
             getattr(request, "name", ""),
             role,
             attempt,
-            writes=role == REPLICA and not method.reads_only,
+            writes=path.startswith(_QUEUE_METHODS) or (role == REPLICA and not method.reads_only),
             is_repeatable=lambda: method.reads_only,
+            is_landing=path.startswith(_QUEUE_METHODS),
         )
         async with aclosing(rest):
             if first is not None:

@@ -136,9 +136,11 @@ class Roles:
         return self._add_frontend(replica_methods, compactor_methods, metrics)
 
     async def stop_endless_work(self) -> None:
-        """End what would never end by itself: the streams of events, and the compactors."""
+        """End what would never end by itself: the streams of events, the merge queues and the compactors."""
         if self._events:
             self._events.stop()
+        if self._replica:
+            await self._replica.merge_queues.stop()
         await self._compactors.cancel()  # Any compactor can resume from any step.
 
     async def close_replica(self) -> None:
@@ -176,6 +178,11 @@ class Roles:
             if REFCAS in peer.member.roles and not peer.problem
         ]
         return not candidates or ranked(candidates, "archive")[0].is_local
+
+    def _takes_landings_of(self, name: str) -> bool:
+        """Whether this is the replica to which frontends send a repository's landings."""
+        peers = self._membership.usable(REPLICA, writes=True)
+        return bool(peers) and ranked(peers, name)[0].is_local
 
     def _add_gate(self, admin_token: str) -> None:
         """Build the gate, which checks tokens and rights. Every node has one, since every node has ports."""
@@ -220,7 +227,7 @@ class Roles:
     async def _add_replica(self, cache_directory: Path) -> dict[str, Method]:
         """Build the replica, if this node has one. Returns the methods of the API that replicas serve."""
         if REPLICA not in self._settings.roles:
-            return _methods(Repositories=None, Contents=None, Changes=None)
+            return _methods(Repositories=None, Contents=None, Changes=None, Checks=None, Queue=None)
         environment = self._environment
         store = PackStore(environment.blobs, environment.runtime)
         cache = PackCache(cache_directory, store, environment.runtime)
@@ -236,18 +243,23 @@ class Roles:
             # Only one process can write a SQLite log, so that one knows each version with no I/O.
             announced_version=log_store.announced_version if isinstance(log_store, SqliteLog) else None,
             is_alone=lambda: len(self._membership.peers) == 1,
+            is_preferred=self._takes_landings_of,
         )
         self._replica = replica
         await replica.responses.open()
         self._schedule_replica_jobs(replica)
 
         api = _methods(
-            Repositories=replica.repositories_api, Contents=replica.contents_api, Changes=replica.changes_api
+            Repositories=replica.repositories_api,
+            Contents=replica.contents_api,
+            Changes=replica.changes_api,
+            Checks=replica.checks_api,
+            Queue=replica.queue_api,
         )
         self._file_methods = methods_of(files.SERVICE, replica.files_api)
         self._screening_methods = methods_of(screening.SERVICE, replica.screening_api)
         self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(replica.registry.tidy_cache))
-        self._links.methods |= methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api))
+        self._links.methods |= methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api, self._runtime))
         self._links.methods |= self._screening_methods | self._file_methods | api
         return api
 
@@ -272,6 +284,7 @@ class Roles:
         self._every(limits.objects.cache_trust_seconds, "distrust", registry.distrust_cache)
         self._every(limits.objects.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._every(limits.node.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
+        self._every(limits.queue.queue_search_seconds, "merge_queues", replica.merge_queues.resume_orphans)
 
     def _add_compactor(self, cache_directory: Path, config: CompactorConfig) -> dict[str, Method]:
         """Start the compactors, if this node has any. Returns the methods of the API that they serve."""

@@ -14,7 +14,7 @@ that key, so a request that is sent again gets the result of the first.
 import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -28,12 +28,13 @@ from ravenna.errors import (
     InvalidArgument,
     LimitExceeded,
     NotFound,
+    RavennaError,
     Unavailable,
     show,
 )
 from ravenna.git import refnames, refpatterns
 from ravenna.git.commits import Person
-from ravenna.git.receive import Command, check_options
+from ravenna.git.receive import NOWAIT, Command, check_options
 from ravenna.git.revisions import parse_oid
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
@@ -43,11 +44,13 @@ from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.staging import stage_edits
 from ravenna.replica.api.edit.tree_edits import Edit, parse_edits
 from ravenna.replica.graph.snapshot import Snapshot, SnapshotLoader
-from ravenna.replica.land.batch import Landing
+from ravenna.replica.land.lander import Landing
 from ravenna.replica.land.lfs_files import LfsFiles
+from ravenna.replica.land.merge_queue.progress import as_landing_result
+from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.queue import LandingQueues
-from ravenna.replica.land.result import UNCHANGED, LandingResult
+from ravenna.replica.land.result import QUEUED, UNCHANGED, LandingResult
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency, quotas
 from ravenna.replica.write.pipeline import Pipeline
@@ -91,6 +94,7 @@ class ChangesService:
         snapshots: SnapshotLoader,
         pipeline: Pipeline,
         queues: LandingQueues,
+        merge_queues: MergeQueues,
         blobs: BlobStore,
         buffered_bytes: Budget,
         runtime: Runtime,
@@ -98,6 +102,7 @@ class ChangesService:
         self._snapshots = snapshots
         self._pipeline = pipeline
         self._queues = queues
+        self._merge_queues = merge_queues
         self._blobs = blobs
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
@@ -109,6 +114,9 @@ class ChangesService:
 
     async def commit(self, caller: Caller, request: api.CommitRequest) -> api.CommitResult:
         """Make a commit from a list of changes to files, and put it on a branch: directly, or by landing."""
+        return await self._final_result(caller, request, await self._commit(caller, request))
+
+    async def _commit(self, caller: Caller, request: api.CommitRequest) -> LandingResult:
         self._check_count(len(request.changes), "changes")
         size_bytes = request.ByteSize()
         async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
@@ -137,10 +145,10 @@ class ChangesService:
             try_commit = partial(self._try_commit, writer, parsed)
             with self._buffered_bytes.reserve(size_bytes):
                 if request.land or request.HasField("expected"):
-                    return _describe(await self._retry_lost_races(repository, try_commit))
+                    return await self._retry_lost_races(repository, try_commit)
                 # Commits that take any tip go one at a time, or all but one would have to start again.
                 async with self._lock_branch(repository, branch):
-                    return _describe(await self._retry_lost_races(repository, try_commit))
+                    return await self._retry_lost_races(repository, try_commit)
 
     async def _try_commit(self, writer: _Writer, parsed: _ParsedCommit, snapshot: Snapshot) -> LandingResult:
         """Make and write the commit, from one snapshot. Raises `_LostRace`."""
@@ -203,6 +211,9 @@ class ChangesService:
 
     async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
         """Land commits that are stored already, such as those of an agent's own branch."""
+        return await self._final_result(caller, request, await self._land_revision(caller, request))
+
+    async def _land_revision(self, caller: Caller, request: api.LandRequest) -> LandingResult:
         if not request.revision:
             raise InvalidArgument("give the revision that is to land")
         async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
@@ -216,15 +227,15 @@ class ChangesService:
                 first_try = snapshot.state.idempotency_keys.get(key)
                 if not first_try:
                     raise
-                return _describe(LandingResult.repeat_of(first_try))
+                return LandingResult.repeat_of(first_try)
 
             # The key is bound to the commit. Its name may have moved on to work that has not landed.
             writer = self._writer(caller, request, key_scope=branch, digest=head)
             first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
             if first_try:
-                return _describe(LandingResult.repeat_of(first_try))
+                return LandingResult.repeat_of(first_try)
             quotas.count_push(caller, snapshot.repository)
-            return _describe(await self._land(writer, snapshot.repository, branch, head))
+            return await self._land(writer, snapshot.repository, branch, head)
 
     async def _land(
         self, writer: _Writer, repository: Repository, branch: bytes, head: bytes | PendingCommit
@@ -233,6 +244,23 @@ class ChangesService:
             head=head, pushed=None, provenance=writer.provenance, repository_name=writer.repository_name
         )
         return await self._queues.land(repository, branch, landing)
+
+    async def _final_result(
+        self, caller: Caller, request: api.CommitRequest | api.LandRequest, result: LandingResult
+    ) -> api.CommitResult:
+        """Describe a result. If the change has joined a merge queue, first wait for it to leave that."""
+        if result.outcome != QUEUED or request.nowait or NOWAIT.decode() in request.push_options:
+            return _describe(result)
+        # The wait is outside of this block, since it must not count against the caller's fair share.
+        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
+            repository = snapshot.repository
+        seconds_max = self._limits.queue.entry_call_wait_seconds
+        async with aclosing(self._merge_queues.follow(repository, result.entry_id, seconds_max)) as updates:
+            [ended] = [update async for update in updates if isinstance(update, pb.QueueResult)]
+        final = as_landing_result(ended)
+        if isinstance(final, RavennaError):
+            raise final
+        return _describe(final)
 
     # UpdateRefs
 
@@ -438,4 +466,5 @@ def _describe(result: LandingResult) -> api.CommitResult:
         commit=result.commit.hex(),
         outcome=result.outcome,
         conflicts=map(to_text, result.conflicts),
+        entry_id=result.entry_id,
     )

@@ -1,0 +1,148 @@
+"""Work out landings in memory, one after another, and gather the objects that they make for one pack."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from ravenna.blob import BlobStore
+from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.git import refnames
+from ravenna.git.commits import Person
+from ravenna.git.entries import TooLarge
+from ravenna.git.process import Git
+from ravenna.packs.read.reader import ObjectMissing, ObjectReader
+from ravenna.packs.store.disk_cache import PackCache
+from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.state import State
+from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
+from ravenna.replica.land.git_runner import GitRunner
+from ravenna.replica.land.lfs_files import LfsFiles
+from ravenna.replica.land.mainline import Mainline
+from ravenna.replica.land.pending_commit import PendingCommit
+from ravenna.replica.land.rebase import Rebaser
+from ravenna.replica.land.result import CONFLICT, Conflict, LandingResult, Refused
+from ravenna.replica.state.repository import Repository
+from ravenna.replica.write import idempotency
+from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.pipeline import Pipeline
+from ravenna.replica.write.request import Provenance
+from ravenna.runtime import Runtime
+
+# A pack is full at this share of what can be checked in memory, which leaves room for its last landing.
+_FULL_SHARE = 0.75
+
+
+class LandingResources(NamedTuple):
+    """The parts of a replica that landings use."""
+
+    pipeline: Pipeline
+    blobs: BlobStore
+    cache: PackCache
+    git: Git
+    runtime: Runtime
+
+
+class Landing(NamedTuple):
+    """A request to put something on a branch."""
+
+    head: bytes | PendingCommit  # the oid of the last commit to land, or a commit that is yet to be made
+    pushed: CheckedPack | None  # objects that came with it, which are checked and not stored
+    provenance: Provenance
+    repository_name: str  # as the caller gave it, since the caller's rights were checked for that name
+
+
+class Lander:
+    """Works out the landings of one write. Their objects collect in `objects`, and nothing is stored."""
+
+    def __init__(self, repository: Repository, mainline: Mainline, resources: LandingResources) -> None:
+        self.objects = ObjectGraph(repository, resources.runtime)
+        self.pushed_bytes = 0  # Whoever keeps a landing's pushed objects adds the size of their entries.
+        self._repository = repository
+        self._mainline = mainline
+        self._resources = resources
+        self._limits = resources.runtime.limits
+
+    @property
+    def is_full(self) -> bool:
+        """Whether to add no more. The pack is to stay small enough to check in memory and share an upload."""
+        objects = self.objects
+        limits = self._limits.check
+        pack_bytes = objects.created_bytes + self.pushed_bytes
+        object_count = len(objects.created) + len(objects.pushed)
+        return (
+            pack_bytes > _FULL_SHARE * limits.memory_pack_bytes_max
+            or object_count > _FULL_SHARE * limits.memory_objects_max
+        )
+
+    async def result_of(self, work: Callable[[], Awaitable[LandingResult]]) -> LandingResult | RavennaError:
+        """Run the work of one landing. If it fails, the error becomes its result."""
+        self.objects.reader = ObjectReader(self._repository.locator, READ_BUDGET)  # Each has its own budget.
+        error: RavennaError
+        try:
+            return await work()
+        except Conflict as conflict:
+            return LandingResult(CONFLICT, conflicts=conflict.paths)
+        except Refused as refusal:
+            return refusal
+        except TooLarge:
+            error = LimitExceeded("a commit or a tree is too large to land; rebase it yourself")
+        except ObjectMissing:
+            error = Unavailable("a garbage collection has taken some of the commits' objects; try again")
+        except RavennaError as other:
+            error = other
+        self._mainline.reset()  # The error may have stopped it halfway through an update.
+        return error
+
+    async def land(self, tip: bytes, head: bytes | PendingCommit, origin: pb.Origin) -> LandingResult:
+        """Find where a landing takes a branch that is at `tip`. Call it inside `result_of`."""
+        resources = self._resources
+        git = GitRunner(self.objects, self._repository, resources.cache, resources.git, resources.runtime)
+        rebaser = Rebaser(self._mainline, self.objects, git, self.lfs_files(origin), self._limits)
+        if isinstance(head, PendingCommit):
+            return await rebaser.land_pending_commit(tip, head, self.committer(origin))
+        return await rebaser.land_commits(tip, head, self.committer(origin))
+
+    def committer(self, origin: pb.Origin) -> Person:
+        """Return the committer of the commits that are made for a landing now."""
+        return Person.of_actor(origin.actor, self._resources.runtime.now_ms())
+
+    def lfs_files(self, origin: pb.Origin) -> LfsFiles:
+        """Return what checks and stores one landing's LFS objects."""
+        resources = self._resources
+        return LfsFiles(
+            self.objects, self._repository, origin.push_options, resources.blobs, resources.runtime
+        )
+
+    async def pack(self) -> bytes:
+        """Build the pack of the created objects, and of the pushed ones that are not known to be stored.
+
+        Git resends commits of the branch that it is not sure the server has.
+        """
+        known = self._repository.known_objects
+        pushed = self.objects.pushed
+        return await self.objects.thin_pack(
+            [oid for oid, item in pushed.items() if known.unknown(item.object_type, {oid})]
+        )
+
+
+def earlier_result(landing: Landing, state: State, branch: bytes, tip: bytes) -> LandingResult | None:
+    """Return the result of the request that a landing repeats, if any. Raises if it cannot land at all."""
+    if landing.repository_name != state.header.name or state.header.deleted_ms:
+        raise FailedPrecondition(f"repository {landing.repository_name} has been renamed or deleted")
+    first_try = idempotency.find_first_try(state, landing.provenance)
+    if first_try:
+        return LandingResult.repeat_of(first_try)
+    if not tip and not _may_create_branch(state, branch):
+        short_name = branch.removeprefix(refnames.BRANCHES)
+        raise FailedPrecondition(f"there is no branch {show(short_name)} to land on")
+    return None
+
+
+def _may_create_branch(state: State, branch: bytes) -> bool:
+    """Tell whether a landing may create this branch: only as the first, or under a land-only rule.
+
+    Otherwise a typing mistake would make a branch, and the work would seem to have landed.
+    """
+    if not any(state.refs.under(refnames.BRANCHES)):
+        return True
+    rules = state.header.settings.rules
+    return any(rule.land_only and refnames.matches(rule.pattern, branch) for rule in rules)

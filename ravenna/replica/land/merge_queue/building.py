@@ -1,0 +1,82 @@
+"""Apply a queue's entries, one on top of the other, to make their builds."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, RavennaError
+from ravenna.git.commits import Person
+from ravenna.limits import Limits
+from ravenna.proto import records_pb2 as pb
+from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.land.lander import Lander
+from ravenna.replica.land.pending_commit import EditedTree, PendingCommit
+from ravenna.replica.land.result import REFUSED, LandingResult
+
+_CONFLICT_BYTES_MAX = 4096  # of the paths that one build records
+
+
+async def build_entries(
+    entries: Iterable[pb.QueueEntry], onto: bytes, lander: Lander, limits: Limits
+) -> list[pb.Build]:
+    """Build entries in order, the first on the commit `onto`. It stops early once a write has enough.
+
+    An entry that cannot be applied gets a build that changes nothing. If the fault is the server's, such as a
+    store that does not answer, that is raised instead, and no entry pays for it.
+    """
+    loop = asyncio.get_running_loop()
+    closing_seconds = loop.time() + limits.queue.building_seconds
+    builds: list[pb.Build] = []
+    for entry in entries:
+        if builds and (lander.is_full or loop.time() > closing_seconds):
+            break
+        savepoint = lander.objects.savepoint()
+        result = await lander.result_of(partial(_apply, entry, onto, lander))
+        build = _as_build(entry, onto, result)
+        if build.commit == onto:
+            lander.objects.roll_back(savepoint)
+        builds.append(build)
+        onto = build.commit
+        await asyncio.sleep(0)  # A landing may need no I/O, and must not hold up the loop.
+    return builds
+
+
+async def _apply(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
+    if entry.only_own_changes:
+        return await lander.land(onto, await _own_changes_of(entry.head, lander.objects), entry.origin)
+    return await lander.land(onto, entry.head, entry.origin)
+
+
+async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
+    """Describe a commit that the API has made as one that is to be made again, on another parent."""
+    commit = await objects.commit(head)
+    text = await objects.commit_text(head)
+
+    async def edit(_objects: ObjectGraph, _base_tree: bytes) -> EditedTree:
+        return EditedTree(commit.tree, {})
+
+    return PendingCommit(
+        base=commit.parents[0],
+        start_point=b"",
+        edit=edit,
+        author=Person.parse(text.field(b"author")),
+        message=text.message,
+        allow_empty=True,  # An empty one has joined only if that was allowed.
+        may_overwrite=True,
+    )
+
+
+def _as_build(entry: pb.QueueEntry, onto: bytes, result: LandingResult | RavennaError) -> pb.Build:
+    build = pb.Build(entry_id=entry.id, onto=onto, commit=onto)
+    if isinstance(result, FailedPrecondition | InvalidArgument | LimitExceeded):
+        build.ending.outcome = REFUSED
+        build.ending.reason = str(result)
+    elif isinstance(result, RavennaError):
+        raise result
+    else:
+        build.commit = result.commit or onto
+        build.ending.outcome = result.outcome
+        for path in result.conflicts:
+            if build.ending.ByteSize() < _CONFLICT_BYTES_MAX:
+                build.ending.conflicts.append(path)
+    return build
