@@ -237,6 +237,8 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
         return "the right to issue tokens; only the admin token may"
     if token.mirror and not own.mirror:
         return "the right to write a sync's records (--mirror), which it lacks"
+    if token.checks and not own.checks:
+        return "the right to set statuses (--checks), which it lacks"
     if token.write and not own.write:
         return "the right to write, which it lacks"
     if token.monitor and not own.monitor:

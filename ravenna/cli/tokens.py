@@ -60,6 +60,7 @@ def token() -> None:
     "--name", type=api_text, default="", metavar="TEXT", help="The actor in the log.  [default: its branch]"
 )
 @click.option("--issuer", is_flag=True, help="It may make, renew and revoke tokens no wider than itself.")
+@click.option("--checks", is_flag=True, help="It may set statuses, as a CI must. Give this to no agent.")
 @click.option("--mirror", is_flag=True, help="It may write the records of syncs, as `ravenna mirror` must.")
 @click.option("--monitor", is_flag=True, help="It may read /metrics and the cluster's status.")
 @click.option(
@@ -86,6 +87,7 @@ def create(
     ttl: int,
     name: str,
     issuer: bool,
+    checks: bool,
     mirror: bool,
     monitor: bool,
     per_second: int,
@@ -106,6 +108,7 @@ def create(
             shown_refs=show,
             ttl_seconds=ttl,
             issuer=issuer,
+            checks=checks,
             mirror=mirror,
             monitor=monitor,
             requests_per_second=per_second,
@@ -194,7 +197,7 @@ def rights_text(found: Token) -> str:
         rights.append(" ".join(["write", *found.refs]) if found.write else "read")
     if found.shown_refs:
         rights.append(" ".join(["shown", *found.shown_refs]))
-    rights += [flag for flag in ("mirror", "issuer", "monitor") if getattr(found, flag)]
+    rights += [flag for flag in ("checks", "mirror", "issuer", "monitor") if getattr(found, flag)]
     return ", ".join(rights)
 
 

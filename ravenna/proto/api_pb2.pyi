@@ -237,7 +237,7 @@ class CheckNames(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
-    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror")
+    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror", "checks")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
@@ -250,6 +250,7 @@ class TokenSpec(_message.Message):
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
     write: bool
@@ -262,10 +263,11 @@ class TokenSpec(_message.Message):
     refs_max: int
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
     mirror: bool
-    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ...) -> None: ...
+    checks: bool
+    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror")
+    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror", "checks")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
@@ -283,6 +285,7 @@ class Token(_message.Message):
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
@@ -300,7 +303,8 @@ class Token(_message.Message):
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
     admin: bool
     mirror: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ...) -> None: ...
+    checks: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class WhoAmIRequest(_message.Message):
     __slots__ = ()
