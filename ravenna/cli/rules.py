@@ -1,5 +1,7 @@
 """`ravenna protect`, `ravenna unprotect` and `ravenna expire`."""
 
+from collections.abc import Sequence
+
 import click
 
 from ravenna.cli.common import (
@@ -11,8 +13,10 @@ from ravenna.cli.common import (
     printable,
 )
 from ravenna.cli.matches import matches_text, note
-from ravenna.client import Client, Repository
-from ravenna.proto.spelling import fields_of
+from ravenna.client import Client, RefRule, Repository
+from ravenna.git import refpatterns
+from ravenna.limits import Limits
+from ravenna.proto.spelling import fields_of, to_text
 from ravenna.units import duration_text
 
 _pattern_argument = click.argument("pattern", type=api_text)
@@ -24,14 +28,93 @@ _pattern_argument = click.argument("pattern", type=api_text)
 @click.option(
     "--land-only", is_flag=True, help="Refuse all other pushes too: these branches move only by landing."
 )
+@click.option(
+    "--require",
+    "checks",
+    type=api_text,
+    multiple=True,
+    metavar="CHECK",
+    help="Land only what has passed this check, by a merge queue. Implies --land-only. Repeatable.",
+)
+@click.option(
+    "--unrequire", type=api_text, multiple=True, metavar="CHECK", help="Require it no longer. Repeatable."
+)
+@click.option(
+    "--timeout",
+    type=lifetime,
+    metavar="DURATION",
+    help="How long a check may be silent before the change is refused.  [default: 1h]",
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0, 10),
+    metavar="N",
+    help="Test a failed change N more times.  [default: 0]",
+)
+@click.option(
+    "--candidates", type=click.IntRange(1, 64), metavar="N", help="Test up to N at once.  [default: 8]"
+)
 @client_command
-def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
-    """Refuse force pushes and deletions of refs.
+def protect(
+    client: Client,
+    name: str,
+    pattern: str,
+    land_only: bool,
+    checks: Sequence[str],
+    unrequire: Sequence[str],
+    timeout: int | None,
+    retries: int | None,
+    candidates: int | None,
+) -> Result:
+    """Refuse force pushes and deletions of refs, and with --require, untested changes.
 
     PATTERN is a branch or a tag, or a prefix and *, such as main, 'release/*' or 'tags/*'.
+
+    Given again, it adds to the rule: earlier checks stay required, and what is left out stays as it is.
     """
-    # Without the flag, an earlier --land-only stays: None leaves that part of the rule as it is.
-    return _result(client.set_ref_rule(name, pattern, protected=True, land_only=land_only or None))
+    if timeout == 0:
+        raise click.UsageError("--timeout cannot be never, or a lost check would hold up the queue for ever")
+    required = None
+    if checks or unrequire:
+        required = _changed_checks(client.get_repository(name), pattern, checks, unrequire)
+    # None leaves that part of the rule as it is.
+    repository = client.set_ref_rule(
+        name,
+        pattern,
+        protected=True,
+        land_only=land_only or None,
+        required_checks=required,
+        check_timeout_seconds=timeout,
+        check_retries=retries,
+        candidates_max=candidates,
+    )
+    return _result(repository)
+
+
+def _changed_checks(
+    repository: Repository, pattern: str, added: Sequence[str], removed: Sequence[str]
+) -> list[str]:
+    """Return the checks that a pattern's rule requires, with some added and some removed."""
+    [text, *others] = refpatterns.split([pattern], Limits().access.ref_rules_max)
+    if others:  # Each may have other checks already.
+        raise click.UsageError("with --require or --unrequire, give one pattern at a time")
+    branches = to_text(
+        refpatterns.expansions(f"heads/{repository.default_branch}" if text == "HEAD" else text)[0]
+    )
+    earlier = [
+        check for rule in repository.rules if rule.pattern == branches for check in rule.required_checks
+    ]
+
+    # The case of a check's name does not matter.
+    by_key = {check.lower(): check for check in earlier}
+    for check in removed:
+        if not by_key.pop(check.strip().lower(), None):
+            raise click.UsageError(f"the rule for {printable(pattern)} does not require '{printable(check)}'")
+    kept = by_key.keys() - {check.strip().lower() for check in added}
+    if added and kept:
+        names = ", ".join(by_key[key] for key in sorted(kept))
+        note(f"the rule still requires {names} too; to change that, use --unrequire")
+    return [*by_key.values(), *added]
 
 
 @click.command()
@@ -39,7 +122,7 @@ def protect(client: Client, name: str, pattern: str, land_only: bool) -> Result:
 @_pattern_argument
 @client_command
 def unprotect(client: Client, name: str, pattern: str) -> Result:
-    """Take back a `ravenna protect` of the same PATTERN."""
+    """Take back a `ravenna protect` of the same PATTERN, with the checks that it requires."""
     before = _protected_patterns(client.get_repository(name))
     repository = client.set_ref_rule(name, pattern, protected=False, land_only=False)
     if _protected_patterns(repository) == before:
@@ -70,12 +153,22 @@ def rules_text(repository: Repository) -> list[str]:
             effects.append("is protected")
         if rule.land_only:
             effects.append("moves only by landing")
+        if rule.required_checks:
+            effects.append(_checks_text(rule))
         if rule.expire_seconds:
             effects.append(f"expires after {duration_text(rule.expire_seconds)}")
         matches = matches_text(rule.matching_refs, rule.examples)
         subject = "it" if rule.matching_refs else "but it"
         lines.append(f"{printable(rule.pattern)} {' and '.join(effects)} ({subject} {matches})")
     return lines
+
+
+def _checks_text(rule: RefRule) -> str:
+    return (
+        f"requires {printable(', '.join(rule.required_checks))} "
+        f"[timeout {duration_text(rule.check_timeout_seconds)}, retries {rule.check_retries}, "
+        f"candidates {rule.candidates_max}]"
+    )
 
 
 def _protected_patterns(repository: Repository) -> set[str]:

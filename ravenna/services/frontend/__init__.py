@@ -25,6 +25,7 @@ The other routes:
     downloads        conditional and range requests, for those two
     content_types    the Content-Type of a raw file
     remote_archive   `git archive --remote`
+    github           the statuses of commits, at GitHub's paths
     console/         the web console
 
 `request_ids` gives each request the id by which logs know it.

@@ -22,6 +22,7 @@ from ravenna.services.frontend import (
     connect,
     console,
     git_routes,
+    github,
     lfs,
     raw_files,
     remote_archive,
@@ -164,6 +165,8 @@ class Frontend:
         """Return the name that the table of rights has for a request that is not Git's."""
         if route.kind == "lfs":
             return lfs.route_of(exchange)
+        if route.kind == github.KIND:
+            return github.route_of(exchange)
         if route.kind in ("files", remote_archive.SERVICE_NAME):
             return rights.READ_FILES
         path = exchange.path.decode("latin-1")
@@ -191,6 +194,8 @@ class Frontend:
             await self._backends.raw_files.serve(exchange, context, route.match)
         elif route.match and route.kind == remote_archive.SERVICE_NAME:
             await self._backends.remote_archives.serve(exchange, context, route.match)
+        elif route.kind == github.KIND:
+            await github.serve(exchange, context, self._methods)
         elif right == rights.CONSOLE:
             await console.serve(exchange)
         elif events_path:
@@ -217,6 +222,8 @@ async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> No
     headers = [*_error_headers(error), _NO_STORE, _request_id_header()]
     if route == "api":
         await connect.respond_error(exchange, error, headers)
+    elif route == github.KIND:
+        await github.respond_error(exchange, error, headers)
     elif route == "lfs":
         await lfs.respond_error(exchange, error, headers)
     else:

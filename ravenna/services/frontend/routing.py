@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ravenna.services.frontend import connect, git_routes, lfs, raw_files, remote_archive
+from ravenna.services.frontend import connect, git_routes, github, lfs, raw_files, remote_archive
 
 _CACHED_URL_BYTES_MAX = 320  # enough for the Git URLs of the longest repository name
 _CACHED_URLS_MAX = 8192
@@ -14,7 +14,9 @@ _CACHED_URLS_MAX = 8192
 class Route:
     """Where a URL leads."""
 
-    kind: str  # as metrics and logs name it: "files", "lfs", "api", "other", or the end of a Git URL
+    kind: (
+        str  # as metrics and logs name it: "files", "lfs", "github", "api", "other", or the end of a Git URL
+    )
     match: re.Match[bytes] | None = None  # of the path, for a route that is about one repository
     git: git_routes.Endpoint | None = None
 
@@ -39,6 +41,8 @@ def _parse(path: bytes, query: bytes) -> Route:
     match = remote_archive.PATH.fullmatch(path)
     if match:
         return Route(remote_archive.SERVICE_NAME, match)
+    if github.PATH.fullmatch(path):
+        return Route(github.KIND)
     return Route("api" if path.startswith(connect.PREFIX) else "other")
 
 
