@@ -1,7 +1,7 @@
 """The `ravenna` command. A command's docstring is its `--help`.
 
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
-- `repo`, `rules`, `tokens`, `maintenance`, `cluster`: the commands that manage a server.
+- `repo`, `rules`, `queue`, `tokens`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
 - `login`, `git_config`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `bench`: syncs, and the load harness.
@@ -25,6 +25,7 @@ from ravenna.cli.events import history, watch
 from ravenna.cli.login import git_credential, login, logout, whoami
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.mirror import mirror
+from ravenna.cli.queue import queue
 from ravenna.cli.recovery import export, move, restore
 from ravenna.cli.repo import repo
 from ravenna.cli.rules import expire, protect, unprotect
@@ -45,6 +46,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         protect,
         unprotect,
         expire,
+        queue,
         top,
         compact,
         gc,

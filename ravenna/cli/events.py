@@ -14,6 +14,10 @@ from ravenna.proto.spelling import fields_of
 _PAGE_SIZE_MAX = 1000
 _SHORT_OID_DIGITS = 12
 
+_statuses_option = click.option(
+    "--statuses", is_flag=True, help="Also each status that is set on any commit."
+)
+
 
 @click.command()
 @name_argument
@@ -23,14 +27,21 @@ _SHORT_OID_DIGITS = 12
 @click.option(
     "--ref", "patterns", type=api_text, multiple=True, metavar="PATTERN", help="Only these. Repeatable."
 )
+@_statuses_option
 @count_option
 @connected
 def watch(
-    client: Client, name: str, version: int | None, patterns: Sequence[str], count: int | None, as_json: bool
+    client: Client,
+    name: str,
+    version: int | None,
+    patterns: Sequence[str],
+    statuses: bool,
+    count: int | None,
+    as_json: bool,
 ) -> None:
     """Print a line for each change of a ref, from now on. It resumes by itself if the server restarts."""
     patterns = _resolve_head(client, name, patterns)
-    with client.watch(name, patterns, from_version=version) as events:
+    with client.watch(name, patterns, from_version=version, statuses=statuses) as events:
         matches.note_filter(client, name, patterns)
         for event in islice(events, count):
             _print_event(event, as_json)
@@ -39,13 +50,18 @@ def watch(
 @click.command()
 @name_argument
 @click.argument("patterns", metavar="[REF]...", type=api_text, nargs=-1)
+@_statuses_option
 @count_option
 @connected
-def history(client: Client, name: str, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
+def history(
+    client: Client, name: str, patterns: Sequence[str], statuses: bool, count: int | None, as_json: bool
+) -> None:
     """Print who moved refs and when, newest first. A REF is a full name, a branch, a tag, or a prefix and
     *."""
     page_size = min(count or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX)
-    events = client.history(name, _resolve_head(client, name, patterns), page_size=page_size)
+    events = client.history(
+        name, _resolve_head(client, name, patterns), page_size=page_size, statuses=statuses
+    )
     is_empty = True
     for event in islice(events, count):
         _print_event(event, as_json)
@@ -66,7 +82,15 @@ def _print_event(event: Event, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(fields_of(event)))
         return
+    words = [str(event.version), event.time, event.actor]
+    if event.HasField("status"):
+        status = event.status
+        words += ["status", status.commit[:_SHORT_OID_DIGITS], f"{status.check}: {status.state}", status.link]
+        click.echo(printable("  ".join(words).rstrip()))
+        return
     old = event.old[:_SHORT_OID_DIGITS] or "none"
     new = event.new[:_SHORT_OID_DIGITS] or "none"
-    words = [str(event.version), event.time, event.actor, event.ref, f"{old} -> {new}", *event.push_options]
+    words += [event.ref, f"{old} -> {new}", *event.push_options]
+    if len(event.landed) > 1:  # One alone has the event's own actor.
+        words.append(f"for {', '.join(dict.fromkeys(change.actor for change in event.landed))}")
     click.echo(printable("  ".join(words)))

@@ -163,7 +163,10 @@ def log(
         message = printable(commit.message, kept="\t\n").strip("\n")
         author = commit.author
         who = printable(f"{author.name} <{author.email}>")
-        return f"commit {commit.oid}\nAuthor: {who}\nDate:   {author.time}\n\n{indent(message, '    ')}\n\n"
+        lines = [f"commit {commit.oid}", f"Author: {who}", f"Date:   {author.time}"]
+        for status in commit.statuses:
+            lines.append(printable(f"Check:  {status.check}: {status.state} {status.link}".rstrip()))
+        return "\n".join([*lines, "", indent(message, "    ")]) + "\n\n"
 
     [revision], paths = _revisions_and_paths(words, 1)
     exclude, revision = _split_range(revision)

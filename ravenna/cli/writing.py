@@ -6,8 +6,19 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from ravenna.cli.common import Result, api_text, client_command, name_argument, printable
-from ravenna.client import Client, CommitResult, Conflict, LimitExceeded, Person, RefUpdate, UpdatedRefs
+from ravenna.cli.common import Result, api_text, client_command, name_argument, printable, progress_lines
+from ravenna.client import (
+    Client,
+    CommitResult,
+    Conflict,
+    LimitExceeded,
+    Person,
+    QueueEntry,
+    RefUpdate,
+    Refused,
+    UpdatedRefs,
+)
+from ravenna.client.waiting import OnEntry
 from ravenna.limits import Limits
 from ravenna.proto.spelling import fields_of
 from ravenna.units import size_text
@@ -28,6 +39,11 @@ _branch_option = click.option(
 )
 _key_option = click.option(
     "--key", type=api_text, default="", help="An idempotency key, which makes a retry safe."
+)
+_no_wait_option = click.option(
+    "--no-wait",
+    is_flag=True,
+    help="If the branch requires checks, only join its queue, and print the entry's id.",
 )
 _push_option = click.option(
     "-o",
@@ -65,6 +81,7 @@ _push_option = click.option(
     help="Land it, so the branch may have moved on from --expect. With no --expect, it may only add files.",
 )
 @click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
+@_no_wait_option
 @_key_option
 @_push_option
 @client_command
@@ -82,6 +99,7 @@ def commit(
     author: str,
     land: bool,
     allow_empty: bool,
+    no_wait: bool,
     key: str,
     options: Sequence[str],
 ) -> Result:
@@ -95,7 +113,7 @@ def commit(
     new_paths = _parse_pairs("--rename", renames)
     given_modes = _parse_pairs("--mode", modes, str.isdigit)
     return _commit_result(
-        lambda: client.commit(
+        lambda on_progress: client.commit(
             name,
             branch,
             "\n\n".join(message),
@@ -110,6 +128,8 @@ def commit(
             allow_empty=allow_empty,
             idempotency_key=key,
             push_options=options,
+            wait=not no_wait,
+            on_progress=on_progress,
         )
     )
 
@@ -118,13 +138,24 @@ def commit(
 @name_argument
 @click.argument("revision", metavar="REV", type=api_text)
 @_branch_option
+@_no_wait_option
 @_key_option
 @_push_option
 @client_command
-def land(client: Client, name: str, revision: str, branch: str, key: str, options: Sequence[str]) -> Result:
+def land(
+    client: Client, name: str, revision: str, branch: str, no_wait: bool, key: str, options: Sequence[str]
+) -> Result:
     """Put the commits of REV onto a branch, and print where the branch then is."""
     return _commit_result(
-        lambda: client.land(name, branch, revision, idempotency_key=key, push_options=options)
+        lambda on_progress: client.land(
+            name,
+            branch,
+            revision,
+            idempotency_key=key,
+            push_options=options,
+            wait=not no_wait,
+            on_progress=on_progress,
+        )
     )
 
 
@@ -168,14 +199,29 @@ def _parse_update(text: str) -> RefUpdate:
     raise click.UsageError(f"write '{printable(text)}' as REV:REF, or as :REF to delete it")
 
 
-def _commit_result(call: Callable[[], CommitResult]) -> Result:
-    """Make a call that commits or lands. A conflict fails the command, but --json still shows its paths."""
+def _commit_result(call: Callable[[OnEntry], CommitResult]) -> Result:
+    """Make a call that commits or lands. A conflict or a refusal fails the command, but --json shows it."""
     try:
-        result = call()
+        with progress_lines() as show:
+
+            def on_progress(entry: QueueEntry) -> None:
+                show(printable(f"{entry.progress} (entry {entry.id})"))
+
+            result = call(on_progress)
+    except Refused as refusal:
+        entry = refusal.entry
+        summary, *output = str(refusal).split("\n")
+        for line in output:  # It comes first, so that the failure is the last line, as for any command.
+            click.echo(line, err=True)
+        fields = fields_of(CommitResult(outcome=entry.outcome, version=entry.version, entry_id=entry.id))
+        fields["reason"] = entry.reason
+        if entry.HasField("status"):
+            fields["status"] = fields_of(entry.status)
+        return Result(fields, "", failure=printable(summary))
     except Conflict as conflict:
         fields = fields_of(CommitResult(outcome="conflict", conflicts=conflict.paths))
         return Result(fields, "", failure=str(conflict))
-    return Result(fields_of(result), result.commit)
+    return Result(fields_of(result), str(result.entry_id) if result.outcome == "queued" else result.commit)
 
 
 def _moves_result(result: UpdatedRefs) -> Result:

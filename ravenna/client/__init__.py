@@ -8,7 +8,7 @@
 The names that are exported here are the public ones. Behind them:
 - `client`: `Client`, with the calls that manage repositories and tokens.
 - `reading`, `writing`: its calls that read and change a repository with no clone.
-- `checks`: its calls for statuses and merge queues.
+- `checks`: its calls for statuses and merge queues. `waiting`: the wait for a change in one.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`: how a call travels over HTTP.
 - `discovery`, `logins`: finding the server and the token.
@@ -17,6 +17,7 @@ The names that are exported here are the public ones. Behind them:
 from ravenna.client.client import Client
 from ravenna.client.reading import Listing
 from ravenna.client.specs import TokenSpec
+from ravenna.client.waiting import Refused
 from ravenna.client.watching import Watch
 from ravenna.errors import (
     Aborted,
@@ -93,6 +94,7 @@ __all__ = [
     "Ref",
     "RefRule",
     "RefUpdate",
+    "Refused",
     "Repository",
     "RepositorySummary",
     "Resolved",

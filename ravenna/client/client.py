@@ -203,13 +203,18 @@ class Client(ReadMethods, WriteMethods, CheckMethods):
         *,
         from_version: int | None = None,
         outage_seconds: float = 600,
+        statuses: bool = False,
     ) -> Watch:
         """Subscribe to the changes of refs after a version, or else from now on.
 
         `refs` are patterns; with none, all refs are watched. The `Watch` reconnects by itself, and raises
         once the server has been out of reach for `outage_seconds`.
+
+        With `statuses`, there is also an event for each status that is set. It has a `status`, and no `ref`.
         """
-        request = WatchRequest(name=name, refs=all_to_api_text(refs), from_version=from_version)
+        request = WatchRequest(
+            name=name, refs=all_to_api_text(refs), from_version=from_version, statuses=statuses
+        )
         return Watch(self._transport, request, outage_seconds)
 
     def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:

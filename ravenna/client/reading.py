@@ -208,10 +208,15 @@ class ReadMethods:
         return self._list("Contents/Grep", request, api.GrepPage, lambda page: page.matches)
 
     def history(
-        self, name: str, refs: Name | Iterable[Name] = (), *, page_size: int = 100
+        self, name: str, refs: Name | Iterable[Name] = (), *, page_size: int = 100, statuses: bool = False
     ) -> Listing[events_pb2.Event]:
-        """List the past changes of the refs that match these patterns, or of all refs, newest first."""
-        request = events_pb2.HistoryRequest(name=name, refs=all_to_api_text(refs), page_size=page_size)
+        """List the past changes of the refs that match these patterns, or of all refs, newest first.
+
+        `statuses` is as for `watch`.
+        """
+        request = events_pb2.HistoryRequest(
+            name=name, refs=all_to_api_text(refs), page_size=page_size, statuses=statuses
+        )
         return self._list("Events/History", request, events_pb2.HistoryPage, lambda page: page.events)
 
     def _list(

@@ -16,7 +16,7 @@ from ravenna.client.transport import Transport
 from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, RavennaError, Unavailable
 from ravenna.proto import events_pb2 as api
 
-_TRANSIENT_ERRORS = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
+TRANSIENT_ERRORS = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
 _FIRST_PAUSE_SECONDS = 0.1
 _PAUSE_SECONDS_MAX = 2.0
 
@@ -85,7 +85,7 @@ class Watch:
         while True:
             try:
                 return next(self._batches)
-            except _TRANSIENT_ERRORS:
+            except TRANSIENT_ERRORS:
                 self._batches = self._connect()
                 if deadline is None:
                     deadline = time.monotonic() + self._outage_seconds

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ravenna.client.reading import Name, all_to_api_text
 from ravenna.client.transport import Transport
+from ravenna.client.waiting import OnEntry, wait_for_entry
 from ravenna.errors import Conflict
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto.contents_pb2 import Person
@@ -19,6 +20,9 @@ class WriteMethods:
 
     A call that has an `idempotency_key` is safe to repeat after any failure, for ten minutes. `push_options`
     go into the change's event, as those of `git push -o` do.
+
+    A landing on a branch that requires checks waits for its result, even through a restart of the server, and
+    raises `Refused` if a check fails. With `wait=False` it returns the outcome "queued" and an `entry_id`.
     """
 
     _transport: Transport
@@ -40,6 +44,8 @@ class WriteMethods:
         allow_empty: bool = False,
         idempotency_key: str = "",
         push_options: str | Iterable[str] = (),
+        wait: bool = True,
+        on_progress: OnEntry = None,
     ) -> api.CommitResult:
         """Commit changes to files on a branch. A branch that does not exist is created, from `start`.
 
@@ -69,8 +75,9 @@ class WriteMethods:
             allow_empty=allow_empty,
             idempotency_key=idempotency_key,
             push_options=all_to_api_text(push_options),
+            nowait=True,
         )
-        return _unless_conflict(self._transport.call("Changes/Commit", request, api.CommitResult))
+        return self._call_and_wait("Changes/Commit", request, wait, on_progress)
 
     def land(
         self,
@@ -80,6 +87,8 @@ class WriteMethods:
         *,
         idempotency_key: str = "",
         push_options: str | Iterable[str] = (),
+        wait: bool = True,
+        on_progress: OnEntry = None,
     ) -> api.CommitResult:
         """Put the revision's commits onto the branch. Raises `Conflict` if they cannot be rebased."""
         request = api.LandRequest(
@@ -88,8 +97,9 @@ class WriteMethods:
             revision=to_api_text(revision),
             idempotency_key=idempotency_key,
             push_options=all_to_api_text(push_options),
+            nowait=True,
         )
-        return _unless_conflict(self._transport.call("Changes/Land", request, api.CommitResult))
+        return self._call_and_wait("Changes/Land", request, wait, on_progress)
 
     def update_refs(
         self,
@@ -113,8 +123,13 @@ class WriteMethods:
         request = api.UndoRequest(name=name, ref=to_api_text(ref), to_version=to_version)
         return self._transport.call("Changes/Undo", request, api.UpdatedRefs)
 
-
-def _unless_conflict(result: api.CommitResult) -> api.CommitResult:
-    if result.outcome == "conflict":
-        raise Conflict(result.conflicts)
-    return result
+    def _call_and_wait(
+        self, method: str, request: api.CommitRequest | api.LandRequest, wait: bool, on_progress: OnEntry
+    ) -> api.CommitResult:
+        result = self._transport.call(method, request, api.CommitResult)
+        # The option is that of `git push -o nowait`.
+        if result.outcome == "queued" and wait and "nowait" not in request.push_options:
+            result = wait_for_entry(self._transport, request.name, result.entry_id, on_progress)
+        if result.outcome == "conflict":
+            raise Conflict(result.conflicts)
+        return result

@@ -52,6 +52,8 @@ def _deadlines_ms(state: State) -> dict[bytes, int]:
     for rule in sorted(expiring_rules, key=lambda rule: rule.expire_seconds):
         for name in _refs_matching(state, rule.pattern):
             deadlines_ms[name] = state.refs.targets[name].time_ms + rule.expire_seconds * 1000
+    for name in state.queues.candidate_refs():  # Their queue deletes them.
+        deadlines_ms.pop(name, None)
     # The default branch, protected branches and land-only ones never expire.
     exempt = [state.header.head, *(rule.pattern for rule in rules if rule.deny_delete or rule.land_only)]
     return {name: time_ms for name, time_ms in deadlines_ms.items() if not matches_any(exempt, name)}

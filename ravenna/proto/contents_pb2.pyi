@@ -1,3 +1,4 @@
+from ravenna.proto import checks_pb2 as _checks_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -211,7 +212,7 @@ class LogPage(_message.Message):
     def __init__(self, version: _Optional[int] = ..., commits: _Optional[_Iterable[_Union[Commit, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class Commit(_message.Message):
-    __slots__ = ("oid", "tree", "parents", "author", "committer", "message", "truncated", "subject")
+    __slots__ = ("oid", "tree", "parents", "author", "committer", "message", "truncated", "subject", "statuses")
     OID_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
     PARENTS_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +221,7 @@ class Commit(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    STATUSES_FIELD_NUMBER: _ClassVar[int]
     oid: str
     tree: str
     parents: _containers.RepeatedScalarFieldContainer[str]
@@ -228,7 +230,8 @@ class Commit(_message.Message):
     message: str
     truncated: bool
     subject: str
-    def __init__(self, oid: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., author: _Optional[_Union[Person, _Mapping]] = ..., committer: _Optional[_Union[Person, _Mapping]] = ..., message: _Optional[str] = ..., truncated: _Optional[bool] = ..., subject: _Optional[str] = ...) -> None: ...
+    statuses: _containers.RepeatedCompositeFieldContainer[_checks_pb2.Status]
+    def __init__(self, oid: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., author: _Optional[_Union[Person, _Mapping]] = ..., committer: _Optional[_Union[Person, _Mapping]] = ..., message: _Optional[str] = ..., truncated: _Optional[bool] = ..., subject: _Optional[str] = ..., statuses: _Optional[_Iterable[_Union[_checks_pb2.Status, _Mapping]]] = ...) -> None: ...
 
 class Person(_message.Message):
     __slots__ = ("name", "email", "time")

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ravenna.proto import checks_pb2 as ravenna_dot_proto_dot_checks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aravenna/proto/events.proto\x12\nravenna.v1\"m\n\x0cWatchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x0c\x66rom_version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04refs\x18\x03 \x03(\t\x12\x15\n\rrepository_id\x18\x04 \x01(\tB\x0f\n\r_from_version\"l\n\nEventBatch\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.ravenna.v1.Event\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x15\n\rrepository_id\x18\x03 \x01(\t\x12\x13\n\x0bname_reused\x18\x04 \x01(\x08\"\x98\x01\n\x05\x45vent\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x0b\n\x03old\x18\x03 \x01(\t\x12\x0b\n\x03new\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\t\x12\x14\n\x0cpush_options\x18\x07 \x03(\t\x12\x10\n\x08token_id\x18\x08 \x01(\t\x12\x12\n\nrequest_id\x18\t \x01(\t\"S\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04refs\x18\x02 \x03(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"Z\n\x0bHistoryPage\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12!\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x11.ravenna.v1.Event\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t2\x8f\x01\n\x06\x45vents\x12@\n\x05Watch\x12\x18.ravenna.v1.WatchRequest\x1a\x16.ravenna.v1.EventBatch\"\x03\x90\x02\x01\x30\x01\x12\x43\n\x07History\x12\x1a.ravenna.v1.HistoryRequest\x1a\x17.ravenna.v1.HistoryPage\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aravenna/proto/events.proto\x12\nravenna.v1\x1a\x1aravenna/proto/checks.proto\"\x7f\n\x0cWatchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x0c\x66rom_version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04refs\x18\x03 \x03(\t\x12\x15\n\rrepository_id\x18\x04 \x01(\t\x12\x10\n\x08statuses\x18\x05 \x01(\x08\x42\x0f\n\r_from_version\"l\n\nEventBatch\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.ravenna.v1.Event\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x15\n\rrepository_id\x18\x03 \x01(\t\x12\x13\n\x0bname_reused\x18\x04 \x01(\x08\"\xf6\x01\n\x05\x45vent\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x0b\n\x03old\x18\x03 \x01(\t\x12\x0b\n\x03new\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\t\x12\x14\n\x0cpush_options\x18\x07 \x03(\t\x12\x10\n\x08token_id\x18\x08 \x01(\t\x12\x12\n\nrequest_id\x18\t \x01(\t\x12\'\n\x06status\x18\n \x01(\x0b\x32\x12.ravenna.v1.StatusH\x00\x88\x01\x01\x12(\n\x06landed\x18\x0b \x03(\x0b\x32\x18.ravenna.v1.LandedChangeB\t\n\x07_status\"\x89\x01\n\x0cLandedChange\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\x04\x12\x0c\n\x04head\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12\x10\n\x08token_id\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x14\n\x0cpush_options\x18\x07 \x03(\t\"e\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04refs\x18\x02 \x03(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x10\n\x08statuses\x18\x05 \x01(\x08\"Z\n\x0bHistoryPage\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12!\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x11.ravenna.v1.Event\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t2\x8f\x01\n\x06\x45vents\x12@\n\x05Watch\x12\x18.ravenna.v1.WatchRequest\x1a\x16.ravenna.v1.EventBatch\"\x03\x90\x02\x01\x30\x01\x12\x43\n\x07History\x12\x1a.ravenna.v1.HistoryRequest\x1a\x17.ravenna.v1.HistoryPage\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,16 +36,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENTS'].methods_by_name['Watch']._serialized_options = b'\220\002\001'
   _globals['_EVENTS'].methods_by_name['History']._loaded_options = None
   _globals['_EVENTS'].methods_by_name['History']._serialized_options = b'\220\002\001'
-  _globals['_WATCHREQUEST']._serialized_start=42
-  _globals['_WATCHREQUEST']._serialized_end=151
-  _globals['_EVENTBATCH']._serialized_start=153
-  _globals['_EVENTBATCH']._serialized_end=261
-  _globals['_EVENT']._serialized_start=264
-  _globals['_EVENT']._serialized_end=416
-  _globals['_HISTORYREQUEST']._serialized_start=418
-  _globals['_HISTORYREQUEST']._serialized_end=501
-  _globals['_HISTORYPAGE']._serialized_start=503
-  _globals['_HISTORYPAGE']._serialized_end=593
-  _globals['_EVENTS']._serialized_start=596
-  _globals['_EVENTS']._serialized_end=739
+  _globals['_WATCHREQUEST']._serialized_start=70
+  _globals['_WATCHREQUEST']._serialized_end=197
+  _globals['_EVENTBATCH']._serialized_start=199
+  _globals['_EVENTBATCH']._serialized_end=307
+  _globals['_EVENT']._serialized_start=310
+  _globals['_EVENT']._serialized_end=556
+  _globals['_LANDEDCHANGE']._serialized_start=559
+  _globals['_LANDEDCHANGE']._serialized_end=696
+  _globals['_HISTORYREQUEST']._serialized_start=698
+  _globals['_HISTORYREQUEST']._serialized_end=799
+  _globals['_HISTORYPAGE']._serialized_start=801
+  _globals['_HISTORYPAGE']._serialized_end=891
+  _globals['_EVENTS']._serialized_start=894
+  _globals['_EVENTS']._serialized_end=1037
 # @@protoc_insertion_point(module_scope)

@@ -13,7 +13,7 @@ from ravenna.errors import AlreadyExists, DataLoss, FailedPrecondition, NotFound
 from ravenna.git import bare
 from ravenna.git.lfs import Pointer
 from ravenna.git.process import Git, run_git
-from ravenna.git.refnames import INTERNAL
+from ravenna.git.refnames import INTERNAL, QUEUED
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.repack.completing import complete_locally
 from ravenna.packs.store.stored import DamagedPack, PackStore
@@ -159,6 +159,7 @@ class Export:
                         complete_locally, thin, complete, stem, header.object_format
                     )
                     complete.append(completed)
+                _drop_queue_refs(state)
                 view = await space.view(state, complete)
                 view.rename(directory)
                 bare.initialize(directory, header.object_format, header.head)
@@ -196,6 +197,12 @@ class Export:
 
         await for_each(pointers, copy, _AT_ONCE)
         return copied
+
+
+def _drop_queue_refs(state: State) -> None:
+    """Delete the candidates, and the refs that keep queued commits. Without their queue they mean nothing."""
+    for name in [*state.queues.candidate_refs(), *state.refs.under(QUEUED)]:
+        state.refs.put(name, oid=b"", peeled=b"", time_ms=0)
 
 
 def _is_empty_directory(path: Path) -> bool:

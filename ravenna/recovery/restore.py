@@ -15,7 +15,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import wrap
 from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state, catch_up
-from ravenna.refcas import catalog, installation, schedule
+from ravenna.refcas import catalog, installation, queue_markers, schedule
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.names import FORMER
@@ -202,6 +202,9 @@ class _Restorer:
         if header.deleted_ms and not header.purged:  # It can still be undeleted.
             _, value = catalog.entry("", repository_id)
             await adoption.set_key(log, catalog.DeletedEntry.of(header).key, value)
+        if state.queues.by_branch:  # So that a replica comes to run its merge queues.
+            note = pb.QueueMarker(name=header.name, time_ms=self._runtime.now_ms())
+            await adoption.set_key(log, *queue_markers.entry(repository_id, note))
         await schedule.schedule(log, self._runtime, repository_id, 0)
 
 

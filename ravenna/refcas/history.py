@@ -1,6 +1,6 @@
 """Read a repository's past from its log: changes of refs, and the state at an earlier version."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
 from ravenna.refcas.interface import RefCas
-from ravenna.refcas.state import State
+from ravenna.refcas.state import State, status_record
 from ravenna.runtime import Threads
 from ravenna.units import MIB
+
+# What a `RefChange` that sets a status has in place of a ref. No pattern of refs matches it.
+STATUS = b"status"
 
 # After one of these changes, a subscriber's right to read must be checked again.
 _ACCESS_CHANGES = ("rename", "delete", "configure")
@@ -33,7 +36,7 @@ class RefChange(NamedTuple):
     """One move of one ref. An empty `old` is a creation, and an empty `new` a deletion.
 
     With an empty `ref`, it marks a transaction that may have changed who can read the repository, or its
-    name.
+    name. With the `ref` `STATUS`, it is a status that was set.
     """
 
     version: int
@@ -42,6 +45,8 @@ class RefChange(NamedTuple):
     new: bytes
     time_ms: int
     origin: pb.Origin | None
+    status: pb.Status | None = None
+    landed: Sequence[pb.QueueResult] = ()  # if a merge queue has moved its branch, the entries that it landed
 
 
 class ChangeRange(NamedTuple):
@@ -84,12 +89,29 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[RefChange]:
                     changes.append(RefChange(outcome.version, b"", b"", b"", time_ms, None))
                 version = outcome.version
                 origin = origins.get(transaction.origin)
+                if transaction.HasField("queue"):
+                    changes += _changes_by_queue(transaction, version, time_ms, origin)
+                    continue
+                if transaction.HasField("status"):
+                    status = status_record(entry.commit, transaction, version, time_ms)
+                    changes.append(RefChange(version, STATUS, b"", b"", time_ms, origin, status))
                 changes += [
                     RefChange(version, update.name, update.expected, update.new, time_ms, origin)
                     for update in transaction.updates
                     if update.expected != update.new
                 ]
     return changes
+
+
+def _changes_by_queue(
+    transaction: pb.Transaction, version: int, time_ms: int, origin: pb.Origin | None
+) -> Iterator[RefChange]:
+    for update in transaction.updates:
+        change = RefChange(version, update.name, update.expected, update.new, time_ms, origin)
+        if update.name == transaction.queue.branch:
+            change = change._replace(landed=[result for result in transaction.queue.results if result.commit])
+        if update.expected != update.new:
+            yield change
 
 
 class LogHistory:

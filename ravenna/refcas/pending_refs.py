@@ -17,6 +17,7 @@ from ravenna.refcas.state import State
 from ravenna.refcas.statuses import PendingStatuses
 
 NO_FORCE = "the ref is protected from force pushes"
+_RESERVED = "the name is kept for the candidates of a merge queue, which only the server writes"
 
 
 def forbids_force(state: State, name: bytes) -> bool:
@@ -111,6 +112,8 @@ class PendingRefs:
         expected = update.expected
         new = update.new
         current = self.oid(name)
+        if not by_queue and not expected and current and self._queues.is_candidate(name):
+            return _refusal(pb.Outcome.RULE, name, _RESERVED)  # A push is not shown that it exists.
         if current != expected:  # This is the compare of compare-and-swap.
             where = f"is now at {current.hex()}" if current else "no longer exists"
             return _refusal(pb.Outcome.MOVED, name, f"{FETCH_FIRST}: the ref {where}")
@@ -130,7 +133,7 @@ class PendingRefs:
         name = update.name
         # A ref that was there before the gate may be deleted.
         if is_reserved(self._rules, name) and (update.new or self._queues.is_candidate(name)):
-            return "the name is kept for the candidates of a merge queue, which only the server writes"
+            return _RESERVED
         for rule in self._rules:
             if not matches(rule.pattern, name):
                 continue

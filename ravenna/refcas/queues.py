@@ -67,6 +67,10 @@ class Queues:
         """Whether a ref is that of a candidate."""
         return any(ref in queue.candidates for queue in self.by_branch.values())
 
+    def candidate_refs(self) -> set[bytes]:
+        """Return the refs of all candidates."""
+        return {ref for queue in self.by_branch.values() for ref in queue.candidates}
+
     def apply(self, change: pb.QueueChange, version: int, time_ms: int) -> None:
         """Apply an accepted change, which has taken this version."""
         queue = self.by_branch.setdefault(change.branch, Queue(serial=version))

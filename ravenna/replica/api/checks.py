@@ -8,8 +8,8 @@ from ravenna.limits import Limits
 from ravenna.proto import checks_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
+from ravenna.refcas.status_text import STATE_NAMES, describe_status
 from ravenna.replica.graph.snapshot import SnapshotLoader
-from ravenna.replica.land.merge_queue.progress import STATE_NAMES, describe_status
 from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.request import origin_of

@@ -286,5 +286,7 @@ def _needed_packs(state: State) -> list[pb.Pack]:
 
 
 def _forked_refs(state: State) -> dict[bytes, Ref]:
-    """Return all refs but the server's own, under refs/ravenna/."""
-    return {name: ref for name, ref in state.refs.targets.items() if not name.startswith(INTERNAL)}
+    """Return all refs but the server's own: those under refs/ravenna/, and the candidates of its queues."""
+    candidates = state.queues.candidate_refs()
+    targets = state.refs.targets.items()
+    return {name: ref for name, ref in targets if not name.startswith(INTERNAL) and name not in candidates}

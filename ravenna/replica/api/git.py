@@ -113,7 +113,7 @@ class GitHandler:
                 # The version goes along, so that the fetch may want these tips even if they move meanwhile.
                 refs = advertisements.for_fetch(state, protocol, only_published(caller.advertised_patterns))
                 return OutsiderAdvertisement.of(refs, RepositoryVersion(repository.id, state.version))
-            return advertisements.for_fetch(state, protocol, caller.advertised_patterns)
+            return advertisements.for_fetch(state, protocol, caller.advertised_patterns, caller.token.checks)
 
     async def fetch(
         self,

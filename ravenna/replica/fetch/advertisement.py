@@ -3,17 +3,21 @@
 A repository may have a branch for each of thousands of agents, and they move all the time. So there are two
 levels of cache. Each ref's line is kept until that ref moves, and a few whole responses until any ref does.
 A change then costs the encoding of one line, and a response at a new version costs one join.
+
+The candidates of merge queues come and go by the second, and only a CI has a use for them. So a fetch lists
+them only `with_candidates`, or where it asks for them. A push never does: no one may write them, and to
+`git push --mirror` or `--prune` each would look like a ref to delete.
 """
 
 from binascii import hexlify
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from ravenna import __version__
 from ravenna.git import pktline, receive, upload
 from ravenna.git.hashes import FORMATS
-from ravenna.git.refnames import INTERNAL, branch_of_landing_ref
+from ravenna.git.refnames import CANDIDATES, INTERNAL, branch_of_landing_ref
 from ravenna.git.upload import ListRefs
 from ravenna.refcas.state import Ref, Refs, State
 from ravenna.replica.state.per_repository import PerRepository
@@ -90,12 +94,13 @@ class RefAdvertisements:
                 lines.pop(name, None)
 
     def for_push(self, state: State, protocol: int, haves: Sequence[bytes]) -> bytes:
-        """Return the advertisement of git-receive-pack, with all refs."""
+        """Return the advertisement of git-receive-pack, with all refs but candidates."""
         key = ("push", protocol, *haves)
         response = self._responses.get(key)
         if response:
             return response
-        lines = self._join_lines(state, _plain_line, _listed_names(state.refs, b""))
+        names = _without_candidates(state, _listed_names(state.refs, b""))
+        lines = self._join_lines(state, _plain_line, names)
         lines += b"".join(map(_have_line, haves))
         return self._cache(key, _push_advertisement(lines, (state.header.object_format,), protocol))
 
@@ -114,12 +119,16 @@ class RefAdvertisements:
             return None
         return self._for_push_of(state, protocol, names, haves)
 
-    def for_fetch(self, state: State, protocol: int, shown: tuple[bytes, ...] = ()) -> bytes:
+    def for_fetch(
+        self, state: State, protocol: int, shown: tuple[bytes, ...] = (), with_candidates: bool = False
+    ) -> bytes:
         """Return the advertisement of git-upload-pack. In version 2 that holds only capabilities.
 
         With `shown` patterns, it has only the default branch and the refs that match.
         """
-        key = ("fetch", protocol, () if protocol == 2 else shown)
+        # With no queue, all callers share one response.
+        hides_candidates = bool(state.queues.by_branch) and not with_candidates
+        key = ("fetch", protocol) if protocol == 2 else ("fetch", protocol, shown, hides_candidates)
         response = self._responses.get(key)
         if response:
             return response
@@ -131,6 +140,8 @@ class RefAdvertisements:
             return self._cache(key, lines + pktline.FLUSH)
 
         names = sorted(_matching_names(state, shown)) if shown else _listed_names(state.refs, b"")
+        if hides_candidates:
+            names = _without_candidates(state, names)
         lines = self._join_lines(state, _peeled_lines_v0, names)
         capabilities = [upload.V0_CAPABILITIES, object_format, _AGENT]
         head = state.refs.targets.get(header.head)
@@ -140,13 +151,16 @@ class RefAdvertisements:
         opening = _opening(b"git-upload-pack", protocol)
         return self._cache(key, _advertisement(opening, lines, b" ".join(capabilities), header.object_format))
 
-    def ls_refs(self, state: State, request: ListRefs, shown: tuple[bytes, ...] = ()) -> bytes:
+    def ls_refs(
+        self, state: State, request: ListRefs, shown: tuple[bytes, ...] = (), with_candidates: bool = False
+    ) -> bytes:
         """Return the response to the ls-refs command of version 2.
 
         With `shown` patterns, the prefixes that every clone and fetch sends list only the refs that match.
         Any other prefix still lists all that is under it.
         """
-        key = (request, shown)
+        hides_candidates = bool(state.queues.by_branch) and not with_candidates
+        key = (request, shown, hides_candidates)
         response = self._responses.get(key)
         if response:
             return response
@@ -168,6 +182,9 @@ class RefAdvertisements:
             usual_prefixes = tuple(set(request.prefixes).difference(request.non_default_prefixes))
             shown_names = (name for name in _matching_names(state, shown) if name.startswith(usual_prefixes))
             names = sorted({*names, *shown_names})
+        if hides_candidates:
+            asked = tuple(prefix for prefix in request.non_default_prefixes if prefix.startswith(CANDIDATES))
+            names = _without_candidates(state, names, except_under=asked)
 
         encode = _peeled_line_v2 if request.peel else _plain_line
         response = head_line + self._join_lines(state, encode, names) + pktline.FLUSH
@@ -178,7 +195,7 @@ class RefAdvertisements:
     def _for_push_of(self, state: State, protocol: int, names: set[bytes], haves: Sequence[bytes]) -> bytes:
         # These lines are not cached, since an agent's branch has moved by the time that it asks again.
         targets = state.refs.targets
-        lines = [_plain_line(name, targets[name]) for name in sorted(names)]
+        lines = [_plain_line(name, targets[name]) for name in _without_candidates(state, sorted(names))]
         lines += map(_have_line, haves)
         return _push_advertisement(b"".join(lines), (state.header.object_format,), protocol)
 
@@ -212,6 +229,16 @@ def _matching_names(
         else:
             names.add(pattern)
     return state.refs.targets.keys() & names
+
+
+def _without_candidates(
+    state: State, names: Iterable[bytes], except_under: tuple[bytes, ...] = ()
+) -> Iterable[bytes]:
+    """The names, in their order, less the candidates that are not under one of some prefixes."""
+    if not state.queues.by_branch:
+        return names
+    hidden = {ref for ref in state.queues.candidate_refs() if not ref.startswith(except_under)}
+    return filterfalse(hidden.__contains__, names)
 
 
 def _listed_names(refs: Refs, prefix: bytes) -> Iterable[bytes]:

@@ -164,7 +164,9 @@ class FetchRequest:
         repository = self._repository
         shown = self._caller.advertised_patterns
         if not self._visibility.is_outsider:
-            return advertisements_of(repository).ls_refs(repository.state, request, shown)
+            return advertisements_of(repository).ls_refs(
+                repository.state, request, shown, self._caller.token.checks
+            )
         # The server's own refs are listed only for a prefix that names them. So to hide those that are not
         # published from an outsider, it is enough to drop such prefixes.
         if any(prefix.startswith(INTERNAL) for prefix in request.non_default_prefixes):

@@ -178,7 +178,6 @@ def _page(statuses: Sequence[api.Status], query: bytes) -> Sequence[api.Status]:
 
 
 def _describe(status: api.Status, repository_url: str) -> Json:
-    time = status.time.partition(".")[0].removesuffix("Z") + "Z"  # GitHub's times are in whole seconds.
     return {
         "id": status.version,
         "url": f"{repository_url}/statuses/{status.commit}",
@@ -186,7 +185,7 @@ def _describe(status: api.Status, repository_url: str) -> Json:
         "context": status.check,
         "description": status.description or None,
         "target_url": status.link or None,
-        "created_at": time,
-        "updated_at": time,
+        "created_at": status.time,
+        "updated_at": status.time,
         "creator": {"login": status.actor, "type": "Bot"},
     }

@@ -15,7 +15,7 @@ class GitHub:
 
     def __init__(self, server, name):
         self.gated = Gated(server, name)
-        self.url = server.url
+        self.url = server.base
         self.name = name
         self.token = server.client.create_token(TokenSpec(repositories=name, checks=True)).token
 

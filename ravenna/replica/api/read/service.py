@@ -26,6 +26,7 @@ from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
+from ravenna.refcas.status_text import summarize_status
 from ravenna.replica.api.read import files, log
 from ravenna.replica.api.read.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.attributes import TreeAttributes
@@ -175,6 +176,7 @@ class ContentsService:
                 commit = await log.describe_commit(
                     snapshot.objects, oid, people, self._limits.api.message_bytes_max
                 )
+                commit.statuses.extend(map(summarize_status, snapshot.state.statuses.of(oid).values()))
                 if not page.admits(commit):
                     break
                 response.commits.append(commit)

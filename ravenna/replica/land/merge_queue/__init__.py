@@ -16,6 +16,6 @@ In reading order:
 - `planner`: what to do next. It is a pure function.
 - `steps`: a plan becomes a transaction, with the builds from `building`. `writing` commits it.
 - `driver`: the loop that runs one branch's queue, and tells those who wait for entries.
-- `service`: all drivers of a replica, with `markers`, by which they are found again after a crash.
+- `service`: all drivers of a replica, which `refcas/queue_markers.py` finds again after a crash.
 - `progress`: what a person is told of an entry.
 """

@@ -9,18 +9,13 @@ from ravenna.git.trees import PATH_BYTES_MAX
 from ravenna.proto import checks_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
+from ravenna.refcas.status_text import describe_status
 from ravenna.refcas.statuses import Statuses
 from ravenna.replica.land.merge_queue.chain import Trial, Verdict
 from ravenna.replica.land.merge_queue.steps import QueueSnapshot
 from ravenna.replica.land.result import CANCELLED, REFUSED, LandingResult, short_oid
 from ravenna.runtime import time_text
 
-STATE_NAMES = {
-    pb.Status.PENDING: "pending",
-    pb.Status.SUCCESS: "success",
-    pb.Status.FAILURE: "failure",
-    pb.Status.ERROR: "error",
-}
 _VERDICT_NAMES = {
     Verdict.TESTING: "testing",
     Verdict.PASSED: "passed",
@@ -65,21 +60,6 @@ class QueueProgress:
         if trial.verdict is Verdict.PASSED:
             return f"{candidate} has passed"
         return f"{candidate} has not passed, and is being narrowed down"
-
-
-def describe_status(status: pb.Status) -> api.Status:
-    """Describe a status for the API."""
-    return api.Status(
-        commit=status.commit.hex(),
-        check=status.check,
-        state=STATE_NAMES[status.state],
-        description=status.description,
-        link=status.link,
-        output=status.output,
-        actor=status.actor,
-        time=time_text(status.time_ms),
-        version=status.version,
-    )
 
 
 def describe_candidate(trial: Trial, checks: tuple[str, ...], statuses: Statuses) -> api.Candidate:

@@ -17,9 +17,9 @@ from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import DeadlineExceeded, NotFound, Unavailable, error_for_user
 from ravenna.proto import checks_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas import queue_markers
 from ravenna.refcas.interface import Catalog
 from ravenna.replica.land.lander import LandingResources
-from ravenna.replica.land.merge_queue import markers
 from ravenna.replica.land.merge_queue.driver import QueueDriver
 from ravenna.replica.land.merge_queue.progress import QueueProgress
 from ravenna.replica.land.merge_queue.steps import QUEUE_ACTOR, QueueSnapshot
@@ -152,14 +152,14 @@ class MergeQueues:
 
     async def resume_orphans(self) -> None:
         """Run the queues that are this replica's to run and that it is not running, as after a restart."""
-        async for marker in markers.read_all(self._catalog):
+        async for marker in queue_markers.read_all(self._catalog):
             if marker.repository_id in self._running or not self._is_preferred(marker.note.name):
                 continue
             repository = await self._registry.find_by_id(marker.repository_id)
             if repository and _has_work(repository):
                 self.resume(repository)
             elif self._runtime.now_ms() - marker.note.time_ms > self._limits.queue_marker_seconds * 1000:
-                await markers.remove(self._catalog, marker)
+                await queue_markers.remove(self._catalog, marker)
 
     async def stop(self) -> None:
         """Stop running queues, and end the requests that wait. Any replica can go on from the log."""
@@ -169,7 +169,7 @@ class MergeQueues:
     async def _renew_marker(self, repository: Repository) -> None:
         began_seconds = asyncio.get_running_loop().time()
         note = pb.QueueMarker(name=repository.state.header.name, time_ms=self._runtime.now_ms())
-        await markers.renew(self._catalog, repository.id, note)
+        await queue_markers.renew(self._catalog, repository.id, note)
         self._marker_of(repository).renewed_seconds = began_seconds
 
     async def _run(self, running: _RepositoryQueues) -> None:

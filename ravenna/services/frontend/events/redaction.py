@@ -36,5 +36,14 @@ def redacted(events: Sequence[api.Event], hidden: wire.Hidden) -> list[api.Event
         if event.old in hidden_oids:
             event = copy_message(event)
             event.old = ""
-        shown.append(event)
+        shown.append(without_heads(event))
     return shown
+
+
+def without_heads(event: api.Event) -> api.Event:
+    """Leave out the commits that a merge queue was asked to land: it may have published only copies of them."""
+    if event.landed:
+        event = copy_message(event)
+        for change in event.landed:
+            change.head = ""
+    return event

@@ -9,18 +9,25 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import aclosing, contextmanager
 from typing import NamedTuple
 
-from ravenna.access import Caller
+from ravenna.access import Caller, rights
 from ravenna.concurrency.flow import FLOW, READS, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
-from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
+from ravenna.errors import FailedPrecondition, PermissionDenied, RavennaError, Unavailable
 from ravenna.git import refnames, refpatterns
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import from_text
-from ravenna.refcas.history import ChangeRange, LogHistory, RefChange, check_version, past_retention_error
+from ravenna.refcas.history import (
+    STATUS,
+    ChangeRange,
+    LogHistory,
+    RefChange,
+    check_version,
+    past_retention_error,
+)
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, in_batches
 from ravenna.services.frontend.events import redaction
@@ -79,6 +86,8 @@ class EventsService:
         repository = await self._open(caller, request.name, request.repository_id)
         if repository.outsider:
             patterns = refnames.only_published(patterns)
+        if request.statuses:
+            patterns = _with_statuses(patterns, caller, repository)
         cursor = Cursor(request.from_version if request.HasField("from_version") else repository.version)
         check_version(
             cursor.version, repository.oldest_watch_version, repository.horizon_version, repository.version
@@ -124,9 +133,11 @@ class EventsService:
     async def history(self, caller: Caller, request: api.HistoryRequest) -> api.HistoryPage:
         """Return one page of a repository's past events, newest first."""
         patterns = refpatterns.parse_filter(request.refs, self._limits.access.token_patterns_max)
-        wanted = refnames.selector(patterns)
         page = Page(request, self._limits)
         repository = await self._open(caller, request.name)
+        if request.statuses:
+            patterns = _with_statuses(patterns, caller, repository)
+        wanted = refnames.selector(patterns)
         if not page.is_first:
             _check_page_token(page, repository)
         reply = api.HistoryPage(version=page.start.version or repository.version)
@@ -155,7 +166,7 @@ class EventsService:
                             break
                         reply.events.append(event)
                         through = event.version
-                        last_ref = from_text(event.ref)
+                        last_ref = from_text(event.ref) or STATUS
                 if page.overflowed:
                     break
                 # One call reads only so much of the log, even if its filter has matched nothing.
@@ -189,9 +200,8 @@ class EventsService:
         Only events from before the watch began are redacted. The rest name what it could have listed.
         """
         past = [event for event in batch.events if event.version <= repository.version]
-        if not past:
-            return batch
-        events = [*await self._redacted(caller, repository, past), *batch.events[len(past) :]]
+        events = await self._redacted(caller, repository, past) if past else []
+        events += map(redaction.without_heads, batch.events[len(past) :])
         return api.EventBatch(events=events, version=batch.version)
 
     async def _redacted(
@@ -262,6 +272,16 @@ class EventsService:
         # It is kept however large it is, or else each step through it would read it again.
         self._backlog.put((repository_id, version), stretch, min(size_bytes, self._backlog.item_weight_max))
         return version, stretch
+
+
+def _with_statuses(patterns: tuple[bytes, ...], caller: Caller, repository: Repository) -> tuple[bytes, ...]:
+    """Add to some patterns the one that selects statuses. Raises for an outsider."""
+    if repository.outsider:  # A status may be about a commit that is not published.
+        rights.check_route(caller, rights.Permission.TOKEN)
+        raise PermissionDenied(
+            f"token {caller.name} is not for {repository.name}, and so may not follow statuses"
+        )
+    return (*patterns, STATUS)
 
 
 def _check_page_token(page: Page, repository: Repository) -> None:

@@ -46,14 +46,18 @@ def _parse_request(exchange: Exchange, name: bytes) -> api.WatchRequest:
     # Latin-1 keeps the bytes as they are, since a ref's name need not be UTF-8.
     query = parse_qs(exchange.query.decode("latin-1"), encoding="latin-1")
     fields = {key: [to_text(value.encode("latin-1")) for value in values] for key, values in query.items()}
-    unknown = fields.keys() - {"from", "ref", "repository_id"}
+    unknown = fields.keys() - {"from", "ref", "repository_id", "statuses"}
     if unknown:
         raise InvalidArgument(
-            f"unknown parameter '{show(min(unknown).encode())}': use from, ref or repository_id"
+            f"unknown parameter '{show(min(unknown).encode())}': use from, ref, repository_id or statuses"
         )
     request = api.WatchRequest(
         name=to_text(name), refs=fields.get("ref"), repository_id=fields.get("repository_id", [""])[-1]
     )
+    statuses = fields.get("statuses", ["false"])[-1]
+    if statuses not in ("true", "1", "false", "0"):
+        raise InvalidArgument(f"bad statuses '{show(statuses.encode())}': it is true or false")
+    request.statuses = statuses in ("true", "1")
     position = to_text(exchange.headers.get(b"last-event-id", b"")) or fields.get("from", [""])[-1]
     if position:
         match = _POSITION.fullmatch(position)

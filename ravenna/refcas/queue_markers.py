@@ -25,6 +25,11 @@ class Marker(NamedTuple):
     stored: bytes
 
 
+def entry(repository_id: str, note: pb.QueueMarker) -> tuple[str, bytes]:
+    """Return the key and the value of a repository's marker."""
+    return _PREFIX + repository_id, wrap(note)
+
+
 async def renew(catalog: Catalog, repository_id: str, note: pb.QueueMarker) -> None:
     """Write a repository's marker."""
     key = _PREFIX + repository_id
