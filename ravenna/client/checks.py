@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ravenna.client.reading import Name, to_api_text
+from ravenna.client.reading import Name
 from ravenna.client.transport import Transport
 from ravenna.proto import checks_pb2 as api
+from ravenna.proto.spelling import to_api_text
 
 
 class CheckMethods:

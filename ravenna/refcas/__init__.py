@@ -24,10 +24,12 @@ For readers of the log:
 
     follower        keeps a copy of the state current
     history         past ref changes, and past states
+    status_text     a status as the API shows it
 
 The catalog, which is a key-value table beside the logs:
 
     catalog, names  repository names, and how one passes from one repository to another
+    queue_markers   which repositories may have entries in a merge queue
     keys            batched reads of keys
     schedule        the compactors' scheduled jobs; `census` adds a daily one for each repository
     installation    ties a log store to its blob store

@@ -28,7 +28,7 @@ def describe_status(status: pb.Status) -> api.Status:
 
 
 def summarize_status(status: pb.Status) -> api.Status:
-    """Describe a status for a log or an event. It lacks the output, which is large and is not for outsiders."""
+    """Describe a status for a log or an event. It lacks the output, which is large and may be private."""
     described = describe_status(status)
     described.ClearField("output")
     return described

@@ -11,19 +11,22 @@ def test_the_readmes_commands_run_and_leave_the_token_in_no_clone(tmp_path, work
     port, output = free_range(2), tmp_path / "output"
     text = (ROOT / "README.md").read_text().replace(":8420", f":{port}")
     serve, *rest = re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    wait = f"trap 'kill $!; wait' EXIT; until grep -q 'git clone' {output}; do kill -0 $!; sleep 0.05; done"
+    # The runner is stopped before the server.
+    stop = "trap 'kill $!; wait $! || true; kill $(jobs -p); wait' EXIT"
+    wait = f"{stop}; until grep -q 'git clone' {output}; do kill -0 $!; sleep 0.05; done"
     env = {**ENV, **new_home(tmp_path / "home"), "RAVENNA_LISTEN": f"127.0.0.1:{port}"}
     work.commit(b"Read me.\n", "README.md")
     with output.open("wb") as file:
         subprocess.run(
-            ["bash", "-euc", "\n".join([serve, wait, *rest])],
+            ["bash", "-euc", "\n".join([serve, wait, *rest, "ravenna log me/demo main -n 1"])],
             cwd=work.path,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=file,
             check=True,
         )
-    assert output.read_text().endswith("Read me.\n") and (work.path / "demo-again/README.md").exists()
+    assert "\nCheck:  test: success\n\n    Try the queue\n" in output.read_text()
+    assert "\nRead me.\n" in output.read_text() and (work.path / "demo-again/README.md").exists()
     assert "\n    ravenna login\n" in output.read_text()
     [token_file] = tmp_path.rglob("admin-token")
     token = token_file.read_bytes().strip()

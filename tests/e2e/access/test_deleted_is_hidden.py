@@ -142,6 +142,20 @@ def test_the_api_and_the_gateway_read_only_what_is_reached(public):
     }.items():
         assert call(public, f"Contents/{method}", **fields)[0] == 404
         assert call(public, f"Contents/{method}", public.server.token, **fields)[0] == 200
+    for revision, token, status in (
+        (public.leak, "", 404),
+        (public.leak, public.server.token, 200),
+        ("main", "", 200),
+    ):
+        assert call(public, "Checks/ListStatuses", token, revision=revision)[0] == status
+        path = f"/api/v3/repos/{public.name}/commits/{revision}/status"
+        assert public.server.request("GET", path, None, bearer(token)).status == status
+    for method, fields in {
+        "Queue/GetQueues": {},
+        "Queue/FollowEntry": {"id": 1},
+        "Events/History": {"statuses": True},
+    }.items():
+        assert [call(public, method, token, **fields)[0] for token in ("", public.other_token)] == [401, 403]
     for oid in public.live:
         assert call(public, "Contents/Resolve", revision=oid)[1]["oid"] == oid
     assert get(public, f"raw/{public.base}/file").body == TEXT

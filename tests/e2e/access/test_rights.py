@@ -76,6 +76,14 @@ API = {
     "Changes/Undo": (MANAGE, {"name": "NAME", "ref": "main", "toVersion": 2}),
     "Events/Watch": (WATCH, {"name": "NAME", "fromVersion": 99}),
     "Events/History": (READ, {"name": "NAME"}),
+    "Checks/SetStatus": (MANAGE, {"name": "NAME", "revision": "main", "check": "test", "state": "success"}),
+    "Checks/ListStatuses": (READ, {"name": "NAME"}),
+    "Queue/GetQueues": (READ, {"name": "NAME"}),
+    # These pass the gate, and then fail, since there is no queue.
+    "Queue/FollowEntry": ((*READ[:3], 404, 404, 404, 404), {"name": "NAME", "id": 1}),
+    "Queue/CancelEntry": ((*WRITE[:5], 404, 404), {"name": "NAME", "id": 1}),
+    "Queue/MoveToFront": ((*MANAGE[:-1], 404), {"name": "NAME", "id": 1}),
+    "Queue/SetPaused": ((*MANAGE[:-1], 400), {"name": "NAME", "paused": True}),
     "Tokens/CreateTokens": (ADMIN, {"tokens": [{"repositories": ["NAME"]}]}),
     "Tokens/ListTokens": (ADMIN, {}),
     "Tokens/RenewTokens": (ADMIN, {"tokens": NO_SUCH, "ttlSeconds": 60}),
@@ -87,7 +95,13 @@ API = {
     "Cluster/GetUsage": (ADMIN, {}),
 }
 METHODS = {f"{s.name}/{m.name}": m for s in SERVICES.values() for m in s.methods}
-STATUSES = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "NOT_FOUND": 404, "INVALID_ARGUMENT": 400}
+STATUSES = {
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+}
 
 
 @pytest.fixture(scope="module", params=["server", "split"])
@@ -168,6 +182,7 @@ def test_pages(repository):
         f"/{repository.name}/events?from=99": WATCH,
         f"/{repository.name}/raw/main/file": READ,
         f"/{repository.name}/archive/main.zip": READ,
+        f"/api/v3/repos/{repository.name}/commits/main/status": READ,
         "/nothing": (401, 401, 401, 404, 404, 404, 404),
     }.items():
         walk(

@@ -41,7 +41,7 @@ def redacted(events: Sequence[api.Event], hidden: wire.Hidden) -> list[api.Event
 
 
 def without_heads(event: api.Event) -> api.Event:
-    """Leave out the commits that a merge queue was asked to land: it may have published only copies of them."""
+    """Leave out the commits that a merge queue was asked to land: it may have landed only copies."""
     if event.landed:
         event = copy_message(event)
         for change in event.landed:
