@@ -26,9 +26,9 @@ def test_the_right_to_report_is_apart_from_the_right_to_write(server, gated, nam
         with pytest.raises(PermissionDenied):
             reporter.commit(name, "other", "m", allow_empty=True)
     spec = TokenSpec(repositories=name, checks=True)
-    with Client(server.base, server.new_token(name, issuer=True)) as issuer:
-        with pytest.raises(PermissionDenied, match="--checks"):
-            issuer.create_token(spec)
+    lacking = server.new_token(name, issuer=True)
+    with Client(server.base, lacking) as issuer, pytest.raises(PermissionDenied, match="--checks"):
+        issuer.create_token(spec)
     with Client(server.base, server.new_token(name, issuer=True, checks=True)) as issuer:
         assert issuer.create_token(spec).checks
 

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from ravenna.compaction.expiry import expire
+from ravenna.compaction.plan import NEVER
 from ravenna.proto import api_pb2 as api
+from ravenna.proto import records_pb2 as pb
 from tests.support.garbage import BASE, DAY, MAIN, OLD, A, B, let_a_compactor_run, start
 from tests.support.packs import snapshot
 from tests.support.site import CALLER, NAME
@@ -55,6 +57,17 @@ async def test_branches_expire_after_their_last_push_but_for_those_that_are_spar
     for seconds, left in (0, {A, B, long}), (15, {B, long}), (DAY, {long}), (DAY, set()):
         await let_a_compactor_run(site, seconds)
         assert (await site.refs()).keys() == {MAIN, kept, tag, *left}
+
+
+async def test_a_candidate_never_comes_due(tmp_path):
+    site = await start(tmp_path)
+    candidate = b"refs/heads/queue/main/1-1"
+    await site.push([(candidate, None, BASE[0])])
+    await set_rule(site, "refs/heads/queue/*", expire_seconds=DAY)
+    target = await fresh_target(site)
+    assert await expire(target, site.runtime.now_ms()) < NEVER
+    target.state.queues.apply(pb.QueueChange(branch=MAIN, candidates=[pb.Candidate(ref=candidate)]), 9, 0)
+    assert await expire(target, site.runtime.now_ms()) == NEVER
 
 
 @pytest.mark.parametrize("rescue", ["a push", "a rule"])
