@@ -7,9 +7,11 @@ exists.
 """
 
 import enum
+from collections.abc import Sequence
 
 from ravenna.access.caller import Caller, refs_quota
 from ravenna.errors import DENIED, NotFound, PermissionDenied, RavennaError, Unauthenticated, show
+from ravenna.git.receive import KEEP_IDS
 from ravenna.git.refnames import MIRROR, matches_any
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.names import NameStatus
@@ -219,6 +221,15 @@ def deletion_refusal(caller: Caller, ref: bytes) -> str | None:
     ):
         return None
     return f"{DENIED}: token {caller.name} may not delete a ref that it is not shown"
+
+
+def check_landing_options(caller: Caller, options: Sequence[bytes]) -> None:
+    """Raise unless the caller may land with these push options.
+
+    A landing that keeps its ids is not audited, and has no limit on its commits. So it is for syncs alone.
+    """
+    if KEEP_IDS in options and not caller.mirror:
+        raise PermissionDenied(f"{DENIED}: the option {show(KEEP_IDS)} needs a token made with --mirror")
 
 
 def check_issue(issuer: Caller, token: pb.Token) -> None:

@@ -4,7 +4,7 @@
 - `repo`, `rules`, `queue`, `tokens`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
 - `login`, `git_config`: keeping a token, for these commands and for git.
-- `mirror`, `mirror_schedule`, `bench`: syncs, and the load harness.
+- `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
 - `serve`, `recovery`: the commands that open the stores. `stores` makes their flags, and `config` loads their
   settings.
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from platformdirs import user_cache_path
 
-from ravenna.cli import mirror_schedule
+from ravenna.cli import mirror_schedule, mirror_status
 from ravenna.cli.common import (
     Result,
     api_text,
@@ -46,6 +46,14 @@ ref_option = click.option(
     metavar="PATTERN",
     help="Only these. Repeatable.  [default: all branches and tags]",
 )
+mapped_ref_option = click.option(
+    "--ref",
+    "refs",
+    type=api_text,
+    multiple=True,
+    metavar="PATTERN",
+    help="Only these. SOURCE:DESTINATION renames them. Repeatable.  [default: all branches and tags]",
+)
 missing_lfs_option = click.option(
     "--allow-missing-lfs", is_flag=True, help="Go on without the LFS objects that the source does not have."
 )
@@ -57,7 +65,7 @@ def mirror() -> None:
 
 
 def _seconds(text: str) -> int:
-    """Parse the duration of --timeout or --every."""
+    """Parse the duration of --timeout, --every or --wait."""
     seconds = duration(text)
     if not 1 <= seconds <= 365 * 86400:
         raise click.BadParameter(f"'{text}' is not between 1s and 365d")
@@ -132,7 +140,7 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
     metavar="SIZE",
     help="How much is stored at a time.  [default: 1GiB; rsync 256MiB]",
 )
-@ref_option
+@mapped_ref_option
 @click.option(
     "--overwrite",
     type=api_text,
@@ -141,6 +149,8 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
     help="Take these refs as the upstream has them, even if they were made or moved here. Repeatable.",
 )
 @missing_lfs_option
+@click.option("--wait", type=_seconds, metavar="DURATION", help="Wait so long for what it queues to land.")
+@click.option("--retry", is_flag=True, help="Queue again the commits that a merge queue has refused.")
 @click.option(
     "--keep", type=click.IntRange(1, 10_000), metavar="N", help="rsync: versions to keep.  [default: 2]"
 )
@@ -152,11 +162,14 @@ def _job_command(work: Callable[..., None]) -> Callable[..., None]:
 def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **flags: Any) -> None:
     """Bring in the Git repository at URL, which may be a path; or the files at rsync://HOST/MODULE/PATH.
 
-    From Git come branches, tags, HEAD and LFS objects, and only refs that a sync brought are changed. From
-    rsync, each sync that finds a change is one commit on main.
+    From Git come branches, tags, HEAD and LFS objects, and only refs that a sync brought are changed. On a
+    branch that is land-only or requires checks, the commits land with their ids. From rsync, each sync that
+    finds a change is one commit on main.
 
     It creates NAME if need be. If it is interrupted, run it again.
     """
+    if every and (flags["retry"] or flags["wait"]):
+        raise click.UsageError("--retry and --wait are for one sync; run that without --every")
     rsync_flags = {name: value for name, value in flags.items() if name in _RSYNC_FLAGS}
     git_flags = {name: value for name, value in flags.items() if name not in _RSYNC_FLAGS}
     if job.upstream.scheme == "rsync":
@@ -165,6 +178,7 @@ def sync(job: "Job", every: int | None, step_size: int | None, as_json: bool, **
     else:
         _refuse_flags(rsync_flags, only_for="an rsync:// upstream")
         run_round = mirror_schedule.pull_round(job, step_size, **git_flags)
+    run_round = mirror_schedule.noted(job, "sync", flags["refs"], run_round)
     if not every:
         mirror_schedule.print_round(job, run_round(), as_json)
         return
@@ -184,7 +198,7 @@ def _refuse_flags(flags: dict[str, Any], only_for: str) -> None:
 
 
 @mirror.command()
-@ref_option
+@mapped_ref_option
 @click.option("--follow", is_flag=True, help="Go on, and forward each change as it happens.")
 @click.option("--delete", is_flag=True, help="Forward deletions too.")
 @click.option(
@@ -215,15 +229,16 @@ def push(
         raise click.UsageError("refs can be sent only to a Git repository")
     if overwrite and follow:
         raise click.UsageError("--overwrite is for one push; run that without --follow")
-    patterns = mirror_schedule.patterns_of(refs)
+    mapping = mirror_schedule.mapping_of(refs, is_source_here=True)
     overwritten = mirror_schedule.patterns_of(overwrite) if overwrite else ()
-    options = PushOptions(patterns, overwritten, deleting=delete, allow_missing_lfs=allow_missing_lfs)
-    run_round = mirror_schedule.push_round(job, Forwarder(job, options))
+    options = PushOptions(mapping, overwritten, deleting=delete, allow_missing_lfs=allow_missing_lfs)
+    run_round = mirror_schedule.push_round(job, Forwarder(job, options), mapping)
+    run_round = mirror_schedule.noted(job, "push", refs, run_round)
     if not follow:
         mirror_schedule.print_round(job, run_round(), as_json)
         return
 
-    changed = watch_refs(job.destination, patterns)
+    changed = watch_refs(job.destination, mapping.patterns_here)
 
     def wait(_began: float, failures: int) -> None:
         backoff_seconds = _ROUND_PAUSE_SECONDS * 2 ** min(failures, 16)
@@ -233,6 +248,17 @@ def push(
         changed.clear()  # Before the round reads the refs, so that a later change starts another.
 
     mirror_schedule.repeat(job, run_round, wait, as_json)
+
+
+@mirror.command()
+@ref_option
+@_job_command
+def status(job: "Job", refs: Sequence[str], as_json: bool) -> None:
+    """Show what each sync and push last did, and how each ref of NAME stands with the upstream at URL.
+
+    It changes nothing on either side.
+    """
+    mirror_schedule.print_round(job, mirror_status.describe(job, mirror_schedule.patterns_of(refs)), as_json)
 
 
 @mirror.command()

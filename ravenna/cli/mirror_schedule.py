@@ -28,6 +28,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:
+    from ravenna.mirror.forge.mapping import RefMapping
     from ravenna.mirror.forge.plan import Change, Outcome
     from ravenna.mirror.forge.push import Forwarder
     from ravenna.mirror.job import Job
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 Round = Callable[[], Result]  # Each call runs one round.
 
 _PATTERNS_MAX = 60  # after each short name has become a branch and a tag
+_ALL_REFS = ("refs/heads/*", "refs/tags/*")
 _FILE_BYTES_MAX = 16 * MIB
 _CHANGES_SHOWN_MAX = 20
 _GIT_STEP_BYTES = GIB
@@ -51,22 +53,31 @@ class _Backlog(NamedTuple):
 
 
 def pull_round(
-    job: "Job", step_size: int | None, refs: Sequence[str], overwrite: Sequence[str], allow_missing_lfs: bool
+    job: "Job",
+    step_size: int | None,
+    refs: Sequence[str],
+    overwrite: Sequence[str],
+    allow_missing_lfs: bool,
+    retry: bool,
+    wait: int | None,
 ) -> Round:
     """Set up `mirror sync` from a Git upstream. The parameters are the command's flags."""
     from ravenna.mirror.forge import pull
 
+    mapping = mapping_of(refs, is_source_here=False)
     overwritten = patterns_of(overwrite) if overwrite else ()
     options = pull.PullOptions(
-        patterns=patterns_of(refs),
+        mapping=mapping,
         overwritten=overwritten,
         step_bytes=step_size or _GIT_STEP_BYTES,
         allow_missing_lfs=allow_missing_lfs,
+        retrying=retry,
+        wait_seconds=wait or 0,
     )
-    return lambda: _describe(pull.sync(job, options), f"from {job.upstream.shown}", "not brought in")
+    return lambda: _describe(pull.sync(job, options), mapping, f"from {job.upstream.shown}", "not brought in")
 
 
-def push_round(job: "Job", forwarder: "Forwarder") -> Round:
+def push_round(job: "Job", forwarder: "Forwarder", mapping: "RefMapping") -> Round:
     """Set up `mirror push`. Each round's result, or its error, also says how far behind the upstream is."""
 
     def run_round() -> Result:
@@ -77,7 +88,7 @@ def push_round(job: "Job", forwarder: "Forwarder") -> Round:
             if backlog.waiting:
                 error.args = (f"{error} ({backlog.waiting} ref(s) waiting, lag {backlog.lag_seconds} s)",)
             raise
-        return _describe(outcome, f"to {job.upstream.shown}", "rejected", _backlog_of(forwarder))
+        return _describe(outcome, mapping, f"to {job.upstream.shown}", "rejected", _backlog_of(forwarder))
 
     return run_round
 
@@ -151,10 +162,41 @@ def _read_lines(file: BinaryIO) -> list[str]:
 
 def patterns_of(texts: Sequence[str]) -> tuple[bytes, ...]:
     """Turn the user's ref patterns into full ones. No pattern means every branch and tag."""
-    patterns = refpatterns.parse_filter(texts or ["refs/heads/*", "refs/tags/*"], _PATTERNS_MAX)
+    patterns = refpatterns.parse_filter(texts or _ALL_REFS, _PATTERNS_MAX)
+    _check_count(patterns)
+    return patterns
+
+
+def mapping_of(texts: Sequence[str], is_source_here: bool) -> "RefMapping":
+    """Read the --ref flags of a sync or a push, each a pattern or SOURCE:DESTINATION."""
+    from ravenna.mirror.forge.mapping import RefMapping
+
+    mapping = RefMapping.parse(refpatterns.split(texts or _ALL_REFS, _PATTERNS_MAX), is_source_here)
+    _check_count(mapping.patterns_here)
+    return mapping
+
+
+def _check_count(patterns: Sequence[bytes]) -> None:
     if len(patterns) > _PATTERNS_MAX:
         raise InvalidArgument(f"a sync takes {_PATTERNS_MAX} patterns, and a short name counts as two")
-    return patterns
+
+
+def noted(job: "Job", verb: str, refs: Sequence[str], run_round: Round) -> Round:
+    """Make each round leave a note of what it did, for `ravenna mirror status`."""
+    from ravenna.mirror.last_rounds import RoundNotes
+
+    notes = RoundNotes(job, verb, refs)
+
+    def run_noted_round() -> Result:
+        try:
+            result = run_round()
+        except RavennaError as error:
+            notes.add(str(error), news=None)
+            raise
+        notes.add(result.failure or "", news=result.text if _has_news(result) else None)
+        return result
+
+    return run_noted_round
 
 
 def repeat(job: "Job", run_round: Round, wait: Callable[[float, int], None], as_json: bool) -> None:
@@ -188,7 +230,7 @@ def repeat(job: "Job", run_round: Round, wait: Callable[[float, int], None], as_
 
 def _has_news(result: Result) -> bool:
     assert isinstance(result.value, dict)
-    return any(result.value.get(key) for key in ("changed", "changes", "problems", "notes"))
+    return any(result.value.get(key) for key in ("changed", "changes", "problems", "notes", "landings"))
 
 
 def print_round(job: "Job", result: Result, as_json: bool) -> None:
@@ -197,29 +239,44 @@ def print_round(job: "Job", result: Result, as_json: bool) -> None:
     print_result(result, as_json)
 
 
-def _describe(outcome: "Outcome", direction: str, verdict: str, backlog: _Backlog | None = None) -> Result:
+def _describe(
+    outcome: "Outcome", mapping: "RefMapping", direction: str, verdict: str, backlog: _Backlog | None = None
+) -> Result:
     """Put a Git round's outcome into words and JSON. `verdict` is what is said of a ref that was left out."""
-    lines = [_change_line(change) for change in outcome.changes[:_CHANGES_SHOWN_MAX]]
+    lines = [_change_line(change, mapping) for change in outcome.changes[:_CHANGES_SHOWN_MAX]]
     if len(outcome.changes) > _CHANGES_SHOWN_MAX:
         lines.append(f"and {len(outcome.changes) - _CHANGES_SHOWN_MAX} more")
+    # One that has failed is among the problems.
+    landings = {ref: report for ref, report in outcome.landings.items() if ref not in outcome.problems}
+    lines += [f"{to_text(ref)}  {report.detail}" for ref, report in landings.items()]
     lines += [f"{to_text(ref)}  {verdict}: {reason}" for ref, reason in outcome.problems.items()]
     lines += [f"note: {note}" for note in outcome.notes]
 
     behind = (
         f"; {backlog.waiting} waiting, lag {backlog.lag_seconds} s" if backlog and backlog.waiting else ""
     )
-    if outcome.changes:
+    queued_count = sum(report.state == "queued" for report in outcome.landings.values())
+    if queued_count:
+        behind += f"; {queued_count} queued, and not landed yet"
+    if outcome.changes or outcome.landings:
+        landed = {ref for ref, report in landings.items() if report.state == "landed"}
+        count = len(landed.union(change.ref for change in outcome.changes))
         objects = f" and {outcome.lfs_objects} LFS object(s)" if outcome.lfs_objects else ""
-        lines.append(f"Synced {len(outcome.changes)} ref(s){objects} {direction}{behind}.")
+        lines.append(f"Synced {count} ref(s){objects} {direction}{behind}.")
     else:
         lines.append(f"Nothing new {direction}{behind}.")
 
     fields: dict[str, object] = {
-        "changes": [_change_json(change) for change in outcome.changes],
+        "changes": [_change_json(change, mapping) for change in outcome.changes],
         "problems": [{"ref": to_text(ref), "reason": reason} for ref, reason in outcome.problems.items()],
         "notes": outcome.notes,
         "lfs_objects": outcome.lfs_objects,
     }
+    if outcome.landings:
+        fields["landings"] = [
+            {"ref": to_text(ref), **report._asdict(), "commit": report.commit.hex()}
+            for ref, report in outcome.landings.items()
+        ]
     if backlog:
         fields |= backlog._asdict()
 
@@ -230,15 +287,19 @@ def _describe(outcome: "Outcome", direction: str, verdict: str, backlog: _Backlo
     return Result(fields, "\n".join(map(printable, lines)), failure)
 
 
-def _change_line(change: "Change") -> str:
+def _change_line(change: "Change", mapping: "RefMapping") -> str:
     old = change.old.hex()[:12] or "none"
     new = change.new.hex()[:12] or "none"
     lag = "" if change.lag_seconds is None else f"  lag {change.lag_seconds} s"
-    return f"{to_text(change.ref)}  {old} -> {new}{lag}"
+    upstream_name = mapping.upstream_name(change.ref)
+    renamed = "" if upstream_name == change.ref else f" (upstream {to_text(upstream_name)})"
+    return f"{to_text(change.ref)}{renamed}  {old} -> {new}{lag}"
 
 
-def _change_json(change: "Change") -> dict[str, object]:
+def _change_json(change: "Change", mapping: "RefMapping") -> dict[str, object]:
     fields: dict[str, object] = {"ref": to_text(change.ref), "old": change.old.hex(), "new": change.new.hex()}
+    if mapping.upstream_name(change.ref) != change.ref:
+        fields["upstream_ref"] = to_text(mapping.upstream_name(change.ref))
     if change.lag_seconds is not None:
         fields["lag_seconds"] = change.lag_seconds
     return fields

@@ -24,7 +24,8 @@ from ravenna.packs.store.workspace import Workspace, ignore_progress
 from ravenna.proto import records_pb2 as pb
 
 _RSYNC_REFS = MIRROR + b"rsync/"
-_OFFERED_REF = re.compile(MIRROR + b"[^/]+/offered/")  # a commit that someone has pushed to a branch upstream
+# A commit that someone has pushed to a branch upstream.
+_OFFERED_REF = re.compile(MIRROR + b"[^/]+/(as/[^/]+/)?offered/")
 _SHOWN_REF_BYTES_MAX = 1000
 
 

@@ -41,10 +41,11 @@ _REPORTED_NAME_BYTES_MAX = 60000
 _REPORTED_REASON_BYTES_MAX = 2000
 
 NOWAIT = b"nowait"  # the push option with which a landing returns as soon as it is in a merge queue
+KEEP_IDS = b"keep-ids"  # the push option with which a landing is a fast-forward or a merge, and no rebase
 
 
 class ErrorCode(enum.Enum):
-    """Why a pack or a ref was refused, as far as that decides what a sync does next. Syncs do not land."""
+    """Why a pack or a ref was refused, as far as that decides what a sync does next."""
 
     TEMPORARY = b"temporary"  # An outage or a rate limit: the same push may pass later.
     PACK_TOO_LARGE = b"pack-too-large"  # The same commits may pass in several smaller pushes.

@@ -6,6 +6,7 @@ a URL that a user gave. One pass over the upstream is a *round*; `cli/mirror_sch
 - `address`: parses the upstream's URL, and keeps its credentials out of messages.
 - `destination`: the repository on the Ravenna server.
 - `job`: what every sync is given, and how it runs git or rsync.
+- `last_rounds`: notes on this machine of what each command last did.
 - `forge/`: syncs with a Git upstream, in both directions.
 - `rsync/`: syncs from an rsync upstream.
 """

@@ -49,15 +49,19 @@ class Job:
     timeout_seconds: float  # how long the upstream may be silent
     report: ProgressReporter
 
+    def directory_for(self, purpose: str) -> Path:
+        """Where the cache keeps the files for this repository, upstream and purpose. It may not exist."""
+        url = self.destination.client.git_url(self.destination.name)
+        digest = hashlib.sha256(os.fsencode(url + self.upstream.key)).hexdigest()[:16]
+        return self.cache / f"{purpose}-{digest}"
+
     @contextmanager
     def working_directory(self, purpose: str) -> Iterator[Path]:
         """Lock and give the directory for this repository, upstream and purpose. Raises `Aborted` if in use.
 
         The directory stays for the next sync, which must cope with whatever state a killed one left it in.
         """
-        url = self.destination.client.git_url(self.destination.name)
-        digest = hashlib.sha256(os.fsencode(url + self.upstream.key)).hexdigest()[:16]
-        directory = self.cache / f"{purpose}-{digest}"
+        directory = self.directory_for(purpose)
         directory.mkdir(0o700, parents=True, exist_ok=True)
         with (directory / "lock").open("w") as lock:
             try:

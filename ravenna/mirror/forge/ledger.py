@@ -4,6 +4,7 @@ Being refs, the records change in the same atomic update as the refs that they a
 can go on with a sync. They are under `refs/ravenna/mirror/KEY/`, where KEY stands for the upstream:
 
     COLUMN/heads/main/@OID   one field of the `Entry` of refs/heads/main
+    as/NAME/COLUMN/...       the same, for a ref whose name upstream is another; NAME is percent-encoded
     steps/OID                part of a history that is being stored in several pushes
     head                     a blob with the name of the upstream's default branch, as last followed
     missing-lfs              a blob that lists the pointers whose LFS objects have not come
@@ -16,16 +17,18 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
 
 from ravenna.git.hashes import BLOB, ObjectFormat
 from ravenna.git.receive import Command
-from ravenna.git.refnames import INTERNAL, LANDING, MIRROR, name_problem
+from ravenna.git.refnames import MIRROR, name_problem
+from ravenna.mirror.forge.mapping import RefMapping, may_be_synced
 
 MARKER = b"The name of this ref is a record of `ravenna mirror`.\n"
 
 
 class Entry(NamedTuple):
-    """One ref, and all that is recorded about it. Each field is an oid, or empty where there is none.
+    """One ref, and all that is recorded about it. A field is an oid, or empty where there is none.
 
     The names of the fields after the first are stored, as the COLUMN of a record.
     """
@@ -38,6 +41,10 @@ class Entry(NamedTuple):
     shared: bytes = b""
     foreign: bytes = b""  # the last commit that someone else put on it upstream, which a rewrite must keep
     offered: bytes = b""  # the upstream's tip, which is stored here until the branch has merged it
+    # These are only of a branch that moves by landing.
+    queued: bytes = b""  # the upstream's tip that was last put into the merge queue
+    ticket: bytes = b""  # the id of its entry there, in 8 bytes
+    blocked: bytes = b""  # the upstream's tip, if it conflicts with the branch
 
     @property
     def agreed(self) -> bytes:
@@ -48,7 +55,16 @@ class Entry(NamedTuple):
 _COLUMNS = Entry._fields[1:]
 # COLUMN/REF/@OID. The last part lets the records of `a` and of `a/b` both exist. A record with no oid in
 # its name points to its commit, as an offer does, and as all did in earlier releases.
-_RECORD = re.compile(rb"(%s)/(.+)/@([0-9a-f]{40}|[0-9a-f]{64})?" % "|".join(_COLUMNS).encode())
+_RECORD = re.compile(
+    rb"(?:as/([^/]+)/)?(%s)/(.+)/@([0-9a-f]{16}|[0-9a-f]{40}|[0-9a-f]{64})?" % "|".join(_COLUMNS).encode()
+)
+
+
+class Pair(NamedTuple):
+    """A ref's full names on the two sides. Each pair has records of its own."""
+
+    here: bytes
+    upstream: bytes
 
 
 def records_prefix(key: str) -> bytes:
@@ -56,9 +72,22 @@ def records_prefix(key: str) -> bytes:
     return b"%s%s/" % (MIRROR, key.encode())
 
 
-def may_be_synced(name: bytes) -> bool:
-    """Whether a ref is an ordinary one, and not in a namespace that Ravenna reserves."""
-    return name.startswith(b"refs/") and not name.startswith((INTERNAL, LANDING))
+class Record(NamedTuple):
+    """What the name of a record says."""
+
+    pair: Pair
+    column: str
+    value: bytes  # empty if the record points to it instead
+
+    @classmethod
+    def parse(cls, name: bytes, prefix: bytes) -> "Record | None":
+        """Read a ref's name, if it is that of a record under this `records_prefix`."""
+        match = name.startswith(prefix) and _RECORD.fullmatch(name, len(prefix))
+        if not match:
+            return None
+        other_name, column, subject, value = match.groups(b"")
+        pair = Pair(b"refs/" + subject, b"refs/" + (unquote_to_bytes(other_name) or subject))
+        return cls(pair, column.decode(), bytes.fromhex(value.decode()))
 
 
 class Ledger:
@@ -67,8 +96,11 @@ class Ledger:
     To change it, push `commands(changes)`, and once the server has accepted them call `note_stored(changes)`.
     """
 
-    def __init__(self, key: str, refs: Mapping[bytes, bytes], format: ObjectFormat) -> None:
+    def __init__(
+        self, key: str, refs: Mapping[bytes, bytes], format: ObjectFormat, mapping: RefMapping
+    ) -> None:
         self._prefix = records_prefix(key)
+        self.mapping = mapping
         self.format = format
         self.marker = format.oid(BLOB, MARKER)
         self.is_marker_stored = self.marker in refs.values()
@@ -81,17 +113,25 @@ class Ledger:
         # For each ref, its records as they are on the server: their names, and what they point to.
         self._stored: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)
         fields: defaultdict[bytes, dict[str, bytes]] = defaultdict(dict)
+        other_fields: defaultdict[Pair, dict[str, bytes]] = defaultdict(dict)
         for name, oid in refs.items():
             if may_be_synced(name):
                 fields[name]["here"] = oid
                 continue
-            record = _RECORD.fullmatch(name.removeprefix(self._prefix))
-            if record:
-                column, short_subject, named_oid = record.groups()
-                subject = b"refs/" + short_subject
+            record = Record.parse(name, self._prefix)
+            if not record:
+                continue
+            subject = record.pair.here
+            if record.pair.upstream == mapping.upstream_name(subject):
                 self._stored[subject][name] = oid
-                fields[subject][column.decode()] = bytes.fromhex(named_oid.decode()) if named_oid else oid
+                fields[subject][record.column] = record.value or oid
+            else:
+                other_fields[record.pair][record.column] = record.value or oid
         self.entries = {name: Entry(**values) for name, values in fields.items()}
+        # What commands with other mappings have recorded. This ledger never changes those.
+        self.other_entries = {
+            pair: Entry(refs.get(pair.here, b""), **values) for pair, values in other_fields.items()
+        }
 
     def __getitem__(self, name: bytes) -> Entry:
         """A ref's entry, which is empty if neither the ref nor any record of it exists."""
@@ -107,8 +147,13 @@ class Ledger:
 
     def subject_of(self, name: bytes) -> bytes:
         """The ref that a record is about. The name of anything but a record is returned as it is."""
-        record = _RECORD.fullmatch(name.removeprefix(self._prefix))
-        return b"refs/" + record[2] if record else name
+        record = Record.parse(name, self._prefix)
+        return record.pair.here if record else name
+
+    def last_brought(self, name: bytes) -> bytes:
+        """Where a sync last put a ref, from whichever ref of the upstream."""
+        others = (entry.brought for pair, entry in self.other_entries.items() if pair.here == name)
+        return self[name].brought or next(filter(None, others), b"")
 
     def can_track(self, name: bytes) -> bool:
         """Whether the names of the ref's records would be short enough for the server."""
@@ -155,4 +200,8 @@ class Ledger:
 
     def _record_ref(self, column: str, name: bytes, oid: bytes) -> bytes:
         short_name = name.removeprefix(b"refs/")
-        return b"%s%s/%s/@%s" % (self._prefix, column.encode(), short_name, oid.hex().encode())
+        prefix = self._prefix
+        upstream_name = self.mapping.upstream_name(name)
+        if upstream_name != name:
+            prefix += b"as/%s/" % quote(upstream_name.removeprefix(b"refs/"), safe="").encode()
+        return b"%s%s/%s/@%s" % (prefix, column.encode(), short_name, oid.hex().encode())

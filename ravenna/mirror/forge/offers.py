@@ -43,6 +43,16 @@ def store(local: LocalRepository, ledger: Ledger, offers: Mapping[bytes, bytes])
             ledger.note_stored(changes)
 
 
+def explain_rewrite(job: Job, name: bytes) -> str:
+    """Tell the user what to do about a force push upstream, to a branch that moves only by landing here."""
+    forget = ["ravenna", "mirror", "forget", job.destination.name, job.upstream.shown, "--ref", to_text(name)]
+    return (
+        "a force push upstream has dropped commits that it has here, and landed work is never dropped; "
+        f"to keep both sides, run `{shlex.join(forget)}`, and sync again; "
+        "to drop them here too, lift the branch's rule and sync with --overwrite"
+    )
+
+
 def explain(job: Job, ledger: Ledger, name: bytes, theirs: bytes) -> str:
     """Tell the user why a ref cannot go out as it is, and which commands settle that."""
     entry = ledger[name]
@@ -60,7 +70,9 @@ def explain(job: Job, ledger: Ledger, name: bytes, theirs: bytes) -> str:
     if entry.offered == theirs:
         source = f"origin {shlex.quote(to_text(ledger.offer_ref(name)))}"
     else:
-        source = f"{shlex.quote(job.upstream.shown)} {ref}"
+        source = (
+            f"{shlex.quote(job.upstream.shown)} {shlex.quote(to_text(ledger.mapping.upstream_name(name)))}"
+        )
     return (
         f"{cause}; to keep both sides, run `git pull --no-rebase {source}` on that branch in a clone of "
         f"{job.destination.name}, and push; to drop the upstream's side, {overwrite}"

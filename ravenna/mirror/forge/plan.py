@@ -7,16 +7,20 @@ Two rules hold, unless the user gives --overwrite:
 - A push rewrites only commits that were sent from here, and any other move must be a fast-forward. With
   --delete it also deletes a ref, whoever made it, if that has not changed upstream since both sides agreed.
 
-In this module `theirs` is a ref's oid upstream, and is empty if the upstream has no such ref.
-docs/mirrors.md has the same cases as the user sees them.
+A branch that moves only by landing is not pulled in that way: see `plan_landing`.
+
+All names are those that the refs have here. In this module `theirs` is a ref's oid upstream, and is empty
+if the upstream has no such ref. docs/mirrors.md has the same cases as the user sees them.
 """
 
+import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ravenna.git.refnames import BRANCHES, TAGS
-from ravenna.mirror.forge.ledger import Entry, Ledger, may_be_synced
+from ravenna.mirror.forge.ledger import Entry, Ledger
+from ravenna.mirror.forge.mapping import may_be_synced
 
 Selector = Callable[[bytes], bool]  # whether a ref's name matches the user's patterns
 Contains = Callable[[bytes, bytes], bool]  # of a tip here and a commit: whether the tip has it in its history
@@ -34,6 +38,15 @@ class Change(NamedTuple):
     lag_seconds: int | None = None  # for a push: how long after it moved here
 
 
+class LandingReport(NamedTuple):
+    """How the upstream's tip stands with a branch that moves only by landing."""
+
+    commit: bytes
+    state: str  # "landed", "queued", "refused" or "conflict"
+    detail: str  # for the user
+    entry_id: int = 0  # in the merge queue
+
+
 @dataclass
 class Outcome:
     """What one round did, for the user. It is filled in as the round goes."""
@@ -41,6 +54,7 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     problems: dict[bytes, str] = field(default_factory=dict)  # the refs that were left as they are, and why
     notes: list[str] = field(default_factory=list)
+    landings: dict[bytes, LandingReport] = field(default_factory=dict)  # by branch
     lfs_objects: int = 0  # how many were copied
 
 
@@ -92,6 +106,48 @@ def plan_pull(
     return plan
 
 
+class LandingStep(enum.Enum):
+    """What a sync does about a branch that moves only by landing."""
+
+    RECORD = enum.auto()  # The branch has the upstream's tip, and only the records lag.
+    LAND = enum.auto()
+    REWRITTEN_UPSTREAM = enum.auto()  # Merging the two would undo a force push there.
+    REWRITTEN_HERE = enum.auto()  # It would bring back commits that were dropped here, perhaps to erase them.
+
+
+def plan_landing(entry: Entry, theirs: bytes, contains: Contains) -> LandingStep:
+    """Decide about a branch that moves only by landing, and that the upstream has."""
+    if theirs == entry.here:
+        return LandingStep.RECORD
+    entry = _resolve_sending(entry, theirs)
+    if is_rewound(entry, theirs, contains):
+        return LandingStep.REWRITTEN_UPSTREAM
+    if entry.here and contains(entry.here, theirs):
+        return LandingStep.RECORD
+    if entry.agreed and not (entry.here and contains(entry.here, entry.agreed)):
+        return LandingStep.REWRITTEN_HERE
+    if not all(contains(theirs, commit) for commit in _had_by_both(entry, contains)):
+        return LandingStep.REWRITTEN_UPSTREAM
+    return LandingStep.LAND
+
+
+def is_rewound(entry: Entry, theirs: bytes, contains: Contains) -> bool:
+    """Whether the upstream has moved a branch back, to before a commit that both sides had."""
+    return any(commit != theirs and contains(commit, theirs) for commit in _had_by_both(entry, contains))
+
+
+def _had_by_both(entry: Entry, contains: Contains) -> list[bytes]:
+    """The upstream's earlier tips that the branch has. A queued one may have landed since the last sync."""
+    earlier_tips = (entry.agreed, entry.queued)
+    return [commit for commit in earlier_tips if commit and entry.here and contains(entry.here, commit)]
+
+
+def mark_landed(entry: Entry, theirs: bytes) -> Entry:
+    """A branch's entry once it has the upstream's tip in its history."""
+    sending = b"" if entry.sending == theirs else entry.sending  # That push may be on its way.
+    return Entry(here=entry.here, brought=theirs, sending=sending)
+
+
 class Send(NamedTuple):
     """One update of a ref upstream."""
 
@@ -133,6 +189,7 @@ def plan_push(
     *,
     wanted: Selector,
     overwritten: Selector,
+    is_land_only: Selector,
     contains: Contains,
 ) -> PushPlan:
     """Decide which of the named refs are sent, and bring the records of deleted refs up to date."""
@@ -150,6 +207,11 @@ def plan_push(
         if entry.here == entry.agreed and not overwritten(name):  # Only a push in doubt made it look unsent.
             plan.entries[name] = entry if entry.agreed else Entry()
             continue
+        # A fast-forward would put back what someone has taken off the upstream's branch on purpose.
+        if theirs and is_land_only(name) and not overwritten(name) and is_rewound(entry, theirs, contains):
+            plan.entries[name] = entry
+            plan.blocked.append(name)
+            continue
         forced = overwritten(name) or _may_force(entry, theirs, contains)
         # To Git, no move of a tag is a fast-forward.
         if forced or (entry.here and not name.startswith(TAGS) and contains(entry.here, theirs)):
@@ -162,12 +224,21 @@ def plan_push(
 
 
 def plan_offers(
-    ledger: Ledger, upstream: Mapping[bytes, bytes], wanted: Selector, contains: Contains
+    ledger: Ledger,
+    upstream: Mapping[bytes, bytes],
+    wanted: Selector,
+    is_land_only: Selector,
+    contains: Contains,
 ) -> dict[bytes, bytes]:
     """The branches to which someone else has pushed upstream, each with the tip to store here for a merge."""
     offers = {}
     for name, entry in ledger.entries.items():
         theirs = upstream.get(name, b"")
+        if theirs and theirs == entry.offered and is_land_only(name) and wanted(name):
+            # A sync has stored it to land it, and would only store it again.
+            if not (entry.here and contains(entry.here, theirs)):
+                offers[name] = theirs
+            continue
         if not (entry.here and entry.agreed and wanted(name) and name.startswith(BRANCHES)):
             continue
         if theirs in (b"", entry.here, entry.agreed):

@@ -5,11 +5,13 @@ atomic push. A history that is too large for one push goes ahead of that in *ste
 keep. So no ref moves until all that it needs is stored, and an interrupted sync goes on from its last step.
 
 A ref that needs something which cannot be stored is left out and reported, and holds up no other.
+
+Branches that move only by landing come last, each by itself: see `landing.py`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ravenna.client import Repository
 from ravenna.errors import Aborted, FailedPrecondition, LimitExceeded, PermissionDenied, Unavailable
@@ -19,11 +21,13 @@ from ravenna.git.refnames import BRANCHES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.limits import Limits
 from ravenna.mirror.destination import BadObject, PackTooLarge, Refusal, file_chunks, pack_of_blob
-from ravenna.mirror.forge import history, lfs, pruning, records, tracking
+from ravenna.mirror.forge import history, landing, lfs, pruning, records, tracking
 from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, records_prefix
 from ravenna.mirror.forge.local import UPSTREAM, Advertisement, LocalRepository
+from ravenna.mirror.forge.mapping import RefMapping
 from ravenna.mirror.forge.missing_lfs import MissingLfs
 from ravenna.mirror.forge.plan import Change, Outcome, plan_pull
+from ravenna.mirror.forge.rules import BranchRules
 from ravenna.mirror.forge.steps import Refused, Steps
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
@@ -36,20 +40,39 @@ _LFS_SETTINGS = ".lfsconfig"
 class PullOptions:
     """The flags of `ravenna mirror sync` for a Git upstream."""
 
-    patterns: Sequence[bytes]  # of the refs to bring in
+    mapping: RefMapping  # the refs to bring in
     overwritten: Sequence[bytes]  # patterns of the refs to take even if they were made or moved here
     step_bytes: int  # about how much one push may hold
     allow_missing_lfs: bool
+    retrying: bool = False  # Commits that a merge queue has refused are queued again.
+    wait_seconds: int = 0  # for the results of merge queues
 
 
 def sync(job: Job, options: PullOptions) -> Outcome:
-    """Run one round. If a ref moves on either side meanwhile, it starts again, a few times at most."""
+    """Run one round. If it is to wait for what it has queued, a second one then takes in the results."""
+    first = _run_round(job, options)
+    if not (options.wait_seconds and landing.wait(job, first.landings.values(), options.wait_seconds)):
+        return first
+    outcome = _run_round(job, replace(options, retrying=False))
+    outcome.changes = first.changes + outcome.changes
+    outcome.notes = list(dict.fromkeys(first.notes + outcome.notes))
+    outcome.landings = first.landings | outcome.landings
+    outcome.lfs_objects += first.lfs_objects
+    for name, report in outcome.landings.items():
+        if report.state == landing.QUEUED:
+            outcome.problems[name] = f"--wait is over, and {report.detail}"
+    return outcome
+
+
+def _run_round(job: Job, options: PullOptions) -> Outcome:
+    """If a ref moves on either side meanwhile, the round starts again, a few times at most."""
+    outcome = Outcome()  # An attempt that is aborted may have moved refs, which must still be reported.
     with job.working_directory("in") as directory:
 
         def attempt() -> Outcome:
             repository = job.destination.find()
             format = FORMATS[repository.object_format] if repository else SHA1
-            return _Attempt(job, options, LocalRepository(job, directory, format), repository).run()
+            return _Attempt(job, options, LocalRepository(job, directory, format), repository, outcome).run()
 
         for _ in range(_ATTEMPTS_MAX - 1):
             with suppress(Aborted):
@@ -61,10 +84,17 @@ class _Attempt:
     """One try at a round, from one reading of both sides. It raises `Aborted` if either changes under it."""
 
     def __init__(
-        self, job: Job, options: PullOptions, local: LocalRepository, repository: Repository | None
+        self,
+        job: Job,
+        options: PullOptions,
+        local: LocalRepository,
+        repository: Repository | None,
+        outcome: Outcome,
     ) -> None:
         self._job = job
         self._options = options
+        self._mapping = options.mapping
+        self._rules = BranchRules.of(repository) if repository else BranchRules()
         self._local = local
         self._destination = job.destination
         self._repository = repository  # None until it has been created
@@ -72,25 +102,27 @@ class _Attempt:
         self._server_refs: dict[bytes, bytes] = {}
         if repository:
             self._default_branch = BRANCHES + from_text(repository.default_branch)
-            patterns = [*options.patterns, records_prefix(job.upstream.key) + b"*", self._default_branch]
+            all_records = records_prefix(job.upstream.key) + b"*"
+            patterns = [*self._mapping.patterns_here, all_records, self._default_branch]
             self._server_refs = {name: ref.oid for name, ref in job.destination.refs(patterns).items()}
-        self._ledger = Ledger(job.upstream.key, self._server_refs, local.format)
+        self._ledger = Ledger(job.upstream.key, self._server_refs, local.format, self._mapping)
         self._known: set[bytes] = set()  # tips that both the server and the local repository have
         self._step_bytes = options.step_bytes
-        self._outcome = Outcome()
+        self._outcome = outcome
 
     def run(self) -> Outcome:
         records.store(self._destination, self._ledger, self._ledger.outdated())
         upstream = self._list_upstream()
         if not self._repository:  # It will have the upstream's hash, which was not known before.
-            self._ledger = Ledger(self._job.upstream.key, {}, self._local.format)
+            self._ledger = Ledger(self._job.upstream.key, {}, self._local.format, self._mapping)
         ledger = self._ledger
-        entries = self._plan(upstream)
+        theirs = self._wanted_refs(upstream)
+        entries = self._plan(upstream, theirs)
         missing_lfs = MissingLfs(self._local, ledger)
 
         # The upstream's default branch can become the default here only if this sync brings it in.
-        head_entry = entries.get(upstream.head, ledger[upstream.head])
-        head = upstream.head if head_entry.brought else b""
+        head = self._mapping.name_here(upstream.head)
+        brings_head = head.startswith(BRANCHES) and entries.get(head, ledger[head]).brought
         # The default branch can be deleted only once another has arrived and taken its place.
         deferred = {}
         if self._default_branch in entries and not entries[self._default_branch].here:
@@ -99,19 +131,21 @@ class _Attempt:
         if entries:
             self._fetch(entries, upstream)
             if not self._repository:
-                self._default_branch = head
-                self._repository = self._destination.create(to_text(head), self._local.format.name)
+                self._default_branch = head if brings_head else b""
+                default_branch = to_text(self._default_branch)
+                self._repository = self._destination.create(default_branch, self._local.format.name)
             self._store(entries, upstream, missing_lfs)
-        if head and (head in entries or ledger[head].here):
+        self._land(theirs, upstream, missing_lfs)
+        # A branch that comes in under another name is no reason to change the default of a repository.
+        if head == upstream.head and ledger[head].brought and ledger[head].here:
             self._follow_head(head)
         if deferred:
             self._store(deferred, upstream, missing_lfs)
 
         records.drop_steps(self._destination, ledger)
-        brought_tips = {entry.here for entry in ledger.entries.values() if entry.here and entry.brought}
-        pruning.prune(self._local, brought_tips)
+        pruning.prune(self._local, self._tips_to_keep())
         self._copy_late_lfs(upstream, missing_lfs)
-        if entries:
+        if entries or self._outcome.landings:
             self._local.gc_if_needed()
         return self._outcome
 
@@ -120,7 +154,7 @@ class _Attempt:
         upstream = self._local.list_upstream()
         shown = self._job.upstream.shown
         # Following an upstream that has lost its refs would delete them all here.
-        is_wanted_or_a_branch = selector([*self._options.patterns, BRANCHES + b"*"])
+        is_wanted_or_a_branch = selector([*self._mapping.patterns_upstream, BRANCHES + b"*"])
         if not upstream.format or not any(map(is_wanted_or_a_branch, upstream.refs)):
             raise FailedPrecondition(f"{shown} is empty; nothing was changed")
         if self._repository and upstream.format is not self._local.format:
@@ -131,11 +165,31 @@ class _Attempt:
         self._local.open(upstream.format)
         return upstream
 
-    def _plan(self, upstream: Advertisement) -> dict[bytes, Entry]:
+    def _wanted(self, name: bytes) -> bool:
+        """Whether this sync is about a ref. A merge queue's candidates are the server's alone."""
+        return self._mapping.selects(name) and not self._rules.is_candidate(name)
+
+    def _wanted_refs(self, upstream: Advertisement) -> dict[bytes, bytes]:
+        """The upstream's refs that this sync is about, by their names here."""
+        # What went out under another name does not come back as a new ref, unless a --ref names it.
+        sent_renamed = {
+            pair.upstream for pair, entry in self._ledger.other_entries.items() if entry.sent or entry.sending
+        }
+        return {
+            name: oid
+            for name, oid in self._mapping.by_name_here(upstream.refs).items()
+            if self._wanted(name)
+            and (name not in sent_renamed or any(self._ledger[name]) or self._mapping.is_explicit(name))
+        }
+
+    def _plan(self, upstream: Advertisement, theirs: Mapping[bytes, bytes]) -> dict[bytes, Entry]:
         """Return the entries to store, and put the plan's problems and notes in the outcome."""
         options = self._options
         plan = plan_pull(
-            self._ledger, upstream.refs, selector(options.patterns), selector(options.overwritten)
+            self._ledger,
+            theirs,
+            lambda name: self._wanted(name) and not self._is_landed(name),
+            selector(options.overwritten),
         )
         if not (self._repository or plan.entries):
             raise FailedPrecondition(f"no ref of {self._job.upstream.shown} matches --ref")
@@ -144,13 +198,49 @@ class _Attempt:
                 f"{len(plan.entries)} refs are too many for one sync; bring them in by parts, with --ref"
             )
         self._outcome.problems = plan.problems
+        self._outcome.notes = []
         for name in plan.diverged:
             self._outcome.notes.append(
                 f"{to_text(name)} went out from here, and has changed upstream; see `ravenna mirror push`"
             )
-        for pattern in unmatched(options.patterns, upstream.refs.keys() | plan.entries.keys()):
+        planned = map(self._mapping.upstream_name, plan.entries)
+        for pattern in unmatched(self._mapping.patterns_upstream, {*upstream.refs, *planned}):
             self._outcome.notes.append(f"the upstream has no {to_text(pattern)}")
         return plan.entries
+
+    def _is_landed(self, name: bytes) -> bool:
+        return self._wanted(name) and self._rules.is_land_only(name)
+
+    def _land(self, theirs: Mapping[bytes, bytes], upstream: Advertisement, missing: MissingLfs) -> None:
+        """Bring the upstream's commits onto the branches that move only by landing."""
+        options = self._options
+        lander = landing.BranchLander(
+            self._local, self._ledger, self._outcome, options.allow_missing_lfs, options.retrying
+        )
+        for name in sorted(filter(self._is_landed, {*theirs, *self._ledger.entries})):
+            tip = theirs.get(name, b"")
+            if not lander.has_work(name, tip):
+                continue
+            offer = {name: self._ledger[name]._replace(offered=tip)}
+            self._fetch(offer, upstream)
+            if not lander.prepare(name, tip):
+                continue
+            if self._ledger[name].offered != tip:
+                offer = {name: self._ledger[name]._replace(offered=tip)}
+                self._known |= {self._ledger[name].here} - {b""}  # `prepare` has fetched it.
+                self._store(offer, upstream, missing)
+            if offer:  # Otherwise the server has refused its objects, and that is reported.
+                lander.land(name, tip)
+
+    def _tips_to_keep(self) -> set[bytes]:
+        """What the local repository is to hold."""
+        tips = set()
+        for name, entry in self._ledger.entries.items():
+            if self._is_landed(name):
+                tips |= {entry.here, entry.offered}
+            elif entry.brought:
+                tips.add(entry.here)
+        return tips - {b""}
 
     def _fetch(self, entries: dict[bytes, Entry], upstream: Advertisement) -> None:
         """Fetch the new tips, and find out which of the server's tips a pack can build on."""
@@ -191,8 +281,8 @@ class _Attempt:
     def _leave_out(self, entries: dict[bytes, Entry], reasons_by_tip: Mapping[bytes, str]) -> None:
         """Remove from `entries` the refs that would move to these tips, and report them."""
         for name, entry in list(entries.items()):
-            if entry.here in reasons_by_tip:
-                self._outcome.problems[name] = reasons_by_tip[entry.here]
+            if _tip(entry) in reasons_by_tip:
+                self._outcome.problems[name] = reasons_by_tip[_tip(entry)]
                 del entries[name]
 
     # LFS objects
@@ -206,8 +296,8 @@ class _Attempt:
         default = self._local.read_blob(UPSTREAM, head, _LFS_SETTINGS) if head else b""
         yield default
         tried = {default, b""}
-        for pattern in self._options.patterns:
-            tip = entries.get(pattern, self._ledger[pattern]).brought  # No ref has a name with a wildcard.
+        for pattern in self._mapping.patterns_here:  # No ref has a name with a wildcard.
+            tip = _tip(entries[pattern]) if pattern in entries else self._ledger[pattern].brought
             content = self._local.read_blob(UPSTREAM, tip, _LFS_SETTINGS) if tip else b""
             if content not in tried:
                 tried.add(content)
@@ -348,4 +438,9 @@ def _to_leave_out(
 
 
 def _tips(entries: dict[bytes, Entry]) -> set[bytes]:
-    return {entry.here for entry in entries.values() if entry.here}
+    return set(filter(None, map(_tip, entries.values())))
+
+
+def _tip(entry: Entry) -> bytes:
+    """The upstream's object that storing a planned entry brings in. One that is to land comes as an offer."""
+    return entry.offered or entry.here

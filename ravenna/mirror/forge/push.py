@@ -19,22 +19,25 @@ from typing import NamedTuple
 from ravenna.errors import Aborted, FailedPrecondition, RavennaError, Unavailable, show
 from ravenna.git.hashes import FORMATS
 from ravenna.git.lfs import Pointer
-from ravenna.git.refnames import BRANCHES, selector
+from ravenna.git.refnames import BRANCHES, CANDIDATES, selector
 from ravenna.git.refpatterns import unmatched
 from ravenna.mirror.destination import Destination, ListedRef
 from ravenna.mirror.forge import history, lfs, offers, pruning, records, tracking
 from ravenna.mirror.forge.ledger import Ledger, records_prefix
 from ravenna.mirror.forge.local import DESTINATION, UPSTREAM, LocalRepository, cause_in
+from ravenna.mirror.forge.mapping import RefMapping
 from ravenna.mirror.forge.plan import (
     Change,
     Outcome,
     Send,
     deleted_here,
+    is_rewound,
     mark_sent,
     plan_offers,
     plan_push,
     unsent,
 )
+from ravenna.mirror.forge.rules import BranchRules
 from ravenna.mirror.job import Job
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.runtime import in_batches
@@ -53,7 +56,7 @@ _OF_THE_WHOLE_PUSH = re.compile("pre-receive hook|unpack")
 class PushOptions:
     """The flags of `ravenna mirror push`."""
 
-    patterns: Sequence[bytes]  # of the refs to send
+    mapping: RefMapping  # the refs to send
     overwritten: Sequence[bytes]  # patterns of the refs to force, whatever the upstream has
     deleting: bool  # Deletions are sent too.
     allow_missing_lfs: bool
@@ -111,7 +114,9 @@ class Forwarder:
         self.waiting: dict[bytes, float] = {}  # the refs that have yet to go out, and since when
         self._job = job
         self._options = options
-        self._wanted = selector(options.patterns)
+        self._mapping = options.mapping
+        self._rules = BranchRules()
+        self._brought_renamed: set[bytes] = set()  # the refs that came in from a ref of another name
         self._overwritten = selector(options.overwritten)
         self._rejected: dict[bytes, _Rejection] = {}
         self._upstream_listed_at = 0.0  # zero until a round has got that far
@@ -128,7 +133,7 @@ class Forwarder:
         outcome = Outcome()
         ledger, listed = self._read_ledger()
         if not self._upstream_listed_at:
-            for pattern in unmatched(self._options.patterns, listed):
+            for pattern in unmatched(self._mapping.patterns_here, listed):
                 outcome.notes.append(f"{to_text(pattern)} matches no ref of {self._job.destination.name} now")
 
         now = time.time()
@@ -148,15 +153,31 @@ class Forwarder:
         self._note_results(ledger, due, outcome)
         return outcome
 
+    def _wanted(self, name: bytes) -> bool:
+        """Whether a ref is to go out. Some do only if a --ref names them, and not for a mere wildcard."""
+        mapping = self._mapping
+        if not mapping.selects(name):
+            return False
+        if self._rules.is_candidate(name):
+            return mapping.pattern_of(name).startswith(CANDIDATES)
+        return name not in self._brought_renamed or mapping.is_explicit(name)
+
     def _read_ledger(self) -> tuple[Ledger, dict[bytes, ListedRef]]:
         """Read the ledger, and convert any outdated records. Also returns the refs that it was read from."""
         destination = self._job.destination
         key = self._job.upstream.key
         repository = destination.get()
         self._default_branch = BRANCHES + from_text(repository.default_branch)
-        listed = destination.refs([*self._options.patterns, self._default_branch, records_prefix(key) + b"*"])
+        self._rules = BranchRules.of(repository)
+        patterns = [*self._mapping.patterns_here, self._default_branch, records_prefix(key) + b"*"]
+        listed = destination.refs(patterns)
         oids = {name: ref.oid for name, ref in listed.items()}
-        ledger = Ledger(key, oids, FORMATS[repository.object_format])
+        ledger = Ledger(key, oids, FORMATS[repository.object_format], self._mapping)
+        self._brought_renamed = {
+            pair.here
+            for pair, entry in ledger.other_entries.items()
+            if entry.brought and not ledger[pair.here].agreed
+        }
         records.store(destination, ledger, ledger.outdated())
         return ledger, listed
 
@@ -232,6 +253,7 @@ class Forwarder:
             [name for name in names if name not in outcome.problems],
             wanted=self._wanted,
             overwritten=self._overwritten,
+            is_land_only=self._rules.is_land_only,
             contains=ancestry.contains,
         )
         records.store(self._job.destination, ledger, plan.entries)
@@ -240,7 +262,8 @@ class Forwarder:
             ancestry.fetch()
             known = local.present(_had_upstream(ledger, upstream))
             # Only settings that came from the upstream are trusted: an agent's .lfsconfig may name any URL.
-            local.trust_lfs_settings_of(ledger[self._default_branch].brought, known)
+            trusted = ledger.last_brought(self._default_branch)
+            local.trust_lfs_settings_of(trusted, local.present([trusted] if trusted else []))
             self._send_lfs(local, plan.sends, known, outcome)
         for batch in _deletions_first([send for send in plan.sends if send.ref not in outcome.problems]):
             self._send_refs(local, ledger, batch, outcome)
@@ -249,15 +272,27 @@ class Forwarder:
         upstream |= {change.ref: change.new for change in outcome.changes}
         is_offer_new = self._update_offers(local, ledger, upstream, ancestry)
         for ref in plan.blocked:
-            outcome.problems[ref] = offers.explain(self._job, ledger, ref, upstream[ref])
+            theirs = upstream[ref]
+            entry = ledger[ref]
+            is_land_only = bool(entry.here) and self._rules.is_land_only(ref)
+            if is_land_only and is_rewound(entry, theirs, ancestry.contains):
+                outcome.problems[ref] = offers.explain_rewrite(self._job, ref)
+            elif is_land_only and theirs != entry.agreed:
+                outcome.problems[ref] = (
+                    f"the upstream has {theirs.hex()[:12]}, which it lacks here; "
+                    "it is sent once `ravenna mirror sync` has landed that"
+                )
+            else:
+                outcome.problems[ref] = offers.explain(self._job, ledger, ref, theirs)
         for ref, is_new in is_offer_new.items():
-            if (is_new or is_first_round) and ref not in self.waiting:
+            if (is_new or is_first_round) and ref not in self.waiting and not self._rules.is_land_only(ref):
                 advice = offers.explain(self._job, ledger, ref, upstream[ref])
                 outcome.notes.append(f"{to_text(ref)}: {advice}")
 
     def _list_upstream(self, local: LocalRepository, ledger: Ledger, outcome: Outcome) -> dict[bytes, bytes]:
-        """List the upstream's refs, and refuse an upstream that has another hash or has lost its refs."""
-        upstream = local.list_upstream(self._options.patterns)
+        """List the upstream's refs by their names here. Raises if it has another hash or has lost them."""
+        upstream = local.list_upstream(self._mapping.patterns_upstream)
+        refs = self._mapping.by_name_here(upstream.refs)
         shown = self._job.upstream.shown
         if upstream.format not in (None, local.format):
             raise FailedPrecondition(
@@ -271,10 +306,7 @@ class Forwarder:
             gone = [
                 ref
                 for ref, entry in ledger.entries.items()
-                if entry.here
-                and entry.here == entry.agreed
-                and self._wanted(ref)
-                and ref not in upstream.refs
+                if entry.here and entry.here == entry.agreed and self._wanted(ref) and ref not in refs
             ]
             if gone:
                 outcome.notes.append(
@@ -282,7 +314,7 @@ class Forwarder:
                     f"such as {to_text(gone[0])}"
                 )
         self._upstream_listed_at = time.time()
-        return upstream.refs
+        return refs
 
     def _send_lfs(
         self, local: LocalRepository, sends: Sequence[Send], known: set[bytes], outcome: Outcome
@@ -319,7 +351,8 @@ class Forwarder:
         self, local: LocalRepository, ledger: Ledger, sends: Sequence[Send], outcome: Outcome
     ) -> None:
         """Push one batch of refs, and record those that the upstream accepted."""
-        outcome.problems |= _git_push(local, sends)
+        renamed = [send._replace(ref=self._mapping.upstream_name(send.ref)) for send in sends]
+        outcome.problems |= self._mapping.by_name_here(_git_push(local, renamed))
         entries = {}
         for send in sends:
             if send.ref in outcome.problems:
@@ -340,7 +373,7 @@ class Forwarder:
 
         Returns the branches that lack commits of the upstream's, and for each whether that is news.
         """
-        planned = plan_offers(ledger, upstream, self._wanted, ancestry.contains)
+        planned = plan_offers(ledger, upstream, self._wanted, self._rules.is_land_only, ancestry.contains)
         withdrawn = {
             name: entry._replace(offered=b"")
             for name, entry in ledger.entries.items()
@@ -350,7 +383,7 @@ class Forwarder:
             records.store(self._job.destination, ledger, withdrawn)
         new = {name: theirs for name, theirs in planned.items() if ledger[name].offered != theirs}
         if new:
-            trusted = ledger[self._default_branch].brought
+            trusted = ledger.last_brought(self._default_branch)
             local.trust_lfs_settings_of(trusted, local.present([trusted] if trusted else []))
             offers.store(local, ledger, new)
         return {name: name in new for name in planned}

@@ -1,13 +1,16 @@
 """Push changes to the ledger's records, when no commits have to go with them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from ravenna.git.hashes import FORMATS
 from ravenna.git.receive import Command
 from ravenna.git.refnames import selector
 from ravenna.limits import Limits
 from ravenna.mirror.destination import Destination, pack_of_blob
-from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, records_prefix
+from ravenna.mirror.forge.ledger import MARKER, Entry, Ledger, Record, records_prefix
+from ravenna.mirror.forge.mapping import RefMapping
 from ravenna.mirror.job import Job
 from ravenna.runtime import in_batches
 
@@ -37,10 +40,15 @@ def forget(job: Job, patterns: Sequence[bytes]) -> int:
     """Delete the records of the refs that match, and any steps. Returns how many refs had records."""
     destination = job.destination
     format = FORMATS[destination.get().object_format]
-    # The refs themselves are not read, so to this ledger they do not exist, and it leaves them alone.
-    listed = destination.refs([records_prefix(job.upstream.key) + b"*"])
-    ledger = Ledger(job.upstream.key, {name: ref.oid for name, ref in listed.items()}, format)
-    names = list(filter(selector(patterns), ledger.entries))
-    store(destination, ledger, dict.fromkeys(names, Entry()))
-    drop_steps(destination, ledger)
-    return len(names)
+    prefix = records_prefix(job.upstream.key)
+    oids = {name: ref.oid for name, ref in destination.refs([prefix + b"*"]).items()}
+    is_wanted = selector(patterns)
+    commands: defaultdict[bytes, list[Command]] = defaultdict(list)  # by the ref that they are about
+    for name, oid in oids.items():
+        record = Record.parse(name, prefix)
+        if record and is_wanted(record.pair.here):
+            commands[record.pair.here].append(Command(name, oid, b""))
+    for batch in in_batches(list(commands.values()), _ENTRIES_PER_PUSH):
+        destination.push(list(chain.from_iterable(batch)), format)
+    drop_steps(destination, Ledger(job.upstream.key, oids, format, RefMapping.of_patterns(patterns)))
+    return len(commands)

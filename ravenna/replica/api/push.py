@@ -167,6 +167,7 @@ class PushHandler:
         now, whatever becomes of its landings.
         """
         try:
+            rights.check_landing_options(objects_request.caller, push.options)
             repository = await self._registry.get(
                 objects_request.caller, objects_request.name, rights.Permission.WRITE
             )

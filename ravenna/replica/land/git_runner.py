@@ -108,6 +108,12 @@ class GitRunner:
         our_commit = await self._add_temporary_commit(tip_tree, parents=[tip, *bases])
         return await self._merge(our_commit, head, (), savepoint)
 
+    async def merge_bases(self, tip: bytes, head: bytes) -> set[bytes]:
+        """Return the best common ancestors of two commits, by their parents alone. A copy does not count."""
+        async with self._object_directory() as directory:
+            finished = await self._run(["merge-base", "--all", tip.hex(), head.hex()], directory)
+        return {bytes.fromhex(line) for line in finished.output.decode().split()}
+
     async def is_same_patch(self, on_branch: bytes, original: bytes) -> bool:
         """Tell whether `git rebase` would take a commit of the branch for a cherry-pick of the original."""
         pair = f"{on_branch.hex()}...{original.hex()}"

@@ -9,6 +9,7 @@ from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
 from ravenna.git.process import Git
+from ravenna.git.receive import KEEP_IDS
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import records_pb2 as pb
@@ -99,6 +100,8 @@ class Lander:
         rebaser = Rebaser(self._mainline, self.objects, git, self.lfs_files(origin), self._limits)
         if isinstance(head, PendingCommit):
             return await rebaser.land_pending_commit(tip, head, self.committer(origin))
+        if KEEP_IDS in origin.push_options:
+            return await rebaser.land_keeping_ids(tip, head, self.committer(origin))
         return await rebaser.land_commits(tip, head, self.committer(origin))
 
     def committer(self, origin: pb.Origin) -> Person:

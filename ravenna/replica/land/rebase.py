@@ -9,6 +9,8 @@ Then the first of these that applies gives the result:
 4. Otherwise a rebase, commit by commit. If any of them conflicts, none lands. One that the branch has
    taken as a cherry-pick is left out (`picks.py`).
 
+A sync asks to keep ids. Its landing is only ever a fast-forward or a merge, as `git merge` would make it.
+
 In every case the new tip descends from the old one, so a landing works on a protected branch. Trees are
 merged in process if the two sides changed separate paths (`tree_merge.py`), and otherwise by C git.
 """
@@ -45,12 +47,13 @@ from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 from ravenna.replica.land.tree_merge import NeedsGit, merge_trees_in_process
 
 _SUBJECT_BYTES_MAX = 200  # of the head's subject, as the message of a merge quotes it
+_UNRELATED = "the commits have no history in common with the branch"
 
 
 class Rebaser:
     """Works out one landing, and adds the commits and trees that it needs to the batch's objects.
 
-    Both public methods raise `Conflict` or `Refused`. Their `tip` is empty if the branch does not exist.
+    The public methods raise `Conflict` or `Refused`. Their `tip` is empty if the branch does not exist.
     """
 
     def __init__(
@@ -67,11 +70,7 @@ class Rebaser:
     async def land_commits(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
         """Land a commit that was pushed or is stored, with all of its history that the branch lacks."""
         objects = self._objects
-        object_type = await objects.object_type(head)
-        if not object_type:
-            raise InvalidArgument(f"missing necessary objects: {head.hex()}")
-        if object_type != COMMIT:
-            raise InvalidArgument(f"only a commit can land, and not {describe(object_type, head)}")
+        await self._check_is_commit(head)
         if not tip:
             return await self._fast_forward(objects.empty_tree, head)
 
@@ -96,7 +95,7 @@ class Rebaser:
         if tip in series.bases:
             return await self._fast_forward(await objects.tree_of(tip), head)
         if not series.bases:
-            raise FailedPrecondition("the commits have no history in common with the branch")
+            raise FailedPrecondition(_UNRELATED)
         result = await self._rebase_or_merge(tip, head, series, picks, committer)
         await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
         await audit.check_still_there(list(self._picked))
@@ -105,6 +104,28 @@ class Rebaser:
         )
         return result._replace(picked=list(self._picked.items()))
 
+    async def land_keeping_ids(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
+        """Make a commit an ancestor of the branch, even if that takes a merge which changes no file.
+
+        Another server that has the commit can then be fast-forwarded to the branch.
+        """
+        objects = self._objects
+        await self._check_is_commit(head)
+        if not tip:
+            return await self._fast_forward(objects.empty_tree, head)
+        bases = await self._git.merge_bases(tip, head)
+        if not bases:
+            raise FailedPrecondition(_UNRELATED)
+        if head in bases:
+            return LandingResult(UNCHANGED, tip)
+        tip_tree = await objects.tree_of(tip)
+        if tip in bases:
+            return await self._fast_forward(tip_tree, head)
+        merged_tree = await self._merged_tree(tip, head, bases)
+        result = await self._commit_merge(tip, head, merged_tree, await objects.commit_text(head), committer)
+        await self._lfs_files.check(tip_tree, merged_tree, self._changes)
+        return result
+
     async def land_pending_commit(
         self, tip: bytes, pending: PendingCommit, committer: Person
     ) -> LandingResult:
@@ -112,6 +133,13 @@ class Rebaser:
         if tip and pending.base not in (b"", tip):
             await self._check_base_not_reverted(tip, pending)
         return await make_commit(self._objects, tip, pending, committer, self._lfs_files, self._merge_trees)
+
+    async def _check_is_commit(self, head: bytes) -> None:
+        object_type = await self._objects.object_type(head)
+        if not object_type:
+            raise InvalidArgument(f"missing necessary objects: {head.hex()}")
+        if object_type != COMMIT:
+            raise InvalidArgument(f"only a commit can land, and not {describe(object_type, head)}")
 
     async def _check_base_not_reverted(self, tip: bytes, pending: PendingCommit) -> None:
         """Raise `Conflict` for a change made on its author's reverted work, so that the caller reads anew."""
@@ -258,20 +286,27 @@ class Rebaser:
         self, tip: bytes, head: bytes, bases: set[bytes], head_text: CommitText, committer: Person
     ) -> LandingResult:
         """Create a merge commit of the tip and the head, unless it would change nothing."""
+        merged_tree = await self._merged_tree(tip, head, bases)
+        if merged_tree == await self._objects.tree_of(tip):
+            return LandingResult(UNCHANGED, tip)
+        return await self._commit_merge(tip, head, merged_tree, head_text, committer)
+
+    async def _merged_tree(self, tip: bytes, head: bytes, bases: set[bytes]) -> bytes:
         objects = self._objects
         if len(bases) == 1:
             [base] = bases
-            merged_tree = await self._merge_trees(
+            return await self._merge_trees(
                 base=await objects.tree_of(base),
                 ours=await objects.tree_of(tip),
                 theirs=await objects.tree_of(head),
             )
-        else:
-            merged_tree = await self._git.merge_commits(tip, sorted(bases), head)
-        tip_tree = await objects.tree_of(tip)
-        if merged_tree == tip_tree:
-            return LandingResult(UNCHANGED, tip)
-        await self._check_checkout(tip_tree, merged_tree)
+        return await self._git.merge_commits(tip, sorted(bases), head)
+
+    async def _commit_merge(
+        self, tip: bytes, head: bytes, merged_tree: bytes, head_text: CommitText, committer: Person
+    ) -> LandingResult:
+        objects = self._objects
+        await self._check_checkout(await objects.tree_of(tip), merged_tree)
         content = compose(merged_tree, [tip, head], committer, committer, _merge_message(head, head_text))
         return LandingResult(MERGED, await objects.add_commit(content, merged_tree))
 

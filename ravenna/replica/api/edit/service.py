@@ -20,6 +20,7 @@ from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from ravenna.access import Caller
+from ravenna.access.rights import check_landing_options
 from ravenna.blob import BlobStore
 from ravenna.concurrency.budget import Budget
 from ravenna.errors import (
@@ -385,6 +386,7 @@ class ChangesService:
         """
         options = [option.encode() for option in request.push_options]
         check_options(len(options), sum(map(len, options)), self._limits)
+        check_landing_options(caller, options)
         origin = origin_of(caller, options, self._runtime.now_ms())
         provenance = idempotency.provenance_with_key(
             origin, request.idempotency_key, key_scope, digest, self._limits
