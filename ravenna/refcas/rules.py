@@ -90,6 +90,8 @@ def _default_branch_candidates(commit: pb.Commit, transaction: pb.Transaction) -
     branches = [
         update.name for update in transaction.updates if update.new and update.name.startswith(BRANCHES)
     ]
+    if transaction.HasField("queue"):  # A candidate is soon deleted.
+        return [name for name in branches if name == transaction.queue.branch]
     if origin_in(commit, transaction).ref_scoped:  # One agent's own branch is not to become the default.
         return [name for name in branches if name in _PREFERRED_HEADS]
     return branches
