@@ -40,6 +40,7 @@ QUEUED = "queued"
 REFUSED = "refused"
 CONFLICT = "conflict"
 
+_UNCHANGED = "unchanged"  # the outcome of a landing of what the branch has already
 _TICKET_BYTES = 8
 _POLL_SECONDS = 0.5
 _PATHS_SHOWN_MAX = 5
@@ -129,8 +130,12 @@ class BranchLander:
             self._store(name, entry._replace(queued=theirs, ticket=ticket, blocked=b""))
             return
         tip = bytes.fromhex(result.commit)
-        self._report(name, LandingReport(theirs, LANDED, f"{_short(theirs)} has landed"))
-        self._outcome.changes.append(Change(name, entry.here, tip))
+        # If nothing moved, the queue has just landed it, or else a push has just sent it out from here.
+        has_moved = result.outcome != _UNCHANGED
+        if has_moved:
+            self._outcome.changes.append(Change(name, entry.here, tip))
+        if has_moved or entry.queued == theirs:
+            self._report(name, LandingReport(theirs, LANDED, f"{_short(theirs)} has landed"))
         self._ledger.entries[name] = entry = entry._replace(here=tip)  # The server has moved the ref.
         self._store(name, mark_landed(entry, theirs))
 
@@ -234,9 +239,8 @@ def report_on_queued(destination: Destination, entry: Entry) -> LandingReport:
     return LandingReport(entry.queued, state, detail, entry_id)
 
 
-def wait(job: Job, reports: Iterable[LandingReport], seconds: float) -> bool:
-    """Wait until the queued landings have ended, or the time is up. Returns whether any was queued."""
-    deadline = time.monotonic() + seconds
+def wait(job: Job, reports: Iterable[LandingReport], deadline: float) -> bool:
+    """Wait until the queued landings have ended, or until a monotonic time. Says if there were any."""
     entry_ids = [report.entry_id for report in reports if report.state == QUEUED]
     for entry_id in entry_ids:
         job.report("waiting for the merge queue")

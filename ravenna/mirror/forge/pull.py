@@ -9,6 +9,7 @@ A ref that needs something which cannot be stored is left out and reported, and 
 Branches that move only by landing come last, each by itself: see `landing.py`.
 """
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,15 +50,17 @@ class PullOptions:
 
 
 def sync(job: Job, options: PullOptions) -> Outcome:
-    """Run one round. If it is to wait for what it has queued, a second one then takes in the results."""
-    first = _run_round(job, options)
-    if not (options.wait_seconds and landing.wait(job, first.landings.values(), options.wait_seconds)):
-        return first
-    outcome = _run_round(job, replace(options, retrying=False))
-    outcome.changes = first.changes + outcome.changes
-    outcome.notes = list(dict.fromkeys(first.notes + outcome.notes))
-    outcome.landings = first.landings | outcome.landings
-    outcome.lfs_objects += first.lfs_objects
+    """Run one round. If it is to wait for what it has queued, further rounds take in the results."""
+    outcome = _run_round(job, options)
+    if not options.wait_seconds:
+        return outcome
+    deadline = time.monotonic() + options.wait_seconds
+    while time.monotonic() < deadline and landing.wait(job, outcome.landings.values(), deadline):
+        earlier = outcome
+        outcome = _run_round(job, replace(options, retrying=False))
+        outcome.changes = earlier.changes + outcome.changes
+        outcome.notes = list(dict.fromkeys(earlier.notes + outcome.notes))
+        outcome.lfs_objects += earlier.lfs_objects
     for name, report in outcome.landings.items():
         if report.state == landing.QUEUED:
             outcome.problems[name] = f"--wait is over, and {report.detail}"

@@ -111,6 +111,17 @@ def test_a_squash_of_landed_work_gives_a_merge_that_changes_no_file_and_is_teste
     assert loop.parents() == [ours, squash] and not loop.forge.bare.git("diff", ours, "main")
 
 
+def test_the_two_standing_commands_converge_while_both_sides_move(land_only):
+    loop = land_only
+    theirs = loop.on_forge("theirs")
+    commands = [loop.mirror.start("sync", "--every", "1s"), loop.mirror.start("push", "--follow")]
+    ours = [loop.land(f"ours{number}").commit for number in range(5)]
+    until(lambda: loop.forge.refs()[MAIN] == loop.main)
+    assert {theirs, *ours} <= set(loop.forge.bare.git("rev-list", "main").split())
+    assert len(loop.forge.bare.git("rev-list", "--merges", "main").split()) <= 1
+    assert [command.poll() for command in commands] == [None, None]
+
+
 def test_a_queued_main_holds_up_no_ref_and_its_candidates_stay_here(gated):
     loop = gated
     before = loop.main
@@ -213,6 +224,18 @@ def test_a_sync_does_not_bring_back_what_was_dropped_here(land_only):
     loop.client.set_ref_rule(loop.name, "main", land_only=True)
     loop.on_forge("more")
     assert "rewritten or deleted here" in loop.mirror.fails("sync") and loop.main == before
+
+
+def test_commits_land_only_once_their_lfs_objects_have_come(land_only):
+    loop = land_only
+    ours = loop.land("a").commit
+    loop.work.use_lfs()
+    loop.on_forge("large.bin", b"large")
+    loop.forge.lfs_status = 403
+    assert "LFS" in loop.mirror.fails("sync") and loop.main == ours
+    loop.forge.lfs_status = None
+    assert loop.mirror.sync()["lfs_objects"] == 1
+    loop.converge()
 
 
 def test_a_first_sync_into_a_gated_repository_is_tested_too(shared_mirror, forge):
