@@ -426,6 +426,34 @@ class EventLimits:
 
 
 @dataclass(frozen=True)
+class HookLimits:
+    """Webhooks."""
+
+    # The hooks of one repository. Another is refused.
+    hooks_max: int = 20
+    # One try to deliver, from resolving the name to the end of the response. After that it has failed.
+    delivery_seconds: float = 10.0
+    # What is read of a response. After more, the connection is closed.
+    receiver_response_bytes_max: int = 64 * KIB
+    # The pause after a failed try. It doubles with each, up to the second number.
+    retry_first_seconds: float = 0.5
+    retry_seconds_max: float = 60.0
+    # The commits in one delivery, the message of one, and all their messages and paths. More is left out.
+    delivery_commits_max: int = 256
+    delivery_message_bytes_max: int = 64 * KIB
+    delivery_text_bytes_max: int = 512 * KIB
+    # The moves whose commits a replica reads at once. Others wait for a slot.
+    moves_described_max: int = 16
+    # How often a replica looks for hooks that are due, and how often a busy hook saves its position.
+    hook_poll_seconds: float = 0.5
+    hook_save_seconds: float = 1.0
+    # How long a hook follows a log in which nothing happens. Then it is left to the polling.
+    hook_idle_seconds: float = 30.0
+    # How long the hooks of a replica that has died wait for another. It must be well over `delivery_seconds`.
+    hook_lease_seconds: float = 20.0
+
+
+@dataclass(frozen=True)
 class NodeLimits:
     """What one node holds and runs at a time, and how long it waits."""
 
@@ -696,6 +724,7 @@ class CompactorLimits:
 
 # In each pair, the first must not exceed the second.
 _ASCENDING = [
+    ("delivery_seconds", "hook_lease_seconds"),
     ("memory_objects_max", "pack_objects_max"),  # The compiled checker knows only the first.
     ("inline_pack_bytes_max", "memory_pack_bytes_max"),
     ("inline_objects_max", "memory_objects_max"),
@@ -730,6 +759,7 @@ class Limits:
     checksums: ChecksumLimits = ChecksumLimits()
     files: FileLimits = FileLimits()
     events: EventLimits = EventLimits()
+    hooks: HookLimits = HookLimits()
     node: NodeLimits = NodeLimits()
     fairness: FairnessLimits = FairnessLimits()
     access: AccessLimits = AccessLimits()

@@ -113,6 +113,8 @@ class Metrics:
         self.candidates = self._counter("candidates", "Candidates that merge queues have published")
         self.git_merges = self._counter("git_merges", "Merges of landings that were left to C git")
         self.subscribers = self._gauge("subscribers", "Open streams of events")
+        self.hook_deliveries = self._counter("hook_deliveries", "Requests of webhooks", "outcome")
+        self.hook_skips = self._counter("hook_skips", "Times that a webhook has left moves out")
 
         # Reads, and the traffic with the stores.
         self.packs_uploaded = self._counter("packs_uploaded", "Packs written to the blob store")

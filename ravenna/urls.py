@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.proto import api_pb2 as api
+from ravenna.proto.hooks_pb2 import AddHookRequest
 
 TOKEN_PREFIXES = ("rvt_", "rvn_")  # of the tokens that a server issues, and of an admin token that it makes
 NO_PASSWORD = "x-oauth-basic"  # As a password, this says that the user name is the token.
@@ -136,13 +137,18 @@ def other_server(clone_url: CloneUrl, in_use: str) -> InvalidArgument:
 
 
 def normalize_names(request: Message, servers: Collection[str]) -> None:
-    """Rewrite each repository that an API request names as owner/name."""
+    """Rewrite each repository that an API request names as owner/name.
+
+    A new hook that names no server gets the first of `servers`, which is the one that the caller has used.
+    """
     for field in ("name", "new_name"):
         text = getattr(request, field, "")
         if text:
             setattr(request, field, repository_name(text, servers))
     if isinstance(request, api.ListRepositoriesRequest) and _WHOLE_NAME.search(request.prefix):
         request.prefix = repository_name(request.prefix, servers)
+    if isinstance(request, AddHookRequest) and not request.server_url:
+        request.server_url = next(iter(servers), "")
     if isinstance(request, api.CreateTokensRequest):
         for spec in request.tokens:
             scopes = [scope.strip() for text in spec.repositories for scope in text.split(",")]

@@ -96,6 +96,11 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Queue/CancelEntry": Permission.WRITE,  # and only its own entries
     "/ravenna.v1.Queue/MoveToFront": Permission.MANAGE,
     "/ravenna.v1.Queue/SetPaused": Permission.MANAGE,
+    "/ravenna.v1.Hooks/AddHook": Permission.MANAGE,
+    "/ravenna.v1.Hooks/ListHooks": Permission.MANAGE,
+    "/ravenna.v1.Hooks/RemoveHook": Permission.MANAGE,
+    "/ravenna.v1.Hooks/TestHook": Permission.MANAGE,
+    "/ravenna.v1.Hooks/SkipDelivery": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Compact": Permission.MANAGE,
     "/ravenna.v1.Maintenance/CollectGarbage": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Check": Permission.MANAGE,

@@ -1,7 +1,7 @@
 """The `ravenna` command. A command's docstring is its `--help`.
 
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
-- `repo`, `rules`, `queue`, `tokens`, `maintenance`, `cluster`: the commands that manage a server.
+- `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
 - `login`, `git_config`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
@@ -22,6 +22,7 @@ from ravenna.cli import reading, writing
 from ravenna.cli.bench import bench
 from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
+from ravenna.cli.hooks import hook
 from ravenna.cli.login import git_credential, login, logout, whoami
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.mirror import mirror
@@ -62,6 +63,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         *writing.COMMANDS,
         watch,
         history,
+        hook,
         mirror,
         export,
         bench,

@@ -94,6 +94,7 @@ def _restore_result(done: "RestoreResult", skip_damaged: bool) -> Result:
             f"Writes from {since or 'the start'} until the log was lost may be missing; "
             "all before are there.",
             "Every token is revoked. The admin token is a setting of the nodes, and stays as it is.",
+            "Webhooks are not restored. Add them again with `ravenna hook add`.",
         ]
     fields = {
         "installation_id": done.installation_id,

@@ -9,6 +9,7 @@ The names that are exported here are the public ones. Behind them:
 - `client`: `Client`, with the calls that manage repositories and tokens.
 - `reading`, `writing`: its calls that read and change a repository with no clone.
 - `checks`: its calls for statuses and merge queues. `waiting`: the wait for a change in one.
+- `hooks`: its calls for webhooks.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`: how a call travels over HTTP.
 - `discovery`, `logins`: finding the server and the token.
@@ -60,6 +61,7 @@ from ravenna.proto.contents_pb2 import (
     TreeEntry,
 )
 from ravenna.proto.events_pb2 import Event
+from ravenna.proto.hooks_pb2 import Hook, HookTest
 
 __all__ = [
     "Aborted",
@@ -77,6 +79,8 @@ __all__ = [
     "File",
     "FileDiff",
     "Files",
+    "Hook",
+    "HookTest",
     "InvalidArgument",
     "LimitExceeded",
     "Listing",

@@ -429,3 +429,15 @@ class Piece(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class ReadVersionsRequest(_message.Message):
+    __slots__ = ("repository_ids",)
+    REPOSITORY_IDS_FIELD_NUMBER: _ClassVar[int]
+    repository_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, repository_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Versions(_message.Message):
+    __slots__ = ("versions",)
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    versions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, versions: _Optional[_Iterable[int]] = ...) -> None: ...

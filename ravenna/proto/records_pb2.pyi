@@ -581,6 +581,64 @@ class QueueMarker(_message.Message):
     time_ms: int
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
+class Hook(_message.Message):
+    __slots__ = ("id", "repository_id", "first_name", "url", "secret", "refs", "server_url", "created_ms", "progress", "holder", "lease_ends_ms")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_NAME_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    SERVER_URL_FIELD_NUMBER: _ClassVar[int]
+    CREATED_MS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    LEASE_ENDS_MS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    repository_id: str
+    first_name: str
+    url: str
+    secret: str
+    refs: _containers.RepeatedScalarFieldContainer[bytes]
+    server_url: str
+    created_ms: int
+    progress: HookProgress
+    holder: str
+    lease_ends_ms: int
+    def __init__(self, id: _Optional[str] = ..., repository_id: _Optional[str] = ..., first_name: _Optional[str] = ..., url: _Optional[str] = ..., secret: _Optional[str] = ..., refs: _Optional[_Iterable[bytes]] = ..., server_url: _Optional[str] = ..., created_ms: _Optional[int] = ..., progress: _Optional[_Union[HookProgress, _Mapping]] = ..., holder: _Optional[str] = ..., lease_ends_ms: _Optional[int] = ...) -> None: ...
+
+class HookProgress(_message.Message):
+    __slots__ = ("version", "refs_done", "delivered", "pending_ms", "failures", "retry_ms", "last_error", "last_error_ms", "stopped", "skips_next", "skipped")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REFS_DONE_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_FIELD_NUMBER: _ClassVar[int]
+    PENDING_MS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    RETRY_MS_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_MS_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    SKIPS_NEXT_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    refs_done: int
+    delivered: int
+    pending_ms: int
+    failures: int
+    retry_ms: int
+    last_error: str
+    last_error_ms: int
+    stopped: bool
+    skips_next: bool
+    skipped: str
+    def __init__(self, version: _Optional[int] = ..., refs_done: _Optional[int] = ..., delivered: _Optional[int] = ..., pending_ms: _Optional[int] = ..., failures: _Optional[int] = ..., retry_ms: _Optional[int] = ..., last_error: _Optional[str] = ..., last_error_ms: _Optional[int] = ..., stopped: _Optional[bool] = ..., skips_next: _Optional[bool] = ..., skipped: _Optional[str] = ...) -> None: ...
+
+class HookChanges(_message.Message):
+    __slots__ = ("tag",)
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    tag: str
+    def __init__(self, tag: _Optional[str] = ...) -> None: ...
+
 class LogRecord(_message.Message):
     __slots__ = ("first_version", "last_version", "time_ms", "entries", "spill_key")
     FIRST_VERSION_FIELD_NUMBER: _ClassVar[int]

@@ -64,6 +64,11 @@ class EtcdLog:
         mark = trim[_DIGITS:] if trim else b""
         return Head(int(version or 0), _trimmed_version(trim), mark)
 
+    async def versions(self, logs: Sequence[str]) -> list[int]:
+        """Read the versions of several logs in one transaction."""
+        values = _values(await self._read(*(_get(_HEAD + log.encode()) for log in logs)))
+        return [int(value or 0) for value in values]
+
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> AppendResult:

@@ -110,6 +110,9 @@ class RefCas(Catalog, Protocol):
         little for one. Raises `HistoryGone` if the records have been swept.
         """
 
+    async def read_versions(self, repository_ids: Sequence[str]) -> list[int]:
+        """Return the versions of 1 to `KEYS_MAX` repositories, without loading the state of any."""
+
     async def load(self, repository_id: str) -> State:
         """Rebuild the state from the stores, ignoring whatever is in memory."""
 

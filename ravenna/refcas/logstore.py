@@ -46,6 +46,9 @@ class LogStore(Protocol):
     async def head(self, log: str) -> Head:
         """Return the log's current version, and how far it is trimmed."""
 
+    async def versions(self, logs: Sequence[str]) -> list[int]:
+        """Return the current versions of up to `KEYS_MAX` logs."""
+
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> AppendResult:

@@ -112,6 +112,11 @@ class RemoteRefCas:
         request = wire.ScheduleRequest(repository_id=repository_id, time_ms=time_ms, done=jobs)
         await self._call("Schedule", request, pb.Empty)
 
+    async def read_versions(self, repository_ids: Sequence[str]) -> list[int]:
+        """Fetch the versions of some logs."""
+        request = wire.ReadVersionsRequest(repository_ids=repository_ids)
+        return list((await self._call("ReadVersions", request, wire.Versions)).versions)
+
     async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
         """Fetch the values of some keys of the catalog."""
         reply = await self._call("GetKeys", _encode_rows((key, None) for key in keys), wire.Rows)
@@ -207,6 +212,10 @@ class RefCasMethods:
         time_ms = request.time_ms if request.HasField("time_ms") else None
         await self._refcas.schedule(request.repository_id, time_ms, _decode_jobs(request.done))
         return pb.Empty()
+
+    async def read_versions(self, _: object, request: wire.ReadVersionsRequest) -> wire.Versions:
+        """Reply with the versions, in the order of the request."""
+        return wire.Versions(versions=await self._refcas.read_versions(list(request.repository_ids)))
 
     async def get_keys(self, _: object, request: wire.Rows) -> wire.Rows:
         """Reply with the values in the order of the request's keys, which are not sent back."""

@@ -71,6 +71,10 @@ class RefCasService:
         """Ask the repository's sequencer for the records after a version."""
         return await self._sequencer(repository_id).read_log(after, wait)
 
+    async def read_versions(self, repository_ids: Sequence[str]) -> list[int]:
+        """Read versions straight from the log store."""
+        return await self._log_store.versions(repository_ids)
+
     async def commit(self, repository_id: str, commit: pb.Commit) -> Verdict:
         """Pass a Commit to the repository's sequencer, and wake the compactors if packs are piling up."""
         sequencer = self._sequencer(repository_id)

@@ -77,6 +77,13 @@ class SqliteLog:
         self._announce(log, head.version)
         return head
 
+    async def versions(self, logs: Sequence[str]) -> list[int]:
+        """Read the versions of several logs with one query."""
+        placeholders = ",".join("?" for _ in logs)
+        query = f"SELECT log, version FROM heads WHERE log IN ({placeholders})"
+        found = await self._run(lambda: dict(self._db.execute(query, logs)))
+        return [found.get(log, 0) for log in logs]
+
     async def append(
         self, log: str, expected: int, version: int, record: bytes, swaps: Sequence[Swap] = ()
     ) -> AppendResult:

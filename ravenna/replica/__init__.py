@@ -6,6 +6,7 @@ blob store, so any replica can serve any repository. Imports point down this lis
     service.py     builds a replica out of the parts below
     api/           the handlers that a frontend calls; `api/git.py` is where a push or a fetch arrives
     land/          the queues that rebase changes onto a branch
+    hooks/         webhooks, which follow the log
     write/         the pipeline that every write passes
     fetch/         ref advertisements, negotiation, and the sources of packs
     graph/         reading commits and trees, and what a caller may see of them

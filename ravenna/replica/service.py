@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ravenna.concurrency.budget import Budget
+from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.git.process import Git
 from ravenna.packs.check import compiled
 from ravenna.packs.check.bases import BaseCache
@@ -18,6 +19,7 @@ from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files.service import FilesService
 from ravenna.replica.api.fork import Fork
 from ravenna.replica.api.git import GitHandler
+from ravenna.replica.api.hooks import HooksService
 from ravenna.replica.api.push import PushHandler
 from ravenna.replica.api.queues import QueueService
 from ravenna.replica.api.read.service import ContentsService
@@ -30,6 +32,9 @@ from ravenna.replica.fetch.service import FetchService
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import SnapshotLoader
 from ravenna.replica.graph.visibility import VisibilityPolicy
+from ravenna.replica.hooks.dispatcher import HookDispatcher
+from ravenna.replica.hooks.sender import SenderResources
+from ravenna.replica.hooks.store import HookStore
 from ravenna.replica.land.lander import LandingResources
 from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.queue import LandingQueues
@@ -59,12 +64,14 @@ class Replica:
         announced_version: Callable[[str], int | None] | None = None,
         is_alone: Callable[[], bool] = lambda: False,
         is_preferred: Callable[[str], bool] = lambda name: True,
+        address: str = "local",
     ) -> None:
         """Make the parts, and start nothing.
 
         With no `compiled_checker`, every pack is checked in Python. `announced_version` gives a log's
         version with no I/O, where this process alone has the log. `is_alone` says whether the installation
         has no other replica at the moment, and `is_preferred` whether a repository's landings come here.
+        `address` names this replica in the leases of webhooks.
         """
         limits = runtime.limits
         blobs = store.blobs
@@ -133,6 +140,14 @@ class Replica:
         self.merge_queues = MergeQueues(self.registry, refcas, resources, is_preferred)
         self.queues = LandingQueues(self.registry, self.merge_queues, resources)
 
+        # hooks/
+        hook_store = HookStore(refcas, runtime)
+        describing = FairSemaphore(
+            limits.hooks.moves_described_max, limits.node.slot_wait_seconds, "deliveries"
+        )
+        sending = SenderResources(self.registry, refcas, git, describing, runtime)
+        self.hooks = HookDispatcher(hook_store, sending, is_preferred, address)
+
         # api/
         pushes = PushHandler(
             self.registry, self.pipeline, self.queues, self.merge_queues, self.buffered_bytes, runtime
@@ -148,6 +163,7 @@ class Replica:
         )
         self.checks_api = ChecksService(self.snapshots, self.merge_queues, refcas, runtime)
         self.queue_api = QueueService(self.snapshots, self.merge_queues, self.pipeline, runtime)
+        self.hooks_api = HooksService(self.registry, hook_store, self.hooks, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
 

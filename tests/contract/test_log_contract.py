@@ -68,6 +68,13 @@ async def test_a_record_of_the_largest_size_fits(store):
     assert await store.read("a", 0, 1) == [record]
 
 
+async def test_the_versions_of_several_logs_are_read_together(store):
+    await store.append("a", 0, 2, b"first")
+    await store.append("b", 0, 5, b"first")
+    assert await store.trim("b", Head(), 5, b"mark")
+    assert await store.versions(["b", "never written", "a"]) == [5, 0, 2]
+
+
 async def test_a_trim_keeps_the_head_and_never_goes_back(store):
     for log in "cab":
         await store.append(log, 0, 2, b"first")

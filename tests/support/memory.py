@@ -138,6 +138,9 @@ class MemoryLog:
     async def get(self, key):
         return self.catalog.get(key)
 
+    async def versions(self, logs):
+        return [(await self.head(log)).version for log in logs]
+
     async def get_many(self, keys):
         return [self.catalog.get(key) for key in keys]
 

@@ -6,6 +6,7 @@ Nothing here changes a ref or a pack. The modules, in reading order:
 - `peeling`: follow an annotated tag to its target.
 - `commit_walks`: the walks of history behind fetch negotiation and fast-forward checks.
 - `tree_changes`: the files in which two trees differ.
+- `git_queries`: diffs, searches and the harder walks of history, which C git does.
 - `attributes`: what the `.gitattributes` files of a tree say of a path.
 - `file_content`: stream a blob, or a range of it, with every byte verified.
 - `reachability/`: which objects the refs reach.

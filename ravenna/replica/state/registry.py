@@ -136,6 +136,10 @@ class Registry:
         """Whether the repository with this id is in memory."""
         return any(repository.id == repository_id for repository in self._open.values())
 
+    def open_ids(self) -> list[str]:
+        """Return the ids of the repositories in memory, the most recently used first."""
+        return [repository.id for repository in reversed(self._open.values())]
+
     # Finding a repository for a caller
 
     async def get(

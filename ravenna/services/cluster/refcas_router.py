@@ -69,6 +69,12 @@ class RoutedRefCas:
         """Add and clear scheduled jobs. Doing so twice does no harm."""
         await self._with_failover(repository_id, lambda refcas: refcas.schedule(repository_id, time_ms, done))
 
+    async def read_versions(self, repository_ids: Sequence[str]) -> list[int]:
+        """Read the versions of some logs, on the node that the first hashes to."""
+        return await self._with_failover(
+            repository_ids[0], lambda refcas: refcas.read_versions(repository_ids)
+        )
+
     async def get_keys(self, keys: Sequence[str]) -> list[bytes | None]:
         """Read one or more keys, on the node that the first hashes to."""
         return await self._with_failover(keys[0], lambda refcas: refcas.get_keys(keys))

@@ -132,7 +132,13 @@ class Node:
         await self._set_up_membership(stack)
 
         self._roles = Roles(
-            self._environment, settings, self.identity, self._membership, self._links, self._every
+            self._environment,
+            settings,
+            self.identity,
+            self._membership,
+            self._links,
+            self._every,
+            self.address,
         )
         stack.push_async_callback(self._roles.stop_endless_work)
         backends, api = await self._roles.start(admin_token, self._compactor_config(), self._metrics)

@@ -98,6 +98,7 @@ class Roles:
         membership: Membership,
         links: LinkServer,
         every: Scheduler,
+        address: str,
     ) -> None:
         self._environment = environment
         self._runtime = environment.runtime
@@ -107,6 +108,7 @@ class Roles:
         self._membership = membership
         self._links = links
         self._every = every
+        self._address = address
         self._compactors = Tasks()
         self._local_refcas: RefCasService | None = None
         self._replica: Replica | None = None
@@ -136,11 +138,12 @@ class Roles:
         return self._add_frontend(replica_methods, compactor_methods, metrics)
 
     async def stop_endless_work(self) -> None:
-        """End what would never end by itself: the streams of events, the merge queues and the compactors."""
+        """End what would never end by itself: streams of events, merge queues, hooks and compactors."""
         if self._events:
             self._events.stop()
         if self._replica:
             await self._replica.merge_queues.stop()
+            await self._replica.hooks.stop()
         await self._compactors.cancel()  # Any compactor can resume from any step.
 
     async def close_replica(self) -> None:
@@ -227,7 +230,9 @@ class Roles:
     async def _add_replica(self, cache_directory: Path) -> dict[str, Method]:
         """Build the replica, if this node has one. Returns the methods of the API that replicas serve."""
         if REPLICA not in self._settings.roles:
-            return _methods(Repositories=None, Contents=None, Changes=None, Checks=None, Queue=None)
+            return _methods(
+                Repositories=None, Contents=None, Changes=None, Checks=None, Queue=None, Hooks=None
+            )
         environment = self._environment
         store = PackStore(environment.blobs, environment.runtime)
         cache = PackCache(cache_directory, store, environment.runtime)
@@ -244,6 +249,7 @@ class Roles:
             announced_version=log_store.announced_version if isinstance(log_store, SqliteLog) else None,
             is_alone=lambda: len(self._membership.peers) == 1,
             is_preferred=self._takes_landings_of,
+            address=self._address,
         )
         self._replica = replica
         await replica.responses.open()
@@ -255,6 +261,7 @@ class Roles:
             Changes=replica.changes_api,
             Checks=replica.checks_api,
             Queue=replica.queue_api,
+            Hooks=replica.hooks_api,
         )
         self._file_methods = methods_of(files.SERVICE, replica.files_api)
         self._screening_methods = methods_of(screening.SERVICE, replica.screening_api)
@@ -285,6 +292,7 @@ class Roles:
         self._every(limits.objects.cache_trust_seconds, "tidy", tidy_whole_cache)
         self._every(limits.node.repository_idle_seconds, "drop_idle", replica.queues.drop_idle)
         self._every(limits.queue.queue_search_seconds, "merge_queues", replica.merge_queues.resume_orphans)
+        self._every(limits.hooks.hook_poll_seconds, "hooks", replica.hooks.poll)
 
     def _add_compactor(self, cache_directory: Path, config: CompactorConfig) -> dict[str, Method]:
         """Start the compactors, if this node has any. Returns the methods of the API that they serve."""

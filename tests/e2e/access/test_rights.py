@@ -88,6 +88,13 @@ API = {
     "Tokens/ListTokens": (ADMIN, {}),
     "Tokens/RenewTokens": (ADMIN, {"tokens": NO_SUCH, "ttlSeconds": 60}),
     "Tokens/RevokeTokens": (ADMIN, {"tokens": NO_SUCH}),
+    "Hooks/AddHook": (MANAGE, {"name": "NAME", "url": "http://127.0.0.1/", "refs": ["never"]}),
+    "Hooks/ListHooks": (MANAGE, {"name": "NAME"}),
+    # The repository has no hook.
+    **{
+        f"Hooks/{method}": ((*MANAGE[:-1], 404), {"name": "NAME"})
+        for method in ("RemoveHook", "TestHook", "SkipDelivery")
+    },
     "Maintenance/Compact": (MANAGE, {"name": "NAME"}),
     "Maintenance/CollectGarbage": (MANAGE, {"name": "NAME"}),
     "Maintenance/Check": (MANAGE, {"name": "NAME"}),

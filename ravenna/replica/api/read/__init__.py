@@ -3,5 +3,4 @@
 - `service`: the calls, and how their pages continue.
 - `files`: walk trees and read files, in process.
 - `log`: choose and describe the commits of a log.
-- `git_queries`: diffs, searches and the harder walks of history, which C git does.
 """

@@ -8,7 +8,7 @@ from ravenna.git.commits import CommitText, Person, subject_of
 from ravenna.git.mailmap import Mailmap
 from ravenna.git.pathspecs import Pathspec
 from ravenna.proto import contents_pb2 as api
-from ravenna.replica.api.read.git_queries import GitQueries
+from ravenna.replica.graph.git_queries import GitQueries
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.units import MIB
 

@@ -28,9 +28,9 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.refcas.status_text import summarize_status
 from ravenna.replica.api.read import files, log
-from ravenna.replica.api.read.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.file_content import FileReader
+from ravenna.replica.graph.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, SnapshotLoader
 from ravenna.runtime import Runtime, time_text
