@@ -7,6 +7,7 @@ then follows the log by itself until that falls quiet or a try fails.
 """
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,8 @@ from ravenna.replica.hooks.lease import HookLease
 from ravenna.replica.hooks.sender import Sender, SenderResources
 from ravenna.replica.hooks.store import HookStore
 from ravenna.runtime import Tasks
+
+log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 2.0  # A stop waits so long for requests in flight, and as long again to save positions.
 
@@ -174,3 +177,4 @@ class HookDispatcher:
         await repository.refresh()
         if repository.state.header.purged:
             await self._store.remove(hook)
+            log.info("erased a hook", extra={"hook": hook.id, "repository_id": hook.repository_id})

@@ -300,14 +300,13 @@ def test_a_deleted_repositorys_hook_stops_and_is_erased_with_it(start_server, na
     commit(server, name)
     hook_when(server, name, lambda hook: hook.failures)
 
-    def stored_hooks():
-        with closing(sqlite3.connect(f"file:{server.data}/log.sqlite?mode=ro", uri=True)) as log:
-            return log.execute("SELECT key FROM catalog WHERE key LIKE 'hooks/%'").fetchall()
-
-    assert stored_hooks()
     server.client.set_retention(name, 0)
     server.client.delete_repository(name)
-    until(lambda: not stored_hooks(), seconds=40)
+    until(lambda: "erased a hook" in json.dumps(server.logs()), seconds=40)
+
+    server.stop()
+    with closing(sqlite3.connect(server.data / "log.sqlite")) as log:
+        assert log.execute("SELECT key FROM catalog WHERE key LIKE 'hook%'").fetchall() == [("hook-changes",)]
 
 
 def test_a_move_keeps_a_hook_and_what_it_owes(start_server, cluster, name, receiver, hooked):
