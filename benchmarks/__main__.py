@@ -18,6 +18,7 @@ from benchmarks.endurance import endurance
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
 from benchmarks.huge import huge
+from benchmarks.merge_queue import queue, thirty
 from benchmarks.moving import import_, lfs, rsync
 from benchmarks.pushes import latency, push, small_edits, whole
 from benchmarks.reads import busy, cold, moving, reads, steps
@@ -46,6 +47,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         latency,
         moving,
         push,
+        queue,
         reads,
         refcas,
         refs,
@@ -53,6 +55,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         small_edits,
         soak,
         steps,
+        thirty,
         watch,
         whole,
     ],

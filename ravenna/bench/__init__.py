@@ -9,6 +9,7 @@ Running a load:
 - `agents`: what one simulated client does. `real_git` has the same clients, using the git program.
 - `load`: drives the agents against the clock. `figures` holds what they measured, and `plot` draws it.
 - `verify`: has stock git look for every acknowledged write.
+- `merge_queue`: the workload `queue`, which has runners and figures of its own.
 - `refcas`: the one workload that has no HTTP.
 
 Talking to the server:

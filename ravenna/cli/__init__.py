@@ -3,6 +3,7 @@
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
 - `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
+- `checks`: statuses, and the runner of checks.
 - `login`, `git_config`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
 - `serve`, `recovery`: the commands that open the stores. `stores` makes their flags, and `config` loads their
@@ -20,6 +21,7 @@ import click
 from ravenna import __version__
 from ravenna.cli import reading, writing
 from ravenna.cli.bench import bench
+from ravenna.cli.checks import check
 from ravenna.cli.cluster import cluster, top
 from ravenna.cli.events import history, watch
 from ravenna.cli.hooks import hook
@@ -64,6 +66,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         watch,
         history,
         hook,
+        check,
         mirror,
         export,
         bench,

@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -16,10 +17,12 @@ import click
 from ravenna.cli.common import Result, json_option, print_result, progress_lines, read_text, table
 
 if TYPE_CHECKING:
+    from ravenna.bench import merge_queue
     from ravenna.bench.workloads import Options
 
 # The workloads, in the order in which they run.
 _NAMES = ("push", "push-whole", "contend", "land", "poll", "fetch", "shallow", "clone", "mix", "refcas")
+_QUEUE = "queue"  # It runs alone, and only if it is named.
 # The headings of the table, by the key of a row of --json.
 _COLUMNS = {
     "clients": "CLIENTS",
@@ -33,7 +36,12 @@ _COLUMNS = {
 @click.command()
 @click.argument("url", required=False)
 @click.option(
-    "-w", "--workload", "names", type=click.Choice(_NAMES), multiple=True, help="Repeatable.  [default: all]"
+    "-w",
+    "--workload",
+    "names",
+    type=click.Choice([*_NAMES, _QUEUE]),
+    multiple=True,
+    help="Repeatable.  [default: all but queue]",
 )
 @click.option(
     "--clients", type=click.IntRange(1, 99_999), metavar="N", help="[default: 4 to 128, by workload]"
@@ -80,6 +88,20 @@ _COLUMNS = {
     "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Write a plot, as .svg or .png."
 )
 @click.option("--verify-all", is_flag=True, help="Fetch every push back, even after more than 200,000.")
+@click.option("--runners", type=click.IntRange(1, 64), metavar="N", help="queue: of the check.  [default: 8]")
+@click.option(
+    "--bad",
+    "bad_percent",
+    type=click.FloatRange(0, 100),
+    metavar="PERCENT",
+    help="queue: the changes that fail the check.  [default: 2]",
+)
+@click.option(
+    "--check-seconds",
+    type=click.FloatRange(0.01, 600),
+    metavar="N",
+    help="queue: how long the check takes.  [default: 5, and 20 times that for --seconds]",
+)
 @json_option
 def bench(
     url: str | None,
@@ -90,6 +112,9 @@ def bench(
     workers: int | None,
     scratch: str | None,
     plot: Path | None,
+    runners: int | None,
+    bad_percent: float | None,
+    check_seconds: float | None,
     as_json: bool,
     **other_options: Any,
 ) -> None:
@@ -98,11 +123,37 @@ def bench(
     URL is a new or empty repository on any smart-HTTP Git server, with the login in it. With none, it
     starts a throwaway server.
     """
-    from ravenna.bench import workloads
+    from ravenna.bench import merge_queue, workloads
     from ravenna.bench.project import open_project
 
     if url and (workers or workloads.REFCAS in names):
         raise click.UsageError("--workers and the workload refcas measure this machine, so give no URL")
+    # Exit by an exception, so that the throwaway server and the load's processes are ended on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if _QUEUE in names:
+        seconds = other_options.pop("seconds")
+        has_processes = other_options.pop("processes") > 1
+        if (
+            len(set(names)) > 1
+            or has_processes
+            or any([history, files, tokens, plot, *other_options.values()])
+        ):
+            raise click.UsageError(
+                "the workload queue runs alone, with --runners, --bad, --check-seconds and --seconds"
+            )
+        check_seconds = check_seconds or merge_queue.DEFAULT_CHECK_SECONDS
+        queue_options = merge_queue.Options(
+            runners=runners or merge_queue.DEFAULT_RUNNERS,
+            bad_percent=merge_queue.DEFAULT_BAD_PERCENT if bad_percent is None else bad_percent,
+            check_seconds=check_seconds,
+            seconds=seconds or merge_queue.DEFAULT_CHECKS * check_seconds,
+        )
+        print_result(_describe_queue(_run_queue(url, workers or 1, queue_options, scratch)), as_json)
+        return
+    if runners or check_seconds or bad_percent is not None:
+        raise click.UsageError(
+            "only the workload queue takes --runners, --bad and --check-seconds; add -w queue"
+        )
     if plot and not (plot.suffix in (".svg", ".png") and plot.parent.is_dir() and find_spec("matplotlib")):
         raise click.UsageError(
             "--plot needs matplotlib, and the name of a .svg or a .png in a folder that exists"
@@ -127,8 +178,6 @@ def bench(
     )
 
     result: dict[str, Any] = {"workloads": [], "notes": [], "lost": 0, "verified_share": 1.0}
-    # Exit by an exception, so that the throwaway server and the load's processes are ended on the way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with (
         tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as temporary,
         progress_lines() as report,
@@ -176,6 +225,40 @@ def _run_refcas(directory: Path, seconds: float) -> tuple[dict[str, Any], int]:
 
     tally, lost = uvloop.run(refcas.on_sqlite(directory, seconds))
     return tally.figures(workloads.REFCAS, clients=refcas.SENDERS, weight=refcas.PER_COMMIT), lost
+
+
+def _run_queue(
+    url: str | None, workers: int, options: "merge_queue.Options", scratch: str | None
+) -> dict[str, Any]:
+    """Run the workload `queue`: against the URL, or else against a throwaway server."""
+    from ravenna.bench import merge_queue
+    from ravenna.bench.throwaway import throwaway
+
+    with (
+        tempfile.TemporaryDirectory(prefix="ravenna-bench-", dir=scratch) as temporary,
+        progress_lines() as report,
+    ):
+        directory = Path(temporary).absolute()
+        with nullcontext(url) if url else throwaway(directory / "server", workers) as its_url:
+            return merge_queue.run(its_url, options, directory, report)
+
+
+def _describe_queue(figures: dict[str, Any]) -> Result:
+    """Put the figures of the workload `queue` into words. A wrong verdict on a change fails the command."""
+    lines = [
+        "{landed_per_check:,} changes landed for each duration of the check.",
+        "In {seconds:g} s, {landed:,} landed and {refused:,} were refused, with {runners} runner(s), "
+        "a check of {check_seconds:g} s and {bad_percent:g}% bad changes.",
+        "The queue never had fewer than {queue_length_min:,} changes.",
+    ]
+    failure = None
+    if figures["bad_landed"] or figures["good_refused"]:
+        failure = "{bad_landed} bad change(s) landed, and {good_refused} good one(s) did not".format(
+            **figures
+        )
+    else:
+        lines.append("Verified: no bad change is on main, and no good one was refused.")
+    return Result(figures, "\n".join(lines).format(**figures), failure)
 
 
 def _describe(result: dict[str, Any], real_git: bool) -> Result:

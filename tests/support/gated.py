@@ -13,10 +13,10 @@ LAND = "HEAD:refs/land/main"
 class Gated:
     """Creates the repository `name` on a server. `rule` adds to the arguments of `set_ref_rule`."""
 
-    def __init__(self, server, name, **rule):
+    def __init__(self, server, name, object_format="sha1", **rule):
         self.server = server
         self.name = name
-        server.client.create_repository(name)
+        server.client.create_repository(name, object_format=object_format)
         self.base = server.client.commit(name, "main", "base", put={"base": "1"}).commit
         server.client.set_ref_rule(name, "main", **({"required_checks": "test"} | rule))
 
