@@ -11,7 +11,7 @@ import click
 
 from benchmarks.servers import GIT_ENV, Ravenna, git
 
-# For each percentage of bad changes, the fewest that must land for each duration of the check, with 8 runners.
+# By the percentage of bad changes, the fewest that must land for each duration of the check, with 8 runners.
 _TARGETS = {0: 100, 2: 12, 10: 4}
 _THIRTY_SECONDS_MAX = 20
 _THIRTY_CHECK = "sleep 1; ! test -e broken && ! { test -e left && test -e right; }"

@@ -1,6 +1,7 @@
-"""Run the user's command in a process group of its own, and leave none of that group behind."""
+"""Run the user's command in a process group of its own, and leave none of its processes behind."""
 
 import os
+import secrets
 import select
 import signal
 import subprocess
@@ -20,6 +21,7 @@ _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 2.0  # after SIGTERM, in which such programs as sudo and docker end what they have started
 _READ_BYTES = 64 * KIB
 _LAST_READS_MAX = 16  # A process that has left the group may go on printing for ever.
+_RUN_VARIABLE = "RAVENNA_RUN"
 # It kills the group when its input closes, which happens even if the runner is killed outright.
 _WATCHDOG = 'read -r line; kill -s KILL -- "-$0"'
 
@@ -42,11 +44,12 @@ def run_command(
 ) -> Exit:
     """Run a command until it ends, its time is up, or `stopped` is set."""
     started = time.monotonic()
+    run_id = secrets.token_hex(16)
     try:
         process = subprocess.Popen(
             command,
             cwd=directory,
-            env=env,
+            env={**env, _RUN_VARIABLE: run_id},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -75,6 +78,7 @@ def run_command(
                     output.follow(until=lambda: time.monotonic() > grace_deadline)
         finally:
             _signal_group(process.pid, signal.SIGKILL)
+            _kill_daemons(run_id)
         text = output.finish()
     return Exit(process.returncode, text, time.monotonic() - started, timed_out=not has_ended)
 
@@ -112,6 +116,15 @@ class _Output:
         data = os.read(self._pipe, _READ_BYTES)
         self._end = (self._end + data)[-QueueLimits.status_output_bytes_max :]
         return bool(data)
+
+
+def _kill_daemons(run_id: str) -> None:
+    """Kill the processes that have left a run's group. On Linux, their environment shows them."""
+    mark = f"{_RUN_VARIABLE}={run_id}".encode()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended, or is another user's.
+            if mark in (process / "environ").read_bytes():
+                os.kill(int(process.name), signal.SIGKILL)
 
 
 def _signal_group(group: int, number: int) -> None:

@@ -1,0 +1,1 @@
+"""`ravenna check`, and its runner."""

@@ -14,7 +14,7 @@ from tests.support.server import Work, has_ended, until
 
 def sleeper(pid_file):
     """A script that never ends, and has a child that ignores SIGTERM."""
-    return f"(trap '' TERM; exec sleep 600) & echo $! > {pid_file}.new; mv {pid_file}.new {pid_file}; wait"
+    return f'(trap "" TERM; exec sleep 600) & echo $! > {pid_file}.new; mv {pid_file}.new {pid_file}; wait'
 
 
 def process_in(pid_file):
@@ -126,6 +126,33 @@ def test_an_obsolete_candidate_is_stopped_with_all_its_processes(server, name, t
 
     runner.wait_for("stopped")
     until(lambda: has_ended(child))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+def test_a_daemon_does_not_outlive_its_run(server, name, tmp_path, start_runner):
+    gated = Gated(server, name)
+    script = f"setsid sh -c '{sleeper(tmp_path / 'pid')}' & until test -e {tmp_path}/go; do sleep 0.02; done"
+    start_runner(gated, script)
+    entry = gated.join("a")
+    daemon = process_in(tmp_path / "pid")
+
+    (tmp_path / "go").touch()
+
+    assert gated.result(entry).commit
+    until(lambda: has_ended(daemon))
+
+
+def test_a_fault_of_its_disk_blames_no_change_and_it_recovers(server, name, start_runner):
+    gated = Gated(server, name)
+    runner = start_runner(gated, "true")
+    assert gated.result(gated.join("a")).commit
+    for pack in runner.work.glob("store/objects/pack/*"):
+        pack.unlink()
+
+    entry = gated.join("b")
+
+    assert gated.result(entry).commit
+    assert runner.events("fault") and not runner.events("failure")
 
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
