@@ -3,6 +3,7 @@
 Each change adds one file. A bad one adds it under `bad/`, and the check fails where that directory exists.
 """
 
+import itertools
 import random
 import subprocess
 import sys
@@ -135,24 +136,36 @@ class _Changes:
         self._client = client
         self._name = name
         self._base = base
-        self._bad_percent = bad_percent
-        self._random = random.Random(_SEED)
+        self._unused_paths = _paths(bad_percent)
 
     def join(self, count: int) -> None:
         """Queue so many more."""
-        paths = [self._path(len(self.paths) + offset) for offset in range(count)]
+        paths = [next(self._unused_paths) for _ in range(count)]
         with ThreadPoolExecutor(_JOINING_AT_ONCE) as pool:
             self.paths.update(zip(pool.map(self._join, paths), paths, strict=True))
-
-    def _path(self, number: int) -> str:
-        is_bad = self._random.random() * 100 < self._bad_percent
-        return f"{_BAD}{number}" if is_bad else f"good/{number // _FILES_IN_A_DIRECTORY}/{number}"
 
     def _join(self, path: str) -> int:
         result = self._client.commit(
             self._name, _BRANCH, path, put={path: path}, expected=self._base, land=True, push_options="nowait"
         )
         return result.entry_id
+
+
+def _paths(bad_percent: float) -> Iterator[str]:
+    """Yield the file of each change. With 2% bad, one of each 50 is, at a random place among them.
+
+    A draw for each change could give a short run twice the share that was asked for, or half.
+    """
+    randomness = random.Random(_SEED)
+    bad_count = 0
+    next_bad = randomness.random()  # in units of the changes that have one bad among them
+    for number in itertools.count():
+        if (number + 1) * bad_percent / 100 > next_bad:
+            bad_count += 1
+            next_bad = bad_count + randomness.random()
+            yield f"{_BAD}{number}"
+        else:
+            yield f"good/{number // _FILES_IN_A_DIRECTORY}/{number}"
 
 
 @contextmanager

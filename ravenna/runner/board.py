@@ -94,8 +94,9 @@ class Board:
         """Leave a task to other runners for a while."""
         self._not_before[task.ref] = until
 
-    def next_task(self, running_commits: Container[str], now: float) -> Task | None:
-        """Return the shortest candidate that no live runner is testing, if there is any."""
+    def free_tasks(self, running_commits: Container[str], now: float) -> list[Task]:
+        """List the candidates that no live runner is testing, the shortest first."""
+        free = []
         for task in self.tasks.values():
             is_postponed = now < self._not_before.get(task.ref, now)
             is_outdated = task.status_version <= self._outdated_through.get(task.ref, -1)
@@ -103,8 +104,16 @@ class Board:
                 continue
             is_stale = now - self._first_seen[_key(task)] > _RENEWALS_MISSED_MAX * task.renew_seconds
             if task.holder in ("", self._own_holder) or is_stale:
-                return task
-        return None
+                free.append(task)
+        return free
+
+
+def choices_after(races_lost: int) -> int:
+    """Among how many of the shortest free candidates a job picks, after so many lost races in a row.
+
+    Idle runners all want the shortest. If all the losers went on to the next, only one would start at a time.
+    """
+    return 1 if races_lost < 2 else 2 * races_lost + 2
 
 
 def _key(task: Task) -> tuple[str, int]:

@@ -7,7 +7,7 @@ candidate, and one that was taken for dead cannot overwrite what came after it.
 import threading
 import time
 
-from ravenna.client import Aborted, Client
+from ravenna.client import Aborted, Client, RavennaError
 from ravenna.runner.board import PENDING, RELEASED, Task
 
 
@@ -19,6 +19,7 @@ class Claim:
 
     def __init__(self, client: Client, name: str, check: str, task: Task, holder: str) -> None:
         self.task = task
+        self.was_taken = False
         self.stopped = threading.Event()  # Set once the testing is of no more use.
         self.version = task.status_version  # of the status, as last known
         self._client = client
@@ -26,12 +27,13 @@ class Claim:
         self._check = check
         self._holder = holder
         self._lock = threading.Lock()  # A renewal comes from another thread than the result.
+        self._is_in_doubt = False  # whether a write has had no response
         self._renew_at: float | None = None  # None unless it is held
 
-    def take(self) -> bool:
-        """Claim the candidate. Returns False if another runner was first."""
+    def take(self) -> None:
+        """Claim the candidate, and set `was_taken`, unless another runner was first."""
         with self._lock:
-            return self._hold()
+            self.was_taken = self._hold()
 
     def renew_if_due(self) -> None:
         """Show that the runner is alive, if it is time to. A claim that has been lost is stopped."""
@@ -57,6 +59,8 @@ class Claim:
     def _set(self, state: str, description: str, output: str = "") -> bool:
         if self._set_after(self.version, state, description, output):
             return True
+        if not self._is_in_doubt:
+            return False
         # An earlier write of ours may have taken effect, though its response never came.
         for status in self._client.statuses(self._name, self.task.commit).statuses:
             is_ours = status.state == PENDING and status.description == self._holder
@@ -77,5 +81,8 @@ class Claim:
             )
         except Aborted:
             return False
+        except RavennaError:
+            self._is_in_doubt = True
+            raise
         self.version = status.version
         return True

@@ -6,6 +6,7 @@ the claims, under one lock that is never held across a request.
 
 import fcntl
 import os
+import random
 import re
 import secrets
 import shutil
@@ -32,7 +33,7 @@ from ravenna.errors import (
     Unauthenticated,
 )
 from ravenna.runner import secrecy
-from ravenna.runner.board import Board, open_tasks, requires
+from ravenna.runner.board import Board, choices_after, open_tasks, requires
 from ravenna.runner.checkout import Checkout
 from ravenna.runner.claim import Claim
 from ravenna.runner.job import Job, Stopped, Verdict
@@ -217,12 +218,14 @@ class _Runner:
     def _work(self, job: Job) -> None:
         """Keep one job busy."""
         pause_seconds = _FAULT_PAUSE_SECONDS
-        while claim := self._next_claim():
+        races_lost = 0
+        while claim := self._next_claim(races_lost):
             try:
                 fault = self._attempt(job, claim)
             finally:
                 with self._changed:
                     del self._claims[claim.task.commit]
+            races_lost = 0 if fault or claim.was_taken else races_lost + 1
             if fault:
                 with self._changed:
                     self._board.postpone(claim.task, time.monotonic() + pause_seconds)
@@ -232,16 +235,18 @@ class _Runner:
                 min(2 * pause_seconds, _FAULT_PAUSE_SECONDS_MAX) if fault else _FAULT_PAUSE_SECONDS
             )
 
-    def _next_claim(self) -> Claim | None:
+    def _next_claim(self, races_lost: int) -> Claim | None:
         """Wait for a candidate that is free, and keep this runner's other jobs off it. None is the stop."""
         options = self._options
         with self._changed:
             while not self._stop.is_set():
-                task = self._board.next_task(self._claims, time.monotonic())
-                if task:
+                free = self._board.free_tasks(self._claims, time.monotonic())
+                if free:
+                    task = random.choice(free[: choices_after(races_lost)])
                     claim = Claim(self._client, options.name, options.check, task, self._holder)
                     self._claims[task.commit] = claim
                     return claim
+                races_lost = 0
                 self._changed.wait(_TICK_SECONDS)
         return None
 
@@ -249,11 +254,11 @@ class _Runner:
         """Claim a candidate, test it and report. Returns the fault that has prevented that, if any."""
         task = claim.task
         try:
-            is_taken = claim.take()
+            claim.take()
             with self._changed:
                 self._board.mark_outdated(task, task.status_version)
                 others = [other.commit for other in self._board.tasks.values()]
-            if is_taken:
+            if claim.was_taken:
                 self._tell(claim, "started", f"{task.changes} change(s)")
                 self._store.fetch(task.commit, others)
                 self._deliver(claim, job.test(task, claim.stopped))

@@ -41,15 +41,15 @@ def test_a_candidate_is_taken_unless_it_has_a_result_or_another_runner(state, ve
     board = Board("me")
     board.update(tasks_of(candidate(state=state, version=version, description=description)), now=0)
 
-    assert bool(board.next_task((), now=0)) == is_taken
+    assert bool(board.free_tasks((), now=0)) == is_taken
 
 
 def test_the_shortest_that_is_free_comes_first():
     board = Board("me")
     board.update(tasks_of(candidate(9), candidate(2), candidate(5)), now=0)
 
-    assert board.next_task((), now=0).changes == 2
-    assert board.next_task({"commit-2"}, now=0).changes == 5
+    assert board.free_tasks((), now=0)[0].changes == 2
+    assert board.free_tasks({"commit-2"}, now=0)[0].changes == 5
 
 
 def test_a_claim_goes_stale_only_if_it_could_have_been_renewed_and_was_not():
@@ -57,8 +57,8 @@ def test_a_claim_goes_stale_only_if_it_could_have_been_renewed_and_was_not():
     board.update(tasks_of(candidate(state="pending", version=11)), now=0)
     board.update(tasks_of(candidate(state="pending", version=12)), now=20)
     board.update(tasks_of(candidate(state="pending", version=12)), now=40)
-    assert not board.next_task((), now=45)
-    assert board.next_task((), now=55)
+    assert not board.free_tasks((), now=45)
+    assert board.free_tasks((), now=55)
 
     board.restart_clocks(now=55)
-    assert not board.next_task((), now=60)
+    assert not board.free_tasks((), now=60)
