@@ -144,6 +144,9 @@ class _Runner:
     def run(self, jobs: Sequence[Job]) -> None:
         """Start the threads, wait for the stop, and let the jobs wind up."""
         options = self._options
+        token = self._client.whoami()
+        if not (token.admin or token.checks):
+            raise PermissionDenied(f"token {token.name} may not set statuses; make one with --checks")
         queues = self._read_queues()
         if not any(requires(queue, options.check) for queue in queues.queues):
             advice = "see ravenna protect --require"

@@ -19,7 +19,8 @@ class Runner:
         self.work = folder / "work"
         command = ["sh", "-c", script] if isinstance(script, str) else script
         arguments = ["check", "run", gated.name, "test", "--json", "--work-dir", self.work, *flags]
-        login = {"RAVENNA_URL": gated.server.base, "RAVENNA_TOKEN": gated.server.token}
+        self.token = gated.server.new_token(gated.name, write=False, checks=True)
+        login = {"RAVENNA_URL": gated.server.base, "RAVENNA_TOKEN": self.token}
         with self.log.open("wb") as stdout, self.errors.open("wb") as stderr:
             self.process = self.start(
                 [*RAVENNA, *arguments, "--", *command], ENV | login | env, stdout, stderr

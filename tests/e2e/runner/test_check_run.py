@@ -106,8 +106,10 @@ def test_the_command_does_not_get_the_token(server, name, tmp_path, start_runner
     gated = Gated(server, name)
     seen = tmp_path / "seen"
     script = f"{{ env; git config --list; cat /proc/$PPID/environ /proc/$PPID/cmdline; }} > {seen}; true"
-    token = server.token
-    runner = start_runner(gated, script, EXEC="1", COPY=f"x:{token}", HOME=str(tmp_path), KEPT="yes")
+    token = server.new_token(name, write=False, checks=True)
+    runner = start_runner(
+        gated, script, EXEC="1", RAVENNA_TOKEN=token, COPY=f"x:{token}", HOME=str(tmp_path), KEPT="yes"
+    )
 
     assert gated.result(gated.join("a")).commit
     text = seen.read_text()
@@ -235,6 +237,13 @@ def test_it_does_not_start_with_no_program_or_in_a_directory_of_the_users(server
     assert b"no such program" in server.cli(*run, "--", "no-such-program", check=False).stderr
     assert b"has other files" in server.cli(*run, "--work-dir", tmp_path, "--", "true", check=False).stderr
     assert b"holds the runner's token" in server.cli(*run, "--", "echo", server.token, check=False).stderr
+
+
+def test_it_does_not_start_with_an_agents_token(server, name, start_runner):
+    runner = start_runner(Gated(server, name), "true", RAVENNA_TOKEN=server.new_token(name))
+
+    assert runner.process.wait(30) == 1
+    assert "--checks" in runner.errors.read_text()
 
 
 def test_statuses_are_set_and_listed(server, name):
