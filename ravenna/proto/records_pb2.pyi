@@ -548,10 +548,11 @@ class QueueResult(_message.Message):
     def __init__(self, entry: _Optional[_Union[QueueEntry, _Mapping]] = ..., branch: _Optional[bytes] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., commit: _Optional[bytes] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class QueueChange(_message.Message):
-    __slots__ = ("branch", "expected_serial", "expected_tip", "join", "results", "kept_builds", "builds", "dropped_candidates", "candidates", "to_front", "paused")
+    __slots__ = ("branch", "expected_serial", "expected_tip", "expected_settings_version", "join", "results", "kept_builds", "builds", "dropped_candidates", "candidates", "to_front", "paused")
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_SERIAL_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_TIP_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     JOIN_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     KEPT_BUILDS_FIELD_NUMBER: _ClassVar[int]
@@ -563,6 +564,7 @@ class QueueChange(_message.Message):
     branch: bytes
     expected_serial: int
     expected_tip: bytes
+    expected_settings_version: int
     join: QueueEntry
     results: _containers.RepeatedCompositeFieldContainer[QueueResult]
     kept_builds: int
@@ -571,7 +573,7 @@ class QueueChange(_message.Message):
     candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
     to_front: int
     paused: bool
-    def __init__(self, branch: _Optional[bytes] = ..., expected_serial: _Optional[int] = ..., expected_tip: _Optional[bytes] = ..., join: _Optional[_Union[QueueEntry, _Mapping]] = ..., results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., kept_builds: _Optional[int] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., dropped_candidates: _Optional[_Iterable[bytes]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., to_front: _Optional[int] = ..., paused: _Optional[bool] = ...) -> None: ...
+    def __init__(self, branch: _Optional[bytes] = ..., expected_serial: _Optional[int] = ..., expected_tip: _Optional[bytes] = ..., expected_settings_version: _Optional[int] = ..., join: _Optional[_Union[QueueEntry, _Mapping]] = ..., results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., kept_builds: _Optional[int] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., dropped_candidates: _Optional[_Iterable[bytes]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., to_front: _Optional[int] = ..., paused: _Optional[bool] = ...) -> None: ...
 
 class QueueMarker(_message.Message):
     __slots__ = ("name", "time_ms")

@@ -9,6 +9,7 @@ from ravenna.refcas.statuses import check_key
 
 DEFAULT_TIMEOUT_SECONDS = 3600
 DEFAULT_CANDIDATES_MAX = 8
+RESERVED = "the name is kept for the candidates of a merge queue, which only the server writes"
 
 
 class Gate(NamedTuple):

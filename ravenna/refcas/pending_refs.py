@@ -11,13 +11,12 @@ from sortedcontainers import SortedList
 from ravenna.errors import FETCH_FIRST, show
 from ravenna.git.refnames import BRANCHES, CANDIDATES, INTERNAL, TAGS, landing_ref, matches
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.gates import is_reserved
+from ravenna.refcas.gates import RESERVED, is_reserved
 from ravenna.refcas.ref_quota import RefQuota
 from ravenna.refcas.state import State
 from ravenna.refcas.statuses import PendingStatuses
 
 NO_FORCE = "the ref is protected from force pushes"
-_RESERVED = "the name is kept for the candidates of a merge queue, which only the server writes"
 
 
 def forbids_force(state: State, name: bytes) -> bool:
@@ -113,14 +112,14 @@ class PendingRefs:
         new = update.new
         current = self.oid(name)
         if not by_queue and not expected and current and self._queues.is_candidate(name):
-            return _refusal(pb.Outcome.RULE, name, _RESERVED)  # A push is not shown that it exists.
+            return _refusal(pb.Outcome.RULE, name, RESERVED)  # A push is not shown that it exists.
         if current != expected:  # This is the compare of compare-and-swap.
             where = f"is now at {current.hex()}" if current else "no longer exists"
             return _refusal(pb.Outcome.MOVED, name, f"{FETCH_FIRST}: the ref {where}")
-        if expected and not new and name == self.head:
-            return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
         if by_queue and name.startswith(CANDIDATES) and not update.landed:
             return None
+        if expected and not new and name == self.head:
+            return _refusal(pb.Outcome.RULE, name, "the default branch cannot be deleted; set another first")
         # No rule applies to an update that changes nothing, or to Ravenna's own refs.
         if self._rules and new != expected and not name.startswith(INTERNAL):
             reason = self._check_rules(update)
@@ -133,7 +132,7 @@ class PendingRefs:
         name = update.name
         # A ref that was there before the gate may be deleted.
         if is_reserved(self._rules, name) and (update.new or self._queues.is_candidate(name)):
-            return _RESERVED
+            return RESERVED
         for rule in self._rules:
             if not matches(rule.pattern, name):
                 continue

@@ -37,11 +37,35 @@ class Queue:
     candidates: dict[bytes, pb.Candidate] = field(default_factory=dict)  # by ref
     passed: int = 0
     failed: int = 0
+    # These two index the entries, so that nothing need read them all. A head is in a queue only once.
+    ids_by_head: dict[bytes, int] = field(default_factory=dict)
+    counts_by_token: dict[str, int] = field(default_factory=dict)  # by the token's id
+
+    def add(self, entry: pb.QueueEntry) -> None:
+        """Put an entry at the back."""
+        self.entries[entry.id] = entry
+        self.ids_by_head[entry.head] = entry.id
+        token_id = entry.origin.token_id
+        self.counts_by_token[token_id] = self.counts_by_token.get(token_id, 0) + 1
+
+    def remove(self, entry_id: int) -> None:
+        """Take an entry out."""
+        entry = self.entries.pop(entry_id)
+        del self.ids_by_head[entry.head]
+        token_id = entry.origin.token_id
+        self.counts_by_token[token_id] -= 1
+        if not self.counts_by_token[token_id]:
+            del self.counts_by_token[token_id]
 
     def copy(self) -> "Queue":
         """Return a copy that later changes to this queue do not affect."""
         return replace(
-            self, entries=dict(self.entries), builds=dict(self.builds), candidates=dict(self.candidates)
+            self,
+            entries=self.entries.copy(),
+            builds=self.builds.copy(),
+            candidates=self.candidates.copy(),
+            ids_by_head=self.ids_by_head.copy(),
+            counts_by_token=self.counts_by_token.copy(),
         )
 
 
@@ -77,7 +101,7 @@ class Queues:
         if change.HasField("join"):  # Whatever has been planned stays true, so the serial stays too.
             entry = copy_message(change.join)
             entry.id = version
-            queue.entries[version] = entry
+            queue.add(entry)
             return
 
         queue.serial = version
@@ -129,7 +153,7 @@ class Queues:
 
 def _remove_entry(queue: Queue, result: pb.QueueResult) -> None:
     """Take an entry out, and count it if a check has passed or failed it."""
-    del queue.entries[result.entry.id]
+    queue.remove(result.entry.id)
     build = queue.builds.pop(result.entry.id, None)
     if result.ending.HasField("status"):
         queue.failed += 1
@@ -169,13 +193,15 @@ def _encode(branch: bytes, queue: Queue) -> pb.Queue:
 
 
 def _decode(stored: pb.Queue) -> Queue:
-    return Queue(
+    queue = Queue(
         serial=stored.serial,
         paused=stored.paused,
         resumed_ms=stored.resumed_ms,
-        entries={entry.id: copy_message(entry) for entry in stored.entries},
         builds={build.entry_id: copy_message(build) for build in stored.builds},
         candidates={candidate.ref: copy_message(candidate) for candidate in stored.candidates},
         passed=stored.passed,
         failed=stored.failed,
     )
+    for entry in stored.entries:
+        queue.add(copy_message(entry))
+    return queue

@@ -225,6 +225,12 @@ class _RecordBuilder:
             branch in self._changed_queues or change.expected_serial != self._state.queues.of(branch).serial
         ):
             return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the queue has changed meanwhile")
+        # The fence is not enough, since a fenced write is sent again as it is.
+        if (
+            change.HasField("expected_settings_version")
+            and change.expected_settings_version != self._state.header.settings_version
+        ):
+            return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the rules have changed meanwhile")
         if change.HasField("expected_tip") and change.expected_tip != refs.oid(branch):
             return pb.Outcome(refusal=pb.Outcome.MOVED, reason="the branch has moved meanwhile")
         refusal = refs.update(transaction.updates, origin_in(commit, transaction), by_queue=True)

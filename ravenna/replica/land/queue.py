@@ -64,8 +64,6 @@ class LandingQueues:
         A conflict is a result, and any other refusal is raised. The caller has checked the right to land.
         If the outcome is `QUEUED`, the merge queue has the landing's end.
         """
-        if gate_of(repository.state.header.settings.rules, branch).checks:
-            await self._merge_queues.expect_entries(repository)
         result = await self._queue_of(repository, branch).submit(landing)
         if isinstance(result, RavennaError):
             self._runtime.metrics.landings.labels("failed").inc()
@@ -89,6 +87,7 @@ class LandingQueues:
                 branch,
                 mainline=self._idle_mainlines.pop(key) or Mainline(self._limits),
                 on_idle=partial(self._drop_queue, key),
+                merge_queues=self._merge_queues,
                 resources=self._resources,
             )
         return self._queues[key]
@@ -119,11 +118,13 @@ class _BranchQueue:
         *,
         mainline: Mainline,
         on_idle: Callable[[], None],
+        merge_queues: MergeQueues,
         resources: LandingResources,
     ) -> None:
         self.mainline = mainline
         self._repository = repository
         self._branch = branch
+        self._merge_queues = merge_queues
         self._resources = resources
         self._limits = resources.runtime.limits
         self._arrivals: FairQueue[_Waiter] = FairQueue()  # Here tokens take turns.
@@ -157,6 +158,8 @@ class _BranchQueue:
         try:
             await self._repository.refresh()
             is_gated = gate_of(self._repository.state.header.settings.rules, self._branch).checks
+            if is_gated:
+                await self._merge_queues.expect_entries(self._repository)
             batch_type = JoiningBatch if is_gated else LandingBatch
             batch = batch_type(self._repository, self._branch, self.mainline, self._resources)
             await self._fill(batch, members)

@@ -95,9 +95,14 @@ class Registry:
                 self._drop(name)
         raise Unavailable(f"the name {name} keeps changing hands; try again")
 
-    async def find_by_id(self, repository_id: str) -> Repository | None:
-        """Return a repository under whatever name it has now, up to date, or None if it has been deleted."""
-        known = next((found for found in self._open.values() if found.id == repository_id), None)
+    async def find_by_id(self, repository_id: str, likely_name: str = "") -> Repository | None:
+        """Return a repository under whatever name it has now, up to date, or None if it has been deleted.
+
+        `likely_name` spares a search of all open repositories, if it is right.
+        """
+        known = self._open.get(likely_name)
+        if not (known and known.id == repository_id):
+            known = next((found for found in self._open.values() if found.id == repository_id), None)
         if known and self.current(known.state.header.name) is known:
             return known
         known = known or self._new_repository(repository_id)

@@ -6,6 +6,7 @@ from functools import partial
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, RavennaError
 from ravenna.git.commits import Person
+from ravenna.git.process import GitFailed
 from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.graph.objects import ObjectGraph
@@ -32,6 +33,9 @@ async def build_entries(
             break
         savepoint = lander.objects.savepoint()
         result = await lander.result_of(partial(_apply, entry, onto, lander))
+        if isinstance(result, GitFailed):  # Once may be bad luck. Twice, the entry is taken for the cause.
+            lander.objects.roll_back(savepoint)
+            result = await lander.result_of(partial(_apply, entry, onto, lander))
         build = _as_build(entry, onto, result)
         if build.commit == onto:
             lander.objects.roll_back(savepoint)
@@ -39,6 +43,12 @@ async def build_entries(
         onto = build.commit
         await asyncio.sleep(0)  # A landing may need no I/O, and must not hold up the loop.
     return builds
+
+
+def refused_build(entry_id: int, onto: bytes, error: RavennaError) -> pb.Build:
+    """Return the build of an entry that is itself the cause of an error."""
+    ending = pb.Ending(outcome=REFUSED, reason=str(error))
+    return pb.Build(entry_id=entry_id, onto=onto, commit=onto, ending=ending)
 
 
 async def _apply(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
@@ -51,6 +61,7 @@ async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
     """Describe a commit that the API has made as one that is to be made again, on another parent."""
     commit = await objects.commit(head)
     text = await objects.commit_text(head)
+    is_empty = commit.tree == await objects.tree_of(commit.parents[0])
 
     async def edit(_objects: ObjectGraph, _base_tree: bytes) -> EditedTree:
         return EditedTree(commit.tree, {})
@@ -61,22 +72,19 @@ async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
         edit=edit,
         author=Person.parse(text.field(b"author")),
         message=text.message,
-        allow_empty=True,  # An empty one has joined only if that was allowed.
+        allow_empty=is_empty,  # An empty one has joined only if that was allowed.
         may_overwrite=True,
     )
 
 
 def _as_build(entry: pb.QueueEntry, onto: bytes, result: LandingResult | RavennaError) -> pb.Build:
-    build = pb.Build(entry_id=entry.id, onto=onto, commit=onto)
-    if isinstance(result, FailedPrecondition | InvalidArgument | LimitExceeded):
-        build.ending.outcome = REFUSED
-        build.ending.reason = str(result)
-    elif isinstance(result, RavennaError):
+    if isinstance(result, FailedPrecondition | InvalidArgument | LimitExceeded | GitFailed):
+        return refused_build(entry.id, onto, result)
+    if isinstance(result, RavennaError):
         raise result
-    else:
-        build.commit = result.commit or onto
-        build.ending.outcome = result.outcome
-        for path in result.conflicts:
-            if build.ending.ByteSize() < _CONFLICT_BYTES_MAX:
-                build.ending.conflicts.append(path)
+    build = pb.Build(entry_id=entry.id, onto=onto, commit=result.commit or onto)
+    build.ending.outcome = result.outcome
+    for path in result.conflicts:
+        if build.ending.ByteSize() < _CONFLICT_BYTES_MAX:
+            build.ending.conflicts.append(path)
     return build

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ravenna.proto import records_pb2 as pb
@@ -45,9 +45,21 @@ def changes_something(build: pb.Build) -> bool:
     return build.commit != build.onto
 
 
-def chain_of(queue: Queue, tip: pb.Ref, statuses: Statuses, gate: Gate, now_ms: int) -> Chain:
-    """Follow a queue's builds from the branch's tip, and judge the candidates on the way."""
-    by_commit = {candidate.commit: candidate for candidate in queue.candidates.values()}
+def chain_of(
+    queue: Queue,
+    tip: pb.Ref,
+    candidate_oids: Mapping[bytes, bytes],
+    statuses: Statuses,
+    gate: Gate,
+    now_ms: int,
+) -> Chain:
+    """Follow a queue's builds from the branch's tip, and judge the candidates on the way.
+
+    `candidate_oids` says where the candidates' refs are. One that has been moved no longer keeps its commit.
+    """
+    by_commit = {
+        one.commit: one for ref, one in queue.candidates.items() if candidate_oids[ref] == one.commit
+    }
     builds = []
     lengths = {}  # by the candidate's ref
     top = tip.oid

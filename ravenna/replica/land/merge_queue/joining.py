@@ -7,10 +7,11 @@ already, is told so at once, and does not wait for the whole queue.
 from functools import partial
 from typing import NamedTuple
 
-from ravenna.errors import LimitExceeded, RavennaError, Unavailable
+from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable
 from ravenna.git.receive import Command
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
+from ravenna.refcas.gates import RESERVED, is_reserved
 from ravenna.refcas.queues import entry_ref
 from ravenna.replica.land.lander import Lander, Landing, LandingResources, earlier_result
 from ravenna.replica.land.mainline import Mainline
@@ -45,7 +46,7 @@ class JoiningBatch:
         state = repository.state
         self._version = state.version
         self._tip = state.refs.oid(branch)
-        self._queued_ids = {entry.head: entry.id for entry in state.queues.of(branch).entries.values()}
+        self._queued_ids = state.queues.of(branch).ids_by_head.copy()
 
         self._writes: dict[bytes, QueueWrite] = {}  # by the head that joins
         self._results: list[_TentativeResult] = []  # one for each landing
@@ -101,6 +102,8 @@ class JoiningBatch:
         repeat = earlier_result(landing, self._repository.state, self._branch, self._tip)
         if repeat:
             return repeat
+        if is_reserved(self._repository.state.header.settings.rules, self._branch):
+            raise FailedPrecondition(RESERVED)
         head = landing.head
         origin = landing.provenance.origin
         if isinstance(head, PendingCommit):

@@ -28,8 +28,11 @@ _BATCH_SIZE_MAX = 64
 _PRIOR_CHANGES = 25
 _PRIOR_FAILURES = 0.5
 # How many bad changes all candidates together are to hold, on average, and how many one may.
-_BAD_IN_ALL = 1.3
+_BAD_IN_ALL = 1.7
 _BAD_IN_ONE = 0.5
+# If candidates that each add one change would hold this many bad ones, batches do not pay: a failed batch
+# costs a second round of checks, which single changes never need.
+_BAD_IN_SINGLES = 0.6
 
 
 class Land(NamedTuple):
@@ -91,6 +94,8 @@ def plan(queue: Queue, chain: Chain, gate: Gate) -> Action | None:
 def batch_size(queue: Queue, gate: Gate) -> int:
     """How many changes a new candidate is to add to the one before it, if enough are waiting."""
     failure_rate = (queue.failed + _PRIOR_FAILURES) / (queue.passed + queue.failed + _PRIOR_CHANGES)
+    if failure_rate * gate.candidates_max >= _BAD_IN_SINGLES:
+        return 1
     size = min(_BAD_IN_ALL / gate.candidates_max, _BAD_IN_ONE) / failure_rate
     return min(max(round(size), 1), _BATCH_SIZE_MAX)
 

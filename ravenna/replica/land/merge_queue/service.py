@@ -31,7 +31,10 @@ from ravenna.runtime import Tasks, raise_if_cancelled
 log = logging.getLogger(__name__)
 
 _RENEWALS_PER_MARKER = 4  # A marker is renewed this often within the time that it lasts.
-_PROGRESS_SECONDS = 1.0  # between two looks at an entry that has not ended
+# The time between two looks at an entry that has not ended. It grows when many wait, to bound their cost.
+_PROGRESS_SECONDS_MIN = 1.0
+_PROGRESS_SECONDS_MAX = 5.0
+_LOOKS_PER_SECOND = 1000
 
 
 class _RepositoryQueues:
@@ -113,7 +116,7 @@ class MergeQueues:
     async def follow(
         self, repository: Repository, entry_id: int, seconds_max: float
     ) -> AsyncGenerator[api.QueueEntry | pb.QueueResult, None]:
-        """Yield how an entry stands about every second, and last its result.
+        """Yield how an entry stands every second or few, and last its result.
 
         The entry is not affected if this ends early, or raises `Unavailable` or `DeadlineExceeded`.
         """
@@ -137,7 +140,8 @@ class MergeQueues:
             waiting.add(has_ended)
             try:
                 yield self._describe(running, repository, branch, entry_id)
-                await _wait(has_ended, _PROGRESS_SECONDS)
+                seconds = max(len(running.endings) / _LOOKS_PER_SECOND, _PROGRESS_SECONDS_MIN)
+                await _wait(has_ended, min(seconds, _PROGRESS_SECONDS_MAX))
             finally:
                 waiting.discard(has_ended)
                 if not waiting:
@@ -155,7 +159,7 @@ class MergeQueues:
         async for marker in queue_markers.read_all(self._catalog):
             if marker.repository_id in self._running or not self._is_preferred(marker.note.name):
                 continue
-            repository = await self._registry.find_by_id(marker.repository_id)
+            repository = await self._registry.find_by_id(marker.repository_id, marker.note.name)
             if repository and _has_work(repository):
                 self.resume(repository)
             elif self._runtime.now_ms() - marker.note.time_ms > self._limits.queue_marker_seconds * 1000:
@@ -220,7 +224,8 @@ class MergeQueues:
 
     async def _refresh(self, running: _RepositoryQueues) -> None:
         """Read the newest state, which keeps the repository open, and tell of the entries that ended."""
-        repository = await self._registry.find_by_id(running.repository.id)
+        name = running.repository.state.header.name
+        repository = await self._registry.find_by_id(running.repository.id, name)
         if repository:
             running.repository = repository
         else:

@@ -1,7 +1,7 @@
 """Turn a merge queue's plan into the transaction that carries it out. Pure.
 
-Each transaction holds only if the queue and the branch are as they were planned from. The builds that a
-`Publish` needs are made by the caller, since that takes reading objects.
+Each transaction holds only if the queue, the branch and the rules are as they were planned from. The builds
+that a `Publish` needs are made by the caller, since that takes reading objects.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ravenna.git.receive import Command
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.gates import Gate, candidates_prefix, gate_of
+from ravenna.refcas.pending_refs import PendingRefs
 from ravenna.refcas.queues import Queue, entry_ref
 from ravenna.refcas.state import Ref, State
 from ravenna.replica.land.merge_queue.chain import Chain, Trial, Verdict, chain_of, changes_something
@@ -27,6 +28,7 @@ class QueueSnapshot(NamedTuple):
     branch: bytes
     tip: bytes
     gate: Gate
+    settings_version: int
     queue: Queue
     chain: Chain
     candidate_oids: dict[bytes, bytes]  # where their refs are. Once a gate is lifted, anyone can move them.
@@ -38,9 +40,10 @@ class QueueSnapshot(NamedTuple):
         queue = state.queues.of(branch).copy()
         tip = state.refs.targets.get(branch, Ref(b"", b""))
         gate = gate_of(state.header.settings.rules, branch)
-        chain = chain_of(queue, pb.Ref(oid=tip.oid, time_ms=tip.time_ms), state.statuses, gate, now_ms)
         candidate_oids = {ref: state.refs.oid(ref) for ref in queue.candidates}
-        return cls(branch, tip.oid, gate, queue, chain, candidate_oids, now_ms)
+        tip_ref = pb.Ref(oid=tip.oid, time_ms=tip.time_ms)
+        chain = chain_of(queue, tip_ref, candidate_oids, state.statuses, gate, now_ms)
+        return cls(branch, tip.oid, gate, state.header.settings_version, queue, chain, candidate_oids, now_ms)
 
 
 def land(snapshot: QueueSnapshot, length: int) -> QueueWrite:
@@ -63,9 +66,35 @@ def refuse(snapshot: QueueSnapshot, trial: Trial) -> QueueWrite:
     ending = pb.Ending(outcome=REFUSED, reason=_reason(trial, snapshot.gate))
     if trial.status and trial.verdict is not Verdict.IGNORED:
         ending.status.CopyFrom(trial.status)
-    entries = [snapshot.queue.entries[build.entry_id] for build in snapshot.chain.builds[: trial.length]]
+    return _refuse_first(snapshot, trial.length, ending, relies_on=trial)
+
+
+def obstacle(state: State, snapshot: QueueSnapshot, length: int) -> str:
+    """Return why Ref-CAS would not move the branch to a build that has passed, or "" if it would.
+
+    For example, a new branch's name may clash with another. `state` must be at the snapshot's version.
+    """
+    commit = snapshot.chain.builds[length - 1].commit
+    move = pb.RefUpdate(
+        name=snapshot.branch, expected=snapshot.tip, new=commit, fast_forward=True, landed=True
+    )
+    refusal = (
+        PendingRefs(state).update([move], pb.Origin(), by_queue=True) if commit != snapshot.tip else None
+    )
+    return refusal.reason if refusal else ""
+
+
+def give_up(snapshot: QueueSnapshot, length: int, reason: str) -> QueueWrite:
+    """Refuse the first entries, since the branch cannot move to their build."""
+    return _refuse_first(snapshot, length, pb.Ending(outcome=REFUSED, reason=reason), relies_on=None)
+
+
+def _refuse_first(
+    snapshot: QueueSnapshot, length: int, ending: pb.Ending, relies_on: Trial | None
+) -> QueueWrite:
+    entries = [snapshot.queue.entries[build.entry_id] for build in snapshot.chain.builds[:length]]
     change = pb.QueueChange(results=[_result(snapshot, entry, ending) for entry in entries], kept_builds=0)
-    return _write(snapshot, change, dropped=snapshot.queue.candidates.values(), relies_on=trial)
+    return _write(snapshot, change, dropped=snapshot.queue.candidates.values(), relies_on=relies_on)
 
 
 def retry(snapshot: QueueSnapshot, trial: Trial) -> QueueWrite:
@@ -145,6 +174,7 @@ def _write(
     change.branch = branch
     change.expected_serial = snapshot.queue.serial
     change.expected_tip = snapshot.tip
+    change.expected_settings_version = snapshot.settings_version
     change.dropped_candidates.extend(candidate.ref for candidate in dropped)
 
     commands = []
