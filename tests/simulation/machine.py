@@ -205,9 +205,9 @@ class Programs:
         await self._process.pause()
         env = {"PATH": os.environ["PATH"], "GIT_DIR": str(folder), "GIT_CONFIG_NOSYSTEM": "1", **(env or {})}
         done = subprocess.run(["git", *arguments], input=stdin, cwd=folder, env=env, capture_output=True)
-        if done.returncode:
-            raise GitFailed(done.stderr.decode())
         yield done.stdout
+        if done.returncode:
+            raise GitFailed(done.stderr.decode(), done.returncode)
 
     async def run(self, job, arguments, answer):
         """Run a job, as `Helpers.run`."""

@@ -44,7 +44,6 @@ from tests.support import packs
 from tests.support.site import CALLER, NAME, BytesBody, collect
 
 ID = "0" * 32
-SECONDS = 90  # of virtual time under faults
 REFS = [b"refs/heads/a", b"refs/heads/b", b"refs/heads/c"]
 # So small that merges, splits, checkpoints and collections all happen many times in one run.
 LIMITS = Limits().replace(
@@ -93,6 +92,7 @@ class World:
 
     limits = LIMITS
     flags = ""  # that choose it on the command line
+    seconds = 90  # of virtual time under faults
 
     def __init__(self, seed, folder):
         self.rng = random.Random(seed)
@@ -361,7 +361,7 @@ class World:
     async def repeat(self, action, mean_seconds):
         """Do an action at random intervals until the time under faults is over."""
         try:
-            while self.loop.time() < SECONDS:
+            while self.loop.time() < self.seconds:
                 await asyncio.sleep(self.rng.expovariate(1 / mean_seconds))
                 await action()
         except Exception as error:
