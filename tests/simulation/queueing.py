@@ -293,7 +293,7 @@ class QueueWorld(World):
             await self.set_paused(False)
 
     async def story(self):
-        """Run the actors under faults. Then, with no faults, see that the queue empties and leaves nothing."""
+        """Run the actors under faults. Then, with none, see that the queue empties and leaves nothing."""
         truth = self.truth
         await self.set_up()
         while not truth.tip:

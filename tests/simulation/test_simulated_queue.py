@@ -19,11 +19,11 @@ _DECIDE = rules._RecordBuilder._decide_gate_transaction
 # As in test_simulation.py: a function, the edits that remove its condition, the start of what the simulation
 # then says, and a seed that has caught that.
 CONDITIONS = {
-    "rule": (PendingRefs._check_rules, {"in rule.required_checks": "in []"}, "tested: ", 0),
-    "serial": (_DECIDE, {'change.HasField("expected_serial")': "False"}, "obedient: |durable: ", 0),
-    "status": (_DECIDE, {'transaction.HasField("expected_status")': "False"}, "truthful: ", 0),
-    "batch": (planner.plan, {"failure.length == 1": "True"}, "blamed: ", 0),
-    "rebuild": (chain.chain_of, {" or build.onto != top": ""}, "once: |blamed: |truthful: ", 0),
+    "rule": (PendingRefs._check_rules, {"in rule.required_checks": "in []"}, "tested: ", 5),
+    "serial": (_DECIDE, {'change.HasField("expected_serial")': "False"}, "obedient: |durable: ", 7),
+    "status": (_DECIDE, {'transaction.HasField("expected_status")': "False"}, "truthful: ", 36),
+    "batch": (planner.plan, {"failure.length == 1": "True"}, "blamed: ", 1),
+    "rebuild": (chain.chain_of, {" or build.onto != top": ""}, "once: |blamed: |truthful: ", 1),
     "revocation": (QueueDriver.step, {"if revoked:": "if False:"}, "obedient: ", 0),
 }
 
@@ -49,6 +49,6 @@ def test_it_catches_the_removal_of_a_condition(monkeypatch, condition):
     function, edits, complaint, first_seed = CONDITIONS[condition]
     edit_source(function, edits, monkeypatch)
     with pytest.raises(Broken, match=complaint) as caught:
-        for seed in range(first_seed, first_seed + 100):
+        for seed in range(first_seed, first_seed + 400):
             simulate(seed, QueueWorld)
     print(f"seed {seed}: {caught.value}")

@@ -140,7 +140,7 @@ def bisecting(seed, bad_share, duration, batch_size):
 def main():
     """Print the table of docs/benchmarks.md."""
     parser = argparse.ArgumentParser(description="Simulate the throughput of a merge queue.")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--duration", type=int, default=200, help="of each run, in durations of the check")
     args = parser.parse_args()
 
