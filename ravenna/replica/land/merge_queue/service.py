@@ -45,7 +45,8 @@ class _RepositoryQueues:
         self.drivers: dict[bytes, QueueDriver] = {}
         self.has_news = asyncio.Event()  # The task is to look at once.
         self.has_stepped = asyncio.Event()  # It is set and replaced whenever the task has read a new state.
-        self.endings: dict[int, set[asyncio.Event]] = {}  # by entry id, one for each request that waits
+        # By entry id, one for each request that waits. They keep their order, for the simulation's sake.
+        self.endings: dict[int, list[asyncio.Event]] = {}
         self.progress: dict[bytes, QueueProgress] = {}  # by branch, made on demand for the latest state
         self.problem = ""  # why the last step failed, if it did
 
@@ -136,14 +137,14 @@ class MergeQueues:
             running = self._running[repository.id]
             if running.repository.state.version < repository.state.version:
                 running.has_news.set()
-            waiting = running.endings.setdefault(entry_id, set())
-            waiting.add(has_ended)
+            waiting = running.endings.setdefault(entry_id, [])
+            waiting.append(has_ended)
             try:
                 yield self._describe(running, repository, branch, entry_id)
                 seconds = max(len(running.endings) / _LOOKS_PER_SECOND, _PROGRESS_SECONDS_MIN)
                 await _wait(has_ended, min(seconds, _PROGRESS_SECONDS_MAX))
             finally:
-                waiting.discard(has_ended)
+                waiting.remove(has_ended)
                 if not waiting:
                     running.endings.pop(entry_id, None)
             has_ended.clear()
