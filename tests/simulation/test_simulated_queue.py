@@ -1,5 +1,6 @@
 """The simulation of a merge queue finds no broken promise, and does find one when a condition is removed."""
 
+import sys
 from collections import Counter
 
 import pytest
@@ -12,6 +13,7 @@ from tests.simulation.mutation import edit_source
 from tests.simulation.queueing import QueueWorld
 from tests.simulation.truth import Broken
 from tests.simulation.world import simulate
+from tests.support.server import ROOT, run
 
 _DECIDE = rules._RecordBuilder._decide_gate_transaction
 # As in test_simulation.py: a function, the edits that remove its condition, the start of what the simulation
@@ -33,6 +35,12 @@ def test_main_stays_tested_and_every_change_ends_truthfully():
         done.update({kind: count for kind, count in simulate(seed, QueueWorld).items() if kind != "trace"})
     endings = "rebased", "refused", "cancelled", "revoked"
     assert all(done[kind] for kind in (*endings, "retire")), done
+
+
+def test_a_seed_and_a_hash_seed_give_the_same_run_again():
+    command = sys.executable, "-m", "tests.simulation", "--queue", "--seed", "0"
+    first, second = (run(*command, cwd=ROOT, env={"PYTHONHASHSEED": "1"}).stdout for _ in range(2))
+    assert b"trace" in first and first == second
 
 
 @pytest.mark.timeout(900)
