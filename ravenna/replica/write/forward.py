@@ -55,7 +55,8 @@ async def copy_forward(
             copies = await helper.call(helpers, salvage, *arguments)
         if not copies:
             return None
-        moves_no_ref = Transaction([], provenance)
+        # With the idempotency key, the write that is still to come would be taken for a repeat of this.
+        moves_no_ref = Transaction([], Provenance(provenance.origin))
         return Write([moves_no_ref], pack_of_copies(copies), header.epoch, header.settings_version)
 
     async with cache.scratch_directory() as scratch:

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, Unavailable
-from ravenna.proto import api_pb2, checks_pb2
+from ravenna.proto import api_pb2, changes_pb2, checks_pb2
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.state import State
 from ravenna.replica.land.merge_queue.driver import QueueDriver
 from tests.support import packs
 from tests.support.edits import files_of, put
-from tests.support.garbage import BASE, MAIN, gc, start
+from tests.support.garbage import BASE, MAIN, OLD, gc, start
 from tests.support.site import CALLER, NAME, Site
 
 
@@ -302,3 +302,27 @@ async def test_a_commit_has_a_bounded_number_of_checks(queue):
     for number in range(101):
         outcome = await queue.site.change(status=pb.Status(commit=BASE[0].oid, check=str(number)))
         assert bool(outcome.refusal) == (number == 100)
+
+
+async def test_copying_condemned_objects_forward_does_not_use_up_an_idempotency_key(queue):
+    site = queue.site
+    condemned = asyncio.Event()
+    resume = asyncio.Event()
+
+    async def hold_once_condemned():
+        if (await site.state()).header.collection.phase != pb.Collection.CONDEMNED:
+            site.refcas.once("after commit", hold_once_condemned)
+            return
+        condemned.set()
+        await resume.wait()
+
+    site.refcas.once("after commit", hold_once_condemned)
+    collection = asyncio.create_task(gc(site))
+    await condemned.wait()
+    request = changes_pb2.LandRequest(
+        name=NAME, branch="main", revision=OLD[0].hex, idempotency_key="k", nowait=True
+    )
+    entry = (await queue.replica.changes_api.land(CALLER, request)).entry_id
+    resume.set()
+    await collection
+    assert entry in (await site.state()).queues.of(MAIN).entries
