@@ -5,6 +5,7 @@ each file was when git had written it. Before the next run it deletes whatever i
 `.git` anew, and lets git write what is missing or different. Files that no one has touched stay.
 """
 
+import errno
 import os
 import shutil
 import stat
@@ -15,16 +16,14 @@ from ravenna.git.lfs import POINTER_BYTES, parse_pointer
 from ravenna.runner.local_git import RunnerFault, create_git_dir, git
 from ravenna.runner.store import Store
 
-# What git says of a commit that it could not check out on any machine like this one.
-_BAD_PATH_ERRORS = ("File name too long", "invalid path")
 # With this, a command's `git status` does not take the LFS files for changed.
 _LFS_CONFIG = '[filter "lfs"]\n\tclean = git-lfs clean -- %f\n\tprocess = git-lfs filter-process --skip\n'
 
 Fingerprint = tuple[int, ...]
 
 
-class BadPath(RunnerFault):
-    """A commit has a path that git cannot write."""
+class CheckoutFailed(RunnerFault):
+    """A commit's files could not be written. The cause may be in the commit, as a path that is too long."""
 
 
 class Checkout:
@@ -50,8 +49,11 @@ class Checkout:
             if attributes is not None and attributes != self._attribute_files():
                 self._forget()
                 self._check_out(commit)
-        except Exception:
+        except Exception as error:
             self._forget()
+            # Git writes relative paths, which may be too long only when the checkout's own is added.
+            if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+                raise CheckoutFailed("a path is too long") from None
             raise
 
     def _forget(self) -> None:
@@ -78,9 +80,7 @@ class Checkout:
         try:
             git(self._git_dir, "read-tree", "--reset", "-u", commit)
         except RunnerFault as fault:
-            if any(text in str(fault) for text in _BAD_PATH_ERRORS):
-                raise BadPath(str(fault)) from None
-            raise
+            raise CheckoutFailed(str(fault)) from None
         self._index = index.read_bytes()
         self._index_time_ns = index.stat().st_mtime_ns
         if b".gitattributes" in self._index:

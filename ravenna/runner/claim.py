@@ -47,9 +47,12 @@ class Claim:
             self._renew_at = None
             return self._set(state, description, output)
 
-    def release(self, reason: str) -> None:
-        """Give the candidate back with no result, so that any runner takes it at once."""
-        self.finish(PENDING, f"{RELEASED}: {reason}")
+    def release(self, reason: str, details: str = "") -> None:
+        """Give the candidate back with no result, so that any runner takes it at once.
+
+        `details` become the status's output, which outsiders of a public repository are not shown.
+        """
+        self.finish(PENDING, f"{RELEASED}: {reason}", details)
 
     def _hold(self) -> bool:
         is_held = self._set(PENDING, self._holder)

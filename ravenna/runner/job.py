@@ -3,7 +3,7 @@
 Some endings can be either: a program was not found, a signal killed the command, or it says that the disk is
 full. To call them all faults would let one change hold up the queue for ever, by deleting the test script.
 So the command is then run on the branch itself. If it ends in such a way there too, the runner is at fault.
-If not, the candidate gets a second run, and that one counts.
+If not, the candidate gets a second run, and that one counts. A checkout that fails is judged in the same way.
 """
 
 import shutil
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ravenna.errors import show
 from ravenna.runner.board import Task
-from ravenna.runner.checkout import BadPath, Checkout
+from ravenna.runner.checkout import Checkout, CheckoutFailed
 from ravenna.runner.command import NOT_FOUND_STATUS, Exit, run_command
 from ravenna.runner.local_git import RunnerFault
 from ravenna.runner.store import Store
@@ -65,11 +65,20 @@ class Job:
         """Run the command on a candidate. A fault raises a `RavennaError` or an `OSError`."""
         try:
             ending = self._run(task, task.commit, stopped)
-        except BadPath as error:
-            return Verdict("failure", "it has a path that cannot be checked out", str(error))
+        except CheckoutFailed:
+            self._store.distrust()  # What was fetched may be damaged.
+            if task.base:
+                self._check_out(task.base)
+            try:
+                ending = self._run(task, task.commit, stopped)
+            except CheckoutFailed as error:
+                if _says_disk_is_full(str(error)):
+                    raise
+                return Verdict("failure", "it cannot be checked out", str(error))
         if is_doubtful(ending):
-            control = self._run(task, task.base, stopped)
-            if is_doubtful(control):
+            # A branch that this landing is to create has no commit to compare with.
+            control = self._run(task, task.base, stopped) if task.base else None
+            if control and is_doubtful(control):
                 last_line = show(control.output.strip().rpartition("\n")[2].encode())
                 raise RunnerFault(f"on the branch itself too, {_describe(control)}: {last_line}")
             ending = self._run(task, task.commit, stopped)
@@ -77,15 +86,13 @@ class Job:
             return Verdict("success", f"passed in {ending.seconds:.1f} s")
         return Verdict("failure", _describe(ending), ending.output)
 
+    def _check_out(self, commit: str) -> None:
+        self._store.fetch(commit)
+        self._checkout.reset_to(commit)
+
     def _run(self, task: Task, commit: str, stopped: threading.Event) -> Exit:
         checkout = self._checkout
-        self._store.fetch(commit)
-        try:
-            checkout.reset_to(commit)
-        except RunnerFault as fault:
-            if not isinstance(fault, BadPath):
-                self._store.distrust()
-            raise
+        self._check_out(commit)
         if stopped.is_set():
             raise Stopped
         env = {
@@ -110,9 +117,11 @@ def is_doubtful(ending: Exit) -> bool:
     """Whether a command has failed in a way that the machine may have caused."""
     if ending.timed_out or not ending.status:
         return False
-    return ending.status in _DOUBTFUL_STATUSES or any(
-        text in ending.output.lower() for text in _FULL_DISK_ERRORS
-    )
+    return ending.status in _DOUBTFUL_STATUSES or _says_disk_is_full(ending.output)
+
+
+def _says_disk_is_full(output: str) -> bool:
+    return any(text in output.lower() for text in _FULL_DISK_ERRORS)
 
 
 def _has_passed(ending: Exit) -> bool:

@@ -45,7 +45,6 @@ _FAULT_PAUSE_SECONDS = 1.0  # It doubles with each fault of a job in a row.
 _FAULT_PAUSE_SECONDS_MAX = 60.0
 _SHUTDOWN_SECONDS = 10.0  # for the jobs to end their commands, and give back their candidates
 _SILENCE_SECONDS = 60.0  # of the server, after which a request is given up
-_REASON_LENGTH_MAX = 400
 _LOCK_FILE = "ravenna-runner.lock"
 _TOKEN_ERRORS = (Unauthenticated, PermissionDenied)  # Trying again would not help.
 
@@ -276,7 +275,7 @@ class _Runner:
             raise
         except (RavennaError, OSError) as error:
             fault = self._without_secrets(str(error))
-            self._release(claim, f"the last one had a fault: {fault[:_REASON_LENGTH_MAX]}")
+            self._release(claim, "the last one had a fault", fault)
             return fault
         return None
 
@@ -299,9 +298,9 @@ class _Runner:
             self._board.mark_outdated(claim.task, claim.version)
         self._tell(claim, verdict.state, verdict.description)
 
-    def _release(self, claim: Claim, reason: str) -> None:
+    def _release(self, claim: Claim, reason: str, details: str = "") -> None:
         with suppress(RavennaError):  # Then the claim goes stale, which only takes longer.
-            claim.release(reason)
+            claim.release(reason, details)
 
     def _without_secrets(self, text: str) -> str:
         return self._secrets_pattern.sub("[hidden]", text)

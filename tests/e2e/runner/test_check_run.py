@@ -154,7 +154,33 @@ def test_a_fault_of_its_disk_blames_no_change_and_it_recovers(server, name, star
     entry = gated.join("b")
 
     assert gated.result(entry).commit
-    assert runner.events("fault") and not runner.events("failure")
+    assert not runner.events("failure")
+
+
+def test_a_change_that_cannot_be_checked_out_is_refused_and_holds_up_no_other(server, name, start_runner):
+    gated = Gated(server, name)
+    runner = start_runner(gated, "true")
+    # The path is within the system's limit only until the checkout's own is put before it.
+    bad = gated.join("/".join(["d" * 200] * 20 + ["f" * 60]))
+    good = gated.join("a")
+
+    until(lambda: runner.events("fault") or not gated.queue.length)
+
+    assert not runner.events("fault")
+    assert gated.result(bad).status.description == "it cannot be checked out"
+    assert gated.result(good).commit and gated.files() == ["a"]
+
+
+def test_a_missing_program_fails_the_landing_that_would_create_its_branch(server, name, start_runner):
+    gated = Gated(server, name)
+    server.client.set_ref_rule(name, "release/*", required_checks="test")
+    runner = start_runner(gated, "./no-such-script")
+    entry = server.client.land(name, "release/1", gated.base, wait=False).entry_id
+
+    until(lambda: runner.events("fault") or runner.events("failure"))
+
+    assert not runner.events("fault")
+    assert "status 127" in gated.result(entry).status.description
 
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
@@ -182,7 +208,10 @@ def test_a_missing_program_is_the_runners_fault_unless_the_change_has_removed_it
     broken = start_runner(gated, "no-such-program")
     entry = gated.join("a")
     assert "no-such-program" in broken.wait_for("fault")["description"]
-    assert gated.candidate(1).statuses[0].state == "pending"
+    # What the command has printed is only in the output, which is not public.
+    status = until(lambda: [one for one in gated.candidate(1).statuses if "fault" in one.description])[0]
+    assert status.state == "pending"
+    assert "no-such-program" in status.output and "no-such-program" not in status.description
     broken.process.terminate()
     broken.process.wait()
 
