@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ravenna.client import Aborted, Client, FailedPrecondition, PermissionDenied, RefUpdate
+from ravenna.client import Aborted, Client, FailedPrecondition, PermissionDenied, RefUpdate, Unauthenticated
 from tests.support.gated import LAND, Gated, land, pushing, read_until
 from tests.support.server import Work, until
 
@@ -177,8 +177,36 @@ def test_the_entries_of_a_revoked_token_leave_and_a_token_cancels_only_its_own(g
     candidate = gated.candidate(2)
     gated.client.revoke_tokens(token)
     gated.report(candidate, "success")
-    assert gated.result(revoked).reason == "its token has been revoked"
+    assert gated.result(revoked).reason == "its token has been revoked, or has expired"
     assert gated.files() == []
+
+
+def test_an_entry_whose_token_has_expired_is_not_told_that_it_was_revoked(start_server, name):
+    server = start_server(limits={"token_sweep_seconds": 0.05, "token_changes_kept": 1})
+    gated = Gated(server, name)
+    token = server.new_token(name)
+    with Client(server.base, token) as client:
+        entry = gated.join("a", client=client)
+
+    server.client.renew_tokens(token, ttl_seconds=1)
+
+    def has_left():
+        # More changes than the catalog lists make the queue read its tokens again, as a restart does.
+        server.client.revoke_tokens(server.new_token(name), server.new_token(name))
+        return not gated.queue.length
+
+    until(has_left)
+    assert "expired" in gated.result(entry).reason
+
+
+def test_outsiders_read_a_candidate_as_any_branch_but_not_the_queue(gated):
+    gated.join("a")
+    candidate = gated.candidate(1)
+    gated.client.set_visibility(gated.name, public=True)
+    with Client(gated.server.base, "") as outsider:
+        assert outsider.read_file(gated.name, candidate.ref, "a") == b"1"
+        with pytest.raises(Unauthenticated):
+            outsider.queues(gated.name)
 
 
 def test_an_entry_that_moves_to_the_front_lands_first(gated):

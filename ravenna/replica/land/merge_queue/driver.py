@@ -41,7 +41,8 @@ class QueueDriver:
         revoked = await self._revocations.revoked_entries(snapshot.queue)
         if revoked:
             some = revoked[: self._runtime.limits.landing.landing_batch_max]
-            await self._commit(steps.cancel(snapshot, some, "its token has been revoked"), repository)
+            reason = "its token has been revoked, or has expired"
+            await self._commit(steps.cancel(snapshot, some, reason), repository)
             return True
 
         match action:

@@ -12,7 +12,8 @@ class Revocations:
     """Remembers which tokens are valid, until the catalog lists them as changed.
 
     So a look costs one read, unless there are new entries or a token has changed. A token that has merely
-    expired keeps its entries, since it had the right when it queued them.
+    expired keeps its entries while it is remembered. Once its record is swept, a new look cannot tell it from
+    a revoked one.
     """
 
     def __init__(self, catalog: Catalog) -> None:
