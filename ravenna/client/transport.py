@@ -6,6 +6,7 @@ the last envelope holds JSON that says whether the call failed.
 
 import json
 import struct
+import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from http import HTTPStatus
@@ -19,6 +20,8 @@ from ravenna.errors import InvalidArgument, LimitExceeded, OutcomeUnknown, Unava
 
 M = TypeVar("M", bound=Message)
 
+# The server closes a connection that is idle for 30 s. A request that met that would have an unknown outcome.
+_REUSE_SECONDS_MAX = 20
 _CONNECT_SECONDS = 10
 _CONNECTIONS_KEPT = 32
 _UNARY_CONTENT_TYPE = "application/proto"
@@ -34,6 +37,7 @@ class Transport:
         token = token.strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token holds characters that no token has")
+        self._last_request_seconds = time.monotonic()
         self._pool = urllib3.PoolManager(
             headers={"authorization": f"Bearer {token}"},
             timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
@@ -87,6 +91,9 @@ class Transport:
         Raises `Unavailable` if the server cannot be reached, and `OutcomeUnknown` if the response breaks off
         or the block fails to decode it. A `RavennaError` from the block is given the request's id.
         """
+        if time.monotonic() - self._last_request_seconds > _REUSE_SECONDS_MAX:
+            self._pool.clear()
+        self._last_request_seconds = time.monotonic()
         url = self.url + path
         headers = {**self._pool.headers, **headers}
         try:

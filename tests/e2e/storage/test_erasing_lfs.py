@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from ravenna.errors import InvalidArgument
+from ravenna.errors import FailedPrecondition
 from ravenna.git.lfs import Pointer
 from tests.support.server import Work
 
@@ -85,7 +85,7 @@ def test_an_api_commit_of_an_erased_pointer_needs_the_push_option(server, name, 
     content = erase_behind_a_clone(server, name, work)
     pointer = Pointer(hashlib.sha256(content).hexdigest(), len(content))
     commit = partial(server.client.commit, name, "main", "again", put={"c.bin": pointer.encode()}, land=land)
-    with pytest.raises(InvalidArgument, match=pointer.oid):
+    with pytest.raises(FailedPrecondition, match=pointer.oid):
         commit()
     made = commit(push_options="allow-missing-lfs")
     assert work.git("ls-remote", "origin", "main").split()[0] == made.commit

@@ -1,6 +1,7 @@
 """The log store on real etcd, when things go wrong. test_log_contract.py has the rest."""
 
 import asyncio
+import os
 import signal
 from base64 import b64encode
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -220,6 +221,7 @@ async def test_only_the_write_that_a_silent_member_took_is_in_doubt(start_etcd, 
     log = connect(cluster.endpoints, HASTY)
     await eventually(lambda: log.head("a"))
     cluster.members[0].process.send_signal(signal.SIGSTOP)
+    os.waitpid(cluster.members[0].process.pid, os.WUNTRACED)  # Its threads run on until they see the signal.
     with pytest.raises(OutcomeUnknown, match=r"does not answer.*try again"):
         await log.append("a", 0, 1, b"r")
     with pytest.raises(Unavailable, match=r"does not answer.*try again"):
