@@ -36,50 +36,150 @@ class CommitRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., expected: _Optional[str] = ..., start: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., allow_empty: _Optional[bool] = ..., land: _Optional[bool] = ..., nowait: _Optional[bool] = ...) -> None: ...
 
 class FileChange(_message.Message):
-    __slots__ = ("path", "content", "text", "delete", "rename_from", "mode")
+    __slots__ = ("path", "content", "text", "delete", "rename_from", "replace", "patch", "patch_text", "mode")
     PATH_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
     RENAME_FROM_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    PATCH_TEXT_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     path: str
     content: bytes
     text: str
     delete: bool
     rename_from: str
+    replace: Replacement
+    patch: bytes
+    patch_text: str
     mode: str
-    def __init__(self, path: _Optional[str] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., delete: _Optional[bool] = ..., rename_from: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., delete: _Optional[bool] = ..., rename_from: _Optional[str] = ..., replace: _Optional[_Union[Replacement, _Mapping]] = ..., patch: _Optional[bytes] = ..., patch_text: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
+
+class Replacement(_message.Message):
+    __slots__ = ("old", "old_text", "new", "new_text")
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    OLD_TEXT_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    NEW_TEXT_FIELD_NUMBER: _ClassVar[int]
+    old: bytes
+    old_text: str
+    new: bytes
+    new_text: str
+    def __init__(self, old: _Optional[bytes] = ..., old_text: _Optional[str] = ..., new: _Optional[bytes] = ..., new_text: _Optional[str] = ...) -> None: ...
 
 class CommitResult(_message.Message):
-    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id")
+    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id", "conflict_details", "dry_run")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     ENTRY_ID_FIELD_NUMBER: _ClassVar[int]
+    CONFLICT_DETAILS_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     version: int
     commit: str
     outcome: str
     conflicts: _containers.RepeatedScalarFieldContainer[str]
     entry_id: int
-    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ...) -> None: ...
+    conflict_details: _containers.RepeatedCompositeFieldContainer[FileConflict]
+    dry_run: bool
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[FileConflict, _Mapping]]] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+
+class FileConflict(_message.Message):
+    __slots__ = ("path", "kind", "hunks", "truncated", "base_id", "ours_id", "theirs_id", "collided_with")
+    class Hunk(_message.Message):
+        __slots__ = ("base_line", "ours_line", "theirs_line", "base", "ours", "theirs", "lossy")
+        BASE_LINE_FIELD_NUMBER: _ClassVar[int]
+        OURS_LINE_FIELD_NUMBER: _ClassVar[int]
+        THEIRS_LINE_FIELD_NUMBER: _ClassVar[int]
+        BASE_FIELD_NUMBER: _ClassVar[int]
+        OURS_FIELD_NUMBER: _ClassVar[int]
+        THEIRS_FIELD_NUMBER: _ClassVar[int]
+        LOSSY_FIELD_NUMBER: _ClassVar[int]
+        base_line: int
+        ours_line: int
+        theirs_line: int
+        base: str
+        ours: str
+        theirs: str
+        lossy: bool
+        def __init__(self, base_line: _Optional[int] = ..., ours_line: _Optional[int] = ..., theirs_line: _Optional[int] = ..., base: _Optional[str] = ..., ours: _Optional[str] = ..., theirs: _Optional[str] = ..., lossy: _Optional[bool] = ...) -> None: ...
+    class Collision(_message.Message):
+        __slots__ = ("commit", "subject", "actor", "author")
+        COMMIT_FIELD_NUMBER: _ClassVar[int]
+        SUBJECT_FIELD_NUMBER: _ClassVar[int]
+        ACTOR_FIELD_NUMBER: _ClassVar[int]
+        AUTHOR_FIELD_NUMBER: _ClassVar[int]
+        commit: str
+        subject: str
+        actor: str
+        author: _contents_pb2.Person
+        def __init__(self, commit: _Optional[str] = ..., subject: _Optional[str] = ..., actor: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ...) -> None: ...
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    HUNKS_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    BASE_ID_FIELD_NUMBER: _ClassVar[int]
+    OURS_ID_FIELD_NUMBER: _ClassVar[int]
+    THEIRS_ID_FIELD_NUMBER: _ClassVar[int]
+    COLLIDED_WITH_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    kind: str
+    hunks: _containers.RepeatedCompositeFieldContainer[FileConflict.Hunk]
+    truncated: bool
+    base_id: str
+    ours_id: str
+    theirs_id: str
+    collided_with: FileConflict.Collision
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[str] = ..., hunks: _Optional[_Iterable[_Union[FileConflict.Hunk, _Mapping]]] = ..., truncated: _Optional[bool] = ..., base_id: _Optional[str] = ..., ours_id: _Optional[str] = ..., theirs_id: _Optional[str] = ..., collided_with: _Optional[_Union[FileConflict.Collision, _Mapping]] = ...) -> None: ...
 
 class LandRequest(_message.Message):
-    __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options", "nowait")
+    __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options", "nowait", "dry_run", "squash", "message", "delete_source")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     NOWAIT_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    SQUASH_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_SOURCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     branch: str
     revision: str
     idempotency_key: str
     push_options: _containers.RepeatedScalarFieldContainer[str]
     nowait: bool
-    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., revision: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., nowait: _Optional[bool] = ...) -> None: ...
+    dry_run: bool
+    squash: bool
+    message: str
+    delete_source: bool
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., revision: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., nowait: _Optional[bool] = ..., dry_run: _Optional[bool] = ..., squash: _Optional[bool] = ..., message: _Optional[str] = ..., delete_source: _Optional[bool] = ...) -> None: ...
+
+class MergeRequest(_message.Message):
+    __slots__ = ("name", "branch", "source", "changes", "expected", "message", "author", "idempotency_key", "push_options")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    AUTHOR_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    branch: str
+    source: str
+    changes: _containers.RepeatedCompositeFieldContainer[FileChange]
+    expected: str
+    message: str
+    author: _contents_pb2.Person
+    idempotency_key: str
+    push_options: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., source: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., expected: _Optional[str] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class UpdateRefsRequest(_message.Message):
     __slots__ = ("name", "updates", "idempotency_key", "push_options")
