@@ -181,8 +181,126 @@ class FileChunk(_message.Message):
     data: bytes
     def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class ReadLinesRequest(_message.Message):
+    __slots__ = ("name", "revision", "path", "start_line", "end_line", "as_text", "version", "page_bytes", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    START_LINE_FIELD_NUMBER: _ClassVar[int]
+    END_LINE_FIELD_NUMBER: _ClassVar[int]
+    AS_TEXT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    path: str
+    start_line: int
+    end_line: int
+    as_text: bool
+    version: int
+    page_bytes: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., start_line: _Optional[int] = ..., end_line: _Optional[int] = ..., as_text: _Optional[bool] = ..., version: _Optional[int] = ..., page_bytes: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class LinePage(_message.Message):
+    __slots__ = ("version", "commit", "file", "start_line", "end_line", "total_lines", "content", "text", "ends_mid_line", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    START_LINE_FIELD_NUMBER: _ClassVar[int]
+    END_LINE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_LINES_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    ENDS_MID_LINE_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    file: File
+    start_line: int
+    end_line: int
+    total_lines: int
+    content: bytes
+    text: str
+    ends_mid_line: bool
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ..., start_line: _Optional[int] = ..., end_line: _Optional[int] = ..., total_lines: _Optional[int] = ..., content: _Optional[bytes] = ..., text: _Optional[str] = ..., ends_mid_line: _Optional[bool] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class FindFilesRequest(_message.Message):
+    __slots__ = ("name", "revision", "globs", "ignore_case", "with_sizes", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    GLOBS_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_CASE_FIELD_NUMBER: _ClassVar[int]
+    WITH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    globs: _containers.RepeatedScalarFieldContainer[str]
+    ignore_case: bool
+    with_sizes: bool
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., globs: _Optional[_Iterable[str]] = ..., ignore_case: _Optional[bool] = ..., with_sizes: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class BlameRequest(_message.Message):
+    __slots__ = ("name", "revision", "path", "start_line", "end_line", "version", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    START_LINE_FIELD_NUMBER: _ClassVar[int]
+    END_LINE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    path: str
+    start_line: int
+    end_line: int
+    version: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., start_line: _Optional[int] = ..., end_line: _Optional[int] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class BlamePage(_message.Message):
+    __slots__ = ("version", "commit", "lines", "commits", "total_lines", "next_page_token")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_LINES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    commit: str
+    lines: _containers.RepeatedCompositeFieldContainer[BlameLine]
+    commits: _containers.RepeatedCompositeFieldContainer[Commit]
+    total_lines: int
+    next_page_token: str
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., lines: _Optional[_Iterable[_Union[BlameLine, _Mapping]]] = ..., commits: _Optional[_Iterable[_Union[Commit, _Mapping]]] = ..., total_lines: _Optional[int] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class BlameLine(_message.Message):
+    __slots__ = ("line_number", "line", "truncated", "commit", "original_path", "original_line_number")
+    LINE_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_PATH_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_LINE_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    line_number: int
+    line: str
+    truncated: bool
+    commit: str
+    original_path: str
+    original_line_number: int
+    def __init__(self, line_number: _Optional[int] = ..., line: _Optional[str] = ..., truncated: _Optional[bool] = ..., commit: _Optional[str] = ..., original_path: _Optional[str] = ..., original_line_number: _Optional[int] = ...) -> None: ...
+
 class LogRequest(_message.Message):
-    __slots__ = ("name", "revision", "exclude", "paths", "first_parent", "version", "page_size", "page_token")
+    __slots__ = ("name", "revision", "exclude", "paths", "first_parent", "version", "page_size", "page_token", "author", "text", "since", "until", "actor")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     EXCLUDE_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +309,11 @@ class LogRequest(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    AUTHOR_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     revision: str
     exclude: str
@@ -199,7 +322,12 @@ class LogRequest(_message.Message):
     version: int
     page_size: int
     page_token: str
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., exclude: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., first_parent: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    author: str
+    text: str
+    since: str
+    until: str
+    actor: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., exclude: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., first_parent: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., author: _Optional[str] = ..., text: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., actor: _Optional[str] = ...) -> None: ...
 
 class LogPage(_message.Message):
     __slots__ = ("version", "commits", "next_page_token")
@@ -244,7 +372,7 @@ class Person(_message.Message):
     def __init__(self, name: _Optional[str] = ..., email: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
 
 class DiffRequest(_message.Message):
-    __slots__ = ("name", "base", "revision", "paths", "names_only", "version", "page_size", "page_token")
+    __slots__ = ("name", "base", "revision", "paths", "names_only", "version", "page_size", "page_token", "from_merge_base", "with_stats")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +381,8 @@ class DiffRequest(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FROM_MERGE_BASE_FIELD_NUMBER: _ClassVar[int]
+    WITH_STATS_FIELD_NUMBER: _ClassVar[int]
     name: str
     base: str
     revision: str
@@ -261,7 +391,9 @@ class DiffRequest(_message.Message):
     version: int
     page_size: int
     page_token: str
-    def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revision: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., names_only: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    from_merge_base: bool
+    with_stats: bool
+    def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revision: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., names_only: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., from_merge_base: _Optional[bool] = ..., with_stats: _Optional[bool] = ...) -> None: ...
 
 class DiffPage(_message.Message):
     __slots__ = ("version", "base", "commit", "files", "next_page_token")
@@ -278,7 +410,7 @@ class DiffPage(_message.Message):
     def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class FileDiff(_message.Message):
-    __slots__ = ("status", "path", "old_path", "old_mode", "new_mode", "old_oid", "new_oid", "patch", "patch_bytes", "truncated")
+    __slots__ = ("status", "path", "old_path", "old_mode", "new_mode", "old_oid", "new_oid", "patch", "patch_bytes", "truncated", "additions", "deletions", "binary")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     OLD_PATH_FIELD_NUMBER: _ClassVar[int]
@@ -289,6 +421,9 @@ class FileDiff(_message.Message):
     PATCH_FIELD_NUMBER: _ClassVar[int]
     PATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    ADDITIONS_FIELD_NUMBER: _ClassVar[int]
+    DELETIONS_FIELD_NUMBER: _ClassVar[int]
+    BINARY_FIELD_NUMBER: _ClassVar[int]
     status: str
     path: str
     old_path: str
@@ -299,7 +434,10 @@ class FileDiff(_message.Message):
     patch: str
     patch_bytes: bytes
     truncated: bool
-    def __init__(self, status: _Optional[str] = ..., path: _Optional[str] = ..., old_path: _Optional[str] = ..., old_mode: _Optional[str] = ..., new_mode: _Optional[str] = ..., old_oid: _Optional[str] = ..., new_oid: _Optional[str] = ..., patch: _Optional[str] = ..., patch_bytes: _Optional[bytes] = ..., truncated: _Optional[bool] = ...) -> None: ...
+    additions: int
+    deletions: int
+    binary: bool
+    def __init__(self, status: _Optional[str] = ..., path: _Optional[str] = ..., old_path: _Optional[str] = ..., old_mode: _Optional[str] = ..., new_mode: _Optional[str] = ..., old_oid: _Optional[str] = ..., new_oid: _Optional[str] = ..., patch: _Optional[str] = ..., patch_bytes: _Optional[bytes] = ..., truncated: _Optional[bool] = ..., additions: _Optional[int] = ..., deletions: _Optional[int] = ..., binary: _Optional[bool] = ...) -> None: ...
 
 class MergeBaseRequest(_message.Message):
     __slots__ = ("name", "first", "second", "version")
@@ -320,6 +458,64 @@ class MergeBases(_message.Message):
     version: int
     commits: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, version: _Optional[int] = ..., commits: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CompareRequest(_message.Message):
+    __slots__ = ("name", "base", "revision", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    base: str
+    revision: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revision: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Comparison(_message.Message):
+    __slots__ = ("version", "base", "commit", "ahead", "behind", "merge_bases")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    BEHIND_FIELD_NUMBER: _ClassVar[int]
+    MERGE_BASES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    base: str
+    commit: str
+    ahead: int
+    behind: int
+    merge_bases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., ahead: _Optional[int] = ..., behind: _Optional[int] = ..., merge_bases: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FindLandedRequest(_message.Message):
+    __slots__ = ("name", "revision", "branch", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    branch: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., branch: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class LandedAs(_message.Message):
+    __slots__ = ("version", "original", "tip", "landed", "how", "commit", "unconfirmed")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_FIELD_NUMBER: _ClassVar[int]
+    TIP_FIELD_NUMBER: _ClassVar[int]
+    LANDED_FIELD_NUMBER: _ClassVar[int]
+    HOW_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    original: str
+    tip: str
+    landed: bool
+    how: str
+    commit: str
+    unconfirmed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., original: _Optional[str] = ..., tip: _Optional[str] = ..., landed: _Optional[bool] = ..., how: _Optional[str] = ..., commit: _Optional[str] = ..., unconfirmed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GrepRequest(_message.Message):
     __slots__ = ("name", "revision", "pattern", "fixed", "ignore_case", "paths", "version", "page_size", "page_token")

@@ -236,6 +236,11 @@ class ContentsService:
                 next_page_token=page.next_token(version=snapshot.version, oids=[root.oid]),
             )
 
+    async def _not_served_yet(self, caller: Caller, request: object) -> None:
+        raise NotImplementedError
+
+    read_lines = find_files = blame = compare = find_landed = _not_served_yet
+
     def _enter_paged(
         self, caller: Caller, request: _PagedRead, page: Page
     ) -> AbstractAsyncContextManager[Snapshot]:
