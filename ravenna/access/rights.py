@@ -101,6 +101,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Queue/CancelEntry": Permission.WRITE,  # and only its own entries
     "/ravenna.v1.Queue/MoveToFront": Permission.MANAGE,
     "/ravenna.v1.Queue/SetPaused": Permission.MANAGE,
+    "/ravenna.v1.Overlaps/ListOverlaps": Permission.READ,  # An outsider is shown no queued change.
     "/ravenna.v1.Hooks/AddHook": Permission.MANAGE,
     "/ravenna.v1.Hooks/ListHooks": Permission.MANAGE,
     "/ravenna.v1.Hooks/RemoveHook": Permission.MANAGE,

@@ -20,6 +20,7 @@ from ravenna.replica.api.files.service import FilesService
 from ravenna.replica.api.fork import Fork
 from ravenna.replica.api.git import GitHandler
 from ravenna.replica.api.hooks import HooksService
+from ravenna.replica.api.overlaps.service import OverlapsService
 from ravenna.replica.api.push import PushHandler
 from ravenna.replica.api.queues import QueueService
 from ravenna.replica.api.read.service import ContentsService
@@ -163,6 +164,7 @@ class Replica:
         )
         self.checks_api = ChecksService(self.snapshots, self.merge_queues, refcas, runtime)
         self.queue_api = QueueService(self.snapshots, self.merge_queues, self.pipeline, runtime)
+        self.overlaps_api = OverlapsService(self.snapshots, resources)
         self.hooks_api = HooksService(self.registry, hook_store, self.hooks, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)

@@ -231,7 +231,13 @@ class Roles:
         """Build the replica, if this node has one. Returns the methods of the API that replicas serve."""
         if REPLICA not in self._settings.roles:
             return _methods(
-                Repositories=None, Contents=None, Changes=None, Checks=None, Queue=None, Hooks=None
+                Repositories=None,
+                Contents=None,
+                Changes=None,
+                Checks=None,
+                Queue=None,
+                Overlaps=None,
+                Hooks=None,
             )
         environment = self._environment
         store = PackStore(environment.blobs, environment.runtime)
@@ -261,6 +267,7 @@ class Roles:
             Changes=replica.changes_api,
             Checks=replica.checks_api,
             Queue=replica.queue_api,
+            Overlaps=replica.overlaps_api,
             Hooks=replica.hooks_api,
         )
         self._file_methods = methods_of(files.SERVICE, replica.files_api)

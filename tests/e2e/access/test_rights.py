@@ -89,6 +89,7 @@ API = {
     "Queue/CancelEntry": ((*WRITE[:5], 404, 404), {"name": "NAME", "id": 1}),
     "Queue/MoveToFront": ((*MANAGE[:-1], 404), {"name": "NAME", "id": 1}),
     "Queue/SetPaused": ((*MANAGE[:-1], 400), {"name": "NAME", "paused": True}),
+    "Overlaps/ListOverlaps": (READ, {"name": "NAME", "branch": "main"}),
     "Tokens/CreateTokens": (ADMIN, {"tokens": [{"repositories": ["NAME"]}]}),
     "Tokens/ListTokens": (ADMIN, {}),
     "Tokens/RenewTokens": (ADMIN, {"tokens": NO_SUCH, "ttlSeconds": 60}),

@@ -1,0 +1,1 @@
+"""Find the other work that touches the same files as a branch."""
