@@ -13,6 +13,8 @@ from ravenna.proto.spelling import to_api_text
 # Mappings from paths. Each has three forms, since a type checker wants a mapping's key type to match exactly.
 Contents = Mapping[str, bytes | str] | Mapping[bytes, bytes | str] | Mapping[Name, bytes | str]
 Names = Mapping[str, str] | Mapping[bytes, Name] | Mapping[Name, Name]
+Replacements = Iterable[tuple[Name, bytes | str, bytes | str]]  # each a path, its old text and the new
+Patches = bytes | str | Iterable[bytes | str]
 
 
 class WriteMethods:
@@ -37,6 +39,8 @@ class WriteMethods:
         delete: Name | Iterable[Name] = (),
         rename: Names | None = None,
         modes: Names | None = None,
+        replace: Replacements = (),
+        patch: Patches = (),
         expected: str | None = None,
         start: Name = "",
         land: bool = False,
@@ -49,11 +53,13 @@ class WriteMethods:
     ) -> api.CommitResult:
         """Commit changes to files on a branch. A branch that does not exist is created, from `start`.
 
-        The changes apply in this order: `delete`, `rename` (old path to new), `put`, `modes`.
+        The changes apply in this order: `delete`, `rename` (old path to new), `put`, `patch`, `replace`,
+        `modes`. A patch is what `git apply` takes. Each of `replace` is a path, old text that occurs in that
+        file exactly once, and new text. Raises `FailedPrecondition` if a change does not fit.
 
         Raises `Aborted` unless the branch is at the commit `expected`. With `land` the branch may have moved
         on, and it raises `Conflict` if the change cannot be rebased from there. With `land` and no
-        `expected`, it may only add files.
+        `expected`, it may only add files, and its replacements and patches apply to the tip at their turn.
         """
         changes = [api.FileChange(path=path, delete=True) for path in all_to_api_text(delete)]
         for old_path, new_path in (rename or {}).items():

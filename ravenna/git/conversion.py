@@ -92,6 +92,12 @@ class Conversion(NamedTuple):
             content = _EXPANDED_ID.sub(b"$Id$", content)
         return content
 
+    def unmistakable(self, stored: bytes) -> bytes:
+        """Return content that is in the stored form so that `to_stored` will not decode it a second time."""
+        if not self.encoding_name or (b"\0" not in stored and b"\x1b" not in stored):
+            return stored
+        return Conversion(encoding_name=self.encoding_name).to_work_tree(stored, blob_oid=b"")
+
     def _to_utf_8(self, content: bytes) -> bytes:
         """Decode a file from the work tree's encoding, unless it is in the stored form already.
 
@@ -124,8 +130,11 @@ def _unless_utf_8(encoding_name: Value | None) -> bytes:
 def _is_stored_form(content: bytes) -> bool:
     """Whether content is UTF-8 text."""
     # UTF-16 is full of NULs, and ISO 2022 of escapes, and either may be valid UTF-8 too.
-    if b"\0" in content or b"\x1b" in content:
-        return False
+    return b"\0" not in content and b"\x1b" not in content and is_utf_8(content)
+
+
+def is_utf_8(content: bytes) -> bool:
+    """Whether content is valid UTF-8."""
     try:
         content.decode()
     except UnicodeDecodeError:

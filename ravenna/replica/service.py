@@ -15,6 +15,7 @@ from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
 from ravenna.refcas.interface import RefCas
 from ravenna.replica.api.checks import ChecksService
+from ravenna.replica.api.edit.recorded import replay
 from ravenna.replica.api.edit.service import ChangesService
 from ravenna.replica.api.files.service import FilesService
 from ravenna.replica.api.fork import Fork
@@ -137,7 +138,7 @@ class Replica:
         )
 
         # land/
-        resources = LandingResources(self.pipeline, blobs, cache, git, runtime)
+        resources = LandingResources(self.pipeline, blobs, cache, git, runtime, replay)
         self.merge_queues = MergeQueues(self.registry, refcas, resources, is_preferred)
         self.queues = LandingQueues(self.registry, self.merge_queues, resources)
 

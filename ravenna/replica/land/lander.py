@@ -10,6 +10,7 @@ from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
 from ravenna.git.process import Git
 from ravenna.git.receive import KEEP_IDS
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import records_pb2 as pb
@@ -18,7 +19,7 @@ from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.lfs_files import LfsFiles
 from ravenna.replica.land.mainline import Mainline
-from ravenna.replica.land.pending_commit import PendingCommit
+from ravenna.replica.land.pending_commit import EditedTree, PendingCommit, ReplayChanges
 from ravenna.replica.land.rebase import Rebaser
 from ravenna.replica.land.result import CONFLICT, Conflict, LandingResult, Refused
 from ravenna.replica.state.repository import Repository
@@ -40,6 +41,7 @@ class LandingResources(NamedTuple):
     cache: PackCache
     git: Git
     runtime: Runtime
+    replay_changes: ReplayChanges
 
 
 class Landing(NamedTuple):
@@ -103,6 +105,12 @@ class Lander:
         if KEEP_IDS in origin.push_options:
             return await rebaser.land_keeping_ids(tip, head, self.committer(origin))
         return await rebaser.land_commits(tip, head, self.committer(origin))
+
+    async def replay(self, changes: bytes, objects: ObjectGraph, tree: bytes) -> EditedTree:
+        """Make the recorded changes of a pending commit to a tree."""
+        resources = self._resources
+        lfs = LfsObjects(self._repository.id, resources.blobs, resources.runtime)
+        return await resources.replay_changes(changes, lfs, objects, tree)
 
     def committer(self, origin: pb.Origin) -> Person:
         """Return the committer of the commits that are made for a landing now."""

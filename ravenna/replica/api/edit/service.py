@@ -37,13 +37,15 @@ from ravenna.git import refnames, refpatterns
 from ravenna.git.commits import Person
 from ravenna.git.receive import NOWAIT, Command, check_options
 from ravenna.git.revisions import parse_oid
+from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
+from ravenna.replica.api.edit.recorded import record
 from ravenna.replica.api.edit.staging import stage_edits
-from ravenna.replica.api.edit.tree_edits import Edit, parse_edits
+from ravenna.replica.api.edit.tree_edits import Edit, parse_edits, parsing_weight
 from ravenna.replica.graph.snapshot import Snapshot, SnapshotLoader
 from ravenna.replica.land.lander import Landing
 from ravenna.replica.land.lfs_files import LfsFiles
@@ -60,7 +62,6 @@ from ravenna.runtime import Runtime
 
 T = TypeVar("T")
 
-_CHANGE_WEIGHT_BYTES = 512  # the work of parsing one change, beside its content
 
 
 class _LostRace(Aborted):
@@ -125,7 +126,7 @@ class ChangesService:
             branch = validation.branch_of(snapshot.state, request.branch)
             validation.check_may_write(caller, refnames.landing_ref(branch) if request.land else branch)
 
-            weight_bytes = size_bytes + _CHANGE_WEIGHT_BYTES * len(request.changes)
+            weight_bytes = parsing_weight(request.changes, size_bytes)
             edits = await snapshot.objects.compute(weight_bytes, parse_edits, request.changes)
             digest = b""
             if request.idempotency_key:
@@ -162,10 +163,11 @@ class ChangesService:
         tip = snapshot.state.refs.oid(parsed.branch)
         base, start_point = await _base_and_start_point(request, snapshot, parsed.branch)
         quota = quotas.pack_quota_for(writer.caller, repository.state)
+        lfs = LfsObjects(repository.id, self._blobs, self._runtime)
         pending = PendingCommit(
             base=base,
             start_point=start_point,
-            edit=partial(stage_edits, parsed.edits, quota.check),
+            edit=partial(stage_edits, parsed.edits, quota.check, lfs=lfs),
             author=parsed.author,
             message=parsed.message,
             allow_empty=request.allow_empty,
@@ -173,6 +175,8 @@ class ChangesService:
         )
         if request.land:  # The queue makes the commit, once its turn has come.
             quota.check(parsed.size_bytes)
+            if not base and any(edit.checks_content for edit in parsed.edits):
+                pending = pending._replace(recorded_changes=record(request.changes))
             return await self._land(writer, repository, parsed.branch, pending)
 
         push_options = writer.provenance.origin.push_options

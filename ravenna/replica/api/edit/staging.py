@@ -4,6 +4,7 @@ The edits are first applied as they came, which shows what `.gitattributes` the 
 for other content anywhere, or a submodule has moved or gone, the tree is made again with corrections.
 """
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from ravenna.git.conversion import CONVERSION_ATTRIBUTES, BadText, Conversion, h
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.trees import DIRECTORY, SUBMODULE, Path, TreeEntry, join
+from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.replica.api.edit.content_edits import ContentEditor
 from ravenna.replica.api.edit.tree_edits import Edit, TreeEditor, refusal
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import ObjectGraph
@@ -23,46 +26,71 @@ _GITMODULES = (gitmodules.FILE_NAME,)
 _GITMODULES_BYTES_MAX = 1 * MIB  # A push may bring no larger one.
 _CONFIG_WEIGHT = 16  # of parsing, for each byte
 _LOOKUP_WEIGHT_BYTES = 1 * KIB
+_EDITS_PER_TURN = 64  # of the event loop
 
 
 async def stage_edits(
-    edits: Sequence[Edit], check_quota: Callable[[int], None], objects: ObjectGraph, root: bytes
+    edits: Sequence[Edit], check_quota: Callable[[int], None], objects: ObjectGraph, root: bytes, *, lfs: LfsObjects | None = None,
 ) -> EditedTree:
     """Apply edits to a tree. Raises `FailedPrecondition` for one that does not fit it.
 
     `check_quota` is given the size of what goes to Git LFS, since the commit's pack will not show that.
+    Without `lfs`, the text of an LFS file cannot be edited.
     """
     editor = TreeEditor(objects, root)
-    await editor.apply_all(edits)
+    old_attributes = TreeAttributes(objects, root, CONVERSION_ATTRIBUTES)
+    await _apply_in_order(edits, editor, ContentEditor(editor, objects, old_attributes, lfs))
     savepoint = objects.savepoint()
     new_root = await editor.write()
 
-    staging = _Staging(objects, root, new_root)
+    staging = _Staging(objects, root, new_root, old_attributes)
     await staging.convert_written(editor.written)
     await staging.convert_moved(editor.moved, editor.written)
     if any(edit.deletes or edit.rename_from for edit in edits):
         await staging.follow_submodules(editor.moved)
     if not staging.corrections:
-        return EditedTree(new_root, {})
+        return EditedTree(new_root, {}, _checked_paths(edits))
     check_quota(sum(map(len, staging.lfs_contents.values())))
     objects.roll_back(savepoint)  # The content as it came must not be stored too.
     await editor.apply_all(
         Edit(path, content, rename_from=(), mode=b"", deletes=False)
         for path, content in staging.corrections.items()
     )
-    return EditedTree(await editor.write(), staging.lfs_contents)
+    return EditedTree(await editor.write(), staging.lfs_contents, _checked_paths(edits))
+
+
+async def _apply_in_order(edits: Sequence[Edit], tree: TreeEditor, contents: ContentEditor) -> None:
+    for count, edit in enumerate(edits, 1):
+        if edit.replacement:
+            await contents.replace(edit.path, edit.replacement, edit.mode)
+        elif edit.patch:
+            await contents.patch(edit.patch)
+        else:
+            await tree.apply_all([edit])
+        if count % _EDITS_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+def _checked_paths(edits: Sequence[Edit]) -> set[Path]:
+    """Return the paths that replacements and patches change, and whose content no other edit overwrites."""
+    checked = {path for edit in edits if edit.checks_content for path in edit.paths}
+    overwriting = [edit for edit in edits if edit.content is not None or edit.deletes or edit.rename_from]
+    if not checked or not overwriting:
+        return checked
+    overwritten = {path for edit in overwriting for path in edit.paths}
+    return {path for path in checked if not any(path[: end + 1] in overwritten for end in range(len(path)))}
 
 
 class _Staging:
     """Works out what must be stored otherwise than the edits have left it."""
 
-    def __init__(self, objects: ObjectGraph, old_root: bytes, new_root: bytes) -> None:
+    def __init__(self, objects: ObjectGraph, old_root: bytes, new_root: bytes, old_attributes: TreeAttributes) -> None:
         self.corrections: dict[Path, bytes] = {}  # the content to store
         self.lfs_contents: dict[Pointer, bytes] = {}
         self._objects = objects
         self._old_root = old_root
         self._new_root = new_root
-        self._old_attributes = TreeAttributes(objects, old_root, CONVERSION_ATTRIBUTES)
+        self._old_attributes = old_attributes
         self._new_attributes = TreeAttributes(objects, new_root, CONVERSION_ATTRIBUTES)
 
     async def convert_written(self, written: Mapping[Path, bytes]) -> None:

@@ -11,7 +11,7 @@ from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.lander import Lander
-from ravenna.replica.land.pending_commit import EditedTree, PendingCommit
+from ravenna.replica.land.pending_commit import EditedTree, PendingCommit, recorded_changes_of
 from ravenna.replica.land.result import REFUSED, LandingResult
 
 _CONFLICT_BYTES_MAX = 4096  # of the paths that one build records
@@ -53,12 +53,13 @@ def refused_build(entry_id: int, onto: bytes, error: RavennaError) -> pb.Build:
 
 async def _apply(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
     if entry.only_own_changes:
-        return await lander.land(onto, await _own_changes_of(entry.head, lander.objects), entry.origin)
+        return await lander.land(onto, await _own_changes_of(entry.head, lander), entry.origin)
     return await lander.land(onto, entry.head, entry.origin)
 
 
-async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
+async def _own_changes_of(head: bytes, lander: Lander) -> PendingCommit:
     """Describe a commit that the API has made as one that is to be made again, on another parent."""
+    objects = lander.objects
     commit = await objects.commit(head)
     text = await objects.commit_text(head)
     is_empty = commit.tree == await objects.tree_of(commit.parents[0])
@@ -66,7 +67,7 @@ async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
     async def edit(_objects: ObjectGraph, _base_tree: bytes) -> EditedTree:
         return EditedTree(commit.tree, {})
 
-    return PendingCommit(
+    pending = PendingCommit(
         base=commit.parents[0],
         start_point=b"",
         edit=edit,
@@ -75,6 +76,10 @@ async def _own_changes_of(head: bytes, objects: ObjectGraph) -> PendingCommit:
         allow_empty=is_empty,  # An empty one has joined only if that was allowed.
         may_overwrite=True,
     )
+    changes = recorded_changes_of(text)
+    if changes:  # Its replacements and patches are for whatever the branch is at by now.
+        return pending._replace(base=b"", edit=partial(lander.replay, changes), may_overwrite=False)
+    return pending
 
 
 def _as_build(entry: pb.QueueEntry, onto: bytes, result: LandingResult | RavennaError) -> pb.Build:
