@@ -67,6 +67,21 @@ _push_option = click.option(
 )
 @click.option("--from", "start", type=api_text, default="", metavar="REV", help="Where a new branch starts.")
 @click.option("--put", "puts", multiple=True, metavar="PATH=FILE", help="A FILE of - is stdin. Repeatable.")
+@click.option(
+    "--replace",
+    "replacements",
+    type=(api_text, str, str),
+    multiple=True,
+    metavar="PATH OLD NEW",
+    help="OLD must occur in the file exactly once. Repeatable.",
+)
+@click.option(
+    "--patch",
+    "patches",
+    multiple=True,
+    metavar="FILE",
+    help="As `git apply` takes it; - is stdin. Repeatable.",
+)
 @click.option("--delete", "deletes", type=api_text, multiple=True, metavar="PATH", help="A file or a folder.")
 @click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="A file or a folder.")
 @click.option(
@@ -78,7 +93,8 @@ _push_option = click.option(
 @click.option(
     "--land",
     is_flag=True,
-    help="Land it, so the branch may have moved on from --expect. With no --expect, it may only add files.",
+    help="Land it, so the branch may have moved on from --expect. With no --expect, it may add files, "
+    "and --replace and --patch apply to the tip as it is then.",
 )
 @click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
 @_no_wait_option
@@ -93,6 +109,8 @@ def commit(
     expect: str | None,
     start: str,
     puts: Sequence[str],
+    replacements: Sequence[tuple[str, str, str]],
+    patches: Sequence[str],
     deletes: Sequence[str],
     renames: Sequence[str],
     modes: Sequence[str],
@@ -104,12 +122,16 @@ def commit(
     options: Sequence[str],
 ) -> Result:
     """Commit changes to files, and print the commit's id. A branch that does not exist is created."""
-    if not (puts or deletes or renames or modes or allow_empty):
-        raise click.UsageError("give --put, --delete, --rename, --mode or --allow-empty")
+    if not (puts or replacements or patches or deletes or renames or modes or allow_empty):
+        raise click.UsageError("give --put, --replace, --patch, --delete, --rename, --mode or --allow-empty")
     person = _PERSON.fullmatch(author)
     if not person:
         raise click.UsageError("write --author as 'NAME <EMAIL>'")
-    files = _read_files(_parse_pairs("--put", puts, _is_stdin_or_exists))
+    sources = _parse_pairs("--put", puts, _is_stdin_or_exists)
+    if [*sources.values(), *patches].count("-") > 1:
+        raise click.UsageError("only one --put or --patch can read stdin")
+    files = _read_files(sources)
+    diffs = _read_files({str(number): file for number, file in enumerate(patches)}).values()
     new_paths = _parse_pairs("--rename", renames)
     given_modes = _parse_pairs("--mode", modes, str.isdigit)
     return _commit_result(
@@ -118,6 +140,8 @@ def commit(
             branch,
             "\n\n".join(message),
             put=files,
+            replace=[(path, os.fsencode(old), os.fsencode(new)) for path, old, new in replacements],
+            patch=diffs,
             delete=deletes,
             rename=new_paths,
             modes={path: _GIT_MODES.get(mode, mode) for path, mode in given_modes.items()},

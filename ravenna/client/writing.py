@@ -67,6 +67,11 @@ class WriteMethods:
         for path, content in (put or {}).items():
             data = content.encode() if isinstance(content, str) else content
             changes.append(api.FileChange(path=to_api_text(path), content=data))
+        for diff in [patch] if isinstance(patch, bytes | str) else patch:
+            changes.append(api.FileChange(patch=_as_bytes(diff)))
+        for path, old, new in replace:
+            replacement = api.Replacement(old=_as_bytes(old), new=_as_bytes(new))
+            changes.append(api.FileChange(path=to_api_text(path), replace=replacement))
         for path, mode in (modes or {}).items():
             changes.append(api.FileChange(path=to_api_text(path), mode=to_api_text(mode)))
         request = api.CommitRequest(
@@ -139,3 +144,8 @@ class WriteMethods:
         if result.outcome == "conflict":
             raise Conflict(result.conflicts)
         return result
+
+
+def _as_bytes(text: bytes | str) -> bytes:
+    """Encode text as UTF-8. Bytes that Python could not decode, as in a command's arguments, come back."""
+    return text.encode(errors="surrogateescape") if isinstance(text, str) else text

@@ -122,7 +122,9 @@ def _why_not(hunk: Hunk, content: bytes) -> str:
     if hunk.must_start_file and not content.startswith(old_text):
         line = content.count(b"\n", 0, at) + 1
         return f"a hunk for line 1 must match at the start of the file, and its old lines are at line {line}"
-    if hunk.must_end_file and not (content == old_text if hunk.must_start_file else content.endswith(old_text)):
+    if hunk.must_end_file and not (
+        content == old_text if hunk.must_start_file else content.endswith(old_text)
+    ):
         return "a hunk with no context after it must match at the end of the file; add a line of context"
     if old_text and not old_text.endswith(b"\n") and not content.endswith(old_text):
         return "it says that the file ends with no newline there, and the file goes on"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ravenna.errors import InvalidArgument, LimitExceeded
 from ravenna.git.hunks import BinaryHunk, Hunk, split_lines
-from ravenna.git.patch_names import is_dev_null, is_dated_at_epoch, name_in_diff_line, name_of, plain_name_of
+from ravenna.git.patch_names import is_dated_at_epoch, is_dev_null, name_in_diff_line, name_of, plain_name_of
 from ravenna.git.trees import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 
 _FILES_MAX = 10_000
@@ -238,7 +238,9 @@ class _Parser:
                 self._at += 1
             # The hunk that undoes this one may follow, and is skipped like any other text.
             diff.is_binary = True
-            diff.binary_hunk = BinaryHunk(header[1] == b"delta", int(header[2]), self._lines[start : self._at])
+            diff.binary_hunk = BinaryHunk(
+                header[1] == b"delta", int(header[2]), self._lines[start : self._at]
+            )
 
     def _peek(self, ahead: int = 0) -> bytes:
         """Return a line that has not been read yet, or nothing past the end."""

@@ -75,7 +75,7 @@ def describe_nearest(content: bytes, wanted: bytes) -> str:
 
 def _likeliest_line(squeezed: bytes, line_ends: list[int], wanted: bytes) -> int | None:
     """Return the index of the line at which a text like `wanted` starts. Rare samples count for more."""
-    wanted_lines = [_squeezed(line) for line in wanted[: _SHOWN_BYTES_MAX].split(b"\n")]
+    wanted_lines = [_squeezed(line) for line in wanted[:_SHOWN_BYTES_MAX].split(b"\n")]
     samples = [
         (index, line[at : at + _SAMPLE_BYTES])
         for index, line in enumerate(wanted_lines)

@@ -205,7 +205,9 @@ class ContentEditor:
             await meter.next_turn()
         if conversion.is_lfs or not conversion.changes_checkout:
             return [content]
-        return await self._objects.compute(_EDITING_WEIGHT * len(content), _both_forms, content, file, conversion)
+        return await self._objects.compute(
+            _EDITING_WEIGHT * len(content), _both_forms, content, file, conversion
+        )
 
     async def _read_lfs(self, path: Path, pointer: Pointer) -> bytes:
         if pointer.size_bytes > _FILE_BYTES_MAX:
@@ -219,7 +221,9 @@ class ContentEditor:
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps
         if self._steps_left < 0:
-            raise LimitExceeded("the edits need too much searching; split them, or correct their line numbers")
+            raise LimitExceeded(
+                "the edits need too much searching; split them, or correct their line numbers"
+            )
 
     def _count_size(self, path: Path, size_bytes: int) -> None:
         self._edited_bytes += size_bytes - self._sizes.get(path, 0)

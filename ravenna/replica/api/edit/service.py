@@ -63,7 +63,6 @@ from ravenna.runtime import Runtime
 T = TypeVar("T")
 
 
-
 class _LostRace(Aborted):
     """A ref moved after it was read, or another write took the idempotency key. Nothing was changed."""
 

@@ -30,7 +30,12 @@ _EDITS_PER_TURN = 64  # of the event loop
 
 
 async def stage_edits(
-    edits: Sequence[Edit], check_quota: Callable[[int], None], objects: ObjectGraph, root: bytes, *, lfs: LfsObjects | None = None,
+    edits: Sequence[Edit],
+    check_quota: Callable[[int], None],
+    objects: ObjectGraph,
+    root: bytes,
+    *,
+    lfs: LfsObjects | None = None,
 ) -> EditedTree:
     """Apply edits to a tree. Raises `FailedPrecondition` for one that does not fit it.
 
@@ -84,7 +89,9 @@ def _checked_paths(edits: Sequence[Edit]) -> set[Path]:
 class _Staging:
     """Works out what must be stored otherwise than the edits have left it."""
 
-    def __init__(self, objects: ObjectGraph, old_root: bytes, new_root: bytes, old_attributes: TreeAttributes) -> None:
+    def __init__(
+        self, objects: ObjectGraph, old_root: bytes, new_root: bytes, old_attributes: TreeAttributes
+    ) -> None:
         self.corrections: dict[Path, bytes] = {}  # the content to store
         self.lfs_contents: dict[Pointer, bytes] = {}
         self._objects = objects

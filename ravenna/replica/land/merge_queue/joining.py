@@ -111,7 +111,12 @@ class JoiningBatch:
             parent = head.base or self._tip
             lander = self._lander
             made = await make_commit(
-                lander.objects, parent, head, lander.committer(origin), lander.lfs_files(origin), is_for_queue=bool(self._tip),
+                lander.objects,
+                parent,
+                head,
+                lander.committer(origin),
+                lander.lfs_files(origin),
+                is_for_queue=bool(self._tip),
             )
             if made.outcome == UNCHANGED:
                 return LandingResult(UNCHANGED, self._tip)
