@@ -22,6 +22,7 @@ from benchmarks.merge_queue import queue, thirty
 from benchmarks.moving import import_, lfs, rsync
 from benchmarks.pushes import latency, push, small_edits, whole
 from benchmarks.reads import busy, cold, moving, reads, steps
+from benchmarks.replacing import one_file, replace
 from benchmarks.servers import Ravenna, finish_load, git, start_load, stock_git, timed_git
 from benchmarks.soak import soak
 
@@ -46,11 +47,13 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         land,
         latency,
         moving,
+        one_file,
         push,
         queue,
         reads,
         refcas,
         refs,
+        replace,
         rsync,
         small_edits,
         soak,

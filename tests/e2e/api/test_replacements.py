@@ -151,7 +151,7 @@ def test_agents_that_edit_neighbouring_lines_all_land(anywhere, name):
     with ThreadPoolExecutor(16) as pool:
         assert len(set(pool.map(land, range(16)))) == 16
     assert client.read_file(name, "main", "file").decode() == LINES.replace("old", "new")
-    with pytest.raises(FailedPrecondition, match="0 matches.*'line 3 is new'"):
+    with pytest.raises(FailedPrecondition, match=r"0 matches.*'line 3 is new'"):
         land(3)
 
 

@@ -6,7 +6,7 @@ the result as it does any new content.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -64,8 +64,14 @@ class ContentEditor:
             forms = [await self._read_lfs(path, pointer)]
         elif conversion.encoding_name and not is_utf_8(new):
             forms = forms[-1:]  # It must not be mixed into the stored form, which is UTF-8.
-        form = next((form for form in forms if old in form), forms[0]) if forms[1:] else forms[0]
-        content = await self._edited(path, form, partial(replace_once, old=old, new=new))
+        form = next((form for form in forms if len(forms) == 1 or old in form), forms[0])
+        self._spend(len(form) // _BYTES_PER_STEP)
+        weight_bytes = _EDITING_WEIGHT * (len(form) + len(old) + len(new))
+        try:
+            content = await self._objects.compute(weight_bytes, replace_once, form, old, new)
+        except Mismatch as mismatch:
+            raise refusal(path, str(mismatch)) from None
+        self._count_size(path, len(content))
         if form is not forms[-1]:
             content = conversion.unmistakable(content)
         await self._tree.set_file(path, File(mode or file.mode, content=content))
@@ -114,11 +120,7 @@ class ContentEditor:
         if diff.old_name and new_path and not diff.hunks and not diff.is_binary:
             return source._replace(mode=mode)
 
-        if diff.is_binary:
-            edit = partial(self._apply_binary, diff)
-        else:
-            edit = partial(self._apply_text, diff)
-        content = await self._edited_in_any_form(path, source, edit, diff)
+        content = await self._patched_content(path, source, diff)
         if not new_path and content:
             raise refusal(path, "has more in it than the patch deletes")
         self._count_size(new_path, len(content))
@@ -129,9 +131,7 @@ class ContentEditor:
             raise refusal(path, "is a submodule, so the patch must give it as 'Subproject commit ID'")
         return File(SUBMODULE, bytes.fromhex(line[1].decode()))
 
-    async def _edited_in_any_form(
-        self, path: Path, file: File, edit: Callable[[bytes], bytes], diff: FileDiff
-    ) -> bytes:
+    async def _patched_content(self, path: Path, file: File, diff: FileDiff) -> bytes:
         """Apply a diff to the first form of a file that takes it. The error is that of the first form."""
         conversion = await self._conversion_of(path, file)
         forms = await self._forms(path, file, conversion)
@@ -140,15 +140,12 @@ class ContentEditor:
         if pointer and diff.hunks and not set(diff.hunks[0].old_lines) & set(forms[0].splitlines(True)):
             forms = [await self._read_lfs(path, pointer)]
 
-        added_bytes = diff.binary_hunk.size_bytes if diff.binary_hunk else 0
-        added_bytes += sum(_BYTES_PER_STEP + len(hunk.new_lines) for hunk in diff.hunks)
-        if diff.binary_hunk and diff.binary_hunk.is_delta:
-            added_bytes += _FILE_BYTES_MAX  # A small delta can make a large file.
+        edit = partial(self._apply_binary if diff.is_binary else self._apply_text, diff)
         mismatches = []
         for form in forms:
             self._spend(len(form) // _BYTES_PER_STEP)
             try:
-                content = await self._objects.compute(_EDITING_WEIGHT * (len(form) + added_bytes), edit, form)
+                content = await self._objects.compute(_patching_weight(diff, form), edit, form)
             except Mismatch as mismatch:
                 mismatches.append(mismatch)
                 continue
@@ -173,15 +170,6 @@ class ContentEditor:
         if oid_of(patched).hex() != diff.new_id:
             raise Mismatch("has a binary patch whose result is not the blob that its header names")
         return patched
-
-    async def _edited(self, path: Path, content: bytes, edit: Callable[[bytes], bytes]) -> bytes:
-        self._spend(len(content) // _BYTES_PER_STEP)
-        try:
-            edited = await self._objects.compute(_EDITING_WEIGHT * len(content), edit, content)
-        except Mismatch as mismatch:
-            raise refusal(path, str(mismatch)) from None
-        self._count_size(path, len(edited))
-        return edited
 
     # Reading
 
@@ -230,6 +218,14 @@ class ContentEditor:
         self._sizes[path] = size_bytes
         if self._edited_bytes > _EDITED_BYTES_MAX:
             raise LimitExceeded(f"the edited files are over the limit of {size_text(_EDITED_BYTES_MAX)}")
+
+
+def _patching_weight(diff: FileDiff, content: bytes) -> int:
+    """Estimate the work of applying a diff, each of whose hunks may have to be looked for in all the file."""
+    if diff.binary_hunk:
+        return _FILE_BYTES_MAX  # A small one can make a large file.
+    line_count = sum(len(hunk.old_lines) + len(hunk.new_lines) for hunk in diff.hunks)
+    return (_EDITING_WEIGHT + len(diff.hunks)) * len(content) + _BYTES_PER_STEP * line_count
 
 
 def _both_forms(content: bytes, file: File, conversion: Conversion) -> list[bytes]:

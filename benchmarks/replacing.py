@@ -1,0 +1,129 @@
+"""The recipes about agents that replace a line of a file, and land that with no clone."""
+
+import itertools
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import click
+
+from benchmarks.servers import Ravenna, git, stock_git
+from ravenna.client import Client
+
+_ONE_FILE_TIMES_MIN = 20
+_NO_CLONE_TIMES_MIN = 30
+
+
+@click.command("one-file")
+@click.option("--agents", default=128)
+@click.option("--seconds", default=10.0, help="For each of the two ways.")
+@click.pass_obj
+def one_file(folder: Path, agents: int, seconds: float) -> None:
+    """Agents that each land changes to their own line of one file: as whole files, and as replacements."""
+    with Ravenna(folder) as ours:
+        rates = []
+        for way in "put", "replace":
+            merges = ours.metric("git_merges_total")
+            rates.append(_landing_rate(ours, way, agents, seconds))
+            merges = ours.metric("git_merges_total") - merges
+            print(f"{way}: {rates[-1]:.0f} landings a second; {merges:.0f} merged by git", flush=True)
+    times = rates[1] / rates[0]
+    print(f"replacing is {times:.0f} times as fast")
+    if times < _ONE_FILE_TIMES_MIN:
+        sys.exit(f"that is under {_ONE_FILE_TIMES_MIN}")
+
+
+def _line(agent: int, count: int) -> str:
+    return f"agent_{agent} = {count}\n"
+
+
+def _file(counts: list[int]) -> str:
+    """An empty line parts the agents' lines, since git's merge takes neighbouring changes for a conflict."""
+    return "\n".join(_line(agent, count) for agent, count in enumerate(counts))
+
+
+def _landing_rate(ours: Ravenna, way: str, agents: int, seconds: float) -> float:
+    """Have every agent count up in its line for so long, and return how many changes landed in a second."""
+    name = f"bench/{way}"
+
+    def work(agent: int) -> int:
+        with ours.client() as client:
+            for count in itertools.count():
+                if time.monotonic() >= started + seconds:
+                    break
+                old, new = _line(agent, count), _line(agent, count + 1)
+                if way == "replace":
+                    client.commit(name, "main", new, replace=[("file", old, new)], land=True)
+                else:
+                    read = client.read_files(name, "main", ["file"])
+                    content = read.files[0].content.decode().replace(old, new)
+                    client.commit(name, "main", new, put={"file": content}, expected=read.commit, land=True)
+        return count
+
+    with ours.client() as admin, ThreadPoolExecutor(agents) as pool:
+        admin.create_repository(name)
+        admin.commit(name, "main", "Start", put={"file": _file([0] * agents)})
+        started = time.monotonic()
+        counts = list(pool.map(work, range(agents)))
+        elapsed_seconds = time.monotonic() - started
+        if admin.read_file(name, "main", "file").decode() != _file(counts):
+            sys.exit("main does not have every change")
+    return sum(counts) / elapsed_seconds
+
+
+@click.command()
+@click.argument("repository", type=click.Path(exists=True, path_type=Path))
+@click.option("--rounds", default=40)
+@click.pass_obj
+def replace(folder: Path, repository: Path, rounds: int) -> None:
+    """Read a file of a real REPOSITORY, replace a line and land that: by the client, and by a clone."""
+    paths = git("-C", repository, "grep", "-Ilze", "", "HEAD").replace("HEAD:", "").split("\0")[:-1]
+    clone_seconds = []
+    client_seconds = []
+    with Ravenna(folder) as ours, stock_git(folder) as stock, ours.client() as client:
+        stock_url = stock.url("replace")
+        for url in stock_url, ours.url("replace"):
+            git("-C", repository, "push", "-q", url, "HEAD:refs/heads/main")
+        git("-C", stock.path("replace"), "repack", "-adbq")
+        ours.command("compact", "bench/replace")
+        client.read_file("bench/replace", "main", paths[0])  # It warms the cache.
+        for n in range(rounds):
+            path = random.Random(n).choice(paths)
+            clone = folder / f"clone{n}"
+            started = time.perf_counter()
+            _replace_by_clone(stock_url, clone, path)
+            between = time.perf_counter()
+            _replace_by_client(client, path)
+            client_seconds.append(time.perf_counter() - between)
+            clone_seconds.append(between - started)
+        their_tree = git("-C", clone, "rev-parse", "HEAD^{tree}").strip()
+        if client.resolve("bench/replace", "main^{tree}").oid != their_tree:
+            sys.exit("the two ways gave different trees")
+    by_clone = median(clone_seconds) * 1000
+    by_client = median(client_seconds) * 1000
+    print(f"{by_client:.1f} ms, stock {by_clone:.0f} ms: {by_clone / by_client:.0f} times as fast")
+    if by_clone / by_client < _NO_CLONE_TIMES_MIN:
+        sys.exit(f"that is under {_NO_CLONE_TIMES_MIN}")
+
+
+def _replacement_in(content: bytes) -> tuple[bytes, bytes]:
+    """Choose old text that occurs once, which is mostly the longest line, and new text for it."""
+    longest = max(content.splitlines(), key=len)
+    old = longest if longest and content.count(longest) == 1 else content
+    return old, old + b" # edited"
+
+
+def _replace_by_clone(url: str, clone: Path, path: str) -> None:
+    git("clone", "-q", "--depth=1", url, clone)
+    content = (clone / path).read_bytes()
+    (clone / path).write_bytes(content.replace(*_replacement_in(content)))
+    git("-C", clone, "commit", "-qam", "edit")
+    git("-C", clone, "push", "-q")
+
+
+def _replace_by_client(client: Client, path: str) -> None:
+    old, new = _replacement_in(client.read_file("bench/replace", "main", path))
+    client.commit("bench/replace", "main", "edit", replace=[(path, old, new)], land=True)
