@@ -17,7 +17,9 @@ from ravenna.units import size_text
 
 # The first letter of a line of base 85 says how many bytes the line holds, from 1.
 _LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
-_LINES_PER_STEP = 32  # Moving or comparing so many lines at once costs as much as one step of a search.
+# In bulk, so many lines cost as much as one step of a search.
+_COMPARED_LINES_PER_STEP = 8
+_MOVED_LINES_PER_STEP = 256
 
 
 class Hunk(NamedTuple):
@@ -68,7 +70,7 @@ def apply_hunks(content: bytes, hunks: Sequence[Hunk], spend: Callable[[int], No
         if start is None:
             cause = _why_not(hunk, content)
             raise Mismatch(f"does not take hunk {number} of the patch ({show(hunk.header)}): {cause}")
-        spend((len(lines) - start) // _LINES_PER_STEP)
+        spend((len(lines) - start) // _MOVED_LINES_PER_STEP)
         end = start + len(hunk.old_lines)
         lines[start:end] = hunk.new_lines
         unpatched[start:end] = [None] * len(hunk.new_lines)
@@ -80,7 +82,7 @@ def _find(hunk: Hunk, lines: list[bytes | None], spend: Callable[[int], None]) -
     wanted = hunk.old_lines
     last_start = len(lines) - len(wanted)
     for start in _places(hunk, last_start):
-        spend(1 + len(wanted) // _LINES_PER_STEP)
+        spend(1 + len(wanted) // _COMPARED_LINES_PER_STEP)
         found = lines[start : start + len(wanted)]
         if found == wanted:
             return start

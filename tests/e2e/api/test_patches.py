@@ -78,17 +78,24 @@ def spoiled(randomness, patch):
 
     shifted = re.sub(rb"(?m)^@@ -(\d+)(\S*) \+(\d+)", shift, patch)
     traditional = re.sub(rb"(?m)^(diff --git|index|new file|deleted file) .*\n", b"", patch)
+    # Git skips a binary patch that is cut short, and yet reports success.
+    cut = patch if patch.endswith(b"\n\n") else patch[:-1]
     return randomness.choice(
-        [patch, shifted, shifted, MAIL % patch, patch.replace(b"\n \n", b"\n\n"), traditional, patch[:-1]]
+        [patch, shifted, shifted, MAIL % patch, patch.replace(b"\n \n", b"\n\n"), traditional, cut]
     )
 
 
-def compare(server, name, work, files, patch, modes=None):
+def start_empty(server, name):
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "empty", allow_empty=True)
+
+
+def compare(server, name, work, files, patch):
     """Apply a patch to the staged files, with git and through the API. Returns whether both took it."""
     client = server.client
     branch = f"sample-{os.urandom(6).hex()}"
     put = {os.fsencode(path): content for path, content in files.items()}
-    client.commit(name, branch, "before", put=put, modes=modes, allow_empty=True)
+    client.commit(name, branch, "before", put=put)
     applied = run("git", "apply", "--index", cwd=work.path, stdin=patch, check=False)
     try:
         client.commit(name, branch, "after", patch=patch)
@@ -101,9 +108,9 @@ def compare(server, name, work, files, patch, modes=None):
 
 
 def test_random_patches_do_what_git_apply_does(server, name, work):
-    server.client.create_repository(name)
+    start_empty(server, name)
     outcomes = Counter()
-    for seed in range(60):
+    for seed in range(int(os.environ.get("PATCH_SEEDS", 60))):
         randomness = random.Random(seed)
         before = {path: random_content(randomness) for path in randomness.sample(NAMES, 3)}
         trees = stage(work, before), stage(work, changed(randomness, before), randomness.sample(NAMES, 1))
@@ -119,7 +126,7 @@ def test_random_patches_do_what_git_apply_does(server, name, work):
 
 
 def test_unusual_patches_do_what_git_apply_does(server, name, work):
-    server.client.create_repository(name)
+    start_empty(server, name)
     files = {"a": b"1\n2\n", "b": b"b\n", "dir/c": b"1\n2\n", "dos": b"1\r\n2\r\n"}
     rename = b"diff --git a/%s b/%s\nsimilarity index 100%%\nrename from %s\nrename to %s\n"
     delete_b = b"diff --git a/b b/b\ndeleted file mode 100644\n--- a/b\n+++ /dev/null\n@@ -1 +0,0 @@\n-b\n"

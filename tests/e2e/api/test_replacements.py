@@ -88,7 +88,7 @@ def test_the_command_and_json_replace_and_patch(server, name):
         "--patch",
         "-",
     ]
-    run(*command, env=server.env, stdin=patch)
+    run(*command, env={**server.env, "RAVENNA_DATA": str(server.data)}, stdin=patch)
     assert server.client.read_file(name, "main", "file") == b"--b=\xff\nb\nd\n"
 
     changes = [
