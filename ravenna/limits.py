@@ -238,13 +238,21 @@ class ApiLimits:
     patch_bytes_max: int = 1 * MIB
     # A commit message. A longer one is refused in a commit, and cut in a log.
     message_bytes_max: int = 64 * KIB
-    # One line that grep finds. A longer one is cut, and marked as truncated.
+    # One line of a grep or a blame. A longer one is cut, and marked as truncated.
     match_bytes_max: int = 2000
     # The paths in one diff, all of which git holds in memory. A larger diff is refused.
     diff_paths_max: int = 500_000
     # A pattern for grep. A longer one is refused.
     pattern_bytes_max: int = 4 * KIB
-    # One diff, search, log or merge base in C git. After that git is ended, and the call fails.
+    # The globs in one search for files, with their braces expanded. A request with more is refused.
+    globs_max: int = 100
+    # The paths that are tried for one page of a search for files. Past it the page ends, however short it is.
+    glob_paths_max: int = 100_000
+    # A file to blame, which git holds in memory. A larger one is refused.
+    blame_bytes_max: int = 16 * MIB
+    # The commits that are checked for being a copy of one that may have landed. Newer ones are not.
+    landed_candidates_max: int = 16
+    # One diff, search, log, blame or merge base in C git. After that git is ended, and the call fails.
     query_seconds: float = 20.0
     # The cache of repositories' states at past versions. The least recently used are dropped.
     past_states_bytes_max: int = 256 * MIB

@@ -3,6 +3,7 @@
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
 - `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
+- `reviewing`: diffs, blames and what has landed. `revision_arguments`: what it shares with `reading`.
 - `checks`: statuses, and the runner of checks.
 - `login`, `git_config`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
@@ -19,7 +20,7 @@ import sys
 import click
 
 from ravenna import __version__
-from ravenna.cli import reading, writing
+from ravenna.cli import reading, reviewing, writing
 from ravenna.cli.bench import bench
 from ravenna.cli.checks import check
 from ravenna.cli.cluster import cluster, top
@@ -62,6 +63,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         whoami,
         git_credential,
         *reading.COMMANDS,
+        *reviewing.COMMANDS,
         *writing.COMMANDS,
         watch,
         history,

@@ -1,12 +1,8 @@
-"""The commands that read a repository with no clone.
+"""The commands that read a repository's refs, files and log with no clone."""
 
-`log`, `diff` and `grep` take revisions and then paths, as git does. The functions at the end tell them apart.
-"""
-
-import re
 import sys
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from textwrap import indent
 
 import click
@@ -24,31 +20,22 @@ from ravenna.cli.common import (
     print_result,
     printable,
 )
-from ravenna.client import Client, Commit, FileDiff, InvalidArgument, Match, NotFound, RavennaError, TreeEntry
+from ravenna.cli.revision_arguments import (
+    LineRange,
+    PathspecCommand,
+    lines_option,
+    past_the_end,
+    refuse_revision_as_path,
+    revisions_and_paths,
+    revisions_and_paths_argument,
+    split_range,
+)
+from ravenna.client import Client, Commit, InvalidArgument, Match, NotFound, TreeEntry
 from ravenna.proto.spelling import fields_of
+from ravenna.units import SECONDS_BY_UNIT, parse_seconds
 
 _revision_argument = click.argument("revision", metavar="[REV]", type=api_text, default="")
-_ONLY_A_PATHSPEC = re.compile(r"^:|[*?\[]")  # No revision looks like this.
-_AFTER_DASHES = "ravenna.after_dashes"  # a key of the click context's `meta`
 _PAGE_SIZE_MAX = 1000
-_LOOKUPS_MAX = 4  # of paths that may be revisions
-
-
-class _PathspecCommand(click.Command):
-    """A command in which, as in git, -- separates revisions from paths.
-
-    Click drops the --, so this notes how many arguments came after it.
-    """
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" in args:
-            ctx.meta[_AFTER_DASHES] = len(args) - args.index("--") - 1
-        return super().parse_args(ctx, args)
-
-
-def _revisions_and_paths_argument(revisions: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Declare the one argument that takes both the revisions and the paths."""
-    return click.argument("words", metavar=f"{revisions} [[--] PATH...]", type=api_text, nargs=-1)
 
 
 @click.command()
@@ -112,13 +99,57 @@ def ls(
 @click.command()
 @name_argument
 @click.argument("revision", metavar="REV", type=api_text)
+@click.argument("globs", metavar="GLOB...", type=api_text, nargs=-1, required=True)
+@click.option("-i", "--ignore-case", is_flag=True)
+@count_option
+@at_version
+@connected
+def find(
+    client: Client,
+    name: str,
+    revision: str,
+    globs: Sequence[str],
+    ignore_case: bool,
+    count: int | None,
+    version: int | None,
+    as_json: bool,
+) -> None:
+    """List the files that match a GLOB. It fails if none does.
+
+    '*.py' matches a name at any depth, and 'src/**/*.{c,h}' matches from the root. '!vendor' leaves that out.
+    """
+    listing = client.find_files(
+        name, globs, revision, ignore_case=ignore_case, with_sizes=as_json, version=version or 0
+    )
+    if not print_items("entries", listing, as_json, lambda entry: f"{printable(entry.path)}\n", count):
+        raise NotFound("no file matches")
+
+
+@click.command()
+@name_argument
+@click.argument("revision", metavar="REV", type=api_text)
 @click.argument("paths", metavar="PATH...", type=api_text, nargs=-1, required=True)
+@lines_option
 @at_version
 @connected
 def cat(
-    client: Client, name: str, revision: str, paths: Sequence[str], version: int | None, as_json: bool
+    client: Client,
+    name: str,
+    revision: str,
+    paths: Sequence[str],
+    lines: LineRange | None,
+    version: int | None,
+    as_json: bool,
 ) -> None:
-    """Print files, byte for byte. In JSON their contents are base64."""
+    """Print files, byte for byte. In JSON their contents are base64.
+
+    With --lines it prints part of one file, and says on stderr how many lines the file has.
+    """
+    if lines:
+        if len(paths) > 1:
+            raise click.UsageError("--lines is for one PATH")
+        _print_lines(client, name, revision, paths[0], lines, version or 0, as_json)
+        return
     if as_json:
         found = client.read_files(name, revision, paths, version=version or 0)
         missing = [file.path for file in found.files if file.missing]
@@ -133,11 +164,20 @@ def cat(
     sys.stdout.buffer.flush()
 
 
-@click.command(cls=_PathspecCommand)
+@click.command(cls=PathspecCommand)
 @name_argument
-@_revisions_and_paths_argument("[REV]")
+@revisions_and_paths_argument("[REV]")
 @count_option
 @click.option("--first-parent", is_flag=True, help="Do not follow what was merged in.")
+@click.option("--author", metavar="TEXT", default="", help="Only if the author's name or address has this.")
+@click.option(
+    "--actor", metavar="NAME", default="", help="Only what the token of this name pushed or landed."
+)
+@click.option(
+    "--grep", "--text", "message_text", metavar="TEXT", default="", help="Only if the message has this."
+)
+@click.option("--since", metavar="TIME", default="", help="Only what was committed then or later.")
+@click.option("--until", metavar="TIME", default="", help="Only what was committed then or earlier.")
 @click.option("--oneline", is_flag=True, help="Only each commit's id and subject.")
 @at_version
 @connected
@@ -147,13 +187,19 @@ def log(
     words: Sequence[str],
     count: int | None,
     first_parent: bool,
+    author: str,
+    actor: str,
+    message_text: str,
+    since: str,
+    until: str,
     oneline: bool,
     version: int | None,
     as_json: bool,
 ) -> None:
     """List commits, newest first. REV may be a range, such as main..agent/7.
 
-    A PATH is a pathspec, such as '*.py' or ':!tests'.
+    A PATH is a pathspec, such as '*.py' or ':!tests'. A TEXT is plain, and matches in any case. A TIME is a
+    day in UTC such as 2030-01-31, a moment such as 2030-01-31T12:00:00+01:00, or an age such as 2h.
     """
 
     def text(commit: Commit) -> str:
@@ -161,71 +207,34 @@ def log(
             subject = printable(commit.subject, kept="\t")
             return f"{commit.oid} {subject}\n"
         message = printable(commit.message, kept="\t\n").strip("\n")
-        author = commit.author
-        who = printable(f"{author.name} <{author.email}>")
-        lines = [f"commit {commit.oid}", f"Author: {who}", f"Date:   {author.time}"]
+        who = printable(f"{commit.author.name} <{commit.author.email}>")
+        lines = [f"commit {commit.oid}", f"Author: {who}", f"Date:   {commit.author.time}"]
         for status in commit.statuses:
             lines.append(printable(f"Check:  {status.check}: {status.state} {status.link}".rstrip()))
         return "\n".join([*lines, "", indent(message, "    ")]) + "\n\n"
 
-    [revision], paths = _revisions_and_paths(words, 1)
-    exclude, revision = _split_range(revision)
+    [revision], paths = revisions_and_paths(words, 1)
+    exclude, revision, has_three_dots = split_range(revision)
+    if has_three_dots:
+        raise click.UsageError(
+            "a log's range has two dots; `ravenna compare` counts the commits on both sides"
+        )
     listing = client.log(
         name,
         revision,
         exclude=exclude,
         paths=paths,
         first_parent=first_parent,
+        author=author,
+        actor=actor,
+        text=message_text,
+        since=_without_age(since),
+        until=_without_age(until),
         version=version or 0,
         page_size=min(count or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX),
     )
     if not print_items("commits", listing, as_json, text, count):
-        _refuse_revision_as_path(client, name, paths, version)
-
-
-@click.command(cls=_PathspecCommand)
-@name_argument
-@_revisions_and_paths_argument("[BASE] REV")
-@click.option("--name-status", is_flag=True, help="Only the paths, and what became of each.")
-@at_version
-@connected
-def diff(
-    client: Client,
-    name: str,
-    words: Sequence[str],
-    name_status: bool,
-    version: int | None,
-    as_json: bool,
-) -> None:
-    """Show what changes from BASE to REV; or with one revision, what that commit changed.
-
-    A PATH is a pathspec, such as '*.py' or ':!tests'.
-    """
-    truncated_paths = []
-
-    def text(file: FileDiff) -> str | bytes:
-        if name_status:
-            columns = [printable(column) for column in (file.status, file.old_path, file.path) if column]
-            return "\t".join(columns) + "\n"
-        if file.truncated:
-            truncated_paths.append(file.path)
-        if not file.patch:  # It is not UTF-8.
-            return file.patch_bytes
-        # Only a terminal needs protecting. Anywhere else the patch must stay exact, so that it applies.
-        return printable(file.patch, kept="\t\r\n") if sys.stdout.isatty() else file.patch
-
-    is_range = bool(words) and ".." in words[0]
-    revisions, paths = _revisions_and_paths(words, 1 if is_range else 2)
-    if is_range or not revisions[1]:
-        base, revision = _split_range(revisions[0])
-    else:
-        base, revision = revisions
-    listing = client.diff(name, base, revision, paths=paths, names_only=name_status, version=version or 0)
-    if not print_items("files", listing, as_json, text):
-        _refuse_revision_as_path(client, name, paths, version)
-    if truncated_paths:
-        path = printable(truncated_paths[0])
-        raise RavennaError(f"the patch of {path} is too long, and was cut short; use a clone")
+        refuse_revision_as_path(client, name, paths, version)
 
 
 @click.command()
@@ -241,10 +250,10 @@ def merge_base(client: Client, name: str, first: str, second: str, version: int 
     return Result(fields_of(found), "\n".join(found.commits), failure)
 
 
-@click.command(cls=_PathspecCommand)
+@click.command(cls=PathspecCommand)
 @name_argument
 @click.argument("pattern")
-@_revisions_and_paths_argument("[REV]")
+@revisions_and_paths_argument("[REV]")
 @click.option("-F", "--fixed", is_flag=True, help="PATTERN is plain text.")
 @click.option("-i", "--ignore-case", is_flag=True)
 @count_option
@@ -272,74 +281,39 @@ def grep(
             text += "..."
         return f"{printable(match.path)}:{match.line_number}:{text}\n"
 
-    [revision], paths = _revisions_and_paths(words, 1)
+    [revision], paths = revisions_and_paths(words, 1)
     listing = client.grep(
         name, pattern, revision, paths=paths, fixed=fixed, ignore_case=ignore_case, version=version or 0
     )
     if not print_items("matches", listing, as_json, line, count):
-        _refuse_revision_as_path(client, name, paths, version)
+        refuse_revision_as_path(client, name, paths, version)
         raise NotFound("nothing matches")
 
 
-def _revisions_and_paths(words: Sequence[str], count: int) -> tuple[list[str], list[str]]:
-    """Split the words into exactly `count` revisions, and the paths.
-
-    Revisions that were left out are empty. With no --, the first words are revisions, unless they can only be
-    pathspecs.
-    """
-    halves = _split_at_dashes(words)
-    if halves:
-        revisions, paths = halves
-        if len(revisions) > count:
-            raise _extra_revision(revisions[count])
-    else:
-        revisions = list(takewhile(lambda word: not _ONLY_A_PATHSPEC.search(word), words[:count]))
-        paths = list(words[len(revisions) :])
-    return revisions + [""] * (count - len(revisions)), paths
-
-
-def _split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]] | None:
-    """Return the words before the -- that ends the revisions, and those after it, or else None."""
-    after_dashes = click.get_current_context().meta.get(_AFTER_DASHES)
-    if after_dashes is not None and after_dashes <= len(words):
-        position = len(words) - after_dashes
-        return list(words[:position]), list(words[position:])
-    if "--" in words:  # The first one only ended the options, as before a pattern that starts with -.
-        position = words.index("--")
-        return list(words[:position]), list(words[position + 1 :])
-    return None
-
-
-def _refuse_revision_as_path(client: Client, name: str, paths: Sequence[str], version: int | None) -> None:
-    """After an empty result, raise if a word that was taken for a path is a revision.
-
-    Git would take `main topic` or `main ^topic` for two revisions, so an empty result would mislead.
-    """
-    if _split_at_dashes(click.get_current_context().params["words"]):
+def _print_lines(
+    client: Client, name: str, revision: str, path: str, lines: LineRange, version: int, as_json: bool
+) -> None:
+    if as_json:
+        found = client.read_lines(name, revision, path, *lines, version=version)
+        print_result(Result(fields_of(found), "", past_the_end(lines, path, found.total_lines)), as_json)
         return
-    for path in paths[:_LOOKUPS_MAX]:
-        revision = path.removeprefix("^")
-        if not revision or _ONLY_A_PATHSPEC.search(revision):
-            continue
-        try:
-            client.resolve(name, revision, version=version or 0)
-        except (NotFound, InvalidArgument):
-            continue
-        raise _extra_revision(path)
+    for page in client.stream_lines(name, revision, path, *lines, version=version):
+        sys.stdout.buffer.write(page.content)
+    sys.stdout.buffer.flush()
+    failure = past_the_end(lines, path, page.total_lines)
+    if failure:
+        raise NotFound(failure)
+    matches.note(f"lines {lines.start}:{page.end_line} of {page.total_lines}" if page.content else "no lines")
 
 
-def _extra_revision(word: str) -> click.UsageError:
-    return click.UsageError(f"'{printable(word)}' is one revision too many; if it is a path, put it after --")
+def _without_age(time: str) -> datetime | str:
+    """Turn an age, such as 2h, into the time that long ago. Any other text is for the server to read."""
+    if time[-1:] not in SECONDS_BY_UNIT:
+        return time
+    try:
+        return datetime.now(UTC) - timedelta(seconds=parse_seconds(time))
+    except (ValueError, OverflowError, InvalidArgument):
+        return time
 
 
-def _split_range(text: str) -> tuple[str, str]:
-    """Split BASE..REV. As in git, an end that is left out is HEAD. With no dots, the base is empty."""
-    if "..." in text:
-        raise click.UsageError("a range has two dots; `ravenna merge-base` finds where two branches part")
-    base, dots, revision = text.rpartition("..")
-    if dots and not base:
-        base = "HEAD"
-    return base, revision  # To the API, an empty revision is HEAD already.
-
-
-COMMANDS = [resolve, refs, ls, cat, log, diff, merge_base, grep]
+COMMANDS = [resolve, refs, ls, find, cat, log, merge_base, grep]

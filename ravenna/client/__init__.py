@@ -49,10 +49,15 @@ from ravenna.proto.api_pb2 import (
 from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs
 from ravenna.proto.checks_pb2 import BranchQueue, Candidate, QueueEntry, Queues, Status, Statuses
 from ravenna.proto.contents_pb2 import (
+    BlameLine,
+    BlamePage,
     Commit,
+    Comparison,
     File,
     FileDiff,
     Files,
+    LandedAs,
+    LinePage,
     Match,
     MergeBases,
     Person,
@@ -66,6 +71,8 @@ from ravenna.proto.hooks_pb2 import Hook, HookTest
 __all__ = [
     "Aborted",
     "AlreadyExists",
+    "BlameLine",
+    "BlamePage",
     "BranchQueue",
     "Candidate",
     "ChangedTokens",
@@ -73,6 +80,7 @@ __all__ = [
     "ClusterStatus",
     "Commit",
     "CommitResult",
+    "Comparison",
     "Conflict",
     "Event",
     "FailedPrecondition",
@@ -82,7 +90,9 @@ __all__ = [
     "Hook",
     "HookTest",
     "InvalidArgument",
+    "LandedAs",
     "LimitExceeded",
+    "LinePage",
     "Listing",
     "MaintenanceResult",
     "Match",

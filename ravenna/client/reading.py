@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
+from datetime import date
 from typing import Generic, TypeVar
 
 from ravenna.client.transport import Transport
@@ -19,6 +20,7 @@ Name = str | bytes
 _PagedRequest = (
     api.ListRefsRequest
     | api.ListTreeRequest
+    | api.FindFilesRequest
     | api.LogRequest
     | api.DiffRequest
     | api.GrepRequest
@@ -31,6 +33,19 @@ def all_to_api_text(names: Name | Iterable[Name]) -> list[str]:
     if isinstance(names, str | bytes):
         return [to_api_text(names)]
     return [to_api_text(name) for name in names]
+
+
+def time_to_api_text(time: date | str) -> str:
+    """Spell a date or a `datetime` for the API. A text is taken to be spelled already."""
+    return to_api_text(time) if isinstance(time, str) else time.isoformat()
+
+
+def check_utf8(text: str, what: str) -> None:
+    """Raise `InvalidArgument` for a text with stray bytes, such as a command line can give."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgument(f"the {what} is not UTF-8") from None
 
 
 class Listing(Generic[T]):
@@ -87,6 +102,27 @@ class ReadMethods:
         )
         return self._list("Contents/ListTree", request, api.TreePage, lambda page: page.entries)
 
+    def find_files(
+        self,
+        name: str,
+        globs: Name | Iterable[Name],
+        revision: Name = "",
+        *,
+        ignore_case: bool = False,
+        with_sizes: bool = False,
+        version: int = 0,
+    ) -> Listing[api.TreeEntry]:
+        """List the files that match any of the globs, such as `*.py`, `src/**/test_*` or `!vendor`."""
+        request = api.FindFilesRequest(
+            name=name,
+            revision=to_api_text(revision),
+            globs=all_to_api_text(globs),
+            ignore_case=ignore_case,
+            with_sizes=with_sizes,
+            version=version,
+        )
+        return self._list("Contents/FindFiles", request, api.TreePage, lambda page: page.entries)
+
     def read_files(
         self, name: str, revision: Name, paths: Name | Iterable[Name], *, version: int = 0
     ) -> api.Files:
@@ -125,6 +161,67 @@ class ReadMethods:
             for chunk in chunks:
                 yield chunk.data
 
+    def read_lines(
+        self, name: str, revision: Name, path: Name, start: int = 1, end: int = 0, *, version: int = 0
+    ) -> api.LinePage:
+        """Read the lines from `start` through `end`, counted from 1. An `end` of zero is the last line.
+
+        The result has all of them in `content`, however large, and the file's `total_lines`.
+        """
+        result = api.LinePage()
+        contents = []
+        for page in self.stream_lines(name, revision, path, start, end, version=version):
+            contents.append(page.content)
+            page.start_line = result.start_line or page.start_line
+            result = page
+        result.content = b"".join(contents)
+        return result
+
+    def stream_lines(
+        self, name: str, revision: Name, path: Name, start: int = 1, end: int = 0, *, version: int = 0
+    ) -> Generator[api.LinePage, None, None]:
+        """Like `read_lines`, a page at a time, for a range that may be too large to hold in memory."""
+        request = api.ReadLinesRequest(
+            name=name,
+            revision=to_api_text(revision),
+            path=to_api_text(path),
+            start_line=start,
+            end_line=end,
+            version=version,
+        )
+        while True:
+            page = self._transport.call("Contents/ReadLines", request, api.LinePage)
+            request.page_token = page.next_page_token
+            yield page
+            if not request.page_token:
+                return
+
+    def blame(
+        self, name: str, revision: Name, path: Name, start: int = 1, end: int = 0, *, version: int = 0
+    ) -> api.BlamePage:
+        """Find the commit that last changed each line of a file, or of a range as in `read_lines`.
+
+        The result has all of the `lines`, and once each the `commits` that they name.
+        """
+        request = api.BlameRequest(
+            name=name,
+            revision=to_api_text(revision),
+            path=to_api_text(path),
+            start_line=start,
+            end_line=end,
+            version=version,
+        )
+        result = self._transport.call("Contents/Blame", request, api.BlamePage)
+        known = {commit.oid for commit in result.commits}
+        while result.next_page_token:
+            request.page_token = result.next_page_token
+            page = self._transport.call("Contents/Blame", request, api.BlamePage)
+            result.lines.extend(page.lines)
+            result.commits.extend(commit for commit in page.commits if commit.oid not in known)
+            known.update(commit.oid for commit in page.commits)
+            result.next_page_token = page.next_page_token
+        return result
+
     def log(
         self,
         name: str,
@@ -133,19 +230,35 @@ class ReadMethods:
         exclude: Name = "",
         paths: Name | Iterable[Name] = (),
         first_parent: bool = False,
+        author: str = "",
+        actor: str = "",
+        text: str = "",
+        since: date | str = "",
+        until: date | str = "",
         version: int = 0,
         page_size: int = 100,
     ) -> Listing[api.Commit]:
         """List the commits that `revision` reaches and `exclude` does not, newest first.
 
+        `author` and `text` are looked for in any case, in the author and in the message. `actor` is the name
+        of a token that pushed or landed the commit. `since` and `until` bound the committer's time, and are
+        in UTC unless they name a zone. A commit must pass every filter that is given.
+
         `page_size` is for the first page only. Later ones are as large as the server allows.
         """
+        for field, value in ("author", author), ("actor", actor), ("text", text):
+            check_utf8(value, field)
         request = api.LogRequest(
             name=name,
             revision=to_api_text(revision),
             exclude=to_api_text(exclude),
             paths=all_to_api_text(paths),
             first_parent=first_parent,
+            author=author,
+            actor=actor,
+            text=text,
+            since=time_to_api_text(since),
+            until=time_to_api_text(until),
             version=version,
             page_size=page_size,
         )
@@ -159,11 +272,14 @@ class ReadMethods:
         *,
         paths: Name | Iterable[Name] = (),
         names_only: bool = False,
+        from_merge_base: bool = False,
+        with_stats: bool = False,
         version: int = 0,
     ) -> Listing[api.FileDiff]:
         """List the files that differ from `base` to `revision`, with their patches unless `names_only`.
 
-        With an empty `base`, it lists what that commit changed.
+        With an empty `base`, it lists what that commit changed. `from_merge_base` makes it `BASE...REVISION`:
+        what the revision has changed since it left the base. `with_stats` counts each file's changed lines.
         """
         request = api.DiffRequest(
             name=name,
@@ -171,6 +287,8 @@ class ReadMethods:
             revision=to_api_text(revision),
             paths=all_to_api_text(paths),
             names_only=names_only,
+            from_merge_base=from_merge_base,
+            with_stats=with_stats,
             version=version,
         )
         return self._list("Contents/Diff", request, api.DiffPage, lambda page: page.files)
@@ -181,6 +299,20 @@ class ReadMethods:
             name=name, first=to_api_text(first), second=to_api_text(second), version=version
         )
         return self._transport.call("Contents/MergeBase", request, api.MergeBases)
+
+    def compare(self, name: str, base: Name, revision: Name, *, version: int = 0) -> api.Comparison:
+        """Count the commits by which `revision` is `ahead` of `base`, and `behind` it."""
+        request = api.CompareRequest(
+            name=name, base=to_api_text(base), revision=to_api_text(revision), version=version
+        )
+        return self._transport.call("Contents/Compare", request, api.Comparison)
+
+    def find_landed(self, name: str, revision: Name, branch: Name = "", *, version: int = 0) -> api.LandedAs:
+        """Tell whether a commit has `landed` on a branch, `how`, and as which `commit`."""
+        request = api.FindLandedRequest(
+            name=name, revision=to_api_text(revision), branch=to_api_text(branch), version=version
+        )
+        return self._transport.call("Contents/FindLanded", request, api.LandedAs)
 
     def grep(
         self,
@@ -194,8 +326,7 @@ class ReadMethods:
         version: int = 0,
     ) -> Listing[api.Match]:
         """List the lines of text files that match a Perl-compatible pattern, or with `fixed` a plain text."""
-        if to_api_text(pattern) != pattern:
-            raise InvalidArgument("the pattern is not UTF-8")
+        check_utf8(pattern, "pattern")
         request = api.GrepRequest(
             name=name,
             pattern=pattern,

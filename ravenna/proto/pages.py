@@ -35,12 +35,7 @@ class Page:
         self.is_first = not request.page_token
         self.overflowed = False  # whether an item had no room
         self._bytes_left = limits.api.api_response_bytes_max
-        try:
-            self.start = PageToken.FromString(urlsafe_b64decode(request.page_token))
-        except (ValueError, DecodeError):
-            raise bad_token() from None
-        if not (self.is_first or self.start.version):  # Every token that a call gives has a version.
-            raise bad_token()
+        self.start = decode_token(request.page_token)
 
     def admits(self, item: Message) -> bool:
         """Count an item toward the page, and say whether it has room. The first has, however large it is."""
@@ -61,8 +56,23 @@ class Page:
         if not self.overflowed:
             return ""
         admitted = self.size - self.items_left
-        token = PageToken(skip=self.start.skip + admitted, **fields)  # type: ignore[arg-type]
-        return urlsafe_b64encode(token.SerializeToString()).decode()
+        return encode_token(PageToken(skip=self.start.skip + admitted, **fields))  # type: ignore[arg-type]
+
+
+def encode_token(token: PageToken) -> str:
+    """Spell a page token for a response."""
+    return urlsafe_b64encode(token.SerializeToString()).decode()
+
+
+def decode_token(text: str) -> PageToken:
+    """Read a request's page token, which is empty for a first page. A bad one raises `InvalidArgument`."""
+    try:
+        token = PageToken.FromString(urlsafe_b64decode(text))
+    except (ValueError, DecodeError):
+        raise bad_token() from None
+    if text and not token.version:  # Every token that a call gives has a version.
+        raise bad_token()
+    return token
 
 
 def bad_token() -> InvalidArgument:

@@ -159,7 +159,7 @@ class Replica:
         )
         self.git_api = GitHandler(self.registry, self.admission, self.haves, pushes, fetches)
         self.repositories_api = RepositoriesService(self.registry, new_fork, refcas, runtime)
-        self.contents_api = ContentsService(self.snapshots, self.files, git, runtime)
+        self.contents_api = ContentsService(self.snapshots, self.files, cache, git, runtime)
         self.changes_api = ChangesService(
             self.snapshots, self.pipeline, self.queues, self.merge_queues, blobs, self.buffered_bytes, runtime
         )

@@ -1,4 +1,4 @@
-"""The reads that C git does: diffs, searches and the harder walks of history.
+"""The reads that C git does: diffs, searches, blames and the harder walks of history.
 
 Git is given only oids, and a user's text only where it cannot be taken for an option. Its output can be of
 any size, so that is parsed as it comes, and git is stopped once a page is full. A later page runs the same
@@ -6,6 +6,7 @@ command again, and skips what the earlier pages had.
 """
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -14,6 +15,7 @@ from pathlib import Path
 from ravenna.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, show
 from ravenna.git.pathspecs import Pathspec
 from ravenna.git.process import Git, GitFailed, TimeBudget
+from ravenna.git.quoting import split_quoted
 from ravenna.limits import Limits
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import Page
@@ -23,6 +25,7 @@ from ravenna.units import KIB, size_text
 
 _NOTHING_FOUND_STATUS = 1  # of grep and merge-base
 _FIELD_BYTES_MAX = 64 * KIB
+_COMMIT_HEADER_BYTES_MAX = 256 * KIB  # A squash has a line for each of its originals.
 _ARGUMENT_BYTES_MAX = 100 * KIB
 _STATUS_NAMES = {b"A": "added", b"D": "deleted", b"M": "modified", b"R": "renamed", b"T": "type_changed"}
 _LOOKS_LIKE_OPTION = re.compile(r"--?[A-Za-z]")
@@ -76,6 +79,58 @@ class GitQueries:
                 oids.append(bytes.fromhex(line.decode()))
         return oids
 
+    async def merge_bases(self, first: bytes, second: bytes) -> list[bytes]:
+        """Return the best common ancestors of two commits. `git diff A...B` starts from the first of them."""
+        return await self.oids(["merge-base", "--all", first.hex(), second.hex()])
+
+    async def ahead_and_behind(self, commit: bytes, base: bytes) -> tuple[int, int]:
+        """Count the commits that only `commit` reaches, and those that only `base` does."""
+        arguments = ["rev-list", "--count", "--left-right", f"{commit.hex()}...{base.hex()}"]
+        async with self._run(arguments, ()) as output:
+            ahead, behind = (await output.read_until(b"\n")).split()
+        return int(ahead), int(behind)
+
+    async def log(
+        self, tip: bytes, excluded: Sequence[bytes], options: Sequence[str], paths: Sequence[Pathspec]
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield the commits that `git log` lists. Unlike `rev-list`, it can match authors by the mailmap."""
+        arguments = ["log", "--format=%H", *options, tip.hex(), *(f"^{oid.hex()}" for oid in excluded)]
+        async with self._run(arguments, paths, _GREP_ENVIRONMENT) as output:
+            while True:  # until the output ends
+                line = await output.read_until(b"\n")
+                yield bytes.fromhex(line.decode())
+
+    async def commit_headers(self, tip: bytes, excluded: bytes) -> AsyncGenerator[tuple[bytes, bytes], None]:
+        """Yield the oid and the header of each commit that `tip` reaches and `excluded` does not."""
+        async with self._run(["rev-list", "--header", tip.hex(), f"^{excluded.hex()}"], ()) as output:
+            while True:  # until the output ends
+                # Each is a line with the oid, then the commit's text, and then a NUL.
+                record = await output.read_until(b"\0", _COMMIT_HEADER_BYTES_MAX)
+                oid, _, text = record.partition(b"\n")
+                header, _, _ = text.partition(b"\n\n")
+                yield bytes.fromhex(oid.decode()), header
+
+    async def blame(self, commit: bytes, path: bytes, lines: range) -> list[api.BlameLine]:
+        """Return where each of these lines comes from. The file must have all of them."""
+        if not lines:
+            return []
+        arguments = [
+            "blame",
+            "--porcelain",
+            f"-L{lines[0]},{lines[-1]}",
+            commit.hex(),
+            "--",
+            os.fsdecode(path),
+        ]
+        blamed = []
+        paths_by_commit: dict[str, str] = {}
+        async with self._run(arguments, (), {"GIT_LITERAL_PATHSPECS": "1"}) as output:
+            while True:  # until the output ends
+                blamed.append(
+                    await _read_blame_line(output, paths_by_commit, self._limits.api.match_bytes_max)
+                )
+        return blamed
+
     async def grep(
         self, request: api.GrepRequest, tree: bytes, paths: Sequence[Pathspec], page: Page
     ) -> list[api.Match]:
@@ -120,17 +175,21 @@ class GitQueries:
         *,
         attribute_rules: bytes,
         with_patches: bool,
+        with_stats: bool = False,
     ) -> list[api.FileDiff]:
         """Return a page of the files that differ between two trees, with renames detected.
 
         `attribute_rules` are those of the directories that differ, from `TreeAttributes.flattened`.
         """
         arguments = ["-c", "core.quotePath=false", "diff-tree", "-r", "-z", "-M", "--raw"]
+        if with_stats:
+            arguments.append("--numstat")
         if with_patches:
             arguments.append("-p")
         arguments += [old_tree.hex(), new_tree.hex()]
 
         candidates: list[api.FileDiff] = []  # One more than a page holds shows that another page follows.
+        candidates_by_path: dict[str, api.FileDiff] = {}
         files_to_skip = page.start.skip
         patches_to_skip = 0
         patched: list[api.FileDiff] = []
@@ -138,17 +197,21 @@ class GitQueries:
             self._repository.views.attributes_file(attribute_rules) as options,
             self._run([*options, *arguments], paths) as output,
         ):
-            # Git lists every file, and then prints every patch. So to get to those, read all of the list.
-            while with_patches or len(candidates) <= page.size:
+            # Git lists every file, then their stats, and then every patch. So to get to those, read on.
+            while with_patches or with_stats or len(candidates) <= page.size:
                 summary = await output.read_until(b"\0")
                 if not summary:  # An empty field ends the list.
                     break
+                if not summary.startswith(b":"):
+                    await _read_stats(summary, output, candidates_by_path)
+                    continue
                 file = await _read_file_diff(summary, output)
                 if files_to_skip > 0:
                     files_to_skip -= 1
                     patches_to_skip += _patch_count(file)
                 elif len(candidates) <= page.size:
                     candidates.append(file)
+                    candidates_by_path[file.path] = file
             if with_patches and candidates:
                 patched = await self._attach_patches(candidates, output, patches_to_skip, page)
         if with_patches:
@@ -254,6 +317,51 @@ async def _read_file_diff(summary: bytes, output: _OutputReader) -> api.FileDiff
         new_mode=_unless_zeros(new_mode),
         old_oid=_unless_zeros(old_oid),
         new_oid=_unless_zeros(new_oid),
+    )
+
+
+async def _read_stats(summary: bytes, output: _OutputReader, files: Mapping[str, api.FileDiff]) -> None:
+    """Parse one file of `--numstat -z`, and give its counts to the one of `files` that has its path, if any.
+
+    The summary is "ADDED DELETED PATH", with tabs. For a rename, both paths follow it in the output instead.
+    """
+    added, deleted, path = summary.split(b"\t", 2)
+    if not path:
+        await output.read_until(b"\0")
+        path = await output.read_until(b"\0")
+    file = files.get(to_text(path))
+    if not file:
+        return
+    file.binary = added == b"-"
+    if not file.binary:
+        file.additions = int(added)
+        file.deletions = int(deleted)
+
+
+async def _read_blame_line(
+    output: _OutputReader, paths_by_commit: dict[str, str], line_bytes_max: int
+) -> api.BlameLine:
+    """Parse one line of `blame --porcelain`: "COMMIT OLD_NUMBER NUMBER", some fields, and a tab and the line.
+
+    Git does not repeat a path that it has just given for a commit, so `paths_by_commit` remembers them.
+    """
+    commit, original_number, number, *_ = (await output.read_until(b"\n")).decode().split()
+    while True:
+        field = await output.read_until(b"\n", _FIELD_BYTES_MAX + line_bytes_max)
+        if field.startswith(b"\t"):
+            break
+        key, _, value = field.partition(b" ")
+        if key == b"filename":
+            quoted = split_quoted(value)
+            paths_by_commit[commit] = to_text(quoted[0] if quoted else value)
+    line = field[1:]
+    return api.BlameLine(
+        line_number=int(number),
+        line=line[:line_bytes_max].decode(errors="backslashreplace"),
+        truncated=len(line) > line_bytes_max,
+        commit=commit,
+        original_path=paths_by_commit[commit],
+        original_line_number=int(original_number),
     )
 
 

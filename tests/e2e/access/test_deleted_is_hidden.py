@@ -139,6 +139,11 @@ def test_the_api_and_the_gateway_read_only_what_is_reached(public):
         "Diff": {"revision": "main", "base": public.leak},
         "MergeBase": {"first": "main", "second": public.leak},
         "Grep": {"revision": public.leak, "pattern": "secret"},
+        "ReadLines": {"revision": public.leak, "path": "file"},
+        "FindFiles": {"revision": public.leak_tree, "globs": ["*"]},
+        "Blame": {"revision": public.leak, "path": "file"},
+        "Compare": {"base": public.leak},
+        "FindLanded": {"revision": public.leak},
     }.items():
         assert call(public, f"Contents/{method}", **fields)[0] == 404
         assert call(public, f"Contents/{method}", public.server.token, **fields)[0] == 200

@@ -2,5 +2,11 @@
 
 - `service`: the calls, and how their pages continue.
 - `files`: walk trees and read files, in process.
+- `lines`: cut a range of lines out of a file.
+- `globs`: find files by their paths.
 - `log`: choose and describe the commits of a log.
+- `log_filters`: narrow a log by author, text and date.
+- `actors`: find the commits that an actor has pushed or landed.
+- `blame`: say which commit each line of a file comes from.
+- `landed`: tell whether a commit has landed on a branch.
 """

@@ -1,8 +1,9 @@
 """Walk trees and read files in process, for the Contents service."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
@@ -25,6 +26,13 @@ _TREES_PER_TURN = 256  # of the event loop
 _NAMES_PER_COUNTED_PATH = 16  # A deep path takes more memory, so it counts as several.
 
 
+class ListedEntry(NamedTuple):
+    """An entry on a page of a tree: as it is stored, and as the response has it."""
+
+    stored: TreeEntry
+    described: api.TreeEntry
+
+
 def mode_text(mode: bytes) -> str:
     """Spell a mode as `git ls-tree` does, with six digits. A tree stores that of a directory with five."""
     return mode.decode().zfill(6)
@@ -45,13 +53,28 @@ def no_such_path(path: Path) -> NotFound:
     return NotFound(f"there is no path '{show(join(path))}' in that revision")
 
 
+def position_of(path: Path, entry: TreeEntry) -> bytes:
+    """Spell an entry's place in a walk for a page token: its path as `walk` takes it, joined by NULs."""
+    return b"\0".join((*path[:-1], sort_key(path[-1], entry.mode)))
+
+
+def parse_position(position: bytes) -> Path:
+    """Return the path after which to resume a walk, from what `position_of` gave, or from nothing."""
+    return tuple(position.split(b"\0")) if position else ()
+
+
 async def walk(
-    objects: ObjectGraph, tree: bytes, recursive: bool, after: Path
+    objects: ObjectGraph,
+    tree: bytes,
+    recursive: bool,
+    after: Path,
+    enters: Callable[[Path], Awaitable[bool]] | None = None,
 ) -> AsyncGenerator[tuple[Path, TreeEntry], None]:
     """Yield the entries of a tree with their paths, in Git's order.
 
     If `recursive`, each directory is replaced by what it holds. The walk resumes after the path `after`,
     unless that is empty. Its last name must be a sort key, since Git sorts a directory as "NAME/".
+    A recursive walk leaves out each directory to which `enters` says no.
     """
 
     async def entries_of(oid: bytes, directory: Path) -> Iterator[tuple[bytes, TreeEntry]]:
@@ -77,7 +100,8 @@ async def walk(
             raise TooLarge
         if directory_count % _TREES_PER_TURN == 0:
             await asyncio.sleep(0)
-        stack.append((path, await entries_of(entry.oid, path)))
+        if not enters or await enters(path):
+            stack.append((path, await entries_of(entry.oid, path)))
 
 
 def _first_sort_key(directory: Path, after: Path) -> bytes:
@@ -129,6 +153,22 @@ async def sizes_of(reader: ObjectReader, oids: Sequence[bytes]) -> dict[bytes, i
 
     await reader.for_each(dict.fromkeys(oids), measure)
     return sizes
+
+
+async def fill_sizes(listed: Sequence[ListedEntry], reader: ObjectReader) -> None:
+    """Give each listed file or symlink its size."""
+    blobs = [stored.oid for stored, _ in listed if stored.mode not in (DIRECTORY, SUBMODULE)]
+    sizes = await sizes_of(reader, blobs)
+    for stored, described in listed:
+        described.size = sizes.get(stored.oid, 0)
+
+
+async def describe_file(objects: ObjectGraph, root: bytes, path: Path) -> api.File:
+    """Like `describe_files` for one path, but raise `NotFound` if it does not exist."""
+    [file] = await describe_files(objects, root, [path])
+    if file.missing:
+        raise no_such_path(path)
+    return file
 
 
 async def describe_files(objects: ObjectGraph, root: bytes, paths: Sequence[Path]) -> list[api.File]:

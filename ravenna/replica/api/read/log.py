@@ -1,7 +1,8 @@
 """Choose and describe the commits of a log."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from contextlib import aclosing
 
 from ravenna.git import mailmap
 from ravenna.git.commits import CommitText, Person, subject_of
@@ -26,21 +27,36 @@ async def select_commits(
     excluded: Sequence[bytes],
     paths: Sequence[Pathspec],
     first_parent: bool,
+    filters: Sequence[str],
+    among: Set[bytes] | None,
     wanted: range,
 ) -> list[bytes]:
-    """Return the commits at the `wanted` positions of what `git rev-list TIP --not EXCLUDED -- PATHS` lists.
+    """Return the commits at the `wanted` positions of what `git log TIP --not EXCLUDED -- PATHS` lists.
 
+    `filters` are further options for git. If `among` is given, only those commits count.
     The start of a plain log is walked in process, which unlike git needs no whole pack on disk.
     """
-    if not excluded and not paths and wanted.stop <= _WALKED_IN_PROCESS_MAX:
+    is_plain = not (excluded or paths or filters) and among is None
+    if is_plain and wanted.stop <= _WALKED_IN_PROCESS_MAX:
         commits = await _walk_by_date(objects, tip, first_parent, count=wanted.stop)
         return commits[wanted.start :]
-    arguments = ["rev-list", f"--skip={min(wanted.start, _GIT_SKIP_MAX)}", f"--max-count={len(wanted)}"]
+    options = list(filters)
     if first_parent:
-        arguments.append("--first-parent")
-    arguments.append(tip.hex())
-    arguments += [f"^{oid.hex()}" for oid in excluded]
-    return await git.oids(arguments, paths)
+        options.append("--first-parent")
+    if among is None:
+        options += [f"--skip={min(wanted.start, _GIT_SKIP_MAX)}", f"--max-count={len(wanted)}"]
+        return [oid async for oid in git.log(tip, excluded, options, paths)]
+
+    if not among:
+        return []
+    commits = []
+    async with aclosing(git.log(tip, excluded, options, paths)) as oids:
+        async for oid in oids:
+            if oid in among:
+                commits.append(oid)
+            if len(commits) in (wanted.stop, len(among)):
+                break
+    return commits[wanted.start :]
 
 
 async def _walk_by_date(objects: ObjectGraph, tip: bytes, first_parent: bool, count: int) -> list[bytes]:

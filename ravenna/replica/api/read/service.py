@@ -1,4 +1,4 @@
-"""The Contents service of the public API: refs, trees, files, logs, diffs and searches, with no clone.
+"""The Contents service of the public API: refs, trees, files, history and searches, with no clone.
 
 Each call takes a snapshot, of the current version or of the one that the request names, and resolves its
 revisions there.
@@ -12,50 +12,59 @@ import heapq
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from itertools import groupby, islice, takewhile
-from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.errors import LimitExceeded
+from ravenna.errors import FailedPrecondition, LimitExceeded, show
 from ravenna.git import refnames, refpatterns
 from ravenna.git.hashes import COMMIT, TREE, TYPE_NAMES
+from ravenna.git.mailmap import Mailmap
 from ravenna.git.pathspecs import Pathspec, parse_pathspec, roots_of
 from ravenna.git.process import Git
-from ravenna.git.trees import DIRECTORY, SUBMODULE, Path, TreeEntry, parse_path, sort_key
-from ravenna.packs.read.reader import ObjectReader
+from ravenna.git.trees import DIRECTORY, Path, join, parse_path
+from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import contents_pb2 as api
-from ravenna.proto.pages import Page, bad_token
+from ravenna.proto.internal_pb2 import PageToken
+from ravenna.proto.pages import Page, bad_token, decode_token, encode_token
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.state import Refs
 from ravenna.refcas.status_text import summarize_status
-from ravenna.replica.api.read import files, log
+from ravenna.replica.api.read import actors, blame, files, globs, lines, log, log_filters
+from ravenna.replica.api.read.landed import LandedSearch
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.git_queries import GitQueries, check_pattern
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import ResolvedRevision, RootTree, Snapshot, SnapshotLoader
+from ravenna.replica.land.git_runner import GitRunner
 from ravenna.runtime import Runtime, time_text
+from ravenna.units import size_text
 
-_PagedRead = api.ListTreeRequest | api.LogRequest | api.DiffRequest | api.GrepRequest
+_PagedRead = (
+    api.ListTreeRequest
+    | api.ReadLinesRequest
+    | api.FindFilesRequest
+    | api.BlameRequest
+    | api.LogRequest
+    | api.DiffRequest
+    | api.GrepRequest
+)
 
 _SCREENED_REFS_MAX = 1024  # at a time
 _PINNED_OIDS_MAX = 2  # No call takes more revisions.
 _DIFF_ATTRIBUTES = frozenset({b"diff"})
 
 
-class _ListedEntry(NamedTuple):
-    """An entry on a page of a tree: as it is stored, and as the response has it."""
-
-    stored: TreeEntry
-    described: api.TreeEntry
-
-
 class ContentsService:
     """Implements the Contents service of `contents.proto`, with one method for each call."""
 
-    def __init__(self, snapshots: SnapshotLoader, files: FileReader, git: Git, runtime: Runtime) -> None:
+    def __init__(
+        self, snapshots: SnapshotLoader, files: FileReader, cache: PackCache, git: Git, runtime: Runtime
+    ) -> None:
         self._snapshots = snapshots
         self._files = files
+        self._cache = cache
         self._git = git
+        self._runtime = runtime
         self._limits = runtime.limits
 
     async def resolve(self, caller: Caller, request: api.ResolveRequest) -> api.Resolved:
@@ -97,8 +106,8 @@ class ContentsService:
         """Return a page of a directory's entries. If the path names a file, that is the only entry."""
         page = Page(request, self._limits)
         path = parse_path(request.path, may_be_root=True)
-        async with self._enter_paged(caller, request, page) as snapshot:
-            [resolved] = await _resolve_for_page(snapshot, page, [request.revision])
+        async with self._enter_paged(caller, request) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page.start, [request.revision])
             root = await snapshot.root_of(resolved)
             entry = await snapshot.objects.find(root.tree, path)
             if not entry:
@@ -106,10 +115,10 @@ class ContentsService:
             if entry.mode == DIRECTORY:
                 listed, after = await _list_directory(snapshot.objects, entry.oid, path, request, page)
             else:
-                listed = [_ListedEntry(entry, files.describe_entry(path, entry))]
+                listed = [files.ListedEntry(entry, files.describe_entry(path, entry))]
                 after = b""
             if request.with_sizes:
-                await _fill_sizes(listed, snapshot.objects.reader)
+                await files.fill_sizes(listed, snapshot.objects.reader)
             return api.TreePage(
                 version=snapshot.version,
                 commit=root.commit.hex(),
@@ -138,9 +147,7 @@ class ContentsService:
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
             [resolved] = await snapshot.resolve(request.revision)
             root = await snapshot.root_of(resolved)
-            [file] = await files.describe_files(snapshot.objects, root.tree, [path])
-            if file.missing:
-                raise files.no_such_path(path)
+            file = await files.describe_file(snapshot.objects, root.tree, path)
             content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
             async with aclosing(content.read(file.size, range(file.size))) as chunks:
                 first = await anext(chunks, b"")
@@ -148,15 +155,94 @@ class ContentsService:
                 async for chunk in chunks:
                     yield api.FileChunk(data=chunk)
 
+    async def read_lines(self, caller: Caller, request: api.ReadLinesRequest) -> api.LinePage:
+        """Return a page of a range of a file's lines, and how many lines the file has."""
+        token = decode_token(request.page_token)
+        path = parse_path(request.path)
+        wanted = lines.parse_range(request.start_line, request.end_line)
+        response_bytes_max = self._limits.api.api_response_bytes_max
+        bytes_max = min(request.page_bytes or response_bytes_max, response_bytes_max)
+        async with self._enter_paged(caller, request) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, token, [request.revision])
+            root = await snapshot.root_of(resolved)
+            file = await files.describe_file(snapshot.objects, root.tree, path)
+            content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
+            if not request.page_token:
+                excerpt, total_lines = await lines.read_first_page(content, file.size, wanted, bytes_max)
+            elif token.offset_bytes < file.size and 0 < token.line_number <= file.size:
+                start = lines.Position(token.offset_bytes, token.line_number)
+                excerpt = await lines.read_later_page(content, file.size, wanted, bytes_max, start)
+                total_lines = token.total_lines
+            else:
+                raise bad_token()
+            response = lines.describe_excerpt(excerpt, request.as_text)
+            response.version = snapshot.version
+            response.commit = root.commit.hex()
+            response.file.CopyFrom(file)
+            response.total_lines = total_lines
+            if excerpt.has_more:
+                next_token = PageToken(version=snapshot.version, oids=[root.oid], total_lines=total_lines)
+                next_token.offset_bytes, next_token.line_number = excerpt.end
+                response.next_page_token = encode_token(next_token)
+            return response
+
+    async def find_files(self, caller: Caller, request: api.FindFilesRequest) -> api.TreePage:
+        """Return a page of the files whose paths match some globs, in Git's order."""
+        page = Page(request, self._limits)
+        pathspecs = globs.parse_globs(request.globs, request.ignore_case, self._limits.api)
+        async with self._enter_paged(caller, request) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page.start, [request.revision])
+            root = await snapshot.root_of(resolved)
+            listed, after = await globs.find(
+                snapshot.objects, root.tree, pathspecs, page, self._limits.api.glob_paths_max
+            )
+            if request.with_sizes:
+                await files.fill_sizes(listed, snapshot.objects.reader)
+            return api.TreePage(
+                version=snapshot.version,
+                commit=root.commit.hex(),
+                entries=[one.described for one in listed],
+                next_page_token=page.next_token(version=snapshot.version, oids=[root.oid], after=after),
+            )
+
+    async def blame(self, caller: Caller, request: api.BlameRequest) -> api.BlamePage:
+        """Return a page of a file's lines, each with the commit that last changed it."""
+        limits = self._limits.api
+        page = Page(request, self._limits)
+        path = parse_path(request.path)
+        wanted = lines.parse_range(request.start_line, request.end_line)
+        async with self._enter_paged(caller, request) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page.start, [request.revision])
+            commit = await snapshot.commit_of(resolved)
+            file = await files.describe_file(snapshot.objects, await snapshot.objects.tree_of(commit), path)
+            if file.size > limits.blame_bytes_max:
+                limit = size_text(limits.blame_bytes_max)
+                raise LimitExceeded(
+                    f"'{show(join(path))}' is over the limit of {limit} for blame; use a clone"
+                )
+            content = self._files.open(bytes.fromhex(file.oid), snapshot.repository)
+            total_lines = await lines.count_lines(content, file.size)
+            blamed = await self._git_queries(snapshot).blame(
+                commit, join(path), blame.lines_for_page(wanted, total_lines, page)
+            )
+            people = await _mailmap_of(snapshot)
+            response = await blame.fill_page(blamed, snapshot.objects, people, page, limits.match_bytes_max)
+            response.version = snapshot.version
+            response.commit = commit.hex()
+            response.total_lines = total_lines
+            response.next_page_token = page.next_token(version=snapshot.version, oids=[commit])
+            return response
+
     async def log(self, caller: Caller, request: api.LogRequest) -> api.LogPage:
         """Return a page of a revision's history, in the order of `git log`."""
         page = Page(request, self._limits)
         paths = self._parse_pathspecs(request.paths)
+        filters = log_filters.git_options(request, self._limits.api.pattern_bytes_max)
         revisions = [request.revision]
         if request.exclude:
             revisions.append(request.exclude)
-        async with self._enter_paged(caller, request, page) as snapshot:
-            resolved = await _resolve_for_page(snapshot, page, revisions)
+        async with self._enter_paged(caller, request) as snapshot:
+            resolved = await _resolve_for_page(snapshot, page.start, revisions)
             tip, *excluded = [await snapshot.commit_of(one) for one in resolved]
             oids = await log.select_commits(
                 snapshot.objects,
@@ -165,12 +251,12 @@ class ContentsService:
                 excluded=excluded,
                 paths=paths,
                 first_parent=request.first_parent,
+                filters=filters,
+                among=await self._commits_by(request.actor, snapshot) if request.actor else None,
                 # One more than the page holds shows whether another page follows.
                 wanted=range(page.start.skip, page.start.skip + page.size + 1),
             )
-            # The newest state, since the default branch of an older one may be hidden from the caller.
-            state = snapshot.repository.state
-            people = await log.read_mailmap(snapshot.objects, state.refs.oid(state.header.head))
+            people = await _mailmap_of(snapshot)
             response = api.LogPage(version=snapshot.version)
             for oid in oids:
                 commit = await log.describe_commit(
@@ -184,24 +270,33 @@ class ContentsService:
             return response
 
     async def diff(self, caller: Caller, request: api.DiffRequest) -> api.DiffPage:
-        """Return a page of the files in which a revision differs from a base, or its first parent."""
+        """Return a page of the files in which a revision differs from a base, a merge base or its parent."""
         page = Page(request, self._limits)
         paths = self._parse_pathspecs(request.paths)
         revisions = [request.revision]
-        if request.base:
+        has_base = bool(request.base) or request.from_merge_base
+        if has_base:
             revisions.append(request.base)
-        async with self._enter_paged(caller, request, page) as snapshot:
-            resolved = await _resolve_for_page(snapshot, page, revisions)
+        async with self._enter_paged(caller, request) as snapshot:
+            resolved = await _resolve_for_page(snapshot, page.start, revisions)
+            if request.from_merge_base and page.is_first:  # A later page's token has the merge base.
+                resolved = await self._with_merge_base(snapshot, *resolved)
             roots = [await snapshot.root_of(one) for one in resolved]
             new = roots[0]
-            old = roots[1] if request.base else await _root_of_first_parent(snapshot, resolved[0])
+            old = roots[1] if has_base else await _root_of_first_parent(snapshot, resolved[0])
             directories = await files.changed_directories(
                 snapshot.objects, old.tree, new.tree, roots_of(paths), self._limits.api.diff_paths_max
             )
             # As in a clone that has the revision checked out.
             rules = await TreeAttributes(snapshot.objects, new.tree, _DIFF_ATTRIBUTES).flattened(directories)
             changed = await self._git_queries(snapshot).diff(
-                old.tree, new.tree, paths, page, attribute_rules=rules, with_patches=not request.names_only
+                old.tree,
+                new.tree,
+                paths,
+                page,
+                attribute_rules=rules,
+                with_patches=not request.names_only,
+                with_stats=request.with_stats,
             )
             return api.DiffPage(
                 version=snapshot.version,
@@ -215,18 +310,46 @@ class ContentsService:
         """Return the best common ancestors of two commits, of which there are none if they share no root."""
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
             first, second = await snapshot.resolve_commits(request.first, request.second)
-            bases = await self._git_queries(snapshot).oids(["merge-base", "--all", first.hex(), second.hex()])
+            bases = await self._git_queries(snapshot).merge_bases(first, second)
             return api.MergeBases(
                 version=snapshot.version, commits=map(bytes.hex, bases[: self._limits.api.page_size_max])
             )
+
+    async def compare(self, caller: Caller, request: api.CompareRequest) -> api.Comparison:
+        """Return how many commits a revision is ahead of a base and behind it, and where the two part."""
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            base, commit = await snapshot.resolve_commits(request.base, request.revision)
+            queries = self._git_queries(snapshot)
+            ahead, behind = await queries.ahead_and_behind(commit, base)
+            merge_bases = await queries.merge_bases(base, commit)
+            return api.Comparison(
+                version=snapshot.version,
+                base=base.hex(),
+                commit=commit.hex(),
+                ahead=ahead,
+                behind=behind,
+                merge_bases=map(bytes.hex, merge_bases[: self._limits.api.page_size_max]),
+            )
+
+    async def find_landed(self, caller: Caller, request: api.FindLandedRequest) -> api.LandedAs:
+        """Return whether a commit has landed on a branch, and as which of the branch's commits."""
+        async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
+            original, tip = await snapshot.resolve_commits(request.revision, request.branch)
+            merger = GitRunner(snapshot.objects, snapshot.repository, self._cache, self._git, self._runtime)
+            search = LandedSearch(
+                snapshot, self._git_queries(snapshot), merger, self._limits.api.landed_candidates_max
+            )
+            response = await search.find(original, tip)
+            response.version = snapshot.version
+            return response
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
         """Return a page of the lines that match a pattern, in the text files of a revision."""
         page = Page(request, self._limits)
         paths = self._parse_pathspecs(request.paths)
         check_pattern(request, self._limits)
-        async with self._enter_paged(caller, request, page) as snapshot:
-            [resolved] = await _resolve_for_page(snapshot, page, [request.revision])
+        async with self._enter_paged(caller, request) as snapshot:
+            [resolved] = await _resolve_for_page(snapshot, page.start, [request.revision])
             root = await snapshot.root_of(resolved)
             matches = await self._git_queries(snapshot).grep(request, root.tree, paths, page)
             return api.GrepPage(
@@ -236,16 +359,26 @@ class ContentsService:
                 next_page_token=page.next_token(version=snapshot.version, oids=[root.oid]),
             )
 
-    async def _not_served_yet(self, caller: Caller, request: object) -> None:
-        raise NotImplementedError
+    async def _commits_by(self, actor: str, snapshot: Snapshot) -> set[bytes]:
+        """Return the commits that an actor has pushed or landed."""
+        history = self._snapshots.log_history(snapshot.repository)
+        async with self._snapshots.history_reads.hold():
+            moves = await actors.moves_by(actor, snapshot, history, self._limits.events.history_versions_max)
+        return await actors.commits_brought(moves, snapshot)
 
-    read_lines = find_files = blame = compare = find_landed = _not_served_yet
+    async def _with_merge_base(
+        self, snapshot: Snapshot, revision: ResolvedRevision, base: ResolvedRevision
+    ) -> list[ResolvedRevision]:
+        """Return the two ends of `BASE...REVISION`: the revision, and where it left the base."""
+        commit = await snapshot.commit_of(revision)
+        bases = await self._git_queries(snapshot).merge_bases(await snapshot.commit_of(base), commit)
+        if not bases:
+            raise FailedPrecondition("the revisions have no history in common, and so no merge base")
+        return [revision, ResolvedRevision(bases[0], COMMIT)]
 
-    def _enter_paged(
-        self, caller: Caller, request: _PagedRead, page: Page
-    ) -> AbstractAsyncContextManager[Snapshot]:
+    def _enter_paged(self, caller: Caller, request: _PagedRead) -> AbstractAsyncContextManager[Snapshot]:
         """Take the snapshot for a page. A later page names objects and needs no refs, so the newest does."""
-        return self._snapshots.enter(caller, request.name, request.version if page.is_first else 0)
+        return self._snapshots.enter(caller, request.name, 0 if request.page_token else request.version)
 
     def _git_queries(self, snapshot: Snapshot) -> GitQueries:
         return GitQueries(snapshot.repository, self._git, self._limits)
@@ -261,21 +394,27 @@ class ContentsService:
 
 
 async def _resolve_for_page(
-    snapshot: Snapshot, page: Page, revisions: Sequence[str]
+    snapshot: Snapshot, token: PageToken, revisions: Sequence[str]
 ) -> list[ResolvedRevision]:
     """Resolve revisions as the first page did, and make the snapshot report the first page's version."""
-    if page.is_first:
+    if not token.version:  # This is the first page.
         return await snapshot.resolve(*revisions)
-    snapshot.version = page.start.version
+    snapshot.version = token.version
     # Anyone can write a page token, so its oids are checked like any that a caller gives.
     resolved = [
         ResolvedRevision(oid, await snapshot.type_if_readable(oid))
-        for oid in page.start.oids[:_PINNED_OIDS_MAX]
+        for oid in token.oids[:_PINNED_OIDS_MAX]
         if len(oid) == snapshot.objects.format.oid_bytes
     ]
     if len(resolved) != len(revisions) or any(one.object_type not in (COMMIT, TREE) for one in resolved):
         raise bad_token()
     return resolved
+
+
+async def _mailmap_of(snapshot: Snapshot) -> Mailmap:
+    # The newest state, since the default branch of an older one may be hidden from the caller.
+    state = snapshot.repository.state
+    return await log.read_mailmap(snapshot.objects, state.refs.oid(state.header.head))
 
 
 async def _root_of_first_parent(snapshot: Snapshot, resolved: ResolvedRevision) -> RootTree:
@@ -288,29 +427,19 @@ async def _root_of_first_parent(snapshot: Snapshot, resolved: ResolvedRevision) 
 
 async def _list_directory(
     objects: ObjectGraph, tree: bytes, directory: Path, request: api.ListTreeRequest, page: Page
-) -> tuple[list[_ListedEntry], bytes]:
-    """Return the entries of a tree that fit the page, and the position after which the next page starts.
-
-    A position is the path that `files.walk` resumes after, with NULs between its names.
-    """
-    after: Path = tuple(page.start.after.split(b"\0")) if page.start.after else ()
+) -> tuple[list[files.ListedEntry], bytes]:
+    """Return the entries of a tree that fit the page, and the position after which the next page starts."""
+    after = files.parse_position(page.start.after)
     listed = []
-    last: Path = ()
+    position = b""
     async with aclosing(files.walk(objects, tree, request.recursive, after)) as entries:
         async for path, entry in entries:
             described = files.describe_entry((*directory, *path), entry)
             if not page.admits(described):
                 break
-            listed.append(_ListedEntry(entry, described))
-            last = (*path[:-1], sort_key(path[-1], entry.mode))
-    return listed, b"\0".join(last)
-
-
-async def _fill_sizes(listed: list[_ListedEntry], reader: ObjectReader) -> None:
-    blobs = [stored.oid for stored, _ in listed if stored.mode not in (DIRECTORY, SUBMODULE)]
-    sizes = await files.sizes_of(reader, blobs)
-    for stored, described in listed:
-        described.size = sizes.get(stored.oid, 0)
+            listed.append(files.ListedEntry(entry, described))
+            position = files.position_of(path, entry)
+    return listed, position
 
 
 def _matching_names(refs: Refs, patterns: Sequence[bytes], after: bytes) -> Iterator[bytes]:
