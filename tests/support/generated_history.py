@@ -46,7 +46,7 @@ def _change(rng, files, mark):
         start = rng.randrange(len(lines))
         lines[start : start + rng.randrange(3)] = [_new_line(rng, name) for _ in range(rng.randint(1, 3))]
         files[name] = lines
-    if rng.random() < 0.15:
+    if mark % 6 == 0:
         files[b"moved/%d.py" % mark] = files.pop(name)
 
 

@@ -60,7 +60,7 @@ def pages(project, method, **fields):
 def test_blame_agrees_with_git(project):
     rng = project.rng()
     renamed_lines = 0
-    for commit in rng.sample(project.commits, 20):
+    for commit in rng.sample(project.commits, 25):
         path = rng.choice(git(project, "ls-tree", "-rz", "--name-only", commit).split(b"\0")[:-1])
         rows = BLAMED_LINE.findall(git(project, "blame", "--line-porcelain", commit, "--", b"./" + path))
         expected = [

@@ -101,7 +101,12 @@ class LandedSearch:
             return False
         # A later commit of a squash may have rewritten the original's lines. Then only their sum can be seen.
         first, last = await self._run_around(original, candidate.claimed)
-        return await self._holds(candidate.oid, await self._tree_before(first), await objects.tree_of(last))
+        last_tree = await objects.tree_of(last)
+        if await self._holds(candidate.oid, await self._tree_before(first), last_tree):
+            return True
+        # If the run has merged the branch in, then its own work is what it adds to that.
+        bases = await self._queries.merge_bases(last, candidate.oid)
+        return bool(bases) and await self._holds(candidate.oid, await objects.tree_of(bases[0]), last_tree)
 
     async def _is_below(self, original: bytes, head: bytes) -> bool:
         """Tell whether the original is in the history of a commit that a header names."""
