@@ -20,6 +20,7 @@ from benchmarks.fleet import fleet, flood, idle, refs
 from benchmarks.huge import huge
 from benchmarks.merge_queue import queue, thirty
 from benchmarks.moving import import_, lfs, rsync
+from benchmarks.overlaps import overlaps
 from benchmarks.pushes import latency, push, small_edits, whole
 from benchmarks.reads import busy, cold, moving, reads, steps
 from benchmarks.replacing import one_file, replace
@@ -48,6 +49,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         latency,
         moving,
         one_file,
+        overlaps,
         push,
         queue,
         reads,

@@ -350,6 +350,29 @@ class QueueLimits:
 
 
 @dataclass(frozen=True)
+class OverlapLimits:
+    """The search for other work that touches a branch's files."""
+
+    # The files that one branch changes. One with more is named as skipped, and cannot be asked about.
+    changed_paths_max: int = 10_000
+    # The overlaps in one page.
+    overlaps_in_page_max: int = 200
+    # The time in which one call reads branches that are new to it. It counts the rest as unread.
+    scan_seconds: float = 5.0
+    # The time spent finding a page's overlaps, and again on their verdicts. Then the page ends early.
+    page_seconds: float = 3.0
+    # The commits of a base that are searched for renames, and the paths that are remembered of them. Past
+    # either, two changes that know one file by different names are not seen to overlap.
+    rename_commits_max: int = 5000
+    renamed_paths_max: int = 50_000
+    # The bases whose history is remembered, the paths of branches, and the verdicts on pairs of them. What
+    # has been unused longest is dropped, and worked out again if it is needed.
+    base_indexes_max: int = 16
+    footprints_bytes_max: int = 128 * MIB
+    verdicts_bytes_max: int = 16 * MIB
+
+
+@dataclass(frozen=True)
 class LfsLimits:
     """Git LFS."""
 
@@ -763,6 +786,7 @@ class Limits:
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()
     queue: QueueLimits = QueueLimits()
+    overlaps: OverlapLimits = OverlapLimits()
     lfs: LfsLimits = LfsLimits()
     checksums: ChecksumLimits = ChecksumLimits()
     files: FileLimits = FileLimits()

@@ -4,6 +4,7 @@
 - `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
 - `reading`, `writing`, `events`: those that work on a repository with no clone.
 - `reviewing`: diffs, blames and what has landed. `revision_arguments`: what it shares with `reading`.
+- `overlaps`: the other work that touches a branch's files.
 - `checks`: statuses, and the runner of checks.
 - `login`, `git_config`: keeping a token, for these commands and for git.
 - `mirror`, `mirror_schedule`, `mirror_status`, `bench`: syncs, and the load harness.
@@ -29,6 +30,7 @@ from ravenna.cli.hooks import hook
 from ravenna.cli.login import git_credential, login, logout, whoami
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.mirror import mirror
+from ravenna.cli.overlaps import overlaps
 from ravenna.cli.queue import queue
 from ravenna.cli.recovery import export, move, restore
 from ravenna.cli.repo import repo
@@ -65,6 +67,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         *reading.COMMANDS,
         *reviewing.COMMANDS,
         *writing.COMMANDS,
+        overlaps,
         watch,
         history,
         hook,

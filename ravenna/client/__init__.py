@@ -9,6 +9,7 @@ The names that are exported here are the public ones. Behind them:
 - `client`: `Client`, with the calls that manage repositories and tokens.
 - `reading`, `writing`: its calls that read and change a repository with no clone.
 - `checks`: its calls for statuses and merge queues. `waiting`: the wait for a change in one.
+- `overlaps`: its call that finds other work on the same files.
 - `hooks`: its calls for webhooks.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`: how a call travels over HTTP.
@@ -67,6 +68,7 @@ from ravenna.proto.contents_pb2 import (
 )
 from ravenna.proto.events_pb2 import Event
 from ravenna.proto.hooks_pb2 import Hook, HookTest
+from ravenna.proto.overlaps_pb2 import Overlap, OverlapList
 
 __all__ = [
     "Aborted",
@@ -99,6 +101,8 @@ __all__ = [
     "MergeBases",
     "NotFound",
     "OutcomeUnknown",
+    "Overlap",
+    "OverlapList",
     "PermissionDenied",
     "Person",
     "Progress",

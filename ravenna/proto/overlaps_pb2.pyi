@@ -49,7 +49,7 @@ class OverlapList(_message.Message):
     def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., base: _Optional[str] = ..., base_commit: _Optional[str] = ..., changed_files: _Optional[int] = ..., base_conflicts: _Optional[_Iterable[str]] = ..., overlaps: _Optional[_Iterable[_Union[Overlap, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., skipped_count: _Optional[int] = ..., skipped: _Optional[_Iterable[str]] = ..., unread_count: _Optional[int] = ...) -> None: ...
 
 class Overlap(_message.Message):
-    __slots__ = ("ref", "commit", "entry_id", "place", "actor", "paths", "path_count", "verdict", "conflicts", "reason")
+    __slots__ = ("ref", "commit", "entry_id", "place", "actor", "paths", "path_count", "verdict", "conflicts", "reason", "conflicts_with_base")
     REF_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     ENTRY_ID_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,7 @@ class Overlap(_message.Message):
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CONFLICTS_WITH_BASE_FIELD_NUMBER: _ClassVar[int]
     ref: str
     commit: str
     entry_id: int
@@ -70,4 +71,5 @@ class Overlap(_message.Message):
     verdict: str
     conflicts: _containers.RepeatedScalarFieldContainer[str]
     reason: str
-    def __init__(self, ref: _Optional[str] = ..., commit: _Optional[str] = ..., entry_id: _Optional[int] = ..., place: _Optional[int] = ..., actor: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., path_count: _Optional[int] = ..., verdict: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ...) -> None: ...
+    conflicts_with_base: bool
+    def __init__(self, ref: _Optional[str] = ..., commit: _Optional[str] = ..., entry_id: _Optional[int] = ..., place: _Optional[int] = ..., actor: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., path_count: _Optional[int] = ..., verdict: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., conflicts_with_base: _Optional[bool] = ...) -> None: ...
