@@ -7,7 +7,7 @@ import pytest
 
 from ravenna.client import Client, Conflict, FailedPrecondition, InvalidArgument, NotFound, RefUpdate
 from tests.support.gated import Gated
-from tests.support.server import Server, Work
+from tests.support.server import Work
 
 
 def text(title, **edits):
@@ -18,12 +18,12 @@ def text(title, **edits):
 class Project:
     """A repository whose main has the files a, b, lib/c and lib/d."""
 
-    def __init__(self, server, name, **files):
+    def __init__(self, server, name):
         self.server = server
         self.client = server.client
         self.name = name
         self.client.create_repository(name)
-        self.commit("main", put={path: text(path) for path in ("a", "b", "lib/c", "lib/d")} | files)
+        self.commit("main", put={path: text(path) for path in ("a", "b", "lib/c", "lib/d")})
 
     def commit(self, branch, **changes):
         """Commit on a branch, which starts from main if it is new."""
@@ -55,7 +55,7 @@ class Project:
                 return list(conflict.paths)
             return []
         finally:
-            self.client.update_refs(self.name, [RefUpdate(ref="refs/heads/trial", new="")])
+            self.client.update_refs(self.name, [RefUpdate(ref="refs/heads/trial", delete=True)])
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ PAIRS = {
     "rename with an edit": ({"delete": "a", "put": {"z": text("a", l3="z")}}, EDIT_A, "a", True),
     "two renames": ({"rename": {"a": "y"}}, {"rename": {"a": "z"}}, "a", True),
     "delete and edit": ({"delete": "a"}, EDIT_A, "a", True),
-    "the same edit": (EDIT_A, {"put": {**EDIT_A["put"], "more": "1"}}, "a", False),
+    "the same edit": (*({"put": {**EDIT_A["put"], own: own}} for own in "xy"), "a", False),
     "two adds": ({"put": {"new": "1"}}, {"put": {"new": "2"}}, "new", True),
     "mode and edit": ({"modes": {"a": "100755"}}, EDIT_A, "a", False),
     "file and directory": ({"put": {"new": "1"}}, {"put": {"new/deep/file": "2"}}, "new", True),
@@ -267,16 +267,15 @@ def test_pages_give_each_overlap_once(project):
     assert not rest.next_page_token
 
 
-def test_a_server_that_is_out_of_time_gets_further_with_each_call_and_names_what_is_too_large(tmp_path, name):
-    limits = {"scan_seconds": 0, "page_seconds": 0, "changed_paths_max": 2}
-    with Server(tmp_path, limits=limits) as server:
-        project = Project(server, name)
-        for branch in "mine", *"124":
-            project.edit(branch, l3=branch)
-        project.commit("3", put=dict.fromkeys("abc", "large"))
-        found = project.overlaps()
-        assert [one.ref[-1] for one in found.overlaps] == [*"124"]
-        assert (found.skipped, found.skipped_count, found.unread_count) == (["refs/heads/3"], 1, 0)
+def test_calls_that_run_out_of_time_get_further_and_name_what_is_too_large(start_server, name):
+    server = start_server(limits={"scan_seconds": 0, "page_seconds": 0, "changed_paths_max": 2})
+    project = Project(server, name)
+    for branch in "mine", *"124":
+        project.edit(branch, l3=branch)
+    project.commit("3", put=dict.fromkeys("abc", "large"))
+    found = project.overlaps()
+    assert [one.ref[-1] for one in found.overlaps] == [*"124"]
+    assert (found.skipped, found.skipped_count, found.unread_count) == (["refs/heads/3"], 1, 0)
 
 
 def test_a_move_of_main_elsewhere_takes_no_new_merge(project):
