@@ -6,6 +6,10 @@ Any other exception is a bug, of which users hear only that it happened: see `er
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ravenna.proto.conflicts_pb2 import FileConflict
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +77,22 @@ class Aborted(RavennaError):
 
 
 class Conflict(Aborted):
-    """Commits cannot land, since these paths conflict with the branch."""
+    """Commits cannot land or be merged, since `paths` conflict with the branch.
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    For the first of those, `details` has the kind of conflict, its hunks, and the commit that it is with.
+    """
+
+    def __init__(
+        self, paths: Sequence[str], details: "Sequence[FileConflict]" = (), is_merge: bool = False
+    ) -> None:
         shown = show(", ".join(paths).encode(), 1000)
         where = f" in {shown}" if paths else ""
-        super().__init__(f"nothing landed: the commits conflict with the branch{where}")
+        if is_merge:
+            super().__init__(f"nothing was merged: there are conflicts{where}; give or delete each such file")
+        else:
+            super().__init__(f"nothing landed: the commits conflict with the branch{where}")
         self.paths = list(paths)
+        self.details = list(details)
 
 
 class LimitExceeded(RavennaError):

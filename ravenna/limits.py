@@ -294,6 +294,22 @@ class LandingLimits:
     series_commits_max: int = 1000
     # The conflicting paths that a refusal names. Further ones are left out.
     conflicts_max: int = 1000
+    # The first of those paths, for which a refusal also gives the details.
+    detailed_conflicts_max: int = 50
+    # The hunks that it gives of one file. Further ones are left out.
+    file_hunks_max: int = 20
+    # One side of a hunk. The rest of its lines are left out.
+    hunk_side_bytes_max: int = 8 * KIB
+    # The hunks of one refusal. Once they have reached this, further ones are left out.
+    hunks_bytes_max: int = 128 * KIB
+    # The versions of files that are compared for one refusal. A file that does not fit gets no hunks.
+    compared_bytes_max: int = 16 * MIB
+    # The commits that are searched for the one that a change collided with. An older one is not named.
+    searched_collisions_max: int = 5000
+    # The refusals whose details one replica works out at once. Others wait.
+    explained_conflicts_max: int = 4
+    # That wait, and then that work. After either, the refusal goes out with the details that it has.
+    explain_seconds: float = 5.0
     # The landings in one batch. Others wait for the next.
     landing_batch_max: int = 256
     # The time spent working out one batch. After a slow merge, those that are ready wait for no more.

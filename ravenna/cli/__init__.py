@@ -2,7 +2,7 @@
 
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
 - `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
-- `reading`, `writing`, `events`: those that work on a repository with no clone.
+- `reading`, `writing`, `landing`, `events`: those that work on a repository with no clone.
 - `reviewing`: diffs, blames and what has landed. `revision_arguments`: what it shares with `reading`.
 - `overlaps`: the other work that touches a branch's files.
 - `checks`: statuses, and the runner of checks.
@@ -21,7 +21,7 @@ import sys
 import click
 
 from ravenna import __version__
-from ravenna.cli import reading, reviewing, writing
+from ravenna.cli import landing, reading, reviewing, writing
 from ravenna.cli.bench import bench
 from ravenna.cli.checks import check
 from ravenna.cli.cluster import cluster, top
@@ -68,6 +68,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         *reviewing.COMMANDS,
         *writing.COMMANDS,
         overlaps,
+        *landing.COMMANDS,
         watch,
         history,
         hook,

@@ -20,6 +20,7 @@ from ravenna.client import (
 )
 from ravenna.client.waiting import OnEntry
 from ravenna.limits import Limits
+from ravenna.proto.conflict_text import detail_lines
 from ravenna.proto.spelling import fields_of
 from ravenna.units import size_text
 
@@ -34,18 +35,18 @@ def _given_branch(_context: click.Context, _option: click.Parameter, text: str |
     return api_text(text or "")
 
 
-_branch_option = click.option(
+branch_option = click.option(
     "-b", "--branch", callback=_given_branch, metavar="B", help="By default, the default branch."
 )
-_key_option = click.option(
+key_option = click.option(
     "--key", type=api_text, default="", help="An idempotency key, which makes a retry safe."
 )
-_no_wait_option = click.option(
+no_wait_option = click.option(
     "--no-wait",
     is_flag=True,
     help="If the branch requires checks, only join its queue, and print the entry's id.",
 )
-_push_option = click.option(
+push_option = click.option(
     "-o",
     "--push-option",
     "options",
@@ -58,7 +59,7 @@ _push_option = click.option(
 
 @click.command()
 @name_argument
-@_branch_option
+@branch_option
 @click.option(
     "-m", "--message", type=api_text, required=True, multiple=True, help="Repeat it for more paragraphs."
 )
@@ -97,9 +98,9 @@ _push_option = click.option(
     "and --replace and --patch apply to the tip as it is then.",
 )
 @click.option("--allow-empty", is_flag=True, help="Commit even if no file changes.")
-@_no_wait_option
-@_key_option
-@_push_option
+@no_wait_option
+@key_option
+@push_option
 @client_command
 def commit(
     client: Client,
@@ -124,9 +125,7 @@ def commit(
     """Commit changes to files, and print the commit's id. A branch that does not exist is created."""
     if not (puts or replacements or patches or deletes or renames or modes or allow_empty):
         raise click.UsageError("give --put, --replace, --patch, --delete, --rename, --mode or --allow-empty")
-    person = _PERSON.fullmatch(author)
-    if not person:
-        raise click.UsageError("write --author as 'NAME <EMAIL>'")
+    person = parse_author(author)
     sources = _parse_pairs("--put", puts, _is_stdin_or_exists)
     if [*sources.values(), *patches].count("-") > 1:
         raise click.UsageError("only one --put or --patch can read stdin")
@@ -134,7 +133,7 @@ def commit(
     diffs = _read_files({str(number): file for number, file in enumerate(patches)}).values()
     new_paths = _parse_pairs("--rename", renames)
     given_modes = _parse_pairs("--mode", modes, str.isdigit)
-    return _commit_result(
+    return commit_result(
         lambda on_progress: client.commit(
             name,
             branch,
@@ -148,7 +147,7 @@ def commit(
             expected=expect,
             start=start,
             land=land,
-            author=Person(name=person["name"], email=person["email"]),
+            author=person,
             allow_empty=allow_empty,
             idempotency_key=key,
             push_options=options,
@@ -160,34 +159,9 @@ def commit(
 
 @click.command()
 @name_argument
-@click.argument("revision", metavar="REV", type=api_text)
-@_branch_option
-@_no_wait_option
-@_key_option
-@_push_option
-@client_command
-def land(
-    client: Client, name: str, revision: str, branch: str, no_wait: bool, key: str, options: Sequence[str]
-) -> Result:
-    """Put the commits of REV onto a branch, and print where the branch then is."""
-    return _commit_result(
-        lambda on_progress: client.land(
-            name,
-            branch,
-            revision,
-            idempotency_key=key,
-            push_options=options,
-            wait=not no_wait,
-            on_progress=on_progress,
-        )
-    )
-
-
-@click.command()
-@name_argument
 @click.argument("updates", metavar="[REV]:REF[:EXPECTED]...", type=api_text, nargs=-1, required=True)
-@_key_option
-@_push_option
+@key_option
+@push_option
 @client_command
 def update_refs(
     client: Client, name: str, updates: Sequence[str], key: str, options: Sequence[str]
@@ -213,6 +187,19 @@ def undo(client: Client, name: str, ref: str, version: int | None) -> Result:
     return _moves_result(client.undo(name, ref, to_version=version or 0))
 
 
+def parse_author(text: str) -> Person:
+    """Parse the argument of --author."""
+    person = _PERSON.fullmatch(text)
+    if not person:
+        raise click.UsageError("write --author as 'NAME <EMAIL>'")
+    return Person(name=person["name"], email=person["email"])
+
+
+def read_puts(arguments: Sequence[str]) -> dict[str, bytes]:
+    """Read the files that the arguments of --put name, and return their contents by path."""
+    return _read_files(_parse_pairs("--put", arguments, _is_stdin_or_exists))
+
+
 def _parse_update(text: str) -> RefUpdate:
     """Parse [REV]:REF[:EXPECTED]."""
     match text.split(":"):
@@ -223,7 +210,7 @@ def _parse_update(text: str) -> RefUpdate:
     raise click.UsageError(f"write '{printable(text)}' as REV:REF, or as :REF to delete it")
 
 
-def _commit_result(call: Callable[[OnEntry], CommitResult]) -> Result:
+def commit_result(call: Callable[[OnEntry], CommitResult], is_dry_run: bool = False) -> Result:
     """Make a call that commits or lands. A conflict or a refusal fails the command, but --json shows it."""
     try:
         with progress_lines() as show:
@@ -243,8 +230,17 @@ def _commit_result(call: Callable[[OnEntry], CommitResult]) -> Result:
             fields["status"] = fields_of(entry.status)
         return Result(fields, "", failure=printable(summary))
     except Conflict as conflict:
-        fields = fields_of(CommitResult(outcome="conflict", conflicts=conflict.paths))
-        return Result(fields, "", failure=str(conflict))
+        refused = CommitResult(
+            outcome="conflict",
+            conflicts=conflict.paths,
+            conflict_details=conflict.details,
+            dry_run=is_dry_run,
+        )
+        for detail in conflict.details:
+            click.echo("\n".join([f"conflict: {printable(detail.path)}", *detail_lines(detail)]), err=True)
+        return Result(fields_of(refused), "", failure=str(conflict))
+    if is_dry_run:
+        return Result(fields_of(result), result.outcome)
     return Result(fields_of(result), str(result.entry_id) if result.outcome == "queued" else result.commit)
 
 
@@ -299,4 +295,4 @@ def _read_files(files: dict[str, str]) -> dict[str, bytes]:
     return contents
 
 
-COMMANDS = [commit, land, update_refs, undo]
+COMMANDS = [commit, update_refs, undo]

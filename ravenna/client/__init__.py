@@ -49,6 +49,7 @@ from ravenna.proto.api_pb2 import (
 )
 from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs
 from ravenna.proto.checks_pb2 import BranchQueue, Candidate, QueueEntry, Queues, Status, Statuses
+from ravenna.proto.conflicts_pb2 import FileConflict
 from ravenna.proto.contents_pb2 import (
     BlameLine,
     BlamePage,
@@ -87,6 +88,7 @@ __all__ = [
     "Event",
     "FailedPrecondition",
     "File",
+    "FileConflict",
     "FileDiff",
     "Files",
     "Hook",

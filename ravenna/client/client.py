@@ -10,11 +10,11 @@ from google.protobuf.message import Message
 from ravenna.client.checks import CheckMethods
 from ravenna.client.discovery import discover
 from ravenna.client.hooks import HookMethods
+from ravenna.client.landing import LandMethods
 from ravenna.client.overlaps import OverlapMethods
 from ravenna.client.reading import Name, ReadMethods, all_to_api_text
 from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
-from ravenna.client.writing import WriteMethods
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.events_pb2 import WatchRequest
 from ravenna.urls import repository_name
@@ -25,7 +25,7 @@ _TIMEOUT_SECONDS = 150.0
 OnProgress = Callable[[api.Progress], None] | None
 
 
-class Client(ReadMethods, WriteMethods, OverlapMethods, CheckMethods, HookMethods):
+class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods):
     """A client of one Ravenna server, which keeps its connections open between calls.
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.

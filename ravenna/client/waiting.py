@@ -47,6 +47,7 @@ def wait_for_entry(transport: Transport, name: str, entry_id: int, on_progress: 
         commit=entry.commit,
         outcome=entry.outcome,
         conflicts=entry.conflicts,
+        conflict_details=entry.conflict_details,
         entry_id=entry.id,
     )
 

@@ -6,7 +6,8 @@ A commit is a header of `KEY VALUE` fields, an empty line, and the message:
     parent OID                          one line for each parent
     author NAME <EMAIL> SECONDS +HHMM
     committer NAME <EMAIL> SECONDS +HHMM
-    landed-from OID                     Ravenna's own field, on a commit that a landing has rebased
+    landed-from OID                     Ravenna's own field, on a commit that a landing has rebased;
+                                        a squash has one for each original, the head's last
 """
 
 import re
@@ -31,6 +32,7 @@ _LANDED_FROM = b"landed-from"
 _LANDED_FROM_FIELD = re.compile(rb"\n%s ([0-9a-f]{64}|[0-9a-f]{40})$" % _LANDED_FROM, re.MULTILINE)
 _AUTHOR = re.compile(rb"\nauthor (.*)")
 _REVERTS = re.compile(rb"This reverts commit ([0-9a-f]{64}|[0-9a-f]{40})\b")
+_ORIGINALS_MAX = 1000  # of one squash
 _REVERTS_MAX = 64  # of one message
 _REPLACED_BY_REBASE = (b"tree", b"parent", b"committer")
 
@@ -102,13 +104,14 @@ class CommitText(NamedTuple):
         """Whether it has a signature, which any change to the commit would invalidate."""
         return any(key in _SIGNATURES for key, _ in self.fields)
 
-    def with_landed_from(self, original: bytes) -> "CommitText":
-        """A copy whose `landed-from` field names `original`.
+    def with_landed_from(self, *originals: bytes) -> "CommitText":
+        """A copy that has a `landed-from` field for each of the originals, and no other.
 
-        The field says that the new commit stands for `original`, and for all of its history, on a branch.
+        A field says that the new commit stands for the original, and for all of its history, on a branch.
         """
         fields = [field for field in self.fields if field[0] != _LANDED_FROM]
-        return CommitText([*fields, (_LANDED_FROM, original.hex().encode())], self.message)
+        fields += [(_LANDED_FROM, original.hex().encode()) for original in originals]
+        return CommitText(fields, self.message)
 
     def encode_onto(self, tree: bytes, parents: Sequence[bytes], committer: Person) -> bytes:
         """Encode a commit that has this one's author, message and other fields, on a new tree and parents."""
@@ -132,7 +135,7 @@ class CommitHints(NamedTuple):
 
     author: bytes  # with the time, all of which an amend keeps
     subject: bytes  # only its first line
-    landed_from: bytes | None  # the oid in its `landed-from` field
+    originals: list[bytes]  # the oids in its `landed-from` fields
     reverts: list[bytes]  # the oids in the lines that `git revert` writes into a message
 
     @classmethod
@@ -140,13 +143,17 @@ class CommitHints(NamedTuple):
         """Read the hints out of a commit's content."""
         header, message = _header_and_message(data)
         author = _AUTHOR.search(header)
-        landed_from = _LANDED_FROM_FIELD.search(header)
         return cls(
             author=author[1] if author else b"",
             subject=message.partition(b"\n")[0],
-            landed_from=unhexlify(landed_from[1]) if landed_from else None,
+            originals=[unhexlify(oid) for oid in _LANDED_FROM_FIELD.findall(header)[-_ORIGINALS_MAX:]],
             reverts=[unhexlify(oid) for oid in _REVERTS.findall(message)[:_REVERTS_MAX]],
         )
+
+    @property
+    def landed_from(self) -> bytes | None:
+        """The last of the originals, which has the others in its history."""
+        return self.originals[-1] if self.originals else None
 
     @property
     def identity(self) -> bytes:

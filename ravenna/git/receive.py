@@ -41,6 +41,7 @@ _REPORTED_NAME_BYTES_MAX = 60000
 _REPORTED_REASON_BYTES_MAX = 2000
 
 NOWAIT = b"nowait"  # the push option with which a landing returns as soon as it is in a merge queue
+SQUASH = b"squash"  # the push option with which the commits of a landing become one
 KEEP_IDS = b"keep-ids"  # the push option with which a landing is a fast-forward or a merge, and no rebase
 
 

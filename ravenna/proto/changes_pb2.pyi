@@ -1,9 +1,11 @@
+from ravenna.proto import conflicts_pb2 as _conflicts_pb2
 from ravenna.proto import contents_pb2 as _contents_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from ravenna.proto.conflicts_pb2 import FileConflict as FileConflict
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -70,7 +72,7 @@ class Replacement(_message.Message):
     def __init__(self, old: _Optional[bytes] = ..., old_text: _Optional[str] = ..., new: _Optional[bytes] = ..., new_text: _Optional[str] = ...) -> None: ...
 
 class CommitResult(_message.Message):
-    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id", "conflict_details", "dry_run")
+    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id", "conflict_details", "dry_run", "source_commit", "source_deleted")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
@@ -78,62 +80,18 @@ class CommitResult(_message.Message):
     ENTRY_ID_FIELD_NUMBER: _ClassVar[int]
     CONFLICT_DETAILS_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_DELETED_FIELD_NUMBER: _ClassVar[int]
     version: int
     commit: str
     outcome: str
     conflicts: _containers.RepeatedScalarFieldContainer[str]
     entry_id: int
-    conflict_details: _containers.RepeatedCompositeFieldContainer[FileConflict]
+    conflict_details: _containers.RepeatedCompositeFieldContainer[_conflicts_pb2.FileConflict]
     dry_run: bool
-    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[FileConflict, _Mapping]]] = ..., dry_run: _Optional[bool] = ...) -> None: ...
-
-class FileConflict(_message.Message):
-    __slots__ = ("path", "kind", "hunks", "truncated", "base_id", "ours_id", "theirs_id", "collided_with")
-    class Hunk(_message.Message):
-        __slots__ = ("base_line", "ours_line", "theirs_line", "base", "ours", "theirs", "lossy")
-        BASE_LINE_FIELD_NUMBER: _ClassVar[int]
-        OURS_LINE_FIELD_NUMBER: _ClassVar[int]
-        THEIRS_LINE_FIELD_NUMBER: _ClassVar[int]
-        BASE_FIELD_NUMBER: _ClassVar[int]
-        OURS_FIELD_NUMBER: _ClassVar[int]
-        THEIRS_FIELD_NUMBER: _ClassVar[int]
-        LOSSY_FIELD_NUMBER: _ClassVar[int]
-        base_line: int
-        ours_line: int
-        theirs_line: int
-        base: str
-        ours: str
-        theirs: str
-        lossy: bool
-        def __init__(self, base_line: _Optional[int] = ..., ours_line: _Optional[int] = ..., theirs_line: _Optional[int] = ..., base: _Optional[str] = ..., ours: _Optional[str] = ..., theirs: _Optional[str] = ..., lossy: _Optional[bool] = ...) -> None: ...
-    class Collision(_message.Message):
-        __slots__ = ("commit", "subject", "actor", "author")
-        COMMIT_FIELD_NUMBER: _ClassVar[int]
-        SUBJECT_FIELD_NUMBER: _ClassVar[int]
-        ACTOR_FIELD_NUMBER: _ClassVar[int]
-        AUTHOR_FIELD_NUMBER: _ClassVar[int]
-        commit: str
-        subject: str
-        actor: str
-        author: _contents_pb2.Person
-        def __init__(self, commit: _Optional[str] = ..., subject: _Optional[str] = ..., actor: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ...) -> None: ...
-    PATH_FIELD_NUMBER: _ClassVar[int]
-    KIND_FIELD_NUMBER: _ClassVar[int]
-    HUNKS_FIELD_NUMBER: _ClassVar[int]
-    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
-    BASE_ID_FIELD_NUMBER: _ClassVar[int]
-    OURS_ID_FIELD_NUMBER: _ClassVar[int]
-    THEIRS_ID_FIELD_NUMBER: _ClassVar[int]
-    COLLIDED_WITH_FIELD_NUMBER: _ClassVar[int]
-    path: str
-    kind: str
-    hunks: _containers.RepeatedCompositeFieldContainer[FileConflict.Hunk]
-    truncated: bool
-    base_id: str
-    ours_id: str
-    theirs_id: str
-    collided_with: FileConflict.Collision
-    def __init__(self, path: _Optional[str] = ..., kind: _Optional[str] = ..., hunks: _Optional[_Iterable[_Union[FileConflict.Hunk, _Mapping]]] = ..., truncated: _Optional[bool] = ..., base_id: _Optional[str] = ..., ours_id: _Optional[str] = ..., theirs_id: _Optional[str] = ..., collided_with: _Optional[_Union[FileConflict.Collision, _Mapping]] = ...) -> None: ...
+    source_commit: str
+    source_deleted: bool
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[_conflicts_pb2.FileConflict, _Mapping]]] = ..., dry_run: _Optional[bool] = ..., source_commit: _Optional[str] = ..., source_deleted: _Optional[bool] = ...) -> None: ...
 
 class LandRequest(_message.Message):
     __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options", "nowait", "dry_run", "squash", "message", "delete_source")

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ravenna.proto import conflicts_pb2 as ravenna_dot_proto_dot_conflicts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aravenna/proto/checks.proto\x12\nravenna.v1\"\x97\x01\n\x06Status\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0c\n\x04link\x18\x05 \x01(\t\x12\x0e\n\x06output\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x0c\n\x04time\x18\x08 \x01(\t\x12\x0f\n\x07version\x18\t \x01(\x04\"\xb7\x01\n\x10SetStatusRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\r\n\x05\x63heck\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\t\x12\x0c\n\x04link\x18\x06 \x01(\t\x12\x0e\n\x06output\x18\x07 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x08 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x13ListStatusesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\"Q\n\x08Statuses\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12$\n\x08statuses\x18\x03 \x03(\x0b\x32\x12.ravenna.v1.Status\"\x98\x01\n\x10GetQueuesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x18\n\x0b\x65ntries_max\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x18\n\x0bresults_max\x18\x04 \x01(\rH\x01\x88\x01\x01\x12\x12\n\nchange_tag\x18\x05 \x01(\tB\x0e\n\x0c_entries_maxB\x0e\n\x0c_results_max\"V\n\x06Queues\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x06queues\x18\x02 \x03(\x0b\x32\x17.ravenna.v1.BranchQueue\x12\x12\n\nchange_tag\x18\x03 \x01(\t\"\x82\x02\n\x0b\x42ranchQueue\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x17\n\x0frequired_checks\x18\x03 \x03(\t\x12\x1d\n\x15\x63heck_timeout_seconds\x18\x04 \x01(\x04\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x0e\n\x06length\x18\x06 \x01(\r\x12\'\n\x07\x65ntries\x18\x07 \x03(\x0b\x32\x16.ravenna.v1.QueueEntry\x12)\n\ncandidates\x18\x08 \x03(\x0b\x32\x15.ravenna.v1.Candidate\x12\'\n\x07results\x18\t \x03(\x0b\x32\x16.ravenna.v1.QueueEntry\"\x80\x02\n\nQueueEntry\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04head\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\r\n\x05place\x18\x06 \x01(\r\x12\x11\n\tcandidate\x18\x07 \x01(\t\x12\x10\n\x08progress\x18\x08 \x01(\t\x12\x0f\n\x07outcome\x18\t \x01(\t\x12\x0e\n\x06\x63ommit\x18\n \x01(\t\x12\x11\n\tconflicts\x18\x0b \x03(\t\x12\x0e\n\x06reason\x18\x0c \x01(\t\x12\"\n\x06status\x18\r \x01(\x0b\x32\x12.ravenna.v1.Status\x12\x0f\n\x07version\x18\x0e \x01(\x04\"\x9e\x01\n\tCandidate\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0f\n\x07\x63hanges\x18\x03 \x01(\r\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0c\n\x04time\x18\x06 \x01(\t\x12\x0f\n\x07retries\x18\x07 \x01(\r\x12$\n\x08statuses\x18\x08 \x03(\x0b\x32\x12.ravenna.v1.Status\"(\n\x0c\x45ntryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\"@\n\x10SetPausedRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\x32\x93\x01\n\x06\x43hecks\x12=\n\tSetStatus\x12\x1c.ravenna.v1.SetStatusRequest\x1a\x12.ravenna.v1.Status\x12J\n\x0cListStatuses\x12\x1f.ravenna.v1.ListStatusesRequest\x1a\x14.ravenna.v1.Statuses\"\x03\x90\x02\x01\x32\xd9\x02\n\x05Queue\x12\x42\n\tGetQueues\x12\x1c.ravenna.v1.GetQueuesRequest\x1a\x12.ravenna.v1.Queues\"\x03\x90\x02\x01\x12\x46\n\x0b\x46ollowEntry\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\"\x03\x90\x02\x01\x30\x01\x12?\n\x0b\x43\x61ncelEntry\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\x12?\n\x0bMoveToFront\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\x12\x42\n\tSetPaused\x12\x1c.ravenna.v1.SetPausedRequest\x1a\x17.ravenna.v1.BranchQueueb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aravenna/proto/checks.proto\x12\nravenna.v1\x1a\x1dravenna/proto/conflicts.proto\"\x97\x01\n\x06Status\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0c\n\x04link\x18\x05 \x01(\t\x12\x0e\n\x06output\x18\x06 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x0c\n\x04time\x18\x08 \x01(\t\x12\x0f\n\x07version\x18\t \x01(\x04\"\xb7\x01\n\x10SetStatusRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\r\n\x05\x63heck\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\t\x12\x0c\n\x04link\x18\x06 \x01(\t\x12\x0e\n\x06output\x18\x07 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x08 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x13ListStatusesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\"Q\n\x08Statuses\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12$\n\x08statuses\x18\x03 \x03(\x0b\x32\x12.ravenna.v1.Status\"\x98\x01\n\x10GetQueuesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x18\n\x0b\x65ntries_max\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x18\n\x0bresults_max\x18\x04 \x01(\rH\x01\x88\x01\x01\x12\x12\n\nchange_tag\x18\x05 \x01(\tB\x0e\n\x0c_entries_maxB\x0e\n\x0c_results_max\"V\n\x06Queues\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x06queues\x18\x02 \x03(\x0b\x32\x17.ravenna.v1.BranchQueue\x12\x12\n\nchange_tag\x18\x03 \x01(\t\"\x82\x02\n\x0b\x42ranchQueue\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x17\n\x0frequired_checks\x18\x03 \x03(\t\x12\x1d\n\x15\x63heck_timeout_seconds\x18\x04 \x01(\x04\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x0e\n\x06length\x18\x06 \x01(\r\x12\'\n\x07\x65ntries\x18\x07 \x03(\x0b\x32\x16.ravenna.v1.QueueEntry\x12)\n\ncandidates\x18\x08 \x03(\x0b\x32\x15.ravenna.v1.Candidate\x12\'\n\x07results\x18\t \x03(\x0b\x32\x16.ravenna.v1.QueueEntry\"\xb4\x02\n\nQueueEntry\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04head\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\r\n\x05place\x18\x06 \x01(\r\x12\x11\n\tcandidate\x18\x07 \x01(\t\x12\x10\n\x08progress\x18\x08 \x01(\t\x12\x0f\n\x07outcome\x18\t \x01(\t\x12\x0e\n\x06\x63ommit\x18\n \x01(\t\x12\x11\n\tconflicts\x18\x0b \x03(\t\x12\x0e\n\x06reason\x18\x0c \x01(\t\x12\"\n\x06status\x18\r \x01(\x0b\x32\x12.ravenna.v1.Status\x12\x0f\n\x07version\x18\x0e \x01(\x04\x12\x32\n\x10\x63onflict_details\x18\x0f \x03(\x0b\x32\x18.ravenna.v1.FileConflict\"\x9e\x01\n\tCandidate\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0f\n\x07\x63hanges\x18\x03 \x01(\r\x12\r\n\x05state\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0c\n\x04time\x18\x06 \x01(\t\x12\x0f\n\x07retries\x18\x07 \x01(\r\x12$\n\x08statuses\x18\x08 \x03(\x0b\x32\x12.ravenna.v1.Status\"(\n\x0c\x45ntryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\"@\n\x10SetPausedRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\x32\x93\x01\n\x06\x43hecks\x12=\n\tSetStatus\x12\x1c.ravenna.v1.SetStatusRequest\x1a\x12.ravenna.v1.Status\x12J\n\x0cListStatuses\x12\x1f.ravenna.v1.ListStatusesRequest\x1a\x14.ravenna.v1.Statuses\"\x03\x90\x02\x01\x32\xd9\x02\n\x05Queue\x12\x42\n\tGetQueues\x12\x1c.ravenna.v1.GetQueuesRequest\x1a\x12.ravenna.v1.Queues\"\x03\x90\x02\x01\x12\x46\n\x0b\x46ollowEntry\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\"\x03\x90\x02\x01\x30\x01\x12?\n\x0b\x43\x61ncelEntry\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\x12?\n\x0bMoveToFront\x12\x18.ravenna.v1.EntryRequest\x1a\x16.ravenna.v1.QueueEntry\x12\x42\n\tSetPaused\x12\x1c.ravenna.v1.SetPausedRequest\x1a\x17.ravenna.v1.BranchQueueb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,30 +38,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUEUE'].methods_by_name['GetQueues']._serialized_options = b'\220\002\001'
   _globals['_QUEUE'].methods_by_name['FollowEntry']._loaded_options = None
   _globals['_QUEUE'].methods_by_name['FollowEntry']._serialized_options = b'\220\002\001'
-  _globals['_STATUS']._serialized_start=43
-  _globals['_STATUS']._serialized_end=194
-  _globals['_SETSTATUSREQUEST']._serialized_start=197
-  _globals['_SETSTATUSREQUEST']._serialized_end=380
-  _globals['_LISTSTATUSESREQUEST']._serialized_start=382
-  _globals['_LISTSTATUSESREQUEST']._serialized_end=435
-  _globals['_STATUSES']._serialized_start=437
-  _globals['_STATUSES']._serialized_end=518
-  _globals['_GETQUEUESREQUEST']._serialized_start=521
-  _globals['_GETQUEUESREQUEST']._serialized_end=673
-  _globals['_QUEUES']._serialized_start=675
-  _globals['_QUEUES']._serialized_end=761
-  _globals['_BRANCHQUEUE']._serialized_start=764
-  _globals['_BRANCHQUEUE']._serialized_end=1022
-  _globals['_QUEUEENTRY']._serialized_start=1025
-  _globals['_QUEUEENTRY']._serialized_end=1281
-  _globals['_CANDIDATE']._serialized_start=1284
-  _globals['_CANDIDATE']._serialized_end=1442
-  _globals['_ENTRYREQUEST']._serialized_start=1444
-  _globals['_ENTRYREQUEST']._serialized_end=1484
-  _globals['_SETPAUSEDREQUEST']._serialized_start=1486
-  _globals['_SETPAUSEDREQUEST']._serialized_end=1550
-  _globals['_CHECKS']._serialized_start=1553
-  _globals['_CHECKS']._serialized_end=1700
-  _globals['_QUEUE']._serialized_start=1703
-  _globals['_QUEUE']._serialized_end=2048
+  _globals['_STATUS']._serialized_start=74
+  _globals['_STATUS']._serialized_end=225
+  _globals['_SETSTATUSREQUEST']._serialized_start=228
+  _globals['_SETSTATUSREQUEST']._serialized_end=411
+  _globals['_LISTSTATUSESREQUEST']._serialized_start=413
+  _globals['_LISTSTATUSESREQUEST']._serialized_end=466
+  _globals['_STATUSES']._serialized_start=468
+  _globals['_STATUSES']._serialized_end=549
+  _globals['_GETQUEUESREQUEST']._serialized_start=552
+  _globals['_GETQUEUESREQUEST']._serialized_end=704
+  _globals['_QUEUES']._serialized_start=706
+  _globals['_QUEUES']._serialized_end=792
+  _globals['_BRANCHQUEUE']._serialized_start=795
+  _globals['_BRANCHQUEUE']._serialized_end=1053
+  _globals['_QUEUEENTRY']._serialized_start=1056
+  _globals['_QUEUEENTRY']._serialized_end=1364
+  _globals['_CANDIDATE']._serialized_start=1367
+  _globals['_CANDIDATE']._serialized_end=1525
+  _globals['_ENTRYREQUEST']._serialized_start=1527
+  _globals['_ENTRYREQUEST']._serialized_end=1567
+  _globals['_SETPAUSEDREQUEST']._serialized_start=1569
+  _globals['_SETPAUSEDREQUEST']._serialized_end=1633
+  _globals['_CHECKS']._serialized_start=1636
+  _globals['_CHECKS']._serialized_end=1783
+  _globals['_QUEUE']._serialized_start=1786
+  _globals['_QUEUE']._serialized_end=2131
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from ravenna.proto import conflicts_pb2 as _conflicts_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -113,7 +114,7 @@ class BranchQueue(_message.Message):
     def __init__(self, branch: _Optional[str] = ..., commit: _Optional[str] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., paused: _Optional[bool] = ..., length: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[QueueEntry, _Mapping]]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[QueueEntry, _Mapping]]] = ...) -> None: ...
 
 class QueueEntry(_message.Message):
-    __slots__ = ("id", "branch", "head", "actor", "time", "place", "candidate", "progress", "outcome", "commit", "conflicts", "reason", "status", "version")
+    __slots__ = ("id", "branch", "head", "actor", "time", "place", "candidate", "progress", "outcome", "commit", "conflicts", "reason", "status", "version", "conflict_details")
     ID_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +129,7 @@ class QueueEntry(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CONFLICT_DETAILS_FIELD_NUMBER: _ClassVar[int]
     id: int
     branch: str
     head: str
@@ -142,7 +144,8 @@ class QueueEntry(_message.Message):
     reason: str
     status: Status
     version: int
-    def __init__(self, id: _Optional[int] = ..., branch: _Optional[str] = ..., head: _Optional[str] = ..., actor: _Optional[str] = ..., time: _Optional[str] = ..., place: _Optional[int] = ..., candidate: _Optional[str] = ..., progress: _Optional[str] = ..., outcome: _Optional[str] = ..., commit: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
+    conflict_details: _containers.RepeatedCompositeFieldContainer[_conflicts_pb2.FileConflict]
+    def __init__(self, id: _Optional[int] = ..., branch: _Optional[str] = ..., head: _Optional[str] = ..., actor: _Optional[str] = ..., time: _Optional[str] = ..., place: _Optional[int] = ..., candidate: _Optional[str] = ..., progress: _Optional[str] = ..., outcome: _Optional[str] = ..., commit: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., version: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[_conflicts_pb2.FileConflict, _Mapping]]] = ...) -> None: ...
 
 class Candidate(_message.Message):
     __slots__ = ("ref", "commit", "changes", "state", "version", "time", "retries", "statuses")

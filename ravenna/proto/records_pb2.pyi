@@ -482,16 +482,18 @@ class Queue(_message.Message):
     def __init__(self, branch: _Optional[bytes] = ..., serial: _Optional[int] = ..., paused: _Optional[bool] = ..., resumed_ms: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[QueueEntry, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., passed: _Optional[int] = ..., failed: _Optional[int] = ...) -> None: ...
 
 class QueueEntry(_message.Message):
-    __slots__ = ("id", "head", "origin", "only_own_changes")
+    __slots__ = ("id", "head", "origin", "only_own_changes", "squash_message")
     ID_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ONLY_OWN_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    SQUASH_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     id: int
     head: bytes
     origin: Origin
     only_own_changes: bool
-    def __init__(self, id: _Optional[int] = ..., head: _Optional[bytes] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., only_own_changes: _Optional[bool] = ...) -> None: ...
+    squash_message: bytes
+    def __init__(self, id: _Optional[int] = ..., head: _Optional[bytes] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., only_own_changes: _Optional[bool] = ..., squash_message: _Optional[bytes] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("entry_id", "onto", "commit", "ending")
@@ -520,16 +522,18 @@ class Candidate(_message.Message):
     def __init__(self, ref: _Optional[bytes] = ..., commit: _Optional[bytes] = ..., retries: _Optional[int] = ..., version: _Optional[int] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Ending(_message.Message):
-    __slots__ = ("outcome", "conflicts", "reason", "status")
+    __slots__ = ("outcome", "conflicts", "reason", "status", "against")
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
+    AGAINST_FIELD_NUMBER: _ClassVar[int]
     outcome: str
     conflicts: _containers.RepeatedScalarFieldContainer[bytes]
     reason: str
     status: Status
-    def __init__(self, outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[bytes]] = ..., reason: _Optional[str] = ..., status: _Optional[_Union[Status, _Mapping]] = ...) -> None: ...
+    against: bytes
+    def __init__(self, outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[bytes]] = ..., reason: _Optional[str] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., against: _Optional[bytes] = ...) -> None: ...
 
 class QueueResult(_message.Message):
     __slots__ = ("entry", "branch", "ending", "commit", "version", "time_ms")

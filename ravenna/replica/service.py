@@ -37,6 +37,7 @@ from ravenna.replica.graph.visibility import VisibilityPolicy
 from ravenna.replica.hooks.dispatcher import HookDispatcher
 from ravenna.replica.hooks.sender import SenderResources
 from ravenna.replica.hooks.store import HookStore
+from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.lander import LandingResources
 from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.queue import LandingQueues
@@ -140,7 +141,8 @@ class Replica:
         # land/
         resources = LandingResources(self.pipeline, blobs, cache, git, runtime, replay)
         self.merge_queues = MergeQueues(self.registry, refcas, resources, is_preferred)
-        self.queues = LandingQueues(self.registry, self.merge_queues, resources)
+        explainer = ConflictExplainer(self.snapshots.log_history, resources)
+        self.queues = LandingQueues(self.registry, self.merge_queues, explainer, resources)
 
         # hooks/
         hook_store = HookStore(refcas, runtime)
@@ -152,7 +154,13 @@ class Replica:
 
         # api/
         pushes = PushHandler(
-            self.registry, self.pipeline, self.queues, self.merge_queues, self.buffered_bytes, runtime
+            self.registry,
+            self.pipeline,
+            self.queues,
+            self.merge_queues,
+            explainer,
+            self.buffered_bytes,
+            runtime,
         )
         new_fork = partial(
             Fork, refcas=refcas, store=store, cache=cache, git=git, helpers=helpers, runtime=runtime
@@ -161,10 +169,10 @@ class Replica:
         self.repositories_api = RepositoriesService(self.registry, new_fork, refcas, runtime)
         self.contents_api = ContentsService(self.snapshots, self.files, cache, git, runtime)
         self.changes_api = ChangesService(
-            self.snapshots, self.pipeline, self.queues, self.merge_queues, blobs, self.buffered_bytes, runtime
+            self.snapshots, self.queues, self.merge_queues, explainer, self.buffered_bytes, resources
         )
         self.checks_api = ChecksService(self.snapshots, self.merge_queues, refcas, runtime)
-        self.queue_api = QueueService(self.snapshots, self.merge_queues, self.pipeline, runtime)
+        self.queue_api = QueueService(self.snapshots, self.merge_queues, explainer, self.pipeline, runtime)
         self.overlaps_api = OverlapsService(self.snapshots, resources)
         self.hooks_api = HooksService(self.registry, hook_store, self.hooks, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)

@@ -28,6 +28,7 @@ from ravenna.git import pktline, receive, refnames
 from ravenna.git.receive import PushRequest
 from ravenna.proto import records_pb2 as pb
 from ravenna.replica.interface import Body, Reply
+from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.lander import Landing
 from ravenna.replica.land.merge_queue.progress import result_lines
 from ravenna.replica.land.merge_queue.service import MergeQueues
@@ -60,6 +61,7 @@ class PushHandler:
         pipeline: Pipeline,
         queues: LandingQueues,
         merge_queues: MergeQueues,
+        explainer: ConflictExplainer,
         buffered_bytes: Budget,
         runtime: Runtime,
     ) -> None:
@@ -67,6 +69,7 @@ class PushHandler:
         self._pipeline = pipeline
         self._queues = queues
         self._merge_queues = merge_queues
+        self._explainer = explainer
         self._buffered_bytes = buffered_bytes
         self._runtime = runtime
         self._limits = runtime.limits
@@ -245,7 +248,8 @@ class PushHandler:
                 async with aclosing(news):
                     async for update in news:
                         if isinstance(update, pb.QueueResult):
-                            final_lines += result_lines(update)
+                            details = await self._explainer.explain_entry(repository, update)
+                            final_lines += result_lines(update, details)
                             if not update.commit:
                                 refusals[ref] = update.ending.reason or _CONFLICT_REFUSAL
                         elif has_sideband and update.progress != last_line:

@@ -16,6 +16,7 @@ from ravenna.refcas.gates import gate_of
 from ravenna.refcas.state import State
 from ravenna.replica.api.edit.validation import branch_of
 from ravenna.replica.graph.snapshot import SnapshotLoader
+from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.merge_queue import steps
 from ravenna.replica.land.merge_queue.progress import QueueProgress, describe_candidate, describe_result
 from ravenna.replica.land.merge_queue.service import MergeQueues
@@ -35,10 +36,16 @@ class QueueService:
     """Implements the Queue service of `checks.proto`, with one method for each call."""
 
     def __init__(
-        self, snapshots: SnapshotLoader, merge_queues: MergeQueues, pipeline: Pipeline, runtime: Runtime
+        self,
+        snapshots: SnapshotLoader,
+        merge_queues: MergeQueues,
+        explainer: ConflictExplainer,
+        pipeline: Pipeline,
+        runtime: Runtime,
     ) -> None:
         self._snapshots = snapshots
         self._merge_queues = merge_queues
+        self._explainer = explainer
         self._pipeline = pipeline
         self._runtime = runtime
         self._limits = runtime.limits
@@ -72,6 +79,8 @@ class QueueService:
         async with aclosing(updates):
             async for update in updates:
                 entry = describe_result(update) if isinstance(update, pb.QueueResult) else update
+                if isinstance(update, pb.QueueResult):
+                    entry.conflict_details.extend(await self._explainer.explain_entry(repository, update))
                 if entry != last or loop.time() > last_seconds + self._limits.http.keepalive_seconds:
                     last = entry
                     last_seconds = loop.time()

@@ -1,6 +1,6 @@
 """The commits and trees that one job reads, and the objects that it creates before any is stored."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar, TypeVarTuple, cast
 
@@ -245,6 +245,11 @@ class ObjectGraph:
             self.created_bytes -= len(newest.content)
         while len(self.pushed) > savepoint.pushed:
             self.pushed.popitem()
+
+    def keep_created(self, oids: Container[bytes]) -> None:
+        """Forget all created objects but these. Earlier savepoints are no longer valid."""
+        self.created = {oid: item for oid, item in self.created.items() if oid in oids}
+        self.created_bytes = sum(len(item.content) for item in self.created.values())
 
     # Packing the added objects
 

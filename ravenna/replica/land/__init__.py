@@ -22,9 +22,10 @@ The way of one landing, in reading order:
 - `series`: its new commits are found, with what `mainline` remembers of the branch's history.
 - `audit`: what it skips is checked by content, using `earlier_work`, `reverts`, `file_versions` and `lines`.
 - `picks`: those that the branch has taken as cherry-picks are left out.
-- `tree_merge`: its trees are merged in process, or else by C git through `git_runner`.
+- `tree_merge`: its trees are merged in process, or else by C git through `git_runner` and `merge_output`.
+- `squash`: if it asks for that, its commits become one.
 - `lfs_files`: the objects of its LFS pointers must be stored.
-- `result`: its outcome is reported.
+- `result`: its outcome is reported. For a conflict, `conflicts/` adds the details, outside of the queue.
 
 On a branch that requires checks, it goes from `queue` to `merge_queue/`, and is rebased there.
 """

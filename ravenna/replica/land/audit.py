@@ -168,12 +168,14 @@ class Audit:
         if not copies:  # One that changed nothing on the branch has no copy. The next copy stands for it.
             copies = await self._copies_of_next_copied(commit.oid, work)
         for copy in copies[-_COPIES_MAX:]:
-            if await self._arrived_with(commit.oid, copy):
+            if await self._arrived_in_squash(commit.oid, copy) or (
+                commit.oid not in work.squash_bases and await self._arrived_with(commit.oid, copy)
+            ):
                 commit.is_verified = True
                 return
         # An earlier landing may have left it out, as a change that the branch had taken already.
         candidates = await self._picks.by_content(commit.oid, work.fork_point)
-        if await self._picks.confirmed(commit.oid, candidates):
+        if commit.oid not in work.squash_bases and await self._picks.confirmed(commit.oid, candidates):
             commit.is_verified = True
             return
         if own_copies:
@@ -197,8 +199,20 @@ class Audit:
         """Return this commit of the work and those after it, oldest first."""
         commits = [work.last]
         while commits[-1] != oid:
-            commits.append(await self._first_parent(commits[-1]))
+            commits.append(await self._parent_in(work, commits[-1]))
         return commits[::-1]
+
+    async def _arrived_in_squash(self, original: bytes, copy: bytes) -> bool:
+        """Tell whether the copy is a true squash of commits among which is the original.
+
+        They are judged together, since a later one may have rewritten what an earlier one did.
+        """
+        originals = (await self._objects.hints_of(copy)).originals
+        parents = await self._objects.parents_of(copy)
+        if original not in originals or len(parents) != 1:
+            return False
+        base = await self._finder.squash_base(originals[-1], copy)
+        return base is not None and await self._merge_adds_nothing(base, originals[-1], copy, parents[0])
 
     async def _arrived_with(self, original: bytes, copy: bytes) -> bool:
         """Tell whether the branch had the original's change as of the commit that claims to be its copy."""
@@ -208,7 +222,7 @@ class Audit:
         if await self._repeats_each_change(original, copy, parents[0]):
             return True
         # There was a rename, or some of it was there already. So do again what the landing would have done.
-        return await self._merge_adds_nothing(original, copy, parents[0])
+        return await self._merge_adds_nothing(await self._first_parent(original), original, copy, parents[0])
 
     async def _repeats_each_change(self, original: bytes, copy: bytes, copy_parent: bytes) -> bool:
         """Tell whether the copy makes each of the original's changes, at the same path."""
@@ -219,10 +233,12 @@ class Audit:
                 return False
         return True
 
-    async def _merge_adds_nothing(self, original: bytes, copy: bytes, copy_parent: bytes) -> bool:
+    async def _merge_adds_nothing(
+        self, base: bytes, original: bytes, copy: bytes, copy_parent: bytes
+    ) -> bool:
         """Tell whether the original, applied to the copy or its parent, gives the copy or changes nothing."""
         objects = self._objects
-        base_tree = await objects.tree_of(await self._first_parent(original))
+        base_tree = await objects.tree_of(base)
         copy_tree = await objects.tree_of(copy)
         savepoint = objects.savepoint()
         try:
@@ -359,7 +375,7 @@ class Audit:
         head_copy = copies[-1] if copies else self._head
         committer = await self._committer_line_of(head_copy)
         # Go back through the copies and the originals in step.
-        start = await self._first_parent(self._head)
+        start = await self._parent_in(work, self._head)
         async for copy in self._first_parent_chain(head_copy):
             if copy == head_copy:
                 continue
@@ -367,7 +383,7 @@ class Audit:
                 break
             if await self._committer_line_of(copy) != committer:
                 break
-            start = await self._first_parent(start)
+            start = await self._parent_in(work, start)
         return head_copy, start
 
     async def _check_authors_last_commits(self) -> None:
@@ -493,6 +509,9 @@ class Audit:
     async def _committer_line_of(self, commit: bytes) -> bytes:
         text = await self._objects.commit_text(commit)
         return text.field(b"committer")
+
+    async def _parent_in(self, work: EarlierWork, commit: bytes) -> bytes:
+        return work.squash_bases.get(commit) or await self._first_parent(commit)
 
     async def _first_parent(self, commit: bytes) -> bytes:
         parents = await self._objects.parents_of(commit)

@@ -121,7 +121,9 @@ class LandingBatch:
             return repeat
         if landing.pushed:
             self._lander.objects.add_pushed(landing.pushed.objects, landing.pushed.entries)
-        return await self._lander.land(self._tip, landing.head, landing.provenance.origin)
+        return await self._lander.land(
+            self._tip, landing.head, landing.provenance.origin, landing.squash_message
+        )
 
     async def _write_steps(self) -> list[int]:
         """Run the steps through the write pipeline, and return the versions of those that were committed."""

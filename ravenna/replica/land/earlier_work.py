@@ -51,11 +51,15 @@ class EarlierFile:
 
 
 class EarlierWork:
-    """A run of commits with one parent each, from where it leaves the branch's own history."""
+    """A run of commits with one parent each, from where it leaves the branch's own history.
+
+    Commits that have landed as one squash count as one commit: their head, with their base as its parent.
+    """
 
     def __init__(self, fork_point: bytes) -> None:
         self.fork_point = fork_point  # the commit below the run, which the branch has under its own oid
         self.last = fork_point
+        self.squash_bases: dict[bytes, bytes] = {}  # by the head of each squash
         self.files: dict[Path, EarlierFile] = {}
         # In each directory, the names that lead to those files. A comparison need enter no others.
         self.names_by_directory: dict[Path, set[bytes]] = {}

@@ -8,11 +8,11 @@ A merge obeys the `merge` attribute, as the branch has it: that is the work tree
 """
 
 import os
+import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,18 +26,23 @@ from ravenna.packs.store.disk_cache import PackCache
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import CreatedObject, ObjectGraph, Savepoint
 from ravenna.replica.graph.tree_changes import changed_files
-from ravenna.replica.land.result import Conflict
+from ravenna.replica.land.merge_output import MergeOutput
+from ravenna.replica.land.result import Conflict, ConflictingFile
 from ravenna.replica.state.repository import Repository
 from ravenna.runtime import Runtime
 from ravenna.units import KIB, MIB, size_text
 
-_MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--name-only", "--messages")
+_MERGE_TREE = ("-c", "core.fsync=none", "merge-tree", "--write-tree", "-z", "--messages")
+# These make the diff that a merge uses.
+_DIFF_LINES = ("diff-tree", "-p", "-U0", "--text", "--histogram", "--no-indent-heuristic", "--no-renames")
+_DIFF_HEADER = re.compile(rb"^(?:diff --git a/(\d+) |@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@)", re.MULTILINE)
+_DIFF_HEADER_BYTES_MAX = 100
 _MERGE_ATTRIBUTES = frozenset({b"merge"})
 _BUILT_IN_DRIVERS = (b"text", b"union", b"binary")
 _CONFLICTS_STATUS = 1  # of merge-tree
 _NO_MERGE_BASE_STATUS = 1  # of merge-base
 _OUTPUT_BYTES_MAX = 8 * MIB
-_COMMIT_HEADER_BYTES_MAX = 64 * KIB
+_COMMIT_HEADER_BYTES_MAX = 128 * KIB  # enough for the claims of the largest squash
 _FORK_POINTS_MAX = 1000
 _NOBODY = Person(b"-", b"-", datetime.fromtimestamp(0, UTC))
 
@@ -49,24 +54,12 @@ class _Finished(NamedTuple):
     output: bytes
 
 
-class _Merge(NamedTuple):
-    """What `git merge-tree` has printed."""
+class LineChange(NamedTuple):
+    """A stretch of a file's lines that another version replaces. Lines count from 0, and `end` is past it."""
 
-    tree: bytes
-    conflicting_paths: list[bytes]
-    directories: set[trees.Path]  # of the files that both sides changed, under their final names
-
-    @classmethod
-    def parse(cls, output: bytes) -> "_Merge":
-        """Read the tree, the conflicting paths, an empty field, and the messages. A NUL ends each field."""
-        fields = iter(output.split(b"\0")[:-1])
-        tree = bytes.fromhex(next(fields).decode())
-        conflicting_paths = list(iter(lambda: next(fields, b""), b""))
-        directories = set()
-        for path_count in fields:  # A message is a count, so many paths, its type and its text.
-            directories |= {tuple(path.split(b"/")[:-1]) for path in islice(fields, int(path_count))}
-            list(islice(fields, 2))
-        return cls(tree, conflicting_paths, directories)
+    start: int
+    end: int
+    growth: int  # how many more lines the other version has there
 
 
 class GitRunner:
@@ -97,7 +90,7 @@ class GitRunner:
         base_commit = await self._add_temporary_commit(base, parents=[])
         our_commit = await self._add_temporary_commit(ours, parents=[base_commit])
         their_commit = await self._add_temporary_commit(theirs, parents=[base_commit])
-        return await self._merge(our_commit, their_commit, directories, savepoint)
+        return (await self._merge(our_commit, their_commit, directories, savepoint)).tree
 
     async def merge_commits(self, tip: bytes, bases: Sequence[bytes], head: bytes) -> bytes:
         """Merge a head that has several bases into the tip, and return the merged tree. Raises `Conflict`."""
@@ -106,7 +99,48 @@ class GitRunner:
         savepoint = self._objects.savepoint()
         tip_tree = await self._objects.tree_of(tip)
         our_commit = await self._add_temporary_commit(tip_tree, parents=[tip, *bases])
-        return await self._merge(our_commit, head, (), savepoint)
+        return (await self._merge(our_commit, head, (), savepoint)).tree
+
+    async def merge_with_markers(self, ours: bytes, theirs: bytes) -> tuple[bytes, list[ConflictingFile]]:
+        """Merge two commits as `git merge` does. Returns the tree, and its files that have conflicts."""
+        merge = await self._merge(ours, theirs, (), self._objects.savepoint(), keeps_conflicts=True)
+        return merge.tree, merge.conflicts
+
+    async def changed_lines(
+        self, pairs: Sequence[tuple[trees.TreeEntry | None, trees.TreeEntry | None]]
+    ) -> list[list[LineChange]]:
+        """Compare pairs of an old and a new file, all in one run. None counts as an empty file."""
+        if not pairs:
+            return []
+        objects = self._objects
+        roots = []
+        for versions in zip(*pairs, strict=True):  # Each side is a tree whose files are named by number.
+            files = {
+                b"%d" % index: trees.TreeEntry(trees.FILE, entry.oid)
+                for index, entry in enumerate(versions)
+                if entry
+            }
+            roots.append((await objects.edit_tree(objects.empty_tree, files)).hex())
+        changes: list[list[LineChange]] = [[] for _ in pairs]
+        index = 0
+        unfinished_line = b""
+
+        def note_headers(chunk: bytes) -> None:
+            nonlocal index, unfinished_line
+            lines, _, unfinished_line = (unfinished_line + chunk).rpartition(b"\n")
+            unfinished_line = unfinished_line[:_DIFF_HEADER_BYTES_MAX]
+            for name, old_start, old_count, new_count in _DIFF_HEADER.findall(lines):
+                if name:
+                    index = int(name)
+                    continue
+                removed = int(old_count or 1)
+                # An insertion names the line before it.
+                start = int(old_start) - 1 if removed else int(old_start)
+                changes[index].append(LineChange(start, start + removed, int(new_count or 1) - removed))
+
+        async with self._object_directory() as directory:
+            await self._run([*_DIFF_LINES, *roots], directory, on_output=note_headers)
+        return changes
 
     async def merge_bases(self, tip: bytes, head: bytes) -> set[bytes]:
         """Return the best common ancestors of two commits, by their parents alone. A copy does not count."""
@@ -173,9 +207,14 @@ class GitRunner:
         return await self._objects.add(COMMIT, compose(tree, parents, _NOBODY, _NOBODY, b""))
 
     async def _merge(
-        self, our_commit: bytes, their_commit: bytes, directories: Iterable[trees.Path], savepoint: Savepoint
-    ) -> bytes:
-        """Merge two commits, add the objects that git wrote to the landing's, and return the tree.
+        self,
+        our_commit: bytes,
+        their_commit: bytes,
+        directories: Iterable[trees.Path],
+        savepoint: Savepoint,
+        keeps_conflicts: bool = False,
+    ) -> MergeOutput:
+        """Merge two commits, and add git's objects to the landing's. Raises `Conflict` unless told not to.
 
         Git is given the attributes of these `directories`, and runs again if it has merged a file in one
         that has other rules, as it may after a rename. The temporary commits since `savepoint` are dropped.
@@ -185,22 +224,24 @@ class GitRunner:
             attributes = TreeAttributes(objects, await objects.tree_of(our_commit), _MERGE_ATTRIBUTES)
             expected = {(), *directories}
             rules = await attributes.flattened(expected, _built_in_driver)
-            merge, written = await self._run_merge(our_commit, their_commit, rules)
+            merge, written = await self._run_merge(our_commit, their_commit, rules, keeps_conflicts)
             needed_rules = await attributes.flattened(expected | merge.directories, _built_in_driver)
             if needed_rules != rules:
-                merge, written = await self._run_merge(our_commit, their_commit, needed_rules)
+                merge, written = await self._run_merge(
+                    our_commit, their_commit, needed_rules, keeps_conflicts
+                )
         finally:
             objects.roll_back(savepoint)
         if written is None:
-            raise Conflict(merge.conflicting_paths[: self._limits.landing.conflicts_max])
+            raise Conflict.of(merge.conflicts[: self._limits.landing.conflicts_max])
         for object_type, content in written:
             await objects.add(object_type, content)
-        return merge.tree
+        return merge
 
     async def _run_merge(
-        self, our_commit: bytes, their_commit: bytes, attribute_rules: bytes
-    ) -> tuple[_Merge, list[CreatedObject] | None]:
-        """Run `git merge-tree`. Returns what it said, and its new objects, or None at a conflict."""
+        self, our_commit: bytes, their_commit: bytes, attribute_rules: bytes, keeps_conflicts: bool
+    ) -> tuple[MergeOutput, list[CreatedObject] | None]:
+        """Run `git merge-tree`. Returns what it said, and its new objects, or None if it is refused."""
         async with (
             self._repository.views.attributes_file(attribute_rules) as options,
             self._object_directory() as directory,
@@ -209,9 +250,12 @@ class GitRunner:
                 [*options, *_MERGE_TREE, our_commit.hex(), their_commit.hex()], directory
             )
             self._runtime.metrics.git_merges.inc()
-            merge = await self._objects.compute(len(finished.output), _Merge.parse, finished.output)
-            if finished.exit_status:
+            merge = await self._objects.compute(len(finished.output), MergeOutput.parse, finished.output)
+            if finished.exit_status and not keeps_conflicts:
                 return merge, None
+            # A conflict that went unlisted would be committed with its markers.
+            if finished.exit_status and (len(finished.output) >= _OUTPUT_BYTES_MAX or not merge.conflicts):
+                raise LimitExceeded("the merge has more conflicts than can be listed; merge in a clone")
             with disk_errors("read its cache"):
                 bytes_max = self._limits.landing.merged_bytes_max
                 return merge, await self._runtime.run_to_completion(_read_loose_objects, directory, bytes_max)
@@ -233,8 +277,7 @@ class GitRunner:
             *records, unfinished_record = (unfinished_record + chunk).split(b"\0")
             unfinished_record = unfinished_record[:_COMMIT_HEADER_BYTES_MAX]  # A message can be of any size.
             for record in records:
-                original = CommitHints.parse(record).landed_from
-                if original and original in copies:
+                for original in copies.keys() & CommitHints.parse(record).originals:
                     copy_hex, _, _ = record.partition(b"\n")
                     copies[original].append(bytes.fromhex(copy_hex.decode()))
 

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, RavennaError, Unavailable, show
 from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
 from ravenna.git.process import Git
-from ravenna.git.receive import KEEP_IDS
+from ravenna.git.receive import KEEP_IDS, SQUASH
+from ravenna.limits import Limits
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
@@ -43,6 +44,10 @@ class LandingResources(NamedTuple):
     runtime: Runtime
     replay_changes: ReplayChanges
 
+    def git_runner(self, objects: ObjectGraph, repository: Repository) -> GitRunner:
+        """Return what runs git on these objects, with a new allowance of time."""
+        return GitRunner(objects, repository, self.cache, self.git, self.runtime)
+
 
 class Landing(NamedTuple):
     """A request to put something on a branch."""
@@ -51,6 +56,7 @@ class Landing(NamedTuple):
     pushed: CheckedPack | None  # objects that came with it, which are checked and not stored
     provenance: Provenance
     repository_name: str  # as the caller gave it, since the caller's rights were checked for that name
+    squash_message: bytes = b""  # for the push option `squash`; by default the commits' own messages
 
 
 class Lander:
@@ -63,6 +69,7 @@ class Lander:
         self._mainline = mainline
         self._resources = resources
         self._limits = resources.runtime.limits
+        self._tip = b""  # onto which the latest landing was to go
 
     @property
     def is_full(self) -> bool:
@@ -83,7 +90,7 @@ class Lander:
         try:
             return await work()
         except Conflict as conflict:
-            return LandingResult(CONFLICT, conflicts=conflict.paths)
+            return conflict_result(conflict, self.objects, self._limits)._replace(against=self._tip)
         except Refused as refusal:
             return refusal
         except TooLarge:
@@ -95,13 +102,19 @@ class Lander:
         self._mainline.reset()  # The error may have stopped it halfway through an update.
         return error
 
-    async def land(self, tip: bytes, head: bytes | PendingCommit, origin: pb.Origin) -> LandingResult:
+    async def land(
+        self, tip: bytes, head: bytes | PendingCommit, origin: pb.Origin, squash_message: bytes = b""
+    ) -> LandingResult:
         """Find where a landing takes a branch that is at `tip`. Call it inside `result_of`."""
-        resources = self._resources
-        git = GitRunner(self.objects, self._repository, resources.cache, resources.git, resources.runtime)
+        self._tip = tip
+        git = self._resources.git_runner(self.objects, self._repository)
         rebaser = Rebaser(self._mainline, self.objects, git, self.lfs_files(origin), self._limits)
         if isinstance(head, PendingCommit):
             return await rebaser.land_pending_commit(tip, head, self.committer(origin))
+        if SQUASH in origin.push_options:
+            if KEEP_IDS in origin.push_options:
+                raise InvalidArgument("a landing cannot both squash its commits and keep their ids")
+            return await rebaser.land_commits(tip, head, self.committer(origin), squash_message)
         if KEEP_IDS in origin.push_options:
             return await rebaser.land_keeping_ids(tip, head, self.committer(origin))
         return await rebaser.land_commits(tip, head, self.committer(origin))
@@ -133,6 +146,17 @@ class Lander:
         return await self.objects.thin_pack(
             [oid for oid, item in pushed.items() if known.unknown(item.object_type, {oid})]
         )
+
+
+def conflict_result(conflict: Conflict, objects: ObjectGraph, limits: Limits) -> LandingResult:
+    """Turn a conflict into a result that can be explained after `objects` is gone. It reads nothing."""
+    files = []
+    for file in conflict.files[: limits.landing.detailed_conflicts_max]:
+        oids = [entry.oid for entry in file.entries if entry and entry.is_regular_file]
+        in_memory = [objects.created.get(oid) or objects.pushed.get(oid) for oid in oids]
+        files.append(file._replace(unstored=[item.content for item in in_memory if item]))
+    paths = conflict.paths[: limits.landing.conflicts_max]
+    return LandingResult(CONFLICT, conflicts=paths, conflicting_files=files)
 
 
 def earlier_result(landing: Landing, state: State, branch: bytes, tip: bytes) -> LandingResult | None:

@@ -25,6 +25,7 @@ _NEW_COMMITS_MAX = 4096  # that are walked to get from a new tip to the old one
 _CACHED_CHANGES_BYTES_MAX = 4 * MIB
 _CHANGE_MEMORY_BYTES = 512
 _SAME_AUTHORSHIP_MAX = 8  # A fleet that shares one name makes many commits in a second.
+_COPIES_PER_COMMIT = 4  # on average, before the index counts as full. A squash is a copy of many.
 _REVERTS_MAX = 64  # of one author's commits
 
 
@@ -71,7 +72,7 @@ class Mainline:
         An index that is full starts afresh too.
         """
         old_tip = self.tip
-        has_room = len(self.ancestors) < self._commits_max
+        has_room = max(len(self.ancestors), len(self.copies) // _COPIES_PER_COMMIT) < self._commits_max
         if tip == old_tip and has_room:
             return
         self.tip = b""  # If an error stops this halfway, the next call starts afresh.
@@ -201,8 +202,8 @@ class Mainline:
         self.ancestors.add(oid)
         self.patches.unread.append(oid)
         heapq.heappush(self._frontier, (-time, oid))
-        if hints.landed_from:
-            self.copies.setdefault(hints.landed_from, []).append(oid)
+        for original in hints.originals:
+            self.copies.setdefault(original, []).append(oid)
         for key in (hash(hints.author), hash((hints.author, hints.subject))):
             commits = self._by_authorship.setdefault(key, [])
             commits.append(oid)

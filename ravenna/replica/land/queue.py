@@ -31,6 +31,7 @@ from ravenna.concurrency.lru import LruCache
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable, error_for_user
 from ravenna.refcas.gates import gate_of
 from ravenna.replica.land.batch import LandingBatch
+from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.lander import Landing, LandingResources
 from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.merge_queue.joining import JoiningBatch
@@ -48,8 +49,15 @@ _BranchKey = tuple[str, bytes]  # the repository's id, and the branch's full nam
 class LandingQueues:
     """The landing queues of all of a replica's branches. A queue exists only while landings are in it."""
 
-    def __init__(self, registry: Registry, merge_queues: MergeQueues, resources: LandingResources) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        merge_queues: MergeQueues,
+        explainer: ConflictExplainer,
+        resources: LandingResources,
+    ) -> None:
         self._registry = registry
+        self._explainer = explainer
         self._merge_queues = merge_queues
         self._resources = resources
         self._runtime = resources.runtime
@@ -71,7 +79,7 @@ class LandingQueues:
         self._runtime.metrics.landings.labels(result.outcome).inc()
         if result.outcome == QUEUED:
             self._merge_queues.wake(repository)
-        return result
+        return await self._explainer.explain(repository, branch, result)
 
     async def drop_idle(self) -> None:
         """Forget the history of the branches whose repositories are no longer open."""

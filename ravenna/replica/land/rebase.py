@@ -9,6 +9,8 @@ Then the first of these that applies gives the result:
 4. Otherwise a rebase, commit by commit. If any of them conflicts, none lands. One that the branch has
    taken as a cherry-pick is left out (`picks.py`).
 
+A squash takes the place of the last three: the merged tree becomes one commit on the tip (`squash.py`).
+
 A sync asks to keep ids. Its landing is only ever a fast-forward or a merge, as `git merge` would make it.
 
 In every case the new tip descends from the old one, so a landing works on a protected branch. Trees are
@@ -37,13 +39,17 @@ from ravenna.replica.land.result import (
     FAST_FORWARD,
     MERGED,
     REBASED,
+    REVERTED,
+    SQUASHED,
     UNCHANGED,
     Conflict,
+    ConflictingFile,
     LandingResult,
     short_oid,
 )
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
+from ravenna.replica.land.squash import parents_first, squashed_text
 from ravenna.replica.land.tree_merge import NeedsGit, merge_trees_in_process
 
 _SUBJECT_BYTES_MAX = 200  # of the head's subject, as the message of a merge quotes it
@@ -67,10 +73,17 @@ class Rebaser:
         self._changes: list[ChangedFile] = []  # all that the landing has made to the branch so far
         self._picked: dict[bytes, bytes] = {}  # for each commit that is left out, its cherry-pick
 
-    async def land_commits(self, tip: bytes, head: bytes, committer: Person) -> LandingResult:
-        """Land a commit that was pushed or is stored, with all of its history that the branch lacks."""
+    async def land_commits(
+        self, tip: bytes, head: bytes, committer: Person, squash_message: bytes | None = None
+    ) -> LandingResult:
+        """Land a commit that was pushed or is stored, with all of its history that the branch lacks.
+
+        With a `squash_message` they land as one commit. If that is empty, their own messages are joined.
+        """
         objects = self._objects
         await self._check_is_commit(head)
+        if not tip and squash_message is not None:
+            raise FailedPrecondition("the branch has no commit to squash onto; land without squashing")
         if not tip:
             return await self._fast_forward(objects.empty_tree, head)
 
@@ -92,12 +105,16 @@ class Rebaser:
         series = await _find_audited_series(finder, audit)
         if not series.commits:
             return LandingResult(UNCHANGED, tip)
-        if tip in series.bases:
+        if tip in series.bases and squash_message is None:
             return await self._fast_forward(await objects.tree_of(tip), head)
         if not series.bases:
             raise FailedPrecondition(_UNRELATED)
-        result = await self._rebase_or_merge(tip, head, series, picks, committer)
-        await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
+        if squash_message is None:
+            result = await self._rebase_or_merge(tip, head, series, picks, committer)
+        else:
+            result = await self._squash(tip, head, series, committer, squash_message)
+        if tip not in series.bases:
+            await audit.check_amends(series, changes_nothing=result.outcome == UNCHANGED)
         await audit.check_still_there(list(self._picked))
         await self._lfs_files.check(
             await objects.tree_of(tip), await objects.tree_of(result.commit), self._changes
@@ -158,7 +175,7 @@ class Rebaser:
         )
         if reverted:
             paths = sorted({join(change.path) for _, change in reverted})
-            raise Conflict(paths[: self._limits.landing.conflicts_max])
+            raise Conflict.of([ConflictingFile(path, REVERTED) for path in paths])
 
     async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
         try:
@@ -190,6 +207,23 @@ class Rebaser:
         if not new_trees:
             return LandingResult(UNCHANGED, tip)
         return LandingResult(REBASED, await self._create_copies(tip, head, new_trees, texts, committer))
+
+    async def _squash(
+        self, tip: bytes, head: bytes, series: Series, committer: Person, message: bytes
+    ) -> LandingResult:
+        """Create one commit with the tree that a merge would have, as `git merge --squash` does."""
+        objects = self._objects
+        tip_tree = await objects.tree_of(tip)
+        if tip in series.bases:
+            tree = await objects.tree_of(head)
+        else:
+            tree = await self._merged_tree(tip, head, series.bases)
+        if tree == tip_tree:
+            return LandingResult(UNCHANGED, tip)
+        await self._check_checkout(tip_tree, tree)
+        originals = {oid: await objects.commit_text(oid) for oid in parents_first(head, series.commits)}
+        content = squashed_text(originals, message).encode_onto(tree, [tip], committer)
+        return LandingResult(SQUASHED, await objects.add_commit(content, tree))
 
     async def _rebase_trees(
         self, tip: bytes, head: bytes, series: Series, picks: PickFinder

@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git.refnames import BRANCHES
-from ravenna.git.trees import PATH_BYTES_MAX
+from ravenna.git.trees import PATH_BYTES_MAX, TreeEntry
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.conflict_text import detail_lines
+from ravenna.proto.conflicts_pb2 import FileConflict
+from ravenna.proto.spelling import to_text
 
 # The outcomes. The API and the metrics show these words.
 COMMITTED = "committed"  # A commit of the API needed no rebase.
 FAST_FORWARD = "fast_forward"  # The commits descend from the tip.
 REBASED = "rebased"  # The branch has new commits that make the same changes.
 MERGED = "merged"  # A merge commit joins the commits to the branch.
+SQUASHED = "squashed"  # The branch has one new commit that makes all of their changes.
 UNCHANGED = "unchanged"  # The branch has all of the change already.
 CONFLICT = "conflict"  # Nothing has landed.
 REPEATED = "repeated"  # An earlier request had the same idempotency key.
@@ -21,14 +25,49 @@ QUEUED = "queued"  # It waits in the merge queue.
 REFUSED = "refused"  # A check has failed or timed out, or it could not be applied when its turn came.
 CANCELLED = "cancelled"  # It was taken out of the merge queue.
 
-_HOW_LANDED = {COMMITTED: "committed", FAST_FORWARD: "fast-forward", REBASED: "rebased", MERGED: "merged"}
+# Some kinds of conflict. The others are git's words, such as "modify/delete".
+CONTENT = "content"
+BINARY = "binary"  # The file is not merged by lines, for its content or its attributes.
+REVERTED = "reverted"  # The change was made on its author's own work, which the branch has reverted.
+
+_PUSH_DETAILS_MAX = 5  # files whose details a push shows
+_HOW_LANDED = {
+    SQUASHED: "squashed",
+    COMMITTED: "committed",
+    FAST_FORWARD: "fast-forward",
+    REBASED: "rebased",
+    MERGED: "merged",
+}
+
+
+class ConflictingFile(NamedTuple):
+    """One path that cannot be merged. A version is None where that side has no such file."""
+
+    path: bytes
+    kind: str
+    base: TreeEntry | None = None
+    ours: TreeEntry | None = None
+    theirs: TreeEntry | None = None
+    other_paths: Sequence[bytes] = ()  # that are part of the same conflict, as after a rename
+    unstored: Sequence[bytes] = ()  # the content of those versions that are only in the landing's memory
+
+    @property
+    def entries(self) -> tuple[TreeEntry | None, ...]:
+        """The base's version, ours and theirs."""
+        return self.base, self.ours, self.theirs
 
 
 class Conflict(Exception):
     """The change does not merge with the branch at these paths. The batch turns this into a result."""
 
-    def __init__(self, paths: Sequence[bytes]) -> None:
+    def __init__(self, paths: Sequence[bytes], files: Sequence[ConflictingFile] = ()) -> None:
         self.paths = paths
+        self.files = files or [ConflictingFile(path, CONTENT) for path in paths]
+
+    @classmethod
+    def of(cls, files: Sequence[ConflictingFile]) -> "Conflict":
+        """Return the conflict of these files."""
+        return cls([file.path for file in files], files)
 
 
 class Refused(FailedPrecondition):
@@ -44,6 +83,11 @@ class LandingResult(NamedTuple):
     version: int = 0  # of the repository afterwards; zero until the result is committed
     picked: Sequence[tuple[bytes, bytes]] = ()  # each commit that was left out, and its cherry-pick
     entry_id: int = 0  # in a merge queue
+    # A conflict leaves its queue with the next three, from which `conflicts/` works out the details.
+    conflicting_files: Sequence[ConflictingFile] = ()
+    against: bytes = b""  # the tip whose history has the other side
+    is_against_theirs: bool = False  # That tip is the source of a merge, and not the branch's.
+    details: Sequence[FileConflict] = ()
 
     @classmethod
     def repeat_of(cls, first_try: pb.IdempotencyKey) -> "LandingResult":
@@ -56,7 +100,12 @@ class LandingResult(NamedTuple):
         """Return the lines that `git push` shows its user."""
         name = show(branch.removeprefix(BRANCHES))
         if self.outcome == CONFLICT:
-            lines = [f"conflict: {show(path, PATH_BYTES_MAX)}" for path in self.conflicts]
+            lines = []
+            details = {detail.path: detail for detail in self.details[:_PUSH_DETAILS_MAX]}
+            for path in self.conflicts:
+                lines.append(f"conflict: {show(path, PATH_BYTES_MAX)}")
+                if to_text(path) in details:
+                    lines += detail_lines(details[to_text(path)])
             return [f"Nothing landed: the commits conflict with {name}", *lines]
         lines = [
             f"Left out {short_oid(original)}, which {name} has as {short_oid(pick)}"

@@ -13,12 +13,16 @@ from typing import NamedTuple
 
 from ravenna.errors import LimitExceeded
 from ravenna.git.entries import TooLarge
+from ravenna.git.hashes import COMMIT
 from ravenna.git.links import Commit
 from ravenna.limits import Limits
 from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.graph.tree_changes import changed_files
 from ravenna.replica.land.earlier_work import EarlierWork
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.mainline import Mainline
+
+_SQUASHES_MAX = 4  # that are tried, of the commits that claim one head
 
 
 class FalseClaim(Exception):
@@ -134,18 +138,25 @@ class SeriesFinder:
     async def _earlier_work(self, last: bytes) -> EarlierWork:
         """Return the earlier work that ends at this commit. A cached work is extended if there is one."""
         cache = self._mainline.earlier_work
-        start, run = await self._uncached_run(last)
+        squash_bases: dict[bytes, bytes] = {}
+        start, run = await self._uncached_run(last, squash_bases)
         work = cache.pop(start) or EarlierWork(fork_point=start)
         for oid in reversed(run):
-            work.append(oid, await self._mainline.changes_of(oid, self._objects))
+            if oid in squash_bases:
+                work.squash_bases[oid] = squash_bases[oid]
+                trees = [await self._objects.tree_of(commit) for commit in (squash_bases[oid], oid)]
+                work.append(oid, await changed_files(self._objects, *trees))
+            else:
+                work.append(oid, await self._mainline.changes_of(oid, self._objects))
         cache.pop(work.last)
         cache.put(work.last, work, work.cache_weight)  # One that outweighs the whole cache is not kept.
         return work
 
-    async def _uncached_run(self, last: bytes) -> tuple[bytes, list[bytes]]:
+    async def _uncached_run(self, last: bytes, squash_bases: dict[bytes, bytes]) -> tuple[bytes, list[bytes]]:
         """Walk down from `last` to an ancestor of the tip, or to the end of a cached work.
 
-        Return the commit at which the walk stopped, and those above it, newest first.
+        Return the commit at which the walk stopped, and those above it, newest first. It goes from the head
+        of a squash straight to its base, and notes that in `squash_bases`.
         """
         run: list[bytes] = []
         oid = last
@@ -153,6 +164,10 @@ class SeriesFinder:
             if oid != last and await self._is_ancestor(oid):
                 break
             parents = await self._objects.parents_of(oid)
+            squash_base = await self._base_if_squashed(oid)
+            if squash_base:
+                squash_bases[oid] = squash_base
+                parents = (squash_base,)
             if len(parents) != 1:
                 # The server never rebases such a commit. So the claim is false, unless dates have misled
                 # the mainline, which git must rule out first.
@@ -166,6 +181,39 @@ class SeriesFinder:
             if self._is_known_ancestor(commit):
                 return commit, run[:position]
         return oid, run
+
+    async def squash_base(self, head: bytes, copy: bytes) -> bytes | None:
+        """Return the commit on which a squash's originals stand. None if the copy is no squash of `head`.
+
+        It is also None unless each of the copy's claims is in the head's history.
+        """
+        objects = self._objects
+        originals = (await objects.hints_of(copy)).originals
+        if originals[-1:] != [head] or await objects.object_type(head) != COMMIT:
+            return None
+        if len(originals) == 1 and len(await objects.parents_of(head)) == 1:  # It is as any rebased copy.
+            return None
+        claimed = set(originals)
+        reached = {head}
+        pending = [head]
+        for oid in pending:  # The list grows as it is read.
+            parents = set(await objects.parents_of(oid)) - reached
+            reached |= parents
+            pending += parents & claimed
+        if not claimed <= reached:
+            return None
+        bases = reached - claimed
+        if len(bases) > 1:  # They had merged the branch in, and so stand on what they merged last.
+            bases = await self._git.merge_bases(copy, head)
+        return min(bases, default=None)
+
+    async def _base_if_squashed(self, head: bytes) -> bytes | None:
+        copies = self._mainline.copies if self._listed_by_git is None else self._listed_by_git
+        for copy in copies.get(head, ())[-_SQUASHES_MAX:]:
+            base = await self.squash_base(head, copy)
+            if base:
+                return base
+        return None
 
     # Each of these asks the source that is in use.
 

@@ -49,7 +49,8 @@ GetRepository = Callable[[Caller, str], Awaitable[object]]
 
 _REVOCATION_GRACE_SECONDS = 0.25  # A short write that is under way gets to say what became of it.
 _CHECKS_AT_ONCE = 100
-_COMMIT_ROUTE = "/ravenna.v1.Changes/Commit"  # It carries files, and so has its own limit on size.
+# These carry files, and so have their own limit on size.
+_FILE_ROUTES = ("/ravenna.v1.Changes/Commit", "/ravenna.v1.Changes/Merge")
 _UNCOUNTED_BYTES = 16 * KIB  # A request that holds no more than this takes nothing from the budget.
 
 
@@ -111,7 +112,7 @@ class RequestContext:
     def admit_body(self, size_bytes: int) -> None:
         """Check the size of as much of an API request as has arrived, and reserve memory for it."""
         limits = self._gate.limits.api
-        if self._route == _COMMIT_ROUTE:
+        if self._route in _FILE_ROUTES:
             bytes_max = limits.commit_request_bytes_max
             advice = "; push larger changes with git"
         else:

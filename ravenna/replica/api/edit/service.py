@@ -1,4 +1,4 @@
-"""The Changes service of the public API: commit, land, update refs and undo, all with no clone.
+"""The Changes service of the public API: commit, land, merge, update refs and undo, all with no clone.
 
 Each call works out its ref updates from a snapshot, and hands them to the write pipeline, as a push does. A
 landing goes there by way of its branch's queue.
@@ -13,66 +13,42 @@ that key, so a request that is sent again gets the result of the first.
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from typing import NamedTuple
 
 from ravenna.access import Caller
-from ravenna.access.rights import check_landing_options
-from ravenna.blob import BlobStore
-from ravenna.concurrency.budget import Budget
 from ravenna.errors import (
-    Aborted,
     FailedPrecondition,
     InvalidArgument,
     LimitExceeded,
-    NotFound,
-    RavennaError,
     Unavailable,
     show,
 )
 from ravenna.git import refnames, refpatterns
 from ravenna.git.commits import Person
-from ravenna.git.receive import NOWAIT, Command, check_options
+from ravenna.git.receive import Command
 from ravenna.git.revisions import parse_oid
 from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto import changes_pb2 as api
-from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
+from ravenna.replica.api.edit.calls import Writer
+from ravenna.replica.api.edit.landing import LandCall
+from ravenna.replica.api.edit.merging import MergeCall
 from ravenna.replica.api.edit.recorded import record
 from ravenna.replica.api.edit.staging import stage_edits
 from ravenna.replica.api.edit.tree_edits import Edit, parse_edits, parsing_weight
-from ravenna.replica.graph.snapshot import Snapshot, SnapshotLoader
+from ravenna.replica.graph.snapshot import Snapshot
 from ravenna.replica.land.lander import Landing
 from ravenna.replica.land.lfs_files import LfsFiles
-from ravenna.replica.land.merge_queue.progress import as_landing_result
-from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
-from ravenna.replica.land.queue import LandingQueues
-from ravenna.replica.land.result import QUEUED, UNCHANGED, LandingResult
+from ravenna.replica.land.result import UNCHANGED, LandingResult
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency, quotas
-from ravenna.replica.write.pipeline import Pipeline
-from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
-from ravenna.runtime import Runtime
-
-T = TypeVar("T")
-
-
-class _LostRace(Aborted):
-    """A ref moved after it was read, or another write took the idempotency key. Nothing was changed."""
-
-
-class _Writer(NamedTuple):
-    """On whose behalf a call writes."""
-
-    caller: Caller
-    repository_name: str  # as the caller gave it, so that the write is refused after a rename
-    provenance: Provenance
+from ravenna.replica.write.request import Provenance, origin_of
 
 
 class _ParsedCommit(NamedTuple):
@@ -87,29 +63,8 @@ class _ParsedCommit(NamedTuple):
     message: bytes
 
 
-class ChangesService:
+class ChangesService(LandCall, MergeCall):
     """Implements the Changes service of `changes.proto`, with one method for each call."""
-
-    def __init__(
-        self,
-        snapshots: SnapshotLoader,
-        pipeline: Pipeline,
-        queues: LandingQueues,
-        merge_queues: MergeQueues,
-        blobs: BlobStore,
-        buffered_bytes: Budget,
-        runtime: Runtime,
-    ) -> None:
-        self._snapshots = snapshots
-        self._pipeline = pipeline
-        self._queues = queues
-        self._merge_queues = merge_queues
-        self._blobs = blobs
-        self._buffered_bytes = buffered_bytes
-        self._runtime = runtime
-        self._limits = runtime.limits
-        # By repository id and branch. A lock goes away once no call holds it or waits for it.
-        self._branch_locks: WeakValueDictionary[tuple[str, bytes], asyncio.Lock] = WeakValueDictionary()
 
     # Commit
 
@@ -151,8 +106,8 @@ class ChangesService:
                 async with self._lock_branch(repository, branch):
                     return await self._retry_lost_races(repository, try_commit)
 
-    async def _try_commit(self, writer: _Writer, parsed: _ParsedCommit, snapshot: Snapshot) -> LandingResult:
-        """Make and write the commit, from one snapshot. Raises `_LostRace`."""
+    async def _try_commit(self, writer: Writer, parsed: _ParsedCommit, snapshot: Snapshot) -> LandingResult:
+        """Make and write the commit, from one snapshot. Raises `LostRace`."""
         request = parsed.request
         repository = snapshot.repository
         first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
@@ -211,60 +166,13 @@ class ChangesService:
         finally:
             lock.release()
 
-    # Land
-
-    async def land(self, caller: Caller, request: api.LandRequest) -> api.CommitResult:
-        """Land commits that are stored already, such as those of an agent's own branch."""
-        return await self._final_result(caller, request, await self._land_revision(caller, request))
-
-    async def _land_revision(self, caller: Caller, request: api.LandRequest) -> LandingResult:
-        if not request.revision:
-            raise InvalidArgument("give the revision that is to land")
-        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
-            branch = validation.branch_of(snapshot.state, request.branch)
-            validation.check_may_write(caller, refnames.landing_ref(branch))
-            try:
-                [head] = await snapshot.resolve_commits(request.revision)
-            except NotFound:
-                # The caller's branch may have been deleted since the try that this one repeats.
-                key = self._writer(caller, request, key_scope=branch, digest=b"").provenance.key
-                first_try = snapshot.state.idempotency_keys.get(key)
-                if not first_try:
-                    raise
-                return LandingResult.repeat_of(first_try)
-
-            # The key is bound to the commit. Its name may have moved on to work that has not landed.
-            writer = self._writer(caller, request, key_scope=branch, digest=head)
-            first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
-            if first_try:
-                return LandingResult.repeat_of(first_try)
-            quotas.count_push(caller, snapshot.repository)
-            return await self._land(writer, snapshot.repository, branch, head)
-
     async def _land(
-        self, writer: _Writer, repository: Repository, branch: bytes, head: bytes | PendingCommit
+        self, writer: Writer, repository: Repository, branch: bytes, head: bytes | PendingCommit
     ) -> LandingResult:
         landing = Landing(
             head=head, pushed=None, provenance=writer.provenance, repository_name=writer.repository_name
         )
         return await self._queues.land(repository, branch, landing)
-
-    async def _final_result(
-        self, caller: Caller, request: api.CommitRequest | api.LandRequest, result: LandingResult
-    ) -> api.CommitResult:
-        """Describe a result. If the change has joined a merge queue, first wait for it to leave that."""
-        if result.outcome != QUEUED or request.nowait or NOWAIT.decode() in request.push_options:
-            return _describe(result)
-        # The wait is outside of this block, since it must not count against the caller's fair share.
-        async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
-            repository = snapshot.repository
-        seconds_max = self._limits.queue.entry_call_wait_seconds
-        async with aclosing(self._merge_queues.follow(repository, result.entry_id, seconds_max)) as updates:
-            [ended] = [update async for update in updates if isinstance(update, pb.QueueResult)]
-        final = as_landing_result(ended)
-        if isinstance(final, RavennaError):
-            raise final
-        return _describe(final)
 
     # UpdateRefs
 
@@ -290,7 +198,7 @@ class ChangesService:
             return await self._retry_lost_races(snapshot.repository, try_update)
 
     async def _try_update_refs(
-        self, writer: _Writer, request: api.UpdateRefsRequest, refs: list[bytes], snapshot: Snapshot
+        self, writer: Writer, request: api.UpdateRefsRequest, refs: list[bytes], snapshot: Snapshot
     ) -> api.UpdatedRefs:
         """Resolve and write the updates, from one snapshot. `refs` are their full names."""
         first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
@@ -337,7 +245,7 @@ class ChangesService:
                     "only a clone that has it can push it again"
                 )
             origin = origin_of(caller, [b"undo"], self._runtime.now_ms())  # The history shows that option.
-            writer = _Writer(caller, request.name, Provenance(origin))
+            writer = Writer(caller, request.name, Provenance(origin))
             return await self._move_refs(writer, snapshot.repository, [Command(ref, current, restored)])
 
     async def _target_at_version(self, snapshot: Snapshot, ref: bytes, version: int) -> bytes:
@@ -369,49 +277,8 @@ class ChangesService:
             raise FailedPrecondition(f"{show(ref)} has not changed within retention")
         return change.old
 
-    # What the calls share
-
-    def _check_count(self, count: int, what: str) -> None:
-        limit = self._limits.api.request_changes_max
-        if count > limit:
-            raise LimitExceeded(f"the request has over the limit of {limit} {what}")
-
-    def _writer(
-        self,
-        caller: Caller,
-        request: api.CommitRequest | api.LandRequest | api.UpdateRefsRequest,
-        key_scope: bytes,
-        digest: bytes,
-    ) -> _Writer:
-        """Check a request's push options and idempotency key, and gather what the log is to record.
-
-        The key holds for the ref `key_scope`, and `digest` stands for what a retry must repeat.
-        """
-        options = [option.encode() for option in request.push_options]
-        check_options(len(options), sum(map(len, options)), self._limits)
-        check_landing_options(caller, options)
-        origin = origin_of(caller, options, self._runtime.now_ms())
-        provenance = idempotency.provenance_with_key(
-            origin, request.idempotency_key, key_scope, digest, self._limits
-        )
-        return _Writer(caller, request.name, provenance)
-
-    async def _retry_lost_races(
-        self, repository: Repository, try_once: Callable[[Snapshot], Awaitable[T]]
-    ) -> T:
-        """Run a try on the current snapshot, and on a newer one each time that it raises `_LostRace`.
-
-        A later try may then meet its own idempotency key, or a tip that it did not expect.
-        """
-        for _ in range(self._limits.refcas.fence_retries_max - 1):
-            try:
-                return await try_once(await self._snapshots.at(repository))
-            except _LostRace:
-                await repository.refresh()
-        return await try_once(await self._snapshots.at(repository))  # If this one loses, the caller is told.
-
     async def _move_refs(
-        self, writer: _Writer, repository: Repository, commands: Sequence[Command]
+        self, writer: Writer, repository: Repository, commands: Sequence[Command]
     ) -> api.UpdatedRefs:
         """Write ref updates that need no new object, and describe them."""
         version = await self._write(writer, repository, commands, pack=None)
@@ -419,28 +286,6 @@ class ChangesService:
             api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
         ]
         return api.UpdatedRefs(version=version, moves=moves)
-
-    async def _write(
-        self, writer: _Writer, repository: Repository, commands: Sequence[Command], pack: bytes | None
-    ) -> int:
-        """Run one atomic write through the pipeline, and return its version. Any refusal is raised."""
-        validation.check_commands(writer.caller, commands)
-        request = WriteRequest(
-            caller=writer.caller,
-            name=writer.repository_name,
-            format=repository.format,
-            commands=commands,
-            atomic=True,
-            pack=pack,
-            provenance=writer.provenance,
-        )
-        result = await self._pipeline.write(request, repository)
-        is_key_taken = any(outcome.refusal == pb.Outcome.REPEATED for outcome in result.outcomes)
-        if result.lost_race or is_key_taken:
-            ref = next(iter(result.updates.refusals))
-            raise _LostRace(f"{show(ref)} has just moved, and nothing was changed; try again")
-        result.raise_refusal()
-        return result.outcomes[0].version
 
 
 async def _base_and_start_point(
@@ -463,13 +308,3 @@ async def _base_and_start_point(
         [start_point] = await snapshot.resolve_commits(request.start)
         return b"", start_point
     return b"", b""
-
-
-def _describe(result: LandingResult) -> api.CommitResult:
-    return api.CommitResult(
-        version=result.version,
-        commit=result.commit.hex(),
-        outcome=result.outcome,
-        conflicts=map(to_text, result.conflicts),
-        entry_id=result.entry_id,
-    )

@@ -16,7 +16,7 @@ from ravenna.replica.write.authorize import check_names, denied_to
 from ravenna.units import size_text
 
 
-def message_of(request: api.CommitRequest, limits: Limits) -> bytes:
+def message_of(request: api.CommitRequest | api.LandRequest | api.MergeRequest, limits: Limits) -> bytes:
     """Return the commit's message, ending in a newline. Raises if it is blank, too long or holds a NUL."""
     message = request.message.encode()
     if not message.strip() or b"\0" in message:
@@ -26,7 +26,7 @@ def message_of(request: api.CommitRequest, limits: Limits) -> bytes:
     return message.removesuffix(b"\n") + b"\n"
 
 
-def author_of(request: api.CommitRequest, committer: Person) -> Person:
+def author_of(request: api.CommitRequest | api.MergeRequest, committer: Person) -> Person:
     """Return the commit's author. Whatever the request leaves out is the committer's."""
     given = request.author
     time = _parse_time(given.time) if given.time else committer.time
@@ -48,7 +48,7 @@ def _parse_time(text: str) -> datetime:
     return time
 
 
-def digest_of(request: api.CommitRequest) -> bytes:
+def digest_of(request: api.CommitRequest | api.MergeRequest) -> bytes:
     """Return the digest by which a retry with the same idempotency key is known to be the same request.
 
     It covers only the message and the changes, since a retry may expect another tip, or give a later time.

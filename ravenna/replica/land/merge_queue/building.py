@@ -32,10 +32,10 @@ async def build_entries(
         if builds and (lander.is_full or loop.time() > closing_seconds):
             break
         savepoint = lander.objects.savepoint()
-        result = await lander.result_of(partial(_apply, entry, onto, lander))
+        result = await lander.result_of(partial(apply_entry, entry, onto, lander))
         if isinstance(result, GitFailed):  # Once may be bad luck. Twice, the entry is taken for the cause.
             lander.objects.roll_back(savepoint)
-            result = await lander.result_of(partial(_apply, entry, onto, lander))
+            result = await lander.result_of(partial(apply_entry, entry, onto, lander))
         build = _as_build(entry, onto, result)
         if build.commit == onto:
             lander.objects.roll_back(savepoint)
@@ -51,10 +51,11 @@ def refused_build(entry_id: int, onto: bytes, error: RavennaError) -> pb.Build:
     return pb.Build(entry_id=entry_id, onto=onto, commit=onto, ending=ending)
 
 
-async def _apply(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
+async def apply_entry(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
+    """Land an entry on the commit `onto`, in memory. Call it inside `Lander.result_of`."""
     if entry.only_own_changes:
         return await lander.land(onto, await _own_changes_of(entry.head, lander), entry.origin)
-    return await lander.land(onto, entry.head, entry.origin)
+    return await lander.land(onto, entry.head, entry.origin, entry.squash_message)
 
 
 async def _own_changes_of(head: bytes, lander: Lander) -> PendingCommit:
@@ -89,6 +90,7 @@ def _as_build(entry: pb.QueueEntry, onto: bytes, result: LandingResult | Ravenna
         raise result
     build = pb.Build(entry_id=entry.id, onto=onto, commit=result.commit or onto)
     build.ending.outcome = result.outcome
+    build.ending.against = result.against
     for path in result.conflicts:
         if build.ending.ByteSize() < _CONFLICT_BYTES_MAX:
             build.ending.conflicts.append(path)

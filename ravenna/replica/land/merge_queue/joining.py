@@ -120,28 +120,34 @@ class JoiningBatch:
             )
             if made.outcome == UNCHANGED:
                 return LandingResult(UNCHANGED, self._tip)
-            return self._join(made.commit, landing.provenance, only_own_changes=bool(self._tip))
+            return self._join(made.commit, landing, only_own_changes=bool(self._tip))
 
         if head not in self._queued_ids and head not in self._writes:
             objects = self._lander.objects
             if landing.pushed:
                 objects.add_pushed(landing.pushed.objects, landing.pushed.entries)
             savepoint = objects.savepoint()
-            trial = await self._lander.land(self._tip, head, origin)
+            trial = await self._lander.land(self._tip, head, origin, landing.squash_message)
             objects.roll_back(savepoint)
             if trial.outcome == UNCHANGED:
                 return trial
-        return self._join(head, landing.provenance, only_own_changes=False)
+        return self._join(head, landing, only_own_changes=False)
 
-    def _join(self, head: bytes, provenance: Provenance, only_own_changes: bool) -> LandingResult:
+    def _join(self, head: bytes, landing: Landing, only_own_changes: bool) -> LandingResult:
         """Add the write that makes an entry of a head, unless it has one. Raises if there is no room."""
         if head in self._queued_ids:
             return LandingResult(QUEUED, entry_id=self._queued_ids[head])
         if head not in self._writes:
+            provenance = landing.provenance
             self._check_room(provenance.origin)
             origin = copy_message(provenance.origin)
             origin.refs_max = 0  # The queue's refs are the server's, and count against no token.
-            entry = pb.QueueEntry(head=head, origin=origin, only_own_changes=only_own_changes)
+            entry = pb.QueueEntry(
+                head=head,
+                origin=origin,
+                only_own_changes=only_own_changes,
+                squash_message=landing.squash_message,
+            )
             self._writes[head] = QueueWrite(
                 change=pb.QueueChange(branch=self._branch, join=entry),
                 commands=[Command(entry_ref(self._branch, head), b"", head)],

@@ -1,6 +1,7 @@
 """Say how the entries of a queue stand, in the API's messages and in lines for a person. Pure."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cached_property
 
 from ravenna.errors import FailedPrecondition, RavennaError, show
@@ -8,6 +9,7 @@ from ravenna.git.refnames import BRANCHES
 from ravenna.git.trees import PATH_BYTES_MAX
 from ravenna.proto import checks_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.conflicts_pb2 import FileConflict
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.status_text import describe_status
 from ravenna.refcas.statuses import Statuses
@@ -103,13 +105,13 @@ def as_landing_result(result: pb.QueueResult) -> LandingResult | RavennaError:
     )
 
 
-def result_lines(result: pb.QueueResult) -> list[str]:
+def result_lines(result: pb.QueueResult, details: Sequence[FileConflict] = ()) -> list[str]:
     """Return the lines that tell the author of a change how it has ended. The first can stand alone."""
     ending = result.ending
     if ending.outcome not in (REFUSED, CANCELLED):
-        return LandingResult(ending.outcome, result.commit, list(ending.conflicts)).push_messages(
-            result.branch
-        )
+        return LandingResult(
+            ending.outcome, result.commit, list(ending.conflicts), details=details
+        ).push_messages(result.branch)
     status = ending.status
     summary = f"Nothing landed: {ending.reason}"
     if status.commit:

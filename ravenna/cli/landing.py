@@ -1,0 +1,121 @@
+"""The commands that land stored commits, and that merge."""
+
+from collections.abc import Sequence
+
+import click
+
+from ravenna.cli.common import Result, api_text, client_command, name_argument
+from ravenna.cli.writing import (
+    branch_option,
+    commit_result,
+    key_option,
+    no_wait_option,
+    parse_author,
+    push_option,
+    read_puts,
+)
+from ravenna.client import Client, CommitResult
+from ravenna.client.waiting import OnEntry
+
+
+@click.command()
+@name_argument
+@click.argument("revision", metavar="REV", type=api_text)
+@branch_option
+@click.option("--dry-run", is_flag=True, help="Only print the outcome that it would have.")
+@click.option("--squash", is_flag=True, help="Land the commits as one.")
+@click.option(
+    "-m", "--message", type=api_text, multiple=True, help="Of the squash. Repeat it for more paragraphs."
+)
+@click.option("--delete-source", is_flag=True, help="Then delete the branch REV, unless it has moved on.")
+@no_wait_option
+@key_option
+@push_option
+@client_command
+def land(
+    client: Client,
+    name: str,
+    revision: str,
+    branch: str,
+    dry_run: bool,
+    squash: bool,
+    message: Sequence[str],
+    delete_source: bool,
+    no_wait: bool,
+    key: str,
+    options: Sequence[str],
+) -> Result:
+    """Put the commits of REV onto a branch, and print where the branch then is."""
+
+    def call(on_progress: OnEntry) -> CommitResult:
+        result = client.land(
+            name,
+            branch,
+            revision,
+            dry_run=dry_run,
+            squash=squash,
+            message="\n\n".join(message),
+            delete_source=delete_source,
+            idempotency_key=key,
+            push_options=options,
+            wait=not no_wait,
+            on_progress=on_progress,
+        )
+        if delete_source and not dry_run and not result.source_deleted:
+            click.echo(
+                "ravenna: it has landed, but the source has moved on or could not be deleted", err=True
+            )
+        return result
+
+    return commit_result(call, dry_run)
+
+
+@click.command()
+@name_argument
+@click.argument("source", metavar="FROM", type=api_text)
+@branch_option
+@click.option("--put", "puts", multiple=True, metavar="PATH=FILE", help="A FILE of - is stdin. Repeatable.")
+@click.option("--delete", "deletes", type=api_text, multiple=True, metavar="PATH", help="A file or a folder.")
+@click.option("-m", "--message", type=api_text, multiple=True, help="Repeat it for more paragraphs.")
+@click.option("--expect", type=api_text, metavar="COMMIT", help="Where the branch must be.")
+@click.option(
+    "--author", type=api_text, default="", metavar="'NAME <EMAIL>'", help="By default, the token's name."
+)
+@key_option
+@push_option
+@client_command
+def merge(
+    client: Client,
+    name: str,
+    source: str,
+    branch: str,
+    puts: Sequence[str],
+    deletes: Sequence[str],
+    message: Sequence[str],
+    expect: str | None,
+    author: str,
+    key: str,
+    options: Sequence[str],
+) -> Result:
+    """Bring FROM into a branch as `git merge` does, and print where the branch then is.
+
+    Each path that conflicts must be settled with --put or --delete.
+    """
+    files = read_puts(puts)
+    return commit_result(
+        lambda _on_progress: client.merge(
+            name,
+            branch,
+            source,
+            put=files,
+            delete=deletes,
+            message="\n\n".join(message),
+            expected=expect,
+            author=parse_author(author),
+            idempotency_key=key,
+            push_options=options,
+        )
+    )
+
+
+COMMANDS = [land, merge]

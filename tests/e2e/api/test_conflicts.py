@@ -1,0 +1,202 @@
+"""What a refusal says of a conflict, and the merge that settles it."""
+
+import json
+import random
+import re
+
+import pytest
+
+from ravenna.client import Aborted, Client, Conflict, FailedPrecondition, PermissionDenied
+from tests.support.gated import LAND, Gated, pushing, read_until
+from tests.support.server import Work, until
+
+LINES = "".join(f"line {n}\n" for n in range(1, 31))
+
+
+def edited(**lines):
+    """LINES, in which `l5="x"` replaces line 5."""
+    return "".join(f"{lines.get(f'l{n}', f'line {n}')}\n" for n in range(1, 31))
+
+
+@pytest.fixture
+def base(server, name):
+    server.client.create_repository(name)
+    return server.client.commit(name, "main", "base", put={"f": LINES}).commit
+
+
+@pytest.fixture
+def rival(server, name):
+    """The client of a token that is named after its one branch, main."""
+    with Client(server.base, server.new_token(name, "refs/heads/main")) as client:
+        yield client
+
+
+def conflict_of(call, *arguments, **options):
+    with pytest.raises(Conflict) as raised:
+        call(*arguments, **options)
+    return {detail.path: detail for detail in raised.value.details}
+
+
+def test_a_refusal_has_the_hunks_and_the_commit_that_changed_those_lines(server, name, base, rival):
+    client = server.client
+    culprit = rival.commit(name, "main", "Mine\n\nwhy", put={"f": "top\n" + edited(l10="ours")}).commit
+    client.commit(name, "main", "elsewhere", put={"f": "top\n" + edited(l10="ours", l30="later")})
+    files = {"f": edited(l3="a\nb\nc", l10="theirs")}
+    [detail] = conflict_of(client.commit, name, "main", "m", put=files, expected=base, land=True).values()
+    [hunk] = detail.hunks
+    assert (detail.kind, detail.truncated, hunk.lossy) == ("content", False, False)
+    assert (hunk.base, hunk.ours, hunk.theirs) == ("line 10\n", "ours\n", "theirs\n")
+    assert (hunk.base_line, hunk.ours_line, hunk.theirs_line) == (10, 11, 12)
+    collision = detail.collided_with
+    assert (collision.commit, collision.subject, collision.actor) == (culprit, "Mine", "main")
+
+
+def test_each_kind_is_named_and_hunks_are_bounded(server, name, base):
+    client = server.client
+    many = "".join(f"{n}\nsame\nsame too\n" for n in range(50))
+    start = {"gone": "1\n", "bin": b"\0a", "old": LINES * 2, "many": many, "long": "x\n", "latin": "a\n"}
+    client.commit(name, "main", "more", put=start)
+    for branch, word in ("topic", "theirs"), ("main", "ours"):
+        files = {
+            "new": f"same\n{word}\n",
+            "bin": b"\0" + word.encode(),
+            "many": re.sub(r"\d+", rf"{word}\g<0>", many),
+            "long": word + "é" * 20_000,
+            "latin": word.encode() + b"\xe9\n",
+        }
+        change = {"put": files, "delete": "gone"} if branch == "main" else {"put": files | {"gone": "2\n"}}
+        client.commit(name, branch, word, rename={"old": word}, **change)
+    details = conflict_of(client.land, name, "main", "topic")
+    kinds = {path: details[path].kind for path in ("new", "gone", "bin", "old", "theirs")}
+    assert list(kinds.values()) == ["add/add", "modify/delete", "binary", "rename/rename", "rename/rename"]
+    assert [(hunk.ours, hunk.theirs_line) for hunk in details["new"].hunks] == [("ours\n", 2)]
+    assert [(hunk.base, hunk.ours, hunk.theirs) for hunk in details["gone"].hunks] == [("1\n", "", "2\n")]
+    assert not details["gone"].ours_id and not details["bin"].hunks
+    assert details["many"].truncated and len(details["many"].hunks) == 20
+    assert details["long"].truncated and not details["long"].hunks[0].lossy
+    assert len(details["long"].hunks[0].ours.encode()) <= 8192
+    assert details["latin"].hunks[0].lossy
+    assert {detail.collided_with.subject for detail in details.values()} == {"ours"}
+
+
+def test_hunks_are_those_of_git(server, name, base, tmp_path):
+    rng = random.Random(1)
+
+    def change(word):
+        choices = [
+            [line] * 8 + ["", f"{word} {line}", f"{line}{word} +{line}"] for line in LINES.splitlines(True)
+        ]
+        return "".join(map(rng.choice, choices))
+
+    paths = [f"f{n}" for n in range(25)]
+    server.client.commit(name, "main", "files", put=dict.fromkeys(paths, LINES))
+    server.client.commit(name, "topic", "t", put={path: change("t") for path in paths})
+    server.client.commit(name, "main", "o", put={path: change("o") for path in paths})
+    details = conflict_of(server.client.land, name, "main", "topic", dry_run=True)
+    work = Work.clone(server.url(name), tmp_path / "clone")
+    work.fails("-c", "merge.conflictStyle=diff3", "merge", "origin/topic")
+    markers = re.compile(r"^<{7}.*?\n(.*?)^\|{7}.*?\n(.*?)^={7}\n(.*?)^>{7}", re.MULTILINE | re.DOTALL)
+    assert len(details) > 10
+    for path in paths:
+        hunks = details[path].hunks if path in details else []
+        assert [(h.ours, h.base, h.theirs) for h in hunks] == markers.findall((work.path / path).read_text())
+
+
+def test_a_push_prints_a_short_form_with_no_control_character(server, name, base, rival, tmp_path):
+    work = Work.clone(server.url(name), tmp_path / "clone")
+    culprit = rival.commit(name, "main", "red \x1b[31m", put={"f": edited(l2="ours\x1b[2J\r")}).commit
+    work.commit(edited(l2="theirs").encode(), "f")
+    said = work.fails("push", "origin", LAND)
+    assert f"content, with {culprit[:12]} by main: red \\x1b[31m" in said
+    assert "ours   | ours\\x1b[2J\\r" in said and "theirs | theirs" in said
+    assert "\x1b" not in said
+
+
+def test_a_conflict_in_a_merge_queue_names_the_entry_ahead(anywhere, name, tmp_path):
+    gated = Gated(anywhere, name)
+    work = Work.clone(anywhere.url(name), tmp_path / "clone")
+    work.commit(b"pushed\n", "base")
+    gated.client.set_paused(name, paused=True)
+    with Client(anywhere.base, anywhere.new_token(name, "refs/land/main")) as first:
+        gated.join("base", "first\n", client=first)
+    gated.join("other")
+    late = gated.join("base", "late\n")
+    with pushing(work) as push:
+        read_until(push, "the queue is paused")
+        gated.client.set_paused(name, paused=False)
+        gated.report(until(lambda: gated.queue.candidates)[-1], "success")
+        said = push.communicate()[1]
+    assert "by refs/land/main: base" in said and "theirs | pushed" in said
+    [detail] = gated.result(late).conflict_details
+    assert (detail.hunks[0].ours, detail.hunks[0].theirs) == ("first\n", "late\n")
+    assert detail.collided_with.actor == "refs/land/main"
+
+
+def test_the_commands_show_a_conflict_settle_it_and_land(anywhere, name, tmp_path):
+    client = anywhere.client
+    client.create_repository(name)
+    client.commit(name, "main", "base", put={"f": LINES, "g": LINES, "h": "1\n"})
+    tip = client.commit(name, "topic", "t", put={"f": edited(l1="t"), "g": edited(l1="t"), "h": "t\n"}).commit
+    main = client.commit(name, "main", "o", put={"f": edited(l1="o"), "g": edited(l9="o")}, delete="h").commit
+    refused = anywhere.cli("land", name, "topic", "--json", check=False)
+    [hunk] = json.loads(refused.stdout)["conflict_details"][0]["hunks"]
+    assert refused.returncode and (hunk["ours"], hunk["theirs"]) == ("o\n", "t\n")
+
+    (tmp_path / "f").write_text(edited(l1="both"))
+    merge = ["merge", name, "main", "--branch", "topic", "--put", f"f={tmp_path / 'f'}"]
+    refused = anywhere.cli(*merge, "--json", check=False)
+    [detail] = json.loads(refused.stdout)["conflict_details"]
+    assert refused.returncode and (detail["path"], detail["collided_with"]["commit"]) == ("h", main)
+    anywhere.cli(*merge, "--delete", "h")
+
+    work = Work.clone(anywhere.url(name), tmp_path / "clone", "-b", "topic")
+    assert work.git("log", "-1", "--format=%P %s") == f"{tip} {main} Merge branch 'main' into topic"
+    assert (work.path / "g").read_text() == edited(l1="t", l9="o")
+    client.commit(name, "main", "meanwhile", put={"other": "1"})
+    anywhere.cli("land", name, "topic")
+    assert client.read_file(name, "main", "f").decode() == edited(l1="both")
+    assert not client.check(name).problems
+
+
+def test_only_a_whole_file_settles_a_conflict(server, name, base):
+    server.client.commit(name, "topic", "t", put={"f": edited(l1="t")})
+    server.client.commit(name, "main", "o", put={"f": edited(l1="o")})
+    before = server.refs(name)
+    for changes in (
+        [{"path": "f", "mode": "100755"}],
+        [{"path": "f", "replace": {"oldText": "line 9", "newText": "x"}}],
+        [{"path": "copy", "renameFrom": "f"}, {"path": "f", "text": "x"}],
+    ):
+        answer = server.call("Changes/Merge", name=name, branch="topic", source="main", changes=changes)
+        assert "conflict" in str(answer)
+    assert server.refs(name) == before
+
+
+def test_a_merge_obeys_attributes_and_can_be_repeated(server, name, base):
+    client = server.client
+    client.commit(name, "main", "rules", put={".gitattributes": "log merge=union\nf text\n", "log": "0\n"})
+    client.commit(name, "behind", "start", allow_empty=True, start=base)
+    client.commit(name, "topic", "t", put={"log": "0\nt\n", "f": "t\n"})
+    client.commit(name, "main", "o", put={"log": "0\no\n", "f": "o\n"})
+    merged = client.merge(name, "topic", "main", put={"f": "x\r\n"}, idempotency_key="k")
+    assert [client.read_file(name, "topic", path) for path in ("log", "f")] == [b"0\nt\no\n", b"x\n"]
+    again = client.merge(name, "topic", "main", put={"f": "x\r\n"}, idempotency_key="k")
+    assert (merged.outcome, again.outcome, again.commit) == ("merged", "repeated", merged.commit)
+    assert client.merge(name, "topic", "main").outcome == "unchanged"
+    with pytest.raises(FailedPrecondition, match="nothing to settle"):
+        client.merge(name, "topic", "main", put={"f": "y"})
+    forward = client.merge(name, "main", "topic")
+    assert (forward.outcome, forward.commit) == ("fast_forward", merged.commit)
+
+
+def test_a_merge_obeys_rights_rules_and_what_is_expected(server, name, base, rival):
+    client = server.client
+    client.commit(name, "topic", "t", put={"t": "1"})
+    with pytest.raises(PermissionDenied):
+        rival.merge(name, "topic", "main")
+    with pytest.raises(Aborted):
+        client.merge(name, "topic", "main", expected=base)
+    client.set_ref_rule(name, "main", land_only=True)
+    with pytest.raises((FailedPrecondition, PermissionDenied), match="land"):
+        client.merge(name, "main", "topic")
+    assert server.refs(name)[b"refs/heads/main"] == base
