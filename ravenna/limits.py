@@ -271,6 +271,19 @@ class ApiLimits:
 
 
 @dataclass(frozen=True)
+class McpLimits:
+    """The tools that are served over MCP."""
+
+    # The text or the items in one answer, as JSON. The answer says how to get the rest. Common clients refuse
+    # an answer of over 25,000 tokens.
+    mcp_answer_bytes_max: int = 40 * KIB
+    # The changes in one call. A call with more is refused.
+    mcp_changes_max: int = 200
+    # How long a tool waits for a merge queue. Then it says how to ask again. Clients give up after a minute.
+    mcp_wait_seconds: float = 50.0
+
+
+@dataclass(frozen=True)
 class ReachabilityLimits:
     """Finding what the refs reach."""
 
@@ -799,6 +812,7 @@ class Limits:
     responses: ResponseCacheLimits = ResponseCacheLimits()
     http: HttpLimits = HttpLimits()
     api: ApiLimits = ApiLimits()
+    mcp: McpLimits = McpLimits()
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()
     queue: QueueLimits = QueueLimits()

@@ -39,6 +39,7 @@ READ_FILES = "read files"  # as plain HTTP
 WRITE_FILES = "write files"
 METRICS = "metrics"
 CONSOLE = "console"  # It shows what the token's own calls give.
+MCP = "mcp"  # Each call that a tool makes is checked by its own route.
 REFLECTION = "reflection"
 NO_ROUTE = "none"
 
@@ -59,6 +60,7 @@ _PERMISSION_BY_ROUTE = {
     WRITE_FILES: Permission.WRITE,
     METRICS: Permission.MONITOR,
     CONSOLE: Permission.TOKEN,
+    MCP: Permission.TOKEN,
     REFLECTION: Permission.TOKEN,
     NO_ROUTE: Permission.TOKEN,
     "/ravenna.v1.Repositories/ListRepositories": Permission.TOKEN,  # It lists only what the token covers.

@@ -15,7 +15,8 @@ The public API:
 
     connect          over HTTP, as JSON (see `json_bytes`) or protobuf
     grpc             over gRPC, on the port that also takes links from other nodes
-    api_calls        what both do before they call a method
+    api_calls        what all do before they call a method
+    mcp/             as tools for a language model, in the Model Context Protocol
     events/          the Events service, and its form as server-sent events
 
 The other routes:

@@ -24,6 +24,7 @@ from ravenna.services.frontend import (
     git_routes,
     github,
     lfs,
+    mcp,
     raw_files,
     remote_archive,
     request_ids,
@@ -79,6 +80,7 @@ class Frontend:
         self._gate = gate
         self._backends = backends
         self._methods = methods
+        self._runtime = runtime
         self._loop = asyncio.get_running_loop()
         self._encoder = connect.Encoder(runtime.threads)
         self._in_flight = 0
@@ -135,6 +137,8 @@ class Frontend:
             if exchange.path in OPEN_PATHS:
                 await self._serve_health(exchange)
                 return
+            if route.kind == mcp.KIND:
+                mcp.check_origin(exchange, gate.own_urls)
 
             # Who is asking? A token that has been seen before needs no wait.
             authorization = exchange.headers.get(b"authorization", b"")
@@ -167,6 +171,8 @@ class Frontend:
             return lfs.route_of(exchange)
         if route.kind == github.KIND:
             return github.route_of(exchange)
+        if route.kind == mcp.KIND:
+            return rights.MCP
         if route.kind in ("files", remote_archive.SERVICE_NAME):
             return rights.READ_FILES
         path = exchange.path.decode("latin-1")
@@ -196,6 +202,8 @@ class Frontend:
             await self._backends.remote_archives.serve(exchange, context, route.match)
         elif route.kind == github.KIND:
             await github.serve(exchange, context, self._methods)
+        elif route.kind == mcp.KIND:
+            await mcp.serve(exchange, context, self._methods, self._runtime)
         elif right == rights.CONSOLE:
             await console.serve(exchange)
         elif events_path:
@@ -224,6 +232,8 @@ async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> No
         await connect.respond_error(exchange, error, headers)
     elif route == github.KIND:
         await github.respond_error(exchange, error, headers)
+    elif route == mcp.KIND:
+        await mcp.respond_error(exchange, error, headers)
     elif route == "lfs":
         await lfs.respond_error(exchange, error, headers)
     else:

@@ -109,6 +109,14 @@ class RequestContext:
             if not other_cancellations and isinstance(error, asyncio.CancelledError):
                 raise self._ended_by
 
+    def continue_as(self, route: str) -> None:
+        """Go on as a call of another route, and raise unless the caller may use that.
+
+        It is for a request that makes calls of the API, one at a time. Each must still be authorized.
+        """
+        self.permission = rights.permission_for(route)
+        rights.check_route(self.caller, self.permission)
+
     def admit_body(self, size_bytes: int) -> None:
         """Check the size of as much of an API request as has arrived, and reserve memory for it."""
         limits = self._gate.limits.api

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ravenna.services.frontend import connect, git_routes, github, lfs, raw_files, remote_archive
+from ravenna.services.frontend import connect, git_routes, github, lfs, mcp, raw_files, remote_archive
 
 _CACHED_URL_BYTES_MAX = 320  # enough for the Git URLs of the longest repository name
 _CACHED_URLS_MAX = 8192
@@ -14,9 +14,8 @@ _CACHED_URLS_MAX = 8192
 class Route:
     """Where a URL leads."""
 
-    kind: (
-        str  # as metrics and logs name it: "files", "lfs", "github", "api", "other", or the end of a Git URL
-    )
+    # As metrics and logs name it: "files", "lfs", "github", "mcp", "api", "other", or the end of a Git URL.
+    kind: str
     match: re.Match[bytes] | None = None  # of the path, for a route that is about one repository
     git: git_routes.Endpoint | None = None
 
@@ -43,6 +42,8 @@ def _parse(path: bytes, query: bytes) -> Route:
         return Route(remote_archive.SERVICE_NAME, match)
     if github.PATH.fullmatch(path):
         return Route(github.KIND)
+    if path == mcp.PATH:
+        return Route(mcp.KIND)
     return Route("api" if path.startswith(connect.PREFIX) else "other")
 
 
