@@ -15,7 +15,7 @@ _ERROR_BYTES_MAX = 8000
 # By an error's code. The message names the cause, and often a remedy that is closer to it.
 _ADVICE = {
     errors.InvalidArgument.code: "Nothing was changed. Correct the arguments, and call again.",
-    errors.FailedPrecondition.code: "Nothing was changed. Do as the error says; read_file shows what is there.",
+    errors.FailedPrecondition.code: "Nothing was changed. Do as the error says, or read the file again.",
     errors.NotFound.code: "Check the name with list_repositories, list_branches or list_files.",
     errors.AlreadyExists.code: "Nothing was changed. Choose another name, or delete what is there first.",
     errors.PermissionDenied.code: "Keep to the branches that list_branches says you may update, or ask the "

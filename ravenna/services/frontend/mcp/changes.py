@@ -52,7 +52,9 @@ class Change(Arguments):
 async def to_file_changes(api: Api, repository: str, changes: Sequence[Change]) -> list[FileChange]:
     """Check that each change has the fields of its action, and put it in the API's form."""
     if len(changes) > api.limits.mcp.mcp_changes_max:
-        raise LimitExceeded(f"one call may have {api.limits.mcp.mcp_changes_max} changes; make several commits")
+        raise LimitExceeded(
+            f"one call may have {api.limits.mcp.mcp_changes_max} changes; make several commits"
+        )
     file_changes = []
     restored_bytes = 0
     for number, change in enumerate(changes, 1):
@@ -124,7 +126,9 @@ async def check_safety(api: Api, repository: str, changes: Sequence[Change], com
         file = stored_files[path]
         if not file:
             if change.blob:
-                raise NotFound(f"'{show(path.encode())}' is no longer there; to add it anew, leave out `blob`")
+                raise NotFound(
+                    f"'{show(path.encode())}' is no longer there; to add it anew, leave out `blob`"
+                )
         elif change.action == "replace":
             safeguards.check_replacement(file, change.old, change.new or "")
         else:

@@ -71,7 +71,9 @@ def describe_entry(entry: QueueEntry, bytes_max: int) -> Json:
     answer: Json = {"outcome": entry.outcome or "queued", "entry_id": entry.id}
     answer |= without_empty(commit=entry.commit, place=entry.place, progress=entry.progress)
     if not entry.outcome:
-        answer["next"] = "It has not landed yet. Do not send it again: call landing_status with this entry_id."
+        answer["next"] = (
+            "It has not landed yet. Do not send it again: call landing_status with this entry_id."
+        )
         return answer
     if entry.outcome == "conflict":
         paths = first_that_fit(entry.conflicts, bytes_max)

@@ -39,7 +39,9 @@ _STATS_PER_PAGE = 200
 _OVERLAPS_PER_PAGE = 30
 _PATH_LIST_BYTES_MAX = 2000
 
-_Base = Annotated[str, Meta(description="The branch on which the work is to land. Empty: the default branch.")]
+_Base = Annotated[
+    str, Meta(description="The branch on which the work is to land. Empty: the default branch.")
+]
 
 
 class Log(Arguments):
@@ -158,7 +160,9 @@ class Diff(Arguments):
     revision: Annotated[str, Meta(description="The branch or the commit to review.")]
     base: _Base = ""
     paths: Pathspecs = ()
-    stat_only: Annotated[bool, Meta(description="Give only each file's counts of lines, and no patch.")] = False
+    stat_only: Annotated[bool, Meta(description="Give only each file's counts of lines, and no patch.")] = (
+        False
+    )
     patch_offset: Annotated[
         int, Meta(ge=0, description="Skip so many characters of each patch, to go on with one that was cut.")
     ] = 0

@@ -21,7 +21,8 @@ from ravenna.services.frontend.mcp.protocol import Json
 
 Repository = Annotated[str, Meta(description="The repository, as owner/name.")]
 Revision = Annotated[
-    str, Meta(description="A branch, a tag or a commit id, with ~N or ^ if you like. Empty: the default branch.")
+    str,
+    Meta(description="A branch, a tag or a commit id, with ~N or ^ if you like. Empty: the default branch."),
 ]
 FilePath = Annotated[str, Meta(description="A file's path from the root, such as src/app.py.")]
 Pathspecs = Annotated[

@@ -21,7 +21,8 @@ _WaitSeconds = Annotated[
     int, Meta(ge=0, description="How long to wait for required checks. The server waits under a minute.")
 ]
 _IdempotencyKey = Annotated[
-    str, Meta(description="Any text unique to this change. For ten minutes, a repeat with it changes nothing.")
+    str,
+    Meta(description="Any text unique to this change. For ten minutes, a repeat with it changes nothing."),
 ]
 
 _EDIT_SIDES = Sides(
@@ -65,7 +66,7 @@ class Edit(Arguments):
 
 
 async def edit(api: Api, arguments: Edit) -> Json:
-    """Make one commit from changes to files: replace, patch, write, delete, rename, or restore an old version.
+    """Make one commit from changes to files: replace, patch, write, delete, rename or restore.
 
     Prefer replace for a file that exists. It needs only the text that changes, with enough around it to be
     unique. Commit to a branch of your own, review it with diff, and then call land. Or for a small change,
@@ -218,9 +219,7 @@ async def _commit_of(api: Api, repository: str, revision: str) -> str:
         return ""
 
 
-async def _first_result(
-    api: Api, request: CommitRequest, base: str, refusal: RavennaError
-) -> CommitResult:
+async def _first_result(api: Api, request: CommitRequest, base: str, refusal: RavennaError) -> CommitResult:
     """Return the result of the call that a request repeats, or raise `refusal` if it repeats none.
 
     A write that has succeeded has changed its file's blob, so the safeguards refuse its repeat.

@@ -1,0 +1,1 @@
+"""The tools at POST /mcp, through the official client."""
