@@ -1,4 +1,4 @@
-"""The examples of the README and of docs/agents.md, each page's in order in one shell."""
+"""The examples of the README, docs/agents.md and docs/mcp.md, each page's in order in one shell."""
 
 import re
 import subprocess
@@ -48,7 +48,30 @@ def test_every_example_runs(start_server, tmp_path):
         **new_home(tmp_path / "home"),
     }
     done = run("bash", "-c", "\n".join(script), cwd=tmp_path, env=env)
-    assert b'"text": "retries = 5\\n"' in done.stdout and done.stdout.endswith(b"Five retries.\n")
+    assert b'"text": "# Settings\\n[network]\\nretries = 5\\n' in done.stdout and done.stdout.endswith(
+        b"Five retries.\n"
+    )
     assert b"Landed on main as" in done.stderr
+    assert b"agent/8/tune" in done.stdout and b"\nNot landed.\n" in done.stdout
     subjects = [commit.message.strip() for commit in server.client.log("acme/app")]
-    assert subjects == ["Add a file", "Add a timeout", "Add notes", "Retry more", "Start"]
+    assert subjects == [
+        "Add a file",
+        "Add a timeout",
+        "Add notes",
+        "Add a title",
+        "Log more",
+        "Retry more",
+        "Tune the network",
+        "Start",
+    ]
+
+
+def test_the_example_of_mcp_runs(server, name):
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "Start", put={"app.toml": "retries = 3\n"})
+    [code] = re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs/mcp.md").read_text(), re.MULTILINE | re.DOTALL
+    )
+    env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": server.new_token(name, "land/main")}
+    run("python", "-c", code.replace("acme/app", name), env=env)
+    assert server.client.read_file(name, "main", "app.toml") == b"retries = 5\n"
