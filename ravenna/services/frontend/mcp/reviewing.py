@@ -189,7 +189,7 @@ async def diff(api: Api, arguments: Diff) -> Json:
     )
     describe = partial(_describe_file, arguments.patch_offset, api.limits.mcp.mcp_answer_bytes_max)
     page, answer = await read_page(api, "Contents/Diff", request, "files", describe)
-    summary = {"commit": page.commit, "merge_base": page.base}
+    summary: Json = {"commit": page.commit, "merge_base": page.base}
     if not arguments.page_token:
         compare = contents.CompareRequest(name=name, base=arguments.base, revision=page.commit)
         comparison = await api.call("Contents/Compare", compare)

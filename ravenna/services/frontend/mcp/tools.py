@@ -38,7 +38,7 @@ EndLine = Annotated[
 ]
 
 
-class Arguments(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
     """The base of all tools' arguments. A misspelled one is refused, since ignoring it could do harm."""
 
 
