@@ -1,5 +1,7 @@
 """An agent takes a task from reading to landed, with nothing but the tools."""
 
+import asyncio
+
 import pytest
 
 from tests.support.gated import Gated
@@ -126,3 +128,34 @@ async def test_a_landing_that_waits_for_checks_says_how_to_ask_again(anywhere, n
         gated.report(gated.candidate(1, other_than=first), "success")
         landed = await agent.call("landing_status", entry_id=queued["entry_id"])
     assert landed["commit"] == gated.queue.commit and gated.files() == ["b"]
+
+
+async def test_a_branch_is_deleted_only_once_it_has_left_the_queue(server, name):
+    gated = Gated(server, name)
+    async with connect(server, name) as agent:
+        await agent.edit("waits", write("a", text="1"))
+        landing = asyncio.create_task(agent.call("land", revision="waits", delete_source=True))
+        first = await asyncio.to_thread(gated.candidate, 1)
+        gated.report(first, "success")
+        assert (await landing)["source_deleted"]
+
+        await agent.edit("leaves", write("b", text="1"))
+        land = {"revision": "leaves", "squash": True, "delete_source": True}
+        queued = await agent.call("land", **land, wait_seconds=0)
+        assert not queued["source_deleted"]
+        gated.report(gated.candidate(1, other_than=first), "success")
+        await agent.call("landing_status", entry_id=queued["entry_id"])
+        assert (await agent.call("land", **land))["source_deleted"]
+    assert not {b"refs/heads/waits", b"refs/heads/leaves"} & server.refs(name).keys()
+    assert gated.files() == ["a", "b"]
+
+
+async def test_a_conflict_in_a_merge_queue_shows_both_sides(server, name):
+    gated = Gated(server, name)
+    gated.join("base", "ahead\n")
+    async with connect(server, name) as agent:
+        await agent.edit("topic", replace("base", "1", "behind\n"))
+        queued = await agent.call("land", revision="topic", wait_seconds=0)
+        gated.report(gated.candidate(1), "success")
+        [conflict] = (await agent.fails("landing_status", entry_id=queued["entry_id"]))["conflicts"]
+    assert [(hunk["ours"], hunk["theirs"]) for hunk in conflict["hunks"]] == [("ahead\n", "behind\n")]

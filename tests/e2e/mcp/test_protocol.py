@@ -59,7 +59,7 @@ async def test_a_tool_has_only_the_rights_of_its_token(anywhere, name):
         await agent.edit("mine/1", write("b", text="2"))
         assert (await agent.fails("land", revision="mine/1"))["code"] == "permission_denied"
 
-        anywhere.client.set_visibility(other, True)
+        anywhere.client.set_visibility(other, public=True)
         assert (await agent.call("list_files", repository=other))["entries"] == ["secret"]
         assert "may not write" in await agent.refusal("mine/1", write("b", text="2"), repository=other)
 

@@ -24,18 +24,24 @@ def describe_result(result: CommitResult, sides: Sides, bytes_max: int) -> Json:
     answer = without_empty(outcome=result.outcome, commit=result.commit, dry_run=result.dry_run)
     if result.outcome != "conflict":
         return answer
+    answer |= _describe_conflicts(result, sides, bytes_max)
+    return answer if result.dry_run else Failure(answer)
+
+
+def _describe_conflicts(result: CommitResult | QueueEntry, sides: Sides, bytes_max: int) -> Json:
     details = (_describe_conflict(conflict, bytes_max // 4) for conflict in result.conflict_details)
-    answer |= {
+    shown = first_that_fit(details, bytes_max * 3 // 4)
+    described = {
         "conflict_count": len(result.conflicts),
         "paths": first_that_fit(result.conflicts, bytes_max // 4),
         "ours": sides.ours,
         "theirs": sides.theirs,
-        "conflicts": first_that_fit(details, bytes_max * 3 // 4),
+        "conflicts": shown,
         "next": f"Nothing was changed. {sides.advice}",
     }
-    if len(answer["conflicts"]) < len(result.conflicts):
-        answer["note"] = "Not every conflict is shown. For the other paths, read_file shows each side."
-    return answer if result.dry_run else Failure(answer)
+    if len(shown) < len(result.conflicts):
+        described["note"] = "Not every conflict is shown. For the other paths, read_file shows each side."
+    return described
 
 
 def _describe_conflict(conflict: FileConflict, bytes_max: int) -> Json:
@@ -66,7 +72,7 @@ def _describe_hunk(hunk: FileConflict.Hunk) -> Json:
     }
 
 
-def describe_entry(entry: QueueEntry, bytes_max: int) -> Json:
+def describe_entry(entry: QueueEntry, sides: Sides, bytes_max: int) -> Json:
     """Describe a change that is in a merge queue, or has left it."""
     answer: Json = {"outcome": entry.outcome or "queued", "entry_id": entry.id}
     answer |= without_empty(commit=entry.commit, place=entry.place, progress=entry.progress)
@@ -76,9 +82,7 @@ def describe_entry(entry: QueueEntry, bytes_max: int) -> Json:
         )
         return answer
     if entry.outcome == "conflict":
-        paths = first_that_fit(entry.conflicts, bytes_max)
-        advice = "Nothing has landed. Call land with dry_run to see both sides, and settle them with merge."
-        return Failure(answer, paths=paths, revision=entry.head, next=advice)
+        return Failure(answer | _describe_conflicts(entry, sides, bytes_max))
     if entry.outcome in ("refused", "cancelled"):
         status = entry.status
         check = without_empty(name=status.check, state=status.state, link=status.link, output=status.output)

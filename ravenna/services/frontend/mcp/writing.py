@@ -4,10 +4,17 @@ import asyncio
 from contextlib import aclosing, suppress
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, RavennaError
-from ravenna.proto.changes_pb2 import CommitRequest, CommitResult, LandRequest, MergeRequest
+from ravenna.proto.changes_pb2 import (
+    CommitRequest,
+    CommitResult,
+    LandRequest,
+    MergeRequest,
+    RefUpdate,
+    UpdateRefsRequest,
+)
 from ravenna.proto.checks_pb2 import EntryRequest, QueueEntry
 from ravenna.proto.contents_pb2 import ResolveRequest
 from ravenna.services.frontend.mcp.changes import Change, check_safety, to_file_changes
@@ -35,6 +42,12 @@ _LAND_SIDES = Sides(
     theirs="your revision",
     advice="Call merge with your own branch as `branch`, the one that you land on as `source`, and changes "
     "that settle each path. Then land again.",
+)
+_QUEUE_SIDES = Sides(
+    ours="the branch that you land on",
+    theirs="your change",
+    advice="If it is on a branch of yours, settle the conflict with merge and land again. If not, read these "
+    "files again and redo it.",
 )
 _MERGE_SIDES = Sides(
     ours="your branch",
@@ -133,7 +146,26 @@ async def land(api: Api, arguments: Land) -> Json:
         nowait=True,
     )
     result = await api.call("Changes/Land", request)
-    return await _describe(api, request.name, result, _LAND_SIDES, arguments.wait_seconds)
+    answer = await _describe(api, request.name, result, _LAND_SIDES, arguments.wait_seconds)
+    if not arguments.delete_source or arguments.dry_run:
+        return answer
+    answer["source_deleted"] = result.source_deleted
+    # The API leaves the branch of a change that is still in a merge queue when it answers.
+    if answer["outcome"] == "queued":
+        answer["note"] = "Your branch stays. Once the change has landed, repeat this call to delete it."
+    elif result.outcome == "queued" and "commit" in answer:
+        answer["source_deleted"] = await _delete_branch(api, request, result.source_commit)
+    return answer
+
+
+async def _delete_branch(api: Api, landed: LandRequest, commit: str) -> bool:
+    """Delete a branch that has landed, unless it has moved on from that commit. Return whether it is gone."""
+    update = RefUpdate(ref=_full_name(landed.revision), expected=commit, delete=True)
+    try:
+        await api.call("Changes/UpdateRefs", UpdateRefsRequest(name=landed.name, updates=[update]))
+    except RavennaError:  # The landing stands.
+        return False
+    return True
 
 
 class LandingStatus(Arguments):
@@ -151,7 +183,7 @@ async def landing_status(api: Api, arguments: LandingStatus) -> Json:
     """
     request = EntryRequest(name=arguments.repository, id=arguments.entry_id)
     entry = await _follow(api, request, arguments.wait_seconds)
-    return describe_entry(entry, api.limits.mcp.mcp_answer_bytes_max)
+    return describe_entry(entry, _QUEUE_SIDES, api.limits.mcp.mcp_answer_bytes_max)
 
 
 class Merge(Arguments):
@@ -170,10 +202,10 @@ class Merge(Arguments):
 async def merge(api: Api, arguments: Merge) -> Json:
     """Bring main, or another revision, into your branch. This is how you settle a conflict before you land.
 
-    With no `changes`, it merges if nothing conflicts, and otherwise shows the conflicts. To settle a file,
-    read it at `source`, make your branch's changes to that text, and write it with the `blob` of that read.
-    For a large or binary file, restore it from `source` or from your branch, and then replace what is needed.
-    To drop a file, delete it. Files that do not conflict are merged for you.
+    With no `changes`, it merges if nothing conflicts, and otherwise shows the conflicts. Each path that
+    conflicts must be written, restored or deleted; the others are merged for you. The easiest way, for a file
+    of any size: restore it from `source`, and then redo all of your branch's changes to it with replace. Or
+    read it at `source`, and write the settled text with the `blob` of that read.
     """
     name = arguments.repository
     if not arguments.branch or not arguments.source:
@@ -182,7 +214,6 @@ async def merge(api: Api, arguments: Merge) -> Json:
         name=name,
         branch=arguments.branch,
         source=arguments.source,
-        changes=await to_file_changes(api, name, arguments.changes),
         message=arguments.message,
         idempotency_key=arguments.idempotency_key,
     )
@@ -191,6 +222,13 @@ async def merge(api: Api, arguments: Merge) -> Json:
         request.source = await _resolve(api, name, arguments.source)
         request.expected = await _resolve(api, name, _full_name(arguments.branch))
         request.message = arguments.message or f"Merge {arguments.source} into {arguments.branch}"
+        changes = [
+            structs.replace(change, revision=request.source)
+            if change.revision == arguments.source
+            else change
+            for change in arguments.changes
+        ]
+        request.changes.extend(await to_file_changes(api, name, changes))
         # The source comes first, since it is the others' work that a write must be shown to have seen.
         await check_safety(api, name, arguments.changes, [request.source, request.expected])
     result = await api.call("Changes/Merge", request)
@@ -242,7 +280,7 @@ async def _describe(api: Api, repository: str, result: CommitResult, sides: Side
     entry = QueueEntry(id=result.entry_id)
     with suppress(RavennaError):  # The change is queued even so, and the caller must get its id.
         entry = await _follow(api, EntryRequest(name=repository, id=result.entry_id), wait_seconds)
-    return describe_entry(entry, bytes_max)
+    return describe_entry(entry, sides, bytes_max)
 
 
 async def _follow(api: Api, request: EntryRequest, wait_seconds: int) -> QueueEntry:
