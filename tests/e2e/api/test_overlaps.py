@@ -94,6 +94,7 @@ PAIRS = {
     "mode and edit": ({"modes": {"a": "100755"}}, EDIT_A, "a", False),
     "file and directory": ({"put": {"new": "1"}}, {"put": {"new/deep/file": "2"}}, "new", True),
     "a file in a renamed directory": (MOVE_LIB, {"put": {"lib/e": "1"}}, "lib", True),
+    "a file in a deleted directory": ({"delete": "lib"}, {"put": {"lib/e": "1"}}, "lib", False),
     "an edit in a renamed directory": (MOVE_LIB, {"put": {"lib/c": text("lib/c", l1="1")}}, "lib/c", False),
 }
 
@@ -130,6 +131,24 @@ def test_a_file_that_main_has_renamed_is_one_file(project):
     assert project.verdicts() == {"old": "conflict", "old-apart": "clean"}
     assert project.verdicts("old") == {"mine": "conflict", "old-apart": "clean"}
     assert project.overlaps().overlaps[0].paths == project.real_conflicts("old") == ["lib/z"]
+
+
+def test_deleting_a_file_that_main_has_renamed_is_a_conflict_and_has_not_landed(project):
+    project.commit("mine", delete="a", put={"notes": "1"})
+    project.commit("same-rename", rename={"a": "z"})
+    project.commit("main", rename={"a": "z"})
+    assert project.overlaps().base_conflicts == ["z"]
+    assert project.overlaps("same-rename").changed_files == 0
+
+
+def test_a_branch_that_the_server_has_squashed_is_left_out(project):
+    project.edit("mine", l1="mine")
+    project.edit("squashed", l10="first")
+    project.edit("squashed", l10="second")
+    assert project.verdicts() == {"squashed": "clean"}
+    project.client.land(project.name, "main", "squashed", squash=True)
+    project.edit("main", l10="rewritten")
+    assert project.verdicts() == {}
 
 
 def test_work_that_has_landed_in_any_way_is_left_out_until_main_is_forced_back(project, tmp_path):

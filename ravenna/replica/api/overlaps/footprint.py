@@ -10,7 +10,7 @@ _PATH_MEMORY_BYTES = 96  # beside its text
 class Footprint(NamedTuple):
     """The paths at which a change can collide with another."""
 
-    # The files that it adds, changes or deletes, and the directories that it may have renamed.
+    # The files that it adds, changes or deletes, and the directories that it removes or renames.
     paths: frozenset[bytes]
     directories: frozenset[bytes]  # all that lead to those
 

@@ -77,10 +77,17 @@ class WorkFinder:
     """Finds what one change has yet to land on `tip`. Its methods raise `LimitExceeded` and `TooLarge`."""
 
     def __init__(
-        self, tip: bytes, mainline: Mainline, objects: ObjectGraph, git: GitRunner, limits: Limits
+        self,
+        tip: bytes,
+        mainline: Mainline,
+        renames: RenameLog,
+        objects: ObjectGraph,
+        git: GitRunner,
+        limits: Limits,
     ) -> None:
         self._tip = tip
         self._mainline = mainline
+        self._renames = renames
         self._objects = objects
         self._git = git
         self._limits = limits
@@ -107,6 +114,7 @@ class WorkFinder:
         steps = work.steps
         if not await self._base_has_touched(steps):
             return work
+        await self._renames.cover(self._tip, work.start_time, self._objects)
         picks = PickFinder(self._tip, self._mainline, self._objects, self._git, self._limits)
         for count in range(len(steps), 1, -1)[:_SQUASH_ENDS_MAX]:
             if await self._has_landed(Step(steps[0].start, steps[count - 1].end), picks):
@@ -115,20 +123,20 @@ class WorkFinder:
         left = [step for step in steps if not await self._has_landed(step, picks)]
         return await self._work(work.head, work.commits, left)
 
-    async def at_tip(self, work: Work, renames: RenameLog) -> PendingWork:
-        """Relate some work to the files of the tip."""
+    async def at_tip(self, work: Work) -> PendingWork:
+        """Relate what `by_content` has left of some work to the files of the tip."""
         paths = set(work.footprint.paths)
         file_count = 0
         digest = hashlib.sha256(repr(work.steps).encode())
         for path, before in (await self._first_versions(work.steps)).items():
             on_base = await self._entry(self._tip, path)
-            if on_base != before and as_file(on_base) == as_file(await self._entry(work.head, path)):
+            if on_base != before and await self._is_as_in(work.head, path):
                 paths.discard(join(path))
                 continue
             file_count += 1
             if before and not as_file(on_base):
                 paths.discard(join(path))
-                paths.add(await renames.later_name(join(path), self._objects, self._git))
+                paths.add(await self._renames.later_name(join(path), self._objects, self._git))
                 digest.update(self._tip)  # Git may find the file again anywhere.
         await self._digest_tip(work, digest)
         footprint = await self._footprint(paths) if file_count else NOTHING
@@ -196,9 +204,9 @@ class WorkFinder:
         """Tell whether the tip has the step's files, or a commit since its start has made the same patch."""
         objects = self._objects
         changes = await self._changes(step)
-        on_base = [as_file(await self._entry(self._tip, change.path)) for change in changes]
-        if changes and on_base == [change.after for change in changes]:
+        if changes and all([await self._is_as_in(step.end, change.path) for change in changes]):
             return True
+        on_base = [as_file(await self._entry(self._tip, change.path)) for change in changes]
         if on_base == [change.before for change in changes]:
             return False
         savepoint = objects.savepoint()
@@ -214,6 +222,16 @@ class WorkFinder:
                 return True
         return False
 
+    async def _is_as_in(self, commit: bytes, path: Path) -> bool:
+        """Tell whether the tip has a file as a commit has it. To rename a file is not to delete it."""
+        version = as_file(await self._entry(commit, path))
+        if version != as_file(await self._entry(self._tip, path)):
+            return False
+        if version:
+            return True
+        later_path = _split(await self._renames.later_name(join(path), self._objects, self._git))
+        return later_path == path or bool(await self._entry(commit, later_path))
+
     # Paths
 
     async def _work(self, head: bytes, commits: tuple[bytes, ...], steps: list[Step]) -> Work:
@@ -224,7 +242,7 @@ class WorkFinder:
             changes = await self._changes(step)
             paths.update(change.path for change in changes)
             self._check_count(len(paths))
-            paths |= await self._moved_directories(step, changes)
+            paths |= await self._removed_directories(step, changes)
         # Each directory on the way is spelled out, which takes much more than the path if that is deep.
         spelled_bytes = sum(len(path) * sum(map(len, path)) for path in paths) // 2
         self._check_count(spelled_bytes // _PATH_BYTES_ON_AVERAGE_MAX)
@@ -235,18 +253,16 @@ class WorkFinder:
     async def _footprint(self, paths: set[bytes]) -> Footprint:
         return await self._objects.reader.meter.run(_NAME_WEIGHT_BYTES * len(paths), Footprint.of, paths)
 
-    async def _moved_directories(self, step: Step, changes: list[ChangedFile]) -> set[Path]:
-        """Return the directories that a step may have renamed. Git lets no one else add a file to those."""
-        if all(change.before for change in changes):
-            return set()
-        moved = set()
+    async def _removed_directories(self, step: Step, changes: list[ChangedFile]) -> set[Path]:
+        """Return the directories that a step removes. If it has renamed one, a new file there conflicts."""
+        removed = set()
         for directory in {change.path[:-1] for change in changes if not change.after}:
             entry = await self._entry(step.end, directory)
             while not entry or entry.mode != DIRECTORY:  # The root ends this.
-                moved.add(directory)
+                removed.add(directory)
                 directory = directory[:-1]
                 entry = await self._entry(step.end, directory)
-        return moved
+        return removed
 
     async def _first_versions(self, steps: Iterable[Step]) -> dict[Path, TreeEntry | None]:
         """Return each file that the steps change, as it is before the first of them that does."""

@@ -142,8 +142,7 @@ class Search:
         if not work.steps:
             self._remember(change, Summary())
             return PendingWork(work)
-        await self._index.renames.cover(self._tip, work.start_time, self._objects)
-        return await finder.at_tip(work, self._index.renames)
+        return await finder.at_tip(work)
 
     async def pending_if_readable(self, change: Change) -> PendingWork | None:
         """Like `pending`, but None if the change is too large, or has been deleted and collected."""
@@ -214,7 +213,8 @@ class Search:
 
     async def _new_finder(self) -> WorkFinder:
         git = await self.new_job()
-        return WorkFinder(self._tip, self._index.mainline, self._objects, git, self._limits)
+        index = self._index
+        return WorkFinder(self._tip, index.mainline, index.renames, self._objects, git, self._limits)
 
     def _remember(self, change: Change, summary: Summary) -> None:
         self._summaries.replace((self._index.era, change), summary, summary.footprint.memory_bytes)

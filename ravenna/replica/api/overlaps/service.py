@@ -9,6 +9,7 @@ from ravenna.access import Caller
 from ravenna.concurrency.lru import LruCache
 from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git.entries import TooLarge
+from ravenna.git.receive import SQUASH
 from ravenna.git.refnames import BRANCHES
 from ravenna.packs.read.reader import ObjectMissing
 from ravenna.proto import overlaps_pb2 as api
@@ -26,7 +27,6 @@ _PAGE_SIZE_BY_DEFAULT = 50
 _SKIPPED_NAMES_MAX = 20
 _ACTOR_BYTES_MAX = 200
 _REFS_IN_A_TURN = 1000  # of the event loop
-_SQUASH = b"squash"  # the push option
 
 
 class _Match(NamedTuple):
@@ -235,7 +235,7 @@ async def _others(snapshot: Snapshot, base: bytes, head: bytes, own_ref: bytes) 
     if not snapshot.visibility.is_outsider:  # A queue shows work that is not published.
         for place, entry in enumerate(state.queues.of(base).entries.values(), start=1):
             if entry.head != head:
-                change = Change(entry.head, entry.only_own_changes, _SQUASH in entry.origin.push_options)
+                change = Change(entry.head, entry.only_own_changes, SQUASH in entry.origin.push_options)
                 position = b"entry %020d" % entry.id  # This sorts before any ref.
                 queued[entry.head] = Other(position, change, b"", entry.id, place, entry.origin.actor)
 
