@@ -362,6 +362,8 @@ class QueueLimits:
     queue_entries_max: int = 8192
     # The push options of a change that joins a queue. With more it is refused.
     entry_options_bytes_max: int = 4 * KIB
+    # The message of a squash, which its entry also holds. A landing with a longer one is refused.
+    entry_message_bytes_max: int = 16 * KIB
     # The time spent on the builds of one step. After that, those that are ready are published.
     building_seconds: float = 1.0
     # How often a queue looks at the log for what other replicas have written, and at its entries' tokens.

@@ -236,9 +236,10 @@ def commit_result(call: Callable[[OnEntry], CommitResult], is_dry_run: bool = Fa
             conflict_details=conflict.details,
             dry_run=is_dry_run,
         )
+        lines = []
         for detail in conflict.details:
-            click.echo("\n".join([f"conflict: {printable(detail.path)}", *detail_lines(detail)]), err=True)
-        return Result(fields_of(refused), "", failure=str(conflict))
+            lines += [f"conflict: {printable(detail.path)}", *detail_lines(detail)]
+        return Result(fields_of(refused), "\n".join(lines), failure=str(conflict))
     if is_dry_run:
         return Result(fields_of(result), result.outcome)
     return Result(fields_of(result), str(result.entry_id) if result.outcome == "queued" else result.commit)

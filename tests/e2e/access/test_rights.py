@@ -77,6 +77,7 @@ API = {
     "Contents/Grep": (READ, {"name": "NAME", "pattern": "base"}),
     "Changes/Commit": (MANAGE, {"name": "NAME", "message": "m", "allowEmpty": True}),
     "Changes/Land": (MANAGE, {"name": "NAME", "revision": "main"}),
+    "Changes/Merge": (MANAGE, {"name": "NAME", "source": "main"}),
     "Changes/UpdateRefs": (MANAGE, {"name": "NAME", "updates": [{"ref": "refs/tags/t", "new": "main"}]}),
     "Changes/Undo": (MANAGE, {"name": "NAME", "ref": "main", "toVersion": 2}),
     "Events/Watch": (WATCH, {"name": "NAME", "fromVersion": 99}),

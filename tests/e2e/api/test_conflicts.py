@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -200,3 +201,33 @@ def test_a_merge_obeys_rights_rules_and_what_is_expected(server, name, base, riv
     with pytest.raises((FailedPrecondition, PermissionDenied), match="land"):
         client.merge(name, "main", "topic")
     assert server.refs(name)[b"refs/heads/main"] == base
+
+
+def test_renames_and_a_file_in_the_way_of_a_directory_can_be_settled(server, name):
+    client = server.client
+    client.create_repository(name, object_format="sha256")
+    client.commit(name, "main", "base", put={"old": LINES})
+    client.commit(name, "topic", "t", rename={"old": "mine"}, put={"x": "file\n"})
+    client.commit(name, "main", "o", rename={"old": "yours"}, put={"x/y": "1\n"})
+    details = conflict_of(client.merge, name, "topic", "main")
+    [displaced] = [path for path, detail in details.items() if detail.kind == "file/directory"]
+    files = {"mine": LINES, "z": "file\n"}
+    client.merge(name, "topic", "main", put=files, delete=["old", "yours", displaced])
+    assert client.land(name, "main", "topic").outcome == "fast_forward"
+    assert [entry.path for entry in client.list_tree(name, "main")] == ["mine", "x", "z"]
+    assert not client.check(name).problems
+
+
+def test_of_many_at_once_each_loser_is_told_of_the_winner(server, name, base):
+    def land(number):
+        files = {"f": edited(l5=number)}
+        with Client(server.base, server.token) as client:
+            try:
+                return client.commit(name, "main", f"{number}", put=files, expected=base, land=True).commit
+            except Conflict as conflict:
+                [detail] = conflict.details
+                assert detail.hunks[0].theirs == f"{number}\n" and detail.collided_with.actor
+                return detail.collided_with.commit
+
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(land, range(6))) == {server.refs(name)[b"refs/heads/main"]}

@@ -59,7 +59,9 @@ class ConflictExplainer:
                     for file, found in zip(files, hunks, strict=True)
                 ]
                 finder = CollisionFinder(objects, result.against)
-                await finder.search(suspects, self._limits.searched_collisions_max)
+                with suppress(TimeoutError):  # Time must be left to describe what it has found.
+                    async with asyncio.timeout(self._limits.explain_seconds / 2):
+                        await finder.search(suspects, self._limits.searched_collisions_max)
                 await self._add_collisions(details, finder, objects, repository, branch)
         return result._replace(conflicting_files=(), details=details)
 
@@ -67,11 +69,7 @@ class ConflictExplainer:
         self, repository: Repository, branch: bytes, land: Callable[[Lander], Awaitable[LandingResult]]
     ) -> LandingResult:
         """Work out a landing outside of its queue, and store nothing. Raises any refusal but a conflict."""
-        lander = Lander(repository, Mainline(self._resources.runtime.limits), self._resources)
-        result = await lander.result_of(partial(land, lander))
-        if isinstance(result, RavennaError):
-            raise result
-        return await self.explain(repository, branch, result)
+        return await self.explain(repository, branch, await self._work_out(repository, land))
 
     async def explain_entry(self, repository: Repository, ended: pb.QueueResult) -> Sequence[FileConflict]:
         """Return the details of the conflict with which an entry has left a merge queue, if it has so.
@@ -81,8 +79,19 @@ class ConflictExplainer:
         if ended.ending.outcome == CONFLICT and ended.ending.against:
             with suppress(*_FAILURES):
                 land = partial(apply_entry, ended.entry, ended.ending.against)
-                return (await self.try_landing(repository, ended.branch, land)).details
+                async with self._slots.hold():  # Those who follow an entry are not under admission.
+                    result = await self._work_out(repository, land)
+                return (await self.explain(repository, ended.branch, result)).details
         return ()
+
+    async def _work_out(
+        self, repository: Repository, land: Callable[[Lander], Awaitable[LandingResult]]
+    ) -> LandingResult:
+        lander = Lander(repository, Mainline(self._resources.runtime.limits), self._resources)
+        result = await lander.result_of(partial(land, lander))
+        if isinstance(result, RavennaError):
+            raise result
+        return result
 
     async def _find_hunks(
         self, files: Sequence[ConflictingFile], objects: ObjectGraph, git: GitRunner

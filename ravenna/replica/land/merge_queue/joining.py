@@ -139,7 +139,7 @@ class JoiningBatch:
             return LandingResult(QUEUED, entry_id=self._queued_ids[head])
         if head not in self._writes:
             provenance = landing.provenance
-            self._check_room(provenance.origin)
+            self._check_room(provenance.origin, landing.squash_message)
             origin = copy_message(provenance.origin)
             origin.refs_max = 0  # The queue's refs are the server's, and count against no token.
             entry = pb.QueueEntry(
@@ -155,7 +155,7 @@ class JoiningBatch:
             )
         return LandingResult(QUEUED, head)
 
-    def _check_room(self, origin: pb.Origin) -> None:
+    def _check_room(self, origin: pb.Origin, squash_message: bytes) -> None:
         limits = self._limits.queue
         if len(self._queued_ids) + len(self._writes) >= limits.queue_entries_max:
             raise Unavailable(
@@ -164,3 +164,6 @@ class JoiningBatch:
         if sum(map(len, origin.push_options)) > limits.entry_options_bytes_max:
             limit = size_text(limits.entry_options_bytes_max)
             raise LimitExceeded(f"the push options are over the limit of {limit} for a merge queue")
+        if len(squash_message) > limits.entry_message_bytes_max:
+            limit = size_text(limits.entry_message_bytes_max)
+            raise LimitExceeded(f"the message is over the limit of {limit} for a merge queue")

@@ -1,0 +1,166 @@
+"""A landing's dry run, its squash, and the deletion of its source."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ravenna.client import Client, Conflict, FailedPrecondition, InvalidArgument, PermissionDenied, Person
+from tests.support.gated import LAND, Gated, land
+from tests.support.server import Work
+
+LINES = b"".join(b"line %d\n" % n for n in range(30))
+TOPIC = b"refs/heads/topic"
+
+
+@pytest.fixture
+def agent(server, name, work, tmp_path):
+    """A clone with two commits, of which the second rewrites the first. Main has moved on."""
+    work.commit(LINES, "shared")
+    work.git("push", server.url(name), "main")
+    clone = Work.clone(server.url(name), tmp_path / "agent")
+    clone.commit(b"draft\n" + LINES, "shared")
+    clone.commit(b"final\n" + LINES, "shared")
+    server.client.commit(name, "main", "moved", put={"other": "1"})
+    return clone
+
+
+def claims(agent):
+    """The originals that the tip of main names."""
+    agent.git("fetch", "-q")
+    lines = agent.git("cat-file", "-p", "origin/main").splitlines()
+    return [line.split()[1] for line in lines if line.startswith("landed-from ")]
+
+
+def append_to_shared(server, name):
+    content = server.client.read_file(name, "main", "shared") + b"theirs\n"
+    server.client.commit(name, "main", "append", put={"shared": content})
+
+
+def test_a_dry_run_gives_the_outcome_and_changes_nothing(server, name, agent):
+    agent.git("push", "origin", "HEAD:topic")
+    before = server.client.get_repository(name)
+    assert server.cli("land", name, "topic", "--dry-run", "--delete-source").stdout == b"rebased\n"
+    tried = server.client.land(name, "main", "topic", dry_run=True, squash=True, idempotency_key="k")
+    assert (tried.outcome, tried.dry_run) == ("squashed", True)
+    assert server.client.get_repository(name) == before
+    assert server.client.land(name, "main", "topic", idempotency_key="k").outcome == "rebased"
+    with pytest.raises(FailedPrecondition, match="no branch"):
+        server.client.land(name, "mian", "topic", dry_run=True)
+
+
+def test_a_squash_names_each_original_and_is_not_landed_twice(server, name, agent):
+    originals = agent.git("rev-list", "--reverse", "origin/main..").split()
+    assert "(squashed)" in land(agent, "-o", "squash")
+    assert claims(agent) == originals
+    assert agent.git("log", "-1", "--format=%s", "origin/main^") == "moved"
+    append_to_shared(server, name)
+    for flags in (), ("-o", "squash"):
+        assert "Nothing to land" in land(agent, *flags)
+    assert not server.client.check(name).problems
+
+
+@pytest.mark.parametrize("has_merged", [False, True])
+def test_more_work_on_top_of_a_squash_brings_only_itself(server, name, agent, has_merged):
+    if has_merged:
+        agent.git("pull", "-q", "--no-rebase", "--no-edit")
+    land(agent, "-o", "squash")
+    assert len(claims(agent)) == 2 + has_merged
+    for word, flags in (b"second", ("-o", "squash")), (b"third", ()):
+        append_to_shared(server, name)
+        originals = [agent.commit(prefix + word + b"\n" + LINES, "shared") for prefix in (b"draft ", b"")]
+        land(agent, *flags)
+        assert claims(agent) == (originals if flags else originals[1:])
+    assert server.client.read_file(name, "main", "shared") == b"third\n" + LINES + b"theirs\n" * 2
+
+
+def test_work_on_a_reverted_squash_is_refused(server, name, agent):
+    land(agent, "-o", "squash")
+    server.client.commit(name, "main", "take it back", put={"shared": LINES})
+    assert "reverted" in agent.fails("push", "origin", LAND)
+    agent.commit(b"1", "more")
+    assert "reverted" in agent.fails("push", "-o", "squash", "origin", LAND)
+
+
+def test_a_part_of_a_squash_does_not_land_again(server, name, agent):
+    agent.commit(b"1", "scratch")
+    agent.git("rm", "-q", "scratch")
+    agent.git("commit", "-m", "tidy")
+    land(agent, "-o", "squash")
+    agent.fails("push", "origin", "HEAD^:refs/land/main")
+    assert "scratch" not in [entry.path for entry in server.client.list_tree(name, "main")]
+
+
+def test_a_false_claim_of_a_squash_is_ignored(server, name, agent):
+    originals = agent.git("rev-list", "--reverse", "origin/main..").split()
+    agent.git("fetch", "-q")
+    honest = agent.git("commit-tree", "origin/main^{tree}", "-p", "origin/main", "-m", "forged")
+    fields = "".join(f"\nlanded-from {oid}" for oid in originals)
+    text = agent.git("cat-file", "-p", honest).replace("\n\n", fields + "\n\n", 1) + "\n"
+    forged = agent.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=text.encode())
+    agent.git("push", "origin", f"{forged}:refs/heads/main")
+    assert "(rebased)" in land(agent)
+    assert server.client.read_file(name, "main", "shared") == b"final\n" + LINES
+
+
+def test_a_squash_has_the_message_given_or_the_messages_joined(server, name, agent):
+    client = server.client
+    for branch in "topic", "second":
+        client.commit(name, branch, "one", put={f"{branch}1": "1"}, author=Person(name="A", email="a@x"))
+        client.commit(name, branch, "two", put={f"{branch}2": "1"}, author=Person(name="B", email="b@x"))
+    with pytest.raises(InvalidArgument, match="only a squash"):
+        client.land(name, "main", "topic", message="m")
+    server.cli("land", name, "topic", "--squash", "-m", "Both", "--delete-source")
+    client.land(name, "main", "second", squash=True)
+    agent.git("fetch", "-q")
+    assert agent.git("log", "-2", "--format=%an: %B", "origin/main") == (
+        "B: one\n\ntwo\n\nCo-authored-by: A <a@x>\n\nB: Both"
+    )
+    assert TOPIC not in server.refs(name)
+
+
+def test_the_source_stays_unless_it_has_landed_and_may_be_deleted(server, name, agent):
+    client = server.client
+    agent.git("push", "origin", "HEAD:topic", "HEAD:kept")
+    client.set_ref_rule(name, "kept", protected=True)
+    before = server.refs(name)
+    with (
+        Client(server.base, server.new_token(name, "refs/land/main")) as lander,
+        pytest.raises(PermissionDenied),
+    ):
+        lander.land(name, "main", "topic", delete_source=True)
+    with pytest.raises((FailedPrecondition, PermissionDenied), match="protected"):
+        client.land(name, "main", "kept", delete_source=True)
+    for revision in "main", "topic~1", before[TOPIC]:
+        with pytest.raises(InvalidArgument):
+            client.land(name, "main", revision, delete_source=True)
+    assert server.refs(name) == before
+    client.commit(name, "main", "clash", put={"shared": b"theirs\n" + LINES})
+    with pytest.raises(Conflict):
+        client.land(name, "main", "topic", delete_source=True)
+    assert TOPIC in server.refs(name)
+
+
+@pytest.mark.parametrize("moves", [False, True])
+@pytest.mark.parametrize("waiter", ["client", "server"])
+def test_a_merge_queue_squashes_and_only_then_is_the_source_deleted(server, name, waiter, moves):
+    gated = Gated(server, name)
+    for path in "a", "b":
+        gated.client.commit(name, "topic", path, put={path: "1"})
+
+    def land_and_tell_if_deleted():
+        options = {"squash": True, "message": "Both", "delete_source": True}
+        if waiter == "client":
+            return gated.client.land(name, "main", "topic", **options).source_deleted
+        _, answer = server.call("Changes/Land", name=name, revision="topic", **options)
+        return answer.get("sourceDeleted", False)
+
+    with ThreadPoolExecutor(1) as pool:
+        is_deleted = pool.submit(land_and_tell_if_deleted)
+        candidate = gated.candidate(1)
+        if moves:
+            gated.client.commit(name, "topic", "late", put={"c": "1"})
+        was_there = TOPIC in server.refs(name)
+        gated.report(candidate, "success")
+        assert was_there and is_deleted.result() != moves
+    assert (TOPIC in server.refs(name)) == moves
+    assert [commit.message.strip() for commit in gated.client.log(name)] == ["Both", "base"]
