@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ravenna.client import Client, TokenSpec
+from tests.support.gated import Gated
 from tests.support.server import run
 
 POEM = b"".join(b"line %d\n" % number for number in range(30))
@@ -86,9 +87,21 @@ def test_each_original_of_a_squash_has_landed_even_if_the_next_rewrote_it(server
     originals = [seeded.commit(b"draft %d\n" % number, "a") for number in range(3)]
     later = seeded.commit(b"later\n", "a")
     seeded.git("push", server.url(name), "HEAD:refs/heads/agent")
-    squash = push_claim(server, name, seeded, originals[-1], *originals)
+    server.client.commit(name, "main", "m", put={"b": "b"})
+    squash = server.client.land(name, "main", originals[-1], squash=True).commit
     assert [landed_as(server, name, oid) for oid in originals] == [("squashed", squash)] * 3
     assert landed_as(server, name, later) == ("", "")
+
+
+def test_a_squash_that_had_merged_main_in_holds_its_originals(server, name, seeded):
+    first = seeded.commit(b"draft\n", "a")
+    server.client.commit(name, "main", "m", put={"poem": "second\n"})
+    seeded.git("pull", "--no-rebase", "--no-edit", server.url(name), "main")
+    seeded.commit(b"final\n", "a")
+    seeded.git("push", server.url(name), "HEAD:refs/heads/agent")
+    server.client.commit(name, "main", "m", put={"poem": "third\n"})
+    squash = server.client.land(name, "main", "agent", squash=True).commit
+    assert landed_as(server, name, first) == landed_as(server, name, "agent") == ("squashed", squash)
 
 
 def actor_token(server, name, actor):
@@ -117,6 +130,20 @@ def test_the_log_of_an_actor_has_what_its_token_pushed_or_landed(server, name, s
     assert log_of(server.client, name, "ann", paths="a") == by_ann[1:]
     assert log_of(server.client, name, "an") == []
     assert server.cli("log", name, "--actor", "ann", "--oneline").stdout.decode().split()[::2] == by_ann
+
+
+def test_changes_that_a_queue_lands_together_each_keep_their_actor(server, name):
+    gated = Gated(server, name)
+    gated.client.set_paused(name, paused=True)
+    entries = {}
+    for actor in "ann", "bob":
+        with Client(f"http://127.0.0.1:{server.port}", actor_token(server, name, actor)) as client:
+            entries[actor] = gated.join(actor, client=client)
+    gated.client.set_paused(name, paused=False)
+    gated.report(gated.candidate(2), "success")
+    for actor, entry in entries.items():
+        commit = gated.result(entry).commit
+        assert log_of(server.client, name, actor) == [commit]
 
 
 def test_an_outsider_learns_no_actor_from_a_deleted_branch(server, name, seeded):

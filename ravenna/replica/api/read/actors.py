@@ -12,6 +12,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from ravenna.git import refnames
+from ravenna.proto.records_pb2 import Origin
 from ravenna.refcas.history import LogHistory, RefChange
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.snapshot import Snapshot
@@ -33,7 +34,7 @@ async def moves_by(actor: str, snapshot: Snapshot, history: LogHistory, versions
     default_branch = state.header.head
     default_tip = state.refs.oid(default_branch)
     floor = max(state.header.horizon_version, state.version - versions_max)
-    moves = []
+    moves: list[Move] = []
     async with aclosing(history.backwards(state.version, floor, _is_branch)) as windows:
         async for _, changes in windows:
             for change in changes:
@@ -67,7 +68,9 @@ def _is_branch(ref: bytes) -> bool:
 
 def _moves_in(change: RefChange, actor: str, default_branch: bytes, default_tip: bytes) -> Iterator[Move]:
     """Yield the actor's part of a change. A merge queue lands the work of several actors in one."""
-    steps = [(result.entry.origin, result.commit) for result in change.landed]
+    steps: list[tuple[Origin | None, bytes]] = [
+        (result.entry.origin, result.commit) for result in change.landed
+    ]
     old = change.old
     for origin, new in steps or [(change.origin, change.new)]:
         if origin and origin.actor == actor:
