@@ -154,8 +154,8 @@ def _settle(
     conflicts: Sequence[ConflictingFile], changes: Sequence[api.FileChange]
 ) -> tuple[list[ConflictingFile], list[api.FileChange]]:
     """Return the conflicts that the changes leave unsettled, and the changes that are to be made."""
-    written = set()
-    deleted = set()
+    written: set[bytes] = set()
+    deleted: set[bytes] = set()
     for change in changes:
         action = change.WhichOneof("action")
         if action in _COPYING_ACTIONS:

@@ -116,13 +116,13 @@ def result_lines(result: pb.QueueResult, details: Sequence[FileConflict] = ()) -
     summary = f"Nothing landed: {ending.reason}"
     if status.commit:
         summary += f", on {short_oid(status.commit)}"
-    details = [
+    notes = [
         f": {status.description}" if status.description else "",
         f" {status.link}" if status.link else "",
     ]
     # What a check prints comes from an agent's code, and goes to a terminal.
     output = [f"| {show(line.encode(), PATH_BYTES_MAX)}" for line in status.output.expandtabs().splitlines()]
-    return [summary + "".join(details), *output]
+    return [summary + "".join(notes), *output]
 
 
 def _describe_entry(entry: pb.QueueEntry, branch: bytes) -> api.QueueEntry:
