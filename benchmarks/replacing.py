@@ -1,17 +1,23 @@
 """The recipes about agents that replace a line of a file, and land that with no clone."""
 
-import itertools
+import asyncio
 import random
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median
+from urllib.parse import urlsplit
 
 import click
+from google.protobuf.message import Message
 
 from benchmarks.servers import Ravenna, git, stock_git
+from ravenna.bench.transport import HttpConnection
 from ravenna.client import Client
+from ravenna.proto.changes_pb2 import CommitRequest, Replacement
+from ravenna.proto.contents_pb2 import Files, ReadFilesRequest
 
 _ONE_FILE_TIMES_MIN = 20
 _NO_CLONE_TIMES_MIN = 30
@@ -45,29 +51,65 @@ def _file(counts: list[int]) -> str:
     return "\n".join(_line(agent, count) for agent, count in enumerate(counts))
 
 
+class _Agent:
+    """Calls the API with as little work as it can, since it shares its cores with the server."""
+
+    def __init__(self, url: str, connection: HttpConnection) -> None:
+        parts = urlsplit(url)
+        self._connection = connection
+        self._headers = (
+            f"Host: {parts.hostname}:{parts.port}\r\nAuthorization: Bearer {parts.password}\r\n"
+            "Content-Type: application/proto\r\n"
+        )
+
+    async def call(self, method: str, request: Message) -> bytes:
+        """Make one call, and return its encoded response."""
+        body = request.SerializeToString()
+        head = f"POST /ravenna.v1.{method} HTTP/1.1\r\n{self._headers}Content-Length: {len(body)}\r\n\r\n"
+        status, response = await self._connection.request(head.encode() + body)
+        if status != 200:
+            raise click.ClickException(f"{method} failed: {response.decode()}")
+        return response
+
+    async def land(self, name: str, way: str, old: str, new: str) -> None:
+        """Land a change to one line."""
+        request = CommitRequest(name=name, message=new, land=True)
+        if way == "replace":
+            request.changes.add(path="file", replace=Replacement(old_text=old, new_text=new))
+        else:
+            reading = ReadFilesRequest(name=name, paths=["file"])
+            read = Files.FromString(await self.call("Contents/ReadFiles", reading))
+            request.changes.add(path="file", text=read.files[0].content.decode().replace(old, new))
+            request.expected = read.commit
+        await self.call("Changes/Commit", request)
+
+
 def _landing_rate(ours: Ravenna, way: str, agents: int, seconds: float) -> float:
     """Have every agent count up in its line for so long, and return how many changes landed in a second."""
     name = f"bench/{way}"
+    url = ours.url(way)
 
-    def work(agent: int) -> int:
-        with ours.client() as client:
-            for count in itertools.count():
-                if time.monotonic() >= started + seconds:
-                    break
-                old, new = _line(agent, count), _line(agent, count + 1)
-                if way == "replace":
-                    client.commit(name, "main", new, replace=[("file", old, new)], land=True)
-                else:
-                    read = client.read_files(name, "main", ["file"])
-                    content = read.files[0].content.decode().replace(old, new)
-                    client.commit(name, "main", new, put={"file": content}, expected=read.commit, land=True)
+    async def work(number: int, deadline: float) -> int:
+        loop = asyncio.get_running_loop()
+        _, connection = await loop.create_connection(
+            partial(HttpConnection, loop), "127.0.0.1", urlsplit(url).port
+        )
+        agent = _Agent(url, connection)
+        count = 0
+        with closing(connection):
+            while time.monotonic() < deadline:
+                await agent.land(name, way, _line(number, count), _line(number, count + 1))
+                count += 1
         return count
 
-    with ours.client() as admin, ThreadPoolExecutor(agents) as pool:
+    async def work_all(deadline: float) -> list[int]:
+        return await asyncio.gather(*(work(number, deadline) for number in range(agents)))
+
+    with ours.client() as admin:
         admin.create_repository(name)
         admin.commit(name, "main", "Start", put={"file": _file([0] * agents)})
         started = time.monotonic()
-        counts = list(pool.map(work, range(agents)))
+        counts = asyncio.run(work_all(started + seconds))
         elapsed_seconds = time.monotonic() - started
         if admin.read_file(name, "main", "file").decode() != _file(counts):
             sys.exit("main does not have every change")

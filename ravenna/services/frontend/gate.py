@@ -24,6 +24,7 @@ of writers must go in both.
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from types import TracebackType
 
 from google.protobuf.message import Message
@@ -148,7 +149,7 @@ class RequestContext:
         servers = self._gate.own_urls
         if self.base_url:
             with suppress(InvalidArgument):  # The client's Host header is no address.
-                servers = [urls.parse_url(self.base_url).text, *servers]
+                servers = [_canonical_url(self.base_url), *servers]
         if isinstance(request, CreateTokensRequest):  # It may name thousands.
             await self._gate.threads.run(urls.normalize_names, request, servers)
         else:
@@ -311,3 +312,8 @@ class Gate:
             raise Throttled(
                 f"token {caller.name} is over its quota of {rate} requests a second", wait_seconds
             )
+
+
+@lru_cache(maxsize=16)  # Nearly every request has the same one.
+def _canonical_url(base_url: str) -> str:
+    return urls.parse_url(base_url).text

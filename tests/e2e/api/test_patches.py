@@ -110,7 +110,7 @@ def compare(server, name, work, files, patch):
 def test_random_patches_do_what_git_apply_does(server, name, work):
     start_empty(server, name)
     outcomes = Counter()
-    for seed in range(int(os.environ.get("PATCH_SEEDS", 60))):
+    for seed in range(60):
         randomness = random.Random(seed)
         before = {path: random_content(randomness) for path in randomness.sample(NAMES, 3)}
         trees = stage(work, before), stage(work, changed(randomness, before), randomness.sample(NAMES, 1))

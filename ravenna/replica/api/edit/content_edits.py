@@ -29,7 +29,7 @@ _FILE_BYTES_MAX = 16 * MIB  # of an LFS file that is read, and of what a binary 
 _EDITED_BYTES_MAX = 64 * MIB  # of all the files that one commit edits
 _STEPS_MAX = 10_000_000  # A step is about the work of comparing one line.
 _BYTES_PER_STEP = 256  # in searching and copying
-_EDITING_WEIGHT = 8  # for each byte, as `ObjectGraph.compute` weighs work
+_EDITING_WEIGHT = 2  # for each byte, as `ObjectGraph.compute` weighs work
 _SUBMODULE_LINE = re.compile(rb"Subproject commit ([0-9a-f]+)(?:-dirty)?\n")
 _KINDS = {FILE: "a file", EXECUTABLE: "a file", SYMLINK: "a symlink", SUBMODULE: "a submodule"}
 

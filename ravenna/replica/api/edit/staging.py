@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from ravenna.git import gitmodules
+from ravenna.git import attributes, gitmodules
 from ravenna.git.conversion import CONVERSION_ATTRIBUTES, BadText, Conversion, has_crlf
 from ravenna.git.entries import TooLarge
 from ravenna.git.lfs import POINTER_BYTES, Pointer, parse_pointer
@@ -48,10 +48,14 @@ async def stage_edits(
     savepoint = objects.savepoint()
     new_root = await editor.write()
 
-    staging = _Staging(objects, root, new_root, old_attributes)
+    moves_or_deletes = any(edit.deletes or edit.rename_from for edit in edits)
+    new_attributes = old_attributes  # which has read the rules already
+    if moves_or_deletes or any(path[-1] == attributes.FILE_NAME for edit in edits for path in edit.paths):
+        new_attributes = TreeAttributes(objects, new_root, CONVERSION_ATTRIBUTES)
+    staging = _Staging(objects, root, new_root, old_attributes, new_attributes)
     await staging.convert_written(editor.written)
     await staging.convert_moved(editor.moved, editor.written)
-    if any(edit.deletes or edit.rename_from for edit in edits):
+    if moves_or_deletes:
         await staging.follow_submodules(editor.moved)
     if not staging.corrections:
         return EditedTree(new_root, {}, _checked_paths(edits))
@@ -90,7 +94,12 @@ class _Staging:
     """Works out what must be stored otherwise than the edits have left it."""
 
     def __init__(
-        self, objects: ObjectGraph, old_root: bytes, new_root: bytes, old_attributes: TreeAttributes
+        self,
+        objects: ObjectGraph,
+        old_root: bytes,
+        new_root: bytes,
+        old_attributes: TreeAttributes,
+        new_attributes: TreeAttributes,
     ) -> None:
         self.corrections: dict[Path, bytes] = {}  # the content to store
         self.lfs_contents: dict[Pointer, bytes] = {}
@@ -98,7 +107,7 @@ class _Staging:
         self._old_root = old_root
         self._new_root = new_root
         self._old_attributes = old_attributes
-        self._new_attributes = TreeAttributes(objects, new_root, CONVERSION_ATTRIBUTES)
+        self._new_attributes = new_attributes
 
     async def convert_written(self, written: Mapping[Path, bytes]) -> None:
         """Convert new content as its attributes say."""
