@@ -15,6 +15,8 @@ from ravenna.git.entries import BadEntry, apply_delta, delta_sizes
 from ravenna.git.replacing import Mismatch, describe_nearest
 from ravenna.units import size_text
 
+LINES_MAX = 1_000_000  # of a patch, and of a file that is patched
+
 # The first letter of a line of base 85 says how many bytes the line holds, from 1.
 _LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 # In bulk, so many lines cost as much as one step of a search.
@@ -61,7 +63,10 @@ def apply_hunks(content: bytes, hunks: Sequence[Hunk], spend: Callable[[int], No
 
     `spend` is told of the work, in steps of about one line, and may raise to end it.
     """
-    spend(content.count(b"\n"))
+    line_count = content.count(b"\n")
+    if line_count > LINES_MAX:
+        raise Mismatch(f"has over the limit of {LINES_MAX} lines for a patch; replace text in it instead")
+    spend(line_count)
     lines = split_lines(content)
     # Here None stands for a line that a hunk has written, since no later hunk may match that.
     unpatched: list[bytes | None] = list(lines)

@@ -5,11 +5,13 @@ path. Each function returns an empty name if it finds none.
 """
 
 import re
+from itertools import islice
 
 from ravenna.git.quoting import split_quoted
 from ravenna.git.trees import PATH_BYTES_MAX
 
 _LINE_BYTES_MAX = 8 * PATH_BYTES_MAX + 64  # two names, in which every byte is escaped
+_SPACES_MAX = 64  # in a name that only the line `diff --git` gives
 _DEV_NULL = re.compile(rb"/dev/null(\s|$)")
 _TIMESTAMP = re.compile(rb" (?:\d\d)?\d\d-\d\d-\d\d(?: \d\d:\d\d:\d\d(?:\.\d+)?)?(?: [-+]\d\d:?\d\d)?$")
 _NEAR_EPOCH = re.compile(rb"\t(1969-12-31|1970-01-01) (\d\d):(\d\d):00(?:\.0+)? ([-+])(\d\d):?(\d\d)$")
@@ -54,7 +56,7 @@ def name_in_diff_line(text: bytes) -> bytes:
         return name if name == name_of(quoted[1].lstrip(), has_prefix=True) else b""
     # A name may hold spaces, so each one is tried as the end of the first name.
     names = _without_prefix(text)
-    for space in re.finditer(b" ", names):
+    for space in islice(re.finditer(b" ", names), _SPACES_MAX):
         name = names[: space.start()]
         if name == _without_prefix(names[space.end() :]):
             return name

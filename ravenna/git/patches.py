@@ -8,12 +8,11 @@ import re
 from dataclasses import dataclass, field
 
 from ravenna.errors import InvalidArgument, LimitExceeded
-from ravenna.git.hunks import BinaryHunk, Hunk, split_lines
+from ravenna.git.hunks import LINES_MAX, BinaryHunk, Hunk, split_lines
 from ravenna.git.patch_names import is_dated_at_epoch, is_dev_null, name_in_diff_line, name_of, plain_name_of
 from ravenna.git.trees import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 
 _FILES_MAX = 10_000
-_LINES_MAX = 1_000_000
 _HUNK_HEADER = re.compile(rb"@@ -(\d{1,18})(?:,(\d{1,18}))? \+(\d{1,18})(?:,(\d{1,18}))? @@")
 _MAIL_START = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001")  # as `git format-patch` has it
 _GIT_HEADER = re.compile(
@@ -45,8 +44,8 @@ class FileDiff:
 
 def parse_patch(patch: bytes) -> list[list[FileDiff]]:
     """Return the diffs of a patch: one list, or one for each mail of a series. Raises `InvalidArgument`."""
-    if patch.count(b"\n") > _LINES_MAX:
-        raise LimitExceeded(f"the patch has over the limit of {_LINES_MAX} lines")
+    if patch.count(b"\n") > LINES_MAX:
+        raise LimitExceeded(f"the patch has over the limit of {LINES_MAX} lines")
     return _Parser(patch).parse()
 
 

@@ -1,5 +1,6 @@
 """Patches in a commit, compared with `git apply`."""
 
+import itertools
 import os
 import random
 import re
@@ -161,6 +162,28 @@ def test_unusual_patches_do_what_git_apply_does(server, name, work):
     for patch in taken + refused:
         stage(work, files)
         assert compare(server, name, work, files, patch) == (patch in taken), patch
+
+
+@pytest.mark.parametrize("state", ["text", "text=auto", "text eol=crlf", "text=auto eol=crlf", "-text"])
+def test_line_ends_are_converted_as_in_a_clone(server, name, work, state):
+    work.commit(b"1\n2\n", "unix")
+    work.commit(b"1\r\n2\r\n", "dos")
+    work.commit(f"* {state}\n".encode(), ".gitattributes")
+    work.git("push", "-q", server.url(name), "main")
+    compared = 0
+    for path, end in itertools.product(["unix", "dos"], [b"\n", b"\r\n"]):
+        (work.path / path).unlink()
+        work.git("checkout", "HEAD", "--", path)
+        patch = f"--- a/{path}\n+++ b/{path}\n".encode() + EDIT.replace(b"\n", end)
+        if not run("git", "apply", cwd=work.path, stdin=patch, check=False).returncode:
+            work.git("add", path)
+            commit = server.client.commit(name, f"{path}{len(end)}", "m", patch=patch).commit
+            assert (
+                server.client.read_file(name, commit, path)
+                == run("git", "show", f":{path}", cwd=work.path).stdout
+            )
+            compared += 1
+    assert compared >= 2
 
 
 def test_a_series_of_mails_applies_in_order(server, name, work):

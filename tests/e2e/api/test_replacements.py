@@ -104,7 +104,7 @@ def test_converted_files_are_edited_in_the_stored_form_or_in_that_of_a_clone(ser
     client = server.client
     attributes = (
         "dos text eol=crlf\nwide working-tree-encoding=UTF-16LE\nlatin working-tree-encoding=ISO-8859-1\n"
-        "big filter=lfs -text\n"
+        "big* filter=lfs -text\n"
     )
     files = {
         "dos": "a\r\nb\r\nc\r\n",
@@ -122,6 +122,7 @@ def test_converted_files_are_edited_in_the_stored_form_or_in_that_of_a_clone(ser
     client.commit(name, "main", "m", replace=[*replacements, ("latin", "b", b"\xe8")], land=True)
     patch = (
         "--- a/big\n+++ b/big\n@@ -1,2 +1,2 @@\n A\n-b\n+B\n"
+        "--- /dev/null\n+++ b/big2\n@@ -0,0 +1 @@\n+new\n"
         "--- a/dos\n+++ b/dos\n@@ -2,2 +2,3 @@\n B\r\n C\r\n+D\r\n"
         "--- a/wide\n+++ b/wide\n@@ -1,2 +1,1 @@\n ż\n-b\n"
     )
@@ -129,6 +130,7 @@ def test_converted_files_are_edited_in_the_stored_form_or_in_that_of_a_clone(ser
 
     assert client.read_file(name, "main", "dos") == b"A\nB\nC\nD\n"
     assert client.read_file(name, "main", "big") == Pointer.to(b"A\nB\n").encode()
+    assert client.read_file(name, "main", "big2") == Pointer.to(b"new\n").encode()
     clone = Work.clone(server.url(name), tmp_path / "clone")
     clone.git("lfs", "install", "--local")
     clone.git("lfs", "pull")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from ravenna.errors import LimitExceeded
-from ravenna.git.conversion import BadText, Conversion, is_utf_8
+from ravenna.git.conversion import BadText, Conversion, has_crlf, is_utf_8
 from ravenna.git.entries import TooLarge
 from ravenna.git.hashes import BLOB
 from ravenna.git.hunks import apply_binary_hunk, apply_hunks
@@ -64,7 +64,7 @@ class ContentEditor:
             forms = [await self._read_lfs(path, pointer)]
         elif conversion.encoding_name and not is_utf_8(new):
             forms = forms[-1:]  # It must not be mixed into the stored form, which is UTF-8.
-        form = next((form for form in forms if len(forms) == 1 or old in form), forms[0])
+        form = next((form for form in forms if old in form), forms[0])
         self._spend(len(form) // _BYTES_PER_STEP)
         weight_bytes = _EDITING_WEIGHT * (len(form) + len(old) + len(new))
         try:
@@ -140,16 +140,23 @@ class ContentEditor:
         if pointer and diff.hunks and not set(diff.hunks[0].old_lines) & set(forms[0].splitlines(True)):
             forms = [await self._read_lfs(path, pointer)]
 
+        work_tree_form = forms[-1]
+        normalized = None
+        if conversion.is_text and not conversion.is_lfs:
+            normalized = await self._objects.compute(len(forms[0]), _without_crlf, forms[0], conversion)
+
         edit = partial(self._apply_binary if diff.is_binary else self._apply_text, diff)
         mismatches = []
-        for form in forms:
+        for form in [*forms, normalized] if normalized else forms:
             self._spend(len(form) // _BYTES_PER_STEP)
             try:
                 content = await self._objects.compute(_patching_weight(diff, form), edit, form)
             except Mismatch as mismatch:
                 mismatches.append(mismatch)
                 continue
-            return content if form is forms[-1] else conversion.unmistakable(content)
+            if form is normalized and conversion.uses_crlf:  # Git writes it back as a checkout would.
+                content = content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+            return content if form is work_tree_form else conversion.unmistakable(content)
         raise refusal(path, str(mismatches[0]))
 
     def _apply_text(self, diff: FileDiff, content: bytes) -> bytes:
@@ -234,3 +241,10 @@ def _both_forms(content: bytes, file: File, conversion: Conversion) -> list[byte
             content = conversion.to_stored(content, keeps_crlf=not conversion.uses_crlf)
     checked_out = conversion.to_work_tree(content, file.oid)
     return [content] if checked_out == content else [content, checked_out]
+
+
+def _without_crlf(stored: bytes, conversion: Conversion) -> bytes | None:
+    """Return a text file that was stored with CRLF in spite of its attributes as `git apply` reads it."""
+    if b"\r\n" not in stored or (conversion.detects_text and not has_crlf(stored)):
+        return None
+    return stored.replace(b"\r\n", b"\n")

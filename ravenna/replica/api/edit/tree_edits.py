@@ -26,6 +26,7 @@ from ravenna.git.trees import (
 from ravenna.proto import changes_pb2 as api
 from ravenna.proto.spelling import to_text
 from ravenna.replica.graph.objects import ObjectGraph
+from ravenna.replica.land.result import Refused
 
 _SETTABLE_MODES = (FILE, EXECUTABLE, SYMLINK)
 _PATCH_ACTIONS = ("patch", "patch_text")
@@ -363,4 +364,4 @@ def _with_mode(edit: Edit, node: _Directory | File | None) -> File:
 
 def refusal(path: Path, problem: str) -> FailedPrecondition:
     """The error for an edit that does not fit the tree. `problem` follows the path."""
-    return FailedPrecondition(f"'{show(join(path))}' {problem}")
+    return Refused(f"'{show(join(path))}' {problem}")
