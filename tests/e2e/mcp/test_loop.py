@@ -78,6 +78,8 @@ async def test_a_file_too_large_to_read_whole_is_settled_by_restore_and_replace(
         await agent.edit("main", replace("big", "a = 1", "a = 3"), land=True)
         changes = [{"action": "restore", "path": "big", "revision": "main"}, replace("big", "a = 3", "a = 5")]
         await agent.call("merge", branch="topic", source="main", changes=changes)
+        dry_run = await agent.call("land", revision="topic", dry_run=True)
+        assert dry_run == {"outcome": "fast_forward", "dry_run": True}
         await agent.call("land", revision="topic")
     assert server.client.read_file(name, "main", "big") == f"a = 5\n{padding}".encode()
 

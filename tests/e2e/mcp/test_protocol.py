@@ -141,4 +141,5 @@ async def test_bad_arguments_are_a_result_that_names_the_fault(server, name):
         assert "takes no text" in await agent.refusal("main", {"action": "delete", "path": "a", "text": "x"})
         assert "either text or base64" in await agent.refusal("main", write("b"))
         assert "not valid base64" in await agent.refusal("main", write("b", base64="é"))
+        assert "typo" in await agent.refusal("topic", write("b", text="2"), start="typo")
         await agent.edit("main", write("empty", text="", blob=None), start=None)

@@ -21,7 +21,8 @@ class Sides(NamedTuple):
 
 def describe_result(result: CommitResult, sides: Sides, bytes_max: int) -> Json:
     """Describe a result. A conflict is a failure, unless it is what a dry run has found out."""
-    answer = without_empty(outcome=result.outcome, commit=result.commit, dry_run=result.dry_run)
+    commit = "" if result.dry_run else result.commit  # A model takes a commit as a sign that it has landed.
+    answer = without_empty(outcome=result.outcome, commit=commit, dry_run=result.dry_run)
     if result.outcome != "conflict":
         return answer
     answer |= _describe_conflicts(result, sides, bytes_max)

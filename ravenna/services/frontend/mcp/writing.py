@@ -108,7 +108,7 @@ async def edit(api: Api, arguments: Edit) -> Json:
         if any(change.action in ("write", "restore") for change in arguments.changes):
             # What was checked must be what is replaced, even if the branch moves meanwhile.
             request.expected = tip
-            request.start = base
+            request.start = base or arguments.start  # One that does not exist is the API's to refuse.
         result = await api.call("Changes/Commit", request)
     return await _describe(api, request.name, result, _EDIT_SIDES, arguments.wait_seconds)
 
