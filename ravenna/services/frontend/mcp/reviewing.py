@@ -201,7 +201,7 @@ async def diff(api: Api, arguments: Diff) -> Json:
 
 
 def _describe_file(offset: int, bytes_max: int, file: contents.FileDiff) -> Json:
-    described = {"path": file.path, "status": file.status}
+    described: Json = {"path": file.path, "status": file.status}
     described |= without_empty(
         old_path=file.old_path, additions=file.additions, deletions=file.deletions, binary=file.binary
     )
