@@ -32,6 +32,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/generate_proto.py --check
+	$(BIN)/python -m scripts.generate_async_client --check
 	$(BIN)/python scripts/generate_commands.py --check
 
 format: $(VENV)/.dev
@@ -40,6 +41,7 @@ format: $(VENV)/.dev
 
 proto: $(VENV)/.dev
 	$(BIN)/python scripts/generate_proto.py
+	$(BIN)/python -m scripts.generate_async_client
 
 docs: $(VENV)/.dev
 	$(BIN)/python scripts/generate_commands.py

@@ -225,7 +225,7 @@ class Ravenna:
 
     def client(self) -> Client:
         """A new API client with the admin token, for the caller to close."""
-        return Client(self._env["RAVENNA_URL"], self._token)
+        return Client(self._env["RAVENNA_URL"], self._token, retries=0)  # A retry would hide a failure.
 
     def metric(self, name: str) -> float:
         """The sum of the metrics whose names start with ravenna_NAME."""

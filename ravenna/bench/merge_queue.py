@@ -61,7 +61,7 @@ def run(url: str, options: Options, scratch: Path, report: Callable[[str], None]
     name = connection.path.strip("/").removesuffix(".git")
     # Twice what all candidates can hold, so that the queue is still full just after they have landed.
     full_length = min(2 * _BATCH_SIZE_MAX * options.runners, _QUEUED_MAX)
-    with Client(connection.origin, connection.password) as client, ExitStack() as stack:
+    with Client(connection.origin, connection.password, retries=0) as client, ExitStack() as stack:
         report("filling the queue")
         changes = _Changes(client, name, _create_gated(client, name, options), options.bad_percent)
         changes.join(full_length)

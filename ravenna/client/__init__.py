@@ -12,9 +12,13 @@ The names that are exported here are the public ones. Behind them:
 - `overlaps`: its call that finds other work on the same files.
 - `hooks`: its calls for webhooks.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
-- `transport`: how a call travels over HTTP.
+- `transport`, `retries`: making a call, and trying it again. `connections`, `wire`: how it travels over HTTP.
+- `aio`: `AsyncClient`, which is generated from these modules.
 - `discovery`, `logins`: finding the server and the token.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from ravenna.client.client import Client
 from ravenna.client.reading import Listing
@@ -71,9 +75,26 @@ from ravenna.proto.events_pb2 import Event
 from ravenna.proto.hooks_pb2 import Hook, HookTest
 from ravenna.proto.overlaps_pb2 import Overlap, OverlapList
 
+if TYPE_CHECKING:
+    from ravenna.client.aio.client import AsyncClient
+    from ravenna.client.aio.reading import AsyncListing
+    from ravenna.client.aio.watching import AsyncWatch
+else:
+    _ASYNC_MODULES = {"AsyncClient": "client", "AsyncListing": "reading", "AsyncWatch": "watching"}
+
+    def __getattr__(name: str) -> type:
+        """Load the asyncio twin when it is first asked for, since aiohttp is slow to import."""
+        if name not in _ASYNC_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.aio.{_ASYNC_MODULES[name]}"), name)
+
+
 __all__ = [
     "Aborted",
     "AlreadyExists",
+    "AsyncClient",
+    "AsyncListing",
+    "AsyncWatch",
     "BlameLine",
     "BlamePage",
     "BranchQueue",

@@ -13,6 +13,7 @@ from ravenna.client.hooks import HookMethods
 from ravenna.client.landing import LandMethods
 from ravenna.client.overlaps import OverlapMethods
 from ravenna.client.reading import Name, ReadMethods, all_to_api_text
+from ravenna.client.retries import DEFAULT_RETRIES
 from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
 from ravenna.proto import api_pb2 as api
@@ -30,20 +31,35 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.
     `timeout_seconds` bounds the server's silence, and not the length of a call.
+
+    A call that fails is tried up to `retries` more times, but only where that cannot write twice.
     """
 
-    def __init__(self, url: str, token: str, *, timeout_seconds: float = _TIMEOUT_SECONDS) -> None:
-        self._transport = Transport(url, token, timeout_seconds)
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        timeout_seconds: float = _TIMEOUT_SECONDS,
+        retries: int = DEFAULT_RETRIES,
+    ) -> None:
+        self._transport = Transport(url, token, timeout_seconds, retries)
 
     @classmethod
-    def from_environment(cls, data: Path | None = None) -> Self:
+    def from_environment(
+        cls,
+        data: Path | None = None,
+        *,
+        timeout_seconds: float = _TIMEOUT_SECONDS,
+        retries: int = DEFAULT_RETRIES,
+    ) -> Self:
         """Make a client for the server and the token that the `ravenna` command would use.
 
         They come from RAVENNA_URL and RAVENNA_TOKEN, or `ravenna login`, or the server of a data folder on
         this machine. `data` names that folder, as --data does.
         """
         credentials = discover(data)
-        return cls(credentials.url, credentials.token)
+        return cls(credentials.url, credentials.token, timeout_seconds=timeout_seconds, retries=retries)
 
     def __enter__(self) -> Self:
         return self
@@ -217,7 +233,9 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         request = WatchRequest(
             name=name, refs=all_to_api_text(refs), from_version=from_version, statuses=statuses
         )
-        return Watch(self._transport, request, outage_seconds)
+        watch = Watch(self._transport, request, outage_seconds)
+        watch.subscribe()
+        return watch
 
     def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
         """Merge a repository's packs now, and wait for that. Look at the result's `problems`."""

@@ -1,53 +1,34 @@
-"""Call a server's methods over HTTP, in the Connect protocol.
+"""Call a server's methods, and retry where that is safe. `retries` has the rules."""
 
-A plain call is a POST of one protobuf message. In a streaming call, each message comes in an envelope, and
-the last envelope holds JSON that says whether the call failed.
-"""
-
-import json
-import struct
+import secrets
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from http import HTTPStatus
-from typing import TypeVar
+from collections.abc import Generator
+from contextlib import closing, suppress
+from copy import copy
+from typing import Any, TypeVar
 
-import urllib3
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from ravenna import errors, urls
-from ravenna.errors import InvalidArgument, LimitExceeded, OutcomeUnknown, Unavailable
+from ravenna import urls
+from ravenna.client.connections import Connections
+from ravenna.client.retries import Effect, Tries, effect_of
+from ravenna.errors import InvalidArgument, RavennaError, Unavailable
+from ravenna.proto.changes_pb2 import CommitResult, UpdatedRefs
+from ravenna.proto.events_pb2 import Event, EventBatch, WatchRequest
 
 M = TypeVar("M", bound=Message)
 
-# The server closes a connection that is idle for 30 s. A request that met that would have an unknown outcome.
-_REUSE_SECONDS_MAX = 20
-_CONNECT_SECONDS = 10
-_CONNECTIONS_KEPT = 32
-_UNARY_CONTENT_TYPE = "application/proto"
-_STREAMING_CONTENT_TYPE = "application/connect+proto"
-_ENVELOPE = struct.Struct(">BI")  # flags, which only the last has, and the length of what follows
+_KEY_BYTES = 16
 
 
-class Transport:
-    """A pool of connections to one server, which sends one token with every request. It never retries."""
+class Transport(Connections):
+    """Connections to one server, over which a call that fails is tried up to `retries` more times."""
 
-    def __init__(self, url: str, token: str, timeout_seconds: float) -> None:
-        self.url = urls.parse_url(url).text
-        token = token.strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InvalidArgument("the token holds characters that no token has")
-        self._last_request_seconds = time.monotonic()
-        self._pool = urllib3.PoolManager(
-            headers={"authorization": f"Bearer {token}"},
-            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds),
-            retries=False,
-            maxsize=_CONNECTIONS_KEPT,
-        )
-
-    def close(self) -> None:
-        """Close the connections in the pool."""
-        self._pool.clear()
+    def __init__(self, url: str, token: str, timeout_seconds: float, retries: int = 0) -> None:
+        if retries < 0:
+            raise InvalidArgument("retries cannot be negative; zero turns them off")
+        super().__init__(url, token, timeout_seconds)
+        self._retries = retries
 
     def call(self, method: str, request: Message, response_type: type[M]) -> M:
         """Call a method, such as "Tokens/WhoAmI", and return its response, or raise the server's error.
@@ -55,78 +36,75 @@ class Transport:
         The repository names in `request` are normalized in place.
         """
         urls.normalize_names(request, [self.url])
-        with self._posting(method, _UNARY_CONTENT_TYPE, request.SerializeToString()) as response:
-            return response_type.FromString(response.read())
+        effect = effect_of(method, request)
+        if self._retries and effect is Effect.KEYED_WRITE:
+            return self._write_with_key(method, request, response_type)
+        return self._call_with_retries(method, request, response_type, effect)
 
     def stream(self, method: str, request: Message, response_type: type[M]) -> Generator[M, None, None]:
-        """Like `call`, for a method that responds with a stream. Nothing is sent until it is iterated."""
+        """Like `call`, for a method that responds with a stream. Nothing is sent until it is iterated.
+
+        It is retried only until its first message, since the caller would get that one twice.
+        """
         urls.normalize_names(request, [self.url])
         data = request.SerializeToString()
-        with self._posting(method, _STREAMING_CONTENT_TYPE, _ENVELOPE.pack(0, len(data)) + data) as response:
-            while True:
-                flags, length = _ENVELOPE.unpack(response.read(_ENVELOPE.size))
-                data = response.read(length) if length else b""
-                if flags:
-                    break
-                yield response_type.FromString(data)
-            response.read()  # A response that has been read to its end leaves its connection fit for reuse.
-            failure = json.loads(data).get("error")
-            if failure:
-                raise errors.from_code(failure["code"], failure["message"])
-
-    @contextmanager
-    def _posting(self, method: str, content_type: str, body: bytes) -> Iterator[urllib3.BaseHTTPResponse]:
-        with self.request("POST", f"/ravenna.v1.{method}", {"content-type": content_type}, body) as response:
-            if response.status != 200 or response.headers.get("content-type") != content_type:
-                failure = json.loads(response.read())
-                raise errors.from_code(failure["code"], failure["message"], _retry_seconds(response))
-            yield response
-
-    @contextmanager
-    def request(
-        self, verb: str, path: str, headers: Mapping[str, str], body: bytes | Iterable[bytes] | None = None
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
-        """Send any HTTP request, and provide its response for reading within the block.
-
-        Raises `Unavailable` if the server cannot be reached, and `OutcomeUnknown` if the response breaks off
-        or the block fails to decode it. A `RavennaError` from the block is given the request's id.
-        """
-        if time.monotonic() - self._last_request_seconds > _REUSE_SECONDS_MAX:
-            self._pool.clear()
-        self._last_request_seconds = time.monotonic()
-        url = self.url + path
-        headers = {**self._pool.headers, **headers}
-        try:
-            with closing(
-                self._pool.request(verb, url, body=body, headers=headers, preload_content=False)
-            ) as response:
-                try:
-                    self._check_for_proxy_error(response)
-                    yield response
-                except errors.RavennaError as error:
-                    error.request_id = response.headers.get("x-request-id", "")
+        tries = Tries(effect_of(method, request), self._retries, time.time())
+        has_begun = False
+        while True:
+            try:
+                with closing(self.stream_once(method, data, response_type)) as messages:
+                    for message in messages:
+                        has_begun = True
+                        yield message
+                return
+            except RavennaError as error:
+                if has_begun:
                     raise
-        except (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.SSLError) as error:
-            cause = getattr(error.__cause__, "strerror", None) or error.__cause__ or error
-            raise Unavailable(f"cannot reach the server at {self.url}: {cause}") from None
-        except (urllib3.exceptions.HTTPError, struct.error) as error:
-            raise OutcomeUnknown(f"the server at {self.url} did not finish its answer: {error}") from None
-        except (DecodeError, ValueError, LookupError, TypeError):
-            raise OutcomeUnknown(f"{self.url} answered, but not as Ravenna does") from None
+                pause_seconds = tries.pause_after(error, time.time())
+            time.sleep(pause_seconds)
 
-    def _check_for_proxy_error(self, response: urllib3.BaseHTTPResponse) -> None:
-        """Raise if the response is a proxy's page of error. Each of Ravenna's own errors has a request id."""
-        if "x-request-id" in response.headers:
-            return
-        if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            raise LimitExceeded(
-                f"a proxy at {self.url} refuses a request of this size; in nginx, raise client_max_body_size"
-            )
-        if response.status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT):
-            raise OutcomeUnknown(f"a proxy at {self.url} got no answer from the server ({response.status})")
+    def _call_with_retries(self, method: str, request: Message, response_type: type[M], effect: Effect) -> M:
+        data = request.SerializeToString()
+        tries = Tries(effect, self._retries, time.time())
+        while True:
+            try:
+                return self.call_once(method, data, response_type)
+            except RavennaError as error:
+                pause_seconds = tries.pause_after(error, time.time())
+            time.sleep(pause_seconds)
 
+    def _write_with_key(self, method: str, request: Any, response_type: type[M]) -> M:
+        """Make a write under the caller's idempotency key, or else under a new one."""
+        if request.idempotency_key:
+            return self._call_with_retries(method, request, response_type, Effect.KEYED_WRITE)
+        keyed = copy(request)
+        keyed.idempotency_key = secrets.token_hex(_KEY_BYTES)
+        response = self._call_with_retries(method, keyed, response_type, Effect.KEYED_WRITE)
+        self._describe_first_try(request.name, response)
+        return response
 
-def _retry_seconds(response: urllib3.BaseHTTPResponse) -> int:
-    """The wait that a response asks for, or zero."""
-    text = response.headers.get("retry-after", "")
-    return int(text) if text.isdecimal() else 0
+    def _describe_first_try(self, name: str, response: Message) -> None:
+        """If a response says only that the write was a repeat, fill in what it did.
+
+        The caller has made one call, and knows of no key. The write stands even if its events cannot be read.
+        """
+        if isinstance(response, CommitResult) and response.outcome == "repeated":
+            response.outcome = "committed"
+            with suppress(RavennaError):
+                if not self._events_of(name, response.version):
+                    response.outcome = "unchanged"
+        elif isinstance(response, UpdatedRefs) and not response.moves:
+            with suppress(RavennaError):
+                for event in self._events_of(name, response.version):
+                    response.moves.add(ref=event.ref, old=event.old, new=event.new)
+
+    def _events_of(self, name: str, version: int) -> list[Event]:
+        """Return the moves of refs that made one version."""
+        request = WatchRequest(name=name, from_version=version - 1)
+        events: list[Event] = []
+        with closing(self.stream("Events/Watch", request, EventBatch)) as batches:
+            for batch in batches:
+                events += [event for event in batch.events if event.version == version]
+                if batch.version >= version:
+                    return events
+        raise Unavailable("the server ended the stream of events")

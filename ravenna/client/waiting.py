@@ -71,5 +71,6 @@ def _last_of(transport: Transport, request: api.EntryRequest, on_progress: OnEnt
                 raise OutcomeUnknown(
                     f"the change is entry {request.id} and may still land, but {error}"
                 ) from None
-        time.sleep(pause_seconds * random.uniform(0.5, 1))  # so that those who wait do not all come at once
+        # The jitter keeps those who wait from all coming back at once.
+        time.sleep(pause_seconds * random.uniform(0.5, 1))
         pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)

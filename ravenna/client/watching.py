@@ -9,11 +9,12 @@ import random
 import time
 from collections import deque
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import closing
 from typing import Self
 
+from ravenna.client.connections import close_unless_running
 from ravenna.client.transport import Transport
-from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, RavennaError, Unavailable
+from ravenna.errors import DeadlineExceeded, LimitExceeded, OutcomeUnknown, Unavailable
 from ravenna.proto import events_pb2 as api
 
 TRANSIENT_ERRORS = (Unavailable, OutcomeUnknown, DeadlineExceeded, LimitExceeded)
@@ -24,7 +25,7 @@ _PAUSE_SECONDS_MAX = 2.0
 class Watch:
     """An iterator that gives each event once, in order, however often the connection breaks.
 
-    It has subscribed by the time that it is made.
+    It has subscribed by the time that the client's `watch` returns it.
     """
 
     def __init__(self, transport: Transport, request: api.WatchRequest, outage_seconds: float) -> None:
@@ -35,6 +36,9 @@ class Watch:
         self._unfinished: list[api.Event] = []  # of a version that has more to come
         self._batches = self._connect()
         self._closed = False
+
+    def subscribe(self) -> None:
+        """Connect for the first time, which fixes the version from which events come."""
         self._take(next(self._batches))
 
     @property
@@ -55,27 +59,27 @@ class Watch:
         while not (self._ready or self._closed):
             try:
                 self._take(self._next_batch())
-            except RavennaError:
+            except BaseException:  # An interruption or a cancellation ends the stream too.
                 self._batches = self._connect()  # Another call tries again.
                 raise
         if self._closed:
-            self._batches.close()
+            close_unless_running(self._batches)
             raise StopIteration
         return self._ready.popleft()
 
     def close(self) -> None:
         """End the iteration.
 
-        Another thread that is waiting for an event stops at the next message, so within 10 seconds.
+        Another thread or task that is waiting for an event stops at the next message, so within 10 seconds.
         """
         self._closed = True
-        with suppress(ValueError):  # That thread is running the generator, and will close it.
-            self._batches.close()
+        close_unless_running(self._batches)  # Otherwise the one who waits will close it.
 
     def _connect(self) -> Generator[api.EventBatch, None, None]:
         """Stream batches from the last complete version. Nothing is sent until the first is asked for."""
         self._unfinished = []
-        yield from self._transport.stream("Events/Watch", self._request, api.EventBatch)
+        with closing(self._transport.stream("Events/Watch", self._request, api.EventBatch)) as batches:
+            yield from batches
         raise Unavailable("the server ended the stream of events")
 
     def _next_batch(self) -> api.EventBatch:
@@ -91,7 +95,8 @@ class Watch:
                     deadline = time.monotonic() + self._outage_seconds
                 if time.monotonic() >= deadline:
                     raise
-            time.sleep(pause_seconds * random.uniform(0.5, 1))  # so that subscribers do not all come at once
+            # The jitter keeps subscribers from all coming back at once.
+            time.sleep(pause_seconds * random.uniform(0.5, 1))
             pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)
 
     def _take(self, batch: api.EventBatch) -> None:

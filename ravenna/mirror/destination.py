@@ -81,7 +81,7 @@ class Destination:
     def __init__(self, url: str, token: str, name: str) -> None:
         self.name = name
         self.token = token
-        self.client = Client(url, token)
+        self.client = Client(url, token, retries=0)  # A round that fails is repeated as a whole.
         self._transport = Transport(url, token, _TIMEOUT_SECONDS)
         self._repository_id = ""  # empty until the repository has been found or created
         self._is_token_checked = False

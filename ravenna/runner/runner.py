@@ -86,7 +86,8 @@ def run(
     env = secrecy.command_environment(os.environ, credentials.token)
 
     with (
-        Client(credentials.url, credentials.token, timeout_seconds=_SILENCE_SECONDS) as client,
+        # The runner has its own retries, which keep to the times of its claims.
+        Client(credentials.url, credentials.token, timeout_seconds=_SILENCE_SECONDS, retries=0) as client,
         closing(Transport(credentials.url, credentials.token, _SILENCE_SECONDS)) as transport,
         _work_directory(options.work_directory) as directory,
     ):

@@ -164,7 +164,7 @@ class Server:
         assert self.process.poll() is None, (self.folder / "stderr").read_text()
         self.token = self.env.get("RAVENNA_ADMIN_TOKEN") or (self.data / "admin-token").read_text().strip()
         self.base = (self.data / "url").read_text().strip()
-        self.client = Client(self.base, self.token)
+        self.client = Client(self.base, self.token, retries=0)  # A retry could hide a fault.
 
     @property
     def greeting(self):

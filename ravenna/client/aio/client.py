@@ -1,0 +1,334 @@
+"""The asyncio twin of `ravenna.client.client`. Do not edit: run `make proto`."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+from pathlib import Path
+from typing import Self
+
+from google.protobuf.message import Message
+
+from ravenna.client.aio.checks import AsyncCheckMethods
+from ravenna.client.aio.hooks import AsyncHookMethods
+from ravenna.client.aio.reading import AsyncReadMethods
+from ravenna.client.aio.transport import AsyncTransport
+from ravenna.client.aio.watching import AsyncWatch
+from ravenna.client.aio.writing import AsyncWriteMethods
+from ravenna.client.client import _TIMEOUT_SECONDS, OnProgress
+from ravenna.client.discovery import discover
+from ravenna.client.reading import Name, all_to_api_text
+from ravenna.client.retries import DEFAULT_RETRIES
+from ravenna.proto import api_pb2 as api
+from ravenna.proto.events_pb2 import WatchRequest
+from ravenna.urls import repository_name
+
+
+class AsyncClient(AsyncReadMethods, AsyncWriteMethods, AsyncCheckMethods, AsyncHookMethods):
+    """A client of one Ravenna server, which keeps its connections open between calls.
+
+    A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.
+    `timeout_seconds` bounds the server's silence, and not the length of a call.
+
+    A call that fails is tried up to `retries` more times, but only where that cannot write twice.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        timeout_seconds: float = _TIMEOUT_SECONDS,
+        retries: int = DEFAULT_RETRIES,
+    ) -> None:
+        self._transport = AsyncTransport(url, token, timeout_seconds, retries)
+
+    @classmethod
+    def from_environment(
+        cls,
+        data: Path | None = None,
+        *,
+        timeout_seconds: float = _TIMEOUT_SECONDS,
+        retries: int = DEFAULT_RETRIES,
+    ) -> Self:
+        """Make a client for the server and the token that the `ravenna` command would use.
+
+        They come from RAVENNA_URL and RAVENNA_TOKEN, or `ravenna login`, or the server of a data folder on
+        this machine. `data` names that folder, as --data does.
+        """
+        credentials = discover(data)
+        return cls(credentials.url, credentials.token, timeout_seconds=timeout_seconds, retries=retries)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the connections that are kept open. A `with` block does this at its end."""
+        await self._transport.close()
+
+    def git_url(self, name: str) -> str:
+        """Return the URL from which git clones a repository. It holds no token."""
+        url = self._transport.url
+        return f"{url}/{repository_name(name, [url])}.git"
+
+    async def create_repository(
+        self,
+        name: str,
+        *,
+        object_format: str = "sha1",
+        default_branch: str | None = None,
+        retain_seconds: int | None = None,
+        only_if_never_used: bool = False,
+    ) -> api.Repository:
+        """Create an empty repository. Raises `AlreadyExists` if the name is taken.
+
+        With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one.
+        """
+        request = api.CreateRepositoryRequest(
+            only_if_never_used=only_if_never_used,
+            name=name,
+            object_format=object_format,
+            default_branch=default_branch,
+            retain_seconds=retain_seconds,
+        )
+        return await self._transport.call("Repositories/CreateRepository", request, api.Repository)
+
+    async def get_repository(self, name: str) -> api.Repository:
+        """Return a repository's settings and size. Raises `NotFound` if this token cannot see it."""
+        request = api.GetRepositoryRequest(name=name)
+        return await self._transport.call("Repositories/GetRepository", request, api.Repository)
+
+    async def list_repositories(
+        self, prefix: str = "", *, deleted: bool = False
+    ) -> AsyncIterator[api.RepositorySummary]:
+        """Iterate over the repositories that the token covers, and whose names start with `prefix`.
+
+        With `deleted`, it gives those that `undelete_repository` can put back instead.
+        """
+        method = "Repositories/ListDeletedRepositories" if deleted else "Repositories/ListRepositories"
+        request = api.ListRepositoriesRequest(prefix=prefix)
+        while True:
+            page = await self._transport.call(method, request, api.ListRepositoriesResponse)
+            for item in page.repositories:
+                yield item
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def rename_repository(self, name: str, new_name: str) -> api.Repository:
+        """Give a repository another name. Tokens for exactly the old name stop working."""
+        request = api.RenameRepositoryRequest(name=name, new_name=new_name)
+        return await self._transport.call("Repositories/RenameRepository", request, api.Repository)
+
+    async def set_default_branch(self, name: str, branch: str) -> api.Repository:
+        """Choose the branch that a clone checks out."""
+        request = api.SetDefaultBranchRequest(name=name, branch=branch)
+        return await self._transport.call("Repositories/SetDefaultBranch", request, api.Repository)
+
+    async def set_retention(self, name: str, retain_seconds: int) -> api.Repository:
+        """Choose how long replaced and deleted tips are kept."""
+        request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
+        return await self._transport.call("Repositories/SetRetention", request, api.Repository)
+
+    async def accept_objects(
+        self, name: str, oids: Iterable[str], *, withdraw: bool = False
+    ) -> api.Repository:
+        """Let writes bring these objects in spite of their flaws, or with `withdraw` stop that."""
+        request = api.AcceptObjectsRequest(name=name, oids=oids, withdraw=withdraw)
+        return await self._transport.call("Repositories/AcceptObjects", request, api.Repository)
+
+    async def set_visibility(self, name: str, *, public: bool) -> api.Repository:
+        """Let anyone read a repository with no token, or stop that."""
+        request = api.SetVisibilityRequest(name=name, public=public)
+        return await self._transport.call("Repositories/SetVisibility", request, api.Repository)
+
+    async def set_quota(
+        self,
+        name: str,
+        *,
+        bytes_max: int | None = None,
+        pushes_per_second: int | None = None,
+        refs_max: int | None = None,
+    ) -> api.Repository:
+        """Limit a repository's size, its rate of pushes or its number of refs.
+
+        None leaves a quota as it is, and zero lifts it.
+        """
+        request = api.SetQuotaRequest(
+            name=name, bytes_max=bytes_max, pushes_per_second=pushes_per_second, refs_max=refs_max
+        )
+        return await self._transport.call("Repositories/SetQuota", request, api.Repository)
+
+    async def set_ref_rule(
+        self,
+        name: str,
+        pattern: str,
+        *,
+        protected: bool | None = None,
+        expire_seconds: int | None = None,
+        land_only: bool | None = None,
+        required_checks: str | Iterable[str] | None = None,
+        check_timeout_seconds: int | None = None,
+        candidates_max: int | None = None,
+        check_retries: int | None = None,
+    ) -> api.Repository:
+        """Change the rule for the refs that match a pattern. None leaves that part of it as it is.
+
+        `protected` refuses force pushes and deletions. `land_only` refuses all pushes but landings.
+        `expire_seconds` deletes a branch that has had no push for that long, and zero turns that off.
+
+        `required_checks` sends landings through a merge queue, which the last three arguments are about.
+        """
+        request = api.SetRefRuleRequest(
+            name=name,
+            pattern=pattern,
+            protected=protected,
+            expire_seconds=expire_seconds,
+            land_only=land_only,
+            check_timeout_seconds=check_timeout_seconds,
+            candidates_max=candidates_max,
+            check_retries=check_retries,
+        )
+        if required_checks is not None:
+            names = [required_checks] if isinstance(required_checks, str) else required_checks
+            request.required_checks.CopyFrom(api.CheckNames(names=names))
+        return await self._transport.call("Repositories/SetRefRule", request, api.Repository)
+
+    async def delete_repository(self, name: str) -> None:
+        """Delete a repository. Within its retention, `undelete_repository` puts it back."""
+        request = api.DeleteRepositoryRequest(name=name)
+        await self._transport.call("Repositories/DeleteRepository", request, api.DeleteRepositoryResponse)
+
+    async def undelete_repository(self, name: str, *, id: str = "", new_name: str = "") -> api.Repository:
+        """Put back a deleted repository, under `new_name` if that is given.
+
+        With no `id`, it is the last one that was deleted under the name.
+        """
+        request = api.UndeleteRepositoryRequest(name=name, id=id, new_name=new_name)
+        return await self._transport.call("Repositories/UndeleteRepository", request, api.Repository)
+
+    async def fork_repository(
+        self, name: str, new_name: str, *, on_progress: OnProgress = None
+    ) -> api.Repository:
+        """Copy a repository's refs and objects into a new one, and wait until that is done."""
+        request = api.ForkRepositoryRequest(name=name, new_name=new_name)
+        return (
+            await self._call_with_progress("Repositories/ForkRepository", request, on_progress)
+        ).repository
+
+    async def watch(
+        self,
+        name: str,
+        refs: Name | Iterable[Name] = (),
+        *,
+        from_version: int | None = None,
+        outage_seconds: float = 600,
+        statuses: bool = False,
+    ) -> AsyncWatch:
+        """Subscribe to the changes of refs after a version, or else from now on.
+
+        `refs` are patterns; with none, all refs are watched. The `Watch` reconnects by itself, and raises
+        once the server has been out of reach for `outage_seconds`.
+
+        With `statuses`, there is also an event for each status that is set. It has a `status`, and no `ref`.
+        """
+        request = WatchRequest(
+            name=name, refs=all_to_api_text(refs), from_version=from_version, statuses=statuses
+        )
+        watch = AsyncWatch(self._transport, request, outage_seconds)
+        await watch.subscribe()
+        return watch
+
+    async def compact(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
+        """Merge a repository's packs now, and wait for that. Look at the result's `problems`."""
+        return await self._maintain("Compact", api.CompactRequest(name=name), on_progress)
+
+    async def collect_garbage(
+        self,
+        name: str,
+        *,
+        retain_seconds: int | None = None,
+        now: bool = False,
+        on_progress: OnProgress = None,
+    ) -> api.MaintenanceResult:
+        """Collect a repository's garbage now, and wait for that. Look at the result's `problems`.
+
+        `retain_seconds` takes the place of the repository's retention. With `now`, the garbage is deleted at
+        once, with no grace time.
+        """
+        request = api.CollectGarbageRequest(name=name, retain_seconds=retain_seconds, now=now)
+        return await self._maintain("CollectGarbage", request, on_progress)
+
+    async def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
+        """Check all that is stored of a repository, like `ravenna fsck`. See the result's `problems`."""
+        return await self._maintain("Check", api.CheckRequest(name=name), on_progress)
+
+    async def cluster_status(self, name: str = "") -> api.ClusterStatus:
+        """Return the nodes and their health. With a name, also which nodes serve that repository."""
+        return await self._transport.call(
+            "Cluster/GetStatus", api.GetStatusRequest(name=name), api.ClusterStatus
+        )
+
+    async def usage(self, limit: int = 20) -> api.Usage:
+        """Return the busiest tokens and repositories of the last minute, up to `limit` of each."""
+        return await self._transport.call("Cluster/GetUsage", api.GetUsageRequest(limit=limit), api.Usage)
+
+    async def whoami(self) -> api.Token:
+        """Describe this client's token, and what it may do."""
+        return await self._transport.call("Tokens/WhoAmI", api.WhoAmIRequest(), api.Token)
+
+    async def create_token(self, spec: api.TokenSpec) -> api.Token:
+        """Make a token. The result's field `token` is the secret, which cannot be had again."""
+        return (await self.create_tokens([spec]))[0]
+
+    async def create_tokens(self, specs: Iterable[api.TokenSpec]) -> list[api.Token]:
+        """Like `create_token`, for many in one call. The results are in the order of the specs."""
+        request = api.CreateTokensRequest(tokens=specs)
+        return list(
+            (await self._transport.call("Tokens/CreateTokens", request, api.CreateTokensResponse)).tokens
+        )
+
+    async def list_tokens(self) -> AsyncIterator[api.Token]:
+        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made."""
+        request = api.ListTokensRequest()
+        while True:
+            page = await self._transport.call("Tokens/ListTokens", request, api.ListTokensResponse)
+            for item in page.tokens:
+                yield item
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def renew_tokens(self, *tokens_or_ids: str, ttl_seconds: int) -> api.ChangedTokens:
+        """Give tokens that have not expired a new lifetime, from now.
+
+        Those that it does not find are skipped: look at the result's `unknown_ids`.
+        """
+        request = api.RenewTokensRequest(tokens=tokens_or_ids, ttl_seconds=ttl_seconds)
+        return await self._transport.call("Tokens/RenewTokens", request, api.ChangedTokens)
+
+    async def revoke_tokens(self, *tokens_or_ids: str) -> api.ChangedTokens:
+        """Revoke tokens, and any that they issued.
+
+        Those that it does not find are skipped: look at the result's `unknown_ids`.
+        """
+        request = api.RevokeTokensRequest(tokens=tokens_or_ids)
+        return await self._transport.call("Tokens/RevokeTokens", request, api.ChangedTokens)
+
+    async def _maintain(
+        self, method: str, request: Message, on_progress: OnProgress
+    ) -> api.MaintenanceResult:
+        return (await self._call_with_progress(f"Maintenance/{method}", request, on_progress)).result
+
+    async def _call_with_progress(
+        self, method: str, request: Message, on_progress: OnProgress
+    ) -> api.Progress:
+        """Make a call that streams its progress, and return the last message, which holds its outcome."""
+        last = api.Progress()
+        async with aclosing(self._transport.stream(method, request, api.Progress)) as updates:
+            async for last in updates:
+                is_outcome = last.HasField("result") or last.HasField("repository")
+                if on_progress and not is_outcome:
+                    on_progress(last)
+        return last

@@ -1,0 +1,110 @@
+"""The asyncio twin of `ravenna.client.transport`. Do not edit: run `make proto`."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from copy import copy
+from typing import Any
+
+from google.protobuf.message import Message
+
+from ravenna import urls
+from ravenna.client.aio.connections import AsyncConnections
+from ravenna.client.retries import Effect, Tries, effect_of
+from ravenna.client.transport import _KEY_BYTES, M
+from ravenna.errors import InvalidArgument, RavennaError, Unavailable
+from ravenna.proto.changes_pb2 import CommitResult, UpdatedRefs
+from ravenna.proto.events_pb2 import Event, EventBatch, WatchRequest
+
+
+class AsyncTransport(AsyncConnections):
+    """Connections to one server, over which a call that fails is tried up to `retries` more times."""
+
+    def __init__(self, url: str, token: str, timeout_seconds: float, retries: int = 0) -> None:
+        if retries < 0:
+            raise InvalidArgument("retries cannot be negative; zero turns them off")
+        super().__init__(url, token, timeout_seconds)
+        self._retries = retries
+
+    async def call(self, method: str, request: Message, response_type: type[M]) -> M:
+        """Call a method, such as "Tokens/WhoAmI", and return its response, or raise the server's error.
+
+        The repository names in `request` are normalized in place.
+        """
+        urls.normalize_names(request, [self.url])
+        effect = effect_of(method, request)
+        if self._retries and effect is Effect.KEYED_WRITE:
+            return await self._write_with_key(method, request, response_type)
+        return await self._call_with_retries(method, request, response_type, effect)
+
+    async def stream(self, method: str, request: Message, response_type: type[M]) -> AsyncGenerator[M, None]:
+        """Like `call`, for a method that responds with a stream. Nothing is sent until it is iterated.
+
+        It is retried only until its first message, since the caller would get that one twice.
+        """
+        urls.normalize_names(request, [self.url])
+        data = request.SerializeToString()
+        tries = Tries(effect_of(method, request), self._retries, time.time())
+        has_begun = False
+        while True:
+            try:
+                async with aclosing(self.stream_once(method, data, response_type)) as messages:
+                    async for message in messages:
+                        has_begun = True
+                        yield message
+                return
+            except RavennaError as error:
+                if has_begun:
+                    raise
+                pause_seconds = tries.pause_after(error, time.time())
+            await asyncio.sleep(pause_seconds)
+
+    async def _call_with_retries(
+        self, method: str, request: Message, response_type: type[M], effect: Effect
+    ) -> M:
+        data = request.SerializeToString()
+        tries = Tries(effect, self._retries, time.time())
+        while True:
+            try:
+                return await self.call_once(method, data, response_type)
+            except RavennaError as error:
+                pause_seconds = tries.pause_after(error, time.time())
+            await asyncio.sleep(pause_seconds)
+
+    async def _write_with_key(self, method: str, request: Any, response_type: type[M]) -> M:
+        """Make a write under the caller's idempotency key, or else under a new one."""
+        if request.idempotency_key:
+            return await self._call_with_retries(method, request, response_type, Effect.KEYED_WRITE)
+        keyed = copy(request)
+        keyed.idempotency_key = secrets.token_hex(_KEY_BYTES)
+        response = await self._call_with_retries(method, keyed, response_type, Effect.KEYED_WRITE)
+        await self._describe_first_try(request.name, response)
+        return response
+
+    async def _describe_first_try(self, name: str, response: Message) -> None:
+        """If a response says only that the write was a repeat, fill in what it did.
+
+        The caller has made one call, and knows of no key. The write stands even if its events cannot be read.
+        """
+        if isinstance(response, CommitResult) and response.outcome == "repeated":
+            response.outcome = "committed"
+            with suppress(RavennaError):
+                if not await self._events_of(name, response.version):
+                    response.outcome = "unchanged"
+        elif isinstance(response, UpdatedRefs) and not response.moves:
+            with suppress(RavennaError):
+                for event in await self._events_of(name, response.version):
+                    response.moves.add(ref=event.ref, old=event.old, new=event.new)
+
+    async def _events_of(self, name: str, version: int) -> list[Event]:
+        """Return the moves of refs that made one version."""
+        request = WatchRequest(name=name, from_version=version - 1)
+        events: list[Event] = []
+        async with aclosing(self.stream("Events/Watch", request, EventBatch)) as batches:
+            async for batch in batches:
+                events += [event for event in batch.events if event.version == version]
+                if batch.version >= version:
+                    return events
+        raise Unavailable("the server ended the stream of events")

@@ -1,0 +1,1 @@
+"""The parts of the Python client that need no server."""
