@@ -12,13 +12,14 @@ from google.protobuf.message import Message
 from ravenna import urls
 from ravenna.client.connections import Connections
 from ravenna.client.retries import Effect, Tries, effect_of
-from ravenna.errors import InvalidArgument, RavennaError, Unavailable
+from ravenna.errors import InvalidArgument, RavennaError
 from ravenna.proto.changes_pb2 import CommitResult, UpdatedRefs
-from ravenna.proto.events_pb2 import Event, EventBatch, WatchRequest
+from ravenna.proto.events_pb2 import Event, HistoryPage, HistoryRequest
 
 M = TypeVar("M", bound=Message)
 
 _KEY_BYTES = 16
+_HISTORY_PAGES_MAX = 20
 
 
 class Transport(Connections):
@@ -89,22 +90,23 @@ class Transport(Connections):
         The caller has made one call, and knows of no key. The write stands even if its events cannot be read.
         """
         if isinstance(response, CommitResult) and response.outcome == "repeated":
-            response.outcome = "committed"
-            with suppress(RavennaError):
-                if not self._events_of(name, response.version):
-                    response.outcome = "unchanged"
+            events = self._events_of(name, response.version)
+            response.outcome = "unchanged" if events == [] else "committed"
         elif isinstance(response, UpdatedRefs) and not response.moves:
-            with suppress(RavennaError):
-                for event in self._events_of(name, response.version):
-                    response.moves.add(ref=event.ref, old=event.old, new=event.new)
+            for event in self._events_of(name, response.version) or ():
+                response.moves.add(ref=event.ref, old=event.old, new=event.new)
 
-    def _events_of(self, name: str, version: int) -> list[Event]:
-        """Return the moves of refs that made one version."""
-        request = WatchRequest(name=name, from_version=version - 1)
+    def _events_of(self, name: str, version: int) -> list[Event] | None:
+        """Return the moves of refs that made a recent version, or None if the history does not tell."""
+        request = HistoryRequest(name=name)
         events: list[Event] = []
-        with closing(self.stream("Events/Watch", request, EventBatch)) as batches:
-            for batch in batches:
-                events += [event for event in batch.events if event.version == version]
-                if batch.version >= version:
+        with suppress(RavennaError):
+            for _ in range(_HISTORY_PAGES_MAX):
+                page = self._call_with_retries("Events/History", request, HistoryPage, Effect.READ)
+                events += [event for event in page.events if event.version == version]
+                if any(event.version < version for event in page.events):
                     return events
-        raise Unavailable("the server ended the stream of events")
+                if not page.next_page_token:
+                    return events or None  # Its events may be past retention.
+                request.page_token = page.next_page_token
+        return None

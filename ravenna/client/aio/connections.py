@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
+from weakref import WeakSet
 
 import aiohttp
 from google.protobuf.message import Message
@@ -29,11 +30,14 @@ class AsyncConnections:
         self._headers = wire.authorization(token) | {"accept-encoding": "identity"}
         self._timeout_seconds = timeout_seconds
         self._session: aiohttp.ClientSession | None = None  # It can be made only in a running loop.
+        self._responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._is_closed = False
 
     async def close(self) -> None:
         """Close the connections for good, including those in use."""
         self._is_closed = True
+        for response in list(self._responses):  # Closing the session would not wake those who read them.
+            response.close()
         if self._session:
             await self._session.close()
 
@@ -63,6 +67,7 @@ class AsyncConnections:
         """Provide a successful response for reading within the block. Every failure is a `RavennaError`."""
         try:
             async with await self._send(method, content_type, body) as response:
+                self._responses.add(response)
                 try:
                     wire.check_for_proxy_error(self.url, response.status, response.headers)
                     if not wire.is_success(response.status, response.headers, content_type):
