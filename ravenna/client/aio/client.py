@@ -9,10 +9,11 @@ from google.protobuf.message import Message
 
 from ravenna.client.aio.checks import AsyncCheckMethods
 from ravenna.client.aio.hooks import AsyncHookMethods
+from ravenna.client.aio.landing import AsyncLandMethods
+from ravenna.client.aio.overlaps import AsyncOverlapMethods
 from ravenna.client.aio.reading import AsyncReadMethods
 from ravenna.client.aio.transport import AsyncTransport
 from ravenna.client.aio.watching import AsyncWatch
-from ravenna.client.aio.writing import AsyncWriteMethods
 from ravenna.client.client import _TIMEOUT_SECONDS, OnProgress
 from ravenna.client.discovery import discover
 from ravenna.client.reading import Name, all_to_api_text
@@ -22,7 +23,9 @@ from ravenna.proto.events_pb2 import WatchRequest
 from ravenna.urls import repository_name
 
 
-class AsyncClient(AsyncReadMethods, AsyncWriteMethods, AsyncCheckMethods, AsyncHookMethods):
+class AsyncClient(
+    AsyncReadMethods, AsyncLandMethods, AsyncOverlapMethods, AsyncCheckMethods, AsyncHookMethods
+):
     """A client of one Ravenna server, which keeps its connections open between calls.
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.

@@ -31,6 +31,7 @@ async def wait_for_entry(
         commit=entry.commit,
         outcome=entry.outcome,
         conflicts=entry.conflicts,
+        conflict_details=entry.conflict_details,
         entry_id=entry.id,
     )
 

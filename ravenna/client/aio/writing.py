@@ -86,28 +86,6 @@ class AsyncWriteMethods:
         )
         return await self._call_and_wait("Changes/Commit", request, wait, on_progress)
 
-    async def land(
-        self,
-        name: str,
-        branch: Name,
-        revision: Name,
-        *,
-        idempotency_key: str = "",
-        push_options: str | Iterable[str] = (),
-        wait: bool = True,
-        on_progress: OnEntry = None,
-    ) -> api.CommitResult:
-        """Put the revision's commits onto the branch. Raises `Conflict` if they cannot be rebased."""
-        request = api.LandRequest(
-            name=name,
-            branch=to_api_text(branch),
-            revision=to_api_text(revision),
-            idempotency_key=idempotency_key,
-            push_options=all_to_api_text(push_options),
-            nowait=True,
-        )
-        return await self._call_and_wait("Changes/Land", request, wait, on_progress)
-
     async def update_refs(
         self,
         name: str,
@@ -136,7 +114,9 @@ class AsyncWriteMethods:
         result = await self._transport.call(method, request, api.CommitResult)
         # The option is that of `git push -o nowait`.
         if result.outcome == "queued" and wait and "nowait" not in request.push_options:
+            source_commit = result.source_commit
             result = await wait_for_entry(self._transport, request.name, result.entry_id, on_progress)
+            result.source_commit = source_commit
         if result.outcome == "conflict":
-            raise Conflict(result.conflicts)
+            raise Conflict(result.conflicts, result.conflict_details)
         return result
