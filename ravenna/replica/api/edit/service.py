@@ -100,7 +100,9 @@ class ChangesService(LandCall, MergeCall):
             )
             try_commit = partial(self._try_commit, writer, parsed)
             with self._buffered_bytes.reserve(size_bytes):
-                if request.land or request.HasField("expected"):
+                if request.land:  # Its queue tries again after a lost race.
+                    return await try_commit(snapshot)
+                if request.HasField("expected"):
                     return await self._retry_lost_races(repository, try_commit)
                 # Commits that take any tip go one at a time, or all but one would have to start again.
                 async with self._lock_branch(repository, branch):
