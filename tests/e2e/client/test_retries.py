@@ -234,3 +234,28 @@ async def test_a_silent_server_times_out(connect, relay):
     relay.hook = lambda line, ask: asyncio.Future()
     with pytest.raises(OutcomeUnknown, match="timed out"):
         await connect(retries=0, timeout_seconds=0.1).whoami()
+
+
+async def test_a_merge_is_made_once(connect, relay, server, name, base):
+    server.client.commit(name, "topic", "topic", put={"topic": "1"}, start="main")
+    server.client.commit(name, "main", "other", put={"other": "1"})
+    relay.once(lose_answer)
+    result = await connect().merge(name, "topic", "main")
+    tip = server.client.resolve(name, "topic")
+    assert (result.outcome, result.commit, result.version) == ("committed", tip.oid, tip.version)
+
+
+async def test_a_landing_that_deletes_its_source_survives_a_lost_answer(connect, relay, server, name, base):
+    topic = server.client.commit(name, "topic", "topic", put={"topic": "1"}, start="main")
+    relay.once(lose_answer)
+    result = await connect().land(name, "main", "topic", delete_source=True)
+    assert (result.outcome, result.commit) == ("committed", topic.commit)
+    assert result.source_deleted
+    assert [ref.name for ref in server.client.list_refs(name)] == ["refs/heads/main"]
+
+
+async def test_a_tag_that_is_deleted_by_its_short_name_is_deleted_once(connect, relay, server, name, base):
+    server.client.update_refs(name, [RefUpdate(ref="tags/v1", new="main")])
+    relay.once(lose_answer)
+    result = await connect().update_refs(name, [RefUpdate(ref="v1", expected=base.commit, delete=True)])
+    assert [move.ref for move in result.moves] == ["refs/tags/v1"]

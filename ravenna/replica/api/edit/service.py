@@ -194,7 +194,9 @@ class ChangesService(LandCall, MergeCall):
                 Command(ref, b"", update.new.encode()) for ref, update in zip(refs, updates, strict=True)
             ]
             validation.check_commands(caller, unresolved)
-            writer = self._writer(caller, request, key_scope=min(refs), digest=digest)
+            # A retry must find its key, though a short name means the branch once its tag has been deleted.
+            key_scope = min(ref.replace(refnames.TAGS, refnames.BRANCHES, 1) for ref in refs)
+            writer = self._writer(caller, request, key_scope=key_scope, digest=digest)
             quotas.count_push(caller, snapshot.repository)
             try_update = partial(self._try_update_refs, writer, request, refs)
             return await self._retry_lost_races(snapshot.repository, try_update)
