@@ -100,3 +100,54 @@ async def test_the_pages_of_a_list_or_a_patch_add_up_to_it(server, name):
             ]
             patch += file["patch"]
         assert patch.endswith("".join(f"+{line}\n" for line in long.splitlines()))
+
+
+async def test_a_file_that_is_older_than_its_attributes_is_written_back_unconverted(server, name):
+    files = {"crlf.txt": b"a\r\n", "raw.bin": b"\0raw", "id.c": b"$Id: 1 $\n", "a.latin": LATIN_1, "nil": b""}
+    seed(server, name, files)
+    rules = "*.txt text\n*.bin filter=lfs -text\n*.c ident\n*.latin working-tree-encoding=ISO-8859-1\n"
+    server.client.commit(name, "main", "Add rules", put={".gitattributes": rules})
+    async with connect(server, name) as agent:
+        reads = {path: await agent.call("read_file", path=path, as_base64=True) for path in files}
+        writes = [write(path, base64=read["base64"], blob=read["blob"]) for path, read in reads.items()]
+        assert (await agent.edit("main", *writes))["outcome"] == "unchanged"
+        await agent.edit("main", replace("id.c", "1", "2"), {**writes[0], "mode": "100755"}, writes[2])
+        assert (await agent.call("read_file", path="crlf.txt"))["mode"] == "100755"
+    assert server.client.read_file(name, "main", "crlf.txt") == files["crlf.txt"]
+    assert server.client.read_file(name, "main", "id.c") == b"$Id$\n"  # It was changed in between.
+
+
+async def test_the_safeguards_hold_for_utf_16_and_for_any_spelling_of_a_path(server, name):
+    seed(server, name, {"utf-16": "a\nb\n".encode("utf-16"), "latin-1": LATIN_1})
+    async with connect(server, name) as agent:
+        assert "base64" in await agent.refusal("main", replace("utf-16", "a", "cd"))
+        rename = {"action": "rename", "path": "latin-1", "new_path": "./moved"}
+        assert "exists" in await agent.refusal("main", rename, write("moved", text="unread"))
+        await agent.edit("main", {"action": "delete", "path": "/latin-1"}, write("latin-1", text="new"))
+
+
+async def test_a_glob_is_relative_to_a_directory_of_any_name(server, name):
+    directories = ["a{b,c}", "a\\b", "a[1]", "!a", "\\xe9"]
+    seed(server, name, {f"{directory}/{file}": "x" for directory in directories for file in ("f.py", "f.md")})
+    async with connect(server, name) as agent:
+        for directory in directories:
+            for glob in ("*.py", "!*.md"):
+                found = await agent.call("list_files", directory=directory, glob=glob)
+                assert found["entries"] == [f"{directory}/f.py"]
+        assert (await agent.fails("list_files", directory="typo", glob="*"))["code"] == "not_found"
+
+
+async def test_the_cut_patch_of_a_renamed_file_goes_on_where_it_stopped(server, name):
+    lines = [f"{number} {'x' * 100}\n" for number in range(1200)]
+    seed(server, name, {"old": "".join(lines)})
+    edited = "".join(line.upper() if number % 5 == 0 else line for number, line in enumerate(lines))
+    server.client.commit(name, "topic", "Move", delete=["old"], put={"[new]": edited})
+    [whole] = server.client.diff(name, "main", "topic")
+    async with connect(server, name) as agent:
+        [file] = (await agent.call("diff", revision="topic"))["files"]
+        patch = file["patch"]
+        while offset := file.get("next_patch_offset"):
+            rest = await agent.call("diff", revision="topic", paths=file["next_paths"], patch_offset=offset)
+            [file] = rest["files"]
+            patch += file["patch"]
+    assert whole.status == "renamed" and patch == whole.patch

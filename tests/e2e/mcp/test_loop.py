@@ -161,3 +161,16 @@ async def test_a_conflict_in_a_merge_queue_shows_both_sides(server, name):
         gated.report(gated.candidate(1), "success")
         [conflict] = (await agent.fails("landing_status", entry_id=queued["entry_id"]))["conflicts"]
     assert [(hunk["ours"], hunk["theirs"]) for hunk in conflict["hunks"]] == [("ahead\n", "behind\n")]
+
+
+async def test_a_repeated_merge_gets_the_first_result_though_main_has_moved(server, name):
+    seed(server, name, {"file": "1\n"})
+    server.client.commit(name, "topic", "Ours", put={"file": "2\n"})
+    server.client.commit(name, "main", "Theirs", put={"file": "3\n"})
+    async with connect(server, name) as agent:
+        changes = [{"action": "restore", "path": "file", "revision": "main"}, replace("file", "3", "4")]
+        merge = {"branch": "topic", "source": "main", "changes": changes, "idempotency_key": "once"}
+        first = await agent.call("merge", **merge)
+        server.client.commit(name, "main", "More", put={"file": "5\n"})
+        assert await agent.call("merge", **merge) == {"outcome": "repeated", "commit": first["commit"]}
+        assert "key" in (await agent.fails("merge", **merge, message="Another"))["error"]

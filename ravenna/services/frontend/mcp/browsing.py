@@ -1,9 +1,11 @@
 """The tools that find things: repositories, branches, files and lines."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
 
+from ravenna.git.trees import join, parse_path
 from ravenna.proto import api_pb2
 from ravenna.proto import contents_pb2 as contents
 from ravenna.proto.spelling import to_text
@@ -24,6 +26,7 @@ _NAMES_PER_PAGE = 200
 _MATCHES_PER_PAGE = 100
 _MATCH_BYTES_MAX = 400
 _RULES_MAX = 20
+_GLOB_SIGN = re.compile(rb"[*?[{!#\\]")
 
 _Prefix = Annotated[str, Meta(description="Only the names that start with this.")]
 
@@ -114,7 +117,7 @@ async def list_files(api: Api, arguments: ListFiles) -> Json:
     request: contents.FindFilesRequest | contents.ListTreeRequest
     if arguments.glob:
         method = "Contents/FindFiles"
-        request = contents.FindFilesRequest(globs=[_glob_below(arguments.directory, arguments.glob)])
+        request = contents.FindFilesRequest(globs=_globs_below(arguments.directory, arguments.glob))
     else:
         method = "Contents/ListTree"
         request = contents.ListTreeRequest(path=arguments.directory.strip("/"))
@@ -123,16 +126,24 @@ async def list_files(api: Api, arguments: ListFiles) -> Json:
     request.page_size = _NAMES_PER_PAGE
     request.page_token = arguments.page_token
     page, answer = await read_page(api, method, request, "entries", _describe_entry)
+    if arguments.glob and not page.entries:  # A mistyped directory must not pass for one with no match.
+        listing = contents.ListTreeRequest(
+            name=request.name, revision=page.commit or request.revision, path=arguments.directory, page_size=1
+        )
+        await api.call("Contents/ListTree", listing)
     return {"commit": page.commit, **answer}
 
 
-def _glob_below(directory: str, glob: str) -> str:
-    """Return the glob that matches from the root what this one matches from a directory."""
-    if not directory.strip("/"):
-        return glob
-    literal = "".join(f"\\{char}" if char in "*?[!#" else char for char in directory.strip("/"))
-    is_anchored = "/" in glob.rstrip("/")
-    return f"{literal}/{glob.lstrip('/')}" if is_anchored else f"{literal}/**/{glob}"
+def _globs_below(directory: str, glob: str) -> list[str]:
+    """Return the globs that match from the root what this one matches from a directory."""
+    path = parse_path(directory, may_be_root=True)
+    if not path:
+        return [glob]
+    literal = to_text(_GLOB_SIGN.sub(rb"\\\g<0>", join(path)))
+    pattern = glob.removeprefix("!")
+    is_anchored = "/" in pattern.rstrip("/")
+    below = f"{literal}/{pattern.lstrip('/')}" if is_anchored else f"{literal}/**/{pattern}"
+    return [f"{literal}/**", f"!{below}"] if glob.startswith("!") else [below]
 
 
 def _describe_entry(entry: contents.TreeEntry) -> str:

@@ -7,8 +7,11 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, UnsetType
 
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
+from ravenna.git.hashes import BLOB, FORMATS
+from ravenna.git.trees import Path, join, parse_path
 from ravenna.proto.changes_pb2 import FileChange, Replacement
 from ravenna.proto.contents_pb2 import File, ReadFilesRequest
+from ravenna.proto.spelling import to_text
 from ravenna.services.frontend.mcp import safeguards
 from ravenna.services.frontend.mcp.safeguards import StoredFile
 from ravenna.services.frontend.mcp.tools import Api, Arguments
@@ -40,7 +43,7 @@ class Change(Arguments):
     new: Annotated[str, Meta(description="The text to put in its place.")] | UnsetType = UNSET
     patch: Annotated[str, Meta(description="A unified diff of any files, as `git apply` takes it.")] = ""
     text: Annotated[str, Meta(description="The whole content, as text.")] | UnsetType = UNSET
-    base64: Annotated[str, Meta(description="The whole content, as base64.")] = ""
+    base64: Annotated[str, Meta(description="The whole content, as base64.")] | UnsetType = UNSET
     blob: Annotated[str, Meta(description="From read_file: shows that you have read what you replace.")] = ""
     mode: Annotated[
         str, Meta(description="100644, 100755 for a program, or 120000 for a symlink. Empty: as it was.")
@@ -76,11 +79,13 @@ async def to_file_changes(api: Api, repository: str, changes: Sequence[Change]) 
 def _check_fields(number: int, change: Change) -> None:
     needed, optional = _FIELDS[change.action]
     given = {name for name in change.__struct_fields__ if getattr(change, name)} - {"action"}
-    # These two may be given as empty. For any other action, an empty one is taken as left out.
+    # These may be given as empty. For any other action, an empty one is taken as left out.
     if change.action == "replace" and change.new is not UNSET:
         given.add("new")
     if change.action == "write" and change.text is not UNSET and not change.base64:
         given.add("text")
+    if change.action == "write" and change.base64 is not UNSET and change.text is UNSET:
+        given.add("base64")
 
     problem = ""
     if needed - given:
@@ -112,13 +117,41 @@ def _to_file_change(change: Change) -> FileChange:
     return FileChange(path=path, content=content, mode=change.mode)
 
 
+def without_write_backs(changes: Sequence[Change], file_changes: Sequence[FileChange]) -> list[FileChange]:
+    """Leave out the content of each write that is the very blob which it replaces.
+
+    The API converts what it is given, as `git add` does. That would change a file which was stored before its
+    `.gitattributes` were. This depends only on the request, so a repeat of it is still known as one.
+    """
+    kept = []
+    for index, (change, file_change) in enumerate(zip(changes, file_changes, strict=True)):
+        content = file_change.content or file_change.text.encode()
+        is_write_back = change.blob and any(
+            format.oid(BLOB, content).hex() == change.blob for format in FORMATS.values()
+        )
+        if not is_write_back or _may_have_changed(change.path, changes[:index]):
+            kept.append(file_change)
+        elif change.mode:
+            kept.append(FileChange(path=change.path, mode=change.mode))
+    return kept
+
+
+def _may_have_changed(path_text: str, earlier: Sequence[Change]) -> bool:
+    """Tell whether any of the earlier changes may have touched a file."""
+    path = parse_path(path_text)
+    return any(
+        change.action == "patch" or _is_within(path, change.path) or _is_within(path, change.new_path)
+        for change in earlier
+    )
+
+
 async def check_safety(api: Api, repository: str, changes: Sequence[Change], commits: Sequence[str]) -> None:
     """Apply the safeguards. Each file is judged as it is in the first of `commits` that has it."""
     stored_files: dict[str, StoredFile | None] = {}
     for index, change in enumerate(changes):
         if change.action not in ("write", "replace"):
             continue
-        path = _stored_path(change.path, changes[:index])
+        path = await api.threads.run(_stored_path, change.path, changes[:index])
         if not path:
             continue
         if path not in stored_files:
@@ -137,18 +170,20 @@ async def check_safety(api: Api, repository: str, changes: Sequence[Change], com
                 safeguards.check_written_text(file, change.text or "")
 
 
-def _stored_path(path: str, earlier: Sequence[Change]) -> str | None:
+def _stored_path(path_text: str, earlier: Sequence[Change]) -> str | None:
     """Return where a file was before the earlier changes, or None if they have discarded its content."""
+    path = parse_path(path_text)
     for change in reversed(earlier):
         if change.action == "rename" and _is_within(path, change.new_path):
-            path = change.path + path.removeprefix(change.new_path)
+            path = parse_path(change.path) + path[len(parse_path(change.new_path)) :]
         elif change.action not in ("replace", "patch") and _is_within(path, change.path):
             return None
-    return path
+    return to_text(join(path))
 
 
-def _is_within(path: str, file_or_directory: str) -> bool:
-    return path == file_or_directory or path.startswith(f"{file_or_directory}/")
+def _is_within(path: Path, file_or_directory: str) -> bool:
+    start = parse_path(file_or_directory, may_be_root=True)
+    return bool(start) and path[: len(start)] == start
 
 
 async def _find(api: Api, repository: str, commits: Sequence[str], path: str) -> StoredFile | None:

@@ -101,6 +101,8 @@ def _notes_on(page: contents.LinePage, is_escaped: bool) -> list[str]:
         )
     if b"\r\n" in page.content and b"\0" not in page.content:
         notes.append("Lines end with \\r\\n. Keep that in your changes.")
+    if page.total_lines and not page.content:
+        notes.append(f"The range starts after the last line, which is line {page.total_lines}.")
     if page.ends_mid_line:
         notes.append("The last line goes on in the next page.")
     if page.file.mode == _SYMLINK_MODE:

@@ -211,7 +211,11 @@ def _describe_file(offset: int, bytes_max: int, file: contents.FileDiff) -> Json
         described["escaped_patch" if file.patch_bytes else "patch"] = shown
     if shown != rest:
         described["next_patch_offset"] = offset + len(shown)
-        described["next"] = "The patch is cut. Call again for this path alone, with that patch_offset."
+        # Without its old path, a renamed file would come as an added one, with another patch.
+        described["next_paths"] = [f":(literal){path}" for path in (file.old_path, file.path) if path]
+        described["next"] = (
+            "The patch is cut. Call again with that patch_offset and paths, and no page_token."
+        )
     elif file.truncated:
         described["next"] = "The rest of the patch is too long to show. Use read_file on both revisions."
     return described

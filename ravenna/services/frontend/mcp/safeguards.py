@@ -21,6 +21,7 @@ class StoredFile(NamedTuple):
     path: str
     blob: str
     is_text: bool
+    has_nul: bool
     has_only_crlf: bool
     has_crlf: bool
     lfs_pointer: bytes  # its content if it is one, or else empty
@@ -34,6 +35,7 @@ class StoredFile(NamedTuple):
             path=show(file.path.encode()),
             blob=file.oid,
             is_text=is_text(content),
+            has_nul=b"\0" in content,
             has_only_crlf=has_crlf and not _has_bare_lf(content),
             has_crlf=has_crlf,
             lfs_pointer=content if parse_pointer(content) else b"",
@@ -81,6 +83,11 @@ def check_replacement(file: StoredFile, old: str, new: str) -> None:
     """Raise unless new text can go in the place of a part of this file."""
     if file.lfs_pointer:
         raise _is_lfs_pointer(file)
+    if file.has_nul:
+        raise FailedPrecondition(
+            f"'{file.path}' is binary or UTF-16, and text put into it would damage it; read it with "
+            "as_base64 and write `base64`"
+        )
     if not file.is_text and not new.isascii():
         raise FailedPrecondition(
             f"'{file.path}' is not UTF-8, and the new text would mix two encodings; keep to ASCII, or read "

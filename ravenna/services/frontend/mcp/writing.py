@@ -16,8 +16,8 @@ from ravenna.proto.changes_pb2 import (
     UpdateRefsRequest,
 )
 from ravenna.proto.checks_pb2 import EntryRequest, QueueEntry
-from ravenna.proto.contents_pb2 import ResolveRequest
-from ravenna.services.frontend.mcp.changes import Change, check_safety, to_file_changes
+from ravenna.proto.contents_pb2 import LogRequest, ResolveRequest
+from ravenna.services.frontend.mcp.changes import Change, check_safety, to_file_changes, without_write_backs
 from ravenna.services.frontend.mcp.outcomes import Sides, describe_entry, describe_result
 from ravenna.services.frontend.mcp.protocol import Json
 from ravenna.services.frontend.mcp.tools import Api, Arguments, Repository, Tool
@@ -85,11 +85,12 @@ async def edit(api: Api, arguments: Edit) -> Json:
     unique. Commit to a branch of your own, review it with diff, and then call land. Or for a small change,
     give main as `branch` and set `land`: replacements and patches then apply to main as it is by then.
     """
+    file_changes = await to_file_changes(api, arguments.repository, arguments.changes)
     request = CommitRequest(
         name=arguments.repository,
         branch=arguments.branch,
         message=arguments.message,
-        changes=await to_file_changes(api, arguments.repository, arguments.changes),
+        changes=await api.threads.run(without_write_backs, arguments.changes, file_changes),
         start=arguments.start,
         land=arguments.land,
         expected=arguments.expected or None,
@@ -207,9 +208,18 @@ async def merge(api: Api, arguments: Merge) -> Json:
     of any size: restore it from `source`, and then redo all of your branch's changes to it with replace. Or
     read it at `source`, and write the settled text with the `blob` of that read.
     """
-    name = arguments.repository
     if not arguments.branch or not arguments.source:
         raise InvalidArgument("name both your branch and the source")
+    try:
+        result = await api.call("Changes/Merge", await _merge_request(api, arguments, arguments.source))
+    except (FailedPrecondition, InvalidArgument, NotFound) as refusal:
+        result = await _first_merge(api, arguments, refusal)
+    return describe_result(result, _MERGE_SIDES, api.limits.mcp.mcp_answer_bytes_max)
+
+
+async def _merge_request(api: Api, arguments: Merge, source: str) -> MergeRequest:
+    """Make and check the request. Its changes are tied to the commit that the revision `source` is now."""
+    name = arguments.repository
     request = MergeRequest(
         name=name,
         branch=arguments.branch,
@@ -219,7 +229,7 @@ async def merge(api: Api, arguments: Merge) -> Json:
     )
     if arguments.changes:
         # Only the commits that are checked may be merged, or a write could drop what has come since.
-        request.source = await _resolve(api, name, arguments.source)
+        request.source = await _resolve(api, name, source)
         request.expected = await _resolve(api, name, _full_name(arguments.branch))
         request.message = arguments.message or f"Merge {arguments.source} into {arguments.branch}"
         changes = [
@@ -231,8 +241,25 @@ async def merge(api: Api, arguments: Merge) -> Json:
         request.changes.extend(await to_file_changes(api, name, changes))
         # The source comes first, since it is the others' work that a write must be shown to have seen.
         await check_safety(api, name, arguments.changes, [request.source, request.expected])
-    result = await api.call("Changes/Merge", request)
-    return describe_result(result, _MERGE_SIDES, api.limits.mcp.mcp_answer_bytes_max)
+    return request
+
+
+async def _first_merge(api: Api, arguments: Merge, refusal: RavennaError) -> CommitResult:
+    """Return the result of the merge that a call repeats, or raise `refusal` if it repeats none.
+
+    If the source has moved since, the repeat is another request. The branch's tip knows where the source was.
+    """
+    if not arguments.idempotency_key or not arguments.changes:
+        raise refusal
+    with suppress(RavennaError):
+        log = LogRequest(name=arguments.repository, revision=_full_name(arguments.branch), page_size=1)
+        [tip] = (await api.call("Contents/Log", log)).commits
+        if len(tip.parents) == 2:
+            request = await _merge_request(api, arguments, tip.parents[1])
+            request.expected = "f" * len(tip.oid)  # As in `_first_result`, this cannot write.
+            result: CommitResult = await api.call("Changes/Merge", request)
+            return result
+    raise refusal
 
 
 def _full_name(branch: str) -> str:
