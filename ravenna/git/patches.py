@@ -4,6 +4,7 @@ A patch holds diffs of files, in git's format or as `diff -u` writes them. Any o
 around them, is skipped.
 """
 
+import codecs
 import re
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from ravenna.git.hunks import LINES_MAX, BinaryHunk, Hunk, split_lines
 from ravenna.git.patch_names import is_dated_at_epoch, is_dev_null, name_in_diff_line, name_of, plain_name_of
 from ravenna.git.trees import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 
-_FILES_MAX = 10_000
+FILES_MAX = 10_000
 _HUNK_HEADER = re.compile(rb"@@ -(\d{1,18})(?:,(\d{1,18}))? \+(\d{1,18})(?:,(\d{1,18}))? @@")
 _MAIL_START = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001")  # as `git format-patch` has it
 _GIT_HEADER = re.compile(
@@ -46,7 +47,12 @@ def parse_patch(patch: bytes) -> list[list[FileDiff]]:
     """Return the diffs of a patch: one list, or one for each mail of a series. Raises `InvalidArgument`."""
     if patch.count(b"\n") > LINES_MAX:
         raise LimitExceeded(f"the patch has over the limit of {LINES_MAX} lines")
-    return _Parser(patch).parse()
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InvalidArgument(
+            "bad patch: it is in UTF-16, as PowerShell's > saves it; write it with `git diff --output=FILE`"
+        )
+    # A byte order mark would hide the first header, and so a rename or a new mode would be skipped.
+    return _Parser(patch.removeprefix(codecs.BOM_UTF8)).parse()
 
 
 class _Parser:
@@ -77,8 +83,8 @@ class _Parser:
                 continue
             mails[-1].append(diff)
             file_count += 1
-            if file_count > _FILES_MAX:
-                raise LimitExceeded(f"the patch has over the limit of {_FILES_MAX} files")
+            if file_count > FILES_MAX:
+                raise LimitExceeded(f"the patch has over the limit of {FILES_MAX} files")
         if not file_count:
             raise InvalidArgument(
                 "bad patch: it holds no diff; one starts with the lines '--- a/PATH', '+++ b/PATH' and "

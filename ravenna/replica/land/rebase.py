@@ -201,7 +201,7 @@ class Rebaser:
             new_trees = await self._rebase_trees(tip, head, series, picks)
         except Conflict:
             # The branch may have the end result even so, for example as one squashed commit.
-            if await self._branch_has_end_result(tip, head, commits):
+            if await self._branch_has_end_result(tip, head, series):
                 return LandingResult(UNCHANGED, tip)
             raise
         if not new_trees:
@@ -300,19 +300,24 @@ class Rebaser:
             tip = await self._objects.add_commit(content, tree)
         return tip
 
-    async def _branch_has_end_result(self, tip: bytes, head: bytes, commits: dict[bytes, Commit]) -> bool:
+    async def _branch_has_end_result(self, tip: bytes, head: bytes, series: Series) -> bool:
         """Tell whether every file that any of the commits touches is on the branch as the head has it."""
         objects = self._objects
         tip_tree = await objects.tree_of(tip)
         head_tree = await objects.tree_of(head)
+        any_is_deleted = False
         try:
-            for oid in commits:
+            for oid in series.commits:
                 for change in await self._mainline.changes_of(oid, objects):
                     on_branch = await objects.find(tip_tree, change.path)
                     in_landing = await objects.find(head_tree, change.path)
                     if as_file(on_branch) != as_file(in_landing):
                         return False
-        except TooLarge:
+                    any_is_deleted |= not as_file(in_landing)
+            # A file that the commits delete may have left its path on the branch by a rename, and live on.
+            if any_is_deleted:
+                return await self._merged_tree(tip, head, series.bases) == tip_tree
+        except (TooLarge, Conflict):
             return False
         return True
 

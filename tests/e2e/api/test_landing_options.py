@@ -164,3 +164,30 @@ def test_a_merge_queue_squashes_and_only_then_is_the_source_deleted(server, name
         assert was_there and is_deleted.result() != moves
     assert (TOPIC in server.refs(name)) == moves
     assert [commit.message.strip() for commit in gated.client.log(name)] == ["Both", "base"]
+
+
+def test_deleting_a_file_that_the_branch_has_renamed_is_a_conflict(server, name, agent):
+    client = server.client
+    client.commit(name, "topic", "delete it", delete="shared", author=Person(name="A", email="a@x"))
+    client.commit(name, "main", "move it", rename={"shared": "moved"})
+    with pytest.raises(Conflict) as raised:
+        client.land(name, "main", "topic", delete_source=True)
+    assert {detail.kind for detail in raised.value.details} == {"rename/delete"}
+    assert TOPIC in server.refs(name)
+
+
+def test_a_key_is_not_for_both_a_squash_and_a_plain_landing(server, name, agent):
+    agent.git("push", "origin", "HEAD:topic")
+    server.client.land(name, "main", "topic", idempotency_key="k")
+    with pytest.raises(InvalidArgument, match="different request"):
+        server.client.land(name, "main", "topic", squash=True, idempotency_key="k")
+
+
+@pytest.mark.parametrize("first", [{}, {"squash": True, "message": "Other"}])
+def test_a_squash_does_not_pass_for_an_entry_that_lands_otherwise(server, name, first):
+    client = Gated(server, name).client
+    client.commit(name, "topic", "a", put={"a": "1"})
+    entry_id = client.land(name, "main", "topic", wait=False, **first).entry_id
+    with pytest.raises(FailedPrecondition, match="in the merge queue already"):
+        client.land(name, "main", "topic", wait=False, squash=True)
+    assert client.land(name, "main", "topic", wait=False, **first).entry_id == entry_id

@@ -215,3 +215,26 @@ def test_the_search_for_hunks_is_bounded(server, name):
     patch = b"--- a/a\n+++ b/a\n@@ -2,10002 +2,10001 @@\n" + b" x\n" * 10_000 + b"-y\n x\n"
     with pytest.raises(LimitExceeded, match="too much searching"):
         server.client.commit(name, "main", "m", patch=patch)
+
+
+def test_the_patches_of_a_commit_are_bounded_together(server, name):
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "m", put={"a": "1"})
+    copy = "diff --git a/a b/{0}\ncopy from a\ncopy to {0}\n".format
+    with pytest.raises(LimitExceeded, match="edited files"):
+        server.client.commit(name, "main", "m", put={"a": b"x" * 2**20}, patch="".join(map(copy, range(65))))
+    patches = ["".join(map(copy, range(start, start + 5001))) for start in (0, 5001)]
+    with pytest.raises(LimitExceeded, match="10000 files"):
+        server.client.commit(name, "main", "m", patch=patches)
+
+
+def test_a_patch_as_windows_saves_it_applies_whole_or_says_why_not(server, name):
+    client = server.client
+    client.create_repository(name)
+    client.commit(name, "main", "m", put={"a": "1\n2\n", "b": "b\n"})
+    patch = "diff --git a/b b/c\nrename from b\nrename to c\n"
+    patch += "diff --git a/a b/a\n--- a/a\n+++ b/a\n" + EDIT.decode()
+    with pytest.raises(InvalidArgument, match="UTF-16"):
+        client.commit(name, "main", "m", patch=patch.encode("utf-16"))
+    client.commit(name, "main", "m", patch=patch.encode("utf-8-sig"))
+    assert [entry.path for entry in client.list_tree(name, "main")] == ["a", "c"]

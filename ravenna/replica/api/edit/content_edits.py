@@ -23,13 +23,14 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.replica.api.edit.tree_edits import File, PatchedFile, Replacement, TreeEditor, refusal
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import ObjectGraph
-from ravenna.units import MIB, size_text
+from ravenna.units import KIB, MIB, size_text
 
 _FILE_BYTES_MAX = 16 * MIB  # of an LFS file that is read, and of what a binary patch makes
 _EDITED_BYTES_MAX = 64 * MIB  # of all the files that one commit edits
 _STEPS_MAX = 10_000_000  # A step is about the work of comparing one line.
 _BYTES_PER_STEP = 256  # in searching and copying
 _EDITING_WEIGHT = 2  # for each byte, as `ObjectGraph.compute` weighs work
+_LOOKUP_WEIGHT_BYTES = 1 * KIB  # of finding one path
 _SUBMODULE_LINE = re.compile(rb"Subproject commit ([0-9a-f]+)(?:-dirty)?\n")
 _KINDS = {FILE: "a file", EXECUTABLE: "a file", SYMLINK: "a symlink", SUBMODULE: "a submodule"}
 
@@ -86,6 +87,7 @@ class ContentEditor:
         removed: set[Path] = set()
         written: dict[Path, File] = {}
         for old_path, new_path, diff in files:
+            await self._share_loop(_LOOKUP_WEIGHT_BYTES)
             source = await self._tree.file_at(old_path) if old_path else None
             if old_path and new_path in (old_path, ()):
                 source = written.get(old_path) or (None if old_path in removed else source)
@@ -105,9 +107,11 @@ class ContentEditor:
                 removed.add(old_path)
 
         for path in removed:
+            await self._share_loop(_LOOKUP_WEIGHT_BYTES)
             if await self._tree.file_at(path):
                 await self._tree.remove(path)
         for path, file in written.items():
+            await self._share_loop(_LOOKUP_WEIGHT_BYTES)
             await self._tree.set_file(path, file)
 
     async def _patched(self, path: Path, source: File | None, diff: FileDiff, new_path: Path) -> File:
@@ -118,6 +122,8 @@ class ContentEditor:
             if stated_mode and _KINDS[stated_mode] != _KINDS[source.mode]:
                 raise refusal(path, f"is {_KINDS[source.mode]}, and the patch is for {_KINDS[stated_mode]}")
         if diff.old_name and new_path and not diff.hunks and not diff.is_binary:
+            if diff.is_copy and source.content is not None:  # Each copy of new content is hashed again.
+                self._count_size(new_path, len(source.content))
             return source._replace(mode=mode)
 
         content = await self._patched_content(path, source, diff)
@@ -195,9 +201,7 @@ class ContentEditor:
                 content = await self._objects.read(file.oid)
             except TooLarge:
                 raise refusal(path, "is too large to edit here; change it in a clone") from None
-        meter = self._objects.reader.meter
-        if meter.ends_turn(len(content)):
-            await meter.next_turn()
+        await self._share_loop(len(content))
         if conversion.is_lfs or not conversion.changes_checkout:
             return [content]
         return await self._objects.compute(
@@ -212,6 +216,12 @@ class ContentEditor:
         return b"".join([piece async for piece in self._lfs.read(pointer)])
 
     # Limits
+
+    async def _share_loop(self, weight_bytes: int) -> None:
+        """Count work that was done with no wait, and let other tasks run once there has been enough."""
+        meter = self._objects.reader.meter
+        if meter.ends_turn(weight_bytes):
+            await meter.next_turn()
 
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps

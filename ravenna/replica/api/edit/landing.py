@@ -25,7 +25,8 @@ class LandCall(ChangeCalls):
             raise InvalidArgument("give the revision that is to land")
         if request.squash and SQUASH.decode() not in request.push_options:
             request.push_options.append(SQUASH.decode())  # From here on it is as if git had asked.
-        if request.message and SQUASH.decode() not in request.push_options:
+        is_squash = SQUASH.decode() in request.push_options
+        if request.message and not is_squash:
             raise InvalidArgument("only a squash takes a message, since other commits keep their own")
         message = validation.message_of(request, self._limits) if request.message else b""
 
@@ -45,7 +46,8 @@ class LandCall(ChangeCalls):
             else:
                 head = await snapshot.commit_of(source)
                 # The key is bound to the commit. Its name may have moved on to work that has not landed.
-                writer = self._writer(caller, request, key_scope=branch, digest=head + message)
+                digest = head + SQUASH + message if is_squash else head
+                writer = self._writer(caller, request, key_scope=branch, digest=digest)
                 deletion = Command(source.ref, head, b"")
                 if request.delete_source:
                     _check_deletion(writer, snapshot, request.revision, deletion, branch)

@@ -8,9 +8,9 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, show
 from ravenna.git.hashes import BLOB
-from ravenna.git.patches import FileDiff, parse_patch
+from ravenna.git.patches import FILES_MAX, FileDiff, parse_patch
 from ravenna.git.trees import (
     DIRECTORY,
     EXECUTABLE,
@@ -89,9 +89,14 @@ def parse_edits(changes: Sequence[api.FileChange]) -> list[Edit]:
     """Turn a request's changes into edits. Raises `InvalidArgument` for one that fits no tree."""
     edits = []
     paths_with_content: set[Path] = set()
+    patched_count = 0
     for change in changes:
         if change.WhichOneof("action") in _PATCH_ACTIONS:
-            edits += _parse_patch(change)
+            patches = _parse_patch(change)
+            patched_count += sum(len(edit.patch) for edit in patches)
+            if patched_count > FILES_MAX:
+                raise LimitExceeded(f"the patches have over the limit of {FILES_MAX} files in all")
+            edits += patches
             continue
         edit = _parse_edit(change)
         problem = _edit_problem(edit, paths_with_content)

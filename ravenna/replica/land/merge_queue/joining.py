@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, LimitExceeded, RavennaError, Unavailable
-from ravenna.git.receive import Command
+from ravenna.git.receive import SQUASH, Command
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.gates import RESERVED, is_reserved
@@ -47,6 +47,7 @@ class JoiningBatch:
         self._version = state.version
         self._tip = state.refs.oid(branch)
         self._queued_ids = state.queues.of(branch).ids_by_head.copy()
+        self._queued_entries = state.queues.of(branch).entries.copy()
 
         self._writes: dict[bytes, QueueWrite] = {}  # by the head that joins
         self._results: list[_TentativeResult] = []  # one for each landing
@@ -136,8 +137,12 @@ class JoiningBatch:
     def _join(self, head: bytes, landing: Landing, only_own_changes: bool) -> LandingResult:
         """Add the write that makes an entry of a head, unless it has one. Raises if there is no room."""
         if head in self._queued_ids:
-            return LandingResult(QUEUED, entry_id=self._queued_ids[head])
-        if head not in self._writes:
+            entry_id = self._queued_ids[head]
+            _check_lands_alike(self._queued_entries[entry_id], landing)
+            return LandingResult(QUEUED, entry_id=entry_id)
+        if head in self._writes:
+            _check_lands_alike(self._writes[head].change.join, landing)
+        else:
             provenance = landing.provenance
             self._check_room(provenance.origin, landing.squash_message)
             origin = copy_message(provenance.origin)
@@ -167,3 +172,15 @@ class JoiningBatch:
         if len(squash_message) > limits.entry_message_bytes_max:
             limit = size_text(limits.entry_message_bytes_max)
             raise LimitExceeded(f"the message is over the limit of {limit} for a merge queue")
+
+
+def _check_lands_alike(entry: pb.QueueEntry, landing: Landing) -> None:
+    """Raise unless an entry with the same head can stand for a landing, which must squash as it does."""
+    is_squash = SQUASH in entry.origin.push_options
+    wants_squash = SQUASH in landing.provenance.origin.push_options
+    if (is_squash, entry.squash_message) == (wants_squash, landing.squash_message):
+        return
+    how = "to be squashed" if is_squash else "not to be squashed"
+    if is_squash and wants_squash:
+        how = "with another message"
+    raise FailedPrecondition(f"the commits are in the merge queue already, {how}; cancel that entry first")
