@@ -141,6 +141,13 @@ def test_deleting_a_file_that_main_has_renamed_is_a_conflict_and_has_not_landed(
     assert project.overlaps("same-rename").changed_files == 0
 
 
+def test_a_deletion_alone_conflicts_with_a_rename_as_its_landing_does(project):
+    project.commit("mine", delete="a")
+    project.commit("mover", rename={"a": "z"})
+    assert project.verdicts() == {"mover": "conflict"}
+    assert project.real_conflicts("mover") == ["z"]
+
+
 def test_a_branch_that_the_server_has_squashed_is_left_out(project):
     project.edit("mine", l1="mine")
     project.edit("squashed", l10="first")

@@ -148,13 +148,20 @@ class Trial:
         objects = self._objects
         meter = objects.reader.meter
         end_tree = await objects.tree_of(steps[-1].end)
+        any_is_deleted = False
         for step in steps:
             for path, _, _ in await changed_files(objects, *await self._trees_of(step)):
                 if meter.count_object():
                     await meter.next_turn()
-                if as_file(await objects.find(tree, path)) != as_file(await objects.find(end_tree, path)):
+                at_end = as_file(await objects.find(end_tree, path))
+                if as_file(await objects.find(tree, path)) != at_end:
                     return False
-        return True
+                any_is_deleted |= not at_end
+        # A file that the steps delete may have left its path in the tree by a rename, and live on.
+        try:
+            return not any_is_deleted or await self._merge(Step(steps[0].start, steps[-1].end), tree) == tree
+        except Conflict:
+            return False
 
     async def _trees_of(self, step: Step) -> tuple[bytes, bytes]:
         return await self._objects.tree_of(step.start), await self._objects.tree_of(step.end)
