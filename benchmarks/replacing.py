@@ -26,17 +26,17 @@ _NO_CLONE_TIMES_MIN = 30
 @click.command("one-file")
 @click.option("--agents", default=128)
 @click.option("--seconds", default=10.0, help="For each of the two ways.")
+@click.option("--before", default=sys.executable, help="The Python of the build that lands the whole files.")
 @click.pass_obj
-def one_file(folder: Path, agents: int, seconds: float) -> None:
+def one_file(folder: Path, agents: int, seconds: float, before: str) -> None:
     """Agents that each land changes to their own line of one file: as whole files, and as replacements."""
-    with Ravenna(folder) as ours:
-        rates = []
-        for way in "put", "replace":
-            merges = ours.metric("git_merges_total")
-            rates.append(_landing_rate(ours, way, agents, seconds))
-            merges = ours.metric("git_merges_total") - merges
-            print(f"{way}: {rates[-1]:.0f} landings a second; {merges:.0f} merged by git", flush=True)
-    times = rates[1] / rates[0]
+    rates = {}
+    for way, python in ("put", before), ("replace", sys.executable):
+        (folder / way).mkdir()
+        with Ravenna(folder / way, python=python) as server:
+            rates[way] = _landing_rate(server, way, agents, seconds)
+        print(f"{way}: {rates[way]:.0f} landings a second", flush=True)
+    times = rates["replace"] / rates["put"]
     print(f"replacing is {times:.0f} times as fast")
     if times < _ONE_FILE_TIMES_MIN:
         sys.exit(f"that is under {_ONE_FILE_TIMES_MIN}")

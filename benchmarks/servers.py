@@ -124,9 +124,11 @@ class Ravenna:
     """A Ravenna server with default settings, so syncing and authentication are on. Use it in a `with`.
 
     Its data is under `folder`, and `env` adds settings. A repository's short `name` stands for bench/NAME.
+    `python` runs the server, so that another build can be measured.
     """
 
-    def __init__(self, folder: Path, **env: str) -> None:
+    def __init__(self, folder: Path, /, *, python: str = sys.executable, **env: str) -> None:
+        self._python = python
         self.data = folder / "ravenna"
         self._port = _free_port()
         self._token = secrets.token_hex(16)
@@ -157,7 +159,8 @@ class Ravenna:
         """Start the server, and wait until it is ready. It keeps its ports and its data across restarts."""
         flags = ["--listen", f"127.0.0.1:{self._port}", "--grpc-listen", self.grpc_address]
         with self._log.open("ab") as log:
-            command = [sys.executable, "-m", "ravenna", "serve", *flags]
+            # -P keeps the current directory's code from standing in for the other build's.
+            command = [self._python, "-P", "-m", "ravenna", "serve", *flags]
             self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
         _wait_for_port(self._port, self.process)
         while urllib3.request("GET", f"{self._env['RAVENNA_URL']}/readyz", timeout=30).status != 200:
