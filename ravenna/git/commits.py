@@ -76,7 +76,8 @@ class Person(NamedTuple):
         for text in self.name, self.email:
             if _NOT_IN_A_NAME.search(text):
                 raise InvalidArgument(f"bad author '{show(text)}': it holds <, >, a newline or a NUL")
-        zone = self.time.strftime("%z")[:5].encode()  # +HHMM, without any seconds
+        # +HHMM, without any seconds. `strftime` is slow, and the server's own times are in UTC.
+        zone = b"+0000" if self.time.tzinfo is UTC else self.time.strftime("%z")[:5].encode()
         return b"%s <%s> %d %s" % (self.name, self.email, self.time.timestamp(), zone)
 
 

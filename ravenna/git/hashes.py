@@ -6,6 +6,7 @@ An object's oid is the hash of `TYPE SP SIZE NUL CONTENT`, with the type as a wo
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from ravenna.errors import InvalidArgument, show
@@ -38,6 +39,11 @@ class ObjectFormat:
     name: str
     oid_bytes: int
     hasher: Callable[[bytes | memoryview], Hasher]
+
+    @cached_property
+    def empty_tree(self) -> bytes:
+        """The oid of the tree with no entries."""
+        return self.oid(TREE, b"")
 
     def object_hasher(self, object_type: int, size: int) -> Hasher:
         """A hasher whose digest is an object's oid, once it has been given the `size` bytes of content."""

@@ -75,7 +75,7 @@ class ObjectGraph:
     def __init__(self, repository: Repository, runtime: Runtime) -> None:
         self.format = repository.format
         self.reader = ObjectReader(repository.locator, READ_BUDGET)
-        self.empty_tree = self.format.oid(TREE, b"")
+        self.empty_tree = self.format.empty_tree
         self.created: dict[bytes, CreatedObject] = {}
         self.created_bytes = 0
         self.pushed: dict[bytes, PushedObject] = {}

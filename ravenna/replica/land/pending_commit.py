@@ -28,7 +28,7 @@ class EditedTree(NamedTuple):
     checked_paths: Collection[Path] = ()  # where only replacements and patches have changed the content
 
 
-# Makes the `recorded_changes` of a pending commit to a tree.
+# Makes the recorded changes of a pending commit to a tree.
 ReplayChanges = Callable[[bytes, LfsObjects, ObjectGraph, bytes], Awaitable[EditedTree]]
 
 
@@ -42,7 +42,8 @@ class PendingCommit(NamedTuple):
     message: bytes
     allow_empty: bool
     may_overwrite: bool  # Otherwise it may only add files, and change those of `checked_paths`.
-    recorded_changes: bytes = b""  # If set, a merge queue makes these again, and does not merge the commit.
+    # If this gives anything, a merge queue makes those changes again, and does not merge the commit.
+    record_changes: Callable[[], bytes] = bytes
 
 
 async def make_commit(
@@ -79,8 +80,9 @@ async def make_commit(
     if new_tree != parent_tree or is_meant_to_be_empty:
         parents = [parent] if parent else []
         fields = [(b"author", pending.author.encode())]
-        if is_for_queue and pending.recorded_changes:
-            fields.append((_CHANGES_FIELD, b64encode(pending.recorded_changes)))
+        recorded_changes = pending.record_changes() if is_for_queue else b""
+        if recorded_changes:
+            fields.append((_CHANGES_FIELD, b64encode(recorded_changes)))
         content = CommitText(fields, pending.message).encode_onto(new_tree, parents, committer)
         outcome = COMMITTED if pending.base in (b"", parent) else REBASED
         return LandingResult(outcome, await objects.add_commit(content, new_tree))

@@ -43,6 +43,8 @@ from ravenna.runtime import set_result_if_pending
 
 log = logging.getLogger(__name__)
 
+_TURN_SECONDS = 0.001  # of the event loop
+
 _BranchKey = tuple[str, bytes]  # the repository's id, and the branch's full name
 
 
@@ -188,6 +190,7 @@ class _BranchQueue:
         loop = asyncio.get_running_loop()
         # After a slow merge, the landings that are ready wait for no more.
         closing_seconds = loop.time() + limits.landing_batch_seconds
+        turn_end_seconds = loop.time() + _TURN_SECONDS
         while self._front and not batch.is_full:
             waiter = self._front[0]
             if batch.has_idempotency_key_of(waiter.landing):
@@ -205,7 +208,9 @@ class _BranchQueue:
             elif not waiter.result.done():  # Otherwise its request has ended.
                 members.append(waiter)
                 await batch.add(waiter.landing)
-                await asyncio.sleep(0)  # A landing may need no I/O, and a batch must not hold up the loop.
+            if loop.time() > turn_end_seconds:  # Landings may need no I/O, and must not hold up the loop.
+                await asyncio.sleep(0)
+                turn_end_seconds = loop.time() + _TURN_SECONDS
 
     def _handle_failed_batch(self, members: list[_Waiter], error: Exception) -> None:
         """Fail the members of a batch that raised, or try each alone if only one may be at fault."""

@@ -132,7 +132,7 @@ class ChangesService(LandCall, MergeCall):
         if request.land:  # The queue makes the commit, once its turn has come.
             quota.check(parsed.size_bytes)
             if not base and any(edit.checks_content for edit in parsed.edits):
-                pending = pending._replace(recorded_changes=record(request.changes))
+                pending = pending._replace(record_changes=partial(record, request.changes))
             return await self._land(writer, repository, parsed.branch, pending)
 
         push_options = writer.provenance.origin.push_options

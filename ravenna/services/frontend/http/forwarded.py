@@ -22,6 +22,9 @@ def base_url(headers: Mapping[bytes, bytes], own_scheme: str) -> str:
         # Each proxy adds a value, and the first is from the one nearest to the client.
         return headers.get(name, b"").decode("latin-1").partition(",")[0].strip()
 
+    if not any(b"forwarded" in name for name in headers):  # With no proxy, the rest is wasted work.
+        return f"{own_scheme}://{first(b'host')}/".rstrip("/")
+
     standard = _first_element(headers.get(b"forwarded", b"").decode("latin-1"))
     schemes = (
         first(b"x-forwarded-proto"),
