@@ -16,6 +16,7 @@ from ravenna.cli.writing import (
 )
 from ravenna.client import Client, CommitResult
 from ravenna.client.waiting import OnEntry
+from ravenna.errors import FailedPrecondition
 
 
 @click.command()
@@ -62,8 +63,8 @@ def land(
             on_progress=on_progress,
         )
         if delete_source and not dry_run and not result.source_deleted:
-            click.echo(
-                "ravenna: it has landed, but the source has moved on or could not be deleted", err=True
+            raise FailedPrecondition(
+                f"it has landed as {result.commit}, but the source has moved on or could not be deleted"
             )
         return result
 

@@ -231,3 +231,20 @@ def test_of_many_at_once_each_loser_is_told_of_the_winner(server, name, base):
 
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(land, range(6))) == {server.refs(name)[b"refs/heads/main"]}
+
+
+@pytest.mark.parametrize("later_line", ["later", ""], ids=["changed", "removed"])
+def test_a_file_from_before_main_moved_again_settles_no_merge_of_main(server, name, base, later_line):
+    client = server.client
+    client.commit(name, "topic", "mine", put={"f": edited(l10="mine")})
+    client.commit(name, "main", "theirs", put={"f": edited(l10="theirs")})
+    stale = {"f": edited(l10="both")}
+    moved = client.commit(name, "main", "later", put={"f": edited(l10="theirs", l20=later_line)}).commit
+    client.commit(name, "other", "mine", start="topic", allow_empty=True)
+
+    with pytest.raises(FailedPrecondition, match=f"did not conflict.*{moved}"):
+        client.merge(name, "topic", "main", put=stale)
+    assert (
+        client.merge(name, "topic", "main", put={"f": edited(l10="both", l20=later_line)}).outcome == "merged"
+    )
+    assert client.merge(name, "other", moved, put=stale).outcome == "merged"

@@ -191,3 +191,17 @@ def test_a_squash_does_not_pass_for_an_entry_that_lands_otherwise(server, name, 
     with pytest.raises(FailedPrecondition, match="in the merge queue already"):
         client.land(name, "main", "topic", wait=False, squash=True)
     assert client.land(name, "main", "topic", wait=False, **first).entry_id == entry_id
+
+
+def test_the_command_fails_if_the_source_has_moved_and_stays(server, name):
+    gated = Gated(server, name)
+    gated.client.commit(name, "topic", "a", put={"a": "1"})
+    with ThreadPoolExecutor(1) as pool:
+        landing = pool.submit(server.cli, "land", name, "topic", "--delete-source", check=False)
+        candidate = gated.candidate(1)
+        gated.client.commit(name, "topic", "late", put={"b": "1"})
+        gated.report(candidate, "success")
+        command = landing.result()
+    assert command.returncode == 1
+    assert f"it has landed as {gated.client.resolve(name, 'main').oid}".encode() in command.stderr
+    assert TOPIC in server.refs(name)

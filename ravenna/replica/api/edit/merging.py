@@ -19,6 +19,7 @@ from ravenna.proto.spelling import from_text
 from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.calls import ChangeCalls, Writer, describe
 from ravenna.replica.api.edit.staging import stage_edits
+from ravenna.replica.api.edit.stale_files import refuse_stale_files
 from ravenna.replica.api.edit.tree_edits import parse_edits, parsing_weight
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import Snapshot
@@ -82,7 +83,7 @@ class MergeCall(ChangeCalls):
         if request.message:
             message = validation.message_of(request, self._limits)
 
-        result = await self._work_out(writer, request, snapshot, tip, head, message)
+        result = await self._work_out(writer, request, snapshot, tip, head, message, bool(source.ref))
         result = result._replace(version=snapshot.version)
         if result.outcome == CONFLICT:
             return await self._explainer.explain(repository, source.ref, result)
@@ -101,6 +102,7 @@ class MergeCall(ChangeCalls):
         tip: bytes,
         head: bytes,
         message: bytes,
+        source_can_move: bool,
     ) -> LandingResult:
         """Find where merging `head` takes a branch that is at `tip`, and create the objects in memory."""
         objects = snapshot.objects
@@ -132,6 +134,8 @@ class MergeCall(ChangeCalls):
         quota = quotas.pack_quota_for(writer.caller, repository.state)
         lfs = LfsObjects(repository.id, self._blobs, self._runtime)
         edited = await stage_edits(edits, quota.check, objects, merged_tree, lfs=lfs)
+        if source_can_move:
+            await refuse_stale_files(objects, conflicts, merged_tree, edited.oid, head)
         tip_tree = await objects.tree_of(tip)
         changes = await changed_files(objects, tip_tree, edited.oid)
         await check_checkout(objects, changes)
