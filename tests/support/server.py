@@ -1,5 +1,6 @@
 """A real server in its own process, with stock git and the `ravenna` command as its clients."""
 
+import glob
 import http.client
 import itertools
 import json
@@ -277,9 +278,13 @@ class Server:
         folder = self.client.get_repository(name).id if name else "*"
         return sorted(self.data.glob(f"blobs/repos/{folder}/packs/*.pack"))
 
+    def files(self, pattern):
+        """Return the paths in its data folder that match. `Path.glob` would fail if a directory went away."""
+        return [self.data / path for path in glob.glob(pattern, root_dir=self.data, include_hidden=True)]
+
     def leftovers(self):
         """Return the temporary files and child processes that requests have made and not yet removed."""
-        spools = [*self.data.glob("cache/*/scratch/*/incoming*"), *self.data.glob("blobs/.incoming/*")]
+        spools = self.files("cache/*/scratch/*/incoming*") + self.files("blobs/.incoming/*")
         return spools + [child for child in self._children() if not _is_compactor(child)]
 
     def compactors(self):

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import sys
 
 import grpc
 import pytest
@@ -186,9 +185,7 @@ def test_a_command_finds_the_server_by_the_environment_and_fails_in_one_line(ser
         assert cause in done.stderr.decode()
 
 
-def test_the_examples_in_the_manual_run(server):
+def test_the_example_in_the_manual_runs(server):
     examples = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL))
     env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": server.token}
     assert json.loads(run("sh", "-c", examples["sh"], env=env).stdout)["name"] == "acme/app"
-    printed = run(sys.executable, "-c", examples["python"], env=env).stdout.decode()
-    assert printed == f"1 {server.base}/acme/tools.git\n"

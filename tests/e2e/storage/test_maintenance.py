@@ -177,7 +177,7 @@ def test_accelerators_are_built_used_and_dispensable(start_server, name, tmp_pat
 
     def view_of_a_clone():
         clone_through_git(server, name, tmp_path).git("fsck")
-        return next(server.data.glob("cache/*/scratch/*/objects/pack/multi-pack-index-*.bitmap"), None)
+        return next(iter(server.files("cache/*/scratch/*/objects/pack/multi-pack-index-*.bitmap")), None)
 
     view = until(view_of_a_clone).parents[2]
     assert b"OK!" in run("git", "-C", view, "rev-list", "--test-bitmap", tip.hex).stderr
