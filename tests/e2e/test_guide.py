@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 from tests.support.ports import free_range
 from tests.support.server import ENV, ROOT, new_home, run
@@ -73,5 +74,5 @@ def test_the_example_of_mcp_runs(server, name):
         r"^```python\n(.*?)^```", (ROOT / "docs/mcp.md").read_text(), re.MULTILINE | re.DOTALL
     )
     env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": server.new_token(name, "land/main")}
-    run("python", "-c", code.replace("acme/app", name), env=env)
+    run(sys.executable, "-c", code.replace("acme/app", name), env=env)
     assert server.client.read_file(name, "main", "app.toml") == b"retries = 5\n"
