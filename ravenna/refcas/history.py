@@ -32,6 +32,15 @@ _WINDOW_GROWTH = 4
 _LARGE_WINDOW_BYTES = 4 * MIB  # After one of this size, they stop growing.
 
 
+class MoveStep(NamedTuple):
+    """The part of a ref's move that one request is responsible for."""
+
+    origin: pb.Origin | None
+    old: bytes
+    new: bytes  # the same as `old` for a queue's entry that had nothing to add
+    result: pb.QueueResult | None  # if it was an entry of a merge queue
+
+
 class RefChange(NamedTuple):
     """One move of one ref. An empty `old` is a creation, and an empty `new` a deletion.
 
@@ -47,6 +56,15 @@ class RefChange(NamedTuple):
     origin: pb.Origin | None
     status: pb.Status | None = None
     landed: Sequence[pb.QueueResult] = ()  # if a merge queue has moved its branch, the entries that it landed
+
+    def steps(self) -> list[MoveStep]:
+        """Split the move by who asked for it, oldest first. A merge queue lands several entries in one."""
+        steps = []
+        old = self.old
+        for result in self.landed:
+            steps.append(MoveStep(result.entry.origin, old, result.commit, result))
+            old = result.commit
+        return steps or [MoveStep(self.origin, self.old, self.new, None)]
 
 
 class ChangeRange(NamedTuple):
@@ -175,6 +193,22 @@ class LogHistory:
                 if changes:
                     return changes[0]
         return None
+
+    async def by_token(
+        self, token_id: str, through: int, floor: int, since_ms: int = 0
+    ) -> AsyncGenerator[RefChange, None]:
+        """Yield one token's changes of refs after version `floor` and through `through`, newest first.
+
+        They include each move by which a merge queue landed an entry of the token's. `RefChange.steps` tells
+        which part of such a move is whose. Changes from before `since_ms` are left out.
+        """
+        async with aclosing(self.backwards(through, floor, STATUS.__ne__)) as windows:
+            async for _, changes in windows:
+                for change in changes:
+                    if change.time_ms < since_ms:
+                        return
+                    if any(step.origin and step.origin.token_id == token_id for step in change.steps()):
+                        yield change
 
     async def state_at(self, version: int, archive: Archive) -> State:
         """Rebuild the state at an earlier version, from the checkpoint before it.
