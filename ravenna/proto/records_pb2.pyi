@@ -201,7 +201,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "purged", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -228,6 +228,7 @@ class Header(_message.Message):
     NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
     FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
     LFS_ERASED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    BANS_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -254,7 +255,22 @@ class Header(_message.Message):
     name_generation: bytes
     former_names: _containers.RepeatedCompositeFieldContainer[HeldName]
     lfs_erased_version: int
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ...) -> None: ...
+    bans: _containers.RepeatedCompositeFieldContainer[Ban]
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., purged: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ...) -> None: ...
+
+class Ban(_message.Message):
+    __slots__ = ("oid", "lfs", "actor", "time_ms", "version")
+    OID_FIELD_NUMBER: _ClassVar[int]
+    LFS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    oid: bytes
+    lfs: bool
+    actor: str
+    time_ms: int
+    version: int
+    def __init__(self, oid: _Optional[bytes] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects")
@@ -706,7 +722,7 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete", "erase_lfs")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "purge", "restore", "undelete", "erase_lfs", "ban", "lift_ban")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -733,6 +749,8 @@ class Transaction(_message.Message):
     RESTORE_FIELD_NUMBER: _ClassVar[int]
     UNDELETE_FIELD_NUMBER: _ClassVar[int]
     ERASE_LFS_FIELD_NUMBER: _ClassVar[int]
+    BAN_FIELD_NUMBER: _ClassVar[int]
+    LIFT_BAN_FIELD_NUMBER: _ClassVar[int]
     origin: int
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
@@ -759,7 +777,9 @@ class Transaction(_message.Message):
     restore: Rename
     undelete: Rename
     erase_lfs: Empty
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    ban: Ban
+    lift_ban: Ban
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., purge: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ..., ban: _Optional[_Union[Ban, _Mapping]] = ..., lift_ban: _Optional[_Union[Ban, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
@@ -778,20 +798,22 @@ class RefUpdate(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
-    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation", "accepted_objects")
+    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation", "accepted_objects", "bans")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    BANS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     head: bytes
     own_objects_only: bool
     name_generation: bytes
     accepted_objects: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    bans: _containers.RepeatedCompositeFieldContainer[Ban]
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ...) -> None: ...
 
 class Rename(_message.Message):
     __slots__ = ("name", "name_generation")

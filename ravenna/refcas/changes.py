@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from ravenna.errors import show
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.bans import ban_problem, lift_problem
 from ravenna.refcas.state import State, pack_epoch
 
 
@@ -26,6 +27,10 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             # While there are no branches, HEAD may name one that is yet to come.
             if not state.refs.oid(head) and any(state.refs.under(BRANCHES)):
                 return f"there is no branch {show(head.removeprefix(BRANCHES))}; push it first"
+        case "ban":
+            return ban_problem(header, transaction.ban)
+        case "lift_ban":
+            return lift_problem(header, transaction.lift_ban)
         case "list_merged":
             inputs = transaction.list_merged.inputs
             # Otherwise the output could bring back an object whose links have been collected.

@@ -15,6 +15,7 @@ from sortedcontainers import SortedList
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
+from ravenna.refcas.bans import add_ban, remove_ban
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.statuses import Statuses
 
@@ -292,6 +293,7 @@ class State:
                 header.head_chosen = bool(create.head)
                 header.created_ms = time_ms
                 header.own_objects_only = create.own_objects_only
+                header.bans.extend(create.bans)
                 if create.accepted_objects:
                     header.settings.accepted_objects[:] = create.accepted_objects
             case "rename":
@@ -317,6 +319,12 @@ class State:
             case "erase_lfs":
                 header.lfs_erased_version = version
                 header.settings_version = version  # This fences writes whose pointers were checked before.
+            case "ban":
+                add_ban(header, transaction.ban, origin_in(commit, transaction).actor, version, time_ms)
+                header.settings_version = version
+            case "lift_ban":
+                remove_ban(header, transaction.lift_ban)
+                header.settings_version = version
             case "purge":
                 return self._purge(version, time_ms)
             case _:
