@@ -29,6 +29,8 @@ class Permission(enum.Enum):
     WRITE = "write to"
     CREATE = "create"
     REPORT = "set statuses in"
+    EXTEND = "change the lifetime of"  # To set or shorten one takes `may_delete` too.
+    DELETE = "delete"
     MANAGE = "manage"
 
 
@@ -45,10 +47,20 @@ NO_ROUTE = "none"
 
 TOKEN_NEEDED = "a token is needed, as the Basic password or as a Bearer token"
 REPOSITORY_PERMISSIONS = frozenset(
-    (Permission.READ, Permission.WRITE, Permission.CREATE, Permission.REPORT, Permission.MANAGE)
+    (
+        Permission.READ,
+        Permission.WRITE,
+        Permission.CREATE,
+        Permission.REPORT,
+        Permission.EXTEND,
+        Permission.DELETE,
+        Permission.MANAGE,
+    )
 )
+DELETE_ADVICE = "; that needs the admin token, or one made with --issuer --delete"
 
 _ADVICE = {
+    Permission.DELETE: DELETE_ADVICE,
     Permission.MANAGE: "; that needs the admin token",
     Permission.REPORT: "; that needs a token made with --checks",
 }
@@ -74,7 +86,8 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Repositories/SetQuota": Permission.MANAGE,
     "/ravenna.v1.Repositories/AcceptObjects": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetRefRule": Permission.MANAGE,
-    "/ravenna.v1.Repositories/DeleteRepository": Permission.MANAGE,
+    "/ravenna.v1.Repositories/DeleteRepository": Permission.DELETE,
+    "/ravenna.v1.Repositories/SetTtl": Permission.EXTEND,
     "/ravenna.v1.Repositories/UndeleteRepository": Permission.MANAGE,
     "/ravenna.v1.Contents/Resolve": Permission.READ,
     "/ravenna.v1.Contents/ListRefs": Permission.READ,
@@ -155,6 +168,10 @@ def check_repository(caller: Caller, permission: Permission, name: str, public: 
         return
     if covered and permission is Permission.CREATE and may_create(caller):
         return
+    if covered and permission is Permission.EXTEND and (may_create(caller) or may_delete(caller)):
+        return
+    if covered and permission is Permission.DELETE and may_delete(caller):
+        return
 
     # It is refused. What remains is to say so without showing a private repository to an outsider.
     if not (covered or public or permission is Permission.CREATE):
@@ -214,6 +231,11 @@ def may_create(caller: Caller) -> bool:
     return caller.write and not caller.refs
 
 
+def may_delete(caller: Caller) -> bool:
+    """Whether the caller may delete the repositories that it covers."""
+    return caller.admin or caller.token.delete
+
+
 def ref_refusal(caller: Caller, ref: bytes) -> str | None:
     """Return why the caller may not update this ref, or None if it may."""
     if ref.startswith(MIRROR):  # Whoever writes a sync's records decides what it forces or deletes.
@@ -258,6 +280,8 @@ def check_issue(issuer: Caller, token: pb.Token) -> None:
 def _excess(issuer: Caller, token: pb.Token) -> str | None:
     """Name the first thing that the token has and its issuer lacks, or return None."""
     own = issuer.token
+    if token.delete:
+        return "the right to delete repositories; only the admin token may"
     if token.issuer:
         return "the right to issue tokens; only the admin token may"
     if token.mirror and not own.mirror:

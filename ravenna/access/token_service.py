@@ -52,6 +52,7 @@ class TokenService:
         token = tokens.describe(caller.token)
         if caller.admin:
             token.admin = True
+            token.delete = True
             token.create_time = ""
         return token
 

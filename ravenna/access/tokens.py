@@ -112,6 +112,10 @@ def make(
     """
     if not spec.repositories and not spec.monitor:
         raise InvalidArgument("a token needs a repository: owner/name, owner/* or *")
+    if spec.delete and not spec.issuer:
+        raise InvalidArgument(
+            "only an issuer can have the right to delete repositories, and only from the admin"
+        )
     if max(len(spec.repositories), len(spec.refs), len(spec.shown_refs)) > limits.access.token_patterns_max:
         raise LimitExceeded(f"a token has over the limit of {limits.access.token_patterns_max} patterns")
     text = f"rvt_{randomness.randbytes(24).hex()}"
@@ -128,6 +132,7 @@ def make(
         created_ms=now_ms,
         expires_ms=expiry_ms(spec.ttl_seconds, now_ms) or issuer.token.expires_ms,
         issuer=spec.issuer,
+        delete=spec.delete,
         issuer_id=issuer.id,
         monitor=spec.monitor,
         checks=spec.checks,
@@ -164,6 +169,7 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         create_time=time_text(token.created_ms),
         expire_time=time_text(token.expires_ms) if token.expires_ms else "",
         issuer=token.issuer,
+        delete=token.delete,
         issuer_id=token.issuer_id,
         monitor=token.monitor,
         mirror=token.mirror,

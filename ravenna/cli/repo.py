@@ -9,15 +9,25 @@ from ravenna.cli.common import (
     api_text,
     client_command,
     duration,
+    lifetime,
     name_argument,
     progress_lines,
     rate,
     size,
 )
+from ravenna.cli.matches import note
 from ravenna.cli.rules import rules_text
 from ravenna.client import Client, Repository
 from ravenna.proto.spelling import fields_of
 from ravenna.units import size_text
+
+_ttl_option = click.option(
+    "--ttl",
+    type=lifetime,
+    default="never",
+    metavar="DURATION",
+    help="Delete the new repository after this time, such as 12h or 7d.  [default: never]",
+)
 
 
 @click.group()
@@ -29,10 +39,14 @@ def repo() -> None:
 @name_argument
 @click.option("--object-format", type=click.Choice(["sha1", "sha256"]), default="sha1", show_default=True)
 @click.option("--default-branch", type=api_text, metavar="BRANCH", help="By default, the first one pushed.")
+@_ttl_option
 @client_command
-def create(client: Client, name: str, object_format: str, default_branch: str | None) -> Result:
+def create(client: Client, name: str, object_format: str, default_branch: str | None, ttl: int) -> Result:
     """Create an empty repository, and print its Git URL."""
-    created = client.create_repository(name, object_format=object_format, default_branch=default_branch)
+    created = client.create_repository(
+        name, object_format=object_format, default_branch=default_branch, ttl_seconds=ttl
+    )
+    _note_lifetime(created)
     return Result(_fields(client, created), client.git_url(name))
 
 
@@ -59,6 +73,7 @@ def show(client: Client, name: str) -> Result:
     fields = _fields(client, repository)
     shown = {
         **fields,
+        "expire_time": repository.expire_time or "never",
         "rules": "; ".join(rules_text(repository)) or "none",
         "accepted_objects": " ".join(repository.accepted_objects) or "none",
     }
@@ -74,7 +89,9 @@ def rename(client: Client, name: str, new_name: str) -> Result:
 
     Tokens for the old name stop working, and a push to it is refused until someone creates it again.
     """
-    return Result(_fields(client, client.rename_repository(name, new_name)), client.git_url(new_name))
+    renamed = client.rename_repository(name, new_name)
+    _note_lifetime(renamed)
+    return Result(_fields(client, renamed), client.git_url(new_name))
 
 
 @repo.command()
@@ -95,6 +112,19 @@ def set_retention(client: Client, name: str, retention: int) -> Result:
     """Choose how long replaced and deleted tips are kept, such as 12h or 30d."""
     changed = client.set_retention(name, retention)
     return Result(_fields(client, changed), f"{name} retains tips for {timedelta(seconds=retention)}.")
+
+
+@repo.command()
+@name_argument
+@click.argument("ttl", metavar="DURATION", type=lifetime)
+@client_command
+def set_ttl(client: Client, name: str, ttl: int) -> Result:
+    """Have a repository deleted after a time from now, such as 12h or 7d, or never.
+
+    To set a lifetime or to shorten one takes the right to delete the repository.
+    """
+    changed = client.set_ttl(name, ttl)
+    return Result(_fields(client, changed), f"{_lifetime_text(changed)}.")
 
 
 @repo.command()
@@ -160,7 +190,10 @@ def delete(client: Client, name: str, yes: bool) -> Result:
 @click.option("--as", "new_name", type=api_text, default="", metavar="NEW_NAME", help="If its name is taken.")
 @client_command
 def undelete(client: Client, name: str, id: str, new_name: str) -> Result:
-    """Put back a repository that was deleted within its retention, and print its Git URL."""
+    """Put back a repository that was deleted within its retention, and print its Git URL.
+
+    If it had a lifetime, that is lifted.
+    """
     repository = client.undelete_repository(name, id=id, new_name=new_name)
     return Result(_fields(client, repository), client.git_url(repository.name))
 
@@ -168,14 +201,30 @@ def undelete(client: Client, name: str, id: str, new_name: str) -> Result:
 @repo.command()
 @name_argument
 @click.argument("new_name", type=api_text)
+@_ttl_option
 @client_command
-def fork(client: Client, name: str, new_name: str) -> Result:
+def fork(client: Client, name: str, new_name: str, ttl: int) -> Result:
     """Copy a repository's refs and objects into a new one, and print its Git URL."""
     with progress_lines() as report:
         created = client.fork_repository(
-            name, new_name, on_progress=lambda progress: report(progress.stage, progress.done, progress.total)
+            name,
+            new_name,
+            ttl_seconds=ttl,
+            on_progress=lambda progress: report(progress.stage, progress.done, progress.total),
         )
+    _note_lifetime(created)
     return Result(_fields(client, created), client.git_url(new_name))
+
+
+def _lifetime_text(repository: Repository) -> str:
+    if not repository.expire_time:
+        return f"{repository.name} never expires"
+    return f"{repository.name} will be deleted at {repository.expire_time}"
+
+
+def _note_lifetime(repository: Repository) -> None:
+    if repository.expire_time:
+        note(f"{_lifetime_text(repository)}; `ravenna repo set-ttl` changes that")
 
 
 def _fields(client: Client, repository: Repository) -> dict[str, object]:

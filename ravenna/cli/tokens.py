@@ -60,6 +60,7 @@ def token() -> None:
     "--name", type=api_text, default="", metavar="TEXT", help="The actor in the log.  [default: its branch]"
 )
 @click.option("--issuer", is_flag=True, help="It may make, renew and revoke tokens no wider than itself.")
+@click.option("--delete", is_flag=True, help="With --issuer: it may delete the repositories that it covers.")
 @click.option("--checks", is_flag=True, help="It may set statuses, as a CI must. Give this to no agent.")
 @click.option("--mirror", is_flag=True, help="It may write the records of syncs, as `ravenna mirror` must.")
 @click.option("--monitor", is_flag=True, help="It may read /metrics and the cluster's status.")
@@ -87,6 +88,7 @@ def create(
     ttl: int,
     name: str,
     issuer: bool,
+    delete: bool,
     checks: bool,
     mirror: bool,
     monitor: bool,
@@ -108,6 +110,7 @@ def create(
             shown_refs=show,
             ttl_seconds=ttl,
             issuer=issuer,
+            delete=delete,
             checks=checks,
             mirror=mirror,
             monitor=monitor,
@@ -197,7 +200,7 @@ def rights_text(found: Token) -> str:
         rights.append(" ".join(["write", *found.refs]) if found.write else "read")
     if found.shown_refs:
         rights.append(" ".join(["shown", *found.shown_refs]))
-    rights += [flag for flag in ("checks", "mirror", "issuer", "monitor") if getattr(found, flag)]
+    rights += [flag for flag in ("checks", "mirror", "issuer", "delete", "monitor") if getattr(found, flag)]
     return ", ".join(rights)
 
 

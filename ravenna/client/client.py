@@ -84,10 +84,12 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         default_branch: str | None = None,
         retain_seconds: int | None = None,
         only_if_never_used: bool = False,
+        ttl_seconds: int = 0,
     ) -> api.Repository:
         """Create an empty repository. Raises `AlreadyExists` if the name is taken.
 
         With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one.
+        With `ttl_seconds`, the repository is deleted after that time.
         """
         request = api.CreateRepositoryRequest(
             only_if_never_used=only_if_never_used,
@@ -95,6 +97,7 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
             object_format=object_format,
             default_branch=default_branch,
             retain_seconds=retain_seconds,
+            ttl_seconds=ttl_seconds,
         )
         return self._transport.call("Repositories/CreateRepository", request, api.Repository)
 
@@ -133,6 +136,14 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         """Choose how long replaced and deleted tips are kept."""
         request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
         return self._transport.call("Repositories/SetRetention", request, api.Repository)
+
+    def set_ttl(self, name: str, ttl_seconds: int) -> api.Repository:
+        """Have a repository deleted this long from now, or with zero never.
+
+        To set a lifetime or to shorten one takes the right to delete the repository.
+        """
+        request = api.SetTtlRequest(name=name, ttl_seconds=ttl_seconds)
+        return self._transport.call("Repositories/SetTtl", request, api.Repository)
 
     def accept_objects(self, name: str, oids: Iterable[str], *, withdraw: bool = False) -> api.Repository:
         """Let writes bring these objects in spite of their flaws, or with `withdraw` stop that."""
@@ -209,9 +220,14 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         request = api.UndeleteRepositoryRequest(name=name, id=id, new_name=new_name)
         return self._transport.call("Repositories/UndeleteRepository", request, api.Repository)
 
-    def fork_repository(self, name: str, new_name: str, *, on_progress: OnProgress = None) -> api.Repository:
-        """Copy a repository's refs and objects into a new one, and wait until that is done."""
-        request = api.ForkRepositoryRequest(name=name, new_name=new_name)
+    def fork_repository(
+        self, name: str, new_name: str, *, ttl_seconds: int = 0, on_progress: OnProgress = None
+    ) -> api.Repository:
+        """Copy a repository's refs and objects into a new one, and wait until that is done.
+
+        With `ttl_seconds`, the fork is deleted after that time. It never inherits its source's lifetime.
+        """
+        request = api.ForkRepositoryRequest(name=name, new_name=new_name, ttl_seconds=ttl_seconds)
         return self._call_with_progress("Repositories/ForkRepository", request, on_progress).repository
 
     def watch(

@@ -269,6 +269,7 @@ class Compactor:
         limits = self._limits.collection
         due_times_ms = [await self._start_merges(opened)]
 
+        due_times_ms.append(await expiry.expire_repository(repository, now_ms))
         await self._purge_if_due(repository, now_ms)
         header = repository.state.header
         if header.purged:

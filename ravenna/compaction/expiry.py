@@ -1,4 +1,7 @@
-"""Delete the branches that a rule lets expire. Their tips are retained, like those of any deletion."""
+"""Delete what has expired: branches under a rule, and repositories at the end of their lifetime.
+
+Both are retained, as after any deletion.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -9,10 +12,28 @@ from ravenna.compaction.repository import ACTOR, MaintainedRepository
 from ravenna.git.refnames import matches_any
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import change_commit, until_definite
+from ravenna.refcas.names import held_name
 from ravenna.refcas.state import State
 from ravenna.runtime import in_batches
 
 log = logging.getLogger(__name__)
+
+
+async def expire_repository(repository: MaintainedRepository, now_ms: int) -> float:
+    """Delete a repository if its lifetime has ended, and otherwise return when that ends, in ms.
+
+    Raises `Aborted` if its name or its settings change meanwhile.
+    """
+    header = repository.state.header
+    if header.deleted_ms or not header.settings.expires_ms:
+        return NEVER
+    if header.settings.expires_ms > now_ms:
+        return header.settings.expires_ms
+    # The lifetime is a setting, so the deletion is fenced if someone extends it first.
+    deletion = pb.Transaction(delete=pb.Delete(), given_up=held_name(header))
+    await repository.change(deletion, settings_version=header.settings_version)
+    log.info("repository expired", extra={"repository": header.name, "repository_id": repository.id})
+    return NEVER
 
 
 async def expire(repository: MaintainedRepository, now_ms: int) -> float:

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Repository(_message.Message):
-    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "accepted_objects", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
+    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "expire_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "accepted_objects", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Repository(_message.Message):
     BYTES_FIELD_NUMBER: _ClassVar[int]
     GC_EPOCH_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_TIME_FIELD_NUMBER: _ClassVar[int]
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]
     BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +41,7 @@ class Repository(_message.Message):
     bytes: int
     gc_epoch: int
     create_time: str
+    expire_time: str
     retain_seconds: int
     public: bool
     bytes_max: int
@@ -52,7 +54,7 @@ class Repository(_message.Message):
     oldest_version: int
     horizon_version: int
     oldest_watch_version: int
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
     __slots__ = ("pattern", "protected", "expire_seconds", "land_only", "matching_refs", "examples", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
@@ -79,18 +81,20 @@ class RefRule(_message.Message):
     def __init__(self, pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., matching_refs: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class CreateRepositoryRequest(_message.Message):
-    __slots__ = ("name", "object_format", "default_branch", "retain_seconds", "only_if_never_used")
+    __slots__ = ("name", "object_format", "default_branch", "retain_seconds", "only_if_never_used", "ttl_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_BRANCH_FIELD_NUMBER: _ClassVar[int]
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ONLY_IF_NEVER_USED_FIELD_NUMBER: _ClassVar[int]
+    TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     default_branch: str
     retain_seconds: int
     only_if_never_used: bool
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., only_if_never_used: _Optional[bool] = ...) -> None: ...
+    ttl_seconds: int
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., only_if_never_used: _Optional[bool] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class GetRepositoryRequest(_message.Message):
     __slots__ = ("name",)
@@ -137,12 +141,14 @@ class UndeleteRepositoryRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
 
 class ForkRepositoryRequest(_message.Message):
-    __slots__ = ("name", "new_name")
+    __slots__ = ("name", "new_name", "ttl_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEW_NAME_FIELD_NUMBER: _ClassVar[int]
+    TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     new_name: str
-    def __init__(self, name: _Optional[str] = ..., new_name: _Optional[str] = ...) -> None: ...
+    ttl_seconds: int
+    def __init__(self, name: _Optional[str] = ..., new_name: _Optional[str] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class RenameRepositoryRequest(_message.Message):
     __slots__ = ("name", "new_name")
@@ -177,6 +183,14 @@ class SetRetentionRequest(_message.Message):
     name: str
     retain_seconds: int
     def __init__(self, name: _Optional[str] = ..., retain_seconds: _Optional[int] = ...) -> None: ...
+
+class SetTtlRequest(_message.Message):
+    __slots__ = ("name", "ttl_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    ttl_seconds: int
+    def __init__(self, name: _Optional[str] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class AcceptObjectsRequest(_message.Message):
     __slots__ = ("name", "oids", "withdraw")
@@ -237,13 +251,14 @@ class CheckNames(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
-    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror", "checks")
+    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "delete", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror", "checks")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ISSUER_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
     MONITOR_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     PUSH_BYTES_MAX_FIELD_NUMBER: _ClassVar[int]
@@ -257,6 +272,7 @@ class TokenSpec(_message.Message):
     refs: _containers.RepeatedScalarFieldContainer[str]
     ttl_seconds: int
     issuer: bool
+    delete: bool
     monitor: bool
     requests_per_second: int
     push_bytes_max: int
@@ -264,10 +280,10 @@ class TokenSpec(_message.Message):
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
     mirror: bool
     checks: bool
-    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror", "checks")
+    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "delete", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror", "checks")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
@@ -276,6 +292,7 @@ class Token(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_TIME_FIELD_NUMBER: _ClassVar[int]
     ISSUER_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
     ISSUER_ID_FIELD_NUMBER: _ClassVar[int]
     MONITOR_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
@@ -294,6 +311,7 @@ class Token(_message.Message):
     create_time: str
     expire_time: str
     issuer: bool
+    delete: bool
     issuer_id: str
     monitor: bool
     requests_per_second: int
@@ -304,7 +322,7 @@ class Token(_message.Message):
     admin: bool
     mirror: bool
     checks: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
 
 class WhoAmIRequest(_message.Message):
     __slots__ = ()

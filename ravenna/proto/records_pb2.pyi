@@ -98,7 +98,7 @@ class HeldName(_message.Message):
     def __init__(self, name: _Optional[str] = ..., generation: _Optional[bytes] = ..., until_ms: _Optional[int] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror", "checks")
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror", "checks", "delete")
     class NameGenerationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +124,7 @@ class Token(_message.Message):
     NAME_GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
     id: str
     hash: bytes
     name: str
@@ -142,7 +143,8 @@ class Token(_message.Message):
     name_generations: _containers.ScalarMap[str, bytes]
     mirror: bool
     checks: bool
-    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
+    delete: bool
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ..., delete: _Optional[bool] = ...) -> None: ...
 
 class TokenChanges(_message.Message):
     __slots__ = ("count", "ids")
@@ -273,7 +275,7 @@ class Ban(_message.Message):
     def __init__(self, oid: _Optional[bytes] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects")
+    __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects", "expires_ms")
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +283,7 @@ class Settings(_message.Message):
     PUSHES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
     retain_seconds: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
     public: bool
@@ -288,7 +291,8 @@ class Settings(_message.Message):
     pushes_per_second: int
     refs_max: int
     accepted_objects: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    expires_ms: int
+    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., expires_ms: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
     __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds", "land_only", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
@@ -798,7 +802,7 @@ class RefUpdate(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., expected: _Optional[bytes] = ..., new: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., fast_forward: _Optional[bool] = ..., landed: _Optional[bool] = ...) -> None: ...
 
 class Create(_message.Message):
-    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation", "accepted_objects", "bans")
+    __slots__ = ("name", "object_format", "head", "own_objects_only", "name_generation", "accepted_objects", "bans", "ttl_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
@@ -806,6 +810,7 @@ class Create(_message.Message):
     NAME_GENERATION_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
     BANS_FIELD_NUMBER: _ClassVar[int]
+    TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_format: str
     head: bytes
@@ -813,7 +818,8 @@ class Create(_message.Message):
     name_generation: bytes
     accepted_objects: _containers.RepeatedScalarFieldContainer[bytes]
     bans: _containers.RepeatedCompositeFieldContainer[Ban]
-    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ...) -> None: ...
+    ttl_seconds: int
+    def __init__(self, name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
 
 class Rename(_message.Message):
     __slots__ = ("name", "name_generation")

@@ -185,9 +185,15 @@ class _Restorer:
         for _ in range(self._runtime.limits.refcas.append_attempts_max):
             await catch_up(state, archive)
             record = _restore_record(state, new_name or state.header.name, self._runtime)
+            had_lifetime = state.header.settings.expires_ms and not state.header.deleted_ms
             stored_records = await archive.add_segment([record])
             if stored_records == [record]:  # Otherwise an old archiver has got there first.
                 state.apply(record)
+                if had_lifetime:
+                    self.notes.append(
+                        f"{state.header.name} no longer expires, since an extension may have been lost; "
+                        "`ravenna repo set-ttl` gives it a new lifetime"
+                    )
                 return state
         raise Unavailable("an old node is still archiving; stop it, and try again")
 

@@ -296,17 +296,21 @@ class State:
                 header.bans.extend(create.bans)
                 if create.accepted_objects:
                     header.settings.accepted_objects[:] = create.accepted_objects
+                if create.ttl_seconds:
+                    header.settings.expires_ms = time_ms + create.ttl_seconds * 1000
             case "rename":
                 _take_name(header, transaction.rename, version)
             case "restore":
                 _take_name(header, transaction.restore, version)
                 header.restored_version = version
+                _lift_lifetime(header)  # A write that extended it may be among those that were lost.
             case "delete":
                 header.deleted_ms = max(time_ms, 1)  # Zero would mean that it is not deleted.
                 header.settings_version = version
             case "undelete":
                 _take_name(header, transaction.undelete, version)
                 header.deleted_ms = 0
+                _lift_lifetime(header)  # Otherwise one that has expired would be deleted again at once.
             case "set_head":
                 old_tip = self.refs.oid(header.head)
                 if old_tip:
@@ -443,6 +447,12 @@ def _take_name(header: pb.Header, taken: pb.Create | pb.Rename, version: int) ->
     header.name = taken.name
     header.name_generation = taken.name_generation
     header.settings_version = version
+
+
+def _lift_lifetime(header: pb.Header) -> None:
+    # Any assignment would make `settings` present, and the header unequal to that of an older checkpoint.
+    if header.settings.expires_ms:
+        header.settings.expires_ms = 0
 
 
 def _add_former_name(header: pb.Header, held: pb.HeldName, time_ms: int) -> None:

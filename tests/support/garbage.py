@@ -1,9 +1,12 @@
 """A small repository with garbage in it, and the jobs of a compactor, in the test's own process."""
 
+from dataclasses import replace
+
 from ravenna.compaction import commands, merge, plan
 from ravenna.compaction.compactor import Compactor
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.refcas import installation
+from ravenna.refcas.service import RefCasService
 from tests.support.packs import snapshot
 from tests.support.site import Site
 
@@ -70,3 +73,25 @@ async def let_days_pass(site, days, tools=None):
         await compactor.poll()
         await site.runtime.tasks.wait()
     raise AssertionError("the compactor never rests")
+
+
+async def fast_tools(site, whose):
+    """A worker's, a year ahead: alone, or on a node of three that also dates the log's records."""
+    runtime = replace(site.runtime, clock=lambda: site.now + 365 * DAY)
+    tools = replace((await site.target()).resources, runtime=runtime)
+    if whose == "worker":
+        return tools
+    return replace(
+        tools,
+        refcas=RefCasService(site.log, site.blobs, runtime),
+        node_times_ms=lambda: [runtime.now_ms(), site.runtime.now_ms(), site.runtime.now_ms()],
+    )
+
+
+async def run_rounds(site, tools):
+    """Let a compactor with these tools poll a few times, over some minutes."""
+    for _ in range(4):
+        site.now += 100
+        await site.refcas.archive()
+        await Compactor(tools).poll()
+        await site.runtime.tasks.wait()

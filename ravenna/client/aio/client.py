@@ -83,10 +83,12 @@ class AsyncClient(
         default_branch: str | None = None,
         retain_seconds: int | None = None,
         only_if_never_used: bool = False,
+        ttl_seconds: int = 0,
     ) -> api.Repository:
         """Create an empty repository. Raises `AlreadyExists` if the name is taken.
 
         With `only_if_never_used`, it raises `NotFound` for the old name of a renamed or deleted one.
+        With `ttl_seconds`, the repository is deleted after that time.
         """
         request = api.CreateRepositoryRequest(
             only_if_never_used=only_if_never_used,
@@ -94,6 +96,7 @@ class AsyncClient(
             object_format=object_format,
             default_branch=default_branch,
             retain_seconds=retain_seconds,
+            ttl_seconds=ttl_seconds,
         )
         return await self._transport.call("Repositories/CreateRepository", request, api.Repository)
 
@@ -133,6 +136,14 @@ class AsyncClient(
         """Choose how long replaced and deleted tips are kept."""
         request = api.SetRetentionRequest(name=name, retain_seconds=retain_seconds)
         return await self._transport.call("Repositories/SetRetention", request, api.Repository)
+
+    async def set_ttl(self, name: str, ttl_seconds: int) -> api.Repository:
+        """Have a repository deleted this long from now, or with zero never.
+
+        To set a lifetime or to shorten one takes the right to delete the repository.
+        """
+        request = api.SetTtlRequest(name=name, ttl_seconds=ttl_seconds)
+        return await self._transport.call("Repositories/SetTtl", request, api.Repository)
 
     async def accept_objects(
         self, name: str, oids: Iterable[str], *, withdraw: bool = False
@@ -212,10 +223,13 @@ class AsyncClient(
         return await self._transport.call("Repositories/UndeleteRepository", request, api.Repository)
 
     async def fork_repository(
-        self, name: str, new_name: str, *, on_progress: OnProgress = None
+        self, name: str, new_name: str, *, ttl_seconds: int = 0, on_progress: OnProgress = None
     ) -> api.Repository:
-        """Copy a repository's refs and objects into a new one, and wait until that is done."""
-        request = api.ForkRepositoryRequest(name=name, new_name=new_name)
+        """Copy a repository's refs and objects into a new one, and wait until that is done.
+
+        With `ttl_seconds`, the fork is deleted after that time. It never inherits its source's lifetime.
+        """
+        request = api.ForkRepositoryRequest(name=name, new_name=new_name, ttl_seconds=ttl_seconds)
         return (
             await self._call_with_progress("Repositories/ForkRepository", request, on_progress)
         ).repository

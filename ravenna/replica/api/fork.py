@@ -60,6 +60,7 @@ class Fork:
         source: Repository,
         target: NameStatus,
         origin: pb.Origin,
+        ttl_seconds: int,
         refcas: RefCas,
         store: PackStore,
         cache: PackCache,
@@ -73,6 +74,7 @@ class Fork:
         self._source = source
         self._target = target
         self._origin = origin
+        self._ttl_seconds = ttl_seconds  # the fork's own, since it does not inherit its source's
         self._refcas = refcas
         self._store = store
         self._cache = cache
@@ -247,6 +249,7 @@ class Fork:
             object_format=header.object_format,
             head=header.head if header.head_chosen else b"",
             own_objects_only=True,
+            ttl_seconds=self._ttl_seconds,
             accepted_objects=header.settings.accepted_objects,  # Git may send any of the history again.
         )
         creation = pb.Commit(

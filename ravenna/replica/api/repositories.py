@@ -39,7 +39,7 @@ from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.refcas.pending_refs import count_under
 from ravenna.refcas.state import State
-from ravenna.replica.api import settings
+from ravenna.replica.api import lifetime, settings
 from ravenna.replica.api.fork import Fork
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
@@ -50,8 +50,8 @@ log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 1.0  # between the reports of a fork
 
-# Sets up a fork, given its source, the status of its name, and who asks for it.
-NewFork = Callable[[Repository, names.NameStatus, pb.Origin], Fork]
+# Sets up a fork, given its source, the status of its name, who asks for it, and its lifetime in seconds.
+NewFork = Callable[[Repository, names.NameStatus, pb.Origin, int], Fork]
 
 
 class RepositoriesService:
@@ -76,7 +76,9 @@ class RepositoriesService:
             object_format=object_format(request.object_format or "sha1").name,
             head=refnames.parse_branch(request.default_branch) if request.default_branch else b"",
             own_objects_only=True,
+            ttl_seconds=settings.check_seconds(request.ttl_seconds, "lifetime"),
         )
+        lifetime.check_first_retention(caller, request)
         retain_seconds = settings.check_seconds(request.retain_seconds)
         status = await names.read(self._refcas, create.name)
         was_given_up = status.generation and not status.stored_holder
@@ -94,13 +96,15 @@ class RepositoriesService:
         await repository.refresh()
         if request.HasField("retain_seconds"):
             await self._set_first_retention(caller, repository, request.name, retain_seconds)
+        await self._announce_lifetime(repository.state)
         return _describe(repository.state)
 
     async def _set_first_retention(
         self, caller: Caller, repository: Follower, name: str, retain_seconds: int
     ) -> None:
         """Set the retention of a repository that was just created, unless someone has configured it since."""
-        transaction = pb.Transaction(configure=pb.Settings(retain_seconds=retain_seconds))
+        transaction = pb.Transaction(configure=repository.state.header.settings)
+        transaction.configure.retain_seconds = retain_seconds
         commit = change_commit(repository.state, transaction, caller.name, self._runtime)
         commit.settings_version = 1  # That of the creation, so it is fenced by whatever anyone else has set.
         outcome = await self._commit(repository.id, commit)
@@ -113,13 +117,14 @@ class RepositoriesService:
     ) -> AsyncGenerator[api.Progress, None]:
         """Fork a repository, yielding progress and at last the fork. If the client leaves, the work stops."""
         name = check_name(request.new_name)
+        ttl_seconds = settings.check_seconds(request.ttl_seconds, "lifetime")
         rights.check_repository(caller, rights.Permission.CREATE, name)
         source = await self._registry.get(caller, request.name)
         status = await names.read(self._refcas, name)
         rights.check_takes_name(caller, status)
         if status.stored_holder:  # Ref-CAS would say so too, but only after all the copying.
             raise AlreadyExists(f"repository {name} already exists")
-        fork = self._new_fork(source, status, origin_of(caller, [], self._runtime.now_ms()))
+        fork = self._new_fork(source, status, origin_of(caller, [], self._runtime.now_ms()), ttl_seconds)
 
         async def run() -> pb.Outcome:
             FLOW.set(Flow((request.name, READS), caller.quota_key))  # It counts as a read of the source.
@@ -139,6 +144,7 @@ class RepositoriesService:
         log.info("repository changed", extra={"repository": name, "change": "fork", "actor": caller.name})
         created = Follower(fork.id, self._refcas)
         await created.refresh()
+        await self._announce_lifetime(created.state)
         yield api.Progress(repository=_describe(created.state))
 
     # Reading
@@ -208,6 +214,30 @@ class RepositoriesService:
 
         return await self._configure(caller, request.name, edit)
 
+    async def set_ttl(self, caller: Caller, request: api.SetTtlRequest) -> api.Repository:
+        """Give a repository a lifetime that starts now, or with zero lift the one that it has."""
+        ttl_seconds = settings.check_seconds(request.ttl_seconds, "lifetime")
+        repository = await self._registry.get(caller, request.name, rights.Permission.EXTEND)
+        # Not this node's clock: one that is slow would end the lifetime early.
+        now_ms = await self._refcas.read_clock(repository.id)
+        expires_ms = now_ms + ttl_seconds * 1000 if ttl_seconds else 0
+
+        def configure(state: State) -> pb.Transaction:
+            lifetime.check_change(caller, state.header, expires_ms)
+            transaction = pb.Transaction(configure=state.header.settings)
+            transaction.configure.expires_ms = expires_ms
+            return transaction
+
+        state = await self._change(caller, request.name, configure, rights.Permission.EXTEND)
+        await self._announce_lifetime(state)
+        return _describe(state)
+
+    async def _announce_lifetime(self, state: State) -> None:
+        """Have a compactor look at a repository that has a lifetime, so that a short one ends on time."""
+        if state.header.settings.expires_ms:
+            with suppress(RavennaError):  # The archiver schedules the same job after any write, only later.
+                await self._refcas.schedule(state.header.repository_id, 0, ())
+
     async def set_visibility(self, caller: Caller, request: api.SetVisibilityRequest) -> api.Repository:
         """Make a repository public or private."""
 
@@ -263,13 +293,13 @@ class RepositoriesService:
         def delete(state: State) -> pb.Transaction:
             return pb.Transaction(delete=pb.Delete(), given_up=names.held_name(state.header))
 
-        await self._change(caller, request.name, delete)
+        await self._change(caller, request.name, delete, rights.Permission.DELETE)
         return api.DeleteRepositoryResponse()
 
     async def undelete_repository(
         self, caller: Caller, request: api.UndeleteRepositoryRequest
     ) -> api.Repository:
-        """Put a deleted repository back, under its old name or a new one."""
+        """Put a deleted repository back, under its old name or a new one, and with no lifetime."""
         name = check_name(request.name)
         new_name = check_name(request.new_name or request.name)
         repository = await self._find_deleted(name, request.id)
@@ -319,14 +349,18 @@ class RepositoriesService:
         return _describe(await self._change(caller, name, configure))
 
     async def _change(
-        self, caller: Caller, name: str, make_transaction: Callable[[State], pb.Transaction]
+        self,
+        caller: Caller,
+        name: str,
+        make_transaction: Callable[[State], pb.Transaction],
+        permission: rights.Permission = rights.Permission.MANAGE,
     ) -> State:
         """Commit a transaction that is made from the current state, and return the state after it.
 
         If another change gets in between, the name is looked up again and the transaction is made anew.
         """
         for _ in range(self._limits.refcas.fence_retries_max):
-            repository = await self._registry.get(caller, name)
+            repository = await self._registry.get(caller, name, permission)
             transaction = make_transaction(repository.state)
             commit = change_commit(repository.state, transaction, caller.name, self._runtime)
             outcome = await self._commit(repository.id, commit)
@@ -391,6 +425,7 @@ def _describe(state: State) -> api.Repository:
         gc_epoch=header.epoch,
         retain_seconds=state.retain_seconds,
         create_time=time_text(header.created_ms),
+        expire_time=time_text(header.settings.expires_ms) if header.settings.expires_ms else "",
         public=header.settings.public,
         bytes_max=header.settings.bytes_max,
         pushes_per_second=header.settings.pushes_per_second,

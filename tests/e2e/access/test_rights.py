@@ -55,6 +55,7 @@ API = {
     "Repositories/SetDefaultBranch": (MANAGE, {"name": "NAME", "branch": "main"}),
     "Repositories/AcceptObjects": (MANAGE, {"name": "NAME", "oids": ["1" * 40]}),
     "Repositories/SetRetention": (MANAGE, {"name": "NAME", "retainSeconds": 1}),
+    "Repositories/SetTtl": (MANAGE, {"name": "NAME", "ttlSeconds": 86400}),
     "Repositories/SetVisibility": (MANAGE, {"name": "NAME", "public": True}),
     "Repositories/SetQuota": (MANAGE, {"name": "NAME", "bytesMax": 1}),
     "Repositories/SetRefRule": (MANAGE, {"name": "NAME", "pattern": "refs/*", "protected": True}),

@@ -1,20 +1,17 @@
 """Garbage is erased within a bound after its retention, never before it, and with few rewrites."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
 from ravenna.compaction import commands
-from ravenna.compaction.compactor import Compactor
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.packs.store.stored import pack_key
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas import census, installation
-from ravenna.refcas.service import RefCasService
 from ravenna.refcas.state import pack_name
-from tests.support.garbage import DAY, MAIN, A, B, gc, let_days_pass, oids
+from tests.support.garbage import DAY, MAIN, A, B, fast_tools, gc, let_days_pass, oids, run_rounds
 from tests.support.packs import snapshot
 from tests.support.site import Site
 
@@ -184,27 +181,6 @@ async def test_history_that_outlives_its_tips_goes_after_its_own_retention(site)
 
 
 # ---- Clocks that run fast
-
-
-async def fast_tools(site, whose):
-    """A worker's, a year ahead: alone, or on a node of three that also dates the log's records."""
-    runtime = replace(site.runtime, clock=lambda: site.now + 365 * DAY)
-    tools = replace((await site.target()).resources, runtime=runtime)
-    if whose == "worker":
-        return tools
-    return replace(
-        tools,
-        refcas=RefCasService(site.log, site.blobs, runtime),
-        node_times_ms=lambda: [runtime.now_ms(), site.runtime.now_ms(), site.runtime.now_ms()],
-    )
-
-
-async def run_rounds(site, tools):
-    for _ in range(4):
-        site.now += 100
-        await site.refcas.archive()
-        await Compactor(tools).poll()
-        await site.runtime.tasks.wait()
 
 
 @pytest.mark.parametrize("whose", ["worker", "node"])
