@@ -4,7 +4,7 @@ Ref-CAS names repositories for two reasons:
 
 - They are *busy*, which means that they are gaining packs. The compactor starts the merges that are due.
 - Their *scheduled job* has come due, in a schedule that the catalog keeps. The compactor then checks all that
-  can be due: merges, expiry, a collection, accelerators, LFS erasure, the sweep and the purge. It ends by
+  can be due: merges, expiry, a collection, accelerators, LFS erasure, the sweep and destruction. It ends by
   scheduling the next such job.
 
 Each job is a task, and takes a slot of some pool. A job that finds no free slot is not queued. What is due
@@ -270,17 +270,17 @@ class Compactor:
         due_times_ms = [await self._start_merges(opened)]
 
         due_times_ms.append(await expiry.expire_repository(repository, now_ms))
-        await self._purge_if_due(repository, now_ms)
+        await self._destroy_if_due(repository, now_ms)
         header = repository.state.header
-        if header.purged:
+        if header.destroyed:
             await catalog.forget_deleted(self._resources.refcas, catalog.DeletedEntry.of(header))
         elif header.deleted_ms:  # It may yet be put back, so it is left as it is.
-            return plan.purge_due_ms(repository.state)
+            return plan.destroy_due_ms(repository.state)
 
         # To list blobs is costly, so whatever needs that is done less often.
         listing_due_ms = opened.blobs_listed_ms + limits.sweep_listing_seconds * 1000
         is_listing_due = listing_due_ms <= now_ms
-        if not header.purged:
+        if not header.destroyed:
             due_times_ms.append(await expiry.expire(repository, now_ms))
             if is_listing_due:
                 opened.oldest_orphan_use_ms = await lfs.oldest_use_ms(repository)
@@ -293,19 +293,19 @@ class Compactor:
             await sweep.sweep_unlisted(repository, limits.sweep_grace_seconds)
             for unlisted_ms in repository.state.unlisted.values():
                 due_times_ms.append(unlisted_ms + limits.sweep_grace_seconds * 1000)
-        if header.purged or is_listing_due:
+        if header.destroyed or is_listing_due:
             listing_due_ms = await sweep.sweep_by_listing(repository, limits.sweep_grace_seconds)
             opened.blobs_listed_ms = now_ms
         return min(*due_times_ms, listing_due_ms)
 
-    async def _purge_if_due(self, repository: MaintainedRepository, now_ms: int) -> None:
+    async def _destroy_if_due(self, repository: MaintainedRepository, now_ms: int) -> None:
         """Turn a deleted repository into a tombstone once its retention ends. The sweep then empties it."""
         state = repository.state
         # With no log, this job is the one that a push scheduled before it failed to create the repository.
-        if not state.version or plan.purge_due_ms(state) <= now_ms:
+        if not state.version or plan.destroy_due_ms(state) <= now_ms:
             # It is fenced if the repository has been put back meanwhile.
-            purge = pb.Transaction(purge=pb.Empty())
-            await repository.change(purge, settings_version=state.header.settings_version)
+            destroy = pb.Transaction(destroy=pb.Empty())
+            await repository.change(destroy, settings_version=state.header.settings_version)
 
     # The jobs that read the whole repository
 

@@ -271,9 +271,9 @@ def lfs_due_ms(state: State, oldest_use_ms: float, limits: Limits) -> float:
     return oldest_use_ms + seconds * 1000
 
 
-def purge_due_ms(state: State) -> float:
+def destroy_due_ms(state: State) -> float:
     """Return when a deleted repository's retention ends, after which it cannot be put back."""
     header = state.header
-    if not header.deleted_ms or header.purged:
+    if not header.deleted_ms or header.destroyed:
         return NEVER
     return header.deleted_ms + state.retain_seconds * 1000

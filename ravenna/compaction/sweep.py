@@ -9,7 +9,7 @@ versions and epochs:
   in its own epoch. To be rid of an upload that seems abandoned, the sweep raises the epoch first.
 - Either goes only after the version that shows this has been archived. So the blob store alone is always a
   whole, slightly older copy of the repository.
-- Short of a purge, a key of a shape that the sweep does not know is never deleted.
+- Until a repository is destroyed, a key of a shape that the sweep does not know is never deleted.
 
 Grace times only spare running readers a retry. Accelerators are named and swept like packs.
 """
@@ -38,7 +38,7 @@ from ravenna.runtime import in_batches
 _PACK_KEY = re.compile(r".*/(?P<name>\d+-[0-9a-f]+)(?:\.pack)?")  # That of accelerators has no suffix.
 _RESPONSE_KEY = re.compile(r".*/(?P<epoch>\d+)-[0-9a-f]+(?:\.[0-9a-f]+)?")
 _NAMES_PER_TRANSACTION = 10_000
-_KEPT_UNTIL_PURGE = (LEASES, LFS, LFS_RECORDS, LFS_ORPHANS, CHECKSUMS)
+_KEPT_UNTIL_DESTROYED = (LEASES, LFS, LFS_RECORDS, LFS_ORPHANS, CHECKSUMS)
 
 
 class Strays(NamedTuple):
@@ -75,7 +75,7 @@ async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: floa
     """Delete all that it takes a listing of the blob store to find, and return when more will be due, in ms.
 
     That is uploads which were never listed, old parts of the log's archive, cached responses, and what is
-    left of a purged repository.
+    left of a destroyed repository.
     """
     runtime = repository.runtime
     abandoned_after_ms = repository.limits.collection.abandoned_upload_seconds * 1000
@@ -83,7 +83,7 @@ async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: floa
     # These are read before the log is archived, so that the archive is at least as new as they are.
     header = repository.state.header
     history_version = repository.state.history_version
-    archived = await repository.resources.refcas.archive_log(repository.id, checkpoint=header.purged)
+    archived = await repository.resources.refcas.archive_log(repository.id, checkpoint=header.destroyed)
 
     keys: list[str] = []
     later_due_ms: list[float] = [blob.modified_ms + abandoned_after_ms for blob in pending]
@@ -95,8 +95,8 @@ async def sweep_by_listing(repository: MaintainedRepository, grace_seconds: floa
             keys.append(blob.key)
 
     keys += await _obsolete_archive_keys(repository, history_version, archived)
-    if header.purged:
-        keys += [blob.key for blob in await _list(repository, *_KEPT_UNTIL_PURGE)]
+    if header.destroyed:
+        keys += [blob.key for blob in await _list(repository, *_KEPT_UNTIL_DESTROYED)]
     async for blob in repository.resources.blobs.list(_prefix(repository, RESPONSES)):
         due_ms = _response_due_ms(blob, repository.state, repository.limits)
         if due_ms <= runtime.now_ms():

@@ -61,7 +61,7 @@ class Export:
         if not repository_id:
             repository_id = await self._find_id(name)
         state = await self._read_state(repository_id)
-        if state.header.name != name or state.header.purged:
+        if state.header.name != name or state.header.destroyed:
             raise NotFound(f"the blob store holds no repository {name} with the id {repository_id}")
 
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ class Export:
 
             # Erased LFS objects were passed over, which is right only if the exported version needs none.
             later = await self._read_state(repository_id)
-            if later.header.purged:
+            if later.header.destroyed:
                 raise NotFound(f"repository {name} was erased meanwhile")
             if later.may_have_lost_lfs_objects(state.version):
                 raise Unavailable(f"LFS objects of {name} were erased meanwhile; try again")
@@ -115,7 +115,7 @@ class Export:
                 damage.append(str(error))
                 return
             header = state.header
-            if header.name != name or header.purged:
+            if header.name != name or header.destroyed:
                 return
             if header.deleted_ms:
                 deleted.append(repository_id)

@@ -205,7 +205,7 @@ class _Restorer:
         checkpoint_bytes = await Archive(repository_id, self._blobs, self._runtime).add_checkpoint(state)
         archive_mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=checkpoint_bytes)
         await adoption.set_head(log, repository_id, state.version, wrap(archive_mark))
-        if header.deleted_ms and not header.purged:  # It can still be undeleted.
+        if header.deleted_ms and not header.destroyed:  # It can still be undeleted.
             _, value = catalog.entry("", repository_id)
             await adoption.set_key(log, catalog.DeletedEntry.of(header).key, value)
         if state.queues.by_branch:  # So that a replica comes to run its merge queues.

@@ -20,7 +20,7 @@ _NAME = re.compile(f"{_NAME_PART}/{_NAME_PART}")
 class DeletedEntry(NamedTuple):
     """The catalog's entry for a deleted repository, by which it can be found and undeleted.
 
-    It is only a hint: it is removed soon after a purge or an undeletion, and not in the same step.
+    It is only a hint: it is removed soon after a destruction or an undeletion, and not in the same step.
     """
 
     name: str

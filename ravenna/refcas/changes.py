@@ -56,13 +56,13 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             accelerators = transaction.accelerate
             if pack_epoch(accelerators.name) != header.epoch or not _all_active(state, accelerators.packs):
                 return "a pack is no longer active"
-        case "undelete" if header.purged:
+        case "undelete" if header.destroyed:
             return "it is past its retention, and has been erased"
         case "undelete" if not header.deleted_ms:
             return "it is not deleted"
-        # A log that was never started may be purged too: its id may have uploads whose push never came.
-        case "purge" if header.purged or (state.version and not header.deleted_ms):
-            return "the repository is not waiting to be purged"
+        # A log that was never started may be destroyed too: its id may have uploads whose push never came.
+        case "destroy" if header.destroyed or (state.version and not header.deleted_ms):
+            return "the repository is not waiting to be destroyed"
     return None
 
 

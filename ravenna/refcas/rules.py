@@ -159,7 +159,7 @@ class _RecordBuilder:
         header = self._state.header
         change = commit.transactions[0].WhichOneof("change") if commit.transactions else None
         never_created = not self._state.version and change != "create"
-        if (header.deleted_ms or never_created) and change not in ("purge", "undelete"):
+        if (header.deleted_ms or never_created) and change not in ("destroy", "undelete"):
             return pb.Outcome.DELETED, "the repository has been deleted"
         # The objects that the sender found present may since have been condemned. That matters even to a
         # Commit that brings no pack.

@@ -275,7 +275,7 @@ class State:
             self.header.next_garbage_ms = record.time_ms
 
     def _apply_change(self, commit: pb.Commit, version: int, time_ms: int) -> list[bytes]:
-        """Apply a Commit of one change. Returns the names of the refs that it dropped, as a purge does.
+        """Apply a Commit of one change. Returns the names of the refs that it dropped, as "destroy" does.
 
         Setting `settings_version` fences the writes in flight, whose senders then check them again.
         """
@@ -329,13 +329,13 @@ class State:
             case "lift_ban":
                 remove_ban(header, transaction.lift_ban)
                 header.settings_version = version
-            case "purge":
-                return self._purge(version, time_ms)
+            case "destroy":
+                return self._destroy(version, time_ms)
             case _:
                 self._apply_compaction_step(transaction, [pack.name for pack in commit.packs], time_ms)
         return []
 
-    def _purge(self, version: int, time_ms: int) -> list[bytes]:
+    def _destroy(self, version: int, time_ms: int) -> list[bytes]:
         """Drop all refs and packs for good, and return the names of the refs."""
         dropped = list(self.refs.names)
         self.refs = Refs()
@@ -348,7 +348,7 @@ class State:
             header.ClearField(field_name)
         if not header.deleted_ms:
             header.deleted_ms = max(time_ms, 1)
-        header.purged = True
+        header.destroyed = True
         header.epoch += 1
         header.horizon_version = version
         return dropped

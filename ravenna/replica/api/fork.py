@@ -211,10 +211,10 @@ class Fork:
         try:
             await for_each(pointers, copy, _COPIES_AT_ONCE)
         finally:
-            # A purge explains a failed copy. And with no failure, it may have cut the listing short.
+            # A destruction explains a failed copy. With no failure, it may have cut the listing short.
             await self._source.refresh()
             header = self._source.state.header
-            if header.purged:
+            if header.destroyed:
                 raise NotFound(f"repository {header.name} has been deleted")
         if self._source.state.may_have_lost_lfs_objects(forked_version):
             raise Aborted(f"LFS objects of {header.name} were erased during the fork; try again")

@@ -184,7 +184,7 @@ class RepositoriesService:
     async def list_deleted_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:
-        """List a page of the deleted repositories that have not been purged yet."""
+        """List a page of the deleted repositories that have not been destroyed yet."""
         size = page_size(request, self._limits)
         rows = await catalog.list_deleted(self._refcas, request.prefix, request.page_token, size + 1)
         return api.ListRepositoriesResponse(

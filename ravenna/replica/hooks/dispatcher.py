@@ -151,7 +151,7 @@ class HookDispatcher:
             known.sender = Sender(lease, self._resources)
             await self._keep_lease(lease, asyncio.create_task(known.sender.run()))
             if known.sender.found_deleted:
-                await self._remove_if_purged(known.hook)
+                await self._remove_if_destroyed(known.hook)
                 known.deleted_at_version = version
         finally:
             with suppress(RavennaError, TimeoutError):
@@ -171,10 +171,10 @@ class HookDispatcher:
             sending.cancel()
             await asyncio.wait([sending])
 
-    async def _remove_if_purged(self, hook: pb.Hook) -> None:
+    async def _remove_if_destroyed(self, hook: pb.Hook) -> None:
         """Erase the hook of a deleted repository, once that can no longer be put back."""
         repository = Follower(hook.repository_id, self._resources.refcas)
         await repository.refresh()
-        if repository.state.header.purged:
+        if repository.state.header.destroyed:
             await self._store.remove(hook)
             log.info("erased a hook", extra={"hook": hook.id, "repository_id": hook.repository_id})

@@ -212,13 +212,13 @@ def test_a_repository_that_is_put_back_under_another_name_counts_as_renamed(serv
 
 
 @pytest.mark.long
-def test_old_names_outlast_a_purge_a_restore_and_a_move(start_server, cluster):
+def test_old_names_outlast_a_destruction_a_restore_and_a_move(start_server, cluster):
     server = start_server(compactors=1)
-    for name in "a/renamed", "a/purged", "a/reused":
+    for name in "a/renamed", "a/destroyed", "a/reused":
         fill(server, name)
     server.client.rename_repository("a/renamed", "a/new")
-    server.client.set_retention("a/purged", 0)
-    server.client.delete_repository("a/purged")
+    server.client.set_retention("a/destroyed", 0)
+    server.client.delete_repository("a/destroyed")
     until(lambda: not list(server.client.list_repositories(deleted=True)))
     server.client.delete_repository("a/reused")
     fill(server, "a/reused")
@@ -235,7 +235,7 @@ def test_old_names_outlast_a_purge_a_restore_and_a_move(start_server, cluster):
     [node] = cluster.add()
 
     assert "was renamed to a/new" in push_refusal(node, "a/renamed")
-    assert "was deleted" in push_refusal(node, "a/purged")
+    assert "was deleted" in push_refusal(node, "a/destroyed")
     assert opens(node, "a/reused", token)
     node.client.delete_repository("a/reused")
     fill(node, "a/reused")

@@ -198,10 +198,10 @@ async def test_a_fast_clock_ends_no_retention_and_expires_no_branch(site, whose)
 
 
 @pytest.mark.parametrize("whose", ["worker", "node"])
-async def test_a_fast_clock_purges_no_deleted_repository(site, whose):
+async def test_a_fast_clock_destroys_no_deleted_repository(site, whose):
     await site.change(delete=pb.Delete())
     await run_rounds(site, await fast_tools(site, whose))
-    assert not (await site.refcas.load(site.id)).header.purged
+    assert not (await site.refcas.load(site.id)).header.destroyed
     assert len(site.stored_packs()) == 1
 
 

@@ -248,7 +248,7 @@ async def test_a_fork_does_not_get_an_orphan_that_is_waiting_to_go(site):
     assert (await download(site), await download(site, await fork(site))) == (CONTENT, None)
 
 
-async def test_a_purge_takes_the_records_too(site):
+async def test_a_destruction_takes_the_records_too(site):
     await site.change(delete=pb.Delete())
     await garbage.let_a_compactor_run(site, 8 * DAY)
     assert not [key for key in site.blobs.blobs if "/lfs" in key]

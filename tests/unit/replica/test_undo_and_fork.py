@@ -18,7 +18,7 @@ from tests.support.site import CALLER, NAME
 FORK = "test/fork"
 
 
-async def test_a_purge_and_an_undeletion_exclude_each_other(tmp_path):
+async def test_a_destruction_and_an_undeletion_exclude_each_other(tmp_path):
     site = await start(tmp_path)
     delete, undelete = api.DeleteRepositoryRequest(name=NAME), api.UndeleteRepositoryRequest(name=NAME)
     await site.api.delete_repository(CALLER, delete)
