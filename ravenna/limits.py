@@ -305,6 +305,9 @@ class LandingLimits:
 
     # The commits in one landing. A landing with more is refused.
     series_commits_max: int = 1000
+    # The commits or landings that one revert names. More are refused. The revert of a landing of any size is
+    # one commit, whose message lists this many of the landing's commits.
+    reverted_commits_max: int = 64
     # The conflicting paths that a refusal names. Further ones are left out.
     conflicts_max: int = 1000
     # The first of those paths, for which a refusal also gives the details.

@@ -108,6 +108,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Changes/Commit": Permission.WRITE,
     "/ravenna.v1.Changes/Land": Permission.WRITE,
     "/ravenna.v1.Changes/Merge": Permission.WRITE,
+    "/ravenna.v1.Changes/Revert": Permission.WRITE,
     "/ravenna.v1.Changes/UpdateRefs": Permission.WRITE,
     "/ravenna.v1.Changes/Undo": Permission.WRITE,
     "/ravenna.v1.Checks/SetStatus": Permission.REPORT,

@@ -1,4 +1,4 @@
-"""The commands that land stored commits, and that merge."""
+"""The commands that land stored commits, that merge, and that revert."""
 
 from collections.abc import Sequence
 
@@ -119,4 +119,73 @@ def merge(
     )
 
 
-COMMANDS = [land, merge]
+@click.command()
+@name_argument
+@click.argument("commits", metavar="COMMIT...", type=api_text, nargs=-1)
+@branch_option
+@click.option("--landing", is_flag=True, help="Revert the whole landing that brought each COMMIT.")
+@click.option(
+    "--version",
+    "versions",
+    type=click.IntRange(1, 2**63),
+    multiple=True,
+    metavar="VERSION",
+    help="Revert the landing that made this version. Repeatable.",
+)
+@click.option(
+    "--mainline", type=click.IntRange(1, 2**31), metavar="N", help="For a merge: the parent to go back to."
+)
+# It has no -m, which in `git revert` is the mainline.
+@click.option(
+    "--message",
+    type=api_text,
+    multiple=True,
+    help="In place of git's subject. Repeat it for more paragraphs.",
+)
+@click.option("--dry-run", is_flag=True, help="Only print the outcome that it would have.")
+@no_wait_option
+@key_option
+@push_option
+@client_command
+def revert(
+    client: Client,
+    name: str,
+    commits: Sequence[str],
+    branch: str,
+    landing: bool,
+    versions: Sequence[int],
+    mainline: int | None,
+    message: Sequence[str],
+    dry_run: bool,
+    no_wait: bool,
+    key: str,
+    options: Sequence[str],
+) -> Result:
+    """Undo commits of a branch with new commits, and print where the branch then is.
+
+    They land through the branch's queue, all or none, so later work stays and its rules hold.
+    """
+
+    def call(on_progress: OnEntry) -> CommitResult:
+        result = client.revert(
+            name,
+            branch,
+            commits,
+            landing=landing,
+            versions=versions,
+            mainline=mainline or 0,
+            message="\n\n".join(message),
+            dry_run=dry_run,
+            idempotency_key=key,
+            push_options=options,
+            wait=not no_wait,
+            on_progress=on_progress,
+        )
+        if result.outcome == "unchanged" and not dry_run:
+            click.echo("unchanged: the branch no longer has that change, so nothing was reverted", err=True)
+        return result
+
+    return commit_result(call, dry_run)
+
+
+COMMANDS = [land, merge, revert]

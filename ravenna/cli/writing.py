@@ -43,6 +43,8 @@ key_option = click.option(
 )
 no_wait_option = click.option(
     "--no-wait",
+    "--nowait",
+    "no_wait",
     is_flag=True,
     help="If the branch requires checks, only join its queue, and print the entry's id.",
 )

@@ -1,4 +1,4 @@
-"""The client's calls that land stored commits, and that merge."""
+"""The client's calls that land stored commits, that merge, and that revert."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ from ravenna.proto.spelling import to_api_text
 
 
 class LandMethods(WriteMethods):
-    """The part of `Client` that brings the commits of one branch into another."""
+    """The part of `Client` that brings the commits of one branch into another, or takes some back."""
 
     def land(
         self,
@@ -59,6 +59,43 @@ class LandMethods(WriteMethods):
                 return result
             result.source_deleted = True
         return result
+
+    def revert(
+        self,
+        name: str,
+        branch: Name,
+        commits: Name | Iterable[Name] = (),
+        *,
+        landing: bool = False,
+        versions: Iterable[int] = (),
+        mainline: int = 0,
+        message: str = "",
+        dry_run: bool = False,
+        idempotency_key: str = "",
+        push_options: str | Iterable[str] = (),
+        wait: bool = True,
+        on_progress: OnEntry = None,
+    ) -> api.CommitResult:
+        """Land new commits that undo these commits of the branch, all or none. Raises `Conflict`.
+
+        With `landing`, each commit stands for the whole landing that brought it. `versions` name landings
+        too. A merge needs `mainline`, the parent whose side is kept. If all of it has been reverted already,
+        the outcome is "unchanged".
+        """
+        request = api.RevertRequest(
+            name=name,
+            branch=to_api_text(branch),
+            commits=all_to_api_text(commits),
+            landing=landing,
+            versions=versions,
+            mainline=mainline,
+            message=message,
+            dry_run=dry_run,
+            idempotency_key=idempotency_key,
+            push_options=all_to_api_text(push_options),
+            nowait=True,
+        )
+        return self._call_and_wait("Changes/Revert", request, wait, on_progress)
 
     def merge(
         self,

@@ -72,7 +72,14 @@ class Replacement(_message.Message):
     def __init__(self, old: _Optional[bytes] = ..., old_text: _Optional[str] = ..., new: _Optional[bytes] = ..., new_text: _Optional[str] = ...) -> None: ...
 
 class CommitResult(_message.Message):
-    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id", "conflict_details", "dry_run", "source_commit", "source_deleted")
+    __slots__ = ("version", "commit", "outcome", "conflicts", "entry_id", "conflict_details", "dry_run", "source_commit", "source_deleted", "targets")
+    class Target(_message.Message):
+        __slots__ = ("before", "after")
+        BEFORE_FIELD_NUMBER: _ClassVar[int]
+        AFTER_FIELD_NUMBER: _ClassVar[int]
+        before: str
+        after: str
+        def __init__(self, before: _Optional[str] = ..., after: _Optional[str] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +89,7 @@ class CommitResult(_message.Message):
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     SOURCE_COMMIT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_DELETED_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
     version: int
     commit: str
     outcome: str
@@ -91,7 +99,8 @@ class CommitResult(_message.Message):
     dry_run: bool
     source_commit: str
     source_deleted: bool
-    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[_conflicts_pb2.FileConflict, _Mapping]]] = ..., dry_run: _Optional[bool] = ..., source_commit: _Optional[str] = ..., source_deleted: _Optional[bool] = ...) -> None: ...
+    targets: _containers.RepeatedCompositeFieldContainer[CommitResult.Target]
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., outcome: _Optional[str] = ..., conflicts: _Optional[_Iterable[str]] = ..., entry_id: _Optional[int] = ..., conflict_details: _Optional[_Iterable[_Union[_conflicts_pb2.FileConflict, _Mapping]]] = ..., dry_run: _Optional[bool] = ..., source_commit: _Optional[str] = ..., source_deleted: _Optional[bool] = ..., targets: _Optional[_Iterable[_Union[CommitResult.Target, _Mapping]]] = ...) -> None: ...
 
 class LandRequest(_message.Message):
     __slots__ = ("name", "branch", "revision", "idempotency_key", "push_options", "nowait", "dry_run", "squash", "message", "delete_source")
@@ -138,6 +147,32 @@ class MergeRequest(_message.Message):
     idempotency_key: str
     push_options: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., source: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., expected: _Optional[str] = ..., message: _Optional[str] = ..., author: _Optional[_Union[_contents_pb2.Person, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RevertRequest(_message.Message):
+    __slots__ = ("name", "branch", "commits", "landing", "versions", "mainline", "message", "idempotency_key", "push_options", "nowait", "dry_run")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    LANDING_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAINLINE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    NOWAIT_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    branch: str
+    commits: _containers.RepeatedScalarFieldContainer[str]
+    landing: bool
+    versions: _containers.RepeatedScalarFieldContainer[int]
+    mainline: int
+    message: str
+    idempotency_key: str
+    push_options: _containers.RepeatedScalarFieldContainer[str]
+    nowait: bool
+    dry_run: bool
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., commits: _Optional[_Iterable[str]] = ..., landing: _Optional[bool] = ..., versions: _Optional[_Iterable[int]] = ..., mainline: _Optional[int] = ..., message: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ..., nowait: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
 class UpdateRefsRequest(_message.Message):
     __slots__ = ("name", "updates", "idempotency_key", "push_options")

@@ -502,18 +502,41 @@ class Queue(_message.Message):
     def __init__(self, branch: _Optional[bytes] = ..., serial: _Optional[int] = ..., paused: _Optional[bool] = ..., resumed_ms: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[QueueEntry, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., passed: _Optional[int] = ..., failed: _Optional[int] = ...) -> None: ...
 
 class QueueEntry(_message.Message):
-    __slots__ = ("id", "head", "origin", "only_own_changes", "squash_message")
+    __slots__ = ("id", "head", "origin", "only_own_changes", "squash_message", "revert")
     ID_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ONLY_OWN_CHANGES_FIELD_NUMBER: _ClassVar[int]
     SQUASH_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    REVERT_FIELD_NUMBER: _ClassVar[int]
     id: int
     head: bytes
     origin: Origin
     only_own_changes: bool
     squash_message: bytes
-    def __init__(self, id: _Optional[int] = ..., head: _Optional[bytes] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., only_own_changes: _Optional[bool] = ..., squash_message: _Optional[bytes] = ...) -> None: ...
+    revert: Revert
+    def __init__(self, id: _Optional[int] = ..., head: _Optional[bytes] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., only_own_changes: _Optional[bool] = ..., squash_message: _Optional[bytes] = ..., revert: _Optional[_Union[Revert, _Mapping]] = ...) -> None: ...
+
+class Revert(_message.Message):
+    __slots__ = ("targets", "message", "checked_tip", "only_once")
+    class Target(_message.Message):
+        __slots__ = ("before", "after", "is_landing")
+        BEFORE_FIELD_NUMBER: _ClassVar[int]
+        AFTER_FIELD_NUMBER: _ClassVar[int]
+        IS_LANDING_FIELD_NUMBER: _ClassVar[int]
+        before: bytes
+        after: bytes
+        is_landing: bool
+        def __init__(self, before: _Optional[bytes] = ..., after: _Optional[bytes] = ..., is_landing: _Optional[bool] = ...) -> None: ...
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_TIP_FIELD_NUMBER: _ClassVar[int]
+    ONLY_ONCE_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedCompositeFieldContainer[Revert.Target]
+    message: bytes
+    checked_tip: bytes
+    only_once: bool
+    def __init__(self, targets: _Optional[_Iterable[_Union[Revert.Target, _Mapping]]] = ..., message: _Optional[bytes] = ..., checked_tip: _Optional[bytes] = ..., only_once: _Optional[bool] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("entry_id", "onto", "commit", "ending")

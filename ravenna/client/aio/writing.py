@@ -109,14 +109,19 @@ class AsyncWriteMethods:
         return await self._transport.call("Changes/Undo", request, api.UpdatedRefs)
 
     async def _call_and_wait(
-        self, method: str, request: api.CommitRequest | api.LandRequest, wait: bool, on_progress: OnEntry
+        self,
+        method: str,
+        request: api.CommitRequest | api.LandRequest | api.RevertRequest,
+        wait: bool,
+        on_progress: OnEntry,
     ) -> api.CommitResult:
         result = await self._transport.call(method, request, api.CommitResult)
         # The option is that of `git push -o nowait`.
         if result.outcome == "queued" and wait and "nowait" not in request.push_options:
-            source_commit = result.source_commit
-            result = await wait_for_entry(self._transport, request.name, result.entry_id, on_progress)
-            result.source_commit = source_commit
+            queued = result
+            result = await wait_for_entry(self._transport, request.name, queued.entry_id, on_progress)
+            result.source_commit = queued.source_commit
+            result.targets.extend(queued.targets)
         if result.outcome == "conflict":
             raise Conflict(result.conflicts, result.conflict_details)
         return result

@@ -24,6 +24,7 @@ The way of one landing, in reading order:
 - `picks`: those that the branch has taken as cherry-picks are left out.
 - `tree_merge`: its trees are merged in process, or else by C git through `git_runner` and `merge_output`.
 - `squash`: if it asks for that, its commits become one.
+- `reverting/`: if it is a revert, its commits are made here instead.
 - `lfs_files`: the objects of its LFS pointers must be stored.
 - `result`: its outcome is reported. For a conflict, `conflicts/` adds the details, outside of the queue.
 

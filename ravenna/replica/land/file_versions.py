@@ -78,6 +78,14 @@ class FileVersions:
             return False
         return edit.shows_in(lines)
 
+    async def has_any_added_line(self, change: ChangedFile, version: TreeEntry | None) -> bool:
+        """Tell whether the version has at least one of the distinctive lines that the change adds."""
+        edit = await self._line_edit(change)
+        lines = await self._lines(version)
+        if not edit or lines is None:
+            return False
+        return not edit.added.isdisjoint(lines)
+
     async def lacks(self, change: ChangedFile, version: TreeEntry | None) -> bool:
         """Tell whether the version has no line of the change, be it reverted or rewritten."""
         edit = await self._line_edit(change)

@@ -148,6 +148,24 @@ class GitRunner:
             finished = await self._run(["merge-base", "--all", tip.hex(), head.hex()], directory)
         return {bytes.fromhex(line) for line in finished.output.decode().split()}
 
+    async def is_ancestor(self, commit: bytes, tip: bytes) -> bool:
+        """Tell whether a commit is the tip, or is in its history under its own oid."""
+        return commit == tip or commit in await self.merge_bases(tip, commit)
+
+    async def commits_between(self, old: bytes, new: bytes, count_max: int) -> list[bytes]:
+        """Return the newest commits that `new` has in its history and `old` lacks, children first."""
+        return await self._rev_list(["--date-order", f"--max-count={count_max}", new.hex(), f"^{old.hex()}"])
+
+    async def commits_mentioning(self, oids: Iterable[bytes], tip: bytes, since: bytes) -> list[bytes]:
+        """Return the newest commits after `since` whose messages have any of these oids, children first."""
+        patterns = [f"--grep={oid.hex()}" for oid in oids]
+        options = [
+            "--date-order",
+            f"--max-count={self._limits.landing.series_commits_max}",
+            "--fixed-strings",
+        ]
+        return await self._rev_list([*options, *patterns, tip.hex(), f"^{since.hex()}"])
+
     async def is_same_patch(self, on_branch: bytes, original: bytes) -> bool:
         """Tell whether `git rebase` would take a commit of the branch for a cherry-pick of the original."""
         pair = f"{on_branch.hex()}...{original.hex()}"
@@ -202,6 +220,11 @@ class GitRunner:
         # Each rename is three fields: its status, the old path and the new path.
         fields = finished.output.split(b"\0")[:-1]
         return dict(zip(fields[1::3], fields[2::3], strict=False))
+
+    async def _rev_list(self, arguments: Sequence[str]) -> list[bytes]:
+        async with self._object_directory() as directory:
+            finished = await self._run(["rev-list", *arguments], directory)
+        return [bytes.fromhex(line) for line in finished.output.decode().split()]
 
     async def _add_temporary_commit(self, tree: bytes, parents: Sequence[bytes]) -> bytes:
         return await self._objects.add(COMMIT, compose(tree, parents, _NOBODY, _NOBODY, b""))

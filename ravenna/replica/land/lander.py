@@ -23,6 +23,7 @@ from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.pending_commit import EditedTree, PendingCommit, ReplayChanges
 from ravenna.replica.land.rebase import Rebaser
 from ravenna.replica.land.result import CONFLICT, Conflict, LandingResult, Refused
+from ravenna.replica.land.reverting.targets import PendingRevert
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency
 from ravenna.replica.write.checked import CheckedPack
@@ -32,6 +33,9 @@ from ravenna.runtime import Runtime
 
 # A pack is full at this share of what can be checked in memory, which leaves room for its last landing.
 _FULL_SHARE = 0.75
+
+# What can land: the oid of the last of some commits, or commits that are yet to be made.
+Landable = bytes | PendingCommit | PendingRevert
 
 
 class LandingResources(NamedTuple):
@@ -52,7 +56,7 @@ class LandingResources(NamedTuple):
 class Landing(NamedTuple):
     """A request to put something on a branch."""
 
-    head: bytes | PendingCommit  # the oid of the last commit to land, or a commit that is yet to be made
+    head: Landable
     pushed: CheckedPack | None  # objects that came with it, which are checked and not stored
     provenance: Provenance
     repository_name: str  # as the caller gave it, since the caller's rights were checked for that name
@@ -103,7 +107,7 @@ class Lander:
         return error
 
     async def land(
-        self, tip: bytes, head: bytes | PendingCommit, origin: pb.Origin, squash_message: bytes = b""
+        self, tip: bytes, head: Landable, origin: pb.Origin, squash_message: bytes = b""
     ) -> LandingResult:
         """Find where a landing takes a branch that is at `tip`. Call it inside `result_of`."""
         self._tip = tip
@@ -111,6 +115,8 @@ class Lander:
         rebaser = Rebaser(self._mainline, self.objects, git, self.lfs_files(origin), self._limits)
         if isinstance(head, PendingCommit):
             return await rebaser.land_pending_commit(tip, head, self.committer(origin))
+        if isinstance(head, PendingRevert):
+            return await rebaser.land_revert(tip, head, self.committer(origin))
         if SQUASH in origin.push_options:
             if KEEP_IDS in origin.push_options:
                 raise InvalidArgument("a landing cannot both squash its commits and keep their ids")

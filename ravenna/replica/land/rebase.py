@@ -38,8 +38,8 @@ from ravenna.replica.land.picks import PickFinder
 from ravenna.replica.land.result import (
     FAST_FORWARD,
     MERGED,
+    ON_REVERTED_WORK,
     REBASED,
-    REVERTED,
     SQUASHED,
     UNCHANGED,
     Conflict,
@@ -47,6 +47,8 @@ from ravenna.replica.land.result import (
     LandingResult,
     short_oid,
 )
+from ravenna.replica.land.reverting.reverter import Reverter
+from ravenna.replica.land.reverting.targets import PendingRevert
 from ravenna.replica.land.reverts import own_reverted_changes
 from ravenna.replica.land.series import FalseClaim, Series, SeriesFinder
 from ravenna.replica.land.squash import parents_first, squashed_text
@@ -151,6 +153,18 @@ class Rebaser:
             await self._check_base_not_reverted(tip, pending)
         return await make_commit(self._objects, tip, pending, committer, self._lfs_files, self._merge_trees)
 
+    async def land_revert(self, tip: bytes, pending: PendingRevert, committer: Person) -> LandingResult:
+        """Make the commits that undo some of the branch's changes, on top of the tip."""
+        reverter = Reverter(
+            mainline=self._mainline,
+            objects=self._objects,
+            git=self._git,
+            merge_trees=self._merge_trees,
+            lfs_files=self._lfs_files,
+            limits=self._limits,
+        )
+        return await reverter.revert(tip, pending, committer)
+
     async def _check_is_commit(self, head: bytes) -> None:
         object_type = await self._objects.object_type(head)
         if not object_type:
@@ -175,7 +189,7 @@ class Rebaser:
         )
         if reverted:
             paths = sorted({join(change.path) for _, change in reverted})
-            raise Conflict.of([ConflictingFile(path, REVERTED) for path in paths])
+            raise Conflict.of([ConflictingFile(path, ON_REVERTED_WORK) for path in paths])
 
     async def _fast_forward(self, old_tree: bytes, head: bytes) -> LandingResult:
         try:

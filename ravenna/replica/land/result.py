@@ -17,6 +17,7 @@ FAST_FORWARD = "fast_forward"  # The commits descend from the tip.
 REBASED = "rebased"  # The branch has new commits that make the same changes.
 MERGED = "merged"  # A merge commit joins the commits to the branch.
 SQUASHED = "squashed"  # The branch has one new commit that makes all of their changes.
+REVERTED = "reverted"  # The branch has new commits that undo some of its earlier ones.
 UNCHANGED = "unchanged"  # The branch has all of the change already.
 CONFLICT = "conflict"  # Nothing has landed.
 REPEATED = "repeated"  # An earlier request had the same idempotency key.
@@ -28,7 +29,7 @@ CANCELLED = "cancelled"  # It was taken out of the merge queue.
 # Some kinds of conflict. The others are git's words, such as "modify/delete".
 CONTENT = "content"
 BINARY = "binary"  # The file is not merged by lines, for its content or its attributes.
-REVERTED = "reverted"  # The change was made on its author's own work, which the branch has reverted.
+ON_REVERTED_WORK = "reverted"  # The change was made on its author's own work, which has been reverted.
 
 _PUSH_DETAILS_MAX = 5  # files whose details a push shows
 _HOW_LANDED = {
@@ -37,6 +38,7 @@ _HOW_LANDED = {
     FAST_FORWARD: "fast-forward",
     REBASED: "rebased",
     MERGED: "merged",
+    REVERTED: "revert",
 }
 
 

@@ -78,6 +78,7 @@ API = {
     "Contents/Grep": (READ, {"name": "NAME", "pattern": "base"}),
     "Changes/Commit": (MANAGE, {"name": "NAME", "message": "m", "allowEmpty": True}),
     "Changes/Land": (MANAGE, {"name": "NAME", "revision": "main"}),
+    "Changes/Revert": (MANAGE, {"name": "NAME", "commits": ["main"], "dry_run": True}),
     "Changes/Merge": (MANAGE, {"name": "NAME", "source": "main"}),
     "Changes/UpdateRefs": (MANAGE, {"name": "NAME", "updates": [{"ref": "refs/tags/t", "new": "main"}]}),
     "Changes/Undo": (MANAGE, {"name": "NAME", "ref": "main", "toVersion": 2}),

@@ -11,7 +11,7 @@ from tests.support.server import bearer, new_name
 NEW = "2026-07-28"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 META = {VERSION_KEY: NEW, "io.modelcontextprotocol/clientCapabilities": {}}
-WRITERS = {"edit", "land", "merge"}
+WRITERS = {"edit", "land", "merge", "revert"}
 
 
 def post(server, body, headers=None):

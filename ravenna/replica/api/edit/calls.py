@@ -32,6 +32,7 @@ from ravenna.replica.write import idempotency
 from ravenna.replica.write.request import Provenance, WriteRequest, origin_of
 
 T = TypeVar("T")
+_LandingRequest = api.CommitRequest | api.LandRequest | api.RevertRequest
 
 
 class LostRace(Aborted):
@@ -79,7 +80,7 @@ class ChangeCalls:
     def _writer(
         self,
         caller: Caller,
-        request: api.CommitRequest | api.LandRequest | api.MergeRequest | api.UpdateRefsRequest,
+        request: _LandingRequest | api.MergeRequest | api.UpdateRefsRequest,
         key_scope: bytes,
         digest: bytes,
     ) -> Writer:
@@ -133,7 +134,7 @@ class ChangeCalls:
         return result.outcomes[0].version
 
     async def _final_result(
-        self, caller: Caller, request: api.CommitRequest | api.LandRequest, result: LandingResult
+        self, caller: Caller, request: _LandingRequest, result: LandingResult
     ) -> api.CommitResult:
         """Describe a result. If the change has joined a merge queue, first wait for it to leave that."""
         if result.outcome != QUEUED or request.nowait or NOWAIT.decode() in request.push_options:

@@ -1,4 +1,4 @@
-"""The Changes service of the public API: commit, land, merge, update refs and undo, all with no clone.
+"""The Changes service of the public API: commit, land, merge, revert, update refs and undo, with no clone.
 
 Each call works out its ref updates from a snapshot, and hands them to the write pipeline, as a push does. A
 landing goes there by way of its branch's queue.
@@ -36,9 +36,9 @@ from ravenna.proto.spelling import to_text
 from ravenna.refcas.archive import Archive
 from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.calls import Writer
-from ravenna.replica.api.edit.landing import LandCall
 from ravenna.replica.api.edit.merging import MergeCall
 from ravenna.replica.api.edit.recorded import record
+from ravenna.replica.api.edit.reverting import RevertCall
 from ravenna.replica.api.edit.staging import stage_edits
 from ravenna.replica.api.edit.tree_edits import Edit, parse_edits, parsing_weight
 from ravenna.replica.graph.snapshot import Snapshot
@@ -63,7 +63,7 @@ class _ParsedCommit(NamedTuple):
     message: bytes
 
 
-class ChangesService(LandCall, MergeCall):
+class ChangesService(RevertCall, MergeCall):
     """Implements the Changes service of `changes.proto`, with one method for each call."""
 
     # Commit

@@ -16,7 +16,9 @@ from ravenna.replica.write.authorize import check_names, denied_to
 from ravenna.units import size_text
 
 
-def message_of(request: api.CommitRequest | api.LandRequest | api.MergeRequest, limits: Limits) -> bytes:
+def message_of(
+    request: api.CommitRequest | api.LandRequest | api.MergeRequest | api.RevertRequest, limits: Limits
+) -> bytes:
     """Return the commit's message, ending in a newline. Raises if it is blank, too long or holds a NUL."""
     message = request.message.encode()
     if not message.strip() or b"\0" in message:

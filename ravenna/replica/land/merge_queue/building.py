@@ -13,6 +13,7 @@ from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.lander import Lander
 from ravenna.replica.land.pending_commit import EditedTree, PendingCommit, recorded_changes_of
 from ravenna.replica.land.result import REFUSED, LandingResult
+from ravenna.replica.land.reverting.targets import PendingRevert
 
 _CONFLICT_BYTES_MAX = 4096  # of the paths that one build records
 
@@ -53,6 +54,8 @@ def refused_build(entry_id: int, onto: bytes, error: RavennaError) -> pb.Build:
 
 async def apply_entry(entry: pb.QueueEntry, onto: bytes, lander: Lander) -> LandingResult:
     """Land an entry on the commit `onto`, in memory. Call it inside `Lander.result_of`."""
+    if entry.HasField("revert"):
+        return await lander.land(onto, PendingRevert.from_record(entry.revert), entry.origin)
     if entry.only_own_changes:
         return await lander.land(onto, await _own_changes_of(entry.head, lander), entry.origin)
     return await lander.land(onto, entry.head, entry.origin, entry.squash_message)

@@ -18,6 +18,7 @@ from ravenna.replica.land.mainline import Mainline
 from ravenna.replica.land.merge_queue.writing import commit_writes
 from ravenna.replica.land.pending_commit import PendingCommit, make_commit
 from ravenna.replica.land.result import QUEUED, UNCHANGED, LandingResult
+from ravenna.replica.land.reverting.targets import PendingRevert
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.request import Provenance, QueueWrite
 from ravenna.units import size_text
@@ -123,6 +124,13 @@ class JoiningBatch:
                 return LandingResult(UNCHANGED, self._tip)
             return self._join(made.commit, landing, only_own_changes=bool(self._tip))
 
+        if isinstance(head, PendingRevert):
+            trial = await self._lander.land(self._tip, head, origin)
+            if trial.outcome == UNCHANGED:
+                return trial
+            # The entry's ref keeps these commits, and so the targets, from being collected.
+            return self._join(trial.commit, landing, only_own_changes=False)
+
         if head not in self._queued_ids and head not in self._writes:
             objects = self._lander.objects
             if landing.pushed:
@@ -144,7 +152,8 @@ class JoiningBatch:
             _check_lands_alike(self._writes[head].change.join, landing)
         else:
             provenance = landing.provenance
-            self._check_room(provenance.origin, landing.squash_message)
+            revert = landing.head.to_record() if isinstance(landing.head, PendingRevert) else None
+            self._check_room(provenance.origin, revert.message if revert else landing.squash_message)
             origin = copy_message(provenance.origin)
             origin.refs_max = 0  # The queue's refs are the server's, and count against no token.
             entry = pb.QueueEntry(
@@ -152,6 +161,7 @@ class JoiningBatch:
                 origin=origin,
                 only_own_changes=only_own_changes,
                 squash_message=landing.squash_message,
+                revert=revert,
             )
             self._writes[head] = QueueWrite(
                 change=pb.QueueChange(branch=self._branch, join=entry),
@@ -160,7 +170,7 @@ class JoiningBatch:
             )
         return LandingResult(QUEUED, head)
 
-    def _check_room(self, origin: pb.Origin, squash_message: bytes) -> None:
+    def _check_room(self, origin: pb.Origin, message: bytes) -> None:
         limits = self._limits.queue
         if len(self._queued_ids) + len(self._writes) >= limits.queue_entries_max:
             raise Unavailable(
@@ -169,7 +179,7 @@ class JoiningBatch:
         if sum(map(len, origin.push_options)) > limits.entry_options_bytes_max:
             limit = size_text(limits.entry_options_bytes_max)
             raise LimitExceeded(f"the push options are over the limit of {limit} for a merge queue")
-        if len(squash_message) > limits.entry_message_bytes_max:
+        if len(message) > limits.entry_message_bytes_max:
             limit = size_text(limits.entry_message_bytes_max)
             raise LimitExceeded(f"the message is over the limit of {limit} for a merge queue")
 

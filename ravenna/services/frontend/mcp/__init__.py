@@ -10,7 +10,7 @@ The tools:
     browsing     list_repositories, list_branches, list_files, search
     reading      read_file
     reviewing    log, blame, diff, overlaps
-    writing      edit, land, landing_status, merge
+    writing      edit, land, landing_status, merge, revert
     changes      the changes to files that `edit` and `merge` take
     safeguards   refuses a change that would damage a file unawares. Pure.
     outcomes     describes a commit, a conflict or an entry of a merge queue. Pure.

@@ -1,4 +1,4 @@
-"""The tools that commit, land and merge, and the one that asks after a landing in a merge queue."""
+"""The tools that commit, land, merge and revert, and the one that asks after a landing in a merge queue."""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -13,6 +13,7 @@ from ravenna.proto.changes_pb2 import (
     LandRequest,
     MergeRequest,
     RefUpdate,
+    RevertRequest,
     UpdateRefsRequest,
 )
 from ravenna.proto.checks_pb2 import EntryRequest, QueueEntry
@@ -48,6 +49,11 @@ _QUEUE_SIDES = Sides(
     theirs="your change",
     advice="If it is on a branch of yours, settle the conflict with merge and land again. If not, read these "
     "files again and redo it.",
+)
+_REVERT_SIDES = Sides(
+    ours="the branch",
+    theirs="the lines as they were before what you revert",
+    advice="Later work has changed those lines. Read these files, and take the change out with edit.",
 )
 _MERGE_SIDES = Sides(
     ours="your branch",
@@ -167,6 +173,43 @@ async def _delete_branch(api: Api, landed: LandRequest, commit: str) -> bool:
     except RavennaError:  # The landing stands.
         return False
     return True
+
+
+class Revert(Arguments):
+    """The arguments of `revert`."""
+
+    repository: Repository
+    commits: Annotated[list[str], Meta(min_length=1, description="The ids of the commits, in any order.")]
+    branch: Annotated[str, Meta(description="The branch that has them. Empty: the default branch.")] = ""
+    landing: Annotated[bool, Meta(description="Revert the whole landing that brought each commit.")] = False
+    mainline: Annotated[
+        int, Meta(ge=0, le=2**31, description="For a merge: the parent to go back to, mostly 1.")
+    ] = 0
+    message: Annotated[str, Meta(description="Why it is reverted. Empty: git's message.")] = ""
+    dry_run: Annotated[bool, Meta(description="Say what would happen, and change nothing.")] = False
+    wait_seconds: _WaitSeconds = _WAIT_SECONDS
+    idempotency_key: _IdempotencyKey = ""
+
+
+async def revert(api: Api, arguments: Revert) -> Json:
+    """Undo commits that have landed, with new commits, as `git revert` does. Later work stays.
+
+    It is all or nothing, and lands as land does. The outcome "unchanged" means that the branch no longer has
+    the change. To put a change back, revert its revert.
+    """
+    request = RevertRequest(
+        name=arguments.repository,
+        branch=arguments.branch,
+        commits=arguments.commits,
+        landing=arguments.landing,
+        mainline=arguments.mainline,
+        message=arguments.message,
+        dry_run=arguments.dry_run,
+        idempotency_key=arguments.idempotency_key,
+        nowait=True,
+    )
+    result = await api.call("Changes/Revert", request)
+    return await _describe(api, request.name, result, _REVERT_SIDES, arguments.wait_seconds)
 
 
 class LandingStatus(Arguments):
@@ -321,4 +364,10 @@ async def _follow(api: Api, request: EntryRequest, wait_seconds: int) -> QueueEn
     return latest
 
 
-TOOLS = [Tool(edit, writes=True), Tool(land, writes=True), Tool(landing_status), Tool(merge, writes=True)]
+TOOLS = [
+    Tool(edit, writes=True),
+    Tool(land, writes=True),
+    Tool(landing_status),
+    Tool(merge, writes=True),
+    Tool(revert, writes=True),
+]
