@@ -763,6 +763,8 @@ class CompactorLimits:
 
     # How long after the first upload for a new repository the sweep looks whether it was ever created.
     abandoned_creation_seconds: float = 86400.0
+    # How long a purge searches other repositories for its object. It then says that the search was cut short.
+    copies_search_seconds: float = 90.0
     # How long a lease on a job lasts unless it is renewed. After that another compactor may take the job.
     lease_seconds: float = 6.0
     # A compactor's silence toward its node. After that it is killed, and is replaced or its call fails.

@@ -85,6 +85,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Repositories/SetVisibility": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetQuota": Permission.MANAGE,
     "/ravenna.v1.Repositories/AcceptObjects": Permission.MANAGE,
+    "/ravenna.v1.Repositories/LiftBan": Permission.MANAGE,
     "/ravenna.v1.Repositories/SetRefRule": Permission.MANAGE,
     "/ravenna.v1.Repositories/DeleteRepository": Permission.DELETE,
     "/ravenna.v1.Repositories/SetTtl": Permission.EXTEND,

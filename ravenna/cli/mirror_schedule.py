@@ -137,6 +137,11 @@ def rsync_round(
             failure = (
                 f"{done.unreadable} path(s) are unreadable upstream, and were not updated; see --exclude"
             )
+        elif done.banned:
+            failure = (
+                f"{done.banned} file(s) have been purged here, and were not updated; "
+                "see --exclude, or `ravenna repo lift-ban`"
+            )
         return Result(asdict(done), "\n".join(lines), failure)
 
     return run_round

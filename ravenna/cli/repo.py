@@ -71,11 +71,13 @@ def show(client: Client, name: str) -> Result:
     """Show a repository's settings and size."""
     repository = client.get_repository(name)
     fields = _fields(client, repository)
+    bans = [f"{'LFS ' if ban.lfs else ''}{ban.oid} by {ban.actor} at {ban.time}" for ban in repository.bans]
     shown = {
         **fields,
         "expire_time": repository.expire_time or "never",
         "rules": "; ".join(rules_text(repository)) or "none",
         "accepted_objects": " ".join(repository.accepted_objects) or "none",
+        "bans": "; ".join(bans) or "none",
     }
     return Result(fields, "\n".join(f"{key:<19}{value}" for key, value in shown.items()))
 
@@ -170,6 +172,18 @@ def accept_objects(client: Client, name: str, oids: tuple[str, ...], withdraw: b
     changed = client.accept_objects(name, oids, withdraw=withdraw)
     text = f"{name} accepts {len(changed.accepted_objects)} object(s) in spite of their flaws."
     return Result(_fields(client, changed), text)
+
+
+@repo.command()
+@name_argument
+@click.argument("oid", metavar="ID", type=api_text)
+@client_command
+def lift_ban(client: Client, name: str, oid: str) -> Result:
+    """Let pushes and syncs bring a purged object again.
+
+    It restores nothing, and forks keep their own bans. `ravenna repo show` lists the banned ids.
+    """
+    return Result(_fields(client, client.lift_ban(name, oid)), f"{oid} is no longer banned in {name}.")
 
 
 @repo.command()

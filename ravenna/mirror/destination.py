@@ -85,6 +85,9 @@ class Destination:
         self._transport = Transport(url, token, _TIMEOUT_SECONDS)
         self._repository_id = ""  # empty until the repository has been found or created
         self._is_token_checked = False
+        # The ids of the purged objects, as of the last `get`.
+        self.banned_oids: set[bytes] = set()
+        self.banned_lfs_oids: set[str] = set()
 
     def close(self) -> None:
         """Close the connections to the server."""
@@ -106,6 +109,8 @@ class Destination:
                 f"the name {self.name} has passed to another repository; to sync that one, start again"
             )
         self._repository_id = found.id
+        self.banned_oids = {bytes.fromhex(ban.oid) for ban in found.bans if not ban.lfs}
+        self.banned_lfs_oids = {ban.oid for ban in found.bans if ban.lfs}
         return found
 
     def find(self) -> Repository | None:

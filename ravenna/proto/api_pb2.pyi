@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Repository(_message.Message):
-    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "expire_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "accepted_objects", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
+    __slots__ = ("name", "id", "object_format", "default_branch", "version", "refs", "packs", "bytes", "gc_epoch", "create_time", "expire_time", "retain_seconds", "public", "bytes_max", "pushes_per_second", "refs_max", "rules", "accepted_objects", "bans", "outsider", "name_reused", "oldest_version", "horizon_version", "oldest_watch_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class Repository(_message.Message):
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    BANS_FIELD_NUMBER: _ClassVar[int]
     OUTSIDER_FIELD_NUMBER: _ClassVar[int]
     NAME_REUSED_FIELD_NUMBER: _ClassVar[int]
     OLDEST_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -49,12 +50,13 @@ class Repository(_message.Message):
     refs_max: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
     accepted_objects: _containers.RepeatedScalarFieldContainer[str]
+    bans: _containers.RepeatedCompositeFieldContainer[Ban]
     outsider: bool
     name_reused: bool
     oldest_version: int
     horizon_version: int
     oldest_watch_version: int
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., object_format: _Optional[str] = ..., default_branch: _Optional[str] = ..., version: _Optional[int] = ..., refs: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., gc_epoch: _Optional[int] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., retain_seconds: _Optional[int] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., accepted_objects: _Optional[_Iterable[str]] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., outsider: _Optional[bool] = ..., name_reused: _Optional[bool] = ..., oldest_version: _Optional[int] = ..., horizon_version: _Optional[int] = ..., oldest_watch_version: _Optional[int] = ...) -> None: ...
 
 class RefRule(_message.Message):
     __slots__ = ("pattern", "protected", "expire_seconds", "land_only", "matching_refs", "examples", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
@@ -191,6 +193,26 @@ class SetTtlRequest(_message.Message):
     name: str
     ttl_seconds: int
     def __init__(self, name: _Optional[str] = ..., ttl_seconds: _Optional[int] = ...) -> None: ...
+
+class Ban(_message.Message):
+    __slots__ = ("oid", "lfs", "actor", "time")
+    OID_FIELD_NUMBER: _ClassVar[int]
+    LFS_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    oid: str
+    lfs: bool
+    actor: str
+    time: str
+    def __init__(self, oid: _Optional[str] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
+
+class LiftBanRequest(_message.Message):
+    __slots__ = ("name", "oid")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    oid: str
+    def __init__(self, name: _Optional[str] = ..., oid: _Optional[str] = ...) -> None: ...
 
 class AcceptObjectsRequest(_message.Message):
     __slots__ = ("name", "oids", "withdraw")

@@ -1,7 +1,7 @@
 """Bans: the ids of the objects that a purge has taken from a repository, and that no write may bring back.
 
-Ref-CAS never reads an object, so it only keeps the list, in the header. Replicas enforce it. A ban fences the
-writes in flight, as a change of settings does, so every write after the ban's version was checked against it.
+Ref-CAS never reads an object, so it only keeps the list, in the header; `replica/write/banned.py` applies it.
+A ban fences the writes in flight, as a change of settings does, so every later write was checked against it.
 A purge therefore bans first, then looks whether a ref reaches the object at that version or a later one, and
 lifts the ban if one does.
 
@@ -36,6 +36,15 @@ def banned_git_oids(header: pb.Header) -> frozenset[bytes]:
 def banned_lfs_oids(header: pb.Header) -> frozenset[str]:
     """Return the ids of the banned LFS objects, in hex, as a pointer has them."""
     return frozenset(found.oid.hex() for found in header.bans if found.lfs)
+
+
+def ban_reason(name: str, oid: str, lfs: bool) -> str:
+    """Tell the user why the repository `name` refuses an object, and what to do about it."""
+    what = "LFS object" if lfs else "object"
+    return (
+        f"{what} {oid} has been purged from this repository, and is banned; take it out of the history, "
+        f"or have an admin run `ravenna repo lift-ban {name} {oid}`"
+    )
 
 
 def ban_problem(header: pb.Header, wanted: pb.Ban) -> str | None:

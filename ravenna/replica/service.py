@@ -108,7 +108,7 @@ class Replica:
         )
 
         # graph/
-        self.policy = VisibilityPolicy(refcas, git, runtime)
+        self.policy = VisibilityPolicy(refcas, blobs, git, runtime)
         self.files = FileReader(blobs, cache, git, self.buffered_bytes, runtime)
         self.snapshots = SnapshotLoader(self.registry, self.admission, self.policy, refcas, blobs, runtime)
 
@@ -116,6 +116,7 @@ class Replica:
         self.pipeline = Pipeline(
             self.registry,
             compiled_checker=compiled_checker,
+            ban_check=self.policy.ban_check,
             refcas=refcas,
             store=store,
             cache=cache,

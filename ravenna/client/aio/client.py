@@ -152,6 +152,11 @@ class AsyncClient(
         request = api.AcceptObjectsRequest(name=name, oids=oids, withdraw=withdraw)
         return await self._transport.call("Repositories/AcceptObjects", request, api.Repository)
 
+    async def lift_ban(self, name: str, oid: str) -> api.Repository:
+        """Let writes bring a purged Git or LFS object again."""
+        request = api.LiftBanRequest(name=name, oid=oid)
+        return await self._transport.call("Repositories/LiftBan", request, api.Repository)
+
     async def set_visibility(self, name: str, *, public: bool) -> api.Repository:
         """Let anyone read a repository with no token, or stop that."""
         request = api.SetVisibilityRequest(name=name, public=public)

@@ -55,7 +55,9 @@ def copy_from_upstream(
     some object is still lacking. None stands for the one that the local repository obeys already.
     """
     job = local.job
-    blobs = {pointer: blob for blob, pointer in pointers.items()}
+    # A banned object is not even fetched. The server refuses its pointer, and so the refs that need it.
+    banned = job.destination.banned_lfs_oids
+    blobs = {pointer: blob for blob, pointer in pointers.items() if pointer.oid not in banned}
     wanted = list(job.destination.lacking_lfs(list(blobs)))
     if not wanted:
         return Copied(0, {})

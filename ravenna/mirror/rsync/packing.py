@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import partial
 
 from ravenna.errors import FailedPrecondition
@@ -23,7 +23,8 @@ _SEND_BYTES = MIB // 2
 class PackBuilder:
     """A pack with no object twice. A file that is not small stays on disk until `chunks` reads it."""
 
-    def __init__(self, format: ObjectFormat) -> None:
+    def __init__(self, format: ObjectFormat, banned_oids: Set[bytes] = frozenset()) -> None:
+        self._banned_oids = banned_oids
         self.format = format
         self.object_types: dict[bytes, int] = {}  # by oid, of all that has been added
         self.held_bytes = 0  # of the content that is in memory
@@ -40,19 +41,19 @@ class PackBuilder:
         return oid
 
     def add_file(self, path: bytes, size_bytes: int, stored_oid: bytes | None) -> bytes:
-        """Add a file as a blob, and return its oid. If that is `stored_oid`, the server has it already."""
+        """Add a file as a blob, and return its oid. It is left out if that is `stored_oid`, or is banned."""
         with open(path, "rb", buffering=0) as file:
             if size_bytes <= _SMALL_FILE_BYTES_MAX:
                 data = file.readall()
                 oid = self.format.oid(BLOB, data)
-                if oid != stored_oid:
+                if oid != stored_oid and oid not in self._banned_oids:
                     self.add(BLOB, data, oid)
                 return oid
             hasher = self.format.object_hasher(BLOB, size_bytes)
             while chunk := file.read(MIB):
                 hasher.update(chunk)
         oid = hasher.digest()
-        if oid != stored_oid and oid not in self.object_types:
+        if oid != stored_oid and oid not in self.object_types and oid not in self._banned_oids:
             self.object_types[oid] = BLOB
             self._files.append((path, size_bytes))
         return oid

@@ -5,7 +5,7 @@ The upstream may be far larger than this machine's disk, and readers must never 
 1. List the upstream into the inventory, and compare that with the served version's manifests.
 2. Fetch the changed files in batches. Each batch is *staged*, which means pushed under a ref that nothing
    serves, and is then deleted locally. An interrupted sync does not fetch those files again.
-3. Keep from the served version whatever the upstream may not read.
+3. Keep from the served version whatever the upstream may not read, or has replaced by a banned file.
 4. Build the trees and manifests, and move main to the new version in one atomic push.
 """
 
@@ -74,6 +74,7 @@ class Outcome:
     unreadable: int = (
         0  # files and directories that the upstream may not read, but for rsync's temporary ones
     )
+    banned: int = 0  # files whose content has been purged from the repository
     notes: list[str] = field(default_factory=list)
 
 
@@ -116,6 +117,7 @@ class _Round:
         self._is_as_listed = True  # Every file has arrived, with the size and time that were listed.
         self._first_fault: RavennaError | None = None  # of the fetches that left a file out
         self._unreadable_directories: frozenset[bytes] = frozenset()
+        self._banned_files: dict[bytes, bytes] = {}  # their oids, by path
 
     def run(self) -> Outcome:
         versions = self._versions
@@ -226,12 +228,20 @@ class _Round:
         paths = [file.path for file in batch]
         unreadable_files, fault = self._upstream.fetch(paths, target, bases if bases.exists() else None)
 
-        pack = PackBuilder(self._versions.format)
+        banned_oids = self._job.destination.banned_oids
+        banned_count = 0
+        pack = PackBuilder(self._versions.format, banned_oids)
         root = bytes(target / self._upstream.path)
         arrived: list[LocatedRecord] = []
         for file in batch:
             located = _add_if_arrived(pack, root, file)
-            if located:
+            if located and located[1].oid in banned_oids:
+                # Like an unreadable file, it stays as it is served, and each round tries it again.
+                self._inventory.drop(file.path, is_unreadable=True)
+                self._banned_files[file.path] = located[1].oid
+                self._is_as_listed = False
+                banned_count += 1
+            elif located:
                 arrived.append(located)
                 _, record = located
                 if (record.size_bytes, record.modified_seconds) != (file.size_bytes, file.modified_seconds):
@@ -241,7 +251,7 @@ class _Round:
                 self._is_as_listed = False
                 self._first_fault = self._first_fault or fault
 
-        has_vanished_files = len(arrived) + len(unreadable_files) < len(batch)
+        has_vanished_files = len(arrived) + len(unreadable_files) + banned_count < len(batch)
         if fault and not has_vanished_files:  # Nothing explains it, so any file may be damaged.
             raise fault
         if arrived:
@@ -289,7 +299,12 @@ class _Round:
         for path in islice(self._inventory.dropped(unreadable=False), _PATHS_NAMED_MAX):
             outcome.notes.append(f"'{show(path, 1000)}' vanished upstream, and is left out")
 
-        paths = chain(sorted(self._unreadable_directories), self._inventory.dropped(unreadable=True))
+        outcome.banned = len(self._banned_files)
+        for path, oid in islice(self._banned_files.items(), _PATHS_NAMED_MAX):
+            outcome.notes.append(f"'{show(path, 1000)}' is the banned object {oid.hex()}, and is not updated")
+
+        files = (path for path in self._inventory.dropped(unreadable=True) if path not in self._banned_files)
+        paths = chain(sorted(self._unreadable_directories), files)
         for number, path in enumerate(paths):
             if not messages.is_temporary(path):
                 outcome.unreadable += 1

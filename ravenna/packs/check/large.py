@@ -40,7 +40,7 @@ class CheckedFile(NamedTuple):
 
     summary: PackSummary
     description: bytes  # a serialised `pb.Pack`
-    has_bases: bool  # whether the check relied on stored objects
+    bases: list[bytes]  # the stored objects on which the check relied
     large_blobs: list[bytes]  # whose block checksums are worth making now
     lfs_oids: set[str] | None  # that its pointers name, if those were looked for
 
@@ -97,7 +97,7 @@ def check_file(
     return CheckedFile(
         summary=_summarize(checker, outside, commands, limits),
         description=description.SerializeToString(),
-        has_bases=bool(checker.base_ranks),
+        bases=list(checker.base_ranks),
         large_blobs=_large_whole_blobs(unpacker, limits.checksums.checksums_on_push_bytes_min),
         lfs_oids=lfs_oids if finds_pointers else None,
     )

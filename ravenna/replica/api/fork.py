@@ -8,6 +8,7 @@ cache while they are copied. The fork's log is created last, when all that it li
 no one can see the fork.
 """
 
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
+from ravenna.refcas.bans import banned_git_oids, banned_lfs_oids
 from ravenna.refcas.interface import RefCas, until_definite
 from ravenna.refcas.names import NameStatus
 from ravenna.refcas.state import Ref, State
@@ -89,13 +91,17 @@ class Fork:
         await schedule_sweep_of_creation(self.id, self._refcas, self._runtime)
         async with AsyncExitStack() as pins:
             version = await self._pin_one_version(pins)
+            self._check_holds_nothing_banned(version)
             scratch = await pins.enter_async_context(self._cache.scratch_directory())
             packs = await self._choose_packs(version, scratch)
             self.total = len(packs) + len(version.lfs_objects)
             await for_each(packs, self._copy_pack, _COPIES_AT_ONCE)
         await self._copy_lfs_objects(version.lfs_objects, version.state.version)
         await self._copy_checksums(version.reached)
-        return await self._create_log(version.state)
+        # A purge that has begun meanwhile cannot find this fork among the holders of its object.
+        await self._source.refresh()
+        self._check_holds_nothing_banned(version)
+        return await self._create_log(version.state, self._source.state.header.bans)
 
     # Choosing what to copy
 
@@ -155,7 +161,21 @@ class Fork:
                 named.update(mention.lfs_oid for mention in mentions if mention.is_pointer)
                 needed.update(mention.lfs_oid for mention in mentions if mention.blob_oid in reached_files)
         # An object that no file names is not deleted work: the repository may be another's LFS store.
-        return [pointer for oid, pointer in stored.items() if oid in needed or oid not in named]
+        left_out = (named | banned_lfs_oids(self._source.state.header)) - needed
+        return [pointer for oid, pointer in stored.items() if oid not in left_out]
+
+    def _check_holds_nothing_banned(self, version: _SourceVersion) -> None:
+        """Raise `Aborted` if the fork would hold an object that its source has banned by now."""
+        header = self._source.state.header
+        if not header.bans:
+            return
+        held = {oid.hex() for oid in version.reached.among(banned_git_oids(header))}
+        held |= banned_lfs_oids(header).intersection(pointer.oid for pointer in version.lfs_objects)
+        if held:
+            raise Aborted(
+                f"the fork would hold {min(held)}, which is being purged from {header.name}; try again once "
+                f"that has ended, or have an admin run `ravenna repo lift-ban {header.name} {min(held)}`"
+            )
 
     async def _choose_packs(self, version: _SourceVersion, scratch: Path) -> list[NewPack]:
         """Return the fork's packs: the source's own where all of one is reached, and else rewritten ones."""
@@ -239,7 +259,7 @@ class Fork:
 
     # Creating the repository
 
-    async def _create_log(self, state: State) -> pb.Outcome:
+    async def _create_log(self, state: State, bans: Iterable[pb.Ban]) -> pb.Outcome:
         """Create the fork with its packs and refs, in one atomic step."""
         runtime = self._runtime
         header = state.header
@@ -251,6 +271,7 @@ class Fork:
             own_objects_only=True,
             ttl_seconds=self._ttl_seconds,
             accepted_objects=header.settings.accepted_objects,  # Git may send any of the history again.
+            bans=[pb.Ban(oid=ban.oid, lfs=ban.lfs, actor=ban.actor, time_ms=ban.time_ms) for ban in bans],
         )
         creation = pb.Commit(
             id=bytes.fromhex(runtime.new_id()),

@@ -33,7 +33,7 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.pages import page_size
 from ravenna.proto.spelling import to_text
-from ravenna.refcas import catalog, names
+from ravenna.refcas import bans, catalog, names
 from ravenna.refcas.catalog import check_name
 from ravenna.refcas.follower import Follower
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
@@ -154,6 +154,8 @@ class RepositoriesService:
         repository = await self._registry.get(caller, request.name)
         described = _describe(repository.state)
         described.outsider = not caller.covers_repository(repository.state.header)
+        if described.outsider:  # With the id of a short secret, one could test guesses at it.
+            described.ClearField("bans")
         return described
 
     async def list_repositories(
@@ -261,6 +263,17 @@ class RepositoriesService:
             settings.accept_objects(new, request, state, self._limits)
 
         return await self._configure(caller, request.name, edit)
+
+    async def lift_ban(self, caller: Caller, request: api.LiftBanRequest) -> api.Repository:
+        """Let writes bring a purged object again."""
+
+        def lift(state: State) -> pb.Transaction:
+            for ban in state.header.bans:
+                if ban.oid.hex() == request.oid.lower():
+                    return bans.lift_ban(ban.oid, ban.lfs)
+            raise NotFound(f"'{show(request.oid.encode())}' is not the full id of a banned object")
+
+        return _describe(await self._change(caller, request.name, lift))
 
     async def set_ref_rule(self, caller: Caller, request: api.SetRefRuleRequest) -> api.Repository:
         """Add, change or lift the rules for some patterns of refs: protection, expiry and land-only."""
@@ -433,6 +446,10 @@ def _describe(state: State) -> api.Repository:
         oldest_version=state.oldest_version,
         rules=[settings.describe_rule(rule, state.refs) for rule in header.settings.rules],
         accepted_objects=[oid.hex() for oid in header.settings.accepted_objects],
+        bans=[
+            api.Ban(oid=ban.oid.hex(), lfs=ban.lfs, actor=ban.actor, time=time_text(ban.time_ms))
+            for ban in header.bans
+        ],
         horizon_version=state.history_version,  # The API's horizon is that of the history, not of the tips.
         oldest_watch_version=max(state.history_version, header.restored_version),
     )

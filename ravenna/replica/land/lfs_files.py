@@ -14,6 +14,7 @@ from ravenna.git import attributes, lfs
 from ravenna.git.lfs import ALLOW_MISSING_LFS, POINTER_BYTES, Pointer, parse_pointer
 from ravenna.git.trees import Path, TreeEntry, join
 from ravenna.packs.lfs.objects import LfsObjects
+from ravenna.refcas.bans import ban_reason, banned_lfs_oids
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files
@@ -53,6 +54,10 @@ class LfsFiles:
         paths = await self._new_pointers(old_tree, new_tree, changes)
         if not paths or await self._is_stored_elsewhere(new_tree):
             return
+        header = self._repository.state.header
+        banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in paths)
+        if banned:  # The advice below, to upload it, would not work.
+            raise Refused(ban_reason(header.name, min(banned), lfs=True))
         missing = []
 
         async def look_up(pointer: Pointer) -> None:
@@ -78,6 +83,10 @@ class LfsFiles:
                 "the commit writes an LFS file, and .lfsconfig names another server for those; "
                 "upload the file there, and commit its pointer"
             )
+        header = self._repository.state.header
+        banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in contents)
+        if banned:  # The write would be refused too, but only once the content had been stored.
+            raise Refused(ban_reason(header.name, min(banned), lfs=True))
         await self._check_quota(sum(pointer.size_bytes for pointer in contents))
 
         async def store_one(pointer: Pointer) -> None:

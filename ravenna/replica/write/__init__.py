@@ -19,6 +19,7 @@ other modules each help one stage:
     connect   ancestry.py     proves that a protected ref moves by a fast-forward
               flaws.py        refuses flawed objects that the admin has not accepted
               nesting.py      bounds the depth of directories over many pushes
+              banned.py       refuses the objects that have been purged
               forward.py      copies needed objects out of the packs that a collection has condemned
               erased_lfs.py   refuses pointers to LFS objects that have been erased
     commit    batch.py        joins writes into one pack and one Commit

@@ -158,7 +158,8 @@ class Checker:
         return CheckedPack(
             result.summary,
             file=stored.on_disk(stem, description) if description.objects else None,
-            scope=scope if result.has_bases else None,
+            bases=result.bases,
+            scope=scope if result.bases else None,
             large_blobs=result.large_blobs,
             lfs_oids=result.lfs_oids,
         )

@@ -24,7 +24,7 @@ class CheckedPack(Struct, frozen=True):
     objects: Mapping[bytes, RankedObject] = {}  # those in memory, by oid, each with its content and its rank
     entries: Mapping[bytes, bytes] = {}  # their encoded entries, which are valid at any offset of any pack
     file: NewPack | None = None
-    bases: Collection[bytes] = ()  # the stored objects on which those in memory are deltas
+    bases: Collection[bytes] = ()  # the stored objects on which some of its own came as deltas
     content_bytes: int = 0  # of `objects`
     entry_bytes: int = 0  # of `entries`
     # If the check, or a comparison, relied on what is stored: the `KnownObjects.scope` that names the

@@ -36,7 +36,7 @@ async def refuse_erased_lfs(
     pack: CheckedPack, repository_id: str, blobs: BlobStore, runtime: Runtime
 ) -> None:
     """Raise `InvalidArgument` if one of the pack's LFS pointers names an erased object."""
-    lfs_oids = _lfs_oids_in(pack)
+    lfs_oids = lfs_oids_in(pack)
     if not lfs_oids:
         return
     objects = LfsObjects(repository_id, blobs, runtime)
@@ -51,7 +51,7 @@ async def refuse_erased_lfs(
         raise _refusal(erased)
 
 
-def _lfs_oids_in(pack: CheckedPack) -> Collection[str]:
+def lfs_oids_in(pack: CheckedPack) -> Collection[str]:
     """The LFS objects that the pack's pointers name. For a pack in a file, the check stage has found them."""
     if pack.lfs_oids is not None:
         return pack.lfs_oids

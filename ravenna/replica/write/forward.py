@@ -25,6 +25,7 @@ async def copy_forward(
     oids: set[bytes],
     provenance: Provenance,
     *,
+    settings_version: int,
     committer: Committer,
     cache: PackCache,
     helpers: Helpers,
@@ -33,6 +34,7 @@ async def copy_forward(
     """List a pack of these objects and of what they reach in condemned packs, as far as those still exist.
 
     The caller then checks its write afresh, so it need not know whether the copy was fenced.
+    `settings_version` is the one that the write was checked against, so a ban since then fences the copy.
     """
     # Within one epoch, what is condemned stays listed for as long as any condemned pack does.
     epoch = repository.state.header.epoch
@@ -57,7 +59,7 @@ async def copy_forward(
             return None
         # With the idempotency key, the write that is still to come would be taken for a repeat of this.
         moves_no_ref = Transaction([], Provenance(provenance.origin))
-        return Write([moves_no_ref], pack_of_copies(copies), header.epoch, header.settings_version)
+        return Write([moves_no_ref], pack_of_copies(copies), header.epoch, settings_version)
 
     async with cache.scratch_directory() as scratch:
         write = await retry_if_repacked(repository, runtime, copy_objects)

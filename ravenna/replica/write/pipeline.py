@@ -18,7 +18,7 @@ copying condemned objects forward, or comparing pushed objects with stored ones.
 current state, and keeps the checked pack for as long as what its check relied on still holds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -35,11 +35,13 @@ from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PackStore
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.interface import RefCas
+from ravenna.replica.graph.bans import BanCheck
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.state.per_repository import PerRepository
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.authorize import Updates, apply_outcomes, authorize
+from ravenna.replica.write.banned import refuse_banned
 from ravenna.replica.write.batch import Write, transactions_of
 from ravenna.replica.write.check import Checker
 from ravenna.replica.write.checked import CheckedPack, no_pack
@@ -99,6 +101,7 @@ class Pipeline:
         registry: Registry,
         *,
         compiled_checker: Accept | None,
+        ban_check: Callable[[Repository], BanCheck],
         refcas: RefCas,
         store: PackStore,
         cache: PackCache,
@@ -109,6 +112,7 @@ class Pipeline:
         runtime: Runtime,
     ) -> None:
         self._registry = registry
+        self._ban_check = ban_check
         self._refcas = refcas
         self._store = store
         self._cache = cache
@@ -229,8 +233,10 @@ class Pipeline:
 
         has_erased_lfs = bool(repository.state.header.lfs_erased_version)
         checks_lfs_pointers = has_erased_lfs and not allows_missing_lfs(request)
-        if checks_lfs_pointers and checked and checked.file and checked.lfs_oids is None:
-            checked = None  # The repository's first erasure has come since the file was checked.
+        has_bans = bool(repository.state.header.bans)
+        finds_lfs_pointers = checks_lfs_pointers or has_bans
+        if finds_lfs_pointers and checked and checked.file and checked.lfs_oids is None:
+            checked = None  # The repository's first erasure or ban has come since the file was checked.
 
         # The check stage
         if not _needs_objects(request, updates):
@@ -240,7 +246,7 @@ class Pipeline:
             pack = checked
         elif isinstance(request.pack, Path):
             checked = await self._checker.check_file(
-                request.pack, request.commands, repository, finds_lfs_pointers=checks_lfs_pointers
+                request.pack, request.commands, repository, finds_lfs_pointers=finds_lfs_pointers
             )
             # That took long. Authorize again, since whatever the state now refuses needs no upload.
             return _TryAgain(checked)
@@ -253,6 +259,9 @@ class Pipeline:
             pack = checked
 
         # The connect stage
+        if has_bans:
+            ban_check = self._ban_check(repository)
+            await refuse_banned(pack, updates.allowed, repository, ban_check, self._runtime.threads)
         committer = self._committer_of(repository)
         try:
             connected = await connect(
@@ -263,6 +272,7 @@ class Pipeline:
                 repository,
                 condemned.oids,
                 request.provenance,
+                settings_version=settings_version,
                 committer=committer,
                 cache=self._cache,
                 helpers=self._helpers,

@@ -35,6 +35,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.refcas import names
+from ravenna.refcas.bans import ban_reason
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime
 from ravenna.services.frontend.connect import read_body
@@ -276,6 +277,7 @@ class LfsHandler:
 
     async def _upload_actions(self, batch: _Batch, pointer: Pointer) -> Json:
         """Say where to upload an object. No action tells the client that it is stored already."""
+        _check_not_banned(batch.repository, pointer.oid)  # before the claim, which would stop its erasure
         stored_bytes = await batch.objects.claim(pointer.oid)
         if stored_bytes is not None:
             _check_size(pointer, stored_bytes)
@@ -328,6 +330,7 @@ class LfsHandler:
             raise InvalidArgument("an upload needs a Content-Length, or ?size=BYTES")
         pointer = Pointer(oid, int(size))
         repository = await self._look_to_write(caller, name)
+        _check_not_banned(repository, oid)
         await self._check_room(caller, repository, pointer)
 
         # Taken before the upload, since a later count may have this object in it already.
@@ -339,7 +342,9 @@ class LfsHandler:
 
         # An upload is long, and succeeds only if the name still leads to the same repository.
         with suppress(NotFound):
-            if (await self._get_repository(caller, name)).id == repository.id:
+            afterwards = await self._get_repository(caller, name)
+            if afterwards.id == repository.id:
+                _check_not_banned(afterwards, oid)  # It is then not served, and is the purge's to erase.
                 await exchange.respond(200, [], b"")
                 return
         # The repository may have been swept already, and then only a new job would remove this object.
@@ -379,6 +384,11 @@ class LfsHandler:
             counting = self._runtime.tasks.spawn(count())
             self._usage.replace(key, counting, weight=0)
         return await asyncio.shield(counting)  # One caller's leaving must not cancel the others' count.
+
+
+def _check_not_banned(repository: Repository, oid: str) -> None:
+    if any(ban.lfs and ban.oid == oid for ban in repository.bans):
+        raise InvalidArgument(ban_reason(repository.name, oid, lfs=True))
 
 
 def _check_size(pointer: Pointer, stored_bytes: int) -> None:

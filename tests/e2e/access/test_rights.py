@@ -54,6 +54,7 @@ API = {
     "Repositories/RenameRepository": (MANAGE, {"name": "NAME", "newName": "NAME-new"}),
     "Repositories/SetDefaultBranch": (MANAGE, {"name": "NAME", "branch": "main"}),
     "Repositories/AcceptObjects": (MANAGE, {"name": "NAME", "oids": ["1" * 40]}),
+    "Repositories/LiftBan": ((*MANAGE[:-1], 404), {"name": "NAME", "oid": "1" * 40}),
     "Repositories/SetRetention": (MANAGE, {"name": "NAME", "retainSeconds": 1}),
     "Repositories/SetTtl": (MANAGE, {"name": "NAME", "ttlSeconds": 86400}),
     "Repositories/SetVisibility": (MANAGE, {"name": "NAME", "public": True}),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ravenna.errors import InvalidArgument, NotFound, show
 from ravenna.git.hashes import COMMIT, SHA1, TAG, TREE, TYPE_NAMES, describe
 from ravenna.git.revisions import Revision, parse_revision
+from ravenna.refcas.bans import ban_reason
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.peeling import peel
@@ -132,6 +133,10 @@ class Snapshot:
                 oid = await self._expand_oid(revision.hex)
             object_type = await self.type_if_readable(oid) if oid else 0
         if not object_type:
+            ban = await self.visibility.ban_that_hides(oid) if oid else None
+            if ban:
+                reason = ban_reason(self.repository.state.header.name, ban.oid.hex(), ban.lfs)
+                raise NotFound(f"revision '{show(revision.text)}' cannot be used: {reason}")
             raise _unknown_revision(revision)
         resolved = ResolvedRevision(oid, object_type)
         for suffix in revision.steps:
