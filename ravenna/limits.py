@@ -264,6 +264,8 @@ class ApiLimits:
     request_changes_max: int = 10_000
     # An idempotency key. A longer one is refused.
     idempotency_key_bytes_max: int = 256
+    # The keys that one repository remembers. A write with another is told when to try again.
+    idempotency_keys_max: int = 500_000
     # The search for a ref's last change. After that the undo fails.
     undo_seconds: float = 60.0
     # The forks that one replica runs at once. Others wait for a slot.

@@ -74,47 +74,35 @@ def protect(
     """
     if timeout == 0:
         raise click.UsageError("--timeout cannot be never, or a lost check would hold up the queue for ever")
-    required = None
-    if checks or unrequire:
-        required = _changed_checks(client.get_repository(name), pattern, checks, unrequire)
     # None leaves that part of the rule as it is.
     repository = client.set_ref_rule(
         name,
         pattern,
         protected=True,
         land_only=land_only or None,
-        required_checks=required,
+        add_checks=checks,
+        remove_checks=unrequire,
         check_timeout_seconds=timeout,
         check_retries=retries,
         candidates_max=candidates,
     )
+    if checks:
+        _note_other_checks(repository, pattern, checks)
     return _result(repository)
 
 
-def _changed_checks(
-    repository: Repository, pattern: str, added: Sequence[str], removed: Sequence[str]
-) -> list[str]:
-    """Return the checks that a pattern's rule requires, with some added and some removed."""
-    [text, *others] = refpatterns.split([pattern], Limits().access.ref_rules_max)
-    if others:  # Each may have other checks already.
-        raise click.UsageError("with --require or --unrequire, give one pattern at a time")
-    branches = to_text(
-        refpatterns.expansions(f"heads/{repository.default_branch}" if text == "HEAD" else text)[0]
-    )
-    earlier = [
-        check for rule in repository.rules if rule.pattern == branches for check in rule.required_checks
-    ]
-
-    # The case of a check's name does not matter.
-    by_key = {check.lower(): check for check in earlier}
-    for check in removed:
-        if not by_key.pop(check.strip().lower(), None):
-            raise click.UsageError(f"the rule for {printable(pattern)} does not require '{printable(check)}'")
-    kept = by_key.keys() - {check.strip().lower() for check in added}
-    if added and kept:
-        names = ", ".join(by_key[key] for key in sorted(kept))
-        note(f"the rule still requires {names} too; to change that, use --unrequire")
-    return [*by_key.values(), *added]
+def _note_other_checks(repository: Repository, pattern: str, added: Sequence[str]) -> None:
+    """Say if the rule of a pattern requires other checks than those that have just been added."""
+    added_keys = {check.strip().lower() for check in added}  # The case of a check's name does not matter.
+    for text in refpatterns.split([pattern], Limits().access.ref_rules_max):
+        short_pattern = f"heads/{repository.default_branch}" if text == "HEAD" else text
+        branches = to_text(refpatterns.expansions(short_pattern)[0])
+        required = [
+            check for rule in repository.rules if rule.pattern == branches for check in rule.required_checks
+        ]
+        others = ", ".join(check for check in required if check.lower() not in added_keys)
+        if others:
+            note(printable(f"{text} still requires {others} too; to change that, use --unrequire"))
 
 
 @click.command()

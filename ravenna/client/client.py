@@ -186,6 +186,8 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         expire_seconds: int | None = None,
         land_only: bool | None = None,
         required_checks: str | Iterable[str] | None = None,
+        add_checks: str | Iterable[str] = (),
+        remove_checks: str | Iterable[str] = (),
         check_timeout_seconds: int | None = None,
         candidates_max: int | None = None,
         check_retries: int | None = None,
@@ -196,6 +198,7 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         `expire_seconds` deletes a branch that has had no push for that long, and zero turns that off.
 
         `required_checks` sends landings through a merge queue, which the last three arguments are about.
+        It replaces the rule's checks, while `add_checks` and `remove_checks` leave the others as they are.
         """
         request = api.SetRefRuleRequest(
             name=name,
@@ -203,13 +206,14 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
             protected=protected,
             expire_seconds=expire_seconds,
             land_only=land_only,
+            add_checks=_check_names(add_checks),
+            remove_checks=_check_names(remove_checks),
             check_timeout_seconds=check_timeout_seconds,
             candidates_max=candidates_max,
             check_retries=check_retries,
         )
         if required_checks is not None:
-            names = [required_checks] if isinstance(required_checks, str) else required_checks
-            request.required_checks.CopyFrom(api.CheckNames(names=names))
+            request.required_checks.CopyFrom(api.CheckNames(names=_check_names(required_checks)))
         return self._transport.call("Repositories/SetRefRule", request, api.Repository)
 
     def delete_repository(self, name: str) -> None:
@@ -341,3 +345,7 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
                 if on_progress and not is_outcome:
                     on_progress(last)
         return last
+
+
+def _check_names(checks: str | Iterable[str]) -> list[str]:
+    return [checks] if isinstance(checks, str) else list(checks)

@@ -245,13 +245,15 @@ class SetQuotaRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ...) -> None: ...
 
 class SetRefRuleRequest(_message.Message):
-    __slots__ = ("name", "pattern", "protected", "expire_seconds", "land_only", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
+    __slots__ = ("name", "pattern", "protected", "expire_seconds", "land_only", "required_checks", "remove_checks", "add_checks", "check_timeout_seconds", "candidates_max", "check_retries")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
     EXPIRE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LAND_ONLY_FIELD_NUMBER: _ClassVar[int]
     REQUIRED_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    ADD_CHECKS_FIELD_NUMBER: _ClassVar[int]
     CHECK_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CANDIDATES_MAX_FIELD_NUMBER: _ClassVar[int]
     CHECK_RETRIES_FIELD_NUMBER: _ClassVar[int]
@@ -261,10 +263,12 @@ class SetRefRuleRequest(_message.Message):
     expire_seconds: int
     land_only: bool
     required_checks: CheckNames
+    remove_checks: _containers.RepeatedScalarFieldContainer[str]
+    add_checks: _containers.RepeatedScalarFieldContainer[str]
     check_timeout_seconds: int
     candidates_max: int
     check_retries: int
-    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., required_checks: _Optional[_Union[CheckNames, _Mapping]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., pattern: _Optional[str] = ..., protected: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., required_checks: _Optional[_Union[CheckNames, _Mapping]] = ..., remove_checks: _Optional[_Iterable[str]] = ..., add_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class CheckNames(_message.Message):
     __slots__ = ("names",)

@@ -14,7 +14,7 @@ from ravenna.client.aio.overlaps import AsyncOverlapMethods
 from ravenna.client.aio.reading import AsyncReadMethods
 from ravenna.client.aio.transport import AsyncTransport
 from ravenna.client.aio.watching import AsyncWatch
-from ravenna.client.client import _TIMEOUT_SECONDS, OnProgress
+from ravenna.client.client import _TIMEOUT_SECONDS, OnProgress, _check_names
 from ravenna.client.discovery import discover
 from ravenna.client.reading import Name, all_to_api_text
 from ravenna.client.retries import DEFAULT_RETRIES
@@ -188,6 +188,8 @@ class AsyncClient(
         expire_seconds: int | None = None,
         land_only: bool | None = None,
         required_checks: str | Iterable[str] | None = None,
+        add_checks: str | Iterable[str] = (),
+        remove_checks: str | Iterable[str] = (),
         check_timeout_seconds: int | None = None,
         candidates_max: int | None = None,
         check_retries: int | None = None,
@@ -198,6 +200,7 @@ class AsyncClient(
         `expire_seconds` deletes a branch that has had no push for that long, and zero turns that off.
 
         `required_checks` sends landings through a merge queue, which the last three arguments are about.
+        It replaces the rule's checks, while `add_checks` and `remove_checks` leave the others as they are.
         """
         request = api.SetRefRuleRequest(
             name=name,
@@ -205,13 +208,14 @@ class AsyncClient(
             protected=protected,
             expire_seconds=expire_seconds,
             land_only=land_only,
+            add_checks=_check_names(add_checks),
+            remove_checks=_check_names(remove_checks),
             check_timeout_seconds=check_timeout_seconds,
             candidates_max=candidates_max,
             check_retries=check_retries,
         )
         if required_checks is not None:
-            names = [required_checks] if isinstance(required_checks, str) else required_checks
-            request.required_checks.CopyFrom(api.CheckNames(names=names))
+            request.required_checks.CopyFrom(api.CheckNames(names=_check_names(required_checks)))
         return await self._transport.call("Repositories/SetRefRule", request, api.Repository)
 
     async def delete_repository(self, name: str) -> None:

@@ -4,6 +4,7 @@ These functions only edit a `pb.Settings` message. Ref-CAS enforces the rules, o
 """
 
 import re
+from collections.abc import Iterable
 from itertools import chain, islice
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, show
@@ -72,7 +73,7 @@ def set_rules(settings: pb.Settings, request: api.SetRefRuleRequest, state: Stat
     """Add, change or remove in the settings the rule of each pattern that the request lists."""
     for text in refpatterns.split([request.pattern], limits.access.ref_rules_max):
         _set_rule(settings, _full_pattern(text, request, state), request, limits)
-    if request.required_checks.names:
+    if _requires_checks(request):
         _check_candidates_have_room(settings, state)
 
 
@@ -102,8 +103,9 @@ def _full_pattern(text: str, request: api.SetRefRuleRequest, state: State) -> by
     if text == "HEAD":
         return state.header.head
     meanings = refpatterns.expansions(text)
+    is_about_checks = _requires_checks(request) or request.remove_checks
     # These are only for branches.
-    if request.land_only or request.required_checks.names or request.HasField("expire_seconds"):
+    if request.land_only or is_about_checks or request.HasField("expire_seconds"):
         return meanings[0]
     patterns_with_rules = {rule.pattern for rule in state.header.settings.rules}
     # A rule that exists can be lifted whatever it matches.
@@ -139,10 +141,8 @@ def _set_rule(settings: pb.Settings, pattern: bytes, request: api.SetRefRuleRequ
 
 def _set_gate(rule: pb.RefRule, request: api.SetRefRuleRequest, limits: Limits) -> None:
     """Apply the fields that are about required checks."""
-    if request.HasField("required_checks"):
-        names = [parse_check_name(name, limits) for name in request.required_checks.names]
-        rule.required_checks[:] = {check_key(name): name for name in names}.values()
-        rule.land_only |= bool(names)
+    rule.required_checks[:] = _changed_checks(rule, request, limits)
+    rule.land_only |= _requires_checks(request)
     if request.HasField("check_timeout_seconds"):
         rule.check_timeout_seconds = check_seconds(request.check_timeout_seconds, "timeout of a check")
     if request.HasField("candidates_max"):
@@ -159,6 +159,29 @@ def _set_gate(rule: pb.RefRule, request: api.SetRefRuleRequest, limits: Limits) 
             raise InvalidArgument("a timeout, candidates and retries are for a rule that requires a check")
         for name in "required_checks", "check_timeout_seconds", "candidates_max", "check_retries":
             rule.ClearField(name)
+
+
+def _requires_checks(request: api.SetRefRuleRequest) -> bool:
+    return bool(request.required_checks.names or request.add_checks)
+
+
+def _changed_checks(rule: pb.RefRule, request: api.SetRefRuleRequest, limits: Limits) -> list[str]:
+    """Return the checks that a rule requires once the request has replaced, removed and added some."""
+
+    def by_key(texts: Iterable[str]) -> dict[str, str]:
+        names = [parse_check_name(text, limits) for text in texts]
+        return {check_key(name): name for name in names}
+
+    checks = {check_key(name): name for name in rule.required_checks}
+    if request.HasField("required_checks"):
+        checks = by_key(request.required_checks.names)
+    for key, name in by_key(request.remove_checks).items():
+        if not checks.pop(key, None):
+            raise InvalidArgument(
+                f"the rule for {show(rule.pattern)} does not require '{show(name.encode())}'"
+            )
+    checks |= by_key(request.add_checks)
+    return list(checks.values())
 
 
 def _check_candidates_have_room(settings: pb.Settings, state: State) -> None:

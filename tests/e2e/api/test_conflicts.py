@@ -248,3 +248,46 @@ def test_a_file_from_before_main_moved_again_settles_no_merge_of_main(server, na
         client.merge(name, "topic", "main", put={"f": edited(l10="both", l20=later_line)}).outcome == "merged"
     )
     assert client.merge(name, "other", moved, put=stale).outcome == "merged"
+
+
+@pytest.mark.parametrize("path", ["f", "renamed"])
+@pytest.mark.parametrize(
+    "versions", [["first", "second"], ["first\nmore", "first"]], ids=["changed", "removed"]
+)
+def test_a_second_change_to_the_conflicting_lines_is_not_overwritten(server, name, base, versions, path):
+    client = server.client
+    read, later = versions
+    client.commit(name, "topic", "mine", put={"f": edited(l10="mine")})
+    if path != "f":
+        client.commit(name, "topic", "move", rename={"f": path})
+    client.commit(name, "other", "mine", start="topic", allow_empty=True)
+    client.commit(name, "main", "read", put={"f": edited(l10=read)})
+    assert path in conflict_of(client.merge, name, "topic", "main")
+    stale = {path: edited(l10=f"mine\n{read}")}
+    moved = client.commit(name, "main", "later", put={"f": edited(l10=later)}).commit
+
+    with pytest.raises(FailedPrecondition, match=f"after the conflict began.*{moved}"):
+        client.merge(name, "topic", "main", put=stale)
+    assert client.merge(name, "topic", "main", put={path: edited(l10=f"mine\n{later}")}).outcome == "merged"
+    assert client.merge(name, "other", moved, put=stale).outcome == "merged"
+
+
+def test_changes_around_the_one_that_conflicts_do_not_keep_main_from_being_merged_by_name(server, name, base):
+    client = server.client
+    client.commit(name, "topic", "mine", put={"f": edited(l10="mine")})
+    lines = {}
+    for line in "l1", "l5", "l10", "l20", "l25":
+        lines[line] = f"theirs in {line}"
+        client.commit(name, "main", line, put={"f": edited(**lines)})
+    assert (
+        client.merge(name, "topic", "main", put={"f": edited(**lines | {"l10": "both"})}).outcome == "merged"
+    )
+
+
+def test_a_deletion_does_not_settle_a_file_that_main_has_changed_again(server, name, base):
+    client = server.client
+    client.commit(name, "topic", "mine", delete=["f"])
+    for content in "first", "second":
+        client.commit(name, "main", content, put={"f": content})
+    with pytest.raises(FailedPrecondition, match="after the conflict began"):
+        client.merge(name, "topic", "main", delete=["f"])

@@ -44,6 +44,14 @@ def test_a_second_protect_adds_to_the_rule(server, gated, name):
     assert b"has no rules" in server.cli("unprotect", name, "main").stdout
 
 
+def test_protects_at_once_lose_no_check(server, gated, name):
+    checks = ["a", "b", "c", "d", "e"]
+    with ThreadPoolExecutor(len(checks)) as pool:
+        list(pool.map(lambda check: server.cli("protect", name, "main", "--require", check), checks))
+    [rule] = server.client.get_repository(name).rules
+    assert sorted(rule.required_checks) == [*checks, "test"]
+
+
 def test_the_queue_command_shows_and_steers(server, gated, name):
     assert b"It is paused" in server.cli("queue", name, "--pause").stdout
     first = gated.join("a")

@@ -205,3 +205,36 @@ def test_the_command_fails_if_the_source_has_moved_and_stays(server, name):
     assert command.returncode == 1
     assert f"it has landed as {gated.client.resolve(name, 'main').oid}".encode() in command.stderr
     assert TOPIC in server.refs(name)
+
+
+def test_a_revision_that_is_gone_repeats_only_its_own_landing(server, name):
+    client = server.client
+    client.create_repository(name)
+    client.commit(name, "main", "base", put={"a": "1"}, idempotency_key="commit")
+    client.commit(name, "topic", "mine", put={"b": "1"})
+    first = client.land(name, "main", "topic", delete_source=True, idempotency_key="land")
+
+    again = client.land(name, "main", "topic", delete_source=True, idempotency_key="land")
+    assert (again.outcome, again.commit) == ("repeated", first.commit)
+    assert client.land(name, "main", first.source_commit, idempotency_key="land").outcome == "repeated"
+    for revision, key, squash in (
+        ("other", "land", False),
+        ("topic", "commit", False),
+        ("topic", "land", True),
+    ):
+        with pytest.raises(InvalidArgument, match="different request"):
+            client.land(name, "main", revision, squash=squash, idempotency_key=key)
+
+
+def test_every_keyed_call_meets_the_limit_of_keys(start_server, name):
+    server = start_server(limits={"idempotency_keys_max": 1})
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "base", put={"a": "1"}, idempotency_key="first")
+    for method, fields in {
+        "Commit": {"message": "m", "allowEmpty": True},
+        "Land": {"revision": "main"},
+        "Merge": {"source": "main"},
+        "UpdateRefs": {"updates": [{"ref": "refs/tags/t", "new": "main"}]},
+    }.items():
+        status, error = server.call(f"Changes/{method}", name=name, idempotencyKey="second", **fields)
+        assert status == 429 and "idempotency key" in error["message"]

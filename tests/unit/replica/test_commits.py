@@ -8,6 +8,7 @@ from ravenna.client import (
     NotFound,
     OutcomeUnknown,
 )
+from ravenna.errors import Throttled
 from tests.support.edits import files_of, put
 from tests.support.garbage import BASE, OLDER, gc, start
 
@@ -44,3 +45,20 @@ async def test_a_commit_that_meets_a_collection_is_checked_again(tmp_path, land)
         await put(site.replica, {"new": "1"}, "revived", start=OLDER[0].hex)
     assert (await files_of(site.new_replica()), await site.fsck()) == ({"file": "base", "new": "1"}, [])
     await site.runtime.tasks.wait()
+
+
+@pytest.mark.parametrize("land", [False, True])
+async def test_keys_are_bounded_and_none_is_forgotten_early(tmp_path, land):
+    site = await start(tmp_path, idempotency_keys_max=2)
+    for key in "a", "b":
+        await put(site.replica, {key: "1"}, idempotency_key=key, land=land)
+        site.now += 100
+    with pytest.raises(Throttled, match="limit of 2 writes") as refused:
+        await put(site.replica, {"c": "1"}, idempotency_key="c", land=land)
+    await put(site.replica, {"no key": "1"}, land=land)
+
+    site.now += refused.value.retry_seconds - 1
+    assert (await put(site.replica, {"a": "1"}, idempotency_key="a", land=land)).outcome == "repeated"
+    site.now += 1
+    await put(site.replica, {"c": "1"}, idempotency_key="c", land=land)
+    assert len((await site.state()).idempotency_keys) == 2

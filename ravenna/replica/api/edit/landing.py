@@ -30,6 +30,9 @@ class LandCall(ChangeCalls):
             raise InvalidArgument("only a squash takes a message, since other commits keep their own")
         message = validation.message_of(request, self._limits) if request.message else b""
 
+        squash_part = SQUASH + message if is_squash else b""
+        wording = request.revision.encode() + b"\0" + squash_part
+
         async with self._snapshots.enter(caller, request.name, writes=True) as snapshot:
             branch = validation.branch_of(snapshot.state, request.branch)
             validation.check_may_write(caller, refnames.landing_ref(branch))
@@ -38,7 +41,7 @@ class LandCall(ChangeCalls):
             except NotFound:
                 # The caller's branch may have been deleted since the try that this one repeats.
                 key = self._writer(caller, request, key_scope=branch, digest=b"").provenance.key
-                first_try = snapshot.state.idempotency_keys.get(key)
+                first_try = idempotency.find_first_try_by_wording(snapshot.state, key, wording)
                 if not first_try:
                     raise
                 head = b""
@@ -46,12 +49,12 @@ class LandCall(ChangeCalls):
             else:
                 head = await snapshot.commit_of(source)
                 # The key is bound to the commit. Its name may have moved on to work that has not landed.
-                digest = head + SQUASH + message if is_squash else head
-                writer = self._writer(caller, request, key_scope=branch, digest=digest)
+                writer = self._writer(caller, request, key_scope=branch, digest=head + squash_part)
+                provenance = idempotency.with_wording(writer.provenance, wording)
                 deletion = Command(source.ref, head, b"")
                 if request.delete_source:
                     _check_deletion(writer, snapshot, request.revision, deletion, branch)
-                landing = Landing(head, None, writer.provenance, request.name, squash_message=message)
+                landing = Landing(head, None, provenance, request.name, squash_message=message)
                 result = await self._land_or_try(caller, snapshot, branch, landing, request.dry_run)
 
         described = describe(result) if request.dry_run else await self._final_result(caller, request, result)
@@ -69,6 +72,7 @@ class LandCall(ChangeCalls):
         if first_try:
             return LandingResult.repeat_of(first_try)
         if not is_dry_run:
+            idempotency.check_room(snapshot.state, landing.provenance, self._limits)
             quotas.count_push(caller, repository)
             return await self._queues.land(repository, branch, landing)
 

@@ -19,7 +19,7 @@ from ravenna.proto.spelling import from_text
 from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.calls import ChangeCalls, Writer, describe
 from ravenna.replica.api.edit.staging import stage_edits
-from ravenna.replica.api.edit.stale_files import refuse_stale_files
+from ravenna.replica.api.edit.stale_files import StaleFiles
 from ravenna.replica.api.edit.tree_edits import parse_edits, parsing_weight
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import Snapshot
@@ -71,6 +71,7 @@ class MergeCall(ChangeCalls):
         first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
         if first_try:
             return LandingResult.repeat_of(first_try)
+        idempotency.check_room(snapshot.state, writer.provenance, self._limits)
         tip = snapshot.state.refs.oid(branch)
         if not tip:
             raise NotFound(f"there is no branch {show(branch.removeprefix(refnames.BRANCHES))} to merge into")
@@ -135,7 +136,7 @@ class MergeCall(ChangeCalls):
         lfs = LfsObjects(repository.id, self._blobs, self._runtime)
         edited = await stage_edits(edits, quota.check, objects, merged_tree, lfs=lfs)
         if source_can_move:
-            await refuse_stale_files(objects, conflicts, merged_tree, edited.oid, head)
+            await StaleFiles(objects, git, tip, head).check(conflicts, merged_tree, edited.oid)
         tip_tree = await objects.tree_of(tip)
         changes = await changed_files(objects, tip_tree, edited.oid)
         await check_checkout(objects, changes)

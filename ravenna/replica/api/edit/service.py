@@ -115,6 +115,7 @@ class ChangesService(RevertCall, MergeCall):
         first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
         if first_try:
             return LandingResult.repeat_of(first_try)
+        idempotency.check_room(snapshot.state, writer.provenance, self._limits)
 
         tip = snapshot.state.refs.oid(parsed.branch)
         base, start_point = await _base_and_start_point(request, snapshot, parsed.branch)
@@ -208,6 +209,7 @@ class ChangesService(RevertCall, MergeCall):
         first_try = idempotency.find_first_try(snapshot.state, writer.provenance)
         if first_try:
             return api.UpdatedRefs(version=first_try.version)
+        idempotency.check_room(snapshot.state, writer.provenance, self._limits)
 
         updates = request.updates
         old_oids = [snapshot.state.refs.oid(ref) for ref in refs]
