@@ -12,6 +12,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.store.stored import pack_key
 from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
+from ravenna.proto.contents_pb2 import ResolveRequest
 from ravenna.refcas import bans, installation
 from tests.support import packs
 from tests.support.packs import blob, commit, ref_delta, snapshot, tag, tree
@@ -132,7 +133,7 @@ async def test_a_ref_that_still_reaches_it_vouches_for_no_write_and_stays_readab
     await ban(site)
     assert BANNED in await push_new(site, LATER[0])
     assert await push_new(site, INNOCENT[0]) == "ok"
-    request = api.ResolveRequest(name=NAME, revision=LEAKED_COMMIT.hex)
+    request = ResolveRequest(name=NAME, revision=LEAKED_COMMIT.hex)
     await site.replica.contents_api.resolve(CALLER, request)
     with pytest.raises(Aborted, match=SECRET.hex):
         await fork(site)
