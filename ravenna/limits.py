@@ -583,7 +583,7 @@ class AccessLimits:
 
     # The tokens that one call makes, renews or revokes. A call with more is refused.
     tokens_per_call_max: int = 10_000
-    # The repositories, or the ref patterns, of one token or filter. More are refused.
+    # The repositories, the ref patterns or the paths of one token or filter. More are refused.
     token_patterns_max: int = 64
     # One token's stored record. A larger one is refused.
     token_bytes_max: int = 8 * KIB
@@ -599,6 +599,13 @@ class AccessLimits:
     token_sweep_seconds: float = 60.0
     # The ref rules of one repository. Another is refused.
     ref_rules_max: int = 100
+    # The commits and changed files that one write or landing may take to check against a token's path rules.
+    # One that takes more is refused.
+    path_check_steps_max: int = 1_000_000
+    # How far back that check looks for a commit whose date made it seem new. Past it, the commit is new.
+    path_check_misdated_commits_max: int = 1000
+    # The protected branches, beside the default one, from which such a token's branch may take commits.
+    path_check_upstreams_max: int = 16
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 - `caller`: the identity and rights that a request carries.
 - `rights`: the one table of who may do what.
+- `path_rules`: which paths a token may change.
 - `tokens`: a token's text and its stored record.
 - `authenticator`: from a request's Authorization header to its caller.
 - `token_service`: making, listing, renewing and revoking tokens.

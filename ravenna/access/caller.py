@@ -47,6 +47,7 @@ class Caller:
         self.requests_per_second = token.requests_per_second  # zero for no quota
         self.refs_max = refs_quota(token) if token.id else 0  # The admin has no quota.
         self.refs = tuple(token.refs)  # the patterns of the refs that it may update; empty for all
+        self.path_rules = token.path_rules if token.HasField("path_rules") else None
         # The patterns of the refs in its ref advertisement; empty for all.
         self.advertised_patterns = (*token.shown_refs, *token.refs) if token.shown_refs else ()
         self.staleness_seconds = staleness_ms / 1000  # how old a state its request may be answered from

@@ -10,6 +10,7 @@ import enum
 from collections.abc import Sequence
 
 from ravenna.access.caller import Caller, refs_quota
+from ravenna.access.path_rules import PathRules, split
 from ravenna.errors import DENIED, NotFound, PermissionDenied, RavennaError, Unauthenticated, show
 from ravenna.git.receive import KEEP_IDS
 from ravenna.git.refnames import MIRROR, matches_any
@@ -238,6 +239,12 @@ def may_delete(caller: Caller) -> bool:
     return caller.admin or caller.token.delete
 
 
+def check_may_fork(caller: Caller) -> None:
+    """Raise if the caller has path rules, since a fork puts every path of its source on new branches."""
+    if caller.path_rules:
+        raise PermissionDenied(f"token {caller.name} has path rules, so it may not fork")
+
+
 def ref_refusal(caller: Caller, ref: bytes) -> str | None:
     """Return why the caller may not update this ref, or None if it may."""
     if ref.startswith(MIRROR):  # Whoever writes a sync's records decides what it forces or deletes.
@@ -301,6 +308,11 @@ def _excess(issuer: Caller, token: pb.Token) -> str | None:
         for ref in token.refs or [b"refs/*"]:  # A token with no patterns may update every ref.
             if not (matches_any(issuer.refs, ref) or (token.mirror and ref.startswith(MIRROR))):
                 return f"{show(ref)}, which is outside its own refs"
+    if issuer.path_rules:  # `tokens.make` has given the token the issuer's denied paths.
+        own_paths = PathRules(issuer.path_rules)
+        for prefix in token.path_rules.allowed:
+            if not own_paths.covers(split(prefix)):
+                return f"the path {show(prefix)}, which is outside its own paths"
     for what, theirs, ours in (
         ("a longer life", token.expires_ms, own.expires_ms),
         ("a higher rate", token.requests_per_second, own.requests_per_second),

@@ -11,6 +11,7 @@ import random
 import re
 
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller, refs_quota
+from ravenna.access.path_rules import PathRules, parse_prefixes, split
 from ravenna.errors import InvalidArgument, LimitExceeded, show
 from ravenna.git import refnames, refpatterns
 from ravenna.limits import CENTURY_SECONDS, Limits
@@ -139,14 +140,32 @@ def make(
         requests_per_second=spec.requests_per_second or issuer.token.requests_per_second,
         push_bytes_max=spec.push_bytes_max or issuer.token.push_bytes_max,
         refs_max=spec.refs_max or issuer.token.refs_max,
+        path_rules=_path_rules(spec, issuer, limits),
     )
     if spec.mirror:
+        if token.HasField("path_rules"):
+            raise InvalidArgument("a token with path rules cannot have --mirror: a sync changes any path")
         token.mirror = True
         if not spec.write:  # It is to write a sync's records, and nothing else.
             token.write = True
             token.refs[:] = [refnames.MIRROR + b"*"]
     check_size(token, limits)
     return text, token
+
+
+def _path_rules(spec: api.TokenSpec, issuer: Caller, limits: Limits) -> pb.PathRules | None:
+    """Return a new token's path rules, with those that it inherits, or None if it has none."""
+    allowed = parse_prefixes(spec.paths, limits.access.token_patterns_max)
+    denied = parse_prefixes(spec.denied_paths, limits.access.token_patterns_max)
+    own_denials = PathRules(pb.PathRules(denied=denied))
+    for prefix in allowed:
+        if not own_denials.covers(split(prefix)):
+            raise InvalidArgument(f"the path '{show(prefix)}' would allow nothing, since a denied path wins")
+    inherited = issuer.token.path_rules
+    rules = pb.PathRules(
+        allowed=allowed or inherited.allowed, denied=dict.fromkeys([*denied, *inherited.denied])
+    )
+    return rules if rules.allowed or rules.denied else None
 
 
 def check_size(token: pb.Token, limits: Limits) -> None:
@@ -166,6 +185,8 @@ def describe(token: pb.Token, text: str = "") -> api.Token:
         write=token.write,
         refs=map(to_text, token.refs),
         shown_refs=map(to_text, token.shown_refs),
+        paths=map(to_text, token.path_rules.allowed),
+        denied_paths=map(to_text, token.path_rules.denied),
         create_time=time_text(token.created_ms),
         expire_time=time_text(token.expires_ms) if token.expires_ms else "",
         issuer=token.issuer,

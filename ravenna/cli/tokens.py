@@ -52,6 +52,20 @@ def token() -> None:
     help="A plain clone or fetch brings only these, its own refs and the default branch. "
     "It hides nothing. Repeatable.",
 )
+@click.option(
+    "--path",
+    type=api_text,
+    multiple=True,
+    metavar="PREFIX",
+    help="It may change only this file or directory, such as src. It can read all. Repeatable.",
+)
+@click.option(
+    "--deny-path",
+    type=api_text,
+    multiple=True,
+    metavar="PREFIX",
+    help="It may not change this file or directory, such as .github, even under a --path. Repeatable.",
+)
 @click.option("--refs-from", type=click.File("rb"), metavar="FILE", help="A token for each line of patterns.")
 @click.option(
     "--ttl", type=lifetime, default="never", metavar="DURATION", help="Such as 30m or 7d.  [default: never]"
@@ -84,6 +98,8 @@ def create(
     write: bool,
     ref: tuple[str, ...],
     show: tuple[str, ...],
+    path: tuple[str, ...],
+    deny_path: tuple[str, ...],
     refs_from: BinaryIO | None,
     ttl: int,
     name: str,
@@ -108,6 +124,8 @@ def create(
             write=write,
             refs=[*own_patterns, *ref],
             shown_refs=show,
+            paths=path,
+            denied_paths=deny_path,
             ttl_seconds=ttl,
             issuer=issuer,
             delete=delete,
@@ -123,6 +141,8 @@ def create(
     made = client.create_tokens(specs)
     if (ref or refs_from) and not write:
         matches.note("without --write a token only reads, whatever its refs")
+    if (path or deny_path) and not write:
+        matches.note("without --write a token only reads, and path rules hide nothing from it")
     if not refs_from:
         matches.note_token(client, made[0])
     fields = [fields_of(each) for each in made]
@@ -198,6 +218,10 @@ def rights_text(found: Token) -> str:
     rights = []
     if found.repositories:
         rights.append(" ".join(["write", *found.refs]) if found.write else "read")
+    if found.paths:
+        rights.append(" ".join(["paths", *found.paths]))
+    if found.denied_paths:
+        rights.append(" ".join(["denied paths", *found.denied_paths]))
     if found.shown_refs:
         rights.append(" ".join(["shown", *found.shown_refs]))
     rights += [flag for flag in ("checks", "mirror", "issuer", "delete", "monitor") if getattr(found, flag)]

@@ -1,10 +1,13 @@
 """Which names in a tree some file system would take for `.git`, or for a file that git itself reads.
 
+For path rules, it also tells which names some file system would take for each other.
+
 macOS ignores case and some code points. Windows ignores case and trailing dots and spaces, reads what
 follows a colon as a stream, splits at backslashes, and knows each long name by short ones too.
 """
 
 import re
+import unicodedata
 
 GIT_DIRECTORY = b".git"
 
@@ -16,6 +19,10 @@ GITATTRIBUTES = 2
 _MACOS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
 _NONCHARACTERS = re.compile("[\ufffe\uffff]")
 _SHORT_NAME_BYTES = 8  # of a Windows "8.3" name, such as GITMOD~1
+# These three are for folded names.
+_SHORT_NAME = re.compile(r"(?P<start>[^.]{1,6})~[0-9]{1,6}(?:\.(?P<extension>[^.]{1,3}))?")
+_NEEDS_NO_SHORT_NAME = re.compile(r"[a-z0-9_-]{1,8}(?:\.[a-z0-9_-]{1,3})?")
+_HASHED_START = re.compile(r"(.{1,2})[0-9a-f]{4}")
 
 
 def _windows_spellings(name: bytes, short_names: bytes) -> re.Pattern[bytes]:
@@ -73,3 +80,32 @@ def _as_far_as_git_decodes(name: bytes) -> bytes:
     except UnicodeDecodeError as error:
         text = name[: error.start].decode()
     return _MACOS_IGNORED.sub(b"", _NONCHARACTERS.split(text, maxsplit=1)[0].encode())
+
+
+def folded_names(name: bytes) -> tuple[str, ...]:
+    """Reduce a name to a form that is the same for all its spellings on macOS and Windows.
+
+    That is mostly one name. Backslashes make it several, of which some may be `..`.
+    """
+    text = _MACOS_IGNORED.sub(b"", name).decode(errors="surrogateescape")
+    # Windows compares in upper case, which joins a few letters that `casefold` keeps apart.
+    text = unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).upper().casefold())
+    parts = [part.partition(":")[0].rstrip(" ") for part in text.split("\\")]
+    names = [part if part == ".." else part.rstrip(". ") for part in parts]
+    return tuple(filter(None, names))
+
+
+def may_open(name: str, other: str) -> bool:
+    """Whether a folded name is another, or could be the short name that Windows gives to it."""
+    if name == other:
+        return True
+    short = _SHORT_NAME.fullmatch(name) if "~" in name else None
+    if not short or _NEEDS_NO_SHORT_NAME.fullmatch(other):
+        return False
+    stem, dot, extension = re.sub(r"[+,;=\[\]]", "_", other).replace(" ", "").lstrip(".").rpartition(".")
+    if not dot:
+        stem, extension = extension, ""
+    stem = stem.replace(".", "")
+    hashed = _HASHED_START.fullmatch(short["start"])
+    starts_alike = stem.startswith(short["start"]) or bool(hashed and stem.startswith(hashed[1]))
+    return starts_alike and extension[:3] == (short["extension"] or "")

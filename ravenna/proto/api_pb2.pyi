@@ -277,7 +277,7 @@ class CheckNames(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TokenSpec(_message.Message):
-    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "delete", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror", "checks")
+    __slots__ = ("name", "repositories", "write", "refs", "ttl_seconds", "issuer", "delete", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "shown_refs", "mirror", "checks", "paths", "denied_paths")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
@@ -292,6 +292,8 @@ class TokenSpec(_message.Message):
     SHOWN_REFS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    DENIED_PATHS_FIELD_NUMBER: _ClassVar[int]
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
     write: bool
@@ -306,10 +308,12 @@ class TokenSpec(_message.Message):
     shown_refs: _containers.RepeatedScalarFieldContainer[str]
     mirror: bool
     checks: bool
-    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    denied_paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ttl_seconds: _Optional[int] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[str]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ..., paths: _Optional[_Iterable[str]] = ..., denied_paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "delete", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror", "checks")
+    __slots__ = ("id", "name", "repositories", "write", "refs", "create_time", "expire_time", "issuer", "delete", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "refs_max", "token", "shown_refs", "admin", "mirror", "checks", "paths", "denied_paths")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPOSITORIES_FIELD_NUMBER: _ClassVar[int]
@@ -329,6 +333,8 @@ class Token(_message.Message):
     ADMIN_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    DENIED_PATHS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     repositories: _containers.RepeatedScalarFieldContainer[str]
@@ -348,7 +354,9 @@ class Token(_message.Message):
     admin: bool
     mirror: bool
     checks: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ...) -> None: ...
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    denied_paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., create_time: _Optional[str] = ..., expire_time: _Optional[str] = ..., issuer: _Optional[bool] = ..., delete: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., refs_max: _Optional[int] = ..., token: _Optional[str] = ..., shown_refs: _Optional[_Iterable[str]] = ..., admin: _Optional[bool] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ..., paths: _Optional[_Iterable[str]] = ..., denied_paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WhoAmIRequest(_message.Message):
     __slots__ = ()

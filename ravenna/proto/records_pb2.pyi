@@ -98,7 +98,7 @@ class HeldName(_message.Message):
     def __init__(self, name: _Optional[str] = ..., generation: _Optional[bytes] = ..., until_ms: _Optional[int] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror", "checks", "delete")
+    __slots__ = ("id", "hash", "name", "repositories", "write", "refs", "created_ms", "expires_ms", "issuer", "issuer_id", "monitor", "requests_per_second", "push_bytes_max", "shown_refs", "refs_max", "name_generations", "mirror", "checks", "delete", "path_rules")
     class NameGenerationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +125,7 @@ class Token(_message.Message):
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
+    PATH_RULES_FIELD_NUMBER: _ClassVar[int]
     id: str
     hash: bytes
     name: str
@@ -144,7 +145,16 @@ class Token(_message.Message):
     mirror: bool
     checks: bool
     delete: bool
-    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ..., delete: _Optional[bool] = ...) -> None: ...
+    path_rules: PathRules
+    def __init__(self, id: _Optional[str] = ..., hash: _Optional[bytes] = ..., name: _Optional[str] = ..., repositories: _Optional[_Iterable[str]] = ..., write: _Optional[bool] = ..., refs: _Optional[_Iterable[bytes]] = ..., created_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., issuer: _Optional[bool] = ..., issuer_id: _Optional[str] = ..., monitor: _Optional[bool] = ..., requests_per_second: _Optional[int] = ..., push_bytes_max: _Optional[int] = ..., shown_refs: _Optional[_Iterable[bytes]] = ..., refs_max: _Optional[int] = ..., name_generations: _Optional[_Mapping[str, bytes]] = ..., mirror: _Optional[bool] = ..., checks: _Optional[bool] = ..., delete: _Optional[bool] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ...) -> None: ...
+
+class PathRules(_message.Message):
+    __slots__ = ("allowed", "denied")
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    allowed: _containers.RepeatedScalarFieldContainer[bytes]
+    denied: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, allowed: _Optional[_Iterable[bytes]] = ..., denied: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class TokenChanges(_message.Message):
     __slots__ = ("count", "ids")
@@ -731,7 +741,7 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max", "path_rules")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -739,6 +749,7 @@ class Origin(_message.Message):
     REF_SCOPED_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
+    PATH_RULES_FIELD_NUMBER: _ClassVar[int]
     actor: str
     time_ms: int
     push_options: _containers.RepeatedScalarFieldContainer[bytes]
@@ -746,7 +757,8 @@ class Origin(_message.Message):
     ref_scoped: bool
     request_id: str
     refs_max: int
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ...) -> None: ...
+    path_rules: PathRules
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban")

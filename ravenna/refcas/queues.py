@@ -110,6 +110,7 @@ class Queues:
             result.time_ms = time_ms
             _remove_entry(queue, result)
             result.entry.origin.ClearField("push_options")  # The log has them, and they may be large.
+            result.entry.origin.ClearField("path_rules")
             self._add_result(result)
         _change_builds(queue, change, version, time_ms)
         if change.to_front in queue.entries:

@@ -119,6 +119,7 @@ class RepositoriesService:
         name = check_name(request.new_name)
         ttl_seconds = settings.check_seconds(request.ttl_seconds, "lifetime")
         rights.check_repository(caller, rights.Permission.CREATE, name)
+        rights.check_may_fork(caller)
         source = await self._registry.get(caller, request.name)
         status = await names.read(self._refcas, name)
         rights.check_takes_name(caller, status)

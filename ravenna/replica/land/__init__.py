@@ -26,6 +26,7 @@ The way of one landing, in reading order:
 - `squash`: if it asks for that, its commits become one.
 - `reverting/`: if it is a revert, its commits are made here instead.
 - `lfs_files`: the objects of its LFS pointers must be stored.
+- `write/path_rules/`: the result must keep to its token's paths.
 - `result`: its outcome is reported. For a conflict, `conflicts/` adds the details, outside of the queue.
 
 On a branch that requires checks, it goes from `queue` to `merge_queue/`, and is rebased there.

@@ -4,7 +4,15 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ravenna.blob import BlobStore
-from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, RavennaError, Unavailable, show
+from ravenna.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    LimitExceeded,
+    PermissionDenied,
+    RavennaError,
+    Unavailable,
+    show,
+)
 from ravenna.git import refnames
 from ravenna.git.commits import Person
 from ravenna.git.entries import TooLarge
@@ -27,6 +35,7 @@ from ravenna.replica.land.reverting.targets import PendingRevert
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write import idempotency
 from ravenna.replica.write.checked import CheckedPack
+from ravenna.replica.write.path_rules.moves import MoveCheck
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.request import Provenance
 from ravenna.runtime import Runtime
@@ -95,7 +104,7 @@ class Lander:
             return await work()
         except Conflict as conflict:
             return conflict_result(conflict, self.objects, self._limits)._replace(against=self._tip)
-        except Refused as refusal:
+        except (Refused, PermissionDenied) as refusal:
             return refusal
         except TooLarge:
             error = LimitExceeded("a commit or a tree is too large to land; rebase it yourself")
@@ -110,6 +119,23 @@ class Lander:
         self, tip: bytes, head: Landable, origin: pb.Origin, squash_message: bytes = b""
     ) -> LandingResult:
         """Find where a landing takes a branch that is at `tip`. Call it inside `result_of`."""
+        result = await self._rebase(tip, head, origin, squash_message)
+        await self.check_paths(tip, result.commit, origin)
+        return result
+
+    async def check_paths(self, tip: bytes, new_tip: bytes, origin: pb.Origin) -> None:
+        """Raise `PermissionDenied` if this move of the branch breaks the path rules of the landing's token.
+
+        It is the result that counts, since a merge can carry a change along a rename to another path.
+        """
+        if origin.HasField("path_rules") and new_tip != tip:
+            state = self._repository.state
+            check = MoveCheck(origin.path_rules, origin.actor, self.objects, self._limits)
+            await check.check_landing(tip, new_tip, default_tip=state.refs.oid(state.header.head))
+
+    async def _rebase(
+        self, tip: bytes, head: Landable, origin: pb.Origin, squash_message: bytes
+    ) -> LandingResult:
         self._tip = tip
         git = self._resources.git_runner(self.objects, self._repository)
         rebaser = Rebaser(self._mainline, self.objects, git, self.lfs_files(origin), self._limits)

@@ -22,6 +22,7 @@ other modules each help one stage:
               banned.py       refuses the objects that have been purged
               forward.py      copies needed objects out of the packs that a collection has condemned
               erased_lfs.py   refuses pointers to LFS objects that have been erased
+              path_rules/     refuses changes outside a token's paths
     commit    batch.py        joins writes into one pack and one Commit
               stored_ids.py   tells which pushed oids may be stored already
               collisions.py   compares those objects with the stored ones

@@ -169,4 +169,6 @@ def new_commit(commit_id: bytes, writes: Sequence[Write]) -> pb.Commit:
                     landed=update.landed,
                 )
     commit.origins.extend(origins)
+    for origin in commit.origins:
+        origin.ClearField("path_rules")  # They have been applied, and would only swell the log.
     return commit

@@ -50,6 +50,7 @@ from ravenna.replica.write.commit import CHECK_AGAIN, Committer, NotCommitted
 from ravenna.replica.write.connect import Condemned, connect
 from ravenna.replica.write.erased_lfs import allows_missing_lfs, refuse_erased_lfs
 from ravenna.replica.write.forward import copy_forward
+from ravenna.replica.write.path_rules.stage import check_updates
 from ravenna.replica.write.request import WriteRequest
 from ravenna.replica.write.spool import PackSpool
 from ravenna.replica.write.stored_ids import StoredIds
@@ -280,6 +281,10 @@ class Pipeline:
             )
             return _TryAgain(checked)
         updates = connected.updates
+        if request.caller.path_rules and updates.allowed:
+            updates = await check_updates(
+                request.caller, updates, connected.peeled, pack, repository, self._runtime
+            )
         early_end = _ended_by_refusals(request, updates, is_current, checked)
         if early_end:
             return early_end

@@ -63,4 +63,5 @@ def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Orig
         ref_scoped=bool(caller.refs),
         request_id=REQUEST_ID.get(),
         refs_max=caller.refs_max,
+        path_rules=caller.path_rules,
     )

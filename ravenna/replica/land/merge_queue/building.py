@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, RavennaError
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, PermissionDenied, RavennaError
 from ravenna.git.commits import Person
 from ravenna.git.process import GitFailed
 from ravenna.limits import Limits
@@ -87,7 +87,9 @@ async def _own_changes_of(head: bytes, lander: Lander) -> PendingCommit:
 
 
 def _as_build(entry: pb.QueueEntry, onto: bytes, result: LandingResult | RavennaError) -> pb.Build:
-    if isinstance(result, FailedPrecondition | InvalidArgument | LimitExceeded | GitFailed):
+    if isinstance(
+        result, FailedPrecondition | InvalidArgument | LimitExceeded | PermissionDenied | GitFailed
+    ):
         return refused_build(entry.id, onto, result)
     if isinstance(result, RavennaError):
         raise result

@@ -122,6 +122,7 @@ class JoiningBatch:
             )
             if made.outcome == UNCHANGED:
                 return LandingResult(UNCHANGED, self._tip)
+            await lander.check_paths(parent, made.commit, origin)
             return self._join(made.commit, landing, only_own_changes=bool(self._tip))
 
         if isinstance(head, PendingRevert):

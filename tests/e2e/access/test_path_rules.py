@@ -1,0 +1,274 @@
+"""A token's --path and --deny-path, on each way of changing a branch."""
+
+import json
+import random
+
+import pytest
+
+from ravenna.client import Client, InvalidArgument, LimitExceeded, PermissionDenied, RefUpdate, TokenSpec
+from tests.support.gated import Gated
+from tests.support.server import RAVENNA, Work, run
+
+CI = "ci/jobs/test.yml"
+LAND = "HEAD:refs/land/main"
+
+
+class Project:
+    """A repository with a CI file, and an agent that has a clone and may not change `ci/jobs`."""
+
+    def __init__(self, server, name, folder):
+        self.server = server
+        self.name = name
+        server.client.create_repository(name)
+        self.first = self.admin_commits("main", {CI: "1", "src/a": "a\n" * 9, "lib/b": "b\n" * 9})
+        self.token = server.new_token(name, denied_paths=["ci/jobs"])
+        self.client = Client(server.base, self.token)
+        self.work = Work.clone(server.url(name, self.token), folder)
+
+    def admin_commits(self, branch, files, **options):
+        commit = self.server.client.commit(self.name, branch, "by the admin", put=files, **options).commit
+        if hasattr(self, "work"):
+            self.work.git("fetch", "-q")
+        return commit
+
+    def push(self, *refspecs):
+        self.work.git("push", "-f", "origin", *refspecs)
+
+    def refusal(self, *refspecs):
+        before = self.server.refs(self.name)
+        said = self.work.fails("push", "-f", "origin", *refspecs)
+        assert self.server.refs(self.name) == before
+        return said
+
+    def stage(self, mode, path, content=b"x"):
+        oid = self.first if mode == "160000" else self.work.git("hash-object", "-w", "--stdin", stdin=content)
+        self.work.git("update-index", "--add", "--replace", "--cacheinfo", f"{mode},{oid},{path}")
+
+
+@pytest.fixture
+def project(server, name, tmp_path):
+    project = Project(server, name, tmp_path / "agent")
+    with project.client:
+        yield project
+
+
+def test_the_commands_show_the_rules(server, name):
+    flags = "--path", "./src/", "--path", "/docs/**", "--deny-path", "src/keys"
+    made = json.loads(server.cli("token", "create", "--repo", name, "--write", *flags, "--json").stdout)
+    assert (made["paths"], made["denied_paths"]) == (["src", "docs"], ["src/keys"])
+    shown = b"write, paths src docs, denied paths src/keys"
+    assert shown in server.cli("token", "list").stdout
+    env = {"RAVENNA_URL": server.base, "RAVENNA_TOKEN": made["token"]}
+    assert shown in run(*RAVENNA, "whoami", env=env).stdout
+
+
+def test_an_issuers_tokens_inherit_its_rules_and_cannot_exceed_them(server, name):
+    issuer = server.new_token("test/*", issuer=True, paths=["src"], denied_paths=["src/keys"])
+    with Client(server.base, issuer) as client:
+
+        def issue(**spec):
+            token = client.create_token(TokenSpec(repositories=name, write=True, **spec))
+            return token.paths, token.denied_paths
+
+        assert issue() == (["src"], ["src/keys"])
+        assert issue(paths="src/a", denied_paths="src/a/b") == (["src/a"], ["src/a/b", "src/keys"])
+        for path in "docs", "src2", "src/KEYS/a":
+            with pytest.raises(PermissionDenied, match=f"{path}, which is outside its own paths"):
+                issue(paths=path)
+        with pytest.raises(InvalidArgument, match="would allow nothing"):
+            issue(paths="src/a/b", denied_paths="src/a")
+        server.client.create_repository(name)
+        with pytest.raises(PermissionDenied, match="may not fork"):
+            client.fork_repository(name, f"{name}-fork")
+    with pytest.raises(InvalidArgument, match="--mirror"):
+        server.new_token(name, mirror=True, denied_paths=["ci"])
+
+
+def test_each_form_of_change_is_refused_by_its_path(project):
+    work = project.work
+    forms = [
+        (CI, lambda: work.git("mv", CI, "src/moved")),
+        ("ci/jobs/a", lambda: work.git("mv", "src/a", "ci/jobs/a")),
+        (CI, lambda: work.git("update-index", "--chmod=+x", CI)),
+        (CI, lambda: project.stage("120000", CI, b"../../src/a")),
+        ("ci/jobs/module", lambda: project.stage("160000", "ci/jobs/module")),
+        ("CI/Jobs/test.yml", lambda: project.stage("100644", "CI/Jobs/test.yml")),
+        ("ci", lambda: project.stage("100644", "ci")),
+        ("CI", lambda: project.stage("120000", "CI", b"src")),
+        ("src/link", lambda: project.stage("120000", "src/link", b"../ci/jobs")),
+    ]
+    for path, change in forms:
+        work.git("reset", "-q", "--hard", project.first)
+        change()
+        work.git("commit", "-qm", "change")
+        said = project.refusal("HEAD:main", "HEAD:refs/heads/mine", "HEAD:refs/tags/v1", LAND)
+        assert said.count(f"may not change '{path}") == 4, said
+    work.git("reset", "-q", "--hard", project.first)
+    project.stage("120000", "src/link", b"../lib/b")
+    work.commit(name="ci/notes")
+    project.push("HEAD:main")
+
+
+def test_a_change_that_is_taken_back_is_refused_unless_it_is_squashed_away(project):
+    culprit = project.work.commit(name=CI)
+    project.work.git("revert", "--no-edit", "HEAD")
+    project.work.commit(name="src/new")
+    assert project.refusal("HEAD:main", "HEAD:refs/heads/mine", LAND).count(f"commit {culprit[:12]}") == 3
+    project.push("-o", "squash", LAND)
+
+
+def test_main_may_be_merged_and_rebased_onto_but_not_overruled(project):
+    work = project.work
+    mine = work.commit(name="src/new")
+    project.push("HEAD:refs/heads/mine")
+    project.admin_commits("main", {CI: "2"})
+    work.git("merge", "-s", "ours", "origin/main")
+    assert project.refusal("HEAD:main", "HEAD:mine", LAND).count(f"may not change '{CI}'") == 3
+    work.git("reset", "--hard", mine)
+    work.git("merge", "--no-commit", "origin/main")
+    work.commit(name=CI)
+    assert project.refusal("HEAD:main", "HEAD:mine", LAND).count(f"may not change '{CI}'") == 3
+
+    work.git("reset", "--hard", mine)
+    work.git("merge", "origin/main")
+    project.push("HEAD:mine")
+    project.client.undo(project.name, "mine")
+    project.admin_commits("main", {CI: "3"})
+    assert project.client.merge(project.name, "mine", "main").outcome == "merged"
+    work.git("rebase", "origin/main")
+    project.push("HEAD:mine", LAND)
+    project.push(":mine")
+
+
+def test_the_changes_of_others_can_be_neither_taken_nor_dropped(project):
+    client, name = project.client, project.name
+    project.admin_commits("theirs", {"ci/jobs/new": "1"})
+    client.commit(name, "mine", "work", put={"src/new": "1"})
+    project.server.client.update_refs(name, [RefUpdate(ref="tags/v1", new="main")])
+    project.admin_commits("main", {CI: "2"})
+    project.admin_commits("shared", {"src/c": "1"})
+    before = project.server.refs(name)
+    for attempt in (
+        lambda: client.update_refs(name, [RefUpdate(ref="mine", new="theirs")]),
+        lambda: client.update_refs(name, [RefUpdate(ref="tags/v2", new="theirs")]),
+        lambda: client.update_refs(name, [RefUpdate(ref="tags/v1", new="main")]),
+        lambda: client.update_refs(name, [RefUpdate(ref="tags/v1", delete=True)]),
+        lambda: client.update_refs(name, [RefUpdate(ref="theirs", new="theirs~")]),
+        lambda: client.update_refs(name, [RefUpdate(ref="theirs", delete=True)]),
+        lambda: client.update_refs(name, [RefUpdate(ref="shared", new=project.first)]),
+        lambda: client.commit(name, "other", "work", put={"src/new": "1"}, start="theirs"),
+        lambda: client.merge(name, "mine", "theirs"),
+        lambda: client.merge(name, "mine", "main", put={CI: "mine"}),
+        lambda: client.land(name, "main", "theirs"),
+        lambda: client.land(name, "main", "theirs", dry_run=True),
+        lambda: client.undo(name, "main"),
+    ):
+        with pytest.raises(PermissionDenied, match="may not change 'ci/jobs/"):
+            attempt()
+    assert project.server.refs(name) == before
+
+    # It may still work on their branch, and rebase it.
+    project.work.git("checkout", "theirs")
+    project.work.commit(name="src/help")
+    project.push("theirs")
+    project.work.git("rebase", "origin/main")
+    project.push("theirs")
+
+
+def test_tags_and_other_refs(project):
+    work = project.work
+    work.git("tag", "-am", "good", "good")
+    project.push("good")
+    project.push(":refs/tags/good")
+    assert "replace" in project.refusal(f"HEAD:refs/replace/{project.first}")
+    work.commit(name=CI)
+    work.git("tag", "-am", "bad", "bad")
+    assert CI in project.refusal("bad")
+    assert "lead to commits" in project.refusal("HEAD^{tree}:refs/tags/tree")
+
+
+def test_work_may_start_from_a_protected_branch_and_land_only_there(project):
+    project.admin_commits("release", {CI: "for the release"})
+    project.server.client.set_ref_rule(project.name, "release", protected=True)
+    project.admin_commits("main", {"ci/jobs/new": "1"})
+    project.work.git("checkout", "release")
+    project.work.commit(name="src/fix")
+    project.push("HEAD:refs/heads/fix", "HEAD:refs/land/release")
+    assert CI in project.refusal(LAND)
+    with pytest.raises(PermissionDenied, match="ci/jobs/new"):
+        project.client.merge(project.name, "release", "main")
+
+
+def test_a_landing_that_a_rename_carries_to_a_denied_path_is_refused(project):
+    project.work.commit(b"a\n" * 10, "src/a")
+    project.push("HEAD:refs/heads/mine")
+    project.admin_commits("main", {}, rename={"src/a": "ci/jobs/a"})
+    assert "may not change 'ci/jobs/a'" in project.refusal(LAND)
+
+
+def test_a_queue_judges_each_build_even_after_a_restart(start_server, name):
+    server = start_server()
+    gated = Gated(server, name)
+    token = server.new_token(name, denied_paths=["ci"])
+    gated.client.set_paused(name, "main", paused=True)
+    options = {"expected": gated.base, "land": True, "wait": False}
+    gated.client.commit(name, "main", "move", rename={"base": "ci/base"}, **options)
+    with Client(server.base, token) as client:
+        with pytest.raises(PermissionDenied, match="ci/new"):
+            gated.join("ci/new", client=client)
+        carried = gated.join("base", "2", client=client)
+        honest = gated.join("honest", client=client)
+    server.stop()
+    server.start()
+    gated.client.set_paused(name, "main", paused=False)
+
+    gated.report(gated.candidate(3), "success")
+    assert "may not change 'ci/base'" in gated.result(carried).reason
+    assert gated.result(honest).commit
+
+
+def test_a_large_push_is_checked_from_its_file(project):
+    work = project.work
+    files = {f"src/{number}": str(number) for number in range(100)}  # so that the trees come as deltas
+    project.admin_commits("main", files)
+    work.git("merge", "origin/main")
+    work.commit(random.Random(0).randbytes(2_000_000), "src/large")
+    work.commit(name="src/1")
+    work.git("tag", "-am", "good", "good")
+    work.commit(name=CI)
+    assert CI in project.refusal("HEAD:main")
+    project.push("HEAD~:main", "good")
+
+
+def test_misleading_dates_neither_hide_a_change_nor_blame_one_of_main(project):
+    work = project.work
+    for number, date in enumerate(("2040-01-01", "2001-01-01", "2002-01-01")):
+        (work.path / CI).write_text(date)
+        work.git("commit", "-qam", str(number), env={"GIT_COMMITTER_DATE": f"{date}T00:00:00Z"})
+    work.git("push", project.server.url(project.name), "main")
+    work.git("reset", "--hard", "HEAD~2")
+    work.commit(name="src/new")
+    project.push("HEAD:refs/heads/mine")
+    (work.path / CI).write_text("mine")
+    work.git("commit", "-qam", "old", env={"GIT_COMMITTER_DATE": "1990-01-01T00:00:00Z"})
+    work.commit(name="src/new")
+    assert CI in project.refusal("HEAD:refs/heads/other")
+
+
+def test_a_change_that_is_too_large_to_check_is_refused(start_server, name):
+    server = start_server(limits={"path_check_steps_max": 20})
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "first", put={"a": "1"})
+    with Client(server.base, server.new_token(name, paths=["src"])) as client:
+        for land in False, True:
+            client.commit(name, "main", "few", put={f"src/{land}": "1"}, land=land)
+            with pytest.raises(LimitExceeded, match="too much to check"):
+                client.commit(name, "main", "many", put={f"src/{n}": "1" for n in range(30)}, land=land)
+
+
+def test_the_rules_reach_a_replica_on_another_node(split, name):
+    split.client.create_repository(name)
+    with Client(split.base, split.new_token(name, paths=["src"])) as client:
+        client.commit(name, "main", "inside", put={"src/a": "1"})
+        with pytest.raises(PermissionDenied, match="'other': its paths are src"):
+            client.commit(name, "main", "outside", put={"other": "1"})
