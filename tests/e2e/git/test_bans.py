@@ -19,7 +19,7 @@ from ravenna.services.node.stores import open_log
 from tests.support import packs
 from tests.support.forge import Mirror
 from tests.support.rsyncd import Rsyncd
-from tests.support.server import Work, until
+from tests.support.server import RAVENNA, Work, run, until
 
 SECRET = b"the password is swordfish\n"
 SECRET_ID = packs.blob(SECRET).hex
@@ -124,6 +124,21 @@ def test_a_ban_holds_for_git_lfs_and_the_api_until_it_is_lifted(start_server, na
     )
     work.git("push", "-q", "origin", "leak", "large")
     assert client.read_file(name, "leak", "secret") == SECRET
+
+
+def test_a_ban_outlives_the_loss_of_the_log(start_server, name):
+    server = start_server()
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "base", put={"file": "file"})
+    ban_secrets(server, name)
+    assert not server.client.collect_garbage(name).problems  # This archives the log.
+    server.stop()
+    for path in server.data.glob("log.sqlite*"):
+        path.unlink()
+    run(*RAVENNA, "restore", "--yes", "--data", server.data)
+    server.start()
+    with pytest.raises(RavennaError, match=BANNED):
+        server.client.commit(name, "main", "m", put={"secret": SECRET})
 
 
 def test_a_queue_refuses_the_entry_whose_merge_makes_it_and_goes_on(start_server, name):
