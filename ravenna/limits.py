@@ -266,7 +266,7 @@ class ApiLimits:
     idempotency_key_bytes_max: int = 256
     # The keys that one repository remembers. A write with another is told when to try again.
     idempotency_keys_max: int = 500_000
-    # The search for a ref's last change. After that the undo fails.
+    # The search for a ref's last change, or for what a revert names. After that the call fails.
     undo_seconds: float = 60.0
     # The forks that one replica runs at once. Others wait for a slot.
     forks_max: int = 4

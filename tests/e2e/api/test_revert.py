@@ -149,6 +149,10 @@ def test_a_line_that_a_union_merge_keeps_is_not_said_to_be_gone(main):
     main.put(text=LINES + "bad\ngood\n")
     with pytest.raises(FailedPrecondition, match="'text' is still there"):
         main.revert(bad)
+    main.put(**{".gitattributes": "moved merge=union\n"})
+    main.client.commit(main.name, "main", "move", put={"moved": main.read()}, delete=["text"])
+    with pytest.raises(FailedPrecondition, match="'moved' is still there"):
+        main.revert(bad)
 
 
 def test_bad_requests_are_refused_with_their_cause(server, name, main):
@@ -163,6 +167,7 @@ def test_bad_requests_are_refused_with_their_cause(server, name, main):
         (InvalidArgument, "must be a commit", ["main^{tree}"], {}),
         (InvalidArgument, "no parent 2", [tip], {"mainline": 2}),
         (InvalidArgument, "no mainline", [tip], {"mainline": 1, "landing": True}),
+        (InvalidArgument, "neither `squash`", [tip], {"push_options": "squash"}),
         (FailedPrecondition, "created main", [main.root], {"landing": True}),
         (NotFound, "did not move main", [], {"versions": [server.client.get_repository(name).version - 1]}),
         (InvalidArgument, "no version 99", [], {"versions": [99]}),
@@ -235,16 +240,16 @@ def test_a_landing_whose_commits_were_reverted_in_a_clone_is_unchanged(main, clo
     assert main.revert(originals[0], landing=True).outcome == "unchanged"
 
 
-def test_reverts_go_through_beside_other_landings(server, name, main):
+def test_reverts_go_through_beside_100_agents_that_land(server, name, main):
     bad = [main.put(**{f"bad{n}": "1"}) for n in range(5)]
 
     def act(number):
         with Client(server.base, server.token) as client:
-            if number % 5:
+            if number % 11:
                 return client.commit(name, "main", "good", put={f"good{number}": "1"}, land=True).outcome
-            return client.revert(name, "main", bad[number // 5 % 5]).outcome
+            return client.revert(name, "main", bad[number // 11 % 5]).outcome
 
-    with ThreadPoolExecutor(25) as pool:
-        outcomes = list(pool.map(act, range(50)))
+    with ThreadPoolExecutor(110) as pool:
+        outcomes = list(pool.map(act, range(110)))
     assert (outcomes.count("reverted"), outcomes.count("unchanged")) == (5, 5)
-    assert main.paths() == {"text"} | {f"good{n}" for n in range(50) if n % 5}
+    assert main.paths() == {"text"} | {f"good{n}" for n in range(110) if n % 11}

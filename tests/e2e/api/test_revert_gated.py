@@ -12,9 +12,9 @@ from tests.support.gated import Gated
 def gated(server, name):
     """A branch on which the files a, b and c have landed, in one move."""
     gated = Gated(server, name)
-    gated.client.pause_queue(name, "main")
+    gated.client.set_paused(name, "main", paused=True)
     entries = [gated.join(path) for path in "abc"]
-    gated.client.resume_queue(name, "main")
+    gated.client.set_paused(name, "main", paused=False)
     gated.report(gated.candidate(3), "success")
     gated.landed = dict(zip("abc", map(gated.result, entries), strict=True))
     return gated
@@ -46,7 +46,7 @@ def test_a_revert_lands_only_once_its_check_has_passed(server, name, gated):
 
 def test_a_queued_revert_is_made_anew_on_the_changes_ahead_of_it(name, gated):
     client = gated.client
-    client.pause_queue(name, "main")
+    client.set_paused(name, "main", paused=True)
     tip = gated.landed["c"].commit
     client.commit(name, "main", "edit", put={"c": "2"}, expected=tip, land=True, wait=False)
     entries = [
@@ -55,8 +55,8 @@ def test_a_queued_revert_is_made_anew_on_the_changes_ahead_of_it(name, gated):
         queue_revert(gated, "b", message="Once more"),
     ]
     gated.join("d")
-    client.gc(name, now=True)
-    client.resume_queue(name, "main")
+    client.collect_garbage(name, now=True)
+    client.set_paused(name, "main", paused=False)
     gated.report(gated.candidate(5), "success")
     results = [gated.result(entry) for entry in entries]
     assert [result.outcome for result in results] == ["conflict", "reverted", "unchanged"]

@@ -99,7 +99,9 @@ def test_random_reverts_give_what_git_revert_gives(server, tmp_path):
         assert (outcome != "conflict") == is_clean, seed
         work.git("fetch", "-q", server.url(name), "main")
         expected = "HEAD" if is_clean else commits[-1]
-        logs = [work.git("log", "--format=%T %B", f"{commits[-1]}..{tip}") for tip in ("FETCH_HEAD", expected)]
+        logs = [
+            work.git("log", "--format=%T %B", f"{commits[-1]}..{tip}") for tip in ("FETCH_HEAD", expected)
+        ]
         assert logs[0] == logs[1], seed
         if outcome == "reverted":
             assert server.client.revert(name, "main", chosen, mainline=1).outcome == "unchanged", seed

@@ -174,3 +174,14 @@ async def test_a_repeated_merge_gets_the_first_result_though_main_has_moved(serv
         server.client.commit(name, "main", "More", put={"file": "5\n"})
         assert await agent.call("merge", **merge) == {"outcome": "repeated", "commit": first["commit"]}
         assert "key" in (await agent.fails("merge", **merge, message="Another"))["error"]
+
+
+async def test_an_agent_reverts_what_it_has_landed(server, name):
+    seed(server, name, {"app.toml": SETTINGS})
+    async with connect(server, name, server.new_token(name, "land/main")) as agent:
+        first = (await agent.edit("main", replace("app.toml", "= 3", "= 4"), land=True))["commit"]
+        second = (await agent.edit("main", replace("app.toml", "= 4", "= 5"), land=True))["commit"]
+        [conflict] = (await agent.fails("revert", commits=[first]))["conflicts"]
+        assert conflict["collided_with"]["commit"] == second
+        assert (await agent.call("revert", commits=[first, second]))["outcome"] == "reverted"
+        assert (await agent.call("read_file", path="app.toml"))["text"] == SETTINGS

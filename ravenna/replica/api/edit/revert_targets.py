@@ -3,13 +3,11 @@
 History says which commits a branch has. Only the repository's log says which of them landed together.
 """
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, show
 from ravenna.git.refnames import BRANCHES
-from ravenna.limits import Limits
 from ravenna.refcas.history import LogHistory, RefChange, check_version
 from ravenna.replica.api.read.landed import LandedSearch
 from ravenna.replica.graph.git_queries import GitQueries
@@ -31,14 +29,12 @@ class TargetFinder:
         tip: bytes,
         queries: GitQueries,
         git: GitRunner,
-        limits: Limits,
     ) -> None:
         self._snapshot = snapshot
         self._branch = branch
         self._branch_name = show(branch.removeprefix(BRANCHES))
         self._tip = tip
         self._queries = queries
-        self._limits = limits
         self._copies = LandedSearch(snapshot, queries, git, _COPIES_MAX)
 
     async def on_branch(self, commit: bytes, may_be_squashed: bool) -> bytes:
@@ -73,14 +69,8 @@ class TargetFinder:
         self, commits: Sequence[bytes], versions: Sequence[int], history: LogHistory
     ) -> list[RevertTarget]:
         """Return the landings that brought these commits of the branch, and those with these versions."""
-        try:
-            async with asyncio.timeout(self._limits.api.undo_seconds):
-                found = await self._landings_of(commits, history)
-                found += [await self._landing_at(version, history) for version in versions]
-        except TimeoutError:
-            raise LimitExceeded(
-                "the landings lie too far back to be found in time; give fewer, or give their versions"
-            ) from None
+        found = await self._landings_of(commits, history)
+        found += [await self._landing_at(version, history) for version in versions]
         for landing in found:
             await self._check_can_be_reverted(landing)
         return found

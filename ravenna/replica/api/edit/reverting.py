@@ -1,8 +1,11 @@
 """The Revert call: take commits or whole landings back out of a branch, through its landing queue."""
 
+import asyncio
+
 from ravenna.access import Caller
 from ravenna.errors import InvalidArgument, LimitExceeded, NotFound, show
 from ravenna.git import refnames
+from ravenna.git.receive import KEEP_IDS, SQUASH
 from ravenna.proto import changes_pb2 as api
 from ravenna.replica.api.edit import validation
 from ravenna.replica.api.edit.calls import describe
@@ -35,7 +38,14 @@ class RevertCall(LandCall):
                 result = LandingResult.repeat_of(first_try)
             else:
                 tip = snapshot.state.refs.oid(branch)
-                targets = await self._find_targets(request, snapshot, branch, tip)
+                try:
+                    async with asyncio.timeout(self._limits.api.undo_seconds):
+                        targets = await self._find_targets(request, snapshot, branch, tip)
+                except TimeoutError:
+                    raise LimitExceeded(
+                        "the commits lie too far back to be found in time; give fewer, or name a landing by "
+                        "its version"
+                    ) from None
                 pending = PendingRevert(targets, message, checked_tip=tip)
                 landing = Landing(pending, None, writer.provenance, request.name)
                 result = await self._land_or_try(caller, snapshot, branch, landing, request.dry_run)
@@ -55,6 +65,8 @@ class RevertCall(LandCall):
             raise LimitExceeded(f"over the limit of {limit} commits or landings; revert them in steps")
         if request.mainline and (request.landing or not request.commits):
             raise InvalidArgument("a landing takes no mainline, since it goes back to where the branch was")
+        if {SQUASH.decode(), KEEP_IDS.decode()} & set(request.push_options):
+            raise InvalidArgument("a revert makes its own commits, and takes neither `squash` nor `keep-ids`")
         if any(".." in revision for revision in request.commits):
             raise InvalidArgument("a range cannot be reverted; give each commit, or use --landing")
 
@@ -67,7 +79,7 @@ class RevertCall(LandCall):
         repository = snapshot.repository
         queries = GitQueries(repository, self._resources.git, self._limits)
         git = self._resources.git_runner(snapshot.objects, repository)
-        finder = TargetFinder(snapshot, branch, tip, queries, git, self._limits)
+        finder = TargetFinder(snapshot, branch, tip, queries, git)
         named = dict.fromkeys(await snapshot.resolve_commits(*request.commits))
         commits = [await finder.on_branch(commit, may_be_squashed=request.landing) for commit in named]
 

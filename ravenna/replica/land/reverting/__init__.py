@@ -8,5 +8,6 @@ commits anew for each build.
 - `messages`: the message of a revert, and what such a message claims. Pure.
 - `reverter`: makes the commits.
 - `earlier_reverts`: finds the commit that has reverted a target already.
+- `later_versions`: follows a file through renames, for those two.
 - `preview`: works out a sequence of reverts, and stores nothing.
 """

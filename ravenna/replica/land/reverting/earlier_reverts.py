@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ravenna.git.hashes import COMMIT
-from ravenna.git.trees import TreeEntry, join
+from ravenna.git.trees import TreeEntry
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import ChangedFile, changed_files
 from ravenna.replica.land.file_versions import FileVersions
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.pending_commit import MergeTrees
 from ravenna.replica.land.result import Conflict
+from ravenna.replica.land.reverting.later_versions import LaterVersions
 from ravenna.replica.land.reverting.messages import claimed_range
 from ravenna.replica.land.reverting.targets import RevertTarget
 
@@ -67,7 +68,7 @@ class EarlierReverts:
 
     async def standing(self, target: RevertTarget) -> list[bytes]:
         """Return the standing reverts that together take all of a target back, or else none."""
-        revert = await self._standing_revert(target, depth=0)
+        revert = await self._standing_revert(target)
         if revert:
             return [revert]
         if not target.is_landing or not self._claims[target.after]:
@@ -81,7 +82,7 @@ class EarlierReverts:
             parents = await self._objects.parents_of(oid)
             if len(parents) != 1:
                 return []
-            revert = await self._standing_revert(RevertTarget(parents[0], oid), depth=0)
+            revert = await self._standing_revert(RevertTarget(parents[0], oid))
             if not revert:
                 return []
             reverts.append(revert)
@@ -95,15 +96,9 @@ class EarlierReverts:
             taken_out = await changed_files(
                 objects, await objects.tree_of(revert), await objects.tree_of(parent)
             )
-            renames: dict[bytes, bytes] | None = None
+            later = LaterVersions(revert, commit, self._versions, self._git)
             for change in taken_out:
-                version = await self._versions.at(commit, change.path)
-                if change.before and not version:
-                    if renames is None:
-                        renames = await self._git.renames(revert, commit)
-                    new_path = renames.get(join(change.path))
-                    if new_path:
-                        version = await self._versions.at(commit, tuple(new_path.split(b"/")))
+                _, version = await later.find(change.path)
                 if await self._has_part_of(change, version):
                     return True
         return False
@@ -118,17 +113,24 @@ class EarlierReverts:
             return False
         return await self._versions.undoes(ChangedFile(change.path, change.after, change.before), version)
 
-    async def _standing_revert(self, target: RevertTarget, depth: int) -> bytes | None:
+    async def _standing_revert(self, target: RevertTarget) -> bytes | None:
         """Return the newest true revert of a target, unless that has been reverted too."""
+        chain: list[bytes] = []  # Each reverts the one before it.
+        while len(chain) <= _CHAIN_MAX:
+            revert = await self._newest_revert(target)
+            if not revert:
+                return chain[0] if len(chain) % 2 else None
+            chain.append(revert)
+            [parent] = await self._objects.parents_of(revert)
+            target = RevertTarget(parent, revert)
+        return None
+
+    async def _newest_revert(self, target: RevertTarget) -> bytes | None:
         await self.search([target.after])
         for claimant in self._claims[target.after][:_CLAIMS_MAX]:
-            parents = await self._objects.parents_of(claimant)
-            if len(parents) != 1 or not await self._is_true_claim(claimant, target):
-                continue
-            if depth == _CHAIN_MAX:
-                return None
-            undone_by = await self._standing_revert(RevertTarget(parents[0], claimant), depth + 1)
-            return None if undone_by else claimant
+            has_one_parent = len(await self._objects.parents_of(claimant)) == 1
+            if has_one_parent and await self._is_true_claim(claimant, target):
+                return claimant
         return None
 
     async def _is_true_claim(self, claimant: bytes, target: RevertTarget) -> bool:

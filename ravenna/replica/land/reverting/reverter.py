@@ -11,6 +11,7 @@ from ravenna.git.commits import Person, compose
 from ravenna.git.entries import TooLarge
 from ravenna.git.trees import join
 from ravenna.limits import Limits
+from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.tree_changes import changed_files, check_checkout
 from ravenna.replica.land.file_versions import FileVersions
@@ -21,6 +22,7 @@ from ravenna.replica.land.pending_commit import MergeTrees
 from ravenna.replica.land.result import REVERTED, UNCHANGED, LandingResult, Refused, short_oid
 from ravenna.replica.land.reverting import messages
 from ravenna.replica.land.reverting.earlier_reverts import EarlierReverts, tree_before
+from ravenna.replica.land.reverting.later_versions import LaterVersions
 from ravenna.replica.land.reverting.targets import PendingRevert, RevertTarget
 
 
@@ -48,7 +50,7 @@ class Reverter:
         """Revert each target on the result of the one before. Raises `Conflict` if any of them conflicts."""
         objects = self._objects
         await self._check_on_branch(tip, pending)
-        earlier = EarlierReverts(tip, objects, self._git, self._merge_trees, self._commits_max)
+        earlier = self._reverts_below(tip)
         await earlier.search([target.after for target in pending.targets])
 
         head = tip
@@ -56,6 +58,8 @@ class Reverter:
         for target in pending.targets:
             reverts = await earlier.standing(target)
             were_all_reverted &= bool(reverts)
+            if reverts and head != tip:  # One of the new commits may have reverted the revert.
+                reverts = await self._reverts_below(head).standing(target)
             if reverts and (pending.only_once or not await earlier.is_back(reverts, head)):
                 continue
             head = await self._revert_one(head, target, pending.message, committer)
@@ -67,6 +71,9 @@ class Reverter:
             return LandingResult(UNCHANGED, tip)
         await self._lfs_files.check(tip_tree, tree, await changed_files(objects, tip_tree, tree))
         return LandingResult(REVERTED, head)
+
+    def _reverts_below(self, commit: bytes) -> EarlierReverts:
+        return EarlierReverts(commit, self._objects, self._git, self._merge_trees, self._commits_max)
 
     async def _check_on_branch(self, tip: bytes, pending: PendingRevert) -> None:
         """Raise unless the branch has every target. It may have been forced elsewhere since the request."""
@@ -100,16 +107,23 @@ class Reverter:
         return await objects.add_commit(content, tree)
 
     async def _check_is_gone(self, target: RevertTarget, commit: bytes) -> None:
-        """Refuse if a merge has changed nothing, and yet the commit has the target's lines."""
+        """Refuse if the commit has the target's lines, although a merge has found nothing to take back.
+
+        Where any other merge would conflict, a union merge keeps the branch's lines.
+        """
         objects = self._objects
         versions = FileVersions(objects, self._git)
+        later = LaterVersions(target.after, commit, versions, self._git)
+        attributes = TreeAttributes(objects, await objects.tree_of(commit), frozenset({b"merge"}))
         old_tree = await tree_before(target, objects)
         for change in await changed_files(objects, old_tree, await objects.tree_of(target.after)):
-            version = await versions.at(commit, change.path)
-            if version != change.before and await versions.shows(change, version):
+            path, version = await later.find(change.path)
+            if version == change.before or (await attributes.of(path)).get(b"merge") != b"union":
+                continue
+            if await versions.has_any_added_line(change, version):
                 raise Refused(
-                    f"the change of {short_oid(target.after)} to '{show(join(change.path))}' is still there, "
-                    "and a merge does not take it out, as happens with `merge=union`; edit the file"
+                    f"the change of {short_oid(target.after)} to '{show(join(path))}' is still there, and "
+                    "its attribute `merge=union` keeps a revert from taking it out; edit the file"
                 )
 
     async def _message(self, target: RevertTarget, title: bytes) -> bytes:
