@@ -17,6 +17,7 @@ from benchmarks.cluster import cluster, costs, refcas
 from benchmarks.endurance import endurance
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
+from benchmarks.history import history
 from benchmarks.huge import huge
 from benchmarks.merge_queue import queue, thirty
 from benchmarks.moving import import_, lfs, rsync
@@ -41,6 +42,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         endurance,
         fleet,
         flood,
+        history,
         huge,
         idle,
         import_,
@@ -91,7 +93,7 @@ def crash(folder: Path, rounds: int) -> None:
 @recipes.command()
 @click.argument("repository", type=click.Path(exists=True, path_type=Path))
 @click.pass_obj
-def history(folder: Path, repository: Path) -> None:
+def round_trip(folder: Path, repository: Path) -> None:
     """Push the branches and tags of a real REPOSITORY, and compare what comes back."""
 
     def contents(path: Path) -> tuple[str, list[str]]:

@@ -488,8 +488,12 @@ class EventLimits:
     backlog_bytes_max: int = 128 * MIB
     # The events in one message. The rest come in further messages.
     batch_events_max: int = 1000
-    # The versions searched for one page of history. Past it the page ends, however short it is.
+    # The versions scanned for one page of history. Past it the page ends, however short it is.
     history_versions_max: int = 250_000
+    # The history index is extended once so many versions are not in it. Fewer are quick to scan.
+    indexed_versions_min: int = 1024
+    # Runs of the index are merged up to this size.
+    index_run_bytes_max: int = 4 * MIB
 
 
 @dataclass(frozen=True)

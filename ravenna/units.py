@@ -1,6 +1,7 @@
 """Sizes and durations: their units, and reading and writing them as people do."""
 
 import re
+from datetime import UTC, date, datetime, time
 
 KIB = 1024
 MIB = 1024**2
@@ -24,6 +25,7 @@ _BYTES_BY_UNIT = {
     "tb": 10**12,
 }
 _NUMBER_AND_UNIT = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([a-z]+)")
+_DATE_LENGTH = len("2030-01-31")
 _AMOUNT_MAX = 2**63  # so that any amount fits the API's unsigned 64-bit fields
 
 
@@ -58,6 +60,18 @@ def parse_seconds(text: str) -> int:
 def parse_milliseconds(text: str) -> int:
     """Like `parse_seconds`, for a duration that may be as short as 500ms."""
     return _parse_amount(text, _MILLISECONDS_BY_UNIT, "a duration, such as 500ms or 2s")
+
+
+def parse_moment(text: str, time_of_day: time) -> datetime:
+    """Read a time in RFC 3339, in UTC if it has no zone. A plain date gets `time_of_day`.
+
+    Raises `ValueError`.
+    """
+    if len(text) <= _DATE_LENGTH:
+        moment = datetime.combine(date.fromisoformat(text), time_of_day)
+    else:
+        moment = datetime.fromisoformat(text.upper())
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _parse_amount(text: str, units: dict[str, int], expected: str) -> int:

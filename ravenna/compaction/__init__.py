@@ -19,5 +19,6 @@ The modules, in reading order:
 - `lfs`, `pointers`: erase the LFS objects that only garbage named. `checksums` does so for block checksums.
 - `sweep`: delete the blobs that nothing lists.
 - `accelerators`: bitmaps and the commit-graph, for C git.
+- `indexing`: the index of who did what.
 - `expiry`: delete the branches that a rule lets expire, and the repositories whose lifetime has ended.
 """

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from ravenna.compaction import collect, lfs, merge, plan, sweep
+from ravenna.compaction import collect, indexing, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe_problems
 from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 async def compact(repository: MaintainedRepository, report: ProgressCallback) -> list[str]:
-    """Merge down to the fewest packs, and build accelerators. Returns a problem for each damaged pack."""
+    """Merge down to the fewest packs, and build accelerators and the history index.
+
+    Returns a problem for each damaged pack.
+    """
     damaged: dict[str, str] = {}  # what is wrong, by pack name
 
     async def compact_once() -> None:
@@ -35,6 +38,7 @@ async def compact(repository: MaintainedRepository, report: ProgressCallback) ->
                 await accelerate_all(repository, report)
 
     await _run_with_lease(repository, compact_once, report)
+    await indexing.repair(repository)
     return list(damaged.values())
 
 

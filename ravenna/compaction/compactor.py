@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ravenna.compaction import collect, expiry, lfs, merge, plan, sweep
+from ravenna.compaction import collect, expiry, indexing, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE_REPOSITORY, leased
 from ravenna.compaction.plan import NEVER, Segment
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 # lease.
 _START_MERGES_JOB = "look"
 _SCHEDULED_JOB = "visit"
+_INDEX_JOB = "index"
 
 _BACKOFF_FACTOR_MAX = 120
 _NEAR_DEADLINE_MS = 60_000
@@ -50,6 +51,7 @@ class _Pool(enum.Enum):
     LARGE_MERGES = enum.auto()
     LARGEST_MERGES = enum.auto()  # those that reach the size limit of a pack
     WHOLE_REPOSITORY = enum.auto()
+    INDEXING = enum.auto()
 
 
 @dataclass
@@ -89,6 +91,7 @@ class Compactor:
             _Pool.LARGE_MERGES: 1,
             _Pool.LARGEST_MERGES: 1,
             _Pool.WHOLE_REPOSITORY: 1,
+            _Pool.INDEXING: 2,
         }
 
     async def poll(self) -> None:
@@ -296,6 +299,9 @@ class Compactor:
         if header.destroyed or is_listing_due:
             listing_due_ms = await sweep.sweep_by_listing(repository, limits.sweep_grace_seconds)
             opened.blobs_listed_ms = now_ms
+        if await indexing.is_due(repository):  # After the sweep, which may have taken a part of the index.
+            self._start(opened, _INDEX_JOB, _Pool.INDEXING, partial(indexing.update, repository))
+            due_times_ms.append(now_ms)
         return min(*due_times_ms, listing_due_ms)
 
     async def _destroy_if_due(self, repository: MaintainedRepository, now_ms: int) -> None:

@@ -19,6 +19,7 @@ from ravenna.packs.store.workspace import Workspace, workspace
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.follower import Follower
+from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.runtime import Runtime
 
@@ -55,6 +56,7 @@ class MaintainedRepository(Follower):
         self.limits = resources.runtime.limits
         self.store = PackStore(resources.blobs, resources.runtime)
         self.archive = Archive(repository_id, resources.blobs, resources.runtime)
+        self.index = IndexStore(repository_id, resources.blobs, resources.runtime.threads)
 
     @property
     def format_name(self) -> str:

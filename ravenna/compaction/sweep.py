@@ -150,6 +150,8 @@ async def _obsolete_archive_keys(
     kept_version = _oldest_needed_checkpoint(history_version, archived, checkpoints, segments)
     keys = [key for key, version in checkpoints.items() if version < kept_version]
     keys += [key for key, first_version in segments.items() if first_version <= kept_version]
+    # The history index has copies of the log, and must not outlast it. What is still needed is indexed again.
+    keys += [repository.index.key(run) for run in await repository.index.runs() if run.after < kept_version]
     # A record that was too large for the log store is in a segment too, once it has been archived.
     spills = await repository.archive.keys(SPILLS)
     keys += [key for key, version in spills.items() if version <= archived.version]

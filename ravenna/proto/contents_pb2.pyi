@@ -1,4 +1,5 @@
 from ravenna.proto import checks_pb2 as _checks_pb2
+from ravenna.proto import events_pb2 as _events_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -488,19 +489,21 @@ class Comparison(_message.Message):
     def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., ahead: _Optional[int] = ..., behind: _Optional[int] = ..., merge_bases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FindLandedRequest(_message.Message):
-    __slots__ = ("name", "revision", "branch", "version")
+    __slots__ = ("name", "revision", "branch", "version", "trace")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     name: str
     revision: str
     branch: str
     version: int
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., branch: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    trace: bool
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., branch: _Optional[str] = ..., version: _Optional[int] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class LandedAs(_message.Message):
-    __slots__ = ("version", "original", "tip", "landed", "how", "commit", "unconfirmed")
+    __slots__ = ("version", "original", "tip", "landed", "how", "commit", "unconfirmed", "event")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ORIGINAL_FIELD_NUMBER: _ClassVar[int]
     TIP_FIELD_NUMBER: _ClassVar[int]
@@ -508,6 +511,7 @@ class LandedAs(_message.Message):
     HOW_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
     version: int
     original: str
     tip: str
@@ -515,7 +519,8 @@ class LandedAs(_message.Message):
     how: str
     commit: str
     unconfirmed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., original: _Optional[str] = ..., tip: _Optional[str] = ..., landed: _Optional[bool] = ..., how: _Optional[str] = ..., commit: _Optional[str] = ..., unconfirmed: _Optional[_Iterable[str]] = ...) -> None: ...
+    event: _events_pb2.Event
+    def __init__(self, version: _Optional[int] = ..., original: _Optional[str] = ..., tip: _Optional[str] = ..., landed: _Optional[bool] = ..., how: _Optional[str] = ..., commit: _Optional[str] = ..., unconfirmed: _Optional[_Iterable[str]] = ..., event: _Optional[_Union[_events_pb2.Event, _Mapping]] = ...) -> None: ...
 
 class GrepRequest(_message.Message):
     __slots__ = ("name", "revision", "pattern", "fixed", "ignore_case", "paths", "version", "page_size", "page_token")

@@ -298,7 +298,7 @@ class Swapped(_message.Message):
     def __init__(self, done: _Optional[bool] = ...) -> None: ...
 
 class PageToken(_message.Message):
-    __slots__ = ("version", "oids", "after", "skip", "through", "offset_bytes", "line_number", "total_lines")
+    __slots__ = ("version", "oids", "after", "skip", "through", "offset_bytes", "line_number", "total_lines", "now_ms")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     OIDS_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
@@ -307,6 +307,7 @@ class PageToken(_message.Message):
     OFFSET_BYTES_FIELD_NUMBER: _ClassVar[int]
     LINE_NUMBER_FIELD_NUMBER: _ClassVar[int]
     TOTAL_LINES_FIELD_NUMBER: _ClassVar[int]
+    NOW_MS_FIELD_NUMBER: _ClassVar[int]
     version: int
     oids: _containers.RepeatedScalarFieldContainer[bytes]
     after: bytes
@@ -315,7 +316,8 @@ class PageToken(_message.Message):
     offset_bytes: int
     line_number: int
     total_lines: int
-    def __init__(self, version: _Optional[int] = ..., oids: _Optional[_Iterable[bytes]] = ..., after: _Optional[bytes] = ..., skip: _Optional[int] = ..., through: _Optional[int] = ..., offset_bytes: _Optional[int] = ..., line_number: _Optional[int] = ..., total_lines: _Optional[int] = ...) -> None: ...
+    now_ms: int
+    def __init__(self, version: _Optional[int] = ..., oids: _Optional[_Iterable[bytes]] = ..., after: _Optional[bytes] = ..., skip: _Optional[int] = ..., through: _Optional[int] = ..., offset_bytes: _Optional[int] = ..., line_number: _Optional[int] = ..., total_lines: _Optional[int] = ..., now_ms: _Optional[int] = ...) -> None: ...
 
 class LookRequest(_message.Message):
     __slots__ = ("name", "location", "revision_only", "wants_charset")

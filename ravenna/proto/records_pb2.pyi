@@ -713,14 +713,26 @@ class LogRecord(_message.Message):
     def __init__(self, first_version: _Optional[int] = ..., last_version: _Optional[int] = ..., time_ms: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., spill_key: _Optional[str] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("commit", "outcomes", "head")
+    __slots__ = ("commit", "outcomes", "head", "previous")
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
     commit: Commit
     outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
     head: bytes
-    def __init__(self, commit: _Optional[_Union[Commit, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., head: _Optional[bytes] = ...) -> None: ...
+    previous: Previous
+    def __init__(self, commit: _Optional[_Union[Commit, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., head: _Optional[bytes] = ..., previous: _Optional[_Union[Previous, _Mapping]] = ...) -> None: ...
+
+class Previous(_message.Message):
+    __slots__ = ("name", "head", "settings")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    head: bytes
+    settings: Settings
+    def __init__(self, name: _Optional[str] = ..., head: _Optional[bytes] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ...) -> None: ...
 
 class Commit(_message.Message):
     __slots__ = ("id", "since_version", "epoch", "settings_version", "packs", "origins", "transactions")
@@ -971,6 +983,80 @@ class ArchiveMark(_message.Message):
     segments_since: int
     bytes_since: int
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
+
+class IndexDirectory(_message.Message):
+    __slots__ = ("after", "through", "branch", "spans", "actors", "token_ids", "offsets")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    ACTORS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    through: int
+    branch: bytes
+    spans: _containers.RepeatedCompositeFieldContainer[TimeSpan]
+    actors: _containers.RepeatedScalarFieldContainer[str]
+    token_ids: _containers.RepeatedScalarFieldContainer[str]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., branch: _Optional[bytes] = ..., spans: _Optional[_Iterable[_Union[TimeSpan, _Mapping]]] = ..., actors: _Optional[_Iterable[str]] = ..., token_ids: _Optional[_Iterable[str]] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class TimeSpan(_message.Message):
+    __slots__ = ("after", "through", "earliest_ms", "latest_ms")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    EARLIEST_MS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_MS_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    through: int
+    earliest_ms: int
+    latest_ms: int
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., earliest_ms: _Optional[int] = ..., latest_ms: _Optional[int] = ...) -> None: ...
+
+class IndexGroup(_message.Message):
+    __slots__ = ("requests",)
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[IndexedRequest]
+    def __init__(self, requests: _Optional[_Iterable[_Union[IndexedRequest, _Mapping]]] = ...) -> None: ...
+
+class IndexedRequest(_message.Message):
+    __slots__ = ("origin", "time_ms", "changes")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    origin: Origin
+    time_ms: int
+    changes: _containers.RepeatedCompositeFieldContainer[IndexedChange]
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., time_ms: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[IndexedChange, _Mapping]]] = ...) -> None: ...
+
+class IndexedChange(_message.Message):
+    __slots__ = ("version", "position", "ref", "old", "new", "status", "landed", "action")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    LANDED_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    position: int
+    ref: bytes
+    old: bytes
+    new: bytes
+    status: Status
+    landed: _containers.RepeatedCompositeFieldContainer[QueueResult]
+    action: Action
+    def __init__(self, version: _Optional[int] = ..., position: _Optional[int] = ..., ref: _Optional[bytes] = ..., old: _Optional[bytes] = ..., new: _Optional[bytes] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., landed: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., action: _Optional[_Union[Action, _Mapping]] = ...) -> None: ...
+
+class Action(_message.Message):
+    __slots__ = ("transaction", "previous")
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    transaction: Transaction
+    previous: Previous
+    def __init__(self, transaction: _Optional[_Union[Transaction, _Mapping]] = ..., previous: _Optional[_Union[Previous, _Mapping]] = ...) -> None: ...
 
 class BlockChecksums(_message.Message):
     __slots__ = ("oid", "size_bytes", "crc32s")

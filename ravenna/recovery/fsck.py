@@ -23,6 +23,7 @@ from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.recovery.pointers import pointers_at_tips
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
+from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
@@ -44,6 +45,7 @@ class Fsck:
         self._refcas = refcas
         self._store = PackStore(blobs, runtime)
         self._archive = Archive(repository_id, blobs, runtime)
+        self._index = IndexStore(repository_id, blobs, runtime.threads)
         self._helpers = helpers
         self._runtime = runtime
         self._report = report
@@ -71,6 +73,7 @@ class Fsck:
                 problems += await self._check_lfs_objects()
                 problems += await self._check_lfs_pointers(state, packs)
                 problems += await self._check_block_checksums()
+                problems += await self._check_history_index()
                 return state, problems[: limits.compactor.problems_max]
         raise Unavailable("the repository changes faster than it can be copied; try again")
 
@@ -234,6 +237,12 @@ class Fsck:
 
         await for_each(uses, look_up, self._runtime.limits.objects.downloads_max)
         return sorted(problems)
+
+    async def _check_history_index(self) -> list[str]:
+        return [
+            f"{self._index.key(run)} is corrupt (nothing is lost: ravenna compact builds it again)"
+            for run in await self._index.damaged()
+        ]
 
     async def _check_block_checksums(self) -> list[str]:
         """Check that the checksums which are kept for the blocks of large files can be read."""

@@ -17,6 +17,7 @@ from ravenna.recovery import adoption
 from ravenna.recovery.archived import archived_state, catch_up
 from ravenna.refcas import catalog, installation, queue_markers, schedule
 from ravenna.refcas.archive import Archive
+from ravenna.refcas.history_index.store import IndexStore
 from ravenna.refcas.logstore import LogStore
 from ravenna.refcas.names import FORMER
 from ravenna.refcas.state import State
@@ -202,6 +203,11 @@ class _Restorer:
         log = self._log
         header = state.header
         repository_id = header.repository_id
+        # A copy of a live blob store may have an index that goes further than its archive, into lost writes.
+        index = IndexStore(repository_id, self._blobs, self._runtime.threads)
+        for run in await index.runs():
+            if run.through > state.version - VERSIONS_SKIPPED:
+                await index.delete(run)
         checkpoint_bytes = await Archive(repository_id, self._blobs, self._runtime).add_checkpoint(state)
         archive_mark = pb.ArchiveMark(checkpoint_version=state.version, checkpoint_bytes=checkpoint_bytes)
         await adoption.set_head(log, repository_id, state.version, wrap(archive_mark))

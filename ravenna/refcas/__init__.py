@@ -25,7 +25,8 @@ For readers of the log:
 
     follower        keeps a copy of the state current
     history         past ref changes, and past states
-    status_text     a status as the API shows it
+    history_index   finds what one token did, or what happened when, with no scan of the log
+    status_text     a status as the API shows it, and `event_text` an event
 
 The catalog, which is a key-value table beside the logs:
 

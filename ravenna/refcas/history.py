@@ -1,11 +1,12 @@
 """Read a repository's past from its log: changes of refs, and the state at an earlier version."""
 
+import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
 from ravenna.blob import BlobMissing
-from ravenna.errors import FailedPrecondition, InvalidArgument
+from ravenna.errors import FailedPrecondition, InvalidArgument, LimitExceeded
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.archive import CHECKPOINTS, Archive, HistoryGone
@@ -16,6 +17,16 @@ from ravenna.units import MIB
 
 # What a `RefChange` that sets a status has in place of a ref. No pattern of refs matches it.
 STATUS = b"status"
+# Likewise for an action: something that was done to the repository itself, its settings or a merge queue.
+ACTION = b"action"
+
+# The changes that are actions. All others are steps of maintenance.
+_ACTIONS = frozenset(
+    ["create", "rename", "delete", "undelete", "restore", "set_head", "configure", "ban", "lift_ban"]
+)
+_CANCELLED = "cancelled"  # the outcome of an entry that was taken out of its queue
+
+TIME_MS_MAX = 2**63 - 1
 
 # After one of these changes, a subscriber's right to read must be checked again.
 _ACCESS_CHANGES = ("rename", "delete", "configure")
@@ -45,7 +56,7 @@ class RefChange(NamedTuple):
     """One move of one ref. An empty `old` is a creation, and an empty `new` a deletion.
 
     With an empty `ref`, it marks a transaction that may have changed who can read the repository, or its
-    name. With the `ref` `STATUS`, it is a status that was set.
+    name. With the `ref` `STATUS`, it is a status that was set, and with `ACTION` an action.
     """
 
     version: int
@@ -56,6 +67,7 @@ class RefChange(NamedTuple):
     origin: pb.Origin | None
     status: pb.Status | None = None
     landed: Sequence[pb.QueueResult] = ()  # if a merge queue has moved its branch, the entries that it landed
+    action: pb.Action | None = None
 
     def steps(self) -> list[MoveStep]:
         """Split the move by who asked for it, oldest first. A merge queue lands several entries in one."""
@@ -76,6 +88,66 @@ class ChangeRange(NamedTuple):
     size_bytes: int  # of the records that they came from
 
 
+def _any_ref(ref: bytes) -> bool:
+    return ref not in (STATUS, ACTION)
+
+
+class Query(NamedTuple):
+    """What a search of the history selects. A change must pass every filter that is set.
+
+    With a token, an actor or a branch, the moves of merge queues are first split by `split_landings`.
+    """
+
+    wanted: Callable[[bytes], bool] = _any_ref  # It is given a ref, `STATUS` or `ACTION`.
+    token_id: str = ""
+    actor: str = ""
+    branch: bytes = b""
+    since_ms: int = 0
+    until_ms: int = TIME_MS_MAX
+    only_actions: bool = False
+
+    @property
+    def splits_landings(self) -> bool:
+        """Whether each entry that a merge queue landed is a change of its own."""
+        return bool(self.token_id or self.actor or self.branch)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has a filter that the history index can serve."""
+        return self.splits_landings or self.only_actions or (self.since_ms, self.until_ms) != (0, TIME_MS_MAX)
+
+    def selects(self, change: RefChange) -> bool:
+        """Tell whether a change passes the filters."""
+        origin = change.origin
+        if self.token_id and not (origin and origin.token_id == self.token_id):
+            return False
+        if self.actor and not (origin and origin.actor == self.actor):
+            return False
+        if self.branch and change.ref != self.branch:
+            return False
+        if self.only_actions and not change.action:
+            return False
+        return self.since_ms <= change.time_ms <= self.until_ms and self.wanted(change.ref)
+
+    def changes_in(self, records: Iterable[pb.LogRecord]) -> list[RefChange]:
+        """List the changes in some records that pass the filters, in order."""
+        changes = changes_in(records, with_actions=True)
+        return list(filter(self.selects, split_landings(changes) if self.splits_landings else changes))
+
+
+class Found(NamedTuple):
+    """What one step of a search has found, which may be nothing."""
+
+    changes: list[RefChange]  # newest first
+    unread_version: int  # the newest version of which anything is still to come
+    # The work of the step, as a number of versions scanned. Unless it is zero, the step has ended between two
+    # versions, so that another search can go on from `unread_version`.
+    cost_versions: int
+
+
+_Decoder = Callable[[Iterable[pb.LogRecord]], list[RefChange]]
+
+
 def check_version(version: int, oldest: int, horizon: int, newest: int) -> None:
     """Raise unless a version that a user asked for is between `oldest` and `newest`.
 
@@ -93,8 +165,11 @@ def past_retention_error(version: int) -> FailedPrecondition:
     return FailedPrecondition(f"version {version} is past retention")
 
 
-def changes_in(records: Iterable[pb.LogRecord]) -> list[RefChange]:
-    """List the changes in some records, in order. Refused and empty updates are left out."""
+def changes_in(records: Iterable[pb.LogRecord], with_actions: bool = False) -> list[RefChange]:
+    """List the changes in some records, in order. Refused and empty updates are left out.
+
+    With `with_actions`, there are actions in place of the changes with an empty `ref`.
+    """
     changes = []
     for record in records:
         time_ms = record.time_ms
@@ -103,11 +178,18 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[RefChange]:
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:
                     continue
-                if transaction.WhichOneof("change") in _ACCESS_CHANGES:
-                    changes.append(RefChange(outcome.version, b"", b"", b"", time_ms, None))
                 version = outcome.version
                 origin = origins.get(transaction.origin)
-                if transaction.HasField("queue"):
+                kind = transaction.WhichOneof("change")
+                is_by_queue = transaction.HasField("queue")
+                if not with_actions:
+                    if kind in _ACCESS_CHANGES:
+                        changes.append(RefChange(version, b"", b"", b"", time_ms, None))
+                elif kind in _ACTIONS or (is_by_queue and _is_queue_action(transaction.queue)):
+                    previous = entry.previous if entry.HasField("previous") else None
+                    action = pb.Action(transaction=transaction, previous=previous)
+                    changes.append(RefChange(version, ACTION, b"", b"", time_ms, origin, action=action))
+                if is_by_queue:
                     changes += _changes_by_queue(transaction, version, time_ms, origin)
                     continue
                 if transaction.HasField("status"):
@@ -119,6 +201,26 @@ def changes_in(records: Iterable[pb.LogRecord]) -> list[RefChange]:
                     if update.expected != update.new
                 ]
     return changes
+
+
+def split_landings(changes: Iterable[RefChange]) -> Iterator[RefChange]:
+    """Replace each move of a merge queue by one for each entry that added something, with its origin."""
+    for change in changes:
+        if not change.landed:
+            yield change
+            continue
+        for origin, old, new, result in change.steps():
+            if result and old != new:
+                yield change._replace(origin=origin, old=old, new=new, landed=[result])
+
+
+def cancelled_entries(change: pb.QueueChange) -> list[int]:
+    """Return the ids of the entries that a change of a merge queue cancels."""
+    return [result.entry.id for result in change.results if result.ending.outcome == _CANCELLED]
+
+
+def _is_queue_action(change: pb.QueueChange) -> bool:
+    return change.HasField("paused") or bool(change.to_front or cancelled_entries(change))
 
 
 def _changes_by_queue(
@@ -140,7 +242,9 @@ class LogHistory:
         self._refcas = refcas
         self._threads = threads
 
-    async def changes_after(self, after: int, wait: bool = False) -> ChangeRange:
+    async def changes_after(
+        self, after: int, wait: bool = False, decode: _Decoder = changes_in
+    ) -> ChangeRange:
         """Read the next changes after a version. With `wait`, it waits a little if there are none.
 
         The range is of whole records, and so may start earlier. It ends at `after` only if nothing has
@@ -153,13 +257,13 @@ class LogHistory:
         through = records[-1].last_version
         size_bytes = sum(record.ByteSize() for record in records)
         if max(through - start, size_bytes // _BYTES_PER_VERSION) <= _INLINE_VERSIONS_MAX:
-            changes = changes_in(records)
+            changes = decode(records)
         else:
-            changes = await self._threads.run(changes_in, records)
+            changes = await self._threads.run(decode, records)
         return ChangeRange(start, through, changes, size_bytes)
 
     async def backwards(
-        self, through: int, floor: int, wanted: Callable[[bytes], bool]
+        self, through: int, floor: int, wanted: Callable[[bytes], bool], decode: _Decoder = changes_in
     ) -> AsyncGenerator[tuple[int, list[RefChange]], None]:
         """Yield the changes of the wanted refs, from version `through` back to just after `floor`.
 
@@ -173,7 +277,7 @@ class LogHistory:
             found: list[RefChange] = []
             size_bytes = 0
             while read_through < through:
-                stretch = await self.changes_after(read_through)
+                stretch = await self.changes_after(read_through, decode=decode)
                 # If the first record begins before the window, widen the window rather than read it twice.
                 start = max(min(start, stretch.after), floor)
                 read_through = stretch.through
@@ -194,21 +298,40 @@ class LogHistory:
                     return changes[0]
         return None
 
-    async def by_token(
+    async def search(self, query: Query, through: int, floor: int) -> AsyncGenerator[Found, None]:
+        """Yield what a query selects, from version `through` back to just after `floor`, by a plain scan."""
+        async with aclosing(self.backwards(through, floor, query.wanted, query.changes_in)) as windows:
+            async for unread_version, changes in windows:
+                # A restore skips very many versions, which cost nothing to read.
+                yield Found(changes, unread_version, min(through - unread_version, _WINDOW_VERSIONS_MAX))
+                through = unread_version
+
+    async def selected(
+        self, query: Query, through: int, floor: int, versions_max: float = math.inf
+    ) -> AsyncGenerator[RefChange, None]:
+        """Like `search`, one change at a time. It raises rather than scan more than `versions_max`."""
+        cost_versions = 0
+        async with aclosing(self.search(query, through, floor)) as stretches:
+            async for found in stretches:
+                for change in found.changes:
+                    yield change
+                cost_versions += found.cost_versions
+                if cost_versions > versions_max and found.unread_version > floor:
+                    raise LimitExceeded(
+                        f"that needs a scan of over {versions_max} versions that the history index does not "
+                        "cover; `ravenna compact` brings the index up to date"
+                    )
+
+    def by_token(
         self, token_id: str, through: int, floor: int, since_ms: int = 0
     ) -> AsyncGenerator[RefChange, None]:
         """Yield one token's changes of refs after version `floor` and through `through`, newest first.
 
-        They include each move by which a merge queue landed an entry of the token's. `RefChange.steps` tells
-        which part of such a move is whose. Changes from before `since_ms` are left out.
+        Each entry of the token's that a merge queue landed is one, with that entry's part of the move.
+        Changes from before `since_ms` are left out.
         """
-        async with aclosing(self.backwards(through, floor, STATUS.__ne__)) as windows:
-            async for _, changes in windows:
-                for change in changes:
-                    if change.time_ms < since_ms:
-                        return
-                    if any(step.origin and step.origin.token_id == token_id for step in change.steps()):
-                        yield change
+        assert token_id  # An empty one would select everyone's.
+        return self.selected(Query(token_id=token_id, since_ms=since_ms), through, floor)
 
     async def state_at(self, version: int, archive: Archive) -> State:
         """Rebuild the state at an earlier version, from the checkpoint before it.

@@ -10,7 +10,7 @@ from ravenna.limits import Limits
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.logstore import Swap
 from ravenna.refcas.state import State
-from ravenna.runtime import Runtime
+from ravenna.runtime import REQUEST_ID, Runtime
 
 _BACKOFF_BASE_SECONDS = 0.05
 
@@ -132,14 +132,17 @@ class RefCas(Catalog, Protocol):
         """Schedule a compactor's job for `time_ms`, unless that is None, and clear the `done` jobs."""
 
 
-def change_commit(state: State, transaction: pb.Transaction, actor: str, runtime: Runtime) -> pb.Commit:
+def change_commit(
+    state: State, transaction: pb.Transaction, actor: str, runtime: Runtime, token_id: str = ""
+) -> pb.Commit:
     """Build a Commit of one change, with the epoch and the settings version of `state`."""
+    origin = pb.Origin(actor=actor, time_ms=runtime.now_ms(), token_id=token_id, request_id=REQUEST_ID.get())
     return pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
         since_version=state.version,
         epoch=state.header.epoch,
         settings_version=state.header.settings_version,
-        origins=[pb.Origin(actor=actor, time_ms=runtime.now_ms())],
+        origins=[origin],
         transactions=[transaction],
     )
 

@@ -104,6 +104,18 @@ def _choose_default_branch(candidates: Sequence[bytes]) -> bytes:
     return candidates[0]
 
 
+def _replaced_by(transaction: pb.Transaction, header: pb.Header) -> pb.Previous | None:
+    """Return what a change of the name, the default branch or the settings replaces, for the history."""
+    match transaction.WhichOneof("change"):
+        case "rename" | "undelete":
+            return pb.Previous(name=header.name)
+        case "set_head":
+            return pb.Previous(head=header.head)
+        case "configure":
+            return pb.Previous(settings=header.settings)
+    return None
+
+
 def _ends_push(transactions: Sequence[pb.Transaction], index: int) -> bool:
     """Whether a transaction is the last of its push. One Commit may hold many pushes, each with an origin."""
     return index + 1 == len(transactions) or transactions[index + 1].origin != transactions[index].origin
@@ -149,7 +161,8 @@ class _RecordBuilder:
                 self._head_chosen = True
 
         if self._version > version_before:
-            self.record.entries.add(commit=commit, outcomes=outcomes, head=new_head)
+            previous = _replaced_by(transactions[0], self._state.header)
+            self.record.entries.add(commit=commit, outcomes=outcomes, head=new_head, previous=previous)
             self.record.last_version = self._version
             self._new_packs.update(pack.name for pack in commit.packs)
         return outcomes

@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from copy import copy
 from datetime import date
-from typing import Generic
+from typing import Generic, Literal
 
 from ravenna.client.aio.transport import AsyncTransport
 from ravenna.client.reading import Name, P, T, _PagedRequest, all_to_api_text, check_utf8, time_to_api_text
+from ravenna.client.token_ids import token_id_of
 from ravenna.errors import NotFound, show
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto import events_pb2
@@ -278,11 +279,18 @@ class AsyncReadMethods:
         return await self._transport.call("Contents/Compare", request, api.Comparison)
 
     async def find_landed(
-        self, name: str, revision: Name, branch: Name = "", *, version: int = 0
+        self, name: str, revision: Name, branch: Name = "", *, version: int = 0, trace: bool = False
     ) -> api.LandedAs:
-        """Tell whether a commit has `landed` on a branch, `how`, and as which `commit`."""
+        """Tell whether a commit has `landed` on a branch, `how`, and as which `commit`.
+
+        With `trace`, the result's `event` says which token brought it there, and when.
+        """
         request = api.FindLandedRequest(
-            name=name, revision=to_api_text(revision), branch=to_api_text(branch), version=version
+            name=name,
+            revision=to_api_text(revision),
+            branch=to_api_text(branch),
+            version=version,
+            trace=trace,
         )
         return await self._transport.call("Contents/FindLanded", request, api.LandedAs)
 
@@ -311,14 +319,37 @@ class AsyncReadMethods:
         return await self._list("Contents/Grep", request, api.GrepPage, lambda page: page.matches)
 
     async def history(
-        self, name: str, refs: Name | Iterable[Name] = (), *, page_size: int = 100, statuses: bool = False
+        self,
+        name: str,
+        refs: Name | Iterable[Name] = (),
+        *,
+        page_size: int = 100,
+        statuses: bool = False,
+        token: str | None = None,
+        actor: str = "",
+        since: date | str = "",
+        until: date | str = "",
+        actions: Literal["", "include", "exclude", "only"] = "",
     ) -> AsyncListing[events_pb2.Event]:
         """List the past changes of the refs that match these patterns, or of all refs, newest first.
 
+        `token` is a token's text or its id, and only the id is sent. `actor` is a token's name. `since` and
+        `until` may also be ages, such as "2h". With any of these four and no `refs`, there are also events
+        with an `action`, such as a change of settings, unless `actions` says otherwise.
+
         `statuses` is as for `watch`.
         """
+        check_utf8(actor, "actor")
         request = events_pb2.HistoryRequest(
-            name=name, refs=all_to_api_text(refs), page_size=page_size, statuses=statuses
+            name=name,
+            refs=all_to_api_text(refs),
+            page_size=page_size,
+            statuses=statuses,
+            token_id="" if token is None else token_id_of(token),
+            actor=actor,
+            since=time_to_api_text(since),
+            until=time_to_api_text(until),
+            actions=actions,
         )
         return await self._list("Events/History", request, events_pb2.HistoryPage, lambda page: page.events)
 

@@ -358,7 +358,9 @@ class Roles:
         file_methods = router.forwarding(self._file_methods, REPLICA)
         backends = Backends(router, lfs, RawFiles(file_methods, lfs), RemoteArchives(file_methods))
         self.gate.get_repository = get_repository
-        self._events = EventsService(get_repository, find_hidden, self._refcas, self._runtime)
+        self._events = EventsService(
+            get_repository, find_hidden, self._refcas, self._environment.blobs, self._runtime
+        )
 
         # Other frontends call these, to add this one's figures to theirs.
         own_figures = SimpleNamespace(

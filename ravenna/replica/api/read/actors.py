@@ -7,13 +7,12 @@ the default branch did not have it. So to start a branch from main, or to merge 
 A commit can have two actors: one who pushed it to a branch, and one who landed it under the same oid.
 """
 
-from collections.abc import Iterator
+from collections import deque
 from contextlib import aclosing
 from typing import NamedTuple
 
 from ravenna.git import refnames
-from ravenna.proto.records_pb2 import Origin
-from ravenna.refcas.history import LogHistory, RefChange
+from ravenna.refcas.history import LogHistory, Query, RefChange
 from ravenna.replica.graph.commit_walks import CommitWalker
 from ravenna.replica.graph.snapshot import Snapshot
 
@@ -28,21 +27,37 @@ class Move(NamedTuple):
 
 
 async def moves_by(actor: str, snapshot: Snapshot, history: LogHistory, versions_max: int) -> list[Move]:
-    """Return an actor's moves up to the snapshot's version, among the repository's last `versions_max`."""
-    # The default branch's tip is known only now, so the log is read back from the newest version.
+    """Return an actor's moves up to the snapshot's version. `versions_max` is as in `LogHistory.selected`."""
     state = snapshot.repository.state
+    newest_version = state.version
+    floor = state.header.horizon_version
     default_branch = state.header.head
     default_tip = state.refs.oid(default_branch)
-    floor = max(state.header.horizon_version, state.version - versions_max)
+
     moves: list[Move] = []
-    async with aclosing(history.backwards(state.version, floor, _is_branch)) as windows:
-        async for _, changes in windows:
-            for change in changes:
-                if change.ref == default_branch:
-                    default_tip = change.old
-                if change.new and change.version <= snapshot.version:
-                    moves += _moves_in(change, actor, default_branch, default_tip)
-    return moves
+    elsewhere: deque[RefChange] = deque()  # the moves of other branches, newest first
+    own_changes = history.selected(Query(_is_branch, actor=actor), snapshot.version, floor, versions_max)
+    async with aclosing(own_changes):
+        async for change in own_changes:
+            if change.new and change.ref == default_branch:
+                moves.append(Move(change.ref, change.old, change.new, change.old))
+            elif change.new:
+                elsewhere.append(change)
+    if not elsewhere:
+        return moves
+
+    # The default branch's tip is known only now, so its moves are undone from the newest version back.
+    oldest_version = elsewhere[-1].version
+    default_moves = history.selected(
+        Query(branch=default_branch), newest_version, oldest_version - 1, versions_max
+    )
+    async with aclosing(default_moves):
+        async for default_move in default_moves:
+            while elsewhere[0].version > default_move.version:
+                change = elsewhere.popleft()
+                moves.append(Move(change.ref, change.old, change.new, default_tip))
+            default_tip = default_move.old
+    return moves + [Move(change.ref, change.old, change.new, default_tip) for change in elsewhere]
 
 
 async def commits_brought(moves: list[Move], snapshot: Snapshot) -> set[bytes]:
@@ -64,18 +79,6 @@ async def commits_brought(moves: list[Move], snapshot: Snapshot) -> set[bytes]:
 
 def _is_branch(ref: bytes) -> bool:
     return ref.startswith(refnames.BRANCHES)
-
-
-def _moves_in(change: RefChange, actor: str, default_branch: bytes, default_tip: bytes) -> Iterator[Move]:
-    """Yield the actor's part of a change. A merge queue lands the work of several actors in one."""
-    steps: list[tuple[Origin | None, bytes]] = [
-        (result.entry.origin, result.commit) for result in change.landed
-    ]
-    old = change.old
-    for origin, new in steps or [(change.origin, change.new)]:
-        if origin and origin.actor == actor:
-            yield Move(change.ref, old, new, old if change.ref == default_branch else default_tip)
-        old = new
 
 
 async def _redacted(moves: list[Move], snapshot: Snapshot) -> list[Move]:

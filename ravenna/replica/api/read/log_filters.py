@@ -1,12 +1,10 @@
 """Turn a log's filters by author, text and date into options of `git log`. Pure."""
 
-from datetime import UTC, date, datetime, time
+from datetime import time
 
 from ravenna.errors import InvalidArgument, show
 from ravenna.proto import contents_pb2 as api
-from ravenna.units import size_text
-
-_DATE_LENGTH = len("2030-01-31")
+from ravenna.units import parse_moment, size_text
 
 
 def git_options(request: api.LogRequest, text_bytes_max: int) -> list[str]:
@@ -41,13 +39,9 @@ def _check_text(text: str, field: str, bytes_max: int) -> None:
 def _git_time(text: str, time_of_day: time) -> str:
     """Spell a time in the one form in which git guesses nothing. A plain date gets `time_of_day`."""
     try:
-        if len(text) <= _DATE_LENGTH:
-            moment = datetime.combine(date.fromisoformat(text), time_of_day)
-        else:
-            moment = datetime.fromisoformat(text.upper())
+        seconds = int(parse_moment(text, time_of_day).timestamp())
     except ValueError:
         raise InvalidArgument(
             f"bad time '{show(text.encode())}': give one like 2030-01-31 or 2030-01-31T12:00:00Z"
         ) from None
-    seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     return f"@{max(seconds, 0)} +0000"

@@ -30,6 +30,7 @@ from ravenna.refcas.state import Refs
 from ravenna.refcas.status_text import summarize_status
 from ravenna.replica.api.read import actors, blame, files, globs, lines, log, log_filters
 from ravenna.replica.api.read.landed import LandedSearch
+from ravenna.replica.api.read.tracing import CommitTracer
 from ravenna.replica.graph.attributes import TreeAttributes
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.git_queries import GitQueries, check_pattern
@@ -334,13 +335,18 @@ class ContentsService:
     async def find_landed(self, caller: Caller, request: api.FindLandedRequest) -> api.LandedAs:
         """Return whether a commit has landed on a branch, and as which of the branch's commits."""
         async with self._snapshots.enter(caller, request.name, request.version) as snapshot:
-            original, tip = await snapshot.resolve_commits(request.revision, request.branch)
+            branch = _traced_branch(request, snapshot) if request.trace else b""
+            original, tip = await snapshot.resolve_commits(
+                request.revision, to_text(branch) or request.branch
+            )
             merger = GitRunner(snapshot.objects, snapshot.repository, self._cache, self._git, self._runtime)
             search = LandedSearch(
                 snapshot, self._git_queries(snapshot), merger, self._limits.api.landed_candidates_max
             )
             response = await search.find(original, tip)
             response.version = snapshot.version
+            if branch:
+                await self._trace(response, branch, snapshot)
             return response
 
     async def grep(self, caller: Caller, request: api.GrepRequest) -> api.GrepPage:
@@ -365,6 +371,14 @@ class ContentsService:
         async with self._snapshots.history_reads.hold():
             moves = await actors.moves_by(actor, snapshot, history, self._limits.events.history_versions_max)
         return await actors.commits_brought(moves, snapshot)
+
+    async def _trace(self, found: api.LandedAs, branch: bytes, snapshot: Snapshot) -> None:
+        """Add the event that brought a commit to a branch."""
+        history = self._snapshots.log_history(snapshot.repository)
+        versions_max = self._limits.events.history_versions_max
+        tracer = CommitTracer(branch, snapshot, self._git_queries(snapshot), history, versions_max)
+        async with self._snapshots.history_reads.hold():
+            await tracer.add_event(found)
 
     async def _with_merge_base(
         self, snapshot: Snapshot, revision: ResolvedRevision, base: ResolvedRevision
@@ -391,6 +405,13 @@ class ContentsService:
         limit = self._limits.api.request_paths_max
         if len(texts) > limit:
             raise LimitExceeded(f"the request has over the limit of {limit} paths")
+
+
+def _traced_branch(request: api.FindLandedRequest, snapshot: Snapshot) -> bytes:
+    """Return the full name of the branch on which a commit is to be traced."""
+    if request.branch in ("", "HEAD"):
+        return snapshot.state.header.head
+    return refnames.parse_branch(request.branch)
 
 
 async def _resolve_for_page(

@@ -16,6 +16,7 @@ from ravenna.errors import LimitExceeded
 from ravenna.git.entries import TooLarge
 from ravenna.refcas.archive import Archive
 from ravenna.refcas.history import LogHistory, check_version
+from ravenna.refcas.history_index.search import IndexedHistory
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.state import State
 from ravenna.replica.graph.snapshot.one_version import Snapshot
@@ -96,7 +97,7 @@ class SnapshotLoader:
 
     def log_history(self, repository: Repository) -> LogHistory:
         """Return a reader of the repository's log. Use it while holding a slot of `history_reads`."""
-        return LogHistory(repository.id, self._refcas, self._runtime.threads)
+        return IndexedHistory(repository.id, self._refcas, self._blobs, self._runtime)
 
     async def _historical_state(self, repository: Repository, version: int) -> State:
         """Return the header and the refs of an earlier version. Objects are read from the current packs."""

@@ -6,11 +6,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ravenna.proto import events_pb2 as api
-from ravenna.proto import records_pb2 as pb
-from ravenna.proto.spelling import to_text
+from ravenna.refcas.event_text import event_of
 from ravenna.refcas.history import RefChange
-from ravenna.refcas.status_text import summarize_status
-from ravenna.runtime import time_text
 from ravenna.units import MIB
 
 _BATCH_BYTES_MAX = 1 * MIB
@@ -30,30 +27,6 @@ class Step(NamedTuple):
     batch: api.EventBatch
     cursor: Cursor
     check_access: bool  # whether its right to read must be checked again before the next step
-
-
-def event_of(change: RefChange) -> api.Event:
-    """Convert a change of a ref, or a status, into the API's event."""
-    version, ref, old, new, time_ms, origin, status, landed = change
-    event = api.Event(version=version, old=old.hex(), new=new.hex(), time=time_text(time_ms))
-    if status:
-        event.status.CopyFrom(summarize_status(status))
-    else:
-        event.ref = to_text(ref)
-    if origin:
-        _copy_origin(origin, event)
-    for result in landed:
-        entry = result.entry
-        described = event.landed.add(entry_id=entry.id, head=entry.head.hex(), commit=result.commit.hex())
-        _copy_origin(entry.origin, described)
-    return event
-
-
-def _copy_origin(origin: pb.Origin, target: api.Event | api.LandedChange) -> None:
-    target.actor = origin.actor
-    target.token_id = origin.token_id
-    target.request_id = origin.request_id
-    target.push_options.extend(option.decode(errors="backslashreplace") for option in origin.push_options)
 
 
 def next_step(

@@ -10,6 +10,7 @@ from contextlib import aclosing, contextmanager
 from typing import NamedTuple
 
 from ravenna.access import Caller, rights
+from ravenna.blob import BlobStore
 from ravenna.concurrency.flow import FLOW, READS, Flow
 from ravenna.concurrency.lru import LruCache
 from ravenna.concurrency.semaphore import FairSemaphore
@@ -20,7 +21,9 @@ from ravenna.proto.api_pb2 import Repository
 from ravenna.proto.internal_pb2 import FindHiddenRequest, Hidden
 from ravenna.proto.pages import Page, bad_token
 from ravenna.proto.spelling import from_text
+from ravenna.refcas.event_text import event_of
 from ravenna.refcas.history import (
+    ACTION,
     STATUS,
     ChangeRange,
     LogHistory,
@@ -28,10 +31,11 @@ from ravenna.refcas.history import (
     check_version,
     past_retention_error,
 )
+from ravenna.refcas.history_index.search import IndexedHistory
 from ravenna.refcas.interface import RefCas
 from ravenna.runtime import Runtime, in_batches
-from ravenna.services.frontend.events import redaction
-from ravenna.services.frontend.events.batches import Cursor, Step, event_of, next_step
+from ravenna.services.frontend.events import filters, redaction
+from ravenna.services.frontend.events.batches import Cursor, Step, next_step
 from ravenna.services.frontend.events.feed import Feed
 
 _CHANGE_BYTES = 256  # in memory, beside its record
@@ -52,6 +56,7 @@ class EventsService:
         get_repository: Callable[[Caller, str], Awaitable[Repository]],
         find_hidden: Callable[[Caller, FindHiddenRequest], Awaitable[Hidden]],
         refcas: RefCas,
+        blobs: BlobStore,
         runtime: Runtime,
     ) -> None:
         """`look` raises unless the caller may read the repository."""
@@ -60,6 +65,7 @@ class EventsService:
         self._get_repository = get_repository
         self._find_hidden = find_hidden
         self._refcas = refcas
+        self._blobs = blobs
         self._runtime = runtime
         self._feeds: dict[str, _RunningFeed] = {}  # by repository id
         # Changes that are older than the feeds, by repository id and the version that they were read after.
@@ -137,26 +143,31 @@ class EventsService:
         repository = await self._open(caller, request.name)
         if request.statuses:
             patterns = _with_statuses(patterns, caller, repository)
-        wanted = refnames.selector(patterns)
+        if filters.wants_actions(request, repository.outsider):
+            _require_token(caller, repository, "see changes of settings")
+            patterns = (*patterns, ACTION)
+        now_ms = page.start.now_ms or self._runtime.now_ms()
+        query = filters.query_of(request, patterns, now_ms)
         if not page.is_first:
             _check_page_token(page, repository)
         reply = api.HistoryPage(version=page.start.version or repository.version)
         start_version = repository.version if page.is_first else page.start.through
 
-        # Where the next page starts: in this version, after the event of this ref. A page can end within a
-        # version, and then the next one skips that version's events up to that ref.
+        # Where the next page starts: in this version, after the event of this name. A page can end within a
+        # version, and then the next one skips that version's events up to that one.
         through = start_version
-        last_ref = page.start.after
-        skipping = bool(last_ref)
+        last_name = page.start.after
+        skipping = bool(last_name)
+        cost_versions = 0
 
-        history = LogHistory(repository.id, self._refcas, self._runtime.threads)
-        windows = history.backwards(start_version, repository.horizon_version, wanted)
-        async with self._past_reads.hold(), aclosing(windows):
-            async for unread_version, changes in windows:
+        history = IndexedHistory(repository.id, self._refcas, self._blobs, self._runtime)
+        stretches = history.search(query, start_version, repository.horizon_version)
+        async with self._past_reads.hold(), aclosing(stretches):
+            async for found in stretches:
                 unsent = []
-                for change in changes:
+                for change in found.changes:
                     if skipping and change.version == start_version:
-                        skipping = change.ref != page.start.after
+                        skipping = _name_in_version(event_of(change)) != page.start.after
                     else:
                         unsent.append(change)
                 # Events are redacted before they are paged, since a page token names the last one's ref.
@@ -165,19 +176,24 @@ class EventsService:
                         if not page.admits(event):
                             break
                         reply.events.append(event)
-                        through = event.version
-                        last_ref = from_text(event.ref) or STATUS
                 if page.overflowed:
+                    through = reply.events[-1].version
+                    last_name = _name_in_version(reply.events[-1])
                     break
                 # One call reads only so much of the log, even if its filter has matched nothing.
-                has_read_enough = start_version - unread_version >= self._limits.events.history_versions_max
-                if has_read_enough and unread_version > repository.horizon_version:
+                cost_versions += found.cost_versions
+                has_read_enough = cost_versions >= self._limits.events.history_versions_max
+                if has_read_enough and found.unread_version > repository.horizon_version:
                     page.overflowed = True
-                    through = unread_version
-                    last_ref = b""
+                    through = found.unread_version
+                    last_name = b""
                     break
         reply.next_page_token = page.next_token(
-            version=reply.version, oids=[repository.id.encode()], through=through, after=last_ref
+            version=reply.version,
+            oids=[repository.id.encode()],
+            through=through,
+            after=last_name,
+            now_ms=now_ms,
         )
         return reply
 
@@ -276,12 +292,22 @@ class EventsService:
 
 def _with_statuses(patterns: tuple[bytes, ...], caller: Caller, repository: Repository) -> tuple[bytes, ...]:
     """Add to some patterns the one that selects statuses. Raises for an outsider."""
-    if repository.outsider:  # A status may be about a commit that is not published.
-        rights.check_route(caller, rights.Permission.TOKEN)
-        raise PermissionDenied(
-            f"token {caller.name} is not for {repository.name}, and so may not follow statuses"
-        )
+    _require_token(caller, repository, "follow statuses")  # One may be about a commit that is not published.
     return (*patterns, STATUS)
+
+
+def _require_token(caller: Caller, repository: Repository, purpose: str) -> None:
+    """Raise if the caller may read the repository only because it is public."""
+    if repository.outsider:
+        rights.check_route(caller, rights.Permission.TOKEN)
+        raise PermissionDenied(f"token {caller.name} is not for {repository.name}, and so may not {purpose}")
+
+
+def _name_in_version(event: api.Event) -> bytes:
+    """Return what tells an event from the others of its version."""
+    if event.landed:  # A queue's move may have been split into several events.
+        return b"%s %s" % (from_text(event.ref), event.new.encode())
+    return from_text(event.ref) or (ACTION if event.HasField("action") else STATUS)
 
 
 def _check_page_token(page: Page, repository: Repository) -> None:
