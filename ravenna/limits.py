@@ -754,8 +754,8 @@ class CollectionLimits:
     erase_delay_seconds: float = 86400.0
     # For a repository this small, that delay is no longer than its retention.
     erase_sooner_bytes_max: int = 32 * MIB
-    # The collections that one `gc --now` runs while new deltas keep garbage alive. Then it reports what is
-    # left.
+    # The collections that one `gc --now` or `purge` runs while new deltas keep garbage alive. Then it
+    # reports what is left.
     erase_tries_max: int = 3
     # Bitmaps and a commit-graph are written once at least this many objects lack them, and the repository has
     # been idle for this long.
@@ -794,10 +794,12 @@ class CompactorLimits:
     census_seconds: float = 86400.0
     # The repositories that a census takes in each `archive_interval_seconds`. The rest wait for the next.
     census_page_size: int = 256
-    # One `compact`, `gc` or `fsck`, and any silence of a compactor's git or helper. After that it fails.
+    # One `compact`, `gc`, `purge` or `fsck`, and any silence of a compactor's git or helper. Then it fails.
     job_seconds_max: float = 86400.0
     # Those calls that one node runs at once. Others wait, for up to `rpc_seconds`.
     maintenance_jobs_max: int = 4
+    # How long a purge waits on each node for requests that began before it. Then it names that node.
+    scrub_wait_seconds: float = 60.0
     # The problems that one such call reports. Further ones are left out.
     problems_max: int = 1000
 

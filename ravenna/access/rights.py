@@ -128,6 +128,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Hooks/SkipDelivery": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Compact": Permission.MANAGE,
     "/ravenna.v1.Maintenance/CollectGarbage": Permission.MANAGE,
+    "/ravenna.v1.Maintenance/Purge": Permission.MANAGE,
     "/ravenna.v1.Maintenance/Check": Permission.MANAGE,
     "/ravenna.v1.Tokens/WhoAmI": Permission.TOKEN,
     "/ravenna.v1.Tokens/CreateTokens": Permission.ISSUE,

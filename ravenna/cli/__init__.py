@@ -31,6 +31,7 @@ from ravenna.cli.login import git_credential, login, logout, whoami
 from ravenna.cli.maintenance import compact, fsck, gc
 from ravenna.cli.mirror import mirror
 from ravenna.cli.overlaps import overlaps
+from ravenna.cli.purge import purge
 from ravenna.cli.queue import queue
 from ravenna.cli.recovery import export, move, restore
 from ravenna.cli.repo import repo
@@ -56,6 +57,7 @@ _INTERRUPTED_STATUS = 130  # what a shell reports for a program that Ctrl-C has 
         top,
         compact,
         gc,
+        purge,
         fsck,
         cluster,
         move,

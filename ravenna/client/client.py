@@ -282,6 +282,17 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         request = api.CollectGarbageRequest(name=name, retain_seconds=retain_seconds, now=now)
         return self._maintain("CollectGarbage", request, on_progress)
 
+    def purge(
+        self, name: str, object: str, *, dry_run: bool = False, on_progress: OnProgress = None
+    ) -> api.MaintenanceResult:
+        """Erase one object for good, and ban its id. It is done only if the result's `purge.erased` is set.
+
+        `object` is an id, REV:PATH, or sha256:ID for an LFS object. The result's `problems` name whatever is
+        in the way, such as a ref that reaches it. With `dry_run`, nothing is changed.
+        """
+        request = api.PurgeRequest(name=name, object=to_api_text(object), dry_run=dry_run)
+        return self._maintain("Purge", request, on_progress)
+
     def check(self, name: str, *, on_progress: OnProgress = None) -> api.MaintenanceResult:
         """Check all that is stored of a repository, like `ravenna fsck`. See the result's `problems`."""
         return self._maintain("Check", api.CheckRequest(name=name), on_progress)

@@ -17,6 +17,8 @@ The modules, in reading order:
 - `collect`: a garbage collection. It finds its roots with `retention`, packs what they reach with `mark`,
   and with `holders` explains what it could not erase.
 - `lfs`, `pointers`: erase the LFS objects that only garbage named. `checksums` does so for block checksums.
+- `purge`: erase one object. `purge_command` plans and starts that, `purge_target` finds the object, and
+  `reach` the tips that hold it.
 - `sweep`: delete the blobs that nothing lists.
 - `accelerators`: bitmaps and the commit-graph, for C git.
 - `indexing`: the index of who did what.

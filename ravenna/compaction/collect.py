@@ -25,17 +25,20 @@ seems dead, and if that one is only slow, its next step is refused. docs/compact
 
 import enum
 import logging
+from collections.abc import Set
 from contextlib import suppress
 
 from ravenna.compaction import lfs, mark, plan
 from ravenna.compaction.accelerators import accelerate
 from ravenna.compaction.checksums import erase_git_checksums
 from ravenna.compaction.holders import Holders, RescueResult, find_holders
+from ravenna.compaction.reach import tips_reaching
 from ravenna.compaction.repository import MaintainedRepository
 from ravenna.compaction.retention import Roots, find_roots, tips
 from ravenna.errors import Aborted, RavennaError
+from ravenna.git.hashes import FORMATS
 from ravenna.packs import helper
-from ravenna.packs.read.local import LocalPack
+from ravenna.packs.read.local import LocalPack, find
 from ravenna.packs.repack.salvage import rescue
 from ravenna.packs.store.stored import as_local, retry_if_repacked
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, ignore_progress
@@ -58,12 +61,14 @@ async def collect(
     retain_seconds: int | None = None,
     if_worthwhile: bool = False,
     report: ProgressCallback = ignore_progress,
+    purged: Set[bytes] = frozenset(),
 ) -> Holders | None:
     """Run one collection. Call `take_over` first, in case another is under way.
 
     `retain_seconds` replaces the repository's own retention. If it is zero, the result says what still holds
     objects that no branch or tag reaches. Otherwise the result is None. With `if_worthwhile`, the packs are
-    rewritten only if that gains enough space, or if garbage is due to be erased.
+    rewritten only if that gains enough space, or if garbage is due to be erased. The retained tips that
+    reach any of the `purged` objects are not kept.
 
     Raises `Aborted` if another compactor intervenes. After any failure every pack is still listed.
     """
@@ -73,14 +78,17 @@ async def collect(
     settings_version = repository.state.header.settings_version
     retention_seconds = repository.state.retain_seconds if retain_seconds is None else retain_seconds
     report("finding the tips to keep")
-    roots = await find_roots(repository, retention_seconds, now_ms)
+    roots = await find_roots(repository, retention_seconds, now_ms, purges=bool(purged))
     collection_id = repository.runtime.new_id()
 
     async with repository.workspace() as workspace:
-        await repository.change(_seal_transaction(collection_id, roots), settings_version=settings_version)
+        seal = _seal_transaction(collection_id, roots, purges=bool(purged))
+        await repository.change(seal, settings_version=settings_version)
         try:
             _check_still_ours(repository.state, collection_id)
             sealed = repository.state.packs_with_status(pb.Pack.SEALED)
+            if roots.doubtful_tips:
+                roots = await _settle_doubtful_tips(repository, workspace, roots, sealed, purged, report)
             if if_worthwhile:
                 reason = await _reason_to_skip(repository, workspace, roots, sealed, now_ms)
                 if reason:
@@ -113,7 +121,7 @@ async def take_over(repository: MaintainedRepository, report: ProgressCallback =
             raise
 
 
-def _seal_transaction(collection_id: str, roots: Roots) -> pb.Transaction:
+def _seal_transaction(collection_id: str, roots: Roots, purges: bool) -> pb.Transaction:
     """Build step 1, which also records what a compactor that takes over must know of the roots."""
     seal = pb.Seal(
         id=collection_id,
@@ -123,8 +131,27 @@ def _seal_transaction(collection_id: str, roots: Roots) -> pb.Transaction:
         history_version=roots.history_version,
         garbage_ms=plan.garbage_since_ms(roots.state),
         next_garbage_ms=roots.retained_since_ms,
+        purges=purges,
     )
     return pb.Transaction(seal=seal)
+
+
+async def _settle_doubtful_tips(
+    repository: MaintainedRepository,
+    workspace: Workspace,
+    roots: Roots,
+    sealed: list[pb.Pack],
+    purged: Set[bytes],
+    report: ProgressCallback,
+) -> Roots:
+    """Add to the roots those of the doubtful tips that are stored, and reach no purged object."""
+    local_sealed = await workspace.fetch(sealed, report)
+    format = FORMATS[repository.format_name]
+    kept = set(await repository.runtime.threads.run(find, local_sealed, roots.doubtful_tips, format))
+    if purged:
+        sources = await mark.fetch_for_git(repository, workspace, sealed, report)
+        kept -= await tips_reaching(repository, workspace, sealed, sources, kept, purged)
+    return roots._replace(oids=roots.oids | kept, doubtful_tips=set())
 
 
 async def _reason_to_skip(

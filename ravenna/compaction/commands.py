@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from ravenna.compaction import collect, indexing, lfs, merge, plan, sweep
+from ravenna.compaction import collect, indexing, lfs, merge, plan, purge, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe_problems
 from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
@@ -37,7 +37,7 @@ async def compact(repository: MaintainedRepository, report: ProgressCallback) ->
             with suppress(Aborted):  # Under load, its small packs are merged before it is done.
                 await accelerate_all(repository, report)
 
-    await _run_with_lease(repository, compact_once, report)
+    await run_with_lease(repository, compact_once, report)
     await indexing.repair(repository)
     return list(damaged.values())
 
@@ -94,23 +94,23 @@ async def collect_now(
         await collect.take_over(repository, report)
         return await lfs.erase_orphans(repository, started_ms, retain_seconds, lfs_grace_seconds, report)
 
-    holders = await _run_with_lease(repository, collect_once, report)
+    holders = await run_with_lease(repository, collect_once, report)
     # A write that is a delta on garbage keeps it through one collection, and is made whole by the next.
     for _ in range(limits.collection.erase_tries_max - 1):
         if not (now and holders and holders.reused_garbage):
             break
-        latest = await _run_with_lease(repository, collect_once, report)
+        latest = await run_with_lease(repository, collect_once, report)
         assert latest
         # Only what has survived every collection counts. Any other garbage is newer than the command.
         holders = Holders(latest.refs, latest.reused_garbage & holders.reused_garbage)
-    await _run_with_lease(repository, sweep_all, report)
-    used_orphans = await _run_with_lease(repository, erase_lfs_objects, report)
+    await run_with_lease(repository, sweep_all, report)
+    used_orphans = await run_with_lease(repository, erase_lfs_objects, report)
     if not (now and holders):
         return []
     return describe_problems(holders, used_orphans)[: limits.compactor.problems_max]
 
 
-async def _run_with_lease(
+async def run_with_lease(
     repository: MaintainedRepository, job: Callable[[], Awaitable[T]], report: ProgressCallback
 ) -> T:
     """Run a job under the lease for the whole repository.

@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from ravenna.compaction import collect, expiry, indexing, lfs, merge, plan, sweep
+from ravenna.compaction import collect, expiry, indexing, lfs, merge, plan, purge, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.leases import WHOLE_REPOSITORY, leased
 from ravenna.compaction.plan import NEVER, Segment
@@ -318,17 +318,19 @@ class Compactor:
     def _whole_job_due_ms(self, opened: _OpenRepository) -> float:
         state = opened.repository.state
         return min(
+            plan.purge_due_ms(state, self._limits),
             plan.collection_due_ms(state, self._limits),
             plan.accelerators_due_ms(state, self._limits),
             plan.lfs_due_ms(state, opened.oldest_orphan_use_ms, self._limits),
         )
 
     async def _run_whole_job(self, opened: _OpenRepository) -> None:
-        """Run a collection or else build accelerators, and then erase LFS objects, each only if it is due."""
+        """Finish purges, collect or else build accelerators, and erase LFS objects, each if it is due."""
         repository = opened.repository
         limits = self._limits
         async with leased(repository, [WHOLE_REPOSITORY]):
             await collect.take_over(repository)
+            await purge.finish_abandoned(repository)
             now_ms = await repository.agreed_time_ms()
             if plan.collection_due_ms(repository.state, limits) <= now_ms:
                 await collect.collect(repository, if_worthwhile=True)

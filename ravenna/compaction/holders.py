@@ -61,7 +61,7 @@ def describe_problems(holders: Holders, used_orphans: Iterable[str]) -> list[str
     for name, oid in sorted(holders.refs.items()):
         problems.append(
             f"{show(name, _SHOWN_REF_BYTES_MAX)} still holds {oid.hex()}, which no branch or tag reaches; "
-            f"{_remedy_for(name)}, and then run gc again"
+            f"{remedy_for(name)}, and then run gc again"
         )
     if holders.reused_garbage:
         problems.append(
@@ -76,7 +76,8 @@ def describe_problems(holders: Holders, used_orphans: Iterable[str]) -> list[str
     return problems
 
 
-def _remedy_for(ref: bytes) -> str:
+def remedy_for(ref: bytes) -> str:
+    """Say how to make one of a sync's records let go of old history."""
     if ref.startswith(_RSYNC_REFS):
         return "finish a sync with --keep 1"
     if _OFFERED_REF.match(ref):

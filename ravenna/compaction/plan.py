@@ -271,6 +271,12 @@ def lfs_due_ms(state: State, oldest_use_ms: float, limits: Limits) -> float:
     return oldest_use_ms + seconds * 1000
 
 
+def purge_due_ms(state: State, limits: Limits) -> float:
+    """Return when to finish a purge that has begun. Its own command has a lease's time to take the lease."""
+    begun_ms = min((ban.time_ms for ban in state.header.bans if ban.is_purging), default=NEVER)
+    return begun_ms + limits.compactor.lease_seconds * 1000
+
+
 def destroy_due_ms(state: State) -> float:
     """Return when a deleted repository's retention ends, after which it cannot be put back."""
     header = state.header

@@ -1,6 +1,6 @@
 """A repository as a compactor sees it, and the steps that all of a compactor's jobs share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +29,10 @@ Args = TypeVarTuple("Args")
 ACTOR = "ravenna"  # who the log says made a compactor's transactions
 
 
+async def _no_caches(repository_id: str, version: int) -> list[str]:
+    return []
+
+
 @dataclass(frozen=True)
 class JobResources:
     """What a compactor process works with. There is no pack cache, since jobs read from the blob store."""
@@ -41,6 +45,8 @@ class JobResources:
     scratch: Path  # the directory in which jobs make their workspaces
     # The time on each of the cluster's nodes, by the heartbeats that they have recorded. By default, none.
     node_times_ms: Callable[[], Sequence[int]] = tuple
+    # Has every replica drop what it has cached of a repository from before a version. It returns the problems.
+    scrub_caches: Callable[[str, int], Awaitable[list[str]]] = _no_caches
 
 
 class MaintainedRepository(Follower):
@@ -98,6 +104,7 @@ class MaintainedRepository(Follower):
         transaction: pb.Transaction,
         new_packs: Sequence[NewPack] = (),
         settings_version: int | None = None,
+        actor: str = ACTOR,
     ) -> list[pb.Pack]:
         """Upload packs under new names, and commit a transaction that lists them. Returns them as listed.
 
@@ -108,7 +115,7 @@ class MaintainedRepository(Follower):
         packs = await self._upload_and_verify(new_packs)
         if packs:  # The uploads took time.
             await self.refresh()
-        commit = change_commit(self.state, transaction, ACTOR, self.runtime)
+        commit = change_commit(self.state, transaction, actor, self.runtime)
         commit.packs.extend(packs)
         if settings_version is not None:
             commit.settings_version = settings_version

@@ -3,16 +3,22 @@
 Two versions divide the log. Tips that were discarded up to the **horizon** may be erased. Records up to the
 **history version** may be. They are the same, except after a collection that was asked to retain less than
 the repository does: that erases tips early, and leaves the record of who moved which ref for its usual time.
+
+A purge drops some tips after the horizon too, and nothing lists those. So a tip that was replaced before the
+last purge is **doubtful**: it is retained only if it is still stored. That goes for the tips that were
+fast-forwarded as well, since the later tip that used to keep one may have been dropped.
 """
 
+import math
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ravenna.compaction.repository import MaintainedRepository
-from ravenna.errors import DataLoss
+from ravenna.errors import Aborted, DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.archive import discarded_tips
+from ravenna.refcas.history import changes_in
 from ravenna.refcas.state import State
 
 
@@ -26,6 +32,7 @@ class Roots(NamedTuple):
     history_version: int
     any_expired: bool  # whether a discarded tip has left retention since the last horizon
     retained_since_ms: int  # when the oldest of the retained tips was discarded, or zero if there is none
+    doubtful_tips: set[bytes]  # These are roots too, if they are stored and are not being purged.
 
 
 @dataclass
@@ -33,7 +40,9 @@ class _LogScan:
     """What has been learnt so far from the records after the old horizon."""
 
     horizon_version: int
+    doubtful_through: float  # a version
     retained_tips: set[bytes] = field(default_factory=set)
+    doubtful_tips: set[bytes] = field(default_factory=set)
     retained_since_ms: int = 0
     any_expired: bool = False
 
@@ -48,6 +57,8 @@ class _LogScan:
         if not self.retained_tips:
             self.retained_since_ms = max(self.retained_since_ms, record.time_ms)
         self.retained_tips |= discarded_tips(record)
+        if record.first_version <= self.doubtful_through:
+            self.doubtful_tips.update(change.old for change in changes_in([record]) if change.old)
 
 
 def tips(state: State) -> set[bytes]:
@@ -55,14 +66,20 @@ def tips(state: State) -> set[bytes]:
     return {ref.oid for ref in state.refs.targets.values()}
 
 
-async def find_roots(repository: MaintainedRepository, retain_seconds: int, now_ms: int) -> Roots:
-    """Return the roots of a collection: the refs, and the tips that were discarded within retention."""
+async def find_roots(
+    repository: MaintainedRepository, retain_seconds: int, now_ms: int, purges: bool = False
+) -> Roots:
+    """Return the roots of a collection: the refs, and the tips that were discarded within retention.
+
+    If it `purges` an object, every one of those tips is doubtful.
+    """
     refcas = repository.resources.refcas
     horizon_ms = now_ms - retain_seconds * 1000
     # This makes a checkpoint that the sweep can later keep in place of all the log before it.
     await refcas.archive_log(repository.id, checkpoint=True)
     scanned_version = repository.state.header.horizon_version
-    scan = _LogScan(horizon_version=scanned_version)
+    purged_version = repository.state.header.purged_version
+    scan = _LogScan(scanned_version, doubtful_through=math.inf if purges else purged_version)
     is_log_damaged = False
 
     # The first pass may be long. The second reads only what came meanwhile, so few tips are newer than the
@@ -82,6 +99,8 @@ async def find_roots(repository: MaintainedRepository, retain_seconds: int, now_
             scan.horizon_version = state.version
             scan.any_expired = True
         scanned_version = state.version
+    if state.header.purged_version != purged_version:
+        raise Aborted("a purge has dropped tips meanwhile")
 
     if is_log_damaged:
         history_version = scan.horizon_version
@@ -89,12 +108,13 @@ async def find_roots(repository: MaintainedRepository, retain_seconds: int, now_
         history_version = await _find_history_version(repository, state, scan.horizon_version, now_ms)
     return Roots(
         state=state,
-        oids=scan.retained_tips | tips(state),
+        oids=(scan.retained_tips - scan.doubtful_tips) | tips(state),
         horizon_version=scan.horizon_version,
         horizon_ms=horizon_ms,
         history_version=history_version,
         any_expired=scan.any_expired,
         retained_since_ms=scan.retained_since_ms if scan.retained_tips else 0,
+        doubtful_tips=scan.doubtful_tips,
     )
 
 

@@ -465,6 +465,47 @@ class CheckRequest(_message.Message):
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
+class PurgeRequest(_message.Message):
+    __slots__ = ("name", "object", "dry_run")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    object: str
+    dry_run: bool
+    def __init__(self, name: _Optional[str] = ..., object: _Optional[str] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+
+class PurgeResult(_message.Message):
+    __slots__ = ("oid", "type", "erased", "refs", "ref_count", "dropped_tips", "dropped_tip_count", "forks", "notes")
+    class DroppedTip(_message.Message):
+        __slots__ = ("ref", "oid", "version")
+        REF_FIELD_NUMBER: _ClassVar[int]
+        OID_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
+        ref: str
+        oid: str
+        version: int
+        def __init__(self, ref: _Optional[str] = ..., oid: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    OID_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ERASED_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    REF_COUNT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_TIPS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_TIP_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FORKS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    oid: str
+    type: str
+    erased: bool
+    refs: _containers.RepeatedScalarFieldContainer[str]
+    ref_count: int
+    dropped_tips: _containers.RepeatedCompositeFieldContainer[PurgeResult.DroppedTip]
+    dropped_tip_count: int
+    forks: _containers.RepeatedScalarFieldContainer[str]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, oid: _Optional[str] = ..., type: _Optional[str] = ..., erased: _Optional[bool] = ..., refs: _Optional[_Iterable[str]] = ..., ref_count: _Optional[int] = ..., dropped_tips: _Optional[_Iterable[_Union[PurgeResult.DroppedTip, _Mapping]]] = ..., dropped_tip_count: _Optional[int] = ..., forks: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Progress(_message.Message):
     __slots__ = ("stage", "done", "total", "result", "repository")
     STAGE_FIELD_NUMBER: _ClassVar[int]
@@ -480,7 +521,7 @@ class Progress(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., result: _Optional[_Union[MaintenanceResult, _Mapping]] = ..., repository: _Optional[_Union[Repository, _Mapping]] = ...) -> None: ...
 
 class MaintenanceResult(_message.Message):
-    __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems")
+    __slots__ = ("packs_before", "bytes_before", "packs", "bytes", "objects", "version", "problems", "purge")
     PACKS_BEFORE_FIELD_NUMBER: _ClassVar[int]
     BYTES_BEFORE_FIELD_NUMBER: _ClassVar[int]
     PACKS_FIELD_NUMBER: _ClassVar[int]
@@ -488,6 +529,7 @@ class MaintenanceResult(_message.Message):
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    PURGE_FIELD_NUMBER: _ClassVar[int]
     packs_before: int
     bytes_before: int
     packs: int
@@ -495,7 +537,8 @@ class MaintenanceResult(_message.Message):
     objects: int
     version: int
     problems: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    purge: PurgeResult
+    def __init__(self, packs_before: _Optional[int] = ..., bytes_before: _Optional[int] = ..., packs: _Optional[int] = ..., bytes: _Optional[int] = ..., objects: _Optional[int] = ..., version: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., purge: _Optional[_Union[PurgeResult, _Mapping]] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = ("name",)

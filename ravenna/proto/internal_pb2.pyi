@@ -9,6 +9,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ScrubRequest(_message.Message):
+    __slots__ = ("repository_id", "version")
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    version: int
+    def __init__(self, repository_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
 class Batch(_message.Message):
     __slots__ = ("frames", "closing", "storage_format")
     FRAMES_FIELD_NUMBER: _ClassVar[int]

@@ -213,7 +213,7 @@ class Unlisted(_message.Message):
     def __init__(self, name: _Optional[str] = ..., time_ms: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans")
+    __slots__ = ("repository_id", "name", "object_format", "head", "head_chosen", "settings", "settings_version", "epoch", "created_ms", "deleted_ms", "collection", "horizon_version", "horizon_ms", "sealed_ms", "merges", "accelerators", "destroyed", "collection_owed", "restored_version", "history_version", "garbage_ms", "next_garbage_ms", "own_objects_only", "name_generation", "former_names", "lfs_erased_version", "bans", "purged_version")
     REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -241,6 +241,7 @@ class Header(_message.Message):
     FORMER_NAMES_FIELD_NUMBER: _ClassVar[int]
     LFS_ERASED_VERSION_FIELD_NUMBER: _ClassVar[int]
     BANS_FIELD_NUMBER: _ClassVar[int]
+    PURGED_VERSION_FIELD_NUMBER: _ClassVar[int]
     repository_id: str
     name: str
     object_format: str
@@ -268,21 +269,28 @@ class Header(_message.Message):
     former_names: _containers.RepeatedCompositeFieldContainer[HeldName]
     lfs_erased_version: int
     bans: _containers.RepeatedCompositeFieldContainer[Ban]
-    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ...) -> None: ...
+    purged_version: int
+    def __init__(self, repository_id: _Optional[str] = ..., name: _Optional[str] = ..., object_format: _Optional[str] = ..., head: _Optional[bytes] = ..., head_chosen: _Optional[bool] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., epoch: _Optional[int] = ..., created_ms: _Optional[int] = ..., deleted_ms: _Optional[int] = ..., collection: _Optional[_Union[Collection, _Mapping]] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., sealed_ms: _Optional[int] = ..., merges: _Optional[_Iterable[_Union[Merge, _Mapping]]] = ..., accelerators: _Optional[_Union[Accelerators, _Mapping]] = ..., destroyed: _Optional[bool] = ..., collection_owed: _Optional[bool] = ..., restored_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., own_objects_only: _Optional[bool] = ..., name_generation: _Optional[bytes] = ..., former_names: _Optional[_Iterable[_Union[HeldName, _Mapping]]] = ..., lfs_erased_version: _Optional[int] = ..., bans: _Optional[_Iterable[_Union[Ban, _Mapping]]] = ..., purged_version: _Optional[int] = ...) -> None: ...
 
 class Ban(_message.Message):
-    __slots__ = ("oid", "lfs", "actor", "time_ms", "version")
+    __slots__ = ("oid", "lfs", "actor", "time_ms", "version", "is_purging", "erased_version", "name_digest")
     OID_FIELD_NUMBER: _ClassVar[int]
     LFS_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    IS_PURGING_FIELD_NUMBER: _ClassVar[int]
+    ERASED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_DIGEST_FIELD_NUMBER: _ClassVar[int]
     oid: bytes
     lfs: bool
     actor: str
     time_ms: int
     version: int
-    def __init__(self, oid: _Optional[bytes] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
+    is_purging: bool
+    erased_version: int
+    name_digest: bytes
+    def __init__(self, oid: _Optional[bytes] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ..., is_purging: _Optional[bool] = ..., erased_version: _Optional[int] = ..., name_digest: _Optional[bytes] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects", "expires_ms")
@@ -773,7 +781,7 @@ class Origin(_message.Message):
     def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ...) -> None: ...
 
 class Transaction(_message.Message):
-    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban")
+    __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban", "end_purge")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -802,6 +810,7 @@ class Transaction(_message.Message):
     ERASE_LFS_FIELD_NUMBER: _ClassVar[int]
     BAN_FIELD_NUMBER: _ClassVar[int]
     LIFT_BAN_FIELD_NUMBER: _ClassVar[int]
+    END_PURGE_FIELD_NUMBER: _ClassVar[int]
     origin: int
     updates: _containers.RepeatedCompositeFieldContainer[RefUpdate]
     idempotency_key: str
@@ -830,7 +839,8 @@ class Transaction(_message.Message):
     erase_lfs: Empty
     ban: Ban
     lift_ban: Ban
-    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., destroy: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ..., ban: _Optional[_Union[Ban, _Mapping]] = ..., lift_ban: _Optional[_Union[Ban, _Mapping]] = ...) -> None: ...
+    end_purge: Ban
+    def __init__(self, origin: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[RefUpdate, _Mapping]]] = ..., idempotency_key: _Optional[str] = ..., idempotency_digest: _Optional[bytes] = ..., given_up: _Optional[_Union[HeldName, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., queue: _Optional[_Union[QueueChange, _Mapping]] = ..., expected_status: _Optional[_Union[StatusVersion, _Mapping]] = ..., create: _Optional[_Union[Create, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., set_head: _Optional[_Union[SetHead, _Mapping]] = ..., configure: _Optional[_Union[Settings, _Mapping]] = ..., list_merged: _Optional[_Union[Merge, _Mapping]] = ..., unlist_merged: _Optional[_Union[Merge, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., condemn: _Optional[_Union[CollectionStep, _Mapping]] = ..., retire: _Optional[_Union[CollectionStep, _Mapping]] = ..., abort: _Optional[_Union[CollectionStep, _Mapping]] = ..., accelerate: _Optional[_Union[Accelerators, _Mapping]] = ..., raise_epoch: _Optional[_Union[Empty, _Mapping]] = ..., swept: _Optional[_Union[Swept, _Mapping]] = ..., destroy: _Optional[_Union[Empty, _Mapping]] = ..., restore: _Optional[_Union[Rename, _Mapping]] = ..., undelete: _Optional[_Union[Rename, _Mapping]] = ..., erase_lfs: _Optional[_Union[Empty, _Mapping]] = ..., ban: _Optional[_Union[Ban, _Mapping]] = ..., lift_ban: _Optional[_Union[Ban, _Mapping]] = ..., end_purge: _Optional[_Union[Ban, _Mapping]] = ...) -> None: ...
 
 class RefUpdate(_message.Message):
     __slots__ = ("name", "expected", "new", "peeled", "fast_forward", "landed")
@@ -887,7 +897,7 @@ class SetHead(_message.Message):
     def __init__(self, head: _Optional[bytes] = ...) -> None: ...
 
 class Seal(_message.Message):
-    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version", "history_version", "garbage_ms", "next_garbage_ms")
+    __slots__ = ("id", "horizon_version", "horizon_ms", "marked_version", "history_version", "garbage_ms", "next_garbage_ms", "purges")
     ID_FIELD_NUMBER: _ClassVar[int]
     HORIZON_VERSION_FIELD_NUMBER: _ClassVar[int]
     HORIZON_MS_FIELD_NUMBER: _ClassVar[int]
@@ -895,6 +905,7 @@ class Seal(_message.Message):
     HISTORY_VERSION_FIELD_NUMBER: _ClassVar[int]
     GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
     NEXT_GARBAGE_MS_FIELD_NUMBER: _ClassVar[int]
+    PURGES_FIELD_NUMBER: _ClassVar[int]
     id: str
     horizon_version: int
     horizon_ms: int
@@ -902,7 +913,8 @@ class Seal(_message.Message):
     history_version: int
     garbage_ms: int
     next_garbage_ms: int
-    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ...) -> None: ...
+    purges: bool
+    def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., purges: _Optional[bool] = ...) -> None: ...
 
 class CollectionStep(_message.Message):
     __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only")

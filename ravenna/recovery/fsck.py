@@ -128,7 +128,8 @@ class Fsck:
             replayed = await self._archive.checkpoint(start) if start else State.empty(self._repository_id)
             async for record in self._archive.history(start, state.version):
                 replayed.apply(record)
-                if record.last_version > horizon:
+                # A purge may have dropped the tips from before it.
+                if record.last_version > max(horizon, state.header.purged_version):
                     retained_tips.update(dict.fromkeys(discarded_tips(record), record.last_version))
                 if replayed.version in checkpoints:
                     checkpoint = await self._archive.checkpoint(replayed.version)

@@ -62,7 +62,23 @@ def lift_problem(header: pb.Header, lifted: pb.Ban) -> str | None:
 def add_ban(header: pb.Header, wanted: pb.Ban, actor: str, version: int, time_ms: int) -> None:
     """Put a ban into a header, unless it is there."""
     if not find_ban(header, wanted.oid, wanted.lfs):
-        header.bans.add(oid=wanted.oid, lfs=wanted.lfs, actor=actor, version=version, time_ms=time_ms)
+        added = header.bans.add(oid=wanted.oid, lfs=wanted.lfs, actor=actor, version=version, time_ms=time_ms)
+        added.is_purging = wanted.is_purging
+        added.name_digest = wanted.name_digest
+
+
+def end_purge_problem(header: pb.Header, ended: pb.Ban) -> str | None:
+    """Return why a purge cannot be recorded as finished, or None if it can."""
+    found = find_ban(header, ended.oid, ended.lfs)
+    return None if found and found.version == ended.version else "the ban has been lifted meanwhile"
+
+
+def end_purge(header: pb.Header, ended: pb.Ban) -> None:
+    """Note in a header that the purge of one of its bans has finished."""
+    found = find_ban(header, ended.oid, ended.lfs)
+    assert found
+    found.is_purging = False
+    found.erased_version = ended.erased_version
 
 
 def remove_ban(header: pb.Header, lifted: pb.Ban) -> None:

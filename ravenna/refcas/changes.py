@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from ravenna.errors import show
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
-from ravenna.refcas.bans import ban_problem, lift_problem
+from ravenna.refcas.bans import ban_problem, end_purge_problem, lift_problem
 from ravenna.refcas.state import State, pack_epoch
 
 
@@ -31,6 +31,8 @@ def change_problem(state: State, transaction: pb.Transaction) -> str | None:
             return ban_problem(header, transaction.ban)
         case "lift_ban":
             return lift_problem(header, transaction.lift_ban)
+        case "end_purge":
+            return end_purge_problem(header, transaction.end_purge)
         case "list_merged":
             inputs = transaction.list_merged.inputs
             # Otherwise the output could bring back an object whose links have been collected.
@@ -70,6 +72,8 @@ def _seal_problem(state: State, seal: pb.Seal) -> str | None:
     """Check the start of a collection. Neither the horizon nor the start of the history may move back."""
     if not state.header.horizon_version <= seal.horizon_version <= seal.marked_version <= state.version:
         return "the retention horizon has moved on"
+    if seal.marked_version < state.header.purged_version:  # Its roots were chosen with no regard to that.
+        return "a purge has dropped tips meanwhile"
     # The log before `state.history_version` may have been swept.
     if seal.HasField("history_version") and seal.history_version < state.history_version:
         return "the start of the history has moved on"

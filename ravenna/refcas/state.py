@@ -15,7 +15,7 @@ from sortedcontainers import SortedList
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
-from ravenna.refcas.bans import add_ban, remove_ban
+from ravenna.refcas.bans import add_ban, end_purge, remove_ban
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.statuses import Statuses
 
@@ -143,9 +143,11 @@ class State:
     def may_have_lost_lfs_objects(self, version: int) -> bool:
         """Whether an LFS object that the refs of an earlier version name may have been erased by now.
 
-        Its pointer is kept until the horizon passes that version, and its erasure is announced in the log.
+        Its pointer is kept until the horizon or a purge passes that version, and its erasure is announced in
+        the log.
         """
-        return min(self.header.horizon_version, self.header.lfs_erased_version) > version
+        header = self.header
+        return min(max(header.horizon_version, header.purged_version), header.lfs_erased_version) > version
 
     def packs_with_status(self, *statuses: pb.Pack.Status) -> list[pb.Pack]:
         """Return the listed packs that have any of these statuses, in the order of their listing."""
@@ -329,6 +331,8 @@ class State:
             case "lift_ban":
                 remove_ban(header, transaction.lift_ban)
                 header.settings_version = version
+            case "end_purge":
+                end_purge(header, transaction.end_purge)
             case "destroy":
                 return self._destroy(version, time_ms)
             case _:
@@ -399,6 +403,8 @@ class State:
         header.horizon_version = seal.horizon_version
         header.horizon_ms = max(header.horizon_ms, seal.horizon_ms)
         header.sealed_ms = time_ms
+        if seal.purges:
+            header.purged_version = self.version + 1  # that of this record
         header.ClearField("merges")  # Sealed packs are not merged, so the merges under way are over.
         header.collection_owed = True  # until the collection ends
         if seal.HasField("history_version"):  # Seals of storage formats 1 and 2 lack these three.

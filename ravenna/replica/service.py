@@ -31,6 +31,7 @@ from ravenna.replica.fetch.haves import Haves
 from ravenna.replica.fetch.prepared import PreparedPacks
 from ravenna.replica.fetch.response_cache import ResponseCache
 from ravenna.replica.fetch.service import FetchService
+from ravenna.replica.graph.attributes import forget_rule_files
 from ravenna.replica.graph.file_content import FileReader
 from ravenna.replica.graph.snapshot import SnapshotLoader
 from ravenna.replica.graph.visibility import VisibilityPolicy
@@ -41,6 +42,7 @@ from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.lander import LandingResources
 from ravenna.replica.land.merge_queue.service import MergeQueues
 from ravenna.replica.land.queue import LandingQueues
+from ravenna.replica.scrub import Scrubber
 from ravenna.replica.state.admission import Admission
 from ravenna.replica.state.registry import Registry
 from ravenna.replica.state.repository import Repository
@@ -88,12 +90,13 @@ class Replica:
 
         # state/
         base_cache = BaseCache(limits.write.base_cache_bytes_max)
+        ranges = RangeReader(cache, store, runtime)
         new_repository = partial(
             Repository,
             refcas=refcas,
             blobs=blobs,
             cache=cache,
-            ranges=RangeReader(cache, store, runtime),
+            ranges=ranges,
             known_pool=KnownPool(limits.write.known_objects_max, base_cache),
             helpers=helpers,
             runtime=runtime,
@@ -178,6 +181,16 @@ class Replica:
         self.hooks_api = HooksService(self.registry, hook_store, self.hooks, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
+
+        memory_clearers = [
+            cache.forget_recent,
+            ranges.clear_memory,
+            self.responses.quick_packs.clear,
+            self.files_api.clear_memory,
+            self.overlaps_api.clear_memory,
+            forget_rule_files,
+        ]
+        self.scrubber = Scrubber(self.registry, cache, self.responses, memory_clearers, runtime)
 
     def close(self) -> None:
         """Close every repository, and remove the scratch files that were kept for them."""

@@ -111,6 +111,11 @@ class RangeReader:
         )
         self._loading: dict[tuple[int, int], asyncio.Task[bytes]] = {}  # by the key of the first block
 
+    def clear_memory(self) -> None:
+        """Drop every block, entry and content that is in memory."""
+        self._blocks.clear()
+        self.waypoints.clear()
+
     def peek(self, listed: ListedPack, start: int, length: int) -> bytes:
         """As much of the start of a short range as can be had with no wait, which may be nothing."""
         data = self.cache.peek(listed.stem, start, length)

@@ -60,6 +60,8 @@ class PackCache:
         self._pins: Counter[str] = Counter()  # how many jobs are using each path
         self._busy: dict[str, asyncio.Task[None]] = {}  # the task that is at work on each path
         self._removals: set[asyncio.Task[None]] = set()
+        # The repository's id and the version of each view, by its directory. A view has links to these files.
+        self.views: dict[Path, tuple[str, int]] = {}
 
         # The parts of the packs in memory, by stem. The oldest goes first, however much it is used.
         self._recent: OrderedDict[str, dict[str, bytes]] = OrderedDict()
@@ -282,6 +284,15 @@ class PackCache:
         """The ids of the repositories that have files here."""
         return list(self._by_repository)
 
+    def names_of(self, repository_id: str) -> set[str]:
+        """The names of a repository's packs and accelerators that have files here, or are getting them."""
+        paths = [*self._by_repository.get(repository_id, ()), *self._pins, *self._busy]
+        return {name for owner, name in map(_owner_of, paths) if owner == repository_id}
+
+    def has_view_before(self, repository_id: str, version: int) -> bool:
+        """Whether a view of an earlier version of a repository is still on disk."""
+        return any(owner == repository_id and shown < version for owner, shown in self.views.values())
+
     def retain(self, repository_id: str, names: Container[str]) -> None:
         """Drop a repository's files. Those of these packs stay, and so do any that are in use."""
         unwanted = []
@@ -290,6 +301,11 @@ class PackCache:
             if pack_name not in names and self._is_free(path):
                 unwanted.append(path)
         self._remove(unwanted)
+
+    def forget_recent(self) -> None:
+        """Drop all the packs that are in memory. They are in the blob store too."""
+        self._recent.clear()
+        self._recent_bytes = 0
 
     def stem(self, repository_id: str, name: str) -> str:
         """The path of a pack's files, less their suffix."""

@@ -203,6 +203,7 @@ class Views:
         # The follower's state changes at every await, so it is copied before the first.
         state = self._follower.state.copy() if self._all_refs else _with_few_refs(self._follower.state)
         view = _View(self._cache.scratch_path(), state.version)
+        self._cache.views[view.directory] = self._follower.id, view.version
 
         def write(packs: list[LocalPack], extras: dict[str, str]) -> None:
             files = write_view(view.directory, state, packs, extras)
@@ -249,4 +250,5 @@ class Views:
     def _release(self, view: _View) -> None:
         view.users -= 1
         if not view.users:
+            del self._cache.views[view.directory]
             self._cache.remove_scratch(view.directory)

@@ -117,7 +117,7 @@ class ResponseCache:
         self._cached_bytes = 0
         self._keys_by_repository: dict[str, set[ResponseKey]] = {}
         self._joinable: dict[ResponseKey, _PendingResponse] = {}
-        self._open_spools: set[ResponseSpool] = set()
+        self._open_spools: dict[ResponseSpool, ResponseKey] = {}
         self._readers = 0
         runtime.metrics.response_cache_bytes.set_function(lambda: self._cached_bytes)
 
@@ -197,6 +197,11 @@ class ResponseCache:
         keys = self._keys_by_repository.get(repository_id, ())
         self._drop([key for key in keys if key.cache_epoch != cache_epoch])
 
+    def is_streaming_outside(self, repository_id: str, cache_epoch: CacheEpoch) -> bool:
+        """Whether a repository's response of another cache epoch is still in a spool."""
+        keys = self._open_spools.values()
+        return any(key.repository_id == repository_id and key.cache_epoch != cache_epoch for key in keys)
+
     def distrust(self) -> None:
         """Have each file checked against its checksum before its next use."""
         for cached in self._cached.values():
@@ -267,7 +272,7 @@ class ResponseCache:
         pending = _PendingResponse(ResponseSpool(path, job.is_sideband_framed, self._runtime))
         pending.writer = self._runtime.tasks.spawn_shared(self._write(job, pending))
         self._joinable[job.key] = pending
-        self._open_spools.add(pending.spool)
+        self._open_spools[pending.spool] = job.key
         return pending
 
     def _leave(self, key: ResponseKey, pending: _PendingResponse) -> None:
@@ -277,7 +282,7 @@ class ResponseCache:
             assert pending.writer
             await asyncio.wait([pending.writer])
             await self._runtime.threads.run(pending.spool.close)
-            self._open_spools.remove(pending.spool)
+            del self._open_spools[pending.spool]
 
         pending.readers -= 1
         if not pending.readers and pending.writer:

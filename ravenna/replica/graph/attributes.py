@@ -27,6 +27,12 @@ _rule_files: LruCache[tuple[frozenset[bytes], bytes], RuleFile] = LruCache.of_by
 )
 
 
+def forget_rule_files() -> None:
+    """Drop all the `.gitattributes` files that are kept parsed."""
+    _vocabularies.clear()
+    _rule_files.clear()
+
+
 class _Directory(NamedTuple):
     """A directory of the tree, or a path at which one could be."""
 

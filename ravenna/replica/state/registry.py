@@ -230,14 +230,15 @@ class Registry:
             repository.views.drop()
             repository.full_views.drop()
 
-    async def tidy_cache(self, repository_id: str) -> None:
-        """Remove the cached files that a repository no longer lists, whether or not it is open."""
+    async def tidy_cache(self, repository_id: str) -> Repository:
+        """Remove the cached files that a repository no longer lists, and return it. It need not be open."""
         repository = next((found for found in self._open.values() if found.id == repository_id), None)
         if not repository:
             repository = self._new_repository(repository_id)
         await repository.refresh()
         self._drop_unlisted_files(repository)
         await self._cache.finish_removals()
+        return repository
 
     async def tidy_whole_cache(self) -> None:
         """Run `tidy_cache` for each repository that has files in any of the caches, one at a time."""
@@ -272,6 +273,7 @@ class Registry:
             return
         is_deleted = state.header.deleted_ms
         listed = () if is_deleted else {*state.packs, state.header.accelerators.name}
+        repository.drop_stale_bases()
         repository.views.drop_stale()
         repository.full_views.drop_stale()
         self._cache.retain(repository.id, listed)

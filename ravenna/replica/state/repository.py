@@ -91,6 +91,11 @@ class Repository(Follower):
             self._known = self._known_pool.new(self.state.header.epoch)
         return self._known
 
+    def drop_stale_bases(self) -> None:
+        """Let go of an earlier epoch's known objects and cached bases, and not only at the next write."""
+        if self._known.epoch != self.state.header.epoch:
+            self._known = self._known_pool.new(self.state.header.epoch)
+
     @property
     def cache_epoch(self) -> CacheEpoch:
         """The span to which a response that is made now belongs."""

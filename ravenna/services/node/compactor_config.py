@@ -25,10 +25,13 @@ class CompactorConfig:
     scratch: str = ""  # a directory of its own, which the node removes afterwards
 
     # The rest is for a call of the Maintenance service. With no job, the compactor finds work for ever.
-    job: Literal["compact", "gc", "fsck"] | None = None
+    job: Literal["compact", "gc", "purge", "fsck"] | None = None
     repository_id: str = ""
     retain_seconds: int | None = None  # `ravenna gc --retain`
     now: bool = False  # `ravenna gc --now`
+    purged_object: str = ""  # as the user has named it
+    dry_run: bool = False  # `ravenna purge` without `--yes`
+    actor: str = ""  # who has asked for the purge
 
 
 @dataclass(frozen=True)

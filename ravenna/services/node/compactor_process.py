@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -19,6 +20,7 @@ from prometheus_client import Counter
 from ravenna.blob import open_store
 from ravenna.compaction import commands
 from ravenna.compaction.compactor import run_compactor
+from ravenna.compaction.purge_command import purge_now
 from ravenna.compaction.repository import JobResources, MaintainedRepository
 from ravenna.concurrency import messages
 from ravenna.errors import RavennaError, from_code
@@ -30,10 +32,11 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.fsck import Fsck
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime, ThreadPool
+from ravenna.services.cluster.caches import scrub_all
 from ravenna.services.cluster.heartbeats import RemoteDirectory
 from ravenna.services.cluster.link import Link
 from ravenna.services.cluster.membership import Membership
-from ravenna.services.cluster.placement import REFCAS
+from ravenna.services.cluster.placement import REFCAS, REPLICA
 from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.node.compactor_config import CompactorConfig, CounterIncrements
 from ravenna.services.node.heap import share_one_heap
@@ -99,7 +102,14 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
             refcas = RoutedRefCas(membership, None, runtime)
             helpers = HelperProcesses(limits, own_groups=False)
             resources = JobResources(
-                runtime, refcas, blobs, git, helpers, Path(config.scratch), membership.node_times_ms
+                runtime,
+                refcas,
+                blobs,
+                git,
+                helpers,
+                Path(config.scratch),
+                membership.node_times_ms,
+                partial(_scrub_caches, config, runtime),
             )
             if not config.job:
                 await run_compactor(resources)
@@ -115,8 +125,13 @@ async def _run(config: CompactorConfig, threads: ThreadPool) -> None:
 
 
 @asynccontextmanager
-async def _membership(config: CompactorConfig, runtime: Runtime) -> AsyncIterator[Membership]:
-    """Keep a view of the cluster. The compactor learns of other nodes from its own, and calls them itself."""
+async def _membership(
+    config: CompactorConfig, runtime: Runtime, role: str = REFCAS
+) -> AsyncIterator[Membership]:
+    """Keep a view of the cluster, with links to the nodes that have a role.
+
+    The compactor learns of other nodes from its own, and calls them itself.
+    """
 
     def connect(member: pb.Member) -> Link:
         if member.address == config.node_address:
@@ -126,14 +141,25 @@ async def _membership(config: CompactorConfig, runtime: Runtime) -> AsyncIterato
 
     own_node = connect(pb.Member(address=config.node_address))
     # A compactor is no member itself, so its heartbeat is an empty record.
-    membership = Membership(RemoteDirectory(own_node, runtime), pb.Member, [REFCAS], connect, runtime)
+    membership = Membership(RemoteDirectory(own_node, runtime), pb.Member, [role], connect, runtime)
+    heartbeats = None
     try:
         await own_node.wait_until_up(runtime.limits.cluster.start_wait_seconds)
         await membership.refresh()
-        runtime.tasks.spawn(membership.send_heartbeats())
+        heartbeats = runtime.tasks.spawn(membership.send_heartbeats())
         yield membership
     finally:
+        if heartbeats:
+            heartbeats.cancel()
         await asyncio.gather(membership.close(), own_node.close())
+
+
+async def _scrub_caches(
+    config: CompactorConfig, runtime: Runtime, repository_id: str, version: int
+) -> list[str]:
+    """Scrub every replica's caches. Purges are rare, so the links to the replicas are opened only for this."""
+    async with _membership(config, runtime, REPLICA) as membership:
+        return await scrub_all(membership, runtime.limits, repository_id, version)
 
 
 async def _run_job(
@@ -156,6 +182,13 @@ async def _run_job(
     repository = MaintainedRepository(config.repository_id, resources)
     await repository.refresh()
     before = repository.state.copy()
+    if config.job == "purge":
+        purge, problems = await purge_now(
+            repository, config.purged_object, config.dry_run, config.actor, report
+        )
+        result = _result(before, repository.state, problems)
+        result.purge.CopyFrom(purge)
+        return result
     if config.job == "compact":
         problems = await commands.compact(repository, report)
     else:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ravenna.access import Caller
+from ravenna.compaction.purge_target import check_object_text
 from ravenna.concurrency import messages
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.concurrency.supervisor import supervise
@@ -85,6 +86,18 @@ class CompactorPool:
         config = replace(self._config, job="gc", retain_seconds=retain_seconds, now=request.now)
         return self._run_job(caller, request.name, config)
 
+    def purge(self, caller: Caller, request: api.PurgeRequest) -> AsyncGenerator[api.Progress, None]:
+        """Erase one object of a repository, or plan that. The last progress holds the result."""
+        check_object_text(request.object)
+        config = replace(
+            self._config,
+            job="purge",
+            purged_object=request.object,
+            dry_run=request.dry_run,
+            actor=caller.name,
+        )
+        return self._run_job(caller, request.name, config)
+
     def check(self, caller: Caller, request: api.CheckRequest) -> AsyncGenerator[api.Progress, None]:
         """Run fsck on a repository. The last progress holds the result."""
         return self._run_job(caller, request.name, replace(self._config, job="fsck"))
@@ -112,7 +125,8 @@ class CompactorPool:
                     # Garbage in a cache is a problem only for a caller who asked to erase it all at once.
                     if config.retain_seconds == 0 and config.now:
                         progress.result.problems.extend(cache_problems)
-                if progress.result.problems:
+                # A purge that a ref stands in the way of is the caller's business, and no fault.
+                if progress.result.problems and not progress.result.purge.refs:
                     cause = progress.result.problems[0]
                     log.error("maintenance found problems", extra={"repository": name, "cause": cause})
                 yield progress

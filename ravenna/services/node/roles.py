@@ -272,7 +272,8 @@ class Roles:
         )
         self._file_methods = methods_of(files.SERVICE, replica.files_api)
         self._screening_methods = methods_of(screening.SERVICE, replica.screening_api)
-        self._links.methods |= methods_of(caches.SERVICE, caches.CacheMethods(replica.registry.tidy_cache))
+        cache_methods = caches.CacheMethods(replica.registry.tidy_cache, replica.scrubber.scrub)
+        self._links.methods |= methods_of(caches.SERVICE, cache_methods)
         self._links.methods |= methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api, self._runtime))
         self._links.methods |= self._screening_methods | self._file_methods | api
         return api

@@ -106,6 +106,7 @@ API = {
         for method in ("RemoveHook", "TestHook", "SkipDelivery")
     },
     "Maintenance/Compact": (MANAGE, {"name": "NAME"}),
+    "Maintenance/Purge": (MANAGE, {"name": "NAME", "object": "main", "dryRun": True}),
     "Maintenance/CollectGarbage": (MANAGE, {"name": "NAME"}),
     "Maintenance/Check": (MANAGE, {"name": "NAME"}),
     "Cluster/GetStatus": (ADMIN, {}),

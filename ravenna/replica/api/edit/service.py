@@ -247,7 +247,7 @@ class ChangesService(RevertCall, MergeCall):
                 raise FailedPrecondition(f"{show(ref)} did not exist {when}, so there is nothing to put back")
             if not await snapshot.objects.object_type(restored):
                 raise FailedPrecondition(
-                    f"{show(ref)} was at {restored.hex()} {when}, and gc has erased that; "
+                    f"{show(ref)} was at {restored.hex()} {when}, and {_who_erased(snapshot)}; "
                     "only a clone that has it can push it again"
                 )
             origin = origin_of(caller, [b"undo"], self._runtime.now_ms())  # The history shows that option.
@@ -292,6 +292,17 @@ class ChangesService(RevertCall, MergeCall):
             api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
         ]
         return api.UpdatedRefs(version=version, moves=moves)
+
+
+def _who_erased(snapshot: Snapshot) -> str:
+    """Say what has erased a tip that the log still names."""
+    state = snapshot.state
+    by_gc = "gc has erased that"
+    by_purge = "that was dropped because it reached an object that has been purged"
+    if state.header.purged_version <= state.header.horizon_version:
+        return by_gc
+    has_erased_early = state.history_version < state.header.horizon_version
+    return f"{by_gc}, or {by_purge}" if has_erased_early else by_purge
 
 
 async def _base_and_start_point(

@@ -71,6 +71,10 @@ class FilesService:
         # The archives that have been found to be volatile: their placeholders tell of refs or of the time.
         self._volatile_archives: LruCache[ResponseKey, bool] = LruCache(_VOLATILE_ARCHIVES_MAX)
 
+    def clear_memory(self) -> None:
+        """Drop all the directories that are kept in memory."""
+        self._directory_cache.clear()
+
     async def look(self, caller: Caller, request: wire.LookRequest) -> wire.ResolvedPath:
         """Describe what is at `REVISION/PATH`, with the listing of a directory or a small file's content."""
         async with self._snapshots.enter(caller, request.name) as snapshot:

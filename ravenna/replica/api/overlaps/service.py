@@ -61,6 +61,12 @@ class OverlapsService:
         self._summaries: SummaryCache = LruCache.of_bytes(limits.footprints_bytes_max)
         self._outcomes: OutcomeCache = LruCache.of_bytes(limits.verdicts_bytes_max)
 
+    def clear_memory(self) -> None:
+        """Drop all that is remembered of changes and of their trial merges."""
+        self._indexes.clear()
+        self._summaries.clear()
+        self._outcomes.clear()
+
     async def list_overlaps(self, caller: Caller, request: api.ListOverlapsRequest) -> api.OverlapList:
         """Name the live branches and the queued changes that touch the same files as a branch."""
         async with self._snapshots.enter(caller, request.name) as snapshot:

@@ -110,6 +110,11 @@ class Snapshot:
         return RootTree(commit, await self.objects.tree_of(commit))
 
     @property
+    def _may_have_dropped_tips(self) -> bool:
+        """Whether a purge has come since this version, as far as the caller may know."""
+        return self.version < self.repository.state.header.purged_version and not self.visibility.is_outsider
+
+    @property
     def _oid_digits(self) -> int:
         return 2 * self.repository.format.oid_bytes
 
@@ -137,6 +142,11 @@ class Snapshot:
             if ban:
                 reason = ban_reason(self.repository.state.header.name, ban.oid.hex(), ban.lfs)
                 raise NotFound(f"revision '{show(revision.text)}' cannot be used: {reason}")
+            if ref and self._may_have_dropped_tips:
+                raise NotFound(
+                    f"{show(ref)} was at {oid.hex()} at version {self.version}, and that was dropped because "
+                    "it reached an object that has been purged"
+                )
             raise _unknown_revision(revision)
         resolved = ResolvedRevision(oid, object_type)
         for suffix in revision.steps:
