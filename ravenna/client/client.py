@@ -18,6 +18,7 @@ from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.events_pb2 import WatchRequest
+from ravenna.proto.spelling import to_api_text
 from ravenna.urls import repository_name
 
 _TIMEOUT_SECONDS = 150.0

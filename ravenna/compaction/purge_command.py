@@ -83,7 +83,7 @@ async def _start(repository: MaintainedRepository, target: Target, object_text: 
 def _describe_holder(name: str, ref: bytes) -> str:
     """Name a ref that reaches the object, and say how to be rid of that."""
     if ref.startswith((QUEUED, CANDIDATES)):
-        remedy = f"cancel the change that has it (see `ravenna queue {name}`)"
+        remedy = f"take the change out of its queue with `ravenna queue {name} BRANCH --cancel ID`"
     elif ref.startswith(MIRROR):
         remedy = f"take it out of the upstream, and {remedy_for(ref)}"
     else:

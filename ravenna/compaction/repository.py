@@ -45,7 +45,7 @@ class JobResources:
     scratch: Path  # the directory in which jobs make their workspaces
     # The time on each of the cluster's nodes, by the heartbeats that they have recorded. By default, none.
     node_times_ms: Callable[[], Sequence[int]] = tuple
-    # Has every replica drop what it has cached of a repository from before a version. It returns the problems.
+    # Has every replica drop what it has cached of a repository from before a version. Returns the problems.
     scrub_caches: Callable[[str, int], Awaitable[list[str]]] = _no_caches
 
 

@@ -20,6 +20,7 @@ from ravenna.client.reading import Name, all_to_api_text
 from ravenna.client.retries import DEFAULT_RETRIES
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.events_pb2 import WatchRequest
+from ravenna.proto.spelling import to_api_text
 from ravenna.urls import repository_name
 
 

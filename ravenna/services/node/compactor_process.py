@@ -157,7 +157,7 @@ async def _membership(
 async def _scrub_caches(
     config: CompactorConfig, runtime: Runtime, repository_id: str, version: int
 ) -> list[str]:
-    """Scrub every replica's caches. Purges are rare, so the links to the replicas are opened only for this."""
+    """Scrub every replica's caches. Purges are rare, so the links to them are opened only for this."""
     async with _membership(config, runtime, REPLICA) as membership:
         return await scrub_all(membership, runtime.limits, repository_id, version)
 
