@@ -52,9 +52,10 @@ class Copies:
         """Put the result into lines for the user. There is none if no other repository holds the object."""
         lines = [f"{_label(holder)} holds it too" for holder in self.holders]
         lines += [f"{_label(other)} could not be searched, and may hold it" for other in self.unreadable]
-        if not self.is_complete:
-            lines.append(f"only {self.searched} other repositories were searched in time; more may hold it")
-        return lines
+        if self.is_complete:
+            return lines
+        # This comes first, since a long list is cut.
+        return [f"only {self.searched} other repositories were searched in time; more may hold it", *lines]
 
 
 async def find_copies(
