@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from ravenna.compaction import collect, indexing, lfs, merge, plan, purge, sweep
+from ravenna.compaction import collect, indexing, lfs, merge, plan, sweep
 from ravenna.compaction.accelerators import accelerate_all
 from ravenna.compaction.holders import Holders, describe_problems
 from ravenna.compaction.leases import WHOLE_REPOSITORY, LeaseHeld, leased
