@@ -114,10 +114,13 @@ def test_a_restored_file_that_was_renamed_is_not_restored_again(name, main):
     assert main.revert(deletion).outcome == "unchanged"
 
 
-def test_two_commits_that_cancel_out_are_reverted_once(name, main):
+def test_commits_that_undo_each_other_are_reverted_once(name, main):
     added = main.put(new="1")
-    deleted = main.client.commit(name, "main", "delete", delete=["new"]).commit
-    assert [main.revert(added, deleted).outcome for _ in range(2)] == ["reverted", "unchanged"]
+    edited = main.put(new="2")
+    moved = main.client.commit(name, "main", "move", put={"moved": "2"}, delete=["new"]).commit
+    deleted = main.client.commit(name, "main", "delete", delete=["moved"]).commit
+    outcomes = [main.revert(added, edited, moved, deleted).outcome for _ in range(2)]
+    assert outcomes == ["reverted", "unchanged"]
 
 
 def test_a_change_that_is_back_is_not_said_to_be_reverted(main):

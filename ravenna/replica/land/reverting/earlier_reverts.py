@@ -88,8 +88,12 @@ class EarlierReverts:
             reverts.append(revert)
         return reverts
 
-    async def is_back(self, reverts: Sequence[bytes], commit: bytes) -> bool:
-        """Tell whether a later commit has again any part of what these reverts took out."""
+    async def is_back(self, reverts: Sequence[bytes], commit: bytes, siblings: Sequence[bytes]) -> bool:
+        """Tell whether a later commit has again any part of what these reverts took out.
+
+        What one of the `siblings`, the reverts of the other targets, has put back does not count. If a commit
+        adds a file and the next deletes it, then the revert of the first deletes it again.
+        """
         objects = self._objects
         for revert in reverts:
             [parent] = await objects.parents_of(revert)
@@ -99,8 +103,21 @@ class EarlierReverts:
             later = LaterVersions(revert, commit, self._versions, self._git)
             for change in taken_out:
                 _, version = await later.find(change.path)
-                if await self._has_part_of(change, version):
+                is_there = await self._has_part_of(change, version)
+                if is_there and not await self._is_put_back_by(siblings, change, since=revert):
                     return True
+        return False
+
+    async def _is_put_back_by(self, commits: Sequence[bytes], change: ChangedFile, since: bytes) -> bool:
+        """Tell whether one of these commits has made a change again, after the commit `since`."""
+        for commit in commits:
+            [parent] = await self._objects.parents_of(commit)
+            old = await self._versions.at(parent, change.path)
+            new = await self._versions.at(commit, change.path)
+            if old == new or await self._has_part_of(change, old):
+                continue
+            if await self._has_part_of(change, new) and await self._git.is_ancestor(since, commit):
+                return True
         return False
 
     async def _has_part_of(self, change: ChangedFile, version: TreeEntry | None) -> bool:

@@ -52,23 +52,21 @@ class Reverter:
         await self._check_on_branch(tip, pending)
         earlier = self._reverts_below(tip)
         await earlier.search([target.after for target in pending.targets])
+        standing = {target: await earlier.standing(target) for target in pending.targets}
+        all_standing = [revert for reverts in standing.values() for revert in reverts]
 
         head = tip
-        were_all_reverted = True
-        for target in pending.targets:
-            reverts = await earlier.standing(target)
-            were_all_reverted &= bool(reverts)
+        for target, reverts in standing.items():
             if reverts and head != tip:  # One of the new commits may have reverted the revert.
                 reverts = await self._reverts_below(head).standing(target)
-            if reverts and (pending.only_once or not await earlier.is_back(reverts, head)):
+            if reverts and (pending.only_once or not await earlier.is_back(reverts, head, all_standing)):
                 continue
             head = await self._revert_one(head, target, pending.message, committer)
+        if head == tip:
+            return LandingResult(UNCHANGED, tip)
 
         tip_tree = await objects.tree_of(tip)
         tree = await objects.tree_of(head)
-        # If one target undoes another, then the revert of one looks as if the other were back.
-        if head == tip or (were_all_reverted and tree == tip_tree):
-            return LandingResult(UNCHANGED, tip)
         await self._lfs_files.check(tip_tree, tree, await changed_files(objects, tip_tree, tree))
         return LandingResult(REVERTED, head)
 
