@@ -49,9 +49,7 @@ def traces_of(oid, secret, *folders):
             objects[its_oid] = objects[path, offset] = entry_type, content
             if its_oid == oid or secret in content or oid in content:
                 found.add(path)
-        if len(unresolved) == len(
-            entries
-        ):  # Their bases are nowhere, and their own bytes are searched.
+        if len(unresolved) == len(entries):  # Their bases are nowhere, and their own bytes are searched.
             break
         entries = unresolved
     return sorted(found)

@@ -6,12 +6,13 @@ import pytest
 
 from ravenna.compaction import collect
 from ravenna.compaction.purge_command import purge_now
-from ravenna.errors import Aborted, NotFound
+from ravenna.errors import Aborted, DeadlineExceeded, NotFound
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
 from tests.support.garbage import BASE, DAY, MAIN, OLD, OLDER, B, gc, let_a_compactor_run, oids, start
 from tests.support.races import pause_at_commit
+from tests.support.site import NAME
 
 SECRET = OLDER[2]
 
@@ -140,3 +141,21 @@ async def test_a_collection_whose_roots_are_from_before_a_purge_is_refused(site)
     with pytest.raises(Aborted):
         await collecting
     assert await site.objects() == oids(BASE, OLD)
+
+
+async def test_a_replica_keeps_nothing_in_memory_and_tells_of_a_request_that_has_an_old_view(tmp_path):
+    site = await start(tmp_path, scrub_wait_seconds=0)
+    replica = site.replica
+    repository = await replica.registry.find(NAME)
+    names = list(repository.state.packs)
+    assert all(replica.cache.in_memory(site.id, name) for name in names)
+
+    async with repository.views.open() as view:
+        await purge(site)
+        version = (await site.state()).header.bans[0].erased_version
+        with pytest.raises(DeadlineExceeded, match="still running"):
+            await replica.scrubber.scrub(site.id, version)
+    await replica.scrubber.scrub(site.id, version)
+    assert not view.exists() and not replica.cache.names_of(site.id)
+    assert not any(replica.cache.in_memory(site.id, name) for name in names)
+    await site.runtime.tasks.wait()
