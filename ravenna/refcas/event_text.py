@@ -100,7 +100,7 @@ def _setting_texts(settings: pb.Settings) -> dict[str, str]:
     texts = {}
     for field in settings.DESCRIPTOR.fields:
         name = field.name
-        if name in _DEFAULTS and not settings.HasField(name):  # type: ignore[arg-type]
+        if name in _DEFAULTS and not settings.HasField(name):
             texts[name] = str(_DEFAULTS[name])
         elif name == "expires_ms":
             texts["expire_time"] = time_text(settings.expires_ms) if settings.expires_ms else "never"

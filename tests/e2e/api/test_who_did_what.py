@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ravenna.client import Client, InvalidArgument, PermissionDenied, TokenSpec
+from ravenna.client import Client, InvalidArgument, PermissionDenied, RefUpdate, TokenSpec
 from tests.support.gated import Gated
 from tests.support.server import until
 
@@ -101,6 +101,7 @@ def test_what_a_queue_landed_is_its_tokens_with_and_without_the_index(start_serv
     commits = [entry.commit for entry in landed]
 
     def check():
+        # Both are of one version, so the first page ends within that.
         events = list(server.client.history(name, token=ann.id, page_size=1))
         assert [(event.old, event.new) for event in events] == [
             (commits[1], commits[2]),
@@ -171,3 +172,21 @@ def test_any_commit_of_a_landing_is_traced_to_its_token(server, name, work):
     work.git("push", server.url(name, made.token), "HEAD:refs/heads/aside")
     assert b"has not landed" in server.cli("history", name, "--commit", aside, check=False).stderr
     assert printed(server, name, "aside", "--commit", aside)[0]["token_id"] == made.id
+
+
+def test_an_outsider_learns_nothing_of_deleted_work_by_actor_or_by_commit(anywhere, name):
+    client = anywhere.client
+    client.create_repository(name)
+    client.set_visibility(name, public=True)
+    base = client.commit(name, "main", "m", put={"a": ""}).commit
+    secret = client.commit(name, "main", "m", put={"secret": ""}).commit
+    client.update_refs(name, [RefUpdate(ref="refs/heads/clean", new=base)])
+    clean = client.commit(name, "clean", "m", put={"b": ""}).commit
+    client.update_refs(name, [RefUpdate(ref="refs/heads/main", new=clean)])
+
+    assert client.find_landed(name, clean, trace=True).event.old == secret
+    with Client(anywhere.base, anywhere.new_token("other/*")) as outsider:
+        event = outsider.find_landed(name, clean, trace=True).event
+        assert (event.actor, event.old, event.new) == ("admin", "", clean)
+        events = list(outsider.history(name, actor="admin", page_size=1))
+        assert len(events) == 4 and secret not in str(events)

@@ -42,3 +42,17 @@ def test_formats_1_and_2_open_and_take_thin_pushes(start_server, tmp_path):
     assert "only by landing" in rule_holder.fails("push", "origin", "HEAD:landed")
     server.stop()
     assert 3 in archived_formats(data)
+
+
+def test_the_history_index_covers_what_formats_1_and_2_archived(start_server, tmp_path):
+    data = tmp_path / "server0" / "data"
+    with tarfile.open(RELEASE_DATA) as archive:
+        archive.extractall(data, filter="data")
+    server = start_server(limits={"indexed_versions_min": 1})
+
+    scanned = list(server.client.history("old/sha1", actor="admin"))
+    server.cli("compact", "old/sha1")
+    assert list(data.glob("blobs/repos/*/history-index/*"))
+    assert list(server.client.history("old/sha1", actor="admin")) == scanned
+    changes = [change for event in scanned for change in event.action.changes]
+    assert any("land_only" in change.new and not change.HasField("old") for change in changes)

@@ -6,13 +6,16 @@ import pytest
 
 from ravenna.compaction import indexing, sweep
 from ravenna.errors import LimitExceeded
+from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
+from ravenna.recovery.restore import restore
 from ravenna.refcas import installation
 from ravenna.refcas.event_text import event_of
 from ravenna.refcas.history import LogHistory, Query
 from ravenna.refcas.history_index import plan
 from ravenna.refcas.history_index.runs import Run
 from ravenna.refcas.history_index.search import IndexedHistory
+from tests.support.memory import MemoryLog
 from tests.support.site import NAME, Site
 
 ID = "id"
@@ -208,6 +211,28 @@ async def test_the_sweep_leaves_no_copy_of_the_log_that_it_deletes(tmp_path):
     await world.site.refcas.archive_log(ID, checkpoint=True)
     await world.expire(world.state.version)
     assert not world.run_keys()
+
+
+async def test_a_restore_drops_the_runs_that_go_further_than_the_archive(tmp_path):
+    world = await indexed_world(tmp_path)
+    site = world.site
+    for key in sorted(key for key in site.blobs.blobs if "/log/" in key)[1:]:
+        await site.blobs.delete(key)
+    for key in [key for key in site.blobs.blobs if "/checkpoints/" in key]:
+        await site.blobs.delete(key)
+    site.log = MemoryLog()
+    await restore(site.log, site.blobs, site.runtime, ignore_progress)
+    assert not world.run_keys()
+
+    refcas = site.new_refcas()
+    repository = await site.target(ID, refcas)
+    await indexing.update(repository)
+    assert world.run_keys()
+    query = Query(bool, since_ms=1)
+    version = repository.state.version
+    found = await events(IndexedHistory(ID, refcas, site.blobs, site.runtime), query, version)
+    assert found == await events(LogHistory(ID, refcas, site.runtime.threads), query, version)
+    assert found[0].action.kind == "restore"
 
 
 async def test_a_search_with_a_budget_fails_rather_than_stop_short(tmp_path):
