@@ -601,6 +601,12 @@ class AccessLimits:
     token_changes_kept: int = 512
     # Between two rounds of deleting the records of tokens that are no longer valid.
     token_sweep_seconds: float = 60.0
+    # The recalled tokens whose writes one repository refuses. An older one has long had none in flight.
+    recalled_tokens_kept: int = 64
+    # One token's changes in one repository that a recall takes. With more, it must be narrowed.
+    recall_changes_max: int = 100_000
+    # The commits that a recall reads in one repository, to tell whose they are. Likewise.
+    recall_commits_max: int = 500_000
     # The ref rules of one repository. Another is refused.
     ref_rules_max: int = 100
     # The commits and changed files that one write or landing may take to check against a token's path rules.

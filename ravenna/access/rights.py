@@ -135,6 +135,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Tokens/ListTokens": Permission.ISSUE,
     "/ravenna.v1.Tokens/RenewTokens": Permission.ISSUE,
     "/ravenna.v1.Tokens/RevokeTokens": Permission.ISSUE,
+    "/ravenna.v1.Recall/RecallToken": Permission.ISSUE,
     "/ravenna.v1.Cluster/GetStatus": Permission.MONITOR,
 }
 

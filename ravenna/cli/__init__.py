@@ -1,7 +1,7 @@
 """The `ravenna` command. A command's docstring is its `--help`.
 
 - `common`: what the client commands share. `matches`: their notes on what a ref pattern matches.
-- `repo`, `rules`, `queue`, `tokens`, `hooks`, `maintenance`, `cluster`: the commands that manage a server.
+- `repo`, `rules`, `queue`, `tokens`, `recall`, `hooks`, `maintenance`, `cluster`: those that manage a server.
 - `reading`, `writing`, `landing`, `events`: those that work on a repository with no clone.
 - `reviewing`: diffs, blames and what has landed. `revision_arguments`: what it shares with `reading`.
 - `overlaps`: the other work that touches a branch's files.

@@ -15,6 +15,7 @@ from ravenna.cli.common import (
     size,
     table,
 )
+from ravenna.cli.recall import recall
 from ravenna.client import ChangedTokens, Client, InvalidArgument, Token, TokenSpec
 from ravenna.git import refpatterns
 from ravenna.limits import Limits
@@ -29,7 +30,10 @@ _tokens_argument = click.argument("named", metavar="TOKEN_OR_ID...", type=api_te
 
 @click.group()
 def token() -> None:
-    """Make, list, renew and revoke tokens."""
+    """Make, list, renew, revoke and recall tokens."""
+
+
+token.add_command(recall)
 
 
 @token.command()

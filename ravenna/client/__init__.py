@@ -10,6 +10,7 @@ The names that are exported here are the public ones. Behind them:
 - `reading`, `writing`: its calls that read and change a repository with no clone.
 - `checks`: its calls for statuses and merge queues. `waiting`: the wait for a change in one.
 - `overlaps`: its call that finds other work on the same files.
+- `recall`: its call that undoes a token's work.
 - `hooks`: its calls for webhooks.
 - `watching`: the stream of events. `specs`: `TokenSpec`.
 - `transport`, `retries`: making a call, and trying it again. `connections`, `wire`: how it travels over HTTP.
@@ -75,6 +76,7 @@ from ravenna.proto.contents_pb2 import (
 from ravenna.proto.events_pb2 import Event
 from ravenna.proto.hooks_pb2 import Hook, HookTest
 from ravenna.proto.overlaps_pb2 import Overlap, OverlapList
+from ravenna.proto.recall_pb2 import RecallReport, RecallStep
 
 if TYPE_CHECKING:
     from ravenna.client.aio.client import AsyncClient
@@ -134,6 +136,8 @@ __all__ = [
     "QueueEntry",
     "Queues",
     "RavennaError",
+    "RecallReport",
+    "RecallStep",
     "Ref",
     "RefRule",
     "RefUpdate",

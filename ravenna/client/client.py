@@ -13,6 +13,7 @@ from ravenna.client.hooks import HookMethods
 from ravenna.client.landing import LandMethods
 from ravenna.client.overlaps import OverlapMethods
 from ravenna.client.reading import Name, ReadMethods, all_to_api_text
+from ravenna.client.recall import RecallMethods
 from ravenna.client.retries import DEFAULT_RETRIES
 from ravenna.client.transport import Transport
 from ravenna.client.watching import Watch
@@ -27,7 +28,7 @@ _TIMEOUT_SECONDS = 150.0
 OnProgress = Callable[[api.Progress], None] | None
 
 
-class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods):
+class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods, RecallMethods):
     """A client of one Ravenna server, which keeps its connections open between calls.
 
     A `name` is a repository's owner/name, or its Git URL on this server. Every failure is a `RavennaError`.

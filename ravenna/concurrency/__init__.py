@@ -5,6 +5,7 @@ Doing work once:
 - `batcher`: the loop for group commit.
 - `shared_check`, `shared_run`: one run of a check, or of a long job, for many callers.
 - `fan_out`: the same work for many items, a few at a time.
+- `reporting`: long work as a stream of its reports.
 
 Sharing load between repositories and tokens:
 - `flow`: whose work a task is doing.

@@ -1,4 +1,5 @@
 from ravenna.proto import api_pb2 as _api_pb2
+from ravenna.proto import recall_pb2 as _recall_pb2
 from ravenna.proto import records_pb2 as _records_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -8,6 +9,22 @@ from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class RecallInRequest(_message.Message):
+    __slots__ = ("name", "repository_id", "token_id", "token", "since_ms", "dry_run")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    repository_id: str
+    token_id: str
+    token: _records_pb2.Token
+    since_ms: int
+    dry_run: bool
+    def __init__(self, name: _Optional[str] = ..., repository_id: _Optional[str] = ..., token_id: _Optional[str] = ..., token: _Optional[_Union[_records_pb2.Token, _Mapping]] = ..., since_ms: _Optional[int] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
 class ScrubRequest(_message.Message):
     __slots__ = ("repository_id", "version")

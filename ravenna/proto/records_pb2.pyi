@@ -293,7 +293,7 @@ class Ban(_message.Message):
     def __init__(self, oid: _Optional[bytes] = ..., lfs: _Optional[bool] = ..., actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., version: _Optional[int] = ..., is_purging: _Optional[bool] = ..., erased_version: _Optional[int] = ..., name_digest: _Optional[bytes] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects", "expires_ms")
+    __slots__ = ("retain_seconds", "rules", "public", "bytes_max", "pushes_per_second", "refs_max", "accepted_objects", "expires_ms", "recalled_tokens")
     RETAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_FIELD_NUMBER: _ClassVar[int]
@@ -302,6 +302,7 @@ class Settings(_message.Message):
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_OBJECTS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
+    RECALLED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     retain_seconds: int
     rules: _containers.RepeatedCompositeFieldContainer[RefRule]
     public: bool
@@ -310,7 +311,8 @@ class Settings(_message.Message):
     refs_max: int
     accepted_objects: _containers.RepeatedScalarFieldContainer[bytes]
     expires_ms: int
-    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., expires_ms: _Optional[int] = ...) -> None: ...
+    recalled_tokens: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, retain_seconds: _Optional[int] = ..., rules: _Optional[_Iterable[_Union[RefRule, _Mapping]]] = ..., public: _Optional[bool] = ..., bytes_max: _Optional[int] = ..., pushes_per_second: _Optional[int] = ..., refs_max: _Optional[int] = ..., accepted_objects: _Optional[_Iterable[bytes]] = ..., expires_ms: _Optional[int] = ..., recalled_tokens: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RefRule(_message.Message):
     __slots__ = ("pattern", "deny_force", "deny_delete", "expire_seconds", "land_only", "required_checks", "check_timeout_seconds", "candidates_max", "check_retries")
@@ -761,7 +763,7 @@ class Commit(_message.Message):
     def __init__(self, id: _Optional[bytes] = ..., since_version: _Optional[int] = ..., epoch: _Optional[int] = ..., settings_version: _Optional[int] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[Origin, _Mapping]]] = ..., transactions: _Optional[_Iterable[_Union[Transaction, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max", "path_rules")
+    __slots__ = ("actor", "time_ms", "push_options", "token_id", "ref_scoped", "request_id", "refs_max", "path_rules", "issuer_id", "recall_of", "recall_reverts")
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     PUSH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -770,6 +772,9 @@ class Origin(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     REFS_MAX_FIELD_NUMBER: _ClassVar[int]
     PATH_RULES_FIELD_NUMBER: _ClassVar[int]
+    ISSUER_ID_FIELD_NUMBER: _ClassVar[int]
+    RECALL_OF_FIELD_NUMBER: _ClassVar[int]
+    RECALL_REVERTS_FIELD_NUMBER: _ClassVar[int]
     actor: str
     time_ms: int
     push_options: _containers.RepeatedScalarFieldContainer[bytes]
@@ -778,7 +783,10 @@ class Origin(_message.Message):
     request_id: str
     refs_max: int
     path_rules: PathRules
-    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ...) -> None: ...
+    issuer_id: str
+    recall_of: str
+    recall_reverts: bytes
+    def __init__(self, actor: _Optional[str] = ..., time_ms: _Optional[int] = ..., push_options: _Optional[_Iterable[bytes]] = ..., token_id: _Optional[str] = ..., ref_scoped: _Optional[bool] = ..., request_id: _Optional[str] = ..., refs_max: _Optional[int] = ..., path_rules: _Optional[_Union[PathRules, _Mapping]] = ..., issuer_id: _Optional[str] = ..., recall_of: _Optional[str] = ..., recall_reverts: _Optional[bytes] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("origin", "updates", "idempotency_key", "idempotency_digest", "given_up", "status", "queue", "expected_status", "create", "rename", "delete", "set_head", "configure", "list_merged", "unlist_merged", "seal", "condemn", "retire", "abort", "accelerate", "raise_epoch", "swept", "destroy", "restore", "undelete", "erase_lfs", "ban", "lift_ban", "end_purge")
@@ -997,13 +1005,14 @@ class ArchiveMark(_message.Message):
     def __init__(self, checkpoint_version: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., segments_since: _Optional[int] = ..., bytes_since: _Optional[int] = ...) -> None: ...
 
 class IndexDirectory(_message.Message):
-    __slots__ = ("after", "through", "branch", "spans", "actors", "token_ids", "offsets")
+    __slots__ = ("after", "through", "branch", "spans", "actors", "token_ids", "issuer_ids", "offsets")
     AFTER_FIELD_NUMBER: _ClassVar[int]
     THROUGH_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     ACTORS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    ISSUER_IDS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     after: int
     through: int
@@ -1011,8 +1020,9 @@ class IndexDirectory(_message.Message):
     spans: _containers.RepeatedCompositeFieldContainer[TimeSpan]
     actors: _containers.RepeatedScalarFieldContainer[str]
     token_ids: _containers.RepeatedScalarFieldContainer[str]
+    issuer_ids: _containers.RepeatedScalarFieldContainer[str]
     offsets: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., branch: _Optional[bytes] = ..., spans: _Optional[_Iterable[_Union[TimeSpan, _Mapping]]] = ..., actors: _Optional[_Iterable[str]] = ..., token_ids: _Optional[_Iterable[str]] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ..., branch: _Optional[bytes] = ..., spans: _Optional[_Iterable[_Union[TimeSpan, _Mapping]]] = ..., actors: _Optional[_Iterable[str]] = ..., token_ids: _Optional[_Iterable[str]] = ..., issuer_ids: _Optional[_Iterable[str]] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class TimeSpan(_message.Message):
     __slots__ = ("after", "through", "earliest_ms", "latest_ms")

@@ -16,6 +16,7 @@ The path of a Commit, in reading order:
     rules           decides Commits; start here to add a rule
       pending_refs  the rules for ref updates, with `ref_quota`
       changes       the preconditions of all other transactions
+      recalled      the rule that shuts a recalled token out
       bans          the list of purged objects, which no write may bring back
     journal         one repository's whole log: the tail in the log store, the rest in the `archive`
     logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement

@@ -96,7 +96,7 @@ def _changed_settings(before: pb.Settings | None, after: pb.Settings) -> Iterato
 
 
 def _setting_texts(settings: pb.Settings) -> dict[str, str]:
-    """Spell each setting, by name. Each rule and each accepted object counts as a setting of its own."""
+    """Spell each setting, by name. Each rule, accepted object and recalled token is one of its own."""
     texts = {}
     for field in settings.DESCRIPTOR.fields:
         name = field.name
@@ -104,12 +104,14 @@ def _setting_texts(settings: pb.Settings) -> dict[str, str]:
             texts[name] = str(_DEFAULTS[name])
         elif name == "expires_ms":
             texts["expire_time"] = time_text(settings.expires_ms) if settings.expires_ms else "never"
-        elif name not in ("rules", "accepted_objects"):
+        elif name not in ("rules", "accepted_objects", "recalled_tokens"):
             texts[name] = _value_text(getattr(settings, name))
     for rule in settings.rules:
         texts[f"rule {to_text(rule.pattern)}"] = _rule_text(rule)
     for oid in settings.accepted_objects:
         texts[f"object {oid.hex()}"] = "accepted"
+    for token_id in settings.recalled_tokens:
+        texts[f"token {token_id}"] = "recalled"
     return texts
 
 

@@ -105,6 +105,7 @@ class Query(NamedTuple):
     since_ms: int = 0
     until_ms: int = TIME_MS_MAX
     only_actions: bool = False
+    with_issued: bool = False  # `token_id` also stands for the tokens that it has issued.
 
     @property
     def splits_landings(self) -> bool:
@@ -116,10 +117,14 @@ class Query(NamedTuple):
         """Whether it has a filter that the history index can serve."""
         return self.splits_landings or self.only_actions or (self.since_ms, self.until_ms) != (0, TIME_MS_MAX)
 
+    def is_for(self, token_id: str, issuer_id: str) -> bool:
+        """Tell whether a token, which has this issuer, passes the filter by `token_id`."""
+        return self.token_id == token_id or (self.with_issued and self.token_id == issuer_id)
+
     def selects(self, change: RefChange) -> bool:
         """Tell whether a change passes the filters."""
         origin = change.origin
-        if self.token_id and not (origin and origin.token_id == self.token_id):
+        if self.token_id and not (origin and self.is_for(origin.token_id, origin.issuer_id)):
             return False
         if self.actor and not (origin and origin.actor == self.actor):
             return False

@@ -8,7 +8,8 @@ log. Records store their outcomes and are never judged again, so changing a rule
 Each Commit passes these checks in order, and sees the effects of those before it in the batch:
 
 1. The fence (`_RecordBuilder._fence`): is what the sender checked it against still true?
-2. For each transaction, its idempotency key: has this request been accepted before?
+2. For each transaction, its idempotency key: has this request been accepted before? And its token: has that
+   been recalled?
 3. For ref updates, `PendingRefs.update` in `pending_refs.py`. For a change, `change_problem` in `changes.py`.
    A status, or a change of a merge queue, first has its own conditions checked here.
 
@@ -40,6 +41,7 @@ from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.refcas.changes import change_problem
 from ravenna.refcas.pending_refs import PendingRefs
+from ravenna.refcas.recalled import recall_refusal
 from ravenna.refcas.state import IDEMPOTENCY_MS, State, idempotency_record, origin_in, pack_epoch
 from ravenna.refcas.statuses import CHECKS_OF_A_COMMIT_MAX
 
@@ -130,6 +132,7 @@ class _RecordBuilder:
         self._version = state.version  # of the last accepted transaction
         self._pending_refs = PendingRefs(state)
         self._head_chosen = state.header.head_chosen
+        self._recalled_tokens = frozenset(state.header.settings.recalled_tokens)
         self._new_keys: dict[str, pb.IdempotencyKey] = {}
         self._new_packs: set[str] = set()
         self._changed_queues: set[bytes] = set()  # the branches of those whose serials have moved
@@ -197,6 +200,11 @@ class _RecordBuilder:
             earlier = self._earlier_use_of(key)
             if earlier:
                 return pb.Outcome(refusal=pb.Outcome.REPEATED, version=earlier.version, oid=earlier.oid)
+
+        if self._recalled_tokens:
+            refusal = recall_refusal(transaction, origin_in(commit, transaction), self._recalled_tokens)
+            if refusal:
+                return refusal
 
         updates = transaction.updates
         if transaction.HasField("queue") or (not updates and transaction.HasField("status")):

@@ -25,6 +25,7 @@ from ravenna.replica.api.overlaps.service import OverlapsService
 from ravenna.replica.api.push import PushHandler
 from ravenna.replica.api.queues import QueueService
 from ravenna.replica.api.read.service import ContentsService
+from ravenna.replica.api.recall.service import RecallResources, RepositoryRecallService
 from ravenna.replica.api.repositories import RepositoriesService
 from ravenna.replica.api.screening import ScreeningService
 from ravenna.replica.fetch.haves import Haves
@@ -180,6 +181,9 @@ class Replica:
         self.overlaps_api = OverlapsService(self.snapshots, resources)
         self.hooks_api = HooksService(self.registry, hook_store, self.hooks, runtime)
         self.files_api = FilesService(self.snapshots, self.files, self.responses, blobs, git, runtime)
+        self.recall_api = RepositoryRecallService(
+            RecallResources(self.registry, self.snapshots, self.queues, self.merge_queues, refcas, resources)
+        )
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
 
         memory_clearers = [

@@ -12,6 +12,7 @@ from ravenna.client.aio.hooks import AsyncHookMethods
 from ravenna.client.aio.landing import AsyncLandMethods
 from ravenna.client.aio.overlaps import AsyncOverlapMethods
 from ravenna.client.aio.reading import AsyncReadMethods
+from ravenna.client.aio.recall import AsyncRecallMethods
 from ravenna.client.aio.transport import AsyncTransport
 from ravenna.client.aio.watching import AsyncWatch
 from ravenna.client.client import _TIMEOUT_SECONDS, OnProgress, _check_names
@@ -25,7 +26,12 @@ from ravenna.urls import repository_name
 
 
 class AsyncClient(
-    AsyncReadMethods, AsyncLandMethods, AsyncOverlapMethods, AsyncCheckMethods, AsyncHookMethods
+    AsyncReadMethods,
+    AsyncLandMethods,
+    AsyncOverlapMethods,
+    AsyncCheckMethods,
+    AsyncHookMethods,
+    AsyncRecallMethods,
 ):
     """A client of one Ravenna server, which keeps its connections open between calls.
 

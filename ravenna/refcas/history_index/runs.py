@@ -28,7 +28,7 @@ _FIRST_AUTHOR_GROUP = 2
 _SPAN_VERSIONS = 1024
 _COMPRESSION_LEVEL = 1  # Most of a group is ids, which no level shrinks.
 
-_Author = tuple[str, str]  # an actor and a token's id
+_Author = tuple[str, str, str]  # an actor, a token's id, and the id of that token's issuer
 
 
 class Run(NamedTuple):
@@ -97,8 +97,9 @@ class RunBuilder:
             for change in split_landings(changes_in([record], with_actions=True)):
                 position = position + 1 if change.version == version else 0
                 version = change.version
-                if change.origin:
-                    self._authors[change.origin.actor, change.origin.token_id].add(change, position)
+                origin = change.origin
+                if origin:
+                    self._authors[origin.actor, origin.token_id, origin.issuer_id].add(change, position)
                 if change.action:
                     self._actions.add(change, position)
                 elif change.ref == self._branch:
@@ -135,7 +136,7 @@ def merge(stored: Sequence[tuple[pb.IndexDirectory, list[bytes]]]) -> EncodedRun
         merged.spans.extend(directory.spans)
         actions.append(groups[_ACTIONS_GROUP])
         branch_moves.append(groups[_BRANCH_GROUP])
-        authors = zip(directory.actors, directory.token_ids, strict=True)
+        authors = zip(directory.actors, directory.token_ids, directory.issuer_ids, strict=True)
         for author, group in zip(authors, groups[_FIRST_AUTHOR_GROUP:], strict=True):
             by_author[author].append(group)
     all_authors = sorted(by_author)
@@ -146,8 +147,9 @@ def merge(stored: Sequence[tuple[pb.IndexDirectory, list[bytes]]]) -> EncodedRun
 
 def _encode(directory: pb.IndexDirectory, authors: Sequence[_Author], groups: Iterable[bytes]) -> EncodedRun:
     compressed = [zlib.compress(group, _COMPRESSION_LEVEL) for group in groups]
-    directory.actors.extend(actor for actor, _ in authors)
-    directory.token_ids.extend(token_id for _, token_id in authors)
+    directory.actors.extend(actor for actor, _, _ in authors)
+    directory.token_ids.extend(token_id for _, token_id, _ in authors)
+    directory.issuer_ids.extend(issuer_id for _, _, issuer_id in authors)
     directory.offsets.extend(accumulate(map(len, compressed), initial=0))
     head = wrap(directory)
     data = b"".join([head, *compressed])
@@ -175,7 +177,8 @@ def groups_for(query: Query, directory: pb.IndexDirectory) -> list[int] | None:
     if query.only_actions:
         return [_ACTIONS_GROUP]
     if query.token_id:
-        return _author_groups(directory.token_ids, query.token_id)
+        tokens = enumerate(zip(directory.token_ids, directory.issuer_ids, strict=True), _FIRST_AUTHOR_GROUP)
+        return [number for number, ids in tokens if query.is_for(*ids)]
     if query.actor:
         return _author_groups(directory.actors, query.actor)
     if query.branch and query.branch == directory.branch:

@@ -23,6 +23,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.reader import ObjectMissing, ObjectReader
 from ravenna.packs.store.disk_cache import PackCache
 from ravenna.proto import records_pb2 as pb
+from ravenna.refcas.recalled import RECALLED, is_recalled
 from ravenna.refcas.state import State
 from ravenna.replica.graph.objects import READ_BUDGET, ObjectGraph
 from ravenna.replica.land.git_runner import GitRunner
@@ -195,6 +196,8 @@ def earlier_result(landing: Landing, state: State, branch: bytes, tip: bytes) ->
     """Return the result of the request that a landing repeats, if any. Raises if it cannot land at all."""
     if landing.repository_name != state.header.name or state.header.deleted_ms:
         raise FailedPrecondition(f"repository {landing.repository_name} has been renamed or deleted")
+    if is_recalled(landing.provenance.origin, state.header.settings.recalled_tokens):
+        raise FailedPrecondition(RECALLED)
     first_try = idempotency.find_first_try(state, landing.provenance)
     if first_try:
         return LandingResult.repeat_of(first_try)

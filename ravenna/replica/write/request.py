@@ -60,6 +60,7 @@ def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Orig
         time_ms=time_ms,
         push_options=options or None,
         token_id=caller.id,
+        issuer_id=caller.token.issuer_id,
         ref_scoped=bool(caller.refs),
         request_id=REQUEST_ID.get(),
         refs_max=caller.refs_max,

@@ -49,7 +49,11 @@ T = TypeVar("T")
 _LANDING_MARKER = b" " + LANDING
 _FIRST_COMMAND_BYTES = 1024
 # These go where landings go, since that replica runs the merge queues, and can act on them at once.
-_QUEUE_METHODS = ("/ravenna.v1.Queue/", "/ravenna.v1.Checks/SetStatus")
+_QUEUE_METHODS = (
+    "/ravenna.v1.Queue/",
+    "/ravenna.internal.v1.RepositoryRecall/",
+    "/ravenna.v1.Checks/SetStatus",
+)
 
 
 class Router:

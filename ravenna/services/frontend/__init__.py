@@ -17,6 +17,7 @@ The public API:
     grpc             over gRPC, on the port that also takes links from other nodes
     api_calls        what all do before they call a method
     mcp/             as tools for a language model, in the Model Context Protocol
+    recall           the Recall service, which has replicas undo a token's work
     events/          the Events service, and its form as server-sent events
 
 The other routes:

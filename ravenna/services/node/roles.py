@@ -34,6 +34,7 @@ from ravenna.refcas.service import RefCasService
 from ravenna.refcas.sqlite import SqliteLog
 from ravenna.replica.api import screening
 from ravenna.replica.api.files import service as files
+from ravenna.replica.api.recall import service as recall
 from ravenna.replica.service import Replica
 from ravenna.runtime import Runtime, Tasks
 from ravenna.services.cluster import caches, git_rpc
@@ -50,6 +51,7 @@ from ravenna.services.frontend.events.service import EventsService
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.lfs import LfsHandler
 from ravenna.services.frontend.raw_files import RawFiles
+from ravenna.services.frontend.recall import RecallService
 from ravenna.services.frontend.remote_archive import RemoteArchives
 from ravenna.services.node.compactor_config import CompactorConfig
 from ravenna.services.node.compactors import CompactorPool
@@ -115,6 +117,7 @@ class Roles:
         self._events: EventsService | None = None
         self._file_methods = methods_of(files.SERVICE, None)
         self._screening_methods = methods_of(screening.SERVICE, None)
+        self._recall_methods = methods_of(recall.SERVICE, None)
 
     async def start(
         self, admin_token: str, compactor_config: CompactorConfig, metrics: PreforkMetrics
@@ -274,6 +277,8 @@ class Roles:
         self._screening_methods = methods_of(screening.SERVICE, replica.screening_api)
         cache_methods = caches.CacheMethods(replica.registry.tidy_cache, replica.scrubber.scrub)
         self._links.methods |= methods_of(caches.SERVICE, cache_methods)
+        self._recall_methods = methods_of(recall.SERVICE, replica.recall_api)
+        self._links.methods |= self._recall_methods
         self._links.methods |= methods_of(git_rpc.SERVICE, git_rpc.GitMethods(replica.git_api, self._runtime))
         self._links.methods |= self._screening_methods | self._file_methods | api
         return api
@@ -363,9 +368,14 @@ class Roles:
             get_repository, find_hidden, self._refcas, self._environment.blobs, self._runtime
         )
 
+        [recall_method] = router.forwarding(self._recall_methods, REPLICA).values()
+        recalls = RecallService(self._tokens, recall_method.call, self._refcas, self._runtime)
+
         # Other frontends call these, to add this one's figures to theirs.
         own_figures = SimpleNamespace(
             get_own_usage=self.gate.usage.get_own_usage, get_own_metrics=metrics.get_own_metrics
         )
         self._links.methods |= methods_of(FRONTEND_SERVICE, own_figures)
-        return backends, routed | _methods(Cluster=status, Tokens=self._tokens, Events=self._events)
+        return backends, routed | _methods(
+            Cluster=status, Tokens=self._tokens, Events=self._events, Recall=recalls
+        )

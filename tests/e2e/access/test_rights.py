@@ -98,6 +98,7 @@ API = {
     "Tokens/ListTokens": (ADMIN, {}),
     "Tokens/RenewTokens": (ADMIN, {"tokens": NO_SUCH, "ttlSeconds": 60}),
     "Tokens/RevokeTokens": (ADMIN, {"tokens": NO_SUCH}),
+    "Recall/RecallToken": ((*ADMIN[:-1], 400), {"token": "not one"}),
     "Hooks/AddHook": (MANAGE, {"name": "NAME", "url": "http://127.0.0.1/", "refs": ["never"]}),
     "Hooks/ListHooks": (MANAGE, {"name": "NAME"}),
     # The repository has no hook.

@@ -25,10 +25,10 @@ def wants_actions(request: api.HistoryRequest, is_outsider: bool) -> bool:
 
 def query_of(request: api.HistoryRequest, patterns: tuple[bytes, ...], now_ms: int) -> Query:
     """Build the query. `patterns` may include `STATUS` and `ACTION`, and ages count back from `now_ms`."""
-    since_ms = _time_ms(request.since, time.min, now_ms) if request.since else 0
+    since_ms = parse_time_ms(request.since, time.min, now_ms) if request.since else 0
     until_ms = TIME_MS_MAX
     if request.until:
-        until_ms = _time_ms(request.until, time.max, now_ms)
+        until_ms = parse_time_ms(request.until, time.max, now_ms)
         if not until_ms % 1000:  # Events show whole seconds, and the time that one shows is to include it.
             until_ms += 999
     if request.since and since_ms > until_ms:
@@ -44,7 +44,7 @@ def query_of(request: api.HistoryRequest, patterns: tuple[bytes, ...], now_ms: i
     )
 
 
-def _time_ms(text: str, time_of_day: time, now_ms: int) -> int:
+def parse_time_ms(text: str, time_of_day: time, now_ms: int) -> int:
     """Read an age, a moment or a day. A day gets `time_of_day`."""
     with suppress(ValueError):
         return now_ms - 1000 * parse_seconds(text)
