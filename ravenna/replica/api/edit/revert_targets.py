@@ -3,7 +3,7 @@
 History says which commits a branch has. Only the repository's log says which of them landed together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 
 from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, show
@@ -169,10 +169,7 @@ class TargetFinder:
         return commit in await self._queries.merge_bases(commit, tip)
 
 
-def _landings_in(change: RefChange) -> Iterator[RevertTarget]:
+def _landings_in(change: RefChange) -> list[RevertTarget]:
     """Split a move of a branch into its landings, oldest first. A merge queue lands several in one move."""
-    before = change.old
-    for after in [result.commit for result in change.landed] or [change.new]:
-        if after != before:
-            yield RevertTarget(before, after, is_landing=True)
-        before = after
+    steps = [step for step in change.steps() if step.old != step.new]
+    return [RevertTarget(step.old, step.new, is_landing=True) for step in steps]
