@@ -256,3 +256,21 @@ def test_reverts_go_through_beside_100_agents_that_land(server, name, main):
         outcomes = list(pool.map(act, range(110)))
     assert (outcomes.count("reverted"), outcomes.count("unchanged")) == (5, 5)
     assert main.paths() == {"text"} | {f"good{n}" for n in range(110) if n % 11}
+
+
+@pytest.mark.parametrize("checks", [(), ("test",)])
+def test_a_revert_keeps_to_its_tokens_paths(server, name, main, checks):
+    inside = main.put(**{"src/a": "1"})
+    outside = main.put(**{"ci/job": "1"})
+    main.put(**{"src/b": LINES})
+    followed = main.edit("line 3", "bad", path="src/b")
+    main.client.commit(name, "main", "move", put={"ci/b": main.read("src/b")}, delete=["src/b"])
+    main.client.set_ref_rule(name, "main", required_checks=checks)
+    token = server.cli("token", "create", "--repo", name, "--write", "--path", "src").stdout.decode().strip()
+    with Client(server.base, token) as agent:
+        for dry_run in True, False:
+            with pytest.raises(PermissionDenied, match="ci/job"):
+                agent.revert(name, "main", [inside, outside], dry_run=dry_run, wait=False)
+        with pytest.raises(PermissionDenied, match="ci/b"):
+            agent.revert(name, "main", followed, wait=False)
+        assert agent.revert(name, "main", inside, wait=False).outcome == ("queued" if checks else "reverted")
