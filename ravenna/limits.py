@@ -813,6 +813,7 @@ class CompactorLimits:
 # In each pair, the first must not exceed the second.
 _ASCENDING = [
     ("delivery_seconds", "hook_lease_seconds"),
+    ("scrub_wait_seconds", "rpc_seconds"),
     ("memory_objects_max", "pack_objects_max"),  # The compiled checker knows only the first.
     ("inline_pack_bytes_max", "memory_pack_bytes_max"),
     ("inline_objects_max", "memory_objects_max"),
