@@ -5,6 +5,7 @@ blob store, so any replica can serve any repository. Imports point down this lis
 
     service.py     builds a replica out of the parts below
     api/           the handlers that a frontend calls; `api/git.py` is where a push or a fetch arrives
+    scrub.py       clears every cache for a purge
     land/          the queues that rebase changes onto a branch
     hooks/         webhooks, which follow the log
     write/         the pipeline that every write passes
