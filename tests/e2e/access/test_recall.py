@@ -228,13 +228,34 @@ def test_an_issuer_recalls_only_its_own_and_is_recalled_with_them(server, name, 
     assert files(server, name) == []
 
 
-def test_what_is_past_retention_is_listed(start_server, name, agent):
+def test_tips_that_are_purged_or_past_retention_are_listed(start_server, name, agent):
     server = start_server(compactors=1)
-    bad, good = agent(server, refs=["gone"]), agent(server)
-    good.put("gone", "g")
+    bad, good = agent(server, refs=["gone", "secret"]), agent(server)
+    good.put("gone", "g", "old")
+    secret = good.put("secret", "s", "key")
     bad.move("gone")
+    bad.move("secret")
+    assert server.client.purge(name, f"{secret}:s").purge.erased
+    plan = server.client.recall_token(bad.id, dry_run=True)
+    assert summary(plan) == [("put_back", "gone", "planned"), ("put_back", "secret", "erased")]
     server.client.collect_garbage(name, retain_seconds=0, now=True)
-    assert summary(server.client.recall_token(bad.id)) == [("put_back", "gone", "erased")]
+    assert [step.cause for step in server.client.recall_token(bad.id).steps] == ["erased"] * 2
+
+
+def test_an_issuers_tokens_are_found_in_the_index_and_only_the_admin_follows_a_rename(
+    start_server, name, agent
+):
+    server = start_server(compactors=1, limits={"indexed_versions_min": 1})
+    with Client(server.base, server.new_token(name, "land/main", issuer=True)) as issuer:
+        bad = agent(server, issuer=issuer, refs=["land/main"])
+        bad.put("main", "bad", land=True)
+        server.client.compact(name)
+        assert server.files("blobs/repos/*/history-index/*")
+        server.client.rename_repository(name, "elsewhere/app")
+        [step] = issuer.recall_token(bad.id).steps
+        assert (step.repository, step.cause) == ("", "refused")
+        assert summary(server.client.recall_token(issuer.whoami().id)) == [("revert", "main", "done")]
+    assert files(server, "elsewhere/app") == []
 
 
 def test_on_a_gated_branch_reverts_are_tested_and_queued_changes_and_statuses_go(server, name):
@@ -295,6 +316,7 @@ def test_a_revert_that_was_queued_before_a_kill_is_not_queued_again(start_server
 
 
 def test_what_an_expired_token_pushed_with_git_is_undone(server, name, tmp_path):
+    server.client.create_repository(name, object_format="sha256")
     work = Work(tmp_path / "work", "--object-format=sha256")
     work.commit(name="base")
     work.git("tag", "-am", "one", "v1")
