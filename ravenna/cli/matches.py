@@ -1,7 +1,7 @@
-"""Tell the user what a pattern of refs matches now, so that a mistyped one is noticed."""
+"""Tell the user what a pattern of refs, or a token's path, matches now, so that a mistyped one is noticed."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, product
 
 import click
 
@@ -54,6 +54,21 @@ def note_token(client: Client, token: Token) -> None:
         except RavennaError as error:
             found = f"could not be looked up: {error}"
         note(f"in {name}, {flag} {pattern} {found}")
+
+
+def note_missing_paths(client: Client, token: Token) -> None:
+    """Print a note for each of a new token's paths that a default branch lacks. It never fails."""
+    paths = [("--path", path) for path in token.paths] + [
+        ("--deny-path", path) for path in token.denied_paths
+    ]
+    names = [name for name in token.repositories if not name.endswith("*")]
+    for name, (flag, path) in islice(product(names, paths), _LOOKUPS_MAX):
+        try:
+            next(iter(client.list_tree(name, path=path)), None)
+        except NotFound:
+            note(f"in {name}, {flag} {path} matches no file of the default branch now")
+        except RavennaError:  # It is a file, or the server cannot say.
+            continue
 
 
 def _look_up(client: Client, name: str, pattern: str) -> str:

@@ -149,6 +149,7 @@ def create(
         matches.note("without --write a token only reads, and path rules hide nothing from it")
     if not refs_from:
         matches.note_token(client, made[0])
+    matches.note_missing_paths(client, made[0])
     fields = [fields_of(each) for each in made]
     return Result(fields if refs_from else fields[0], "\n".join(each.token for each in made))
 

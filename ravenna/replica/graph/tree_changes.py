@@ -1,5 +1,6 @@
 """The files in which two trees differ, and whether git can check out the new ones."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ravenna.errors import FailedPrecondition, show
@@ -33,10 +34,16 @@ class _ChangedEntry(NamedTuple):
     new: TreeEntry | None
 
 
-async def changed_files(objects: ObjectGraph, old_root: bytes, new_root: bytes) -> list[ChangedFile]:
+async def changed_files(
+    objects: ObjectGraph,
+    old_root: bytes,
+    new_root: bytes,
+    on_directory: Callable[[], Awaitable[None]] | None = None,
+) -> list[ChangedFile]:
     """Return the files that differ between two trees, at any depth and in no order.
 
-    A rename shows as a deletion and an addition. Raises `TooLarge`.
+    A rename shows as a deletion and an addition. Raises `TooLarge`. `on_directory` is called for each
+    directory that differs, so that a caller can bound its work over many comparisons.
     """
     if old_root == new_root:
         return []
@@ -46,6 +53,8 @@ async def changed_files(objects: ObjectGraph, old_root: bytes, new_root: bytes) 
     paths_left = _PATHS_MAX
     while pending:
         directory, old_tree, new_tree = pending.pop()
+        if on_directory:
+            await on_directory()
         old_content = await objects.read(old_tree)
         new_content = await objects.read(new_tree)
         weight_bytes = max(len(old_content), len(new_content))

@@ -54,7 +54,12 @@ def project(server, name, tmp_path):
 
 def test_the_commands_show_the_rules(server, name):
     flags = "--path", "./src/", "--path", "/docs/**", "--deny-path", "src/keys"
-    made = json.loads(server.cli("token", "create", "--repo", name, "--write", *flags, "--json").stdout)
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "first", put={"src/keys": "1"})
+    done = server.cli("token", "create", "--repo", name, "--write", *flags, "--json")
+    [note] = done.stderr.splitlines()
+    assert b"--path docs matches no file" in note
+    made = json.loads(done.stdout)
     assert (made["paths"], made["denied_paths"]) == (["src", "docs"], ["src/keys"])
     shown = b"write, paths src docs, denied paths src/keys"
     assert shown in server.cli("token", "list").stdout
@@ -162,6 +167,7 @@ def test_the_changes_of_others_can_be_neither_taken_nor_dropped(project):
         lambda: client.land(name, "main", "theirs"),
         lambda: client.land(name, "main", "theirs", dry_run=True),
         lambda: client.undo(name, "main"),
+        lambda: client.revert(name, "main", "main"),
     ):
         with pytest.raises(PermissionDenied, match="may not change 'ci/jobs/"):
             attempt()

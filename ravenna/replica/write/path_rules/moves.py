@@ -158,7 +158,7 @@ class MoveCheck:
         old_tree = await objects.tree_of(old) if old else objects.empty_tree
         new_tree = await objects.tree_of(new) if new else objects.empty_tree
         found = []
-        for change in await changed_files(objects, old_tree, new_tree):
+        for change in await changed_files(objects, old_tree, new_tree, on_directory=self._graph.step):
             await self._graph.step()
             objection = self._rules.objection(change.path) or await self._objection_to_link(change)
             if objection:
