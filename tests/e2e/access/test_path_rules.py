@@ -145,6 +145,31 @@ def test_main_may_be_merged_and_rebased_onto_but_not_overruled(project):
     project.push(":mine")
 
 
+def test_merges_with_several_bases_or_parents(project):
+    work = project.work
+    mine = work.commit(name="src/new")
+    project.admin_commits("main", {CI: "2"})
+    work.git("merge", "origin/main")
+    project.push("HEAD:refs/heads/mine")
+    project.server.client.merge(project.name, "main", mine)
+    project.admin_commits("main", {CI: "3"})
+    assert len(work.git("merge-base", "--all", "HEAD", "origin/main").split()) == 2
+    work.git("merge", "-s", "ours", "origin/main")
+    assert CI in project.refusal("HEAD:mine")
+    work.git("reset", "--hard", "HEAD~")
+    work.git("merge", "origin/main")
+    project.push("HEAD:mine")
+
+    work.git("checkout", "--detach", project.first)
+    work.commit(name="src/other")
+    work.git("merge", "-s", "ours", mine, "origin/mine~", "origin/main")
+    assert CI in project.refusal("HEAD:refs/heads/octopus")
+    work.git("checkout", "origin/main", "--", CI)
+    work.git("commit", "-q", "--amend", "--no-edit")
+    assert len(work.git("rev-parse", "HEAD^@").split()) > 2
+    project.push("HEAD:refs/heads/octopus")
+
+
 def test_the_changes_of_others_can_be_neither_taken_nor_dropped(project):
     client, name = project.client, project.name
     project.admin_commits("theirs", {"ci/jobs/new": "1"})

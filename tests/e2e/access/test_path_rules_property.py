@@ -21,7 +21,7 @@ from ravenna.client import (
 )
 from tests.support.server import Work, run, until
 
-STEPS = 45
+STEPS = 36
 RULES = {
     "deny": {"denied_paths": ["ci"]},
     "allow": {"paths": ["src", "lib"], "denied_paths": ["src/keys"]},
@@ -214,7 +214,9 @@ class Simulation:
         target = choose(["main", "theirs", "wild", "wild"])
         source = refs[choose(sorted(refs))]
         source = choose(self.oracle.mirror.git("rev-list", "--first-parent", "-3", source).split())
-        match choose(["push"] * 6 + ["commit", "merge", "land", "point", "delete", "undo"]):
+        match choose(
+            ["push"] * 5 + ["overrule"] * 2 + ["commit", "merge", "land", "point", "delete", "undo"]
+        ):
             case "commit":
                 files = {self.new_path(OPEN + self.closed[:2]): self.content()}
                 agent.commit(name, target, "wild", put=files, start=source, land=target == "main", wait=False)
@@ -228,6 +230,12 @@ class Simulation:
                 agent.update_refs(name, [RefUpdate(ref=choose(["theirs", "wild"]), delete=True)])
             case "undo":
                 agent.undo(name, target)
+            case "overrule":  # On a new branch, so that only the merge itself can be the reason to refuse.
+                history = self.work.git("rev-list", "--first-parent", "-5", "origin/main").split()
+                self.work.git("checkout", "-qf", "--detach", choose(history))
+                self.work.commit(self.content().encode(), self.new_path(OPEN))
+                self.try_git("merge", "-s", choose(["ours", "ours", "ort"]), "origin/main")
+                self.push(f"HEAD:refs/heads/{self.new_path(['new'])}")
             case "push":
                 self.work.git("fetch", "-q", "origin", source)
                 self.work.git("checkout", "-qf", "--detach", source)
