@@ -38,6 +38,7 @@ async def changed_files(
     objects: ObjectGraph,
     old_root: bytes,
     new_root: bytes,
+    *,
     on_directory: Callable[[], Awaitable[None]] | None = None,
 ) -> list[ChangedFile]:
     """Return the files that differ between two trees, at any depth and in no order.
