@@ -265,7 +265,7 @@ class ApiLimits:
     # An idempotency key. A longer one is refused.
     idempotency_key_bytes_max: int = 256
     # The keys that one repository remembers. A write with another is told when to try again.
-    idempotency_keys_max: int = 500_000
+    idempotency_keys_max: int = 3_500_000
     # The search for a ref's last change, or for what a revert names. After that the call fails.
     undo_seconds: float = 60.0
     # The forks that one replica runs at once. Others wait for a slot.
@@ -328,6 +328,8 @@ class LandingLimits:
     explained_conflicts_max: int = 4
     # That wait, and then that work. After either, the refusal goes out with the details that it has.
     explain_seconds: float = 5.0
+    # The conflicting files that a replica remembers having shown. The least recently used is dropped.
+    shown_conflicts_max: int = 50_000
     # The landings in one batch. Others wait for the next.
     landing_batch_max: int = 256
     # The time spent working out one batch. After a slow merge, those that are ready wait for no more.

@@ -171,7 +171,7 @@ class FetchedTips(_message.Message):
     def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,8 @@ class Checkpoint(_message.Message):
     STATUSES_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    KEY_BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    KEY_ARRIVALS_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
@@ -194,7 +196,9 @@ class Checkpoint(_message.Message):
     statuses: _containers.RepeatedCompositeFieldContainer[Status]
     queues: _containers.RepeatedCompositeFieldContainer[Queue]
     queue_results: _containers.RepeatedCompositeFieldContainer[QueueResult]
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ...) -> None: ...
+    key_buckets: _containers.RepeatedScalarFieldContainer[bytes]
+    key_arrivals: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class PastTip(_message.Message):
     __slots__ = ("serial", "oid")

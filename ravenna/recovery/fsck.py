@@ -272,4 +272,7 @@ def _in_groups(packs: list[LocalPack], state: State, group_bytes: int) -> list[l
 
 
 def _same(one: State, other: State) -> bool:
-    return one.to_checkpoint() == other.to_checkpoint()
+    checkpoints = one.to_checkpoint(), other.to_checkpoint()
+    for checkpoint in checkpoints:
+        checkpoint.ClearField("key_arrivals")  # It has each key's token, which older formats did not store.
+    return checkpoints[0] == checkpoints[1]

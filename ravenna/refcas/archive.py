@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 from ravenna.blob import BlobMissing, BlobStore
 from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import unwrap, wrap, wrap_serialized
+from ravenna.proto.envelope import unwrap, wrap_parts, wrap_serialized
 from ravenna.refcas.state import State
 from ravenna.runtime import Runtime
 
@@ -101,7 +101,7 @@ class Archive:
 
         The state must be the caller's own copy, since a thread reads it.
         """
-        data = await self._runtime.threads.run(lambda: wrap(state.to_checkpoint()))
+        data = await self._runtime.threads.run(lambda: wrap_parts(state.checkpoint_parts()))
         await self._blobs.create(self._key(CHECKPOINTS, state.version), data)
         return len(data)
 

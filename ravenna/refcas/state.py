@@ -16,6 +16,7 @@ from ravenna.errors import DataLoss
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.bans import add_ban, end_purge, remove_ban
+from ravenna.refcas.idempotency_keys import IdempotencyKeys
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.statuses import Statuses
 
@@ -110,7 +111,7 @@ class State:
     version: int = 0
     refs: Refs = field(default_factory=Refs)
     packs: dict[str, pb.Pack] = field(default_factory=dict)  # by name, in the order of their listing
-    idempotency_keys: dict[str, pb.IdempotencyKey] = field(default_factory=dict)  # oldest first
+    idempotency_keys: IdempotencyKeys = field(default_factory=IdempotencyKeys)
     unlisted: dict[str, int] = field(default_factory=dict)  # names that await the sweep, and since when
     updated_ms: int = 0  # when a ref last changed
     past_tips: PastTips = ()  # of the default branch
@@ -170,7 +171,7 @@ class State:
             version=checkpoint.version,
             refs=refs,
             packs={pack.name: copy_message(pack) for pack in checkpoint.packs},
-            idempotency_keys={key.key: copy_message(key) for key in checkpoint.idempotency_keys},
+            idempotency_keys=IdempotencyKeys.from_checkpoint(checkpoint),
             unlisted={unlisted.name: unlisted.time_ms for unlisted in checkpoint.unlisted},
             updated_ms=checkpoint.updated_ms,
             past_tips=tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
@@ -180,11 +181,18 @@ class State:
 
     def to_checkpoint(self) -> pb.Checkpoint:
         """Encode the whole state as one message, for the archive or for another process."""
+        parts = self.checkpoint_parts()
+        checkpoint = next(parts)
+        for part in parts:
+            checkpoint.MergeFrom(part)
+        return checkpoint
+
+    def checkpoint_parts(self) -> Iterator[pb.Checkpoint]:
+        """Yield the checkpoint as messages to be merged, since encoding a huge one would stop all threads."""
         checkpoint = pb.Checkpoint(
             version=self.version,
             header=self.header,
             packs=self.packs.values(),
-            idempotency_keys=self.idempotency_keys.values(),
             unlisted=[pb.Unlisted(name=name, time_ms=time_ms) for name, time_ms in self.unlisted.items()],
             updated_ms=self.updated_ms,
             past_tips=[pb.PastTip(serial=serial, oid=oid) for serial, oid in self.past_tips],
@@ -196,7 +204,8 @@ class State:
             oid, peeled, time_ms = self.refs.targets[name]
             creator = self.refs.creators.get(name)
             checkpoint.refs.add(name=name, oid=oid, peeled=peeled, time_ms=time_ms, creator=creator)
-        return checkpoint
+        yield checkpoint
+        yield from self.idempotency_keys.checkpoint_parts()
 
     def copy(self) -> "State":
         """Return a copy that stays at this version when the original moves on."""
@@ -205,7 +214,7 @@ class State:
             version=self.version,
             refs=self.refs.copy(),
             packs=dict(self.packs),
-            idempotency_keys=dict(self.idempotency_keys),
+            idempotency_keys=self.idempotency_keys.copy(),
             unlisted=dict(self.unlisted),
             updated_ms=self.updated_ms,
             past_tips=self.past_tips,
@@ -224,7 +233,7 @@ class State:
                 f"to {record.first_version}"
             )
         time_ms = record.time_ms
-        self._expire_idempotency_keys(time_ms - IDEMPOTENCY_MS)
+        self.idempotency_keys.expire(time_ms - IDEMPOTENCY_MS)
         default_branch = self.header.head
         changed = []
         for entry in record.entries:
@@ -253,7 +262,7 @@ class State:
                     changed += self._apply_change(entry.commit, outcome.version, time_ms)
                 if transaction.idempotency_key:
                     key = idempotency_record(transaction, outcome.version, time_ms)
-                    self.idempotency_keys[key.key] = key
+                    self.idempotency_keys.add(key, origin_in(entry.commit, transaction).token_id)
             if entry.head:  # This Commit made the first branch.
                 default_branch = entry.head
                 self.header = copy_message(self.header)
@@ -436,12 +445,6 @@ class State:
         if name:
             self.unlisted[name] = time_ms
             self.header.ClearField("accelerators")
-
-    def _expire_idempotency_keys(self, before_ms: int) -> None:
-        oldest_first = self.idempotency_keys.values()
-        expired = list(takewhile(lambda key: key.time_ms < before_ms, oldest_first))
-        for key in expired:
-            del self.idempotency_keys[key.key]
 
 
 def origin_in(commit: pb.Commit, transaction: pb.Transaction) -> pb.Origin:

@@ -248,7 +248,9 @@ class PushHandler:
                 async with aclosing(news):
                     async for update in news:
                         if isinstance(update, pb.QueueResult):
-                            details = await self._explainer.explain_entry(repository, update)
+                            details = await self._explainer.explain_entry(
+                                repository, update, request.caller.id
+                            )
                             final_lines += result_lines(update, details)
                             if not update.commit:
                                 refusals[ref] = update.ending.reason or _CONFLICT_REFUSAL

@@ -80,7 +80,8 @@ class QueueService:
             async for update in updates:
                 entry = describe_result(update) if isinstance(update, pb.QueueResult) else update
                 if isinstance(update, pb.QueueResult):
-                    entry.conflict_details.extend(await self._explainer.explain_entry(repository, update))
+                    details = await self._explainer.explain_entry(repository, update, caller.id)
+                    entry.conflict_details.extend(details)
                 if entry != last or loop.time() > last_seconds + self._limits.http.keepalive_seconds:
                     last = entry
                     last_seconds = loop.time()

@@ -81,6 +81,10 @@ class LandingQueues:
         self._runtime.metrics.landings.labels(result.outcome).inc()
         if result.outcome == QUEUED:
             self._merge_queues.wake(repository)
+        if result.conflicts and isinstance(landing.head, bytes):
+            self._explainer.shown.note(
+                repository.id, landing.provenance.origin.token_id, landing.head, result
+            )
         return await self._explainer.explain(repository, branch, result)
 
     async def drop_idle(self) -> None:

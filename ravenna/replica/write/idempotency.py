@@ -1,7 +1,6 @@
 """Idempotency keys, by which the log recognizes a request that repeats an earlier one. No I/O."""
 
 import hashlib
-from itertools import islice
 
 from ravenna.errors import InvalidArgument, LimitExceeded, Throttled
 from ravenna.limits import Limits
@@ -10,6 +9,7 @@ from ravenna.refcas.state import IDEMPOTENCY_MS, State
 from ravenna.replica.write.request import Provenance
 
 _DIGEST_BYTES = 16
+_SHARES = 10  # of the limit of keys
 _KEY_REUSED = "the idempotency key has just been used for a different request"
 
 
@@ -65,14 +65,18 @@ def check_room(state: State, provenance: Provenance, limits: Limits) -> None:
 
     No key is dropped to make room, since a repeat of its request would then be applied again. Writes that are
     under way are not counted, so they can pass the limit by their number.
+
+    A token that holds a share of the keys cannot take from the last share, so it does not shut others out.
     """
     keys = state.idempotency_keys
     limit = limits.api.idempotency_keys_max
+    share = limit // _SHARES
+    if keys.count_of(provenance.origin.token_id) >= share:
+        limit -= share
     if not provenance.key or len(keys) < limit:
         return
     # Expired keys stay until the next write. There is room once this one and those before it have expired.
-    last_to_go = next(islice(keys.values(), len(keys) - limit, None))
-    wait_ms = last_to_go.time_ms + IDEMPOTENCY_MS - provenance.origin.time_ms
+    wait_ms = keys.time_ms_at(len(keys) - limit) + IDEMPOTENCY_MS - provenance.origin.time_ms
     if wait_ms >= 0:
         raise Throttled(
             f"the repository has taken its limit of {limit} writes with an idempotency key in ten minutes",

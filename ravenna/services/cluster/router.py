@@ -24,7 +24,7 @@ from ravenna.git import pktline, receive
 from ravenna.git.refnames import LANDING
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
-from ravenna.proto.changes_pb2 import LandRequest
+from ravenna.proto.changes_pb2 import LandRequest, MergeRequest
 from ravenna.refcas.rpc import NotSent
 from ravenna.replica.interface import Body, GitService, Reply, RepositoryVersion
 from ravenna.runtime import REQUEST_ID
@@ -217,7 +217,7 @@ class Router:
         """Take a call of an API method that has one reply to a node with the role."""
         is_landing = (
             path.startswith(_QUEUE_METHODS)
-            or isinstance(request, LandRequest)
+            or isinstance(request, LandRequest | MergeRequest)  # A merge needs the conflicts shown there.
             or getattr(request, "land", False)
         )
 

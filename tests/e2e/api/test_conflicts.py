@@ -4,6 +4,7 @@ import json
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -266,7 +267,7 @@ def test_a_second_change_to_the_conflicting_lines_is_not_overwritten(server, nam
     stale = {path: edited(l10=f"mine\n{read}")}
     moved = client.commit(name, "main", "later", put={"f": edited(l10=later)}).commit
 
-    with pytest.raises(FailedPrecondition, match=f"after the conflict began.*{moved}"):
+    with pytest.raises(FailedPrecondition, match=f"after you were last shown.*{moved}"):
         client.merge(name, "topic", "main", put=stale)
     assert client.merge(name, "topic", "main", put={path: edited(l10=f"mine\n{later}")}).outcome == "merged"
     assert client.merge(name, "other", moved, put=stale).outcome == "merged"
@@ -291,3 +292,34 @@ def test_a_deletion_does_not_settle_a_file_that_main_has_changed_again(server, n
         client.commit(name, "main", content, put={"f": content})
     with pytest.raises(FailedPrecondition, match="after the conflict began"):
         client.merge(name, "topic", "main", delete=["f"])
+
+
+@pytest.mark.parametrize("shown_by", ["merge", "land", "dry run", "push"])
+def test_a_conflict_that_was_shown_after_two_changes_is_settled_by_name(
+    server, name, base, rival, tmp_path, shown_by
+):
+    with Client(server.base, server.new_token(name, "refs/*")) as client:
+        client.commit(name, "topic", "mine", put={"f": edited(l10="mine")})
+        for line in "first", "second":
+            rival.commit(name, "main", line, put={"f": edited(l10=line)})
+        settled = {"f": edited(l10="both")}
+        for _ in range(2):  # Being refused is not being shown.
+            with pytest.raises(FailedPrecondition, match="after the conflict began"):
+                server.client.merge(name, "topic", "main", put=settled)
+
+        if shown_by == "merge":
+            conflict_of(server.client.merge, name, "topic", "main")
+        elif shown_by == "push":
+            work = Work.clone(server.url(name), tmp_path / "clone")
+            assert "conflict: f" in str(work.fails("push", "origin", "origin/topic:refs/land/main"))
+        elif shown_by == "land":
+            conflict_of(server.client.land, name, "main", "topic")
+        else:
+            with suppress(Conflict):
+                server.client.land(name, "main", "topic", dry_run=True)
+        rival.commit(name, "main", "elsewhere", put={"g": "1"})
+
+        with pytest.raises(FailedPrecondition, match="after the conflict began"):
+            client.merge(name, "topic", "main", put=settled)  # Another token has seen nothing.
+    assert server.client.merge(name, "topic", "main", put=settled).outcome == "merged"
+    server.client.land(name, "main", "topic")

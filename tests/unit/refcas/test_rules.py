@@ -149,7 +149,7 @@ def test_an_idempotency_key_lasts_ten_minutes():
     [[late], _] = run(
         state, commit_of(state, transaction), commit_of(state, create(SAFE)), time_ms=6 + IDEMPOTENCY_MS
     )
-    assert (late.refusal, state.idempotency_keys) == (pb.Outcome.MOVED, {})
+    assert (late.refusal, len(state.idempotency_keys)) == (pb.Outcome.MOVED, 0)
 
 
 def test_a_tombstone_refuses_everything():

@@ -148,7 +148,8 @@ class ChangeCalls:
         final = as_landing_result(ended)
         if isinstance(final, RavennaError):
             raise final
-        return describe(final._replace(details=await self._explainer.explain_entry(repository, ended)))
+        details = await self._explainer.explain_entry(repository, ended, caller.id)
+        return describe(final._replace(details=details))
 
 
 def describe(result: LandingResult) -> api.CommitResult:

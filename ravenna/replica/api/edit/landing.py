@@ -86,6 +86,8 @@ class LandCall(ChangeCalls):
         result = await self._explainer.try_landing(
             repository, branch, lambda lander: lander.land(tip, landing.head, origin, landing.squash_message)
         )
+        if isinstance(landing.head, bytes):
+            self._explainer.shown.note(repository.id, caller.id, landing.head, result)
         # The commits that it would make do not exist, so their ids would only mislead.
         return result._replace(commit=b"" if result.outcome == CONFLICT else tip, version=version)
 

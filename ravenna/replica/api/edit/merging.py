@@ -87,6 +87,7 @@ class MergeCall(ChangeCalls):
         result = await self._work_out(writer, request, snapshot, tip, head, message, bool(source.ref))
         result = result._replace(version=snapshot.version)
         if result.outcome == CONFLICT:
+            self._explainer.shown.note(repository.id, writer.caller.id, tip, result)
             return await self._explainer.explain(repository, source.ref, result)
         if result.outcome == UNCHANGED and not writer.provenance.key:  # A key is recorded even so.
             return result
@@ -136,7 +137,8 @@ class MergeCall(ChangeCalls):
         lfs = LfsObjects(repository.id, self._blobs, self._runtime)
         edited = await stage_edits(edits, quota.check, objects, merged_tree, lfs=lfs)
         if source_can_move:
-            await StaleFiles(objects, git, tip, head).check(conflicts, merged_tree, edited.oid)
+            find_shown = partial(self._explainer.shown.find, repository.id, writer.caller.id, tip)
+            await StaleFiles(objects, git, tip, head, find_shown).check(conflicts, merged_tree, edited.oid)
         tip_tree = await objects.tree_of(tip)
         changes = await changed_files(objects, tip_tree, edited.oid)
         await check_checkout(objects, changes)

@@ -3,11 +3,15 @@
 A caller who merges a busy branch by its name has read some earlier commit of it. A whole file from then would
 silently take back what has landed in that file since.
 
-The server does not know which commit was read, but only that the file had a conflict there. So a settled file
-must keep each change of the source that did not conflict, and each that came after the conflict began.
+A settled file must keep each change of the source that did not conflict, since no refusal shows those. It
+must also keep each that came after the caller was last shown the conflict. If the server does not remember
+when that was, it takes the earliest time possible: when the conflict began.
+
+A refusal from here does not count as showing the conflict. Its reply may be lost, and the client would then
+send the same file again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ravenna.errors import FailedPrecondition, show
 from ravenna.git.trees import TreeEntry
@@ -22,9 +26,20 @@ _EVERY_PATH = b"."
 
 
 class StaleFiles:
-    """Checks the settled files of one merge, of the commit `source` into a branch that is at `tip`."""
+    """Checks the settled files of one merge, of the commit `source` into a branch that is at `tip`.
 
-    def __init__(self, objects: ObjectGraph, git: GitRunner, tip: bytes, source: bytes) -> None:
+    `find_shown` gives the commit against which the caller last saw a path conflict, if that is known.
+    """
+
+    def __init__(
+        self,
+        objects: ObjectGraph,
+        git: GitRunner,
+        tip: bytes,
+        source: bytes,
+        find_shown: Callable[[bytes], bytes | None],
+    ) -> None:
+        self._find_shown = find_shown
         self._objects = objects
         self._git = git
         self._tip = tip
@@ -64,8 +79,14 @@ class StaleFiles:
     async def _check_later_changes(
         self, file: ConflictingFile, merged: bytes | None, settled: bytes | None
     ) -> None:
-        """Raise if the settled file undoes what the source has done to it since the conflict began."""
-        versions = await self._earlier_versions(file)
+        """Raise if the settled file undoes what the source has done to it since the caller saw it."""
+        seen = await self._as_shown(file)
+        if seen:
+            since = "you were last shown the conflict"
+            versions = [seen.theirs] if seen.theirs != file.theirs else []
+        else:
+            since = "the conflict began"
+            versions = await self._earlier_versions(file)
         theirs = await self._read(file.theirs) if versions else None
         for version in versions:
             earlier = await self._read(version)
@@ -77,10 +98,19 @@ class StaleFiles:
                     continue
                 what = f"a change to the line '{show(line)}'"
             raise FailedPrecondition(
-                f"'{show(file.path)}' undoes {what} that the source made after the conflict began, and that "
-                f"you may not have seen; settle the file as it is in {self._source.hex()}, and merge that "
-                "commit by its id"
+                f"'{show(file.path)}' undoes {what} that the source made after {since}; merge with no files "
+                "to see both sides as they are now, and settle it again, or if you mean that, merge the "
+                f"commit {self._source.hex()} by its id"
             )
+
+    async def _as_shown(self, file: ConflictingFile) -> ConflictingFile | None:
+        """Return a file's conflict as it was when the caller last saw it, if that is known."""
+        commit = self._find_shown(file.path)
+        if commit == self._source:
+            return file
+        if not commit or not await self._objects.object_type(commit):  # It may never have landed.
+            return None
+        return (await self._conflicts_with(commit)).get(file.path)
 
     async def _earlier_versions(self, file: ConflictingFile) -> list[TreeEntry | None]:
         """Return the source's other versions of a file since it began to conflict. None is a deletion."""

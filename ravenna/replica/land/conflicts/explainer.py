@@ -18,6 +18,7 @@ from ravenna.refcas.history import LogHistory
 from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.land.conflicts.collisions import CollisionFinder, Suspect, describe_collision
 from ravenna.replica.land.conflicts.hunks import Hunk, Versions, conflicting_hunks, describe_hunk
+from ravenna.replica.land.conflicts.shown import ShownConflicts
 from ravenna.replica.land.git_runner import GitRunner
 from ravenna.replica.land.lander import Lander, LandingResources
 from ravenna.replica.land.mainline import Mainline
@@ -38,6 +39,7 @@ class ConflictExplainer:
         self._log_history = log_history
         self._resources = resources
         self._limits = resources.runtime.limits.landing
+        self.shown = ShownConflicts(self._limits.shown_conflicts_max)
         self._slots = FairSemaphore(
             self._limits.explained_conflicts_max, self._limits.explain_seconds, "explanations of conflicts"
         )
@@ -71,16 +73,20 @@ class ConflictExplainer:
         """Work out a landing outside of its queue, and store nothing. Raises any refusal but a conflict."""
         return await self.explain(repository, branch, await self._work_out(repository, land))
 
-    async def explain_entry(self, repository: Repository, ended: pb.QueueResult) -> Sequence[FileConflict]:
+    async def explain_entry(
+        self, repository: Repository, ended: pb.QueueResult, token_id: str
+    ) -> Sequence[FileConflict]:
         """Return the details of the conflict with which an entry has left a merge queue, if it has so.
 
         The log keeps only the paths. So the entry is applied again to the commit that it conflicted with.
+        `token_id` is who will be shown them.
         """
         if ended.ending.outcome == CONFLICT and ended.ending.against:
             with suppress(*_FAILURES):
                 land = partial(apply_entry, ended.entry, ended.ending.against)
                 async with self._slots.hold():  # Those who follow an entry are not under admission.
                     result = await self._work_out(repository, land)
+                self.shown.note(repository.id, token_id, ended.entry.head, result)
                 return (await self.explain(repository, ended.branch, result)).details
         return ()
 
