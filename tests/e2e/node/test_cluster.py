@@ -12,7 +12,7 @@ import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from ravenna.client import NotFound, Unavailable
+from ravenna.client import Conflict, NotFound, Unavailable
 from ravenna.limits import Limits
 from ravenna.proto import internal_pb2 as wire
 from ravenna.refcas.etcd_client import EtcdAccess
@@ -303,3 +303,18 @@ async def test_a_node_starts_on_a_full_etcd_and_mends_it_though_its_keeper_is_de
         [node] = cluster.add(ALL, limits={"archive_interval_seconds": 3600})
         until(lambda: node.request("GET", "/readyz").status == 200)
         assert node.client.create_repository(name).version == 1
+
+
+def test_a_merge_reaches_the_replica_that_showed_the_conflict(cluster, name):
+    one, other = cluster.add(ALL, ALL)
+    cluster.settle()
+    one.client.create_repository(name)
+    one.client.commit(name, "main", "base", put={"f": "base\n"})
+    for shower, merger in (one, other), (other, one):
+        topic = f"topic-{shower.name.rpartition(':')[2]}"
+        shower.client.commit(name, topic, "mine", start="main", put={"f": "mine\n"})
+        for line in "first", "second":
+            shower.client.commit(name, "main", line, put={"f": f"{line} {topic}\n"})
+        with pytest.raises(Conflict):
+            shower.client.land(name, "main", topic)
+        assert merger.client.merge(name, topic, "main", put={"f": "both\n"}).outcome == "merged"
