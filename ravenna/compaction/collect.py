@@ -48,6 +48,8 @@ from ravenna.refcas.state import State
 
 log = logging.getLogger(__name__)
 
+_LISTED_DROPPED_TIPS_MAX = 10_000  # Every node reads the record that lists them.
+
 
 class _SkipReason(enum.Enum):
     """Why a collection ends after its seal."""
@@ -148,10 +150,18 @@ async def _settle_doubtful_tips(
     local_sealed = await workspace.fetch(sealed, report)
     format = FORMATS[repository.format_name]
     kept = set(await repository.runtime.threads.run(find, local_sealed, roots.doubtful_tips, format))
+    dropped: set[bytes] = set()
     if purged:
         sources = await mark.fetch_for_git(repository, workspace, sealed, report)
-        kept -= await tips_reaching(repository, workspace, sealed, sources, kept, purged)
-    return roots._replace(oids=roots.oids | kept, doubtful_tips=set())
+        dropped = await tips_reaching(repository, workspace, sealed, sources, kept, purged)
+    return roots._replace(oids=roots.oids | (kept - dropped), doubtful_tips=set(), dropped_tips=dropped)
+
+
+def _condemn_transaction(collection_id: str, dropped_tips: Set[bytes]) -> pb.Transaction:
+    """Build step 3, which also tells fsck of the tips that a purge drops."""
+    if len(dropped_tips) > _LISTED_DROPPED_TIPS_MAX:
+        return pb.Transaction(condemn=pb.CollectionStep(id=collection_id, drops_unlisted_tips=True))
+    return pb.Transaction(condemn=pb.CollectionStep(id=collection_id, dropped_tips=sorted(dropped_tips)))
 
 
 async def _reason_to_skip(
@@ -203,7 +213,7 @@ async def _mark_and_condemn(
     await lfs.list_orphans(repository, workspace, sealed, sources, unnamed_live)
 
     report("storing what is live")
-    listed_live = await repository.change(pb.Transaction(condemn=pb.CollectionStep(id=collection_id)), live)
+    listed_live = await repository.change(_condemn_transaction(collection_id, roots.dropped_tips), live)
     # The live packs have their names now. The workspace keeps them, so that the rescue need not fetch them.
     local_live = [as_local(new, pack.name) for new, pack in zip(live, listed_live, strict=True)]
     workspace.adopt(local_live)

@@ -9,8 +9,8 @@
 4. **Delete** an LFS object's blob, and all that is unlisted, with no grace time.
 5. **Scrub** the caches of every replica, and record that the purge has finished.
 
-Nothing lists the tips that were dropped, since there may be very many. The header has only the version of the
-last purge, and a tip that was replaced before that is retained if it is still stored (`retention.py`).
+The header has only the version of the last purge, and a tip that was replaced before that is retained if it
+is still stored (`retention.py`). The log lists the dropped tips for fsck, unless there are very many.
 
 Every step can be repeated, and the ban says whether the last has been taken. So any compactor finishes a
 purge whose command has died. The collection has its usual rules, so even a ban that is lifted halfway loses

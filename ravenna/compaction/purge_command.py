@@ -34,6 +34,7 @@ async def purge_now(
         stored = await current.stored_objects(target)
         refs = await current.refs_reaching(stored)
         dropped = await current.retained_tips_reaching(stored)
+        statuses = await current.statuses_that_may_quote(stored)
 
     problems: list[str] = []
     if not (refs or dry_run):
@@ -56,7 +57,7 @@ async def purge_now(
         ref_count=len(refs),
         dropped_tip_count=len(dropped),
         forks=[holder.name for holder in copies.holders[:listed_max]],
-        notes=copies.describe()[:listed_max],
+        notes=[*_describe_statuses(statuses), *copies.describe()][:listed_max],
     )
     for change in dropped[:listed_max]:
         result.dropped_tips.add(ref=to_text(change.ref), oid=change.old.hex(), version=change.version)
@@ -78,6 +79,17 @@ async def _start(repository: MaintainedRepository, target: Target, object_text: 
             await repository.change(pb.Transaction(ban=wanted), actor=actor)
             return
     raise Aborted("the object could not be banned, since the repository keeps changing; try again")
+
+
+def _describe_statuses(statuses: list[pb.Status]) -> list[str]:
+    """Warn of what checks have printed, which is in the log and so is not erased. One line, or none."""
+    if not statuses:
+        return []
+    latest = max(statuses, key=lambda status: status.version)
+    return [
+        f"{len(statuses)} status(es) of commits that have it hold output, which may quote it and stays until "
+        f"retention ends; the latest is '{show(latest.check.encode())}' of {latest.commit.hex()}"
+    ]
 
 
 def _describe_holder(name: str, ref: bytes) -> str:

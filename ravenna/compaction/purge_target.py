@@ -118,6 +118,12 @@ class Survey:
         reaching = await self._tips_reaching(set(last_change_of), oids)
         return sorted((last_change_of[tip] for tip in reaching), key=lambda change: -change.version)
 
+    async def statuses_that_may_quote(self, oids: set[bytes]) -> list[pb.Status]:
+        """Return the statuses that have output, and are of commits which reach any of these objects."""
+        with_output = [status for status in self.state.statuses if status.output]
+        reaching = await self._tips_reaching({status.commit for status in with_output}, oids)
+        return [status for status in with_output if status.commit in reaching]
+
     async def _tips_reaching(self, tips: set[bytes], oids: set[bytes]) -> set[bytes]:
         packs = list(self.state.packs.values())
         return await tips_reaching(self.repository, self.workspace, packs, self.sources, tips, oids)
@@ -135,6 +141,8 @@ class Survey:
         oid = bytes.fromhex(oid_hex)
         if oid == FORMATS[self.repository.format_name].oid(TREE, b""):
             raise InvalidArgument("the empty tree cannot be purged, since git itself has it")
+        if not int(size):  # Its ban would refuse every push that has an empty file anywhere.
+            raise InvalidArgument(f"'{show(name)}' is an empty file, so there is nothing in it to erase")
         if object_type == "blob" and int(size) in POINTER_BYTES:
             pointer = parse_pointer(await run_git(git, ["cat-file", "blob", oid_hex], self.view))
             lfs_target = await self._lfs_target(pointer.oid) if pointer else None

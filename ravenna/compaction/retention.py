@@ -4,12 +4,13 @@ Two versions divide the log. Tips that were discarded up to the **horizon** may 
 **history version** may be. They are the same, except after a collection that was asked to retain less than
 the repository does: that erases tips early, and leaves the record of who moved which ref for its usual time.
 
-A purge drops some tips after the horizon too, and nothing lists those. So a tip that was replaced before the
-last purge is **doubtful**: it is retained only if it is still stored. That goes for the tips that were
-fast-forwarded as well, since the later tip that used to keep one may have been dropped.
+A purge drops some tips after the horizon too, and there may be too many to list. So a tip that was replaced
+before the last purge is **doubtful**: it is retained only if it is still stored. That goes for the tips that
+were fast-forwarded as well, since the later tip that used to keep one may have been dropped.
 """
 
 import math
+from collections.abc import Set
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Roots(NamedTuple):
     any_expired: bool  # whether a discarded tip has left retention since the last horizon
     retained_since_ms: int  # when the oldest of the retained tips was discarded, or zero if there is none
     doubtful_tips: set[bytes]  # These are roots too, if they are stored and are not being purged.
+    dropped_tips: Set[bytes] = frozenset()  # the doubtful tips that were found to reach a purged object
 
 
 @dataclass

@@ -929,16 +929,20 @@ class Seal(_message.Message):
     def __init__(self, id: _Optional[str] = ..., horizon_version: _Optional[int] = ..., horizon_ms: _Optional[int] = ..., marked_version: _Optional[int] = ..., history_version: _Optional[int] = ..., garbage_ms: _Optional[int] = ..., next_garbage_ms: _Optional[int] = ..., purges: _Optional[bool] = ...) -> None: ...
 
 class CollectionStep(_message.Message):
-    __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only")
+    __slots__ = ("id", "not_worthwhile", "no_garbage", "own_objects_only", "dropped_tips", "drops_unlisted_tips")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOT_WORTHWHILE_FIELD_NUMBER: _ClassVar[int]
     NO_GARBAGE_FIELD_NUMBER: _ClassVar[int]
     OWN_OBJECTS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_TIPS_FIELD_NUMBER: _ClassVar[int]
+    DROPS_UNLISTED_TIPS_FIELD_NUMBER: _ClassVar[int]
     id: str
     not_worthwhile: bool
     no_garbage: bool
     own_objects_only: bool
-    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ..., own_objects_only: _Optional[bool] = ...) -> None: ...
+    dropped_tips: _containers.RepeatedScalarFieldContainer[bytes]
+    drops_unlisted_tips: bool
+    def __init__(self, id: _Optional[str] = ..., not_worthwhile: _Optional[bool] = ..., no_garbage: _Optional[bool] = ..., own_objects_only: _Optional[bool] = ..., dropped_tips: _Optional[_Iterable[bytes]] = ..., drops_unlisted_tips: _Optional[bool] = ...) -> None: ...
 
 class Swept(_message.Message):
     __slots__ = ("names",)

@@ -20,6 +20,7 @@ from ravenna.packs.lfs.objects import LfsObjects
 from ravenna.packs.read.local import LocalPack
 from ravenna.packs.store.stored import DamagedPack, PackStore, accelerator_parts, pack_key
 from ravenna.packs.store.workspace import ProgressCallback, Workspace, workspace
+from ravenna.proto import records_pb2 as pb
 from ravenna.recovery.objects import check_packs, check_tips, thin_packs
 from ravenna.recovery.pointers import pointers_at_tips
 from ravenna.refcas.archive import CHECKPOINTS, SEGMENTS, Archive, discarded_tips
@@ -128,9 +129,9 @@ class Fsck:
             replayed = await self._archive.checkpoint(start) if start else State.empty(self._repository_id)
             async for record in self._archive.history(start, state.version):
                 replayed.apply(record)
-                # A purge may have dropped the tips from before it.
-                if record.last_version > max(horizon, state.header.purged_version):
+                if record.last_version > horizon:
                     retained_tips.update(dict.fromkeys(discarded_tips(record), record.last_version))
+                    _forget_purged_tips(retained_tips, record)
                 if replayed.version in checkpoints:
                     checkpoint = await self._archive.checkpoint(replayed.version)
                     if not _same(replayed, checkpoint):
@@ -256,6 +257,16 @@ class Fsck:
                 except DataLoss as error:
                     problems.append(f"{error} (nothing is lost: delete it, and it is made again)")
         return problems
+
+
+def _forget_purged_tips(retained_tips: dict[bytes, int], record: pb.LogRecord) -> None:
+    """Take out the tips that a purge drops in this record, which are absent and yet not lost."""
+    for entry in record.entries:
+        for transaction in entry.commit.transactions:
+            if transaction.condemn.drops_unlisted_tips:
+                retained_tips.clear()
+            for tip in transaction.condemn.dropped_tips:
+                retained_tips.pop(tip, None)
 
 
 def _in_groups(packs: list[LocalPack], state: State, group_bytes: int) -> list[list[LocalPack]]:

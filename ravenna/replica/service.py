@@ -187,6 +187,7 @@ class Replica:
         self.screening_api = ScreeningService(self.registry, self.policy, self.admission)
 
         memory_clearers = [
+            base_cache.clear,
             cache.forget_recent,
             ranges.clear_memory,
             self.responses.quick_packs.clear,

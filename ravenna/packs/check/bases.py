@@ -117,12 +117,18 @@ class BaseCache:
         self._members.add(bases)
         return bases
 
+    def clear(self) -> None:
+        """Drop every repository's bases."""
+        self._start_generations(keep_young=False)
+
     def count_growth(self, size_bytes: int) -> None:
         """Count bytes added to a young generation, and start new generations once those are full."""
         self._young_bytes += size_bytes
         if self._young_bytes > self._generation_bytes:
             # One batch of large files can overshoot by so much that keeping it would break the bound.
-            keep_young = self._young_bytes <= self._generation_bytes * 5 // 4
-            for bases in self._members:
-                bases.start_generation(keep_young)
-            self._young_bytes = 0
+            self._start_generations(keep_young=self._young_bytes <= self._generation_bytes * 5 // 4)
+
+    def _start_generations(self, keep_young: bool) -> None:
+        for bases in self._members:
+            bases.start_generation(keep_young)
+        self._young_bytes = 0

@@ -9,7 +9,7 @@ erasure, and says how the records keep it from harming a user.
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
@@ -127,11 +127,19 @@ class LfsObjects:
         await self.checksums.delete(oid)
         await self._blobs.delete(self._key(oid, generation))
 
-    async def put(self, pointer: Pointer, chunks: AsyncIterator[bytes]) -> None:
+    async def put(
+        self,
+        pointer: Pointer,
+        chunks: AsyncIterator[bytes],
+        check_not_banned: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         """Store an uploaded object, and start its retention.
 
         Raises `InvalidArgument`, and stores nothing, unless the content is the pointer's. Raises
         `Unavailable` if the client should upload it again.
+
+        `check_not_banned` is awaited if the object has ever been erased, since that may have been by a purge
+        that came after the caller's own check. A later purge ends the generation that this upload writes to.
         """
         builder = ChecksumBuilder()
         is_large = pointer.size_bytes > self._runtime.limits.checksums.checked_whole_bytes_max
@@ -147,6 +155,8 @@ class LfsObjects:
             lambda why: InvalidArgument(f"the upload is refused: {why}"),
         )
         record = await self.records.get(pointer.oid)
+        if record.generation and check_not_banned:
+            await check_not_banned()
         key = self._key(pointer.oid, record.generation)
         try:
             await self._blobs.upload_stream(key, checked, pointer.size_bytes)

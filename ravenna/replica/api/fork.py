@@ -30,6 +30,7 @@ from ravenna.packs.store.disk_cache import PackCache
 from ravenna.packs.store.stored import PARTS, NewPack, PackStore, on_disk, retry_if_repacked, weight
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
+from ravenna.refcas.archive import repository_prefix
 from ravenna.refcas.bans import banned_git_oids, banned_lfs_oids
 from ravenna.refcas.interface import RefCas, until_definite
 from ravenna.refcas.names import NameStatus
@@ -100,7 +101,11 @@ class Fork:
         await self._copy_checksums(version.reached)
         # A purge that has begun meanwhile cannot find this fork among the holders of its object.
         await self._source.refresh()
-        self._check_holds_nothing_banned(version)
+        try:
+            self._check_holds_nothing_banned(version)
+        except Aborted:
+            await self._delete_copies()  # The sweep would leave the object in the blob store for hours.
+            raise
         return await self._create_log(version.state, self._source.state.header.bans)
 
     # Choosing what to copy
@@ -256,6 +261,12 @@ class Fork:
 
     def _lfs_of(self, repository_id: str) -> LfsObjects:
         return LfsObjects(repository_id, self._store.blobs, self._runtime)
+
+    async def _delete_copies(self) -> None:
+        """Delete all that has been copied. Call it only if no attempt has been made to create the log."""
+        blobs = self._store.blobs
+        keys = [blob.key async for blob in blobs.list(repository_prefix(self.id))]
+        await for_each(keys, blobs.delete, _COPIES_AT_ONCE)
 
     # Creating the repository
 

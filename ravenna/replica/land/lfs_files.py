@@ -4,7 +4,7 @@ A pointer whose object is not in the store makes every pull of the branch fail. 
 its attributes say `filter=lfs`. Elsewhere it is text, whatever it looks like.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ravenna.blob import BlobStore
@@ -54,10 +54,7 @@ class LfsFiles:
         paths = await self._new_pointers(old_tree, new_tree, changes)
         if not paths or await self._is_stored_elsewhere(new_tree):
             return
-        header = self._repository.state.header
-        banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in paths)
-        if banned:  # The advice below, to upload it, would not work.
-            raise Refused(ban_reason(header.name, min(banned), lfs=True))
+        self._refuse_banned(paths)  # The advice below, to upload it, would not work.
         missing = []
 
         async def look_up(pointer: Pointer) -> None:
@@ -83,20 +80,27 @@ class LfsFiles:
                 "the commit writes an LFS file, and .lfsconfig names another server for those; "
                 "upload the file there, and commit its pointer"
             )
-        header = self._repository.state.header
-        banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in contents)
-        if banned:  # The write would be refused too, but only once the content had been stored.
-            raise Refused(ban_reason(header.name, min(banned), lfs=True))
+        self._refuse_banned(contents)  # The write would be refused too, but only once they had been stored.
         await self._check_quota(sum(pointer.size_bytes for pointer in contents))
+
+        async def check_still_not_banned() -> None:
+            await self._repository.refresh()
+            self._refuse_banned(contents)
 
         async def store_one(pointer: Pointer) -> None:
             async def chunks() -> AsyncIterator[bytes]:
                 yield contents[pointer]
 
             if await self._store.claim(pointer.oid) != pointer.size_bytes:
-                await self._store.put(pointer, chunks())
+                await self._store.put(pointer, chunks(), check_still_not_banned)
 
         await for_each(contents, store_one, min(len(contents), _REQUESTS_AT_ONCE))
+
+    def _refuse_banned(self, pointers: Iterable[Pointer]) -> None:
+        header = self._repository.state.header
+        banned = banned_lfs_oids(header).intersection(pointer.oid for pointer in pointers)
+        if banned:
+            raise Refused(ban_reason(header.name, min(banned), lfs=True))
 
     @cached_property
     def _store(self) -> LfsObjects:

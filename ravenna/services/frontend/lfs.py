@@ -333,10 +333,13 @@ class LfsHandler:
         _check_not_banned(repository, oid)
         await self._check_room(caller, repository, pointer)
 
+        async def check_still_not_banned() -> None:
+            _check_not_banned(await self._get_repository(caller, name), oid)
+
         # Taken before the upload, since a later count may have this object in it already.
         usage = await self._usage_of(repository) if repository.bytes_max else _Usage(0)
         async with self._uploads.hold():
-            await self.objects(repository.id).put(pointer, _chunks(exchange.body()))
+            await self.objects(repository.id).put(pointer, _chunks(exchange.body()), check_still_not_banned)
         self._runtime.metrics.uploaded_bytes.inc(pointer.size_bytes)
         usage.size_bytes += pointer.size_bytes
 

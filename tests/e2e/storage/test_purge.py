@@ -1,17 +1,18 @@
 """`ravenna purge` erases one object from every store and cache, and keeps all other undo."""
 
 import hashlib
+import http.client
 import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 
 import pytest
 
-from ravenna.client import RefUpdate
-from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound
+from ravenna.client import Client, RefUpdate
+from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied
 from tests.support.server import ROOT, Work, new_home, run, until
 from tests.support.traces import traces_of
 
@@ -277,3 +278,47 @@ def test_an_lfs_object_goes_with_its_pointers(server, name, work):
     assert traces_of(pointer, b"sha256:" + oid.encode(), stored_folder(server, name)) == []
     assert "purged" in work.fails("push", url, "main:leak")
     assert server.client.check(name).problems == []
+
+
+def test_an_lfs_upload_that_waits_out_the_purge_stores_nothing(start_server, name):
+    server = start_server(limits={"lfs_uploads_max": 1, "slot_wait_seconds": 100})
+    server.client.create_repository(name)
+    secret = os.urandom(3000)
+    oid = hashlib.sha256(secret).hexdigest()
+
+    def start_upload(content):
+        """Send all of an upload but its last byte."""
+        connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=100)
+        path = f"/{name}.git/info/lfs/objects/{hashlib.sha256(content).hexdigest()}"
+        headers = {"Authorization": f"Bearer {server.token}", "Content-Length": str(len(content))}
+        connection.request("PUT", path, content[:-1], headers)
+        return closing(connection)
+
+    assert server.request("PUT", f"/{name}.git/info/lfs/objects/{oid}", secret).status == 200
+    with start_upload(b"slow") as slow:
+        server.client.get_repository(name)  # By its answer, that upload has the only slot.
+        with start_upload(secret) as waiting:
+            assert server.client.purge(name, f"sha256:{oid}").purge.erased
+            slow.send(b"w")
+            waiting.send(secret[-1:])
+            assert (slow.getresponse().status, waiting.getresponse().status) == (200, 400)
+    assert not list(stored_folder(server, name).glob(f"lfs/*/{oid}*"))
+
+
+def test_it_needs_the_admin_and_warns_of_what_a_check_has_printed(server, name):
+    client = server.client
+    client.create_repository(name)
+    clean = client.commit(name, "main", "m", put={"a": "1"}).commit
+    leak = client.commit(name, "leak", "m", put={"key": os.urandom(20)}).commit
+    client.set_status(name, leak, "test", "failure", output="the key")
+    client.set_status(name, leak, "quiet", "success")
+    client.set_status(name, clean, "lint", "success", output="fine")
+    client.update_refs(name, [RefUpdate(ref="refs/heads/leak", delete=True)])
+
+    for token in server.new_token(name), server.new_token(name, issuer=True):
+        with closing(Client(server.base, token)) as other:
+            for dry_run in True, False:
+                with pytest.raises(PermissionDenied):
+                    other.purge(name, f"{leak}:key", dry_run=dry_run)
+    [note] = client.purge(name, f"{leak}:key").purge.notes
+    assert note.startswith("1 status") and f"'test' of {leak}" in note

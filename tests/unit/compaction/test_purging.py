@@ -6,7 +6,8 @@ import pytest
 
 from ravenna.compaction import collect
 from ravenna.compaction.purge_command import purge_now
-from ravenna.errors import Aborted, DeadlineExceeded, NotFound
+from ravenna.compaction.retention import find_roots
+from ravenna.errors import Aborted, DeadlineExceeded, InvalidArgument, NotFound
 from ravenna.packs.store.workspace import ignore_progress
 from ravenna.proto import records_pb2 as pb
 from tests.support import packs
@@ -51,6 +52,35 @@ async def test_a_tip_that_was_fast_forwarded_to_a_dropped_one_stays_for_its_time
     for seconds in 2 * DAY, 100, 700:
         await let_a_compactor_run(site, seconds)
     assert await site.objects() == oids(BASE)
+
+
+@pytest.mark.parametrize("listed_max", [10, 0])
+async def test_fsck_tells_a_lost_tip_from_a_dropped_one(tmp_path, monkeypatch, listed_max):
+    monkeypatch.setattr(collect, "_LISTED_DROPPED_TIPS_MAX", listed_max)
+    site = await start(tmp_path)
+    other = packs.snapshot(b"other", BASE[0])
+    await site.push([(B, None, other[0])], *other)
+    await site.push([(B, other[0], None)])
+    await purge(site)
+    assert await site.fsck() == []
+
+    async def find_roots_but_one(*arguments, **options):
+        roots = await find_roots(*arguments, **options)
+        return roots._replace(doubtful_tips=roots.doubtful_tips - {other[0].oid})
+
+    monkeypatch.setattr(collect, "find_roots", find_roots_but_one)
+    await gc(site, retain=None)
+    assert [other[0].hex in problem for problem in await site.fsck()] == ([True] if listed_max else [])
+    await site.runtime.tasks.wait()
+
+
+async def test_the_empty_file_is_never_banned(site):
+    empty = packs.snapshot(b"", BASE[0])
+    await site.push([(B, None, empty[0])], *empty)
+    await site.push([(B, empty[0], None)])
+    with pytest.raises(InvalidArgument, match="empty file"):
+        await purge(site, empty[2].hex)
+    assert await bans(site) == []
 
 
 async def test_a_plan_a_refusal_and_an_unknown_object_change_nothing(site):
@@ -149,6 +179,8 @@ async def test_a_replica_keeps_nothing_in_memory_and_tells_of_a_request_that_has
     repository = await replica.registry.find(NAME)
     names = list(repository.state.packs)
     assert all(replica.cache.in_memory(site.id, name) for name in names)
+    bases = repository.known_objects.bases
+    assert bases[SECRET.oid]
 
     async with repository.views.open() as view:
         await purge(site)
@@ -156,6 +188,7 @@ async def test_a_replica_keeps_nothing_in_memory_and_tells_of_a_request_that_has
         with pytest.raises(DeadlineExceeded, match="still running"):
             await replica.scrubber.scrub(site.id, version)
     await replica.scrubber.scrub(site.id, version)
+    assert not bases[SECRET.oid]
     assert not view.exists() and not replica.cache.names_of(site.id)
     assert not any(replica.cache.in_memory(site.id, name) for name in names)
     await site.runtime.tasks.wait()

@@ -214,6 +214,7 @@ async def test_a_fork_that_would_take_it_past_a_purge_is_not_made(site):
     with pytest.raises(Aborted, match=SECRET.hex):
         await forking
     assert not await site.refcas.resolve("test/fork")
+    assert all(site.id in key for key in site.blobs.blobs if key.startswith("repos/"))
 
 
 async def test_every_other_repository_that_holds_it_is_named(site):
