@@ -614,8 +614,6 @@ class AccessLimits:
     # The commits and changed files that one write or landing may take to check against a token's path rules.
     # One that takes more is refused.
     path_check_steps_max: int = 1_000_000
-    # How far back that check looks for a commit whose date made it seem new. Past it, the commit is new.
-    path_check_misdated_commits_max: int = 1000
     # The protected branches, beside the default one, from which such a token's branch may take commits.
     path_check_upstreams_max: int = 16
 

@@ -281,7 +281,7 @@ class Pipeline:
             )
             return _TryAgain(checked)
         updates = connected.updates
-        if request.caller.path_rules and updates.allowed:
+        if request.has_path_rules and updates.allowed:
             updates = await check_updates(
                 request.caller, updates, connected.peeled, pack, repository, self._runtime
             )

@@ -52,6 +52,14 @@ class WriteRequest(Struct, frozen=True):
     # From a merge queue: these are the transactions, and the commands only name the commits that they need.
     queue_writes: Sequence[QueueWrite] = ()
 
+    @property
+    def has_path_rules(self) -> bool:
+        """Whether the updates are held to the caller's path rules.
+
+        Those of a recall are not. They only take back moves that the same rules, or stricter ones, allowed.
+        """
+        return bool(self.caller.path_rules) and not self.provenance.origin.recall_of
+
 
 def origin_of(caller: Caller, options: Sequence[bytes], time_ms: int) -> pb.Origin:
     """Describe the request that is being served, for the log. `options` are Git's push options."""

@@ -206,6 +206,50 @@ def test_the_changes_of_others_can_be_neither_taken_nor_dropped(project):
     project.push("theirs")
 
 
+def test_a_rebase_may_repeat_each_step_of_anothers_change_but_not_leave_one_out(project):
+    work = project.work
+    for content in "2", "3":
+        project.admin_commits("theirs", {CI: content})
+    project.admin_commits("main", {"ci/jobs/new": "1"})
+    work.git("checkout", "theirs")
+    work.git("rebase", "origin/main")
+    assert CI in project.refusal("HEAD~:theirs", "HEAD:refs/heads/mine", LAND)
+    project.push("theirs")
+
+
+def test_a_long_lived_branch_follows_main_from_a_shallow_clone(project, tmp_path):
+    project.admin_commits("main", {CI: "2"})
+    url = project.server.url(project.name, project.token)
+    work = project.work = Work.clone(url, tmp_path / "shallow", "--depth", "1")
+    for number, follow in enumerate(("merge", "merge", "rebase", "merge", "rebase", "merge", "merge")):
+        work.commit(name="src/new")
+        # The file also goes back to versions that it has had.
+        project.admin_commits("main", {CI: str(number % 2), f"ci/jobs/{number}": "1"})
+        work.git(follow, "origin/main")
+        project.push("HEAD:refs/heads/mine")
+    project.push(LAND)
+    project.push(":mine")
+
+
+def test_a_branch_may_start_at_any_commit_of_main_however_far_back(project):
+    commit = "commit refs/heads/main\ncommitter A <a@example.com> 2000000000 +0000\ndata 0\n"
+    second = project.admin_commits("main", {CI: "2"})
+    project.work.git("fast-import", "--quiet", stdin=f"{commit}from {second}\n{commit * 1100}".encode())
+    project.push("main")
+    project.push(f"{project.first}:refs/heads/mine")
+    project.push(f"{second}:refs/heads/mine")
+
+
+def test_the_first_push_into_an_empty_repository_is_checked(server, name, tmp_path):
+    server.client.create_repository(name)
+    url = server.url(name, server.new_token(name, paths=["src"]))
+    work = Work(tmp_path / "new")
+    work.commit(name="src/a")
+    work.commit(name=CI)
+    assert work.fails("push", url, "main", "main:other", LAND).count(f"may not change '{CI}'") == 3
+    work.git("push", url, "HEAD~:refs/heads/main")
+
+
 def test_tags_and_other_refs(project):
     work = project.work
     work.git("tag", "-am", "good", "good")
@@ -230,11 +274,63 @@ def test_work_may_start_from_a_protected_branch_and_land_only_there(project):
         project.client.merge(project.name, "release", "main")
 
 
+def test_an_unprotected_base_branch_takes_work_but_its_denied_changes_stay_on_it(project):
+    work = project.work
+    project.admin_commits("develop", {CI: "2"})
+    work.git("checkout", "develop")
+    work.commit(name="src/pushed")
+    project.push("develop")
+    work.commit(name="src/landed")
+    project.push("HEAD:refs/land/develop")
+    assert project.refusal("HEAD:refs/heads/mine", "HEAD:main", LAND).count(f"may not change '{CI}'") == 3
+    project.server.client.set_ref_rule(project.name, "develop", protected=True)
+    project.push("HEAD:refs/heads/mine")
+
+
 def test_a_landing_that_a_rename_carries_to_a_denied_path_is_refused(project):
     project.work.commit(b"a\n" * 10, "src/a")
     project.push("HEAD:refs/heads/mine")
     project.admin_commits("main", {}, rename={"src/a": "ci/jobs/a"})
     assert "may not change 'ci/jobs/a'" in project.refusal(LAND)
+
+
+def test_a_new_file_does_not_follow_its_directory_to_a_denied_path(project):
+    work = project.work
+    work.commit(name="lib/new")
+    project.push("HEAD:refs/heads/mine")
+    project.admin_commits("main", {}, rename={"lib/b": "ci/jobs/lib/b"})
+    assert "lib/new" in project.refusal(LAND)
+    work.git("-c", "merge.directoryRenames=true", "merge", "origin/main")
+    assert project.refusal("HEAD:main", "HEAD:mine", LAND).count("may not change 'ci/jobs/lib/new'") == 3
+
+
+def test_an_issuer_with_rules_can_recall_all_that_its_token_did(project):
+    server, name = project.server, project.name
+    project.admin_commits("theirs", {"src/c": "1"})
+    project.admin_commits("landed", {CI: "2"})
+    project.admin_commits("main", {CI: "2", "ci/jobs/new": "1"})
+    before = server.refs(name)
+    with Client(server.base, server.new_token(name, issuer=True, denied_paths=["ci/jobs"])) as issuer:
+        made = issuer.create_token(TokenSpec(repositories=name, write=True))
+        with Client(server.base, made.token) as agent:
+            agent.update_refs(name, [RefUpdate(ref="tags/v1", new="main")])
+            agent.update_refs(name, [RefUpdate(ref="landed", delete=True)])
+            agent.merge(name, "theirs", "main")
+        report = issuer.recall_token(made.id)
+    assert [step.reason for step in report.steps if step.cause] == []
+    assert server.refs(name) == before
+
+
+def test_the_reverts_of_a_recall_keep_to_the_issuers_paths(project):
+    server, name = project.server, project.name
+    with Client(server.base, server.new_token(name, issuer=True, denied_paths=["ci/jobs"])) as issuer:
+        made = issuer.create_token(TokenSpec(repositories=name, write=True))
+        with Client(server.base, made.token) as agent:
+            agent.commit(name, "main", "edit", put={"src/a": "a\n" * 10}, expected=project.first, land=True)
+        tip = project.admin_commits("main", {}, rename={"src/a": "ci/jobs/a"})
+        [step] = issuer.recall_token(made.id).steps
+    assert step.state == "left" and "may not change 'ci/jobs/a'" in step.reason
+    assert server.client.resolve(name, "main").oid == tip
 
 
 def test_a_queue_judges_each_build_even_after_a_restart(start_server, name):

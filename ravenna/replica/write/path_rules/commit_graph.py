@@ -47,7 +47,7 @@ class CommitGraph:
     async def commits_beyond(self, known: Collection[bytes], tip: bytes) -> list[bytes]:
         """Return the commits that the tip reaches and the known ones do not, roughly oldest first.
 
-        If dates are equal or out of order, it may return some that the known commits do reach.
+        It may also return some that the known commits do reach: the tip, or any whose dates mislead.
         """
         if tip in known:
             return []
@@ -57,18 +57,10 @@ class CommitGraph:
         marks = await self._walk(known, tip, while_queued=[_THEIRS])
         return [oid for oid in reversed(marks) if marks[oid] == _THEIRS]
 
-    async def nearest_ancestors(self, tips: Iterable[bytes], count_max: int) -> set[bytes]:
-        """Return the tips and about so many of their ancestors, breadth first, whatever their dates."""
-        pending = list(tips)
-        seen = set(pending)
-        for oid in pending:  # The list grows as it is read.
-            if len(seen) >= count_max:
-                break
-            await self.step()
-            parents = [parent for parent in await self._objects.parents_of(oid) if parent not in seen]
-            seen.update(parents)
-            pending += parents
-        return seen
+    async def history_down_to(self, tips: Iterable[bytes], commit: bytes) -> set[bytes]:
+        """Return part of the tips' history. It includes the commit if they reach it, whatever the dates."""
+        marks = await self._walk(tips, commit, while_queued=[_OURS])
+        return {oid for oid, mark in marks.items() if mark & _OURS}
 
     async def merge_bases(self, ours: tuple[bytes, ...], theirs: bytes) -> tuple[bytes, ...]:
         """Return the best common ancestors of a commit and of several others, and perhaps some of theirs."""

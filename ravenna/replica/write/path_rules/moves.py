@@ -57,7 +57,6 @@ class MoveCheck:
         self._rules = PathRules(rules)
         self._actor = actor
         self._objects = objects
-        self._limits = limits.access
         self._graph = CommitGraph(objects, limits.access.path_check_steps_max)
 
     async def check_landing(self, tip: bytes, result: bytes, default_tip: bytes) -> None:
@@ -85,15 +84,32 @@ class MoveCheck:
                 await self._check_commits(commits, known)
                 return
 
-            old_bases = await self._bases(upstream, old)
-            # What others have done on the branch. A rebase makes these changes again, in new commits.
-            carried = [each for base in old_bases or [b""] for each in await self._forbidden(base, old)]
-            await self._check_commits(commits, known, excused={each.change for each in carried})
-            if new:
-                await self._check_rewrite(old, new, upstream, is_own)
+            if not new:
+                for forbidden in await self._net_changes(old, upstream):
+                    await self._check_may_drop(forbidden, old, upstream)
                 return
-            for forbidden in carried:
-                await self._check_may_drop(forbidden, old, upstream)
+            try:
+                await self._check_commits(commits, known)
+            except PermissionDenied:  # Few branches hold such changes, so they are looked for only now.
+                await self._check_commits(commits, known, excused=await self._changes_on(old, upstream))
+            await self._check_rewrite(old, new, upstream, is_own)
+
+    async def _net_changes(self, tip: bytes, upstream: bytes) -> list[_Forbidden]:
+        """Return the forbidden differences between a branch and where it left the upstream."""
+        bases = await self._bases(upstream, tip)
+        return [each for base in bases or [b""] for each in await self._forbidden(base, tip)]
+
+    async def _changes_on(self, tip: bytes, upstream: bytes) -> set[ChangedFile]:
+        """Return the forbidden changes that others have made on a branch, both one by one and in sum.
+
+        A rebase makes them again in new commits, and so does a squash.
+        """
+        found = await self._net_changes(tip, upstream)
+        for commit in await self._graph.commits_beyond([upstream] if upstream else [], tip):
+            parents = await self._objects.parents_of(commit)
+            if len(parents) == 1:
+                found += await self._forbidden(parents[0], commit)
+        return {forbidden.change for forbidden in found}
 
     async def _check_rewrite(self, old: bytes, new: bytes, upstream: bytes, is_own: bool) -> None:
         """Raise unless each file that differs goes from one of the upstream's versions to another."""
@@ -121,15 +137,14 @@ class MoveCheck:
         self, commits: Sequence[bytes], known: Sequence[bytes], excused: Collection[ChangedFile] = ()
     ) -> None:
         """Raise if one of the commits that are new to a ref makes a forbidden change of its own."""
-        known_history: set[bytes] | None = None
+        known_history: set[bytes] = set()
         for commit in commits:
             refusal = await self._refusal_of_commit(commit, excused)
             if not refusal:
                 continue
-            # Misleading dates can make a known commit look new. That is worth a search only now.
-            if known_history is None:
-                count_max = self._limits.path_check_misdated_commits_max
-                known_history = await self._graph.nearest_ancestors(known, count_max)
+            # The list may hold commits that the known ones reach. That is worth a search only now.
+            if commit not in known_history:
+                known_history |= await self._graph.history_down_to(known, commit)
             if commit not in known_history:
                 raise refusal
 
