@@ -605,6 +605,8 @@ class AccessLimits:
     token_sweep_seconds: float = 60.0
     # The recalled tokens whose writes one repository refuses. An older one has long had none in flight.
     recalled_tokens_kept: int = 64
+    # How long a recalled token's record is kept. A later run of the recall must search without it.
+    recalled_record_seconds: float = 30 * 24 * 3600.0
     # One token's changes in one repository that a recall takes. With more, it must be narrowed.
     recall_changes_max: int = 100_000
     # The commits that a recall reads in one repository, to tell whose they are. Likewise.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ravenna.access import rights, tokens
 from ravenna.access.caller import Caller
-from ravenna.access.tokens import CHANGES, FETCHED, TOKENS
+from ravenna.access.tokens import CHANGES, FETCHED, RECALLED, TOKENS
 from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.semaphore import FairSemaphore
 from ravenna.errors import InvalidArgument, LimitExceeded, RavennaError, Unavailable
@@ -111,6 +111,9 @@ class TokenService:
             valid = await self._valid(tokens.parse(key, value) for key, value in rows)
             valid_keys = {TOKENS + token.id for token in valid}
             await self._delete([(key, value) for key, value in rows if key not in valid_keys])
+        async for rows in pages(self._catalog, RECALLED):
+            now_ms = self._runtime.now_ms()
+            await self._delete([row for row in rows if tokens.is_expired(tokens.parse(*row), now_ms)])
         async for rows in pages(self._catalog, FETCHED):
             owners = await self._read({_owner_id(key) for key, _ in rows})
             await self._delete([(key, value) for key, value in rows if _owner_id(key) not in owners])

@@ -27,6 +27,7 @@ from ravenna.urls import NO_PASSWORD, TOKEN_PREFIXES
 # Keys in the catalog.
 TOKENS = "tokens/"  # and an id: that token's record
 FETCHED = "fetched/"  # and a token's id, a slash and more: the tips that it has fetched from one repository
+RECALLED = "recalled-tokens/"  # and an id: a copy of that token's record, which expires in its own time
 CHANGES = "token-changes"  # the ids of the tokens that were last revoked or renewed
 
 TOKEN_PATTERN = re.compile(r"rvt_[0-9a-f]{48}")

@@ -67,6 +67,8 @@ def _action_text(step: RecallStep) -> str:
         case "revert":
             made = f", as {step.commit[:_SHORT_ID_DIGITS]}" if step.commit else ""
             return f"revert {before}..{after} on {step.ref}{made}"
+        case "review":
+            return f"review {step.ref or 'the repository'}"
         case "put_back" if not before:
             return f"delete {step.ref}, which it created at {after}"
         case "put_back" if not after:

@@ -133,10 +133,13 @@ class RefCas(Catalog, Protocol):
 
 
 def change_commit(
-    state: State, transaction: pb.Transaction, actor: str, runtime: Runtime, token_id: str = ""
+    state: State, transaction: pb.Transaction, actor: str, runtime: Runtime, token: pb.Token | None = None
 ) -> pb.Commit:
     """Build a Commit of one change, with the epoch and the settings version of `state`."""
-    origin = pb.Origin(actor=actor, time_ms=runtime.now_ms(), token_id=token_id, request_id=REQUEST_ID.get())
+    origin = pb.Origin(actor=actor, time_ms=runtime.now_ms(), request_id=REQUEST_ID.get())
+    if token:
+        origin.token_id = token.id
+        origin.issuer_id = token.issuer_id
     return pb.Commit(
         id=bytes.fromhex(runtime.new_id()),
         since_version=state.version,

@@ -89,7 +89,7 @@ class RepositoriesService:
 
         repository = Follower(self._runtime.new_id(), self._refcas)
         commit = change_commit(
-            repository.state, pb.Transaction(create=create), caller.name, self._runtime, caller.id
+            repository.state, pb.Transaction(create=create), caller.name, self._runtime, caller.token
         )
         verdict = await until_definite(
             partial(self._refcas.create, repository.id, commit, None), self._limits
@@ -107,7 +107,7 @@ class RepositoriesService:
         """Set the retention of a repository that was just created, unless someone has configured it since."""
         transaction = pb.Transaction(configure=repository.state.header.settings)
         transaction.configure.retain_seconds = retain_seconds
-        commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.id)
+        commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.token)
         commit.settings_version = 1  # That of the creation, so it is fenced by whatever anyone else has set.
         outcome = await self._commit(repository.id, commit)
         if outcome.refusal != pb.Outcome.FENCED:
@@ -328,7 +328,7 @@ class RepositoriesService:
         # empty generation, and the tokens that still have it are those of the name's last holder.
         if statuses[name].former.repository_id == repository.id:
             transaction.given_up.CopyFrom(names.held_name(header))
-        commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.id)
+        commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.token)
         _raise_or_log(commit, await self._commit(repository.id, commit), new_name)
 
         with suppress(RavennaError):  # The catalog's list of deleted repositories is only a hint.
@@ -378,7 +378,7 @@ class RepositoriesService:
         for _ in range(self._limits.refcas.fence_retries_max):
             repository = await self._registry.get(caller, name, permission)
             transaction = make_transaction(repository.state)
-            commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.id)
+            commit = change_commit(repository.state, transaction, caller.name, self._runtime, caller.token)
             outcome = await self._commit(repository.id, commit)
             if outcome.refusal not in (pb.Outcome.FENCED, pb.Outcome.DELETED):
                 _raise_or_log(commit, outcome, name)

@@ -329,7 +329,7 @@ class GitRunner:
             except DeadlineExceeded:
                 seconds = self._limits.landing.merge_seconds
                 raise LimitExceeded(
-                    f"merging takes over the limit of {seconds:g} s; rebase it yourself"
+                    f"merging takes over the limit of {seconds:g} s; rebase or revert in a clone"
                 ) from None
             except GitFailed as failure:
                 if arguments[0] == "merge-base" and failure.status == _NO_MERGE_BASE_STATUS:
@@ -363,7 +363,9 @@ def _built_in_driver(driver: bytes) -> bytes:
 
 def _read_loose_objects(directory: Path, bytes_max: int) -> list[CreatedObject]:
     """Read the loose objects of an object directory, without inflating over `bytes_max` in all. Blocks."""
-    too_much = LimitExceeded(f"the merge makes over the limit of {size_text(bytes_max)}; rebase it yourself")
+    too_much = LimitExceeded(
+        f"the merge makes over the limit of {size_text(bytes_max)}; rebase or revert in a clone"
+    )
     objects = []
     bytes_left = bytes_max
     for path in sorted(directory.glob("??/*")):

@@ -108,7 +108,7 @@ class Lander:
         except (Refused, PermissionDenied) as refusal:
             return refusal
         except TooLarge:
-            error = LimitExceeded("a commit or a tree is too large to land; rebase it yourself")
+            error = LimitExceeded("a commit or a tree is too large to land; rebase or revert in a clone")
         except ObjectMissing:
             error = Unavailable("a garbage collection has taken some of the commits' objects; try again")
         except RavennaError as other:

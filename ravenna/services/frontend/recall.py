@@ -21,17 +21,19 @@ from ravenna.proto import api_pb2
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import recall_pb2 as api
 from ravenna.proto import records_pb2 as pb
-from ravenna.proto.envelope import wrap
+from ravenna.proto.envelope import copy_message, wrap
 from ravenna.refcas import names
-from ravenna.refcas.catalog import check_name
+from ravenna.refcas.catalog import DeletedEntry, check_name, list_deleted
+from ravenna.refcas.follower import Follower
+from ravenna.refcas.history import LogHistory
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.logstore import Swap
+from ravenna.replica.api.recall.actions import standing_actions
+from ravenna.replica.api.recall.suspect import Suspect
 from ravenna.runtime import Runtime
 from ravenna.services.frontend.events.filters import parse_time_ms
 
 log = logging.getLogger(__name__)
-
-RECALLED = "recalled-tokens/"  # In the catalog, this and an id is the key of the copy of a token's record.
 
 _REPOSITORIES_AT_ONCE = 8
 _NAMES_PER_PAGE = 500
@@ -93,7 +95,7 @@ class RecallService:
         token = job.token if job.HasField("token") else None
         if not job.dry_run:
             await self._revoke(caller, token)
-        if token and not (token.write or token.checks):
+        if token and not (token.write or token.checks or token.delete):
             return
 
         async def recall_in(repository: tuple[str, str]) -> None:
@@ -106,10 +108,10 @@ class RecallService:
                         if reply.token_name or reply.steps:
                             report(reply)
             except RavennaError as error:  # The other repositories need not wait for this one.
-                step = api.RecallStep(action="examine", state="left", cause="failed")
-                step.repository = name if caller.covers(name) else ""
-                step.reason = str(error) if step.repository else "a repository could not be examined"
-                report(api.RecallReport(steps=[step]))
+                if caller.covers(name):
+                    report(_failure(name, str(error)))
+                else:
+                    report(_failure("", "a repository could not be examined"))
 
         if named:
             await for_each(named, recall_in, 1)
@@ -117,10 +119,41 @@ class RecallService:
         async with aclosing(self._repositories(Caller(token) if token else caller)) as pages:
             async for page in pages:
                 await for_each(page, recall_in, _REPOSITORIES_AT_ONCE)
+        if caller.admin and (not token or token.delete):  # Only an issuer deletes, and that is the admin's.
+            await self._report_deleted(job, report)
+
+    async def _report_deleted(
+        self, job: wire.RecallInRequest, report: Callable[[api.RecallReport], None]
+    ) -> None:
+        """List the repositories that the token has deleted, and that can still be put back."""
+        suspect = Suspect(job.token_id, job.since_ms)
+
+        async def examine(deleted: DeletedEntry) -> None:
+            name, deleted_ms, repository_id = deleted
+            if deleted_ms < job.since_ms or (job.HasField("token") and not Caller(job.token).covers(name)):
+                return
+            repository = Follower(repository_id, self._refcas)
+            history = LogHistory(repository_id, self._refcas, self._runtime.threads)
+            try:
+                await repository.refresh()
+                header = repository.state.header
+                if header.destroyed or not header.deleted_ms:  # The catalog's list is only a hint.
+                    return
+                for step, change in await standing_actions(suspect, repository.state, history):
+                    assert change.origin
+                    step.repository = name
+                    report(api.RecallReport(token_name=suspect.name_in(change.origin), steps=[step]))
+            except RavennaError as error:
+                report(_failure(name, str(error)))
+
+        after = ""
+        while page := await list_deleted(self._refcas, "", after, _NAMES_PER_PAGE):
+            await for_each(page, examine, _REPOSITORIES_AT_ONCE)
+            after = page[-1].key
 
     async def _read_record(self, caller: Caller, token_id: str) -> pb.Token | None:
         """Return the token's record, if there still is one. Raises if the token is not the caller's."""
-        keys = [tokens.TOKENS + token_id, RECALLED + token_id]
+        keys = [tokens.TOKENS + token_id, tokens.RECALLED + token_id]
         for key, value in zip(keys, await self._refcas.get_keys(keys), strict=True):
             if value:
                 token = tokens.parse(key, value)
@@ -132,8 +165,10 @@ class RecallService:
 
     async def _revoke(self, caller: Caller, token: pb.Token | None) -> None:
         if token:
+            kept = copy_message(token)
+            kept.expires_ms = self._runtime.now_ms() + int(1000 * self._limits.access.recalled_record_seconds)
             # The swap fails only if an earlier run has kept the copy.
-            await self._refcas.swap_keys([Swap(RECALLED + token.id, None, wrap(token))])
+            await self._refcas.swap_keys([Swap(tokens.RECALLED + token.id, None, wrap(kept))])
             await self._token_service.revoke_tokens(caller, api_pb2.RevokeTokensRequest(tokens=[token.id]))
         # Each repository shuts the token out by itself. But until every node has learned of the revocation,
         # the token could create a repository that is not on the list.
@@ -173,6 +208,11 @@ class RecallService:
             if await self._refcas.scan_keys(names.FORMER + prefix, "", 1):
                 return True
         return False
+
+
+def _failure(name: str, reason: str) -> api.RecallReport:
+    step = api.RecallStep(repository=name, action="examine", state="left", cause="failed", reason=reason)
+    return api.RecallReport(steps=[step])
 
 
 def _unknown_token(token_id: str) -> NotFound:

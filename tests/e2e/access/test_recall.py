@@ -135,7 +135,7 @@ def test_refs_are_put_back_but_for_those_that_others_built_on(server, name, agen
     bad.put("main", "last")
 
     done = server.cli("token", "recall", bad.id, "--yes", check=False)
-    assert done.returncode == 1 and b"2 of " in done.stderr
+    assert done.returncode == 1 and b"3 of " in done.stderr
     assert (
         b"LEFT   delete refs/heads/under" in done.stdout and b"LEFT   delete refs/heads/start" in done.stdout
     )
@@ -149,7 +149,70 @@ def test_refs_are_put_back_but_for_those_that_others_built_on(server, name, agen
     assert [(step["ref"], step["cause"]) for step in again["steps"]] == [
         ("refs/heads/start", "built_on"),
         ("refs/heads/under", "built_on"),
+        ("refs/heads/branched", "built_on"),
     ]
+
+
+def test_a_branch_with_its_commits_is_listed_though_its_own_is_gone(server, name, agent):
+    bad, good = agent(server, refs=["bad"]), agent(server)
+    bad.put("bad", "bad")
+    good.put("branched", "b", start="bad")
+    good.put("apart", "a", start="main")
+    bad.move("bad")
+    done = server.cli("token", "recall", bad.id, "--yes", check=False)
+    assert done.returncode == 1 and b"LEFT   review refs/heads/branched" in done.stdout
+    assert b"apart" not in done.stdout
+    good.move("branched")
+    assert not server.client.recall_token(bad.id).steps
+
+
+def test_repositories_that_it_created_deleted_or_gave_a_lifetime_are_listed(start_server):
+    server = start_server(limits={"token_trust_seconds": 0.5, "token_poll_seconds": 0.1})
+    admin = server.client
+    for name in "tasks/deleted", "tasks/doomed", "tasks/others":
+        admin.create_repository(name)
+    admin.delete_repository("tasks/others")
+
+    def left(client, token):
+        return sorted((step.repository, step.cause) for step in client.recall_token(token.id).steps)
+
+    with Agent(server, "tasks/*") as bystander:
+        made = admin.create_token(TokenSpec(repositories=["tasks/*"], write=True, issuer=True, delete=True))
+        with Client(server.base, made.token) as issuer, Agent(server, "tasks/*", issuer) as bad:
+            bad.create_repository("tasks/made", ttl_seconds=3600, retain_seconds=10**7)
+            issuer.delete_repository("tasks/deleted")
+            issuer.set_ttl("tasks/doomed", 3600)
+            issuer.revoke_tokens(bad.id)
+            assert left(issuer, bad) == [("tasks/made", "created")]
+        assert not left(admin, bystander)
+    assert left(admin, made) == [
+        ("tasks/deleted", "deleted"),
+        ("tasks/doomed", "lifetime"),
+        ("tasks/made", "created"),
+    ]
+    admin.undelete_repository("tasks/deleted")
+    admin.set_ttl("tasks/doomed", 0)
+    admin.delete_repository("tasks/made")
+    assert not left(admin, made)
+
+
+def test_the_record_is_swept_and_without_it_lost_history_is_still_listed(start_server, name, agent):
+    limits = {"token_trust_seconds": 0.5, "token_poll_seconds": 0.1, "token_sweep_seconds": 0.05}
+    server = start_server(compactors=1, limits=limits | {"recalled_record_seconds": 0.01})
+    bad, idle = agent(server, refs=["land/main"]), agent(server, refs=["idle"])
+    bad.put("main", "old", land=True)
+    server.client.set_retention(name, 0)
+    server.client.collect_garbage(name, now=True)
+    server.client.set_retention(name, 3600)
+    bad.put("main", "new", land=True)
+    server.client.revoke_tokens(bad.id)
+    assert summary(server.client.recall_token(bad.id)) == [
+        ("examine", "", "erased"),
+        ("revert", "main", "done"),
+    ]
+
+    server.client.recall_token(idle.id)  # It has done nothing, so only the copy of its record tells of it.
+    until(lambda: b"no token of yours" in server.cli("token", "recall", idle.id, check=False).stderr)
 
 
 def test_a_force_push_of_main_and_the_tokens_own_reverts_and_undos_are_undone(server, name, agent):
@@ -226,6 +289,19 @@ def test_an_issuer_recalls_only_its_own_and_is_recalled_with_them(server, name, 
         assert summary(issuer.recall_token(first.token)) == [("revert", "main", "done")]
         assert summary(server.client.recall_token(issuer.whoami().id)) == [("revert", "main", "done")]
     assert files(server, name) == []
+
+
+def test_an_issuer_that_may_not_land_does_not_revert_on_a_land_only_branch(server, name, agent):
+    with Client(server.base, server.new_token(name, "main", issuer=True)) as issuer:
+        bad = agent(server, issuer=issuer, refs=["main"])
+        bad.put("main", "bad")
+        server.client.commit(name, "main", "later", put={"later": "1"})
+        server.client.set_ref_rule(name, "main", land_only=True)
+        for dry_run in True, False:
+            assert summary(issuer.recall_token(bad.id, dry_run=dry_run)) == [("revert", "main", "refused")]
+        assert files(server, name) == ["bad", "later"]
+        server.client.set_ref_rule(name, "main", land_only=False)
+        assert summary(issuer.recall_token(bad.id)) == [("revert", "main", "done")]
 
 
 def test_tips_that_are_purged_or_past_retention_are_listed(start_server, name, agent):

@@ -280,7 +280,7 @@ def test_one_landing_has_a_bounded_time_in_git(start_server, name, work):
     work.git("push", server.url(name), "main")
     server.client.commit(name, "main", "m", put={"file": LINES + b"more"})
     work.commit(b"first\n" + LINES)
-    assert "over the limit of 0 s; rebase it yourself" in work.fails("push", server.url(name), LAND)
+    assert "over the limit of 0 s; rebase or revert in a clone" in work.fails("push", server.url(name), LAND)
 
 
 def test_a_change_lands_again_after_a_force_push_has_removed_it(server, name, agent):

@@ -174,6 +174,39 @@ def test_any_commit_of_a_landing_is_traced_to_its_token(server, name, work):
     assert printed(server, name, "aside", "--commit", aside)[0]["token_id"] == made.id
 
 
+def test_a_squashed_commit_is_traced_to_its_token(server, name):
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "base", put={"base": ""})
+    made, client = agent(server, name, "ann")
+    with client:
+        originals = [client.commit(name, "work", "m", put={"a": "1"}, start="main").commit]
+        originals.append(client.commit(name, "work", "m", put={"a": "2"}).commit)
+        squashed = client.land(name, "main", "work", squash=True).commit
+    server.client.commit(name, "main", "later", put={"later": ""})
+    for commit in *originals, squashed:
+        [event] = printed(server, name, "--commit", commit)
+        assert (event["token_id"], event["new"]) == (made.id, squashed)
+
+
+def test_bans_and_moves_to_the_front_are_in_the_history(start_server, name):
+    server = start_server(compactors=1)
+    client = server.client
+    gated = Gated(server, name)
+    secret = client.commit(name, "leak", "m", put={"key": "secret"}).commit
+    client.update_refs(name, [RefUpdate(ref="refs/heads/leak", delete=True)])
+    oid = client.purge(name, f"{secret}:key").purge.oid
+    client.lift_ban(name, oid)
+    gated.join("first")
+    second = gated.join("second")
+    client.move_to_front(name, second)
+    actions = [event.action for event in client.history(name, actions="only")][:3]
+    assert [(action.kind, action.subject, list(action.entry_ids)) for action in actions] == [
+        ("move_to_front", "main", [second]),
+        ("lift_ban", oid, []),
+        ("ban", oid, []),
+    ]
+
+
 def test_an_outsider_learns_nothing_of_deleted_work_by_actor_or_by_commit(anywhere, name):
     client = anywhere.client
     client.create_repository(name)

@@ -9,6 +9,7 @@ undone already, and plans only the rest. The modules, in reading order:
 - `plan`: which of those moves are put back, reverted or left. Pure.
 - `authorship`: which commits are the token's own. Pure.
 - `survey`: reads the log and the commits, for those above.
+- `actions`: lists what the token did to the repository itself.
 - `reverts`: previews or lands the reverts of a plan.
 - `wording`: describes the steps for the API. Pure.
 - `service`: shuts the token out, and carries the plan out.

@@ -4,6 +4,7 @@ A commit's author line can say anything. So a commit counts as the work of whoev
 to a descendant of it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ravenna.replica.api.recall.trail import Move
@@ -22,6 +23,19 @@ def reach(graph: Graph, tip: bytes, seen: set[bytes]) -> list[bytes]:
             seen.add(oid)
             found.append(oid)
             pending += graph[oid]
+    return found
+
+
+def descendants(graph: Graph, commits: Iterable[bytes]) -> set[bytes]:
+    """Return the commits of the graph that reach any of these. A commit reaches itself."""
+    children = defaultdict(list, {oid: list[bytes]() for oid in graph})
+    for oid, parents in graph.items():
+        for parent in parents:
+            children[parent].append(oid)
+    found: set[bytes] = set()
+    for oid in commits:
+        if oid in graph:
+            reach(children, oid, found)
     return found
 
 

@@ -18,6 +18,7 @@ from ravenna.replica.land.result import short_oid
 # The actions, and the causes for which one is left. The API shows these words.
 PUT_BACK = "put_back"
 REVERT = "revert"
+REVIEW = "review"  # It is always left.
 BUILT_ON = "built_on"
 LANDED_BY_OTHER = "landed_by_other"
 ERASED = "erased"

@@ -11,11 +11,12 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from ravenna.access import Caller
+from ravenna.access import Caller, rights
 from ravenna.concurrency.fan_out import for_each
 from ravenna.concurrency.flow import FLOW, WRITES, Flow
 from ravenna.concurrency.reporting import reports_of
-from ravenna.errors import FailedPrecondition, RavennaError, Unavailable
+from ravenna.errors import FailedPrecondition, PermissionDenied, RavennaError, Unavailable
+from ravenna.git import refnames
 from ravenna.git.receive import Command
 from ravenna.proto import internal_pb2 as wire
 from ravenna.proto import recall_pb2 as api
@@ -26,6 +27,7 @@ from ravenna.refcas.history import RefChange
 from ravenna.refcas.interface import RefCas, change_commit, until_definite
 from ravenna.refcas.state import State
 from ravenna.replica.api.recall import plan
+from ravenna.replica.api.recall.actions import standing_actions
 from ravenna.replica.api.recall.plan import Step
 from ravenna.replica.api.recall.reverts import BranchReverts
 from ravenna.replica.api.recall.survey import Findings, Survey, changes_by
@@ -115,6 +117,8 @@ class _Recall:
         await self._cancel_entries()
         state, changes = await self._read_changes()
         await self._report_lost_history(state)
+        for action in await self._read_actions(state):
+            self._report(action)
         await for_each(changes, self._withdraw_status, _WRITES_AT_ONCE)
 
         for plans_left in reversed(range(_PLANS_MAX)):
@@ -127,6 +131,9 @@ class _Recall:
         for step in steps:
             if step.cause:
                 self._report(describe(step))
+        for ref, tip in sorted(findings.carriers.items()):
+            reason = "someone else has brought commits of the token's to it"
+            self._report(describe(Step(plan.REVIEW, ref, b"", tip, plan.BUILT_ON, reason)))
         await self._report_landed_by_others(findings, state)
         await self._revert_all(steps, state)
 
@@ -148,8 +155,15 @@ class _Recall:
     # Reading
 
     async def _has_been_here(self) -> bool:
-        _, changes = await self._read_changes()
-        return bool(changes or self._entries())
+        state, changes = await self._read_changes()
+        return bool(changes or self._entries() or await self._read_actions(state))
+
+    async def _read_actions(self, state: State) -> list[api.RecallStep]:
+        async with self._parts.snapshots.history_reads.hold():
+            found = await standing_actions(self._suspect, state, self._history)
+        for _, change in found:
+            self._note_name(change.origin)
+        return [step for step, _ in found]
 
     async def _read_changes(self) -> tuple[State, list[RefChange]]:
         """Return a copy of the current state, and the token's changes up to that."""
@@ -163,7 +177,7 @@ class _Recall:
 
     def _note_name(self, origin: pb.Origin | None) -> None:
         assert origin
-        self.token_name = origin.actor if origin.token_id == self._suspect.token_id else "an issuer"
+        self.token_name = self._suspect.name_in(origin)
 
     async def _survey(self, state: State, changes: Sequence[RefChange]) -> Findings:
         return await Survey(
@@ -186,12 +200,13 @@ class _Recall:
         ]
 
     async def _report_lost_history(self, state: State) -> None:
-        """Say so if the token is older than the log, since then no one can tell what else it did."""
-        if not (self._token and state.history_version):
+        """Say so if the token may be older than the log, since then no one can tell what else it did."""
+        if not state.history_version:
             return
         records = await self._parts.refcas.read_log(self._repository.id, state.history_version)
         start_ms = min([state.header.horizon_ms, *(record.time_ms for record in records[:1])])
-        if max(self._token.created_ms, self._suspect.since_ms) < start_ms:
+        created_ms = self._token.created_ms if self._token else 0  # Without its record, it may be of any age.
+        if max(created_ms, self._suspect.since_ms) < start_ms:
             start = time_text(start_ms)
             reason = f"whatever the token did before {start} is past retention; to accept that, use --since"
             self._report(api.RecallStep(action="examine", cause=plan.ERASED, reason=reason))
@@ -341,13 +356,23 @@ class _Recall:
             if of_branch[0].action == plan.PUT_BACK:  # The reverts go on top of that.
                 state.refs.put(branch, of_branch[0].before, b"", 0)
             reverts = self._reverts_on(branch, state)
-            if self._is_dry_run:
+            refusal = self._landing_refusal(branch, state)
+            if self._is_dry_run or refusal:
                 for step, outcome in await reverts.preview(to_revert):
-                    self._report_revert(step, outcome)
+                    if not _is_reverted_already(outcome):
+                        self._report_revert(step, PermissionDenied(refusal) if refusal else outcome)
             else:
                 async with aclosing(reverts.land(to_revert)) as outcomes:
                     async for step, outcome in outcomes:
                         self._report_revert(step, outcome)
+
+    def _landing_refusal(self, branch: bytes, state: State) -> str | None:
+        """Return why the caller may not add commits to a branch, either by landing or by pushing."""
+        rules = state.header.settings.rules
+        is_land_only = any(rule.land_only and refnames.matches(rule.pattern, branch) for rule in rules)
+        if not (is_land_only or rights.ref_refusal(self._caller, branch)):
+            return None
+        return rights.ref_refusal(self._caller, refnames.landing_ref(branch))
 
     def _report_revert(self, step: Step, outcome: LandingResult | RavennaError) -> None:
         if not _is_reverted_already(outcome):

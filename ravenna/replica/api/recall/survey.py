@@ -21,7 +21,7 @@ from ravenna.refcas.history import ACTION, LogHistory, Query, RefChange, past_re
 from ravenna.refcas.interface import RefCas
 from ravenna.refcas.pending_refs import forbids_force, has_rules
 from ravenna.refcas.state import State
-from ravenna.replica.api.recall.authorship import Graph, brought_by, own_commits
+from ravenna.replica.api.recall.authorship import Graph, brought_by, descendants, own_commits
 from ravenna.replica.api.recall.logged_moves import LoggedMove, moves_in
 from ravenna.replica.api.recall.plan import RefFacts
 from ravenna.replica.api.recall.suspect import Suspect
@@ -40,6 +40,8 @@ class Findings(NamedTuple):
     refs: list[RefFacts]
     # The token's commits that someone else has brought to the default branch, as that has them, newest first.
     landed_by_others: list[Move]
+    # The tips of others' refs that have commits of the token's, which no step takes out of them.
+    carriers: dict[bytes, bytes]
 
 
 async def changes_by(suspect: Suspect, state: State, history: LogHistory, limits: Limits) -> list[RefChange]:
@@ -86,7 +88,7 @@ class Survey:
     async def run(self) -> Findings:
         """Read the log and the commits."""
         if not self._changes:
-            return Findings([], [])
+            return Findings([], [], {})
         default_start = await self._default_branch_at_start()
         own_tips = {change.new for change in self._changes}
         self._graph = await self._walk(own_tips, excluded=[default_start])
@@ -100,7 +102,11 @@ class Survey:
             for ref, trail in self._trails.items()
             if trail.buried or trail.last_run
         ]
-        return Findings(refs, await self._landed_by_others(own, default_start) if unshared else [])
+        if not unshared:
+            return Findings(refs, [], {})
+        return Findings(
+            refs, await self._landed_by_others(own, default_start), await self._carriers(unshared)
+        )
 
     # The log
 
@@ -152,8 +158,10 @@ class Survey:
 
     def _is_unmoved(self, ref: bytes) -> bool:
         """Whether a ref has been where it is since before the token's first change."""
-        is_the_servers = ref.startswith(INTERNAL) or self._state.queues.is_candidate(ref)
-        return ref not in self._starts and not is_the_servers
+        return ref not in self._starts and not self._is_the_servers(ref)
+
+    def _is_the_servers(self, ref: bytes) -> bool:
+        return ref.startswith(INTERNAL) or self._state.queues.is_candidate(ref)
 
     def _is_shared(self, ref: bytes) -> bool:
         is_default = ref == self._state.header.head
@@ -240,6 +248,17 @@ class Survey:
                 if (is_copy or oid in own) and oid not in brought and len(parents) == 1:
                     found.append(Move(bytes.fromhex(parents[0].decode()), oid))
         return found
+
+    async def _carriers(self, unshared: set[bytes]) -> dict[bytes, bytes]:
+        """Find the refs to which others have brought these commits, short of the default branch."""
+        tips = {
+            ref: self._tip_before_last_run(ref)
+            for ref in self._starts
+            if not (self._is_the_servers(ref) or (ref in self._trails and self._trails[ref].buried))
+        }
+        graph = await self._walk(tips.values(), excluded=[self._tip_before_last_run(self._state.header.head)])
+        carrying = await self._runtime.threads.run(descendants, graph, unshared)
+        return {ref: tip for ref, tip in tips.items() if tip in carrying}
 
     async def _is_stored(self, oid: bytes) -> bool:
         # Each graph has a budget of reads, which is meant for a far shorter call.

@@ -20,3 +20,7 @@ class Suspect(NamedTuple):
         if self.issuer_id and origin.issuer_id != self.issuer_id:
             return False
         return self.token_id in (origin.token_id, origin.issuer_id)
+
+    def name_in(self, origin: pb.Origin) -> str:
+        """Return the suspect's name, as far as one of its requests shows that."""
+        return origin.actor if origin.token_id == self.token_id else "an issuer"
