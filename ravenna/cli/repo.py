@@ -79,7 +79,8 @@ def show(client: Client, name: str) -> Result:
         "accepted_objects": " ".join(repository.accepted_objects) or "none",
         "bans": "; ".join(bans) or "none",
     }
-    return Result(fields, "\n".join(f"{key:<19}{value}" for key, value in shown.items()))
+    width = max(len(key) for key in shown)
+    return Result(fields, "\n".join(f"{key:<{width}}  {value}" for key, value in shown.items()))
 
 
 @repo.command()
