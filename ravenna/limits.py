@@ -286,6 +286,25 @@ class McpLimits:
 
 
 @dataclass(frozen=True)
+class RenderLimits:
+    """Highlighting and Markdown in the console. Past any of these but the last two, text is shown plain."""
+
+    # One text, and the HTML that is made of it.
+    render_characters_max: int = 512 * KIB
+    rendered_characters_max: int = 4 * MIB
+    # The processor time for one text.
+    render_cpu_seconds: float = 2.0
+    # How long a page waits for all of its texts, in the queue and in the helper.
+    render_wait_seconds: float = 8.0
+    # The pages that wait for the helper.
+    render_queue_max: int = 32
+    # How long the helper stays with nothing to do. After that it ends, until it is needed again.
+    render_idle_seconds: float = 60.0
+    # The cache of what was rendered. The least recently used is dropped.
+    render_cache_bytes_max: int = 32 * MIB
+
+
+@dataclass(frozen=True)
 class ReachabilityLimits:
     """Finding what the refs reach."""
 
@@ -844,6 +863,7 @@ class Limits:
     http: HttpLimits = HttpLimits()
     api: ApiLimits = ApiLimits()
     mcp: McpLimits = McpLimits()
+    render: RenderLimits = RenderLimits()
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()
     queue: QueueLimits = QueueLimits()
