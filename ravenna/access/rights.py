@@ -115,7 +115,8 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Changes/Undo": Permission.WRITE,
     "/ravenna.v1.Checks/SetStatus": Permission.REPORT,
     "/ravenna.v1.Checks/ListStatuses": Permission.READ,
-    "/ravenna.v1.Queue/GetQueues": Permission.READ,  # but not for an outsider, as with the next
+    "/ravenna.v1.Queue/GetQueues": Permission.READ,  # but not for an outsider, as with the next two
+    "/ravenna.v1.Queue/GetLandings": Permission.READ,
     "/ravenna.v1.Queue/FollowEntry": Permission.READ,
     "/ravenna.v1.Queue/CancelEntry": Permission.WRITE,  # and only its own entries
     "/ravenna.v1.Queue/MoveToFront": Permission.MANAGE,

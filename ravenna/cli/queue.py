@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from ravenna.cli.common import Result, api_text, client_command, count_option, name_argument, printable, table
-from ravenna.client import BranchQueue, Candidate, Client, QueueEntry
+from ravenna.client import BranchQueue, Candidate, Client, Landings, QueueEntry
 from ravenna.proto.spelling import fields_of
 
 _SHORT_OID_DIGITS = 12
@@ -23,6 +23,12 @@ _entry_id = click.IntRange(1, 2**63)
 @click.option("--front", type=_entry_id, metavar="ID", help="Move this entry to the front.")
 @click.option("--pause", is_flag=True, help="Let changes join, but let none land or be refused.")
 @click.option("--resume", is_flag=True, help="End a pause.")
+@click.option(
+    "--landings",
+    "period",
+    type=click.Choice(["hour", "day", "week"]),
+    help="Count the landings of the last hour, day or week. The branch need not require checks.",
+)
 @count_option
 @client_command
 def queue(
@@ -33,14 +39,18 @@ def queue(
     front: int | None,
     pause: bool,
     resume: bool,
+    period: str | None,
     count: int | None,
 ) -> Result:
     """Show what waits in a merge queue, what is being tested, and the latest results.
 
     With no BRANCH it shows every queue, and pauses or resumes that of the default branch.
     """
-    if sum(map(bool, (cancel, front, pause, resume))) > 1:
-        raise click.UsageError("give only one of --cancel, --front, --pause and --resume")
+    if sum(map(bool, (cancel, front, pause, resume, period))) > 1:
+        raise click.UsageError("give only one of --cancel, --front, --pause, --resume and --landings")
+    if period:
+        landings = client.landings(name, branch, period=period)
+        return Result(fields_of(landings), _landings_text(landings, period))
     if cancel:
         entry = client.cancel_entry(name, cancel)
         return Result(fields_of(entry), f"Cancelled entry {entry.id}.")
@@ -71,6 +81,16 @@ def _queue_text(queue: BranchQueue) -> str:
         parts.append(_table(["CANDIDATE", "COMMIT", "CHANGES", "STATE", "CHECKS"], rows))
     if queue.results:
         parts.append(_table(["ID", "HEAD", "ACTOR", "RESULT"], list(map(_result_row, queue.results))))
+    return "\n\n".join(parts)
+
+
+def _landings_text(landings: Landings, period: str) -> str:
+    span = f"Since {landings.counted_since}" if landings.counted_since else f"In the last {period}"
+    counts = f"{sum(landings.landed)} landed, and {sum(landings.refused)} refused by its merge queue"
+    parts = [printable(f"{span}, {_short(landings.branch)} has had {counts}.")]
+    if landings.latest:
+        rows = [[one.time, one.new[:_SHORT_OID_DIGITS], one.actor, one.subject] for one in landings.latest]
+        parts.append(_table(["LANDED", "COMMIT", "ACTOR", "SUBJECT"], rows))
     return "\n\n".join(parts)
 
 

@@ -54,7 +54,16 @@ from ravenna.proto.api_pb2 import (
     Usage,
 )
 from ravenna.proto.changes_pb2 import CommitResult, RefUpdate, UpdatedRefs
-from ravenna.proto.checks_pb2 import BranchQueue, Candidate, QueueEntry, Queues, Status, Statuses
+from ravenna.proto.checks_pb2 import (
+    BranchQueue,
+    Candidate,
+    Landing,
+    Landings,
+    QueueEntry,
+    Queues,
+    Status,
+    Statuses,
+)
 from ravenna.proto.conflicts_pb2 import FileConflict
 from ravenna.proto.contents_pb2 import (
     BlameLine,
@@ -119,6 +128,8 @@ __all__ = [
     "HookTest",
     "InvalidArgument",
     "LandedAs",
+    "Landing",
+    "Landings",
     "LimitExceeded",
     "LinePage",
     "Listing",

@@ -69,6 +69,11 @@ class CheckMethods:
         )
         return self._transport.call("Queue/GetQueues", request, api.Queues)
 
+    def landings(self, name: str, branch: Name = "", *, period: str = "day") -> api.Landings:
+        """Count a branch's landings over the last "hour", "day" or "week", and list the latest."""
+        request = api.GetLandingsRequest(name=name, branch=to_api_text(branch), period=period)
+        return self._transport.call("Queue/GetLandings", request, api.Landings)
+
     def follow_entry(self, name: str, entry_id: int) -> Iterator[api.QueueEntry]:
         """Yield an entry of a merge queue as it changes. The last one has its `outcome`."""
         return self._transport.stream(

@@ -171,7 +171,7 @@ class FetchedTips(_message.Message):
     def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals", "landings")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +185,7 @@ class Checkpoint(_message.Message):
     QUEUE_RESULTS_FIELD_NUMBER: _ClassVar[int]
     KEY_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     KEY_ARRIVALS_FIELD_NUMBER: _ClassVar[int]
+    LANDINGS_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
@@ -198,7 +199,58 @@ class Checkpoint(_message.Message):
     queue_results: _containers.RepeatedCompositeFieldContainer[QueueResult]
     key_buckets: _containers.RepeatedScalarFieldContainer[bytes]
     key_arrivals: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    landings: Landings
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ..., landings: _Optional[_Union[Landings, _Mapping]] = ...) -> None: ...
+
+class Landings(_message.Message):
+    __slots__ = ("branches", "since_ms")
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    branches: _containers.RepeatedCompositeFieldContainer[BranchLandings]
+    since_ms: int
+    def __init__(self, branches: _Optional[_Iterable[_Union[BranchLandings, _Mapping]]] = ..., since_ms: _Optional[int] = ...) -> None: ...
+
+class BranchLandings(_message.Message):
+    __slots__ = ("branch", "since_ms", "landed", "refused", "latest")
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    LANDED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    LATEST_FIELD_NUMBER: _ClassVar[int]
+    branch: bytes
+    since_ms: int
+    landed: Tally
+    refused: Tally
+    latest: _containers.RepeatedCompositeFieldContainer[PastLanding]
+    def __init__(self, branch: _Optional[bytes] = ..., since_ms: _Optional[int] = ..., landed: _Optional[_Union[Tally, _Mapping]] = ..., refused: _Optional[_Union[Tally, _Mapping]] = ..., latest: _Optional[_Iterable[_Union[PastLanding, _Mapping]]] = ...) -> None: ...
+
+class Tally(_message.Message):
+    __slots__ = ("minutes", "minute_counts", "hours", "hour_counts")
+    MINUTES_FIELD_NUMBER: _ClassVar[int]
+    MINUTE_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    HOURS_FIELD_NUMBER: _ClassVar[int]
+    HOUR_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    minutes: _containers.RepeatedScalarFieldContainer[int]
+    minute_counts: _containers.RepeatedScalarFieldContainer[int]
+    hours: _containers.RepeatedScalarFieldContainer[int]
+    hour_counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, minutes: _Optional[_Iterable[int]] = ..., minute_counts: _Optional[_Iterable[int]] = ..., hours: _Optional[_Iterable[int]] = ..., hour_counts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class PastLanding(_message.Message):
+    __slots__ = ("version", "time_ms", "old", "new", "actor", "token_id")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    time_ms: int
+    old: bytes
+    new: bytes
+    actor: str
+    token_id: str
+    def __init__(self, version: _Optional[int] = ..., time_ms: _Optional[int] = ..., old: _Optional[bytes] = ..., new: _Optional[bytes] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ...) -> None: ...
 
 class PastTip(_message.Message):
     __slots__ = ("serial", "oid")

@@ -286,4 +286,5 @@ def _same(one: State, other: State) -> bool:
     checkpoints = one.to_checkpoint(), other.to_checkpoint()
     for checkpoint in checkpoints:
         checkpoint.ClearField("key_arrivals")  # It has each key's token, which older formats did not store.
+        checkpoint.ClearField("landings")  # An earlier release did not count them.
     return checkpoints[0] == checkpoints[1]

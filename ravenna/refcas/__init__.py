@@ -21,6 +21,7 @@ The path of a Commit, in reading order:
     journal         one repository's whole log: the tail in the log store, the rest in the `archive`
     logstore        the protocol of a log store, which `sqlite` and `etcd` (with `etcd_*`) implement
     state           the refs, packs and settings that result from applying the records
+      landings      its counts of each branch's landings over time
 
 For readers of the log:
 

@@ -17,6 +17,7 @@ from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.bans import add_ban, end_purge, remove_ban
 from ravenna.refcas.idempotency_keys import IdempotencyKeys
+from ravenna.refcas.landings import Landing, Landings
 from ravenna.refcas.queues import Queues
 from ravenna.refcas.statuses import Statuses
 
@@ -117,6 +118,7 @@ class State:
     past_tips: PastTips = ()  # of the default branch
     statuses: Statuses = field(default_factory=Statuses)
     queues: Queues = field(default_factory=Queues)
+    landings: Landings = field(default_factory=Landings)
 
     @property
     def retain_seconds(self) -> int:
@@ -177,6 +179,7 @@ class State:
             past_tips=tuple((tip.serial, tip.oid) for tip in checkpoint.past_tips),
             statuses=Statuses(map(copy_message, checkpoint.statuses)),
             queues=Queues(checkpoint.queues, checkpoint.queue_results),
+            landings=Landings.from_checkpoint(checkpoint),
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
@@ -199,6 +202,7 @@ class State:
             statuses=self.statuses,
             queues=self.queues.encode(),
             queue_results=self.queues.results.values(),
+            landings=self.landings.encode(),
         )
         for name in self.refs.names:
             oid, peeled, time_ms = self.refs.targets[name]
@@ -220,6 +224,7 @@ class State:
             past_tips=self.past_tips,
             statuses=self.statuses.copy(),
             queues=self.queues.copy(),
+            landings=self.landings.copy(),
         )
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
@@ -254,8 +259,11 @@ class State:
                             self.refs.note_creator(name, origin.token_id)
                     elif name == default_branch:
                         self.past_tips = add_past_tip(self.past_tips, update.expected)
+                    if update.landed and not transaction.HasField("queue"):
+                        self._count_landing(update, origin_in(entry.commit, transaction), outcome, time_ms)
                 if transaction.HasField("queue"):
                     self.queues.apply(transaction.queue, outcome.version, time_ms)
+                    self.landings.add_results(transaction.queue, outcome.version, time_ms, default_branch)
                 elif not moves_refs and transaction.HasField("status"):
                     self.statuses.put(status_record(entry.commit, transaction, outcome.version, time_ms))
                 elif not moves_refs and transaction.WhichOneof("change"):
@@ -275,6 +283,15 @@ class State:
         if not self.header.next_garbage_ms and self.header.HasField("next_garbage_ms"):
             self._note_first_write(record)
         return changed
+
+    def _count_landing(
+        self, update: pb.RefUpdate, origin: pb.Origin, outcome: pb.Outcome, time_ms: int
+    ) -> None:
+        landing = Landing(
+            outcome.version, time_ms, update.expected, update.new, origin.actor, origin.token_id
+        )
+        if landing.old != landing.new:
+            self.landings.add(update.name, landing, self.header.head)
 
     def _note_first_write(self, record: pb.LogRecord) -> None:
         """Note that there may be garbage from now on, if the record updates refs.
@@ -356,6 +373,7 @@ class State:
         self.unlisted = {}
         self.statuses = Statuses()
         self.queues = Queues()
+        self.landings = Landings()
         header = self.header
         for field_name in "collection", "merges", "accelerators", "history_version":
             header.ClearField(field_name)
@@ -427,6 +445,7 @@ class State:
         tips = {ref.oid for ref in self.refs.targets.values()} if self.statuses else set()
         self.statuses.drop_through(seal.horizon_version, kept_commits=tips)
         self.queues.drop_results(seal.horizon_version, before_ms=time_ms - IDEMPOTENCY_MS)
+        self.landings.drop_through(seal.horizon_version, existing=self.refs.targets)
 
     def _change_status(self, *statuses: pb.Pack.Status, to: pb.Pack.Status) -> None:
         for shared in self.packs_with_status(*statuses):

@@ -2,19 +2,23 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 from itertools import islice
 
 from ravenna.access import Caller, rights
-from ravenna.errors import FailedPrecondition, NotFound, PermissionDenied, Unavailable, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unavailable, show
+from ravenna.git.commits import subject_of
 from ravenna.git.refnames import BRANCHES
 from ravenna.proto import checks_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.spelling import to_text
 from ravenna.refcas.gates import gate_of
+from ravenna.refcas.queues import Queue
 from ravenna.refcas.state import State
 from ravenna.replica.api.edit.validation import branch_of
+from ravenna.replica.api.landings import describe_landings
+from ravenna.replica.graph.objects import ObjectGraph
 from ravenna.replica.graph.snapshot import SnapshotLoader
 from ravenna.replica.land.conflicts.explainer import ConflictExplainer
 from ravenna.replica.land.merge_queue import steps
@@ -25,11 +29,16 @@ from ravenna.replica.land.merge_queue.writing import commit_writes
 from ravenna.replica.state.repository import Repository
 from ravenna.replica.write.pipeline import Pipeline
 from ravenna.replica.write.request import Provenance, QueueWrite, origin_of
-from ravenna.runtime import Runtime
+from ravenna.runtime import Runtime, time_text
+from ravenna.units import KIB
 
 _RESULTS_BY_DEFAULT = 20
 _RESULTS_MAX = 200  # Each may have the output of a check.
 _QUEUES_MAX = 100
+_ADDED_MAX = 3  # entries that are given with each candidate
+_SUBJECT_BYTES_MAX = 256
+_COMMIT_BYTES_MAX = 128 * KIB  # A larger one is not read for its subject.
+_SUBJECTS_IN_A_TURN = 16  # of the event loop
 
 
 class QueueService:
@@ -52,6 +61,8 @@ class QueueService:
 
     async def get_queues(self, caller: Caller, request: api.GetQueuesRequest) -> api.Queues:
         """Describe some queues: at once, or with a `change_tag` once their candidates have changed."""
+        if request.with_subjects and not request.branch:
+            raise InvalidArgument("with_subjects needs a branch")
         loop = asyncio.get_running_loop()
         deadline_seconds = loop.time() + self._limits.queue.queue_change_wait_seconds
         repository = await self._open(caller, request.name)
@@ -63,9 +74,22 @@ class QueueService:
             change_tag = _change_tag(state, branches)
             if change_tag != request.change_tag or loop.time() > deadline_seconds:
                 queues = [self._describe(state, branch, request) for branch in branches]
-                return api.Queues(version=state.version, queues=queues, change_tag=change_tag)
+                version = state.version
+                if request.with_subjects:
+                    await self._add_subjects(caller, request.name, queues[0])
+                return api.Queues(version=version, queues=queues, change_tag=change_tag)
             await self._merge_queues.wait_for_step(repository)
             repository = await self._open(caller, request.name)
+
+    async def get_landings(self, caller: Caller, request: api.GetLandingsRequest) -> api.Landings:
+        """Count a branch's landings over time, and list the latest."""
+        state = (await self._open(caller, request.name)).state
+        branch = branch_of(state, request.branch)
+        landings = describe_landings(state, branch, request.period, self._runtime.now_ms())
+        subjects = await self._subjects(caller, request.name, [landing.new for landing in landings.latest])
+        for landing in landings.latest:
+            landing.subject = subjects[landing.new]
+        return landings
 
     async def follow_entry(
         self, caller: Caller, request: api.EntryRequest
@@ -152,24 +176,80 @@ class QueueService:
     def _describe(self, state: State, branch: bytes, request: api.GetQueuesRequest) -> api.BranchQueue:
         snapshot = QueueSnapshot.of(state, branch, self._runtime.now_ms())
         gate = snapshot.gate
+        queue = snapshot.queue
+        progress = QueueProgress(snapshot)
         entries_max = self._limits.api.page_size_max
         if request.HasField("entries_max"):
             entries_max = min(request.entries_max, entries_max)
         results_max = request.results_max if request.HasField("results_max") else _RESULTS_BY_DEFAULT
-        results = (result for result in reversed(state.queues.results.values()) if result.branch == branch)
-        return api.BranchQueue(
+        ids = list(queue.entries)
+        matching = _entries_by(request.actor, queue) if request.actor else ids
+        described = api.BranchQueue(
             branch=to_text(branch),
             commit=snapshot.tip.hex(),
             required_checks=gate.checks,
             check_timeout_seconds=gate.timeout_seconds,
-            paused=snapshot.queue.paused,
-            length=len(snapshot.queue.entries),
-            entries=map(QueueProgress(snapshot).describe, islice(snapshot.queue.entries, entries_max)),
-            candidates=[
-                describe_candidate(trial, gate.checks, state.statuses) for trial in snapshot.chain.trials
-            ],
-            results=map(describe_result, islice(results, min(results_max, _RESULTS_MAX))),
+            check_retries=gate.retries,
+            paused=queue.paused,
+            pause_time=time_text(queue.resumed_ms) if queue.resumed_ms else "",
+            front_time=time_text(queue.entries[ids[0]].origin.time_ms) if ids else "",
+            length=len(ids),
+            matching=len(matching),
+            entries=map(progress.describe, matching[request.entries_skip :][:entries_max]),
+            results=map(
+                describe_result, islice(_results(state, branch, request), min(results_max, _RESULTS_MAX))
+            ),
         )
+        length_before = 0
+        for trial in snapshot.chain.trials:
+            candidate = describe_candidate(trial, gate.checks, state.statuses, queue.paused)
+            if request.with_subjects:
+                candidate.added.extend(map(progress.describe, ids[length_before : trial.length][:_ADDED_MAX]))
+            described.candidates.append(candidate)
+            length_before = trial.length
+        return described
+
+    async def _add_subjects(self, caller: Caller, name: str, queue: api.BranchQueue) -> None:
+        added = [entry for candidate in queue.candidates for entry in candidate.added]
+        entries = [*queue.entries, *queue.results, *added]
+        subjects = await self._subjects(caller, name, {entry.head for entry in entries})
+        for entry in entries:
+            entry.subject = subjects[entry.head]
+
+    async def _subjects(self, caller: Caller, name: str, commits: Iterable[str]) -> dict[str, str]:
+        """Read the subjects of some commits, by their ids in hex."""
+        subjects = {}
+        async with self._snapshots.enter(caller, name) as snapshot:
+            for commit in commits:
+                subjects[commit] = await _subject(snapshot.objects, bytes.fromhex(commit))
+                if not len(subjects) % _SUBJECTS_IN_A_TURN:  # A read may need no I/O.
+                    await asyncio.sleep(0)
+        return subjects
+
+
+async def _subject(objects: ObjectGraph, commit: bytes) -> str:
+    """Return a commit's subject, or "" if the commit has been collected or is too large to read for that."""
+    if not await objects.object_type(commit) or await objects.size(commit) > _COMMIT_BYTES_MAX:
+        return ""
+    text = await objects.commit_text(commit)
+    return subject_of(text.message)[:_SUBJECT_BYTES_MAX].decode(errors="backslashreplace")
+
+
+def _entries_by(actor: str, queue: Queue) -> list[int]:
+    """Return the ids of the entries whose actor has some text, in any case."""
+    text = actor.casefold()
+    return [entry_id for entry_id, entry in queue.entries.items() if text in entry.origin.actor.casefold()]
+
+
+def _results(state: State, branch: bytes, request: api.GetQueuesRequest) -> Iterator[pb.QueueResult]:
+    """Yield the results of a branch's queue that pass a request's filters, newest first."""
+    actor = request.actor.casefold()
+    failures_only = request.failures_only
+    for result in reversed(state.queues.results.values()):
+        if (failures_only and result.commit) or result.branch != branch:
+            continue
+        if not actor or actor in result.entry.origin.actor.casefold():
+            yield result
 
 
 def _branches(state: State, text: str) -> list[bytes]:

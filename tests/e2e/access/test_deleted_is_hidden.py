@@ -157,6 +157,7 @@ def test_the_api_and_the_gateway_read_only_what_is_reached(public):
         assert public.server.request("GET", path, None, bearer(token)).status == status
     for method, fields in {
         "Queue/GetQueues": {},
+        "Queue/GetLandings": {},
         "Queue/FollowEntry": {"id": 1},
         "Events/History": {"statuses": True},
     }.items():

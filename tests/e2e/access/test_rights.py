@@ -88,6 +88,7 @@ API = {
     "Checks/SetStatus": (MANAGE, {"name": "NAME", "revision": "main", "check": "test", "state": "success"}),
     "Checks/ListStatuses": (READ, {"name": "NAME"}),
     "Queue/GetQueues": (READ, {"name": "NAME"}),
+    "Queue/GetLandings": (READ, {"name": "NAME"}),
     # These pass the gate, and then fail, since there is no queue.
     "Queue/FollowEntry": ((*READ[:3], 404, 404, 404, 404), {"name": "NAME", "id": 1}),
     "Queue/CancelEntry": ((*WRITE[:5], 404, 404), {"name": "NAME", "id": 1}),

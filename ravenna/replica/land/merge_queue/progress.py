@@ -64,10 +64,13 @@ class QueueProgress:
         return f"{candidate} has not passed, and is being narrowed down"
 
 
-def describe_candidate(trial: Trial, checks: tuple[str, ...], statuses: Statuses) -> api.Candidate:
+def describe_candidate(
+    trial: Trial, checks: tuple[str, ...], statuses: Statuses, paused: bool
+) -> api.Candidate:
     """Describe a candidate, with the statuses of these checks."""
     candidate = trial.candidate
     found = [statuses.get(candidate.commit, check) for check in checks]
+    is_timed = trial.verdict is Verdict.TESTING and not paused
     return api.Candidate(
         ref=to_text(candidate.ref),
         commit=candidate.commit.hex(),
@@ -77,6 +80,7 @@ def describe_candidate(trial: Trial, checks: tuple[str, ...], statuses: Statuses
         time=time_text(candidate.time_ms),
         retries=candidate.retries,
         statuses=[describe_status(status) for status in found if status],
+        timeout_time=time_text(int(trial.deadline_ms)) if is_timed else "",
     )
 
 
@@ -90,6 +94,7 @@ def describe_result(result: pb.QueueResult) -> api.QueueEntry:
     described.conflicts.extend(map(to_text, ending.conflicts))
     described.reason = ending.reason
     described.version = result.version
+    described.end_time = time_text(result.time_ms)
     if ending.HasField("status"):
         described.status.CopyFrom(describe_status(ending.status))
     return described
@@ -131,5 +136,6 @@ def _describe_entry(entry: pb.QueueEntry, branch: bytes) -> api.QueueEntry:
         branch=to_text(branch),
         head=entry.head.hex(),
         actor=entry.origin.actor,
+        token_id=entry.origin.token_id,
         time=time_text(entry.origin.time_ms),
     )
