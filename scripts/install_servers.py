@@ -65,6 +65,11 @@ def from_npm(package: str, directory: Path) -> Path:
     return directory / "node_modules" / ".bin"
 
 
+def file_from_npm(package: str, directory: Path) -> Path:
+    """Install an npm package that is a script for browsers. Returns where its files are."""
+    return from_npm(package, directory).parent / package.partition("@")[0]
+
+
 # Each program's sources, best first, and what to install by hand if none works.
 SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = {
     "etcd": (
@@ -75,6 +80,7 @@ SERVERS: dict[str, tuple[list[tuple[Callable[[str, Path], Path], str]], str]] = 
     "rsync": ([(from_debian, "rsync"), (from_conda_forge, "rsync")], "rsync 3.2 or later"),
     "nginx": ([(from_debian, "nginx"), (from_conda_forge, "nginx")], "nginx 1.18 or later"),
     "minio": ([(from_conda_forge, "minio-server")], "MinIO's server as `minio`, or micromamba"),
+    "axe.min.js": ([(file_from_npm, "axe-core@4")], "Node.js with npm"),
     "azurite-blob": ([(from_npm, "azurite@3.35")], "Node.js 20 or later with npm, or Azurite 3.35"),
 }
 
@@ -89,7 +95,10 @@ def install(name: str) -> Path:
         shutil.rmtree(directory, ignore_errors=True)
         try:
             program = source(package, directory) / name
-            run(program, "-v" if name == "nginx" else "--version")
+            if source is file_from_npm:
+                program.stat()
+            else:
+                run(program, "-v" if name == "nginx" else "--version")
             return program
         except (Failed, OSError) as failure:
             failures += f"\n  {package}: {failure}"

@@ -42,6 +42,7 @@ READ_FILES = "read files"  # as plain HTTP
 WRITE_FILES = "write files"
 METRICS = "metrics"
 CONSOLE = "console"  # It shows what the token's own calls give.
+PUBLIC_CONSOLE = "public console"  # with no token: signing in, and public repositories
 MCP = "mcp"  # Each call that a tool makes is checked by its own route.
 REFLECTION = "reflection"
 NO_ROUTE = "none"
@@ -73,6 +74,7 @@ _PERMISSION_BY_ROUTE = {
     WRITE_FILES: Permission.WRITE,
     METRICS: Permission.MONITOR,
     CONSOLE: Permission.TOKEN,
+    PUBLIC_CONSOLE: Permission.READ,
     MCP: Permission.TOKEN,
     REFLECTION: Permission.TOKEN,
     NO_ROUTE: Permission.TOKEN,

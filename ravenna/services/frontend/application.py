@@ -50,7 +50,7 @@ _CHALLENGE_HEAD, _ = encode_head(401, (*TEXT, _CHALLENGE, _NO_STORE, (request_id
 _CHALLENGE_TEXT = f"{rights.TOKEN_NEEDED}\n".encode()
 
 # The fixed paths that need a token, each with its name in the table of rights.
-PAGES = {b"/metrics": rights.METRICS, b"/": rights.CONSOLE}
+PAGES = {b"/metrics": rights.METRICS}
 
 
 class Backends(NamedTuple):
@@ -83,6 +83,7 @@ class Frontend:
         self._runtime = runtime
         self._loop = asyncio.get_running_loop()
         self._encoder = connect.Encoder(runtime.threads)
+        self._console = console.Console(gate, methods, runtime)
         self._in_flight = 0
         self._histogram = runtime.metrics.request_seconds
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
@@ -137,6 +138,9 @@ class Frontend:
             if exchange.path in OPEN_PATHS:
                 await self._serve_health(exchange)
                 return
+            if route.kind == console.KIND and self._backends:
+                await self._console.serve(exchange)
+                return
             if route.kind == mcp.KIND:
                 mcp.check_origin(exchange, gate.own_urls)
 
@@ -145,6 +149,8 @@ class Frontend:
             caller = gate.authenticator.authenticate_from_cache(authorization)
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
+            if caller.anonymous and route.kind == "files":
+                caller = await self._console.sessions.caller_of(exchange) or caller
 
             # May they use this route at all? Its handler checks their right to the repository.
             right = route.git.right if route.git else self._right_of(exchange, route)
@@ -190,7 +196,7 @@ class Frontend:
         if right == rights.METRICS:
             content_type = [(b"content-type", CONTENT_TYPE_LATEST.encode())]
             await exchange.respond(200, content_type, await self._metrics())
-        elif route.kind == "other" and not (events_path or right == rights.CONSOLE):
+        elif route.kind == "other" and not events_path:
             raise NotFound("there is nothing here; a repository's Git URL is /owner/name.git")
         elif not self._backends:
             raise NotFound("this node does not have the frontend role; ask one that does")
@@ -204,8 +210,6 @@ class Frontend:
             await github.serve(exchange, context, self._methods)
         elif route.kind == mcp.KIND:
             await mcp.serve(exchange, context, self._methods, self._runtime)
-        elif right == rights.CONSOLE:
-            await console.serve(exchange)
         elif events_path:
             await sse.serve(exchange, context, events_path[1], self._methods[right], self._encoder)
         else:

@@ -1,0 +1,62 @@
+"""The table of the console's addresses."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote_to_bytes
+
+from ravenna.proto.spelling import to_text
+from ravenna.services.frontend.console import home, sign_in
+from ravenna.services.frontend.console.page import Page, Response
+
+Handler = Callable[[Page], Awaitable[Response]]
+
+_PLACEHOLDERS = {"name": "[^/]+/[^/]+", "rest": ".*"}
+
+
+@dataclass
+class Route:
+    """An address, and its handlers.
+
+    In the pattern, {name} is a repository, which is opened before the handler runs. {rest} is the rest of the
+    path, and may be absent. Any other placeholder is one segment.
+    """
+
+    pattern: str
+    get: Handler | None = None
+    post: Handler | None = None
+    tab: str = ""  # which of the layout's tabs is the current one
+
+    @cached_property
+    def expression(self) -> re.Pattern[str]:
+        """The pattern as a regular expression."""
+        pattern = self.pattern.rstrip("/").replace("/{rest}", "(?:/|$){rest}")
+        groups = re.sub(r"{(\w+)}", lambda m: f"(?P<{m[1]}>{_PLACEHOLDERS.get(m[1], '[^/]+')})", pattern)
+        return re.compile(groups, re.DOTALL)
+
+
+# The first that matches counts.
+ROUTES = [
+    Route("/", home.show),
+    Route("/-/sign-in", sign_in.show, sign_in.sign_in),
+    Route("/-/sign-out", sign_in.show, sign_in.sign_out),
+    # Tokens
+    # Code
+    Route("/{name}", home.show_empty_repository, tab="code"),
+    # History
+    # The fleet
+    # The queue
+    # Stepping in
+]
+
+
+def find(path: bytes) -> tuple[Route, dict[str, str]] | None:
+    """Return a path's route and the values of its placeholders, in the API's spelling."""
+    text = to_text(unquote_to_bytes(path)).rstrip("/")
+    for route in ROUTES:
+        match = route.expression.fullmatch(text)
+        # No owner is called "-".
+        if match and not match.groupdict().get("name", "").startswith("-/"):
+            return route, match.groupdict()
+    return None
