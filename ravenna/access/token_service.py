@@ -19,6 +19,7 @@ from ravenna.proto import api_pb2 as api
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message, wrap
 from ravenna.proto.pages import page_size
+from ravenna.proto.spelling import to_text
 from ravenna.refcas import names
 from ravenna.refcas.interface import Catalog
 from ravenna.refcas.keys import pages
@@ -77,10 +78,15 @@ class TokenService:
     async def list_tokens(self, caller: Caller, request: api.ListTokensRequest) -> api.ListTokensResponse:
         """List one page of the valid tokens that the caller manages. A page before the last may be empty."""
         size = page_size(request, self._limits)
+        if request.id:
+            named = await self._read({tokens.id_of(request.id)})
+            valid = await self._valid(token for token in named.values() if _manages(caller, token))
+            return api.ListTokensResponse(tokens=map(tokens.describe, valid))
         # One row more shows whether there is another page.
         rows = await self._catalog.scan_keys(TOKENS, TOKENS + request.page_token, size + 1)
         scanned = [tokens.parse(key, value) for key, value in rows[:size]]
-        valid = await self._valid(token for token in scanned if _manages(caller, token))
+        managed = (token for token in scanned if _manages(caller, token))
+        valid = await self._valid(token for token in managed if _mentions(token, request.search))
         return api.ListTokensResponse(
             tokens=map(tokens.describe, valid), next_page_token=scanned[-1].id if len(rows) > size else ""
         )
@@ -227,6 +233,13 @@ def _manages(caller: Caller, token: pb.Token) -> bool:
         return True
     # An empty id must not match: the anonymous caller has one, and so has the issuer of the admin's tokens.
     return caller.id != "" and token.issuer_id == caller.id
+
+
+def _mentions(token: pb.Token, search: str) -> bool:
+    if not search:
+        return True
+    texts = token.name, token.id, token.issuer_id, *token.repositories, *map(to_text, token.refs)
+    return search.casefold() in "\n".join(texts).casefold()
 
 
 def _owner_id(fetched_key: str) -> str:

@@ -183,10 +183,16 @@ def update_refs(
 @click.option(
     "--to", "version", type=click.IntRange(1, 2**63), metavar="VERSION", help="Where it was at this version."
 )
+@click.option(
+    "--expect", type=api_text, metavar="ID", help="Where the ref must be. Empty: it must not exist."
+)
+@click.option("--dry-run", is_flag=True, help="Only print the move that it would make.")
 @client_command
-def undo(client: Client, name: str, ref: str, version: int | None) -> Result:
+def undo(
+    client: Client, name: str, ref: str, version: int | None, expect: str | None, dry_run: bool
+) -> Result:
     """Put a ref back where it was before its last change. REF is a branch, a tag or a full name."""
-    return _moves_result(client.undo(name, ref, to_version=version or 0))
+    return _moves_result(client.undo(name, ref, to_version=version or 0, expected=expect, dry_run=dry_run))
 
 
 def parse_author(text: str) -> Person:
@@ -249,6 +255,8 @@ def commit_result(call: Callable[[OnEntry], CommitResult], is_dry_run: bool = Fa
 
 def _moves_result(result: UpdatedRefs) -> Result:
     lines = [f"{printable(move.ref)}: {move.old or 'none'} -> {move.new or 'none'}" for move in result.moves]
+    if result.dry_run:
+        lines.append("Nothing was changed.")
     return Result(fields_of(result), "\n".join(lines))
 
 

@@ -320,9 +320,12 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         request = api.CreateTokensRequest(tokens=specs)
         return list(self._transport.call("Tokens/CreateTokens", request, api.CreateTokensResponse).tokens)
 
-    def list_tokens(self) -> Iterator[api.Token]:
-        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made."""
-        request = api.ListTokensRequest()
+    def list_tokens(self, search: str = "") -> Iterator[api.Token]:
+        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made.
+
+        `search` keeps those that have this text, in any case, in their name, ids, repositories or refs.
+        """
+        request = api.ListTokensRequest(search=search)
         while True:
             page = self._transport.call("Tokens/ListTokens", request, api.ListTokensResponse)
             yield from page.tokens

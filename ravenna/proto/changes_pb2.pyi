@@ -199,7 +199,7 @@ class RefUpdate(_message.Message):
     def __init__(self, ref: _Optional[str] = ..., expected: _Optional[str] = ..., new: _Optional[str] = ..., delete: _Optional[bool] = ...) -> None: ...
 
 class UpdatedRefs(_message.Message):
-    __slots__ = ("version", "moves")
+    __slots__ = ("version", "moves", "dry_run")
     class Move(_message.Message):
         __slots__ = ("ref", "old", "new")
         REF_FIELD_NUMBER: _ClassVar[int]
@@ -211,16 +211,22 @@ class UpdatedRefs(_message.Message):
         def __init__(self, ref: _Optional[str] = ..., old: _Optional[str] = ..., new: _Optional[str] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MOVES_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     version: int
     moves: _containers.RepeatedCompositeFieldContainer[UpdatedRefs.Move]
-    def __init__(self, version: _Optional[int] = ..., moves: _Optional[_Iterable[_Union[UpdatedRefs.Move, _Mapping]]] = ...) -> None: ...
+    dry_run: bool
+    def __init__(self, version: _Optional[int] = ..., moves: _Optional[_Iterable[_Union[UpdatedRefs.Move, _Mapping]]] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
 class UndoRequest(_message.Message):
-    __slots__ = ("name", "ref", "to_version")
+    __slots__ = ("name", "ref", "to_version", "dry_run", "expected")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REF_FIELD_NUMBER: _ClassVar[int]
     TO_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     ref: str
     to_version: int
-    def __init__(self, name: _Optional[str] = ..., ref: _Optional[str] = ..., to_version: _Optional[int] = ...) -> None: ...
+    dry_run: bool
+    expected: str
+    def __init__(self, name: _Optional[str] = ..., ref: _Optional[str] = ..., to_version: _Optional[int] = ..., dry_run: _Optional[bool] = ..., expected: _Optional[str] = ...) -> None: ...

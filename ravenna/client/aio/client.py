@@ -333,9 +333,12 @@ class AsyncClient(
             (await self._transport.call("Tokens/CreateTokens", request, api.CreateTokensResponse)).tokens
         )
 
-    async def list_tokens(self) -> AsyncIterator[api.Token]:
-        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made."""
-        request = api.ListTokensRequest()
+    async def list_tokens(self, search: str = "") -> AsyncIterator[api.Token]:
+        """Iterate over the valid tokens, without their secrets. An issuer sees those that it made.
+
+        `search` keeps those that have this text, in any case, in their name, ids, repositories or refs.
+        """
+        request = api.ListTokensRequest(search=search)
         while True:
             page = await self._transport.call("Tokens/ListTokens", request, api.ListTokensResponse)
             for item in page.tokens:

@@ -103,9 +103,17 @@ class AsyncWriteMethods:
         )
         return await self._transport.call("Changes/UpdateRefs", request, api.UpdatedRefs)
 
-    async def undo(self, name: str, ref: Name, *, to_version: int = 0) -> api.UpdatedRefs:
-        """Put a ref back where it was at a version, or else before its last change."""
-        request = api.UndoRequest(name=name, ref=to_api_text(ref), to_version=to_version)
+    async def undo(
+        self, name: str, ref: Name, *, to_version: int = 0, expected: str | None = None, dry_run: bool = False
+    ) -> api.UpdatedRefs:
+        """Put a ref back where it was at a version, or else before its last change.
+
+        With `expected`, it raises `Aborted` unless the ref has that id, or for "" does not exist. A dry run
+        returns the same move, or raises the same refusal, and changes nothing.
+        """
+        request = api.UndoRequest(
+            name=name, ref=to_api_text(ref), to_version=to_version, expected=expected, dry_run=dry_run
+        )
         return await self._transport.call("Changes/Undo", request, api.UpdatedRefs)
 
     async def _call_and_wait(

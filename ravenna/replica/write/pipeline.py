@@ -192,6 +192,29 @@ class Pipeline:
                 updates = Updates(request.commands, request.atomic)
             return WriteResult(updates, error=error)
 
+    async def rehearse(self, request: WriteRequest, repository: Repository) -> Updates:
+        """Take a write with no pack through the stages before its commit, and return what they allow."""
+        updates = authorize(request, repository.state)
+        if not updates.allowed:
+            return updates
+        pack = no_pack(request.commands, self._limits.push.ancestry_steps_max)
+        if repository.state.header.bans:
+            ban_check = self._ban_check(repository)
+            await refuse_banned(pack, updates.allowed, repository, ban_check, self._runtime.threads)
+        known = repository.known_objects
+        stored_ids = self._committer_of(repository).stored_ids
+        try:
+            connected = await connect(
+                updates, pack.summary, repository, known, stored_ids, self._git, self._limits
+            )
+        except Condemned:  # The write itself would first copy objects forward, which a rehearsal may not.
+            return updates
+        if not (request.has_path_rules and connected.updates.allowed):
+            return connected.updates
+        return await check_updates(
+            request.caller, connected.updates, connected.peeled, pack, repository, self._runtime
+        )
+
     async def open_repository(self, request: WriteRequest, only: Repository | None = None) -> Repository:
         """Find the repository that has the name now, or else make an empty one for the write to create.
 

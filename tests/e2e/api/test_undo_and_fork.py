@@ -3,6 +3,7 @@
 import pytest
 
 from ravenna.client import (
+    Aborted,
     AlreadyExists,
     Client,
     FailedPrecondition,
@@ -33,6 +34,37 @@ def test_a_force_push_and_a_deletion_are_undone_even_after_a_collection(anywhere
     anywhere.cli("undo", name, branch, "--to", str(version))
     assert Work.clone(url, tmp_path / "clone", "-b", "agent/7").git("rev-parse", "HEAD") == good
     assert next(iter(anywhere.client.history(name, branch))).push_options == ["undo"]
+
+
+def test_a_dry_run_of_undo_gives_the_move_and_an_expected_id_holds_the_undo_to_it(server, name):
+    client = server.client
+    client.create_repository(name)
+    first, second = (client.commit(name, "main", "m", put={"a": text}) for text in "12")
+    printed = server.cli("undo", name, "main", "--dry-run").stdout.decode()
+    assert printed == f"refs/heads/main: {second.commit} -> {first.commit}\nNothing was changed.\n"
+    assert client.get_repository(name).version == second.version
+
+    third = client.commit(name, "main", "m", put={"a": "3"})
+    assert b"was expected" in server.cli("undo", name, "main", "--expect", second.commit, check=False).stderr
+    with pytest.raises(Aborted):
+        client.undo(name, "main", expected="")
+    assert client.undo(name, "main", expected=third.commit).moves[0].new == second.commit
+
+
+def test_a_dry_run_of_undo_is_refused_as_the_undo_would_be(server, name):
+    client = server.client
+    client.create_repository(name)
+    for text in "12":
+        client.commit(name, "main", "m", put={"a": text})
+    token = client.create_token(TokenSpec(repositories=[name], write=True, denied_paths=["a"]))
+    with Client(server.base, token.token) as agent, pytest.raises(PermissionDenied):
+        agent.undo(name, "main", dry_run=True)
+    client.set_ref_rule(name, "main", protected=True)
+    with pytest.raises(FailedPrecondition, match="protected"):
+        client.undo(name, "main", dry_run=True)
+    client.set_ref_rule(name, "main", protected=False, land_only=True)
+    with pytest.raises(FailedPrecondition, match="only by landing"):
+        client.undo(name, "main", dry_run=True)
 
 
 def test_undo_obeys_rights_rules_and_retention(server, name):

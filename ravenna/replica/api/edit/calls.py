@@ -133,6 +133,15 @@ class ChangeCalls:
         result.raise_refusal()
         return result.outcomes[0].version
 
+    async def _rehearse(self, writer: Writer, repository: Repository, commands: Sequence[Command]) -> None:
+        """Raise what `_write` would raise for ref updates that need no new object, and write nothing."""
+        validation.check_commands(writer.caller, commands)
+        request = WriteRequest(
+            writer.caller, writer.repository_name, repository.format, commands, True, None, writer.provenance
+        )
+        updates = await self._pipeline.rehearse(request, repository)
+        updates.raise_refusal()
+
     async def _final_result(
         self, caller: Caller, request: _LandingRequest, result: LandingResult
     ) -> api.CommitResult:

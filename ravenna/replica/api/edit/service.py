@@ -236,7 +236,11 @@ class ChangesService(RevertCall, MergeCall):
             ref = refpatterns.parse_ref(request.ref, snapshot.state.refs.targets.__contains__)
             validation.check_may_write(caller, ref)
             current = snapshot.state.refs.oid(ref)
-            quotas.count_push(caller, snapshot.repository)
+            if request.HasField("expected"):
+                expected = parse_oid(request.expected, snapshot.repository.format, "expected id")
+                validation.check_expected(ref, expected, current)
+            if not request.dry_run:
+                quotas.count_push(caller, snapshot.repository)
             if request.to_version:
                 restored = await self._target_at_version(snapshot, ref, request.to_version)
                 when = f"at version {request.to_version}"
@@ -252,7 +256,11 @@ class ChangesService(RevertCall, MergeCall):
                 )
             origin = origin_of(caller, [b"undo"], self._runtime.now_ms())  # The history shows that option.
             writer = Writer(caller, request.name, Provenance(origin))
-            return await self._move_refs(writer, snapshot.repository, [Command(ref, current, restored)])
+            commands = [Command(ref, current, restored)]
+            if request.dry_run:
+                await self._rehearse(writer, snapshot.repository, commands)
+                return api.UpdatedRefs(version=snapshot.version, moves=_describe(commands), dry_run=True)
+            return await self._move_refs(writer, snapshot.repository, commands)
 
     async def _target_at_version(self, snapshot: Snapshot, ref: bytes, version: int) -> bytes:
         """Return where a ref was at a version, or nothing if it did not exist."""
@@ -288,10 +296,13 @@ class ChangesService(RevertCall, MergeCall):
     ) -> api.UpdatedRefs:
         """Write ref updates that need no new object, and describe them."""
         version = await self._write(writer, repository, commands, pack=None)
-        moves = [
-            api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
-        ]
-        return api.UpdatedRefs(version=version, moves=moves)
+        return api.UpdatedRefs(version=version, moves=_describe(commands))
+
+
+def _describe(commands: Sequence[Command]) -> list[api.UpdatedRefs.Move]:
+    return [
+        api.UpdatedRefs.Move(ref=to_text(ref), old=old.hex(), new=new.hex()) for ref, old, new in commands
+    ]
 
 
 def _who_erased(snapshot: Snapshot) -> str:
