@@ -7,7 +7,7 @@ from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
 from ravenna.proto.spelling import to_text
-from ravenna.services.frontend.console import home, sign_in
+from ravenna.services.frontend.console import home, queue, sign_in
 from ravenna.services.frontend.console.page import Page, Response
 
 Handler = Callable[[Page], Awaitable[Response]]
@@ -47,6 +47,7 @@ ROUTES = [
     # History
     # The fleet
     # The queue
+    Route("/{name}/queue", queue.show, tab="queue"),
     # Stepping in
 ]
 
