@@ -286,6 +286,25 @@ class McpLimits:
 
 
 @dataclass(frozen=True)
+class BrowsingLimits:
+    """The console's pages for reading code."""
+
+    # A file or an image that a page reads. A larger one can only be downloaded.
+    browsed_file_bytes_max: int = 16 * MIB
+    # What one page shows of a file, a directory, a search, and each of branches and tags. The rest comes in
+    # further pages, except that a longer line is cut.
+    shown_bytes_max: int = 512 * KIB
+    shown_lines_max: int = 5000
+    shown_entries_max: int = 500
+    shown_matches_max: int = 200
+    shown_refs_max: int = 50
+    # The cells of a CSV file that is shown as a table. One with more is shown as text.
+    shown_cells_max: int = 20_000
+    # The search for the commit that last changed a path. After that the page does without it.
+    last_commit_seconds: float = 3.0
+
+
+@dataclass(frozen=True)
 class RenderLimits:
     """Highlighting and Markdown in the console. Past any of these but the last two, text is shown plain."""
 
@@ -863,6 +882,7 @@ class Limits:
     http: HttpLimits = HttpLimits()
     api: ApiLimits = ApiLimits()
     mcp: McpLimits = McpLimits()
+    browsing: BrowsingLimits = BrowsingLimits()
     render: RenderLimits = RenderLimits()
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()

@@ -125,6 +125,10 @@ class Frontend:
         self._histogram.observe(route.kind, 200, 0)
         return endpoint.response_head, refs
 
+    async def close(self) -> None:
+        """End the console's helper process, once the last request has been answered."""
+        await self._console.close()
+
     async def handle(self, exchange: Exchange) -> None:
         """Serve one request, from its token to the end of its response. Errors become responses."""
         gate = self._gate

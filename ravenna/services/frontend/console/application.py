@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ravenna.access import rights
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, error_for_user
+from ravenna.markup import Renderer
 from ravenna.proto import api_pb2 as api
 from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
@@ -31,16 +32,22 @@ class Application:
     """Serves the console's pages."""
 
     def __init__(
-        self, gate: Gate, sessions: Sessions, methods: Mapping[str, Method], runtime: Runtime
+        self,
+        gate: Gate,
+        sessions: Sessions,
+        methods: Mapping[str, Method],
+        renderer: Renderer,
+        runtime: Runtime,
     ) -> None:
         self._gate = gate
         self._sessions = sessions
         self._methods = methods
+        self._renderer = renderer
         self._runtime = runtime
 
     async def serve(self, exchange: Exchange) -> None:
         """Answer a request with its page, or with one that says what went wrong."""
-        page = Page(exchange, self._sessions, self._methods, self._runtime)
+        page = Page(exchange, self._sessions, self._methods, self._renderer, self._runtime)
         try:
             page.query = parse_fields(exchange.query)
             await self._identify(page)

@@ -1,6 +1,6 @@
 """Which requests are the console's, and the way in for them.
 
-Jinja, Pygments and the Markdown parser are slow to import, and most processes never serve a page. So this
+Jinja and the pages are slow to import, and most processes never serve a page. So this
 module imports none of them, and loads `application` in a thread when the first page is asked for.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ravenna.markup import Renderer
 from ravenna.runtime import Runtime
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.console.sessions import Sessions
@@ -42,6 +43,7 @@ class Console:
         self.sessions = Sessions(gate.authenticator, runtime)
         self._gate = gate
         self._methods = methods
+        self._renderer = Renderer(runtime)
         self._runtime = runtime
         self._application: Application | None = None
 
@@ -49,5 +51,11 @@ class Console:
         """Authenticate, admit and answer a request. A failure is answered with a page too."""
         if not self._application:
             module = await self._runtime.threads.run(import_module, f"{__package__}.application")
-            self._application = module.Application(self._gate, self.sessions, self._methods, self._runtime)
+            self._application = module.Application(
+                self._gate, self.sessions, self._methods, self._renderer, self._runtime
+            )
         await self._application.serve(exchange)
+
+    async def close(self) -> None:
+        """End the helper process that highlights code."""
+        await self._renderer.close()

@@ -13,6 +13,7 @@ from werkzeug.datastructures import MultiDict
 
 from ravenna.access import ANONYMOUS, Caller, rights
 from ravenna.errors import InvalidArgument, RavennaError, show
+from ravenna.markup import Renderer
 from ravenna.proto import api_pb2 as api
 from ravenna.proto.spelling import from_text, to_text
 from ravenna.runtime import Runtime
@@ -56,10 +57,16 @@ class Page:
     context: RequestContext  # once the request has been admitted
 
     def __init__(
-        self, exchange: Exchange, sessions: Sessions, methods: Mapping[str, Method], runtime: Runtime
+        self,
+        exchange: Exchange,
+        sessions: Sessions,
+        methods: Mapping[str, Method],
+        renderer: Renderer,
+        runtime: Runtime,
     ) -> None:
         self.exchange = exchange
         self.sessions = sessions
+        self.renderer = renderer
         self.limits = runtime.limits
         self.threads = runtime.threads
         self.runtime = runtime

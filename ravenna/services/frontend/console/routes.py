@@ -8,6 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from ravenna.proto.spelling import to_text
 from ravenna.services.frontend.console import home, queue, sign_in
+from ravenna.services.frontend.console.code import blame, browse, search, switch
 from ravenna.services.frontend.console.page import Page, Response
 
 Handler = Callable[[Page], Awaitable[Response]]
@@ -43,7 +44,14 @@ ROUTES = [
     Route("/-/sign-out", sign_in.show, sign_in.sign_out),
     # Tokens
     # Code
-    Route("/{name}", home.show_empty_repository, tab="code"),
+    Route("/{name}", browse.show_front_page, tab="code"),
+    Route("/{name}/tree/{rest}", browse.show_path, tab="code"),
+    Route("/{name}/blob/{rest}", browse.show_path, tab="code"),
+    Route("/{name}/blame/{rest}", blame.show, tab="code"),
+    Route("/{name}/blame-before", blame.show_earlier, tab="code"),
+    Route("/{name}/refs", switch.show_refs, tab="code"),
+    Route("/{name}/switch", switch.go, tab="code"),
+    Route("/{name}/search", search.show, tab="code"),
     # History
     # The fleet
     # The queue

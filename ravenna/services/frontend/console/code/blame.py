@@ -30,7 +30,9 @@ async def show(page: Page) -> Response:
         return page.redirect(page.repo_url(location.view, location.revision, location.path))
 
     start_line = max(page.number("start"), 1)
-    request = api.BlameRequest(name=page.name, revision=location.oid, path=location.path, start_line=start_line)
+    request = api.BlameRequest(
+        name=page.name, revision=location.oid, path=location.path, start_line=start_line
+    )
     blame: api.BlamePage = await page.call("Contents/Blame", request)
     if found.is_whole:
         lines = (await page.renderer.highlight(found.text, location.path))[start_line - 1 :]

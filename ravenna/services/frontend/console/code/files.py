@@ -97,7 +97,9 @@ async def _source(page: Page, location: Location, found: Content) -> Body:
     end_line = start_line + page.limits.browsing.shown_lines_max - 1
     if found.is_whole:
         lines = await page.renderer.highlight(found.text or "", location.path)
-        return Body("lines", lines=lines[start_line - 1 : end_line], start_line=start_line, total_lines=len(lines))
+        return Body(
+            "lines", lines=lines[start_line - 1 : end_line], start_line=start_line, total_lines=len(lines)
+        )
 
     # A part of a file gets no colours, since it may begin inside a string or a comment.
     part = await content.read_lines(page, location.oid, location.path, start_line, end_line)
