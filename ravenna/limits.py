@@ -232,6 +232,10 @@ class ApiLimits:
     # One response. The rest comes in further pages, or for files must be streamed. gRPC's clients take 4 MiB,
     # unless they are told otherwise.
     api_response_bytes_max: int = 3 * MIB
+    # The time in which one call compares many revisions. It leaves out the rest.
+    compare_many_seconds: float = 5.0
+    # The commits that it walks itself for one of them. Past that, C git counts.
+    compare_in_process_commits_max: int = 2000
     # The paths in one read. A request with more is refused.
     request_paths_max: int = 1000
     # One file's patch in a diff. A longer one is cut, and marked as truncated.

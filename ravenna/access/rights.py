@@ -80,6 +80,7 @@ _PERMISSION_BY_ROUTE = {
     NO_ROUTE: Permission.TOKEN,
     "/ravenna.v1.Repositories/ListRepositories": Permission.TOKEN,  # It lists only what the token covers.
     "/ravenna.v1.Repositories/GetRepository": Permission.READ,
+    "/ravenna.v1.Repositories/GetRates": Permission.READ,
     "/ravenna.v1.Repositories/ForkRepository": Permission.READ,  # and the right to create the new one
     "/ravenna.v1.Repositories/CreateRepository": Permission.CREATE,
     "/ravenna.v1.Repositories/RenameRepository": Permission.MANAGE,
@@ -95,6 +96,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Repositories/UndeleteRepository": Permission.MANAGE,
     "/ravenna.v1.Contents/Resolve": Permission.READ,
     "/ravenna.v1.Contents/ListRefs": Permission.READ,
+    "/ravenna.v1.Contents/ListBranches": Permission.READ,
     "/ravenna.v1.Contents/ListTree": Permission.READ,
     "/ravenna.v1.Contents/ReadFiles": Permission.READ,
     "/ravenna.v1.Contents/ReadFile": Permission.READ,
@@ -105,6 +107,7 @@ _PERMISSION_BY_ROUTE = {
     "/ravenna.v1.Contents/FindFiles": Permission.READ,
     "/ravenna.v1.Contents/Blame": Permission.READ,
     "/ravenna.v1.Contents/Compare": Permission.READ,
+    "/ravenna.v1.Contents/CompareMany": Permission.READ,
     "/ravenna.v1.Contents/FindLanded": Permission.READ,
     "/ravenna.v1.Contents/Grep": Permission.READ,
     "/ravenna.v1.Events/Watch": Permission.READ,

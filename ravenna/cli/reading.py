@@ -30,7 +30,7 @@ from ravenna.cli.revision_arguments import (
     revisions_and_paths_argument,
     split_range,
 )
-from ravenna.client import Client, Commit, InvalidArgument, Match, NotFound, TreeEntry
+from ravenna.client import Branch, Client, Commit, InvalidArgument, Match, NotFound, TreeEntry
 from ravenna.proto.spelling import fields_of
 from ravenna.units import SECONDS_BY_UNIT, parse_seconds
 
@@ -63,6 +63,27 @@ def refs(client: Client, name: str, patterns: Sequence[str], version: int | None
     count = print_items("refs", listing, as_json, lambda ref: f"{ref.oid}\t{printable(ref.name)}\n")
     if patterns and not count:
         matches.note(f"no ref matches {' or '.join(patterns)}")
+
+
+@click.command()
+@name_argument
+@click.argument("search", default="")
+@click.option("--by-name", is_flag=True, help="Sort by name.")
+@connected
+def branches(client: Client, name: str, search: str, by_name: bool, as_json: bool) -> None:
+    """List branches with who last pushed each, the most recently pushed first.
+
+    SEARCH is any part of a branch's name or of its actor's, in any case.
+    """
+
+    def line(branch: Branch) -> str:
+        short_name = printable(branch.name.removeprefix("refs/heads/"))
+        return f"{branch.oid[:12]}\t{branch.time}\t{printable(branch.actor)}\t{short_name}\n"
+
+    listing = client.list_branches(name, search, order="name" if by_name else "recent")
+    count = print_items("branches", listing, as_json, line)
+    if search and not count:
+        matches.note(f"no branch matches {printable(search)}")
 
 
 @click.command()
@@ -316,4 +337,4 @@ def _without_age(time: str) -> datetime | str:
         return time
 
 
-COMMANDS = [resolve, refs, ls, find, cat, log, merge_base, grep]
+COMMANDS = [resolve, refs, branches, ls, find, cat, log, merge_base, grep]

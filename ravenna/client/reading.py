@@ -14,12 +14,22 @@ from ravenna.proto import events_pb2
 from ravenna.proto.spelling import to_api_text
 
 T = TypeVar("T")
-P = TypeVar("P", api.RefPage, api.TreePage, api.LogPage, api.DiffPage, api.GrepPage, events_pb2.HistoryPage)
+P = TypeVar(
+    "P",
+    api.RefPage,
+    api.BranchPage,
+    api.TreePage,
+    api.LogPage,
+    api.DiffPage,
+    api.GrepPage,
+    events_pb2.HistoryPage,
+)
 
 # A path, a ref or a revision. Bytes are as Git has them. A text is as the API spells it, and so returns it.
 Name = str | bytes
 _PagedRequest = (
     api.ListRefsRequest
+    | api.ListBranchesRequest
     | api.ListTreeRequest
     | api.FindFilesRequest
     | api.LogRequest
@@ -81,6 +91,17 @@ class ReadMethods:
         """List the refs that match any of the patterns in `refs`, or all refs."""
         request = api.ListRefsRequest(name=name, refs=all_to_api_text(refs), version=version)
         return self._list("Contents/ListRefs", request, api.RefPage, lambda page: page.refs)
+
+    def list_branches(
+        self, name: str, search: str = "", *, token_id: str = "", order: str = "recent"
+    ) -> Listing[api.Branch]:
+        """List branches with who last pushed each: the most recently pushed first, or with `order="name"`.
+
+        `search` is any part of a branch's name or of its actor's, in any case.
+        """
+        check_utf8(search, "the search")
+        request = api.ListBranchesRequest(name=name, search=search, token_id=token_id, order=order)
+        return self._list("Contents/ListBranches", request, api.BranchPage, lambda page: page.branches)
 
     def list_tree(
         self,
@@ -307,6 +328,13 @@ class ReadMethods:
             name=name, base=to_api_text(base), revision=to_api_text(revision), version=version
         )
         return self._transport.call("Contents/Compare", request, api.Comparison)
+
+    def compare_many(self, name: str, base: Name, revisions: Iterable[Name]) -> api.Comparisons:
+        """Count `ahead` and `behind` for many revisions. Those that the server had no time for are left out."""
+        request = api.CompareManyRequest(
+            name=name, base=to_api_text(base), revisions=all_to_api_text(revisions)
+        )
+        return self._transport.call("Contents/CompareMany", request, api.Comparisons)
 
     def find_landed(
         self, name: str, revision: Name, branch: Name = "", *, version: int = 0, trace: bool = False

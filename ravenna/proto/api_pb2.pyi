@@ -104,6 +104,18 @@ class GetRepositoryRequest(_message.Message):
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
+class Rates(_message.Message):
+    __slots__ = ("version", "time", "pushes", "packs")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    PUSHES_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    time: str
+    pushes: _containers.RepeatedScalarFieldContainer[int]
+    packs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, version: _Optional[int] = ..., time: _Optional[str] = ..., pushes: _Optional[_Iterable[int]] = ..., packs: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class ListRepositoriesRequest(_message.Message):
     __slots__ = ("prefix", "page_size", "page_token")
     PREFIX_FIELD_NUMBER: _ClassVar[int]

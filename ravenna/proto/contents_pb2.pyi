@@ -68,6 +68,54 @@ class Ref(_message.Message):
     time: str
     def __init__(self, name: _Optional[str] = ..., oid: _Optional[str] = ..., peeled: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
 
+class ListBranchesRequest(_message.Message):
+    __slots__ = ("name", "search", "token_id", "order", "skip", "page_size", "page_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    SKIP_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    search: str
+    token_id: str
+    order: str
+    skip: int
+    page_size: int
+    page_token: str
+    def __init__(self, name: _Optional[str] = ..., search: _Optional[str] = ..., token_id: _Optional[str] = ..., order: _Optional[str] = ..., skip: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class BranchPage(_message.Message):
+    __slots__ = ("version", "branches", "next_page_token", "total", "matches")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    MATCHES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    branches: _containers.RepeatedCompositeFieldContainer[Branch]
+    next_page_token: str
+    total: int
+    matches: int
+    def __init__(self, version: _Optional[int] = ..., branches: _Optional[_Iterable[_Union[Branch, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., total: _Optional[int] = ..., matches: _Optional[int] = ...) -> None: ...
+
+class Branch(_message.Message):
+    __slots__ = ("name", "oid", "time", "actor", "token_id", "statuses")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OID_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    STATUSES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    oid: str
+    time: str
+    actor: str
+    token_id: str
+    statuses: _containers.RepeatedCompositeFieldContainer[_checks_pb2.Status]
+    def __init__(self, name: _Optional[str] = ..., oid: _Optional[str] = ..., time: _Optional[str] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ..., statuses: _Optional[_Iterable[_Union[_checks_pb2.Status, _Mapping]]] = ...) -> None: ...
+
 class ListTreeRequest(_message.Message):
     __slots__ = ("name", "revision", "path", "recursive", "version", "page_size", "page_token", "with_sizes")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -487,6 +535,28 @@ class Comparison(_message.Message):
     behind: int
     merge_bases: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., ahead: _Optional[int] = ..., behind: _Optional[int] = ..., merge_bases: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CompareManyRequest(_message.Message):
+    __slots__ = ("name", "base", "revisions", "milliseconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    REVISIONS_FIELD_NUMBER: _ClassVar[int]
+    MILLISECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    base: str
+    revisions: _containers.RepeatedScalarFieldContainer[str]
+    milliseconds: int
+    def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revisions: _Optional[_Iterable[str]] = ..., milliseconds: _Optional[int] = ...) -> None: ...
+
+class Comparisons(_message.Message):
+    __slots__ = ("version", "base", "comparisons")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    COMPARISONS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    base: str
+    comparisons: _containers.RepeatedCompositeFieldContainer[Comparison]
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ...) -> None: ...
 
 class FindLandedRequest(_message.Message):
     __slots__ = ("name", "revision", "branch", "version", "trace")

@@ -102,7 +102,7 @@ class LandedChange(_message.Message):
     def __init__(self, entry_id: _Optional[int] = ..., head: _Optional[str] = ..., commit: _Optional[str] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ..., request_id: _Optional[str] = ..., push_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HistoryRequest(_message.Message):
-    __slots__ = ("name", "refs", "page_size", "page_token", "statuses", "token_id", "actor", "since", "until", "actions")
+    __slots__ = ("name", "refs", "page_size", "page_token", "statuses", "token_id", "actor", "since", "until", "actions", "after_version", "through_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +113,8 @@ class HistoryRequest(_message.Message):
     SINCE_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     refs: _containers.RepeatedScalarFieldContainer[str]
     page_size: int
@@ -123,7 +125,9 @@ class HistoryRequest(_message.Message):
     since: str
     until: str
     actions: str
-    def __init__(self, name: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., statuses: _Optional[bool] = ..., token_id: _Optional[str] = ..., actor: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., actions: _Optional[str] = ...) -> None: ...
+    after_version: int
+    through_version: int
+    def __init__(self, name: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., statuses: _Optional[bool] = ..., token_id: _Optional[str] = ..., actor: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., actions: _Optional[str] = ..., after_version: _Optional[int] = ..., through_version: _Optional[int] = ...) -> None: ...
 
 class HistoryPage(_message.Message):
     __slots__ = ("version", "events", "next_page_token")

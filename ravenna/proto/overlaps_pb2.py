@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/overlaps.proto\x12\nravenna.v1\"\x80\x01\n\x13ListOverlapsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x16\n\x0e\x63onflicts_only\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xfe\x01\n\x0bOverlapList\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x13\n\x0b\x62\x61se_commit\x18\x04 \x01(\t\x12\x15\n\rchanged_files\x18\x05 \x01(\r\x12\x16\n\x0e\x62\x61se_conflicts\x18\x06 \x03(\t\x12%\n\x08overlaps\x18\x07 \x03(\x0b\x32\x13.ravenna.v1.Overlap\x12\x17\n\x0fnext_page_token\x18\x08 \x01(\t\x12\x15\n\rskipped_count\x18\t \x01(\r\x12\x0f\n\x07skipped\x18\n \x03(\t\x12\x14\n\x0cunread_count\x18\x0b \x01(\r\"\xca\x01\n\x07Overlap\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x10\n\x08\x65ntry_id\x18\x03 \x01(\x04\x12\r\n\x05place\x18\x04 \x01(\r\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\r\n\x05paths\x18\x06 \x03(\t\x12\x12\n\npath_count\x18\x07 \x01(\r\x12\x0f\n\x07verdict\x18\x08 \x01(\t\x12\x11\n\tconflicts\x18\t \x03(\t\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x1b\n\x13\x63onflicts_with_base\x18\x0b \x01(\x08\x32Y\n\x08Overlaps\x12M\n\x0cListOverlaps\x12\x1f.ravenna.v1.ListOverlapsRequest\x1a\x17.ravenna.v1.OverlapList\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cravenna/proto/overlaps.proto\x12\nravenna.v1\"\x99\x01\n\x13ListOverlapsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x16\n\x0e\x63onflicts_only\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\x12\x17\n\x0frecent_branches\x18n \x01(\r\"\xfe\x01\n\x0bOverlapList\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\t\x12\x13\n\x0b\x62\x61se_commit\x18\x04 \x01(\t\x12\x15\n\rchanged_files\x18\x05 \x01(\r\x12\x16\n\x0e\x62\x61se_conflicts\x18\x06 \x03(\t\x12%\n\x08overlaps\x18\x07 \x03(\x0b\x32\x13.ravenna.v1.Overlap\x12\x17\n\x0fnext_page_token\x18\x08 \x01(\t\x12\x15\n\rskipped_count\x18\t \x01(\r\x12\x0f\n\x07skipped\x18\n \x03(\t\x12\x14\n\x0cunread_count\x18\x0b \x01(\r\"\xca\x01\n\x07Overlap\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x10\n\x08\x65ntry_id\x18\x03 \x01(\x04\x12\r\n\x05place\x18\x04 \x01(\r\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\r\n\x05paths\x18\x06 \x03(\t\x12\x12\n\npath_count\x18\x07 \x01(\r\x12\x0f\n\x07verdict\x18\x08 \x01(\t\x12\x11\n\tconflicts\x18\t \x03(\t\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x1b\n\x13\x63onflicts_with_base\x18\x0b \x01(\x08\x32Y\n\x08Overlaps\x12M\n\x0cListOverlaps\x12\x1f.ravenna.v1.ListOverlapsRequest\x1a\x17.ravenna.v1.OverlapList\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OVERLAPS'].methods_by_name['ListOverlaps']._loaded_options = None
   _globals['_OVERLAPS'].methods_by_name['ListOverlaps']._serialized_options = b'\220\002\001'
   _globals['_LISTOVERLAPSREQUEST']._serialized_start=45
-  _globals['_LISTOVERLAPSREQUEST']._serialized_end=173
-  _globals['_OVERLAPLIST']._serialized_start=176
-  _globals['_OVERLAPLIST']._serialized_end=430
-  _globals['_OVERLAP']._serialized_start=433
-  _globals['_OVERLAP']._serialized_end=635
-  _globals['_OVERLAPS']._serialized_start=637
-  _globals['_OVERLAPS']._serialized_end=726
+  _globals['_LISTOVERLAPSREQUEST']._serialized_end=198
+  _globals['_OVERLAPLIST']._serialized_start=201
+  _globals['_OVERLAPLIST']._serialized_end=455
+  _globals['_OVERLAP']._serialized_start=458
+  _globals['_OVERLAP']._serialized_end=660
+  _globals['_OVERLAPS']._serialized_start=662
+  _globals['_OVERLAPS']._serialized_end=751
 # @@protoc_insertion_point(module_scope)

@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ListOverlapsRequest(_message.Message):
-    __slots__ = ("name", "branch", "base", "conflicts_only", "page_size", "page_token")
+    __slots__ = ("name", "branch", "base", "conflicts_only", "page_size", "page_token", "recent_branches")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_ONLY_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    RECENT_BRANCHES_FIELD_NUMBER: _ClassVar[int]
     name: str
     branch: str
     base: str
     conflicts_only: bool
     page_size: int
     page_token: str
-    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., base: _Optional[str] = ..., conflicts_only: _Optional[bool] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    recent_branches: int
+    def __init__(self, name: _Optional[str] = ..., branch: _Optional[str] = ..., base: _Optional[str] = ..., conflicts_only: _Optional[bool] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., recent_branches: _Optional[int] = ...) -> None: ...
 
 class OverlapList(_message.Message):
     __slots__ = ("version", "commit", "base", "base_commit", "changed_files", "base_conflicts", "overlaps", "next_page_token", "skipped_count", "skipped", "unread_count")

@@ -171,7 +171,7 @@ class FetchedTips(_message.Message):
     def __init__(self, oids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals", "landings")
+    __slots__ = ("version", "header", "refs", "packs", "idempotency_keys", "unlisted", "updated_ms", "past_tips", "statuses", "queues", "queue_results", "key_buckets", "key_arrivals", "landings", "rate_samples")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +186,7 @@ class Checkpoint(_message.Message):
     KEY_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     KEY_ARRIVALS_FIELD_NUMBER: _ClassVar[int]
     LANDINGS_FIELD_NUMBER: _ClassVar[int]
+    RATE_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     version: int
     header: Header
     refs: _containers.RepeatedCompositeFieldContainer[Ref]
@@ -200,7 +201,8 @@ class Checkpoint(_message.Message):
     key_buckets: _containers.RepeatedScalarFieldContainer[bytes]
     key_arrivals: _containers.RepeatedScalarFieldContainer[bytes]
     landings: Landings
-    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ..., landings: _Optional[_Union[Landings, _Mapping]] = ...) -> None: ...
+    rate_samples: _containers.RepeatedCompositeFieldContainer[RateSample]
+    def __init__(self, version: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., refs: _Optional[_Iterable[_Union[Ref, _Mapping]]] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., idempotency_keys: _Optional[_Iterable[_Union[IdempotencyKey, _Mapping]]] = ..., unlisted: _Optional[_Iterable[_Union[Unlisted, _Mapping]]] = ..., updated_ms: _Optional[int] = ..., past_tips: _Optional[_Iterable[_Union[PastTip, _Mapping]]] = ..., statuses: _Optional[_Iterable[_Union[Status, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ..., queue_results: _Optional[_Iterable[_Union[QueueResult, _Mapping]]] = ..., key_buckets: _Optional[_Iterable[bytes]] = ..., key_arrivals: _Optional[_Iterable[bytes]] = ..., landings: _Optional[_Union[Landings, _Mapping]] = ..., rate_samples: _Optional[_Iterable[_Union[RateSample, _Mapping]]] = ...) -> None: ...
 
 class Landings(_message.Message):
     __slots__ = ("branches", "since_ms")
@@ -251,6 +253,16 @@ class PastLanding(_message.Message):
     actor: str
     token_id: str
     def __init__(self, version: _Optional[int] = ..., time_ms: _Optional[int] = ..., old: _Optional[bytes] = ..., new: _Optional[bytes] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ...) -> None: ...
+
+class RateSample(_message.Message):
+    __slots__ = ("second", "pushes", "packs")
+    SECOND_FIELD_NUMBER: _ClassVar[int]
+    PUSHES_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    second: int
+    pushes: int
+    packs: int
+    def __init__(self, second: _Optional[int] = ..., pushes: _Optional[int] = ..., packs: _Optional[int] = ...) -> None: ...
 
 class PastTip(_message.Message):
     __slots__ = ("serial", "oid")
@@ -393,18 +405,22 @@ class RefRule(_message.Message):
     def __init__(self, pattern: _Optional[bytes] = ..., deny_force: _Optional[bool] = ..., deny_delete: _Optional[bool] = ..., expire_seconds: _Optional[int] = ..., land_only: _Optional[bool] = ..., required_checks: _Optional[_Iterable[str]] = ..., check_timeout_seconds: _Optional[int] = ..., candidates_max: _Optional[int] = ..., check_retries: _Optional[int] = ...) -> None: ...
 
 class Ref(_message.Message):
-    __slots__ = ("name", "oid", "peeled", "time_ms", "creator")
+    __slots__ = ("name", "oid", "peeled", "time_ms", "creator", "actor", "token_id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OID_FIELD_NUMBER: _ClassVar[int]
     PEELED_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     CREATOR_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
     name: bytes
     oid: bytes
     peeled: bytes
     time_ms: int
     creator: str
-    def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., time_ms: _Optional[int] = ..., creator: _Optional[str] = ...) -> None: ...
+    actor: str
+    token_id: str
+    def __init__(self, name: _Optional[bytes] = ..., oid: _Optional[bytes] = ..., peeled: _Optional[bytes] = ..., time_ms: _Optional[int] = ..., creator: _Optional[str] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ...) -> None: ...
 
 class Pack(_message.Message):
     __slots__ = ("name", "objects", "pack_bytes", "index_bytes", "pack_crc32", "index_crc32", "kinds_crc32", "tier", "content", "status", "created_ms", "delta_searched", "thin")

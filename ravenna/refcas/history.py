@@ -106,6 +106,9 @@ class Query(NamedTuple):
     until_ms: int = TIME_MS_MAX
     only_actions: bool = False
     with_issued: bool = False  # `token_id` also stands for the tokens that it has issued.
+    # These two only save work. Every wanted ref starts with one of the prefixes, if there are any.
+    ref_prefixes: tuple[bytes, ...] = ()
+    first_window_versions: int = _FIRST_WINDOW_VERSIONS
 
     @property
     def splits_landings(self) -> bool:
@@ -136,8 +139,16 @@ class Query(NamedTuple):
 
     def changes_in(self, records: Iterable[pb.LogRecord]) -> list[RefChange]:
         """List the changes in some records that pass the filters, in order."""
-        changes = changes_in(records, with_actions=True)
+        changes = changes_in(filter(self._may_match, records), with_actions=True)
         return list(filter(self.selects, split_landings(changes) if self.splits_landings else changes))
+
+    def _may_match(self, record: pb.LogRecord) -> bool:
+        """Tell whether a record holds the texts that the filters name. That is far quicker than to decode it."""
+        if not (self.token_id or self.actor or self.ref_prefixes):
+            return True
+        data = record.SerializeToString()
+        has_ref = not self.ref_prefixes or any(prefix in data for prefix in self.ref_prefixes)
+        return has_ref and self.token_id.encode() in data and self.actor.encode() in data
 
 
 class Found(NamedTuple):
@@ -268,14 +279,18 @@ class LogHistory:
         return ChangeRange(start, through, changes, size_bytes)
 
     async def backwards(
-        self, through: int, floor: int, wanted: Callable[[bytes], bool], decode: _Decoder = changes_in
+        self,
+        through: int,
+        floor: int,
+        wanted: Callable[[bytes], bool],
+        decode: _Decoder = changes_in,
+        window_versions: int = _FIRST_WINDOW_VERSIONS,
     ) -> AsyncGenerator[tuple[int, list[RefChange]], None]:
         """Yield the changes of the wanted refs, from version `through` back to just after `floor`.
 
         The log reads only forwards, so this takes ever longer windows of it. For each it yields the newest
         version that is still to come, and the window's changes, newest first.
         """
-        window_versions = _FIRST_WINDOW_VERSIONS
         while through > floor:
             start = max(through - window_versions, floor)
             read_through = start
@@ -305,7 +320,8 @@ class LogHistory:
 
     async def search(self, query: Query, through: int, floor: int) -> AsyncGenerator[Found, None]:
         """Yield what a query selects, from version `through` back to just after `floor`, by a plain scan."""
-        async with aclosing(self.backwards(through, floor, query.wanted, query.changes_in)) as windows:
+        windows = self.backwards(through, floor, query.wanted, query.changes_in, query.first_window_versions)
+        async with aclosing(windows):
             async for unread_version, changes in windows:
                 # A restore skips very many versions, which cost nothing to read.
                 yield Found(changes, unread_version, min(through - unread_version, _WINDOW_VERSIONS_MAX))

@@ -4,21 +4,24 @@ Nothing here does I/O or makes a decision: `rules.py` has decided, and the recor
 node replays the same records, so `State.apply` must give the same result everywhere, for old records too.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
 from ravenna.errors import DataLoss
+from ravenna.git.refnames import BRANCHES
 from ravenna.proto import records_pb2 as pb
 from ravenna.proto.envelope import copy_message
 from ravenna.refcas.bans import add_ban, end_purge, remove_ban
 from ravenna.refcas.idempotency_keys import IdempotencyKeys
 from ravenna.refcas.landings import Landing, Landings
 from ravenna.refcas.queues import Queues
+from ravenna.refcas.rates import Rates, Sample
 from ravenna.refcas.statuses import Statuses
 
 IDEMPOTENCY_MS = 10 * 60 * 1000  # how long an idempotency key is remembered
@@ -35,19 +38,32 @@ _RECENT_TIPS = 8
 PastTips = tuple[tuple[int, bytes], ...]
 
 
+class Pusher(NamedTuple):
+    """Who moved a ref."""
+
+    actor: str
+    token_id: str  # empty for the admin and for the server itself
+
+
+# All the refs that one token has moved share one `Pusher`, so each costs only a pointer more.
+_shared_pusher = lru_cache(maxsize=32_768)(Pusher)
+_NO_PUSHER = Pusher("", "")
+
+
 class Ref(NamedTuple):
     """Where one ref points."""
 
     oid: bytes
     peeled: bytes  # for an annotated tag, the first object on its chain that is no tag; otherwise empty
     time_ms: int = 0  # when it last moved
+    pusher: Pusher = _NO_PUSHER  # who moved it then
 
 
 class Refs:
     """All refs of a repository, with indexes over them. Change them only through the methods."""
 
     def __init__(self, targets: dict[bytes, Ref] | None = None) -> None:
-        self.targets = targets or {}
+        self.targets = targets or {}  # in the order of their last moves, oldest first
         self.names = SortedList(self.targets)
         # The names of the refs that point to annotated tags.
         self.annotated = {name for name, ref in self.targets.items() if ref.peeled}
@@ -68,18 +84,30 @@ class Refs:
         """Iterate in order over the names that start with a prefix. Do not await meanwhile."""
         return takewhile(lambda name: name.startswith(prefix), self.names.irange(prefix))
 
-    def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int) -> None:
+    def newest_branches(self) -> Iterator[bytes]:
+        """Iterate over the names of the branches, the most recently moved first. Do not await meanwhile."""
+        return (name for name in reversed(self.targets) if name.startswith(BRANCHES))
+
+    def order_by_time(self) -> None:
+        """Put `targets` in the order of their last moves, if they were given in another."""
+        # One sort of a million refs would stop all threads for a second. Their distinct times are quicker.
+        by_time: defaultdict[int, list[bytes]] = defaultdict(list)
+        for name, ref in self.targets.items():
+            by_time[ref.time_ms].append(name)
+        self.targets = {name: self.targets[name] for time_ms in sorted(by_time) for name in by_time[time_ms]}
+
+    def put(self, name: bytes, oid: bytes, peeled: bytes, time_ms: int, pusher: Pusher = _NO_PUSHER) -> None:
         """Create or move a ref, or delete it if `oid` is empty."""
         if peeled:
             self.annotated.add(name)
         else:
             self.annotated.discard(name)
         if oid:
-            if name not in self.targets:
+            if not self.targets.pop(name, None):  # It goes back in at the end, as the newest.
                 self.names.add(name)
             # This is `Ref(...)` with no call of Python code. It runs twice for every push: in the sequencer's
             # state, and in the replica's.
-            self.targets[name] = tuple.__new__(Ref, (oid, peeled, time_ms))
+            self.targets[name] = tuple.__new__(Ref, (oid, peeled, time_ms, pusher))
         elif name in self.targets:
             del self.targets[name]
             self.names.remove(name)
@@ -92,7 +120,7 @@ class Refs:
     def copy(self) -> "Refs":
         """Return a copy that later changes to these refs do not affect."""
         copy = Refs()
-        copy.targets = dict(self.targets)
+        copy.targets = self.targets.copy()
         copy.names = self.names.copy()
         copy.annotated = set(self.annotated)
         copy.creators = dict(self.creators)
@@ -119,6 +147,7 @@ class State:
     statuses: Statuses = field(default_factory=Statuses)
     queues: Queues = field(default_factory=Queues)
     landings: Landings = field(default_factory=Landings)
+    rates: Rates = field(default_factory=Rates)
 
     @property
     def retain_seconds(self) -> int:
@@ -164,7 +193,13 @@ class State:
     @classmethod
     def from_checkpoint(cls, checkpoint: pb.Checkpoint) -> "State":
         """Decode a checkpoint. With many refs this is slow, so call it in a thread."""
-        refs = Refs({ref.name: Ref(ref.oid, ref.peeled, ref.time_ms) for ref in checkpoint.refs})
+        refs = Refs(
+            {
+                ref.name: Ref(ref.oid, ref.peeled, ref.time_ms, _shared_pusher(ref.actor, ref.token_id))
+                for ref in checkpoint.refs
+            }
+        )
+        refs.order_by_time()
         for ref in checkpoint.refs:
             if ref.creator:
                 refs.note_creator(ref.name, ref.creator)
@@ -180,6 +215,7 @@ class State:
             statuses=Statuses(map(copy_message, checkpoint.statuses)),
             queues=Queues(checkpoint.queues, checkpoint.queue_results),
             landings=Landings.from_checkpoint(checkpoint),
+            rates=Rates.of(Sample(one.second, one.pushes, one.packs) for one in checkpoint.rate_samples),
         )
 
     def to_checkpoint(self) -> pb.Checkpoint:
@@ -203,11 +239,20 @@ class State:
             queues=self.queues.encode(),
             queue_results=self.queues.results.values(),
             landings=self.landings.encode(),
+            rate_samples=[pb.RateSample(**sample._asdict()) for sample in self.rates.samples],
         )
         for name in self.refs.names:
-            oid, peeled, time_ms = self.refs.targets[name]
+            oid, peeled, time_ms, (actor, token_id) = self.refs.targets[name]
             creator = self.refs.creators.get(name)
-            checkpoint.refs.add(name=name, oid=oid, peeled=peeled, time_ms=time_ms, creator=creator)
+            checkpoint.refs.add(
+                name=name,
+                oid=oid,
+                peeled=peeled,
+                time_ms=time_ms,
+                creator=creator,
+                actor=actor,
+                token_id=token_id,
+            )
         yield checkpoint
         yield from self.idempotency_keys.checkpoint_parts()
 
@@ -225,6 +270,7 @@ class State:
             statuses=self.statuses.copy(),
             queues=self.queues.copy(),
             landings=self.landings.copy(),
+            rates=Rates.of(self.rates.samples),
         )
 
     def apply(self, record: pb.LogRecord) -> list[bytes]:
@@ -241,42 +287,52 @@ class State:
         self.idempotency_keys.expire(time_ms - IDEMPOTENCY_MS)
         default_branch = self.header.head
         changed = []
+        pushes = 0
         for entry in record.entries:
+            origins = entry.commit.origins[:]
+            counted_origin = None  # The transactions of one push are together, and have one origin.
             for pack in entry.commit.packs:
                 self.packs[pack.name] = copy_message(pack)
             for transaction, outcome in zip(entry.commit.transactions, entry.outcomes, strict=True):
                 if outcome.refusal:  # An entry holds its whole Commit, refused transactions too.
                     continue
+                origin_index = transaction.origin
+                origin = origins[origin_index] if origin_index < len(origins) else pb.Origin()
+                pusher = _shared_pusher(origin.actor, origin.token_id)
                 moves_refs = False
                 for update in transaction.updates:
                     moves_refs = True
                     name = update.name
                     changed.append(name)
-                    self.refs.put(name, update.new, update.peeled, time_ms)
+                    self.refs.put(name, update.new, update.peeled, time_ms, pusher)
                     if not update.expected:  # The ref did not exist.
-                        origin = origin_in(entry.commit, transaction)
                         if update.new and origin.refs_max:
                             self.refs.note_creator(name, origin.token_id)
                     elif name == default_branch:
                         self.past_tips = add_past_tip(self.past_tips, update.expected)
                     if update.landed and not transaction.HasField("queue"):
-                        self._count_landing(update, origin_in(entry.commit, transaction), outcome, time_ms)
+                        self._count_landing(update, origin, outcome, time_ms)
                 if transaction.HasField("queue"):
                     self.queues.apply(transaction.queue, outcome.version, time_ms)
                     self.landings.add_results(transaction.queue, outcome.version, time_ms, default_branch)
-                elif not moves_refs and transaction.HasField("status"):
+                    pushes += transaction.queue.HasField("join")  # Its other steps are the server's own.
+                elif moves_refs:
+                    pushes += origin_index != counted_origin
+                    counted_origin = origin_index
+                elif transaction.HasField("status"):
                     self.statuses.put(status_record(entry.commit, transaction, outcome.version, time_ms))
-                elif not moves_refs and transaction.WhichOneof("change"):
+                elif transaction.WhichOneof("change"):
                     changed += self._apply_change(entry.commit, outcome.version, time_ms)
                 if transaction.idempotency_key:
                     key = idempotency_record(transaction, outcome.version, time_ms)
-                    self.idempotency_keys.add(key, origin_in(entry.commit, transaction).token_id)
+                    self.idempotency_keys.add(key, origin.token_id)
             if entry.head:  # This Commit made the first branch.
                 default_branch = entry.head
                 self.header = copy_message(self.header)
                 self.header.head = default_branch
                 self.header.head_chosen = True
         self.version = record.last_version
+        self.rates.note(time_ms, pushes, len(self.packs))
         if changed:
             self.updated_ms = time_ms
         # Zero, as opposed to unset, says that there has been no garbage since the last seal.

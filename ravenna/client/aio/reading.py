@@ -50,6 +50,17 @@ class AsyncReadMethods:
         request = api.ListRefsRequest(name=name, refs=all_to_api_text(refs), version=version)
         return await self._list("Contents/ListRefs", request, api.RefPage, lambda page: page.refs)
 
+    async def list_branches(
+        self, name: str, search: str = "", *, token_id: str = "", order: str = "recent"
+    ) -> AsyncListing[api.Branch]:
+        """List branches with who last pushed each: the most recently pushed first, or with `order="name"`.
+
+        `search` is any part of a branch's name or of its actor's, in any case.
+        """
+        check_utf8(search, "the search")
+        request = api.ListBranchesRequest(name=name, search=search, token_id=token_id, order=order)
+        return await self._list("Contents/ListBranches", request, api.BranchPage, lambda page: page.branches)
+
     async def list_tree(
         self,
         name: str,
@@ -277,6 +288,13 @@ class AsyncReadMethods:
             name=name, base=to_api_text(base), revision=to_api_text(revision), version=version
         )
         return await self._transport.call("Contents/Compare", request, api.Comparison)
+
+    async def compare_many(self, name: str, base: Name, revisions: Iterable[Name]) -> api.Comparisons:
+        """Count `ahead` and `behind` for many revisions. Those that the server had no time for are left out."""
+        request = api.CompareManyRequest(
+            name=name, base=to_api_text(base), revisions=all_to_api_text(revisions)
+        )
+        return await self._transport.call("Contents/CompareMany", request, api.Comparisons)
 
     async def find_landed(
         self, name: str, revision: Name, branch: Name = "", *, version: int = 0, trace: bool = False

@@ -93,7 +93,7 @@ def _packed_refs(refs: Refs) -> bytes:
     lines = [b"# pack-refs with: peeled fully-peeled sorted \n"]
     for name in refs.names:
         if not name.startswith(INTERNAL):
-            oid, peeled, _ = refs.targets[name]
+            oid, peeled, *_ = refs.targets[name]
             lines.append(b"%s %s\n" % (oid.hex().encode(), name))
             if peeled:
                 lines.append(b"^%s\n" % peeled.hex().encode())

@@ -161,6 +161,17 @@ class RepositoriesService:
             described.ClearField("bans")
         return described
 
+    async def get_rates(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Rates:
+        """Give a repository's pushes and packs in each of its last seconds."""
+        state = (await self._registry.get(caller, request.name)).state
+        samples = state.rates.series(self._runtime.now_ms(), len(state.packs))
+        return api.Rates(
+            version=state.version,
+            time=time_text(samples[-1].second * 1000),
+            pushes=[sample.pushes for sample in samples],
+            packs=[sample.packs for sample in samples],
+        )
+
     async def list_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
     ) -> api.ListRepositoriesResponse:

@@ -16,7 +16,7 @@ class Tags:
         self.by_target: dict[bytes, list[bytes]] = {}  # the oids of the tags that peel to each object
         for name in refs.annotated:
             if name.startswith(TAGS):
-                oid, peeled, _ = refs.targets[name]
+                oid, peeled, *_ = refs.targets[name]
                 self.by_target.setdefault(peeled, []).append(oid)
         all_oids = sorted(chain.from_iterable(self.by_target.values()))
         self.digest = hashlib.sha256(b"".join(all_oids)).digest()  # It stands for them in a cache's key.

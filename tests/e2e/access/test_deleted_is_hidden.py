@@ -138,6 +138,7 @@ def test_the_api_and_the_gateway_read_only_what_is_reached(public):
         "Log": {"exclude": public.leak},
         "Diff": {"revision": "main", "base": public.leak},
         "MergeBase": {"first": "main", "second": public.leak},
+        "CompareMany": {"revisions": ["main", public.leak]},
         "Grep": {"revision": public.leak, "pattern": "secret"},
         "ReadLines": {"revision": public.leak, "path": "file"},
         "FindFiles": {"revision": public.leak_tree, "globs": ["*"]},

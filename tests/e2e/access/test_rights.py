@@ -57,6 +57,7 @@ API = {
     "Repositories/LiftBan": ((*MANAGE[:-1], 404), {"name": "NAME", "oid": "1" * 40}),
     "Repositories/SetRetention": (MANAGE, {"name": "NAME", "retainSeconds": 1}),
     "Repositories/SetTtl": (MANAGE, {"name": "NAME", "ttlSeconds": 86400}),
+    "Repositories/GetRates": (READ, {"name": "NAME"}),
     "Repositories/SetVisibility": (MANAGE, {"name": "NAME", "public": True}),
     "Repositories/SetQuota": (MANAGE, {"name": "NAME", "bytesMax": 1}),
     "Repositories/SetRefRule": (MANAGE, {"name": "NAME", "pattern": "refs/*", "protected": True}),
@@ -66,7 +67,7 @@ API = {
     "Repositories/ForkRepository": (MANAGE, {"name": "NAME", "newName": "NAME-new"}),
     **{
         f"Contents/{method}": (READ, {"name": "NAME"})
-        for method in ("Resolve", "ListRefs", "ListTree", "Log", "Diff")
+        for method in ("Resolve", "ListRefs", "ListBranches", "ListTree", "Log", "Diff", "CompareMany")
     },
     "Contents/ReadFiles": (READ, {"name": "NAME", "paths": ["file"]}),
     "Contents/ReadFile": (READ, {"name": "NAME", "path": "file"}),

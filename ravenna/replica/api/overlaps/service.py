@@ -84,7 +84,14 @@ class OverlapsService:
                 snapshot = await self._snapshots.at(snapshot.repository, visibility=snapshot.visibility)
                 try:
                     found = await self._find(
-                        snapshot, index, base, head, revision.ref, page.start.after, size
+                        snapshot,
+                        index,
+                        base,
+                        head,
+                        revision.ref,
+                        page.start.after,
+                        size,
+                        request.recent_branches,
                     )
                 except (Unrelated, LimitExceeded) as error:
                     names = f"{show(request.branch.encode())} with {show(base.removeprefix(BRANCHES))}"
@@ -107,10 +114,12 @@ class OverlapsService:
         own_ref: bytes,
         after: bytes,
         size: int,
+        recent_count: int,
     ) -> _Found:
         """Find up to `size` matches past a position, or as many as there is time for."""
         tip = _tip_of(snapshot, base)
-        others = [other for other in await _others(snapshot, base, head, own_ref) if other.position > after]
+        others = await _others(snapshot, base, head, own_ref, recent_count)
+        others = [other for other in others if other.position > after]
         await index.move_to(tip, snapshot.objects)
         search = Search(
             repository=snapshot.repository,
@@ -230,11 +239,14 @@ def _tip_of(snapshot: Snapshot, base: bytes) -> bytes:
     return tip
 
 
-async def _others(snapshot: Snapshot, base: bytes, head: bytes, own_ref: bytes) -> list[Other]:
+async def _others(
+    snapshot: Snapshot, base: bytes, head: bytes, own_ref: bytes, recent_count: int
+) -> list[Other]:
     """List the changes in the base's queue, oldest first, and then the branches, without our own.
 
     A branch that waits in the queue is listed once, as its entry. The branches are read over several turns
-    of the event loop, so some may be newer than the snapshot's version.
+    of the event loop, so some may be newer than the snapshot's version. With a `recent_count`, they are only
+    the most recently pushed.
     """
     state = snapshot.state
     queued: dict[bytes, Other] = {}
@@ -251,6 +263,8 @@ async def _others(snapshot: Snapshot, base: bytes, head: bytes, own_ref: bytes) 
         state = snapshot.repository.state
         left_out = {base, own_ref, state.header.head, *state.queues.candidate_refs()}
         following = state.refs.names.irange(last_name, inclusive=(False, True))
+        if recent_count:
+            following = iter(sorted(islice(state.refs.newest_branches(), min(recent_count, _REFS_IN_A_TURN))))
         names = list(islice(takewhile(lambda name: name.startswith(BRANCHES), following), _REFS_IN_A_TURN))
         for name in names:
             if name in left_out:
@@ -260,7 +274,7 @@ async def _others(snapshot: Snapshot, base: bytes, head: bytes, own_ref: bytes) 
                 queued[oid] = queued[oid]._replace(ref=name)
             else:
                 branches.append(Other(name, Change(oid), name))
-        if len(names) < _REFS_IN_A_TURN:
+        if recent_count or len(names) < _REFS_IN_A_TURN:
             return [*sorted(queued.values()), *branches]
         last_name = names[-1]
         await asyncio.sleep(0)

@@ -1,7 +1,7 @@
 """Read a repository with no clone: the Contents service of the public API.
 
 - `calls`: what all calls share, and how their pages continue.
-- `ref_calls`, `file_calls` and `commit_calls`: the calls, which `service` puts together.
+- `ref_calls`, `branch_calls`, `file_calls` and `commit_calls`: the calls, which `service` puts together.
 - `files`: walk trees and read files, in process.
 - `lines`: cut a range of lines out of a file.
 - `globs`: find files by their paths.

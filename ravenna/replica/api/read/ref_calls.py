@@ -47,7 +47,7 @@ class RefCalls(ReadCalls):
             names = _matching_names(refs, patterns, after=page.start.after)
             last_name = b""
             for name in await _first_visible(snapshot, names, count=page.size + 1):
-                oid, peeled, time_ms = refs.targets[name]
+                oid, peeled, time_ms, _ = refs.targets[name]
                 ref = api.Ref(name=to_text(name), oid=oid.hex(), peeled=peeled.hex(), time=time_text(time_ms))
                 if not page.admits(ref):
                     break

@@ -7,7 +7,7 @@ from ravenna.access import tokens
 from ravenna.errors import InvalidArgument, show
 from ravenna.git import refnames
 from ravenna.proto import events_pb2 as api
-from ravenna.refcas.history import ACTION, TIME_MS_MAX, Query
+from ravenna.refcas.history import ACTION, STATUS, TIME_MS_MAX, Query
 from ravenna.units import parse_moment, parse_seconds
 
 
@@ -34,14 +34,19 @@ def query_of(request: api.HistoryRequest, patterns: tuple[bytes, ...], now_ms: i
     if request.since and since_ms > until_ms:
         raise InvalidArgument("since is later than until, so nothing can be between them")
     only_actions = request.actions == "only"
-    return Query(
+    selects_only_refs = not only_actions and ACTION not in patterns and STATUS not in patterns
+    query = Query(
         wanted=refnames.selector([ACTION] if only_actions else patterns),
         token_id=tokens.id_of(request.token_id) if request.token_id else "",
         actor=request.actor,
         since_ms=since_ms,
         until_ms=until_ms,
         only_actions=only_actions,
+        ref_prefixes=tuple(pattern.removesuffix(b"*") for pattern in patterns) if selects_only_refs else (),
     )
+    if request.page_size and not (query.is_narrow or request.refs):  # Nearly every version will be an event.
+        query = query._replace(first_window_versions=min(2 * request.page_size, query.first_window_versions))
+    return query
 
 
 def parse_time_ms(text: str, time_of_day: time, now_ms: int) -> int:

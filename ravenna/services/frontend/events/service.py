@@ -152,6 +152,9 @@ class EventsService:
             _check_page_token(page, repository)
         reply = api.HistoryPage(version=page.start.version or repository.version)
         start_version = repository.version if page.is_first else page.start.through
+        if request.through_version:
+            start_version = min(start_version, request.through_version)
+        floor = max(repository.horizon_version, request.after_version)
 
         # Where the next page starts: in this version, after the event of this name. A page can end within a
         # version, and then the next one skips that version's events up to that one.
@@ -161,7 +164,7 @@ class EventsService:
         cost_versions = 0
 
         history = IndexedHistory(repository.id, self._refcas, self._blobs, self._runtime)
-        stretches = history.search(query, start_version, repository.horizon_version)
+        stretches = history.search(query, start_version, floor)
         async with self._past_reads.hold(), aclosing(stretches):
             async for found in stretches:
                 unsent = []
@@ -183,7 +186,7 @@ class EventsService:
                 # One call reads only so much of the log, even if its filter has matched nothing.
                 cost_versions += found.cost_versions
                 has_read_enough = cost_versions >= self._limits.events.history_versions_max
-                if has_read_enough and found.unread_version > repository.horizon_version:
+                if has_read_enough and found.unread_version > floor:
                     page.overflowed = True
                     through = found.unread_version
                     last_name = b""

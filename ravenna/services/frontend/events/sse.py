@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from urllib.parse import parse_qs
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError, show
+from ravenna.errors import FailedPrecondition, InvalidArgument, RavennaError, Throttled, show
 from ravenna.proto import events_pb2 as api
 from ravenna.proto.spelling import fields_of, to_text
 from ravenna.services.cluster.methods import Method
@@ -39,6 +39,18 @@ async def serve(
     must_be_first_holder = _resumes_by_version_alone(exchange)
     exchange.encode_stream_error = _error_event
     await exchange.respond(200, _HEADERS, _encode_batches(batches, encoder, must_be_first_holder))
+
+
+def should_reconnect(exchange: Exchange, error: RavennaError) -> bool:
+    """Tell whether a request is an `EventSource`'s, and has failed for a cause that may pass."""
+    may_pass = error.http_status == 429 or error.http_status >= 500
+    return may_pass and _TYPE in exchange.headers.get(b"accept", b"") and bool(PATH.fullmatch(exchange.path))
+
+
+async def respond_reconnect(exchange: Exchange, error: RavennaError) -> None:
+    """Send an error as a stream that ends at once. At any status but 200, `EventSource` would give up."""
+    retry_seconds = error.retry_seconds if isinstance(error, Throttled) else 1
+    await exchange.respond(200, _HEADERS, b"retry: %d\n" % (1000 * retry_seconds) + _error_event(error))
 
 
 def _parse_request(exchange: Exchange, name: bytes) -> api.WatchRequest:
