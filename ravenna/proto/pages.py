@@ -75,6 +75,15 @@ def decode_token(text: str) -> PageToken:
     return token
 
 
+def earlier_token(text: str, items: int) -> str:
+    """Return the token of the page that starts so many items before this one. The first page has none."""
+    token = decode_token(text)
+    if token.skip <= items:
+        return ""
+    token.skip -= items
+    return encode_token(token)
+
+
 def bad_token() -> InvalidArgument:
     """Make the error for a page token that cannot be used."""
     return InvalidArgument("the page token is not one that this call gave, or has expired; start again")

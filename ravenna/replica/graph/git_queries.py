@@ -176,8 +176,8 @@ class GitQueries:
         attribute_rules: bytes,
         with_patches: bool,
         with_stats: bool = False,
-    ) -> list[api.FileDiff]:
-        """Return a page of the files that differ between two trees, with renames detected.
+    ) -> api.DiffPage:
+        """Return a page of the files that differ between two trees, with renames detected, and the totals.
 
         `attribute_rules` are those of the directories that differ, from `TreeAttributes.flattened`.
         """
@@ -193,6 +193,7 @@ class GitQueries:
         files_to_skip = page.start.skip
         patches_to_skip = 0
         patched: list[api.FileDiff] = []
+        response = api.DiffPage()
         async with (
             self._repository.views.attributes_file(attribute_rules) as options,
             self._run([*options, *arguments], paths) as output,
@@ -203,7 +204,7 @@ class GitQueries:
                 if not summary:  # An empty field ends the list.
                     break
                 if not summary.startswith(b":"):
-                    await _read_stats(summary, output, candidates_by_path)
+                    await _read_stats(summary, output, candidates_by_path, response)
                     continue
                 file = await _read_file_diff(summary, output)
                 if files_to_skip > 0:
@@ -214,9 +215,8 @@ class GitQueries:
                     candidates_by_path[file.path] = file
             if with_patches and candidates:
                 patched = await self._attach_patches(candidates, output, patches_to_skip, page)
-        if with_patches:
-            return patched
-        return [file for file in candidates if page.admits(file)]
+        response.files.extend(patched if with_patches else filter(page.admits, candidates))
+        return response
 
     async def _attach_patches(
         self, files: list[api.FileDiff], output: _OutputReader, patches_to_skip: int, page: Page
@@ -320,8 +320,10 @@ async def _read_file_diff(summary: bytes, output: _OutputReader) -> api.FileDiff
     )
 
 
-async def _read_stats(summary: bytes, output: _OutputReader, files: Mapping[str, api.FileDiff]) -> None:
-    """Parse one file of `--numstat -z`, and give its counts to the one of `files` that has its path, if any.
+async def _read_stats(
+    summary: bytes, output: _OutputReader, files: Mapping[str, api.FileDiff], totals: api.DiffPage
+) -> None:
+    """Parse one file of `--numstat -z`. Add its counts to the totals, and to its entry in `files` if any.
 
     The summary is "ADDED DELETED PATH", with tabs. For a rename, both paths follow it in the output instead.
     """
@@ -329,13 +331,14 @@ async def _read_stats(summary: bytes, output: _OutputReader, files: Mapping[str,
     if not path:
         await output.read_until(b"\0")
         path = await output.read_until(b"\0")
-    file = files.get(to_text(path))
-    if not file:
-        return
+    file = files.get(to_text(path), api.FileDiff())
     file.binary = added == b"-"
     if not file.binary:
         file.additions = int(added)
         file.deletions = int(deleted)
+    totals.total_files += 1
+    totals.total_additions += file.additions
+    totals.total_deletions += file.deletions
 
 
 async def _read_blame_line(

@@ -110,7 +110,7 @@ class CommitCalls(ReadCalls):
             )
             # As in a clone that has the revision checked out.
             rules = await TreeAttributes(snapshot.objects, new.tree, _DIFF_ATTRIBUTES).flattened(directories)
-            changed = await self._git_queries(snapshot).diff(
+            response = await self._git_queries(snapshot).diff(
                 old.tree,
                 new.tree,
                 paths,
@@ -119,13 +119,13 @@ class CommitCalls(ReadCalls):
                 with_patches=not request.names_only,
                 with_stats=request.with_stats,
             )
-            return api.DiffPage(
-                version=snapshot.version,
-                base=old.commit.hex(),
-                commit=new.commit.hex(),
-                files=changed,
-                next_page_token=page.next_token(version=snapshot.version, oids=[root.oid for root in roots]),
+            response.version = snapshot.version
+            response.base = old.commit.hex()
+            response.commit = new.commit.hex()
+            response.next_page_token = page.next_token(
+                version=snapshot.version, oids=[root.oid for root in roots]
             )
+            return response
 
     async def merge_base(self, caller: Caller, request: api.MergeBaseRequest) -> api.MergeBases:
         """Return the best common ancestors of two commits, of which there are none if they share no root."""
