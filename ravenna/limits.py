@@ -328,6 +328,30 @@ class RenderLimits:
 
 
 @dataclass(frozen=True)
+class DiffPageLimits:
+    """The console's pages of commits and diffs."""
+
+    # The commits in one page of the log, and the files in one page of a diff. The rest come in further pages.
+    log_page_commits_max: int = 50
+    diff_page_files_max: int = 100
+    # The lines of the patches in one page, their size, and the size of their paths. Further files fold. A
+    # file that is opened by itself comes in parts of this many lines.
+    diff_page_lines_max: int = 3000
+    diff_page_bytes_max: int = 512 * KIB
+    diff_page_path_bytes_max: int = 64 * KIB
+    # The changed lines of one file, and the size of its patch. A larger one folds.
+    unfolded_lines_max: int = 500
+    unfolded_bytes_max: int = 100 * KIB
+    # The files that are highlighted from their first line. In further ones, each hunk is taken by itself.
+    diff_page_context_bytes_max: int = 192 * KIB
+    # The commits and the overlaps that a comparison lists. It links to the rest.
+    compared_commits_max: int = 25
+    compared_overlaps_max: int = 10
+    # How long a comparison waits for its overlaps. After that it is shown with a link that waits in full.
+    overlaps_wait_seconds: float = 3.0
+
+
+@dataclass(frozen=True)
 class ReachabilityLimits:
     """Finding what the refs reach."""
 
@@ -888,6 +912,7 @@ class Limits:
     mcp: McpLimits = McpLimits()
     browsing: BrowsingLimits = BrowsingLimits()
     render: RenderLimits = RenderLimits()
+    diff_page: DiffPageLimits = DiffPageLimits()
     reachability: ReachabilityLimits = ReachabilityLimits()
     landing: LandingLimits = LandingLimits()
     queue: QueueLimits = QueueLimits()

@@ -445,18 +445,24 @@ class DiffRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., base: _Optional[str] = ..., revision: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., names_only: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., from_merge_base: _Optional[bool] = ..., with_stats: _Optional[bool] = ...) -> None: ...
 
 class DiffPage(_message.Message):
-    __slots__ = ("version", "base", "commit", "files", "next_page_token")
+    __slots__ = ("version", "base", "commit", "files", "next_page_token", "total_files", "total_additions", "total_deletions")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FILES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_ADDITIONS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_DELETIONS_FIELD_NUMBER: _ClassVar[int]
     version: int
     base: str
     commit: str
     files: _containers.RepeatedCompositeFieldContainer[FileDiff]
     next_page_token: str
-    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    total_files: int
+    total_additions: int
+    total_deletions: int
+    def __init__(self, version: _Optional[int] = ..., base: _Optional[str] = ..., commit: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., total_files: _Optional[int] = ..., total_additions: _Optional[int] = ..., total_deletions: _Optional[int] = ...) -> None: ...
 
 class FileDiff(_message.Message):
     __slots__ = ("status", "path", "old_path", "old_mode", "new_mode", "old_oid", "new_oid", "patch", "patch_bytes", "truncated", "additions", "deletions", "binary")
