@@ -9,6 +9,7 @@ from urllib.parse import unquote_to_bytes
 from ravenna.proto.spelling import to_text
 from ravenna.services.frontend.console import home, queue, sign_in
 from ravenna.services.frontend.console.code import blame, browse, search, switch
+from ravenna.services.frontend.console.diffs import commit, compare, log
 from ravenna.services.frontend.console.page import Page, Response
 
 Handler = Callable[[Page], Awaitable[Response]]
@@ -53,6 +54,9 @@ ROUTES = [
     Route("/{name}/switch", switch.go, tab="code"),
     Route("/{name}/search", search.show, tab="code"),
     # History
+    Route("/{name}/commits/{rest}", log.show, tab="code"),
+    Route("/{name}/commit/{rest}", commit.show, tab="code"),
+    Route("/{name}/compare/{rest}", compare.show, tab="code"),
     # The fleet
     # The queue
     Route("/{name}/queue", queue.show, tab="queue"),
