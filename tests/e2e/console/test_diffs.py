@@ -7,8 +7,6 @@ import re
 
 import pytest
 
-from tests.support.server import bearer
-
 MARKUP = "<img src=x onerror=alert(1)>"
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 SOURCE = '"""A docstring\n\none\ntwo\nthree\nfour\nif it goes on\n"""\n\ndef total(a, b):\n    return a + b\n'
@@ -31,7 +29,7 @@ def commit(work, message, files, *flags):
 
 def get(server, path):
     """Return a page's HTML, for what needs no browser."""
-    response = server.request("GET", path, headers=bearer(server.token))
+    response = server.request("GET", path)
     assert response.status == 200, response.body[-600:]
     return response.body.decode()
 
@@ -169,7 +167,7 @@ def test_a_merge_is_compared_with_either_parent(server, name, work):
     assert "from-side" in first and "from-main" not in first
     second = get(server, link(first, "parent=2"))
     assert "from-main" in second and "from-side" not in second
-    assert server.request("GET", f"/{name}/commit/main?parent=3", headers=bearer(server.token)).status == 404
+    assert server.request("GET", f"/{name}/commit/main?parent=3").status == 404
 
 
 def test_large_diffs_fold_and_come_in_pages(server, name, work):

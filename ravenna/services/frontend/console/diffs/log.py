@@ -1,8 +1,11 @@
 """The log: a revision's commits, or those that change one path, newest first and grouped by day."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 
+from ravenna.errors import InvalidArgument, NotFound
+from ravenna.git import refnames
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.pages import earlier_token
 from ravenna.services.frontend.console import home
@@ -39,9 +42,24 @@ async def show(page: Page) -> Response:
     )
 
 
-async def _split(page):
-    revision, _, path = page.params["rest"].partition("/")
-    return revision or page.repository.default_branch, path
+async def _split(page: Page) -> tuple[str, str]:
+    """Split REV/PATH, both of which may hold slashes. A file that has been deleted has a history too.
+
+    So the path cannot decide. The shortest ref wins, and a short oid counts only if no ref does.
+    """
+    names = (page.params["rest"] or page.repository.default_branch).split("/")
+    splits = [
+        ("/".join(names[:count]), "/".join(names[count:]))
+        for count in range(1, min(len(names), refnames.PARTS_MAX) + 1)
+    ]
+    by_oid = None
+    for revision, path in splits:
+        with suppress(NotFound, InvalidArgument):
+            request = api.ResolveRequest(name=page.name, revision=revision)
+            if (await page.call("Contents/Resolve", request)).ref:
+                return revision, path
+            by_oid = revision, path
+    return by_oid or splits[-1]  # Then the log's own error names all that was asked for.
 
 
 def _by_day(commits: Iterable[api.Commit]) -> list[tuple[str, list[api.Commit]]]:
