@@ -36,7 +36,7 @@ def get(server, path):
 
 def link(page, pattern):
     """Return the address of the first link whose attributes match, from the server's root."""
-    href = re.search(rf'<a [^>]*{pattern}[^>]*>', page)[0]
+    href = re.search(rf"<a [^>]*{pattern}[^>]*>", page)[0]
     return "/" + html.unescape(re.search('href="([^"#]*)', href)[1]).lstrip("./")
 
 
@@ -51,7 +51,7 @@ def test_the_log_is_paged_and_filtered(console, server, name, work):
     for number in range(50):
         work.git("commit", "--allow-empty", "-m", f"Step {number}")
     work.git("push", server.url(name), "HEAD:refs/heads/main")
-    tip = commit(work, MARKUP, {"src/ab.py": "two\n"}, "--author", "Ada &amp; <ada@example.com>")
+    tip = commit(work, MARKUP, {"src/ab.py": "two\n"}, "--author", "Ada &amp; Co <ada@example.com>")
     work.git("push", server.url(name, server.new_token(name, name="agent-7")), "HEAD:refs/heads/agents/seven")
     server.call("Checks/SetStatus", name=name, revision=tip, check="unit", state="failure")
 
@@ -67,7 +67,7 @@ def test_the_log_is_paged_and_filtered(console, server, name, work):
     console.find("#author").send_keys("ADA")
     console.follow(text="Filter")
     assert console.texts(".commit-subject") == [MARKUP]
-    assert "Ada &amp;" in console.text(".commit-list")
+    assert "Ada &amp; Co" in console.text(".commit-list")
     console.check_accessibility()
     for ending, subjects in [
         ("?actor=agent-7", [MARKUP]),
@@ -101,8 +101,8 @@ def test_a_commit_shows_who_landed_it_its_checks_and_its_lines(console, server, 
     assert console.find("#checks a").get_attribute("href") == "https://ci.example/1"
     assert console.find(".button.danger").get_attribute("href").endswith(f"/{name}/revert?commit={oid}")
 
-    assert console.text(".diff-summary summary").split() == ["2", "files", "changed", "+2", "−1"]
-    assert console.texts("tr.removed td") == ["11", "", "−", "return a + b"]
+    assert console.text(".diff-summary summary").split() == ["2", "files", "changed", "+2", "\N{MINUS SIGN}1"]
+    assert console.texts("tr.removed td") == ["11", "", "\N{MINUS SIGN}", "return a + b"]
     assert console.texts("tr.added td")[-4:] == ["", "11", "+", "return a + b + 1"]
     assert "".join(console.texts("mark")) == "+1"
     # The hunk starts at the end of a docstring, which must not be taken for the start of one.
@@ -233,7 +233,7 @@ def test_a_comparison_says_whether_a_branch_can_land(console, server, name, bran
     console.open(f"/{name}/compare/main..rival")
     assert console.texts(".diff-file h3") == ["notes", "sum.py"]
 
-    landed = server.client.land(name, "rival").commit
+    landed = server.client.land(name, "main", "rival").commit
     console.open(f"/{name}/compare/rival")
     assert console.text("#verdict") == f"It has landed on main, rebased as {landed[:10]}."
     assert "Land" not in console.texts(".button")

@@ -11,7 +11,7 @@ _Reply = TypeVar("_Reply")
 
 
 async def together(*calls: Awaitable[Any]) -> list[Any]:
-    """Return the replies of all calls. If any fails, raise once all have ended, so that none outlives the page."""
+    """Return the replies of all calls. A failure is raised once all have ended, so none outlives it."""
     replies = await asyncio.gather(*calls, return_exceptions=True)
     for reply in replies:
         if isinstance(reply, BaseException):

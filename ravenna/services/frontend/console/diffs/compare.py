@@ -1,4 +1,4 @@
-"""The page that compares a revision with a base: its commits, its checks, whether it can land, and its diff."""
+"""A revision against a base: its commits, its checks, whether it can land, and its diff."""
 
 import asyncio
 from dataclasses import dataclass
@@ -102,7 +102,9 @@ async def _show_range(page: Page, wanted: Range) -> Response:
     default_branch = page.repository.default_branch
     return await page.render(
         "diffs/compare.html",
-        wanted=wanted._replace(base=wanted.base or default_branch, revision=wanted.revision or default_branch),
+        wanted=wanted._replace(
+            base=wanted.base or default_branch, revision=wanted.revision or default_branch
+        ),
         comparison=comparison,
         base_branch=base_branch,
         head_branch=head_branch,
@@ -116,7 +118,9 @@ async def _show_range(page: Page, wanted: Range) -> Response:
 def _branch_of(resolved: api.Resolved, revision: str) -> str:
     """Return the short name of the branch whose tip a revision names, if it does. So main~2 gives none."""
     has_steps = "~" in revision or "^" in revision
-    return resolved.ref.removeprefix(_BRANCHES) if resolved.ref.startswith(_BRANCHES) and not has_steps else ""
+    return (
+        resolved.ref.removeprefix(_BRANCHES) if resolved.ref.startswith(_BRANCHES) and not has_steps else ""
+    )
 
 
 async def _prospects(

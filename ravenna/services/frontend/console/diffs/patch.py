@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal
 
 Kind = Literal["context", "added", "removed"]
@@ -86,7 +86,7 @@ def slice_hunks(hunks: list[Hunk], start: int, stop: int) -> list[Hunk]:
 def mark_changes(hunk: Hunk) -> None:
     """Note what differs within lines, wherever some lines are replaced by as many others."""
     runs = [list(run) for _, run in groupby(hunk.lines, key=lambda line: line.kind)]
-    for removed, added in zip(runs, runs[1:], strict=False):
+    for removed, added in pairwise(runs):
         if removed[0].kind != "removed" or added[0].kind != "added" or len(removed) != len(added):
             continue
         for old, new in zip(removed, added, strict=True):
