@@ -238,8 +238,6 @@ class State:
             statuses=self.statuses,
             queues=self.queues.encode(),
             queue_results=self.queues.results.values(),
-            landings=self.landings.encode(),
-            rate_samples=[pb.RateSample(**sample._asdict()) for sample in self.rates.samples],
         )
         for name in self.refs.names:
             oid, peeled, time_ms, (actor, token_id) = self.refs.targets[name]
@@ -255,6 +253,11 @@ class State:
             )
         yield checkpoint
         yield from self.idempotency_keys.checkpoint_parts()
+        # The parts go by their fields' numbers, so that joined they are the bytes of the whole message.
+        yield pb.Checkpoint(
+            rate_samples=[pb.RateSample(**sample._asdict()) for sample in self.rates.samples],
+            landings=self.landings.encode(),
+        )
 
     def copy(self) -> "State":
         """Return a copy that stays at this version when the original moves on."""

@@ -36,7 +36,7 @@ _RESULTS_BY_DEFAULT = 20
 _RESULTS_MAX = 200  # Each may have the output of a check.
 _QUEUES_MAX = 100
 _ADDED_MAX = 3  # entries that are given with each candidate
-_SUBJECT_BYTES_MAX = 256
+_SUBJECT_LENGTH_MAX = 256
 _COMMIT_BYTES_MAX = 128 * KIB  # A larger one is not read for its subject.
 _SUBJECTS_IN_A_TURN = 16  # of the event loop
 
@@ -232,7 +232,7 @@ async def _subject(objects: ObjectGraph, commit: bytes) -> str:
     if not await objects.object_type(commit) or await objects.size(commit) > _COMMIT_BYTES_MAX:
         return ""
     text = await objects.commit_text(commit)
-    return subject_of(text.message)[:_SUBJECT_BYTES_MAX].decode(errors="backslashreplace")
+    return subject_of(text.message).decode(errors="backslashreplace")[:_SUBJECT_LENGTH_MAX]
 
 
 def _entries_by(actor: str, queue: Queue) -> list[int]:

@@ -28,12 +28,17 @@ def queue_with(*statuses, **fields):
         (queue_with(check_timeout_seconds=90), 1, ["test", "Lint"]),
         (queue_with(paused=True), 9, None),
         (queue_with(pause_time="2030-01-01T00:08:00Z"), 9, None),
-        (queue_with(api.Status(check="lint", state="pending", version=11)), 9, ["test"]),
+        (queue_with(api.Status(check="lint", state="pending", version=11, time=PUBLISHED)), 9, ["test"]),
+        (
+            queue_with(api.Status(check="lint", state="pending", version=11, time=PUBLISHED)),
+            30,
+            ["test", "Lint"],
+        ),
         (queue_with(api.Status(check="lint", state="failure", version=9)), 9, ["test", "Lint"]),
-        (queue_with(api.Status(check="lint", state="success", version=9)), 9, ["test"]),
+        (queue_with(api.Status(check="lint", state="success", version=9)), 9, ["test", "Lint"]),
     ],
 )
-def test_a_queue_is_stuck_when_a_check_has_long_begun_on_no_candidate(queue, minutes, silent):
+def test_a_queue_is_stuck_when_a_check_is_awaited_and_has_long_been_silent(queue, minutes, silent):
     silence = views.silence_of(queue, datetime(2030, 1, 1, 0, minutes, tzinfo=UTC))
     assert (silence and silence.checks) == silent
 

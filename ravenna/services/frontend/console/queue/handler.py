@@ -15,9 +15,6 @@ _LANDINGS_SHOWN = 10
 _SKIP_MAX = 2**32 - 1  # the most that the API's field holds
 # With no write at all, the chart still moves on, and a queue can become stuck.
 _TICK_SECONDS = 20
-# A page that shows more asks less often, so that it costs the server about the same.
-_POLL_SECONDS = 3
-_LONG_PAGE_POLL_SECONDS = 10
 
 
 async def show(page: Page) -> Response:
@@ -41,7 +38,7 @@ async def show(page: Page) -> Response:
     return await page.render(
         "queue/page.html",
         live=cursor,
-        every=_LONG_PAGE_POLL_SECONDS if failures_max == _FAILURES_MAX else _POLL_SECONDS,
+        every=views.poll_seconds(queue),
         views=views,
         branch=branch,
         queue=queue,

@@ -9,6 +9,8 @@ from ravenna.services.frontend.console import charts
 
 # A runner takes a candidate within seconds. A CI that polls may need a minute or so.
 _SILENCE_SECONDS = 120
+_POLL_SECONDS_MIN = 3
+_ROWS_PER_SECOND = 20
 _LAST_LINES = 6  # of a check's output, which show with no click
 # What a terminal would take as colours and as moves of the cursor.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -18,7 +20,7 @@ class Silence(NamedTuple):
     """Required checks that nothing seems to run."""
 
     checks: list[str]
-    since: str  # when the oldest candidate was published, or the queue resumed
+    since: str  # the last report, or else when testing could begin
 
 
 class Output(NamedTuple):
@@ -37,22 +39,43 @@ def current_status(candidate: api.Candidate, check: str) -> api.Status | None:
 
 
 def silence_of(queue: api.BranchQueue, now: datetime) -> Silence | None:
-    """Find the checks that have not begun on any candidate, if those have waited for suspiciously long."""
-    testing = [candidate for candidate in queue.candidates if candidate.state in ("testing", "timed_out")]
-    if queue.paused or not testing:
+    """Find the checks that candidates have awaited for suspiciously long, with no report on any of them."""
+    if queue.paused:
         return None
+    starts = {check: _silent_since(queue, check, now) for check in queue.required_checks}
+    silent = {check: since for check, since in starts.items() if since}
+    return Silence(list(silent), min(silent.values())) if silent else None
+
+
+def _silent_since(queue: api.BranchQueue, check: str, now: datetime) -> str:
+    """Return when a check's silence began, or "" if that is no cause for worry."""
+    awaiting_times = []
+    report_times = []
+    for candidate in queue.candidates:
+        status = current_status(candidate, check)
+        if status and status.version > candidate.version:
+            report_times.append(status.time)
+        if candidate.state in ("testing", "timed_out") and (not status or status.state == "pending"):
+            awaiting_times.append(candidate.time)
+    if not awaiting_times:
+        return ""
     # These times are all in UTC and of one length, so they sort as text.
-    since = max(min(candidate.time for candidate in testing), queue.pause_time)
-    # With a short timeout, the warning must still come before the refusal.
-    patience_seconds = min(_SILENCE_SECONDS, queue.check_timeout_seconds / 2)
-    if (now - datetime.fromisoformat(since)).total_seconds() < patience_seconds:
-        return None
-    checks = [
-        check
-        for check in queue.required_checks
-        if not any(current_status(candidate, check) for candidate in queue.candidates)
-    ]
-    return Silence(checks, since) if checks else None
+    since = max(min(awaiting_times), queue.pause_time, *report_times)
+    # The warning must come before the refusal. Short of that, a job that has begun may take its time.
+    patience_seconds = queue.check_timeout_seconds / 2
+    if not report_times:
+        patience_seconds = min(patience_seconds, _SILENCE_SECONDS)
+    return since if (now - datetime.fromisoformat(since)).total_seconds() >= patience_seconds else ""
+
+
+def poll_seconds(queue: api.BranchQueue | None) -> int:
+    """Say how often to ask for news. A page that shows more asks less often, and so costs about the same."""
+    if not queue:
+        return _POLL_SECONDS_MIN
+    checks = len(queue.required_checks)
+    rows = len(queue.entries) + 2 * len(queue.results)
+    rows += sum(1 + len(candidate.added) + checks for candidate in queue.candidates)
+    return max(_POLL_SECONDS_MIN, rows // _ROWS_PER_SECOND)
 
 
 def web_link(link: str) -> str:
