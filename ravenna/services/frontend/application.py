@@ -54,12 +54,13 @@ PAGES = {b"/metrics": rights.METRICS}
 
 
 class Backends(NamedTuple):
-    """The handlers of the routes that are about one repository."""
+    """The handlers of the routes that are about one repository, and what the console stores."""
 
     git: GitService  # the cluster's `Router`, which passes each request to a replica
     lfs: lfs.LfsHandler
     raw_files: raw_files.RawFiles
     remote_archives: remote_archive.RemoteArchives
+    receipts: console.Receipts  # of the console's actions
 
 
 class Frontend:
@@ -143,7 +144,7 @@ class Frontend:
                 await self._serve_health(exchange)
                 return
             if route.kind == console.KIND and self._backends:
-                await self._console.serve(exchange)
+                await self._console.serve(exchange, self._backends.receipts)
                 return
             if route.kind == mcp.KIND:
                 mcp.check_origin(exchange, gate.own_urls)

@@ -118,6 +118,12 @@ class RequestContext:
         self.permission = rights.permission_for(route)
         rights.check_route(self.caller, self.permission)
 
+    def admit_again(self) -> "RequestContext":
+        """Return a context of its own for work that this request has left to the current task."""
+        context = self._gate.admit(self.caller, self._route, under_way=True)
+        context.base_url = self.base_url
+        return context
+
     def admit_body(self, size_bytes: int) -> None:
         """Check the size of as much of an API request as has arrived, and reserve memory for it."""
         limits = self._gate.limits.api

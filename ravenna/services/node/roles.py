@@ -47,6 +47,7 @@ from ravenna.services.cluster.refcas_router import RoutedRefCas
 from ravenna.services.cluster.router import Router
 from ravenna.services.cluster.status import FRONTEND_SERVICE, ClusterService
 from ravenna.services.frontend.application import Backends
+from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.events.service import EventsService
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.lfs import LfsHandler
@@ -196,10 +197,12 @@ class Roles:
         authenticator = Authenticator(admin_token, self._refcas, self._runtime)
         self.gate = Gate(authenticator, self._runtime)
         self._tokens = TokenService(self._refcas, self._runtime, authenticator.forget)
+        self._receipts = Receipts(self._refcas, self._runtime)
 
         async def sweep() -> None:
             if self._is_leader():
                 await self._tokens.sweep()
+                await self._receipts.sweep()
 
         self._every(limits.access.token_poll_seconds, "tokens", self.gate.end_revoked_requests)
         self._every(limits.access.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)
@@ -362,7 +365,9 @@ class Roles:
             self._runtime,
         )
         file_methods = router.forwarding(self._file_methods, REPLICA)
-        backends = Backends(router, lfs, RawFiles(file_methods, lfs), RemoteArchives(file_methods))
+        backends = Backends(
+            router, lfs, RawFiles(file_methods, lfs), RemoteArchives(file_methods), self._receipts
+        )
         self.gate.get_repository = get_repository
         self._events = EventsService(
             get_repository, find_hidden, self._refcas, self._environment.blobs, self._runtime

@@ -5,11 +5,13 @@
 - `application`: from a request to its page's handler, and from an error to a page that explains it.
 - `routes`: the table of addresses.
 - `page`: what a handler is given. `links` builds addresses, and `rendering` and `filters` make the HTML.
+- `receipts`: the record of each form that has been sent, by which it acts only once.
 - `home`, `sign_in` and the others: the handlers.
 
 The files in `styles/` are joined into one style sheet, and those in `scripts/` into one script.
 """
 
 from ravenna.services.frontend.console.entrance import KIND, Console, claims, is_file_page
+from ravenna.services.frontend.console.receipts import Receipts
 
-__all__ = ["KIND", "Console", "claims", "is_file_page"]
+__all__ = ["KIND", "Console", "Receipts", "claims", "is_file_page"]

@@ -12,6 +12,7 @@ from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.console import origins, rendering, routes, sign_in
 from ravenna.services.frontend.console.page import Page, Response, parse_fields
+from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.console.sessions import Sessions
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.http import Exchange
@@ -45,9 +46,9 @@ class Application:
         self._renderer = renderer
         self._runtime = runtime
 
-    async def serve(self, exchange: Exchange) -> None:
+    async def serve(self, exchange: Exchange, receipts: Receipts) -> None:
         """Answer a request with its page, or with one that says what went wrong."""
-        page = Page(exchange, self._sessions, self._methods, self._renderer, self._runtime)
+        page = Page(exchange, self._sessions, receipts, self._methods, self._renderer, self._runtime)
         try:
             page.query = parse_fields(exchange.query)
             await self._identify(page)

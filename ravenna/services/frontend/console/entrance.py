@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ravenna.markup import Renderer
 from ravenna.runtime import Runtime
 from ravenna.services.cluster.methods import Method
+from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.console.sessions import Sessions
 from ravenna.services.frontend.gate import Gate
 from ravenna.services.frontend.http import Exchange
@@ -47,14 +48,14 @@ class Console:
         self._runtime = runtime
         self._application: Application | None = None
 
-    async def serve(self, exchange: Exchange) -> None:
+    async def serve(self, exchange: Exchange, receipts: Receipts) -> None:
         """Authenticate, admit and answer a request. A failure is answered with a page too."""
         if not self._application:
             module = await self._runtime.threads.run(import_module, f"{__package__}.application")
             self._application = module.Application(
                 self._gate, self.sessions, self._methods, self._renderer, self._runtime
             )
-        await self._application.serve(exchange)
+        await self._application.serve(exchange, receipts)
 
     async def close(self) -> None:
         """End the helper process that highlights code."""

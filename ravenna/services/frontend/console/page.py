@@ -1,7 +1,9 @@
 """What a page's handler is given, and what it returns."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+import copy
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -20,6 +22,7 @@ from ravenna.runtime import Runtime
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.console import links, rendering
+from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.console.sessions import Sessions
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange
@@ -60,12 +63,14 @@ class Page:
         self,
         exchange: Exchange,
         sessions: Sessions,
+        receipts: Receipts,
         methods: Mapping[str, Method],
         renderer: Renderer,
         runtime: Runtime,
     ) -> None:
         self.exchange = exchange
         self.sessions = sessions
+        self.receipts = receipts
         self.renderer = renderer
         self.limits = runtime.limits
         self.threads = runtime.threads
@@ -104,6 +109,14 @@ class Page:
         async with self._starting:  # The context has one permission at a time, and calls may be gathered.
             self.context.continue_as(route)
             return await start(self._methods[route], self.context, request)
+
+    @contextmanager
+    def detached(self) -> Iterator["Page"]:
+        """Provide a page whose calls may outlast this request. Enter it in the task that makes them."""
+        page = copy.copy(self)
+        page._starting = asyncio.Lock()
+        with self.context.admit_again() as page.context:
+            yield page
 
     def may(self, method: str) -> bool:
         """Whether to offer what calls this method, on the page's repository. The call itself decides."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
 from ravenna.proto.spelling import to_text
-from ravenna.services.frontend.console import home, queue, sign_in
+from ravenna.services.frontend.console import actions, home, queue, sign_in
 from ravenna.services.frontend.console.code import blame, browse, search, switch
 from ravenna.services.frontend.console.diffs import commit, compare, log
 from ravenna.services.frontend.console.page import Page, Response
@@ -44,6 +44,10 @@ ROUTES = [
     Route("/-/sign-in", sign_in.show, sign_in.sign_in),
     Route("/-/sign-out", sign_in.show, sign_in.sign_out),
     # Tokens
+    Route("/-/tokens", actions.show_tokens, tab="tokens"),
+    Route("/-/tokens/{id}/revoke", actions.REVOKE.show, actions.REVOKE.confirm, tab="tokens"),
+    Route("/-/tokens/{id}/recall", actions.RECALL.show, actions.RECALL.confirm, tab="tokens"),
+    Route("/-/actions/{key}", actions.show_outcome, tab="tokens"),
     # Code
     Route("/{name}", browse.show_front_page, tab="code"),
     Route("/{name}/tree/{rest}", browse.show_path, tab="code"),
@@ -61,6 +65,14 @@ ROUTES = [
     # The queue
     Route("/{name}/queue", queue.show, tab="queue"),
     # Stepping in
+    Route("/{name}/land", actions.LAND.show, actions.LAND.confirm),
+    Route("/{name}/revert", actions.REVERT.show, actions.REVERT.confirm),
+    Route("/{name}/undo", actions.UNDO.show, actions.UNDO.confirm),
+    Route("/{name}/queue/cancel", actions.CANCEL.show, actions.CANCEL.confirm, tab="queue"),
+    Route("/{name}/queue/front", actions.MOVE_TO_FRONT.show, actions.MOVE_TO_FRONT.confirm, tab="queue"),
+    Route("/{name}/queue/pause", actions.PAUSE.show, actions.PAUSE.confirm, tab="queue"),
+    Route("/{name}/queue/resume", actions.RESUME.show, actions.RESUME.confirm, tab="queue"),
+    Route("/{name}/actions/{key}", actions.show_outcome),
 ]
 
 
