@@ -154,7 +154,7 @@ def test_a_form_acts_once_however_often_it_is_sent(console, server, client, name
     console.open(path)
     fields = form_of(console)
     with ThreadPoolExecutor(4) as pool:
-        assert {reply[0] for reply in pool.map(lambda _: send(server, path, fields), range(4))} == {303}
+        assert {reply.status for reply in pool.map(lambda _: send(server, path, fields), range(4))} == {303}
     confirm(console)
     console.driver.refresh()
     console.driver.back()
@@ -162,7 +162,7 @@ def test_a_form_acts_once_however_often_it_is_sent(console, server, client, name
 
     # Even once all is again as the preview showed it.
     again = client.undo(name, "main")
-    assert send(server, path, fields)[0] == 303
+    assert send(server, path, fields).status == 303
     assert client.get_repository(name).version == again.version
 
 
@@ -275,7 +275,7 @@ def test_tokens_are_searched_paged_and_revoked_but_not_ones_own(browser, server,
 
     browser.open(f"/-/tokens/{issuer.id}/revoke")
     assert "that you are signed in with" in browser.text("#refusal") and not browser.count("#confirm")
-    assert server.request("GET", outcome, None, bearer(server.token))[0] == 404  # It is another token's.
+    assert server.request("GET", outcome, None, bearer(server.token)).status == 404  # It is another token's.
 
 
 def test_a_recall_shows_its_plan_and_then_what_it_has_done_and_left(
@@ -298,7 +298,7 @@ def test_a_recall_shows_its_plan_and_then_what_it_has_done_and_left(
     assert agent.get_repository(name).version == last.version
 
     # The recall goes on with no one watching.
-    assert send(server, console.path, form_of(console))[0] == 303
+    assert send(server, console.path, form_of(console)).status == 303
     confirm(console, "Done in part")
     assert console.count("#steps-done li") == 2 and console.count("#steps-left li") == 1
     console.check_accessibility()

@@ -9,6 +9,7 @@ is sent on to that receipt's page, so no request lasts long and a reload sends n
 """
 
 import asyncio
+import copy
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -135,11 +136,19 @@ async def _run(page: Page, key: str, receipt: Receipt, perform: Perform) -> None
     """Run an action to its end. Its receipt is stored all along, which also shows that it is alive."""
     store = partial(page.receipts.update, page.caller, key, receipt)
     work = page.runtime.tasks.spawn(_perform(page, receipt, perform))
+    loop = asyncio.get_running_loop()
+    heartbeat_seconds = page.limits.actions.silence_seconds / 3
+    stored = copy.deepcopy(receipt)
+    stored_seconds = loop.time()
     while not work.done():
         await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
-        if not work.done():
+        is_due = receipt != stored or loop.time() > stored_seconds + heartbeat_seconds
+        if is_due and not work.done():
             with suppress(RavennaError):  # The action goes on, and the next round tries again.
+                current = copy.deepcopy(receipt)
                 await store()
+                stored = current
+                stored_seconds = loop.time()
     for _ in range(_RECEIPT_TRIES):
         with suppress(RavennaError):
             await store()

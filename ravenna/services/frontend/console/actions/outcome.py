@@ -17,7 +17,7 @@ async def show(page: Page) -> Response:
     silent_ms = page.runtime.now_ms() - receipt.updated_ms
     if receipt.state == "running" and silent_ms > 1000 * page.limits.actions.silence_seconds:
         receipt.state = "unknown"
-        receipt.messages.append("The server stopped while it was working on this.")
+        receipt.messages.append("The server that was working on this has stopped, or cannot report.")
 
     entry = None
     if receipt.entry_id:
