@@ -285,7 +285,7 @@ class Server:
     def leftovers(self):
         """Return the temporary files and child processes that requests have made and not yet removed."""
         spools = self.files("cache/*/scratch/*/incoming*") + self.files("blobs/.incoming/*")
-        return spools + [child for child in self._children() if not _is_compactor(child)]
+        return spools + [child for child in self._children() if not _is_resident(child)]
 
     def compactors(self):
         """Return its compactor processes."""
@@ -300,9 +300,18 @@ def bearer(token):
     return {"Authorization": f"Bearer {token}" if token else ""}
 
 
+def _is_resident(process):
+    """Whether a child is meant to outlive the request that started it."""
+    return _is_compactor(process) or _runs(process, "ravenna.markup.helper")
+
+
 def _is_compactor(process):
+    return _runs(process, "ravenna.services.node.compactor_process")
+
+
+def _runs(process, module):
     try:
-        return process.cmdline()[-1:] == ["ravenna.services.node.compactor_process"]
+        return process.cmdline()[-1:] == [module]
     except psutil.Error:
         return False
 

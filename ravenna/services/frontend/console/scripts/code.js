@@ -69,10 +69,12 @@
     await new Promise((resolve) => setTimeout(resolve, delayMs));
     try {
       const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
-      const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(FETCH_TIMEOUT_MS)]) });
-      // A template's content is inert. The page's head is left out, since its style is here already.
+      const response = await fetch(url, {
+        headers: { "Ravenna-Live": "menu" }, // As for a poll, the page comes without its frame.
+        signal: AbortSignal.any([signal, AbortSignal.timeout(FETCH_TIMEOUT_MS)]),
+      });
       const template = document.createElement("template");
-      template.innerHTML = (await response.text()).split("</head>").pop();
+      template.innerHTML = await response.text();
       const refs = template.content.getElementById("refs");
       for (const link of refs.querySelectorAll("a")) link.href = new URL(link.getAttribute("href"), url);
       choices.replaceChildren(refs);
