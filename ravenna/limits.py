@@ -227,6 +227,8 @@ class ApiLimits:
 
     # The body of any call but Commit. A larger one is refused.
     api_request_bytes_max: int = 4 * MIB
+    # The names that one search for repositories reads. The rest are searched in further pages.
+    searched_names_max: int = 50_000
     # The items in one page. The rest come in further pages.
     page_size_max: int = 1000
     # One response. The rest comes in further pages, or for files must be streamed. gRPC's clients take 4 MiB,
@@ -687,6 +689,8 @@ class AccessLimits:
     token_poll_seconds: float = 0.5
     # How long cached tokens are trusted after such a read. After that a request waits for another read.
     token_trust_seconds: float = 1.5
+    # How long a browser stays signed in to the console, unless its token ends sooner.
+    session_seconds: int = 7 * 86400
     # The length of that list. A node that has missed more changes drops its whole cache.
     token_changes_kept: int = 512
     # Between two rounds of deleting the records of tokens that are no longer valid.

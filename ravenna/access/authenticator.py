@@ -86,9 +86,9 @@ class Authenticator:
         self._ids_by_header[hashlib.blake2s(authorization).digest()] = caller.id
         return caller
 
-    def derive_key(self, purpose: bytes) -> bytes:
-        """Return a secret key that every node with the same admin token arrives at."""
-        return hmac.digest(self._admin_token, purpose, "sha256")
+    def derive_key(self, secret: bytes) -> bytes:
+        """Return a key that depends both on a secret and on the admin token."""
+        return hmac.digest(secret, self._admin_token, "sha256")
 
     def cached_caller(self, id: str) -> Caller | None:
         """Return the caller for a token's id if the cache shows it to be valid now, or else None."""

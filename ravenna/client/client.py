@@ -109,14 +109,15 @@ class Client(ReadMethods, LandMethods, OverlapMethods, CheckMethods, HookMethods
         return self._transport.call("Repositories/GetRepository", request, api.Repository)
 
     def list_repositories(
-        self, prefix: str = "", *, deleted: bool = False
+        self, prefix: str = "", *, contains: str = "", deleted: bool = False
     ) -> Iterator[api.RepositorySummary]:
         """Iterate over the repositories that the token covers, and whose names start with `prefix`.
 
+        `contains` keeps only the names that have it somewhere, in any case.
         With `deleted`, it gives those that `undelete_repository` can put back instead.
         """
         method = "Repositories/ListDeletedRepositories" if deleted else "Repositories/ListRepositories"
-        request = api.ListRepositoriesRequest(prefix=prefix)
+        request = api.ListRepositoriesRequest(prefix=prefix, contains=contains)
         while True:
             page = self._transport.call(method, request, api.ListRepositoriesResponse)
             yield from page.repositories

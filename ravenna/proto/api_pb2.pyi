@@ -117,14 +117,16 @@ class Rates(_message.Message):
     def __init__(self, version: _Optional[int] = ..., time: _Optional[str] = ..., pushes: _Optional[_Iterable[int]] = ..., packs: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ListRepositoriesRequest(_message.Message):
-    __slots__ = ("prefix", "page_size", "page_token")
+    __slots__ = ("prefix", "page_size", "page_token", "contains")
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CONTAINS_FIELD_NUMBER: _ClassVar[int]
     prefix: str
     page_size: int
     page_token: str
-    def __init__(self, prefix: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    contains: str
+    def __init__(self, prefix: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., contains: _Optional[str] = ...) -> None: ...
 
 class ListRepositoriesResponse(_message.Message):
     __slots__ = ("repositories", "next_page_token")

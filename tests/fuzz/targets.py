@@ -159,7 +159,7 @@ def mirrors(data):
         assert b".." not in entry.path.split(b"/") and entry.modified_seconds in mirror_manifest.SECONDS
     records = list(mirror_manifest.decode(data))
     assert list(mirror_manifest.decode(mirror_manifest.encode(records))) == records
-    assert "<script" not in "".join(listings.as_html(data, records, "./", None))
+    assert "<script" not in "".join(listings.as_html(data, records, "./", None, "../"))
     "".join(listings.as_json(records, "./")).encode()
 
 

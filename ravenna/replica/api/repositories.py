@@ -177,25 +177,45 @@ class RepositoriesService:
     ) -> api.ListRepositoriesResponse:
         """List a page of the caller's repositories, in order of name. The page token is the last name."""
         size = page_size(request, self._limits)
-        rows: list[tuple[str, str]] = []  # names and ids; one more than `size` shows that a page follows
+        wanted = request.contains.lower()
+        # The catalog has no index for parts of names, so a search reads on until its page is full.
+        batch_size = self._limits.api.page_size_max if wanted else size
+        response = api.ListRepositoriesResponse()
+        after = request.page_token
+        for _ in range(max(self._limits.api.searched_names_max // batch_size, 1)):
+            rows = await self._names_after(caller, request.prefix, after, batch_size)
+            for name, id in rows:
+                if wanted in name.lower():
+                    if len(response.repositories) == size:
+                        response.next_page_token = after
+                        return response
+                    response.repositories.add(name=name, id=id)
+                after = name
+            if len(rows) <= batch_size:
+                return response
+        response.next_page_token = after
+        return response
+
+    async def _names_after(self, caller: Caller, prefix: str, after: str, size: int) -> list[tuple[str, str]]:
+        """Return the caller's next names, with their ids. There are more than `size` unless that is all."""
+        rows: list[tuple[str, str]] = []
         exact_names = await names.read_many(self._refcas, caller.generations)
         for pattern in _disjoint_patterns(caller):
             status = exact_names.get(pattern)
             if status:
                 # The token names one repository, and may be for an earlier holder of that name.
-                is_asked_for = pattern.startswith(request.prefix) and pattern > request.page_token
+                is_asked_for = pattern.startswith(prefix) and pattern > after
                 if is_asked_for and status.stored_holder and caller.covers_holder_of(status):
                     rows.append((pattern, status.holder.repository_id))
                 continue
             token_prefix = pattern.removesuffix("*")
-            overlaps = token_prefix.startswith(request.prefix) or request.prefix.startswith(token_prefix)
+            overlaps = token_prefix.startswith(prefix) or prefix.startswith(token_prefix)
             if overlaps and len(rows) <= size:
-                narrower_prefix = max(token_prefix, request.prefix, key=len)
+                narrower_prefix = max(token_prefix, prefix, key=len)
                 count = size + 1 - len(rows)
-                rows += await self._refcas.list_names(narrower_prefix, request.page_token, count)
-        summaries = [api.RepositorySummary(name=name, id=id) for name, id in rows[:size]]
-        next_page_token = summaries[-1].name if len(rows) > size else ""
-        return api.ListRepositoriesResponse(repositories=summaries, next_page_token=next_page_token)
+                rows += await self._refcas.list_names(narrower_prefix, after, count)
+        # Past that count, the exact names were kept and the patterns were not, so there would be gaps.
+        return rows[: size + 1]
 
     async def list_deleted_repositories(
         self, caller: Caller, request: api.ListRepositoriesRequest
@@ -207,6 +227,7 @@ class RepositoriesService:
             repositories=[
                 api.RepositorySummary(name=name, id=id, delete_time=time_text(time_ms))
                 for name, time_ms, id in rows[:size]
+                if request.contains.lower() in name.lower()
             ],
             next_page_token=rows[size - 1].key if len(rows) > size else "",
         )

@@ -17,6 +17,7 @@ from ravenna.concurrency.flow import FLOW, Flow
 from ravenna.errors import NotFound, RavennaError, Throttled, Unauthenticated, Unavailable, error_for_user
 from ravenna.replica.interface import GitService
 from ravenna.runtime import REQUEST_ID, Runtime
+from ravenna.services.cluster.identity import Identity
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend import (
     connect,
@@ -69,6 +70,7 @@ class Frontend:
     def __init__(
         self,
         gate: Gate,
+        identity: Identity,
         backends: Backends | None,
         methods: dict[str, Method],
         is_ready: Callable[[], bool],
@@ -84,7 +86,7 @@ class Frontend:
         self._runtime = runtime
         self._loop = asyncio.get_running_loop()
         self._encoder = connect.Encoder(runtime.threads)
-        self._console = console.Console(gate, methods, runtime)
+        self._console = console.Console(gate, identity, methods, runtime)
         self._in_flight = 0
         self._histogram = runtime.metrics.request_seconds
         runtime.metrics.requests_in_flight.set_function(lambda: self._in_flight)
@@ -143,7 +145,7 @@ class Frontend:
             if exchange.path in OPEN_PATHS:
                 await self._serve_health(exchange)
                 return
-            if route.kind == console.KIND and self._backends:
+            if self._backends and _is_for_console(exchange, route):
                 await self._console.serve(exchange, self._backends.receipts)
                 return
             if route.kind == mcp.KIND:
@@ -152,10 +154,10 @@ class Frontend:
             # Who is asking? A token that has been seen before needs no wait.
             authorization = exchange.headers.get(b"authorization", b"")
             caller = gate.authenticator.authenticate_from_cache(authorization)
+            if route.kind == "files":
+                caller = await self._console.reader_of_files(exchange) or caller
             if not caller:
                 caller = await gate.authenticator.authenticate(authorization)
-            if caller.anonymous and route.kind == "files":
-                caller = await self._console.sessions.caller_of(exchange) or caller
 
             # May they use this route at all? Its handler checks their right to the repository.
             right = route.git.right if route.git else self._right_of(exchange, route)
@@ -171,7 +173,10 @@ class Frontend:
                 finally:
                     context.moved_bytes = exchange.moved_bytes
         except Exception as error:
-            await _respond_error(exchange, route.kind, error)
+            if route.kind == "files" and self._backends and console.may_explain(exchange, error):
+                await self._console.serve(exchange, self._backends.receipts, error)
+            else:
+                await _respond_error(exchange, route.kind, error)
         finally:
             self._in_flight -= 1
             self._histogram.observe(route.kind, exchange.status or _CLIENT_LEFT, self._loop.time() - started)
@@ -224,6 +229,14 @@ class Frontend:
         if exchange.path == b"/readyz" and not self._is_ready():
             raise Unavailable("not ready; the node's log and `ravenna cluster status` say why")
         await exchange.respond_text(200, "ok")
+
+
+def _is_for_console(exchange: Exchange, route: Route) -> bool:
+    """Whether a request is for a page. A browser also gets one at an address that leads nowhere."""
+    if route.kind != "other":
+        return route.kind == console.KIND
+    leads_nowhere = exchange.path not in PAGES and not sse.PATH.fullmatch(exchange.path)
+    return leads_nowhere and console.is_browser(exchange.headers)
 
 
 async def _respond_error(exchange: Exchange, route: str, fault: Exception) -> None:

@@ -1,6 +1,7 @@
 """Choose the Content-Type of a stored file. Pure."""
 
 import mimetypes
+import re
 
 from werkzeug.utils import get_content_type
 
@@ -21,15 +22,31 @@ _TYPES = mimetypes.MimeTypes().types_map[True] | {
     ".xz": "application/x-xz",
     ".zst": "application/zstd",
 }
+# Browsers show these types of text, and download the others.
+_SHOWN_TEXT = {"text/css", "text/html", "text/javascript", "text/plain", "text/xml"}
+# These are text, though their names do not say so.
+_OTHER_TEXT = re.compile(
+    r"application/(x-(c?sh|tcl|(la)?tex|texinfo|troff.*|wais-source)|n-quads|n-triples|trig|yaml)|message/rfc822"
+)
 
 
-def content_type(path: bytes, is_utf8_text: bool) -> bytes:
+def content_type(path: bytes, is_utf8_text: bool, as_plain_text: bool = False) -> bytes:
     """Choose a file's Content-Type by its extension, or else by whether it is known to be text.
 
     Other encodings than UTF-8 are not guessed. With no charset, a page can still name its own.
     """
     media_type = _type_by_extension(path) or (_TEXT if is_utf8_text else _BINARY)
+    if as_plain_text:
+        media_type = _TEXT
     return (get_content_type(media_type, _CHARSET) if is_utf8_text else media_type).encode()
+
+
+def is_text_that_downloads(path: bytes) -> bool:
+    """Whether a file's extension stands for text that a browser would download, such as .sh or .csv."""
+    media_type = _type_by_extension(path) or _BINARY
+    if media_type.startswith("text/"):
+        return media_type not in _SHOWN_TEXT
+    return _OTHER_TEXT.fullmatch(media_type) is not None
 
 
 def takes_charset(path: bytes) -> bool:

@@ -16,21 +16,27 @@ from ravenna.units import size_text
 _STYLE = (
     ":root{color-scheme:light dark}body{font:15px/1.6 system-ui,sans-serif;margin:2em}h1{font-size:1.2em}"
     "td,th{padding:0 2em 0 0;text-align:left;white-space:pre}td+td,th+th{text-align:right}"
-    "a{text-decoration:none}"
+    "a{text-decoration:none}h1{overflow-wrap:anywhere}"
+    "@media(max-width:640px){body{margin:1em}td,th{padding-right:1em;white-space:pre-wrap}"
+    "td:first-child{overflow-wrap:anywhere}}"
 )
 _NAME_BYTES_MAX = 4096
 
 
-def as_html(title: bytes, records: Iterable[Record], base: str, parent: str | None) -> Iterator[str]:
+def as_html(
+    title: bytes, records: Iterable[Record], base: str, parent: str | None, in_console: str
+) -> Iterator[str]:
     """Yield a directory's page, a row at a time.
 
     `base` is the relative URL from the page into the directory. `parent` is that of its parent, if it has
-    one.
+    one, and `in_console` that of the same directory in the console.
     """
     heading = escape(show(title, _NAME_BYTES_MAX))
     yield (
-        f'<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width">\n'
         f"<title>{heading}</title>\n<style>{_STYLE}</style>\n<h1>{heading}</h1>\n"
+        f'<p><a rel="alternate" href="{escape(in_console)}">Open in the console</a></p>\n'
         "<table>\n<tr><th>Name<th>Size<th>Modified\n"
     )
     if parent:

@@ -22,10 +22,12 @@ from ravenna.git import mirror_manifest
 from ravenna.git.lfs import Pointer
 from ravenna.git.trees import PATH_BYTES_MAX
 from ravenna.proto import internal_pb2 as wire
+from ravenna.proto.spelling import to_text
 from ravenna.refcas.catalog import check_name
 from ravenna.replica.api.files.service import SERVICE
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend import content_types, listings
+from ravenna.services.frontend.console import is_navigation, links
 from ravenna.services.frontend.downloads import Validators, respond_file, unmet_condition
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange, Headers
@@ -85,7 +87,7 @@ class RawFiles:
         if archive:
             request = wire.LookRequest(name=name, location=archive[1], revision_only=True)
         elif route == b"raw" and location and not location.startswith(b"/"):
-            wants_charset = content_types.takes_charset(location)
+            wants_charset = content_types.takes_charset(location) or _shows_as_text(exchange, location)
             request = wire.LookRequest(name=name, location=location, wants_charset=wants_charset)
         else:
             raise NotFound("ask for raw/REV/PATH, archive/REV.tar.gz or archive/REV.zip; REV may be HEAD")
@@ -97,7 +99,7 @@ class RawFiles:
         if archive:
             await self._send_archive(exchange, context, resolved, archive)
         elif resolved.is_folder:
-            await _send_directory(exchange, resolved, title=b"%s/%s" % (name.encode(), location))
+            await _send_directory(exchange, resolved, name, location)
         else:
             await self._send_file(exchange, context, resolved)
 
@@ -128,14 +130,18 @@ class RawFiles:
             )
             return _pieces(self._read_blob, context, request)
 
+        as_text = _shows_as_text(exchange, resolved.path)
         headers = [
             *_common_headers(resolved),
-            (b"content-type", content_types.content_type(resolved.path, resolved.is_utf8_text)),
+            (b"content-type", content_types.content_type(resolved.path, resolved.is_utf8_text, as_text)),
             (b"content-security-policy", _FILE_POLICY),
         ]
+        if content_types.is_text_that_downloads(resolved.path):
+            headers.append((b"vary", b"Accept"))
         modified_seconds = resolved.modified_seconds if resolved.HasField("modified_seconds") else None
         # The same blob is a pointer or plain text, as the attributes say. So its oid alone would not do.
-        validators = Validators(pointer.oid or resolved.oid.hex(), modified_seconds)
+        etag = pointer.oid or resolved.oid.hex()
+        validators = Validators(f"{etag}-text" if as_text else etag, modified_seconds)
         await respond_file(exchange, headers, validators, resolved.size_bytes, read)
 
     async def _send_archive(
@@ -173,6 +179,11 @@ class RawFiles:
         await exchange.respond(200, headers, chunks())
 
 
+def _shows_as_text(exchange: Exchange, path: bytes) -> bool:
+    """Whether to call a file plain text, so that a browser shows it. Programs get its own type."""
+    return is_navigation(exchange.headers) and content_types.is_text_that_downloads(path)
+
+
 def _listing_media_type(exchange: Exchange) -> str:
     """Choose between HTML and JSON: by ?format=, or else by the Accept header."""
     accepted = parse_accept_header(exchange.header(b"accept"), MIMEAccept)
@@ -184,7 +195,9 @@ def _listing_media_type(exchange: Exchange) -> str:
     return accepted.best_match([_HTML, _JSON], _HTML)
 
 
-async def _send_directory(exchange: Exchange, resolved: wire.ResolvedPath, title: bytes) -> None:
+async def _send_directory(
+    exchange: Exchange, resolved: wire.ResolvedPath, name: str, location: bytes
+) -> None:
     """Send the list of a directory's entries."""
     # Relative links start at the URL's last slash. So they depend on whether the URL ends with one.
     _, _, last_segment = exchange.path.rpartition(b"/")
@@ -202,7 +215,9 @@ async def _send_directory(exchange: Exchange, resolved: wire.ResolvedPath, title
     if media_type == _JSON:
         rows = listings.as_json(records, base)
     else:
-        rows = listings.as_html(title, records, base, None if is_root else parent)
+        title = b"%s/%s" % (name.encode(), location)
+        in_console = links.root_of(exchange.path) + links.address(name, "tree", to_text(location))
+        rows = listings.as_html(title, records, base, None if is_root else parent, in_console)
     headers = [
         *_common_headers(resolved),
         (b"content-type", f"{media_type}; charset=utf-8".encode()),

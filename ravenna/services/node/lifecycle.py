@@ -151,7 +151,9 @@ class Node:
             await self._membership.refresh()
         self._every(self._limits.cluster.heartbeat_seconds, "mend", self._compact_etcd_if_stuck)
 
-        frontend = Frontend(self._roles.gate, backends, api, self.is_ready, self._metrics, self._runtime)
+        frontend = Frontend(
+            self._roles.gate, self.identity, backends, api, self.is_ready, self._metrics, self._runtime
+        )
         stack.push_async_callback(frontend.close)
         tls = settings.tls.for_http() if settings.tls else None
         self._http = HttpServer(frontend.handle, frontend.respond_at_once, listener, tls, self._limits)

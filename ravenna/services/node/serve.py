@@ -16,7 +16,7 @@ import uvloop
 from ravenna import __version__
 from ravenna.blob import open_store
 from ravenna.git.process import GitProcess
-from ravenna.layout import default_data_folder
+from ravenna.layout import TOKEN_FILE, default_data_folder
 from ravenna.packs.check import compiled
 from ravenna.packs.helper import HelperProcesses
 from ravenna.runtime import Runtime, ThreadPool
@@ -215,5 +215,7 @@ def _greeting(settings: Settings, url: str, grpc_address: Address) -> str:
     if data != default_data_folder():
         login += f" --data {shlex.quote(str(data))}"
     demo = shlex.quote(f"{url}/me/demo.git")
-    push = f"In any Git repository, run:\n\n    {login}\n    git push {demo} HEAD"
-    return f"{status}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n"
+    push = f"In any Git repository, run:\n\n    {login}\n    git push {demo} HEAD:refs/heads/main"
+    token = "RAVENNA_ADMIN_TOKEN" if settings.options.admin_token else data / TOKEN_FILE
+    console = f"The console is at {url}/ in a browser. Sign in with the token in {token}"
+    return f"{status}\n\n{push}\n\nTo get it back:\n\n    git clone {demo}\n\n{console}\n"

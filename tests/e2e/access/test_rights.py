@@ -37,7 +37,7 @@ ADMIN = (401, 401, 401, 403, 403, 403, "ok")
 UNDELETE = (*MANAGE[:-1], 404)
 WATCH = (401, 401, 401, 400, 404, 400, 400)
 
-PAGES = {"/healthz": ANYONE, "/readyz": ANYONE, "/metrics": ADMIN, "/": TOKEN}
+PAGES = {"/healthz": ANYONE, "/readyz": ANYONE, "/metrics": ADMIN}
 GIT = {
     "info/refs?service=git-upload-pack": (READ, None),
     "git-upload-pack": (READ, pkt(b"want %s" % BASE[0].hex.encode()) + b"0000" + pkt(b"done")),
@@ -200,6 +200,8 @@ def test_a_route_that_has_no_rule_is_the_admins_alone():
 def test_pages(repository):
     for path, expected in {
         **PAGES,
+        "/": TOKEN,
+        f"/{repository.name}": READ,
         f"/{repository.name}/events?from=99": WATCH,
         f"/{repository.name}/raw/main/file": READ,
         f"/{repository.name}/archive/main.zip": READ,

@@ -222,7 +222,10 @@ def test_listings_keep_names_as_text_and_link_well_under_any_prefix(get, name):
     for path in "raw/main/a", "raw/main/a/":
         page, here = get(path).body.decode(), f"/prefix/{name}/{path}"
         assert "<img" not in page and "&lt;img" in page
-        parent, *links = (urljoin(here, unescape(link)) for link in re.findall('href="([^"]*)"', page))
+        console, parent, *links = (
+            urljoin(here, unescape(link)) for link in re.findall('href="([^"]*)"', page)
+        )
+        assert console.rstrip("/") == f"/prefix/{name}/tree/main/a"
         entries = json.loads(get(path, Accept="application/json").body)["entries"]
         assert parent == f"/prefix/{name}/raw/main/" and links == [urljoin(here, e["url"]) for e in entries]
         bodies = [get(link.removeprefix("/prefix")).body for link in links if not link.endswith("/")]

@@ -35,6 +35,9 @@ def test_with_no_compiler_the_wheel_is_pure_python(tmp_path):
     with zipfile.ZipFile(path) as wheel:
         assert "ravenna/packs/check/compiled.py" in wheel.namelist()
         assert EXTENSION.as_posix() not in wheel.namelist()
+        console = ROOT / "ravenna/services/frontend/console"
+        assets = [path for kind in ("html", "css", "js") for path in console.rglob(f"*.{kind}")]
+        assert assets and {path.relative_to(ROOT).as_posix() for path in assets} <= set(wheel.namelist())
 
 
 def test_the_checker_can_be_required(tmp_path):

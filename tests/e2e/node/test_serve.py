@@ -15,6 +15,10 @@ def test_the_printed_lines_push_and_clone_and_nothing_printed_holds_the_token(st
     login, push, clone = (line for line in server.greeting.splitlines() if line.startswith("    "))
     home = new_home(tmp_path / "home")
     tip = work.commit()
+    work.git("checkout", "-q", "--detach")
+    assert (
+        f"console is at {server.base}/" in server.greeting and f"{server.data}/admin-token" in server.greeting
+    )
     run("sh", "-c", f"{login} && {push}", cwd=work.path, env=home)
     run("sh", "-c", clone, cwd=tmp_path, env=home)
     assert server.token not in (tmp_path / "demo/.git/config").read_text()

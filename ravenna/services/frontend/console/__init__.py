@@ -11,7 +11,17 @@
 The files in `styles/` are joined into one style sheet, and those in `scripts/` into one script.
 """
 
-from ravenna.services.frontend.console.entrance import KIND, Console, claims, is_file_page
+from ravenna.services.frontend.console.entrance import KIND, Console, claims, is_file_page, may_explain
+from ravenna.services.frontend.console.origins import is_browser, is_navigation
 from ravenna.services.frontend.console.receipts import Receipts
 
-__all__ = ["KIND", "Console", "Receipts", "claims", "is_file_page"]
+__all__ = [
+    "KIND",
+    "Console",
+    "Receipts",
+    "claims",
+    "is_browser",
+    "is_file_page",
+    "is_navigation",
+    "may_explain",
+]

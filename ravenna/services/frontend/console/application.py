@@ -11,7 +11,7 @@ from ravenna.runtime import REQUEST_ID, Runtime
 from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.connect import read_body
 from ravenna.services.frontend.console import origins, rendering, routes, sign_in
-from ravenna.services.frontend.console.page import Page, Response, parse_fields
+from ravenna.services.frontend.console.page import Page, Response, parse_form, parse_query
 from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.console.sessions import Sessions
 from ravenna.services.frontend.gate import Gate
@@ -46,12 +46,14 @@ class Application:
         self._renderer = renderer
         self._runtime = runtime
 
-    async def serve(self, exchange: Exchange, receipts: Receipts) -> None:
+    async def serve(self, exchange: Exchange, receipts: Receipts, failure: Exception | None) -> None:
         """Answer a request with its page, or with one that says what went wrong."""
         page = Page(exchange, self._sessions, receipts, self._methods, self._renderer, self._runtime)
         try:
-            page.query = parse_fields(exchange.query)
             await self._identify(page)
+            page.query = parse_query(exchange.query)
+            if failure:
+                raise failure
             right = rights.PUBLIC_CONSOLE if page.caller.anonymous else rights.CONSOLE
             with self._gate.admit(page.caller, right) as page.context:
                 page.context.base_url = page.base_url
@@ -67,15 +69,19 @@ class Application:
 
     async def _identify(self, page: Page) -> None:
         """Find the caller: by the session's cookie, or else by the Authorization header."""
+        headers = page.exchange.headers
+        if origins.is_embedded_elsewhere(headers):
+            return  # Even a status could tell another origin's page what the user may see.
+        page.session = await self._sessions.of(page.exchange)
+        if page.session:
+            page.caller = page.session.caller
+            return
         try:
-            caller = await self._sessions.caller_of(page.exchange)
+            page.caller = await self._gate.authenticator.authenticate(headers.get(b"authorization", b""))
         except Unauthenticated:
-            page.session_ended = True
-            caller = None
-        page.has_session = caller is not None
-        page.caller = caller or await self._gate.authenticator.authenticate(
-            page.exchange.headers.get(b"authorization", b"")
-        )
+            # A browser keeps sending an old password, which must not bar the way to signing in.
+            if not origins.is_browser(headers):
+                raise
 
 
 async def _dispatch(page: Page) -> Response:
@@ -95,7 +101,7 @@ async def _dispatch(page: Page) -> Response:
 
     if exchange.method == "POST":
         origins.check_form(exchange.headers, page.base_url)
-        page.form = parse_fields(await read_body(exchange, page.context))
+        page.form = await page.threads.run(parse_form, await read_body(exchange, page.context))
     if "name" in page.params:
         request = api.GetRepositoryRequest(name=page.params["name"])
         page.repository = await page.call("Repositories/GetRepository", request)

@@ -16,7 +16,21 @@ RequestHeaders = Mapping[bytes, bytes]
 
 def is_browser(headers: RequestHeaders) -> bool:
     """Whether the client is a browser, which would answer a Basic challenge with a password dialog."""
-    return b"sec-fetch-site" in headers or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
+    if b"sec-fetch-site" in headers:
+        return True
+    # Some scripts' clients call themselves Mozilla too, but they name no language.
+    return headers.get(b"user-agent", b"").startswith(b"Mozilla/") and b"accept-language" in headers
+
+
+def is_navigation(headers: RequestHeaders) -> bool:
+    """Whether a browser will show the response as a page. Only the Accept header counts, for caches' sake."""
+    return headers.get(b"accept", b"").startswith(b"text/html,application/xhtml+xml")
+
+
+def is_embedded_elsewhere(headers: RequestHeaders) -> bool:
+    """Whether a browser says that it asks on behalf of another origin's page, as for an image or a frame."""
+    is_foreign = headers.get(b"sec-fetch-site") in (b"same-site", b"cross-site")
+    return is_foreign and headers.get(b"sec-fetch-dest") != b"document"
 
 
 def check_form(headers: RequestHeaders, base_url: str) -> None:

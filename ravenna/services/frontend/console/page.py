@@ -23,7 +23,7 @@ from ravenna.services.cluster.methods import Method
 from ravenna.services.frontend.api_calls import start
 from ravenna.services.frontend.console import links, rendering
 from ravenna.services.frontend.console.receipts import Receipts
-from ravenna.services.frontend.console.sessions import Sessions
+from ravenna.services.frontend.console.sessions import Session, Sessions
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange
 
@@ -41,14 +41,22 @@ class Response:
     content_type: bytes = b"text/html; charset=utf-8"
 
 
-def parse_fields(encoded: bytes) -> MultiDict[str, str]:
-    """Parse a query or a form, and give its values in the API's spelling."""
+def parse_query(encoded: bytes) -> MultiDict[str, str]:
+    """Parse a query, which holds Git's own bytes, and give its values in the API's spelling."""
+    return MultiDict((key, to_text(value)) for key, value in _fields(encoded))
+
+
+def parse_form(encoded: bytes) -> MultiDict[str, str]:
+    """Parse a form. Its fields hold what the page gave them, and so are in the API's spelling already."""
+    return MultiDict((key, value.decode(errors="backslashreplace")) for key, value in _fields(encoded))
+
+
+def _fields(encoded: bytes) -> list[tuple[str, bytes]]:
     try:
         pairs = parse_qsl(encoded.decode("latin-1"), True, encoding="latin-1", max_num_fields=_FIELDS_MAX)
     except ValueError:
         raise InvalidArgument(f"the request has over the limit of {_FIELDS_MAX} fields") from None
-    # A form's field holds what the page gave it, which is spelled already.
-    return MultiDict((key, value.encode("latin-1").decode(errors="backslashreplace")) for key, value in pairs)
+    return [(key, value.encode("latin-1")) for key, value in pairs]
 
 
 class Page:
@@ -79,8 +87,7 @@ class Page:
         self.root = links.root_of(exchange.path)
 
         self.caller: Caller = ANONYMOUS
-        self.has_session = False  # whether the caller is known by a cookie, rather than by a header
-        self.session_ended = False  # whether the request came with a cookie that is no longer valid
+        self.session: Session | None = None  # None if the request has no cookie
         self.name = ""  # of the repository, on a page that is about one
         self.repository = api.Repository()  # as it is now, on such a page
         self.tab = ""

@@ -41,8 +41,8 @@ class Route:
 # The first that matches counts.
 ROUTES = [
     Route("/", home.show),
-    Route("/-/sign-in", sign_in.show, sign_in.sign_in),
-    Route("/-/sign-out", sign_in.show, sign_in.sign_out),
+    Route("/-/sign-in", sign_in.show, sign_in.sign_in, tab=sign_in.TAB),
+    Route("/-/sign-out", sign_in.show, sign_in.sign_out, tab=sign_in.TAB),
     # Tokens
     Route("/-/tokens", actions.show_tokens, tab="tokens"),
     Route("/-/tokens/{id}/revoke", actions.REVOKE.show, actions.REVOKE.confirm, tab="tokens"),

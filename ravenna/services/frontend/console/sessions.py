@@ -1,67 +1,100 @@
 """The cookie of a browser that has signed in.
 
 The cookie does not hold the token. It holds the token's id and a time of expiry, signed with a key that comes
-from the admin token. So every node can check it, nothing is stored, and it outlasts a restart. The token is
-looked up by its id for each request, so the session ends when the token does.
+from the one that the installation's nodes share. So every node can check it, nothing is stored, and it
+outlasts a restart. The token is looked up by its id for each request, so the session ends with the token.
 """
 
 import hmac
+from typing import NamedTuple
 
 from werkzeug.http import dump_cookie, parse_cookie
 
-from ravenna.access import ADMIN, Caller
+from ravenna.access import ADMIN, ANONYMOUS, Caller
 from ravenna.access.authenticator import Authenticator
 from ravenna.errors import Unauthenticated
 from ravenna.runtime import Runtime
+from ravenna.services.cluster.identity import Identity
 from ravenna.services.frontend.http import Exchange
 
-SESSION_SECONDS = 7 * 86400
+# A browser that has once been given a Basic password keeps sending it. A cookie with this value overrides it.
+_SIGNED_OUT = "out"
+# A browser takes a cookie whose name starts with this only over TLS, and from no other host of the domain.
+_SECURE_PREFIX = "__Host-"
+
+
+class Session(NamedTuple):
+    """What a request's cookie stands for."""
+
+    caller: Caller  # `ANONYMOUS` if the session is over
+    expires_ms: int = 0
+    has_lapsed: bool = False  # whether it is over though the user has not signed out
 
 
 class Sessions:
     """Makes and checks session cookies."""
 
-    def __init__(self, authenticator: Authenticator, runtime: Runtime) -> None:
+    def __init__(self, authenticator: Authenticator, identity: Identity, runtime: Runtime) -> None:
         self._authenticator = authenticator
         self._runtime = runtime
-        self._key = authenticator.derive_key(b"console sessions")
-        self._name = f"ravenna-{self._sign('name')[:12]}"
+        # The nodes' key is salted, so a cookie does not let its holder try guesses of the admin token.
+        self._key = hmac.digest(identity.key_pem.encode(), b"console sessions", "sha256")
+        # The admin token has no id to look up. With this key, its sessions end when it is replaced.
+        self._admin_key = authenticator.derive_key(self._key)
+        # A browser sends a host's cookies to all of its ports, so each installation has its own name.
+        self._name = f"ravenna-{hmac.digest(self._key, b'name', 'sha256').hex()[:12]}"
 
-    async def caller_of(self, exchange: Exchange) -> Caller | None:
-        """Return whom a request's cookie stands for, or None if it has no cookie.
-
-        Raises `Unauthenticated` if the session has ended.
-        """
-        value = parse_cookie(exchange.header(b"cookie")).get(self._name)
+    async def of(self, exchange: Exchange) -> Session | None:
+        """Return a request's session, or None if it has no cookie of this installation's."""
+        cookies = parse_cookie(exchange.header(b"cookie"))
+        value = cookies.get(_SECURE_PREFIX + self._name)
+        if not value and not _uses_tls(exchange):
+            value = cookies.get(self._name)
         if not value:
             return None
-        claim, _, signature = value.rpartition(".")
-        token_id, _, expires_ms = claim.partition(".")
-        is_ours = hmac.compare_digest(signature.encode(), self._sign(claim).encode())
-        if not is_ours or int(expires_ms) <= self._runtime.now_ms():
-            raise Unauthenticated("your session has ended")
-        return await self._authenticator.valid_caller(token_id) if token_id else ADMIN
+        if value == _SIGNED_OUT:
+            return Session(ANONYMOUS)
+        lapsed = Session(ANONYMOUS, has_lapsed=True)
+        token_id, _, rest = value.partition(".")
+        expires_ms, _, _ = rest.partition(".")
+        if not hmac.compare_digest(value.encode(), self._signed(token_id, expires_ms).encode()):
+            return lapsed
+        if int(expires_ms) <= self._runtime.now_ms():
+            return lapsed
+        try:
+            caller = await self._authenticator.valid_caller(token_id) if token_id else ADMIN
+        except Unauthenticated:
+            return lapsed
+        return Session(caller, int(expires_ms))
 
-    async def authenticate(self, token: str) -> Caller:
-        """Return the caller of a token that a user has typed, or raise `Unauthenticated`."""
+    async def begin(self, exchange: Exchange, token: str) -> tuple[bytes, bytes]:
+        """Return the header that signs a browser in, or raise `Unauthenticated` for a bad token."""
         caller = await self._authenticator.authenticate(b"Bearer " + token.encode())
         if caller.anonymous:
             raise Unauthenticated("enter a token")
-        return caller
-
-    def begin(self, exchange: Exchange, caller: Caller) -> tuple[bytes, bytes]:
-        """Return the header that signs a browser in."""
-        claim = f"{caller.id}.{self._runtime.now_ms() + SESSION_SECONDS * 1000}"
-        return self._header(exchange, f"{claim}.{self._sign(claim)}", SESSION_SECONDS)
+        seconds = self._runtime.limits.access.session_seconds
+        value = self._signed(caller.id, str(self._runtime.now_ms() + seconds * 1000))
+        return self._header(exchange, value, seconds)
 
     def end(self, exchange: Exchange) -> tuple[bytes, bytes]:
         """Return the header that signs a browser out."""
+        if exchange.header(b"authorization"):
+            return self._header(exchange, _SIGNED_OUT, None)  # Like the password, it lasts until the exit.
         return self._header(exchange, "", 0)
 
-    def _sign(self, text: str) -> str:
-        return hmac.digest(self._key, text.encode(), "sha256").hex()
+    def _signed(self, token_id: str, expires_ms: str) -> str:
+        claim = f"{token_id}.{expires_ms}"
+        key = self._key if token_id else self._admin_key
+        return f"{claim}.{hmac.digest(key, claim.encode(), 'sha256').hex()}"
 
-    def _header(self, exchange: Exchange, value: str, seconds: int) -> tuple[bytes, bytes]:
-        secure = exchange.base_url.startswith("https:")
-        cookie = dump_cookie(self._name, value, seconds, secure=secure, httponly=True, samesite="Lax")
+    def _header(self, exchange: Exchange, value: str, seconds: int | None) -> tuple[bytes, bytes]:
+        secure = _uses_tls(exchange)
+        name = _SECURE_PREFIX + self._name if secure else self._name
+        # Lax, and not Strict, so that a link from a chat or a webhook's message opens signed in.
+        cookie = dump_cookie(name, value, seconds, secure=secure, httponly=True, samesite="Lax")
         return b"set-cookie", cookie.encode()
+
+
+def _uses_tls(exchange: Exchange) -> bool:
+    """Whether the browser uses TLS. A form's origin shows that even if a proxy does not."""
+    return exchange.base_url.startswith("https:") or exchange.header(b"origin").startswith("https:")

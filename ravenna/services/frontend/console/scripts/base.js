@@ -25,6 +25,18 @@ function updateAges(root) {
 
 setInterval(() => updateAges(document), 20_000);
 
+// Behind a proxy that does not say so, the server has the wrong idea of its own URL. The browser knows it.
+function correctCommands(root) {
+  const { root: toRoot, baseUrl } = document.body.dataset;
+  const actual = new URL(toRoot, location.origin + location.pathname).href.slice(0, -1);
+  if (actual === baseUrl) return;
+  for (const command of root.querySelectorAll(".command pre")) {
+    command.textContent = command.textContent.replaceAll(baseUrl, () => actual);
+  }
+}
+
+correctCommands(document);
+
 // A button copies its data-copy, or else the element before it.
 document.addEventListener("click", async ({ target }) => {
   const button = target.closest("[data-copy]");

@@ -9,8 +9,8 @@ const POLL_TIMEOUT_MS = 4000;
 const keyOf = (node) => node.id || node.dataset?.key || "";
 
 function patchAttributes(old, fresh) {
-  // Whether a <details> is open is the user's choice.
-  const isOurs = (name) => name !== "open";
+  // Whether a <details> is open is the user's choice, and a part may hold the focus by its tabindex.
+  const isOurs = (name) => name !== "open" && name !== "tabindex";
   for (const name of old.getAttributeNames().filter(isOurs)) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -86,6 +86,10 @@ function arrange(parent, wanted) {
 function patchPage(html) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   updateAges(fresh);
+  correctCommands(fresh);
+  // A part with data-live="reload" stands in for a page that is still to come.
+  const placeholder = document.querySelector('[data-live="reload"]');
+  if (placeholder && !fresh.getElementById(placeholder.id)) location.reload();
   for (const part of fresh.querySelectorAll("[data-live]:not([data-live] *)")) {
     const old = document.getElementById(part.id);
     if (old) patch(old, part);
