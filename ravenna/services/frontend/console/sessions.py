@@ -8,7 +8,8 @@ outlasts a restart. The token is looked up by its id for each request, so the se
 import hmac
 from typing import NamedTuple
 
-from werkzeug.http import dump_cookie, parse_cookie
+from werkzeug.http import dump_cookie
+from werkzeug.sansio.http import parse_cookie
 
 from ravenna.access import ADMIN, ANONYMOUS, Caller
 from ravenna.access.authenticator import Authenticator
