@@ -143,7 +143,10 @@ class Query(NamedTuple):
         return list(filter(self.selects, split_landings(changes) if self.splits_landings else changes))
 
     def _may_match(self, record: pb.LogRecord) -> bool:
-        """Tell whether a record holds the texts that the filters name. That is far quicker than to decode it."""
+        """Tell whether a record may have a change that passes. That is far quicker than to decode it."""
+        if self.only_actions:
+            transactions = (one for entry in record.entries for one in entry.commit.transactions)
+            return any(one.WhichOneof("change") or one.HasField("queue") for one in transactions)
         if not (self.token_id or self.actor or self.ref_prefixes):
             return True
         data = record.SerializeToString()

@@ -10,6 +10,7 @@ from ravenna.proto.spelling import to_text
 from ravenna.services.frontend.console import actions, home, queue, sign_in
 from ravenna.services.frontend.console.code import blame, browse, search, switch
 from ravenna.services.frontend.console.diffs import commit, compare, log
+from ravenna.services.frontend.console.fleet import activity, agent, branches
 from ravenna.services.frontend.console.page import Page, Response
 
 Handler = Callable[[Page], Awaitable[Response]]
@@ -62,6 +63,10 @@ ROUTES = [
     Route("/{name}/commit/{rest}", commit.show, tab="code"),
     Route("/{name}/compare/{rest}", compare.show, tab="code"),
     # The fleet
+    Route("/{name}/branches", branches.show, tab="branches"),
+    Route("/{name}/overlaps", branches.show_overlaps, tab="branches"),
+    Route("/{name}/activity", activity.show, tab="activity"),
+    Route("/{name}/agents/{id}", agent.show, tab="activity"),
     # The queue
     Route("/{name}/queue", queue.show, tab="queue"),
     # Stepping in

@@ -100,11 +100,21 @@ function patchPage(html) {
   else Object.assign(document.body.dataset, { cursor, every });
 }
 
+// A button with data-pause holds the page still. The cursor stays too, so that nothing is skipped.
+let isPaused = false;
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-pause]")) return;
+  isPaused = !isPaused;
+  target.textContent = isPaused ? "Resume" : "Pause";
+  showLiveness("");
+});
+
 function showLiveness(problem) {
   const indicator = document.getElementById("live");
-  const text = problem ? `Not live: ${problem}` : "Live";
+  const text = isPaused ? "Paused" : problem ? `Not live: ${problem}` : "Live";
   if (indicator.textContent !== text) indicator.textContent = text;
   indicator.classList.toggle("stale", Boolean(problem));
+  indicator.classList.toggle("paused", isPaused);
   indicator.hidden = !("cursor" in document.body.dataset);
 }
 
@@ -121,7 +131,8 @@ async function poll() {
     // A redirect leads to another page, such as a proxy's own for signing in.
     if (response.redirected) return "reload the page";
     if (!response.ok) return problems[response.status] ?? "reconnecting";
-    if (response.status !== 204) patchPage(await response.text());
+    const html = await response.text();
+    if (response.status !== 204 && !isPaused) patchPage(html);
     return "";
   } catch {
     return "reconnecting";
@@ -134,7 +145,7 @@ async function keepLive() {
   while ("cursor" in document.body.dataset) {
     await new Promise((resolve) => setTimeout(resolve, document.body.dataset.every * 1000));
     while (document.hidden) await event("visibilitychange");
-    showLiveness(await poll());
+    if (!isPaused) showLiveness(await poll());
   }
 }
 
