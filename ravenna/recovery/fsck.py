@@ -286,5 +286,10 @@ def _same(one: State, other: State) -> bool:
     checkpoints = one.to_checkpoint(), other.to_checkpoint()
     for checkpoint in checkpoints:
         checkpoint.ClearField("key_arrivals")  # It has each key's token, which older formats did not store.
-        checkpoint.ClearField("landings")  # An earlier release did not count them.
+        # An earlier release kept none of these, which are only for people to look at.
+        checkpoint.ClearField("landings")
+        checkpoint.ClearField("rate_samples")
+        for ref in checkpoint.refs:
+            ref.ClearField("actor")
+            ref.ClearField("token_id")
     return checkpoints[0] == checkpoints[1]

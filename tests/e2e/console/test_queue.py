@@ -2,6 +2,7 @@
 
 from ravenna.client import Client
 from tests.support.gated import Gated
+from tests.support.server import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -148,3 +149,23 @@ def test_a_reader_is_offered_no_action_and_an_outsider_sees_no_queue(browser, se
     browser.open(f"/{name}/queue")
     assert browser.texts("#entries .queue-subject, #latest .queue-subject") == ["secret", "landed"]
     assert not browser.count("#queue-pause, .queue-item .button")
+
+
+def test_its_links_lead_to_pausing_cancelling_and_reverting_one_landing_of_a_batch(console, server, name):
+    gated = Gated(server, name)
+    gated.join("first")
+    second = gated.join("second")
+    gated.report(gated.candidate(2), "success")
+    gated.result(second)
+    gated.join("unwanted")
+    for link in "#queue-pause", "#entries .button", "#latest li:last-child .button":
+        console.open(f"/{name}/queue")
+        console.follow(link)
+        console.follow("#confirm")
+    until(lambda: gated.queue.results[0].outcome == "cancelled" and gated.queue.length == 1)
+    console.open(f"/{name}/queue")
+    assert console.text("#queue-state") == "Paused"
+    assert console.texts("#failures .queue-subject, #entries .queue-subject") == [
+        'Revert "first"',
+        "unwanted",
+    ]

@@ -4,7 +4,7 @@ Only the bars are SVG, which is stretched to the width of the page. The labels a
 readable on a phone as on a desktop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import count
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def bar_chart(series: Sequence[Series], start_seconds: int, interval_seconds: in
 
 def _round_up(highest: int) -> int:
     """Return the first round number that is no less than a count, and whose half is whole."""
-    round_numbers = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
+    round_numbers: Iterator[int] = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
     return next(number for number in round_numbers if number >= highest)
 
 
