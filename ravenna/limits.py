@@ -254,6 +254,8 @@ class ApiLimits:
     globs_max: int = 100
     # The paths that are tried for one page of a search for files. Past it the page ends, however short it is.
     glob_paths_max: int = 100_000
+    # The search for the last commit of each entry of a directory. Those not found by then are left empty.
+    last_commits_seconds: float = 1.0
     # A file to blame, which git holds in memory. A larger one is refused.
     blame_bytes_max: int = 16 * MIB
     # The commits that are checked for being a copy of one that may have landed. Newer ones are not.
@@ -307,7 +309,7 @@ class BrowsingLimits:
     # The cells of a CSV file that is shown as a table. One with more is shown as text.
     shown_cells_max: int = 20_000
     # The search for the commit that last changed a path. After that the page does without it.
-    last_commit_seconds: float = 3.0
+    path_log_seconds: float = 3.0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ Its first message is the limits. Each further one is a text, with a path to high
 `LinkBase` of a Markdown document. It replies with the HTML, which is empty if the text could not be rendered.
 """
 
-import os
 import signal
 import struct
 from contextlib import suppress
@@ -14,8 +13,6 @@ from ravenna.limits import RenderLimits
 from ravenna.markup.highlight import highlight_file
 from ravenna.markup.links import LinkBase
 from ravenna.markup.markdown import render_markdown
-
-_NICENESS = 10  # Pushes matter more than colours.
 
 
 class _OutOfTime(BaseException):
@@ -42,7 +39,6 @@ def _render(text: str, how: str | LinkBase, limits: RenderLimits) -> str:
 
 
 def _main() -> None:
-    os.nice(_NICENESS)
     signal.signal(signal.SIGPROF, _interrupt)
     with suppress(struct.error, OSError):  # The server has gone.
         limits = messages.receive_from_parent()

@@ -117,7 +117,7 @@ class Branch(_message.Message):
     def __init__(self, name: _Optional[str] = ..., oid: _Optional[str] = ..., time: _Optional[str] = ..., actor: _Optional[str] = ..., token_id: _Optional[str] = ..., statuses: _Optional[_Iterable[_Union[_checks_pb2.Status, _Mapping]]] = ...) -> None: ...
 
 class ListTreeRequest(_message.Message):
-    __slots__ = ("name", "revision", "path", "recursive", "version", "page_size", "page_token", "with_sizes")
+    __slots__ = ("name", "revision", "path", "recursive", "version", "page_size", "page_token", "with_sizes", "with_last_commits")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +126,7 @@ class ListTreeRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     WITH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    WITH_LAST_COMMITS_FIELD_NUMBER: _ClassVar[int]
     name: str
     revision: str
     path: str
@@ -134,19 +135,32 @@ class ListTreeRequest(_message.Message):
     page_size: int
     page_token: str
     with_sizes: bool
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., recursive: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., with_sizes: _Optional[bool] = ...) -> None: ...
+    with_last_commits: bool
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., path: _Optional[str] = ..., recursive: _Optional[bool] = ..., version: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., with_sizes: _Optional[bool] = ..., with_last_commits: _Optional[bool] = ...) -> None: ...
 
 class TreePage(_message.Message):
-    __slots__ = ("version", "commit", "entries", "next_page_token")
+    __slots__ = ("version", "commit", "entries", "next_page_token", "last_commits")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    LAST_COMMITS_FIELD_NUMBER: _ClassVar[int]
     version: int
     commit: str
     entries: _containers.RepeatedCompositeFieldContainer[TreeEntry]
     next_page_token: str
-    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[TreeEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    last_commits: _containers.RepeatedCompositeFieldContainer[LastCommit]
+    def __init__(self, version: _Optional[int] = ..., commit: _Optional[str] = ..., entries: _Optional[_Iterable[_Union[TreeEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., last_commits: _Optional[_Iterable[_Union[LastCommit, _Mapping]]] = ...) -> None: ...
+
+class LastCommit(_message.Message):
+    __slots__ = ("oid", "subject", "time")
+    OID_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    oid: str
+    subject: str
+    time: str
+    def __init__(self, oid: _Optional[str] = ..., subject: _Optional[str] = ..., time: _Optional[str] = ...) -> None: ...
 
 class TreeEntry(_message.Message):
     __slots__ = ("path", "kind", "mode", "oid", "size")

@@ -110,6 +110,35 @@ class GitQueries:
                 header, _, _ = text.partition(b"\n\n")
                 yield bytes.fromhex(oid.decode()), header
 
+    async def changes(
+        self, tip: bytes, paths: Sequence[Pathspec]
+    ) -> AsyncGenerator[tuple[bytes, bytes, str], None]:
+        """Yield the commit, the path and the new oid in hex of each change to a file or tree, newest first.
+
+        A merge counts as changing only what differs from all of its parents.
+        """
+        arguments = [
+            "log",
+            "-z",
+            "--format=%H",
+            "--raw",
+            "-t",
+            "-c",
+            "--no-renames",
+            "--no-abbrev",
+            tip.hex(),
+        ]
+        commit = b""
+        async with self._run(arguments, paths) as output:
+            while True:  # until the output ends
+                # A field is a commit's oid, or ":MODES OIDS STATUS" with a path in the next.
+                field = (await output.read_until(b"\0")).strip()
+                if field.startswith(b":"):
+                    *_, new_oid, _ = field.split()
+                    yield commit, await output.read_until(b"\0"), new_oid.decode()
+                elif field:
+                    commit = bytes.fromhex(field.decode())
+
     async def blame(self, commit: bytes, path: bytes, lines: range) -> list[api.BlameLine]:
         """Return where each of these lines comes from. The file must have all of them."""
         if not lines:

@@ -1,6 +1,7 @@
 """Reading code: trees, files of every kind, READMEs, blame, search and the menu of branches."""
 
-import base64
+import struct
+import zlib
 from types import SimpleNamespace
 
 import pytest
@@ -9,16 +10,26 @@ from selenium.webdriver import ActionChains, Keys
 from ravenna.git.lfs import Pointer
 from tests.support.server import Work, bearer, new_name, until
 
-PNG = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAQAAAC1HAwCAAAAC0lEQVR42mNkYAAAAAYAAjCB0C8AAAAASUVORK5CYII="
+
+def png_chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+# One grey pixel.
+PNG = (
+    b"\x89PNG\r\n\x1a\n"
+    + png_chunk(b"IHDR", struct.pack(">II5B", 1, 1, 8, 0, 0, 0, 0))
+    + png_chunk(b"IDAT", zlib.compress(b"\0\x80"))
+    + png_chunk(b"IEND", b"")
 )
-MARKUP = "<img src=x onerror=window.hacked=1>"
+MARKUP = "<img src=x onerror='window.hacked=1'>"
 ODD_NAME = f"{MARKUP} 100%#?.txt"
 PROGRAM = 'def add(a, b):\n\t"""<b>Add</b>."""\n\n    return a + b  # sum\n\n\nprint(add(1, 2))\n'
 README = f"""# Title
 
 {MARKUP} <script>window.hacked = 1</script> <span id="content">mine</span>
-![logo](docs/logo.png) [![badge](https://badges.invalid/a.svg)](https://example.invalid) [guide](docs/guide.md#use)
+![logo](docs/logo.png) [![badge](https://badges.invalid/a.svg)](https://example.invalid)
+[guide](docs/guide.md#use)
 
 | Name | Count |
 |---|--:|
@@ -91,7 +102,7 @@ def test_the_front_page_has_the_tree_and_a_readme_that_can_do_no_harm(console, s
     assert console.text("#clone") == f"git clone {server.base}/{project.name}.git"
     assert MARKUP in console.text(".last-commit")
     assert "tests: success" in console.text(".last-commit")
-    assert console.texts(".entries a")[:5] == ["caf\\xe9", "docs", "lib", "src", "wide"]
+    assert console.texts(".entries .name")[:5] == ["caf\\xe9", "docs", "lib", "src", "wide"]
     assert console.text(".markdown td[align=right]") == "1"
     assert console.text(".markdown .hl-keyword") == "import"
     assert console.text(".remote-image") == "badge"
@@ -106,11 +117,20 @@ def test_the_front_page_has_the_tree_and_a_readme_that_can_do_no_harm(console, s
     console.follow(text="guide")
     assert console.path == f"{project.url}/blob/main/docs/guide.md#user-content-use"
     console.follow(text="up")
-    assert console.texts(".entries a") == ["..", "add.py"]
+    assert console.texts(".entries .name") == ["..", "add.py"]
     console.open(f"{project.url}/blob/main/docs/guide.md#use")
     assert console.run("return scrollY") > 0
     console.open(f"{project.url}/tree/main/docs")
     assert "<b>plain</b>" in console.text("#readme")
+
+
+def test_each_entry_has_its_last_commit(console, project):
+    def subjects():
+        console.open(f"{project.url}/tree/agent/7/fix")
+        return dict(zip(console.texts(".entries .name"), console.texts(".entries .change"), strict=True))
+
+    # A busy machine may not find them in the time that one page has.
+    until(lambda: subjects().items() >= {("src", "change"), ("docs", MARKUP), ("lib", MARKUP)})
 
 
 def test_lines_are_linked_to_and_copied_without_their_numbers(console, project):
@@ -181,7 +201,7 @@ def test_odd_names_and_wide_directories(console, project):
     console.open(f"{project.url}/tree/main/wide")
     assert "Found beyond the first page" in console.text("#readme")
     console.follow("[rel=next]")
-    assert console.texts(".entries a")[1:3] == ["500", "501"]
+    assert console.texts(".entries .name")[1:3] == ["500", "501"]
 
     for address in "tree/main/nothing", "blob/nothing/a.sh", "blame/main/a.sh/b", "tree/agent":
         assert console.open(f"{project.url}/{address}") == 404
@@ -193,13 +213,15 @@ def test_the_menu_goes_to_the_same_file_on_another_branch(console, project):
     console.wait_for("More branches", "#refs")
     assert console.texts("#refs a")[0] == "main default"
 
-    console.find("#switcher [name=q]").send_keys("agent/7")
-    until(lambda: console.texts("#refs a") == ["agent/7/fix", "agent/7"])
+    console.find("#switcher [name=q]").send_keys("FIX")
+    until(lambda: console.texts("#refs a") == ["agent/7/fix"])
     console.check_accessibility()
     console.follow(text="agent/7/fix")
     assert console.path == f"{project.url}/blob/agent/7/fix/src/add.py"
     assert "b + a" in console.text(".source")
 
+    console.open(f"{project.url}/refs?q=agent/7")
+    assert console.texts("#refs a") == ["agent/7/fix", "agent/7"]
     console.open(f"{project.url}/refs?path=gone&q={project.second[:8]}")
     console.follow("#refs a")
     assert console.path == f"{project.url}/tree/{project.second}"
@@ -223,7 +245,7 @@ def test_blame_groups_lines_by_commit_and_goes_back(console, project):
 def test_search_finds_files_and_lines(console, project):
     for query, paths in [("ADD", ["src/add.py"]), ("cs/gui", ["docs/guide.md"]), ("*.sh", ["a.sh"])]:
         console.open(f"{project.url}/search?q={query}")
-        assert console.texts(".entries a") == paths
+        assert console.texts(".entries .name") == paths
     assert console.open(f"{project.url}/search?q=(&in=regex") == 400
     assert console.count(".notice.bad") == 1
 

@@ -8,7 +8,7 @@ from ravenna.git.trees import DIRECTORY, Path, parse_path
 from ravenna.proto import contents_pb2 as api
 from ravenna.proto.internal_pb2 import PageToken
 from ravenna.proto.pages import Page, bad_token, decode_token, encode_token
-from ravenna.replica.api.read import files, globs, lines
+from ravenna.replica.api.read import files, globs, last_commits, lines
 from ravenna.replica.api.read.calls import ReadCalls
 from ravenna.replica.graph.git_queries import check_pattern
 from ravenna.replica.graph.objects import ObjectGraph
@@ -31,7 +31,13 @@ class FileCalls(ReadCalls):
             else:
                 listed = [files.ListedEntry(entry, files.describe_entry(path, entry))]
                 after = b""
-            return await _tree_page(listed, after, page, snapshot, root, request.with_sizes)
+            response = await _tree_page(listed, after, page, snapshot, root, request.with_sizes)
+            if request.with_last_commits and root.commit and listed:
+                git = self._git_queries(snapshot)
+                seconds = self._limits.api.last_commits_seconds
+                commits = await last_commits.find(response.entries, request.path, root.commit, git, seconds)
+                response.last_commits.extend(await last_commits.describe(commits, snapshot.objects))
+            return response
 
     async def read_files(self, caller: Caller, request: api.ReadFilesRequest) -> api.Files:
         """Return several files of one revision, with as much of their contents as one response holds."""

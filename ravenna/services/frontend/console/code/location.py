@@ -100,7 +100,7 @@ async def last_commit(page: Page, location: Location) -> api.Commit | None:
     paths = [f":(literal){location.path}"] if location.path else []
     request = api.LogRequest(name=page.name, revision=location.oid, paths=paths, page_size=1)
     with suppress(TimeoutError, DeadlineExceeded, Unavailable):
-        async with asyncio.timeout(page.limits.browsing.last_commit_seconds):
+        async with asyncio.timeout(page.limits.browsing.path_log_seconds):
             log: api.LogPage = await page.call("Contents/Log", request)
             return next(iter(log.commits), None)
     return None

@@ -11,7 +11,7 @@ from ravenna.services.frontend.console.page import Page, Response
 
 async def show(page: Page) -> Response:
     """Search for ?q= in the names of files, or with ?in=text or ?in=regex in their lines."""
-    revision = page.query.get("revision") or "HEAD"
+    revision = page.query.get("revision") or page.repository.default_branch
     location = await locate_in(page, revision, await resolve(page, revision), "")
     query = page.query.get("q", "")
     mode = page.query.get("in", "")

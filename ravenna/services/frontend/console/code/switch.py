@@ -10,21 +10,28 @@ from ravenna.services.frontend.console.page import Page, Response
 
 
 async def show_refs(page: Page, lacks_default_branch: bool = False) -> Response:
-    """List the branches and the tags whose names start with ?q=. The script puts this list in a menu."""
-    start = page.query.get("q", "").strip()
+    """List the branches that hold ?q=, and the tags that start with it. The script puts this in a menu."""
+    query = page.query.get("q", "").strip()
+    request = api.ListBranchesRequest(
+        name=page.name,
+        search=query,
+        page_size=page.limits.browsing.shown_refs_max,
+        page_token=page.query.get("branches", ""),
+    )
+    branches: api.BranchPage = await page.call("Contents/ListBranches", request)
+    tags = await _tags(page, query, page.query.get("tags", ""))
     commit = ""
-    branches = await _refs(page, f"refs/heads/{start}", page.query.get("branches", ""))
-    tags = await _refs(page, f"refs/tags/{start}", page.query.get("tags", ""))
-    if start and not branches.refs and not tags.refs:
+    if query and not branches.branches and not tags.refs:
         with suppress(NotFound, InvalidArgument):
-            commit = (await resolve(page, start)).commit
+            commit = (await resolve(page, query)).commit
 
-    # The default branch comes first, wherever it would sort.
-    default = f"refs/heads/{page.repository.default_branch}"
-    names = [ref.name for ref in branches.refs if ref.name != default]
-    if not page.query.get("branches") and page.repository.default_branch.startswith(start):
-        with suppress(NotFound):
-            names.insert(0, (await resolve(page, default)).ref)
+    # The branch of that very name, or else the default one, comes before those that were pushed last.
+    first = f"refs/heads/{query or page.repository.default_branch}"
+    names = [branch.name for branch in branches.branches if branch.name != first]
+    if not request.page_token:
+        with suppress(NotFound, InvalidArgument):
+            if (await resolve(page, first)).ref == first:
+                names.insert(0, first)
     return await page.render(
         "code/refs.html",
         groups=[
@@ -60,10 +67,10 @@ async def shortest_name(page: Page, ref: str, path: str = "") -> str:
     return ref
 
 
-async def _refs(page: Page, prefix: str, page_token: str) -> api.RefPage:
+async def _tags(page: Page, start: str, page_token: str) -> api.RefPage:
     request = api.ListRefsRequest(
         name=page.name,
-        refs=[f"{prefix}*"],
+        refs=[f"refs/tags/{start}*"],
         page_size=page.limits.browsing.shown_refs_max,
         page_token=page_token,
     )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from markupsafe import Markup
 
@@ -36,15 +37,17 @@ async def show(page: Page, location: Location) -> Response:
         revision=location.oid,
         path=location.path,
         with_sizes=True,
+        with_last_commits=True,
         page_size=page.limits.browsing.shown_entries_max,
         page_token=page.query.get("page", ""),
     )
     listed: api.TreePage = await page.call("Contents/ListTree", request)
     commit, readme = await asyncio.gather(last_commit(page, location), _readme(page, location, listed))
+    rows = zip_longest(listed.entries, listed.last_commits)
     return await page.render(
         "code/tree.html",
         location=location,
-        entries=sorted(listed.entries, key=lambda entry: entry.kind not in ("folder", "submodule")),
+        rows=sorted(rows, key=lambda row: row[0].kind not in ("folder", "submodule")),
         next_token=listed.next_page_token,
         commit=commit,
         readme=readme,
