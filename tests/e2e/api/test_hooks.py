@@ -5,6 +5,7 @@ import json
 import sqlite3
 from base64 import b64encode
 from contextlib import closing
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -61,6 +62,22 @@ def commit(server, name, path="file", branch="main"):
 
 def hook_when(server, name, condition):
     return until(lambda: next(filter(condition, server.client.hooks(name)), None))
+
+
+def test_the_urls_in_a_delivery_are_pages_that_show_the_change(server, name, receiver, hooked):
+    hooked(server)
+    commit(server, name, "first.txt")
+    commit(server, name, "second.txt")
+    commit(server, name, "third.txt", branch="topic")
+
+    for body in receiver.pushes(3):
+        [path] = body["head_commit"]["added"]
+        for url in body["compare"], body["head_commit"]["url"]:
+            response = server.request("GET", urlsplit(url).path)
+            if response.status == 303:
+                response = server.request("GET", urljoin(urlsplit(url).path, response.getheader("Location")))
+            assert response.status == 200
+            assert f"Changes to {path}".encode() in response.body
 
 
 def test_a_delivery_has_githubs_form_and_three_signatures(anywhere, name, work, receiver, hooked, tmp_path):
