@@ -133,6 +133,11 @@ def test_a_diff_from_the_merge_base_its_stats_and_the_counts_agree_with_git(proj
             stats += from_text(file.path) + b"\0"
         assert stats == git(project, "diff", "--numstat", "-z", both)
 
+        request = {"base": base, "revision": commit, "from_merge_base": True, "with_stats": True}
+        _, first = project.server.call("Contents/Diff", name=project.name, page_size=1, **request)
+        totals = [int(first.get(f"total{key}", 0)) for key in ("Files", "Additions", "Deletions")]
+        assert totals == [len(files), sum(f.additions for f in files), sum(f.deletions for f in files)]
+
         paged = pages(
             project, "Diff", base=base, revision=commit, fromMergeBase=True, withStats=True, namesOnly=True
         )

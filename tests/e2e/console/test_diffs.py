@@ -170,6 +170,22 @@ def test_a_merge_is_compared_with_either_parent(server, name, work):
     assert server.request("GET", f"/{name}/commit/main?parent=3").status == 404
 
 
+def test_an_image_in_lfs_is_shown_as_one(server, name, work):
+    work.git("lfs", "install", "--local")
+    commit(work, "Add a dot", {".gitattributes": "*.gif filter=lfs diff=lfs -text\n", "dot.gif": PIXEL})
+    work.git("push", server.url(name), "HEAD:refs/heads/main")
+    source = re.search('<img [^>]*src="[./]*([^"]*)', get(server, f"/{name}/commit/main"))[1]
+    assert server.request("GET", f"/{source}").body == PIXEL
+
+
+@pytest.mark.parametrize("path", [os.fsdecode(b"caf\xe9"), "a\\x41", "[a] #?&%+\n*"])
+def test_a_folded_file_opens_whatever_its_name(server, name, work, path):
+    commit(work, "Long", {path: "wanted\n" * 600, "aA": "other\n"})
+    work.git("push", server.url(name), "HEAD:refs/heads/main")
+    opened = get(server, link(get(server, f"/{name}/commit/main"), "file="))
+    assert opened.count(">wanted<") == 600
+
+
 def test_large_diffs_fold_and_come_in_pages(server, name, work):
     files = {f"many/{number:03}": f"{number}\n" * 40 for number in range(230)}
     files |= {"a-long": "".join(f"line {number}\n" for number in range(1, 4001)), "b-wide": "w" * 2_000_000}
@@ -244,6 +260,16 @@ def test_a_comparison_says_whether_a_branch_can_land(console, server, name, bran
     console.open(f"/{name}/compare/stale")
     assert "Land" not in console.texts(".button")
     assert console.open(f"/{name}/compare/main...nothing") == 404
+
+
+def test_a_public_repositorys_history_needs_no_token_and_offers_no_action(server, name, branches):
+    server.call("Checks/SetStatus", name=name, revision="main", check="unit", state="success")
+    for is_public in False, True:
+        server.call("Repositories/SetVisibility", name=name, public=is_public)
+        for ending, subject in ("commits", "main"), ("commit/main", "main"), ("compare/rival", "rival"):
+            page = server.request("GET", f"/{name}/{ending}", headers={"Authorization": ""}).body.decode()
+            assert (f"Work on {subject}" in page) == is_public
+            assert "/land?" not in page and "/revert?" not in page
 
 
 def test_the_links_in_webhook_deliveries_lead_to_pages(console, server, name, work, branches):

@@ -2,14 +2,17 @@
 
 import html
 import re
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ravenna.markup import escape_line
+from ravenna.proto.checks_pb2 import Status
 from ravenna.services.frontend.console.diffs.colouring import sides_to_highlight, with_mark
 from ravenna.services.frontend.console.diffs.patch import changed_parts, parse_patch, slice_hunks
+from ravenna.services.frontend.console.rendering import ENVIRONMENT
 
 PATCH = """diff --git a/file b/file
 --- a/file
@@ -83,3 +86,13 @@ def test_a_mark_covers_just_its_characters_whatever_they_are(text, colour_end, s
     assert re.sub("</?mark>", "", marked) == line
     inside = "".join(re.findall("<mark>(.*?)</mark>", marked))
     assert html.unescape(re.sub("<[^>]*>", "", inside)) == text[start:stop]
+
+
+@pytest.mark.parametrize(
+    ("link", "is_shown"),
+    [("HTTPS://ci.example/1", True), ("javascript:alert(1)//http://", False), ("//ci.example", False)],
+)
+def test_only_a_web_link_of_a_check_is_shown(link, is_shown):
+    """The API takes no other link, so only the macro by itself can be given one."""
+    macros = ENVIRONMENT.get_template("diffs/macros.html").make_module({"page": SimpleNamespace()})
+    assert ("href" in macros.checks([Status(check="unit", state="success", link=link)])) == is_shown

@@ -23,6 +23,7 @@ from ravenna.services.frontend.console.page import Page
 _SUBMODULE = "160000"
 _SYMLINK = "120000"
 _MODE_NAMES = {"100644": "file", "100755": "executable", _SYMLINK: "symlink", _SUBMODULE: "submodule"}
+_LFS_OID = "oid sha256:"
 _IMAGE_SUFFIXES = (".avif", ".bmp", ".gif", ".ico", ".jpeg", ".jpg", ".png", ".webp")
 
 
@@ -62,9 +63,11 @@ class FileView:
 
     @property
     def is_image(self) -> bool:
-        """Whether a browser can show it as a picture."""
+        """Whether a browser can show it as a picture. For a pointer into LFS, raw/ gives the picture."""
         is_link = _SYMLINK in (self.change.old_mode, self.change.new_mode)
-        return self.change.binary and not is_link and self.change.path.lower().endswith(_IMAGE_SUFFIXES)
+        is_pointer = any(line.text.startswith(_LFS_OID) for hunk in self.hunks for line in hunk.lines[:4])
+        has_suffix = self.change.path.lower().endswith(_IMAGE_SUFFIXES)
+        return has_suffix and (self.change.binary or is_pointer) and not is_link
 
     @property
     def pathspecs(self) -> list[str]:
