@@ -660,13 +660,13 @@ class ActionLimits:
     # How long a preview can be confirmed. After that the person gets a new one.
     preview_seconds: float = 3600.0
     # Working out a recall's plan, which is below a proxy's usual timeout. A longer one cannot be confirmed.
-    plan_seconds: float = 25.0
+    recall_plan_seconds: float = 25.0
     # The search for the changes that an undo takes back. The preview then says that there may be more.
-    search_seconds: float = 5.0
+    undo_search_seconds: float = 5.0
     # How long a form's request waits for its action. After that the outcome's page follows it.
     outcome_wait_seconds: float = 3.0
     # An action whose receipt has not been updated for this long is taken to have been cut short.
-    silence_seconds: float = 30.0
+    action_silence_seconds: float = 30.0
     # How long a receipt is kept, which must be longer than a preview holds.
     receipt_seconds: float = 24 * 3600.0
     # One token's receipts. The oldest is dropped.

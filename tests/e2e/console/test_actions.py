@@ -186,7 +186,7 @@ def test_a_change_to_a_gated_branch_is_queued_and_the_queue_is_steered(console, 
     second = queue.entries[1].id
     assert queue.paused
 
-    console.open(f"/{name}/queue/front?entry={second}")
+    console.follow(text="To the front")
     confirm(console)
     assert [entry.id for entry in client.queues(name).queues[0].entries] == [second, first]
     console.open(f"/{name}/queue/cancel?entry={first}")
@@ -292,6 +292,7 @@ def test_a_recall_shows_its_plan_and_then_what_it_has_done_and_left(
 
     console.open(path)
     console.find("#since").send_keys("2h")
+    assert not console.find("#confirm").is_enabled()
     console.follow(text="Update the plan")
     assert console.count("#steps-planned li") == 2 and "conflicts" in console.text("#steps-left")
     console.check_accessibility()
@@ -316,3 +317,30 @@ def test_a_recall_that_waits_for_checks_is_followed_to_its_end(console, client, 
     console.wait_for("Revert", "#steps-done")
     console.wait_for("Done", "#verdict")
     assert [entry.path for entry in client.list_tree(name)] == ["a"]
+
+
+def test_a_recall_that_a_crash_cuts_short_says_so_and_can_be_finished(browser, start_server, name):
+    server = start_server(limits={"action_silence_seconds": 4, "outcome_wait_seconds": 0.1})
+    server.client.create_repository(name)
+    server.client.commit(name, "main", "Start", put={"a": "one\n"})
+    token = server.client.create_token(TokenSpec(name="agent", repositories=[name], write=True))
+    with Client(server.base, token.token) as agent:
+        agent.commit(name, "main", "Bad", put={"b": "b\n"}, land=True)
+    server.client.set_ref_rule(name, "main", required_checks=["ci"])
+    browser.sign_in(server)
+    browser.open(f"/-/tokens/{token.id}/recall")
+    browser.follow("#confirm")
+    until(lambda: server.client.queues(name).queues[0].candidates)
+    server.kill()
+    server.start()
+    browser.wait_for("Outcome unknown", "#verdict")
+
+    def pass_checks():
+        for candidate in server.client.queues(name).queues[0].candidates:
+            server.client.set_status(name, candidate.commit, "ci", "success")
+        return [entry.path for entry in server.client.list_tree(name)] == ["a"]
+
+    until(pass_checks)
+    browser.follow(text="Preview it again")
+    assert "been revoked already" in browser.text("#summary")
+    confirm(browser)

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from ravenna.errors import FailedPrecondition, InvalidArgument, NotFound
+from ravenna.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument, LimitExceeded, NotFound
 from ravenna.proto import contents_pb2 as api
+from ravenna.services.frontend.console.diffs import DiffView, load_diff
 from ravenna.services.frontend.console.page import Page
 
 COMMITS_SHOWN = 50
-FILES_SHOWN = 100
 
 
 class Commits(NamedTuple):
@@ -32,20 +32,10 @@ async def commits_between(page: Page, base: str, head: str) -> Commits:
     return Commits(list(log.commits), total)
 
 
-async def files_between(
-    page: Page, base: str, head: str, from_merge_base: bool = False
-) -> api.DiffPage | None:
-    """Return the first of the files that differ, or None if the two cannot be compared."""
-    request = api.DiffRequest(
-        name=page.name,
-        base=base,
-        revision=head,
-        from_merge_base=from_merge_base,
-        names_only=True,
-        with_stats=True,
-        page_size=FILES_SHOWN,
-    )
-    with suppress(FailedPrecondition, InvalidArgument, NotFound):  # The dry run says what that means.
-        files: api.DiffPage = await page.call("Contents/Diff", request)
-        return files
+async def files_between(page: Page, base: str, head: str, from_merge_base: bool = False) -> DiffView | None:
+    """Return the first page of a diff, or None if there is none to show. No action depends on it."""
+    if page.form:  # The preview is being checked, and will not be shown.
+        return None
+    with suppress(DeadlineExceeded, FailedPrecondition, InvalidArgument, LimitExceeded, NotFound):
+        return await load_diff(page, base, head, from_merge_base=from_merge_base, is_preview=True)
     return None

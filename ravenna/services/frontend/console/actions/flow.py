@@ -137,7 +137,7 @@ async def _run(page: Page, key: str, receipt: Receipt, perform: Perform) -> None
     store = partial(page.receipts.update, page.caller, key, receipt)
     work = page.runtime.tasks.spawn(_perform(page, receipt, perform))
     loop = asyncio.get_running_loop()
-    heartbeat_seconds = page.limits.actions.silence_seconds / 3
+    heartbeat_seconds = page.limits.actions.action_silence_seconds / 3
     stored = copy.deepcopy(receipt)
     stored_seconds = loop.time()
     while not work.done():

@@ -9,6 +9,7 @@ from ravenna.proto import checks_pb2, contents_pb2
 from ravenna.services.frontend.console import links
 from ravenna.services.frontend.console.actions.changes import commits_between, files_between
 from ravenna.services.frontend.console.actions.flow import REFUSALS, Preview, required
+from ravenna.services.frontend.console.diffs import load_conflicts
 from ravenna.services.frontend.console.filters import plural, short_ref
 from ravenna.services.frontend.console.page import Page
 from ravenna.services.frontend.console.receipts import Receipt
@@ -43,6 +44,7 @@ async def preview_land(page: Page, preview: Preview) -> None:
     # It names the commit and not the branch, so whatever is pushed from now on stays out.
     request = api.LandRequest(name=page.name, branch=branch, revision=source.commit, squash=squash)
     trial = await _dry_run(page, "Changes/Land", request)
+    preview.values.update(conflicts=await load_conflicts(page, trial.conflict_details))
     queue = await _queue_of(page, branch)
     is_branch = source.ref.startswith(_BRANCHES) and not any(sign in revision for sign in "~^")
     source_ref = source.ref if is_branch else ""
@@ -84,8 +86,10 @@ async def preview_revert(page: Page, preview: Preview) -> None:
         preview.values.update(commit=commit, whole_landing=request.landing, mainline=request.mainline)
 
     trial = await _dry_run(page, "Changes/Revert", request)
+    preview.values.update(conflicts=await load_conflicts(page, trial.conflict_details))
     queue = await _queue_of(page, branch)
-    [target] = trial.targets
+    # A merge queue may have landed several changes in one version. They are adjacent, newest first.
+    target = api.CommitResult.Target(before=trial.targets[-1].before, after=trial.targets[0].after)
     commits = await commits_between(page, target.before, target.after)
     files = await files_between(page, target.before, target.after)
     preview.values.update(trial=trial, queue=queue, target=target, commits=commits, files=files)

@@ -4,6 +4,7 @@ from ravenna.access import rights
 from ravenna.errors import NotFound
 from ravenna.proto.recall_pb2 import RecallStep
 from ravenna.services.frontend.console.actions.queue import read_entry
+from ravenna.services.frontend.console.diffs import load_conflicts
 from ravenna.services.frontend.console.page import Page, Response
 
 
@@ -15,7 +16,7 @@ async def show(page: Page) -> Response:
         raise NotFound("this token has no such action on record; the history shows what was done earlier")
 
     silent_ms = page.runtime.now_ms() - receipt.updated_ms
-    if receipt.state == "running" and silent_ms > 1000 * page.limits.actions.silence_seconds:
+    if receipt.state == "running" and silent_ms > 1000 * page.limits.actions.action_silence_seconds:
         receipt.state = "unknown"
         receipt.messages.append("The server that was working on this has stopped, or cannot report.")
 
@@ -32,6 +33,7 @@ async def show(page: Page) -> Response:
         every=1 if receipt.state == "running" else 3,
         receipt=receipt,
         entry=entry,
+        conflicts=await load_conflicts(page, entry.conflict_details if entry else []),
         is_waiting=is_waiting,
         steps=[RecallStep.FromString(step) for step in receipt.steps],
     )

@@ -128,7 +128,7 @@ async def _show_plan(page: Page, preview: Preview, request: RecallRequest) -> bo
     steps = Steps()
     is_whole = False
     with suppress(TimeoutError):
-        async with asyncio.timeout(page.limits.actions.plan_seconds):
+        async with asyncio.timeout(page.limits.actions.recall_plan_seconds):
             async with aclosing(await page.stream("Recall/RecallToken", trial)) as reports:
                 async for report in reports:
                     steps.add(report.steps)

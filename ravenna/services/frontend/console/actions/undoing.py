@@ -56,7 +56,7 @@ async def _undone_events(
         name=page.name, refs=[ref], page_size=_EVENTS_SHOWN if to_version else 1
     )
     with suppress(TimeoutError):
-        async with asyncio.timeout(page.limits.actions.search_seconds):
+        async with asyncio.timeout(page.limits.actions.undo_search_seconds):
             while len(events) < _EVENTS_SHOWN:
                 history = await page.call("Events/History", request)
                 for event in history.events:
