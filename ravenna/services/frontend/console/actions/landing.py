@@ -88,8 +88,7 @@ async def preview_revert(page: Page, preview: Preview) -> None:
     trial = await _dry_run(page, "Changes/Revert", request)
     preview.values.update(conflicts=await load_conflicts(page, trial.conflict_details))
     queue = await _queue_of(page, branch)
-    # A merge queue may have landed several changes in one version. They are adjacent, newest first.
-    target = api.CommitResult.Target(before=trial.targets[-1].before, after=trial.targets[0].after)
+    [target] = trial.targets
     commits = await commits_between(page, target.before, target.after)
     files = await files_between(page, target.before, target.after)
     preview.values.update(trial=trial, queue=queue, target=target, commits=commits, files=files)
