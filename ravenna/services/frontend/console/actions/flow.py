@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from ravenna.access import rights
 from ravenna.errors import (
@@ -47,7 +48,7 @@ class Preview:
     """What an action would do. It is filled in step by step, so a refusal shows what was known by then."""
 
     title: str = ""
-    values: dict[str, object] = field(default_factory=dict)  # for the template
+    values: dict[str, Any] = field(default_factory=dict)  # for the template
     facts: tuple[object, ...] = ()  # what the person agrees to, which must still hold when they confirm
     perform: Perform | None = None  # None if there is nothing to confirm
     refusal: RavennaError | None = None
