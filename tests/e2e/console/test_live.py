@@ -3,10 +3,13 @@
 import signal
 from contextlib import closing
 
+import pytest
+
 from tests.support.nginx import Nginx
 from tests.support.server import new_name, until
 
 
+@pytest.mark.long
 def test_behind_a_proxy_a_hang_and_a_restart_show_and_pass(browser, start_server, tmp_path):
     server = start_server()
     # The proxy has a prefix, and tells the server nothing of it.
@@ -32,6 +35,7 @@ def test_behind_a_proxy_a_hang_and_a_restart_show_and_pass(browser, start_server
         assert (browser.path, browser.status) == ("/me/since", 200)
 
 
+@pytest.mark.long
 def test_eight_tabs_stay_live(browser, server):
     owner = new_name().replace("/", "-")
     browser.sign_in(server, server.new_token(f"{owner}/*"))

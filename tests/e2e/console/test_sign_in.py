@@ -106,6 +106,13 @@ def test_a_session_holds_on_every_node(browser, cluster):
     assert browser.text("#account").endswith("roamer")
 
 
+def test_a_session_holds_on_every_worker(start_server):
+    server = start_server(flags=["--workers", "2"])
+    cookie = cookie_of(server, server.token)
+    assert {status_with(server, cookie) for _ in range(20)} == {200}  # Each is on a new connection.
+    server.stop()  # The fixture would take the second worker for a leftover.
+
+
 def test_the_cookie_is_secure_behind_tls(browser, start_server, tmp_path):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
