@@ -28,8 +28,9 @@ async def show(page: Page) -> Response:
         paths=[f":(literal){path}"] if path else [],
         page_size=page.limits.diff_page.log_page_commits_max,
         page_token=page.query.get("page", ""),
-        **filters,
     )
+    for key, value in filters.items():
+        setattr(request, key, value)
     log: api.LogPage = await page.call("Contents/Log", request)
     return await page.render(
         "diffs/log.html",
