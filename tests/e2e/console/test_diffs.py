@@ -262,6 +262,19 @@ def test_a_comparison_says_whether_a_branch_can_land(console, server, name, bran
     assert console.open(f"/{name}/compare/main...nothing") == 404
 
 
+def test_a_comparison_is_shown_without_what_is_too_slow_or_too_large(start_server, name, work):
+    server = start_server(limits={"overlaps_wait_seconds": 0, "diff_paths_max": 2})
+    commit(work, "Start", {"file": "one\n"})
+    work.git("push", server.url(name), "HEAD:refs/heads/main")
+    commit(work, "Five files", dict.fromkeys("abcde", "x\n"))
+    work.git("push", server.url(name), "HEAD:refs/heads/topic")
+
+    page = get(server, f"/{name}/compare/topic")
+    assert "Five files" in page and "This diff is too large to show" in page
+    assert "No conflicts" not in page
+    assert "No conflicts" in get(server, link(page, "wait=1"))
+
+
 def test_a_public_repositorys_history_needs_no_token_and_offers_no_action(server, name, branches):
     server.call("Checks/SetStatus", name=name, revision="main", check="unit", state="success")
     for is_public in False, True:
