@@ -14,6 +14,7 @@ import click
 
 from benchmarks.agents import edit, land
 from benchmarks.cluster import cluster, costs, refcas
+from benchmarks.console import console
 from benchmarks.endurance import endurance
 from benchmarks.events import watch
 from benchmarks.fleet import fleet, flood, idle, refs
@@ -37,6 +38,7 @@ EVERYTHING = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         busy,
         cluster,
         cold,
+        console,
         costs,
         edit,
         endurance,

@@ -41,12 +41,14 @@ class Rates:
         while len(samples) > 1 and samples[1].second <= second - KEPT_SECONDS:
             samples.popleft()
 
-    def series(self, now_ms: int, packs_now: int) -> list[Sample]:
+    def series(self, created_ms: int, now_ms: int, packs_now: int) -> list[Sample]:
         """Return a sample for each of the last `KEPT_SECONDS`. The last is of the second that is running."""
         last_second = max(now_ms // 1000, self.samples[-1].second if self.samples else 0)
         first_second = last_second - KEPT_SECONDS + 1
         by_second = {sample.second: sample for sample in self.samples}
         packs = self.samples[0].packs if self.samples else packs_now
+        if created_ms // 1000 >= first_second:
+            packs = 0
         for sample in self.samples:
             if sample.second < first_second:
                 packs = sample.packs

@@ -164,7 +164,7 @@ class RepositoriesService:
     async def get_rates(self, caller: Caller, request: api.GetRepositoryRequest) -> api.Rates:
         """Give a repository's pushes and packs in each of its last seconds."""
         state = (await self._registry.get(caller, request.name)).state
-        samples = state.rates.series(self._runtime.now_ms(), len(state.packs))
+        samples = state.rates.series(state.header.created_ms, self._runtime.now_ms(), len(state.packs))
         return api.Rates(
             version=state.version,
             time=time_text(samples[-1].second * 1000),

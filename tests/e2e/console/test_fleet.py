@@ -125,7 +125,7 @@ def test_past_events_can_be_filtered_and_offer_only_what_the_caller_may_do(conso
     with agent:
         agent.commit(name, MARKUP, "m", start="main", put={"b": ""}, push_options=[MARKUP])
         agent.land(name, "main", MARKUP)
-    server.client.set_visibility(name, True)
+    server.client.set_visibility(name, public=True)
     console.open(f"/{name}/activity")
     assert "public: false → true" in console.text(".event:first-child")
     assert console.texts(".event .button") == ["Revert", "Undo"]
@@ -200,4 +200,6 @@ def test_events_from_around_a_restart_show_behind_a_proxy(browser, start_server,
         browser.wait_for("after")
         assert browser.texts("#events .ref") == ["after", "between-2", "between-1", "main"]
         assert (browser.text("#live"), browser.run("return window.isSamePage")) == ("Live", True)
-        assert browser.run("return document.querySelector('#events .ref').pathname") == f"/git/{name}/tree/after"
+        assert (
+            browser.run("return document.querySelector('#events .ref').pathname") == f"/git/{name}/tree/after"
+        )

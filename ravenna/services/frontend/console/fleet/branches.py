@@ -5,6 +5,7 @@ there it holds still, and says how much has happened since it was made.
 """
 
 from ravenna.errors import InvalidArgument
+from ravenna.git.refnames import CANDIDATES
 from ravenna.proto.contents_pb2 import BranchPage, ListBranchesRequest
 from ravenna.proto.overlaps_pb2 import ListOverlapsRequest
 from ravenna.services.frontend.console.fleet import columns
@@ -37,6 +38,8 @@ async def show(page: Page) -> Response:
 
     default_ref = f"refs/heads/{page.repository.default_branch}"
     rows = [Row(n, one.name, one.oid) for n, one in enumerate(listed.branches) if one.name != default_ref]
+    for row in rows:  # A queue's candidate would overlap the very changes that it holds.
+        row.lacks_overlaps = not row.ref.startswith(CANDIDATES.decode())
     known = await columns.work_out(page, rows, _FIRST_SECONDS)
     cursor.unfinished = _unfinished(rows)
     cursor.tries = 0

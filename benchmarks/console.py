@@ -1,0 +1,224 @@
+"""The recipe about what an open console costs a server to which a fleet is pushing.
+
+On a small machine a browser takes CPU from the server, which says nothing of the server's own cost. So there
+are three stages, under one load:
+
+1. Push rates, with the pages closed and open by turns. A `_Tab` sends what their script would.
+2. The server's CPU time for each of a tab's requests. The load is stopped for that moment, so that it is exact.
+3. A real browser, for its longest task. Its requests are checked against those of a tab.
+"""
+
+import re
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+import click
+import psutil
+import urllib3
+
+from benchmarks.servers import Load, Ravenna, start_load
+from tests.support.browser import open_browser
+
+_NAME = "bench/console"
+_LIVE = re.compile(r'<body [^>]*data-cursor="([^"]*)" data-every="([^"]*)"')
+_ACCEPTED = 'pushes_total{outcome="accepted"}'
+_IDLE_SHARE = 0.1  # of a core, below which the server has finished the pushes that were in flight
+
+_WATCH_TASKS = """
+window.longestTask = 0;
+new PerformanceObserver((list) => {
+  longestTask = Math.max(longestTask, ...list.getEntries().map((entry) => entry.duration));
+}).observe({ type: "longtask", buffered: true });
+"""
+_REQUESTS = "return performance.getEntriesByType('resource').map(e => [e.name, e.responseStatus, e.duration])"
+
+
+class _Tab:
+    """Requests a page, and then polls it as the console's script does."""
+
+    def __init__(self, url: str, cookie: str) -> None:
+        self._url = url
+        self._headers = {"cookie": cookie}
+        self._connection = urllib3.PoolManager(retries=False, timeout=60)
+        self.every_seconds = 0.0  # until its next request
+        self.times_ms: list[float] = []  # The first is of the page's load.
+
+    def request(self) -> None:
+        """Send the next request."""
+        started = time.perf_counter()
+        response = self._connection.request("GET", self._url, headers=self._headers)
+        self.times_ms.append((time.perf_counter() - started) * 1000)
+        if response.status == 204:
+            return
+        live = _LIVE.search(response.data.decode())
+        if response.status != 200 or not live:
+            sys.exit(f"{self._url} is not live: status {response.status}")
+        self._headers["ravenna-live"] = live[1]
+        self.every_seconds = float(live[2])
+
+    def stay_open(self, seconds: float) -> None:
+        """Load the page, and poll it until so long has passed."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.request()
+            time.sleep(max(min(self.every_seconds, deadline - time.monotonic()), 0))
+
+
+def _sign_in(base: str, token: str) -> str:
+    """Return the cookie of a new session."""
+    response = urllib3.request("POST", f"{base}/-/sign-in", body=f"token={token}", redirect=False)
+    return response.headers["set-cookie"].partition(";")[0]
+
+
+def _cpu_seconds(ours: Ravenna) -> float:
+    """The CPU time of the serving process, to the nanosecond. It needs Linux."""
+    threads = Path(f"/proc/{ours.process.pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def _compare_rates(ours: Ravenna, urls: dict[str, str], cookie: str, rounds: int, seconds: int) -> None:
+    """Alternate phases with no page open, and with all of them open at once."""
+    loads_ms: dict[str, list[float]] = {label: [] for label in urls}
+    polls_ms: dict[str, list[float]] = {label: [] for label in urls}
+
+    def push_rate(is_open: bool) -> float:
+        tabs = {label: _Tab(url, cookie) for label, url in urls.items() if is_open}
+        pushes = ours.metric(_ACCEPTED)
+        started = time.monotonic()
+        with ThreadPoolExecutor(len(urls)) as pool:
+            open_tabs = [pool.submit(tab.stay_open, seconds) for tab in tabs.values()]
+            time.sleep(seconds)
+        for open_tab in open_tabs:
+            open_tab.result()
+        for label, tab in tabs.items():
+            loads_ms[label].append(tab.times_ms[0])
+            polls_ms[label] += tab.times_ms[1:]
+        return (ours.metric(_ACCEPTED) - pushes) / (time.monotonic() - started)
+
+    # Each open phase is compared with the two around it, since the rate drifts as the repository grows.
+    closed = [push_rate(is_open=False)]
+    ratios = []
+    for _ in range(rounds):
+        rate = push_rate(is_open=True)
+        closed.append(push_rate(is_open=False))
+        ratios.append(2 * rate / (closed[-2] + closed[-1]))
+        print(f"closed {closed[-2]:.0f}, open {rate:.0f}, closed {closed[-1]:.0f} pushes/s", flush=True)
+    print(
+        f"with {len(urls)} pages open: {median(ratios):.3f} of the rate, {min(ratios):.3f} to {max(ratios):.3f}"
+    )
+    for label in urls:
+        polls = polls_ms[label] or [float("nan")]
+        print(
+            f"{label}: loads in {median(loads_ms[label]):.0f} ms, most {max(loads_ms[label]):.0f}; "
+            f"polls in {median(polls):.0f} ms, most {max(polls):.0f}"
+        )
+
+
+@contextmanager
+def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
+    """Stop the load, and wait up to five seconds for the server to have nothing to do."""
+    generator = psutil.Process(load.pid)
+    processes = [generator, *generator.children(recursive=True)]
+    for process in processes:
+        process.suspend()
+    try:
+        for _ in range(50):
+            before = _cpu_seconds(ours)
+            time.sleep(0.1)
+            if _cpu_seconds(ours) - before < 0.1 * _IDLE_SHARE:
+                break
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> None:
+    """Set the server's CPU time for a tab's requests against all that it uses in the pauses between them."""
+    costs = []
+    others = 0.0
+    open_seconds = 0.0
+    while open_seconds < seconds or len(costs) < 2:
+        before = _cpu_seconds(ours)
+        time.sleep(tab.every_seconds)
+        open_seconds += tab.every_seconds
+        with _stopped(load, ours):
+            started = _cpu_seconds(ours)
+            tab.request()
+            costs.append(_cpu_seconds(ours) - started)
+        others += started - before
+    first, *polls = costs
+    print(
+        f"{label}: {first * 1000:.0f} ms of CPU to load, then {sum(polls) * 1000 / open_seconds:.1f} ms a second, "
+        f"which is {sum(polls) / (others + sum(polls)):.2%} of the server's",
+        flush=True,
+    )
+
+
+def _browse(folder: Path, base: str, urls: dict[str, str], cookie: str, seconds: int) -> None:
+    """Keep each page open in Chromium for a while."""
+    driver = open_browser(folder / "profile")
+    if not driver:
+        sys.exit("the last stage needs: apt-get install chromium chromium-driver")
+    with driver:
+        driver.get(f"{base}/-/sign-in")
+        name, _, value = cookie.partition("=")
+        driver.add_cookie({"name": name, "value": value, "path": "/"})
+        for label, url in urls.items():
+            driver.get(url)
+            driver.execute_script(_WATCH_TASKS)
+            time.sleep(seconds)
+            requests = driver.execute_script(_REQUESTS)
+            # A tab polls only its own address, and but for its first poll at most every two seconds.
+            if not 0 < len(requests) <= seconds / 2 + 2 or any(address != url for address, _, _ in requests):
+                sys.exit(f"the browser did not send what a tab does: {requests}")
+            failed = sum(status not in (200, 204) for _, status, _ in requests)
+            longest_ms = driver.execute_script("return longestTask")
+            longest = f"{longest_ms:.0f} ms" if longest_ms else "under 50 ms"
+            print(
+                f"{label}, in Chromium: longest task {longest}; {len(requests)} polls, {failed} failed, "
+                f"slowest {max(duration for _, _, duration in requests):.0f} ms"
+            )
+
+
+@click.command()
+@click.option("--agents", default=5000)
+@click.option("--rounds", default=6)
+@click.option("--seconds", default=10, help="Of each phase.")
+@click.option("--prepare", default=150, help="Build so many pushes of each agent beforehand.")
+@click.pass_obj
+def console(folder: Path, agents: int, rounds: int, seconds: int, prepare: int) -> None:
+    """5,000 agents push, while the console's busiest live pages are open and closed by turns."""
+    with Ravenna(folder) as ours:
+        clone_url = urlsplit(ours.url("console"))
+        base = f"http://127.0.0.1:{clone_url.port}"
+        cookie = _sign_in(base, clone_url.password or "")
+        # The load is ended below. Its own limit is for a recipe that has been killed.
+        seconds_max = 600 + (2 * rounds + 10) * seconds
+        load = start_load(
+            clone_url.geturl(), "--clients", agents, "--seconds", seconds_max, "--prepare", prepare
+        )
+        try:
+            while ours.metric(_ACCEPTED) < 2 * agents and load.poll() is None:
+                time.sleep(1)
+            with ours.client() as client:
+                token_id = next(iter(client.list_branches(_NAME))).token_id
+            paths = {"activity": "activity", "branches": "branches", "agent": f"agents/{token_id}"}
+            urls = {label: f"{base}/{_NAME}/{path}" for label, path in paths.items()}
+            for url in urls.values():
+                _Tab(url, cookie).request()  # A server compiles each template once.
+            _compare_rates(ours, urls, cookie, rounds, seconds)
+            for label, url in urls.items():
+                _meter(ours, load, label, _Tab(url, cookie), seconds)
+            _browse(folder, base, urls, cookie, seconds)
+            if load.poll() is not None:
+                sys.exit("the load ended before the recipe did")
+        finally:
+            load.terminate()
+            load.communicate()
