@@ -4,7 +4,7 @@ On a small machine a browser takes CPU from the server, which says nothing of th
 are three stages, under one load:
 
 1. Push rates, with the pages closed and open by turns. A `_Tab` sends what their script would.
-2. The server's CPU time for each of a tab's requests. The load is stopped for that moment, so that it is exact.
+2. The server's CPU time for each of a tab's requests. The load is stopped meanwhile, to make it exact.
 3. A real browser, for its longest task. Its requests are checked against those of a tab.
 """
 
@@ -109,9 +109,8 @@ def _compare_rates(ours: Ravenna, urls: dict[str, str], cookie: str, rounds: int
         closed.append(push_rate(is_open=False))
         ratios.append(2 * rate / (closed[-2] + closed[-1]))
         print(f"closed {closed[-2]:.0f}, open {rate:.0f}, closed {closed[-1]:.0f} pushes/s", flush=True)
-    print(
-        f"with {len(urls)} pages open: {median(ratios):.3f} of the rate, {min(ratios):.3f} to {max(ratios):.3f}"
-    )
+    spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+    print(f"with {len(urls)} pages open: {median(ratios):.3f} of the rate, from {spread}")
     for label in urls:
         polls = polls_ms[label] or [float("nan")]
         print(
@@ -141,22 +140,27 @@ def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
 
 def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> None:
     """Set the server's CPU time for a tab's requests against all that it uses in the pauses between them."""
-    costs = []
+    loading = 0.0  # with the poll that follows at once, for what the page had no time for
+    polling = 0.0
     others = 0.0
     open_seconds = 0.0
-    while open_seconds < seconds or len(costs) < 2:
+    while open_seconds < seconds:
+        pause_seconds = tab.every_seconds
         before = _cpu_seconds(ours)
-        time.sleep(tab.every_seconds)
-        open_seconds += tab.every_seconds
+        time.sleep(pause_seconds)
         with _stopped(load, ours):
             started = _cpu_seconds(ours)
             tab.request()
-            costs.append(_cpu_seconds(ours) - started)
-        others += started - before
-    first, *polls = costs
+            cost = _cpu_seconds(ours) - started
+        if pause_seconds < 1:
+            loading += cost
+        else:
+            polling += cost
+            others += started - before
+            open_seconds += pause_seconds
     print(
-        f"{label}: {first * 1000:.0f} ms of CPU to load, then {sum(polls) * 1000 / open_seconds:.1f} ms a second, "
-        f"which is {sum(polls) / (others + sum(polls)):.2%} of the server's",
+        f"{label}: {loading * 1000:.0f} ms of CPU to load, then {polling * 1000 / open_seconds:.1f} ms a "
+        f"second, which is {polling / (others + polling):.2%} of the server's",
         flush=True,
     )
 

@@ -330,7 +330,7 @@ class ReadMethods:
         return self._transport.call("Contents/Compare", request, api.Comparison)
 
     def compare_many(self, name: str, base: Name, revisions: Iterable[Name]) -> api.Comparisons:
-        """Count `ahead` and `behind` for many revisions. Those that the server had no time for are left out."""
+        """Count `ahead` and `behind` for many revisions. Any that there was no time for is left out."""
         request = api.CompareManyRequest(
             name=name, base=to_api_text(base), revisions=all_to_api_text(revisions)
         )

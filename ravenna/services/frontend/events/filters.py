@@ -44,8 +44,8 @@ def query_of(request: api.HistoryRequest, patterns: tuple[bytes, ...], now_ms: i
         only_actions=only_actions,
         ref_prefixes=tuple(pattern.removesuffix(b"*") for pattern in patterns) if selects_only_refs else (),
     )
-    # With no filter nearly every version is an event, and just after a version there are few to read.
-    if request.page_size and (request.after_version or not (query.is_narrow or request.refs)):
+    # With no filter nearly every version is an event, and a pattern may well match all the newest too.
+    if request.page_size and not query.is_narrow and (request.after_version or not request.refs):
         query = query._replace(first_window_versions=min(2 * request.page_size, query.first_window_versions))
     return query
 

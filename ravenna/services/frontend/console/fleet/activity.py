@@ -33,6 +33,7 @@ async def show(page: Page) -> Response:
     now_ms = page.runtime.now_ms()
     if page.is_poll and version == cursor.feed_version and now_ms < cursor.made_ms + _IDLE_CHARTS_MS:
         return page.unchanged()
+    every = feed.poll_seconds(page, cursor)
     try:
         rows = await feed.read(page, _filters(page), cursor)
     except InvalidArgument as error:  # The form stays, so that the filter can be put right.
@@ -42,7 +43,12 @@ async def show(page: Page) -> Response:
     rates = await page.call("Repositories/GetRates", GetRepositoryRequest(name=page.name))
     cursor.note_made(version, now_ms, now_ms)
     return await page.render(
-        "fleet/activity.html", live=cursor.encode(), problem="", feed=rows, charts=_charts_of(rates)
+        "fleet/activity.html",
+        live=cursor.encode(),
+        every=every,
+        problem="",
+        feed=rows,
+        charts=_charts_of(rates),
     )
 
 

@@ -34,6 +34,7 @@ async def show(page: Page) -> Response:
     version = page.repository.version
     if page.is_poll and cursor.feed_version == cursor.list_version == version:
         return page.unchanged()
+    every = feed.poll_seconds(page, cursor)
     rows = await feed.read(page, HistoryRequest(token_id=token_id), cursor)
 
     token = None
@@ -49,6 +50,7 @@ async def show(page: Page) -> Response:
     return await page.render(
         "fleet/agent.html",
         live=cursor.encode() if feed.is_newest(page) else None,
+        every=every,
         token_id=token_id,
         name=name,
         token=token,

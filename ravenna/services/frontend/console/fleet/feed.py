@@ -69,6 +69,12 @@ async def read(page: Page, filters: HistoryRequest, cursor: Cursor) -> Feed:
     return Feed(news.events, Gap(request.after_version) if request.after_version > after else None)
 
 
+def poll_seconds(page: Page, cursor: Cursor) -> int:
+    """Return the time until the next poll, which is longer while the feed is busy. Ask before `read`."""
+    is_busy = page.is_poll and page.repository.version - cursor.feed_version > _COUNTED_VERSIONS_MAX
+    return 4 if is_busy else 2
+
+
 def is_newest(page: Page) -> bool:
     """Tell whether a page's feed starts at the present, and so can be live."""
     return not any(page.query.get(key) for key in ("page", "through", "until"))
