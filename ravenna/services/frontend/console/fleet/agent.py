@@ -46,7 +46,8 @@ async def show(page: Page) -> Response:
         name = token.name if token else name
         work = await _read_work(page, token_id, name)
         cursor.note_made(version, began_ms, page.runtime.now_ms())
-        name = name or next((one.actor for one in (*work.branches.branches, *work.queued)), "")
+        actors = [branch.actor for branch in work.branches.branches] + [entry.actor for entry in work.queued]
+        name = name or (actors[0] if actors else "")
     return await page.render(
         "fleet/agent.html",
         live=cursor.encode() if feed.is_newest(page) else None,

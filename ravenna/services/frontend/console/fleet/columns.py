@@ -21,7 +21,7 @@ _OVERLAPS_MAX = 10  # that get a trial merge, for one row
 class OverlapSummary(NamedTuple):
     """What a row says of its branch's overlaps."""
 
-    count: int
+    total: int
     conflicts: int
     has_more: bool
     conflicts_with_base: bool
@@ -73,7 +73,7 @@ async def _find_overlaps(page: Page, rows: list[Row], overlaps: dict[int, Overla
 
 def _summarize(found: OverlapList) -> OverlapSummary:
     return OverlapSummary(
-        count=len(found.overlaps),
+        total=len(found.overlaps),
         conflicts=sum(overlap.verdict == "conflict" for overlap in found.overlaps),
         has_more=bool(found.next_page_token),
         conflicts_with_base=bool(found.base_conflicts),

@@ -24,7 +24,7 @@ class Gap(NamedTuple):
     """Events that a feed has left out."""
 
     through_version: int  # The newest of them is no later than this.
-    count: int = 0  # zero if it is not known
+    event_count: int = 0  # zero if it is not known
     precision: str = ""  # "About" or "Over", if the count is not exact
 
 
