@@ -205,6 +205,7 @@ def test_odd_names_and_wide_directories(console, project):
 
     for address in "tree/main/nothing", "blob/nothing/a.sh", "blame/main/a.sh/b", "tree/agent":
         assert console.open(f"{project.url}/{address}") == 404
+    assert "'agent' does not start with a branch" in console.text()
 
 
 def test_the_menu_goes_to_the_same_file_on_another_branch(console, project):

@@ -5,9 +5,10 @@ import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ravenna.errors import DeadlineExceeded, InvalidArgument, NotFound, Unavailable
+from ravenna.errors import DeadlineExceeded, InvalidArgument, NotFound, Unavailable, show
 from ravenna.git import refnames
 from ravenna.proto import contents_pb2 as api
+from ravenna.proto.spelling import from_text
 from ravenna.services.frontend.console.page import Page
 
 _FULL_OID_DIGITS = (40, 64)
@@ -54,25 +55,26 @@ async def locate(page: Page, revision_and_path: str) -> Location:
     """
     names = revision_and_path.split("/")
     by_short_oid = None
-    failure: Exception | None = None
+    cause = f"'{show(from_text(revision_and_path))}' does not start with a branch, a tag or a commit"
     for count in range(1, min(len(names), refnames.PARTS_MAX) + 1):
         revision = "/".join(names[:count])
         try:
             resolved = await resolve(page, revision)
         except (NotFound, InvalidArgument) as error:
-            failure = failure or error
+            if count == 1 and len(revision) in _FULL_OID_DIGITS:
+                cause = str(error)  # It may say that the commit was purged.
             continue
         try:
             location = await locate_in(page, revision, resolved, "/".join(names[count:]))
         except (NotFound, InvalidArgument) as error:
-            failure = error
+            cause = str(error)
             continue
         if resolved.ref or len(revision) in _FULL_OID_DIGITS:
             return location
         by_short_oid = location
     if by_short_oid:
         return by_short_oid
-    raise NotFound(str(failure))
+    raise NotFound(cause)
 
 
 async def resolve(page: Page, revision: str) -> api.Resolved:
