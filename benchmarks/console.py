@@ -119,6 +119,13 @@ def _compare_rates(ours: Ravenna, urls: dict[str, str], cookie: str, rounds: int
         )
 
 
+def _is_idle(ours: Ravenna) -> bool:
+    """Watch the server for a tenth of a second."""
+    before = _cpu_seconds(ours)
+    time.sleep(0.1)
+    return _cpu_seconds(ours) - before < 0.1 * _IDLE_SHARE
+
+
 @contextmanager
 def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
     """Stop the load, and wait up to five seconds for the server to have nothing to do."""
@@ -128,9 +135,7 @@ def _stopped(load: Load, ours: Ravenna) -> Iterator[None]:
         process.suspend()
     try:
         for _ in range(50):
-            before = _cpu_seconds(ours)
-            time.sleep(0.1)
-            if _cpu_seconds(ours) - before < 0.1 * _IDLE_SHARE:
+            if _is_idle(ours):
                 break
         yield
     finally:
@@ -144,6 +149,7 @@ def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> No
     polling = 0.0
     others = 0.0
     open_seconds = 0.0
+    each_ms = []  # with a ? where the server had other work, such as archiving, which is then counted too
     while open_seconds < seconds:
         pause_seconds = tab.every_seconds
         before = _cpu_seconds(ours)
@@ -152,6 +158,7 @@ def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> No
             started = _cpu_seconds(ours)
             tab.request()
             cost = _cpu_seconds(ours) - started
+            each_ms.append(f"{cost * 1000:.0f}{'' if _is_idle(ours) else '?'}")
         if pause_seconds < 1:
             loading += cost
         else:
@@ -160,7 +167,7 @@ def _meter(ours: Ravenna, load: Load, label: str, tab: _Tab, seconds: int) -> No
             open_seconds += pause_seconds
     print(
         f"{label}: {loading * 1000:.0f} ms of CPU to load, then {polling * 1000 / open_seconds:.1f} ms a "
-        f"second, which is {polling / (others + polling):.2%} of the server's",
+        f"second, which is {polling / (others + polling):.2%} of the server's; each: {' '.join(each_ms)}",
         flush=True,
     )
 

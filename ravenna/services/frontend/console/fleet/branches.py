@@ -84,6 +84,7 @@ async def _update_in_place(page: Page, cursor: Cursor) -> Response:
         # The branches to compare with are new at each try, so it would never end. Pushes need the time more.
         for row in rows:
             row.lacks_overlaps = False
+        cursor.tries = _TRIES_MAX  # The counts get this one try.
     known = await columns.work_out(page, rows, _LATER_SECONDS)
     cursor.unfinished = _unfinished(rows) if cursor.tries < _TRIES_MAX else []
     return await page.render(
