@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 from ravenna.access import tokens
 from ravenna.access.caller import ADMIN, ANONYMOUS, Caller
+from ravenna.access.sign_outs import SignOuts
 from ravenna.access.tokens import CHANGES, TOKENS
 from ravenna.concurrency.shared_check import SharedCheck
 from ravenna.errors import Unauthenticated, Unavailable
@@ -45,6 +46,7 @@ class Authenticator:
     def __init__(self, admin_token: str, catalog: Catalog, runtime: Runtime) -> None:
         assert admin_token
         self._admin_token = admin_token.encode()
+        self.sign_outs = SignOuts(catalog, runtime)
         self._catalog = catalog
         self._reader = KeyReader(catalog, runtime)
         self._runtime = runtime

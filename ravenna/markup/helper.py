@@ -45,6 +45,7 @@ def _main() -> None:
         while True:
             text, how = messages.receive_from_parent()
             messages.send_to_parent(messages.Result(_render(text, how, limits)))
+            del text  # It may be purged while this process is idle.
 
 
 if __name__ == "__main__":

@@ -203,6 +203,7 @@ class Roles:
             if self._is_leader():
                 await self._tokens.sweep()
                 await self._receipts.sweep()
+                await authenticator.sign_outs.sweep()
 
         self._every(limits.access.token_poll_seconds, "tokens", self.gate.end_revoked_requests)
         self._every(limits.access.token_sweep_seconds, "sweep_tokens", sweep, at_once=False)

@@ -67,13 +67,25 @@ def test_an_empty_repository_shows_a_push_to_the_tokens_own_ref(
     assert server.refs(name) == {pushed: tip}
 
 
+@pytest.mark.parametrize("refs", [[], ["refs/land/main"]])
+def test_a_branch_that_moves_only_by_landing_is_made_by_one(browser, server, name, run_commands, refs):
+    server.client.create_repository(name)
+    if not refs:
+        server.client.set_ref_rule(name, "main", land_only=True)
+    token = server.new_token(name, *refs)
+    browser.sign_in(server, token)
+    browser.open(f"/{name}")
+    tip = run_commands(token)
+    assert server.refs(name) == {b"refs/heads/main": tip}
+
+
 def test_a_token_that_cannot_push_is_shown_no_command(browser, server, name):
     browser.sign_in(server, server.new_token(name, write=False))
     assert "cannot push" in browser.text() and not browser.count("#first-push")
     server.client.create_repository(name)
     browser.open(f"/{name}")
     assert "not push to it" in browser.text() and not browser.count("#first-push")
-    browser.sign_in(server, server.new_token(name, "refs/land/main"))
+    browser.sign_in(server, server.new_token(name, "refs/notes/*"))
     browser.open(f"/{name}")
     assert "may not create a branch" in browser.text() and not browser.count("#first-push")
 

@@ -79,6 +79,18 @@ def test_a_session_ends_in_time_and_with_the_admin_token(start_server):
     assert status_with(server, cookie) == 401
 
 
+@pytest.mark.parametrize("path", ["/-/sign-out", "/-/sign-in"])
+def test_leaving_a_session_ends_a_copy_of_its_cookie_and_no_other_session(server, name, path):
+    for token in server.token, server.new_token(name):
+        copied = cookie_of(server, token)
+        assert status_with(server, copied) == 200
+        other = cookie_of(server, token)
+        left = server.request("POST", path, urlencode({"token": token}), {**BROWSER, "Cookie": copied})
+        assert left.status == 303
+        assert (status_with(server, copied), status_with(server, other)) == (401, 200)
+        assert status_with(server, copied, f"/{name}/raw/main/file") == 401
+
+
 def test_a_changed_cookie_is_refused(server, name):
     key, _, value = cookie_of(server, server.new_token(name)).partition("=")
     token_id, expires, signature = value.split(".")

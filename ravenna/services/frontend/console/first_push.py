@@ -1,9 +1,11 @@
 """Work out the commands with which a token can make its first push. Pure."""
 
 import shlex
+from collections.abc import Sequence
 
 from ravenna.access import Caller, rights
-from ravenna.git.refnames import BRANCHES, TAGS
+from ravenna.git.refnames import BRANCHES, TAGS, landing_ref, matches_any
+from ravenna.proto.api_pb2 import RefRule
 from ravenna.proto.spelling import from_text, to_text
 
 
@@ -14,18 +16,21 @@ def repository_for(caller: Caller) -> str:
     return min(caller.repositories, default="").replace("*", "demo")
 
 
-def ref_for(caller: Caller, default_branch: str) -> str:
-    """Choose a branch, or else a tag, that the token may create. It returns "" if there is none."""
+def ref_for(caller: Caller, default_branch: str, rules: Sequence[RefRule]) -> str:
+    """Choose a ref by which the token may make a first branch, or else a tag. It returns "" for none."""
     if not caller.write:
         return ""
     default = BRANCHES + from_text(default_branch)
-    if not rights.ref_refusal(caller, default):
-        return to_text(default)
-    for namespace in BRANCHES, TAGS:
-        for pattern in caller.refs:
-            if pattern.startswith(namespace):
-                return to_text(pattern.replace(b"*", b"first"))
-    return ""
+    own = [pattern.replace(b"*", b"first") for pattern in caller.refs]
+    branches = [default, *(ref for ref in own if ref.startswith(BRANCHES))]
+    land_only = [from_text(rule.pattern) for rule in rules if rule.land_only]
+    # A landing may create a repository's first branch.
+    candidates = [
+        *(landing_ref(branch) if matches_any(land_only, branch) else branch for branch in branches),
+        landing_ref(default),
+        *(ref for ref in own if ref.startswith(TAGS)),
+    ]
+    return next((to_text(ref) for ref in candidates if not rights.ref_refusal(caller, ref)), "")
 
 
 def commands(base_url: str, name: str, ref: str) -> str:

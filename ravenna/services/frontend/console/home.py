@@ -47,5 +47,5 @@ async def show_empty_repository(page: Page) -> Response:
 
 
 def _commands(page: Page, name: str, default_branch: str) -> str:
-    ref = first_push.ref_for(page.caller, default_branch)
+    ref = first_push.ref_for(page.caller, default_branch, page.repository.rules)
     return first_push.commands(page.base_url, name, ref) if name and ref else ""

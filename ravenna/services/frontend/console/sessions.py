@@ -1,8 +1,9 @@
 """The cookie of a browser that has signed in.
 
 The cookie does not hold the token. It holds the token's id and a time of expiry, signed with a key that comes
-from the one that the installation's nodes share. So every node can check it, nothing is stored, and it
-outlasts a restart. The token is looked up by its id for each request, so the session ends with the token.
+from the one that the installation's nodes share. So every node can check it, and it outlasts a restart.
+The token is looked up by its id for each request, so the session ends with the token. Only a sign-out is
+stored, so that it also ends any copy of the cookie.
 """
 
 import hmac
@@ -66,6 +67,8 @@ class Sessions:
             caller = await self._authenticator.valid_caller(token_id) if token_id else ADMIN
         except Unauthenticated:
             return lapsed
+        if await self._authenticator.sign_outs.has_ended(token_id, int(expires_ms)):
+            return lapsed
         return Session(caller, int(expires_ms))
 
     async def begin(self, exchange: Exchange, token: str) -> tuple[bytes, bytes]:
@@ -77,7 +80,12 @@ class Sessions:
         value = self._signed(caller.id, str(self._runtime.now_ms() + seconds * 1000))
         return self._header(exchange, value, seconds)
 
-    def end(self, exchange: Exchange) -> tuple[bytes, bytes]:
+    async def end(self, session: Session | None) -> None:
+        """Make a session's cookie worthless, whoever has it."""
+        if session and not session.caller.anonymous:
+            await self._authenticator.sign_outs.end(session.caller.id, session.expires_ms)
+
+    def removal(self, exchange: Exchange) -> tuple[bytes, bytes]:
         """Return the header that signs a browser out."""
         if exchange.header(b"authorization"):
             return self._header(exchange, _SIGNED_OUT, None)  # Like the password, it lasts until the exit.

@@ -26,15 +26,17 @@ async def sign_in(page: Page) -> Response:
         cookie = await page.sessions.begin(page.exchange, page.form.get("token", ""))
     except Unauthenticated as error:
         return await _render(page, 401, target, problem=str(error))
+    await page.sessions.end(page.session)  # The new one replaces it.
     response = page.redirect(page.root + links.below_root(target))
     response.headers.append(cookie)
     return response
 
 
 async def sign_out(page: Page) -> Response:
-    """End the session in this browser."""
+    """End the session in this browser, and for any copy of its cookie."""
+    await page.sessions.end(page.session)
     response = page.redirect(page.url("-", "sign-in", done="out"))
-    response.headers.append(page.sessions.end(page.exchange))
+    response.headers.append(page.sessions.removal(page.exchange))
     return response
 
 

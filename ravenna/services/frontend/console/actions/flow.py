@@ -47,6 +47,7 @@ Perform = Callable[[Page, Receipt], Awaitable[None]]
 class Preview:
     """What an action would do. It is filled in step by step, so a refusal shows what was known by then."""
 
+    token_id: str  # of the viewer. A form is not for whoever has signed in since, in another tab.
     title: str = ""
     values: dict[str, Any] = field(default_factory=dict)  # for the template
     facts: tuple[object, ...] = ()  # what the person agrees to, which must still hold when they confirm
@@ -56,7 +57,7 @@ class Preview:
     @property
     def digest(self) -> str:
         """Stands for the facts in a form."""
-        return hashlib.sha256(repr(self.facts).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((self.token_id, self.facts)).encode()).hexdigest()[:32]
 
 
 @dataclass
@@ -94,7 +95,7 @@ class Action:
         return await self._render(page, await self._preview(page), is_stale=True)
 
     async def _preview(self, page: Page) -> Preview:
-        preview = Preview()
+        preview = Preview(page.caller.id)
         try:
             await self.work_out(page, preview)
         except REFUSALS as error:
