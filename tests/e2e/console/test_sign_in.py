@@ -91,6 +91,11 @@ def test_leaving_a_session_ends_a_copy_of_its_cookie_and_no_other_session(server
         assert status_with(server, copied, f"/{name}/raw/main/file") == 401
 
 
+def test_a_huge_form_is_refused_undecoded(server):
+    refused = post_token(server, "é" * 50_000)
+    assert refused.status == 400 and b"over the limit of 256 KiB" in refused.body
+
+
 def test_a_changed_cookie_is_refused(server, name):
     key, _, value = cookie_of(server, server.new_token(name)).partition("=")
     token_id, expires, signature = value.split(".")

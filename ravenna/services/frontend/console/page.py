@@ -26,8 +26,11 @@ from ravenna.services.frontend.console.receipts import Receipts
 from ravenna.services.frontend.console.sessions import Session, Sessions
 from ravenna.services.frontend.gate import RequestContext
 from ravenna.services.frontend.http import Exchange
+from ravenna.units import KIB, size_text
 
 _FIELDS_MAX = 2000
+# Anyone may send the form for signing in, and decoding is slow. This fits a commit's message, all escaped.
+_FORM_BYTES_MAX = 256 * KIB
 _DIGITS_MAX = 18  # so that a number fits the API's 64-bit fields
 
 
@@ -48,6 +51,8 @@ def parse_query(encoded: bytes) -> MultiDict[str, str]:
 
 def parse_form(encoded: bytes) -> MultiDict[str, str]:
     """Parse a form. Its fields hold what the page gave them, and so are in the API's spelling already."""
+    if len(encoded) > _FORM_BYTES_MAX:
+        raise InvalidArgument(f"the form is over the limit of {size_text(_FORM_BYTES_MAX)}")
     return MultiDict((key, value.decode(errors="backslashreplace")) for key, value in _fields(encoded))
 
 
